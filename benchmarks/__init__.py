@@ -1,0 +1,1 @@
+"""Speed and scaling, measured as ratios to a peer in the same run."""

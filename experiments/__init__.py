@@ -1,0 +1,1 @@
+"""Command-line mains and their named presets. All flags live here."""

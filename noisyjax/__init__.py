@@ -1,0 +1,40 @@
+"""Learning with noisy labels in JAX. The names below are the whole public interface."""
+
+from noisyjax.core.ambiguity import Ambiguity
+from noisyjax.core.counts import fit_q, posterior, q_error
+from noisyjax.core.losses import elr_loss, gce_loss, q_loss, top_down_loss
+from noisyjax.core.solve import estimate_q, solve_r
+from noisyjax.core.training import Training
+from noisyjax.data.dataset import Dataset
+from noisyjax.data.load import load_dataset
+from noisyjax.errors import InputError
+from noisyjax.grid import Grid
+from noisyjax.results import RunResult, SweepResult
+from noisyjax.sweep import load_results, run_sweep
+from noisyjax.trained import TrainedModel, load_model
+from noisyjax.version import __version__
+
+__all__ = [
+    "Ambiguity",
+    "Dataset",
+    "Grid",
+    "InputError",
+    "RunResult",
+    "SweepResult",
+    "TrainedModel",
+    "Training",
+    "__version__",
+    "elr_loss",
+    "estimate_q",
+    "fit_q",
+    "gce_loss",
+    "load_dataset",
+    "load_model",
+    "load_results",
+    "posterior",
+    "q_error",
+    "q_loss",
+    "run_sweep",
+    "solve_r",
+    "top_down_loss",
+]

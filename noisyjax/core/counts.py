@@ -1,0 +1,80 @@
+"""Noise matrices from counts, hard or soft, and the distance between two of them."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from noisyjax.core.losses import floored
+
+
+def pair_counts(rows: Array, columns: Array, classes: int, weights: Array | float = 1.0) -> Array:
+    """[K, K]: the weight that falls on each (row, column) pair of classes."""
+    return jnp.zeros((classes, classes)).at[rows, columns].add(weights)
+
+
+def label_counts(labels: Array, beliefs: Array) -> Array:
+    """[K, K]: for each label, the sum of its rows' `beliefs` [B, K] about their true class."""
+    return jax.ops.segment_sum(beliefs, labels, beliefs.shape[-1])
+
+
+def normalise_columns(counts: Array) -> Array:
+    """Scales each column to sum to 1. An empty column becomes the identity's."""
+    totals = counts.sum(0, keepdims=True)
+    empty = totals == 0
+    return jnp.where(empty, jnp.eye(len(counts)), counts / jnp.where(empty, 1, totals))
+
+
+def posterior(probabilities: Array, labels: Array, q: Array) -> Array:
+    """[B, K]: P(true class | input, noisy label), which is proportional to q[y, :] * p.
+
+    >>> q = jnp.array([[0.9, 0.3], [0.1, 0.7]])
+    >>> print(f"{posterior(jnp.array([[0.5, 0.5]]), jnp.array([0]), q)[0, 0]:.2f}")
+    0.75
+    """
+    joint = floored(jnp.asarray(q)[labels]) * probabilities
+    return joint / joint.sum(-1, keepdims=True)
+
+
+def fit_q(
+    probabilities: Array,
+    labels: Array,
+    q: Array | None = None,
+    weights: Array | None = None,
+    iterations: int = 30,
+) -> Array:
+    """Fits Q by expectation-maximisation of sum_n w[n] log (Q p[n])[y[n]].
+
+    Args:
+        probabilities: [N, K], a model's belief about each row's true class. A model that was
+            trained without a noise layer has absorbed the noise, and EM on it drifts to the
+            identity: use `iterations=0` there.
+        labels: [N], the noisy labels.
+        q: [K, K], where EM starts. By default, the counts of (label, most probable class).
+        weights: [N], each row's weight; 1 by default.
+        iterations: the number of EM steps.
+
+    >>> sure = jnp.eye(2)[jnp.array([0, 0, 0, 0, 1])]
+    >>> print(fit_q(sure, jnp.array([0, 0, 0, 1, 1])))
+    [[0.75 0.  ]
+     [0.25 1.  ]]
+    """
+    row_weights = jnp.ones(len(labels)) if weights is None else weights
+    if q is None:
+        predicted, classes = probabilities.argmax(-1), probabilities.shape[-1]
+        q = normalise_columns(pair_counts(labels, predicted, classes, row_weights))
+
+    def improve(_: int, q: Array) -> Array:
+        beliefs = posterior(probabilities, labels, q) * row_weights[:, None]
+        return normalise_columns(label_counts(labels, beliefs))
+
+    return jax.lax.fori_loop(0, iterations, improve, q)
+
+
+def q_error(estimate: ArrayLike, truth: ArrayLike) -> Array:
+    """sum |estimate - truth| / K: the mean L1 distance between columns, from 0 to 2.
+
+    >>> print(q_error(jnp.eye(2), jnp.array([[0.75, 0.0], [0.25, 1.0]])))
+    0.25
+    """
+    return abs(jnp.asarray(estimate) - truth).sum(-2).mean(-1)

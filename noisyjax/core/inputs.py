@@ -1,0 +1,40 @@
+"""From stored rows to a network's inputs: scaling and augmentation."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+_CLIP = 10.0  # Standard deviations. One wild cell must not swamp a batch.
+
+
+class Inputs(NamedTuple):
+    """Rows in their stored type, such as uint8, and how to scale them. All runs share one."""
+
+    x: Any  # [N, H, W, C] images or [N, C] features.
+    centre: Any  # [C]
+    spread: Any  # [C]
+
+    def take(self, rows: Array) -> Array:
+        """The scaled float32 inputs of these rows."""
+        x = jnp.asarray(self.x)[rows].astype(jnp.float32)
+        centre, spread = (jnp.broadcast_to(v, x.shape) for v in (self.centre, self.spread))
+        return jnp.clip((x - centre) / spread, -_CLIP, _CLIP)
+
+
+def random_crop(key: Array, images: Array, margin: int) -> Array:
+    """Shifts each image of [B, H, W, C] by up to `margin` pixels each way, filling with zeros."""
+    padded = jnp.pad(images, [(0, 0), (margin, margin), (margin, margin), (0, 0)])
+    corners = jax.random.randint(key, (len(images), 2), 0, 2 * margin + 1)
+
+    def crop(image: Array, corner: Array) -> Array:
+        return jax.lax.dynamic_slice(image, (*corner, 0), images.shape[1:])
+
+    return jax.vmap(crop)(padded, corners)
+
+
+def random_flip(key: Array, images: Array) -> Array:
+    """Mirrors each image of [B, H, W, C] left to right with probability one half."""
+    mirrored = jax.random.bernoulli(key, shape=(len(images), 1, 1, 1))
+    return jnp.where(mirrored, images[:, :, ::-1], images)

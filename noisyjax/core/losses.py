@@ -1,0 +1,68 @@
+"""Losses for noisy labels. Each takes logits [B, K] and labels [B], and returns a loss a row."""
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+_FLOOR = 1e-4
+
+
+def floored(q: Array) -> Array:
+    """(1 - e) Q + e / K. A zero in Q would stop EM for good, and give an infinite loss."""
+    return (1 - _FLOOR) * q + _FLOOR / q.shape[-1]
+
+
+def plain_loss(logits: Array, labels: Array) -> Array:
+    """Cross-entropy: -log p[y]."""
+    return optax.softmax_cross_entropy_with_integer_labels(logits, labels)
+
+
+def q_loss(logits: Array, labels: Array, q: Array) -> Array:
+    """The likelihood of the noisy label through a noise layer: -log (Q p)[y].
+
+    This is the bottom-up model of Sukhbaatar and Fergus (arXiv 1406.2080). The network learns
+    the true classes, so predict from the logits alone. Q is mixed with 1e-4 of the uniform
+    matrix, which keeps the loss and its gradient in Q finite.
+
+    >>> q = jnp.array([[0.9, 0.3], [0.1, 0.7]])  # q[noisy, true]: columns sum to 1.
+    >>> loss = q_loss(jnp.zeros((1, 2)), jnp.array([0]), q)
+    >>> print(f"{jnp.exp(-loss[0]):.2f}")
+    0.60
+    """
+    return -jnp.log(jnp.sum(floored(jnp.asarray(q)[labels]) * jax.nn.softmax(logits), axis=-1))
+
+
+def top_down_loss(logits: Array, labels: Array, alpha: float | Array = 0.5) -> Array:
+    """Cross-entropy with smoothed labels: -sum_k S[k, y] log p[k], S = alpha I + (1 - alpha) / K.
+
+    This is the top-down model of Sukhbaatar and Fergus. Alpha 1 is plain cross-entropy, and
+    alpha 0 ignores the label.
+
+    >>> loss = top_down_loss(jnp.log(jnp.array([[0.8, 0.2]])), jnp.array([0]), alpha=0.0)
+    >>> print(f"{jnp.exp(-loss[0]):.2f}")  # The geometric mean of 0.8 and 0.2.
+    0.40
+    """
+    return alpha * plain_loss(logits, labels) - (1 - alpha) * jax.nn.log_softmax(logits).mean(-1)
+
+
+def gce_loss(logits: Array, labels: Array, exponent: float | Array = 0.7) -> Array:
+    """Generalised cross-entropy (Zhang and Sabuncu 2018): (1 - p[y]^exponent) / exponent.
+
+    >>> print(f"{gce_loss(jnp.zeros((1, 4)), jnp.array([0]), exponent=0.5)[0]:.2f}")
+    1.00
+    """
+    return -jnp.expm1(-exponent * plain_loss(logits, labels)) / exponent
+
+
+def elr_loss(logits: Array, labels: Array, targets: Array, weight: float | Array = 3.0) -> Array:
+    """Early-learning regularisation (Liu et al. 2020): -log p[y] + weight log(1 - t . p).
+
+    The caller keeps `targets`, [B, K]: a running mean t of each row's p, starting from zero.
+
+    >>> loss = elr_loss(jnp.zeros((1, 2)), jnp.array([0]), jnp.array([[1.0, 0.0]]), weight=2.0)
+    >>> print(f"{jnp.exp(loss[0]):.2f}")  # 2 * (1/2)^2
+    0.50
+    """
+    agreement = jnp.sum(jax.lax.stop_gradient(targets) * jax.nn.softmax(logits), axis=-1)
+    return plain_loss(logits, labels) + weight * jnp.log1p(-(1 - _FLOOR) * agreement)

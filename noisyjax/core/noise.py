@@ -1,0 +1,87 @@
+"""The kinds of label noise, and the corruption of labels by them."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+_SPARSE_TARGETS = 3
+_INSTANCE_SHARPNESS = 3.0  # The spread of a row's logits over the wrong classes.
+_ROWS_AT_ONCE = 1024
+
+
+def uniform(key: Array, classes: int) -> Array:
+    """Any other class, equally."""
+    return (1 - jnp.eye(classes)) / (classes - 1)
+
+
+def pair(key: Array, classes: int) -> Array:
+    """The next class."""
+    return jnp.roll(jnp.eye(classes), 1, axis=0)
+
+
+def next_biased(key: Array, classes: int) -> Array:
+    """A draw from all classes, moved on by one if it hits the true class."""
+    return (1 - jnp.eye(classes) + pair(key, classes)) / classes
+
+
+def sparse(key: Array, classes: int) -> Array:
+    """Three random other classes for each class, with random weights."""
+    choice_key, weight_key = jax.random.split(key)
+    own = jnp.eye(classes, dtype=bool)
+    order = jnp.where(own, jnp.inf, jax.random.uniform(choice_key, own.shape))
+    chosen = (order.argsort(0).argsort(0) < _SPARSE_TARGETS) & ~own
+    return jax.nn.softmax(jax.random.normal(weight_key, own.shape), axis=0, where=chosen)
+
+
+# Each returns `flips[new, true]`, [K, K]: where the label of a corrupted row goes.
+FLIPS: dict[str, Callable[[Array, int], Array]] = {
+    "uniform": uniform,
+    "next_biased": next_biased,
+    "pair": pair,
+    "sparse": sparse,
+}
+
+
+def noise_matrix(flips: Array, level: float | Array) -> Array:
+    """Q = (1 - level) I + level flips."""
+    return (1 - level) * jnp.eye(len(flips)) + level * flips
+
+
+def draw_from_flips(key: Array, labels: Array, flips: Array) -> Array:
+    """[N]: for each row, a label drawn from its class's column of `flips`."""
+    return _draw(key, lambda label: jnp.log(flips[:, label]), labels)
+
+
+def draw_from_features(
+    key: Array, labels: Array, classes: int, features: Callable[[Array], Array]
+) -> Array:
+    """[N]: for each row, a wrong label that a random projection of `features(row)` favours."""
+    projection_key, draw_key = jax.random.split(key)
+    size = jax.eval_shape(features, labels[0]).size
+    projection = jax.random.normal(projection_key, (size, classes))
+
+    def logits(row: Array) -> Array:
+        scores = jax.nn.standardize(
+            jnp.matmul(features(row).ravel(), projection, precision="highest")
+        )
+        return (_INSTANCE_SHARPNESS * scores).at[labels[row]].set(-jnp.inf)
+
+    return _draw(draw_key, logits, jnp.arange(len(labels)))
+
+
+def corrupt(key: Array, labels: Array, replacements: Array, count: int | Array) -> Array:
+    """Swaps exactly `count` random entries for their replacements.
+
+    Under one key, the entries swapped at a smaller count are among those at a larger one, so
+    that a curve over levels is not roughened by a fresh draw at each.
+    """
+    return jnp.where(jax.random.permutation(key, len(labels)) < count, replacements, labels)
+
+
+def _draw(key: Array, logits: Callable[[Array], Array], items: Array) -> Array:
+    def one(keyed: tuple[Array, Array]) -> Array:
+        return jax.random.categorical(keyed[0], logits(keyed[1]))
+
+    return jax.lax.map(one, (jax.random.split(key, len(items)), items), batch_size=_ROWS_AT_ONCE)

@@ -1,0 +1,162 @@
+"""A labelled data set whose arrays have been checked."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from noisyjax.data.labels import as_labels, encode
+from noisyjax.errors import InputError, listing
+
+MAX_BYTES = 8 * 2**30
+_MAX_CHANNELS = 4  # Of a picture. It tells [N, C, H, W] from [N, H, W, C].
+
+
+def check_size(what: str, size: float) -> None:
+    """Refuses data past the limit. Readers call it with a header's figure, before reading."""
+    if size > MAX_BYTES:
+        raise InputError(
+            f"{what} takes {size / 2**30:,.1f} GiB in memory, past the limit of "
+            f"{MAX_BYTES // 2**30} GiB. Use fewer rows or smaller images."
+        )
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """Inputs and labels, as `load_dataset` and `Dataset.from_arrays` build them."""
+
+    name: str
+    classes: tuple[str, ...]  # Each class as the user spelled it. Labels index into this.
+    integer_classes: bool  # Whether they were given as integers.
+    x: np.ndarray  # [N, H, W, C] images or [N, C] features.
+    y: np.ndarray  # [N], the labels to train on.
+    y_clean: np.ndarray | None  # [N], the true labels, if known.
+    x_test: np.ndarray | None
+    y_test: np.ndarray | None
+    noisy: bool  # Whether `y` came with noise of its own.
+    ids: np.ndarray  # [N], each row's number in its source.
+    test_ids: np.ndarray | None
+
+    def __repr__(self) -> str:
+        return f"Dataset({self.name!r}, x={self.x.shape}, {len(self.classes)} classes)"
+
+    @classmethod
+    def from_arrays(
+        cls,
+        x: ArrayLike,
+        y: ArrayLike,
+        x_test: ArrayLike | None = None,
+        y_test: ArrayLike | None = None,
+        *,
+        noisy: bool = False,
+        y_clean: ArrayLike | None = None,
+        name: str = "arrays",
+    ) -> "Dataset":
+        """Checks arrays and makes a data set of them.
+
+        Args:
+            x: Features [N, D], or images [N, H, W], [N, H, W, C] or [N, C, H, W].
+            y: Labels [N]: any integers or text. One-hot rows also do.
+            x_test: Test inputs. Without them a sweep holds out a fifth of the rows.
+            y_test: Their labels, which are taken as true.
+            noisy: Whether `y` is already noisy. Otherwise it is taken as true.
+            y_clean: The true labels of noisy rows, which only score and supply trusted rows.
+            name: What results call the data set.
+        """
+        if (x_test is None) != (y_test is None):
+            raise InputError(f"{name} has only one of x_test and y_test. Give both or neither.")
+        inputs = as_inputs(f"x of {name}", x)
+        test = None if x_test is None else as_inputs(f"x_test of {name}", x_test)
+        if test is not None and (test.shape[1:], test.dtype) != (inputs.shape[1:], inputs.dtype):
+            raise InputError(
+                f"{name} has training rows of shape {inputs.shape[1:]} and type {inputs.dtype}, "
+                f"but test rows of shape {test.shape[1:]} and type {test.dtype}."
+            )
+        given = {"y": (y, inputs), "y_clean": (y_clean, inputs), "y_test": (y_test, test)}
+        classes, codes = encode(
+            name,
+            {
+                key: as_labels(f"{key} of {name}", labels, len(rows))
+                for key, (labels, rows) in given.items()
+                if labels is not None and rows is not None
+            },
+        )
+        truth = codes.get("y_clean", None if noisy else codes["y"])
+        return cls(
+            name=name,
+            classes=tuple(map(str, classes)),
+            integer_classes=isinstance(classes[0], int),
+            x=inputs,
+            y=codes["y"],
+            y_clean=truth,
+            x_test=test,
+            y_test=codes.get("y_test"),
+            noisy=truth is None or not np.array_equal(truth, codes["y"]),
+            ids=np.arange(len(inputs)),
+            test_ids=None if test is None else np.arange(len(test)),
+        )
+
+
+def select_rows(data: Dataset, rows: np.ndarray | slice) -> Dataset:
+    """Keeps these training rows, and the whole test split."""
+    truth = None if data.y_clean is None else data.y_clean[rows]
+    return dataclasses.replace(
+        data, x=data.x[rows], y=data.y[rows], y_clean=truth, ids=data.ids[rows]
+    )
+
+
+def relabel(data: Dataset, classes: Sequence[str]) -> Dataset:
+    """Numbers the labels by another list of classes. A class that is not in it becomes -1."""
+    places = {name: place for place, name in enumerate(classes)}
+    table = np.array([places.get(name, -1) for name in data.classes], np.int32)
+    return dataclasses.replace(
+        data,
+        classes=tuple(classes),
+        y=table[data.y],
+        y_clean=None if data.y_clean is None else table[data.y_clean],
+        y_test=None if data.y_test is None else table[data.y_test],
+    )
+
+
+def select_classes(data: Dataset, names: Sequence[object]) -> Dataset:
+    """Keeps the rows of these classes, in both splits."""
+    wanted = {str(name) for name in names}
+    if unknown := sorted(wanted - set(data.classes)):
+        raise InputError(
+            f"{data.name} has no class {listing(unknown)}. Its classes: {listing(data.classes)}."
+        )
+    data = relabel(data, [name for name in data.classes if name in wanted])
+    if data.x_test is not None and data.y_test is not None and data.test_ids is not None:
+        kept = data.y_test >= 0
+        data = dataclasses.replace(
+            data, x_test=data.x_test[kept], y_test=data.y_test[kept], test_ids=data.test_ids[kept]
+        )
+    truth = data.y if data.y_clean is None else data.y_clean
+    return select_rows(data, (data.y >= 0) & (truth >= 0))
+
+
+def as_inputs(what: str, values: ArrayLike) -> np.ndarray:
+    """One-byte integers stay as they are, and other numbers become float32."""
+    try:
+        x = np.asarray(values)
+        x = x.astype(float) if x.dtype == object else x
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{what} must be an array of numbers: {error}") from error
+    if x.dtype.kind not in "biuf":
+        raise InputError(f"{what} must hold numbers, not values of type {x.dtype}.")
+    if not 1 <= x.ndim <= 4 or x.size == 0:
+        raise InputError(f"{what} has shape {x.shape}. It must hold rows of features or images.")
+    compact = x.dtype in (np.uint8, np.int8)
+    check_size(what, x.size * (1 if compact else 4))
+    if not compact:
+        with np.errstate(over="ignore"):
+            narrow = x.astype(np.float32, copy=False)
+        if not (finite := np.isfinite(narrow)).all():
+            place = np.unravel_index(finite.argmin(), x.shape)
+            value = "NaN" if np.isnan(x[place]) else x[place]
+            raise InputError(f"{what} has {value} in row {place[0]}. Fill it in or drop the row.")
+        x = narrow
+    if x.ndim == 4 and x.shape[1] <= _MAX_CHANNELS < x.shape[3]:
+        return np.moveaxis(x, 1, 3)
+    return x[..., None] if x.ndim in (1, 3) else x

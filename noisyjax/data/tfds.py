@@ -1,0 +1,100 @@
+"""Image classification sets from TensorFlow Datasets, which is imported only when needed."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from noisyjax.data.dataset import check_size
+from noisyjax.data.images import resize
+from noisyjax.errors import InputError, listing
+
+_INSTALL = "install noisyjax with its tfds extra"
+
+
+def read_tfds(
+    name: str, split: str, image_size: int | None
+) -> tuple[dict[str, np.ndarray], dict[str, list[str]]]:
+    """The arrays of a set, which is prepared if need be, and each label column's class names.
+
+    The set's own target is also given as `y_train` and `y_test`.
+    """
+    try:
+        import tensorflow_datasets as tfds
+    except ImportError as error:
+        raise InputError(
+            f"There is no file or folder {name!r}. If it is a TFDS name, {_INSTALL}."
+        ) from error
+    try:
+        builder = tfds.builder(name)
+    except (tfds.core.DatasetNotFoundError, ValueError, AssertionError) as error:
+        raise InputError(f"{name!r} is not a file, a folder or a TFDS data set.") from error
+
+    features = builder.info.features
+    images = [key for key in features if isinstance(features[key], tfds.features.Image)]
+    labels = [key for key in features if isinstance(features[key], tfds.features.ClassLabel)]
+    if not images or not labels:
+        raise InputError(f"{name} is no image classification set. It has: {listing(features)}.")
+    preferred = [*(builder.info.supervised_keys or ()), "image", "label"]
+    image, target = (next(k for k in preferred + keys if k in keys) for keys in (images, labels))
+    shape = features[image].shape
+    if image_size is not None:
+        shape = (image_size, image_size, shape[2])
+    elif None in shape[:2]:
+        raise InputError(f"The images of {name} differ in size. Set image_size, such as 32.")
+    shape = (*shape[:2], shape[2] or 3)
+
+    def read(part: str, suffix: str) -> dict[str, np.ndarray]:
+        try:
+            count = builder.info.splits[part].num_examples
+        except (KeyError, ValueError, AssertionError) as error:
+            known = listing(builder.info.splits)
+            raise InputError(f"{name} has no split {part!r}. It has: {known}.") from error
+        check_size(f"The split {part} of {name}", count * math.prod(shape))
+        x = np.empty((count, *shape), features[image].np_dtype)
+        columns = {key: np.empty(count, np.int32) for key in labels}
+        for row, example in enumerate(_examples(tfds, builder, part)):
+            x[row] = example[image] if image_size is None else resize(example[image], image_size)
+            for key in labels:
+                columns[key][row] = example[key]
+        named = {key if suffix == "train" else f"{key}_test": columns[key] for key in labels}
+        return {**named, f"x_{suffix}": x, f"y_{suffix}": columns[target]}
+
+    _prepare(tfds, builder)
+    arrays = read(split, "train")
+    # Some sets withhold their test labels, as -1. Those are scored on their validation split.
+    for part in ("test", "validation"):
+        if part in builder.info.splits and part not in split:
+            first = next(iter(_examples(tfds, builder, f"{part}[:1]")))
+            if first[target] >= 0:
+                arrays |= read(part, "test")
+                break
+    names = {key: features[key].names for key in labels}
+    return arrays, {**names, "y_train": names[target]}
+
+
+def _prepare(tfds: Any, builder: Any) -> None:
+    if builder.is_prepared():
+        return
+    try:
+        builder.download_and_prepare(
+            download_config=tfds.download.DownloadConfig(try_download_gcs=False)
+        )
+    except ImportError as error:
+        raise InputError(f"Preparing {builder.name} needs {error.name}: {_INSTALL}.") from error
+    except (OSError, AssertionError, tfds.download.DownloadError) as error:
+        raise InputError(f"TFDS could not prepare {builder.name}: {error}") from error
+
+
+def _examples(tfds: Any, builder: Any, split: str) -> Iterable[dict[str, Any]]:
+    if builder.info.file_format in tfds.core.FileFormat.with_random_access():
+        source = builder.as_data_source(split=split)
+        return (source[row] for row in range(len(source)))
+    try:
+        import tensorflow as tf
+    except ImportError as error:
+        raise InputError(f"Reading {builder.name} needs TensorFlow: {_INSTALL}.") from error
+    if tf.config.get_visible_devices("GPU"):
+        tf.config.set_visible_devices([], "GPU")  # Its memory is for JAX.
+    return tfds.as_numpy(builder.as_dataset(split=split))

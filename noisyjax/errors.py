@@ -1,0 +1,43 @@
+"""The one exception that stands for a user's mistake, and the checks that raise it."""
+
+import difflib
+import math
+import numbers
+from collections.abc import Collection, Iterable
+
+
+class InputError(ValueError):
+    """A setting or a file cannot be used. The message names the cause and the value."""
+
+
+def listing(values: Iterable[object], most: int = 12) -> str:
+    """Joins the first few values for a message."""
+    words = [str(value) for value in values]
+    return ", ".join(words[:most]) + (", ..." if len(words) > most else "")
+
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
+    """Refuses a value outside `choices`, and suggests the nearest."""
+    if not isinstance(value, str) or value not in choices:
+        near = difflib.get_close_matches(str(value).lower(), choices, n=1)
+        hint = f" Did you mean {near[0]!r}?" if near else ""
+        raise InputError(f"Unknown {name} {value!r}.{hint} Choose from: {listing(choices)}.")
+
+
+def real(name: str, value: object, low: float, high: float = math.inf) -> float:
+    """Returns `value` as a finite float from `low` to `high`."""
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        number = float(value) + 0.0  # Adding zero turns -0.0 into 0.0.
+        if math.isfinite(number) and low <= number <= high:
+            return number
+    span = f"from {low:g} to {high:g}" if math.isfinite(high) else f"of at least {low:g}"
+    raise InputError(f"{name} must be a number {span}, not {value!r}.")
+
+
+def whole(name: str, value: object, low: int, high: int = 2**31 - 1) -> int:
+    """Returns `value` as an int from `low` to `high`."""
+    if isinstance(value, numbers.Integral) and not isinstance(value, bool):
+        number = int(value)
+        if low <= number <= high:
+            return number
+    raise InputError(f"{name} must be a whole number from {low} to {high:,}, not {value!r}.")

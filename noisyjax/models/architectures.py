@@ -1,0 +1,61 @@
+"""The built-in networks. Each maps a batch of inputs [B, ...] to logits [B, K]."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+from jax import Array
+
+from noisyjax.models.conv import ConvPool
+
+
+class Classifier(nn.Module):
+    """Pooled convolutions, then dense layers with dropout, then a linear output."""
+
+    classes: int
+    channels: tuple[int, ...] = ()
+    hidden: tuple[int, ...] = ()
+    dropout: float = 0.0
+    kernel_init: nn.initializers.Initializer = nn.initializers.lecun_normal()
+    bias_init: nn.initializers.Initializer = nn.initializers.zeros
+
+    @nn.compact
+    def __call__(self, x: Array, train: bool = False) -> Array:
+        inits: dict[str, Any] = {"kernel_init": self.kernel_init, "bias_init": self.bias_init}
+        batch = len(x)
+        if self.channels:
+            x = x.transpose(1, 2, 3, 0)
+            for features in self.channels:
+                x = ConvPool(features, **inits)(x)
+            x = x.reshape(-1, batch).T
+        x = x.reshape(batch, -1)
+        for features in self.hidden:
+            x = nn.relu(nn.Dense(features, **inits)(x))
+            x = nn.Dropout(self.dropout, deterministic=not train)(x)
+        return nn.Dense(self.classes, **inits)(x)
+
+
+class Architecture(NamedTuple):
+    """A network, built from the number of classes, and the peak learning rate that suits it."""
+
+    build: Callable[[int], Classifier]
+    learning_rate: float
+
+
+ARCHITECTURES = {
+    "small_cnn": Architecture(partial(Classifier, channels=(8, 16), hidden=(64,)), 6e-3),
+    "tutorial_cnn": Architecture(
+        partial(
+            Classifier,
+            channels=(32, 64),
+            hidden=(1024,),
+            dropout=0.5,
+            kernel_init=nn.initializers.truncated_normal(0.1),
+            bias_init=nn.initializers.constant(0.1),
+        ),
+        2e-3,
+    ),
+    "cifar_cnn": Architecture(partial(Classifier, channels=(32, 32, 64)), 2e-3),
+    "mlp": Architecture(partial(Classifier, hidden=(256,)), 3e-3),
+}

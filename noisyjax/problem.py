@@ -1,0 +1,190 @@
+"""A sweep's data, laid out: which rows are trusted, untrusted, outside or for testing."""
+
+import dataclasses
+import hashlib
+
+import numpy as np
+
+from noisyjax.core.inputs import Inputs
+from noisyjax.core.seeds import Stream, shuffled
+from noisyjax.data.dataset import Dataset, relabel, select_rows
+from noisyjax.errors import InputError, listing
+
+_HOLD_OUT_EVERY = 5
+_SCALING_CELLS = 2**24  # About so many values give the mean and the spread.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Problem:
+    """All rows that any run may train on, and the rows that score it."""
+
+    name: str
+    classes: tuple[str, ...]
+    integer_classes: bool
+    inputs: Inputs  # N rows: the main data set's, then the extra one's.
+    ids: np.ndarray  # [N], each row's number in its source.
+    labels: np.ndarray  # [N], as given; -1 for a row of none of the classes.
+    truth: np.ndarray  # [N], likewise. Meaningless on the pool unless `truth_known`.
+    truth_known: bool
+    noisy: bool  # Whether the pool's labels have noise of their own.
+    pool: np.ndarray  # The rows from which untrusted ones are drawn.
+    trusted: np.ndarray | None  # The rows from which clean ones are drawn, if not the pool.
+    outside: np.ndarray  # Extra rows of none of the classes.
+    test: Inputs
+    test_ids: np.ndarray
+    test_labels: np.ndarray
+    test_is_noisy: bool
+    notes: tuple[str, ...]  # What the user should know about these choices.
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one row."""
+        return np.shape(self.inputs.x)[1:]
+
+    def digest(self) -> str:
+        """A hash of all that a result depends on."""
+        digest = hashlib.sha256(repr((self.classes, self.shape, self.truth_known)).encode())
+        for array in (
+            self.inputs.x,
+            self.labels,
+            self.truth,
+            self.pool,
+            self.test.x,
+            self.test_labels,
+        ):
+            digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()[:16]
+
+    def sizes(self, train_size: int | None, clean_size: int | None) -> tuple[int, int]:
+        """The counts of untrusted and of clean rows that a grid's two sizes stand for."""
+        source = self.pool if self.trusted is None else self.trusted
+        if clean_size is None:
+            clean_size = 0 if self.trusted is None else len(source)
+        if clean_size and self.trusted is None and not self.truth_known:
+            raise InputError(f"clean_size is {clean_size}, but no clean_column gives true labels.")
+        left = len(self.pool) - (clean_size if self.trusted is None else 0)
+        if clean_size > len(source) or (train_size is None and left == 0):
+            raise InputError(
+                f"clean_size is {clean_size}, but {self.name} has only {len(source)} training rows."
+            )
+        if train_size is not None and train_size > left:
+            beside = f" beside {clean_size} clean ones" if clean_size else ""
+            raise InputError(f"train_size is {train_size}, but there are only {left} rows{beside}.")
+        return left if train_size is None else train_size, clean_size
+
+
+def pose(data: Dataset, extra: Dataset | None, standardise: bool) -> Problem:
+    """Lays the data out. With `extra`, all of `data` is trusted and `extra` is the pool."""
+    notes: list[str] = []
+    if len(present := np.unique(data.y)) < 2:
+        only = listing(repr(data.classes[k]) for k in present)
+        raise InputError(f"{data.name} has only one class, {only}. Training needs at least two.")
+    test_is_noisy = data.y_test is None and data.y_clean is None and extra is None
+    if data.y_test is None:
+        data = _hold_out(data)
+        assert data.y_test is not None
+        notes.append(
+            f"{data.name} has no test split, so {len(data.y_test):,} rows (a fifth of each class) "
+            "are held out for testing."
+        )
+    assert data.x_test is not None and data.y_test is not None and data.test_ids is not None
+    if test_is_noisy:
+        notes.append(
+            "There are no clean test labels. Accuracy is agreement with the noisy held-out labels, "
+            "predicted through each method's Q."
+        )
+    if unseen := [data.classes[k] for k in np.setdiff1d(data.y_test, data.y)]:
+        notes.append(f"These test classes have no training rows: {listing(unseen)}.")
+
+    parts, source = [data], data
+    if extra is not None:
+        trusted_labels = data.y if data.y_clean is None else data.y_clean
+        data = dataclasses.replace(data, y=trusted_labels)
+        source = _admit(extra, data, notes)
+        parts = [data, source]
+    labels = np.concatenate([part.y for part in parts])
+    x = data.x if extra is None else np.concatenate([part.x for part in parts])
+    rows = np.arange(len(x) - len(source.x), len(x), dtype=np.int32)
+    scaling = _scaling(x, standardise)
+    assert data.x_test is not None and data.y_test is not None and data.test_ids is not None
+    return Problem(
+        name=data.name if extra is None else f"{data.name} + {extra.name}",
+        classes=data.classes,
+        integer_classes=data.integer_classes,
+        inputs=Inputs(x, *scaling),
+        ids=np.concatenate([part.ids for part in parts]),
+        labels=labels,
+        truth=np.concatenate([p.y if p.y_clean is None else p.y_clean for p in parts]),
+        truth_known=source.y_clean is not None,
+        noisy=source.noisy,
+        pool=rows[source.y >= 0],
+        trusted=None if extra is None else np.arange(len(data.x), dtype=np.int32),
+        outside=rows[source.y < 0],
+        test=Inputs(data.x_test, *scaling),
+        test_ids=data.test_ids,
+        test_labels=data.y_test,
+        test_is_noisy=test_is_noisy,
+        notes=tuple(notes),
+    )
+
+
+def _hold_out(data: Dataset) -> Dataset:
+    """Moves every fifth row of each class, in a fixed random order, to the test split."""
+    order = shuffled(0, Stream.HOLD_OUT, len(data.y))
+    order = order[np.argsort(data.y[order], kind="stable")]
+    place_in_class = np.arange(len(order)) - np.searchsorted(data.y[order], data.y[order])
+    held = np.zeros(len(order), bool)
+    held[order[place_in_class % _HOLD_OUT_EVERY == _HOLD_OUT_EVERY - 1]] = True
+    if not held.any():
+        raise InputError(
+            f"{data.name} has no test split, and no class has the {_HOLD_OUT_EVERY} rows that it "
+            "takes to hold one out."
+        )
+    truth = data.y if data.y_clean is None else data.y_clean
+    return dataclasses.replace(
+        select_rows(data, ~held), x_test=data.x[held], y_test=truth[held], test_ids=data.ids[held]
+    )
+
+
+def _admit(extra: Dataset, data: Dataset, notes: list[str]) -> Dataset:
+    """The extra rows, under the main set's classes, less those that the main set also has."""
+    if (extra.x.shape[1:], extra.x.dtype) != (data.x.shape[1:], data.x.dtype):
+        raise InputError(
+            f"The rows of {extra.name} have shape {extra.x.shape[1:]} and type {extra.x.dtype}, "
+            f"but those of {data.name} have {data.x.shape[1:]} and {data.x.dtype}."
+        )
+
+    def digests(x: np.ndarray) -> list[bytes]:
+        return [hashlib.sha256(row.tobytes()).digest() for row in x]
+
+    assert data.x_test is not None
+    seen = {*digests(data.x), *digests(data.x_test)}
+    fresh = np.array([digest not in seen for digest in digests(extra.x)])
+    if not fresh.all():
+        notes.append(
+            f"{(~fresh).sum():,} extra rows repeat trusted or test rows, and are left out."
+        )
+    admitted = relabel(select_rows(extra, fresh), data.classes)
+    if not (admitted.y >= 0).any():
+        raise InputError(
+            f"{extra.name} (classes {listing(extra.classes, 4)}) has no new row of any class of "
+            f"{data.name} ({listing(data.classes, 4)})."
+        )
+    if outside := (admitted.y < 0).sum():
+        others = listing(name for name in extra.classes if name not in data.classes)
+        notes.append(
+            f"{outside:,} extra rows are of other classes ({others}). "
+            "Only the noise 'outside' uses them."
+        )
+    return admitted
+
+
+def _scaling(x: np.ndarray, standardise: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The centre and the spread of each channel or feature."""
+    if not standardise:
+        ones = np.ones(x.shape[-1], np.float32)
+        return 0 * ones, 255 * ones if x.dtype == np.uint8 else ones
+    some = x[shuffled(0, Stream.HOLD_OUT, len(x))[: max(_SCALING_CELLS // x[0].size, 2)]]
+    values = some.reshape(-1, x.shape[-1])
+    centre, spread = values.mean(0, dtype=np.float64), values.std(0, dtype=np.float64)
+    return centre.astype(np.float32), np.where(spread > 1e-30, spread, 1).astype(np.float32)

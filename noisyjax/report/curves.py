@@ -1,0 +1,175 @@
+"""Figures of accuracy: against noise, training size, gamma, label counts and time.
+
+Each takes the named results table, and returns None if the sweep has nothing to show there.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from noisyjax.report.names import TRUSTED_ONLY, describe
+from noisyjax.report.style import MOST_PANELS, add_legend, looks, panels
+from noisyjax.results import SweepResult
+from noisyjax.summary import DATA_AXES, METHOD_AXES, over_seeds
+
+_LEVEL = "Noise level"
+_ACCURACY = "Test accuracy (%)"
+_NOT_SIZE = [axis for axis in DATA_AXES if axis != "train_size"]
+
+
+def accuracy(table: pd.DataFrame, reference: Mapping[str, Mapping[float, float]]) -> Figure | None:
+    """Accuracy against the noise level, beside any reference curves."""
+    return _lines(table, "noise_level", "test_accuracy", _LEVEL, _ACCURACY, reference)
+
+
+def gain(table: pd.DataFrame, baseline: str) -> Figure | None:
+    """Each method's gain over the baseline on the same labels."""
+    return _lines(table, "noise_level", "gain", _LEVEL, f"Gain over {baseline} (points)")
+
+
+def error_by_level(table: pd.DataFrame) -> Figure | None:
+    """Error against the noise level, a panel per training size."""
+    if not _sizes_vary(table):
+        return None
+    table = table.assign(error=1 - table["test_accuracy"])
+    return _lines(table, "noise_level", "error", _LEVEL, "Test error (%)")
+
+
+def error_by_size(table: pd.DataFrame) -> Figure | None:
+    """Error against the training size, a panel per level."""
+    if not _sizes_vary(table):
+        return None
+    table = table.assign(
+        error=1 - table["test_accuracy"], panel=describe(table, [*_NOT_SIZE, "noise_level"])
+    )
+    return _lines(table, "train_size", "error", "Untrusted training rows", "Test error (%)")
+
+
+def accuracy_by_gamma(table: pd.DataFrame) -> Figure | None:
+    """Accuracy against the weight of the untrusted rows, a panel per level."""
+    if table["gamma"].nunique() < 2:
+        return None
+    series = describe(table, [axis for axis in METHOD_AXES if axis != "gamma"])
+    table = table.assign(
+        series=series.mask(table["train_size"] == 0, TRUSTED_ONLY),
+        panel=describe(table, [*DATA_AXES, "noise_level"]),
+    )
+    return _lines(table, "gamma", "test_accuracy", "Weight of untrusted rows (gamma)", _ACCURACY)
+
+
+def learning(table: pd.DataFrame, result: SweepResult) -> Figure | None:
+    """Accuracy over training, a panel per level."""
+    table = table.assign(
+        panel=describe(table, [*DATA_AXES, "noise_level"]),
+        step=[run.curve["step"] for run in result.runs],
+        accuracy=[run.curve["test_accuracy"] for run in result.runs],
+    )
+    table = table[table["train_size"] > 0].explode(["step", "accuracy"])
+    return _lines(
+        table.astype({"step": int, "accuracy": float}), "step", "accuracy", "Step", _ACCURACY
+    )
+
+
+def error_by_counts(table: pd.DataFrame) -> Figure | None:
+    """A heat map of error over the counts of correct and incorrect labels, a panel per series."""
+    table = table.dropna(subset=["realised_noise", "test_accuracy"])
+    if not _sizes_vary(table) or table["noise_level"].nunique() < 2:
+        return None
+    table = table.assign(
+        title=table["series"] + ", " + describe(table, _NOT_SIZE),
+        incorrect=table["train_size"] * table["realised_noise"],
+        correct=table["train_size"] * (1 - table["realised_noise"]),
+        error=100 * (1 - table["test_accuracy"]),
+    )
+    keys = ["title", "train_size", "noise_level"]
+    cells = table.groupby(keys, sort=False)[["correct", "incorrect", "error"]].mean()
+    titles = cells.index.unique("title")[:MOST_PANELS]
+    figure, all_axes = panels(len(titles))
+    scale = {"cmap": "YlOrRd", "vmin": cells["error"].min(), "vmax": cells["error"].max()}
+    for axes, title in zip(all_axes, titles, strict=True):
+        points = cells.xs(title, level="title")
+        sheet = points.unstack().dropna().sort_index().sort_index(axis=1)
+        if min(sheet["error"].shape) > 1:
+            axes.pcolormesh(
+                *(sheet[c] for c in points), shading="gouraud", rasterized=True, **scale
+            )
+        dots = axes.scatter(
+            "correct",
+            "incorrect",
+            14,
+            "error",
+            data=points,
+            edgecolors="0.2",
+            linewidths=0.5,
+            **scale,
+        )
+        axes.set(title=title, xlabel="Correct labels", ylabel="Incorrect labels")
+    figure.colorbar(dots, ax=all_axes, label="Test error (%)")
+    return figure
+
+
+def _sizes_vary(table: pd.DataFrame) -> bool:
+    return table.loc[table["train_size"] > 0, "train_size"].nunique() > 1
+
+
+def _lines(
+    table: pd.DataFrame,
+    x: str,
+    y: str,
+    x_label: str,
+    y_label: str,
+    reference: Mapping[str, Mapping[float, float]] | None = None,
+) -> Figure | None:
+    """Mean lines with 95% intervals over seeds, in per cent: a panel each, a line per series."""
+    style = looks(table["series"][table["series"] != TRUSTED_ONLY])
+    alone = table["train_size"] == 0
+    means = over_seeds(table[~alone], ["panel", "series", x], y)
+    titles = means["panel"].unique()[:MOST_PANELS]
+    if not len(titles):
+        return None
+    figure, all_axes = panels(len(titles), share_y=x not in ("step", "gamma", "train_size"))
+    for axes, title in zip(all_axes, titles, strict=True):
+        panel = means[means["panel"] == title]
+        if panel[x].nunique() == 1:
+            _dots(axes, panel, style)
+            axes.set(title=f"{title}, {x} {panel[x].iloc[0]:g}", ylabel=y_label)
+        else:
+            for series, line in panel.sort_values(x, kind="stable").groupby("series", sort=False):
+                _line(axes, line[x], line, str(series), style[str(series)], bounded=y != "gain")
+            for name, curve in (reference or {}).items():
+                levels, values = np.array(sorted(curve.items())).T
+                axes.plot(levels, 100 * values, ":x", color="0.35", label=name)
+            axes.set(title=title, xlabel=x_label, ylabel=y_label)
+        if y == "gain":
+            axes.axhline(0, color="0.3", linewidth=0.8)
+        clean_sizes = table.loc[~alone & (table["panel"] == title), "clean_size"]
+        baseline = table.loc[alone & table["clean_size"].isin(clean_sizes), y].dropna()
+        if len(baseline):
+            axes.axhline(100 * baseline.mean(), color="0.4", linestyle="-.", label=TRUSTED_ONLY)
+        axes.grid()
+    add_legend(figure)
+    return figure
+
+
+def _line(
+    axes: Axes, x: pd.Series, line: pd.DataFrame, label: str, look: dict, bounded: bool
+) -> None:
+    mean, margin = 100 * line["mean"], 100 * line["margin"]
+    band = np.array([mean - margin, mean + margin])
+    axes.plot(x, mean, label=label, **look)
+    axes.fill_between(
+        x, *(band.clip(0, 100) if bounded else band), color=look["color"], alpha=0.15, linewidth=0
+    )
+
+
+def _dots(axes: Axes, panel: pd.DataFrame, style: Mapping[str, dict]) -> None:
+    """With one value of x there is no line to draw, so the series stand side by side."""
+    for place, (series, mean, margin) in enumerate(panel[["series", "mean", "margin"]].to_numpy()):
+        look = {**style[series], "linestyle": "none"}
+        axes.errorbar(
+            place, 100 * mean, 100 * np.nan_to_num(margin), capsize=3, label=series, **look
+        )
+    axes.set(xticks=[], xlim=(-1, len(panel)))

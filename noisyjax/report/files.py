@@ -1,0 +1,144 @@
+"""The files that a reader opens: `results.csv`, the plots and `report.html`."""
+
+import base64
+import json
+import re
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+import matplotlib
+import pandas as pd
+from matplotlib.figure import Figure
+
+from noisyjax.engine.archive import replacing
+from noisyjax.problem import Problem
+from noisyjax.report import curves, matrices, tables
+from noisyjax.report.ambiguous import ambiguous_table, gallery
+from noisyjax.report.names import named
+from noisyjax.report.style import MOST_PANELS, RC
+from noisyjax.results import SweepResult
+from noisyjax.summary import with_gains
+
+_FORMULA = re.compile(r"[=+\-@\t\r](?!\d+\.?\d*$)")
+
+Reference = Mapping[str, Mapping[float, float]]
+
+
+class _Plot(NamedTuple):
+    name: str
+    title: str
+    caption: str
+    figure: Figure | None
+
+
+def write_files(result: SweepResult, folder: Path, problem: Problem, reference: Reference) -> None:
+    """Writes every view of the folder's runs afresh."""
+    _write_csv(folder / "results.csv", result.table())
+    table, baseline = with_gains(result.table())
+    page: dict[str, Any] = {"plots": []}
+    (folder / "plots").mkdir(exist_ok=True)
+    with matplotlib.rc_context(RC), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # The page has the names in full.
+        for plot in _plots(named(table), baseline, result, reference):
+            if plot.figure:
+                png = _save(plot.figure, folder / "plots" / plot.name)
+                page["plots"].append(plot._asdict() | {"figure": None, "png": png})
+    if rule := result.config["setup"]["ambiguity"]:
+        _write_csv(folder / "ambiguous.csv", ambiguous_table(result))
+        run, inputs = result.runs[0], problem.test if rule["split"] == "test" else problem.inputs
+        cards = gallery(run, result.config["classes"], inputs.x)
+        page["gallery"] = {
+            "rule": rule,
+            "spec": run.spec,
+            "count": len(run.ambiguous["row"]),
+            "cards": cards,
+        }
+
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("noisyjax.report", "."), autoescape=True, trim_blocks=True
+    )
+    templates.filters["base64"] = lambda data: base64.b64encode(data).decode()
+    html = templates.get_template("report.html").render(
+        page,
+        config=result.config,
+        config_text=json.dumps(result.config, indent=2, ensure_ascii=False),
+        table=table,
+        baseline=baseline,
+        overview=tables.overview(table),
+        details=tables.details(table),
+        failures=tables.failures(table),
+        most_panels=MOST_PANELS,
+    )
+    with replacing(folder / "report.html") as partial:
+        partial.write_text(html, "utf-8")
+
+
+def _plots(
+    table: pd.DataFrame, baseline: str, result: SweepResult, reference: Reference
+) -> Iterator[_Plot]:
+    yield _Plot(
+        "accuracy",
+        "Accuracy against noise",
+        "Each run is scored once, after its last step.",
+        curves.accuracy(table, reference),
+    )
+    yield _Plot(
+        "gain",
+        f"Gain over {baseline}, paired by seed",
+        "Paired runs share their labels, first weights and batches, so the luck of a seed cancels.",
+        curves.gain(table, baseline),
+    )
+    yield _Plot(
+        "gamma",
+        "Accuracy against gamma",
+        "Gamma weighs an untrusted row's loss against a trusted row's.",
+        curves.accuracy_by_gamma(table),
+    )
+    yield _Plot("error_by_level", "Error against noise", "", curves.error_by_level(table))
+    yield _Plot("error_by_size", "Error against training size", "", curves.error_by_size(table))
+    yield _Plot(
+        "error_by_counts",
+        "Error against the counts of correct and incorrect labels",
+        "The dots are measured, and the colour between them is interpolated.",
+        curves.error_by_counts(table),
+    )
+    yield _Plot(
+        "matrices",
+        "Each method's Q beside the realised one",
+        "For the first seed. Q error is the mean L1 distance between their columns.",
+        matrices.side_by_side(table, result),
+    )
+    yield _Plot(
+        "paths",
+        "Q, C and Q C over training",
+        "C is the network's confusion matrix on the test rows. Training fits only the product.",
+        matrices.paths(table, result),
+    )
+    yield _Plot(
+        "learning",
+        "Learning curves",
+        "A curve that peaks and then falls shows a network memorising wrong labels.",
+        curves.learning(table, result),
+    )
+
+
+def _save(figure: Figure, stem: Path) -> bytes:
+    """Saves the figure as PNG and as SVG. Returns the PNG."""
+    figure.savefig(stem.with_suffix(".png"))
+    figure.set_layout_engine("none")  # It is laid out now, and that is most of the cost.
+    figure.savefig(stem.with_suffix(".svg"), metadata={"Date": None})
+    return stem.with_suffix(".png").read_bytes()
+
+
+def _write_csv(path: Path, table: pd.DataFrame) -> None:
+    """Text that a spreadsheet would run as a formula gets an apostrophe."""
+
+    def inert(cell: object) -> object:
+        return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+    text = {name: table[name].map(inert) for name in table.select_dtypes(exclude="number")}
+    with replacing(path) as partial:
+        table.assign(**text).to_csv(partial, index=False, float_format="%.7g")

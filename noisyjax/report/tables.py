@@ -1,0 +1,64 @@
+"""The short tables that the terminal and the page both show."""
+
+import pandas as pd
+
+from noisyjax.report.names import named
+from noisyjax.summary import breaking_point, over_seeds
+
+_MOST_LEVELS = 6
+
+
+def overview(table: pd.DataFrame) -> pd.DataFrame:
+    """A row per curve: mean accuracy in per cent at a few levels, and the breaking point."""
+    means = over_seeds(named(table), ["panel", "series", "noise_level"], "test_accuracy")
+    levels = sorted(means["noise_level"].unique())
+    count = min(len(levels), _MOST_LEVELS)
+    shown = [levels[round(i * (len(levels) - 1) / max(count - 1, 1))] for i in range(count)]
+    rows = []
+    for (panel, series), curve in means.groupby(["panel", "series"], sort=False):
+        mean = curve.set_index("noise_level")["mean"].sort_index()
+        point = breaking_point(mean.index.to_numpy(), mean.to_numpy())
+        unbroken = f"none up to {mean.index[-1]:g}" if len(mean) > 1 else "-"
+        rows.append(
+            {"data": panel, "method": series}
+            | {f"at {p:g}": f"{100 * mean[p]:.2f}" if p in mean else "-" for p in shown}
+            | {"breaking point": unbroken if pd.isna(point) else f"{point:.3f}"}
+        )
+    return pd.DataFrame(rows)
+
+
+def details(table: pd.DataFrame) -> pd.DataFrame:
+    """A row per curve and level, with intervals. `table` has its `gain`; empty columns are cut."""
+    keys = ["panel", "series", "noise_level"]
+    table = named(table)
+    columns = {"seeds": table.groupby(keys, sort=False)["test_accuracy"].count()}
+    for title, (value, scale, digits) in {
+        "wrong labels, %": ("realised_noise", 100, 1),
+        "accuracy, %": ("test_accuracy", 100, 2),
+        "paired gain, points": ("gain", 100, 2),
+        "Q error": ("q_error", 1, 3),
+        "before refit": ("q_error_before_refit", 1, 3),
+    }.items():
+        summary = over_seeds(table, keys, value).set_index(keys)
+        cells = [
+            f"{scale * mean:.{digits}f}"
+            + (
+                f" ± {scale * margin:.{digits}f}"
+                if margin > 0 and value != "realised_noise"
+                else ""
+            )
+            for mean, margin in zip(summary["mean"], summary["margin"], strict=True)
+        ]
+        if cells:
+            columns[title] = pd.Series(cells, summary.index).reindex(columns["seeds"].index)
+    result = pd.DataFrame(columns).fillna("").reset_index()
+    return result.rename(columns={"panel": "data", "series": "method", "noise_level": "level"})
+
+
+def failures(table: pd.DataFrame) -> list[str]:
+    """A sentence for each run that failed."""
+    failed = named(table)[table["status"] != "ok"]
+    return [
+        f"{row.series}, {row.panel}, level {row.noise_level}, seed {row.seed}: {row.status}."
+        for row in failed.itertuples()
+    ]

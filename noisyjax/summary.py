@@ -1,0 +1,62 @@
+"""Statistics over the seeds of a results table."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+# The columns that fix a run's data, apart from the level and the seed; then its training.
+DATA_AXES = ["noise", "train_size", "clean_size", "clean_use"]
+METHOD_AXES = ["method", "alpha", "gamma", "penalty"]
+CURVE_AXES = [*METHOD_AXES, *DATA_AXES]
+_BROKEN = 0.9
+
+
+def over_seeds(table: pd.DataFrame, by: Sequence[str], value: str) -> pd.DataFrame:
+    """For each group, the `mean` of a column, its `seeds` and the `margin` of a 95% t interval."""
+    grouped = table.dropna(subset=value).groupby(list(by), dropna=False, sort=False)[value]
+    summary = grouped.agg(mean="mean", error="sem", seeds="count").reset_index()
+    summary["margin"] = summary.pop("error") * stdtrit(np.maximum(summary["seeds"] - 1, 1), 0.975)
+    return summary
+
+
+def breaking_point(levels: np.ndarray, accuracies: np.ndarray) -> float:
+    """Where a curve, sorted by level, first falls under 90% of its first value; else NaN."""
+    limit = _BROKEN * accuracies[0]
+    if not (under := accuracies < limit).any():
+        return np.nan
+    after = int(under.argmax())
+    pair = [after, after - 1]
+    return float(np.interp(limit, accuracies[pair], levels[pair]))
+
+
+def breaking_points(table: pd.DataFrame) -> pd.DataFrame:
+    """A row per curve, with its `breaking_point`. Runs that failed are left out."""
+    means = over_seeds(table, [*CURVE_AXES, "noise_level"], "test_accuracy")
+    rows = []
+    for key, curve in means.groupby(CURVE_AXES, dropna=False, sort=False):
+        levels, accuracies = curve.sort_values("noise_level")[["noise_level", "mean"]].to_numpy().T
+        rows.append([*key, breaking_point(levels, accuracies)])
+    return pd.DataFrame(rows, columns=[*CURVE_AXES, "breaking_point"])
+
+
+def with_gains(table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
+    """Adds each run's `gain` in accuracy over the baseline run that saw the same labels.
+
+    The baseline is the first method, with the first of its knobs and gamma nearest 1. Returns
+    the table, in which the baseline's own gain is NaN, and the baseline's method.
+    """
+    noisy = table[table["train_size"] > 0]
+    if noisy.empty:
+        return table.assign(gain=np.nan), "plain"
+    method = noisy["method"].iloc[0]
+    same_labels = [*DATA_AXES, "noise_level", "seed"]
+    candidates = noisy[noisy["method"] == method]
+    baseline = candidates.sort_values("gamma", key=lambda g: abs(g - 1), kind="stable")
+    baseline = baseline[baseline.groupby(METHOD_AXES, dropna=False, sort=False).ngroup() == 0]
+    paired = table.merge(
+        baseline[[*same_labels, "test_accuracy"]], "left", same_labels, suffixes=("", "_base")
+    )
+    gain = (paired["test_accuracy"] - paired["test_accuracy_base"]).set_axis(table.index)
+    return table.assign(gain=gain.mask(table.index.isin(baseline.index))), method

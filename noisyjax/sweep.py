@@ -1,0 +1,178 @@
+"""The noise sweep, as one library call."""
+
+import dataclasses
+import hashlib
+import importlib.metadata
+import os
+import platform
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from noisyjax.core.ambiguity import Ambiguity
+from noisyjax.core.training import Training
+from noisyjax.data.dataset import Dataset
+from noisyjax.data.load import load_dataset
+from noisyjax.engine.devices import local_devices
+from noisyjax.engine.store import Store, read_config, read_runs, run_id
+from noisyjax.errors import InputError, whole
+from noisyjax.grid import DEFAULT_LEVELS, Grid, RunSpec, expand, trusted_rows
+from noisyjax.models.architectures import ARCHITECTURES
+from noisyjax.models.network import Model, as_network, fingerprint
+from noisyjax.problem import Problem, pose
+from noisyjax.results import RunResult, SweepResult, in_order
+from noisyjax.runner import Job, Runner
+from noisyjax.sampling import Sampler
+from noisyjax.trained import save_model
+from noisyjax.version import __version__
+
+_OWN_MODEL_LEARNING_RATE = 1e-3
+
+
+def run_sweep(
+    dataset: str | os.PathLike[str] | Dataset = "mnist_sample",
+    grid: Grid | None = None,
+    training: Training | None = None,
+    *,
+    model: Model | None = None,
+    extra_dataset: str | os.PathLike[str] | Dataset | None = None,
+    ambiguity: Ambiguity | None = None,
+    out: str | os.PathLike[str] | None = None,
+    save_models: bool = False,
+    reference: Mapping[str, Mapping[float, float]] | None = None,
+    wave_width: int | None = None,
+    progress: bool = True,
+) -> SweepResult:
+    """Trains every run of a grid, and returns the results.
+
+    Args:
+        dataset: A `Dataset`, or a source for `load_dataset`.
+        grid: The methods, noise, levels and seeds; `Grid()` by default.
+        training: The recipe that all runs share; `Training()` by default.
+        model: small_cnn (the default for images), tutorial_cnn, cifar_cnn or mlp (the default
+            for features); or a Flax module that returns logits: Linen, NNX, or a function from
+            `nnx.Rngs` to an NNX module.
+        extra_dataset: A second, noisy source of rows. All of `dataset` is then trusted.
+        ambiguity: List the rows on which each trained model hesitates.
+        out: A folder for the results, plots and report. Runs that it already holds are not
+            trained again. Without it nothing is written.
+        save_models: Keep each run's model in `out`, for `load_model`.
+        reference: Named curves of {level: accuracy} to draw beside the measured ones.
+        wave_width: Runs per device at a time. By default it suits the device and its memory.
+        progress: Show a progress bar on standard error.
+
+    Raises:
+        InputError: Before any training, if a setting or the data cannot be used.
+    """
+    device = local_devices()[0]  # First, since the first JAX operation fixes the devices.
+    if wave_width is not None:
+        wave_width = whole("wave_width", wave_width, 1, 4096)
+    if save_models and out is None:
+        raise InputError("save_models needs a folder to save them in. Set out.")
+    training = training or Training()
+    data = dataset if isinstance(dataset, Dataset) else load_dataset(dataset)
+    extra = extra_dataset
+    if extra is not None and not isinstance(extra, Dataset):
+        extra = load_dataset(extra)
+    problem = pose(data, extra, training.standardise)
+    if model is None:
+        model = "small_cnn" if len(problem.shape) == 3 else "mlp"
+
+    grid = _complete_grid(grid or Grid(), problem)
+    specs = expand(grid, len(problem.classes), problem.sizes)
+    network = as_network(model, problem.shape, len(problem.classes))
+    training = _complete_training(training, model, problem)
+    job = Job(problem, Sampler(problem, grid.noise), network, training, ambiguity)
+    for spec in specs:
+        job.sampler.check(spec)
+
+    environment = _versions() | {"device": device.device_kind}
+    config = _describe(job, model, grid, specs) | {"environment": environment}
+    store = None if out is None else Store(Path(out).expanduser(), config)
+    runs = {run.spec: run for run in read_runs(store.folder)} if store else {}
+    if store and save_models:
+        lost = [s for s in specs if s in runs and not store.path("models", runs[s].run_id).exists()]
+        runs = {spec: run for spec, run in runs.items() if spec not in lost}
+    missing = [spec for spec in specs if spec not in runs]
+    runner = Runner(job, missing, wave_width) if missing else None
+
+    if store:
+        store.open()
+    for spec, findings, width, variables in runner.train(save_models, progress) if runner else ():
+        used = environment | {"wave_width": width}
+        runs[spec] = RunResult(run_id=run_id(config, spec), spec=spec, environment=used, **findings)
+        if store:
+            if variables is not None:
+                save_model(store.path("models", runs[spec].run_id), model, variables, problem)
+            store.save(runs[spec])
+
+    if store is None:
+        return SweepResult(in_order(list(runs.values())), config, None)
+    from noisyjax.report.files import write_files  # Matplotlib is slow to import.
+
+    result = SweepResult(in_order(list(runs.values())), store.config, store.folder)
+    write_files(result, store.folder, problem, reference or {})
+    return result
+
+
+def load_results(folder: str | os.PathLike[str]) -> SweepResult:
+    """Reads the runs that a result folder holds."""
+    path = Path(folder).expanduser()
+    config, runs = read_config(path), read_runs(path)
+    if not runs:
+        raise InputError(f"{path} holds no finished run yet.")
+    return SweepResult(in_order(runs), config, path)
+
+
+def _complete_grid(grid: Grid, problem: Problem) -> Grid:
+    methods = ("plain", "counted_q", "known_q") if problem.truth_known else ("plain", "counted_q")
+    levels = (0.0,) if problem.noisy or problem.trusted is not None else DEFAULT_LEVELS
+    return dataclasses.replace(
+        grid, methods=grid.methods or methods, noise_levels=grid.noise_levels or levels
+    )
+
+
+def _complete_training(training: Training, model: Model, problem: Problem) -> Training:
+    if (training.crop or training.flip) and len(problem.shape) != 3:
+        raise InputError(f"crop and flip need images, but each row has shape {problem.shape}.")
+    rate = (
+        ARCHITECTURES[model].learning_rate if isinstance(model, str) else _OWN_MODEL_LEARNING_RATE
+    )
+    return dataclasses.replace(training, learning_rate=training.learning_rate or rate)
+
+
+def _describe(job: Job, model: Model, grid: Grid, specs: list[RunSpec]) -> dict[str, Any]:
+    """The configuration. A result depends on its `setup`, its `matrices` and its own spec."""
+    problem, notes = job.problem, list(job.problem.notes)
+    if any(spec.gamma not in (None, 1) and not trusted_rows(spec) for spec in specs):
+        notes.append("Without trusted training rows gamma only scales the loss, which Adam undoes.")
+    name = (
+        model if isinstance(model, str) else f"own module {fingerprint(job.network, problem.shape)}"
+    )
+    return {
+        "dataset": problem.name,
+        "classes": list(problem.classes),
+        "row_shape": list(problem.shape),
+        "test_rows": len(problem.test_labels),
+        "test_labels_are_noisy": problem.test_is_noisy,
+        "notes": notes,
+        "grid": dataclasses.asdict(grid),
+        "setup": {
+            "data": problem.digest(),
+            "model": name,
+            **dataclasses.asdict(job.training),
+            "ambiguity": job.ambiguity and dataclasses.asdict(job.ambiguity),
+        },
+        "matrices": {
+            path: hashlib.sha256(matrix.tobytes()).hexdigest()[:16]
+            for path, matrix in job.sampler.matrices.items()
+        },
+    }
+
+
+def _versions() -> dict[str, str]:
+    found = {
+        name: importlib.metadata.version(name)
+        for name in ("jax", "jaxlib", "flax", "optax", "numpy")
+    }
+    return {"noisyjax": __version__, "python": platform.python_version(), **found}

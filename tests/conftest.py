@@ -1,0 +1,33 @@
+import os
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import noisyjax
+from tests.synthetic import make_blobs
+
+jax.config.update("jax_num_cpu_devices", 2)
+jax.config.update("jax_default_matmul_precision", "highest")  # So the tests also pass on a GPU.
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(scope="session")
+def blobs():
+    return noisyjax.Dataset.from_arrays(*make_blobs(3000), *make_blobs(300, seed=1))
+
+
+@pytest.fixture(scope="session")
+def lopsided_q():
+    """Neither symmetric nor doubly stochastic, so a transpose or a wrong axis shows."""
+    return np.array([[0.7, 0.1, 0.0], [0.3, 0.8, 0.35], [0.0, 0.1, 0.65]], np.float32)
+
+
+@pytest.fixture(scope="session")
+def mnist_folder():
+    folder = Path(os.environ.get("NOISYJAX_MNIST", ROOT.parent / "shared/data/mnist"))
+    if not folder.is_dir():
+        pytest.skip("needs MNIST's IDX files: set NOISYJAX_MNIST to their folder")
+    return folder

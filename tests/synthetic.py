@@ -1,0 +1,27 @@
+"""Small data sets and files for the tests."""
+
+import struct
+
+import numpy as np
+
+
+def make_blobs(rows=600, classes=3, seed=0):
+    """Well separated, unbalanced clusters of 8 features."""
+    random = np.random.default_rng(seed)
+    weights = np.linspace(2, 1, classes)
+    y = random.choice(classes, rows, p=weights / weights.sum())
+    return (6 * np.eye(classes, 8)[y] + random.normal(size=(rows, 8))).astype(np.float32), y
+
+
+def idx_bytes(array):
+    """A uint8 array in the IDX format."""
+    return struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape) + array.tobytes()
+
+
+def make_pictures(rows=120, classes=3, side=8, seed=0):
+    """Colour images whose class is the row of pixels that is lit."""
+    random = np.random.default_rng(seed)
+    y = np.arange(rows) % classes
+    x = random.integers(60, size=(rows, side, side, 3), dtype=np.uint8)
+    x[np.arange(rows), y] += 180
+    return x, y
