@@ -13,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from absl import app, flags
+from absl import app, flags, logging
 
 import noisyjax
 from experiments.presets import PRESETS, Preset
@@ -44,7 +44,7 @@ flags.DEFINE_integer("image_size", None, "Bring images to this many pixels a sid
 
 flags.DEFINE_list("methods", None, f"Of {', '.join(METHODS)}. Default: the first three.")
 flags.DEFINE_list("noise", None, f"Of {', '.join(NOISE_KINDS)} or CSV paths. Default: uniform.")
-flags.DEFINE_list("noise_levels", None, "Shares of labels to corrupt. Default: 0,0.2,0.4,0.6,0.8.")
+flags.DEFINE_list("noise_levels", None, "Shares of labels to corrupt. Default: 0,0.3,0.6,0.8.")
 flags.DEFINE_list("seeds", None, "Default: 0,1,2.")
 flags.DEFINE_list("train_size", None, "Untrusted rows, besides the clean ones. Default: all.")
 flags.DEFINE_list("clean_size", None, "Rows that keep their true label and are trusted.")
@@ -54,7 +54,7 @@ flags.DEFINE_list("gamma", None, "The weight of an untrusted row's loss. Default
 flags.DEFINE_list("penalty", None, "The strength of learned_q's penalty. Default: 0.7 / classes.")
 
 flags.DEFINE_string("model", None, f"One of {', '.join(ARCHITECTURES)}. Default: suits the data.")
-flags.DEFINE_float("epochs", None, "Passes over the rows. Default: 4, and at least 300 steps.")
+flags.DEFINE_float("epochs", None, "Passes over the rows. Default: 4, and at least 250 steps.")
 flags.DEFINE_integer("steps", None, "Training steps, in place of --epochs.")
 flags.DEFINE_integer("batch_size", Training.batch_size, "Rows per step.")
 flags.DEFINE_float("learning_rate", None, "AdamW's peak rate. Default: suits the model.")
@@ -201,4 +201,5 @@ def main(argv: list[str]) -> None:
 
 
 if __name__ == "__main__":
+    FLAGS.set_default("verbosity", logging.WARNING)  # JAX narrates its search for devices.
     app.run(main)

@@ -79,7 +79,7 @@ def tfds_sets(tmp_path_factory):
         patch.setenv("TFDS_DATA_DIR", str(folder))
         patch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
         for builder in (TinySvhn, TinyImagenet):
-            builder(data_dir=folder, file_format="parquet").download_and_prepare()
+            builder(data_dir=folder).download_and_prepare(file_format="parquet")
         yield
 
 
@@ -95,10 +95,11 @@ def test_a_sweep_of_real_digits_from_end_to_end(tmp_path):
     assert "left" in done.stderr
 
 
-def test_a_misspelt_flag_gets_two_lines():
-    done = process("--noise_level=0.2")
+@pytest.mark.parametrize("word", ["--noise_level=0.2", "--noise_levels=2", "--train_size=99999"])
+def test_the_process_prints_nothing_but_the_mistake(word):
+    done = process(word)
     assert done.returncode == 1
-    assert "noise_levels" in done.stderr
+    assert word[2:].split("=")[0] in done.stderr
     assert len(done.stderr.splitlines()) <= 2
 
 

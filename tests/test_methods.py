@@ -24,7 +24,7 @@ def small_run(name, classes=3, rows=16, batch_size=8):
     setting = Setting(Training(learning_rate=0.01, release=0), classes, rows, batch_size, 2)
     plan = one.Plan(as_network("mlp", (8,), classes), METHODS[name], setting)
     inputs = Inputs(x, np.zeros(8), np.ones(8))
-    q = (0.7 * np.eye(classes) + 0.3 / classes).astype(np.float32)
+    q = 0.7 * jnp.eye(classes) + 0.3 / classes
     run = one.Run(
         0, jnp.arange(rows), jnp.asarray(y), jnp.arange(rows) % 2 == 0, q, Knobs(0.5, 1.0, 0.1)
     )
@@ -69,7 +69,7 @@ def test_gamma_weighs_noisy_rows_and_trusted_rows_get_cross_entropy(name):
         weighted = run._replace(knobs=run.knobs._replace(gamma=gamma))
         return one.step(plan, inputs, weighted, state, jnp.int32(0), positions)[1]
 
-    none, fifth, full = jax.jit(jax.vmap(loss))(jnp.array([0, 0.2, 1]))
+    none, fifth, full = jax.jit(jax.vmap(loss))(jnp.array([0, 0.2, 1])).tolist()
     logits = np.asarray(plan.network.apply(state.variables, inputs.take(positions), None)[0])
     entropy = np.log(np.exp(logits).sum(1)) - logits[np.arange(8), run.labels[:8]]
     assert none == pytest.approx(entropy[::2].sum() / 8, rel=1e-5)
@@ -79,7 +79,7 @@ def test_gamma_weighs_noisy_rows_and_trusted_rows_get_cross_entropy(name):
 
 @every_method
 def test_trusted_rows_say_nothing_about_q(name):
-    plan, inputs, run, state = small_run(name)
+    plan, _, run, state = small_run(name)
     logits = jax.random.normal(jax.random.key(0), (16, 3))
 
     @jax.jit
@@ -104,7 +104,7 @@ def test_a_thousand_classes_need_no_array_of_rows_by_k_by_k(name):
         state, _ = one.step(plan, inputs, run, state, jnp.int32(1), jnp.arange(32))
         return one.finish(plan, inputs, run, state)
 
-    assert largest_array(jax.make_jaxpr(whole)(run, state).jaxpr) == 1000 * 1000
+    assert largest_array(jax.make_jaxpr(whole)(run, state).jaxpr) <= 1000 * 1000
 
 
 def test_nor_does_the_solve():

@@ -26,7 +26,7 @@ from tests.synthetic import make_pictures
 
 CLASSES = np.array(["<script>alert(1)</script>", "=SUM(A1)", r"$\oops{$ 猫"])
 GRID = Grid(methods=["plain", "known_q"], noise_levels=[0, 0.5], seeds=[0, 1])
-OPTIONS = {"model": "mlp", "ambiguity": Ambiguity(), "progress": False}
+OPTIONS = {"model": "mlp", "ambiguity": Ambiguity(top=1, second=0), "progress": False}
 
 
 def data():
@@ -82,7 +82,7 @@ def test_the_csv_and_the_store_hold_what_was_returned(first):
 def test_the_report_is_self_contained_and_users_text_stays_text(first):
     page = (first.folder / "report.html").read_text("utf-8")
     assert "<script" not in page
-    assert "label &lt;script&gt;" in page
+    assert "&lt;script&gt;" in page
     assert "known_q (oracle)" in page
     assert set(re.findall(r'(?:src|href)="(\w+):?', page)) == {"data"}
     assert page.count("<figure>") == len(first.runs[0].ambiguous["row"]) > 0

@@ -10,7 +10,7 @@ import optax
 from noisyjax.errors import InputError, check_choice, real, whole
 
 DEFAULT_EPOCHS = 4
-MIN_DEFAULT_STEPS = 300
+MIN_DEFAULT_STEPS = 250
 MAX_STEPS = 100_000_000
 _WARM_UP = 0.1  # The share of training over which the learning rate rises.
 
@@ -20,7 +20,7 @@ class Training:
     """How each run trains, with AdamW.
 
     Attributes:
-        epochs: Passes over the training rows. By default 4, or as many as make 300 steps.
+        epochs: Passes over the training rows. By default 4, or as many as make 250 steps.
         steps: Training steps, in place of epochs.
         batch_size: Rows per step.
         learning_rate: The peak learning rate. By default, the one that suits the model.

@@ -82,7 +82,7 @@ def _prepare(tfds: Any, builder: Any) -> None:
             download_config=tfds.download.DownloadConfig(try_download_gcs=False)
         )
     except ImportError as error:
-        raise InputError(f"Preparing {builder.name} needs {error.name}: {_INSTALL}.") from error
+        raise InputError(f"To prepare {builder.name}, {_INSTALL}. ({error})") from error
     except (OSError, AssertionError, tfds.download.DownloadError) as error:
         raise InputError(f"TFDS could not prepare {builder.name}: {error}") from error
 

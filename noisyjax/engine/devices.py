@@ -41,7 +41,9 @@ def choose_mesh(runs: int, run_bytes: int, width: int | None) -> Mesh:
             f"A wave of width {width or 1} needs about {run_bytes * (width or 1) / 2**30:.1f} GiB, "
             f"but only {_free_bytes(devices[0]) / 2**30:.1f} GiB are free. {remedy}"
         )
-    count = min(math.ceil(runs / (width or 1)), fits if _is_cpu(devices[0]) else len(devices))
+    # At least two, since XLA's program for one device rounds differently from that for several.
+    wanted = max(math.ceil(runs / (width or 1)), 2)
+    count = min(wanted, fits if _is_cpu(devices[0]) else len(devices))
     return Mesh(np.array(devices[:count]), (RUNS,))
 
 

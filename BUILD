@@ -1,0 +1,55 @@
+# Third-party packages come from the Python on PATH: run `pip install ".[test]"` there first.
+
+package(default_visibility = ["//visibility:public"])
+
+licenses(["notice"])
+
+exports_files(["LICENSE"])
+
+py_library(
+    name = "noisyjax_lib",
+    srcs = glob(["noisyjax/**/*.py"]),
+    data = [
+        "noisyjax/data/MNIST_LICENSE.txt",
+        "noisyjax/data/mnist_sample.npz",
+        "noisyjax/report/report.html",
+    ],
+)
+
+py_library(
+    name = "experiments_lib",
+    srcs = glob(["experiments/*.py"]),
+    deps = [":noisyjax_lib"],
+)
+
+py_binary(
+    name = "sweep",
+    srcs = ["experiments/sweep.py"],
+    deps = [":experiments_lib"],
+)
+
+[
+    py_binary(
+        name = name,
+        srcs = glob(["benchmarks/*.py"]),
+        main = "benchmarks/%s.py" % name,
+        deps = [":experiments_lib"],
+    )
+    for name in [
+        "scaling",
+        "speed",
+    ]
+]
+
+# py_test runs its main file as a script, so that file hands over to pytest.
+py_test(
+    name = "pytest",
+    size = "large",
+    srcs = glob(["tests/*.py"]),
+    data = glob(["tests/stored/**"]) + [
+        "docs/library.md",
+        "pyproject.toml",
+    ],
+    main = "tests/__main__.py",
+    deps = [":experiments_lib"],
+)

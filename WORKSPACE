@@ -1,0 +1,1 @@
+workspace(name = "noisyjax_workspace")
