@@ -76,7 +76,7 @@ def tfds_sets(tmp_path_factory):
         shape, names, parts = (None, None, 3), ("0", "1", "2"), ("train", "validation", "test")
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TFDS_DATA_DIR", str(folder))
+        patch.setattr(tfds.core.constants, "DATA_DIR", str(folder))
         patch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
         for builder in (TinySvhn, TinyImagenet):
             builder(data_dir=folder).download_and_prepare(file_format="parquet")

@@ -168,7 +168,8 @@ def test_images_are_cropped_to_a_square_and_scaled(tmp_path):
         "My noise, version 2\n\n0.9\t0.25\n0.1\t0.75\n",
         "# saved by NumPy\n9e-01  2.5e-01\n1e-01  7.5e-01\n",
         ",0,1\n0,0.9,0.25\n1,0.1,0.75\n",
-        "dog,cat\n0.75,0.1\n0.25,0.9\n",
+        "# dog cat\n0.75 0.1\n0.25 0.9\n",
+        "Dog,Cat\n0.75,0.1\n0.25,0.9\n",
         'noisy,"dog","cat"\ncat,0.25,0.9\ndog,0.75,0.1\n',
     ],
 )

@@ -17,13 +17,13 @@ def read_matrix(path: Path, classes: Sequence[str]) -> np.ndarray:
 
     The file may name the classes in a header, a first column or both, in any order.
     """
-    separator, cells = _read_cells(path)
+    separator, cells = _read_cells(path, classes)
     size = len(classes)
     header = cells.pop(0) if len(cells) == size + 1 else None
     widths = {len(row) for row in cells}
     if len(cells) != size or widths not in ({size}, {size + 1}):
         raise InputError(
-            f"{path} has {len(cells) + bool(header)} rows of {listing(sorted(widths))} cells, but "
+            f"{path} has {len(cells) + bool(header)} rows of {listing(sorted(widths)) or 0} cells, but "
             f"the data has {size} classes and needs a {size} x {size} matrix."
         )
     index = [row.pop(0) for row in cells] if widths == {size + 1} else None
@@ -45,12 +45,18 @@ def read_matrix(path: Path, classes: Sequence[str]) -> np.ndarray:
     return (matrix / sums).astype(np.float32)
 
 
-def _read_cells(path: Path) -> tuple[str, list[list[str]]]:
+def _read_cells(path: Path, classes: Sequence[str]) -> tuple[str, list[list[str]]]:
     """The separator and the filled cells, without empty rows or title lines."""
     try:
         if path.stat().st_size > MAX_MATRIX_BYTES:
             raise InputError(f"{path} is past the limit of {MAX_MATRIX_BYTES // 2**20} MiB.")
         lines = path.read_text("utf-8-sig").strip("\n").splitlines()
+        # NumPy writes a header as a comment. One that names the classes sets their order.
+        lines = [
+            line.removeprefix("# ")
+            for line in lines
+            if not line.startswith("# ") or all(name in line for name in classes)
+        ]
         last = next((line for line in reversed(lines) if "0" in line or "1" in line), "")
         separator = next((mark for mark in "\t;|," if mark in last.strip()), " ")
         rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
@@ -59,7 +65,7 @@ def _read_cells(path: Path) -> tuple[str, list[list[str]]]:
     except (UnicodeDecodeError, csv.Error) as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
     cells = [[cell.strip() for cell in row if cell.strip()] for row in rows]
-    cells = [row for row in cells if row and not row[0].startswith("#")]
+    cells = [row for row in cells if row]
     while cells and len(cells[0]) == 1:
         del cells[0]
     return separator, cells
@@ -77,8 +83,10 @@ def _share(path: Path, cell: str, separator: str) -> float:
 
 def _order(path: Path, names: list[str], classes: Sequence[str]) -> list[int]:
     """Where each class stands among the file's names, which may also be pandas's 0 to K - 1."""
-    if sorted(names) == sorted(classes):
-        return [names.index(name) for name in classes]
+    for spell in (str, str.casefold):
+        found, wanted = list(map(spell, names)), list(map(spell, classes))
+        if sorted(found) == sorted(set(wanted)):
+            return [found.index(name) for name in wanted]
     if names == [str(place) for place in range(len(classes))]:
         return list(range(len(classes)))
     raise InputError(
