@@ -150,8 +150,7 @@ def main(_: list[str]) -> None:
     start = [sys.executable, "-c", "import jax, noisyjax; jax.devices()"]
     start_up = _seconds(lambda: subprocess.run(start, check=True))
     devices = local_devices()
-    if FLAGS.models % len(devices):
-        raise app.UsageError(f"--models must be a multiple of the {len(devices)} devices.")
+    FLAGS.models += -FLAGS.models % len(devices)  # Neither side leaves a device idle.
     print(
         f"{len(devices)} x {devices[0].device_kind},",
         *(f"{name} {version(name)}" for name in ("jax", "torch")),

@@ -30,7 +30,8 @@ class Preset:
 
 _WANG = (
     "--dataset=mnist --split=train[-55000:] --model=tutorial_cnn --methods=plain --seeds=0 "
-    "--learning_rate=1e-4 --schedule=constant --weight_decay=0 --nostandardise --noise=next_biased"
+    "--learning_rate=1e-4 --schedule=constant --weight_decay=0 --standardise=false "
+    "--noise=next_biased"
 )
 _NOISY_ONLY = (
     "--model=cifar_cnn --methods=plain,known_q,learned_q,top_down --noise=sparse "

@@ -188,6 +188,8 @@ def _sweep(argv: list[str]) -> None:
 
 def main(argv: list[str]) -> None:
     """Runs the sweep. A user's mistake ends it with one line and no traceback."""
+    if not FLAGS["verbosity"].present:
+        logging.set_verbosity(logging.WARNING)  # JAX narrates its search for devices.
     try:
         _sweep(argv)
     except (InputError, OSError) as error:
@@ -201,5 +203,4 @@ def main(argv: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    FLAGS.set_default("verbosity", logging.WARNING)  # JAX narrates its search for devices.
     app.run(main)

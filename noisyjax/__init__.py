@@ -3,12 +3,12 @@
 from noisyjax.core.ambiguity import Ambiguity
 from noisyjax.core.counts import fit_q, posterior, q_error
 from noisyjax.core.losses import elr_loss, gce_loss, q_loss, top_down_loss
-from noisyjax.core.solve import estimate_q, solve_r
+from noisyjax.core.solve import Estimate, Solution, estimate_q, solve_r
 from noisyjax.core.training import Training
 from noisyjax.data.dataset import Dataset
 from noisyjax.data.load import load_dataset
 from noisyjax.errors import InputError
-from noisyjax.grid import Grid
+from noisyjax.grid import Grid, RunSpec
 from noisyjax.results import RunResult, SweepResult
 from noisyjax.sweep import load_results, run_sweep
 from noisyjax.trained import TrainedModel, load_model
@@ -17,9 +17,12 @@ from noisyjax.version import __version__
 __all__ = [
     "Ambiguity",
     "Dataset",
+    "Estimate",
     "Grid",
     "InputError",
     "RunResult",
+    "RunSpec",
+    "Solution",
     "SweepResult",
     "TrainedModel",
     "Training",

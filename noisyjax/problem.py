@@ -5,12 +5,13 @@ import hashlib
 
 import numpy as np
 
-from noisyjax.core.inputs import Inputs
+from noisyjax.core.inputs import UNBOUNDED, Inputs
 from noisyjax.core.seeds import Stream, shuffled
 from noisyjax.data.dataset import Dataset, relabel, select_rows
 from noisyjax.errors import InputError, listing
 
 _HOLD_OUT_EVERY = 5
+_BOUND = 10.0  # Standard deviations. One wild cell must not swamp a batch.
 _SCALING_CELLS = 2**24  # About so many values give the mean and the spread.
 
 
@@ -19,6 +20,7 @@ class Problem:
     """All rows that any run may train on, and the rows that score it."""
 
     name: str
+    options: dict[str, object]  # How each data set was loaded, for the record.
     classes: tuple[str, ...]
     integer_classes: bool
     inputs: Inputs  # N rows: the main data set's, then the extra one's.
@@ -79,7 +81,7 @@ def pose(data: Dataset, extra: Dataset | None, standardise: bool) -> Problem:
     if len(present := np.unique(data.y)) < 2:
         only = listing(repr(data.classes[k]) for k in present)
         raise InputError(f"{data.name} has only one class, {only}. Training needs at least two.")
-    test_is_noisy = data.y_test is None and data.y_clean is None and extra is None
+    test_is_noisy = data.y_test is None and data.y_clean is None and data.noisy and extra is None
     if data.y_test is None:
         data = _hold_out(data)
         assert data.y_test is not None
@@ -98,8 +100,7 @@ def pose(data: Dataset, extra: Dataset | None, standardise: bool) -> Problem:
 
     parts, source = [data], data
     if extra is not None:
-        trusted_labels = data.y if data.y_clean is None else data.y_clean
-        data = dataclasses.replace(data, y=trusted_labels)
+        data = dataclasses.replace(data, y=data.best_labels)
         source = _admit(extra, data, notes)
         parts = [data, source]
     labels = np.concatenate([part.y for part in parts])
@@ -109,13 +110,14 @@ def pose(data: Dataset, extra: Dataset | None, standardise: bool) -> Problem:
     assert data.x_test is not None and data.y_test is not None and data.test_ids is not None
     return Problem(
         name=data.name if extra is None else f"{data.name} + {extra.name}",
+        options=data.options | ({} if extra is None else {"extra_dataset": extra.options}),
         classes=data.classes,
         integer_classes=data.integer_classes,
         inputs=Inputs(x, *scaling),
         ids=np.concatenate([part.ids for part in parts]),
         labels=labels,
-        truth=np.concatenate([p.y if p.y_clean is None else p.y_clean for p in parts]),
-        truth_known=source.y_clean is not None,
+        truth=np.concatenate([part.best_labels for part in parts]),
+        truth_known=source.y_clean is not None or (extra is None and not data.noisy),
         noisy=source.noisy,
         pool=rows[source.y >= 0],
         trusted=None if extra is None else np.arange(len(data.x), dtype=np.int32),
@@ -140,9 +142,11 @@ def _hold_out(data: Dataset) -> Dataset:
             f"{data.name} has no test split, and no class has the {_HOLD_OUT_EVERY} rows that it "
             "takes to hold one out."
         )
-    truth = data.y if data.y_clean is None else data.y_clean
     return dataclasses.replace(
-        select_rows(data, ~held), x_test=data.x[held], y_test=truth[held], test_ids=data.ids[held]
+        select_rows(data, ~held),
+        x_test=data.x[held],
+        y_test=data.best_labels[held],
+        test_ids=data.ids[held],
     )
 
 
@@ -179,12 +183,12 @@ def _admit(extra: Dataset, data: Dataset, notes: list[str]) -> Dataset:
     return admitted
 
 
-def _scaling(x: np.ndarray, standardise: bool) -> tuple[np.ndarray, np.ndarray]:
-    """The centre and the spread of each channel or feature."""
+def _scaling(x: np.ndarray, standardise: bool) -> tuple[np.ndarray, np.ndarray, float]:
+    """The centre and the spread of each channel or feature, and the bound on scaled values."""
     if not standardise:
         ones = np.ones(x.shape[-1], np.float32)
-        return 0 * ones, 255 * ones if x.dtype == np.uint8 else ones
+        return 0 * ones, 255 * ones if x.dtype == np.uint8 else ones, UNBOUNDED
     some = x[shuffled(0, Stream.HOLD_OUT, len(x))[: max(_SCALING_CELLS // x[0].size, 2)]]
     values = some.reshape(-1, x.shape[-1])
     centre, spread = values.mean(0, dtype=np.float64), values.std(0, dtype=np.float64)
-    return centre.astype(np.float32), np.where(spread > 1e-30, spread, 1).astype(np.float32)
+    return centre.astype(np.float32), np.where(spread > 1e-30, spread, 1).astype(np.float32), _BOUND

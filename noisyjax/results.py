@@ -70,6 +70,7 @@ class SweepResult:
             | {
                 "ambiguous_rows": len(run.ambiguous["row"]) if run.ambiguous else None,
                 "oracle": int(METHODS[run.spec.method].oracle),
+                "test_labels": "noisy" if self.config["test_labels_are_noisy"] else "clean",
                 "status": run.status,
                 "run_id": run.run_id,
             }

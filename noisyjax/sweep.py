@@ -27,6 +27,7 @@ from noisyjax.trained import save_model
 from noisyjax.version import __version__
 
 _OWN_MODEL_LEARNING_RATE = 1e-3
+_RECIPE = 1  # Raise it when equal settings come to train differently, so that no folder mixes both.
 
 
 def run_sweep(
@@ -151,6 +152,7 @@ def _describe(job: Job, model: Model, grid: Grid, specs: list[RunSpec]) -> dict[
     )
     return {
         "dataset": problem.name,
+        "loaded_with": problem.options,
         "classes": list(problem.classes),
         "row_shape": list(problem.shape),
         "test_rows": len(problem.test_labels),
@@ -158,6 +160,7 @@ def _describe(job: Job, model: Model, grid: Grid, specs: list[RunSpec]) -> dict[
         "notes": notes,
         "grid": dataclasses.asdict(grid),
         "setup": {
+            "recipe": _RECIPE,
             "data": problem.digest(),
             "model": name,
             **dataclasses.asdict(job.training),

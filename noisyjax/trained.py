@@ -37,7 +37,10 @@ class TrainedModel:
         rows, shape = as_inputs("x", x), tuple(self._header["shape"])
         if rows.shape[1:] != shape:
             raise InputError(f"x must hold rows of shape {shape}, but has shape {np.shape(x)}.")
-        inputs = Inputs(rows, *(np.float32(self._header[key]) for key in ("centre", "spread")))
+        if self._header["dtype"] == "uint8" and rows.dtype.kind == "f" and 0 < abs(rows).max() <= 1:
+            raise InputError("x lies within [0, 1], but the model takes values from 0 to 255.")
+        scaling = (np.float32(self._header[key]) for key in ("centre", "spread", "bound"))
+        inputs = Inputs(rows, *scaling)
         compiled = jax.jit(predict, static_argnums=(0, 1))
         return np.asarray(
             compiled(self._network, _BATCH_SIZE, inputs, self._variables, np.arange(len(rows)))
@@ -58,6 +61,8 @@ def save_model(path: Path, model: Model, variables: Variables, problem: Problem)
         "classes": problem.classes,
         "integer_classes": problem.integer_classes,
         "shape": problem.shape,
+        "dtype": problem.inputs.x.dtype.name,
+        "bound": problem.inputs.bound,
         "centre": problem.inputs.centre.tolist(),
         "spread": problem.inputs.spread.tolist(),
     }

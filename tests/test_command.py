@@ -169,7 +169,7 @@ TINY = {
         10,
     ),
     "cifar_noisy": ("--dataset=blobs.npz --train_size=40,80 --noise_levels=0,0.3", 16),
-    "clean_noisy": ("--dataset=blobs.npz --clean_size=60", 8),
+    "clean_noisy": ("--dataset=blobs.npz --clean_size=60 --learning_rate=0.02", 8),
     "outside_images": ("--dataset=pictures.npz --extra_dataset=extra.npz --model=mlp", 37),
     "web_images": ("--dataset=tiny_imagenet --image_size=8 --extra_dataset=extra.npz", 5),
 }

@@ -111,7 +111,7 @@ def test_noisy_labels_are_predicted_through_q(lopsided_q):
 
 def test_inputs_are_scaled_and_clipped():
     inputs = Inputs(
-        np.array([[0, 10], [250, 20]], np.uint8), np.array([10.0, 20]), np.array([5.0, 4])
+        np.array([[0, 10], [250, 20]], np.uint8), np.array([10.0, 20]), np.array([5.0, 4]), 10
     )
     np.testing.assert_allclose(inputs.take(jnp.array([1, 0])), [[10, 0], [-2, -2.5]])
 

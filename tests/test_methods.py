@@ -12,7 +12,7 @@ from noisyjax import Dataset, Grid, Training, estimate_q, run_sweep
 from noisyjax.core import run as one
 from noisyjax.core.inputs import Inputs
 from noisyjax.core.methods import METHODS
-from noisyjax.core.methods.base import Batch, Knobs, Setting
+from noisyjax.core.methods.base import Batch, Knobs, Rows, Sample, Setting
 from noisyjax.models.network import as_network
 from tests.synthetic import make_blobs
 
@@ -58,6 +58,36 @@ def test_it_learns_the_true_classes_and_finds_q(sweep, name, lopsided_q):
         np.testing.assert_allclose(run.curve["q"].sum(1), 1, atol=1e-4)
         assert run.curve["q"].min() >= 0
         assert run.q_error == pytest.approx(abs(run.q - run.realised_q).sum() / 3, abs=1e-6)
+
+
+def test_known_q_holds_where_plain_learns_the_wrong_class(blobs):
+    grid = Grid(methods=["plain", "known_q"], noise=["pair"], noise_levels=[0.7], seeds=[0])
+    plain, known = run_sweep(blobs, grid, progress=False).runs
+    assert known.test_accuracy > 0.95 > 0.05 > plain.test_accuracy
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("top_down", -0.6 * np.log(0.8) - 0.4 * np.log(0.2)),
+        ("gce", (1 - 0.8**0.7) / 0.7),
+        ("elr", -np.log(0.8) + 3 * np.log(1 - 0.3 * (0.8**2 + 0.2**2))),
+    ],
+)
+def test_a_robust_method_trains_on_its_own_loss(name, expected):
+    method, setting = METHODS[name], Setting(Training(), 2, 1, 1, 10)
+    batch = Batch(0, jnp.array([0]), jnp.array([0]), jnp.array([True]), Knobs(alpha=0.2))
+    loss = method.loss(
+        setting, method.init(setting, jnp.eye(2)), batch, jnp.log(jnp.array([[0.8, 0.2]]))
+    )
+    assert loss.item() == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_useless_model_gives_no_estimate_of_q():
+    rows = Rows(np.arange(30), np.arange(30) % 3)
+    sample = Sample(0, 3, rows, rows, None)
+    [prior] = METHODS["estimated_q"].prepare([sample], lambda _: [np.zeros(30, int)])
+    assert "no better than a guess" in prior.status
 
 
 @every_method
@@ -116,7 +146,7 @@ def test_nor_does_the_solve():
 def test_true_and_test_labels_only_score():
     (x, y), (x_test, y_test) = make_blobs(3000), make_blobs(300, seed=1)
     given = np.where(np.arange(3000) % 4 == 0, (y + 1) % 3, y)
-    grid = Grid(methods=["counted_q", "learned_q"], seeds=[0])
+    grid = Grid(methods=["plain", "counted_q", "learned_q", "top_down", "gce", "elr"], seeds=[0])
     honest, scrambled = (
         run_sweep(
             Dataset.from_arrays(x, given, x_test, (y_test + shift) % 3, y_clean=(y + shift) % 3),

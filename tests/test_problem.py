@@ -26,6 +26,19 @@ def test_scaling_comes_from_the_training_rows_alone():
     assert (inputs.centre.tolist(), inputs.spread.tolist()) == ([2, 5], [1, 1])
 
 
+@pytest.mark.parametrize(("kind", "expected"), [(np.uint8, [0, 0.2, 1]), (float, [0, 51, 255])])
+def test_without_standardising_only_bytes_are_scaled(kind, expected):
+    x = np.array([[0, 51, 255]] * 2, kind)
+    inputs = pose(Dataset.from_arrays(x, [0, 1], x, [0, 1]), None, False).inputs
+    np.testing.assert_allclose(inputs.take(np.array([0]))[0], expected, rtol=1e-6)
+
+
+def test_an_extra_sets_labels_are_true_only_if_given_as_such(blobs):
+    x, y = make_blobs(seed=2)
+    assert not pose(blobs, Dataset.from_arrays(x, y), True).truth_known
+    assert pose(blobs, Dataset.from_arrays(x, y, y_clean=y), True).truth_known
+
+
 def test_extra_rows_never_repeat_trusted_ones_and_other_classes_go_outside():
     x = np.arange(60.0)
     main = Dataset.from_arrays(x[:10], ["a", "b"] * 5, x[10:12], ["a", "b"])
@@ -53,6 +66,7 @@ def test_without_clean_labels_accuracy_is_scored_through_q():
     assert table[["method", "noise_level"]].to_numpy().tolist() == [["plain", 0], ["counted_q", 0]]
     assert table["test_accuracy"].between(0.64, 0.76).all()
     assert table[["realised_noise", "q_error"]].isna().all(axis=None)
+    assert set(table["test_labels"]) == {"noisy"}
     assert "through each method's Q" in result.config["notes"][-1]
 
 

@@ -144,3 +144,5 @@ def test_format_1_still_opens():
     x, y = make_pictures(seed=1)
     model = load_model(folder / "models" / f"{run.run_id}.npz")
     assert (model.predict(x) == y).all()
+    with pytest.raises(InputError, match="from 0 to 255"):
+        model.predict(x / 255)

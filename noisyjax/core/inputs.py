@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-_CLIP = 10.0  # Standard deviations. One wild cell must not swamp a batch.
+UNBOUNDED = float(np.finfo(np.float32).max)
 
 
 class Inputs(NamedTuple):
@@ -15,12 +16,13 @@ class Inputs(NamedTuple):
     x: Any  # [N, H, W, C] images or [N, C] features.
     centre: Any  # [C]
     spread: Any  # [C]
+    bound: Any = UNBOUNDED  # [], scaled values are clipped to this size.
 
     def take(self, rows: Array) -> Array:
         """The scaled float32 inputs of these rows."""
         x = jnp.asarray(self.x)[rows].astype(jnp.float32)
         centre, spread = (jnp.broadcast_to(v, x.shape) for v in (self.centre, self.spread))
-        return jnp.clip((x - centre) / spread, -_CLIP, _CLIP)
+        return jnp.clip((x - centre) / spread, -self.bound, self.bound)
 
 
 def random_crop(key: Array, images: Array, margin: int) -> Array:

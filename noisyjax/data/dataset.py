@@ -22,7 +22,7 @@ def check_size(what: str, size: float) -> None:
         )
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Dataset:
     """Inputs and labels, as `load_dataset` and `Dataset.from_arrays` build them."""
 
@@ -31,15 +31,21 @@ class Dataset:
     integer_classes: bool  # Whether they were given as integers.
     x: np.ndarray  # [N, H, W, C] images or [N, C] features.
     y: np.ndarray  # [N], the labels to train on.
-    y_clean: np.ndarray | None  # [N], the true labels, if known.
+    y_clean: np.ndarray | None  # [N], the true labels, if they were given beside `y`.
     x_test: np.ndarray | None
     y_test: np.ndarray | None
-    noisy: bool  # Whether `y` came with noise of its own.
+    noisy: bool  # Whether `y` came with noise of its own. If not, it is taken as true.
     ids: np.ndarray  # [N], each row's number in its source.
     test_ids: np.ndarray | None
+    options: dict[str, object] = dataclasses.field(default_factory=dict)  # Of `load_dataset`.
 
     def __repr__(self) -> str:
         return f"Dataset({self.name!r}, x={self.x.shape}, {len(self.classes)} classes)"
+
+    @property
+    def best_labels(self) -> np.ndarray:
+        """The true labels if they were given, and else `y`."""
+        return self.y if self.y_clean is None else self.y_clean
 
     @classmethod
     def from_arrays(
@@ -82,7 +88,7 @@ class Dataset:
                 if labels is not None and rows is not None
             },
         )
-        truth = codes.get("y_clean", None if noisy else codes["y"])
+        truth = codes.get("y_clean")
         return cls(
             name=name,
             classes=tuple(map(str, classes)),
@@ -92,7 +98,7 @@ class Dataset:
             y_clean=truth,
             x_test=test,
             y_test=codes.get("y_test"),
-            noisy=truth is None or not np.array_equal(truth, codes["y"]),
+            noisy=noisy if truth is None else not np.array_equal(truth, codes["y"]),
             ids=np.arange(len(inputs)),
             test_ids=None if test is None else np.arange(len(test)),
         )
@@ -132,8 +138,7 @@ def select_classes(data: Dataset, names: Sequence[object]) -> Dataset:
         data = dataclasses.replace(
             data, x_test=data.x_test[kept], y_test=data.y_test[kept], test_ids=data.test_ids[kept]
         )
-    truth = data.y if data.y_clean is None else data.y_clean
-    return select_rows(data, (data.y >= 0) & (truth >= 0))
+    return select_rows(data, (data.y >= 0) & (data.best_labels >= 0))
 
 
 def as_inputs(what: str, values: ArrayLike) -> np.ndarray:

@@ -13,7 +13,7 @@ from noisyjax.data.idx import read_idx_folder
 from noisyjax.data.images import resize
 from noisyjax.data.npz import Archive
 from noisyjax.data.tfds import read_tfds
-from noisyjax.errors import InputError, listing, whole
+from noisyjax.errors import InputError, check_choice, listing, whole
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -52,17 +52,15 @@ def load_dataset(
         if not len(data.x):
             raise InputError(f"The split {split} of {name} has no rows.")
     elif isinstance(source, str) and _TFDS_NAME.fullmatch(name):
-        arrays, names = read_tfds(name, split, image_size)
-        column = label_column or clean_column or "y_train"
-        if f"{clean_column or column}_test" in arrays:
-            arrays["y_test"] = arrays[f"{clean_column or column}_test"]
-        data = _assemble(name, arrays, label_column, clean_column)
-        data = _name_classes(data, names[_find(name, arrays, column) or column])
+        data = _from_tfds(name, *read_tfds(name, split, image_size), label_column, clean_column)
     else:
         raise InputError(f"There is no file or folder {name!r}.")
     if classes is not None:
         data = select_classes(data, classes)
-    return data if image_size is None else _resized(data, image_size)
+    if image_size is not None:
+        data = _resized(data, image_size)
+    columns = {"label_column": label_column, "clean_column": clean_column}
+    return dataclasses.replace(data, options={**columns, "split": split, "image_size": image_size})
 
 
 def _read(path: Path) -> Arrays:
@@ -114,8 +112,26 @@ def _assemble(
     )
 
 
-def _name_classes(data: Dataset, names: list[str]) -> Dataset:
-    """Replaces TFDS's class numbers by its names, in its order."""
+def _from_tfds(
+    name: str,
+    arrays: dict[str, np.ndarray],
+    class_names: dict[str, list[str]],
+    label_column: str | None,
+    clean_column: str | None,
+) -> Dataset:
+    """Picks the test labels that go with the columns, and names the classes as TFDS does."""
+    for column in filter(None, (label_column, clean_column)):
+        check_choice(f"label feature of {name}", column, class_names)
+    names = class_names[label_column or clean_column or "y_train"]
+    if clean_column and class_names[clean_column] != names:
+        raise InputError(f"{label_column} and {clean_column} of {name} have different classes.")
+    # The set's own target is the truth, unless the labels are of another kind, such as coarser.
+    truth = clean_column or (label_column if names != class_names["y_train"] else None)
+    if f"{truth}_test" in arrays:
+        arrays["y_test"] = arrays[f"{truth}_test"]
+    if clean_column and not label_column:
+        arrays["y_train"] = arrays["y_train" if names == class_names["y_train"] else clean_column]
+    data = _assemble(name, arrays, label_column, clean_column)
     if "-1" in data.classes:
         raise InputError(f"{data.name} has rows without a label. Choose a labelled split.")
     if len(set(names)) < len(names):

@@ -23,8 +23,8 @@ def read_matrix(path: Path, classes: Sequence[str]) -> np.ndarray:
     widths = {len(row) for row in cells}
     if len(cells) != size or widths not in ({size}, {size + 1}):
         raise InputError(
-            f"{path} has {len(cells) + bool(header)} rows of {listing(sorted(widths)) or 0} cells, but "
-            f"the data has {size} classes and needs a {size} x {size} matrix."
+            f"{path} has {len(cells) + bool(header)} rows of {listing(sorted(widths)) or 0} cells, "
+            f"but the data has {size} classes and needs a {size} x {size} matrix."
         )
     index = [row.pop(0) for row in cells] if widths == {size + 1} else None
     header = header and header[-size:]

@@ -1,6 +1,7 @@
 """Image classification sets from TensorFlow Datasets, which is imported only when needed."""
 
 import math
+import os
 from collections.abc import Iterable
 from typing import Any
 
@@ -20,6 +21,7 @@ def read_tfds(
 
     The set's own target is also given as `y_train` and `y_test`.
     """
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")  # TensorFlow narrates its start-up.
     try:
         import tensorflow_datasets as tfds
     except ImportError as error:

@@ -73,7 +73,7 @@ def replicate(mesh: Mesh, tree: Any) -> Any:
     """Puts arrays on every device of the mesh. CPU devices share one copy."""
 
     def aligned(array: np.ndarray) -> np.ndarray:
-        if not _is_cpu(mesh.devices.flat[0]):
+        if not _is_cpu(mesh.devices.flat[0]) or np.ndim(array) == 0:
             return array
         memory = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
         start = -memory.ctypes.data % _ALIGNMENT

@@ -1,6 +1,7 @@
 """Any Flax module, Linen or NNX, behind the two pure functions that training needs."""
 
 import dataclasses
+import functools
 import hashlib
 import inspect
 from collections.abc import Callable
@@ -33,9 +34,9 @@ def _switches(module: Any, train: bool) -> dict[str, Any]:
     return {name: value == train for name, value in _SWITCHES.items() if name in accepted}
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)  # A module's attributes may not hash or compare.
 class _Linen:
-    module: nn.Module = dataclasses.field(hash=False)  # A list attribute cannot be hashed.
+    module: nn.Module
 
     def init(self, key: Array, x: Array) -> Variables:
         buffers = dict(self.module.init(key, x, **_switches(self.module, False)))
@@ -91,16 +92,22 @@ def _copies_of(module: nnx.Module) -> Callable[[nnx.Rngs], nnx.Module]:
     return build
 
 
+@functools.cache
+def _built_in(name: str, classes: int) -> _Linen:
+    """Always the same object, so that later sweeps reuse the compiled programs."""
+    return _Linen(ARCHITECTURES[name].build(classes))
+
+
 def as_network(model: Model, shape: tuple[int, ...], classes: int) -> Network:
     """Wraps a built-in name or a user's module, having checked it against the data's shape."""
     if isinstance(model, str):
         check_choice("model", model, ARCHITECTURES)
-        module = ARCHITECTURES[model].build(classes)
-        if module.channels and len(shape) != 3:
+        built_in = _built_in(model, classes)
+        if built_in.module.channels and len(shape) != 3:
             raise InputError(
                 f"{model} needs images, but each row has shape {shape}. Use the model mlp."
             )
-        return _Linen(module)
+        return built_in
     network: Network
     if isinstance(model, nn.Module):
         network = _Linen(model)

@@ -125,6 +125,8 @@ def _lines(
 ) -> Figure | None:
     """Mean lines with 95% intervals over seeds, in per cent: a panel each, a line per series."""
     style = looks(table["series"][table["series"] != TRUSTED_ONLY])
+    if (table["test_labels"] == "noisy").any():
+        y_label += ", on noisy labels"
     alone = table["train_size"] == 0
     means = over_seeds(table[~alone], ["panel", "series", x], y)
     titles = means["panel"].unique()[:MOST_PANELS]

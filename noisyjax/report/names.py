@@ -24,7 +24,7 @@ def describe(table: pd.DataFrame, axes: Sequence[str]) -> pd.Series:
         if axis == "method":
             return method_name(str(value))
         if axis == "noise":
-            return f"{value} noise"
+            return f"{value} noise" if table["noise_level"].any() else "labels as given"
         return f"{axis} {value:g}" if isinstance(value, float) else f"{axis} {value}"
 
     rows = table[shown].to_dict("records") if shown else [{}] * len(table)

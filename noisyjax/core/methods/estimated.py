@@ -46,6 +46,9 @@ def _halves(clean: Rows) -> tuple[Rows, Rows]:
 
 def _solve(sample: Sample, held: Rows, on_clean: np.ndarray, on_noisy: np.ndarray) -> Prior:
     noisy = sample.noisy
+    if (on_clean[held.rows] == held.labels).sum() <= np.bincount(held.labels).max():
+        identity = np.eye(sample.classes, dtype=np.float32)
+        return Prior(identity, "no estimate of Q: the clean rows' model is no better than a guess")
     estimate = jax.jit(estimate_q, static_argnums=4)(
         on_clean[held.rows], held.labels, on_noisy[noisy.rows], noisy.labels, sample.classes
     )
