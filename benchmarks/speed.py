@@ -19,7 +19,7 @@ from importlib.metadata import version
 
 import jax
 import numpy as np
-from absl import app, flags
+from absl import app, flags, logging
 
 from benchmarks.workload import CLASSES, NETWORKS, ROWS
 from noisyjax.core.inputs import Inputs
@@ -146,6 +146,7 @@ def _compare(network: str, stack: contextlib.ExitStack) -> None:
 
 def main(_: list[str]) -> None:
     """Prints a table for each network."""
+    logging.set_verbosity(logging.WARNING)
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the GPU.
     start = [sys.executable, "-c", "import jax, noisyjax; jax.devices()"]
     start_up = _seconds(lambda: subprocess.run(start, check=True))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from noisyjax.models.patches import patch_conv_pool
-from noisyjax.models.pool import edge_mask, pool_bias_relu
+from noisyjax.models.pool import overhang, pool_bias_relu
 from noisyjax.models.spectral import spectral_conv_pool
 
 ConvPoolFn = Callable[[Array, Array, Array], Array]
@@ -19,10 +19,9 @@ def lax_conv_pool(x: Array, kernel: Array, bias: Array) -> Array:
     z = jax.lax.conv_general_dilated(
         x, kernel, (1, 1), "SAME", dimension_numbers=("HWCN", "HWIO", "HWCN")
     )
-    height, width, *rest = z.shape
-    mask = edge_mask(height, width)
+    height, width = z.shape[:2]
     z = jnp.pad(z, [(0, height % 2), (0, width % 2), (0, 0), (0, 0)])
-    return pool_bias_relu(z.reshape(*mask.shape[:4], *rest) + mask, bias)
+    return pool_bias_relu(z, bias, (z.shape[0] // 2, z.shape[1] // 2), overhang(height, width))
 
 
 def fastest(channels: int) -> ConvPoolFn:

@@ -2,10 +2,10 @@
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from noisyjax.models.pool import edge_mask, pool_bias_relu
+from noisyjax.models.fusion import unfused
+from noisyjax.models.pool import overhang, pool_bias_relu
 
 
 def patch_conv_pool(x: Array, kernel: Array, bias: Array) -> Array:
@@ -22,15 +22,24 @@ def patch_conv_pool(x: Array, kernel: Array, bias: Array) -> Array:
     margins = [(reach, reach + height % 2), (reach, reach + width % 2), (0, 0), (0, 0)]
     # The barrier keeps the transpose and scaling of `x` from being redone for every patch.
     padded = jax.lax.optimization_barrier(jnp.pad(x, margins))
-    pixels = np.arange(padded.shape[0] * padded.shape[1]).reshape(padded.shape[:2])
-    index = np.lib.stride_tricks.sliding_window_view(pixels, (size + 1, size + 1))[::2, ::2]
-    patches = padded.reshape(pixels.size, -1)[index.ravel()].reshape(h * w, -1, batch)
+    # Two rounds of stacked slices compile to block copies, where a gather goes value by value.
+    pairs = padded.reshape(2 * (h + reach), w + reach, -1)
+    strips = jnp.stack([pairs[:, j : j + w] for j in range(reach + 1)], axis=2)
+    strips = strips.reshape(h + reach, 2, w, -1).swapaxes(1, 2).reshape(h + reach, w, -1)
+    strips = jax.lax.optimization_barrier(strips)
+    patches = jnp.stack([strips[i : i + h] for i in range(reach + 1)], axis=2)
+    patches = patches.reshape(h * w, -1, batch)
 
-    offsets = [[(i, 1 - i), (j, 1 - j), (0, 0), (0, 0)] for i in (0, 1) for j in (0, 1)]
-    placed = jnp.concatenate([jnp.pad(kernel, offset) for offset in offsets], axis=-1)
-    weights = placed.reshape(-1, 4 * features).T
+    weights = unfused(_at_four_offsets, kernel)
     windows = jnp.broadcast_to(weights, (h * w, *weights.shape)) @ patches
 
-    mask = edge_mask(height, width).swapaxes(1, 2).reshape(h * w, 2, 1, 2, 1, 1)
-    windows = windows.reshape(h * w, 2, 1, 2, features, batch) + mask
-    return pool_bias_relu(windows, bias).reshape(h, w, features, batch)
+    mask = overhang(height, width)
+    mask = None if mask is None else mask.swapaxes(1, 2)
+    return pool_bias_relu(windows, bias, (h * w, 1), mask).reshape(h, w, features, batch)
+
+
+def _at_four_offsets(kernel: Array) -> Array:
+    """[4 O, (S + 1)^2 C]: the kernel at each corner of a patch."""
+    offsets = [[(i, 1 - i), (j, 1 - j), (0, 0), (0, 0)] for i in (0, 1) for j in (0, 1)]
+    placed = jnp.concatenate([jnp.pad(kernel, offset) for offset in offsets], axis=-1)
+    return placed.reshape(-1, placed.shape[-1]).T

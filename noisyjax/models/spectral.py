@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from noisyjax.models.pool import edge_mask, pool_bias_relu
+from noisyjax.models.pool import overhang, pool_bias_relu
 
 _EXACT = jax.lax.Precision.HIGHEST  # Accelerators round float32 products by default.
 
@@ -45,7 +45,7 @@ def spectral_conv_pool(x: Array, kernel: Array, bias: Array) -> Array:
     z = _product(mixing.reshape(f * g, 2 * features, -1), z.reshape(f * g, -1, batch))
     z = _transform(columns(2 * w).T, z.reshape(f, 2 * g, -1))
     z = _transform(rows(2 * h).T, z.reshape(2 * f, -1))
-    return pool_bias_relu(z.reshape(h, 2, w, 2, features, batch) + edge_mask(height, width), bias)
+    return pool_bias_relu(z, bias, (h, w), overhang(height, width))
 
 
 def _waves(frequencies: np.ndarray, positions: np.ndarray) -> np.ndarray:
