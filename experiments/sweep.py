@@ -7,20 +7,17 @@ docs/sweep.md explains every flag. Presets for --experiment:
 """
 
 import dataclasses
-import sys
-import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
-from absl import app, flags, logging
+from absl import app, flags
 
 import noisyjax
+from experiments import command
 from experiments.presets import PRESETS, Preset
 from noisyjax import Ambiguity, Grid, InputError, Training
 from noisyjax.core.methods import METHODS
 from noisyjax.errors import check_choice
-from noisyjax.models.architectures import ARCHITECTURES
 from noisyjax.report import tables
 from noisyjax.sampling import NOISE_KINDS
 
@@ -28,23 +25,17 @@ __doc__ = (__doc__ or "") + "".join(f"\n    {name:16}{p.about}" for name, p in P
 FLAGS = flags.FLAGS
 _MOST_FAILURES = 5
 
+flags.adopt_module_key_flags(command)
 flags.DEFINE_string("experiment", None, "A preset from the list above. Other flags override it.")
-flags.DEFINE_string("out", None, "The result folder. Default: a new one under results/.")
 flags.DEFINE_bool("save_models", False, "Keep each run's trained model.")
-flags.DEFINE_integer("wave_width", None, "Runs per device at a time. Default: suits the device.")
-flags.DEFINE_bool("progress", True, "Show a progress bar.")
 
-flags.DEFINE_string("dataset", "mnist_sample", "An IDX folder, an .npz file or a TFDS name.")
 flags.DEFINE_string("extra_dataset", None, "A second, noisy source. --dataset is then trusted.")
-flags.DEFINE_string("label_column", None, "The array of labels that are already noisy.")
-flags.DEFINE_string("clean_column", None, "The array of true labels for the same rows.")
-flags.DEFINE_string("split", "train", "The training rows: a TFDS split, or such as train[:5000].")
+flags.DEFINE_string("clean_column", None, "The column or array of true labels for the same rows.")
 flags.DEFINE_list("classes", None, "Keep only these classes of --dataset.")
-flags.DEFINE_integer("image_size", None, "Bring images to this many pixels a side.")
 
 flags.DEFINE_list("methods", None, f"Of {', '.join(METHODS)}. Default: the first three.")
 flags.DEFINE_list("noise", None, f"Of {', '.join(NOISE_KINDS)} or CSV paths. Default: uniform.")
-flags.DEFINE_list("noise_levels", None, "Shares of labels to corrupt. Default: 0,0.3,0.6,0.8.")
+flags.DEFINE_list("noise_levels", None, "Shares of labels to corrupt. Default: 0,0.3,0.5,0.7.")
 flags.DEFINE_list("seeds", None, "Default: 0,1,2.")
 flags.DEFINE_list("train_size", None, "Untrusted rows, besides the clean ones. Default: all.")
 flags.DEFINE_list("clean_size", None, "Rows that keep their true label and are trusted.")
@@ -53,11 +44,6 @@ flags.DEFINE_list("alpha", None, "top_down's weight on the given label. Default:
 flags.DEFINE_list("gamma", None, "The weight of an untrusted row's loss. Default: 1.")
 flags.DEFINE_list("penalty", None, "The strength of learned_q's penalty. Default: 0.7 / classes.")
 
-flags.DEFINE_string("model", None, f"One of {', '.join(ARCHITECTURES)}. Default: suits the data.")
-flags.DEFINE_float("epochs", None, "Passes over the rows. Default: 4, and at least 250 steps.")
-flags.DEFINE_integer("steps", None, "Training steps, in place of --epochs.")
-flags.DEFINE_integer("batch_size", Training.batch_size, "Rows per step.")
-flags.DEFINE_float("learning_rate", None, "AdamW's peak rate. Default: suits the model.")
 flags.DEFINE_string("schedule", Training.schedule, "cosine (with warm-up) or constant.")
 flags.DEFINE_float("weight_decay", Training.weight_decay, "AdamW's weight decay.")
 flags.DEFINE_bool("standardise", Training.standardise, "Scale inputs to mean 0, variance 1.")
@@ -123,18 +109,16 @@ def _apply_preset() -> Preset | None:
 def _load() -> tuple[noisyjax.Dataset, noisyjax.Dataset | None]:
     """The main and the extra data set. The label columns belong to whichever is noisy."""
     columns = {"label_column": FLAGS.label_column, "clean_column": FLAGS.clean_column}
-    main = {"split": FLAGS.split, "classes": FLAGS.classes, "image_size": FLAGS.image_size}
+    main = {
+        "split": FLAGS.split,
+        "classes": FLAGS.classes,
+        "image_size": FLAGS.image_size,
+        "id_column": FLAGS.id_column,
+    }
     if FLAGS.extra_dataset is None:
         return noisyjax.load_dataset(FLAGS.dataset, **main, **columns), None
     extra = noisyjax.load_dataset(FLAGS.extra_dataset, image_size=FLAGS.image_size, **columns)
     return noisyjax.load_dataset(FLAGS.dataset, **main), extra
-
-
-def _new_folder() -> Path:
-    first = folder = Path("results", time.strftime(f"{FLAGS.experiment or 'sweep'}-%Y%m%d-%H%M%S"))
-    while folder.exists():
-        folder = folder.with_name(f"{first.name}-{time.time_ns()}")
-    return folder
 
 
 def _print(result: noisyjax.SweepResult, preset: Preset | None) -> None:
@@ -157,9 +141,7 @@ def _print(result: noisyjax.SweepResult, preset: Preset | None) -> None:
         print(f"Models:  {folder / 'models'}")
 
 
-def _sweep(argv: list[str]) -> None:
-    if len(argv) > 1:
-        raise InputError(f"Unexpected argument {argv[1]!r}. Write lists like --seeds=0,1,2.")
+def _sweep() -> None:
     own_model = FLAGS.model is not None
     preset = _apply_preset()
     grid, training = Grid(**_from_flags(Grid)), Training(**_from_flags(Training))
@@ -177,7 +159,7 @@ def _sweep(argv: list[str]) -> None:
         model=FLAGS.model,
         extra_dataset=extra,
         ambiguity=ambiguity,
-        out=FLAGS.out or _new_folder(),
+        out=command.result_folder(FLAGS.experiment or "sweep"),
         save_models=FLAGS.save_models,
         reference=preset.reference if preset else None,
         wave_width=FLAGS.wave_width,
@@ -187,19 +169,8 @@ def _sweep(argv: list[str]) -> None:
 
 
 def main(argv: list[str]) -> None:
-    """Runs the sweep. A user's mistake ends it with one line and no traceback."""
-    if not FLAGS["verbosity"].present:
-        logging.set_verbosity(logging.WARNING)  # JAX narrates its search for devices.
-    try:
-        _sweep(argv)
-    except (InputError, OSError) as error:
-        print("Error:", *str(error).split(), file=sys.stderr)
-        sys.exit(1)
-    except KeyboardInterrupt:
-        print(
-            "Stopped. To go on from the finished runs, give their folder as --out.", file=sys.stderr
-        )
-        sys.exit(130)
+    """Runs the sweep."""
+    command.run(_sweep, argv)
 
 
 if __name__ == "__main__":

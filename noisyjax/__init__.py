@@ -1,5 +1,7 @@
 """Learning with noisy labels in JAX. The names below are the whole public interface."""
 
+from noisyjax.audit import run_audit
+from noisyjax.auditing.result import AuditResult
 from noisyjax.core.ambiguity import Ambiguity
 from noisyjax.core.counts import fit_q, posterior, q_error
 from noisyjax.core.losses import elr_loss, gce_loss, q_loss, top_down_loss
@@ -16,6 +18,7 @@ from noisyjax.version import __version__
 
 __all__ = [
     "Ambiguity",
+    "AuditResult",
     "Dataset",
     "Estimate",
     "Grid",
@@ -37,6 +40,7 @@ __all__ = [
     "posterior",
     "q_error",
     "q_loss",
+    "run_audit",
     "run_sweep",
     "solve_r",
     "top_down_loss",

@@ -10,10 +10,12 @@ class InputError(ValueError):
     """A setting or a file cannot be used. The message names the cause and the value."""
 
 
-def listing(values: Iterable[object], most: int = 12) -> str:
-    """Joins the first few values for a message."""
+def listing(values: Iterable[object], most: int = 12, last: int = 0) -> str:
+    """Joins the first few values for a message, and so many of the last."""
     words = [str(value) for value in values]
-    return ", ".join(words[:most]) + (", ..." if len(words) > most else "")
+    if len(words) > most + last:
+        words = [*words[:most], "...", *words[len(words) - last :]]
+    return ", ".join(words)
 
 
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:

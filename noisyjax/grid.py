@@ -12,7 +12,7 @@ from noisyjax.core.methods import METHODS
 from noisyjax.errors import InputError, check_choice, real, whole
 
 MAX_RUNS = 10_000
-DEFAULT_LEVELS = (0.0, 0.3, 0.6, 0.8)
+DEFAULT_LEVELS = (0.0, 0.3, 0.5, 0.7)
 # The default penalty is this over the number of classes, since a column of Q meets a K-th of
 # the rows and so a K-th of the likelihood's gradient.
 _PENALTY_TIMES_CLASSES = 0.7
@@ -25,7 +25,7 @@ class Grid:
     Attributes:
         methods: By default plain, counted_q and, where true labels are known, known_q.
         noise: Kinds of noise, or paths of CSV matrices.
-        noise_levels: Shares of the untrusted labels to corrupt. By default 0, 0.3, 0.6 and 0.8,
+        noise_levels: Shares of the untrusted labels to corrupt. By default 0, 0.3, 0.5 and 0.7,
             or just 0 for labels that are already noisy.
         seeds: Each sets a run's rows, noise, first weights and batches.
         train_size: Untrusted rows to train on, besides any clean ones. By default all. With 0,

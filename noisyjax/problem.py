@@ -5,14 +5,15 @@ import hashlib
 
 import numpy as np
 
-from noisyjax.core.inputs import UNBOUNDED, Inputs
+from noisyjax.core.inputs import Inputs
 from noisyjax.core.seeds import Stream, shuffled
-from noisyjax.data.dataset import Dataset, relabel, select_rows
+from noisyjax.data.columns import Column
+from noisyjax.data.dataset import Dataset, check_classes, check_features, relabel, select_rows
+from noisyjax.data.labels import UNLABELLED
+from noisyjax.data.scaling import input_scaling
 from noisyjax.errors import InputError, listing
 
 _HOLD_OUT_EVERY = 5
-_BOUND = 10.0  # Standard deviations. One wild cell must not swamp a batch.
-_SCALING_CELLS = 2**24  # About so many values give the mean and the spread.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -23,6 +24,7 @@ class Problem:
     options: dict[str, object]  # How each data set was loaded, for the record.
     classes: tuple[str, ...]
     integer_classes: bool
+    columns: tuple[Column, ...]  # Of a table.
     inputs: Inputs  # N rows: the main data set's, then the extra one's.
     ids: np.ndarray  # [N], each row's number in its source.
     labels: np.ndarray  # [N], as given; -1 for a row of none of the classes.
@@ -75,13 +77,20 @@ class Problem:
         return left if train_size is None else train_size, clean_size
 
 
-def pose(data: Dataset, extra: Dataset | None, standardise: bool) -> Problem:
+def pose(
+    data: Dataset, extra: Dataset | None, standardise: bool, adds_noise: bool = False
+) -> Problem:
     """Lays the data out. With `extra`, all of `data` is trusted and `extra` is the pool."""
-    notes: list[str] = []
-    if len(present := np.unique(data.y)) < 2:
-        only = listing(repr(data.classes[k]) for k in present)
-        raise InputError(f"{data.name} has only one class, {only}. Training needs at least two.")
+    notes = [column.warning for column in data.columns if column.warning]
+    if extra is not None and (data.columns or extra.columns):
+        raise InputError("extra_dataset works with images and arrays, but not with tables.")
+    data, extra = _labelled(data, notes), extra and _labelled(extra, notes)
+    check_classes(data)
+    check_features(data)
     test_is_noisy = data.y_test is None and data.y_clean is None and data.noisy and extra is None
+    if test_is_noisy and adds_noise:
+        data, test_is_noisy = dataclasses.replace(data, noisy=False), False
+        notes.append("There are no clean labels, so the given ones stand for the truth.")
     if data.y_test is None:
         data = _hold_out(data)
         assert data.y_test is not None
@@ -106,13 +115,14 @@ def pose(data: Dataset, extra: Dataset | None, standardise: bool) -> Problem:
     labels = np.concatenate([part.y for part in parts])
     x = data.x if extra is None else np.concatenate([part.x for part in parts])
     rows = np.arange(len(x) - len(source.x), len(x), dtype=np.int32)
-    scaling = _scaling(x, standardise)
+    scaling = input_scaling(x, standardise and not data.columns)
     assert data.x_test is not None and data.y_test is not None and data.test_ids is not None
     return Problem(
         name=data.name if extra is None else f"{data.name} + {extra.name}",
         options=data.options | ({} if extra is None else {"extra_dataset": extra.options}),
         classes=data.classes,
         integer_classes=data.integer_classes,
+        columns=data.columns,
         inputs=Inputs(x, *scaling),
         ids=np.concatenate([part.ids for part in parts]),
         labels=labels,
@@ -128,6 +138,17 @@ def pose(data: Dataset, extra: Dataset | None, standardise: bool) -> Problem:
         test_is_noisy=test_is_noisy,
         notes=tuple(notes),
     )
+
+
+def _labelled(data: Dataset, notes: list[str]) -> Dataset:
+    """Leaves out a table's rows that have no label. In an array, a gap is more likely a fault."""
+    bare = data.y == UNLABELLED
+    if not bare.any():
+        return data
+    if not data.columns:
+        raise InputError(f"{data.name} has a missing label (NaN or empty) in row {bare.argmax()}.")
+    notes.append(f"{bare.sum():,} rows of {data.name} have no label, and are left out.")
+    return select_rows(data, ~bare)
 
 
 def _hold_out(data: Dataset) -> Dataset:
@@ -181,14 +202,3 @@ def _admit(extra: Dataset, data: Dataset, notes: list[str]) -> Dataset:
             "Only the noise 'outside' uses them."
         )
     return admitted
-
-
-def _scaling(x: np.ndarray, standardise: bool) -> tuple[np.ndarray, np.ndarray, float]:
-    """The centre and the spread of each channel or feature, and the bound on scaled values."""
-    if not standardise:
-        ones = np.ones(x.shape[-1], np.float32)
-        return 0 * ones, 255 * ones if x.dtype == np.uint8 else ones, UNBOUNDED
-    some = x[shuffled(0, Stream.HOLD_OUT, len(x))[: max(_SCALING_CELLS // x[0].size, 2)]]
-    values = some.reshape(-1, x.shape[-1])
-    centre, spread = values.mean(0, dtype=np.float64), values.std(0, dtype=np.float64)
-    return centre.astype(np.float32), np.where(spread > 1e-30, spread, 1).astype(np.float32), _BOUND

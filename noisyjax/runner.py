@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from tqdm.auto import tqdm
 
 from noisyjax.core.ambiguity import Ambiguity, Contest, contest
 from noisyjax.core.counts import q_error
@@ -16,13 +15,13 @@ from noisyjax.core.methods import METHODS
 from noisyjax.core.methods.base import Knobs, Method, Prior, Rows, Setting
 from noisyjax.core.run import Network, Plan, Run, Variables
 from noisyjax.core.training import Training, count_steps
+from noisyjax.engine.progress import progress_bar
 from noisyjax.engine.waves import Engine, Outcome
 from noisyjax.grid import RunSpec, trusted_rows
 from noisyjax.problem import Problem
 from noisyjax.sampling import Draw, Sampler, as_run
 
 _top_class = partial(jnp.argmax, axis=-1)
-_BAR = "{percentage:3.0f}%|{bar}| {desc}, {elapsed} gone, {remaining} left"
 
 
 class Finished(NamedTuple):
@@ -71,14 +70,7 @@ class Runner:
         """Yields each run as its wave ends."""
         steps = sum(plan.setting.steps * len(group) for plan, group in self._groups.items())
         count, done = sum(map(len, self._groups.values())), 0
-        with tqdm(
-            desc=f"0/{count} runs",
-            total=steps,
-            bar_format=_BAR,
-            smoothing=0,
-            mininterval=1,
-            disable=not progress,
-        ) as bar:
+        with progress_bar(f"0/{count} runs", steps, progress) as bar:
             for plan, group in self._groups.items():
                 size = self._engine.wave_size(plan, len(group))
                 for start in range(0, len(group), size):
@@ -146,7 +138,7 @@ class Runner:
         hits = hits[np.argsort(found.probabilities[rows[hits], 0], kind="stable")]
         return {
             "row": rows[hits],
-            "id": ids[rows[hits]],
+            "id": ids[rows[hits]].astype(str if ids.dtype == object else int),
             "label": labels[hits],
             "classes": found.classes[rows[hits]],
             "probabilities": found.probabilities[rows[hits]],

@@ -53,11 +53,6 @@ class Sampler:
             raise InputError("train_size is 0, and there are no clean rows to train on instead.")
         if method.oracle and not problem.truth_known:
             raise InputError(f"{spec.method} needs the true labels. Name them with clean_column.")
-        if spec.noise_level and problem.test_is_noisy:
-            raise InputError(
-                f"Noise level {spec.noise_level:g} cannot be scored without true labels. Name them "
-                "with clean_column (it may equal label_column), or use level 0."
-            )
         if spec.noise == "outside" and _count(spec) > len(problem.outside):
             raise InputError(
                 f"Noise 'outside' at level {spec.noise_level:g} needs {_count(spec)} rows of other "

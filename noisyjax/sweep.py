@@ -2,9 +2,7 @@
 
 import dataclasses
 import hashlib
-import importlib.metadata
 import os
-import platform
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,20 +11,17 @@ from noisyjax.core.ambiguity import Ambiguity
 from noisyjax.core.training import Training
 from noisyjax.data.dataset import Dataset
 from noisyjax.data.load import load_dataset
-from noisyjax.engine.devices import local_devices
-from noisyjax.engine.store import Store, read_config, read_runs, run_id
+from noisyjax.engine.devices import environment, local_devices
+from noisyjax.engine.store import Store, read_runs, read_sweep_config, run_id
 from noisyjax.errors import InputError, whole
 from noisyjax.grid import DEFAULT_LEVELS, Grid, RunSpec, expand, trusted_rows
-from noisyjax.models.architectures import ARCHITECTURES
-from noisyjax.models.network import Model, as_network, fingerprint
+from noisyjax.models.network import Model, as_network, complete_training, model_name
 from noisyjax.problem import Problem, pose
 from noisyjax.results import RunResult, SweepResult, in_order
 from noisyjax.runner import Job, Runner
 from noisyjax.sampling import Sampler
 from noisyjax.trained import save_model
-from noisyjax.version import __version__
 
-_OWN_MODEL_LEARNING_RATE = 1e-3
 _RECIPE = 1  # Raise it when equal settings come to train differently, so that no folder mixes both.
 
 
@@ -65,7 +60,7 @@ def run_sweep(
     Raises:
         InputError: Before any training, if a setting or the data cannot be used.
     """
-    device = local_devices()[0]  # First, since the first JAX operation fixes the devices.
+    local_devices()  # First, since the first JAX operation fixes the devices.
     if wave_width is not None:
         wave_width = whole("wave_width", wave_width, 1, 4096)
     if save_models and out is None:
@@ -75,24 +70,24 @@ def run_sweep(
     extra = extra_dataset
     if extra is not None and not isinstance(extra, Dataset):
         extra = load_dataset(extra)
-    problem = pose(data, extra, training.standardise)
+    grid = grid or Grid()
+    problem = pose(data, extra, training.standardise, adds_noise=any(grid.noise_levels or ()))
     if model is None:
         model = "small_cnn" if len(problem.shape) == 3 else "mlp"
 
-    grid = _complete_grid(grid or Grid(), problem)
+    grid = _complete_grid(grid, problem)
     specs = expand(grid, len(problem.classes), problem.sizes)
     network = as_network(model, problem.shape, len(problem.classes))
-    training = _complete_training(training, model, problem)
+    training = complete_training(training, model, problem.shape)
     job = Job(problem, Sampler(problem, grid.noise), network, training, ambiguity)
     for spec in specs:
         job.sampler.check(spec)
 
-    environment = _versions() | {"device": device.device_kind}
-    config = _describe(job, model, grid, specs) | {"environment": environment}
+    config = _describe(job, model, grid, specs) | {"environment": environment()}
     store = None if out is None else Store(Path(out).expanduser(), config)
-    runs = {run.spec: run for run in read_runs(store.folder)} if store else {}
+    runs = {run.spec: run for run in read_runs(store.path)} if store else {}
     if store and save_models:
-        lost = [s for s in specs if s in runs and not store.path("models", runs[s].run_id).exists()]
+        lost = [s for s in specs if s in runs and not store.file("models", runs[s].run_id).exists()]
         runs = {spec: run for spec, run in runs.items() if spec not in lost}
     missing = [spec for spec in specs if spec not in runs]
     runner = Runner(job, missing, wave_width) if missing else None
@@ -100,26 +95,26 @@ def run_sweep(
     if store:
         store.open()
     for spec, findings, width, variables in runner.train(save_models, progress) if runner else ():
-        used = environment | {"wave_width": width}
+        used = config["environment"] | {"wave_width": width}
         runs[spec] = RunResult(run_id=run_id(config, spec), spec=spec, environment=used, **findings)
         if store:
             if variables is not None:
-                save_model(store.path("models", runs[spec].run_id), model, variables, problem)
+                save_model(store.file("models", runs[spec].run_id), model, variables, problem)
             store.save(runs[spec])
 
     if store is None:
         return SweepResult(in_order(list(runs.values())), config, None)
-    from noisyjax.report.files import write_files  # Matplotlib is slow to import.
+    from noisyjax.report.sweep_files import write_files  # Matplotlib is slow to import.
 
-    result = SweepResult(in_order(list(runs.values())), store.config, store.folder)
-    write_files(result, store.folder, problem, reference or {})
+    result = SweepResult(in_order(list(runs.values())), store.config, store.path)
+    write_files(result, store.path, problem, reference or {})
     return result
 
 
 def load_results(folder: str | os.PathLike[str]) -> SweepResult:
     """Reads the runs that a result folder holds."""
     path = Path(folder).expanduser()
-    config, runs = read_config(path), read_runs(path)
+    config, runs = read_sweep_config(path), read_runs(path)
     if not runs:
         raise InputError(f"{path} holds no finished run yet.")
     return SweepResult(in_order(runs), config, path)
@@ -133,23 +128,11 @@ def _complete_grid(grid: Grid, problem: Problem) -> Grid:
     )
 
 
-def _complete_training(training: Training, model: Model, problem: Problem) -> Training:
-    if (training.crop or training.flip) and len(problem.shape) != 3:
-        raise InputError(f"crop and flip need images, but each row has shape {problem.shape}.")
-    rate = (
-        ARCHITECTURES[model].learning_rate if isinstance(model, str) else _OWN_MODEL_LEARNING_RATE
-    )
-    return dataclasses.replace(training, learning_rate=training.learning_rate or rate)
-
-
 def _describe(job: Job, model: Model, grid: Grid, specs: list[RunSpec]) -> dict[str, Any]:
     """The configuration. A result depends on its `setup`, its `matrices` and its own spec."""
     problem, notes = job.problem, list(job.problem.notes)
     if any(spec.gamma not in (None, 1) and not trusted_rows(spec) for spec in specs):
         notes.append("Without trusted training rows gamma only scales the loss, which Adam undoes.")
-    name = (
-        model if isinstance(model, str) else f"own module {fingerprint(job.network, problem.shape)}"
-    )
     return {
         "dataset": problem.name,
         "loaded_with": problem.options,
@@ -162,7 +145,7 @@ def _describe(job: Job, model: Model, grid: Grid, specs: list[RunSpec]) -> dict[
         "setup": {
             "recipe": _RECIPE,
             "data": problem.digest(),
-            "model": name,
+            "model": model_name(model, job.network, problem.shape),
             **dataclasses.asdict(job.training),
             "ambiguity": job.ambiguity and dataclasses.asdict(job.ambiguity),
         },
@@ -171,11 +154,3 @@ def _describe(job: Job, model: Model, grid: Grid, specs: list[RunSpec]) -> dict[
             for path, matrix in job.sampler.matrices.items()
         },
     }
-
-
-def _versions() -> dict[str, str]:
-    found = {
-        name: importlib.metadata.version(name)
-        for name in ("jax", "jaxlib", "flax", "optax", "numpy")
-    }
-    return {"noisyjax": __version__, "python": platform.python_version(), **found}

@@ -1,5 +1,6 @@
 """A run's trained model: saved without pickle, loaded anywhere, and used to predict."""
 
+import dataclasses
 import os
 from pathlib import Path
 from typing import Any
@@ -7,11 +8,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from noisyjax.core.inputs import Inputs
 from noisyjax.core.run import Network, Variables, predict
+from noisyjax.data.columns import Column, encode_columns
 from noisyjax.data.dataset import as_inputs
+from noisyjax.data.table import tidy
 from noisyjax.engine.archive import read_archive, stamp, write_archive
 from noisyjax.errors import InputError
 from noisyjax.models.network import Model, as_network
@@ -34,6 +38,10 @@ class TrainedModel:
 
     def probabilities(self, x: ArrayLike) -> np.ndarray:
         """[N, K]: the probability of each true class, for inputs in the training data's form."""
+        if columns := [Column(**column) for column in self._header["columns"]]:
+            if not isinstance(x, pd.DataFrame):
+                raise InputError("The model was trained on a table, so x must be a data frame.")
+            x = encode_columns("x", tidy("x", x), columns)
         rows, shape = as_inputs("x", x), tuple(self._header["shape"])
         if rows.shape[1:] != shape:
             raise InputError(f"x must hold rows of shape {shape}, but has shape {np.shape(x)}.")
@@ -60,6 +68,7 @@ def save_model(path: Path, model: Model, variables: Variables, problem: Problem)
         "model": model if isinstance(model, str) else None,
         "classes": problem.classes,
         "integer_classes": problem.integer_classes,
+        "columns": [dataclasses.asdict(column) for column in problem.columns],
         "shape": problem.shape,
         "dtype": problem.inputs.x.dtype.name,
         "bound": problem.inputs.bound,

@@ -106,7 +106,6 @@ def test_the_length_of_a_run(training, rows, steps):
         ({}, {"seeds": range(10**12)}, "seeds must list from 1 to 10,000"),
         ({"noisy": True}, {"methods": ["known_q"]}, "needs the true labels"),
         ({"noisy": True}, {"clean_size": [9]}, "no clean_column"),
-        ({"noisy": True}, {"noise_levels": [0.2]}, "cannot be scored"),
     ],
 )
 def test_impossible_grids_are_refused(columns, axes, message):

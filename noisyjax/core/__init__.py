@@ -7,4 +7,5 @@ Shapes are written with these letters:
 
     R  runs in a wave      N  rows of a data set      M  rows that one run trains on
     B  rows in a batch     K  classes                 S  steps in a chunk
+    E  members of an ensemble
 """

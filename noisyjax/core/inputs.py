@@ -40,3 +40,8 @@ def random_flip(key: Array, images: Array) -> Array:
     """Mirrors each image of [B, H, W, C] left to right with probability one half."""
     mirrored = jax.random.bernoulli(key, shape=(len(images), 1, 1, 1))
     return jnp.where(mirrored, images[:, :, ::-1], images)
+
+
+def random_jitter(key: Array, x: Array, spread: Array) -> Array:
+    """Adds uniform noise of this standard deviation, which is cheaper to draw than normal noise."""
+    return x + spread * jax.random.uniform(key, x.shape, x.dtype, -(3**0.5), 3**0.5)

@@ -10,7 +10,7 @@ import optax
 from jax import Array
 
 from noisyjax.core.counts import normalise_columns, pair_counts
-from noisyjax.core.inputs import Inputs, random_crop, random_flip
+from noisyjax.core.inputs import Inputs, random_crop, random_flip, random_jitter
 from noisyjax.core.losses import plain_loss
 from noisyjax.core.methods.base import Batch, Belief, Knobs, Method, Setting
 from noisyjax.core.seeds import Stream, key_for
@@ -57,6 +57,9 @@ class Run(NamedTuple):
     trusted: Any  # [M] bool, the rows whose labels are known to be true.
     q: Any  # [K, K], the noise matrix that the method starts from.
     knobs: Knobs
+    jitter: Any = (
+        None  # [], the spread of noise added to the inputs. All of a group have it or none.
+    )
 
 
 class State(NamedTuple):
@@ -102,6 +105,8 @@ def step(
         x = random_crop(crop_key, x, training.crop)
     if training.flip:
         x = random_flip(flip_key, x)
+    if run.jitter is not None:
+        x = random_jitter(jax.random.fold_in(key, 3), x, run.jitter)
     batch = Batch(number, positions, run.labels[positions], ~run.trusted[positions], run.knobs)
 
     def objective(params: Any) -> tuple[Array, tuple[Array, Any]]:

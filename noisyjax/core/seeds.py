@@ -20,6 +20,7 @@ class Stream(enum.IntEnum):
     CORRUPTED = 6
     MIXING = 7
     HOLD_OUT = 8
+    SAMPLE = 9
 
 
 def key_for(seed: Array | int, stream: Stream) -> Array:

@@ -4,9 +4,11 @@ import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
-from noisyjax.data.labels import as_labels, encode
+from noisyjax.data.columns import Column, as_text
+from noisyjax.data.labels import UNLABELLED, as_labels, encode
 from noisyjax.errors import InputError, listing
 
 MAX_BYTES = 8 * 2**30
@@ -30,13 +32,14 @@ class Dataset:
     classes: tuple[str, ...]  # Each class as the user spelled it. Labels index into this.
     integer_classes: bool  # Whether they were given as integers.
     x: np.ndarray  # [N, H, W, C] images or [N, C] features.
-    y: np.ndarray  # [N], the labels to train on.
+    y: np.ndarray  # [N], the labels to train on; -1 for a row that has none.
     y_clean: np.ndarray | None  # [N], the true labels, if they were given beside `y`.
     x_test: np.ndarray | None
     y_test: np.ndarray | None
     noisy: bool  # Whether `y` came with noise of its own. If not, it is taken as true.
-    ids: np.ndarray  # [N], each row's number in its source.
+    ids: np.ndarray  # [N], the user's ids as text, or else each row's number in its source.
     test_ids: np.ndarray | None
+    columns: tuple[Column, ...] = ()  # Of a table: how they became `x`.
     options: dict[str, object] = dataclasses.field(default_factory=dict)  # Of `load_dataset`.
 
     def __repr__(self) -> str:
@@ -63,7 +66,7 @@ class Dataset:
 
         Args:
             x: Features [N, D], or images [N, H, W], [N, H, W, C] or [N, C, H, W].
-            y: Labels [N]: any integers or text. One-hot rows also do.
+            y: Labels [N]: numbers or text. One-hot rows also do.
             x_test: Test inputs. Without them a sweep holds out a fifth of the rows.
             y_test: Their labels, which are taken as true.
             noisy: Whether `y` is already noisy. Otherwise it is taken as true.
@@ -92,7 +95,7 @@ class Dataset:
         return cls(
             name=name,
             classes=tuple(map(str, classes)),
-            integer_classes=isinstance(classes[0], int),
+            integer_classes=all(isinstance(value, int) for value in classes),
             x=inputs,
             y=codes["y"],
             y_clean=truth,
@@ -102,6 +105,35 @@ class Dataset:
             ids=np.arange(len(inputs)),
             test_ids=None if test is None else np.arange(len(test)),
         )
+
+
+def check_classes(data: Dataset) -> None:
+    """Refuses training labels of a single class."""
+    if len(present := np.unique(data.y[data.y != UNLABELLED])) < 2:
+        only = listing(repr(data.classes[k]) for k in present)
+        raise InputError(f"{data.name} has only one class, {only}. It takes at least two.")
+
+
+def check_features(data: Dataset) -> None:
+    """Refuses a table from which there is nothing to learn."""
+    if data.columns and not any(column.width for column in data.columns):
+        reasons = listing((f"{column.name} ({column.how})" for column in data.columns), 6)
+        raise InputError(f"No column of {data.name} can serve as a feature: {reasons}.")
+
+
+def with_ids(data: Dataset, what: str, ids: ArrayLike) -> Dataset:
+    """Names the training rows by the user's own ids, which must be distinct."""
+    if np.shape(ids) != (len(data.x),):
+        raise InputError(f"{what} has shape {np.shape(ids)}, for {len(data.x)} rows.")
+    text = as_text(pd.Series(ids))
+    if text.hasnans:
+        raise InputError(f"{what} has no id in row {text.isna().argmax()}. Give each row one.")
+    if (again := text.duplicated()).any():
+        raise InputError(
+            f"{what} has duplicate ids: {listing(map(repr, text[again].unique()), 3)}. "
+            "Give each row its own, or rename the column to go by row numbers."
+        )
+    return dataclasses.replace(data, ids=text.to_numpy(object))
 
 
 def select_rows(data: Dataset, rows: np.ndarray | slice) -> Dataset:
@@ -115,7 +147,7 @@ def select_rows(data: Dataset, rows: np.ndarray | slice) -> Dataset:
 def relabel(data: Dataset, classes: Sequence[str]) -> Dataset:
     """Numbers the labels by another list of classes. A class that is not in it becomes -1."""
     places = {name: place for place, name in enumerate(classes)}
-    table = np.array([places.get(name, -1) for name in data.classes], np.int32)
+    table = np.array([*(places.get(name, -1) for name in data.classes), UNLABELLED], np.int32)
     return dataclasses.replace(
         data,
         classes=tuple(classes),

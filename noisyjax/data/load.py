@@ -7,11 +7,15 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 
-from noisyjax.data.dataset import Dataset, check_size, select_classes, select_rows
+from noisyjax.data.dataset import Dataset, check_size, select_classes, select_rows, with_ids
 from noisyjax.data.idx import read_idx_folder
 from noisyjax.data.images import resize
+from noisyjax.data.names import LABEL_NAMES, find
 from noisyjax.data.npz import Archive
+from noisyjax.data.table import TABLE_READERS, from_table, read_table, tidy
 from noisyjax.data.tfds import read_tfds
 from noisyjax.errors import InputError, check_choice, listing, whole
 
@@ -23,10 +27,11 @@ _TFDS_NAME = re.compile(r"[a-z]\w*(/[\w-]+(\.\d+)*)?(:[\d.*]+)?")
 
 
 def load_dataset(
-    source: str | os.PathLike[str],
+    source: str | os.PathLike[str] | pd.DataFrame,
     *,
     label_column: str | None = None,
     clean_column: str | None = None,
+    id_column: str | None = None,
     split: str = "train",
     classes: Sequence[str | int] | None = None,
     image_size: int | None = None,
@@ -34,21 +39,31 @@ def load_dataset(
     """Reads and checks a data set.
 
     Args:
-        source: `mnist_sample`, a folder of IDX files, an `.npz` archive or a TFDS name.
-        label_column: The array or TFDS feature that holds labels which are already noisy.
+        source: `mnist_sample`, a folder of IDX files, an `.npz` archive, a CSV or Parquet table,
+            a data frame or a TFDS name.
+        label_column: The column, array or TFDS feature that holds labels which are already noisy.
             Without it and `clean_column`, the set's own labels are taken as true.
         clean_column: The one that holds the true labels of the same rows.
+        id_column: The one that names the rows. By default `id`, if there is one.
         split: The training rows: any TFDS split, or for files a slice such as `train[:5000]`.
         classes: Keep only the rows of these classes.
         image_size: Bring images to this many pixels a side.
     """
-    name = os.fspath(source)
+    name = "the data frame" if isinstance(source, pd.DataFrame) else os.fspath(source)
     if image_size is not None:
         image_size = whole("image_size", image_size, 1, 1024)
     path = _EMBEDDED.get(name, Path(name).expanduser())
-    if name and path.exists():
-        rows = _rows(name, split)
-        data = select_rows(_assemble(name, _read(path), label_column, clean_column), rows)
+    if isinstance(source, pd.DataFrame) or (name and path.exists()):
+        rows, keys = _rows(name, split), (label_column, clean_column, id_column)
+        if isinstance(source, pd.DataFrame):
+            data = from_table(name, tidy(name, source), *keys)
+        elif path.suffix.lower() in TABLE_READERS and path.is_file():
+            expected = [key for key in (label_column, clean_column) if key] or LABEL_NAMES
+            data = from_table(name, read_table(path, expected), *keys)
+            pa.default_memory_pool().release_unused()
+        else:
+            data = _assemble(name, _read(path), *keys)
+        data = select_rows(data, rows)
         if not len(data.x):
             raise InputError(f"The split {split} of {name} has no rows.")
     elif isinstance(source, str) and _TFDS_NAME.fullmatch(name):
@@ -67,7 +82,8 @@ def _read(path: Path) -> Arrays:
     reader = read_idx_folder if path.is_dir() else _READERS.get(path.suffix.lower())
     if reader is None:
         raise InputError(
-            f"Cannot read {path}. Give a folder of IDX files, or an {listing(_READERS)} file."
+            f"Cannot read {path}. Give a folder of IDX files, or a file that ends in one of "
+            f"{listing([*_READERS, *TABLE_READERS])}."
         )
     try:
         return reader(path)
@@ -82,34 +98,31 @@ def _rows(name: str, split: str) -> slice:
     return slice(*(bound and int(bound) for bound in match.groups()))
 
 
-def _find(name: str, arrays: Arrays, *keys: str) -> str | None:
-    """The array that has one of these names, in any letter case."""
-    found = [key for key in arrays if key in keys[:1]] or [
-        key for key in arrays if key.lower() in map(str.lower, keys)
-    ]
-    if len(found) > 1:
-        raise InputError(f"{name} has both {found[0]} and {found[1]}. Keep one of them.")
-    return found[0] if found else None
-
-
 def _assemble(
-    name: str, arrays: Arrays, label_column: str | None, clean_column: str | None
+    name: str,
+    arrays: Arrays,
+    label_column: str | None,
+    clean_column: str | None,
+    id_column: str | None = None,
 ) -> Dataset:
     def get(*keys: str) -> np.ndarray:
-        if key := _find(name, arrays, *keys):
+        if key := find(name, arrays, *keys):
             return arrays[key]
         raise InputError(f"{name} has no array {' or '.join(keys)}. It has: {listing(arrays)}.")
 
-    tested = _find(name, arrays, "x_test") or _find(name, arrays, "y_test")
-    return Dataset.from_arrays(
+    tested = find(name, arrays, "x_test") or find(name, arrays, "y_test")
+    data = Dataset.from_arrays(
         get("x_train", "x"),
-        get(label_column) if label_column else get("y_train", "y"),
+        get(label_column) if label_column else get("y_train", "y", "label"),
         get("x_test") if tested else None,
         get("y_test") if tested else None,
         noisy=bool(label_column),
         y_clean=get(clean_column) if clean_column else None,
         name=name,
     )
+    if key := id_column or find(name, arrays, "id"):
+        return with_ids(data, f"{key} of {name}", get(key))
+    return data
 
 
 def _from_tfds(

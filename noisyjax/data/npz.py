@@ -44,3 +44,13 @@ class Archive(Mapping[str, np.ndarray]):
                     "loaded. Save it as numbers, or as text with .astype(str)."
                 ) from error
             raise InputError(f"{name} in {self._path} is damaged: {error}.") from error
+
+
+def read_npy(path: Path) -> np.ndarray:
+    """One array, mapped into memory, so that a huge one costs nothing until it is used."""
+    try:
+        return np.lib.format.open_memmap(path, "r")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except _DAMAGE as error:
+        raise InputError(f"{path} is not a whole .npy file of numbers: {error}") from error

@@ -4,6 +4,8 @@ import contextlib
 import functools
 import math
 import os
+import platform
+from importlib.metadata import version
 from typing import Any
 
 import jax
@@ -15,9 +17,10 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from noisyjax.core.run import MAX_REFIT_CELLS, Network, Plan, Variables
 from noisyjax.errors import InputError
+from noisyjax.version import __version__
 
 RUNS = "runs"  # The mesh's one axis.
-_MAX_WIDTH = 64  # On an accelerator, a wider wave is no faster per run.
+_MAX_WIDTH = 64  # On an accelerator. It bounds the work that an interruption can lose.
 _ALIGNMENT = 64  # JAX's CPU devices share a NumPy buffer so aligned, and copy any other.
 
 
@@ -29,6 +32,13 @@ def local_devices() -> list[Any]:
         with contextlib.suppress(RuntimeError):
             jax.config.update("jax_num_cpu_devices", cores or 1)
     return jax.local_devices()
+
+
+def environment() -> dict[str, str]:
+    """The versions and the device, for the record."""
+    libraries = {name: version(name) for name in ("jax", "jaxlib", "flax", "optax", "numpy")}
+    ours = {"noisyjax": __version__, "python": platform.python_version()}
+    return ours | libraries | {"device": local_devices()[0].device_kind}
 
 
 def choose_mesh(runs: int, run_bytes: int, width: int | None) -> Mesh:

@@ -145,6 +145,13 @@ class Wave:
         predict = batched(one.summarise, static, self._mesh, 1)
         return self._split(predict(inputs, self._state.variables))
 
+    def probabilities(self, rows: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """For each run, its probabilities [len(rows), K] on its own rows, equally many in all."""
+        static = (self._plan.network, self._plan.setting.batch_size)
+        lanes = self._spread([*rows, *[rows[-1]] * (len(self._seeds) - len(rows))])
+        predict = batched(one.predict, static, self._mesh, 1)
+        return self._split(predict(self._inputs, self._state.variables, lanes))
+
     def variables(self) -> list[Variables]:
         """Each run's network, on the host."""
         return self._split(self._state.variables)

@@ -14,10 +14,13 @@ from flax import nnx
 from jax import Array
 
 from noisyjax.core.run import Network, Variables
+from noisyjax.core.training import Training
 from noisyjax.errors import InputError, check_choice
 from noisyjax.models.architectures import ARCHITECTURES
 
 Model = str | nn.Module | nnx.Module | Callable[[nnx.Rngs], nnx.Module]
+
+_OWN_LEARNING_RATE = 1e-3
 
 # The usual names for a module's training switch, and the value of each while training.
 _SWITCHES = {
@@ -125,9 +128,20 @@ def as_network(model: Model, shape: tuple[int, ...], classes: int) -> Network:
     return network
 
 
-def fingerprint(network: Network, shape: tuple[int, ...]) -> str:
-    """A hash of what the network computes: unlike its name, this changes with its code."""
-    return hashlib.sha256(_trace(network, shape).lower().as_text().encode()).hexdigest()[:16]
+def complete_training(training: Training, model: Model, shape: tuple[int, ...]) -> Training:
+    """Checks the recipe against the data's shape, and fills in the model's learning rate."""
+    if (training.crop or training.flip) and len(shape) != 3:
+        raise InputError(f"crop and flip need images, but each row has shape {shape}.")
+    rate = ARCHITECTURES[model].learning_rate if isinstance(model, str) else _OWN_LEARNING_RATE
+    return dataclasses.replace(training, learning_rate=training.learning_rate or rate)
+
+
+def model_name(model: Model, network: Network, shape: tuple[int, ...]) -> str:
+    """A built-in name or, for a user's module, a hash that changes with what it computes."""
+    if isinstance(model, str):
+        return model
+    program = _trace(network, shape).lower().as_text()
+    return f"own module {hashlib.sha256(program.encode()).hexdigest()[:16]}"
 
 
 def _trace(network: Network, shape: tuple[int, ...]) -> jax.stages.Traced:

@@ -1,16 +1,14 @@
 """The rows that the ambiguity filter found, as a table and as a gallery."""
 
-import io
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from PIL import Image
 
+from noisyjax.report.pages import thumbnail
 from noisyjax.results import RunResult, SweepResult
 
 MOST_PICTURES = 2000
-_LARGEST = (96, 96)
 
 
 def ambiguous_table(result: SweepResult) -> pd.DataFrame:
@@ -24,7 +22,7 @@ def gallery(run: RunResult, classes: list[str], x: np.ndarray) -> list[dict[Any,
     cards = _rows(run, classes).head(MOST_PICTURES).to_dict("records")
     if x.ndim == 4:
         for card, row in zip(cards, run.ambiguous["row"], strict=False):
-            card["png"] = _png(x[row])
+            card["png"] = thumbnail(x[row])
     return cards
 
 
@@ -41,14 +39,3 @@ def _rows(run: RunResult, classes: list[str]) -> pd.DataFrame:
             "second_probability": found["probabilities"][:, 1],
         }
     )
-
-
-def _png(image: np.ndarray) -> bytes:
-    if image.dtype != np.uint8:
-        image = image.astype(float) - image.min()
-        image = (255 * image / (image.max() or 1)).astype(np.uint8)
-    picture = Image.fromarray(image[..., :3] if image.shape[-1] >= 3 else image[..., 0])
-    picture.thumbnail(_LARGEST)
-    buffer = io.BytesIO()
-    picture.save(buffer, "PNG")
-    return buffer.getvalue()

@@ -1,28 +1,23 @@
-"""The files that a reader opens: `results.csv`, the plots and `report.html`."""
+"""The files of a sweep: `results.csv`, the plots and `report.html`."""
 
-import base64
 import json
-import re
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jinja2
 import matplotlib
 import pandas as pd
 from matplotlib.figure import Figure
 
-from noisyjax.engine.archive import replacing
 from noisyjax.problem import Problem
 from noisyjax.report import curves, matrices, tables
 from noisyjax.report.ambiguous import ambiguous_table, gallery
 from noisyjax.report.names import named
+from noisyjax.report.pages import write_csv, write_page
 from noisyjax.report.style import MOST_PANELS, RC
 from noisyjax.results import SweepResult
 from noisyjax.summary import with_gains
-
-_FORMULA = re.compile(r"[=+\-@\t\r](?!\d+\.?\d*$)")
 
 Reference = Mapping[str, Mapping[float, float]]
 
@@ -36,7 +31,7 @@ class _Plot(NamedTuple):
 
 def write_files(result: SweepResult, folder: Path, problem: Problem, reference: Reference) -> None:
     """Writes every view of the folder's runs afresh."""
-    _write_csv(folder / "results.csv", result.table())
+    write_csv(folder / "results.csv", result.table())
     table, baseline = with_gains(result.table())
     page: dict[str, Any] = {"plots": []}
     (folder / "plots").mkdir(exist_ok=True)
@@ -47,7 +42,7 @@ def write_files(result: SweepResult, folder: Path, problem: Problem, reference: 
                 png = _save(plot.figure, folder / "plots" / plot.name)
                 page["plots"].append(plot._asdict() | {"figure": None, "png": png})
     if rule := result.config["setup"]["ambiguity"]:
-        _write_csv(folder / "ambiguous.csv", ambiguous_table(result))
+        write_csv(folder / "ambiguous.csv", ambiguous_table(result))
         run, inputs = result.runs[0], problem.test if rule["split"] == "test" else problem.inputs
         cards = gallery(run, result.config["classes"], inputs.x)
         page["gallery"] = {
@@ -57,12 +52,10 @@ def write_files(result: SweepResult, folder: Path, problem: Problem, reference: 
             "cards": cards,
         }
 
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("noisyjax.report", "."), autoescape=True, trim_blocks=True
-    )
-    templates.filters["base64"] = lambda data: base64.b64encode(data).decode()
-    html = templates.get_template("report.html").render(
-        page,
+    write_page(
+        folder / "report.html",
+        "sweep.html",
+        **page,
         config=result.config,
         config_text=json.dumps(result.config, indent=2, ensure_ascii=False),
         table=table,
@@ -72,8 +65,6 @@ def write_files(result: SweepResult, folder: Path, problem: Problem, reference: 
         failures=tables.failures(table),
         most_panels=MOST_PANELS,
     )
-    with replacing(folder / "report.html") as partial:
-        partial.write_text(html, "utf-8")
 
 
 def _plots(
@@ -131,14 +122,3 @@ def _save(figure: Figure, stem: Path) -> bytes:
     figure.set_layout_engine("none")  # It is laid out now, and that is most of the cost.
     figure.savefig(stem.with_suffix(".svg"), metadata={"Date": None})
     return stem.with_suffix(".png").read_bytes()
-
-
-def _write_csv(path: Path, table: pd.DataFrame) -> None:
-    """Text that a spreadsheet would run as a formula gets an apostrophe."""
-
-    def inert(cell: object) -> object:
-        return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
-
-    text = {name: table[name].map(inert) for name in table.select_dtypes(exclude="number")}
-    with replacing(path) as partial:
-        table.assign(**text).to_csv(partial, index=False, float_format="%.7g")

@@ -1,0 +1,185 @@
+"""The audit of a data set's labels, as one library call."""
+
+import dataclasses
+import hashlib
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from noisyjax.auditing import cautions
+from noisyjax.auditing.crossfit import CrossFit
+from noisyjax.auditing.evidence import weigh
+from noisyjax.auditing.folder import AuditFolder
+from noisyjax.auditing.folds import conflicts, identical_rows
+from noisyjax.auditing.probabilities import read_probabilities
+from noisyjax.auditing.result import AuditResult, label_table, random_sample, summarise
+from noisyjax.auditing.verdict import decide
+from noisyjax.auditing.verified import NONE, read_verified
+from noisyjax.core.training import Training
+from noisyjax.data.dataset import Dataset, check_classes, check_features, relabel
+from noisyjax.data.labels import UNLABELLED
+from noisyjax.data.load import load_dataset
+from noisyjax.engine.devices import environment, local_devices
+from noisyjax.errors import InputError, whole
+from noisyjax.models.network import Model
+from noisyjax.report.audit_files import write_audit
+
+MAX_CELLS = 2**27  # Rows x classes.
+_RECIPE = 1  # Raise it when equal settings come to train differently.
+
+_Path = str | os.PathLike[str]
+
+
+def run_audit(
+    data: _Path | Dataset | pd.DataFrame | ArrayLike | None = None,
+    labels: ArrayLike | None = None,
+    *,
+    label_column: str | None = None,
+    id_column: str | None = None,
+    verified: _Path | pd.DataFrame | None = None,
+    probabilities: _Path | pd.DataFrame | ArrayLike | None = None,
+    model: Model | None = None,
+    training: Training | None = None,
+    folds: int = 5,
+    seed: int = 0,
+    out: _Path | None = None,
+    save_corrected: bool = False,
+    wave_width: int | None = None,
+    progress: bool = True,
+) -> AuditResult:
+    """Finds the labels that are probably wrong, and estimates their share.
+
+    Args:
+        data: A source for `load_dataset`, a `Dataset`, a data frame, or an array of features or
+            images. By default the embedded MNIST sample. A test split is not audited.
+        labels: One for each row, if `data` does not hold them. None or NaN is no label. With
+            `probabilities`, they need no `data`.
+        label_column: The column or array of labels. By default `label`, `y` or `y_train`.
+        id_column: The one that names the rows. By default `id`, or else their numbers.
+        verified: Rows that a person has checked: columns `id`, `label` and optionally `sample`,
+            which says `random` or `chosen`.
+        probabilities: Your own model's, out of sample, in place of training: [N, K] in sorted
+            class order, or a table headed by the class names.
+        model: As for `run_sweep`.
+        training: The recipe. By default its length suits the number of rows.
+        folds: Each row is scored by models that trained on the other folds.
+        seed: Sets the folds, the training and the random sample.
+        out: A folder for the files. A second audit of the same data there trains nothing.
+        save_corrected: Also write `corrected.csv` in `out`.
+        wave_width: Runs per device at a time. By default it suits the device and its memory.
+        progress: Show a progress bar on standard error.
+
+    Raises:
+        InputError: Before any training, if a setting or the data cannot be used.
+    """
+    local_devices()  # First, since the first JAX operation fixes the devices.
+    folds, seed = whole("folds", folds, 2, 100), whole("seed", seed, 0, 2**32 - 1)
+    if wave_width is not None:
+        wave_width = whole("wave_width", wave_width, 1, 4096)
+    if save_corrected and out is None:
+        raise InputError("save_corrected needs a folder to save in. Set out, or call corrected().")
+    dataset = _admit(_as_dataset(data, labels, label_column, id_column))
+    checked = NONE if verified is None else read_verified(verified, dataset)
+    featureless = (dataset.x[0] == dataset.x[-1]).all() and not np.ptp(dataset.x, axis=0).any()
+    groups = np.arange(len(dataset.y)) if featureless else identical_rows(dataset.x)
+
+    setup: dict[str, Any] = {"recipe": _RECIPE, "seed": seed, "data": _digest(dataset)}
+    if probabilities is None:
+        check_features(dataset)
+        if featureless:
+            raise InputError("The rows have no features that differ. Give some, or probabilities.")
+        crossfit = CrossFit(dataset, groups, model, training or Training(), folds, seed)
+        setup |= crossfit.setup
+    else:
+        own = read_probabilities(probabilities, dataset)
+        setup["model"] = f"probabilities {hashlib.sha256(own.tobytes()).hexdigest()[:16]}"
+    config = {"dataset": dataset.name, "loaded_with": dataset.options, "setup": setup}
+    folder = None
+    if out is not None:
+        config["environment"] = environment()
+        folder = AuditFolder(Path(out).expanduser(), config, [data, verified, probabilities])
+
+    warnings = list(cautions.about_the_classes(dataset))
+    if probabilities is None:
+        members = folder.stored_beliefs() if folder else None
+        if members is None:
+            members = crossfit.train(wave_width, progress)
+            if folder:
+                folder.store_beliefs(members)
+        warnings += [column.warning for column in dataset.columns if column.warning]
+    else:
+        members = own[None]
+        warnings += cautions.about_probabilities(dataset, own)
+    evidence = weigh(members, dataset.y, noise_absorbed=probabilities is not None)
+    verdict, conflict = decide(dataset.y, evidence, checked), conflicts(groups, dataset.y)
+    warnings = [*cautions.about_the_model(dataset, evidence), *warnings, *verdict.warnings]
+    if conflict.any():
+        warnings.append(
+            f"{conflict.sum():,} rows have an identical row with another label. The column "
+            "conflict marks them."
+        )
+    if checked.blank:
+        warnings.append(f"{checked.blank:,} rows to verify have no label yet, and are left out.")
+
+    summary = summarise(dataset, evidence, verdict) | {
+        "verified_rows": len(checked.rows),
+        "conflicting_rows": int(conflict.sum()),
+        "warnings": warnings,
+    }
+    table = label_table(dataset, evidence, verdict, checked, conflict)
+    result = AuditResult(
+        table, summary, random_sample(dataset, seed), folder.path if folder else None
+    )
+    if folder:
+        write_audit(result, folder, dataset, evidence, groups, save_corrected)
+    return result
+
+
+def _as_dataset(
+    data: Any, labels: ArrayLike | None, label_column: str | None, id_column: str | None
+) -> Dataset:
+    if labels is not None and isinstance(data, pd.DataFrame):
+        if len(np.asarray(labels, object)) != len(data):
+            raise InputError(
+                f"There are {len(np.asarray(labels, object))} labels for {len(data)} rows."
+            )
+        label_column = "label"
+        data, labels = data.assign(label=np.asarray(labels, object)), None
+    if isinstance(data, str | os.PathLike | pd.DataFrame) or (data is None and labels is None):
+        if labels is not None:
+            raise InputError("A file holds its own labels. Name them with label_column.")
+        source = "mnist_sample" if data is None else data
+        return load_dataset(source, label_column=label_column, id_column=id_column)
+    if label_column or id_column:
+        raise InputError("label_column and id_column need a file or a data frame.")
+    if isinstance(data, Dataset) and labels is None:
+        return data
+    if labels is None or isinstance(data, Dataset):
+        raise InputError("Give an array with its labels, or a Dataset without.")
+    return Dataset.from_arrays(
+        np.zeros(len(np.asarray(labels, object))) if data is None else data, labels
+    )
+
+
+def _admit(data: Dataset) -> Dataset:
+    """The training rows under their given labels, with only the classes that those have."""
+    check_classes(data)
+    present = [data.classes[k] for k in np.unique(data.y[data.y != UNLABELLED])]
+    if len(data.y) * len(present) > MAX_CELLS:
+        raise InputError(
+            f"{data.name} has {len(data.y):,} rows of {len(present):,} classes. Their product is "
+            f"past the limit of {MAX_CELLS:,}. Audit it in parts."
+        )
+    bare = dataclasses.replace(data, y_clean=None, x_test=None, y_test=None, test_ids=None)
+    return relabel(bare, present)
+
+
+def _digest(data: Dataset) -> str:
+    digest = hashlib.sha256(repr((data.classes, data.x.shape)).encode())
+    for array in (data.x, data.y, pd.util.hash_array(data.ids)):
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()[:16]

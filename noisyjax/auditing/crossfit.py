@@ -1,0 +1,112 @@
+"""Out-of-sample probabilities for every row: folds and seeds as the runs of one group."""
+
+import dataclasses
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from noisyjax.auditing.folds import deal
+from noisyjax.core.inputs import Inputs
+from noisyjax.core.methods import METHODS
+from noisyjax.core.methods.base import Knobs, Rows, Setting
+from noisyjax.core.run import Plan, Run
+from noisyjax.core.seeds import Stream, shuffled
+from noisyjax.core.training import DEFAULT_EPOCHS, Training, count_steps
+from noisyjax.data.dataset import Dataset
+from noisyjax.data.labels import UNLABELLED
+from noisyjax.data.scaling import input_scaling
+from noisyjax.engine.progress import progress_bar
+from noisyjax.engine.waves import Engine
+from noisyjax.errors import InputError
+from noisyjax.models.network import Model, as_network, complete_training, model_name
+from noisyjax.sampling import as_run
+
+
+class _Recipe(NamedTuple):
+    model: str
+    steps_per_root_row: int  # Few rows need many epochs, and many rows few.
+    jitters: tuple[float | None, ...]  # A member of the ensemble for each.
+
+
+# Noise on the inputs keeps a network from memorising wrong labels, but blurs fine boundaries.
+# No one strength suits all tables, so several are trained and the held-out labels weigh them.
+_FEATURES = _Recipe("mlp", 20, (0.1, 0.6, 1.1))
+_IMAGES = _Recipe("small_cnn", 7, (None, None))
+_MIN_STEPS = 200
+
+
+class CrossFit:
+    """Trains each member of an ensemble once per fold. Building it checks, and trains nothing."""
+
+    def __init__(
+        self,
+        data: Dataset,
+        groups: np.ndarray,
+        model: Model | None,
+        training: Training,
+        folds: int,
+        seed: int,
+    ) -> None:
+        recipe = _IMAGES if data.x.ndim == 4 else _FEATURES
+        model = recipe.model if model is None else model
+        self._data, self._jitters, self._seed = data, recipe.jitters, seed
+        self._labelled = data.y != UNLABELLED
+        distinct = len(np.unique(groups[self._labelled]))
+        if distinct < 2:
+            raise InputError(f"All labelled rows of {data.name} are identical.")
+        self._folds = min(folds, distinct)
+        self._fold_of = deal(groups, data.y, self._folds, seed)
+
+        rows = int(self._labelled.sum() - np.bincount(self._fold_of[self._labelled]).min())
+        shape, classes = data.x.shape[1:], len(data.classes)
+        network = as_network(model, shape, classes)
+        training = complete_training(training, model, shape)
+        if training.epochs is None and training.steps is None:
+            by_epochs = DEFAULT_EPOCHS * rows / training.batch_size
+            steps = max(recipe.steps_per_root_row * math.sqrt(rows), by_epochs, _MIN_STEPS)
+            training = dataclasses.replace(training, steps=round(steps))
+        batch_size, steps = min(training.batch_size, rows), count_steps(training, rows)
+        setting = Setting(training, classes, rows, batch_size, steps)
+        self._plan = Plan(network, METHODS["counted_q"], setting)
+        self.setup = {
+            "model": model_name(model, network, shape),
+            "folds": self._folds,
+            "members": len(self._jitters),
+            **dataclasses.asdict(training),
+        }
+
+    def train(self, wave_width: int | None, progress: bool) -> np.ndarray:
+        """[E, N, K]: each member's belief in each true class, from a model that lacked the row."""
+        data, plan, setting = self._data, self._plan, self._plan.setting
+        standardise = setting.training.standardise and not data.columns
+        jobs = list(np.ndindex(self._folds, len(self._jitters)))
+        inputs = Inputs(data.x, *input_scaling(data.x, standardise))
+        engine = Engine(inputs, {plan: len(jobs)}, wave_width)
+        size, most_held = engine.wave_size(plan, len(jobs)), np.bincount(self._fold_of).max()
+        members = np.zeros((len(self._jitters), len(data.y), setting.classes), np.float32)
+        with progress_bar(f"{len(jobs)} models", len(jobs) * setting.steps, progress) as bar:
+            for start in range(0, len(jobs), size):
+                some = jobs[start : start + size]
+                wave = engine.start(plan, [self._run(*job) for job in some], size)
+                wave.advance(setting.steps, bar.update)
+                held = [np.flatnonzero(self._fold_of == fold) for fold, _ in some]
+                found = wave.probabilities([np.resize(rows, most_held) for rows in held])
+                for (_, member), rows, p in zip(some, held, found, strict=True):
+                    members[member, rows] = p[: len(rows)]
+        if not np.isfinite(members).all():
+            raise InputError("Training diverged. Lower learning_rate.")
+        return members
+
+    def _run(self, fold: int, member: int) -> Run:
+        """Runs of a group have equally many rows, so a smaller training set repeats a few."""
+        setting = self._plan.setting
+        seed = int(np.random.SeedSequence([self._seed, fold, member]).generate_state(1)[0])
+        rows = np.flatnonzero(self._labelled & (self._fold_of != fold)).astype(np.int32)
+        rows = np.resize(rows[shuffled(seed, Stream.ROWS, len(rows))], setting.rows)
+        noisy, identity = Rows(rows, self._data.y[rows]), np.eye(setting.classes, dtype=np.float32)
+        run, jitter = (
+            as_run(seed, noisy, noisy.pick(slice(0)), identity, Knobs()),
+            self._jitters[member],
+        )
+        return run if jitter is None else run._replace(jitter=np.float32(jitter))

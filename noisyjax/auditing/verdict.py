@@ -1,0 +1,75 @@
+"""The audit's decisions: each row's flag and suggestion, and the share of wrong labels."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from noisyjax.auditing.calibration import Signs, best_cut, calibrated, share_interval
+from noisyjax.auditing.evidence import Evidence
+from noisyjax.auditing.verified import Verified
+from noisyjax.data.labels import UNLABELLED
+
+_NOT_RANDOM = 1e-4  # The p-value under which a sample's ranks rule out chance.
+
+
+class Verdict(NamedTuple):
+    """Arrays are over all N rows."""
+
+    p_wrong: np.ndarray  # NaN for a row with no label.
+    order: np.ndarray  # The rows, most suspect first.
+    flagged: np.ndarray
+    suggested: np.ndarray
+    cut: float
+    share: float
+    interval: tuple[float, float]
+    random_rows: int  # The verified rows behind the interval. With none, it is rough bounds.
+    warnings: list[str]
+
+
+def decide(labels: np.ndarray, evidence: Evidence, verified: Verified) -> Verdict:
+    """All verified rows calibrate the odds. Only random ones bear on the share."""
+    known = labels != UNLABELLED
+    judged = known[verified.rows]
+    rows, random = verified.rows[judged], verified.random[judged]
+    wrong = verified.labels[judged] != labels[rows]
+    signs, warnings = Signs.of(evidence), []
+
+    interval = evidence.bounds
+    share = float(np.clip(expit(evidence.log_odds[known]).mean(), *interval))
+    if random.any() and not _look_random(evidence.log_odds[known], evidence.log_odds[rows[random]]):
+        random = np.zeros_like(random)
+        warnings.append(
+            "The verified rows do not look like a random sample, going by their ranks. They count "
+            "as chosen: they calibrate the flags, but give no interval for the share."
+        )
+    if random.any():
+        places = np.cumsum(known)[rows[random]] - 1
+        share, low, high = share_interval(signs.pick(known), places, wrong[random])
+        interval = low, high
+
+    log_odds = calibrated(signs, rows, wrong) if len(rows) else evidence.log_odds.copy()
+    log_odds[rows] = np.where(wrong, np.inf, -np.inf)
+    log_odds[~known] = np.nan
+    p_wrong = expit(log_odds)
+    cut = best_cut(p_wrong[np.isfinite(log_odds)])
+    flagged = p_wrong > cut
+    suggested = np.where(flagged, evidence.rival, labels)
+    suggested[~known] = evidence.contest.classes[~known, 0]
+    suggested[verified.rows] = verified.labels
+    order = np.argsort(-log_odds, kind="stable")
+    return Verdict(
+        p_wrong, order, flagged, suggested, cut, share, interval, int(random.sum()), warnings
+    )
+
+
+def _look_random(scores: np.ndarray, sample: np.ndarray) -> bool:
+    """A Kolmogorov-Smirnov test of the sample's ranks. Tied scores only make it more lenient."""
+    ordered = np.sort(sample)
+    gaps = [
+        np.searchsorted(ordered, sample, side) / len(sample)
+        - np.searchsorted(np.sort(scores), sample, side) / len(scores)
+        for side in ("left", "right")
+    ]
+    # The Dvoretzky-Kiefer-Wolfowitz bound on the p-value.
+    return bool(2 * np.exp(-2 * len(sample) * np.abs(gaps).max() ** 2) > _NOT_RANDOM)

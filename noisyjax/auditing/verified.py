@@ -1,0 +1,76 @@
+"""The rows whose true label a person has checked."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from noisyjax.data.columns import as_text
+from noisyjax.data.dataset import Dataset
+from noisyjax.data.names import find, match_classes
+from noisyjax.data.spreadsheet import unguarded
+from noisyjax.data.table import read_table, tidy
+from noisyjax.errors import InputError, listing
+
+
+class Verified(NamedTuple):
+    """Arrays over the checked rows, in the data's order."""
+
+    rows: np.ndarray
+    labels: np.ndarray
+    random: np.ndarray  # bool: drawn at random, as far as the file says.
+    blank: int = 0  # Rows of the file whose label is not filled in.
+
+
+NONE = Verified(np.zeros(0, int), np.zeros(0, int), np.zeros(0, bool))
+
+
+def read_verified(source: str | os.PathLike[str] | pd.DataFrame, data: Dataset) -> Verified:
+    """Reads columns `id`, `label` and optionally `sample`, which says random or chosen."""
+    if isinstance(source, pd.DataFrame):
+        name, frame = "verified", tidy("verified", source)
+    else:
+        name, frame = os.fspath(source), read_table(Path(source).expanduser(), ["id"])
+    keys = {key: find(name, frame.columns, key) for key in ("id", "label", "sample")}
+    if not keys["id"] or not keys["label"]:
+        raise InputError(
+            f"{name} needs the columns id and label. It has: {listing(frame.columns)}."
+        )
+    cells = pd.DataFrame({key: as_text(frame[found]) for key, found in keys.items() if found})
+    filled = cells.dropna(subset="label")
+    if filled.empty:
+        raise InputError(f"{name} has no label filled in. Write the true class in that column.")
+
+    kinds = filled["sample"].str.lower() if keys["sample"] else pd.Series("random", filled.index)
+    if not (valid := kinds.isin(["random", "chosen"])).all():
+        found = kinds[~valid].fillna("").iloc[0]
+        raise InputError(f"{name} has the sample {found!r}. Each must be random or chosen.")
+    checked = pd.DataFrame(
+        {
+            "row": find_rows(name, filled["id"], data),
+            "label": match_classes(name, list(map(unguarded, filled["label"])), data.classes),
+            "random": kinds.to_numpy() == "random",
+        }
+    ).groupby("row")
+    if (torn := checked["label"].nunique() > 1).any():
+        raise InputError(f"{name} gives two labels for the id {str(data.ids[torn.idxmax()])!r}.")
+    labels, random = checked["label"].first(), checked["random"].any()
+    return Verified(
+        labels.index.to_numpy(), labels.to_numpy(), random.to_numpy(), len(cells) - len(filled)
+    )
+
+
+def find_rows(name: str, ids: Sequence[str] | pd.Series, data: Dataset) -> np.ndarray:
+    """The rows that have these ids."""
+    wanted = pd.Series(ids).fillna("")
+    known = pd.Index(data.ids).astype("str")
+    rows = known.get_indexer(wanted.map(unguarded))
+    if (rows < 0).any():
+        raise InputError(
+            f"{name} has ids that {data.name} lacks: {listing(map(repr, wanted[rows < 0]), 3)}. "
+            f"Its ids are {listing(map(repr, known[:4]), 3)}"
+        )
+    return rows

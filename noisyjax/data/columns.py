@@ -1,0 +1,153 @@
+"""From a table's columns to a network's features: what each column is, and how it is scaled."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from noisyjax.data.numbers import decimal_marks, stands_for_missing, to_numbers
+from noisyjax.errors import InputError, listing
+
+MAX_CATEGORIES = 100  # A column's rarer values share the code of a missing one.
+_MOSTLY = 0.9  # With this share of numbers among its filled cells, a column is numeric.
+_FEWEST_FOR_ID = 20  # In fewer rows, distinct values are no sign of an id.
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index)$|^unnamed: \d+$)|[a-z]I[dD]$")
+_DATE = (
+    r"(?i)(\d{1,4}[-/. ](\d{1,2}|[a-z]{3,9}\.?)[-/. ]+\d{2,4}|[a-z]{3,9}\.? \d{1,2},? \d{4})(\D.*)?"
+)
+_NORMAL_QUARTILES = 1.349  # The distance between a standard normal's quartiles.
+
+
+@dataclasses.dataclass(frozen=True)
+class Column:
+    """How one column is used. Its fields are plain JSON values, so a model file can keep them."""
+
+    name: str
+    use: Literal["number", "category", "unused"]
+    how: str  # For the reader of a report.
+    centre: float = 0.0
+    spread: float = 1.0
+    gaps: bool = False  # Whether a number has a second feature, which marks its missing cells.
+    categories: Sequence[str] = ()
+    warning: str = ""
+
+    @property
+    def width(self) -> int:
+        """The number of features that it becomes."""
+        return 1 + self.gaps if self.use == "number" else len(self.categories)
+
+
+class Cells:
+    """A frame's columns, as numbers or as text."""
+
+    def __init__(self, name: str, frame: pd.DataFrame) -> None:
+        self._name, self._frame = name, frame
+        top = frame.head(2000).select_dtypes(exclude=["number", "bool"])
+        self._marks = set().union(*(decimal_marks(as_text(top[column])) for column in top))
+
+    def text(self, column: str) -> pd.Series:
+        """In lower case, so that Red and red are one category."""
+        return as_text(self._frame[column]).str.lower()
+
+    def numbers(self, column: str) -> np.ndarray:
+        """float64, with NaN for a cell that is missing, infinite or no number."""
+        cells = self._frame[column]
+        if pd.api.types.is_numeric_dtype(cells):
+            values = cells.to_numpy(np.float64, na_value=np.nan)
+        else:
+            values = to_numbers(f"Column {column!r} of {self._name}", as_text(cells), self._marks)
+        return np.where(np.isfinite(values), values, np.nan)
+
+
+def as_text(cells: pd.Series) -> pd.Series:
+    """Trimmed strings, the empty ones missing. Floats that are all whole lose their point."""
+    if pd.api.types.is_float_dtype(cells) and (cells.abs().fillna(0) % 1 == 0).all():
+        cells = cells.astype("Int64") if cells.abs().max() < 2**53 else cells
+    text = cells.astype("str").str.strip()
+    return text.mask(text == "")
+
+
+def describe(cells: Cells, name: str) -> Column:
+    """Decides how to use a column, from its name and its cells. It never sees a label."""
+    values = cells.numbers(name)
+    missing = np.isnan(values)
+    if not missing.any():
+        return _number(name, values, [])
+    text = cells.text(name)
+    words = text[missing].dropna()
+    words = words[~stands_for_missing(words)]
+    if (~missing).sum() >= _MOSTLY * ((~missing).sum() + len(words)) and not missing.all():
+        return _number(name, values, words.tolist())
+    if words.empty:
+        return Column(name, "unused", "it is empty")
+    counts = text.value_counts().sort_index().sort_values(ascending=False, kind="stable")
+    if words.head(1000).str.fullmatch(_DATE).mean() >= _MOSTLY:
+        return Column(name, "unused", "it holds dates")
+    if len(counts) + text.hasnans == 1:
+        return Column(name, "unused", "it is constant")
+    if len(counts) > _MOSTLY * counts.sum() >= _FEWEST_FOR_ID * _MOSTLY or counts.iloc[0] == 1:
+        warning = ""
+        if not missing.all():
+            warning = (
+                f"Column {name!r} mixes numbers with text such as {words.iloc[0]!r}, and is not "
+                "used. Leave only numbers in it."
+            )
+        return Column(name, "unused", "its text hardly repeats, like an id's", warning=warning)
+    kept = counts[counts > 1].head(MAX_CATEGORIES).index.tolist()
+    rare = (
+        f", and {len(counts) - len(kept):,} rare ones as missing" if len(kept) < len(counts) else ""
+    )
+    return Column(name, "category", f"{len(kept)} values, one-hot{rare}", categories=kept)
+
+
+def _number(name: str, values: np.ndarray, words: list[str]) -> Column:
+    known = np.sort(values[~np.isnan(values)])
+    gaps = len(values) - len(known)
+    if known[0] == known[-1] and not gaps:
+        return Column(name, "unused", "it is constant")
+    if len(known) >= _FEWEST_FOR_ID and (known == known.round()).all():
+        steps = np.diff(known)
+        if _ID_NAME.search(name):
+            if (steps > 0).mean() >= _MOSTLY:
+                return Column(name, "unused", "it looks like an id")
+        elif (steps == 1).all():
+            return Column(name, "unused", "it numbers the rows")
+    low, centre, high = np.quantile(known, [0.25, 0.5, 0.75])
+    spread = (high - low) / _NORMAL_QUARTILES
+    if spread == 0:  # Most cells hold one value. A typical other one will be 2 from it.
+        others = abs(known[known != centre] - centre)
+        spread = np.median(others) / 2 if len(others) else 1
+    warning = ""
+    if words:
+        warning = (
+            f"Column {name!r} has {len(words):,} cells that are not numbers "
+            f"({listing(map(repr, dict.fromkeys(words)), 3)}). They count as missing."
+        )
+    how = "scaled" + (f"; {gaps:,} missing cells are marked" if gaps else "")
+    return Column(name, "number", how, float(centre), float(spread), gaps > 0, warning=warning)
+
+
+def encode_columns(name: str, frame: pd.DataFrame, columns: Sequence[Column]) -> np.ndarray:
+    """[N, D] float32. Numbers are centred, scaled, and squashed so that no outlier dominates.
+
+    A mark is 2, which gives an even split the variance of a scaled number.
+    """
+    used = [column for column in columns if column.width]
+    if absent := [column.name for column in used if column.name not in frame]:
+        raise InputError(f"{name} has no column {listing(absent)}.")
+    cells = Cells(name, frame)
+    x, start = np.zeros((len(frame), sum(column.width for column in used)), np.float32), 0
+    for column in used:
+        if column.use == "number":
+            scaled = (cells.numbers(column.name) - column.centre) / column.spread
+            x[:, start] = np.nan_to_num(np.clip(2 * np.arcsinh(scaled / 2), -10, 10))
+            if column.gaps:
+                x[:, start + 1] = 2 * np.isnan(scaled)
+        else:
+            codes = pd.Index(column.categories).get_indexer(cells.text(column.name))
+            x[np.flatnonzero(codes >= 0), start + codes[codes >= 0]] = 2
+        start += column.width
+    return x

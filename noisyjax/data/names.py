@@ -1,0 +1,36 @@
+"""Finding a column, an array or a class by its name."""
+
+from collections.abc import Collection, Sequence
+
+from noisyjax.errors import InputError, listing
+
+LABEL_NAMES = ("label", "y", "y_train")
+
+
+def find(source: str, present: Collection[str], *names: str) -> str | None:
+    """The one of `present` that has one of these names, in any letter case."""
+    wanted = [name.strip().casefold() for name in names]
+    found = [key for key in present if key == names[0]] or [
+        key for key in present if key.casefold() in wanted
+    ]
+    if len(found) > 1:
+        raise InputError(f"{source} has both {found[0]} and {found[1]}. Keep one of them.")
+    return found[0] if found else None
+
+
+def match_classes(source: str, names: Sequence[str], classes: Sequence[str]) -> list[int]:
+    """The place of each name among the classes, allowing for what a spreadsheet does to them."""
+
+    def loose(name: str) -> str | float:
+        try:
+            return name.casefold() if name.isalpha() else float(name.replace(",", "."))
+        except ValueError:
+            return name.strip().casefold()
+
+    places = {name: place for place, name in enumerate(classes)}
+    for name in sorted(set(names) - places.keys()):
+        alike = [place for place, known in enumerate(classes) if loose(known) == loose(name)]
+        if len(alike) != 1:
+            raise InputError(f"{source} has {name!r}, which is no class of: {listing(classes)}.")
+        places[name] = alike[0]
+    return [places[name] for name in names]

@@ -1,0 +1,122 @@
+"""A table, from a file or a data frame, as a data set."""
+
+import dataclasses
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
+
+from noisyjax.data.columns import Cells, Column, as_text, describe, encode_columns
+from noisyjax.data.dataset import Dataset, check_size, relabel, with_ids
+from noisyjax.data.delimited import read_csv
+from noisyjax.data.labels import check_discrete
+from noisyjax.data.names import LABEL_NAMES, find
+from noisyjax.data.numbers import to_numbers
+from noisyjax.errors import InputError, listing
+
+MAX_COLUMNS = 10_000
+
+
+def read_parquet(path: Path, expected: Collection[str]) -> pd.DataFrame:
+    """A Parquet file's columns, in their own types."""
+    try:
+        with pyarrow.parquet.ParquetFile(path) as file:
+            check_size(str(path), 8 * file.metadata.num_rows * file.metadata.num_columns)
+            return file.read().to_pandas(self_destruct=True, split_blocks=True)
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{path} is damaged, or is not a Parquet file: {error}") from error
+
+
+# Each takes a path and some names, one of which the header is expected to have.
+TABLE_READERS: dict[str, Callable[[Path, Collection[str]], pd.DataFrame]] = {
+    **dict.fromkeys([".csv", ".tsv", ".txt"], read_csv),
+    **dict.fromkeys([".parquet", ".pq"], read_parquet),
+}
+
+
+def read_table(path: Path, expected: Collection[str]) -> pd.DataFrame:
+    """A table by its file's suffix. An unknown one is taken for CSV."""
+    return tidy(str(path), TABLE_READERS.get(path.suffix.lower(), read_csv)(path, expected))
+
+
+def tidy(name: str, frame: pd.DataFrame) -> pd.DataFrame:
+    """The frame with distinct column names as text, and a named index as a column."""
+    if frame.shape[1] > MAX_COLUMNS:
+        raise InputError(
+            f"{name} has {frame.shape[1]:,} columns, past the limit of {MAX_COLUMNS:,}. "
+            "Give so many features as an array."
+        )
+    frame = frame.reset_index(drop=frame.index.name in (None, *frame.columns))
+    names = pd.Index([str(n).strip() or f"Unnamed: {i}" for i, n in enumerate(frame.columns)])
+    if names.has_duplicates:
+        raise InputError(f"{name} has two columns called {names[names.duplicated()][0]!r}.")
+    if frame.empty:
+        raise InputError(f"{name} has no rows.")
+    return frame.set_axis(names, axis=1)
+
+
+def from_table(
+    name: str,
+    frame: pd.DataFrame,
+    label_column: str | None,
+    clean_column: str | None,
+    id_column: str | None,
+) -> Dataset:
+    """Every column but the labels and the ids may become features. `frame` must be tidy."""
+
+    def column(*names: str) -> str:
+        if found := find(name, frame.columns, *names):
+            return found
+        raise InputError(
+            f"{name} has no column {' or '.join(names)}. Its columns: "
+            f"{listing(frame.columns, 20, last=3)}."
+            + (" Name the labels with label_column." if names == LABEL_NAMES else "")
+        )
+
+    clean = column(clean_column) if clean_column else None
+    own = next(filter(None, (find(name, frame.columns, key) for key in LABEL_NAMES)), None)
+    label = column(label_column) if label_column else own or clean or column(*LABEL_NAMES)
+    ids = column(id_column) if id_column else find(name, frame.columns, "id")
+    roles = {ids: "it holds the ids", clean: "it holds the true labels", label: "it is the label"}
+    if own and own not in roles and own.casefold() != "y":  # A y may well be a coordinate.
+        roles[own] = "it is another label"
+
+    y, order = _labels(f"Column {label!r} of {name}", frame[label])
+    cells = Cells(name, frame[[key for key in frame if key not in roles]])
+    columns = tuple(
+        Column(key, "unused", roles[key]) if key in roles else describe(cells, key) for key in frame
+    )
+    check_size(f"{name}, as features,", 4 * len(frame) * sum(c.width for c in columns))
+    x = encode_columns(name, frame, columns)
+    data = Dataset.from_arrays(
+        x if x.size else np.zeros(len(x)),
+        y,
+        noisy=bool(label_column),
+        y_clean=_labels(f"Column {clean!r} of {name}", frame[clean])[0] if clean else None,
+        name=name,
+    )
+    if order.keys() >= set(data.classes):
+        data = relabel(data, sorted(data.classes, key=order.__getitem__))
+    data = dataclasses.replace(data, columns=columns)
+    return with_ids(data, f"Column {ids!r} of {name}", frame[ids]) if ids else data
+
+
+def _labels(what: str, cells: pd.Series) -> tuple[np.ndarray, dict[str, float]]:
+    """The labels as they are spelled and, if all are numbers, the value of each."""
+    if not pd.api.types.is_string_dtype(cells.dtype) or cells.dtype == object:
+        return cells.to_numpy(object), {}
+    text = as_text(cells)
+    spelled = pd.Series(text.dropna().unique())
+    values = to_numbers(what, spelled, {","} if spelled.str.contains(",").any() else {"."})
+    no_number = spelled.str.lower() == "nan"
+    if (np.isnan(values) & ~no_number).any() or no_number.all():
+        return text.to_numpy(object), {}
+    fractional = bool((values[~no_number] % 1).any())
+    check_discrete(what, spelled.tolist(), len(text), fractional)
+    text = text.mask(text.isin(spelled[no_number]))
+    if spelled[~no_number].str.fullmatch(r"0|-?[1-9]\d{0,17}").all():
+        return text.astype("Int64").to_numpy(object), {}
+    return text.to_numpy(object), dict(zip(spelled, values, strict=True))
