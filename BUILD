@@ -12,8 +12,7 @@ py_library(
     data = [
         "noisyjax/data/MNIST_LICENSE.txt",
         "noisyjax/data/mnist_sample.npz",
-        "noisyjax/report/report.html",
-    ],
+    ] + glob(["noisyjax/report/*.html"]),
 )
 
 py_library(
@@ -22,20 +21,27 @@ py_library(
     deps = [":noisyjax_lib"],
 )
 
-py_binary(
-    name = "sweep",
-    srcs = ["experiments/sweep.py"],
-    deps = [":experiments_lib"],
-)
-
 [
     py_binary(
         name = name,
+        srcs = ["experiments/%s.py" % name],
+        deps = [":experiments_lib"],
+    )
+    for name in [
+        "audit",
+        "sweep",
+    ]
+]
+
+[
+    py_binary(
+        name = "benchmark_" + name,
         srcs = glob(["benchmarks/*.py"]),
         main = "benchmarks/%s.py" % name,
         deps = [":experiments_lib"],
     )
     for name in [
+        "audit",
         "scaling",
         "speed",
     ]

@@ -83,13 +83,17 @@ def resemblance(probabilities: Array, q: Array) -> Array:
     """From 0 to 1: how far the noise falls between the classes that the model itself confuses.
 
     Off the diagonal, Q is regressed on the model's own confusion. The result is the share of the
-    noise that the slope accounts for, times the share of the variance. Two classes give 0.
+    noise that the slope accounts for, times the share of the variance beyond what chance would
+    explain in so few entries. Two classes give 0.
     """
     classes = len(q)
     if classes == 2:
         return jnp.zeros(())
     own = normalise_columns(jnp.matmul(probabilities.T, probabilities, precision="highest"))
-    noise, own = (m.ravel()[1:].reshape(-1, classes + 1)[:, :-1].ravel() for m in (q, own))
+    off_diagonal = jnp.nonzero(1 - jnp.eye(classes), size=classes * (classes - 1))
+    noise, own = jnp.asarray(q)[off_diagonal], own[off_diagonal]
     correlation = jnp.corrcoef(noise, own)[0, 1]
     explained = correlation * (noise.std() / noise.mean()) / (own.std() / own.mean())
-    return jnp.nan_to_num(jnp.clip(explained, 0, 1) * correlation**2)
+    by_chance = 4 / (len(noise) - 1)  # Two standard errors of a correlation, squared.
+    beyond = jnp.maximum(correlation**2 - by_chance, 0) / (1 - by_chance)
+    return jnp.nan_to_num(jnp.clip(explained, 0, 1) * beyond)

@@ -14,6 +14,7 @@ from noisyjax.core.methods.base import Batch, Belief, NoiseLayer, Setting
 _TRAVEL = 10.0  # Q's learning rate times the number of steps, per class,
 _MAX_JUMP = 0.15  # unless one row could then move an entry by more than this.
 _MIN_LIKELIHOOD = 0.01  # In Q's gradient, which is otherwise unbounded near a zero of Q.
+_PENALTY_KEPT = 0.2  # With none, the network takes the noise back and Q drifts to the identity.
 
 # Shares of the steps after the release.
 _PENALTY_FADES = (0.15, 0.4)
@@ -32,12 +33,12 @@ class _Release(NamedTuple):
 
 
 class LearnedQ(NoiseLayer):
-    """Q is held at the identity, then released under a penalty that fades out.
+    """Q is held at the identity, then released under a penalty that fades.
 
     Under lopsided noise the identity is a local minimum. Once the network has absorbed pair
     noise, moving Q towards the truth first predicts labels two classes on, which never occur.
-    The penalty must outweigh that slope, about (noise level) / K, to get Q across; then it must
-    go, or it biases Q.
+    The penalty must outweigh that slope, about (noise level) / K, to get Q across; then most of
+    it must go, or it biases Q.
     """
 
     knobs = ("penalty",)
@@ -59,7 +60,8 @@ class LearnedQ(NoiseLayer):
         likelihood = jnp.maximum(jnp.sum(q[batch.labels] * p, -1, keepdims=True), _MIN_LIKELIHOOD)
         misfit = -label_counts(batch.labels, p / likelihood * batch.noisy[:, None])
         size = jnp.eye(len(q)) if setting.training.penalty_kind == "trace" else q
-        strength = batch.knobs.penalty * _fade(since, *_PENALTY_FADES) * batch.noisy.sum()
+        kept = jnp.maximum(_fade(since, *_PENALTY_FADES), _PENALTY_KEPT)
+        strength = batch.knobs.penalty * kept * batch.noisy.sum()
         gradient = (misfit + strength * size) / setting.batch_size
 
         safe = _MAX_JUMP * _MIN_LIKELIHOOD * setting.batch_size

@@ -1,0 +1,206 @@
+"""The audit, from its call and its command to its files."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from noisyjax import InputError, run_audit
+from noisyjax.auditing.crossfit import CrossFit
+from tests.conftest import ROOT
+from tests.synthetic import make_blobs, make_pictures
+
+NAMES = np.array(["=cat", "<b>dog", "NA"])
+
+
+def with_errors(y, share=0.1, classes=3):
+    random = np.random.default_rng(1)
+    wrong = random.permutation(len(y)) < share * len(y)
+    return np.where(wrong, (y + random.integers(1, classes, len(y))) % classes, y), wrong
+
+
+def f1(labels, wrong):
+    flagged = labels.sort_index()["flagged"].to_numpy() == 1
+    return 2 * (flagged & wrong).sum() / (flagged.sum() + wrong.sum())
+
+
+def read(path):
+    return pd.read_csv(path, dtype=str, keep_default_na=False)
+
+
+@pytest.fixture(scope="module")
+def audited(tmp_path_factory):
+    """A table with 10% wrong labels, a row with none, a misspelt class and a conflicting twin."""
+    folder = tmp_path_factory.mktemp("audit")
+    x, truth = make_blobs(600)
+    y, wrong = with_errors(truth)
+    bare, typo, first, twin = np.flatnonzero(~wrong)[:4]
+    x[twin], truth[twin], y[twin] = x[first], truth[first], (truth[first] + 1) % 3
+    frame = pd.DataFrame(x).assign(id=[f"@{i}" for i in range(600)], label=NAMES[y].astype(object))
+    frame.loc[bare, "label"] = None
+    frame.loc[typo, "label"] = NAMES[truth[typo]].swapcase()
+    wrong[[typo, twin]] = True
+    frame.to_csv(folder / "t.csv", index=False)
+    result = run_audit(folder / "t.csv", out=folder / "out", save_corrected=True, progress=False)
+    return result, folder, NAMES[truth], wrong, (bare, typo, first, twin)
+
+
+def test_it_finds_and_mends_the_wrong_labels(audited):
+    result, _, truth, wrong, (bare, _, first, twin) = audited
+    rows, summary = result.labels.sort_index(), result.summary
+    assert f1(rows, wrong) > 0.97
+    assert (result.corrected()["label"] == truth).mean() > 0.99
+    assert summary["noise_rate"] == pytest.approx(wrong.mean(), abs=0.01)
+    assert (summary["interval_kind"], summary["unlabelled_rows"]) == ("rough bounds", 1)
+    assert result.labels["p_wrong"].iloc[:-1].is_monotonic_decreasing
+    assert result.labels.index[-1] == bare and rows["suggested_label"][bare] == truth[bare]
+    assert np.flatnonzero(rows["conflict"]).tolist() == [first, twin]
+    for words in ("too few rows", "typo", "counts as a class", "identical row"):
+        assert any(words in warning for warning in summary["warnings"])
+
+
+def test_users_text_stays_text_in_the_files(audited):
+    result, folder, *_ = audited
+    labels, page = read(folder / "out/labels.csv"), (folder / "out/report.html").read_text("utf-8")
+    assert set(labels["suggested_label"]) == {"'=cat", "<b>dog", "NA"}
+    assert labels["id"].str.startswith("'@").all()
+    assert "<b>dog" not in page and "&lt;b&gt;dog" in page
+    assert page.index("What to do next") < page.index("Top suspects")
+    assert json.loads((folder / "out/summary.json").read_text()).items() >= result.summary.items()
+    assert read(folder / "out/corrected.csv")["id"].tolist() == [f"'@{i}" for i in range(600)]
+
+
+def test_the_filled_sample_gives_an_interval_and_trains_nothing(audited, tmp_path, monkeypatch):
+    _, folder, truth, wrong, _ = audited
+    out = shutil.copytree(folder / "out", tmp_path / "out")
+    sample = read(out / "to_verify.csv")
+    rows = sample["id"].str[2:].astype(int)[:200]
+    sample.loc[:199, "label"] = pd.Series(truth[rows]).replace("=cat", "'=cat")
+    sample.to_csv(out / "to_verify.csv", index=False, sep=";")
+    filled = (out / "to_verify.csv").read_bytes()
+    monkeypatch.delattr(CrossFit, "train")
+    result = run_audit(folder / "t.csv", verified=out / "to_verify.csv", out=out)
+    low, high = result.summary["noise_rate_interval"]
+    assert result.summary["interval_kind"] == "95% interval"
+    assert low < wrong.mean() < high < low + 0.05
+    assert result.labels.loc[rows, "p_wrong"].tolist() == wrong[rows].tolist()
+    assert (out / "to_verify.csv").read_bytes() == filled
+    with pytest.raises(InputError, match="holds results for another seed"):
+        run_audit(folder / "t.csv", out=out, seed=1)
+    shutil.copy(out / "to_verify.csv", out / "corrected.csv")
+    with pytest.raises(InputError, match="would overwrite"):
+        run_audit(folder / "t.csv", verified=out / "corrected.csv", out=out)
+
+
+@pytest.mark.parametrize("said", [True, False])
+def test_rows_chosen_by_rank_never_move_the_share(audited, tmp_path, said):
+    first, folder, truth, *_ = audited
+    top = first.labels.head(50)
+    verified = pd.DataFrame({"id": top["id"], "label": truth[top.index]})
+    out = shutil.copytree(folder / "out", tmp_path / "out")
+    verified = verified.assign(sample="chosen") if said else verified
+    summary = run_audit(folder / "t.csv", verified=verified, out=out).summary
+    for key in ("noise_rate", "noise_rate_interval", "interval_kind"):
+        assert summary[key] == first.summary[key]
+    assert any("random sample" in warning for warning in summary["warnings"]) != said
+
+
+def test_no_model_sees_the_rows_that_it_scores():
+    """A network memorises these random labels, twins and all. Any leak would show as skill."""
+    random = np.random.default_rng(0)
+    x, y = random.normal(size=(100, 50)), random.integers(2, size=100)
+    summary = run_audit(np.tile(x, (2, 1)), np.tile(y, 2), progress=False).summary
+    assert summary["model_agreement"] < 0.65 and summary["flagged"] == 0
+    assert "too weak to judge" in summary["warnings"][0]
+
+
+def test_images_are_audited_and_shown(tmp_path):
+    x, truth = make_pictures(150)
+    y, wrong = with_errors(truth)
+    result = run_audit(x, y, folds=2, out=tmp_path, progress=False)
+    assert f1(result.labels, wrong) > 0.8
+    assert (tmp_path / "report.html").read_text("utf-8").count("data:image/png") > 150
+
+
+@pytest.fixture(scope="module")
+def plain_model(lopsided_q):
+    """Labels under a lopsided Q, and what a plainly trained model says of them: about Q p."""
+    random = np.random.default_rng(0)
+    truth = random.choice(3, 3000, p=[0.5, 0.3, 0.2])
+    y = (random.random(3000)[:, None] > lopsided_q.T.cumsum(1)[truth]).sum(1).clip(0, 2)
+    p = (lopsided_q.T[truth] + 0.002) * random.lognormal(0, 0.15, (3000, 3))
+    return y, p / p.sum(1, keepdims=True), y != truth
+
+
+def test_the_noise_is_taken_out_of_the_users_probabilities(plain_model, tmp_path):
+    y, p, wrong = plain_model
+    result = run_audit(labels=y, probabilities=p)
+    assert f1(result.labels, wrong) > 0.98 and not result.summary["warnings"]
+    assert result.summary["noise_rate"] == pytest.approx(wrong.mean(), abs=0.01)
+
+    np.save(tmp_path / "p.npy", p)
+    shuffled = pd.DataFrame(p).assign(id=range(len(p))).iloc[::-1, ::-1]
+    shuffled.to_csv(tmp_path / "p.csv", index=False, sep=";", decimal=",")
+    for name in ("p.npy", "p.csv"):
+        again = run_audit(pd.DataFrame({"label": y}), probabilities=tmp_path / name)
+        pd.testing.assert_frame_equal(again.labels, result.labels)
+
+
+def test_in_sample_probabilities_get_a_warning(plain_model):
+    y, p, _ = plain_model
+    summary = run_audit(labels=y, probabilities=0.4 * p + 0.6 * np.eye(3)[y]).summary
+    assert "look in-sample" in summary["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"probabilities": np.full((6, 3), 1 / 3)}, r"shape \(6, 3\), but .* 6 rows and 2 classes"),
+        ({"probabilities": np.full((6, 2), 0.4)}, "row 0 sums to 0.8"),
+        ({"probabilities": np.full((6, 2), [2, -1])}, "apply a softmax"),
+        ({"probabilities": pd.DataFrame({"a": [1] * 6, "c": 0})}, "'c', which is no class"),
+        ({"verified": pd.DataFrame({"id": [9], "label": "a"})}, "ids that arrays lacks: '9'"),
+        ({"verified": pd.DataFrame({"id": [1], "label": "z"})}, "'z', which is no class"),
+        ({"verified": pd.DataFrame({"id": [1, 1], "label": ["a", "b"]})}, "two labels for the id"),
+        ({"verified": pd.DataFrame({"id": [1], "label": "a", "sample": "top"})}, "sample 'top'"),
+        ({"verified": pd.DataFrame({"id": [1], "label": None})}, "no label filled in"),
+        ({"verified": pd.DataFrame({"row": [1]})}, "needs the columns id and label"),
+        ({"labels": ["a"] * 6}, "only one class"),
+        ({"data": np.ones((6, 2))}, "no features that differ"),
+        ({"data": pd.DataFrame({"name": list("uvwxyz")})}, "No column .* feature"),
+        ({"folds": 1}, "folds must be"),
+    ],
+)
+def test_bad_input_is_refused_and_writes_nothing(tmp_path, options, message):
+    options = {"data": np.eye(6), "labels": list("ababab"), "out": tmp_path / "out"} | options
+    with pytest.raises(InputError, match=message):
+        run_audit(**options)
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_command(audited, tmp_path):
+    result, folder, *_ = audited
+
+    def process(*words):
+        arguments = [sys.executable, "-m", "experiments.audit", f"--dataset={folder / 't.csv'}"]
+        return subprocess.run([*arguments, *words], cwd=ROOT, capture_output=True, text=True)
+
+    done = process(f"--out={shutil.copytree(folder / 'out', tmp_path / 'out')}")
+    assert done.returncode == 0 and f"{result.summary['flagged']} of 600 rows" in done.stdout
+    refused = process("--label_column=kind")
+    assert refused.returncode == 1 and refused.stderr.count("\n") == 1
+    assert "no column kind" in refused.stderr
+
+
+def test_an_audit_of_format_1_still_opens(tmp_path, monkeypatch):
+    """The folder is what release 0.1.0 wrote. Never regenerate it."""
+    stored = Path(__file__).parent / "stored" / "audit_1"
+    monkeypatch.delattr(CrossFit, "train")
+    result = run_audit(stored / "table.csv", out=shutil.copytree(stored / "out", tmp_path / "out"))
+    before = pd.read_csv(stored / "out/labels.csv").sort_values("id")
+    assert result.labels.sort_index()["flagged"].tolist() == before["flagged"].tolist()
