@@ -29,6 +29,7 @@ from sklearn.svm import SVC
 
 import noisyjax
 from noisyjax.auditing.calibration import Signs, Z, share_interval
+from noisyjax.auditing.crossfit import CrossFit
 from noisyjax.auditing.evidence import weigh
 
 FLAGS = flags.FLAGS
@@ -118,11 +119,13 @@ def _cifar10n(folder: Path) -> Iterator[tuple[str, str, Row]]:
             rows = np.random.default_rng(seed).choice(len(y), _VERIFIED, replace=False)
             verified = pd.DataFrame({"id": rows, "label": truth[rows]})
             yield name, "noisyjax, 500 verified", _ours(wrong, x, y, out=out, verified=verified)
-        _coverage(name, np.load(out / "beliefs.npz")["members"], y, wrong)
+        _coverage(name, x, y, wrong)
 
 
-def _coverage(name: str, members: np.ndarray, y: np.ndarray, wrong: np.ndarray) -> None:
+def _coverage(name: str, x: np.ndarray, y: np.ndarray, wrong: np.ndarray) -> None:
     """How often the interval holds the true share, and its width beside Wilson's."""
+    data, groups = noisyjax.Dataset.from_arrays(x, y), np.arange(len(y))
+    members = CrossFit(data, groups, None, noisyjax.Training(), 5, 0).train(None, False)
     signs, random, draws = Signs.of(weigh(members, y, False)), np.random.default_rng(0), []
     for _ in range(_DRAWS):
         rows = random.choice(len(y), _VERIFIED, replace=False)

@@ -28,7 +28,7 @@ from noisyjax.core.methods.base import Knobs, Rows, Setting
 from noisyjax.core.run import Plan
 from noisyjax.core.training import Training
 from noisyjax.engine.devices import local_devices
-from noisyjax.engine.waves import Engine
+from noisyjax.engine.groups import Engine
 from noisyjax.models.network import as_network
 from noisyjax.sampling import as_run
 

@@ -30,7 +30,8 @@ def _print(result: noisyjax.AuditResult) -> None:
     low, high = summary["noise_rate_interval"]
     known = summary["informative"] or summary["random_verified_rows"]
     share = f"about {summary['noise_rate']:.1%}" if known else "unknown"
-    print(f"\nWrong labels: {share} ({summary['interval_kind']}: {low:.1%} to {high:.1%})")
+    print(f"\nLabels:       {summary['label_column'] or summary['dataset']}")
+    print(f"Wrong labels: {share} ({summary['interval_kind']}: {low:.1%} to {high:.1%})")
     print(f"Flagged:      {summary['flagged']:,} of {summary['rows']:,} rows")
     if summary["flagged"]:
         top = result.labels.head(min(_TOP, summary["flagged"])).iloc[:, :4]
@@ -51,7 +52,7 @@ def _audit() -> None:
         training=training,
         out=command.result_folder("audit"),
         **given("verified", "probabilities", "model", "folds", "seed", "save_corrected"),
-        **given("wave_width", "progress"),
+        **given("checkpoint_seconds", "wave_width", "progress"),
     )
     _print(result)
 

@@ -10,6 +10,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+import jax
 from absl import app, flags
 
 import noisyjax
@@ -17,13 +18,14 @@ from experiments import command
 from experiments.presets import PRESETS, Preset
 from noisyjax import Ambiguity, Grid, InputError, Training
 from noisyjax.core.methods import METHODS
-from noisyjax.errors import check_choice
+from noisyjax.errors import check_choice, whole
 from noisyjax.report import tables
 from noisyjax.sampling import NOISE_KINDS
 
 __doc__ = (__doc__ or "") + "".join(f"\n    {name:16}{p.about}" for name, p in PRESETS.items())
 FLAGS = flags.FLAGS
 _MOST_FAILURES = 5
+_HEARTBEAT_SECONDS = 20  # A process that is silent for so long has died.
 
 flags.adopt_module_key_flags(command)
 flags.DEFINE_string("experiment", None, "A preset from the list above. Other flags override it.")
@@ -46,12 +48,18 @@ flags.DEFINE_list("penalty", None, "The strength of learned_q's penalty. Default
 
 flags.DEFINE_string("schedule", Training.schedule, "cosine (with warm-up) or constant.")
 flags.DEFINE_float("weight_decay", Training.weight_decay, "AdamW's weight decay.")
+flags.DEFINE_string("precision", Training.precision, "Of the network: float32 or bfloat16.")
 flags.DEFINE_bool("standardise", Training.standardise, "Scale inputs to mean 0, variance 1.")
 flags.DEFINE_integer("crop", Training.crop, "Shift training images by up to so many pixels.")
 flags.DEFINE_bool("flip", Training.flip, "Mirror training images at random.")
 flags.DEFINE_integer("evaluations", Training.evaluations, "Points on a learning curve.")
 flags.DEFINE_string("release", None, "When learned_q frees Q: a share of the steps, or plateau.")
 flags.DEFINE_string("penalty_kind", Training.penalty_kind, "For learned_q: trace or decay.")
+
+flags.DEFINE_bool("distributed", False, "Be one of the processes that Slurm or a TPU pod starts.")
+flags.DEFINE_string("coordinator", None, "Or give process 0's host:port, with the next two flags.")
+flags.DEFINE_integer("num_processes", None, "How many processes share the sweep,")
+flags.DEFINE_integer("process_id", None, "and which this is, from 0.")
 
 flags.DEFINE_string("ambiguous", None, "List the ambiguous rows of this split: train or test.")
 flags.DEFINE_float("ambiguous_top", Ambiguity.top, "Their top probability is at most this,")
@@ -141,7 +149,33 @@ def _print(result: noisyjax.SweepResult, preset: Preset | None) -> None:
         print(f"Models:  {folder / 'models'}")
 
 
+def _join_cluster() -> None:
+    """Starts `jax.distributed`, from the flags or else from what Slurm, MPI or a TPU pod says."""
+    if not FLAGS.out:
+        raise InputError("Several processes need one folder that they all share. Give --out.")
+    options: dict[str, Any] = {}
+    if FLAGS.coordinator:
+        processes = whole("num_processes", FLAGS.num_processes, 1)
+        options = {
+            "coordinator_address": FLAGS.coordinator,
+            "coordinator_bind_address": FLAGS.coordinator,  # JAX would listen on all interfaces.
+            "num_processes": processes,
+            "process_id": whole("process_id", FLAGS.process_id, 0, processes - 1),
+            "cluster_detection_method": "deactivate",
+        }
+    # Runs never communicate, so no port is opened for collective operations.
+    jax.config.update("jax_cpu_collectives_implementation", None)
+    try:
+        jax.distributed.initialize(heartbeat_timeout_seconds=_HEARTBEAT_SECONDS, **options)
+    except ValueError as error:
+        raise InputError(
+            f"Cannot join a cluster: {error} Give --coordinator, --num_processes and --process_id."
+        ) from error
+
+
 def _sweep() -> None:
+    if FLAGS.distributed or FLAGS.coordinator:
+        _join_cluster()
     own_model = FLAGS.model is not None
     preset = _apply_preset()
     grid, training = Grid(**_from_flags(Grid)), Training(**_from_flags(Training))
@@ -162,10 +196,12 @@ def _sweep() -> None:
         out=command.result_folder(FLAGS.experiment or "sweep"),
         save_models=FLAGS.save_models,
         reference=preset.reference if preset else None,
+        checkpoint_seconds=FLAGS.checkpoint_seconds,
         wave_width=FLAGS.wave_width,
         progress=FLAGS.progress,
     )
-    _print(result, preset)
+    if jax.process_index() == 0:
+        _print(result, preset)
 
 
 def main(argv: list[str]) -> None:

@@ -6,25 +6,25 @@ import os
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from noisyjax.auditing import cautions
 from noisyjax.auditing.crossfit import CrossFit
-from noisyjax.auditing.evidence import weigh
+from noisyjax.auditing.evidence import Evidence, weigh
 from noisyjax.auditing.folder import AuditFolder
-from noisyjax.auditing.folds import conflicts, identical_rows
+from noisyjax.auditing.folds import identical_rows
 from noisyjax.auditing.probabilities import read_probabilities
-from noisyjax.auditing.result import AuditResult, label_table, random_sample, summarise
-from noisyjax.auditing.verdict import decide
+from noisyjax.auditing.result import AuditResult, conclude
 from noisyjax.auditing.verified import NONE, read_verified
 from noisyjax.core.training import Training
 from noisyjax.data.dataset import Dataset, check_classes, check_features, relabel
 from noisyjax.data.labels import UNLABELLED
 from noisyjax.data.load import load_dataset
 from noisyjax.engine.devices import environment, local_devices
-from noisyjax.errors import InputError, whole
+from noisyjax.errors import InputError, real, whole
 from noisyjax.models.network import Model
 from noisyjax.report.audit_files import write_audit
 
@@ -48,6 +48,7 @@ def run_audit(
     seed: int = 0,
     out: _Path | None = None,
     save_corrected: bool = False,
+    checkpoint_seconds: float = 60,
     wave_width: int | None = None,
     progress: bool = True,
 ) -> AuditResult:
@@ -56,7 +57,8 @@ def run_audit(
     Args:
         data: A source for `load_dataset`, a `Dataset`, a data frame, or an array of features or
             images. By default the embedded MNIST sample. A test split is not audited.
-        labels: One for each row, if `data` does not hold them. None or NaN is no label. With
+        labels: One for each row, if `data` does not hold them, or the name of their column.
+            None or NaN is no label. With
             `probabilities`, they need no `data`.
         label_column: The column or array of labels. By default `label`, `y` or `y_train`.
         id_column: The one that names the rows. By default `id`, or else their numbers.
@@ -70,6 +72,7 @@ def run_audit(
         seed: Sets the folds, the training and the random sample.
         out: A folder for the files. A second audit of the same data there trains nothing.
         save_corrected: Also write `corrected.csv` in `out`.
+        checkpoint_seconds: How often unfinished models are saved in `out`.
         wave_width: Runs per device at a time. By default it suits the device and its memory.
         progress: Show a progress bar on standard error.
 
@@ -80,6 +83,9 @@ def run_audit(
     folds, seed = whole("folds", folds, 2, 100), whole("seed", seed, 0, 2**32 - 1)
     if wave_width is not None:
         wave_width = whole("wave_width", wave_width, 1, 4096)
+    checkpoint_seconds = real("checkpoint_seconds", checkpoint_seconds, 0)
+    if jax.process_count() > 1:
+        raise InputError("An audit runs in one process, on all of its devices.")
     if save_corrected and out is None:
         raise InputError("save_corrected needs a folder to save in. Set out, or call corrected().")
     dataset = _admit(_as_dataset(data, labels, label_column, id_column))
@@ -94,75 +100,54 @@ def run_audit(
             raise InputError("The rows have no features that differ. Give some, or probabilities.")
         crossfit = CrossFit(dataset, groups, model, training or Training(), folds, seed)
         setup |= crossfit.setup
+        warnings = [column.warning for column in dataset.columns if column.warning]
     else:
         own = read_probabilities(probabilities, dataset)
         setup["model"] = f"probabilities {hashlib.sha256(own.tobytes()).hexdigest()[:16]}"
+        warnings = list(cautions.about_probabilities(dataset, own))
+
+    def judge(folder: AuditFolder | None) -> tuple[AuditResult, Evidence]:
+        trained = probabilities is None
+        members = crossfit.train(wave_width, progress, folder) if trained else own[None]
+        evidence = weigh(members, dataset.y, noise_absorbed=not trained)
+        return conclude(dataset, groups, evidence, checked, warnings, seed), evidence
+
+    if out is None:
+        return judge(None)[0]
     config = {"dataset": dataset.name, "loaded_with": dataset.options, "setup": setup}
-    folder = None
-    if out is not None:
-        config["environment"] = environment()
-        folder = AuditFolder(Path(out).expanduser(), config, [data, verified, probabilities])
-
-    warnings = list(cautions.about_the_classes(dataset))
-    if probabilities is None:
-        members = folder.stored_beliefs() if folder else None
-        if members is None:
-            members = crossfit.train(wave_width, progress)
-            if folder:
-                folder.store_beliefs(members)
-        warnings += [column.warning for column in dataset.columns if column.warning]
-    else:
-        members = own[None]
-        warnings += cautions.about_probabilities(dataset, own)
-    evidence = weigh(members, dataset.y, noise_absorbed=probabilities is not None)
-    verdict, conflict = decide(dataset.y, evidence, checked), conflicts(groups, dataset.y)
-    warnings = [*cautions.about_the_model(dataset, evidence), *warnings, *verdict.warnings]
-    if conflict.any():
-        warnings.append(
-            f"{conflict.sum():,} rows have an identical row with another label. The column "
-            "conflict marks them."
-        )
-    if checked.blank:
-        warnings.append(f"{checked.blank:,} rows to verify have no label yet, and are left out.")
-
-    summary = summarise(dataset, evidence, verdict) | {
-        "verified_rows": len(checked.rows),
-        "conflicting_rows": int(conflict.sum()),
-        "warnings": warnings,
-    }
-    table = label_table(dataset, evidence, verdict, checked, conflict)
-    result = AuditResult(
-        table, summary, random_sample(dataset, seed), folder.path if folder else None
-    )
-    if folder:
+    config["environment"] = environment()
+    inputs = [dataset.name, verified, probabilities]
+    folder = AuditFolder(Path(out).expanduser(), config, inputs, checkpoint_seconds)
+    with folder.open(), folder.checkpoints.catching_signals():
+        result, evidence = judge(folder)
         write_audit(result, folder, dataset, evidence, groups, save_corrected)
-    return result
+    return dataclasses.replace(result, folder=folder.path)
 
 
 def _as_dataset(
     data: Any, labels: ArrayLike | None, label_column: str | None, id_column: str | None
 ) -> Dataset:
-    if labels is not None and isinstance(data, pd.DataFrame):
-        if len(np.asarray(labels, object)) != len(data):
-            raise InputError(
-                f"There are {len(np.asarray(labels, object))} labels for {len(data)} rows."
-            )
-        label_column = "label"
-        data, labels = data.assign(label=np.asarray(labels, object)), None
-    if isinstance(data, str | os.PathLike | pd.DataFrame) or (data is None and labels is None):
-        if labels is not None:
-            raise InputError("A file holds its own labels. Name them with label_column.")
+    if isinstance(labels, str):
+        labels, label_column = None, labels
+    if labels is None:
+        if isinstance(data, Dataset) and not label_column and not id_column:
+            return data
+        if data is not None and not isinstance(data, str | os.PathLike | pd.DataFrame):
+            raise InputError("An array needs its labels, and a Dataset takes no column names.")
         source = "mnist_sample" if data is None else data
         return load_dataset(source, label_column=label_column, id_column=id_column)
-    if label_column or id_column:
-        raise InputError("label_column and id_column need a file or a data frame.")
-    if isinstance(data, Dataset) and labels is None:
-        return data
-    if labels is None or isinstance(data, Dataset):
-        raise InputError("Give an array with its labels, or a Dataset without.")
-    return Dataset.from_arrays(
-        np.zeros(len(np.asarray(labels, object))) if data is None else data, labels
-    )
+    if label_column or isinstance(data, str | os.PathLike | Dataset):
+        raise InputError(
+            "Give labels with an array or a data frame, and label_column without them."
+        )
+    y = np.atleast_1d(np.asarray(labels, object))
+    if not isinstance(data, pd.DataFrame):
+        if id_column:
+            raise InputError("id_column needs a file or a data frame.")
+        return Dataset.from_arrays(np.zeros(len(y)) if data is None else data, labels)
+    if y.shape != (len(data),):
+        raise InputError(f"labels has shape {y.shape}, for a data frame of {len(data)} rows.")
+    return load_dataset(data.assign(label=y), label_column="label", id_column=id_column)
 
 
 def _admit(data: Dataset) -> Dataset:

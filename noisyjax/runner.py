@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,8 +16,10 @@ from noisyjax.core.methods import METHODS
 from noisyjax.core.methods.base import Knobs, Method, Prior, Rows, Setting
 from noisyjax.core.run import Network, Plan, Run, Variables
 from noisyjax.core.training import Training, count_steps
+from noisyjax.engine.checkpoints import Checkpoints
+from noisyjax.engine.groups import Engine
 from noisyjax.engine.progress import progress_bar
-from noisyjax.engine.waves import Engine, Outcome
+from noisyjax.engine.waves import Outcome
 from noisyjax.grid import RunSpec, trusted_rows
 from noisyjax.problem import Problem
 from noisyjax.sampling import Draw, Sampler, as_run
@@ -53,40 +56,45 @@ class Job:
 class Runner:
     """Trains some runs of a job. Building it checks that they fit, and trains nothing."""
 
-    def __init__(self, job: Job, specs: Sequence[RunSpec], wave_width: int | None) -> None:
+    def __init__(
+        self,
+        job: Job,
+        specs: Sequence[RunSpec],
+        wave_width: int | None,
+        checkpoints: Checkpoints | None,
+    ) -> None:
         self._job = job
         self._groups: dict[Plan, list[RunSpec]] = {}
         for spec in sorted(specs, key=lambda spec: spec.seed):
             plan = job.plan(METHODS[spec.method], spec.train_size + trusted_rows(spec))
             self._groups.setdefault(plan, []).append(spec)
         sizes = {plan: len(group) for plan, group in self._groups.items()}
-        self._engine = Engine(job.problem.inputs, sizes, wave_width)
+        self._engine = Engine(job.problem.inputs, sizes, wave_width, checkpoints)
         self._test, self._labels = self._engine.share((job.problem.test, job.problem.test_labels))
         self._predictions: dict[str, np.ndarray] = {}
         rule = job.ambiguity
         self._contest = rule and partial(contest, rule.top, rule.second)
 
-    def train(self, keep_variables: bool, progress: bool) -> Iterator[Finished]:
-        """Yields each run as its wave ends."""
+    def train(self, keep_variables: bool, progress: bool) -> Iterator[list[Finished]]:
+        """Yields the runs of each wave as it ends."""
         steps = sum(plan.setting.steps * len(group) for plan, group in self._groups.items())
         count, done = sum(map(len, self._groups.values())), 0
         with progress_bar(f"0/{count} runs", steps, progress) as bar:
             for plan, group in self._groups.items():
-                size = self._engine.wave_size(plan, len(group))
-                for start in range(0, len(group), size):
-                    specs = group[start : start + size]
-                    yield from self._train_wave(plan, specs, size, keep_variables, bar.update)
-                    done += len(specs)
+                work = partial(self._train_wave, plan, keep_variables, bar.update)
+                for finished in self._engine.in_waves(plan, group, work):
+                    yield finished
+                    done += len(finished)
                     bar.set_description_str(f"{done}/{count} runs", refresh=False)
 
     def _train_wave(
         self,
         plan: Plan,
-        specs: Sequence[RunSpec],
-        size: int,
         keep_variables: bool,
         progress: Callable[[int], object],
-    ) -> Iterator[Finished]:
+        specs: Sequence[RunSpec],
+        size: int,
+    ) -> list[Finished]:
         draws = [self._job.sampler.draw(spec, self._engine.inputs) for spec in specs]
         priors = plan.method.prepare([draw.sample for draw in draws], self._fit)
         runs = list(map(_as_run, specs, draws, priors))
@@ -97,13 +105,15 @@ class Runner:
         if self._job.ambiguity and self._contest:
             on_test = self._job.ambiguity.split == "test"
             contests = wave.predict(self._test if on_test else self._engine.inputs, self._contest)
+        finished = []
         for lane, spec in enumerate(specs):
             findings = _findings(
                 plan.method, self._job.problem, draws[lane], priors[lane], outcomes[lane]
             )
             findings["ambiguous"] = self._ambiguous(runs[lane], contests[lane]) if contests else {}
             width = size // self._engine.mesh.size
-            yield Finished(spec, findings, width, variables[lane] if variables else None)
+            finished.append(Finished(spec, findings, width, variables[lane] if variables else None))
+        return finished
 
     def _fit(self, requests: Sequence[tuple[int, Rows]]) -> list[np.ndarray]:
         """The `Fit` that methods prepare with. Runs that ask for the same model share it."""
@@ -118,14 +128,15 @@ class Runner:
                 run = as_run(seed, rows, rows.pick(slice(0)), identity, Knobs())
                 groups.setdefault(self._job.plan(Method(), len(rows.rows)), {})[key] = run
         for plan, runs in groups.items():
-            size = self._engine.wave_size(plan, len(runs))
-            for start in range(0, len(runs), size):
-                some = list(runs)[start : start + size]
-                wave = self._engine.start(plan, [runs[key] for key in some], size)
-                wave.advance(plan.setting.steps, lambda _: None)
-                known |= zip(some, wave.predict(self._engine.inputs, _top_class), strict=True)
+            waves = self._engine.in_waves(plan, list(runs.values()), partial(self._classify, plan))
+            known |= zip(runs, itertools.chain.from_iterable(waves), strict=True)
         self._predictions = known  # Runs are sorted by seed, so older ones will not come again.
         return [known[key] for key in keys]
+
+    def _classify(self, plan: Plan, runs: Sequence[Run], size: int) -> list[np.ndarray]:
+        wave = self._engine.start(plan, runs, size)
+        wave.advance(plan.setting.steps, lambda _: None)
+        return wave.predict(self._engine.inputs, _top_class)
 
     def _ambiguous(self, run: Run, found: Contest) -> dict[str, np.ndarray]:
         """The ambiguous rows of the filtered split, the least certain first."""

@@ -2,23 +2,29 @@
 
 import dataclasses
 import hashlib
+import math
 import os
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+import jax
 
 from noisyjax.core.ambiguity import Ambiguity
 from noisyjax.core.training import Training
 from noisyjax.data.dataset import Dataset
 from noisyjax.data.load import load_dataset
+from noisyjax.engine import hosts
+from noisyjax.engine.checkpoints import Checkpoints
 from noisyjax.engine.devices import environment, local_devices
 from noisyjax.engine.store import Store, read_runs, read_sweep_config, run_id
-from noisyjax.errors import InputError, whole
+from noisyjax.errors import InputError, real, whole
 from noisyjax.grid import DEFAULT_LEVELS, Grid, RunSpec, expand, trusted_rows
-from noisyjax.models.network import Model, as_network, complete_training, model_name
+from noisyjax.models.network import Model, as_network, complete_training, in_precision, model_name
 from noisyjax.problem import Problem, pose
 from noisyjax.results import RunResult, SweepResult, in_order
-from noisyjax.runner import Job, Runner
+from noisyjax.runner import Finished, Job, Runner
 from noisyjax.sampling import Sampler
 from noisyjax.trained import save_model
 
@@ -36,6 +42,7 @@ def run_sweep(
     out: str | os.PathLike[str] | None = None,
     save_models: bool = False,
     reference: Mapping[str, Mapping[float, float]] | None = None,
+    checkpoint_seconds: float = 60,
     wave_width: int | None = None,
     progress: bool = True,
 ) -> SweepResult:
@@ -54,6 +61,7 @@ def run_sweep(
             trained again. Without it nothing is written.
         save_models: Keep each run's model in `out`, for `load_model`.
         reference: Named curves of {level: accuracy} to draw beside the measured ones.
+        checkpoint_seconds: How often unfinished runs are saved in `out`.
         wave_width: Runs per device at a time. By default it suits the device and its memory.
         progress: Show a progress bar on standard error.
 
@@ -63,6 +71,9 @@ def run_sweep(
     local_devices()  # First, since the first JAX operation fixes the devices.
     if wave_width is not None:
         wave_width = whole("wave_width", wave_width, 1, 4096)
+    checkpoint_seconds = real("checkpoint_seconds", checkpoint_seconds, 0)
+    if jax.process_count() > 1 and out is None:
+        raise InputError("Several processes need one folder that they all share. Set out.")
     if save_models and out is None:
         raise InputError("save_models needs a folder to save them in. Set out.")
     training = training or Training()
@@ -78,36 +89,45 @@ def run_sweep(
     grid = _complete_grid(grid, problem)
     specs = expand(grid, len(problem.classes), problem.sizes)
     network = as_network(model, problem.shape, len(problem.classes))
+    network = in_precision(network, training.precision)
     training = complete_training(training, model, problem.shape)
     job = Job(problem, Sampler(problem, grid.noise), network, training, ambiguity)
     for spec in specs:
         job.sampler.check(spec)
 
     config = _describe(job, model, grid, specs) | {"environment": environment()}
-    store = None if out is None else Store(Path(out).expanduser(), config)
-    runs = {run.spec: run for run in read_runs(store.path)} if store else {}
-    if store and save_models:
-        lost = [s for s in specs if s in runs and not store.file("models", runs[s].run_id).exists()]
-        runs = {spec: run for spec, run in runs.items() if spec not in lost}
-    missing = [spec for spec in specs if spec not in runs]
-    runner = Runner(job, missing, wave_width) if missing else None
+    if out is None:
+        waves = Runner(job, specs, wave_width, None).train(False, progress)
+        runs = [_as_result(config, finished) for wave in waves for finished in wave]
+        return SweepResult(in_order(runs), config, None)
 
-    if store:
-        store.open()
-    for spec, findings, width, variables in runner.train(save_models, progress) if runner else ():
-        used = config["environment"] | {"wave_width": width}
-        runs[spec] = RunResult(run_id=run_id(config, spec), spec=spec, environment=used, **findings)
-        if store:
-            if variables is not None:
-                save_model(store.file("models", runs[spec].run_id), model, variables, problem)
-            store.save(runs[spec])
+    store = Store(Path(out).expanduser(), config)
 
-    if store is None:
-        return SweepResult(in_order(list(runs.values())), config, None)
-    from noisyjax.report.sweep_files import write_files  # Matplotlib is slow to import.
+    def is_stored(spec: RunSpec) -> bool:
+        parts = ("runs", "models") if save_models else ("runs",)
+        return all(store.file(part, run_id(config, spec)).exists() for part in parts)
 
-    result = SweepResult(in_order(list(runs.values())), store.config, store.path)
-    write_files(result, store.path, problem, reference or {})
+    read_runs(store.path)  # A damaged run is better reported now than after training.
+    checkpoints = Checkpoints(store.path, checkpoint_seconds)
+    missing = [spec for spec in hosts.my_part(specs) if not is_stored(spec)]
+    runner = Runner(job, missing, wave_width, checkpoints) if missing else None
+    with store.open():
+        with checkpoints.catching_signals():
+            for wave in runner.train(save_models, progress and hosts.leads()) if runner else ():
+                for finished in wave:
+                    run = _as_result(config, finished)
+                    if finished.variables is not None:
+                        path = store.file("models", run.run_id)
+                        save_model(path, model, finished.variables, problem)
+                    store.save(run)
+                checkpoints.clear()
+        for spec in specs:
+            hosts.wait_until(partial(is_stored, spec), math.inf if jax.process_count() > 1 else 0)
+        result = SweepResult(in_order(read_runs(store.path)), store.config, store.path)
+        if hosts.leads():
+            from noisyjax.report.sweep_files import write_files  # Matplotlib is slow to import.
+
+            write_files(result, store.path, problem, reference or {})
     return result
 
 
@@ -118,6 +138,11 @@ def load_results(folder: str | os.PathLike[str]) -> SweepResult:
     if not runs:
         raise InputError(f"{path} holds no finished run yet.")
     return SweepResult(in_order(runs), config, path)
+
+
+def _as_result(config: dict[str, Any], finished: Finished) -> RunResult:
+    spec, used = finished.spec, config["environment"] | {"wave_width": finished.wave_width}
+    return RunResult(run_id=run_id(config, spec), spec=spec, environment=used, **finished.findings)
 
 
 def _complete_grid(grid: Grid, problem: Problem) -> Grid:

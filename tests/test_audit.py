@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from noisyjax import InputError, run_audit
-from noisyjax.auditing.crossfit import CrossFit
+from noisyjax.engine.groups import Engine
 from tests.conftest import ROOT
 from tests.synthetic import make_blobs, make_pictures
 
@@ -83,7 +83,7 @@ def test_the_filled_sample_gives_an_interval_and_trains_nothing(audited, tmp_pat
     sample.loc[:199, "label"] = pd.Series(truth[rows]).replace("=cat", "'=cat")
     sample.to_csv(out / "to_verify.csv", index=False, sep=";")
     filled = (out / "to_verify.csv").read_bytes()
-    monkeypatch.delattr(CrossFit, "train")
+    monkeypatch.delattr(Engine, "start")
     result = run_audit(folder / "t.csv", verified=out / "to_verify.csv", out=out)
     low, high = result.summary["noise_rate_interval"]
     assert result.summary["interval_kind"] == "95% interval"
@@ -108,6 +108,37 @@ def test_rows_chosen_by_rank_never_move_the_share(audited, tmp_path, said):
     for key in ("noise_rate", "noise_rate_interval", "interval_kind"):
         assert summary[key] == first.summary[key]
     assert any("random sample" in warning for warning in summary["warnings"]) != said
+
+
+def test_a_list_of_corrections_does_not_inflate_the_flags(plain_model):
+    y, p, _ = plain_model
+    before = run_audit(labels=y, probabilities=p).summary["flagged"]
+    verified = pd.DataFrame({"id": range(60), "label": (y[:60] + 1) % 3, "sample": "chosen"})
+    summary = run_audit(labels=y, probabilities=p, verified=verified).summary
+    assert before < summary["flagged"] <= before + 60
+    assert "found right" in summary["warnings"][0]
+
+
+def test_many_classes_do_not_inflate_the_share():
+    random = np.random.default_rng(0)
+    p = random.dirichlet(np.full(100, 0.002), 3000) * 0.98 + 0.0002
+    truth = (p.cumsum(1) < random.random((3000, 1))).sum(1).clip(0, 99)
+    y, wrong = with_errors(truth, classes=100)
+    result = run_audit(labels=y, probabilities=p)
+    assert result.summary["noise_rate"] == pytest.approx(wrong.mean(), abs=0.025)
+    assert f1(result.labels, wrong) > 0.85
+
+
+def test_swapped_columns_get_a_warning(plain_model):
+    y, p, _ = plain_model
+    summary = run_audit(labels=y, probabilities=p[:, [1, 0, 2]]).summary
+    assert any("the column of '0' fits '1'" in warning for warning in summary["warnings"])
+
+
+def test_labels_come_back_in_their_own_type(plain_model):
+    y, p, _ = plain_model
+    result = run_audit(labels=y == 2, probabilities=np.column_stack([1 - p[:, 2], p[:, 2]]))
+    assert set(map(repr, result.corrected()["label"])) == {"True", "False"}
 
 
 def test_no_model_sees_the_rows_that_it_scores():
@@ -200,7 +231,7 @@ def test_the_command(audited, tmp_path):
 def test_an_audit_of_format_1_still_opens(tmp_path, monkeypatch):
     """The folder is what release 0.1.0 wrote. Never regenerate it."""
     stored = Path(__file__).parent / "stored" / "audit_1"
-    monkeypatch.delattr(CrossFit, "train")
+    monkeypatch.delattr(Engine, "start")
     result = run_audit(stored / "table.csv", out=shutil.copytree(stored / "out", tmp_path / "out"))
     before = pd.read_csv(stored / "out/labels.csv").sort_values("id")
     assert result.labels.sort_index()["flagged"].tolist() == before["flagged"].tolist()

@@ -98,6 +98,8 @@ def test_folds_keep_twins_together_and_classes_even():
         ("1", "1.0", True),
         ("class_1", "class_2", False),
         ("a", "b", False),
+        ("female", "male", False),
+        ("type a", "type b", False),
     ],
 )
 def test_typos_are_told_from_similar_names(common, rare, typo):

@@ -45,7 +45,7 @@ def test_a_clean_table(tmp_path):
         "Survey, 2026\n\n" + CLEAN,
         "Survey,,,\n,,,\n" + CLEAN.replace("\nc", "\n\n,,,\n  \nc") + ",,,\n",
         CLEAN.replace("id,", "ID,").replace("label", "Label").replace("c,-3,red", "c,-3,Red"),
-        CLEAN.replace("d,,", "d,n/a,"),
+        CLEAN.replace("d,,", "d,n/a,").replace("1.5", "150%").replace(",7,", ",$7,"),
         CLEAN.replace("\n", ",\n"),
     ],
     ids=range(11),
@@ -83,7 +83,11 @@ def test_columns_that_would_mislead_are_left_out_with_a_reason():
     random, rows = np.random.default_rng(0), 40
     frame = pd.DataFrame(
         {
-            "row": np.arange(rows),
+            "row": np.delete(np.arange(rows + 1), 5),
+            "kind": ["a"] * 20 + ["b"] * 20,
+            "blob": [bytes([255, i]) for i in range(rows)],
+            "nothing": pd.array([None] * rows, "Float64"),
+            "vector": list(random.random((rows, 2))),
             "user_id": 7 * np.arange(rows),
             "name": [f"n{i}" for i in range(rows)],
             "same": 1,
@@ -91,14 +95,20 @@ def test_columns_that_would_mislead_are_left_out_with_a_reason():
             "day": ["3 Jan 2024", "2024-01-04"] * 20,
             "tiny": 1e-40 * np.arange(rows) ** 2,
             "huge": 1e12 + np.arange(rows) ** 2,
-            "dirty": [*random.random(rows - 1).astype(str), "broken"],
+            "dirty": [*random.random(rows - 9).astype(str), *["#DIV/0!"] * 3, *["broken"] * 6],
             "label": np.arange(rows) // 20,
         }
     )
     data = load_dataset(frame)
-    assert [c.name for c in data.columns if c.width] == ["tiny", "huge", "dirty"]
+    assert [c.name for c in data.columns if c.width] == [
+        "tiny",
+        "huge",
+        "dirty",
+        "vector 0",
+        "vector 1",
+    ]
     np.testing.assert_allclose(data.x[:, 0], data.x[:, 1], atol=1e-6)
-    assert "'broken'" in data.columns[-2].warning
+    assert "6 of its cells ('broken')" in data.columns[-4].warning
 
 
 @pytest.mark.parametrize(
@@ -113,10 +123,13 @@ def test_columns_that_would_mislead_are_left_out_with_a_reason():
         (CLEAN.encode("utf-16-le"), "not UTF-8"),
         ("x;label\n1,234;a\n950;b\n", "'1,234', whose comma may mark decimals or thousands"),
         ("x,label\n" + "".join(f"1,{i % 30 / 7}\n" for i in range(90)), "looks continuous"),
+        ("x;label\n1.200;a\n950;b\n", "'1.200', whose point may mark decimals or thousands"),
+        ("age,smoker,kind\n1,n,a\n2,y,b\n", "no column label.*age, smoker, kind"),
+        (CLEAN.replace("NA", '"NA'), "quote before 'NA' is not closed"),
         ("x,label\n", "no rows"),
         ("\n\n", "is empty"),
     ],
-    ids=range(11),
+    ids=range(14),
 )
 def test_bad_tables_are_refused(tmp_path, content, message):
     with pytest.raises(InputError, match=message):

@@ -1,9 +1,10 @@
 """Reasons to distrust an audit, in plain words."""
 
-import difflib
+import re
 from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
 
 from noisyjax.auditing.evidence import Evidence
 from noisyjax.data.dataset import Dataset
@@ -25,34 +26,30 @@ def about_the_classes(data: Dataset) -> Iterator[str]:
             f"Some classes have too few rows to learn: {listing(tiny, 8)}. Their rows may be "
             "flagged although they are right."
         )
-    if typos := [f"{name!r} for {twin!r}" for name in rows if (twin := _twin(name, rows))]:
+    if typos := list(_typos(rows)):
         yield (
             f"Some classes look like a typo of another: {listing(typos, 8)}. If so, spell them "
-            "alike and audit again."
+            "alike and audit again, into a new folder."
         )
     if words := [repr(name) for name in rows if name.casefold() in _NO_LABEL_WORDS]:
         yield f"{listing(words)} counts as a class. If it means no label, leave those cells empty."
 
 
-def _twin(name: str, rows: dict[str, int]) -> str | None:
-    """A commoner class that differs in case or spacing, or a far commoner one spelled alike."""
-
-    def bare(text: str) -> str:
-        return "".join(text.casefold().replace("_", " ").split()).removesuffix(".0")
-
-    def digits(text: str) -> str:
-        return "".join(filter(str.isdigit, text))
-
-    for other, count in rows.items():
-        if (count, other) <= (rows[name], name):
-            continue
-        if bare(other) == bare(name):
-            return other
-        if count >= 4 * rows[name] and len(name) > 2 and digits(other) == digits(name):
-            a, b = bare(name), bare(other)
-            if sorted(a) == sorted(b) or difflib.SequenceMatcher(None, a, b).ratio() >= 0.75:
-                return other
-    return None
+def _typos(rows: dict[str, int]) -> Iterator[str]:
+    """Twins of a commoner class but for case or spacing, or of a far commoner but for a letter."""
+    exact: dict[str, str] = {}
+    near: dict[tuple[str, ...], str] = {}
+    for name in sorted(rows, key=lambda name: -rows[name]):
+        words = re.split(r"[\s_]+", name.casefold().removesuffix(".0"))
+        bare = "".join(words)
+        # Digits and lone letters tell real classes apart, as in class_1 and type B.
+        marks = (*re.findall(r"\d", bare), *(word for word in words if len(word) == 1))
+        keys = [(bare[:i] + bare[i + 1 :], *marks) for i in range(len(bare) + 1) if len(bare) > 2]
+        alike = [near[key] for key in keys if rows.get(near.get(key, ""), 0) >= 5 * rows[name]]
+        if twin := exact.get(bare) or next(iter(alike), None):
+            yield f"{name!r} for {twin!r}"
+        exact.setdefault(bare, name)
+        near |= {key: name for key in keys if key not in near}
 
 
 def about_the_model(data: Dataset, evidence: Evidence) -> Iterator[str]:
@@ -65,7 +62,7 @@ def about_the_model(data: Dataset, evidence: Evidence) -> Iterator[str]:
     if not evidence.informative:
         yield (
             "The model is too weak to judge: it predicts the labels no better than chance. No flag "
-            "does not mean no wrong label. Give it better features, or use probabilities."
+            "does not mean no wrong label. It needs features that bear on the label."
         )
     elif confidence < _WEAK_CONFIDENCE or agreement - guess < _WEAK_GAIN * (1 - guess):
         yield (
@@ -83,9 +80,34 @@ def about_the_model(data: Dataset, evidence: Evidence) -> Iterator[str]:
             )
 
 
+def about_repeats(groups: np.ndarray, conflict: np.ndarray) -> Iterator[str]:
+    """Identical rows that disagree, or that leave little to learn from."""
+    if conflict.any():
+        yield (
+            f"{conflict.sum():,} rows have an identical row with another label. The column "
+            "conflict marks them."
+        )
+    if (distinct := groups.max() + 1) < min(len(groups) / 5, 200):
+        yield (
+            f"There are only {distinct} distinct rows. Identical rows are held out together, so "
+            "each is judged only by rows that differ from it."
+        )
+
+
 def about_probabilities(data: Dataset, p: np.ndarray) -> Iterator[str]:
-    """Probabilities that side with the labels more often than their own confidence allows."""
+    """Probabilities that fit other classes, or the labels better than their confidence allows."""
     known = data.y != UNLABELLED
+    votes = pd.crosstab(p.argmax(1)[known], data.y[known])
+    astray = [
+        f"the column of {data.classes[k]!r} fits {data.classes[row.idxmax()]!r}"
+        for k, row in votes.iterrows()
+        if row.max() >= max(3 * row.get(k, 0), _TINY_CLASS)
+    ]
+    if astray:
+        yield (
+            f"Among the probabilities, {listing(astray, 4)}. Check the order of their columns and "
+            "rows, or whether whole classes are mislabelled. The figures assume neither."
+        )
     missed, expected = np.mean((p.argmax(1) != data.y)[known]), np.mean(1 - p.max(1)[known])
     if missed < 0.002 or missed < min(0.03, expected / 3):
         yield (

@@ -2,10 +2,12 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from noisyjax.auditing.folder import AuditFolder
 from noisyjax.auditing.folds import deal
 from noisyjax.core.inputs import Inputs
 from noisyjax.core.methods import METHODS
@@ -16,10 +18,10 @@ from noisyjax.core.training import DEFAULT_EPOCHS, Training, count_steps
 from noisyjax.data.dataset import Dataset
 from noisyjax.data.labels import UNLABELLED
 from noisyjax.data.scaling import input_scaling
+from noisyjax.engine.groups import Engine
 from noisyjax.engine.progress import progress_bar
-from noisyjax.engine.waves import Engine
 from noisyjax.errors import InputError
-from noisyjax.models.network import Model, as_network, complete_training, model_name
+from noisyjax.models.network import Model, as_network, complete_training, in_precision, model_name
 from noisyjax.sampling import as_run
 
 
@@ -60,7 +62,7 @@ class CrossFit:
 
         rows = int(self._labelled.sum() - np.bincount(self._fold_of[self._labelled]).min())
         shape, classes = data.x.shape[1:], len(data.classes)
-        network = as_network(model, shape, classes)
+        network = in_precision(as_network(model, shape, classes), training.precision)
         training = complete_training(training, model, shape)
         if training.epochs is None and training.steps is None:
             by_epochs = DEFAULT_EPOCHS * rows / training.batch_size
@@ -76,26 +78,47 @@ class CrossFit:
             **dataclasses.asdict(training),
         }
 
-    def train(self, wave_width: int | None, progress: bool) -> np.ndarray:
+    def train(
+        self,
+        wave_width: int | None,
+        progress: bool,
+        folder: AuditFolder | None = None,
+    ) -> np.ndarray:
         """[E, N, K]: each member's belief in each true class, from a model that lacked the row."""
         data, plan, setting = self._data, self._plan, self._plan.setting
-        standardise = setting.training.standardise and not data.columns
-        jobs = list(np.ndindex(self._folds, len(self._jitters)))
-        inputs = Inputs(data.x, *input_scaling(data.x, standardise))
-        engine = Engine(inputs, {plan: len(jobs)}, wave_width)
-        size, most_held = engine.wave_size(plan, len(jobs)), np.bincount(self._fold_of).max()
         members = np.zeros((len(self._jitters), len(data.y), setting.classes), np.float32)
+        jobs = []
+        for fold, member in np.ndindex(self._folds, len(self._jitters)):
+            if folder and (p := folder.read_beliefs(fold, member)) is not None:
+                members[member, self._fold_of == fold] = p
+            else:
+                jobs.append((fold, member))
+        if not jobs:
+            return members
+
+        standardise = setting.training.standardise and not data.columns
+        inputs = Inputs(data.x, *input_scaling(data.x, standardise))
+        engine = Engine(
+            inputs, {plan: len(jobs)}, wave_width, folder.checkpoints if folder else None
+        )
+        most_held = np.bincount(self._fold_of).max()
+
+        def work(some: Sequence[tuple[int, int]], size: int) -> None:
+            wave = engine.start(plan, [self._run(*job) for job in some], size)
+            wave.advance(setting.steps, bar.update)
+            held = [np.flatnonzero(self._fold_of == fold) for fold, _ in some]
+            found = wave.probabilities([np.resize(rows, most_held) for rows in held])
+            if not np.isfinite(found).all():
+                raise InputError("Training diverged. Lower learning_rate, and use a new folder.")
+            for (fold, member), rows, p in zip(some, held, found, strict=True):
+                members[member, rows] = p[: len(rows)]
+                if folder:
+                    folder.write_beliefs(fold, member, p[: len(rows)])
+
         with progress_bar(f"{len(jobs)} models", len(jobs) * setting.steps, progress) as bar:
-            for start in range(0, len(jobs), size):
-                some = jobs[start : start + size]
-                wave = engine.start(plan, [self._run(*job) for job in some], size)
-                wave.advance(setting.steps, bar.update)
-                held = [np.flatnonzero(self._fold_of == fold) for fold, _ in some]
-                found = wave.probabilities([np.resize(rows, most_held) for rows in held])
-                for (_, member), rows, p in zip(some, held, found, strict=True):
-                    members[member, rows] = p[: len(rows)]
-        if not np.isfinite(members).all():
-            raise InputError("Training diverged. Lower learning_rate.")
+            for _ in engine.in_waves(plan, jobs, work):
+                if folder:
+                    folder.checkpoints.clear()
         return members
 
     def _run(self, fold: int, member: int) -> Run:

@@ -10,11 +10,12 @@ from scipy.special import expit
 
 from noisyjax.core import suspicion as scores
 from noisyjax.core.ambiguity import Ambiguity, Contest, contest
-from noisyjax.core.counts import fit_q
 from noisyjax.core.seeds import Stream, shuffled
 from noisyjax.data.labels import UNLABELLED
 
 _POOLING_CELLS = 2**21  # Rows x classes on which the few pooling weights are fitted.
+_EM_STEPS = 20
+_NO_CASE = -8.0  # Log odds that flag nothing.
 _SIGNIFICANT = 3.0  # Standard errors by which the model must beat chance.
 # People err on hard rows. A model absorbs those errors as doubt, and no Q counts them. So where
 # the noise resembles the model's own confusion, the odds of an error are raised by up to this
@@ -29,7 +30,6 @@ class Evidence(NamedTuple):
     rival: np.ndarray  # The most probable true class other than the label.
     p_label: np.ndarray  # The model's probability of the label, from the inputs alone.
     contest: Contest  # Its two most probable classes.
-    q: np.ndarray  # [K, K]
     bounds: tuple[float, float]  # Rough ones on the share of wrong labels.
     informative: bool  # Whether the model predicts labels better than chance.
 
@@ -43,31 +43,33 @@ def weigh(members: np.ndarray, labels: np.ndarray, noise_absorbed: bool) -> Evid
     y, classes = labels[known], members.shape[-1]
     mean = members.mean(0)[known]
     informative = _beats_chance(mean.argmax(-1), y, classes)
+    start = jax.jit(scores.confident_q)(mean, y)
     if informative:
-        start = jax.jit(scores.confident_q)(mean, y)
         if noise_absorbed:
             members = np.asarray(jax.jit(scores.unmix)(members[0], start))[None]
         some = known[shuffled(0, Stream.ROWS, len(known))[: _POOLING_CELLS // classes]]
         weights = jax.jit(scores.fit_pool)(members[:, some], labels[some], start)
-    else:  # Any Q would fit, so nothing speaks against a label.
+    else:
         weights = np.full(len(members), 1 / len(members), np.float32)
-    found = jax.device_get(_score(members, weights, labels, informative))
-    (log_odds, rival), p_label, top, q, resemblance = found
+    found = jax.device_get(_score(members, weights, labels, start))
+    (log_odds, rival), p_label, top, resemblance = found
     log_odds = log_odds.astype(np.float64)
+    if not informative:  # Any Q would fit, so nothing speaks against a label.
+        log_odds = _NO_CASE - p_label.astype(np.float64)
     low, high = expit(log_odds[known]).mean(), np.mean(top.classes[known, 0] != y)
     log_odds += np.log1p(_HIDDEN_ERRORS * resemblance)
     bounds = float(min(low, high)), float(max(low, high))
-    return Evidence(log_odds, rival, p_label, top, q, bounds, informative)
+    return Evidence(log_odds, rival, p_label, top, bounds, informative)
 
 
 @jax.jit
 def _score(
-    members: Array, weights: Array, labels: Array, informative: Array
-) -> tuple[scores.Suspicion, Array, Contest, Array, Array]:
+    members: Array, weights: Array, labels: Array, q: Array
+) -> tuple[scores.Suspicion, Array, Contest, Array]:
     p, y = jax.nn.softmax(scores.pooled(members, weights)), jnp.maximum(labels, 0)
-    q = jnp.where(informative, fit_q(p, y, weights=labels != UNLABELLED), jnp.eye(p.shape[-1]))
+    q = jax.lax.fori_loop(0, _EM_STEPS, lambda _, q: scores.improve_q(p, labels, q), q)
     top = contest(Ambiguity.top, Ambiguity.second, p)
-    return scores.suspicion(p, y, q), p[jnp.arange(len(y)), y], top, q, scores.resemblance(p, q)
+    return scores.suspicion(p, y, q), p[jnp.arange(len(y)), y], top, scores.resemblance(p, q)
 
 
 def _beats_chance(predicted: np.ndarray, labels: np.ndarray, classes: int) -> bool:

@@ -8,18 +8,24 @@ from typing import Any
 import numpy as np
 
 from noisyjax.engine.archive import read_archive, stamp, write_archive
+from noisyjax.engine.checkpoints import Checkpoints
 from noisyjax.engine.folder import Folder
 from noisyjax.errors import InputError
 
 VERSION = 1
 LABELS, CORRECTED, SAMPLE = "labels.csv", "corrected.csv", "to_verify.csv"
-_BELIEFS = "beliefs.npz"
 
 
 class AuditFolder(Folder):
-    """Building it checks the folder and opens it."""
+    """Building it checks the folder, and that the audit will overwrite none of its `inputs`."""
 
-    def __init__(self, path: Path, config: dict[str, Any], inputs: Iterable[object]) -> None:
+    def __init__(
+        self,
+        path: Path,
+        config: dict[str, Any],
+        inputs: Iterable[object],
+        checkpoint_seconds: float,
+    ) -> None:
         super().__init__(path, "audit", VERSION, config)
         rewritten = {(path / name).resolve() for name in (LABELS, CORRECTED)}
         for source in inputs:
@@ -28,17 +34,22 @@ class AuditFolder(Folder):
                 and Path(source).expanduser().resolve() in rewritten
             ):
                 raise InputError(f"The audit would overwrite {source}. Rename that file first.")
-        self.open()
+        self.checkpoints = Checkpoints(path, checkpoint_seconds)
 
-    def stored_beliefs(self) -> np.ndarray | None:
-        """[E, N, K], if an earlier audit trained them."""
-        if not (self.path / _BELIEFS).exists():
+    def read_beliefs(self, fold: int, member: int) -> np.ndarray | None:
+        """One model's probabilities on the rows of its fold, if it has been trained."""
+        if not (path := self._file(fold, member)).exists():
             return None
         try:
-            return read_archive(self.path / _BELIEFS, "beliefs", VERSION)[1]["members"]
+            return read_archive(path, "beliefs", VERSION)[1]["probabilities"]
         except InputError as error:
-            raise InputError(f"{error} Delete the file to train again.") from error
+            raise InputError(f"{error} Delete the file to train that model again.") from error
 
-    def store_beliefs(self, members: np.ndarray) -> None:
+    def write_beliefs(self, fold: int, member: int, probabilities: np.ndarray) -> None:
         """Keeps them for the next audit."""
-        write_archive(self.path / _BELIEFS, stamp("beliefs", VERSION), {"members": members})
+        path = self._file(fold, member)
+        path.parent.mkdir(exist_ok=True)
+        write_archive(path, stamp("beliefs", VERSION), {"probabilities": probabilities})
+
+    def _file(self, fold: int, member: int) -> Path:
+        return self.path / "beliefs" / f"fold{fold}-member{member}.npz"

@@ -13,7 +13,7 @@ from noisyjax.data.dataset import Dataset
 from noisyjax.data.names import find, match_classes
 from noisyjax.data.npz import read_npy
 from noisyjax.data.spreadsheet import unguarded
-from noisyjax.data.table import read_table, tidy
+from noisyjax.data.table import ID_ROLE, read_table, tidy
 from noisyjax.errors import InputError, listing
 
 _TOLERANCE = 0.025  # Of a row's sum, for values that were rounded when saved.
@@ -29,7 +29,8 @@ def read_probabilities(
         is_array = path.suffix.lower() == ".npy"
         source = read_npy(path) if is_array else read_table(path, [*data.classes, "id"])
     if isinstance(source, pd.DataFrame):
-        source = _by_name(name, tidy(name, source), data)
+        unnamed = isinstance(source.columns, pd.RangeIndex)
+        source = source.to_numpy() if unnamed else _by_name(name, tidy(name, source), data)
     try:
         p = np.asarray(source, np.float32)
     except (TypeError, ValueError) as error:
@@ -61,10 +62,14 @@ def _check_shape(name: str, shape: tuple[int, ...], data: Dataset) -> None:
 def _by_name(name: str, frame: pd.DataFrame, data: Dataset) -> np.ndarray:
     """Columns go by their class names, and rows by an id column if there is one."""
     others = [key for key in frame if key not in data.classes]
-    ids = find(name, others, "id")
+    ids = find(name, others, "id", *(c.name for c in data.columns if c.how == ID_ROLE))
     names = [key for key in frame if key not in (ids, "Unnamed: 0")]
+    places = match_classes(
+        f"The header of {name}, which must name the classes,",
+        list(map(unguarded, names)),
+        data.classes,
+    )
     _check_shape(name, (len(frame), len(names)), data)
-    places = match_classes(f"The header of {name}", list(map(unguarded, names)), data.classes)
     rows = find_rows(name, as_text(frame[ids]), data) if ids else np.arange(len(frame))
     if len(set(places)) < len(names) or len(np.unique(rows)) < len(rows):
         raise InputError(f"{name} names a class or an id twice.")

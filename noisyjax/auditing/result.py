@@ -7,13 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from noisyjax.auditing import cautions
 from noisyjax.auditing.calibration import expected_margin
 from noisyjax.auditing.evidence import Evidence
-from noisyjax.auditing.verdict import Verdict
+from noisyjax.auditing.folds import conflicts
+from noisyjax.auditing.verdict import Verdict, decide
 from noisyjax.auditing.verified import Verified
 from noisyjax.core.seeds import Stream, shuffled
 from noisyjax.data.dataset import Dataset
-from noisyjax.data.labels import UNLABELLED
+from noisyjax.data.labels import UNLABELLED, as_value
+from noisyjax.data.table import LABEL_ROLE
 
 SAMPLE_ROWS = 500
 _MOST_CONFUSIONS = 10
@@ -43,11 +46,40 @@ class AuditResult:
         return pd.DataFrame({"id": rows["id"], "label": rows["suggested_label"]})
 
 
-def label_table(
+def conclude(
+    data: Dataset,
+    groups: np.ndarray,
+    evidence: Evidence,
+    verified: Verified,
+    warnings: list[str],
+    seed: int,
+) -> AuditResult:
+    """Decides on each row, and gathers the tables, the figures and all warnings."""
+    verdict, conflict = decide(data.y, evidence, verified), conflicts(groups, data.y)
+    warnings = [
+        *cautions.about_the_model(data, evidence),
+        *cautions.about_the_classes(data),
+        *cautions.about_repeats(groups, conflict),
+        *warnings,
+        *verdict.warnings,
+    ]
+    if verified.blank:
+        warnings.append(f"{verified.blank:,} rows to verify have no label yet, and are left out.")
+    summary = _summarise(data, evidence, verdict) | {
+        "verified_rows": len(verified.rows),
+        "conflicting_rows": int(conflict.sum()),
+        "warnings": warnings,
+    }
+    table = _label_table(data, evidence, verdict, verified, conflict)
+    return AuditResult(table, summary, _random_sample(data, seed), None)
+
+
+def _label_table(
     data: Dataset, evidence: Evidence, verdict: Verdict, verified: Verified, conflict: np.ndarray
 ) -> pd.DataFrame:
     """A row for each row of the data, most suspect first."""
-    names = pd.array([int(n) for n in data.classes] if data.integer_classes else list(data.classes))
+    values = [int(name) if data.integer_classes else as_value(name) for name in data.classes]
+    names = pd.array(values, None if data.integer_classes else object)
     checked = np.zeros(len(data.y), int)
     checked[verified.rows] = 1
     table = pd.DataFrame(
@@ -65,14 +97,14 @@ def label_table(
     return table.iloc[verdict.order]
 
 
-def random_sample(data: Dataset, seed: int) -> pd.DataFrame:
+def _random_sample(data: Dataset, seed: int) -> pd.DataFrame:
     """Labelled rows in random order, so that any first part of them is a random sample too."""
     known = np.flatnonzero(data.y != UNLABELLED)
     rows = known[shuffled(seed, Stream.SAMPLE, len(known))[:SAMPLE_ROWS]]
     return pd.DataFrame({"id": data.ids[rows], "label": None, "sample": "random"}, index=rows)
 
 
-def summarise(data: Dataset, evidence: Evidence, verdict: Verdict) -> dict[str, Any]:
+def _summarise(data: Dataset, evidence: Evidence, verdict: Verdict) -> dict[str, Any]:
     """The figures of `summary.json`, as plain values."""
     known, names = data.y != UNLABELLED, np.array(data.classes)
     rows = pd.DataFrame(
@@ -91,6 +123,7 @@ def summarise(data: Dataset, evidence: Evidence, verdict: Verdict) -> dict[str, 
     sample = min(SAMPLE_ROWS, len(rows))
     return {
         "dataset": data.name,
+        "label_column": next((c.name for c in data.columns if c.how == LABEL_ROLE), None),
         "rows": len(data.y),
         "unlabelled_rows": len(data.y) - len(rows),
         "noise_rate": verdict.share,
@@ -103,7 +136,7 @@ def summarise(data: Dataset, evidence: Evidence, verdict: Verdict) -> dict[str, 
         "informative": evidence.informative,
         "model_agreement": float(np.mean((evidence.contest.classes[:, 0] == data.y)[known])),
         "sample_rows": sample,
-        "sample_margin": expected_margin(verdict.share, sample, len(rows)),
+        "sample_margin": expected_margin(min(verdict.interval[1], 0.5), sample, len(rows)),
         "classes": classes.set_axis(names[classes.index])
         .reset_index(names="class")
         .to_dict("records"),

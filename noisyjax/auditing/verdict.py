@@ -10,6 +10,7 @@ from noisyjax.auditing.evidence import Evidence
 from noisyjax.auditing.verified import Verified
 from noisyjax.data.labels import UNLABELLED
 
+_ONLY_CORRECTIONS = 0.9
 _NOT_RANDOM = 1e-4  # The p-value under which a sample's ranks rule out chance.
 
 
@@ -41,14 +42,25 @@ def decide(labels: np.ndarray, evidence: Evidence, verified: Verified) -> Verdic
         random = np.zeros_like(random)
         warnings.append(
             "The verified rows do not look like a random sample, going by their ranks. They count "
-            "as chosen: they calibrate the flags, but give no interval for the share."
+            "as chosen, and give no interval for the share."
         )
     if random.any():
         places = np.cumsum(known)[rows[random]] - 1
         share, low, high = share_interval(signs.pick(known), places, wrong[random])
         interval = low, high
 
-    log_odds = calibrated(signs, rows, wrong) if len(rows) else evidence.log_odds.copy()
+    # Rows that are listed because they were wrong would teach that every label is.
+    teach = np.ones(len(rows), bool)
+    if not random.all() and wrong[~random].mean() >= _ONLY_CORRECTIONS:
+        teach = random
+        if expit(evidence.log_odds[rows[~random]]).mean() < _ONLY_CORRECTIONS**2:
+            warnings.append(
+                "Nearly all chosen rows are wrong, so they do not calibrate the flags. If you "
+                "listed only corrections, add the rows that you checked and found right."
+            )
+    log_odds = evidence.log_odds.copy()
+    if teach.any():
+        log_odds = calibrated(signs, rows[teach], wrong[teach])
     log_odds[rows] = np.where(wrong, np.inf, -np.inf)
     log_odds[~known] = np.nan
     p_wrong = expit(log_odds)

@@ -71,6 +71,7 @@ def find_rows(name: str, ids: Sequence[str] | pd.Series, data: Dataset) -> np.nd
     if (rows < 0).any():
         raise InputError(
             f"{name} has ids that {data.name} lacks: {listing(map(repr, wanted[rows < 0]), 3)}. "
-            f"Its ids are {listing(map(repr, known[:4]), 3)}"
+            f"Its ids are like {listing(map(repr, known[:2]))}. A spreadsheet may have changed "
+            "them: import that column as text."
         )
     return rows

@@ -25,6 +25,22 @@ def normalise_columns(counts: Array) -> Array:
     return jnp.where(empty, jnp.eye(len(counts)), counts / jnp.where(empty, 1, totals))
 
 
+def shrunk(counts: Array) -> Array:
+    """Q from counts, drawn towards uniform noise as far as chance explains their departure from it.
+
+    This is an empirical Bayes estimate, with a chi-squared statistic for the departure. Without
+    it, a class that is seldom predicted gets a column of sampling noise and never comes back.
+    """
+    classes, totals = len(counts), counts.sum(0, keepdims=True)
+    kept = jnp.trace(counts) / jnp.maximum(totals.sum(), 1e-6)
+    uniform = jnp.where(jnp.eye(classes, dtype=bool), kept, (1 - kept) / (classes - 1))
+    expected = totals * uniform
+    departure = jnp.sum((counts - expected) ** 2 / jnp.maximum(expected, 1e-6))
+    by_chance = classes * (classes - 1)
+    prior_rows = totals.mean() * by_chance / jnp.maximum(departure - by_chance, 0.01 * by_chance)
+    return normalise_columns(counts + prior_rows * uniform)
+
+
 def posterior(probabilities: Array, labels: Array, q: Array) -> Array:
     """[B, K]: P(true class | input, noisy label), which is proportional to q[y, :] * p.
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from noisyjax.core.counts import fit_q, normalise_columns, pair_counts
+from noisyjax.core.counts import label_counts, normalise_columns, pair_counts, posterior, shrunk
 from noisyjax.core.losses import floored, q_loss
 
 _TINY = 1e-9  # Added to a probability before its logarithm.
@@ -28,6 +28,15 @@ def pooled(members: Array, weights: Array) -> Array:
     return jnp.sum(weights[:, None, None] * jnp.log(members + _TINY), axis=0)
 
 
+def improve_q(probabilities: Array, labels: Array, q: Array) -> Array:
+    """One shrunk step of EM, over the rows whose label is not negative.
+
+    With many classes, a plain step would let each disagreement vouch for its own entry of Q.
+    """
+    beliefs = posterior(probabilities, labels, q) * (labels >= 0)[:, None]
+    return shrunk(label_counts(labels, beliefs))
+
+
 def fit_pool(members: Array, labels: Array, q: Array) -> Array:
     """[E]: the weights under which the pool, through a Q fitted with them, best predicts labels.
 
@@ -42,7 +51,7 @@ def fit_pool(members: Array, labels: Array, q: Array) -> Array:
         updates, moments = optimizer.update(grads, moments)
         weights = jnp.clip(weights + updates, 0, _MAX_WEIGHT)
         p = jax.nn.softmax(pooled(members, weights))
-        return weights, fit_q(p, labels, q, iterations=1), moments
+        return weights, improve_q(p, labels, q), moments
 
     start = jnp.full(len(members), 1.2 / len(members))  # A soft pool would absorb the noise.
     return jax.lax.fori_loop(0, _POOLING_STEPS, improve, (start, q, optimizer.init(start)))[0]
@@ -53,7 +62,7 @@ def confident_q(probabilities: Array, labels: Array) -> Array:
     top, classes = probabilities.argmax(-1), probabilities.shape[-1]
     height = probabilities.max(-1)
     means = jnp.bincount(top, height, length=classes) / jnp.bincount(top, length=classes)
-    return normalise_columns(pair_counts(labels, top, classes, height >= 0.999 * means[top]))
+    return shrunk(pair_counts(labels, top, classes, height >= 0.999 * means[top]))
 
 
 def unmix(probabilities: Array, q: Array) -> Array:

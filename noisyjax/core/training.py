@@ -26,6 +26,8 @@ class Training:
         learning_rate: The peak learning rate. By default, the one that suits the model.
         schedule: cosine (after a linear warm-up over the first tenth) or constant.
         weight_decay: AdamW's decay of the network's weights.
+        precision: float32, or bfloat16 for the network's passes. Weights, the optimiser, losses
+            and Q stay float32.
         standardise: Give each channel or feature mean 0 and variance 1. Otherwise uint8
             values are divided by 255, and others are left as they are.
         crop: Shift each training image at random by up to this many pixels.
@@ -42,6 +44,7 @@ class Training:
     learning_rate: float | None = None
     schedule: Literal["cosine", "constant"] = "cosine"
     weight_decay: float = 0.05
+    precision: Literal["float32", "bfloat16"] = "float32"
     standardise: bool = True
     crop: int = 0
     flip: bool = False
@@ -53,6 +56,7 @@ class Training:
         if self.epochs is not None and self.steps is not None:
             raise InputError(f"Give epochs ({self.epochs}) or steps ({self.steps}), not both.")
         check_choice("schedule", self.schedule, ("cosine", "constant"))
+        check_choice("precision", self.precision, ("float32", "bfloat16"))
         check_choice("penalty_kind", self.penalty_kind, ("trace", "decay"))
         keep = partial(object.__setattr__, self)  # Equal settings must be stored alike.
         if self.epochs is not None:

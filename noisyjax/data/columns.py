@@ -18,6 +18,7 @@ _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index)$|^unnamed: \d+$)|[a-z]I[dD]
 _DATE = (
     r"(?i)(\d{1,4}[-/. ](\d{1,2}|[a-z]{3,9}\.?)[-/. ]+\d{2,4}|[a-z]{3,9}\.? \d{1,2},? \d{4})(\D.*)?"
 )
+_MEASURE = r"[<>~+-]?\s*\d[\d.,]*\s*\D{0,8}"  # Such as <4 or 70.3 kg.
 _NORMAL_QUARTILES = 1.349  # The distance between a standard normal's quartiles.
 
 
@@ -65,7 +66,9 @@ class Cells:
 def as_text(cells: pd.Series) -> pd.Series:
     """Trimmed strings, the empty ones missing. Floats that are all whole lose their point."""
     if pd.api.types.is_float_dtype(cells) and (cells.abs().fillna(0) % 1 == 0).all():
-        cells = cells.astype("Int64") if cells.abs().max() < 2**53 else cells
+        cells = cells.astype("Int64") if cells.abs().fillna(0).max() < 2**53 else cells
+    if cells.dtype == object:
+        cells = cells.map(lambda cell: cell.hex() if isinstance(cell, bytes) else cell)
     text = cells.astype("str").str.strip()
     return text.mask(text == "")
 
@@ -79,7 +82,9 @@ def describe(cells: Cells, name: str) -> Column:
     text = cells.text(name)
     words = text[missing].dropna()
     words = words[~stands_for_missing(words)]
-    if (~missing).sum() >= _MOSTLY * ((~missing).sum() + len(words)) and not missing.all():
+    numbers = values[~missing]
+    measured = len(np.unique(numbers)) >= _FEWEST_FOR_ID + 2 * words.nunique()
+    if measured or len(numbers) > _MOSTLY * (len(numbers) + len(words)):
         return _number(name, values, words.tolist())
     if words.empty:
         return Column(name, "unused", "it is empty")
@@ -88,19 +93,17 @@ def describe(cells: Cells, name: str) -> Column:
         return Column(name, "unused", "it holds dates")
     if len(counts) + text.hasnans == 1:
         return Column(name, "unused", "it is constant")
+    warning = ""
+    if len(counts) > _FEWEST_FOR_ID and text.dropna().str.fullmatch(_MEASURE).mean() > 0.5:
+        warning = (
+            f"Column {name!r} has cells such as {words.iloc[0]!r}, so it is not numeric. "
+            "If it is a measurement, leave only the numbers in it."
+        )
     if len(counts) > _MOSTLY * counts.sum() >= _FEWEST_FOR_ID * _MOSTLY or counts.iloc[0] == 1:
-        warning = ""
-        if not missing.all():
-            warning = (
-                f"Column {name!r} mixes numbers with text such as {words.iloc[0]!r}, and is not "
-                "used. Leave only numbers in it."
-            )
         return Column(name, "unused", "its text hardly repeats, like an id's", warning=warning)
     kept = counts[counts > 1].head(MAX_CATEGORIES).index.tolist()
-    rare = (
-        f", and {len(counts) - len(kept):,} rare ones as missing" if len(kept) < len(counts) else ""
-    )
-    return Column(name, "category", f"{len(kept)} values, one-hot{rare}", categories=kept)
+    how = f"one-hot, for {len(kept)} of its {len(counts):,} values"
+    return Column(name, "category", how, categories=kept, warning=warning)
 
 
 def _number(name: str, values: np.ndarray, words: list[str]) -> Column:
@@ -113,7 +116,7 @@ def _number(name: str, values: np.ndarray, words: list[str]) -> Column:
         if _ID_NAME.search(name):
             if (steps > 0).mean() >= _MOSTLY:
                 return Column(name, "unused", "it looks like an id")
-        elif (steps == 1).all():
+        elif (steps > 0).all() and (steps == 1).mean() >= _MOSTLY:
             return Column(name, "unused", "it numbers the rows")
     low, centre, high = np.quantile(known, [0.25, 0.5, 0.75])
     spread = (high - low) / _NORMAL_QUARTILES
@@ -123,7 +126,7 @@ def _number(name: str, values: np.ndarray, words: list[str]) -> Column:
     warning = ""
     if words:
         warning = (
-            f"Column {name!r} has {len(words):,} cells that are not numbers "
+            f"Column {name!r} is not a number in {len(words):,} of its cells "
             f"({listing(map(repr, dict.fromkeys(words)), 3)}). They count as missing."
         )
     how = "scaled" + (f"; {gaps:,} missing cells are marked" if gaps else "")

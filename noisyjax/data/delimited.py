@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Collection
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -22,7 +23,7 @@ _BLOCK_BYTES = 8 * 2**20  # No row may be longer.
 def read_csv(path: Path, expected: Collection[str]) -> pd.DataFrame:
     """The cells under the header, trimmed, with empty ones missing and empty rows left out.
 
-    The header is the first line that names an `expected` column, so a title above it is skipped.
+    A title above the header is skipped. Of the possible headers, one with an `expected` name wins.
     """
     try:
         check_size(str(path), path.stat().st_size)
@@ -34,8 +35,13 @@ def read_csv(path: Path, expected: Collection[str]) -> pd.DataFrame:
         columns = _read_columns(path, separator, skipped, len(names))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
-    except (UnicodeError, csv.Error) as error:
+    except csv.Error as error:
+        raise InputError(
+            f"{path} has an unclosed quote or a huge cell near its top: {error}."
+        ) from error
+    except UnicodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+    _refuse_swallowed_rows(path, columns, separator)
     frame = pd.DataFrame(dict(enumerate(map(pd.arrays.ArrowExtensionArray, columns))), copy=False)
     return frame.set_axis(names, axis=1)
 
@@ -49,11 +55,13 @@ def _find_header(
     for separator in _SEPARATORS:
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
         rows = [(separator, reader.line_num, [cell.strip() for cell in row]) for row in reader]
-        filled = [sum(map(bool, cells)) for *_, cells in rows]
-        # A title has far fewer cells than the rows below it, and a header about as many.
-        wide = [row for row, count in zip(rows, filled, strict=True) if 2 * count > max(filled)]
-        named = [row for row in rows if not wanted.isdisjoint(map(str.casefold, row[2]))]
-        candidates += wide[:1] + [row for row in named if sum(map(bool, row[2])) > 1][:1]
+        filled = np.array([sum(map(bool, cells)) for *_, cells in rows], int)
+        if not filled.any():
+            continue
+        # A title has fewer cells than the rows below it. A header may leave the first one blank.
+        blank_first = np.array([cells[:1] == [""] for *_, cells in rows])
+        wide, full = 2 * filled > filled.max(), filled + blank_first * (filled > 0) >= filled.max()
+        candidates += [rows[wide.argmax()], rows[full.argmax()]]
     if not candidates:
         raise InputError(f"{path} is empty.")
 
@@ -97,6 +105,19 @@ def _read_columns(path: Path, separator: str, skipped: int, width: int) -> list[
             raise InputError(f"Cannot read {path}: {error}.") from error
         blocks = []
     return [pa.chunked_array([block[i] for block in blocks], pa.string()) for i in range(width)]
+
+
+def _refuse_swallowed_rows(path: Path, columns: list[pa.ChunkedArray], separator: str) -> None:
+    """A stray quote makes one cell of all lines up to the next quote."""
+    for column in columns:
+        for cell in column.filter(pc.match_substring(column, "\n")).to_pylist():
+            first, *rest = cell.splitlines()
+            whole = sum(line.count(separator) == len(columns) - 1 for line in rest)
+            if whole >= max(len(rest) - 1, 2):
+                raise InputError(
+                    f"In {path}, the quote before {first[:30]!r} is not closed on its line, and "
+                    f"takes in {len(rest)} rows. Remove or close it."
+                )
 
 
 def _tidy(block: pa.RecordBatch) -> list[pa.Array]:

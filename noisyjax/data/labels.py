@@ -1,5 +1,6 @@
 """From labels as users write them to class numbers."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -73,6 +74,13 @@ def encode(name: str, columns: dict[str, Labels]) -> tuple[list[Class], dict[str
         if key != "y" and UNLABELLED in codes:
             raise InputError(f"{key} of {name} has a missing label in row {codes.argmin()}.")
     return classes, {key: _renumber(c, values, classes) for key, (values, c) in columns.items()}
+
+
+def as_value(name: str) -> bool | float | str:
+    """The truth value or the float that is spelled exactly so, and otherwise the text."""
+    if re.fullmatch(r"-?\d+\.\d+", name) and str(float(name)) == name:
+        return float(name)
+    return {"True": True, "False": False}.get(name, name)
 
 
 def _as_class(value: object) -> Class:

@@ -83,7 +83,7 @@ def _read(path: Path) -> Arrays:
     if reader is None:
         raise InputError(
             f"Cannot read {path}. Give a folder of IDX files, or a file that ends in one of "
-            f"{listing([*_READERS, *TABLE_READERS])}."
+            f"{listing([*_READERS, *TABLE_READERS])}. Save a spreadsheet as CSV."
         )
     try:
         return reader(path)

@@ -1,5 +1,7 @@
 """Numbers as they are spelled in tables: 1,234.5, 1.234,5, 12 %, $3, n/a."""
 
+import contextlib
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -18,8 +20,10 @@ def _spelling(decimal: str) -> str:
 
 
 def stands_for_missing(cells: pd.Series) -> pd.Series:
-    """Which text cells are empty, or a word such as n/a."""
-    return cells.isna() | cells.str.lower().isin(_MISSING)
+    """Which text cells are empty, a word such as n/a, or a spreadsheet's error."""
+    return (
+        cells.isna() | cells.str.lower().isin(_MISSING) | cells.str.fullmatch(r"(?i)#[a-z/0]+[!?]")
+    )
 
 
 def decimal_marks(cells: pd.Series) -> set[str]:
@@ -36,24 +40,32 @@ def to_numbers(what: str, cells: pd.Series, marks: set[str]) -> np.ndarray:
 
     The column's own decimal mark counts first, and then the table's `marks`.
     """
+    if not marks:
+        _refuse_unclear(what, cells)
     if marks != {","}:
-        try:
+        with contextlib.suppress(pa.ArrowInvalid):
             return pa.array(cells).cast(pa.float64()).to_numpy(zero_copy_only=False)
-        except pa.ArrowInvalid:
-            pass
     plain, own = _undecorated(cells), decimal_marks(cells)
-    marks = own if len(own) == 1 else marks
-    if len(marks) != 1:
-        unclear = plain[plain.str.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", na=False)]
-        if len(unclear):
-            raise InputError(
-                f"{what} has {unclear.iloc[0]!r}, whose comma may mark decimals or thousands. "
-                "Save the numbers with a decimal point and no thousands mark."
-            )
+    if len(marks := own or marks) == 2:
+        _refuse_unclear(what, cells)
     decimal, group = ",." if marks == {","} else ".,"
     plain = plain.where(plain.str.fullmatch(_spelling(decimal), na=False))
     plain = plain.str.replace(group, "").str.replace(decimal, ".")
-    return pa.array(plain).cast(pa.float64()).to_numpy(zero_copy_only=False)
+    values = pa.array(plain).cast(pa.float64()).to_numpy(zero_copy_only=False)
+    return np.where(cells.str.endswith("%", na=False), values / 100, values)
+
+
+def _refuse_unclear(what: str, cells: pd.Series) -> None:
+    """Refuses 1,234 wherever nothing settles it, and 1.234 if it stands among whole numbers."""
+    plain = _undecorated(cells[cells.str.contains("[.,]", na=False)])
+    unclear = plain[plain.str.fullmatch(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")]
+    commas = unclear[unclear.str.contains(",")]
+    if len(commas) or (0 < len(unclear) == len(plain) and cells.str.fullmatch(r"\d+").any()):
+        cell, mark = (commas.iloc[0], "comma") if len(commas) else (unclear.iloc[0], "point")
+        raise InputError(
+            f"{what} has {cell!r}, whose {mark} may mark decimals or thousands. Save the numbers "
+            "with no thousands mark, and any decimals to 2 or 4 places."
+        )
 
 
 def _undecorated(cells: pd.Series) -> pd.Series:

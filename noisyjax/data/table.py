@@ -1,5 +1,6 @@
 """A table, from a file or a data frame, as a data set."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Collection
 from pathlib import Path
@@ -18,6 +19,8 @@ from noisyjax.data.numbers import to_numbers
 from noisyjax.errors import InputError, listing
 
 MAX_COLUMNS = 10_000
+LABEL_ROLE, ID_ROLE = "it is the label", "it holds the ids"
+_FEWEST_FOR_COPY = 20  # In fewer rows, a feature may match the label by chance.
 
 
 def read_parquet(path: Path, expected: Collection[str]) -> pd.DataFrame:
@@ -55,7 +58,17 @@ def tidy(name: str, frame: pd.DataFrame) -> pd.DataFrame:
         raise InputError(f"{name} has two columns called {names[names.duplicated()][0]!r}.")
     if frame.empty:
         raise InputError(f"{name} has no rows.")
-    return frame.set_axis(names, axis=1)
+    return _spread_lists(frame.set_axis(names, axis=1))
+
+
+def _spread_lists(frame: pd.DataFrame) -> pd.DataFrame:
+    """A column of equally long lists of numbers, such as embeddings, becomes a column for each."""
+    for key in frame.columns[frame.dtypes == np.dtype(object)]:
+        if isinstance(frame[key].iloc[0], list | np.ndarray):
+            with contextlib.suppress(TypeError, ValueError):
+                spread = pd.DataFrame(np.stack(frame[key]).astype(np.float32))
+                frame = frame.drop(columns=key).join(spread.add_prefix(f"{key} "))
+    return frame
 
 
 def from_table(
@@ -80,9 +93,13 @@ def from_table(
     own = next(filter(None, (find(name, frame.columns, key) for key in LABEL_NAMES)), None)
     label = column(label_column) if label_column else own or clean or column(*LABEL_NAMES)
     ids = column(id_column) if id_column else find(name, frame.columns, "id")
-    roles = {ids: "it holds the ids", clean: "it holds the true labels", label: "it is the label"}
+    roles = {ids: ID_ROLE, clean: "it holds the true labels", label: LABEL_ROLE}
     if own and own not in roles and own.casefold() != "y":  # A y may well be a coordinate.
         roles[own] = "it is another label"
+
+    for key in frame.columns.difference(list(filter(None, roles))):
+        if _is_copy(frame[key], frame[label]):
+            roles[key] = "it is a copy of the label"
 
     y, order = _labels(f"Column {label!r} of {name}", frame[label])
     cells = Cells(name, frame[[key for key in frame if key not in roles]])
@@ -104,9 +121,17 @@ def from_table(
     return with_ids(data, f"Column {ids!r} of {name}", frame[ids]) if ids else data
 
 
+def _is_copy(cells: pd.Series, labels: pd.Series) -> bool:
+    """Whether a column sorts the rows exactly as the labels do, under whatever names."""
+    return len(labels) >= _FEWEST_FOR_COPY and all(
+        np.array_equal(*(pd.factorize(as_text(side.iloc[:rows]))[0] for side in (cells, labels)))
+        for rows in (200, None)  # The top rules out most columns.
+    )
+
+
 def _labels(what: str, cells: pd.Series) -> tuple[np.ndarray, dict[str, float]]:
     """The labels as they are spelled and, if all are numbers, the value of each."""
-    if not pd.api.types.is_string_dtype(cells.dtype) or cells.dtype == object:
+    if pd.api.types.infer_dtype(cells) not in ("string", "categorical"):
         return cells.to_numpy(object), {}
     text = as_text(cells)
     spelled = pd.Series(text.dropna().unique())

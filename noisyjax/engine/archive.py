@@ -22,7 +22,14 @@ def replacing(path: Path) -> Iterator[Path]:
     partial = path.with_name(f"{path.name}.{os.getpid()}{PARTIAL}")
     try:
         yield partial
+        with partial.open("r+b") as file:
+            os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {path}: {error.strerror}. Earlier work is kept, so mend that and repeat "
+            "the job."
+        ) from error
     finally:
         partial.unlink(missing_ok=True)
 

@@ -1,13 +1,21 @@
 """A result folder, and the configuration that marks it as ours."""
 
+import contextlib
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import filelock
+import jax
+
+from noisyjax.engine import hosts
 from noisyjax.engine.archive import PARTIAL, check_stamp, replacing, stamp
 from noisyjax.errors import InputError
 
 CONFIG = "config.json"
+_LOCK = ".lock"
+_PATIENCE = 300  # Seconds for the leading process to load its data and open the folder.
 
 
 class Folder:
@@ -18,11 +26,17 @@ class Folder:
         self.path = path
         self.config = stamp(kind, version) | json.loads(json.dumps(config))
         self.stored: dict[str, Any] | None = None
+        self._kind, self._version = kind, version
+        self.check()
+
+    def check(self) -> None:
+        """Refuses a folder that holds other files, or another setup's results."""
+        path = self.path
         if path.exists() and not path.is_dir():
             raise InputError(f"{path} is a file. Give a new or empty folder for the results.")
-        if path.exists() and any(entry.suffix != PARTIAL for entry in path.iterdir()):
+        if path.exists() and any(entry.suffix not in (PARTIAL, _LOCK) for entry in path.iterdir()):
             try:
-                self.stored = read_config(path, kind, version)
+                self.stored = read_config(path, self._kind, self._version)
             except InputError as error:
                 raise InputError(f"{error} The folder is not empty, so choose another.") from error
             self.refuse_change("setup")
@@ -32,18 +46,36 @@ class Folder:
         stored = self.stored[section] if self.stored else {}
         for name, value in self.config[section].items():
             if stored.get(name, value) != value:
-                raise InputError(
-                    f"{self.path} holds results for another {name} "
-                    f"({stored[name]}, not {value}). Choose a new folder."
-                )
+                change = f"another {name} ({stored[name]}, not {value})"
+                if name == "data":
+                    change = "other data: the rows, their labels or their ids differ"
+                raise InputError(f"{self.path} holds results for {change}. Choose a new folder.")
 
-    def open(self) -> None:
-        """Makes the folder, and records the configuration."""
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            write_json(self.path / CONFIG, self.config)
-        except OSError as error:
-            raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from error
+    @contextlib.contextmanager
+    def open(self) -> Iterator[None]:
+        """Makes the folder, records the configuration, and keeps other jobs out meanwhile.
+
+        The lock is the operating system's, so it ends with its process, however that ends.
+        """
+        lock = filelock.FileLock(self.path / f".noisyjax-{jax.process_index()}{_LOCK}", timeout=0)
+        with contextlib.ExitStack() as stack:
+            try:
+                self.path.mkdir(parents=True, exist_ok=True)
+                stack.enter_context(lock)
+                if not hosts.leads() and not hosts.wait_until(
+                    (self.path / CONFIG).exists, _PATIENCE
+                ):
+                    raise InputError(f"{self.path} must be on a file system that all hosts share.")
+                self.check()  # Another job may have come and gone.
+                if hosts.leads():
+                    write_json(self.path / CONFIG, self.config)
+            except filelock.Timeout as error:
+                raise InputError(
+                    f"Another job is using {self.path}. Wait for it, or choose another folder."
+                ) from error
+            except OSError as error:
+                raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from error
+            yield
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:

@@ -24,6 +24,9 @@ class Store(Folder):
 
     def __init__(self, path: Path, config: dict[str, Any]) -> None:
         super().__init__(path, "sweep", _VERSION, config)
+
+    def check(self) -> None:
+        super().check()
         self.refuse_change("matrices")
         if self.stored:
             self.config["matrices"] |= self.stored["matrices"]

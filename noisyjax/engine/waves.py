@@ -1,7 +1,9 @@
 """Training runs side by side: `vmap` within a device, `shard_map` across devices."""
 
 import functools
-from collections.abc import Callable, Hashable, Mapping, Sequence
+import hashlib
+import itertools
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +15,7 @@ from noisyjax.core.inputs import Inputs
 from noisyjax.core.run import Plan, Run, Score, Variables
 from noisyjax.core.seeds import batch_positions
 from noisyjax.engine import devices
+from noisyjax.engine.checkpoints import Checkpoints, Snapshot
 
 _BY_RUN = PartitionSpec(devices.RUNS)
 _CHUNK_ROWS = 16_384  # Rows per run between two returns to Python, for progress and Ctrl-C.
@@ -62,35 +65,25 @@ def batched(
     return jax.jit(wave, donate_argnums=donate)
 
 
-class Engine:
-    """Holds one job's inputs on its devices, and starts waves on them."""
-
-    def __init__(self, inputs: Inputs, groups: Mapping[Plan, int], width: int | None) -> None:
-        """`groups` counts the runs of each plan. `width`, runs per device, overrides the choice."""
-        self._shape, self._width = np.shape(inputs.x)[1:], width
-        largest = max(devices.run_bytes(plan, self._shape) for plan in groups)
-        self.mesh = devices.choose_mesh(max(groups.values()), largest, width)
-        self.inputs: Inputs = self.share(inputs)
-
-    def share(self, arrays: Any) -> Any:
-        """Puts arrays where all runs can read them."""
-        return devices.replicate(self.mesh, arrays)
-
-    def wave_size(self, plan: Plan, runs: int) -> int:
-        """How many of a group's runs train at once, over all devices."""
-        size = devices.run_bytes(plan, self._shape)
-        return self.mesh.size * (self._width or devices.choose_width(self.mesh, runs, size))
-
-    def start(self, plan: Plan, runs: Sequence[Run], size: int) -> "Wave":
-        """A wave of `size` lanes, those beyond `runs` being padding."""
-        return Wave(self.mesh, self.inputs, plan, runs, size)
+def _name(plan: Plan, lanes: Sequence[Run]) -> str:
+    """Tells a wave from the others of its folder, which fixes the data and the recipe."""
+    digest = hashlib.sha256(repr((plan.method, plan.setting.steps)).encode())
+    for leaf in jax.tree.leaves(lanes):
+        digest.update(np.asarray(leaf).tobytes())
+    return digest.hexdigest()[:16]
 
 
 class Wave:
     """Runs of one group that advance together. Lanes never touch: a NaN stays in its own."""
 
     def __init__(
-        self, mesh: Mesh, inputs: Inputs, plan: Plan, runs: Sequence[Run], size: int
+        self,
+        mesh: Mesh,
+        inputs: Inputs,
+        plan: Plan,
+        runs: Sequence[Run],
+        size: int,
+        checkpoints: Checkpoints | None,
     ) -> None:
         self._mesh, self._inputs, self._plan, self._count = mesh, inputs, plan, len(runs)
         lanes = [*runs, *[runs[-1]] * (size - len(runs))]
@@ -98,27 +91,37 @@ class Wave:
         self._runs: Run = self._spread(lanes)
         variables = batched(one.init_variables, (plan.network,), mesh, 1)(inputs, self._runs.seed)
         self._state: one.State = batched(one.init, (plan,), mesh, 0)(self._runs, variables)
-        self.step = 0
+        self.step, self._shown = 0, 0
+        self._loss = np.zeros(size)  # Summed since the last point of the curve.
+        self._points: list[Point] = []
+        self._checkpoints, self._name = checkpoints, _name(plan, lanes) if checkpoints else ""
+        if checkpoints and (snapshot := checkpoints.latest(self._name)):
+            self._restore(snapshot)
 
-    def advance(self, until: int, progress: Callable[[int], object]) -> np.ndarray:
-        """Trains up to a step, telling `progress` of the run-steps done. Returns the mean loss."""
+    def advance(self, until: int, progress: Callable[[int], object]) -> None:
+        """Trains up to a step, telling `progress` of the run-steps done."""
         setting = self._plan.setting
         train = batched(one.train, (self._plan,), self._mesh, 2, donate=(3,))
         chunk = min(max(_CHUNK_ROWS // setting.batch_size, 1), setting.steps)
-        begin, losses = self.step, []
-        for first in range(begin, until, chunk):
+
+        def positions(first: int) -> jax.Array:
             rows = {
                 seed: batch_positions(seed, setting.rows, setting.batch_size, first, chunk)
                 for seed in set(self._seeds)
             }
-            positions = self._spread([rows[seed] for seed in self._seeds])
-            jax.block_until_ready(self._state)  # The last chunk ran while these were worked out.
-            self.step = min(first + chunk, until)
-            span = (np.int32(first), np.int32(self.step))
-            self._state, loss = train(self._inputs, span, self._runs, self._state, positions)
-            losses.append(loss)
-            progress((self.step - first) * self._count)
-        return np.sum(jax.device_get(losses), axis=0) / (until - begin)
+            return self._spread([rows[seed] for seed in self._seeds])
+
+        ahead = positions(self.step)
+        while self.step < until:
+            if self._checkpoints:
+                self._checkpoints.offer(self._name, self.step, self._snapshot)
+            last = min(self.step + chunk, until)
+            span = (np.int32(self.step), np.int32(last))
+            self._state, loss = train(self._inputs, span, self._runs, self._state, ahead)
+            ahead = positions(last) if last < until else ahead  # While the chunk runs.
+            self._loss, self.step = self._loss + np.asarray(loss), last
+            progress((self.step - self._shown) * self._count)
+            self._shown = self.step
 
     def complete(
         self, test: Inputs, labels: jax.Array, progress: Callable[[int], object]
@@ -127,15 +130,15 @@ class Wave:
         plan, setting = self._plan, self._plan.setting
         score = batched(one.score, (plan.network, setting.batch_size), self._mesh, 2)
         stops = np.linspace(0, setting.steps, min(setting.training.evaluations, setting.steps) + 1)
-        points: list[Point] = []
-        for stop in stops[1:].round().astype(int):
-            loss = self.advance(int(stop), progress)
+        for begin, stop in itertools.pairwise(stops.round().astype(int)[len(self._points) :]):
+            self.advance(int(stop), progress)
             variables, _, (q, _) = self._state
-            point = Point(np.full(len(loss), stop), loss, score(test, labels, variables, q), q)
-            if setting.classes > _MAX_PATH_CLASSES:
-                point = point._replace(q=None, score=point.score._replace(confusion=None))
-            points.append(jax.tree.map(np.array, point))  # A copy: the state is donated next.
-        curve = jax.tree.map(lambda *leaves: np.stack(leaves, axis=1), *points)
+            loss, self._loss = self._loss / (stop - begin), np.zeros_like(self._loss)
+            point = Point(np.full(len(q), stop), loss, score(test, labels, variables, q), q)
+            self._points.append(
+                jax.tree.map(np.array, self._trimmed(point))
+            )  # The state is donated.
+        curve = jax.tree.map(lambda *leaves: np.stack(leaves, axis=1), *self._points)
         final = batched(one.finish, (plan,), self._mesh, 1)(self._inputs, self._runs, self._state)
         return self._split(Outcome(curve, self._state.belief.q, final))
 
@@ -155,6 +158,25 @@ class Wave:
     def variables(self) -> list[Variables]:
         """Each run's network, on the host."""
         return self._split(self._state.variables)
+
+    def _trimmed(self, point: Point) -> Point:
+        if self._plan.setting.classes <= _MAX_PATH_CLASSES:
+            return point
+        return point._replace(q=None, score=point.score._replace(confusion=None))
+
+    def _snapshot(self) -> Snapshot:
+        leaves = jax.tree.leaves((self.step, self._loss, self._state, self._points))
+        arrays = {str(place): np.asarray(leaf) for place, leaf in enumerate(leaves)}
+        return arrays | {"points": np.array(len(self._points))}
+
+    def _restore(self, snapshot: Snapshot) -> None:
+        blank: Any = 0
+        points = [self._trimmed(Point(blank, blank, Score(*[blank] * 4), blank))]
+        layout: Any = jax.tree.structure((0, 0, self._state, points * int(snapshot["points"])))
+        leaves = [snapshot[str(place)] for place in range(layout.num_leaves)]
+        step, self._loss, state, self._points = layout.unflatten(leaves)
+        self.step = int(step)
+        self._state = jax.device_put(state, NamedSharding(self._mesh, _BY_RUN))
 
     def _spread(self, lanes: Sequence[Any]) -> Any:
         stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *lanes)

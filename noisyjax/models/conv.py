@@ -25,8 +25,13 @@ def lax_conv_pool(x: Array, kernel: Array, bias: Array) -> Array:
 
 
 def fastest(channels: int) -> ConvPoolFn:
-    """The form of the block to use on this back end, for so many input channels."""
-    return patch_conv_pool if channels <= 4 else spectral_conv_pool
+    """The form of the block to use on this back end, for so many input channels.
+
+    An accelerator has its own convolution, and would run the transforms without its matrix units.
+    """
+    if channels <= 4:
+        return patch_conv_pool
+    return spectral_conv_pool if jax.default_backend() == "cpu" else lax_conv_pool
 
 
 class ConvPool(nn.Module):

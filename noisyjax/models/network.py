@@ -10,6 +10,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import optax
 from flax import nnx
 from jax import Array
 
@@ -79,6 +80,24 @@ class _Nnx:
     @staticmethod
     def _split(module: nnx.Module) -> tuple[Any, ...]:
         return nnx.split(module, nnx.Param, nnx.RngState, ...)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Bfloat16:
+    inner: Network
+
+    def init(self, key: Array, x: Array) -> Variables:
+        return self.inner.init(key, x)
+
+    def apply(self, variables: Variables, x: Array, key: Array | None) -> tuple[Array, Any]:
+        params, x = optax.tree.cast((variables.params, x), jnp.bfloat16)
+        logits, buffers = self.inner.apply(Variables(params, variables.buffers), x, key)
+        return logits.astype(jnp.float32), buffers
+
+
+def in_precision(network: Network, precision: str) -> Network:
+    """The network with its passes in this type, and its weights and logits in float32."""
+    return _Bfloat16(network) if precision == "bfloat16" else network
 
 
 def _copies_of(module: nnx.Module) -> Callable[[nnx.Rngs], nnx.Module]:

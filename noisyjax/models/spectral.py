@@ -22,6 +22,9 @@ _EXACT = jax.lax.Precision.HIGHEST  # Accelerators round float32 products by def
 
 def spectral_conv_pool(x: Array, kernel: Array, bias: Array) -> Array:
     """[H, W, C, B] to [h, w, O, B], for an odd square kernel [S, S, C, O]."""
+    if x.dtype == jnp.bfloat16:  # The transforms need more digits.
+        wide = (array.astype(jnp.float32) for array in (x, kernel, bias))
+        return spectral_conv_pool(*wide).astype(x.dtype)
     height, width, channels, batch = x.shape
     size, features = kernel.shape[0], kernel.shape[-1]
     h, w, reach = (height + 1) // 2, (width + 1) // 2, size // 2

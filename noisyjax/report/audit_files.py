@@ -33,7 +33,7 @@ def write_audit(
     write_json(path / "summary.json", stamp("summary", VERSION) | result.summary)
     if not (path / SAMPLE).exists():
         write_csv(path / SAMPLE, result.to_verify)
-    if save_corrected:
+    if save_corrected or (path / CORRECTED).exists():
         write_csv(path / CORRECTED, result.corrected())
 
     def cards(rows: pd.DataFrame) -> list[dict[str, Any]]:
@@ -57,7 +57,9 @@ def write_audit(
         summary=result.summary,
         setup=folder.config["setup"],
         config_text=json.dumps(folder.config, indent=2, ensure_ascii=False),
-        again=f"--verified={shlex.quote(str(path / SAMPLE))} --out={shlex.quote(str(path))}",
+        out_flag=f"--out={shlex.quote(str(path))}",
+        verified_flag=f"--verified={shlex.quote(str(path / SAMPLE))}",
+        corrected=(path / CORRECTED).exists(),
         suspects=cards(unchecked.head(min(max(unchecked["flagged"].sum(), 10), _MOST_SUSPECTS))),
         ambiguous=cards(ambiguous.head(_MOST_OTHERS)),
         conflicting=cards(conflicting.head(_MOST_OTHERS)),

@@ -28,7 +28,10 @@ def write_page(path: Path, template: str, **values: Any) -> None:
 
 def write_csv(path: Path, table: pd.DataFrame) -> None:
     """Text that a spreadsheet would run as a formula gets an apostrophe."""
-    text = {name: table[name].map(guarded) for name in table.select_dtypes(exclude="number")}
+    text = {
+        name: pd.Series(list(map(guarded, cells)), table.index, object)
+        for name, cells in table.select_dtypes(exclude="number").items()
+    }
     with replacing(path) as partial:
         table.assign(**text).to_csv(partial, index=False, float_format="%.7g")
 

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from noisyjax.core.counts import fit_q, label_counts, normalise_columns, posterior
+from noisyjax.core.counts import fit_q, label_counts, posterior, shrunk
 from noisyjax.core.methods.base import Batch, Belief, NoiseLayer, Setting
 
 # Shares of the training steps.
@@ -42,23 +42,7 @@ class CountedQ(NoiseLayer):
 
         fading = _ANCHOR * jnp.maximum(_SOFTEN - progress, 0) / (_SOFTEN - _RELEASE)
         anchor = jnp.where(progress < _RELEASE, 1, fading)
-        return Belief(anchor * jnp.eye(setting.classes) + (1 - anchor) * _shrunk(counts), counts)
+        return Belief(anchor * jnp.eye(setting.classes) + (1 - anchor) * shrunk(counts), counts)
 
     def finish(self, belief: Belief, probabilities: Array, labels: Array, noisy: Array) -> Array:
         return fit_q(probabilities, labels, belief.q, noisy)
-
-
-def _shrunk(counts: Array) -> Array:
-    """Q from counts, drawn towards uniform noise as far as chance explains their departure from it.
-
-    This is an empirical Bayes estimate, with a chi-squared statistic for the departure. Without
-    it, a class that is seldom predicted gets a column of sampling noise and never comes back.
-    """
-    classes, totals = len(counts), counts.sum(0, keepdims=True)
-    kept = jnp.trace(counts) / jnp.maximum(totals.sum(), 1e-6)
-    uniform = jnp.where(jnp.eye(classes, dtype=bool), kept, (1 - kept) / (classes - 1))
-    expected = totals * uniform
-    departure = jnp.sum((counts - expected) ** 2 / jnp.maximum(expected, 1e-6))
-    by_chance = classes * (classes - 1)
-    prior_rows = totals.mean() * by_chance / jnp.maximum(departure - by_chance, 0.01 * by_chance)
-    return normalise_columns(counts + prior_rows * uniform)

@@ -1,0 +1,138 @@
+"""Unfinished waves on disk, through Orbax, and stopping cleanly on a signal."""
+
+import contextlib
+import functools
+import hashlib
+import shutil
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from absl import logging
+
+from noisyjax.engine.archive import check_stamp, stamp
+from noisyjax.errors import InputError
+
+_VERSION = 1
+_KEPT = 2  # The one before the latest stands in if that is damaged.
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+Snapshot = dict[str, np.ndarray]
+
+
+class Stopped(KeyboardInterrupt):
+    """A signal ended the job, after its work was saved."""
+
+    def __init__(self, number: int, folder: Path) -> None:
+        super().__init__(f"Stopped, and saved. To go on, repeat the job with --out={folder}")
+        self.number = number
+
+
+class Checkpoints:
+    """Keeps each wave's snapshots in `checkpoints/<wave>/<step>` of a result folder."""
+
+    def __init__(self, folder: Path, seconds: float) -> None:
+        self._folder, self._root, self._seconds = folder, folder / "checkpoints", seconds
+        self._last, self._signal = time.monotonic(), 0
+        self._waves: set[str] = set()
+
+    @contextlib.contextmanager
+    def catching_signals(self) -> Iterator[None]:
+        """Puts off Ctrl-C and SIGTERM until the work is saved. A second one acts at once."""
+        main = threading.current_thread() is threading.main_thread()
+        before = {number: signal.getsignal(number) or signal.SIG_DFL for number in _SIGNALS if main}
+
+        def put_back() -> None:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+        def note(number: int, _: object) -> None:
+            self._signal = number
+            put_back()
+
+        for number in before:
+            signal.signal(number, note)
+        try:
+            yield
+        finally:
+            put_back()
+        self._stop_if_asked()
+
+    def offer(self, wave: str, step: int, snapshot: Callable[[], Snapshot]) -> None:
+        """Saves the snapshot if one is due, and then stops if a signal has come."""
+        due = self._signal or time.monotonic() - self._last >= self._seconds
+        if due and step and not (self._root / wave / str(step)).exists():
+            self._save(wave, step, snapshot())
+            self._last = time.monotonic()
+        self._stop_if_asked()
+
+    def latest(self, wave: str) -> Snapshot | None:
+        """The wave's newest snapshot that is whole."""
+        self._waves.add(wave)
+        for path in self._saved(wave):
+            try:
+                content = _checkpointer().restore(path.absolute())
+                whole = content["digest"] == _digest(content["arrays"])
+            except Exception:  # Orbax has no one error for damage.
+                whole = False
+            if whole:
+                check_stamp(path, content, "checkpoint", _VERSION)
+                return content["arrays"]
+            logging.warning("The checkpoint %s is damaged. The steps in it train again.", path)
+            shutil.rmtree(path)
+        return None
+
+    def clear(self) -> None:
+        """Removes the snapshots of the waves so far. Call it once their results are stored."""
+        while self._waves:
+            shutil.rmtree(self._root / self._waves.pop(), ignore_errors=True)
+        with contextlib.suppress(OSError):
+            self._root.rmdir()
+        self._last = time.monotonic()
+
+    def _save(self, wave: str, step: int, arrays: Snapshot) -> None:
+        content = stamp("checkpoint", _VERSION) | {"arrays": arrays, "digest": _digest(arrays)}
+        try:
+            _checkpointer().save((self._root / wave / str(step)).absolute(), content)
+        except (OSError, ValueError, RuntimeError) as error:
+            free = shutil.disk_usage(self._folder).free / 2**20
+            raise InputError(
+                f"Cannot save a checkpoint in {self._folder}, whose disk has {free:,.0f} MiB free: "
+                f"{str(error)[:160]}. Earlier work is kept. Make room, and repeat the job."
+            ) from error
+        finally:
+            kept = self._saved(wave)[:_KEPT]
+            for path in set((self._root / wave).glob("*")).difference(kept):
+                shutil.rmtree(path, ignore_errors=True)
+
+    def _saved(self, wave: str) -> list[Path]:
+        """Newest first. Orbax gives a folder its plain name only when it is complete."""
+        found = [path for path in (self._root / wave).glob("*") if path.name.isdigit()]
+        return sorted(found, key=lambda path: -int(path.name))
+
+    def _stop_if_asked(self) -> None:
+        if self._signal:
+            raise Stopped(self._signal, self._folder)
+
+
+def _digest(arrays: Snapshot) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(arrays):
+        digest.update(name.encode() + np.asarray(arrays[name]).tobytes())
+    return digest.hexdigest()
+
+
+@functools.cache
+def _checkpointer() -> Any:
+    """One that waits for no other process, since each trains waves of its own."""
+    import orbax.checkpoint as ocp  # It is slow to import, and short jobs never need it.
+
+    here = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(primary_host=here, active_processes={here})
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)

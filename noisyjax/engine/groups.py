@@ -1,0 +1,70 @@
+"""Splitting each group of runs into waves that fit the devices."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from absl import logging
+
+from noisyjax.core.inputs import Inputs
+from noisyjax.core.run import Plan, Run
+from noisyjax.engine import devices
+from noisyjax.engine.checkpoints import Checkpoints
+from noisyjax.engine.waves import Wave
+from noisyjax.errors import InputError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Engine:
+    """Holds one job's inputs on its devices, and starts waves on them."""
+
+    def __init__(
+        self,
+        inputs: Inputs,
+        groups: Mapping[Plan, int],
+        width: int | None,
+        checkpoints: Checkpoints | None = None,
+    ) -> None:
+        """`groups` counts the runs of each plan. `width`, runs per device, overrides the choice."""
+        self._shape, self._width, self._checkpoints = np.shape(inputs.x)[1:], width, checkpoints
+        largest = max(devices.run_bytes(plan, self._shape) for plan in groups)
+        self.mesh = devices.choose_mesh(max(groups.values()), largest, width)
+        self.inputs: Inputs = self.share(inputs)
+
+    def share(self, arrays: Any) -> Any:
+        """Puts arrays where all runs can read them."""
+        return devices.replicate(self.mesh, arrays)
+
+    def wave_size(self, plan: Plan, runs: int) -> int:
+        """How many of a group's runs train at once, over all devices."""
+        size = devices.run_bytes(plan, self._shape)
+        return self.mesh.size * (self._width or devices.choose_width(self.mesh, runs, size))
+
+    def start(self, plan: Plan, runs: Sequence[Run], size: int) -> Wave:
+        """A wave of `size` lanes, those beyond `runs` being padding, from its last checkpoint."""
+        return Wave(self.mesh, self.inputs, plan, runs, size, self._checkpoints)
+
+    def in_waves(
+        self, plan: Plan, items: Sequence[Item], work: Callable[[Sequence[Item], int], Result]
+    ) -> Iterator[Result]:
+        """Yields `work(some items, wave size)` for all items. A wave that overflows is halved."""
+        size, start = self.wave_size(plan, len(items)), 0
+        while start < len(items):
+            try:
+                result = work(items[start : start + size], size)
+            except jax.errors.JaxRuntimeError as error:
+                if "RESOURCE_EXHAUSTED" not in str(error):
+                    raise
+                width = size // self.mesh.size // 2
+                if width == 0:
+                    raise InputError(
+                        "One run does not fit in a device's memory. Lower batch_size or image_size."
+                    ) from error
+                logging.warning("A wave ran out of memory. Going on with wave_width %d.", width)
+                size = width * self.mesh.size
+            else:
+                start += size
+                yield result

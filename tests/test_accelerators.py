@@ -1,0 +1,82 @@
+"""The path that a GPU or a TPU takes, forced on whatever device is here."""
+
+import jax
+import numpy as np
+import pytest
+
+from noisyjax import Dataset, Grid, Training, run_sweep
+from noisyjax.core import run as one
+from noisyjax.core.inputs import Inputs
+from noisyjax.core.methods import METHODS
+from noisyjax.core.methods.base import Knobs, Rows, Setting
+from noisyjax.engine import devices
+from noisyjax.engine.waves import batched
+from noisyjax.models.architectures import ARCHITECTURES
+from noisyjax.models.network import as_network, in_precision
+from noisyjax.sampling import as_run
+from tests.synthetic import make_pictures
+
+
+def small_cnn():
+    """A new module, so that no program traced for the other path is reused."""
+    return ARCHITECTURES["small_cnn"].build(3)
+
+
+def losses(precision):
+    grid = Grid(methods=["counted_q"], noise_levels=[0.2], seeds=[0, 1])
+    training = Training(steps=10, batch_size=16, evaluations=2, precision=precision)
+    data = Dataset.from_arrays(*make_pictures())
+    runs = run_sweep(data, grid, training, model=small_cnn(), wave_width=2, progress=False).runs
+    return np.array([run.curve["train_loss"] for run in runs])
+
+
+def test_the_accelerators_layers_and_bfloat16_train_alike(monkeypatch):
+    expected = losses("float32")
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    np.testing.assert_allclose(losses("float32"), expected, rtol=1e-3)
+    np.testing.assert_allclose(losses("bfloat16"), expected, rtol=0.03)
+
+
+def training_step(precision):
+    """The wave's training program, and arguments for it."""
+    x, y = make_pictures()
+    inputs, rows = Inputs(x, np.zeros(3), np.ones(3)), Rows(np.arange(len(y)), y)
+    network = in_precision(as_network(small_cnn(), x.shape[1:], 3), precision)
+    setting = Setting(Training(learning_rate=1e-3), 3, len(y), 16, 10)
+    plan, mesh = one.Plan(network, METHODS["counted_q"], setting), devices.choose_mesh(4, 1, 2)
+    run = as_run(0, rows, rows.pick(slice(0)), np.eye(3, dtype=np.float32), Knobs())
+    runs = jax.tree.map(lambda leaf: np.stack([leaf] * 4), run)
+
+    def start(run):
+        return one.init(plan, run, one.init_variables(network, inputs, run.seed))
+
+    state, positions = jax.eval_shape(jax.vmap(start), runs), np.zeros((4, 10, 16), np.int32)
+    return batched(one.train, (plan,), mesh, 2), (inputs, (0, 10), runs, state, positions)
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_the_step_lowers_for_accelerators(monkeypatch, platform, precision):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    train, arguments = training_step(precision)
+    text = jax.export.export(train, platforms=[platform])(*arguments).mlir_module()
+    assert "stablehlo.convolution" in text and "callback" not in text
+    assert ("bf16" in text) == (precision == "bfloat16")
+
+
+def test_the_cpus_layers_take_bfloat16_and_return_float32():
+    network, x = as_network("small_cnn", (8, 8, 3), 3), make_pictures()[0] / np.float32(255)
+    variables = jax.jit(network.init)(jax.random.key(0), x)
+    full, half = (
+        jax.jit(in_precision(network, precision).apply)(variables, x, None)[0]
+        for precision in ("float32", "bfloat16")
+    )
+    assert half.dtype == np.float32 and 0 < abs(half - full).max() < 0.02
+
+
+def test_the_step_holds_no_collective_operation():
+    train, arguments = training_step("float32")
+    text = train.lower(*arguments).compile().as_text()
+    assert "while" in text
+    for collective in ("all-reduce", "all-gather", "all-to-all", "collective-", "reduce-scatter"):
+        assert collective not in text
