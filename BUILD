@@ -12,7 +12,10 @@ py_library(
     data = [
         "noisyjax/data/MNIST_LICENSE.txt",
         "noisyjax/data/mnist_sample.npz",
-    ] + glob(["noisyjax/report/*.html"]),
+    ] + glob([
+        "noisyjax/report/*.html",
+        "noisyjax/report/*.js",
+    ]),
 )
 
 py_library(
@@ -29,6 +32,7 @@ py_library(
     )
     for name in [
         "audit",
+        "predict",
         "sweep",
     ]
 ]
@@ -42,6 +46,7 @@ py_library(
     )
     for name in [
         "audit",
+        "photos",
         "scaling",
         "speed",
     ]

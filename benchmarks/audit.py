@@ -13,21 +13,20 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import cleanlab
 import numpy as np
 import pandas as pd
 from absl import app, flags, logging
-from sklearn import datasets, metrics
+from sklearn import datasets
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import StratifiedKFold, cross_val_predict
-from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 import noisyjax
+from benchmarks import cleanlab_peer
+from benchmarks.cleanlab_peer import Row
 from noisyjax.auditing.calibration import Signs, Z, share_interval
 from noisyjax.auditing.crossfit import CrossFit
 from noisyjax.auditing.evidence import weigh
@@ -40,8 +39,6 @@ flags.DEFINE_string("mnist", None, "A folder of MNIST's IDX files.")
 _VERIFIED = 500
 _DRAWS = 1000
 
-Row = dict[str, Any]
-
 
 def _corrupt(y: np.ndarray, level: float, seed: int, pair: bool = False) -> np.ndarray:
     random, classes, y = np.random.default_rng(seed), y.max() + 1, y.copy()
@@ -50,40 +47,21 @@ def _corrupt(y: np.ndarray, level: float, seed: int, pair: bool = False) -> np.n
     return y
 
 
-def _scores(wrong: np.ndarray, flagged: np.ndarray, suspicion: np.ndarray) -> Row:
-    row = {"wrong": wrong.mean(), "flagged": flagged.mean()}
-    if wrong.any():
-        found = metrics.precision_recall_fscore_support(wrong, flagged, average="binary")
-        row |= {"F1": found[2], "precision": found[0], "recall": found[1]}
-        row["AP"] = metrics.average_precision_score(wrong, suspicion)
-    return row
-
-
 def _ours(wrong: np.ndarray, *data: Any, **options: Any) -> Row:
     started = time.perf_counter()
     result = noisyjax.run_audit(*data, progress=False, **options)
     seconds, rows = time.perf_counter() - started, result.labels.sort_index()
     low, high = result.summary["noise_rate_interval"]
-    row = _scores(wrong, rows["flagged"].to_numpy() == 1, rows["p_wrong"].to_numpy())
+    row = cleanlab_peer.scores(wrong, rows["flagged"].to_numpy() == 1, rows["p_wrong"].to_numpy())
     return row | {"share": result.summary["noise_rate"], "low": low, "high": high, "s": seconds}
 
 
-def _theirs(wrong: np.ndarray, x: np.ndarray, y: np.ndarray, *models: Any) -> tuple[Row, Any]:
-    started, folds = time.perf_counter(), StratifiedKFold(5, shuffle=True, random_state=0)
-    candidates = [cross_val_predict(m, x, y, cv=folds, method="predict_proba") for m in models]
-    p = min(candidates, key=lambda p: metrics.log_loss(y, p))
-    flagged = cleanlab.filter.find_label_issues(y, p, n_jobs=1)
-    row = _scores(wrong, flagged, -cleanlab.rank.get_label_quality_scores(y, p))
-    share = cleanlab.count.num_label_issues(y, p) / len(y)
-    return row | {"share": share, "s": time.perf_counter() - started}, p
-
-
-def _network() -> MLPClassifier:
-    return MLPClassifier((256,), early_stopping=True, n_iter_no_change=3, random_state=0)
-
-
 def _tables(folder: Path) -> Iterator[tuple[str, str, Row]]:
-    models = LogisticRegression(C=0.1), CalibratedClassifierCV(SVC(), ensemble=False), _network()
+    models = (
+        LogisticRegression(C=0.1),
+        CalibratedClassifierCV(SVC(), ensemble=False),
+        cleanlab_peer.network(),
+    )
     for name, load in (("digits", datasets.load_digits), ("wine", datasets.load_wine)):
         x, truth = load(return_X_y=True)
         for seed in range(5):
@@ -91,16 +69,16 @@ def _tables(folder: Path) -> Iterator[tuple[str, str, Row]]:
             pd.DataFrame(x).add_prefix("x").assign(label=y).to_csv(folder / "t.csv", index=False)
             yield name, "noisyjax", _ours(y != truth, folder / "t.csv")
             scaled = (make_pipeline(StandardScaler(), model) for model in models)
-            yield name, "cleanlab", _theirs(y != truth, x, y, *scaled)[0]
+            yield name, "cleanlab", cleanlab_peer.audit(y != truth, x, y, *scaled)[0]
 
 
 def _mnist() -> Iterator[tuple[str, str, Row]]:
     data = noisyjax.load_dataset(FLAGS.mnist)
-    pixels = data.x.reshape(len(data.x), -1) / np.float32(255)
+    pixels = data.x[:].reshape(len(data.x), -1) / np.float32(255)
     for name, level, pair in (("MNIST uniform", 0.2, False), ("MNIST pair", 0.4, True)):
         y = _corrupt(data.y, level, 0, pair)
-        yield name, "noisyjax", _ours(y != data.y, data.x, y)
-        row, p = _theirs(y != data.y, pixels, y, _network())
+        yield name, "noisyjax", _ours(y != data.y, data.x[:], y)
+        row, p = cleanlab_peer.audit(y != data.y, pixels, y, cleanlab_peer.network())
         yield name, "cleanlab", row
         yield name, "noisyjax, same probabilities", _ours(y != data.y, None, y, probabilities=p)
 
@@ -112,7 +90,9 @@ def _cifar10n(folder: Path) -> Iterator[tuple[str, str, Row]]:
         y, out = arrays[name].astype(int), folder / name
         wrong = y != truth
         yield name, "noisyjax", _ours(wrong, x, y, out=out)
-        row, p = _theirs(wrong, (x / x.std()).astype(np.float32), y, _network())
+        row, p = cleanlab_peer.audit(
+            wrong, (x / x.std()).astype(np.float32), y, cleanlab_peer.network()
+        )
         yield name, "cleanlab", row
         yield name, "noisyjax, same probabilities", _ours(wrong, None, y, probabilities=p)
         for seed in range(5):

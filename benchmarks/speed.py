@@ -1,26 +1,29 @@
-"""Time per model and training step, beside tuned PyTorch in the same run.
+"""Time per model and training step, beside PyTorch and the obvious JAX code, in the same run.
 
-    python -m benchmarks.speed --networks=small_cnn,tutorial_cnn
+    python -m benchmarks.speed --networks=small_cnn,tutorial_cnn --peers=tuned,compile
 
 The contenders take turns, so that a busy spell of the machine slows them alike, and each figure
 is the median of the rounds. Start-up and compilation are reported apart.
 """
 
 import contextlib
-import functools
 import json
 import os
-import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from importlib.metadata import version
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from absl import app, flags, logging
 
+from benchmarks import jax_peer
 from benchmarks.workload import CLASSES, NETWORKS, ROWS
 from noisyjax.core.inputs import Inputs
 from noisyjax.core.methods import METHODS
@@ -35,6 +38,7 @@ from noisyjax.sampling import as_run
 FLAGS = flags.FLAGS
 flags.DEFINE_list("networks", list(NETWORKS), "The networks to time.")
 flags.DEFINE_list("methods", ["plain"], "noisyjax's methods. PyTorch always trains plainly.")
+flags.DEFINE_list("peers", ["tuned", "tutorial", "vmap", "compile", "jax"], "See torch_peer.py.")
 flags.DEFINE_integer("models", 8, "Models that each side trains.")
 flags.DEFINE_integer("batch_size", 128, "Rows per step.")
 flags.DEFINE_integer("steps", 20, "Steps per model in a round.")
@@ -74,11 +78,13 @@ def _noisyjax(network: str, method: str) -> tuple[Round, int]:
 
 
 def _pytorch(
-    stack: contextlib.ExitStack, network: str, processes: int, threads: int, *options: str
-) -> tuple[Round, int]:
-    """A round of training in worker processes, and the network's parameter count."""
+    stack: contextlib.ExitStack, style: str, network: str, processes: int, threads: int
+) -> tuple[Round, int] | None:
+    """A round of training in worker processes and the parameter count, if the workers start."""
     sizes = (FLAGS.batch_size, FLAGS.models // processes, FLAGS.steps, threads)
-    command = [sys.executable, "-m", "benchmarks.torch_peer", network, *map(str, sizes), *options]
+    device = "cpu" if jax.default_backend() == "cpu" else "cuda"
+    arguments = [style, network, device, *map(str, sizes)]
+    command = [sys.executable, "-m", "benchmarks.torch_peer", *arguments]
     pipes = []
     for _ in range(processes):
         worker = subprocess.Popen(
@@ -91,15 +97,14 @@ def _pytorch(
         stack.enter_context(worker)
         assert worker.stdin and worker.stdout
         pipes.append((worker.stdin, worker.stdout))
-    ready = [json.loads(answers.readline()) for _, answers in pipes]
+    ready = [answers.readline() for _, answers in pipes]
 
     def train() -> None:
         for orders, _ in pipes:
             print(file=orders, flush=True)
-        for _, answers in pipes:
-            float(answers.readline())
+        assert all(answers.readline() for _, answers in pipes), "A worker died."
 
-    return train, ready[0]["parameters"]
+    return (train, json.loads(ready[0])) if all(ready) else None
 
 
 def _seconds(work: Round) -> float:
@@ -108,40 +113,60 @@ def _seconds(work: Round) -> float:
     return time.perf_counter() - started
 
 
-def _compare(network: str, stack: contextlib.ExitStack) -> None:
-    devices = local_devices()
-    builders: dict[str, Callable[[], tuple[Round, int]]] = {
-        f"noisyjax, {method}": functools.partial(_noisyjax, network, method)
-        for method in FLAGS.methods
+def _matmul_peak() -> float:
+    """The best rate seen on large square products, in FLOP/s over all devices."""
+    side = 2048 if jax.default_backend() == "cpu" else 8192
+    matrices = [jax.device_put(np.ones((side, side), np.float32), d) for d in local_devices()]
+
+    def multiply() -> None:
+        jax.block_until_ready([jnp.matmul(a, a) for a in matrices for _ in range(4)])
+
+    return 8 * len(matrices) * side**3 / min(_seconds(multiply) for _ in range(8))
+
+
+def _contenders(network: str, stack: contextlib.ExitStack) -> dict[str, Callable[[], Any]]:
+    found: dict[str, Callable[[], Any]] = {
+        f"noisyjax, {method}": partial(_noisyjax, network, method) for method in FLAGS.methods
     }
-    peer = functools.partial(_pytorch, stack, network)
-    if devices[0].platform == "cpu":
-        cores = len(devices)
-        builders["PyTorch, threads"] = lambda: peer(1, cores, "cpu")
-        builders["PyTorch, a process per core"] = lambda: peer(cores, 1, "cpu")
-    else:
-        builders["PyTorch"] = lambda: peer(1, 1, "cuda")
-        builders["PyTorch, CUDA graphs"] = lambda: peer(1, 1, "cuda", "--graph")
+    on_cpu = jax.default_backend() == "cpu"
+    cores = len(local_devices()) if on_cpu else 1
+    for style in FLAGS.peers:
+        if style == "jax":
+            sizes = (FLAGS.batch_size, FLAGS.models, FLAGS.steps)
+            found["obvious JAX"] = partial(jax_peer.trainer, network, *sizes)
+            continue
+        peer = partial(_pytorch, stack, style, network)
+        found[f"PyTorch, {style}"] = partial(peer, 1, cores)
+        if on_cpu and style in ("tuned", "compile"):
+            found[f"PyTorch, {style}, process per core"] = partial(peer, cores, 1)
+        elif style == "tuned":
+            found["PyTorch, tuned, CUDA graphs"] = partial(_pytorch, stack, "graph", network, 1, 1)
+    return found
 
+
+def _compare(network: str, peak: float, stack: contextlib.ExitStack) -> None:
     rounds, setups, parameters = {}, {}, set()
-    for name, build in builders.items():
+    for name, build in _contenders(network, stack).items():
         started = time.perf_counter()
-        rounds[name], count = build()
-        setups[name] = time.perf_counter() - started
-        parameters.add(count)
+        if (built := build()) is None:
+            print(f"{name} does not build here.")
+            continue
+        rounds[name], setups[name] = built[0], time.perf_counter() - started
+        parameters.add(built[1])
     assert len(parameters) == 1, f"The networks differ: {parameters} parameters."
-    times = np.array([[_seconds(work) for work in rounds.values()] for _ in range(FLAGS.rounds)])
-    each = dict(zip(rounds, 1000 * times.T / (FLAGS.models * FLAGS.steps), strict=True))
-    best = min(statistics.median(ms) for name, ms in each.items() if name.startswith("PyTorch"))
-
+    times = [[_seconds(work) for work in rounds.values()] for _ in range(FLAGS.rounds)]
+    each = pd.DataFrame(times, columns=list(rounds)) / (FLAGS.models * FLAGS.steps)
+    median = each.median()
+    table = {
+        "ms": 1000 * median,
+        "least": 1000 * each.min(),
+        "most": 1000 * each.max(),
+        "x tuned": median.filter(like="tuned").min() / median,
+        "of peak": NETWORKS[network].flops() * FLAGS.batch_size / median / peak,
+        "set-up s": setups,
+    }
     print(f"\n{network}, {parameters.pop():,} parameters")
-    for name, ms in each.items():
-        setup = "start-up" if name.startswith("PyTorch") else "compilation"
-        print(
-            f"  {name:28} {np.median(ms):8.3f} ms ({ms.min():.3f} to {ms.max():.3f})"
-            f"  {best / np.median(ms):5.2f} x best PyTorch   {setup} {setups[name]:.1f} s",
-            flush=True,
-        )
+    print(pd.DataFrame(table).to_string(float_format="{:.3f}".format), flush=True)
 
 
 def main(_: list[str]) -> None:
@@ -158,9 +183,11 @@ def main(_: list[str]) -> None:
     )
     print(f"{FLAGS.models} models, batch {FLAGS.batch_size}, float32; ms per model and step")
     print(f"noisyjax's start-up: {start_up:.1f} s")
+    peak = _matmul_peak()
+    print(f"Matmul peak: {peak / 1e9:,.0f} GFLOP/s")
     for network in FLAGS.networks:
         with contextlib.ExitStack() as stack:
-            _compare(network, stack)
+            _compare(network, peak, stack)
 
 
 if __name__ == "__main__":

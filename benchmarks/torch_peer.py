@@ -1,14 +1,17 @@
-"""The peer: a tuned PyTorch loop that trains the same networks, one model after another.
+"""The PyTorch peers, which train the same networks. `benchmarks.speed` runs each in a process.
 
-Tuned means data already on the device, channels-last tensors, fused AdamW and the pool before
-the ReLU. On a GPU it may also replay the whole step as a CUDA graph. `benchmarks.speed` runs
-this module in processes of its own, and takes the best of those variants.
+tutorial  A DataLoader, default tensors and optimiser, and the ReLU before the pool.
+tuned     Data on the device, channels-last tensors, fused AdamW and the pool before the ReLU.
+compile   Tuned, with the model under `torch.compile`.
+graph     Tuned, with the whole step replayed as a CUDA graph.
+vmap      All models at once, through `torch.func`.
 """
 
 import argparse
+import functools
+import itertools
 import json
 import sys
-import time
 from collections.abc import Callable
 
 import torch
@@ -16,13 +19,16 @@ from torch import nn
 
 from benchmarks.workload import CLASSES, NETWORKS, ROWS
 
+Step = Callable[[], None]
 
-def build(name: str) -> nn.Module:
+
+def build(name: str, pool_first: bool = True) -> nn.Module:
     """The PyTorch twin of a built-in network."""
     (side, _, depth), channels, hidden, dropout = NETWORKS[name]
     layers: list[nn.Module] = []
     for features in channels:
-        layers += [nn.Conv2d(depth, features, 5, padding=2), nn.MaxPool2d(2), nn.ReLU(True)]
+        after = [nn.MaxPool2d(2), nn.ReLU(True)] if pool_first else [nn.ReLU(), nn.MaxPool2d(2)]
+        layers += [nn.Conv2d(depth, features, 5, padding=2), *after]
         side, depth = side // 2, features
     layers.append(nn.Flatten())
     size = side * side * depth
@@ -32,35 +38,45 @@ def build(name: str) -> nn.Module:
     return nn.Sequential(*layers, nn.Linear(size, CLASSES))
 
 
-def trainer(
-    name: str, batch_size: int, device: str, graph: bool
-) -> tuple[Callable[[int], None], int]:
-    """A function that trains a new model for so many steps, and the model's parameter count."""
-    height, width, depth = NETWORKS[name].shape
-    images = torch.randn(ROWS, height, width, depth, device=device)
-    labels = torch.randint(CLASSES, (ROWS,), device=device)
-    model = build(name).to(device, memory_format=torch.channels_last)
-    optimizer = torch.optim.AdamW(model.parameters(), fused=True, capturable=graph)
+def _data(name: str, device: str) -> tuple[torch.Tensor, torch.Tensor]:
+    images = torch.randn(ROWS, *NETWORKS[name].shape, device=device)
+    return images, torch.randint(CLASSES, (ROWS,), device=device)
+
+
+def _tutorial(args: argparse.Namespace) -> Step:
+    images, labels = _data(args.network, "cpu")
+    rows = torch.utils.data.TensorDataset(images.permute(0, 3, 1, 2).contiguous(), labels)
+    loader = torch.utils.data.DataLoader(rows, args.batch_size, shuffle=True, drop_last=True)
+    batches = itertools.chain.from_iterable(itertools.repeat(loader))
+    model = build(args.network, pool_first=False).to(args.device)
+    optimizer = torch.optim.AdamW(model.parameters())
 
     def step() -> None:
-        rows = torch.randint(ROWS, (batch_size,), device=device)
+        x, y = (tensor.to(args.device) for tensor in next(batches))
         optimizer.zero_grad()
-        logits = model(images[rows].permute(0, 3, 1, 2))
+        nn.functional.cross_entropy(model(x), y).backward()
+        optimizer.step()
+
+    return step
+
+
+def _tuned(args: argparse.Namespace) -> Step:
+    images, labels = _data(args.network, args.device)
+    model = build(args.network).to(args.device, memory_format=torch.channels_last)
+    optimizer = torch.optim.AdamW(model.parameters(), fused=True, capturable=args.style == "graph")
+    forward = torch.compile(model) if args.style == "compile" else model
+
+    def step() -> None:
+        rows = torch.randint(ROWS, (args.batch_size,), device=args.device)
+        optimizer.zero_grad()
+        logits = forward(images[rows].permute(0, 3, 1, 2))
         nn.functional.cross_entropy(logits, labels[rows]).backward()
         optimizer.step()
 
-    run = _captured(step) if graph else step
-
-    def train(steps: int) -> None:
-        for _ in range(steps):
-            run()
-        if device == "cuda":
-            torch.cuda.synchronize()
-
-    return train, sum(parameter.numel() for parameter in model.parameters())
+    return _captured(step) if args.style == "graph" else step
 
 
-def _captured(step: Callable[[], None]) -> Callable[[], None]:
+def _captured(step: Step) -> Step:
     with torch.cuda.stream(torch.cuda.Stream()):  # Capture must follow a warm-up on a side stream.
         for _ in range(3):
             step()
@@ -68,34 +84,54 @@ def _captured(step: Callable[[], None]) -> Callable[[], None]:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         step()
-    return graph.replay
+    return lambda keep=step: graph.replay()  # type: ignore[misc]  # `step` owns the tensors.
+
+
+def _vmapped(args: argparse.Namespace) -> Step:
+    images, labels = _data(args.network, args.device)
+    models = [build(args.network).to(args.device) for _ in range(args.models)]
+    params, _ = torch.func.stack_module_state(models)
+    optimizer = torch.optim.AdamW(params.values(), fused=True)
+    one = functools.partial(torch.func.functional_call, models[0])
+    forward = torch.func.vmap(one, randomness="different")
+
+    def step() -> None:
+        rows = torch.randint(ROWS, (args.models, args.batch_size), device=args.device)
+        optimizer.zero_grad()
+        logits = forward(params, images[rows].permute(0, 1, 4, 2, 3))
+        nn.functional.cross_entropy(logits.flatten(0, 1), labels[rows].flatten()).backward()
+        optimizer.step()
+
+    return step
 
 
 def main() -> None:
     """Builds the models, says so, and then trains them once for each line of standard input."""
     parser = argparse.ArgumentParser()
-    parser.add_argument("model")
+    for name in ("style", "network", "device"):
+        parser.add_argument(name)
     for name in ("batch_size", "models", "steps", "threads"):
         parser.add_argument(name, type=int)
-    parser.add_argument("device")
-    parser.add_argument("--graph", action="store_true")
     args = parser.parse_args()
     torch.set_num_threads(args.threads)
     # TF32 products and tuned convolutions, which are JAX's defaults on a GPU.
     torch.backends.cuda.matmul.allow_tf32 = True
     torch.backends.cudnn.benchmark = True
 
-    trainers = [
-        trainer(args.model, args.batch_size, args.device, args.graph) for _ in range(args.models)
-    ]
-    for train, _ in trainers:
-        train(2)
-    print(json.dumps({"parameters": trainers[0][1]}), flush=True)
+    each = _tutorial if args.style == "tutorial" else _tuned
+    steps = [_vmapped(args)] if args.style == "vmap" else [each(args) for _ in range(args.models)]
+
+    def train(count: int) -> None:
+        for step, _ in itertools.product(steps, range(count)):
+            step()
+        if args.device == "cuda":
+            torch.cuda.synchronize()
+
+    train(2)
+    print(json.dumps(sum(p.numel() for p in build(args.network).parameters())), flush=True)
     for _ in sys.stdin:
-        started = time.perf_counter()
-        for train, _ in trainers:
-            train(args.steps)
-        print(time.perf_counter() - started, flush=True)
+        train(args.steps)
+        print("done", flush=True)
 
 
 if __name__ == "__main__":

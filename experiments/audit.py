@@ -1,6 +1,7 @@
 """Finds the labels that are probably wrong, and estimates their share.
 
     python -m experiments.audit
+    python -m experiments.audit --dataset=photos/
     python -m experiments.audit --dataset=mine.csv --label_column=species
 
 docs/audit.md explains every flag.
@@ -9,13 +10,18 @@ docs/audit.md explains every flag.
 from absl import app, flags
 
 import noisyjax
-from experiments import command
+from experiments import command, shared_flags
+from experiments.shared_flags import given
+from noisyjax.models.network import needs_pixels
 
 FLAGS = flags.FLAGS
-flags.adopt_module_key_flags(command)
+flags.adopt_module_key_flags(shared_flags)
 flags.DEFINE_string("verified", None, "A CSV of id,label: rows that a person has checked.")
 flags.DEFINE_string("probabilities", None, "Your own, out of sample: an .npy or a CSV file.")
-flags.DEFINE_bool("save_corrected", False, "Also write corrected.csv, with the suggested labels.")
+flags.DEFINE_bool("save_corrected", False, "Write corrected.csv: your table, with new labels.")
+flags.DEFINE_string("corrected_folder", None, "Copy the images to this new tree, by new label.")
+flags.DEFINE_string("corrections", "all", "Which labels change: all flagged ones, or verified.")
+flags.DEFINE_bool("save_model", False, "Train a noise-robust model on all rows, as model.npz.")
 flags.DEFINE_integer("folds", 5, "Each row is scored by models that trained on the other folds.")
 flags.DEFINE_integer("seed", 0, "Sets the folds, the training and the random sample.")
 
@@ -39,19 +45,21 @@ def _print(result: noisyjax.AuditResult) -> None:
     print(f"\nStart here: {folder / 'report.html'}\nEvery row:  {folder / 'labels.csv'}")
     if FLAGS.save_corrected:
         print(f"Corrected:  {folder / 'corrected.csv'}")
+    if FLAGS.corrected_folder:
+        print(f"New tree:   {FLAGS.corrected_folder}")
+    if FLAGS.save_model:
+        print(f"Model:      {folder / 'model.npz'}")
 
 
 def _audit() -> None:
-    def given(*names: str) -> dict:
-        return {name: FLAGS[name].value for name in names}
-
     training = noisyjax.Training(**given("epochs", "steps", "batch_size", "learning_rate"))
-    loading = given("label_column", "id_column", "split", "image_size")
+    loading = shared_flags.loading(needs_pixels(FLAGS.model) or FLAGS.probabilities is not None)
     result = noisyjax.run_audit(
-        noisyjax.load_dataset(FLAGS.dataset, **loading),
+        noisyjax.load_dataset(FLAGS.dataset, label_column=FLAGS.label_column, **loading),
         training=training,
-        out=command.result_folder("audit"),
-        **given("verified", "probabilities", "model", "folds", "seed", "save_corrected"),
+        out=shared_flags.result_folder("audit"),
+        **given("verified", "probabilities", "model", "folds", "seed"),
+        **given("save_corrected", "corrected_folder", "corrections", "save_model"),
         **given("checkpoint_seconds", "wave_width", "progress"),
     )
     _print(result)

@@ -1,4 +1,4 @@
-"""What both commands share: the flags that they have in common, and how they end."""
+"""How every command starts and ends."""
 
 import os
 import signal
@@ -9,42 +9,21 @@ from pathlib import Path
 from typing import NoReturn
 
 import jax
-import platformdirs
 from absl import flags, logging
 
-from noisyjax import InputError, Training
+from noisyjax import InputError
 from noisyjax.engine.checkpoints import Stopped
-from noisyjax.models.architectures import ARCHITECTURES
+from noisyjax.files import cache_folder
 
 FLAGS = flags.FLAGS
 _CACHE_BYTES = 2**30
 
-flags.DEFINE_string(
-    "dataset", "mnist_sample", "A CSV, Parquet or .npz file, an IDX folder or a TFDS name."
-)
-flags.DEFINE_string("label_column", None, "The column or array of labels that may be wrong.")
-flags.DEFINE_string("id_column", None, "The one that names the rows. Default: id, if there is one.")
-flags.DEFINE_string("split", "train", "The rows to use: a TFDS split, or such as train[:5000].")
-flags.DEFINE_integer("image_size", None, "Bring images to this many pixels a side.")
-flags.DEFINE_string("out", None, "The result folder. Default: a new one under results/.")
-flags.DEFINE_string("model", None, f"One of {', '.join(ARCHITECTURES)}. Default: suits the data.")
-flags.DEFINE_float("epochs", None, "Passes over the rows. Default: suits their number.")
-flags.DEFINE_integer("steps", None, "Training steps, in place of --epochs.")
-flags.DEFINE_integer("batch_size", Training.batch_size, "Rows per step.")
-flags.DEFINE_float("learning_rate", None, "AdamW's peak rate. Default: suits the model.")
-flags.DEFINE_integer("wave_width", None, "Runs per device at a time. Default: suits the device.")
-flags.DEFINE_float("checkpoint_seconds", 60, "How often unfinished runs are saved.")
-flags.DEFINE_bool("progress", True, "Show a progress bar.")
 
-
-def result_folder(name: str) -> Path:
-    """`--out`, or a new folder that is named after the job and the time."""
-    if FLAGS.out:
-        return Path(FLAGS.out)
-    first = folder = Path("results", time.strftime(f"{name}-%Y%m%d-%H%M%S"))
-    while folder.exists():
-        folder = folder.with_name(f"{first.name}-{time.time_ns()}")
-    return folder
+def new_path(name: str, suffix: str = "") -> Path:
+    """One under `results/` that is named after the job and the time."""
+    stem = time.strftime(f"{name}-%Y%m%d-%H%M%S")
+    path = Path("results", stem + suffix)
+    return path.with_stem(f"{stem}-{time.time_ns()}") if path.exists() else path
 
 
 def run(job: Callable[[], None], argv: list[str]) -> None:
@@ -70,8 +49,7 @@ def run(job: Callable[[], None], argv: list[str]) -> None:
 def _keep_compiled_programs() -> None:
     """Turns on JAX's persistent cache, in the user's cache folder, unless the user has set one."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        folder = platformdirs.user_cache_path("noisyjax") / "programs"
-        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder("programs")))
         jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 

@@ -14,11 +14,13 @@ import jax
 from absl import app, flags
 
 import noisyjax
-from experiments import command
+from experiments import command, shared_flags
 from experiments.presets import PRESETS, Preset
 from noisyjax import Ambiguity, Grid, InputError, Training
 from noisyjax.core.methods import METHODS
+from noisyjax.data.load import load_like
 from noisyjax.errors import check_choice, whole
+from noisyjax.models.network import needs_pixels
 from noisyjax.report import tables
 from noisyjax.sampling import NOISE_KINDS
 
@@ -27,7 +29,7 @@ FLAGS = flags.FLAGS
 _MOST_FAILURES = 5
 _HEARTBEAT_SECONDS = 20  # A process that is silent for so long has died.
 
-flags.adopt_module_key_flags(command)
+flags.adopt_module_key_flags(shared_flags)
 flags.DEFINE_string("experiment", None, "A preset from the list above. Other flags override it.")
 flags.DEFINE_bool("save_models", False, "Keep each run's trained model.")
 
@@ -116,17 +118,12 @@ def _apply_preset() -> Preset | None:
 
 def _load() -> tuple[noisyjax.Dataset, noisyjax.Dataset | None]:
     """The main and the extra data set. The label columns belong to whichever is noisy."""
-    columns = {"label_column": FLAGS.label_column, "clean_column": FLAGS.clean_column}
-    main = {
-        "split": FLAGS.split,
-        "classes": FLAGS.classes,
-        "image_size": FLAGS.image_size,
-        "id_column": FLAGS.id_column,
-    }
+    columns = shared_flags.given("label_column", "clean_column")
+    main = shared_flags.loading(needs_pixels(FLAGS.model)) | {"classes": FLAGS.classes}
     if FLAGS.extra_dataset is None:
         return noisyjax.load_dataset(FLAGS.dataset, **main, **columns), None
-    extra = noisyjax.load_dataset(FLAGS.extra_dataset, image_size=FLAGS.image_size, **columns)
-    return noisyjax.load_dataset(FLAGS.dataset, **main), extra
+    data = noisyjax.load_dataset(FLAGS.dataset, **main)
+    return data, load_like(FLAGS.extra_dataset, data, progress=FLAGS.progress, **columns)
 
 
 def _print(result: noisyjax.SweepResult, preset: Preset | None) -> None:
@@ -193,7 +190,7 @@ def _sweep() -> None:
         model=FLAGS.model,
         extra_dataset=extra,
         ambiguity=ambiguity,
-        out=command.result_folder(FLAGS.experiment or "sweep"),
+        out=shared_flags.result_folder(FLAGS.experiment or "sweep"),
         save_models=FLAGS.save_models,
         reference=preset.reference if preset else None,
         checkpoint_seconds=FLAGS.checkpoint_seconds,

@@ -1,10 +1,11 @@
 """The audit of a data set's labels, as one library call."""
 
+import contextlib
 import dataclasses
 import hashlib
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import numpy as np
@@ -12,20 +13,24 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from noisyjax.auditing import cautions
+from noisyjax.auditing.corrected import check_tree, write_tree
 from noisyjax.auditing.crossfit import CrossFit
-from noisyjax.auditing.evidence import Evidence, weigh
-from noisyjax.auditing.folder import AuditFolder
+from noisyjax.auditing.evidence import weigh
+from noisyjax.auditing.folder import CORRECTED, MODEL, AuditFolder
 from noisyjax.auditing.folds import identical_rows
+from noisyjax.auditing.likeness import Likeness, compare
 from noisyjax.auditing.probabilities import read_probabilities
-from noisyjax.auditing.result import AuditResult, conclude
+from noisyjax.auditing.result import CORRECTIONS, AuditResult, conclude
 from noisyjax.auditing.verified import NONE, read_verified
 from noisyjax.core.training import Training
+from noisyjax.data.album import PIXELS
 from noisyjax.data.dataset import Dataset, check_classes, check_features, relabel
 from noisyjax.data.labels import UNLABELLED
 from noisyjax.data.load import load_dataset
+from noisyjax.data.streamed import blocks
 from noisyjax.engine.devices import environment, local_devices
-from noisyjax.errors import InputError, real, whole
-from noisyjax.models.network import Model
+from noisyjax.errors import InputError, check_choice, real, whole
+from noisyjax.models.network import Model, needs_pixels
 from noisyjax.report.audit_files import write_audit
 
 MAX_CELLS = 2**27  # Rows x classes.
@@ -48,6 +53,9 @@ def run_audit(
     seed: int = 0,
     out: _Path | None = None,
     save_corrected: bool = False,
+    corrected_folder: _Path | None = None,
+    corrections: Literal["all", "verified"] = "all",
+    save_model: bool = False,
     checkpoint_seconds: float = 60,
     wave_width: int | None = None,
     progress: bool = True,
@@ -58,8 +66,7 @@ def run_audit(
         data: A source for `load_dataset`, a `Dataset`, a data frame, or an array of features or
             images. By default the embedded MNIST sample. A test split is not audited.
         labels: One for each row, if `data` does not hold them, or the name of their column.
-            None or NaN is no label. With
-            `probabilities`, they need no `data`.
+            None or NaN is no label. With `probabilities`, they need no `data`.
         label_column: The column or array of labels. By default `label`, `y` or `y_train`.
         id_column: The one that names the rows. By default `id`, or else their numbers.
         verified: Rows that a person has checked: columns `id`, `label` and optionally `sample`,
@@ -72,6 +79,9 @@ def run_audit(
         seed: Sets the folds, the training and the random sample.
         out: A folder for the files. A second audit of the same data there trains nothing.
         save_corrected: Also write `corrected.csv` in `out`.
+        corrected_folder: Copy the image files into this new tree, by their corrected labels.
+        corrections: Which labels those two change: `all` flagged ones, or only `verified` ones.
+        save_model: Train a noise-robust model on all rows, and keep it in `out` as `model.npz`.
         checkpoint_seconds: How often unfinished models are saved in `out`.
         wave_width: Runs per device at a time. By default it suits the device and its memory.
         progress: Show a progress bar on standard error.
@@ -86,19 +96,28 @@ def run_audit(
     checkpoint_seconds = real("checkpoint_seconds", checkpoint_seconds, 0)
     if jax.process_count() > 1:
         raise InputError("An audit runs in one process, on all of its devices.")
-    if save_corrected and out is None:
-        raise InputError("save_corrected needs a folder to save in. Set out, or call corrected().")
-    dataset = _admit(_as_dataset(data, labels, label_column, id_column))
+    check_choice("corrections", corrections, CORRECTIONS)
+    if (save_corrected or save_model) and out is None:
+        raise InputError("save_corrected and save_model need a folder to save in. Set out.")
+    if save_model and probabilities is not None:
+        raise InputError("save_model needs a model to be trained. Leave out probabilities.")
+    encoder = PIXELS if needs_pixels(model) or probabilities is not None else None
+    loaded = _as_dataset(data, labels, label_column, id_column, encoder=encoder, progress=progress)
+    dataset = _admit(loaded)
+    out = None if out is None else Path(out).expanduser()
+    if tree := None if corrected_folder is None else Path(corrected_folder).expanduser():
+        check_tree(tree, dataset, out)
     checked = NONE if verified is None else read_verified(verified, dataset)
-    featureless = (dataset.x[0] == dataset.x[-1]).all() and not np.ptp(dataset.x, axis=0).any()
+    featureless = all((block == dataset.x[0]).all() for block in blocks(dataset.x))
     groups = np.arange(len(dataset.y)) if featureless else identical_rows(dataset.x)
+    likeness = compare(dataset, groups) if dataset.source.encoding else Likeness.exact(groups)
 
     setup: dict[str, Any] = {"recipe": _RECIPE, "seed": seed, "data": _digest(dataset)}
     if probabilities is None:
         check_features(dataset)
         if featureless:
             raise InputError("The rows have no features that differ. Give some, or probabilities.")
-        crossfit = CrossFit(dataset, groups, model, training or Training(), folds, seed)
+        crossfit = CrossFit(dataset, likeness.groups, model, training or Training(), folds, seed)
         setup |= crossfit.setup
         warnings = [column.warning for column in dataset.columns if column.warning]
     else:
@@ -106,26 +125,36 @@ def run_audit(
         setup["model"] = f"probabilities {hashlib.sha256(own.tobytes()).hexdigest()[:16]}"
         warnings = list(cautions.about_probabilities(dataset, own))
 
-    def judge(folder: AuditFolder | None) -> tuple[AuditResult, Evidence]:
+    folder = None
+    with contextlib.ExitStack() as stack:
+        if out:
+            config = {"dataset": dataset.name, "loaded_with": dataset.options, "setup": setup}
+            config["environment"] = environment()
+            folder = AuditFolder(
+                out, config, [dataset.name, verified, probabilities], checkpoint_seconds
+            )
+            stack.enter_context(folder.open())
+            stack.enter_context(folder.checkpoints.catching_signals())
         trained = probabilities is None
         members = crossfit.train(wave_width, progress, folder) if trained else own[None]
         evidence = weigh(members, dataset.y, noise_absorbed=not trained)
-        return conclude(dataset, groups, evidence, checked, warnings, seed), evidence
-
-    if out is None:
-        return judge(None)[0]
-    config = {"dataset": dataset.name, "loaded_with": dataset.options, "setup": setup}
-    config["environment"] = environment()
-    inputs = [dataset.name, verified, probabilities]
-    folder = AuditFolder(Path(out).expanduser(), config, inputs, checkpoint_seconds)
-    with folder.open(), folder.checkpoints.catching_signals():
-        result, evidence = judge(folder)
-        write_audit(result, folder, dataset, evidence, groups, save_corrected)
-    return dataclasses.replace(result, folder=folder.path)
+        found = conclude(dataset, likeness, evidence, checked, warnings, seed)
+        if folder:
+            wanted = save_corrected or (folder.path / CORRECTED).exists()
+            write_audit(found, folder, found.result.corrected(corrections) if wanted else None)
+            if save_model:
+                crossfit.save_model(folder.path / MODEL, members, checked, wave_width, progress)
+    if tree:
+        write_tree(tree, loaded, found.result.corrected(corrections))
+    return dataclasses.replace(found.result, folder=out)
 
 
 def _as_dataset(
-    data: Any, labels: ArrayLike | None, label_column: str | None, id_column: str | None
+    data: Any,
+    labels: ArrayLike | None,
+    label_column: str | None,
+    id_column: str | None,
+    **loading: Any,
 ) -> Dataset:
     if isinstance(labels, str):
         labels, label_column = None, labels
@@ -135,7 +164,7 @@ def _as_dataset(
         if data is not None and not isinstance(data, str | os.PathLike | pd.DataFrame):
             raise InputError("An array needs its labels, and a Dataset takes no column names.")
         source = "mnist_sample" if data is None else data
-        return load_dataset(source, label_column=label_column, id_column=id_column)
+        return load_dataset(source, label_column=label_column, id_column=id_column, **loading)
     if label_column or isinstance(data, str | os.PathLike | Dataset):
         raise InputError(
             "Give labels with an array or a data frame, and label_column without them."
@@ -147,7 +176,7 @@ def _as_dataset(
         return Dataset.from_arrays(np.zeros(len(y)) if data is None else data, labels)
     if y.shape != (len(data),):
         raise InputError(f"labels has shape {y.shape}, for a data frame of {len(data)} rows.")
-    return load_dataset(data.assign(label=y), label_column="label", id_column=id_column)
+    return load_dataset(data.assign(label=y), label_column="label", id_column=id_column, **loading)
 
 
 def _admit(data: Dataset) -> Dataset:
@@ -159,12 +188,12 @@ def _admit(data: Dataset) -> Dataset:
             f"{data.name} has {len(data.y):,} rows of {len(present):,} classes. Their product is "
             f"past the limit of {MAX_CELLS:,}. Audit it in parts."
         )
-    bare = dataclasses.replace(data, y_clean=None, x_test=None, y_test=None, test_ids=None)
-    return relabel(bare, present)
+    return relabel(dataclasses.replace(data, y_clean=None, y_test=None), present)
 
 
 def _digest(data: Dataset) -> str:
     digest = hashlib.sha256(repr((data.classes, data.x.shape)).encode())
     for array in (data.x, data.y, pd.util.hash_array(data.ids)):
-        digest.update(np.ascontiguousarray(array).data)
+        for block in blocks(array):
+            digest.update(block.data)
     return digest.hexdigest()[:16]

@@ -7,10 +7,18 @@ import numpy as np
 
 from noisyjax.core.inputs import Inputs
 from noisyjax.core.seeds import Stream, shuffled
-from noisyjax.data.columns import Column
-from noisyjax.data.dataset import Dataset, check_classes, check_features, relabel, select_rows
+from noisyjax.data.dataset import (
+    Dataset,
+    check_classes,
+    check_features,
+    originals,
+    relabel,
+    select_rows,
+    with_test_rows,
+)
 from noisyjax.data.labels import UNLABELLED
 from noisyjax.data.scaling import input_scaling
+from noisyjax.data.streamed import Stored, blocks, joined, on_demand
 from noisyjax.errors import InputError, listing
 
 _HOLD_OUT_EVERY = 5
@@ -23,8 +31,7 @@ class Problem:
     name: str
     options: dict[str, object]  # How each data set was loaded, for the record.
     classes: tuple[str, ...]
-    integer_classes: bool
-    columns: tuple[Column, ...]  # Of a table.
+    parts: tuple[Dataset, ...]  # The main data set, and any extra one.
     inputs: Inputs  # N rows: the main data set's, then the extra one's.
     ids: np.ndarray  # [N], each row's number in its source.
     labels: np.ndarray  # [N], as given; -1 for a row of none of the classes.
@@ -43,7 +50,14 @@ class Problem:
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of one row."""
-        return np.shape(self.inputs.x)[1:]
+        return self.inputs.x.shape[1:]
+
+    def originals(self, test: bool) -> Stored:
+        """The rows of a split for a person to see: image files if all are, and else the inputs."""
+        parts = self.parts[:1] if test else self.parts
+        if len(parts) == 1 or all(part.source.has_files for part in parts):
+            return joined([on_demand(originals(part, test)) for part in parts])
+        return self.inputs.x
 
     def digest(self) -> str:
         """A hash of all that a result depends on."""
@@ -56,7 +70,8 @@ class Problem:
             self.test.x,
             self.test_labels,
         ):
-            digest.update(np.ascontiguousarray(array).data)
+            for block in blocks(array):
+                digest.update(block.data)
         return digest.hexdigest()[:16]
 
     def sizes(self, train_size: int | None, clean_size: int | None) -> tuple[int, int]:
@@ -82,6 +97,7 @@ def pose(
 ) -> Problem:
     """Lays the data out. With `extra`, all of `data` is trusted and `extra` is the pool."""
     notes = [column.warning for column in data.columns if column.warning]
+    notes += [*data.source.notes, *(extra.source.notes if extra else ())]
     if extra is not None and (data.columns or extra.columns):
         raise InputError("extra_dataset works with images and arrays, but not with tables.")
     data, extra = _labelled(data, notes), extra and _labelled(extra, notes)
@@ -113,7 +129,7 @@ def pose(
         source = _admit(extra, data, notes)
         parts = [data, source]
     labels = np.concatenate([part.y for part in parts])
-    x = data.x if extra is None else np.concatenate([part.x for part in parts])
+    x = data.x if extra is None else joined([part.x for part in parts])
     rows = np.arange(len(x) - len(source.x), len(x), dtype=np.int32)
     scaling = input_scaling(x, standardise and not data.columns)
     assert data.x_test is not None and data.y_test is not None and data.test_ids is not None
@@ -121,8 +137,7 @@ def pose(
         name=data.name if extra is None else f"{data.name} + {extra.name}",
         options=data.options | ({} if extra is None else {"extra_dataset": extra.options}),
         classes=data.classes,
-        integer_classes=data.integer_classes,
-        columns=data.columns,
+        parts=tuple(parts),
         inputs=Inputs(x, *scaling),
         ids=np.concatenate([part.ids for part in parts]),
         labels=labels,
@@ -145,7 +160,7 @@ def _labelled(data: Dataset, notes: list[str]) -> Dataset:
     bare = data.y == UNLABELLED
     if not bare.any():
         return data
-    if not data.columns:
+    if not data.source.table:
         raise InputError(f"{data.name} has a missing label (NaN or empty) in row {bare.argmax()}.")
     notes.append(f"{bare.sum():,} rows of {data.name} have no label, and are left out.")
     return select_rows(data, ~bare)
@@ -163,12 +178,7 @@ def _hold_out(data: Dataset) -> Dataset:
             f"{data.name} has no test split, and no class has the {_HOLD_OUT_EVERY} rows that it "
             "takes to hold one out."
         )
-    return dataclasses.replace(
-        select_rows(data, ~held),
-        x_test=data.x[held],
-        y_test=data.best_labels[held],
-        test_ids=data.ids[held],
-    )
+    return with_test_rows(data, ~held, held)
 
 
 def _admit(extra: Dataset, data: Dataset, notes: list[str]) -> Dataset:
@@ -179,7 +189,10 @@ def _admit(extra: Dataset, data: Dataset, notes: list[str]) -> Dataset:
             f"but those of {data.name} have {data.x.shape[1:]} and {data.x.dtype}."
         )
 
-    def digests(x: np.ndarray) -> list[bytes]:
+    if len({(e.size, e.digest) if (e := d.source.encoding) else None for d in (data, extra)}) > 1:
+        raise InputError(f"{data.name} and {extra.name} must have one encoder and image_size.")
+
+    def digests(x: Stored) -> list[bytes]:
         return [hashlib.sha256(row.tobytes()).digest() for row in x]
 
     assert data.x_test is not None

@@ -17,6 +17,8 @@ from noisyjax.core.methods.base import Knobs, Method, Prior, Rows, Setting
 from noisyjax.core.run import Network, Plan, Run, Variables
 from noisyjax.core.training import Training, count_steps
 from noisyjax.engine.checkpoints import Checkpoints
+from noisyjax.engine.devices import replicate
+from noisyjax.engine.feed import Feed
 from noisyjax.engine.groups import Engine
 from noisyjax.engine.progress import progress_bar
 from noisyjax.engine.waves import Outcome
@@ -70,7 +72,8 @@ class Runner:
             self._groups.setdefault(plan, []).append(spec)
         sizes = {plan: len(group) for plan, group in self._groups.items()}
         self._engine = Engine(job.problem.inputs, sizes, wave_width, checkpoints)
-        self._test, self._labels = self._engine.share((job.problem.test, job.problem.test_labels))
+        self._test = Feed(self._engine.mesh, job.problem.test)
+        self._labels = replicate(self._engine.mesh, job.problem.test_labels)
         self._predictions: dict[str, np.ndarray] = {}
         rule = job.ambiguity
         self._contest = rule and partial(contest, rule.top, rule.second)
@@ -95,7 +98,7 @@ class Runner:
         specs: Sequence[RunSpec],
         size: int,
     ) -> list[Finished]:
-        draws = [self._job.sampler.draw(spec, self._engine.inputs) for spec in specs]
+        draws = [self._job.sampler.draw(spec) for spec in specs]
         priors = plan.method.prepare([draw.sample for draw in draws], self._fit)
         runs = list(map(_as_run, specs, draws, priors))
         wave = self._engine.start(plan, runs, size)
@@ -104,7 +107,7 @@ class Runner:
         contests = None
         if self._job.ambiguity and self._contest:
             on_test = self._job.ambiguity.split == "test"
-            contests = wave.predict(self._test if on_test else self._engine.inputs, self._contest)
+            contests = wave.predict(self._test if on_test else self._engine.feed, self._contest)
         finished = []
         for lane, spec in enumerate(specs):
             findings = _findings(
@@ -136,7 +139,7 @@ class Runner:
     def _classify(self, plan: Plan, runs: Sequence[Run], size: int) -> list[np.ndarray]:
         wave = self._engine.start(plan, runs, size)
         wave.advance(plan.setting.steps, lambda _: None)
-        return wave.predict(self._engine.inputs, _top_class)
+        return wave.predict(self._engine.feed, _top_class)
 
     def _ambiguous(self, run: Run, found: Contest) -> dict[str, np.ndarray]:
         """The ambiguous rows of the filtered split, the least certain first."""

@@ -18,6 +18,7 @@ from noisyjax.core.methods.base import Knobs, Rows, Sample
 from noisyjax.core.run import Run
 from noisyjax.core.seeds import Stream, key_for, shuffled
 from noisyjax.data.matrix import read_matrix
+from noisyjax.data.streamed import blocks, on_demand, pick
 from noisyjax.errors import InputError, check_choice
 from noisyjax.grid import RunSpec, trusted_rows
 from noisyjax.problem import Problem
@@ -66,11 +67,11 @@ class Sampler:
                 )
             method.check(self._split(spec)[0].labels, problem.classes)
 
-    def draw(self, spec: RunSpec, inputs: Inputs) -> Draw:
-        """The run's data. `inputs` are the problem's, already on the device."""
+    def draw(self, spec: RunSpec) -> Draw:
+        """The run's data."""
         problem, classes = self._problem, len(self._problem.classes)
         clean, given = self._split(spec)
-        noisy, q = self._corrupt(spec, given, inputs)
+        noisy, q = self._corrupt(spec, given)
         share = realised = None
         if problem.truth_known and spec.train_size:
             truth = problem.truth[noisy.rows]
@@ -93,9 +94,7 @@ class Sampler:
         clean, untrusted = clean[: spec.clean_size], pool[: spec.train_size]
         return Rows(clean, problem.truth[clean]), Rows(untrusted, problem.labels[untrusted])
 
-    def _corrupt(
-        self, spec: RunSpec, given: Rows, inputs: Inputs
-    ) -> tuple[Rows, np.ndarray | None]:
+    def _corrupt(self, spec: RunSpec, given: Rows) -> tuple[Rows, np.ndarray | None]:
         """The rows with noise added, and the Q that describes it, if one does."""
         seed, classes, count = np.uint32(spec.seed), len(self._problem.classes), _count(spec)
         if not spec.train_size:
@@ -107,7 +106,7 @@ class Sampler:
             rows[swapped] = outside[shuffled(spec.seed, Stream.REPLACEMENTS, len(outside))[:count]]
             return Rows(rows, given.labels), None
         if spec.noise == "instance":
-            labels = _by_features(seed, given, inputs, count, classes)
+            labels = _by_features(seed, given, self._problem.inputs, count, classes)
             return Rows(given.rows, np.asarray(labels)), None
         flips = self.matrices.get(spec.noise)
         if flips is None:
@@ -147,12 +146,20 @@ def _by_flips(
     return labels, noise.noise_matrix(flips, level)
 
 
+def _by_features(seed: np.uint32, given: Rows, inputs: Inputs, count: int, classes: int) -> Array:
+    wrong, first = np.empty_like(given.labels), 0
+    for x in blocks(pick(on_demand(inputs.x), given.rows)):
+        some = slice(first, first + len(x))
+        wrong[some] = _favoured(seed, first, given.labels[some], inputs._replace(x=x), classes)
+        first += len(x)
+    key = key_for(jnp.asarray(seed), Stream.CORRUPTED)
+    return noise.corrupt(key, jnp.asarray(given.labels), jnp.asarray(wrong), count)
+
+
 @partial(jax.jit, static_argnums=4)
-def _by_features(seed: Array, given: Rows, inputs: Inputs, count: Array, classes: int) -> Array:
-    rows, labels = map(jnp.asarray, given)
+def _favoured(seed: Array, first: int, labels: Array, inputs: Inputs, classes: int) -> Array:
     key = key_for(seed, Stream.REPLACEMENTS)
-    wrong = noise.draw_from_features(key, labels, classes, lambda row: inputs.take(rows[row]))
-    return noise.corrupt(key_for(seed, Stream.CORRUPTED), labels, wrong, count)
+    return noise.draw_from_features(key, labels, classes, inputs.take, first)
 
 
 @partial(jax.jit, static_argnums=2)

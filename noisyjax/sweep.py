@@ -13,15 +13,23 @@ import jax
 
 from noisyjax.core.ambiguity import Ambiguity
 from noisyjax.core.training import Training
+from noisyjax.data.album import PIXELS
 from noisyjax.data.dataset import Dataset
-from noisyjax.data.load import load_dataset
+from noisyjax.data.load import load_dataset, load_like
 from noisyjax.engine import hosts
 from noisyjax.engine.checkpoints import Checkpoints
 from noisyjax.engine.devices import environment, local_devices
 from noisyjax.engine.store import Store, read_runs, read_sweep_config, run_id
 from noisyjax.errors import InputError, real, whole
 from noisyjax.grid import DEFAULT_LEVELS, Grid, RunSpec, expand, trusted_rows
-from noisyjax.models.network import Model, as_network, complete_training, in_precision, model_name
+from noisyjax.models.network import (
+    Model,
+    as_network,
+    complete_training,
+    in_precision,
+    model_name,
+    needs_pixels,
+)
 from noisyjax.problem import Problem, pose
 from noisyjax.results import RunResult, SweepResult, in_order
 from noisyjax.runner import Finished, Job, Runner
@@ -77,10 +85,14 @@ def run_sweep(
     if save_models and out is None:
         raise InputError("save_models needs a folder to save them in. Set out.")
     training = training or Training()
-    data = dataset if isinstance(dataset, Dataset) else load_dataset(dataset)
+    data = dataset
+    if not isinstance(data, Dataset):
+        data = load_dataset(
+            data, encoder=PIXELS if needs_pixels(model) else None, progress=progress
+        )
     extra = extra_dataset
     if extra is not None and not isinstance(extra, Dataset):
-        extra = load_dataset(extra)
+        extra = load_like(extra, data, progress=progress)
     grid = grid or Grid()
     problem = pose(data, extra, training.standardise, adds_noise=any(grid.noise_levels or ()))
     if model is None:
@@ -118,7 +130,9 @@ def run_sweep(
                     run = _as_result(config, finished)
                     if finished.variables is not None:
                         path = store.file("models", run.run_id)
-                        save_model(path, model, finished.variables, problem)
+                        save_model(
+                            path, model, finished.variables, problem.parts[0], problem.inputs
+                        )
                     store.save(run)
                 checkpoints.clear()
         for spec in specs:

@@ -12,14 +12,18 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from noisyjax.core.inputs import Inputs
-from noisyjax.core.run import Network, Variables, predict
+from noisyjax.core.run import Network, Variables, predict, whole
+from noisyjax.data.album import PIXELS, reader
 from noisyjax.data.columns import Column, encode_columns
-from noisyjax.data.dataset import as_inputs
+from noisyjax.data.dataset import Dataset, as_inputs
+from noisyjax.data.images import grey
+from noisyjax.data.streamed import Stored, blocks
 from noisyjax.data.table import tidy
+from noisyjax.data.unlabelled import read_unlabelled
+from noisyjax.encoder.embed import Read
 from noisyjax.engine.archive import read_archive, stamp, write_archive
 from noisyjax.errors import InputError
 from noisyjax.models.network import Model, as_network
-from noisyjax.problem import Problem
 
 _VERSION = 1
 _BATCH_SIZE = 128
@@ -43,37 +47,96 @@ class TrainedModel:
                 raise InputError("The model was trained on a table, so x must be a data frame.")
             x = encode_columns("x", tidy("x", x), columns)
         rows, shape = as_inputs("x", x), tuple(self._header["shape"])
+        if self._header["encoder"] and rows.ndim == 4 and rows.dtype == np.uint8:
+            rows = self._read(rows, progress=False).x
         if rows.shape[1:] != shape:
             raise InputError(f"x must hold rows of shape {shape}, but has shape {np.shape(x)}.")
-        if self._header["dtype"] == "uint8" and rows.dtype.kind == "f" and 0 < abs(rows).max() <= 1:
+        first = next(blocks(rows))
+        if (
+            self._header["dtype"] == "uint8"
+            and rows.dtype.kind == "f"
+            and 0 < abs(first).max() <= 1
+        ):
             raise InputError("x lies within [0, 1], but the model takes values from 0 to 255.")
         scaling = (np.float32(self._header[key]) for key in ("centre", "spread", "bound"))
-        inputs = Inputs(rows, *scaling)
-        compiled = jax.jit(predict, static_argnums=(0, 1))
-        return np.asarray(
-            compiled(self._network, _BATCH_SIZE, inputs, self._variables, np.arange(len(rows)))
-        )
+        inputs, compiled = Inputs(None, *scaling), jax.jit(predict, static_argnums=(0, 1))
+
+        def of(x: np.ndarray) -> np.ndarray:
+            places = np.pad(np.arange(len(x)), (0, -len(x) % _BATCH_SIZE)).reshape(-1, _BATCH_SIZE)
+            p = compiled(self._network, whole, inputs._replace(x=x), places, self._variables)
+            return np.asarray(p)[: len(x)]
+
+        return np.concatenate([of(block) for block in blocks(rows)])
 
     def predict(self, x: ArrayLike) -> np.ndarray:
         """[N]: the most probable class, as an integer if the labels were, and else as text."""
-        classes = np.array(self.classes)
-        if self._header["integer_classes"]:
-            classes = np.array([int(name) for name in self.classes])
-        return classes[self.probabilities(x).argmax(-1)]
+        return self._names()[self.probabilities(x).argmax(-1)]
+
+    def predictions(
+        self, source: str | os.PathLike[str] | pd.DataFrame, *, progress: bool = True
+    ) -> pd.DataFrame:
+        """A table of `id`, `label`, its `probability` and, for an unreadable image, the `problem`.
+
+        Args:
+            source: An image, a folder of images at any depth, a table or an `.npy` array.
+            progress: Show a progress bar while images are read.
+        """
+        ids, rows, skipped = read_unlabelled(source, [c["name"] for c in self._header["columns"]])
+        failed: dict[int, str] = {}
+        if isinstance(rows, np.ndarray) and rows.dtype == object:
+            rows, failed = self._read(rows, progress)
+            if len(failed) == len(ids):
+                raise InputError(f"No image of {source} can be read. For {ids[0]}, {failed[0]}.")
+        elif isinstance(rows, pd.DataFrame) and not self._header["columns"]:
+            raise InputError("The model was not trained on a table. Name images in a column path.")
+        p = self.probabilities(rows)
+        labels = pd.array(self._names().tolist()).take(p.argmax(-1))
+        table = pd.DataFrame({"id": ids, "label": labels, "probability": p.max(-1)})
+        table.loc[list(failed), ["label", "probability"]] = None
+        table["problem"] = pd.Series(failed, dtype="str")
+        if skipped:
+            table = pd.concat([table, pd.DataFrame(skipped, columns=["id", "problem"])])
+        return table.reset_index(drop=True)
+
+    def _names(self) -> np.ndarray:
+        return np.array(
+            [*map(int, self.classes)] if self._header["integer_classes"] else self.classes
+        )
+
+    def _read(self, photos: Stored, progress: bool) -> Read:
+        """Images in the form that the network trained on."""
+        if wanted := self._header["encoder"]:
+            read, encoder = reader(wanted["name"], wanted["size"], progress)
+            if not encoder or encoder.encoding.digest != wanted["digest"]:
+                raise InputError(
+                    f"{wanted['name']} lacks the weights that the model trained with. Give their "
+                    "folder as encoder."
+                )
+            return read(photos)
+        side, *rest = self._header["shape"]
+        if self._header["dtype"] != "uint8" or rest not in ([side, 1], [side, 3]):
+            raise InputError(
+                "The model was not trained on square 8-bit images, so it reads no files."
+            )
+        x, failed = reader(PIXELS, side, progress)[0](photos)
+        return Read(grey(x) if rest[1] == 1 else x, failed)
 
 
-def save_model(path: Path, model: Model, variables: Variables, problem: Problem) -> None:
+def save_model(
+    path: Path, model: Model, variables: Variables, data: Dataset, inputs: Inputs
+) -> None:
     """Writes a run's model. Of a user's module it keeps the arrays, never the code."""
     header = stamp("model", _VERSION) | {
         "model": model if isinstance(model, str) else None,
-        "classes": problem.classes,
-        "integer_classes": problem.integer_classes,
-        "columns": [dataclasses.asdict(column) for column in problem.columns],
-        "shape": problem.shape,
-        "dtype": problem.inputs.x.dtype.name,
-        "bound": problem.inputs.bound,
-        "centre": problem.inputs.centre.tolist(),
-        "spread": problem.inputs.spread.tolist(),
+        "classes": data.classes,
+        "integer_classes": data.integer_classes,
+        "columns": [dataclasses.asdict(column) for column in data.columns],
+        "encoder": data.source.encoding and dataclasses.asdict(data.source.encoding),
+        "shape": inputs.x.shape[1:],
+        "dtype": inputs.x.dtype.name,
+        "bound": inputs.bound,
+        "centre": inputs.centre.tolist(),
+        "spread": inputs.spread.tolist(),
     }
     path.parent.mkdir(exist_ok=True)
     # NumPy cannot store bfloat16, and float32 holds it exactly.
@@ -84,17 +147,25 @@ def save_model(path: Path, model: Model, variables: Variables, problem: Problem)
     write_archive(path, header, arrays)
 
 
-def load_model(path: str | os.PathLike[str], model: Model | None = None) -> TrainedModel:
-    """Loads a model that a sweep saved.
+def load_model(
+    path: str | os.PathLike[str],
+    model: Model | None = None,
+    *,
+    encoder: str | os.PathLike[str] | None = None,
+) -> TrainedModel:
+    """Loads a model that a sweep or an audit saved.
 
     Args:
-        path: A file in the result folder's `models/`, named by the run's `run_id`.
+        path: An audit's `model.npz`, or a file in a sweep's `models/`, named by its `run_id`.
         model: The module that the sweep was given, if it was not a built-in one.
+        encoder: Where its encoder is now, if not under the name that it trained with.
     """
     header, arrays = read_archive(Path(path).expanduser(), "model", _VERSION)
     model = header["model"] if model is None else model
     if model is None:
         raise InputError(f"{path} holds the weights of your own module. Pass that as `model`.")
+    if header["encoder"] and encoder:
+        header["encoder"]["name"] = os.fspath(encoder)
     shape = tuple(header["shape"])
     network = as_network(model, shape, len(header["classes"]))
     expected = jax.eval_shape(network.init, jax.random.key(0), jnp.zeros((1, *shape)))

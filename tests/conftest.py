@@ -8,16 +8,20 @@ import pytest
 import noisyjax
 from tests.synthetic import make_blobs
 
+# Tiny programs spend their time compiling. Commands that tests start inherit this too.
+os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=0 {os.environ.get('XLA_FLAGS', '')}"
 jax.config.update("jax_num_cpu_devices", 2)
 jax.config.update("jax_default_matmul_precision", "highest")  # So the tests also pass on a GPU.
 jax.config.update("jax_enable_compilation_cache", False)
 
 ROOT = Path(__file__).parent.parent
+TINY_ENCODER = ROOT / "tests/encoders/dinov2"
 
 
 @pytest.fixture(scope="session", autouse=True)
 def own_cache_folder(tmp_path_factory):
     """The commands that tests start share a cache, which is not the user's."""
+    os.environ.setdefault("HF_HOME", str(Path.home() / ".cache/huggingface"))
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
 
 

@@ -3,6 +3,7 @@
 import struct
 
 import numpy as np
+from PIL import Image
 
 
 def make_blobs(rows=600, classes=3, seed=0):
@@ -25,3 +26,15 @@ def make_pictures(rows=120, classes=3, side=8, seed=0):
     x = random.integers(60, size=(rows, side, side, 3), dtype=np.uint8)
     x[np.arange(rows), y] += 180
     return x, y
+
+
+def make_photo(kind, seed):
+    """A coarse random pattern in one of three tints."""
+    cells = np.random.default_rng(seed).integers(110, size=(6, 6, 3), dtype=np.uint8)
+    cells[..., kind] += 140
+    return Image.fromarray(cells).resize((48, 48), Image.Resampling.BICUBIC)
+
+
+def save_photo(path, kind, seed):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    make_photo(kind, seed).save(path)

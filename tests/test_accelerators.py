@@ -51,7 +51,13 @@ def training_step(precision):
         return one.init(plan, run, one.init_variables(network, inputs, run.seed))
 
     state, positions = jax.eval_shape(jax.vmap(start), runs), np.zeros((4, 10, 16), np.int32)
-    return batched(one.train, (plan,), mesh, 2), (inputs, (0, 10), runs, state, positions)
+    return batched(one.train, (plan,), mesh, 2), (
+        inputs,
+        (0, 10),
+        runs,
+        state,
+        one.Picks(positions, positions),
+    )
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])

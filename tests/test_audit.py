@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from noisyjax import InputError, run_audit
+from noisyjax import InputError, load_dataset, run_audit
 from noisyjax.engine.groups import Engine
 from tests.conftest import ROOT
 from tests.synthetic import make_blobs, make_pictures
@@ -72,7 +72,14 @@ def test_users_text_stays_text_in_the_files(audited):
     assert "<b>dog" not in page and "&lt;b&gt;dog" in page
     assert page.index("What to do next") < page.index("Top suspects")
     assert json.loads((folder / "out/summary.json").read_text()).items() >= result.summary.items()
-    assert read(folder / "out/corrected.csv")["id"].tolist() == [f"'@{i}" for i in range(600)]
+
+
+def test_the_corrected_table_differs_only_in_its_labels(audited):
+    result, folder, *_ = audited
+    before, after = (load_dataset(folder / name) for name in ("t.csv", "out/corrected.csv"))
+    assert (before.x == after.x).all() and (before.ids == after.ids).all()
+    assert np.array(after.classes)[after.y].tolist() == result.corrected()["label"].tolist()
+    assert read(folder / "out/corrected.csv")["id"].str.startswith("'@").all()
 
 
 def test_the_filled_sample_gives_an_interval_and_trains_nothing(audited, tmp_path, monkeypatch):

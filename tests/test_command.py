@@ -13,6 +13,7 @@ from PIL import Image
 from experiments import sweep
 from experiments.presets import PRESETS
 from noisyjax import InputError, load_dataset, load_results
+from noisyjax.data import streamed
 from tests.conftest import ROOT
 from tests.synthetic import make_blobs, make_pictures
 
@@ -159,6 +160,19 @@ def test_tfds_sets_are_read_by_name():
     ]:
         with pytest.raises(InputError, match=message):
             load_dataset(name, **options)
+
+
+@pytest.mark.usefixtures("tfds_sets")
+def test_a_large_tfds_set_is_decoded_once_and_streamed(monkeypatch):
+    expected = load_dataset("tiny_imagenet", image_size=8)
+    monkeypatch.setattr(streamed, "RESIDENT_BYTES", 0)
+    first = load_dataset("tiny_imagenet", image_size=8)
+    monkeypatch.delattr("noisyjax.data.tfds.resize")
+    for data in (first, load_dataset("tiny_imagenet", image_size=8)):
+        assert isinstance(data.x, streamed.Streamed)
+        np.testing.assert_equal(
+            [data.x[:], data.y, data.x_test[:]], [expected.x, expected.y, expected.x_test]
+        )
 
 
 TINY = {

@@ -1,5 +1,3 @@
-import types
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +7,7 @@ import scipy.optimize
 import noisyjax
 from noisyjax.core.ambiguity import contest
 from noisyjax.core.inputs import Inputs, random_crop, random_flip
-from noisyjax.core.run import score
+from noisyjax.core.run import score, verdicts
 
 P = np.array([[0.5, 0.3, 0.2]], np.float32)
 LOGITS, LABEL = np.log(P) + 7, np.array([1])
@@ -101,9 +99,8 @@ def test_the_runner_up_counts_on_either_side_of_the_winner():
 
 
 def test_noisy_labels_are_predicted_through_q(lopsided_q):
-    network = types.SimpleNamespace(apply=lambda variables, x, key: (x, None))
-    inputs = Inputs(np.log([[0.45, 0.25, 0.3], [0.1, 0.1, 0.8], [0.9, 0.05, 0.05]]), 0, 1)
-    found = score(network, 2, inputs, jnp.array([1, 2, 0]), None, lopsided_q)
+    p = jnp.array([[0.45, 0.25, 0.3], [0.1, 0.1, 0.8], [0.9, 0.05, 0.05]])
+    found = score(3, jnp.array([1, 2, 0]), *verdicts(p, lopsided_q))
     # In the first row Q p is (0.34, 0.44, 0.22), which names the label where p does not.
     assert [found.accuracy.item(), found.noisy_accuracy.item()] == pytest.approx([2 / 3, 1])
     assert found.confusion[:, 1].tolist() == [1, 0, 0]

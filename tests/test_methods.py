@@ -97,7 +97,9 @@ def test_gamma_weighs_noisy_rows_and_trusted_rows_get_cross_entropy(name):
 
     def loss(gamma):
         weighted = run._replace(knobs=run.knobs._replace(gamma=gamma))
-        return one.step(plan, inputs, weighted, state, jnp.int32(0), positions)[1]
+        return one.step(
+            plan, inputs, weighted, state, jnp.int32(0), one.Picks(positions, positions)
+        )[1]
 
     none, fifth, full = jax.jit(jax.vmap(loss))(jnp.array([0, 0.2, 1])).tolist()
     logits = np.asarray(plan.network.apply(state.variables, inputs.take(positions), None)[0])
@@ -131,8 +133,9 @@ def test_a_thousand_classes_need_no_array_of_rows_by_k_by_k(name):
     plan, inputs, run, state = small_run(name, classes=1000, rows=64, batch_size=32)
 
     def whole(run, state):
-        state, _ = one.step(plan, inputs, run, state, jnp.int32(1), jnp.arange(32))
-        return one.finish(plan, inputs, run, state)
+        state, _ = one.step(plan, inputs, run, state, jnp.int32(1), one.Picks(*[run.rows[:32]] * 2))
+        p = one.predict(plan.network, one.whole, inputs, run.rows.reshape(2, 32), state.variables)
+        return one.finish(plan.method, run, state.belief, p)
 
     assert largest_array(jax.make_jaxpr(whole)(run, state).jaxpr) <= 1000 * 1000
 

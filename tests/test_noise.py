@@ -22,7 +22,7 @@ def problem():
 def draw(problem, kind, level, seed=0, method="known_q", clean_size=0):
     sizes = {"train_size": len(problem.pool) - clean_size, "clean_size": clean_size}
     spec = RunSpec(method=method, noise=kind, noise_level=level, seed=seed, **sizes)
-    return Sampler(problem, [kind]).draw(spec, problem.inputs)
+    return Sampler(problem, [kind]).draw(spec)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import pytest
 from flax import nnx
 
 from noisyjax import Dataset, Grid, InputError, Training, load_model, run_sweep
-from noisyjax.models.network import as_network, fingerprint
+from noisyjax.models.network import as_network, model_name
 from tests.conftest import ROOT
 from tests.synthetic import make_blobs
 
@@ -87,9 +87,8 @@ def test_a_saved_model_predicts_in_another_process(tmp_path):
 
 
 def test_changed_code_is_another_model():
-    relu, same, tanh = (
-        fingerprint(as_network(Linen([4], f), (8,), 3), (8,)) for f in (nn.relu, nn.relu, nn.tanh)
-    )
+    models = [Linen([4], f) for f in (nn.relu, nn.relu, nn.tanh)]
+    relu, same, tanh = (model_name(m, as_network(m, (8,), 3), (8,)) for m in models)
     assert relu == same != tanh
 
 

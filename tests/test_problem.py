@@ -52,7 +52,7 @@ def test_extra_rows_never_repeat_trusted_ones_and_other_classes_go_outside():
     spec = RunSpec(
         method="plain", noise="outside", noise_level=0.25, seed=0, train_size=32, clean_size=10
     )
-    found = Sampler(problem, ["outside"]).draw(spec, problem.inputs)
+    found = Sampler(problem, ["outside"]).draw(spec)
     rows, given = found.sample.noisy
     assert len(set(rows) & set(problem.outside)) == 8
     assert np.bincount(given).tolist() == [16, 16]

@@ -112,7 +112,7 @@ def test_other_settings_or_data_never_touch_old_results(folder):
         run_sweep(data(), GRID, Training(steps=9), out=folder, **OPTIONS)
     changed = data()
     changed.x[0, 0, 0, 0] += 1
-    with pytest.raises(InputError, match="another data"):
+    with pytest.raises(InputError, match="other data"):
         run_sweep(changed, GRID, Training(steps=8), out=folder, **OPTIONS)
     assert contents(folder) == before
 

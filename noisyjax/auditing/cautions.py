@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from noisyjax.auditing.evidence import Evidence
+from noisyjax.auditing.likeness import Likeness
 from noisyjax.data.dataset import Dataset
 from noisyjax.data.labels import UNLABELLED
 from noisyjax.errors import listing
@@ -80,14 +81,17 @@ def about_the_model(data: Dataset, evidence: Evidence) -> Iterator[str]:
             )
 
 
-def about_repeats(groups: np.ndarray, conflict: np.ndarray) -> Iterator[str]:
-    """Identical rows that disagree, or that leave little to learn from."""
+def about_repeats(data: Dataset, likeness: Likeness, conflict: np.ndarray) -> Iterator[str]:
+    """Copies that disagree, that leak into the test split, or that leave little to learn from."""
     if conflict.any():
+        twin = "a near duplicate" if data.source.encoding else "an identical row"
+        yield f"{conflict.sum():,} rows have {twin} with another label. See the column conflict."
+    if crossing := np.sum(likeness.test_twin >= 0):
         yield (
-            f"{conflict.sum():,} rows have an identical row with another label. The column "
-            "conflict marks them."
+            f"{crossing:,} training images have a near duplicate in the test split. The column "
+            "test_duplicate names it."
         )
-    if (distinct := groups.max() + 1) < min(len(groups) / 5, 200):
+    if (distinct := likeness.groups.max() + 1) < min(len(data.y) / 5, 200):
         yield (
             f"There are only {distinct} distinct rows. Identical rows are held out together, so "
             "each is judged only by rows that differ from it."

@@ -1,14 +1,17 @@
 """Out-of-sample probabilities for every row: folds and seeds as the runs of one group."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from noisyjax.auditing.folder import AuditFolder
 from noisyjax.auditing.folds import deal
+from noisyjax.auditing.verified import Verified
 from noisyjax.core.inputs import Inputs
 from noisyjax.core.methods import METHODS
 from noisyjax.core.methods.base import Knobs, Rows, Setting
@@ -23,6 +26,7 @@ from noisyjax.engine.progress import progress_bar
 from noisyjax.errors import InputError
 from noisyjax.models.network import Model, as_network, complete_training, in_precision, model_name
 from noisyjax.sampling import as_run
+from noisyjax.trained import save_model
 
 
 class _Recipe(NamedTuple):
@@ -52,7 +56,7 @@ class CrossFit:
     ) -> None:
         recipe = _IMAGES if data.x.ndim == 4 else _FEATURES
         model = recipe.model if model is None else model
-        self._data, self._jitters, self._seed = data, recipe.jitters, seed
+        self._data, self._jitters, self._seed, self._model = data, recipe.jitters, seed, model
         self._labelled = data.y != UNLABELLED
         distinct = len(np.unique(groups[self._labelled]))
         if distinct < 2:
@@ -96,10 +100,8 @@ class CrossFit:
         if not jobs:
             return members
 
-        standardise = setting.training.standardise and not data.columns
-        inputs = Inputs(data.x, *input_scaling(data.x, standardise))
         engine = Engine(
-            inputs, {plan: len(jobs)}, wave_width, folder.checkpoints if folder else None
+            self._inputs, {plan: len(jobs)}, wave_width, folder.checkpoints if folder else None
         )
         most_held = np.bincount(self._fold_of).max()
 
@@ -121,15 +123,44 @@ class CrossFit:
                     folder.checkpoints.clear()
         return members
 
+    def save_model(
+        self,
+        path: Path,
+        members: np.ndarray,
+        verified: Verified,
+        wave_width: int | None,
+        progress: bool,
+    ) -> None:
+        """Trains the member that did best out of sample on all rows, trusting the verified ones."""
+        y = self._data.y
+        member = int(np.argmax([np.mean(p.argmax(-1) == y) for p in members]))
+        rows = np.setdiff1d(np.flatnonzero(self._labelled), verified.rows).astype(np.int32)
+        clean = Rows(verified.rows.astype(np.int32), verified.labels.astype(np.int32))
+        run = self._as_run(self._seed, Rows(rows, y[rows]), clean, member)
+        plan = dataclasses.replace(
+            self._plan, setting=self._plan.setting._replace(rows=len(run.rows))
+        )
+        engine = Engine(self._inputs, {plan: 1}, wave_width)
+        wave = engine.start(plan, [run], engine.wave_size(plan, 1))
+        with progress_bar("the final model", plan.setting.steps, progress) as bar:
+            wave.advance(plan.setting.steps, bar.update)
+        save_model(path, self._model, wave.variables()[0], self._data, self._inputs)
+
+    @functools.cached_property
+    def _inputs(self) -> Inputs:
+        standardise = self._plan.setting.training.standardise and not self._data.columns
+        return Inputs(self._data.x, *input_scaling(self._data.x, standardise))
+
     def _run(self, fold: int, member: int) -> Run:
         """Runs of a group have equally many rows, so a smaller training set repeats a few."""
         setting = self._plan.setting
         seed = int(np.random.SeedSequence([self._seed, fold, member]).generate_state(1)[0])
         rows = np.flatnonzero(self._labelled & (self._fold_of != fold)).astype(np.int32)
         rows = np.resize(rows[shuffled(seed, Stream.ROWS, len(rows))], setting.rows)
-        noisy, identity = Rows(rows, self._data.y[rows]), np.eye(setting.classes, dtype=np.float32)
-        run, jitter = (
-            as_run(seed, noisy, noisy.pick(slice(0)), identity, Knobs()),
-            self._jitters[member],
-        )
+        noisy = Rows(rows, self._data.y[rows])
+        return self._as_run(seed, noisy, noisy.pick(slice(0)), member)
+
+    def _as_run(self, seed: int, noisy: Rows, clean: Rows, member: int) -> Run:
+        identity = np.eye(len(self._data.classes), dtype=np.float32)
+        run, jitter = as_run(seed, noisy, clean, identity, Knobs()), self._jitters[member]
         return run if jitter is None else run._replace(jitter=np.float32(jitter))

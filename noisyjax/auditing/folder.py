@@ -14,6 +14,7 @@ from noisyjax.errors import InputError
 
 VERSION = 1
 LABELS, CORRECTED, SAMPLE = "labels.csv", "corrected.csv", "to_verify.csv"
+SKIPPED, MODEL = "skipped.csv", "model.npz"
 
 
 class AuditFolder(Folder):

@@ -5,9 +5,10 @@ import pandas as pd
 
 from noisyjax.core.seeds import Stream, shuffled
 from noisyjax.data.labels import UNLABELLED
+from noisyjax.data.streamed import Stored
 
 
-def identical_rows(x: np.ndarray) -> np.ndarray:
+def identical_rows(x: Stored) -> np.ndarray:
     """[N]: a group number for each row, shared by rows with equal inputs."""
     # Adding zero makes -0.0 and 0.0 alike.
     return pd.factorize(np.fromiter((hash((row + 0).tobytes()) for row in x), np.int64, len(x)))[0]

@@ -2,7 +2,7 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,14 +11,16 @@ from noisyjax.auditing import cautions
 from noisyjax.auditing.calibration import expected_margin
 from noisyjax.auditing.evidence import Evidence
 from noisyjax.auditing.folds import conflicts
+from noisyjax.auditing.likeness import Likeness
 from noisyjax.auditing.verdict import Verdict, decide
 from noisyjax.auditing.verified import Verified
 from noisyjax.core.seeds import Stream, shuffled
 from noisyjax.data.dataset import Dataset
 from noisyjax.data.labels import UNLABELLED, as_value
-from noisyjax.data.table import LABEL_ROLE
+from noisyjax.errors import check_choice
 
 SAMPLE_ROWS = 500
+CORRECTIONS = ("all", "verified")
 _MOST_CONFUSIONS = 10
 
 
@@ -40,26 +42,45 @@ class AuditResult:
     to_verify: pd.DataFrame = dataclasses.field(repr=False)
     folder: Path | None
 
-    def corrected(self) -> pd.DataFrame:
-        """`id` and `label` in the data's order, with suggestions for flagged and missing labels."""
+    def corrected(self, corrections: Literal["all", "verified"] = "all") -> pd.DataFrame:
+        """`id` and `label` in the data's order.
+
+        Args:
+            corrections: With `all`, each flagged or missing label becomes the suggested one. With
+                `verified`, only the rows that a person has checked change.
+        """
+        check_choice("corrections", corrections, CORRECTIONS)
         rows = self.labels.sort_index()
-        return pd.DataFrame({"id": rows["id"], "label": rows["suggested_label"]})
+        taken = (rows["verified"] == 1) | (corrections == "all")
+        labels = rows["suggested_label"].where(taken, rows["given_label"])
+        return pd.DataFrame({"id": rows["id"], "label": labels})
+
+
+class Findings(NamedTuple):
+    """A result, and all that led to it."""
+
+    result: AuditResult
+    data: Dataset
+    likeness: Likeness
+    evidence: Evidence
+    verified: Verified
 
 
 def conclude(
     data: Dataset,
-    groups: np.ndarray,
+    likeness: Likeness,
     evidence: Evidence,
     verified: Verified,
     warnings: list[str],
     seed: int,
-) -> AuditResult:
+) -> Findings:
     """Decides on each row, and gathers the tables, the figures and all warnings."""
-    verdict, conflict = decide(data.y, evidence, verified), conflicts(groups, data.y)
+    verdict, conflict = decide(data.y, evidence, verified), conflicts(likeness.groups, data.y)
     warnings = [
         *cautions.about_the_model(data, evidence),
         *cautions.about_the_classes(data),
-        *cautions.about_repeats(groups, conflict),
+        *cautions.about_repeats(data, likeness, conflict),
+        *data.source.notes,
         *warnings,
         *verdict.warnings,
     ]
@@ -68,10 +89,17 @@ def conclude(
     summary = _summarise(data, evidence, verdict) | {
         "verified_rows": len(verified.rows),
         "conflicting_rows": int(conflict.sum()),
+        "duplicate_rows": int(np.sum(np.bincount(likeness.groups)[likeness.groups] > 1)),
+        "rows_in_test": int(np.sum(likeness.test_twin >= 0)),
+        "outliers": int(likeness.outlier.sum()),
+        "skipped": [{"id": id_, "reason": reason} for id_, reason in data.source.skipped],
         "warnings": warnings,
     }
-    table = _label_table(data, evidence, verdict, verified, conflict)
-    return AuditResult(table, summary, _random_sample(data, seed), None)
+    table = _label_table(data, evidence, verdict, verified, conflict).assign(
+        **_copies(data, likeness)
+    )
+    result = AuditResult(table, summary, _random_sample(data, seed), None)
+    return Findings(result, data, likeness, evidence, verified)
 
 
 def _label_table(
@@ -95,6 +123,21 @@ def _label_table(
         }
     )
     return table.iloc[verdict.order]
+
+
+def _copies(data: Dataset, likeness: Likeness) -> dict[str, pd.Series]:
+    """The columns on each row's likeness to others."""
+
+    def named(ids: np.ndarray, rows: np.ndarray) -> pd.Series:
+        return pd.Series(pd.array(ids).take(rows, allow_fill=True))
+
+    groups, test_ids = likeness.groups, data.ids if data.test_ids is None else data.test_ids
+    _, first, sizes = np.unique(groups, return_index=True, return_counts=True)
+    return {
+        "outlier": pd.Series(likeness.outlier.astype(int)),
+        "duplicate_group": named(data.ids, np.where(sizes > 1, first, -1)[groups]),
+        "test_duplicate": named(test_ids, likeness.test_twin),
+    }
 
 
 def _random_sample(data: Dataset, seed: int) -> pd.DataFrame:
@@ -123,7 +166,9 @@ def _summarise(data: Dataset, evidence: Evidence, verdict: Verdict) -> dict[str,
     sample = min(SAMPLE_ROWS, len(rows))
     return {
         "dataset": data.name,
-        "label_column": next((c.name for c in data.columns if c.how == LABEL_ROLE), None),
+        "label_column": data.source.label_column
+        if data.columns
+        else data.options.get("label_column"),
         "rows": len(data.y),
         "unlabelled_rows": len(data.y) - len(rows),
         "noise_rate": verdict.share,

@@ -55,9 +55,12 @@ def draw_from_flips(key: Array, labels: Array, flips: Array) -> Array:
 
 
 def draw_from_features(
-    key: Array, labels: Array, classes: int, features: Callable[[Array], Array]
+    key: Array, labels: Array, classes: int, features: Callable[[Array], Array], first: int = 0
 ) -> Array:
-    """[N]: for each row, a wrong label that a random projection of `features(row)` favours."""
+    """[N]: for each row, a wrong label that a random projection of `features(row)` favours.
+
+    The rows may be a part of a longer draw, which begins `first` rows earlier.
+    """
     projection_key, draw_key = jax.random.split(key)
     size = jax.eval_shape(features, labels[0]).size
     projection = jax.random.normal(projection_key, (size, classes))
@@ -68,7 +71,7 @@ def draw_from_features(
         )
         return (_INSTANCE_SHARPNESS * scores).at[labels[row]].set(-jnp.inf)
 
-    return _draw(draw_key, logits, jnp.arange(len(labels)))
+    return _draw(draw_key, logits, jnp.arange(len(labels)), first)
 
 
 def corrupt(key: Array, labels: Array, replacements: Array, count: int | Array) -> Array:
@@ -80,8 +83,8 @@ def corrupt(key: Array, labels: Array, replacements: Array, count: int | Array) 
     return jnp.where(jax.random.permutation(key, len(labels)) < count, replacements, labels)
 
 
-def _draw(key: Array, logits: Callable[[Array], Array], items: Array) -> Array:
+def _draw(key: Array, logits: Callable[[Array], Array], items: Array, first: int = 0) -> Array:
     def one(keyed: tuple[Array, Array]) -> Array:
-        return jax.random.categorical(keyed[0], logits(keyed[1]))
+        return jax.random.categorical(jax.random.fold_in(key, keyed[0]), logits(keyed[1]))
 
-    return jax.lax.map(one, (jax.random.split(key, len(items)), items), batch_size=_ROWS_AT_ONCE)
+    return jax.lax.map(one, (first + jnp.arange(len(items)), items), batch_size=_ROWS_AT_ONCE)

@@ -52,14 +52,19 @@ class Run(NamedTuple):
     """All that differs between the runs of a group."""
 
     seed: Any  # [] uint32
-    rows: Any  # [M], indices into the shared inputs, in random order.
+    rows: Any  # [M], indices into the data, in random order.
     labels: Any  # [M], the labels that the run sees.
     trusted: Any  # [M] bool, the rows whose labels are known to be true.
     q: Any  # [K, K], the noise matrix that the method starts from.
     knobs: Knobs
-    jitter: Any = (
-        None  # [], the spread of noise added to the inputs. All of a group have it or none.
-    )
+    jitter: Any = None  # [], the spread of noise on the inputs. A whole group has it, or none.
+
+
+class Picks(NamedTuple):
+    """The rows of one step [B], or of several [S, B]. The host works them out."""
+
+    positions: Any  # Among the run's M rows.
+    places: Any  # In the inputs, which may hold only the rows of these steps.
 
 
 class State(NamedTuple):
@@ -92,15 +97,15 @@ def init(plan: Plan, run: Run, variables: Variables) -> State:
 
 
 def step(
-    plan: Plan, inputs: Inputs, run: Run, state: State, number: Array, positions: Array
+    plan: Plan, inputs: Inputs, run: Run, state: State, number: Array, picks: Picks
 ) -> tuple[State, Array]:
-    """Step `number`, on the run's rows at `positions` [B]. Returns the new state and the loss."""
+    """Step `number`, on one batch. Returns the new state and the loss."""
     network, method, setting = plan.network, plan.method, plan.setting
     training = setting.training
     key = jax.random.fold_in(key_for(run.seed, Stream.STEPS), number)
     crop_key, flip_key, network_key = jax.random.split(key, 3)
 
-    x = inputs.take(run.rows[positions])
+    x, positions = inputs.take(picks.places), picks.positions
     if training.crop:
         x = random_crop(crop_key, x, training.crop)
     if training.flip:
@@ -123,15 +128,16 @@ def step(
 
 
 def train(
-    plan: Plan, inputs: Inputs, span: tuple[Array, Array], run: Run, state: State, positions: Array
+    plan: Plan, inputs: Inputs, span: tuple[Array, Array], run: Run, state: State, picks: Picks
 ) -> tuple[State, Array]:
-    """The steps in `range(*span)`, on `positions` [S, B]. Returns the state and the summed loss.
+    """The steps in `range(*span)`, on `picks` [S, B]. Returns the state and the summed loss.
 
     The span is data, so one compiled program serves every chunk of up to S steps.
     """
 
     def advance(number: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
-        state, loss = step(plan, inputs, run, carry[0], number, positions[number - span[0]])
+        batch = Picks(*(field[number - span[0]] for field in picks))
+        state, loss = step(plan, inputs, run, carry[0], number, batch)
         return state, carry[1] + loss
 
     return jax.lax.fori_loop(*span, advance, (state, jnp.zeros(())))
@@ -139,54 +145,45 @@ def train(
 
 def predict(
     network: Network,
-    batch_size: int,
+    summary: Callable[..., Any],
     inputs: Inputs,
+    places: Array,
     variables: Variables,
-    rows: Array,
-    summary: Callable[[Array], Any] = lambda p: p,
+    *extra: Any,
 ) -> Any:
-    """[len(rows), K]: the probability of each true class, or each row's `summary` of them."""
+    """`summary(p, *extra)` for the rows at `places` [S, B], p being [B, K] over the true classes.
+
+    A small summary spares holding the probabilities of all rows.
+    """
 
     def one_batch(batch: Array) -> Any:
-        return summary(jax.nn.softmax(network.apply(variables, inputs.take(batch), None)[0]))
+        logits, _ = network.apply(variables, inputs.take(batch), None)
+        return summary(jax.nn.softmax(logits), *extra)
 
-    batches = jnp.pad(rows, (0, -len(rows) % batch_size)).reshape(-1, batch_size)
-    results = jax.lax.map(one_batch, batches)
-    return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2)[: len(rows)], results)
-
-
-def summarise(
-    network: Network,
-    batch_size: int,
-    summary: Callable[[Array], Any],
-    inputs: Inputs,
-    variables: Variables,
-) -> Any:
-    """`predict` on all inputs. A small summary spares holding N x K probabilities."""
-    return predict(network, batch_size, inputs, variables, jnp.arange(len(inputs.x)), summary)
+    return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), jax.lax.map(one_batch, places))
 
 
-def score(
-    network: Network, batch_size: int, inputs: Inputs, labels: Array, variables: Variables, q: Array
-) -> Score:
-    """Scores the network on test inputs. Nothing flows from here back into training."""
+def whole(p: Array) -> Array:
+    """The summary that keeps everything."""
+    return p
 
-    def verdicts(p: Array) -> tuple[Array, Array, Array]:
-        noisy = jnp.matmul(p, q.T, precision="highest")
-        return p.argmax(-1), noisy.argmax(-1), jnp.isfinite(noisy).all(-1)
 
-    predicted, through_q, finite = summarise(network, batch_size, verdicts, inputs, variables)
+def verdicts(p: Array, q: Array) -> tuple[Array, Array, Array]:
+    """The summary that `score` needs: the top true class, the top noisy label, and finiteness."""
+    noisy = jnp.matmul(p, q.T, precision="highest")
+    return p.argmax(-1), noisy.argmax(-1), jnp.isfinite(noisy).all(-1)
+
+
+def score(classes: int, labels: Array, predicted: Array, through_q: Array, finite: Array) -> Score:
+    """Scores the `verdicts` on test rows. Nothing flows from here back into training."""
     return Score(
         accuracy=jnp.mean(predicted == labels),
         noisy_accuracy=jnp.mean(through_q == labels),
-        confusion=normalise_columns(pair_counts(predicted, labels, len(q))),
+        confusion=normalise_columns(pair_counts(predicted, labels, classes)),
         finite=finite.all(),
     )
 
 
-def finish(plan: Plan, inputs: Inputs, run: Run, state: State) -> Array:
-    """[K, K]: the run's final Q. The predictions compile to nothing if the method ignores them."""
-    setting = plan.setting
-    some = slice(MAX_REFIT_CELLS // setting.classes)
-    p = predict(plan.network, setting.batch_size, inputs, state.variables, run.rows[some])
-    return plan.method.finish(state.belief, p, run.labels[some], ~run.trusted[some])
+def finish(method: Method, run: Run, belief: Belief, p: Array) -> Array:
+    """[K, K]: the run's final Q, given the probabilities of its first rows."""
+    return method.finish(belief, p, run.labels[: len(p)], ~run.trusted[: len(p)])

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,8 @@ from numpy.typing import ArrayLike
 
 from noisyjax.data.columns import Column, as_text
 from noisyjax.data.labels import UNLABELLED, as_labels, encode
+from noisyjax.data.source import Source
+from noisyjax.data.streamed import Stored, Streamed, blocks, converted, from_memmap, pick
 from noisyjax.errors import InputError, listing
 
 MAX_BYTES = 8 * 2**30
@@ -20,7 +23,7 @@ def check_size(what: str, size: float) -> None:
     if size > MAX_BYTES:
         raise InputError(
             f"{what} takes {size / 2**30:,.1f} GiB in memory, past the limit of "
-            f"{MAX_BYTES // 2**30} GiB. Use fewer rows or smaller images."
+            f"{MAX_BYTES // 2**30} GiB. Save it with numpy.savez, from which it streams."
         )
 
 
@@ -31,14 +34,17 @@ class Dataset:
     name: str
     classes: tuple[str, ...]  # Each class as the user spelled it. Labels index into this.
     integer_classes: bool  # Whether they were given as integers.
-    x: np.ndarray  # [N, H, W, C] images or [N, C] features.
+    x: Stored  # [N, H, W, C] images or [N, C] features.
     y: np.ndarray  # [N], the labels to train on; -1 for a row that has none.
     y_clean: np.ndarray | None  # [N], the true labels, if they were given beside `y`.
-    x_test: np.ndarray | None
+    x_test: Stored | None
     y_test: np.ndarray | None
     noisy: bool  # Whether `y` came with noise of its own. If not, it is taken as true.
     ids: np.ndarray  # [N], the user's ids as text, or else each row's number in its source.
     test_ids: np.ndarray | None
+    origin: np.ndarray  # [N], each row's place in `source`.
+    test_origin: np.ndarray | None
+    source: Source = dataclasses.field(default_factory=Source)
     columns: tuple[Column, ...] = ()  # Of a table: how they became `x`.
     options: dict[str, object] = dataclasses.field(default_factory=dict)  # Of `load_dataset`.
 
@@ -53,9 +59,9 @@ class Dataset:
     @classmethod
     def from_arrays(
         cls,
-        x: ArrayLike,
+        x: ArrayLike | Streamed,
         y: ArrayLike,
-        x_test: ArrayLike | None = None,
+        x_test: ArrayLike | Streamed | None = None,
         y_test: ArrayLike | None = None,
         *,
         noisy: bool = False,
@@ -66,6 +72,7 @@ class Dataset:
 
         Args:
             x: Features [N, D], or images [N, H, W], [N, H, W, C] or [N, C, H, W].
+                A `numpy.memmap` of over 1 GiB is streamed from its file.
             y: Labels [N]: numbers or text. One-hot rows also do.
             x_test: Test inputs. Without them a sweep holds out a fifth of the rows.
             y_test: Their labels, which are taken as true.
@@ -104,7 +111,16 @@ class Dataset:
             noisy=noisy if truth is None else not np.array_equal(truth, codes["y"]),
             ids=np.arange(len(inputs)),
             test_ids=None if test is None else np.arange(len(test)),
+            origin=np.arange(len(inputs)),
+            test_origin=None if test is None else np.arange(len(test)),
         )
+
+
+def originals(data: Dataset, test: bool = False) -> Stored:
+    """The rows of a split as a person knows them: the images behind the inputs, or else those."""
+    x, origin = (data.x_test, data.test_origin) if test else (data.x, data.origin)
+    assert x is not None and origin is not None
+    return x if data.source.photos is None else pick(data.source.photos, origin)
 
 
 def check_classes(data: Dataset) -> None:
@@ -118,7 +134,10 @@ def check_features(data: Dataset) -> None:
     """Refuses a table from which there is nothing to learn."""
     if data.columns and not any(column.width for column in data.columns):
         reasons = listing((f"{column.name} ({column.how})" for column in data.columns), 6)
-        raise InputError(f"No column of {data.name} can serve as a feature: {reasons}.")
+        raise InputError(
+            f"No column of {data.name} can serve as a feature: {reasons}. If one names image "
+            "files, call it path."
+        )
 
 
 def with_ids(data: Dataset, what: str, ids: ArrayLike) -> Dataset:
@@ -139,9 +158,25 @@ def with_ids(data: Dataset, what: str, ids: ArrayLike) -> Dataset:
 def select_rows(data: Dataset, rows: np.ndarray | slice) -> Dataset:
     """Keeps these training rows, and the whole test split."""
     truth = None if data.y_clean is None else data.y_clean[rows]
-    return dataclasses.replace(
-        data, x=data.x[rows], y=data.y[rows], y_clean=truth, ids=data.ids[rows]
+    picked: dict[str, Any] = {"y": data.y[rows], "ids": data.ids[rows], "origin": data.origin[rows]}
+    return dataclasses.replace(data, x=pick(data.x, rows), y_clean=truth, **picked)
+
+
+def select_test_rows(data: Dataset, kept: np.ndarray) -> Dataset:
+    """Keeps the test rows of this mask. With none, there is no test split."""
+    fields = {name: getattr(data, name) for name in ("x_test", "y_test", "test_ids", "test_origin")}
+    picked: dict[str, Any] = {
+        name: pick(x, kept) if kept.any() else None for name, x in fields.items()
+    }
+    return dataclasses.replace(data, **picked)
+
+
+def with_test_rows(data: Dataset, kept: np.ndarray, held: np.ndarray) -> Dataset:
+    """Splits the training rows by two masks: some are kept, and some are held out for testing."""
+    both = dataclasses.replace(
+        data, x_test=data.x, y_test=data.best_labels, test_ids=data.ids, test_origin=data.origin
     )
+    return select_rows(select_test_rows(both, held), kept)
 
 
 def relabel(data: Dataset, classes: Sequence[str]) -> Dataset:
@@ -165,35 +200,44 @@ def select_classes(data: Dataset, names: Sequence[object]) -> Dataset:
             f"{data.name} has no class {listing(unknown)}. Its classes: {listing(data.classes)}."
         )
     data = relabel(data, [name for name in data.classes if name in wanted])
-    if data.x_test is not None and data.y_test is not None and data.test_ids is not None:
-        kept = data.y_test >= 0
-        data = dataclasses.replace(
-            data, x_test=data.x_test[kept], y_test=data.y_test[kept], test_ids=data.test_ids[kept]
-        )
+    if data.y_test is not None:
+        data = select_test_rows(data, data.y_test >= 0)
     return select_rows(data, (data.y >= 0) & (data.best_labels >= 0))
 
 
-def as_inputs(what: str, values: ArrayLike) -> np.ndarray:
+def as_inputs(what: str, values: ArrayLike | Streamed) -> Stored:
     """One-byte integers stay as they are, and other numbers become float32."""
-    try:
-        x = np.asarray(values)
-        x = x.astype(float) if x.dtype == object else x
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{what} must be an array of numbers: {error}") from error
+    x = from_memmap(values) if isinstance(values, np.memmap) else values
+    if not isinstance(x, Streamed):
+        try:
+            x = np.asarray(x)
+            x = x.astype(float) if x.dtype == object else x
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{what} must be an array of numbers: {error}") from error
     if x.dtype.kind not in "biuf":
         raise InputError(f"{what} must hold numbers, not values of type {x.dtype}.")
-    if not 1 <= x.ndim <= 4 or x.size == 0:
+    if not 1 <= x.ndim <= 4 or x.nbytes == 0:
         raise InputError(f"{what} has shape {x.shape}. It must hold rows of features or images.")
     compact = x.dtype in (np.uint8, np.int8)
-    check_size(what, x.size * (1 if compact else 4))
+    if isinstance(x, np.ndarray):
+        check_size(what, x.size * (1 if compact else 4))
+    if x.dtype.kind == "f":
+        _check_finite(what, x)
     if not compact:
-        with np.errstate(over="ignore"):
-            narrow = x.astype(np.float32, copy=False)
-        if not (finite := np.isfinite(narrow)).all():
-            place = np.unravel_index(finite.argmin(), x.shape)
-            value = "NaN" if np.isnan(x[place]) else x[place]
-            raise InputError(f"{what} has {value} in row {place[0]}. Fill it in or drop the row.")
-        x = narrow
+        x = converted(x, lambda rows: rows.astype(np.float32, copy=False))
     if x.ndim == 4 and x.shape[1] <= _MAX_CHANNELS < x.shape[3]:
-        return np.moveaxis(x, 1, 3)
-    return x[..., None] if x.ndim in (1, 3) else x
+        return converted(x, lambda rows: np.moveaxis(rows, 1, 3))
+    return converted(x, lambda rows: rows[..., None]) if x.ndim in (1, 3) else x
+
+
+def _check_finite(what: str, x: Stored) -> None:
+    first = 0
+    for block in blocks(x):
+        with np.errstate(over="ignore"):
+            finite = np.isfinite(block.astype(np.float32, copy=False))
+        if not finite.all():
+            place = np.unravel_index(finite.argmin(), block.shape)
+            value = "NaN" if np.isnan(block[place]) else block[place]
+            row = first + place[0]
+            raise InputError(f"{what} has {value} in row {row}. Fill it in or drop the row.")
+        first += len(block)

@@ -21,6 +21,11 @@ _NAMES = {
 }
 
 
+def has_idx_files(folder: Path) -> bool:
+    """Whether any file in it is named like one."""
+    return any(re.match(r"(?i)(?!\.).*(images|labels).idx\d", p.name) for p in folder.iterdir())
+
+
 def read_idx_folder(folder: Path) -> dict[str, np.ndarray]:
     """The arrays of files named like `train-images-idx3-ubyte`, gzipped or not."""
     files = sorted(path for path in folder.iterdir() if path.is_file())

@@ -1,7 +1,101 @@
-"""Bringing images to one size."""
+"""Image files as a viewer shows them, and bringing images to one size."""
+
+import contextlib
+import io
+from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageCms, ImageOps
+
+MAX_PIXELS = 80_000_000
+MAX_FILE_BYTES = 2**28
+SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif")
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF")  # No other decoder sees a user's file.
+
+Photo = Path | np.ndarray  # A file, or uint8 [H, W, C].
+
+
+class Unreadable(Exception):
+    """One image cannot be used. The message says why."""
+
+
+def read_bytes(photo: Photo) -> bytes:
+    """All that tells one image from another."""
+    if isinstance(photo, np.ndarray):
+        return repr(photo.shape).encode() + photo.tobytes()
+    try:
+        if not photo.is_file():
+            raise Unreadable("there is no such file")
+        if photo.stat().st_size > MAX_FILE_BYTES:
+            raise Unreadable(f"it is past the limit of {MAX_FILE_BYTES // 2**20} MiB")
+        return photo.read_bytes()
+    except OSError as error:
+        raise Unreadable(str(error.strerror).lower()) from error
+
+
+def read_image(photo: Photo, side: int) -> Image.Image:
+    """Upright, in sRGB and on white. A large JPEG is decoded small, down to twice `side`."""
+    if isinstance(photo, np.ndarray):
+        return _on_white(Image.fromarray(photo[..., 0] if photo.shape[2] == 1 else photo))
+    too_large = Unreadable(f"it is past the limit of {MAX_PIXELS // 10**6} megapixels")
+    try:
+        image: Image.Image = Image.open(io.BytesIO(read_bytes(photo)), formats=_FORMATS)
+        if image.width * image.height > MAX_PIXELS:
+            raise too_large
+        image.draft(None, (2 * side, 2 * side))
+        image.load()
+        with contextlib.suppress(Exception):  # Viewers show a picture whose EXIF is damaged.
+            ImageOps.exif_transpose(image, in_place=True)
+        return _in_srgb(_in_bytes(image), image.info.get("icc_profile"))
+    except Unreadable:
+        raise
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
+        raise too_large from error
+    except Image.UnidentifiedImageError as error:
+        raise Unreadable("it is no JPEG, PNG, WebP, BMP, TIFF or GIF image") from error
+    except Exception as error:  # Decoders raise all manner of errors.
+        raise Unreadable(f"it is damaged ({error})") from error
+
+
+def read_square(photo: Photo, size: int) -> np.ndarray:
+    """uint8 [size, size, 3]: the centre square."""
+    return np.asarray(ImageOps.fit(read_image(photo, size), (size, size), Image.Resampling.BICUBIC))
+
+
+def _in_bytes(image: Image.Image) -> Image.Image:
+    """Deep grey in 8 bits. Pillow's own conversion would clip it to white."""
+    if image.mode[0] not in "IF":
+        return image
+    values = np.nan_to_num(np.asarray(image, np.float32), posinf=0, neginf=0)
+    low, high = float(values.min()), float(values.max())
+    if image.mode.startswith("I;16"):
+        low, high = 0, 65535
+    elif low >= 0 and high <= 1:
+        low, high = 0, 1
+    return Image.fromarray(((values - low) * (255 / (high - low or 1))).round().astype(np.uint8))
+
+
+def _in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
+    flat = image if image.mode == "CMYK" else _on_white(image)
+    if profile:
+        with contextlib.suppress(ImageCms.PyCMSError):  # Viewers ignore a profile that misfits.
+            srgb = ImageCms.createProfile("sRGB")
+            flat = (
+                ImageCms.profileToProfile(flat, io.BytesIO(profile), srgb, outputMode="RGB") or flat
+            )
+    return flat.convert("RGB")
+
+
+def _on_white(image: Image.Image) -> Image.Image:
+    if not image.has_transparency_data:
+        return image.convert("RGB")
+    white = Image.new("RGBA", image.size, "white")
+    return Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
+
+
+def grey(images: np.ndarray) -> np.ndarray:
+    """uint8 [..., 3] to [..., 1], by the weights of ITU-R 601."""
+    return (images @ np.array([[0.299], [0.587], [0.114]], np.float32)).round().astype(np.uint8)
 
 
 def resize(image: np.ndarray, size: int) -> np.ndarray:

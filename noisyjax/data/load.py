@@ -3,23 +3,30 @@
 import dataclasses
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from noisyjax.data.album import PIXELS, as_album, locate, path_column, read_images
 from noisyjax.data.dataset import Dataset, check_size, select_classes, select_rows, with_ids
-from noisyjax.data.idx import read_idx_folder
-from noisyjax.data.images import resize
+from noisyjax.data.idx import has_idx_files, read_idx_folder
+from noisyjax.data.images import grey, resize
 from noisyjax.data.names import LABEL_NAMES, find
-from noisyjax.data.npz import Archive
-from noisyjax.data.table import TABLE_READERS, from_table, read_table, tidy
+from noisyjax.data.npz import Archive, read_npy_folder
+from noisyjax.data.photos import classify, find_photos
+from noisyjax.data.streamed import RESIDENT_BYTES, Stored, Streamed, blocks, converted
+from noisyjax.data.table import TABLE_READERS, from_table, read_table, tidy, without_guards
 from noisyjax.data.tfds import read_tfds
+from noisyjax.encoder.pretrained import DEFAULT_SIZE
 from noisyjax.errors import InputError, check_choice, listing, whole
 
 Arrays = Mapping[str, np.ndarray]
+_Keys = tuple[str | None, str | None, str | None]  # The label, clean and id columns.
 
 _READERS: dict[str, Callable[[Path], Arrays]] = {".npz": Archive}
 _EMBEDDED = {"mnist_sample": Path(__file__).with_name("mnist_sample.npz")}
@@ -35,12 +42,14 @@ def load_dataset(
     split: str = "train",
     classes: Sequence[str | int] | None = None,
     image_size: int | None = None,
+    encoder: str | os.PathLike[str] | None = None,
+    progress: bool = True,
 ) -> Dataset:
     """Reads and checks a data set.
 
     Args:
-        source: `mnist_sample`, a folder of IDX files, an `.npz` archive, a CSV or Parquet table,
-            a data frame or a TFDS name.
+        source: `mnist_sample`, a folder of class folders, of IDX or of `.npy` files, an `.npz`
+            archive, a CSV or Parquet table, a data frame or a TFDS name.
         label_column: The column, array or TFDS feature that holds labels which are already noisy.
             Without it and `clean_column`, the set's own labels are taken as true.
         clean_column: The one that holds the true labels of the same rows.
@@ -48,41 +57,111 @@ def load_dataset(
         split: The training rows: any TFDS split, or for files a slice such as `train[:5000]`.
         classes: Keep only the rows of these classes.
         image_size: Bring images to this many pixels a side.
+        encoder: The pretrained network that turns images into embeddings: a Hugging Face name or
+            a folder, or `none` for pixels. By default image files get one, and arrays none.
+        progress: Show a progress bar while images are read.
     """
     name = "the data frame" if isinstance(source, pd.DataFrame) else os.fspath(source)
     if image_size is not None:
         image_size = whole("image_size", image_size, 1, 1024)
+    encoder = None if encoder is None else os.fspath(encoder)
+    encodes = encoder is not None and encoder.lower() != PIXELS
     path = _EMBEDDED.get(name, Path(name).expanduser())
     if isinstance(source, pd.DataFrame) or (name and path.exists()):
         rows, keys = _rows(name, split), (label_column, clean_column, id_column)
         if isinstance(source, pd.DataFrame):
-            data = from_table(name, tidy(name, source), *keys)
+            data = _from_cells(name, partial(tidy, name, source.copy(deep=False)), Path(), keys)
         elif path.suffix.lower() in TABLE_READERS and path.is_file():
             expected = [key for key in (label_column, clean_column) if key] or LABEL_NAMES
-            data = from_table(name, read_table(path, expected), *keys)
+            data = _from_cells(name, _rereader(path, expected), path.parent, keys)
             pa.default_memory_pool().release_unused()
+        elif path.is_dir() and not _holds_arrays(path):
+            data = _from_folder(name, path, keys)
         else:
             data = _assemble(name, _read(path), *keys)
         data = select_rows(data, rows)
         if not len(data.x):
             raise InputError(f"The split {split} of {name} has no rows.")
     elif isinstance(source, str) and _TFDS_NAME.fullmatch(name):
-        data = _from_tfds(name, *read_tfds(name, split, image_size), label_column, clean_column)
+        size = image_size or (DEFAULT_SIZE if encodes else None)
+        data = _from_tfds(name, *read_tfds(name, split, size), label_column, clean_column)
     else:
         raise InputError(f"There is no file or folder {name!r}.")
     if classes is not None:
         data = select_classes(data, classes)
-    if image_size is not None:
+    if data.source.has_files or encodes:
+        data = read_images(data, encoder, image_size, progress)
+    elif image_size is not None:
         data = _resized(data, image_size)
-    columns = {"label_column": label_column, "clean_column": clean_column}
-    return dataclasses.replace(data, options={**columns, "split": split, "image_size": image_size})
+    options = {"label_column": label_column, "clean_column": clean_column, "split": split}
+    encoding = data.source.encoding and dataclasses.asdict(data.source.encoding)
+    return dataclasses.replace(
+        data, options={**options, "image_size": image_size, "encoder": encoding}
+    )
+
+
+def load_like(source: str | os.PathLike[str], main: Dataset, **options: Any) -> Dataset:
+    """Loads a second data set, with its images in the form of the main one's."""
+    if encoding := main.source.encoding:
+        return load_dataset(source, encoder=encoding.name, image_size=encoding.size, **options)
+    square = main.x.ndim == 4 and main.x.shape[1] == main.x.shape[2]
+    size = main.x.shape[1] if square else None
+    data = load_dataset(source, encoder=PIXELS, image_size=size, **options)
+    if data.source.has_files and main.x.shape[3:] == (1,):
+        return dataclasses.replace(data, x=grey(data.x[:]))
+    return data
+
+
+def _rereader(path: Path, expected: Collection[str]) -> Callable[[], pd.DataFrame]:
+    """Reads a table as often as it is called, and refuses one that has changed meanwhile."""
+    full, written = path.absolute(), path.stat().st_mtime_ns
+
+    def read() -> pd.DataFrame:
+        if not full.exists() or full.stat().st_mtime_ns != written:
+            raise InputError(f"{path} has changed since it was read. Repeat the job.")
+        return without_guards(read_table(path if path.absolute() == full else full, expected))
+
+    return read
+
+
+def _from_cells(name: str, read: Callable[[], pd.DataFrame], base: Path, keys: _Keys) -> Dataset:
+    """A table of features or, with a column `path`, of images."""
+    frame = read()
+    if key := path_column(name, frame):
+        frame = locate(name, frame, key, base)
+        data, read = (
+            as_album(from_table(name, frame, *keys, features=False), frame, key),
+            frame.copy,
+        )
+    else:
+        data = from_table(name, frame, *keys)
+    return dataclasses.replace(data, source=dataclasses.replace(data.source, table=read))
+
+
+def _from_folder(name: str, path: Path, keys: _Keys) -> Dataset:
+    if any(keys):
+        raise InputError(
+            f"{name} is a folder of images, and has no column {listing(filter(None, keys))}."
+        )
+    if (found := find_photos(path)).table.empty:
+        raise InputError(f"{name} holds no class folders of images, and no IDX or .npy files.")
+    table, skipped, notes = classify(path, found)
+    data = as_album(from_table(name, table, *keys, features=False), table, "path")
+    source = dataclasses.replace(data.source, table=table.copy, skipped=skipped, notes=notes)
+    return dataclasses.replace(data, source=source)
+
+
+def _holds_arrays(folder: Path) -> bool:
+    return has_idx_files(folder) or any(folder.glob("[xX]*.npy"))
 
 
 def _read(path: Path) -> Arrays:
-    reader = read_idx_folder if path.is_dir() else _READERS.get(path.suffix.lower())
+    reader = _READERS.get(path.suffix.lower())
+    if path.is_dir():
+        reader = read_idx_folder if has_idx_files(path) else read_npy_folder
     if reader is None:
         raise InputError(
-            f"Cannot read {path}. Give a folder of IDX files, or a file that ends in one of "
+            f"Cannot read {path}. Give a folder of class folders, or a file that ends in one of "
             f"{listing([*_READERS, *TABLE_READERS])}. Save a spreadsheet as CSV."
         )
     try:
@@ -157,11 +236,19 @@ def _resized(data: Dataset, size: int) -> Dataset:
     if data.x.ndim != 4:
         raise InputError(f"image_size is {size}, but {data.name} holds features, not images.")
 
-    def resized(x: np.ndarray) -> np.ndarray:
+    def resize_all(images: np.ndarray) -> np.ndarray:
+        return np.array([resize(image, size) for image in images], images.dtype).reshape(
+            -1, size, size, images.shape[3]
+        )
+
+    def resized(x: Stored) -> Stored:
         if x.shape[1:3] == (size, size):
             return x
-        check_size(f"{data.name} at {size} pixels", len(x) * size**2 * x[0, 0, 0].nbytes)
-        return np.stack([resize(image, size) for image in x])
+        needed = len(x) * size**2 * x.shape[3] * x.dtype.itemsize
+        if isinstance(x, Streamed) and needed > RESIDENT_BYTES:
+            return converted(x, resize_all)
+        check_size(f"{data.name} at {size} pixels", needed)
+        return np.concatenate([resize_all(block) for block in blocks(x)])
 
     x_test = None if data.x_test is None else resized(data.x_test)
     return dataclasses.replace(data, x=resized(data.x), x_test=x_test)

@@ -1,5 +1,6 @@
-"""NumPy's `.npz` archives, read without unpickling anything."""
+"""NumPy's `.npz` archives and `.npy` files, read without unpickling anything."""
 
+import struct
 import tokenize
 import zipfile
 import zlib
@@ -8,10 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
+from noisyjax.data import streamed
 from noisyjax.data.dataset import check_size
 from noisyjax.errors import InputError
 
 _DAMAGE = (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error, tokenize.TokenError)
+_NAME_LENGTHS = 26  # Where a ZIP member's header gives the lengths of its name and extra field.
 
 
 class Archive(Mapping[str, np.ndarray]):
@@ -23,7 +26,8 @@ class Archive(Mapping[str, np.ndarray]):
                 members = archive.infolist()
         except zipfile.BadZipFile as error:
             raise InputError(f"{path} is truncated, or is not an .npz archive.") from error
-        check_size(str(path), sum(member.file_size for member in members))
+        packed = (member for member in members if member.compress_type != zipfile.ZIP_STORED)
+        check_size(str(path), sum(member.file_size for member in packed))
         self._path = path
         self._members = {member.filename.removesuffix(".npy"): member for member in members}
 
@@ -34,8 +38,14 @@ class Archive(Mapping[str, np.ndarray]):
         return len(self._members)
 
     def __getitem__(self, name: str) -> np.ndarray:
+        member = self._members[name]
         try:
-            with zipfile.ZipFile(self._path) as archive, archive.open(self._members[name]) as file:
+            if (
+                member.compress_type == zipfile.ZIP_STORED
+                and member.file_size > streamed.RESIDENT_BYTES
+            ):
+                return self._mapped(member)
+            with zipfile.ZipFile(self._path) as archive, archive.open(member) as file:
                 return np.lib.format.read_array(file, allow_pickle=False)
         except _DAMAGE as error:
             if "allow_pickle" in str(error):
@@ -44,6 +54,22 @@ class Archive(Mapping[str, np.ndarray]):
                     "loaded. Save it as numbers, or as text with .astype(str)."
                 ) from error
             raise InputError(f"{name} in {self._path} is damaged: {error}.") from error
+
+    def _mapped(self, member: zipfile.ZipInfo) -> np.ndarray:
+        """NumPy maps no array inside an archive, although `savez` stores each in one piece."""
+        with self._path.open("rb") as file:
+            file.seek(member.header_offset + _NAME_LENGTHS)
+            file.seek(sum(struct.unpack("<HH", file.read(4))), 1)
+            np.lib.format.read_magic(file)
+            shape, fortran, dtype = np.lib.format.read_array_header_1_0(file)
+            if dtype.hasobject:
+                raise ValueError("allow_pickle is off")
+            return np.memmap(self._path, dtype, "r", file.tell(), shape, "F" if fortran else "C")
+
+
+def read_npy_folder(folder: Path) -> dict[str, np.ndarray]:
+    """The arrays of files such as `x_train.npy`."""
+    return {path.stem: read_npy(path) for path in sorted(folder.glob("[!.]*.npy"))}
 
 
 def read_npy(path: Path) -> np.ndarray:

@@ -4,12 +4,13 @@ import numpy as np
 
 from noisyjax.core.inputs import UNBOUNDED
 from noisyjax.core.seeds import Stream, shuffled
+from noisyjax.data.streamed import Stored
 
 _BOUND = 10.0  # Standard deviations. One wild cell must not swamp a batch.
 _SCALING_CELLS = 2**24  # About so many values give the mean and the spread.
 
 
-def input_scaling(x: np.ndarray, standardise: bool) -> tuple[np.ndarray, np.ndarray, float]:
+def input_scaling(x: Stored, standardise: bool) -> tuple[np.ndarray, np.ndarray, float]:
     """The centre and the spread of each channel or feature, and the bound on scaled values."""
     if not standardise:
         ones = np.ones(x.shape[-1], np.float32)

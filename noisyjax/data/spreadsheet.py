@@ -3,7 +3,7 @@
 import re
 
 # Text that already starts with apostrophes gets one more, so that taking one off is exact.
-_FORMULA = re.compile(r"(?![+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\Z)'*[=+\-@\t\r]")
+_FORMULA = re.compile(r"(?![+-](\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?\Z)'*[=+\-@\t\r]")
 
 
 def guarded(cell: object) -> object:

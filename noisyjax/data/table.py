@@ -16,6 +16,8 @@ from noisyjax.data.delimited import read_csv
 from noisyjax.data.labels import check_discrete
 from noisyjax.data.names import LABEL_NAMES, find
 from noisyjax.data.numbers import to_numbers
+from noisyjax.data.source import Source
+from noisyjax.data.spreadsheet import unguarded
 from noisyjax.errors import InputError, listing
 
 MAX_COLUMNS = 10_000
@@ -43,6 +45,14 @@ TABLE_READERS: dict[str, Callable[[Path, Collection[str]], pd.DataFrame]] = {
 def read_table(path: Path, expected: Collection[str]) -> pd.DataFrame:
     """A table by its file's suffix. An unknown one is taken for CSV."""
     return tidy(str(path), TABLE_READERS.get(path.suffix.lower(), read_csv)(path, expected))
+
+
+def without_guards(frame: pd.DataFrame) -> pd.DataFrame:
+    """Takes off the apostrophes that our own CSV files put before formulas."""
+    text = (key for key in frame if pd.api.types.is_string_dtype(frame[key]))
+    marked = [key for key in text if frame[key].str.startswith("'").any()]
+    cells = {key: frame[key].astype("str").map(unguarded, "ignore") for key in marked}
+    return frame.assign(**cells).rename(columns=unguarded)
 
 
 def tidy(name: str, frame: pd.DataFrame) -> pd.DataFrame:
@@ -77,6 +87,8 @@ def from_table(
     label_column: str | None,
     clean_column: str | None,
     id_column: str | None,
+    *,
+    features: bool = True,
 ) -> Dataset:
     """Every column but the labels and the ids may become features. `frame` must be tidy."""
 
@@ -98,7 +110,9 @@ def from_table(
         roles[own] = "it is another label"
 
     for key in frame.columns.difference(list(filter(None, roles))):
-        if _is_copy(frame[key], frame[label]):
+        if not features:
+            roles[key] = "the images are the features"
+        elif _is_copy(frame[key], frame[label]):
             roles[key] = "it is a copy of the label"
 
     y, order = _labels(f"Column {label!r} of {name}", frame[label])
@@ -117,7 +131,7 @@ def from_table(
     )
     if order.keys() >= set(data.classes):
         data = relabel(data, sorted(data.classes, key=order.__getitem__))
-    data = dataclasses.replace(data, columns=columns)
+    data = dataclasses.replace(data, columns=columns, source=Source(label_column=label))
     return with_ids(data, f"Column {ids!r} of {name}", frame[ids]) if ids else data
 
 

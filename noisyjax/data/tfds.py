@@ -1,15 +1,19 @@
 """Image classification sets from TensorFlow Datasets, which is imported only when needed."""
 
+import hashlib
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from noisyjax.data.dataset import check_size
+from noisyjax.data import streamed
 from noisyjax.data.images import resize
+from noisyjax.data.npz import read_npy
 from noisyjax.errors import InputError, listing
+from noisyjax.files import cache_folder, replacing
 
 _INSTALL = "install noisyjax with its tfds extra"
 
@@ -53,13 +57,22 @@ def read_tfds(
         except (KeyError, ValueError, AssertionError) as error:
             known = listing(builder.info.splits)
             raise InputError(f"{name} has no split {part!r}. It has: {known}.") from error
-        check_size(f"The split {part} of {name}", count * math.prod(shape))
-        x = np.empty((count, *shape), features[image].np_dtype)
-        columns = {key: np.empty(count, np.int32) for key in labels}
-        for row, example in enumerate(_examples(tfds, builder, part)):
-            x[row] = example[image] if image_size is None else resize(example[image], image_size)
-            for key in labels:
-                columns[key][row] = example[key]
+        dtype = np.dtype(features[image].np_dtype)
+        row = np.dtype([("x", dtype, shape), ("y", np.int32, (len(labels),))])
+
+        def decoded() -> Iterator[tuple[np.ndarray, list[int]]]:
+            for example in _examples(tfds, builder, part):
+                x = example[image] if image_size is None else resize(example[image], image_size)
+                yield x, [example[key] for key in labels]
+
+        if count * math.prod(shape) * dtype.itemsize <= streamed.RESIDENT_BYTES:
+            rows = np.fromiter(decoded(), row, count)
+            x, y = rows["x"], rows["y"]
+        else:
+            prepared = Path(builder.data_dir, "dataset_info.json")
+            source = repr((prepared, prepared.stat().st_mtime_ns, part, shape))
+            x, y = _on_disk(source, decoded(), (count, *shape), dtype)
+        columns = dict(zip(labels, y.T, strict=True))
         named = {key if suffix == "train" else f"{key}_test": columns[key] for key in labels}
         return {**named, f"x_{suffix}": x, f"y_{suffix}": columns[target]}
 
@@ -74,6 +87,27 @@ def read_tfds(
                 break
     names = {key: features[key].names for key in labels}
     return arrays, {**names, "y_train": names[target]}
+
+
+def _on_disk(
+    source: str, rows: Iterable[tuple[np.ndarray, list[int]]], shape: tuple, dtype: np.dtype
+) -> tuple[np.ndarray, np.ndarray]:
+    """Images and labels, decoded once into the cache: decoding costs more than training."""
+    folder = cache_folder("decoded")
+    name = hashlib.sha256(source.encode()).hexdigest()[:16]
+    images, labels = folder / f"{name}-x.npy", folder / f"{name}-y.npy"
+    if not (images.exists() and labels.exists()):
+        folder.mkdir(parents=True, exist_ok=True)
+        found = []
+        with replacing(images) as partial, partial.open("wb") as file:
+            header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
+            np.lib.format.write_array_header_1_0(file, header)
+            for x, y in rows:
+                file.write(np.asarray(x, dtype).tobytes())
+                found.append(y)
+        with replacing(labels) as partial, partial.open("wb") as file:
+            np.save(file, np.array(found, np.int32))
+    return read_npy(images), read_npy(labels)
 
 
 def _prepare(tfds: Any, builder: Any) -> None:

@@ -1,9 +1,7 @@
 """The container of stored runs and models: an `.npz` of arrays under a versioned JSON header."""
 
-import contextlib
 import json
-import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,27 +9,9 @@ import numpy as np
 
 from noisyjax.data.npz import Archive
 from noisyjax.errors import InputError
+from noisyjax.files import replacing
 
 _HEADER = "header"
-PARTIAL = ".partial"
-
-
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a path to write, which then takes the place of `path` at once, or not at all."""
-    partial = path.with_name(f"{path.name}.{os.getpid()}{PARTIAL}")
-    try:
-        yield partial
-        with partial.open("r+b") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise InputError(
-            f"Cannot write {path}: {error.strerror}. Earlier work is kept, so mend that and repeat "
-            "the job."
-        ) from error
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def stamp(kind: str, version: int) -> dict[str, Any]:

@@ -79,19 +79,34 @@ def run_bytes(plan: Plan, shape: tuple[int, ...]) -> int:
     return 6 * weights + 6 * activations + 4 * probabilities + 64 * setting.classes**2
 
 
+def holds(mesh: Mesh, size: int) -> bool:
+    """Whether so many bytes that are on disk had better be copied to each accelerator."""
+    device = mesh.devices.flat[0]
+    room = min(_free_bytes(device), psutil.virtual_memory().available)
+    return not _is_cpu(device) and size < room // 2
+
+
+def aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """An empty array that CPU devices can share."""
+    size = math.prod(shape) * dtype.itemsize
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % _ALIGNMENT
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
 def replicate(mesh: Mesh, tree: Any) -> Any:
     """Puts arrays on every device of the mesh. CPU devices share one copy."""
 
-    def aligned(array: np.ndarray) -> np.ndarray:
+    def shareable(array: np.ndarray) -> np.ndarray:
         if not _is_cpu(mesh.devices.flat[0]) or np.ndim(array) == 0:
             return array
-        memory = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
-        start = -memory.ctypes.data % _ALIGNMENT
-        copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+        if array.flags.c_contiguous and array.ctypes.data % _ALIGNMENT == 0:
+            return array
+        copy = aligned(array.shape, array.dtype)
         copy[...] = array
         return copy
 
-    return jax.device_put(jax.tree.map(aligned, tree), NamedSharding(mesh, PartitionSpec()))
+    return jax.device_put(jax.tree.map(shareable, tree), NamedSharding(mesh, PartitionSpec()))
 
 
 def _is_cpu(device: Any) -> bool:

@@ -10,11 +10,12 @@ import filelock
 import jax
 
 from noisyjax.engine import hosts
-from noisyjax.engine.archive import PARTIAL, check_stamp, replacing, stamp
+from noisyjax.engine.archive import check_stamp, stamp
 from noisyjax.errors import InputError
+from noisyjax.files import LOCK, PARTIAL, replacing
 
 CONFIG = "config.json"
-_LOCK = ".lock"
+_PASSING = (PARTIAL, Path(LOCK).suffix)
 _PATIENCE = 300  # Seconds for the leading process to load its data and open the folder.
 
 
@@ -34,7 +35,7 @@ class Folder:
         path = self.path
         if path.exists() and not path.is_dir():
             raise InputError(f"{path} is a file. Give a new or empty folder for the results.")
-        if path.exists() and any(entry.suffix not in (PARTIAL, _LOCK) for entry in path.iterdir()):
+        if path.exists() and any(entry.suffix not in _PASSING for entry in path.iterdir()):
             try:
                 self.stored = read_config(path, self._kind, self._version)
             except InputError as error:
@@ -57,7 +58,7 @@ class Folder:
 
         The lock is the operating system's, so it ends with its process, however that ends.
         """
-        lock = filelock.FileLock(self.path / f".noisyjax-{jax.process_index()}{_LOCK}", timeout=0)
+        lock = filelock.FileLock(self.path / LOCK.format(jax.process_index()), timeout=0)
         with contextlib.ExitStack() as stack:
             try:
                 self.path.mkdir(parents=True, exist_ok=True)

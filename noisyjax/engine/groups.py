@@ -1,16 +1,16 @@
 """Splitting each group of runs into waves that fit the devices."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
-import numpy as np
 from absl import logging
 
 from noisyjax.core.inputs import Inputs
 from noisyjax.core.run import Plan, Run
 from noisyjax.engine import devices
 from noisyjax.engine.checkpoints import Checkpoints
+from noisyjax.engine.feed import Feed
 from noisyjax.engine.waves import Wave
 from noisyjax.errors import InputError
 
@@ -29,14 +29,10 @@ class Engine:
         checkpoints: Checkpoints | None = None,
     ) -> None:
         """`groups` counts the runs of each plan. `width`, runs per device, overrides the choice."""
-        self._shape, self._width, self._checkpoints = np.shape(inputs.x)[1:], width, checkpoints
+        self._shape, self._width, self._checkpoints = inputs.x.shape[1:], width, checkpoints
         largest = max(devices.run_bytes(plan, self._shape) for plan in groups)
         self.mesh = devices.choose_mesh(max(groups.values()), largest, width)
-        self.inputs: Inputs = self.share(inputs)
-
-    def share(self, arrays: Any) -> Any:
-        """Puts arrays where all runs can read them."""
-        return devices.replicate(self.mesh, arrays)
+        self.feed = Feed(self.mesh, inputs)
 
     def wave_size(self, plan: Plan, runs: int) -> int:
         """How many of a group's runs train at once, over all devices."""
@@ -45,7 +41,7 @@ class Engine:
 
     def start(self, plan: Plan, runs: Sequence[Run], size: int) -> Wave:
         """A wave of `size` lanes, those beyond `runs` being padding, from its last checkpoint."""
-        return Wave(self.mesh, self.inputs, plan, runs, size, self._checkpoints)
+        return Wave(self.mesh, self.feed, plan, runs, size, self._checkpoints)
 
     def in_waves(
         self, plan: Plan, items: Sequence[Item], work: Callable[[Sequence[Item], int], Result]

@@ -147,6 +147,15 @@ def as_network(model: Model, shape: tuple[int, ...], classes: int) -> Network:
     return network
 
 
+def needs_pixels(model: Model | None) -> bool:
+    """Whether it is a built-in CNN, which cannot read embeddings."""
+    return (
+        isinstance(model, str)
+        and model in ARCHITECTURES
+        and bool(ARCHITECTURES[model].build(2).channels)
+    )
+
+
 def complete_training(training: Training, model: Model, shape: tuple[int, ...]) -> Training:
     """Checks the recipe against the data's shape, and fills in the model's learning rate."""
     if (training.crop or training.flip) and len(shape) != 3:

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from noisyjax.report.pages import thumbnail
+from noisyjax.data.streamed import Stored
+from noisyjax.report.pictures import pictures
 from noisyjax.results import RunResult, SweepResult
 
 MOST_PICTURES = 2000
@@ -17,13 +18,12 @@ def ambiguous_table(result: SweepResult) -> pd.DataFrame:
     return pd.concat([_rows(run, classes) for run in result.runs], ignore_index=True)
 
 
-def gallery(run: RunResult, classes: list[str], x: np.ndarray) -> list[dict[Any, Any]]:
-    """One run's least certain rows, each with a `png` if `x` holds images."""
+def gallery(run: RunResult, classes: list[str], photos: Stored) -> list[dict[Any, Any]]:
+    """One run's least certain rows, each with a `picture` if the rows are images."""
     cards = _rows(run, classes).head(MOST_PICTURES).to_dict("records")
-    if x.ndim == 4:
-        for card, row in zip(cards, run.ambiguous["row"], strict=False):
-            card["png"] = thumbnail(x[row])
-    return cards
+    rows = run.ambiguous["row"][:MOST_PICTURES]
+    found = pictures(photos, rows)
+    return [card | {"picture": found.get(row)} for card, row in zip(cards, rows, strict=True)]
 
 
 def _rows(run: RunResult, classes: list[str]) -> pd.DataFrame:

@@ -7,61 +7,75 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from noisyjax.auditing.evidence import Evidence
-from noisyjax.auditing.folder import CORRECTED, LABELS, SAMPLE, VERSION, AuditFolder
-from noisyjax.auditing.result import AuditResult
-from noisyjax.data.dataset import Dataset
+from noisyjax.auditing.corrected import corrected_table
+from noisyjax.auditing.folder import CORRECTED, LABELS, SAMPLE, SKIPPED, VERSION, AuditFolder
+from noisyjax.auditing.result import Findings
+from noisyjax.data.dataset import originals
 from noisyjax.engine.archive import stamp
 from noisyjax.engine.folder import write_json
-from noisyjax.report.pages import thumbnail, write_csv, write_page
+from noisyjax.report.pages import write_csv, write_page
+from noisyjax.report.pictures import pictures
+from noisyjax.report.review import review_data
 
 _MOST_SUSPECTS = 100
 _MOST_OTHERS = 40
 
 
-def write_audit(
-    result: AuditResult,
-    folder: AuditFolder,
-    data: Dataset,
-    evidence: Evidence,
-    groups: np.ndarray,
-    save_corrected: bool,
-) -> None:
+def write_audit(found: Findings, folder: AuditFolder, corrected: pd.DataFrame | None) -> None:
     """Writes each file afresh, except the sample, which the user may have filled in."""
-    path, table = folder.path, result.labels
+    path, result, data = folder.path, found.result, found.data
+    table = result.labels
     write_csv(path / LABELS, table)
     write_json(path / "summary.json", stamp("summary", VERSION) | result.summary)
     if not (path / SAMPLE).exists():
         write_csv(path / SAMPLE, result.to_verify)
-    if save_corrected or (path / CORRECTED).exists():
-        write_csv(path / CORRECTED, result.corrected())
+    if data.source.skipped or (path / SKIPPED).exists():
+        write_csv(path / SKIPPED, pd.DataFrame(data.source.skipped, columns=["id", "reason"]))
+    if corrected is not None:
+        write_csv(path / CORRECTED, corrected_table(data, corrected), digits=None)
 
-    def cards(rows: pd.DataFrame) -> list[dict[str, Any]]:
-        found = rows.astype(object).fillna("").to_dict("records")
-        classes, probabilities, _ = evidence.contest
-        for card, row in zip(found, rows.index, strict=True):
-            names = [data.classes[k] for k in classes[row]]
-            card["contest"] = list(zip(names, probabilities[row], strict=True))
-            card["png"] = thumbnail(data.x[row]) if data.x.ndim == 4 else None
-        return found
+    def where(column: str, order: np.ndarray) -> pd.DataFrame:
+        rows = table[table[column] == 1]
+        return rows.sort_index(key=lambda rows: order[rows], kind="stable").head(_MOST_OTHERS)
 
-    def least_certain_first(rows: pd.Index) -> np.ndarray:
-        return np.asarray(evidence.contest.probabilities)[rows, 0]
-
-    ambiguous = table[table["ambiguous"] == 1].sort_index(key=least_certain_first)
-    conflicting = table[table["conflict"] == 1].sort_index(key=lambda rows: groups[rows])
+    certainty = np.asarray(found.evidence.contest.probabilities)[:, 0]
     unchecked = table[(table["verified"] == 0) & table["p_wrong"].notna()]
+    count = min(max(unchecked["flagged"].sum(), 10), _MOST_SUSPECTS)
     write_page(
         path / "report.html",
         "audit.html",
+        script="review.js",
         summary=result.summary,
         setup=folder.config["setup"],
+        encoding=data.source.encoding,
         config_text=json.dumps(folder.config, indent=2, ensure_ascii=False),
         out_flag=f"--out={shlex.quote(str(path))}",
-        verified_flag=f"--verified={shlex.quote(str(path / SAMPLE))}",
-        corrected=(path / CORRECTED).exists(),
-        suspects=cards(unchecked.head(min(max(unchecked["flagged"].sum(), 10), _MOST_SUSPECTS))),
-        ambiguous=cards(ambiguous.head(_MOST_OTHERS)),
-        conflicting=cards(conflicting.head(_MOST_OTHERS)),
-        sample=cards(table.loc[result.to_verify.index]) if data.x.ndim == 4 else [],
+        has_files=data.source.has_files,
+        review=review_data(found, folder.config["setup"]["data"]),
+        suspects=_cards(found, unchecked.head(count)),
+        ambiguous=_cards(found, where("ambiguous", certainty)),
+        conflicting=_cards(found, where("conflict", found.likeness.groups)),
+        outliers=_cards(found, where("outlier", -found.likeness.remoteness)),
+        crossing=_crossing(found),
     )
+
+
+def _cards(found: Findings, rows: pd.DataFrame) -> list[dict[Any, Any]]:
+    cards = rows.astype(object).fillna("").to_dict("records")
+    classes, probabilities, _ = found.evidence.contest
+    shown = pictures(originals(found.data), rows.index)
+    for card, row in zip(cards, rows.index, strict=True):
+        names = [found.data.classes[k] for k in classes[row]]
+        card["contest"] = list(zip(names, probabilities[row], strict=True))
+        card["picture"] = shown.get(row)
+    return cards
+
+
+def _crossing(found: Findings) -> list[dict[Any, Any]]:
+    """Training rows that have a copy in the test split, each with a picture of that."""
+    twins = found.likeness.test_twin
+    if not (rows := np.flatnonzero(twins >= 0)[: _MOST_OTHERS // 2].tolist()):
+        return []
+    shown = pictures(originals(found.data, test=True), twins[rows])
+    cards = _cards(found, found.result.labels.loc[rows])
+    return [card | {"twin": shown.get(twins[row])} for card, row in zip(cards, rows, strict=True)]

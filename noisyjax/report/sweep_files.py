@@ -43,8 +43,8 @@ def write_files(result: SweepResult, folder: Path, problem: Problem, reference: 
                 page["plots"].append(plot._asdict() | {"figure": None, "png": png})
     if rule := result.config["setup"]["ambiguity"]:
         write_csv(folder / "ambiguous.csv", ambiguous_table(result))
-        run, inputs = result.runs[0], problem.test if rule["split"] == "test" else problem.inputs
-        cards = gallery(run, result.config["classes"], inputs.x)
+        run, photos = result.runs[0], problem.originals(test=rule["split"] == "test")
+        cards = gallery(run, result.config["classes"], photos)
         page["gallery"] = {
             "rule": rule,
             "spec": run.spec,

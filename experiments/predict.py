@@ -1,0 +1,49 @@
+"""Labels new data with a saved model.
+
+    python -m experiments.predict --model=results/mine/model.npz --dataset=new_photos/
+
+docs/photos.md explains every flag.
+"""
+
+from pathlib import Path
+
+from absl import app, flags
+
+import noisyjax
+from experiments import command
+from noisyjax.report.pages import write_csv
+
+FLAGS = flags.FLAGS
+flags.DEFINE_string("model", None, "A model that an audit or a sweep saved.")
+flags.DEFINE_string("dataset", None, "An image, a folder of images, a table or an .npy array.")
+flags.DEFINE_string("encoder", None, "Where the model's encoder is now, if it has moved.")
+flags.DEFINE_string("out", None, "A new CSV file. Default: one under results/.")
+flags.DEFINE_bool("progress", True, "Show a progress bar.")
+
+_TOP = 10
+
+
+def _predict() -> None:
+    if not FLAGS.model or not FLAGS.dataset:
+        raise noisyjax.InputError("Give --model and --dataset.")
+    out = Path(FLAGS.out).expanduser() if FLAGS.out else command.new_path("predictions", ".csv")
+    if out.exists():
+        raise noisyjax.InputError(f"{out} exists. Give a new file as --out.")
+    model = noisyjax.load_model(FLAGS.model, encoder=FLAGS.encoder)
+    table = model.predictions(FLAGS.dataset, progress=FLAGS.progress)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    write_csv(out, table)
+    read = table[table["problem"].isna()].drop(columns="problem")
+    if skipped := len(table) - len(read):
+        print(f"Warning: {skipped:,} cannot be read. The column problem says why.")
+    print(read.head(_TOP).to_string(index=False, float_format="{:.3f}".format))
+    print(f"\nEvery row: {out}")
+
+
+def main(argv: list[str]) -> None:
+    """Predicts."""
+    command.run(_predict, argv)
+
+
+if __name__ == "__main__":
+    app.run(main)

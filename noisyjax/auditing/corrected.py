@@ -1,0 +1,73 @@
+"""The way back: the user's data under corrected labels, as a table or as a new folder tree."""
+
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from noisyjax.data.dataset import Dataset, originals
+from noisyjax.errors import InputError
+from noisyjax.files import PARTIAL
+
+_UNSAFE = re.compile(r"[\x00-\x1f/\\]|^\.")  # It would leave its folder, or be hidden.
+
+
+def corrected_table(data: Dataset, corrected: pd.DataFrame) -> pd.DataFrame:
+    """The whole table that the data came from, with new labels. For arrays, `corrected` itself."""
+    if data.source.table is None:
+        return corrected
+    table, key = data.source.table(), data.source.label_column
+    labels = table[key].to_numpy(object, copy=True)
+    labels[data.origin] = corrected["label"].to_numpy(object)
+    return table.assign(**{str(key): labels})
+
+
+def check_tree(path: Path, data: Dataset, out: Path | None) -> None:
+    """Refuses a place where a new tree would mix with other files."""
+    if not data.source.has_files:
+        raise InputError(f"corrected_folder needs image files, which {data.name} does not hold.")
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise InputError(f"{path} is not empty. Give a new folder as corrected_folder.")
+    if path.resolve().is_relative_to(Path(data.name).expanduser().resolve()):
+        raise InputError(f"corrected_folder {path} lies inside {data.name}. Put it elsewhere.")
+    if out and out.resolve().is_relative_to(path.resolve()):
+        raise InputError(f"corrected_folder {path} would hold the results too. Put it elsewhere.")
+
+
+def write_tree(path: Path, data: Dataset, corrected: pd.DataFrame) -> None:
+    """Copies each image into its class's folder. The tree appears whole, or not at all."""
+    path = path.resolve()
+    partial = path.with_name(f".{path.name}{PARTIAL}")
+    try:
+        shutil.rmtree(partial, ignore_errors=True)  # A killed job may have left one.
+        for folder, photo in _places(data, corrected):
+            (partial / folder).mkdir(parents=True, exist_ok=True)
+            target, number = partial / folder / photo.name, 1
+            while target.exists():
+                target = target.with_stem(f"{photo.stem}-{(number := number + 1)}")
+            shutil.copy2(photo, target)
+        if path.exists():
+            path.rmdir()
+        partial.rename(path)
+    except OSError as error:
+        raise InputError(f"Cannot copy the images to {path}: {error}.") from error
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _places(data: Dataset, corrected: pd.DataFrame) -> Iterator[tuple[Path, Path]]:
+    """Each image's new folder, and its file. An image with no label lies beside the classes."""
+    splits = {"": (corrected["label"], originals(data))}
+    if data.y_test is not None:
+        tested = np.array(data.classes, object)[data.y_test], originals(data, test=True)
+        splits = {"train": splits[""], "test": tested}
+    for split, (labels, photos) in splits.items():
+        for label, photo in zip(labels, photos[:], strict=True):
+            yield Path(split, "" if pd.isna(label) else _UNSAFE.sub(_escaped, str(label))), photo
+
+
+def _escaped(match: re.Match[str]) -> str:
+    return f"%{ord(match[0]):02X}"

@@ -1,0 +1,49 @@
+"""Writes the two tiny encoders here, and what transformers returns for them and for real ones.
+
+Run it as `python -m tests.encoders.make`, with the `benchmark` extra.
+"""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+HERE = Path(__file__).parent
+MEAN, SPREAD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+CASES = {"dinov2": 42, "resnet": 37, "facebook/dinov2-small": 168, "microsoft/resnet-50": 96}
+
+
+def picture(size):
+    y, x, channel = np.indices((size, size, 3))
+    return (127 + 127 * np.sin(x / (3 + channel)) * np.cos(y / (7 - channel))).astype(np.uint8)
+
+
+def main():
+    import torch
+    import transformers as hf
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "mlp_ratio": 2}
+    tiny = {
+        "dinov2": hf.Dinov2Model(hf.Dinov2Config(image_size=35, patch_size=7, **sizes)),
+        "resnet": hf.ResNetModel(
+            hf.ResNetConfig(embedding_size=4, hidden_sizes=[8, 24], depths=[1, 2])
+        ),
+    }
+    for name, model in tiny.items():
+        for key, array in model.state_dict().items():  # No scale stays 1, and no bias 0.
+            if array.is_floating_point():
+                array.add_(0.2 * (torch.rand_like(array) - 0.5 * ("var" not in key)))
+        model.save_pretrained(HERE / name)
+        scaling = json.dumps({"image_mean": MEAN, "image_std": SPREAD})
+        (HERE / name / "preprocessor_config.json").write_text(scaling + "\n")
+    expected = {}
+    for name, size in CASES.items():
+        model = hf.AutoModel.from_pretrained(HERE / name if name in tiny else name)
+        x = torch.tensor((picture(size) / 255 - MEAN) / SPREAD).float().permute(2, 0, 1)
+        expected[name] = model(x[None]).pooler_output.detach().numpy().ravel()
+    np.savez(HERE / "expected.npz", **expected)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,123 @@
+"""Each form of image file, beside the plain picture."""
+
+import io
+
+import numpy as np
+import pytest
+from PIL import Image, ImageCms
+
+from noisyjax.data import images
+from noisyjax.data.images import Unreadable, read_image, read_square
+
+_Y, _X = np.indices((40, 60))
+RGB = np.stack([4 * _X, 6 * _Y, 200 - 2 * _X - _Y], axis=-1).astype(np.uint8)  # No symmetry.
+GREY = RGB[..., 2]
+AS_RGB = np.stack([GREY] * 3, axis=-1)
+ALPHA = (4 * _X[..., None]).astype(np.uint8)
+PALETTE = np.array([[255, 0, 0], [0, 90, 0], [10, 20, 200]], np.uint8)
+INDEX = (_X // 20).astype(np.uint8)
+
+
+def on_white(colours):
+    return colours * (ALPHA / 255) + (255 - ALPHA)
+
+
+def with_palette():
+    image = Image.fromarray(INDEX)
+    image.putpalette(PALETTE.tobytes())
+    return image
+
+
+def cmyk():
+    inks = np.dstack([255 - RGB, np.zeros_like(GREY)])
+    return Image.frombytes("CMYK", (60, 40), inks.tobytes())
+
+
+def big_endian():
+    return Image.frombytes("I;16B", (60, 40), (GREY.astype(int) * 257).astype(">u2").tobytes())
+
+
+PLAIN = Image.fromarray(RGB)
+FORMS = {
+    **{f"a.{end}": (PLAIN, RGB) for end in ("jpg", "JPEG", "png", "PNG", "WebP", "bmp", "TIF")},
+    "grey.jpg": (Image.fromarray(GREY), AS_RGB),
+    "grey.png": (Image.fromarray(GREY), AS_RGB),
+    "deep.png": (Image.fromarray(GREY.astype(np.uint16) * 257), AS_RGB),
+    "deep.tiff": (Image.fromarray(GREY.astype(np.uint16) * 257), AS_RGB),
+    "deep-big-endian.tiff": (big_endian(), AS_RGB),
+    "float.tiff": (Image.fromarray(GREY / np.float32(255)), AS_RGB),
+    "bits.png": (Image.fromarray(GREY > 100), 255 * (AS_RGB > 100)),
+    "palette.png": (with_palette(), PALETTE[INDEX]),
+    "palette.bmp": (with_palette(), PALETTE[INDEX]),
+    "palette.gif": (with_palette(), PALETTE[INDEX]),
+    "alpha.png": (Image.fromarray(np.dstack([RGB, ALPHA])), on_white(RGB)),
+    "alpha.webp": (Image.fromarray(np.dstack([RGB, ALPHA])), on_white(RGB)),
+    "grey-alpha.png": (Image.fromarray(np.dstack([GREY, ALPHA])), on_white(AS_RGB)),
+    "cmyk.jpg": (cmyk(), RGB),
+    "cmyk.tiff": (cmyk(), RGB),
+}
+
+
+def error(path, expected):
+    return abs(np.asarray(read_image(path, 100), float) - expected).mean()
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_a_form_reads_as_the_plain_picture(tmp_path, name):
+    image, expected = FORMS[name]
+    image.save(tmp_path / name)
+    lossy = name.lower().endswith(("jpg", "jpeg", "webp"))
+    assert error(tmp_path / name, expected) < (2.5 if lossy else 0.5)
+
+
+def test_a_transparent_palette_entry_is_white(tmp_path):
+    with_palette().save(tmp_path / "a.png", transparency=1)
+    assert error(tmp_path / "a.png", np.where(INDEX[..., None] == 1, 255, PALETTE[INDEX])) == 0
+
+
+# How a camera stores the upright picture, for each EXIF orientation.
+STORED = {
+    2: RGB[:, ::-1],
+    3: RGB[::-1, ::-1],
+    4: RGB[::-1],
+    5: RGB.swapaxes(0, 1),
+    6: np.rot90(RGB),
+    7: RGB[::-1, ::-1].swapaxes(0, 1),
+    8: np.rot90(RGB, -1),
+}
+
+
+@pytest.mark.parametrize("end", ["jpg", "png", "webp", "tiff"])
+def test_exif_turns_the_picture_upright(tmp_path, end):
+    for orientation, stored in STORED.items():
+        exif = Image.Exif()
+        exif[0x0112] = orientation
+        Image.fromarray(stored).save(tmp_path / f"a.{end}", exif=exif)
+        assert error(tmp_path / f"a.{end}", RGB) < 2.5, orientation
+
+
+def test_a_colour_profile_is_applied_and_a_broken_one_ignored(tmp_path):
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    swapped = srgb.replace(b"rXYZ", b"....").replace(b"bXYZ", b"rXYZ").replace(b"....", b"bXYZ")
+    PLAIN.save(tmp_path / "a.png", icc_profile=swapped)
+    assert error(tmp_path / "a.png", RGB[..., ::-1]) < 1
+    PLAIN.save(tmp_path / "a.png", icc_profile=b"nonsense")
+    assert error(tmp_path / "a.png", RGB) == 0
+
+
+def test_the_square_is_the_centre(tmp_path):
+    PLAIN.save(tmp_path / "a.png")
+    assert (read_square(tmp_path / "a.png", 40) == RGB[:, 10:50]).all()
+
+
+def test_what_cannot_be_read_says_why(tmp_path, monkeypatch):
+    def refused(content, reason):
+        (tmp_path / "a.png").write_bytes(content)
+        with pytest.raises(Unreadable, match=reason):
+            read_image(tmp_path / "a.png", 8)
+
+    PLAIN.save(whole := io.BytesIO(), "PNG")
+    refused(b"", "no JPEG")
+    refused(whole.getvalue()[:80], "damaged")
+    monkeypatch.setattr(images, "MAX_PIXELS", 2399)
+    refused(whole.getvalue(), "megapixels")
