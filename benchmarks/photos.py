@@ -10,6 +10,7 @@ import os
 import shutil
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -75,6 +76,7 @@ def _encoders() -> None:
                 torch.tensor(x, device=device).permute(0, 3, 1, 2) / 255
             ).pooler_output.cpu()
 
+    sides: dict[str, tuple[Callable[[np.ndarray], object], int]]
     sides = {"noisyjax": (lambda x: np.asarray(encode(x)), batch)}
     sides |= {f"PyTorch, batch {n}": (pytorch, n) for n in (batch, 32)}
     rates: dict[str, list[float]] = {name: [] for name in sides}
