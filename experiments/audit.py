@@ -12,6 +12,7 @@ from absl import app, flags
 import noisyjax
 from experiments import command, shared_flags
 from experiments.shared_flags import given
+from noisyjax.errors import listing
 from noisyjax.models.network import needs_pixels
 
 FLAGS = flags.FLAGS
@@ -37,6 +38,7 @@ def _print(result: noisyjax.AuditResult) -> None:
     known = summary["informative"] or summary["random_verified_rows"]
     share = f"about {summary['noise_rate']:.1%}" if known else "unknown"
     print(f"\nLabels:       {summary['label_column'] or summary['dataset']}")
+    print(f"Classes:      {listing(entry['class'] for entry in summary['classes'])}")
     print(f"Wrong labels: {share} ({summary['interval_kind']}: {low:.1%} to {high:.1%})")
     print(f"Flagged:      {summary['flagged']:,} of {summary['rows']:,} rows")
     if summary["flagged"]:
@@ -45,6 +47,8 @@ def _print(result: noisyjax.AuditResult) -> None:
     print(f"\nStart here: {folder / 'report.html'}\nEvery row:  {folder / 'labels.csv'}")
     if FLAGS.save_corrected:
         print(f"Corrected:  {folder / 'corrected.csv'}")
+    elif (folder / "corrected.csv").exists():
+        print("Note: corrected.csv is from an earlier audit. --save_corrected writes it afresh.")
     if FLAGS.corrected_folder:
         print(f"New tree:   {FLAGS.corrected_folder}")
     if FLAGS.save_model:

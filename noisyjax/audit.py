@@ -16,7 +16,7 @@ from noisyjax.auditing import cautions
 from noisyjax.auditing.corrected import check_tree, write_tree
 from noisyjax.auditing.crossfit import CrossFit
 from noisyjax.auditing.evidence import weigh
-from noisyjax.auditing.folder import CORRECTED, MODEL, AuditFolder
+from noisyjax.auditing.folder import MODEL, AuditFolder
 from noisyjax.auditing.folds import identical_rows
 from noisyjax.auditing.likeness import Likeness, compare
 from noisyjax.auditing.probabilities import read_probabilities
@@ -102,8 +102,8 @@ def run_audit(
     if save_model and probabilities is not None:
         raise InputError("save_model needs a model to be trained. Leave out probabilities.")
     encoder = PIXELS if needs_pixels(model) or probabilities is not None else None
-    loaded = _as_dataset(data, labels, label_column, id_column, encoder=encoder, progress=progress)
-    dataset = _admit(loaded)
+    dataset = _as_dataset(data, labels, label_column, id_column, encoder=encoder, progress=progress)
+    dataset = _admit(dataset)
     out = None if out is None else Path(out).expanduser()
     if tree := None if corrected_folder is None else Path(corrected_folder).expanduser():
         check_tree(tree, dataset, out)
@@ -140,12 +140,13 @@ def run_audit(
         evidence = weigh(members, dataset.y, noise_absorbed=not trained)
         found = conclude(dataset, likeness, evidence, checked, warnings, seed)
         if folder:
-            wanted = save_corrected or (folder.path / CORRECTED).exists()
-            write_audit(found, folder, found.result.corrected(corrections) if wanted else None)
+            write_audit(
+                found, folder, found.result.corrected(corrections) if save_corrected else None
+            )
             if save_model:
                 crossfit.save_model(folder.path / MODEL, members, checked, wave_width, progress)
     if tree:
-        write_tree(tree, loaded, found.result.corrected(corrections))
+        write_tree(tree, dataset, found.result.corrected(corrections))
     return dataclasses.replace(found.result, folder=out)
 
 

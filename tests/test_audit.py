@@ -117,6 +117,17 @@ def test_rows_chosen_by_rank_never_move_the_share(audited, tmp_path, said):
     assert any("random sample" in warning for warning in summary["warnings"]) != said
 
 
+def test_rows_that_are_passed_over_widen_the_interval(plain_model):
+    y, p, _ = plain_model
+    sample = pd.DataFrame({"id": range(250), "label": pd.array(y[:250])})
+    sample.loc[:49, "label"] = sample.loc[200:, "label"] = None  # 50 passed over, 50 not reached.
+    (low, high), wide = (
+        run_audit(labels=y, probabilities=p, verified=rows).summary["noise_rate_interval"]
+        for rows in (sample[50:], sample)
+    )
+    assert wide == pytest.approx([0.75 * low, 0.75 * high + 0.25])
+
+
 def test_a_list_of_corrections_does_not_inflate_the_flags(plain_model):
     y, p, _ = plain_model
     before = run_audit(labels=y, probabilities=p).summary["flagged"]

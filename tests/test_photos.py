@@ -46,18 +46,33 @@ def test_a_folder_as_people_keep_it(tmp_path):
     tree(tmp_path, "猫/ü.PNG", "dog/2024/a.jpg", "loose.png", *hidden)
     (tmp_path / "dog/broken.jpg").write_text("no image")
     (tmp_path / "dog/notes.txt").write_text("no image")
+    (tmp_path / "dog/scan.dcm").write_text("no image")
     (tmp_path / "dog/loop").symlink_to(tmp_path)
     data = pixels(tmp_path)
     assert labels(data) == {"dog/2024/a.jpg": "dog", "loose.png": None, "猫/ü.PNG": "猫"}
     assert data.x.shape == (3, 32, 32, 3)
-    assert [id_ for id_, _ in data.source.skipped] == ["dog/broken.jpg"]
+    assert [id_ for id_, _ in data.source.skipped] == ["dog/scan.dcm", "dog/broken.jpg"]
 
 
 def test_splits_and_numbered_classes(tmp_path):
-    data = pixels(tree(tmp_path, "Train/10/a.png", "Train/9/a.png", "val/9/b.png", "test/c.png"))
+    data = pixels(
+        tree(tmp_path, "Training/10/a.png", "Training/9/a.png", "val/9/b.png", "test/c.png")
+    )
     assert (data.classes, data.y.tolist()) == (("9", "10"), [1, 0])
     assert (data.test_ids.tolist(), data.y_test.tolist()) == (["val/9/b.png"], [0])
     assert "test/c.png" in data.source.notes[0]
+    run_audit(data, probabilities=np.eye(2)[[1, 0]], corrected_folder=tmp_path.with_name("copy"))
+    copied = {
+        p.as_posix().rpartition("copy/")[2] for p in tmp_path.with_name("copy").rglob("*.png")
+    }
+    assert copied == {"train/10/a.png", "train/9/a.png", "val/9/b.png", "test/c.png"}
+
+
+def test_classes_that_look_like_splits_get_a_note(tmp_path):
+    data = pixels(
+        tree(tmp_path, "may/cat/a.png", "may/dog/a.png", "june/cat/a.png", "june/dog/a.png")
+    )
+    assert "If those are the classes" in data.source.notes[0]
 
 
 def test_train_may_be_a_class(tmp_path):

@@ -115,3 +115,7 @@ def test_a_tables_rows_show_their_own_cells(page, tmp_path):
     assert press(page, "a", "m", "s", "k") == "41"
     assert "passed over 1" in page.inner_text("#review-note")
     assert export(page, tmp_path / "v.csv").loc["41"].tolist() == [str(truth[41]), "chosen"]
+    result = audit(tmp_path / "t.csv", truth, tmp_path / "out", verified=tmp_path / "v.csv")
+    assert any(
+        "1 rows of the random sample were passed over" in w for w in result.summary["warnings"]
+    )

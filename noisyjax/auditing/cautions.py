@@ -1,6 +1,7 @@
 """Reasons to distrust an audit, in plain words."""
 
 import re
+import unicodedata
 from collections.abc import Iterator
 
 import numpy as np
@@ -41,7 +42,9 @@ def _typos(rows: dict[str, int]) -> Iterator[str]:
     exact: dict[str, str] = {}
     near: dict[tuple[str, ...], str] = {}
     for name in sorted(rows, key=lambda name: -rows[name]):
-        words = re.split(r"[\s_]+", name.casefold().removesuffix(".0"))
+        words = re.split(
+            r"[\s_]+", unicodedata.normalize("NFKC", name).casefold().removesuffix(".0")
+        )
         bare = "".join(words)
         # Digits and lone letters tell real classes apart, as in class_1 and type B.
         marks = (*re.findall(r"\d", bare), *(word for word in words if len(word) == 1))

@@ -1,14 +1,16 @@
 """The way back: the user's data under corrected labels, as a table or as a new folder tree."""
 
+import os
 import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
-from noisyjax.data.dataset import Dataset, originals
+from noisyjax.data.dataset import Dataset
+from noisyjax.data.names import find
+from noisyjax.data.photos import split_named
 from noisyjax.errors import InputError
 from noisyjax.files import PARTIAL
 
@@ -60,13 +62,15 @@ def write_tree(path: Path, data: Dataset, corrected: pd.DataFrame) -> None:
 
 def _places(data: Dataset, corrected: pd.DataFrame) -> Iterator[tuple[Path, Path]]:
     """Each image's new folder, and its file. An image with no label lies beside the classes."""
-    splits = {"": (corrected["label"], originals(data))}
-    if data.y_test is not None:
-        tested = np.array(data.classes, object)[data.y_test], originals(data, test=True)
-        splits = {"train": splits[""], "test": tested}
-    for split, (labels, photos) in splits.items():
-        for label, photo in zip(labels, photos[:], strict=True):
-            yield Path(split, "" if pd.isna(label) else _UNSAFE.sub(_escaped, str(label))), photo
+    table = corrected_table(data, corrected)
+    key = find(data.name, table.columns, "split")
+    splits = [split_named(cell) for cell in table[key]] if key else [None] * len(table)
+    assert data.source.photos is not None
+    several, labels = len(set(splits)) > 1, table[data.source.label_column]
+    for split, label, photo in zip(splits, labels, data.source.photos[:], strict=True):
+        if os.access(photo, os.R_OK) and photo.is_file():
+            name = "" if pd.isna(label) else _UNSAFE.sub(_escaped, str(label))
+            yield Path(split if several and split else "", name), photo
 
 
 def _escaped(match: re.Match[str]) -> str:

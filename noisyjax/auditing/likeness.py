@@ -58,7 +58,7 @@ def compare(data: Dataset, identical: np.ndarray) -> Likeness:
     twin = np.full(count, -1)
     if data.x_test is not None:
         apart, nearest = _nearest(x, _unit(data.x_test[:] - centre), 1)
-        twin = np.where((apart[:, 0] <= reach) & ~too_many, nearest[:, 0], -1)
+        twin = np.where(apart[:, 0] <= np.where(too_many, 0, reach), nearest[:, 0], -1)
 
     return Likeness(groups, twin, _remoteness(data.x[:]))
 

@@ -83,9 +83,8 @@ def conclude(
         *data.source.notes,
         *warnings,
         *verdict.warnings,
+        *verified.warnings,
     ]
-    if verified.blank:
-        warnings.append(f"{verified.blank:,} rows to verify have no label yet, and are left out.")
     summary = _summarise(data, evidence, verdict) | {
         "verified_rows": len(verified.rows),
         "conflicting_rows": int(conflict.sum()),

@@ -47,7 +47,8 @@ def decide(labels: np.ndarray, evidence: Evidence, verified: Verified) -> Verdic
     if random.any():
         places = np.cumsum(known)[rows[random]] - 1
         share, low, high = share_interval(signs.pick(known), places, wrong[random])
-        interval = low, high
+        unseen = len(verified.passed) / (len(verified.passed) + random.sum())
+        interval = float(low * (1 - unseen)), float(high + unseen * (1 - high))
 
     # Rows that are listed because they were wrong would teach that every label is.
     teach = np.ones(len(rows), bool)

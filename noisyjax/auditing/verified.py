@@ -15,6 +15,8 @@ from noisyjax.data.spreadsheet import unguarded
 from noisyjax.data.table import read_table, tidy
 from noisyjax.errors import InputError, listing
 
+_MOST_GONE = 0.5  # With more of its ids unknown, the file is for other data.
+
 
 class Verified(NamedTuple):
     """Arrays over the checked rows, in the data's order."""
@@ -22,7 +24,8 @@ class Verified(NamedTuple):
     rows: np.ndarray
     labels: np.ndarray
     random: np.ndarray  # bool: drawn at random, as far as the file says.
-    blank: int = 0  # Rows of the file whose label is not filled in.
+    passed: Sequence[str] = ()  # The ids of random rows that were passed over.
+    warnings: Sequence[str] = ()
 
 
 NONE = Verified(np.zeros(0, int), np.zeros(0, int), np.zeros(0, bool))
@@ -40,6 +43,15 @@ def read_verified(source: str | os.PathLike[str] | pd.DataFrame, data: Dataset) 
             f"{name} needs the columns id and label. It has: {listing(frame.columns)}."
         )
     cells = pd.DataFrame({key: as_text(frame[found]) for key, found in keys.items() if found})
+    warnings = []
+    if data.source.has_files:  # People delete and move photos as they review.
+        gone = ~cells["id"].fillna("").map(unguarded).isin(data.ids)
+        if 0 < gone.mean() < _MOST_GONE:
+            some = listing(map(repr, cells["id"][gone]), 3)
+            warnings.append(
+                f"{gone.sum():,} verified images are not there, and are left out: {some}."
+            )
+            cells = cells[~gone]
     filled = cells.dropna(subset="label")
     if filled.empty:
         raise InputError(f"{name} has no label filled in. Write the true class in that column.")
@@ -58,9 +70,19 @@ def read_verified(source: str | os.PathLike[str] | pd.DataFrame, data: Dataset) 
     if (torn := checked["label"].nunique() > 1).any():
         raise InputError(f"{name} gives two labels for the id {str(data.ids[torn.idxmax()])!r}.")
     labels, random = checked["label"].first(), checked["random"].any()
-    return Verified(
-        labels.index.to_numpy(), labels.to_numpy(), random.to_numpy(), len(cells) - len(filled)
-    )
+    last = kinds.index[kinds == "random"].max()
+    blank = cells[cells["label"].isna() & cells["id"].notna() & (cells.index < last)]
+    if keys["sample"]:
+        blank = blank[blank["sample"].str.lower() == "random"]
+    passed = blank["id"][~blank["id"].isin(filled["id"][kinds == "random"])].unique().tolist()
+    if passed:
+        warnings.append(
+            f"{len(passed):,} rows of the random sample were passed over. Such rows are often the "
+            "hard ones, so the interval allows for all of them being right, or all wrong."
+        )
+    if rest := len(cells) - len(filled) - len(blank):
+        warnings.append(f"{rest:,} rows to verify have no label yet, and are left out.")
+    return Verified(labels.index.to_numpy(), labels.to_numpy(), random.to_numpy(), passed, warnings)
 
 
 def find_rows(name: str, ids: Sequence[str] | pd.Series, data: Dataset) -> np.ndarray:

@@ -14,11 +14,12 @@ from noisyjax.data.dataset import (
     check_classes,
     select_rows,
     select_test_rows,
+    with_source,
     with_test_rows,
 )
 from noisyjax.data.labels import UNLABELLED
 from noisyjax.data.names import find
-from noisyjax.data.photos import TEST_NAMES, is_photo
+from noisyjax.data.photos import TEST_NAMES, is_photo, split_named
 from noisyjax.data.streamed import Stored, joined, on_demand, pick
 from noisyjax.encoder.embed import Read, embed, read_pixels
 from noisyjax.encoder.pretrained import DEFAULT_ENCODER, DEFAULT_SIZE, Encoder
@@ -47,6 +48,10 @@ def locate(name: str, frame: pd.DataFrame, key: str, base: Path) -> pd.DataFrame
         return str(path)
 
     ids = {} if find(name, frame.columns, "id") else {"id": paths}
+    if ids and (again := paths.duplicated()).any():
+        raise InputError(
+            f"{name} lists {paths[again].iloc[0]!r} twice. Keep one, or add a column id."
+        )
     return frame.assign(**{key: paths.map(full)} | ids)[[*ids, *frame.columns]]
 
 
@@ -57,19 +62,27 @@ def as_paths(cells: pd.Series) -> np.ndarray:
 
 def as_album(data: Dataset, frame: pd.DataFrame, key: str) -> Dataset:
     """The rows of a located table, split by its column `split`. Their inputs are still to read."""
-    source = dataclasses.replace(data.source, photos=as_paths(frame[key]))
-    data = dataclasses.replace(data, source=source, columns=())
+    data = with_source(dataclasses.replace(data, columns=()), photos=as_paths(frame[key]))
     if not (column := find(data.name, frame.columns, "split")):
         return data
-    kinds = as_text(frame[column]).str.lower()
-    if not (known := kinds.isin(["train", *TEST_NAMES])).all():
+    cells = as_text(frame[column]).fillna("")
+    kinds = cells.map({cell: split_named(cell) for cell in cells.unique()}).to_numpy(object)
+    if (unknown := pd.isna(kinds)).any():
         raise InputError(
-            f"Column {column!r} of {data.name} has {kinds[~known].fillna('').iloc[0]!r}. Each cell "
-            f"must be one of train, {listing(TEST_NAMES)}. Or rename the column."
+            f"Column {column!r} of {data.name} has {cells[unknown].iloc[0]!r}. Each cell must be "
+            f"one of train, {listing(TEST_NAMES)}. Or rename the column."
         )
-    if (held := (kinds != "train").to_numpy()).all() or not held.any():
+    if (kept := kinds == "train").all() or not kept.any():
         return data
-    return with_test_rows(data, ~held, held & (data.best_labels != UNLABELLED))
+    tests = ((kinds == name) & (data.best_labels != UNLABELLED) for name in TEST_NAMES)
+    held = next((rows for rows in tests if rows.any()), kinds == "")
+    if (idle := ~kept & ~held).any():
+        note = (
+            f"{idle.sum():,} images, such as {data.ids[idle][0]}, are in neither the training nor "
+            "the labelled test split, and are not read."
+        )
+        data = with_source(data, notes=[*data.source.notes, note])
+    return with_test_rows(data, kept, held)
 
 
 def reader(

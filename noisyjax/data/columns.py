@@ -51,7 +51,7 @@ class Cells:
 
     def text(self, column: str) -> pd.Series:
         """In lower case, so that Red and red are one category."""
-        return as_text(self._frame[column]).str.lower()
+        return as_text(self._frame[column]).str.normalize("NFKC").str.lower()
 
     def numbers(self, column: str) -> np.ndarray:
         """float64, with NaN for a cell that is missing, infinite or no number."""

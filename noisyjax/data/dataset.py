@@ -155,6 +155,11 @@ def with_ids(data: Dataset, what: str, ids: ArrayLike) -> Dataset:
     return dataclasses.replace(data, ids=text.to_numpy(object))
 
 
+def with_source(data: Dataset, **changes: Any) -> Dataset:
+    """Changes these fields of its `source`."""
+    return dataclasses.replace(data, source=dataclasses.replace(data.source, **changes))
+
+
 def select_rows(data: Dataset, rows: np.ndarray | slice) -> Dataset:
     """Keeps these training rows, and the whole test split."""
     truth = None if data.y_clean is None else data.y_clean[rows]

@@ -13,7 +13,14 @@ import pandas as pd
 import pyarrow as pa
 
 from noisyjax.data.album import PIXELS, as_album, locate, path_column, read_images
-from noisyjax.data.dataset import Dataset, check_size, select_classes, select_rows, with_ids
+from noisyjax.data.dataset import (
+    Dataset,
+    check_size,
+    select_classes,
+    select_rows,
+    with_ids,
+    with_source,
+)
 from noisyjax.data.idx import has_idx_files, read_idx_folder
 from noisyjax.data.images import grey, resize
 from noisyjax.data.names import LABEL_NAMES, find
@@ -135,7 +142,7 @@ def _from_cells(name: str, read: Callable[[], pd.DataFrame], base: Path, keys: _
         )
     else:
         data = from_table(name, frame, *keys)
-    return dataclasses.replace(data, source=dataclasses.replace(data.source, table=read))
+    return with_source(data, table=read)
 
 
 def _from_folder(name: str, path: Path, keys: _Keys) -> Dataset:
@@ -146,13 +153,16 @@ def _from_folder(name: str, path: Path, keys: _Keys) -> Dataset:
     if (found := find_photos(path)).table.empty:
         raise InputError(f"{name} holds no class folders of images, and no IDX or .npy files.")
     table, skipped, notes = classify(path, found)
-    data = as_album(from_table(name, table, *keys, features=False), table, "path")
-    source = dataclasses.replace(data.source, table=table.copy, skipped=skipped, notes=notes)
-    return dataclasses.replace(data, source=source)
+    data = from_table(name, table, *keys, features=False)
+    return as_album(
+        with_source(data, table=table.copy, skipped=skipped, notes=notes), table, "path"
+    )
 
 
 def _holds_arrays(folder: Path) -> bool:
-    return has_idx_files(folder) or any(folder.glob("[xX]*.npy"))
+    return has_idx_files(folder) or any(
+        p.name.lower() in ("x.npy", "x_train.npy") for p in folder.iterdir()
+    )
 
 
 def _read(path: Path) -> Arrays:

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,19 +17,7 @@ from noisyjax.files import LOCK
 MAX_PHOTOS = 2_000_000
 TEST_NAMES = ("test", "val", "valid", "validation")  # In order of preference.
 _CLUTTER = {"__macosx", "@eadir", "thumbs.db", "desktop.ini"}
-# Pictures that we cannot decode. They are listed as skipped, where other files are just ignored.
-_OTHER_PICTURES = (
-    ".heic",
-    ".heif",
-    ".avif",
-    ".jxl",
-    ".jp2",
-    ".svg",
-    ".psd",
-    ".dng",
-    ".cr2",
-    ".nef",
-)
+_SIDECARS = {".aae", ".csv", ".json", ".md", ".txt", ".xml", ".xmp", ".yaml", ".yml"}
 
 
 class Listing(NamedTuple):
@@ -40,8 +29,8 @@ class Listing(NamedTuple):
 
 
 def is_photo(name: str) -> bool:
-    """Whether a file's name is an image's."""
-    return name.lower().endswith(SUFFIXES + _OTHER_PICTURES)
+    """Whether a file's name is an image's, even if of a kind that will be skipped."""
+    return name.lower().endswith((*SUFFIXES, ".heic", ".heif", ".avif"))
 
 
 def find_photos(root: Path) -> Listing:
@@ -57,33 +46,40 @@ def find_photos(root: Path) -> Listing:
 def classify(root: Path, found: Listing) -> Listing:
     """An image's class is the top folder above it, or the next under `train/` or `test/`."""
     table, notes = found.table, []
-    parts = table["id"].str.split("/")
-    top, split = parts.str[0].where(parts.str.len() > 1), pd.Series("train", table.index)
-    kind = top.str.lower() if top.notna().any() else split.where(top.notna())
-    nested, splits = parts.str.len() > 2, kind.isin(["train", *TEST_NAMES])
-    if (nested & (kind == "train")).any():
-        if (strays := top[~splits].dropna().unique()).size:
+    parts = [id_.split("/")[:-1] for id_ in table["id"]]
+    below: dict[str, set[str]] = {}  # The subfolders of each top folder.
+    for folders in filter(None, parts):
+        below.setdefault(folders[0], set()).update(folders[1:2])
+    splits = {top: split_named(top) for top in below}
+    trains = [top for top in below if splits[top] == "train"]
+    if len(trains) == 1 and below[trains[0]]:
+        if strays := [top for top in below if not splits[top]]:
             raise InputError(
-                f"{root} has a folder train of class folders, and beside it {listing(strays, 4)}. "
-                "Give the folder train itself or, if train is a class, rename it."
+                f"{root} has a folder {trains[0]} of class folders, and beside it "
+                f"{listing(strays, 4)}. Give that folder itself or, if it is a class, rename it."
             )
-        test = next((name for name in TEST_NAMES if (nested & (kind == name)).any()), None)
-        split = split.mask(kind == test, "test")
-        read = (kind == "train") | (nested & (kind == test))
-        if not read.all():
-            notes.append(
-                f"{(~read).sum():,} images, such as {table['id'][~read].iloc[0]}, lie outside "
-                f"train{f' and the classes of {test}' if test else ''}, and are not read."
-            )
-        table, top = table[read], parts.str[1].where(nested)
-    elif (splits | top.isna()).all():
+        split = [splits[folders[0]] if folders else "train" for folders in parts]
+        parts = [folders[1:] for folders in parts]
+    elif {top.lower() for top in below} <= {"train", *TEST_NAMES}:
         raise InputError(
             f"{root} has images, but no class folders. Put each image in a folder that is named "
             "after its class, or give a table with the columns path and label."
         )
-    labels = top.dropna().map(lambda name: unicodedata.normalize("NFC", name))
-    table = table.assign(label=labels.reindex(table.index), split=split.reindex(table.index))
-    return Listing(table.reset_index(drop=True), found.skipped, notes)
+    else:
+        split = ["train"] * len(parts)
+        if len(below) > 1 and len(shared := set.intersection(*below.values())) > 1:
+            notes.append(
+                f"The classes are {listing(below, 4)}, and each has the folders "
+                f"{listing(sorted(shared), 4)}. If those are the classes, give one of the former."
+            )
+    labels = [unicodedata.normalize("NFC", folders[0]) if folders else None for folders in parts]
+    return Listing(table.assign(label=labels, split=split), found.skipped, notes)
+
+
+def split_named(name: str) -> str | None:
+    """The split that a name such as Training or test_set stands for."""
+    words = {word.removesuffix("ing") for word in re.findall("[a-z]+", name.lower())}
+    return next((split for split in ("train", *TEST_NAMES) if split in words), None)
 
 
 def _walk(
@@ -100,11 +96,12 @@ def _walk(
         id_, path = prefix + entry.name, Path(entry.path)
         if entry.name.startswith(".") or entry.name.lower() in _CLUTTER:
             continue
-        if not (is_photo(entry.name) or path.is_dir()):
-            continue
         if (text := id_.encode(errors="replace").decode()) != id_:
             skipped.append((text, "its name is not UTF-8"))
-        elif not path.is_dir():
+        elif path.is_dir():
+            if path.resolve() not in above:  # A link back up would never end.
+                yield from _walk(path, f"{id_}/", above | {path.resolve()}, skipped)
+        elif is_photo(entry.name):
             yield id_
-        elif path.resolve() not in above:  # A link back up would never end.
-            yield from _walk(path, f"{id_}/", above | {path.resolve()}, skipped)
+        elif prefix and path.suffix.lower() not in _SIDECARS:
+            skipped.append((id_, "its name does not end as an image's does"))

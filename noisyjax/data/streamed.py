@@ -63,7 +63,7 @@ def from_memmap(array: np.memmap) -> Stored:
     if not (whole_file and array.flags.c_contiguous and array.filename):
         return on_demand(array)
     path, shape, dtype, offset = Path(array.filename), array.shape, array.dtype, array.offset
-    size = array.nbytes // len(array)
+    size, written = array.nbytes // len(array), path.stat().st_mtime_ns
 
     # Plain reads, since each mapped page that is touched would count as the process's memory.
     def read(rows: np.ndarray) -> np.ndarray:
@@ -71,6 +71,8 @@ def from_memmap(array: np.memmap) -> Stored:
         target = found.reshape(-1).view(np.uint8).data
         edges = np.flatnonzero(np.diff(rows, prepend=-2, append=-2) != 1)  # Of unbroken stretches.
         starts, ends = (size * edges).tolist(), (size * edges[1:]).tolist()
+        if not path.exists() or path.stat().st_mtime_ns != written:
+            raise InputError(f"{path} has changed while it was being read. Repeat the job.")
         with path.open("rb", buffering=0) as file:
             for row, start, end in zip(rows[edges[:-1]].tolist(), starts, ends, strict=False):
                 file.seek(offset + row * size)

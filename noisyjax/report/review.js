@@ -82,28 +82,40 @@ function undo() {
   save();
 }
 
+// By id. A skip withdraws what was decided in its own list, and otherwise the latest decision wins.
 function verified() {
+  const entries = standing();
+  const latest = new Map(entries.map((entry) => [`${entry.mode} ${entry.id}`, entry]));
   const rows = new Map(earlier);
-  for (const mode of ["suspects", "random"]) {
-    const entries = standing().filter((entry) => entry.mode === mode);
-    for (const [id, label] of new Map(entries.map((entry) => [entry.id, entry.label]))) {
-      if (label !== null) rows.set(id, { random: mode === "random" || rows.get(id)?.random });
-    }
-  }
-  for (const { id, label } of standing()) {
-    if (label !== null && rows.has(id)) rows.set(id, { ...rows.get(id), label });
+  for (const entry of entries) {
+    const { id, mode, label } = entry;
+    if (label === null || latest.get(`${mode} ${id}`) !== entry) continue;
+    rows.set(id, { label, random: mode === "random" || rows.get(id)?.random });
   }
   return rows;
 }
 
+// The ids of the random sample that have no decision, although a later one has.
+function passedOver(rows) {
+  const ids = data.queues.random.map((row) => data.rows[row].idCell);
+  const isDone = (id) => rows.get(id)?.random;
+  const reached = new Set([...data.passed, ...ids.slice(0, ids.findLastIndex(isDone) + 1)]);
+  return [...reached].filter((id) => !isDone(id));
+}
+
 function download() {
   load();
+  const rows = verified();
+  if (!rows.size) return;
   const quoted = (cell) => `"${cell.replaceAll('"', '""')}"`;
-  const lines = [...verified()].map(([id, { label, random }]) =>
-    [quoted(id), quoted(data.classCells[label]), random ? "random" : "chosen"].join(","),
-  );
-  if (!lines.length) return;
-  const file = new Blob(["\ufeffid,label,sample\n", lines.join("\n"), "\n"], { type: "text/csv" });
+  const lines = [
+    "\ufeffid,label,sample",
+    ...passedOver(rows).map((id) => `${quoted(id)},,random`),
+    ...[...rows].map(([id, { label, random }]) =>
+      [quoted(id), quoted(data.classCells[label]), random ? "random" : "chosen"].join(","),
+    ),
+  ];
+  const file = new Blob([lines.join("\n"), "\n"], { type: "text/csv" });
   element("a", { href: URL.createObjectURL(file), download: "verified.csv" }).click();
 }
 
@@ -172,10 +184,10 @@ function draw() {
   const [rows, decided, blind] = [queue(), decisions(), view.mode === "random"];
   const row = rows[place];
   const isDone = (shown) => (decided.get(shown.idCell) ?? null) !== null;
-  const holes = rows.slice(0, rows.findLastIndex(isDone) + 1).filter((shown) => !isDone(shown));
+  const holes = passedOver(verified()).length;
   const notes = [
     !stored && "This browser does not keep your decisions. Export before you leave.",
-    blind && holes.length && `You passed over ${holes.length} of these rows. That biases the share.`,
+    blind && holes && `You passed over ${holes} of these rows. Each widens the interval.`,
   ].filter(Boolean);
 
   $("review-suspects").ariaPressed = !blind;

@@ -1,6 +1,7 @@
 """The data behind the review in an audit's page. `review.js` shows it, and exports decisions."""
 
 import hashlib
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -37,10 +38,13 @@ def review_data(found: Findings, key: str) -> dict[str, Any]:
         [guarded(str(data.ids[row])), int(label), bool(random)]
         for row, label, random in zip(verified.rows, verified.labels, verified.random, strict=True)
     ]
+    if data.source.has_files:  # Their ids outlast a change to the other images.
+        key = _short_hash((Path(data.name).resolve(), data.classes))
     return {
         "key": key,
-        "round": hashlib.sha256(repr(earlier).encode()).hexdigest()[:8],
+        "round": _short_hash(earlier),
         "earlier": earlier,
+        "passed": verified.passed,
         "classes": data.classes,
         "classCells": [guarded(name) for name in data.classes],
         "columns": columns,
@@ -58,6 +62,10 @@ def review_data(found: Findings, key: str) -> dict[str, Any]:
             for row in rows
         },
     }
+
+
+def _short_hash(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
 
 
 def _typical(found: Findings) -> list[list[int]]:
