@@ -22,7 +22,7 @@ flags.DEFINE_string("probabilities", None, "Your own, out of sample: an .npy or 
 flags.DEFINE_bool("save_corrected", False, "Write corrected.csv: your table, with new labels.")
 flags.DEFINE_string("corrected_folder", None, "Copy the images to this new tree, by new label.")
 flags.DEFINE_string("corrections", "all", "Which labels change: all flagged ones, or verified.")
-flags.DEFINE_bool("save_model", False, "Train a noise-robust model on all rows, as model.npz.")
+flags.DEFINE_bool("save_model", False, "Train a noise-robust model, as model.npz.")
 flags.DEFINE_integer("folds", 5, "Each row is scored by models that trained on the other folds.")
 flags.DEFINE_integer("seed", 0, "Sets the folds, the training and the random sample.")
 
@@ -41,8 +41,10 @@ def _print(result: noisyjax.AuditResult) -> None:
     print(f"Classes:      {listing(entry['class'] for entry in summary['classes'])}")
     print(f"Wrong labels: {share} ({summary['interval_kind']}: {low:.1%} to {high:.1%})")
     print(f"Flagged:      {summary['flagged']:,} of {summary['rows']:,} rows")
-    if summary["flagged"]:
-        top = result.labels.head(min(_TOP, summary["flagged"])).iloc[:, :4]
+    if summary["verified_rows"]:
+        mended = result.labels.eval("verified * flagged").sum()
+        print(f"Verified:     {summary['verified_rows']:,} rows, with {mended:,} of those flags")
+    if len(top := result.labels.query("flagged > verified").head(_TOP).iloc[:, :4]):
         print("", top.to_string(index=False, float_format="{:.3f}".format), sep="\n")
     print(f"\nStart here: {folder / 'report.html'}\nEvery row:  {folder / 'labels.csv'}")
     if FLAGS.save_corrected:

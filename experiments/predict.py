@@ -35,7 +35,7 @@ def _predict() -> None:
     write_csv(out, table)
     read = table[table["problem"].isna()].drop(columns="problem")
     if skipped := len(table) - len(read):
-        print(f"Warning: {skipped:,} cannot be read. The column problem says why.")
+        print(f"Warning: {skipped:,} of the files cannot be read. The column problem says why.")
     print(read.head(_TOP).to_string(index=False, float_format="{:.3f}".format))
     print(f"\nEvery row: {out}")
 

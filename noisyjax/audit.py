@@ -81,7 +81,7 @@ def run_audit(
         save_corrected: Also write `corrected.csv` in `out`.
         corrected_folder: Copy the image files into this new tree, by their corrected labels.
         corrections: Which labels those two change: `all` flagged ones, or only `verified` ones.
-        save_model: Train a noise-robust model on all rows, and keep it in `out` as `model.npz`.
+        save_model: Train a noise-robust model without the flagged rows, as `model.npz` in `out`.
         checkpoint_seconds: How often unfinished models are saved in `out`.
         wave_width: Runs per device at a time. By default it suits the device and its memory.
         progress: Show a progress bar on standard error.
@@ -99,6 +99,8 @@ def run_audit(
     check_choice("corrections", corrections, CORRECTIONS)
     if (save_corrected or save_model) and out is None:
         raise InputError("save_corrected and save_model need a folder to save in. Set out.")
+    if corrections == "verified" and verified is None:
+        raise InputError("corrections is verified, but no verified rows are given.")
     if save_model and probabilities is not None:
         raise InputError("save_model needs a model to be trained. Leave out probabilities.")
     encoder = PIXELS if needs_pixels(model) or probabilities is not None else None
@@ -135,6 +137,11 @@ def run_audit(
             )
             stack.enter_context(folder.open())
             stack.enter_context(folder.checkpoints.catching_signals())
+            if verified is None and (count := folder.last_verified_rows()):
+                warnings.append(
+                    f"The last audit here had {count:,} verified rows, and this one has none. "
+                    "Give verified again to use them."
+                )
         trained = probabilities is None
         members = crossfit.train(wave_width, progress, folder) if trained else own[None]
         evidence = weigh(members, dataset.y, noise_absorbed=not trained)
@@ -144,7 +151,7 @@ def run_audit(
                 found, folder, found.result.corrected(corrections) if save_corrected else None
             )
             if save_model:
-                crossfit.save_model(folder.path / MODEL, members, checked, wave_width, progress)
+                crossfit.save_model(folder.path / MODEL, members, found, wave_width, progress)
     if tree:
         write_tree(tree, dataset, found.result.corrected(corrections))
     return dataclasses.replace(found.result, folder=out)

@@ -37,6 +37,8 @@ from noisyjax.sampling import Sampler
 from noisyjax.trained import save_model
 
 _RECIPE = 1  # Raise it when equal settings come to train differently, so that no folder mixes both.
+# A few thousand wide embeddings are memorised within an epoch or two, before any Q can help.
+_EMBEDDING_JITTER = 2.0
 
 
 def run_sweep(
@@ -103,6 +105,10 @@ def run_sweep(
     network = as_network(model, problem.shape, len(problem.classes))
     network = in_precision(network, training.precision)
     training = complete_training(training, model, problem.shape)
+    if training.jitter is None:
+        training = dataclasses.replace(
+            training, jitter=_EMBEDDING_JITTER * bool(data.source.encoding)
+        )
     job = Job(problem, Sampler(problem, grid.noise), network, training, ambiguity)
     for spec in specs:
         job.sampler.check(spec)

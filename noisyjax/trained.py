@@ -39,13 +39,14 @@ class TrainedModel:
     def __init__(self, network: Network, variables: Variables, header: dict[str, Any]) -> None:
         self.classes: tuple[str, ...] = tuple(header["classes"])
         self._network, self._variables, self._header = network, variables, header
+        self._columns = [Column(**column) for column in header["columns"]]
 
     def probabilities(self, x: ArrayLike) -> np.ndarray:
         """[N, K]: the probability of each true class, for inputs in the training data's form."""
-        if columns := [Column(**column) for column in self._header["columns"]]:
+        if self._columns:
             if not isinstance(x, pd.DataFrame):
                 raise InputError("The model was trained on a table, so x must be a data frame.")
-            x = encode_columns("x", tidy("x", x), columns)
+            x = encode_columns("The table", tidy("The table", x), self._columns)
         rows, shape = as_inputs("x", x), tuple(self._header["shape"])
         if self._header["encoder"] and rows.ndim == 4 and rows.dtype == np.uint8:
             rows = self._read(rows, progress=False).x
@@ -81,13 +82,13 @@ class TrainedModel:
             source: An image, a folder of images at any depth, a table or an `.npy` array.
             progress: Show a progress bar while images are read.
         """
-        ids, rows, skipped = read_unlabelled(source, [c["name"] for c in self._header["columns"]])
+        ids, rows, skipped = read_unlabelled(source, self._columns)
         failed: dict[int, str] = {}
         if isinstance(rows, np.ndarray) and rows.dtype == object:
             rows, failed = self._read(rows, progress)
             if len(failed) == len(ids):
                 raise InputError(f"No image of {source} can be read. For {ids[0]}, {failed[0]}.")
-        elif isinstance(rows, pd.DataFrame) and not self._header["columns"]:
+        elif isinstance(rows, pd.DataFrame) and not self._columns:
             raise InputError("The model was not trained on a table. Name images in a column path.")
         p = self.probabilities(rows)
         labels = pd.array(self._names().tolist()).take(p.argmax(-1))
@@ -113,6 +114,8 @@ class TrainedModel:
                     "folder as encoder."
                 )
             return read(photos)
+        if self._columns:
+            raise InputError("The model was trained on a table, and cannot read images.")
         side, *rest = self._header["shape"]
         if self._header["dtype"] != "uint8" or rest not in ([side, 1], [side, 3]):
             raise InputError(
@@ -160,7 +163,9 @@ def load_model(
         model: The module that the sweep was given, if it was not a built-in one.
         encoder: Where its encoder is now, if not under the name that it trained with.
     """
-    header, arrays = read_archive(Path(path).expanduser(), "model", _VERSION)
+    if (path := Path(path).expanduser()).is_dir():
+        raise InputError(f"{path} is a folder. Give its model.npz, or a file from its models.")
+    header, arrays = read_archive(path, "model", _VERSION)
     model = header["model"] if model is None else model
     if model is None:
         raise InputError(f"{path} holds the weights of your own module. Pass that as `model`.")

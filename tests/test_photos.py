@@ -190,5 +190,7 @@ def test_the_saved_model_labels_new_images(audited, tmp_path):
     assert (
         table["label"].tolist() == ["'=red", "緑", "blue", ""] and "no JPEG" in table["problem"][3]
     )
+    own = load_model(model).predictions(audited[2] / "photos/train", progress=False).set_index("id")
+    assert own["label"]["緑/0.png"] == "=red"  # Its wrong label was not learned.
     with pytest.raises(InputError, match="lacks the weights"):
         load_model(model, encoder=TINY_ENCODER.with_name("resnet")).predictions(tmp_path / "new")

@@ -73,6 +73,7 @@ def test_photos_are_reviewed_by_keyboard_and_fed_back(page, tmp_path):
     accepted, kept, _skipped = press(page, "a"), press(page, "k"), press(page, "s")
     undone = press(page, "a", "u")
     assert press(page, "r") == undone
+    page.keyboard.type("no such class\n")
     page.keyboard.type("IT'S\n")
     waiting = press(page)
     page.reload()

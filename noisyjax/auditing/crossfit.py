@@ -11,7 +11,7 @@ import numpy as np
 
 from noisyjax.auditing.folder import AuditFolder
 from noisyjax.auditing.folds import deal
-from noisyjax.auditing.verified import Verified
+from noisyjax.auditing.result import Findings
 from noisyjax.core.inputs import Inputs
 from noisyjax.core.methods import METHODS
 from noisyjax.core.methods.base import Knobs, Rows, Setting
@@ -55,6 +55,8 @@ class CrossFit:
         seed: int,
     ) -> None:
         recipe = _IMAGES if data.x.ndim == 4 else _FEATURES
+        if training.jitter is not None:
+            recipe = recipe._replace(jitters=(None,) * len(recipe.jitters))
         model = recipe.model if model is None else model
         self._data, self._jitters, self._seed, self._model = data, recipe.jitters, seed, model
         self._labelled = data.y != UNLABELLED
@@ -127,19 +129,23 @@ class CrossFit:
         self,
         path: Path,
         members: np.ndarray,
-        verified: Verified,
+        found: Findings,
         wave_width: int | None,
         progress: bool,
     ) -> None:
-        """Trains the member that did best out of sample on all rows, trusting the verified ones."""
-        y = self._data.y
+        """Trains the member that did best out of sample again, on all unflagged rows.
+
+        Verified rows are trusted. A small set would have its flagged labels memorised, Q or not.
+        """
+        y, verified = self._data.y, found.verified
+        kept = self._labelled & (found.result.labels["flagged"].sort_index().to_numpy() == 0)
         member = int(np.argmax([np.mean(p.argmax(-1) == y) for p in members]))
-        rows = np.setdiff1d(np.flatnonzero(self._labelled), verified.rows).astype(np.int32)
+        rows = np.setdiff1d(np.flatnonzero(kept), verified.rows).astype(np.int32)
         clean = Rows(verified.rows.astype(np.int32), verified.labels.astype(np.int32))
         run = self._as_run(self._seed, Rows(rows, y[rows]), clean, member)
-        plan = dataclasses.replace(
-            self._plan, setting=self._plan.setting._replace(rows=len(run.rows))
-        )
+        setting, count = self._plan.setting, len(run.rows)
+        setting = setting._replace(rows=count, batch_size=min(setting.batch_size, count))
+        plan = dataclasses.replace(self._plan, setting=setting)
         engine = Engine(self._inputs, {plan: 1}, wave_width)
         wave = engine.start(plan, [run], engine.wave_size(plan, 1))
         with progress_bar("the final model", plan.setting.steps, progress) as bar:

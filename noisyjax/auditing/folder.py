@@ -1,5 +1,6 @@
 """An audit's folder. It keeps the models' beliefs, so that verified rows cost no training."""
 
+import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,7 +15,7 @@ from noisyjax.errors import InputError
 
 VERSION = 1
 LABELS, CORRECTED, SAMPLE = "labels.csv", "corrected.csv", "to_verify.csv"
-SKIPPED, MODEL = "skipped.csv", "model.npz"
+SUMMARY, SKIPPED, MODEL = "summary.json", "skipped.csv", "model.npz"
 
 
 class AuditFolder(Folder):
@@ -51,6 +52,13 @@ class AuditFolder(Folder):
         path = self._file(fold, member)
         path.parent.mkdir(exist_ok=True)
         write_archive(path, stamp("beliefs", VERSION), {"probabilities": probabilities})
+
+    def last_verified_rows(self) -> int:
+        """How many the previous audit in this folder had."""
+        try:
+            return json.loads((self.path / SUMMARY).read_bytes())["verified_rows"]
+        except (OSError, ValueError, KeyError):
+            return 0
 
     def _file(self, fold: int, member: int) -> Path:
         return self.path / "beliefs" / f"fold{fold}-member{member}.npz"

@@ -42,6 +42,6 @@ def random_flip(key: Array, images: Array) -> Array:
     return jnp.where(mirrored, images[:, :, ::-1], images)
 
 
-def random_jitter(key: Array, x: Array, spread: Array) -> Array:
+def random_jitter(key: Array, x: Array, spread: Array | float) -> Array:
     """Adds uniform noise of this standard deviation, which is cheaper to draw than normal noise."""
     return x + spread * jax.random.uniform(key, x.shape, x.dtype, -(3**0.5), 3**0.5)

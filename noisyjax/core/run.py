@@ -57,7 +57,7 @@ class Run(NamedTuple):
     trusted: Any  # [M] bool, the rows whose labels are known to be true.
     q: Any  # [K, K], the noise matrix that the method starts from.
     knobs: Knobs
-    jitter: Any = None  # [], the spread of noise on the inputs. A whole group has it, or none.
+    jitter: Any = None  # [], unless the recipe sets one. A whole group has it, or none.
 
 
 class Picks(NamedTuple):
@@ -110,8 +110,8 @@ def step(
         x = random_crop(crop_key, x, training.crop)
     if training.flip:
         x = random_flip(flip_key, x)
-    if run.jitter is not None:
-        x = random_jitter(jax.random.fold_in(key, 3), x, run.jitter)
+    if (spread := training.jitter or run.jitter) is not None:
+        x = random_jitter(jax.random.fold_in(key, 3), x, spread)
     batch = Batch(number, positions, run.labels[positions], ~run.trusted[positions], run.knobs)
 
     def objective(params: Any) -> tuple[Array, tuple[Array, Any]]:

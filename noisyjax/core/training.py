@@ -32,6 +32,8 @@ class Training:
             values are divided by 255, and others are left as they are.
         crop: Shift each training image at random by up to this many pixels.
         flip: Mirror training images at random.
+        jitter: The spread of noise on the scaled training inputs, which keeps a network from
+            memorising labels. By default a sweep has none, or 2 on an encoder's embeddings.
         evaluations: Points on each run's learning curve.
         release: When learned_q lets Q move: after this share of the steps or, with plateau,
             once the loss on held-out noisy rows stops falling.
@@ -48,6 +50,7 @@ class Training:
     standardise: bool = True
     crop: int = 0
     flip: bool = False
+    jitter: float | None = None
     evaluations: int = 10
     release: float | Literal["plateau"] = 0.15
     penalty_kind: Literal["trace", "decay"] = "trace"
@@ -65,6 +68,8 @@ class Training:
             keep("steps", whole("steps", self.steps, 1, MAX_STEPS))
         if self.learning_rate is not None:
             keep("learning_rate", real("learning_rate", self.learning_rate, 1e-12))
+        if self.jitter is not None:
+            keep("jitter", real("jitter", self.jitter, 0))
         if self.release != "plateau":
             keep("release", real("release, unless it is 'plateau',", self.release, 0, 1))
         keep("batch_size", whole("batch_size", self.batch_size, 1, 65_536))

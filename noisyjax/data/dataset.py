@@ -127,7 +127,8 @@ def check_classes(data: Dataset) -> None:
     """Refuses training labels of a single class."""
     if len(present := np.unique(data.y[data.y != UNLABELLED])) < 2:
         only = listing(repr(data.classes[k]) for k in present)
-        raise InputError(f"{data.name} has only one class, {only}. It takes at least two.")
+        hint = " If that is a folder of class folders, give it." * data.source.has_files
+        raise InputError(f"{data.name} has only one class, {only}. It takes at least two.{hint}")
 
 
 def check_features(data: Dataset) -> None:

@@ -52,7 +52,7 @@ def read_image(photo: Photo, side: int) -> Image.Image:
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         raise too_large from error
     except Image.UnidentifiedImageError as error:
-        raise Unreadable("it is no JPEG, PNG, WebP, BMP, TIFF or GIF image") from error
+        raise Unreadable("it is no JPEG, PNG, WebP, BMP, TIFF or GIF image: convert it") from error
     except Exception as error:  # Decoders raise all manner of errors.
         raise Unreadable(f"it is damaged ({error})") from error
 

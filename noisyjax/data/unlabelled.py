@@ -1,7 +1,7 @@
 """New rows for a saved model: images, a table or an array. They need no labels."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from noisyjax.data.album import as_paths, locate, path_column
-from noisyjax.data.columns import as_text
+from noisyjax.data.columns import Column, as_text
 from noisyjax.data.names import find
 from noisyjax.data.npz import read_npy
 from noisyjax.data.photos import find_photos, is_photo
-from noisyjax.data.table import TABLE_READERS, read_table, tidy, without_guards
+from noisyjax.data.table import ID_ROLE, TABLE_READERS, read_table, tidy, without_guards
 from noisyjax.errors import InputError
 
 
@@ -26,7 +26,7 @@ class Unlabelled(NamedTuple):
 
 
 def read_unlabelled(
-    source: str | os.PathLike[str] | pd.DataFrame, columns: Collection[str]
+    source: str | os.PathLike[str] | pd.DataFrame, columns: Sequence[Column]
 ) -> Unlabelled:
     """`columns` are those of the model's table, if it had one."""
     skipped: list[tuple[str, str]] = []
@@ -47,11 +47,11 @@ def read_unlabelled(
             rows = np.atleast_1d(read_npy(path))
             return Unlabelled(np.arange(len(rows)), rows, [])
         elif suffix in TABLE_READERS:
-            frame = without_guards(read_table(path, [*columns, "path"]))
+            frame = without_guards(read_table(path, [*(c.name for c in columns), "path"]))
         else:
             raise InputError(f"Cannot read {name}. Give images, a table or an .npy array.")
     if paths := path_column(name, frame):
         frame = locate(name, frame, paths, base)
-    key = find(name, frame.columns, "id")
+    key = find(name, frame.columns, next((c.name for c in columns if c.how == ID_ROLE), "id"))
     ids = as_text(frame[key]).to_numpy(object) if key else np.arange(len(frame))
     return Unlabelled(ids, as_paths(frame[paths]) if paths else frame, skipped)

@@ -159,7 +159,10 @@ def needs_pixels(model: Model | None) -> bool:
 def complete_training(training: Training, model: Model, shape: tuple[int, ...]) -> Training:
     """Checks the recipe against the data's shape, and fills in the model's learning rate."""
     if (training.crop or training.flip) and len(shape) != 3:
-        raise InputError(f"crop and flip need images, but each row has shape {shape}.")
+        raise InputError(
+            f"crop and flip need images, but each row has shape {shape}. For photos, "
+            "set encoder to none."
+        )
     rate = ARCHITECTURES[model].learning_rate if isinstance(model, str) else _OWN_LEARNING_RATE
     return dataclasses.replace(training, learning_rate=training.learning_rate or rate)
 

@@ -8,7 +8,15 @@ import numpy as np
 import pandas as pd
 
 from noisyjax.auditing.corrected import corrected_table
-from noisyjax.auditing.folder import CORRECTED, LABELS, SAMPLE, SKIPPED, VERSION, AuditFolder
+from noisyjax.auditing.folder import (
+    CORRECTED,
+    LABELS,
+    SAMPLE,
+    SKIPPED,
+    SUMMARY,
+    VERSION,
+    AuditFolder,
+)
 from noisyjax.auditing.result import Findings
 from noisyjax.data.dataset import originals
 from noisyjax.engine.archive import stamp
@@ -26,7 +34,7 @@ def write_audit(found: Findings, folder: AuditFolder, corrected: pd.DataFrame | 
     path, result, data = folder.path, found.result, found.data
     table = result.labels
     write_csv(path / LABELS, table)
-    write_json(path / "summary.json", stamp("summary", VERSION) | result.summary)
+    write_json(path / SUMMARY, stamp("summary", VERSION) | result.summary)
     if not (path / SAMPLE).exists():
         write_csv(path / SAMPLE, result.to_verify)
     if data.source.skipped or (path / SKIPPED).exists():

@@ -131,9 +131,9 @@ function relabel() {
   if (matches?.length !== 1) {
     $("review-class").setCustomValidity(matches ? "Several classes begin so." : "No such class.");
     $("review-class").reportValidity();
+    $("review-class").select();
     return;
   }
-  $("review-class").value = "";
   $("review-class").blur();
   decide(() => matches[0]);
 }
@@ -171,7 +171,7 @@ function describe(row, blind, decided) {
   const words = row.given < 0 ? ["No label."] : ["Labelled ", name(row.given), "."];
   if (!blind) {
     const odds = row.p < 0 ? "." : ` (p_wrong ${row.p.toFixed(2)}).`;
-    words.push(row.p < 0.5 && row.p >= 0 ? " Else perhaps " : " Suggested: ", name(row.suggested), odds);
+    words.push(row.p < 0.5 && row.p >= 0 ? " Next most likely: " : " Suggested: ", name(row.suggested), odds);
   }
   if (decided.has(row.idCell)) {
     const label = decided.get(row.idCell);
@@ -250,6 +250,7 @@ $("review-filter").onchange = ({ target }) => {
   target.blur();
   draw();
 };
+$("review-class").onblur = ({ target }) => (target.value = "");
 $("review-class").oninput = ({ target }) => target.setCustomValidity("");
 document.onkeydown = (event) => {
   const key = event.key.toLowerCase();
