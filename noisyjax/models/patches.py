@@ -1,4 +1,4 @@
-"""A convolution and its pool as one matrix product over patches. Best for few input channels."""
+"""A convolution and its pool as matrix products over patches. Best for few input channels."""
 
 import jax
 import jax.numpy as jnp
@@ -22,20 +22,28 @@ def patch_conv_pool(x: Array, kernel: Array, bias: Array) -> Array:
     margins = [(reach, reach + height % 2), (reach, reach + width % 2), (0, 0), (0, 0)]
     # The barrier keeps the transpose and scaling of `x` from being redone for every patch.
     padded = jax.lax.optimization_barrier(jnp.pad(x, margins))
-    # Two rounds of stacked slices compile to block copies, where a gather goes value by value.
-    pairs = padded.reshape(2 * (h + reach), w + reach, -1)
-    strips = jnp.stack([pairs[:, j : j + w] for j in range(reach + 1)], axis=2)
-    strips = strips.reshape(h + reach, 2, w, -1).swapaxes(1, 2).reshape(h + reach, w, -1)
-    strips = jax.lax.optimization_barrier(strips)
-    patches = jnp.stack([strips[i : i + h] for i in range(reach + 1)], axis=2)
-    patches = patches.reshape(h * w, -1, batch)
+    pairs = padded.reshape(2 * (h + reach), w + reach, -1, batch).swapaxes(1, 2)
+    pairs = jax.lax.optimization_barrier(pairs)
+    # Laid out so that the patches of one row of outputs are a contiguous slice.
+    strips = jnp.stack([pairs[:, :, j : j + w] for j in range(reach + 1)], axis=1)
+    strips = strips.reshape(h + reach, -1, w * batch)
+    weights, mask = unfused(_at_four_offsets, kernel), overhang(height, width)
 
-    weights = unfused(_at_four_offsets, kernel)
-    windows = jnp.broadcast_to(weights, (h * w, *weights.shape)) @ patches
+    @jax.checkpoint  # The backward pass slices again, which is cheaper than keeping the patches.
+    def convolve(row: Array) -> Array:
+        return weights @ jax.lax.dynamic_slice_in_dim(strips, row, reach + 1).reshape(-1, w * batch)
 
-    mask = overhang(height, width)
-    mask = None if mask is None else mask.swapaxes(1, 2)
-    return pool_bias_relu(windows, bias, (h * w, 1), mask).reshape(h, w, features, batch)
+    def output(row: Array) -> Array:
+        z = convolve(row)
+        if mask is not None:
+            edges = jnp.asarray(mask.swapaxes(2, 3), z.dtype)[row]
+            z = z.reshape(4, features, w, batch) + edges.reshape(4, 1, w, 1)
+        return pool_bias_relu(z, bias, (1, 1), None).reshape(features, w, batch).swapaxes(0, 1)
+
+    # A row at a time stays in a core's cache. An accelerator takes all rows at once.
+    if jax.default_backend() == "cpu":
+        return jax.lax.map(output, jnp.arange(h))
+    return jax.vmap(output)(jnp.arange(h))
 
 
 def _at_four_offsets(kernel: Array) -> Array:

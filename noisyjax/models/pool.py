@@ -56,13 +56,13 @@ def _peaks(windows: Array, bias: Array) -> tuple[Array, Array]:
 def _backward(
     given: tuple[int, ...], shape: tuple[int, ...], winner: Array, grad: Array
 ) -> tuple[Array, Array]:
-    def corner(i: int, j: int) -> Array:
-        return jnp.where(winner == 2 * i + j, grad, 0)
+    def scatter(winner: Array, grad: Array) -> Array:
+        corners = [jnp.where(winner == corner, grad, 0) for corner in range(4)]
+        # Stacking vectorises on the CPU, where one broadcast comparison does not.
+        return jnp.stack([jnp.stack(corners[i : i + 2], axis=2) for i in (0, 2)], axis=1)
 
-    # Stacking vectorises on the CPU, where one broadcast comparison does not.
-    rows = [jnp.stack([corner(i, 0), corner(i, 1)], axis=2) for i in (0, 1)]
     through_bias = jnp.where(winner == _INACTIVE, 0, grad).sum((0, 1, 3))
-    return jnp.stack(rows, axis=1).reshape(given), through_bias
+    return unfused(scatter, winner, grad).reshape(given), through_bias
 
 
 _pool.defvjp(_forward, _backward)
