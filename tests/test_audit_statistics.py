@@ -33,6 +33,14 @@ def test_the_pool_drops_a_useless_member_and_sharpens_a_timid_one(lopsided_q):
     assert weights.tolist() == [pytest.approx(2, abs=0.3), pytest.approx(0, abs=0.1)]
 
 
+def test_a_few_hundred_rows_do_not_soften_the_pool():
+    """These labels fit a weight of 0.5 with no noise as well as one of 2 with much."""
+    truth = np.arange(200) % 2
+    y = np.where(np.arange(200) < 50, 1 - truth, truth)
+    members = np.array([[0.9, 0.1], [0.1, 0.9]])[truth][None]
+    assert fit_pool(members, y, np.array([[0.9, 0.1], [0.1, 0.9]]))[0] == pytest.approx(2, abs=0.1)
+
+
 def test_only_noise_between_lookalikes_resembles_the_model():
     swap = np.eye(6)[[1, 0, 3, 2, 5, 4]]
     p = 0.8 * np.eye(6) + 0.2 * swap

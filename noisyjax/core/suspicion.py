@@ -14,6 +14,9 @@ _TINY = 1e-9  # Added to a probability before its logarithm.
 _POOLING_STEPS = 100
 _MAX_WEIGHT = 3.0
 _UNMIXING_STEPS = 20
+# The prior on the weights, which matters up to a few thousand rows.
+_USUAL_SUM = 2.0
+_SUM_PRECISION = 10.0  # Of its logarithm.
 
 
 class Suspicion(NamedTuple):
@@ -42,13 +45,20 @@ def fit_pool(members: Array, labels: Array, q: Array) -> Array:
 
     They choose among the members, and their sum is a temperature. The noisy labels can judge
     both, since no member trained on the row that it scores. EM starts from `q`.
+
+    A few hundred labels cannot tell a soft pool with little noise from a sharp one with much, so a
+    prior draws the weights towards each other and their sum towards its usual value.
     """
     optimizer = optax.adam(optax.cosine_decay_schedule(0.1, _POOLING_STEPS))
 
+    def loss(weights: Array, q: Array) -> Array:
+        softness = jnp.log((weights.sum() + 1e-3) / _USUAL_SUM)
+        prior = _SUM_PRECISION * softness**2 + jnp.sum((weights - weights.mean()) ** 2)
+        return q_loss(pooled(members, weights), labels, q).mean() + prior / (2 * len(labels))
+
     def improve(_: int, carry: tuple[Array, Array, Any]) -> tuple[Array, Array, Any]:
         weights, q, moments = carry
-        grads = jax.grad(lambda w: q_loss(pooled(members, w), labels, q).mean())(weights)
-        updates, moments = optimizer.update(grads, moments)
+        updates, moments = optimizer.update(jax.grad(loss)(weights, q), moments)
         weights = jnp.clip(weights + updates, 0, _MAX_WEIGHT)
         p = jax.nn.softmax(pooled(members, weights))
         return weights, improve_q(p, labels, q), moments
