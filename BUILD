@@ -57,7 +57,10 @@ py_test(
     name = "pytest",
     size = "large",
     srcs = glob(["tests/*.py"]),
-    data = glob(["tests/stored/**"]) + [
+    data = glob([
+        "tests/encoders/**",
+        "tests/stored/**",
+    ]) + [
         "docs/library.md",
         "pyproject.toml",
     ],

@@ -20,6 +20,8 @@ def unfused(function: Callable[..., Any], *arrays: Array) -> Any:
         return jax.tree.map(jnp.zeros_like, jax.eval_shape(function, *arrays))
 
     def fenced(*arrays: Array) -> Any:
-        return jax.lax.cond(jax.lax.optimization_barrier(True), function, never, *arrays)
+        # Tied to the arrays, or a scan would hoist the branch's constants as whole arrays.
+        always, arrays = jax.lax.optimization_barrier((True, arrays))
+        return jax.lax.cond(always, function, never, *arrays)
 
     return jax.lax.platform_dependent(*arrays, cpu=fenced, default=function)

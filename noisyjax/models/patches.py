@@ -28,6 +28,7 @@ def patch_conv_pool(x: Array, kernel: Array, bias: Array) -> Array:
     strips = jnp.stack([pairs[:, :, j : j + w] for j in range(reach + 1)], axis=1)
     strips = strips.reshape(h + reach, -1, w * batch)
     weights, mask = unfused(_at_four_offsets, kernel), overhang(height, width)
+    biases = jnp.repeat(bias, w)  # The pool's loops vectorise best over the batch alone.
 
     @jax.checkpoint  # The backward pass slices again, which is cheaper than keeping the patches.
     def convolve(row: Array) -> Array:
@@ -38,7 +39,7 @@ def patch_conv_pool(x: Array, kernel: Array, bias: Array) -> Array:
         if mask is not None:
             edges = jnp.asarray(mask.swapaxes(2, 3), z.dtype)[row]
             z = z.reshape(4, features, w, batch) + edges.reshape(4, 1, w, 1)
-        return pool_bias_relu(z, bias, (1, 1), None).reshape(features, w, batch).swapaxes(0, 1)
+        return pool_bias_relu(z, biases, (1, 1), None).reshape(features, w, batch).swapaxes(0, 1)
 
     # A row at a time stays in a core's cache. An accelerator takes all rows at once.
     if jax.default_backend() == "cpu":

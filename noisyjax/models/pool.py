@@ -56,13 +56,13 @@ def _peaks(windows: Array, bias: Array) -> tuple[Array, Array]:
 def _backward(
     given: tuple[int, ...], shape: tuple[int, ...], winner: Array, grad: Array
 ) -> tuple[Array, Array]:
-    def scatter(winner: Array, grad: Array) -> Array:
+    def scatter(winner: Array, grad: Array) -> tuple[Array, Array]:
         corners = [jnp.where(winner == corner, grad, 0) for corner in range(4)]
         # Stacking vectorises on the CPU, where one broadcast comparison does not.
-        return jnp.stack([jnp.stack(corners[i : i + 2], axis=2) for i in (0, 2)], axis=1)
+        windows = jnp.stack([jnp.stack(corners[i : i + 2], axis=2) for i in (0, 2)], axis=1)
+        return windows.reshape(given), jnp.where(winner == _INACTIVE, 0, grad).sum((0, 1, 3))
 
-    through_bias = jnp.where(winner == _INACTIVE, 0, grad).sum((0, 1, 3))
-    return unfused(scatter, winner, grad).reshape(given), through_bias
+    return unfused(scatter, winner, grad)
 
 
 _pool.defvjp(_forward, _backward)
