@@ -130,7 +130,7 @@ def test_help_lists_the_presets():
         ("--dataset=short.npz", "150 labels for 200 rows"),
         ("--dataset=one.npz", "only one class, 'cat'"),
         ("--dataset=./gone", "no file or folder './gone'"),
-        ("--dataset=mine", "no IDX file"),
+        ("--dataset=mine", "no IDX or .npy files"),
         ("--label_column=crowd", "no array crowd. It has: x, y"),
         ("--split=test", "no split 'test'"),
         ("--out=mine", "not a noisyjax sweep file"),

@@ -74,7 +74,7 @@ def test_faults_in_streamed_data_are_named(tmp_path, little_memory):
     data = Dataset.from_arrays(np.load(tmp_path / "x.npy", mmap_mode="r"), y)
     with (tmp_path / "x.npy").open("r+b") as file:
         file.truncate(1000)
-    with pytest.raises(InputError, match="cut short"):
+    with pytest.raises(InputError, match="has changed while"):
         data.x[:]
 
 
