@@ -61,6 +61,18 @@ def test_each_lane_of_a_vmap_uses_its_own_kernel(layer):
     assert_close(second, value_and_gradients(textbook, x, kernels[1], biases[1]))
 
 
+def test_dense_layers_match_plain_products():
+    module, x = ARCHITECTURES["mlp"].build(3), np.random.default_rng(2).normal(size=(5, 7))
+    variables = jax.jit(module.init)(jax.random.key(0), x)
+
+    def plain(variables, x):
+        first, last = variables["params"]["Dense_0"], variables["params"]["Dense_1"]
+        return jax.nn.relu(x @ first["kernel"] + first["bias"]) @ last["kernel"] + last["bias"]
+
+    both = jax.jit(value_and_gradients, static_argnums=0)
+    assert_close(*(jax.tree.leaves(both(f, variables, x)) for f in (module.apply, plain)))
+
+
 @pytest.mark.parametrize(
     ("name", "shape", "count"),
     [

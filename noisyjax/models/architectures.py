@@ -6,8 +6,14 @@ from typing import Any, NamedTuple
 
 import flax.linen as nn
 from jax import Array
+from jax.lax import PrecisionLike
 
 from noisyjax.models.conv import ConvPool
+from noisyjax.models.product import product
+
+
+def _dense_product(x: Array, kernel: Array, _axes: Any, precision: PrecisionLike) -> Array:
+    return product(x, kernel, precision)
 
 
 class Classifier(nn.Module):
@@ -23,6 +29,7 @@ class Classifier(nn.Module):
     @nn.compact
     def __call__(self, x: Array, train: bool = False) -> Array:
         inits: dict[str, Any] = {"kernel_init": self.kernel_init, "bias_init": self.bias_init}
+        dense = partial(nn.Dense, dot_general=_dense_product, **inits)
         batch = len(x)
         if self.channels:
             x = x.transpose(1, 2, 3, 0)
@@ -31,9 +38,9 @@ class Classifier(nn.Module):
             x = x.reshape(-1, batch).T
         x = x.reshape(batch, -1)
         for features in self.hidden:
-            x = nn.relu(nn.Dense(features, **inits)(x))
+            x = nn.relu(dense(features)(x))
             x = nn.Dropout(self.dropout, deterministic=not train)(x)
-        return nn.Dense(self.classes, **inits)(x)
+        return dense(self.classes)(x)
 
 
 class Architecture(NamedTuple):

@@ -16,6 +16,7 @@ import numpy as np
 from jax import Array
 
 from noisyjax.models.pool import overhang, pool_bias_relu
+from noisyjax.models.product import product
 
 _EXACT = jax.lax.Precision.HIGHEST  # Accelerators round float32 products by default.
 
@@ -45,7 +46,7 @@ def spectral_conv_pool(x: Array, kernel: Array, bias: Array) -> Array:
 
     z = _transform(rows(height), x.reshape(height, -1))
     z = _transform(columns(width), z.reshape(f, 2 * width, -1))
-    z = _product(mixing.reshape(f * g, 2 * features, -1), z.reshape(f * g, -1, batch))
+    z = product(mixing.reshape(f * g, 2 * features, -1), z.reshape(f * g, -1, batch), _EXACT)
     z = _transform(columns(2 * w).T, z.reshape(f, 2 * g, -1))
     z = _transform(rows(2 * h).T, z.reshape(2 * f, -1))
     return pool_bias_relu(z, bias, (h, w), overhang(height, width))
@@ -63,21 +64,4 @@ def _as_real(matrix: np.ndarray) -> np.ndarray:
 
 def _transform(matrix: np.ndarray, x: Array) -> Array:
     """A constant matrix times each of the matrices in `x`."""
-    return _product(jnp.broadcast_to(matrix.astype(x.dtype), x.shape[:-2] + matrix.shape), x)
-
-
-@jax.custom_vjp
-def _product(a: Array, b: Array) -> Array:
-    """`a @ b`, whose gradients come out in their operands' layout. JAX's rule transposes one."""
-    return jnp.matmul(a, b, precision=_EXACT)
-
-
-def _product_backward(operands: tuple[Array, Array], grad: Array) -> tuple[Array, Array]:
-    a, b = operands
-    return (
-        jnp.einsum("...ik,...jk->...ij", grad, b, precision=_EXACT),
-        jnp.matmul(a.mT, grad, precision=_EXACT),
-    )
-
-
-_product.defvjp(lambda a, b: (_product(a, b), (a, b)), _product_backward)
+    return product(jnp.broadcast_to(matrix.astype(x.dtype), x.shape[:-2] + matrix.shape), x, _EXACT)

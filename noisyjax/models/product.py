@@ -1,0 +1,35 @@
+"""A matrix product whose gradients come out in their operands' layout.
+
+JAX's own rule computes the right operand's gradient transposed. XLA then fuses the transpose into
+whatever reads it, such as each of Adam's updates, and those loops run at a third of their speed.
+"""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.lax import PrecisionLike
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def product(a: Array, b: Array, precision: PrecisionLike) -> Array:
+    """`a @ b`, for operands with the same leading axes."""
+    return jnp.matmul(a, b, precision=precision)
+
+
+def _forward(a: Array, b: Array, precision: PrecisionLike) -> tuple[Array, tuple[Array, Array]]:
+    return product(a, b, precision), (a, b)
+
+
+def _backward(
+    precision: PrecisionLike, operands: tuple[Array, Array], grad: Array
+) -> tuple[Array, Array]:
+    a, b = operands
+    return (
+        jnp.einsum("...ik,...jk->...ij", grad, b, precision=precision),
+        jnp.matmul(a.mT, grad, precision=precision),
+    )
+
+
+product.defvjp(_forward, _backward)
