@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize
+import scipy
 from scipy.special import expit
 
 from noisyjax.auditing.evidence import Evidence
@@ -47,7 +47,7 @@ def calibrated(signs: Signs, rows: np.ndarray, wrong: np.ndarray) -> np.ndarray:
         loss = np.sum(np.logaddexp(0, z) - wrong * z) + _PRIOR_PRECISION @ w**2 / 2
         return loss, (expit(z) - wrong) @ features + _PRIOR_PRECISION * w
 
-    coefficients = minimize(objective, np.zeros(features.shape[1]), jac=True).x
+    coefficients = scipy.optimize.minimize(objective, np.zeros(features.shape[1]), jac=True).x
     return signs.log_odds + signs.features @ coefficients
 
 

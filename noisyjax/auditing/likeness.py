@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+import scipy  # Its submodules load on first use, which keeps start-up short.
 from jax import Array
-from scipy import sparse, stats
 
 from noisyjax.data.dataset import Dataset
 
@@ -50,8 +50,8 @@ def compare(data: Dataset, identical: np.ndarray) -> Likeness:
     rows, ranks = np.nonzero(distance <= np.minimum(reach[:, None], reach[neighbour]))
     first_identical = np.unique(identical, return_index=True)[1][identical]
     ends = np.r_[rows, np.arange(count)], np.r_[neighbour[rows, ranks], first_identical]
-    links = sparse.coo_array((np.ones(len(ends[0])), ends), (count, count))
-    groups = sparse.csgraph.connected_components(links, directed=False)[1]
+    links = scipy.sparse.coo_array((np.ones(len(ends[0])), ends), (count, count))
+    groups = scipy.sparse.csgraph.connected_components(links, directed=False)[1]
     too_many = np.bincount(groups)[groups] > max(_MOST_COPIES * count, k)
     groups = np.unique(np.where(too_many, count + identical, groups), return_inverse=True)[1]
 
@@ -72,7 +72,7 @@ def _remoteness(x: np.ndarray) -> np.ndarray:
     inverse = np.linalg.inv(covariance + ridge * np.eye(width)).astype(np.float32)
     distance = np.sqrt(np.einsum("nd,nd->n", x @ inverse, x))
     return (distance - np.median(distance)) / (
-        stats.median_abs_deviation(distance, scale="normal") + 1e-6
+        scipy.stats.median_abs_deviation(distance, scale="normal") + 1e-6
     )
 
 
