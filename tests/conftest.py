@@ -9,7 +9,10 @@ import noisyjax
 from tests.synthetic import make_blobs
 
 # Tiny programs spend their time compiling. Commands that tests start inherit this too.
-os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=0 {os.environ.get('XLA_FLAGS', '')}"
+QUICK = "--xla_backend_optimization_level=0"
+if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it has dropped.
+    QUICK += " --xla_cpu_use_fusion_emitters=false"
+os.environ["XLA_FLAGS"] = f"{QUICK} {os.environ.get('XLA_FLAGS', '')}"
 jax.config.update("jax_num_cpu_devices", 2)
 jax.config.update("jax_default_matmul_precision", "highest")  # So the tests also pass on a GPU.
 jax.config.update("jax_enable_compilation_cache", False)

@@ -84,7 +84,8 @@ def tfds_sets(tmp_path_factory):
         yield
 
 
-def test_a_sweep_of_real_digits_from_end_to_end(tmp_path):
+def test_a_sweep_of_real_digits_from_end_to_end(tmp_path, monkeypatch):
+    monkeypatch.delenv("XLA_FLAGS")  # Compiled as it is for users.
     done = process(
         "--methods=plain", "--noise=pair", "--noise_levels=0,0.7", "--seeds=0", f"--out={tmp_path}"
     )
