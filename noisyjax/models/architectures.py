@@ -38,9 +38,9 @@ class Classifier(nn.Module):
             x = x.reshape(-1, batch).T
         x = x.reshape(batch, -1)
         for features in self.hidden:
-            x = nn.relu(dense(features)(x))
+            x = nn.relu(dense(features=features)(x))
             x = nn.Dropout(self.dropout, deterministic=not train)(x)
-        return dense(self.classes)(x)
+        return dense(features=self.classes)(x)
 
 
 class Architecture(NamedTuple):
