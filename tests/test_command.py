@@ -14,6 +14,7 @@ from experiments import sweep
 from experiments.presets import PRESETS
 from noisyjax import InputError, load_dataset, load_results
 from noisyjax.data import streamed
+from noisyjax.report import sweep_files
 from tests.conftest import ROOT
 from tests.synthetic import make_blobs, make_pictures
 
@@ -191,8 +192,14 @@ TINY = {
 
 
 @pytest.mark.parametrize("name", PRESETS)
-def test_every_preset_runs_on_tiny_data(name, files, request):
+def test_every_preset_runs_on_tiny_data(name, files, request, monkeypatch):
     words, runs = TINY[name]
+    save = sweep_files._save
+
+    def save_its_own(figure, stem):  # All figures are built, but drawing them is slow.
+        return save(figure, stem) if stem.name in PRESETS[name].shows else b""
+
+    monkeypatch.setattr(sweep_files, "_save", save_its_own)
     if "tiny_" in words:
         request.getfixturevalue("tfds_sets")
     command(f"--experiment={name}", "--steps=4", "--seeds=0", "--evaluations=2", *words.split())
