@@ -1,12 +1,14 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 import scipy.optimize
 
 import noisyjax
 from noisyjax.core.ambiguity import contest
 from noisyjax.core.inputs import Inputs, random_crop, random_flip
+from noisyjax.core.methods.learned import project_columns
 from noisyjax.core.run import score, verdicts
 
 P = np.array([[0.5, 0.3, 0.2]], np.float32)
@@ -122,3 +124,12 @@ def test_augmentation_moves_a_pixel_to_every_allowed_place():
     key = jax.random.key(0)
     assert places(random_flip(key, images)) == {(2, 1), (2, 3)}
     assert places(random_crop(key, images, 1)) == {(i, j) for i in (1, 2, 3) for j in (0, 1, 2)}
+
+
+@pytest.mark.parametrize("classes", [2, 10, 300])
+def test_the_projection_matches_optaxs_and_lets_a_nan_through(classes):
+    spreads = np.array([0, 1e-4, 0.05, 3, np.nan])[:, None, None]
+    noise = np.random.default_rng(0).normal(size=(classes, classes))
+    matrices = (np.eye(classes) + spreads * noise).astype(np.float32)
+    expected = jax.jit(jax.vmap(jax.vmap(optax.projections.projection_simplex, 1, 1)))(matrices)
+    np.testing.assert_allclose(jax.jit(jax.vmap(project_columns))(matrices), expected, atol=2e-6)

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 
 from noisyjax.core.counts import fit_q, label_counts
@@ -66,13 +65,31 @@ class LearnedQ(NoiseLayer):
 
         safe = _MAX_JUMP * _MIN_LIKELIHOOD * setting.batch_size
         rate = min(_TRAVEL * setting.classes / setting.steps, safe) * _fade(since, *_RATE_FADES)
-        moved = jax.vmap(optax.projections.projection_simplex, 1, 1)(q - rate * gradient)
+        moved = project_columns(q - rate * gradient)
         if setting.training.release == "plateau":
             release = _watch(setting, release, batch, q_loss(logits, batch.labels, q))
         return Belief(jnp.where(since >= 0, moved, q), release)
 
     def finish(self, belief: Belief, probabilities: Array, labels: Array, noisy: Array) -> Array:
         return fit_q(probabilities, labels, belief.q, noisy)
+
+
+def project_columns(matrix: Array) -> Array:
+    """The nearest matrix whose columns lie on the simplex, by Michelot's method (1986).
+
+    Each column's threshold rises to its exact value in a few passes. Optax's projection sorts,
+    which with hundreds of classes costs far more than the rest of a step.
+    """
+
+    def rise(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        threshold, _ = carry
+        above = matrix > threshold
+        higher = (jnp.sum(matrix, 0, where=above) - 1) / above.sum(0)
+        return jnp.maximum(higher, threshold), jnp.any(higher > threshold)
+
+    start = (matrix.sum(0) - 1) / len(matrix), jnp.array(True)
+    threshold, _ = jax.lax.while_loop(lambda carry: carry[1], rise, start)
+    return jnp.maximum(matrix - threshold, 0)
 
 
 def _fade(progress: Array, start: float, end: float) -> Array:
