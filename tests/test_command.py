@@ -197,7 +197,8 @@ def test_every_preset_runs_on_tiny_data(name, files, request, monkeypatch):
     save = sweep_files._save
 
     def save_its_own(figure, stem):  # All figures are built, but drawing them is slow.
-        return save(figure, stem) if stem.name in PRESETS[name].shows else b""
+        shown = PRESETS[name].shows in ("report.html", f"plots/{stem.name}.png")
+        return save(figure, stem) if shown else b""
 
     monkeypatch.setattr(sweep_files, "_save", save_its_own)
     if "tiny_" in words:
