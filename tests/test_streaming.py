@@ -1,5 +1,7 @@
 """Data that stays on disk gives the results of data in memory."""
 
+import os
+
 import numpy as np
 import pytest
 
@@ -72,9 +74,13 @@ def test_faults_in_streamed_data_are_named(tmp_path, little_memory):
     with pytest.raises(InputError, match="pickled"):
         load_dataset(tmp_path / "pickled.npz")
     data = Dataset.from_arrays(np.load(tmp_path / "x.npy", mmap_mode="r"), y)
+    written = (tmp_path / "x.npy").stat().st_mtime_ns
     with (tmp_path / "x.npy").open("r+b") as file:
         file.truncate(1000)
     with pytest.raises(InputError, match="has changed while"):
+        data.x[:]
+    os.utime(tmp_path / "x.npy", ns=(written, written))  # As if cut after that check.
+    with pytest.raises(InputError, match="cut short"):
         data.x[:]
 
 
