@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import hashlib
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -11,31 +10,17 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
-from flax import nnx
 from jax import Array
 
 from noisyjax.core.run import Network, Variables
 from noisyjax.core.training import Training
 from noisyjax.errors import InputError, check_choice
 from noisyjax.models.architectures import ARCHITECTURES
+from noisyjax.models.switches import switches
 
-Model = str | nn.Module | nnx.Module | Callable[[nnx.Rngs], nnx.Module]
+Model = str | Callable[..., Any]  # A name, a Linen or NNX module, or a function that builds one.
 
 _OWN_LEARNING_RATE = 1e-3
-
-# The usual names for a module's training switch, and the value of each while training.
-_SWITCHES = {
-    "train": True,
-    "training": True,
-    "is_training": True,
-    "deterministic": False,
-    "use_running_average": False,
-}
-
-
-def _switches(module: Any, train: bool) -> dict[str, Any]:
-    accepted = inspect.signature(module.__call__).parameters
-    return {name: value == train for name, value in _SWITCHES.items() if name in accepted}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)  # A module's attributes may not hash or compare.
@@ -43,7 +28,7 @@ class _Linen:
     module: nn.Module
 
     def init(self, key: Array, x: Array) -> Variables:
-        buffers = dict(self.module.init(key, x, **_switches(self.module, False)))
+        buffers = dict(self.module.init(key, x, **switches(self.module, False)))
         return Variables(buffers.pop("params"), buffers)
 
     def apply(self, variables: Variables, x: Array, key: Array | None) -> tuple[Array, Any]:
@@ -54,32 +39,8 @@ class _Linen:
             x,
             rngs={"params": key} if key is not None else None,
             mutable=list(variables.buffers) if train else [],
-            **_switches(self.module, train),
+            **switches(self.module, train),
         )
-
-
-@dataclasses.dataclass(frozen=True)
-class _Nnx:
-    build: Callable[[nnx.Rngs], nnx.Module]
-
-    def init(self, key: Array, x: Array) -> Variables:
-        _, params, _, buffers = self._split(self.build(nnx.Rngs(key)))
-        return Variables(params, buffers)
-
-    def apply(self, variables: Variables, x: Array, key: Array | None) -> tuple[Array, Any]:
-        # A new module carries this step's random streams. Its own weights compile to nothing.
-        graph, _, streams, _ = self._split(self.build(nnx.Rngs(0 if key is None else key)))
-        module = nnx.merge(graph, variables.params, streams, variables.buffers, copy=True)
-        if key is None:
-            module.eval()
-        else:
-            module.train()
-        logits = module(x, **_switches(module, key is not None))
-        return logits, self._split(module)[3]
-
-    @staticmethod
-    def _split(module: nnx.Module) -> tuple[Any, ...]:
-        return nnx.split(module, nnx.Param, nnx.RngState, ...)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,20 +59,6 @@ class _Bfloat16:
 def in_precision(network: Network, precision: str) -> Network:
     """The network with its passes in this type, and its weights and logits in float32."""
     return _Bfloat16(network) if precision == "bfloat16" else network
-
-
-def _copies_of(module: nnx.Module) -> Callable[[nnx.Rngs], nnx.Module]:
-    """Builds modules that start from these weights, with new random streams."""
-    graph, state = nnx.split(module)
-
-    def build(rngs: nnx.Rngs) -> nnx.Module:
-        copy = nnx.merge(graph, state, copy=True)
-        for _, node in nnx.iter_graph(copy):
-            if isinstance(node, nnx.RngKey):
-                node.set_value(rngs())
-        return copy
-
-    return build
 
 
 @functools.cache
@@ -134,7 +81,9 @@ def as_network(model: Model, shape: tuple[int, ...], classes: int) -> Network:
     if isinstance(model, nn.Module):
         network = _Linen(model)
     else:
-        network = _Nnx(_copies_of(model) if isinstance(model, nnx.Module) else model)
+        from noisyjax.models.nnx_network import nnx_network
+
+        network = nnx_network(model)
     try:
         found = _trace(network, shape).out_info[0].shape
     except Exception as error:

@@ -1,0 +1,37 @@
+"""Tries the installed package: a sweep on the fast layers, an NNX model, and an audit.
+
+It prints the rows that the audit flags, which must not depend on the versions installed.
+"""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from flax import nnx
+
+import noisyjax
+
+with tempfile.TemporaryDirectory() as folder:
+    flags = ["--methods=counted_q", "--noise_levels=0,0.9", "--seeds=0", "--steps=100"]
+    command = [sys.executable, "-m", "experiments.sweep", *flags, "--noprogress", "--out=."]
+    subprocess.run(command, cwd=folder, stdout=sys.stderr, check=True)
+    assert noisyjax.load_results(folder).breaking_points()["breaking_point"].notna().all()
+    assert Path(folder, "plots/accuracy.png").exists()
+
+random = np.random.default_rng(0)
+y = random.integers(3, size=600)
+x = 5 * np.eye(3, 8)[y] + random.normal(size=(600, 8))
+[run] = noisyjax.run_sweep(
+    noisyjax.Dataset.from_arrays(x, y),
+    noisyjax.Grid(methods=["plain"], noise_levels=[0.2], seeds=[0]),
+    noisyjax.Training(learning_rate=0.02),
+    model=lambda rngs: nnx.Linear(8, 3, rngs=rngs),
+    progress=False,
+).runs
+assert run.test_accuracy > 0.95
+
+flagged = noisyjax.run_audit(x, (y + (random.random(600) < 0.1)) % 3, progress=False).labels
+assert flagged["flagged"].sum() > 40
+print(*sorted(flagged.query("flagged == 1").index), sep="\n")
