@@ -19,7 +19,7 @@ FLAGS = flags.FLAGS
 flags.adopt_module_key_flags(shared_flags)
 flags.DEFINE_string("verified", None, "A CSV of id,label: rows that a person has checked.")
 flags.DEFINE_string("probabilities", None, "Your own, out of sample: an .npy or a CSV file.")
-flags.DEFINE_bool("save_corrected", False, "Write corrected.csv: your table, with new labels.")
+flags.DEFINE_bool("save_corrected", False, "Write a copy of your file, with new labels.")
 flags.DEFINE_string("corrected_folder", None, "Copy the images to this new tree, by new label.")
 flags.DEFINE_string("corrections", "all", "Which labels change: all flagged ones, or verified.")
 flags.DEFINE_bool("save_model", False, "Train a noise-robust model, as model.npz.")
@@ -49,6 +49,8 @@ def _print(result: noisyjax.AuditResult) -> None:
     print(f"\nStart here: {folder / 'report.html'}\nEvery row:  {folder / 'labels.csv'}")
     if FLAGS.save_corrected:
         print(f"Corrected:  {folder / 'corrected.csv'}")
+        for copy in (folder / "corrected").glob("*"):
+            print(f"Your file:  {copy} (only labels differ)")
     elif (folder / "corrected.csv").exists():
         print("Note: corrected.csv is from an earlier audit. --save_corrected writes it afresh.")
     if FLAGS.corrected_folder:

@@ -11,7 +11,7 @@ from absl import app, flags
 
 import noisyjax
 from experiments import command
-from noisyjax.report.pages import write_csv
+from noisyjax.data.spreadsheet import write_csv
 
 FLAGS = flags.FLAGS
 flags.DEFINE_string("model", None, "A model that an audit or a sweep saved.")
@@ -35,7 +35,7 @@ def _predict() -> None:
     write_csv(out, table)
     read = table[table["problem"].isna()].drop(columns="problem")
     if skipped := len(table) - len(read):
-        print(f"Warning: {skipped:,} of the files cannot be read. The column problem says why.")
+        print(f"Warning: {skipped:,} files or rows get no label. The column problem says why.")
     print(read.head(_TOP).to_string(index=False, float_format="{:.3f}".format))
     print(f"\nEvery row: {out}")
 

@@ -28,6 +28,7 @@ __doc__ = (__doc__ or "") + "".join(f"\n    {name:16}{p.about}" for name, p in P
 FLAGS = flags.FLAGS
 _MOST_FAILURES = 5
 _HEARTBEAT_SECONDS = 20  # A process that is silent for so long has died.
+_REPORT_SECONDS = 7 * 24 * 3600  # The others wait so long for the first to write the report.
 
 flags.adopt_module_key_flags(shared_flags)
 flags.DEFINE_string("experiment", None, "A preset from the list above. Other flags override it.")
@@ -39,7 +40,7 @@ flags.DEFINE_list("classes", None, "Keep only these classes of --dataset.")
 
 flags.DEFINE_list("methods", None, f"Of {', '.join(METHODS)}. Default: the first three.")
 flags.DEFINE_list("noise", None, f"Of {', '.join(NOISE_KINDS)} or CSV paths. Default: uniform.")
-flags.DEFINE_list("noise_levels", None, "Shares of labels to corrupt. Default: 0,0.3,0.5,0.7.")
+flags.DEFINE_list("noise_levels", None, "Shares of labels to corrupt. Default: suits the noise.")
 flags.DEFINE_list("seeds", None, "Default: 0,1,2.")
 flags.DEFINE_list("train_size", None, "Untrusted rows, besides the clean ones. Default: all.")
 flags.DEFINE_list("clean_size", None, "Rows that keep their true label and are trusted.")
@@ -163,8 +164,13 @@ def _join_cluster() -> None:
         }
     # Runs never communicate, so no port is opened for collective operations.
     jax.config.update("jax_cpu_collectives_implementation", None)
+    jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
     try:
-        jax.distributed.initialize(heartbeat_timeout_seconds=_HEARTBEAT_SECONDS, **options)
+        jax.distributed.initialize(
+            heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
+            shutdown_timeout_seconds=_REPORT_SECONDS,
+            **options,
+        )
     except ValueError as error:
         raise InputError(
             f"Cannot join a cluster: {error} Give --coordinator, --num_processes and --process_id."

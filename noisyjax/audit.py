@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import os
 from pathlib import Path
@@ -21,10 +22,11 @@ from noisyjax.auditing.folds import identical_rows
 from noisyjax.auditing.likeness import Likeness, compare
 from noisyjax.auditing.probabilities import read_probabilities
 from noisyjax.auditing.result import CORRECTIONS, AuditResult, conclude
+from noisyjax.auditing.staleness import check_row_numbers
 from noisyjax.auditing.verified import NONE, read_verified
 from noisyjax.core.training import Training
 from noisyjax.data.album import PIXELS
-from noisyjax.data.dataset import Dataset, check_classes, check_features, relabel
+from noisyjax.data.dataset import Dataset, check_classes, check_features, relabel, with_source
 from noisyjax.data.labels import UNLABELLED
 from noisyjax.data.load import load_dataset
 from noisyjax.data.streamed import blocks
@@ -78,7 +80,8 @@ def run_audit(
         folds: Each row is scored by models that trained on the other folds.
         seed: Sets the folds, the training and the random sample.
         out: A folder for the files. A second audit of the same data there trains nothing.
-        save_corrected: Also write `corrected.csv` in `out`.
+        save_corrected: Also write `corrected.csv` in `out` and, under `corrected/`, a copy of
+            the data's own file in which only the labels differ.
         corrected_folder: Copy the image files into this new tree, by their corrected labels.
         corrections: Which labels those two change: `all` flagged ones, or only `verified` ones.
         save_model: Train a noise-robust model without the flagged rows, as `model.npz` in `out`.
@@ -106,6 +109,8 @@ def run_audit(
     encoder = PIXELS if needs_pixels(model) or probabilities is not None else None
     dataset = _as_dataset(data, labels, label_column, id_column, encoder=encoder, progress=progress)
     dataset = _admit(dataset)
+    if dataset.source.table:  # Several files show its cells, and it is read again only once.
+        dataset = with_source(dataset, table=functools.cache(dataset.source.table))
     out = None if out is None else Path(out).expanduser()
     if tree := None if corrected_folder is None else Path(corrected_folder).expanduser():
         check_tree(tree, dataset, out)
@@ -145,6 +150,7 @@ def run_audit(
         trained = probabilities is None
         members = crossfit.train(wave_width, progress, folder) if trained else own[None]
         evidence = weigh(members, dataset.y, noise_absorbed=not trained)
+        check_row_numbers(dataset, evidence, checked)
         found = conclude(dataset, likeness, evidence, checked, warnings, seed)
         if folder:
             write_audit(

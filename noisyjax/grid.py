@@ -12,7 +12,8 @@ from noisyjax.core.methods import METHODS
 from noisyjax.errors import InputError, check_choice, real, whole
 
 MAX_RUNS = 10_000
-DEFAULT_LEVELS = (0.0, 0.3, 0.5, 0.7)
+# The default levels, as shares of the one at which the true class stops being the commonest label.
+_DEFAULT_SHARES = (0, 2 / 3, 5 / 6, 1)
 # The default penalty is this over the number of classes, since a column of Q meets a K-th of
 # the rows and so a K-th of the likelihood's gradient.
 _PENALTY_TIMES_CLASSES = 0.7
@@ -25,8 +26,8 @@ class Grid:
     Attributes:
         methods: By default plain, counted_q and, where true labels are known, known_q.
         noise: Kinds of noise, or paths of CSV matrices.
-        noise_levels: Shares of the untrusted labels to corrupt. By default 0, 0.3, 0.5 and 0.7,
-            or just 0 for labels that are already noisy.
+        noise_levels: Shares of the untrusted labels to corrupt. By default four, up to the
+            level at which any method must break, or just 0 for labels that are already noisy.
         seeds: Each sets a run's rows, noise, first weights and batches.
         train_size: Untrusted rows to train on, besides any clean ones. By default all. With 0,
             a run trains on the trusted rows alone.
@@ -61,6 +62,13 @@ class Grid:
                 raise InputError(f"{name} must list from 1 to {MAX_RUNS:,} values.")
             checked = dict.fromkeys(check(name, value) for value in values)
             object.__setattr__(self, name, tuple(checked))
+
+
+def default_levels(noise: Sequence[object], classes: int) -> tuple[float, ...]:
+    """Levels from none up to where the true class stops being the commonest label."""
+    limits = {"pair": 1 / 2, "next_biased": classes / (classes + 2)}
+    limit = max(limits.get(str(kind), (classes - 1) / classes) for kind in noise)
+    return tuple(round(share * limit, 2) for share in _DEFAULT_SHARES)
 
 
 def _method(_: str, value: str) -> str:

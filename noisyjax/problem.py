@@ -18,6 +18,7 @@ from noisyjax.data.dataset import (
 )
 from noisyjax.data.labels import UNLABELLED
 from noisyjax.data.scaling import input_scaling
+from noisyjax.data.spellings import respell
 from noisyjax.data.streamed import Stored, blocks, joined, on_demand
 from noisyjax.errors import InputError, listing
 
@@ -45,6 +46,7 @@ class Problem:
     test_ids: np.ndarray
     test_labels: np.ndarray
     test_is_noisy: bool
+    no_true_labels: bool  # Then the given ones stand for the truth once noise is added.
     notes: tuple[str, ...]  # What the user should know about these choices.
 
     @property
@@ -59,9 +61,9 @@ class Problem:
             return joined([on_demand(originals(part, test)) for part in parts])
         return self.inputs.x
 
-    def digest(self) -> str:
-        """A hash of all that a result depends on."""
-        digest = hashlib.sha256(repr((self.classes, self.shape, self.truth_known)).encode())
+    def digest(self, truth_known: bool) -> str:
+        """A hash of all that a result depends on, with the labels taken as true or not."""
+        digest = hashlib.sha256(repr((self.classes, self.shape, truth_known)).encode())
         for array in (
             self.inputs.x,
             self.labels,
@@ -104,7 +106,7 @@ def pose(
     check_classes(data)
     check_features(data)
     test_is_noisy = data.y_test is None and data.y_clean is None and data.noisy and extra is None
-    if test_is_noisy and adds_noise:
+    if (no_true_labels := test_is_noisy) and adds_noise:
         data, test_is_noisy = dataclasses.replace(data, noisy=False), False
         notes.append("There are no clean labels, so the given ones stand for the truth.")
     if data.y_test is None:
@@ -151,6 +153,7 @@ def pose(
         test_ids=data.test_ids,
         test_labels=data.y_test,
         test_is_noisy=test_is_noisy,
+        no_true_labels=no_true_labels,
         notes=tuple(notes),
     )
 
@@ -160,7 +163,7 @@ def _labelled(data: Dataset, notes: list[str]) -> Dataset:
     bare = data.y == UNLABELLED
     if not bare.any():
         return data
-    if not data.source.table:
+    if not data.source.table and not data.source.marks_unlabelled:
         raise InputError(f"{data.name} has a missing label (NaN or empty) in row {bare.argmax()}.")
     notes.append(f"{bare.sum():,} rows of {data.name} have no label, and are left out.")
     return select_rows(data, ~bare)
@@ -202,6 +205,7 @@ def _admit(extra: Dataset, data: Dataset, notes: list[str]) -> Dataset:
         notes.append(
             f"{(~fresh).sum():,} extra rows repeat trusted or test rows, and are left out."
         )
+    extra = dataclasses.replace(extra, classes=tuple(respell(extra.classes, data.classes)))
     admitted = relabel(select_rows(extra, fresh), data.classes)
     if not (admitted.y >= 0).any():
         raise InputError(

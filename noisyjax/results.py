@@ -46,6 +46,11 @@ class RunResult:
     ambiguous: dict[str, np.ndarray] = dataclasses.field(repr=False)
     environment: dict[str, Any] = dataclasses.field(repr=False)
 
+    @property
+    def diverged(self) -> bool:
+        """Whether its loss or its predictions stopped being finite."""
+        return self.status.startswith("diverged")
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class SweepResult:
@@ -64,13 +69,14 @@ class SweepResult:
     def table(self) -> pd.DataFrame:
         """A row per run, as in `results.csv`."""
         scores = ["realised_noise", "test_accuracy", "q_error", "q_error_before_refit"]
+        noisy = self.config["test_labels_are_noisy"]
         table = pd.DataFrame(
             dataclasses.asdict(run.spec)
             | {name: getattr(run, name) for name in scores}
             | {
                 "ambiguous_rows": len(run.ambiguous["row"]) if run.ambiguous else None,
                 "oracle": int(METHODS[run.spec.method].oracle),
-                "test_labels": "noisy" if self.config["test_labels_are_noisy"] else "clean",
+                "test_labels": "noisy" if noisy and run.realised_noise is None else "clean",
                 "status": run.status,
                 "run_id": run.run_id,
             }

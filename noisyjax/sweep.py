@@ -19,9 +19,9 @@ from noisyjax.data.load import load_dataset, load_like
 from noisyjax.engine import hosts
 from noisyjax.engine.checkpoints import Checkpoints
 from noisyjax.engine.devices import environment, local_devices
-from noisyjax.engine.store import Store, read_runs, read_sweep_config, run_id
+from noisyjax.engine.store import Store, read_runs, read_sweep_config, run_id, stored_config
 from noisyjax.errors import InputError, real, whole
-from noisyjax.grid import DEFAULT_LEVELS, Grid, RunSpec, expand, trusted_rows
+from noisyjax.grid import Grid, RunSpec, default_levels, expand, trusted_rows
 from noisyjax.models.network import (
     Model,
     as_network,
@@ -96,11 +96,13 @@ def run_sweep(
     if extra is not None and not isinstance(extra, Dataset):
         extra = load_like(extra, data, progress=progress)
     grid = grid or Grid()
-    problem = pose(data, extra, training.standardise, adds_noise=any(grid.noise_levels or ()))
+    earlier = {} if out is None else stored_config(Path(out).expanduser())
+    adds_noise = any(grid.noise_levels or ()) or earlier.get("test_labels_are_noisy") is False
+    problem = pose(data, extra, training.standardise, adds_noise)
     if model is None:
         model = "small_cnn" if len(problem.shape) == 3 else "mlp"
 
-    grid = _complete_grid(grid, problem)
+    grid = _complete_grid(grid, problem, earlier)
     specs = expand(grid, len(problem.classes), problem.sizes)
     network = as_network(model, problem.shape, len(problem.classes))
     network = in_precision(network, training.precision)
@@ -114,6 +116,8 @@ def run_sweep(
         job.sampler.check(spec)
 
     config = _describe(job, model, grid, specs) | {"environment": environment()}
+    if earlier.get("test_labels_are_noisy") and problem.no_true_labels and adds_noise:
+        _extend_level_zero(config, problem)
     if out is None:
         waves = Runner(job, specs, wave_width, None).train(False, progress)
         runs = [_as_result(config, finished) for wave in waves for finished in wave]
@@ -122,8 +126,7 @@ def run_sweep(
     store = Store(Path(out).expanduser(), config)
 
     def is_stored(spec: RunSpec) -> bool:
-        parts = ("runs", "models") if save_models else ("runs",)
-        return all(store.file(part, run_id(config, spec)).exists() for part in parts)
+        return store.has(run_id(config, spec), save_models)
 
     read_runs(store.path)  # A damaged run is better reported now than after training.
     checkpoints = Checkpoints(store.path, checkpoint_seconds)
@@ -134,7 +137,7 @@ def run_sweep(
             for wave in runner.train(save_models, progress and hosts.leads()) if runner else ():
                 for finished in wave:
                     run = _as_result(config, finished)
-                    if finished.variables is not None:
+                    if finished.variables is not None and not run.diverged:
                         path = store.file("models", run.run_id)
                         save_model(
                             path, model, finished.variables, problem.parts[0], problem.inputs
@@ -165,9 +168,23 @@ def _as_result(config: dict[str, Any], finished: Finished) -> RunResult:
     return RunResult(run_id=run_id(config, spec), spec=spec, environment=used, **finished.findings)
 
 
-def _complete_grid(grid: Grid, problem: Problem) -> Grid:
+def _extend_level_zero(config: dict[str, Any], problem: Problem) -> None:
+    """Lets a folder that was scored on noisy labels take runs for which those are the truth."""
+    config["setup"]["data"] = problem.digest(truth_known=False)
+    config["test_labels_are_noisy"] = True
+    config["notes"].append(
+        "The runs whose test_labels are noisy are from before noise was added. They predict "
+        "those labels through their Q."
+    )
+
+
+def _complete_grid(grid: Grid, problem: Problem, earlier: dict[str, Any]) -> Grid:
+    """Fills in the defaults. A folder that is resumed keeps the levels that it had."""
     methods = ("plain", "counted_q", "known_q") if problem.truth_known else ("plain", "counted_q")
-    levels = (0.0,) if problem.noisy or problem.trusted is not None else DEFAULT_LEVELS
+    levels = earlier.get("grid", {}).get("noise_levels")
+    if problem.noisy or problem.trusted is not None:
+        levels = (0.0,)
+    levels = levels or default_levels(grid.noise, len(problem.classes))
     return dataclasses.replace(
         grid, methods=grid.methods or methods, noise_levels=grid.noise_levels or levels
     )
@@ -189,7 +206,7 @@ def _describe(job: Job, model: Model, grid: Grid, specs: list[RunSpec]) -> dict[
         "grid": dataclasses.asdict(grid),
         "setup": {
             "recipe": _RECIPE,
-            "data": problem.digest(),
+            "data": problem.digest(problem.truth_known),
             "model": model_name(model, job.network, problem.shape),
             **dataclasses.asdict(job.training),
             "ambiguity": job.ambiguity and dataclasses.asdict(job.ambiguity),

@@ -21,11 +21,11 @@ from noisyjax.data.streamed import Stored, blocks
 from noisyjax.data.table import tidy
 from noisyjax.data.unlabelled import read_unlabelled
 from noisyjax.encoder.embed import Read
-from noisyjax.engine.archive import read_archive, stamp, write_archive
 from noisyjax.errors import InputError
 from noisyjax.models.network import Model, as_network
+from noisyjax.storage.archive import read_archive, write_archive
+from noisyjax.storage.formats import MODEL
 
-_VERSION = 1
 _BATCH_SIZE = 128
 
 
@@ -106,8 +106,9 @@ class TrainedModel:
 
     def _read(self, photos: Stored, progress: bool) -> Read:
         """Images in the form that the network trained on."""
+        levels = self._header["grey_levels"]
         if wanted := self._header["encoder"]:
-            read, encoder = reader(wanted["name"], wanted["size"], progress)
+            read, encoder = reader(wanted["name"], wanted["size"], levels, progress)
             if not encoder or encoder.encoding.digest != wanted["digest"]:
                 raise InputError(
                     f"{wanted['name']} lacks the weights that the model trained with. Give their "
@@ -121,7 +122,7 @@ class TrainedModel:
             raise InputError(
                 "The model was not trained on square 8-bit images, so it reads no files."
             )
-        x, failed = reader(PIXELS, side, progress)[0](photos)
+        x, failed = reader(PIXELS, side, levels, progress)[0](photos)
         return Read(grey(x) if rest[1] == 1 else x, failed)
 
 
@@ -129,25 +130,25 @@ def save_model(
     path: Path, model: Model, variables: Variables, data: Dataset, inputs: Inputs
 ) -> None:
     """Writes a run's model. Of a user's module it keeps the arrays, never the code."""
-    header = stamp("model", _VERSION) | {
+    header = {
         "model": model if isinstance(model, str) else None,
         "classes": data.classes,
         "integer_classes": data.integer_classes,
         "columns": [dataclasses.asdict(column) for column in data.columns],
         "encoder": data.source.encoding and dataclasses.asdict(data.source.encoding),
+        "grey_levels": data.source.grey_levels,
         "shape": inputs.x.shape[1:],
         "dtype": inputs.x.dtype.name,
         "bound": inputs.bound,
         "centre": inputs.centre.tolist(),
         "spread": inputs.spread.tolist(),
     }
-    path.parent.mkdir(exist_ok=True)
     # NumPy cannot store bfloat16, and float32 holds it exactly.
     arrays = {
         name: leaf.astype(np.float32) if leaf.dtype == jnp.bfloat16 else leaf
         for name, leaf in _by_name(variables).items()
     }
-    write_archive(path, header, arrays)
+    write_archive(path, MODEL, header, arrays)
 
 
 def load_model(
@@ -165,7 +166,12 @@ def load_model(
     """
     if (path := Path(path).expanduser()).is_dir():
         raise InputError(f"{path} is a folder. Give its model.npz, or a file from its models.")
-    header, arrays = read_archive(path, "model", _VERSION)
+    header = read_archive(path, MODEL)
+    arrays = header.pop("arrays")
+    if not all(np.isfinite(array).all() for array in arrays.values()):
+        raise InputError(
+            f"{path} holds a model that diverged. Train it with a lower learning_rate."
+        )
     model = header["model"] if model is None else model
     if model is None:
         raise InputError(f"{path} holds the weights of your own module. Pass that as `model`.")

@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 from noisyjax import InputError, load_dataset, run_audit
+from noisyjax.auditing import crossfit
 from noisyjax.engine.groups import Engine
 from tests.conftest import ROOT
 from tests.synthetic import make_blobs, make_pictures
@@ -39,11 +40,12 @@ def audited(tmp_path_factory):
     folder = tmp_path_factory.mktemp("audit")
     x, truth = make_blobs(600)
     y, wrong = with_errors(truth)
-    bare, typo, first, twin = np.flatnonzero(~wrong)[:4]
+    bare, first, twin = np.flatnonzero(~wrong)[:3]
+    typo = np.flatnonzero(~wrong & (truth == 0))[-1]
     x[twin], truth[twin], y[twin] = x[first], truth[first], (truth[first] + 1) % 3
     frame = pd.DataFrame(x).assign(id=[f"@{i}" for i in range(600)], label=NAMES[y].astype(object))
     frame.loc[bare, "label"] = None
-    frame.loc[typo, "label"] = NAMES[truth[typo]].swapcase()
+    frame.loc[typo, "label"] = NAMES[truth[typo]] + "t"
     wrong[[typo, twin]] = True
     frame.to_csv(folder / "t.csv", index=False)
     result = run_audit(folder / "t.csv", out=folder / "out", save_corrected=True, progress=False)
@@ -57,17 +59,17 @@ def test_it_finds_and_mends_the_wrong_labels(audited):
     assert (result.corrected()["label"] == truth).mean() > 0.99
     assert summary["noise_rate"] == pytest.approx(wrong.mean(), abs=0.01)
     assert (summary["interval_kind"], summary["unlabelled_rows"]) == ("rough bounds", 1)
-    assert result.labels["p_wrong"].iloc[:-1].is_monotonic_decreasing
-    assert result.labels.index[-1] == bare and rows["suggested_label"][bare] == truth[bare]
+    assert result.labels["p_wrong"].iloc[:-2].is_monotonic_decreasing
+    assert bare in result.labels.index[-2:] and rows["suggested_label"][bare] == truth[bare]
     assert np.flatnonzero(rows["conflict"]).tolist() == [first, twin]
-    for words in ("too few rows", "typo", "counts as a class", "identical row"):
+    for words in ("cannot be judged", "typo", "counts as a class", "identical row"):
         assert any(words in warning for warning in summary["warnings"])
 
 
 def test_users_text_stays_text_in_the_files(audited):
     result, folder, *_ = audited
     labels, page = read(folder / "out/labels.csv"), (folder / "out/report.html").read_text("utf-8")
-    assert set(labels["suggested_label"]) == {"'=cat", "<b>dog", "NA"}
+    assert set(labels["suggested_label"]) == {"'=cat", "<b>dog", "NA", "'=catt"}
     assert labels["id"].str.startswith("'@").all()
     assert "<b>dog" not in page and "&lt;b&gt;dog" in page
     assert page.index("What to do next") < page.index("Top suspects")
@@ -253,3 +255,12 @@ def test_an_audit_of_format_1_still_opens(tmp_path, monkeypatch):
     result = run_audit(stored / "table.csv", out=shutil.copytree(stored / "out", tmp_path / "out"))
     before = pd.read_csv(stored / "out/labels.csv").sort_values("id")
     assert result.labels.sort_index()["flagged"].tolist() == before["flagged"].tolist()
+
+
+def test_a_final_model_that_diverges_is_not_saved(audited, tmp_path, monkeypatch):
+    _, folder, *_ = audited
+    out, run = shutil.copytree(folder / "out", tmp_path / "out"), crossfit.as_run
+    monkeypatch.setattr(crossfit, "as_run", lambda *a: run(*a)._replace(q=np.full((4, 4), np.nan)))
+    with pytest.raises(InputError, match="final model diverged"):
+        run_audit(folder / "t.csv", out=out, save_model=True, progress=False)
+    assert not (out / "model.npz").exists()

@@ -103,7 +103,7 @@ def test_folds_keep_twins_together_and_classes_even():
     ("common", "rare", "typo"),
     [
         ("setosa", "setsoa", True),
-        ("1", "1.0", True),
+        ("big fern", "big_fern", True),
         ("class_1", "class_2", False),
         ("a", "b", False),
         ("female", "male", False),

@@ -1,5 +1,7 @@
 """The command line: its refusals, its presets and TFDS."""
 
+import os
+import signal
 import subprocess
 import sys
 
@@ -57,7 +59,8 @@ def tfds_sets(tmp_path_factory):
                 tfds.features.Image(shape=self.shape),
                 tfds.features.ClassLabel(names=self.names),
             )
-            features = tfds.features.FeaturesDict({"image": image, "label": label})
+            crowd = tfds.features.ClassLabel(num_classes=3)  # Unnamed, as cifar10_n's are.
+            features = tfds.features.FeaturesDict({"image": image, "label": label, "crowd": crowd})
             return tfds.core.DatasetInfo(
                 builder=self, features=features, supervised_keys=("image", "label")
             )
@@ -69,7 +72,8 @@ def tfds_sets(tmp_path_factory):
             for row, (x, y) in enumerate(zip(*make_pictures(60, seed=10 + seed), strict=True)):
                 image = Image.fromarray(x).resize((self.shape[1] or 8 + row % 5, 8))
                 hidden = part == "test" and "validation" in self.parts
-                yield row, {"image": image, "label": -1 if hidden else y}
+                crowd = (y + (row < 6)) % 3 if part == "train" else -1
+                yield row, {"image": image, "label": -1 if hidden else y, "crowd": crowd}
 
     class TinySvhn(Tiny):
         shape, names, parts = (8, 8, 3), ("zero", "one", "two"), ("train", "extra", "test")
@@ -104,6 +108,32 @@ def test_the_process_prints_nothing_but_the_mistake(word):
     assert done.returncode == 1
     assert word[2:].split("=")[0] in done.stderr
     assert len(done.stderr.splitlines()) <= 2
+
+
+def test_ctrl_c_during_start_up_prints_no_traceback():
+    arguments = [sys.executable, "-X", "importtime", "-m", "experiments.sweep"]
+    with subprocess.Popen(arguments, cwd=ROOT, stderr=subprocess.PIPE, text=True) as started:
+        next(line for line in started.stderr if " jax." in line)
+        started.send_signal(signal.SIGINT)
+        rest = started.stderr.read()
+    assert started.returncode == 130 and rest.endswith("Stopped.\n") and "Traceback" not in rest
+
+
+def test_a_cut_off_cache_of_programs_is_rebuilt(tmp_path):
+    script = (
+        "import jax; from absl import app; from experiments import command; "
+        "job = lambda: jax.jit(jax.numpy.sin)(1.0); app.run(lambda argv: command.run(job, argv)); "
+    )
+
+    def errors():
+        settings = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
+        words = [sys.executable, "-c", script]
+        return subprocess.run(words, cwd=ROOT, env=settings, capture_output=True, check=True).stderr
+
+    errors()
+    [entry] = tmp_path.glob("noisyjax/programs/*-cache")
+    entry.write_bytes(entry.read_bytes()[:20])
+    assert errors().decode().endswith("starts afresh.\n") and entry.stat().st_size > 20
 
 
 def test_help_lists_the_presets():
@@ -156,6 +186,12 @@ def test_tfds_sets_are_read_by_name():
     np.testing.assert_array_equal(data.x.mean((2, 3)).argmax(1), data.y)
     data = load_dataset("tiny_imagenet", image_size=8)
     np.testing.assert_array_equal(data.x_test.mean((2, 3)).argmax(1), data.y_test)
+    crowd = load_dataset("tiny_svhn", label_column="crowd", clean_column="label")
+    assert crowd.classes == ("zero", "one", "two") and (crowd.y != crowd.y_clean).sum() == 6
+    assert len(load_dataset("tiny_svhn", label_column="crowd").y_test) == 60
+    everything = load_dataset("tiny_svhn", split="all")
+    assert len(everything.x) == 120
+    assert not {x.tobytes() for x in everything.x} & {x.tobytes() for x in everything.x_test}
     for name, options, message in [
         ("tiny_imagenet", {}, "differ in size"),
         ("tiny_svhn", {"split": "valid"}, "no split 'valid'"),

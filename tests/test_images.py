@@ -1,11 +1,13 @@
 """Each form of image file, beside the plain picture."""
 
 import io
+import struct
 
 import numpy as np
 import pytest
 from PIL import Image, ImageCms
 
+from noisyjax import load_dataset
 from noisyjax.data import images
 from noisyjax.data.images import Unreadable, read_image, read_square
 
@@ -121,3 +123,23 @@ def test_what_cannot_be_read_says_why(tmp_path, monkeypatch):
     refused(whole.getvalue()[:80], "damaged")
     monkeypatch.setattr(images, "MAX_PIXELS", 2399)
     refused(whole.getvalue(), "megapixels")
+
+
+@pytest.mark.parametrize(("bits", "end"), [(10, "png"), (12, "tiff"), (16, "png")])
+def test_deep_grey_keeps_its_contrast_on_one_scale_for_the_set(tmp_path, bits, end):
+    for name, brightest in (("dim", 50), ("bright", 200)):
+        (tmp_path / name).mkdir()
+        values = np.full((32, 32), round(brightest / 255 * (2**bits - 1)), np.uint16)
+        Image.fromarray(values).save(tmp_path / name / f"a.{end}")
+    data = load_dataset(tmp_path, encoder="none", progress=False)
+    assert data.x[:, 0, 0, 0].tolist() == [200, 50]
+
+
+@pytest.mark.parametrize("kind", [np.uint8, np.uint16])
+def test_a_white_is_zero_tiff_is_not_inverted(tmp_path, kind):
+    most = np.iinfo(kind).max
+    Image.fromarray(most - GREY.astype(kind) * kind(most // 255)).save(tmp_path / "a.tif")
+    black_is_zero = struct.pack("<HHIH", 262, 3, 1, 1)
+    content = (tmp_path / "a.tif").read_bytes()
+    (tmp_path / "a.tif").write_bytes(content.replace(black_is_zero, black_is_zero[:-2] + b"\0\0"))
+    assert error(tmp_path / "a.tif", AS_RGB) == 0

@@ -79,7 +79,7 @@ def test_a_saved_model_predicts_in_another_process(tmp_path):
     run_sweep(data, GRID, TRAINING, out=tmp_path, progress=False)  # Saves no models yet.
     run = run_sweep(data, GRID, TRAINING, out=tmp_path, save_models=True, progress=False).runs[0]
     script = (
-        "import sys, numpy, noisyjax; "
+        "import sys, numpy, noisyjax; assert 'flax.nnx' not in sys.modules; "
         "print(*noisyjax.load_model(sys.argv[1]).predict(1000 + 300 * numpy.eye(3, 8)))"
     )
     command = [sys.executable, "-c", script, tmp_path / "models" / f"{run.run_id}.npz"]

@@ -194,3 +194,10 @@ def test_the_saved_model_labels_new_images(audited, tmp_path):
     assert own["label"]["緑/0.png"] == "=red"  # Its wrong label was not learned.
     with pytest.raises(InputError, match="lacks the weights"):
         load_model(model, encoder=TINY_ENCODER.with_name("resnet")).predictions(tmp_path / "new")
+
+
+def test_an_empty_class_folder_is_named(tmp_path):
+    (tree(tmp_path, "cat/a.png", "dog/a.png") / "bird/2024").mkdir(parents=True)
+    assert pixels(tmp_path).source.notes == [
+        "These folders hold no image, so they form no class: bird."
+    ]

@@ -72,10 +72,13 @@ def test_the_csv_and_the_store_hold_what_was_returned(first):
     table = pd.read_csv(first.folder / "results.csv")
     assert table["realised_noise"].tolist() == [0, 0, 0.5, 0.5] * 2
     assert table["oracle"].tolist() == table["q_error"].notna().tolist() == [0] * 4 + [1] * 4
+    assert table["run_id"].tolist() == [run.run_id for run in first.runs]
     np.testing.assert_allclose(table["test_accuracy"], [run.test_accuracy for run in first.runs])
     stored = load_results(first.folder)
     assert stored.config == first.config
-    for read, returned in zip(stored.runs, first.runs, strict=True):
+    # A sweep with a folder returns what it reads back, so compare with one that has none.
+    unstored = run_sweep(data(), GRID, Training(steps=8), **OPTIONS)
+    for read, returned in zip(stored.runs, unstored.runs, strict=True):
         np.testing.assert_equal(dataclasses.asdict(read), dataclasses.asdict(returned))
 
 
@@ -123,14 +126,15 @@ def test_damage_and_later_formats_are_named(folder):
     with pytest.raises(InputError, match=rf"{run.name} is truncated.*Delete"):
         load_results(folder)
     config = json.loads((folder / "config.json").read_text())
-    (folder / "config.json").write_text(json.dumps(config | {"format_version": 2}))
-    with pytest.raises(InputError, match="format version 2"):
+    (folder / "config.json").write_text(json.dumps(config | {"format_version": 99}))
+    with pytest.raises(InputError, match="format version 99"):
         load_results(folder)
 
 
 def test_a_sweep_in_which_every_run_fails_still_reports(blobs, tmp_path):
     grid = Grid(methods=["counted_q"], noise_levels=[0], seeds=[0], gamma=[3e38])
-    run_sweep(blobs, grid, out=tmp_path, progress=False)
+    run_sweep(blobs, grid, out=tmp_path, save_models=True, progress=False)
+    assert not list(tmp_path.glob("models/*"))
     assert "diverged by step" in (tmp_path / "report.html").read_text("utf-8")
 
 
@@ -140,9 +144,39 @@ def test_format_1_still_opens():
     [run] = load_results(folder).runs
     [row] = pd.read_csv(folder / "results.csv").itertuples()
     assert (run.test_accuracy, run.q_error) == pytest.approx((row.test_accuracy, row.q_error))
-    assert run.q.shape == run.curve["q"].shape[1:] == (3, 3)
+    with np.load(folder / "runs" / f"{run.run_id}.npz") as raw:
+        read = {"q": run.q, "realised_q": run.realised_q}
+        read |= {f"curve/{name}": values for name, values in run.curve.items()}
+        read |= {f"ambiguous/{name}": values for name, values in run.ambiguous.items()}
+        np.testing.assert_equal(read, {name: raw[name] for name in raw if name != "header"})
+    assert (run.spec.method, run.spec.noise_level) == (row.method, row.noise_level)
     x, y = make_pictures(seed=1)
     model = load_model(folder / "models" / f"{run.run_id}.npz")
     assert (model.predict(x) == y).all()
     with pytest.raises(InputError, match="from 0 to 255"):
         model.predict(x / 255)
+
+
+def test_a_damaged_model_trains_again(folder):
+    grid = Grid(methods=["plain"], noise_levels=[0], seeds=[0])
+    options = {"out": folder, "save_models": True} | OPTIONS
+    run_sweep(data(), grid, Training(steps=8), **options)
+    [path] = (folder / "models").iterdir()
+    expected = load_model(path).probabilities(data().x)
+    path.write_bytes(path.read_bytes()[:-999])
+    with pytest.raises(InputError, match="truncated or damaged"):
+        load_model(path)
+    run_sweep(data(), grid, Training(steps=8), **options)
+    np.testing.assert_array_equal(load_model(path).probabilities(data().x), expected)
+
+
+def test_noisy_labels_swept_at_level_zero_take_other_levels(tmp_path):
+    noisy = dataclasses.replace(data(), noisy=True)
+
+    def sweep(*levels):
+        grid = Grid(methods=["plain"], noise_levels=levels, seeds=[0])
+        return run_sweep(noisy, grid, Training(steps=8), out=tmp_path, **OPTIONS).table()
+
+    first, both = sweep(0), sweep(0, 0.5)
+    assert both["run_id"][0] == first["run_id"][0]
+    assert both["test_labels"].tolist() == ["noisy", "clean"] and both["realised_noise"][1] == 0.5

@@ -61,9 +61,11 @@ def sweep(data, out, **options):
 
 def test_a_stopped_sweep_goes_on_inside_its_runs(blobs, undisturbed, tmp_path, chunks):
     chunks.stops = (4, 8)
-    for _ in chunks.stops:
+    for step, finished in (("428", 0), ("128", 2)):
         with pytest.raises(Stopped):
             sweep(blobs, tmp_path)
+        assert [path.name for path in tmp_path.glob("checkpoints/*/*")] == [step]
+        assert len(list(tmp_path.glob("runs/*"))) == finished
     assert_same_runs(sweep(blobs, tmp_path), undisturbed)
     assert chunks == [0, 128, 256, 300, 428, 428, 556, 0, 128, 128, 256, 300, 428, 556]
     assert not (tmp_path / "checkpoints").exists()
@@ -83,6 +85,22 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(
     largest.write_bytes(largest.read_bytes()[::-1])
     assert_same_runs(sweep(blobs, tmp_path), undisturbed)
     assert chunks[3] == 128 and "is damaged" in caplog.text
+
+
+def test_a_passing_read_error_costs_no_checkpoint(blobs, tmp_path, chunks, monkeypatch):
+    chunks.stops = (1,)
+    with pytest.raises(Stopped):
+        sweep(blobs, tmp_path)
+
+    def unreachable(*_):
+        raise OSError(5, "Input/output error")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoints._checkpointer(), "restore", unreachable)
+        with pytest.raises(InputError, match=r"Input/output error\. It is kept"):
+            sweep(blobs, tmp_path)
+    sweep(blobs, tmp_path)
+    assert chunks[:3] == [0, 128, 128]
 
 
 def test_a_full_disk_gets_a_message_and_keeps_earlier_work(blobs, tmp_path, chunks, monkeypatch):
@@ -112,13 +130,21 @@ def test_a_stopped_audit_goes_on(tmp_path, chunks):
     )
 
 
-def test_a_wave_that_overflows_is_halved(blobs, monkeypatch):
+@pytest.mark.parametrize(
+    "error",
+    [
+        jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory"),
+        jax.errors.JaxRuntimeError("INTERNAL: Error dispatching: Out of memory allocating 9 bytes"),
+        ValueError("RESOURCE_EXHAUSTED: Failed to allocate"),
+    ],
+)
+def test_a_wave_that_overflows_is_halved(blobs, monkeypatch, error):
     start, tried = Engine.start, []
 
     def small_memory(self, plan, runs, size):
         tried.append(size // self.mesh.size)
         if tried[-1] > 1:
-            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+            raise error
         return start(self, plan, runs, size)
 
     monkeypatch.setattr(Engine, "start", small_memory)

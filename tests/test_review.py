@@ -115,7 +115,11 @@ def test_a_tables_rows_show_their_own_cells(page, tmp_path):
     assert lines[1:] == [["<i>size", str(frame["<i>size"][41])], ["note", "</script><b>x"]]
     assert press(page, "a", "m", "s", "k") == "41"
     assert "passed over 1" in page.inner_text("#review-note")
-    assert export(page, tmp_path / "v.csv").loc["41"].tolist() == [str(truth[41]), "chosen"]
+    label, sample, fingerprint = export(page, tmp_path / "v.csv").loc["41"]
+    assert (label, sample) == (str(truth[41]), "chosen")
+    assert (
+        fingerprint == pd.read_csv(tmp_path / "out/to_verify.csv", index_col=0)["fingerprint"][41]
+    )
     result = audit(tmp_path / "t.csv", truth, tmp_path / "out", verified=tmp_path / "v.csv")
     assert any(
         "1 rows of the random sample were passed over" in w for w in result.summary["warnings"]

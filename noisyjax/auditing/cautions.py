@@ -1,7 +1,6 @@
 """Reasons to distrust an audit, in plain words."""
 
 import re
-import unicodedata
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,6 +10,7 @@ from noisyjax.auditing.evidence import Evidence
 from noisyjax.auditing.likeness import Likeness
 from noisyjax.data.dataset import Dataset
 from noisyjax.data.labels import UNLABELLED
+from noisyjax.data.spellings import plain_spelling
 from noisyjax.errors import listing
 
 _TINY_CLASS = 10
@@ -23,7 +23,9 @@ def about_the_classes(data: Dataset) -> Iterator[str]:
     """Classes that are tiny, misspelt, or perhaps no classes."""
     counts = np.bincount(data.y[data.y != UNLABELLED], minlength=len(data.classes))
     rows = {name: int(n) for name, n in zip(data.classes, counts, strict=True) if n}
-    if tiny := [f"{name!r} has {n}" for name, n in rows.items() if n < _TINY_CLASS]:
+    if lone := [repr(name) for name, n in rows.items() if n == 1]:
+        yield f"A class of one row cannot be judged, so these keep their label: {listing(lone, 8)}."
+    if tiny := [f"{name!r} has {n}" for name, n in rows.items() if 1 < n < _TINY_CLASS]:
         yield (
             f"Some classes have too few rows to learn: {listing(tiny, 8)}. Their rows may be "
             "flagged although they are right."
@@ -38,19 +40,17 @@ def about_the_classes(data: Dataset) -> Iterator[str]:
 
 
 def _typos(rows: dict[str, int]) -> Iterator[str]:
-    """Twins of a commoner class but for case or spacing, or of a far commoner but for a letter."""
+    """Twins of a commoner class but for spacing, or of a far commoner but for a letter."""
     exact: dict[str, str] = {}
     near: dict[tuple[str, ...], str] = {}
     for name in sorted(rows, key=lambda name: -rows[name]):
-        words = re.split(
-            r"[\s_]+", unicodedata.normalize("NFKC", name).casefold().removesuffix(".0")
-        )
+        words = re.split(r"[\s_]+", plain_spelling(name))
         bare = "".join(words)
         # Digits and lone letters tell real classes apart, as in class_1 and type B.
         marks = (*re.findall(r"\d", bare), *(word for word in words if len(word) == 1))
         keys = [(bare[:i] + bare[i + 1 :], *marks) for i in range(len(bare) + 1) if len(bare) > 2]
         alike = [near[key] for key in keys if rows.get(near.get(key, ""), 0) >= 5 * rows[name]]
-        if twin := exact.get(bare) or next(iter(alike), None):
+        if twin := (len(bare) > 2 and exact.get(bare)) or next(iter(alike), None):
             yield f"{name!r} for {twin!r}"
         exact.setdefault(bare, name)
         near |= {key: name for key in keys if key not in near}

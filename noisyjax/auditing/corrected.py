@@ -6,13 +6,16 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
+from noisyjax.data.columns import as_text
 from noisyjax.data.dataset import Dataset
 from noisyjax.data.names import find
 from noisyjax.data.photos import split_named
+from noisyjax.data.rewrite import write_relabelled
 from noisyjax.errors import InputError
-from noisyjax.files import PARTIAL
+from noisyjax.storage.files import PARTIAL
 
 _UNSAFE = re.compile(r"[\x00-\x1f/\\]|^\.")  # It would leave its folder, or be hidden.
 
@@ -25,6 +28,27 @@ def corrected_table(data: Dataset, corrected: pd.DataFrame) -> pd.DataFrame:
     labels = table[key].to_numpy(object, copy=True)
     labels[data.origin] = corrected["label"].to_numpy(object)
     return table.assign(**{str(key): labels})
+
+
+def write_copy(folder: Path, data: Dataset, corrected: pd.DataFrame) -> None:
+    """Copies the file that the data came from, if one did, and changes nothing but its labels."""
+    if (source := data.source.path) is None:
+        return
+    new = pd.Index(data.classes).get_indexer(corrected["label"].astype(object).map(str))
+    changed = np.flatnonzero((new != data.y) & (new >= 0))
+    donor = dict(zip(data.y[::-1].tolist(), data.origin[::-1].tolist(), strict=True))
+    donor |= dict(zip(*_usual_spellings(data), strict=True))
+    donors = {int(data.origin[row]): donor[new[row]] for row in changed}
+    write_relabelled(source, folder / source.name, str(data.source.label_column), donors)
+
+
+def _usual_spellings(data: Dataset) -> tuple[list[int], list[int]]:
+    """The classes of a table, and for each a row that spells it as the class is named."""
+    if data.source.table is None:
+        return [], []
+    cells = as_text(data.source.table()[data.source.label_column]).drop_duplicates()
+    places = pd.Index(data.classes).get_indexer(cells)
+    return places[places >= 0].tolist(), cells.index[places >= 0].tolist()
 
 
 def check_tree(path: Path, data: Dataset, out: Path | None) -> None:

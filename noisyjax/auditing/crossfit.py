@@ -150,6 +150,11 @@ class CrossFit:
         wave = engine.start(plan, [run], engine.wave_size(plan, 1))
         with progress_bar("the final model", plan.setting.steps, progress) as bar:
             wave.advance(plan.setting.steps, bar.update)
+        if not np.isfinite(wave.probabilities([run.rows[: setting.batch_size]])).all():
+            raise InputError(
+                f"The final model diverged, so {path.name} is not saved. The audit's other files "
+                "are. Lower learning_rate, and use a new folder."
+            )
         save_model(path, self._model, wave.variables()[0], self._data, self._inputs)
 
     @functools.cached_property

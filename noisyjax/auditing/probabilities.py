@@ -13,7 +13,7 @@ from noisyjax.data.dataset import Dataset
 from noisyjax.data.names import find, match_classes
 from noisyjax.data.npz import read_npy
 from noisyjax.data.spreadsheet import unguarded
-from noisyjax.data.table import ID_ROLE, read_table, tidy
+from noisyjax.data.table import ID_ROLE, read_list, tidy
 from noisyjax.errors import InputError, listing
 
 _TOLERANCE = 0.025  # Of a row's sum, for values that were rounded when saved.
@@ -27,7 +27,7 @@ def read_probabilities(
     if isinstance(source, str | os.PathLike):
         name, path = os.fspath(source), Path(source).expanduser()
         is_array = path.suffix.lower() == ".npy"
-        source = read_npy(path) if is_array else read_table(path, [*data.classes, "id"])
+        source = read_npy(path) if is_array else read_list(path, name, [*data.classes, "id"])
     if isinstance(source, pd.DataFrame):
         unnamed = isinstance(source.columns, pd.RangeIndex)
         source = source.to_numpy() if unnamed else _by_name(name, tidy(name, source), data)
@@ -63,7 +63,8 @@ def _by_name(name: str, frame: pd.DataFrame, data: Dataset) -> np.ndarray:
     """Columns go by their class names, and rows by an id column if there is one."""
     others = [key for key in frame if key not in data.classes]
     ids = find(name, others, "id", *(c.name for c in data.columns if c.how == ID_ROLE))
-    names = [key for key in frame if key not in (ids, "Unnamed: 0")]
+    blank = [key for key in others if key.startswith("Unnamed: ") and frame[key].isna().all()]
+    names = [key for key in frame if key not in (ids, "Unnamed: 0", *blank)]
     places = match_classes(
         f"The header of {name}, which must name the classes,",
         list(map(unguarded, names)),
@@ -75,5 +76,12 @@ def _by_name(name: str, frame: pd.DataFrame, data: Dataset) -> np.ndarray:
         raise InputError(f"{name} names a class or an id twice.")
     cells, p = Cells(name, frame[names]), np.empty((len(frame), len(names)), np.float32)
     for key, place in zip(names, places, strict=True):
-        p[rows, place] = cells.numbers(key)
+        p[rows, place] = values = cells.numbers(key)
+        if (bad := np.isnan(values)).any():
+            row, cell = bad.argmax(), as_text(frame[key]).iloc[bad.argmax()]
+            where = f"row {row + 1} under the header" + (
+                f" (id {frame[ids].iloc[row]})" if ids else ""
+            )
+            found = "an empty cell" if pd.isna(cell) else repr(cell)
+            raise InputError(f"{name} has {found} in {where}, column {key!r}. Give a probability.")
     return p

@@ -16,6 +16,7 @@ from noisyjax.auditing.verdict import Verdict, decide
 from noisyjax.auditing.verified import Verified
 from noisyjax.core.seeds import Stream, shuffled
 from noisyjax.data.dataset import Dataset
+from noisyjax.data.fingerprints import FINGERPRINT, fingerprints, is_numbered
 from noisyjax.data.labels import UNLABELLED, as_value
 from noisyjax.errors import check_choice
 
@@ -75,7 +76,7 @@ def conclude(
     seed: int,
 ) -> Findings:
     """Decides on each row, and gathers the tables, the figures and all warnings."""
-    verdict, conflict = decide(data.y, evidence, verified), conflicts(likeness.groups, data.y)
+    verdict, conflict = decide(data, evidence, verified), conflicts(likeness.groups, data.y)
     warnings = [
         *cautions.about_the_model(data, evidence),
         *cautions.about_the_classes(data),
@@ -143,7 +144,8 @@ def _random_sample(data: Dataset, seed: int) -> pd.DataFrame:
     """Labelled rows in random order, so that any first part of them is a random sample too."""
     known = np.flatnonzero(data.y != UNLABELLED)
     rows = known[shuffled(seed, Stream.SAMPLE, len(known))[:SAMPLE_ROWS]]
-    return pd.DataFrame({"id": data.ids[rows], "label": None, "sample": "random"}, index=rows)
+    sample = pd.DataFrame({"id": data.ids[rows], "label": None, "sample": "random"}, index=rows)
+    return sample.assign(**{FINGERPRINT: fingerprints(data, rows)}) if is_numbered(data) else sample
 
 
 def _summarise(data: Dataset, evidence: Evidence, verdict: Verdict) -> dict[str, Any]:
@@ -160,6 +162,7 @@ def _summarise(data: Dataset, evidence: Evidence, verdict: Verdict) -> dict[str,
     classes = rows.groupby("given").agg(
         rows=("flagged", "size"), flagged=("flagged", "sum"), noise_rate=("p_wrong", "mean")
     )
+    classes = classes.fillna(0.0)  # A class of one row has no p_wrong.
     pairs = rows[rows["flagged"]].groupby(["given", "suggested"]).size()
     pairs = pairs.sort_values(ascending=False, kind="stable").head(_MOST_CONFUSIONS)
     sample = min(SAMPLE_ROWS, len(rows))

@@ -8,7 +8,9 @@ from scipy.special import expit
 from noisyjax.auditing.calibration import Signs, best_cut, calibrated, share_interval
 from noisyjax.auditing.evidence import Evidence
 from noisyjax.auditing.verified import Verified
+from noisyjax.data.dataset import Dataset
 from noisyjax.data.labels import UNLABELLED
+from noisyjax.errors import listing
 
 _ONLY_CORRECTIONS = 0.9
 _NOT_RANDOM = 1e-4  # The p-value under which a sample's ranks rule out chance.
@@ -17,7 +19,7 @@ _NOT_RANDOM = 1e-4  # The p-value under which a sample's ranks rule out chance.
 class Verdict(NamedTuple):
     """Arrays are over all N rows."""
 
-    p_wrong: np.ndarray  # NaN for a row with no label.
+    p_wrong: np.ndarray  # NaN for a row with no label, or alone in its class.
     order: np.ndarray  # The rows, most suspect first.
     flagged: np.ndarray
     suggested: np.ndarray
@@ -28,8 +30,9 @@ class Verdict(NamedTuple):
     warnings: list[str]
 
 
-def decide(labels: np.ndarray, evidence: Evidence, verified: Verified) -> Verdict:
+def decide(data: Dataset, evidence: Evidence, verified: Verified) -> Verdict:
     """All verified rows calibrate the odds. Only random ones bear on the share."""
+    labels = data.y
     known = labels != UNLABELLED
     judged = known[verified.rows]
     rows, random = verified.rows[judged], verified.random[judged]
@@ -62,11 +65,21 @@ def decide(labels: np.ndarray, evidence: Evidence, verified: Verified) -> Verdic
     log_odds = evidence.log_odds.copy()
     if teach.any():
         log_odds = calibrated(signs, rows[teach], wrong[teach])
+    sizes = np.bincount(labels[known], minlength=len(data.classes))
+    log_odds[sizes[labels] == 1] = np.nan  # No model has seen another row of its class.
     log_odds[rows] = np.where(wrong, np.inf, -np.inf)
     log_odds[~known] = np.nan
     p_wrong = expit(log_odds)
     cut = best_cut(p_wrong[np.isfinite(log_odds)])
     flagged = p_wrong > cut
+    unchecked = flagged & np.isfinite(log_odds)
+    if len(emptied := np.setdiff1d(labels[unchecked], labels[known & ~flagged])):
+        flagged &= ~(unchecked & np.isin(labels, emptied))
+        warnings.append(
+            f"The model doubts every row of {listing(repr(data.classes[k]) for k in emptied)}, "
+            "perhaps because it could not learn the class. They keep their label, unless you "
+            "verify another."
+        )
     suggested = np.where(flagged, evidence.rival, labels)
     suggested[~known] = evidence.contest.classes[~known, 0]
     suggested[verified.rows] = verified.labels

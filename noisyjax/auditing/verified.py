@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +9,10 @@ import pandas as pd
 
 from noisyjax.data.columns import as_text
 from noisyjax.data.dataset import Dataset
+from noisyjax.data.fingerprints import FINGERPRINT, fingerprints, is_numbered
 from noisyjax.data.names import find, match_classes
 from noisyjax.data.spreadsheet import unguarded
-from noisyjax.data.table import read_table, tidy
+from noisyjax.data.table import read_list
 from noisyjax.errors import InputError, listing
 
 _MOST_GONE = 0.5  # With more of its ids unknown, the file is for other data.
@@ -24,20 +24,19 @@ class Verified(NamedTuple):
     rows: np.ndarray
     labels: np.ndarray
     random: np.ndarray  # bool: drawn at random, as far as the file says.
+    by_number: np.ndarray  # bool: known by nothing but a row number.
     passed: Sequence[str] = ()  # The ids of random rows that were passed over.
     warnings: Sequence[str] = ()
 
 
-NONE = Verified(np.zeros(0, int), np.zeros(0, int), np.zeros(0, bool))
+NONE = Verified(np.zeros(0, int), np.zeros(0, int), np.zeros(0, bool), np.zeros(0, bool))
 
 
 def read_verified(source: str | os.PathLike[str] | pd.DataFrame, data: Dataset) -> Verified:
     """Reads columns `id`, `label` and optionally `sample`, which says random or chosen."""
-    if isinstance(source, pd.DataFrame):
-        name, frame = "verified", tidy("verified", source)
-    else:
-        name, frame = os.fspath(source), read_table(Path(source).expanduser(), ["id"])
-    keys = {key: find(name, frame.columns, key) for key in ("id", "label", "sample")}
+    name = "verified" if isinstance(source, pd.DataFrame) else os.fspath(source)
+    frame = read_list(source, name, ["id"])
+    keys = {key: find(name, frame.columns, key) for key in ("id", "label", "sample", FINGERPRINT)}
     if not keys["id"] or not keys["label"]:
         raise InputError(
             f"{name} needs the columns id and label. It has: {listing(frame.columns)}."
@@ -52,6 +51,9 @@ def read_verified(source: str | os.PathLike[str] | pd.DataFrame, data: Dataset) 
                 f"{gone.sum():,} verified images are not there, and are left out: {some}."
             )
             cells = cells[~gone]
+    cells["by_number"] = is_numbered(data)
+    if keys[FINGERPRINT] and is_numbered(data):
+        cells, warnings = _found_again(name, cells, data)
     filled = cells.dropna(subset="label")
     if filled.empty:
         raise InputError(f"{name} has no label filled in. Write the true class in that column.")
@@ -65,6 +67,7 @@ def read_verified(source: str | os.PathLike[str] | pd.DataFrame, data: Dataset) 
             "row": find_rows(name, filled["id"], data),
             "label": match_classes(name, list(map(unguarded, filled["label"])), data.classes),
             "random": kinds.to_numpy() == "random",
+            "by_number": filled["by_number"].to_numpy(),
         }
     ).groupby("row")
     if (torn := checked["label"].nunique() > 1).any():
@@ -82,7 +85,32 @@ def read_verified(source: str | os.PathLike[str] | pd.DataFrame, data: Dataset) 
         )
     if rest := len(cells) - len(filled) - len(blank):
         warnings.append(f"{rest:,} rows to verify have no label yet, and are left out.")
-    return Verified(labels.index.to_numpy(), labels.to_numpy(), random.to_numpy(), passed, warnings)
+    found_rows = (labels.index, labels, random, checked["by_number"].all())
+    rows, classes, drawn, by_number = (column.to_numpy() for column in found_rows)
+    return Verified(rows, classes, drawn, by_number, passed, warnings)
+
+
+def _found_again(name: str, cells: pd.DataFrame, data: Dataset) -> tuple[pd.DataFrame, list[str]]:
+    """Gives each row the number that its content has now, and leaves out those that are gone."""
+    now = pd.Series(fingerprints(data, np.arange(len(data.y))), data.ids.astype(str))
+    single = now.drop_duplicates(keep=False)
+    numbers = cells[FINGERPRINT].map(pd.Series(single.index, single.to_numpy()))
+    unmoved = cells[FINGERPRINT].isna() | (cells["id"].map(now) == cells[FINGERPRINT])
+    ids = cells["id"].where(unmoved, numbers)
+    if (lost := ids.isna() & ~unmoved).mean() >= _MOST_GONE:
+        raise InputError(
+            f"{name} was made for another table: {lost.sum():,} of its {len(lost):,} rows have "
+            f"contents that {data.name} lacks, or has several times."
+        )
+    warnings = [
+        f"{count:,} rows of {name} {fate}."
+        for count, fate in (
+            ((~unmoved & ~lost).sum(), "have other row numbers now, and are matched by content"),
+            (lost.sum(), "have changed or are gone, and are left out"),
+        )
+        if count
+    ]
+    return cells.assign(id=ids, by_number=numbers.isna())[~lost], warnings
 
 
 def find_rows(name: str, ids: Sequence[str] | pd.Series, data: Dataset) -> np.ndarray:

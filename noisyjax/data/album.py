@@ -17,9 +17,11 @@ from noisyjax.data.dataset import (
     with_source,
     with_test_rows,
 )
+from noisyjax.data.images import GreyLevels, grey_levels
 from noisyjax.data.labels import UNLABELLED
 from noisyjax.data.names import find
 from noisyjax.data.photos import TEST_NAMES, is_photo, split_named
+from noisyjax.data.strays import repeated_headers
 from noisyjax.data.streamed import Stored, joined, on_demand, pick
 from noisyjax.encoder.embed import Read, embed, read_pixels
 from noisyjax.encoder.pretrained import DEFAULT_ENCODER, DEFAULT_SIZE, Encoder
@@ -40,6 +42,7 @@ def locate(name: str, frame: pd.DataFrame, key: str, base: Path) -> pd.DataFrame
     paths = as_text(frame[key])
     if paths.hasnans:
         raise InputError(f"{name} has no path in row {paths.isna().argmax()}.")
+    headers = frame.index.isin(repeated_headers(frame))
 
     def full(text: str) -> str:
         path = base.absolute() / os.path.expanduser(text)  # noqa: PTH111  A name may start with ~.
@@ -47,12 +50,12 @@ def locate(name: str, frame: pd.DataFrame, key: str, base: Path) -> pd.DataFrame
             return full(text.replace("\\", "/"))
         return str(path)
 
-    ids = {} if find(name, frame.columns, "id") else {"id": paths}
-    if ids and (again := paths.duplicated()).any():
+    ids = {} if find(name, frame.columns, "id") else {"id": paths.mask(headers, "id")}
+    if ids and (again := paths.duplicated() & ~headers).any():
         raise InputError(
             f"{name} lists {paths[again].iloc[0]!r} twice. Keep one, or add a column id."
         )
-    return frame.assign(**{key: paths.map(full)} | ids)[[*ids, *frame.columns]]
+    return frame.assign(**{key: paths.map(full).mask(headers, paths)} | ids)[[*ids, *frame.columns]]
 
 
 def as_paths(cells: pd.Series) -> np.ndarray:
@@ -65,7 +68,7 @@ def as_album(data: Dataset, frame: pd.DataFrame, key: str) -> Dataset:
     data = with_source(dataclasses.replace(data, columns=()), photos=as_paths(frame[key]))
     if not (column := find(data.name, frame.columns, "split")):
         return data
-    cells = as_text(frame[column]).fillna("")
+    cells = as_text(frame[column].iloc[data.origin]).fillna("")
     kinds = cells.map({cell: split_named(cell) for cell in cells.unique()}).to_numpy(object)
     if (unknown := pd.isna(kinds)).any():
         raise InputError(
@@ -86,13 +89,13 @@ def as_album(data: Dataset, frame: pd.DataFrame, key: str) -> Dataset:
 
 
 def reader(
-    encoder: str | None, size: int | None, progress: bool
+    encoder: str | None, size: int | None, levels: GreyLevels, progress: bool
 ) -> tuple[Callable[[Stored], Read], Encoder | None]:
     """The function that turns images into inputs, and its encoder."""
     if encoder is not None and encoder.lower() == PIXELS:
-        return lambda photos: read_pixels(photos, size or _PIXEL_SIZE, progress), None
+        return lambda photos: read_pixels(photos, size or _PIXEL_SIZE, levels, progress), None
     chosen = Encoder(encoder or DEFAULT_ENCODER, size or DEFAULT_SIZE)
-    return lambda photos: embed(photos, chosen, progress), chosen
+    return lambda photos: embed(photos, chosen, levels, progress), chosen
 
 
 def read_images(data: Dataset, encoder: str | None, size: int | None, progress: bool) -> Dataset:
@@ -101,11 +104,12 @@ def read_images(data: Dataset, encoder: str | None, size: int | None, progress: 
         data = _as_own_source(data)
     if len(data.classes) < 2:
         check_classes(data)  # Before minutes of encoding.
-    read, chosen = reader(encoder, size, progress)
     photos, count, tested = data.source.photos, len(data.y), data.test_origin is not None
     origin = np.concatenate([data.origin, data.test_origin]) if tested else data.origin
     ids = np.concatenate([data.ids, data.test_ids]) if tested else data.ids
     assert photos is not None
+    levels = grey_levels(photos[origin]) if data.source.has_files else {}
+    read, chosen = reader(encoder, size, levels, progress)
     x, failed = read(pick(photos, origin))
     good = ~np.isin(np.arange(len(x)), list(failed))
     skipped = [*data.source.skipped, *((str(ids[row]), failed[row]) for row in sorted(failed))]
@@ -117,8 +121,15 @@ def read_images(data: Dataset, encoder: str | None, size: int | None, progress: 
     if skipped:
         some = listing((f"{id_} ({reason})" for id_, reason in skipped), 3)
         notes.append(f"Skipped, since they cannot be read: {len(skipped):,} in all. {some}.")
+    if lost := np.setdiff1d(data.y, [UNLABELLED, *data.y[good[:count]]]).tolist():
+        names = listing(repr(data.classes[k]) for k in lost)
+        notes.append(f"No image of these classes can be read, so they are left out: {names}.")
     source = dataclasses.replace(
-        data.source, encoding=chosen.encoding if chosen else None, skipped=skipped, notes=notes
+        data.source,
+        encoding=chosen.encoding if chosen else None,
+        grey_levels=levels,
+        skipped=skipped,
+        notes=notes,
     )
     data = dataclasses.replace(
         data, x=x[:count], x_test=x[count:] if tested else None, source=source
@@ -135,10 +146,12 @@ def _as_own_source(data: Dataset) -> Dataset:
             f"{data.x.shape[1:]} and type {data.x.dtype}."
         )
     photos = joined([on_demand(x) for x in (data.x, data.x_test) if x is not None])
-    origin = np.arange(len(photos))
+    # Rows keep their places in the file, where a corrected copy looks for their labels.
+    places = np.zeros(data.origin.max() + 1, int)
+    places[data.origin] = np.arange(len(data.x))
+    tests = np.arange(len(data.x), len(photos))
     return dataclasses.replace(
         data,
-        source=dataclasses.replace(data.source, photos=photos),
-        origin=origin[: len(data.x)],
-        test_origin=None if data.x_test is None else origin[len(data.x) :],
+        source=dataclasses.replace(data.source, photos=pick(photos, np.r_[places, tests])),
+        test_origin=None if data.x_test is None else len(places) + np.arange(len(tests)),
     )

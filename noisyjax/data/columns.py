@@ -13,6 +13,7 @@ from noisyjax.errors import InputError, listing
 
 MAX_CATEGORIES = 100  # A column's rarer values share the code of a missing one.
 _MOSTLY = 0.9  # With this share of numbers among its filled cells, a column is numeric.
+_TOP_ROWS = 2000  # They settle the decimal mark.
 _FEWEST_FOR_ID = 20  # In fewer rows, distinct values are no sign of an id.
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index)$|^unnamed: \d+$)|[a-z]I[dD]$")
 _DATE = (
@@ -46,7 +47,7 @@ class Cells:
 
     def __init__(self, name: str, frame: pd.DataFrame) -> None:
         self._name, self._frame = name, frame
-        top = frame.head(2000).select_dtypes(exclude=["number", "bool"])
+        top = frame.head(_TOP_ROWS).select_dtypes(exclude=["number", "bool"])
         self._marks = set().union(*(decimal_marks(as_text(top[column])) for column in top))
 
     def text(self, column: str) -> pd.Series:
@@ -55,7 +56,21 @@ class Cells:
 
     def numbers(self, column: str) -> np.ndarray:
         """float64, with NaN for a cell that is missing, infinite or no number."""
-        cells = self._frame[column]
+        return self._as_numbers(column, self._frame[column])
+
+    def numbers_like(self, column: str, cells: pd.Series) -> np.ndarray:
+        """Other cells as numbers, read with the decimal mark of this column."""
+        top = self._frame[column].head(_TOP_ROWS)
+        return self._as_numbers(column, pd.concat([top, cells]))[len(top) :]
+
+    def is_numeric(self, column: str) -> bool:
+        """Whether nearly all of its filled cells are numbers."""
+        count = np.isfinite(self.numbers(column)).sum()
+        if count == len(self._frame):
+            return count > 0
+        return count > _MOSTLY * (~stands_for_missing(as_text(self._frame[column]))).sum()
+
+    def _as_numbers(self, column: str, cells: pd.Series) -> np.ndarray:
         if pd.api.types.is_numeric_dtype(cells):
             values = cells.to_numpy(np.float64, na_value=np.nan)
         else:

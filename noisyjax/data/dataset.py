@@ -11,20 +11,12 @@ from numpy.typing import ArrayLike
 from noisyjax.data.columns import Column, as_text
 from noisyjax.data.labels import UNLABELLED, as_labels, encode
 from noisyjax.data.source import Source
+from noisyjax.data.spellings import respell
 from noisyjax.data.streamed import Stored, Streamed, blocks, converted, from_memmap, pick
 from noisyjax.errors import InputError, listing
+from noisyjax.memory import check_size
 
-MAX_BYTES = 8 * 2**30
 _MAX_CHANNELS = 4  # Of a picture. It tells [N, C, H, W] from [N, H, W, C].
-
-
-def check_size(what: str, size: float) -> None:
-    """Refuses data past the limit. Readers call it with a header's figure, before reading."""
-    if size > MAX_BYTES:
-        raise InputError(
-            f"{what} takes {size / 2**30:,.1f} GiB in memory, past the limit of "
-            f"{MAX_BYTES // 2**30} GiB. Save it with numpy.savez, from which it streams."
-        )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -90,14 +82,12 @@ class Dataset:
                 f"but test rows of shape {test.shape[1:]} and type {test.dtype}."
             )
         given = {"y": (y, inputs), "y_clean": (y_clean, inputs), "y_test": (y_test, test)}
-        classes, codes = encode(
-            name,
-            {
-                key: as_labels(f"{key} of {name}", labels, len(rows))
-                for key, (labels, rows) in given.items()
-                if labels is not None and rows is not None
-            },
-        )
+        labels = {
+            key: as_labels(f"{key} of {name}", values, len(rows))
+            for key, (values, rows) in given.items()
+            if values is not None and rows is not None
+        }
+        classes, codes, notes = encode(name, labels)
         truth = codes.get("y_clean")
         return cls(
             name=name,
@@ -113,6 +103,7 @@ class Dataset:
             test_ids=None if test is None else np.arange(len(test)),
             origin=np.arange(len(inputs)),
             test_origin=None if test is None else np.arange(len(test)),
+            source=Source(notes=notes, marks_unlabelled=UNLABELLED not in labels["y"].codes),
         )
 
 
@@ -200,7 +191,7 @@ def relabel(data: Dataset, classes: Sequence[str]) -> Dataset:
 
 def select_classes(data: Dataset, names: Sequence[object]) -> Dataset:
     """Keeps the rows of these classes, in both splits."""
-    wanted = {str(name) for name in names}
+    wanted = set(respell(map(str, names), data.classes))
     if unknown := sorted(wanted - set(data.classes)):
         raise InputError(
             f"{data.name} has no class {listing(unknown)}. Its classes: {listing(data.classes)}."
@@ -226,7 +217,7 @@ def as_inputs(what: str, values: ArrayLike | Streamed) -> Stored:
         raise InputError(f"{what} has shape {x.shape}. It must hold rows of features or images.")
     compact = x.dtype in (np.uint8, np.int8)
     if isinstance(x, np.ndarray):
-        check_size(what, x.size * (1 if compact else 4))
+        check_size(what, x.size * (1 if compact else 4), copies=0)  # It is in memory already.
     if x.dtype.kind == "f":
         _check_finite(what, x)
     if not compact:

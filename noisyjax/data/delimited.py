@@ -3,8 +3,10 @@
 import csv
 import functools
 import itertools
+import re
 from collections.abc import Collection
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,12 +14,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from noisyjax.data.dataset import check_size
 from noisyjax.errors import InputError
+from noisyjax.memory import check_size
 
 _SEPARATORS = ",;\t|"
 _LINES_SEARCHED = 50
+_CELLS_COMPARED = 2000
+_COPIES = 3.5  # Of the file's size: the most that its cells and its features take at once.
 _BLOCK_BYTES = 8 * 2**20  # No row may be longer.
+
+
+class Layout(NamedTuple):
+    """How a file's table is laid out."""
+
+    separator: str
+    skipped: int  # The lines up to the header's end.
+    names: list[str]
 
 
 def read_csv(path: Path, expected: Collection[str]) -> pd.DataFrame:
@@ -26,12 +38,8 @@ def read_csv(path: Path, expected: Collection[str]) -> pd.DataFrame:
     A title above the header is skipped. Of the possible headers, one with an `expected` name wins.
     """
     try:
-        check_size(str(path), path.stat().st_size)
-        with path.open(encoding="utf-8-sig") as file:
-            lines = list(itertools.islice(file, _LINES_SEARCHED))
-        if any("\0" in line for line in lines):
-            raise UnicodeError
-        separator, skipped, names = _find_header(path, lines, expected)
+        check_size(str(path), path.stat().st_size, _COPIES)
+        separator, skipped, names = find_layout(path, expected)
         columns = _read_columns(path, separator, skipped, len(names))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
@@ -46,10 +54,12 @@ def read_csv(path: Path, expected: Collection[str]) -> pd.DataFrame:
     return frame.set_axis(names, axis=1)
 
 
-def _find_header(
-    path: Path, lines: list[str], expected: Collection[str]
-) -> tuple[str, int, list[str]]:
-    """The separator, the number of lines up to the header's end, and the column names."""
+def find_layout(path: Path, expected: Collection[str]) -> Layout:
+    """Finds the separator and the header, from the top of the file."""
+    with path.open(encoding="utf-8-sig") as file:
+        lines = list(itertools.islice(file, _LINES_SEARCHED))
+    if any("\0" in line for line in lines):
+        raise UnicodeError
     wanted = {name.strip().casefold() for name in expected}
     candidates = []
     for separator in _SEPARATORS:
@@ -69,7 +79,7 @@ def _find_header(
         names = [name.casefold() for name in candidate[2] if name]
         return not wanted.isdisjoint(names), len(names)
 
-    return max(candidates, key=merit)
+    return Layout(*max(candidates, key=merit))
 
 
 def _read_columns(path: Path, separator: str, skipped: int, width: int) -> list[pa.ChunkedArray]:
@@ -109,15 +119,37 @@ def _read_columns(path: Path, separator: str, skipped: int, width: int) -> list[
 
 def _refuse_swallowed_rows(path: Path, columns: list[pa.ChunkedArray], separator: str) -> None:
     """A stray quote makes one cell of all lines up to the next quote."""
-    for column in columns:
-        for cell in column.filter(pc.match_substring(column, "\n")).to_pylist():
-            first, *rest = cell.splitlines()
-            whole = sum(line.count(separator) == len(columns) - 1 for line in rest)
-            if whole >= max(len(rest) - 1, 2):
+    samples = functools.cache(lambda place: set(columns[place][:_CELLS_COMPARED].to_pylist()))
+
+    def fits(place: int, cell: str) -> bool:
+        known = samples(place) - {None}
+        numbers = sum(map(_is_number, known)) > len(known) / 2
+        return cell.strip() in known or (numbers and _is_number(cell))
+
+    for place, column in enumerate(columns):
+        for cell in column.filter(pc.match_substring_regex(column, "[\r\n]")).to_pylist():
+            first, *rest = (line.split(separator) for line in re.split("[\r\n]+", cell))
+            whole = sum(len(line) == len(columns) for line in rest)
+            # It would end its own row, and begin the one where the next quote stands.
+            beside = [*enumerate(first[1:], place + 1), *enumerate(rest[-1][:-1])]
+            joins = len(first) == len(columns) - place and len(rest[-1]) == place + 1
+            if whole >= max(len(rest) - 1, 2) or (joins and any(fits(*x) for x in beside)):
                 raise InputError(
-                    f"In {path}, the quote before {first[:30]!r} is not closed on its line, and "
-                    f"takes in {len(rest)} rows. Remove or close it."
+                    f"In {path}, line {_line_of(path, separator.join(first))}, the quote before "
+                    f"{first[0][:30]!r} is not closed on its line, and takes in {len(rest)} more. "
+                    "Remove or close it."
                 )
+
+
+def _is_number(cell: str) -> bool:
+    return bool(re.fullmatch(r"\s*[+-]?[\d.,]*\d(e[+-]?\d+)?\s*", cell))
+
+
+def _line_of(path: Path, text: str) -> int:
+    """The first line that ends in this text, inside a quote."""
+    ending = re.compile(rf'"\s*{re.escape(text).replace(chr(34), chr(34) + "+")}\s*$')
+    with path.open(encoding="utf-8-sig") as file:
+        return next((number for number, line in enumerate(file, 1) if ending.search(line)), 1)
 
 
 def _tidy(block: pa.RecordBatch) -> list[pa.Array]:

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from noisyjax.data.dataset import check_size
 from noisyjax.errors import InputError, listing
+from noisyjax.memory import check_size
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _NAMES = {
@@ -28,22 +28,28 @@ def has_idx_files(folder: Path) -> bool:
 
 def read_idx_folder(folder: Path) -> dict[str, np.ndarray]:
     """The arrays of files named like `train-images-idx3-ubyte`, gzipped or not."""
-    files = sorted(path for path in folder.iterdir() if path.is_file())
-    arrays = {}
-    for key, pattern in _NAMES.items():
-        name = re.compile(rf"(?!\.).*{pattern}.idx\d.\w+(\.gz)?", re.IGNORECASE)
-        found = [path for path in files if name.fullmatch(path.name)]
-        if len({path.name.lower().removesuffix(".gz") for path in found}) > 1:
-            raise InputError(
-                f"{folder} holds more than one data set: {listing(p.name for p in found)}. "
-                "Give each a folder of its own."
-            )
-        if found:
-            arrays[key] = _read_idx(found[0])
-        elif key.endswith("train"):
-            example = "train-images-idx3-ubyte" if key == "x_train" else "train-labels-idx1-ubyte"
-            raise InputError(f"{folder} has no IDX file named like {example} or {example}.gz.")
-    return arrays
+    return {key: _read_idx(path) for key in _NAMES if (path := _find(folder, key))}
+
+
+def label_file(folder: Path) -> Path:
+    """The file of the training labels."""
+    path = _find(folder, "y_train")
+    assert path is not None
+    return path
+
+
+def _find(folder: Path, key: str) -> Path | None:
+    name = re.compile(rf"(?!\.).*{_NAMES[key]}.idx\d.\w+(\.gz)?", re.IGNORECASE)
+    found = sorted(p for p in folder.iterdir() if p.is_file() and name.fullmatch(p.name))
+    if len({path.name.lower().removesuffix(".gz") for path in found}) > 1:
+        raise InputError(
+            f"{folder} holds more than one data set: {listing(p.name for p in found)}. "
+            "Give each a folder of its own."
+        )
+    if not found and key.endswith("train"):
+        example = "train-images-idx3-ubyte" if key == "x_train" else "train-labels-idx1-ubyte"
+        raise InputError(f"{folder} has no IDX file named like {example} or {example}.gz.")
+    return found[0] if found else None
 
 
 def _read_idx(path: Path) -> np.ndarray:

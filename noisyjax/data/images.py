@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,14 @@ MAX_FILE_BYTES = 2**28
 SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif")
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF")  # No other decoder sees a user's file.
 
+_DEEP_SUFFIXES = (".png", ".tif", ".tiff")
+_PHOTOMETRIC, _WHITE_IS_ZERO = 262, 0  # A TIFF tag, and its value.
+_BRIGHTEST = 99.9  # A percentile, since one hot pixel must not darken the whole set.
+
 Photo = Path | np.ndarray  # A file, or uint8 [H, W, C].
+# The values that show as black and as white, for a set's deep grey images of each of Pillow's
+# types: I for integers and F for floats.
+GreyLevels = Mapping[str, Sequence[float]]
 
 
 class Unreadable(Exception):
@@ -33,7 +41,22 @@ def read_bytes(photo: Photo) -> bytes:
         raise Unreadable(str(error.strerror).lower()) from error
 
 
-def read_image(photo: Photo, side: int) -> Image.Image:
+def grey_levels(paths: Iterable[Path]) -> GreyLevels:
+    """One scale for all deep grey images among these, so that their brightness still compares.
+
+    Integers get the fewest bits that hold them, since a 12-bit scan is saved in 16.
+    """
+    spans: dict[str, list[float]] = {}
+    for path in paths:
+        if path.suffix.lower() in _DEEP_SUFFIXES:
+            # A file that cannot be read is reported when its turn comes.
+            with contextlib.suppress(Exception), Image.open(path, formats=_FORMATS) as image:
+                if _is_deep(image) and image.width * image.height <= MAX_PIXELS:
+                    spans.setdefault(image.mode[0], []).extend(_span(_values(image)))
+    return {kind: _levels(kind, min(ends), max(ends)) for kind, ends in spans.items()}
+
+
+def read_image(photo: Photo, side: int, levels: GreyLevels | None = None) -> Image.Image:
     """Upright, in sRGB and on white. A large JPEG is decoded small, down to twice `side`."""
     if isinstance(photo, np.ndarray):
         return _on_white(Image.fromarray(photo[..., 0] if photo.shape[2] == 1 else photo))
@@ -46,7 +69,7 @@ def read_image(photo: Photo, side: int) -> Image.Image:
         image.load()
         with contextlib.suppress(Exception):  # Viewers show a picture whose EXIF is damaged.
             ImageOps.exif_transpose(image, in_place=True)
-        return _in_srgb(_in_bytes(image), image.info.get("icc_profile"))
+        return _in_srgb(_in_bytes(image, levels or {}), image.info.get("icc_profile"))
     except Unreadable:
         raise
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
@@ -57,22 +80,42 @@ def read_image(photo: Photo, side: int) -> Image.Image:
         raise Unreadable(f"it is damaged ({error})") from error
 
 
-def read_square(photo: Photo, size: int) -> np.ndarray:
+def read_square(photo: Photo, size: int, levels: GreyLevels | None = None) -> np.ndarray:
     """uint8 [size, size, 3]: the centre square."""
-    return np.asarray(ImageOps.fit(read_image(photo, size), (size, size), Image.Resampling.BICUBIC))
+    image = read_image(photo, size, levels)
+    return np.asarray(ImageOps.fit(image, (size, size), Image.Resampling.BICUBIC))
 
 
-def _in_bytes(image: Image.Image) -> Image.Image:
+def _is_deep(image: Image.Image) -> bool:
+    return image.mode[0] in "IF"
+
+
+def _values(image: Image.Image) -> np.ndarray:
+    return np.nan_to_num(np.asarray(image, np.float32), posinf=0, neginf=0)
+
+
+def _span(values: np.ndarray) -> tuple[float, float]:
+    return float(values.min()), float(np.percentile(values, _BRIGHTEST, method="higher"))
+
+
+def _levels(kind: str, low: float, high: float) -> tuple[float, float]:
+    if kind == "I" and low >= 0:
+        return 0, 2 ** max(int(high).bit_length(), 1) - 1
+    return (0, 1) if low >= 0 and high <= 1 else (low, high)
+
+
+def _in_bytes(image: Image.Image, levels: GreyLevels) -> Image.Image:
     """Deep grey in 8 bits. Pillow's own conversion would clip it to white."""
-    if image.mode[0] not in "IF":
+    if not _is_deep(image):
         return image
-    values = np.nan_to_num(np.asarray(image, np.float32), posinf=0, neginf=0)
-    low, high = float(values.min()), float(values.max())
-    if image.mode.startswith("I;16"):
-        low, high = 0, 65535
-    elif low >= 0 and high <= 1:
-        low, high = 0, 1
-    return Image.fromarray(((values - low) * (255 / (high - low or 1))).round().astype(np.uint8))
+    values, kind = _values(image), image.mode[0]
+    own = (0, 65535) if image.mode.startswith("I;16") else _levels(kind, *_span(values))
+    low, high = levels.get(kind, own)
+    values = np.clip((values - low) / (high - low or 1), 0, 1)
+    # Pillow heeds this tag only up to 8 bits.
+    if getattr(image, "tag_v2", {}).get(_PHOTOMETRIC) == _WHITE_IS_ZERO:
+        values = 1 - values
+    return Image.fromarray((255 * values).round().astype(np.uint8))
 
 
 def _in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:

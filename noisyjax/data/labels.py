@@ -1,5 +1,6 @@
 """From labels as users write them to class numbers."""
 
+import collections
 import re
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from noisyjax.data.spellings import merge_spellings, plain_spelling
 from noisyjax.errors import InputError, listing
 
 MAX_CLASSES = 2000
@@ -57,8 +59,12 @@ def check_discrete(what: str, classes: list, rows: int, fractional: bool) -> Non
         )
 
 
-def encode(name: str, columns: dict[str, Labels]) -> tuple[list[Class], dict[str, np.ndarray]]:
-    """The sorted classes of all columns together, and each column as indices into them."""
+def encode(
+    name: str, columns: dict[str, Labels]
+) -> tuple[list[Class], dict[str, np.ndarray], list[str]]:
+    """The sorted classes of all columns together, each column as indices into them, and notes."""
+    columns, notes = _one_spelling(columns)
+    columns["y"], marked = _without_minus_one(columns)
     union = set().union(*(labels.values for labels in columns.values()))
     if any(isinstance(value, str) for value in union):
         union = set(map(str, union))
@@ -73,7 +79,42 @@ def encode(name: str, columns: dict[str, Labels]) -> tuple[list[Class], dict[str
             )
         if key != "y" and UNLABELLED in codes:
             raise InputError(f"{key} of {name} has a missing label in row {codes.argmin()}.")
-    return classes, {key: _renumber(c, values, classes) for key, (values, c) in columns.items()}
+    codes_by_key = {key: _renumber(c, values, classes) for key, (values, c) in columns.items()}
+    return classes, codes_by_key, notes + marked
+
+
+def _one_spelling(columns: dict[str, Labels]) -> tuple[dict[str, Labels], list[str]]:
+    rows: collections.Counter[str] = collections.Counter()
+    for values, codes in columns.values():
+        counts = np.bincount(codes[codes != UNLABELLED], minlength=len(values))
+        rows.update(dict(zip(map(str, values), counts.tolist(), strict=True)))
+    merged, notes = merge_spellings(rows)
+    return {
+        key: Labels([v if merged[str(v)] == str(v) else merged[str(v)] for v in values], codes)
+        for key, (values, codes) in columns.items()
+    }, notes
+
+
+def _without_minus_one(columns: dict[str, Labels]) -> tuple[Labels, list[str]]:
+    """The training labels, with scikit-learn's mark for "unlabelled" taken as no label.
+
+    The classes -1 and 1, or -1, 0 and 1, are a scale, as is any with other negative numbers.
+    """
+    values, codes = labels = columns["y"]
+    names = [plain_spelling(str(value)) for value in values]
+    rest = set(names) - {"-1"}
+    if "-1" not in names or rest <= {"0", "1"} or any(re.match(r"-\d", name) for name in rest):
+        return labels, []
+    marked = codes == names.index("-1")
+    elsewhere = any("-1" in map(str, other.values) for key, other in columns.items() if key != "y")
+    if elsewhere or (rest.isdisjoint({"0", "1"}) and all(name.isdigit() for name in rest)):
+        return labels, ["-1 counts as a class. If it means no label, leave those cells empty."]
+    kept = [value for value, name in zip(values, names, strict=True) if name != "-1"]
+    note = (
+        f"{marked.sum():,} rows have the label -1, which is taken to mean no label. If it is a "
+        "class, give it another name."
+    )
+    return Labels(kept, _renumber(codes, values, kept)), [note]
 
 
 def as_value(name: str) -> bool | float | str:

@@ -15,7 +15,6 @@ import pyarrow as pa
 from noisyjax.data.album import PIXELS, as_album, locate, path_column, read_images
 from noisyjax.data.dataset import (
     Dataset,
-    check_size,
     select_classes,
     select_rows,
     with_ids,
@@ -31,6 +30,7 @@ from noisyjax.data.table import TABLE_READERS, from_table, read_table, tidy, wit
 from noisyjax.data.tfds import read_tfds
 from noisyjax.encoder.pretrained import DEFAULT_SIZE
 from noisyjax.errors import InputError, check_choice, listing, whole
+from noisyjax.memory import check_size
 
 Arrays = Mapping[str, np.ndarray]
 _Keys = tuple[str | None, str | None, str | None]  # The label, clean and id columns.
@@ -81,11 +81,12 @@ def load_dataset(
         elif path.suffix.lower() in TABLE_READERS and path.is_file():
             expected = [key for key in (label_column, clean_column) if key] or LABEL_NAMES
             data = _from_cells(name, _rereader(path, expected), path.parent, keys)
+            data = with_source(data, path=path.absolute())
             pa.default_memory_pool().release_unused()
         elif path.is_dir() and not _holds_arrays(path):
             data = _from_folder(name, path, keys)
         else:
-            data = _assemble(name, _read(path), *keys)
+            data = with_source(_assemble(name, _read(path), *keys), path=path.absolute())
         data = select_rows(data, rows)
         if not len(data.x):
             raise InputError(f"The split {split} of {name} has no rows.")
@@ -154,6 +155,7 @@ def _from_folder(name: str, path: Path, keys: _Keys) -> Dataset:
         raise InputError(f"{name} holds no class folders of images, and no IDX or .npy files.")
     table, skipped, notes = classify(path, found)
     data = from_table(name, table, *keys, features=False)
+    notes = [*data.source.notes, *notes]
     return as_album(
         with_source(data, table=table.copy, skipped=skipped, notes=notes), table, "path"
     )
@@ -194,21 +196,27 @@ def _assemble(
     clean_column: str | None,
     id_column: str | None = None,
 ) -> Dataset:
-    def get(*keys: str) -> np.ndarray:
+    def named(*keys: str) -> str:
         if key := find(name, arrays, *keys):
-            return arrays[key]
+            return key
         raise InputError(f"{name} has no array {' or '.join(keys)}. It has: {listing(arrays)}.")
 
+    def get(*keys: str) -> np.ndarray:
+        return arrays[named(*keys)]
+
     tested = find(name, arrays, "x_test") or find(name, arrays, "y_test")
+    x = get("x_train", "x")
+    label = named(label_column) if label_column else named("y_train", "y", "label")
     data = Dataset.from_arrays(
-        get("x_train", "x"),
-        get(label_column) if label_column else get("y_train", "y", "label"),
+        x,
+        arrays[label],
         get("x_test") if tested else None,
         get("y_test") if tested else None,
         noisy=bool(label_column),
         y_clean=get(clean_column) if clean_column else None,
         name=name,
     )
+    data = with_source(data, label_column=label)
     if key := id_column or find(name, arrays, "id"):
         return with_ids(data, f"{key} of {name}", get(key))
     return data
@@ -233,9 +241,9 @@ def _from_tfds(
         arrays["y_test"] = arrays[f"{truth}_test"]
     if clean_column and not label_column:
         arrays["y_train"] = arrays["y_train" if names == class_names["y_train"] else clean_column]
+    if any((arrays[key] < 0).any() for key in (label_column or "y_train", clean_column) if key):
+        raise InputError(f"{name} has rows without a label. Choose a labelled split.")
     data = _assemble(name, arrays, label_column, clean_column)
-    if "-1" in data.classes:
-        raise InputError(f"{data.name} has rows without a label. Choose a labelled split.")
     if len(set(names)) < len(names):
         return data
     classes = tuple(names[int(code)] for code in data.classes)

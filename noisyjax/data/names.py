@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
+from noisyjax.data.spellings import plain_spelling
 from noisyjax.errors import InputError, listing
 
 LABEL_NAMES = ("label", "y", "y_train")
@@ -23,9 +24,9 @@ def match_classes(source: str, names: Sequence[str], classes: Sequence[str]) -> 
 
     def loose(name: str) -> str | float:
         try:
-            return name.casefold() if name.isalpha() else float(name.replace(",", "."))
+            return plain_spelling(name) if name.isalpha() else float(name.replace(",", "."))
         except ValueError:
-            return name.strip().casefold()
+            return plain_spelling(name)
 
     places = {name: place for place, name in enumerate(classes)}
     for name in sorted(set(names) - places.keys()):

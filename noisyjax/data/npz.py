@@ -10,10 +10,18 @@ from pathlib import Path
 import numpy as np
 
 from noisyjax.data import streamed
-from noisyjax.data.dataset import check_size
 from noisyjax.errors import InputError
+from noisyjax.memory import check_size
 
-_DAMAGE = (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error, tokenize.TokenError)
+_DAMAGE = (
+    ValueError,
+    EOFError,
+    MemoryError,
+    RuntimeError,
+    zipfile.BadZipFile,
+    zlib.error,
+    tokenize.TokenError,
+)
 _NAME_LENGTHS = 26  # Where a ZIP member's header gives the lengths of its name and extra field.
 
 

@@ -1,4 +1,4 @@
-"""Numbers as they are spelled in tables: 1,234.5, 1.234,5, 12 %, $3, n/a."""
+"""Numbers as they are spelled in tables: 1,234.5, 1.234,5, 12 %, $3, 7-, n/a."""
 
 import contextlib
 
@@ -9,8 +9,9 @@ import pyarrow as pa
 from noisyjax.errors import InputError
 
 _MISSING = ("na", "n/a", "#n/a", "nan", "null", "none", "-", "--", "?", ".")
-_DECORATION = "^[$€£¥]|[$€£¥%]$|[ \u00a0\u202f'\u2019]"
+_DECORATION = "[$€£¥%]|[ \u00a0\u202f'\u2019]"
 _CELLS_SEARCHED = 2000
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)} | {0x3000: 0x20, 0xFFE5: 0xA5}
 
 
 def _spelling(decimal: str) -> str:
@@ -52,7 +53,7 @@ def to_numbers(what: str, cells: pd.Series, marks: set[str]) -> np.ndarray:
     plain = plain.where(plain.str.fullmatch(_spelling(decimal), na=False))
     plain = plain.str.replace(group, "").str.replace(decimal, ".")
     values = pa.array(plain).cast(pa.float64()).to_numpy(zero_copy_only=False)
-    return np.where(cells.str.endswith("%", na=False), values / 100, values)
+    return np.where(cells.str.contains("[%\uff05][)-]?$", na=False), values / 100, values)
 
 
 def _refuse_unclear(what: str, cells: pd.Series) -> None:
@@ -69,7 +70,9 @@ def _refuse_unclear(what: str, cells: pd.Series) -> None:
 
 
 def _undecorated(cells: pd.Series) -> pd.Series:
-    cells = cells.str.lower().str.replace(_DECORATION, "", regex=True).str.replace("\u2212", "-")
-    return cells.str.replace(r"^\((.*)\)$", r"-\1", regex=True).str.replace(
-        "^-[$€£¥]", "-", regex=True
-    )
+    """Lower-case ASCII, with any minus sign in front and no currency, per cent or spaces."""
+    if (wide := cells.str.contains("[\uff01-\uff5e]", na=False)).any():
+        cells = cells.mask(wide, cells[wide].str.translate(_FULL_WIDTH))
+    cells = cells.str.lower().str.replace("\u2212", "-")
+    cells = cells.str.replace(_DECORATION, "", regex=True)
+    return cells.str.replace(r"^\((.*)\)$|^([^+-].*)-$", r"-\1\2", regex=True)

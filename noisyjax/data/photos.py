@@ -12,7 +12,7 @@ import pandas as pd
 
 from noisyjax.data.images import SUFFIXES
 from noisyjax.errors import InputError, listing
-from noisyjax.files import LOCK
+from noisyjax.storage.files import LOCK
 
 MAX_PHOTOS = 2_000_000
 TEST_NAMES = ("test", "val", "valid", "validation")  # In order of preference.
@@ -52,7 +52,7 @@ def classify(root: Path, found: Listing) -> Listing:
         below.setdefault(folders[0], set()).update(folders[1:2])
     splits = {top: split_named(top) for top in below}
     trains = [top for top in below if splits[top] == "train"]
-    if len(trains) == 1 and below[trains[0]]:
+    if by_split := len(trains) == 1 and bool(below[trains[0]]):
         if strays := [top for top in below if not splits[top]]:
             raise InputError(
                 f"{root} has a folder {trains[0]} of class folders, and beside it "
@@ -72,8 +72,22 @@ def classify(root: Path, found: Listing) -> Listing:
                 f"The classes are {listing(below, 4)}, and each has the folders "
                 f"{listing(sorted(shared), 4)}. If those are the classes, give one of the former."
             )
+    held = {p[0] for p, kind in zip(parts, split, strict=True) if p and kind == "train"}
+    parent = root / trains[0] if by_split else root
+    if empty := [name for name in _folders(parent) if name not in held]:
+        notes.append(f"These folders hold no image, so they form no class: {listing(empty)}.")
     labels = [unicodedata.normalize("NFC", folders[0]) if folders else None for folders in parts]
     return Listing(table.assign(label=labels, split=split), found.skipped, notes)
+
+
+def _folders(parent: Path) -> list[str]:
+    """Those that a user would take for classes."""
+    shown = (path for path in sorted(parent.iterdir()) if not _is_clutter(path.name))
+    return [p.name for p in shown if p.is_dir() and not os.path.lexists(p / LOCK.format(0))]
+
+
+def _is_clutter(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _CLUTTER
 
 
 def split_named(name: str) -> str | None:
@@ -94,7 +108,7 @@ def _walk(
         return  # One of our own result folders.
     for entry in entries:
         id_, path = prefix + entry.name, Path(entry.path)
-        if entry.name.startswith(".") or entry.name.lower() in _CLUTTER:
+        if _is_clutter(entry.name):
             continue
         if (text := id_.encode(errors="replace").decode()) != id_:
             skipped.append((text, "its name is not UTF-8"))

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import os
 from collections.abc import Callable, Collection
 from pathlib import Path
 
@@ -11,14 +12,15 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from noisyjax.data.columns import Cells, Column, as_text, describe, encode_columns
-from noisyjax.data.dataset import Dataset, check_size, relabel, with_ids
+from noisyjax.data.dataset import Dataset, relabel, with_ids, with_source
 from noisyjax.data.delimited import read_csv
 from noisyjax.data.labels import check_discrete
 from noisyjax.data.names import LABEL_NAMES, find
 from noisyjax.data.numbers import to_numbers
-from noisyjax.data.source import Source
 from noisyjax.data.spreadsheet import unguarded
+from noisyjax.data.strays import find_strays, repeated_headers, stray_note
 from noisyjax.errors import InputError, listing
+from noisyjax.memory import check_size
 
 MAX_COLUMNS = 10_000
 LABEL_ROLE, ID_ROLE = "it is the label", "it holds the ids"
@@ -29,8 +31,18 @@ def read_parquet(path: Path, expected: Collection[str]) -> pd.DataFrame:
     """A Parquet file's columns, in their own types."""
     try:
         with pyarrow.parquet.ParquetFile(path) as file:
-            check_size(str(path), 8 * file.metadata.num_rows * file.metadata.num_columns)
-            return file.read().to_pandas(self_destruct=True, split_blocks=True)
+            check_size(str(path), 8 * file.metadata.num_rows * file.metadata.num_columns, 2.5)
+            table = file.read()
+        # NumPy has no missing integer, so pandas would make floats of these and lose digits.
+        gapped = {
+            key: pd.arrays.ArrowExtensionArray(column)
+            for key, column in zip(table.column_names, table.columns, strict=True)
+            if pa.types.is_integer(column.type) and column.null_count
+        }
+        frame = table.to_pandas(self_destruct=True, split_blocks=True)
+        if frame.index.name in gapped:
+            frame = frame.reset_index()
+        return frame.assign(**{key: cells for key, cells in gapped.items() if key in frame})
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{path} is damaged, or is not a Parquet file: {error}") from error
 
@@ -45,6 +57,17 @@ TABLE_READERS: dict[str, Callable[[Path, Collection[str]], pd.DataFrame]] = {
 def read_table(path: Path, expected: Collection[str]) -> pd.DataFrame:
     """A table by its file's suffix. An unknown one is taken for CSV."""
     return tidy(str(path), TABLE_READERS.get(path.suffix.lower(), read_csv)(path, expected))
+
+
+def read_list(
+    source: str | os.PathLike[str] | pd.DataFrame, name: str, expected: Collection[str]
+) -> pd.DataFrame:
+    """A table about the data, such as its verified rows. It may be several exports, joined."""
+    if isinstance(source, pd.DataFrame):
+        frame = tidy(name, source)
+    else:
+        frame = read_table(Path(source).expanduser(), expected)
+    return frame.drop(index=repeated_headers(frame))
 
 
 def without_guards(frame: pd.DataFrame) -> pd.DataFrame:
@@ -68,15 +91,27 @@ def tidy(name: str, frame: pd.DataFrame) -> pd.DataFrame:
         raise InputError(f"{name} has two columns called {names[names.duplicated()][0]!r}.")
     if frame.empty:
         raise InputError(f"{name} has no rows.")
-    return _spread_lists(frame.set_axis(names, axis=1))
+    return _spread_lists(_without_arrow_types(frame.set_axis(names, axis=1)))
+
+
+def _without_arrow_types(frame: pd.DataFrame) -> pd.DataFrame:
+    """Text and integers may stay in Arrow's types. Pandas lacks operations on the others."""
+    plain = {
+        key: pa.array(frame[key]).to_pandas().set_axis(frame.index)
+        for key, kind in frame.dtypes.items()
+        if isinstance(kind, pd.ArrowDtype)
+        and not (pa.types.is_string(kind.pyarrow_dtype) or kind.kind in "iu")
+    }
+    return frame.assign(**plain) if plain else frame
 
 
 def _spread_lists(frame: pd.DataFrame) -> pd.DataFrame:
     """A column of equally long lists of numbers, such as embeddings, becomes a column for each."""
     for key in frame.columns[frame.dtypes == np.dtype(object)]:
-        if isinstance(frame[key].iloc[0], list | np.ndarray):
+        filled = frame[key].dropna()
+        if len(filled) and isinstance(filled.iloc[0], list | np.ndarray):
             with contextlib.suppress(TypeError, ValueError):
-                spread = pd.DataFrame(np.stack(frame[key]).astype(np.float32))
+                spread = pd.DataFrame(np.stack(filled).astype(np.float32), filled.index)
                 frame = frame.drop(columns=key).join(spread.add_prefix(f"{key} "))
     return frame
 
@@ -105,6 +140,9 @@ def from_table(
     own = next(filter(None, (find(name, frame.columns, key) for key in LABEL_NAMES)), None)
     label = column(label_column) if label_column else own or clean or column(*LABEL_NAMES)
     ids = column(id_column) if id_column else find(name, frame.columns, "id")
+    strays, origin = find_strays(name, frame, label), np.arange(len(frame))
+    if strays:
+        frame, origin = frame.drop(index=list(strays)), np.delete(origin, list(strays))
     roles = {ids: ID_ROLE, clean: "it holds the true labels", label: LABEL_ROLE}
     if own and own not in roles and own.casefold() != "y":  # A y may well be a coordinate.
         roles[own] = "it is another label"
@@ -120,7 +158,7 @@ def from_table(
     columns = tuple(
         Column(key, "unused", roles[key]) if key in roles else describe(cells, key) for key in frame
     )
-    check_size(f"{name}, as features,", 4 * len(frame) * sum(c.width for c in columns))
+    check_size(f"{name}, as features,", 4 * len(frame) * sum(c.width for c in columns), 2)
     x = encode_columns(name, frame, columns)
     data = Dataset.from_arrays(
         x if x.size else np.zeros(len(x)),
@@ -131,7 +169,9 @@ def from_table(
     )
     if order.keys() >= set(data.classes):
         data = relabel(data, sorted(data.classes, key=order.__getitem__))
-    data = dataclasses.replace(data, columns=columns, source=Source(label_column=label))
+    notes = [stray_note(name, strays)] * bool(strays) + [*data.source.notes]
+    data = dataclasses.replace(data, columns=columns, origin=origin)
+    data = with_source(data, label_column=label, notes=notes)
     return with_ids(data, f"Column {ids!r} of {name}", frame[ids]) if ids else data
 
 

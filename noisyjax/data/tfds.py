@@ -3,17 +3,19 @@
 import hashlib
 import math
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import filelock
 import numpy as np
 
 from noisyjax.data import streamed
 from noisyjax.data.images import resize
 from noisyjax.data.npz import read_npy
 from noisyjax.errors import InputError, listing
-from noisyjax.files import cache_folder, replacing
+from noisyjax.storage.files import cache_folder, replacing
 
 _INSTALL = "install noisyjax with its tfds extra"
 
@@ -76,16 +78,21 @@ def read_tfds(
         named = {key if suffix == "train" else f"{key}_test": columns[key] for key in labels}
         return {**named, f"x_{suffix}": x, f"y_{suffix}": columns[target]}
 
-    _prepare(tfds, builder)
-    arrays = read(split, "train")
-    # Some sets withhold their test labels, as -1. Those are scored on their validation split.
-    for part in ("test", "validation"):
-        if part in builder.info.splits and part not in split:
-            first = next(iter(_examples(tfds, builder, f"{part}[:1]")))
-            if first[target] >= 0:
-                arrays |= read(part, "test")
-                break
-    names = {key: features[key].names for key in labels}
+    def is_labelled(part: str) -> bool:  # Some sets withhold their test labels, as -1.
+        return next(iter(_examples(tfds, builder, f"{part}[:1]")))[target] >= 0
+
+    builder = _prepared(tfds, builder, name)
+    asked = re.findall(r"(?:^|\+)\s*([\w-]+)", split)
+    unasked = [p for p in ("test", "validation") if p in builder.info.splits and p not in asked]
+    test = next(filter(is_labelled, unasked), None)
+    if "all" in asked:
+        rest = [part for part in builder.info.splits if part not in ("test", test)]
+        split = "+".join(filter(is_labelled, rest))
+    arrays = read(split, "train") | (read(test, "test") if test else {})
+    names = {key: builder.info.features[key].names for key in labels}
+    # Other opinions on the target, such as cifar10_n's, may only number their classes.
+    numbered = list(map(str, range(len(names[target]))))
+    names = {key: names[target] if own == numbered else own for key, own in names.items()}
     return arrays, {**names, "y_train": names[target]}
 
 
@@ -110,13 +117,18 @@ def _on_disk(
     return read_npy(images), read_npy(labels)
 
 
-def _prepare(tfds: Any, builder: Any) -> None:
+def _prepared(tfds: Any, builder: Any, name: str) -> Any:
+    """The builder of the prepared set. Of several jobs, one prepares it and the others wait."""
     if builder.is_prepared():
-        return
+        return builder
     try:
-        builder.download_and_prepare(
-            download_config=tfds.download.DownloadConfig(try_download_gcs=False)
-        )
+        root = Path(builder.data_dir_root)
+        root.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(root / f".{builder.name}.lock"):
+            builder = tfds.builder(name)  # Afresh, to see what another job has done meanwhile.
+            config = tfds.download.DownloadConfig(try_download_gcs=False)
+            builder.download_and_prepare(download_config=config)
+        return builder
     except ImportError as error:
         raise InputError(f"To prepare {builder.name}, {_INSTALL}. ({error})") from error
     except (OSError, AssertionError, tfds.download.DownloadError) as error:

@@ -13,6 +13,7 @@ from noisyjax.data.columns import Column, as_text
 from noisyjax.data.names import find
 from noisyjax.data.npz import read_npy
 from noisyjax.data.photos import find_photos, is_photo
+from noisyjax.data.strays import find_strays
 from noisyjax.data.table import ID_ROLE, TABLE_READERS, read_table, tidy, without_guards
 from noisyjax.errors import InputError
 
@@ -50,6 +51,9 @@ def read_unlabelled(
             frame = without_guards(read_table(path, [*(c.name for c in columns), "path"]))
         else:
             raise InputError(f"Cannot read {name}. Give images, a table or an .npy array.")
+    if strays := find_strays(name, frame, None):
+        skipped += [(f"row {row + 1} under the header", what) for row, what in strays.items()]
+        frame = frame.drop(index=list(strays)).reset_index(drop=True)
     if paths := path_column(name, frame):
         frame = locate(name, frame, paths, base)
     key = find(name, frame.columns, next((c.name for c in columns if c.how == ID_ROLE), "id"))

@@ -3,15 +3,16 @@
 import collections
 import contextlib
 import hashlib
+import json
 import os
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-from noisyjax.data.images import Photo, Unreadable, read_bytes
+from noisyjax.data.images import GreyLevels, Photo, Unreadable, read_bytes
 from noisyjax.errors import InputError
-from noisyjax.files import cache_folder
+from noisyjax.storage.files import cache_folder
 
 _MOST_THREADS = 8  # Each may hold a very large image.
 _AHEAD = 64
@@ -65,12 +66,14 @@ class Cache:
 
 
 @contextlib.contextmanager
-def open_cache(name: str) -> Iterator[Cache]:
-    """The cache of this name."""
+def open_cache(name: str, levels: GreyLevels) -> Iterator[Cache]:
+    """The cache of this name, for images that are read with these grey levels."""
+    if levels:
+        name += "-" + hashlib.sha256(json.dumps(levels, sort_keys=True).encode()).hexdigest()[:8]
     path = cache_folder("images") / f"{name}.sqlite"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with contextlib.closing(sqlite3.connect(path, _PATIENCE)) as connection:
+        with contextlib.closing(sqlite3.connect(path, timeout=_PATIENCE)) as connection:
             yield Cache(connection)
     except (sqlite3.Error, OSError) as error:
         raise InputError(

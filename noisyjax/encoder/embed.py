@@ -1,18 +1,19 @@
 """From images, as paths or arrays, to a network's inputs: embeddings, or squares of pixels."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from noisyjax.data.dataset import check_size
-from noisyjax.data.images import Unreadable, read_square
+from noisyjax.data.images import GreyLevels, Photo, Unreadable, read_square
 from noisyjax.data.streamed import Stored
 from noisyjax.encoder.cache import Cache, digest, in_parallel, open_cache
 from noisyjax.encoder.pretrained import Encoder
 from noisyjax.engine.progress import progress_bar
 from noisyjax.errors import InputError
+from noisyjax.memory import check_size
 
 _BATCHES_PER_WRITE = 16
 
@@ -26,16 +27,18 @@ class Read(NamedTuple):
     failed: dict[int, str]  # Why, by row.
 
 
-def read_pixels(photos: Stored, size: int, progress: bool) -> Read:
+def read_pixels(photos: Stored, size: int, levels: GreyLevels, progress: bool) -> Read:
     """uint8 [N, size, size, 3]."""
     check_size(f"{len(photos):,} images at {size} pixels", len(photos) * size**2 * 3)
     read = Read(np.zeros((len(photos), size, size, 3), np.uint8), {})
-    for row, image in _squares(photos, range(len(photos)), size, read.failed, progress, "decoding"):
+    square = partial(read_square, size=size, levels=levels)
+    rows = range(len(photos))
+    for row, image in _squares(photos, rows, square, read.failed, progress, "decoding"):
         read.x[row] = image
     return read
 
 
-def embed(photos: Stored, encoder: Encoder, progress: bool) -> Read:
+def embed(photos: Stored, encoder: Encoder, levels: GreyLevels, progress: bool) -> Read:
     """float32 [N, D]. Only images that are not in the cache are decoded and encoded."""
     failed: dict[int, str] = {}
     keys: dict[int, bytes] = {}
@@ -46,10 +49,10 @@ def embed(photos: Stored, encoder: Encoder, progress: bool) -> Read:
             failed[row] = str(key)
         else:
             keys[row] = key
-    with open_cache(encoder.cache_name) as cache:
+    with open_cache(encoder.cache_name, levels) as cache:
         new = {key: row for row, key in keys.items() if cache.get(key) is None}
-        size = encoder.encoding.size
-        images = _squares(photos, list(new.values()), size, failed, progress, "encoding")
+        square = partial(read_square, size=encoder.encoding.size, levels=levels)
+        images = _squares(photos, list(new.values()), square, failed, progress, "encoding")
         _encode(((keys[row], image) for row, image in images), encoder, cache)
         x = np.zeros((len(photos), 0), np.float32)
         for row, key in keys.items():
@@ -85,12 +88,12 @@ def _encode(images: Iterator[tuple[bytes, np.ndarray]], encoder: Encoder, cache:
 def _squares(
     photos: Stored,
     rows: Sequence[int],
-    size: int,
+    square: Callable[[Photo], np.ndarray],
     failed: dict[int, str],
     progress: bool,
     verb: str,
 ) -> Iterator[tuple[int, np.ndarray]]:
-    images = in_parallel(lambda row: read_square(photos[row], size), rows)
+    images = in_parallel(lambda row: square(photos[row]), rows)
     for row, image in zip(rows, _shown(images, len(rows), progress, verb), strict=True):
         if isinstance(image, Unreadable):
             failed[row] = str(image)

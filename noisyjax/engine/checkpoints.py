@@ -15,11 +15,11 @@ import jax
 import numpy as np
 from absl import logging
 
-from noisyjax.engine.archive import check_stamp, stamp
 from noisyjax.errors import InputError
+from noisyjax.storage.formats import CHECKPOINT
 
-_VERSION = 1
 _KEPT = 2  # The one before the latest stands in if that is damaged.
+_DAMAGED = ".damaged"
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 Snapshot = dict[str, np.ndarray]
@@ -75,16 +75,10 @@ class Checkpoints:
         """The wave's newest snapshot that is whole."""
         self._waves.add(wave)
         for path in self._saved(wave):
-            try:
-                content = _checkpointer().restore(path.absolute())
-                whole = content["digest"] == _digest(content["arrays"])
-            except Exception:  # Orbax has no one error for damage.
-                whole = False
-            if whole:
-                check_stamp(path, content, "checkpoint", _VERSION)
-                return content["arrays"]
+            if content := _restore(path):
+                return CHECKPOINT.upgrade(path, content)["arrays"]
             logging.warning("The checkpoint %s is damaged. The steps in it train again.", path)
-            shutil.rmtree(path)
+            path.rename(path.with_name(f"{path.name}-{time.time_ns()}{_DAMAGED}"))
         return None
 
     def clear(self) -> None:
@@ -96,7 +90,7 @@ class Checkpoints:
         self._last = time.monotonic()
 
     def _save(self, wave: str, step: int, arrays: Snapshot) -> None:
-        content = stamp("checkpoint", _VERSION) | {"arrays": arrays, "digest": _digest(arrays)}
+        content = CHECKPOINT.stamp | {"arrays": arrays, "digest": _digest(arrays)}
         try:
             _checkpointer().save((self._root / wave / str(step)).absolute(), content)
         except (OSError, ValueError, RuntimeError) as error:
@@ -107,7 +101,7 @@ class Checkpoints:
             ) from error
         finally:
             kept = self._saved(wave)[:_KEPT]
-            for path in set((self._root / wave).glob("*")).difference(kept):
+            for path in set((self._root / wave).glob("*")).difference(kept, self._set_aside(wave)):
                 shutil.rmtree(path, ignore_errors=True)
 
     def _saved(self, wave: str) -> list[Path]:
@@ -115,9 +109,37 @@ class Checkpoints:
         found = [path for path in (self._root / wave).glob("*") if path.name.isdigit()]
         return sorted(found, key=lambda path: -int(path.name))
 
+    def _set_aside(self, wave: str) -> list[Path]:
+        return list((self._root / wave).glob(f"*{_DAMAGED}"))
+
     def _stop_if_asked(self) -> None:
         if self._signal:
             raise Stopped(self._signal, self._folder)
+
+
+def _restore(path: Path) -> dict[str, Any] | None:
+    """A checkpoint's content, or None if it is damaged. An error of the system is not damage."""
+    for last_try in (False, True):
+        try:
+            content = _checkpointer().restore(path.absolute())
+            return content if content["digest"] == _digest(content["arrays"]) else None
+        except Exception as error:  # Orbax has no one error for damage.
+            if last_try and (cause := _system_error(path, error)):
+                raise InputError(
+                    f"Cannot read the checkpoint {path}: {cause}. It is kept, so repeat the job."
+                ) from error
+    return None
+
+
+def _system_error(path: Path, error: Exception) -> Exception | None:
+    if isinstance(error, OSError | MemoryError) and not isinstance(error, FileNotFoundError):
+        return error
+    try:
+        for file in filter(Path.is_file, path.rglob("*")):
+            file.read_bytes()
+    except OSError as found:
+        return found
+    return None
 
 
 def _digest(arrays: Snapshot) -> str:

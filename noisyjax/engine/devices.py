@@ -11,12 +11,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import psutil
 from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from noisyjax.core.run import MAX_REFIT_CELLS, Network, Plan, Variables
 from noisyjax.errors import InputError
+from noisyjax.memory import available_bytes
 from noisyjax.version import __version__
 
 RUNS = "runs"  # The mesh's one axis.
@@ -82,7 +82,7 @@ def run_bytes(plan: Plan, shape: tuple[int, ...]) -> int:
 def holds(mesh: Mesh, size: int) -> bool:
     """Whether so many bytes that are on disk had better be copied to each accelerator."""
     device = mesh.devices.flat[0]
-    room = min(_free_bytes(device), psutil.virtual_memory().available)
+    room = min(_free_bytes(device), available_bytes())
     return not _is_cpu(device) and size < room // 2
 
 
@@ -116,7 +116,7 @@ def _is_cpu(device: Any) -> bool:
 def _free_bytes(device: Any) -> int:
     stats = None if _is_cpu(device) else device.memory_stats()
     if not stats:
-        return psutil.virtual_memory().available
+        return available_bytes()
     return stats["bytes_limit"] - stats["bytes_in_use"]
 
 

@@ -10,9 +10,10 @@ import filelock
 import jax
 
 from noisyjax.engine import hosts
-from noisyjax.engine.archive import check_stamp, stamp
 from noisyjax.errors import InputError
-from noisyjax.files import LOCK, PARTIAL, replacing
+from noisyjax.storage.archive import read_json, write_json
+from noisyjax.storage.files import LOCK, PARTIAL
+from noisyjax.storage.formats import Format
 
 CONFIG = "config.json"
 _PASSING = (PARTIAL, Path(LOCK).suffix)
@@ -22,12 +23,12 @@ _PATIENCE = 300  # Seconds for the leading process to load its data and open the
 class Folder:
     """One folder serves one setup: the data, the model and the training."""
 
-    def __init__(self, path: Path, kind: str, version: int, config: dict[str, Any]) -> None:
+    def __init__(self, path: Path, kind: Format, config: dict[str, Any]) -> None:
         """Checks that the folder can take this configuration. It writes nothing yet."""
         self.path = path
-        self.config = stamp(kind, version) | json.loads(json.dumps(config))
+        self.config = kind.stamp | json.loads(json.dumps(config))
         self.stored: dict[str, Any] | None = None
-        self._kind, self._version = kind, version
+        self._kind = kind
         self.check()
 
     def check(self) -> None:
@@ -37,7 +38,7 @@ class Folder:
             raise InputError(f"{path} is a file. Give a new or empty folder for the results.")
         if path.exists() and any(entry.suffix not in _PASSING for entry in path.iterdir()):
             try:
-                self.stored = read_config(path, self._kind, self._version)
+                self.stored = read_json(path / CONFIG, self._kind)
             except InputError as error:
                 raise InputError(f"{error} The folder is not empty, so choose another.") from error
             self.refuse_change("setup")
@@ -69,7 +70,7 @@ class Folder:
                     raise InputError(f"{self.path} must be on a file system that all hosts share.")
                 self.check()  # Another job may have come and gone.
                 if hosts.leads():
-                    write_json(self.path / CONFIG, self.config)
+                    write_json(self.path / CONFIG, self._kind, self.config)
             except filelock.Timeout as error:
                 raise InputError(
                     f"Another job is using {self.path}. Wait for it, or choose another folder."
@@ -77,19 +78,3 @@ class Folder:
             except OSError as error:
                 raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from error
             yield
-
-
-def write_json(path: Path, content: dict[str, Any]) -> None:
-    """Writes the file atomically."""
-    with replacing(path) as partial:
-        partial.write_text(json.dumps(content, indent=2) + "\n", "utf-8")
-
-
-def read_config(path: Path, kind: str, version: int) -> dict[str, Any]:
-    """The configuration of a result folder."""
-    try:
-        config = json.loads((path / CONFIG).read_bytes())
-    except (OSError, ValueError) as error:
-        raise InputError(f"{path} has no readable {CONFIG} from a noisyjax {kind}.") from error
-    check_stamp(path / CONFIG, config, kind, version)
-    return config

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from noisyjax.data.images import GreyLevels
 from noisyjax.data.streamed import Stored
 from noisyjax.report.pictures import pictures
 from noisyjax.results import RunResult, SweepResult
@@ -18,11 +19,13 @@ def ambiguous_table(result: SweepResult) -> pd.DataFrame:
     return pd.concat([_rows(run, classes) for run in result.runs], ignore_index=True)
 
 
-def gallery(run: RunResult, classes: list[str], photos: Stored) -> list[dict[Any, Any]]:
+def gallery(
+    run: RunResult, classes: list[str], photos: Stored, levels: GreyLevels
+) -> list[dict[Any, Any]]:
     """One run's least certain rows, each with a `picture` if the rows are images."""
     cards = _rows(run, classes).head(MOST_PICTURES).to_dict("records")
     rows = run.ambiguous["row"][:MOST_PICTURES]
-    found = pictures(photos, rows)
+    found = pictures(photos, rows, levels)
     return [card | {"picture": found.get(row)} for card, row in zip(cards, rows, strict=True)]
 
 

@@ -7,23 +7,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from noisyjax.auditing.corrected import corrected_table
+from noisyjax.auditing.corrected import corrected_table, write_copy
 from noisyjax.auditing.folder import (
+    COPIES,
     CORRECTED,
     LABELS,
-    SAMPLE,
     SKIPPED,
     SUMMARY,
-    VERSION,
     AuditFolder,
 )
 from noisyjax.auditing.result import Findings
 from noisyjax.data.dataset import originals
-from noisyjax.engine.archive import stamp
-from noisyjax.engine.folder import write_json
-from noisyjax.report.pages import write_csv, write_page
+from noisyjax.data.spreadsheet import write_csv
+from noisyjax.report.pages import write_page
 from noisyjax.report.pictures import pictures
 from noisyjax.report.review import review_data
+from noisyjax.storage import formats
+from noisyjax.storage.archive import write_json
 
 _MOST_SUSPECTS = 100
 _MOST_OTHERS = 40
@@ -33,14 +33,14 @@ def write_audit(found: Findings, folder: AuditFolder, corrected: pd.DataFrame | 
     """Writes each file afresh, except the sample, which the user may have filled in."""
     path, result, data = folder.path, found.result, found.data
     table = result.labels
+    result.summary["warnings"] += folder.mend_sample(result.to_verify)
     write_csv(path / LABELS, table)
-    write_json(path / SUMMARY, stamp("summary", VERSION) | result.summary)
-    if not (path / SAMPLE).exists():
-        write_csv(path / SAMPLE, result.to_verify)
+    write_json(path / SUMMARY, formats.SUMMARY, result.summary)
     if data.source.skipped or (path / SKIPPED).exists():
         write_csv(path / SKIPPED, pd.DataFrame(data.source.skipped, columns=["id", "reason"]))
     if corrected is not None:
         write_csv(path / CORRECTED, corrected_table(data, corrected), digits=None)
+        write_copy(path / COPIES, data, corrected)
 
     def where(column: str, order: np.ndarray) -> pd.DataFrame:
         rows = table[table[column] == 1]
@@ -71,7 +71,7 @@ def write_audit(found: Findings, folder: AuditFolder, corrected: pd.DataFrame | 
 def _cards(found: Findings, rows: pd.DataFrame) -> list[dict[Any, Any]]:
     cards = rows.astype(object).fillna("").to_dict("records")
     classes, probabilities, _ = found.evidence.contest
-    shown = pictures(originals(found.data), rows.index)
+    shown = pictures(originals(found.data), rows.index, found.data.source.grey_levels)
     for card, row in zip(cards, rows.index, strict=True):
         names = [found.data.classes[k] for k in classes[row]]
         card["contest"] = list(zip(names, probabilities[row], strict=True))
@@ -84,6 +84,6 @@ def _crossing(found: Findings) -> list[dict[Any, Any]]:
     twins = found.likeness.test_twin
     if not (rows := np.flatnonzero(twins >= 0)[: _MOST_OTHERS // 2].tolist()):
         return []
-    shown = pictures(originals(found.data, test=True), twins[rows])
+    shown = pictures(originals(found.data, test=True), twins[rows], found.data.source.grey_levels)
     cards = _cards(found, found.result.labels.loc[rows])
     return [card | {"twin": shown.get(twins[row])} for card, row in zip(cards, rows, strict=True)]

@@ -3,12 +3,11 @@
 import base64
 import io
 from collections.abc import Iterable
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from noisyjax.data.images import Unreadable, read_image
+from noisyjax.data.images import GreyLevels, Unreadable, read_image
 from noisyjax.data.streamed import Stored
 from noisyjax.encoder.cache import digest, in_parallel, open_cache
 
@@ -16,7 +15,7 @@ _SIDE = 224
 _LOSSLESS_SIDE = 48
 
 
-def pictures(photos: Stored, rows: Iterable[int]) -> dict[int, str]:
+def pictures(photos: Stored, rows: Iterable[int], levels: GreyLevels) -> dict[int, str]:
     """By row, for paths [N] or images [N, H, W, C]. Pictures of files are cached."""
     wanted = list(dict.fromkeys(map(int, rows)))
     if photos.ndim > 1:
@@ -24,15 +23,12 @@ def pictures(photos: Stored, rows: Iterable[int]) -> dict[int, str]:
     paths = dict(zip(wanted, photos[np.array(wanted, int)], strict=True))
     found = zip(wanted, in_parallel(digest, paths.values()), strict=True)
     keys = {row: key for row, key in found if not isinstance(key, Unreadable)}
-    with open_cache(f"pictures-{_SIDE}") as cache:
+    with open_cache(f"pictures-{_SIDE}", levels) as cache:
         new = {key: paths[row] for row, key in keys.items() if cache.get(key) is None}
-        made = list(zip(new, in_parallel(_of_file, new.values()), strict=True))
+        small = in_parallel(lambda path: _small(read_image(path, _SIDE, levels)), new.values())
+        made = list(zip(new, small, strict=True))
         cache.put((key, value) for key, value in made if not isinstance(value, Unreadable))
         return {row: _url(value) for row, key in keys.items() if (value := cache.get(key))}
-
-
-def _of_file(path: Path) -> bytes:
-    return _small(read_image(path, _SIDE))
 
 
 def _of_array(image: np.ndarray) -> bytes:

@@ -108,11 +108,15 @@ function download() {
   const rows = verified();
   if (!rows.size) return;
   const quoted = (cell) => `"${cell.replaceAll('"', '""')}"`;
+  // A row number goes with a hash of the row, which finds it again after the table has changed.
+  const numbered = Object.keys(data.fingerprints).length > 0;
+  const line = (id, ...cells) =>
+    [quoted(id), ...cells, ...(numbered ? [data.fingerprints[id] ?? ""] : [])].join(",");
   const lines = [
-    "\ufeffid,label,sample",
-    ...passedOver(rows).map((id) => `${quoted(id)},,random`),
+    `\ufeffid,label,sample${numbered ? ",fingerprint" : ""}`,
+    ...passedOver(rows).map((id) => line(id, "", "random")),
     ...[...rows].map(([id, { label, random }]) =>
-      [quoted(id), quoted(data.classCells[label]), random ? "random" : "chosen"].join(","),
+      line(id, quoted(data.classCells[label]), random ? "random" : "chosen"),
     ),
   ];
   const file = new Blob([lines.join("\n"), "\n"], { type: "text/csv" });

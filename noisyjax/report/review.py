@@ -9,6 +9,7 @@ import pandas as pd
 
 from noisyjax.auditing.result import Findings
 from noisyjax.data.dataset import Dataset, originals
+from noisyjax.data.fingerprints import fingerprints, is_numbered
 from noisyjax.data.labels import UNLABELLED
 from noisyjax.data.spreadsheet import guarded
 from noisyjax.report.pictures import pictures
@@ -38,12 +39,15 @@ def review_data(found: Findings, key: str) -> dict[str, Any]:
         [guarded(str(data.ids[row])), int(label), bool(random)]
         for row, label, random in zip(verified.rows, verified.labels, verified.random, strict=True)
     ]
+    marked = np.array([*rows, *verified.rows], int) if is_numbered(data) else np.zeros(0, int)
+    marks = dict(zip(map(str, data.ids[marked]), fingerprints(data, marked), strict=True))
     if data.source.has_files:  # Their ids outlast a change to the other images.
         key = _short_hash((Path(data.name).resolve(), data.classes))
     return {
         "key": key,
         "round": _short_hash(earlier),
         "earlier": earlier,
+        "fingerprints": marks,
         "passed": verified.passed,
         "classes": data.classes,
         "classCells": [guarded(name) for name in data.classes],
@@ -81,7 +85,7 @@ def _typical(found: Findings) -> list[list[int]]:
 def _views(data: Dataset, rows: list[int]) -> tuple[list[str] | None, dict[int, Any]]:
     """Each row as a picture or else, under the names of some columns, as a list of cells."""
     if data.source.photos is not None or data.x.ndim == 4:
-        return None, pictures(originals(data), rows)
+        return None, pictures(originals(data), rows, data.source.grey_levels)
     if data.source.table:
         cells = data.source.table().iloc[data.origin[rows]].drop(columns=data.source.label_column)
     else:

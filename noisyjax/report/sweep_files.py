@@ -10,11 +10,12 @@ import matplotlib
 import pandas as pd
 from matplotlib.figure import Figure
 
+from noisyjax.data.spreadsheet import write_csv
 from noisyjax.problem import Problem
 from noisyjax.report import curves, matrices, tables
 from noisyjax.report.ambiguous import ambiguous_table, gallery
 from noisyjax.report.names import named
-from noisyjax.report.pages import write_csv, write_page
+from noisyjax.report.pages import write_page
 from noisyjax.report.style import MOST_PANELS, RC
 from noisyjax.results import SweepResult
 from noisyjax.summary import with_gains
@@ -44,7 +45,7 @@ def write_files(result: SweepResult, folder: Path, problem: Problem, reference: 
     if rule := result.config["setup"]["ambiguity"]:
         write_csv(folder / "ambiguous.csv", ambiguous_table(result))
         run, photos = result.runs[0], problem.originals(test=rule["split"] == "test")
-        cards = gallery(run, result.config["classes"], photos)
+        cards = gallery(run, result.config["classes"], photos, problem.parts[0].source.grey_levels)
         page["gallery"] = {
             "rule": rule,
             "spec": run.spec,

@@ -1,0 +1,1 @@
+"""Atomic files, result folders, and the versions of the formats that are stored in them."""

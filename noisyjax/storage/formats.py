@@ -1,0 +1,60 @@
+"""Every stored format, and the migrations that bring its earlier versions up to date.
+
+To change a format, add a migration to its line below. That raises its version. Then keep a
+small example that the last release wrote in `tests/stored/`.
+"""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from noisyjax.errors import InputError, listing
+
+Content = dict[str, Any]  # A file's JSON values and, if it has any, its `arrays`.
+
+
+@dataclasses.dataclass(frozen=True)
+class Format:
+    """One kind of file."""
+
+    kind: str
+    required: Sequence[str] = ()  # The keys that every version has.
+    migrations: Sequence[Callable[[Content], Content]] = ()  # From version 1 to 2, and so on.
+
+    @property
+    def stamp(self) -> Content:
+        """What marks a file as this format's latest version."""
+        return {"format": f"noisyjax-{self.kind}", "format_version": len(self.migrations) + 1}
+
+    def upgrade(self, path: Path, content: object) -> Content:
+        """The content in the latest version. Refuses another kind of file, or a later version."""
+        if not isinstance(content, dict) or content.get("format") != self.stamp["format"]:
+            raise InputError(f"{path} is not a noisyjax {self.kind} file.")
+        version, latest = content.get("format_version"), self.stamp["format_version"]
+        if version not in range(1, latest + 1):
+            raise InputError(
+                f"{path} has format version {version}, and this release reads up to version "
+                f"{latest}. Upgrade noisyjax."
+            )
+        if missing := [key for key in self.required if key not in content]:
+            raise InputError(f"{path} is damaged: it lacks {listing(missing)}.")
+        for migrate in self.migrations[content["format_version"] - 1 :]:
+            content = migrate(content)
+        return content | self.stamp
+
+
+def _model_2(model: Content) -> Content:
+    """Version 2 keeps the scale on which deep grey images were read."""
+    return model | {"grey_levels": {}}
+
+
+_MODEL_KEYS = "model classes integer_classes columns encoder shape dtype bound centre spread"
+
+SWEEP = Format("sweep", ["setup", "matrices", "classes", "notes", "test_labels_are_noisy"])
+RUN = Format("run", ["run_id", "spec", "status", "environment"])
+MODEL = Format("model", _MODEL_KEYS.split(), [_model_2])
+CHECKPOINT = Format("checkpoint", ["arrays"])
+AUDIT = Format("audit", ["setup"])
+BELIEFS = Format("beliefs")
+SUMMARY = Format("summary", ["verified_rows"])

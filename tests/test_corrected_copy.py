@@ -1,0 +1,145 @@
+"""Verified rows stay with their content, and a corrected copy differs only in its labels."""
+
+import gzip
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+
+from noisyjax import InputError, run_audit
+from tests.synthetic import idx_bytes, make_blobs
+
+
+def corrected(source, fixes, **options):
+    """Audits four rows of two classes, and returns the copy in which `fixes` are made."""
+    verified = pd.DataFrame({"id": list(fixes), "label": list(fixes.values()), "sample": "chosen"})
+    options |= {"verified": verified, "corrections": "verified", "save_corrected": True}
+    out = source.parent / "out"
+    run_audit(source, probabilities=np.full((4, 2), 0.5), out=out, **options)
+    return out / "corrected" / source.name
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ',phone,amount,label\n0,+44 20,"-1,234.50",<+|->\n1, x ,-5%,-\n2,=A1,3,+\n3,y,4.5,<|+>\n',
+        '\ufeffTitle\r\n\r\nlabel;x\r\n"<+|->";1,5\r\n;\r\n"-";"a\r\n""b"\r\n\r\n"+";3\r\n<|"+">;4',
+        'x\tlabel\tz\r1\t <+|-> \t5\r2\t-\t12" pizza\rx\tlabel\tz\r3\t+\t\r4\t<|+>\t\r',
+    ],
+    ids=["guards", "spreadsheet", "tabs"],
+)
+def test_a_csv_copy_differs_only_in_its_labels(tmp_path, text):
+    """In the text, <old|new> marks a label that changes."""
+    before, after = (
+        pd.Series([text]).str.replace(r"<(.*?)\|(.*?)>", side, regex=True)[0].encode()
+        for side in (r"\1", r"\2")
+    )
+    (tmp_path / "t.csv").write_bytes(before)
+    assert corrected(tmp_path / "t.csv", {0: "-", 3: "+"}).read_bytes() == after
+
+
+def test_a_parquet_copy_keeps_its_types_and_metadata(tmp_path):
+    def table(labels):
+        columns = {"n": [2**60 + 1, None, 3, 4], "label": pa.array(labels, pa.int8())}
+        return pa.table(columns).replace_schema_metadata({"who": "me"})
+
+    pa.parquet.write_table(table([5, 7, 5, None]), tmp_path / "t.parquet", compression="zstd")
+    copy = corrected(tmp_path / "t.parquet", {0: 7, 3: 5})
+    assert pa.parquet.read_table(copy).equals(table([7, 7, 5, 5]), check_metadata=True)
+    assert pa.parquet.read_metadata(copy).row_group(0).column(0).compression == "ZSTD"
+
+
+def test_copies_of_arrays_keep_their_encoding(tmp_path):
+    x, y = np.arange(16, dtype=np.uint8).reshape(4, 2, 2), np.array([0, 1, 0, 1], np.uint8)
+    for name in ("npz", "npy/set", "idx/set"):
+        (tmp_path / name).mkdir(parents=True)
+    np.savez_compressed(tmp_path / "npz/a.npz", x=x, y=np.eye(2, dtype=bool)[y], note="mine")
+    with np.load(corrected(tmp_path / "npz/a.npz", {0: 1})) as copy:
+        assert copy["y"].dtype == bool and copy["y"].argmax(1).tolist() == [1, 1, 0, 1]
+        assert (copy["x"] == x).all() and copy["note"] == "mine"
+
+    np.save(tmp_path / "npy/set/x.npy", x)
+    np.save(tmp_path / "npy/set/y.npy", y)
+    assert np.load(corrected(tmp_path / "npy/set", {0: 1}) / "y.npy").tolist() == [1, 1, 0, 1]
+
+    (tmp_path / "idx/set/train-images-idx3-ubyte").write_bytes(idx_bytes(x))
+    (tmp_path / "idx/set/train-labels-idx1-ubyte.gz").write_bytes(gzip.compress(idx_bytes(y)))
+    labels = corrected(tmp_path / "idx/set", {0: 1}) / "train-labels-idx1-ubyte.gz"
+    assert gzip.decompress(labels.read_bytes()) == idx_bytes(np.array([1, 1, 0, 1], np.uint8))
+
+
+@pytest.fixture(scope="module")
+def table():
+    """A table without ids, good probabilities for it, and its true labels."""
+    x, truth = make_blobs(300)
+    y = np.where(np.arange(300) % 12 == 0, (truth + 1) % 3, truth)
+    p = 0.85 * np.eye(3)[truth] + np.random.default_rng(0).dirichlet([9] * 3, 300) * 0.15
+    return pd.DataFrame(x).assign(label=y), p, truth
+
+
+def audit(table, rows, **options):
+    frame, p, _ = table
+    return run_audit(frame.iloc[rows], probabilities=p[rows], **options)
+
+
+ALL = np.arange(300)
+CHANGES = {"first gone": ALL[1:], "middle gone": np.delete(ALL, 120), "sorted": ALL[::-1]}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_verified_rows_follow_their_content_or_are_refused(table, change):
+    truth, rows = table[2], CHANGES[change]
+    sample = audit(table, ALL).to_verify.head(80)
+    sample = sample.assign(label=truth[sample["id"]])
+    found = audit(table, rows, verified=sample).labels.sort_index()
+    checked = found["verified"].to_numpy() == 1
+    assert set(rows[checked]) == set(sample["id"]) & set(rows)
+    assert found["suggested_label"][checked].tolist() == truth[rows[checked]].tolist()
+
+    bare = sample.drop(columns="fingerprint").query("id < 299")
+    assert audit(table, ALL, verified=bare).summary["verified_rows"] == len(bare)
+    with pytest.raises(InputError, match="made for another version"):
+        audit(table, rows, verified=bare)
+
+
+def test_verified_rows_of_other_content_are_refused(table):
+    sample = audit(table, ALL[:150]).to_verify.assign(label=0)
+    with pytest.raises(InputError, match="made for another table"):
+        audit(table, ALL[150:], verified=sample)
+
+
+def test_verified_rows_may_show_that_two_classes_were_swapped(table):
+    verified = pd.DataFrame({"id": ALL[:90], "label": np.array([1, 0, 2])[table[2][:90]]})
+    assert audit(table, ALL, verified=verified).summary["noise_rate"] > 0.6
+
+
+@pytest.mark.parametrize(("count", "note"), [(1, "cannot be judged"), (2, "doubts every row")])
+def test_a_tiny_class_is_never_relabelled_away(table, count, note):
+    frame, p, _ = table
+    frame = frame.assign(label=frame["label"].mask(frame.index.isin([1, 2][:count]), 3))
+    result = run_audit(frame, probabilities=np.pad(p, [(0, 0), (0, 1)]))
+    assert (result.corrected()["label"] == 3).sum() == count
+    assert sum(note in warning for warning in result.summary["warnings"]) == 1
+
+
+def test_damaged_files_of_an_audit_are_rebuilt_or_named(table, tmp_path):
+    audit(table, ALL, out=tmp_path)
+    sample, whole = tmp_path / "to_verify.csv", (tmp_path / "to_verify.csv").read_bytes()
+    sample.write_bytes(whole[:200])
+    (tmp_path / "summary.json").write_text("[]")
+    assert not audit(table, ALL, out=tmp_path).summary["warnings"]
+    assert sample.read_bytes() == whole and "noise_rate" in (tmp_path / "summary.json").read_text()
+    sample.write_bytes(b"\xff\xfe" + whole)
+    [warning] = audit(table, ALL, out=tmp_path).summary["warnings"]
+    assert "to_verify.csv" in warning and sample.read_bytes()[:2] == b"\xff\xfe"
+
+
+def test_probabilities_may_end_in_a_separator_but_lack_no_cell(tmp_path):
+    frame = pd.DataFrame({"id": ["p", "q"], "label": ["a", "b"]})
+    (tmp_path / "p.csv").write_text("id,a,b,\np,0.9,0.1,\nq,0.2,0.8,\n")
+    assert run_audit(frame, probabilities=tmp_path / "p.csv").summary["model_agreement"] == 1
+    (tmp_path / "p.csv").write_text("id,a,b\np,0.9,0.1\nq,,0.8\n")
+    with pytest.raises(InputError, match=r"empty cell in row 2 .*id q.* column 'a'"):
+        run_audit(frame, probabilities=tmp_path / "p.csv")
