@@ -27,9 +27,9 @@ from sklearn.svm import SVC
 import noisyjax
 from benchmarks import cleanlab_peer
 from benchmarks.cleanlab_peer import Row
-from noisyjax.auditing.calibration import Signs, Z, share_interval
-from noisyjax.auditing.crossfit import CrossFit
-from noisyjax.auditing.evidence import weigh
+from noisyjax.audit.calibration import Predictors, Z, share_interval
+from noisyjax.audit.crossfit import CrossFit
+from noisyjax.audit.evidence import score_labels
 
 FLAGS = flags.FLAGS
 flags.DEFINE_bool("tables", False, "scikit-learn's digits and wine, over five seeds.")
@@ -106,10 +106,14 @@ def _coverage(name: str, x: np.ndarray, y: np.ndarray, wrong: np.ndarray) -> Non
     """How often the interval holds the true share, and its width beside Wilson's."""
     data, groups = noisyjax.Dataset.from_arrays(x, y), np.arange(len(y))
     members = CrossFit(data, groups, None, noisyjax.Training(), 5, 0).train(None, False)
-    signs, random, draws = Signs.of(weigh(members, y, False)), np.random.default_rng(0), []
+    predictors, random, draws = (
+        Predictors.of(score_labels(members, y, False)),
+        np.random.default_rng(0),
+        [],
+    )
     for _ in range(_DRAWS):
         rows = random.choice(len(y), _VERIFIED, replace=False)
-        _, low, high = share_interval(signs, rows, wrong[rows])
+        _, low, high = share_interval(predictors, rows, wrong[rows])
         spread = np.sqrt(_VERIFIED * wrong[rows].var() + Z**2 / 4) / (_VERIFIED + Z**2)
         draws.append((low <= wrong.mean() <= high, high - low, 2 * Z * spread))
     covered, width, alone = np.mean(draws, axis=0)

@@ -22,18 +22,18 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from absl import app, flags, logging
+from noisyjax.core.run import Plan
 
 from benchmarks import jax_peer
 from benchmarks.workload import CLASSES, NETWORKS, ROWS
 from noisyjax.core.inputs import Inputs
-from noisyjax.core.methods import METHODS
-from noisyjax.core.methods.base import Knobs, Rows, Setting
-from noisyjax.core.run import Plan
-from noisyjax.core.training import Training
-from noisyjax.engine.devices import local_devices
+from noisyjax.devices import local_devices
 from noisyjax.engine.groups import Engine
+from noisyjax.engine.training import Training
+from noisyjax.methods import METHODS
+from noisyjax.methods.base import Knobs, Rows, Setting
 from noisyjax.models.network import as_network
-from noisyjax.sampling import as_run
+from noisyjax.sweep.sampling import as_run
 
 FLAGS = flags.FLAGS
 flags.DEFINE_list("networks", list(NETWORKS), "The networks to time.")

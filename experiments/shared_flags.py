@@ -7,7 +7,7 @@ from absl import flags
 
 from experiments import command
 from noisyjax import Training
-from noisyjax.data.album import PIXELS
+from noisyjax.encoders.images import PIXELS
 from noisyjax.models.architectures import ARCHITECTURES
 
 FLAGS = flags.FLAGS

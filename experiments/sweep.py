@@ -17,12 +17,12 @@ import noisyjax
 from experiments import command, shared_flags
 from experiments.presets import PRESETS, Preset
 from noisyjax import Ambiguity, Grid, InputError, Training
-from noisyjax.core.methods import METHODS
-from noisyjax.data.load import load_like
-from noisyjax.errors import check_choice, whole
+from noisyjax.errors import check_choice, check_int
+from noisyjax.load import load_like
+from noisyjax.methods import METHODS
 from noisyjax.models.network import needs_pixels
 from noisyjax.report import tables
-from noisyjax.sampling import NOISE_KINDS
+from noisyjax.sweep.sampling import NOISE_KINDS
 
 __doc__ = (__doc__ or "") + "".join(f"\n    {name:16}{p.about}" for name, p in PRESETS.items())
 FLAGS = flags.FLAGS
@@ -154,12 +154,12 @@ def _join_cluster() -> None:
         raise InputError("Several processes need one folder that they all share. Give --out.")
     options: dict[str, Any] = {}
     if FLAGS.coordinator:
-        processes = whole("num_processes", FLAGS.num_processes, 1)
+        processes = check_int("num_processes", FLAGS.num_processes, 1)
         options = {
             "coordinator_address": FLAGS.coordinator,
             "coordinator_bind_address": FLAGS.coordinator,  # JAX would listen on all interfaces.
             "num_processes": processes,
-            "process_id": whole("process_id", FLAGS.process_id, 0, processes - 1),
+            "process_id": check_int("process_id", FLAGS.process_id, 0, processes - 1),
             "cluster_detection_method": "deactivate",
         }
     # Runs never communicate, so no port is opened for collective operations.

@@ -1,18 +1,18 @@
 """Learning with noisy labels in JAX. The names below are the whole public interface."""
 
-from noisyjax.audit import run_audit
-from noisyjax.auditing.result import AuditResult
+from noisyjax.audit.result import AuditResult
+from noisyjax.audit.run import run_audit
 from noisyjax.core.ambiguity import Ambiguity
 from noisyjax.core.counts import fit_q, posterior, q_error
 from noisyjax.core.losses import elr_loss, gce_loss, q_loss, top_down_loss
 from noisyjax.core.solve import Estimate, Solution, estimate_q, solve_r
-from noisyjax.core.training import Training
 from noisyjax.data.dataset import Dataset
-from noisyjax.data.load import load_dataset
+from noisyjax.engine.training import Training
 from noisyjax.errors import InputError
-from noisyjax.grid import Grid, RunSpec
-from noisyjax.results import RunResult, SweepResult
-from noisyjax.sweep import load_results, run_sweep
+from noisyjax.load import load_dataset
+from noisyjax.sweep.grid import Grid, RunSpec
+from noisyjax.sweep.results import RunResult, SweepResult
+from noisyjax.sweep.run import load_results, run_sweep
 from noisyjax.trained import TrainedModel, load_model
 from noisyjax.version import __version__
 

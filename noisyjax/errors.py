@@ -26,7 +26,7 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> None:
         raise InputError(f"Unknown {name} {value!r}.{hint} Choose from: {listing(choices)}.")
 
 
-def real(name: str, value: object, low: float, high: float = math.inf) -> float:
+def check_float(name: str, value: object, low: float, high: float = math.inf) -> float:
     """Returns `value` as a finite float from `low` to `high`."""
     if isinstance(value, numbers.Real) and not isinstance(value, bool):
         number = float(value) + 0.0  # Adding zero turns -0.0 into 0.0.
@@ -36,7 +36,7 @@ def real(name: str, value: object, low: float, high: float = math.inf) -> float:
     raise InputError(f"{name} must be a number {span}, not {value!r}.")
 
 
-def whole(name: str, value: object, low: int, high: int = 2**31 - 1) -> int:
+def check_int(name: str, value: object, low: int, high: int = 2**31 - 1) -> int:
     """Returns `value` as an int from `low` to `high`."""
     if isinstance(value, numbers.Integral) and not isinstance(value, bool):
         number = int(value)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,21 +13,21 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from noisyjax.core.inputs import Inputs
-from noisyjax.core.run import Network, Variables, predict, whole
-from noisyjax.data.album import PIXELS, reader
 from noisyjax.data.columns import Column, encode_columns
 from noisyjax.data.dataset import Dataset, as_inputs
 from noisyjax.data.images import grey
 from noisyjax.data.streamed import Stored, blocks
 from noisyjax.data.table import tidy
 from noisyjax.data.unlabelled import read_unlabelled
-from noisyjax.encoder.embed import Read
+from noisyjax.encoders.embed import Read
+from noisyjax.encoders.images import PIXELS, reader
 from noisyjax.errors import InputError
-from noisyjax.models.network import Model, as_network
+from noisyjax.models.network import Model, Network, Variables, as_network, predict
 from noisyjax.storage.archive import read_archive, write_archive
 from noisyjax.storage.formats import MODEL
 
 _BATCH_SIZE = 128
+_predict = jax.jit(predict, static_argnums=(0, 1))
 
 
 class TrainedModel:
@@ -59,15 +60,30 @@ class TrainedModel:
             and 0 < abs(first).max() <= 1
         ):
             raise InputError("x lies within [0, 1], but the model takes values from 0 to 255.")
-        scaling = (np.float32(self._header[key]) for key in ("centre", "spread", "bound"))
-        inputs, compiled = Inputs(None, *scaling), jax.jit(predict, static_argnums=(0, 1))
+        return self.summarise(rows, jax.nn.softmax)
 
-        def of(x: np.ndarray) -> np.ndarray:
-            places = np.pad(np.arange(len(x)), (0, -len(x) % _BATCH_SIZE)).reshape(-1, _BATCH_SIZE)
-            p = compiled(self._network, whole, inputs._replace(x=x), places, self._variables)
-            return np.asarray(p)[: len(x)]
+    def summarise(self, x: Stored, summary: Callable[[jax.Array], Any]) -> Any:
+        """`summary` of the logits, for unchecked rows that are stored as the training rows were."""
+        scaling = [np.float32(self._header[key]) for key in ("centre", "spread", "bound")]
 
-        return np.concatenate([of(block) for block in blocks(rows)])
+        def of(block: np.ndarray) -> Any:
+            rows = np.arange(len(block) + -len(block) % _BATCH_SIZE)  # Few shapes, few programs.
+            inputs = Inputs(block[rows % len(block)], *scaling)
+            found = _predict(
+                self._network, summary, inputs, rows.reshape(-1, _BATCH_SIZE), self._variables
+            )
+            return jax.tree.map(lambda leaf: np.asarray(leaf)[: len(block)], found)
+
+        return jax.tree.map(lambda *leaves: np.concatenate(leaves), *map(of, blocks(x)))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a file for `load_model`. Of a user's module it keeps only the arrays."""
+        # NumPy cannot store bfloat16, and float32 holds it exactly.
+        arrays = {
+            name: leaf.astype(np.float32) if leaf.dtype == jnp.bfloat16 else leaf
+            for name, leaf in _by_name(self._variables).items()
+        }
+        write_archive(Path(path).expanduser(), MODEL, self._header, arrays)
 
     def predict(self, x: ArrayLike) -> np.ndarray:
         """[N]: the most probable class, as an integer if the labels were, and else as text."""
@@ -126,11 +142,9 @@ class TrainedModel:
         return Read(grey(x) if rest[1] == 1 else x, failed)
 
 
-def save_model(
-    path: Path, model: Model, variables: Variables, data: Dataset, inputs: Inputs
-) -> None:
-    """Writes a run's model. Of a user's module it keeps the arrays, never the code."""
-    header = {
+def describe_model(model: Model, data: Dataset, inputs: Inputs) -> dict[str, Any]:
+    """All that a model needs beside its weights, as its file stores it."""
+    return {
         "model": model if isinstance(model, str) else None,
         "classes": data.classes,
         "integer_classes": data.integer_classes,
@@ -143,12 +157,6 @@ def save_model(
         "centre": inputs.centre.tolist(),
         "spread": inputs.spread.tolist(),
     }
-    # NumPy cannot store bfloat16, and float32 holds it exactly.
-    arrays = {
-        name: leaf.astype(np.float32) if leaf.dtype == jnp.bfloat16 else leaf
-        for name, leaf in _by_name(variables).items()
-    }
-    write_archive(path, MODEL, header, arrays)
 
 
 def load_model(

@@ -7,13 +7,13 @@ import pytest
 from noisyjax import Dataset, Grid, Training, run_sweep
 from noisyjax.core import run as one
 from noisyjax.core.inputs import Inputs
-from noisyjax.core.methods import METHODS
-from noisyjax.core.methods.base import Knobs, Rows, Setting
 from noisyjax.engine import devices
 from noisyjax.engine.waves import batched
+from noisyjax.methods import METHODS
+from noisyjax.methods.base import Knobs, Rows, Setting
 from noisyjax.models.architectures import ARCHITECTURES
 from noisyjax.models.network import as_network, in_precision
-from noisyjax.sampling import as_run
+from noisyjax.sweep.sampling import as_run
 from tests.synthetic import make_pictures
 
 

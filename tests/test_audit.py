@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from noisyjax import InputError, load_dataset, run_audit
-from noisyjax.auditing import crossfit
+from noisyjax.audit import crossfit
 from noisyjax.engine.groups import Engine
 from tests.conftest import ROOT
 from tests.synthetic import make_blobs, make_pictures

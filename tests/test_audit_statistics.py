@@ -5,9 +5,9 @@ import pytest
 from scipy.special import expit
 
 from noisyjax import Dataset
-from noisyjax.auditing.calibration import Signs, best_cut, calibrated, share_interval
-from noisyjax.auditing.cautions import about_the_classes
-from noisyjax.auditing.folds import conflicts, deal, identical_rows
+from noisyjax.audit.calibration import Predictors, best_cut, calibrated, share_interval
+from noisyjax.audit.cautions import about_the_classes
+from noisyjax.audit.folds import assign_folds, conflicts, identical_rows
 from noisyjax.core.suspicion import fit_pool, resemblance, suspicion, unmix
 
 
@@ -60,23 +60,23 @@ def miscalibrated(rows, centre, spread):
     random = np.random.default_rng(0)
     odds = centre + spread * random.normal(size=rows)
     features = np.column_stack([np.ones(rows), odds / 4, random.normal(size=(rows, 3))])
-    return Signs(odds - 1.5, features), random.random(rows) < expit(odds)
+    return Predictors(odds - 1.5, features), random.random(rows) < expit(odds)
 
 
 def test_verified_rows_calibrate_the_odds():
-    signs, wrong = miscalibrated(5000, -2, 2)
-    fitted = expit(calibrated(signs, np.arange(1000), wrong[:1000]))
-    assert expit(signs.log_odds).mean() < wrong.mean() / 2
+    predictors, wrong = miscalibrated(5000, -2, 2)
+    fitted = expit(calibrated(predictors, np.arange(1000), wrong[:1000]))
+    assert expit(predictors.log_odds).mean() < wrong.mean() / 2
     assert fitted.mean() == pytest.approx(wrong.mean(), abs=0.02)
 
 
 @pytest.mark.parametrize(("centre", "spread"), [(-3, 3), (-6, 1), (-30, 40)])
 def test_the_interval_covers_and_beats_the_rows_alone(centre, spread):
-    signs, wrong = miscalibrated(5000, centre, spread)
+    predictors, wrong = miscalibrated(5000, centre, spread)
     random, covered, widths = np.random.default_rng(1), [], []
     for _ in range(150):
         rows = random.choice(5000, 300, replace=False)
-        _, low, high = share_interval(signs, rows, wrong[rows])
+        _, low, high = share_interval(predictors, rows, wrong[rows])
         covered.append(low <= wrong.mean() <= high)
         wilson = 2 * 1.96 * np.sqrt(300 * wrong[rows].var() + 1.96**2 / 4) / (300 + 1.96**2)
         widths.append((high - low) / wilson)
@@ -84,15 +84,15 @@ def test_the_interval_covers_and_beats_the_rows_alone(centre, spread):
 
 
 def test_verifying_every_row_gives_the_exact_share():
-    signs, wrong = miscalibrated(50, 0, 1)
-    assert share_interval(signs, np.arange(50), wrong) == pytest.approx([wrong.mean()] * 3)
+    predictors, wrong = miscalibrated(50, 0, 1)
+    assert share_interval(predictors, np.arange(50), wrong) == pytest.approx([wrong.mean()] * 3)
 
 
 def test_folds_keep_twins_together_and_classes_even():
     x = np.array([*range(40), -0.0, 7])[:, None]
     labels = np.array([0] * 30 + [1] * 10 + [-1, 1])
     groups = identical_rows(x)
-    folds = deal(groups, labels, 5, 0)
+    folds = assign_folds(groups, labels, 5, 0)
     assert (folds[40], folds[41]) == (folds[0], folds[7])
     assert np.flatnonzero(conflicts(groups, labels)).tolist() == [7, 41]
     assert np.bincount(folds[:40]).tolist() == [8] * 5

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from noisyjax import InputError, load_dataset
-from noisyjax.encoder.pretrained import DEFAULT_ENCODER, Encoder
+from noisyjax.encoders.pretrained import DEFAULT_ENCODER, Encoder
 from tests.conftest import ROOT, TINY_ENCODER
 from tests.encoders.make import CASES, HERE, picture
 from tests.synthetic import make_pictures, save_photo

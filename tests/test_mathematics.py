@@ -4,12 +4,12 @@ import numpy as np
 import optax
 import pytest
 import scipy.optimize
+from noisyjax.core.run import score, verdicts
+from noisyjax.methods.learned import project_columns
 
 import noisyjax
-from noisyjax.core.ambiguity import contest
+from noisyjax.core.ambiguity import top_two
 from noisyjax.core.inputs import Inputs, random_crop, random_flip
-from noisyjax.core.methods.learned import project_columns
-from noisyjax.core.run import score, verdicts
 
 P = np.array([[0.5, 0.3, 0.2]], np.float32)
 LOGITS, LABEL = np.log(P) + 7, np.array([1])
@@ -94,10 +94,10 @@ def test_q_is_estimated_through_a_weak_model_on_unbalanced_classes(lopsided_q):
 
 def test_the_runner_up_counts_on_either_side_of_the_winner():
     p = jnp.array([[0.3, 0.6, 0.1], [0.1, 0.6, 0.3], [0.2, 0.75, 0.05], [0.7, 0.15, 0.15]])
-    found = contest(0.7, 0.15, p)
+    found = top_two(0.7, 0.15, p)
     assert found.ambiguous.tolist() == [True, True, False, True]
     assert found.classes[:2].tolist() == [[1, 0], [1, 2]]
-    assert not contest(0.7, 0.35, p).ambiguous.any()
+    assert not top_two(0.7, 0.35, p).ambiguous.any()
 
 
 def test_noisy_labels_are_predicted_through_q(lopsided_q):

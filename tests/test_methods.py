@@ -11,8 +11,8 @@ import pytest
 from noisyjax import Dataset, Grid, Training, estimate_q, run_sweep
 from noisyjax.core import run as one
 from noisyjax.core.inputs import Inputs
-from noisyjax.core.methods import METHODS
-from noisyjax.core.methods.base import Batch, Knobs, Rows, Sample, Setting
+from noisyjax.methods import METHODS
+from noisyjax.methods.base import Batch, Knobs, Rows, Sample, Setting
 from noisyjax.models.network import as_network
 from tests.synthetic import make_blobs
 

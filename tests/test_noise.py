@@ -5,9 +5,9 @@ import pytest
 from noisyjax import Dataset
 from noisyjax.core import noise
 from noisyjax.core.seeds import batch_positions
-from noisyjax.grid import RunSpec
-from noisyjax.problem import pose
-from noisyjax.sampling import Sampler
+from noisyjax.sweep.grid import RunSpec
+from noisyjax.sweep.problem import build_problem
+from noisyjax.sweep.sampling import Sampler
 from tests.synthetic import make_blobs
 
 KEY = jax.random.key(0)
@@ -16,7 +16,9 @@ KINDS = [*noise.FLIPS, "instance"]
 
 @pytest.fixture(scope="module")
 def problem():
-    return pose(Dataset.from_arrays(*make_blobs(20_000, 5), *make_blobs(50, 5)), None, True)
+    return build_problem(
+        Dataset.from_arrays(*make_blobs(20_000, 5), *make_blobs(50, 5)), None, True
+    )
 
 
 def draw(problem, kind, level, seed=0, method="known_q", clean_size=0):
@@ -60,7 +62,7 @@ def test_exactly_the_asked_share_is_wrong(problem, kind, level, wrong):
 
 def test_a_users_matrix_is_mixed_with_the_identity(tmp_path, lopsided_q):
     np.savetxt(tmp_path / "m.csv", lopsided_q, delimiter=",")
-    three = pose(Dataset.from_arrays(*make_blobs(20_000), *make_blobs(50)), None, True)
+    three = build_problem(Dataset.from_arrays(*make_blobs(20_000), *make_blobs(50)), None, True)
     found = draw(three, str(tmp_path / "m.csv"), 0.5)
     expected = [[0.85, 0.05, 0], [0.15, 0.9, 0.175], [0, 0.05, 0.825]]
     np.testing.assert_allclose(found.sample.true_q, expected, atol=1e-6)

@@ -18,7 +18,7 @@ from noisyjax import (
     run_audit,
     run_sweep,
 )
-from noisyjax.auditing.likeness import compare
+from noisyjax.audit.duplicates import compare
 from tests.conftest import ROOT, TINY_ENCODER
 from tests.synthetic import make_photo, make_pictures, save_photo
 

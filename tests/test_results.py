@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from noisyjax.runner import Runner
 
 from noisyjax import (
     Ambiguity,
@@ -20,8 +21,7 @@ from noisyjax import (
     load_results,
     run_sweep,
 )
-from noisyjax.runner import Runner
-from noisyjax.summary import breaking_point, over_seeds, with_gains
+from noisyjax.report.statistics import breaking_point, over_seeds, with_gains
 from tests.synthetic import make_pictures
 
 CLASSES = np.array(["<script>alert(1)</script>", "=SUM(A1)", r"$\oops{$ 猫"])

@@ -6,10 +6,10 @@ from typing import Literal, NamedTuple
 import jax
 from jax import Array
 
-from noisyjax.errors import check_choice, real
+from noisyjax.errors import check_choice, check_float
 
 
-class Contest(NamedTuple):
+class TopTwo(NamedTuple):
     """Each row's two most probable classes, the winner first."""
 
     classes: Array  # [N, 2]
@@ -34,10 +34,12 @@ class Ambiguity:
     def __post_init__(self) -> None:
         check_choice("split for the ambiguity filter", self.split, ("train", "test"))
         for name in ("top", "second"):
-            object.__setattr__(self, name, real(f"ambiguous_{name}", getattr(self, name), 0, 1))
+            object.__setattr__(
+                self, name, check_float(f"ambiguous_{name}", getattr(self, name), 0, 1)
+            )
 
 
-def contest(top: float, second: float, probabilities: Array) -> Contest:
+def top_two(top: float, second: float, probabilities: Array) -> TopTwo:
     """Applies the rule to probabilities [N, K]."""
     best, classes = jax.lax.top_k(probabilities, 2)
-    return Contest(classes, best, (best[:, 0] <= top) & (best[:, 1] >= second))
+    return TopTwo(classes, best, (best[:, 0] <= top) & (best[:, 1] >= second))

@@ -25,7 +25,7 @@ def normalise_columns(counts: Array) -> Array:
     return jnp.where(empty, jnp.eye(len(counts)), counts / jnp.where(empty, 1, totals))
 
 
-def shrunk(counts: Array) -> Array:
+def shrunk_q(counts: Array) -> Array:
     """Q from counts, drawn towards uniform noise as far as chance explains their departure from it.
 
     This is an empirical Bayes estimate, with a chi-squared statistic for the departure. Without

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from noisyjax.core.counts import label_counts, normalise_columns, pair_counts, posterior, shrunk
+from noisyjax.core.counts import label_counts, normalise_columns, pair_counts, posterior, shrunk_q
 from noisyjax.core.losses import floored, q_loss
 
 _TINY = 1e-9  # Added to a probability before its logarithm.
@@ -37,7 +37,7 @@ def improve_q(probabilities: Array, labels: Array, q: Array) -> Array:
     With many classes, a plain step would let each disagreement vouch for its own entry of Q.
     """
     beliefs = posterior(probabilities, labels, q) * (labels >= 0)[:, None]
-    return shrunk(label_counts(labels, beliefs))
+    return shrunk_q(label_counts(labels, beliefs))
 
 
 def fit_pool(members: Array, labels: Array, q: Array) -> Array:
@@ -72,7 +72,7 @@ def confident_q(probabilities: Array, labels: Array) -> Array:
     top, classes = probabilities.argmax(-1), probabilities.shape[-1]
     height = probabilities.max(-1)
     means = jnp.bincount(top, height, length=classes) / jnp.bincount(top, length=classes)
-    return shrunk(pair_counts(labels, top, classes, height >= 0.999 * means[top]))
+    return shrunk_q(pair_counts(labels, top, classes, height >= 0.999 * means[top]))
 
 
 def unmix(probabilities: Array, q: Array) -> Array:

@@ -3,10 +3,12 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from noisyjax.storage.files import replacing
 
+_CELLS_AT_ONCE = 2**21
 # Text that already starts with apostrophes gets one more, so that taking one off is exact.
 _FORMULA = re.compile(r"(?![+-](\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?\Z)'*[=+\-@\t\r]")
 
@@ -21,17 +23,19 @@ def unguarded(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell[1:]) else cell
 
 
-def csv_text(table: pd.DataFrame, digits: int | None = 7) -> str:
+def csv_text(table: pd.DataFrame, digits: int | None = 7, header: bool = True) -> str:
     """The table with commas between its cells, and all its text guarded."""
-    text = {
-        name: pd.Series(list(map(guarded, cells)), table.index, object)
-        for name, cells in table.select_dtypes(exclude="number").items()
-    }
-    table = table.assign(**text).rename(columns=guarded)
-    return table.to_csv(index=False, float_format=digits and f"%.{digits}g")
+    cells = table.select_dtypes(exclude="number")
+    values = np.frompyfunc(guarded, 1, 1)(cells.to_numpy(object))
+    text = pd.DataFrame(values, table.index, cells.columns, object)
+    table = pd.concat([table.drop(columns=cells.columns), text], axis=1)[table.columns]
+    options = {"index": False, "header": header, "float_format": digits and f"%.{digits}g"}
+    return table.rename(columns=guarded).to_csv(**options)
 
 
 def write_csv(path: Path, table: pd.DataFrame, digits: int | None = 7) -> None:
-    """Writes `csv_text` atomically."""
-    with replacing(path) as partial:
-        partial.write_text(csv_text(table, digits), "utf-8", newline="")
+    """Writes `csv_text` atomically, a part at a time."""
+    rows = max(_CELLS_AT_ONCE // table.shape[1], 1)
+    with replacing(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+        for start in range(0, max(len(table), 1), rows):
+            file.write(csv_text(table.iloc[start : start + rows], digits, header=not start))

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from noisyjax.data.album import as_paths, locate, path_column
 from noisyjax.data.columns import Column, as_text
+from noisyjax.data.image_tables import as_paths, locate, path_column
 from noisyjax.data.names import find
 from noisyjax.data.npz import read_npy
 from noisyjax.data.photos import find_photos, is_photo

@@ -1,1 +1,1 @@
-"""Many runs at once: devices, waves and the store of finished runs. It names no method."""
+"""Many runs at once: devices, waves and checkpoints. It knows no sweep, audit or method."""

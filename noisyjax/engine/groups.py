@@ -1,18 +1,20 @@
 """Splitting each group of runs into waves that fit the devices."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from typing import TypeVar
 
 import jax
+import numpy as np
 from absl import logging
 
 from noisyjax.core.inputs import Inputs
-from noisyjax.core.run import Plan, Run
-from noisyjax.engine import devices
+from noisyjax.data.streamed import Stored
+from noisyjax.engine import sizing
+from noisyjax.engine.batches import BatchSource
 from noisyjax.engine.checkpoints import Checkpoints
-from noisyjax.engine.feed import Feed
-from noisyjax.engine.waves import Wave
+from noisyjax.engine.step import Lane, Plan
+from noisyjax.engine.waves import Shared, Wave
 from noisyjax.errors import InputError
 
 Item = TypeVar("Item")
@@ -25,24 +27,27 @@ class Engine:
     def __init__(
         self,
         inputs: Inputs,
-        groups: Mapping[Plan, int],
+        test: tuple[Stored, np.ndarray] | None,
+        groups: Mapping[Plan, Sized],
         width: int | None,
         checkpoints: Checkpoints | None = None,
     ) -> None:
-        """`groups` counts the runs of each plan. `width`, runs per device, overrides the choice."""
-        self._shape, self._width, self._checkpoints = inputs.x.shape[1:], width, checkpoints
-        largest = max(devices.run_bytes(plan, self._shape) for plan in groups)
-        self.mesh = devices.choose_mesh(max(groups.values()), largest, width)
-        self.feed = Feed(self.mesh, inputs)
+        """`groups` holds the runs of each plan. `width`, runs per device, overrides the choice."""
+        self._shape, self._width = inputs.x.shape[1:], width
+        self.mesh = mesh = sizing.check_memory(groups, self._shape, width)
+        scoring = test and (BatchSource(mesh, inputs._replace(x=test[0])), test[1])
+        self._shared = Shared(mesh, BatchSource(mesh, inputs), scoring, checkpoints)
 
     def wave_size(self, plan: Plan, runs: int) -> int:
         """How many of a group's runs train at once, over all devices."""
-        size = devices.run_bytes(plan, self._shape)
-        return self.mesh.size * (self._width or devices.choose_width(self.mesh, runs, size))
+        size = sizing.run_bytes(plan, self._shape)
+        return self.mesh.size * (self._width or sizing.choose_width(self.mesh, runs, size))
 
-    def start(self, plan: Plan, runs: Sequence[Run], size: int) -> Wave:
-        """A wave of `size` lanes, those beyond `runs` being padding, from its last checkpoint."""
-        return Wave(self.mesh, self.feed, plan, runs, size, self._checkpoints)
+    def start(
+        self, plan: Plan, lanes: Sequence[Lane], size: int, first_release: bool = False
+    ) -> Wave:
+        """A wave of `size` lanes, those beyond the given ones being padding."""
+        return Wave(self._shared, plan, lanes, size, first_release)
 
     def in_waves(
         self, plan: Plan, items: Sequence[Item], work: Callable[[Sequence[Item], int], Result]

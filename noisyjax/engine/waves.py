@@ -11,36 +11,39 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from noisyjax.core import run as one
-from noisyjax.core.run import MAX_REFIT_CELLS, Picks, Plan, Run, Score, Variables
 from noisyjax.core.seeds import batch_positions
-from noisyjax.engine import devices
+from noisyjax.engine import first_checkpoints
+from noisyjax.engine import step as one
+from noisyjax.engine.batches import BatchSource
 from noisyjax.engine.checkpoints import Checkpoints, Snapshot
-from noisyjax.engine.feed import Feed
+from noisyjax.engine.scoring import MAX_PATH_CLASSES, classify, score_test_rows
+from noisyjax.engine.sizing import MAX_REFIT_CELLS, RUNS
+from noisyjax.engine.step import BatchIndices, Lane, Plan
+from noisyjax.models.network import Variables, predict
 
-_BY_RUN = PartitionSpec(devices.RUNS)
+_BY_RUN = PartitionSpec(RUNS)
 _CHUNK_ROWS = 16_384  # Rows per run between two returns to Python, for progress and Ctrl-C.
-_MAX_PATH_CLASSES = 100  # With more, a learning curve leaves out its matrices.
 
 
-class Point(NamedTuple):
-    """One point of a learning curve. In `Outcome` each field gains a leading axis of points."""
+class Shared(NamedTuple):
+    """What all waves of a job use."""
 
-    step: np.ndarray  # [], the steps taken.
-    loss: np.ndarray  # [], the mean training loss since the last point.
-    score: Score
-    q: Any  # [K, K]
+    mesh: Mesh
+    train: BatchSource
+    test: tuple[BatchSource, np.ndarray] | None  # With its labels.
+    checkpoints: Checkpoints | None
 
 
 class Outcome(NamedTuple):
     """What one run leaves behind, on the host."""
 
-    curve: Point
-    trained_q: Any  # [K, K], after the last step.
-    q: Any  # [K, K], after the method's `finish`.
+    variables: Variables
+    curve: dict[str, np.ndarray]  # Arrays over the points of the learning curve.
+    q: Any = None  # [K, K], if the method has one.
+    q_before_refit: Any = None
 
 
-@functools.lru_cache(maxsize=32)
+@functools.lru_cache(maxsize=64)
 def batched(
     function: Callable[..., Any],
     static: tuple[Hashable, ...],
@@ -66,141 +69,132 @@ def batched(
     return jax.jit(wave, donate_argnums=donate)
 
 
-def _name(plan: Plan, lanes: Sequence[Run]) -> str:
-    """Tells a wave from the others of its folder, which fixes the data and the recipe."""
-    digest = hashlib.sha256(repr((plan.method, plan.setting.steps)).encode())
-    for leaf in jax.tree.leaves(lanes):
-        digest.update(np.asarray(leaf).tobytes())
-    return digest.hexdigest()[:16]
-
-
 class Wave:
     """Runs of one group that advance together. Lanes never touch: a NaN stays in its own."""
 
     def __init__(
-        self,
-        mesh: Mesh,
-        feed: Feed,
-        plan: Plan,
-        runs: Sequence[Run],
-        size: int,
-        checkpoints: Checkpoints | None,
+        self, shared: Shared, plan: Plan, lanes: Sequence[Lane], size: int, first_release: bool
     ) -> None:
-        self._mesh, self._feed, self._plan, self._count = mesh, feed, plan, len(runs)
-        lanes = [*runs, *[runs[-1]] * (size - len(runs))]
-        self._lanes = lanes
-        self._runs: Run = self._by_run(jax.tree.map(lambda *leaves: np.stack(leaves), *lanes))
-        inputs, _ = feed.fetch(np.zeros(1, int))
-        variables = batched(one.init_variables, (plan.network,), mesh, 1)(inputs, self._runs.seed)
-        self._state: one.State = batched(one.init, (plan,), mesh, 0)(self._runs, variables)
+        """Starts from the last checkpoint, which the `first_release` may have written."""
+        self._shared, self._plan, self._count = shared, plan, len(lanes)
+        self._lanes = [*lanes, *[lanes[-1]] * (size - len(lanes))]
+        self._stacked: Lane = self._by_run(jax.tree.map(lambda *x: np.stack(x), *self._lanes))
+        inputs, _ = shared.train.fetch(np.zeros(1, int))
+        first_weights = batched(one.init_variables, (plan.network,), shared.mesh, 1)
+        self._state: one.State = self._call(one.init, first_weights(inputs, self._stacked.seed))
         self.step, self._shown = 0, 0
         self._loss = np.zeros(size)  # Summed since the last point of the curve.
-        self._points: list[Point] = []
-        self._checkpoints, self._name = checkpoints, _name(plan, lanes) if checkpoints else ""
-        if checkpoints and (snapshot := checkpoints.latest(self._name)):
-            self._restore(snapshot)
+        self._curve: dict[str, list[np.ndarray]] = {}
+        if checkpoints := shared.checkpoints:
+            self._name = _name(plan, self._lanes)
+            former = first_release and first_checkpoints.wave_name(plan, self._lanes)
+            if snapshot := checkpoints.latest(self._name) or (
+                former and checkpoints.latest(former)
+            ):
+                self._restore(snapshot)
 
     def advance(self, until: int, progress: Callable[[int], object]) -> None:
         """Trains up to a step, telling `progress` of the run-steps done."""
-        setting = self._plan.setting
-        train = batched(one.train, (self._plan,), self._mesh, 2, donate=(3,))
-        chunk = min(max(_CHUNK_ROWS // setting.batch_size, 1), setting.steps)
-        chunk = self._feed.most_batches(len(self._lanes) * setting.batch_size, chunk)
+        shape, source = self._plan.shape, self._shared.train
+        train = batched(one.train, (self._plan,), self._shared.mesh, 2, donate=(3,))
+        chunk = min(max(_CHUNK_ROWS // shape.batch_size, 1), shape.steps)
+        chunk = source.most_batches(len(self._lanes) * shape.batch_size, chunk)
 
-        def fetch(first: int) -> tuple[Any, Picks]:
+        def fetch(first: int) -> tuple[Any, BatchIndices]:
             by_seed = {
-                seed: batch_positions(seed, setting.rows, setting.batch_size, first, chunk)
-                for seed in {int(run.seed) for run in self._lanes}
+                seed: batch_positions(seed, shape.rows, shape.batch_size, first, chunk)
+                for seed in {int(lane.seed) for lane in self._lanes}
             }
-            positions = np.stack([by_seed[int(run.seed)] for run in self._lanes])
-            rows = np.stack([run.rows[by_seed[int(run.seed)]] for run in self._lanes])
-            inputs, places = self._feed.fetch(rows)
-            return inputs, self._by_run(Picks(positions, places))
+            positions = np.stack([by_seed[int(lane.seed)] for lane in self._lanes])
+            rows = np.stack([lane.rows[by_seed[int(lane.seed)]] for lane in self._lanes])
+            inputs, places = source.fetch(rows)
+            return inputs, self._by_run(BatchIndices(positions, places))
 
-        inputs, picks = fetch(self.step)
+        inputs, indices = fetch(self.step)
         while self.step < until:
-            if self._checkpoints:
-                self._checkpoints.offer(self._name, self.step, self._snapshot)
+            if self._shared.checkpoints:
+                self._shared.checkpoints.offer(self._name, self.step, self._snapshot)
             last = min(self.step + chunk, until)
             span = (np.int32(self.step), np.int32(last))
-            self._state, loss = train(inputs, span, self._runs, self._state, picks)
+            self._state, loss = train(inputs, span, self._stacked, self._state, indices)
             if last < until:
-                inputs, picks = fetch(last)  # While the chunk runs.
+                inputs, indices = fetch(last)  # While the chunk runs.
             self._loss, self.step = self._loss + np.asarray(loss), last
             progress((self.step - self._shown) * self._count)
             self._shown = self.step
 
-    def complete(
-        self, test: Feed, labels: jax.Array, progress: Callable[[int], object]
-    ) -> list[Outcome]:
-        """Trains to the end, scoring at even intervals on the way."""
-        method, setting = self._plan.method, self._plan.setting
-        score = batched(one.score, (setting.classes,), self._mesh, 1)
-        stops = np.linspace(0, setting.steps, min(setting.training.evaluations, setting.steps) + 1)
-        for begin, stop in itertools.pairwise(stops.round().astype(int)[len(self._points) :]):
+    def complete(self, scored: bool, progress: Callable[[int], object]) -> list[Outcome]:
+        """Trains to the end. If `scored`, it scores at even intervals, and finds the final Q."""
+        shape, q = self._plan.shape, None
+        points = min(self._plan.training.evaluations, shape.steps) if scored else 1
+        stops = np.linspace(0, shape.steps, points + 1).round().astype(int)
+        for begin, stop in itertools.pairwise(stops[len(self._curve.get("step", ())) :]):
             self.advance(int(stop), progress)
-            q = self._state.belief.q
+            q = self._call(one.transition_matrix, self._state) if scored else None
             loss, self._loss = self._loss / (stop - begin), np.zeros_like(self._loss)
-            verdicts = self._predict(test, np.arange(len(test)), one.verdicts, q)
-            point = self._trimmed(Point(np.full(len(q), stop), loss, score(labels, *verdicts), q))
-            self._points.append(jax.tree.map(np.array, point))  # A copy: the state is donated.
-        curve = jax.tree.map(lambda *leaves: np.stack(leaves, axis=1), *self._points)
-        final = self._state.belief.q
-        if method.refits_q:
-            rows = np.stack([run.rows[: MAX_REFIT_CELLS // setting.classes] for run in self._lanes])
-            p = self._predict(self._feed, rows, one.whole)
-            final = batched(one.finish, (method,), self._mesh, 0)(self._runs, self._state.belief, p)
-        return self._split(Outcome(curve, self._state.belief.q, final))
+            point = {"step": np.full(len(loss), stop), "train_loss": loss} | self._score(q, scored)
+            for name, values in point.items():
+                self._curve.setdefault(name, []).append(values)
+        curve = {name: np.stack(self._curve[name], axis=1) for name in point}
+        outcome = Outcome(self._state.variables, curve, q)
+        if q is not None and self._plan.method.overrides("refit"):
+            rows = np.stack([lane.rows[: MAX_REFIT_CELLS // shape.classes] for lane in self._lanes])
+            p = self._predict(self._shared.train, rows, jax.nn.softmax)
+            outcome = outcome._replace(q=self._call(one.refit, q, p), q_before_refit=q)
+        host = jax.device_get(outcome)
+        return [jax.tree.map(lambda leaf, i=i: np.array(leaf[i]), host) for i in range(self._count)]
 
-    def predict(self, feed: Feed, summary: Callable[[jax.Array], Any]) -> list[Any]:
-        """For each run, `summary` of its probabilities [B, K], over all rows of `feed`."""
-        return self._split(self._predict(feed, np.arange(len(feed)), summary))
+    def _score(self, q: Any, scored: bool) -> dict[str, np.ndarray]:
+        classes = self._plan.shape.classes
+        path = {"q": np.array(q)} if q is not None and classes <= MAX_PATH_CLASSES else {}
+        if not (scored and self._shared.test):
+            weights = jax.device_get(jax.tree.leaves(self._state.variables))
+            finite = [np.isfinite(leaf).reshape(len(leaf), -1).all(1) for leaf in weights]
+            return path | {"finite": np.all(finite, 0)}
+        source, labels = self._shared.test
+        found = self._predict(source, np.arange(len(labels)), classify, q)
+        return path | score_test_rows(found, labels, classes)
 
-    def probabilities(self, rows: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """For each run, its probabilities [len(rows), K] on its own rows, equally many in all."""
-        lanes = np.stack([*rows, *[rows[-1]] * (len(self._lanes) - len(rows))])
-        return self._split(self._predict(self._feed, lanes, one.whole))
+    def _call(self, function: Callable[..., Any], *arrays: Any) -> Any:
+        return batched(function, (self._plan,), self._shared.mesh, 0)(self._stacked, *arrays)
 
-    def variables(self) -> list[Variables]:
-        """Each run's network, on the host."""
-        return self._split(self._state.variables)
-
-    def _predict(self, feed: Feed, rows: np.ndarray, summary: Hashable, *extra: Any) -> Any:
+    def _predict(
+        self, source: BatchSource, rows: np.ndarray, summary: Hashable, *extra: Any
+    ) -> Any:
         """Arrays [R, n, ...] on the host, for rows [n] that all lanes share, or for [R, n]."""
         *lanes, count = rows.shape
-        size = self._plan.setting.batch_size
-        batches = feed.most_batches(size * math.prod(lanes), math.ceil(count / size))
+        size = self._plan.shape.batch_size
+        batches = source.most_batches(size * math.prod(lanes), math.ceil(count / size))
         rows = np.pad(rows, [(0, 0)] * len(lanes) + [(0, -count % (batches * size))])
-        predict = batched(one.predict, (self._plan.network, summary), self._mesh, 2 - len(lanes))
+        program = batched(predict, (self._plan.network, summary), self._shared.mesh, 2 - len(lanes))
         parts: list[Any] = []
         for some in np.moveaxis(rows.reshape(*lanes, -1, batches, size), -3, 0):
-            parcel = feed.fetch(some)
+            parcel = source.fetch(some)
             jax.block_until_ready(parts[-1:])  # Read one parcel ahead, and no more.
-            parts.append(predict(*parcel, self._state.variables, *extra))
+            parts.append(program(*parcel, self._state.variables, *extra))
         return jax.tree.map(lambda *leaves: np.concatenate(leaves, axis=1)[:, :count], *parts)
 
-    def _trimmed(self, point: Point) -> Point:
-        if self._plan.setting.classes <= _MAX_PATH_CLASSES:
-            return point
-        return point._replace(q=None, score=point.score._replace(confusion=None))
-
     def _snapshot(self) -> Snapshot:
-        leaves = jax.tree.leaves((self.step, self._loss, self._state, self._points))
-        arrays = {str(place): np.asarray(leaf) for place, leaf in enumerate(leaves)}
-        return arrays | {"points": np.array(len(self._points))}
+        state = {f"state.{i}": np.asarray(x) for i, x in enumerate(jax.tree.leaves(self._state))}
+        curve = {f"curve.{name}": np.stack(points) for name, points in self._curve.items()}
+        return {"step": np.array(self.step), "loss": self._loss} | state | curve
 
     def _restore(self, snapshot: Snapshot) -> None:
-        blank: Any = 0
-        points = [self._trimmed(Point(blank, blank, Score(*[blank] * 4), blank))]
-        layout: Any = jax.tree.structure((0, 0, self._state, points * int(snapshot["points"])))
-        leaves = [snapshot[str(place)] for place in range(layout.num_leaves)]
-        step, self._loss, state, self._points = layout.unflatten(leaves)
-        self.step = int(step)
-        self._state = self._by_run(state)
+        self.step, self._loss = int(snapshot["step"]), snapshot["loss"]
+        self._curve = {k[6:]: list(v) for k, v in snapshot.items() if k.startswith("curve.")}
+        count = sum(key.startswith("state.") for key in snapshot)
+        leaves = first_checkpoints.fitted(
+            [snapshot[f"state.{i}"] for i in range(count)], self._state
+        )
+        self._state = self._by_run(jax.tree.unflatten(jax.tree.structure(self._state), leaves))
 
     def _by_run(self, tree: Any) -> Any:
-        return jax.device_put(tree, NamedSharding(self._mesh, _BY_RUN))
+        return jax.device_put(tree, NamedSharding(self._shared.mesh, _BY_RUN))
 
-    def _split(self, tree: Any) -> list[Any]:
-        host = jax.device_get(tree)
-        return [jax.tree.map(lambda leaf, i=i: np.array(leaf[i]), host) for i in range(self._count)]
+
+def _name(plan: Plan, lanes: Sequence[Lane]) -> str:
+    """Tells a wave from the others of its folder, which fixes the data and the recipe."""
+    digest = hashlib.sha256(repr((plan.method.label, plan.shape.steps)).encode())
+    for leaf in jax.tree.leaves(lanes):
+        digest.update(np.asarray(leaf).tobytes())
+    return digest.hexdigest()[:16]

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import hashlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import flax.linen as nn
 import jax
@@ -12,15 +12,51 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from noisyjax.core.run import Network, Variables
-from noisyjax.core.training import Training
+from noisyjax.core.inputs import Inputs
 from noisyjax.errors import InputError, check_choice
 from noisyjax.models.architectures import ARCHITECTURES
 from noisyjax.models.switches import switches
 
 Model = str | Callable[..., Any]  # A name, a Linen or NNX module, or a function that builds one.
 
-_OWN_LEARNING_RATE = 1e-3
+
+class Variables(NamedTuple):
+    """A network's arrays."""
+
+    params: Any  # What the optimiser moves.
+    buffers: Any  # What the forward pass updates, such as batch statistics.
+
+
+class Network(Protocol):
+    """All that training knows of a model."""
+
+    def __hash__(self) -> int:
+        """Equal networks share their compiled programs."""
+
+    def init(self, key: Array, x: Array) -> Variables:
+        """Fresh variables for batches like `x`."""
+
+    def apply(self, variables: Variables, x: Array, key: Array | None) -> tuple[Array, Any]:
+        """Logits [B, K] and the new buffers: in training mode with a key, else for inference."""
+
+
+def predict(
+    network: Network,
+    summary: Callable[..., Any],
+    inputs: Inputs,
+    places: Array,
+    variables: Variables,
+    *extra: Any,
+) -> Any:
+    """`summary(logits, *extra)` for the rows at `places` [S, B], a batch at a time.
+
+    A small summary spares holding the logits of all rows.
+    """
+
+    def one_batch(batch: Array) -> Any:
+        return summary(network.apply(variables, inputs.take(batch), None)[0], *extra)
+
+    return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), jax.lax.map(one_batch, places))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)  # A module's attributes may not hash or compare.
@@ -103,17 +139,6 @@ def needs_pixels(model: Model | None) -> bool:
         and model in ARCHITECTURES
         and bool(ARCHITECTURES[model].build(2).channels)
     )
-
-
-def complete_training(training: Training, model: Model, shape: tuple[int, ...]) -> Training:
-    """Checks the recipe against the data's shape, and fills in the model's learning rate."""
-    if (training.crop or training.flip) and len(shape) != 3:
-        raise InputError(
-            f"crop and flip need images, but each row has shape {shape}. For photos, "
-            "set encoder to none."
-        )
-    rate = ARCHITECTURES[model].learning_rate if isinstance(model, str) else _OWN_LEARNING_RATE
-    return dataclasses.replace(training, learning_rate=training.learning_rate or rate)
 
 
 def model_name(model: Model, network: Network, shape: tuple[int, ...]) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 from flax import nnx
 from jax import Array
 
-from noisyjax.core.run import Network, Variables
+from noisyjax.models.network import Network, Variables
 from noisyjax.models.switches import switches
 
 Builder = Callable[[nnx.Rngs], nnx.Module]

@@ -1,35 +1,32 @@
 """The rows that the ambiguity filter found, as a table and as a gallery."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from noisyjax.data.images import GreyLevels
-from noisyjax.data.streamed import Stored
-from noisyjax.report.pictures import pictures
-from noisyjax.results import RunResult, SweepResult
+from noisyjax.report.views import RunView, SweepView
 
 MOST_PICTURES = 2000
 
+Pictures = Callable[[np.ndarray], dict[int, str]]
 
-def ambiguous_table(result: SweepResult) -> pd.DataFrame:
+
+def ambiguous_table(result: SweepView) -> pd.DataFrame:
     """A row for each ambiguous row of each run."""
     classes = result.config["classes"]
     return pd.concat([_rows(run, classes) for run in result.runs], ignore_index=True)
 
 
-def gallery(
-    run: RunResult, classes: list[str], photos: Stored, levels: GreyLevels
-) -> list[dict[Any, Any]]:
+def gallery(run: RunView, classes: list[str], pictures: Pictures) -> list[dict[Any, Any]]:
     """One run's least certain rows, each with a `picture` if the rows are images."""
     cards = _rows(run, classes).head(MOST_PICTURES).to_dict("records")
-    rows = run.ambiguous["row"][:MOST_PICTURES]
-    found = pictures(photos, rows, levels)
+    found = pictures(rows := run.ambiguous["row"][:MOST_PICTURES])
     return [card | {"picture": found.get(row)} for card, row in zip(cards, rows, strict=True)]
 
 
-def _rows(run: RunResult, classes: list[str]) -> pd.DataFrame:
+def _rows(run: RunView, classes: list[str]) -> pd.DataFrame:
     found, names = run.ambiguous, np.array(classes)
     return pd.DataFrame(
         {

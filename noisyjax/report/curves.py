@@ -11,9 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from noisyjax.report.names import TRUSTED_ONLY, describe
+from noisyjax.report.statistics import DATA_AXES, METHOD_AXES, over_seeds
 from noisyjax.report.style import MOST_PANELS, add_legend, looks, panels
-from noisyjax.results import SweepResult
-from noisyjax.summary import DATA_AXES, METHOD_AXES, over_seeds
+from noisyjax.report.views import SweepView
 
 _LEVEL = "Noise level"
 _ACCURACY = "Test accuracy (%)"
@@ -60,7 +60,7 @@ def accuracy_by_gamma(table: pd.DataFrame) -> Figure | None:
     return _lines(table, "gamma", "test_accuracy", "Weight of untrusted rows (gamma)", _ACCURACY)
 
 
-def learning(table: pd.DataFrame, result: SweepResult) -> Figure | None:
+def learning(table: pd.DataFrame, result: SweepView) -> Figure | None:
     """Accuracy over training, a panel per level."""
     table = table.assign(
         panel=describe(table, [*DATA_AXES, "noise_level"]),

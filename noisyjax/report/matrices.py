@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from noisyjax.core.methods import METHODS
-from noisyjax.results import SweepResult
+from noisyjax.report.views import SweepView
 
 _MOST_ROWS = 4
 _MOST_COLUMNS = 6
@@ -16,7 +15,7 @@ _MOST_NAMED_CLASSES = 20
 Cell = tuple[str, np.ndarray]  # A title and a matrix.
 
 
-def side_by_side(table: pd.DataFrame, result: SweepResult) -> Figure | None:
+def side_by_side(table: pd.DataFrame, result: SweepView) -> Figure | None:
     """The first seed's matrices, a row for each of a few settings, the noisiest among them."""
     rows: dict[str, list[Cell]] = {}
     for (panel, level), runs in _first_seed(table, result).groupby(["panel", "noise_level"]):
@@ -35,18 +34,17 @@ def side_by_side(table: pd.DataFrame, result: SweepResult) -> Figure | None:
     return _grid({name: rows[name] for name in kept}, result.config["classes"])
 
 
-def paths(table: pd.DataFrame, result: SweepResult) -> Figure | None:
+def paths(table: pd.DataFrame, result: SweepView) -> Figure | None:
     """Q, the confusion matrix C and their product over one run in which Q moves."""
     runs = _first_seed(table, result)
-    runs = runs[[METHODS[method].refits_q for method in runs["method"]]]
+    curves = [result.runs[index].curve for index in runs.index]
+    runs = runs[["q" in curve and np.ptp(curve["q"], 0).any() for curve in curves]]
     if runs.empty:
         return None
     runs = runs[runs["method"] == runs["method"].iloc[-1]]
     levels = np.sort(runs["noise_level"].unique())
     row = runs[runs["noise_level"] == levels[len(levels) // 2]].iloc[-1]
     curve = result.runs[int(str(row.name))].curve
-    if "q" not in curve:
-        return None
     points = _evenly(range(len(curve["step"])), _MOST_COLUMNS)
     series = {"Q": curve["q"], "C": curve["confusion"], "Q C": curve["q"] @ curve["confusion"]}
     rows = {
@@ -58,7 +56,7 @@ def paths(table: pd.DataFrame, result: SweepResult) -> Figure | None:
     return figure
 
 
-def _first_seed(table: pd.DataFrame, result: SweepResult) -> pd.DataFrame:
+def _first_seed(table: pd.DataFrame, result: SweepView) -> pd.DataFrame:
     """The runs of the lowest seed that have a Q. The table's index is their place in `result`."""
     runs = table[[run.q is not None for run in result.runs]]
     return runs[runs["seed"] == runs["seed"].min()]

@@ -4,25 +4,20 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from noisyjax.core.methods import METHODS
-from noisyjax.summary import DATA_AXES, METHOD_AXES
+from noisyjax.report.statistics import DATA_AXES, METHOD_AXES
 
 TRUSTED_ONLY = "trusted rows only"
-
-
-def method_name(method: str) -> str:
-    """The method, marked if it reads the true labels."""
-    return f"{method} (oracle)" if METHODS[method].oracle else method
 
 
 def describe(table: pd.DataFrame, axes: Sequence[str]) -> pd.Series:
     """For each row, its values on those of the axes that vary in the table."""
     noisy = table[table["train_size"] > 0]
+    oracles = set(table["method"][table["oracle"] == 1])
     shown = [a for a in axes if a in ("method", "noise") or noisy[a].nunique() > 1]
 
     def word(axis: str, value: object) -> str:
         if axis == "method":
-            return method_name(str(value))
+            return f"{value} (oracle)" if value in oracles else str(value)
         if axis == "noise":
             return f"{value} noise" if table["noise_level"].any() else "labels as given"
         return f"{axis} {value:g}" if isinstance(value, float) else f"{axis} {value}"

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 import numpy as np
 from PIL import Image
 
+from noisyjax.data.image_cache import digest, in_parallel, open_cache
 from noisyjax.data.images import GreyLevels, Unreadable, read_image
 from noisyjax.data.streamed import Stored
-from noisyjax.encoder.cache import digest, in_parallel, open_cache
 
 _SIDE = 224
 _LOSSLESS_SIDE = 48

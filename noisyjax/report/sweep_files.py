@@ -2,7 +2,8 @@
 
 import json
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,14 +12,13 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from noisyjax.data.spreadsheet import write_csv
-from noisyjax.problem import Problem
 from noisyjax.report import curves, matrices, tables
 from noisyjax.report.ambiguous import ambiguous_table, gallery
 from noisyjax.report.names import named
 from noisyjax.report.pages import write_page
+from noisyjax.report.statistics import with_gains
 from noisyjax.report.style import MOST_PANELS, RC
-from noisyjax.results import SweepResult
-from noisyjax.summary import with_gains
+from noisyjax.report.views import SweepView
 
 Reference = Mapping[str, Mapping[float, float]]
 
@@ -30,7 +30,9 @@ class _Plot(NamedTuple):
     figure: Figure | None
 
 
-def write_files(result: SweepResult, folder: Path, problem: Problem, reference: Reference) -> None:
+def write_files(
+    result: SweepView, folder: Path, pictures: Callable[..., dict[int, str]], reference: Reference
+) -> None:
     """Writes every view of the folder's runs afresh."""
     write_csv(folder / "results.csv", result.table())
     table, baseline = with_gains(result.table())
@@ -44,11 +46,11 @@ def write_files(result: SweepResult, folder: Path, problem: Problem, reference: 
                 page["plots"].append(plot._asdict() | {"figure": None, "png": png})
     if rule := result.config["setup"]["ambiguity"]:
         write_csv(folder / "ambiguous.csv", ambiguous_table(result))
-        run, photos = result.runs[0], problem.originals(test=rule["split"] == "test")
-        cards = gallery(run, result.config["classes"], photos, problem.parts[0].source.grey_levels)
+        run = result.runs[0]
+        cards = gallery(run, result.config["classes"], partial(pictures, rule["split"] == "test"))
         page["gallery"] = {
             "rule": rule,
-            "spec": run.spec,
+            "spec": table.iloc[0],
             "count": len(run.ambiguous["row"]),
             "cards": cards,
         }
@@ -69,7 +71,7 @@ def write_files(result: SweepResult, folder: Path, problem: Problem, reference: 
 
 
 def _plots(
-    table: pd.DataFrame, baseline: str, result: SweepResult, reference: Reference
+    table: pd.DataFrame, baseline: str, result: SweepView, reference: Reference
 ) -> Iterator[_Plot]:
     yield _Plot(
         "accuracy",

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from noisyjax.report.names import named
-from noisyjax.summary import breaking_point, over_seeds
+from noisyjax.report.statistics import breaking_point, over_seeds
 
 _MOST_LEVELS = 6
 

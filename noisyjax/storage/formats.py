@@ -9,6 +9,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from noisyjax.errors import InputError, listing
 
 Content = dict[str, Any]  # A file's JSON values and, if it has any, its `arrays`.
@@ -49,12 +51,41 @@ def _model_2(model: Content) -> Content:
     return model | {"grey_levels": {}}
 
 
+def _checkpoint_2(checkpoint: Content) -> Content:
+    """Version 2 names its arrays. Version 1 numbered them: step, loss, state and curve."""
+    old = checkpoint["arrays"]
+    step, loss, *rest = (old[str(place)] for place in range(len(old) - 1))
+    names = [
+        "step",
+        "train_loss",
+        "test_accuracy",
+        "noisy_test_accuracy",
+        "confusion",
+        "finite",
+        "q",
+    ]
+    if rest[-1].dtype == bool:  # With many classes the curve had no matrices.
+        names = [name for name in names if name not in ("confusion", "q")]
+    start = len(rest) - len(names) * int(old["points"])
+    arrays = {"step": step, "loss": loss} | {f"state.{i}": x for i, x in enumerate(rest[:start])}
+    for place, name in enumerate(names if old["points"] else ()):
+        arrays[f"curve.{name}"] = np.stack(rest[start + place :: len(names)])
+    return checkpoint | {"arrays": arrays}
+
+
+def _run_2(run: Content) -> Content:
+    """Version 2 records the method's fields, which its folder fills in, and marks an oracle."""
+    return run | {
+        "spec": run["spec"] | {"params": None, "oracle": run["spec"]["method"] == "known_q"}
+    }
+
+
 _MODEL_KEYS = "model classes integer_classes columns encoder shape dtype bound centre spread"
 
-SWEEP = Format("sweep", ["setup", "matrices", "classes", "notes", "test_labels_are_noisy"])
-RUN = Format("run", ["run_id", "spec", "status", "environment"])
+SWEEP = Format("sweep", ["setup", "grid", "matrices", "classes", "notes", "test_labels_are_noisy"])
+RUN = Format("run", ["run_id", "spec", "status", "environment"], [_run_2])
 MODEL = Format("model", _MODEL_KEYS.split(), [_model_2])
-CHECKPOINT = Format("checkpoint", ["arrays"])
+CHECKPOINT = Format("checkpoint", ["arrays"], [_checkpoint_2])
 AUDIT = Format("audit", ["setup"])
 BELIEFS = Format("beliefs")
 SUMMARY = Format("summary", ["verified_rows"])

@@ -1,0 +1,89 @@
+"""The files of an audit: its tables, its summary and its page."""
+
+import json
+import shlex
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from noisyjax.audit.corrected import corrected_table, write_copy
+from noisyjax.audit.folder import (
+    COPIES,
+    CORRECTED,
+    LABELS,
+    SKIPPED,
+    SUMMARY,
+    AuditFolder,
+)
+from noisyjax.audit.result import Findings
+from noisyjax.audit.review import review_data
+from noisyjax.data.dataset import originals
+from noisyjax.data.spreadsheet import write_csv
+from noisyjax.report.pages import write_page
+from noisyjax.report.pictures import pictures
+from noisyjax.storage import formats
+from noisyjax.storage.archive import write_json
+
+_MOST_SUSPECTS = 100
+_MOST_OTHERS = 40
+
+
+def write_audit(found: Findings, folder: AuditFolder, corrected: pd.DataFrame | None) -> None:
+    """Writes each file afresh, except the sample, which the user may have filled in."""
+    path, result, data = folder.path, found.result, found.data
+    table = result.labels
+    result.summary["warnings"] += folder.mend_sample(result.to_verify)
+    write_csv(path / LABELS, table)
+    write_json(path / SUMMARY, formats.SUMMARY, result.summary)
+    if data.source.skipped or (path / SKIPPED).exists():
+        write_csv(path / SKIPPED, pd.DataFrame(data.source.skipped, columns=["id", "reason"]))
+    if corrected is not None:
+        write_csv(path / CORRECTED, corrected_table(data, corrected), digits=None)
+        write_copy(path / COPIES, data, corrected)
+
+    def where(column: str, order: np.ndarray) -> pd.DataFrame:
+        rows = table[table[column] == 1]
+        return rows.sort_index(key=lambda rows: order[rows], kind="stable").head(_MOST_OTHERS)
+
+    certainty = np.asarray(found.evidence.top_two.probabilities)[:, 0]
+    unchecked = table[(table["verified"] == 0) & table["p_wrong"].notna()]
+    count = min(max(unchecked["flagged"].sum(), 10), _MOST_SUSPECTS)
+    write_page(
+        path / "report.html",
+        "audit.html",
+        script="review.js",
+        summary=result.summary,
+        setup=folder.config["setup"],
+        encoding=data.source.encoding,
+        config_text=json.dumps(folder.config, indent=2, ensure_ascii=False),
+        out_flag=f"--out={shlex.quote(str(path))}",
+        has_files=data.source.has_files,
+        review=review_data(found, folder.config["setup"]["data"]),
+        suspects=_cards(found, unchecked.head(count)),
+        ambiguous=_cards(found, where("ambiguous", certainty)),
+        conflicting=_cards(found, where("conflict", found.duplicates.groups)),
+        outliers=_cards(found, where("outlier", -found.duplicates.remoteness)),
+        crossing=_crossing(found),
+    )
+
+
+def _cards(found: Findings, rows: pd.DataFrame) -> list[dict[Any, Any]]:
+    cards = rows.astype(object).fillna("").to_dict("records")
+    classes, probabilities, _ = found.evidence.top_two
+    shown = pictures(originals(found.data), rows.index, found.data.source.grey_levels)
+    for card, row in zip(cards, rows.index, strict=True):
+        names = [found.data.classes[k] for k in classes[row]]
+        card["top_two"] = list(zip(names, probabilities[row], strict=True))
+        card["picture"] = shown.get(row)
+    return cards
+
+
+def _crossing(found: Findings) -> list[dict[Any, Any]]:
+    """Training rows that have a copy in the test split, each with a picture of that."""
+    twins = found.duplicates.test_twin
+    if not (rows := np.flatnonzero(twins >= 0)[: _MOST_OTHERS // 2].tolist()):
+        return []
+    shown = pictures(originals(found.data, test=True), twins[rows], found.data.source.grey_levels)
+    cards = _cards(found, found.result.labels.loc[rows])
+    return [card | {"twin": shown.get(twins[row])} for card, row in zip(cards, rows, strict=True)]

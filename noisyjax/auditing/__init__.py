@@ -1,1 +1,0 @@
-"""The parts of the audit: folds, scores, verified rows, the share and the warnings."""

@@ -1,0 +1,77 @@
+"""A table whose rows are image files."""
+
+import dataclasses
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from noisyjax.data.columns import as_text
+from noisyjax.data.dataset import (
+    Dataset,
+    with_source,
+    with_test_rows,
+)
+from noisyjax.data.labels import UNLABELLED
+from noisyjax.data.names import find
+from noisyjax.data.photos import TEST_NAMES, is_photo, split_named
+from noisyjax.data.strays import repeated_headers
+from noisyjax.errors import InputError, listing
+
+
+def path_column(name: str, frame: pd.DataFrame) -> str | None:
+    """The column `path`, if it names images."""
+    key = find(name, frame.columns, "path")
+    return key if key and any(map(is_photo, as_text(frame[key].dropna().head(100)))) else None
+
+
+def locate(name: str, frame: pd.DataFrame, key: str, base: Path) -> pd.DataFrame:
+    """The table with its paths made absolute. Unless it has ids, the paths as given are those."""
+    paths = as_text(frame[key])
+    if paths.hasnans:
+        raise InputError(f"{name} has no path in row {paths.isna().argmax()}.")
+    headers = frame.index.isin(repeated_headers(frame))
+
+    def full(text: str) -> str:
+        path = base.absolute() / os.path.expanduser(text)  # noqa: PTH111  A name may start with ~.
+        if "\\" in text and not os.path.lexists(path):  # Written on Windows.
+            return full(text.replace("\\", "/"))
+        return str(path)
+
+    ids = {} if find(name, frame.columns, "id") else {"id": paths.mask(headers, "id")}
+    if ids and (again := paths.duplicated() & ~headers).any():
+        raise InputError(
+            f"{name} lists {paths[again].iloc[0]!r} twice. Keep one, or add a column id."
+        )
+    return frame.assign(**{key: paths.map(full).mask(headers, paths)} | ids)[[*ids, *frame.columns]]
+
+
+def as_paths(cells: pd.Series) -> np.ndarray:
+    """[N] objects."""
+    return np.fromiter(map(Path, cells), object, len(cells))
+
+
+def as_image_set(data: Dataset, frame: pd.DataFrame, key: str) -> Dataset:
+    """The rows of a located table, split by its column `split`. Their inputs are still to read."""
+    data = with_source(dataclasses.replace(data, columns=()), photos=as_paths(frame[key]))
+    if not (column := find(data.name, frame.columns, "split")):
+        return data
+    cells = as_text(frame[column].iloc[data.origin]).fillna("")
+    kinds = cells.map({cell: split_named(cell) for cell in cells.unique()}).to_numpy(object)
+    if (unknown := pd.isna(kinds)).any():
+        raise InputError(
+            f"Column {column!r} of {data.name} has {cells[unknown].iloc[0]!r}. Each cell must be "
+            f"one of train, {listing(TEST_NAMES)}. Or rename the column."
+        )
+    if (kept := kinds == "train").all() or not kept.any():
+        return data
+    tests = ((kinds == name) & (data.best_labels != UNLABELLED) for name in TEST_NAMES)
+    held = next((rows for rows in tests if rows.any()), kinds == "")
+    if (idle := ~kept & ~held).any():
+        note = (
+            f"{idle.sum():,} images, such as {data.ids[idle][0]}, are in neither the training nor "
+            "the labelled test split, and are not read."
+        )
+        data = with_source(data, notes=[*data.source.notes, note])
+    return with_test_rows(data, kept, held)

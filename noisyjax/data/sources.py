@@ -1,0 +1,219 @@
+"""From a name or a path to a `Dataset`. A new file format is a reader and a line in `_READERS`."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from noisyjax.data.dataset import (
+    Dataset,
+    select_rows,
+    with_ids,
+    with_source,
+)
+from noisyjax.data.idx import has_idx_files, read_idx_folder
+from noisyjax.data.image_tables import as_image_set, locate, path_column
+from noisyjax.data.images import resize
+from noisyjax.data.names import LABEL_NAMES, find
+from noisyjax.data.npz import Archive, read_npy_folder
+from noisyjax.data.photos import classify, find_photos
+from noisyjax.data.streamed import RESIDENT_BYTES, Stored, Streamed, blocks, converted
+from noisyjax.data.table import TABLE_READERS, from_table, read_table, tidy, without_guards
+from noisyjax.data.tfds import read_tfds
+from noisyjax.errors import InputError, check_choice, listing
+from noisyjax.memory import check_size
+
+Arrays = Mapping[str, np.ndarray]
+_Keys = tuple[str | None, str | None, str | None]  # The label, clean and id columns.
+
+_READERS: dict[str, Callable[[Path], Arrays]] = {".npz": Archive}
+_EMBEDDED = {"mnist_sample": Path(__file__).with_name("mnist_sample.npz")}
+_TFDS_NAME = re.compile(r"[a-z]\w*(/[\w-]+(\.\d+)*)?(:[\d.*]+)?")
+
+
+def read_source(
+    source: str | os.PathLike[str] | pd.DataFrame, keys: _Keys, split: str, size: int | None
+) -> Dataset:
+    """The data set, with any image files still unread. Only TFDS brings images to `size`."""
+    name = "the data frame" if isinstance(source, pd.DataFrame) else os.fspath(source)
+    path = _EMBEDDED.get(name, Path(name).expanduser())
+    if isinstance(source, pd.DataFrame) or (name and path.exists()):
+        rows = _rows(name, split)
+        if isinstance(source, pd.DataFrame):
+            data = _from_cells(name, partial(tidy, name, source.copy(deep=False)), Path(), keys)
+        elif path.suffix.lower() in TABLE_READERS and path.is_file():
+            expected = [key for key in keys[:2] if key] or LABEL_NAMES
+            data = _from_cells(name, _rereader(path, expected), path.parent, keys)
+            data = with_source(data, path=path.absolute())
+            pa.default_memory_pool().release_unused()
+        elif path.is_dir() and not _holds_arrays(path):
+            data = _from_folder(name, path, keys)
+        else:
+            data = with_source(_assemble(name, _read(path), *keys), path=path.absolute())
+        data = select_rows(data, rows)
+        if not len(data.x):
+            raise InputError(f"The split {split} of {name} has no rows.")
+    elif isinstance(source, str) and _TFDS_NAME.fullmatch(name):
+        data = _from_tfds(name, *read_tfds(name, split, size), *keys[:2])
+    else:
+        raise InputError(f"There is no file or folder {name!r}.")
+    return data
+
+
+def _rereader(path: Path, expected: Collection[str]) -> Callable[[], pd.DataFrame]:
+    """Reads a table as often as it is called, and refuses one that has changed meanwhile."""
+    full, written = path.absolute(), path.stat().st_mtime_ns
+
+    def read() -> pd.DataFrame:
+        if not full.exists() or full.stat().st_mtime_ns != written:
+            raise InputError(f"{path} has changed since it was read. Repeat the job.")
+        return without_guards(read_table(path if path.absolute() == full else full, expected))
+
+    return read
+
+
+def _from_cells(name: str, read: Callable[[], pd.DataFrame], base: Path, keys: _Keys) -> Dataset:
+    """A table of features or, with a column `path`, of images."""
+    frame = read()
+    if key := path_column(name, frame):
+        frame = locate(name, frame, key, base)
+        data, read = (
+            as_image_set(from_table(name, frame, *keys, features=False), frame, key),
+            frame.copy,
+        )
+    else:
+        data = from_table(name, frame, *keys)
+    return with_source(data, table=read)
+
+
+def _from_folder(name: str, path: Path, keys: _Keys) -> Dataset:
+    if any(keys):
+        raise InputError(
+            f"{name} is a folder of images, and has no column {listing(filter(None, keys))}."
+        )
+    if (found := find_photos(path)).table.empty:
+        raise InputError(f"{name} holds no class folders of images, and no IDX or .npy files.")
+    table, skipped, notes = classify(path, found)
+    data = from_table(name, table, *keys, features=False)
+    notes = [*data.source.notes, *notes]
+    return as_image_set(
+        with_source(data, table=table.copy, skipped=skipped, notes=notes), table, "path"
+    )
+
+
+def _holds_arrays(folder: Path) -> bool:
+    return has_idx_files(folder) or any(
+        p.name.lower() in ("x.npy", "x_train.npy") for p in folder.iterdir()
+    )
+
+
+def _read(path: Path) -> Arrays:
+    reader = _READERS.get(path.suffix.lower())
+    if path.is_dir():
+        reader = read_idx_folder if has_idx_files(path) else read_npy_folder
+    if reader is None:
+        raise InputError(
+            f"Cannot read {path}. Give a folder of class folders, or a file that ends in one of "
+            f"{listing([*_READERS, *TABLE_READERS])}. Save a spreadsheet as CSV."
+        )
+    try:
+        return reader(path)
+    except OSError as error:
+        raise InputError(f"Cannot read {error.filename or path}: {error.strerror}.") from error
+
+
+def _rows(name: str, split: str) -> slice:
+    match = re.fullmatch(r"train(?:\[(-?\d+)?:(-?\d+)?\])?", split)
+    if not match:
+        raise InputError(f"{name} has no split {split!r}. Use train, or a slice: train[:5000].")
+    return slice(*(bound and int(bound) for bound in match.groups()))
+
+
+def _assemble(
+    name: str,
+    arrays: Arrays,
+    label_column: str | None,
+    clean_column: str | None,
+    id_column: str | None = None,
+) -> Dataset:
+    def named(*keys: str) -> str:
+        if key := find(name, arrays, *keys):
+            return key
+        raise InputError(f"{name} has no array {' or '.join(keys)}. It has: {listing(arrays)}.")
+
+    def get(*keys: str) -> np.ndarray:
+        return arrays[named(*keys)]
+
+    tested = find(name, arrays, "x_test") or find(name, arrays, "y_test")
+    x = get("x_train", "x")
+    label = named(label_column) if label_column else named("y_train", "y", "label")
+    data = Dataset.from_arrays(
+        x,
+        arrays[label],
+        get("x_test") if tested else None,
+        get("y_test") if tested else None,
+        noisy=bool(label_column),
+        y_clean=get(clean_column) if clean_column else None,
+        name=name,
+    )
+    data = with_source(data, label_column=label)
+    if key := id_column or find(name, arrays, "id"):
+        return with_ids(data, f"{key} of {name}", get(key))
+    return data
+
+
+def _from_tfds(
+    name: str,
+    arrays: dict[str, np.ndarray],
+    class_names: dict[str, list[str]],
+    label_column: str | None,
+    clean_column: str | None,
+) -> Dataset:
+    """Picks the test labels that go with the columns, and names the classes as TFDS does."""
+    for column in filter(None, (label_column, clean_column)):
+        check_choice(f"label feature of {name}", column, class_names)
+    names = class_names[label_column or clean_column or "y_train"]
+    if clean_column and class_names[clean_column] != names:
+        raise InputError(f"{label_column} and {clean_column} of {name} have different classes.")
+    # The set's own target is the truth, unless the labels are of another kind, such as coarser.
+    truth = clean_column or (label_column if names != class_names["y_train"] else None)
+    if f"{truth}_test" in arrays:
+        arrays["y_test"] = arrays[f"{truth}_test"]
+    if clean_column and not label_column:
+        arrays["y_train"] = arrays["y_train" if names == class_names["y_train"] else clean_column]
+    if any((arrays[key] < 0).any() for key in (label_column or "y_train", clean_column) if key):
+        raise InputError(f"{name} has rows without a label. Choose a labelled split.")
+    data = _assemble(name, arrays, label_column, clean_column)
+    if len(set(names)) < len(names):
+        return data
+    classes = tuple(names[int(code)] for code in data.classes)
+    return dataclasses.replace(data, classes=classes, integer_classes=classes == data.classes)
+
+
+def resized_images(data: Dataset, size: int) -> Dataset:
+    """Brings arrays of images to so many pixels a side."""
+    if data.x.ndim != 4:
+        raise InputError(f"image_size is {size}, but {data.name} holds features, not images.")
+
+    def resize_all(images: np.ndarray) -> np.ndarray:
+        return np.array([resize(image, size) for image in images], images.dtype).reshape(
+            -1, size, size, images.shape[3]
+        )
+
+    def resized(x: Stored) -> Stored:
+        if x.shape[1:3] == (size, size):
+            return x
+        needed = len(x) * size**2 * x.shape[3] * x.dtype.itemsize
+        if isinstance(x, Streamed) and needed > RESIDENT_BYTES:
+            return converted(x, resize_all)
+        check_size(f"{data.name} at {size} pixels", needed)
+        return np.concatenate([resize_all(block) for block in blocks(x)])
+
+    x_test = None if data.x_test is None else resized(data.x_test)
+    return dataclasses.replace(data, x=resized(data.x), x_test=x_test)

@@ -1,0 +1,28 @@
+"""`elr`: early-learning regularisation (Liu et al. 2020)."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from noisyjax.core.losses import elr_loss
+from noisyjax.methods.base import Batch, Method, RunInfo, TrainingModel
+
+
+@dataclasses.dataclass(frozen=True)
+class Elr(Method):
+    """The state is each row's running mean of p, [M, K], towards which the loss pulls."""
+
+    weight: float = 3.0
+    momentum: float = 0.7
+
+    def init(self, run: RunInfo) -> Array:
+        return jnp.zeros((run.rows, run.classes))
+
+    def objective(self, model: TrainingModel, state: Array, batch: Batch) -> tuple[Array, Array]:
+        logits = model(batch.x)
+        targets = self.momentum * state[batch.rows] + (1 - self.momentum) * jax.nn.softmax(logits)
+        return elr_loss(logits, batch.labels, targets, self.weight), state.at[batch.rows].set(
+            targets
+        )

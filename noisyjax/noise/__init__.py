@@ -1,0 +1,1 @@
+"""The kinds of label noise: a function for each."""
