@@ -56,12 +56,13 @@ py_library(
 py_test(
     name = "pytest",
     size = "large",
-    srcs = glob(["tests/*.py"]),
+    srcs = glob(["tests/**/*.py"]),
     data = glob([
         "tests/encoders/**",
         "tests/stored/**",
     ]) + [
         "docs/library.md",
+        "docs/own-methods.md",
         "pyproject.toml",
     ],
     main = "tests/__main__.py",

@@ -22,18 +22,13 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from absl import app, flags, logging
-from noisyjax.core.run import Plan
 
 from benchmarks import jax_peer
 from benchmarks.workload import CLASSES, NETWORKS, ROWS
-from noisyjax.core.inputs import Inputs
+from noisyjax import Dataset, Prepared, Run, Training
 from noisyjax.devices import local_devices
 from noisyjax.engine.groups import Engine
-from noisyjax.engine.training import Training
-from noisyjax.methods import METHODS
-from noisyjax.methods.base import Knobs, Rows, Setting
-from noisyjax.models.network import as_network
-from noisyjax.sweep.sampling import as_run
+from noisyjax.job import Job
 
 FLAGS = flags.FLAGS
 flags.DEFINE_list("networks", list(NETWORKS), "The networks to time.")
@@ -54,27 +49,25 @@ Round = Callable[[], object]
 def _noisyjax(network: str, method: str) -> tuple[Round, int]:
     """A round of training on the sweep's engine, and the network's parameter count."""
     shape, random = NETWORKS[network].shape, np.random.default_rng(0)
-    scaling = (np.full(shape[-1], value, np.float32) for value in (128, 74))
-    inputs = Inputs(random.integers(256, size=(ROWS, *shape), dtype=np.uint8), *scaling)
-    rows = Rows(
-        np.arange(ROWS, dtype=np.int32), random.integers(CLASSES, size=ROWS, dtype=np.int32)
-    )
+    x = random.integers(256, size=(ROWS, *shape), dtype=np.uint8)
+    data = Dataset.from_arrays(x, y := random.integers(CLASSES, size=ROWS), y_clean=y)
     steps = 1 + FLAGS.steps * FLAGS.rounds
-    setting = Setting(Training(learning_rate=1e-3), CLASSES, ROWS, FLAGS.batch_size, steps)
-    plan = Plan(as_network(network, shape, CLASSES), METHODS[method], setting)
-    q = np.eye(CLASSES, dtype=np.float32)
-    runs = [as_run(seed, rows, rows.pick(slice(0)), q, Knobs()) for seed in range(FLAGS.models)]
+    job = Job(data, Training(steps=steps, batch_size=FLAGS.batch_size, learning_rate=1e-3), network)
+    runs = [Run(method, seed) for seed in range(FLAGS.models)]
+    [plan] = groups = job.group(runs)
+    lanes = [job.lane(plan, run, job.draw(run), Prepared()) for run in runs]
 
-    engine = Engine(inputs, {plan: len(runs)}, FLAGS.wave_width)
+    engine = Engine(job.inputs, None, groups, FLAGS.wave_width)
     size = engine.wave_size(plan, len(runs))
-    waves = [engine.start(plan, runs[i : i + size], size) for i in range(0, len(runs), size)]
+    waves = [engine.start(plan, lanes[i : i + size], size) for i in range(0, len(runs), size)]
 
     def train(steps: int = FLAGS.steps) -> None:
         for wave in waves:
             wave.advance(wave.step + steps, lambda _: None)
 
     train(1)
-    return train, sum(leaf.size for leaf in jax.tree.leaves(waves[0].variables()[0].params))
+    variables = jax.eval_shape(plan.network.init, jax.random.key(0), jnp.zeros((1, *shape)))
+    return train, sum(leaf.size for leaf in jax.tree.leaves(variables.params))
 
 
 def _pytorch(

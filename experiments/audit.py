@@ -10,7 +10,7 @@ docs/audit.md explains every flag.
 from absl import app, flags
 
 import noisyjax
-from experiments import command, shared_flags
+from experiments import command, own_code, shared_flags
 from experiments.shared_flags import given
 from noisyjax.errors import listing
 from noisyjax.models.network import needs_pixels
@@ -60,13 +60,17 @@ def _print(result: noisyjax.AuditResult) -> None:
 
 
 def _audit() -> None:
-    training = noisyjax.Training(**given("epochs", "steps", "batch_size", "learning_rate"))
+    rate = (
+        None if FLAGS.learning_rate is None else shared_flags.typed(",".join(FLAGS.learning_rate))
+    )
+    training = noisyjax.Training(**given("epochs", "steps", "batch_size"), learning_rate=rate)
     loading = shared_flags.loading(needs_pixels(FLAGS.model) or FLAGS.probabilities is not None)
     result = noisyjax.run_audit(
         noisyjax.load_dataset(FLAGS.dataset, label_column=FLAGS.label_column, **loading),
         training=training,
         out=shared_flags.result_folder("audit"),
-        **given("verified", "probabilities", "model", "folds", "seed"),
+        model=FLAGS.model and own_code.load(FLAGS.model),
+        **given("verified", "probabilities", "folds", "seed"),
         **given("save_corrected", "corrected_folder", "corrections", "save_model"),
         **given("checkpoint_seconds", "wave_width", "progress"),
     )

@@ -23,11 +23,11 @@ flags.DEFINE_string(
     "encoder", None, "A Hugging Face name, a folder, or none. Default: suits the data."
 )
 flags.DEFINE_string("out", None, "The result folder. Default: a new one under results/.")
-flags.DEFINE_string("model", None, f"One of {', '.join(ARCHITECTURES)}. Default: suits the data.")
+flags.DEFINE_string("model", None, f"One of {', '.join(ARCHITECTURES)}, or mine.py:Net.")
 flags.DEFINE_float("epochs", None, "Passes over the rows. Default: suits their number.")
 flags.DEFINE_integer("steps", None, "Training steps, in place of --epochs.")
 flags.DEFINE_integer("batch_size", Training.batch_size, "Rows per step.")
-flags.DEFINE_float("learning_rate", None, "AdamW's peak rate. Default: suits the model.")
+flags.DEFINE_list("learning_rate", None, "The peak rate; a sweep takes several. Default: by model.")
 flags.DEFINE_integer("wave_width", None, "Runs per device at a time. Default: suits the device.")
 flags.DEFINE_float("checkpoint_seconds", 60, "How often unfinished runs are saved.")
 flags.DEFINE_bool("progress", True, "Show a progress bar.")
@@ -36,6 +36,16 @@ flags.DEFINE_bool("progress", True, "Show a progress bar.")
 def given(*names: str) -> dict[str, Any]:
     """The values of these flags, as keywords."""
     return {name: FLAGS[name].value for name in names}
+
+
+def typed(word: str) -> Any:
+    """The number, truth value or None that a word spells. Other words stay text."""
+    for kind in (int, float):
+        try:
+            return kind(word)
+        except ValueError:
+            continue
+    return {"true": True, "false": False, "none": None}.get(word.lower(), word)
 
 
 def loading(pixels: bool) -> dict[str, Any]:

@@ -14,15 +14,18 @@ import jax
 from absl import app, flags
 
 import noisyjax
-from experiments import command, shared_flags
+from experiments import command, own_code, shared_flags
 from experiments.presets import PRESETS, Preset
+from experiments.replay import Replay
+from experiments.shared_flags import typed
 from noisyjax import Ambiguity, Grid, InputError, Training
 from noisyjax.errors import check_choice, check_int
 from noisyjax.load import load_like
 from noisyjax.methods import METHODS
 from noisyjax.models.network import needs_pixels
 from noisyjax.report import tables
-from noisyjax.sweep.sampling import NOISE_KINDS
+from noisyjax.report.names import named
+from noisyjax.sweep.corruption import NOISE_KINDS
 
 __doc__ = (__doc__ or "") + "".join(f"\n    {name:16}{p.about}" for name, p in PRESETS.items())
 FLAGS = flags.FLAGS
@@ -33,24 +36,37 @@ _REPORT_SECONDS = 7 * 24 * 3600  # The others wait so long for the first to writ
 flags.adopt_module_key_flags(shared_flags)
 flags.DEFINE_string("experiment", None, "A preset from the list above. Other flags override it.")
 flags.DEFINE_bool("save_models", False, "Keep each run's trained model.")
+flags.DEFINE_bool("save_labels", False, "Write each run's rows and noisy labels as CSV.")
+flags.DEFINE_string("config", None, "A result folder's config.json: runs that sweep again.")
 
 flags.DEFINE_string("extra_dataset", None, "A second, noisy source. --dataset is then trusted.")
 flags.DEFINE_string("clean_column", None, "The column or array of true labels for the same rows.")
 flags.DEFINE_list("classes", None, "Keep only these classes of --dataset.")
 
-flags.DEFINE_list("methods", None, f"Of {', '.join(METHODS)}. Default: the first three.")
-flags.DEFINE_list("noise", None, f"Of {', '.join(NOISE_KINDS)} or CSV paths. Default: uniform.")
+flags.DEFINE_list(
+    "methods", None, f"Of {', '.join(METHODS)}, or mine.py:Class. Default: the first three."
+)
+flags.DEFINE_list(
+    "noise", None, f"Of {', '.join(NOISE_KINDS)}, CSV paths or mine.py:function. Default: uniform."
+)
 flags.DEFINE_list("noise_levels", None, "Shares of labels to corrupt. Default: suits the noise.")
 flags.DEFINE_list("seeds", None, "Default: 0,1,2.")
 flags.DEFINE_list("train_size", None, "Untrusted rows, besides the clean ones. Default: all.")
 flags.DEFINE_list("clean_size", None, "Rows that keep their true label and are trusted.")
 flags.DEFINE_string("clean_use", Grid.clean_use, "For clean rows: estimate, train or both.")
+flags.DEFINE_multi_string(
+    "param", [], "A method's field and its values: beta=0.6,0.9 or gce.q=0.5."
+)
 flags.DEFINE_list("alpha", None, "top_down's weight on the given label. Default: 0.5.")
 flags.DEFINE_list("gamma", None, "The weight of an untrusted row's loss. Default: 1.")
 flags.DEFINE_list("penalty", None, "The strength of learned_q's penalty. Default: 0.7 / classes.")
 
-flags.DEFINE_string("schedule", Training.schedule, "cosine (with warm-up) or constant.")
-flags.DEFINE_float("weight_decay", Training.weight_decay, "AdamW's weight decay.")
+flags.DEFINE_string("schedule", Training.schedule, "cosine (with warm-up), constant or step.")
+flags.DEFINE_list("milestones", None, "Shares of the run where step divides the rate by ten.")
+flags.DEFINE_string("optimizer", "adamw", "adamw, sgd, or one of optax's, as in optax:lion.")
+flags.DEFINE_float("momentum", Training.momentum, "That of sgd.")
+flags.DEFINE_list("weight_decay", None, "Default: 0.05 for adamw, and 0.0005 for sgd.")
+flags.DEFINE_float("validation", Training.validation, "A share of the noisy rows to hold out.")
 flags.DEFINE_string("precision", Training.precision, "Of the network: float32 or bfloat16.")
 flags.DEFINE_bool("standardise", Training.standardise, "Scale inputs to mean 0, variance 1.")
 flags.DEFINE_integer("crop", Training.crop, "Shift training images by up to so many pixels.")
@@ -70,36 +86,72 @@ flags.DEFINE_float("ambiguous_top", Ambiguity.top, "Their top probability is at 
 flags.DEFINE_float("ambiguous_second", Ambiguity.second, "and their second at least this.")
 
 
-def _typed(word: str) -> int | float | str:
-    """The number that a word spells. Other words stay text, for the library to accept or refuse."""
-    for kind in (int, float):
-        try:
-            return kind(word)
-        except ValueError:
-            continue
-    return word
+def _size(word: str) -> Any:
+    return None if word == "all" else typed(word)
 
 
-def _size(word: str) -> int | float | str | None:
-    return None if word == "all" else _typed(word)
-
-
+_RATES = ("learning_rate", "weight_decay")
 _PARSERS: dict[str, Callable[[str], Any]] = {
-    **dict.fromkeys(["noise_levels", "seeds", "alpha", "gamma", "penalty", "release"], _typed),
+    **dict.fromkeys(["noise_levels", "seeds", "alpha", "gamma", "penalty", "release"], typed),
+    **dict.fromkeys([*_RATES, "milestones"], typed),
     **dict.fromkeys(["train_size", "clean_size"], _size),
+    **dict.fromkeys(["methods", "noise", "optimizer"], own_code.load),
 }
 
 
 def _from_flags(settings: type) -> dict[str, Any]:
-    """The flags that were set, among the fields of a dataclass."""
+    """The flags that have a value, among the fields of a dataclass."""
     values = {}
-    for field in dataclasses.fields(settings):
-        value, parse = FLAGS[field.name].value, _PARSERS.get(field.name, lambda word: word)
+    for name in (field.name for field in dataclasses.fields(settings) if field.name in FLAGS):
+        value, parse = FLAGS[name].value, _PARSERS.get(name, lambda word: word)
         if value is not None:
-            values[field.name] = (
-                list(map(parse, value)) if isinstance(value, list) else parse(value)
-            )
+            values[name] = list(map(parse, value)) if isinstance(value, list) else parse(value)
     return values
+
+
+def _params() -> dict[str, list[Any]]:
+    found: dict[str, list[Any]] = {}
+    for given in FLAGS.param:
+        name, _, values = given.partition("=")
+        if not values:
+            raise InputError(f"--param={given} has no values. Write it like --param=beta=0.6,0.9.")
+        found.setdefault(name, []).extend(map(typed, values.split(",")))
+    return found
+
+
+def _given() -> set[str]:
+    """The flags that the user set. Either of the two lengths stands for both."""
+    given, lengths = {name for name in FLAGS if FLAGS[name].present}, {"epochs", "steps"}
+    return given | lengths if given & lengths else given
+
+
+def _grids() -> list[Grid]:
+    """That of the flags or, with --config, the stored ones as the flags change them."""
+    given, own = _given(), _from_flags(Grid)
+    if FLAGS.param:
+        own["params"] = _params()
+    if FLAGS.config is None:
+        return [Grid(**own)]
+    replay = Replay(FLAGS.config)
+    for name, value in replay.flags(given).items():
+        FLAGS[name].value = FLAGS[name].parser.parse(
+            ",".join(map(str, value)) if isinstance(value, list) else str(value)
+        )
+    own = {name: value for name, value in own.items() if name in given or name == "params"}
+    code = {
+        name: own.pop(name)
+        for name in ("methods", "noise")
+        if any(map(callable, own.get(name, ())))
+    }
+    return [
+        Grid(**grid | own) for grid in replay.grids(code.get("methods", ()), code.get("noise", ()))
+    ]
+
+
+def _training() -> Training:
+    """Of several rates, which are the grid's, the recipe takes the first."""
+    values = _from_flags(Training)
+    return Training(**values | {name: values[name][0] for name in _RATES if values.get(name)})
 
 
 def _apply_preset() -> Preset | None:
@@ -110,9 +162,7 @@ def _apply_preset() -> Preset | None:
     preset = PRESETS[FLAGS.experiment]
     if preset.needs_extra and FLAGS.extra_dataset is None:
         raise InputError(f"{FLAGS.experiment} needs its extra images. Give --extra_dataset.")
-    given = {name for name in FLAGS if FLAGS[name].present}
-    if given & {"epochs", "steps"}:
-        given |= {"epochs", "steps"}
+    given = _given()
     words = preset.flags.split() + ([] if "dataset" in given else preset.source_flags.split())
     FLAGS(["", *(word for word in words if word[2:].partition("=")[0] not in given)])
     return preset
@@ -129,7 +179,7 @@ def _load() -> tuple[noisyjax.Dataset, noisyjax.Dataset | None]:
 
 
 def _print(result: noisyjax.SweepResult, preset: Preset | None) -> None:
-    table, folder = result.table(), result.folder
+    table, folder = named(result.table(), result.method_axes), result.folder
     assert folder is not None
     failures = tables.failures(table)
     for note in result.config["notes"]:
@@ -141,9 +191,12 @@ def _print(result: noisyjax.SweepResult, preset: Preset | None) -> None:
         print(f"\n{len(failures)} of {len(table)} runs failed, and are left out of the means:")
         print(*failures[:_MOST_FAILURES], sep="\n")
     print(f"\nReport:  {folder / 'report.html'}\nResults: {folder / 'results.csv'}")
+    print(f"LaTeX:   {folder / 'table.tex'}")
     print(f"Plots:   {folder / (preset.shows if preset else 'plots')}")
     if FLAGS.ambiguous:
         print(f"Ambiguous rows ({table['ambiguous_rows'].sum()}): {folder / 'ambiguous.csv'}")
+    if FLAGS.save_labels:
+        print(f"Labels:  {folder / 'labels'}")
     if FLAGS.save_models:
         print(f"Models:  {folder / 'models'}")
 
@@ -180,9 +233,9 @@ def _join_cluster() -> None:
 def _sweep() -> None:
     if FLAGS.distributed or FLAGS.coordinator:
         _join_cluster()
-    own_model = FLAGS.model is not None
+    own_model = FLAGS.model is not None or FLAGS.config is not None
     preset = _apply_preset()
-    grid, training = Grid(**_from_flags(Grid)), Training(**_from_flags(Training))
+    grids, training = _grids(), _training()
     ambiguity = None
     if FLAGS.ambiguous is not None:
         thresholds = {"top": FLAGS.ambiguous_top, "second": FLAGS.ambiguous_second}
@@ -190,20 +243,20 @@ def _sweep() -> None:
     dataset, extra = _load()
     if not own_model and dataset.x.ndim != 4:
         FLAGS.model = None  # A preset's CNN cannot read features.
-    result = noisyjax.run_sweep(
-        dataset,
-        grid,
-        training,
-        model=FLAGS.model,
-        extra_dataset=extra,
-        ambiguity=ambiguity,
-        out=shared_flags.result_folder(FLAGS.experiment or "sweep"),
-        save_models=FLAGS.save_models,
-        reference=preset.reference if preset else None,
-        checkpoint_seconds=FLAGS.checkpoint_seconds,
-        wave_width=FLAGS.wave_width,
-        progress=FLAGS.progress,
-    )
+    out = shared_flags.result_folder(FLAGS.experiment or "sweep")
+    for grid in grids:
+        result = noisyjax.run_sweep(
+            dataset,
+            grid,
+            training,
+            model=FLAGS.model and own_code.load(FLAGS.model),
+            extra_dataset=extra,
+            ambiguity=ambiguity,
+            out=out,
+            reference=preset.reference if preset else None,
+            **shared_flags.given("save_models", "save_labels", "checkpoint_seconds"),
+            **shared_flags.given("wave_width", "progress"),
+        )
     if jax.process_index() == 0:
         _print(result, preset)
 

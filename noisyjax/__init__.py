@@ -3,35 +3,61 @@
 from noisyjax.audit.result import AuditResult
 from noisyjax.audit.run import run_audit
 from noisyjax.core.ambiguity import Ambiguity
-from noisyjax.core.counts import fit_q, posterior, q_error
+from noisyjax.core.counts import fit_q, posterior, q_error, shrunk_q
 from noisyjax.core.losses import elr_loss, gce_loss, q_loss, top_down_loss
 from noisyjax.core.solve import Estimate, Solution, estimate_q, solve_r
 from noisyjax.data.dataset import Dataset
 from noisyjax.engine.training import Training
 from noisyjax.errors import InputError
+from noisyjax.fit import fit
 from noisyjax.load import load_dataset
+from noisyjax.methods.base import (
+    Batch,
+    FitPlain,
+    Method,
+    Prepared,
+    Rows,
+    RunInfo,
+    Sample,
+    TrainingModel,
+)
+from noisyjax.moved import keep_old_paths as _keep_old_paths
+from noisyjax.runs import Run, TrainedRun
 from noisyjax.sweep.grid import Grid, RunSpec
 from noisyjax.sweep.results import RunResult, SweepResult
 from noisyjax.sweep.run import load_results, run_sweep
 from noisyjax.trained import TrainedModel, load_model
 from noisyjax.version import __version__
 
+_keep_old_paths()
+
 __all__ = [
     "Ambiguity",
     "AuditResult",
+    "Batch",
     "Dataset",
     "Estimate",
+    "FitPlain",
     "Grid",
     "InputError",
+    "Method",
+    "Prepared",
+    "Rows",
+    "Run",
+    "RunInfo",
     "RunResult",
     "RunSpec",
+    "Sample",
     "Solution",
     "SweepResult",
     "TrainedModel",
+    "TrainedRun",
     "Training",
+    "TrainingModel",
     "__version__",
     "elr_loss",
     "estimate_q",
+    "fit",
     "fit_q",
     "gce_loss",
     "load_dataset",
@@ -42,6 +68,7 @@ __all__ = [
     "q_loss",
     "run_audit",
     "run_sweep",
+    "shrunk_q",
     "solve_r",
     "top_down_loss",
 ]

@@ -42,6 +42,13 @@ def load_dataset(
         encoder: The pretrained network that turns images into embeddings: a Hugging Face name or
             a folder, or `none` for pixels. By default image files get one, and arrays none.
         progress: Show a progress bar while images are read.
+
+    Returns:
+        The checked data, for `run_sweep`, `run_audit` or `fit`.
+
+    Example:
+        >>> load_dataset("mnist_sample", split="train[:100]", classes=[3, 5]).classes
+        ('3', '5')
     """
     if image_size is not None:
         image_size = check_int("image_size", image_size, 1, 1024)
@@ -55,7 +62,13 @@ def load_dataset(
         data = read_images(data, encoder, image_size, progress)
     elif image_size is not None:
         data = resized_images(data, image_size)
-    options = {"label_column": label_column, "clean_column": clean_column, "split": split}
+    options: dict[str, Any] = {
+        "label_column": label_column,
+        "clean_column": clean_column,
+        "split": split,
+    }
+    chosen = {"id_column": id_column, "classes": classes and [*map(str, classes)]}
+    options |= {name: value for name, value in chosen.items() if value}
     encoding = data.source.encoding and dataclasses.asdict(data.source.encoding)
     return dataclasses.replace(
         data, options={**options, "image_size": image_size, "encoder": encoding}

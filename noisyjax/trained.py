@@ -22,7 +22,7 @@ from noisyjax.data.unlabelled import read_unlabelled
 from noisyjax.encoders.embed import Read
 from noisyjax.encoders.images import PIXELS, reader
 from noisyjax.errors import InputError
-from noisyjax.models.network import Model, Network, Variables, as_network, predict
+from noisyjax.models.network import Model, Network, Variables, as_network, ensemble, predict
 from noisyjax.storage.archive import read_archive, write_archive
 from noisyjax.storage.formats import MODEL
 
@@ -31,7 +31,7 @@ _predict = jax.jit(predict, static_argnums=(0, 1))
 
 
 class TrainedModel:
-    """A network with its input scaling and class names, as `load_model` returns it.
+    """A network with its input scaling and class names, from `fit` or `load_model`.
 
     Attributes:
         classes: The class of each column of `probabilities`, as text.
@@ -60,9 +60,13 @@ class TrainedModel:
             and 0 < abs(first).max() <= 1
         ):
             raise InputError("x lies within [0, 1], but the model takes values from 0 to 255.")
-        return self.summarise(rows, jax.nn.softmax)
+        return self.summarise(rows)
 
-    def summarise(self, x: Stored, summary: Callable[[jax.Array], Any]) -> Any:
+    def predict_proba(self, x: ArrayLike) -> np.ndarray:
+        """`probabilities`, under scikit-learn's name."""
+        return self.probabilities(x)
+
+    def summarise(self, x: Stored, summary: Callable[[jax.Array], Any] = jax.nn.softmax) -> Any:
         """`summary` of the logits, for unchecked rows that are stored as the training rows were."""
         scaling = [np.float32(self._header[key]) for key in ("centre", "spread", "bound")]
 
@@ -142,10 +146,11 @@ class TrainedModel:
         return Read(grey(x) if rest[1] == 1 else x, failed)
 
 
-def describe_model(model: Model, data: Dataset, inputs: Inputs) -> dict[str, Any]:
+def describe_model(model: Model, networks: int, data: Dataset, inputs: Inputs) -> dict[str, Any]:
     """All that a model needs beside its weights, as its file stores it."""
     return {
         "model": model if isinstance(model, str) else None,
+        "networks": networks,
         "classes": data.classes,
         "integer_classes": data.integer_classes,
         "columns": [dataclasses.asdict(column) for column in data.columns],
@@ -165,12 +170,24 @@ def load_model(
     *,
     encoder: str | os.PathLike[str] | None = None,
 ) -> TrainedModel:
-    """Loads a model that a sweep or an audit saved.
+    """Loads a model that a sweep, an audit or `TrainedModel.save` wrote.
 
     Args:
         path: An audit's `model.npz`, or a file in a sweep's `models/`, named by its `run_id`.
         model: The module that the sweep was given, if it was not a built-in one.
         encoder: Where its encoder is now, if not under the name that it trained with.
+
+    Returns:
+        The model, ready to predict.
+
+    Example:
+        >>> import tempfile, noisyjax
+        >>> x = np.random.default_rng(0).normal(size=(400, 2))
+        >>> [trained] = noisyjax.fit((x, x[:, 0] > 0), ["gce"], progress=False)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     trained.model.save(f"{folder}/model.npz")
+        ...     print(load_model(f"{folder}/model.npz").predict([[3.0, 0.0]]))
+        ['True']
     """
     if (path := Path(path).expanduser()).is_dir():
         raise InputError(f"{path} is a folder. Give its model.npz, or a file from its models.")
@@ -186,7 +203,7 @@ def load_model(
     if header["encoder"] and encoder:
         header["encoder"]["name"] = os.fspath(encoder)
     shape = tuple(header["shape"])
-    network = as_network(model, shape, len(header["classes"]))
+    network = ensemble(as_network(model, shape, len(header["classes"])), header["networks"])
     expected = jax.eval_shape(network.init, jax.random.key(0), jnp.zeros((1, *shape)))
     named = _by_name(expected)
     for name in sorted({*named, *arrays}):

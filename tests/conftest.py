@@ -45,3 +45,9 @@ def mnist_folder():
     if not folder.is_dir():
         pytest.skip("needs MNIST's IDX files: set NOISYJAX_MNIST to their folder")
     return folder
+
+
+@pytest.fixture
+def no_plots(monkeypatch):
+    """Drawing takes longer than these tests' training."""
+    monkeypatch.setattr("noisyjax.report.sweep_files._plots", lambda *_: [])

@@ -5,15 +5,12 @@ import numpy as np
 import pytest
 
 from noisyjax import Dataset, Grid, Training, run_sweep
-from noisyjax.core import run as one
-from noisyjax.core.inputs import Inputs
-from noisyjax.engine import devices
+from noisyjax.engine import sizing
+from noisyjax.engine import step as one
 from noisyjax.engine.waves import batched
-from noisyjax.methods import METHODS
-from noisyjax.methods.base import Knobs, Rows, Setting
 from noisyjax.models.architectures import ARCHITECTURES
 from noisyjax.models.network import as_network, in_precision
-from noisyjax.sweep.sampling import as_run
+from tests.one_step import first_state, one_run
 from tests.synthetic import make_pictures
 
 
@@ -39,25 +36,15 @@ def test_the_accelerators_layers_and_bfloat16_train_alike(monkeypatch):
 
 def training_step(precision):
     """The wave's training program, and arguments for it."""
-    x, y = make_pictures()
-    inputs, rows = Inputs(x, np.zeros(3), np.ones(3)), Rows(np.arange(len(y)), y)
-    network = in_precision(as_network(small_cnn(), x.shape[1:], 3), precision)
-    setting = Setting(Training(learning_rate=1e-3), 3, len(y), 16, 10)
-    plan, mesh = one.Plan(network, METHODS["counted_q"], setting), devices.choose_mesh(4, 1, 2)
-    run = as_run(0, rows, rows.pick(slice(0)), np.eye(3, dtype=np.float32), Knobs())
-    runs = jax.tree.map(lambda leaf: np.stack([leaf] * 4), run)
-
-    def start(run):
-        return one.init(plan, run, one.init_variables(network, inputs, run.seed))
-
-    state, positions = jax.eval_shape(jax.vmap(start), runs), np.zeros((4, 10, 16), np.int32)
-    return batched(one.train, (plan,), mesh, 2), (
-        inputs,
-        (0, 10),
-        runs,
-        state,
-        one.Picks(positions, positions),
+    options = {"model": small_cnn(), "steps": 10, "batch_size": 16, "precision": precision}
+    plan, inputs, lane = one_run("counted_q", *make_pictures(), **options)
+    lanes, positions = (
+        jax.tree.map(lambda leaf: np.stack([leaf] * 4), lane),
+        np.zeros((4, 10, 16), np.int32),
     )
+    state = jax.eval_shape(jax.vmap(lambda lane: first_state(plan, inputs, lane)), lanes)
+    train = batched(one.train, (plan,), sizing.choose_mesh(4, 1, 2), 2)
+    return train, (inputs, (0, 10), lanes, state, one.BatchIndices(positions, positions))
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])

@@ -11,8 +11,8 @@ import pandas as pd
 import pytest
 
 from noisyjax import InputError, load_dataset, run_audit
-from noisyjax.audit import crossfit
 from noisyjax.engine.groups import Engine
+from noisyjax.engine.optimizers import Rates
 from tests.conftest import ROOT
 from tests.synthetic import make_blobs, make_pictures
 
@@ -259,8 +259,8 @@ def test_an_audit_of_format_1_still_opens(tmp_path, monkeypatch):
 
 def test_a_final_model_that_diverges_is_not_saved(audited, tmp_path, monkeypatch):
     _, folder, *_ = audited
-    out, run = shutil.copytree(folder / "out", tmp_path / "out"), crossfit.as_run
-    monkeypatch.setattr(crossfit, "as_run", lambda *a: run(*a)._replace(q=np.full((4, 4), np.nan)))
+    out = shutil.copytree(folder / "out", tmp_path / "out")
+    monkeypatch.setattr(Rates, "of", lambda *_: Rates(*np.float32([1e38, 0, 1])))
     with pytest.raises(InputError, match="final model diverged"):
         run_audit(folder / "t.csv", out=out, save_model=True, progress=False)
     assert not (out / "model.npz").exists()

@@ -40,6 +40,7 @@ def files(tmp_path, monkeypatch):
     np.savez("one.npz", x=x, y=["cat"] * 200)
     np.savez("pictures.npz", **dict(zip("xy", make_pictures(), strict=True)))
     np.savez("extra.npz", **dict(zip("xy", make_pictures(240, 6, seed=1), strict=True)))
+    (tmp_path / "broken.py").write_text("import math\nmath.pi / 0\n")
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine/config.json").write_text("{}")
     return tmp_path
@@ -153,6 +154,14 @@ def test_help_lists_the_presets():
         ("--noise=unifrom", "Did you mean 'uniform'?"),
         ("--noise=gone.csv", "gone.csv: No such file"),
         ("--model=resnet", "Unknown model 'resnet'"),
+        ("--model=mine.py", "Name a class of that file"),
+        ("--methods=gone.py:Mine", "Cannot import Mine from gone.py"),
+        ("--methods=broken.py:Mine", "broken.py, line 2. ZeroDivisionError"),
+        ("--methods=json:Mine", "json has no Mine"),
+        ("--param=beta=1", "No chosen method has the field beta"),
+        ("--param=beta", "has no values"),
+        ("--optimizer=adam", "Did you mean 'adamw'?"),
+        ("--milestones=100,150", "from 0 to 1, not 100"),
         ("--model=small_cnn", "needs images"),
         ("--flip", "need images"),
         ("--epochs=0", "epochs must be"),

@@ -5,8 +5,8 @@ import jax
 import numpy as np
 import pytest
 
-from noisyjax import Dataset, Grid, InputError, Training, run_sweep
-from noisyjax.engine import devices
+from noisyjax import Dataset, Grid, InputError, Training, devices, run_sweep
+from noisyjax.engine import sizing
 from tests.synthetic import make_pictures
 
 SHORT = Training(steps=20, batch_size=16, evaluations=3, crop=1, flip=True)
@@ -73,17 +73,17 @@ def test_an_accelerators_waves_fit_its_memory_and_are_even(runs, run_bytes, widt
     stats = {"bytes_limit": 1200, "bytes_in_use": 200}
     card = types.SimpleNamespace(platform="gpu", memory_stats=lambda: stats)
     mesh = types.SimpleNamespace(size=2, devices=np.array([card, card]))
-    assert devices.choose_width(mesh, runs, run_bytes) == width
+    assert sizing.choose_width(mesh, runs, run_bytes) == width
 
 
 def test_a_wave_too_wide_for_memory_is_refused():
     with pytest.raises(InputError, match="wave of width 1000 needs"):
-        devices.choose_mesh(1000, 2**30, 1000)
+        sizing.choose_mesh(1000, 2**30, 1000)
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="is about CPU devices")
 def test_runs_spread_over_all_devices_which_share_one_copy_of_the_images():
-    mesh = devices.choose_mesh(8, 1, None)
+    mesh = sizing.choose_mesh(8, 1, None)
     images = devices.replicate(mesh, np.ones(100_001, np.uint8)[1:])
     assert (mesh.size, images.dtype) == (2, np.uint8)
     assert len({shard.data.unsafe_buffer_pointer() for shard in images.addressable_shards}) == 1

@@ -4,12 +4,12 @@ import numpy as np
 import optax
 import pytest
 import scipy.optimize
-from noisyjax.core.run import score, verdicts
-from noisyjax.methods.learned import project_columns
 
 import noisyjax
 from noisyjax.core.ambiguity import top_two
 from noisyjax.core.inputs import Inputs, random_crop, random_flip
+from noisyjax.engine.scoring import classify, score_test_rows
+from noisyjax.methods.learned_q import project_columns
 
 P = np.array([[0.5, 0.3, 0.2]], np.float32)
 LOGITS, LABEL = np.log(P) + 7, np.array([1])
@@ -102,10 +102,10 @@ def test_the_runner_up_counts_on_either_side_of_the_winner():
 
 def test_noisy_labels_are_predicted_through_q(lopsided_q):
     p = jnp.array([[0.45, 0.25, 0.3], [0.1, 0.1, 0.8], [0.9, 0.05, 0.05]])
-    found = score(3, jnp.array([1, 2, 0]), *verdicts(p, lopsided_q))
+    found = score_test_rows(classify(jnp.log(p)[None], lopsided_q), np.array([1, 2, 0]), 3)
     # In the first row Q p is (0.34, 0.44, 0.22), which names the label where p does not.
-    assert [found.accuracy.item(), found.noisy_accuracy.item()] == pytest.approx([2 / 3, 1])
-    assert found.confusion[:, 1].tolist() == [1, 0, 0]
+    assert [*found["test_accuracy"], *found["noisy_test_accuracy"]] == pytest.approx([2 / 3, 1])
+    assert found["confusion"][0, :, 1].tolist() == [1, 0, 0]
 
 
 def test_inputs_are_scaled_and_clipped():

@@ -1,5 +1,7 @@
 """The contract that every method keeps, and what is particular to each."""
 
+import ast
+import inspect
 import math
 
 import jax
@@ -8,27 +10,36 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from noisyjax import Dataset, Grid, Training, estimate_q, run_sweep
-from noisyjax.core import run as one
-from noisyjax.core.inputs import Inputs
-from noisyjax.methods import METHODS
-from noisyjax.methods.base import Batch, Knobs, Rows, Sample, Setting
-from noisyjax.models.network import as_network
+import noisyjax
+from noisyjax import Dataset, Grid, Rows, Sample, Training, estimate_q, run_sweep
+from noisyjax.engine import step as one
+from noisyjax.methods import METHODS, CoTeaching, Elr, EstimatedQ, Gce, LearnedQ, TopDown
+from noisyjax.models.network import predict
+from tests.one_step import Linear, batch_of, first_state, one_run
 from tests.synthetic import make_blobs
 
 every_method = pytest.mark.parametrize("name", METHODS)
+WITH_Q = ["counted_q", "known_q", "learned_q", "estimated_q", "two_model_q", "volminnet"]
 
 
 def small_run(name, classes=3, rows=16, batch_size=8):
-    x, y = make_blobs(rows)
-    setting = Setting(Training(learning_rate=0.01, release=0), classes, rows, batch_size, 2)
-    plan = one.Plan(as_network("mlp", (8,), classes), METHODS[name], setting)
-    inputs = Inputs(x, np.zeros(8), np.ones(8))
-    q = 0.7 * jnp.eye(classes) + 0.3 / classes
-    run = one.Run(
-        0, jnp.arange(rows), jnp.asarray(y), jnp.arange(rows) % 2 == 0, q, Knobs(0.5, 1.0, 0.1)
-    )
-    return plan, inputs, run, one.init(plan, run, one.init_variables(plan.network, inputs, 0))
+    """Half of its rows are trusted."""
+    method = LearnedQ(release=0) if name == "learned_q" else name
+    options = {"steps": 2, "batch_size": batch_size}
+    return one_run(method, *make_blobs(rows), classes, rows // 2, **options)
+
+
+def first_step(plan, inputs, lane):
+    rows = jnp.arange(plan.shape.batch_size)
+    indices = one.BatchIndices(rows, lane.rows[rows])
+    return one.step(plan, inputs, lane, first_state(plan, inputs, lane), jnp.int32(1), indices)
+
+
+@every_method
+def test_it_is_written_with_public_names_only(name):
+    tree = ast.parse(inspect.getsource(inspect.getmodule(METHODS[name])))
+    ours = [n for n in ast.walk(tree) if isinstance(n, ast.ImportFrom) and "noisyjax" in n.module]
+    assert name == "plain" or {a.name for node in ours for a in node.names} <= {*noisyjax.__all__}
 
 
 @pytest.fixture(scope="module")
@@ -43,18 +54,29 @@ def sweep(blobs, lopsided_q, tmp_path_factory):
         clean_size=[400],
         clean_use="estimate",
     )
-    return {run.spec.method: run for run in run_sweep(blobs, grid, progress=False).runs}
+    return {
+        run.spec.method: run
+        for run in run_sweep(blobs, grid, keep_models=True, progress=False).runs
+    }
 
 
 @every_method
-def test_it_learns_the_true_classes_and_finds_q(sweep, name, lopsided_q):
+def test_it_learns_the_true_classes_and_finds_q(sweep, blobs, name, lopsided_q):
     run = sweep[name]
     assert run.status == "ok"
     assert run.test_accuracy > 0.95
-    assert (run.q is None) == (run.q_error is None) == (not METHODS[name].has_q)
-    assert (run.q_error_before_refit is None) == (not METHODS[name].refits_q)
+    # Plain training takes the noise into its probabilities, and smoothing and blending add to it.
+    sureness = run.model.predict_proba(blobs.x_test).max(1).mean()
+    low, high = {"plain": (0.68, 0.78), "top_down": (0.48, 0.58), "mixup": (0.6, 0.78)}.get(
+        name, (0.8, 1)
+    )
+    assert low < sureness <= high
+    assert (run.q is None) == (run.q_error is None) == (name not in WITH_Q)
+    assert (run.q_error_before_refit is None) == (name not in ("counted_q", "learned_q"))
     if run.q is not None:
-        np.testing.assert_allclose(run.q, lopsided_q, atol=0.06)
+        slow = name == "volminnet"  # Its Q needs thousands of steps.
+        np.testing.assert_allclose(run.q, lopsided_q, atol=0.25 if slow else 0.06)
+        assert not slow or abs(run.q - lopsided_q).sum() < abs(run.curve["q"][0] - lopsided_q).sum()
         np.testing.assert_allclose(run.curve["q"].sum(1), 1, atol=1e-4)
         assert run.curve["q"].min() >= 0
         assert run.q_error == pytest.approx(abs(run.q - run.realised_q).sum() / 3, abs=1e-6)
@@ -67,60 +89,65 @@ def test_known_q_holds_where_plain_learns_the_wrong_class(blobs):
 
 
 @pytest.mark.parametrize(
-    ("name", "expected"),
+    ("method", "expected"),
     [
-        ("top_down", -0.6 * np.log(0.8) - 0.4 * np.log(0.2)),
-        ("gce", (1 - 0.8**0.7) / 0.7),
-        ("elr", -np.log(0.8) + 3 * np.log(1 - 0.3 * (0.8**2 + 0.2**2))),
+        (TopDown(0.2), -0.6 * np.log(0.8) - 0.4 * np.log(0.2)),
+        (Gce(), (1 - 0.8**0.7) / 0.7),
+        (Gce(0.5), (1 - 0.8**0.5) / 0.5),
+        (Elr(), -np.log(0.8) + 3 * np.log(1 - 0.3 * (0.8**2 + 0.2**2))),
+        (Elr(1, 0.5), -np.log(0.8) + np.log(1 - 0.5 * (0.8**2 + 0.2**2))),
     ],
 )
-def test_a_robust_method_trains_on_its_own_loss(name, expected):
-    method, setting = METHODS[name], Setting(Training(), 2, 1, 1, 10)
-    batch = Batch(0, jnp.array([0]), jnp.array([0]), jnp.array([True]), Knobs(alpha=0.2))
-    loss = method.loss(
-        setting, method.init(setting, jnp.eye(2)), batch, jnp.log(jnp.array([[0.8, 0.2]]))
-    )
+def test_a_robust_method_trains_on_its_own_loss(method, expected):
+    batch = batch_of(np.log([[0.8, 0.2]]), [0], 2)
+    loss, _ = method.objective(Linear([np.eye(2)]), method.init(batch.run), batch)
     assert loss.item() == pytest.approx(expected, abs=1e-3)
 
 
 def test_a_useless_model_gives_no_estimate_of_q():
     rows = Rows(np.arange(30), np.arange(30) % 3)
-    sample = Sample(0, 3, rows, rows, None)
-    [prior] = METHODS["estimated_q"].prepare([sample], lambda _: [np.zeros(30, int)])
-    assert "no better than a guess" in prior.status
+    [found] = EstimatedQ().prepare(
+        [Sample(0, tuple("abc"), rows, rows)], lambda _: [np.zeros(30, int)]
+    )
+    assert "no better than a guess" in found.status
 
 
-@every_method
+def test_only_an_oracle_is_told_the_noise():
+    blind, told = (small_run(CoTeaching(rate))[2] for rate in ("estimated", "oracle"))
+    assert blind.true_q is blind.true_noise_rate is None and told.true_noise_rate == 0
+
+
+@pytest.mark.parametrize("name", ["plain", "known_q", "mixup", "co_teaching", "sop"])
 def test_gamma_weighs_noisy_rows_and_trusted_rows_get_cross_entropy(name):
-    plan, inputs, run, state = small_run(name)
-    positions = jnp.arange(8)
-
-    def loss(gamma):
-        weighted = run._replace(knobs=run.knobs._replace(gamma=gamma))
-        return one.step(
-            plan, inputs, weighted, state, jnp.int32(0), one.Picks(positions, positions)
-        )[1]
-
-    none, fifth, full = jax.jit(jax.vmap(loss))(jnp.array([0, 0.2, 1])).tolist()
-    logits = np.asarray(plan.network.apply(state.variables, inputs.take(positions), None)[0])
-    entropy = np.log(np.exp(logits).sum(1)) - logits[np.arange(8), run.labels[:8]]
-    assert none == pytest.approx(entropy[::2].sum() / 8, rel=1e-5)
+    """The engine does both, so these stand for each way of calling the model."""
+    plan, inputs, lane = small_run(name)
+    lane = jax.tree.map(jnp.asarray, lane)
+    loss = jax.jit(jax.vmap(lambda gamma: first_step(plan, inputs, lane._replace(gamma=gamma))[1]))
+    none, fifth, full = loss(jnp.array([0, 0.2, 1])).tolist()
+    variables, x = first_state(plan, inputs, lane).variables, inputs.take(lane.rows[:8])
+    members = [*map(type(variables), *variables)] if name == "co_teaching" else [variables]
+    logits = np.array(
+        [getattr(plan.network, "member", plan.network).apply(v, x, None)[0] for v in members]
+    )
+    entropy = np.log(np.exp(logits).sum(-1)) - logits[:, np.arange(8), lane.labels[:8]]
+    assert none == pytest.approx(np.mean(entropy * np.asarray(lane.trusted[:8])), rel=1e-5)
     assert fifth == pytest.approx(none + 0.2 * (full - none), rel=1e-5)
     assert abs(full - none) > 0.01
 
 
-@every_method
+@pytest.mark.parametrize("name", WITH_Q)
 def test_trusted_rows_say_nothing_about_q(name):
-    plan, _, run, state = small_run(name)
-    logits = jax.random.normal(jax.random.key(0), (16, 3))
+    plan, inputs, lane = small_run(name)
+    p = jax.nn.softmax(jax.random.normal(jax.random.key(0), (16, 3)))
 
     @jax.jit
-    def q_after(labels):
-        batch = Batch(jnp.int32(1), jnp.arange(16), labels, ~run.trusted, run.knobs)
-        belief = plan.method.update(plan.setting, state.belief, batch, logits)
-        return plan.method.finish(belief, jax.nn.softmax(logits), labels, ~run.trusted)
+    def q_after(lane):
+        return one.refit(
+            plan, lane, one.transition_matrix(plan, lane, first_step(plan, inputs, lane)[0]), p
+        )
 
-    np.testing.assert_array_equal(q_after(run.labels), q_after((run.labels + run.trusted) % 3))
+    changed = lane._replace(labels=(lane.labels + lane.trusted) % 3)
+    np.testing.assert_array_equal(q_after(lane), q_after(changed))
 
 
 def largest_array(jaxpr):
@@ -130,14 +157,15 @@ def largest_array(jaxpr):
 
 @every_method
 def test_a_thousand_classes_need_no_array_of_rows_by_k_by_k(name):
-    plan, inputs, run, state = small_run(name, classes=1000, rows=64, batch_size=32)
+    plan, inputs, lane = small_run(name, classes=1000, rows=64, batch_size=32)
 
-    def whole(run, state):
-        state, _ = one.step(plan, inputs, run, state, jnp.int32(1), one.Picks(*[run.rows[:32]] * 2))
-        p = one.predict(plan.network, one.whole, inputs, run.rows.reshape(2, 32), state.variables)
-        return one.finish(plan.method, run, state.belief, p)
+    def whole(lane):
+        state, _ = first_step(plan, inputs, lane)
+        p = predict(plan.network, jax.nn.softmax, inputs, lane.rows.reshape(2, 32), state.variables)
+        q = one.transition_matrix(plan, lane, state)
+        return q is None or one.refit(plan, lane, q, p)
 
-    assert largest_array(jax.make_jaxpr(whole)(run, state).jaxpr) <= 1000 * 1000
+    assert largest_array(jax.make_jaxpr(whole)(lane).jaxpr) <= 1000 * 1000
 
 
 def test_nor_does_the_solve():
@@ -179,22 +207,22 @@ def test_learned_q_leaves_the_identity_at_its_release_given_enough_penalty(kind)
 
 
 def test_learned_q_is_released_once_the_validation_loss_stops_falling():
-    method, positions = METHODS["learned_q"], jnp.arange(20)
-    setting = Setting(Training(release="plateau"), 2, 20, 20, 100)  # A check every 5 steps.
-    labels, noisy = jnp.zeros(20, int), jnp.ones(20, bool)
-    update = jax.jit(method.update, static_argnums=0)
+    method = LearnedQ(penalty=1.0, release="plateau")  # Over 100 steps, a check every 5.
+
+    @jax.jit
+    def advance(state, step, logits):
+        return method.objective(
+            Linear([jnp.eye(2)]), state, batch_of(logits, np.zeros(20, int), 2, step)
+        )
 
     def release_step(best_at):
-        belief = method.init(setting, jnp.eye(2))
+        state = method.init(batch_of(np.zeros((20, 2)), np.zeros(20, int), 2).run)
         for step in range(100):
-            batch = Batch(jnp.int32(step), positions, labels, noisy, Knobs(penalty=1.0))
-            logits = jnp.zeros((20, 2)).at[:, 0].set(-abs(step - best_at) / 50)
-            trained = method.loss(setting, belief, batch, logits) > 0
-            belief = update(setting, belief, batch, logits)
-            if belief.q[1, 1] < 1:
-                assert trained.all()
+            losses, state = advance(state, step, np.tile([-abs(step - best_at) / 50, 0], (20, 1)))
+            if state.q[1, 1] < 1:
+                assert (losses > 0).all()
                 return step
-            assert np.flatnonzero(~trained).tolist() == [0, 10]
+            assert np.flatnonzero(losses == 0).tolist() == [0, 10]
         return None
 
     assert release_step(best_at=12) == 20  # Steps 15 to 19 are the first that are no better.
@@ -202,9 +230,20 @@ def test_learned_q_is_released_once_the_validation_loss_stops_falling():
 
 
 def test_elr_keeps_a_running_mean_for_each_row():
-    method, setting = METHODS["elr"], Setting(Training(), 2, 3, 1, 10)
-    batch = Batch(0, jnp.array([1]), jnp.array([0]), jnp.array([True]), Knobs())
-    belief = method.init(setting, jnp.eye(2))
+    state = jnp.zeros((3, 2))
     for p in ([0.5, 0.5], [0.9, 0.1]):
-        belief = method.update(setting, belief, batch, jnp.log(jnp.array([p])))
-    np.testing.assert_allclose(belief.memory, [[0, 0], [0.375, 0.135], [0, 0]], atol=1e-6)
+        batch = batch_of(np.log([p]), [0], 2, rows=3)._replace(rows=jnp.array([1]))
+        _, state = Elr().objective(Linear([np.eye(2)]), state, batch)
+    np.testing.assert_allclose(state, [[0, 0], [0.375, 0.135], [0, 0]], atol=1e-6)
+
+
+def test_co_teaching_estimates_the_rate_on_rows_that_never_train():
+    random, method = np.random.default_rng(0), CoTeaching()
+    truth = random.integers(2, size=4000)
+    wrong = np.arange(4000) % 40 == 0  # A quarter of every tenth row.
+    batch = batch_of(
+        np.eye(2)[truth] * random.uniform(1, 2, (4000, 1)), truth ^ wrong, 2, rows=1000
+    )
+    losses, rate = method.objective(Linear([np.eye(2)] * 2), method.init(batch.run), batch)
+    assert rate == pytest.approx(0.25, abs=0.05)
+    assert np.flatnonzero(losses[0] == 0).tolist() == list(range(0, 4000, 10))

@@ -5,7 +5,10 @@ import pytest
 
 from noisyjax import Dataset, Grid, InputError, Training, run_sweep
 from noisyjax.engine.training import count_steps
-from noisyjax.sweep.grid import RunSpec, expand
+from noisyjax.job import Job
+from noisyjax.sweep.corruption import Corruption
+from noisyjax.sweep.expansion import expand
+from noisyjax.sweep.grid import RunSpec
 from noisyjax.sweep.problem import build_problem
 from noisyjax.sweep.sampling import Sampler
 from tests.synthetic import make_blobs
@@ -13,38 +16,38 @@ from tests.synthetic import make_blobs
 
 def test_a_fifth_of_each_class_is_held_out_and_the_sweep_says_so():
     y = np.repeat([0, 1, 2], [50, 20, 4])
-    problem = build_problem(Dataset.from_arrays(np.arange(74.0), y), None, True)
+    problem = build_problem(Dataset.from_arrays(np.arange(74.0), y), None)
     assert np.bincount(problem.test_labels, minlength=3).tolist() == [10, 4, 0]
     assert sorted([*problem.ids, *problem.test_ids]) == list(range(74))
-    np.testing.assert_array_equal(problem.test.x[:, 0], problem.test_ids)
+    np.testing.assert_array_equal(problem.test_x[:, 0], problem.test_ids)
     assert "14 rows" in problem.notes[0]
 
 
 def test_scaling_comes_from_the_training_rows_alone():
     data = Dataset.from_arrays([[1, 5], [3, 5]], [0, 1], [[100, 9]], [0])
-    inputs = build_problem(data, None, True).test
+    inputs = Job(data, Training(), None).inputs
     assert (inputs.centre.tolist(), inputs.spread.tolist()) == ([2, 5], [1, 1])
 
 
 @pytest.mark.parametrize(("kind", "expected"), [(np.uint8, [0, 0.2, 1]), (float, [0, 51, 255])])
 def test_without_standardising_only_bytes_are_scaled(kind, expected):
     x = np.array([[0, 51, 255]] * 2, kind)
-    inputs = build_problem(Dataset.from_arrays(x, [0, 1], x, [0, 1]), None, False).inputs
+    inputs = Job(Dataset.from_arrays(x, [0, 1]), Training(standardise=False), None).inputs
     np.testing.assert_allclose(inputs.take(np.array([0]))[0], expected, rtol=1e-6)
 
 
 def test_an_extra_sets_labels_are_true_only_if_given_as_such(blobs):
     x, y = make_blobs(seed=2)
-    assert not build_problem(blobs, Dataset.from_arrays(x, y), True).truth_known
-    assert build_problem(blobs, Dataset.from_arrays(x, y, y_clean=y), True).truth_known
+    assert not build_problem(blobs, Dataset.from_arrays(x, y)).truth_known
+    assert build_problem(blobs, Dataset.from_arrays(x, y, y_clean=y)).truth_known
 
 
 def test_extra_rows_never_repeat_trusted_ones_and_other_classes_go_outside():
     x = np.arange(60.0)
     main = Dataset.from_arrays(x[:10], ["a", "b"] * 5, x[10:12], ["a", "b"])
     labels = ["b", "a", "other"] * 20
-    problem = build_problem(main, Dataset.from_arrays(x, labels), True)
-    values = problem.inputs.x[:, 0]
+    problem = build_problem(main, Dataset.from_arrays(x, labels))
+    values = problem.data.x[:, 0]
     assert values[problem.trusted].tolist() == list(range(10))
     assert values[problem.pool].tolist() == [n for n in range(12, 60) if n % 3 < 2]
     assert values[problem.outside].tolist() == list(range(14, 60, 3))
@@ -52,8 +55,8 @@ def test_extra_rows_never_repeat_trusted_ones_and_other_classes_go_outside():
     spec = RunSpec(
         method="plain", noise="outside", noise_level=0.25, seed=0, train_size=32, clean_size=10
     )
-    found = Sampler(problem, ["outside"]).draw(spec)
-    rows, given = found.sample.noisy
+    found = Sampler(problem, Corruption(problem, ["outside"], None)).draw(spec)
+    rows, given = found.noisy
     assert len(set(rows) & set(problem.outside)) == 8
     assert np.bincount(given).tolist() == [16, 16]
 
@@ -79,7 +82,7 @@ def test_a_method_is_not_repeated_over_what_it_ignores():
         penalty=[None, 1],
         train_size=[0, 50],
     )
-    specs = expand(grid, 10, lambda train, clean: (train, 20))
+    specs = expand(grid, ["uniform"], Training(), 10, lambda train, clean: (train, 20))
     assert len(specs) == 1 + 2 * (1 + 3 + 2)
     assert {spec.penalty for spec in specs if spec.method == "learned_q"} == {0.07, 1}
 

@@ -1,6 +1,7 @@
 """What release 0.1.0 stored still opens, whole. Never write `stored/` again."""
 
 import dataclasses
+import importlib
 import shutil
 from pathlib import Path
 
@@ -9,21 +10,18 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import noisyjax
 from noisyjax import load_model, load_results, run_audit, run_sweep
 from noisyjax.engine.checkpoints import Checkpoints
 from noisyjax.engine.groups import Engine
 from tests.stored import make_release_1 as made
 
 STORED = Path(__file__).parent / "stored/release_1"
+pytestmark = pytest.mark.usefixtures("no_plots")
 
 
 def copy(name, tmp_path):
     return shutil.copytree(STORED / name, tmp_path / name)
-
-
-@pytest.fixture(autouse=True)
-def no_plots(monkeypatch):
-    monkeypatch.setattr("noisyjax.report.sweep_files._plots", lambda *_: [])
 
 
 def test_a_finished_sweep_loads_whole_and_trains_nothing(tmp_path, monkeypatch):
@@ -71,3 +69,16 @@ def test_an_audit_and_its_model_open(tmp_path, monkeypatch):
     np.testing.assert_allclose(result.labels.sort_index()["p_wrong"], before["p_wrong"], atol=1e-3)
     p = load_model(STORED / "audit/model.npz").probabilities(pd.read_csv(STORED / "table.csv"))
     np.testing.assert_allclose(p, np.load(STORED / "audit_probabilities.npy"), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        *("audit.run_audit", "auditing.result.AuditResult", "core.training.Training"),
+        *("data.load.load_dataset", "grid.Grid", "results.SweepResult", "sweep.load_results"),
+        "trained.load_model",
+    ],
+)
+def test_a_public_name_still_imports_from_where_it_was_defined(path):
+    module, _, name = f"noisyjax.{path}".rpartition(".")
+    assert getattr(importlib.import_module(module), name) is getattr(noisyjax, name)

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from noisyjax.runner import Runner
 
 from noisyjax import (
     Ambiguity,
@@ -21,7 +20,9 @@ from noisyjax import (
     load_results,
     run_sweep,
 )
+from noisyjax.report.names import named
 from noisyjax.report.statistics import breaking_point, over_seeds, with_gains
+from noisyjax.sweep import run as sweep_run
 from tests.synthetic import make_pictures
 
 CLASSES = np.array(["<script>alert(1)</script>", "=SUM(A1)", r"$\oops{$ 猫"])
@@ -63,7 +64,7 @@ def test_intervals_are_students():
 
 def test_gains_are_paired_by_seed(first):
     table = first.table().assign(test_accuracy=[0.9, 0.8, 0.7, np.nan, 0.91, 0.83, 0.75, 0.6])
-    gains, baseline = with_gains(table)
+    gains, baseline = with_gains(named(table, first.method_axes))
     assert baseline == "plain"
     np.testing.assert_allclose(gains["gain"], [np.nan] * 4 + [0.01, 0.03, 0.05, np.nan])
 
@@ -91,7 +92,9 @@ def test_the_report_is_self_contained_and_users_text_stays_text(first):
     assert page.count("<figure>") == len(first.runs[0].ambiguous["row"]) > 0
     names = {path.name for path in (first.folder / "plots").iterdir()}
     assert names == {
-        f"{n}.{e}" for n in ("accuracy", "gain", "matrices", "learning") for e in ("png", "svg")
+        f"{n}.{e}"
+        for n in ("accuracy", "gain", "matrices", "learning", "memorisation")
+        for e in ("png", "svg")
     }
     rows = pd.read_csv(first.folder / "ambiguous.csv")
     assert set(rows["label"]) == {CLASSES[0], "'=SUM(A1)", CLASSES[2]}
@@ -99,9 +102,9 @@ def test_the_report_is_self_contained_and_users_text_stays_text(first):
     assert (clean["label"].str.lstrip("'") == CLASSES[clean["id"] % 3]).all()
 
 
-def test_a_larger_grid_trains_only_its_new_runs(folder, monkeypatch):
-    asked, build = [], Runner.__init__
-    monkeypatch.setattr(Runner, "__init__", lambda *a: (asked.extend(a[2]), build(*a))[1])
+def test_a_larger_grid_trains_only_its_new_runs(folder, monkeypatch, no_plots):
+    asked, fit = [], sweep_run.fit
+    monkeypatch.setattr(sweep_run, "fit", lambda *a, **k: (asked.extend(a[1]), fit(*a, **k))[1])
     before = contents(folder / "runs")
     larger = dataclasses.replace(GRID, seeds=[1, 2])
     assert len(run_sweep(data(), larger, Training(steps=8), out=folder, **OPTIONS).runs) == 12
@@ -157,7 +160,7 @@ def test_format_1_still_opens():
         model.predict(x / 255)
 
 
-def test_a_damaged_model_trains_again(folder):
+def test_a_damaged_model_trains_again(folder, no_plots):
     grid = Grid(methods=["plain"], noise_levels=[0], seeds=[0])
     options = {"out": folder, "save_models": True} | OPTIONS
     run_sweep(data(), grid, Training(steps=8), **options)
@@ -170,7 +173,7 @@ def test_a_damaged_model_trains_again(folder):
     np.testing.assert_array_equal(load_model(path).probabilities(data().x), expected)
 
 
-def test_noisy_labels_swept_at_level_zero_take_other_levels(tmp_path):
+def test_noisy_labels_swept_at_level_zero_take_other_levels(tmp_path, no_plots):
     noisy = dataclasses.replace(data(), noisy=True)
 
     def sweep(*levels):

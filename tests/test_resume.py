@@ -1,5 +1,6 @@
 """Jobs that are stopped, killed, damaged, doubled or spread over processes."""
 
+import functools
 import os
 import random
 import signal
@@ -23,6 +24,7 @@ from tests.synthetic import make_blobs
 GRID = Grid(methods=["counted_q"], noise_levels=[0.3], seeds=[0, 1, 2])
 LONG = Training(steps=600, evaluations=2)  # Chunks start at 0, 128, 256, 300, 428 and 556.
 FLAGS = ["--methods=counted_q", "--noise_levels=0.3", "--evaluations=2", "--noprogress"]
+pytestmark = pytest.mark.usefixtures("no_plots")
 
 
 def assert_same_runs(found, expected):
@@ -70,6 +72,20 @@ def test_a_stopped_sweep_goes_on_inside_its_runs(blobs, undisturbed, tmp_path, c
     assert chunks == [0, 128, 256, 300, 428, 428, 556, 0, 128, 128, 256, 300, 428, 556]
     assert not (tmp_path / "checkpoints").exists()
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+
+
+@pytest.mark.parametrize("method", ["sop", "dividemix"])
+def test_trained_parameters_and_work_between_epochs_resume(blobs, tmp_path, chunks, method):
+    grid = Grid(methods=[method], noise_levels=[0.3], seeds=[0])
+    whole = run_sweep(blobs, grid, Training(steps=80, evaluations=3), progress=False)
+    again = functools.partial(
+        run_sweep, blobs, grid, Training(steps=80, evaluations=3), out=tmp_path
+    )
+    chunks.stops = (2,)
+    with pytest.raises(Stopped):
+        again()
+    assert_same_runs(again(), whole)
+    assert chunks[3] == chunks[2] > 0
 
 
 # After a failed read, Orbax closes its event loop under the reads that are still running.
@@ -141,11 +157,11 @@ def test_a_stopped_audit_goes_on(tmp_path, chunks):
 def test_a_wave_that_overflows_is_halved(blobs, monkeypatch, error):
     start, tried = Engine.start, []
 
-    def small_memory(self, plan, runs, size):
+    def small_memory(self, plan, runs, size, *more):
         tried.append(size // self.mesh.size)
         if tried[-1] > 1:
             raise error
-        return start(self, plan, runs, size)
+        return start(self, plan, runs, size, *more)
 
     monkeypatch.setattr(Engine, "start", small_memory)
     runs = run_sweep(blobs, GRID, LONG, wave_width=4, progress=False).runs

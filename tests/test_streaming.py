@@ -16,7 +16,7 @@ from noisyjax import (
     run_sweep,
 )
 from noisyjax.data import streamed
-from noisyjax.engine import feed
+from noisyjax.engine import batches
 from tests.synthetic import make_blobs, make_pictures
 
 
@@ -25,7 +25,7 @@ def little_memory(monkeypatch):
     def shrink():
         monkeypatch.setattr(streamed, "RESIDENT_BYTES", 0)
         monkeypatch.setattr(streamed, "_BLOCK_BYTES", 2000)
-        monkeypatch.setattr(feed, "_PARCEL_BYTES", 20_000)
+        monkeypatch.setattr(batches, "_PARCEL_BYTES", 20_000)
 
     return shrink
 

@@ -18,9 +18,10 @@ from noisyjax.data.streamed import on_demand, pick
 from noisyjax.engine.training import DEFAULT_EPOCHS, Training
 from noisyjax.errors import InputError
 from noisyjax.fit import fit
+from noisyjax.job import Job
 from noisyjax.methods.base import Rows
 from noisyjax.models.network import Model
-from noisyjax.runs import Draw, Run, Setup, TrainedRun
+from noisyjax.runs import Draw, RowSource, Run, TrainedRun
 
 
 class _Recipe(NamedTuple):
@@ -47,6 +48,8 @@ class CrossFit:
         folds: int,
         seed: int,
     ) -> None:
+        if training.validation:
+            raise InputError("An audit takes no validation split: its folds hold out every row.")
         recipe = _IMAGES if data.x.ndim == 4 else _FEATURES
         if training.jitter is not None:
             recipe = recipe._replace(jitters=(None,) * len(recipe.jitters))
@@ -63,8 +66,8 @@ class CrossFit:
             by_epochs = DEFAULT_EPOCHS * rows / training.batch_size
             steps = max(recipe.steps_per_root_row * math.sqrt(rows), by_epochs, _MIN_STEPS)
             training = dataclasses.replace(training, steps=round(steps))
-        self._rows, self._setup = rows, Setup(data, training, model, scored=False)
-        self.setup = {"folds": self._folds, "members": len(self._jitters), **self._setup.describe()}
+        self._rows, self._job = rows, Job(data, training, model, scored=False)
+        self.setup = {"folds": self._folds, "members": len(self._jitters), **self._job.describe()}
 
     def train(
         self, wave_width: int | None, progress: bool, folder: AuditFolder | None = None
@@ -82,14 +85,14 @@ class CrossFit:
         def score_its_fold(trained: TrainedRun) -> None:
             fold, member = jobs[trained.run]
             held = np.flatnonzero(self._fold_of == fold)
-            members[member, held] = p = trained.predict(pick(on_demand(data.x), held))
+            members[member, held] = p = trained.model.summarise(pick(on_demand(data.x), held))
             if trained.status != "ok" or not np.isfinite(p).all():
                 raise InputError("Training diverged. Lower learning_rate, and use a new folder.")
             if folder:
                 folder.write_beliefs(fold, member, p)
 
         train = partial(fit, wave_width=wave_width, progress=progress, keep=score_its_fold)
-        train(self._setup, list(jobs), checkpoints=folder.checkpoints if folder else None)
+        train(self._job, list(jobs), checkpoints=folder.checkpoints if folder else None)
         return members
 
     def save_model(
@@ -109,9 +112,9 @@ class CrossFit:
         member = int(np.argmax([np.mean(p.argmax(-1) == y) for p in members]))
         rows = np.setdiff1d(np.flatnonzero(kept), verified.rows).astype(np.int32)
         clean = Rows(verified.rows.astype(np.int32), verified.labels.astype(np.int32))
-        draw, size = partial(Draw, Rows(rows, y[rows]), clean), len(rows) + len(clean.rows)
-        run = Run("counted_q", self._seed, size, draw, jitter=self._jitters[member])
-        [trained] = fit(self._setup, [run], wave_width=wave_width, progress=progress)
+        source = RowSource(len(rows), len(clean.rows), partial(Draw, Rows(rows, y[rows]), clean))
+        run = Run("counted_q", self._seed, source=source, jitter=self._jitters[member])
+        [trained] = fit(self._job, [run], wave_width=wave_width, progress=progress)
         if trained.status != "ok":
             raise InputError(
                 f"The final model diverged, so {path.name} is not saved. The audit's other files "
@@ -128,4 +131,6 @@ class CrossFit:
             rows = np.resize(rows[shuffled(seed, Stream.ROWS, len(rows))], self._rows)
             return Draw(Rows(rows, self._data.y[rows]))
 
-        return Run("counted_q", seed, self._rows, draw, jitter=self._jitters[member])
+        return Run(
+            "counted_q", seed, source=RowSource(self._rows, 0, draw), jitter=self._jitters[member]
+        )

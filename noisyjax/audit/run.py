@@ -89,8 +89,17 @@ def run_audit(
         wave_width: Runs per device at a time. By default it suits the device and its memory.
         progress: Show a progress bar on standard error.
 
+    Returns:
+        Every row with its suspicion, and the summary.
+
     Raises:
-        InputError: Before any training, if a setting or the data cannot be used.
+        InputError: If a setting, the data or the verified rows cannot be used.
+
+    Example:
+        >>> truth = np.arange(200) % 2
+        >>> labels = np.where(np.arange(200) < 20, 1 - truth, truth)
+        >>> run_audit(labels=labels, probabilities=0.8 * np.eye(2)[truth] + 0.1).summary["flagged"]
+        20
     """
     local_devices()  # First, since the first JAX operation fixes the devices.
     folds, seed = check_int("folds", folds, 2, 100), check_int("seed", seed, 0, 2**32 - 1)

@@ -1,5 +1,7 @@
 """Noise matrices from counts, hard or soft, and the distance between two of them."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -25,11 +27,27 @@ def normalise_columns(counts: Array) -> Array:
     return jnp.where(empty, jnp.eye(len(counts)), counts / jnp.where(empty, 1, totals))
 
 
+@partial(jax.jit, static_argnums=2)
+def realised_q(labels: Array, truth: Array, classes: int) -> Array:
+    """The Q that counts the flips really made. A row of no class, whose truth is -1, is ignored."""
+    return normalise_columns(pair_counts(labels, truth, classes, truth >= 0))
+
+
 def shrunk_q(counts: Array) -> Array:
     """Q from counts, drawn towards uniform noise as far as chance explains their departure from it.
 
     This is an empirical Bayes estimate, with a chi-squared statistic for the departure. Without
     it, a class that is seldom predicted gets a column of sampling noise and never comes back.
+
+    Args:
+        counts: [K, K], of (noisy label, true class).
+
+    Returns:
+        [K, K], with columns that sum to 1.
+
+    >>> print(shrunk_q(jnp.array([[75.0, 25.0], [25.0, 75.0]])))
+    [[0.75 0.25]
+     [0.25 0.75]]
     """
     classes, totals = len(counts), counts.sum(0, keepdims=True)
     kept = jnp.trace(counts) / jnp.maximum(totals.sum(), 1e-6)
@@ -43,6 +61,14 @@ def shrunk_q(counts: Array) -> Array:
 
 def posterior(probabilities: Array, labels: Array, q: Array) -> Array:
     """[B, K]: P(true class | input, noisy label), which is proportional to q[y, :] * p.
+
+    Args:
+        probabilities: [B, K], a model's belief about each row's true class.
+        labels: [B], the noisy labels.
+        q: [K, K], the transition matrix q[noisy, true].
+
+    Returns:
+        [B, K], with rows that sum to 1.
 
     >>> q = jnp.array([[0.9, 0.3], [0.1, 0.7]])
     >>> print(f"{posterior(jnp.array([[0.5, 0.5]]), jnp.array([0]), q)[0, 0]:.2f}")
@@ -70,6 +96,9 @@ def fit_q(
         weights: [N], each row's weight; 1 by default.
         iterations: the number of EM steps.
 
+    Returns:
+        [K, K], the transition matrix q[noisy, true].
+
     >>> sure = jnp.eye(2)[jnp.array([0, 0, 0, 0, 1])]
     >>> print(fit_q(sure, jnp.array([0, 0, 0, 1, 1])))
     [[0.75 0.  ]
@@ -89,6 +118,13 @@ def fit_q(
 
 def q_error(estimate: ArrayLike, truth: ArrayLike) -> Array:
     """sum |estimate - truth| / K: the mean L1 distance between columns, from 0 to 2.
+
+    Args:
+        estimate: [..., K, K], one transition matrix or several.
+        truth: [K, K].
+
+    Returns:
+        The error of each.
 
     >>> print(q_error(jnp.eye(2), jnp.array([[0.75, 0.0], [0.25, 1.0]])))
     0.25

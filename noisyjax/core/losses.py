@@ -19,11 +19,19 @@ def plain_loss(logits: Array, labels: Array) -> Array:
 
 
 def q_loss(logits: Array, labels: Array, q: Array) -> Array:
-    """The likelihood of the noisy label through a noise layer: -log (Q p)[y].
+    """Forward correction, the likelihood of the noisy label through a noise layer: -log (Q p)[y].
 
     This is the bottom-up model of Sukhbaatar and Fergus (arXiv 1406.2080). The network learns
     the true classes, so predict from the logits alone. Q is mixed with 1e-4 of the uniform
     matrix, which keeps the loss and its gradient in Q finite.
+
+    Args:
+        logits: [B, K], of the true classes.
+        labels: [B], the noisy labels.
+        q: [K, K], the transition matrix q[noisy, true].
+
+    Returns:
+        [B], each row's loss.
 
     >>> q = jnp.array([[0.9, 0.3], [0.1, 0.7]])  # q[noisy, true]: columns sum to 1.
     >>> loss = q_loss(jnp.zeros((1, 2)), jnp.array([0]), q)
@@ -39,6 +47,14 @@ def top_down_loss(logits: Array, labels: Array, alpha: float | Array = 0.5) -> A
     This is the top-down model of Sukhbaatar and Fergus. Alpha 1 is plain cross-entropy, and
     alpha 0 ignores the label.
 
+    Args:
+        logits: [B, K].
+        labels: [B].
+        alpha: The weight of the given label.
+
+    Returns:
+        [B], each row's loss.
+
     >>> loss = top_down_loss(jnp.log(jnp.array([[0.8, 0.2]])), jnp.array([0]), alpha=0.0)
     >>> print(f"{jnp.exp(-loss[0]):.2f}")  # The geometric mean of 0.8 and 0.2.
     0.40
@@ -49,6 +65,14 @@ def top_down_loss(logits: Array, labels: Array, alpha: float | Array = 0.5) -> A
 def gce_loss(logits: Array, labels: Array, exponent: float | Array = 0.7) -> Array:
     """Generalised cross-entropy (Zhang and Sabuncu 2018): (1 - p[y]^exponent) / exponent.
 
+    Args:
+        logits: [B, K].
+        labels: [B].
+        exponent: From near 0, for cross-entropy, to 1, for the absolute error.
+
+    Returns:
+        [B], each row's loss.
+
     >>> print(f"{gce_loss(jnp.zeros((1, 4)), jnp.array([0]), exponent=0.5)[0]:.2f}")
     1.00
     """
@@ -58,7 +82,14 @@ def gce_loss(logits: Array, labels: Array, exponent: float | Array = 0.7) -> Arr
 def elr_loss(logits: Array, labels: Array, targets: Array, weight: float | Array = 3.0) -> Array:
     """Early-learning regularisation (Liu et al. 2020): -log p[y] + weight log(1 - t . p).
 
-    The caller keeps `targets`, [B, K]: a running mean t of each row's p, starting from zero.
+    Args:
+        logits: [B, K].
+        labels: [B].
+        targets: [B, K], a running mean t of each row's p, which the caller keeps, from zero.
+        weight: The strength of the pull towards the targets.
+
+    Returns:
+        [B], each row's loss.
 
     >>> loss = elr_loss(jnp.zeros((1, 2)), jnp.array([0]), jnp.array([[1.0, 0.0]]), weight=2.0)
     >>> print(f"{jnp.exp(loss[0]):.2f}")  # 2 * (1/2)^2

@@ -21,6 +21,7 @@ class Stream(enum.IntEnum):
     MIXING = 7
     HOLD_OUT = 8
     SAMPLE = 9
+    METHOD = 10
 
 
 def key_for(seed: Array | int, stream: Stream) -> Array:

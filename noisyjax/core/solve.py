@@ -49,6 +49,16 @@ def solve_r(
     The method is FISTA (Beck and Teboulle 2009), with each column's momentum restarted when it
     points uphill. It stops once a projected gradient step moves no entry by `tolerance`.
 
+    Args:
+        c_clean: [K, K], a model's confusion c[predicted, true] on clean rows.
+        c_noisy: [K, K], its confusion c[predicted, noisy] on noisy rows.
+        sparsity: The weight of the L1 term.
+        tolerance: See above.
+        max_iterations: After so many it gives up, and says so.
+
+    Returns:
+        r[true, noisy], with its residual and whether it converged.
+
     >>> c_clean = jnp.array([[0.8, 0.4], [0.2, 0.6]])
     >>> r = jnp.array([[0.75, 0.0], [0.25, 1.0]])
     >>> print(solve_r(c_clean, c_clean @ r).r.round(2))
@@ -89,6 +99,16 @@ def estimate_q(
     The model must have trained on neither, and every class must occur in `clean_labels`.
     Lambda is chosen by four-fold cross-validation of the counts. Then, by Bayes' rule,
     q[j, i] is proportional to r[i, j] P(noisy label j).
+
+    Args:
+        clean_predictions: [n], the model's classes for the clean rows.
+        clean_labels: [n], their true labels.
+        noisy_predictions: [N], its classes for the noisy rows.
+        noisy_labels: [N], their labels.
+        classes: K.
+
+    Returns:
+        The transition matrix q[noisy, true], and the solve behind it.
 
     >>> true = jnp.arange(400) // 200
     >>> noisy = true.at[:50].set(1)

@@ -71,6 +71,13 @@ class Dataset:
             noisy: Whether `y` is already noisy. Otherwise it is taken as true.
             y_clean: The true labels of noisy rows, which only score and supply trusted rows.
             name: What results call the data set.
+
+        Returns:
+            The checked data.
+
+        Example:
+            >>> Dataset.from_arrays([[0.5, 1.0], [2.0, 0.0]], ["cat", "dog"])
+            Dataset('arrays', x=(2, 2), 2 classes)
         """
         if (x_test is None) != (y_test is None):
             raise InputError(f"{name} has only one of x_test and y_test. Give both or neither.")

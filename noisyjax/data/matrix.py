@@ -31,7 +31,16 @@ def read_matrix(path: Path, classes: Sequence[str]) -> np.ndarray:
     matrix = np.array([[_share(path, cell, separator) for cell in row] for row in cells])
     if names := index or header:
         matrix = matrix[np.ix_(*(_order(path, n or names, classes) for n in (index, header)))]
+    return as_matrix(str(path), matrix, classes)
 
+
+def as_matrix(name: str, matrix: np.ndarray, classes: Sequence[str]) -> np.ndarray:
+    """Checks a matrix m[noisy, true], and returns it as float32."""
+    if matrix.shape != (len(classes),) * 2 or not ((matrix >= 0) & (matrix <= 1)).all():
+        raise InputError(
+            f"With {len(classes)} classes, {name} must be {len(classes)} x {len(classes)}, with "
+            f"entries from 0 to 1. It has shape {matrix.shape}."
+        )
     sums = matrix.sum(0)
     if (off := abs(sums - 1) > _TOLERANCE).any():
         hint = "A column is a true class, and holds the probability of each noisy label."
@@ -39,7 +48,7 @@ def read_matrix(path: Path, classes: Sequence[str]) -> np.ndarray:
             hint = "Its rows do sum to 1, so transpose it: a column is a true class."
         k = off.argmax()
         raise InputError(
-            f"The columns of {path} must sum to 1, but that of class {classes[k]!r} sums to "
+            f"The columns of {name} must sum to 1, but that of class {classes[k]!r} sums to "
             f"{sums[k]:.4g}. {hint}"
         )
     return (matrix / sums).astype(np.float32)

@@ -1,5 +1,6 @@
 """Scoring a network while it trains. Nothing flows from here back into training."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -23,6 +24,30 @@ def classify(logits: Array, q: Array | None) -> Predicted:
     p = jax.nn.softmax(logits)
     noisy = p if q is None else jnp.matmul(p, q.T, precision="highest")
     return Predicted(p.argmax(-1), noisy.argmax(-1), jnp.isfinite(noisy).all(-1))
+
+
+class Monitor(NamedTuple):
+    """Training or validation rows on which a run's agreement with the labels is followed."""
+
+    rows: np.ndarray
+    labels: np.ndarray
+    through_q: bool = False  # Whether to predict the noisy label, and not the true class.
+
+
+def score_monitors(
+    found: Predicted, monitors: Sequence[Mapping[str, Monitor]]
+) -> dict[str, np.ndarray]:
+    """For each of R runs, from its predictions [R, n] for its monitors' rows, end to end."""
+    scores = {name: np.full(len(monitors), np.nan, np.float32) for name in monitors[0]}
+    for lane, own in enumerate(monitors):
+        first = 0
+        for name, (rows, labels, through_q) in own.items():
+            predicted = (found.noisy_label if through_q else found.true_class)[lane]
+            if len(rows):
+                scores[name][lane] = np.mean(
+                    predicted[first : (first := first + len(rows))] == labels
+                )
+    return scores
 
 
 def score_test_rows(found: Predicted, labels: np.ndarray, classes: int) -> dict[str, np.ndarray]:

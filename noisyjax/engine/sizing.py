@@ -60,9 +60,13 @@ def choose_width(mesh: Mesh, runs: int, run_bytes: int) -> int:
 
 def run_bytes(plan: Plan, shape: tuple[int, ...]) -> int:
     """A generous estimate of the memory that one run takes while it trains."""
-    weights, activations = _network_bytes(plan.network, (plan.shape.batch_size, *shape))
+    member = getattr(plan.network, "member", plan.network)
+    weights, activations = _network_bytes(member, (plan.shape.batch_size, *shape))
     probabilities = 4 * min(plan.shape.rows * plan.shape.classes, MAX_REFIT_CELLS)
-    return 6 * weights + 6 * activations + 4 * probabilities + 64 * plan.shape.classes**2
+    if plan.method.overrides("after_epoch"):
+        probabilities = 4 * plan.shape.rows * plan.shape.classes
+    each = 6 * weights + 6 * activations + 4 * probabilities
+    return plan.method.networks * each + 64 * plan.shape.classes**2
 
 
 def holds(mesh: Mesh, size: int) -> bool:

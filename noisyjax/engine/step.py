@@ -1,6 +1,8 @@
 """One training run, as pure functions. The waves batch them from outside."""
 
+import collections
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -11,10 +13,12 @@ from jax import Array
 from noisyjax.core.inputs import Inputs, random_crop, random_flip, random_jitter
 from noisyjax.core.losses import plain_loss
 from noisyjax.core.seeds import Stream, key_for
-from noisyjax.engine.training import Training, optimizer
+from noisyjax.engine.optimizers import Rates, optimizer
+from noisyjax.engine.training import Training
+from noisyjax.errors import InputError
 from noisyjax.methods.base import Batch, RunInfo
 from noisyjax.methods.fields import MethodKind
-from noisyjax.models.network import Network, Variables
+from noisyjax.models.network import Ensemble, Network, Variables
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +29,7 @@ class Plan:
     method: MethodKind
     training: Training
     shape: RunInfo  # Only its sizes are filled in.
+    has_trusted: bool = False
 
 
 class Lane(NamedTuple):
@@ -35,10 +40,12 @@ class Lane(NamedTuple):
     labels: Any  # [M], the labels that the run sees.
     trusted: Any  # [M] bool, the rows whose labels are known to be true.
     gamma: Any  # [], the weight of the other rows.
+    rates: Rates
     floats: dict[str, Any]  # The method's float fields.
     jitter: Any = None  # [], unless the recipe sets one. A whole group has it, or none.
     prepared: Any = None
     true_q: Any = None
+    true_noise_rate: Any = None
 
 
 class BatchIndices(NamedTuple):
@@ -54,18 +61,41 @@ class State(NamedTuple):
     variables: Variables
     optimizer: optax.OptState
     method: Any
+    own: Any = ()  # The method's trained parameters, and their optimiser's state.
 
 
 class _Model:
     """What a method calls. It keeps what the passes leave behind, for the step to collect."""
 
-    def __init__(self, network: Network, variables: Variables, key: Array) -> None:
-        self._network, self._key, self.variables = network, key, variables
+    def __init__(self, network: Network, variables: Variables, params: Any, key: Array) -> None:
+        self.params, self._key, self._passes = params, key, 0
+        self._several = isinstance(network, Ensemble)
+        self._network = network.member if isinstance(network, Ensemble) else network
+        self._members = [*map(Variables, *variables)] if self._several else [variables]
+        self._seen: dict[int, list[tuple[Array, Array]]] = collections.defaultdict(list)
 
-    def __call__(self, x: Array) -> Array:
-        self.logits, buffers = self._network.apply(self.variables, x, self._key)
-        self.variables = Variables(self.variables.params, buffers)
-        return self.logits
+    def __call__(self, x: Array, network: int = 0, train: bool = True) -> Array:
+        if network not in range(len(self._members)):
+            raise IndexError(f"there is no network {network}. Set the class attribute networks.")
+        if not train:
+            return self._network.apply(self._members[network], x, None)[0]
+        key = jax.random.fold_in(self._key, self._passes) if self._passes else self._key
+        logits, buffers = self._network.apply(self._members[network], x, key)
+        self._members[network] = self._members[network]._replace(buffers=buffers)
+        self._seen[network].append((x, logits))
+        self._passes += 1
+        return logits
+
+    def logits_of(self, x: Array, network: int) -> Array:
+        """Those of a training pass on this very array, which the method has often made already."""
+        made = [logits for given, logits in self._seen[network] if given is x]
+        return made[0] if made else self(x, network)
+
+    @property
+    def buffers(self) -> Any:
+        """The batch statistics after all passes."""
+        each = tuple(member.buffers for member in self._members)
+        return each if self._several else each[0]
 
 
 def init_variables(network: Network, inputs: Inputs, seed: Array) -> Variables:
@@ -75,39 +105,82 @@ def init_variables(network: Network, inputs: Inputs, seed: Array) -> Variables:
 
 def init(plan: Plan, lane: Lane, variables: Variables) -> State:
     """The state before the first step."""
-    moments = optimizer(plan.training, plan.shape.steps).init(variables.params)
-    return State(variables, moments, plan.method.build(lane.floats).init(_info(plan, lane)))
+    method, run = plan.method.build(lane.floats), _info(plan, lane)
+    moments = optimizer(plan.training, run.steps, lane.rates).init(variables.params)
+    state = State(variables, moments, _strongly_typed(method.init(run)))
+    if not plan.method.overrides("init_params"):
+        return state
+    params = _strongly_typed(method.init_params(run))
+    return state._replace(own=(params, _own_optimizer(plan, lane).init(params)))
 
 
 def step(
     plan: Plan, inputs: Inputs, lane: Lane, state: State, number: Array, indices: BatchIndices
 ) -> tuple[State, Array]:
     """Step `number`, on one batch. Returns the new state and the loss."""
-    method, training = plan.method.build(lane.floats), plan.training
-    key = jax.random.fold_in(key_for(lane.seed, Stream.STEPS), number)
-    crop_key, flip_key, network_key = jax.random.split(key, 3)
+    key, rows = jax.random.fold_in(key_for(lane.seed, Stream.STEPS), number), indices.positions
+    augment = functools.partial(_augment, plan.training, lane, inputs.take(indices.places))
+    own_key, run = jax.random.fold_in(key, 4), _info(plan, lane)
+    batch = Batch(
+        augment(key), lane.labels[rows], rows, lane.trusted[rows], number, own_key, augment, run
+    )
 
-    x, rows = inputs.take(indices.places), indices.positions
+    def objective(params: Any, own: Any) -> tuple[Array, tuple[Any, Any]]:
+        variables = state.variables._replace(params=params)
+        model = _Model(plan.network, variables, own, jax.random.split(key, 3)[2])
+        losses, carried = _losses(plan, lane, model, state.method, batch)
+        return jnp.sum(jnp.stack([each.mean() for each in losses])), (model.buffers, carried)
+
+    params, (own, own_moments) = state.variables.params, state.own or ((), None)
+    (loss, (buffers, carried)), grads = jax.value_and_grad(objective, (0, 1), True)(params, own)
+    params, moments = _descend(
+        optimizer(plan.training, run.steps, lane.rates), params, state.optimizer, grads[0]
+    )
+    own = state.own and _descend(_own_optimizer(plan, lane), own, own_moments, grads[1])
+    return State(Variables(params, buffers), moments, carried, own), loss / plan.method.networks
+
+
+def _augment(training: Training, lane: Lane, x: Array, key: Array) -> Array:
+    crop_key, flip_key, _ = jax.random.split(key, 3)
     if training.crop:
         x = random_crop(crop_key, x, training.crop)
     if training.flip:
         x = random_flip(flip_key, x)
     if (spread := training.jitter or lane.jitter) is not None:
         x = random_jitter(jax.random.fold_in(key, 3), x, spread)
-    batch = Batch(x, lane.labels[rows], rows, lane.trusted[rows], number, _info(plan, lane))
+    return x
 
-    def objective(params: Any) -> tuple[Array, tuple[Any, Any]]:
-        model = _Model(plan.network, Variables(params, state.variables.buffers), network_key)
-        losses, carried = method.objective(model, state.method, batch)
-        losses = jnp.where(
-            batch.trusted, plain_loss(model.logits, batch.labels), lane.gamma * losses
+
+def _losses(
+    plan: Plan, lane: Lane, model: _Model, state: Any, batch: Batch
+) -> tuple[list[Array], Any]:
+    """For each network, its rows' losses [B], with the trusted rows in; and the next state."""
+    found, count, size = (
+        plan.method.build(lane.floats).objective(model, state, batch),
+        plan.method.networks,
+        len(batch.x),
+    )
+    if not (isinstance(found, tuple) and len(found) == 2):
+        raise InputError(f"{plan.method.name}.objective must return two things: losses, state.")
+    losses, state = jnp.asarray(found[0]), found[1]
+    if losses.shape not in ((size,), (count, size)):
+        raise InputError(
+            f"{plan.method.name}.objective must return a loss for each row, of shape {(size,)} or "
+            f"{(count, size)}, but gave shape {losses.shape}."
         )
-        return losses.mean(), (model.variables.buffers, carried)
+    # One loss for several networks is their sum, of which each takes its share.
+    each = [lane.gamma * x for x in (losses if losses.ndim == 2 else [losses / count] * count)]
+    if plan.has_trusted:
+        plain = (plain_loss(model.logits_of(batch.x, i), batch.labels) for i in range(count))
+        each = [jnp.where(batch.trusted, a, b) for a, b in zip(plain, each, strict=True)]
+    return each, state
 
-    params = state.variables.params
-    (loss, (buffers, carried)), grads = jax.value_and_grad(objective, has_aux=True)(params)
-    updates, moments = optimizer(training, plan.shape.steps).update(grads, state.optimizer, params)
-    return State(Variables(optax.apply_updates(params, updates), buffers), moments, carried), loss
+
+def _descend(
+    rule: optax.GradientTransformation, params: Any, moments: Any, grads: Any
+) -> tuple[Any, Any]:
+    updates, moments = rule.update(grads, moments, params)
+    return optax.apply_updates(params, updates), moments
 
 
 def train(
@@ -131,9 +204,17 @@ def train(
     return jax.lax.fori_loop(*span, advance, (state, jnp.zeros(())))
 
 
+def after_epoch(plan: Plan, lane: Lane, state: State, logits: Array) -> State:
+    """The state for the next epoch, given the logits [E, M, K] of the run's rows."""
+    method = plan.method.build(lane.floats)
+    return state._replace(method=method.after_epoch(state.method, logits, _info(plan, lane)))
+
+
 def transition_matrix(plan: Plan, lane: Lane, state: State) -> Array | None:
     """[K, K]: the method's current Q, if it has one."""
-    return plan.method.build(lane.floats).transition_matrix(state.method)
+    return plan.method.build(lane.floats).transition_matrix(
+        state.method, state.own and state.own[0]
+    )
 
 
 def refit(plan: Plan, lane: Lane, q: Array, p: Array) -> Array:
@@ -142,4 +223,15 @@ def refit(plan: Plan, lane: Lane, q: Array, p: Array) -> Array:
 
 
 def _info(plan: Plan, lane: Lane) -> RunInfo:
-    return plan.shape._replace(prepared=lane.prepared, true_q=lane.true_q)
+    shared = {name: getattr(lane, name) for name in RunInfo._fields[4:] if name != "key"}
+    return plan.shape._replace(key=key_for(lane.seed, Stream.METHOD), **shared)
+
+
+def _own_optimizer(plan: Plan, lane: Lane) -> optax.GradientTransformation:
+    own = plan.method.build(lane.floats).optimizer(_info(plan, lane))
+    return own or optimizer(plan.training, plan.shape.steps, lane.rates)
+
+
+def _strongly_typed(tree: Any) -> Any:
+    """A Python number would change its type at the first step, and compile the program twice."""
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.asarray(leaf).dtype), tree)

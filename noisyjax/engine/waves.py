@@ -4,10 +4,11 @@ import functools
 import hashlib
 import itertools
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
@@ -16,13 +17,20 @@ from noisyjax.engine import first_checkpoints
 from noisyjax.engine import step as one
 from noisyjax.engine.batches import BatchSource
 from noisyjax.engine.checkpoints import Checkpoints, Snapshot
-from noisyjax.engine.scoring import MAX_PATH_CLASSES, classify, score_test_rows
+from noisyjax.engine.scoring import (
+    MAX_PATH_CLASSES,
+    Monitor,
+    classify,
+    score_monitors,
+    score_test_rows,
+)
 from noisyjax.engine.sizing import MAX_REFIT_CELLS, RUNS
 from noisyjax.engine.step import BatchIndices, Lane, Plan
-from noisyjax.models.network import Variables, predict
+from noisyjax.models.network import Ensemble, Network, Variables, predict
 
 _BY_RUN = PartitionSpec(RUNS)
 _CHUNK_ROWS = 16_384  # Rows per run between two returns to Python, for progress and Ctrl-C.
+_MONITOR_ROWS = 512  # Monitored rows are padded to a multiple of this, so that few programs serve.
 
 
 class Shared(NamedTuple):
@@ -114,17 +122,23 @@ class Wave:
         while self.step < until:
             if self._shared.checkpoints:
                 self._shared.checkpoints.offer(self._name, self.step, self._snapshot)
-            last = min(self.step + chunk, until)
+            epoch_end = self._epoch_end()
+            last = min(self.step + chunk, until, epoch_end)
             span = (np.int32(self.step), np.int32(last))
             self._state, loss = train(inputs, span, self._stacked, self._state, indices)
             if last < until:
                 inputs, indices = fetch(last)  # While the chunk runs.
             self._loss, self.step = self._loss + np.asarray(loss), last
+            if last == epoch_end < shape.steps:
+                self._after_epoch()
             progress((self.step - self._shown) * self._count)
             self._shown = self.step
 
-    def complete(self, scored: bool, progress: Callable[[int], object]) -> list[Outcome]:
-        """Trains to the end. If `scored`, it scores at even intervals, and finds the final Q."""
+    def complete(
+        self, monitors: Sequence[Mapping[str, Monitor]] | None, progress: Callable[[int], object]
+    ) -> list[Outcome]:
+        """Trains to the end. Given each run's `monitors`, it scores on the way, and finds Q."""
+        scored = monitors is not None
         shape, q = self._plan.shape, None
         points = min(self._plan.training.evaluations, shape.steps) if scored else 1
         stops = np.linspace(0, shape.steps, points + 1).round().astype(int)
@@ -132,9 +146,11 @@ class Wave:
             self.advance(int(stop), progress)
             q = self._call(one.transition_matrix, self._state) if scored else None
             loss, self._loss = self._loss / (stop - begin), np.zeros_like(self._loss)
-            point = {"step": np.full(len(loss), stop), "train_loss": loss} | self._score(q, scored)
+            point = {"train_loss": loss, "step": np.full(len(loss), stop)} | self._score(q, scored)
+            point |= self._follow(q, monitors) if monitors and monitors[0] else {}
             for name, values in point.items():
-                self._curve.setdefault(name, []).append(values)
+                missed = len(self._curve.get("train_loss", ())) - 1  # By an earlier release.
+                self._curve.setdefault(name, [np.nan * values] * missed).append(values)
         curve = {name: np.stack(self._curve[name], axis=1) for name in point}
         outcome = Outcome(self._state.variables, curve, q)
         if q is not None and self._plan.method.overrides("refit"):
@@ -155,23 +171,51 @@ class Wave:
         found = self._predict(source, np.arange(len(labels)), classify, q)
         return path | score_test_rows(found, labels, classes)
 
+    def _follow(self, q: Any, monitors: Sequence[Mapping[str, Monitor]]) -> dict[str, np.ndarray]:
+        lanes = [*monitors, *[monitors[-1]] * (len(self._lanes) - len(monitors))]
+        each = [np.concatenate([m.rows for m in own.values()]) for own in lanes]
+        most = _MONITOR_ROWS * math.ceil(max(1, *map(len, each)) / _MONITOR_ROWS)
+        rows = np.stack([np.pad(own, (0, most - len(own))) for own in each])
+        return score_monitors(self._predict(self._shared.train, rows, classify, q), lanes)
+
+    def _epoch_end(self) -> int:
+        """The next step at which the method works between epochs, if it does."""
+        _, rows, size, steps, *_ = self._plan.shape
+        if not self._plan.method.overrides("after_epoch"):
+            return steps
+        return -(-(self.step * size // rows + 1) * rows // size)
+
+    def _after_epoch(self) -> None:
+        network, rows = self._plan.network, np.stack([lane.rows for lane in self._lanes])
+        members = [(network, self._state.variables)]
+        if isinstance(network, Ensemble):
+            members = [(network.member, Variables(*x)) for x in zip(*members[0][1], strict=True)]
+        logits = [self._predict(self._shared.train, rows, jnp.asarray, of=x) for x in members]
+        self._state = self._call(one.after_epoch, self._state, np.stack(logits, axis=1))
+
     def _call(self, function: Callable[..., Any], *arrays: Any) -> Any:
         return batched(function, (self._plan,), self._shared.mesh, 0)(self._stacked, *arrays)
 
     def _predict(
-        self, source: BatchSource, rows: np.ndarray, summary: Hashable, *extra: Any
+        self,
+        source: BatchSource,
+        rows: np.ndarray,
+        summary: Hashable,
+        *extra: Any,
+        of: tuple[Network, Variables] | None = None,
     ) -> Any:
         """Arrays [R, n, ...] on the host, for rows [n] that all lanes share, or for [R, n]."""
         *lanes, count = rows.shape
+        network, variables = of or (self._plan.network, self._state.variables)
         size = self._plan.shape.batch_size
         batches = source.most_batches(size * math.prod(lanes), math.ceil(count / size))
         rows = np.pad(rows, [(0, 0)] * len(lanes) + [(0, -count % (batches * size))])
-        program = batched(predict, (self._plan.network, summary), self._shared.mesh, 2 - len(lanes))
+        program = batched(predict, (network, summary), self._shared.mesh, 2 - len(lanes))
         parts: list[Any] = []
         for some in np.moveaxis(rows.reshape(*lanes, -1, batches, size), -3, 0):
             parcel = source.fetch(some)
             jax.block_until_ready(parts[-1:])  # Read one parcel ahead, and no more.
-            parts.append(program(*parcel, self._state.variables, *extra))
+            parts.append(program(*parcel, variables, *extra))
         return jax.tree.map(lambda *leaves: np.concatenate(leaves, axis=1)[:, :count], *parts)
 
     def _snapshot(self) -> Snapshot:

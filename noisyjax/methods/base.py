@@ -2,9 +2,10 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
+import optax
 from jax import Array
 
 from noisyjax.core.losses import plain_loss
@@ -41,11 +42,20 @@ class RunInfo(NamedTuple):
     """What a method knows of its run. The four sizes are Python integers."""
 
     classes: int  # K
-    rows: int  # M
+    rows: int  # M, the rows that it trains on.
     batch_size: int  # B
     steps: int
+    labels: Any = None  # [M]
+    trusted: Any = None  # [M] bool
+    key: Any = None  # A random key for the method's own use.
     prepared: Any = None  # The value from `Method.prepare`.
     true_q: Any = None  # [K, K], given only to an oracle.
+    true_noise_rate: Any = None  # [], likewise: the share of untrusted labels that are wrong.
+
+    @property
+    def epochs(self) -> float:
+        """The length of the run, in passes over its rows."""
+        return self.steps * self.batch_size / self.rows
 
 
 class Batch(NamedTuple):
@@ -56,14 +66,23 @@ class Batch(NamedTuple):
     rows: Array  # [B], each row's place among the run's M rows, for state that is kept per row.
     trusted: Array  # [B] bool
     step: Array  # [], from 0.
+    key: Array  # A random key for the method's own use, new at each step.
+    augment: Callable[[Array], Array]  # From a key to the same rows, augmented afresh.
     run: RunInfo
+
+    @property
+    def epoch(self) -> Array:
+        """The passes over the rows so far, as a fraction."""
+        return self.step * (self.run.batch_size / self.run.rows)
 
 
 class TrainingModel(Protocol):
-    """All that a step trains."""
+    """All that a step trains: the networks, and the method's own `params`."""
 
-    def __call__(self, x: Array) -> Array:
-        """The logits [B, K] of the network, in training mode."""
+    params: Any
+
+    def __call__(self, x: Array, network: int = 0, train: bool = True) -> Array:
+        """The logits [B, K]. Without `train`, dropout is off and batch statistics stay."""
 
 
 # Trains a plain model for each (seed, rows). Returns its predicted class for every row of the data.
@@ -72,33 +91,73 @@ FitPlain = Callable[[Sequence[tuple[int, Rows]]], list[np.ndarray]]
 
 @dataclasses.dataclass(frozen=True)
 class Method:
-    """A way to train under label noise. This base class is plain cross-entropy."""
+    """A way to train under label noise. This base class is plain cross-entropy.
+
+    Subclass it as a frozen dataclass, and override `loss`. For more than a loss, override
+    `objective` and any other hooks. All but `prepare` run under `jit` and `vmap`.
+
+    The fields are the method's constants. They can be swept, and appear in the results. Float
+    fields reach the hooks as traced arrays, so that all their values share one compiled program.
+
+    Attributes:
+        networks: How many networks train together. Predictions use the mean of their logits.
+
+    Example:
+        >>> import dataclasses, jax, noisyjax
+        >>> @dataclasses.dataclass(frozen=True)
+        ... class Focal(noisyjax.Method):
+        ...     focus: float = 2.0
+        ...
+        ...     def loss(self, logits, labels):
+        ...         entropy = super().loss(logits, labels)
+        ...         return (1 - jax.numpy.exp(-entropy)) ** self.focus * entropy
+        >>> print(Focal(focus=1.0).loss(jax.numpy.zeros((1, 2)), jax.numpy.array([0])).round(2))
+        [0.35]
+    """
+
+    networks: ClassVar[int] = 1
 
     @property
     def oracle(self) -> bool:
         """Whether the method is told the true noise, which no real user has."""
         return False
 
-    def prepare(self, samples: Sequence[Sample], fit_plain: FitPlain) -> list[Prepared]:
-        """Work on the host before training, for several runs. It may raise `InputError`."""
-        return [Prepared()] * len(samples)
+    def loss(self, logits: Array, labels: Array) -> Array:
+        """[B]: each row's loss, from logits [B, K] and labels [B]."""
+        return plain_loss(logits, labels)
 
     def init(self, run: RunInfo) -> Any:
         """The method's state before the first step: any tree of arrays."""
         return ()
 
-    def loss(self, logits: Array, labels: Array) -> Array:
-        """[B]: each row's loss, from logits [B, K] and labels [B]."""
-        return plain_loss(logits, labels)
-
     def objective(self, model: TrainingModel, state: Any, batch: Batch) -> tuple[Array, Any]:
-        """Owns a step: returns each row's loss, [B], and the next state."""
+        """Owns a step. Returns each row's loss, [B] or [networks, B], and the next state.
+
+        The engine weighs untrusted rows by gamma, gives trusted rows plain cross-entropy in place
+        of these losses, and descends on the mean.
+        """
         return self.loss(model(batch.x), batch.labels), state
 
-    def transition_matrix(self, state: Any) -> Array | None:
+    def after_epoch(self, state: Any, logits: Array, run: RunInfo) -> Any:
+        """The state for the next epoch, given the logits [networks, M, K] of all the run's rows."""
+        return state
+
+    def init_params(self, run: RunInfo) -> Any:
+        """Parameters that train beside the networks. `objective` reads them as `model.params`."""
+        return ()
+
+    def optimizer(self, run: RunInfo) -> optax.GradientTransformation | None:
+        """The optimiser of those parameters. By default it is the networks'."""
+        return None
+
+    def transition_matrix(self, state: Any, params: Any) -> Array | None:
         """[K, K]: the method's current q[noisy, true], if it has one."""
         return None
 
     def refit(self, q: Array, probabilities: Array, labels: Array, trusted: Array) -> Array:
         """The Q to report, given the trained network's probabilities [M, K]."""
         return q
+
+    def prepare(self, samples: Sequence[Sample], fit_plain: FitPlain) -> list[Prepared]:
+        """Work on the host before training, for several runs. It may raise `InputError`."""
+        return [Prepared()] * len(samples)

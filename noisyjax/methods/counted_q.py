@@ -41,7 +41,7 @@ class CountedQ(Method):
         counted = _count(state, batch, jax.lax.stop_gradient(logits))
         return q_loss(logits, batch.labels, state.q), counted
 
-    def transition_matrix(self, state: _State) -> Array:
+    def transition_matrix(self, state: _State, params: object) -> Array:
         return state.q
 
     def refit(self, q: Array, probabilities: Array, labels: Array, trusted: Array) -> Array:

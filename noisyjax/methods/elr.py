@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from noisyjax.core.losses import elr_loss
+from noisyjax.errors import InputError
 from noisyjax.methods.base import Batch, Method, RunInfo, TrainingModel
 
 
@@ -16,6 +17,12 @@ class Elr(Method):
 
     weight: float = 3.0
     momentum: float = 0.7
+
+    def __post_init__(self) -> None:
+        if self.weight < 0 or not 0 <= self.momentum < 1:
+            raise InputError(
+                f"{self} needs a weight of at least 0, and a momentum from 0 to under 1."
+            )
 
     def init(self, run: RunInfo) -> Array:
         return jnp.zeros((run.rows, run.classes))

@@ -38,7 +38,7 @@ class EstimatedQ(Method):
     def objective(self, model: TrainingModel, state: Array, batch: Batch) -> tuple[Array, Array]:
         return q_loss(model(batch.x), batch.labels, state), state
 
-    def transition_matrix(self, state: Array) -> Array:
+    def transition_matrix(self, state: Array, params: object) -> Array:
         return state
 
 

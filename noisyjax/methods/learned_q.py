@@ -9,6 +9,7 @@ from jax import Array
 
 from noisyjax.core.counts import fit_q
 from noisyjax.core.losses import q_loss
+from noisyjax.errors import InputError
 from noisyjax.methods.base import Batch, Method, RunInfo, TrainingModel
 
 # The default penalty is this over the number of classes, since a column of Q meets a K-th of
@@ -54,6 +55,13 @@ class LearnedQ(Method):
     release: float | Literal["plateau"] = 0.15
     penalty_kind: Literal["trace", "decay"] = "trace"
 
+    def __post_init__(self) -> None:
+        timed = not isinstance(self.release, str) and 0 <= self.release <= 1
+        if not timed and self.release != "plateau":
+            raise InputError(f"{self} needs a release from 0 to 1, or plateau.")
+        if (self.penalty or 0) < 0 or self.penalty_kind not in ("trace", "decay"):
+            raise InputError(f"{self} needs a penalty of at least 0, of the kind trace or decay.")
+
     def init(self, run: RunInfo) -> _State:
         share = _LATEST if isinstance(self.release, str) else self.release
         step = jnp.round(jnp.round(share * run.steps, 3)).astype(jnp.int32)  # Past float32's error.
@@ -71,7 +79,7 @@ class LearnedQ(Method):
             release, losses = _watch(release, batch, held, losses), jnp.where(held, 0, losses)
         return losses, _State(q, release)
 
-    def transition_matrix(self, state: _State) -> Array:
+    def transition_matrix(self, state: _State, params: object) -> Array:
         return state.q
 
     def refit(self, q: Array, probabilities: Array, labels: Array, trusted: Array) -> Array:

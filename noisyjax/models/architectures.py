@@ -10,6 +10,7 @@ from jax.lax import PrecisionLike
 
 from noisyjax.models.conv import ConvPool
 from noisyjax.models.product import product
+from noisyjax.models.resnet import ResNet
 
 
 def _dense_product(x: Array, kernel: Array, _axes: Any, precision: PrecisionLike) -> Array:
@@ -46,8 +47,9 @@ class Classifier(nn.Module):
 class Architecture(NamedTuple):
     """A network, built from the number of classes, and the peak learning rate that suits it."""
 
-    build: Callable[[int], Classifier]
+    build: Callable[[int], nn.Module]
     learning_rate: float
+    needs_images: bool = True
 
 
 ARCHITECTURES = {
@@ -64,5 +66,8 @@ ARCHITECTURES = {
         2e-3,
     ),
     "cifar_cnn": Architecture(partial(Classifier, channels=(32, 32, 64)), 2e-3),
-    "mlp": Architecture(partial(Classifier, hidden=(256,)), 3e-3),
+    "mlp": Architecture(partial(Classifier, hidden=(256,)), 3e-3, needs_images=False),
+    "resnet18": Architecture(ResNet, 1e-3),
+    "preact_resnet18": Architecture(partial(ResNet, preact=True), 1e-3),
+    "resnet34": Architecture(partial(ResNet, depths=(3, 4, 6, 3)), 1e-3),
 }

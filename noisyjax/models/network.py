@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
@@ -92,6 +93,33 @@ class _Bfloat16:
         return logits.astype(jnp.float32), buffers
 
 
+@dataclasses.dataclass(frozen=True)
+class Ensemble:
+    """Several networks of one kind. Each field of its variables is a tuple, with one for each."""
+
+    member: Network
+    count: int
+
+    def init(self, key: Array, x: Array) -> Variables:
+        """The first member starts as a lone network would, so that methods compare pair by pair."""
+        keys = [key, *jax.random.split(key, self.count - 1)]
+        return Variables(*zip(*(self.member.init(own, x) for own in keys), strict=True))
+
+    def each(self, variables: Variables, x: Array) -> Array:
+        """[E, B, K]: the members' logits, for inference."""
+        members = map(Variables, *variables)
+        return jnp.stack([self.member.apply(own, x, None)[0] for own in members])
+
+    def apply(self, variables: Variables, x: Array, key: Array | None) -> tuple[Array, Any]:
+        """The mean of the members' logits. Only a method's objective trains them."""
+        return self.each(variables, x).mean(0), variables.buffers
+
+
+def ensemble(network: Network, count: int) -> Network:
+    """So many of these networks as one."""
+    return network if count == 1 else Ensemble(network, count)
+
+
 def in_precision(network: Network, precision: str) -> Network:
     """The network with its passes in this type, and its weights and logits in float32."""
     return _Bfloat16(network) if precision == "bfloat16" else network
@@ -107,13 +135,14 @@ def as_network(model: Model, shape: tuple[int, ...], classes: int) -> Network:
     """Wraps a built-in name or a user's module, having checked it against the data's shape."""
     if isinstance(model, str):
         check_choice("model", model, ARCHITECTURES)
-        built_in = _built_in(model, classes)
-        if built_in.module.channels and len(shape) != 3:
+        if needs_pixels(model) and len(shape) != 3:
             raise InputError(
                 f"{model} needs images, but each row has shape {shape}. Use the model mlp."
             )
-        return built_in
+        return _built_in(model, classes)
     network: Network
+    if isinstance(model, type) and issubclass(model, nn.Module):
+        model = _from_class(model, classes)
     if isinstance(model, nn.Module):
         network = _Linen(model)
     else:
@@ -123,22 +152,31 @@ def as_network(model: Model, shape: tuple[int, ...], classes: int) -> Network:
     try:
         found = _trace(network, shape).out_info[0].shape
     except Exception as error:
-        raise InputError(f"The model fails on a batch of shape {(2, *shape)}: {error}") from error
+        raise InputError(
+            f"The model {_called(model)} fails on a batch of shape {(2, *shape)}: {error}"
+        ) from error
     if found != (2, classes):
         raise InputError(
-            f"The model must return logits of shape {(2, classes)} for a batch of 2 rows and "
-            f"{classes} classes, but returned {found}."
+            f"The model {_called(model)} must return logits of shape {(2, classes)} "
+            f"for a batch of 2 rows and {classes} classes, but returned {found}."
         )
     return network
 
 
+def _from_class(cls: type[nn.Module], classes: int) -> nn.Module:
+    """A Linen class, told the number of classes if it has a field for that."""
+    names = {"classes", "num_classes", "n_classes"} & set(inspect.signature(cls).parameters)
+    try:
+        return cls(**dict.fromkeys(names, classes))
+    except TypeError as error:
+        raise InputError(
+            f"Cannot build {cls.__name__}: {error}. Give its fields defaults."
+        ) from error
+
+
 def needs_pixels(model: Model | None) -> bool:
     """Whether it is a built-in CNN, which cannot read embeddings."""
-    return (
-        isinstance(model, str)
-        and model in ARCHITECTURES
-        and bool(ARCHITECTURES[model].build(2).channels)
-    )
+    return isinstance(model, str) and model in ARCHITECTURES and ARCHITECTURES[model].needs_images
 
 
 def model_name(model: Model, network: Network, shape: tuple[int, ...]) -> str:
@@ -147,6 +185,10 @@ def model_name(model: Model, network: Network, shape: tuple[int, ...]) -> str:
         return model
     program = _trace(network, shape).lower().as_text()
     return f"own module {hashlib.sha256(program.encode()).hexdigest()[:16]}"
+
+
+def _called(model: Model) -> str:
+    return getattr(model, "__name__", type(model).__name__)
 
 
 def _trace(network: Network, shape: tuple[int, ...]) -> jax.stages.Traced:

@@ -13,7 +13,7 @@ from noisyjax.models.switches import switches
 Builder = Callable[[nnx.Rngs], nnx.Module]
 
 
-def nnx_network(model: nnx.Module | Builder) -> Network:
+def nnx_network(model: nnx.Module | Callable[..., Any]) -> Network:
     """A function gives each seed its own weights. A module starts every run from its own."""
     return _Nnx(_copies_of(model) if isinstance(model, nnx.Module) else model)
 

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from noisyjax.report.names import TRUSTED_ONLY, describe
-from noisyjax.report.statistics import DATA_AXES, METHOD_AXES, over_seeds
+from noisyjax.report.statistics import DATA_AXES, over_seeds
 from noisyjax.report.style import MOST_PANELS, add_legend, looks, panels
 from noisyjax.report.views import SweepView
 
@@ -52,25 +52,34 @@ def accuracy_by_gamma(table: pd.DataFrame) -> Figure | None:
     """Accuracy against the weight of the untrusted rows, a panel per level."""
     if table["gamma"].nunique() < 2:
         return None
-    series = describe(table, [axis for axis in METHOD_AXES if axis != "gamma"])
-    table = table.assign(
-        series=series.mask(table["train_size"] == 0, TRUSTED_ONLY),
-        panel=describe(table, [*DATA_AXES, "noise_level"]),
-    )
+    table = table.assign(series=table["family"], panel=describe(table, [*DATA_AXES, "noise_level"]))
     return _lines(table, "gamma", "test_accuracy", "Weight of untrusted rows (gamma)", _ACCURACY)
 
 
 def learning(table: pd.DataFrame, result: SweepView) -> Figure | None:
     """Accuracy over training, a panel per level."""
+    return _lines(_over_time(table, result, "test_accuracy"), "step", "accuracy", "Step", _ACCURACY)
+
+
+def memorisation(table: pd.DataFrame, result: SweepView) -> Figure | None:
+    """Training accuracy on the right and on the wrong labels, in two panels per level."""
+    parts = []
+    for side in ("right", "wrong"):
+        part = _over_time(table, result, f"accuracy_on_{side}_labels")
+        part = part[part["realised_noise"] > 0]
+        parts.append(part.assign(panel=part["panel"] + f"\n{side} labels", test_labels="clean"))
+    both = pd.concat(parts).sort_index(kind="stable").reset_index(drop=True)
+    return _lines(both, "step", "accuracy", "Step", "Training labels predicted (%)", columns=2)
+
+
+def _over_time(table: pd.DataFrame, result: SweepView, name: str) -> pd.DataFrame:
     table = table.assign(
         panel=describe(table, [*DATA_AXES, "noise_level"]),
         step=[run.curve["step"] for run in result.runs],
-        accuracy=[run.curve["test_accuracy"] for run in result.runs],
+        accuracy=[run.curve.get(name, np.nan * run.curve["step"]) for run in result.runs],
     )
     table = table[table["train_size"] > 0].explode(["step", "accuracy"])
-    return _lines(
-        table.astype({"step": int, "accuracy": float}), "step", "accuracy", "Step", _ACCURACY
-    )
+    return table.astype({"step": int, "accuracy": float})
 
 
 def error_by_counts(table: pd.DataFrame) -> Figure | None:
@@ -122,9 +131,10 @@ def _lines(
     x_label: str,
     y_label: str,
     reference: Mapping[str, Mapping[float, float]] | None = None,
+    columns: int | None = None,
 ) -> Figure | None:
     """Mean lines with 95% intervals over seeds, in per cent: a panel each, a line per series."""
-    style = looks(table["series"][table["series"] != TRUSTED_ONLY])
+    style = looks(table["series"][table["train_size"] > 0])
     if (table["test_labels"] == "noisy").any():
         y_label += ", on noisy labels"
     alone = table["train_size"] == 0
@@ -132,7 +142,7 @@ def _lines(
     titles = means["panel"].unique()[:MOST_PANELS]
     if not len(titles):
         return None
-    figure, all_axes = panels(len(titles), share_y=x not in ("step", "gamma", "train_size"))
+    figure, all_axes = panels(len(titles), x not in ("step", "gamma", "train_size"), columns)
     for axes, title in zip(all_axes, titles, strict=True):
         panel = means[means["panel"] == title]
         if panel[x].nunique() == 1:

@@ -6,10 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-# The columns that fix a run's data, apart from the level and the seed; then its training.
+# The columns that fix a run's data, apart from the level and the seed.
 DATA_AXES = ["noise", "train_size", "clean_size", "clean_use"]
-METHOD_AXES = ["method", "alpha", "gamma", "penalty"]
-CURVE_AXES = [*METHOD_AXES, *DATA_AXES]
 _BROKEN = 0.9
 
 
@@ -31,21 +29,20 @@ def breaking_point(levels: np.ndarray, accuracies: np.ndarray) -> float:
     return float(np.interp(limit, accuracies[pair], levels[pair]))
 
 
-def breaking_points(table: pd.DataFrame) -> pd.DataFrame:
+def breaking_points(table: pd.DataFrame, method_axes: Sequence[str]) -> pd.DataFrame:
     """A row per curve, with its `breaking_point`. Runs that failed are left out."""
-    means = over_seeds(table, [*CURVE_AXES, "noise_level"], "test_accuracy")
-    rows = []
-    for key, curve in means.groupby(CURVE_AXES, dropna=False, sort=False):
-        levels, accuracies = curve.sort_values("noise_level")[["noise_level", "mean"]].to_numpy().T
-        rows.append([*key, breaking_point(levels, accuracies)])
-    return pd.DataFrame(rows, columns=[*CURVE_AXES, "breaking_point"])
+    axes, rows = [*method_axes, *DATA_AXES], []
+    for key, curve in table.dropna(subset="test_accuracy").groupby(axes, dropna=False, sort=False):
+        means = curve.groupby("noise_level")["test_accuracy"].mean()
+        rows.append([*key, breaking_point(means.index.to_numpy(), means.to_numpy())])
+    return pd.DataFrame(rows, columns=[*axes, "breaking_point"])
 
 
 def with_gains(table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
     """Adds each run's `gain` in accuracy over the baseline run that saw the same labels.
 
-    The baseline is the first method, with the first of its knobs and gamma nearest 1. Returns
-    the table, in which the baseline's own gain is NaN, and the baseline's method.
+    The baseline is the first method, with the first of its settings and gamma nearest 1. Returns
+    the named table, in which the baseline's own gain is NaN, and the baseline's method.
     """
     noisy = table[table["train_size"] > 0]
     if noisy.empty:
@@ -54,7 +51,8 @@ def with_gains(table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
     same_labels = [*DATA_AXES, "noise_level", "seed"]
     candidates = noisy[noisy["method"] == method]
     baseline = candidates.sort_values("gamma", key=lambda g: abs(g - 1), kind="stable")
-    baseline = baseline[baseline.groupby(METHOD_AXES, dropna=False, sort=False).ngroup() == 0]
+    baseline = baseline[baseline["series"] == baseline["series"].iloc[0]]
+    baseline = baseline.drop_duplicates(same_labels)
     paired = table.merge(
         baseline[[*same_labels, "test_accuracy"]], "left", same_labels, suffixes=("", "_base")
     )

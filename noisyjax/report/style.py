@@ -47,9 +47,11 @@ def looks(series: Iterable[str]) -> dict[str, dict[str, Any]]:
     }
 
 
-def panels(count: int, share_y: bool = True) -> tuple[Figure, list[Axes]]:
+def panels(
+    count: int, share_y: bool = True, columns: int | None = None
+) -> tuple[Figure, list[Axes]]:
     """A figure of so many panels, in rows of up to three."""
-    columns = 2 if count == 4 else min(count, 3)
+    columns = columns or (2 if count == 4 else min(count, 3))
     rows = math.ceil(count / columns)
     size = (5.0, 3.5) if count == 1 else (3.3 * columns, 2.6 * rows + 0.5)
     figure = Figure(size, layout="constrained")

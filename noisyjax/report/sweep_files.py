@@ -14,11 +14,13 @@ from matplotlib.figure import Figure
 from noisyjax.data.spreadsheet import write_csv
 from noisyjax.report import curves, matrices, tables
 from noisyjax.report.ambiguous import ambiguous_table, gallery
+from noisyjax.report.latex import latex_table
 from noisyjax.report.names import named
 from noisyjax.report.pages import write_page
 from noisyjax.report.statistics import with_gains
 from noisyjax.report.style import MOST_PANELS, RC
 from noisyjax.report.views import SweepView
+from noisyjax.storage.files import replacing
 
 Reference = Mapping[str, Mapping[float, float]]
 
@@ -35,12 +37,14 @@ def write_files(
 ) -> None:
     """Writes every view of the folder's runs afresh."""
     write_csv(folder / "results.csv", result.table())
-    table, baseline = with_gains(result.table())
+    table, baseline = with_gains(named(result.table(), result.method_axes))
+    with replacing(folder / "table.tex") as file:
+        file.write_text(latex_table(table, "test_accuracy"), "utf-8")
     page: dict[str, Any] = {"plots": []}
     (folder / "plots").mkdir(exist_ok=True)
     with matplotlib.rc_context(RC), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The page has the names in full.
-        for plot in _plots(named(table), baseline, result, reference):
+        for plot in _plots(table, baseline, result, reference):
             if plot.figure:
                 png = _save(plot.figure, folder / "plots" / plot.name)
                 page["plots"].append(plot._asdict() | {"figure": None, "png": png})
@@ -116,6 +120,13 @@ def _plots(
         "Learning curves",
         "A curve that peaks and then falls shows a network memorising wrong labels.",
         curves.learning(table, result),
+    )
+    yield _Plot(
+        "memorisation",
+        "Memorisation",
+        "How often the network predicts the label that it trains on, for a sample of the right and "
+        "of the wrong labels. A rise on the wrong ones is memorisation.",
+        curves.memorisation(table, result),
     )
 
 

@@ -1,8 +1,7 @@
-"""The short tables that the terminal and the page both show."""
+"""The short tables that the terminal and the page both show. Each takes the named results."""
 
 import pandas as pd
 
-from noisyjax.report.names import named
 from noisyjax.report.statistics import breaking_point, over_seeds
 
 _MOST_LEVELS = 6
@@ -10,7 +9,7 @@ _MOST_LEVELS = 6
 
 def overview(table: pd.DataFrame) -> pd.DataFrame:
     """A row per curve: mean accuracy in per cent at a few levels, and the breaking point."""
-    means = over_seeds(named(table), ["panel", "series", "noise_level"], "test_accuracy")
+    means = over_seeds(table, ["panel", "series", "noise_level"], "test_accuracy")
     levels = sorted(means["noise_level"].unique())
     count = min(len(levels), _MOST_LEVELS)
     shown = [levels[round(i * (len(levels) - 1) / max(count - 1, 1))] for i in range(count)]
@@ -30,11 +29,12 @@ def overview(table: pd.DataFrame) -> pd.DataFrame:
 def details(table: pd.DataFrame) -> pd.DataFrame:
     """A row per curve and level, with intervals. `table` has its `gain`; empty columns are cut."""
     keys = ["panel", "series", "noise_level"]
-    table = named(table)
     columns = {"seeds": table.groupby(keys, sort=False)["test_accuracy"].count()}
     for title, (value, scale, digits) in {
         "wrong labels, %": ("realised_noise", 100, 1),
         "accuracy, %": ("test_accuracy", 100, 2),
+        "at the best validation, %": ("selected_accuracy", 100, 2),
+        "last ten, %": ("last_ten_accuracy", 100, 2),
         "paired gain, points": ("gain", 100, 2),
         "Q error": ("q_error", 1, 3),
         "before refit": ("q_error_before_refit", 1, 3),
@@ -57,7 +57,7 @@ def details(table: pd.DataFrame) -> pd.DataFrame:
 
 def failures(table: pd.DataFrame) -> list[str]:
     """A sentence for each run that failed."""
-    failed = named(table)[table["status"] != "ok"]
+    failed = table[table["status"] != "ok"]
     return [
         f"{row.series}, {row.panel}, level {row.noise_level}, seed {row.seed}: {row.status}."
         for row in failed.itertuples()

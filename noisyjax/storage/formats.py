@@ -47,8 +47,8 @@ class Format:
 
 
 def _model_2(model: Content) -> Content:
-    """Version 2 keeps the scale on which deep grey images were read."""
-    return model | {"grey_levels": {}}
+    """Version 2 keeps the scale of deep grey images, and may hold several networks."""
+    return model | {"grey_levels": {}, "networks": 1}
 
 
 def _checkpoint_2(checkpoint: Content) -> Content:
@@ -73,8 +73,19 @@ def _checkpoint_2(checkpoint: Content) -> Content:
     return checkpoint | {"arrays": arrays}
 
 
+def _audit_2(config: Content) -> Content:
+    """Version 2 has a choice of optimiser, and a validation split."""
+    recipe = {"optimizer": "adamw", "momentum": 0.9, "milestones": [0.5, 0.75], "validation": 0.0}
+    return config | {"setup": config["setup"] | recipe}
+
+
+def _sweep_2(config: Content) -> Content:
+    """Version 2 has those too, lists every grid, and sets aside the runs of earlier code."""
+    return _audit_2(config) | {"grids": [config["grid"]], "superseded": []}
+
+
 def _run_2(run: Content) -> Content:
-    """Version 2 records the method's fields, which its folder fills in, and marks an oracle."""
+    """Version 2 marks an oracle. It also has the rates and the method's fields: see its folder."""
     return run | {
         "spec": run["spec"] | {"params": None, "oracle": run["spec"]["method"] == "known_q"}
     }
@@ -82,10 +93,12 @@ def _run_2(run: Content) -> Content:
 
 _MODEL_KEYS = "model classes integer_classes columns encoder shape dtype bound centre spread"
 
-SWEEP = Format("sweep", ["setup", "grid", "matrices", "classes", "notes", "test_labels_are_noisy"])
+SWEEP = Format(
+    "sweep", ["setup", "grid", "matrices", "classes", "notes", "test_labels_are_noisy"], [_sweep_2]
+)
 RUN = Format("run", ["run_id", "spec", "status", "environment"], [_run_2])
 MODEL = Format("model", _MODEL_KEYS.split(), [_model_2])
 CHECKPOINT = Format("checkpoint", ["arrays"], [_checkpoint_2])
-AUDIT = Format("audit", ["setup"])
+AUDIT = Format("audit", ["setup"], [_audit_2])
 BELIEFS = Format("beliefs")
 SUMMARY = Format("summary", ["verified_rows"])

@@ -9,7 +9,14 @@ from typing import Any, TypedDict
 from noisyjax.core.ambiguity import Ambiguity
 from noisyjax.devices import environment
 from noisyjax.engine.training import Training
-from noisyjax.runs import Setup
+from noisyjax.job import Job
+from noisyjax.methods.fields import (
+    MethodKind,
+    MethodLike,
+    fields,
+    method_class,
+    plain_value,
+)
 from noisyjax.storage import first_release
 from noisyjax.sweep.grid import Grid, RunSpec, trusted_rows
 from noisyjax.sweep.problem import Problem
@@ -28,7 +35,9 @@ class SweepConfig(TypedDict):
     test_rows: int
     test_labels_are_noisy: bool
     notes: list[str]
-    grid: dict[str, Any]
+    grid: dict[str, Any]  # The latest.
+    grids: list[dict[str, Any]]
+    superseded: list[str]  # The runs of a user's earlier code, which no table shows.
     setup: dict[str, Any]
     matrices: dict[str, str]
     environment: dict[str, str]
@@ -36,7 +45,7 @@ class SweepConfig(TypedDict):
 
 def describe(
     problem: Problem,
-    setup: Setup,
+    job: Job,
     sampler: Sampler,
     grid: Grid,
     specs: Collection[RunSpec],
@@ -53,6 +62,14 @@ def describe(
             "The runs whose test_labels are noisy are from before noise was added. They predict "
             "those labels through their Q."
         )
+    if "cifar_asymmetric" in sampler.noise.names:
+        notes.append(
+            "The level of cifar_asymmetric is the share moved within five of the ten classes, so "
+            "about half as many labels are wrong in all. realised_noise has the true share."
+        )
+    # Each run has its own rates. A folder keeps the first that it had, on which its ids rest.
+    rates = {k: earlier["setup"][k] for k in ("learning_rate", "weight_decay")} if earlier else {}
+    record = _record(grid, job.training)
     return SweepConfig(
         dataset=problem.name,
         loaded_with=problem.options,
@@ -61,19 +78,41 @@ def describe(
         test_rows=len(problem.test_labels),
         test_labels_are_noisy=noisy_test,
         notes=notes,
-        grid=dataclasses.asdict(grid),
+        grid=record,
+        grids=[*(old for old in (earlier["grids"] if earlier else ()) if old != record), record],
+        superseded=earlier["superseded"] if earlier else [],
         setup={
             "recipe": _RECIPE,
             "data": problem.digest(problem.truth_known and not noisy_test),
-            **setup.describe(),
+            **job.describe(),
+            **rates,
             "ambiguity": ambiguity and dataclasses.asdict(ambiguity),
         },
         matrices={
             name: hashlib.sha256(matrix.tobytes()).hexdigest()[:16]
-            for name, matrix in sampler.matrices.items()
+            for name, matrix in sampler.noise.matrices.items()
         },
         environment=environment(),
     )
+
+
+def _record(grid: Grid, training: Training) -> dict[str, Any]:
+    """The grid as JSON. Of a user's code it has only the name."""
+
+    def method(given: MethodLike) -> Any:
+        name = MethodKind(method_class(given), ()).name
+        if isinstance(given, str | type):
+            return name
+        return {"method": name, "params": {k: plain_value(v) for k, v in fields(given).items()}}
+
+    values = vars(grid) | {
+        "methods": [method(given) for given in grid.methods or ()],
+        "noise": [{"function": plain_value(x)} if callable(x) else x for x in grid.noise],
+        "params": {name: [*map(plain_value, x)] for name, x in grid.params.items()},
+    }
+    for name in ("learning_rate", "weight_decay"):
+        values[name] = [getattr(training, name) if x is None else x for x in values[name]]
+    return json.loads(json.dumps(values, default=float))
 
 
 def run_id(config: SweepConfig, spec: RunSpec) -> str:
@@ -82,7 +121,7 @@ def run_id(config: SweepConfig, spec: RunSpec) -> str:
     What came after the first release counts only where it departs from what that release did,
     so that a new setting orphans no stored run.
     """
-    setup, place = config["setup"], dataclasses.asdict(spec)
+    setup, place = config["setup"], vars(spec)
     facts: list[Any] = [
         {key: setup[key] for key in first_release.SETUP_KEYS},
         config["matrices"].get(spec.noise),
@@ -95,11 +134,9 @@ def run_id(config: SweepConfig, spec: RunSpec) -> str:
 
 def departures(setup: dict[str, Any], spec: RunSpec) -> dict[str, Any]:
     """The settings of a run that the first release could not have had."""
-    implied = first_release.implied_params(dataclasses.asdict(spec), setup)
     usual = {f.name: f.default for kind in (Training, RunSpec) for f in dataclasses.fields(kind)}
-    usual["params"] = tuple(implied.items())
-    first = {*first_release.SETUP_KEYS, *first_release.SPEC_KEYS, "oracle"}
-    settings = {**setup, **dataclasses.asdict(spec)}
-    return {
-        key: value for key, value in settings.items() if key not in first and value != usual[key]
-    }
+    usual |= {name: setup[name] for name in ("learning_rate", "weight_decay")}
+    usual |= {"params": (*first_release.implied_params(vars(spec), setup).items(),)}
+    later = {k: v for k, v in setup.items() if k not in first_release.SETUP_KEYS}
+    later |= {k: v for k, v in vars(spec).items() if k not in (*first_release.SPEC_KEYS, "oracle")}
+    return {k: v for k, v in later.items() if json.dumps(v) != json.dumps(usual[k])}

@@ -6,14 +6,13 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
+from noisyjax.core import counts
 from noisyjax.core.ambiguity import Ambiguity, TopTwo, top_two
-from noisyjax.core.counts import q_error
 from noisyjax.runs import TrainedRun
 from noisyjax.sweep.config import SweepConfig, run_id
 from noisyjax.sweep.grid import RunSpec
 from noisyjax.sweep.problem import Problem
 from noisyjax.sweep.results import RunResult
-from noisyjax.sweep.sampling import realised_noise
 
 
 def run_result(
@@ -28,7 +27,11 @@ def run_result(
     through_q = curve.pop("noisy_test_accuracy")
     if problem.test_is_noisy:
         curve["test_accuracy"] = through_q
-    share, realised_q = realised_noise(problem, trained.draw.noisy)
+    labels, truth = trained.draw.noisy.labels, trained.draw.truth
+    share = realised_q = None
+    if truth is not None and len(truth):
+        share = float(np.mean(labels != truth))
+        realised_q = np.asarray(counts.realised_q(labels, truth, len(problem.classes)))
     result = functools.partial(
         RunResult,
         run_id=run_id(config, spec),
@@ -44,7 +47,7 @@ def run_result(
         return result()
 
     def error(q: np.ndarray | None) -> float | None:
-        return None if q is None or realised_q is None else float(q_error(q, realised_q))
+        return None if q is None or realised_q is None else float(counts.q_error(q, realised_q))
 
     return result(
         test_accuracy=round(float(curve["test_accuracy"][-1]), 7),
@@ -61,7 +64,7 @@ def _ambiguous(trained: TrainedRun, problem: Problem, rule: Ambiguity) -> dict[s
     if rule.split == "test":
         x, ids, labels = problem.test_x, problem.test_ids, problem.test_labels
         rows = np.arange(len(labels))
-    found = trained.predict(x, _filter(rule))
+    found = trained.model.summarise(x, _filter(rule))
     hits = np.flatnonzero(found.ambiguous[rows])
     hits = hits[np.argsort(found.probabilities[rows[hits], 0], kind="stable")]
     return {

@@ -1,11 +1,16 @@
 """A sweep's result folder: each finished run under a hash of its settings."""
 
 import dataclasses
+import hashlib
+import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import cast
 
+import pandas as pd
 from absl import logging
 
+from noisyjax.data.spreadsheet import unguarded, write_csv
 from noisyjax.errors import InputError
 from noisyjax.storage import first_release, formats
 from noisyjax.storage.archive import Damaged, read_archive, read_json, write_archive
@@ -32,6 +37,21 @@ class SweepFolder(Folder):
         """Where a run's result (in `runs`) or its model (in `models`) is kept."""
         return self.path / part / f"{run_id}.npz"
 
+    def set_aside(self, run_ids: list[str]) -> None:
+        """Keeps these runs out of every table, and says so."""
+        self.config["superseded"] = run_ids
+        if run_ids:
+            self.config["notes"].append(
+                f"{len(run_ids)} stored runs are of earlier code of your method or noise, and are "
+                "left out. They return if that code does."
+            )
+
+    def save_labels(self, spec: RunSpec, table: Callable[[RunSpec], pd.DataFrame]) -> None:
+        """Writes a run's labels, unless another method's run has written the same."""
+        if not (path := labels_file(self.path, spec)).exists():
+            path.parent.mkdir(exist_ok=True)
+            write_csv(path, table(spec))
+
     def has(self, run_id: str, with_model: bool) -> bool:
         """Whether a run is stored, with a whole model if it should have one."""
         if not (path := self.file("runs", run_id)).exists():
@@ -51,12 +71,33 @@ class SweepFolder(Folder):
         if model and not run.diverged:
             model.save(self.file("models", run.run_id))
         fields = {field.name: getattr(run, field.name) for field in dataclasses.fields(run)}
+        del fields["model"]
         arrays = {name: fields.pop(name) for name in ("q", "realised_q")}
         for table in ("curve", "ambiguous"):
             arrays |= {f"{table}/{name}": value for name, value in fields.pop(table).items()}
         header = fields | {"spec": dataclasses.asdict(run.spec)}
         path = self.file("runs", run.run_id)
         write_archive(path, formats.RUN, header, {k: v for k, v in arrays.items() if v is not None})
+
+
+def labels_file(folder: Path, spec: RunSpec) -> Path:
+    """Where the labels of a run are kept. All methods on the same labels share the file."""
+    rest = repr((spec.noise, spec.noise_code, spec.train_size, spec.clean_size, spec.clean_use))
+    name = re.sub(r"\W+", "_", Path(spec.noise).stem)[:40]
+    digest = hashlib.sha256(rest.encode()).hexdigest()[:6]
+    return folder / "labels" / f"{name}-level{spec.noise_level}-seed{spec.seed}-{digest}.csv"
+
+
+def read_labels(folder: Path, spec: RunSpec) -> pd.DataFrame:
+    """A run's labels, as `save_labels` wrote them."""
+    if not (path := labels_file(folder, spec)).exists():
+        raise InputError(
+            f"{folder} does not hold that run's labels. Repeat its sweep with save_labels, which "
+            "trains nothing again."
+        )
+    return pd.read_csv(path, keep_default_na=False, na_values=[""]).map(
+        lambda cell: unguarded(cell) if isinstance(cell, str) else cell
+    )
 
 
 def read_config(folder: Path) -> SweepConfig:
@@ -77,6 +118,11 @@ def read_runs(folder: Path, config: SweepConfig) -> list[RunResult]:
     return [_read_run(path, config) for path in sorted(folder.glob("runs/[0-9a-f]*.npz"))]
 
 
+def current_runs(folder: Path, config: SweepConfig) -> list[RunResult]:
+    """Those that no edit of a user's code has superseded."""
+    return [run for run in read_runs(folder, config) if run.run_id not in config["superseded"]]
+
+
 def _read_run(path: Path, config: SweepConfig) -> RunResult:
     try:
         header = read_archive(path, formats.RUN)
@@ -84,9 +130,11 @@ def _read_run(path: Path, config: SweepConfig) -> RunResult:
         raise InputError(f"{error} Delete the file to train that run again.") from error
     arrays = header.pop("arrays")
     fields = {name: value for name, value in header.items() if not name.startswith("format")}
-    if (params := header["spec"]["params"]) is None:
-        params = first_release.implied_params(header["spec"], config["setup"]).items()
-    spec = RunSpec(**header["spec"] | {"params": tuple(map(tuple, params))})
+    place, setup = header["spec"], config["setup"]
+    if place["params"] is None:  # The first release kept these for the whole folder.
+        place |= {name: setup[name] for name in ("learning_rate", "weight_decay")}
+        place["params"] = first_release.implied_params(place, setup).items()
+    spec = RunSpec(**place | {"params": tuple(map(tuple, place["params"]))})
     fields |= {"spec": spec, "curve": {}, "ambiguous": {}}
     for key, array in arrays.items():
         table, _, name = key.rpartition("/")

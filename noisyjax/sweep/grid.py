@@ -1,23 +1,20 @@
-"""The axes of a sweep, and the runs that they multiply out to."""
+"""The axes of a sweep, and the place of one run among them."""
 
 import dataclasses
 import itertools
-import math
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal
 
-from noisyjax.engine.training import Training
+import numpy as np
+from numpy.typing import ArrayLike
+
 from noisyjax.errors import InputError, check_choice, check_float, check_int
-from noisyjax.methods import METHODS, LearnedQ, Method, TopDown
-from noisyjax.methods.fields import MethodKind, as_method, fields
-from noisyjax.methods.learned_q import PENALTY_TIMES_CLASSES
-from noisyjax.sweep.problem import Problem
+from noisyjax.methods.fields import MethodLike, method_class
+from noisyjax.noise.own import NoiseFunction
 
 MAX_RUNS = 10_000
-# The default levels, as shares of the one at which the true class stops being the commonest label.
-_DEFAULT_SHARES = (0, 2 / 3, 5 / 6, 1)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -25,8 +22,11 @@ class Grid:
     """What a sweep varies. It runs the product of the lists.
 
     Attributes:
-        methods: By default plain, counted_q and, where true labels are known, known_q.
-        noise: Kinds of noise, or paths of CSV matrices.
+        methods: Names of built-in methods, or instances or subclasses of `Method`. By default
+            plain, counted_q and, where true labels are known, known_q.
+        noise: Kinds of noise, matrices m[noisy, true] as arrays or CSV paths, or functions. A
+            function returns noisy labels, and takes by name any of `labels`, `level`, `classes`,
+            the inputs `x`, a NumPy generator `rng` and a JAX `key`.
         noise_levels: Shares of the untrusted labels to corrupt. By default four, up to the
             level at which any method must break, or just 0 for labels that are already noisy.
         seeds: Each sets a run's rows, noise, first weights and batches.
@@ -38,10 +38,19 @@ class Grid:
         alpha: top_down's weight on the given label.
         gamma: The weight of an untrusted row's loss. A trusted row's is 1.
         penalty: The strength of learned_q's penalty. By default 0.7 over the number of classes.
+        params: Values for the methods' fields. `beta` sweeps that field of each method that has
+            it, and `gce.q` that of one method.
+        learning_rate: In place of the recipe's.
+        weight_decay: Likewise.
+
+    Example:
+        >>> grid = Grid(methods=["plain", "gce"], params={"gce.q": [0.5, 0.7]}, seeds=range(5))
+        >>> grid.seeds
+        (0, 1, 2, 3, 4)
     """
 
-    methods: Sequence[str] | None = None
-    noise: Sequence[str | os.PathLike[str]] = ("uniform",)
+    methods: Sequence[MethodLike] | None = None
+    noise: Sequence[str | os.PathLike[str] | ArrayLike | NoiseFunction] = ("uniform",)
     noise_levels: Sequence[float] | None = None
     seeds: Sequence[int] = (0, 1, 2)
     train_size: Sequence[int | None] = (None,)
@@ -50,39 +59,47 @@ class Grid:
     alpha: Sequence[float] = (0.5,)
     gamma: Sequence[float] = (1.0,)
     penalty: Sequence[float | None] = (None,)
+    params: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict, hash=False)
+    learning_rate: Sequence[float | None] = (None,)
+    weight_decay: Sequence[float | None] = (None,)
 
     def __post_init__(self) -> None:
         check_choice("clean_use", self.clean_use, ("estimate", "train", "both"))
+        keep = partial(object.__setattr__, self)
+        if getattr(self.noise, "ndim", 0) == 2:
+            keep("noise", [self.noise])
         for name, check in _CHECKS.items():
             given = getattr(self, name)
-            if given is None and name in ("methods", "noise_levels"):
-                continue
-            listed = isinstance(given, Iterable) and not isinstance(given, str)
-            values = list(itertools.islice(given, MAX_RUNS + 1)) if listed else [given]
-            if not 1 <= len(values) <= MAX_RUNS:
-                raise InputError(f"{name} must list from 1 to {MAX_RUNS:,} values.")
-            checked = dict.fromkeys(check(name, value) for value in values)
-            object.__setattr__(self, name, tuple(checked))
+            if given is not None or name not in ("methods", "noise_levels"):
+                checked = [check(name, value) for value in _listed(name, given)]
+                # Equal methods are merged later: a user's class may compare as it likes.
+                keep(name, tuple(checked if name == "methods" else dict.fromkeys(checked)))
+        keep("params", {name: tuple(_listed(name, x)) for name, x in dict(self.params).items()})
 
 
-def complete_grid(grid: Grid, problem: Problem, earlier_levels: Sequence[float] | None) -> Grid:
-    """Fills in the defaults. A folder that is resumed keeps the levels that it had."""
-    methods = ("plain", "counted_q", "known_q")[: 2 + problem.truth_known]
-    levels = (0.0,) if problem.noisy or problem.trusted is not None else earlier_levels
-    levels = grid.noise_levels or levels or _default_levels(grid.noise, len(problem.classes))
-    return dataclasses.replace(grid, methods=grid.methods or methods, noise_levels=levels)
+def _listed(name: str, given: Any) -> list[Any]:
+    several = isinstance(given, Iterable) and not isinstance(given, str)
+    values = list(itertools.islice(given, MAX_RUNS + 1)) if several else [given]
+    if not 1 <= len(values) <= MAX_RUNS:
+        raise InputError(f"{name} must list from 1 to {MAX_RUNS:,} values.")
+    return values
 
 
-def _default_levels(noise: Sequence[object], classes: int) -> tuple[float, ...]:
-    """Levels from none up to where the true class stops being the commonest label."""
-    limits = {"pair": 1 / 2, "next_biased": classes / (classes + 2)}
-    limit = max(limits.get(str(kind), (classes - 1) / classes) for kind in noise)
-    return tuple(round(share * limit, 2) for share in _DEFAULT_SHARES)
-
-
-def _method(_: str, value: str) -> str:
-    check_choice("method", value, METHODS)
+def _method(_: str, value: MethodLike) -> MethodLike:
+    method_class(value)
     return value
+
+
+def _noise(_: str, value: Any) -> Any:
+    """A function stays, a matrix becomes tuples, and the rest is text."""
+    if callable(value) or isinstance(value, str | os.PathLike):
+        return value if callable(value) else str(value)
+    try:
+        return tuple(map(tuple, np.asarray(value, float).tolist()))
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"noise must list names, paths, matrices or functions, not {value!r}."
+        ) from error
 
 
 def _or_none(check: Callable[[str, Any], Any]) -> Callable[[str, Any], Any]:
@@ -91,7 +108,7 @@ def _or_none(check: Callable[[str, Any], Any]) -> Callable[[str, Any], Any]:
 
 _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "methods": _method,
-    "noise": lambda _, value: str(value),
+    "noise": _noise,
     "noise_levels": partial(check_float, low=0, high=1),
     "seeds": partial(check_int, low=0, high=2**32 - 1),
     "train_size": _or_none(partial(check_int, low=0)),
@@ -99,12 +116,23 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "alpha": partial(check_float, low=0, high=1),
     "gamma": partial(check_float, low=0),
     "penalty": _or_none(partial(check_float, low=0)),
+    "learning_rate": _or_none(partial(check_float, low=1e-12)),
+    "weight_decay": _or_none(partial(check_float, low=0)),
 }
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RunSpec:
-    """One point of a grid, with its defaults filled in. What the run ignores is None."""
+    """One point of a grid, with its defaults filled in. What the run ignores is None.
+
+    Besides a value on each axis of the `Grid`, it has:
+
+    Attributes:
+        params: The name and the value of each field of the method.
+        oracle: Whether the method was told the true noise.
+        method_code: A hash of what a user's method computes.
+        noise_code: A hash of the labels that a user's noise function gave.
+    """
 
     method: str
     noise: str
@@ -116,60 +144,14 @@ class RunSpec:
     alpha: float | None = None
     gamma: float | None = None
     penalty: float | None = None
-    params: tuple[tuple[str, Any], ...] = ()  # All fields of the method.
+    learning_rate: float | None = None
+    weight_decay: float | None = None
+    params: tuple[tuple[str, Any], ...] = ()
     oracle: bool = False
+    method_code: str | None = None
+    noise_code: str | None = None
 
 
 def trusted_rows(spec: RunSpec) -> int:
     """How many clean rows the run trains on."""
     return 0 if spec.clean_use == "estimate" else spec.clean_size
-
-
-def expand(
-    grid: Grid,
-    training: Training,
-    classes: int,
-    sizes: Callable[[int | None, int | None], tuple[int, int]],
-) -> dict[RunSpec, Method]:
-    """The grid's distinct runs. `sizes` turns a (train_size, clean_size) into counts of rows."""
-    assert grid.methods is not None and grid.noise_levels is not None
-    methods = [m for name in grid.methods for m in _variants(name, grid, training, classes)]
-    axes: dict[str, Sequence[Any]] = {
-        "noise": grid.noise,
-        "gamma": grid.gamma,
-        "noise_level": grid.noise_levels,
-        "seed": grid.seeds,
-    }
-    count = math.prod(map(len, (methods, *axes.values(), grid.train_size, grid.clean_size)))
-    if count > MAX_RUNS:
-        raise InputError(f"The grid has {count:,} runs, past the limit of {MAX_RUNS:,}. Split it.")
-
-    runs = {}
-    for asked in itertools.product(grid.train_size, grid.clean_size):
-        train_size, clean_size = sizes(*asked)
-        use = grid.clean_use if clean_size else None
-        spec = partial(RunSpec, train_size=train_size, clean_size=clean_size, clean_use=use)
-        if train_size == 0:  # With no noisy rows, neither the noise nor the method matters.
-            for seed in grid.seeds:
-                runs[spec(method="plain", noise="none", noise_level=0.0, seed=seed)] = Method()
-            continue
-        for method, *point in itertools.product(methods, *axes.values()):
-            runs[spec(**_method_fields(method), **dict(zip(axes, point, strict=True)))] = method
-    return runs
-
-
-def _variants(name: str, grid: Grid, training: Training, classes: int) -> list[Method]:
-    """A built-in method, with the constants that the grid and the recipe give it by name."""
-    if name == "top_down":
-        return [TopDown(alpha) for alpha in grid.alpha]
-    if name == "learned_q":
-        default = round(PENALTY_TIMES_CLASSES / classes, 9)
-        penalties = [default if penalty is None else penalty for penalty in grid.penalty]
-        return [LearnedQ(penalty, training.release, training.penalty_kind) for penalty in penalties]
-    return [as_method(name)]
-
-
-def _method_fields(method: Method) -> dict[str, Any]:
-    own = fields(method)
-    named = {"method": MethodKind.of(method).name, "oracle": method.oracle}
-    return named | {"params": tuple(own.items())} | {k: own.get(k) for k in ("alpha", "penalty")}

@@ -1,17 +1,33 @@
 """What a sweep returns."""
 
 import dataclasses
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from noisyjax.errors import InputError, check_choice
 from noisyjax.methods import METHODS
+from noisyjax.report.latex import latex_table
+from noisyjax.report.names import named
 from noisyjax.report.statistics import breaking_points
 from noisyjax.storage import first_release
 from noisyjax.sweep.config import SweepConfig
 from noisyjax.sweep.grid import RunSpec
+from noisyjax.trained import TrainedModel
+
+_SCORES = ("realised_noise", "test_accuracy", "q_error", "q_error_before_refit")
+_ACCURACIES = ("test_accuracy", "selected_accuracy", "last_ten_accuracy")
+_RATES = ("learning_rate", "weight_decay")
+_COLUMNS = {
+    *first_release.SPEC_KEYS,
+    *_SCORES,
+    *_ACCURACIES,
+    *_RATES,
+    *("ambiguous_rows", "oracle", "test_labels", "status", "run_id", "breaking_point"),
+} - {"alpha", "penalty"}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -29,10 +45,13 @@ class RunResult:
         q: [K, K], the method's final q[noisy, true].
         realised_q: [K, K], counted from the untrusted rows' true labels.
         curve: Arrays over the evaluations: `step`, `train_loss`, `test_accuracy` and, with up
-            to 100 classes, `q` and `confusion` (c[predicted, test label]).
+            to 100 classes, `q` and `confusion` (c[predicted, test label]). Where true labels are
+            known, it has the training `accuracy_on_right_labels` and `accuracy_on_wrong_labels`,
+            and with a validation split, `validation_accuracy`.
         ambiguous: Arrays over the rows that the ambiguity filter found: `row`, `id`, `label`,
             and [rows, 2] `classes` and `probabilities`. Empty without the filter.
         environment: The versions, the device and the wave width that trained it.
+        model: The trained model, if the sweep had `keep_models`.
     """
 
     run_id: str
@@ -47,6 +66,22 @@ class RunResult:
     curve: dict[str, np.ndarray] = dataclasses.field(repr=False)
     ambiguous: dict[str, np.ndarray] = dataclasses.field(repr=False)
     environment: dict[str, Any] = dataclasses.field(repr=False)
+    model: TrainedModel | None = dataclasses.field(default=None, repr=False)
+
+    @property
+    def selected_accuracy(self) -> float | None:
+        """The test accuracy at the first point of the best validation accuracy."""
+        validation = self.curve.get("validation_accuracy")
+        if self.status != "ok" or validation is None or np.isnan(validation).all():
+            return None
+        return round(float(self.curve["test_accuracy"][np.nanargmax(validation)]), 7)
+
+    @property
+    def last_ten_accuracy(self) -> float | None:
+        """The mean test accuracy of the last ten evaluations, if those lie in the second half."""
+        accuracy = self.curve["test_accuracy"]
+        enough = self.status == "ok" and len(accuracy) >= 20
+        return round(float(accuracy[-10:].mean()), 7) if enough else None
 
     @property
     def diverged(self) -> bool:
@@ -67,14 +102,23 @@ class SweepResult:
     runs: tuple[RunResult, ...] = dataclasses.field(repr=False)
     config: SweepConfig = dataclasses.field(repr=False)
     folder: Path | None
+    _labels: Callable[[RunSpec], pd.DataFrame] | None = dataclasses.field(default=None, repr=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_labels": None}  # It holds the data.
+
+    @property
+    def method_axes(self) -> list[str]:
+        """The columns of `table` that say how a run trained."""
+        own = (name for run in self.runs for name in _field_columns(run.spec))
+        return list(dict.fromkeys(["method", "alpha", "gamma", "penalty", *own, *_RATES]))
 
     def table(self) -> pd.DataFrame:
-        """A row per run, as in `results.csv`."""
-        scores = ["realised_noise", "test_accuracy", "q_error", "q_error_before_refit"]
+        """A row per run, as in `results.csv`. Each field of a method is a column."""
         noisy = self.config["test_labels_are_noisy"]
         table = pd.DataFrame(
             {name: getattr(run.spec, name) for name in first_release.SPEC_KEYS}
-            | {name: getattr(run, name) for name in scores}
+            | {name: getattr(run, name) for name in _SCORES}
             | {
                 "ambiguous_rows": len(run.ambiguous["row"]) if run.ambiguous else None,
                 "oracle": int(run.spec.oracle),
@@ -82,10 +126,14 @@ class SweepResult:
                 "status": run.status,
                 "run_id": run.run_id,
             }
+            | {name: getattr(run, name) for name in _ACCURACIES}
+            | {name: getattr(run.spec, name) for name in _RATES}
+            | _field_columns(run.spec)
             for run in self.runs
         )
-        floats = dict.fromkeys([*scores, "alpha", "gamma", "penalty"], "float64")
-        return table.astype(floats | {"ambiguous_rows": "Int64"})
+        numbers = [*_SCORES, *_ACCURACIES, *_RATES, "alpha", "gamma", "penalty"]
+        empty = {name: "float64" for name in numbers if table[name].isna().all()}
+        return table.astype(empty | {"ambiguous_rows": "Int64"})
 
     def breaking_points(self) -> pd.DataFrame:
         """A row per curve of accuracy against noise, with its `breaking_point`.
@@ -93,17 +141,55 @@ class SweepResult:
         That is the interpolated level at which the mean accuracy over seeds first falls under
         90% of its value at the lowest level, or NaN if it never does.
         """
-        return breaking_points(self.table())
+        return breaking_points(self.table(), self.method_axes)
+
+    def latex(self, metric: str = "test_accuracy") -> str:
+        """A table for a paper, of the mean and the standard deviation over seeds, in per cent.
+
+        Args:
+            metric: test_accuracy, selected_accuracy or last_ten_accuracy.
+
+        Returns:
+            A `tabular` that needs the package booktabs.
+        """
+        check_choice("metric", metric, _ACCURACIES)
+        table = named(self.table(), self.method_axes)
+        if metric != "test_accuracy" and table[metric].isna().all():
+            needs = "validation" if metric == "selected_accuracy" else "at least 20 evaluations"
+            raise InputError(f"No run has a {metric}. It needs a Training with {needs}.")
+        return latex_table(table, metric)
+
+    def noisy_labels(self, run: RunResult) -> pd.DataFrame:
+        """The rows and labels that a run saw, for use in another framework.
+
+        Args:
+            run: One of `runs`.
+
+        Returns:
+            In the data's order: `id`, `label`, the `true_label` if it is known, and the row's
+            `role`, which is train, validation or trusted.
+        """
+        if self._labels is None:
+            raise InputError("This copy of the results does not know its data.")
+        return self._labels(run.spec)
+
+
+def _field_columns(spec: RunSpec) -> dict[str, Any]:
+    """A field that has the name of another column, as a focal loss's gamma has, gets a prefix."""
+    return {f"method_{name}" if name in _COLUMNS else name: value for name, value in spec.params}
 
 
 def in_order(runs: list[RunResult]) -> tuple[RunResult, ...]:
     """Sorts runs by method, then by the other axes, with the level and the seed last."""
+    ranks = {name: rank for rank, name in enumerate(METHODS)}
 
     def place(run: RunResult) -> tuple[Any, ...]:
         spec = run.spec
-        knobs = [value or 0 for value in (spec.alpha, spec.gamma, spec.penalty)]
+        method = ranks.get(spec.method, len(ranks)), spec.method
         sizes = (spec.train_size, spec.clean_size, spec.clean_use or "")
-        method = list(METHODS).index(spec.method)
-        return (method, spec.noise, *sizes, *knobs, spec.noise_level, spec.seed)
+        values = [spec.alpha, spec.gamma, spec.penalty, spec.learning_rate, spec.weight_decay]
+        values += [value for _, value in spec.params]
+        own = [(0, x) if isinstance(x, str) else (x or 0, "") for x in values]
+        return (method, spec.noise, *sizes, own, spec.noise_level, spec.seed)
 
     return tuple(sorted(runs, key=place))

@@ -1,0 +1,193 @@
+"""What all runs of a job share, and how each run becomes a program and arrays for the engine."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from noisyjax.core.counts import realised_q
+from noisyjax.core.inputs import Inputs
+from noisyjax.core.seeds import Stream, shuffled
+from noisyjax.data.dataset import Dataset
+from noisyjax.data.labels import UNLABELLED
+from noisyjax.data.scaling import input_scaling
+from noisyjax.data.streamed import Stored
+from noisyjax.engine.inspection import explained, inspect_method
+from noisyjax.engine.optimizers import Rates, optimizer_name
+from noisyjax.engine.scoring import Monitor
+from noisyjax.engine.step import Lane, Plan
+from noisyjax.engine.training import OWN_RATES, Training, complete_training, count_steps
+from noisyjax.engine.waves import Outcome
+from noisyjax.errors import InputError
+from noisyjax.methods.base import Prepared, Rows, RunInfo, Sample
+from noisyjax.methods.fields import MethodKind, as_method, float_fields
+from noisyjax.models.network import Model, as_network, ensemble, in_precision, model_name
+from noisyjax.runs import Draw, RowSource, Run, TrainedRun
+from noisyjax.trained import TrainedModel, describe_model
+
+# The memorisation curves follow this share of the untrusted rows, within these bounds.
+_PROBE_SHARE, _PROBE_ROWS = 1 / 16, (512, 2048)
+
+
+class Job:
+    """The data, the network and the recipe, checked together."""
+
+    def __init__(
+        self, data: Dataset, training: Training, model: Model | None, scored: bool = True
+    ) -> None:
+        """Runs that are not `scored` have no validation split, learning curve or final Q."""
+        self.data, self.scored, self._shape = data, scored, data.x.shape[1:]
+        default = "small_cnn" if len(self._shape) == 3 else "mlp"
+        self._model = default if model is None else model
+        self._float32 = as_network(self._model, self._shape, len(data.classes))
+        self._network = in_precision(self._float32, training.precision)
+        self.training = complete_training(training, self._model, self._shape)
+        self._optimizer = optimizer_name(self.training)
+        self._codes: dict[Plan, str] = {}
+        self._plans: dict[Run, Plan] = {}
+
+    @functools.cached_property
+    def inputs(self) -> Inputs:
+        """The training rows, and their scaling. A table's features are scaled already."""
+        standardise = self.training.standardise and not self.data.columns
+        return Inputs(self.data.x, *input_scaling(self.data.x, standardise))
+
+    @property
+    def test(self) -> tuple[Stored, np.ndarray] | None:
+        """The rows that score the runs, and their labels."""
+        x, y = self.data.x_test, self.data.y_test
+        return (x, y) if self.scored and x is not None and y is not None else None
+
+    def describe(self) -> dict[str, Any]:
+        """The model and the recipe, as a folder stores them."""
+        named = {"optimizer": self._optimizer, "milestones": list(self.training.milestones)}
+        model = model_name(self._model, self._network, self._shape)
+        return {"model": model} | vars(self.training) | named
+
+    def group(self, runs: Sequence[Run], scored: bool = True) -> dict[Plan, list[Run]]:
+        """The runs of each program."""
+        groups: dict[Plan, list[Run]] = {}
+        for run in runs:
+            groups.setdefault(self.plan(run, scored), []).append(run)
+        return groups
+
+    def plan(self, run: Run, scored: bool = True) -> Plan:
+        """The run's program. Refuses a method that cannot train, or cannot use the run's rows."""
+        if run not in self._plans:
+            source, kind = self._source(run), MethodKind.of(as_method(run.method))
+            rows = source.noisy - self._held_out(source, scored) + source.trusted
+            sizes = min(self.training.batch_size, rows), count_steps(self.training, rows)
+            shape = RunInfo(len(self.data.classes), rows, *sizes)
+            network = ensemble(self._network, kind.networks)
+            plan = Plan(network, kind, self.training, shape, source.trusted > 0)
+            self._plans[run] = self._tried(plan, run)
+        return self._plans[run]
+
+    def draw(self, run: Run, scored: bool = True) -> Draw:
+        """The run's rows, with the last of the noisy ones held out for validation."""
+        source = self._source(run)
+        draw, kept = source.draw(), source.noisy - self._held_out(source, scored)
+        return draw._replace(
+            noisy=draw.noisy.pick(slice(kept)),
+            truth=None if draw.truth is None else draw.truth[:kept],
+            validation=draw.noisy.pick(slice(kept, None)),
+        )
+
+    def sample(self, run: Run, draw: Draw) -> Sample:
+        """What its method may know of a run's data."""
+        return Sample(run.seed, self.data.classes, draw.noisy, draw.clean)
+
+    def lane(self, plan: Plan, run: Run, draw: Draw, prepared: Prepared) -> Lane:
+        """The run's arrays, with its untrusted and trusted rows mixed."""
+        method, order = as_method(run.method), shuffled(run.seed, Stream.MIXING, plan.shape.rows)
+        rows, labels = (
+            np.concatenate(x)[order] for x in zip(draw.noisy, draw.trusted, strict=True)
+        )
+        decay = self.training.weight_decay if run.weight_decay is None else run.weight_decay
+        peak = run.learning_rate or self.training.learning_rate
+        return Lane(
+            seed=np.uint32(run.seed),
+            rows=rows,
+            labels=labels,
+            trusted=order >= len(draw.noisy.rows),
+            gamma=np.float32(run.gamma),
+            rates=Rates.of(peak or 0, decay or 0, plan.shape.steps),
+            floats=jax.tree.map(np.float32, float_fields(method)),
+            jitter=jax.tree.map(np.float32, run.jitter),
+            prepared=prepared.value,
+            true_q=draw.true_q if method.oracle else None,
+            true_noise_rate=np.float32(np.mean(draw.noisy.labels != draw.truth))
+            if method.oracle
+            else None,
+        )
+
+    def monitors(self, draw: Draw) -> dict[str, Monitor]:
+        """The rows, besides the test rows, on which the run is scored as it trains."""
+        found = {}
+        if self.training.validation:
+            found["validation_accuracy"] = Monitor(*draw.validation, through_q=True)
+        if draw.truth is not None:
+            half = int(np.clip(_PROBE_SHARE * len(draw.truth), *_PROBE_ROWS)) // 2
+            right = draw.noisy.labels == draw.truth
+            for name, rows in (("right", right), ("wrong", ~right)):
+                some = draw.noisy.pick(np.flatnonzero(rows)[:half])
+                found[f"accuracy_on_{name}_labels"] = Monitor(*some)
+        return found
+
+    def trained(
+        self, plan: Plan, run: Run, draw: Draw, prepared: Prepared, outcome: Outcome, width: int
+    ) -> TrainedRun:
+        """Gathers what a run has left behind."""
+        variables, curve, q, q_before_refit = outcome
+        healthy = np.isfinite(curve["train_loss"]) & curve.pop("finite")
+        status = prepared.status
+        if not healthy.all():
+            status = f"diverged by step {curve['step'][healthy.argmin()]}"
+        curve |= {k: np.where(healthy, v, np.nan) for k, v in curve.items() if "accuracy" in k}
+        count = plan.method.networks
+        header = describe_model(self._model, count, self.data, self.inputs)
+        model = TrainedModel(ensemble(self._float32, count), variables, header)
+        return TrainedRun(run, model, status, curve, q, q_before_refit, draw, width)
+
+    def _held_out(self, source: RowSource, scored: bool) -> int:
+        share = self.training.validation * (scored and self.scored)
+        if share and source.noisy and not 0 < round(share * source.noisy) < source.noisy:
+            raise InputError(f"validation is {share:g}, but there are only {source.noisy} rows.")
+        return round(share * source.noisy)
+
+    def _source(self, run: Run) -> RowSource:
+        """By default all labelled rows, none of them trusted."""
+        if run.source:
+            return run.source
+        data, labelled = self.data, np.flatnonzero(self.data.y != UNLABELLED).astype(np.int32)
+
+        def draw() -> Draw:
+            rows = labelled[shuffled(run.seed, Stream.ROWS, len(labelled))]
+            if data.y_clean is None:
+                return Draw(Rows(rows, data.y[rows]))
+            q = realised_q(data.y[rows], data.y_clean[rows], len(data.classes))
+            return Draw(Rows(rows, data.y[rows]), truth=data.y_clean[rows], true_q=np.asarray(q))
+
+        return RowSource(len(labelled), 0, draw)
+
+    def _tried(self, plan: Plan, run: Run) -> Plan:
+        """The plan, with the hash of a user's method. Nothing trains: `prepare` gets stand-ins."""
+        kind, method = plan.method, as_method(run.method)
+        if self.training.has_own_rates and (run.learning_rate or run.weight_decay):
+            raise InputError(OWN_RATES)
+        if method.oracle and not run.source and self.data.y_clean is None:
+            raise InputError(f"{kind.name} is an oracle, and needs the true labels as y_clean.")
+        unknown = not kind.built_in and plan not in self._codes
+        if unknown or kind.overrides("prepare"):
+            draw, guess = self.draw(run), np.zeros(len(self.data.x), int)
+            with explained(kind):
+                [prepared] = method.prepare([self.sample(run, draw)], lambda x: [guess] * len(x))
+                lane = self.lane(plan, run, draw, prepared)
+            if unknown:
+                self._codes[plan] = inspect_method(plan, lane, self._shape)
+        return dataclasses.replace(
+            plan, method=dataclasses.replace(kind, code=self._codes.get(plan))
+        )

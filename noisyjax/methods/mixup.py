@@ -1,0 +1,29 @@
+"""`mixup`: training on blends of two rows and of their labels (Zhang et al. 2018)."""
+
+import dataclasses
+from typing import Any
+
+import jax
+from jax import Array
+
+from noisyjax.errors import InputError
+from noisyjax.methods.base import Batch, Method, TrainingModel
+
+
+@dataclasses.dataclass(frozen=True)
+class Mixup(Method):
+    """Each batch is blended with a shuffle of itself, by one share from Beta(alpha, alpha)."""
+
+    alpha: float = 1.0
+
+    def __post_init__(self) -> None:
+        if self.alpha <= 0:
+            raise InputError(f"{self} needs an alpha above 0.")
+
+    def objective(self, model: TrainingModel, state: Any, batch: Batch) -> tuple[Array, Any]:
+        share_key, order_key = jax.random.split(batch.key)
+        share = jax.random.beta(share_key, self.alpha, self.alpha)
+        other = jax.random.permutation(order_key, len(batch.x))
+        logits = model(share * batch.x + (1 - share) * batch.x[other])
+        own, theirs = (self.loss(logits, labels) for labels in (batch.labels, batch.labels[other]))
+        return share * own + (1 - share) * theirs, state

@@ -1,0 +1,49 @@
+"""A single run taken apart, for tests of one step."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from noisyjax import Batch, Dataset, Prepared, Rows, Run, RunInfo, Training
+from noisyjax.engine import step as one
+from noisyjax.job import Job
+from noisyjax.runs import Draw, RowSource
+
+
+def one_run(method, x, y, classes=3, trusted=0, model=None, **training):
+    """The plan, the inputs and the lane of a run whose first rows are trusted."""
+    data = Dataset.from_arrays(x, np.arange(len(x)) % 2)
+    data = dataclasses.replace(data, classes=tuple(map(str, range(classes))))
+    job, rows = Job(data, Training(**training), model), Rows(np.arange(len(y)), y)
+    q = (0.7 * np.eye(classes) + 0.3 / classes).astype(np.float32)
+    noisy = rows.pick(slice(trusted, None))
+    clean = Rows(np.zeros(2 * classes, int), np.arange(2 * classes) % classes)
+    draw = Draw(noisy, rows.pick(slice(trusted)), clean, noisy.labels, q)
+    run = Run(method, source=RowSource(len(y) - trusted, trusted, lambda: draw))
+    plan = job.plan(run)
+    return plan, job.inputs, job.lane(plan, run, draw, Prepared(q))
+
+
+def first_state(plan, inputs, lane):
+    return one.init(plan, lane, one.init_variables(plan.network, inputs, lane.seed))
+
+
+class Linear:
+    """Stands in for the networks of a step: logits are `x @ weights[network]`."""
+
+    def __init__(self, weights, params=()):
+        self.weights, self.params = weights, params
+
+    def __call__(self, x, network=0, train=True):
+        return x @ self.weights[network]
+
+
+def batch_of(x, labels, classes, step=0, rows=None, steps=100, trusted=None):
+    """All rows of a run in one batch, unless `rows` gives their number."""
+    size, labels = len(x), jnp.asarray(labels)
+    trusted = jnp.zeros(size, bool) if trusted is None else trusted
+    run = RunInfo(classes, rows or size, size, steps, labels, trusted, jax.random.key(1))
+    x, key = jnp.asarray(x), jax.random.key(2)
+    return Batch(x, labels, jnp.arange(size), trusted, jnp.int32(step), key, lambda _: 0.5 * x, run)
