@@ -63,7 +63,9 @@ def _audit() -> None:
     rate = (
         None if FLAGS.learning_rate is None else shared_flags.typed(",".join(FLAGS.learning_rate))
     )
-    training = noisyjax.Training(**given("epochs", "steps", "batch_size"), learning_rate=rate)
+    training = noisyjax.Training(
+        **given("epochs", "steps", "batch_size", "convolutions"), learning_rate=rate
+    )
     loading = shared_flags.loading(needs_pixels(FLAGS.model) or FLAGS.probabilities is not None)
     result = noisyjax.run_audit(
         noisyjax.load_dataset(FLAGS.dataset, label_column=FLAGS.label_column, **loading),

@@ -25,9 +25,8 @@ class Replay:
     def flags(self, given: set[str]) -> dict[str, Any]:
         """The values of the flags that all its grids share, except those that are `given`."""
         setup, loaded = self._config["setup"], self._config["loaded_with"]
-        values = {f.name: setup[f.name] for f in dataclasses.fields(Training)} | {
-            "model": setup["model"]
-        }
+        values = {f.name: setup.get(f.name) for f in dataclasses.fields(Training)}
+        values["model"] = setup["model"]
         for name, mark in _OWN_CODE.items():
             if name not in given and (values[name].startswith(mark) or ":" in values[name]):
                 raise self._lacks(f"your own {name}", name)

@@ -29,6 +29,7 @@ flags.DEFINE_integer("steps", None, "Training steps, in place of --epochs.")
 flags.DEFINE_integer("batch_size", Training.batch_size, "Rows per step.")
 flags.DEFINE_list("learning_rate", None, "The peak rate; a sweep takes several. Default: by model.")
 flags.DEFINE_integer("wave_width", None, "Runs per device at a time. Default: suits the device.")
+flags.DEFINE_string("convolutions", "auto", "auto, patches, winograd, or xla to rewrite no layer.")
 flags.DEFINE_float("checkpoint_seconds", 60, "How often unfinished runs are saved.")
 flags.DEFINE_bool("progress", True, "Show a progress bar.")
 

@@ -62,10 +62,11 @@ class Job:
         return (x, y) if self.scored and x is not None and y is not None else None
 
     def describe(self) -> dict[str, Any]:
-        """The model and the recipe, as a folder stores them."""
+        """The model and the recipe, as a folder stores them, less what only changes speed."""
         named = {"optimizer": self._optimizer, "milestones": list(self.training.milestones)}
         model = model_name(self._model, self._network, self._shape)
-        return {"model": model} | vars(self.training) | named
+        recipe = {name: x for name, x in vars(self.training).items() if name != "convolutions"}
+        return {"model": model} | recipe | named
 
     def group(self, runs: Sequence[Run], scored: bool = True) -> dict[Plan, list[Run]]:
         """The runs of each program."""
@@ -148,7 +149,9 @@ class Job:
             status = f"diverged by step {curve['step'][healthy.argmin()]}"
         curve |= {k: np.where(healthy, v, np.nan) for k, v in curve.items() if "accuracy" in k}
         count = plan.method.networks
-        header = describe_model(self._model, count, self.data, self.inputs)
+        header = describe_model(
+            self._model, count, self.data, self.inputs, self.training.convolutions
+        )
         model = TrainedModel(ensemble(self._float32, count), variables, header)
         return TrainedRun(run, model, status, curve, q, q_before_refit, draw, width)
 

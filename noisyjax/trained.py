@@ -22,7 +22,15 @@ from noisyjax.data.unlabelled import read_unlabelled
 from noisyjax.encoders.embed import Read
 from noisyjax.encoders.images import PIXELS, reader
 from noisyjax.errors import InputError
-from noisyjax.models.network import Model, Network, Variables, as_network, ensemble, predict
+from noisyjax.models.network import (
+    Model,
+    Network,
+    Variables,
+    as_network,
+    ensemble,
+    predict,
+    with_convolutions,
+)
 from noisyjax.storage.archive import read_archive, write_archive
 from noisyjax.storage.formats import MODEL
 
@@ -39,7 +47,8 @@ class TrainedModel:
 
     def __init__(self, network: Network, variables: Variables, header: dict[str, Any]) -> None:
         self.classes: tuple[str, ...] = tuple(header["classes"])
-        self._network, self._variables, self._header = network, variables, header
+        self._network = with_convolutions(network, header["convolutions"])
+        self._variables, self._header = variables, header
         self._columns = [Column(**column) for column in header["columns"]]
 
     def probabilities(self, x: ArrayLike) -> np.ndarray:
@@ -146,11 +155,14 @@ class TrainedModel:
         return Read(grey(x) if rest[1] == 1 else x, failed)
 
 
-def describe_model(model: Model, networks: int, data: Dataset, inputs: Inputs) -> dict[str, Any]:
+def describe_model(
+    model: Model, networks: int, data: Dataset, inputs: Inputs, convolutions: str
+) -> dict[str, Any]:
     """All that a model needs beside its weights, as its file stores it."""
     return {
         "model": model if isinstance(model, str) else None,
         "networks": networks,
+        "convolutions": convolutions,
         "classes": data.classes,
         "integer_classes": data.integer_classes,
         "columns": [dataclasses.asdict(column) for column in data.columns],

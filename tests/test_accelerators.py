@@ -7,7 +7,7 @@ import pytest
 from noisyjax import Dataset, Grid, Training, run_sweep
 from noisyjax.engine import sizing
 from noisyjax.engine import step as one
-from noisyjax.engine.waves import batched
+from noisyjax.engine.batching import batched_training
 from noisyjax.models.architectures import ARCHITECTURES
 from noisyjax.models.network import as_network, in_precision
 from tests.one_step import first_state, one_run
@@ -43,7 +43,7 @@ def training_step(precision):
         np.zeros((4, 10, 16), np.int32),
     )
     state = jax.eval_shape(jax.vmap(lambda lane: first_state(plan, inputs, lane)), lanes)
-    train = batched(one.train, (plan,), sizing.choose_mesh(4, 1, 2), 2)
+    train = batched_training(plan, sizing.choose_mesh(4, 1, 2))
     return train, (inputs, (0, 10), lanes, state, one.BatchIndices(positions, positions))
 
 

@@ -20,6 +20,8 @@ from noisyjax.models.network import Network, Variables
 RUNS = "runs"  # The mesh's one axis.
 MAX_REFIT_CELLS = 2**26  # Bounds the rows x classes of probabilities that a refit of Q holds.
 _MAX_WIDTH = 64  # On an accelerator. It bounds the work that an interruption can lose.
+_CALL_ROWS = 16_384
+_CALL_BYTES = 2**34  # A step of ResNet-18 takes a core seconds, and a call holds only a few.
 
 
 def check_memory(groups: Mapping[Plan, Sized], shape: tuple[int, ...], width: int | None) -> Mesh:
@@ -67,6 +69,14 @@ def run_bytes(plan: Plan, shape: tuple[int, ...]) -> int:
         probabilities = 4 * plan.shape.rows * plan.shape.classes
     each = 6 * weights + 6 * activations + 4 * probabilities
     return plan.method.networks * each + 64 * plan.shape.classes**2
+
+
+def steps_per_call(plan: Plan, shape: tuple[int, ...], mesh: Mesh) -> int:
+    """Steps between two returns to Python, where progress is shown and Ctrl-C is obeyed."""
+    steps = min(_CALL_ROWS // plan.shape.batch_size, plan.shape.steps)
+    if is_cpu(mesh.devices.flat[0]):
+        steps = min(steps, _CALL_BYTES // run_bytes(plan, shape))
+    return max(steps, 1)
 
 
 def holds(mesh: Mesh, size: int) -> bool:

@@ -10,7 +10,7 @@ import optax
 
 from noisyjax.errors import InputError, check_choice, check_float, check_int
 from noisyjax.models.architectures import ARCHITECTURES
-from noisyjax.models.network import Model
+from noisyjax.models.network import CONVOLUTIONS, Model
 
 DEFAULT_EPOCHS = 4
 MIN_DEFAULT_STEPS = 250
@@ -53,6 +53,9 @@ class Training:
         release: When learned_q lets Q move: after this share of the steps or, with plateau,
             once the loss on held-out noisy rows stops falling.
         penalty_kind: What learned_q penalises: trace, or decay (half the sum of Q's squares).
+        convolutions: How the convolutions and pools of a module are computed, which changes only
+            speed and rounding. xla leaves them as they are. patches and winograd rewrite them as
+            matrix products. auto is winograd on a CPU, and the fastest in a short timing elsewhere.
 
     Example:
         >>> Training(optimizer="sgd", schedule="step", milestones=[0.5], epochs=100).weight_decay
@@ -77,6 +80,7 @@ class Training:
     momentum: float = 0.9
     milestones: Sequence[float] = (0.5, 0.75)
     validation: float = 0.0
+    convolutions: Literal["auto", "xla", "patches", "winograd"] = "auto"
 
     def __post_init__(self) -> None:
         if self.epochs is not None and self.steps is not None:
@@ -84,6 +88,7 @@ class Training:
         check_choice("schedule", self.schedule, ("cosine", "constant", "step"))
         check_choice("precision", self.precision, ("float32", "bfloat16"))
         check_choice("penalty_kind", self.penalty_kind, ("trace", "decay"))
+        check_choice("convolutions", self.convolutions, ("auto", *CONVOLUTIONS))
         keep = partial(object.__setattr__, self)  # Equal settings must be stored alike.
         if self.epochs is not None:
             keep("epochs", check_float("epochs", self.epochs, 0.001, MAX_STEPS))

@@ -1,6 +1,6 @@
-"""Training runs side by side: `vmap` within a device, `shard_map` across devices."""
+"""A wave: runs that train side by side, are scored on the way, and are saved together."""
 
-import functools
+import dataclasses
 import hashlib
 import itertools
 import math
@@ -10,13 +10,15 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import Mesh, NamedSharding
 
 from noisyjax.core.seeds import batch_positions
 from noisyjax.engine import first_checkpoints
 from noisyjax.engine import step as one
 from noisyjax.engine.batches import BatchSource
+from noisyjax.engine.batching import BY_RUN, batched, batched_training, lanes_alike
 from noisyjax.engine.checkpoints import Checkpoints, Snapshot
+from noisyjax.engine.convolutions import choose_convolutions
 from noisyjax.engine.scoring import (
     MAX_PATH_CLASSES,
     Monitor,
@@ -24,12 +26,18 @@ from noisyjax.engine.scoring import (
     score_monitors,
     score_test_rows,
 )
-from noisyjax.engine.sizing import MAX_REFIT_CELLS, RUNS
+from noisyjax.engine.sizing import MAX_REFIT_CELLS, steps_per_call
 from noisyjax.engine.step import BatchIndices, Lane, Plan
-from noisyjax.models.network import Ensemble, Network, Variables, predict
+from noisyjax.models.network import (
+    CONVOLUTIONS,
+    Ensemble,
+    Network,
+    Variables,
+    predict,
+    with_convolutions,
+)
 
-_BY_RUN = PartitionSpec(RUNS)
-_CHUNK_ROWS = 16_384  # Rows per run between two returns to Python, for progress and Ctrl-C.
+_WAY = "convolutions"
 _MONITOR_ROWS = 512  # Monitored rows are padded to a multiple of this, so that few programs serve.
 
 
@@ -51,32 +59,6 @@ class Outcome(NamedTuple):
     q_before_refit: Any = None
 
 
-@functools.lru_cache(maxsize=64)
-def batched(
-    function: Callable[..., Any],
-    static: tuple[Hashable, ...],
-    mesh: Mesh,
-    shared: int,
-    donate: tuple[int, ...] = (),
-) -> Any:
-    """Compiles `function(*static, *arrays)`, written for one run, for a wave.
-
-    All runs see the same first `shared` arrays. The rest, and the results, lead with a run axis.
-    """
-
-    def wave(*arrays: Any) -> Any:
-        axes = tuple(None if place < shared else 0 for place in range(len(arrays)))
-        specs = tuple(PartitionSpec() if axis is None else _BY_RUN for axis in axes)
-        on_device = jax.vmap(functools.partial(function, *static), axes)
-        # check_vma would refuse loops whose carry starts as a constant. Runs never communicate.
-        return jax.shard_map(
-            on_device, mesh=mesh, in_specs=specs, out_specs=_BY_RUN, check_vma=False
-        )(*arrays)
-
-    wave.__name__ = function.__name__  # For profiles and compilation logs.
-    return jax.jit(wave, donate_argnums=donate)
-
-
 class Wave:
     """Runs of one group that advance together. Lanes never touch: a NaN stays in its own."""
 
@@ -84,29 +66,34 @@ class Wave:
         self, shared: Shared, plan: Plan, lanes: Sequence[Lane], size: int, first_release: bool
     ) -> None:
         """Starts from the last checkpoint, which the `first_release` may have written."""
-        self._shared, self._plan, self._count = shared, plan, len(lanes)
+        self._shared, self._count = shared, len(lanes)
         self._lanes = [*lanes, *[lanes[-1]] * (size - len(lanes))]
-        self._stacked: Lane = self._by_run(jax.tree.map(lambda *x: np.stack(x), *self._lanes))
         inputs, _ = shared.train.fetch(np.zeros(1, int))
+        snapshot = None
+        if checkpoints := shared.checkpoints:
+            self._name = _name(plan, self._lanes)
+            snapshot = checkpoints.latest(self._name)
+            if first_release and not snapshot:
+                snapshot = checkpoints.latest(first_checkpoints.wave_name(plan, self._lanes))
+        earlier = CONVOLUTIONS[snapshot[_WAY]] if snapshot and _WAY in snapshot else None
+        self._way = choose_convolutions(plan, inputs.x.shape[1:], shared.mesh, size, earlier)
+        self._plan = dataclasses.replace(plan, network=with_convolutions(plan.network, self._way))
+        self._stacked: Lane = self._by_run(jax.tree.map(lambda *x: np.stack(x), *self._lanes))
         first_weights = batched(one.init_variables, (plan.network,), shared.mesh, 1)
         self._state: one.State = self._call(one.init, first_weights(inputs, self._stacked.seed))
+        self._chunk = steps_per_call(plan, inputs.x.shape[1:], shared.mesh)
         self.step, self._shown = 0, 0
         self._loss = np.zeros(size)  # Summed since the last point of the curve.
         self._curve: dict[str, list[np.ndarray]] = {}
-        if checkpoints := shared.checkpoints:
-            self._name = _name(plan, self._lanes)
-            former = first_release and first_checkpoints.wave_name(plan, self._lanes)
-            if snapshot := checkpoints.latest(self._name) or (
-                former and checkpoints.latest(former)
-            ):
-                self._restore(snapshot)
+        if snapshot:
+            self._restore(snapshot)
 
     def advance(self, until: int, progress: Callable[[int], object]) -> None:
         """Trains up to a step, telling `progress` of the run-steps done."""
         shape, source = self._plan.shape, self._shared.train
-        train = batched(one.train, (self._plan,), self._shared.mesh, 2, donate=(3,))
-        chunk = min(max(_CHUNK_ROWS // shape.batch_size, 1), shape.steps)
-        chunk = source.most_batches(len(self._lanes) * shape.batch_size, chunk)
+        alike = lanes_alike(self._lanes, self._shared.mesh)
+        train = batched_training(self._plan, self._shared.mesh, alike)
+        chunk = source.most_batches(len(self._lanes) * shape.batch_size, self._chunk)
 
         def fetch(first: int) -> tuple[Any, BatchIndices]:
             by_seed = {
@@ -221,7 +208,8 @@ class Wave:
     def _snapshot(self) -> Snapshot:
         state = {f"state.{i}": np.asarray(x) for i, x in enumerate(jax.tree.leaves(self._state))}
         curve = {f"curve.{name}": np.stack(points) for name, points in self._curve.items()}
-        return {"step": np.array(self.step), "loss": self._loss} | state | curve
+        way = np.array(CONVOLUTIONS.index(self._way))
+        return {"step": np.array(self.step), "loss": self._loss, _WAY: way} | state | curve
 
     def _restore(self, snapshot: Snapshot) -> None:
         self.step, self._loss = int(snapshot["step"]), snapshot["loss"]
@@ -233,7 +221,7 @@ class Wave:
         self._state = self._by_run(jax.tree.unflatten(jax.tree.structure(self._state), leaves))
 
     def _by_run(self, tree: Any) -> Any:
-        return jax.device_put(tree, NamedSharding(self._shared.mesh, _BY_RUN))
+        return jax.device_put(tree, NamedSharding(self._shared.mesh, BY_RUN))
 
 
 def _name(plan: Plan, lanes: Sequence[Lane]) -> str:

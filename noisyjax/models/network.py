@@ -16,9 +16,11 @@ from jax import Array
 from noisyjax.core.inputs import Inputs
 from noisyjax.errors import InputError, check_choice
 from noisyjax.models.architectures import ARCHITECTURES
+from noisyjax.models.rewrite import rewritten
 from noisyjax.models.switches import switches
 
 Model = str | Callable[..., Any]  # A name, a Linen or NNX module, or a function that builds one.
+CONVOLUTIONS = ("xla", "patches", "winograd")  # Checkpoints store a place in this list.
 
 
 class Variables(NamedTuple):
@@ -94,6 +96,18 @@ class _Bfloat16:
 
 
 @dataclasses.dataclass(frozen=True)
+class _Rewritten:
+    inner: Network
+    with_winograd: bool
+
+    def init(self, key: Array, x: Array) -> Variables:
+        return self.inner.init(key, x)
+
+    def apply(self, variables: Variables, x: Array, key: Array | None) -> tuple[Array, Any]:
+        return rewritten(self.inner.apply, self.with_winograd)(variables, x, key)
+
+
+@dataclasses.dataclass(frozen=True)
 class Ensemble:
     """Several networks of one kind. Each field of its variables is a tuple, with one for each."""
 
@@ -123,6 +137,15 @@ def ensemble(network: Network, count: int) -> Network:
 def in_precision(network: Network, precision: str) -> Network:
     """The network with its passes in this type, and its weights and logits in float32."""
     return _Bfloat16(network) if precision == "bfloat16" else network
+
+
+def with_convolutions(network: Network, way: str) -> Network:
+    """The network on one of `CONVOLUTIONS`, or on auto, which rewrites it only on a CPU."""
+    if isinstance(network, Ensemble):
+        return Ensemble(with_convolutions(network.member, way), network.count)
+    if way == "xla" or (way == "auto" and jax.default_backend() != "cpu"):
+        return network
+    return _Rewritten(network, with_winograd=way != "patches")
 
 
 @functools.cache

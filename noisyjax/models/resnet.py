@@ -5,7 +5,6 @@ from functools import partial
 import flax.linen as nn
 from jax import Array
 
-_WIDTHS = (64, 128, 256, 512)
 # PyTorch's default, which those papers keep: uniform within one over the root of the fan-in.
 _INIT = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
 
@@ -15,17 +14,18 @@ def _conv(x: Array, features: int, size: int, stride: int = 1) -> Array:
 
 
 class ResNet(nn.Module):
-    """Four stages of basic blocks. With `preact`, batch norm and ReLU precede each convolution."""
+    """Stages of basic blocks. With `preact`, batch norm and ReLU precede each convolution."""
 
     classes: int
     depths: tuple[int, ...] = (2, 2, 2, 2)
     preact: bool = False
+    widths: tuple[int, ...] = (64, 128, 256, 512)
 
     @nn.compact
     def __call__(self, x: Array, train: bool = False) -> Array:
         norm = partial(nn.BatchNorm, use_running_average=not train, momentum=0.9)
-        x = nn.relu(norm()(_conv(x, _WIDTHS[0], 3)))
-        for stage, (width, depth) in enumerate(zip(_WIDTHS, self.depths, strict=True)):
+        x = nn.relu(norm()(_conv(x, self.widths[0], 3)))
+        for stage, (width, depth) in enumerate(zip(self.widths, self.depths, strict=True)):
             for block in range(depth):
                 stride = 2 if stage and not block else 1
                 entry = nn.relu(norm()(x)) if self.preact else x

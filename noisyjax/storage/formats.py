@@ -47,8 +47,8 @@ class Format:
 
 
 def _model_2(model: Content) -> Content:
-    """Version 2 keeps the scale of deep grey images, and may hold several networks."""
-    return model | {"grey_levels": {}, "networks": 1}
+    """Version 2 keeps the scale of deep grey images, several networks, and how they convolve."""
+    return model | {"grey_levels": {}, "networks": 1, "convolutions": "auto"}
 
 
 def _checkpoint_2(checkpoint: Content) -> Content:

@@ -1,0 +1,76 @@
+"""Choosing how a wave computes its convolutions: on an accelerator, by timing each way."""
+
+import contextlib
+import functools
+import hashlib
+import math
+import timeit
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.sharding import Mesh
+
+from noisyjax.devices import environment, is_cpu
+from noisyjax.engine.step import Plan
+from noisyjax.models.network import CONVOLUTIONS, Network, Variables, with_convolutions
+from noisyjax.storage.files import cache_folder
+
+_REPEATS = 5
+
+
+def choose_convolutions(
+    plan: Plan, shape: tuple[int, ...], mesh: Mesh, size: int, earlier: str | None
+) -> str:
+    """One of `CONVOLUTIONS`, for a wave of `size` lanes. A resumed wave keeps its `earlier` one."""
+    device = mesh.devices.flat[0]
+    if plan.training.convolutions != "auto":
+        return plan.training.convolutions
+    if is_cpu(device):
+        return "winograd"
+    network = getattr(plan.network, "member", plan.network)
+    return earlier or _fastest(network, (size // mesh.size, plan.shape.batch_size, *shape), device)
+
+
+@functools.lru_cache(maxsize=16)
+def _fastest(network: Network, batches: tuple[int, ...], device: Any) -> str:
+    x = jnp.ones(batches, device=device)
+    keys = jax.device_put(jax.random.split(jax.random.key(0), len(x)), device)
+    arrays = jax.jit(jax.vmap(network.init))(keys, x[:, :1]), x, keys
+    program = _gradient(network).lower(*arrays).as_text()
+    if "convolution" not in program:
+        return "xla"
+    path = (
+        cache_folder("timings") / hashlib.sha256(f"{program} {environment()}".encode()).hexdigest()
+    )
+    with contextlib.suppress(OSError, ValueError):
+        return CONVOLUTIONS[CONVOLUTIONS.index(path.read_text())]
+    way = min(CONVOLUTIONS, key=lambda way: _seconds(with_convolutions(network, way), arrays))
+    with contextlib.suppress(OSError):  # A file that is cut short names no way, and is replaced.
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(way)
+    return way
+
+
+def _gradient(network: Network) -> Any:
+    def of_one(variables: Variables, x: Array, key: Array) -> Any:
+        def loss(params: Any) -> Array:
+            return jnp.square(network.apply(variables._replace(params=params), x, key)[0]).sum()
+
+        return jax.grad(loss)(variables.params)
+
+    return jax.jit(jax.vmap(of_one))
+
+
+def _seconds(network: Network, arrays: tuple[Any, ...]) -> float:
+    """Of the quickest call, so not of the first, which compiles. A way may not fit in memory."""
+    program = _gradient(network)
+    try:
+        return min(
+            timeit.repeat(
+                lambda: jax.block_until_ready(program(*arrays)), number=1, repeat=_REPEATS
+            )
+        )
+    except (jax.errors.JaxRuntimeError, ValueError):
+        return math.inf

@@ -1,0 +1,121 @@
+"""Replacing the convolutions and pools in any traced function, with no change to its code."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from absl import logging
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, jaxpr_as_fun
+
+from noisyjax.models.layers import replacements
+
+_CONVOLUTION = "conv_general_dilated"
+_POOLS = {f"reduce_window_{kind}": kind for kind in ("max", "min", "sum")}
+
+
+def rewritten(function: Callable[..., Any], with_winograd: bool = True) -> Callable[..., Any]:
+    """The same function of arrays, on the layers of `noisyjax.models.layers`."""
+
+    def call(*arrays: Any) -> Any:
+        traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arrays)
+        results = jaxpr_as_fun(_within(traced, with_winograd))(*jax.tree.leaves(arrays))
+        return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+    return call
+
+
+def _within(value: Any, with_winograd: bool) -> Any:
+    """A program or an operation's parameter, rewritten. If nothing changes, the same object."""
+    if isinstance(value, Jaxpr):
+        makers = {var: equation for equation in value.eqns for var in equation.outvars}
+        equations = [_normalisation(e, makers) or _equation(e, with_winograd) for e in value.eqns]
+        return value if _same(equations, value.eqns) else value.replace(eqns=equations)
+    if isinstance(value, ClosedJaxpr):
+        inner = _within(value.jaxpr, with_winograd)
+        return value if inner is value.jaxpr else value.replace(jaxpr=inner)
+    if type(value) is tuple:  # The branches of a `cond`.
+        branches = tuple(_within(branch, with_winograd) for branch in value)
+        return value if _same(branches, value) else branches
+    return value
+
+
+def _equation(equation: JaxprEqn, with_winograd: bool) -> JaxprEqn:
+    name, operands = equation.primitive.name, tuple(var.aval for var in equation.invars)
+    if name == _CONVOLUTION or name in _POOLS:
+        fast = _replacement(name, operands, with_winograd, jax.default_backend(), **equation.params)
+        return _as_equation(fast, equation) if fast else equation
+    params = {key: _within(value, with_winograd) for key, value in equation.params.items()}
+    if _same(params.values(), equation.params.values()):
+        return equation
+    if name.startswith(("custom_jvp", "custom_vjp")):
+        return _as_equation(_with_own_derivative(equation, with_winograd), equation)
+    return equation.replace(params=params)
+
+
+def _normalisation(equation: JaxprEqn, makers: Mapping[Var, JaxprEqn]) -> JaxprEqn | None:
+    """The replacement for batch norm's `(x - mean) * scale`, if the equation is that product."""
+    if equation.primitive.name != "mul" or isinstance(equation.invars[0], Literal):
+        return None
+    centred, scale = equation.invars
+    if centred not in makers or makers[centred].primitive.name != "sub":
+        return None
+    x, mean = makers[centred].invars
+    image, *others = (var.aval for var in (x, mean, scale))
+    by_channel = all(v.shape == (1,) * (image.ndim - 1) + image.shape[-1:] for v in others)
+    if image.ndim < 3 or image.dtype != jnp.float32 or not by_channel:
+        return None
+    return _as_equation(replacements.normalisation, equation.replace(invars=[x, mean, scale]))
+
+
+@functools.lru_cache(maxsize=1024)  # A layer that recurs is then traced and lowered once.
+def _replacement(
+    name: str, operands: tuple[Any, ...], with_winograd: bool, backend: str, **params: Any
+) -> Callable[..., Any] | None:
+    fast = None
+    if jnp.issubdtype(operands[0].dtype, jnp.floating):
+        if name in _POOLS:
+            fast = replacements.pool(_POOLS[name], *operands, **params)
+        else:
+            fast = replacements.convolution(*operands, with_winograd=with_winograd, **params)
+    if fast is None and name == _CONVOLUTION and backend == "cpu":
+        _warn_of_slow_path()
+    return fast and jax.jit(fast)
+
+
+@functools.cache
+def _warn_of_slow_path() -> None:
+    logging.warning(
+        "The model has a convolution with batch groups, of integers or complex numbers, or with "
+        "a huge kernel and image. That is left to XLA, which runs it very slowly on a CPU."
+    )
+
+
+def _with_own_derivative(equation: JaxprEqn, with_winograd: bool) -> Callable[..., Any]:
+    """A function with a user's derivative rule, which is kept, and rewritten too."""
+    body: ClosedJaxpr = equation.params["call_jaxpr"]
+    inputs = body.jaxpr.invars
+    original = jaxpr_as_fun(
+        body.replace(
+            jaxpr=body.jaxpr.replace(
+                eqns=[equation.replace(invars=inputs)], outvars=equation.outvars
+            )
+        )
+    )
+    function = jax.custom_vjp(jaxpr_as_fun(_within(body, with_winograd)))
+    function.defvjp(
+        lambda *arrays: (function(*arrays), arrays),
+        rewritten(lambda arrays, grads: jax.vjp(original, *arrays)[1](grads), with_winograd),
+    )
+    return jax.jit(function)
+
+
+def _as_equation(jitted: Callable[..., Any], old: JaxprEqn) -> JaxprEqn:
+    """The call of a jitted function, on the old equation's variables."""
+    [call] = jax.make_jaxpr(jitted)(*(var.aval for var in old.invars)).eqns
+    return call.replace(invars=old.invars, outvars=old.outvars)
+
+
+def _same(new: Any, old: Any) -> bool:
+    return all(a is b for a, b in zip(new, old, strict=True))
