@@ -45,10 +45,12 @@ py_library(
         deps = [":experiments_lib"],
     )
     for name in [
+        "accelerator",
         "audit",
         "photos",
         "scaling",
         "speed",
+        "start_up",
     ]
 ]
 

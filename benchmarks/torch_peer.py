@@ -1,4 +1,4 @@
-"""The PyTorch peers, which train the same networks. `benchmarks.speed` runs each in a process.
+"""The PyTorch peers, which train the same networks. The benchmarks run each in a process.
 
 tutorial  A DataLoader, default tensors and optimiser, and the ReLU before the pool.
 tuned     Data on the device, channels-last tensors, fused AdamW and the pool before the ReLU.
@@ -12,35 +12,70 @@ import functools
 import itertools
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import nn
 
-from benchmarks.workload import CLASSES, NETWORKS, ROWS
+from benchmarks.workload import CLASSES, MAX_POOL, NETWORKS, RELU, ROWS, Layer
 
 Step = Callable[[], None]
 
 
+class _Sum(nn.ModuleList):
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self[0](x) + self[1](x)
+
+
 def build(name: str, pool_first: bool = True) -> nn.Module:
-    """The PyTorch twin of a built-in network."""
-    (side, _, depth), channels, hidden, dropout = NETWORKS[name]
-    layers: list[nn.Module] = []
-    for features in channels:
-        after = [nn.MaxPool2d(2), nn.ReLU(True)] if pool_first else [nn.ReLU(), nn.MaxPool2d(2)]
-        layers += [nn.Conv2d(depth, features, 5, padding=2), *after]
-        side, depth = side // 2, features
-    layers.append(nn.Flatten())
-    size = side * side * depth
-    for features in hidden:
-        layers += [nn.Linear(size, features), nn.ReLU(True), nn.Dropout(dropout)]
-        size = features
-    return nn.Sequential(*layers, nn.Linear(size, CLASSES))
+    """The PyTorch twin of a workload's network."""
+    (side, _, depth), layers, _ = NETWORKS[name]
+    layers = [*layers, ("dense", CLASSES)]
+    for place in range(0 if pool_first else len(layers)):
+        if layers[place : place + 2] == [MAX_POOL, RELU]:
+            layers[place : place + 2] = RELU, MAX_POOL
+    return _sequence(layers, torch.zeros(2, depth, side, side))
+
+
+def _sequence(layers: Sequence[Layer], x: torch.Tensor) -> nn.Module:
+    modules = []
+    for layer in layers:
+        modules.append(_module(layer, x))
+        x = modules[-1](x)
+    return nn.Sequential(*modules)
+
+
+def _module(layer: Layer, x: torch.Tensor) -> nn.Module:
+    """For inputs like `x`."""
+    match layer:
+        case ("conv", features, size, stride, groups, bias):
+            return nn.Conv2d(
+                x.shape[1], features, size, stride, size // 2, groups=groups, bias=bias
+            )
+        case ("dense", features):
+            return nn.Linear(x.shape[1], features)
+        case ("dropout", rate):
+            return nn.Dropout(rate)
+        case ("sum", *branches):
+            return _Sum(_sequence(branch, x) for branch in branches)
+    return {
+        "norm": nn.BatchNorm2d(x.shape[1]),
+        "relu": nn.ReLU(inplace=True),
+        "max_pool": nn.MaxPool2d(2),
+        "mean_pool": nn.AvgPool2d(2),
+        "mean": nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten()),
+        "flatten": nn.Flatten(),
+    }[layer[0]]
 
 
 def _data(name: str, device: str) -> tuple[torch.Tensor, torch.Tensor]:
     images = torch.randn(ROWS, *NETWORKS[name].shape, device=device)
     return images, torch.randint(CLASSES, (ROWS,), device=device)
+
+
+def _precision(args: argparse.Namespace) -> Any:
+    return torch.autocast(args.device, torch.bfloat16, args.precision == "bfloat16", False)
 
 
 def _tutorial(args: argparse.Namespace) -> Step:
@@ -69,7 +104,8 @@ def _tuned(args: argparse.Namespace) -> Step:
     def step() -> None:
         rows = torch.randint(ROWS, (args.batch_size,), device=args.device)
         optimizer.zero_grad()
-        logits = forward(images[rows].permute(0, 3, 1, 2))
+        with _precision(args):
+            logits = forward(images[rows].permute(0, 3, 1, 2)).float()
         nn.functional.cross_entropy(logits, labels[rows]).backward()
         optimizer.step()
 
@@ -90,7 +126,7 @@ def _captured(step: Step) -> Step:
 def _vmapped(args: argparse.Namespace) -> Step:
     images, labels = _data(args.network, args.device)
     models = [build(args.network).to(args.device) for _ in range(args.models)]
-    params, _ = torch.func.stack_module_state(models)
+    params, buffers = torch.func.stack_module_state(models)
     optimizer = torch.optim.AdamW(params.values(), fused=True)
     one = functools.partial(torch.func.functional_call, models[0])
     forward = torch.func.vmap(one, randomness="different")
@@ -98,7 +134,8 @@ def _vmapped(args: argparse.Namespace) -> Step:
     def step() -> None:
         rows = torch.randint(ROWS, (args.models, args.batch_size), device=args.device)
         optimizer.zero_grad()
-        logits = forward(params, images[rows].permute(0, 1, 4, 2, 3))
+        with _precision(args):
+            logits = forward((params, buffers), images[rows].permute(0, 1, 4, 2, 3)).float()
         nn.functional.cross_entropy(logits.flatten(0, 1), labels[rows].flatten()).backward()
         optimizer.step()
 
@@ -108,7 +145,7 @@ def _vmapped(args: argparse.Namespace) -> Step:
 def main() -> None:
     """Builds the models, says so, and then trains them once for each line of standard input."""
     parser = argparse.ArgumentParser()
-    for name in ("style", "network", "device"):
+    for name in ("style", "network", "device", "precision"):
         parser.add_argument(name)
     for name in ("batch_size", "models", "steps", "threads"):
         parser.add_argument(name, type=int)

@@ -1,35 +1,73 @@
-"""What all sides of the speed benchmark train. It imports neither JAX nor PyTorch."""
+"""What all sides of the speed benchmarks train. It imports neither JAX nor PyTorch."""
 
-import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 ROWS = 4096
 CLASSES = 10
 
+Layer = tuple[Any, ...]  # A kind of layer, and then its sizes.
 
-class Layout(NamedTuple):
-    """A built-in network's sizes. The benchmark checks them by counting each side's parameters."""
+RELU, NORM, FLATTEN, MAX_POOL, MEAN_POOL, MEAN = (
+    (kind,) for kind in ("relu", "norm", "flatten", "max_pool", "mean_pool", "mean")
+)
+
+
+class Workload(NamedTuple):
+    """A network up to its output layer. The benchmark counts each side's parameters, as a check."""
 
     shape: tuple[int, int, int]
-    channels: tuple[int, ...]
-    hidden: tuple[int, ...]
-    dropout: float
+    layers: list[Layer]
+    built_in: bool  # Otherwise the engine gets it as a user's module of plain Flax layers.
 
-    def flops(self) -> int:
-        """Per row and training step, with direct convolutions. The inputs need no gradient."""
-        side, _, depth = self.shape
-        products = []
-        for features in self.channels:
-            products.append(side * side * 25 * depth * features)
-            side, depth = side // 2, features
-        sizes = [side * side * depth, *self.hidden, CLASSES]
-        products += [a * b for a, b in itertools.pairwise(sizes)]
-        return 2 * (3 * sum(products) - products[0])
 
+def _conv(features: int, size: int, stride: int = 1, groups: int = 1, bias: bool = True) -> Layer:
+    return "conv", features, size, stride, groups, bias
+
+
+def _normed(features: int, size: int, stride: int = 1, groups: int = 1) -> list[Layer]:
+    return [_conv(features, size, stride, groups, bias=False), NORM]
+
+
+def _pooled(*widths: int) -> list[Layer]:
+    """The pool goes before the ReLU, which gives the same result with less work."""
+    return [*(x for width in widths for x in (_conv(width, 5), MAX_POOL, RELU)), FLATTEN]
+
+
+def _stage(width: int) -> list[Layer]:
+    return [*_normed(width, 3), RELU, *_normed(width, 3), MAX_POOL, RELU]
+
+
+def _separable(channels: int, features: int, stride: int) -> list[Layer]:
+    return [*_normed(channels, 3, stride, channels), RELU, *_normed(features, 1), RELU]
+
+
+def _residual(width: int, stride: int = 1) -> list[Layer]:
+    shortcut = _normed(width, 1, stride) if stride > 1 else []
+    return [("sum", [*_normed(width, 3, stride), RELU, *_normed(width, 3)], shortcut), RELU]
+
+
+_DIGITS, _PHOTOS = (28, 28, 1), (32, 32, 3)
+_FLAX_TUTORIAL = [_conv(32, 3), RELU, MEAN_POOL, _conv(64, 3), RELU, MEAN_POOL, FLATTEN]
+_SEPARABLE = [(32, 64, 1), (64, 128, 2), (128, 128, 1), (128, 256, 2)]
+_RESIDUAL = [(64, 1), (64, 1), (128, 2), (128, 1), (256, 2), (256, 1), (512, 2), (512, 1)]
 
 NETWORKS = {
-    "small_cnn": Layout((28, 28, 1), (8, 16), (64,), 0.0),
-    "tutorial_cnn": Layout((28, 28, 1), (32, 64), (1024,), 0.5),
-    "cifar_cnn": Layout((32, 32, 3), (32, 32, 64), (), 0.0),
-    "mlp": Layout((28, 28, 1), (), (256,), 0.0),
+    "small_cnn": Workload(_DIGITS, [*_pooled(8, 16), ("dense", 64), RELU], True),
+    "tutorial_cnn": Workload(
+        _DIGITS, [*_pooled(32, 64), ("dense", 1024), RELU, ("dropout", 0.5)], True
+    ),
+    "cifar_cnn": Workload(_PHOTOS, _pooled(32, 32, 64), True),
+    "mlp": Workload(_DIGITS, [FLATTEN, ("dense", 256), RELU], True),
+    "flax_tutorial": Workload(_DIGITS, [*_FLAX_TUTORIAL, ("dense", 256), RELU], False),
+    "six_layers": Workload(_PHOTOS, [*_stage(32), *_stage(64), *_stage(128), FLATTEN], False),
+    "depthwise": Workload(
+        _PHOTOS,
+        [*_normed(32, 3, 2), RELU, *(x for sizes in _SEPARABLE for x in _separable(*sizes)), MEAN],
+        False,
+    ),
+    "resnet18": Workload(
+        _PHOTOS,
+        [*_normed(64, 3), RELU, *(x for sizes in _RESIDUAL for x in _residual(*sizes)), MEAN],
+        False,
+    ),
 }

@@ -7,6 +7,7 @@ docs/sweep.md explains every flag. Presets for --experiment:
 """
 
 import dataclasses
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -37,6 +38,7 @@ flags.adopt_module_key_flags(shared_flags)
 flags.DEFINE_string("experiment", None, "A preset from the list above. Other flags override it.")
 flags.DEFINE_bool("save_models", False, "Keep each run's trained model.")
 flags.DEFINE_bool("save_labels", False, "Write each run's rows and noisy labels as CSV.")
+flags.DEFINE_bool("plots", True, "Draw the figures, which takes some seconds.")
 flags.DEFINE_string("config", None, "A result folder's config.json: runs that sweep again.")
 
 flags.DEFINE_string("extra_dataset", None, "A second, noisy source. --dataset is then trusted.")
@@ -178,9 +180,8 @@ def _load() -> tuple[noisyjax.Dataset, noisyjax.Dataset | None]:
     return data, load_like(FLAGS.extra_dataset, data, progress=FLAGS.progress, **columns)
 
 
-def _print(result: noisyjax.SweepResult, preset: Preset | None) -> None:
-    table, folder = named(result.table(), result.method_axes), result.folder
-    assert folder is not None
+def _print_table(result: noisyjax.SweepResult) -> None:
+    table = named(result.table(), result.method_axes)
     failures = tables.failures(table)
     for note in result.config["notes"]:
         print(f"Note: {note}")
@@ -190,9 +191,16 @@ def _print(result: noisyjax.SweepResult, preset: Preset | None) -> None:
     if failures:
         print(f"\n{len(failures)} of {len(table)} runs failed, and are left out of the means:")
         print(*failures[:_MOST_FAILURES], sep="\n")
+    sys.stdout.flush()
+
+
+def _print_files(result: noisyjax.SweepResult, preset: Preset | None) -> None:
+    table, folder = result.table(), result.folder
+    assert folder is not None
     print(f"\nReport:  {folder / 'report.html'}\nResults: {folder / 'results.csv'}")
     print(f"LaTeX:   {folder / 'table.tex'}")
-    print(f"Plots:   {folder / (preset.shows if preset else 'plots')}")
+    if FLAGS.plots:
+        print(f"Plots:   {folder / (preset.shows if preset else 'plots')}")
     if FLAGS.ambiguous:
         print(f"Ambiguous rows ({table['ambiguous_rows'].sum()}): {folder / 'ambiguous.csv'}")
     if FLAGS.save_labels:
@@ -255,10 +263,11 @@ def _sweep() -> None:
             out=out,
             reference=preset.reference if preset else None,
             **shared_flags.given("save_models", "save_labels", "checkpoint_seconds"),
-            **shared_flags.given("wave_width", "progress"),
+            **shared_flags.given("wave_width", "progress", "plots"),
+            before_report=_print_table if grid is grids[-1] else None,
         )
     if jax.process_index() == 0:
-        _print(result, preset)
+        _print_files(result, preset)
 
 
 def main(argv: list[str]) -> None:

@@ -83,7 +83,8 @@ class Job:
             sizes = min(self.training.batch_size, rows), count_steps(self.training, rows)
             shape = RunInfo(len(self.data.classes), rows, *sizes)
             network = ensemble(self._network, kind.networks)
-            plan = Plan(network, kind, self.training, shape, source.trusted > 0)
+            name = self._model if isinstance(self._model, str) else None
+            plan = Plan(network, kind, self.training, shape, source.trusted > 0, name)
             self._plans[run] = self._tried(plan, run)
         return self._plans[run]
 

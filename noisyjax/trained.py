@@ -80,7 +80,8 @@ class TrainedModel:
         scaling = [np.float32(self._header[key]) for key in ("centre", "spread", "bound")]
 
         def of(block: np.ndarray) -> Any:
-            rows = np.arange(len(block) + -len(block) % _BATCH_SIZE)  # Few shapes, few programs.
+            # Few shapes make few programs. XLA unrolls a loop of one pass, which rounds otherwise.
+            rows = np.arange(max(len(block) + -len(block) % _BATCH_SIZE, 2 * _BATCH_SIZE))
             inputs = Inputs(block[rows % len(block)], *scaling)
             found = _predict(
                 self._network, summary, inputs, rows.reshape(-1, _BATCH_SIZE), self._variables

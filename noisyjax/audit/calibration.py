@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy
-from scipy.special import expit
 
 from noisyjax.audit.evidence import Evidence
 
@@ -45,7 +44,7 @@ def calibrated(predictors: Predictors, rows: np.ndarray, wrong: np.ndarray) -> n
     def objective(w: np.ndarray) -> tuple[float, np.ndarray]:
         z = offset + features @ w
         loss = np.sum(np.logaddexp(0, z) - wrong * z) + _PRIOR_PRECISION @ w**2 / 2
-        return loss, (expit(z) - wrong) @ features + _PRIOR_PRECISION * w
+        return loss, (scipy.special.expit(z) - wrong) @ features + _PRIOR_PRECISION * w
 
     coefficients = scipy.optimize.minimize(objective, np.zeros(features.shape[1]), jac=True).x
     return predictors.log_odds + predictors.features @ coefficients
@@ -73,7 +72,7 @@ def share_interval(
     errors, predicted = np.zeros(count), 0.0
     for fold in np.unique(fold_of):
         held = fold_of == fold
-        p = expit(calibrated(predictors, rows[~held], wrong[~held]))
+        p = scipy.special.expit(calibrated(predictors, rows[~held], wrong[~held]))
         errors[held] = wrong[held] - p[rows[held]]
         predicted += held.mean() * p[rest].sum()
     estimate = (wrong.sum() + predicted + rest.sum() * errors.mean()) / total

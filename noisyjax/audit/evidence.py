@@ -5,8 +5,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax import Array
-from scipy.special import expit
 
 from noisyjax.core import suspicion as scores
 from noisyjax.core.ambiguity import Ambiguity, TopTwo, top_two
@@ -56,7 +56,7 @@ def score_labels(members: np.ndarray, labels: np.ndarray, noise_absorbed: bool) 
     log_odds = log_odds.astype(np.float64)
     if not informative:  # Any Q would fit, so nothing speaks against a label.
         log_odds = _NO_CASE - p_label.astype(np.float64)
-    low, high = expit(log_odds[known]).mean(), np.mean(top.classes[known, 0] != y)
+    low, high = scipy.special.expit(log_odds[known]).mean(), np.mean(top.classes[known, 0] != y)
     log_odds += np.log1p(_HIDDEN_ERRORS * resemblance)
     bounds = float(min(low, high)), float(max(low, high))
     return Evidence(log_odds, rival, p_label, top, bounds, informative)

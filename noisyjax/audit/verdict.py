@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
+import scipy
 
 from noisyjax.audit.calibration import Predictors, best_cut, calibrated, share_interval
 from noisyjax.audit.evidence import Evidence
@@ -40,7 +40,7 @@ def decide(data: Dataset, evidence: Evidence, verified: Verified) -> Verdict:
     predictors, warnings = Predictors.of(evidence), []
 
     interval = evidence.bounds
-    share = float(np.clip(expit(evidence.log_odds[known]).mean(), *interval))
+    share = float(np.clip(scipy.special.expit(evidence.log_odds[known]).mean(), *interval))
     if random.any() and not _look_random(evidence.log_odds[known], evidence.log_odds[rows[random]]):
         random = np.zeros_like(random)
         warnings.append(
@@ -57,7 +57,7 @@ def decide(data: Dataset, evidence: Evidence, verified: Verified) -> Verdict:
     teach = np.ones(len(rows), bool)
     if not random.all() and wrong[~random].mean() >= _ONLY_CORRECTIONS:
         teach = random
-        if expit(evidence.log_odds[rows[~random]]).mean() < _ONLY_CORRECTIONS**2:
+        if scipy.special.expit(evidence.log_odds[rows[~random]]).mean() < _ONLY_CORRECTIONS**2:
             warnings.append(
                 "Nearly all chosen rows are wrong, so they do not calibrate the flags. If you "
                 "listed only corrections, add the rows that you checked and found right."
@@ -69,7 +69,7 @@ def decide(data: Dataset, evidence: Evidence, verified: Verified) -> Verdict:
     log_odds[sizes[labels] == 1] = np.nan  # No model has seen another row of its class.
     log_odds[rows] = np.where(wrong, np.inf, -np.inf)
     log_odds[~known] = np.nan
-    p_wrong = expit(log_odds)
+    p_wrong = scipy.special.expit(log_odds)
     cut = best_cut(p_wrong[np.isfinite(log_odds)])
     flagged = p_wrong > cut
     unchecked = flagged & np.isfinite(log_odds)

@@ -12,6 +12,7 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
 from noisyjax.engine import step as one
+from noisyjax.engine.lowered import kept
 from noisyjax.engine.sizing import RUNS
 from noisyjax.engine.step import Lane, Plan
 
@@ -53,7 +54,12 @@ def batched_training(plan: Plan, mesh: Mesh, alike: int = 1) -> Callable[..., An
         return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), found)
 
     on_device = in_blocks if alike > 1 else _over_runs(train, 2)
-    return jax.jit(_over_devices(on_device, "train", mesh, 2), donate_argnums=3)
+    wave = _over_devices(on_device, "train", mesh, 2)
+    if plan.built_in_model and plan.method.built_in and isinstance(plan.training.optimizer, str):
+        # A user's code would have to be traced to tell whether it has changed.
+        signature = repr((plan, mesh.size, alike))
+        wave = kept(wave, signature, like=lambda inputs, span, lanes, states, indices: (states, 0))
+    return jax.jit(wave, donate_argnums=3)
 
 
 def lanes_alike(lanes: Sequence[Lane], mesh: Mesh) -> int:

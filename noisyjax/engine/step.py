@@ -25,11 +25,12 @@ from noisyjax.models.network import Ensemble, Network, Variables
 class Plan:
     """All that changes the compiled program. Runs with equal plans form a group."""
 
-    network: Network
+    network: Network = dataclasses.field(repr=False)  # The other fields describe a built-in one.
     method: MethodKind
     training: Training
     shape: RunInfo  # Only its sizes are filled in.
     has_trusted: bool = False
+    built_in_model: str | None = None
 
 
 class Lane(NamedTuple):

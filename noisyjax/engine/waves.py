@@ -77,7 +77,11 @@ class Wave:
                 snapshot = checkpoints.latest(first_checkpoints.wave_name(plan, self._lanes))
         earlier = CONVOLUTIONS[snapshot[_WAY]] if snapshot and _WAY in snapshot else None
         self._way = choose_convolutions(plan, inputs.x.shape[1:], shared.mesh, size, earlier)
-        self._plan = dataclasses.replace(plan, network=with_convolutions(plan.network, self._way))
+        self._plan = dataclasses.replace(
+            plan,
+            network=with_convolutions(plan.network, self._way),
+            training=dataclasses.replace(plan.training, convolutions=self._way),  # type: ignore[arg-type]
+        )
         self._stacked: Lane = self._by_run(jax.tree.map(lambda *x: np.stack(x), *self._lanes))
         first_weights = batched(one.init_variables, (plan.network,), shared.mesh, 1)
         self._state: one.State = self._call(one.init, first_weights(inputs, self._stacked.seed))

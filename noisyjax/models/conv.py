@@ -46,4 +46,8 @@ class ConvPool(nn.Module):
         channels = x.shape[2]
         kernel = self.param("kernel", self.kernel_init, (5, 5, channels, self.features))
         bias = self.param("bias", self.bias_init, (self.features,))
+        if self.is_initializing():  # Only the shape matters, and tracing the layer takes long.
+            return jnp.zeros(
+                (*((side + 1) // 2 for side in x.shape[:2]), self.features, x.shape[3])
+            )
         return fastest(channels)(x, kernel, bias)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
+import scipy
 
 # The columns that fix a run's data, apart from the level and the seed.
 DATA_AXES = ["noise", "train_size", "clean_size", "clean_use"]
@@ -15,7 +15,9 @@ def over_seeds(table: pd.DataFrame, by: Sequence[str], value: str) -> pd.DataFra
     """For each group, the `mean` of a column, its `seeds` and the `margin` of a 95% t interval."""
     grouped = table.dropna(subset=value).groupby(list(by), dropna=False, sort=False)[value]
     summary = grouped.agg(mean="mean", error="sem", seeds="count").reset_index()
-    summary["margin"] = summary.pop("error") * stdtrit(np.maximum(summary["seeds"] - 1, 1), 0.975)
+    summary["margin"] = summary.pop("error") * scipy.special.stdtrit(
+        np.maximum(summary["seeds"] - 1, 1), 0.975
+    )
     return summary
 
 

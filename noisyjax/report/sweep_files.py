@@ -33,7 +33,11 @@ class _Plot(NamedTuple):
 
 
 def write_files(
-    result: SweepView, folder: Path, pictures: Callable[..., dict[int, str]], reference: Reference
+    result: SweepView,
+    folder: Path,
+    pictures: Callable[..., dict[int, str]],
+    reference: Reference,
+    plots: bool,
 ) -> None:
     """Writes every view of the folder's runs afresh."""
     write_csv(folder / "results.csv", result.table())
@@ -44,7 +48,7 @@ def write_files(
     (folder / "plots").mkdir(exist_ok=True)
     with matplotlib.rc_context(RC), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The page has the names in full.
-        for plot in _plots(table, baseline, result, reference):
+        for plot in _plots(table, baseline, result, reference) if plots else ():
             if plot.figure:
                 png = _save(plot.figure, folder / "plots" / plot.name)
                 page["plots"].append(plot._asdict() | {"figure": None, "png": png})

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -64,6 +64,8 @@ def run_sweep(
     checkpoint_seconds: float = 60,
     wave_width: int | None = None,
     progress: bool = True,
+    plots: bool = True,
+    before_report: Callable[[SweepResult], object] | None = None,
 ) -> SweepResult:
     """Trains every run of a grid, and returns the results.
 
@@ -85,6 +87,8 @@ def run_sweep(
         checkpoint_seconds: How often unfinished runs are saved in `out`.
         wave_width: Runs per device at a time. By default it suits the device and its memory.
         progress: Show a progress bar on standard error.
+        plots: Draw the figures for `out`, which takes some seconds.
+        before_report: Is given the results as soon as they are in `out`, before anything is drawn.
 
     Returns:
         Every run of the grid, and any others that `out` already held.
@@ -182,11 +186,13 @@ def run_sweep(
                 models[name] = load_model(file, model)
         result = finished(current_runs(path, folder.config), folder.config)
         if hosts.leads():
+            if before_report:
+                before_report(result)
             from noisyjax.report.sweep_files import write_files  # Matplotlib is slow to import.
 
             for spec in runs if save_labels else ():
                 folder.save_labels(spec, labels)
-            write_files(result, path, problem.pictures, reference or {})
+            write_files(result, path, problem.pictures, reference or {}, plots)
     return result
 
 

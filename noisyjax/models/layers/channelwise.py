@@ -18,7 +18,7 @@ from noisyjax.models.fusion import unfused
 from noisyjax.models.layers.chunks import in_chunks
 from noisyjax.models.layers.window import NOWHERE, Axis, Window, padded, under_taps
 
-_MOST_BANDS = 8
+_MOST_BANDS = 16
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))

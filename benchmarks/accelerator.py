@@ -1,0 +1,131 @@
+"""Measures one GPU within ten minutes, with no download, and writes a Markdown table.
+
+    python -m benchmarks.accelerator --out=accelerator.md
+
+For each network and precision it times each way to convolve, then the fastest way at other wave
+widths, and PyTorch beside them. Each case has its own process, so that it finds the memory empty,
+and the table is written again after each. Cases that the time does not reach are marked so.
+"""
+
+import contextlib
+import itertools
+import multiprocessing
+import os
+import time
+from collections.abc import Iterator
+from importlib.metadata import version
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+from absl import app, flags
+
+from benchmarks import contenders
+from benchmarks.contenders import Task
+from noisyjax.models.network import CONVOLUTIONS
+
+FLAGS = flags.FLAGS
+flags.DEFINE_string("out", "accelerator.md", "Where the table goes.")
+flags.DEFINE_float("minutes", 9.5, "The limit on the whole command's time.")
+flags.DEFINE_multi_string(
+    "case",
+    ["small_cnn=64,16,4,1", "resnet18=4,1,16"],
+    "A network and its wave widths. The ways and the peers are compared at the first.",
+)
+flags.DEFINE_integer("steps", 20, "Steps per model in each of three rounds.")
+
+_PEERS = {"tuned": "PyTorch loop", "graph": "PyTorch loop, CUDA graphs", "vmap": "torch.func.vmap"}
+_RUNS_PER_SEED = 4  # As in a sweep of four noise levels.
+
+
+class _Case(NamedTuple):
+    task: Task
+    side: str  # One of `CONVOLUTIONS` or of `_PEERS`.
+
+
+def _rate(case: _Case) -> float:
+    """Steps of one run per second, over all runs."""
+    task, side = case
+    with contextlib.ExitStack() as stack:
+        if side in _PEERS:
+            ready = contenders.pytorch(task, stack, side)
+        else:
+            seeds = max(task.models // _RUNS_PER_SEED, 1)
+            ready = contenders.noisyjax(task, width=task.models, seeds=seeds, convolutions=side)
+        if ready is None:
+            raise RuntimeError("PyTorch did not start.")
+        return task.models * task.steps / min(contenders.seconds(ready.train) for _ in range(3))
+
+
+def _cases(rates: dict[_Case, float | str]) -> Iterator[_Case]:
+    """The most telling first. The later ones depend on the `rates` so far."""
+    widths = {name: values.split(",") for name, values in (x.split("=") for x in FLAGS.case)}
+    for precision in ("float32", "bfloat16"):
+        tasks = [
+            Task(name, int(own[0]), FLAGS.steps, precision=precision)
+            for name, own in widths.items()
+        ]
+        yield from itertools.starmap(_Case, itertools.product(tasks, [*CONVOLUTIONS, *_PEERS]))
+        for task in tasks if precision == "float32" else ():
+            found = {way: rates[_Case(task, way)] for way in CONVOLUTIONS}
+            best = max(found, key=lambda way: x if isinstance(x := found[way], float) else 0)
+            for width in widths[task.network][1:]:
+                yield _Case(task._replace(models=int(width)), best)
+
+
+def _table(rates: dict[_Case, float | str]) -> str:
+    loops = {
+        (task.network, task.precision): rate
+        for (task, side), rate in rates.items()
+        if side == "tuned" and isinstance(rate, float)
+    }
+    lines = [
+        "| Network | Precision | Trained by | Runs at once | Steps per second | Times the loop |",
+        "|---|---|---|---|---|---|",
+    ]
+    for (task, side), rate in rates.items():
+        loop = loops.get((task.network, task.precision))
+        ratio = f"{rate / loop:.2f}" if loop and isinstance(rate, float) else ""
+        cells = (
+            f"`{task.network}`",
+            task.precision,
+            _PEERS.get(side, f"noisyjax, {side}"),
+            "1" if side in ("tuned", "graph") else str(task.models),
+            f"{rate:,.1f}" if isinstance(rate, float) else rate,
+            ratio,
+        )
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
+def _device_kind() -> str:
+    return jax.devices()[0].device_kind
+
+
+def main(_: list[str]) -> None:
+    """Prints and writes the table."""
+    deadline, fresh = time.monotonic() + 60 * FLAGS.minutes, multiprocessing.get_context("spawn")
+    one_device = {"CUDA_VISIBLE_DEVICES": "0", "JAX_NUM_CPU_DEVICES": "1"}
+    for name, value in (one_device | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}).items():
+        os.environ.setdefault(name, value)
+    with fresh.Pool(1) as pool:
+        kind = pool.apply(_device_kind)
+    title = f"{kind}, JAX {version('jax')}, PyTorch {version('torch')}, batch 128."
+    rates: dict[_Case, float | str] = {}
+    for case in _cases(rates):
+        rates[case] = "not reached"
+        if (left := deadline - time.monotonic()) > 0:
+            with fresh.Pool(1) as pool:
+                try:
+                    rates[case] = pool.apply_async(_rate, [case]).get(min(left, 15 * FLAGS.minutes))
+                except multiprocessing.TimeoutError:
+                    rates[case] = "out of time"
+                except Exception as error:  # Such as a wave that does not fit.
+                    print(f"{case} failed: {error}")
+                    rates[case] = "failed"
+        Path(FLAGS.out).write_text(text := f"{title}\n\n{_table(rates)}\n")
+    print(text)
+
+
+if __name__ == "__main__":
+    app.run(main)

@@ -1,0 +1,42 @@
+"""The default sweep's time to its first step, beside the time to import JAX, Flax and Optax.
+
+python -m benchmarks.start_up
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+
+from benchmarks.contenders import seconds
+
+_ROUNDS = 7
+_IMPORTS = "import jax, flax.linen, optax, os; os._exit(0)"
+_FIRST_STEP = """
+import os, runpy
+from noisyjax.engine.waves import Wave
+advance = Wave.advance
+Wave.advance = lambda wave, until, progress: (advance(wave, 1, progress), os._exit(0))
+runpy.run_module("experiments.sweep", run_name="__main__")
+"""
+
+
+def main() -> None:
+    """Prints the medians. The first sweep fills a new cache."""
+    with tempfile.TemporaryDirectory() as folder:
+
+        def timed(code: str) -> float:
+            command = [sys.executable, "-c", code, "--noprogress", f"--out={folder}/sweep"]
+            own_cache = os.environ | {"XDG_CACHE_HOME": folder}
+            return seconds(lambda: subprocess.run(command, env=own_cache, check=True))
+
+        cold = timed(_FIRST_STEP)
+        pairs = [(timed(_IMPORTS), timed(_FIRST_STEP)) for _ in range(_ROUNDS)]
+    imports, warm = map(statistics.median, zip(*pairs, strict=True))
+    print(f"Imports {imports:.1f} s. First step: cold {cold:.1f} s, warm {warm:.1f} s.")
+    print(f"The warm start takes {warm / imports:.2f} times the imports.")
+
+
+if __name__ == "__main__":
+    main()

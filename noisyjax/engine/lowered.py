@@ -1,0 +1,73 @@
+"""Keeping lowered programs between processes. JAX's own cache spares only their compilation."""
+
+import contextlib
+import functools
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from noisyjax.devices import environment
+from noisyjax.errors import InputError
+from noisyjax.storage.files import cache_folder, replacing
+
+_MOST_FILES = 200
+_DIGEST_BYTES = hashlib.sha256().digest_size
+
+
+def kept(
+    function: Callable[..., Any], signature: str, like: Callable[..., Any]
+) -> Callable[..., Any]:
+    """The same function, read from the cache when it is traced, if JAX's own cache is on.
+
+    `signature` must tell it from every other function of this package, and `like(*arguments)` is a
+    tree with the structure of its results.
+    """
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        settings = jax.config.values
+        if not (settings["jax_compilation_cache_dir"] and settings["jax_enable_compilation_cache"]):
+            return function(*arguments)
+        leaves, structure = jax.tree.flatten(arguments)
+        facts = signature, structure, [*map(jax.typeof, leaves)], settings, environment(), _source()
+        path = cache_folder("lowered") / hashlib.sha256(repr(facts).encode()).hexdigest()
+
+        def flat(*leaves: Any) -> list[Any]:
+            return jax.tree.leaves(function(*jax.tree.unflatten(structure, leaves)))
+
+        if (program := _read(path)) is None:
+            shapes = (jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
+            _write(path, program := jax.export.export(jax.jit(flat))(*shapes).serialize())
+        results = jax.export.deserialize(program).call(*leaves)
+        return jax.tree.unflatten(jax.tree.structure(like(*arguments)), results)
+
+    return call
+
+
+def _read(path: Path) -> bytearray | None:
+    with contextlib.suppress(OSError):
+        content = path.read_bytes()
+        digest, program = content[:_DIGEST_BYTES], content[_DIGEST_BYTES:]
+        if hashlib.sha256(program).digest() == digest:
+            return bytearray(program)
+    return None
+
+
+def _write(path: Path, program: bytearray) -> None:
+    """A cache that cannot be written only costs time."""
+    with contextlib.suppress(OSError, InputError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        for old in sorted(path.parent.iterdir(), key=lambda p: p.stat().st_mtime)[:-_MOST_FILES]:
+            old.unlink()
+        with replacing(path) as file:
+            file.write_bytes(hashlib.sha256(program).digest() + program)
+
+
+@functools.cache
+def _source() -> str:
+    """A hash of the package's code, so that an edited clone never runs an earlier program."""
+    files = sorted(Path(__file__).parent.parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
