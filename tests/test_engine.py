@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from noisyjax import Dataset, Grid, InputError, Training, devices, run_sweep
-from noisyjax.engine import sizing
+from noisyjax.engine import lowered, sizing
+from tests.one_step import one_run
 from tests.synthetic import make_pictures
 
 SHORT = Training(steps=20, batch_size=16, evaluations=3, crop=1, flip=True)
@@ -87,3 +88,36 @@ def test_runs_spread_over_all_devices_which_share_one_copy_of_the_images():
     images = devices.replicate(mesh, np.ones(100_001, np.uint8)[1:])
     assert (mesh.size, images.dtype) == (2, np.uint8)
     assert len({shard.data.unsafe_buffer_pointer() for shard in images.addressable_shards}) == 1
+
+
+def test_a_kept_program_is_not_traced_again_unless_it_is_damaged_or_differs(monkeypatch, tmp_path):
+    settings = {"jax_compilation_cache_dir": "on", "jax_enable_compilation_cache": True}
+    monkeypatch.setattr(lowered, "_settings", lambda: settings)
+    monkeypatch.setattr(lowered, "cache_folder", lambda _: tmp_path)
+    traces = []
+
+    def result(signature, size=2):
+        def double(tree):
+            traces.append(signature)
+            return {"x": 2 * tree["x"]}
+
+        program = jax.jit(lowered.kept(double, signature, like=lambda tree: tree))
+        return program({"x": np.arange(size, dtype=np.float32)})["x"].tolist()
+
+    assert result("a") == result("a") == [0, 2] and traces == ["a"]
+    [file] = tmp_path.iterdir()
+    file.write_bytes(file.read_bytes()[:-9])
+    assert result("a") == result("a") == result("b") == [0, 2] and result("b", 3) == [0, 2, 4]
+    assert traces == ["a", "a", "b", "b"]
+
+
+def test_a_resnets_estimate_covers_what_it_takes():
+    """XLA's own count for the compiled step is 1.24 GB, beside 0.13 for the state."""
+    plan, _, _ = one_run(
+        "plain", np.zeros((128, 32, 32, 3), np.uint8), np.arange(128) % 10, model="resnet18"
+    )
+    assert (
+        1.4e9
+        < sizing.run_bytes(plan, (32, 32, 3))
+        < (2.4e9 if jax.default_backend() == "cpu" else 6e9)
+    )

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
+from noisyjax.devices import is_cpu
 from noisyjax.engine import step as one
 from noisyjax.engine.lowered import kept
 from noisyjax.engine.sizing import RUNS
@@ -64,6 +65,8 @@ def batched_training(plan: Plan, mesh: Mesh, alike: int = 1) -> Callable[..., An
 
 def lanes_alike(lanes: Sequence[Lane], mesh: Mesh) -> int:
     """The most lanes that, block after block on every device, share their seed and their rows."""
+    if is_cpu(mesh.devices.flat[0]):  # There a run must round alike in any grid.
+        return 1
     changes = [
         place
         for place, (a, b) in enumerate(itertools.pairwise(lanes), 1)

@@ -28,7 +28,7 @@ def kept(
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
-        settings = jax.config.values
+        settings = _settings()
         if not (settings["jax_compilation_cache_dir"] and settings["jax_enable_compilation_cache"]):
             return function(*arguments)
         leaves, structure = jax.tree.flatten(arguments)
@@ -45,6 +45,11 @@ def kept(
         return jax.tree.unflatten(jax.tree.structure(like(*arguments)), results)
 
     return call
+
+
+def _settings() -> dict[str, Any]:
+    """JAX's options, several of which change what is traced."""
+    return jax.config.values
 
 
 def _read(path: Path) -> bytearray | None:

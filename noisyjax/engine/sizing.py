@@ -67,7 +67,9 @@ def run_bytes(plan: Plan, shape: tuple[int, ...]) -> int:
     probabilities = 4 * min(plan.shape.rows * plan.shape.classes, MAX_REFIT_CELLS)
     if plan.method.overrides("after_epoch"):
         probabilities = 4 * plan.shape.rows * plan.shape.classes
-    each = 6 * weights + 6 * activations + 4 * probabilities
+    # A CPU convolves a few rows at a time. An accelerator holds the patches of a whole batch.
+    passes = activations * 3 // 2 if jax.default_backend() == "cpu" else 4 * activations
+    each = 6 * weights + passes + 4 * probabilities
     return plan.method.networks * each + 64 * plan.shape.classes**2
 
 
