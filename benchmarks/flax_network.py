@@ -59,7 +59,7 @@ def flops(name: str) -> int:
     module, x = Plain(name), jnp.zeros((1, *NETWORKS[name].shape))
     variables = jax.eval_shape(lambda: module.init(jax.random.key(0), x, False))
     products = [
-        math.prod(equation.outvars[0].aval.shape) * math.prod(equation.invars[1].aval.shape[:-1])  # type: ignore[attr-defined]
+        math.prod(equation.outvars[0].aval.shape) * math.prod(equation.invars[1].aval.shape[:-1])
         for equation in jax.make_jaxpr(lambda v: module.apply(v, x, False))(variables).eqns
         if equation.primitive.name in ("conv_general_dilated", "dot_general")
     ]

@@ -152,6 +152,10 @@ def _grids() -> list[Grid]:
 
 def _training() -> Training:
     """Of several rates, which are the grid's, the recipe takes the first."""
+    if FLAGS["momentum"].present and FLAGS.optimizer != "sgd":
+        raise InputError(
+            "--momentum needs --optimizer=sgd. For a method's field, write --param=momentum=0.5."
+        )
     values = _from_flags(Training)
     return Training(**values | {name: values[name][0] for name in _RATES if values.get(name)})
 

@@ -24,7 +24,14 @@ from noisyjax.engine.waves import Outcome
 from noisyjax.errors import InputError
 from noisyjax.methods.base import Prepared, Rows, RunInfo, Sample
 from noisyjax.methods.fields import MethodKind, as_method, float_fields
-from noisyjax.models.network import Model, as_network, ensemble, in_precision, model_name
+from noisyjax.models.network import (
+    Model,
+    as_network,
+    ensemble,
+    in_precision,
+    model_name,
+    module_code,
+)
 from noisyjax.runs import Draw, RowSource, Run, TrainedRun
 from noisyjax.trained import TrainedModel, describe_model
 
@@ -54,6 +61,10 @@ class Job:
         """The training rows, and their scaling. A table's features are scaled already."""
         standardise = self.training.standardise and not self.data.columns
         return Inputs(self.data.x, *input_scaling(self.data.x, standardise))
+
+    @functools.cached_property
+    def _code(self) -> dict[str, str]:
+        return module_code(self._model, self._float32, self._shape)
 
     @property
     def test(self) -> tuple[Stored, np.ndarray] | None:
@@ -153,7 +164,9 @@ class Job:
         header = describe_model(
             self._model, count, self.data, self.inputs, self.training.convolutions
         )
-        model = TrainedModel(ensemble(self._float32, count), variables, header)
+        model = TrainedModel(
+            ensemble(self._float32, count), variables, header | {"code": self._code}
+        )
         return TrainedRun(run, model, status, curve, q, q_before_refit, draw, width)
 
     def _held_out(self, source: RowSource, scored: bool) -> int:

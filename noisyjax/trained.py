@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from absl import logging
 from numpy.typing import ArrayLike
 
 from noisyjax.core.inputs import Inputs
@@ -28,6 +29,7 @@ from noisyjax.models.network import (
     Variables,
     as_network,
     ensemble,
+    module_code,
     predict,
     with_convolutions,
 )
@@ -61,7 +63,10 @@ class TrainedModel:
         if self._header["encoder"] and rows.ndim == 4 and rows.dtype == np.uint8:
             rows = self._read(rows, progress=False).x
         if rows.shape[1:] != shape:
-            raise InputError(f"x must hold rows of shape {shape}, but has shape {np.shape(x)}.")
+            hint = " For a single row, give x[None]." if np.shape(x) == shape else ""
+            raise InputError(
+                f"x must hold rows of shape {shape}, but has shape {np.shape(x)}.{hint}"
+            )
         first = next(blocks(rows))
         if (
             self._header["dtype"] == "uint8"
@@ -216,13 +221,17 @@ def load_model(
     if header["encoder"] and encoder:
         header["encoder"]["name"] = os.fspath(encoder)
     shape = tuple(header["shape"])
-    network = ensemble(as_network(model, shape, len(header["classes"])), header["networks"])
+    member = as_network(model, shape, len(header["classes"]))
+    network = ensemble(member, header["networks"])
     expected = jax.eval_shape(network.init, jax.random.key(0), jnp.zeros((1, *shape)))
     named = _by_name(expected)
     for name in sorted({*named, *arrays}):
         has, needs = (getattr(side.get(name), "shape", "nothing") for side in (arrays, named))
         if has != needs:
             raise InputError(f"{path} has {has} for {name}, where the model needs {needs}.")
+    now = module_code(model, member, shape)
+    if any(now.get(versions, code) != code for versions, code in header["code"].items()):
+        logging.warning("%s was trained with a module whose code differs from this one's.", path)
     leaves = [jnp.asarray(arrays[name], leaf.dtype) for name, leaf in named.items()]
     return TrainedModel(network, jax.tree.unflatten(jax.tree.structure(expected), leaves), header)
 

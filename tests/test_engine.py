@@ -101,7 +101,7 @@ def test_a_kept_program_is_not_traced_again_unless_it_is_damaged_or_differs(monk
             traces.append(signature)
             return {"x": 2 * tree["x"]}
 
-        program = jax.jit(lowered.kept(double, signature, like=lambda tree: tree))
+        program = jax.jit(lowered.with_kept_trace(double, signature, like=lambda tree: tree))
         return program({"x": np.arange(size, dtype=np.float32)})["x"].tolist()
 
     assert result("a") == result("a") == [0, 2] and traces == ["a"]

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from flax import nnx
 
-from noisyjax import Dataset, Grid, InputError, Training, load_model, run_sweep
+from noisyjax import Dataset, Grid, InputError, Training, fit, load_model, run_sweep
 from noisyjax.models.network import as_network, model_name
 from tests.conftest import ROOT
 from tests.synthetic import make_blobs
@@ -80,7 +80,7 @@ def test_a_saved_model_predicts_in_another_process(tmp_path):
     run = run_sweep(data, GRID, TRAINING, out=tmp_path, save_models=True, progress=False).runs[0]
     script = (
         "import sys, numpy, noisyjax; assert 'flax.nnx' not in sys.modules; "
-        "print(*noisyjax.load_model(sys.argv[1]).predict(1000 + 300 * numpy.eye(3, 8)))"
+        "print(*load_model(sys.argv[1]).predict(1000 + 300 * numpy.eye(3, 8)))"
     )
     command = [sys.executable, "-c", script, tmp_path / "models" / f"{run.run_id}.npz"]
     assert subprocess.check_output(command, cwd=ROOT, text=True) == "ant bee cat\n"
@@ -112,3 +112,22 @@ def test_the_optax_example_in_the_docs_finds_q():
     expected = 0.7 * np.eye(10) + 0.3 * np.roll(np.eye(10), 1, axis=0)
     assert abs(names["q"] - expected).sum() / 10 < 0.1
     assert names["accuracy"] > 0.87
+
+
+def test_a_module_that_cannot_predict_is_refused_before_training(blobs):
+    class Dropping(nn.Module):
+        @nn.compact
+        def __call__(self, x, learning=True):
+            return nn.Dense(3)(nn.Dropout(0.5, deterministic=not learning)(x))
+
+    with pytest.raises(InputError, match="an argument named train"):
+        fit(blobs, ["plain"], model=Dropping())
+
+
+def test_loading_weights_into_other_code_warns(blobs, tmp_path, caplog):
+    first, edited = (nn.Sequential([nn.Dense(3), function]) for function in (nn.tanh, nn.relu))
+    recipe = Training(steps=2, evaluations=1)
+    fit(blobs, ["plain"], recipe, model=first, progress=False)[0].model.save(tmp_path / "m")
+    for module, warnings in ((first, 0), (edited, 1)):
+        load_model(tmp_path / "m", module)
+        assert caplog.text.count("whose code differs") == warnings

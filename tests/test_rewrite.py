@@ -122,7 +122,18 @@ def reversed_gradient(x, kernel):
 thrice_as_steep.defjvp(lambda at, moves: (conv(*at), 3 * jax.jvp(conv, at, moves)[1]))
 reversed_gradient.defvjp(lambda *at: (conv(*at), at), lambda at, grad: jax.vjp(conv, *at)[1](-grad))
 
+[BLUR] = normal((3, 3, 5, 5), seed=1)
+
+
+@jax.custom_vjp
+def rounded_in_training(x):
+    return conv(x, BLUR)
+
+
+rounded_in_training.defvjp(lambda x: (conv(x, BLUR) + 1, None), lambda _, grad: (grad,))
+
 NESTED = {
+    "own forward rule, and a constant": lambda x, k: rounded_in_training(conv(x, k)),
     "jit": jax.jit(conv),
     "remat": jax.checkpoint(conv),
     "scan": lambda x, k: lax.scan(lambda x, _: (conv(x, k), None), x, length=2)[0],
@@ -136,6 +147,20 @@ NESTED = {
 @pytest.mark.parametrize("name", NESTED)
 def test_nested_programs_are_entered_and_own_derivatives_kept(name):
     assert_alike(NESTED[name], *normal((2, 5, 6, 5), (3, 3, 5, 5)))
+
+
+def test_a_module_that_cannot_be_traced_apart_still_trains(caplog):
+    class StraightThrough(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            h = nn.Conv(3, (1, 1))(x).mean((1, 2))
+            sign, is_near = jax.custom_vjp(lambda h: jnp.sign(h)), abs(h) < 1
+            sign.defvjp(lambda h: (jnp.sign(h), None), lambda _, grad: (grad * is_near,))
+            return sign(h) + h
+
+    recipe = Training(steps=4, evaluations=1)
+    [trained] = fit(make_pictures(), ["plain"], recipe, model=StraightThrough(), progress=False)
+    assert trained.status == "ok" and caplog.text.count("cannot be rewritten") == 1
 
 
 def test_bfloat16_stays_bfloat16():

@@ -72,6 +72,8 @@ def test_examples_that_only_resemble_such_rows_stay(tmp_path):
         (["caf\u00e9", "caf\u00e9", "cafe\u0301", "tea"], "caf\u00e9 tea", "one class"),
         (["y", "y", "Y", "n", "n", "N"], "n y", "one class"),
         (list("aAbBcC"), "A B C a b c", "Letter case tells"),
+        (list("NAaJjVL"), "A J L N V a j", "Letter case tells"),
+        (["250.0", "250.00", "V10"], "250.0 250.00 V10", ""),
         (["1", "1", "1.0", "x"], "1 x", "'1.0' as '1'"),
         (["1.1", "1.10", "x"], "1.1 1.10 x", ""),
     ],
@@ -105,6 +107,27 @@ def test_trailing_minus_signs_and_full_width_digits_are_numbers(tmp_path):
 def test_a_stray_quote_never_merges_two_rows(tmp_path, lines):
     with pytest.raises(InputError, match="line 12, the quote"):
         load(tmp_path, [HEADER, *ROWS[:10], *lines, *ROWS[10:]])
+
+
+def test_a_class_may_be_called_subtotal_unless_its_rows_are_sums(tmp_path):
+    rows = [row[:-1] + ("Subtotal gastrectomy" if row[-1] == "a" else "Wedge") for row in ROWS]
+    assert len(load(tmp_path, [HEADER, *rows]).y) == 30
+    data = load(tmp_path, [HEADER, *[*ROWS, f",{SUMS},Subtotal"] * 2])
+    assert (data.classes, len(data.y)) == (("a", "b"), 60)
+
+
+def test_a_usual_value_of_its_column_is_no_caption(tmp_path):
+    rows = [row.replace("n1", "average") for row in ROWS]
+    assert len(load(tmp_path, [HEADER, *rows, "average,2,3,c"]).y) == 31
+
+
+def test_a_column_may_have_several_lines_in_most_cells(tmp_path):
+    rows = [f'{i * i},"Main St, Apt {i}\n75001, Paris",{"ab"[i % 2]}' for i in range(30)]
+    assert len(load(tmp_path, ["zip,address,label", *rows]).y) == 30
+
+
+def test_a_header_may_leave_several_index_columns_unnamed(tmp_path):
+    assert len(load(tmp_path, [",,height,label", *ROWS]).y) == 30
 
 
 def test_a_quoted_cell_may_hold_lines_and_commas(tmp_path):

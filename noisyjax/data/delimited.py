@@ -72,6 +72,12 @@ def find_layout(path: Path, expected: Collection[str]) -> Layout:
         blank_first = np.array([cells[:1] == [""] for *_, cells in rows])
         wide, full = 2 * filled > filled.max(), filled + blank_first * (filled > 0) >= filled.max()
         candidates += [rows[wide.argmax()], rows[full.argmax()]]
+        # As pandas writes an index of several unnamed levels.
+        candidates += [
+            row
+            for row in rows[:1]
+            if row[2][:2] == ["", ""] and wanted & {*map(str.casefold, row[2])}
+        ]
     if not candidates:
         raise InputError(f"{path} is empty.")
 
@@ -127,7 +133,9 @@ def _refuse_swallowed_rows(path: Path, columns: list[pa.ChunkedArray], separator
         return cell.strip() in known or (numbers and _is_number(cell))
 
     for place, column in enumerate(columns):
-        for cell in column.filter(pc.match_substring_regex(column, "[\r\n]")).to_pylist():
+        several_lines = column.filter(pc.match_substring_regex(column, "[\r\n]")).to_pylist()
+        is_usual = 4 * len(several_lines) > len(column) >= 20  # As in a column of addresses.
+        for cell in () if is_usual else several_lines:
             first, *rest = (line.split(separator) for line in re.split("[\r\n]+", cell))
             whole = sum(len(line) == len(columns) for line in rest)
             # It would end its own row, and begin the one where the next quote stands.
@@ -137,7 +145,7 @@ def _refuse_swallowed_rows(path: Path, columns: list[pa.ChunkedArray], separator
                 raise InputError(
                     f"In {path}, line {_line_of(path, separator.join(first))}, the quote before "
                     f"{first[0][:30]!r} is not closed on its line, and takes in {len(rest)} more. "
-                    "Remove or close it."
+                    "Remove or close it. If the cell is meant so, remove its line break."
                 )
 
 

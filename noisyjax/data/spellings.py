@@ -10,13 +10,14 @@ from noisyjax.errors import listing
 
 _SYMBOL_LENGTH = 2  # Up to this length a label may be a symbol, in which case matters.
 _SYMBOL_PAIRS = 3
+_FEW_LABELS = 4
 _SYMBOL_SHARE = 0.15
 
 
 def plain_spelling(label: str, *, keep_case: bool = False) -> str:
     """The label without its Unicode form, outer spaces, final full stop or ".0", and case."""
     text = unicodedata.normalize("NFKC", label).strip()
-    text = re.sub(r"(?<=\d)\.0+$|(?<=[^.])[.。]$", "", text).strip()
+    text = re.sub(r"(?<=\d)\.0$|(?<=[^.])[.。]$", "", text).strip()
     return text if keep_case else text.casefold()
 
 
@@ -59,7 +60,9 @@ def _grouped(rows: Mapping[str, int], keep_case: bool) -> list[list[str]]:
 def _are_symbols(rows: Mapping[str, int], groups: list[list[str]]) -> bool:
     """Whether the twins are the letters of an alphabet, or genotypes, and not slips of typing."""
     twins = [g for g in groups if len({plain_spelling(x, keep_case=True) for x in g}) > 1]
-    if len(twins) < min(_SYMBOL_PAIRS, len(groups)) or len(twins) == len(groups) == 2:
+    # Two pairs among few labels are more likely y, Y, n and N.
+    needed = 2 if len(groups) > _FEW_LABELS else min(_SYMBOL_PAIRS, len(groups))
+    if len(twins) < needed or len(twins) == len(groups) == 2:
         return False
     rarer = [1 - rows[group[0]] / sum(rows[label] for label in group) for group in twins]
     short = all(len(label) <= _SYMBOL_LENGTH for group in twins for label in group)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from noisyjax.data.columns import Cells, as_text
 from noisyjax.data.numbers import stands_for_missing
@@ -12,7 +13,7 @@ from noisyjax.errors import listing
 _EDGE = 4  # Summaries and remarks are looked for among so many first and last rows.
 _SAMPLE = 500
 _FEWEST_TO_SUM = 5
-_SUMMARY = r"(?i)(.* )?((sub-?|grand )?totals?|sum|mean|average|avg|median|count|min|max)\W*"
+_SUMMARY = r"(?i)(.* )?((sub-?|grand )?totals?|sum|mean|average|avg|median|count|min|max|std)\W*"
 _SUBTOTAL = r"(?i)(.+ total|sub-?total.*)\W*"
 
 
@@ -58,37 +59,43 @@ def _summaries_and_remarks(
     if not numeric:
         return
     text = others.drop(columns=numeric)
-    inner = (labels.isna() & _says(text[labels.isna()], _SUBTOTAL).reindex(frame.index)).eq(True)
-    inner |= labels.str.fullmatch(_SUBTOTAL, na=False) & (
-        lone | labels.str.contains("(?i)^sub", na=False)
+    subtotals = (labels.isna() & _says(text[labels.isna()], _SUBTOTAL).reindex(frame.index)).eq(
+        True
     )
-    yield from ((row, "totals") for row in frame.index[inner])
+    whole, named = Cells(name, others[numeric]), labels.str.fullmatch(_SUBTOTAL, na=False)
+    subtotals |= named & lone
+    if (shared := named & ~lone).any():  # Subtotals, or a class such as "Subtotal gastrectomy"?
+        above, first = frame.index < shared.idxmax(), frame.loc[[shared.idxmax()]]
+        sums = pd.Series({key: cells.numbers_like(key, first[key])[0] for key in numeric})
+        subtotals |= shared & _holds_sums(whole, sums, above, lone=True)
+    yield from ((row, "totals") for row in frame.index[subtotals])
 
     ends = frame.loc[edge]
     values = pd.DataFrame({key: cells.numbers_like(key, ends[key]) for key in numeric}, edge)
-    worded = pd.DataFrame({key: ~stands_for_missing(as_text(ends[key])) for key in numeric})
-    worded &= values.isna()
-    headed = _says(ends, _SUMMARY)
+    has_words = pd.DataFrame({key: ~stands_for_missing(as_text(ends[key])) for key in numeric})
+    has_words &= values.isna()
+    has_caption = _says(ends, _SUMMARY, unless_in=frame.iloc[_EDGE:-_EDGE].head(_SAMPLE))
     for row in edge:
-        if lone[row] and headed[row] and (label or row >= edge[-_EDGE]):
+        if lone[row] and has_caption[row] and (label or row >= edge[-_EDGE]):
             yield row, "totals"
-        elif lone[row] and worded.loc[row].any() and values.loc[row].isna().all():
+        elif lone[row] and has_words.loc[row].any() and values.loc[row].isna().all():
             yield row, "units or a remark"
-    whole = Cells(name, others[numeric])
     for row in {edge[0], *edge[-2:]}:
-        rest = (frame.index != row) & ~inner & ~(frame.index.isin(edge[headed]))
+        rest = (frame.index != row) & ~subtotals & ~(frame.index.isin(edge[has_caption]))
         if rest.sum() >= _FEWEST_TO_SUM and _holds_sums(whole, values.loc[row], rest, lone[row]):
             yield row, "totals"
 
 
-def _says(frame: pd.DataFrame, pattern: str) -> pd.Series:
-    """Which rows have a text cell that is this phrase."""
-    text = frame.select_dtypes(exclude=["number", "bool"])
-    said = {key: as_text(text[key]).str.fullmatch(pattern, na=False) for key in text}
+def _says(frame: pd.DataFrame, pattern: str, unless_in: pd.DataFrame | None = None) -> pd.Series:
+    """Which rows have a text cell that is this phrase, and is no value of the ordinary rows."""
+    said = {}
+    for key in frame.select_dtypes(exclude=["number", "bool"]):
+        cells, usual = as_text(frame[key]), [] if unless_in is None else as_text(unless_in[key])
+        said[key] = cells.str.fullmatch(pattern, na=False) & ~cells.isin(usual)
     return pd.DataFrame(said, frame.index).any(axis=1)
 
 
-def _holds_sums(cells: Cells, row: pd.Series, rest: pd.Series, lone: bool) -> bool:
+def _holds_sums(cells: Cells, row: pd.Series, rest: ArrayLike, lone: bool) -> bool:
     """Whether most of a row's numbers are their columns' sums, and some outsize all the rest."""
     row = row.dropna().head(8)
     matches = outsized = 0

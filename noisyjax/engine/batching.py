@@ -13,7 +13,7 @@ from jax.sharding import Mesh, PartitionSpec
 
 from noisyjax.devices import is_cpu
 from noisyjax.engine import step as one
-from noisyjax.engine.lowered import kept
+from noisyjax.engine.lowered import with_kept_trace
 from noisyjax.engine.sizing import RUNS
 from noisyjax.engine.step import Lane, Plan
 
@@ -59,7 +59,9 @@ def batched_training(plan: Plan, mesh: Mesh, alike: int = 1) -> Callable[..., An
     if plan.built_in_model and plan.method.built_in and isinstance(plan.training.optimizer, str):
         # A user's code would have to be traced to tell whether it has changed.
         signature = repr((plan, mesh.size, alike))
-        wave = kept(wave, signature, like=lambda inputs, span, lanes, states, indices: (states, 0))
+        wave = with_kept_trace(
+            wave, signature, like=lambda inputs, span, lanes, states, indices: (states, 0)
+        )
     return jax.jit(wave, donate_argnums=3)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from absl import logging
 from jax import Array
 from jax.sharding import Mesh
 
@@ -27,10 +28,34 @@ def choose_convolutions(
     device = mesh.devices.flat[0]
     if plan.training.convolutions != "auto":
         return plan.training.convolutions
+    network = getattr(plan.network, "member", plan.network)
+    if not plan.built_in_model and not _can_be_rewritten(network, (2, *shape)):
+        return "xla"
     if is_cpu(device):
         return "winograd"
-    network = getattr(plan.network, "member", plan.network)
     return earlier or _fastest(network, (size // mesh.size, plan.shape.batch_size, *shape), device)
+
+
+@functools.lru_cache(maxsize=16)
+def _can_be_rewritten(network: Network, batch: tuple[int, ...]) -> bool:
+    """A user's module may not bear being traced, as when a derivative rule closes over a value."""
+    x, key = jax.ShapeDtypeStruct(batch, jnp.float32), jax.random.key(0)
+    variables = jax.eval_shape(network.init, key, x)
+    forward = str(jax.make_jaxpr(network.apply)(variables, x, key))
+    if "conv_general_dilated" not in forward and "reduce_window" not in forward:
+        return False
+    try:
+        jax.eval_shape(
+            functools.partial(_gradient, with_convolutions(network, "winograd")), variables, x, key
+        )
+    except Exception as error:
+        logging.warning(
+            "The model's convolutions cannot be rewritten (%s), and are left to XLA, which runs "
+            "them very slowly on a CPU.",
+            type(error).__name__,
+        )
+        return False
+    return True
 
 
 @functools.lru_cache(maxsize=16)
@@ -38,7 +63,7 @@ def _fastest(network: Network, batches: tuple[int, ...], device: Any) -> str:
     x = jnp.ones(batches, device=device)
     keys = jax.device_put(jax.random.split(jax.random.key(0), len(x)), device)
     arrays = jax.jit(jax.vmap(network.init))(keys, x[:, :1]), x, keys
-    program = _gradient(network).lower(*arrays).as_text()
+    program = _wave_gradient(network).lower(*arrays).as_text()
     if "convolution" not in program:
         return "xla"
     path = (
@@ -46,26 +71,30 @@ def _fastest(network: Network, batches: tuple[int, ...], device: Any) -> str:
     )
     with contextlib.suppress(OSError, ValueError):
         return CONVOLUTIONS[CONVOLUTIONS.index(path.read_text())]
-    way = min(CONVOLUTIONS, key=lambda way: _seconds(with_convolutions(network, way), arrays))
+    seconds = {way: _seconds(with_convolutions(network, way), arrays) for way in CONVOLUTIONS}
+    way = min(seconds, key=seconds.__getitem__)
+    if math.inf in seconds.values():  # Memory may be short only just now.
+        return way
     with contextlib.suppress(OSError):  # A file that is cut short names no way, and is replaced.
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(way)
     return way
 
 
-def _gradient(network: Network) -> Any:
-    def of_one(variables: Variables, x: Array, key: Array) -> Any:
-        def loss(params: Any) -> Array:
-            return jnp.square(network.apply(variables._replace(params=params), x, key)[0]).sum()
+def _gradient(network: Network, variables: Variables, x: Array, key: Array) -> Any:
+    def loss(params: Any) -> Array:
+        return jnp.square(network.apply(variables._replace(params=params), x, key)[0]).sum()
 
-        return jax.grad(loss)(variables.params)
+    return jax.grad(loss)(variables.params)
 
-    return jax.jit(jax.vmap(of_one))
+
+def _wave_gradient(network: Network) -> Any:
+    return jax.jit(jax.vmap(functools.partial(_gradient, network)))
 
 
 def _seconds(network: Network, arrays: tuple[Any, ...]) -> float:
     """Of the quickest call, so not of the first, which compiles. A way may not fit in memory."""
-    program = _gradient(network)
+    program = _wave_gradient(network)
     try:
         return min(
             timeit.repeat(

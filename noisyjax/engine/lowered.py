@@ -15,9 +15,13 @@ from noisyjax.storage.files import cache_folder, replacing
 
 _MOST_FILES = 200
 _DIGEST_BYTES = hashlib.sha256().digest_size
+# Taken at import, so that it is the hash of the code that runs, even if a clone is edited later.
+_SOURCE = hashlib.sha256(
+    b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.parent.rglob("*.py"))))
+).hexdigest()
 
 
-def kept(
+def with_kept_trace(
     function: Callable[..., Any], signature: str, like: Callable[..., Any]
 ) -> Callable[..., Any]:
     """The same function, read from the cache when it is traced, if JAX's own cache is on.
@@ -32,7 +36,7 @@ def kept(
         if not (settings["jax_compilation_cache_dir"] and settings["jax_enable_compilation_cache"]):
             return function(*arguments)
         leaves, structure = jax.tree.flatten(arguments)
-        facts = signature, structure, [*map(jax.typeof, leaves)], settings, environment(), _source()
+        facts = signature, structure, [*map(jax.typeof, leaves)], settings, environment(), _SOURCE
         path = cache_folder("lowered") / hashlib.sha256(repr(facts).encode()).hexdigest()
 
         def flat(*leaves: Any) -> list[Any]:
@@ -69,10 +73,3 @@ def _write(path: Path, program: bytearray) -> None:
             old.unlink()
         with replacing(path) as file:
             file.write_bytes(hashlib.sha256(program).digest() + program)
-
-
-@functools.cache
-def _source() -> str:
-    """A hash of the package's code, so that an edited clone never runs an earlier program."""
-    files = sorted(Path(__file__).parent.parent.rglob("*.py"))
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

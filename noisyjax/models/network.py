@@ -4,9 +4,11 @@ import dataclasses
 import functools
 import hashlib
 import inspect
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
+import flax
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -174,9 +176,14 @@ def as_network(model: Model, shape: tuple[int, ...], classes: int) -> Network:
         network = nnx_network(model)
     try:
         found = _trace(network, shape).out_info[0].shape
+        jax.eval_shape(
+            lambda key, x: network.apply(network.init(key, x), x, None), *_example(shape)
+        )
     except Exception as error:
+        is_mode = re.search("PRNG|deterministic|use_running_average|immutable", str(error))
+        hint = " Let __call__ take an argument named train, which is then set." if is_mode else ""
         raise InputError(
-            f"The model {_called(model)} fails on a batch of shape {(2, *shape)}: {error}"
+            f"The model {_called(model)} fails on a batch of shape {(2, *shape)}: {error}{hint}"
         ) from error
     if found != (2, classes):
         raise InputError(
@@ -210,6 +217,12 @@ def model_name(model: Model, network: Network, shape: tuple[int, ...]) -> str:
     return f"own module {hashlib.sha256(program.encode()).hexdigest()[:16]}"
 
 
+def module_code(model: Model, network: Network, shape: tuple[int, ...]) -> dict[str, str]:
+    """`model_name` under the versions that it depends on, for a user's module."""
+    versions = f"jax {jax.__version__}, flax {flax.__version__}"
+    return {} if isinstance(model, str) else {versions: model_name(model, network, shape)}
+
+
 def _called(model: Model) -> str:
     return getattr(model, "__name__", type(model).__name__)
 
@@ -218,4 +231,8 @@ def _trace(network: Network, shape: tuple[int, ...]) -> jax.stages.Traced:
     def forward(key: Array, x: Array) -> tuple[Array, Any]:
         return network.apply(network.init(key, x), x, key)
 
-    return jax.jit(forward).trace(jax.random.key(0), jnp.zeros((2, *shape)))
+    return jax.jit(forward).trace(*_example(shape))
+
+
+def _example(shape: tuple[int, ...]) -> tuple[Array, Array]:
+    return jax.random.key(0), jnp.zeros((2, *shape))

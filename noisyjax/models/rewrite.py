@@ -1,4 +1,4 @@
-"""Replacing the convolutions and pools in any traced function, with no change to its code."""
+"""Replacing the convolutions, pools and batch norm of any traced function by faster ones."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from absl import logging
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxpr_as_fun
 
 from noisyjax.models.layers import replacements
 
@@ -54,7 +54,7 @@ def _equation(equation: JaxprEqn, with_winograd: bool) -> JaxprEqn:
     return equation.replace(params=params)
 
 
-def _normalisation(equation: JaxprEqn, makers: Mapping[Var, JaxprEqn]) -> JaxprEqn | None:
+def _normalisation(equation: JaxprEqn, makers: Mapping[Any, JaxprEqn]) -> JaxprEqn | None:
     """The replacement for batch norm's `(x - mean) * scale`, if the equation is that product."""
     if equation.primitive.name != "mul" or isinstance(equation.invars[0], Literal):
         return None
@@ -62,11 +62,19 @@ def _normalisation(equation: JaxprEqn, makers: Mapping[Var, JaxprEqn]) -> JaxprE
     if centred not in makers or makers[centred].primitive.name != "sub":
         return None
     x, mean = makers[centred].invars
-    image, *others = (var.aval for var in (x, mean, scale))
+    # Raw inputs may lie so far from zero that the replacement would lose their digits.
+    if (
+        isinstance(x, Literal)
+        or x not in makers
+        or makers[x].primitive.name not in (_CONVOLUTION, "add")
+    ):
+        return None
+    operands: list[Any] = [x, mean, scale]
+    image, *others = (var.aval for var in operands)
     by_channel = all(v.shape == (1,) * (image.ndim - 1) + image.shape[-1:] for v in others)
     if image.ndim < 3 or image.dtype != jnp.float32 or not by_channel:
         return None
-    return _as_equation(replacements.normalisation, equation.replace(invars=[x, mean, scale]))
+    return _as_equation(replacements.normalisation, equation.replace(invars=operands))
 
 
 @functools.lru_cache(maxsize=1024)  # A layer that recurs is then traced and lowered once.
@@ -103,11 +111,19 @@ def _with_own_derivative(equation: JaxprEqn, with_winograd: bool) -> Callable[..
             )
         )
     )
+    fixed = equation.params["num_consts"]  # What the function closes over comes first.
+
+    def with_pullback(*arrays: Any) -> tuple[Any, Callable[..., Any]]:
+        return jax.vjp(functools.partial(original, *arrays[:fixed]), *arrays[fixed:])
+
+    def forward(*arrays: Any) -> Any:
+        return with_pullback(*arrays)[0], arrays
+
+    def backward(arrays: tuple[Any, ...], grads: Any) -> Any:
+        return (None,) * fixed + with_pullback(*arrays)[1](grads)
+
     function = jax.custom_vjp(jaxpr_as_fun(_within(body, with_winograd)))
-    function.defvjp(
-        lambda *arrays: (function(*arrays), arrays),
-        rewritten(lambda arrays, grads: jax.vjp(original, *arrays)[1](grads), with_winograd),
-    )
+    function.defvjp(rewritten(forward, with_winograd), rewritten(backward, with_winograd))
     return jax.jit(function)
 
 

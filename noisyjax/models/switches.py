@@ -7,6 +7,7 @@ from typing import Any
 _SWITCHES = {
     "train": True,
     "training": True,
+    "is_train": True,
     "is_training": True,
     "deterministic": False,
     "use_running_average": False,

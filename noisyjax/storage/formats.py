@@ -47,8 +47,8 @@ class Format:
 
 
 def _model_2(model: Content) -> Content:
-    """Version 2 keeps the scale of deep grey images, several networks, and how they convolve."""
-    return model | {"grey_levels": {}, "networks": 1, "convolutions": "auto"}
+    """Version 2 adds deep grey images, several networks, their convolutions and a code hash."""
+    return model | {"grey_levels": {}, "networks": 1, "convolutions": "auto", "code": {}}
 
 
 def _checkpoint_2(checkpoint: Content) -> Content:

@@ -123,7 +123,9 @@ def _tiling(window: Window) -> _Tiling:
         finish = np.kron(finish, _evaluation(size, each).T)
         inputs.append(Axis(axis.size, size, each, (before, after + spare)))
         outputs.append(Axis(axis.outputs, each, each, (0, spare)))
-    return _Tiling(starts, np.float32(lift), np.float32(finish), tuple(inputs), tuple(outputs))
+    return _Tiling(
+        starts, lift.astype(np.float32), finish.astype(np.float32), (*inputs,), (*outputs,)
+    )
 
 
 def _evaluation(points: int, terms: int) -> np.ndarray:
