@@ -14,7 +14,7 @@ from benchmarks.workload import CLASSES, NETWORKS, ROWS
 
 def trainer(task: Task) -> Contender:
     """Batch norm's running averages are computed and dropped."""
-    name, models, steps, batch_size, _ = task
+    name, models, steps, batch_size, *_ = task
     model, optimizer, key = Plain(name), optax.adamw(1e-3), jax.random.key(0)
     images = jax.random.normal(key, (ROWS, *NETWORKS[name].shape))
     labels = jax.random.randint(key, (ROWS,), 0, CLASSES)

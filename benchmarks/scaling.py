@@ -2,6 +2,7 @@
 
     python -m benchmarks.scaling runs --dataset=path/to/mnist --epochs=1
     python -m benchmarks.scaling rows
+    python -m benchmarks.scaling resnet
     python -m benchmarks.scaling streaming
 
 Further arguments go to the command.
@@ -56,6 +57,16 @@ def _rows(scratch: Path, arguments: list[str]) -> Iterator[Measured]:
         yield f"{rows:,} rows", measure("audit", *paths, *arguments)
 
 
+def _resnet(scratch: Path, arguments: list[str]) -> Iterator[Measured]:
+    """Two runs side by side at batch 128: of the smallest network, and of ResNet-18."""
+    x = np.random.default_rng(0).integers(256, size=(400, 32, 32, 3), dtype=np.uint8)
+    np.savez(scratch / "x.npz", x=x, y=np.arange(len(x)) % 10)
+    grid = ["--methods=plain", "--noise_levels=0", "--seeds=0,1", "--steps=2", "--evaluations=1"]
+    for model in ("mlp", "resnet18"):
+        paths = f"--dataset={scratch / 'x.npz'}", f"--out={scratch / model}"
+        yield model, measure("sweep", *grid, f"--model={model}", "--noplots", *paths, *arguments)
+
+
 def _streaming(scratch: Path, arguments: list[str]) -> Iterator[Measured]:
     """One sweep over 3.1 GB of images: held in memory, and read from disk."""
     random, rows = np.random.default_rng(0), 1_000_000
@@ -73,7 +84,7 @@ def _streaming(scratch: Path, arguments: list[str]) -> Iterator[Measured]:
 
 def main() -> None:
     """Prints both measurements and their ratios."""
-    cases = {"runs": _runs, "rows": _rows, "streaming": _streaming}
+    cases = {"runs": _runs, "rows": _rows, "resnet": _resnet, "streaming": _streaming}
     if len(sys.argv) < 2 or sys.argv[1] not in cases:
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as scratch:

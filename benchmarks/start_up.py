@@ -14,7 +14,10 @@ from benchmarks.contenders import seconds
 _ROUNDS = 7
 _IMPORTS = "import jax, flax.linen, optax, os; os._exit(0)"
 _FIRST_STEP = """
-import os, runpy
+import os, runpy, sys
+flags, sys.argv[:], sys.orig_argv[:] = sys.argv[1:], ["-m"], ["experiments.sweep"]
+import experiments
+sys.argv += flags
 from noisyjax.engine.waves import Wave
 advance = Wave.advance
 Wave.advance = lambda wave, until, progress: (advance(wave, 1, progress), os._exit(0))

@@ -1,5 +1,6 @@
 """Command-line mains and their named presets. All flags live here."""
 
+import gc
 import os
 import signal
 import sys
@@ -17,3 +18,5 @@ _IS_COMMAND = sys.argv[:1] == ["-m"] and any(
 )
 if _IS_COMMAND and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
     signal.signal(signal.SIGINT, stop_at_once)
+if _IS_COMMAND:
+    gc.set_threshold(50_000)  # Importing and tracing make many objects, and little garbage.

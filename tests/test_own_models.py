@@ -80,7 +80,7 @@ def test_a_saved_model_predicts_in_another_process(tmp_path):
     run = run_sweep(data, GRID, TRAINING, out=tmp_path, save_models=True, progress=False).runs[0]
     script = (
         "import sys, numpy, noisyjax; assert 'flax.nnx' not in sys.modules; "
-        "print(*load_model(sys.argv[1]).predict(1000 + 300 * numpy.eye(3, 8)))"
+        "print(*noisyjax.load_model(sys.argv[1]).predict(1000 + 300 * numpy.eye(3, 8)))"
     )
     command = [sys.executable, "-c", script, tmp_path / "models" / f"{run.run_id}.npz"]
     assert subprocess.check_output(command, cwd=ROOT, text=True) == "ant bee cat\n"

@@ -130,6 +130,10 @@ def test_a_header_may_leave_several_index_columns_unnamed(tmp_path):
     assert len(load(tmp_path, [",,height,label", *ROWS]).y) == 30
 
 
+def test_a_space_may_stand_before_a_quote(tmp_path):
+    assert load(tmp_path, [HEADER, *ROWS, 'n0, 2, 3, "a"']).classes == ("a", "b")
+
+
 def test_a_quoted_cell_may_hold_lines_and_commas(tmp_path):
     assert len(load(tmp_path, [HEADER, '"Well, yes, no, so\nbye",1,2,a', *ROWS]).y) == 31
 

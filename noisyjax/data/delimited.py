@@ -160,8 +160,15 @@ def _line_of(path: Path, text: str) -> int:
         return next((number for number, line in enumerate(file, 1) if ending.search(line)), 1)
 
 
+def _unquoted(column: pa.Array) -> pa.Array:
+    """pyarrow takes a quote for text if a space stands before it, as in `0.5, "cat"`."""
+    if not pc.any(pc.starts_with(column, ' "')).as_py():
+        return column
+    return pc.replace_substring_regex(column, r'^ "([^"]*)"\s*$', r"\1")
+
+
 def _tidy(block: pa.RecordBatch) -> list[pa.Array]:
-    columns = [pc.utf8_trim_whitespace(column) for column in block.columns]
+    columns = [pc.utf8_trim_whitespace(_unquoted(column)) for column in block.columns]
     filled = [pc.not_equal(column, "") for column in columns]
     kept = functools.reduce(pc.or_, filled)
     return [
