@@ -113,7 +113,10 @@ def test_the_process_prints_nothing_but_the_mistake(word):
 
 def test_ctrl_c_during_start_up_prints_no_traceback():
     arguments = [sys.executable, "-X", "importtime", "-m", "experiments.sweep"]
+    # A shell's background job inherits an ignored Ctrl-C, but not one that has a handler.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     with subprocess.Popen(arguments, cwd=ROOT, stderr=subprocess.PIPE, text=True) as started:
+        signal.signal(signal.SIGINT, before)
         next(line for line in started.stderr if " jax." in line)
         started.send_signal(signal.SIGINT)
         rest = started.stderr.read()

@@ -44,18 +44,16 @@ def _can_be_rewritten(network: Network, batch: tuple[int, ...]) -> bool:
     forward = str(jax.make_jaxpr(network.apply)(variables, x, key))
     if "conv_general_dilated" not in forward and "reduce_window" not in forward:
         return False
-    try:
-        jax.eval_shape(
-            functools.partial(_gradient, with_convolutions(network, "winograd")), variables, x, key
-        )
-    except Exception as error:
-        logging.warning(
-            "The model's convolutions cannot be rewritten (%s), and are left to XLA, which runs "
-            "them very slowly on a CPU.",
-            type(error).__name__,
-        )
-        return False
-    return True
+    fast = functools.partial(_gradient, with_convolutions(network, "winograd"))
+    with contextlib.suppress(Exception):
+        constants = jax.make_jaxpr(fast)(variables, x, key).consts
+        if not any(isinstance(constant, jax.core.Tracer) for constant in constants):
+            return True
+    logging.warning(
+        "The model's convolutions cannot be rewritten, perhaps because a derivative rule closes "
+        "over a traced value. They are left to XLA, which runs them very slowly on a CPU."
+    )
+    return False
 
 
 @functools.lru_cache(maxsize=16)
