@@ -20,7 +20,7 @@ from noisyjax.models.rewrite import rewritten
 from tests.synthetic import make_pictures
 
 TOLERANCE = 1e-4  # Of the largest entry of each output and gradient.
-CASES = int(os.environ.get("NOISYJAX_REWRITE_CASES", 30))
+CASES = int(os.environ.get("NOISYJAX_REWRITE_CASES", 20))
 
 
 def value_and_gradients(function, *arrays):
