@@ -13,9 +13,10 @@ from jax.sharding import Mesh, PartitionSpec
 
 from noisyjax.devices import is_cpu
 from noisyjax.engine import step as one
-from noisyjax.engine.lowered import with_kept_trace
+from noisyjax.engine.lowered import kept_jit, with_kept_trace
 from noisyjax.engine.sizing import RUNS
 from noisyjax.engine.step import Lane, Plan
+from noisyjax.models.network import Network
 
 BY_RUN = PartitionSpec(RUNS)
 
@@ -30,6 +31,14 @@ def batched(
     """
     on_device = _over_runs(functools.partial(function, *static), shared)
     return jax.jit(_over_devices(on_device, function.__name__, mesh, shared))
+
+
+@functools.lru_cache(maxsize=64)
+def batched_weights(network: Network, built_in: str | None, mesh: Mesh) -> Callable[..., Any]:
+    """`step.init_variables` for a wave. `built_in` tells a network of ours from all others."""
+    on_device = _over_runs(functools.partial(one.init_variables, network), 1)
+    wave = _over_devices(on_device, "init_variables", mesh, 1)
+    return kept_jit(wave, f"weights {built_in} {mesh.size}") if built_in else jax.jit(wave)
 
 
 @functools.lru_cache(maxsize=64)

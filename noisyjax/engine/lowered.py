@@ -51,6 +51,12 @@ def with_kept_trace(
     return call
 
 
+def kept_jit(function: Callable[..., Any], signature: str = "") -> Callable[..., Any]:
+    """`jax.jit` with a kept trace, for a function that is quick to trace but slow to lower."""
+    like = functools.partial(jax.eval_shape, function)
+    return jax.jit(with_kept_trace(function, f"{function.__qualname__} {signature}", like))
+
+
 def _settings() -> dict[str, Any]:
     """JAX's options, several of which change what is traced."""
     return jax.config.values

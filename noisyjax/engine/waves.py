@@ -16,7 +16,7 @@ from noisyjax.core.seeds import batch_positions
 from noisyjax.engine import first_checkpoints
 from noisyjax.engine import step as one
 from noisyjax.engine.batches import BatchSource
-from noisyjax.engine.batching import BY_RUN, batched, batched_training, lanes_alike
+from noisyjax.engine.batching import BY_RUN, batched, batched_training, batched_weights, lanes_alike
 from noisyjax.engine.checkpoints import Checkpoints, Snapshot
 from noisyjax.engine.convolutions import choose_convolutions
 from noisyjax.engine.scoring import (
@@ -83,7 +83,8 @@ class Wave:
             training=dataclasses.replace(plan.training, convolutions=self._way),  # type: ignore[arg-type]
         )
         self._stacked: Lane = self._by_run(jax.tree.map(lambda *x: np.stack(x), *self._lanes))
-        first_weights = batched(one.init_variables, (plan.network,), shared.mesh, 1)
+        model, sizes = plan.built_in_model, (plan.shape.classes, plan.method.networks)
+        first_weights = batched_weights(plan.network, model and f"{model} {sizes}", shared.mesh)
         self._state: one.State = self._call(one.init, first_weights(inputs, self._stacked.seed))
         self._chunk = steps_per_call(plan, inputs.x.shape[1:], shared.mesh)
         self.step, self._shown = 0, 0

@@ -15,6 +15,7 @@ from noisyjax.core.inputs import Inputs
 from noisyjax.core.seeds import Stream, key_for, shuffled
 from noisyjax.data.matrix import as_matrix, read_matrix
 from noisyjax.data.streamed import blocks, on_demand, pick
+from noisyjax.engine.lowered import kept_jit
 from noisyjax.errors import InputError, check_choice
 from noisyjax.methods.base import Rows
 from noisyjax.noise import flips
@@ -127,7 +128,7 @@ def _flips(seed: Array, kind: str, classes: int) -> Array:
     return flips.FLIPS[kind](key_for(seed, Stream.FLIPS), classes)
 
 
-@jax.jit
+@kept_jit
 def _by_flips(
     seed: Array, labels: Array, matrix: Array, count: Array, level: Array
 ) -> tuple[Array, Array]:
