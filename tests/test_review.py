@@ -30,7 +30,7 @@ def page(browser):
     page.on("request", lambda r: r.url.endswith("report.html") or faults.append(r.url))
     page.on("console", lambda message: faults.append(message.text))
     for event in ("pageerror", "dialog"):
-        page.on(event, faults.append)
+        page.on(event, lambda fault: faults.append(fault))
     yield page
     page.close()
     assert not faults
