@@ -65,7 +65,7 @@ flags.DEFINE_list("penalty", None, "The strength of learned_q's penalty. Default
 
 flags.DEFINE_string("schedule", Training.schedule, "cosine (with warm-up), constant or step.")
 flags.DEFINE_list("milestones", None, "Shares of the run where step divides the rate by ten.")
-flags.DEFINE_string("optimizer", "adamw", "adamw, sgd, or one of optax's, as in optax:lion.")
+flags.DEFINE_string("optimizer", "adamw", "adamw, sgd, convnet_sgd, or such as optax:lion.")
 flags.DEFINE_float("momentum", Training.momentum, "That of sgd.")
 flags.DEFINE_list("weight_decay", None, "Default: 0.05 for adamw, and 0.0005 for sgd.")
 flags.DEFINE_float("validation", Training.validation, "A share of the noisy rows to hold out.")
@@ -152,7 +152,7 @@ def _grids() -> list[Grid]:
 
 def _training() -> Training:
     """Of several rates, which are the grid's, the recipe takes the first."""
-    if FLAGS["momentum"].present and FLAGS.optimizer != "sgd":
+    if FLAGS["momentum"].present and FLAGS.optimizer not in ("sgd", "convnet_sgd"):
         raise InputError(
             "--momentum needs --optimizer=sgd. For a method's field, write --param=momentum=0.5."
         )

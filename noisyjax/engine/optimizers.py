@@ -12,6 +12,7 @@ from noisyjax.engine.training import Training
 from noisyjax.errors import InputError
 
 _WARM_UP = 0.1  # The share of training over which the cosine schedule rises.
+_DENSE_DECAY = 250  # The recipe has 1 on its output layer, and 0.004 on its convolutions.
 
 
 class Rates(NamedTuple):
@@ -33,6 +34,8 @@ def optimizer(training: Training, steps: int, rates: Rates) -> optax.GradientTra
     chosen, rate = training.optimizer, _schedule(training, steps, rates)
     if chosen == "adamw":
         return optax.adamw(rate, weight_decay=rates.weight_decay)
+    if chosen == "convnet_sgd":
+        return optax.chain(_convnet_decay(rates.weight_decay), optax.sgd(rate, training.momentum))
     if isinstance(chosen, optax.GradientTransformation):
         return chosen
     # As in PyTorch, the decay of any other optimiser is added to the gradient.
@@ -61,6 +64,17 @@ def optimizer_name(training: Training) -> str:
             f"The optimizer cannot be used. {type(error).__name__}: {error}"
         ) from error
     return f"own optimizer {hashlib.sha256(program.encode()).hexdigest()[:16]}"
+
+
+def _convnet_decay(weight_decay: Any) -> optax.GradientTransformation:
+    """As in cuda-convnet: biases learn twice as fast and never decay; dense layers decay most."""
+
+    def adjust(grad: Any, weights: Any) -> Any:
+        if weights.ndim < 2:
+            return 2 * grad
+        return grad + weight_decay * (_DENSE_DECAY if weights.ndim == 2 else 1) * weights
+
+    return optax.stateless_with_tree_map(adjust)
 
 
 def _schedule(training: Training, steps: int, rates: Rates) -> optax.ScalarOrSchedule:

@@ -16,8 +16,8 @@ DEFAULT_EPOCHS = 4
 MIN_DEFAULT_STEPS = 250
 MAX_STEPS = 100_000_000
 _OWN_LEARNING_RATE = 1e-3  # For a user's model.
-_SGD_LEARNING_RATE = 0.02
-_WEIGHT_DECAYS = {"adamw": 0.05, "sgd": 5e-4}
+_SGD_LEARNING_RATES = {"sgd": 0.02, "convnet_sgd": 0.001}
+_WEIGHT_DECAYS = {"adamw": 0.05, "sgd": 5e-4, "convnet_sgd": 0.004}
 OWN_RATES = (
     "A finished optax optimiser keeps its own learning_rate and weight_decay. To set them here, "
     "give the function that builds it, such as optax.lion."
@@ -35,10 +35,11 @@ class Training:
         learning_rate: The peak learning rate. By default, the one that suits the model.
         schedule: cosine (after a linear warm-up over the first tenth), constant, or step.
         milestones: The shares of the run at which the step schedule divides the rate by ten.
-        optimizer: adamw or sgd. Or a function from a learning rate to an optax optimiser, such as
-            `optax.lion`. Or a finished optax optimiser, which then keeps its own rate and decay.
-        momentum: That of sgd.
-        weight_decay: By default 0.05 for adamw, 0.0005 for sgd, and otherwise 0.
+        optimizer: adamw, sgd, or convnet_sgd, which is the SGD of cuda-convnet's recipe. Or a
+            function from a learning rate to an optax optimiser, such as `optax.lion`. Or a
+            finished optax optimiser, which then keeps its own rate and decay.
+        momentum: That of either SGD.
+        weight_decay: By default 0.05 for adamw, 0.0005 for sgd, 0.004 for convnet_sgd, else 0.
         validation: A share of the untrusted rows to hold out, with their noisy labels. It adds
             `selected_accuracy`: the test accuracy at the point of the best validation accuracy.
         precision: float32, or bfloat16 for the network's passes. Weights, the optimiser, losses
@@ -131,7 +132,11 @@ def complete_training(training: Training, model: Model, shape: tuple[int, ...]) 
     if training.has_own_rates:
         return training
     rate = ARCHITECTURES[model].learning_rate if isinstance(model, str) else _OWN_LEARNING_RATE
-    rate = _SGD_LEARNING_RATE if training.optimizer == "sgd" else rate
+    rate = (
+        _SGD_LEARNING_RATES.get(training.optimizer, rate)
+        if isinstance(training.optimizer, str)
+        else rate
+    )
     return dataclasses.replace(training, learning_rate=training.learning_rate or rate)
 
 

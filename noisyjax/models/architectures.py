@@ -9,6 +9,7 @@ from jax import Array
 from jax.lax import PrecisionLike
 
 from noisyjax.models.conv import ConvPool
+from noisyjax.models.cuda_convnet import CudaConvnet
 from noisyjax.models.product import product
 from noisyjax.models.resnet import ResNet
 
@@ -66,6 +67,7 @@ ARCHITECTURES = {
         2e-3,
     ),
     "cifar_cnn": Architecture(partial(Classifier, channels=(32, 32, 64)), 2e-3),
+    "cuda_convnet": Architecture(CudaConvnet, 3e-4),
     "mlp": Architecture(partial(Classifier, hidden=(256,)), 3e-3, needs_images=False),
     "resnet18": Architecture(ResNet, 1e-3),
     "preact_resnet18": Architecture(partial(ResNet, preact=True), 1e-3),

@@ -1,5 +1,7 @@
 """A convolution and its pool as matrix products over patches. Best for few input channels."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -9,11 +11,22 @@ from noisyjax.models.pool import overhang, pool_bias_relu
 
 
 def patch_conv_pool(x: Array, kernel: Array, bias: Array) -> Array:
-    """[H, W, C, B] to [h, w, O, B], for an odd square kernel [S, S, C, O].
+    """[H, W, C, B] to [h, w, O, B], for an odd square kernel [S, S, C, O]."""
+    w, features, batch = (x.shape[1] + 1) // 2, len(bias), x.shape[3]
+    biases = jnp.repeat(bias, w)  # The pool's loops vectorise best over the batch alone.
 
-    The four outputs under a pool window all read one patch of S + 1 pixels a side. Placing the
-    kernel at its four offsets in that patch computes them together, from a quarter as many
-    patches as a plain im2col would copy.
+    def pool(z: Array) -> Array:
+        return pool_bias_relu(z, biases, (1, 1), None).reshape(features, w, batch).swapaxes(0, 1)
+
+    return map_row_pairs(pool, x, kernel)
+
+
+def map_row_pairs(pool: Callable[[Array], Array], x: Array, kernel: Array) -> Array:
+    """Stacks `pool(z)` for each two rows of the SAME convolution of [H, W, C, B].
+
+    `z` reshapes to [2, 2, O, w, B]: the corners of 2x2 blocks, with minus infinity past an odd edge.
+    All four corners read one patch of S + 1 pixels a side. Placing the kernel at its four offsets in
+    that patch computes them together, from a quarter as many patches as a plain im2col would copy.
     """
     height, width, _, batch = x.shape
     size, features = kernel.shape[0], kernel.shape[-1]
@@ -28,7 +41,6 @@ def patch_conv_pool(x: Array, kernel: Array, bias: Array) -> Array:
     strips = jnp.stack([pairs[:, :, j : j + w] for j in range(reach + 1)], axis=1)
     strips = strips.reshape(h + reach, -1, w * batch)
     weights, mask = unfused(_at_four_offsets, kernel), overhang(height, width)
-    biases = jnp.repeat(bias, w)  # The pool's loops vectorise best over the batch alone.
 
     @jax.checkpoint  # The backward pass slices again, which is cheaper than keeping the patches.
     def convolve(row: Array) -> Array:
@@ -39,7 +51,7 @@ def patch_conv_pool(x: Array, kernel: Array, bias: Array) -> Array:
         if mask is not None:
             edges = jnp.asarray(mask.swapaxes(2, 3), z.dtype)[row]
             z = z.reshape(4, features, w, batch) + edges.reshape(4, 1, w, 1)
-        return pool_bias_relu(z, biases, (1, 1), None).reshape(features, w, batch).swapaxes(0, 1)
+        return pool(z)
 
     # A row at a time stays in a core's cache. An accelerator takes all rows at once.
     if jax.default_backend() == "cpu":

@@ -23,12 +23,18 @@ _EXACT = jax.lax.Precision.HIGHEST  # Accelerators round float32 products by def
 
 def spectral_conv_pool(x: Array, kernel: Array, bias: Array) -> Array:
     """[H, W, C, B] to [h, w, O, B], for an odd square kernel [S, S, C, O]."""
+    height, width = x.shape[:2]
+    h, w = (height + 1) // 2, (width + 1) // 2
+    z = spectral_conv(x, kernel, (2 * h, 2 * w))
+    return pool_bias_relu(z, bias.astype(z.dtype), (h, w), overhang(height, width)).astype(x.dtype)
+
+
+def spectral_conv(x: Array, kernel: Array, outputs: tuple[int, int]) -> Array:
+    """The first rows and columns of the SAME convolution, as [rows, columns * O * B]."""
     if x.dtype == jnp.bfloat16:  # The transforms need more digits.
-        wide = (array.astype(jnp.float32) for array in (x, kernel, bias))
-        return spectral_conv_pool(*wide).astype(x.dtype)
+        x, kernel = x.astype(jnp.float32), kernel.astype(jnp.float32)
     height, width, channels, batch = x.shape
-    size, features = kernel.shape[0], kernel.shape[-1]
-    h, w, reach = (height + 1) // 2, (width + 1) // 2, size // 2
+    size, features, reach = kernel.shape[0], kernel.shape[-1], kernel.shape[0] // 2
     f, g = (height + reach + 1) // 2, width + reach
     down = np.pi * (2 * np.arange(f) + 1) / (2 * f)
     across = 2 * np.pi * np.arange(g) / g
@@ -47,9 +53,8 @@ def spectral_conv_pool(x: Array, kernel: Array, bias: Array) -> Array:
     z = _transform(rows(height), x.reshape(height, -1))
     z = _transform(columns(width), z.reshape(f, 2 * width, -1))
     z = product(mixing.reshape(f * g, 2 * features, -1), z.reshape(f * g, -1, batch), _EXACT)
-    z = _transform(columns(2 * w).T, z.reshape(f, 2 * g, -1))
-    z = _transform(rows(2 * h).T, z.reshape(2 * f, -1))
-    return pool_bias_relu(z, bias, (h, w), overhang(height, width))
+    z = _transform(columns(outputs[1]).T, z.reshape(f, 2 * g, -1))
+    return _transform(rows(outputs[0]).T, z.reshape(2 * f, -1))
 
 
 def _waves(frequencies: np.ndarray, positions: np.ndarray) -> np.ndarray:
