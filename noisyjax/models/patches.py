@@ -24,9 +24,9 @@ def patch_conv_pool(x: Array, kernel: Array, bias: Array) -> Array:
 def map_row_pairs(pool: Callable[[Array], Array], x: Array, kernel: Array) -> Array:
     """Stacks `pool(z)` for each two rows of the SAME convolution of [H, W, C, B].
 
-    `z` reshapes to [2, 2, O, w, B]: the corners of 2x2 blocks, with minus infinity past an odd edge.
-    All four corners read one patch of S + 1 pixels a side. Placing the kernel at its four offsets in
-    that patch computes them together, from a quarter as many patches as a plain im2col would copy.
+    `z` reshapes to [2, 2, O, w, B]: the corners of 2x2 blocks, minus infinity past an odd edge.
+    All four read one patch of S + 1 pixels a side. Placing the kernel at its four offsets in that
+    patch computes them together, from a quarter as many patches as a plain im2col would copy.
     """
     height, width, _, batch = x.shape
     size, features = kernel.shape[0], kernel.shape[-1]
