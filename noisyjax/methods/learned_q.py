@@ -7,10 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from noisyjax.core.confident import Tally, undrifted
 from noisyjax.core.counts import fit_q
 from noisyjax.core.losses import q_loss
 from noisyjax.errors import InputError
 from noisyjax.methods.base import Batch, Method, RunInfo, TrainingModel
+from noisyjax.methods.guard import guard
 
 # The default penalty is this over the number of classes, since a column of Q meets a K-th of
 # the rows and so a K-th of the likelihood's gradient.
@@ -39,6 +41,7 @@ class _Release(NamedTuple):
 class _State(NamedTuple):
     q: Array  # [K, K]
     release: _Release
+    tally: Tally | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,11 +52,16 @@ class LearnedQ(Method):
     noise, moving Q towards the truth first predicts labels two classes on, which never occur.
     The penalty must outweigh that slope, about (noise level) / K, to get Q across; then most of
     it must go, or it biases Q.
+
+    A network that errs often never pushes back, so the penalty would take Q past the truth. When
+    `guarded`, it stops on each column whose diagonal has fallen to the share of that class's
+    confident rows that carry its label, since the true diagonal can be no lower.
     """
 
     penalty: float | None = None
     release: float | Literal["plateau"] = 0.15
     penalty_kind: Literal["trace", "decay"] = "trace"
+    guarded: bool = True
 
     def __post_init__(self) -> None:
         timed = not isinstance(self.release, str) and 0 <= self.release <= 1
@@ -65,7 +73,9 @@ class LearnedQ(Method):
     def init(self, run: RunInfo) -> _State:
         share = _LATEST if isinstance(self.release, str) else self.release
         step = jnp.round(jnp.round(share * run.steps, 3)).astype(jnp.int32)  # Past float32's error.
-        return _State(jnp.eye(run.classes), _Release(step, jnp.zeros(2), jnp.float32(jnp.inf)))
+        release = _Release(step, jnp.zeros(2), jnp.float32(jnp.inf))
+        tally = Tally.empty(run.classes) if self.guarded else None
+        return _State(jnp.eye(run.classes), release, tally)
 
     def objective(self, model: TrainingModel, state: _State, batch: Batch) -> tuple[Array, _State]:
         logits, release = model(batch.x), state.release
@@ -77,21 +87,29 @@ class LearnedQ(Method):
                 (batch.step < release.step) & ~batch.trusted & (batch.rows % _VALIDATION_EVERY == 0)
             )
             release, losses = _watch(release, batch, held, losses), jnp.where(held, 0, losses)
-        return losses, _State(q, release)
+        if (tally := state.tally) is not None:
+            softness = 1 - _fade(_since(state.release, batch), *_PENALTY_FADES)
+            tally, held = guard(tally, batch, jax.lax.stop_gradient(logits), state.q, softness)
+            losses = jnp.where(held, 0, losses)
+        return losses, _State(q, release, tally)
 
     def transition_matrix(self, state: _State, params: object) -> Array:
         return state.q
 
     def refit(self, q: Array, probabilities: Array, labels: Array, trusted: Array) -> Array:
-        return fit_q(probabilities, labels, q, ~trusted)
+        by_em = fit_q(probabilities, labels, q, ~trusted)
+        return undrifted(by_em, q) if self.guarded else by_em
 
     def _descend(self, state: _State, batch: Batch, p: Array) -> Array:
-        (q, release), run, noisy = state, batch.run, ~batch.trusted
-        since = (batch.step - release.step) / jnp.maximum(run.steps - release.step, 1)
+        (q, release, tally), run, noisy = state, batch.run, ~batch.trusted
+        since = _since(release, batch)
         likelihood = jnp.maximum(jnp.sum(q[batch.labels] * p, -1, keepdims=True), _MIN_LIKELIHOOD)
         misfit = -jax.ops.segment_sum(p / likelihood * noisy[:, None], batch.labels, len(q))
         size = jnp.eye(len(q)) if self.penalty_kind == "trace" else q
-        kept = jnp.maximum(_fade(since, *_PENALTY_FADES), _PENALTY_KEPT)
+        if tally is None:
+            kept = jnp.maximum(_fade(since, *_PENALTY_FADES), _PENALTY_KEPT)
+        else:
+            kept = (jnp.diag(q) > jnp.diag(tally.q))[None]
         penalty = PENALTY_TIMES_CLASSES / len(q) if self.penalty is None else self.penalty
         gradient = (misfit + penalty * kept * noisy.sum() * size) / run.batch_size
 
@@ -116,6 +134,11 @@ def project_columns(matrix: Array) -> Array:
     start = (matrix.sum(0) - 1) / len(matrix), jnp.array(True)
     threshold, _ = jax.lax.while_loop(lambda carry: carry[1], rise, start)
     return jnp.maximum(matrix - threshold, 0)
+
+
+def _since(release: _Release, batch: Batch) -> Array:
+    """The share of the steps after the release that have passed. It is negative before."""
+    return (batch.step - release.step) / jnp.maximum(batch.run.steps - release.step, 1)
 
 
 def _fade(progress: Array, start: float, end: float) -> Array:

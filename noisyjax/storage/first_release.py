@@ -9,7 +9,7 @@ import numpy as np
 # For each of its methods, how it printed, and the constants that it always had.
 _METHODS: dict[str, tuple[str, dict[str, float]]] = {
     "plain": ("Method()", {}),
-    "counted_q": ("CountedQ()", {}),
+    "counted_q": ("CountedQ()", {"guarded": False}),
     "known_q": ("KnownQ()", {}),
     "learned_q": ("LearnedQ()", {}),
     "estimated_q": ("EstimatedQ(two_models=False)", {}),
@@ -32,7 +32,8 @@ SPEC_KEYS = (
 def implied_params(spec: Mapping[str, Any], setup: Mapping[str, Any]) -> dict[str, Any]:
     """The fields that a run's method had then, given the keys above."""
     if spec["method"] == "learned_q":
-        return {"penalty": spec["penalty"]} | {k: setup[k] for k in ("release", "penalty_kind")}
+        shared = {name: setup[name] for name in ("release", "penalty_kind")}
+        return {"penalty": spec["penalty"], **shared, "guarded": False}
     if spec["method"] == "top_down":
         return {"alpha": spec["alpha"]}
     return dict(_METHODS.get(spec["method"], ("", {}))[1])

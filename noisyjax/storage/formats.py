@@ -84,6 +84,11 @@ def _sweep_2(config: Content) -> Content:
     return _audit_2(config) | {"grids": [config["grid"]], "superseded": []}
 
 
+def _sweep_3(config: Content) -> Content:
+    """Version 3 guards the methods that find Q. An earlier folder goes on as it began."""
+    return config | {"guarded": False}
+
+
 def _run_2(run: Content) -> Content:
     """Version 2 marks an oracle. It also has the rates and the method's fields: see its folder."""
     return run | {
@@ -94,7 +99,9 @@ def _run_2(run: Content) -> Content:
 _MODEL_KEYS = "model classes integer_classes columns encoder shape dtype bound centre spread"
 
 SWEEP = Format(
-    "sweep", ["setup", "grid", "matrices", "classes", "notes", "test_labels_are_noisy"], [_sweep_2]
+    "sweep",
+    ["setup", "grid", "matrices", "classes", "notes", "test_labels_are_noisy"],
+    [_sweep_2, _sweep_3],
 )
 RUN = Format("run", ["run_id", "spec", "status", "environment"], [_run_2])
 MODEL = Format("model", _MODEL_KEYS.split(), [_model_2])

@@ -38,6 +38,7 @@ class SweepConfig(TypedDict):
     grid: dict[str, Any]  # The latest.
     grids: list[dict[str, Any]]
     superseded: list[str]  # The runs of a user's earlier code, which no table shows.
+    guarded: bool  # What the names counted_q and learned_q stand for in this folder.
     setup: dict[str, Any]
     matrices: dict[str, str]
     environment: dict[str, str]
@@ -81,6 +82,7 @@ def describe(
         grid=record,
         grids=[*(old for old in (earlier["grids"] if earlier else ()) if old != record), record],
         superseded=earlier["superseded"] if earlier else [],
+        guarded=earlier["guarded"] if earlier else True,
         setup={
             "recipe": _RECIPE,
             "data": problem.digest(problem.truth_known and not noisy_test),

@@ -51,10 +51,11 @@ def expand(
     training: Training,
     classes: int,
     sizes: Callable[[int | None, int | None], tuple[int, int]],
+    guarded: bool = True,
 ) -> dict[RunSpec, Method]:
     """The grid's distinct runs. `sizes` turns a (train_size, clean_size) into counts of rows."""
     assert grid.noise_levels is not None
-    methods = _methods(grid, training, classes)
+    methods = _methods(grid, training, classes, guarded)
     names = distinct_names(map(type, methods), lambda cls: MethodKind(cls, ()).name, METHODS)
     rates = {
         name: [getattr(training, name) if value is None else value for value in getattr(grid, name)]
@@ -109,12 +110,14 @@ def distinct_names(
     return found
 
 
-def _methods(grid: Grid, training: Training, classes: int) -> list[Method]:
+def _methods(grid: Grid, training: Training, classes: int, guarded: bool) -> list[Method]:
     """Each method, at each combination of the values that the grid gives its fields."""
     assert grid.methods is not None
     unused, found = set(grid.params), []
     for method in grid.methods:
         axes, cls = _implied_axes(method, grid, training, classes), method_class(method)
+        if method in ("counted_q", "learned_q"):
+            axes["guarded"] = [guarded]
         for field in dataclasses.fields(cls):
             owners = (cls.__name__, MethodKind(cls, ()).name)
             for key in (field.name, *(f"{owner}.{field.name}" for owner in owners)):

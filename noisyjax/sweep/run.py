@@ -74,8 +74,8 @@ def run_sweep(
         grid: The methods, noise, levels and seeds; `Grid()` by default.
         training: The recipe that all runs share; `Training()` by default.
         model: small_cnn (the default for images), mlp (the default for features), tutorial_cnn,
-            cifar_cnn, resnet18, preact_resnet18 or resnet34; or a Flax module that returns logits:
-            Linen, NNX, or a function from `nnx.Rngs` to an NNX module.
+            cifar_cnn, cuda_convnet, resnet18, preact_resnet18 or resnet34; or a Flax module that
+            returns logits: Linen, NNX, or a function from `nnx.Rngs` to an NNX module.
         extra_dataset: A second, noisy source of rows. All of `dataset` is then trusted.
         ambiguity: List the rows on which each trained model hesitates.
         out: A folder for the results, plots and report. Runs that it already holds are not
@@ -135,7 +135,8 @@ def run_sweep(
 
     grid = complete_grid(grid, problem, earlier["grid"]["noise_levels"] if earlier else None)
     sampler = Sampler(problem, Corruption(problem, grid.noise, job.inputs))
-    methods = expand(grid, sampler.noise.names, job.training, len(problem.classes), problem.sizes)
+    classes, guarded = len(problem.classes), not earlier or earlier["guarded"]
+    methods = expand(grid, sampler.noise.names, job.training, classes, problem.sizes, guarded)
     config = describe(problem, job, sampler, grid, methods, ambiguity, earlier)
     runs = dict(_as_run(job, sampler, config, *point) for point in methods.items())
     spec_of = {run: spec for spec, run in runs.items()}

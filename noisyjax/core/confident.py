@@ -1,0 +1,81 @@
+"""Counting Q on the rows that a network is surest of, less what it has memorised.
+
+EM takes a network's probabilities at their word, so it drifts to the identity when the network is
+timid or has memorised labels. The surest rows of a class are nearly all truly of that class, so
+their labels are a sample of its column of Q. Memorising makes those labels agree too often. A few
+rows that the network does not train on measure by how much.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from noisyjax.core.counts import label_counts, shrunk_q
+
+_ABOVE_MEAN = 0.6  # Standard deviations of the margin, which leaves about a quarter of the rows.
+_SIGNIFICANT = 2.5  # Standard errors by which trained rows must fit better, to count as memorised.
+_DRIFT = (0.02, 0.05)  # Over these excesses of its mean diagonal, EM's Q gives way to the counts.
+
+
+class Tally(NamedTuple):
+    """Decaying sums. An axis of 2 has the held-out rows, and then the trained ones."""
+
+    margins: Array  # [2, 3, K], for each predicted class, of the margins to the powers 0 to 2.
+    agreement: Array  # [2, 2], of the rows that agree with their label, and of all rows.
+    counts: Array  # [2, K, K], of the confident rows' (label, predicted class).
+    memorised: Array  # [] bool, whether the trained rows have ever fitted significantly better.
+
+    @classmethod
+    def empty(cls, classes: int) -> "Tally":
+        """Before any row."""
+        sums = map(jnp.zeros, [(2, 3, classes), (2, 2), (2, classes, classes)])
+        return cls(*sums, jnp.array(False))  # type: ignore[call-arg]
+
+    def add(
+        self, logits: Array, labels: Array, beliefs: Array, groups: Array, decay: float
+    ) -> "Tally":
+        """With a batch, whose rows have `beliefs` [B, K] in their true class and `groups` [2, B]."""
+        predicted = logits.argmax(-1)
+        top = jax.nn.one_hot(predicted, logits.shape[-1])
+        margin = logits.max(-1) - jax.nn.logsumexp(logits, -1, where=top == 0)
+        powers = groups[:, None] * jnp.stack([margin**power for power in range(3)])[None]
+        margins = decay * self.margins + jnp.matmul(powers, top[None], precision="highest")
+        rows, total, squares = jnp.unstack(margins, axis=1)
+        mean, square = total / jnp.maximum(rows, 1e-6), squares / jnp.maximum(rows, 1e-6)
+        threshold = mean + _ABOVE_MEAN * jnp.sqrt(jnp.maximum(square - mean**2, 0))
+        sure = groups & (margin[None] >= threshold[:, predicted] - 1e-3)
+        counts = jnp.stack([label_counts(labels, beliefs * own[:, None]) for own in sure])
+        agreement = jnp.stack([(groups & (predicted == labels)[None]).sum(1), groups.sum(1)], 1)
+        sums = (
+            decay * old + new for old, new in [(self.agreement, agreement), (self.counts, counts)]
+        )
+        return Tally(margins, *sums, self.memorised)  # type: ignore[call-arg]
+
+    def tested(self, held: Array) -> "Tally":
+        """Notes whether the trained rows now fit better than the `held` rows, beyond chance."""
+        outside, inside = self.agreement[:, 0] / jnp.maximum(self.agreement[:, 1], 1)
+        z = 2 * (inside - outside) * jnp.sqrt(jnp.minimum(2 * self.agreement[0, 1], held))
+        return self._replace(memorised=self.memorised | (z > _SIGNIFICANT))
+
+    @property
+    def q(self) -> Array:
+        """[K, K]. Once rows are memorised, the held-out ones say how much is off the diagonal."""
+        q = shrunk_q(self.counts.sum(0))
+        wrong = [
+            1 - jnp.trace(x) / jnp.maximum(x.sum(), 1e-6)
+            for x in (self.counts[0], self.counts.sum(0))
+        ]
+        scale = jnp.where(self.memorised, jnp.maximum(wrong[0] / jnp.maximum(wrong[1], 1e-6), 1), 1)
+        moved = q * (1 - jnp.eye(len(q)))
+        most = (1 - 1 / len(q)) / jnp.maximum(moved.sum(0, keepdims=True), 1e-6)
+        moved *= jnp.minimum(scale, jnp.maximum(most, 1))
+        return moved + jnp.diag(1 - moved.sum(0))
+
+
+def undrifted(by_em: Array, counted: Array) -> Array:
+    """EM's Q, which rests on more rows, unless it is nearer the identity than the counted one."""
+    excess = jnp.trace(by_em - counted) / len(counted)
+    share = jnp.clip((excess - _DRIFT[0]) / (_DRIFT[1] - _DRIFT[0]), 0, 1)
+    return by_em + share * (counted - by_em)
