@@ -13,8 +13,7 @@ py_library(
         "noisyjax/data/MNIST_LICENSE.txt",
         "noisyjax/data/mnist_sample.npz",
     ] + glob([
-        "noisyjax/report/*.html",
-        "noisyjax/report/*.js",
+        "noisyjax/report/web/*",
     ]),
 )
 

@@ -5,9 +5,16 @@ from typing import Any
 
 import cleanlab
 import numpy as np
+import pandas as pd
 from sklearn import metrics
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MaxAbsScaler, StandardScaler
+
+import noisyjax
 
 Row = dict[str, Any]
 
@@ -36,3 +43,36 @@ def audit(wrong: np.ndarray, x: np.ndarray, y: np.ndarray, *models: Any) -> tupl
 def network() -> MLPClassifier:
     """One hidden layer, stopped early."""
     return MLPClassifier((256,), early_stopping=True, n_iter_no_change=3, random_state=0)
+
+
+def models(group: str) -> list[Any]:
+    """Regularised boosted trees on tables, linear models on embeddings, and else a network."""
+    if group == "tables":
+        trees = HistGradientBoostingClassifier(
+            max_depth=4, l2_regularization=5, early_stopping=True, random_state=0
+        )
+        return [trees]
+    if group in ("texts", "photos"):
+        return [
+            make_pipeline(StandardScaler(), LogisticRegression(C=c)) for c in (0.001, 0.01, 0.1)
+        ]
+    return [make_pipeline(MaxAbsScaler(), network())]
+
+
+def crowdlab(data: noisyjax.Dataset, truth: np.ndarray) -> Row:
+    """The accuracy of its consensus. It needs probabilities, so votes alone get their majority."""
+    votes, y, known = data.source.votes, data.y, pd.notna(truth)
+    assert votes is not None
+    if data.source.text_encoding:
+        table = np.full((len(y), len(votes.annotators)), np.nan)
+        table[votes.places, votes.annotator] = votes.label
+        _, p = audit(np.zeros(len(y), bool), data.x[:], y, *models("texts"))
+        found = cleanlab.multiannotator.get_label_quality_multiannotator(
+            pd.DataFrame(table),
+            p,
+            return_detailed_quality=False,
+            return_annotator_stats=False,
+            verbose=False,
+        )
+        y = found["label_quality"]["consensus_label"].to_numpy(int)
+    return {"consensus": np.mean((np.array(data.classes)[y] == truth)[known])}

@@ -3,6 +3,7 @@
     python -m experiments.audit
     python -m experiments.audit --dataset=photos/
     python -m experiments.audit --dataset=mine.csv --label_column=species
+    python -m experiments.audit --votes=votes.csv
 
 docs/audit.md explains every flag.
 """
@@ -19,6 +20,8 @@ FLAGS = flags.FLAGS
 flags.adopt_module_key_flags(shared_flags)
 flags.DEFINE_string("verified", None, "A CSV of id,label: rows that a person has checked.")
 flags.DEFINE_string("probabilities", None, "Your own, out of sample: an .npy or a CSV file.")
+flags.DEFINE_string("votes", None, "A table of id,annotator,label. It needs no --dataset.")
+flags.DEFINE_list("annotator_columns", [], "The columns of --dataset that each hold one's votes.")
 flags.DEFINE_bool("save_corrected", False, "Write a copy of your file, with new labels.")
 flags.DEFINE_string("corrected_folder", None, "Copy the images to this new tree, by new label.")
 flags.DEFINE_string("corrections", "all", "Which labels change: all flagged ones, or verified.")
@@ -34,12 +37,9 @@ def _print(result: noisyjax.AuditResult) -> None:
     assert folder is not None
     for warning in summary["warnings"]:
         print(f"Warning: {warning}")
-    low, high = summary["noise_rate_interval"]
-    known = summary["informative"] or summary["random_verified_rows"]
-    share = f"about {summary['noise_rate']:.1%}" if known else "unknown"
     print(f"\nLabels:       {summary['label_column'] or summary['dataset']}")
     print(f"Classes:      {listing(entry['class'] for entry in summary['classes'])}")
-    print(f"Wrong labels: {share} ({summary['interval_kind']}: {low:.1%} to {high:.1%})")
+    print(f"Wrong labels: {summary['verdict']}")
     print(f"Flagged:      {summary['flagged']:,} of {summary['rows']:,} rows")
     if summary["verified_rows"]:
         mended = result.labels.eval("verified * flagged").sum()
@@ -47,16 +47,26 @@ def _print(result: noisyjax.AuditResult) -> None:
     if len(top := result.labels.query("flagged > verified").head(_TOP).iloc[:, :4]):
         print("", top.to_string(index=False, float_format="{:.3f}".format), sep="\n")
     print(f"\nStart here: {folder / 'report.html'}\nEvery row:  {folder / 'labels.csv'}")
+    if result.annotators is not None:
+        print(f"Annotators: {folder / 'annotators.csv'}")
     if FLAGS.save_corrected:
+        print(f"Changes:    {folder / 'changes.csv'}")
         print(f"Corrected:  {folder / 'corrected.csv'}")
         for copy in (folder / "corrected").glob("*"):
             print(f"Your file:  {copy} (only labels differ)")
     elif (folder / "corrected.csv").exists():
         print("Note: corrected.csv is from an earlier audit. --save_corrected writes it afresh.")
     if FLAGS.corrected_folder:
-        print(f"New tree:   {FLAGS.corrected_folder}")
+        print(f"New tree:   {FLAGS.corrected_folder} (moves.csv there lists each move)")
     if FLAGS.save_model:
         print(f"Model:      {folder / 'model.npz'}")
+
+
+def _announce(result: noisyjax.AuditResult) -> None:
+    own = result.changes(FLAGS.corrections)["verified"]
+    print(f"Writing {own.sum():,} changes of your own, and {(1 - own).sum():,} of the model's.")
+    if not own.all():
+        print("For your own alone, give --corrections=verified.", flush=True)
 
 
 def _audit() -> None:
@@ -67,8 +77,14 @@ def _audit() -> None:
         **given("epochs", "steps", "batch_size", "convolutions"), learning_rate=rate
     )
     loading = shared_flags.loading(needs_pixels(FLAGS.model) or FLAGS.probabilities is not None)
+    votes = given("votes", "annotator_columns")
+    data = None
+    if FLAGS.votes is None or FLAGS["dataset"].present:
+        data = noisyjax.load_dataset(FLAGS.dataset, **given("label_column"), **votes, **loading)
     result = noisyjax.run_audit(
-        noisyjax.load_dataset(FLAGS.dataset, label_column=FLAGS.label_column, **loading),
+        data,
+        **(votes if data is None else {}),
+        before_correcting=_announce,
         training=training,
         out=shared_flags.result_folder("audit"),
         model=FLAGS.model and own_code.load(FLAGS.model),

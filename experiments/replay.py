@@ -37,6 +37,7 @@ class Replay:
         values |= dict(zip(("dataset", "extra_dataset"), names, strict=False))
         values |= {k: loaded.get(k) for k in ("split", "image_size", "classes", "id_column")}
         values |= {k: (extra or loaded).get(k) for k in ("label_column", "clean_column")}
+        values |= {k: loaded.get(k) for k in ("text_column", "ignore_columns", "sheet")}
         encoder = loaded.get("encoder")
         values["encoder"] = encoder["name"] if encoder else "none"
         if rule := setup["ambiguity"]:

@@ -17,6 +17,9 @@ flags.DEFINE_string(
 )
 flags.DEFINE_string("label_column", None, "The column or array of labels that may be wrong.")
 flags.DEFINE_string("id_column", None, "The one that names the rows. Default: id, if there is one.")
+flags.DEFINE_list("text_column", [], "A table's columns of free text.")
+flags.DEFINE_list("ignore_columns", [], "A table's columns that are no features.")
+flags.DEFINE_string("sheet", None, "Which sheet of an .xlsx workbook to read.")
 flags.DEFINE_string("split", "train", "The rows to use: a TFDS split, or such as train[:5000].")
 flags.DEFINE_integer("image_size", None, "Bring images to this many pixels a side.")
 flags.DEFINE_string(
@@ -52,7 +55,8 @@ def typed(word: str) -> Any:
 def loading(pixels: bool) -> dict[str, Any]:
     """Keywords for `load_dataset`. With `pixels`, images get no encoder unless one is named."""
     encoder = FLAGS.encoder or (PIXELS if pixels else None)
-    return given("id_column", "split", "image_size", "progress") | {"encoder": encoder}
+    table = given("id_column", "text_column", "ignore_columns", "sheet")
+    return table | given("split", "image_size", "progress") | {"encoder": encoder}
 
 
 def result_folder(name: str) -> Path:

@@ -15,7 +15,7 @@ import jax
 from absl import app, flags
 
 import noisyjax
-from experiments import command, own_code, shared_flags
+from experiments import command, own_code, preset_run, shared_flags
 from experiments.presets import PRESETS, Preset
 from experiments.replay import Replay
 from experiments.shared_flags import typed
@@ -160,17 +160,14 @@ def _training() -> Training:
     return Training(**values | {name: values[name][0] for name in _RATES if values.get(name)})
 
 
-def _apply_preset() -> Preset | None:
-    """Sets the preset's flags, except those that the user gave."""
+def _apply_preset(given: set[str]) -> Preset | None:
     if FLAGS.experiment is None:
         return None
     check_choice("experiment", FLAGS.experiment, PRESETS)
     preset = PRESETS[FLAGS.experiment]
     if preset.needs_extra and FLAGS.extra_dataset is None:
         raise InputError(f"{FLAGS.experiment} needs its extra images. Give --extra_dataset.")
-    given = _given()
-    words = preset.flags.split() + ([] if "dataset" in given else preset.source_flags.split())
-    FLAGS(["", *(word for word in words if word[2:].partition("=")[0] not in given)])
+    preset_run.set_flags(preset, given)
     return preset
 
 
@@ -189,6 +186,8 @@ def _print_table(result: noisyjax.SweepResult) -> None:
     failures = tables.failures(table)
     for note in result.config["notes"]:
         print(f"Note: {note}")
+    for warning in tables.warnings(table):
+        print(f"Warning: {warning}")
     if len(failures) < len(table):
         print("\nMean test accuracy (%) at each noise level:\n")
         print(tables.overview(table).to_string(index=False))
@@ -246,15 +245,23 @@ def _sweep() -> None:
     if FLAGS.distributed or FLAGS.coordinator:
         _join_cluster()
     own_model = FLAGS.model is not None or FLAGS.config is not None
-    preset = _apply_preset()
+    preset = _apply_preset(given := _given())
     grids, training = _grids(), _training()
     ambiguity = None
     if FLAGS.ambiguous is not None:
         thresholds = {"top": FLAGS.ambiguous_top, "second": FLAGS.ambiguous_second}
         ambiguity = Ambiguity(split=FLAGS.ambiguous, **thresholds)
-    dataset, extra = _load()
-    if not own_model and dataset.x.ndim != 4:
-        FLAGS.model = None  # A preset's CNN cannot read features.
+    try:
+        dataset, extra = _load()
+    except InputError as error:
+        if preset is None:
+            raise
+        raise InputError(f"{error} {FLAGS.experiment} needs {preset.needs}.") from error
+    if preset:
+        preset.check(FLAGS.experiment, dataset, grids[0])
+        if not own_model and dataset.x.ndim != 4:  # Its CNN cannot read features.
+            preset_run.set_flags(preset, given, with_recipe=False)
+            FLAGS.model, training = None, _training()
     out = shared_flags.result_folder(FLAGS.experiment or "sweep")
     for grid in grids:
         result = noisyjax.run_sweep(
@@ -272,6 +279,10 @@ def _sweep() -> None:
         )
     if jax.process_index() == 0:
         _print_files(result, preset)
+        if preset and preset.audits:
+            preset_run.keep_the_best(result)
+            if jax.process_count() == 1:
+                preset_run.list_wrong_labels(dataset, out)
 
 
 def main(argv: list[str]) -> None:

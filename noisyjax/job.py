@@ -59,8 +59,11 @@ class Job:
     @functools.cached_property
     def inputs(self) -> Inputs:
         """The training rows, and their scaling. A table's features are scaled already."""
-        standardise = self.training.standardise and not self.data.columns
-        return Inputs(self.data.x, *input_scaling(self.data.x, standardise))
+        data, scaled = self.data, sum(column.width for column in self.data.columns)
+        standardise = self.training.standardise and (not data.columns or data.source.text_encoding)
+        centre, spread, bound = input_scaling(data.x, bool(standardise))
+        centre[:scaled], spread[:scaled] = 0, 1
+        return Inputs(data.x, centre, spread, bound)
 
     @functools.cached_property
     def _code(self) -> dict[str, str]:

@@ -10,9 +10,12 @@ import pandas as pd
 from noisyjax.data.dataset import Dataset, select_classes
 from noisyjax.data.images import grey
 from noisyjax.data.sources import read_source, resized_images
+from noisyjax.data.table import Roles
+from noisyjax.data.votes import VoteSource, read_votes, votes_in_columns, with_votes
 from noisyjax.encoders.images import PIXELS, read_images
 from noisyjax.encoders.pretrained import DEFAULT_SIZE
-from noisyjax.errors import check_int
+from noisyjax.encoders.text import with_text
+from noisyjax.errors import InputError, check_int
 
 
 def load_dataset(
@@ -25,23 +28,34 @@ def load_dataset(
     classes: Sequence[str | int] | None = None,
     image_size: int | None = None,
     encoder: str | os.PathLike[str] | None = None,
+    text_column: str | Sequence[str] = (),
+    ignore_columns: str | Sequence[str] = (),
+    sheet: str | None = None,
+    votes: VoteSource | None = None,
+    annotator_columns: Sequence[str] = (),
     progress: bool = True,
 ) -> Dataset:
     """Reads and checks a data set.
 
     Args:
         source: `mnist_sample`, a folder of class folders, of IDX or of `.npy` files, an `.npz`
-            archive, a CSV or Parquet table, a data frame or a TFDS name.
+            archive, a table (CSV, Parquet, Excel or JSON Lines), a data frame or a TFDS name.
         label_column: The column, array or TFDS feature that holds labels which are already noisy.
             Without it and `clean_column`, the set's own labels are taken as true.
         clean_column: The one that holds the true labels of the same rows.
-        id_column: The one that names the rows. By default `id`, if there is one.
+        id_column: The one that names the rows. By default `id`, or one such as `customerID`.
         split: The training rows: any TFDS split, or for files a slice such as `train[:5000]`.
         classes: Keep only the rows of these classes.
         image_size: Bring images to this many pixels a side.
-        encoder: The pretrained network that turns images into embeddings: a Hugging Face name or
-            a folder, or `none` for pixels. By default image files get one, and arrays none.
-        progress: Show a progress bar while images are read.
+        encoder: The pretrained network that turns images or text into embeddings: a Hugging Face
+            name, a folder, or `none`. By default image files and text get one, and arrays none.
+        text_column: A table's columns of free text. It is not needed if text is the only feature.
+        ignore_columns: A table's columns that are no features.
+        sheet: Which sheet of a workbook to read, if it has several.
+        votes: A table of `id`, `annotator` and `label`. Unless `label_column` is given, a table's
+            or a folder's labels are then the majority of the votes.
+        annotator_columns: The same votes as columns of the table, one for each annotator.
+        progress: Show a progress bar while images or texts are read.
 
     Returns:
         The checked data, for `run_sweep`, `run_audit` or `fit`.
@@ -55,10 +69,25 @@ def load_dataset(
     encoder = None if encoder is None else os.fspath(encoder)
     encodes = encoder is not None and encoder.lower() != PIXELS
     size = image_size or (DEFAULT_SIZE if encodes else None)
-    data = read_source(source, (label_column, clean_column, id_column), split, size)
+    named = [_names(x) for x in (text_column, ignore_columns, annotator_columns)]
+    if votes is not None and named[2]:
+        raise InputError("Give votes or annotator_columns, not both.")
+    roles = Roles(label_column, clean_column, id_column, *named)  # type: ignore[arg-type]
+    roles = roles._replace(has_votes=votes is not None or bool(roles.annotators))
+
+    def attach(data: Dataset) -> Dataset:
+        if votes is not None:
+            return with_votes(data, read_votes(votes))
+        if roles.annotators and data.source.table:
+            return with_votes(data, votes_in_columns(data, roles.annotators))
+        return data
+
+    data = read_source(source, roles, split, size, sheet, attach)
     if classes is not None:
         data = select_classes(data, classes)
-    if data.source.has_files or encodes:
+    if any(column.use == "text" for column in data.columns):
+        data = with_text(data, encoder, progress)
+    elif data.source.has_files or encodes:
         data = read_images(data, encoder, image_size, progress)
     elif image_size is not None:
         data = resized_images(data, image_size)
@@ -68,11 +97,17 @@ def load_dataset(
         "split": split,
     }
     chosen = {"id_column": id_column, "classes": classes and [*map(str, classes)]}
+    chosen |= {"text_column": named[0], "ignore_columns": named[1], "sheet": sheet}
     options |= {name: value for name, value in chosen.items() if value}
-    encoding = data.source.encoding and dataclasses.asdict(data.source.encoding)
+    used = data.source.encoding or data.source.text_encoding
+    encoding = used and dataclasses.asdict(used)
     return dataclasses.replace(
         data, options={**options, "image_size": image_size, "encoder": encoding}
     )
+
+
+def _names(given: str | Sequence[str] | None) -> list[str]:
+    return [given] if isinstance(given, str) else [*map(str, () if given is None else given)]
 
 
 def load_like(source: str | os.PathLike[str], main: Dataset, **options: Any) -> Dataset:

@@ -14,14 +14,16 @@ from absl import logging
 from numpy.typing import ArrayLike
 
 from noisyjax.core.inputs import Inputs
-from noisyjax.data.columns import Column, encode_columns
+from noisyjax.data.columns import Column, encode_columns, texts_of
 from noisyjax.data.dataset import Dataset, as_inputs
 from noisyjax.data.images import grey
+from noisyjax.data.source import Encoding
 from noisyjax.data.streamed import Stored, blocks
 from noisyjax.data.table import tidy
 from noisyjax.data.unlabelled import read_unlabelled
 from noisyjax.encoders.embed import Read
 from noisyjax.encoders.images import PIXELS, reader
+from noisyjax.encoders.text import encode_texts
 from noisyjax.errors import InputError
 from noisyjax.models.network import (
     Model,
@@ -58,7 +60,7 @@ class TrainedModel:
         if self._columns:
             if not isinstance(x, pd.DataFrame):
                 raise InputError("The model was trained on a table, so x must be a data frame.")
-            x = encode_columns("The table", tidy("The table", x), self._columns)
+            x = self._from_table(tidy("The table", x))
         rows, shape = as_inputs("x", x), tuple(self._header["shape"])
         if self._header["encoder"] and rows.ndim == 4 and rows.dtype == np.uint8:
             rows = self._read(rows, progress=False).x
@@ -139,16 +141,21 @@ class TrainedModel:
             [*map(int, self.classes)] if self._header["integer_classes"] else self.classes
         )
 
+    def _from_table(self, frame: pd.DataFrame) -> np.ndarray:
+        x = encode_columns("The table", frame, self._columns)
+        if not (wanted := self._header["text_encoder"]):
+            return x
+        texts = texts_of("The table", frame, self._columns)
+        embedded, encoding = encode_texts(texts, wanted["name"], progress=False)
+        _check_weights(wanted, encoding)
+        return np.hstack([x, embedded])
+
     def _read(self, photos: Stored, progress: bool) -> Read:
         """Images in the form that the network trained on."""
         levels = self._header["grey_levels"]
         if wanted := self._header["encoder"]:
             read, encoder = reader(wanted["name"], wanted["size"], levels, progress)
-            if not encoder or encoder.encoding.digest != wanted["digest"]:
-                raise InputError(
-                    f"{wanted['name']} lacks the weights that the model trained with. Give their "
-                    "folder as encoder."
-                )
+            _check_weights(wanted, encoder.encoding if encoder else None)
             return read(photos)
         if self._columns:
             raise InputError("The model was trained on a table, and cannot read images.")
@@ -159,6 +166,14 @@ class TrainedModel:
             )
         x, failed = reader(PIXELS, side, levels, progress)[0](photos)
         return Read(grey(x) if rest[1] == 1 else x, failed)
+
+
+def _check_weights(wanted: dict[str, Any], found: Encoding | None) -> None:
+    if not found or found.digest != wanted["digest"]:
+        raise InputError(
+            f"{wanted['name']} lacks the weights that the model trained with. Give their folder "
+            "as encoder."
+        )
 
 
 def describe_model(
@@ -173,6 +188,7 @@ def describe_model(
         "integer_classes": data.integer_classes,
         "columns": [dataclasses.asdict(column) for column in data.columns],
         "encoder": data.source.encoding and dataclasses.asdict(data.source.encoding),
+        "text_encoder": data.source.text_encoding and dataclasses.asdict(data.source.text_encoding),
         "grey_levels": data.source.grey_levels,
         "shape": inputs.x.shape[1:],
         "dtype": inputs.x.dtype.name,
@@ -218,8 +234,8 @@ def load_model(
     model = header["model"] if model is None else model
     if model is None:
         raise InputError(f"{path} holds the weights of your own module. Pass that as `model`.")
-    if header["encoder"] and encoder:
-        header["encoder"]["name"] = os.fspath(encoder)
+    if encoder and (used := header["encoder"] or header["text_encoder"]):
+        used["name"] = os.fspath(encoder)
     shape = tuple(header["shape"])
     member = as_network(model, shape, len(header["classes"]))
     network = ensemble(member, header["networks"])

@@ -1,16 +1,20 @@
 """What verified rows teach: calibrated odds, a cut, and an interval for the share."""
 
+import functools
+import itertools
 from typing import NamedTuple
 
 import numpy as np
 import scipy
 
-from noisyjax.audit.evidence import Evidence
+from noisyjax.audit.evidence import Evidence, shift_to
 
 Z = 1.96
 _FOLDS = 5
 _LOWEST_CUT = 1 / 3  # Below it, nearly clean data would have mostly false alarms.
 _MOST_ODDS = 9.0
+_ACCOUNTS, _QUANTILES, _SLOPES = 80, 1000, (0.35, 0.6, 1.0, 1.4)
+_SLIP, _DOZENS = 0.02, 50
 _PRIOR_PRECISION = np.array([0.25, 1, 1, 1, 1])  # On the intercept, and on each feature.
 
 
@@ -48,6 +52,31 @@ def calibrated(predictors: Predictors, rows: np.ndarray, wrong: np.ndarray) -> n
 
     coefficients = scipy.optimize.minimize(objective, np.zeros(features.shape[1]), jac=True).x
     return predictors.log_odds + predictors.features @ coefficients
+
+
+def updated_bounds(
+    log_odds: np.ndarray, bounds: tuple[float, float], rows: np.ndarray, wrong: np.ndarray
+) -> tuple[float, float, float]:
+    """The share and its bounds, once some `rows` that were chosen by their score are verified.
+
+    Each share between the bounds is an account of the data, with odds that are shifted to give it.
+    Bayes' rule weighs the accounts. Their odds may also be too steep or too flat, and are never
+    exactly right, so many rows count for no more than a few dozen.
+    """
+    guess = np.clip(scipy.special.expit(log_odds).mean(), *bounds)
+    marks = [0, bounds[0], guess, bounds[1], min(2 * bounds[1] + 0.1, 1)]
+    edges = np.linspace(0, 1, _ACCOUNTS + 1)
+    share_at = functools.partial(np.interp, xp=[0, 0.025, 0.5, 0.975, 1], fp=marks)
+    typical = np.quantile(log_odds, (np.arange(_QUANTILES) + 0.5) / _QUANTILES)
+    fit = np.zeros((len(_SLOPES), _ACCOUNTS))
+    for (i, slope), (j, share) in itertools.product(
+        enumerate(_SLOPES), enumerate(share_at((edges[1:] + edges[:-1]) / 2))
+    ):
+        p = scipy.special.expit(slope * log_odds[rows] + shift_to(slope * typical, share))
+        fit[i, j] = np.log(_SLIP + np.where(wrong, p, 1 - p)).sum() / (1 + len(rows) / _DOZENS)
+    below = np.r_[0, scipy.special.softmax(fit).sum(0).cumsum()]
+    share, low, high = share_at(np.interp([0.5, 0.025, 0.975], below, edges))
+    return float(share), float(low), float(high)
 
 
 def best_cut(p_wrong: np.ndarray) -> float:

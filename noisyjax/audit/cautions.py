@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from noisyjax.audit.duplicates import Duplicates
+from noisyjax.audit.estimators import forest_error
 from noisyjax.audit.evidence import Evidence
 from noisyjax.data.dataset import Dataset
 from noisyjax.data.labels import UNLABELLED
@@ -14,9 +15,27 @@ from noisyjax.data.spellings import plain_spelling
 from noisyjax.errors import listing
 
 _TINY_CLASS = 10
+_FOREST_SLACK = 0.04  # A good model may be so much better than a quick forest, out of sample.
 _WEAK_CONFIDENCE = 0.7
 _WEAK_GAIN = 0.25  # Of the way from always guessing the commonest label to full agreement.
 _NO_LABEL_WORDS = {"na", "n/a", "nan", "null", "none", "?", "-"}
+
+
+UNDETERMINED = (
+    "This data cannot tell wrong labels from an uncertain outcome: the flagged rows may be only "
+    "surprising, or more errors may be hidden. Check the deciding rows in the review or in "
+    "to_settle.csv, and until then change only the labels that you have verified."
+)
+
+
+def about_leaks(columns: list[str]) -> Iterator[str]:
+    """Columns from which alone the labels follow."""
+    if columns:
+        yield (
+            f"The labels can be read off {listing(map(repr, columns))}. A column that was filled "
+            "in from the label, such as a number sorted by class, hides every error. If it is one, "
+            "give it as ignore_columns and audit again, into a new folder."
+        )
 
 
 def about_the_classes(data: Dataset) -> Iterator[str]:
@@ -101,7 +120,7 @@ def about_repeats(data: Dataset, duplicates: Duplicates, conflict: np.ndarray) -
         )
 
 
-def about_probabilities(data: Dataset, p: np.ndarray) -> Iterator[str]:
+def about_probabilities(data: Dataset, p: np.ndarray, featureless: bool) -> Iterator[str]:
     """Probabilities that fit other classes, or the labels better than their confidence allows."""
     known = data.y != UNLABELLED
     votes = pd.crosstab(p.argmax(1)[known], data.y[known])
@@ -116,7 +135,8 @@ def about_probabilities(data: Dataset, p: np.ndarray) -> Iterator[str]:
             "rows, or whether whole classes are mislabelled. The figures assume neither."
         )
     missed, expected = np.mean((p.argmax(1) != data.y)[known]), np.mean(1 - p.max(1)[known])
-    if missed < 0.002 or missed < min(0.03, expected / 3):
+    too_good = missed < 0.002 or missed < min(0.03, expected / 3)
+    if too_good and (featureless or forest_error(data) > 2 * missed + _FOREST_SLACK):
         yield (
             f"The probabilities look in-sample: they agree with {1 - missed:.1%} of the labels. A "
             "model that trained on these rows hides their wrong labels. Use cross-validation."

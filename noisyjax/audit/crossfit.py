@@ -4,13 +4,14 @@ import dataclasses
 import math
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from noisyjax.audit.estimators import default_estimators, is_estimator, own_estimator
+from noisyjax.audit.findings import Findings
 from noisyjax.audit.folder import AuditFolder
 from noisyjax.audit.folds import assign_folds
-from noisyjax.audit.result import Findings
 from noisyjax.core.seeds import Stream, shuffled
 from noisyjax.data.dataset import Dataset
 from noisyjax.data.labels import UNLABELLED
@@ -19,8 +20,10 @@ from noisyjax.engine.training import DEFAULT_EPOCHS, Training
 from noisyjax.errors import InputError
 from noisyjax.fit import fit
 from noisyjax.job import Job
+from noisyjax.methods import CountedQ
 from noisyjax.methods.base import Rows
 from noisyjax.models.network import Model
+from noisyjax.progress import progress_bar
 from noisyjax.runs import Draw, RowSource, Run, TrainedRun
 
 
@@ -32,8 +35,17 @@ class _Recipe(NamedTuple):
 # Noise on the inputs keeps a network from memorising wrong labels, but blurs fine boundaries.
 # No one strength suits all tables, so several are trained and the held-out labels weigh them.
 _FEATURES = _Recipe(20, (0.1, 0.6, 1.1))
+_EMBEDDINGS = _Recipe(20, (0.8, 1.6, 2.6))  # Hundreds of dimensions bear far more.
 _IMAGES = _Recipe(7, (None, None))
 _MIN_STEPS = 200
+_UNGUARDED = CountedQ(guarded=False)  # The noise on the inputs guards these networks.
+
+
+class Members(NamedTuple):
+    """Each member's belief in each row's class, from a model that did not train on the row."""
+
+    p: np.ndarray  # [E, N, K]
+    plain: np.ndarray  # [E] bool: fitted to the noisy labels as they are, so estimating Q p.
 
 
 class CrossFit:
@@ -47,10 +59,13 @@ class CrossFit:
         training: Training,
         folds: int,
         seed: int,
+        first_release: bool = False,
     ) -> None:
         if training.validation:
             raise InputError("An audit takes no validation split: its folds hold out every row.")
         recipe = _IMAGES if data.x.ndim == 4 else _FEATURES
+        if not first_release and (data.source.encoding or data.source.text_encoding):
+            recipe = _EMBEDDINGS
         if training.jitter is not None:
             recipe = recipe._replace(jitters=(None,) * len(recipe.jitters))
         self._data, self._jitters, self._seed = data, recipe.jitters, seed
@@ -60,6 +75,15 @@ class CrossFit:
             raise InputError(f"All labelled rows of {data.name} are identical.")
         self._folds = min(folds, distinct)
         self._fold_of = assign_folds(groups, data.y, self._folds, seed)
+        self.setup: dict[str, Any] = {"folds": self._folds}
+        if is_estimator(model):
+            own, code = own_estimator(model, data, seed)
+            self._estimators, self._jitters = [own], ()
+            self.setup |= {"members": 0, "model": code, "estimators": [own.name]}
+            return
+        self._estimators = (
+            [] if first_release or model is not None else default_estimators(data, seed)
+        )
 
         rows = int(self._labelled.sum() - np.bincount(self._fold_of[self._labelled]).min())
         if training.epochs is None and training.steps is None:
@@ -67,53 +91,75 @@ class CrossFit:
             steps = max(recipe.steps_per_root_row * math.sqrt(rows), by_epochs, _MIN_STEPS)
             training = dataclasses.replace(training, steps=round(steps))
         self._rows, self._job = rows, Job(data, training, model, scored=False)
-        self.setup = {"folds": self._folds, "members": len(self._jitters), **self._job.describe()}
+        self.setup |= {"members": len(self._jitters), **self._job.describe()}
+        self.setup["estimators"] = [member.name for member in self._estimators]
 
     def train(
         self, wave_width: int | None, progress: bool, folder: AuditFolder | None = None
-    ) -> np.ndarray:
-        """[E, N, K]: each member's belief in each true class, from a model that lacked the row."""
-        data = self._data
-        members = np.zeros((len(self._jitters), len(data.y), len(data.classes)), np.float32)
-        jobs = {}
-        for fold, member in np.ndindex(self._folds, len(self._jitters)):
+    ) -> Members:
+        """The networks, and then the estimators. What the folder holds is not trained again."""
+        data, networks = self._data, len(self._jitters)
+        count = networks + len(self._estimators)
+        members, missing = np.zeros((count, len(data.y), len(data.classes)), np.float32), []
+        for fold, member in np.ndindex(self._folds, count):
             if folder and (p := folder.read_beliefs(fold, member)) is not None:
                 members[member, self._fold_of == fold] = p
             else:
-                jobs[self._run(fold, member)] = fold, member
+                missing.append((fold, member))
+
+        def keep(fold: int, member: int, p: np.ndarray) -> None:
+            members[member, self._fold_of == fold] = p
+            if folder:
+                folder.write_beliefs(fold, member, p)
 
         def score_its_fold(trained: TrainedRun) -> None:
             fold, member = jobs[trained.run]
             held = np.flatnonzero(self._fold_of == fold)
-            members[member, held] = p = trained.model.summarise(pick(on_demand(data.x), held))
+            p = trained.model.summarise(pick(on_demand(data.x), held))
             if trained.status != "ok" or not np.isfinite(p).all():
                 raise InputError("Training diverged. Lower learning_rate, and use a new folder.")
-            if folder:
-                folder.write_beliefs(fold, member, p)
+            keep(fold, member, p)
 
-        train = partial(fit, wave_width=wave_width, progress=progress, keep=score_its_fold)
-        train(self._job, list(jobs), checkpoints=folder.checkpoints if folder else None)
-        return members
+        if jobs := {self._run(*job): job for job in missing if job[1] < networks}:
+            train = partial(fit, wave_width=wave_width, progress=progress, keep=score_its_fold)
+            train(self._job, list(jobs), checkpoints=folder.checkpoints if folder else None)
+        for member, estimator in enumerate(self._estimators, networks):
+            folds = [fold for fold, which in missing if which == member]
+            x = estimator.inputs() if folds else None
+            with progress_bar(
+                f"fitting {estimator.name}", len(folds), progress and bool(folds)
+            ) as bar:
+                for fold in folds:
+                    held = self._fold_of == fold
+                    rows = np.flatnonzero(self._labelled & ~held), np.flatnonzero(held)
+                    keep(fold, member, estimator.held_out(x, data.y, *rows, len(data.classes)))
+                    if folder:
+                        folder.checkpoints.stop_if_asked()
+                    bar.update()
+        return Members(members, np.arange(count) >= networks)
 
     def save_model(
         self,
         path: Path,
-        members: np.ndarray,
+        members: Members,
         found: Findings,
         wave_width: int | None,
         progress: bool,
     ) -> None:
-        """Trains the member that did best out of sample again, on all unflagged rows.
+        """Trains the network that did best out of sample again, on all unflagged rows.
 
         Verified rows are trusted. A small set would have its flagged labels memorised, Q or not.
         """
         y, verified = self._data.y, found.verified
         kept = self._labelled & (found.result.labels["flagged"].sort_index().to_numpy() == 0)
-        member = int(np.argmax([np.mean(p.argmax(-1) == y) for p in members]))
+        member = int(
+            np.argmax([np.mean(p.argmax(-1) == y) for p in members.p[: len(self._jitters)]])
+        )
         rows = np.setdiff1d(np.flatnonzero(kept), verified.rows).astype(np.int32)
         clean = Rows(verified.rows.astype(np.int32), verified.labels.astype(np.int32))
+        clean = clean.pick(clean.labels >= 0)
         source = RowSource(len(rows), len(clean.rows), partial(Draw, Rows(rows, y[rows]), clean))
-        run = Run("counted_q", self._seed, source=source, jitter=self._jitters[member])
+        run = Run(_UNGUARDED, self._seed, source=source, jitter=self._jitters[member])
         [trained] = fit(self._job, [run], wave_width=wave_width, progress=progress)
         if trained.status != "ok":
             raise InputError(
@@ -132,5 +178,5 @@ class CrossFit:
             return Draw(Rows(rows, self._data.y[rows]))
 
         return Run(
-            "counted_q", seed, source=RowSource(self._rows, 0, draw), jitter=self._jitters[member]
+            _UNGUARDED, seed, source=RowSource(self._rows, 0, draw), jitter=self._jitters[member]
         )

@@ -14,13 +14,32 @@ from noisyjax.core.seeds import Stream, shuffled
 from noisyjax.data.labels import UNLABELLED
 
 _POOLING_CELLS = 2**21  # Rows x classes on which the few pooling weights are fitted.
+_LEAST = 1e-3
 _EM_STEPS = 20
 _NO_CASE = -8.0  # Log odds that flag nothing.
 _SIGNIFICANT = 3.0  # Standard errors by which the model must beat chance.
-# People err on hard rows. A model absorbs those errors as doubt, and no Q counts them. So where
-# the noise resembles the model's own confusion, the odds of an error are raised by up to this
-# many times their value. The figure was set on CIFAR-10N's random1 labels.
-_HIDDEN_ERRORS = 4.0
+_Z = 1.96
+
+# docs/audit-method.md gives the reason for each of these, and the data on which they were chosen.
+_HIDDEN_ERRORS = 4.0  # Where noise resembles confusion, the odds rise by so many times their value.
+_DOUBTFUL = (0.1, 0.18)  # Over this range of the model's doubt, Q is drawn towards uniform noise,
+_MOST_UNIFORM = 0.85  # by at most this share.
+_SOME_NOISE = (0.04, 0.08)  # Over this range of the fitted share per disagreement, noise is sure.
+_UNSEEN = 12  # A fit can miss so many wrong labels by chance.
+_LEAST_WRONG = (0.5, 1.0)  # Then so many disagreements are errors: the second on near misses.
+_NEAR = (0.1, 0.3)  # Of the way from chance to always, over which misses count as near.
+_FEW_ROWS = 5000
+_OWN_MISTAKES = (0.25, 0.8)  # The share of the model's doubt that may pass for noise.
+_LEARNED_ERRORS = 0.08  # At most so many labels are wrong in a way that the model has learned.
+
+
+class Pool(NamedTuple):
+    """The members' joint belief."""
+
+    p: np.ndarray  # [N, K], of the true classes.
+    q: np.ndarray  # [K, K], fitted with it.
+    informative: bool  # Whether it predicts labels better than chance.
+    alone: np.ndarray | None  # [N, K], the probabilities of a plain member that has no company.
 
 
 class Evidence(NamedTuple):
@@ -32,44 +51,116 @@ class Evidence(NamedTuple):
     top_two: TopTwo  # Its two most probable classes.
     bounds: tuple[float, float]  # Rough ones on the share of wrong labels.
     informative: bool  # Whether the model predicts labels better than chance.
+    from_votes: bool = False  # Then the odds have taken in the verified rows already.
 
 
-def score_labels(members: np.ndarray, labels: np.ndarray, noise_absorbed: bool) -> Evidence:
-    """Pools out-of-sample probabilities [E, N, K], fits Q, and scores each label.
+def pool_members(members: np.ndarray, plain: np.ndarray, labels: np.ndarray) -> Pool:
+    """Pools out-of-sample probabilities [E, N, K], and fits Q.
 
-    `noise_absorbed` is for one model that was fitted plainly, and so estimates Q p and not p.
+    A `plain` member estimates Q p and not p. Beside others, its weight makes up for that. Alone, it
+    is pooled with a copy of itself that has the noise taken out.
     """
     known = np.flatnonzero(labels != UNLABELLED)
     y, classes = labels[known], members.shape[-1]
+    if plain.any() and not plain.all():  # A forest's zeros must not veto a class.
+        members = members + np.float32(_LEAST) * plain[:, None, None]
     mean = members.mean(0)[known]
     informative = _beats_chance(mean.argmax(-1), y, classes)
     start = jax.jit(scores.confident_q)(mean, y)
+    weights = np.full(len(members), 1 / len(members), np.float32)
     if informative:
-        if noise_absorbed:
-            members = np.asarray(jax.jit(scores.unmix)(members[0], start))[None]
+        if plain.all():
+            members = np.concatenate([members, jax.jit(scores.unmix)(members[0], start)[None]])
         some = known[shuffled(0, Stream.ROWS, len(known))[: _POOLING_CELLS // classes]]
         weights = jax.jit(scores.fit_pool)(members[:, some], labels[some], start)
-    else:
-        weights = np.full(len(members), 1 / len(members), np.float32)
-    found = jax.device_get(_score(members, weights, labels, start))
-    (log_odds, rival), p_label, top, resemblance = found
+    p, q = jax.device_get(_pool(members, weights, labels, start))
+    return Pool(p, q, informative, members[0] if plain.all() else None)
+
+
+def score_labels(pool: Pool, labels: np.ndarray) -> Evidence:
+    """Ranks the labels, estimates the share that is wrong, and gives each the odds that follow."""
+    known, y = labels != UNLABELLED, np.maximum(labels, 0)
+    fitted_odds, (log_odds, rival), p_label, top, resemblance = jax.device_get(
+        _score(pool.p, y, pool.q)
+    )
+    rows, doubt = int(known.sum()), float(1 - top.probabilities[known, 0].mean())
+    differs = known & (top.classes[:, 0] != labels)
+    disagreement = differs.sum() / rows
+    if not pool.informative:  # Any Q would fit, so nothing speaks against a label.
+        bounds = rough_bounds(0, disagreement, rows)
+        return Evidence(_NO_CASE - p_label.astype(np.float64), rival, p_label, top, bounds, False)
+
+    fitted = scipy.special.expit(fitted_odds[known]).mean(dtype=float)
+    raised = scipy.special.expit(fitted_odds[known] + np.log1p(_HIDDEN_ERRORS * resemblance)).mean(
+        dtype=float
+    )
+    noisy = np.interp((fitted + _UNSEEN / rows) / max(disagreement, 1e-9), _SOME_NOISE, (0, 1))
+    near = _near_misses(top, labels, differs, len(pool.q))
+    strong = np.interp(doubt, _DOUBTFUL, (1, 0))
+    hard = near * (len(pool.q) > 2) * max(strong, _FEW_ROWS / (_FEW_ROWS + rows))
+    share = max(raised, noisy * disagreement * np.interp(hard, (0, 1), _LEAST_WRONG))
+    low = fitted - doubt * np.interp(near, (0, 1), _OWN_MISTAKES)
+    high = max(disagreement + noisy * min(0.75 * doubt, _LEARNED_ERRORS), share)
     log_odds = log_odds.astype(np.float64)
-    if not informative:  # Any Q would fit, so nothing speaks against a label.
-        log_odds = _NO_CASE - p_label.astype(np.float64)
-    low, high = scipy.special.expit(log_odds[known]).mean(), np.mean(top.classes[known, 0] != y)
-    log_odds += np.log1p(_HIDDEN_ERRORS * resemblance)
-    bounds = float(min(low, high)), float(max(low, high))
-    return Evidence(log_odds, rival, p_label, top, bounds, informative)
+    if pool.alone is not None:  # A doubtful model's own opinion of a label is not to be bettered.
+        own = -scipy.special.logit(
+            pool.alone[np.arange(len(y)), y].astype(float).clip(1e-9, 1 - 1e-9)
+        )
+        log_odds = strong * log_odds + (1 - strong) * own
+    log_odds += shift_to(log_odds[known], share)
+    return Evidence(log_odds, rival, p_label, top, rough_bounds(low, high, rows), True)
+
+
+def rough_bounds(low: float, high: float, rows: int) -> tuple[float, float]:
+    """These shares, widened by their sampling error."""
+    ends = np.clip([low, high], 0, 1)
+    margins = _Z * np.sqrt(ends * (1 - ends) / rows) + 1 / rows
+    return float(max(ends[0] - margins[0], 0)), float(min(ends[1] + margins[1], 1))
+
+
+def shift_to(log_odds: np.ndarray, share: float) -> float:
+    """What to add to all log odds so that their probabilities have this mean."""
+    share = float(np.clip(share, 1e-9, 1 - 1e-9))
+    reach = abs(log_odds).max() + 25
+    return scipy.optimize.brentq(
+        lambda shift: scipy.special.expit(log_odds + shift).mean() - share, -reach, reach, xtol=1e-6
+    )
+
+
+def _near_misses(top: TopTwo, labels: np.ndarray, differs: np.ndarray, classes: int) -> float:
+    """From 0 to 1: how often a label that the model firmly rejects is its second choice.
+
+    A slip of the hand lands on any class. A hard row, or an uncertain outcome, lands on that one.
+    """
+    sureness = top.probabilities[:, 0]
+    if classes == 2 or not differs.any():
+        return 1.0
+    firm = differs & (sureness >= np.median(sureness[differs]))
+    second, by_chance = np.mean(top.classes[firm, 1] == labels[firm]), 1 / (classes - 1)
+    return float(np.interp((second - by_chance) / (1 - by_chance), _NEAR, (0, 1)))
 
 
 @jax.jit
-def _score(
-    members: Array, weights: Array, labels: Array, q: Array
-) -> tuple[scores.Suspicion, Array, TopTwo, Array]:
-    p, y = jax.nn.softmax(scores.pooled(members, weights)), jnp.maximum(labels, 0)
-    q = jax.lax.fori_loop(0, _EM_STEPS, lambda _, q: scores.improve_q(p, labels, q), q)
+def _pool(members: Array, weights: Array, labels: Array, q: Array) -> tuple[Array, Array]:
+    p = jax.nn.softmax(scores.pooled(members, weights))
+    return p, jax.lax.fori_loop(0, _EM_STEPS, lambda _, q: scores.improve_q(p, labels, q), q)
+
+
+@jax.jit
+def _score(p: Array, y: Array, q: Array) -> tuple[Array, scores.Suspicion, Array, TopTwo, Array]:
+    """The odds under the fitted Q, and the suspicion that ranks the rows.
+
+    Under a doubtful model, most of Q's pattern is the model's own mistakes, unless it is the
+    pattern of people's. So the ranking takes a Q that is nearer to uniform noise.
+    """
+    resemblance, doubt = scores.resemblance(p, q), 1 - p.max(-1).mean()
+    mixed = jnp.interp(doubt, jnp.array(_DOUBTFUL), jnp.array([0, _MOST_UNIFORM]))
+    mixed *= jnp.maximum(1 - 3 * resemblance, 0)
+    kept = jnp.trace(q) / len(q)
+    uniform = jnp.where(jnp.eye(len(q), dtype=bool), kept, (1 - kept) / (len(q) - 1))
+    ranked = scores.suspicion(p, y, q + mixed * (uniform - q))
     top = top_two(Ambiguity.top, Ambiguity.second, p)
-    return scores.suspicion(p, y, q), p[jnp.arange(len(y)), y], top, scores.resemblance(p, q)
+    return scores.suspicion(p, y, q).log_odds, ranked, p[jnp.arange(len(y)), y], top, resemblance
 
 
 def _beats_chance(predicted: np.ndarray, labels: np.ndarray, classes: int) -> bool:

@@ -1,5 +1,6 @@
 """An audit's folder. It keeps the models' beliefs, so that verified rows cost no training."""
 
+import contextlib
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -15,11 +16,20 @@ from noisyjax.engine.checkpoints import Checkpoints
 from noisyjax.errors import InputError
 from noisyjax.storage import formats
 from noisyjax.storage.archive import read_archive, read_json, write_archive
-from noisyjax.storage.folder import Folder
+from noisyjax.storage.folder import CONFIG, Folder
 
 LABELS, CORRECTED, SAMPLE = "labels.csv", "corrected.csv", "to_verify.csv"
 SUMMARY, SKIPPED, MODEL = "summary.json", "skipped.csv", "model.npz"
+CHANGES, DECIDING = "changes.csv", "to_settle.csv"
+ANNOTATORS, CONFUSIONS = "annotators.csv", "confusions.csv"
 COPIES = "corrected"  # The folder of copies in the original's format.
+
+
+def is_first_release(path: Path | None) -> bool:
+    """Whether that release began the audit in this folder, which then goes on as it began."""
+    with contextlib.suppress(InputError):
+        return bool(path and read_json(path / CONFIG, formats.AUDIT)["first_release"])
+    return False
 
 
 class AuditFolder(Folder):
@@ -33,7 +43,9 @@ class AuditFolder(Folder):
         checkpoint_seconds: float,
     ) -> None:
         super().__init__(path, formats.AUDIT, config)
-        rewritten = {(path / name).resolve() for name in (LABELS, CORRECTED)}
+        rewritten = {
+            (path / name).resolve() for name in (LABELS, CORRECTED, CHANGES, ANNOTATORS, CONFUSIONS)
+        }
         for source in (source for source in inputs if isinstance(source, str | os.PathLike)):
             full = Path(source).expanduser().resolve()
             if full in rewritten or full.parent == (path / COPIES).resolve():
@@ -67,6 +79,15 @@ class AuditFolder(Folder):
         except InputError as error:
             return [f"{error} For a new sample to verify, move that file away and audit again."]
         return [f"{path} is damaged. For a new sample to verify, move it away and audit again."]
+
+    def offer_deciding(self, rows: pd.DataFrame) -> None:
+        """Writes the rows that would settle the share, unless their file has been filled in."""
+        path = self.path / DECIDING
+        with contextlib.suppress(InputError, KeyError):  # It is not ours to replace.
+            if not path.exists() or read_table(path, ["id"])["label"].isna().all():
+                path.unlink(missing_ok=True)
+                if len(rows):
+                    write_csv(path, rows)
 
     def last_verified_rows(self) -> int:
         """How many the previous audit in this folder had."""

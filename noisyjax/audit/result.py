@@ -3,27 +3,14 @@
 import dataclasses
 import enum
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypedDict, cast
+from typing import Any, Literal, TypedDict
 
-import numpy as np
 import pandas as pd
 
-from noisyjax.audit import cautions
-from noisyjax.audit.calibration import expected_margin
-from noisyjax.audit.duplicates import Duplicates
-from noisyjax.audit.evidence import Evidence
-from noisyjax.audit.folds import conflicts
-from noisyjax.audit.verdict import Verdict, decide
-from noisyjax.audit.verified import Verified
-from noisyjax.core.seeds import Stream, shuffled
-from noisyjax.data.dataset import Dataset
-from noisyjax.data.fingerprints import FINGERPRINT, fingerprints, is_numbered
-from noisyjax.data.labels import UNLABELLED, as_value
 from noisyjax.errors import check_choice
 
-SAMPLE_ROWS = 500
 CORRECTIONS = ("all", "verified")
-_MOST_CONFUSIONS = 10
+Corrections = Literal["all", "verified"]
 
 
 class IntervalKind(enum.StrEnum):
@@ -48,6 +35,10 @@ class AuditSummary(TypedDict):
     cut: float
     ambiguous: int
     informative: bool
+    undetermined: bool
+    verdict: str
+    changes: dict[str, int]
+    leaking_columns: list[str]
     model_agreement: float
     sample_rows: int
     sample_margin: float
@@ -73,6 +64,10 @@ class AuditResult:
         summary: The contents of `summary.json`: `noise_rate`, `noise_rate_interval`, `warnings`
             and more.
         to_verify: A random sample. Fill in its `label` column, and pass it as `verified`.
+        to_settle: If the summary says `undetermined`, the few rows that would best settle how many
+            labels are wrong. It is filled in and passed like `to_verify`.
+        annotators: With votes, the rows of `annotators.csv`.
+        index: If the data was a frame, its index, in the data's order.
         folder: Where the files are, if any were written.
     """
 
@@ -80,154 +75,44 @@ class AuditResult:
     summary: AuditSummary
     to_verify: pd.DataFrame = dataclasses.field(repr=False)
     folder: Path | None
+    to_settle: pd.DataFrame = dataclasses.field(default_factory=pd.DataFrame, repr=False)
+    annotators: pd.DataFrame | None = dataclasses.field(default=None, repr=False)
+    index: pd.Index | None = dataclasses.field(default=None, repr=False)
 
-    def corrected(self, corrections: Literal["all", "verified"] = "all") -> pd.DataFrame:
-        """`id` and `label` in the data's order.
+    def corrected(self, corrections: Corrections = "all") -> pd.DataFrame:
+        """`id` and `label` in the data's order, under a data frame's own index.
 
         Args:
-            corrections: With `all`, each flagged or missing label becomes the suggested one. With
-                `verified`, only the rows that a person has checked change.
+            corrections: With `all`, each flagged or missing label becomes the suggested one,
+                unless its row was skipped. With `verified`, only the checked rows change.
         """
-        check_choice("corrections", corrections, CORRECTIONS)
         rows = self.labels.sort_index()
-        taken = (rows["verified"] == 1) | (corrections == "all")
-        labels = rows["suggested_label"].where(taken, rows["given_label"])
-        return pd.DataFrame({"id": rows["id"], "label": labels})
+        labels = rows["suggested_label"].where(_taken(rows, corrections), rows["given_label"])
+        table = pd.DataFrame({"id": rows["id"], "label": labels})
+        return table if self.index is None else table.set_axis(self.index)
+
+    def changes(self, corrections: Corrections = "all") -> pd.DataFrame:
+        """The rows whose label `corrected` changes: `id`, `given_label`, `label` and the `reason`.
+
+        Args:
+            corrections: As for `corrected`.
+        """
+        rows = self.labels.sort_index()
+        old, new = rows["given_label"], rows["suggested_label"]
+        differs = (old.isna() != new.isna()) | (old != new).fillna(False) & old.notna()
+        rows = rows[_taken(rows, corrections) & differs]
+        reasons = [
+            "you chose it"
+            if verified
+            else "it had no label, and the model suggests this one"
+            if pd.isna(p)
+            else f"the model suggests it (p_wrong {p:.2f})"
+            for verified, p in zip(rows["verified"], rows["p_wrong"], strict=True)
+        ]
+        table = rows[["id", "given_label"]].assign(label=rows["suggested_label"], reason=reasons)
+        return table.assign(verified=rows["verified"])
 
 
-class Findings(NamedTuple):
-    """A result, and all that led to it."""
-
-    result: AuditResult
-    data: Dataset
-    duplicates: Duplicates
-    evidence: Evidence
-    verified: Verified
-
-
-def conclude(
-    data: Dataset,
-    duplicates: Duplicates,
-    evidence: Evidence,
-    verified: Verified,
-    warnings: list[str],
-    seed: int,
-) -> Findings:
-    """Decides on each row, and gathers the tables, the figures and all warnings."""
-    verdict, conflict = decide(data, evidence, verified), conflicts(duplicates.groups, data.y)
-    warnings = [
-        *cautions.about_the_model(data, evidence),
-        *cautions.about_the_classes(data),
-        *cautions.about_repeats(data, duplicates, conflict),
-        *data.source.notes,
-        *warnings,
-        *verdict.warnings,
-        *verified.warnings,
-    ]
-    summary = _summarise(data, evidence, verdict) | {
-        "verified_rows": len(verified.rows),
-        "conflicting_rows": int(conflict.sum()),
-        "duplicate_rows": int(np.sum(np.bincount(duplicates.groups)[duplicates.groups] > 1)),
-        "rows_in_test": int(np.sum(duplicates.test_twin >= 0)),
-        "outliers": int(duplicates.outlier.sum()),
-        "skipped": [{"id": id_, "reason": reason} for id_, reason in data.source.skipped],
-        "warnings": warnings,
-    }
-    table = _label_table(data, evidence, verdict, verified, conflict).assign(
-        **_copies(data, duplicates)
-    )
-    result = AuditResult(table, cast(AuditSummary, summary), _random_sample(data, seed), None)
-    return Findings(result, data, duplicates, evidence, verified)
-
-
-def _label_table(
-    data: Dataset, evidence: Evidence, verdict: Verdict, verified: Verified, conflict: np.ndarray
-) -> pd.DataFrame:
-    """A row for each row of the data, most suspect first."""
-    values = [int(name) if data.integer_classes else as_value(name) for name in data.classes]
-    names = pd.array(values, None if data.integer_classes else object)
-    checked = np.zeros(len(data.y), int)
-    checked[verified.rows] = 1
-    table = pd.DataFrame(
-        {
-            "id": data.ids,
-            "given_label": names.take(data.y, allow_fill=True),
-            "suggested_label": names.take(verdict.suggested),
-            "p_wrong": verdict.p_wrong,
-            "flagged": verdict.flagged.astype(int),
-            "ambiguous": evidence.top_two.ambiguous.astype(int),
-            "conflict": conflict.astype(int),
-            "verified": checked,
-        }
-    )
-    return table.iloc[verdict.order]
-
-
-def _copies(data: Dataset, duplicates: Duplicates) -> dict[str, pd.Series]:
-    """The columns on each row's copies."""
-
-    def named(ids: np.ndarray, rows: np.ndarray) -> pd.Series:
-        return pd.Series(pd.array(ids).take(rows, allow_fill=True))
-
-    groups, test_ids = duplicates.groups, data.ids if data.test_ids is None else data.test_ids
-    _, first, sizes = np.unique(groups, return_index=True, return_counts=True)
-    return {
-        "outlier": pd.Series(duplicates.outlier.astype(int)),
-        "duplicate_group": named(data.ids, np.where(sizes > 1, first, -1)[groups]),
-        "test_duplicate": named(test_ids, duplicates.test_twin),
-    }
-
-
-def _random_sample(data: Dataset, seed: int) -> pd.DataFrame:
-    """Labelled rows in random order, so that any first part of them is a random sample too."""
-    known = np.flatnonzero(data.y != UNLABELLED)
-    rows = known[shuffled(seed, Stream.SAMPLE, len(known))[:SAMPLE_ROWS]]
-    sample = pd.DataFrame({"id": data.ids[rows], "label": None, "sample": "random"}, index=rows)
-    return sample.assign(**{FINGERPRINT: fingerprints(data, rows)}) if is_numbered(data) else sample
-
-
-def _summarise(data: Dataset, evidence: Evidence, verdict: Verdict) -> dict[str, Any]:
-    """The figures of `summary.json`, as plain values."""
-    known, names = data.y != UNLABELLED, np.array(data.classes)
-    rows = pd.DataFrame(
-        {
-            "given": data.y,
-            "suggested": verdict.suggested,
-            "p_wrong": verdict.p_wrong,
-            "flagged": verdict.flagged,
-        }
-    )[known]
-    classes = rows.groupby("given").agg(
-        rows=("flagged", "size"), flagged=("flagged", "sum"), noise_rate=("p_wrong", "mean")
-    )
-    classes = classes.fillna(0.0)  # A class of one row has no p_wrong.
-    pairs = rows[rows["flagged"]].groupby(["given", "suggested"]).size()
-    pairs = pairs.sort_values(ascending=False, kind="stable").head(_MOST_CONFUSIONS)
-    sample = min(SAMPLE_ROWS, len(rows))
-    return {
-        "dataset": data.name,
-        "label_column": data.source.label_column
-        if data.columns
-        else data.options.get("label_column"),
-        "rows": len(data.y),
-        "unlabelled_rows": len(data.y) - len(rows),
-        "noise_rate": verdict.share,
-        "noise_rate_interval": list(verdict.interval),
-        "interval_kind": IntervalKind.CONFIDENCE if verdict.random_rows else IntervalKind.ROUGH,
-        "random_verified_rows": verdict.random_rows,
-        "flagged": int(verdict.flagged.sum()),
-        "cut": verdict.cut,
-        "ambiguous": int(evidence.top_two.ambiguous.sum()),
-        "informative": evidence.informative,
-        "model_agreement": float(np.mean((evidence.top_two.classes[:, 0] == data.y)[known])),
-        "sample_rows": sample,
-        "sample_margin": expected_margin(min(verdict.interval[1], 0.5), sample, len(rows)),
-        "classes": classes.set_axis(names[classes.index])
-        .reset_index(names="class")
-        .to_dict("records"),
-        "confusions": [
-            {"given": data.classes[given], "suggested": data.classes[suggested], "rows": int(count)}
-            for (given, suggested), count in pairs.items()
-        ],
-        "columns": [{"name": c.name, "use": c.use, "how": c.how} for c in data.columns],
-    }
+def _taken(rows: pd.DataFrame, corrections: Corrections) -> pd.Series:
+    check_choice("corrections", corrections, CORRECTIONS)
+    return (rows["verified"] == 1) | ((corrections == "all") & (rows["skipped"] == 0))

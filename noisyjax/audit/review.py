@@ -1,4 +1,4 @@
-"""The data behind the review in an audit's page. `review.js` shows it, and exports decisions."""
+"""The data behind the review in an audit's page. The scripts in `report/web/` show it."""
 
 import hashlib
 from pathlib import Path
@@ -7,63 +7,107 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from noisyjax.audit.result import Findings
+from noisyjax.audit.findings import Findings
+from noisyjax.audit.verified import NO_CLASS_CELL
+from noisyjax.data.columns import texts_of
 from noisyjax.data.dataset import Dataset, originals
-from noisyjax.data.fingerprints import fingerprints, is_numbered
+from noisyjax.data.fingerprints import goes_by_content
 from noisyjax.data.labels import UNLABELLED
 from noisyjax.data.spreadsheet import guarded
+from noisyjax.data.table import ID_ROLE, LABEL_ROLE, VOTES_ROLE
 from noisyjax.report.pictures import pictures
 
+MODULES = [
+    f"{name}.js"
+    for name in (
+        "dom",
+        "store",
+        "decisions",
+        "legacy",
+        "export",
+        "card",
+        "picker",
+        "decided",
+        "review",
+    )
+]
 _FEWEST_SUSPECTS, _MOST_SUSPECTS = 50, 2000
 _PAST_THE_CUT = 1.25  # Times the flagged rows. Some wrong labels lie just under the cut.
-_MOST_UNLABELLED = 500
+_MOST_UNLABELLED, _MOST_VERIFIED = 500, 1000
 _MOST_TYPICAL, _TYPICAL_PER_CLASS = 1000, 4
-_MOST_COLUMNS, _LONGEST_CELL = 60, 300
+_MOST_COLUMNS, _LONGEST_CELL, _MOST_VOTES = 60, 300, 100
+_MOST_KEYS = 200_000  # With more rows, a page knows only those that it shows, and the verified.
+_SKIP = -2  # As in decisions.js, where -1 is none of the classes.
 
 
-def review_data(found: Findings, key: str) -> dict[str, Any]:
-    """Rows go by their place in the data, and classes by their number. `key` names the data."""
+def review_data(found: Findings, first_digest: str, first_folder: bool) -> dict[str, Any]:
+    """Rows go by their place in the data, and classes by their number.
+
+    `first_digest` is what the first release called this data, and `first_folder` whether that
+    release made the result folder.
+    """
     data, table, verified = found.data, found.result.labels, found.verified
-    unchecked = table[table["verified"] == 0]
+    unchecked = table[(table["verified"] == 0) & (table["skipped"] == 0)]
     judged, bare = (unchecked[unchecked["p_wrong"].isna() == gap] for gap in (False, True))
     count = int(np.clip(_PAST_THE_CUT * judged["flagged"].sum(), _FEWEST_SUSPECTS, _MOST_SUSPECTS))
-    suspects = [*judged.index[:count], *bare.index[:_MOST_UNLABELLED]]
-    sample = found.result.to_verify.index.difference(verified.rows[verified.random], sort=False)
+    sample = found.result.to_verify.index
+    queues = {
+        "suspects": [*judged.index[:count], *bare.index[:_MOST_UNLABELLED]],
+        "deciding": found.result.to_settle.index,
+        "random": sample.difference(verified.rows[verified.random], sort=False),
+    }
+    filed = [
+        *zip(verified.rows, verified.labels, verified.random, strict=True),
+        *((row, _SKIP, row in verified.passed) for row in verified.skipped),
+    ]
     typical = _typical(found)
-    rows = list(dict.fromkeys([*suspects, *sample, *(row for some in typical for row in some)]))
-    columns, views = _views(data, rows)
+    groups = [*queues.values(), *typical, [row for row, *_ in filed[:_MOST_VERIFIED]]]
+    rows = np.array(list(dict.fromkeys(row for some in groups for row in some)), int)
+    known = np.arange(len(data.y))
+    if len(known) > _MOST_KEYS:
+        known = np.union1d(rows, [row for row, *_ in filed]).astype(int)
+    keys = dict(zip(known.tolist(), found.fingerprints[known], strict=True))
+    columns, views = row_views(found, rows)
     top = found.evidence.top_two.classes[:, 0]
     suggested = np.where(data.y == UNLABELLED, top, found.evidence.rival)
-    p_wrong = table["p_wrong"].sort_index().round(3).fillna(-1).to_numpy()
-    earlier = [
-        [guarded(str(data.ids[row])), int(label), bool(random)]
-        for row, label, random in zip(verified.rows, verified.labels, verified.random, strict=True)
-    ]
-    marked = np.array([*rows, *verified.rows], int) if is_numbered(data) else np.zeros(0, int)
-    marks = dict(zip(map(str, data.ids[marked]), fingerprints(data, marked), strict=True))
-    if data.source.has_files:  # Their ids outlast a change to the other images.
-        key = _short_hash((Path(data.name).resolve(), data.classes))
+    in_order = table.sort_index()
+    p_wrong, flagged = (
+        in_order["p_wrong"].round(3).fillna(-1).to_numpy(),
+        in_order["flagged"].to_numpy(),
+    )
+    by_name = data.source.has_files  # That release knew photos by their folder and their names.
     return {
-        "key": key,
-        "round": _short_hash(earlier),
-        "earlier": earlier,
-        "fingerprints": marks,
-        "passed": verified.passed,
+        "keys": list(keys.values()),
+        "ids": [guarded(str(x)) for x in data.ids[known]],
+        "population": _short_hash(sorted(found.fingerprints[:])),
+        "sample": _short_hash(found.fingerprints[sample.to_numpy()]),
+        "fingerprinted": goes_by_content(data),
+        "verified": [[keys[row], int(label), bool(random)] for row, label, random in filed],
+        "legacy": {
+            "key": _short_hash((Path(data.name).resolve(), data.classes))
+            if by_name
+            else first_digest,
+            "isSafe": first_folder or not by_name,
+            "ids": [*map(str, data.origin[known])] if data.source.guessed_ids else [],
+        },
         "classes": data.classes,
+        "classesKey": _short_hash(sorted(data.classes)),
         "classCells": [guarded(name) for name in data.classes],
+        "noneCell": NO_CLASS_CELL,
         "columns": columns,
-        "queues": {"suspects": list(map(int, suspects)), "random": sample.tolist()},
+        "queues": {name: [*map(int, some)] for name, some in queues.items()},
         "typical": typical,
         "rows": {
-            int(row): {
+            row: {
+                "key": keys[row],
                 "id": str(data.ids[row]),
-                "idCell": guarded(str(data.ids[row])),
                 "given": int(data.y[row]),
                 "suggested": int(suggested[row]),
                 "p": float(p_wrong[row]),
-                "view": views.get(row),
+                "flagged": int(flagged[row]),
             }
-            for row in rows
+            | view
+            for row, view in zip(rows.tolist(), views, strict=True)
         },
     }
 
@@ -84,15 +128,36 @@ def _typical(found: Findings) -> list[list[int]]:
     return [best.index[best["y"] == k].tolist() for k in range(classes)]
 
 
-def _views(data: Dataset, rows: list[int]) -> tuple[list[str] | None, dict[int, Any]]:
-    """Each row as a picture or else, under the names of some columns, as a list of cells."""
+def row_views(found: Findings, rows: np.ndarray) -> tuple[list[str], list[dict[str, Any]]]:
+    """The names of some columns, and each row's `picture`, `text`, `cells` and `votes`."""
+    data, parts, columns = found.data, dict[str, list[Any]](), list[str]()
     if data.source.photos is not None or data.x.ndim == 4:
-        return None, pictures(originals(data), rows, data.source.grey_levels)
-    if data.source.table:
-        cells = data.source.table().iloc[data.origin[rows]].drop(columns=data.source.label_column)
-    else:
-        x = data.x[np.array(rows)]
-        cells = pd.DataFrame(x if (x != x[0]).any() else x[:, :0]).add_prefix("x")
-    text = cells.iloc[:, :_MOST_COLUMNS].astype("str").fillna("")
-    shown = ([cell[:_LONGEST_CELL] for cell in row] for row in text.to_numpy().tolist())
-    return list(text.columns), dict(zip(rows, shown, strict=True))
+        shown = pictures(originals(data), rows, data.source.grey_levels)
+        parts["picture"] = [shown.get(row, "") for row in rows]
+    elif len(rows):
+        cells = _cells(data, rows).iloc[:, :_MOST_COLUMNS].astype("str").fillna("")
+        columns = list(cells.columns)
+        parts["cells"] = [[x[:_LONGEST_CELL] for x in row] for row in cells.to_numpy().tolist()]
+    if data.source.text_encoding and data.source.table:
+        some = data.source.table().iloc[data.origin[rows]]
+        parts["text"] = texts_of(data.name, some, data.columns).tolist()
+    if crowd := found.crowd:
+        votes, cast = crowd.ballots, {row: list[Any]() for row in rows.tolist()}
+        for i in np.flatnonzero(np.isin(votes.row, rows)):
+            cast[votes.row[i]].append([crowd.names[votes.annotator[i]], int(votes.label[i])])
+        parts["votes"] = [cast[row][:_MOST_VOTES] for row in rows.tolist()]
+    return columns, [{name: part[i] for name, part in parts.items()} for i in range(len(rows))]
+
+
+def _cells(data: Dataset, rows: np.ndarray) -> pd.DataFrame:
+    if not data.source.table:
+        x = data.x[rows]
+        return pd.DataFrame(
+            x if (x != x[0]).any() and data.source.sparse is None else x[:, :0]
+        ).add_prefix("x")
+    shown = [
+        c.name
+        for c in data.columns
+        if c.use != "text" and c.how not in (LABEL_ROLE, ID_ROLE, VOTES_ROLE)
+    ]
+    return data.source.table().iloc[data.origin[rows]][shown]

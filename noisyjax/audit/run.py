@@ -5,8 +5,9 @@ import dataclasses
 import functools
 import hashlib
 import os
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,28 +15,32 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from noisyjax.audit import cautions
-from noisyjax.audit.corrected import check_tree, write_tree
-from noisyjax.audit.crossfit import CrossFit
+from noisyjax.audit.consensus import Crowd, under_consensus, weigh_votes
+from noisyjax.audit.crossfit import CrossFit, Members
 from noisyjax.audit.duplicates import Duplicates, compare
-from noisyjax.audit.evidence import score_labels
-from noisyjax.audit.files import write_audit
-from noisyjax.audit.folder import MODEL, AuditFolder
+from noisyjax.audit.estimators import is_estimator
+from noisyjax.audit.evidence import Evidence, Pool, pool_members, score_labels
+from noisyjax.audit.files import write_audit, write_corrected
+from noisyjax.audit.findings import conclude
+from noisyjax.audit.folder import MODEL, AuditFolder, is_first_release
 from noisyjax.audit.folds import identical_rows
+from noisyjax.audit.inputs import admit, as_dataset, digest
+from noisyjax.audit.leaks import leaking_columns
 from noisyjax.audit.probabilities import read_probabilities
-from noisyjax.audit.result import CORRECTIONS, AuditResult, conclude
+from noisyjax.audit.result import CORRECTIONS, AuditResult, Corrections
 from noisyjax.audit.staleness import check_row_numbers
-from noisyjax.audit.verified import NONE, read_verified
-from noisyjax.data.dataset import Dataset, check_classes, check_features, relabel, with_source
-from noisyjax.data.labels import UNLABELLED
+from noisyjax.audit.tree import check_tree, write_tree
+from noisyjax.audit.verified import NONE, Verified, read_verified
+from noisyjax.data.dataset import Dataset, check_features, with_source
+from noisyjax.data.fingerprints import Fingerprints
 from noisyjax.data.streamed import blocks
+from noisyjax.data.table import as_first_release
 from noisyjax.devices import environment, local_devices
 from noisyjax.encoders.images import PIXELS
 from noisyjax.engine.training import Training
 from noisyjax.errors import InputError, check_choice, check_float, check_int
-from noisyjax.load import load_dataset
-from noisyjax.models.network import Model, needs_pixels
+from noisyjax.models.network import needs_pixels
 
-MAX_CELLS = 2**27  # Rows x classes.
 _RECIPE = 1  # Raise it when equal settings come to train differently.
 
 _Path = str | os.PathLike[str]
@@ -49,24 +54,32 @@ def run_audit(
     id_column: str | None = None,
     verified: _Path | pd.DataFrame | None = None,
     probabilities: _Path | pd.DataFrame | ArrayLike | None = None,
-    model: Model | None = None,
+    model: Any = None,
     training: Training | None = None,
     folds: int = 5,
     seed: int = 0,
     out: _Path | None = None,
     save_corrected: bool = False,
     corrected_folder: _Path | None = None,
-    corrections: Literal["all", "verified"] = "all",
+    corrections: Corrections = "all",
     save_model: bool = False,
     checkpoint_seconds: float = 60,
     wave_width: int | None = None,
     progress: bool = True,
+    text_column: str | Sequence[str] = (),
+    ignore_columns: str | Sequence[str] = (),
+    sheet: str | None = None,
+    encoder: _Path | None = None,
+    votes: _Path | pd.DataFrame | None = None,
+    annotator_columns: Sequence[str] = (),
+    before_correcting: Callable[[AuditResult], object] | None = None,
 ) -> AuditResult:
     """Finds the labels that are probably wrong, and estimates their share.
 
     Args:
-        data: A source for `load_dataset`, a `Dataset`, a data frame, or an array of features or
-            images. By default the embedded MNIST sample. A test split is not audited.
+        data: A source for `load_dataset`, a `Dataset`, a data frame, a sparse matrix, or an array
+            of features or images. By default the embedded MNIST sample. A test split is not
+            audited.
         labels: One for each row, if `data` does not hold them, or the name of their column.
             None or NaN is no label. With `probabilities`, they need no `data`.
         label_column: The column or array of labels. By default `label`, `y` or `y_train`.
@@ -75,7 +88,8 @@ def run_audit(
             which says `random` or `chosen`.
         probabilities: Your own model's, out of sample, in place of training: [N, K] in sorted
             class order, or a table headed by the class names.
-        model: As for `run_sweep`.
+        model: As for `run_sweep`, or a scikit-learn classifier or pipeline with `predict_proba`.
+            By default a pool of networks and, on tables, trees.
         training: The recipe. By default its length suits the number of rows.
         folds: Each row is scored by models that trained on the other folds.
         seed: Sets the folds, the training and the random sample.
@@ -88,6 +102,14 @@ def run_audit(
         checkpoint_seconds: How often unfinished models are saved in `out`.
         wave_width: Runs per device at a time. By default it suits the device and its memory.
         progress: Show a progress bar on standard error.
+        text_column: As for `load_dataset`.
+        ignore_columns: Likewise.
+        sheet: Likewise.
+        encoder: Likewise.
+        votes: Several annotators' labels, as a table of `id`, `annotator` and `label`. They need no
+            `data`, and `data` needs no labels.
+        annotator_columns: The same votes as columns of `data`, one for each annotator.
+        before_correcting: Is given the result before any corrected copy is written.
 
     Returns:
         Every row with its suspicion, and the summary.
@@ -115,40 +137,61 @@ def run_audit(
         raise InputError("corrections is verified, but no verified rows are given.")
     if save_model and probabilities is not None:
         raise InputError("save_model needs a model to be trained. Leave out probabilities.")
-    encoder = PIXELS if needs_pixels(model) or probabilities is not None else None
-    dataset = _as_dataset(data, labels, label_column, id_column, encoder=encoder, progress=progress)
-    dataset = _admit(dataset)
+    if save_model and is_estimator(model):
+        raise InputError("save_model keeps a network. Fit your own estimator to corrected().")
+    pixels = needs_pixels(model) or probabilities is not None
+    dataset = as_dataset(
+        data,
+        labels,
+        label_column=label_column,
+        id_column=id_column,
+        text_column=text_column,
+        ignore_columns=ignore_columns,
+        sheet=sheet,
+        votes=votes,
+        annotator_columns=annotator_columns,
+        encoder=encoder or (PIXELS if pixels else None),
+        progress=progress,
+    )
+    out = None if out is None else Path(out).expanduser()
+    first_release = is_first_release(out)
+    dataset = admit(as_first_release(dataset) if first_release else dataset)
     if dataset.source.table:  # Several files show its cells, and it is read again only once.
         dataset = with_source(dataset, table=functools.cache(dataset.source.table))
-    out = None if out is None else Path(out).expanduser()
     if tree := None if corrected_folder is None else Path(corrected_folder).expanduser():
         check_tree(tree, dataset, out)
-    checked = NONE if verified is None else read_verified(verified, dataset)
+    fingerprints = Fingerprints(dataset)
+    checked = NONE if verified is None else read_verified(verified, dataset, fingerprints)
     featureless = all((block == dataset.x[0]).all() for block in blocks(dataset.x))
     groups = np.arange(len(dataset.y)) if featureless else identical_rows(dataset.x)
     duplicates = compare(dataset, groups) if dataset.source.encoding else Duplicates.exact(groups)
 
-    setup: dict[str, Any] = {"recipe": _RECIPE, "seed": seed, "data": _digest(dataset)}
-    if probabilities is None:
+    taught = under_consensus(dataset)
+    setup: dict[str, Any] = {"recipe": _RECIPE, "seed": seed, "data": digest(taught)}
+    crossfit, members, warnings = None, None, []
+    if probabilities is not None:
+        own = read_probabilities(probabilities, dataset)
+        setup["model"] = f"probabilities {hashlib.sha256(own.tobytes()).hexdigest()[:16]}"
+        members = Members(own[None], np.ones(1, bool))
+        warnings += cautions.about_probabilities(dataset, own, featureless)
+    elif not (featureless and dataset.source.votes):
         check_features(dataset)
         if featureless:
             raise InputError("The rows have no features that differ. Give some, or probabilities.")
-        crossfit = CrossFit(dataset, duplicates.groups, model, training or Training(), folds, seed)
+        recipe = training or Training()
+        crossfit = CrossFit(taught, duplicates.groups, model, recipe, folds, seed, first_release)
         setup |= crossfit.setup
-        warnings = [column.warning for column in dataset.columns if column.warning]
-    else:
-        own = read_probabilities(probabilities, dataset)
-        setup["model"] = f"probabilities {hashlib.sha256(own.tobytes()).hexdigest()[:16]}"
-        warnings = list(cautions.about_probabilities(dataset, own))
+        warnings += [column.warning for column in dataset.columns if column.warning]
+    if save_model and (crossfit is None or dataset.source.sparse is not None):
+        raise InputError("save_model needs features: a table, images, text or a dense array.")
 
     folder = None
     with contextlib.ExitStack() as stack:
         if out:
             config = {"dataset": dataset.name, "loaded_with": dataset.options, "setup": setup}
-            config["environment"] = environment()
-            folder = AuditFolder(
-                out, config, [dataset.name, verified, probabilities], checkpoint_seconds
-            )
+            config |= {"environment": environment(), "first_release": first_release}
+            inputs = [dataset.name, verified, probabilities, votes]
+            folder = AuditFolder(out, config, inputs, checkpoint_seconds)
             stack.enter_context(folder.open())
             stack.enter_context(folder.checkpoints.catching_signals())
             if verified is None and (count := folder.last_verified_rows()):
@@ -156,67 +199,37 @@ def run_audit(
                     f"The last audit here had {count:,} verified rows, and this one has none. "
                     "Give verified again to use them."
                 )
-        trained = probabilities is None
-        members = crossfit.train(wave_width, progress, folder) if trained else own[None]
-        evidence = score_labels(members, dataset.y, noise_absorbed=not trained)
-        check_row_numbers(dataset, evidence, checked)
-        found = conclude(dataset, duplicates, evidence, checked, warnings, seed)
+        members = crossfit.train(wave_width, progress, folder) if crossfit else members
+        leaks = leaking_columns(dataset) if crossfit else []
+        evidence, crowd = _weigh(
+            dataset, members and pool_members(*members, taught.y), checked, bool(leaks)
+        )
+        found = conclude(
+            dataset, duplicates, evidence, checked, warnings, seed, fingerprints, crowd, leaks
+        )
         if folder:
-            write_audit(
-                found, folder, found.result.corrected(corrections) if save_corrected else None
-            )
-            if save_model:
-                crossfit.save_model(folder.path / MODEL, members, found, wave_width, progress)
+            write_audit(found, folder, digest(as_first_release(dataset)))
+        if before_correcting and (save_corrected or tree):
+            before_correcting(found.result)
+        if folder and save_corrected:
+            write_corrected(found, folder, corrections)
+        if folder and crossfit and members and save_model:
+            crossfit.save_model(folder.path / MODEL, members, found, wave_width, progress)
     if tree:
-        write_tree(tree, dataset, found.result.corrected(corrections))
+        write_tree(tree, dataset, found.result, corrections)
     return dataclasses.replace(found.result, folder=out)
 
 
-def _as_dataset(
-    data: Any,
-    labels: ArrayLike | None,
-    label_column: str | None,
-    id_column: str | None,
-    **loading: Any,
-) -> Dataset:
-    if isinstance(labels, str):
-        labels, label_column = None, labels
-    if labels is None:
-        if isinstance(data, Dataset) and not label_column and not id_column:
-            return data
-        if data is not None and not isinstance(data, str | os.PathLike | pd.DataFrame):
-            raise InputError("An array needs its labels, and a Dataset takes no column names.")
-        source = "mnist_sample" if data is None else data
-        return load_dataset(source, label_column=label_column, id_column=id_column, **loading)
-    if label_column or isinstance(data, str | os.PathLike | Dataset):
-        raise InputError(
-            "Give labels with an array or a data frame, and label_column without them."
-        )
-    y = np.atleast_1d(np.asarray(labels, object))
-    if not isinstance(data, pd.DataFrame):
-        if id_column:
-            raise InputError("id_column needs a file or a data frame.")
-        return Dataset.from_arrays(np.zeros(len(y)) if data is None else data, labels)
-    if y.shape != (len(data),):
-        raise InputError(f"labels has shape {y.shape}, for a data frame of {len(data)} rows.")
-    return load_dataset(data.assign(label=y), label_column="label", id_column=id_column, **loading)
-
-
-def _admit(data: Dataset) -> Dataset:
-    """The training rows under their given labels, with only the classes that those have."""
-    check_classes(data)
-    present = [data.classes[k] for k in np.unique(data.y[data.y != UNLABELLED])]
-    if len(data.y) * len(present) > MAX_CELLS:
-        raise InputError(
-            f"{data.name} has {len(data.y):,} rows of {len(present):,} classes. Their product is "
-            f"past the limit of {MAX_CELLS:,}. Audit it in parts."
-        )
-    return relabel(dataclasses.replace(data, y_clean=None, y_test=None), present)
-
-
-def _digest(data: Dataset) -> str:
-    digest = hashlib.sha256(repr((data.classes, data.x.shape)).encode())
-    for array in (data.x, data.y, pd.util.hash_array(data.ids)):
-        for block in blocks(array):
-            digest.update(block.data)
-    return digest.hexdigest()[:16]
+def _weigh(
+    data: Dataset, pool: Pool | None, checked: Verified, leaks: bool
+) -> tuple[Evidence, Crowd | None]:
+    """The case against each label, from the models, from the votes, or from both."""
+    if data.source.votes:
+        crowd = weigh_votes(data, pool.p if pool and pool.informative else None, checked)
+        return crowd.evidence(data.y), crowd
+    assert pool is not None
+    evidence = score_labels(pool, data.y)
+    check_row_numbers(data, evidence, checked)
+    return (
+        evidence._replace(bounds=(0.0, max(evidence.bounds[1], 0.5))) if leaks else evidence
+    ), None

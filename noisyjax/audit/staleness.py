@@ -22,7 +22,7 @@ def check_row_numbers(data: Dataset, evidence: Evidence, verified: Verified) -> 
     Those of the right table agree with nearly all labels of which the model is sure too.
     """
     sure = (evidence.log_odds < _SURE_ODDS) & (evidence.top_two.classes[:, 0] == data.y)
-    kept = sure[verified.rows] & verified.by_number
+    kept = sure[verified.rows] & verified.by_number & (verified.labels >= 0)
     rows, labels = verified.rows[kept], verified.labels[kept]
     if not evidence.informative or not len(rows):
         return
@@ -43,7 +43,7 @@ def check_row_numbers(data: Dataset, evidence: Evidence, verified: Verified) -> 
             f"The verified rows seem made for another version of {data.name}: from row "
             f"{data.ids[rows[0]]} on, they overturn {overturned.sum()} of {len(rows)} labels of "
             "which the model is sure. Row numbers shift when rows are added, removed or sorted. "
-            "Audit the table that they were made for, or give both files an id column."
+            "Audit the table that they were made for, or give both files the same ids."
         )
 
 

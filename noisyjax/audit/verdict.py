@@ -5,14 +5,21 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from noisyjax.audit.calibration import Predictors, best_cut, calibrated, share_interval
-from noisyjax.audit.evidence import Evidence
+from noisyjax.audit.calibration import (
+    Predictors,
+    best_cut,
+    calibrated,
+    share_interval,
+    updated_bounds,
+)
+from noisyjax.audit.evidence import Evidence, shift_to
 from noisyjax.audit.verified import Verified
 from noisyjax.data.dataset import Dataset
 from noisyjax.data.labels import UNLABELLED
 from noisyjax.errors import listing
 
 _ONLY_CORRECTIONS = 0.9
+_NEARLY_NONE, _WIDE = 0.002, 0.1
 _NOT_RANDOM = 1e-4  # The p-value under which a sample's ranks rule out chance.
 
 
@@ -27,51 +34,72 @@ class Verdict(NamedTuple):
     share: float
     interval: tuple[float, float]
     random_rows: int  # The verified rows behind the interval. With none, it is rough bounds.
+    undetermined: bool  # Whether the data allow both no wrong labels, and many.
     warnings: list[str]
+
+    @property
+    def sentence(self) -> str:
+        """The share and its bounds in words, as every output gives them."""
+        low, high = self.interval
+        ends = f"{low:.1%} to {max(high, 0.001):.1%}"
+        if self.undetermined:
+            guess = f", and the flags assume {self.share:.0%}" * (self.share >= 0.01)
+            return f"cannot tell. The rough bounds are {ends}{guess}"
+        share = f"about {self.share:.1%}" if self.share >= 0.0005 else "under 0.1%"
+        return f"{share} ({'95% interval' if self.random_rows else 'rough bounds'}: {ends})"
 
 
 def decide(data: Dataset, evidence: Evidence, verified: Verified) -> Verdict:
-    """All verified rows calibrate the odds. Only random ones bear on the share."""
+    """The verified rows update the share and its bounds, and the odds are brought to agree."""
     labels = data.y
     known = labels != UNLABELLED
     judged = known[verified.rows]
     rows, random = verified.rows[judged], verified.random[judged]
     wrong = verified.labels[judged] != labels[rows]
     predictors, warnings = Predictors.of(evidence), []
+    places, count = np.cumsum(known)[rows] - 1, int(known.sum())
 
-    interval = evidence.bounds
-    share = float(np.clip(scipy.special.expit(evidence.log_odds[known]).mean(), *interval))
     if random.any() and not _look_random(evidence.log_odds[known], evidence.log_odds[rows[random]]):
         random = np.zeros_like(random)
         warnings.append(
             "The verified rows do not look like a random sample, going by their ranks. They count "
             "as chosen, and give no interval for the share."
         )
-    if random.any():
-        places = np.cumsum(known)[rows[random]] - 1
-        share, low, high = share_interval(predictors.pick(known), places, wrong[random])
-        unseen = len(verified.passed) / (len(verified.passed) + random.sum())
-        interval = float(low * (1 - unseen)), float(high + unseen * (1 - high))
-
-    # Rows that are listed because they were wrong would teach that every label is.
-    teach = np.ones(len(rows), bool)
-    if not random.all() and wrong[~random].mean() >= _ONLY_CORRECTIONS:
+    teach = np.full(len(rows), not evidence.from_votes)
+    if teach.any() and _only_corrections(evidence.log_odds[known], places[~random], wrong[~random]):
         teach = random
-        if scipy.special.expit(evidence.log_odds[rows[~random]]).mean() < _ONLY_CORRECTIONS**2:
-            warnings.append(
-                "Nearly all chosen rows are wrong, so they do not calibrate the flags. If you "
-                "listed only corrections, add the rows that you checked and found right."
-            )
+        warnings.append(
+            "Nearly all chosen rows are wrong, so they do not calibrate the flags. If you listed "
+            "only corrections, add the rows that you checked and found right."
+        )
+
+    share, (low, high) = scipy.special.expit(evidence.log_odds[known]).mean(), evidence.bounds
+    if random.any():
+        share, low, high = share_interval(predictors.pick(known), places[random], wrong[random])
+        unseen = len(verified.passed) / (len(verified.passed) + random.sum())
+        low, high = low * (1 - unseen), high + unseen * (1 - high)
+    elif teach.any():
+        share, low, high = updated_bounds(evidence.log_odds[known], evidence.bounds, places, wrong)
+    certain = wrong.sum() / count, 1 - (~wrong).sum() / count
+    low, high = np.clip([low, high], *certain).tolist()
+    share = float(np.clip(share, low, high))
+
     log_odds = evidence.log_odds.copy()
     if teach.any():
         log_odds = calibrated(predictors, rows[teach], wrong[teach])
-    sizes = np.bincount(labels[known], minlength=len(data.classes))
-    log_odds[sizes[labels] == 1] = np.nan  # No model has seen another row of its class.
     log_odds[rows] = np.where(wrong, np.inf, -np.inf)
-    log_odds[~known] = np.nan
-    p_wrong = scipy.special.expit(log_odds)
-    cut = best_cut(p_wrong[np.isfinite(log_odds)])
+    if teach.any() and (rest := known & np.isfinite(log_odds)).any():
+        log_odds += shift_to(log_odds[rest], (share * count - wrong.sum()) / rest.sum())
+    sizes = np.bincount(labels[known], minlength=len(data.classes))
+    lone = (sizes[labels] == 1) & np.isfinite(log_odds) & (not evidence.from_votes)
+    log_odds[lone | ~known] = np.nan  # No model has seen another row of a lone one's class.
+    p_wrong, order = scipy.special.expit(log_odds), np.argsort(-log_odds, kind="stable")
+    cut = 0.5 if evidence.from_votes else best_cut(p_wrong[np.isfinite(log_odds)])
     flagged = p_wrong > cut
+    if evidence.from_votes:
+        flagged &= (evidence.top_two.classes[:, 0] != labels) | np.isinf(log_odds)
+    if len(beyond := order[flagged[order]][int(high * count + 1e-6) :]):
+        flagged[beyond], cut = False, float(p_wrong[beyond[0]])
     unchecked = flagged & np.isfinite(log_odds)
     if len(emptied := np.setdiff1d(labels[unchecked], labels[known & ~flagged])):
         flagged &= ~(unchecked & np.isin(labels, emptied))
@@ -83,10 +111,22 @@ def decide(data: Dataset, evidence: Evidence, verified: Verified) -> Verdict:
     suggested = np.where(flagged, evidence.rival, labels)
     suggested[~known] = evidence.top_two.classes[~known, 0]
     suggested[verified.rows] = verified.labels
-    order = np.argsort(-log_odds, kind="stable")
-    return Verdict(
-        p_wrong, order, flagged, suggested, cut, share, interval, int(random.sum()), warnings
-    )
+    vague = low <= certain[0] + _NEARLY_NONE and high - low > _WIDE
+    undetermined = not random.any() and bool(vague or not evidence.informative)
+    figures = cut, share, (low, high), int(random.sum()), undetermined
+    return Verdict(p_wrong, order, flagged, suggested, *figures, warnings)
+
+
+def _only_corrections(log_odds: np.ndarray, rows: np.ndarray, wrong: np.ndarray) -> bool:
+    """Whether the rows seem listed because they were wrong, which would teach that every label is.
+
+    The top suspects, taken in order, may well all be wrong.
+    """
+    if not len(rows) or wrong.mean() < _ONLY_CORRECTIONS:
+        return False
+    top = np.argsort(-log_odds, kind="stable")[: int(len(rows) / _ONLY_CORRECTIONS)]
+    expected = scipy.special.expit(log_odds[rows]).mean() >= _ONLY_CORRECTIONS**2
+    return not expected and np.isin(rows, top).mean() < _ONLY_CORRECTIONS
 
 
 def _look_random(scores: np.ndarray, sample: np.ndarray) -> bool:

@@ -9,12 +9,13 @@ import pandas as pd
 
 from noisyjax.data.columns import as_text
 from noisyjax.data.dataset import Dataset
-from noisyjax.data.fingerprints import FINGERPRINT, fingerprints, is_numbered
+from noisyjax.data.fingerprints import FINGERPRINT, Fingerprints, goes_by_content, is_numbered
 from noisyjax.data.names import find, match_classes
 from noisyjax.data.spreadsheet import unguarded
 from noisyjax.data.table import read_list
 from noisyjax.errors import InputError, listing
 
+NO_CLASS_CELL = "(none of these)"  # The label of a row that belongs to no class.
 _MOST_GONE = 0.5  # With more of its ids unknown, the file is for other data.
 
 
@@ -22,18 +23,21 @@ class Verified(NamedTuple):
     """Arrays over the checked rows, in the data's order."""
 
     rows: np.ndarray
-    labels: np.ndarray
+    labels: np.ndarray  # -1 for none of the classes.
     random: np.ndarray  # bool: drawn at random, as far as the file says.
     by_number: np.ndarray  # bool: known by nothing but a row number.
-    passed: Sequence[str] = ()  # The ids of random rows that were passed over.
+    skipped: Sequence[int] = ()  # Other rows, which were seen and left undecided.
+    passed: Sequence[int] = ()  # Those of them that are of the random sample.
     warnings: Sequence[str] = ()
 
 
 NONE = Verified(np.zeros(0, int), np.zeros(0, int), np.zeros(0, bool), np.zeros(0, bool))
 
 
-def read_verified(source: str | os.PathLike[str] | pd.DataFrame, data: Dataset) -> Verified:
-    """Reads columns `id`, `label` and optionally `sample`, which says random or chosen."""
+def read_verified(
+    source: str | os.PathLike[str] | pd.DataFrame, data: Dataset, fingerprints: Fingerprints
+) -> Verified:
+    """Reads columns `id`, `label` and optionally `sample`, which says random, chosen or skipped."""
     name = "verified" if isinstance(source, pd.DataFrame) else os.fspath(source)
     frame = read_list(source, name, ["id"])
     keys = {key: find(name, frame.columns, key) for key in ("id", "label", "sample", FINGERPRINT)}
@@ -42,82 +46,94 @@ def read_verified(source: str | os.PathLike[str] | pd.DataFrame, data: Dataset) 
             f"{name} needs the columns id and label. It has: {listing(frame.columns)}."
         )
     cells = pd.DataFrame({key: as_text(frame[found]) for key, found in keys.items() if found})
-    warnings = []
+    cells["id"], warnings = cells["id"].map(unguarded, "ignore"), []
+    cells["by_number"] = is_numbered(data) or data.source.guessed_ids
+    if keys[FINGERPRINT] and (goes_by_content(data) or data.source.guessed_ids):
+        cells, warnings = _found_again(name, cells, data, fingerprints)
     if data.source.has_files:  # People delete and move photos as they review.
-        gone = ~cells["id"].fillna("").map(unguarded).isin(data.ids)
+        gone = ~cells["id"].fillna("").isin(data.ids)
         if 0 < gone.mean() < _MOST_GONE:
             some = listing(map(repr, cells["id"][gone]), 3)
             warnings.append(
                 f"{gone.sum():,} verified images are not there, and are left out: {some}."
             )
             cells = cells[~gone]
-    cells["by_number"] = is_numbered(data)
-    if keys[FINGERPRINT] and is_numbered(data):
-        cells, warnings = _found_again(name, cells, data)
-    filled = cells.dropna(subset="label")
-    if filled.empty:
+    cells["kind"] = cells["sample"].str.lower() if keys["sample"] else "random"
+    filled, blank = cells.dropna(subset="label"), cells[cells["label"].isna() & cells["id"].notna()]
+    if filled.empty and not (blank["kind"] == "skipped").any():
         raise InputError(f"{name} has no label filled in. Write the true class in that column.")
-
-    kinds = filled["sample"].str.lower() if keys["sample"] else pd.Series("random", filled.index)
-    if not (valid := kinds.isin(["random", "chosen"])).all():
-        found = kinds[~valid].fillna("").iloc[0]
+    if not (valid := filled["kind"].isin(["random", "chosen", "skipped"])).all():
+        found = filled["kind"][~valid].fillna("").iloc[0]
         raise InputError(f"{name} has the sample {found!r}. Each must be random or chosen.")
+
+    classless = filled["label"].str.lower() == NO_CLASS_CELL
+    labels = np.full(len(filled), -1)
+    labels[~classless] = match_classes(
+        name, [*map(unguarded, filled["label"][~classless])], data.classes
+    )
     checked = pd.DataFrame(
         {
             "row": find_rows(name, filled["id"], data),
-            "label": match_classes(name, list(map(unguarded, filled["label"])), data.classes),
-            "random": kinds.to_numpy() == "random",
+            "label": labels,
+            "random": filled["kind"].to_numpy() == "random",
             "by_number": filled["by_number"].to_numpy(),
         }
     ).groupby("row")
     if (torn := checked["label"].nunique() > 1).any():
         raise InputError(f"{name} gives two labels for the id {str(data.ids[torn.idxmax()])!r}.")
-    labels, random = checked["label"].first(), checked["random"].any()
-    last = kinds.index[kinds == "random"].max()
-    blank = cells[cells["label"].isna() & cells["id"].notna() & (cells.index < last)]
-    if keys["sample"]:
-        blank = blank[blank["sample"].str.lower() == "random"]
-    passed = blank["id"][~blank["id"].isin(filled["id"][kinds == "random"])].unique().tolist()
-    if passed:
+    first, random = checked["label"].first(), checked["random"].any()
+    last = filled.index[filled["kind"] == "random"].max()
+    is_passed = (blank["kind"] == "random") & (blank.index < last)
+    passed = np.setdiff1d(find_rows(name, blank["id"][is_passed], data), random.index[random])
+    skipped = np.union1d(passed, find_rows(name, blank["id"][blank["kind"] == "skipped"], data))
+    if len(passed):
         warnings.append(
             f"{len(passed):,} rows of the random sample were passed over. Such rows are often the "
             "hard ones, so the interval allows for all of them being right, or all wrong."
         )
-    if rest := len(cells) - len(filled) - len(blank):
+    if rest := np.sum(~is_passed & (blank["kind"] != "skipped")):
         warnings.append(f"{rest:,} rows to verify have no label yet, and are left out.")
-    found_rows = (labels.index, labels, random, checked["by_number"].all())
+    found_rows = (first.index, first, random, checked["by_number"].all())
     rows, classes, drawn, by_number = (column.to_numpy() for column in found_rows)
-    return Verified(rows, classes, drawn, by_number, passed, warnings)
+    skipped = np.setdiff1d(skipped, rows)
+    return Verified(rows, classes, drawn, by_number, skipped.tolist(), passed.tolist(), warnings)
 
 
-def _found_again(name: str, cells: pd.DataFrame, data: Dataset) -> tuple[pd.DataFrame, list[str]]:
-    """Gives each row the number that its content has now, and leaves out those that are gone."""
-    now = pd.Series(fingerprints(data, np.arange(len(data.y))), data.ids.astype(str))
-    single = now.drop_duplicates(keep=False)
-    numbers = cells[FINGERPRINT].map(pd.Series(single.index, single.to_numpy()))
+def _found_again(
+    name: str, cells: pd.DataFrame, data: Dataset, fingerprints: Fingerprints
+) -> tuple[pd.DataFrame, list[str]]:
+    """Gives each row the id that its content has now, and leaves out those that are gone."""
+    now = pd.Series(fingerprints[:], data.ids.astype(str))
+    first = now.drop_duplicates()
+    moved_to = cells[FINGERPRINT].map(pd.Series(first.index, first.to_numpy()))
     unmoved = cells[FINGERPRINT].isna() | (cells["id"].map(now) == cells[FINGERPRINT])
-    ids = cells["id"].where(unmoved, numbers)
+    ids = cells["id"].where(unmoved, moved_to)
     if (lost := ids.isna() & ~unmoved).mean() >= _MOST_GONE:
         raise InputError(
-            f"{name} was made for another table: {lost.sum():,} of its {len(lost):,} rows have "
-            f"contents that {data.name} lacks, or has several times."
+            f"{name} was made for {'other photos' if data.source.has_files else 'another table'}: "
+            f"{lost.sum():,} of its {len(lost):,} rows have contents that {data.name} lacks."
         )
     warnings = [
         f"{count:,} rows of {name} {fate}."
         for count, fate in (
-            ((~unmoved & ~lost).sum(), "have other row numbers now, and are matched by content"),
+            (
+                (~unmoved & ~lost).sum(),
+                "have other names or row numbers now, and are matched by content",
+            ),
             (lost.sum(), "have changed or are gone, and are left out"),
         )
         if count
     ]
-    return cells.assign(id=ids, by_number=numbers.isna())[~lost], warnings
+    return cells.assign(id=ids, by_number=cells["by_number"] & moved_to.isna())[~lost], warnings
 
 
 def find_rows(name: str, ids: Sequence[str] | pd.Series, data: Dataset) -> np.ndarray:
     """The rows that have these ids."""
-    wanted = pd.Series(ids).fillna("")
+    wanted = pd.Series(ids, dtype="str").fillna("")
     known = pd.Index(data.ids).astype("str")
-    rows = known.get_indexer(wanted.map(unguarded))
+    rows = known.get_indexer(wanted.where(wanted.isin(known), wanted.map(unguarded)))
+    if (rows < 0).any() and data.source.guessed_ids and not known.str.isdigit().any():
+        rows = pd.Index(data.origin).astype("str").get_indexer(wanted)  # As the first release did.
     if (rows < 0).any():
         raise InputError(
             f"{name} has ids that {data.name} lacks: {listing(map(repr, wanted[rows < 0]), 3)}. "

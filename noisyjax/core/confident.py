@@ -36,7 +36,7 @@ class Tally(NamedTuple):
     def add(
         self, logits: Array, labels: Array, beliefs: Array, groups: Array, decay: float
     ) -> "Tally":
-        """With a batch, whose rows have `beliefs` [B, K] in their true class and `groups` [2, B]."""
+        """With a batch of rows, their `beliefs` [B, K] in each class, and `groups` [2, B]."""
         predicted = logits.argmax(-1)
         top = jax.nn.one_hot(predicted, logits.shape[-1])
         margin = logits.max(-1) - jax.nn.logsumexp(logits, -1, where=top == 0)

@@ -8,17 +8,17 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from noisyjax.data.dates import CYCLES, DATE, is_day_first, phases, to_days
 from noisyjax.data.numbers import decimal_marks, stands_for_missing, to_numbers
 from noisyjax.errors import InputError, listing
 
 MAX_CATEGORIES = 100  # A column's rarer values share the code of a missing one.
+MAX_CHARACTERS = 2000  # Only so many are read of a row's text.
+NUMBERS_ROWS = ("it looks like an id", "it numbers the rows")
 _MOSTLY = 0.9  # With this share of numbers among its filled cells, a column is numeric.
 _TOP_ROWS = 2000  # They settle the decimal mark.
 _FEWEST_FOR_ID = 20  # In fewer rows, distinct values are no sign of an id.
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index)$|^unnamed: \d+$)|[a-z]I[dD]$")
-_DATE = (
-    r"(?i)(\d{1,4}[-/. ](\d{1,2}|[a-z]{3,9}\.?)[-/. ]+\d{2,4}|[a-z]{3,9}\.? \d{1,2},? \d{4})(\D.*)?"
-)
 _MEASURE = r"[<>~+-]?\s*\d[\d.,]*\s*\D{0,8}"  # Such as <4 or 70.3 kg.
 _NORMAL_QUARTILES = 1.349  # The distance between a standard normal's quartiles.
 
@@ -28,18 +28,20 @@ class Column:
     """How one column is used. Its fields are plain JSON values, so a model file can keep them."""
 
     name: str
-    use: Literal["number", "category", "unused"]
+    use: Literal["number", "category", "date", "text", "unused"]
     how: str  # For the reader of a report.
     centre: float = 0.0
     spread: float = 1.0
     gaps: bool = False  # Whether a number has a second feature, which marks its missing cells.
     categories: Sequence[str] = ()
     warning: str = ""
+    day_first: bool = False  # Of a date.
 
     @property
     def width(self) -> int:
-        """The number of features that it becomes."""
-        return 1 + self.gaps if self.use == "number" else len(self.categories)
+        """The number of features that it becomes. Those of text come after all others."""
+        scaled = 1 + self.gaps + 2 * len(CYCLES) * (self.use == "date")
+        return scaled if self.use in ("number", "date") else len(self.categories)
 
 
 class Cells:
@@ -104,8 +106,8 @@ def describe(cells: Cells, name: str) -> Column:
     if words.empty:
         return Column(name, "unused", "it is empty")
     counts = text.value_counts().sort_index().sort_values(ascending=False, kind="stable")
-    if words.head(1000).str.fullmatch(_DATE).mean() >= _MOSTLY:
-        return Column(name, "unused", "it holds dates")
+    if words.head(1000).str.fullmatch(DATE).mean() >= _MOSTLY:
+        return _date(name, text)
     if len(counts) + text.hasnans == 1:
         return Column(name, "unused", "it is constant")
     warning = ""
@@ -121,6 +123,38 @@ def describe(cells: Cells, name: str) -> Column:
     return Column(name, "category", how, categories=kept, warning=warning)
 
 
+def is_id_name(name: str) -> bool:
+    """Whether it is a name such as PassengerId, customerID or order_id."""
+    return bool(_ID_NAME.search(name)) and name.lower().endswith("id")
+
+
+def is_prose(cells: pd.Series) -> bool:
+    """Whether a column holds free text: phrases, too many of them to be categories."""
+    if pd.api.types.is_numeric_dtype(cells):
+        return False
+    text = as_text(cells.head(_TOP_ROWS)).dropna()
+    # Some scripts put no spaces between words.
+    phrases = text.str.contains("\\S\\s+\\S|[\u0e00-\u0eff\u3040-\u9fff]{4}") & ~text.str.fullmatch(
+        DATE
+    )
+    return phrases.sum() > len(text) / 2 and text.nunique() > min(MAX_CATEGORIES, len(text) / 2)
+
+
+def _date(name: str, text: pd.Series) -> Column:
+    if (day_first := is_day_first(text)) is None:
+        warning = (
+            f"Column {name!r} has dates such as {text.dropna().iloc[0]!r}, whose day cannot be "
+            "told from their month, so it is not used. Write them like 2024-03-31."
+        )
+        return Column(name, "unused", "it holds dates", warning=warning)
+    days = to_days(text, day_first)
+    if len(np.unique(days[~np.isnan(days)])) < 2:
+        return Column(name, "unused", "it holds dates")
+    unread = text[np.isnan(days) & ~stands_for_missing(text)].tolist()
+    how = "as a time, and as its place in the year, the week and the day"
+    return dataclasses.replace(_scaled(name, days, unread, "date"), how=how, day_first=day_first)
+
+
 def _number(name: str, values: np.ndarray, words: list[str]) -> Column:
     known = np.sort(values[~np.isnan(values)])
     gaps = len(values) - len(known)
@@ -130,9 +164,17 @@ def _number(name: str, values: np.ndarray, words: list[str]) -> Column:
         steps = np.diff(known)
         if _ID_NAME.search(name):
             if (steps > 0).mean() >= _MOSTLY:
-                return Column(name, "unused", "it looks like an id")
+                return Column(name, "unused", NUMBERS_ROWS[0])
         elif (steps > 0).all() and (steps == 1).mean() >= _MOSTLY:
-            return Column(name, "unused", "it numbers the rows")
+            return Column(name, "unused", NUMBERS_ROWS[1])
+    return _scaled(name, values, words, "number")
+
+
+def _scaled(
+    name: str, values: np.ndarray, words: list[str], use: Literal["number", "date"]
+) -> Column:
+    known = values[~np.isnan(values)]
+    gaps = len(values) - len(known)
     low, centre, high = np.quantile(known, [0.25, 0.5, 0.75])
     spread = (high - low) / _NORMAL_QUARTILES
     if spread == 0:  # Most cells hold one value. A typical other one will be 2 from it.
@@ -141,11 +183,11 @@ def _number(name: str, values: np.ndarray, words: list[str]) -> Column:
     warning = ""
     if words:
         warning = (
-            f"Column {name!r} is not a number in {len(words):,} of its cells "
+            f"Column {name!r} is not a {use} in {len(words):,} of its cells "
             f"({listing(map(repr, dict.fromkeys(words)), 3)}). They count as missing."
         )
     how = "scaled" + (f"; {gaps:,} missing cells are marked" if gaps else "")
-    return Column(name, "number", how, float(centre), float(spread), gaps > 0, warning=warning)
+    return Column(name, use, how, float(centre), float(spread), gaps > 0, warning=warning)
 
 
 def encode_columns(name: str, frame: pd.DataFrame, columns: Sequence[Column]) -> np.ndarray:
@@ -159,8 +201,13 @@ def encode_columns(name: str, frame: pd.DataFrame, columns: Sequence[Column]) ->
     cells = Cells(name, frame)
     x, start = np.zeros((len(frame), sum(column.width for column in used)), np.float32), 0
     for column in used:
-        if column.use == "number":
-            scaled = (cells.numbers(column.name) - column.centre) / column.spread
+        if column.use in ("number", "date"):
+            if column.use == "number":
+                values = cells.numbers(column.name)
+            else:
+                values = to_days(cells.text(column.name), column.day_first)
+                x[:, start + 1 + column.gaps : start + column.width] = phases(values)
+            scaled = (values - column.centre) / column.spread
             x[:, start] = np.nan_to_num(np.clip(2 * np.arcsinh(scaled / 2), -10, 10))
             if column.gaps:
                 x[:, start + 1] = 2 * np.isnan(scaled)
@@ -169,3 +216,13 @@ def encode_columns(name: str, frame: pd.DataFrame, columns: Sequence[Column]) ->
             x[np.flatnonzero(codes >= 0), start + codes[codes >= 0]] = 2
         start += column.width
     return x
+
+
+def texts_of(name: str, frame: pd.DataFrame, columns: Sequence[Column]) -> np.ndarray:
+    """[N]: each row's text columns, joined by line breaks."""
+    keys = [column.name for column in columns if column.use == "text"]
+    if absent := [key for key in keys if key not in frame]:
+        raise InputError(f"{name} has no column {listing(absent)}.")
+    first, *rest = (as_text(frame[key]).fillna("") for key in keys)
+    joined = first.str.cat(rest, "\n") if rest else first
+    return joined.str.strip().str.normalize("NFC").str[:MAX_CHARACTERS].to_numpy(object)

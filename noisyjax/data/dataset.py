@@ -131,11 +131,11 @@ def check_classes(data: Dataset) -> None:
 
 def check_features(data: Dataset) -> None:
     """Refuses a table from which there is nothing to learn."""
-    if data.columns and not any(column.width for column in data.columns):
+    if data.columns and not any(column.use != "unused" for column in data.columns):
         reasons = listing((f"{column.name} ({column.how})" for column in data.columns), 6)
         raise InputError(
             f"No column of {data.name} can serve as a feature: {reasons}. If one names image "
-            "files, call it path."
+            "files, call it path. If one is free text, give it as text_column."
         )
 
 
@@ -211,6 +211,8 @@ def select_classes(data: Dataset, names: Sequence[object]) -> Dataset:
 
 def as_inputs(what: str, values: ArrayLike | Streamed) -> Stored:
     """One-byte integers stay as they are, and other numbers become float32."""
+    if hasattr(values, "toarray"):
+        values = _from_sparse(what, values)
     x = from_memmap(values) if isinstance(values, np.memmap) else values
     if not isinstance(x, Streamed):
         try:
@@ -232,6 +234,11 @@ def as_inputs(what: str, values: ArrayLike | Streamed) -> Stored:
     if x.ndim == 4 and x.shape[1] <= _MAX_CHANNELS < x.shape[3]:
         return converted(x, lambda rows: np.moveaxis(rows, 1, 3))
     return converted(x, lambda rows: rows[..., None]) if x.ndim in (1, 3) else x
+
+
+def _from_sparse(what: str, matrix: Any) -> Stored:
+    check_size(f"{what}, as a dense array,", 4 * matrix.shape[0] * matrix.shape[-1])
+    return matrix.astype(np.float32).toarray()
 
 
 def _check_finite(what: str, x: Stored) -> None:

@@ -4,6 +4,7 @@ import csv
 import functools
 import itertools
 import re
+import zlib
 from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from noisyjax.data.text_files import is_gzipped, open_text, text_bytes
 from noisyjax.errors import InputError
 from noisyjax.memory import check_size
 
@@ -38,11 +40,13 @@ def read_csv(path: Path, expected: Collection[str]) -> pd.DataFrame:
     A title above the header is skipped. Of the possible headers, one with an `expected` name wins.
     """
     try:
-        check_size(str(path), path.stat().st_size, _COPIES)
+        check_size(str(path), text_bytes(path), _COPIES)
         separator, skipped, names = find_layout(path, expected)
         columns = _read_columns(path, separator, skipped, len(names))
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(
+            f"Cannot read {path}: {getattr(error, 'strerror', '') or error}."
+        ) from error
     except csv.Error as error:
         raise InputError(
             f"{path} has an unclosed quote or a huge cell near its top: {error}."
@@ -56,7 +60,7 @@ def read_csv(path: Path, expected: Collection[str]) -> pd.DataFrame:
 
 def find_layout(path: Path, expected: Collection[str]) -> Layout:
     """Finds the separator and the header, from the top of the file."""
-    with path.open(encoding="utf-8-sig") as file:
+    with open_text(path, encoding="utf-8-sig") as file:
         lines = list(itertools.islice(file, _LINES_SEARCHED))
     if any("\0" in line for line in lines):
         raise UnicodeError
@@ -65,13 +69,7 @@ def find_layout(path: Path, expected: Collection[str]) -> Layout:
     for separator in _SEPARATORS:
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
         rows = [(separator, reader.line_num, [cell.strip() for cell in row]) for row in reader]
-        filled = np.array([sum(map(bool, cells)) for *_, cells in rows], int)
-        if not filled.any():
-            continue
-        # A title has fewer cells than the rows below it. A header may leave the first one blank.
-        blank_first = np.array([cells[:1] == [""] for *_, cells in rows])
-        wide, full = 2 * filled > filled.max(), filled + blank_first * (filled > 0) >= filled.max()
-        candidates += [rows[wide.argmax()], rows[full.argmax()]]
+        candidates += [rows[i] for i in possible_headers([cells for *_, cells in rows])]
         # As pandas writes an index of several unnamed levels.
         candidates += [
             row
@@ -86,6 +84,16 @@ def find_layout(path: Path, expected: Collection[str]) -> Layout:
         return not wanted.isdisjoint(names), len(names)
 
     return Layout(*max(candidates, key=merit))
+
+
+def possible_headers(rows: list[list[str]]) -> list[int]:
+    """A title has fewer cells than the rows below it. A header may leave the first one blank."""
+    filled = np.array([sum(map(bool, cells)) for cells in rows], int)
+    if not filled.any():
+        return []
+    blank_first = np.array([cells[:1] == [""] for cells in rows])
+    wide, full = 2 * filled > filled.max(), filled + blank_first * (filled > 0) >= filled.max()
+    return [int(wide.argmax()), int(full.argmax())]
 
 
 def _read_columns(path: Path, separator: str, skipped: int, width: int) -> list[pa.ChunkedArray]:
@@ -108,7 +116,8 @@ def _read_columns(path: Path, separator: str, skipped: int, width: int) -> list[
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
     )
     try:
-        blocks = [_tidy(block) for block in pyarrow.csv.open_csv(path, *options)]
+        with pa.input_stream(path, "gzip" if is_gzipped(path) else None) as file:
+            blocks = [_tidy(block) for block in pyarrow.csv.open_csv(file, *options)]
     except pa.ArrowInvalid as error:
         if ragged:
             raise InputError(
@@ -156,7 +165,7 @@ def _is_number(cell: str) -> bool:
 def _line_of(path: Path, text: str) -> int:
     """The first line that ends in this text, inside a quote."""
     ending = re.compile(rf'"\s*{re.escape(text).replace(chr(34), chr(34) + "+")}\s*$')
-    with path.open(encoding="utf-8-sig") as file:
+    with open_text(path, encoding="utf-8-sig") as file:
         return next((number for number, line in enumerate(file, 1) if ending.search(line)), 1)
 
 

@@ -1,15 +1,21 @@
-"""Short hashes of rows' contents, by which a row is found again after its number has changed."""
+"""Short hashes of rows' contents, by which a row is found again under another name or number."""
 
+import contextlib
+import functools
 import hashlib
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 
-from noisyjax.data.columns import Cells
-from noisyjax.data.dataset import Dataset
-from noisyjax.data.streamed import on_demand, pick
+from noisyjax.data.columns import NUMBERS_ROWS, Cells
+from noisyjax.data.content_cache import digest, in_parallel
+from noisyjax.data.dataset import Dataset, originals
+from noisyjax.data.table import ID_ROLE
+from noisyjax.errors import InputError
 
 FINGERPRINT = "fingerprint"  # The name of their column.
+_TOP_ROWS = 2000  # They settle which columns are numbers.
 
 
 def is_numbered(data: Dataset) -> bool:
@@ -17,24 +23,86 @@ def is_numbered(data: Dataset) -> bool:
     return data.ids.dtype != object
 
 
-def fingerprints(data: Dataset, rows: np.ndarray) -> np.ndarray:
-    """Text for each of these rows. It rests on the features, however a number is spelled."""
-    if data.source.table is None or not len(rows):
-        digests = [hashlib.sha256(x.tobytes()).hexdigest() for x in pick(on_demand(data.x), rows)]
-    else:
-        digests = [f"{value:016x}" for value in _of_cells(data, rows)]
-    return np.array([f"r{digest[:12]}" for digest in digests], object)  # Never read as a number.
+def goes_by_content(data: Dataset) -> bool:
+    """Whether an id says too little: it is a row number, or a file name that others may take."""
+    return is_numbered(data) or data.source.has_files
 
 
-def _of_cells(data: Dataset, rows: np.ndarray) -> np.ndarray:
+class Fingerprints:
+    """Those of all rows, worked out when first needed. Only copies of one photo share one."""
+
+    def __init__(self, data: Dataset) -> None:
+        self._data = data
+
+    def __getitem__(self, rows: np.ndarray | slice) -> list[str]:
+        return [f"r{value:016x}" for value in self._values[rows]]  # Never read as a number.
+
+    @functools.cached_property
+    def _values(self) -> np.ndarray:
+        data = self._data
+        if data.source.has_files:
+            return _of_bytes(
+                x if isinstance(x, bytes) else b"" for x in in_parallel(digest, originals(data))
+            )
+        if data.source.table is None:
+            content = _of_bytes(hashlib.sha256(x.tobytes()).digest() for x in originals(data))
+        else:
+            content = _of_cells(data)
+        parts = pd.DataFrame({"content": content})
+        if (
+            content == content[0]
+        ).all():  # There is nothing but the labels, or the votes, to go by.
+            parts["content"] = _of_labels(data)
+        if not is_numbered(data):
+            parts["id"] = data.ids
+        elif (copies := parts["content"].duplicated(keep=False)).any():
+            # Equal rows need not have one true class. Those with one label are interchangeable.
+            parts["label"] = np.where(copies, np.array([*data.classes, ""], object)[data.y], "")
+            parts["copy"] = parts.groupby(["content", "label"]).cumcount()
+            return np.where(copies, pd.util.hash_pandas_object(parts, index=False), content)
+        else:
+            return content
+        return pd.util.hash_pandas_object(parts, index=False).to_numpy()
+
+
+def _of_bytes(digests: Iterable[bytes]) -> np.ndarray:
+    return np.fromiter((int.from_bytes(x[:8]) for x in digests), np.uint64)
+
+
+def _of_cells(data: Dataset) -> np.ndarray:
+    """Of all cells but the label and the id, in any order of columns and spelling of numbers."""
     assert data.source.table is not None
     table = data.source.table()
-    cells, total = Cells(data.name, table), np.zeros(len(rows), np.uint64)
-    for column in filter(lambda column: column.width, data.columns):
-        some = table[column.name].iloc[data.origin[rows]]
-        if column.use == "number":
-            values = cells.numbers_like(column.name, some).astype(np.float32) + 0
+    table = table.iloc[data.origin] if len(data.origin) < len(table) else table
+    used = [
+        c
+        for c in data.columns
+        if c.name != data.source.label_column and c.how not in (ID_ROLE, *NUMBERS_ROWS)
+    ]
+    top, cells = Cells(data.name, table.head(_TOP_ROWS)), Cells(data.name, table)
+    total = np.zeros(len(table), np.uint64)
+    for column in used:
+        numeric = column.use == "number"
+        if column.use == "unused":
+            with contextlib.suppress(InputError):
+                numeric = top.is_numeric(column.name)
+        if numeric:
+            values = np.nan_to_num(cells.numbers(column.name).astype(np.float32) + 0, nan=np.inf)
         else:
-            values = Cells(data.name, some.to_frame()).text(column.name).fillna("").to_numpy(object)
-        total = total * np.uint64(31) + pd.util.hash_array(values, categorize=False)
-    return total
+            values = cells.text(column.name).fillna("").to_numpy(object)
+        name = pd.util.hash_array(np.array([column.name.casefold()], object))
+        total += pd.util.hash_array(pd.util.hash_array(values, categorize=False) ^ name)
+    return total + pd.util.hash_array(np.array([str(data.source.label_column).casefold()], object))
+
+
+def _of_labels(data: Dataset) -> np.ndarray:
+    if (votes := data.source.votes) is None:
+        whole = hashlib.sha256(repr(data.classes).encode() + data.y.tobytes()).digest()
+        return _of_bytes([whole]) + np.zeros(len(data.y), np.uint64)
+    cast = {
+        "who": np.array(votes.annotators, object)[votes.annotator],
+        "what": np.array(votes.classes, object)[votes.label],
+    }
+    total = np.zeros(max(votes.places.max(), data.origin.max()) + 1, np.uint64)
+    np.add.at(total, votes.places, pd.util.hash_pandas_object(pd.DataFrame(cast), index=False))
+    return total[data.origin]

@@ -15,6 +15,7 @@ from noisyjax.errors import InputError, listing
 from noisyjax.storage.files import LOCK
 
 MAX_PHOTOS = 2_000_000
+NO_CLASS_FOLDER = "_none_of_these"  # Its images have no label.
 TEST_NAMES = ("test", "val", "valid", "validation")  # In order of preference.
 _CLUTTER = {"__macosx", "@eadir", "thumbs.db", "desktop.ini"}
 _SIDECARS = {".aae", ".csv", ".json", ".md", ".txt", ".xml", ".xmp", ".yaml", ".yml"}
@@ -77,6 +78,7 @@ def classify(root: Path, found: Listing) -> Listing:
     if empty := [name for name in _folders(parent) if name not in held]:
         notes.append(f"These folders hold no image, so they form no class: {listing(empty)}.")
     labels = [unicodedata.normalize("NFC", folders[0]) if folders else None for folders in parts]
+    labels = [None if label == NO_CLASS_FOLDER else label for label in labels]
     return Listing(table.assign(label=labels, split=split), found.skipped, notes)
 
 

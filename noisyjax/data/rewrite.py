@@ -5,43 +5,67 @@ file's own spelling, type and encoding.
 """
 
 import copy
+import functools
 import gzip
 import re
 import shutil
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from noisyjax.data.delimited import find_layout
+from noisyjax.data.delimited import find_layout, read_csv
 from noisyjax.data.idx import has_idx_files, label_file
+from noisyjax.data.json_lines import copy_json_lines, read_json_lines
 from noisyjax.data.npz import Archive, read_npy
 from noisyjax.data.spreadsheet import unguarded
 from noisyjax.data.table import TABLE_READERS, read_parquet
+from noisyjax.data.text_files import open_text, plain_suffix
+from noisyjax.data.workbook import copy_workbook, read_workbook
 from noisyjax.storage.files import replacing
 
-Donors = Mapping[int, int]  # For each row that changes, the row whose label it takes.
+Donors = Mapping[int, int | None]  # For each row that changes, whose label it takes, or None.
 
 
-def write_relabelled(source: Path, target: Path, label: str, donors: Donors) -> None:
+def write_relabelled(
+    source: Path, target: Path, label: str, donors: Donors, sheet: str | None = None
+) -> None:
     """`label` names the column or array, and rows count as the file's reader counts them."""
     if source.is_dir():
         _arrays_folder(source, target, label, donors)
         return
-    reader = TABLE_READERS.get(source.suffix.lower())
-    write = _archive if reader is None else _parquet if reader is read_parquet else _delimited
+    writers: dict[object, Callable[[Path, Path, str, Donors], None]] = {
+        None: _archive,
+        read_csv: _delimited,
+        read_parquet: _parquet,
+        read_json_lines: copy_json_lines,
+        read_workbook: functools.partial(copy_workbook, sheet=sheet),
+    }
     target.parent.mkdir(exist_ok=True)
     with replacing(target) as partial:
-        write(source, partial, label, donors)
+        writers[TABLE_READERS.get(plain_suffix(source))](source, partial, label, donors)
 
 
 def _taken(count: int, donors: Donors) -> np.ndarray:
+    """Each row's donor, or -1."""
     rows = np.arange(count)
-    rows[list(donors)] = list(donors.values())
+    rows[list(donors)] = [-1 if donor is None else donor for donor in donors.values()]
     return rows
+
+
+def _relabelled(labels: np.ndarray, donors: Donors) -> np.ndarray:
+    """No label is -1, NaN or empty text, or zeros in a one-hot row."""
+    rows = _taken(len(labels), donors)
+    if (rows >= 0).all():
+        return labels[rows]
+    if labels.size > len(labels):
+        return labels[rows] * (rows >= 0)[:, None]
+    found = labels[rows].astype(np.int64 if labels.dtype.kind in "bu" else labels.dtype)
+    found[rows < 0] = {"i": -1, "f": np.nan}.get(found.dtype.kind, "")
+    return found
 
 
 def _place(names: list[str], label: str) -> int:
@@ -50,18 +74,19 @@ def _place(names: list[str], label: str) -> int:
 
 def _delimited(source: Path, target: Path, label: str, donors: Donors) -> None:
     separator, skipped, names = find_layout(source, [label])
-    with source.open(encoding="utf-8", newline="") as file:
+    with open_text(source) as file:
         head = "".join(file.readline() for _ in range(skipped))
         text = file.read()
     wanted = {*donors, *donors.values()}
     spans = enumerate(_cell_spans(text, separator, _place(names, label)))
     cells = {row: span for row, span in spans if row in wanted}
-    with target.open("w", encoding="utf-8", newline="") as file:
+    with open_text(target, "w", like=source) as file:
         file.write(head)
         done = 0
         for row in sorted(donors):
             start, end = cells[row]
-            file.write(text[done:start] + _like(text[start:end], text[slice(*cells[donors[row]])]))
+            new = "" if (donor := donors[row]) is None else text[slice(*cells[donor])]
+            file.write(text[done:start] + _like(text[start:end], new))
             done = end
         file.write(text[done:])
 
@@ -90,7 +115,8 @@ def _parquet(source: Path, target: Path, label: str, donors: Donors) -> None:
         table, group = file.read(), file.metadata.row_group(0)
         codec, version = group.column(0).compression, file.metadata.format_version
     place = _place(table.column_names, label)
-    labels = table.column(place).take(pa.array(_taken(len(table), donors)))
+    rows = _taken(len(table), donors)
+    labels = table.column(place).take(pa.array(rows, mask=rows < 0))
     pyarrow.parquet.write_table(
         table.set_column(place, table.field(place), labels),
         target,
@@ -109,7 +135,7 @@ def _archive(source: Path, target: Path, label: str, donors: Donors) -> None:
                 new.open(copy.copy(member), "w", force_zip64=True) as file,
             ):
                 if member.filename.removesuffix(".npy") == label:
-                    np.save(file, labels[_taken(len(labels), donors)], allow_pickle=False)
+                    np.save(file, _relabelled(labels, donors), allow_pickle=False)
                 else:
                     shutil.copyfileobj(original, file)
 
@@ -123,7 +149,7 @@ def _arrays_folder(source: Path, target: Path, label: str, donors: Donors) -> No
                 shutil.copyfile(path, partial)
             elif path.suffix == ".npy":
                 with partial.open("wb") as file:
-                    np.save(file, (old := read_npy(path))[_taken(len(old), donors)])
+                    np.save(file, _relabelled(read_npy(path), donors))
             else:
                 partial.write_bytes(_idx(path, donors))
 
@@ -133,5 +159,7 @@ def _idx(path: Path, donors: Donors) -> bytes:
     content = gzip.decompress(path.read_bytes()) if zipped else path.read_bytes()
     count, start = int.from_bytes(content[4:8]), 4 + 4 * content[3]
     labels = np.frombuffer(content, np.uint8, offset=start).reshape(count, -1)
-    content = content[:start] + labels[_taken(count, donors)].tobytes()
+    # IDX has no way to say that a row has no label, so such a row keeps its own.
+    kept = {row: donor for row, donor in donors.items() if donor is not None}
+    content = content[:start] + labels[_taken(count, kept)].tobytes()
     return gzip.compress(content) if zipped else content

@@ -24,13 +24,20 @@ from noisyjax.data.names import LABEL_NAMES, find
 from noisyjax.data.npz import Archive, read_npy_folder
 from noisyjax.data.photos import classify, find_photos
 from noisyjax.data.streamed import RESIDENT_BYTES, Stored, Streamed, blocks, converted
-from noisyjax.data.table import TABLE_READERS, from_table, read_table, tidy, without_guards
+from noisyjax.data.table import (
+    TABLE_READERS,
+    Roles,
+    from_table,
+    is_table,
+    read_table,
+    tidy,
+    without_guards,
+)
 from noisyjax.data.tfds import read_tfds
 from noisyjax.errors import InputError, check_choice, listing
 from noisyjax.memory import check_size
 
 Arrays = Mapping[str, np.ndarray]
-_Keys = tuple[str | None, str | None, str | None]  # The label, clean and id columns.
 
 _READERS: dict[str, Callable[[Path], Arrays]] = {".npz": Archive}
 _EMBEDDED = {"mnist_sample": Path(__file__).with_name("mnist_sample.npz")}
@@ -38,72 +45,91 @@ _TFDS_NAME = re.compile(r"[a-z]\w*(/[\w-]+(\.\d+)*)?(:[\d.*]+)?")
 
 
 def read_source(
-    source: str | os.PathLike[str] | pd.DataFrame, keys: _Keys, split: str, size: int | None
+    source: str | os.PathLike[str] | pd.DataFrame,
+    keys: Roles,
+    split: str,
+    size: int | None,
+    sheet: str | None = None,
+    attach: Callable[[Dataset], Dataset] = lambda data: data,
 ) -> Dataset:
-    """The data set, with any image files still unread. Only TFDS brings images to `size`."""
+    """The data set, with any image files still unread. Only TFDS brings images to `size`.
+
+    `attach` sees all of a file's rows, before `split` picks some.
+    """
     name = "the data frame" if isinstance(source, pd.DataFrame) else os.fspath(source)
     path = _EMBEDDED.get(name, Path(name).expanduser())
     if isinstance(source, pd.DataFrame) or (name and path.exists()):
         rows = _rows(name, split)
         if isinstance(source, pd.DataFrame):
             data = _from_cells(name, partial(tidy, name, source.copy(deep=False)), Path(), keys)
-        elif path.suffix.lower() in TABLE_READERS and path.is_file():
-            expected = [key for key in keys[:2] if key] or LABEL_NAMES
-            data = _from_cells(name, _rereader(path, expected), path.parent, keys)
-            data = with_source(data, path=path.absolute())
+            data = with_source(data, index=source.index)
+        elif is_table(path) and path.is_file():
+            expected = [key for key in (*keys[:2], *keys.annotators) if key]
+            expected = expected or [*(["id"] if keys.has_votes else LABEL_NAMES)]
+            data = _from_cells(name, _rereader(path, expected, sheet), path.parent, keys)
+            data = with_source(data, path=path.absolute(), sheet=sheet)
             pa.default_memory_pool().release_unused()
         elif path.is_dir() and not _holds_arrays(path):
             data = _from_folder(name, path, keys)
         else:
-            data = with_source(_assemble(name, _read(path), *keys), path=path.absolute())
-        data = select_rows(data, rows)
+            data = with_source(_assemble(name, _read(path), *keys[:3]), path=path.absolute())
+        data = select_rows(attach(data), rows)
         if not len(data.x):
             raise InputError(f"The split {split} of {name} has no rows.")
     elif isinstance(source, str) and _TFDS_NAME.fullmatch(name):
-        data = _from_tfds(name, *read_tfds(name, split, size), *keys[:2])
+        data = attach(_from_tfds(name, *read_tfds(name, split, size), *keys[:2]))
     else:
         raise InputError(f"There is no file or folder {name!r}.")
+    named = [*keys.text, *keys.ignored, *keys.annotators, *filter(None, [sheet])]
+    if named and not data.columns and (data.source.table is None or keys.text):
+        raise InputError(f"{name} is no table of features, so it cannot use {listing(named)}.")
     return data
 
 
-def _rereader(path: Path, expected: Collection[str]) -> Callable[[], pd.DataFrame]:
+def _rereader(
+    path: Path, expected: Collection[str], sheet: str | None
+) -> Callable[[], pd.DataFrame]:
     """Reads a table as often as it is called, and refuses one that has changed meanwhile."""
     full, written = path.absolute(), path.stat().st_mtime_ns
 
     def read() -> pd.DataFrame:
         if not full.exists() or full.stat().st_mtime_ns != written:
             raise InputError(f"{path} has changed since it was read. Repeat the job.")
-        return without_guards(read_table(path if path.absolute() == full else full, expected))
+        return without_guards(
+            read_table(path if path.absolute() == full else full, expected, sheet)
+        )
 
     return read
 
 
-def _from_cells(name: str, read: Callable[[], pd.DataFrame], base: Path, keys: _Keys) -> Dataset:
+def _from_cells(name: str, read: Callable[[], pd.DataFrame], base: Path, keys: Roles) -> Dataset:
     """A table of features or, with a column `path`, of images."""
     frame = read()
     if key := path_column(name, frame):
         frame = locate(name, frame, key, base)
         data, read = (
-            as_image_set(from_table(name, frame, *keys, features=False), frame, key),
+            as_image_set(from_table(name, frame, keys, features=False), frame, key),
             frame.copy,
         )
     else:
-        data = from_table(name, frame, *keys)
+        data = from_table(name, frame, keys)
     return with_source(data, table=read)
 
 
-def _from_folder(name: str, path: Path, keys: _Keys) -> Dataset:
-    if any(keys):
+def _from_folder(name: str, path: Path, keys: Roles) -> Dataset:
+    if any(keys[:3]):
         raise InputError(
-            f"{name} is a folder of images, and has no column {listing(filter(None, keys))}."
+            f"{name} is a folder of images, and has no column {listing(filter(None, keys[:3]))}."
         )
     if (found := find_photos(path)).table.empty:
         raise InputError(f"{name} holds no class folders of images, and no IDX or .npy files.")
-    table, skipped, notes = classify(path, found)
-    data = from_table(name, table, *keys, features=False)
+    table, skipped, notes = found if keys.has_votes else classify(path, found)
+    data = from_table(name, table, keys, features=False)
     notes = [*data.source.notes, *notes]
     return as_image_set(
-        with_source(data, table=table.copy, skipped=skipped, notes=notes), table, "path"
+        with_source(data, table=table.copy, skipped=skipped, notes=notes, folder=path.absolute()),
+        table,
+        "path",
     )
 
 
@@ -120,7 +146,7 @@ def _read(path: Path) -> Arrays:
     if reader is None:
         raise InputError(
             f"Cannot read {path}. Give a folder of class folders, or a file that ends in one of "
-            f"{listing([*_READERS, *TABLE_READERS])}. Save a spreadsheet as CSV."
+            f"{listing([*_READERS, *TABLE_READERS])}. Save another spreadsheet as .xlsx or CSV."
         )
     try:
         return reader(path)

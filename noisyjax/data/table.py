@@ -2,29 +2,55 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
-from noisyjax.data.columns import Cells, Column, as_text, describe, encode_columns
+from noisyjax.data.columns import (
+    Cells,
+    Column,
+    as_text,
+    describe,
+    encode_columns,
+    is_id_name,
+    is_prose,
+)
 from noisyjax.data.dataset import Dataset, relabel, with_ids, with_source
 from noisyjax.data.delimited import read_csv
+from noisyjax.data.json_lines import read_json_lines
 from noisyjax.data.labels import check_discrete
 from noisyjax.data.names import LABEL_NAMES, find
 from noisyjax.data.numbers import to_numbers
 from noisyjax.data.spreadsheet import unguarded
 from noisyjax.data.strays import find_strays, repeated_headers, stray_note
+from noisyjax.data.text_files import plain_suffix
+from noisyjax.data.workbook import read_workbook
 from noisyjax.errors import InputError, listing
 from noisyjax.memory import check_size
 
 MAX_COLUMNS = 10_000
-LABEL_ROLE, ID_ROLE = "it is the label", "it holds the ids"
+LABEL_ROLE, ID_ROLE, VOTES_ROLE = "it is the label", "it holds the ids", "it holds votes"
 _FEWEST_FOR_COPY = 20  # In fewer rows, a feature may match the label by chance.
+_LONG_TEXT = 25  # Characters. Shorter phrases are more often names.
+
+
+class Roles(NamedTuple):
+    """What the user has said of a table's columns."""
+
+    label: str | None = None
+    clean: str | None = None
+    id: str | None = None
+    text: Sequence[str] = ()
+    ignored: Sequence[str] = ()
+    annotators: Sequence[str] = ()
+    has_votes: bool = False  # Then it needs no labels.
 
 
 def read_parquet(path: Path, expected: Collection[str]) -> pd.DataFrame:
@@ -51,12 +77,24 @@ def read_parquet(path: Path, expected: Collection[str]) -> pd.DataFrame:
 TABLE_READERS: dict[str, Callable[[Path, Collection[str]], pd.DataFrame]] = {
     **dict.fromkeys([".csv", ".tsv", ".txt"], read_csv),
     **dict.fromkeys([".parquet", ".pq"], read_parquet),
+    **dict.fromkeys([".jsonl", ".ndjson"], read_json_lines),
+    ".xlsx": read_workbook,
 }
 
 
-def read_table(path: Path, expected: Collection[str]) -> pd.DataFrame:
+def is_table(path: Path) -> bool:
+    """Going by its name."""
+    return plain_suffix(path) in TABLE_READERS
+
+
+def read_table(path: Path, expected: Collection[str], sheet: str | None = None) -> pd.DataFrame:
     """A table by its file's suffix. An unknown one is taken for CSV."""
-    return tidy(str(path), TABLE_READERS.get(path.suffix.lower(), read_csv)(path, expected))
+    reader = TABLE_READERS.get(plain_suffix(path), read_csv)
+    if sheet is not None and reader is not read_workbook:
+        raise InputError(f"sheet is {sheet!r}, but {path} is no .xlsx workbook.")
+    return tidy(
+        str(path), read_workbook(path, expected, sheet) if sheet else reader(path, expected)
+    )
 
 
 def read_list(
@@ -116,54 +154,54 @@ def _spread_lists(frame: pd.DataFrame) -> pd.DataFrame:
     return frame
 
 
-def from_table(
-    name: str,
-    frame: pd.DataFrame,
-    label_column: str | None,
-    clean_column: str | None,
-    id_column: str | None,
-    *,
-    features: bool = True,
-) -> Dataset:
+def find_column(name: str, frame: pd.DataFrame, *names: str) -> str:
+    """The column that has one of these names. Refuses a table that has none."""
+    if found := find(name, frame.columns, *names):
+        return found
+    raise InputError(
+        f"{name} has no column {' or '.join(names)}. Its columns: "
+        f"{listing(frame.columns, 20, last=3)}."
+        + (" Name the labels with label_column." if names == LABEL_NAMES else "")
+    )
+
+
+def from_table(name: str, frame: pd.DataFrame, given: Roles, *, features: bool = True) -> Dataset:
     """Every column but the labels and the ids may become features. `frame` must be tidy."""
-
-    def column(*names: str) -> str:
-        if found := find(name, frame.columns, *names):
-            return found
-        raise InputError(
-            f"{name} has no column {' or '.join(names)}. Its columns: "
-            f"{listing(frame.columns, 20, last=3)}."
-            + (" Name the labels with label_column." if names == LABEL_NAMES else "")
-        )
-
-    clean = column(clean_column) if clean_column else None
+    column = functools.partial(find_column, name, frame)
+    clean = column(given.clean) if given.clean else None
     own = next(filter(None, (find(name, frame.columns, key) for key in LABEL_NAMES)), None)
-    label = column(label_column) if label_column else own or clean or column(*LABEL_NAMES)
-    ids = column(id_column) if id_column else find(name, frame.columns, "id")
+    label = column(given.label) if given.label else None
+    if not label and not given.has_votes:
+        label = own or clean or column(*LABEL_NAMES)
+    ids = column(given.id) if given.id else find(name, frame.columns, "id")
     strays, origin = find_strays(name, frame, label), np.arange(len(frame))
     if strays:
         frame, origin = frame.drop(index=list(strays)), np.delete(origin, list(strays))
-    roles = {ids: ID_ROLE, clean: "it holds the true labels", label: LABEL_ROLE}
+    texts = [*map(column, given.text)]
+    roles: dict[str | None, str] = {column(key): "you said to ignore it" for key in given.ignored}
+    roles |= {column(key): VOTES_ROLE for key in given.annotators}
+    guessed = None if ids else _id_column(frame, {label, clean, *texts, *roles})
+    roles |= {ids or guessed: ID_ROLE, clean: "it holds the true labels", label: LABEL_ROLE}
     if own and own not in roles and own.casefold() != "y":  # A y may well be a coordinate.
         roles[own] = "it is another label"
-
-    for key in frame.columns.difference(list(filter(None, roles))):
+    if taken := [key for key in texts if key in roles]:
+        raise InputError(f"Column {taken[0]!r} of {name} cannot be text: {roles[taken[0]]}.")
+    for key in frame.columns.difference([*filter(None, roles), *texts]):
         if not features:
             roles[key] = "the images are the features"
-        elif _is_copy(frame[key], frame[label]):
+        elif label and _is_copy(frame[key], frame[label]):
             roles[key] = "it is a copy of the label"
 
-    y, order = _labels(f"Column {label!r} of {name}", frame[label])
-    cells = Cells(name, frame[[key for key in frame if key not in roles]])
-    columns = tuple(
-        Column(key, "unused", roles[key]) if key in roles else describe(cells, key) for key in frame
-    )
+    y, order = np.zeros(len(frame), int), {}  # Votes will fill them in.
+    if label:
+        y, order = _labels(f"Column {label!r} of {name}", frame[label])
+    columns = _describe_all(name, frame, roles, texts)
     check_size(f"{name}, as features,", 4 * len(frame) * sum(c.width for c in columns), 2)
     x = encode_columns(name, frame, columns)
     data = Dataset.from_arrays(
         x if x.size else np.zeros(len(x)),
         y,
-        noisy=bool(label_column),
+        noisy=bool(given.label),
         y_clean=_labels(f"Column {clean!r} of {name}", frame[clean])[0] if clean else None,
         name=name,
     )
@@ -171,8 +209,54 @@ def from_table(
         data = relabel(data, sorted(data.classes, key=order.__getitem__))
     notes = [stray_note(name, strays)] * bool(strays) + [*data.source.notes]
     data = dataclasses.replace(data, columns=columns, origin=origin)
-    data = with_source(data, label_column=label, notes=notes)
+    data = with_source(data, label_column=label, notes=notes, guessed_ids=bool(guessed))
+    ids = ids or guessed
     return with_ids(data, f"Column {ids!r} of {name}", frame[ids]) if ids else data
+
+
+def _id_column(frame: pd.DataFrame, taken: Collection[str | None]) -> str | None:
+    """The first column that is named like an id, and has another value in every row."""
+    for key in frame:
+        if is_id_name(key) and key not in taken and len(frame) >= _FEWEST_FOR_COPY:
+            text = as_text(frame[key])
+            if text.is_unique and not text.hasnans and not text.str.fullmatch(r"-?\d*\.\d+").any():
+                return key
+    return None
+
+
+def _describe_all(
+    name: str, frame: pd.DataFrame, roles: dict[str | None, str], texts: Sequence[str]
+) -> tuple[Column, ...]:
+    """Free text is used where the user names it, or where there is nothing else."""
+    free = [key for key in frame if key not in roles and key not in texts]
+    cells = Cells(name, frame[free])
+    found = {key: describe(cells, key) for key in free}
+    prose = [k for k in free if found[k].use in ("category", "unused") and is_prose(frame[k])]
+    if not texts and not any(column.width for key, column in found.items() if key not in prose):
+        texts = prose
+    for key in prose:
+        if as_text(frame[key].head(1000)).str.len().mean() >= _LONG_TEXT:
+            hint = (
+                f"Column {key!r} looks like free text. To use it as such, give it as text_column."
+            )
+            found[key] = dataclasses.replace(found[key], warning=hint)
+    found |= {key: Column(key, "text", "encoded as text") for key in texts}
+    return tuple(found.get(key) or Column(key, "unused", roles[key]) for key in frame)
+
+
+def as_first_release(data: Dataset) -> Dataset:
+    """A table as that release read it, with no dates and no guessed ids, for its result folders."""
+    if any(column.use == "date" for column in data.columns):
+        widths = [column.width for column in data.columns]
+        x = data.x[:][:, np.flatnonzero(np.repeat([c.use != "date" for c in data.columns], widths))]
+        columns = (
+            Column(c.name, "unused", "it holds dates") if c.use == "date" else c
+            for c in data.columns
+        )
+        data = dataclasses.replace(data, x=np.ascontiguousarray(x), columns=tuple(columns))
+    if data.source.guessed_ids:
+        data = with_source(dataclasses.replace(data, ids=data.origin), guessed_ids=False)
+    return data
 
 
 def _is_copy(cells: pd.Series, labels: pd.Series) -> bool:

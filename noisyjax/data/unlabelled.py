@@ -14,7 +14,7 @@ from noisyjax.data.names import find
 from noisyjax.data.npz import read_npy
 from noisyjax.data.photos import find_photos, is_photo
 from noisyjax.data.strays import find_strays
-from noisyjax.data.table import ID_ROLE, TABLE_READERS, read_table, tidy, without_guards
+from noisyjax.data.table import ID_ROLE, is_table, read_table, tidy, without_guards
 from noisyjax.errors import InputError
 
 
@@ -47,7 +47,7 @@ def read_unlabelled(
         elif suffix == ".npy":
             rows = np.atleast_1d(read_npy(path))
             return Unlabelled(np.arange(len(rows)), rows, [])
-        elif suffix in TABLE_READERS:
+        elif is_table(path):
             frame = without_guards(read_table(path, [*(c.name for c in columns), "path"]))
         else:
             raise InputError(f"Cannot read {name}. Give images, a table or an .npy array.")

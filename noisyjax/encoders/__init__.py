@@ -1,1 +1,1 @@
-"""Pretrained networks that turn images into embeddings, and the cache of what they return."""
+"""Pretrained networks that turn images and text into embeddings."""

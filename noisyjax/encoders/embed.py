@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from noisyjax.data.image_cache import Cache, digest, in_parallel, open_cache
+from noisyjax.data.content_cache import Cache, digest, in_parallel, open_cache
 from noisyjax.data.images import GreyLevels, Photo, Unreadable, read_square
 from noisyjax.data.streamed import Stored
 from noisyjax.encoders.pretrained import Encoder
@@ -49,7 +49,7 @@ def embed(photos: Stored, encoder: Encoder, levels: GreyLevels, progress: bool) 
             failed[row] = str(key)
         else:
             keys[row] = key
-    with open_cache(encoder.cache_name, levels) as cache:
+    with open_cache("images", encoder.cache_name, levels) as cache:
         new = {key: row for row, key in keys.items() if cache.get(key) is None}
         square = partial(read_square, size=encoder.encoding.size, levels=levels)
         images = _squares(photos, list(new.values()), square, failed, progress, "encoding")

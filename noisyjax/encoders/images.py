@@ -10,10 +10,11 @@ from noisyjax.data.images import GreyLevels, grey_levels
 from noisyjax.data.labels import UNLABELLED
 from noisyjax.data.streamed import Stored, joined, on_demand, pick
 from noisyjax.encoders.embed import Read, embed, read_pixels
+from noisyjax.encoders.hub import NO_ENCODER
 from noisyjax.encoders.pretrained import DEFAULT_ENCODER, DEFAULT_SIZE, Encoder
 from noisyjax.errors import InputError, listing
 
-PIXELS = "none"  # In place of an encoder's name.
+PIXELS = NO_ENCODER
 _PIXEL_SIZE = 32
 
 

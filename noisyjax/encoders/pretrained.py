@@ -1,22 +1,20 @@
-"""An encoder's files, from Hugging Face or a folder, and the network that they describe."""
+"""A pretrained network for images, compiled for all devices."""
 
-import hashlib
 import json
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import safetensors.numpy
 from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from noisyjax.data.source import Encoding
 from noisyjax.devices import local_devices, replicate
 from noisyjax.encoders import dinov2, resnet
-from noisyjax.errors import InputError, listing
+from noisyjax.encoders.hub import find_files, unusable
+from noisyjax.errors import listing
 
 DEFAULT_ENCODER = "facebook/dinov2-small"
 DEFAULT_SIZE = 168
@@ -31,19 +29,9 @@ class Encoder:
     """Building it finds the files, and downloads them if need be. It reads no weights yet."""
 
     def __init__(self, name: str, size: int) -> None:
-        folder = Path(name).expanduser()
-        if folder.is_dir():
-            name, self._files = str(folder.resolve()), [folder / file for file in _FILES]
-            if missing := [path.name for path in self._files if not path.is_file()]:
-                raise InputError(f"The encoder's folder {name} lacks {listing(missing)}.")
-        else:
-            self._files = [_from_hub(name, file) for file in _FILES]
-        digests = []
-        for path in self._files:
-            with path.open("rb") as file:
-                digests.append(hashlib.file_digest(file, "sha256").hexdigest()[:16])
-        self.encoding = Encoding(name, size, digests[-1])
-        self.cache_name = "-".join(["embeddings", str(_RECIPE), str(size), *digests])
+        self._files = files = find_files(name, _FILES, "train from pixels")
+        self.encoding = Encoding(files.name, size, files.digests[-1])
+        self.cache_name = "-".join(["embeddings", str(_RECIPE), str(size), *files.digests])
 
     def compile(self) -> tuple[Callable[[np.ndarray], Array], int]:
         """A function from uint8 [B, S, S, 3] to [B, D] that uses all devices, and its B."""
@@ -64,35 +52,14 @@ class Encoder:
             images = jax.ShapeDtypeStruct((batch, size, size, 3), np.uint8, sharding=sharding)
             traced = jax.jit(spread_out).trace(params, images)
         except Exception as error:  # The files are the user's, and may be wrong in any way.
-            cause = f"{error} is missing" if isinstance(error, KeyError) else error
-            raise InputError(f"Cannot use the encoder {name}: {cause}.") from error
+            raise unusable(name, error) from error
         program = traced.lower().compile()
         return lambda images: program(params, jax.device_put(images, sharding)), batch
 
     def _read(self) -> tuple[Any, Any, np.ndarray, np.ndarray]:
-        config, scaling = (json.loads(path.read_bytes()) for path in self._files[:2])
+        config, scaling = (json.loads(path.read_bytes()) for path in self._files.paths[:2])
         if (kind := config["model_type"]) not in _BUILDERS:
             raise ValueError(f"its model_type is {kind!r}, and not one of {listing(_BUILDERS)}")
-        weights = {
-            key.removeprefix(f"{kind}."): array.astype(np.float32, copy=False)
-            for key, array in safetensors.numpy.load_file(self._files[2]).items()
-        }
+        weights = self._files.weights(kind)
         mean, spread = (np.array(scaling[key], np.float32) for key in ("image_mean", "image_std"))
         return *_BUILDERS[kind](config, weights, self.encoding.size), mean, spread
-
-
-def _from_hub(name: str, file: str) -> Path:
-    """A cached file is used as it is, so that results do not change under the user."""
-    import huggingface_hub as hub  # It is slow to import, and most jobs never need it.
-
-    try:
-        cached = hub.try_to_load_from_cache(name, file)
-        return Path(cached if isinstance(cached, str) else hub.hf_hub_download(name, file))
-    except hub.errors.HFValidationError as error:
-        raise InputError(f"The encoder {name!r} is no folder, and no Hugging Face name.") from error
-    except Exception as error:  # Its HTTP client's own errors come through too.
-        raise InputError(
-            f"Cannot get {file} of the encoder {name} from Hugging Face ({type(error).__name__}). "
-            f"Check the name and the network, or put {listing(_FILES)} in a folder and give that "
-            "as encoder, or train from pixels with encoder none."
-        ) from error

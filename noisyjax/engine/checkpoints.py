@@ -61,7 +61,7 @@ class Checkpoints:
             yield
         finally:
             put_back()
-        self._stop_if_asked()
+        self.stop_if_asked()
 
     def offer(self, wave: str, step: int, snapshot: Callable[[], Snapshot]) -> None:
         """Saves the snapshot if one is due, and then stops if a signal has come."""
@@ -69,7 +69,7 @@ class Checkpoints:
         if due and step and not (self._root / wave / str(step)).exists():
             self._save(wave, step, snapshot())
             self._last = time.monotonic()
-        self._stop_if_asked()
+        self.stop_if_asked()
 
     def latest(self, wave: str) -> Snapshot | None:
         """The wave's newest snapshot that is whole."""
@@ -112,7 +112,8 @@ class Checkpoints:
     def _set_aside(self, wave: str) -> list[Path]:
         return list((self._root / wave).glob(f"*{_DAMAGED}"))
 
-    def _stop_if_asked(self) -> None:
+    def stop_if_asked(self) -> None:
+        """Raises `Stopped` if a signal has come."""
         if self._signal:
             raise Stopped(self._signal, self._folder)
 

@@ -17,6 +17,7 @@ class Predicted(NamedTuple):
     true_class: Any
     noisy_label: Any  # The largest entry of Q p.
     finite: Any
+    noisy_p: Any = None  # [B, K], Q p.
 
 
 def classify(logits: Array, q: Array | None) -> Predicted:
@@ -24,6 +25,13 @@ def classify(logits: Array, q: Array | None) -> Predicted:
     p = jax.nn.softmax(logits)
     noisy = p if q is None else jnp.matmul(p, q.T, precision="highest")
     return Predicted(p.argmax(-1), noisy.argmax(-1), jnp.isfinite(noisy).all(-1))
+
+
+def classify_fully(logits: Array, q: Array | None) -> Predicted:
+    """The same, with the probability of each noisy label."""
+    p = jax.nn.softmax(logits)
+    noisy = p if q is None else jnp.matmul(p, q.T, precision="highest")
+    return classify(logits, q)._replace(noisy_p=noisy)
 
 
 class Monitor(NamedTuple):
@@ -43,10 +51,12 @@ def score_monitors(
         first = 0
         for name, (rows, labels, through_q) in own.items():
             predicted = (found.noisy_label if through_q else found.true_class)[lane]
+            places = np.arange(first, first := first + len(rows))
             if len(rows):
-                scores[name][lane] = np.mean(
-                    predicted[first : (first := first + len(rows))] == labels
-                )
+                scores[name][lane] = np.mean(predicted[places] == labels)
+            if len(rows) and through_q and found.noisy_p is not None:
+                losses = scores.setdefault("validation_loss", np.nan * scores[name])
+                losses[lane] = -np.log(found.noisy_p[lane, places, labels] + 1e-6).mean()
     return scores
 
 

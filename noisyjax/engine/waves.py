@@ -23,6 +23,7 @@ from noisyjax.engine.scoring import (
     MAX_PATH_CLASSES,
     Monitor,
     classify,
+    classify_fully,
     score_monitors,
     score_test_rows,
 )
@@ -168,7 +169,9 @@ class Wave:
         each = [np.concatenate([m.rows for m in own.values()]) for own in lanes]
         most = _MONITOR_ROWS * math.ceil(max(1, *map(len, each)) / _MONITOR_ROWS)
         rows = np.stack([np.pad(own, (0, most - len(own))) for own in each])
-        return score_monitors(self._predict(self._shared.train, rows, classify, q), lanes)
+        fully = self._plan.training.validation and self._plan.shape.classes <= MAX_PATH_CLASSES
+        found = self._predict(self._shared.train, rows, classify_fully if fully else classify, q)
+        return score_monitors(found, lanes)
 
     def _epoch_end(self) -> int:
         """The next step at which the method works between epochs, if it does."""

@@ -12,17 +12,44 @@ from matplotlib.figure import Figure
 
 from noisyjax.report.names import TRUSTED_ONLY, describe
 from noisyjax.report.statistics import DATA_AXES, over_seeds
-from noisyjax.report.style import MOST_PANELS, add_legend, looks, panels
+from noisyjax.report.style import MOST_BANDS, MOST_PANELS, add_legend, looks, panels, wrapped
 from noisyjax.report.views import SweepView
 
 _LEVEL = "Noise level"
 _ACCURACY = "Test accuracy (%)"
+_TITLE_LETTERS = 42
 _NOT_SIZE = [axis for axis in DATA_AXES if axis != "train_size"]
 
 
 def accuracy(table: pd.DataFrame, reference: Mapping[str, Mapping[float, float]]) -> Figure | None:
     """Accuracy against the noise level, beside any reference curves."""
     return _lines(table, "noise_level", "test_accuracy", _LEVEL, _ACCURACY, reference)
+
+
+def accuracy_by_method(table: pd.DataFrame) -> Figure | None:
+    """With many methods, a panel for each, with the others in grey."""
+    means = over_seeds(
+        table[table["train_size"] > 0], ["panel", "series", "noise_level"], "test_accuracy"
+    )
+    if means["series"].nunique() <= MOST_BANDS or means["noise_level"].nunique() < 2:
+        return None
+    means = means[means["panel"] == means["panel"].iloc[0]]
+    lines = {str(k): x.sort_values("noise_level") for k, x in means.groupby("series", sort=False)}
+    style, shown = looks(table["series"][table["train_size"] > 0]), list(lines)[:MOST_PANELS]
+    figure, all_axes = panels(len(shown), columns=4)
+    for axes, name in zip(all_axes, shown, strict=True):
+        for line in lines.values():
+            axes.plot(line["noise_level"], 100 * line["mean"], color="0.85", linewidth=1)
+        _line(axes, lines[name]["noise_level"], lines[name], name, style[name], bounded=True)
+        axes.set(title=wrapped(name, _TITLE_LETTERS), xlabel=_LEVEL, ylabel=_ACCURACY)
+    figure.suptitle(_title(means["panel"].iloc[0], len(lines)))
+    return figure
+
+
+def _title(start: str, count: int) -> str:
+    """A figure's own title, which says if panels are left out."""
+    cut = f"The first {MOST_PANELS} of {count} panels; results.csv has all." * (count > MOST_PANELS)
+    return f"{start}\n{cut}".strip()
 
 
 def gain(table: pd.DataFrame, baseline: str) -> Figure | None:
@@ -115,7 +142,10 @@ def error_by_counts(table: pd.DataFrame) -> Figure | None:
             linewidths=0.5,
             **scale,
         )
-        axes.set(title=title, xlabel="Correct labels", ylabel="Incorrect labels")
+        axes.set(
+            title=wrapped(title, _TITLE_LETTERS), xlabel="Correct labels", ylabel="Incorrect labels"
+        )
+    figure.suptitle(_title("", len(cells.index.unique("title"))))
     figure.colorbar(dots, ax=all_axes, label="Test error (%)")
     return figure
 
@@ -147,14 +177,17 @@ def _lines(
         panel = means[means["panel"] == title]
         if panel[x].nunique() == 1:
             _dots(axes, panel, style)
-            axes.set(title=f"{title}, {x} {panel[x].iloc[0]:g}", ylabel=y_label)
+            axes.set(
+                title=wrapped(f"{title}, {x} {panel[x].iloc[0]:g}", _TITLE_LETTERS), ylabel=y_label
+            )
         else:
             for series, line in panel.sort_values(x, kind="stable").groupby("series", sort=False):
+                line = line.assign(margin=0) if len(style) > MOST_BANDS else line
                 _line(axes, line[x], line, str(series), style[str(series)], bounded=y != "gain")
             for name, curve in (reference or {}).items():
                 levels, values = np.array(sorted(curve.items())).T
                 axes.plot(levels, 100 * values, ":x", color="0.35", label=name)
-            axes.set(title=title, xlabel=x_label, ylabel=y_label)
+            axes.set(title=wrapped(title, _TITLE_LETTERS), xlabel=x_label, ylabel=y_label)
         if y == "gain":
             axes.axhline(0, color="0.3", linewidth=0.8)
         clean_sizes = table.loc[~alone & (table["panel"] == title), "clean_size"]
@@ -162,6 +195,9 @@ def _lines(
         if len(baseline):
             axes.axhline(100 * baseline.mean(), color="0.4", linestyle="-.", label=TRUSTED_ONLY)
         axes.grid()
+    lacking = [name for name in style if name not in set(means["series"])] if y != "gain" else []
+    nothing = wrapped(f"Nothing to draw for {', '.join(lacking)}.", 80) * bool(lacking)
+    figure.suptitle(_title(nothing, means["panel"].nunique()), fontsize=9)
     add_legend(figure)
     return figure
 

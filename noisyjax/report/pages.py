@@ -2,6 +2,8 @@
 
 import base64
 import hashlib
+import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +11,18 @@ import jinja2
 
 from noisyjax.storage.files import replacing
 
+# A page has no server to import from, so its modules are joined, each after those that it needs.
+_LINKAGE = re.compile(r"^import [^;]*;\n|^export ", re.MULTILINE)
 
-def write_page(path: Path, template: str, script: str | None = None, **values: Any) -> None:
-    """Fills in a template of this package. All text is escaped, and only `script` may run."""
+
+def write_page(path: Path, template: str, modules: Sequence[str] = (), **values: Any) -> None:
+    """Fills in a template of `web/`. All text is escaped, and only the `modules` may run."""
     templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("noisyjax.report", "."), autoescape=True, trim_blocks=True
+        loader=jinja2.PackageLoader("noisyjax.report", "web"), autoescape=True, trim_blocks=True
     )
     templates.filters["base64"] = lambda data: base64.b64encode(data).decode()
-    if script:
-        code = Path(__file__).with_name(script).read_text("utf-8")
+    sources = (Path(__file__).with_name("web") / name for name in modules)
+    if code := "\n".join(_LINKAGE.sub("", source.read_text("utf-8")) for source in sources):
         values |= {"script": code, "script_hash": hashlib.sha256(code.encode()).digest()}
     with replacing(path) as partial:
         partial.write_text(templates.get_template(template).render(values), "utf-8")

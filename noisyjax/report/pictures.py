@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 from PIL import Image
 
-from noisyjax.data.image_cache import digest, in_parallel, open_cache
+from noisyjax.data.content_cache import digest, in_parallel, open_cache
 from noisyjax.data.images import GreyLevels, Unreadable, read_image
 from noisyjax.data.streamed import Stored
 
@@ -23,7 +23,7 @@ def pictures(photos: Stored, rows: Iterable[int], levels: GreyLevels) -> dict[in
     paths = dict(zip(wanted, photos[np.array(wanted, int)], strict=True))
     found = zip(wanted, in_parallel(digest, paths.values()), strict=True)
     keys = {row: key for row, key in found if not isinstance(key, Unreadable)}
-    with open_cache(f"pictures-{_SIDE}", levels) as cache:
+    with open_cache("images", f"pictures-{_SIDE}", levels) as cache:
         new = {key: paths[row] for row, key in keys.items() if cache.get(key) is None}
         small = in_parallel(lambda path: _small(read_image(path, _SIDE, levels)), new.values())
         made = list(zip(new, small, strict=True))

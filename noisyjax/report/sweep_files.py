@@ -1,9 +1,9 @@
 """The files of a sweep: `results.csv`, the plots and `report.html`."""
 
 import json
+import shlex
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,13 +12,15 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from noisyjax.data.spreadsheet import write_csv
+from noisyjax.methods import METHODS
 from noisyjax.report import curves, matrices, tables
-from noisyjax.report.ambiguous import ambiguous_table, gallery
+from noisyjax.report.ambiguous import Origins, ambiguous_table, galleries
+from noisyjax.report.conclusion import conclusions
 from noisyjax.report.latex import latex_table
 from noisyjax.report.names import named
 from noisyjax.report.pages import write_page
 from noisyjax.report.statistics import with_gains
-from noisyjax.report.style import MOST_PANELS, RC
+from noisyjax.report.style import RC
 from noisyjax.report.views import SweepView
 from noisyjax.storage.files import replacing
 
@@ -35,7 +37,7 @@ class _Plot(NamedTuple):
 def write_files(
     result: SweepView,
     folder: Path,
-    pictures: Callable[..., dict[int, str]],
+    origins: Origins,
     reference: Reference,
     plots: bool,
 ) -> None:
@@ -53,29 +55,42 @@ def write_files(
                 png = _save(plot.figure, folder / "plots" / plot.name)
                 page["plots"].append(plot._asdict() | {"figure": None, "png": png})
     if rule := result.config["setup"]["ambiguity"]:
-        write_csv(folder / "ambiguous.csv", ambiguous_table(result))
-        run = result.runs[0]
-        cards = gallery(run, result.config["classes"], partial(pictures, rule["split"] == "test"))
-        page["gallery"] = {
-            "rule": rule,
-            "spec": table.iloc[0],
-            "count": len(run.ambiguous["row"]),
-            "cards": cards,
-        }
+        write_csv(folder / "ambiguous.csv", ambiguous_table(result, origins))
+        page |= {"rule": rule, "galleries": galleries(result, table, origins)}
 
     write_page(
         folder / "report.html",
         "sweep.html",
+        ["gallery.js"] * bool(rule),
         **page,
         config=result.config,
         config_text=json.dumps(result.config, indent=2, ensure_ascii=False),
+        command=_command(folder, result.config),
         table=table,
         baseline=baseline,
+        conclusions=conclusions(table),
         overview=tables.overview(table),
         details=tables.details(table),
         failures=tables.failures(table),
-        most_panels=MOST_PANELS,
+        warnings=tables.warnings(table),
     )
+
+
+def _command(folder: Path, config: Mapping[str, Any]) -> str:
+    """The command that repeats all of the folder's grids. A stored file never names code."""
+    words = ["python", "-m", "experiments.sweep", f"--config={folder / 'config.json'}"]
+    if not config["loaded_with"] or config["dataset"] == "the data frame":
+        words.append("--dataset=YOUR_DATA")
+    own = [name for name in ("model", "optimizer") if config["setup"][name].startswith("own ")]
+    words += [f"--{name}=YOUR_FILE.py:NAME" for name in own]
+    methods = (m for grid in config["grids"] for m in grid["methods"])
+    noise = (x for grid in config["grids"] for x in grid["noise"] if isinstance(x, dict))
+    for flag, names in {
+        "methods": {m if isinstance(m, str) else m["method"] for m in methods} - {*METHODS},
+        "noise": {x["function"] for x in noise},
+    }.items():
+        words += [f"--{flag}=" + ",".join(f"YOUR_FILE.py:{x}" for x in sorted(names))] * bool(names)
+    return shlex.join(words)
 
 
 def _plots(
@@ -86,6 +101,12 @@ def _plots(
         "Accuracy against noise",
         "Each run is scored once, after its last step.",
         curves.accuracy(table, reference),
+    )
+    yield _Plot(
+        "methods",
+        "Each method against the others",
+        "The grey lines are the other methods.",
+        curves.accuracy_by_method(table),
     )
     yield _Plot(
         "gain",
@@ -110,13 +131,16 @@ def _plots(
     yield _Plot(
         "matrices",
         "Each method's Q beside the realised one",
-        "For the first seed. Q error is the mean L1 distance between their columns.",
+        "Q, the transition matrix, holds the probability of each noisy label for each true class. "
+        "The realised one counts the labels that really changed. Q error is the mean distance "
+        "between their columns, from 0 to 2. This is the first seed of each method that has a Q.",
         matrices.side_by_side(table, result),
     )
     yield _Plot(
         "paths",
         "Q, C and Q C over training",
-        "C is the network's confusion matrix on the test rows. Training fits only the product.",
+        "For one run, which the title names. C is the network's confusion matrix on the test rows. "
+        "Training fits only the product Q C.",
         matrices.paths(table, result),
     )
     yield _Plot(

@@ -16,14 +16,22 @@ def overview(table: pd.DataFrame) -> pd.DataFrame:
     rows = []
     for (panel, series), curve in means.groupby(["panel", "series"], sort=False):
         mean = curve.set_index("noise_level")["mean"].sort_index()
-        point = breaking_point(mean.index.to_numpy(), mean.to_numpy())
-        unbroken = f"none up to {mean.index[-1]:g}" if len(mean) > 1 else "-"
         rows.append(
-            {"data": panel, "method": series}
+            {"data": panel, "method": series, "breaking point": describe_break(mean)}
             | {f"at {p:g}": f"{100 * mean[p]:.2f}" if p in mean else "-" for p in shown}
-            | {"breaking point": unbroken if pd.isna(point) else f"{point:.3f}"}
         )
     return pd.DataFrame(rows)
+
+
+def describe_break(mean: pd.Series) -> str:
+    """The breaking point of accuracies by level, with the two measured levels that bracket it."""
+    point, levels = breaking_point(mean.index.to_numpy(), mean.to_numpy()), mean.index
+    if pd.isna(point):
+        return f"none up to {levels[-1]:g}" if len(mean) > 1 else "-"
+    after = max(int(levels.searchsorted(point, "right")), 1)
+    return (
+        f"{point:.3f} (between {levels[after - 1]:g} and {levels[min(after, len(levels) - 1)]:g})"
+    )
 
 
 def details(table: pd.DataFrame) -> pd.DataFrame:
@@ -61,4 +69,14 @@ def failures(table: pd.DataFrame) -> list[str]:
     return [
         f"{row.series}, {row.panel}, level {row.noise_level}, seed {row.seed}: {row.status}."
         for row in failed.itertuples()
+    ]
+
+
+def warnings(table: pd.DataFrame) -> list[str]:
+    """A sentence for each method that has any, on the first of its runs."""
+    warned = table.dropna(subset="warning").groupby("series", sort=False)
+    return [
+        f"{series}, in {len(runs)} run(s), such as level {runs['noise_level'].iloc[0]:g} with seed "
+        f"{runs['seed'].iloc[0]}: {runs['warning'].iloc[0]}"
+        for series, runs in warned
     ]

@@ -51,6 +51,11 @@ def _model_2(model: Content) -> Content:
     return model | {"grey_levels": {}, "networks": 1, "convolutions": "auto", "code": {}}
 
 
+def _model_3(model: Content) -> Content:
+    """Version 3 reads text and dates."""
+    return model | {"text_encoder": None}
+
+
 def _checkpoint_2(checkpoint: Content) -> Content:
     """Version 2 names its arrays. Version 1 numbered them: step, loss, state and curve."""
     old = checkpoint["arrays"]
@@ -85,8 +90,16 @@ def _sweep_2(config: Content) -> Content:
 
 
 def _sweep_3(config: Content) -> Content:
-    """Version 3 guards the methods that find Q. An earlier folder goes on as it began."""
-    return config | {"guarded": False}
+    """Version 3 guards the methods that find Q, and reads more of a table.
+
+    An earlier folder goes on as it began, so that its runs stay comparable.
+    """
+    return config | {"first_release": True}
+
+
+def _audit_3(config: Content) -> Content:
+    """Version 3 pools trees with the networks, and reads more of a table. See `_sweep_3`."""
+    return _sweep_3(config) | {"setup": config["setup"] | {"estimators": []}}
 
 
 def _run_2(run: Content) -> Content:
@@ -104,8 +117,8 @@ SWEEP = Format(
     [_sweep_2, _sweep_3],
 )
 RUN = Format("run", ["run_id", "spec", "status", "environment"], [_run_2])
-MODEL = Format("model", _MODEL_KEYS.split(), [_model_2])
+MODEL = Format("model", _MODEL_KEYS.split(), [_model_2, _model_3])
 CHECKPOINT = Format("checkpoint", ["arrays"], [_checkpoint_2])
-AUDIT = Format("audit", ["setup"], [_audit_2])
+AUDIT = Format("audit", ["setup"], [_audit_2, _audit_3])
 BELIEFS = Format("beliefs")
 SUMMARY = Format("summary", ["verified_rows"])

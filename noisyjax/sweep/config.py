@@ -38,7 +38,7 @@ class SweepConfig(TypedDict):
     grid: dict[str, Any]  # The latest.
     grids: list[dict[str, Any]]
     superseded: list[str]  # The runs of a user's earlier code, which no table shows.
-    guarded: bool  # What the names counted_q and learned_q stand for in this folder.
+    first_release: bool  # Whether its methods are unguarded, and its table's dates unused.
     setup: dict[str, Any]
     matrices: dict[str, str]
     environment: dict[str, str]
@@ -82,7 +82,7 @@ def describe(
         grid=record,
         grids=[*(old for old in (earlier["grids"] if earlier else ()) if old != record), record],
         superseded=earlier["superseded"] if earlier else [],
-        guarded=earlier["guarded"] if earlier else True,
+        first_release=bool(earlier and earlier["first_release"]),
         setup={
             "recipe": _RECIPE,
             "data": problem.digest(problem.truth_known and not noisy_test),

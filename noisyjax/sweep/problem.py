@@ -1,6 +1,7 @@
 """A sweep's data, laid out: which rows are trusted, untrusted, outside or for testing."""
 
 import dataclasses
+import functools
 import hashlib
 
 import numpy as np
@@ -19,6 +20,7 @@ from noisyjax.data.labels import UNLABELLED
 from noisyjax.data.spellings import respell
 from noisyjax.data.streamed import Stored, blocks, joined, on_demand
 from noisyjax.errors import InputError, listing
+from noisyjax.report.ambiguous import Origins
 from noisyjax.report.pictures import pictures
 
 _HOLD_OUT_EVERY = 5
@@ -52,6 +54,11 @@ class Problem:
     def shape(self) -> tuple[int, ...]:
         """The shape of one row."""
         return self.data.x.shape[1:]
+
+    def origins(self, test: bool) -> Origins:
+        """A split's own labels and its pictures, for the report."""
+        labels = (self.test_labels,) * 2 if test else (self.labels, self.truth)
+        return Origins(labels[0], labels[1], functools.partial(self.pictures, test))
 
     def pictures(self, test: bool, rows: np.ndarray) -> dict[int, str]:
         """Rows of a split for a person to see: from image files if all are, and else the inputs."""

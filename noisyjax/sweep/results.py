@@ -20,13 +20,15 @@ from noisyjax.trained import TrainedModel
 
 _SCORES = ("realised_noise", "test_accuracy", "q_error", "q_error_before_refit")
 _ACCURACIES = ("test_accuracy", "selected_accuracy", "last_ten_accuracy")
+_IDENTITY = 0.95  # The mean diagonal from which a Q counts as the identity.
+_RISEN = 1.2  # Times its lowest value.
 _RATES = ("learning_rate", "weight_decay")
 _COLUMNS = {
     *first_release.SPEC_KEYS,
     *_SCORES,
     *_ACCURACIES,
     *_RATES,
-    *("ambiguous_rows", "oracle", "test_labels", "status", "run_id", "breaking_point"),
+    *("ambiguous_rows", "oracle", "test_labels", "status", "run_id", "breaking_point", "warning"),
 } - {"alpha", "penalty"}
 
 
@@ -47,7 +49,8 @@ class RunResult:
         curve: Arrays over the evaluations: `step`, `train_loss`, `test_accuracy` and, with up
             to 100 classes, `q` and `confusion` (c[predicted, test label]). Where true labels are
             known, it has the training `accuracy_on_right_labels` and `accuracy_on_wrong_labels`,
-            and with a validation split, `validation_accuracy`.
+            and with a validation split, `validation_accuracy` and, with up to 100 classes,
+            `validation_loss`.
         ambiguous: Arrays over the rows that the ambiguity filter found: `row`, `id`, `label`,
             and [rows, 2] `classes` and `probabilities`. Empty without the filter.
         environment: The versions, the device and the wave width that trained it.
@@ -82,6 +85,25 @@ class RunResult:
         accuracy = self.curve["test_accuracy"]
         enough = self.status == "ok" and len(accuracy) >= 20
         return round(float(accuracy[-10:].mean()), 7) if enough else None
+
+    @property
+    def warning(self) -> str | None:
+        """Says so if a method that should find Q has ended at the identity, against the signs."""
+        if self.q is None or self.spec.oracle or np.diag(self.q).mean() < _IDENTITY:
+            return None
+        loss = self.curve.get("validation_loss", np.ones(1))
+        if loss[-1] > _RISEN * np.nanmin(loss):
+            step = self.curve["step"][np.nanargmin(loss)]
+            return (
+                "Q ended at the identity, although the loss on held-out noisy labels has risen "
+                f"since step {step}. The network memorised its labels, so release Q before then."
+            )
+        if (self.realised_noise or 0) > 2 * (1 - _IDENTITY):
+            return (
+                f"Q ended at the identity, although {self.realised_noise:.0%} of the labels are "
+                "wrong. It was released too late, or under too weak a penalty."
+            )
+        return None
 
     @property
     def diverged(self) -> bool:
@@ -128,6 +150,7 @@ class SweepResult:
             }
             | {name: getattr(run, name) for name in _ACCURACIES}
             | {name: getattr(run.spec, name) for name in _RATES}
+            | {"warning": run.warning}
             | _field_columns(run.spec)
             for run in self.runs
         )

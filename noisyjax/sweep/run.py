@@ -11,6 +11,7 @@ import pandas as pd
 
 from noisyjax.core.ambiguity import Ambiguity
 from noisyjax.data.dataset import Dataset
+from noisyjax.data.table import as_first_release
 from noisyjax.devices import local_devices
 from noisyjax.encoders.images import PIXELS
 from noisyjax.engine import hosts
@@ -127,15 +128,17 @@ def run_sweep(
     adds_noise = any(grid.noise_levels or ()) or bool(
         earlier and not earlier["test_labels_are_noisy"]
     )
+    if first_release := bool(earlier and earlier["first_release"]):
+        data = as_first_release(data)
     problem = build_problem(data, extra, adds_noise)
     if training.jitter is None:
-        jitter = _EMBEDDING_JITTER * bool(data.source.encoding)
+        jitter = _EMBEDDING_JITTER * bool(data.source.encoding or data.source.text_encoding)
         training = dataclasses.replace(training, jitter=jitter)
     job = Job(problem.data, training, model)
 
     grid = complete_grid(grid, problem, earlier["grid"]["noise_levels"] if earlier else None)
     sampler = Sampler(problem, Corruption(problem, grid.noise, job.inputs))
-    classes, guarded = len(problem.classes), not earlier or earlier["guarded"]
+    classes, guarded = len(problem.classes), not first_release
     methods = expand(grid, sampler.noise.names, job.training, classes, problem.sizes, guarded)
     config = describe(problem, job, sampler, grid, methods, ambiguity, earlier)
     runs = dict(_as_run(job, sampler, config, *point) for point in methods.items())
@@ -193,7 +196,8 @@ def run_sweep(
 
             for spec in runs if save_labels else ():
                 folder.save_labels(spec, labels)
-            write_files(result, path, problem.pictures, reference or {}, plots)
+            origins = problem.origins(bool(ambiguity and ambiguity.split == "test"))
+            write_files(result, path, origins, reference or {}, plots)
     return result
 
 

@@ -1,4 +1,4 @@
-"""What was worked out from an image, kept by the image's content in the user's cache folder."""
+"""What was worked out from an image or a text, kept by its content in the user's cache folder."""
 
 import collections
 import contextlib
@@ -66,11 +66,11 @@ class Cache:
 
 
 @contextlib.contextmanager
-def open_cache(name: str, levels: GreyLevels) -> Iterator[Cache]:
-    """The cache of this name, for images that are read with these grey levels."""
+def open_cache(kind: str, name: str, levels: GreyLevels | None = None) -> Iterator[Cache]:
+    """A cache for images or for texts. Images that are read with other `levels` get another."""
     if levels:
         name += "-" + hashlib.sha256(json.dumps(levels, sort_keys=True).encode()).hexdigest()[:8]
-    path = cache_folder("images") / f"{name}.sqlite"
+    path = cache_folder(kind) / f"{name}.sqlite"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with contextlib.closing(sqlite3.connect(path, timeout=_PATIENCE)) as connection:

@@ -1,0 +1,105 @@
+// One example as the reader sees it: its picture, text or cells, its votes, and typical examples.
+import { NONE, SKIP } from "./decisions.js";
+import { data, element } from "./dom.js";
+
+export const nameOf = (choice) =>
+  ({ [NONE]: "none of these classes", [SKIP]: "skipped" })[
+    typeof choice === "string" ? "" : choice
+  ] ?? choice;
+
+const picture = (row) => element("img", { src: row.picture, alt: row.id, title: row.id });
+const scrolling = (label, ...children) =>
+  element(
+    "div",
+    { className: "scroll", tabIndex: 0, role: "group", ariaLabel: label },
+    ...children,
+  );
+
+export function thumbnail(row) {
+  if (row?.picture) return picture(row);
+  return element(
+    "span",
+    { className: "quiet", dir: "auto" },
+    (row?.text ?? row?.cells?.join(", ") ?? "").slice(0, 80),
+  );
+}
+
+function cellTable(row, groups) {
+  const all = [["this row", [row]], ...groups.map(([title, rows]) => [title, rows.slice(0, 2)])];
+  const filled = all.filter(([, rows]) => rows.length);
+  const heads = filled.map(([title, rows]) => element("th", { colSpan: rows.length }, title));
+  const lines = data.columns.map((name, i) => {
+    const cells = filled.flatMap(([, rows]) =>
+      rows.map((shown) => element("td", { dir: "auto" }, shown.cells[i])),
+    );
+    return element("tr", {}, element("th", {}, name), ...cells);
+  });
+  const top = element("tr", {}, element("th", {}, "column"), ...heads);
+  return element("table", { className: "words" }, top, ...lines);
+}
+
+function voteList(row) {
+  const tally = new Map();
+  for (const [who, label] of row.votes) tally.set(label, [...(tally.get(label) ?? []), who]);
+  const items = [...tally].map(([label, names]) =>
+    element(
+      "li",
+      {},
+      element("b", {}, data.classes[label]),
+      ` (${names.length}): ${names.join(", ")}`,
+    ),
+  );
+  return element(
+    "div",
+    {},
+    element("p", { className: "quiet" }, "Votes, and who cast them"),
+    element("ul", {}, ...items),
+  );
+}
+
+// The parts of the card. A blind one gives no hint of the model's opinion.
+export function card(row, blind) {
+  const groups = [row.given, blind ? -1 : row.suggested]
+    .filter((k) => k >= 0)
+    .map((k) => [
+      `typical ${data.classes[k]}`,
+      data.typical[k].map((other) => data.rows[other]).filter((other) => other !== row),
+    ]);
+  const own = [
+    row.text !== undefined && element("blockquote", { dir: "auto" }, row.text),
+    row.votes && voteList(row),
+    data.columns.length > 0 && cellTable(row, row.text === undefined ? groups : []),
+  ].filter(Boolean);
+  const parts = row.picture ? [element("div", { className: "subject" }, picture(row))] : [];
+  if (own.length) parts.push(scrolling("The example", ...own));
+  if (!row.picture && row.text === undefined) return parts;
+  const like = (other) =>
+    other.picture
+      ? picture(other)
+      : element("blockquote", { dir: "auto" }, other.text?.slice(0, 200) ?? "");
+  const typical = groups.map(([title, rows]) =>
+    element(
+      "div",
+      {},
+      element("p", { className: "quiet" }, title),
+      ...rows.slice(0, row.picture ? 4 : 2).map(like),
+    ),
+  );
+  return [...parts, element("div", { className: "typical" }, ...typical)];
+}
+
+export function caption(row, blind, decision) {
+  const bold = (text) => element("b", {}, text);
+  const words = row.given < 0 ? ["No label."] : ["Labelled ", bold(data.classes[row.given]), "."];
+  if (!blind) {
+    const odds = row.p < 0 ? "." : ` (p_wrong ${row.p.toFixed(2)}).`;
+    words.push(
+      row.p < 0.5 && row.p >= 0 && !row.flagged ? " Next most likely: " : " Suggested: ",
+      bold(data.classes[row.suggested]),
+      odds,
+    );
+  }
+  if (decision?.choice === SKIP) words.push(" You skipped it.");
+  else if (decision) words.push(" You chose ", bold(nameOf(decision.choice)), ".");
+  return words;
+}

@@ -1,0 +1,101 @@
+// The decisions: those in this browser, merged with those that came back through --verified.
+//
+// A choice is a class's name, NONE, SKIP or WITHDRAWN. A record is
+// {choice, past, exported, at, classes, blind}, where `past` lists the choices that it replaced, and
+// `blind` names the random sample in which the row was judged or skipped without the model's opinion.
+import { data } from "./dom.js";
+import { readRecord, recall, recordedKeys, remember, writeRecord } from "./store.js";
+
+export const [NONE, SKIP, WITHDRAWN] = [-1, -2, -3];
+const MOST_UNDONE = 200;
+const undoName = `noisyjax-undo-${data.population}`;
+
+const classNames = new Set(data.classes);
+const asChoice = (label) => data.classes[label] ?? label;
+const verified = new Map(
+  data.verified.map(([key, label, random]) => [key, { choice: asChoice(label), random }]),
+);
+
+// Copies of one photo share a key, and so a decision.
+export const idsOf = new Map();
+for (const [place, key] of data.keys.entries()) {
+  idsOf.set(key, [...(idsOf.get(key) ?? []), data.ids[place]]);
+}
+
+export const isLabel = (choice) => typeof choice === "string" || choice === NONE;
+
+// Only a class means the same among other classes.
+function ownRecord(key) {
+  const record = readRecord(key);
+  return classNames.has(record?.choice) || record?.classes === data.classesKey ? record : null;
+}
+
+// The file outranks a record that it may have been made from, unless the record has moved on since.
+export function decisionOn(key) {
+  const [record, filed] = [ownRecord(key), verified.get(key)];
+  const isNewer = record && (!filed || !record.exported || record.past.includes(filed.choice));
+  const choice = isNewer ? record.choice : filed?.choice;
+  if (choice === undefined || choice === WITHDRAWN) return null;
+  return {
+    choice,
+    at: record?.at ?? 0,
+    random: Boolean(filed?.random || record?.blind?.population === data.population),
+    inSample: Boolean(record?.blind?.sample === data.sample),
+    isFiled: choice === filed?.choice,
+  };
+}
+
+export function allDecisions() {
+  const keys = new Set([...verified.keys(), ...recordedKeys().filter((key) => idsOf.has(key))]);
+  const found = [...keys].map((key) => [key, decisionOn(key)]).filter(([, decision]) => decision);
+  return new Map(found.sort(([, a], [, b]) => a.at - b.at));
+}
+
+function recordFor(key, choice, blind) {
+  const [record, standing] = [ownRecord(key), decisionOn(key)];
+  const past = [...(record?.past ?? []), record?.choice, verified.get(key)?.choice];
+  // Skipping a row that has been judged must not lose that judgement.
+  if (choice === SKIP && isLabel(standing?.choice)) return readRecord(key);
+  const kept = choice === WITHDRAWN ? undefined : record?.blind;
+  return {
+    choice,
+    past: [...new Set(past)].filter((old) => old !== undefined && old !== choice),
+    exported: false,
+    at: Date.now(),
+    classes: data.classesKey,
+    blind: blind ? { sample: data.sample, population: data.population } : kept,
+  };
+}
+
+// One step for undo. `view` says where the reader was.
+export function decide(keys, choice, blind, view) {
+  const changes = keys.map((key) => [key, readRecord(key), recordFor(key, choice, blind)]);
+  for (const [key, , after] of changes) writeRecord(key, after);
+  remember(undoName, [...steps(), { changes, view }].slice(-MOST_UNDONE), "sessionStorage");
+}
+
+const steps = () => recall(undoName, "sessionStorage") ?? [];
+export const canUndo = () => steps().length > 0;
+
+// Takes back this tab's last step, except where another tab has decided since. Returns its view.
+export function undo() {
+  const last = steps().at(-1);
+  if (!last) return null;
+  remember(undoName, steps().slice(0, -1), "sessionStorage");
+  for (const [key, before, after] of last.changes) {
+    if (readRecord(key)?.at !== after?.at) continue;
+    const filed = verified.get(key);
+    const back = before ?? { ...after, choice: filed?.choice ?? WITHDRAWN, blind: undefined };
+    const past = [...new Set([...after.past, after.choice])].filter((old) => old !== back.choice);
+    writeRecord(key, { ...back, past });
+  }
+  return last.view;
+}
+
+export function markExported(keys) {
+  for (const key of keys) {
+    const record = ownRecord(key);
+    if (record && record.choice === decisionOn(key)?.choice)
+      writeRecord(key, { ...record, exported: true });
+  }
+}

@@ -1,0 +1,40 @@
+// verified.csv, which the next audit reads.
+import { allDecisions, idsOf, isLabel, markExported, NONE, SKIP } from "./decisions.js";
+import { data, element } from "./dom.js";
+
+// The rows of the random sample that have no label, although a later one has.
+export function passedOver(decisions) {
+  const keys = data.queues.random.map((row) => data.rows[row].key);
+  const isJudged = (key) => decisions.get(key)?.random && isLabel(decisions.get(key).choice);
+  const reached = keys.slice(
+    0,
+    keys.findLastIndex((key) => isJudged(key) && decisions.get(key).inSample) + 1,
+  );
+  const skipped = [...decisions].filter(([, { choice, random }]) => choice === SKIP && random);
+  return [...new Set([...reached, ...skipped.map(([key]) => key)])].filter((key) => !isJudged(key));
+}
+
+export function download() {
+  const decisions = allDecisions();
+  const cells = new Map(data.classes.map((name, k) => [name, data.classCells[k]])).set(
+    NONE,
+    data.noneCell,
+  );
+  const quoted = (cell) => `"${cell.replaceAll('"', '""')}"`;
+  const lines = [`\ufeffid,label,sample${data.fingerprinted ? ",fingerprint" : ""}`];
+  const add = (key, label, sample) => {
+    for (const id of idsOf.get(key)) {
+      lines.push([quoted(id), label, sample, ...(data.fingerprinted ? [key] : [])].join(","));
+    }
+  };
+  // A blank random row counts as passed over only if it stands above a filled one.
+  const passed = new Set(passedOver(decisions));
+  for (const key of passed) add(key, "", "random");
+  for (const [key, { choice, random }] of decisions) {
+    if (isLabel(choice)) add(key, quoted(cells.get(choice)), random ? "random" : "chosen");
+    else if (!passed.has(key)) add(key, "", "skipped");
+  }
+  const file = new Blob([lines.join("\n"), "\n"], { type: "text/csv" });
+  element("a", { href: URL.createObjectURL(file), download: "verified.csv" }).click();
+  markExported(decisions.keys());
+}
