@@ -85,10 +85,11 @@ def crowds(folder: Path) -> Iterator[Case]:
         truth = rows["id"].map(known.set_index("id")["label"].astype(str))
         load = functools.partial(noisyjax.load_dataset, rows, votes=votes)
         yield Case(name, "votes", load, truth.to_numpy(object, na_value=None))
-    for name, options in {
+    with_text: dict[str, dict[str, Any]] = {
         "polarity": {"votes": folder / "text/polarity.votes.csv.gz"},
         "news_annotators": {"annotator_columns": [f"annotator{i}" for i in (1, 2, 3)]},
-    }.items():
+    }
+    for name, options in with_text.items():
         frame = pd.read_csv(folder / f"text/{name}.csv.gz")
         load = functools.partial(
             noisyjax.load_dataset, frame.drop(columns="clean"), progress=False, **options

@@ -21,6 +21,7 @@ from noisyjax.methods.base import (
     Sample,
     TrainingModel,
 )
+from noisyjax.methods.guard import Guard
 from noisyjax.moved import keep_old_paths as _keep_old_paths
 from noisyjax.runs import Run, TrainedRun
 from noisyjax.sweep.grid import Grid, RunSpec
@@ -39,6 +40,7 @@ __all__ = [
     "Estimate",
     "FitPlain",
     "Grid",
+    "Guard",
     "InputError",
     "Method",
     "Prepared",

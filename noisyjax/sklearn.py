@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.utils import _safe_indexing, check_random_state, get_tags
@@ -48,7 +47,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         self.folds = folds
         self.random_state = random_state
 
-    def fit(self, X: Any, y: ArrayLike) -> "RobustClassifier":
+    def fit(self, X: Any, y: Any) -> "RobustClassifier":
         """Fits it to rows `X` with labels `y`, some of which may be wrong."""
         folds = check_int("folds", self.folds, 2, 100)
         seed = int(check_random_state(self.random_state).randint(2**31))

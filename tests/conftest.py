@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import jax
@@ -51,3 +52,42 @@ def mnist_folder():
 def no_plots(monkeypatch):
     """Drawing takes longer than these tests' training."""
     monkeypatch.setattr("noisyjax.report.sweep_files._plots", lambda *_: [])
+
+
+def find_program(variable, *names):
+    """Its path, from the variable or from PATH. Without it the test is skipped."""
+    if not (path := os.environ.get(variable) or next(filter(None, map(shutil.which, names)), None)):
+        pytest.skip(f"needs {names[0]}: put it on PATH, or set {variable}")
+    return path
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    path = find_program("NOISYJAX_CHROMIUM", "chromium", "chromium-browser", "google-chrome")
+    with sync_playwright() as playwright:
+        quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+        yield playwright.chromium.launch(executable_path=path, args=quiet)
+
+
+@pytest.fixture
+def open_page(browser):
+    """Opens a folder's report in a new browser, or `beside` a page. No page may fail or fetch."""
+    contexts, faults = [], []
+
+    def open_(folder, beside=None, **options):
+        contexts.append(beside.context if beside else browser.new_context(**options))
+        page = contexts[-1].new_page()
+        page.set_default_timeout(10_000)
+        page.on("request", lambda r: r.url.endswith("report.html") or faults.append(r.url))
+        page.on("console", lambda message: faults.append(message.text))
+        for event in ("pageerror", "dialog"):
+            page.on(event, lambda fault: faults.append(fault))
+        page.goto((folder / "report.html").as_uri())
+        return page
+
+    yield open_
+    for context in contexts:
+        context.close()
+    assert not faults

@@ -14,10 +14,10 @@ from PIL import Image
 
 from experiments import sweep
 from experiments.presets import PRESETS
-from noisyjax import InputError, load_dataset, load_results
+from noisyjax import InputError, load_dataset, load_model, load_results
 from noisyjax.data import streamed
 from noisyjax.report import sweep_files
-from tests.conftest import ROOT
+from tests.conftest import ROOT, TINY_ENCODER
 from tests.synthetic import make_blobs, make_pictures
 
 
@@ -40,6 +40,8 @@ def files(tmp_path, monkeypatch):
     np.savez("one.npz", x=x, y=["cat"] * 200)
     np.savez("pictures.npz", **dict(zip("xy", make_pictures(), strict=True)))
     np.savez("extra.npz", **dict(zip("xy", make_pictures(240, 6, seed=1), strict=True)))
+    x, y = make_pictures()
+    np.savez("crowd.npz", x=x, y_train=y, aggregate=(y + (np.arange(120) < 9)) % 3)
     (tmp_path / "broken.py").write_text("import math\nmath.pi / 0\n")
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine/config.json").write_text("{}")
@@ -171,6 +173,8 @@ def test_help_lists_the_presets():
         ("--epochs=1 --steps=5", "not both"),
         ("--release=soon", "not 'soon'"),
         ("--experiment=web_images", "Give --extra_dataset"),
+        ("--experiment=cifar_noisy", "take 50,000 training rows, but blobs.npz has about 160"),
+        ("--experiment=cifar10n", "needs 8-bit images, and labels that people gave them"),
         ("--dataset=short.npz", "150 labels for 200 rows"),
         ("--dataset=one.npz", "only one class, 'cat'"),
         ("--dataset=./gone", "no file or folder './gone'"),
@@ -236,6 +240,7 @@ TINY = {
     "clean_noisy": ("--dataset=blobs.npz --clean_size=60 --learning_rate=0.02", 8),
     "outside_images": ("--dataset=pictures.npz --extra_dataset=extra.npz --model=mlp", 37),
     "web_images": ("--dataset=tiny_imagenet --image_size=8 --extra_dataset=extra.npz", 5),
+    "cifar10n": (f"--dataset=crowd.npz --encoder={TINY_ENCODER} --image_size=14 --methods=gce", 1),
 }
 
 
@@ -257,3 +262,7 @@ def test_every_preset_runs_on_tiny_data(name, files, request, monkeypatch):
     assert result.table()["status"].tolist() == ["ok"] * runs
     assert result.config["setup"]["steps"] == 4
     assert (folder / PRESETS[name].shows).stat().st_size > 10_000
+    assert (result.config["setup"]["optimizer"] == "convnet_sgd") == (name == "svhn_noisy")
+    if name == "cifar10n":
+        assert len(pd.read_csv(folder / "audit/labels.csv")) == 120
+        assert load_model(folder / "model.npz").classes == ("0", "1", "2")

@@ -13,7 +13,7 @@ import pytest
 import noisyjax
 from noisyjax import Dataset, Grid, Rows, Sample, Training, estimate_q, run_sweep
 from noisyjax.engine import step as one
-from noisyjax.methods import METHODS, CoTeaching, Elr, EstimatedQ, Gce, LearnedQ, TopDown
+from noisyjax.methods import METHODS, CoTeaching, CountedQ, Elr, EstimatedQ, Gce, LearnedQ, TopDown
 from noisyjax.models.network import predict
 from tests.one_step import Linear, batch_of, first_state, one_run
 from tests.synthetic import make_blobs
@@ -207,7 +207,9 @@ def test_learned_q_leaves_the_identity_at_its_release_given_enough_penalty(kind)
 
 
 def test_learned_q_is_released_once_the_validation_loss_stops_falling():
-    method = LearnedQ(penalty=1.0, release="plateau")  # Over 100 steps, a check every 5.
+    method = LearnedQ(
+        penalty=1.0, release="plateau", guarded=False
+    )  # Over 100 steps, a check every 5.
 
     @jax.jit
     def advance(state, step, logits):
@@ -247,3 +249,16 @@ def test_co_teaching_estimates_the_rate_on_rows_that_never_train():
     losses, rate = method.objective(Linear([np.eye(2)] * 2), method.init(batch.run), batch)
     assert rate == pytest.approx(0.25, abs=0.05)
     assert np.flatnonzero(losses[0] == 0).tolist() == list(range(0, 4000, 10))
+
+
+def test_the_guard_keeps_q_where_a_network_would_memorise():
+    """A hundred epochs on a few wide rows: by the unguarded release every label is memorised."""
+    x, y = make_blobs(2000)
+    x = np.hstack([x, np.random.default_rng(1).normal(size=(2000, 64))])
+    data = Dataset.from_arrays(x[:1500], y[:1500], x[1500:], y[1500:])
+    grid = Grid(methods=[CountedQ(False), CountedQ(True)], noise_levels=[0.3], seeds=[0])
+    training = Training(epochs=100, learning_rate=0.01, evaluations=1, validation=0.1)
+    bare, guarded = run_sweep(data, grid, training, progress=False).runs
+    assert "Q ended at the identity" in bare.warning and guarded.warning is None
+    assert guarded.q_error < 0.2 < 0.5 < bare.q_error
+    assert guarded.test_accuracy > bare.test_accuracy + 0.03

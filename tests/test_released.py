@@ -66,6 +66,7 @@ def test_an_audit_and_its_model_open(tmp_path, monkeypatch):
     monkeypatch.delattr(Engine, "start")
     result = run_audit(STORED / "table.csv", folds=2, out=copy("audit", tmp_path))
     before = pd.read_csv(STORED / "audit/labels.csv").sort_values("id")
+    assert result.labels.sort_index()["flagged"].tolist() == before["flagged"].tolist()
     np.testing.assert_allclose(result.labels.sort_index()["p_wrong"], before["p_wrong"], atol=1e-3)
     p = load_model(STORED / "audit/model.npz").probabilities(pd.read_csv(STORED / "table.csv"))
     np.testing.assert_allclose(p, np.load(STORED / "audit_probabilities.npy"), atol=1e-5)

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -66,7 +67,9 @@ def updated_bounds(
     guess = np.clip(scipy.special.expit(log_odds).mean(), *bounds)
     marks = [0, bounds[0], guess, bounds[1], min(2 * bounds[1] + 0.1, 1)]
     edges = np.linspace(0, 1, _ACCOUNTS + 1)
-    share_at = functools.partial(np.interp, xp=[0, 0.025, 0.5, 0.975, 1], fp=marks)
+    share_at: Callable[..., np.ndarray] = functools.partial(
+        np.interp, xp=[0, 0.025, 0.5, 0.975, 1], fp=marks
+    )
     typical = np.quantile(log_odds, (np.arange(_QUANTILES) + 0.5) / _QUANTILES)
     fit = np.zeros((len(_SLOPES), _ACCOUNTS))
     for (i, slope), (j, share) in itertools.product(

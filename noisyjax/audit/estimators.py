@@ -1,5 +1,6 @@
 """The scikit-learn members of an audit's pool: trees, a model of n-grams, or the user's."""
 
+import hashlib
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -61,7 +62,6 @@ def is_estimator(model: object) -> bool:
 
 def own_estimator(model: Any, data: Dataset, seed: int) -> tuple[Estimator, str]:
     """The user's classifier as a member, and a text that changes with its parameters."""
-    import joblib
     from sklearn.base import clone
 
     model = clone(model() if isinstance(model, type) else model)
@@ -76,7 +76,7 @@ def own_estimator(model: Any, data: Dataset, seed: int) -> tuple[Estimator, str]
     model.set_params(**dict.fromkeys(unseeded, seed))
     plain = {k: getattr(v, "__qualname__", v) for k, v in model.get_params().items()}
     settings = {k: v for k, v in plain.items() if not is_estimator(v) and " at 0x" not in repr(v)}
-    code = f"{name} {joblib.hash(repr(sorted(settings.items())))[:16]}"
+    code = f"{name} {hashlib.sha256(repr(sorted(settings.items())).encode()).hexdigest()[:16]}"
     return Estimator(name, lambda: clone(model), lambda: _own_inputs(model, data)), code
 
 

@@ -44,7 +44,8 @@ def as_dataset(data: Any, labels: ArrayLike | None, **options: Any) -> Dataset:
             )
         if (y := np.atleast_1d(np.asarray(labels, object))).shape != (len(data),):
             raise InputError(f"labels has shape {y.shape}, for a data frame of {len(data)} rows.")
-        return load_dataset(data.assign(label=y), **options | {"label_column": "label"})
+        options["label_column"] = "label"
+        return load_dataset(data.assign(label=y), **options)
     if named:
         raise InputError(f"{listing(named)} needs a file or a data frame.")
     if isinstance(data, Dataset):

@@ -168,7 +168,7 @@ def run_audit(
 
     taught = under_consensus(dataset)
     setup: dict[str, Any] = {"recipe": _RECIPE, "seed": seed, "data": digest(taught)}
-    crossfit, members, warnings = None, None, []
+    crossfit, members, warnings = None, None, list[str]()
     if probabilities is not None:
         own = read_probabilities(probabilities, dataset)
         setup["model"] = f"probabilities {hashlib.sha256(own.tobytes()).hexdigest()[:16]}"
@@ -188,7 +188,11 @@ def run_audit(
     folder = None
     with contextlib.ExitStack() as stack:
         if out:
-            config = {"dataset": dataset.name, "loaded_with": dataset.options, "setup": setup}
+            config: dict[str, Any] = {
+                "dataset": dataset.name,
+                "loaded_with": dataset.options,
+                "setup": setup,
+            }
             config |= {"environment": environment(), "first_release": first_release}
             inputs = [dataset.name, verified, probabilities, votes]
             folder = AuditFolder(out, config, inputs, checkpoint_seconds)

@@ -46,7 +46,7 @@ def read_verified(
             f"{name} needs the columns id and label. It has: {listing(frame.columns)}."
         )
     cells = pd.DataFrame({key: as_text(frame[found]) for key, found in keys.items() if found})
-    cells["id"], warnings = cells["id"].map(unguarded, "ignore"), []
+    cells["id"], warnings = cells["id"].map(unguarded, "ignore"), list[str]()
     cells["by_number"] = is_numbered(data) or data.source.guessed_ids
     if keys[FINGERPRINT] and (goes_by_content(data) or data.source.guessed_ids):
         cells, warnings = _found_again(name, cells, data, fingerprints)

@@ -9,7 +9,7 @@ _STEPS, _TOLERANCE = 100, 1e-4
 # A prior draws each annotator's matrix to the shared one, at their own accuracy. In votes:
 _SKILL_PRIOR = 4.0
 _COLUMN_PRIOR = 0.5  # For each entry of a column.
-_MOST_POWER = 1.5
+_POWERS = (1.0, 2.0)  # With a lower one, a lone annotator would pass for infallible.
 
 
 class Ballots(NamedTuple):
@@ -91,7 +91,7 @@ def _tempered(shares: np.ndarray, log_p: np.ndarray, heard: np.ndarray) -> np.nd
         some = slice(None, None, max(log_p.size // 2**15, 1))
         return -scipy.special.logsumexp(prior(power, some) + heard[some], 1).sum()
 
-    best = scipy.optimize.minimize_scalar(misfit, bounds=(0, _MOST_POWER), options={"xatol": 0.01})
+    best = scipy.optimize.minimize_scalar(misfit, bounds=_POWERS, options={"xatol": 0.01})
     return prior(best.x, slice(None))
 
 

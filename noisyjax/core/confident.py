@@ -16,7 +16,6 @@ from noisyjax.core.counts import label_counts, shrunk_q
 
 _ABOVE_MEAN = 0.6  # Standard deviations of the margin, which leaves about a quarter of the rows.
 _SIGNIFICANT = 2.5  # Standard errors by which trained rows must fit better, to count as memorised.
-_DRIFT = (0.02, 0.05)  # Over these excesses of its mean diagonal, EM's Q gives way to the counts.
 
 
 class Tally(NamedTuple):
@@ -72,10 +71,3 @@ class Tally(NamedTuple):
         most = (1 - 1 / len(q)) / jnp.maximum(moved.sum(0, keepdims=True), 1e-6)
         moved *= jnp.minimum(scale, jnp.maximum(most, 1))
         return moved + jnp.diag(1 - moved.sum(0))
-
-
-def undrifted(by_em: Array, counted: Array) -> Array:
-    """EM's Q, which rests on more rows, unless it is nearer the identity than the counted one."""
-    excess = jnp.trace(by_em - counted) / len(counted)
-    share = jnp.clip((excess - _DRIFT[0]) / (_DRIFT[1] - _DRIFT[0]), 0, 1)
-    return by_em + share * (counted - by_em)

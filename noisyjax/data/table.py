@@ -192,7 +192,7 @@ def from_table(name: str, frame: pd.DataFrame, given: Roles, *, features: bool =
         elif label and _is_copy(frame[key], frame[label]):
             roles[key] = "it is a copy of the label"
 
-    y, order = np.zeros(len(frame), int), {}  # Votes will fill them in.
+    y, order = np.zeros(len(frame), int), dict[str, float]()  # Votes will fill them in.
     if label:
         y, order = _labels(f"Column {label!r} of {name}", frame[label])
     columns = _describe_all(name, frame, roles, texts)

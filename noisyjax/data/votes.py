@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -22,7 +23,7 @@ MAX_CONFUSION_CELLS = 2**26  # Annotators x classes x classes.
 MAX_VOTE_CELLS = 2**27  # Votes x classes.
 _NAMES = {"id": ("id", "task", "item"), "annotator": ("annotator", "worker"), "label": ("label",)}
 
-VoteSource = str | os.PathLike[str] | pd.DataFrame
+VoteSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
 
 def read_votes(source: VoteSource) -> pd.DataFrame:

@@ -73,7 +73,7 @@ def _filled_sheets(path: Path) -> dict[str, dict[int, tuple[Any, ...]]]:
     """Formulas count as the values that the spreadsheet last saved for them."""
     import openpyxl  # It is slow to import.
 
-    sheets = {}
+    sheets: dict[str, dict[int, tuple[Any, ...]]] = {}
     try:
         with (
             path.open("rb") as file,

@@ -14,6 +14,7 @@ from jax import Array
 from jax.sharding import Mesh
 
 from noisyjax.devices import environment, is_cpu
+from noisyjax.engine.sizing import is_out_of_memory
 from noisyjax.engine.step import Plan
 from noisyjax.models.network import CONVOLUTIONS, Network, Variables, with_convolutions
 from noisyjax.storage.files import cache_folder
@@ -99,5 +100,7 @@ def _seconds(network: Network, arrays: tuple[Any, ...]) -> float:
                 lambda: jax.block_until_ready(program(*arrays)), number=1, repeat=_REPEATS
             )
         )
-    except (jax.errors.JaxRuntimeError, ValueError):
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if not is_out_of_memory(error):
+            raise
         return math.inf

@@ -1,6 +1,5 @@
 """Splitting each group of runs into waves that fit the devices."""
 
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from typing import TypeVar
 
@@ -58,7 +57,7 @@ class Engine:
             try:
                 result = work(items[start : start + size], size)
             except (jax.errors.JaxRuntimeError, ValueError, MemoryError) as error:
-                if not _is_out_of_memory(error):
+                if not sizing.is_out_of_memory(error):
                     raise
                 width = size // self.mesh.size // 2
                 if width == 0:
@@ -70,11 +69,3 @@ class Engine:
             else:
                 start += size
                 yield result
-
-
-def _is_out_of_memory(error: Exception) -> bool:
-    """XLA reports it under several types and status codes."""
-    if isinstance(error, InputError):
-        return False
-    said = re.search(r"(?i)RESOURCE_EXHAUSTED|out[ _]of[ _]memory", str(error))
-    return isinstance(error, MemoryError) or bool(said)

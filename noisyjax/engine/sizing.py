@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 from collections.abc import Mapping, Sized
 from typing import Any
 
@@ -109,3 +110,11 @@ def _network_bytes(network: Network, batch: tuple[int, ...]) -> tuple[int, int]:
         sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(part)) for part in shapes
     )
     return weights, activations
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """XLA reports it under several types and status codes."""
+    if isinstance(error, InputError):
+        return False
+    said = re.search(r"(?i)RESOURCE_EXHAUSTED|out[ _]of[ _]memory", str(error))
+    return isinstance(error, MemoryError) or bool(said)

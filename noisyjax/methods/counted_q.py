@@ -7,11 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from noisyjax.core.confident import Tally, undrifted
-from noisyjax.core.counts import fit_q, label_counts, posterior, shrunk_q
+from noisyjax.core.counts import fit_q, posterior, shrunk_q
 from noisyjax.core.losses import q_loss
 from noisyjax.methods.base import Batch, Method, RunInfo, TrainingModel
-from noisyjax.methods.guard import guard
+from noisyjax.methods.guard import Guard
 
 # Shares of the training steps.
 _RELEASE = 0.2  # Until then, at the latest, the loss uses the identity.
@@ -29,7 +28,7 @@ _ANCHOR = 0.15
 class _State(NamedTuple):
     q: Array  # [K, K]
     counts: Array  # [K, K], decaying, of (label, believed true class).
-    tally: Tally | None
+    guard: Guard | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,30 +45,30 @@ class CountedQ(Method):
     guarded: bool = True
 
     def init(self, run: RunInfo) -> _State:
-        tally = Tally.empty(run.classes) if self.guarded else None
-        return _State(jnp.eye(run.classes), jnp.zeros((run.classes, run.classes)), tally)
+        guard = Guard.empty(run.classes) if self.guarded else None
+        return _State(jnp.eye(run.classes), jnp.zeros((run.classes, run.classes)), guard)
 
     def objective(self, model: TrainingModel, state: _State, batch: Batch) -> tuple[Array, _State]:
-        logits, tally, progress = model(batch.x), state.tally, (batch.step + 1) / batch.run.steps
+        logits, guard, progress = model(batch.x), state.guard, (batch.step + 1) / batch.run.steps
         losses, logits = q_loss(logits, batch.labels, state.q), jax.lax.stop_gradient(logits)
         counts = _count(state, batch, logits, progress)
         q, released = shrunk_q(counts), progress >= _RELEASE
         fading = _ANCHOR * jnp.maximum(_SOFTEN - progress, 0) / (_SOFTEN - _RELEASE)
-        if tally is not None:
+        if guard is not None:
             softness = jnp.clip((progress - _ADAPTS[0]) / (_ADAPTS[1] - _ADAPTS[0]), 0, 1)
-            tally, held = guard(tally, batch, logits, state.q, softness)
+            guard, held = guard.watch(batch, logits, state.q, softness)
             losses = jnp.where(held, 0, losses)
-            q = jnp.where(progress < _SOFTEN, tally.q, undrifted(q, tally.q))
-            released, fading = released | tally.memorised, fading / 2 * ~tally.memorised
+            q = jnp.where(progress < _SOFTEN, guard.q, Guard.undrifted(q, guard.q))
+            released, fading = released | guard.memorised, fading / 2 * ~guard.memorised
         anchor = jnp.where(released, fading, 1)
-        return losses, _State(anchor * jnp.eye(len(q)) + (1 - anchor) * q, counts, tally)
+        return losses, _State(anchor * jnp.eye(len(q)) + (1 - anchor) * q, counts, guard)
 
     def transition_matrix(self, state: _State, params: object) -> Array:
         return state.q
 
     def refit(self, q: Array, probabilities: Array, labels: Array, trusted: Array) -> Array:
         by_em = fit_q(probabilities, labels, q, ~trusted)
-        return undrifted(by_em, q) if self.guarded else by_em
+        return Guard.undrifted(by_em, q) if self.guarded else by_em
 
 
 def _count(state: _State, batch: Batch, logits: Array, progress: Array) -> Array:
@@ -78,4 +77,4 @@ def _count(state: _State, batch: Batch, logits: Array, progress: Array) -> Array
     soft = posterior(jax.nn.softmax(logits), batch.labels, state.q)
     votes = jnp.where(progress < _SOFTEN, hard, soft) * ~batch.trusted[:, None]
     lifetime = max(_MEMORY * run.steps, _ROWS_PER_CLASS * run.classes / run.batch_size, 1)
-    return (1 - 1 / lifetime) * state.counts + label_counts(batch.labels, votes)
+    return (1 - 1 / lifetime) * state.counts + jax.ops.segment_sum(votes, batch.labels, run.classes)

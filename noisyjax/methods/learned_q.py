@@ -7,12 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from noisyjax.core.confident import Tally, undrifted
 from noisyjax.core.counts import fit_q
 from noisyjax.core.losses import q_loss
 from noisyjax.errors import InputError
 from noisyjax.methods.base import Batch, Method, RunInfo, TrainingModel
-from noisyjax.methods.guard import guard
+from noisyjax.methods.guard import Guard
 
 # The default penalty is this over the number of classes, since a column of Q meets a K-th of
 # the rows and so a K-th of the likelihood's gradient.
@@ -41,7 +40,7 @@ class _Release(NamedTuple):
 class _State(NamedTuple):
     q: Array  # [K, K]
     release: _Release
-    tally: Tally | None
+    guard: Guard | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,8 +73,8 @@ class LearnedQ(Method):
         share = _LATEST if isinstance(self.release, str) else self.release
         step = jnp.round(jnp.round(share * run.steps, 3)).astype(jnp.int32)  # Past float32's error.
         release = _Release(step, jnp.zeros(2), jnp.float32(jnp.inf))
-        tally = Tally.empty(run.classes) if self.guarded else None
-        return _State(jnp.eye(run.classes), release, tally)
+        guard = Guard.empty(run.classes) if self.guarded else None
+        return _State(jnp.eye(run.classes), release, guard)
 
     def objective(self, model: TrainingModel, state: _State, batch: Batch) -> tuple[Array, _State]:
         logits, release = model(batch.x), state.release
@@ -87,29 +86,29 @@ class LearnedQ(Method):
                 (batch.step < release.step) & ~batch.trusted & (batch.rows % _VALIDATION_EVERY == 0)
             )
             release, losses = _watch(release, batch, held, losses), jnp.where(held, 0, losses)
-        if (tally := state.tally) is not None:
+        if (guard := state.guard) is not None:
             softness = 1 - _fade(_since(state.release, batch), *_PENALTY_FADES)
-            tally, held = guard(tally, batch, jax.lax.stop_gradient(logits), state.q, softness)
+            guard, held = guard.watch(batch, jax.lax.stop_gradient(logits), state.q, softness)
             losses = jnp.where(held, 0, losses)
-        return losses, _State(q, release, tally)
+        return losses, _State(q, release, guard)
 
     def transition_matrix(self, state: _State, params: object) -> Array:
         return state.q
 
     def refit(self, q: Array, probabilities: Array, labels: Array, trusted: Array) -> Array:
         by_em = fit_q(probabilities, labels, q, ~trusted)
-        return undrifted(by_em, q) if self.guarded else by_em
+        return Guard.undrifted(by_em, q) if self.guarded else by_em
 
     def _descend(self, state: _State, batch: Batch, p: Array) -> Array:
-        (q, release, tally), run, noisy = state, batch.run, ~batch.trusted
+        (q, release, guard), run, noisy = state, batch.run, ~batch.trusted
         since = _since(release, batch)
         likelihood = jnp.maximum(jnp.sum(q[batch.labels] * p, -1, keepdims=True), _MIN_LIKELIHOOD)
         misfit = -jax.ops.segment_sum(p / likelihood * noisy[:, None], batch.labels, len(q))
         size = jnp.eye(len(q)) if self.penalty_kind == "trace" else q
-        if tally is None:
+        if guard is None:
             kept = jnp.maximum(_fade(since, *_PENALTY_FADES), _PENALTY_KEPT)
         else:
-            kept = (jnp.diag(q) > jnp.diag(tally.q))[None]
+            kept = (jnp.diag(q) > jnp.diag(guard.q))[None]
         penalty = PENALTY_TIMES_CLASSES / len(q) if self.penalty is None else self.penalty
         gradient = (misfit + penalty * kept * noisy.sum() * size) / run.batch_size
 

@@ -1,4 +1,4 @@
-"""Writes the two tiny encoders here, and what transformers returns for them and for real ones.
+"""Writes the tiny encoders here, and what transformers returns for them and for real ones.
 
 Run it as `python -m tests.encoders.make`, with the `benchmark` extra.
 """
@@ -11,6 +11,8 @@ import numpy as np
 HERE = Path(__file__).parent
 MEAN, SPREAD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 CASES = {"dinov2": 42, "resnet": 37, "facebook/dinov2-small": 168, "microsoft/resnet-50": 96}
+REAL_TEXT_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+TEXTS = ["My card has not arrived", "", "返金をお願いします", "so long " * 100]
 
 
 def picture(size):
@@ -45,5 +47,36 @@ def main():
     np.savez(HERE / "expected.npz", **expected)
 
 
+def make_text_encoder():
+    import tokenizers
+    import torch
+    import transformers as hf
+
+    torch.manual_seed(0)
+    letters = "abcdefghijklmnopqrstuvwxyz"
+    words = ["[UNK]", "[CLS]", "[SEP]", *letters, *(f"##{letter}" for letter in letters)]
+    tokenizer = tokenizers.BertWordPieceTokenizer({word: i for i, word in enumerate(words)})
+    sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+    config = hf.BertConfig(
+        vocab_size=len(words), intermediate_size=24, max_position_embeddings=40, **sizes
+    )
+    model = hf.BertModel(config, add_pooling_layer=False)
+    for array in model.state_dict().values():
+        array.add_(0.4 * (torch.rand_like(array) - 0.5))
+    model.save_pretrained(HERE / "bert")
+    tokenizer.save(str(HERE / "bert/tokenizer.json"), pretty=False)
+    expected = {}
+    for name, longest in (("bert", 40), (REAL_TEXT_ENCODER, 128)):
+        source = HERE / name if name == "bert" else name
+        model, split = (
+            hf.AutoModel.from_pretrained(source),
+            hf.AutoTokenizer.from_pretrained(source),
+        )
+        tokens = (split(x, truncation=True, max_length=longest, return_tensors="pt") for x in TEXTS)
+        expected[name] = [model(**x).last_hidden_state[0].mean(0).detach().numpy() for x in tokens]
+    np.savez(HERE / "expected_text.npz", **expected)
+
+
 if __name__ == "__main__":
     main()
+    make_text_encoder()

@@ -52,10 +52,8 @@ export function allDecisions() {
 }
 
 function recordFor(key, choice, blind) {
-  const [record, standing] = [ownRecord(key), decisionOn(key)];
+  const record = ownRecord(key);
   const past = [...(record?.past ?? []), record?.choice, verified.get(key)?.choice];
-  // Skipping a row that has been judged must not lose that judgement.
-  if (choice === SKIP && isLabel(standing?.choice)) return readRecord(key);
   const kept = choice === WITHDRAWN ? undefined : record?.blind;
   return {
     choice,
@@ -69,8 +67,13 @@ function recordFor(key, choice, blind) {
 
 // One step for undo. `view` says where the reader was.
 export function decide(keys, choice, blind, view) {
-  const changes = keys.map((key) => [key, readRecord(key), recordFor(key, choice, blind)]);
-  for (const [key, , after] of changes) writeRecord(key, after);
+  const changes = keys.map((key) => {
+    const before = { choice: decisionOn(key)?.choice ?? WITHDRAWN, blind: ownRecord(key)?.blind };
+    // Skipping a row that has been judged must not lose that judgement.
+    const stays = choice === SKIP && isLabel(before.choice);
+    return [key, before, stays ? null : recordFor(key, choice, blind)];
+  });
+  for (const [key, , after] of changes) if (after) writeRecord(key, after);
   remember(undoName, [...steps(), { changes, view }].slice(-MOST_UNDONE), "sessionStorage");
 }
 
@@ -83,11 +86,8 @@ export function undo() {
   if (!last) return null;
   remember(undoName, steps().slice(0, -1), "sessionStorage");
   for (const [key, before, after] of last.changes) {
-    if (readRecord(key)?.at !== after?.at) continue;
-    const filed = verified.get(key);
-    const back = before ?? { ...after, choice: filed?.choice ?? WITHDRAWN, blind: undefined };
-    const past = [...new Set([...after.past, after.choice])].filter((old) => old !== back.choice);
-    writeRecord(key, { ...back, past });
+    if (!after || readRecord(key)?.choice !== after.choice) continue;
+    writeRecord(key, { ...recordFor(key, before.choice, false), blind: before.blind });
   }
   return last.view;
 }

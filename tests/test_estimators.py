@@ -1,0 +1,101 @@
+"""scikit-learn's models in the audit, the audit as one of them, and what the audit admits to."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+from sklearn.svm import LinearSVC
+from sklearn.tree import DecisionTreeClassifier
+from sklearn.utils.estimator_checks import check_estimator
+
+from noisyjax import InputError, load_dataset, run_audit
+from noisyjax.audit.leaks import leaking_columns
+from noisyjax.sklearn import RobustClassifier
+from tests.synthetic import make_blobs
+
+X, TRUTH = make_blobs(600)
+WRONG = np.arange(600) % 10 == 0
+Y = (TRUTH + WRONG * (1 + np.arange(600) // 10 % 2)) % 3
+
+
+def flagged(result):
+    return result.labels.sort_index()["flagged"].to_numpy() == 1
+
+
+def test_a_pipeline_gets_the_columns_and_a_frame_keeps_its_index():
+    frame = pd.DataFrame({"kind": np.array(["x", "y", "z"])[TRUTH], "noise": X[:, 5], "label": Y})
+    frame.index = frame.index[::-1] * 2
+    reader = make_column_transformer((OneHotEncoder(), ["kind"]))
+    result = run_audit(frame, model=make_pipeline(reader, LogisticRegression()), progress=False)
+    assert flagged(result).tolist() == WRONG.tolist() and not result.summary["undetermined"]
+    assert frame.assign(label=result.corrected()["label"])["label"].tolist() == TRUTH.tolist()
+    assert (
+        frame.loc[result.labels["index"], "label"].to_numpy() == result.labels["given_label"]
+    ).all()
+    with pytest.raises(InputError, match="no predict_proba"):
+        run_audit(frame, model=LinearSVC())
+
+
+def test_a_wide_sparse_matrix_reaches_the_estimator_whole():
+    wide = scipy.sparse.hstack([scipy.sparse.csr_array(X), scipy.sparse.csr_array((600, 1100))])
+    result = run_audit(wide, Y, model=LogisticRegression(), progress=False)
+    assert np.mean(flagged(result) == WRONG) > 0.995
+
+
+def test_the_classifier_leaves_out_the_wrong_labels():
+    model = RobustClassifier(make_pipeline(LogisticRegression())).fit(pd.DataFrame(X), Y)
+    assert np.mean(model.flagged_ == WRONG) > 0.995
+    assert model.predict_proba(X).max(1).mean() > 0.98  # Fitted to all labels, it would give 0.9.
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_classifier_passes_scikit_learns_checks():
+    check_estimator(RobustClassifier(folds=2))
+
+
+@pytest.fixture(scope="module")
+def uncertain():
+    """True outcomes, of which no feature makes one surer than nine in ten."""
+    random = np.random.default_rng(0)
+    p = 0.1 + 0.8 * random.beta(0.5, 0.5, 600)
+    return (random.random(600) < p).astype(int), np.column_stack([1 - p, p])
+
+
+def test_an_uncertain_outcome_is_not_called_noise(uncertain):
+    y, p = uncertain
+    before = run_audit(labels=y, probabilities=p)
+    low, high = before.summary["noise_rate_interval"]
+    assert low == 0 and flagged(before).mean() <= high
+    assert before.summary["verdict"].startswith("cannot tell")
+    assert any("uncertain outcome" in warning for warning in before.summary["warnings"])
+
+    rows = before.to_settle
+    right, wrong = (
+        run_audit(labels=y, probabilities=p, verified=rows.assign(label=y[rows.index] ^ flips))
+        for flips in (0, np.arange(20) % 5 > 0)
+    )
+    assert right.summary["noise_rate_interval"][1] < high / 3 and flagged(right).sum() < 5
+    assert wrong.summary["noise_rate_interval"][0] > 0.05 and not wrong.summary["undetermined"]
+    for result in (right, wrong):  # One account: the flags, the odds and the share agree.
+        summary = result.summary
+        assert result.labels["p_wrong"].mean() == pytest.approx(summary["noise_rate"], abs=1e-4)
+        assert flagged(result).mean() <= summary["noise_rate_interval"][1]
+
+
+def test_a_column_that_gives_the_label_away_is_named():
+    specimen = np.argsort(np.argsort(Y, kind="stable")) * 3 + np.arange(600) % 2
+    frame = pd.DataFrame(X).assign(specimen=specimen, drawer=2 * Y + np.arange(600) % 2, label=Y)
+    frame["drawer"] = frame["drawer"].map("d{}".format)
+    assert leaking_columns(load_dataset(frame)) == ["specimen", "drawer"]
+    summary = run_audit(frame, model=DecisionTreeClassifier(), progress=False).summary
+    assert "'specimen', 'drawer'" in summary["warnings"][0] and summary["undetermined"]
+
+
+def test_good_probabilities_on_an_easy_table_are_not_called_in_sample():
+    for y, suspect in ((TRUTH, False), (Y, True)):
+        warnings = run_audit(X, y, probabilities=0.97 * np.eye(3)[y] + 0.01).summary["warnings"]
+        assert any("in-sample" in warning for warning in warnings) == suspect

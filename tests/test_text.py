@@ -1,0 +1,69 @@
+"""Free text: its encoders, and an audit of it."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from noisyjax import InputError, Training, load_dataset, load_model, run_audit
+from noisyjax.encoders import text
+from tests.encoders.make import HERE, TEXTS
+
+TOPICS = {
+    "money": ["refund", "invoice", "返金", "charged"],
+    "parcel": ["late", "courier", "配達", "box"],
+}
+
+
+def tickets(rows=160):
+    random, labels = np.random.default_rng(0), np.resize(list(TOPICS), rows)
+    bodies = [
+        " ".join([*random.choice(TOPICS[x], 3), f"order {i}, please help"])
+        for i, x in enumerate(labels)
+    ]
+    return pd.DataFrame({"body": bodies, "label": labels})
+
+
+def test_the_encoder_matches_transformers_and_is_cached(monkeypatch):
+    expected, texts = np.load(HERE / "expected_text.npz")["bert"], np.array(TEXTS, object)
+    np.testing.assert_allclose(
+        text.encode_texts(texts, str(HERE / "bert"), False)[0], expected, atol=1e-5
+    )
+    monkeypatch.delattr(text, "_embed")
+    np.testing.assert_allclose(
+        text.encode_texts(texts[::-1], str(HERE / "bert"), False)[0], expected[::-1], atol=1e-5
+    )
+
+
+def test_text_is_used_if_named_or_alone():
+    alone = load_dataset(tickets(), encoder=HERE / "bert")
+    assert alone.x.shape == (160, 16)
+    mixed = tickets().assign(hours=np.arange(160) % 7)
+    assert "give it as text_column" in load_dataset(mixed).columns[0].warning
+    both = load_dataset(mixed, text_column="Body", encoder=HERE / "bert")
+    np.testing.assert_array_equal(both.x, np.hstack([load_dataset(mixed).x, alone.x]))
+    with pytest.raises(InputError, match="no column subject"):
+        load_dataset(mixed, text_column="subject")
+
+
+def test_a_failed_download_names_the_way_on(monkeypatch):
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_: 1 / 0)
+    with pytest.raises(InputError, match=r"Cannot get config\.json .* n-grams with encoder none"):
+        load_dataset(tickets(), encoder="nobody/nothing")
+
+
+def test_tickets_are_audited_with_no_download(tmp_path):
+    frame = tickets()
+    frame.loc[:11, "label"] = frame["label"][1:13].to_numpy()
+    result = run_audit(
+        frame,
+        encoder="none",
+        folds=2,
+        training=Training(steps=40, batch_size=32),
+        out=tmp_path,
+        save_model=True,
+        progress=False,
+    )
+    assert sorted(result.labels.query("flagged == 1").index) == list(range(12))
+    assert frame["body"][3] in (tmp_path / "report.html").read_text("utf-8")
+    new = pd.DataFrame({"body": ["返金 invoice, please help", "courier late, please help"]})
+    assert load_model(tmp_path / "model.npz").predict(new).tolist() == ["money", "parcel"]
