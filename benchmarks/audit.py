@@ -35,7 +35,7 @@ def _ours(case: Case, data: noisyjax.Dataset, p: np.ndarray | None = None) -> Ro
         result.labels.sort_index(),
         pd.notna(case.truth),
     )
-    wrong = (np.array(data.classes)[data.y] != case.truth)[known]
+    wrong = (rows["given_label"].astype(str).to_numpy(object) != case.truth)[known]
     flagged, p_wrong = (rows[name].fillna(0).to_numpy()[known] for name in ("flagged", "p_wrong"))
     row = cleanlab_peer.scores(wrong, flagged == 1, p_wrong)
     if "consensus_label" in rows:

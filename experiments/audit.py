@@ -37,13 +37,14 @@ def _print(result: noisyjax.AuditResult) -> None:
     assert folder is not None
     for warning in summary["warnings"]:
         print(f"Warning: {warning}")
-    print(f"\nLabels:       {summary['label_column'] or summary['dataset']}")
+    source = summary["dataset"] if result.annotators is None else "the majority of the votes"
+    print(f"\nLabels:       {summary['label_column'] or source}")
     print(f"Classes:      {listing(entry['class'] for entry in summary['classes'])}")
     print(f"Wrong labels: {summary['verdict']}")
     print(f"Flagged:      {summary['flagged']:,} of {summary['rows']:,} rows")
     if summary["verified_rows"]:
         mended = result.labels.eval("verified * flagged").sum()
-        print(f"Verified:     {summary['verified_rows']:,} rows, with {mended:,} of those flags")
+        print(f"Verified:     {summary['verified_rows']:,} rows, of which {mended:,} were wrong")
     if len(top := result.labels.query("flagged > verified").head(_TOP).iloc[:, :4]):
         print("", top.to_string(index=False, float_format="{:.3f}".format), sep="\n")
     print(f"\nStart here: {folder / 'report.html'}\nEvery row:  {folder / 'labels.csv'}")

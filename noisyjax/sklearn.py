@@ -9,7 +9,7 @@ from sklearn.utils import _safe_indexing, check_random_state, get_tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from noisyjax.audit.estimators import Estimator
+from noisyjax.audit.estimators import Estimator, for_class_numbers
 from noisyjax.audit.folds import assign_folds
 from noisyjax.audit.run import run_audit
 from noisyjax.errors import InputError, check_int
@@ -61,6 +61,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
             X = X.tocsr() if hasattr(X, "tocsr") else X if hasattr(X, "iloc") else np.asarray(X)
         check_classification_targets(y := column_or_1d(y, warn=True))
         self.classes_, codes = np.unique(y, return_inverse=True)
+        base = for_class_numbers(base, self.classes_)
         self.flagged_, self.p_wrong_ = np.zeros(len(y), bool), np.full(len(y), np.nan)
         if len(y) >= _FEWEST_ROWS and len(self.classes_) > 1:
             p = self._held_out(base, X, codes, assign_folds(np.arange(len(y)), codes, folds, seed))

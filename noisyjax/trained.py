@@ -146,7 +146,7 @@ class TrainedModel:
         if not (wanted := self._header["text_encoder"]):
             return x
         texts = texts_of("The table", frame, self._columns)
-        embedded, encoding = encode_texts(texts, wanted["name"], progress=False)
+        embedded, encoding = encode_texts(texts, wanted["name"], False, wanted["size"])
         _check_weights(wanted, encoding)
         return np.hstack([x, embedded])
 

@@ -107,15 +107,16 @@ def test_the_filled_sample_gives_an_interval_and_trains_nothing(audited, tmp_pat
 
 
 @pytest.mark.parametrize("said", [True, False])
-def test_rows_chosen_by_rank_never_move_the_share(audited, tmp_path, said):
-    first, folder, truth, *_ = audited
+def test_rows_chosen_by_rank_give_no_interval_and_do_not_inflate_the_share(audited, tmp_path, said):
+    first, folder, truth, wrong, _ = audited
     top = first.labels.head(50)
     verified = pd.DataFrame({"id": top["id"], "label": truth[top.index]})
     out = shutil.copytree(folder / "out", tmp_path / "out")
     verified = verified.assign(sample="chosen") if said else verified
-    summary = run_audit(folder / "t.csv", verified=verified, out=out).summary
-    for key in ("noise_rate", "noise_rate_interval", "interval_kind"):
-        assert summary[key] == first.summary[key]
+    result = run_audit(folder / "t.csv", verified=verified, out=out)
+    summary = result.summary
+    assert summary["noise_rate"] == pytest.approx(wrong.mean(), abs=0.01)
+    assert summary["interval_kind"] == "rough bounds" and f1(result.labels, wrong) > 0.97
     assert any("random sample" in warning for warning in summary["warnings"]) != said
 
 
@@ -253,8 +254,10 @@ def test_an_audit_of_format_1_still_opens(tmp_path, monkeypatch):
     stored = Path(__file__).parent / "stored" / "audit_1"
     monkeypatch.delattr(Engine, "start")
     result = run_audit(stored / "table.csv", out=shutil.copytree(stored / "out", tmp_path / "out"))
-    before = pd.read_csv(stored / "out/labels.csv").sort_values("id")
-    assert result.labels.sort_index()["flagged"].tolist() == before["flagged"].tolist()
+    before = pd.read_csv(stored / "out/labels.csv")
+    assert result.labels["id"][:4].tolist() == before["id"][:4].tolist()
+    # That release ranked the four planted errors first too, but flagged none.
+    assert sorted(result.labels.query("flagged == 1").index) == [0, 1, 2, 3]
 
 
 def test_a_final_model_that_diverges_is_not_saved(audited, tmp_path, monkeypatch):

@@ -143,3 +143,23 @@ def test_probabilities_may_end_in_a_separator_but_lack_no_cell(tmp_path):
     (tmp_path / "p.csv").write_text("id,a,b\np,0.9,0.1\nq,,0.8\n")
     with pytest.raises(InputError, match=r"empty cell in row 2 .*id q.* column 'a'"):
         run_audit(frame, probabilities=tmp_path / "p.csv")
+
+
+def test_a_decision_never_passes_to_an_identical_row():
+    frame = pd.DataFrame({"kind": list("aabbaabb"), "label": list("xxyyxxyy")})
+    options = {"probabilities": np.full((8, 2), 0.5)}
+    verified = run_audit(frame, **options).to_verify.loc[[0]].assign(label="y", sample="chosen")
+    adopted = frame.assign(
+        label=run_audit(frame, verified=verified, **options).corrected("verified")["label"]
+    )
+    assert "".join(adopted["label"]) == "yxyyxxyy"
+    with pytest.raises(InputError, match="made for another table"):
+        run_audit(adopted, verified=verified, **options)
+
+
+def test_row_numbers_still_serve_beside_a_column_that_is_taken_for_the_ids():
+    frame = pd.DataFrame({"PassengerId": range(1, 41), "x": range(40), "label": [0, 1] * 20})
+    for first, rows in ((5, range(5, 15)), (6, range(5, 15))):  # Row numbers, and then ids.
+        verified = pd.DataFrame({"id": range(first, first + 10), "label": [1, 0] * 5})
+        result = run_audit(frame, probabilities=np.full((40, 2), 0.5), verified=verified)
+        assert sorted(result.labels.query("verified == 1").index) == list(rows)

@@ -101,13 +101,14 @@ def test_columns_that_would_mislead_are_left_out_with_a_reason():
     )
     data = load_dataset(frame)
     assert [c.name for c in data.columns if c.width] == [
+        "day",
         "tiny",
         "huge",
         "dirty",
         "vector 0",
         "vector 1",
     ]
-    np.testing.assert_allclose(data.x[:, 0], data.x[:, 1], atol=1e-6)
+    np.testing.assert_allclose(data.x[:, 7], data.x[:, 8], atol=1e-6)  # After those of the day.
     assert "6 of its cells ('broken')" in data.columns[-4].warning
 
 

@@ -15,6 +15,7 @@ _FOLDS = 5
 _LOWEST_CUT = 1 / 3  # Below it, nearly clean data would have mostly false alarms.
 _MOST_ODDS = 9.0
 _ACCOUNTS, _QUANTILES, _SLOPES = 80, 1000, (0.35, 0.6, 1.0, 1.4)
+_CLOSE = 0.1  # Half of the prior lies within this share of the way from the guess to a bound.
 _SLIP, _DOZENS = 0.02, 50
 _PRIOR_PRECISION = np.array([0.25, 1, 1, 1, 1])  # On the intercept, and on each feature.
 
@@ -65,10 +66,11 @@ def updated_bounds(
     exactly right, so many rows count for no more than a few dozen.
     """
     guess = np.clip(scipy.special.expit(log_odds).mean(), *bounds)
-    marks = [0, bounds[0], guess, bounds[1], min(2 * bounds[1] + 0.1, 1)]
+    near = [guess + _CLOSE * (end - guess) for end in bounds]
+    marks = [0, bounds[0], near[0], guess, near[1], bounds[1], min(2 * bounds[1] + 0.1, 1)]
     edges = np.linspace(0, 1, _ACCOUNTS + 1)
     share_at: Callable[..., np.ndarray] = functools.partial(
-        np.interp, xp=[0, 0.025, 0.5, 0.975, 1], fp=marks
+        np.interp, xp=[0, 0.025, 0.25, 0.5, 0.75, 0.975, 1], fp=marks
     )
     typical = np.quantile(log_odds, (np.arange(_QUANTILES) + 0.5) / _QUANTILES)
     fit = np.zeros((len(_SLOPES), _ACCOUNTS))

@@ -12,7 +12,7 @@ from noisyjax.audit.evidence import Evidence, rough_bounds
 from noisyjax.audit.verified import NONE, Verified
 from noisyjax.core.ambiguity import Ambiguity, top_two
 from noisyjax.core.annotators import Ballots, Consensus, fit_annotators, value_of_a_vote
-from noisyjax.data.dataset import Dataset
+from noisyjax.data.dataset import Dataset, with_source
 
 _MOST_CONFUSIONS = 3
 _SHARED_ERRORS = 0.05  # An allowance for rows on which all annotators make the same mistake.
@@ -112,11 +112,36 @@ def weigh_votes(data: Dataset, p: np.ndarray | None, verified: Verified) -> Crow
     return Crowd(ballots, votes.annotators, fit_annotators(ballots, log_p, known))
 
 
-def under_consensus(data: Dataset) -> Dataset:
-    """The data that the models train on: with votes, under the consensus of the votes alone."""
+def with_consensus(data: Dataset) -> tuple[Dataset, Dataset]:
+    """The data to audit, and the data to train on, under the consensus of the votes alone.
+
+    A tie has no majority that could be wrong, so that consensus also settles the audited label.
+    """
     if data.source.votes is None:
-        return data
-    crowd = weigh_votes(data, None, NONE)
-    voted = np.bincount(crowd.ballots.row, minlength=len(data.y)) > 0
-    y = np.where(voted, crowd.fitted.log_posterior.argmax(1), data.y)
-    return dataclasses.replace(data, y=y.astype(np.int32))
+        return data, data
+    crowd, rows = weigh_votes(data, None, NONE), np.arange(len(data.y))
+    tally = np.zeros((len(rows), len(data.classes)), np.int32)
+    np.add.at(tally, (crowd.ballots.row, crowd.ballots.label), 1)
+    y = np.where(tally.any(1), crowd.fitted.log_posterior.argmax(1), data.y).astype(np.int32)
+    taught, leading = (
+        dataclasses.replace(data, y=y),
+        (tally == tally.max(1, keepdims=True)) & (tally > 0),
+    )
+    if data.source.label_column is not None:
+        return data, taught
+    notes = [
+        f"{count:,} rows have {what}."
+        for count, what in (
+            (np.sum(leading.sum(1) > 1), "tied votes. The annotators' records break the tie"),
+            (np.sum(~tally.any(1)), "no vote, and so no label. They get a suggestion"),
+        )
+        if count
+    ]
+    notes += [
+        f"Column {column.name!r} holds the same classes as the votes, and is used as a feature. If "
+        "it holds labels, give it as label_column to audit it, or as ignore_columns."
+        for column in data.columns
+        if {*column.categories} == {name.lower() for name in data.classes}
+    ]
+    audited = dataclasses.replace(data, y=np.where(leading[rows, y], y, data.y))
+    return with_source(audited, notes=[*data.source.notes, *notes]), taught

@@ -2,7 +2,7 @@
 
 import hashlib
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,13 +13,16 @@ from noisyjax.core.seeds import Stream, shuffled
 from noisyjax.data.columns import Cells, as_text, texts_of
 from noisyjax.data.dataset import Dataset
 from noisyjax.data.labels import UNLABELLED
+from noisyjax.data.table import BARRED
 from noisyjax.errors import InputError
+from noisyjax.memory import check_size
 
 _WIDEST_ARRAY = 128  # A wider array holds embeddings or pixels, on which trees are slow and weak.
 _MOST_BOOSTED_CLASSES = 50  # Boosting grows a tree for each class in each round.
 _BOOSTED_CELLS = 2**24  # Rows x features x classes, past which a member trains on a sample.
 _FOREST_ROWS, _FOREST_CELLS = 20_000, 2**19  # Each leaf holds a share for each class.
 _LINEAR_ROWS, _QUICK_ROWS = 100_000, 3000
+_BYTES_PER_LETTER = 24  # Of its n-grams.
 _ROWS_AT_ONCE = 65_536
 
 
@@ -64,7 +67,7 @@ def own_estimator(model: Any, data: Dataset, seed: int) -> tuple[Estimator, str]
     """The user's classifier as a member, and a text that changes with its parameters."""
     from sklearn.base import clone
 
-    model = clone(model() if isinstance(model, type) else model)
+    model = for_class_numbers(model() if isinstance(model, type) else model, data.classes)
     name = type(model).__name__
     if not hasattr(model, "predict_proba"):
         raise InputError(
@@ -74,10 +77,27 @@ def own_estimator(model: Any, data: Dataset, seed: int) -> tuple[Estimator, str]
         k for k, v in model.get_params().items() if k.endswith("random_state") and v is None
     )
     model.set_params(**dict.fromkeys(unseeded, seed))
-    plain = {k: getattr(v, "__qualname__", v) for k, v in model.get_params().items()}
+    plain = {k: _described(v) for k, v in model.get_params().items()}
     settings = {k: v for k, v in plain.items() if not is_estimator(v) and " at 0x" not in repr(v)}
     code = f"{name} {hashlib.sha256(repr(sorted(settings.items())).encode()).hexdigest()[:16]}"
     return Estimator(name, lambda: clone(model), lambda: _own_inputs(model, data)), code
+
+
+def _described(value: Any) -> Any:
+    if code := getattr(value, "__code__", None):
+        return code.co_code, code.co_names, [x for x in code.co_consts if not hasattr(x, "co_code")]
+    return getattr(value, "__qualname__", value)
+
+
+def for_class_numbers(model: Any, classes: Sequence[Any]) -> Any:
+    """A copy whose class weights go by the numbers that it is fitted to, and not by name."""
+    from sklearn.base import clone
+
+    places, model = {str(name): place for place, name in enumerate(classes)}, clone(model)
+    for key, weights in model.get_params().items():
+        if key.endswith("class_weight") and isinstance(weights, dict):
+            model.set_params(**{key: {places.get(str(k), k): w for k, w in weights.items()}})
+    return model
 
 
 def _own_inputs(model: Any, data: Dataset) -> Any:
@@ -98,7 +118,7 @@ def _own_inputs(model: Any, data: Dataset) -> Any:
             if c.use == "number"
             else as_text(table[c.name]).to_numpy(object)
             for c in data.columns
-            if c.name != data.source.label_column
+            if c.how not in BARRED
         }
         return pd.DataFrame(raw)
     if data.source.sparse is not None:
@@ -185,6 +205,7 @@ def _ngrams(data: Dataset) -> Any:
     from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
 
     texts, parts = _texts(data), []
+    check_size(f"The n-grams of {len(texts):,} texts", _BYTES_PER_LETTER * sum(map(len, texts)), 3)
     for analyzer, lengths in (("char_wb", (2, 5)), ("word", (1, 2))):
         hashing = HashingVectorizer(
             analyzer=analyzer,

@@ -23,10 +23,14 @@ _Z = 1.96
 # docs/audit-method.md gives the reason for each of these, and the data on which they were chosen.
 _HIDDEN_ERRORS = 4.0  # Where noise resembles confusion, the odds rise by so many times their value.
 _DOUBTFUL = (0.1, 0.18)  # Over this range of the model's doubt, Q is drawn towards uniform noise,
-_MOST_UNIFORM = 0.85  # by at most this share.
+_MOST_UNIFORM, _CLUELESS = 0.85, 0.3  # by this share, and wholly from this doubt on,
+_HUMAN = (0.1, 0.3)  # unless its resemblance to the model's confusion is past this range.
 _SOME_NOISE = (0.04, 0.08)  # Over this range of the fitted share per disagreement, noise is sure.
 _UNSEEN = 12  # A fit can miss so many wrong labels by chance.
-_LEAST_WRONG = (0.5, 1.0)  # Then so many disagreements are errors: the second on near misses.
+_LEAST_WRONG = (
+    0.5,
+    1.0,
+)  # Then so many disagreements are errors: the second where hard rows are few.
 _NEAR = (0.1, 0.3)  # Of the way from chance to always, over which misses count as near.
 _FEW_ROWS = 5000
 _OWN_MISTAKES = (0.25, 0.8)  # The share of the model's doubt that may pass for noise.
@@ -62,8 +66,8 @@ def pool_members(members: np.ndarray, plain: np.ndarray, labels: np.ndarray) -> 
     """
     known = np.flatnonzero(labels != UNLABELLED)
     y, classes = labels[known], members.shape[-1]
-    if plain.any() and not plain.all():  # A forest's zeros must not veto a class.
-        members = members + np.float32(_LEAST) * plain[:, None, None]
+    if plain.any() and not plain.all():  # No one kind of model may veto a class.
+        members = members + np.float32(_LEAST)
     mean = members.mean(0)[known]
     informative = _beats_chance(mean.argmax(-1), y, classes)
     start = jax.jit(scores.confident_q)(mean, y)
@@ -97,8 +101,8 @@ def score_labels(pool: Pool, labels: np.ndarray) -> Evidence:
     noisy = np.interp((fitted + _UNSEEN / rows) / max(disagreement, 1e-9), _SOME_NOISE, (0, 1))
     near = _near_misses(top, labels, differs, len(pool.q))
     strong = np.interp(doubt, _DOUBTFUL, (1, 0))
-    hard = near * (len(pool.q) > 2) * max(strong, _FEW_ROWS / (_FEW_ROWS + rows))
-    share = max(raised, noisy * disagreement * np.interp(hard, (0, 1), _LEAST_WRONG))
+    hard = (len(pool.q) > 2) * max(strong, _FEW_ROWS / (_FEW_ROWS + rows))
+    share = max(raised, noisy * near * disagreement * np.interp(hard, (0, 1), _LEAST_WRONG))
     low = fitted - doubt * np.interp(near, (0, 1), _OWN_MISTAKES)
     high = max(disagreement + noisy * min(0.75 * doubt, _LEARNED_ERRORS), share)
     log_odds = log_odds.astype(np.float64)
@@ -154,8 +158,8 @@ def _score(p: Array, y: Array, q: Array) -> tuple[Array, scores.Suspicion, Array
     pattern of people's. So the ranking takes a Q that is nearer to uniform noise.
     """
     resemblance, doubt = scores.resemblance(p, q), 1 - p.max(-1).mean()
-    mixed = jnp.interp(doubt, jnp.array(_DOUBTFUL), jnp.array([0, _MOST_UNIFORM]))
-    mixed *= jnp.maximum(1 - 3 * resemblance, 0)
+    mixed = jnp.interp(doubt, jnp.array([*_DOUBTFUL, _CLUELESS]), jnp.array([0, _MOST_UNIFORM, 1]))
+    mixed *= jnp.interp(resemblance, jnp.array(_HUMAN), jnp.array([1.0, 0.0]))
     kept = jnp.trace(q) / len(q)
     uniform = jnp.where(jnp.eye(len(q), dtype=bool), kept, (1 - kept) / (len(q) - 1))
     ranked = scores.suspicion(p, y, q + mixed * (uniform - q))

@@ -67,7 +67,7 @@ def write_audit(found: Findings, folder: AuditFolder, first_digest: str) -> None
         config_text=json.dumps(folder.config, indent=2, ensure_ascii=False),
         out_flag=f"--out={shlex.quote(str(path))}",
         has_files=data.source.has_files,
-        review=review_data(found, first_digest, folder.config["first_release"]),
+        review=review_data(found, first_digest),
         deciding=len(result.to_settle),
         annotators=result.annotators,
         needy=_cards(found, needy),

@@ -40,11 +40,10 @@ _MOST_KEYS = 200_000  # With more rows, a page knows only those that it shows, a
 _SKIP = -2  # As in decisions.js, where -1 is none of the classes.
 
 
-def review_data(found: Findings, first_digest: str, first_folder: bool) -> dict[str, Any]:
+def review_data(found: Findings, first_digest: str) -> dict[str, Any]:
     """Rows go by their place in the data, and classes by their number.
 
-    `first_digest` is what the first release called this data, and `first_folder` whether that
-    release made the result folder.
+    `first_digest` is what the first release called this data.
     """
     data, table, verified = found.data, found.result.labels, found.verified
     unchecked = table[(table["verified"] == 0) & (table["skipped"] == 0)]
@@ -87,7 +86,7 @@ def review_data(found: Findings, first_digest: str, first_folder: bool) -> dict[
             "key": _short_hash((Path(data.name).resolve(), data.classes))
             if by_name
             else first_digest,
-            "isSafe": first_folder or not by_name,
+            "isSafe": not by_name,
             "ids": [*map(str, data.origin[known])] if data.source.guessed_ids else [],
         },
         "classes": data.classes,

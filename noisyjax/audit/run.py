@@ -15,7 +15,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from noisyjax.audit import cautions
-from noisyjax.audit.consensus import Crowd, under_consensus, weigh_votes
+from noisyjax.audit.consensus import Crowd, weigh_votes, with_consensus
 from noisyjax.audit.crossfit import CrossFit, Members
 from noisyjax.audit.duplicates import Duplicates, compare
 from noisyjax.audit.estimators import is_estimator
@@ -160,13 +160,13 @@ def run_audit(
         dataset = with_source(dataset, table=functools.cache(dataset.source.table))
     if tree := None if corrected_folder is None else Path(corrected_folder).expanduser():
         check_tree(tree, dataset, out)
+    dataset, taught = with_consensus(dataset)
     fingerprints = Fingerprints(dataset)
     checked = NONE if verified is None else read_verified(verified, dataset, fingerprints)
     featureless = all((block == dataset.x[0]).all() for block in blocks(dataset.x))
     groups = np.arange(len(dataset.y)) if featureless else identical_rows(dataset.x)
     duplicates = compare(dataset, groups) if dataset.source.encoding else Duplicates.exact(groups)
 
-    taught = under_consensus(dataset)
     setup: dict[str, Any] = {"recipe": _RECIPE, "seed": seed, "data": digest(taught)}
     crossfit, members, warnings = None, None, list[str]()
     if probabilities is not None:
@@ -201,7 +201,7 @@ def run_audit(
             if verified is None and (count := folder.last_verified_rows()):
                 warnings.append(
                     f"The last audit here had {count:,} verified rows, and this one has none. "
-                    "Give verified again to use them."
+                    "To use them, give their file as verified (--verified) again."
                 )
         members = crossfit.train(wave_width, progress, folder) if crossfit else members
         leaks = leaking_columns(dataset) if crossfit else []

@@ -20,6 +20,7 @@ from noisyjax.errors import listing
 
 _ONLY_CORRECTIONS = 0.9
 _NEARLY_NONE, _WIDE = 0.002, 0.1
+_ENOUGH_ROWS = 100  # With fewer random rows, their estimate is drawn towards the model's.
 _NOT_RANDOM = 1e-4  # The p-value under which a sample's ranks rule out chance.
 
 
@@ -75,7 +76,14 @@ def decide(data: Dataset, evidence: Evidence, verified: Verified) -> Verdict:
 
     share, (low, high) = scipy.special.expit(evidence.log_odds[known]).mean(), evidence.bounds
     if random.any():
-        share, low, high = share_interval(predictors.pick(known), places[random], wrong[random])
+        found, low, high = share_interval(predictors.pick(known), places[random], wrong[random])
+        share += (found - share) * min(random.sum() / _ENOUGH_ROWS, 1)
+        if random.sum() < _ENOUGH_ROWS and high - low > np.ptp(evidence.bounds):
+            warnings.append(
+                f"With only {random.sum()} random rows, the interval is wider than the model's "
+                f"rough bounds of {evidence.bounds[0]:.1%} to {evidence.bounds[1]:.1%}. Verify "
+                f"about {_ENOUGH_ROWS} for a useful one."
+            )
         unseen = len(verified.passed) / (len(verified.passed) + random.sum())
         low, high = low * (1 - unseen), high + unseen * (1 - high)
     elif teach.any():

@@ -12,7 +12,7 @@ from noisyjax.data.dataset import Dataset
 from noisyjax.data.fingerprints import FINGERPRINT, Fingerprints, goes_by_content, is_numbered
 from noisyjax.data.names import find, match_classes
 from noisyjax.data.spreadsheet import unguarded
-from noisyjax.data.table import read_list
+from noisyjax.data.table import ID_ROLE, read_list
 from noisyjax.errors import InputError, listing
 
 NO_CLASS_CELL = "(none of these)"  # The label of a row that belongs to no class.
@@ -41,6 +41,8 @@ def read_verified(
     name = "verified" if isinstance(source, pd.DataFrame) else os.fspath(source)
     frame = read_list(source, name, ["id"])
     keys = {key: find(name, frame.columns, key) for key in ("id", "label", "sample", FINGERPRINT)}
+    own = next((column.name for column in data.columns if column.how == ID_ROLE), "id")
+    keys["id"] = keys["id"] or find(name, frame.columns, own)
     if not keys["id"] or not keys["label"]:
         raise InputError(
             f"{name} needs the columns id and label. It has: {listing(frame.columns)}."
@@ -48,8 +50,11 @@ def read_verified(
     cells = pd.DataFrame({key: as_text(frame[found]) for key, found in keys.items() if found})
     cells["id"], warnings = cells["id"].map(unguarded, "ignore"), list[str]()
     cells["by_number"] = is_numbered(data) or data.source.guessed_ids
-    if keys[FINGERPRINT] and (goes_by_content(data) or data.source.guessed_ids):
+    if keys[FINGERPRINT] and goes_by_content(data):
         cells, warnings = _found_again(name, cells, data, fingerprints)
+    elif data.source.guessed_ids and keys["id"] != own and _are_row_numbers(cells, data):
+        cells["id"] = cells["id"].map(pd.Series(data.ids, data.origin.astype(str)))
+        warnings.append(f"The ids of {name} fit its labels as row numbers, and are read so.")
     if data.source.has_files:  # People delete and move photos as they review.
         gone = ~cells["id"].fillna("").isin(data.ids)
         if 0 < gone.mean() < _MOST_GONE:
@@ -99,6 +104,20 @@ def read_verified(
     return Verified(rows, classes, drawn, by_number, skipped.tolist(), passed.tolist(), warnings)
 
 
+def _are_row_numbers(cells: pd.DataFrame, data: Dataset) -> bool:
+    """The first release took no column for the ids unless told to, so it wrote row numbers."""
+    ids, names = cells["id"].dropna(), np.array([*data.classes, ""], object)[data.y]
+    as_ids, as_numbers = (
+        pd.Index(x).astype("str").get_indexer(ids) for x in (data.ids, data.origin)
+    )
+    if (as_numbers < 0).any() or (as_ids < 0).any():
+        return bool((as_numbers >= 0).all())
+    labels = cells["label"][ids.index].fillna("").to_numpy(object)
+    ours, theirs = (names[rows] == labels for rows in (as_ids, as_numbers))
+    # Among checked suspects most labels are wrong, so only a near-total agreement decides.
+    return bool(np.sum(theirs & ~ours) >= 3 + 5 * np.sum(ours & ~theirs))
+
+
 def _found_again(
     name: str, cells: pd.DataFrame, data: Dataset, fingerprints: Fingerprints
 ) -> tuple[pd.DataFrame, list[str]]:
@@ -132,8 +151,9 @@ def find_rows(name: str, ids: Sequence[str] | pd.Series, data: Dataset) -> np.nd
     wanted = pd.Series(ids, dtype="str").fillna("")
     known = pd.Index(data.ids).astype("str")
     rows = known.get_indexer(wanted.where(wanted.isin(known), wanted.map(unguarded)))
-    if (rows < 0).any() and data.source.guessed_ids and not known.str.isdigit().any():
-        rows = pd.Index(data.origin).astype("str").get_indexer(wanted)  # As the first release did.
+    if (rows < 0).any() and data.source.guessed_ids:  # The first release went by row numbers.
+        numbered = pd.Index(data.origin).astype("str").get_indexer(wanted)
+        rows = numbered if (numbered >= 0).all() else rows
     if (rows < 0).any():
         raise InputError(
             f"{name} has ids that {data.name} lacks: {listing(map(repr, wanted[rows < 0]), 3)}. "

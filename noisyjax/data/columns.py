@@ -144,7 +144,7 @@ def _date(name: str, text: pd.Series) -> Column:
     if (day_first := is_day_first(text)) is None:
         warning = (
             f"Column {name!r} has dates such as {text.dropna().iloc[0]!r}, whose day cannot be "
-            "told from their month, so it is not used. Write them like 2024-03-31."
+            "told from their month or year, so it is not used. Write them like 2024-03-31."
         )
         return Column(name, "unused", "it holds dates", warning=warning)
     days = to_days(text, day_first)

@@ -14,6 +14,8 @@ def is_day_first(cells: pd.Series) -> bool | None:
     """Whether 03/04/2020 is in April. None if the cells allow both readings, or neither."""
     parts = pd.Series(cells.dropna().unique(), dtype="str").str.extract(_YEAR_LAST).dropna(subset=0)
     first, second = parts[0].astype(int), parts[2].astype(int)
+    if (parts[3].str.len() == 2).all() and first.nunique() < parts[3].nunique():
+        return None  # As in 24-03-15, the year may come first.
     if (first == second).all():
         return True
     if (first > 12).any() != (second > 12).any():

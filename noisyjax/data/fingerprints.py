@@ -11,7 +11,7 @@ import pandas as pd
 from noisyjax.data.columns import NUMBERS_ROWS, Cells
 from noisyjax.data.content_cache import digest, in_parallel
 from noisyjax.data.dataset import Dataset, originals
-from noisyjax.data.table import ID_ROLE
+from noisyjax.data.table import ID_ROLE, VOTES_ROLE
 from noisyjax.errors import InputError
 
 FINGERPRINT = "fingerprint"  # The name of their column.
@@ -24,8 +24,8 @@ def is_numbered(data: Dataset) -> bool:
 
 
 def goes_by_content(data: Dataset) -> bool:
-    """Whether an id says too little: it is a row number, or a file name that others may take."""
-    return is_numbered(data) or data.source.has_files
+    """Whether an id says little: a row number, a file name that others may take, or a guess."""
+    return is_numbered(data) or data.source.has_files or data.source.guessed_ids
 
 
 class Fingerprints:
@@ -45,7 +45,10 @@ class Fingerprints:
                 x if isinstance(x, bytes) else b"" for x in in_parallel(digest, originals(data))
             )
         if data.source.table is None:
-            content = _of_bytes(hashlib.sha256(x.tobytes()).digest() for x in originals(data))
+            task = str(data.source.label_column).encode()
+            content = _of_bytes(
+                hashlib.sha256(task + x.tobytes()).digest() for x in originals(data)
+            )
         else:
             content = _of_cells(data)
         parts = pd.DataFrame({"content": content})
@@ -56,9 +59,11 @@ class Fingerprints:
         if not is_numbered(data):
             parts["id"] = data.ids
         elif (copies := parts["content"].duplicated(keep=False)).any():
-            # Equal rows need not have one true class. Those with one label are interchangeable.
+            # Equal rows need not have one true class. Those with one label are interchangeable,
+            # but only while none of them has left.
             parts["label"] = np.where(copies, np.array([*data.classes, ""], object)[data.y], "")
-            parts["copy"] = parts.groupby(["content", "label"]).cumcount()
+            alike = parts.groupby(["content", "label"])["content"]
+            parts = parts.assign(copy=alike.cumcount(), of=alike.transform("size"))
             return np.where(copies, pd.util.hash_pandas_object(parts, index=False), content)
         else:
             return content
@@ -77,7 +82,7 @@ def _of_cells(data: Dataset) -> np.ndarray:
     used = [
         c
         for c in data.columns
-        if c.name != data.source.label_column and c.how not in (ID_ROLE, *NUMBERS_ROWS)
+        if c.name != data.source.label_column and c.how not in (ID_ROLE, VOTES_ROLE, *NUMBERS_ROWS)
     ]
     top, cells = Cells(data.name, table.head(_TOP_ROWS)), Cells(data.name, table)
     total = np.zeros(len(table), np.uint64)
@@ -103,6 +108,6 @@ def _of_labels(data: Dataset) -> np.ndarray:
         "who": np.array(votes.annotators, object)[votes.annotator],
         "what": np.array(votes.classes, object)[votes.label],
     }
-    total = np.zeros(max(votes.places.max(), data.origin.max()) + 1, np.uint64)
-    np.add.at(total, votes.places, pd.util.hash_pandas_object(pd.DataFrame(cast), index=False))
-    return total[data.origin]
+    # A row's first vote stays as more are collected, and tells it from another batch's row.
+    first = pd.util.hash_pandas_object(pd.DataFrame(cast, votes.places), index=False)
+    return first[~first.index.duplicated()].reindex(data.origin, fill_value=0).to_numpy(np.uint64)

@@ -37,6 +37,10 @@ from noisyjax.memory import check_size
 
 MAX_COLUMNS = 10_000
 LABEL_ROLE, ID_ROLE, VOTES_ROLE = "it is the label", "it holds the ids", "it holds votes"
+_IGNORED, _TRUE_LABELS = "you said to ignore it", "it holds the true labels"
+_OTHER_LABEL, _COPY = "it is another label", "it is a copy of the label"
+# No model may see a column in one of these roles.
+BARRED = (LABEL_ROLE, ID_ROLE, VOTES_ROLE, _IGNORED, _TRUE_LABELS, _OTHER_LABEL, _COPY)
 _FEWEST_FOR_COPY = 20  # In fewer rows, a feature may match the label by chance.
 _LONG_TEXT = 25  # Characters. Shorter phrases are more often names.
 
@@ -178,19 +182,19 @@ def from_table(name: str, frame: pd.DataFrame, given: Roles, *, features: bool =
     if strays:
         frame, origin = frame.drop(index=list(strays)), np.delete(origin, list(strays))
     texts = [*map(column, given.text)]
-    roles: dict[str | None, str] = {column(key): "you said to ignore it" for key in given.ignored}
+    roles: dict[str | None, str] = {column(key): _IGNORED for key in given.ignored}
     roles |= {column(key): VOTES_ROLE for key in given.annotators}
     guessed = None if ids else _id_column(frame, {label, clean, *texts, *roles})
-    roles |= {ids or guessed: ID_ROLE, clean: "it holds the true labels", label: LABEL_ROLE}
+    roles |= {ids or guessed: ID_ROLE, clean: _TRUE_LABELS, label: LABEL_ROLE}
     if own and own not in roles and own.casefold() != "y":  # A y may well be a coordinate.
-        roles[own] = "it is another label"
+        roles[own] = _OTHER_LABEL
     if taken := [key for key in texts if key in roles]:
         raise InputError(f"Column {taken[0]!r} of {name} cannot be text: {roles[taken[0]]}.")
     for key in frame.columns.difference([*filter(None, roles), *texts]):
         if not features:
             roles[key] = "the images are the features"
         elif label and _is_copy(frame[key], frame[label]):
-            roles[key] = "it is a copy of the label"
+            roles[key] = _COPY
 
     y, order = np.zeros(len(frame), int), dict[str, float]()  # Votes will fill them in.
     if label:
@@ -245,15 +249,17 @@ def _describe_all(
 
 
 def as_first_release(data: Dataset) -> Dataset:
-    """A table as that release read it, with no dates and no guessed ids, for its result folders."""
-    if any(column.use == "date" for column in data.columns):
-        widths = [column.width for column in data.columns]
-        x = data.x[:][:, np.flatnonzero(np.repeat([c.use != "date" for c in data.columns], widths))]
-        columns = (
-            Column(c.name, "unused", "it holds dates") if c.use == "date" else c
-            for c in data.columns
+    """A table as that release read it, for its result folders: no dates, text or guessed ids."""
+    if any(column.use in ("date", "text") for column in data.columns) and data.source.table:
+        frame = data.source.table().iloc[data.origin]
+        cells = Cells(data.name, frame)
+        then = (describe(cells, c.name) if c.use == "text" else c for c in data.columns)
+        columns = tuple(
+            Column(c.name, "unused", "it holds dates") if c.use == "date" else c for c in then
         )
-        data = dataclasses.replace(data, x=np.ascontiguousarray(x), columns=tuple(columns))
+        x = encode_columns(data.name, frame, columns)
+        x = x if x.size else np.zeros((len(x), 1), np.float32)
+        data = with_source(dataclasses.replace(data, x=x, columns=columns), text_encoding=None)
     if data.source.guessed_ids:
         data = with_source(dataclasses.replace(data, ids=data.origin), guessed_ids=False)
     return data

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
-from noisyjax.data.columns import as_text
+from noisyjax.data.columns import as_text, is_id_name
 from noisyjax.data.dataset import Dataset, with_source
 from noisyjax.data.labels import UNLABELLED
 from noisyjax.data.names import find, match_classes
@@ -31,10 +31,13 @@ def read_votes(source: VoteSource) -> pd.DataFrame:
     name = "votes" if isinstance(source, pd.DataFrame) else os.fspath(source)
     frame = read_list(source, name, ["id", "annotator"])
     keys = {ours: find(name, frame.columns, *names) for ours, names in _NAMES.items()}
+    named = [key for key in frame if is_id_name(key) and key not in keys.values()]
+    keys["id"] = keys["id"] or (named[0] if len(named) == 1 else None)
     if not all(keys.values()):
         raise InputError(
             f"{name} needs the columns id, annotator and label. It has: {listing(frame.columns)}. "
-            "For a column per annotator, give it as the data set, with annotator_columns."
+            "Rename them or, if each annotator has a column, give it as the data set with "
+            "annotator_columns."
         )
     votes = pd.DataFrame({ours: as_text(frame[key]) for ours, key in keys.items()})
     for key in ("id", "annotator"):

@@ -53,7 +53,8 @@ def _read_sheet(path: Path, expected: Collection[str], wanted: str | None) -> _S
     if wanted is None and len(sheets) > 1:
         raise InputError(
             f"{path} has several sheets: {listing(map(repr, sheets))}. For the data set, choose "
-            "one with sheet. Any other table needs a file of its own."
+            f"one with sheet, as in --sheet={next(iter(sheets))!r}. Votes and other lists need a "
+            "file of their own."
         )
     if not (title := find(str(path), sheets, wanted) if wanted else next(iter(sheets), None)):
         fault = f"has no sheet {wanted!r}. It has: {listing(map(repr, sheets))}"

@@ -22,7 +22,7 @@ MAX_TOKENS = 128  # The encoder reads so many of each text.
 
 _FILES = ("config.json", "tokenizer.json", "model.safetensors")
 _RECIPE = 1  # Raise it when equal files come to give other embeddings.
-_HASHED = 1024
+_HASHED, _MOST_HASHED_CELLS = 1024, 2**27
 _LENGTH_STEP = 16  # Texts are padded to a multiple of this, so that few programs serve.
 _CPU_TOKENS, _ACCELERATOR_TOKENS = 2**10, 2**15  # Per batch.
 _TEXTS_AT_ONCE = 8192
@@ -32,16 +32,19 @@ def with_text(data: Dataset, encoder: str | None, progress: bool) -> Dataset:
     """Appends the features of a table's text columns to those of its other columns."""
     assert data.source.table is not None
     texts = texts_of(data.name, data.source.table(), data.columns)[data.origin]
-    x, encoding = encode_texts(texts, encoder or DEFAULT_TEXT_ENCODER, progress)
+    width = _HASHED if len(texts) * _HASHED <= _MOST_HASHED_CELLS else _HASHED // 8
+    x, encoding = encode_texts(texts, encoder or DEFAULT_TEXT_ENCODER, progress, width)
     others = data.x[:][:, : sum(column.width for column in data.columns)]
     return with_source(dataclasses.replace(data, x=np.hstack([others, x])), text_encoding=encoding)
 
 
-def encode_texts(texts: np.ndarray, encoder: str, progress: bool) -> tuple[np.ndarray, Encoding]:
-    """float32 [N, D]. Only texts that are not in the cache are encoded."""
-    check_size(f"The features of {len(texts):,} texts", 4 * len(texts) * _HASHED)
+def encode_texts(
+    texts: np.ndarray, encoder: str, progress: bool, width: int = _HASHED
+) -> tuple[np.ndarray, Encoding]:
+    """float32 [N, D]. Only uncached texts are encoded. With no encoder, D is `width`."""
+    check_size(f"The features of {len(texts):,} texts", 4 * len(texts) * width)
     if encoder.lower() == NO_ENCODER:
-        return _hashed(texts), Encoding(NO_ENCODER, _HASHED, "")
+        return _hashed(texts, width), Encoding(NO_ENCODER, width, "")
     files = find_files(encoder, _FILES, "use the text's own n-grams")
     keys = [hashlib.sha256(text.encode(errors="replace")).digest() for text in texts]
     with open_cache("texts", "-".join([str(_RECIPE), *files.digests])) as cache:
@@ -55,12 +58,12 @@ def encode_texts(texts: np.ndarray, encoder: str, progress: bool) -> tuple[np.nd
     return x, Encoding(files.name, MAX_TOKENS, files.digests[-1])
 
 
-def _hashed(texts: np.ndarray) -> np.ndarray:
+def _hashed(texts: np.ndarray, width: int) -> np.ndarray:
     """Character n-grams need no word breaks, so they serve any language."""
     from sklearn.feature_extraction.text import HashingVectorizer  # It is slow to import.
 
     hashing = HashingVectorizer(
-        analyzer="char_wb", ngram_range=(2, 4), n_features=_HASHED, binary=True, dtype=np.float32
+        analyzer="char_wb", ngram_range=(2, 4), n_features=width, binary=True, dtype=np.float32
     )
     return hashing.transform(texts).toarray()
 

@@ -61,7 +61,6 @@ def write_files(
     write_page(
         folder / "report.html",
         "sweep.html",
-        ["gallery.js"] * bool(rule),
         **page,
         config=result.config,
         config_text=json.dumps(result.config, indent=2, ensure_ascii=False),

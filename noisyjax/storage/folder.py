@@ -47,9 +47,11 @@ class Folder:
         for name, value in self.config[section].items():
             if stored.get(name, value) != value:
                 change = f"another {name} ({stored[name]}, not {value})"
+                way_on = "Use the stored one, or choose a new folder"
                 if name == "data":
+                    way_on = "Choose a new folder"
                     change = "other data: the rows, their labels or their ids differ"
-                raise InputError(f"{self.path} holds results for {change}. Choose a new folder.")
+                raise InputError(f"{self.path} holds results for {change}. {way_on}.")
 
     @contextlib.contextmanager
     def open(self, process: int = 0) -> Iterator[None]:

@@ -18,7 +18,8 @@ export function drawDecided(decisions, change) {
     .map(([key, { choice, isFiled }]) => {
       const row = rowOf.get(key);
       const id = row?.id ?? idsOf.get(key)[0];
-      const was = row?.given >= 0 ? `${data.classes[row.given]} → ` : "";
+      const given = data.classes[row?.given];
+      const was = !given ? "" : given === choice ? "kept " : `${given} → `;
       const words = [
         element("span", { className: "quiet" }, id, isFiled ? " (verified)" : ""),
         element("br", {}),

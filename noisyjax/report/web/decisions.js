@@ -1,10 +1,10 @@
 // The decisions: those in this browser, merged with those that came back through --verified.
 //
 // A choice is a class's name, NONE, SKIP or WITHDRAWN. A record is
-// {choice, past, exported, at, classes, blind}, where `past` lists the choices that it replaced, and
+// {choice, past, exported, at, blind}, where `past` lists the choices that it replaced, and
 // `blind` names the random sample in which the row was judged or skipped without the model's opinion.
 import { data } from "./dom.js";
-import { readRecord, recall, recordedKeys, remember, writeRecord } from "./store.js";
+import { otherRecords, readRecord, recall, recordedKeys, remember, writeRecord } from "./store.js";
 
 export const [NONE, SKIP, WITHDRAWN] = [-1, -2, -3];
 const MOST_UNDONE = 200;
@@ -24,10 +24,10 @@ for (const [place, key] of data.keys.entries()) {
 
 export const isLabel = (choice) => typeof choice === "string" || choice === NONE;
 
-// Only a class means the same among other classes.
+// A decision outlasts a change to the list of classes, if its own class is still there.
 function ownRecord(key) {
-  const record = readRecord(key);
-  return classNames.has(record?.choice) || record?.classes === data.classesKey ? record : null;
+  const inherited = () => otherRecords(key).filter((record) => classNames.has(record.choice));
+  return readRecord(key) ?? inherited().sort((a, b) => b.at - a.at)[0];
 }
 
 // The file outranks a record that it may have been made from, unless the record has moved on since.
@@ -60,7 +60,6 @@ function recordFor(key, choice, blind) {
     past: [...new Set(past)].filter((old) => old !== undefined && old !== choice),
     exported: false,
     at: Date.now(),
-    classes: data.classesKey,
     blind: blind ? { sample: data.sample, population: data.population } : kept,
   };
 }

@@ -28,7 +28,8 @@ export function download() {
     }
   };
   // A blank random row counts as passed over only if it stands above a filled one.
-  const passed = new Set(passedOver(decisions));
+  const isSampled = [...decisions.values()].some(({ choice, random }) => random && isLabel(choice));
+  const passed = new Set(isSampled ? passedOver(decisions) : []);
   for (const key of passed) add(key, "", "random");
   for (const [key, { choice, random }] of decisions) {
     if (isLabel(choice)) add(key, quoted(cells.get(choice)), random ? "random" : "chosen");

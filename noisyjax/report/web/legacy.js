@@ -23,7 +23,7 @@ export function carryLegacy(use) {
   }
   for (const [key, { choice, past, random }] of latest) {
     const blind = random ? { population: data.population } : undefined;
-    writeRecord(key, { choice, past, exported: true, at: 1, classes: data.classesKey, blind });
+    writeRecord(key, { choice, past, exported: true, at: 1, blind });
   }
   if (waitingLegacy().length) remember(doneName, recall(listName).length);
 }

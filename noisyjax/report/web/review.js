@@ -96,7 +96,7 @@ function move(by) {
 }
 
 function drawCard(row, decisions) {
-  $("review-place").textContent = row ? `${place + 1}.` : "";
+  $("review-place").textContent = row ? `Number ${place + 1}, id` : "";
   $("review-id").textContent = row?.id ?? "";
   const end = ["That is the end of this list. Export your decisions, or go back."];
   $("review-row").replaceChildren(
