@@ -16,10 +16,10 @@ from numpy.typing import ArrayLike
 from noisyjax.core.inputs import Inputs
 from noisyjax.data.columns import Column, encode_columns, texts_of
 from noisyjax.data.dataset import Dataset, as_inputs
+from noisyjax.data.frames import tidy
 from noisyjax.data.images import grey
 from noisyjax.data.source import Encoding
 from noisyjax.data.streamed import Stored, blocks
-from noisyjax.data.table import tidy
 from noisyjax.data.unlabelled import read_unlabelled
 from noisyjax.encoders.embed import Read
 from noisyjax.encoders.images import PIXELS, reader

@@ -26,6 +26,7 @@ _DOUBTFUL = (0.1, 0.18)  # Over this range of the model's doubt, Q is drawn towa
 _MOST_UNIFORM, _CLUELESS = 0.85, 0.3  # by this share, and wholly from this doubt on,
 _HUMAN = (0.1, 0.3)  # unless its resemblance to the model's confusion is past this range.
 _SOME_NOISE = (0.04, 0.08)  # Over this range of the fitted share per disagreement, noise is sure.
+_SETTLED = (0.03, 0.07)  # With fewer disagreements than this, the fitted share is trusted.
 _UNSEEN = 12  # A fit can miss so many wrong labels by chance.
 _LEAST_WRONG = (
     0.5,
@@ -99,6 +100,7 @@ def score_labels(pool: Pool, labels: np.ndarray) -> Evidence:
         dtype=float
     )
     noisy = np.interp((fitted + _UNSEEN / rows) / max(disagreement, 1e-9), _SOME_NOISE, (0, 1))
+    noisy *= np.interp(disagreement, _SETTLED, (0, 1))
     near = _near_misses(top, labels, differs, len(pool.q))
     strong = np.interp(doubt, _DOUBTFUL, (1, 0))
     hard = (len(pool.q) > 2) * max(strong, _FEW_ROWS / (_FEW_ROWS + rows))

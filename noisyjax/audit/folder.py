@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from noisyjax.data.frames import read_table
 from noisyjax.data.names import find
 from noisyjax.data.spreadsheet import csv_text, write_csv
-from noisyjax.data.table import read_table
 from noisyjax.engine.checkpoints import Checkpoints
 from noisyjax.errors import InputError
 from noisyjax.storage import formats

@@ -10,10 +10,11 @@ from numpy.typing import ArrayLike
 from noisyjax.audit.verified import find_rows
 from noisyjax.data.columns import Cells, as_text
 from noisyjax.data.dataset import Dataset
+from noisyjax.data.frames import read_list, tidy
 from noisyjax.data.names import find, match_classes
 from noisyjax.data.npz import read_npy
 from noisyjax.data.spreadsheet import unguarded
-from noisyjax.data.table import ID_ROLE, read_list, tidy
+from noisyjax.data.table import ID_ROLE
 from noisyjax.errors import InputError, listing
 
 _TOLERANCE = 0.025  # Of a row's sum, for values that were rounded when saved.

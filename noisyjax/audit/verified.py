@@ -10,9 +10,10 @@ import pandas as pd
 from noisyjax.data.columns import as_text
 from noisyjax.data.dataset import Dataset
 from noisyjax.data.fingerprints import FINGERPRINT, Fingerprints, goes_by_content, is_numbered
+from noisyjax.data.frames import read_list
 from noisyjax.data.names import find, match_classes
 from noisyjax.data.spreadsheet import unguarded
-from noisyjax.data.table import ID_ROLE, read_list
+from noisyjax.data.table import ID_ROLE
 from noisyjax.errors import InputError, listing
 
 NO_CLASS_CELL = "(none of these)"  # The label of a row that belongs to no class.

@@ -18,11 +18,11 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from noisyjax.data.delimited import find_layout, read_csv
+from noisyjax.data.frames import TABLE_READERS, read_parquet
 from noisyjax.data.idx import has_idx_files, label_file
 from noisyjax.data.json_lines import copy_json_lines, read_json_lines
 from noisyjax.data.npz import Archive, read_npy
 from noisyjax.data.spreadsheet import unguarded
-from noisyjax.data.table import TABLE_READERS, read_parquet
 from noisyjax.data.text_files import open_text, plain_suffix
 from noisyjax.data.workbook import copy_workbook, read_workbook
 from noisyjax.storage.files import replacing

@@ -17,6 +17,7 @@ from noisyjax.data.dataset import (
     with_ids,
     with_source,
 )
+from noisyjax.data.frames import TABLE_READERS, is_table, read_table, tidy, without_guards
 from noisyjax.data.idx import has_idx_files, read_idx_folder
 from noisyjax.data.image_tables import as_image_set, locate, path_column
 from noisyjax.data.images import resize
@@ -24,15 +25,7 @@ from noisyjax.data.names import LABEL_NAMES, find
 from noisyjax.data.npz import Archive, read_npy_folder
 from noisyjax.data.photos import classify, find_photos
 from noisyjax.data.streamed import RESIDENT_BYTES, Stored, Streamed, blocks, converted
-from noisyjax.data.table import (
-    TABLE_READERS,
-    Roles,
-    from_table,
-    is_table,
-    read_table,
-    tidy,
-    without_guards,
-)
+from noisyjax.data.table import Roles, from_table
 from noisyjax.data.tfds import read_tfds
 from noisyjax.errors import InputError, check_choice, listing
 from noisyjax.memory import check_size

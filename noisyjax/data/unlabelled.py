@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 
 from noisyjax.data.columns import Column, as_text
+from noisyjax.data.frames import is_table, read_table, tidy, without_guards
 from noisyjax.data.image_tables import as_paths, locate, path_column
 from noisyjax.data.names import find
 from noisyjax.data.npz import read_npy
 from noisyjax.data.photos import find_photos, is_photo
 from noisyjax.data.strays import find_strays
-from noisyjax.data.table import ID_ROLE, is_table, read_table, tidy, without_guards
+from noisyjax.data.table import ID_ROLE
 from noisyjax.errors import InputError
 
 

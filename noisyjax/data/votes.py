@@ -10,12 +10,13 @@ import pandas as pd
 
 from noisyjax.data.columns import as_text, is_id_name
 from noisyjax.data.dataset import Dataset, with_source
+from noisyjax.data.frames import read_list
 from noisyjax.data.labels import UNLABELLED
 from noisyjax.data.names import find, match_classes
 from noisyjax.data.numbers import stands_for_missing
 from noisyjax.data.source import Votes
 from noisyjax.data.spreadsheet import unguarded
-from noisyjax.data.table import Roles, find_column, from_table, read_list
+from noisyjax.data.table import Roles, find_column, from_table
 from noisyjax.errors import InputError, listing
 
 MAX_VOTES, MAX_ANNOTATORS = 5_000_000, 100_000

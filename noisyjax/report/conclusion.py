@@ -9,6 +9,8 @@ import pandas as pd
 from noisyjax.report.statistics import breaking_point, over_seeds
 from noisyjax.report.tables import describe_break
 
+_TIE = 5e-5  # A smaller lead would print as 0.00 points.
+
 
 class _Lead(NamedTuple):
     level: float
@@ -49,6 +51,9 @@ def _leaders(runs: pd.DataFrame) -> Iterator[str]:
         reached = " to ".join(f"{x.accuracy:.1%}" for x in ends)
         if same[0].second is None:
             yield f"{where}, {best} reaches {reached}."
+            continue
+        if max(x.gap for x in same) < _TIE:
+            yield f"{where}, {best} and {same[0].second} tie for best, with {reached}."
             continue
         gaps = " to ".join(
             dict.fromkeys(f"{100 * pick(x.gap for x in same):.2f}" for pick in (min, max))
