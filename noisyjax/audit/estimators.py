@@ -2,7 +2,7 @@
 
 import hashlib
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -89,7 +89,7 @@ def _described(value: Any) -> Any:
     return getattr(value, "__qualname__", value)
 
 
-def for_class_numbers(model: Any, classes: Sequence[Any]) -> Any:
+def for_class_numbers(model: Any, classes: Iterable[Any]) -> Any:
     """A copy whose class weights go by the numbers that it is fitted to, and not by name."""
     from sklearn.base import clone
 
