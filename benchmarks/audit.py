@@ -17,12 +17,14 @@ from absl import app, flags, logging
 
 import noisyjax
 from benchmarks import audit_cases, cleanlab_peer
-from benchmarks.audit_cases import SETTLED_ON, Case
+from benchmarks.audit_cases import Case
 from benchmarks.cleanlab_peer import Row
 
 FLAGS = flags.FLAGS
 flags.DEFINE_string("data", None, "The folder that docs/audit-method.md describes.", required=True)
-flags.DEFINE_list("groups", ["tables", "texts", "crowds"], "Also features, mnist and photos.")
+flags.DEFINE_list(
+    "groups", ["tables", "texts", "crowds"], "Or unseen_tables, features, mnist, photos."
+)
 flags.DEFINE_list("only", None, "Only the data sets of these names.")
 flags.DEFINE_bool("peer", True, "Run cleanlab too.")
 
@@ -66,7 +68,7 @@ def main(_: list[str]) -> None:
         for case in getattr(audit_cases, group)(Path(FLAGS.data)):
             if FLAGS.only and case.name not in FLAGS.only:
                 continue
-            named = {"data": case.name, "noise": case.noise, "settled on": case.name in SETTLED_ON}
+            named = {"data": case.name, "noise": case.noise}
             for by, row in _compare(case, group):
                 rows.append(named | {"by": by} | row)
                 print(

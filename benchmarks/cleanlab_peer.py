@@ -47,7 +47,7 @@ def network() -> MLPClassifier:
 
 def models(group: str) -> list[Any]:
     """Regularised boosted trees on tables, linear models on embeddings, and else a network."""
-    if group == "tables":
+    if group.endswith("tables"):
         trees = HistGradientBoostingClassifier(
             max_depth=4, l2_regularization=5, early_stopping=True, random_state=0
         )

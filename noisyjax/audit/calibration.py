@@ -68,9 +68,7 @@ def updated_bounds(
     near = [guess + _CLOSE * (end - guess) for end in bounds]
     marks = [0, bounds[0], near[0], guess, near[1], bounds[1], min(2 * bounds[1] + 0.1, 1)]
     edges = np.linspace(0, 1, _ACCOUNTS + 1)
-    share_at: Any = functools.partial(
-        np.interp, xp=[0, 0.025, 0.25, 0.5, 0.75, 0.975, 1], fp=marks
-    )
+    share_at: Any = functools.partial(np.interp, xp=[0, 0.025, 0.25, 0.5, 0.75, 0.975, 1], fp=marks)
     typical = np.quantile(log_odds, (np.arange(_QUANTILES) + 0.5) / _QUANTILES)
     fit = np.zeros((len(_SLOPES), _ACCOUNTS))
     for (i, slope), (j, share) in itertools.product(
