@@ -85,11 +85,11 @@ def test_the_csv_and_the_store_hold_what_was_returned(first):
 
 def test_the_report_is_self_contained_and_users_text_stays_text(first):
     page = (first.folder / "report.html").read_text("utf-8")
-    assert "<script" not in page
+    assert page.count("<script") == 1  # The page's own.
     assert "&lt;script&gt;" in page
     assert "known_q (oracle)" in page
     assert set(re.findall(r'(?:src|href)="(\w+):?', page)) == {"data"}
-    assert page.count("<figure>") == len(first.runs[0].ambiguous["row"]) > 0
+    assert page.count("<figure>") == sum(len(run.ambiguous["row"]) for run in first.runs) > 0
     names = {path.name for path in (first.folder / "plots").iterdir()}
     assert names == {
         f"{n}.{e}"

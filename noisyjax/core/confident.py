@@ -19,17 +19,18 @@ _SIGNIFICANT = 2.5  # Standard errors by which trained rows must fit better, to 
 
 
 class Tally(NamedTuple):
-    """Decaying sums. An axis of 2 has the held-out rows, and then the trained ones."""
+    """Decaying sums. `margins` and `agreement` have the held-out rows, then the trained ones."""
 
     margins: Array  # [2, 3, K], for each predicted class, of the margins to the powers 0 to 2.
     agreement: Array  # [2, 2], of the rows that agree with their label, and of all rows.
-    counts: Array  # [2, K, K], of the confident rows' (label, predicted class).
+    counts: Array  # [K, K], of all confident rows' (label, predicted class).
+    held_counts: Array  # [2], the trace and the sum of the held-out rows' part of them.
     memorised: Array  # [] bool, whether the trained rows have ever fitted significantly better.
 
     @classmethod
     def empty(cls, classes: int) -> "Tally":
         """Before any row."""
-        sums = map(jnp.zeros, [(2, 3, classes), (2, 2), (2, classes, classes)])
+        sums = map(jnp.zeros, [(2, 3, classes), (2, 2), (classes, classes), (2,)])
         return cls(*sums, jnp.array(False))  # type: ignore[call-arg]
 
     def add(
@@ -45,11 +46,12 @@ class Tally(NamedTuple):
         mean, square = total / jnp.maximum(rows, 1e-6), squares / jnp.maximum(rows, 1e-6)
         threshold = mean + _ABOVE_MEAN * jnp.sqrt(jnp.maximum(square - mean**2, 0))
         sure = groups & (margin[None] >= threshold[:, predicted] - 1e-3)
-        counts = jnp.stack([label_counts(labels, beliefs * own[:, None]) for own in sure])
+        counts = label_counts(labels, beliefs * sure.any(0)[:, None])
+        in_label = jnp.take_along_axis(beliefs, labels[:, None], 1)[:, 0]
+        held = jnp.stack([jnp.sum(in_label, where=sure[0]), sure[0].sum()])
         agreement = jnp.stack([(groups & (predicted == labels)[None]).sum(1), groups.sum(1)], 1)
-        sums = (
-            decay * old + new for old, new in [(self.agreement, agreement), (self.counts, counts)]
-        )
+        pairs = (self.agreement, agreement), (self.counts, counts), (self.held_counts, held)
+        sums = (decay * old + new for old, new in pairs)
         return Tally(margins, *sums, self.memorised)  # type: ignore[call-arg]
 
     def tested(self, held: Array) -> "Tally":
@@ -61,11 +63,8 @@ class Tally(NamedTuple):
     @property
     def q(self) -> Array:
         """[K, K]. Once rows are memorised, the held-out ones say how much is off the diagonal."""
-        q = shrunk_q(self.counts.sum(0))
-        wrong = [
-            1 - jnp.trace(x) / jnp.maximum(x.sum(), 1e-6)
-            for x in (self.counts[0], self.counts.sum(0))
-        ]
+        q, overall = shrunk_q(self.counts), (jnp.trace(self.counts), self.counts.sum())
+        wrong = [1 - right / jnp.maximum(n, 1e-6) for right, n in (self.held_counts, overall)]
         scale = jnp.where(self.memorised, jnp.maximum(wrong[0] / jnp.maximum(wrong[1], 1e-6), 1), 1)
         moved = q * (1 - jnp.eye(len(q)))
         most = (1 - 1 / len(q)) / jnp.maximum(moved.sum(0, keepdims=True), 1e-6)

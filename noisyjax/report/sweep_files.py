@@ -61,6 +61,7 @@ def write_files(
     write_page(
         folder / "report.html",
         "sweep.html",
+        ["gallery.js"] if rule else [],
         **page,
         config=result.config,
         config_text=json.dumps(result.config, indent=2, ensure_ascii=False),
