@@ -19,6 +19,11 @@ import noisyjax
 from benchmarks import audit_cases, cleanlab_peer
 from benchmarks.audit_cases import Case
 from benchmarks.cleanlab_peer import Row
+from noisyjax.audit.calibration import Predictors, Z, share_interval
+from noisyjax.audit.crossfit import CrossFit
+from noisyjax.audit.evidence import pool_members, score_labels
+
+_DRAWS = 1000
 
 FLAGS = flags.FLAGS
 flags.DEFINE_string("data", None, "The folder that docs/audit-method.md describes.", required=True)
@@ -26,6 +31,7 @@ flags.DEFINE_list(
     "groups", ["tables", "texts", "crowds"], "Or unseen_tables, features, mnist, photos."
 )
 flags.DEFINE_list("only", None, "Only the data sets of these names.")
+flags.DEFINE_integer("verified", 0, "Also test the interval from so many random verified rows.")
 flags.DEFINE_bool("peer", True, "Run cleanlab too.")
 
 
@@ -46,10 +52,26 @@ def _ours(case: Case, data: noisyjax.Dataset, p: np.ndarray | None = None) -> Ro
     return row | {"share": result.summary["noise_rate"], "low": low, "high": high, "s": seconds}
 
 
+def _coverage(data: noisyjax.Dataset, wrong: np.ndarray) -> Row:
+    """How often the interval holds the true share, and its width beside Wilson's."""
+    count, random, draws = FLAGS.verified, np.random.default_rng(0), []
+    crossfit = CrossFit(data, np.arange(len(wrong)), None, noisyjax.Training(), 5, 0)
+    pool = pool_members(*crossfit.train(None, False), data.y)
+    predictors = Predictors.of(score_labels(pool, data.y))
+    for _ in range(_DRAWS):
+        rows = random.choice(len(wrong), count, replace=False)
+        _, low, high = share_interval(predictors, rows, wrong[rows])
+        spread = np.sqrt(count * wrong[rows].var() + Z**2 / 4) / (count + Z**2)
+        draws.append((low <= wrong.mean() <= high, high - low, 2 * Z * spread))
+    return dict(zip(("covered", "width", "rows alone"), np.mean(draws, axis=0), strict=True))
+
+
 def _compare(case: Case, group: str) -> Iterator[tuple[str, Row]]:
     data = case.load()
     yield "noisyjax", _ours(case, data)
     wrong = np.array(data.classes)[data.y] != case.truth
+    if FLAGS.verified and wrong.any():
+        yield f"noisyjax, {FLAGS.verified} verified", _coverage(data, wrong)
     if FLAGS.peer and data.source.votes:
         yield "cleanlab", cleanlab_peer.crowdlab(data, case.truth)
     elif FLAGS.peer and wrong.any():

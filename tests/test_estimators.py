@@ -4,8 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+from scipy.stats import spearmanr
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import average_precision_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.svm import LinearSVC
@@ -84,6 +86,19 @@ def test_an_uncertain_outcome_is_not_called_noise(uncertain):
         summary = result.summary
         assert result.labels["p_wrong"].mean() == pytest.approx(summary["noise_rate"], abs=1e-4)
         assert flagged(result).mean() <= summary["noise_rate_interval"][1]
+
+
+@pytest.mark.parametrize("lopsided", [False, True])
+def test_own_probabilities_rank_as_they_stand_unless_the_noise_is_lopsided(lopsided):
+    random = np.random.default_rng(0)
+    truth = np.arange(900) % 3
+    q = 0.62 * np.eye(3) + 0.38 * np.roll(np.eye(3), 1, 0) if lopsided else 0.85 * np.eye(3) + 0.05
+    y = np.array([random.choice(3, p=q[:, k]) for k in truth])
+    p = np.array([random.dirichlet(25 * q[:, k] + 0.1) for k in truth])
+    ours = run_audit(labels=y, probabilities=p).labels.sort_index()["p_wrong"]
+    ranks = ours, -p[np.arange(900), y]
+    gain = np.subtract(*(average_precision_score(y != truth, rank) for rank in ranks))
+    assert gain > 0.03 if lopsided else spearmanr(*ranks).statistic > 0.99999
 
 
 def test_a_column_that_gives_the_label_away_is_named():

@@ -28,12 +28,10 @@ _HUMAN = (0.1, 0.3)  # unless its resemblance to the model's confusion is past t
 _SOME_NOISE = (0.04, 0.08)  # Over this range of the fitted share per disagreement, noise is sure.
 _SETTLED = (0.03, 0.07)  # With fewer disagreements than this, the fitted share is trusted.
 _UNSEEN = 12  # A fit can miss so many wrong labels by chance.
-_LEAST_WRONG = (
-    0.5,
-    1.0,
-)  # Then so many disagreements are errors: the second where hard rows are few.
+_LEAST_WRONG = (0.5, 1.0)  # Then so many disagreements are errors; all, where hard rows are few.
 _NEAR = (0.1, 0.3)  # Of the way from chance to always, over which misses count as near.
 _FEW_ROWS = 5000
+_LOPSIDED, _MANY_ROWS = (0.08, 0.12), (5000, 20000)  # Past either range, Q's pattern is real.
 _OWN_MISTAKES = (0.25, 0.8)  # The share of the model's doubt that may pass for noise.
 _LEARNED_ERRORS = 0.08  # At most so many labels are wrong in a way that the model has learned.
 
@@ -108,11 +106,10 @@ def score_labels(pool: Pool, labels: np.ndarray) -> Evidence:
     low = fitted - doubt * np.interp(near, (0, 1), _OWN_MISTAKES)
     high = max(disagreement + noisy * min(0.75 * doubt, _LEARNED_ERRORS), share)
     log_odds = log_odds.astype(np.float64)
-    if pool.alone is not None:  # A doubtful model's own opinion of a label is not to be bettered.
-        own = -scipy.special.logit(
-            pool.alone[np.arange(len(y)), y].astype(float).clip(1e-9, 1 - 1e-9)
-        )
-        log_odds = strong * log_odds + (1 - strong) * own
+    if pool.alone is not None:
+        own = pool.alone[np.arange(len(y)), y].astype(float).clip(1e-9, 1 - 1e-9)
+        weight = strong * _pattern_shows(pool.q, rows)
+        log_odds = weight * log_odds - (1 - weight) * scipy.special.logit(own)
     log_odds += shift_to(log_odds[known], share)
     return Evidence(log_odds, rival, p_label, top, rough_bounds(low, high, rows), True)
 
@@ -131,6 +128,20 @@ def shift_to(log_odds: np.ndarray, share: float) -> float:
     return scipy.optimize.brentq(
         lambda shift: scipy.special.expit(log_odds + shift).mean() - share, -reach, reach, xtol=1e-6
     )
+
+
+def _pattern_shows(q: np.ndarray, rows: int) -> float:
+    """From 0 to 1: how far the way in which `q` departs from uniform noise can be trusted.
+
+    Under uniform noise, no ranking beats a calibrated model's own probability of the label.
+    """
+    departure = abs(q - _uniform_like(q)).sum(0).mean() / 2
+    return max(np.interp(departure, _LOPSIDED, (0, 1)), np.interp(rows, _MANY_ROWS, (0, 1)))
+
+
+def _uniform_like(q: Array | np.ndarray) -> Array:
+    kept = jnp.trace(q) / len(q)
+    return jnp.where(jnp.eye(len(q), dtype=bool), kept, (1 - kept) / (len(q) - 1))
 
 
 def _near_misses(top: TopTwo, labels: np.ndarray, differs: np.ndarray, classes: int) -> float:
@@ -162,9 +173,7 @@ def _score(p: Array, y: Array, q: Array) -> tuple[Array, scores.Suspicion, Array
     resemblance, doubt = scores.resemblance(p, q), 1 - p.max(-1).mean()
     mixed = jnp.interp(doubt, jnp.array([*_DOUBTFUL, _CLUELESS]), jnp.array([0, _MOST_UNIFORM, 1]))
     mixed *= jnp.interp(resemblance, jnp.array(_HUMAN), jnp.array([1.0, 0.0]))
-    kept = jnp.trace(q) / len(q)
-    uniform = jnp.where(jnp.eye(len(q), dtype=bool), kept, (1 - kept) / (len(q) - 1))
-    ranked = scores.suspicion(p, y, q + mixed * (uniform - q))
+    ranked = scores.suspicion(p, y, q + mixed * (_uniform_like(q) - q))
     top = top_two(Ambiguity.top, Ambiguity.second, p)
     return scores.suspicion(p, y, q).log_odds, ranked, p[jnp.arange(len(y)), y], top, resemblance
 
