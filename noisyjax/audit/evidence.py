@@ -108,7 +108,13 @@ def score_labels(pool: Pool, labels: np.ndarray) -> Evidence:
     log_odds = log_odds.astype(np.float64)
     if pool.alone is not None:
         own = pool.alone[np.arange(len(y)), y].astype(float).clip(1e-9, 1 - 1e-9)
-        weight = strong * _pattern_shows(pool.q, rows)
+        # Under uniform noise, no ranking beats a calibrated model's own probability of the label.
+        departure = abs(pool.q - _uniform_like(pool.q)).sum(0).mean() / 2
+        human = np.interp(resemblance, _HUMAN, (0, 1))
+        weight = max(
+            strong * np.interp(departure, _LOPSIDED, (0, 1)),
+            max(strong, human) * np.interp(rows, _MANY_ROWS, (0, 1)),
+        )
         log_odds = weight * log_odds - (1 - weight) * scipy.special.logit(own)
     log_odds += shift_to(log_odds[known], share)
     return Evidence(log_odds, rival, p_label, top, rough_bounds(low, high, rows), True)
@@ -128,15 +134,6 @@ def shift_to(log_odds: np.ndarray, share: float) -> float:
     return scipy.optimize.brentq(
         lambda shift: scipy.special.expit(log_odds + shift).mean() - share, -reach, reach, xtol=1e-6
     )
-
-
-def _pattern_shows(q: np.ndarray, rows: int) -> float:
-    """From 0 to 1: how far the way in which `q` departs from uniform noise can be trusted.
-
-    Under uniform noise, no ranking beats a calibrated model's own probability of the label.
-    """
-    departure = abs(q - _uniform_like(q)).sum(0).mean() / 2
-    return max(np.interp(departure, _LOPSIDED, (0, 1)), np.interp(rows, _MANY_ROWS, (0, 1)))
 
 
 def _uniform_like(q: Array | np.ndarray) -> Array:
