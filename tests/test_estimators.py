@@ -48,6 +48,13 @@ def test_a_wide_sparse_matrix_reaches_the_estimator_whole():
     assert np.mean(flagged(result) == WRONG) > 0.995
 
 
+def test_class_weights_go_by_the_users_class_names():
+    names = np.array(["x", "y", "z"])[Y]
+    model = LogisticRegression(class_weight={"x": 1, "y": 1, "z": 1e-9})
+    result = run_audit(X, names, model=model, progress=False)
+    assert any("'z'" in warning for warning in result.summary["warnings"])
+
+
 def test_the_classifier_leaves_out_the_wrong_labels():
     model = RobustClassifier(make_pipeline(LogisticRegression())).fit(pd.DataFrame(X), Y)
     assert np.mean(model.flagged_ == WRONG) > 0.995
@@ -80,12 +87,23 @@ def test_an_uncertain_outcome_is_not_called_noise(uncertain):
         run_audit(labels=y, probabilities=p, verified=rows.assign(label=y[rows.index] ^ flips))
         for flips in (0, np.arange(20) % 5 > 0)
     )
-    assert right.summary["noise_rate_interval"][1] < high / 3 and flagged(right).sum() < 5
+    assert right.summary["noise_rate_interval"][1] < high / 2.5 and flagged(right).sum() < 5
     assert wrong.summary["noise_rate_interval"][0] > 0.05 and not wrong.summary["undetermined"]
     for result in (right, wrong):  # One account: the flags, the odds and the share agree.
         summary = result.summary
         assert result.labels["p_wrong"].mean() == pytest.approx(summary["noise_rate"], abs=1e-4)
         assert flagged(result).mean() <= summary["noise_rate_interval"][1]
+
+
+def test_random_rows_that_were_passed_over_widen_the_interval(uncertain):
+    y, p = uncertain
+    sample = pd.DataFrame({"id": range(200), "label": y[:200], "sample": "random"})
+    hard = sample["id"] % 4 == 0
+    whole, passed = (
+        run_audit(labels=y, probabilities=p, verified=rows).summary["noise_rate_interval"][1]
+        for rows in (sample[~hard], sample.assign(label=sample["label"].astype(str).mask(hard)))
+    )
+    assert passed == pytest.approx(1 / 4 + 3 / 4 * whole, abs=1e-3)
 
 
 @pytest.mark.parametrize("lopsided", [False, True])

@@ -379,7 +379,7 @@ def test_the_pages_are_accessible_in_both_themes_and_fit_a_phone(open_page, page
 
 def test_the_sweeps_page_leads_with_its_result(open_page, pages):
     page = open_page(pages / "sweep", **PHONE)
-    assert "is best" in page.inner_text("#conclusion")
+    assert "tie for best, with 100.0%" in page.inner_text("#conclusion")
     box = page.get_by_role("cell", name="between 0 and 0.9").first.bounding_box()
     assert box["x"] + box["width"] <= 390
     assert f"--config={pages / 'sweep/config.json'}" in page.inner_text("#command")

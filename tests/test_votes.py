@@ -36,12 +36,11 @@ def test_the_consensus_beats_the_majority_and_each_annotator_is_known(wide, tmp_
     long(frame).to_csv(tmp_path / "votes.csv", sep=";", index=False)
     result = run_audit(votes=tmp_path / "votes.csv", out=tmp_path / "out", save_corrected=True)
     rows = result.labels.sort_index()
-    assert (
-        np.mean(rows["consensus_label"] == truth)
-        > 0.97
-        > 0.9
-        > np.mean(rows["given_label"] == truth)
-    )
+    modes = frame.drop(columns="id").mode(axis=1)
+    assert np.mean(rows["consensus_label"] == truth) > 0.97 > 0.9 > np.mean(modes[0] == truth)
+    assert modes.eq(rows["given_label"], axis=0).any(axis=1).all()
+    tied = modes[1].notna()  # The annotators' records break a tie better than the alphabet does.
+    assert np.mean((rows["given_label"] == truth)[tied]) > 0.9
     assert rows["votes"].tolist() == [4] * 50 + [5] * 550
     assert rows["flagged"].tolist() == (rows["consensus_label"] != rows["given_label"]).tolist()
     assert (
