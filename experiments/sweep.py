@@ -203,7 +203,8 @@ def _print_files(result: noisyjax.SweepResult, preset: Preset | None) -> None:
     print(f"\nReport:  {folder / 'report.html'}\nResults: {folder / 'results.csv'}")
     print(f"LaTeX:   {folder / 'table.tex'}")
     if FLAGS.plots:
-        print(f"Plots:   {folder / (preset.shows if preset else 'plots')}")
+        drawn = preset.shows if preset and (folder / preset.shows).exists() else "plots"
+        print(f"Plots:   {folder / drawn}")
     if FLAGS.ambiguous:
         print(f"Ambiguous rows ({table['ambiguous_rows'].sum()}): {folder / 'ambiguous.csv'}")
     if FLAGS.save_labels:

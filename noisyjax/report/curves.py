@@ -145,6 +145,7 @@ def error_by_counts(table: pd.DataFrame) -> Figure | None:
         axes.set(
             title=wrapped(title, _TITLE_LETTERS), xlabel="Correct labels", ylabel="Incorrect labels"
         )
+        axes.locator_params(axis="x", nbins=4)  # Counts are long.
     figure.suptitle(_title("", len(cells.index.unique("title"))))
     figure.colorbar(dots, ax=all_axes, label="Test error (%)")
     return figure
