@@ -27,6 +27,7 @@ _MOST_UNIFORM, _CLUELESS = 0.85, 0.3  # by this share, and wholly from this doub
 _HUMAN = (0.1, 0.3)  # unless its resemblance to the model's confusion is past this range.
 _SOME_NOISE = (0.04, 0.08)  # Over this range of the fitted share per disagreement, noise is sure.
 _SETTLED = (0.03, 0.07)  # With fewer disagreements than this, the fitted share is trusted.
+_EXPLAINED = (0.95, 0.97)  # So it is if it accounts for this much of them.
 _UNSEEN = 12  # A fit can miss so many wrong labels by chance.
 _LEAST_WRONG = (0.5, 1.0)  # Then so many disagreements are errors; all, where hard rows are few.
 _NEAR = (0.1, 0.3)  # Of the way from chance to always, over which misses count as near.
@@ -102,7 +103,8 @@ def score_labels(pool: Pool, labels: np.ndarray) -> Evidence:
     near = _near_misses(top, labels, differs, len(pool.q))
     strong = np.interp(doubt, _DOUBTFUL, (1, 0))
     hard = (len(pool.q) > 2) * max(strong, _FEW_ROWS / (_FEW_ROWS + rows))
-    share = max(raised, noisy * near * disagreement * np.interp(hard, (0, 1), _LEAST_WRONG))
+    hidden = noisy * near * np.interp(fitted / max(disagreement, 1e-9), _EXPLAINED, (1, 0))
+    share = max(raised, hidden * disagreement * np.interp(hard, (0, 1), _LEAST_WRONG))
     low = fitted - doubt * np.interp(near, (0, 1), _OWN_MISTAKES)
     high = max(disagreement + noisy * min(0.75 * doubt, _LEARNED_ERRORS), share)
     log_odds = log_odds.astype(np.float64)
