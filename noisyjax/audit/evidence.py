@@ -10,6 +10,7 @@ from jax import Array
 
 from noisyjax.core import suspicion as scores
 from noisyjax.core.ambiguity import Ambiguity, TopTwo, top_two
+from noisyjax.core.counts import uniform_q
 from noisyjax.core.seeds import Stream, shuffled
 from noisyjax.data.labels import UNLABELLED
 
@@ -110,13 +111,7 @@ def score_labels(pool: Pool, labels: np.ndarray) -> Evidence:
     log_odds = log_odds.astype(np.float64)
     if pool.alone is not None:
         own = pool.alone[np.arange(len(y)), y].astype(float).clip(1e-9, 1 - 1e-9)
-        # Under uniform noise, no ranking beats a calibrated model's own probability of the label.
-        departure = abs(pool.q - _uniform_like(pool.q)).sum(0).mean() / 2
-        human = np.interp(resemblance, _HUMAN, (0, 1))
-        weight = max(
-            strong * np.interp(departure, _LOPSIDED, (0, 1)),
-            max(strong, human) * np.interp(rows, _MANY_ROWS, (0, 1)),
-        )
+        weight = _say_of_pool(pool.q, strong, resemblance, rows)
         log_odds = weight * log_odds - (1 - weight) * scipy.special.logit(own)
     log_odds += shift_to(log_odds[known], share)
     return Evidence(log_odds, rival, p_label, top, rough_bounds(low, high, rows), True)
@@ -138,9 +133,19 @@ def shift_to(log_odds: np.ndarray, share: float) -> float:
     )
 
 
+def _say_of_pool(q: np.ndarray, strong: float, resemblance: float, rows: int) -> float:
+    """From 0 to 1: how far the pool's ranking replaces that of its one plain member.
+
+    Under uniform noise, no ranking beats a calibrated model's own probability of the label.
+    """
+    departure = abs(q - _uniform_like(q)).sum(0).mean() / 2
+    lopsided, many = np.interp(departure, _LOPSIDED, (0, 1)), np.interp(rows, _MANY_ROWS, (0, 1))
+    human = np.interp(resemblance, _HUMAN, (0, 1))
+    return max(strong * lopsided, max(strong, human) * many)
+
+
 def _uniform_like(q: Array | np.ndarray) -> Array:
-    kept = jnp.trace(q) / len(q)
-    return jnp.where(jnp.eye(len(q), dtype=bool), kept, (1 - kept) / (len(q) - 1))
+    return uniform_q(jnp.trace(q) / len(q), len(q))
 
 
 def _near_misses(top: TopTwo, labels: np.ndarray, differs: np.ndarray, classes: int) -> float:

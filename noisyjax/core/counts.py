@@ -51,12 +51,17 @@ def shrunk_q(counts: Array) -> Array:
     """
     classes, totals = len(counts), counts.sum(0, keepdims=True)
     kept = jnp.trace(counts) / jnp.maximum(totals.sum(), 1e-6)
-    uniform = jnp.where(jnp.eye(classes, dtype=bool), kept, (1 - kept) / (classes - 1))
+    uniform = uniform_q(kept, classes)
     expected = totals * uniform
     departure = jnp.sum((counts - expected) ** 2 / jnp.maximum(expected, 1e-6))
     by_chance = classes * (classes - 1)
     prior_rows = totals.mean() * by_chance / jnp.maximum(departure - by_chance, 0.01 * by_chance)
     return normalise_columns(counts + prior_rows * uniform)
+
+
+def uniform_q(kept: Array, classes: int) -> Array:
+    """[K, K]: uniform noise that leaves the share `kept` of the labels right."""
+    return jnp.where(jnp.eye(classes, dtype=bool), kept, (1 - kept) / (classes - 1))
 
 
 def posterior(probabilities: Array, labels: Array, q: Array) -> Array:
