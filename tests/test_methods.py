@@ -231,6 +231,27 @@ def test_learned_q_is_released_once_the_validation_loss_stops_falling():
     assert release_step(best_at=100) == 50  # The latest release.
 
 
+def test_counted_q_withholds_the_noise_into_a_lost_class_until_it_is_regained():
+    method = CountedQ()
+
+    def q_after(found, lost_before=False, step=29):
+        """Of the 5,000 rows predicted as 0, 2,000 are labelled 2. `found` more are predicted 2."""
+        counts = [3000, 2000, 5000 - found, found]
+        predicted, labels = np.repeat([[0, 0, 1, 2], [0, 2, 1, 2]], counts, axis=1)
+        batch = batch_of(9 * np.eye(3)[predicted], labels, 3, step)
+        state = method.init(batch.run)._replace(lost=jnp.array([False, False, lost_before]))
+        _, state = method.objective(Linear([np.eye(3)]), state, batch)
+        np.testing.assert_allclose(state.q.sum(0), 1, atol=1e-5)
+        return float(state.q[2, 0]), bool(state.lost[2])
+
+    counted = 0.94 * 0.4  # At this step, 0.06 of the identity is mixed in.
+    assert q_after(0) == (pytest.approx(0, abs=0.002), True)
+    assert q_after(0, step=5) == (0, False)  # Before the release.
+    assert q_after(500) == (pytest.approx(counted, abs=0.002), False)  # Rare, but not lost.
+    assert q_after(500, True) == (pytest.approx(counted * 0.2 / 0.6, abs=0.002), True)
+    assert q_after(4000, True) == (pytest.approx(counted, abs=0.002), True)
+
+
 def test_elr_keeps_a_running_mean_for_each_row():
     state = jnp.zeros((3, 2))
     for p in ([0.5, 0.5], [0.9, 0.1]):

@@ -24,11 +24,16 @@ _ROWS_PER_CLASS = 100  # unless that would leave fewer rows than this behind a c
 # Confident rows have fewer mistakes, so the guard needs half of it.
 _ANCHOR = 0.15
 
+# How often a class is predicted, as a share of how often it is the label.
+_LOST = 0.05  # Under this, another class has taken over its rows.
+_REGAINED = 0.6  # Q then admits less noise into its label, until it is back at this.
+
 
 class _State(NamedTuple):
     q: Array  # [K, K]
     counts: Array  # [K, K], decaying, of (label, believed true class).
     guard: Guard | None
+    lost: Array | None  # [K] bool, the classes that have been lost since the release.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,29 +44,33 @@ class CountedQ(Method):
     still the true one. So hard counts find Q, and online EM then refines it.
 
     When `guarded`, Q is released as soon as the network starts to memorise, and is counted on
-    confident rows wherever EM would be misled.
+    confident rows wherever EM would be misled. A class that merges into another is split off again.
     """
 
     guarded: bool = True
 
     def init(self, run: RunInfo) -> _State:
         guard = Guard.empty(run.classes) if self.guarded else None
-        return _State(jnp.eye(run.classes), jnp.zeros((run.classes, run.classes)), guard)
+        lost = jnp.zeros(run.classes, bool) if self.guarded else None
+        return _State(jnp.eye(run.classes), jnp.zeros((run.classes, run.classes)), guard, lost)
 
     def objective(self, model: TrainingModel, state: _State, batch: Batch) -> tuple[Array, _State]:
         logits, guard, progress = model(batch.x), state.guard, (batch.step + 1) / batch.run.steps
         losses, logits = q_loss(logits, batch.labels, state.q), jax.lax.stop_gradient(logits)
         counts = _count(state, batch, logits, progress)
-        q, released = shrunk_q(counts), progress >= _RELEASE
+        q, released, lost = shrunk_q(counts), progress >= _RELEASE, state.lost
         fading = _ANCHOR * jnp.maximum(_SOFTEN - progress, 0) / (_SOFTEN - _RELEASE)
-        if guard is not None:
+        if guard is not None and lost is not None:
             softness = jnp.clip((progress - _ADAPTS[0]) / (_ADAPTS[1] - _ADAPTS[0]), 0, 1)
             guard, held = guard.watch(batch, logits, state.q, softness)
             losses = jnp.where(held, 0, losses)
-            q = jnp.where(progress < _SOFTEN, guard.q, Guard.undrifted(q, guard.q))
             released, fading = released | guard.memorised, fading / 2 * ~guard.memorised
+            predicted = (counts.sum(0) + 1) / (counts.sum(1) + 1)
+            lost |= released & (predicted < _LOST)
+            revived = _with_less_noise(guard.q, jnp.where(lost, predicted / _REGAINED, 1))
+            q = jnp.where(progress < _SOFTEN, revived, Guard.undrifted(q, guard.q))
         anchor = jnp.where(released, fading, 1)
-        return losses, _State(anchor * jnp.eye(len(q)) + (1 - anchor) * q, counts, guard)
+        return losses, _State(anchor * jnp.eye(len(q)) + (1 - anchor) * q, counts, guard, lost)
 
     def transition_matrix(self, state: _State, params: object) -> Array:
         return state.q
@@ -78,3 +87,12 @@ def _count(state: _State, batch: Batch, logits: Array, progress: Array) -> Array
     votes = jnp.where(progress < _SOFTEN, hard, soft) * ~batch.trusted[:, None]
     lifetime = max(_MEMORY * run.steps, _ROWS_PER_CLASS * run.classes / run.batch_size, 1)
     return (1 - 1 / lifetime) * state.counts + jax.ops.segment_sum(votes, batch.labels, run.classes)
+
+
+def _with_less_noise(q: Array, kept: Array) -> Array:
+    """Q with only the share `kept` [K] of the noise into each label. The rest stays in its class.
+
+    The network can then explain such a label only by predicting that class.
+    """
+    removed = q * (1 - jnp.eye(len(q))) * jnp.maximum(1 - kept, 0)[:, None]
+    return q - removed + jnp.diag(removed.sum(0))
