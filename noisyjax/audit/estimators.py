@@ -17,7 +17,7 @@ from noisyjax.data.table import BARRED
 from noisyjax.errors import InputError
 from noisyjax.memory import check_size
 
-_WIDEST_ARRAY = 128  # A wider array holds embeddings or pixels, on which trees are slow and weak.
+WIDEST_ARRAY = 128  # A wider array holds embeddings or pixels, on which trees are slow and weak.
 _MOST_BOOSTED_CLASSES = 50  # Boosting grows a tree for each class in each round.
 _BOOSTED_CELLS = 2**24  # Rows x features x classes, past which a member trains on a sample.
 _FOREST_ROWS, _FOREST_CELLS = 20_000, 2**19  # Each leaf holds a share for each class.
@@ -131,7 +131,7 @@ def default_estimators(data: Dataset, seed: int) -> list[Estimator]:
     found, classes = [], len(data.classes)
     width = sum(column.width for column in data.columns)
     if not data.columns and data.x.ndim == 2 and not data.source.encoding:
-        width = data.x.shape[1] * (data.x.shape[1] <= _WIDEST_ARRAY)
+        width = data.x.shape[1] * (data.x.shape[1] <= WIDEST_ARRAY)
 
     def features() -> np.ndarray:
         return data.x[:][:, :width]

@@ -23,7 +23,7 @@ _Z = 1.96
 
 # docs/audit-method.md gives the reason for each of these, and the data on which they were chosen.
 _HIDDEN_ERRORS = 4.0  # Where noise resembles confusion, the odds rise by so many times their value.
-_DOUBTFUL = (0.1, 0.18)  # Over this range of the model's doubt, Q is drawn towards uniform noise,
+DOUBTFUL = (0.1, 0.18)  # Over this range of the model's doubt, Q is drawn towards uniform noise,
 _MOST_UNIFORM, _CLUELESS = 0.85, 0.3  # by this share, and wholly from this doubt on,
 _HUMAN = (0.1, 0.3)  # unless its resemblance to the model's confusion is past this range.
 _SOME_NOISE = (0.04, 0.08)  # Over this range of the fitted share per disagreement, noise is sure.
@@ -78,8 +78,13 @@ def pool_members(members: np.ndarray, plain: np.ndarray, labels: np.ndarray) -> 
             members = np.concatenate([members, jax.jit(scores.unmix)(members[0], start)[None]])
         some = known[shuffled(0, Stream.ROWS, len(known))[: _POOLING_CELLS // classes]]
         weights = jax.jit(scores.fit_pool)(members[:, some], labels[some], start)
-    p, q = jax.device_get(_pool(members, weights, labels, start))
-    return Pool(p, q, informative, members[0] if plain.all() else None)
+    p = np.asarray(_pooled(members, weights))
+    return with_fitted_q(Pool(p, start, informative, members[0] if plain.all() else None), labels)
+
+
+def with_fitted_q(pool: Pool, labels: np.ndarray) -> Pool:
+    """The pool, with its Q refitted by EM to its probabilities."""
+    return pool._replace(q=np.asarray(_fit_q(pool.p, labels, pool.q)))
 
 
 def score_labels(pool: Pool, labels: np.ndarray) -> Evidence:
@@ -102,7 +107,7 @@ def score_labels(pool: Pool, labels: np.ndarray) -> Evidence:
     noisy = np.interp((fitted + _UNSEEN / rows) / max(disagreement, 1e-9), _SOME_NOISE, (0, 1))
     noisy *= np.interp(disagreement, _SETTLED, (0, 1))
     near = _near_misses(top, labels, differs, len(pool.q))
-    strong = np.interp(doubt, _DOUBTFUL, (1, 0))
+    strong = np.interp(doubt, DOUBTFUL, (1, 0))
     hard = (len(pool.q) > 2) * max(strong, _FEW_ROWS / (_FEW_ROWS + rows))
     hidden = noisy * near * np.interp(fitted / max(disagreement, 1e-9), _EXPLAINED, (1, 0))
     share = max(raised, hidden * disagreement * np.interp(hard, (0, 1), _LEAST_WRONG))
@@ -162,9 +167,13 @@ def _near_misses(top: TopTwo, labels: np.ndarray, differs: np.ndarray, classes: 
 
 
 @jax.jit
-def _pool(members: Array, weights: Array, labels: Array, q: Array) -> tuple[Array, Array]:
-    p = jax.nn.softmax(scores.pooled(members, weights))
-    return p, jax.lax.fori_loop(0, _EM_STEPS, lambda _, q: scores.improve_q(p, labels, q), q)
+def _pooled(members: Array, weights: Array) -> Array:
+    return jax.nn.softmax(scores.pooled(members, weights))
+
+
+@jax.jit
+def _fit_q(p: Array, labels: Array, q: Array) -> Array:
+    return jax.lax.fori_loop(0, _EM_STEPS, lambda _, q: scores.improve_q(p, labels, q), q)
 
 
 @jax.jit
@@ -175,7 +184,7 @@ def _score(p: Array, y: Array, q: Array) -> tuple[Array, scores.Suspicion, Array
     pattern of people's. So the ranking takes a Q that is nearer to uniform noise.
     """
     resemblance, doubt = scores.resemblance(p, q), 1 - p.max(-1).mean()
-    mixed = jnp.interp(doubt, jnp.array([*_DOUBTFUL, _CLUELESS]), jnp.array([0, _MOST_UNIFORM, 1]))
+    mixed = jnp.interp(doubt, jnp.array([*DOUBTFUL, _CLUELESS]), jnp.array([0, _MOST_UNIFORM, 1]))
     mixed *= jnp.interp(resemblance, jnp.array(_HUMAN), jnp.array([1.0, 0.0]))
     ranked = scores.suspicion(p, y, q + mixed * (_uniform_like(q) - q))
     top = top_two(Ambiguity.top, Ambiguity.second, p)

@@ -15,6 +15,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from noisyjax.audit import cautions
+from noisyjax.audit.clusters import has_embeddings, score_with_clusters
 from noisyjax.audit.consensus import Crowd, weigh_votes, with_consensus
 from noisyjax.audit.crossfit import CrossFit, Members
 from noisyjax.audit.duplicates import Duplicates, compare
@@ -232,7 +233,10 @@ def _weigh(
         crowd = weigh_votes(data, pool.p if pool and pool.informative else None, checked)
         return crowd.evidence(data.y), crowd
     assert pool is not None
-    evidence = score_labels(pool, data.y)
+    if pool.alone is None and has_embeddings(data):
+        evidence = score_with_clusters(pool, data.x, data.y)
+    else:
+        evidence = score_labels(pool, data.y)
     check_row_numbers(data, evidence, checked)
     return (
         evidence._replace(bounds=(0.0, max(evidence.bounds[1], 0.5))) if leaks else evidence
