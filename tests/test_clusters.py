@@ -7,11 +7,13 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import noisyjax
 from noisyjax.audit import clusters
+from noisyjax.audit.crossfit import CrossFit, Members
 from noisyjax.audit.evidence import Pool, score_labels
 from noisyjax.data import streamed
 
 ROWS, CLASSES, WIDTH = 3000, 4, 130
 TRUTH = np.arange(ROWS) % CLASSES
+GROUPS = np.arange(ROWS)
 FAINT_NOISE = 0.96 * np.eye(CLASSES, dtype=np.float32) + 0.01
 
 
@@ -26,50 +28,71 @@ def drawn(p):
     return (p.cumsum(1) < np.random.default_rng(1).random((ROWS, 1))).sum(1).clip(max=CLASSES - 1)
 
 
-@pytest.fixture(scope="module")
-def misjudged():
-    """Distinct classes, and annotators who err up to 45% of the time on one kind of picture."""
+def misjudged(erring):
+    """Distinct classes, with annotators who err so often on one kind of picture. p knows it."""
     x = embeddings(6)
-    erring = 0.45 * (x[:, -1:] > -0.5)
+    erring = erring * (x[:, -1:] > -0.5)
     p = (1 - erring) * np.eye(CLASSES)[TRUTH] + erring * np.eye(CLASSES)[TRUTH ^ 1]
     return x, drawn(p), (0.999 * p + 0.001 / CLASSES).astype(np.float32)
 
 
-def test_errors_that_the_pool_took_for_doubt_are_found(misjudged, monkeypatch):
-    x, y, p = misjudged
+def mistakes(evidence, y):
+    return np.mean(((evidence.log_odds > 0) != (y != TRUTH))[y >= 0])
+
+
+@pytest.mark.parametrize("erring", [0.2, 0.45])  # The discriminant has half a say, and a full one.
+def test_errors_that_the_pool_took_for_doubt_are_found(erring, monkeypatch):
+    x, y, p = misjudged(erring)
     pool, wrong = Pool(p, FAINT_NOISE, True, None), y != TRUTH
-    monkeypatch.setattr(streamed, "_BLOCK_BYTES", 2**17)  # So that the rows come in many blocks.
-    alone, joined = score_labels(pool, y), clusters.score_with_clusters(pool, x, y)
-    assert np.mean((alone.log_odds > 0) != wrong) > 0.05
-    assert np.mean((joined.log_odds > 0) != wrong) < 0.005
+    monkeypatch.setattr(streamed, "_BLOCK_BYTES", 2**17)  # Many blocks,
+    monkeypatch.setattr(clusters, "_FITTED_CELLS", 2000 * WIDTH)  # and a fit to a sample.
+    alone, joined = score_labels(pool, y), clusters.score_with_clusters(pool, x, y, GROUPS)
+    assert mistakes(alone, y) > 0.05
+    assert mistakes(joined, y) < 0.005
     assert np.all(joined.rival[wrong] == TRUTH[wrong])
     assert joined.bounds[0] <= alone.bounds[0] < wrong.mean() < alone.bounds[1] <= joined.bounds[1]
 
 
-def test_unlabelled_rows_and_constant_features_change_little(misjudged):
-    x, y, p = misjudged
-    x, known = np.where(np.arange(WIDTH) == 9, np.float32(0.1), x), np.arange(ROWS) % 3 > 0
-    found = clusters.score_with_clusters(
-        Pool(p, FAINT_NOISE, True, None), x, np.where(known, y, -1)
-    )
-    assert np.mean(((found.log_odds > 0) != (y != TRUTH))[known]) < 0.005
-    assert np.mean(found.top_two.classes[:, 0] == TRUTH) > 0.995
+def test_an_audit_uses_the_clusters_and_says_so(monkeypatch):
+    x, y, p = misjudged(0.45)
+    monkeypatch.setattr(CrossFit, "train", lambda *_: Members(p[None], np.zeros(1, bool)))
+    result = noisyjax.run_audit(x, y, progress=False)
+    assert np.mean(result.labels.sort_index()["flagged"] != (y != TRUTH)) < 0.005
+    assert "distinct clusters" in " ".join(result.summary["warnings"])
+    own = noisyjax.run_audit(x, y, probabilities=p, progress=False)
+    assert "distinct clusters" not in " ".join(own.summary["warnings"])
+
+
+def test_unlabelled_rows_of_no_class_and_constant_features_do_no_harm():
+    x, y, p = misjudged(0.45)
+    stray = np.arange(ROWS) % 5 < 2
+    x[stray, :CLASSES], y[stray], p[stray], x[:, 9] = 0, -1, [0.97, 0.01, 0.01, 0.01], 0.1
+    found = clusters.score_with_clusters(Pool(p, FAINT_NOISE, True, None), x, y, GROUPS)
+    assert mistakes(found, y) < 0.005
 
 
 def test_doubt_about_classes_that_overlap_is_left_alone():
     x = embeddings(2)
     pool = Pool(softmax(2 * x[:, :CLASSES], -1), FAINT_NOISE, True, None)  # Bayes' rule.
+    found = clusters.score_with_clusters(pool, x, TRUTH, GROUPS)
     assert 1 - pool.p.max(-1).mean() > 0.15
-    np.testing.assert_array_equal(
-        clusters.score_with_clusters(pool, x, TRUTH).log_odds, score_labels(pool, TRUTH).log_odds
-    )
+    assert not found.from_clusters
+    np.testing.assert_array_equal(found.log_odds, score_labels(pool, TRUTH).log_odds)
+
+
+def test_copies_of_a_row_are_no_cluster():
+    groups = np.arange(ROWS) % 40
+    pool = Pool(0.6 * np.eye(CLASSES, dtype=np.float32)[TRUTH] + 0.1, FAINT_NOISE, True, None)
+    x = embeddings(0)[groups]
+    assert clusters.score_with_clusters(pool, x, TRUTH, GROUPS).from_clusters
+    assert not clusters.score_with_clusters(pool, x, TRUTH, groups).from_clusters
 
 
 def test_the_discriminant_is_scikit_learns():
     x, y = embeddings(2)[:, :6].astype(float), np.minimum(TRUTH, 2)
     ridge = 0.1 + 6 / ROWS  # Shrinking mixes where a ridge adds, which only rescales the weights.
     theirs = LinearDiscriminantAnalysis("lsqr", shrinkage=ridge / (1 + ridge)).fit(x, y)
-    weights, offsets = clusters._planes(x, np.eye(3)[y])
+    weights, offsets = clusters._planes(x, x.T @ x, np.eye(3)[y])
     np.testing.assert_allclose((1 + ridge) * weights.T, theirs.coef_, atol=1e-4)
     np.testing.assert_allclose(
         (1 + ridge) * (offsets - np.log(np.bincount(y))),

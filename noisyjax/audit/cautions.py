@@ -76,7 +76,13 @@ def _typos(rows: dict[str, int]) -> Iterator[str]:
 
 
 def about_the_model(data: Dataset, evidence: Evidence) -> Iterator[str]:
-    """A model that is too weak to judge, overall or on some classes."""
+    """A model that is too weak to judge, overall or on some classes, or that was overruled."""
+    if evidence.from_clusters:
+        yield (
+            "The rows form distinct clusters, but their labels are mixed within them, and the "
+            "mixing counts as errors. If like rows can rightly have different labels, many flags "
+            "are false. Verify the random sample to find out."
+        )
     known = data.y != UNLABELLED
     y, predicted = data.y[known], evidence.top_two.classes[known, 0]
     counts = np.bincount(y, minlength=len(data.classes))

@@ -5,6 +5,7 @@ rows that lie well inside their class. A linear discriminant models the embeddin
 labels, so it is unsure only where the classes overlap.
 """
 
+import jax
 import numpy as np
 import scipy
 
@@ -28,45 +29,58 @@ _CONFIRMED = (0.4, 0.6)  # The discriminant's say fades as it confirms this shar
 
 
 def has_embeddings(data: Dataset) -> bool:
-    """Whether the rows are an encoder's embeddings of photos, or a dense array as wide as those."""
+    """Whether the rows are embeddings of photos or a wide dense array, of up to 2,048 columns."""
     if data.columns or data.source.sparse is not None or data.x.ndim != 2:
         return False
-    return data.x.shape[1] <= _WIDEST and bool(
-        data.source.encoding or data.x.shape[1] > WIDEST_ARRAY
-    )
+    return (0 if data.source.encoding else WIDEST_ARRAY) < data.x.shape[1] <= _WIDEST
 
 
-def score_with_clusters(pool: Pool, x: Stored, labels: np.ndarray) -> Evidence:
-    """As `score_labels`, with a discriminant in the pool as far as it shows the doubt unfounded."""
-    evidence, doubt = score_labels(pool, labels), 1 - pool.p.max(-1).mean()
+def score_with_clusters(pool: Pool, x: Stored, labels: np.ndarray, groups: np.ndarray) -> Evidence:
+    """As `score_labels`, with a discriminant in the pool as far as it shows the doubt unfounded.
+
+    Rows of one of the `groups` are copies, and are held out together.
+    """
+    evidence, known = score_labels(pool, labels), np.flatnonzero(labels != UNLABELLED)
+    doubt = 1 - pool.p[known].max(-1).mean()
     if not pool.informative or doubt <= DOUBTFUL[0]:
         return evidence
-    p = _discriminant(pool, x, labels)
-    errors = 1 - p[np.arange(len(p)), pool.p.argmax(-1)].mean()  # The pool's, if p is right.
-    say = np.interp(doubt, DOUBTFUL, (0, 1)) * np.interp(errors / doubt, _CONFIRMED, (1, 0))
+    clusters = _discriminant(pool.p, x, labels, assign_folds(groups, labels, _FOLDS, 0))
+    confirmed = (1 - clusters[known, pool.p[known].argmax(-1)].mean()) / doubt
+    say = np.interp(doubt, DOUBTFUL, (0, 1)) * np.interp(confirmed, _CONFIRMED, (1, 0))
     if not say:
         return evidence
-    joint = pool.p * (p + _LEAST) ** np.float32(say)
+    joint = pool.p * (clusters + _LEAST) ** np.float32(say)
     joint /= joint.sum(-1, keepdims=True)
-    sharper = score_labels(with_fitted_q(pool._replace(p=joint), labels), labels)
+    joined = pool._replace(p=joint, q=_counted_q(joint[known], labels[known]))
+    sharper = score_labels(with_fitted_q(joined, labels), labels)
     ends = evidence.bounds + sharper.bounds  # Clusters can mislead, so both readings count.
-    return sharper._replace(bounds=(min(ends), max(ends)))
+    return sharper._replace(bounds=(min(ends), max(ends)), from_clusters=True)
 
 
-def _discriminant(pool: Pool, x: Stored, labels: np.ndarray) -> np.ndarray:
+def _counted_q(p: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Where EM starts. The pool's own Q lacks the noise that the pool has learned."""
+    return np.asarray(shrunk_q(pair_counts(labels, p.argmax(-1), p.shape[-1])))
+
+
+def _discriminant(
+    start: np.ndarray, x: Stored, labels: np.ndarray, folds: np.ndarray
+) -> np.ndarray:
     """[N, K]: probabilities under a Gaussian for each true class, fitted to the other folds."""
-    folds = assign_folds(np.arange(len(labels)), labels, _FOLDS, 0)
     known = np.flatnonzero(labels != UNLABELLED)
-    most = _FITTED_CELLS // max(x.shape[1], len(pool.q))
+    most = _FITTED_CELLS // max(x.shape[1], start.shape[1])
     some = np.sort(known[shuffled(0, Stream.ROWS, len(known))[:most]])
-    rows = np.asarray(x[some], float)
+    rows, y, p = np.array(x[some], float), labels[some], start[some]
     centre, scale = rows.mean(0), np.where(np.ptp(rows, axis=0), rows.std(0), 1)
-    rows, y, p = (rows - centre) / scale, labels[some], pool.p[some]
-    q = shrunk_q(pair_counts(y, p.argmax(-1), len(pool.q)))  # The pool's lacks the learned noise.
+    rows = ((rows - centre) / scale).astype(np.float32)
+    held = [folds[some] == fold for fold in range(_FOLDS)]
+    squares = np.stack([rows[fold].T @ rows[fold] for fold in held])
+    squares, q = squares.sum(0) - squares, _counted_q(p, y)
     for _ in range(_EM_STEPS):
-        beliefs, q = np.asarray(posterior(p, y, q)), improve_q(p, y, q)
-        others = (folds[some] != fold for fold in range(_FOLDS))
-        planes = [_planes(rows[other], beliefs[other]) for other in others]
+        beliefs, q = jax.device_get(_em_step(p, y, q))
+        planes = [
+            _planes(rows, square, beliefs * ~fold[:, None])
+            for fold, square in zip(held, squares, strict=True)
+        ]
         p = _probabilities(rows, folds[some], planes)
     parts, first = [], 0
     for block in blocks(x):
@@ -75,13 +89,23 @@ def _discriminant(pool: Pool, x: Stored, labels: np.ndarray) -> np.ndarray:
     return np.concatenate(parts)
 
 
-def _planes(x: np.ndarray, beliefs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The weights [D, K] and offsets [K] of the logits, for Gaussians of one covariance."""
-    (rows, width), sizes = x.shape, beliefs.sum(0, dtype=float) + 1e-3
+@jax.jit
+def _em_step(p: jax.Array, labels: jax.Array, q: jax.Array) -> tuple[jax.Array, jax.Array]:
+    return posterior(p, labels, q), improve_q(p, labels, q)
+
+
+def _planes(
+    x: np.ndarray, square: np.ndarray, beliefs: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The weights [D, K] and offsets [K] of the logits, for Gaussians of one covariance.
+
+    A row that is left out has no `beliefs`, and `square` is the product x.T x over the others.
+    """
+    sizes, width = beliefs.sum(0, dtype=float) + 1e-3, x.shape[1]
     means = x.T @ beliefs / sizes
-    within = (x.T @ x - (means * sizes) @ means.T) / rows
-    ridge = (_RIDGE + width / rows) * np.trace(within) / width + 1e-6  # Few rows need more.
-    weights = np.linalg.solve(within + ridge * np.eye(width), means)
+    within = (square - (means * sizes) @ means.T) / sizes.sum()
+    ridge = (_RIDGE + width / sizes.sum()) * np.trace(within) / width  # Few rows need more.
+    weights = np.linalg.solve(within + max(ridge, 1e-3) * np.eye(width), means)
     return weights, np.log(sizes) - np.sum(means * weights, 0) / 2
 
 

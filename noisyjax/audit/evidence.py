@@ -57,6 +57,7 @@ class Evidence(NamedTuple):
     bounds: tuple[float, float]  # Rough ones on the share of wrong labels.
     informative: bool  # Whether the model predicts labels better than chance.
     from_votes: bool = False  # Then the odds have taken in the verified rows already.
+    from_clusters: bool = False  # Whether the embeddings' clusters have overruled some doubt.
 
 
 def pool_members(members: np.ndarray, plain: np.ndarray, labels: np.ndarray) -> Pool:

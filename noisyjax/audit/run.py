@@ -206,9 +206,8 @@ def run_audit(
                 )
         members = crossfit.train(wave_width, progress, folder) if crossfit else members
         leaks = leaking_columns(dataset) if crossfit else []
-        evidence, crowd = _weigh(
-            dataset, members and pool_members(*members, taught.y), checked, bool(leaks)
-        )
+        pool = members and pool_members(*members, taught.y)
+        evidence, crowd = _weigh(dataset, pool, duplicates.groups, checked, bool(leaks))
         found = conclude(
             dataset, duplicates, evidence, checked, warnings, seed, fingerprints, crowd, leaks
         )
@@ -226,7 +225,7 @@ def run_audit(
 
 
 def _weigh(
-    data: Dataset, pool: Pool | None, checked: Verified, leaks: bool
+    data: Dataset, pool: Pool | None, groups: np.ndarray, checked: Verified, leaks: bool
 ) -> tuple[Evidence, Crowd | None]:
     """The case against each label, from the models, from the votes, or from both."""
     if data.source.votes:
@@ -234,7 +233,7 @@ def _weigh(
         return crowd.evidence(data.y), crowd
     assert pool is not None
     if pool.alone is None and has_embeddings(data):
-        evidence = score_with_clusters(pool, data.x, data.y)
+        evidence = score_with_clusters(pool, data.x, data.y, groups)
     else:
         evidence = score_labels(pool, data.y)
     check_row_numbers(data, evidence, checked)
