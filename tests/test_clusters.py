@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy.special import softmax
+from scipy.special import expit, softmax
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import noisyjax
@@ -37,7 +37,8 @@ def misjudged(erring):
 
 
 def mistakes(evidence, y):
-    return np.mean(((evidence.log_odds > 0) != (y != TRUTH))[y >= 0])
+    """How far the probability of a wrong label is from the fact, on average."""
+    return np.mean(abs(expit(evidence.log_odds) - (y != TRUTH))[y >= 0])
 
 
 @pytest.mark.parametrize("erring", [0.2, 0.45])  # The discriminant has half a say, and a full one.
@@ -47,8 +48,8 @@ def test_errors_that_the_pool_took_for_doubt_are_found(erring, monkeypatch):
     monkeypatch.setattr(streamed, "_BLOCK_BYTES", 2**17)  # Many blocks,
     monkeypatch.setattr(clusters, "_FITTED_CELLS", 2000 * WIDTH)  # and a fit to a sample.
     alone, joined = score_labels(pool, y), clusters.score_with_clusters(pool, x, y, GROUPS)
-    assert mistakes(alone, y) > 0.05
-    assert mistakes(joined, y) < 0.005
+    assert mistakes(alone, y) > 0.1
+    assert mistakes(joined, y) < mistakes(alone, y) / 4
     assert np.all(joined.rival[wrong] == TRUTH[wrong])
     assert joined.bounds[0] <= alone.bounds[0] < wrong.mean() < alone.bounds[1] <= joined.bounds[1]
 
@@ -68,7 +69,7 @@ def test_unlabelled_rows_of_no_class_and_constant_features_do_no_harm():
     stray = np.arange(ROWS) % 5 < 2
     x[stray, :CLASSES], y[stray], p[stray], x[:, 9] = 0, -1, [0.97, 0.01, 0.01, 0.01], 0.1
     found = clusters.score_with_clusters(Pool(p, FAINT_NOISE, True, None), x, y, GROUPS)
-    assert mistakes(found, y) < 0.005
+    assert mistakes(found, y) < 0.02
 
 
 def test_doubt_about_classes_that_overlap_is_left_alone():

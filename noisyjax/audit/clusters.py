@@ -6,6 +6,7 @@ labels, so it is unsure only where the classes overlap.
 """
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import scipy
 
@@ -59,7 +60,7 @@ def score_with_clusters(pool: Pool, x: Stored, labels: np.ndarray, groups: np.nd
 
 def _counted_q(p: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Where EM starts. The pool's own Q lacks the noise that the pool has learned."""
-    return np.asarray(shrunk_q(pair_counts(labels, p.argmax(-1), p.shape[-1])))
+    return np.asarray(shrunk_q(pair_counts(jnp.asarray(labels), p.argmax(-1), p.shape[-1])))
 
 
 def _discriminant(
