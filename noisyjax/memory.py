@@ -9,13 +9,14 @@ import psutil
 from noisyjax.errors import InputError
 
 MAX_BYTES = 8 * 2**30
+_STREAM = "save the numbers with numpy.savez, from which they stream"
 _MEMBERSHIP, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 # For each version of Linux's control groups: the limit, the usage, and its reclaimable part.
 _V1 = ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_")
 _V2 = ("memory.max", "memory.current", "")
 
 
-def check_size(what: str, size: float, copies: float = 1) -> None:
+def check_size(what: str, size: float, copies: float = 1, advice: str = _STREAM) -> None:
     """Refuses data that is past the limit, or of which so many copies would not fit in memory.
 
     Readers call it with a header's figure, before reading.
@@ -23,14 +24,18 @@ def check_size(what: str, size: float, copies: float = 1) -> None:
     if size > MAX_BYTES:
         raise InputError(
             f"{what} takes {size / 2**30:,.1f} GiB in memory, past the limit of "
-            f"{MAX_BYTES // 2**30} GiB. Save it with numpy.savez, from which it streams."
+            f"{MAX_BYTES // 2**30} GiB. {advice[0].upper()}{advice[1:]}."
         )
     if size * copies > (free := available_bytes()):
         raise InputError(
             f"{what} needs about {size * copies / 2**30:,.1f} GiB of memory, but only "
-            f"{free / 2**30:,.1f} GiB are free. Allow the job more, or save the numbers with "
-            "numpy.savez, from which they stream."
+            f"{free / 2**30:,.1f} GiB are free. Allow the job more, or {advice}."
         )
+
+
+def check_images(name: str, side: int, size: float) -> None:
+    """`size` is that of all splits. Training takes a second copy of the rows that it is given."""
+    check_size(f"{name} at {side} pixels", size, 2, "choose a smaller image_size")
 
 
 def available_bytes() -> int:

@@ -4,7 +4,6 @@ import csv
 import functools
 import itertools
 import re
-import zlib
 from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from noisyjax.data.text_files import is_gzipped, open_text, text_bytes
+from noisyjax.data.text_files import BOM, encoding_of, is_gzipped, open_text, reading, text_bytes
 from noisyjax.errors import InputError
 from noisyjax.memory import check_size
 
@@ -23,7 +22,7 @@ _SEPARATORS = ",;\t|"
 _LINES_SEARCHED = 50
 _CELLS_COMPARED = 2000
 _COPIES = 3.5  # Of the file's size: the most that its cells and its features take at once.
-_BLOCK_BYTES = 8 * 2**20  # No row may be longer.
+MAX_ROW_BYTES = 8 * 2**20  # In UTF-8. Arrow reads blocks of this size.
 
 
 class Layout(NamedTuple):
@@ -32,6 +31,7 @@ class Layout(NamedTuple):
     separator: str
     skipped: int  # The lines up to the header's end.
     names: list[str]
+    encoding: str
 
 
 def read_csv(path: Path, expected: Collection[str]) -> pd.DataFrame:
@@ -39,36 +39,29 @@ def read_csv(path: Path, expected: Collection[str]) -> pd.DataFrame:
 
     A title above the header is skipped. Of the possible headers, one with an `expected` name wins.
     """
-    try:
+    with reading(path):
         check_size(str(path), text_bytes(path), _COPIES)
-        separator, skipped, names = find_layout(path, expected)
-        columns = _read_columns(path, separator, skipped, len(names))
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(
-            f"Cannot read {path}: {getattr(error, 'strerror', '') or error}."
-        ) from error
-    except csv.Error as error:
-        raise InputError(
-            f"{path} has an unclosed quote or a huge cell near its top: {error}."
-        ) from error
-    except UnicodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
-    _refuse_swallowed_rows(path, columns, separator)
+        layout = find_layout(path, expected)
+        columns = _read_columns(path, layout)
+    _refuse_swallowed_rows(path, columns, layout)
     frame = pd.DataFrame(dict(enumerate(map(pd.arrays.ArrowExtensionArray, columns))), copy=False)
-    return frame.set_axis(names, axis=1)
+    return frame.set_axis(layout.names, axis=1)
 
 
 def find_layout(path: Path, expected: Collection[str]) -> Layout:
-    """Finds the separator and the header, from the top of the file."""
-    with open_text(path, encoding="utf-8-sig") as file:
-        lines = list(itertools.islice(file, _LINES_SEARCHED))
-    if any("\0" in line for line in lines):
+    """Finds the encoding, and from the top of the file the separator and the header."""
+    encoding = encoding_of(path)
+    with open_text(path, encoding) as file:
+        top = itertools.islice(iter(lambda: file.readline(MAX_ROW_BYTES + 1), ""), _LINES_SEARCHED)
+        lines = [line.removeprefix(BOM) for line in top]
+    if any("\0" in line for line in lines[:2]):
         raise UnicodeError
+    if any(len(line) > MAX_ROW_BYTES for line in lines):
+        raise _long_row(path)
     wanted = {name.strip().casefold() for name in expected}
     candidates = []
     for separator in _SEPARATORS:
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        rows = [(separator, reader.line_num, [cell.strip() for cell in row]) for row in reader]
+        rows = [(separator, *row) for row in _split(lines, separator)]
         candidates += [rows[i] for i in possible_headers([cells for *_, cells in rows])]
         # As pandas writes an index of several unnamed levels.
         candidates += [
@@ -83,7 +76,24 @@ def find_layout(path: Path, expected: Collection[str]) -> Layout:
         names = [name.casefold() for name in candidate[2] if name]
         return not wanted.isdisjoint(names), len(names)
 
-    return Layout(*max(candidates, key=merit))
+    return Layout(*max(candidates, key=merit), encoding)
+
+
+def _split(lines: list[str], separator: str) -> list[tuple[int, list[str]]]:
+    """Each row's last line, and its cells."""
+    before = csv.field_size_limit(_LINES_SEARCHED * MAX_ROW_BYTES)  # It is the whole process's.
+    try:
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        return [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+    finally:
+        csv.field_size_limit(before)
+
+
+def _long_row(path: Path) -> InputError:
+    return InputError(
+        f"{path} has a row past the limit of {MAX_ROW_BYTES // 2**20} MiB, or a quote that is "
+        "never closed. Shorten or mend that row, or save the table as Parquet."
+    )
 
 
 def possible_headers(rows: list[list[str]]) -> list[int]:
@@ -96,8 +106,8 @@ def possible_headers(rows: list[list[str]]) -> list[int]:
     return [int(wide.argmax()), int(full.argmax())]
 
 
-def _read_columns(path: Path, separator: str, skipped: int, width: int) -> list[pa.ChunkedArray]:
-    ragged = []
+def _read_columns(path: Path, layout: Layout) -> list[pa.ChunkedArray]:
+    separator, width, ragged = layout.separator, len(layout.names), []
 
     def skip_if_blank(row: pyarrow.csv.InvalidRow) -> str:
         if not row.text.replace(separator, "").strip():
@@ -108,7 +118,11 @@ def _read_columns(path: Path, separator: str, skipped: int, width: int) -> list[
     names = list(map(str, range(width)))
     options = (
         pyarrow.csv.ReadOptions(
-            use_threads=False, block_size=_BLOCK_BYTES, skip_rows=skipped, column_names=names
+            use_threads=False,
+            block_size=MAX_ROW_BYTES,
+            skip_rows=layout.skipped,
+            column_names=names,
+            encoding=layout.encoding,
         ),
         pyarrow.csv.ParseOptions(
             delimiter=separator, newlines_in_values=True, invalid_row_handler=skip_if_blank
@@ -126,14 +140,22 @@ def _read_columns(path: Path, separator: str, skipped: int, width: int) -> list[
             ) from error
         if "UTF8" in str(error):
             raise UnicodeError from error
+        if "straddl" in str(error):
+            raise _long_row(path) from error
         if "Empty CSV" not in str(error) and "skip" not in str(error):
             raise InputError(f"Cannot read {path}: {error}.") from error
         blocks = []
+    for block in blocks:  # Arrow lets a longer row pass if it happens to lie in only two blocks.
+        if sum(cells.nbytes for cells in block) > MAX_ROW_BYTES:
+            lengths = sum(np.asarray(pc.binary_length(cells).fill_null(0)) for cells in block)
+            if np.max(lengths, initial=0) > MAX_ROW_BYTES:
+                raise _long_row(path)
     return [pa.chunked_array([block[i] for block in blocks], pa.string()) for i in range(width)]
 
 
-def _refuse_swallowed_rows(path: Path, columns: list[pa.ChunkedArray], separator: str) -> None:
+def _refuse_swallowed_rows(path: Path, columns: list[pa.ChunkedArray], layout: Layout) -> None:
     """A stray quote makes one cell of all lines up to the next quote."""
+    separator = layout.separator
     samples = functools.cache(lambda place: set(columns[place][:_CELLS_COMPARED].to_pylist()))
 
     def fits(place: int, cell: str) -> bool:
@@ -151,8 +173,9 @@ def _refuse_swallowed_rows(path: Path, columns: list[pa.ChunkedArray], separator
             beside = [*enumerate(first[1:], place + 1), *enumerate(rest[-1][:-1])]
             joins = len(first) == len(columns) - place and len(rest[-1]) == place + 1
             if whole >= max(len(rest) - 1, 2) or (joins and any(fits(*x) for x in beside)):
+                number = _line_of(path, layout.encoding, separator.join(first))
                 raise InputError(
-                    f"In {path}, line {_line_of(path, separator.join(first))}, the quote before "
+                    f"In {path}, line {number}, the quote before "
                     f"{first[0][:30]!r} is not closed on its line, and takes in {len(rest)} more. "
                     "Remove or close it. If the cell is meant so, remove its line break."
                 )
@@ -162,10 +185,10 @@ def _is_number(cell: str) -> bool:
     return bool(re.fullmatch(r"\s*[+-]?[\d.,]*\d(e[+-]?\d+)?\s*", cell))
 
 
-def _line_of(path: Path, text: str) -> int:
+def _line_of(path: Path, encoding: str, text: str) -> int:
     """The first line that ends in this text, inside a quote."""
     ending = re.compile(rf'"\s*{re.escape(text).replace(chr(34), chr(34) + "+")}\s*$')
-    with open_text(path, encoding="utf-8-sig") as file:
+    with open_text(path, encoding) as file:
         return next((number for number, line in enumerate(file, 1) if ending.search(line)), 1)
 
 

@@ -1,69 +1,52 @@
 """From a table's file, in any format, to a tidy data frame."""
 
-import contextlib
 import os
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet
 
 from noisyjax.data.delimited import read_csv
 from noisyjax.data.json_lines import read_json_lines
-from noisyjax.data.spreadsheet import unguarded
+from noisyjax.data.nested import check_names, header_names, spread_lists, spread_objects
+from noisyjax.data.parquet import is_parquet_folder, read_parquet, unread_parts
+from noisyjax.data.spreadsheet import ERRORS, unguarded
 from noisyjax.data.strays import repeated_headers
 from noisyjax.data.text_files import plain_suffix
-from noisyjax.data.workbook import read_workbook
+from noisyjax.data.workbook import NOTES, read_workbook
 from noisyjax.errors import InputError
-from noisyjax.memory import check_size
-
-MAX_COLUMNS = 10_000
-
-
-def read_parquet(path: Path, expected: Collection[str]) -> pd.DataFrame:
-    """A Parquet file's columns, in their own types."""
-    try:
-        with pyarrow.parquet.ParquetFile(path) as file:
-            check_size(str(path), 8 * file.metadata.num_rows * file.metadata.num_columns, 2.5)
-            table = file.read()
-        # NumPy has no missing integer, so pandas would make floats of these and lose digits.
-        gapped = {
-            key: pd.arrays.ArrowExtensionArray(column)
-            for key, column in zip(table.column_names, table.columns, strict=True)
-            if pa.types.is_integer(column.type) and column.null_count
-        }
-        frame = table.to_pandas(self_destruct=True, split_blocks=True)
-        if frame.index.name in gapped:
-            frame = frame.reset_index()
-        return frame.assign(**{key: cells for key, cells in gapped.items() if key in frame})
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(f"{path} is damaged, or is not a Parquet file: {error}") from error
-
 
 # Each takes a path and some names, one of which the header is expected to have.
 TABLE_READERS: dict[str, Callable[[Path, Collection[str]], pd.DataFrame]] = {
     **dict.fromkeys([".csv", ".tsv", ".txt"], read_csv),
     **dict.fromkeys([".parquet", ".pq"], read_parquet),
     **dict.fromkeys([".jsonl", ".ndjson"], read_json_lines),
-    ".xlsx": read_workbook,
+    **dict.fromkeys([".xlsx", ".xlsm"], read_workbook),
 }
 
 
 def is_table(path: Path) -> bool:
-    """Going by its name."""
-    return plain_suffix(path) in TABLE_READERS
+    """Going by a file's name, or by the names in a folder."""
+    return is_parquet_folder(path) if path.is_dir() else plain_suffix(path) in TABLE_READERS
+
+
+def reader_of(path: Path) -> Callable[[Path, Collection[str]], pd.DataFrame]:
+    """By the file's suffix. An unknown one is taken for CSV."""
+    if is_parquet_folder(path):
+        return read_parquet
+    return TABLE_READERS.get(plain_suffix(path), read_csv)
 
 
 def read_table(path: Path, expected: Collection[str], sheet: str | None = None) -> pd.DataFrame:
-    """A table by its file's suffix. An unknown one is taken for CSV."""
-    reader = TABLE_READERS.get(plain_suffix(path), read_csv)
+    """A tidy table. Its `attrs[NOTES]` say what of the file could not be used."""
+    reader = reader_of(path)
     if sheet is not None and reader is not read_workbook:
         raise InputError(f"sheet is {sheet!r}, but {path} is no .xlsx workbook.")
-    return tidy(
-        str(path), read_workbook(path, expected, sheet) if sheet else reader(path, expected)
-    )
+    cells = read_workbook(path, expected, sheet) if sheet else reader(path, expected)
+    frame = tidy(str(path), cells)
+    frame.attrs = {NOTES: [*cells.attrs.get(NOTES, ()), *unread_parts(path)]}
+    return frame
 
 
 def read_list(
@@ -74,7 +57,16 @@ def read_list(
         frame = tidy(name, source)
     else:
         frame = read_table(Path(source).expanduser(), expected)
-    return frame.drop(index=repeated_headers(frame))
+        frame.attrs = {}
+    return without_errors(frame.drop(index=repeated_headers(frame)), ["label"])
+
+
+def without_errors(frame: pd.DataFrame, labels: Collection[str]) -> pd.DataFrame:
+    """In these columns, an error that a spreadsheet has spelled out, such as #N/A, is missing."""
+    wanted = {name.strip().casefold() for name in labels}
+    text = frame[[key for key in frame if key.casefold() in wanted]].select_dtypes(exclude="number")
+    errors = {key: text[key].astype("str").str.strip().isin(ERRORS) for key in text}
+    return frame.assign(**{key: frame[key].mask(x) for key, x in errors.items() if x.any()})
 
 
 def without_guards(frame: pd.DataFrame) -> pd.DataFrame:
@@ -86,19 +78,26 @@ def without_guards(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def tidy(name: str, frame: pd.DataFrame) -> pd.DataFrame:
-    """The frame with distinct column names as text, and a named index as a column."""
-    if frame.shape[1] > MAX_COLUMNS:
-        raise InputError(
-            f"{name} has {frame.shape[1]:,} columns, past the limit of {MAX_COLUMNS:,}. "
-            "Give so many features as an array."
-        )
-    frame = frame.reset_index(drop=frame.index.name in (None, *frame.columns))
-    names = pd.Index([str(n).strip() or f"Unnamed: {i}" for i, n in enumerate(frame.columns)])
-    if names.has_duplicates:
-        raise InputError(f"{name} has two columns called {names[names.duplicated()][0]!r}.")
+    """The frame with distinct column names as text, and with its index and nested cells as columns.
+
+    An index of one level counts only if it has a name.
+    """
+    index, header = frame.index, list(frame.columns)
+    taken = header_names(header)
+    levels = {
+        place: "" if key is None else key
+        for place, key in enumerate(index.names)
+        if (index.nlevels > 1 if key is None else str(key).strip() not in taken)
+    }
+    names = pd.Index(header_names([*levels.values(), *header]))
+    check_names(name, names)
+    frame = frame.reset_index(drop=True).set_axis(names[len(levels) :], axis=1)
+    if levels:
+        keys = index.to_frame(index=False, name=list(range(index.nlevels)))[list(levels)]
+        frame = pd.concat([keys.set_axis(names[: len(levels)], axis=1), frame], axis=1)
     if frame.empty:
         raise InputError(f"{name} has no rows.")
-    return _spread_lists(_without_arrow_types(frame.set_axis(names, axis=1)))
+    return spread_lists(spread_objects(name, _without_arrow_types(frame)))
 
 
 def _without_arrow_types(frame: pd.DataFrame) -> pd.DataFrame:
@@ -110,14 +109,3 @@ def _without_arrow_types(frame: pd.DataFrame) -> pd.DataFrame:
         and not (pa.types.is_string(kind.pyarrow_dtype) or kind.kind in "iu")
     }
     return frame.assign(**plain) if plain else frame
-
-
-def _spread_lists(frame: pd.DataFrame) -> pd.DataFrame:
-    """A column of equally long lists of numbers, such as embeddings, becomes a column for each."""
-    for key in frame.columns[frame.dtypes == np.dtype(object)]:
-        filled = frame[key].dropna()
-        if len(filled) and isinstance(filled.iloc[0], list | np.ndarray):
-            with contextlib.suppress(TypeError, ValueError):
-                spread = pd.DataFrame(np.stack(filled).astype(np.float32), filled.index)
-                frame = frame.drop(columns=key).join(spread.add_prefix(f"{key} "))
-    return frame

@@ -17,7 +17,7 @@ _DEEP_SUFFIXES = (".png", ".tif", ".tiff")
 _PHOTOMETRIC, _WHITE_IS_ZERO = 262, 0  # A TIFF tag, and its value.
 _BRIGHTEST = 99.9  # A percentile, since one hot pixel must not darken the whole set.
 
-Photo = Path | np.ndarray  # A file, or uint8 [H, W, C].
+Photo = Path | bytes | np.ndarray  # A file, its content, or uint8 [H, W, C].
 # The values that show as black and as white, for a set's deep grey images of each of Pillow's
 # types: I for integers and F for floats.
 GreyLevels = Mapping[str, Sequence[float]]
@@ -31,6 +31,10 @@ def read_bytes(photo: Photo) -> bytes:
     """All that tells one image from another."""
     if isinstance(photo, np.ndarray):
         return repr(photo.shape).encode() + photo.tobytes()
+    if isinstance(photo, bytes):
+        if not photo:
+            raise Unreadable("its cell is empty")
+        return photo
     try:
         if not photo.is_file():
             raise Unreadable("there is no such file")
@@ -41,16 +45,24 @@ def read_bytes(photo: Photo) -> bytes:
         raise Unreadable(str(error.strerror).lower()) from error
 
 
-def grey_levels(paths: Iterable[Path]) -> GreyLevels:
+def is_image(content: bytes) -> bool:
+    """Whether it begins as an image file does."""
+    with contextlib.suppress(Exception), Image.open(io.BytesIO(content), formats=_FORMATS):
+        return True
+    return False
+
+
+def grey_levels(files: Iterable[Path | bytes]) -> GreyLevels:
     """One scale for all deep grey images among these, so that their brightness still compares.
 
     Integers get the fewest bits that hold them, since a 12-bit scan is saved in 16.
     """
     spans: dict[str, list[float]] = {}
-    for path in paths:
-        if path.suffix.lower() in _DEEP_SUFFIXES:
+    for file in files:
+        if isinstance(file, bytes) or file.suffix.lower() in _DEEP_SUFFIXES:
+            opened = io.BytesIO(file) if isinstance(file, bytes) else file
             # A file that cannot be read is reported when its turn comes.
-            with contextlib.suppress(Exception), Image.open(path, formats=_FORMATS) as image:
+            with contextlib.suppress(Exception), Image.open(opened, formats=_FORMATS) as image:
                 if _is_deep(image) and image.width * image.height <= MAX_PIXELS:
                     spans.setdefault(image.mode[0], []).extend(_span(_values(image)))
     return {kind: _levels(kind, min(ends), max(ends)) for kind, ends in spans.items()}

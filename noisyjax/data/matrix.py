@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from noisyjax.data.text_files import BOM, encoding_of, open_text, reading, text_bytes
 from noisyjax.errors import InputError, listing
 
 MAX_MATRIX_BYTES = 128 * 2**20
@@ -56,23 +57,23 @@ def as_matrix(name: str, matrix: np.ndarray, classes: Sequence[str]) -> np.ndarr
 
 def _read_cells(path: Path, classes: Sequence[str]) -> tuple[str, list[list[str]]]:
     """The separator and the filled cells, without empty rows or title lines."""
-    try:
-        if path.stat().st_size > MAX_MATRIX_BYTES:
+    with reading(path):
+        if text_bytes(path) > MAX_MATRIX_BYTES:
             raise InputError(f"{path} is past the limit of {MAX_MATRIX_BYTES // 2**20} MiB.")
-        lines = path.read_text("utf-8-sig").strip("\n").splitlines()
-        # NumPy writes a header as a comment. One that names the classes sets their order.
-        lines = [
-            line.removeprefix("# ")
-            for line in lines
-            if not line.startswith("# ") or all(name in line for name in classes)
-        ]
-        last = next((line for line in reversed(lines) if "0" in line or "1" in line), "")
-        separator = next((mark for mark in "\t;|," if mark in last.strip()), " ")
+        with open_text(path, encoding_of(path)) as file:
+            lines = file.read().removeprefix(BOM).splitlines()
+    # NumPy writes a header as a comment. One that names the classes sets their order.
+    lines = [
+        line.removeprefix("# ")
+        for line in lines
+        if not line.startswith("# ") or all(name in line for name in classes)
+    ]
+    last = next((line for line in reversed(lines) if "0" in line or "1" in line), "")
+    separator = next((mark for mark in "\t;|," if mark in last.strip()), " ")
+    try:
         rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    except (UnicodeDecodeError, csv.Error) as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+    except csv.Error as error:
+        raise InputError(f"{path} is no CSV file of numbers: {error}.") from error
     cells = [[cell.strip() for cell in row if cell.strip()] for row in rows]
     cells = [row for row in cells if row]
     while cells and len(cells[0]) == 1:

@@ -1,8 +1,4 @@
-"""A copy of a user's file in which only some labels differ.
-
-Each new label is copied from a row that already has that class, its donor. So it keeps the
-file's own spelling, type and encoding.
-"""
+"""A copy of a user's file in which only some labels differ."""
 
 import copy
 import functools
@@ -10,24 +6,22 @@ import gzip
 import re
 import shutil
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet
 
 from noisyjax.data.delimited import find_layout, read_csv
-from noisyjax.data.frames import TABLE_READERS, read_parquet
+from noisyjax.data.donors import Donors, column_names, taken_rows
+from noisyjax.data.frames import TABLE_READERS
 from noisyjax.data.idx import has_idx_files, label_file
 from noisyjax.data.json_lines import copy_json_lines, read_json_lines
 from noisyjax.data.npz import Archive, read_npy
-from noisyjax.data.spreadsheet import unguarded
-from noisyjax.data.text_files import open_text, plain_suffix
+from noisyjax.data.parquet import is_parquet_folder, read_parquet
+from noisyjax.data.parquet_copy import copy_parquet, copy_parquet_folder
+from noisyjax.data.text_files import open_text, plain_suffix, write_edited
 from noisyjax.data.workbook import copy_workbook, read_workbook
 from noisyjax.storage.files import replacing
-
-Donors = Mapping[int, int | None]  # For each row that changes, whose label it takes, or None.
 
 
 def write_relabelled(
@@ -35,60 +29,52 @@ def write_relabelled(
 ) -> None:
     """`label` names the column or array, and rows count as the file's reader counts them."""
     if source.is_dir():
-        _arrays_folder(source, target, label, donors)
+        copy_folder = copy_parquet_folder if is_parquet_folder(source) else _arrays_folder
+        copy_folder(source, target, label, donors)
         return
     writers: dict[object, Callable[[Path, Path, str, Donors], None]] = {
         None: _archive,
         read_csv: _delimited,
-        read_parquet: _parquet,
+        read_parquet: copy_parquet,
         read_json_lines: copy_json_lines,
         read_workbook: functools.partial(copy_workbook, sheet=sheet),
     }
     target.parent.mkdir(exist_ok=True)
     with replacing(target) as partial:
-        writers[TABLE_READERS.get(plain_suffix(source))](source, partial, label, donors)
-
-
-def _taken(count: int, donors: Donors) -> np.ndarray:
-    """Each row's donor, or -1."""
-    rows = np.arange(count)
-    rows[list(donors)] = [-1 if donor is None else donor for donor in donors.values()]
-    return rows
+        if donors:
+            writers[TABLE_READERS.get(plain_suffix(source))](source, partial, label, donors)
+        else:
+            shutil.copyfile(source, partial)
 
 
 def _relabelled(labels: np.ndarray, donors: Donors) -> np.ndarray:
     """No label is -1, NaN or empty text, or zeros in a one-hot row."""
-    rows = _taken(len(labels), donors)
+    rows = taken_rows(len(labels), donors)
     if (rows >= 0).all():
         return labels[rows]
     if labels.size > len(labels):
         return labels[rows] * (rows >= 0)[:, None]
     found = labels[rows].astype(np.int64 if labels.dtype.kind in "bu" else labels.dtype)
+    if found.dtype.kind == "i" and (labels.min() < -1 or (labels.min() < 0 and labels.max() <= 1)):
+        found = found.astype(float)  # On such a scale, -1 is a class.
     found[rows < 0] = {"i": -1, "f": np.nan}.get(found.dtype.kind, "")
     return found
 
 
-def _place(names: list[str], label: str) -> int:
-    return [unguarded(name.strip()) or f"Unnamed: {i}" for i, name in enumerate(names)].index(label)
-
-
 def _delimited(source: Path, target: Path, label: str, donors: Donors) -> None:
-    separator, skipped, names = find_layout(source, [label])
-    with open_text(source) as file:
-        head = "".join(file.readline() for _ in range(skipped))
+    separator, skipped, names, encoding = find_layout(source, [label])
+    with open_text(source, encoding) as file:
+        head = sum(len(file.readline()) for _ in range(skipped))
         text = file.read()
     wanted = {*donors, *donors.values()}
-    spans = enumerate(_cell_spans(text, separator, _place(names, label)))
+    spans = enumerate(_cell_spans(text, separator, column_names(names).index(label)))
     cells = {row: span for row, span in spans if row in wanted}
-    with open_text(target, "w", like=source) as file:
-        file.write(head)
-        done = 0
-        for row in sorted(donors):
-            start, end = cells[row]
-            new = "" if (donor := donors[row]) is None else text[slice(*cells[donor])]
-            file.write(text[done:start] + _like(text[start:end], new))
-            done = end
-        file.write(text[done:])
+    edits = []
+    for row, donor in sorted(donors.items()):
+        start, end = cells[row]
+        new = "" if donor is None else text[slice(*cells[donor])]
+        edits.append((head + start, head + end, _like(text[start:end], new)))
+    write_edited(source, target, encoding, edits)
 
 
 def _cell_spans(text: str, separator: str, place: int) -> Iterator[tuple[int, int]]:
@@ -110,25 +96,10 @@ def _like(old: str, new: str) -> str:
     return old.replace(old.strip(), new, 1) if old.strip() else old + new
 
 
-def _parquet(source: Path, target: Path, label: str, donors: Donors) -> None:
-    with pyarrow.parquet.ParquetFile(source) as file:
-        table, group = file.read(), file.metadata.row_group(0)
-        codec, version = group.column(0).compression, file.metadata.format_version
-    place = _place(table.column_names, label)
-    rows = _taken(len(table), donors)
-    labels = table.column(place).take(pa.array(rows, mask=rows < 0))
-    pyarrow.parquet.write_table(
-        table.set_column(place, table.field(place), labels),
-        target,
-        row_group_size=group.num_rows or None,
-        compression=codec.replace("UNCOMPRESSED", "NONE"),
-        version=version,
-    )
-
-
 def _archive(source: Path, target: Path, label: str, donors: Donors) -> None:
     labels = Archive(source)[label]
     with zipfile.ZipFile(source) as old, zipfile.ZipFile(target, "w") as new:
+        new.comment = old.comment
         for member in old.infolist():
             with (
                 old.open(member) as original,
@@ -161,5 +132,5 @@ def _idx(path: Path, donors: Donors) -> bytes:
     labels = np.frombuffer(content, np.uint8, offset=start).reshape(count, -1)
     # IDX has no way to say that a row has no label, so such a row keeps its own.
     kept = {row: donor for row, donor in donors.items() if donor is not None}
-    content = content[:start] + labels[_taken(count, kept)].tobytes()
-    return gzip.compress(content) if zipped else content
+    content = content[:start] + labels[taken_rows(count, kept)].tobytes()
+    return gzip.compress(content, mtime=0) if zipped else content

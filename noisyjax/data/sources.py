@@ -17,18 +17,35 @@ from noisyjax.data.dataset import (
     with_ids,
     with_source,
 )
-from noisyjax.data.frames import TABLE_READERS, is_table, read_table, tidy, without_guards
+from noisyjax.data.frames import (
+    TABLE_READERS,
+    is_table,
+    read_table,
+    reader_of,
+    tidy,
+    without_errors,
+    without_guards,
+)
 from noisyjax.data.idx import has_idx_files, read_idx_folder
-from noisyjax.data.image_tables import as_image_set, locate, path_column
+from noisyjax.data.image_tables import (
+    as_image_set,
+    as_paths,
+    locate,
+    path_column,
+    stored_images,
+    with_class_names,
+)
 from noisyjax.data.images import resize
 from noisyjax.data.names import LABEL_NAMES, find
 from noisyjax.data.npz import Archive, read_npy_folder
+from noisyjax.data.parquet import parts_of, read_parquet, stored_class_names
 from noisyjax.data.photos import classify, find_photos
-from noisyjax.data.streamed import RESIDENT_BYTES, Stored, Streamed, blocks, converted
+from noisyjax.data.streamed import RESIDENT_BYTES, Stored, Streamed, converted
 from noisyjax.data.table import Roles, from_table
 from noisyjax.data.tfds import read_tfds
+from noisyjax.data.workbook import NOTES
 from noisyjax.errors import InputError, check_choice, listing
-from noisyjax.memory import check_size
+from noisyjax.memory import check_images
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -54,12 +71,12 @@ def read_source(
     if isinstance(source, pd.DataFrame) or (name and path.exists()):
         rows = _rows(name, split)
         if isinstance(source, pd.DataFrame):
-            data = _from_cells(name, partial(tidy, name, source.copy(deep=False)), Path(), keys)
+            data = _from_cells(name, partial(tidy, name, source.copy(deep=False)), None, keys)
             data = with_source(data, index=source.index)
-        elif is_table(path) and path.is_file():
+        elif is_table(path):
             expected = [key for key in (*keys[:2], *keys.annotators) if key]
             expected = expected or [*(["id"] if keys.has_votes else LABEL_NAMES)]
-            data = _from_cells(name, _rereader(path, expected, sheet), path.parent, keys)
+            data = _from_cells(name, _rereader(path, expected, sheet), path, keys)
             data = with_source(data, path=path.absolute(), sheet=sheet)
             pa.default_memory_pool().release_unused()
         elif path.is_dir() and not _holds_arrays(path):
@@ -83,10 +100,15 @@ def _rereader(
     path: Path, expected: Collection[str], sheet: str | None
 ) -> Callable[[], pd.DataFrame]:
     """Reads a table as often as it is called, and refuses one that has changed meanwhile."""
-    full, written = path.absolute(), path.stat().st_mtime_ns
+    full = path.absolute()
+
+    def written() -> list[tuple[Path, int]]:
+        return [(part, part.stat().st_mtime_ns) for part in parts_of(full) if part.exists()]
+
+    first = written()
 
     def read() -> pd.DataFrame:
-        if not full.exists() or full.stat().st_mtime_ns != written:
+        if written() != first:
             raise InputError(f"{path} has changed since it was read. Repeat the job.")
         return without_guards(
             read_table(path if path.absolute() == full else full, expected, sheet)
@@ -95,18 +117,31 @@ def _rereader(
     return read
 
 
-def _from_cells(name: str, read: Callable[[], pd.DataFrame], base: Path, keys: Roles) -> Dataset:
-    """A table of features or, with a column `path`, of images."""
-    frame = read()
-    if key := path_column(name, frame):
+def _from_cells(
+    name: str, read: Callable[[], pd.DataFrame], path: Path | None, keys: Roles
+) -> Dataset:
+    """A table of features, or of images: in a column of their own, or named in a column `path`."""
+    labels = [keys.label] if keys.label else list(LABEL_NAMES)
+    labels += filter(None, [keys.clean, *keys.annotators])
+
+    def table() -> pd.DataFrame:
+        return without_errors(read(), labels)
+
+    frame, base, photos = table(), path.parent if path else Path(), None
+    notes = frame.attrs.pop(NOTES, [])
+    if not keys.text:
+        frame, photos = stored_images(name, frame, base, keys.ignored)
+    if photos is not None and path and reader_of(path) is read_parquet:
+        frame = with_class_names(frame, stored_class_names(path))
+    if photos is None and (key := path_column(name, frame)):
         frame = locate(name, frame, key, base)
-        data, read = (
-            as_image_set(from_table(name, frame, keys, features=False), frame, key),
-            frame.copy,
-        )
+        photos = as_paths(frame[key])
+    if photos is None:
+        data = with_source(from_table(name, frame, keys), table=table)
     else:
-        data = from_table(name, frame, keys)
-    return with_source(data, table=read)
+        data = with_source(from_table(name, frame, keys, features=False), table=frame.copy)
+        data = as_image_set(data, frame, photos)
+    return with_source(data, notes=[*notes, *data.source.notes])
 
 
 def _from_folder(name: str, path: Path, keys: Roles) -> Dataset:
@@ -115,14 +150,16 @@ def _from_folder(name: str, path: Path, keys: Roles) -> Dataset:
             f"{name} is a folder of images, and has no column {listing(filter(None, keys[:3]))}."
         )
     if (found := find_photos(path)).table.empty:
-        raise InputError(f"{name} holds no class folders of images, and no IDX or .npy files.")
+        raise InputError(
+            f"{name} holds no class folders of images, and no Parquet, IDX or .npy files."
+        )
     table, skipped, notes = found if keys.has_votes else classify(path, found)
     data = from_table(name, table, keys, features=False)
     notes = [*data.source.notes, *notes]
     return as_image_set(
         with_source(data, table=table.copy, skipped=skipped, notes=notes, folder=path.absolute()),
         table,
-        "path",
+        as_paths(table["path"]),
     )
 
 
@@ -220,19 +257,22 @@ def resized_images(data: Dataset, size: int) -> Dataset:
     if data.x.ndim != 4:
         raise InputError(f"image_size is {size}, but {data.name} holds features, not images.")
 
-    def resize_all(images: np.ndarray) -> np.ndarray:
-        return np.array([resize(image, size) for image in images], images.dtype).reshape(
-            -1, size, size, images.shape[3]
-        )
+    def resize_all(images: Stored) -> np.ndarray:
+        row = np.dtype((images.dtype, (size, size, images.shape[3])))
+        return np.fromiter((resize(image, size) for image in images), row, len(images))
+
+    def held(x: Stored | None) -> int:
+        """The memory that a split will take: none if it stays as it is, or on disk."""
+        if x is None or x.shape[1:3] == (size, size):
+            return 0
+        needed = len(x) * size**2 * x.shape[3] * x.dtype.itemsize
+        return 0 if isinstance(x, Streamed) and needed > RESIDENT_BYTES else needed
 
     def resized(x: Stored) -> Stored:
         if x.shape[1:3] == (size, size):
             return x
-        needed = len(x) * size**2 * x.shape[3] * x.dtype.itemsize
-        if isinstance(x, Streamed) and needed > RESIDENT_BYTES:
-            return converted(x, resize_all)
-        check_size(f"{data.name} at {size} pixels", needed)
-        return np.concatenate([resize_all(block) for block in blocks(x)])
+        return resize_all(x) if held(x) else converted(x, resize_all)
 
+    check_images(data.name, size, held(data.x) + held(data.x_test))
     x_test = None if data.x_test is None else resized(data.x_test)
     return dataclasses.replace(data, x=resized(data.x), x_test=x_test)

@@ -8,6 +8,19 @@ import pandas as pd
 
 from noisyjax.storage.files import replacing
 
+# What a spreadsheet shows, and saves in a CSV file, for a formula that has failed.
+ERRORS = (
+    "#N/A",
+    "#REF!",
+    "#VALUE!",
+    "#DIV/0!",
+    "#NAME?",
+    "#NUM!",
+    "#NULL!",
+    "#SPILL!",
+    "#CALC!",
+    "#ERROR!",
+)
 _CELLS_AT_ONCE = 2**21
 # Text that already starts with apostrophes gets one more, so that taking one off is exact.
 _FORMULA = re.compile(r"(?![+-](\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?\Z)'*[=+\-@\t\r]")

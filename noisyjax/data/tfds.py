@@ -4,6 +4,7 @@ import hashlib
 import math
 import os
 import re
+import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from noisyjax.data import streamed
 from noisyjax.data.images import resize
 from noisyjax.data.npz import read_npy
 from noisyjax.errors import InputError, listing
+from noisyjax.memory import check_images
 from noisyjax.storage.files import cache_folder, replacing
 
 _INSTALL = "install noisyjax with its tfds extra"
@@ -40,26 +42,17 @@ def read_tfds(
         raise InputError(f"{name!r} is not a file, a folder or a TFDS data set.") from error
 
     features = builder.info.features
-    images = [key for key in features if isinstance(features[key], tfds.features.Image)]
-    labels = [key for key in features if isinstance(features[key], tfds.features.ClassLabel)]
-    if not images or not labels:
-        raise InputError(f"{name} is no image classification set. It has: {listing(features)}.")
-    preferred = [*(builder.info.supervised_keys or ()), "image", "label"]
-    image, target = (next(k for k in preferred + keys if k in keys) for keys in (images, labels))
+    image, target, labels = _roles(tfds, builder, name)
     shape = features[image].shape
     if image_size is not None:
         shape = (image_size, image_size, shape[2])
     elif None in shape[:2]:
         raise InputError(f"The images of {name} differ in size. Set image_size, such as 32.")
     shape = (*shape[:2], shape[2] or 3)
+    dtype = np.dtype(features[image].np_dtype)
 
     def read(part: str, suffix: str) -> dict[str, np.ndarray]:
-        try:
-            count = builder.info.splits[part].num_examples
-        except (KeyError, ValueError, AssertionError) as error:
-            known = listing(builder.info.splits)
-            raise InputError(f"{name} has no split {part!r}. It has: {known}.") from error
-        dtype = np.dtype(features[image].np_dtype)
+        count = _count(builder, name, part)
         row = np.dtype([("x", dtype, shape), ("y", np.int32, (len(labels),))])
 
         def decoded() -> Iterator[tuple[np.ndarray, list[int]]]:
@@ -88,12 +81,36 @@ def read_tfds(
     if "all" in asked:
         rest = [part for part in builder.info.splits if part not in ("test", test)]
         split = "+".join(filter(is_labelled, rest))
+    sizes = (
+        _count(builder, name, x) * math.prod(shape) * dtype.itemsize for x in (split, test) if x
+    )
+    check_images(name, shape[0], sum(size for size in sizes if size <= streamed.RESIDENT_BYTES))
     arrays = read(split, "train") | (read(test, "test") if test else {})
     names = {key: builder.info.features[key].names for key in labels}
     # Other opinions on the target, such as cifar10_n's, may only number their classes.
     numbered = list(map(str, range(len(names[target]))))
     names = {key: names[target] if own == numbered else own for key, own in names.items()}
     return arrays, {**names, "y_train": names[target]}
+
+
+def _roles(tfds: Any, builder: Any, name: str) -> tuple[str, str, list[str]]:
+    """The features that hold the image, the set's own target, and any labels."""
+    features = builder.info.features
+    images = [key for key in features if isinstance(features[key], tfds.features.Image)]
+    labels = [key for key in features if isinstance(features[key], tfds.features.ClassLabel)]
+    if not images or not labels:
+        raise InputError(f"{name} is no image classification set. It has: {listing(features)}.")
+    preferred = [*(builder.info.supervised_keys or ()), "image", "label"]
+    image, target = (next(k for k in preferred + keys if k in keys) for keys in (images, labels))
+    return image, target, labels
+
+
+def _count(builder: Any, name: str, part: str) -> int:
+    try:
+        return builder.info.splits[part].num_examples
+    except (KeyError, ValueError, AssertionError) as error:
+        known = listing(builder.info.splits)
+        raise InputError(f"{name} has no split {part!r}. It has: {known}.") from error
 
 
 def _on_disk(
@@ -105,6 +122,13 @@ def _on_disk(
     images, labels = folder / f"{name}-x.npy", folder / f"{name}-y.npy"
     if not (images.exists() and labels.exists()):
         folder.mkdir(parents=True, exist_ok=True)
+        needed, free = math.prod(shape) * dtype.itemsize, shutil.disk_usage(folder).free
+        if needed > free:
+            raise InputError(
+                f"The decoded images need {needed / 2**30:,.1f} GiB in {folder}, but only "
+                f"{free / 2**30:,.1f} GiB are free. Choose a smaller image_size, or set "
+                "XDG_CACHE_HOME to a larger disk."
+            )
         found = []
         with replacing(images) as partial, partial.open("wb") as file:
             header = {"descr": dtype.str, "fortran_order": False, "shape": shape}

@@ -1,4 +1,4 @@
-"""From images, as paths or arrays, to a network's inputs: embeddings, or squares of pixels."""
+"""From images, as files or arrays, to a network's inputs: embeddings, or squares of pixels."""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,7 +12,7 @@ from noisyjax.data.images import GreyLevels, Photo, Unreadable, read_square
 from noisyjax.data.streamed import Stored
 from noisyjax.encoders.pretrained import Encoder
 from noisyjax.errors import InputError
-from noisyjax.memory import check_size
+from noisyjax.memory import check_images
 from noisyjax.progress import progress_bar
 
 _BATCHES_PER_WRITE = 16
@@ -29,7 +29,7 @@ class Read(NamedTuple):
 
 def read_pixels(photos: Stored, size: int, levels: GreyLevels, progress: bool) -> Read:
     """uint8 [N, size, size, 3]."""
-    check_size(f"{len(photos):,} images at {size} pixels", len(photos) * size**2 * 3)
+    check_images(f"A set of {len(photos):,} images", size, len(photos) * size**2 * 3)
     read = Read(np.zeros((len(photos), size, size, 3), np.uint8), {})
     square = partial(read_square, size=size, levels=levels)
     rows = range(len(photos))

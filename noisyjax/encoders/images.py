@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 
@@ -44,9 +45,8 @@ def read_images(data: Dataset, encoder: str | None, size: int | None, progress: 
     good = ~np.isin(np.arange(len(x)), list(failed))
     skipped = [*data.source.skipped, *((str(ids[row]), failed[row]) for row in sorted(failed))]
     if not good[:count].any():
-        raise InputError(
-            f"No image of {data.name} can be read. For {photos[origin[0]]}, {failed[0]}."
-        )
+        first = photos[origin[0]] if isinstance(photos[origin[0]], Path) else f"row {ids[0]}"
+        raise InputError(f"No image of {data.name} can be read. For {first}, {failed[0]}.")
     notes = list(data.source.notes)
     if skipped:
         some = listing((f"{id_} ({reason})" for id_, reason in skipped), 3)

@@ -16,16 +16,16 @@ _LOSSLESS_SIDE = 48
 
 
 def pictures(photos: Stored, rows: Iterable[int], levels: GreyLevels) -> dict[int, str]:
-    """By row, for paths [N] or images [N, H, W, C]. Pictures of files are cached."""
+    """By row, for files [N] or images [N, H, W, C]. Pictures of files are cached."""
     wanted = list(dict.fromkeys(map(int, rows)))
     if photos.ndim > 1:
         return {row: _url(_of_array(photos[row])) for row in wanted if photos.ndim == 4}
-    paths = dict(zip(wanted, photos[np.array(wanted, int)], strict=True))
-    found = zip(wanted, in_parallel(digest, paths.values()), strict=True)
+    files = dict(zip(wanted, photos[np.array(wanted, int)], strict=True))
+    found = zip(wanted, in_parallel(digest, files.values()), strict=True)
     keys = {row: key for row, key in found if not isinstance(key, Unreadable)}
     with open_cache("images", f"pictures-{_SIDE}", levels) as cache:
-        new = {key: paths[row] for row, key in keys.items() if cache.get(key) is None}
-        small = in_parallel(lambda path: _small(read_image(path, _SIDE, levels)), new.values())
+        new = {key: files[row] for row, key in keys.items() if cache.get(key) is None}
+        small = in_parallel(lambda file: _small(read_image(file, _SIDE, levels)), new.values())
         made = list(zip(new, small, strict=True))
         cache.put((key, value) for key, value in made if not isinstance(value, Unreadable))
         return {row: _url(value) for row, key in keys.items() if (value := cache.get(key))}

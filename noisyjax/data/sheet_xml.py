@@ -1,0 +1,156 @@
+"""A worksheet's XML as text, so that some cells can change while every other byte stays."""
+
+import html
+import re
+from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple
+
+from noisyjax.errors import InputError
+
+_PREFIX = r"(?:[\w.-]+:)?"
+_TEXT = r"(?:[^<]++|<!\[CDATA\[.*?\]\]>|<)*?"
+
+
+def element(name: str) -> re.Pattern[str]:
+    """Matches an element that does not nest in itself, with any namespace prefix."""
+    start = rf"<(?P<prefix>{_PREFIX}){name}(?P<attributes>(?:\s[^>]*?)?)"
+    return re.compile(rf"{start}(?:/>|>(?P<inner>{_TEXT})</(?P=prefix){name}\s*>)", re.DOTALL)
+
+
+_ROW, _CELL, _FORMULA, _VALUE = map(element, ("row", "c", "f", "v"))
+_MERGES, _MERGE = element("mergeCells"), element("mergeCell")
+
+
+class Range(NamedTuple):
+    """Rows and columns count from 1, and both ends belong to it."""
+
+    left: int
+    top: int
+    right: int
+    bottom: int
+
+
+def attribute(found: re.Match[str], name: str) -> str:
+    """An element's attribute, or nothing."""
+    value = re.search(rf"""\s{name}\s*=\s*["']([^"']*)""", found["attributes"])
+    return value[1] if value else ""
+
+
+def reference(row: int, column: int) -> str:
+    """Such as C5."""
+    from openpyxl.utils import get_column_letter  # It is slow to import.
+
+    return f"{get_column_letter(column)}{row}"
+
+
+def merged_ranges(xml: str) -> list[Range]:
+    """The sheet's merged cells."""
+    return [_range(attribute(found, "ref")) for found in _MERGE.finditer(xml)]
+
+
+def formula_values(xml: str) -> dict[tuple[int, int], str | None]:
+    """By row and column, the value that was stored with each formula, if one was."""
+    found = {}
+    for row, column, cell, _ in _formulas(xml):
+        value = _VALUE.search(cell["inner"])
+        is_text = attribute(cell, "t") in ("str", "inlineStr")  # Text may well be empty.
+        found[row, column] = (value and value["inner"]) or ("" if is_text else None)
+    return found
+
+
+def with_cells(
+    xml: str, column: int, origins: Mapping[int, int | None], unmerged: Collection[Range]
+) -> str:
+    """In one column, gives each of these rows the value of another row, or with None no value."""
+    wanted = {*origins, *origins.values()}
+    rows = {number: row for number, row in _rows(xml) if number in wanted}
+    edits = list(_unshared(xml, column, origins))
+    for number, origin in origins.items():
+        cells = dict(_cells(rows[number]))
+        donor = None if origin is None else dict(_cells(rows[origin]))[column]
+        if own := cells.get(column):
+            edits.append((*own.span(), _cell(reference(number, column), own, donor)))
+        elif donor:
+            start = rows[number].start("inner")
+            end = max(
+                (cell.end() for place, cell in cells.items() if place < column), default=start
+            )
+            edits.append((end, end, _cell(reference(number, column), donor, donor)))
+    parts, done = [], 0
+    for start, end, text in sorted(edits):
+        parts += [xml[done:start], text]
+        done = end
+    xml = "".join([*parts, xml[done:]])
+    return _MERGES.sub(lambda merges: _without(merges, unmerged), xml) if unmerged else xml
+
+
+def _range(text: str) -> Range:
+    from openpyxl.utils import range_boundaries
+
+    return Range(*range_boundaries(text))
+
+
+def _rows(xml: str) -> Iterator[tuple[int, re.Match[str]]]:
+    """A row or a cell that does not say where it is follows the one before."""
+    number = 0
+    for row in _ROW.finditer(xml):
+        number = int(float(attribute(row, "r") or number + 1))
+        yield number, row
+
+
+def _cells(row: re.Match[str]) -> Iterator[tuple[int, re.Match[str]]]:
+    column = 0
+    for cell in _CELL.finditer(row.string, *row.span()):
+        column = _range(place).left if (place := attribute(cell, "r")) else column + 1
+        yield column, cell
+
+
+def _formulas(xml: str) -> Iterator[tuple[int, int, re.Match[str], re.Match[str]]]:
+    """The row, the column, the cell and the formula."""
+    for number, row in _rows(xml) if _FORMULA.search(xml) else ():
+        for column, cell in _cells(row):
+            if formula := _FORMULA.search(xml, *cell.span()):
+                yield number, column, cell, formula
+
+
+def _cell(place: str, styled: re.Match[str], donor: re.Match[str] | None) -> str:
+    """A cell with the style of one and the value of another, but not its formula."""
+    prefix, style = styled["prefix"], attribute(styled, "s")
+    start = f'<{prefix}c r="{place}"' + f' s="{style}"' * bool(style)
+    if donor is None:
+        return f"{start}/>"
+    kind, inner = attribute(donor, "t"), _FORMULA.sub("", donor["inner"])
+    if kind == "str" and (value := _VALUE.search(inner)):  # The type of a formula's text.
+        text = f'<{prefix}t xml:space="preserve">{value["inner"]}</{prefix}t>'
+        kind, inner = "inlineStr", f"<{prefix}is>{text}</{prefix}is>"
+    return start + f' t="{kind}"' * bool(kind) + f">{inner}</{prefix}c>"
+
+
+def _unshared(xml: str, column: int, rows: Collection[int]) -> Iterator[tuple[int, int, str]]:
+    """Edits that give cells a formula of their own, where they shared that of a replaced cell."""
+    from openpyxl.formula.translate import Translator
+
+    lost = {}
+    for row, place, _, formula in _formulas(xml):
+        kind, group = attribute(formula, "t"), attribute(formula, "si")
+        here, is_replaced = reference(row, place), place == column and row in rows
+        if kind == "array" and ":" in (cells := attribute(formula, "ref")):
+            left, top, right, bottom = _range(cells)
+            if left <= column <= right and any(top <= number <= bottom for number in rows):
+                raise InputError(
+                    f"The labels in {cells} come from one array formula, so a copy cannot change "
+                    "only some. Paste them as values, and audit again."
+                )
+        elif kind == "shared" and is_replaced and formula["inner"]:
+            lost[group] = Translator("=" + html.unescape(formula["inner"]), here)
+        elif kind == "shared" and not is_replaced and group in lost:
+            text = html.escape(lost[group].translate_formula(here)[1:], quote=False)
+            yield *formula.span(), f"<{formula['prefix']}f>{text}</{formula['prefix']}f>"
+
+
+def _without(merges: re.Match[str], ranges: Collection[Range]) -> str:
+    """Excel refuses an empty list of merged cells."""
+    found = _MERGE.finditer(merges[0])
+    kept = [merge[0] for merge in found if _range(attribute(merge, "ref")) not in ranges]
+    name = f"{merges['prefix']}mergeCells"
+    return f'<{name} count="{len(kept)}">{"".join(kept)}</{name}>' if kept else ""
