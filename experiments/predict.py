@@ -32,11 +32,17 @@ def _predict() -> None:
     model = noisyjax.load_model(FLAGS.model, encoder=FLAGS.encoder)
     table = model.predictions(FLAGS.dataset, progress=FLAGS.progress)
     out.parent.mkdir(parents=True, exist_ok=True)
-    write_csv(out, table)
-    read = table[table["problem"].isna()].drop(columns="problem")
+    write_csv(out, table.astype({"label": object}))  # No digit of a label is rounded away.
+    read = table[table["label"].notna()]
     if skipped := len(table) - len(read):
         print(f"Warning: {skipped:,} files or rows get no label. The column problem says why.")
-    print(read.head(_TOP).to_string(index=False, float_format="{:.3f}".format))
+    if len(problems := read["problem"].dropna()):
+        print(
+            f"Warning: {len(problems):,} of {len(read):,} rows have a problem, so their labels are "
+            f"less sure. For example, {problems.iloc[0]}. The column problem names each."
+        )
+    top = read.head(_TOP).drop(columns="problem")
+    print(top.to_string(index=False, formatters={"probability": "{:.3f}".format}))
     print(f"\nEvery row: {out}")
 
 

@@ -14,10 +14,13 @@ from absl import logging
 from numpy.typing import ArrayLike
 
 from noisyjax.core.inputs import Inputs
-from noisyjax.data.columns import Column, encode_columns, texts_of
-from noisyjax.data.dataset import Dataset, as_inputs
+from noisyjax.data.columns import Cells, Column, texts_of
+from noisyjax.data.dataset import Dataset, as_inputs, in_order
+from noisyjax.data.features import Features, encode_columns
 from noisyjax.data.frames import tidy
 from noisyjax.data.images import grey
+from noisyjax.data.label_values import Values, as_spelled, from_stored, take_labels, to_stored
+from noisyjax.data.names import match_columns
 from noisyjax.data.source import Encoding
 from noisyjax.data.streamed import Stored, blocks
 from noisyjax.data.unlabelled import read_unlabelled
@@ -56,11 +59,21 @@ class TrainedModel:
         self._columns = [Column(**column) for column in header["columns"]]
 
     def probabilities(self, x: ArrayLike) -> np.ndarray:
-        """[N, K]: the probability of each true class, for inputs in the training data's form."""
-        if self._columns:
-            if not isinstance(x, pd.DataFrame):
-                raise InputError("The model was trained on a table, so x must be a data frame.")
-            x = self._from_table(tidy("The table", x))
+        """[N, K]: the probability of each true class, for inputs in the training data's form.
+
+        It logs a warning if a table has cells that are new to the model or unreadable.
+        """
+        x, problems = self._features(x)
+        if problems:
+            row, problem = next(iter(problems.items()))
+            logging.warning(
+                "%d of %d rows have a problem, so their answers are less sure. In row %d, %s. "
+                "The model's predictions() names each problem.",
+                *(len(problems), len(x), row, problem),
+            )
+        return self._probabilities(x)
+
+    def _probabilities(self, x: ArrayLike) -> np.ndarray:
         rows, shape = as_inputs("x", x), tuple(self._header["shape"])
         if self._header["encoder"] and rows.ndim == 4 and rows.dtype == np.uint8:
             rows = self._read(rows, progress=False).x
@@ -106,49 +119,78 @@ class TrainedModel:
         }
         write_archive(Path(path).expanduser(), MODEL, self._header, arrays)
 
-    def predict(self, x: ArrayLike) -> np.ndarray:
-        """[N]: the most probable class, as an integer if the labels were, and else as text."""
-        return self._names()[self.probabilities(x).argmax(-1)]
+    def predict(self, x: ArrayLike) -> Values:
+        """[N]: the most probable class, in the type of the training labels."""
+        return self._labels(self.probabilities(x).argmax(-1))
 
     def predictions(
         self, source: str | os.PathLike[str] | pd.DataFrame, *, progress: bool = True
     ) -> pd.DataFrame:
-        """A table of `id`, `label`, its `probability` and, for an unreadable image, the `problem`.
+        """A table of `id`, `label`, its `probability` and any `problem` with the row.
+
+        An unreadable image gets no label. A row with a new or unreadable cell gets a less sure one.
 
         Args:
             source: An image, a folder of images at any depth, a table or an `.npy` array.
             progress: Show a progress bar while images are read.
         """
-        ids, rows, skipped = read_unlabelled(source, self._columns)
+        ids, rows, skipped = read_unlabelled(source, self._columns, self._header["feature_names"])
         failed: dict[int, str] = {}
         if isinstance(rows, np.ndarray) and rows.dtype == object:
             rows, failed = self._read(rows, progress)
             if len(failed) == len(ids):
                 raise InputError(f"No image of {source} can be read. For {ids[0]}, {failed[0]}.")
         elif isinstance(rows, pd.DataFrame) and not self._columns:
-            raise InputError("The model was not trained on a table. Name images in a column path.")
-        p = self.probabilities(rows)
-        labels = pd.array(self._names().tolist()).take(p.argmax(-1))
-        table = pd.DataFrame({"id": ids, "label": labels, "probability": p.max(-1)})
-        table.loc[list(failed), ["label", "probability"]] = None
-        table["problem"] = pd.Series(failed, dtype="str")
+            rows = self._as_numbers(rows)
+        x, problems = self._features(rows)
+        p = self._probabilities(x)
+        best = p.argmax(-1)
+        best[list(failed)] = -1
+        labels = self._labels(np.append(best, np.full(len(skipped), -1)))
+        table = pd.DataFrame({"id": ids, "probability": np.where(best < 0, np.nan, p.max(-1))})
+        table["problem"] = pd.Series(failed | problems, dtype="str")
         if skipped:
             table = pd.concat([table, pd.DataFrame(skipped, columns=["id", "problem"])])
-        return table.reset_index(drop=True)
-
-    def _names(self) -> np.ndarray:
-        return np.array(
-            [*map(int, self.classes)] if self._header["integer_classes"] else self.classes
+        table = table.reset_index(drop=True)
+        table.insert(
+            1, "label", pd.Series(labels, dtype=object if labels.dtype == object else None)
         )
+        return table
 
-    def _from_table(self, frame: pd.DataFrame) -> np.ndarray:
-        x = encode_columns("The table", frame, self._columns)
+    def _labels(self, codes: np.ndarray) -> Values:
+        if stored := self._header["labels"]:
+            return take_labels(from_stored(stored), codes)
+        return take_labels(as_spelled(self.classes, self._header["integer_classes"]), codes)
+
+    def _as_numbers(self, table: pd.DataFrame) -> np.ndarray:
+        """A table for a model whose inputs were a data frame of numbers."""
+        if not (names := self._header["feature_names"]):
+            raise InputError("The model was not trained on a table. Name images in a column path.")
+        cells = Cells("The table", in_order("The table", table, names))
+        x = np.column_stack([cells.clear_numbers(key) for key in cells.frame])
+        for row, place in np.argwhere(np.isnan(x))[:1]:
+            key = cells.frame.columns[place]
+            raise InputError(f"Column {key!r} of the table has no number in row {row}. Fill it in.")
+        return x
+
+    def _features(self, x: Any) -> Features:
+        """Columns are found by their names."""
+        if not self._columns:
+            return Features(in_order("x", x, self._header["feature_names"]), {})
+        if not isinstance(x, pd.DataFrame):
+            raise InputError("The model was trained on a table, so x must be a data frame.")
+        frame = tidy("The table", x)
+        names = [column.name for column in self._columns if column.use != "unused"]
+        idle = [column.name for column in self._columns if column.use == "unused"]
+        keys = match_columns("The table", frame.columns.difference(idle, sort=False), names)
+        frame = frame.rename(columns=dict(zip(keys, names, strict=True)))
+        found = encode_columns("The table", frame, self._columns)
         if not (wanted := self._header["text_encoder"]):
-            return x
+            return found
         texts = texts_of("The table", frame, self._columns)
-        embedded, encoding = encode_texts(texts, wanted["name"], False, wanted["size"])
+        embedded, encoding, _ = encode_texts(texts, wanted["name"], False, wanted["size"])
         _check_weights(wanted, encoding)
-        return np.hstack([x, embedded])
+        return found._replace(x=np.hstack([found.x, embedded]))
 
     def _read(self, photos: Stored, progress: bool) -> Read:
         """Images in the form that the network trained on."""
@@ -186,6 +228,8 @@ def describe_model(
         "convolutions": convolutions,
         "classes": data.classes,
         "integer_classes": data.integer_classes,
+        "labels": to_stored(data.decode(np.arange(len(data.classes)))),
+        "feature_names": data.feature_names,
         "columns": [dataclasses.asdict(column) for column in data.columns],
         "encoder": data.source.encoding and dataclasses.asdict(data.source.encoding),
         "text_encoder": data.source.text_encoding and dataclasses.asdict(data.source.text_encoding),
@@ -221,7 +265,7 @@ def load_model(
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     trained.model.save(f"{folder}/model.npz")
         ...     print(load_model(f"{folder}/model.npz").predict([[3.0, 0.0]]))
-        ['True']
+        [ True]
     """
     if (path := Path(path).expanduser()).is_dir():
         raise InputError(f"{path} is a folder. Give its model.npz, or a file from its models.")

@@ -9,14 +9,18 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from noisyjax.data.columns import Column, as_text
+from noisyjax.data.label_values import LabelValues, Values, as_spelled, take_labels
 from noisyjax.data.labels import UNLABELLED, as_labels, encode
+from noisyjax.data.names import match_columns
 from noisyjax.data.source import Source
 from noisyjax.data.spellings import respell
 from noisyjax.data.streamed import Stored, Streamed, blocks, converted, from_memmap, pick
+from noisyjax.data.text_files import plain_suffix
 from noisyjax.errors import InputError, listing
 from noisyjax.memory import check_size
 
 _MAX_CHANNELS = 4  # Of a picture. It tells [N, C, H, W] from [N, H, W, C].
+_UNTYPED = (".csv", ".tsv", ".txt")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -39,6 +43,8 @@ class Dataset:
     source: Source = dataclasses.field(default_factory=Source)
     columns: tuple[Column, ...] = ()  # Of a table: how they became `x`.
     options: dict[str, object] = dataclasses.field(default_factory=dict)  # Of `load_dataset`.
+    feature_names: tuple[str, ...] = ()  # Of a data frame that was given as `x`.
+    label_values: LabelValues | None = None  # The classes in the type that they came in.
 
     def __repr__(self) -> str:
         return f"Dataset({self.name!r}, x={self.x.shape}, {len(self.classes)} classes)"
@@ -47,6 +53,19 @@ class Dataset:
     def best_labels(self) -> np.ndarray:
         """The true labels if they were given, and else `y`."""
         return self.y if self.y_clean is None else self.y_clean
+
+    def decode(self, codes: np.ndarray) -> Values:
+        """Class numbers as labels of the type that came in. The number -1 is a missing label.
+
+        A text file or a folder has no types: its labels are integers if all are, and else text.
+        """
+        path, values = self.source.path, None
+        untyped = self.source.folder or (path and plain_suffix(path) in _UNTYPED)
+        if self.label_values and not untyped:
+            values = self.label_values.pick(self.classes)
+        if values is None:
+            values = as_spelled(self.classes, self.integer_classes)
+        return take_labels(values, np.asarray(codes))
 
     @classmethod
     def from_arrays(
@@ -64,7 +83,8 @@ class Dataset:
 
         Args:
             x: Features [N, D], or images [N, H, W], [N, H, W, C] or [N, C, H, W].
-                A `numpy.memmap` of over 1 GiB is streamed from its file.
+                A `numpy.memmap` of over 1 GiB is streamed from its file. The columns of a data
+                frame are known by their names, in `x_test` and when a model predicts.
             y: Labels [N]: numbers or text. One-hot rows also do.
             x_test: Test inputs. Without them a sweep holds out a fifth of the rows.
             y_test: Their labels, which are taken as true.
@@ -82,7 +102,9 @@ class Dataset:
         if (x_test is None) != (y_test is None):
             raise InputError(f"{name} has only one of x_test and y_test. Give both or neither.")
         inputs = as_inputs(f"x of {name}", x)
-        test = None if x_test is None else as_inputs(f"x_test of {name}", x_test)
+        names = tuple(map(str, x.columns)) if isinstance(x, pd.DataFrame) else ()
+        what = f"x_test of {name}"
+        test = None if x_test is None else as_inputs(what, in_order(what, x_test, names))
         if test is not None and (test.shape[1:], test.dtype) != (inputs.shape[1:], inputs.dtype):
             raise InputError(
                 f"{name} has training rows of shape {inputs.shape[1:]} and type {inputs.dtype}, "
@@ -95,10 +117,10 @@ class Dataset:
             if values is not None and rows is not None
         }
         classes, codes, notes = encode(name, labels)
-        truth = codes.get("y_clean")
+        truth, spelled = codes.get("y_clean"), tuple(map(str, classes))
         return cls(
             name=name,
-            classes=tuple(map(str, classes)),
+            classes=spelled,
             integer_classes=all(isinstance(value, int) for value in classes),
             x=inputs,
             y=codes["y"],
@@ -111,7 +133,25 @@ class Dataset:
             origin=np.arange(len(inputs)),
             test_origin=None if test is None else np.arange(len(test)),
             source=Source(notes=notes, marks_unlabelled=UNLABELLED not in labels["y"].codes),
+            feature_names=names,
+            label_values=LabelValues.of(spelled, ((given[key][0], codes[key]) for key in codes)),
         )
+
+
+def in_order(what: str, x: Any, names: Sequence[str]) -> Any:
+    """A data frame's columns of these names. Arrays, and unnamed columns, go by position."""
+    if not names or not isinstance(x, pd.DataFrame):
+        return x
+    present = [*map(str, x.columns)]
+    unnamed = any([*side] == [*map(str, range(len(side)))] for side in (names, present))
+    if present == [*names] or (unnamed and not set(names) <= set(present)):
+        return x
+    for side in (pd.Index(names), pd.Index([key for key in present if key in names])):
+        if side.has_duplicates:
+            raise InputError(
+                f"{what} cannot tell the columns {side[side.duplicated()][0]!r} apart."
+            )
+    return x.set_axis(present, axis=1)[match_columns(what, present, names)]
 
 
 def originals(data: Dataset, test: bool = False) -> Stored:

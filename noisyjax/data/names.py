@@ -1,5 +1,6 @@
 """Finding a column, an array or a class by its name."""
 
+import re
 from collections.abc import Collection, Sequence
 
 from noisyjax.data.spellings import plain_spelling
@@ -17,6 +18,25 @@ def find(source: str, present: Collection[str], *names: str) -> str | None:
     if len(found) > 1:
         raise InputError(f"{source} has both {found[0]} and {found[1]}. Keep one of them.")
     return found[0] if found else None
+
+
+def match_columns(source: str, present: Collection[str], names: Sequence[str]) -> list[str]:
+    """How `present` spells each name: alike, or else with another case, spaces or underscores."""
+
+    def loose(name: str) -> str:
+        return re.sub(r"[\s_\ufeff]", "", plain_spelling(name))
+
+    spelled, wanted = set(present), set(names)
+    spare: dict[str, list[str]] = {}
+    for key in present:
+        if key not in wanted:
+            spare.setdefault(loose(key), []).append(key)
+    found = [[name] if name in spelled else spare.pop(loose(name), []) for name in names]
+    if absent := [name for name, keys in zip(names, found, strict=True) if not keys]:
+        raise InputError(f"{source} has no column {listing(absent)}. It has: {listing(present)}.")
+    if twins := next((keys for keys in found if len(keys) > 1), None):
+        raise InputError(f"{source} has both {twins[0]} and {twins[1]}. Keep one of them.")
+    return [keys[0] for keys in found]
 
 
 def match_classes(source: str, names: Sequence[str], classes: Sequence[str]) -> list[int]:

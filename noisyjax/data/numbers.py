@@ -36,37 +36,64 @@ def decimal_marks(cells: pd.Series) -> set[str]:
     return {mark for mark, only in ((".", point & ~comma), (",", comma & ~point)) if only.any()}
 
 
-def to_numbers(what: str, cells: pd.Series, marks: set[str]) -> np.ndarray:
+def to_numbers(cells: pd.Series, marks: set[str]) -> np.ndarray:
     """float64, with NaN for each text cell that is not a number.
 
-    The column's own decimal mark counts first, and then the table's `marks`.
+    The column's own decimal mark counts first, then the table's `marks`, and else the point.
     """
-    if not marks:
-        _refuse_unclear(what, cells)
     if marks != {","}:
         with contextlib.suppress(pa.ArrowInvalid):
             return pa.array(cells).cast(pa.float64()).to_numpy(zero_copy_only=False)
-    plain, own = _undecorated(cells), decimal_marks(cells)
-    if len(marks := own or marks) == 2:
-        _refuse_unclear(what, cells)
-    decimal, group = ",." if marks == {","} else ".,"
+    plain, (decimal, group) = _undecorated(cells), list(_decimal_and_group(cells, marks))
     plain = plain.where(plain.str.fullmatch(_spelling(decimal), na=False))
     plain = plain.str.replace(group, "").str.replace(decimal, ".")
     values = pa.array(plain).cast(pa.float64()).to_numpy(zero_copy_only=False)
-    return np.where(cells.str.contains("[%\uff05][)-]?$", na=False), values / 100, values)
+    return np.where(has_per_cent(cells), values / 100, values)
 
 
-def _refuse_unclear(what: str, cells: pd.Series) -> None:
-    """Refuses 1,234 wherever nothing settles it, and 1.234 if it stands among whole numbers."""
+def has_per_cent(cells: pd.Series) -> np.ndarray:
+    """Which cells end in a per cent sign."""
+    if pd.api.types.is_numeric_dtype(cells):
+        return np.zeros(len(cells), bool)
+    return cells.astype("str").str.contains("[%\uff05][)-]?\\s*$", na=False).to_numpy(bool)
+
+
+def marks_in_use(cells: pd.Series, marks: set[str]) -> str:
+    """The decimal mark and the thousands mark of text cells, as far as they have them."""
+    used = (
+        _decimal_and_group(cells, marks) if cells.str.contains(",").any() or "," in marks else "."
+    )
+    while used and not cells.str.contains(used[-1], regex=False).any():
+        used = used[:-1]
+    return used
+
+
+def settle_marks(what: str, cells: pd.Series, marks: set[str], trained: str | None) -> set[str]:
+    """The marks for `to_numbers`. `trained` is what `marks_in_use` said in training, if known.
+
+    Refuses 1,234 wherever nothing settles it, and 1.234 if whole numbers are to be expected.
+    """
+    if len(marks) == 1:
+        return marks
     plain = _undecorated(cells[cells.str.contains("[.,]", na=False)])
     unclear = plain[plain.str.fullmatch(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")]
+    if unclear.empty or len(decimal_marks(cells)) == 1:
+        return marks
+    if trained and set(unclear.str[-4]) <= set(trained):
+        return {trained[0]}
     commas = unclear[unclear.str.contains(",")]
-    if len(commas) or (0 < len(unclear) == len(plain) and cells.str.fullmatch(r"\d+").any()):
+    whole = trained is not None or cells.str.fullmatch(r"\d+").any()
+    if len(commas) or (len(unclear) == len(plain) and whole):
         cell, mark = (commas.iloc[0], "comma") if len(commas) else (unclear.iloc[0], "point")
         raise InputError(
             f"{what} has {cell!r}, whose {mark} may mark decimals or thousands. Save the numbers "
             "with no thousands mark, and any decimals to 2 or 4 places."
         )
+    return marks
+
+
+def _decimal_and_group(cells: pd.Series, marks: set[str]) -> str:
+    return ",." if (decimal_marks(cells) or marks) == {","} else ".,"
 
 
 def _undecorated(cells: pd.Series) -> pd.Series:

@@ -10,6 +10,7 @@ from noisyjax.data.columns import Cells, as_text
 from noisyjax.data.numbers import stands_for_missing
 from noisyjax.errors import listing
 
+REMARK = "units or a remark"
 _EDGE = 4  # Summaries and remarks are looked for among so many first and last rows.
 _SAMPLE = 500
 _FEWEST_TO_SUM = 5
@@ -79,7 +80,7 @@ def _summaries_and_remarks(
         if lone[row] and has_caption[row] and (label or row >= edge[-_EDGE]):
             yield row, "totals"
         elif lone[row] and has_words.loc[row].any() and values.loc[row].isna().all():
-            yield row, "units or a remark"
+            yield row, REMARK
     for row in {edge[0], *edge[-2:]}:
         rest = (frame.index != row) & ~subtotals & ~(frame.index.isin(edge[has_caption]))
         if rest.sum() >= _FEWEST_TO_SUM and _holds_sums(whole, values.loc[row], rest, lone[row]):

@@ -1,5 +1,6 @@
 """A table as a data set: which column plays which role."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Collection, Sequence
@@ -11,13 +12,15 @@ import pandas as pd
 from noisyjax.data.columns import (
     Cells,
     Column,
+    as_category,
     as_text,
     describe,
-    encode_columns,
     is_id_name,
     is_prose,
 )
 from noisyjax.data.dataset import Dataset, relabel, with_ids, with_source
+from noisyjax.data.features import encode_columns
+from noisyjax.data.label_values import LabelValues
 from noisyjax.data.labels import check_discrete
 from noisyjax.data.names import LABEL_NAMES, find
 from noisyjax.data.numbers import to_numbers
@@ -89,7 +92,7 @@ def from_table(name: str, frame: pd.DataFrame, given: Roles, *, features: bool =
         y, order = _labels(f"Column {label!r} of {name}", frame[label])
     columns = _describe_all(name, frame, roles, texts)
     check_size(f"{name}, as features,", 4 * len(frame) * sum(c.width for c in columns), 2)
-    x = encode_columns(name, frame, columns)
+    x = encode_columns(name, frame.drop(columns=[*filter(None, roles), *texts]), columns).x
     data = Dataset.from_arrays(
         x if x.size else np.zeros(len(x)),
         y,
@@ -100,7 +103,9 @@ def from_table(name: str, frame: pd.DataFrame, given: Roles, *, features: bool =
     if order.keys() >= set(data.classes):
         data = relabel(data, sorted(data.classes, key=order.__getitem__))
     notes = [stray_note(name, strays)] * bool(strays) + [*data.source.notes]
-    data = dataclasses.replace(data, columns=columns, origin=origin)
+    given_as = [(frame[key], y) for key, y in ((label, data.y), (clean, data.y_clean)) if key]
+    values = LabelValues.of(data.classes, given_as)
+    data = dataclasses.replace(data, columns=columns, origin=origin, label_values=values)
     data = with_source(data, label_column=label, notes=notes, guessed_ids=bool(guessed))
     ids = ids or guessed
     return with_ids(data, f"Column {ids!r} of {name}", frame[ids]) if ids else data
@@ -137,20 +142,30 @@ def _describe_all(
 
 
 def as_first_release(data: Dataset) -> Dataset:
-    """A table as that release read it, for its result folders: no dates, text or guessed ids."""
-    if any(column.use in ("date", "text") for column in data.columns) and data.source.table:
+    """A table as that release read it, for its result folders.
+
+    It had no dates, times, units, text or guessed ids.
+    """
+    later = ("date", "time", "measure", "text")
+    if any(column.use in later for column in data.columns) and data.source.table:
         frame = data.source.table().iloc[data.origin]
         cells = Cells(data.name, frame)
-        then = (describe(cells, c.name) if c.use == "text" else c for c in data.columns)
-        columns = tuple(
-            Column(c.name, "unused", "it holds dates") if c.use == "date" else c for c in then
-        )
-        x = encode_columns(data.name, frame, columns)
+        columns = tuple(_as_first_column(cells, column) for column in data.columns)
+        x = encode_columns(data.name, frame, columns).x
         x = x if x.size else np.zeros((len(x), 1), np.float32)
         data = with_source(dataclasses.replace(data, x=x, columns=columns), text_encoding=None)
     if data.source.guessed_ids:
         data = with_source(dataclasses.replace(data, ids=data.origin), guessed_ids=False)
     return data
+
+
+def _as_first_column(cells: Cells, column: Column) -> Column:
+    if column.use == "text":
+        with contextlib.suppress(InputError):  # That release refused such a table.
+            column = describe(cells, column.name)
+    if column.use in ("time", "measure"):
+        return as_category(column.name, cells.text(column.name))
+    return Column(column.name, "unused", "it holds dates") if column.use == "date" else column
 
 
 def _is_copy(cells: pd.Series, labels: pd.Series) -> bool:
@@ -167,7 +182,7 @@ def _labels(what: str, cells: pd.Series) -> tuple[np.ndarray, dict[str, float]]:
         return cells.to_numpy(object), {}
     text = as_text(cells)
     spelled = pd.Series(text.dropna().unique())
-    values = to_numbers(what, spelled, {","} if spelled.str.contains(",").any() else {"."})
+    values = to_numbers(spelled, {","} if spelled.str.contains(",").any() else {"."})
     no_number = spelled.str.lower() == "nan"
     if (np.isnan(values) & ~no_number).any() or no_number.all():
         return text.to_numpy(object), {}

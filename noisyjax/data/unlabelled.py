@@ -14,7 +14,7 @@ from noisyjax.data.image_tables import as_paths, locate, path_column
 from noisyjax.data.names import find
 from noisyjax.data.npz import read_npy
 from noisyjax.data.photos import find_photos, is_photo
-from noisyjax.data.strays import find_strays
+from noisyjax.data.strays import REMARK, find_strays
 from noisyjax.data.table import ID_ROLE
 from noisyjax.errors import InputError
 
@@ -28,9 +28,11 @@ class Unlabelled(NamedTuple):
 
 
 def read_unlabelled(
-    source: str | os.PathLike[str] | pd.DataFrame, columns: Sequence[Column]
+    source: str | os.PathLike[str] | pd.DataFrame,
+    columns: Sequence[Column],
+    feature_names: Sequence[str] = (),
 ) -> Unlabelled:
-    """`columns` are those of the model's table, if it had one."""
+    """`columns` are those of the model's table, if it had one, and `feature_names` of its frame."""
     skipped: list[tuple[str, str]] = []
     if isinstance(source, pd.DataFrame):
         name, base, frame = "the data frame", Path(), tidy("the data frame", source)
@@ -49,10 +51,11 @@ def read_unlabelled(
             rows = np.atleast_1d(read_npy(path))
             return Unlabelled(np.arange(len(rows)), rows, [])
         elif is_table(path):
-            frame = without_guards(read_table(path, [*(c.name for c in columns), "path"]))
+            expected = [*(column.name for column in columns), *feature_names, "path"]
+            frame = without_guards(read_table(path, expected))
         else:
             raise InputError(f"Cannot read {name}. Give images, a table or an .npy array.")
-    if strays := find_strays(name, frame, None):
+    if strays := _strays(name, frame, columns):
         skipped += [(f"row {row + 1} under the header", what) for row, what in strays.items()]
         frame = frame.drop(index=list(strays)).reset_index(drop=True)
     if paths := path_column(name, frame):
@@ -60,3 +63,14 @@ def read_unlabelled(
     key = find(name, frame.columns, next((c.name for c in columns if c.how == ID_ROLE), "id"))
     ids = as_text(frame[key]).to_numpy(object) if key else np.arange(len(frame))
     return Unlabelled(ids, as_paths(frame[paths]) if paths else frame, skipped)
+
+
+def _strays(name: str, frame: pd.DataFrame, columns: Sequence[Column]) -> dict[int, str]:
+    """A row with a known category is no remark, but an example whose numbers are unreadable."""
+    strays = find_strays(name, frame, None)
+    remarks = frame.iloc[[row for row, what in strays.items() if what == REMARK]]
+    known = {value for column in columns for value in column.categories}
+    for row, cells in remarks.iterrows():
+        if as_text(cells).str.lower().isin(known).any():
+            del strays[row]
+    return strays

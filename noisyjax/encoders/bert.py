@@ -72,6 +72,11 @@ def build(
     ):
         raise ValueError("only the variants with a GELU layer and absolute positions are supported")
     layers = config["num_hidden_layers"]
+    # Checkpoints that came from TensorFlow keep its names for a norm's scale and bias.
+    weights = {
+        key.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias"): array
+        for key, array in weights.items()
+    }
 
     def stacked(name: str, scale: str) -> dict[str, np.ndarray]:
         return {

@@ -56,6 +56,21 @@ def _model_3(model: Content) -> Content:
     return model | {"text_encoder": None}
 
 
+def _model_4(model: Content) -> Content:
+    """Version 4 has the labels' type, a frame's column names, and how each column was spelled.
+
+    Before it, dates were in UTC and in one order, an empty cell had no category, and texts were
+    cut sooner.
+    """
+    then: dict[str, Content] = {
+        "date": {"zone": "utc", "marks": "-/. "},
+        "category": {"gaps": True},
+        "text": {"characters": 2000},
+    }
+    columns = [column | then.get(column["use"], {}) for column in model["columns"]]
+    return model | {"labels": None, "feature_names": [], "columns": columns}
+
+
 def _checkpoint_2(checkpoint: Content) -> Content:
     """Version 2 names its arrays. Version 1 numbered them: step, loss, state and curve."""
     old = checkpoint["arrays"]
@@ -117,7 +132,7 @@ SWEEP = Format(
     [_sweep_2, _sweep_3],
 )
 RUN = Format("run", ["run_id", "spec", "status", "environment"], [_run_2])
-MODEL = Format("model", _MODEL_KEYS.split(), [_model_2, _model_3])
+MODEL = Format("model", _MODEL_KEYS.split(), [_model_2, _model_3, _model_4])
 CHECKPOINT = Format("checkpoint", ["arrays"], [_checkpoint_2])
 AUDIT = Format("audit", ["setup"], [_audit_2, _audit_3])
 BELIEFS = Format("beliefs")
