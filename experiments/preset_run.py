@@ -11,6 +11,7 @@ from absl import flags
 
 import noisyjax
 from experiments.presets import Preset
+from noisyjax.storage.files import replacing
 from noisyjax.sweep.folder import stored_config
 
 FLAGS = flags.FLAGS
@@ -53,7 +54,8 @@ def keep_the_best(result: noisyjax.SweepResult) -> None:
     if not runs or not FLAGS.save_models:
         return
     best = max(runs, key=lambda run: run.curve["validation_accuracy"][-1])
-    path = shutil.copy(result.folder / f"models/{best.run_id}.npz", result.folder / "model.npz")
+    with replacing(path := result.folder / "model.npz") as partial:
+        shutil.copy(result.folder / f"models/{best.run_id}.npz", partial)
     print(
         f"Model:   {path} ({best.spec.method}, seed {best.spec.seed}, chosen on held-out noisy "
         f"labels; test accuracy {best.test_accuracy:.2%})"

@@ -10,6 +10,7 @@ from noisyjax.methods import METHODS
 from noisyjax.methods.fields import MethodLike, as_method, method_class
 from noisyjax.storage import formats
 from noisyjax.storage.archive import read_json
+from noisyjax.sweep.config import DEFAULT_LEVELS
 
 _OWN_CODE = {"model": "own module", "optimizer": "own optimizer"}
 
@@ -46,8 +47,13 @@ class Replay:
             }
         return {k: v for k, v in values.items() if v is not None and k not in given}
 
-    def grids(self, methods: Sequence[MethodLike], noise: Sequence[Any]) -> list[dict[str, Any]]:
-        """The fields of each grid. A user's code comes from `methods` and `noise`, by its name."""
+    def grids(
+        self, methods: Sequence[MethodLike], noise: Sequence[Any], other_noise: bool
+    ) -> list[dict[str, Any]]:
+        """The fields of each grid. A user's code comes from `methods` and `noise`, by its name.
+
+        For some `other_noise`, levels that were the stored noise's default are left open.
+        """
         classes = METHODS | {method_class(m).__name__: method_class(m) for m in methods}
         functions = {kind.__name__: kind for kind in noise if callable(kind)}
 
@@ -64,11 +70,13 @@ class Replay:
                 raise self._lacks(f"your noise {entry['function']}", "noise", entry["function"])
             return functions[entry["function"]] if isinstance(entry, dict) else entry
 
-        return [
-            grid
-            | {"methods": [*map(method, grid["methods"])], "noise": [*map(kind, grid["noise"])]}
-            for grid in self._config["grids"]
-        ]
+        def fields(stored: dict[str, Any]) -> dict[str, Any]:
+            grid = stored | {"methods": [*map(method, stored["methods"])]}
+            if grid.pop(DEFAULT_LEVELS, False) and other_noise:
+                grid["noise_levels"] = None
+            return grid | {"noise": [*map(kind, grid["noise"])]}
+
+        return [*map(fields, self._config["grids"])]
 
     def _lacks(self, what: str, flag: str, name: str = "Name") -> InputError:
         return InputError(

@@ -31,6 +31,7 @@ from noisyjax.sweep.corruption import NOISE_KINDS
 __doc__ = (__doc__ or "") + "".join(f"\n    {name:16}{p.about}" for name, p in PRESETS.items())
 FLAGS = flags.FLAGS
 _MOST_FAILURES = 5
+_RUNS_FAILED = 3  # The exit code. A mistake in the input has 1.
 _HEARTBEAT_SECONDS = 20  # A process that is silent for so long has died.
 _REPORT_SECONDS = 7 * 24 * 3600  # The others wait so long for the first to write the report.
 
@@ -73,7 +74,7 @@ flags.DEFINE_string("precision", Training.precision, "Of the network: float32 or
 flags.DEFINE_bool("standardise", Training.standardise, "Scale inputs to mean 0, variance 1.")
 flags.DEFINE_integer("crop", Training.crop, "Shift training images by up to so many pixels.")
 flags.DEFINE_bool("flip", Training.flip, "Mirror training images at random.")
-flags.DEFINE_float("jitter", None, "The spread of noise on inputs. Default: 0, or 2 on embeddings.")
+flags.DEFINE_float("jitter", None, "The spread of noise on inputs. Default: some on embeddings.")
 flags.DEFINE_integer("evaluations", Training.evaluations, "Points on a learning curve.")
 flags.DEFINE_string("release", None, "When learned_q frees Q: a share of the steps, or plateau.")
 flags.DEFINE_string("penalty_kind", Training.penalty_kind, "For learned_q: trace or decay.")
@@ -145,9 +146,8 @@ def _grids() -> list[Grid]:
         for name in ("methods", "noise")
         if any(map(callable, own.get(name, ())))
     }
-    return [
-        Grid(**grid | own) for grid in replay.grids(code.get("methods", ()), code.get("noise", ()))
-    ]
+    stored = replay.grids(code.get("methods", ()), code.get("noise", ()), "noise" in own)
+    return [Grid(**grid | own) for grid in stored]
 
 
 def _training() -> Training:
@@ -188,11 +188,10 @@ def _print_table(result: noisyjax.SweepResult) -> None:
         print(f"Note: {note}")
     for warning in tables.warnings(table):
         print(f"Warning: {warning}")
-    if len(failures) < len(table):
-        print("\nMean test accuracy (%) at each noise level:\n")
-        print(tables.overview(table).to_string(index=False))
+    print("\nMean test accuracy (%) at each noise level:\n")
+    print(tables.overview_text(table))
     if failures:
-        print(f"\n{len(failures)} of {len(table)} runs failed, and are left out of the means:")
+        print(f"\n{len(failures)} of {len(table)} runs failed. results.csv has the status of each:")
         print(*failures[:_MOST_FAILURES], sep="\n")
     sys.stdout.flush()
 
@@ -242,12 +241,20 @@ def _join_cluster() -> None:
         ) from error
 
 
+def _refuse_idle_flags(given: set[str]) -> None:
+    if not FLAGS.coordinator and (idle := given & {"num_processes", "process_id"}):
+        raise InputError(f"--{min(idle)} would have no effect. It needs --coordinator.")
+    if not FLAGS.ambiguous and (idle := given & {"ambiguous_top", "ambiguous_second"}):
+        raise InputError(f"--{min(idle)} would have no effect. It needs --ambiguous.")
+
+
 def _sweep() -> None:
     if FLAGS.distributed or FLAGS.coordinator:
         _join_cluster()
     own_model = FLAGS.model is not None or FLAGS.config is not None
     preset = _apply_preset(given := _given())
     grids, training = _grids(), _training()
+    _refuse_idle_flags(given)
     ambiguity = None
     if FLAGS.ambiguous is not None:
         thresholds = {"top": FLAGS.ambiguous_top, "second": FLAGS.ambiguous_second}
@@ -277,6 +284,7 @@ def _sweep() -> None:
             **shared_flags.given("save_models", "save_labels", "checkpoint_seconds"),
             **shared_flags.given("wave_width", "progress", "plots"),
             before_report=_print_table if grid is grids[-1] else None,
+            spare={*FLAGS} - given,  # Those of a preset or of --config.
         )
     if jax.process_index() == 0:
         _print_files(result, preset)
@@ -284,6 +292,8 @@ def _sweep() -> None:
             preset_run.keep_the_best(result)
             if jax.process_count() == 1:
                 preset_run.list_wrong_labels(dataset, out)
+    if any(run.status != "ok" for run in result.runs):
+        sys.exit(_RUNS_FAILED)
 
 
 def main(argv: list[str]) -> None:

@@ -14,12 +14,13 @@ from noisyjax.data.dataset import Dataset, check_classes, check_features
 from noisyjax.devices import local_devices
 from noisyjax.engine.checkpoints import Checkpoints
 from noisyjax.engine.groups import Engine
+from noisyjax.engine.settings import refuse_idle
 from noisyjax.engine.step import Plan
 from noisyjax.engine.training import Training
 from noisyjax.errors import InputError, check_int
 from noisyjax.job import Job
 from noisyjax.methods.base import Prepared, Rows
-from noisyjax.methods.fields import MethodLike, as_method, fields
+from noisyjax.methods.fields import MethodLike, fields
 from noisyjax.models.network import Model
 from noisyjax.progress import progress_bar
 from noisyjax.runs import Draw, RowSource, Run, TrainedRun
@@ -68,6 +69,8 @@ def fit(
     asked = [run if isinstance(run, Run) else Run(run) for run in runs]
     if not asked:
         return []
+    if job is not data:
+        refuse_idle(job.training, job.unmet_needs([run.method for run in asked]))
     width = None if wave_width is None else check_int("wave_width", wave_width, 1, 4096)
     groups, kept = job.group(asked), {}
     trainer = _Trainer(job, Engine(job.inputs, job.test, groups, width, checkpoints))
@@ -124,10 +127,10 @@ class _Trainer:
         """Calls each method once, for all of its runs that stand together."""
         prepared: list[Prepared] = []
         pairs = zip(runs, draws, strict=True)
-        for _, group in itertools.groupby(pairs, lambda x: fields(as_method(x[0].method))):
+        for _, group in itertools.groupby(pairs, lambda x: fields(self.job.method(x[0]))):
             some = list(group)
             samples = [self.job.sample(*pair) for pair in some]
-            prepared += as_method(some[0][0].method).prepare(samples, self._fit_plain)
+            prepared += self.job.method(some[0][0]).prepare(samples, self._fit_plain)
         return prepared
 
     def _fit_plain(self, requests: Sequence[tuple[int, Rows]]) -> list[np.ndarray]:

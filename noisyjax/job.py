@@ -15,15 +15,23 @@ from noisyjax.data.dataset import Dataset
 from noisyjax.data.labels import UNLABELLED
 from noisyjax.data.scaling import input_scaling
 from noisyjax.data.streamed import Stored
+from noisyjax.engine.faults import judged
 from noisyjax.engine.inspection import explained, inspect_method
 from noisyjax.engine.optimizers import Rates, optimizer_name
 from noisyjax.engine.scoring import Monitor
+from noisyjax.engine.settings import fields_for, unmet_needs
 from noisyjax.engine.step import Lane, Plan
-from noisyjax.engine.training import OWN_RATES, Training, complete_training, count_steps
+from noisyjax.engine.training import (
+    OWN_RATES,
+    Training,
+    complete_training,
+    count_steps,
+    embedding_jitter,
+)
 from noisyjax.engine.waves import Outcome
 from noisyjax.errors import InputError
-from noisyjax.methods.base import Prepared, Rows, RunInfo, Sample
-from noisyjax.methods.fields import MethodKind, as_method, float_fields
+from noisyjax.methods.base import Method, Prepared, Rows, RunInfo, Sample
+from noisyjax.methods.fields import MethodKind, MethodLike, as_method, float_fields
 from noisyjax.models.network import (
     Model,
     as_network,
@@ -39,17 +47,35 @@ from noisyjax.trained import TrainedModel, describe_model
 _PROBE_SHARE, _PROBE_ROWS = 1 / 16, (512, 2048)
 
 
+def _jitter(data: Dataset, training: Training, rows: int | None) -> float:
+    """The default. Its unit is a feature's spread, which only standardised inputs have."""
+    if not (training.standardise and (data.source.encoding or data.source.text_encoding)):
+        return 0.0
+    return embedding_jitter(data.x.shape[1], rows or len(data.x))
+
+
 class Job:
     """The data, the network and the recipe, checked together."""
 
     def __init__(
-        self, data: Dataset, training: Training, model: Model | None, scored: bool = True
+        self,
+        data: Dataset,
+        training: Training,
+        model: Model | None,
+        scored: bool = True,
+        rows: int | None = None,
     ) -> None:
-        """Runs that are not `scored` have no validation split, learning curve or final Q."""
+        """Checks them. `rows` is the most that a run trains on, if that is not all.
+
+        Runs that are not `scored` have no validation split, learning curve, final Q or default
+        jitter.
+        """
+        if scored and training.jitter is None:
+            training = dataclasses.replace(training, jitter=_jitter(data, training, rows))
         self.data, self.scored, self._shape = data, scored, data.x.shape[1:]
         default = "small_cnn" if len(self._shape) == 3 else "mlp"
         self._model = default if model is None else model
-        self._float32 = as_network(self._model, self._shape, len(data.classes))
+        self._float32 = as_network(self._model, self._shape, len(data.classes), to_train=True)
         self._network = in_precision(self._float32, training.precision)
         self.training = complete_training(training, self._model, self._shape)
         self._optimizer = optimizer_name(self.training)
@@ -75,6 +101,15 @@ class Job:
         x, y = self.data.x_test, self.data.y_test
         return (x, y) if self.scored and x is not None and y is not None else None
 
+    def method(self, run: Run) -> Method:
+        """The run's method, with those of its fields that the recipe sets."""
+        return as_method(run.method, **fields_for(run.method, vars(self.training)))
+
+    def unmet_needs(self, methods: Sequence[MethodLike]) -> dict[str, str]:
+        """For `refuse_idle`: the settings that could not act with these methods, and why."""
+        scaled = bool(self.data.columns) and not self.data.source.text_encoding
+        return unmet_needs(self.training, methods, scaled)
+
     def describe(self) -> dict[str, Any]:
         """The model and the recipe, as a folder stores them, less what only changes speed."""
         named = {"optimizer": self._optimizer, "milestones": list(self.training.milestones)}
@@ -92,13 +127,14 @@ class Job:
     def plan(self, run: Run, scored: bool = True) -> Plan:
         """The run's program. Refuses a method that cannot train, or cannot use the run's rows."""
         if run not in self._plans:
-            source, kind = self._source(run), MethodKind.of(as_method(run.method))
+            source, kind = self._source(run), MethodKind.of(self.method(run))
             rows = source.noisy - self._held_out(source, scored) + source.trusted
             sizes = min(self.training.batch_size, rows), count_steps(self.training, rows)
             shape = RunInfo(len(self.data.classes), rows, *sizes)
             network = ensemble(self._network, kind.networks)
             name = self._model if isinstance(self._model, str) else None
-            plan = Plan(network, kind, self.training, shape, source.trusted > 0, name)
+            trusts, jitters = source.trusted > 0, run.jitter is not None
+            plan = Plan(network, kind, self.training, shape, trusts, name, jitters)
             self._plans[run] = self._tried(plan, run)
         return self._plans[run]
 
@@ -118,7 +154,7 @@ class Job:
 
     def lane(self, plan: Plan, run: Run, draw: Draw, prepared: Prepared) -> Lane:
         """The run's arrays, with its untrusted and trusted rows mixed."""
-        method, order = as_method(run.method), shuffled(run.seed, Stream.MIXING, plan.shape.rows)
+        method, order = self.method(run), shuffled(run.seed, Stream.MIXING, plan.shape.rows)
         rows, labels = (
             np.concatenate(x)[order] for x in zip(draw.noisy, draw.trusted, strict=True)
         )
@@ -157,11 +193,10 @@ class Job:
         self, plan: Plan, run: Run, draw: Draw, prepared: Prepared, outcome: Outcome, width: int
     ) -> TrainedRun:
         """Gathers what a run has left behind."""
-        variables, curve, q, q_before_refit = outcome
+        variables, curve, fault, q, q_before_refit = outcome
         healthy = np.isfinite(curve["train_loss"]) & curve.pop("finite")
-        status = prepared.status
-        if not healthy.all():
-            status = f"diverged by step {curve['step'][healthy.argmin()]}"
+        failure, healthy = judged(fault, curve["step"], healthy)
+        status = failure or prepared.status
         curve |= {k: np.where(healthy, v, np.nan) for k, v in curve.items() if "accuracy" in k}
         count = plan.method.networks
         header = describe_model(
@@ -195,7 +230,7 @@ class Job:
 
     def _tried(self, plan: Plan, run: Run) -> Plan:
         """The plan, with the hash of a user's method. Nothing trains: `prepare` gets stand-ins."""
-        kind, method = plan.method, as_method(run.method)
+        kind, method = plan.method, self.method(run)
         if self.training.has_own_rates and (run.learning_rate or run.weight_decay):
             raise InputError(OWN_RATES)
         if method.oracle and not run.source and self.data.y_clean is None:

@@ -44,7 +44,7 @@ class Run:
         learning_rate: In place of the recipe's.
         weight_decay: Likewise.
         gamma: The weight of an untrusted row's loss.
-        jitter: The spread of noise on the inputs, if the recipe sets none.
+        jitter: The spread of noise on the inputs, in place of the recipe's.
         source: The sweep and the audit choose each run's rows here. By default it has all.
 
     Example:
@@ -64,7 +64,7 @@ class Run:
         as_method(self.method)
         check_int("seed", self.seed, 0, 2**32 - 1)
         for name in ("learning_rate", "weight_decay", "gamma", "jitter"):
-            if (value := getattr(self, name)) is not None:
+            if (value := getattr(self, name)) is not None or name == "gamma":
                 check_float(name, value, 1e-12 if name == "learning_rate" else 0)
 
 

@@ -15,9 +15,9 @@ import pandas as pd
 import pytest
 
 from noisyjax import Grid, InputError, Training, load_results, run_audit, run_sweep
-from noisyjax.engine import checkpoints
 from noisyjax.engine.checkpoints import Checkpoints, Stopped
 from noisyjax.engine.groups import Engine
+from noisyjax.engine.snapshots import checkpointer
 from tests.conftest import ROOT
 from tests.synthetic import make_blobs
 
@@ -88,8 +88,6 @@ def test_trained_parameters_and_work_between_epochs_resume(blobs, tmp_path, chun
     assert chunks[3] == chunks[2] > 0
 
 
-# After a failed read, Orbax closes its event loop under the reads that are still running.
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(
     blobs, undisturbed, tmp_path, chunks, caplog
 ):
@@ -108,11 +106,11 @@ def test_a_passing_read_error_costs_no_checkpoint(blobs, tmp_path, chunks, monke
     with pytest.raises(Stopped):
         sweep(blobs, tmp_path)
 
-    def unreachable(*_):
+    def unreachable(*_, **__):
         raise OSError(5, "Input/output error")
 
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoints._checkpointer(), "restore", unreachable)
+        patch.setattr(checkpointer(), "restore", unreachable)
         with pytest.raises(InputError, match=r"Input/output error\. It is kept"):
             sweep(blobs, tmp_path)
     sweep(blobs, tmp_path)
@@ -124,10 +122,10 @@ def test_a_full_disk_gets_a_message_and_keeps_earlier_work(blobs, tmp_path, chun
     with pytest.raises(Stopped):
         sweep(blobs, tmp_path)
 
-    def full(*_):
+    def full(*_, **__):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(checkpoints._checkpointer(), "save", full)
+    monkeypatch.setattr(checkpointer(), "save", full)
     with pytest.raises(InputError, match=r"No space left.*Earlier work is kept"):
         sweep(blobs, tmp_path, checkpoint_seconds=0)
     assert [path.name for path in tmp_path.glob("checkpoints/*/*")] == ["128"]

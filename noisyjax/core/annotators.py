@@ -10,6 +10,10 @@ _STEPS, _TOLERANCE = 100, 1e-4
 _SKILL_PRIOR = 4.0
 _COLUMN_PRIOR = 0.5  # For each entry of a column.
 _POWERS = (1.0, 2.0)  # With a lower one, a lone annotator would pass for infallible.
+# Annotators agree on a class if this share of its votes lies in rows that it wins,
+_AGREED = 0.25
+_HANDFUL = 30  # counting up to so many more votes that do not.
+_RULED_OUT = -30.0  # A log prior. It is finite, so that a verified row overrules it.
 
 
 class Ballots(NamedTuple):
@@ -48,11 +52,11 @@ def fit_annotators(
     )
     cells = votes.row, votes.annotator * classes + votes.label
     cast = scipy.sparse.csr_array((1 / repeats[pair], cells), (rows, annotators * classes))
-    certain = np.zeros((rows, classes))
+    tally = cast @ np.tile(np.eye(classes), (annotators, 1))
+    certain = _RULED_OUT * _unsupported(tally)
     if known is not None:
         certain[(known[:, None] >= 0) & (known[:, None] != np.arange(classes))] = -np.inf
 
-    tally = cast @ np.tile(np.eye(classes), (annotators, 1))
     posterior = scipy.special.softmax(
         np.log(tally + 0.01) + certain + (0 if log_p is None else log_p / 2), 1
     )
@@ -70,6 +74,19 @@ def fit_annotators(
         if abs(posterior - before).max() < _TOLERANCE:
             break
     return Consensus(log_posterior, q, counts)
+
+
+def _unsupported(tally: np.ndarray) -> np.ndarray:
+    """[N, K]: a class that annotators have not agreed on can only be that of the rows it wins.
+
+    Nothing pins down its column of Q, so EM would make it the class of the rows with split votes.
+    """
+    totals = tally.sum(0)
+    leading = tally == tally.max(1, keepdims=True)
+    wins = (leading * totals).argmax(1)[:, None] == np.arange(len(totals))  # Ties: the commoner.
+    doubt = min(_HANDFUL, _AGREED * totals.mean())
+    agreed = (tally * wins).sum(0) >= _AGREED * (totals + doubt)
+    return ~agreed & ~wins & tally.any(1, keepdims=True)
 
 
 def _shrunk(counts: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -17,6 +18,7 @@ from noisyjax.data.numbers import stands_for_missing
 from noisyjax.data.source import Votes
 from noisyjax.data.spreadsheet import unguarded
 from noisyjax.data.table import Roles, find_column, from_table
+from noisyjax.data.vote_names import loose_places, one_spelling
 from noisyjax.errors import InputError, listing
 
 MAX_VOTES, MAX_ANNOTATORS = 5_000_000, 100_000
@@ -28,7 +30,11 @@ VoteSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
 
 def read_votes(source: VoteSource) -> pd.DataFrame:
-    """The columns `id`, `annotator` and `label`, as text. `attrs` has the table's name."""
+    """The columns `id`, `annotator` and `label` as text, with one spelling for each name.
+
+    `written_id` is what a data set's ids are matched with. `attrs` has the table's `name`, the
+    `notes` for the user, and whether it has `exact_ids`, in which letter case matters.
+    """
     name = "votes" if isinstance(source, pd.DataFrame) else os.fspath(source)
     frame = read_list(source, name, ["id", "annotator"])
     keys = {ours: find(name, frame.columns, *names) for ours, names in _NAMES.items()}
@@ -45,8 +51,11 @@ def read_votes(source: VoteSource) -> pd.DataFrame:
         if (gap := votes[key].isna() & votes["label"].notna()).any():
             raise InputError(f"{name} has a vote with no {key}, in row {gap.idxmax() + 1}.")
     votes = votes.dropna(subset="id")
-    votes["id"] = votes["id"].map(unguarded)
-    votes.attrs["name"] = name
+    written = votes["id"].map(unguarded)
+    people = one_spelling("annotators", votes["annotator"], written)
+    ids = one_spelling("ids", written, people.values)
+    votes = votes.assign(id=ids.values, annotator=people.values, written_id=written)
+    votes.attrs = {"name": name, "notes": people.notes + ids.notes, "exact_ids": ids.exact}
     return votes
 
 
@@ -57,28 +66,22 @@ def votes_in_columns(data: Dataset, columns: Sequence[str]) -> pd.DataFrame:
     keys = dict.fromkeys(find_column(data.name, table, name) for name in columns)
     parts = ({"id": ids, "annotator": key, "label": as_text(table[key]).array} for key in keys)
     votes = pd.concat(map(pd.DataFrame, parts), ignore_index=True)
-    votes.attrs["name"] = data.name
+    votes["written_id"] = votes["id"]
+    votes.attrs = {"name": data.name, "notes": [], "exact_ids": True}
     return votes
 
 
 def with_votes(data: Dataset, votes: pd.DataFrame) -> Dataset:
     """Attaches the votes. Where the data has no labels of its own, their majority stands in."""
-    name, notes = votes.attrs["name"], list(data.source.notes)
-    if (blank := stands_for_missing(votes["label"]) & (votes["label"].str.lower() != "none")).all():
+    name, notes = votes.attrs["name"], [*data.source.notes, *votes.attrs["notes"]]
+    if (blank := _blank(votes["label"], data)).all():
         raise InputError(f"{name} holds no vote.")
     if len(words := votes["label"][blank].dropna()):
         notes.append(
             f"{len(words):,} votes say {listing(map(repr, words.unique()))}, and count as missing."
         )
     votes = votes[~blank]
-    rows = pd.Index(data.ids).astype("str").get_indexer(votes["id"])
-    if (unknown := rows < 0).any():
-        raise InputError(
-            f"{name} has votes for ids that {data.name} lacks: "
-            f"{listing(map(repr, votes['id'][unknown].unique()), 3)}. Its ids are like "
-            f"{listing(repr(str(x)) for x in data.ids[:2])}. Name their column with id_column, or "
-            "remove those votes."
-        )
+    rows = _rows(data, votes)
     who, annotators = pd.factorize(votes["annotator"], sort=True)
     spelled = from_table(name, votes[["label"]].reset_index(drop=True), Roles(label="label"))
     kept = spelled.y != UNLABELLED
@@ -91,9 +94,67 @@ def with_votes(data: Dataset, votes: pd.DataFrame) -> Dataset:
             data, y=_majority(rows, labels, len(data.y), len(classes)), noisy=True
         )
     else:
-        classes = tuple(data.classes[k] for k in match_classes(name, classes, data.classes))
+        classes = tuple(_as_labelled(name, voted, data.classes) for voted in classes)
+        data = _with_new_classes(name, data, classes, rows, labels, notes)
     found = Votes(data.origin[rows], who, labels, tuple(annotators), classes)
     return with_source(data, votes=found, notes=[*notes, *spelled.source.notes])
+
+
+def _blank(labels: pd.Series, data: Dataset) -> pd.Series:
+    """Which votes are none. A minus is a class beside a plus, as is any class of the data."""
+    blank = stands_for_missing(labels) & (labels.str.lower() != "none")
+    if labels.str.fullmatch(r"\++").any():
+        blank &= ~labels.str.fullmatch("-+")
+    return blank & ~labels.isin(data.classes if data.source.label_column else ())
+
+
+def _rows(data: Dataset, votes: pd.DataFrame) -> np.ndarray:
+    """The row that each vote is for."""
+    ids, wanted = pd.Index(data.ids).astype("str"), votes["written_id"]
+    rows = ids.get_indexer(wanted)
+    if (rows < 0).any() and not votes.attrs["exact_ids"]:
+        rows[rows < 0] = loose_places(wanted[rows < 0], ids)
+    if (unknown := rows < 0).any():
+        raise InputError(
+            f"{votes.attrs['name']} has votes for ids that {data.name} lacks: "
+            f"{listing(map(repr, wanted[unknown].unique()), 3)}. Its ids are like "
+            f"{listing(map(repr, ids[:2]))}. Name their column with id_column, spell them alike, "
+            "or remove those votes."
+        )
+    return rows
+
+
+def _as_labelled(name: str, voted: str, classes: Sequence[str]) -> str:
+    """A class of the votes as the labels spell it, if they have it."""
+    try:
+        return classes[match_classes(name, [voted], classes)[0]]
+    except InputError:
+        return voted
+
+
+def _with_new_classes(
+    name: str,
+    data: Dataset,
+    voted: Sequence[str],
+    rows: np.ndarray,
+    labels: np.ndarray,
+    notes: list[str],
+) -> Dataset:
+    """Adds the classes that only votes have, unless they are other names for the labels' own."""
+    is_new = ~np.isin(voted, data.classes)
+    if not (new := [word for word in voted if word not in data.classes]):
+        return data
+    shares = pd.Series(is_new[labels]).groupby(data.y[rows]).mean()
+    unvoted = [k for k in shares.index if k != UNLABELLED and data.classes[k] not in voted]
+    if renamed := [data.classes[k] for k in unvoted if shares[k] > 0.5]:
+        raise InputError(
+            f"{name} has {listing(map(repr, new), 4)}, which is no class of: "
+            f"{listing(data.classes)}. Nobody voted for {listing(map(repr, renamed), 4)}, so spell "
+            "the votes as the labels are."
+        )
+    notes.append(f"Only votes, and no labels, have the class {listing(map(repr, new), 4)}.")
+    integers = data.integer_classes and all(re.fullmatch(r"0|-?[1-9]\d*", word) for word in new)
+    return dataclasses.replace(data, classes=(*data.classes, *new), integer_classes=integers)
 
 
 def _check_limits(name: str, votes: int, annotators: int, classes: int) -> None:

@@ -68,10 +68,11 @@ def batched_training(plan: Plan, mesh: Mesh, alike: int = 1) -> Callable[..., An
     if plan.built_in_model and plan.method.built_in and isinstance(plan.training.optimizer, str):
         # A user's code would have to be traced to tell whether it has changed.
         signature = repr((plan, mesh.size, alike))
+        report = one.Report(0, 0, 0)
         wave = with_kept_trace(
-            wave, signature, like=lambda inputs, span, lanes, states, indices: (states, 0)
+            wave, signature, like=lambda inputs, span, lanes, states, indices: (states, report)
         )
-    return jax.jit(wave, donate_argnums=3)
+    return jax.jit(wave)  # The state is not donated: a span in which a run diverges is replayed.
 
 
 def lanes_alike(lanes: Sequence[Lane], mesh: Mesh) -> int:

@@ -1,22 +1,18 @@
 """Unfinished waves on disk, through Orbax, and stopping cleanly on a signal."""
 
 import contextlib
-import functools
-import hashlib
 import shutil
 import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
-import jax
 import numpy as np
 from absl import logging
 
 from noisyjax.errors import InputError
-from noisyjax.storage.formats import CHECKPOINT
+from noisyjax.storage.archive import Damaged
 
 _KEPT = 2  # The one before the latest stands in if that is damaged.
 _DAMAGED = ".damaged"
@@ -75,8 +71,8 @@ class Checkpoints:
         """The wave's newest snapshot that is whole."""
         self._waves.add(wave)
         for path in self._saved(wave):
-            if content := _restore(path):
-                return CHECKPOINT.upgrade(path, content)["arrays"]
+            if snapshot := _restore(path):
+                return snapshot
             logging.warning("The checkpoint %s is damaged. The steps in it train again.", path)
             path.rename(path.with_name(f"{path.name}-{time.time_ns()}{_DAMAGED}"))
         return None
@@ -90,9 +86,11 @@ class Checkpoints:
         self._last = time.monotonic()
 
     def _save(self, wave: str, step: int, arrays: Snapshot) -> None:
-        content = CHECKPOINT.stamp | {"arrays": arrays, "digest": _digest(arrays)}
+        from noisyjax.engine.snapshots import Arrays, checkpointer
+
+        self._prune(wave)  # Of what a killed job left half written.
         try:
-            _checkpointer().save((self._root / wave / str(step)).absolute(), content)
+            checkpointer().save((self._root / wave / str(step)).absolute(), args=Arrays(arrays))
         except (OSError, ValueError, RuntimeError) as error:
             free = shutil.disk_usage(self._folder).free / 2**20
             raise InputError(
@@ -100,9 +98,12 @@ class Checkpoints:
                 f"{str(error)[:160]}. Earlier work is kept. Make room, and repeat the job."
             ) from error
         finally:
-            kept = self._saved(wave)[:_KEPT]
-            for path in set((self._root / wave).glob("*")).difference(kept, self._set_aside(wave)):
-                shutil.rmtree(path, ignore_errors=True)
+            self._prune(wave)
+
+    def _prune(self, wave: str) -> None:
+        kept = self._saved(wave)[:_KEPT]
+        for path in set((self._root / wave).glob("*")).difference(kept, self._set_aside(wave)):
+            shutil.rmtree(path, ignore_errors=True)
 
     def _saved(self, wave: str) -> list[Path]:
         """Newest first. Orbax gives a folder its plain name only when it is complete."""
@@ -118,12 +119,17 @@ class Checkpoints:
             raise Stopped(self._signal, self._folder)
 
 
-def _restore(path: Path) -> dict[str, Any] | None:
+def _restore(path: Path) -> Snapshot | None:
     """A checkpoint's content, or None if it is damaged. An error of the system is not damage."""
+    from noisyjax.engine.snapshots import Arrays, checkpointer
+
     for last_try in (False, True):
         try:
-            content = _checkpointer().restore(path.absolute())
-            return content if content["digest"] == _digest(content["arrays"]) else None
+            return checkpointer().restore(path.absolute(), args=Arrays())["arrays"]
+        except Damaged:
+            return None
+        except InputError:
+            raise
         except Exception as error:  # Orbax has no one error for damage.
             if last_try and (cause := _system_error(path, error)):
                 raise InputError(
@@ -141,21 +147,3 @@ def _system_error(path: Path, error: Exception) -> Exception | None:
     except OSError as found:
         return found
     return None
-
-
-def _digest(arrays: Snapshot) -> str:
-    digest = hashlib.sha256()
-    for name in sorted(arrays):
-        digest.update(name.encode() + np.asarray(arrays[name]).tobytes())
-    return digest.hexdigest()
-
-
-@functools.cache
-def _checkpointer() -> Any:
-    """One that waits for no other process, since each trains waves of its own."""
-    import orbax.checkpoint as ocp  # It is slow to import, and short jobs never need it.
-
-    here = jax.process_index()
-    alone = ocp.options.MultiprocessingOptions(primary_host=here, active_processes={here})
-    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
-    return ocp.Checkpointer(handler, multiprocessing_options=alone)

@@ -31,6 +31,7 @@ class Plan:
     shape: RunInfo  # Only its sizes are filled in.
     has_trusted: bool = False
     built_in_model: str | None = None
+    own_jitter: bool = False  # Whether each run has one, in place of the recipe's.
 
 
 class Lane(NamedTuple):
@@ -43,7 +44,7 @@ class Lane(NamedTuple):
     gamma: Any  # [], the weight of the other rows.
     rates: Rates
     floats: dict[str, Any]  # The method's float fields.
-    jitter: Any = None  # [], unless the recipe sets one. A whole group has it, or none.
+    jitter: Any = None  # [], if the plan has `own_jitter`.
     prepared: Any = None
     true_q: Any = None
     true_noise_rate: Any = None
@@ -63,6 +64,14 @@ class State(NamedTuple):
     optimizer: optax.OptState
     method: Any
     own: Any = ()  # The method's trained parameters, and their optimiser's state.
+
+
+class Report(NamedTuple):
+    """How a span of steps went."""
+
+    loss: Any  # [], summed.
+    weights_finite: Any  # [] bool, at its end.
+    state_finite: Any  # Likewise, for the method's state.
 
 
 class _Model:
@@ -119,6 +128,17 @@ def step(
     plan: Plan, inputs: Inputs, lane: Lane, state: State, number: Array, indices: BatchIndices
 ) -> tuple[State, Array]:
     """Step `number`, on one batch. Returns the new state and the loss."""
+    (loss, (buffers, carried)), grads = gradients(plan, inputs, lane, state, number, indices)
+    rule = optimizer(plan.training, plan.shape.steps, lane.rates)
+    params, moments = _descend(rule, state.variables.params, state.optimizer, grads[0])
+    own = state.own and _descend(_own_optimizer(plan, lane), state.own[0], state.own[1], grads[1])
+    return State(Variables(params, buffers), moments, carried, own), loss / plan.method.networks
+
+
+def gradients(
+    plan: Plan, inputs: Inputs, lane: Lane, state: State, number: Array, indices: BatchIndices
+) -> tuple[Any, Any]:
+    """The loss with what its passes leave behind, and its gradients: the networks', the method's."""
     key, rows = jax.random.fold_in(key_for(lane.seed, Stream.STEPS), number), indices.positions
     augment = functools.partial(_augment, plan.training, lane, inputs.take(indices.places))
     own_key, run = jax.random.fold_in(key, 4), _info(plan, lane)
@@ -132,13 +152,8 @@ def step(
         losses, carried = _losses(plan, lane, model, state.method, batch)
         return jnp.sum(jnp.stack([each.mean() for each in losses])), (model.buffers, carried)
 
-    params, (own, own_moments) = state.variables.params, state.own or ((), None)
-    (loss, (buffers, carried)), grads = jax.value_and_grad(objective, (0, 1), True)(params, own)
-    params, moments = _descend(
-        optimizer(plan.training, run.steps, lane.rates), params, state.optimizer, grads[0]
-    )
-    own = state.own and _descend(_own_optimizer(plan, lane), own, own_moments, grads[1])
-    return State(Variables(params, buffers), moments, carried, own), loss / plan.method.networks
+    own = state.own and state.own[0]
+    return jax.value_and_grad(objective, (0, 1), True)(state.variables.params, own)
 
 
 def _augment(training: Training, lane: Lane, x: Array, key: Array) -> Array:
@@ -147,7 +162,8 @@ def _augment(training: Training, lane: Lane, x: Array, key: Array) -> Array:
         x = random_crop(crop_key, x, training.crop)
     if training.flip:
         x = random_flip(flip_key, x)
-    if (spread := training.jitter or lane.jitter) is not None:
+    spread = (training.jitter or None) if lane.jitter is None else lane.jitter
+    if spread is not None:
         x = random_jitter(jax.random.fold_in(key, 3), x, spread)
     return x
 
@@ -191,8 +207,8 @@ def train(
     lane: Lane,
     state: State,
     indices: BatchIndices,
-) -> tuple[State, Array]:
-    """The steps in `range(*span)`, on `indices` [S, B]. Returns the state and the summed loss.
+) -> tuple[State, Report]:
+    """The steps in `range(*span)`, on `indices` [S, B].
 
     The span is data, so one compiled program serves every chunk of up to S steps.
     """
@@ -202,7 +218,26 @@ def train(
         state, loss = step(plan, inputs, lane, carry[0], number, batch)
         return state, carry[1] + loss
 
-    return jax.lax.fori_loop(*span, advance, (state, jnp.zeros(())))
+    state, loss = jax.lax.fori_loop(*span, advance, (state, jnp.zeros(())))
+    return state, Report(loss, *_health(plan, lane, state))
+
+
+def all_finite(tree: Any) -> Array:
+    """[] bool."""
+    leaves = jax.tree.leaves(tree)
+    return jnp.array([jnp.isfinite(x).all() for x in leaves if _is_float(x)], bool).all()
+
+
+def _is_float(leaf: Array) -> bool:
+    return jnp.issubdtype(leaf.dtype, jnp.floating)
+
+
+def _health(plan: Plan, lane: Lane, state: State) -> tuple[Array, Array]:
+    """Whether the weights are finite, and whether the method's state is wherever it began so."""
+    first = _strongly_typed(plan.method.build(lane.floats).init(_info(plan, lane)))
+    pairs = zip(jax.tree.leaves(first), jax.tree.leaves(state.method), strict=True)
+    watched = [jnp.where(jnp.isfinite(a), b, 0) for a, b in pairs if _is_float(a)]
+    return all_finite((state.variables, state.own[:1])), all_finite(watched)
 
 
 def after_epoch(plan: Plan, lane: Lane, state: State, logits: Array) -> State:

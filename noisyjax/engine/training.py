@@ -18,6 +18,7 @@ MAX_STEPS = 100_000_000
 _OWN_LEARNING_RATE = 1e-3  # For a user's model.
 _SGD_LEARNING_RATES = {"sgd": 0.02, "convnet_sgd": 0.001}
 _WEIGHT_DECAYS = {"adamw": 0.05, "sgd": 5e-4, "convnet_sgd": 0.004}
+_LEAST_JITTER, _MOST_JITTER = 0.5, 2.0
 OWN_RATES = (
     "A finished optax optimiser keeps its own learning_rate and weight_decay. To set them here, "
     "give the function that builds it, such as optax.lion."
@@ -26,7 +27,7 @@ OWN_RATES = (
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Training:
-    """How each run trains.
+    """How each run trains. A setting that could have no effect is refused.
 
     Attributes:
         epochs: Passes over the training rows. By default 4, or as many as make 250 steps.
@@ -49,7 +50,8 @@ class Training:
         crop: Shift each training image at random by up to this many pixels.
         flip: Mirror training images at random.
         jitter: The spread of noise on the scaled training inputs, which keeps a network from
-            memorising labels. By default a sweep has none, or 2 on an encoder's embeddings.
+            memorising labels. By default none or, on an encoder's embeddings, 2 times the
+            fourth root of their width over the number of rows, within 0.5 and 2.
         evaluations: Points on each run's learning curve.
         release: When learned_q lets Q move: after this share of the steps or, with plateau,
             once the loss on held-out noisy rows stops falling.
@@ -90,6 +92,9 @@ class Training:
         check_choice("precision", self.precision, ("float32", "bfloat16"))
         check_choice("penalty_kind", self.penalty_kind, ("trace", "decay"))
         check_choice("convolutions", self.convolutions, ("auto", *CONVOLUTIONS))
+        for name in ("standardise", "flip"):
+            if getattr(self, name) not in (True, False):
+                raise InputError(f"{name} must be True or False, not {getattr(self, name)!r}.")
         keep = partial(object.__setattr__, self)  # Equal settings must be stored alike.
         if self.epochs is not None:
             keep("epochs", check_float("epochs", self.epochs, 0.001, MAX_STEPS))
@@ -138,6 +143,15 @@ def complete_training(training: Training, model: Model, shape: tuple[int, ...]) 
         else rate
     )
     return dataclasses.replace(training, learning_rate=training.learning_rate or rate)
+
+
+def embedding_jitter(width: int, rows: int) -> float:
+    """Few rows of wide embeddings are memorised within an epoch or two, before any Q can help.
+
+    Many rows are not, and there strong noise only blurs the classes.
+    """
+    quarters = round(4 * _MOST_JITTER * (width / rows) ** 0.25)
+    return min(max(quarters / 4, _LEAST_JITTER), _MOST_JITTER)
 
 
 def count_steps(training: Training, rows: int) -> int:

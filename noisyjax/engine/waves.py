@@ -13,7 +13,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 
 from noisyjax.core.seeds import batch_positions
-from noisyjax.engine import first_checkpoints
+from noisyjax.engine import faults, first_checkpoints
 from noisyjax.engine import step as one
 from noisyjax.engine.batches import BatchSource
 from noisyjax.engine.batching import BY_RUN, batched, batched_training, batched_weights, lanes_alike
@@ -56,6 +56,7 @@ class Outcome(NamedTuple):
 
     variables: Variables
     curve: dict[str, np.ndarray]  # Arrays over the points of the learning curve.
+    fault: np.ndarray  # [2], as in `faults.no_faults`.
     q: Any = None  # [K, K], if the method has one.
     q_before_refit: Any = None
 
@@ -91,6 +92,7 @@ class Wave:
         self.step, self._shown = 0, 0
         self._loss = np.zeros(size)  # Summed since the last point of the curve.
         self._curve: dict[str, list[np.ndarray]] = {}
+        self._faults = faults.no_faults(size)
         if snapshot:
             self._restore(snapshot)
 
@@ -118,10 +120,13 @@ class Wave:
             epoch_end = self._epoch_end()
             last = min(self.step + chunk, until, epoch_end)
             span = (np.int32(self.step), np.int32(last))
-            self._state, loss = train(inputs, span, self._stacked, self._state, indices)
-            if last < until:
-                inputs, indices = fetch(last)  # While the chunk runs.
-            self._loss, self.step = self._loss + np.asarray(loss), last
+            state, report = train(inputs, span, self._stacked, self._state, indices)
+            following = fetch(last) if last < until else (inputs, indices)  # While the chunk runs.
+            report = jax.device_get(report)
+            if (sought := faults.unhealthy(report) & (self._faults[:, 0] == faults.NONE)).any():
+                self._replay(train, inputs, indices, range(self.step, last), sought)
+            inputs, indices = following
+            self._state, self._loss, self.step = state, self._loss + report.loss, last
             if last == epoch_end < shape.steps:
                 self._after_epoch()
             progress((self.step - self._shown) * self._count)
@@ -145,13 +150,38 @@ class Wave:
                 missed = len(self._curve.get("train_loss", ())) - 1  # By an earlier release.
                 self._curve.setdefault(name, [np.nan * values] * missed).append(values)
         curve = {name: np.stack(self._curve[name], axis=1) for name in point}
-        outcome = Outcome(self._state.variables, curve, q)
+        outcome = Outcome(self._state.variables, curve, self._faults, q)
         if q is not None and self._plan.method.overrides("refit"):
             rows = np.stack([lane.rows[: MAX_REFIT_CELLS // shape.classes] for lane in self._lanes])
             p = self._predict(self._shared.train, rows, jax.nn.softmax)
             outcome = outcome._replace(q=self._call(one.refit, q, p), q_before_refit=q)
         host = jax.device_get(outcome)
         return [jax.tree.map(lambda leaf, i=i: np.array(leaf[i]), host) for i in range(self._count)]
+
+    def _replay(
+        self,
+        train: Callable[..., Any],
+        inputs: Any,
+        indices: BatchIndices,
+        steps: range,
+        sought: np.ndarray,
+    ) -> None:
+        """Repeats a chunk from the current state, to find the faults of the `sought` lanes."""
+        gradient = batched(faults.gradient_is_finite, (self._plan,), self._shared.mesh, 2)
+
+        def starting_at(number: int) -> BatchIndices:
+            rolled = (np.roll(np.asarray(x), steps.start - number, 1) for x in indices)
+            return self._by_run(BatchIndices(*rolled))
+
+        def take_step(number: int, state: one.State) -> tuple[one.State, one.Report]:
+            span = (np.int32(number), np.int32(number + 1))
+            state, report = train(inputs, span, self._stacked, state, starting_at(number))
+            return state, jax.device_get(report)
+
+        def check(number: int, state: one.State) -> Any:
+            return gradient(inputs, np.int32(number), self._stacked, state, starting_at(number))
+
+        self._faults = faults.locate(self._faults, sought, steps, self._state, take_step, check)
 
     def _score(self, q: Any, scored: bool) -> dict[str, np.ndarray]:
         classes = self._plan.shape.classes
@@ -217,16 +247,23 @@ class Wave:
         state = {f"state.{i}": np.asarray(x) for i, x in enumerate(jax.tree.leaves(self._state))}
         curve = {f"curve.{name}": np.stack(points) for name, points in self._curve.items()}
         way = np.array(CONVOLUTIONS.index(self._way))
-        return {"step": np.array(self.step), "loss": self._loss, _WAY: way} | state | curve
+        place = {"step": np.array(self.step), "loss": self._loss, "faults": self._faults}
+        return place | {_WAY: way} | state | curve
 
     def _restore(self, snapshot: Snapshot) -> None:
         self.step, self._loss = int(snapshot["step"]), snapshot["loss"]
+        self._faults = snapshot.get("faults", self._faults)
         self._curve = {k[6:]: list(v) for k, v in snapshot.items() if k.startswith("curve.")}
         count = sum(key.startswith("state.") for key in snapshot)
         leaves = first_checkpoints.fitted(
             [snapshot[f"state.{i}"] for i in range(count)], self._state
         )
-        self._state = self._by_run(jax.tree.unflatten(jax.tree.structure(self._state), leaves))
+        like, structure = jax.tree.flatten(self._state)
+        # NumPy stores bfloat16 as raw bytes.
+        typed = [
+            x.view(y.dtype) if x.dtype.kind == "V" else x for x, y in zip(leaves, like, strict=True)
+        ]
+        self._state = self._by_run(jax.tree.unflatten(structure, typed))
 
     def _by_run(self, tree: Any) -> Any:
         return jax.device_put(tree, NamedSharding(self._shared.mesh, BY_RUN))

@@ -18,6 +18,8 @@ from jax import Array
 from noisyjax.core.inputs import Inputs
 from noisyjax.errors import InputError, check_choice
 from noisyjax.models.architectures import ARCHITECTURES
+from noisyjax.models.bound import Bound, bound_variables, started_from
+from noisyjax.models.outputs import Output, as_logits, kind_of_output
 from noisyjax.models.rewrite import rewritten
 from noisyjax.models.switches import switches
 
@@ -67,9 +69,11 @@ def predict(
 @dataclasses.dataclass(frozen=True, eq=False)  # A module's attributes may not hash or compare.
 class _Linen:
     module: nn.Module
+    bound: Bound = dataclasses.field(default_factory=dict)  # Each run starts from these.
 
     def init(self, key: Array, x: Array) -> Variables:
         buffers = dict(self.module.init(key, x, **switches(self.module, False)))
+        buffers = started_from(self.bound, buffers) if self.bound else buffers
         return Variables(buffers.pop("params"), buffers)
 
     def apply(self, variables: Variables, x: Array, key: Array | None) -> tuple[Array, Any]:
@@ -82,6 +86,19 @@ class _Linen:
             mutable=list(variables.buffers) if train else [],
             **switches(self.module, train),
         )
+
+
+@dataclasses.dataclass(frozen=True)
+class _EndsInSoftmax:
+    inner: Network
+    modes: tuple[bool, ...]  # In which it does: True for training, and False for inference.
+
+    def init(self, key: Array, x: Array) -> Variables:
+        return self.inner.init(key, x)
+
+    def apply(self, variables: Variables, x: Array, key: Array | None) -> tuple[Array, Any]:
+        found, buffers = self.inner.apply(variables, x, key)
+        return as_logits(found) if (key is not None) in self.modes else found, buffers
 
 
 @dataclasses.dataclass(frozen=True)
@@ -156,7 +173,9 @@ def _built_in(name: str, classes: int) -> _Linen:
     return _Linen(ARCHITECTURES[name].build(classes))
 
 
-def as_network(model: Model, shape: tuple[int, ...], classes: int) -> Network:
+def as_network(
+    model: Model, shape: tuple[int, ...], classes: int, to_train: bool = False
+) -> Network:
     """Wraps a built-in name or a user's module, having checked it against the data's shape."""
     if isinstance(model, str):
         check_choice("model", model, ARCHITECTURES)
@@ -169,7 +188,7 @@ def as_network(model: Model, shape: tuple[int, ...], classes: int) -> Network:
     if isinstance(model, type) and issubclass(model, nn.Module):
         model = _from_class(model, classes)
     if isinstance(model, nn.Module):
-        network = _Linen(model)
+        network = _Linen(model, bound_variables(model))
     else:
         from noisyjax.models.nnx_network import nnx_network
 
@@ -190,7 +209,22 @@ def as_network(model: Model, shape: tuple[int, ...], classes: int) -> Network:
             f"The model {_called(model)} must return logits of shape {(2, classes)} "
             f"for a batch of 2 rows and {classes} classes, but returned {found}."
         )
-    return network
+    outputs = {train: _output(network, shape, train) for train in (True, False)}
+    if to_train and "sigmoid" in outputs.values():
+        raise InputError(
+            f"The model {_called(model)} returns values from 0 to 1, as a final sigmoid does, and "
+            "they are no distribution over the classes. Return the logits instead."
+        )
+    modes = tuple(train for train, kind in outputs.items() if kind == "softmax")
+    return _EndsInSoftmax(network, modes) if modes else network
+
+
+def _output(network: Network, shape: tuple[int, ...], train: bool) -> Output:
+    def forward(params: Any, buffers: Any, x: Array) -> Array:
+        return network.apply(Variables(params, buffers), x, key if train else None)[0]
+
+    key, x = _example(shape)
+    return kind_of_output(forward, *jax.eval_shape(network.init, key, x), x)
 
 
 def _from_class(cls: type[nn.Module], classes: int) -> nn.Module:
@@ -210,7 +244,7 @@ def needs_pixels(model: Model | None) -> bool:
 
 
 def model_name(model: Model, network: Network, shape: tuple[int, ...]) -> str:
-    """A built-in name or, for a user's module, a hash that changes with what it computes."""
+    """A built-in name or, for a user's module, a hash of its code and any starting weights."""
     if isinstance(model, str):
         return model
     program = _trace(network, shape).lower().as_text()
@@ -218,9 +252,13 @@ def model_name(model: Model, network: Network, shape: tuple[int, ...]) -> str:
 
 
 def module_code(model: Model, network: Network, shape: tuple[int, ...]) -> dict[str, str]:
-    """`model_name` under the versions that it depends on, for a user's module."""
-    versions = f"jax {jax.__version__}, flax {flax.__version__}"
-    return {} if isinstance(model, str) else {versions: model_name(model, network, shape)}
+    """Hashes of a user's module, without any starting weights, under what they depend on."""
+    if isinstance(model, str):
+        return {}
+    versions, (key, x) = f"jax {jax.__version__}, flax {flax.__version__}", _example(shape)
+    variables = jax.eval_shape(network.init, key, x)
+    program = jax.jit(lambda *given: network.apply(*given)).lower(variables, x, key).as_text()
+    return {f"{versions}, apply": hashlib.sha256(program.encode()).hexdigest()[:16]}
 
 
 def _called(model: Model) -> str:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from noisyjax.report.statistics import breaking_point, over_seeds
-from noisyjax.report.tables import describe_break
+from noisyjax.report.statistics import breaking_point, mean_by_level, over_seeds
+from noisyjax.report.tables import describe_break, failure_counts
 
 _TIE = 5e-5  # A smaller lead would print as 0.00 points.
 
@@ -31,17 +31,19 @@ class _Lead(NamedTuple):
 
 def conclusions(table: pd.DataFrame) -> dict[str, list[str]]:
     """For each panel: which method is best where, how surely, and where each breaks."""
-    scored = table[table["train_size"] > 0].dropna(subset="test_accuracy")
+    scored = table[table["train_size"] > 0]
     return {
-        str(panel): [*_leaders(runs), *_breaks(runs)]
+        str(panel): [*_leaders(runs), *_failures(runs), *_breaks(runs)]
         for panel, runs in scored.groupby("panel", sort=False)
     }
 
 
 def _leaders(runs: pd.DataFrame) -> Iterator[str]:
-    """An oracle does not compete, unless there is nothing else."""
+    """An oracle does not compete, unless there is nothing else. Nor does a method where it failed."""
     rivals = runs if runs["oracle"].all() else runs[runs["oracle"] == 0]
-    leads = [_lead(float(str(level)), some) for level, some in rivals.groupby("noise_level")]
+    failed = rivals["test_accuracy"].isna().groupby([rivals["series"], rivals["noise_level"]])
+    whole = rivals[~failed.transform("any")]
+    leads = [_lead(float(str(level)), some) for level, some in whole.groupby("noise_level")]
     for (best, _), group in itertools.groupby(leads, lambda x: (x.best, x.second and x.verdict)):
         same = list(group)
         ends = [same[0], same[-1]][: len(same)]
@@ -65,6 +67,11 @@ def _leaders(runs: pd.DataFrame) -> Iterator[str]:
         )
 
 
+def _failures(runs: pd.DataFrame) -> Iterator[str]:
+    if counts := failure_counts(runs):
+        yield f"{_and(counts)}. A method does not compete at a level at which it failed."
+
+
 def _lead(level: float, runs: pd.DataFrame) -> _Lead:
     by_seed = runs.pivot_table("test_accuracy", "seed", "series", sort=False)
     means = by_seed.mean().sort_values(ascending=False, kind="stable")
@@ -82,7 +89,7 @@ def _lead(level: float, runs: pd.DataFrame) -> _Lead:
 def _breaks(runs: pd.DataFrame) -> Iterator[str]:
     broken, whole = [], dict[float, list[str]]()
     for series, own in runs.groupby("series", sort=False):
-        mean = own.groupby("noise_level")["test_accuracy"].mean()
+        mean = mean_by_level(own)
         if pd.notna(point := breaking_point(mean.index.to_numpy(), mean.to_numpy())):
             broken.append((point, f"{series} at {describe_break(mean)}"))
         elif len(mean) > 1:

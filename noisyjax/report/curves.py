@@ -4,6 +4,7 @@ Each takes the named results table, and returns None if the sweep has nothing to
 """
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,13 +12,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from noisyjax.report.names import TRUSTED_ONLY, describe
-from noisyjax.report.statistics import DATA_AXES, over_seeds
+from noisyjax.report.statistics import DATA_AXES, scores
 from noisyjax.report.style import MOST_BANDS, MOST_PANELS, add_legend, looks, panels, wrapped
 from noisyjax.report.views import SweepView
 
 _LEVEL = "Noise level"
 _ACCURACY = "Test accuracy (%)"
 _TITLE_LETTERS = 42
+_POINT = ("panel", "series", "noise_level")
 _NOT_SIZE = [axis for axis in DATA_AXES if axis != "train_size"]
 
 
@@ -28,9 +30,7 @@ def accuracy(table: pd.DataFrame, reference: Mapping[str, Mapping[float, float]]
 
 def accuracy_by_method(table: pd.DataFrame) -> Figure | None:
     """With many methods, a panel for each, with the others in grey."""
-    means = over_seeds(
-        table[table["train_size"] > 0], ["panel", "series", "noise_level"], "test_accuracy"
-    )
+    means = scores(table[table["train_size"] > 0], ["panel", "series", "noise_level"])
     if means["series"].nunique() <= MOST_BANDS or means["noise_level"].nunique() < 2:
         return None
     means = means[means["panel"] == means["panel"].iloc[0]]
@@ -111,7 +111,8 @@ def _over_time(table: pd.DataFrame, result: SweepView, name: str) -> pd.DataFram
 
 def error_by_counts(table: pd.DataFrame) -> Figure | None:
     """A heat map of error over the counts of correct and incorrect labels, a panel per series."""
-    table = table.dropna(subset=["realised_noise", "test_accuracy"])
+    failed = table["test_accuracy"].isna().groupby([table[x] for x in _POINT]).transform("any")
+    table = table[~failed].dropna(subset="realised_noise")
     if not _sizes_vary(table) or table["noise_level"].nunique() < 2:
         return None
     table = table.assign(
@@ -169,7 +170,7 @@ def _lines(
     if (table["test_labels"] == "noisy").any():
         y_label += ", on noisy labels"
     alone = table["train_size"] == 0
-    means = over_seeds(table[~alone], ["panel", "series", x], y)
+    means = scores(table[~alone], ["panel", "series", x], y)
     titles = means["panel"].unique()[:MOST_PANELS]
     if not len(titles):
         return None
@@ -192,8 +193,8 @@ def _lines(
         if y == "gain":
             axes.axhline(0, color="0.3", linewidth=0.8)
         clean_sizes = table.loc[~alone & (table["panel"] == title), "clean_size"]
-        baseline = table.loc[alone & table["clean_size"].isin(clean_sizes), y].dropna()
-        if len(baseline):
+        baseline = table.loc[alone & table["clean_size"].isin(clean_sizes), y]
+        if len(baseline) and baseline.notna().all():
             axes.axhline(100 * baseline.mean(), color="0.4", linestyle="-.", label=TRUSTED_ONLY)
         axes.grid()
     lacking = [name for name in style if name not in set(means["series"])] if y != "gain" else []
@@ -212,6 +213,15 @@ def _line(
     axes.fill_between(
         x, *(band.clip(0, 100) if bounded else band), color=look["color"], alpha=0.15, linewidth=0
     )
+    _crosses(axes, x[line["failed"] > 0], look)
+
+
+def _crosses(axes: Axes, x: Any, look: Mapping[str, Any]) -> None:
+    """Marks the places at which runs failed, in a row of their own at the foot of the panel."""
+    if len(x):
+        height = 0.03 + 0.04 * (sum(line.get_gid() == "failed" for line in axes.lines) % MOST_BANDS)
+        where = {"transform": axes.get_xaxis_transform(), "gid": "failed"}
+        axes.plot(x, [height] * len(x), "X", color=look["color"], markersize=7, **where)
 
 
 def _dots(axes: Axes, panel: pd.DataFrame, style: Mapping[str, dict]) -> None:
@@ -221,4 +231,5 @@ def _dots(axes: Axes, panel: pd.DataFrame, style: Mapping[str, dict]) -> None:
         axes.errorbar(
             place, 100 * mean, 100 * np.nan_to_num(margin), capsize=3, label=series, **look
         )
+        _crosses(axes, [place] if np.isnan(mean) else [], look)
     axes.set(xticks=[], xlim=(-1, len(panel)))

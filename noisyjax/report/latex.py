@@ -12,13 +12,16 @@ def latex_table(table: pd.DataFrame, metric: str) -> str:
     """A booktabs table of the mean and standard deviation over seeds, from the named results.
 
     It has a row for each series, and a column for each noise and level. The best mean of a column,
-    oracles aside, is bold.
+    oracles aside, is bold. A run with no value has failed, and its cell then says so.
     """
     grouped = table.groupby(["panel", "noise_level", "series"], sort=False)
-    found = grouped.agg(mean=(metric, "mean"), spread=(metric, "std"), oracle=("oracle", "max"))
-    best = found["mean"].where(found["oracle"] == 0).groupby(level=[0, 1]).transform("max")
+    found = grouped[metric].agg(mean="mean", spread="std", runs="size", scored="count")
+    competes = (grouped["oracle"].max() == 0) & (found["scored"] == found["runs"])
+    best = found["mean"].where(competes).groupby(level=[0, 1]).transform("max").where(competes)
     cells = {
         key: _cell(row.mean, row.spread, row.mean == top)
+        if row.scored == row.runs
+        else f"{row.runs - row.scored} of {row.runs} failed"
         for key, row, top in zip(found.index, found.itertuples(), best, strict=True)
     }
     panels = {
@@ -42,8 +45,6 @@ def latex_table(table: pd.DataFrame, metric: str) -> str:
 
 
 def _cell(mean: float, spread: float, bold: bool) -> str:
-    if pd.isna(mean):
-        return "--"
     text = rf"\mathbf{{{100 * mean:.2f}}}" if bold else f"{100 * mean:.2f}"
     return f"${text}$" if pd.isna(spread) else rf"${text} \pm {100 * spread:.2f}$"
 

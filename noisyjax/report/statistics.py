@@ -21,23 +21,44 @@ def over_seeds(table: pd.DataFrame, by: Sequence[str], value: str) -> pd.DataFra
     return summary
 
 
+def scores(table: pd.DataFrame, by: Sequence[str], value: str = "test_accuracy") -> pd.DataFrame:
+    """`over_seeds` for comparing methods, with the number of `runs` and of those that `failed`.
+
+    A group in which a run failed has no mean, since that of the survivors would flatter it.
+    """
+    failed = table[value].isna() & table["test_accuracy"].isna()
+    counted = table.assign(failed=failed)[failed | table[value].notna()]
+    grouped = counted.groupby(list(by), dropna=False, sort=False)["failed"]
+    found = grouped.agg(runs="size", failed="sum").reset_index()
+    found = found.merge(over_seeds(table, by, value), "left", list(by))
+    found.loc[found["failed"] > 0, ["mean", "margin"]] = np.nan
+    return found
+
+
+def mean_by_level(runs: pd.DataFrame) -> pd.Series:
+    """A curve's accuracy, sorted by level. It is NaN where a run failed."""
+    return runs.groupby("noise_level")["test_accuracy"].agg(lambda x: x.mean(skipna=False))
+
+
 def breaking_point(levels: np.ndarray, accuracies: np.ndarray) -> float:
-    """Where a curve, sorted by level, first falls under 90% of its first value; else NaN."""
+    """Where a sorted curve first falls under 90% of its first value, or fails; else NaN."""
     limit = _BROKEN * accuracies[0]
-    if not (under := accuracies < limit).any():
+    if not (under := ~(accuracies >= limit)).any():
         return np.nan
-    after = int(under.argmax())
+    if np.isnan(accuracies[after := int(under.argmax())]):
+        return float(levels[after])
     pair = [after, after - 1]
     return float(np.interp(limit, accuracies[pair], levels[pair]))
 
 
 def breaking_points(table: pd.DataFrame, method_axes: Sequence[str]) -> pd.DataFrame:
-    """A row per curve, with its `breaking_point`. Runs that failed are left out."""
+    """A row per curve, with its `breaking_point` and the number of its `failed_runs`."""
     axes, rows = [*method_axes, *DATA_AXES], []
-    for key, curve in table.dropna(subset="test_accuracy").groupby(axes, dropna=False, sort=False):
-        means = curve.groupby("noise_level")["test_accuracy"].mean()
-        rows.append([*key, breaking_point(means.index.to_numpy(), means.to_numpy())])
-    return pd.DataFrame(rows, columns=[*axes, "breaking_point"])
+    for key, curve in table.groupby(axes, dropna=False, sort=False):
+        means = mean_by_level(curve)
+        point = breaking_point(means.index.to_numpy(), means.to_numpy())
+        rows.append([*key, point, curve["test_accuracy"].isna().sum()])
+    return pd.DataFrame(rows, columns=[*axes, "breaking_point", "failed_runs"])
 
 
 def with_gains(table: pd.DataFrame) -> tuple[pd.DataFrame, str]:

@@ -12,6 +12,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from noisyjax.data.spreadsheet import write_csv
+from noisyjax.errors import listing
 from noisyjax.methods import METHODS
 from noisyjax.report import curves, matrices, tables
 from noisyjax.report.ambiguous import Origins, ambiguous_table, galleries
@@ -20,7 +21,7 @@ from noisyjax.report.latex import latex_table
 from noisyjax.report.names import named
 from noisyjax.report.pages import write_page
 from noisyjax.report.statistics import with_gains
-from noisyjax.report.style import RC
+from noisyjax.report.style import RC, wrapped
 from noisyjax.report.views import SweepView
 from noisyjax.storage.files import replacing
 
@@ -52,6 +53,7 @@ def write_files(
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The page has the names in full.
         for plot in _plots(table, baseline, result, reference) if plots else ():
             if plot.figure:
+                _name_failures(plot.figure, table)
                 png = _save(plot.figure, folder / "plots" / plot.name)
                 page["plots"].append(plot._asdict() | {"figure": None, "png": png})
     if rule := result.config["setup"]["ambiguity"]:
@@ -158,9 +160,18 @@ def _plots(
     )
 
 
+def _name_failures(figure: Figure, table: pd.DataFrame) -> None:
+    """Every figure says which methods failed, since it has no value to draw for them there."""
+    if counts := tables.failure_counts(table):
+        note = wrapped(f"{listing(counts, 6)}.", int(14 * figure.get_figwidth()))
+        figure.suptitle(f"{figure.get_suptitle()}\n{note}".strip(), fontsize=9)
+
+
 def _save(figure: Figure, stem: Path) -> bytes:
     """Saves the figure as PNG and as SVG. Returns the PNG."""
-    figure.savefig(stem.with_suffix(".png"))
+    with replacing(stem.with_suffix(".png")) as file:
+        figure.savefig(file, format="png")
     figure.set_layout_engine("none")  # It is laid out now, and that is most of the cost.
-    figure.savefig(stem.with_suffix(".svg"), metadata={"Date": None})
+    with replacing(stem.with_suffix(".svg")) as file:
+        figure.savefig(file, format="svg", metadata={"Date": None})
     return stem.with_suffix(".png").read_bytes()

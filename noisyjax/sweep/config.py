@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any, TypedDict
 
 from noisyjax.core.ambiguity import Ambiguity
@@ -18,10 +18,12 @@ from noisyjax.methods.fields import (
     plain_value,
 )
 from noisyjax.storage import first_release
+from noisyjax.sweep.corruption import CIFAR_KINDS
 from noisyjax.sweep.grid import Grid, RunSpec, trusted_rows
 from noisyjax.sweep.problem import Problem
 from noisyjax.sweep.sampling import Sampler
 
+DEFAULT_LEVELS = "default_levels"  # Marks a stored grid whose levels were not given.
 _RECIPE = 1  # Raise it when equal settings come to train differently, so that no folder mixes both.
 
 
@@ -48,7 +50,8 @@ def describe(
     problem: Problem,
     job: Job,
     sampler: Sampler,
-    grid: Grid,
+    grids: Sequence[Grid],
+    default_levels: bool,
     specs: Collection[RunSpec],
     ambiguity: Ambiguity | None,
     earlier: SweepConfig | None,
@@ -63,14 +66,22 @@ def describe(
             "The runs whose test_labels are noisy are from before noise was added. They predict "
             "those labels through their Q."
         )
-    if "cifar_asymmetric" in sampler.noise.names:
-        notes.append(
-            "The level of cifar_asymmetric is the share moved within five of the ten classes, so "
-            "about half as many labels are wrong in all. realised_noise has the true share."
-        )
+    notes += [
+        f"The level of {name} is the share moved within five of the ten classes, so about half as "
+        "many labels are wrong in all. realised_noise has the true share."
+        for name in CIFAR_KINDS
+        if name in sampler.noise.names
+    ]
     # Each run has its own rates. A folder keeps the first that it had, on which its ids rest.
     rates = {k: earlier["setup"][k] for k in ("learning_rate", "weight_decay")} if earlier else {}
-    record = _record(grid, job.training)
+    records = [_record(grid, job.training) for grid in grids]
+    stored = earlier["grids"] if earlier else []
+    others = [old for old in stored if _axes(old) not in records]
+    # Levels that nobody chose give way if the sweep is repeated with another noise.
+    chosen = [old["noise_levels"] for old in stored if not old.get(DEFAULT_LEVELS)]
+    for record in records:
+        if default_levels and record["noise_levels"] not in chosen:
+            record[DEFAULT_LEVELS] = True
     return SweepConfig(
         dataset=problem.name,
         loaded_with=problem.options,
@@ -79,8 +90,8 @@ def describe(
         test_rows=len(problem.test_labels),
         test_labels_are_noisy=noisy_test,
         notes=notes,
-        grid=record,
-        grids=[*(old for old in (earlier["grids"] if earlier else ()) if old != record), record],
+        grid=records[-1],
+        grids=[*others, *records],
         superseded=earlier["superseded"] if earlier else [],
         first_release=bool(earlier and earlier["first_release"]),
         setup={
@@ -98,6 +109,15 @@ def describe(
     )
 
 
+def noise_record(kind: Any) -> Any:
+    """A kind of noise as a stored grid lists it."""
+    return {"function": plain_value(kind)} if callable(kind) else json.loads(json.dumps(kind))
+
+
+def _axes(record: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in record.items() if name != DEFAULT_LEVELS}
+
+
 def _record(grid: Grid, training: Training) -> dict[str, Any]:
     """The grid as JSON. Of a user's code it has only the name."""
 
@@ -109,7 +129,7 @@ def _record(grid: Grid, training: Training) -> dict[str, Any]:
 
     values = vars(grid) | {
         "methods": [method(given) for given in grid.methods or ()],
-        "noise": [{"function": plain_value(x)} if callable(x) else x for x in grid.noise],
+        "noise": [*map(noise_record, grid.noise)],
         "params": {name: [*map(plain_value, x)] for name, x in grid.params.items()},
     }
     for name in ("learning_rate", "weight_decay"):

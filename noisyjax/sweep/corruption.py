@@ -10,9 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from PIL import Image
 
 from noisyjax.core.inputs import Inputs
 from noisyjax.core.seeds import Stream, key_for, shuffled
+from noisyjax.data.dataset import Dataset, originals
 from noisyjax.data.matrix import as_matrix, read_matrix
 from noisyjax.data.streamed import blocks, on_demand, pick
 from noisyjax.engine.lowered import kept_jit
@@ -25,7 +27,8 @@ from noisyjax.sweep.expansion import distinct_names
 from noisyjax.sweep.grid import RunSpec
 from noisyjax.sweep.problem import Problem
 
-NOISE_KINDS = (*flips.FLIPS, "cifar_asymmetric", "instance", "part_dependent", "outside")
+CIFAR_KINDS = ("cifar_asymmetric", "cifar_by_number")  # The second takes 0 to 9 on trust.
+NOISE_KINDS = (*flips.FLIPS, *CIFAR_KINDS, "instance", "part_dependent", "outside")
 
 
 class Corruption:
@@ -34,7 +37,7 @@ class Corruption:
     def __init__(self, problem: Problem, kinds: Iterable[Any], inputs: Inputs) -> None:
         self._problem, self._inputs = problem, inputs
         named = distinct_names(kinds, _name, {kind: kind for kind in (*NOISE_KINDS, "none")})
-        self.names = list(named.values())
+        self.name_of, self.names = named, list(named.values())
         self.matrices: dict[str, np.ndarray] = {}  # The user's own.
         self.functions: dict[str, NoiseFunction] = {}
         for kind, name in named.items():
@@ -48,7 +51,7 @@ class Corruption:
                 self.matrices[name] = read_matrix(path, problem.classes)
             else:
                 check_choice("noise", kind, (*NOISE_KINDS, "or the path of a CSV matrix"))
-        if "cifar_asymmetric" in self.names:
+        if any(name in CIFAR_KINDS for name in self.names):
             flips.cifar_asymmetric(problem.classes)
 
     def check(self, spec: RunSpec) -> None:
@@ -68,19 +71,20 @@ class Corruption:
             swapped = shuffled(spec.seed, Stream.CORRUPTED, len(rows))[:count]
             rows[swapped] = outside[shuffled(spec.seed, Stream.REPLACEMENTS, len(outside))[:count]]
             return Rows(rows, given.labels), None
-        if (matrix := self._matrix(spec)) is None:
+        if (matrix := self.matrix(spec.noise, spec.seed)) is None:
             return Rows(given.rows, self._by_row(spec, given)), None
         labels, q = _by_flips(
             np.uint32(spec.seed), given.labels, matrix, _count(spec), spec.noise_level
         )
         return Rows(given.rows, np.asarray(labels)), np.asarray(q)
 
-    def _matrix(self, spec: RunSpec) -> np.ndarray | None:
-        if spec.noise in flips.FLIPS:
-            return np.asarray(_flips(np.uint32(spec.seed), spec.noise, len(self._problem.classes)))
-        if spec.noise == "cifar_asymmetric":
+    def matrix(self, name: str, seed: int) -> np.ndarray | None:
+        """Where a corrupted label goes, flips[new, true], if that depends only on its class."""
+        if name in flips.FLIPS:
+            return np.asarray(_flips(np.uint32(seed), name, len(self._problem.classes)))
+        if name in CIFAR_KINDS:
             return flips.cifar_asymmetric(self._problem.classes)
-        return self.matrices.get(spec.noise)
+        return self.matrices.get(name)
 
     def _by_row(self, spec: RunSpec, given: Rows) -> np.ndarray:
         """The labels under a noise that no matrix describes."""
@@ -106,6 +110,25 @@ class Corruption:
             x=lambda: inputs.x[given.rows],
             rng=lambda: random,
             key=lambda: key_for(jnp.uint32(spec.seed), Stream.REPLACEMENTS),
+        )
+
+
+def check_cifar(data: Dataset) -> None:
+    """Refuses to take the classes 0 to 9 for CIFAR-10's, unless the images could be its own."""
+    if data.classes != tuple("0123456789"):
+        return  # They are its names, or are refused anyway.
+    first = originals(data)[:1][0]
+    if data.source.has_files:
+        with Image.open(first) as image:
+            shape = (*image.size, Image.getmodebands(image.mode))
+    else:
+        shape = first.shape
+    if shape != (32, 32, 3):
+        raise InputError(
+            f"cifar_asymmetric moves trucks to automobiles and so on, but {data.name} has the "
+            "classes 0 to 9 and no 32x32 colour images. If it is CIFAR-10, name its classes "
+            "(airplane to truck) in the labels, or use the noise cifar_by_number. If not, give a "
+            "matrix as noise."
         )
 
 

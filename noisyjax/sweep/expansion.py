@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, S
 from functools import partial
 from typing import Any
 
+from noisyjax.engine.settings import fields_for
 from noisyjax.engine.training import Training
 from noisyjax.errors import InputError, listing
 from noisyjax.methods import METHODS, Method
@@ -20,29 +21,6 @@ from noisyjax.methods.fields import (
 )
 from noisyjax.methods.learned_q import PENALTY_TIMES_CLASSES
 from noisyjax.sweep.grid import MAX_RUNS, Grid, RunSpec
-from noisyjax.sweep.problem import Problem
-
-# The default levels, as shares of the one at which the true class stops being the commonest label.
-_DEFAULT_SHARES = (0, 2 / 3, 5 / 6, 1)
-
-
-def complete_grid(grid: Grid, problem: Problem, earlier_levels: Sequence[float] | None) -> Grid:
-    """Fills in the defaults. A folder that is resumed keeps the levels that it had."""
-    methods = ("plain", "counted_q", "known_q")[: 2 + problem.truth_known]
-    levels = (0.0,) if problem.noisy or problem.trusted is not None else earlier_levels
-    levels = grid.noise_levels or levels or _default_levels(grid.noise, len(problem.classes))
-    return dataclasses.replace(grid, methods=grid.methods or methods, noise_levels=levels)
-
-
-def _default_levels(noise: Sequence[object], classes: int) -> tuple[float, ...]:
-    """Levels from none up to where the true class stops being the commonest label."""
-    limits: dict[object, float] = {
-        "pair": 0.5,
-        "cifar_asymmetric": 0.5,
-        "next_biased": classes / (classes + 2),
-    }
-    limit = max(limits.get(kind, (classes - 1) / classes) for kind in noise)
-    return tuple(round(share * limit, 2) for share in _DEFAULT_SHARES)
 
 
 def expand(
@@ -140,13 +118,10 @@ def _implied_axes(
     method: MethodLike, grid: Grid, training: Training, classes: int
 ) -> dict[str, Sequence[Any]]:
     """The fields that the grid and the recipe have names of their own for."""
-    if method == "learned_q":
-        default = round(PENALTY_TIMES_CLASSES / classes, 9)
-        penalties = [default if penalty is None else penalty for penalty in grid.penalty]
-        return {"penalty": penalties} | {
-            k: [getattr(training, k)] for k in ("release", "penalty_kind")
-        }
-    return {"alpha": grid.alpha} if method == "top_down" else {}
+    default = round(PENALTY_TIMES_CLASSES / classes, 9)
+    penalties = [default if penalty is None else penalty for penalty in grid.penalty]
+    recipe = {name: [value] for name, value in vars(training).items()}
+    return fields_for(method, recipe | {"alpha": grid.alpha, "penalty": penalties})
 
 
 def _points(axes: Mapping[str, Collection[Any]]) -> list[dict[str, Any]]:

@@ -19,7 +19,7 @@ MAX_RUNS = 10_000
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Grid:
-    """What a sweep varies. It runs the product of the lists.
+    """What a sweep varies. It runs the product of the lists, and refuses one that no run uses.
 
     Attributes:
         methods: Names of built-in methods, or instances or subclasses of `Method`. By default
@@ -27,8 +27,8 @@ class Grid:
         noise: Kinds of noise, matrices m[noisy, true] as arrays or CSV paths, or functions. A
             function returns noisy labels, and takes by name any of `labels`, `level`, `classes`,
             the inputs `x`, a NumPy generator `rng` and a JAX `key`.
-        noise_levels: Shares of the untrusted labels to corrupt. By default four, up to the
-            level at which any method must break, or just 0 for labels that are already noisy.
+        noise_levels: Shares of the untrusted labels to corrupt. By default each noise has four,
+            up to the level at which any method must break; labels that are already noisy have 0.
         seeds: Each sets a run's rows, noise, first weights and batches.
         train_size: Untrusted rows to train on, besides any clean ones. By default all. With 0,
             a run trains on the trusted rows alone.

@@ -107,7 +107,7 @@ class RunResult:
 
     @property
     def diverged(self) -> bool:
-        """Whether its loss or its predictions stopped being finite."""
+        """Whether its loss, its weights or its predictions stopped being finite."""
         return self.status.startswith("diverged")
 
 
@@ -162,7 +162,8 @@ class SweepResult:
         """A row per curve of accuracy against noise, with its `breaking_point`.
 
         That is the interpolated level at which the mean accuracy over seeds first falls under
-        90% of its value at the lowest level, or NaN if it never does.
+        90% of its value at the lowest level, or NaN if it never does. A curve also breaks at
+        the first level at which a run failed.
         """
         return breaking_points(self.table(), self.method_axes)
 
@@ -180,7 +181,7 @@ class SweepResult:
         if metric != "test_accuracy" and table[metric].isna().all():
             needs = "validation" if metric == "selected_accuracy" else "at least 20 evaluations"
             raise InputError(f"No run has a {metric}. It needs a Training with {needs}.")
-        return latex_table(table, metric)
+        return latex_table(table[table[metric].notna() | (table["status"] != "ok")], metric)
 
     def noisy_labels(self, run: RunResult) -> pd.DataFrame:
         """The rows and labels that a run saw, for use in another framework.

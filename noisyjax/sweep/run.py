@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -20,15 +20,12 @@ from noisyjax.engine.sizing import check_memory
 from noisyjax.engine.training import Training
 from noisyjax.errors import InputError, check_float, check_int
 from noisyjax.fit import fit
-from noisyjax.job import Job
 from noisyjax.load import load_dataset, load_like
-from noisyjax.methods import Method
 from noisyjax.models.network import Model, needs_pixels
 from noisyjax.runs import Run, TrainedRun
 from noisyjax.storage.files import wait_until
-from noisyjax.sweep.config import SweepConfig, departures, describe, run_id
-from noisyjax.sweep.corruption import NOISE_KINDS, Corruption
-from noisyjax.sweep.expansion import complete_grid, expand
+from noisyjax.sweep.config import SweepConfig, run_id
+from noisyjax.sweep.corruption import NOISE_KINDS
 from noisyjax.sweep.findings import run_result
 from noisyjax.sweep.folder import (
     SweepFolder,
@@ -39,14 +36,12 @@ from noisyjax.sweep.folder import (
     stored_config,
 )
 from noisyjax.sweep.grid import Grid, RunSpec
+from noisyjax.sweep.layout import lay_out
 from noisyjax.sweep.problem import build_problem
 from noisyjax.sweep.results import RunResult, SweepResult, in_order
 from noisyjax.sweep.revisions import superseded
-from noisyjax.sweep.sampling import Sampler, label_table
+from noisyjax.sweep.sampling import label_table
 from noisyjax.trained import TrainedModel, load_model
-
-# A few thousand wide embeddings are memorised within an epoch or two, before any Q can help.
-_EMBEDDING_JITTER = 2.0
 
 
 def run_sweep(
@@ -67,6 +62,7 @@ def run_sweep(
     progress: bool = True,
     plots: bool = True,
     before_report: Callable[[SweepResult], object] | None = None,
+    spare: Collection[str] = (),
 ) -> SweepResult:
     """Trains every run of a grid, and returns the results.
 
@@ -90,6 +86,8 @@ def run_sweep(
         progress: Show a progress bar on standard error.
         plots: Draw the figures for `out`, which takes some seconds.
         before_report: Is given the results as soon as they are in `out`, before anything is drawn.
+        spare: Names of settings that may have no effect, as those of a preset may. Any other
+            that no run would use is refused.
 
     Returns:
         Every run of the grid, and any others that `out` already held.
@@ -128,20 +126,10 @@ def run_sweep(
     adds_noise = any(grid.noise_levels or ()) or bool(
         earlier and not earlier["test_labels_are_noisy"]
     )
-    if first_release := bool(earlier and earlier["first_release"]):
+    if earlier and earlier["first_release"]:
         data = as_first_release(data)
     problem = build_problem(data, extra, adds_noise)
-    if training.jitter is None:
-        jitter = _EMBEDDING_JITTER * bool(data.source.encoding or data.source.text_encoding)
-        training = dataclasses.replace(training, jitter=jitter)
-    job = Job(problem.data, training, model)
-
-    grid = complete_grid(grid, problem, earlier["grid"]["noise_levels"] if earlier else None)
-    sampler = Sampler(problem, Corruption(problem, grid.noise, job.inputs))
-    classes, guarded = len(problem.classes), not first_release
-    methods = expand(grid, sampler.noise.names, job.training, classes, problem.sizes, guarded)
-    config = describe(problem, job, sampler, grid, methods, ambiguity, earlier)
-    runs = dict(_as_run(job, sampler, config, *point) for point in methods.items())
+    job, sampler, config, runs = lay_out(problem, grid, training, model, ambiguity, earlier, spare)
     spec_of = {run: spec for spec, run in runs.items()}
     models: dict[str, TrainedModel] = {}
 
@@ -214,15 +202,3 @@ def load_results(folder: str | os.PathLike[str]) -> SweepResult:
     if not (runs := current_runs(path, config)):
         raise InputError(f"{path} holds no finished run yet.")
     return SweepResult(in_order(runs), config, path, partial(read_labels, path))
-
-
-def _as_run(
-    job: Job, sampler: Sampler, config: SweepConfig, spec: RunSpec, method: Method
-) -> tuple[RunSpec, Run]:
-    """The checked run, and its spec with the hashes of the user's code."""
-    source = sampler.source(spec)._replace(first_release=not departures(config["setup"], spec))
-    rates = {"learning_rate": spec.learning_rate, "weight_decay": spec.weight_decay}
-    gamma = 1.0 if spec.gamma is None else spec.gamma
-    run = Run(method, spec.seed, gamma=gamma, source=source, **rates)
-    spec = dataclasses.replace(spec, noise_code=sampler.noise_code(spec))
-    return dataclasses.replace(spec, method_code=job.plan(run).method.code), run

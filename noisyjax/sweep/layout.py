@@ -1,0 +1,98 @@
+"""From a sweep's settings to its checked job, its runs and its configuration."""
+
+import dataclasses
+import json
+from collections.abc import Collection
+from typing import NamedTuple
+
+from noisyjax.core.ambiguity import Ambiguity
+from noisyjax.engine.settings import FIELD_OWNERS, refuse_idle
+from noisyjax.engine.training import Training
+from noisyjax.errors import InputError
+from noisyjax.job import Job
+from noisyjax.methods import Method
+from noisyjax.models.network import Model
+from noisyjax.runs import Run
+from noisyjax.sweep.config import SweepConfig, departures, describe
+from noisyjax.sweep.corruption import Corruption, check_cifar
+from noisyjax.sweep.defaults import complete_grids, has_own_noise
+from noisyjax.sweep.expansion import expand
+from noisyjax.sweep.grid import MAX_RUNS, Grid, RunSpec
+from noisyjax.sweep.problem import Problem
+from noisyjax.sweep.sampling import Sampler
+
+
+class Layout(NamedTuple):
+    """A sweep that is ready to train."""
+
+    job: Job
+    sampler: Sampler
+    config: SweepConfig
+    runs: dict[RunSpec, Run]
+
+
+def lay_out(
+    problem: Problem,
+    grid: Grid,
+    training: Training,
+    model: Model | None,
+    ambiguity: Ambiguity | None,
+    earlier: SweepConfig | None,
+    spare: Collection[str],
+) -> Layout:
+    """A folder's `earlier` configuration gives the defaults. `spare` settings need not act."""
+    if earlier and training.jitter is None:
+        training = dataclasses.replace(training, jitter=earlier["setup"]["jitter"])
+    rows = max(len(problem.pool) if size is None else size for size in grid.train_size)
+    job = Job(problem.data, training, model, rows=rows)
+    noise = Corruption(problem, grid.noise, job.inputs)
+    began_with = [kind for old in (earlier["grids"] if earlier else ()) for kind in old["noise"]]
+    if "cifar_asymmetric" in noise.names and "cifar_asymmetric" not in began_with:
+        check_cifar(problem.data)
+    grids = complete_grids(grid, problem, noise, earlier)
+    classes, guarded = len(problem.classes), not (earlier and earlier["first_release"])
+    methods: dict[RunSpec, Method] = {}
+    for part in grids:
+        names = [noise.name_of[kind] for kind in part.noise]
+        methods |= expand(part, names, job.training, classes, problem.sizes, guarded)
+        if len(methods) > MAX_RUNS:
+            raise InputError(f"The grid is past the limit of {MAX_RUNS:,} runs. Split it.")
+    needs = job.unmet_needs(grids[0].methods or ()) | _unmet_needs(grid, problem, methods)
+    for settings in (training, grid):
+        refuse_idle(settings, needs, {*spare, *_as_stored(settings, earlier)})
+    sampler, by_default = Sampler(problem, noise), grid.noise_levels is None
+    config = describe(problem, job, sampler, grids, by_default, methods, ambiguity, earlier)
+    runs = dict(_as_run(job, sampler, config, *point) for point in methods.items())
+    return Layout(job, sampler, config, runs)
+
+
+def _unmet_needs(grid: Grid, problem: Problem, specs: Collection[RunSpec]) -> dict[str, str]:
+    needs = {
+        name: "params to leave that field alone, since params outrank it"
+        for name, owner in FIELD_OWNERS.items()
+        if name in grid.params or f"{owner}.{name}" in grid.params
+    }
+    if not any(spec.clean_size for spec in specs):
+        needs["clean_use"] = "clean rows, from clean_size"
+    if grid.noise_levels is None and has_own_noise(problem):
+        needs["noise"] = "noise_levels, which are just 0 by default for labels that are noisy"
+    return needs
+
+
+def _as_stored(settings: Training | Grid, earlier: SweepConfig | None) -> set[str]:
+    """The settings that only repeat the folder's, which may have served its other runs."""
+    records = [earlier["setup"], *earlier["grids"]] if earlier else []
+    values = json.loads(json.dumps(vars(settings), default=repr))
+    return {name for name, x in values.items() if any(old.get(name) == x for old in records)}
+
+
+def _as_run(
+    job: Job, sampler: Sampler, config: SweepConfig, spec: RunSpec, method: Method
+) -> tuple[RunSpec, Run]:
+    """The checked run, and its spec with the hashes of the user's code."""
+    source = sampler.source(spec)._replace(first_release=not departures(config["setup"], spec))
+    rates = {"learning_rate": spec.learning_rate, "weight_decay": spec.weight_decay}
+    gamma = 1.0 if spec.gamma is None else spec.gamma
+    run = Run(method, spec.seed, gamma=gamma, source=source, **rates)
+    spec = dataclasses.replace(spec, noise_code=sampler.noise_code(spec))
+    return dataclasses.replace(spec, method_code=job.plan(run).method.code), run
