@@ -8,6 +8,8 @@
 docs/audit.md explains every flag.
 """
 
+from pathlib import Path
+
 from absl import app, flags
 
 import noisyjax
@@ -18,18 +20,26 @@ from noisyjax.models.network import needs_pixels
 
 FLAGS = flags.FLAGS
 flags.adopt_module_key_flags(shared_flags)
-flags.DEFINE_string("verified", None, "A CSV of id,label: rows that a person has checked.")
+flags.DEFINE_multi_string("verified", [], "CSV files of id,label: rows that a person has checked.")
 flags.DEFINE_string("probabilities", None, "Your own, out of sample: an .npy or a CSV file.")
 flags.DEFINE_string("votes", None, "A table of id,annotator,label. It needs no --dataset.")
 flags.DEFINE_list("annotator_columns", [], "The columns of --dataset that each hold one's votes.")
 flags.DEFINE_bool("save_corrected", False, "Write a copy of your file, with new labels.")
 flags.DEFINE_string("corrected_folder", None, "Copy the images to this new tree, by new label.")
-flags.DEFINE_string("corrections", "all", "Which labels change: all flagged ones, or verified.")
+flags.DEFINE_string("corrections", "sure", "Which labels change: sure, verified or all.")
 flags.DEFINE_bool("save_model", False, "Train a noise-robust model, as model.npz.")
 flags.DEFINE_integer("folds", 5, "Each row is scored by models that trained on the other folds.")
 flags.DEFINE_integer("seed", 0, "Sets the folds, the training and the random sample.")
 
 _TOP = 5
+_FILES = {
+    "report.html": "Start here",
+    "labels.csv": "Every row",
+    "annotators.csv": "Annotators",
+    "changes.csv": "Changes",
+    "corrected.csv": "Corrected",
+    "model.npz": "Model",
+}
 
 
 def _print(result: noisyjax.AuditResult) -> None:
@@ -42,25 +52,24 @@ def _print(result: noisyjax.AuditResult) -> None:
     print(f"Classes:      {listing(entry['class'] for entry in summary['classes'])}")
     print(f"Wrong labels: {summary['verdict']}")
     print(f"Flagged:      {summary['flagged']:,} of {summary['rows']:,} rows")
+    print(f"Sure fixes:   {summary['changes']['model']:,}")
+    print(f"To review:    {summary['left_for_review']:,} flagged rows are left for a person")
     if summary["verified_rows"]:
         mended = result.labels.eval("verified * flagged").sum()
         print(f"Verified:     {summary['verified_rows']:,} rows, of which {mended:,} were wrong")
     if len(top := result.labels.query("flagged > verified").head(_TOP).iloc[:, :4]):
         print("", top.to_string(index=False, float_format="{:.3f}".format), sep="\n")
-    print(f"\nStart here: {folder / 'report.html'}\nEvery row:  {folder / 'labels.csv'}")
-    if result.annotators is not None:
-        print(f"Annotators: {folder / 'annotators.csv'}")
-    if FLAGS.save_corrected:
-        print(f"Changes:    {folder / 'changes.csv'}")
-        print(f"Corrected:  {folder / 'corrected.csv'}")
-        for copy in (folder / "corrected").glob("*"):
-            print(f"Your file:  {copy} (only labels differ)")
-    elif (folder / "corrected.csv").exists():
+    print()
+    for name, title in _FILES.items():
+        if name in result.files:
+            print(f"{title + ':':<12}{result.files[name]}")
+    for name, path in result.files.items():
+        if name.startswith("corrected/"):
+            print(f"Your file:  {path} (only labels differ)")
+    if not FLAGS.save_corrected and (folder / "corrected.csv").exists():
         print("Note: corrected.csv is from an earlier audit. --save_corrected writes it afresh.")
     if FLAGS.corrected_folder:
         print(f"New tree:   {FLAGS.corrected_folder} (moves.csv there lists each move)")
-    if FLAGS.save_model:
-        print(f"Model:      {folder / 'model.npz'}")
 
 
 def _announce(result: noisyjax.AuditResult) -> None:
@@ -68,6 +77,15 @@ def _announce(result: noisyjax.AuditResult) -> None:
     print(f"Writing {own.sum():,} changes of your own, and {(1 - own).sum():,} of the model's.")
     if not own.all():
         print("For your own alone, give --corrections=verified.", flush=True)
+
+
+def _verified_files() -> list[str]:
+    """The flag may be repeated, or list its files with commas."""
+    return [
+        name
+        for text in FLAGS.verified
+        for name in ([text] if Path(text).expanduser().exists() else text.split(","))
+    ]
 
 
 def _audit() -> None:
@@ -86,10 +104,11 @@ def _audit() -> None:
         data,
         **(votes if data is None else {}),
         before_correcting=_announce,
+        verified=_verified_files(),
         training=training,
         out=shared_flags.result_folder("audit"),
         model=FLAGS.model and own_code.load(FLAGS.model),
-        **given("verified", "probabilities", "folds", "seed"),
+        **given("probabilities", "folds", "seed"),
         **given("save_corrected", "corrected_folder", "corrections", "save_model"),
         **given("checkpoint_seconds", "wave_width", "progress"),
     )

@@ -39,6 +39,7 @@ class Replay:
         values |= {k: loaded.get(k) for k in ("split", "image_size", "classes", "id_column")}
         values |= {k: (extra or loaded).get(k) for k in ("label_column", "clean_column")}
         values |= {k: loaded.get(k) for k in ("text_column", "ignore_columns", "sheet")}
+        values |= {"group_column": loaded.get("group_column")}
         encoder = loaded.get("encoder")
         values["encoder"] = encoder["name"] if encoder else "none"
         if rule := setup["ambiguity"]:

@@ -7,11 +7,13 @@ from typing import Any
 
 import jax
 import numpy as np
+import pandas as pd
 
 from noisyjax.core.counts import realised_q
 from noisyjax.core.inputs import Inputs
 from noisyjax.core.seeds import Stream, shuffled
 from noisyjax.data.dataset import Dataset
+from noisyjax.data.groups import row_groups
 from noisyjax.data.labels import UNLABELLED
 from noisyjax.data.scaling import input_scaling
 from noisyjax.data.streamed import Stored
@@ -92,6 +94,10 @@ class Job:
         return Inputs(data.x, centre, spread, bound)
 
     @functools.cached_property
+    def _groups(self) -> np.ndarray:
+        return row_groups(self.data)
+
+    @functools.cached_property
     def _code(self) -> dict[str, str]:
         return module_code(self._model, self._float32, self._shape)
 
@@ -139,13 +145,19 @@ class Job:
         return self._plans[run]
 
     def draw(self, run: Run, scored: bool = True) -> Draw:
-        """The run's rows, with the last of the noisy ones held out for validation."""
+        """The run's rows, with some noisy ones held out for validation, in whole groups."""
         source = self._source(run)
         draw, kept = source.draw(), source.noisy - self._held_out(source, scored)
+        train, held = np.split(np.arange(source.noisy), [kept])
+        if len(held):
+            groups = pd.factorize(self._groups[draw.noisy.rows])[0]
+            train, held = np.split(np.argsort(groups, kind="stable"), [kept])
+            if not len(held := held[groups[held] != groups[train[-1]]]):
+                raise InputError("validation is too small to hold out a whole group of rows.")
         return draw._replace(
-            noisy=draw.noisy.pick(slice(kept)),
-            truth=None if draw.truth is None else draw.truth[:kept],
-            validation=draw.noisy.pick(slice(kept, None)),
+            noisy=draw.noisy.pick(train),
+            truth=None if draw.truth is None else draw.truth[train],
+            validation=draw.noisy.pick(held),
         )
 
     def sample(self, run: Run, draw: Draw) -> Sample:

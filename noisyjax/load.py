@@ -24,6 +24,7 @@ def load_dataset(
     label_column: str | None = None,
     clean_column: str | None = None,
     id_column: str | None = None,
+    group_column: str | None = None,
     split: str = "train",
     classes: Sequence[str | int] | None = None,
     image_size: int | None = None,
@@ -44,6 +45,8 @@ def load_dataset(
             Without it and `clean_column`, the set's own labels are taken as true.
         clean_column: The one that holds the true labels of the same rows.
         id_column: The one that names the rows. By default `id`, or one such as `customerID`.
+        group_column: The one that rows share if they belong together, such as a patient's id.
+            They stay on one side of every split, and it is no feature.
         split: The training rows: any TFDS split, or for files a slice such as `train[:5000]`.
         classes: Keep only the rows of these classes.
         image_size: Bring images to this many pixels a side.
@@ -73,7 +76,9 @@ def load_dataset(
     if votes is not None and named[2]:
         raise InputError("Give votes or annotator_columns, not both.")
     roles = Roles(label_column, clean_column, id_column, *named)  # type: ignore[arg-type]
-    roles = roles._replace(has_votes=votes is not None or bool(roles.annotators))
+    roles = roles._replace(
+        group=group_column, has_votes=votes is not None or bool(roles.annotators)
+    )
 
     def attach(data: Dataset) -> Dataset:
         if votes is not None:
@@ -98,6 +103,7 @@ def load_dataset(
     }
     chosen = {"id_column": id_column, "classes": classes and [*map(str, classes)]}
     chosen |= {"text_column": named[0], "ignore_columns": named[1], "sheet": sheet}
+    chosen |= {"group_column": group_column}
     options |= {name: value for name, value in chosen.items() if value}
     used = data.source.encoding or data.source.text_encoding
     encoding = used and dataclasses.asdict(used)

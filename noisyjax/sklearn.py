@@ -3,15 +3,23 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
+import scipy
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.utils import _safe_indexing, check_random_state, get_tags
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+from sklearn.utils.validation import (
+    _check_sample_weight,
+    check_consistent_length,
+    check_is_fitted,
+    column_or_1d,
+    validate_data,
+)
 
-from noisyjax.audit.estimators import Estimator, for_class_numbers
-from noisyjax.audit.folds import assign_folds
+from noisyjax.audit.estimators import Estimator, fitted, seeded
 from noisyjax.audit.run import run_audit
+from noisyjax.data.groups import assign_folds, join, without_coincidences
 from noisyjax.errors import InputError, check_int
 
 __all__ = ["RobustClassifier"]
@@ -20,13 +28,13 @@ _FEWEST_ROWS = 50  # With fewer, no label can be judged.
 
 
 class RobustClassifier(ClassifierMixin, BaseEstimator):
-    """Finds the wrong labels by cross-validation, and fits a classifier to the other rows.
+    """Finds the surely wrong labels by cross-validation, and fits a classifier to the other rows.
 
     Args:
-        estimator: Any classifier or pipeline that has `predict_proba`. It is given the rows as they
-            come, so a pipeline may take a data frame or text. By default, a forest.
+        estimator: Any classifier or pipeline that has `predict_proba`. It is given the rows and the
+            labels as they come, so a pipeline may take a data frame or text. By default, a forest.
         folds: Each row is judged by a copy of the estimator that was fitted to the other folds.
-        random_state: Sets the folds, and the default forest.
+        random_state: Sets the folds, and each `random_state` of the estimator that is None.
 
     Attributes:
         estimator_: The fitted classifier.
@@ -35,11 +43,11 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         p_wrong_: [N], the probability that each training label is wrong.
 
     Example:
-        >>> from sklearn.linear_model import LogisticRegression
-        >>> x = np.linspace(-1, 1, 200)[:, None] ** 3 + np.repeat([[-1], [1]], 100, 0)
-        >>> y = (x[:, 0] > 0) ^ (np.arange(200) % 10 == 0)
-        >>> print(RobustClassifier(LogisticRegression()).fit(x, y).flagged_.sum())
-        20
+        >>> from sklearn.neighbors import KNeighborsClassifier
+        >>> x = np.linspace(-1, 1, 1000)[:, None] + np.repeat([[-1], [1]], 500, 0)
+        >>> y = (x[:, 0] > 0) ^ (np.arange(1000) % 20 == 0)
+        >>> print(RobustClassifier(KNeighborsClassifier(50)).fit(x, y).flagged_.sum())
+        50
     """
 
     def __init__(self, estimator: Any = None, *, folds: int = 5, random_state: Any = 0) -> None:
@@ -47,11 +55,20 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         self.folds = folds
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any) -> "RobustClassifier":
-        """Fits it to rows `X` with labels `y`, some of which may be wrong."""
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None
+    ) -> "RobustClassifier":
+        """Fits it to rows `X` with labels `y`, some of which may be wrong.
+
+        Args:
+            X: The rows.
+            y: Their labels.
+            sample_weight: [N], passed to every fit. A row of weight zero is not judged.
+            groups: [N]. Rows of one group share a fold, as copies of a row always do.
+        """
         folds = check_int("folds", self.folds, 2, 100)
         seed = int(check_random_state(self.random_state).randint(2**31))
-        base = self._base(seed)
+        base = seeded(self._base(), seed)
         if not hasattr(base, "predict_proba"):
             raise InputError(f"{type(base).__name__} has no predict_proba.")
         if self.estimator is None:
@@ -60,18 +77,20 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
             X, y = validate_data(self, X, y, skip_check_array=True)
             X = X.tocsr() if hasattr(X, "tocsr") else X if hasattr(X, "iloc") else np.asarray(X)
         check_classification_targets(y := column_or_1d(y, warn=True))
+        check_consistent_length(X, y, groups)
+        weights = None if sample_weight is None else _check_sample_weight(sample_weight, y)
         self.classes_, codes = np.unique(y, return_inverse=True)
-        base = for_class_numbers(base, self.classes_)
         self.flagged_, self.p_wrong_ = np.zeros(len(y), bool), np.full(len(y), np.nan)
-        if len(y) >= _FEWEST_ROWS and len(self.classes_) > 1:
-            p = self._held_out(base, X, codes, assign_folds(np.arange(len(y)), codes, folds, seed))
-            rows = run_audit(labels=codes, probabilities=p).labels.sort_index()
-            self.flagged_, self.p_wrong_ = (
-                rows["flagged"].to_numpy(bool),
-                rows["p_wrong"].to_numpy(),
-            )
+        used = np.arange(len(y)) if weights is None else np.flatnonzero(weights)
+        if len(used) >= _FEWEST_ROWS and len(np.unique(codes[used])) > 1:
+            member = Estimator(type(base).__name__, lambda: clone(base), lambda: X)
+            member = member._replace(labels=self.classes_, weights=weights)
+            fold_of = assign_folds(_groups(X, groups), codes, folds, seed)
+            self._judge(member, codes, fold_of, used)
         kept = np.flatnonzero(~self.flagged_)
-        self.estimator_ = clone(base).fit(_safe_indexing(X, kept), codes[kept])
+        weights = None if weights is None else weights[kept]
+        rows = _safe_indexing(X, kept)
+        self.estimator_ = fitted(clone(base), rows, codes[kept], self.classes_, weights)
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -90,19 +109,38 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags = get_tags(self._base(0)).input_tags
+        tags.input_tags = get_tags(self._base()).input_tags
         return tags
 
-    def _base(self, seed: int) -> Any:
+    def _base(self) -> Any:
         if self.estimator is not None:
             return self.estimator
-        return ExtraTreesClassifier(60, min_samples_leaf=2, max_features=0.4, random_state=seed)
+        return ExtraTreesClassifier(60, min_samples_leaf=2, max_features=0.4)
 
-    def _held_out(self, base: Any, X: Any, codes: np.ndarray, fold_of: np.ndarray) -> np.ndarray:
-        member = Estimator(type(base).__name__, lambda: clone(base), lambda: X)
+    def _judge(
+        self, member: Estimator, codes: np.ndarray, fold_of: np.ndarray, used: np.ndarray
+    ) -> None:
+        if len(folds := np.unique(fold_of[used])) < 2:  # Nothing can be held out.
+            return
         p = np.zeros((len(codes), len(self.classes_)))
-        for held in (fold_of == fold for fold in np.unique(fold_of)):
-            p[held] = member.held_out(
-                X, codes, np.flatnonzero(~held), np.flatnonzero(held), p.shape[1]
+        for held in (fold_of[used] == fold for fold in folds):
+            p[used[held]] = member.held_out(
+                member.inputs(), codes, used[~held], used[held], p.shape[1]
             )
-        return p
+        p = p[np.ix_(used, np.unique(codes[used]))]
+        rows = run_audit(labels=codes[used], probabilities=p).labels.sort_index()
+        self.flagged_[used], self.p_wrong_[used] = rows["sure"], rows["p_wrong"]
+
+
+def _groups(X: Any, named: Any) -> np.ndarray:
+    """[N]: a number that copies share, as do the rows of a named group."""
+    if scipy.sparse.issparse(X):
+        X = X.sorted_indices()
+        parts = zip(*(np.split(x, X.indptr[1:-1]) for x in (X.indices, X.data)), strict=True)
+        X = np.array([hash((where.tobytes(), values.tobytes())) for where, values in parts])
+    cells = pd.DataFrame(X if hasattr(X, "iloc") else X.reshape(len(X), -1))
+    cells = cells.astype(dict.fromkeys(cells.select_dtypes(exclude="number"), str))
+    alike = pd.factorize(pd.util.hash_pandas_object(cells, index=False))[0]
+    # One column is a text or the like, and there every repeat is a copy.
+    groups = without_coincidences(alike, cells.to_numpy(), []) if cells.shape[1] > 1 else alike
+    return groups if named is None else join(groups, pd.factorize(np.asarray(named))[0])

@@ -7,8 +7,9 @@ from scipy.special import expit
 from noisyjax import Dataset
 from noisyjax.audit.calibration import Predictors, best_cut, calibrated, share_interval
 from noisyjax.audit.cautions import about_the_classes
-from noisyjax.audit.folds import assign_folds, conflicts, identical_rows
+from noisyjax.audit.duplicates import Duplicates
 from noisyjax.core.suspicion import fit_pool, resemblance, suspicion, unmix
+from noisyjax.data.groups import assign_folds, identical_rows
 
 
 def test_the_odds_of_a_wrong_label(lopsided_q):
@@ -94,7 +95,7 @@ def test_folds_keep_twins_together_and_classes_even():
     groups = identical_rows(x)
     folds = assign_folds(groups, labels, 5, 0)
     assert (folds[40], folds[41]) == (folds[0], folds[7])
-    assert np.flatnonzero(conflicts(groups, labels)).tolist() == [7, 41]
+    assert np.flatnonzero(Duplicates.exact(groups).conflicts(labels)).tolist() == [7, 41]
     assert np.bincount(folds[:40]).tolist() == [8] * 5
     assert set(np.bincount(folds[30:40])) <= {1, 2, 3}
 

@@ -15,7 +15,7 @@ from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.estimator_checks import check_estimator
 
 from noisyjax import InputError, load_dataset, run_audit
-from noisyjax.audit.leaks import leaking_columns
+from noisyjax.audit.leaks import find_leaks
 from noisyjax.sklearn import RobustClassifier
 from tests.synthetic import make_blobs
 
@@ -123,7 +123,10 @@ def test_a_column_that_gives_the_label_away_is_named():
     specimen = np.argsort(np.argsort(Y, kind="stable")) * 3 + np.arange(600) % 2
     frame = pd.DataFrame(X).assign(specimen=specimen, drawer=2 * Y + np.arange(600) % 2, label=Y)
     frame["drawer"] = frame["drawer"].map("d{}".format)
-    assert leaking_columns(load_dataset(frame)) == ["specimen", "drawer"]
+    assert [leak.name for leak in find_leaks(load_dataset(frame), np.arange(len(frame)))] == [
+        "specimen",
+        "drawer",
+    ]
     summary = run_audit(frame, model=DecisionTreeClassifier(), progress=False).summary
     assert "'specimen', 'drawer'" in summary["warnings"][0] and summary["undetermined"]
 

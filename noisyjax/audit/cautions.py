@@ -9,6 +9,7 @@ import pandas as pd
 from noisyjax.audit.duplicates import Duplicates
 from noisyjax.audit.estimators import forest_error
 from noisyjax.audit.evidence import Evidence
+from noisyjax.audit.leaks import Leak, grouping
 from noisyjax.data.dataset import Dataset
 from noisyjax.data.labels import UNLABELLED
 from noisyjax.data.spellings import plain_spelling
@@ -24,17 +25,20 @@ _NO_LABEL_WORDS = {"na", "n/a", "nan", "null", "none", "?", "-"}
 UNDETERMINED = (
     "This data cannot tell wrong labels from an uncertain outcome: the flagged rows may be only "
     "surprising, or more errors may be hidden. Check the deciding rows in the review or in "
-    "to_settle.csv, and until then change only the labels that you have verified."
+    "to_settle.csv."
 )
 
 
-def about_leaks(columns: list[str]) -> Iterator[str]:
-    """Columns from which alone the labels follow."""
-    if columns:
+def about_leaks(leaks: list[Leak]) -> Iterator[str]:
+    """What was done about columns through which a label can be looked up."""
+    if leaks:
+        grouped_by = grouping(leaks)
+        together = f", with rows held out together by {grouped_by!r}" if grouped_by else ""
         yield (
-            f"The labels can be read off {listing(map(repr, columns))}. A column that was filled "
-            "in from the label, such as a number sorted by class, hides every error. If it is one, "
-            "give it as ignore_columns and audit again, into a new folder."
+            f"Rows that are alike in {listing(repr(leak.name) for leak in leaks)} share their "
+            f"label, so each label was judged a second time without that{together}. For a surer "
+            "answer, give a column that was filled in from the label as ignore_columns, and one "
+            "that names a patient, a session or the like as group_column, in a new folder."
         )
 
 
@@ -76,13 +80,7 @@ def _typos(rows: dict[str, int]) -> Iterator[str]:
 
 
 def about_the_model(data: Dataset, evidence: Evidence) -> Iterator[str]:
-    """A model that is too weak to judge, overall or on some classes, or that was overruled."""
-    if evidence.from_clusters:
-        yield (
-            "The rows form distinct clusters, but their labels are mixed within them, and the "
-            "mixing counts as errors. If like rows can rightly have different labels, many flags "
-            "are false. Verify the random sample to find out."
-        )
+    """A model that is too weak to judge, overall or on some classes."""
     known = data.y != UNLABELLED
     y, predicted = data.y[known], evidence.top_two.classes[known, 0]
     counts = np.bincount(y, minlength=len(data.classes))
@@ -109,20 +107,15 @@ def about_the_model(data: Dataset, evidence: Evidence) -> Iterator[str]:
             )
 
 
-def about_repeats(data: Dataset, duplicates: Duplicates, conflict: np.ndarray) -> Iterator[str]:
-    """Copies that disagree, that leak into the test split, or that leave little to learn from."""
-    if conflict.any():
+def about_repeats(data: Dataset, duplicates: Duplicates) -> Iterator[str]:
+    """Copies that disagree, or that leak into the test split."""
+    if (conflict := duplicates.conflicts(data.y)).any():
         twin = "a near duplicate" if data.source.encoding else "an identical row"
         yield f"{conflict.sum():,} rows have {twin} with another label. See the column conflict."
     if crossing := np.sum(duplicates.test_twin >= 0):
         yield (
             f"{crossing:,} training images have a near duplicate in the test split. The column "
             "test_duplicate names it."
-        )
-    if (distinct := duplicates.groups.max() + 1) < min(len(data.y) / 5, 200):
-        yield (
-            f"There are only {distinct} distinct rows. Identical rows are held out together, so "
-            "each is judged only by rows that differ from it."
         )
 
 

@@ -11,12 +11,12 @@ import numpy as np
 import scipy
 
 from noisyjax.audit.estimators import WIDEST_ARRAY
-from noisyjax.audit.evidence import DOUBTFUL, Evidence, Pool, score_labels, with_fitted_q
-from noisyjax.audit.folds import assign_folds
+from noisyjax.audit.evidence import DOUBTFUL, Evidence, Pool, score_labels, shift_to, with_fitted_q
 from noisyjax.core.counts import pair_counts, posterior, shrunk_q
 from noisyjax.core.seeds import Stream, shuffled
 from noisyjax.core.suspicion import improve_q
 from noisyjax.data.dataset import Dataset
+from noisyjax.data.groups import assign_folds
 from noisyjax.data.labels import UNLABELLED
 from noisyjax.data.streamed import Stored, blocks
 
@@ -55,7 +55,11 @@ def score_with_clusters(pool: Pool, x: Stored, labels: np.ndarray, groups: np.nd
     joined = pool._replace(p=joint, q=_counted_q(joint[known], labels[known]))
     sharper = score_labels(with_fitted_q(joined, labels), labels)
     ends = evidence.bounds + sharper.bounds  # Clusters can mislead, so both readings count.
-    return sharper._replace(bounds=(min(ends), max(ends)), from_clusters=True)
+    if not evidence.bounds[0]:  # The labels may all be right, so the clusters only rank them.
+        share = scipy.special.expit(evidence.log_odds[known]).mean()
+        shift = shift_to(sharper.log_odds[known], share)
+        sharper = sharper._replace(log_odds=sharper.log_odds + shift)
+    return sharper._replace(bounds=(min(ends), max(ends))).seconded_by(evidence)
 
 
 def _counted_q(p: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -31,6 +31,7 @@ class Crowd(NamedTuple):
         others = log_p.copy()
         others[rows, labels] = -np.inf
         log_odds = (scipy.special.logsumexp(others, 1) - log_p[rows, labels]).clip(-50, 50)
+        rival = others.argmax(1), scipy.special.softmax(others, 1).max(1)
         p = np.exp(log_p)
         top = jax.device_get(top_two(Ambiguity.top, Ambiguity.second, p))
         # Annotators err on the same hard rows, which the model takes for agreement on the truth.
@@ -41,13 +42,13 @@ class Crowd(NamedTuple):
         bounds = rough_bounds(
             share - dissent / 4, share + dissent / 2 + _SHARED_ERRORS, known.sum()
         )
-        return Evidence(log_odds, others.argmax(1), p[rows, labels], top, bounds, True, True)
+        return Evidence(log_odds, *rival, p[rows, labels], top, bounds, True, from_votes=True)
 
-    def columns(self, names: pd.api.extensions.ExtensionArray) -> dict[str, pd.Series]:
-        """Those that `labels.csv` gains. `names` are the classes."""
+    def columns(self, data: Dataset) -> dict[str, pd.Series]:
+        """Those that `labels.csv` gains."""
         p, shared = np.exp(self.fitted.log_posterior), self.fitted.counts.sum(0) + 1e-3
         found = {
-            "consensus_label": names.take(p.argmax(1)),
+            "consensus_label": data.decode(p.argmax(1)),
             "confidence": p.max(1),
             "votes": np.bincount(self.ballots.row, minlength=len(p)),
             "needs_vote": value_of_a_vote(p, shared / shared.sum(0)),

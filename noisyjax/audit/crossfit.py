@@ -11,9 +11,9 @@ import numpy as np
 from noisyjax.audit.estimators import default_estimators, is_estimator, own_estimator
 from noisyjax.audit.findings import Findings
 from noisyjax.audit.folder import AuditFolder
-from noisyjax.audit.folds import assign_folds
 from noisyjax.core.seeds import Stream, shuffled
 from noisyjax.data.dataset import Dataset
+from noisyjax.data.groups import assign_folds
 from noisyjax.data.labels import UNLABELLED
 from noisyjax.data.streamed import on_demand, pick
 from noisyjax.engine.training import DEFAULT_EPOCHS, Training
@@ -59,12 +59,11 @@ class CrossFit:
         training: Training,
         folds: int,
         seed: int,
-        first_release: bool = False,
     ) -> None:
         if training.validation:
             raise InputError("An audit takes no validation split: its folds hold out every row.")
         recipe = _IMAGES if data.x.ndim == 4 else _FEATURES
-        if not first_release and (data.source.encoding or data.source.text_encoding):
+        if data.source.encoding or data.source.text_encoding:
             recipe = _EMBEDDINGS
         if training.jitter is not None:
             recipe = recipe._replace(jitters=(None,) * len(recipe.jitters))
@@ -72,7 +71,7 @@ class CrossFit:
         self._labelled = data.y != UNLABELLED
         distinct = len(np.unique(groups[self._labelled]))
         if distinct < 2:
-            raise InputError(f"All labelled rows of {data.name} are identical.")
+            raise InputError(f"All labelled rows of {data.name} are identical, or of one group.")
         self._folds = min(folds, distinct)
         self._fold_of = assign_folds(groups, data.y, self._folds, seed)
         self.setup: dict[str, Any] = {"folds": self._folds}
@@ -81,9 +80,7 @@ class CrossFit:
             self._estimators, self._jitters = [own], ()
             self.setup |= {"members": 0, "model": code, "estimators": [own.name]}
             return
-        self._estimators = (
-            [] if first_release or model is not None else default_estimators(data, seed)
-        )
+        self._estimators = [] if model is not None else default_estimators(data, seed)
 
         rows = int(self._labelled.sum() - np.bincount(self._fold_of[self._labelled]).min())
         if training.epochs is None and training.steps is None:
@@ -95,14 +92,22 @@ class CrossFit:
         self.setup["estimators"] = [member.name for member in self._estimators]
 
     def train(
-        self, wave_width: int | None, progress: bool, folder: AuditFolder | None = None
+        self,
+        wave_width: int | None,
+        progress: bool,
+        folder: AuditFolder | None = None,
+        prefix: str = "",
     ) -> Members:
-        """The networks, and then the estimators. What the folder holds is not trained again."""
+        """The networks, and then the estimators. What the folder holds is not trained again.
+
+        The `prefix` sets their files apart from those of other folds or other columns.
+        """
         data, networks = self._data, len(self._jitters)
         count = networks + len(self._estimators)
         members, missing = np.zeros((count, len(data.y), len(data.classes)), np.float32), []
+        name = f"{prefix}fold{{}}-member{{}}".format
         for fold, member in np.ndindex(self._folds, count):
-            if folder and (p := folder.read_beliefs(fold, member)) is not None:
+            if folder and (p := folder.read_beliefs(name(fold, member))) is not None:
                 members[member, self._fold_of == fold] = p
             else:
                 missing.append((fold, member))
@@ -110,7 +115,7 @@ class CrossFit:
         def keep(fold: int, member: int, p: np.ndarray) -> None:
             members[member, self._fold_of == fold] = p
             if folder:
-                folder.write_beliefs(fold, member, p)
+                folder.write_beliefs(name(fold, member), p)
 
         def score_its_fold(trained: TrainedRun) -> None:
             fold, member = jobs[trained.run]
@@ -146,12 +151,12 @@ class CrossFit:
         wave_width: int | None,
         progress: bool,
     ) -> None:
-        """Trains the network that did best out of sample again, on all unflagged rows.
+        """Trains the network that did best out of sample again, without the sure errors.
 
-        Verified rows are trusted. A small set would have its flagged labels memorised, Q or not.
+        Verified rows are trusted. A small set would have its wrong labels memorised, Q or not.
         """
         y, verified = self._data.y, found.verified
-        kept = self._labelled & (found.result.labels["flagged"].sort_index().to_numpy() == 0)
+        kept = self._labelled & (found.result.labels["sure"].sort_index().to_numpy() == 0)
         member = int(
             np.argmax([np.mean(p.argmax(-1) == y) for p in members.p[: len(self._jitters)]])
         )

@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+import pandas as pd
 import scipy  # Its submodules load on first use, which keeps start-up short.
 from jax import Array
 
 from noisyjax.data.dataset import Dataset
+from noisyjax.data.labels import UNLABELLED
 
 _NEIGHBOURS = 10
 _BLOCK_CELLS = 2**24
@@ -30,6 +32,11 @@ class Duplicates(NamedTuple):
     def outlier(self) -> np.ndarray:
         """The rows that seem to belong to no class."""
         return self.remoteness > _OUTLYING
+
+    def conflicts(self, labels: np.ndarray) -> np.ndarray:
+        """The rows whose copies carry more than one label."""
+        known = pd.Series(labels).mask(labels == UNLABELLED)
+        return known.groupby(self.groups).transform("nunique").to_numpy() > 1
 
     @classmethod
     def exact(cls, groups: np.ndarray) -> "Duplicates":

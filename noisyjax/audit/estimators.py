@@ -24,6 +24,7 @@ _FOREST_ROWS, _FOREST_CELLS = 20_000, 2**19  # Each leaf holds a share for each 
 _LINEAR_ROWS, _QUICK_ROWS = 100_000, 3000
 _BYTES_PER_LETTER = 24  # Of its n-grams.
 _ROWS_AT_ONCE = 65_536
+_BY_NUMBERS = "fitted_to_class_numbers_"
 
 
 class Estimator(NamedTuple):
@@ -33,6 +34,8 @@ class Estimator(NamedTuple):
     build: Callable[[], Any]
     inputs: Callable[[], Any]  # All N rows.
     most_rows: int | None = None
+    labels: np.ndarray | None = None  # [K]: each class as the user's own estimator knows it.
+    weights: np.ndarray | None = None  # [N], of the rows.
 
     def held_out(
         self, x: Any, y: np.ndarray, train: np.ndarray, held: np.ndarray, classes: int
@@ -45,7 +48,10 @@ class Estimator(NamedTuple):
         rows = getattr(x, "iloc", x)
         try:
             with warnings.catch_warnings(action="ignore"):  # Each fold would repeat them.
-                model = self.build().fit(rows[train], y[train])
+                weights = None if self.weights is None else self.weights[train]
+                model = fitted(self.build(), rows[train], y[train], self.labels, weights)
+                if self.labels is not None and not hasattr(model, _BY_NUMBERS):
+                    seen = seen[np.argsort(self.labels[seen])]
                 for first in range(0, len(held), _ROWS_AT_ONCE):
                     some = slice(first, first + _ROWS_AT_ONCE)
                     p[some, seen] = model.predict_proba(rows[held[some]])
@@ -67,20 +73,50 @@ def own_estimator(model: Any, data: Dataset, seed: int) -> tuple[Estimator, str]
     """The user's classifier as a member, and a text that changes with its parameters."""
     from sklearn.base import clone
 
-    model = for_class_numbers(model() if isinstance(model, type) else model, data.classes)
+    model = seeded(model() if isinstance(model, type) else model, seed)
     name = type(model).__name__
     if not hasattr(model, "predict_proba"):
         raise InputError(
             f"The model {name} has no predict_proba. Wrap it in CalibratedClassifierCV."
         )
-    unseeded = (
-        k for k, v in model.get_params().items() if k.endswith("random_state") and v is None
-    )
-    model.set_params(**dict.fromkeys(unseeded, seed))
-    plain = {k: _described(v) for k, v in model.get_params().items()}
+    plain = {k: _described(v) for k, v in _by_numbers(model, data.classes).get_params().items()}
     settings = {k: v for k, v in plain.items() if not is_estimator(v) and " at 0x" not in repr(v)}
     code = f"{name} {hashlib.sha256(repr(sorted(settings.items())).encode()).hexdigest()[:16]}"
-    return Estimator(name, lambda: clone(model), lambda: _own_inputs(model, data)), code
+    member = Estimator(name, lambda: clone(model), lambda: _own_inputs(model, data))
+    return member._replace(labels=np.asarray(data.decode(np.arange(len(data.classes))))), code
+
+
+def seeded(model: Any, seed: int) -> Any:
+    """A copy in which each `random_state` that was None, at any depth, is the seed."""
+    from sklearn.base import clone
+
+    params = model.get_params()
+    unseeded = (key for key in params if key.endswith("random_state") and params[key] is None)
+    return clone(model).set_params(**dict.fromkeys(unseeded, seed))
+
+
+def fitted(
+    model: Any, x: Any, y: np.ndarray, labels: np.ndarray | None, weights: np.ndarray | None
+) -> Any:
+    """The model, fitted to the class numbers `y` as the `labels` that they stand for.
+
+    Its parameters may name classes, as `pos_label` does. One that refuses the labels, as XGBoost
+    does, gets the numbers.
+    """
+    last, step = model, ""
+    while hasattr(last, "steps"):
+        step, last = f"{step}{last.steps[-1][0]}__", last.steps[-1][1]
+    options = {} if weights is None else {f"{step}sample_weight": weights}
+    if labels is None:
+        return model.fit(x, y, **options)
+    try:
+        return model.fit(x, labels[y], **options)
+    except (ValueError, TypeError):
+        if any("pos_label" in repr(value) for value in model.get_params().values()):
+            raise
+    model = _by_numbers(model, labels).fit(x, y, **options)
+    setattr(model, _BY_NUMBERS, True)
+    return model
 
 
 def _described(value: Any) -> Any:
@@ -89,7 +125,7 @@ def _described(value: Any) -> Any:
     return getattr(value, "__qualname__", value)
 
 
-def for_class_numbers(model: Any, classes: Iterable[Any]) -> Any:
+def _by_numbers(model: Any, classes: Iterable[Any]) -> Any:
     """A copy whose class weights go by the numbers that it is fitted to, and not by name."""
     from sklearn.base import clone
 

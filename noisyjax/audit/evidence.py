@@ -52,12 +52,23 @@ class Evidence(NamedTuple):
 
     log_odds: np.ndarray  # Of a wrong label.
     rival: np.ndarray  # The most probable true class other than the label.
+    p_rival: np.ndarray  # Its probability if the label is wrong.
     p_label: np.ndarray  # The model's probability of the label, from the inputs alone.
     top_two: TopTwo  # Its two most probable classes.
     bounds: tuple[float, float]  # Rough ones on the share of wrong labels.
     informative: bool  # Whether the model predicts labels better than chance.
+    near_misses: float = 1.0  # From 0 to 1: how far rejected labels look like uncertain outcomes.
     from_votes: bool = False  # Then the odds have taken in the verified rows already.
-    from_clusters: bool = False  # Whether the embeddings' clusters have overruled some doubt.
+
+    @property
+    def p_suggested(self) -> np.ndarray:
+        """The probability that the label is wrong, and the rival right."""
+        return scipy.special.expit(self.log_odds) * self.p_rival
+
+    def seconded_by(self, other: "Evidence") -> "Evidence":
+        """The same odds, with each rival no surer than the other evidence makes it."""
+        theirs = other.p_suggested * (other.rival == self.rival)
+        return self._replace(p_rival=np.minimum(self.p_rival, theirs))
 
 
 def pool_members(members: np.ndarray, plain: np.ndarray, labels: np.ndarray) -> Pool:
@@ -91,7 +102,7 @@ def with_fitted_q(pool: Pool, labels: np.ndarray) -> Pool:
 def score_labels(pool: Pool, labels: np.ndarray) -> Evidence:
     """Ranks the labels, estimates the share that is wrong, and gives each the odds that follow."""
     known, y = labels != UNLABELLED, np.maximum(labels, 0)
-    fitted_odds, (log_odds, rival), p_label, top, resemblance = jax.device_get(
+    fitted_odds, (log_odds, rival, p_rival), p_label, top, resemblance = jax.device_get(
         _score(pool.p, y, pool.q)
     )
     rows, doubt = int(known.sum()), float(1 - top.probabilities[known, 0].mean())
@@ -99,7 +110,8 @@ def score_labels(pool: Pool, labels: np.ndarray) -> Evidence:
     disagreement = differs.sum() / rows
     if not pool.informative:  # Any Q would fit, so nothing speaks against a label.
         bounds = rough_bounds(0, disagreement, rows)
-        return Evidence(_NO_CASE - p_label.astype(np.float64), rival, p_label, top, bounds, False)
+        log_odds = _NO_CASE - p_label.astype(np.float64)
+        return Evidence(log_odds, rival, p_rival, p_label, top, bounds, False)
 
     fitted = scipy.special.expit(fitted_odds[known]).mean(dtype=float)
     raised = scipy.special.expit(fitted_odds[known] + np.log1p(_HIDDEN_ERRORS * resemblance)).mean(
@@ -120,7 +132,8 @@ def score_labels(pool: Pool, labels: np.ndarray) -> Evidence:
         weight = _say_of_pool(pool.q, strong, resemblance, rows)
         log_odds = weight * log_odds - (1 - weight) * scipy.special.logit(own)
     log_odds += shift_to(log_odds[known], share)
-    return Evidence(log_odds, rival, p_label, top, rough_bounds(low, high, rows), True)
+    bounds = rough_bounds(low, high, rows)
+    return Evidence(log_odds, rival, p_rival, p_label, top, bounds, True, near)
 
 
 def rough_bounds(low: float, high: float, rows: int) -> tuple[float, float]:

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,10 @@ from noisyjax.audit.folder import (
     CONFUSIONS,
     COPIES,
     CORRECTED,
+    DECIDING,
     LABELS,
+    REPORT,
+    SAMPLE,
     SKIPPED,
     SUMMARY,
     AuditFolder,
@@ -33,20 +37,28 @@ _MOST_SUSPECTS = 100
 _MOST_OTHERS = 40
 
 
-def write_audit(found: Findings, folder: AuditFolder, first_digest: str) -> None:
-    """Writes each file afresh, except the sample, which the user may have filled in."""
-    path, result, data = folder.path, found.result, found.data
-    table = result.labels
-    result.summary["warnings"] += folder.mend_sample(result.to_verify)
-    write_csv(path / LABELS, table)
-    write_json(path / SUMMARY, formats.SUMMARY, result.summary)
-    if data.source.skipped or (path / SKIPPED).exists():
-        write_csv(path / SKIPPED, pd.DataFrame(data.source.skipped, columns=["id", "reason"]))
-    folder.offer_deciding(result.to_settle)
-    needy = table.iloc[:0]
+def write_audit(found: Findings, folder: AuditFolder) -> None:
+    """The tables, the summary and the page."""
+    result, skipped = found.result, found.data.source.skipped
+    tables = {LABELS: result.labels, SAMPLE: result.to_verify}
+    if skipped:
+        tables[SKIPPED] = pd.DataFrame(skipped, columns=["id", "reason"])
+    if len(result.to_settle):
+        tables[DECIDING] = result.to_settle
     if found.crowd and result.annotators is not None:
-        write_csv(path / ANNOTATORS, result.annotators)
-        write_csv(path / CONFUSIONS, found.crowd.confusions(data.classes))
+        tables[ANNOTATORS] = result.annotators
+        tables[CONFUSIONS] = found.crowd.confusions(found.data.classes)
+    with folder.outputs.together(outdating=[SKIPPED, DECIDING]) as stage:
+        for name, table in tables.items():
+            write_csv(stage / name, table)
+        write_json(stage / SUMMARY, formats.SUMMARY, result.summary)
+        _write_report(stage / REPORT, found, folder)
+
+
+def _write_report(path: Path, found: Findings, folder: AuditFolder) -> None:
+    result, data, table = found.result, found.data, found.result.labels
+    needy = table.iloc[:0]
+    if found.crowd:
         needy = table[table["verified"] == 0].nlargest(_MOST_OTHERS, "needs_vote")
 
     def where(column: str, order: np.ndarray) -> pd.DataFrame:
@@ -57,7 +69,7 @@ def write_audit(found: Findings, folder: AuditFolder, first_digest: str) -> None
     unchecked = table[(table["verified"] == 0) & table["p_wrong"].notna()]
     count = min(max(unchecked["flagged"].sum(), 10), _MOST_SUSPECTS)
     write_page(
-        path / "report.html",
+        path,
         "audit.html",
         MODULES,
         summary=result.summary,
@@ -65,9 +77,9 @@ def write_audit(found: Findings, folder: AuditFolder, first_digest: str) -> None
         encoding=data.source.encoding,
         text_encoding=data.source.text_encoding,
         config_text=json.dumps(folder.config, indent=2, ensure_ascii=False),
-        out_flag=f"--out={shlex.quote(str(path))}",
+        out_flag=f"--out={shlex.quote(str(folder.path))}",
         has_files=data.source.has_files,
-        review=review_data(found, first_digest),
+        review=review_data(found),
         deciding=len(result.to_settle),
         annotators=result.annotators,
         needy=_cards(found, needy),
@@ -81,10 +93,11 @@ def write_audit(found: Findings, folder: AuditFolder, first_digest: str) -> None
 
 def write_corrected(found: Findings, folder: AuditFolder, corrections: Corrections) -> None:
     """The data under its new labels, in two forms, and the list of the changes."""
-    path, corrected = folder.path, found.result.corrected(corrections)
-    write_csv(path / CORRECTED, corrected_table(found.data, corrected), digits=None)
-    write_copy(path / COPIES, found.data, corrected)
-    write_csv(path / CHANGES, found.result.changes(corrections))
+    corrected = found.result.corrected(corrections)
+    with folder.outputs.together() as stage:
+        write_csv(stage / CORRECTED, corrected_table(found.data, corrected), digits=None)
+        write_copy(stage / COPIES, found.data, corrected)
+        write_csv(stage / CHANGES, found.result.changes(corrections))
 
 
 def _cards(found: Findings, rows: pd.DataFrame) -> list[dict[Any, Any]]:

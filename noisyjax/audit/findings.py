@@ -1,5 +1,6 @@
 """From the evidence to an audit's tables, figures and warnings."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -7,17 +8,20 @@ import pandas as pd
 
 from noisyjax.audit import cautions
 from noisyjax.audit.calibration import expected_margin
+from noisyjax.audit.case import Case, Reading
 from noisyjax.audit.consensus import Crowd
+from noisyjax.audit.corrections import sure_rows
 from noisyjax.audit.duplicates import Duplicates
 from noisyjax.audit.evidence import Evidence
-from noisyjax.audit.folds import conflicts
+from noisyjax.audit.leaks import grouping
+from noisyjax.audit.question import MADE_FOR, Question
 from noisyjax.audit.result import AuditResult, AuditSummary, IntervalKind
 from noisyjax.audit.verdict import Verdict, decide
 from noisyjax.audit.verified import Verified
 from noisyjax.core.seeds import Stream, shuffled
 from noisyjax.data.dataset import Dataset
-from noisyjax.data.fingerprints import FINGERPRINT, Fingerprints, goes_by_content
-from noisyjax.data.labels import UNLABELLED, as_value
+from noisyjax.data.fingerprints import FINGERPRINT, Fingerprints
+from noisyjax.data.labels import UNLABELLED
 
 SAMPLE_ROWS = 500
 _DECIDING_ROWS = 20
@@ -34,57 +38,41 @@ class Findings(NamedTuple):
     verified: Verified
     fingerprints: Fingerprints
     crowd: Crowd | None
+    question: Question
 
 
-def conclude(
-    data: Dataset,
-    duplicates: Duplicates,
-    evidence: Evidence,
-    verified: Verified,
-    warnings: list[str],
-    seed: int,
-    fingerprints: Fingerprints,
-    crowd: Crowd | None,
-    leaks: list[str],
-) -> Findings:
+def conclude(case: Case, reading: Reading, verified: Verified, seed: int) -> Findings:
     """Decides on each row, and gathers the tables, the figures and all warnings."""
-    verdict, conflict = decide(data, evidence, verified), conflicts(duplicates.groups, data.y)
-    warnings = [
-        *cautions.about_leaks(leaks),
-        *(() if crowd else cautions.about_the_model(data, evidence)),
-        *(
-            [cautions.UNDETERMINED]
-            if verdict.undetermined and evidence.informative and not leaks
-            else ()
-        ),
-        *cautions.about_the_classes(data),
-        *cautions.about_repeats(data, duplicates, conflict),
-        *data.source.notes,
-        *warnings,
-        *verdict.warnings,
-        *verified.warnings,
-    ]
+    data, duplicates, evidence, crowd = case.data, case.duplicates, reading.evidence, reading.crowd
+    verdict, conflict = decide(data, evidence, verified), duplicates.conflicts(data.y)
+    table = _label_table(data, evidence, verdict, verified, conflict)
+    table = table.assign(**_copies(data, duplicates))
+    table["skipped"] = table.index.isin(verified.skipped).astype(int)
+    is_open = table["verified"] + table["skipped"] == 0
+    table["sure"] = (is_open & sure_rows(data, evidence, verdict)[table.index]).astype(int)
+    if crowd:
+        table = table.assign(**crowd.columns(data))
+    index = None if data.source.index is None else data.source.index[data.origin]
+    if index is not None and not index.equals(pd.RangeIndex(len(index))):
+        table["index"] = index.to_flat_index()[table.index]
     summary = _summarise(data, evidence, verdict) | {
+        "left_for_review": int(np.sum(is_open & (table["flagged"] > table["sure"]))),
         "verified_rows": len(verified.rows),
         "conflicting_rows": int(conflict.sum()),
         "duplicate_rows": int(np.sum(np.bincount(duplicates.groups)[duplicates.groups] > 1)),
         "rows_in_test": int(np.sum(duplicates.test_twin >= 0)),
         "outliers": int(duplicates.outlier.sum()),
         "skipped": [{"id": id_, "reason": reason} for id_, reason in data.source.skipped],
-        "leaking_columns": leaks,
-        "warnings": warnings,
+        "leaking_columns": [leak.name for leak in reading.leaks],
+        "grouped_by": data.options.get("group_column") or grouping(reading.leaks),
+        "warnings": [*_warnings(case, reading, verdict), *verified.warnings],
     }
-    table = _label_table(data, evidence, verdict, verified, conflict)
-    table = table.assign(**_copies(data, duplicates))
-    table["skipped"] = table.index.isin(verified.skipped).astype(int)
-    table = table.assign(**crowd.columns(_names(data))) if crowd else table
-    index = None if data.source.index is None else data.source.index[data.origin]
-    if index is not None and not index.equals(pd.RangeIndex(len(index))):
-        table["index"] = index.to_flat_index()[table.index]
+    question = Question.of(data, case.fingerprints)
 
     def to_fill_in(rows: np.ndarray, sample: str) -> pd.DataFrame:
-        blank = pd.DataFrame({"id": data.ids[rows], "label": None, "sample": sample}, index=rows)
-        return blank.assign(**{FINGERPRINT: fingerprints[rows]}) if goes_by_content(data) else blank
+        blank = {"id": data.ids[rows], "label": None, "sample": sample}
+        marks = {FINGERPRINT: case.fingerprints[rows], MADE_FOR: str(question)}
+        return pd.DataFrame(blank | marks, index=rows)
 
     result = AuditResult(
         table,
@@ -97,25 +85,34 @@ def conclude(
     )
     own = result.changes()["verified"]
     summary["changes"] = {"yours": int(own.sum()), "model": int((1 - own).sum())}
-    return Findings(result, data, duplicates, evidence, verified, fingerprints, crowd)
+    return Findings(
+        result, data, duplicates, evidence, verified, case.fingerprints, crowd, question
+    )
 
 
-def _names(data: Dataset) -> pd.api.extensions.ExtensionArray:
-    values = [int(name) if data.integer_classes else as_value(name) for name in data.classes]
-    return pd.array(values, None if data.integer_classes else object)
+def _warnings(case: Case, reading: Reading, verdict: Verdict) -> Iterator[str]:
+    data = case.data
+    yield from cautions.about_leaks(reading.leaks)
+    if not reading.crowd:
+        yield from cautions.about_the_model(data, reading.evidence)
+    if verdict.undetermined and reading.evidence.informative:
+        yield cautions.UNDETERMINED
+    yield from cautions.about_the_classes(data)
+    yield from cautions.about_repeats(data, case.duplicates)
+    yield from (*data.source.notes, *reading.warnings, *verdict.warnings)
 
 
 def _label_table(
     data: Dataset, evidence: Evidence, verdict: Verdict, verified: Verified, conflict: np.ndarray
 ) -> pd.DataFrame:
     """A row for each row of the data, most suspect first."""
-    names, checked = _names(data), np.zeros(len(data.y), int)
+    checked = np.zeros(len(data.y), int)
     checked[verified.rows] = 1
     table = pd.DataFrame(
         {
             "id": data.ids,
-            "given_label": names.take(data.y, allow_fill=True),
-            "suggested_label": names.take(verdict.suggested, allow_fill=True),
+            "given_label": data.decode(data.y),
+            "suggested_label": data.decode(verdict.suggested),
             "p_wrong": verdict.p_wrong,
             "flagged": verdict.flagged.astype(int),
             "ambiguous": evidence.top_two.ambiguous.astype(int),

@@ -28,8 +28,8 @@ def as_dataset(data: Any, labels: ArrayLike | None, **options: Any) -> Dataset:
     votes = options["votes"]
     named = [
         k
-        for k in ("label_column", "id_column", "text_column", "ignore_columns", "annotator_columns")
-        if len(options[k] or ())
+        for k, names in options.items()
+        if k.endswith(("_column", "_columns")) and len(names or ())
     ]
     if data is None and labels is None and votes is not None:
         table = read_votes(votes)

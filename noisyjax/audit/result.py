@@ -9,8 +9,8 @@ import pandas as pd
 
 from noisyjax.errors import check_choice
 
-CORRECTIONS = ("all", "verified")
-Corrections = Literal["all", "verified"]
+CORRECTIONS = ("sure", "verified", "all")
+Corrections = Literal["sure", "verified", "all"]
 
 
 class IntervalKind(enum.StrEnum):
@@ -38,7 +38,9 @@ class AuditSummary(TypedDict):
     undetermined: bool
     verdict: str
     changes: dict[str, int]
+    left_for_review: int
     leaking_columns: list[str]
+    grouped_by: str | None
     model_agreement: float
     sample_rows: int
     sample_margin: float
@@ -69,6 +71,8 @@ class AuditResult:
         annotators: With votes, the rows of `annotators.csv`.
         index: If the data was a frame, its index, in the data's order.
         folder: Where the files are, if any were written.
+        files: Where this audit wrote each of them, by its usual name. That place is another if
+            you have edited the file of the usual name.
     """
 
     labels: pd.DataFrame = dataclasses.field(repr=False)
@@ -78,20 +82,22 @@ class AuditResult:
     to_settle: pd.DataFrame = dataclasses.field(default_factory=pd.DataFrame, repr=False)
     annotators: pd.DataFrame | None = dataclasses.field(default=None, repr=False)
     index: pd.Index | None = dataclasses.field(default=None, repr=False)
+    files: dict[str, Path] = dataclasses.field(default_factory=dict, repr=False)
 
-    def corrected(self, corrections: Corrections = "all") -> pd.DataFrame:
+    def corrected(self, corrections: Corrections = "sure") -> pd.DataFrame:
         """`id` and `label` in the data's order, under a data frame's own index.
 
         Args:
-            corrections: With `all`, each flagged or missing label becomes the suggested one,
-                unless its row was skipped. With `verified`, only the checked rows change.
+            corrections: `verified` applies your own decisions. `sure` adds the suggestions that
+                are safe. `all` adds those for every flagged or missing label, and may well spoil
+                more labels than it mends. A row that you skipped never changes.
         """
         rows = self.labels.sort_index()
         labels = rows["suggested_label"].where(_taken(rows, corrections), rows["given_label"])
         table = pd.DataFrame({"id": rows["id"], "label": labels})
         return table if self.index is None else table.set_axis(self.index)
 
-    def changes(self, corrections: Corrections = "all") -> pd.DataFrame:
+    def changes(self, corrections: Corrections = "sure") -> pd.DataFrame:
         """The rows whose label `corrected` changes: `id`, `given_label`, `label` and the `reason`.
 
         Args:
@@ -115,4 +121,5 @@ class AuditResult:
 
 def _taken(rows: pd.DataFrame, corrections: Corrections) -> pd.Series:
     check_choice("corrections", corrections, CORRECTIONS)
-    return (rows["verified"] == 1) | ((corrections == "all") & (rows["skipped"] == 0))
+    suggested = rows["sure"] == 1 if corrections == "sure" else corrections == "all"
+    return (rows["verified"] == 1) | (suggested & (rows["skipped"] == 0))

@@ -1,6 +1,7 @@
 """The data behind the review in an audit's page. The scripts in `report/web/` show it."""
 
 import hashlib
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,9 @@ from noisyjax.audit.findings import Findings
 from noisyjax.audit.verified import NO_CLASS_CELL
 from noisyjax.data.columns import texts_of
 from noisyjax.data.dataset import Dataset, originals
-from noisyjax.data.fingerprints import goes_by_content
 from noisyjax.data.labels import UNLABELLED
 from noisyjax.data.spreadsheet import guarded
-from noisyjax.data.table import ID_ROLE, LABEL_ROLE, VOTES_ROLE
+from noisyjax.data.table import UNSHOWN
 from noisyjax.report.pictures import pictures
 
 MODULES = [
@@ -23,7 +23,7 @@ MODULES = [
         "dom",
         "store",
         "decisions",
-        "legacy",
+        "others",
         "export",
         "card",
         "picker",
@@ -40,11 +40,8 @@ _MOST_KEYS = 200_000  # With more rows, a page knows only those that it shows, a
 _SKIP = -2  # As in decisions.js, where -1 is none of the classes.
 
 
-def review_data(found: Findings, first_digest: str) -> dict[str, Any]:
-    """Rows go by their place in the data, and classes by their number.
-
-    `first_digest` is what the first release called this data.
-    """
+def review_data(found: Findings) -> dict[str, Any]:
+    """Rows go by their place in the data, and classes by their number."""
     data, table, verified = found.data, found.result.labels, found.verified
     unchecked = table[(table["verified"] == 0) & (table["skipped"] == 0)]
     judged, bare = (unchecked[unchecked["p_wrong"].isna() == gap] for gap in (False, True))
@@ -74,23 +71,18 @@ def review_data(found: Findings, first_digest: str) -> dict[str, Any]:
         in_order["p_wrong"].round(3).fillna(-1).to_numpy(),
         in_order["flagged"].to_numpy(),
     )
-    by_name = data.source.has_files  # That release knew photos by their folder and their names.
+    population = _short_hash(sorted(found.fingerprints[:]))
     return {
         "keys": list(keys.values()),
         "ids": [guarded(str(x)) for x in data.ids[known]],
-        "population": _short_hash(sorted(found.fingerprints[:])),
+        "population": population,
         "sample": _short_hash(found.fingerprints[sample.to_numpy()]),
-        "fingerprinted": goes_by_content(data),
+        "question": _short_hash((population, found.question[1:], sorted(data.classes))),
+        "title": found.question.title,
+        "madeFor": str(found.question),
+        "exportName": _export_name(data),
         "verified": [[keys[row], int(label), bool(random)] for row, label, random in filed],
-        "legacy": {
-            "key": _short_hash((Path(data.name).resolve(), data.classes))
-            if by_name
-            else first_digest,
-            "isSafe": not by_name,
-            "ids": [*map(str, data.origin[known])] if data.source.guessed_ids else [],
-        },
         "classes": data.classes,
-        "classesKey": _short_hash(sorted(data.classes)),
         "classCells": [guarded(name) for name in data.classes],
         "noneCell": NO_CLASS_CELL,
         "columns": columns,
@@ -109,6 +101,11 @@ def review_data(found: Findings, first_digest: str) -> dict[str, Any]:
             for row, view in zip(rows.tolist(), views, strict=True)
         },
     }
+
+
+def _export_name(data: Dataset) -> str:
+    words = ["verified", Path(data.name).stem, data.source.label_column or "votes"]
+    return "-".join(re.sub(r"\W+", "_", word).strip("_")[:60] for word in words) + ".csv"
 
 
 def _short_hash(value: object) -> str:
@@ -154,9 +151,5 @@ def _cells(data: Dataset, rows: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(
             x if (x != x[0]).any() and data.source.sparse is None else x[:, :0]
         ).add_prefix("x")
-    shown = [
-        c.name
-        for c in data.columns
-        if c.use != "text" and c.how not in (LABEL_ROLE, ID_ROLE, VOTES_ROLE)
-    ]
+    shown = [c.name for c in data.columns if c.use != "text" and c.how not in UNSHOWN]
     return data.source.table().iloc[data.origin[rows]][shown]

@@ -3,46 +3,31 @@
 import contextlib
 import dataclasses
 import functools
-import hashlib
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from noisyjax.audit import cautions
-from noisyjax.audit.clusters import has_embeddings, score_with_clusters
-from noisyjax.audit.consensus import Crowd, weigh_votes, with_consensus
-from noisyjax.audit.crossfit import CrossFit, Members
-from noisyjax.audit.duplicates import Duplicates, compare
+from noisyjax.audit.case import Case
 from noisyjax.audit.estimators import is_estimator
-from noisyjax.audit.evidence import Evidence, Pool, pool_members, score_labels
 from noisyjax.audit.files import write_audit, write_corrected
 from noisyjax.audit.findings import conclude
-from noisyjax.audit.folder import MODEL, AuditFolder, is_first_release
-from noisyjax.audit.folds import identical_rows
-from noisyjax.audit.inputs import admit, as_dataset, digest
-from noisyjax.audit.leaks import leaking_columns
-from noisyjax.audit.probabilities import read_probabilities
+from noisyjax.audit.folder import MODEL, AuditFolder
+from noisyjax.audit.inputs import admit, as_dataset
+from noisyjax.audit.judge import Judge
 from noisyjax.audit.result import CORRECTIONS, AuditResult, Corrections
-from noisyjax.audit.staleness import check_row_numbers
 from noisyjax.audit.tree import check_tree, write_tree
-from noisyjax.audit.verified import NONE, Verified, read_verified
-from noisyjax.data.dataset import Dataset, check_features, with_source
-from noisyjax.data.fingerprints import Fingerprints
-from noisyjax.data.streamed import blocks
-from noisyjax.data.table import as_first_release
+from noisyjax.audit.verified import NONE, Verified, VerifiedSource, read_verified
+from noisyjax.data.dataset import Dataset, with_source
 from noisyjax.devices import environment, local_devices
 from noisyjax.encoders.images import PIXELS
 from noisyjax.engine.training import Training
 from noisyjax.errors import InputError, check_choice, check_float, check_int
 from noisyjax.models.network import needs_pixels
-
-_RECIPE = 1  # Raise it when equal settings come to train differently.
 
 _Path = str | os.PathLike[str]
 
@@ -53,7 +38,8 @@ def run_audit(
     *,
     label_column: str | None = None,
     id_column: str | None = None,
-    verified: _Path | pd.DataFrame | None = None,
+    group_column: str | None = None,
+    verified: VerifiedSource | Sequence[VerifiedSource] | None = None,
     probabilities: _Path | pd.DataFrame | ArrayLike | None = None,
     model: Any = None,
     training: Training | None = None,
@@ -62,7 +48,7 @@ def run_audit(
     out: _Path | None = None,
     save_corrected: bool = False,
     corrected_folder: _Path | None = None,
-    corrections: Corrections = "all",
+    corrections: Corrections = "sure",
     save_model: bool = False,
     checkpoint_seconds: float = 60,
     wave_width: int | None = None,
@@ -85,8 +71,9 @@ def run_audit(
             None or NaN is no label. With `probabilities`, they need no `data`.
         label_column: The column or array of labels. By default `label`, `y` or `y_train`.
         id_column: The one that names the rows. By default `id`, or else their numbers.
-        verified: Rows that a person has checked: columns `id`, `label` and optionally `sample`,
-            which says `random` or `chosen`.
+        group_column: The one that rows share if they belong together. They then share a fold.
+        verified: One or more tables of rows that a person has checked: columns `id`, `label` and
+            optionally `sample`, which says `random` or `chosen`. The folder `out` keeps them.
         probabilities: Your own model's, out of sample, in place of training: [N, K] in sorted
             class order, or a table headed by the class names.
         model: As for `run_sweep`, or a scikit-learn classifier or pipeline with `predict_proba`.
@@ -98,8 +85,8 @@ def run_audit(
         save_corrected: Also write `corrected.csv` in `out` and, under `corrected/`, a copy of
             the data's own file in which only the labels differ.
         corrected_folder: Copy the image files into this new tree, by their corrected labels.
-        corrections: Which labels those two change: `all` flagged ones, or only `verified` ones.
-        save_model: Train a noise-robust model without the flagged rows, as `model.npz` in `out`.
+        corrections: Which labels those two change. See `AuditResult.corrected`.
+        save_model: Train a noise-robust model without the sure errors, as `model.npz` in `out`.
         checkpoint_seconds: How often unfinished models are saved in `out`.
         wave_width: Runs per device at a time. By default it suits the device and its memory.
         progress: Show a progress bar on standard error.
@@ -134,8 +121,6 @@ def run_audit(
     check_choice("corrections", corrections, CORRECTIONS)
     if (save_corrected or save_model) and out is None:
         raise InputError("save_corrected and save_model need a folder to save in. Set out.")
-    if corrections == "verified" and verified is None:
-        raise InputError("corrections is verified, but no verified rows are given.")
     if save_model and probabilities is not None:
         raise InputError("save_model needs a model to be trained. Leave out probabilities.")
     if save_model and is_estimator(model):
@@ -146,6 +131,7 @@ def run_audit(
         labels,
         label_column=label_column,
         id_column=id_column,
+        group_column=group_column,
         text_column=text_column,
         ignore_columns=ignore_columns,
         sheet=sheet,
@@ -155,88 +141,44 @@ def run_audit(
         progress=progress,
     )
     out = None if out is None else Path(out).expanduser()
-    first_release = is_first_release(out)
-    dataset = admit(as_first_release(dataset) if first_release else dataset)
+    dataset = admit(dataset)
     if dataset.source.table:  # Several files show its cells, and it is read again only once.
         dataset = with_source(dataset, table=functools.cache(dataset.source.table))
     if tree := None if corrected_folder is None else Path(corrected_folder).expanduser():
         check_tree(tree, dataset, out)
-    dataset, taught = with_consensus(dataset)
-    fingerprints = Fingerprints(dataset)
-    checked = NONE if verified is None else read_verified(verified, dataset, fingerprints)
-    featureless = all((block == dataset.x[0]).all() for block in blocks(dataset.x))
-    groups = np.arange(len(dataset.y)) if featureless else identical_rows(dataset.x)
-    duplicates = compare(dataset, groups) if dataset.source.encoding else Duplicates.exact(groups)
-
-    setup: dict[str, Any] = {"recipe": _RECIPE, "seed": seed, "data": digest(taught)}
-    crossfit, members, warnings = None, None, list[str]()
-    if probabilities is not None:
-        own = read_probabilities(probabilities, dataset)
-        setup["model"] = f"probabilities {hashlib.sha256(own.tobytes()).hexdigest()[:16]}"
-        members = Members(own[None], np.ones(1, bool))
-        warnings += cautions.about_probabilities(dataset, own, featureless)
-    elif not (featureless and dataset.source.votes):
-        check_features(dataset)
-        if featureless:
-            raise InputError("The rows have no features that differ. Give some, or probabilities.")
-        recipe = training or Training()
-        crossfit = CrossFit(taught, duplicates.groups, model, recipe, folds, seed, first_release)
-        setup |= crossfit.setup
-        warnings += [column.warning for column in dataset.columns if column.warning]
-    if save_model and (crossfit is None or dataset.source.sparse is not None):
+    case = Case.of(dataset)
+    sources = verified if isinstance(verified, list | tuple) else [verified]
+    rounds = [read_verified(x, case.data, case.fingerprints) for x in sources if x is not None]
+    judge = Judge(case, probabilities, model, training or Training(), folds, seed)
+    if save_model and (judge.crossfit is None or dataset.source.sparse is not None):
         raise InputError("save_model needs features: a table, images, text or a dense array.")
 
     folder = None
     with contextlib.ExitStack() as stack:
         if out:
-            config: dict[str, Any] = {
-                "dataset": dataset.name,
-                "loaded_with": dataset.options,
-                "setup": setup,
-            }
-            config |= {"environment": environment(), "first_release": first_release}
-            inputs = [dataset.name, verified, probabilities, votes]
-            folder = AuditFolder(out, config, inputs, checkpoint_seconds)
+            config = {"dataset": dataset.name, "loaded_with": dataset.options, "setup": judge.setup}
+            config |= {"environment": environment()}
+            folder = AuditFolder(out, config, case.data, checkpoint_seconds)
             stack.enter_context(folder.open())
             stack.enter_context(folder.checkpoints.catching_signals())
-            if verified is None and (count := folder.last_verified_rows()):
-                warnings.append(
-                    f"The last audit here had {count:,} verified rows, and this one has none. "
-                    "To use them, give their file as verified (--verified) again."
-                )
-        members = crossfit.train(wave_width, progress, folder) if crossfit else members
-        leaks = leaking_columns(dataset) if crossfit else []
-        pool = members and pool_members(*members, taught.y)
-        evidence, crowd = _weigh(dataset, pool, duplicates.groups, checked, bool(leaks))
-        found = conclude(
-            dataset, duplicates, evidence, checked, warnings, seed, fingerprints, crowd, leaks
-        )
+        checked = functools.reduce(Verified.then, rounds, folder.verified() if folder else NONE)
+        if corrections == "verified" and not (rounds or len(checked.rows)):
+            raise InputError("corrections is verified, but no verified rows are given.")
+        reading, members = judge.read(checked, wave_width, progress, folder)
+        found = conclude(case, reading, checked, seed)
         if folder:
-            write_audit(found, folder, digest(as_first_release(dataset)))
+            folder.keep(checked)
+            write_audit(found, folder)
         if before_correcting and (save_corrected or tree):
             before_correcting(found.result)
         if folder and save_corrected:
             write_corrected(found, folder, corrections)
-        if folder and crossfit and members and save_model:
-            crossfit.save_model(folder.path / MODEL, members, found, wave_width, progress)
+        if folder and judge.crossfit and members and save_model:
+            with folder.outputs.together() as stage:
+                judge.crossfit.save_model(stage / MODEL, members, found, wave_width, progress)
     if tree:
-        write_tree(tree, dataset, found.result, corrections)
-    return dataclasses.replace(found.result, folder=out)
-
-
-def _weigh(
-    data: Dataset, pool: Pool | None, groups: np.ndarray, checked: Verified, leaks: bool
-) -> tuple[Evidence, Crowd | None]:
-    """The case against each label, from the models, from the votes, or from both."""
-    if data.source.votes:
-        crowd = weigh_votes(data, pool.p if pool and pool.informative else None, checked)
-        return crowd.evidence(data.y), crowd
-    assert pool is not None
-    if pool.alone is None and has_embeddings(data):
-        evidence = score_with_clusters(pool, data.x, data.y, groups)
-    else:
-        evidence = score_labels(pool, data.y)
-    check_row_numbers(data, evidence, checked)
-    return (
-        evidence._replace(bounds=(0.0, max(evidence.bounds[1], 0.5))) if leaks else evidence
-    ), None
+        write_tree(tree, case.data, found.result, corrections)
+    if not folder:
+        return found.result
+    found.result.summary["warnings"] += folder.outputs.warnings
+    return dataclasses.replace(found.result, folder=out, files=folder.outputs.places)

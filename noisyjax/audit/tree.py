@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,7 +19,12 @@ from noisyjax.errors import InputError
 from noisyjax.storage.files import LOCK, PARTIAL
 
 MOVES = "moves.csv"
-_UNSAFE = re.compile(r"[\x00-\x1f/\\]|^\.")  # It would leave its folder, or be hidden.
+# What would leave its folder, be hidden, be refused by Windows, or pass for one of these escapes.
+_UNSAFE = re.compile(
+    r"""[\x00-\x1f/\\:*?"<>|] | ^\. | [.\ ]\Z | %(?=[0-9A-F]{2})
+    | ^(?=(?:CON|PRN|AUX|NUL|COM\d|LPT\d)\ *(?:\.|\Z)).""",
+    re.VERBOSE | re.IGNORECASE,
+)
 
 
 class _Copy(NamedTuple):
@@ -58,9 +63,7 @@ def write_tree(path: Path, data: Dataset, result: AuditResult, corrections: Corr
             shutil.copy2(copy.source, target := _free(partial / copy.target))
             after = target.relative_to(partial)
             if copy.reason or (root and after != before(copy)):
-                reason = (
-                    copy.reason or "its label stays, and it lies directly in that class's folder"
-                )
+                reason = copy.reason or "its label stays, but its name was taken"
                 moves.append([_shown(before(copy)), _shown(after), reason])
         write_csv(_free(partial / MOVES), pd.DataFrame(moves, columns=["from", "to", "reason"]))
         if path.exists():
@@ -73,42 +76,66 @@ def write_tree(path: Path, data: Dataset, result: AuditResult, corrections: Corr
 
 
 def _images(data: Dataset, result: AuditResult, corrections: Corrections) -> Iterator[_Copy]:
-    """An image with no label lies beside the classes."""
-    table, changes = (
-        corrected_table(data, result.corrected(corrections)),
-        result.changes(corrections),
-    )
+    """Only the class folder in an image's path changes. One with no label lies beside those."""
+    table = corrected_table(data, result.corrected(corrections))
+    changes, root = result.changes(corrections), data.source.folder
     reasons = dict(zip(data.origin[changes.index], changes["reason"], strict=True))
     classless = {*data.origin[result.labels.index[result.labels["suggested_label"].isna()]]}
     key = find(data.name, table.columns, "split")
     splits = [split_named(cell) for cell in table[key]] if key else [None] * len(table)
-    assert data.source.photos is not None
-    several, labels = len(set(splits)) > 1, table[data.source.label_column or "label"]
+    assert data.source.photos is not None and data.source.table is not None
+    several, column = len(set(splits)) > 1, data.source.label_column or "label"
+    labels = table[column].astype(object).map(str, "ignore")
+    tops = {x.relative_to(root).parts[:-1][:1] for x in data.source.photos[:]} if root else set()
+    has_split = all(split_named(top[0]) for top in tops if top)
+    folders = _folder_names(labels.dropna().unique())
     for row, (split, label, photo) in enumerate(
         zip(splits, labels, data.source.photos[:], strict=True)
     ):
-        if os.access(photo, os.R_OK) and photo.is_file():
-            name = "" if pd.isna(label) else _UNSAFE.sub(_escaped, str(label))
-            folder = Path(
-                split if several and split else "", NO_CLASS_FOLDER if row in classless else name
-            )
-            yield _Copy(photo, folder / photo.name, reasons.get(row, ""))
+        if not (os.access(photo, os.R_OK) and photo.is_file()):
+            continue
+        folder = NO_CLASS_FOLDER if row in classless else folders.get(label, "")
+        if root is None:
+            target = Path(split if several and split else "", folder, photo.name)
+        elif row in reasons:
+            target = _moved(root, photo, has_split, folder, str(label))
+        else:
+            target = photo.relative_to(root)
+        yield _Copy(photo, target, reasons.get(row, ""))
+
+
+def _moved(root: Path, photo: Path, has_split: bool, folder: str, label: str) -> Path:
+    """The image's path within the tree, under another class. It keeps its sub-folders."""
+    parts = photo.relative_to(root).parts
+    split = parts[:-1][:has_split]
+    rest = parts[len(split) :]
+    is_there = label in {x.name for x in root.joinpath(*split).iterdir()}  # However odd its name.
+    return Path(*split, label if is_there else folder, *(rest[1:] or rest))
+
+
+def _folder_names(classes: Iterable[str]) -> dict[str, str]:
+    """A name for each class that any system takes, and tells from the others."""
+    names, taken = {}, set[str]()
+    for name in sorted(classes):
+        folder = _UNSAFE.sub(_escaped, name)
+        if folder.casefold() in taken:
+            folder = "".join(f"%{byte:02X}" for byte in name.encode())
+        names[name] = folder
+        taken.add(folder.casefold())
+    return names
 
 
 def _other_files(root: Path, images: list[_Copy]) -> list[_Copy]:
     """They keep their place, except that a RAW file or a sidecar follows its one image."""
     stems = pd.Series(images, [str(x.source.with_suffix("")) for x in images], object)
     partners = {str(x.source): x for x in images} | stems[~stems.index.duplicated(False)].to_dict()
-    tops = {x.source.relative_to(root).parts[0]: x.target.parts[0] for x in images}
-    tops = {old: new for old, new in tops.items() if split_named(old) == new}
     taken, found = {x.source for x in images}, []
     for file in (file for file in _walk(root, {root.resolve()}) if file not in taken):
-        top, *rest = file.relative_to(root).parts
         if image := partners.get(str(file.with_suffix(""))):
             reason = f"it belongs with {_shown(Path(image.source.name))}" * bool(image.reason)
             found.append(_Copy(file, image.target.with_name(file.name), reason))
         else:
-            found.append(_Copy(file, Path(tops.get(top, top), *rest)))
+            found.append(_Copy(file, file.relative_to(root)))
     return found
 
 

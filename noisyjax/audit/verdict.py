@@ -75,6 +75,11 @@ def decide(data: Dataset, evidence: Evidence, verified: Verified) -> Verdict:
         )
 
     share, (low, high) = scipy.special.expit(evidence.log_odds[known]).mean(), evidence.bounds
+    if verified.passed:
+        warnings.append(
+            f"{len(verified.passed):,} rows of the random sample were passed over. Such rows are "
+            "often the hard ones, so the interval allows for all of them being right, or all wrong."
+        )
     if random.any():
         found, low, high = share_interval(predictors.pick(known), places[random], wrong[random])
         share += (found - share) * min(random.sum() / _ENOUGH_ROWS, 1)

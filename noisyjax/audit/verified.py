@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 
+from noisyjax.audit.question import MADE_FOR, Question
 from noisyjax.data.columns import as_text
 from noisyjax.data.dataset import Dataset
 from noisyjax.data.fingerprints import FINGERPRINT, Fingerprints, goes_by_content, is_numbered
@@ -18,6 +19,10 @@ from noisyjax.errors import InputError, listing
 
 NO_CLASS_CELL = "(none of these)"  # The label of a row that belongs to no class.
 _MOST_GONE = 0.5  # With more of its ids unknown, the file is for other data.
+_UNDECIDED = ("skipped", "withdrawn")  # What `sample` may say of a row with no label.
+_WAY_ON = (
+    f"If its decisions do hold for these ids, delete its columns {MADE_FOR} and {FINGERPRINT}."
+)
 
 
 class Verified(NamedTuple):
@@ -29,19 +34,74 @@ class Verified(NamedTuple):
     by_number: np.ndarray  # bool: known by nothing but a row number.
     skipped: Sequence[int] = ()  # Other rows, which were seen and left undecided.
     passed: Sequence[int] = ()  # Those of them that are of the random sample.
+    withdrawn: Sequence[int] = ()  # Rows whose earlier decision no longer stands.
     warnings: Sequence[str] = ()
+
+    def then(self, later: "Verified") -> "Verified":
+        """Both rounds. A later label replaces an earlier one, but a blank or a skip does not."""
+        fields = self._fields[:4]
+        earlier, newer = (pd.DataFrame(dict(zip(fields, x, strict=False))) for x in (self, later))
+        by_row = pd.concat([earlier[~earlier["rows"].isin(later.withdrawn)], newer]).groupby("rows")
+        last, random = by_row.last(), by_row["random"].any()
+        skipped, passed = (
+            np.union1d(np.setdiff1d(old, later.withdrawn), new).astype(int)
+            for old, new in ((self.skipped, later.skipped), (self.passed, later.passed))
+        )
+        warnings = [*self.warnings, *later.warnings]
+        if changed := np.sum(by_row["labels"].first() != last["labels"]):
+            warnings.append(f"{changed:,} rows were verified twice, and get the later label.")
+        return Verified(
+            rows=last.index.to_numpy(),
+            labels=last["labels"].to_numpy(),
+            random=random.to_numpy(),
+            by_number=last["by_number"].to_numpy(),
+            skipped=np.setdiff1d(skipped, last.index).tolist(),
+            passed=np.setdiff1d(passed, random.index[random]).tolist(),
+            warnings=warnings,
+        )
 
 
 NONE = Verified(np.zeros(0, int), np.zeros(0, int), np.zeros(0, bool), np.zeros(0, bool))
 
 
-def read_verified(
-    source: str | os.PathLike[str] | pd.DataFrame, data: Dataset, fingerprints: Fingerprints
-) -> Verified:
-    """Reads columns `id`, `label` and optionally `sample`, which says random, chosen or skipped."""
+VerifiedSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+
+
+def read_verified(source: VerifiedSource, data: Dataset, fingerprints: Fingerprints) -> Verified:
+    """Reads the columns `id`, `label` and optionally `sample`, `fingerprint` and `made_for`."""
     name = "verified" if isinstance(source, pd.DataFrame) else os.fspath(source)
-    frame = read_list(source, name, ["id"])
-    keys = {key: find(name, frame.columns, key) for key in ("id", "label", "sample", FINGERPRINT)}
+    cells, warnings = _read_cells(name, read_list(source, name, ["id"]), data, fingerprints)
+    cells["kind"] = cells["sample"].str.lower() if "sample" in cells else "random"
+    filled, blank = cells.dropna(subset="label"), cells[cells["label"].isna() & cells["id"].notna()]
+    if filled.empty and not blank["kind"].isin(_UNDECIDED).any():
+        raise InputError(f"{name} has no label filled in. Write the true class in that column.")
+    if not (valid := filled["kind"].isin(["random", "chosen", *_UNDECIDED])).all():
+        found = filled["kind"][~valid].fillna("").iloc[0]
+        raise InputError(f"{name} has the sample {found!r}. Each must be random or chosen.")
+    checked = _decided(name, filled, data)
+    last = filled.index[filled["kind"] == "random"].max()
+    is_passed = (blank["kind"] == "random") & (blank.index < last)
+    passed, skipped, withdrawn = (
+        find_rows(name, blank["id"][some], data)
+        for some in (is_passed, *(blank["kind"] == kind for kind in _UNDECIDED))
+    )
+    passed = np.setdiff1d(passed, checked.rows[checked.random])
+    if rest := np.sum(~is_passed & ~blank["kind"].isin(_UNDECIDED)):
+        warnings.append(f"{rest:,} rows to verify have no label yet, and are left out.")
+    return checked._replace(
+        skipped=np.setdiff1d(np.union1d(passed, skipped), checked.rows).tolist(),
+        passed=passed.tolist(),
+        withdrawn=withdrawn.tolist(),
+        warnings=warnings,
+    )
+
+
+def _read_cells(
+    name: str, frame: pd.DataFrame, data: Dataset, fingerprints: Fingerprints
+) -> tuple[pd.DataFrame, list[str]]:
+    """The file's rows as text, under the ids that they have in the data now. Also warnings."""
+    wanted = ("id", "label", "sample", FINGERPRINT, MADE_FOR)
+    keys = {key: find(name, frame.columns, key) for key in wanted}
     own = next((column.name for column in data.columns if column.how == ID_ROLE), "id")
     keys["id"] = keys["id"] or find(name, frame.columns, own)
     if not keys["id"] or not keys["label"]:
@@ -51,7 +111,9 @@ def read_verified(
     cells = pd.DataFrame({key: as_text(frame[found]) for key, found in keys.items() if found})
     cells["id"], warnings = cells["id"].map(unguarded, "ignore"), list[str]()
     cells["by_number"] = is_numbered(data) or data.source.guessed_ids
-    if keys[FINGERPRINT] and goes_by_content(data):
+    same_columns = _check_question(name, cells, data, fingerprints) if keys[MADE_FOR] else True
+    # A new column changes every fingerprint, and then the user's own ids are the better guide.
+    if keys[FINGERPRINT] and (same_columns or goes_by_content(data)):
         cells, warnings = _found_again(name, cells, data, fingerprints)
     elif data.source.guessed_ids and keys["id"] != own and _are_row_numbers(cells, data):
         cells["id"] = cells["id"].map(pd.Series(data.ids, data.origin.astype(str)))
@@ -64,14 +126,24 @@ def read_verified(
                 f"{gone.sum():,} verified images are not there, and are left out: {some}."
             )
             cells = cells[~gone]
-    cells["kind"] = cells["sample"].str.lower() if keys["sample"] else "random"
-    filled, blank = cells.dropna(subset="label"), cells[cells["label"].isna() & cells["id"].notna()]
-    if filled.empty and not (blank["kind"] == "skipped").any():
-        raise InputError(f"{name} has no label filled in. Write the true class in that column.")
-    if not (valid := filled["kind"].isin(["random", "chosen", "skipped"])).all():
-        found = filled["kind"][~valid].fillna("").iloc[0]
-        raise InputError(f"{name} has the sample {found!r}. Each must be random or chosen.")
+    return cells, warnings
 
+
+def _check_question(
+    name: str, cells: pd.DataFrame, data: Dataset, fingerprints: Fingerprints
+) -> bool:
+    """Refuses decisions on another question. Returns whether the table had the same columns."""
+    ours = Question.of(data, fingerprints)
+    theirs = [*filter(None, map(Question.parse, cells[MADE_FOR].dropna().unique()))]
+    if other := next((question for question in theirs if not question.matches(ours)), None):
+        raise InputError(
+            f"{name} was made for {other.title}, whose rows or labels are not those of "
+            f"{ours.title} as it is now. {_WAY_ON}"
+        )
+    return all(question.layout == ours.layout for question in theirs)
+
+
+def _decided(name: str, filled: pd.DataFrame, data: Dataset) -> Verified:
     classless = filled["label"].str.lower() == NO_CLASS_CELL
     labels = np.full(len(filled), -1)
     labels[~classless] = match_classes(
@@ -87,22 +159,9 @@ def read_verified(
     ).groupby("row")
     if (torn := checked["label"].nunique() > 1).any():
         raise InputError(f"{name} gives two labels for the id {str(data.ids[torn.idxmax()])!r}.")
-    first, random = checked["label"].first(), checked["random"].any()
-    last = filled.index[filled["kind"] == "random"].max()
-    is_passed = (blank["kind"] == "random") & (blank.index < last)
-    passed = np.setdiff1d(find_rows(name, blank["id"][is_passed], data), random.index[random])
-    skipped = np.union1d(passed, find_rows(name, blank["id"][blank["kind"] == "skipped"], data))
-    if len(passed):
-        warnings.append(
-            f"{len(passed):,} rows of the random sample were passed over. Such rows are often the "
-            "hard ones, so the interval allows for all of them being right, or all wrong."
-        )
-    if rest := np.sum(~is_passed & (blank["kind"] != "skipped")):
-        warnings.append(f"{rest:,} rows to verify have no label yet, and are left out.")
-    found_rows = (first.index, first, random, checked["by_number"].all())
-    rows, classes, drawn, by_number = (column.to_numpy() for column in found_rows)
-    skipped = np.setdiff1d(skipped, rows)
-    return Verified(rows, classes, drawn, by_number, skipped.tolist(), passed.tolist(), warnings)
+    first = checked["label"].first()
+    random, by_number = checked["random"].any().to_numpy(), checked["by_number"].all().to_numpy()
+    return Verified(first.index.to_numpy(), first.to_numpy(), random, by_number)
 
 
 def _are_row_numbers(cells: pd.DataFrame, data: Dataset) -> bool:
@@ -131,7 +190,8 @@ def _found_again(
     if (lost := ids.isna() & ~unmoved).mean() >= _MOST_GONE:
         raise InputError(
             f"{name} was made for {'other photos' if data.source.has_files else 'another table'}: "
-            f"{lost.sum():,} of its {len(lost):,} rows have contents that {data.name} lacks."
+            f"{lost.sum():,} of its {len(lost):,} rows have contents that {data.name} lacks. "
+            + _WAY_ON
         )
     warnings = [
         f"{count:,} rows of {name} {fate}."

@@ -24,6 +24,7 @@ class Suspicion(NamedTuple):
 
     log_odds: Array  # [N], of its being wrong.
     rival: Array  # [N], the most probable true class other than the label.
+    p_rival: Array  # [N], its probability if the label is wrong.
 
 
 def pooled(members: Array, weights: Array) -> Array:
@@ -94,8 +95,9 @@ def suspicion(probabilities: Array, labels: Array, q: Array) -> Suspicion:
     """Weighs the posterior q[y, :] * p of the label against that of all other classes."""
     joint = floored(q[labels]) * (probabilities + _TINY)
     given = jax.nn.one_hot(labels, len(q), dtype=bool)
-    odds = jnp.sum(joint, -1, where=~given) / jnp.sum(joint, -1, where=given)
-    return Suspicion(jnp.log(odds), jnp.where(given, -1, joint).argmax(-1))
+    others = jnp.where(given, 0, joint)
+    odds = others.sum(-1) / jnp.sum(joint, -1, where=given)
+    return Suspicion(jnp.log(odds), others.argmax(-1), others.max(-1) / others.sum(-1))
 
 
 def resemblance(probabilities: Array, q: Array) -> Array:

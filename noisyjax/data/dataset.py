@@ -189,7 +189,8 @@ def with_ids(data: Dataset, what: str, ids: ArrayLike) -> Dataset:
     if (again := text.duplicated()).any():
         raise InputError(
             f"{what} has duplicate ids: {listing(map(repr, text[again].unique()), 3)}. "
-            "Give each row its own, or rename the column to go by row numbers."
+            "Give each row its own or, if it names rows that belong together, give it as "
+            "group_column."
         )
     return dataclasses.replace(data, ids=text.to_numpy(object))
 

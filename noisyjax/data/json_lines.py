@@ -84,7 +84,7 @@ def _leaves(
     line: str, start: int = 0, above: tuple[str, ...] = ()
 ) -> dict[str, tuple[tuple[str, ...], int, int]]:
     """By column: the keys that lead to its value, and that value's span."""
-    found = {}
+    found: dict[str, tuple[tuple[str, ...], int, int]] = {}
     for key, begin, end in _members(line, start):
         keys = (*above, key)
         if line[begin] == "{":

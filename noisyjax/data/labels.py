@@ -117,13 +117,6 @@ def _without_minus_one(columns: dict[str, Labels]) -> tuple[Labels, list[str]]:
     return Labels(kept, _renumber(codes, values, kept)), [note]
 
 
-def as_value(name: str) -> bool | float | str:
-    """The truth value or the float that is spelled exactly so, and otherwise the text."""
-    if re.fullmatch(r"-?\d+\.\d+", name) and str(float(name)) == name:
-        return float(name)
-    return {"True": True, "False": False}.get(name, name)
-
-
 def _as_class(value: object) -> Class:
     if isinstance(value, bytes):
         value = value.decode()

@@ -46,6 +46,7 @@ class Source:
     text_encoding: Encoding | None = None
     sparse: Any = None  # A wide sparse matrix, of which the inputs are only a summary.
     votes: Votes | None = None
+    groups: np.ndarray | None = None  # A number for each place, from the group column; or -1.
     sheet: str | None = None  # Of a workbook.
     index: pd.Index | None = None  # Of a data frame.
     guessed_ids: bool = False  # Whether the ids come from a column that the user did not name.

@@ -82,7 +82,7 @@ def read_source(
         elif path.is_dir() and not _holds_arrays(path):
             data = _from_folder(name, path, keys)
         else:
-            data = with_source(_assemble(name, _read(path), *keys[:3]), path=path.absolute())
+            data = with_source(_assemble(name, _read(path), keys), path=path.absolute())
         data = select_rows(attach(data), rows)
         if not len(data.x):
             raise InputError(f"The split {split} of {name} has no rows.")
@@ -90,6 +90,8 @@ def read_source(
         data = attach(_from_tfds(name, *read_tfds(name, split, size), *keys[:2]))
     else:
         raise InputError(f"There is no file or folder {name!r}.")
+    if keys.group and data.source.groups is None:
+        raise InputError(f"{name} has no column {keys.group} to group its rows by.")
     named = [*keys.text, *keys.ignored, *keys.annotators, *filter(None, [sheet])]
     if named and not data.columns and (data.source.table is None or keys.text):
         raise InputError(f"{name} is no table of features, so it cannot use {listing(named)}.")
@@ -194,9 +196,7 @@ def _rows(name: str, split: str) -> slice:
 def _assemble(
     name: str,
     arrays: Arrays,
-    label_column: str | None,
-    clean_column: str | None,
-    id_column: str | None = None,
+    roles: Roles,
 ) -> Dataset:
     def named(*keys: str) -> str:
         if key := find(name, arrays, *keys):
@@ -206,6 +206,7 @@ def _assemble(
     def get(*keys: str) -> np.ndarray:
         return arrays[named(*keys)]
 
+    label_column, clean_column, id_column = roles[:3]
     tested = find(name, arrays, "x_test") or find(name, arrays, "y_test")
     x = get("x_train", "x")
     label = named(label_column) if label_column else named("y_train", "y", "label")
@@ -219,6 +220,10 @@ def _assemble(
         name=name,
     )
     data = with_source(data, label_column=label)
+    if roles.group:
+        if (names := get(roles.group)).shape != (len(x),):
+            raise InputError(f"{roles.group} of {name} has shape {names.shape}, for {len(x)} rows.")
+        data = with_source(data, groups=pd.factorize(names)[0])
     if key := id_column or find(name, arrays, "id"):
         return with_ids(data, f"{key} of {name}", get(key))
     return data
@@ -245,7 +250,7 @@ def _from_tfds(
         arrays["y_train"] = arrays["y_train" if names == class_names["y_train"] else clean_column]
     if any((arrays[key] < 0).any() for key in (label_column or "y_train", clean_column) if key):
         raise InputError(f"{name} has rows without a label. Choose a labelled split.")
-    data = _assemble(name, arrays, label_column, clean_column)
+    data = _assemble(name, arrays, Roles(label_column, clean_column))
     if len(set(names)) < len(names):
         return data
     classes = tuple(names[int(code)] for code in data.classes)

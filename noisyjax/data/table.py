@@ -31,8 +31,9 @@ from noisyjax.memory import check_size
 LABEL_ROLE, ID_ROLE, VOTES_ROLE = "it is the label", "it holds the ids", "it holds votes"
 _IGNORED, _TRUE_LABELS = "you said to ignore it", "it holds the true labels"
 _OTHER_LABEL, _COPY = "it is another label", "it is a copy of the label"
-# No model may see a column in one of these roles.
-BARRED = (LABEL_ROLE, ID_ROLE, VOTES_ROLE, _IGNORED, _TRUE_LABELS, _OTHER_LABEL, _COPY)
+_GROUPS = "it names the groups"
+UNSHOWN = (LABEL_ROLE, ID_ROLE, VOTES_ROLE, _IGNORED, _GROUPS)  # Not among a row's cells in a page.
+BARRED = (*UNSHOWN, _TRUE_LABELS, _OTHER_LABEL, _COPY)  # No model may see these.
 _FEWEST_FOR_COPY = 20  # In fewer rows, a feature may match the label by chance.
 _LONG_TEXT = 25  # Characters. Shorter phrases are more often names.
 
@@ -46,6 +47,7 @@ class Roles(NamedTuple):
     text: Sequence[str] = ()
     ignored: Sequence[str] = ()
     annotators: Sequence[str] = ()
+    group: str | None = None
     has_votes: bool = False  # Then it needs no labels.
 
 
@@ -68,13 +70,17 @@ def from_table(name: str, frame: pd.DataFrame, given: Roles, *, features: bool =
     label = column(given.label) if given.label else None
     if not label and not given.has_votes:
         label = own or clean or column(*LABEL_NAMES)
-    ids = column(given.id) if given.id else find(name, frame.columns, "id")
+    group = column(given.group) if given.group else None
+    if group and group == label:
+        raise InputError(f"Column {label!r} of {name} holds the labels, and cannot name groups.")
+    groups = pd.factorize(as_text(frame[group]))[0] if group else None
+    ids = column(given.id) if given.id else find(name, frame.columns.drop(group or []), "id")
     strays, origin = find_strays(name, frame, label), np.arange(len(frame))
     if strays:
         frame, origin = frame.drop(index=list(strays)), np.delete(origin, list(strays))
     texts = [*map(column, given.text)]
     roles: dict[str | None, str] = {column(key): _IGNORED for key in given.ignored}
-    roles |= {column(key): VOTES_ROLE for key in given.annotators}
+    roles |= {column(key): VOTES_ROLE for key in given.annotators} | {group: _GROUPS}
     guessed = None if ids else _id_column(frame, {label, clean, *texts, *roles})
     roles |= {ids or guessed: ID_ROLE, clean: _TRUE_LABELS, label: LABEL_ROLE}
     if own and own not in roles and own.casefold() != "y":  # A y may well be a coordinate.
@@ -106,7 +112,8 @@ def from_table(name: str, frame: pd.DataFrame, given: Roles, *, features: bool =
     given_as = [(frame[key], y) for key, y in ((label, data.y), (clean, data.y_clean)) if key]
     values = LabelValues.of(data.classes, given_as)
     data = dataclasses.replace(data, columns=columns, origin=origin, label_values=values)
-    data = with_source(data, label_column=label, notes=notes, guessed_ids=bool(guessed))
+    data = with_source(data, label_column=label, notes=notes, groups=groups)
+    data = with_source(data, guessed_ids=bool(guessed))
     ids = ids or guessed
     return with_ids(data, f"Column {ids!r} of {name}", frame[ids]) if ids else data
 

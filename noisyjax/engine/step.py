@@ -138,7 +138,7 @@ def step(
 def gradients(
     plan: Plan, inputs: Inputs, lane: Lane, state: State, number: Array, indices: BatchIndices
 ) -> tuple[Any, Any]:
-    """The loss with what its passes leave behind, and its gradients: the networks', the method's."""
+    """The loss with what its passes leave behind, and the gradients of networks and method."""
     key, rows = jax.random.fold_in(key_for(lane.seed, Stream.STEPS), number), indices.positions
     augment = functools.partial(_augment, plan.training, lane, inputs.take(indices.places))
     own_key, run = jax.random.fold_in(key, 4), _info(plan, lane)

@@ -224,7 +224,8 @@ def _output(network: Network, shape: tuple[int, ...], train: bool) -> Output:
         return network.apply(Variables(params, buffers), x, key if train else None)[0]
 
     key, x = _example(shape)
-    return kind_of_output(forward, *jax.eval_shape(network.init, key, x), x)
+    params, buffers = jax.eval_shape(network.init, key, x)
+    return kind_of_output(forward, params, buffers, x)
 
 
 def _from_class(cls: type[nn.Module], classes: int) -> nn.Module:

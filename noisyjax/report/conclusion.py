@@ -39,7 +39,7 @@ def conclusions(table: pd.DataFrame) -> dict[str, list[str]]:
 
 
 def _leaders(runs: pd.DataFrame) -> Iterator[str]:
-    """An oracle does not compete, unless there is nothing else. Nor does a method where it failed."""
+    """An oracle competes only if there is nothing else, and no method where it failed."""
     rivals = runs if runs["oracle"].all() else runs[runs["oracle"] == 0]
     failed = rivals["test_accuracy"].isna().groupby([rivals["series"], rivals["noise_level"]])
     whole = rivals[~failed.transform("any")]

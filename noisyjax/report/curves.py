@@ -220,7 +220,7 @@ def _crosses(axes: Axes, x: Any, look: Mapping[str, Any]) -> None:
     """Marks the places at which runs failed, in a row of their own at the foot of the panel."""
     if len(x):
         height = 0.03 + 0.04 * (sum(line.get_gid() == "failed" for line in axes.lines) % MOST_BANDS)
-        where = {"transform": axes.get_xaxis_transform(), "gid": "failed"}
+        where: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "gid": "failed"}
         axes.plot(x, [height] * len(x), "X", color=look["color"], markersize=7, **where)
 
 

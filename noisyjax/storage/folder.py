@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -34,7 +35,7 @@ class Folder:
         path = self.path
         if path.exists() and not path.is_dir():
             raise InputError(f"{path} is a file. Give a new or empty folder for the results.")
-        if path.exists() and any(entry.suffix not in _PASSING for entry in path.iterdir()):
+        if path.exists() and any(not entry.name.endswith(_PASSING) for entry in path.iterdir()):
             try:
                 self.stored = read_json(path / CONFIG, self._kind)
             except InputError as error:
@@ -68,6 +69,7 @@ class Folder:
                     raise InputError(f"{self.path} must be on a file system that all hosts share.")
                 self.check()  # Another job may have come and gone.
                 if not process:
+                    self.prepare()
                     write_json(self.path / CONFIG, self._kind, self.config)
             except filelock.Timeout as error:
                 raise InputError(
@@ -76,3 +78,9 @@ class Folder:
             except OSError as error:
                 raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from error
             yield
+
+    def prepare(self) -> None:
+        """Runs under the lock, first. It removes what a killed job left half written."""
+        shutil.rmtree(self.path / PARTIAL, ignore_errors=True)
+        for path in list(self.path.rglob(f"*.[0-9]*{PARTIAL}")):
+            path.unlink(missing_ok=True)

@@ -113,8 +113,13 @@ def _sweep_3(config: Content) -> Content:
 
 
 def _audit_3(config: Content) -> Content:
-    """Version 3 pools trees with the networks, and reads more of a table. See `_sweep_3`."""
-    return _sweep_3(config) | {"setup": config["setup"] | {"estimators": []}}
+    """Version 3 pools trees with the networks, whose beliefs still serve."""
+    return config | {"first_release": True}
+
+
+def _audit_4(config: Content) -> Content:
+    """Version 4 keeps the verified rows, and a record by which edited files are noticed."""
+    return config | {"release": "0.1.0" if config["first_release"] else "0.2.0"}
 
 
 def _run_2(run: Content) -> Content:
@@ -134,6 +139,8 @@ SWEEP = Format(
 RUN = Format("run", ["run_id", "spec", "status", "environment"], [_run_2])
 MODEL = Format("model", _MODEL_KEYS.split(), [_model_2, _model_3, _model_4])
 CHECKPOINT = Format("checkpoint", ["arrays"], [_checkpoint_2])
-AUDIT = Format("audit", ["setup"], [_audit_2, _audit_3])
+AUDIT = Format("audit", ["setup"], [_audit_2, _audit_3, _audit_4])
 BELIEFS = Format("beliefs")
+VERIFIED = Format("verified", ["rows", "labels", "random", "skipped", "passed"])
+WRITTEN = Format("written", ["hashes"])
 SUMMARY = Format("summary", ["verified_rows"])

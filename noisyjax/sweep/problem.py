@@ -14,8 +14,10 @@ from noisyjax.data.dataset import (
     originals,
     relabel,
     select_rows,
+    with_source,
     with_test_rows,
 )
+from noisyjax.data.groups import row_groups
 from noisyjax.data.labels import UNLABELLED
 from noisyjax.data.spellings import respell
 from noisyjax.data.streamed import Stored, blocks, joined, on_demand
@@ -131,7 +133,7 @@ def build_problem(data: Dataset, extra: Dataset | None, adds_noise: bool = False
 
     parts, source = [data], data
     if extra is not None:
-        data = dataclasses.replace(data, y=data.best_labels)
+        data = with_source(dataclasses.replace(data, y=data.best_labels), groups=None)
         source = _admit(extra, data, notes)
         parts = [data, source]
     labels = np.concatenate([part.y for part in parts])
@@ -173,18 +175,19 @@ def _labelled(data: Dataset, notes: list[str]) -> Dataset:
 
 
 def _hold_out(data: Dataset) -> Dataset:
-    """Moves every fifth row of each class, in a fixed random order, to the test split."""
-    order = shuffled(0, Stream.HOLD_OUT, len(data.y))
-    order = order[np.argsort(data.y[order], kind="stable")]
-    place_in_class = np.arange(len(order)) - np.searchsorted(data.y[order], data.y[order])
+    """Moves every fifth row of each class, with its copies and its group, to the test split."""
+    _, first, groups = np.unique(row_groups(data), return_index=True, return_inverse=True)
+    y, order = data.y[first], shuffled(0, Stream.HOLD_OUT, len(first))
+    order = order[np.argsort(y[order], kind="stable")]
+    place_in_class = np.arange(len(order)) - np.searchsorted(y[order], y[order])
     held = np.zeros(len(order), bool)
     held[order[place_in_class % _HOLD_OUT_EVERY == _HOLD_OUT_EVERY - 1]] = True
     if not held.any():
         raise InputError(
-            f"{data.name} has no test split, and no class has the {_HOLD_OUT_EVERY} rows that it "
-            "takes to hold one out."
+            f"{data.name} has no test split, and no class has the {_HOLD_OUT_EVERY} distinct rows "
+            "or groups that it takes to hold one out."
         )
-    return with_test_rows(data, ~held, held)
+    return with_test_rows(data, ~held[groups], held[groups])
 
 
 def _admit(extra: Dataset, data: Dataset, notes: list[str]) -> Dataset:

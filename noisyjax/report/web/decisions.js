@@ -1,16 +1,16 @@
 // The decisions: those in this browser, merged with those that came back through --verified.
 //
 // A choice is a class's name, NONE, SKIP or WITHDRAWN. A record is
-// {choice, past, exported, at, blind}, where `past` lists the choices that it replaced, and
-// `blind` names the random sample in which the row was judged or skipped without the model's opinion.
+// {choice, past, exported, sent, at, blind}, where `past` lists the choices that it replaced, `sent`
+// says that one of those was exported, and `blind`
+// names the random sample in which the row was judged or skipped without the model's opinion.
 import { data } from "./dom.js";
-import { otherRecords, readRecord, recall, recordedKeys, remember, writeRecord } from "./store.js";
+import { readRecord, recall, recordedKeys, remember, writeRecord } from "./store.js";
 
 export const [NONE, SKIP, WITHDRAWN] = [-1, -2, -3];
 const MOST_UNDONE = 200;
-const undoName = `noisyjax-undo-${data.population}`;
+const undoName = `noisyjax-undo-${data.question}`;
 
-const classNames = new Set(data.classes);
 const asChoice = (label) => data.classes[label] ?? label;
 const verified = new Map(
   data.verified.map(([key, label, random]) => [key, { choice: asChoice(label), random }]),
@@ -24,15 +24,9 @@ for (const [place, key] of data.keys.entries()) {
 
 export const isLabel = (choice) => typeof choice === "string" || choice === NONE;
 
-// A decision outlasts a change to the list of classes, if its own class is still there.
-function ownRecord(key) {
-  const inherited = () => otherRecords(key).filter((record) => classNames.has(record.choice));
-  return readRecord(key) ?? inherited().sort((a, b) => b.at - a.at)[0];
-}
-
 // The file outranks a record that it may have been made from, unless the record has moved on since.
 export function decisionOn(key) {
-  const [record, filed] = [ownRecord(key), verified.get(key)];
+  const [record, filed] = [readRecord(key), verified.get(key)];
   const isNewer = record && (!filed || !record.exported || record.past.includes(filed.choice));
   const choice = isNewer ? record.choice : filed?.choice;
   if (choice === undefined || choice === WITHDRAWN) return null;
@@ -51,14 +45,21 @@ export function allDecisions() {
   return new Map(found.sort(([, a], [, b]) => a.at - b.at));
 }
 
+// The rows that have no decision now, although an audit's folder may hold one.
+export const withdrawn = () =>
+  recordedKeys().filter(
+    (key) => idsOf.has(key) && !decisionOn(key) && (verified.has(key) || readRecord(key)?.sent),
+  );
+
 function recordFor(key, choice, blind) {
-  const record = ownRecord(key);
+  const record = readRecord(key);
   const past = [...(record?.past ?? []), record?.choice, verified.get(key)?.choice];
   const kept = choice === WITHDRAWN ? undefined : record?.blind;
   return {
     choice,
     past: [...new Set(past)].filter((old) => old !== undefined && old !== choice),
     exported: false,
+    sent: Boolean(record?.sent || record?.exported),
     at: Date.now(),
     blind: blind ? { sample: data.sample, population: data.population } : kept,
   };
@@ -67,7 +68,7 @@ function recordFor(key, choice, blind) {
 // One step for undo. `view` says where the reader was.
 export function decide(keys, choice, blind, view) {
   const changes = keys.map((key) => {
-    const before = { choice: decisionOn(key)?.choice ?? WITHDRAWN, blind: ownRecord(key)?.blind };
+    const before = { choice: decisionOn(key)?.choice ?? WITHDRAWN, blind: readRecord(key)?.blind };
     // Skipping a row that has been judged must not lose that judgement.
     const stays = choice === SKIP && isLabel(before.choice);
     return [key, before, stays ? null : recordFor(key, choice, blind)];
@@ -93,7 +94,7 @@ export function undo() {
 
 export function markExported(keys) {
   for (const key of keys) {
-    const record = ownRecord(key);
+    const record = readRecord(key);
     if (record && record.choice === decisionOn(key)?.choice)
       writeRecord(key, { ...record, exported: true });
   }

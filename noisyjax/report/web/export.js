@@ -1,5 +1,5 @@
-// verified.csv, which the next audit reads.
-import { allDecisions, idsOf, isLabel, markExported, NONE, SKIP } from "./decisions.js";
+// The file of verified rows, which the next audit reads.
+import { allDecisions, idsOf, isLabel, markExported, NONE, SKIP, withdrawn } from "./decisions.js";
 import { data, element } from "./dom.js";
 
 // The rows of the random sample that have no label, although a later one has.
@@ -21,10 +21,10 @@ export function download() {
     data.noneCell,
   );
   const quoted = (cell) => `"${cell.replaceAll('"', '""')}"`;
-  const lines = [`\ufeffid,label,sample${data.fingerprinted ? ",fingerprint" : ""}`];
+  const lines = ["\ufeffid,label,sample,fingerprint,made_for"];
   const add = (key, label, sample) => {
     for (const id of idsOf.get(key)) {
-      lines.push([quoted(id), label, sample, ...(data.fingerprinted ? [key] : [])].join(","));
+      lines.push([quoted(id), label, sample, key, quoted(data.madeFor)].join(","));
     }
   };
   // A blank random row counts as passed over only if it stands above a filled one.
@@ -35,7 +35,8 @@ export function download() {
     if (isLabel(choice)) add(key, quoted(cells.get(choice)), random ? "random" : "chosen");
     else if (!passed.has(key)) add(key, "", "skipped");
   }
+  for (const key of withdrawn()) add(key, "", "withdrawn");
   const file = new Blob([lines.join("\n"), "\n"], { type: "text/csv" });
-  element("a", { href: URL.createObjectURL(file), download: "verified.csv" }).click();
+  element("a", { href: URL.createObjectURL(file), download: data.exportName }).click();
   markExported(decisions.keys());
 }

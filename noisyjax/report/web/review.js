@@ -10,17 +10,18 @@ import {
   SKIP,
   undo,
   WITHDRAWN,
+  withdrawn,
 } from "./decisions.js";
 import { $, data, element, onSingleClick } from "./dom.js";
 import { download, passedOver } from "./export.js";
-import { carryLegacy, waitingLegacy } from "./legacy.js";
+import { answerOffer, waitingOffer } from "./others.js";
 import { pickClass } from "./picker.js";
 import { isKept, recall, remember } from "./store.js";
 
 const MODES = ["suspects", "deciding", "random"].filter(
   (mode) => mode === "suspects" || data.queues[mode].length,
 );
-const viewName = `noisyjax-view-${data.population}`;
+const viewName = `noisyjax-view-${data.question}`;
 let view = { mode: "suspects", filter: "" };
 let place = 0;
 
@@ -109,6 +110,14 @@ function drawCard(row, decisions) {
   $("review-previous").disabled = place === 0;
 }
 
+function drawOffer(offer) {
+  $("review-offer").hidden = !offer;
+  if (!offer) return;
+  const source = offer.title ? `an audit of ${offer.title}` : "an earlier audit";
+  $("review-offer-text").textContent =
+    `This browser holds ${offer.records.length} decisions on these examples from ${source}.`;
+}
+
 function draw() {
   const [rows, decisions, isList] = [queue(), allDecisions(), view.mode === "decided"];
   const holes = isBlind() ? passedOver(decisions).length : 0;
@@ -123,14 +132,15 @@ function draw() {
   }
   $("review-filter").disabled = view.mode !== "suspects";
   $("review-filter").value = view.mode === "suspects" ? view.filter : "";
-  $("review-export").disabled = $("review-clear").disabled = !decisions.size;
+  $("review-clear").disabled = !decisions.size;
+  $("review-export").disabled = !decisions.size && !withdrawn().length;
   $("review-undo").disabled = $("review-undo-list").disabled = !canUndo();
   $("review-count").textContent = isList
     ? `${decisions.size} decisions`
     : `${done} of ${rows.length} decided`;
   $("review-note").textContent = notes.join(" ");
   $("review-note").hidden = !notes.length;
-  $("review-legacy").hidden = !waitingLegacy().length;
+  drawOffer(waitingOffer());
   [$("review-card").hidden, $("review-made").hidden] = [isList, !isList];
   if (isList) drawDecided(decisions, change);
   else drawCard(rows[place], decisions);
@@ -142,8 +152,10 @@ const deciding = {
   other: () => withRow((row) => pickClass((choice) => settle(row, choice))),
   none: () => withRow((row) => settle(row, NONE)),
   skip: () => withRow((row) => settle(row, SKIP)),
-  clear: () => change([...allDecisions().keys()], WITHDRAWN),
-  export: () => allDecisions().size && download(),
+  clear: () => $("review-confirm").showModal(),
+  export: () => $("review-export").disabled || download(),
+  carry: () => show(answerOffer(true)),
+  discard: () => show(answerOffer(false)),
 };
 const repeatable = {
   undo: takeBack,
@@ -154,8 +166,11 @@ const repeatable = {
   deciding: () => show({ mode: "deciding" }),
   random: () => show({ mode: "random" }),
   decided: () => show({ mode: "decided" }),
-  carry: () => show(carryLegacy(true)),
-  discard: () => show(carryLegacy(false)),
+  "clear-no": () => $("review-confirm").close(),
+  "clear-yes": () => {
+    $("review-confirm").close();
+    change([...allDecisions().keys()], WITHDRAWN);
+  },
 };
 const shortcuts = new Map(
   Object.entries({
@@ -198,6 +213,5 @@ for (const [k, name] of [[-1, "(no label)"], ...data.classes.entries()]) {
   if (suspected.has(k)) $("review-filter").append(element("option", { value: k }, name));
 }
 $("review-deciding").hidden = !MODES.includes("deciding");
-if (data.legacy.isSafe) carryLegacy(true);
 view = recall(viewName, "sessionStorage") ?? view;
 show(suspected.has(Number(view.filter)) ? {} : { filter: "" });

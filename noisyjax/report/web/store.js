@@ -26,27 +26,29 @@ export function remember(name, value, storage = "localStorage") {
   }
 }
 
-// The same example may be reviewed under several lists of classes, each with a record of its own.
-const LISTS = "noisyjax-class-lists";
-export const readRecord = (key, list = data.classesKey) => recall(`${PREFIX}${key}:${list}`);
-export const otherRecords = (key) =>
-  (recall(LISTS) ?? [])
-    .map((list) => list !== data.classesKey && readRecord(key, list))
-    .filter(Boolean);
+// The same example may be reviewed for several questions, each with a record of its own.
+const QUESTIONS = "noisyjax-class-lists";
+const titleName = (id) => `noisyjax-title-${id}`;
+export const questions = () =>
+  (recall(QUESTIONS) ?? []).map((id) => ({ id, title: recall(titleName(id)) }));
+export const readRecord = (key, question = data.question) => recall(`${PREFIX}${key}:${question}`);
 
 export function writeRecord(key, record) {
-  const lists = recall(LISTS) ?? [];
-  if (!lists.includes(data.classesKey)) remember(LISTS, [...lists, data.classesKey]);
-  remember(`${PREFIX}${key}:${data.classesKey}`, record);
+  const known = recall(QUESTIONS) ?? [];
+  if (!known.includes(data.question)) {
+    remember(QUESTIONS, [data.question, ...known]);
+    remember(titleName(data.question), data.title);
+  }
+  remember(`${PREFIX}${key}:${data.question}`, record);
 }
 
-export function recordedKeys() {
+export function recordedKeys(question = data.question) {
   let names = [];
   try {
     names = Object.keys(localStorage);
   } catch {
     // Only the unsaved ones remain.
   }
-  const ours = [...names, ...unsaved.keys()].filter((name) => name.startsWith(PREFIX));
-  return ours.map((name) => name.split(":")[1]);
+  const isOurs = (name) => name.startsWith(PREFIX) && name.endsWith(`:${question}`);
+  return [...names, ...unsaved.keys()].filter(isOurs).map((name) => name.split(":")[1]);
 }

@@ -1,0 +1,45 @@
+"""What is known of the data before any model has seen it, and what the models then make of it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from noisyjax.audit.consensus import Crowd, with_consensus
+from noisyjax.audit.duplicates import Duplicates, compare
+from noisyjax.audit.evidence import Evidence
+from noisyjax.audit.leaks import Leak
+from noisyjax.data.dataset import Dataset
+from noisyjax.data.fingerprints import Fingerprints
+from noisyjax.data.groups import identical_rows
+from noisyjax.data.streamed import blocks
+
+
+class Case(NamedTuple):
+    """The data under audit."""
+
+    data: Dataset
+    taught: Dataset  # The same rows, under the labels to train on: with votes, their consensus.
+    duplicates: Duplicates
+    fingerprints: Fingerprints
+
+    @classmethod
+    def of(cls, data: Dataset) -> "Case":
+        """Settles any votes, and finds the copies."""
+        data, taught = with_consensus(data)
+        groups = np.arange(len(data.y)) if is_featureless(data) else identical_rows(data.x)
+        duplicates = compare(data, groups) if data.source.encoding else Duplicates.exact(groups)
+        return cls(data, taught, duplicates, Fingerprints(data))
+
+
+class Reading(NamedTuple):
+    """The case against each label."""
+
+    evidence: Evidence
+    crowd: Crowd | None  # The annotators, if there are votes.
+    leaks: list[Leak]
+    warnings: list[str]
+
+
+def is_featureless(data: Dataset) -> bool:
+    """Whether all rows have the same inputs."""
+    return all((block == data.x[0]).all() for block in blocks(data.x))

@@ -1,0 +1,30 @@
+// Decisions on the same examples that this browser holds from other audits. They may answer another
+// question, so the reader is asked before any is used.
+import { decisionOn, idsOf, isLabel, NONE } from "./decisions.js";
+import { data } from "./dom.js";
+import { questions, readRecord, recall, recordedKeys, remember, writeRecord } from "./store.js";
+
+const answersName = `noisyjax-asked-${data.question}`;
+const usable = new Set([...data.classes, NONE]);
+
+// The first audit about which the reader has not been asked since its last decision.
+export function waitingOffer() {
+  const asked = recall(answersName) ?? {};
+  for (const { id, title } of questions().filter(({ id }) => id !== data.question)) {
+    const records = recordedKeys(id)
+      .filter((key) => idsOf.has(key) && !isLabel(decisionOn(key)?.choice))
+      .map((key) => [key, readRecord(key, id)])
+      .filter(([, record]) => usable.has(record?.choice) && record.at > (asked[id] ?? 0));
+    if (records.length) return { id, title, records };
+  }
+  return null;
+}
+
+// The other audit keeps its own decisions either way.
+export function answerOffer(use) {
+  const offer = waitingOffer();
+  if (!offer) return;
+  for (const [key, record] of use ? offer.records : []) writeRecord(key, record);
+  const latest = offer.records.reduce((at, [, record]) => Math.max(at, record.at), 0);
+  remember(answersName, { ...recall(answersName), [offer.id]: latest });
+}
