@@ -28,7 +28,7 @@ _DRAWS = 1000
 FLAGS = flags.FLAGS
 flags.DEFINE_string("data", None, "The folder that docs/audit-method.md describes.", required=True)
 flags.DEFINE_list(
-    "groups", ["tables", "texts", "crowds"], "Or unseen_tables, features, mnist, photos."
+    "groups", ["tables", "texts", "crowds"], "Any of the functions in audit_cases.py."
 )
 flags.DEFINE_list("only", None, "Only the data sets of these names.")
 flags.DEFINE_integer("verified", 0, "Also test the interval from so many random verified rows.")
@@ -48,6 +48,9 @@ def _ours(case: Case, data: noisyjax.Dataset, p: np.ndarray | None = None) -> Ro
     row = cleanlab_peer.scores(wrong, flagged == 1, p_wrong)
     if "consensus_label" in rows:
         row["consensus"] = np.mean((rows["consensus_label"].astype(str) == case.truth)[known])
+    corrected = result.corrected()["label"].astype(str).to_numpy(object)
+    row["changes"] = len(result.changes())
+    row["repairs"] = int(np.sum(wrong & (corrected == case.truth)[known]))
     low, high = result.summary["noise_rate_interval"]
     return row | {"share": result.summary["noise_rate"], "low": low, "high": high, "s": seconds}
 

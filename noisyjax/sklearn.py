@@ -43,10 +43,10 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         p_wrong_: [N], the probability that each training label is wrong.
 
     Example:
-        >>> from sklearn.neighbors import KNeighborsClassifier
-        >>> x = np.linspace(-1, 1, 1000)[:, None] + np.repeat([[-1], [1]], 500, 0)
+        >>> from sklearn.linear_model import LogisticRegression
+        >>> x = np.linspace(-0.1, 0.1, 1000)[:, None] + np.repeat([[-1], [1]], 500, 0)
         >>> y = (x[:, 0] > 0) ^ (np.arange(1000) % 20 == 0)
-        >>> print(RobustClassifier(KNeighborsClassifier(50)).fit(x, y).flagged_.sum())
+        >>> print(RobustClassifier(LogisticRegression()).fit(x, y).flagged_.sum())
         50
     """
 
@@ -82,6 +82,9 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         self.classes_, codes = np.unique(y, return_inverse=True)
         self.flagged_, self.p_wrong_ = np.zeros(len(y), bool), np.full(len(y), np.nan)
         used = np.arange(len(y)) if weights is None else np.flatnonzero(weights)
+        if self.estimator is None:  # Two rows to a leaf, where a weight of two is two rows.
+            count = max(len(used), 0 if weights is None else weights.sum(), 4)
+            base.set_params(min_weight_fraction_leaf=1.99 / count)
         if len(used) >= _FEWEST_ROWS and len(np.unique(codes[used])) > 1:
             member = Estimator(type(base).__name__, lambda: clone(base), lambda: X)
             member = member._replace(labels=self.classes_, weights=weights)
@@ -115,7 +118,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
     def _base(self) -> Any:
         if self.estimator is not None:
             return self.estimator
-        return ExtraTreesClassifier(60, min_samples_leaf=2, max_features=0.4)
+        return ExtraTreesClassifier(60, max_features=0.4)
 
     def _judge(
         self, member: Estimator, codes: np.ndarray, fold_of: np.ndarray, used: np.ndarray

@@ -102,8 +102,8 @@ def test_the_filled_sample_gives_an_interval_and_trains_nothing(audited, tmp_pat
     with pytest.raises(InputError, match="holds results for another seed"):
         run_audit(folder / "t.csv", out=out, seed=1)
     shutil.copy(out / "to_verify.csv", out / "corrected.csv")
-    with pytest.raises(InputError, match="would overwrite"):
-        run_audit(folder / "t.csv", verified=out / "corrected.csv", out=out)
+    run_audit(folder / "t.csv", verified=out / "corrected.csv", out=out, save_corrected=True)
+    assert (out / "corrected.csv").read_bytes() == filled
 
 
 @pytest.mark.parametrize("said", [True, False])

@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from scipy.special import expit, softmax
+from scipy.special import softmax
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.metrics import average_precision_score
 
 import noisyjax
 from noisyjax.audit import clusters
@@ -28,65 +29,61 @@ def drawn(p):
     return (p.cumsum(1) < np.random.default_rng(1).random((ROWS, 1))).sum(1).clip(max=CLASSES - 1)
 
 
-def misjudged(erring):
+def misjudged(erring, worst=None):
     """Distinct classes, with annotators who err so often on one kind of picture. p knows it."""
     x = embeddings(6)
-    erring = erring * (x[:, -1:] > -0.5)
+    erring = np.where(x[:, -1:] > 1.3, worst or erring, erring) * (x[:, -1:] > -0.5)
     p = (1 - erring) * np.eye(CLASSES)[TRUTH] + erring * np.eye(CLASSES)[TRUTH ^ 1]
     return x, drawn(p), (0.999 * p + 0.001 / CLASSES).astype(np.float32)
 
 
-def mistakes(evidence, y):
-    """How far the probability of a wrong label is from the fact, on average."""
-    return np.mean(abs(expit(evidence.log_odds) - (y != TRUTH))[y >= 0])
+def ranking(evidence, y):
+    return average_precision_score((y != TRUTH)[y >= 0], evidence.log_odds[y >= 0])
 
 
-@pytest.mark.parametrize("erring", [0.2, 0.45])  # The discriminant has half a say, and a full one.
-def test_errors_that_the_pool_took_for_doubt_are_found(erring, monkeypatch):
-    x, y, p = misjudged(erring)
+def is_left_alone(pool, x, groups):
+    found = clusters.score_with_clusters(pool, x, TRUTH, groups)
+    return np.array_equal(found.log_odds, score_labels(pool, TRUTH).log_odds)
+
+
+def test_errors_that_the_pool_took_for_doubt_are_ranked_first(monkeypatch):
+    x, y, p = misjudged(0.35, 0.65)
     pool, wrong = Pool(p, FAINT_NOISE, True, None), y != TRUTH
     monkeypatch.setattr(streamed, "_BLOCK_BYTES", 2**17)  # Many blocks,
     monkeypatch.setattr(clusters, "_FITTED_CELLS", 2000 * WIDTH)  # and a fit to a sample.
     alone, joined = score_labels(pool, y), clusters.score_with_clusters(pool, x, y, GROUPS)
-    assert mistakes(alone, y) > 0.1
-    assert mistakes(joined, y) < mistakes(alone, y) / 4
+    assert ranking(alone, y) < 0.9 and ranking(joined, y) > 0.98
     assert np.all(joined.rival[wrong] == TRUTH[wrong])
-    assert joined.bounds[0] <= alone.bounds[0] < wrong.mean() < alone.bounds[1] <= joined.bounds[1]
+    assert joined.bounds[0] == alone.bounds[0] < wrong.mean() < joined.bounds[1]
 
 
-def test_an_audit_uses_the_clusters_and_says_so(monkeypatch):
-    x, y, p = misjudged(0.45)
+def test_clusters_flag_no_right_label_of_an_uncertain_outcome(monkeypatch):
+    x, y, p = misjudged(0.45)  # Here y is right: within a cluster, the outcome is left to chance.
     monkeypatch.setattr(CrossFit, "train", lambda *_: Members(p[None], np.zeros(1, bool)))
-    result = noisyjax.run_audit(x, y, progress=False)
-    assert np.mean(result.labels.sort_index()["flagged"] != (y != TRUTH)) < 0.005
-    assert "distinct clusters" in " ".join(result.summary["warnings"])
-    own = noisyjax.run_audit(x, y, probabilities=p, progress=False)
-    assert "distinct clusters" not in " ".join(own.summary["warnings"])
+    summary = noisyjax.run_audit(x, y, progress=False).summary
+    assert summary["flagged"] < 0.005 * ROWS and summary["changes"]["model"] == 0
+    assert summary["undetermined"]
 
 
 def test_unlabelled_rows_of_no_class_and_constant_features_do_no_harm():
-    x, y, p = misjudged(0.45)
+    x, y, p = misjudged(0.35, 0.65)
     stray = np.arange(ROWS) % 5 < 2
     x[stray, :CLASSES], y[stray], p[stray], x[:, 9] = 0, -1, [0.97, 0.01, 0.01, 0.01], 0.1
     found = clusters.score_with_clusters(Pool(p, FAINT_NOISE, True, None), x, y, GROUPS)
-    assert mistakes(found, y) < 0.02
+    assert ranking(found, y) > 0.98
 
 
 def test_doubt_about_classes_that_overlap_is_left_alone():
     x = embeddings(2)
     pool = Pool(softmax(2 * x[:, :CLASSES], -1), FAINT_NOISE, True, None)  # Bayes' rule.
-    found = clusters.score_with_clusters(pool, x, TRUTH, GROUPS)
-    assert 1 - pool.p.max(-1).mean() > 0.15
-    assert not found.from_clusters
-    np.testing.assert_array_equal(found.log_odds, score_labels(pool, TRUTH).log_odds)
+    assert 1 - pool.p.max(-1).mean() > 0.15 and is_left_alone(pool, x, GROUPS)
 
 
 def test_copies_of_a_row_are_no_cluster():
     groups = np.arange(ROWS) % 40
     pool = Pool(0.6 * np.eye(CLASSES, dtype=np.float32)[TRUTH] + 0.1, FAINT_NOISE, True, None)
     x = embeddings(0)[groups]
-    assert clusters.score_with_clusters(pool, x, TRUTH, GROUPS).from_clusters
-    assert not clusters.score_with_clusters(pool, x, TRUTH, groups).from_clusters
+    assert is_left_alone(pool, x, groups) and not is_left_alone(pool, x, GROUPS)
 
 
 def test_the_discriminant_is_scikit_learns():

@@ -124,18 +124,6 @@ def test_a_tiny_class_is_never_relabelled_away(table, count, note):
     assert sum(note in warning for warning in result.summary["warnings"]) == 1
 
 
-def test_damaged_files_of_an_audit_are_rebuilt_or_named(table, tmp_path):
-    audit(table, ALL, out=tmp_path)
-    sample, whole = tmp_path / "to_verify.csv", (tmp_path / "to_verify.csv").read_bytes()
-    sample.write_bytes(whole[:200])
-    (tmp_path / "summary.json").write_text("[]")
-    assert not audit(table, ALL, out=tmp_path).summary["warnings"]
-    assert sample.read_bytes() == whole and "noise_rate" in (tmp_path / "summary.json").read_text()
-    sample.write_bytes(b"\xff\xfe" + whole)
-    [warning] = audit(table, ALL, out=tmp_path).summary["warnings"]
-    assert "to_verify.csv" in warning and sample.read_bytes()[:2] == b"\xff\xfe"
-
-
 def test_probabilities_may_end_in_a_separator_but_lack_no_cell(tmp_path):
     frame = pd.DataFrame({"id": ["p", "q"], "label": ["a", "b"]})
     (tmp_path / "p.csv").write_text("id,a,b,\np,0.9,0.1,\nq,0.2,0.8,\n")

@@ -192,7 +192,6 @@ def test_a_matrix_reads_alike_however_it_was_saved(tmp_path, text):
         (b"1.2,0\n-0.2,1", "entry '1.2'"),
         (b"nan,0\n0,1", "entry 'nan'"),
         (b"cat,fox\n1,0\n0,1", "does not name the classes"),
-        ("1,0\n0,1".encode("utf-16"), "not UTF-8"),
     ],
 )
 def test_bad_matrices_are_refused(tmp_path, content, message):

@@ -59,7 +59,7 @@ def test_scoring_more_often_does_not_change_training(blobs):
 def test_a_diverged_run_gets_a_status_and_spoils_no_other(blobs):
     axes = {"methods": ["counted_q"], "noise_levels": [0.2], "seeds": [0]}
     healthy, diverged = sweep(blobs, 2, Training(), gamma=[1, 3e38], **axes).values()
-    assert diverged.status == "diverged by step 25"
+    assert diverged.status == "diverged at step 0: the loss was not finite"
     assert diverged.test_accuracy is diverged.q_error is None
     [alone] = sweep(blobs, 2, Training(), **axes).values()
     assert healthy.status == "ok"

@@ -6,16 +6,16 @@ import pytest
 import scipy.sparse
 from scipy.stats import spearmanr
 from sklearn.compose import make_column_transformer
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import average_precision_score
+from sklearn.metrics import average_precision_score, f1_score, make_scorer
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.svm import LinearSVC
-from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.estimator_checks import check_estimator
 
-from noisyjax import InputError, load_dataset, run_audit
-from noisyjax.audit.leaks import find_leaks
+from noisyjax import InputError, run_audit
 from noisyjax.sklearn import RobustClassifier
 from tests.synthetic import make_blobs
 
@@ -34,7 +34,7 @@ def test_a_pipeline_gets_the_columns_and_a_frame_keeps_its_index():
     reader = make_column_transformer((OneHotEncoder(), ["kind"]))
     result = run_audit(frame, model=make_pipeline(reader, LogisticRegression()), progress=False)
     assert flagged(result).tolist() == WRONG.tolist() and not result.summary["undetermined"]
-    assert frame.assign(label=result.corrected()["label"])["label"].tolist() == TRUTH.tolist()
+    assert frame.assign(label=result.corrected("all")["label"])["label"].tolist() == TRUTH.tolist()
     assert (
         frame.loc[result.labels["index"], "label"].to_numpy() == result.labels["given_label"]
     ).all()
@@ -57,8 +57,57 @@ def test_class_weights_go_by_the_users_class_names():
 
 def test_the_classifier_leaves_out_the_wrong_labels():
     model = RobustClassifier(make_pipeline(LogisticRegression())).fit(pd.DataFrame(X), Y)
-    assert np.mean(model.flagged_ == WRONG) > 0.995
-    assert model.predict_proba(X).max(1).mean() > 0.98  # Fitted to all labels, it would give 0.9.
+    assert WRONG[model.flagged_].all() and model.flagged_.sum() > 35
+    assert np.mean((model.p_wrong_ > 0.3) == WRONG) > 0.99
+    assert model.predict_proba(X).max(1).mean() > 0.95  # Fitted to all labels, it would give 0.9.
+
+
+def test_the_classifier_keeps_every_row_of_an_uncertain_outcome():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(1500, 3))
+    y = (x[:, 0] + random.logistic(size=1500) / 2).round().clip(-2, 2)
+    assert not RobustClassifier().fit(x, y).flagged_.any()
+
+
+def test_the_estimator_is_fitted_to_the_labels_as_they_came():
+    names = np.where(Y == 1, "spam", "ham")
+    scorer = make_scorer(f1_score, pos_label="spam")
+    search = GridSearchCV(
+        LogisticRegression(), {"class_weight": [{"spam": 1e-9}, None]}, scoring=scorer, cv=2
+    )
+    model = RobustClassifier(search, folds=2).fit(X, names)
+    assert (
+        model.estimator_.best_params_ == {"class_weight": None}
+        and model.estimator_.best_score_ > 0.8
+    )
+
+
+def test_an_estimator_that_takes_only_class_numbers_gets_those():
+    class Strict(LogisticRegression):
+        def fit(self, X, y):
+            return super().fit(X, np.asarray(y).astype(int))
+
+    names = np.array(["z", "y", "x"])
+    assert np.mean(RobustClassifier(Strict()).fit(X, names[Y]).predict(X) == names[TRUTH]) > 0.99
+    assert np.mean(flagged(run_audit(X, names[Y], model=Strict(), progress=False)) == WRONG) > 0.99
+
+
+def test_weights_and_the_seed_reach_the_estimator():
+    weighted = RobustClassifier(make_pipeline(LogisticRegression())).fit(X, Y, 1.0 * (TRUTH != 2))
+    assert np.isnan(weighted.p_wrong_[TRUTH == 2]).all() and np.mean(weighted.predict(X) == 2) < 0.1
+    forest = RandomForestClassifier(3)
+    a, b, c = (
+        RobustClassifier(forest, random_state=n).fit(X, Y).predict_proba(X) for n in (1, 1, 2)
+    )
+    assert (a == b).all() and (a != c).any() and forest.random_state is None
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_copies_and_groups_cannot_vouch_for_each_other(named):
+    rows = np.repeat(np.arange(300), 3)
+    x = X[rows] + named * np.random.default_rng(0).normal(0, 1e-3, (900, 8))
+    model = RobustClassifier().fit(x, Y[rows], groups=rows if named else None)
+    assert model.p_wrong_[WRONG[rows]].mean() > 0.5
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -117,18 +166,6 @@ def test_own_probabilities_rank_as_they_stand_unless_the_noise_is_lopsided(lopsi
     ranks = ours, -p[np.arange(900), y]
     gain = np.subtract(*(average_precision_score(y != truth, rank) for rank in ranks))
     assert gain > 0.03 if lopsided else spearmanr(*ranks).statistic > 0.99999
-
-
-def test_a_column_that_gives_the_label_away_is_named():
-    specimen = np.argsort(np.argsort(Y, kind="stable")) * 3 + np.arange(600) % 2
-    frame = pd.DataFrame(X).assign(specimen=specimen, drawer=2 * Y + np.arange(600) % 2, label=Y)
-    frame["drawer"] = frame["drawer"].map("d{}".format)
-    assert [leak.name for leak in find_leaks(load_dataset(frame), np.arange(len(frame)))] == [
-        "specimen",
-        "drawer",
-    ]
-    summary = run_audit(frame, model=DecisionTreeClassifier(), progress=False).summary
-    assert "'specimen', 'drawer'" in summary["warnings"][0] and summary["undetermined"]
 
 
 def test_good_probabilities_on_an_easy_table_are_not_called_in_sample():

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageCms
 
-from noisyjax import load_dataset
+from noisyjax import InputError, load_dataset
 from noisyjax.data import images
 from noisyjax.data.images import Unreadable, read_image, read_square
 
@@ -143,3 +143,13 @@ def test_a_white_is_zero_tiff_is_not_inverted(tmp_path, kind):
     content = (tmp_path / "a.tif").read_bytes()
     (tmp_path / "a.tif").write_bytes(content.replace(black_is_zero, black_is_zero[:-2] + b"\0\0"))
     assert error(tmp_path / "a.tif", AS_RGB) == 0
+
+
+def test_resizing_counts_both_splits_and_the_copy_that_training_takes(tmp_path, monkeypatch):
+    x = np.zeros((10, 4, 4, 3), np.uint8)
+    np.savez(tmp_path / "a.npz", x_train=x, y_train=np.arange(10) % 2, x_test=x, y_test=[0] * 10)
+    one_split = 10 * 64 * 64 * 3
+    monkeypatch.setattr("noisyjax.memory.available_bytes", lambda: 3.9 * one_split)
+    with pytest.raises(InputError, match="smaller image_size"):
+        load_dataset(tmp_path / "a.npz", image_size=64)
+    assert load_dataset(tmp_path / "a.npz", image_size=63).x.shape == (10, 63, 63, 3)

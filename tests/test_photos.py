@@ -65,7 +65,7 @@ def test_splits_and_numbered_classes(tmp_path):
     copied = {
         p.as_posix().rpartition("copy/")[2] for p in tmp_path.with_name("copy").rglob("*.png")
     }
-    assert copied == {"train/10/a.png", "train/9/a.png", "val/9/b.png", "test/c.png"}
+    assert copied == {"Training/10/a.png", "Training/9/a.png", "val/9/b.png", "test/c.png"}
 
 
 def test_classes_that_look_like_splits_get_a_note(tmp_path):

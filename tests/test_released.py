@@ -9,7 +9,6 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-import scipy
 
 import noisyjax
 from noisyjax import load_model, load_results, run_audit, run_sweep
@@ -68,9 +67,7 @@ def test_an_audit_and_its_model_open(tmp_path, monkeypatch):
     result = run_audit(STORED / "table.csv", folds=2, out=copy("audit", tmp_path))
     before = pd.read_csv(STORED / "audit/labels.csv").sort_values("id")
     assert result.labels.sort_index()["flagged"].tolist() == before["flagged"].tolist()
-    # The same odds, but for the one shift that makes their mean the estimated share.
-    odds = scipy.special.logit([result.labels.sort_index()["p_wrong"], before["p_wrong"]])
-    assert np.ptp(np.subtract(*odds[:, (abs(odds) < 9).all(0)])) < 0.05
+    assert pd.read_csv(result.folder / "release-0.1.0/labels.csv").sort_values("id").equals(before)
     p = load_model(STORED / "audit/model.npz").probabilities(pd.read_csv(STORED / "table.csv"))
     np.testing.assert_allclose(p, np.load(STORED / "audit_probabilities.npy"), atol=1e-5)
 

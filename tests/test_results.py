@@ -138,7 +138,7 @@ def test_a_sweep_in_which_every_run_fails_still_reports(blobs, tmp_path):
     grid = Grid(methods=["counted_q"], noise_levels=[0], seeds=[0], gamma=[3e38])
     run_sweep(blobs, grid, out=tmp_path, save_models=True, progress=False)
     assert not list(tmp_path.glob("models/*"))
-    assert "diverged by step" in (tmp_path / "report.html").read_text("utf-8")
+    assert "diverged at step" in (tmp_path / "report.html").read_text("utf-8")
 
 
 def test_format_1_still_opens():

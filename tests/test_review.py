@@ -206,7 +206,12 @@ def test_any_decision_can_be_changed_after_an_export(review, photos, tmp_path):
     page.get_by_label(f"Remove {removed}").click()
     expected = {changed: given(changed), edited: "(none of these)"}
     assert labels(export(page, tmp_path / "w.csv")) == expected
+    assert photos.audit(verified=tmp_path / "w.csv").summary["verified_rows"] == 2
     page.click("#review-clear")
+    page.click("#review-clear-no")
+    assert count(page) == 2
+    page.click("#review-clear")
+    page.click("#review-clear-yes")
     page.reload()
     assert count(page) == 0
     page.click("#review-undo-list")
@@ -243,30 +248,56 @@ def test_a_phone_shows_the_picture_and_all_buttons_at_once(review, photos, tmp_p
     assert labels(export(page, tmp_path / "v.csv")) == {first: NAMES[2]}
 
 
-def test_the_first_releases_decisions_are_carried_over_where_that_is_safe(review, photos, tmp_path):
-    def leave(page, key, id_):
-        entries = json.dumps([{"id": id_, "mode": "suspects", "label": 2, "round": "0"}])
-        page.evaluate(
-            "([k, v]) => localStorage.setItem(k, v)", [f"noisyjax-review-1-{key}", entries]
-        )
-        page.reload()
+def test_decisions_stay_with_their_question(review, photos, tmp_path):
+    paths = sorted(photos.seeds)
+    answers = {"is_red": np.arange(60) % 2, "is_big": np.arange(60) // 2 % 2}
 
-    stored = ROOT / "tests/stored/audit_1"
-    result = run_audit(
-        stored / "table.csv", out=shutil.copytree(stored / "out", tmp_path / "table")
-    )
-    page, id_ = review(tmp_path / "table"), str(result.labels["id"].iloc[0])
-    leave(page, json.loads((stored / "out/config.json").read_text())["setup"]["data"], id_)
-    assert labels(export(page, tmp_path / "v.csv")) == {
-        id_: result.summary["classes"][2]["class"].lstrip("'")
-    }
+    def audit_for(column, **options):
+        frame = pd.DataFrame({"path": [f"photos/{x}" for x in paths], "label": answers[column]})
+        frame.to_csv(tmp_path / f"{column}.csv", index=False)
+        p = np.eye(2)[answers[column]] * 0.8 + 0.1
+        run_audit(tmp_path / f"{column}.csv", probabilities=p, out=tmp_path / column, **options)
+        return tmp_path / column
 
+    first = review(audit_for("is_red"))
+    press(first, "k", "k", "k")
+    export(first, tmp_path / "red.csv")
+    second = review(audit_for("is_big"), first)
+    assert count(second) == 0 and second.is_disabled("#review-export")
+    assert "3 decisions" in second.inner_text("#review-offer")
+    assert "is_red.csv" in second.inner_text("#review-offer")
+    second.click("#review-discard")
+    second.reload()
+    assert second.is_hidden("#review-offer")
+    second.locator("#review-card").scroll_into_view_if_needed()
+    press(second, "k")
+    for button in ("decided", "clear", "clear-yes"):
+        second.click(f"#review-{button}")
+    first.reload()
+    assert (count(second), count(first)) == (0, 3)
+    with pytest.raises(InputError, match=r"made for .* label of is_red\.csv"):
+        audit_for("is_big", verified=tmp_path / "red.csv")
+
+
+def test_the_last_releases_decisions_are_offered(review, photos, tmp_path):
     photos.audit()
-    page, id_ = review(tmp_path / "out"), f"{NAMES[0]}/2.png"
-    leave(page, json.loads(page.text_content("#review-data"))["legacy"]["key"], id_)
-    assert page.is_disabled("#review-export")  # The photo of that name may be another by now.
+    page = review(tmp_path / "out")
+    row = next(iter(json.loads(page.text_content("#review-data"))["rows"].values()))
+    stored = {
+        "noisyjax-class-lists": ["0123456789abcdef"],
+        f"noisyjax-review-2:{row['key']}:0123456789abcdef": {
+            "choice": NAMES[2],
+            "past": [],
+            "exported": False,
+            "at": 1,
+        },
+    }
+    for name, value in stored.items():
+        page.evaluate("([k, v]) => localStorage.setItem(k, v)", [name, json.dumps(value)])
+    page.reload()
+    assert page.is_disabled("#review-export")
     page.click("#review-carry")
-    assert labels(export(page, tmp_path / "w.csv")) == {id_: NAMES[2]}
+    assert labels(export(page, tmp_path / "w.csv")) == {row["id"]: NAMES[2]}
 
 
 def test_a_tables_rows_show_their_own_cells(review, tmp_path):
@@ -280,7 +311,7 @@ def test_a_tables_rows_show_their_own_cells(review, tmp_path):
     assert lines[1:] == [["<i>size", str(frame["<i>size"][41])], ["note", "</script><b>x"]]
     assert press(page, "a", "m", "s", "k") == "41"
     assert "passed over 1" in page.inner_text("#review-note")
-    label, sample, fingerprint = export(page, tmp_path / "v.csv").loc["41"]
+    label, sample, fingerprint, _ = export(page, tmp_path / "v.csv").loc["41"]
     assert (label, sample) == (str(truth[41]), "chosen")
     sample = pd.read_csv(tmp_path / "out/to_verify.csv", index_col=0)
     assert fingerprint == sample["fingerprint"][41]
@@ -311,7 +342,7 @@ def test_the_main_path_in_firefox(photos, tmp_path):
         webdriver.ActionChains(firefox).send_keys("r", "it", webdriver.Keys.ENTER).perform()
         firefox.refresh()
         firefox.find_element("id", "review-export").click()
-        path = tmp_path / "verified.csv"
+        path = tmp_path / "verified-photos-label.csv"
         WebDriverWait(firefox, 20).until(lambda _: path.exists() and path.stat().st_size)
     rows = photos.audit(verified=path).labels.query("verified == 1").set_index("id")
     assert rows["suggested_label"].to_dict() == {accepted: photos.truth(accepted), typed: NAMES[2]}

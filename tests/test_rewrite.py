@@ -215,7 +215,8 @@ def test_a_rewritten_resnet_trains_like_an_untouched_one(tmp_path):
         for way in ("xla", "auto")
     )
     losses = plain.curve["train_loss"]
-    assert losses[-1] < 0.9 * losses[0] and not np.array_equal(fast.curve["train_loss"], losses)
+    assert losses[-1] < 0.9 * losses[0]
+    assert not np.array_equal(fast.model.predict_proba(x), plain.model.predict_proba(x))
     np.testing.assert_allclose(fast.curve["train_loss"], losses, rtol=2e-3)
 
     plain.model.save(tmp_path / "model.npz")

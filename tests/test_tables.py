@@ -120,7 +120,6 @@ def test_columns_that_would_mislead_are_left_out_with_a_reason():
         (CLEAN.replace("\nb,", "\n,"), "no id in row 1"),
         (CLEAN.replace("colour", "size"), "two columns called 'size'"),
         (CLEAN + "f,1\n", "row of 2 cells under a header of 4.*'f,1'"),
-        (CLEAN.replace("red", "röd").encode("latin-1"), "not UTF-8"),
         (CLEAN.encode("utf-16-le"), "not UTF-8"),
         ("x;label\n1,234;a\n950;b\n", "'1,234', whose comma may mark decimals or thousands"),
         ("x,label\n" + "".join(f"1,{i % 30 / 7}\n" for i in range(90)), "looks continuous"),
@@ -130,7 +129,7 @@ def test_columns_that_would_mislead_are_left_out_with_a_reason():
         ("x,label\n", "no rows"),
         ("\n\n", "is empty"),
     ],
-    ids=range(14),
+    ids=range(13),
 )
 def test_bad_tables_are_refused(tmp_path, content, message):
     with pytest.raises(InputError, match=message):

@@ -1,8 +1,11 @@
 """Free text: its encoders, and an audit of it."""
 
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
+from safetensors.numpy import load_file, save_file
 
 from noisyjax import InputError, Training, load_dataset, load_model, run_audit
 from noisyjax.encoders import text
@@ -67,3 +70,24 @@ def test_tickets_are_audited_with_no_download(tmp_path):
     assert frame["body"][3] in (tmp_path / "report.html").read_text("utf-8")
     new = pd.DataFrame({"body": ["返金 invoice, please help", "courier late, please help"]})
     assert load_model(tmp_path / "model.npz").predict(new).tolist() == ["money", "parcel"]
+
+
+def test_the_end_of_a_long_text_is_read_and_the_limit_is_stated():
+    filler = "a " * 200
+    frame = pd.DataFrame(
+        {"body": [filler + "b", filler + "zz zz", filler * 20], "label": [0, 1, 0]}
+    )
+    data = load_dataset(frame, text_column="body", encoder=HERE / "bert")
+    assert not np.allclose(data.x[0], data.x[1], atol=1e-5)
+    assert "1 of 3 texts are read only up to the limit" in data.source.notes[-1]
+
+
+def test_a_checkpoint_may_name_gamma_and_beta(tmp_path):
+    path = shutil.copytree(HERE / "bert", tmp_path / "bert") / "model.safetensors"
+    weights = load_file(path)
+    names = (
+        k.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta") for k in weights
+    )
+    save_file(dict(zip(names, weights.values(), strict=True)), path)
+    found = text.encode_texts(np.array(TEXTS, object), str(path.parent), False)[0]
+    np.testing.assert_allclose(found, np.load(HERE / "expected_text.npz")["bert"], atol=1e-5)

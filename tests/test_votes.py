@@ -106,3 +106,35 @@ def test_bad_votes_are_refused(wide, monkeypatch):
     monkeypatch.setattr(limits, "MAX_ANNOTATORS", 4)
     with pytest.raises(InputError, match="5 annotators, past the limit of 4"):
         run_audit(votes=votes)
+
+
+def _ballots(truth, names=("keep", "drop")):
+    """Three annotators, each of whom errs on a fifth of the rows."""
+    wrong = np.random.default_rng(0).random((len(truth), 3)) < 0.2
+    ids = np.repeat([f"t{n}" for n in range(len(truth))], 3)
+    labels = np.array(names, object)[truth[:, None] ^ wrong].ravel()
+    return pd.DataFrame({"id": ids, "annotator": ["ann", "bo", "cy"] * len(truth), "label": labels})
+
+
+def _consensus(votes):
+    return run_audit(votes=votes).labels.sort_index()["consensus_label"].to_numpy(object)
+
+
+def test_letter_case_makes_no_new_annotator_or_row():
+    clean = _ballots(np.arange(60) % 2)
+    typed = clean.copy()
+    typed.loc[[3, 9], "annotator"], typed.loc[[4, 20], "id"] = "Ann", ["T1", "T6"]
+    assert _consensus(typed).tolist() == _consensus(clean).tolist()
+
+
+def test_plus_and_minus_are_two_classes():
+    assert set(_consensus(_ballots(np.arange(60) % 2, ("+", "-")))) == {"+", "-"}
+
+
+def test_a_few_stray_votes_absorb_no_disagreement():
+    truth = np.arange(300) % 2
+    votes = _ballots(truth)
+    votes.loc[[1, 302, 603], "label"] = "unsure"
+    majority = votes.groupby("id", sort=False)["label"].agg(lambda x: x.mode()[0]).to_numpy()
+    names, found = np.array(["keep", "drop"])[truth], _consensus(votes)
+    assert "unsure" not in found and np.mean(found == names) >= np.mean(majority == names) - 0.005

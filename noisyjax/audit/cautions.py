@@ -58,7 +58,8 @@ def about_the_classes(data: Dataset) -> Iterator[str]:
             f"Some classes look like a typo of another: {listing(typos, 8)}. If so, spell them "
             "alike and audit again, into a new folder."
         )
-    if words := [repr(name) for name in rows if name.casefold() in _NO_LABEL_WORDS]:
+    blanks = _NO_LABEL_WORDS - ({"-"} if "+" in rows else set())
+    if words := [repr(name) for name in rows if name.casefold() in blanks]:
         yield f"{listing(words)} counts as a class. If it means no label, leave those cells empty."
 
 

@@ -54,12 +54,12 @@ def score_with_clusters(pool: Pool, x: Stored, labels: np.ndarray, groups: np.nd
     joint /= joint.sum(-1, keepdims=True)
     joined = pool._replace(p=joint, q=_counted_q(joint[known], labels[known]))
     sharper = score_labels(with_fitted_q(joined, labels), labels)
-    ends = evidence.bounds + sharper.bounds  # Clusters can mislead, so both readings count.
-    if not evidence.bounds[0]:  # The labels may all be right, so the clusters only rank them.
-        share = scipy.special.expit(evidence.log_odds[known]).mean()
-        shift = shift_to(sharper.log_odds[known], share)
-        sharper = sharper._replace(log_odds=sharper.log_odds + shift)
-    return sharper._replace(bounds=(min(ends), max(ends))).seconded_by(evidence)
+    # Rows of one cluster need not share a true class. So the clusters may say which labels are
+    # wrong, but not how many, and they make no suggestion sure.
+    share = scipy.special.expit(evidence.log_odds[known]).mean()
+    log_odds = sharper.log_odds + shift_to(sharper.log_odds[known], share)
+    bounds = evidence.bounds[0], max(evidence.bounds[1], sharper.bounds[1])
+    return sharper._replace(log_odds=log_odds, bounds=bounds).seconded_by(evidence)
 
 
 def _counted_q(p: np.ndarray, labels: np.ndarray) -> np.ndarray:

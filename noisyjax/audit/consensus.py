@@ -31,7 +31,7 @@ class Crowd(NamedTuple):
         others = log_p.copy()
         others[rows, labels] = -np.inf
         log_odds = (scipy.special.logsumexp(others, 1) - log_p[rows, labels]).clip(-50, 50)
-        rival = others.argmax(1), scipy.special.softmax(others, 1).max(1)
+        rival = others.argmax(1), scipy.special.softmax(others.clip(-1e9), 1).max(1)
         p = np.exp(log_p)
         top = jax.device_get(top_two(Ambiguity.top, Ambiguity.second, p))
         # Annotators err on the same hard rows, which the model takes for agreement on the truth.

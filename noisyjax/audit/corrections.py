@@ -29,5 +29,5 @@ def sure_rows(data: Dataset, evidence: Evidence, verdict: Verdict) -> np.ndarray
     if not lowest:
         return filled
     fewer = scipy.special.logit(lowest) - scipy.special.logit(share) if lowest < share else 0
-    p_wrong = scipy.special.expit(scipy.special.logit(verdict.p_wrong) + fewer)
+    p_wrong = scipy.special.expit(scipy.special.logit(verdict.p_wrong) + evidence.withheld + fewer)
     return filled | (verdict.flagged & (p_wrong * evidence.p_rival * settled >= _SURE))

@@ -59,6 +59,7 @@ class Evidence(NamedTuple):
     informative: bool  # Whether the model predicts labels better than chance.
     near_misses: float = 1.0  # From 0 to 1: how far rejected labels look like uncertain outcomes.
     from_votes: bool = False  # Then the odds have taken in the verified rows already.
+    withheld: np.ndarray | float = 0.0  # What the pool's log odds exceed those of the ranking by.
 
     @property
     def p_suggested(self) -> np.ndarray:
@@ -126,14 +127,17 @@ def score_labels(pool: Pool, labels: np.ndarray) -> Evidence:
     share = max(raised, hidden * disagreement * np.interp(hard, (0, 1), _LEAST_WRONG))
     low = fitted - doubt * np.interp(near, (0, 1), _OWN_MISTAKES)
     high = max(disagreement + noisy * min(0.75 * doubt, _LEARNED_ERRORS), share)
-    log_odds = log_odds.astype(np.float64)
+    pooled = log_odds = log_odds + np.float64(shift_to(log_odds[known].astype(float), share))
     if pool.alone is not None:
         own = pool.alone[np.arange(len(y)), y].astype(float).clip(1e-9, 1 - 1e-9)
         weight = _say_of_pool(pool.q, strong, resemblance, rows)
-        log_odds = weight * log_odds - (1 - weight) * scipy.special.logit(own)
-    log_odds += shift_to(log_odds[known], share)
+        log_odds = weight * pooled - (1 - weight) * scipy.special.logit(own)
+        log_odds += shift_to(log_odds[known], share)
+        # A single model is sure of a rival only as far as it says so itself, but for the noise.
+        p_rival = np.minimum(p_rival, pool.alone[np.arange(len(y)), rival] / (1 - share))
     bounds = rough_bounds(low, high, rows)
-    return Evidence(log_odds, rival, p_rival, p_label, top, bounds, True, near)
+    found = Evidence(log_odds, rival, p_rival, p_label, top, bounds, True, near)
+    return found._replace(withheld=pooled - log_odds)
 
 
 def rough_bounds(low: float, high: float, rows: int) -> tuple[float, float]:

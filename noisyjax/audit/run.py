@@ -106,6 +106,7 @@ def run_audit(
         InputError: If a setting, the data or the verified rows cannot be used.
 
     Example:
+        >>> import numpy as np
         >>> truth = np.arange(200) % 2
         >>> labels = np.where(np.arange(200) < 20, 1 - truth, truth)
         >>> run_audit(labels=labels, probabilities=0.8 * np.eye(2)[truth] + 0.1).summary["flagged"]

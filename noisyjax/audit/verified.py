@@ -137,10 +137,14 @@ def _check_question(
     theirs = [*filter(None, map(Question.parse, cells[MADE_FOR].dropna().unique()))]
     if other := next((question for question in theirs if not question.matches(ours)), None):
         raise InputError(
-            f"{name} was made for {other.title}, whose rows or labels are not those of "
-            f"{ours.title} as it is now. {_WAY_ON}"
+            f"{name} was made for {_other(data)} or other labels: {other.title}. This audit is "
+            f"of {ours.title}, and their labels do not agree. {_WAY_ON}"
         )
     return all(question.layout == ours.layout for question in theirs)
+
+
+def _other(data: Dataset) -> str:
+    return "other photos" if data.source.has_files else "another table"
 
 
 def _decided(name: str, filled: pd.DataFrame, data: Dataset) -> Verified:
@@ -189,7 +193,7 @@ def _found_again(
     ids = cells["id"].where(unmoved, moved_to)
     if (lost := ids.isna() & ~unmoved).mean() >= _MOST_GONE:
         raise InputError(
-            f"{name} was made for {'other photos' if data.source.has_files else 'another table'}: "
+            f"{name} was made for {_other(data)}: "
             f"{lost.sum():,} of its {len(lost):,} rows have contents that {data.name} lacks. "
             + _WAY_ON
         )

@@ -185,11 +185,12 @@ def describe(cells: Cells, name: str) -> Column:
     if words.empty:
         return Column(name, "unused", "it is empty")
     top = words.head(1000)
-    if top.str.fullmatch(DATE).mean() >= _MOSTLY:
+    are_times = np.isfinite(to_seconds(top)).mean() >= _MOSTLY
+    if not are_times and top.str.fullmatch(DATE).mean() >= _MOSTLY:
         return _date(cells, name, text)
     plain, distinct = as_category(name, text), text.nunique()
     # A few times that all repeat, such as shifts, lose nothing as categories.
-    if distinct > max(len(plain.categories), 1) and np.isfinite(to_seconds(top)).mean() >= _MOSTLY:
+    if distinct > max(len(plain.categories), 1) and are_times:
         return _time(name, text)
     if distinct > _FEWEST_FOR_ID and (measure := _measure(cells, name, top)):
         return measure

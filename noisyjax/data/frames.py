@@ -93,7 +93,7 @@ def tidy(name: str, frame: pd.DataFrame) -> pd.DataFrame:
     check_names(name, names)
     frame = frame.reset_index(drop=True).set_axis(names[len(levels) :], axis=1)
     if levels:
-        keys = index.to_frame(index=False, name=list(range(index.nlevels)))[list(levels)]
+        keys = pd.DataFrame({place: index.get_level_values(place) for place in levels})
         frame = pd.concat([keys.set_axis(names[: len(levels)], axis=1), frame], axis=1)
     if frame.empty:
         raise InputError(f"{name} has no rows.")

@@ -153,7 +153,7 @@ def _from_folder(name: str, path: Path, keys: Roles) -> Dataset:
         )
     if (found := find_photos(path)).table.empty:
         raise InputError(
-            f"{name} holds no class folders of images, and no Parquet, IDX or .npy files."
+            f"{name} holds no class folders of images, no Parquet files, and no IDX or .npy files."
         )
     table, skipped, notes = found if keys.has_votes else classify(path, found)
     data = from_table(name, table, keys, features=False)

@@ -1,6 +1,5 @@
 """Text files in any encoding, gzipped or not, and copies of them in which some spans differ."""
 
-import codecs
 import contextlib
 import gzip
 import io
@@ -15,13 +14,10 @@ import charset_normalizer
 from noisyjax.errors import InputError
 
 BOM = "\ufeff"
-_WESTERN = "cp1252"
-_EAST_ASIAN = ("cp932", "gb18030", "cp949", "cp950")
 # What Windows, and so Excel, saves in each part of the world.
-_CODE_PAGES = (*(f"cp{number}" for number in (*range(1250, 1258), 874)), *_EAST_ASIAN)
+_CODE_PAGES = [*(f"cp{number}" for number in (*range(1250, 1258), 874, 932, 949, 950)), "gb18030"]
+_LEEWAY = 0.02  # In charset_normalizer's share of implausible characters.
 _MARKED = ("utf-8", "utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
-_BLOCK_BYTES = 2**20
-_LEEWAY = 0.02  # Of charset_normalizer's share of implausible characters.
 
 Edit = tuple[int, int, str]  # Where a span starts and ends, in characters, and its new text.
 
@@ -64,39 +60,19 @@ def reading(path: Path) -> Iterator[None]:
 def encoding_of(path: Path) -> str:
     """That of its byte-order mark, or UTF-8 if it is valid as that, or else a code page."""
     with _open(path) as file:
-        top = file.read(4)
-    if marked := next((name for name in _MARKED if top.startswith(BOM.encode(name))), None):
+        content = file.read()
+    if marked := next((name for name in _MARKED if content.startswith(BOM.encode(name))), None):
         return marked
-    if b"\0" in top:
-        raise UnicodeError
-    with contextlib.suppress(UnicodeError), _open(path) as file:
-        for _ in codecs.iterdecode(iter(lambda: file.read(_BLOCK_BYTES), b""), "utf-8"):
-            pass
+    with contextlib.suppress(UnicodeError):
+        content.decode()
         return "utf-8"
-    return _code_page(path)
-
-
-def _code_page(path: Path) -> str:
-    """A few accents fit many code pages equally well, and then the commonest one wins."""
-    sample, has_utf8 = bytearray(), False
-    with _open(path) as file:
-        for line in (line for line in file if not line.isascii()):
-            if line.decode(errors="ignore").encode() == line:
-                has_utf8 = True
-            elif len(sample := sample + line) > _BLOCK_BYTES:
-                break
-    matches = charset_normalizer.from_bytes(
-        sample, cp_isolation=[*_CODE_PAGES], threshold=0.5, preemptive_behaviour=False
-    )
-    if (best := matches.best()) is None:
+    unusual = b"\n".join(line for line in content.splitlines() if not line.isascii())
+    matches = charset_normalizer.from_bytes(unusual, cp_isolation=_CODE_PAGES, threshold=0.5)
+    best = (match for match in matches if match.chaos <= matches[0].chaos + _LEEWAY)
+    fitting = [name for match in best for name in match.could_be_from_charset]
+    if not fitting:
         raise UnicodeError
-    plausible = (match for match in matches if match.chaos <= best.chaos + _LEEWAY)
-    found = (
-        _WESTERN if any(_WESTERN in x.could_be_from_charset for x in plausible) else best.encoding
-    )
-    if has_utf8 and found not in _EAST_ASIAN:  # Only in those is a line valid UTF-8 by chance.
-        raise UnicodeError
-    return found
+    return "cp1252" if "cp1252" in fitting else fitting[0]  # A few accents fit many code pages.
 
 
 def open_text(path: Path, encoding: str) -> IO[str]:

@@ -1,0 +1,67 @@
+"""A model reads new rows as it read the training rows, however they are spelled now."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from noisyjax import InputError, Training, fit, load_dataset, load_model
+
+N = np.arange(120)
+DAYS = pd.Series(pd.date_range("2024-01-01", periods=120, freq="3D"))
+TABLE = pd.DataFrame(
+    {
+        "zone": np.array(["1", "2", "4", "north", "south"])[N % 5],
+        "day": DAYS.dt.strftime("%d.%m.%Y"),
+        "member": np.array(["yes", "no"])[N // 7 % 2],
+        "price": (900 + 11.5 * (N * 7 % 120)).astype(str),
+        "label": N % 5 < 2,
+    }
+)
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    [run] = fit(load_dataset(TABLE), ["plain"], Training(steps=60), progress=False)
+    run.model.save(path := tmp_path_factory.mktemp("model") / "model.npz")
+    return load_model(path)
+
+
+SPELLINGS = {
+    "codes as floats": TABLE.assign(
+        zone=TABLE["zone"].replace({"1": "1.0", "2": "02", "4": "4,0"})
+    ),
+    "upper case": TABLE.assign(zone=TABLE["zone"].str.upper()).rename(columns=str.upper),
+    "month first": TABLE.assign(day=DAYS.dt.strftime("%m/%d/%Y")),
+    "typed dates": TABLE.assign(day=DAYS),
+    "truth values": TABLE.assign(member=TABLE["member"] == "yes"),
+    "thousands": TABLE.assign(price=TABLE["price"].astype(float).map("{:,.2f}".format)),
+    "other order": TABLE[TABLE.columns[::-1]],
+}
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_another_spelling_gives_the_same_answers(model, name):
+    found = model.predictions(SPELLINGS[name])
+    pd.testing.assert_frame_equal(found, model.predictions(TABLE))
+    assert found["problem"].isna().all()
+
+
+def test_a_value_that_training_never_had_is_named(model):
+    problems = model.predictions(TABLE.assign(zone=TABLE["zone"].replace("north", "east")))[
+        "problem"
+    ]
+    assert problems.notna().tolist() == (N % 5 == 3).tolist() and "'east'" in problems[3]
+
+
+def test_predictions_have_the_type_of_the_labels(model):
+    assert model.predict(TABLE).dtype == bool and (model.predict(TABLE) == TABLE["label"]).all()
+
+
+def test_the_columns_of_a_frame_of_numbers_go_by_name():
+    x = pd.DataFrame(np.random.default_rng(0).normal(size=(120, 2)), columns=["a", "b"])
+    [run] = fit((x, x["a"] > x["b"]), ["plain"], Training(steps=60), progress=False)
+    np.testing.assert_array_equal(
+        run.model.predict_proba(x[["b", "a"]]), run.model.predict_proba(x)
+    )
+    with pytest.raises(InputError, match="b"):
+        run.model.predict(x.rename(columns={"b": "c"}))
