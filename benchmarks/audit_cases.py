@@ -35,7 +35,7 @@ _UNSEEN = {
 _UNCORRECTED = {
     "attrition": ("modeldata", "Attrition"),
     "OJ": ("ISLR", "Purchase"),
-    "biopsy": ("MASS", "class"),
+    "biopsy": ("MASS", "class", "ID"),
     "leaf_id_flavia": ("modeldata", "species"),
     "email": ("openintro", "spam"),
 }
