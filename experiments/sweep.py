@@ -74,7 +74,7 @@ flags.DEFINE_string("precision", Training.precision, "Of the network: float32 or
 flags.DEFINE_bool("standardise", Training.standardise, "Scale inputs to mean 0, variance 1.")
 flags.DEFINE_integer("crop", Training.crop, "Shift training images by up to so many pixels.")
 flags.DEFINE_bool("flip", Training.flip, "Mirror training images at random.")
-flags.DEFINE_float("jitter", None, "The spread of noise on inputs. Default: some on embeddings.")
+flags.DEFINE_float("jitter", None, "The spread of noise on inputs. Default: 0, or 2 on embeddings.")
 flags.DEFINE_integer("evaluations", Training.evaluations, "Points on a learning curve.")
 flags.DEFINE_string("release", None, "When learned_q frees Q: a share of the steps, or plateau.")
 flags.DEFINE_string("penalty_kind", Training.penalty_kind, "For learned_q: trace or decay.")

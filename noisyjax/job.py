@@ -24,11 +24,11 @@ from noisyjax.engine.scoring import Monitor
 from noisyjax.engine.settings import fields_for, unmet_needs
 from noisyjax.engine.step import Lane, Plan
 from noisyjax.engine.training import (
+    EMBEDDING_JITTER,
     OWN_RATES,
     Training,
     complete_training,
     count_steps,
-    embedding_jitter,
 )
 from noisyjax.engine.waves import Outcome
 from noisyjax.errors import InputError
@@ -49,13 +49,6 @@ from noisyjax.trained import TrainedModel, describe_model
 _PROBE_SHARE, _PROBE_ROWS = 1 / 16, (512, 2048)
 
 
-def _jitter(data: Dataset, training: Training, rows: int | None) -> float:
-    """The default. Its unit is a feature's spread, which only standardised inputs have."""
-    if not (training.standardise and (data.source.encoding or data.source.text_encoding)):
-        return 0.0
-    return embedding_jitter(data.x.shape[1], rows or len(data.x))
-
-
 class Job:
     """The data, the network and the recipe, checked together."""
 
@@ -65,15 +58,16 @@ class Job:
         training: Training,
         model: Model | None,
         scored: bool = True,
-        rows: int | None = None,
     ) -> None:
-        """Checks them. `rows` is the most that a run trains on, if that is not all.
+        """Checks them.
 
         Runs that are not `scored` have no validation split, learning curve, final Q or default
         jitter.
         """
         if scored and training.jitter is None:
-            training = dataclasses.replace(training, jitter=_jitter(data, training, rows))
+            embedded = bool(data.source.encoding or data.source.text_encoding)
+            jitter = EMBEDDING_JITTER if embedded and training.standardise else 0.0
+            training = dataclasses.replace(training, jitter=jitter)
         self.data, self.scored, self._shape = data, scored, data.x.shape[1:]
         default = "small_cnn" if len(self._shape) == 3 else "mlp"
         self._model = default if model is None else model

@@ -18,7 +18,8 @@ MAX_STEPS = 100_000_000
 _OWN_LEARNING_RATE = 1e-3  # For a user's model.
 _SGD_LEARNING_RATES = {"sgd": 0.02, "convnet_sgd": 0.001}
 _WEIGHT_DECAYS = {"adamw": 0.05, "sgd": 5e-4, "convnet_sgd": 0.004}
-_LEAST_JITTER, _MOST_JITTER = 0.5, 2.0
+# A few thousand wide embeddings are memorised within an epoch or two, before any Q can help.
+EMBEDDING_JITTER = 2.0
 OWN_RATES = (
     "A finished optax optimiser keeps its own learning_rate and weight_decay. To set them here, "
     "give the function that builds it, such as optax.lion."
@@ -143,15 +144,6 @@ def complete_training(training: Training, model: Model, shape: tuple[int, ...]) 
         else rate
     )
     return dataclasses.replace(training, learning_rate=training.learning_rate or rate)
-
-
-def embedding_jitter(width: int, rows: int) -> float:
-    """Few rows of wide embeddings are memorised within an epoch or two, before any Q can help.
-
-    Many rows are not, and there strong noise only blurs the classes.
-    """
-    quarters = round(4 * _MOST_JITTER * (width / rows) ** 0.25)
-    return min(max(quarters / 4, _LEAST_JITTER), _MOST_JITTER)
 
 
 def count_steps(training: Training, rows: int) -> int:

@@ -43,8 +43,7 @@ def lay_out(
     """A folder's `earlier` configuration gives the defaults. `spare` settings need not act."""
     if earlier and training.jitter is None:
         training = dataclasses.replace(training, jitter=earlier["setup"]["jitter"])
-    rows = max(len(problem.pool) if size is None else size for size in grid.train_size)
-    job = Job(problem.data, training, model, rows=rows)
+    job = Job(problem.data, training, model)
     noise = Corruption(problem, grid.noise, job.inputs)
     began_with = [kind for old in (earlier["grids"] if earlier else ()) for kind in old["noise"]]
     if "cifar_asymmetric" in noise.names and "cifar_asymmetric" not in began_with:
