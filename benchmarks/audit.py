@@ -19,9 +19,10 @@ import noisyjax
 from benchmarks import audit_cases, cleanlab_peer
 from benchmarks.audit_cases import Case
 from benchmarks.cleanlab_peer import Row
-from noisyjax.audit.calibration import Predictors, Z, share_interval
-from noisyjax.audit.crossfit import CrossFit
-from noisyjax.audit.evidence import pool_members, score_labels
+from noisyjax.audit.beliefs.crossfit import CrossFit
+from noisyjax.audit.scoring.calibration import Predictors, Z, share_interval
+from noisyjax.audit.scoring.evidence import pool_members, score_labels
+from noisyjax.training.pace import Pace
 
 _DRAWS = 1000
 
@@ -59,7 +60,7 @@ def _coverage(data: noisyjax.Dataset, wrong: np.ndarray) -> Row:
     """How often the interval holds the true share, and its width beside Wilson's."""
     count, random, draws = FLAGS.verified, np.random.default_rng(0), []
     crossfit = CrossFit(data, np.arange(len(wrong)), None, noisyjax.Training(), 5, 0)
-    pool = pool_members(*crossfit.train(None, False), data.y)
+    pool = pool_members(*crossfit.train(Pace()), data.y)
     predictors = Predictors.of(score_labels(pool, data.y))
     for _ in range(_DRAWS):
         rows = random.choice(len(wrong), count, replace=False)

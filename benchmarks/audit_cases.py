@@ -10,7 +10,7 @@ import pandas as pd
 from sklearn import datasets
 
 import noisyjax
-from noisyjax.encoders.pretrained import DEFAULT_ENCODER
+from noisyjax.data.encoders.pretrained import DEFAULT_ENCODER
 
 _LABELS = {
     "titanic": "Survived",

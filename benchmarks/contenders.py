@@ -17,8 +17,8 @@ from benchmarks.flax_network import Plain
 from benchmarks.workload import CLASSES, NETWORKS, ROWS
 from noisyjax import Dataset, Prepared, Run, Training
 from noisyjax.devices import local_devices
-from noisyjax.engine.groups import Engine
-from noisyjax.job import Job
+from noisyjax.training.engine.scheduler import Engine
+from noisyjax.training.job import Job
 
 # glibc otherwise returns each large tensor to the system, and PyTorch pays to fault it in again.
 _KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**32)}
@@ -32,7 +32,6 @@ class Task(NamedTuple):
     steps: int
     batch_size: int = 128
     precision: Any = "float32"
-    plain_layers: bool = False  # Whether the engine gets a built-in network as a user's module.
 
 
 class Contender(NamedTuple):
@@ -50,7 +49,7 @@ def noisyjax(
     x = random.integers(256, size=(ROWS, *shape), dtype=np.uint8)
     data = Dataset.from_arrays(x, y := random.integers(CLASSES, size=ROWS), y_clean=y)
     recipe |= {"batch_size": task.batch_size, "precision": task.precision, "learning_rate": 1e-3}
-    model = task.network if built_in and not task.plain_layers else Plain(task.network)
+    model = task.network if built_in else Plain(task.network)
     job = Job(data, Training(steps=100_000, **recipe), model)
     runs = [
         Run(method, place * (seeds or task.models) // task.models) for place in range(task.models)

@@ -21,8 +21,8 @@ from sklearn.linear_model import LogisticRegression
 import noisyjax
 from benchmarks import cleanlab_peer
 from benchmarks.scaling import measure
+from noisyjax.data.encoders.pretrained import DEFAULT_ENCODER, DEFAULT_SIZE, Encoder
 from noisyjax.devices import local_devices
-from noisyjax.encoders.pretrained import DEFAULT_ENCODER, DEFAULT_SIZE, Encoder
 
 FLAGS = flags.FLAGS
 flags.DEFINE_string("table", None, "CIFAR-10N's labels. Without it, only the encoder is timed.")

@@ -30,7 +30,6 @@ flags.DEFINE_list("methods", ["plain"], "noisyjax's methods. PyTorch always trai
 flags.DEFINE_list(
     "peers", ["tuned"], "Of tuned, tutorial, vmap and compile (torch_peer.py), and jax."
 )
-flags.DEFINE_bool("plain_layers", False, "Write the built-in networks with Flax's layers too.")
 flags.DEFINE_integer("models", 2, "Models that each side trains.")
 flags.DEFINE_integer("seeds", 0, "Seeds that noisyjax's models share. Default: one for each.")
 flags.DEFINE_integer("batch_size", 128, "Rows per step.")
@@ -70,7 +69,7 @@ def _compare(network: str, peak: float, stack: contextlib.ExitStack) -> None:
     steps = math.ceil(_ROUND_SECONDS * peak / per_step / FLAGS.models)
     steps = FLAGS.steps or min(max(steps, _ROUND_STEPS[0]), _ROUND_STEPS[1])
     rounds, setups, parameters = {}, {}, set()
-    task = Task(network, FLAGS.models, steps, FLAGS.batch_size, plain_layers=FLAGS.plain_layers)
+    task = Task(network, FLAGS.models, steps, FLAGS.batch_size)
     for name, build in _contenders(task, stack).items():
         started = time.perf_counter()
         if (built := build()) is None:

@@ -18,7 +18,7 @@ import os, runpy, sys
 flags, sys.argv[:], sys.orig_argv[:] = sys.argv[1:], ["-m"], ["experiments.sweep"]
 import experiments
 sys.argv += flags
-from noisyjax.engine.waves import Wave
+from noisyjax.training.engine.waves import Wave
 advance = Wave.advance
 Wave.advance = lambda wave, until, progress: (advance(wave, 1, progress), os._exit(0))
 runpy.run_module("experiments.sweep", run_name="__main__")

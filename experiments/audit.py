@@ -16,7 +16,7 @@ import noisyjax
 from experiments import command, own_code, shared_flags
 from experiments.shared_flags import given
 from noisyjax.errors import listing
-from noisyjax.models.network import needs_pixels
+from noisyjax.models.wrapping import needs_pixels
 
 FLAGS = flags.FLAGS
 flags.adopt_module_key_flags(shared_flags)

@@ -11,7 +11,7 @@ from absl import app, flags
 
 import noisyjax
 from experiments import command
-from noisyjax.data.spreadsheet import write_csv
+from noisyjax.storage.spreadsheet import write_csv
 
 FLAGS = flags.FLAGS
 flags.DEFINE_string("model", None, "A model that an audit or a sweep saved.")

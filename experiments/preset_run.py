@@ -11,16 +11,13 @@ from absl import flags
 
 import noisyjax
 from experiments.presets import Preset
-from noisyjax.storage.files import replacing
-from noisyjax.sweep.folder import stored_config
+from noisyjax.storage.atomic import replacing
 
 FLAGS = flags.FLAGS
 
 
 def set_flags(preset: Preset, given: Collection[str], with_recipe: bool = True) -> None:
     """Sets the preset's flags afresh, except those that the user gave."""
-    earlier = stored_config(Path(FLAGS.out).expanduser()) if FLAGS.out else None
-    with_recipe &= not (earlier and earlier["first_release"])  # Such a folder goes on as it began.
     with_recipe &= "model" not in given or f"--model={FLAGS.model} " in preset.recipe_flags
     recipe = preset.recipe_flags.split()
     for name in {*map(_name, recipe)} - {*given}:

@@ -8,7 +8,7 @@ from typing import Any
 from noisyjax import InputError, Training
 from noisyjax.methods import METHODS
 from noisyjax.methods.fields import MethodLike, as_method, method_class
-from noisyjax.storage import formats
+from noisyjax.storage import schemas
 from noisyjax.storage.archive import read_json
 from noisyjax.sweep.config import DEFAULT_LEVELS
 
@@ -21,7 +21,7 @@ class Replay:
     def __init__(self, source: str) -> None:
         path = Path(source).expanduser()
         self._path = path / "config.json" if path.is_dir() else path
-        self._config = read_json(self._path, formats.SWEEP)
+        self._config = read_json(self._path, schemas.SWEEP)
 
     def flags(self, given: set[str]) -> dict[str, Any]:
         """The values of the flags that all its grids share, except those that are `given`."""

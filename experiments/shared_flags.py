@@ -7,8 +7,8 @@ from absl import flags
 
 from experiments import command
 from noisyjax import Training
-from noisyjax.encoders.images import PIXELS
-from noisyjax.models.architectures import ARCHITECTURES
+from noisyjax.data.encoders.images import PIXELS
+from noisyjax.models.networks.architectures import ARCHITECTURES
 
 FLAGS = flags.FLAGS
 

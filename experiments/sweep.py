@@ -20,13 +20,13 @@ from experiments.presets import PRESETS, Preset
 from experiments.replay import Replay
 from experiments.shared_flags import typed
 from noisyjax import Ambiguity, Grid, InputError, Training
+from noisyjax.data.load import load_like
 from noisyjax.errors import check_choice, check_int
-from noisyjax.load import load_like
 from noisyjax.methods import METHODS
-from noisyjax.models.network import needs_pixels
-from noisyjax.report import tables
-from noisyjax.report.names import named
-from noisyjax.sweep.corruption import NOISE_KINDS
+from noisyjax.models.wrapping import needs_pixels
+from noisyjax.sweep.planning.corruption import NOISE_KINDS
+from noisyjax.sweep.report import tables
+from noisyjax.sweep.report.captions import named
 
 __doc__ = (__doc__ or "") + "".join(f"\n    {name:16}{p.about}" for name, p in PRESETS.items())
 FLAGS = flags.FLAGS

@@ -1,16 +1,14 @@
 """Learning with noisy labels in JAX. The names below are the whole public interface."""
 
-from noisyjax.audit.result import AuditResult
-from noisyjax.audit.run import run_audit
+from noisyjax.audit.audit import run_audit
+from noisyjax.audit.audit_result import AuditResult
 from noisyjax.core.ambiguity import Ambiguity
 from noisyjax.core.counts import fit_q, posterior, q_error, shrunk_q
 from noisyjax.core.losses import elr_loss, gce_loss, q_loss, top_down_loss
 from noisyjax.core.solve import Estimate, Solution, estimate_q, solve_r
 from noisyjax.data.dataset import Dataset
-from noisyjax.engine.training import Training
+from noisyjax.data.load import load_dataset
 from noisyjax.errors import InputError
-from noisyjax.fit import fit
-from noisyjax.load import load_dataset
 from noisyjax.methods.base import (
     Batch,
     FitPlain,
@@ -22,15 +20,14 @@ from noisyjax.methods.base import (
     TrainingModel,
 )
 from noisyjax.methods.guard import Guard
-from noisyjax.moved import keep_old_paths as _keep_old_paths
-from noisyjax.runs import Run, TrainedRun
 from noisyjax.sweep.grid import Grid, RunSpec
 from noisyjax.sweep.results import RunResult, SweepResult
-from noisyjax.sweep.run import load_results, run_sweep
-from noisyjax.trained import TrainedModel, load_model
+from noisyjax.sweep.sweep import load_results, run_sweep
+from noisyjax.training.fit import fit
+from noisyjax.training.recipe import Training
+from noisyjax.training.runs import Run, TrainedRun
+from noisyjax.training.trained import TrainedModel, load_model
 from noisyjax.version import __version__
-
-_keep_old_paths()
 
 __all__ = [
     "Ambiguity",

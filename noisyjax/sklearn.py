@@ -17,9 +17,10 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from noisyjax.audit.estimators import Estimator, fitted, seeded
-from noisyjax.audit.run import run_audit
+from noisyjax.audit.audit import run_audit
+from noisyjax.audit.beliefs.estimators import Estimator, fitted, seeded
 from noisyjax.data.groups import assign_folds, join, without_coincidences
+from noisyjax.data.labels.encoding import UNLABELLED
 from noisyjax.errors import InputError, check_int
 
 __all__ = ["RobustClassifier"]
@@ -123,13 +124,12 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
     def _judge(
         self, member: Estimator, codes: np.ndarray, fold_of: np.ndarray, used: np.ndarray
     ) -> None:
-        if len(folds := np.unique(fold_of[used])) < 2:  # Nothing can be held out.
+        if len(folds := np.unique(fold_of[used]).tolist()) < 2:  # Nothing can be held out.
             return
-        p = np.zeros((len(codes), len(self.classes_)))
-        for held in (fold_of[used] == fold for fold in folds):
-            p[used[held]] = member.held_out(
-                member.inputs(), codes, used[~held], used[held], p.shape[1]
-            )
+        p, y = np.zeros((len(codes), len(self.classes_))), np.full(len(codes), UNLABELLED)
+        y[used] = codes[used]
+        for fold, found in member.by_fold(y, fold_of, folds, p.shape[1]):
+            p[fold_of == fold] = found
         p = p[np.ix_(used, np.unique(codes[used]))]
         rows = run_audit(labels=codes[used], probabilities=p).labels.sort_index()
         self.flagged_[used], self.p_wrong_[used] = rows["sure"], rows["p_wrong"]

@@ -51,7 +51,7 @@ def mnist_folder():
 @pytest.fixture
 def no_plots(monkeypatch):
     """Drawing takes longer than these tests' training."""
-    monkeypatch.setattr("noisyjax.report.sweep_files._plots", lambda *_: [])
+    monkeypatch.setattr("noisyjax.sweep.report.sweep_files._plots", lambda *_: [])
 
 
 def find_program(variable, *names):

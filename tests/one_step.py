@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from noisyjax import Batch, Dataset, Prepared, Rows, Run, RunInfo, Training
-from noisyjax.engine import step as one
-from noisyjax.job import Job
-from noisyjax.runs import Draw, RowSource
+from noisyjax.training import step as one
+from noisyjax.training.job import Job
+from noisyjax.training.runs import Draw, RowSource
 
 
 def one_run(method, x, y, classes=3, trusted=0, model=None, **training):

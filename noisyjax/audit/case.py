@@ -1,15 +1,17 @@
 """What is known of the data before any model has seen it, and what the models then make of it."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
 
-from noisyjax.audit.consensus import Crowd, with_consensus
-from noisyjax.audit.duplicates import Duplicates, compare
-from noisyjax.audit.evidence import Evidence
-from noisyjax.audit.leaks import Leak
-from noisyjax.data.dataset import Dataset
-from noisyjax.data.fingerprints import Fingerprints
+from noisyjax.audit.admission import admit
+from noisyjax.audit.beliefs.duplicates import Duplicates, compare
+from noisyjax.audit.beliefs.leaks import Leak
+from noisyjax.audit.review.fingerprints import Fingerprints
+from noisyjax.audit.scoring.consensus import Crowd, with_consensus
+from noisyjax.audit.scoring.evidence import Evidence
+from noisyjax.data.dataset import Dataset, with_source
 from noisyjax.data.groups import identical_rows
 from noisyjax.data.streamed import blocks
 
@@ -25,6 +27,9 @@ class Case(NamedTuple):
     @classmethod
     def of(cls, data: Dataset) -> "Case":
         """Settles any votes, and finds the copies."""
+        data = admit(data)
+        if data.source.table:  # Several files show its cells, and it is read again only once.
+            data = with_source(data, table=functools.cache(data.source.table))
         data, taught = with_consensus(data)
         groups = np.arange(len(data.y)) if is_featureless(data) else identical_rows(data.x)
         duplicates = compare(data, groups) if data.source.encoding else Duplicates.exact(groups)

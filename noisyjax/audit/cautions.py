@@ -6,13 +6,13 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from noisyjax.audit.duplicates import Duplicates
-from noisyjax.audit.estimators import forest_error
-from noisyjax.audit.evidence import Evidence
-from noisyjax.audit.leaks import Leak, grouping
+from noisyjax.audit.beliefs.duplicates import Duplicates
+from noisyjax.audit.beliefs.estimators import forest_error
+from noisyjax.audit.beliefs.leaks import Leak, grouping
+from noisyjax.audit.scoring.evidence import Evidence
 from noisyjax.data.dataset import Dataset
-from noisyjax.data.labels import UNLABELLED
-from noisyjax.data.spellings import plain_spelling
+from noisyjax.data.labels.encoding import UNLABELLED
+from noisyjax.data.labels.spellings import plain_spelling
 from noisyjax.errors import listing
 
 _TINY_CLASS = 10

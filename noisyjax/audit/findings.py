@@ -7,21 +7,20 @@ import numpy as np
 import pandas as pd
 
 from noisyjax.audit import cautions
-from noisyjax.audit.calibration import expected_margin
+from noisyjax.audit.audit_result import AuditResult, AuditSummary, IntervalKind
+from noisyjax.audit.beliefs.duplicates import Duplicates
+from noisyjax.audit.beliefs.leaks import grouping
 from noisyjax.audit.case import Case, Reading
-from noisyjax.audit.consensus import Crowd
-from noisyjax.audit.corrections import sure_rows
-from noisyjax.audit.duplicates import Duplicates
-from noisyjax.audit.evidence import Evidence
-from noisyjax.audit.leaks import grouping
-from noisyjax.audit.question import MADE_FOR, Question
-from noisyjax.audit.result import AuditResult, AuditSummary, IntervalKind
-from noisyjax.audit.verdict import Verdict, decide
-from noisyjax.audit.verified import Verified
+from noisyjax.audit.review.fingerprints import FINGERPRINT
+from noisyjax.audit.review.question import MADE_FOR, Question
+from noisyjax.audit.review.verified import Verified
+from noisyjax.audit.scoring.calibration import expected_margin
+from noisyjax.audit.scoring.corrections import sure_rows
+from noisyjax.audit.scoring.evidence import Evidence
+from noisyjax.audit.scoring.verdict import Verdict, decide
 from noisyjax.core.seeds import Stream, shuffled
 from noisyjax.data.dataset import Dataset
-from noisyjax.data.fingerprints import FINGERPRINT, Fingerprints
-from noisyjax.data.labels import UNLABELLED
+from noisyjax.data.labels.encoding import UNLABELLED
 
 SAMPLE_ROWS = 500
 _DECIDING_ROWS = 20
@@ -32,12 +31,9 @@ class Findings(NamedTuple):
     """A result, and all that led to it."""
 
     result: AuditResult
-    data: Dataset
-    duplicates: Duplicates
-    evidence: Evidence
+    case: Case
+    reading: Reading
     verified: Verified
-    fingerprints: Fingerprints
-    crowd: Crowd | None
     question: Question
 
 
@@ -85,9 +81,7 @@ def conclude(case: Case, reading: Reading, verified: Verified, seed: int) -> Fin
     )
     own = result.changes()["verified"]
     summary["changes"] = {"yours": int(own.sum()), "model": int((1 - own).sum())}
-    return Findings(
-        result, data, duplicates, evidence, verified, case.fingerprints, crowd, question
-    )
+    return Findings(result, case, reading, verified, question)
 
 
 def _warnings(case: Case, reading: Reading, verdict: Verdict) -> Iterator[str]:
@@ -197,5 +191,5 @@ def _summarise(data: Dataset, evidence: Evidence, verdict: Verdict) -> dict[str,
             {"given": data.classes[given], "suggested": data.classes[suggested], "rows": int(count)}
             for (given, suggested), count in pairs.items()
         ],
-        "columns": [{"name": c.name, "use": c.use, "how": c.how} for c in data.columns],
+        "columns": [column.in_words() for column in data.columns],
     }

@@ -83,6 +83,11 @@ def posterior(probabilities: Array, labels: Array, q: Array) -> Array:
     return joint / joint.sum(-1, keepdims=True)
 
 
+def expected_counts(probabilities: Array, labels: Array, q: Array, weights: Array) -> Array:
+    """[K, K]: the E step of EM. Each row adds its weighted posterior to its label's row."""
+    return label_counts(labels, posterior(probabilities, labels, q) * weights[:, None])
+
+
 def fit_q(
     probabilities: Array,
     labels: Array,
@@ -115,8 +120,7 @@ def fit_q(
         q = normalise_columns(pair_counts(labels, predicted, classes, row_weights))
 
     def improve(_: int, q: Array) -> Array:
-        beliefs = posterior(probabilities, labels, q) * row_weights[:, None]
-        return normalise_columns(label_counts(labels, beliefs))
+        return normalise_columns(expected_counts(probabilities, labels, q, row_weights))
 
     return jax.lax.fori_loop(0, iterations, improve, q)
 

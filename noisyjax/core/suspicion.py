@@ -7,7 +7,12 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from noisyjax.core.counts import label_counts, normalise_columns, pair_counts, posterior, shrunk_q
+from noisyjax.core.counts import (
+    expected_counts,
+    normalise_columns,
+    pair_counts,
+    shrunk_q,
+)
 from noisyjax.core.losses import floored, q_loss
 
 _TINY = 1e-9  # Added to a probability before its logarithm.
@@ -37,8 +42,7 @@ def improve_q(probabilities: Array, labels: Array, q: Array) -> Array:
 
     With many classes, a plain step would let each disagreement vouch for its own entry of Q.
     """
-    beliefs = posterior(probabilities, labels, q) * (labels >= 0)[:, None]
-    return shrunk_q(label_counts(labels, beliefs))
+    return shrunk_q(expected_counts(probabilities, labels, q, labels >= 0))
 
 
 def fit_pool(members: Array, labels: Array, q: Array) -> Array:

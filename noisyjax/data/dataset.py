@@ -8,14 +8,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from noisyjax.data.columns import Column, as_text
-from noisyjax.data.label_values import LabelValues, Values, as_spelled, take_labels
-from noisyjax.data.labels import UNLABELLED, as_labels, encode
+from noisyjax.data.formats.text_files import plain_suffix
+from noisyjax.data.labels.encoding import UNLABELLED, as_labels, encode
+from noisyjax.data.labels.spellings import respell
+from noisyjax.data.labels.values import LabelValues, Values, as_spelled, take_labels
 from noisyjax.data.names import match_columns
-from noisyjax.data.source import Source
-from noisyjax.data.spellings import respell
+from noisyjax.data.provenance import Source
 from noisyjax.data.streamed import Stored, Streamed, blocks, converted, from_memmap, pick
-from noisyjax.data.text_files import plain_suffix
+from noisyjax.data.tables.cells import as_text
+from noisyjax.data.tables.roles import FEATURES, Column
 from noisyjax.errors import InputError, listing
 from noisyjax.memory import check_size
 
@@ -171,8 +172,8 @@ def check_classes(data: Dataset) -> None:
 
 def check_features(data: Dataset) -> None:
     """Refuses a table from which there is nothing to learn."""
-    if data.columns and not any(column.use != "unused" for column in data.columns):
-        reasons = listing((f"{column.name} ({column.how})" for column in data.columns), 6)
+    if data.columns and not any(column.role in FEATURES for column in data.columns):
+        reasons = listing(("{name} ({how})".format(**c.in_words()) for c in data.columns), 6)
         raise InputError(
             f"No column of {data.name} can serve as a feature: {reasons}. If one names image "
             "files, call it path. If one is free text, give it as text_column."

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 
-from noisyjax.data.spellings import plain_spelling
+from noisyjax.data.labels.spellings import plain_spelling
 from noisyjax.errors import InputError, listing
 
 LABEL_NAMES = ("label", "y", "y_train")

@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from noisyjax.data.columns import Column, as_text
-from noisyjax.data.frames import is_table, read_table, tidy, without_guards
-from noisyjax.data.image_tables import as_paths, locate, path_column
+from noisyjax.data.formats.arrays.npz import read_npy
+from noisyjax.data.formats.frames import is_table, read_table, tidy, without_guards
+from noisyjax.data.images.image_tables import as_paths, locate, path_column
+from noisyjax.data.images.photos import find_photos, is_photo
 from noisyjax.data.names import find
-from noisyjax.data.npz import read_npy
-from noisyjax.data.photos import find_photos, is_photo
-from noisyjax.data.strays import REMARK, find_strays
-from noisyjax.data.table import ID_ROLE
+from noisyjax.data.tables.cells import as_text
+from noisyjax.data.tables.non_data_rows import REMARK, find_non_data_rows
+from noisyjax.data.tables.roles import Column, Role
 from noisyjax.errors import InputError
 
 
@@ -60,14 +60,14 @@ def read_unlabelled(
         frame = frame.drop(index=list(strays)).reset_index(drop=True)
     if paths := path_column(name, frame):
         frame = locate(name, frame, paths, base)
-    key = find(name, frame.columns, next((c.name for c in columns if c.how == ID_ROLE), "id"))
+    key = find(name, frame.columns, next((c.name for c in columns if c.role == Role.ID), "id"))
     ids = as_text(frame[key]).to_numpy(object) if key else np.arange(len(frame))
     return Unlabelled(ids, as_paths(frame[paths]) if paths else frame, skipped)
 
 
 def _strays(name: str, frame: pd.DataFrame, columns: Sequence[Column]) -> dict[int, str]:
     """A row with a known category is no remark, but an example whose numbers are unreadable."""
-    strays = find_strays(name, frame, None)
+    strays = find_non_data_rows(name, frame, None)
     remarks = frame.iloc[[row for row, what in strays.items() if what == REMARK]]
     known = {value for column in columns for value in column.categories}
     for row, cells in remarks.iterrows():

@@ -1,19 +1,19 @@
 """The ways to train under label noise. Each is written with public names only, as a user's is."""
 
 from noisyjax.methods.base import Method
-from noisyjax.methods.co_teaching import CoTeaching
-from noisyjax.methods.counted_q import CountedQ
-from noisyjax.methods.dividemix import DivideMix
-from noisyjax.methods.elr import Elr
-from noisyjax.methods.estimated_q import EstimatedQ, TwoModelQ
-from noisyjax.methods.gce import Gce
-from noisyjax.methods.known_q import KnownQ
-from noisyjax.methods.learned_q import LearnedQ
-from noisyjax.methods.mixup import Mixup
-from noisyjax.methods.sce import Sce
-from noisyjax.methods.sop import Sop
-from noisyjax.methods.top_down import TopDown
-from noisyjax.methods.volminnet import VolMinNet
+from noisyjax.methods.correction.counted_q import CountedQ
+from noisyjax.methods.correction.estimated_q import EstimatedQ, TwoModelQ
+from noisyjax.methods.correction.known_q import KnownQ
+from noisyjax.methods.correction.learned_q import LearnedQ
+from noisyjax.methods.correction.volminnet import VolMinNet
+from noisyjax.methods.robust.elr import Elr
+from noisyjax.methods.robust.gce import Gce
+from noisyjax.methods.robust.mixup import Mixup
+from noisyjax.methods.robust.sce import Sce
+from noisyjax.methods.robust.sop import Sop
+from noisyjax.methods.robust.top_down import TopDown
+from noisyjax.methods.selection.co_teaching import CoTeaching
+from noisyjax.methods.selection.dividemix import DivideMix
 
 METHODS: dict[str, type[Method]] = {
     "plain": Method,
@@ -32,3 +32,6 @@ METHODS: dict[str, type[Method]] = {
     "volminnet": VolMinNet,
     "dividemix": DivideMix,
 }
+
+# Raise a method's revision from 1 when equal settings come to train differently.
+REVISIONS = {"counted_q": 2, "learned_q": 2}

@@ -31,7 +31,7 @@ class MethodKind:
     @property
     def built_in(self) -> bool:
         """Whether it is one of ours, whose code changes only with a release."""
-        return self.cls in METHODS.values()
+        return self.cls.__module__.startswith("noisyjax.")
 
     @property
     def name(self) -> str:

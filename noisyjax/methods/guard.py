@@ -65,6 +65,6 @@ class Guard(NamedTuple):
 
     @staticmethod
     def undrifted(by_em: Array, counted: Array) -> Array:
-        """EM's Q, which rests on more rows, unless it is nearer the identity than a guarded one."""
+        """EM's Q, which rests on more rows, unless it is nearer the identity than the counts."""
         excess = jnp.trace(by_em - counted) / len(counted)
         return by_em + jnp.interp(excess, jnp.array(_DRIFT), jnp.arange(2.0)) * (counted - by_em)

@@ -11,8 +11,9 @@ import numpy as np
 
 from noisyjax.errors import InputError
 from noisyjax.memory import check_size
-from noisyjax.storage.files import replacing
-from noisyjax.storage.formats import Content, Format
+from noisyjax.storage.atomic import replacing
+from noisyjax.storage.migrate import Content
+from noisyjax.storage.schemas import Format
 
 _HEADER = "header"
 
@@ -39,17 +40,21 @@ def read_json(path: Path, kind: Format) -> Content:
 
 
 def write_archive(
-    path: Path, kind: Format, header: Mapping[str, Any], arrays: Mapping[str, Any]
+    path: Path,
+    kind: Format,
+    header: Mapping[str, Any],
+    arrays: Mapping[str, Any],
+    compress: bool = True,
 ) -> None:
     """Writes the file atomically."""
-    path.parent.mkdir(exist_ok=True)
+    save = np.savez_compressed if compress else np.savez
     text = json.dumps({**kind.stamp, **header})
     with replacing(path) as partial, partial.open("wb") as file:
-        np.savez_compressed(file, allow_pickle=False, **{_HEADER: text, **arrays})
+        save(file, allow_pickle=False, **{_HEADER: text, **arrays})
 
 
-def read_archive(path: Path, kind: Format) -> Content:
-    """The header and its `arrays`, in the format's latest version. Nothing is unpickled."""
+def read_archive(path: Path, kind: Format, **context: Any) -> Content:
+    """The header and its `arrays`, in the latest version. A migration may read the `context`."""
     try:
         with path.open("rb") as file:
             with zipfile.ZipFile(file) as members:
@@ -61,6 +66,10 @@ def read_archive(path: Path, kind: Format) -> Content:
         raise
     except Exception as error:  # ZIP, zlib, NumPy and JSON each have their own errors for damage.
         if isinstance(error, OSError) and error.errno != errno.EINVAL:
-            raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+            raise InputError(
+                f"Cannot read {path}: {error.strerror}. It is kept as it is."
+            ) from error
         raise Damaged(f"{path} is truncated or damaged, or is not an .npz archive.") from error
-    return kind.upgrade(path, header | {"arrays": arrays} if isinstance(header, dict) else None)
+    return kind.upgrade(
+        path, header | context | {"arrays": arrays} if isinstance(header, dict) else None
+    )

@@ -8,9 +8,9 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from noisyjax.errors import InputError
-from noisyjax.storage import formats
+from noisyjax.storage import schemas
 from noisyjax.storage.archive import read_json, write_json
-from noisyjax.storage.files import PARTIAL
+from noisyjax.storage.atomic import PARTIAL
 
 WRITTEN = ".written.json"  # The hashes of what was written, by which an edit is noticed.
 
@@ -24,7 +24,7 @@ class Outputs:
         self.places: dict[str, Path] = {}  # Where this job's files are, by their usual names.
         self.warnings: list[str] = []
         with contextlib.suppress(InputError):  # Without the record, every file counts as edited.
-            self._hashes = read_json(folder / WRITTEN, formats.WRITTEN)["hashes"]
+            self._hashes = read_json(folder / WRITTEN, schemas.WRITTEN)["hashes"]
 
     @contextlib.contextmanager
     def together(self, outdating: Collection[str] = ()) -> Iterator[Path]:
@@ -54,13 +54,13 @@ class Outputs:
         """Lets these files be replaced, although they may hold edits, by keeping a copy of each."""
         for name in names:
             if found := _hash(source := self._folder / name):
-                (backup / name).parent.mkdir(exist_ok=True)
+                (backup / name).parent.mkdir(parents=True, exist_ok=True)
                 if source.is_dir():
                     shutil.copytree(source, backup / name, dirs_exist_ok=True)
                 else:
                     shutil.copy2(source, backup / name)
                 self._hashes[name] = [found]
-        write_json(self._folder / WRITTEN, formats.WRITTEN, {"hashes": self._hashes})
+        write_json(self._folder / WRITTEN, schemas.WRITTEN, {"hashes": self._hashes})
 
     def _move_in(self, staged: dict[str, Path], outdating: Collection[str], old: Path) -> None:
         moves = [
@@ -79,7 +79,7 @@ class Outputs:
                     f"You have edited {self._folder / name}, so it stays as it is. The new one is "
                     f"{target}."
                 )
-        write_json(self._folder / WRITTEN, formats.WRITTEN, {"hashes": self._hashes})
+        write_json(self._folder / WRITTEN, schemas.WRITTEN, {"hashes": self._hashes})
         with contextlib.ExitStack() as undo:
             for source, target in moves:
                 source.rename(target)

@@ -3,13 +3,11 @@
 import dataclasses
 import hashlib
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, TypedDict
 
 from noisyjax.core.ambiguity import Ambiguity
 from noisyjax.devices import environment
-from noisyjax.engine.training import Training
-from noisyjax.job import Job
 from noisyjax.methods.fields import (
     MethodKind,
     MethodLike,
@@ -17,11 +15,12 @@ from noisyjax.methods.fields import (
     method_class,
     plain_value,
 )
-from noisyjax.storage import first_release
-from noisyjax.sweep.corruption import CIFAR_KINDS
 from noisyjax.sweep.grid import Grid, RunSpec, trusted_rows
-from noisyjax.sweep.problem import Problem
-from noisyjax.sweep.sampling import Sampler
+from noisyjax.sweep.planning.corruption import CIFAR_KINDS
+from noisyjax.sweep.planning.problem import Problem
+from noisyjax.sweep.planning.sampling import Sampler
+from noisyjax.training.job import Job
+from noisyjax.training.recipe import Training
 
 DEFAULT_LEVELS = "default_levels"  # Marks a stored grid whose levels were not given.
 _RECIPE = 1  # Raise it when equal settings come to train differently, so that no folder mixes both.
@@ -40,7 +39,6 @@ class SweepConfig(TypedDict):
     grid: dict[str, Any]  # The latest.
     grids: list[dict[str, Any]]
     superseded: list[str]  # The runs of a user's earlier code, which no table shows.
-    first_release: bool  # Whether its methods are unguarded, and its table's dates unused.
     setup: dict[str, Any]
     matrices: dict[str, str]
     environment: dict[str, str]
@@ -57,22 +55,9 @@ def describe(
     earlier: SweepConfig | None,
 ) -> SweepConfig:
     """The configuration of a sweep, whose folder may have an `earlier` one."""
-    notes, noisy_test = list(problem.notes), problem.test_is_noisy
-    if any(spec.gamma not in (None, 1) and not trusted_rows(spec) for spec in specs):
-        notes.append("Without trusted training rows gamma only scales the loss, which Adam undoes.")
-    if earlier and earlier["test_labels_are_noisy"] and problem.no_true_labels and not noisy_test:
-        noisy_test = True
-        notes.append(
-            "The runs whose test_labels are noisy are from before noise was added. They predict "
-            "those labels through their Q."
-        )
-    notes += [
-        f"The level of {name} is the share moved within five of the ten classes, so about half as "
-        "many labels are wrong in all. realised_noise has the true share."
-        for name in CIFAR_KINDS
-        if name in sampler.noise.names
-    ]
-    # Each run has its own rates. A folder keeps the first that it had, on which its ids rest.
+    began_noisy = bool(earlier and earlier["test_labels_are_noisy"] and problem.no_true_labels)
+    noisy_test = problem.test_is_noisy or began_noisy
+    # Each run has its own rates. A folder keeps the first that it had.
     rates = {k: earlier["setup"][k] for k in ("learning_rate", "weight_decay")} if earlier else {}
     records = [_record(grid, job.training) for grid in grids]
     stored = earlier["grids"] if earlier else []
@@ -89,11 +74,10 @@ def describe(
         row_shape=list(problem.shape),
         test_rows=len(problem.test_labels),
         test_labels_are_noisy=noisy_test,
-        notes=notes,
+        notes=[*problem.notes, *_notes(specs, noisy_test and not problem.test_is_noisy)],
         grid=records[-1],
         grids=[*others, *records],
         superseded=earlier["superseded"] if earlier else [],
-        first_release=bool(earlier and earlier["first_release"]),
         setup={
             "recipe": _RECIPE,
             "data": problem.digest(problem.truth_known and not noisy_test),
@@ -107,6 +91,21 @@ def describe(
         },
         environment=environment(),
     )
+
+
+def _notes(specs: Collection[RunSpec], has_both_tests: bool) -> Iterator[str]:
+    if any(spec.gamma not in (None, 1) and not trusted_rows(spec) for spec in specs):
+        yield "Without trusted training rows gamma only scales the loss, which Adam undoes."
+    if has_both_tests:
+        yield (
+            "The runs whose test_labels are noisy are from before noise was added. They predict "
+            "those labels through their Q."
+        )
+    for name in sorted({spec.noise for spec in specs} & {*CIFAR_KINDS}):
+        yield (
+            f"The level of {name} is the share moved within five of the ten classes, so about half "
+            "as many labels are wrong in all. realised_noise has the true share."
+        )
 
 
 def noise_record(kind: Any) -> Any:
@@ -138,27 +137,6 @@ def _record(grid: Grid, training: Training) -> dict[str, Any]:
 
 
 def run_id(config: SweepConfig, spec: RunSpec) -> str:
-    """The hash of all that a run's result depends on.
-
-    What came after the first release counts only where it departs from what that release did,
-    so that a new setting orphans no stored run.
-    """
-    setup, place = config["setup"], vars(spec)
-    facts: list[Any] = [
-        {key: setup[key] for key in first_release.SETUP_KEYS},
-        config["matrices"].get(spec.noise),
-        {key: place[key] for key in first_release.SPEC_KEYS},
-    ]
-    if news := departures(setup, spec):
-        facts.append(news)
+    """The hash of all that a run's result depends on."""
+    facts = [config["setup"], config["matrices"].get(spec.noise), vars(spec)]
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
-
-
-def departures(setup: dict[str, Any], spec: RunSpec) -> dict[str, Any]:
-    """The settings of a run that the first release could not have had."""
-    usual = {f.name: f.default for kind in (Training, RunSpec) for f in dataclasses.fields(kind)}
-    usual |= {name: setup[name] for name in ("learning_rate", "weight_decay")}
-    usual |= {"params": (*first_release.implied_params(vars(spec), setup).items(),)}
-    later = {k: v for k, v in setup.items() if k not in first_release.SETUP_KEYS}
-    later |= {k: v for k, v in vars(spec).items() if k not in (*first_release.SPEC_KEYS, "oracle")}
-    return {k: v for k, v in later.items() if json.dumps(v) != json.dumps(usual[k])}

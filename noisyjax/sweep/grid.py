@@ -130,6 +130,7 @@ class RunSpec:
     Attributes:
         params: The name and the value of each field of the method.
         oracle: Whether the method was told the true noise.
+        revision: That of a built-in method's code.
         method_code: A hash of what a user's method computes.
         noise_code: A hash of the labels that a user's noise function gave.
     """
@@ -148,6 +149,7 @@ class RunSpec:
     weight_decay: float | None = None
     params: tuple[tuple[str, Any], ...] = ()
     oracle: bool = False
+    revision: int = 1
     method_code: str | None = None
     noise_code: str | None = None
 

@@ -10,25 +10,29 @@ import pandas as pd
 
 from noisyjax.errors import InputError, check_choice
 from noisyjax.methods import METHODS
-from noisyjax.report.latex import latex_table
-from noisyjax.report.names import named
-from noisyjax.report.statistics import breaking_points
-from noisyjax.storage import first_release
 from noisyjax.sweep.config import SweepConfig
 from noisyjax.sweep.grid import RunSpec
-from noisyjax.trained import TrainedModel
+from noisyjax.sweep.report.captions import named
+from noisyjax.sweep.report.latex import latex_table
+from noisyjax.sweep.report.statistics import breaking_points
+from noisyjax.training.trained import TrainedModel
 
+_PLACE = (
+    *("method", "noise", "noise_level", "seed", "train_size", "clean_size", "clean_use"),
+    *("alpha", "gamma", "penalty"),
+)
 _SCORES = ("realised_noise", "test_accuracy", "q_error", "q_error_before_refit")
 _ACCURACIES = ("test_accuracy", "selected_accuracy", "last_ten_accuracy")
 _IDENTITY = 0.95  # The mean diagonal from which a Q counts as the identity.
 _RISEN = 1.2  # Times its lowest value.
 _RATES = ("learning_rate", "weight_decay")
 _COLUMNS = {
-    *first_release.SPEC_KEYS,
+    *_PLACE,
     *_SCORES,
     *_ACCURACIES,
     *_RATES,
     *("ambiguous_rows", "oracle", "test_labels", "status", "run_id", "breaking_point", "warning"),
+    "noisyjax",
 } - {"alpha", "penalty"}
 
 
@@ -106,6 +110,11 @@ class RunResult:
         return None
 
     @property
+    def release(self) -> str:
+        """The version of noisyjax that trained it."""
+        return self.environment["noisyjax"]
+
+    @property
     def diverged(self) -> bool:
         """Whether its loss, its weights or its predictions stopped being finite."""
         return self.status.startswith("diverged")
@@ -139,7 +148,7 @@ class SweepResult:
         """A row per run, as in `results.csv`. Each field of a method is a column."""
         noisy = self.config["test_labels_are_noisy"]
         table = pd.DataFrame(
-            {name: getattr(run.spec, name) for name in first_release.SPEC_KEYS}
+            {name: getattr(run.spec, name) for name in _PLACE}
             | {name: getattr(run, name) for name in _SCORES}
             | {
                 "ambiguous_rows": len(run.ambiguous["row"]) if run.ambiguous else None,
@@ -150,7 +159,7 @@ class SweepResult:
             }
             | {name: getattr(run, name) for name in _ACCURACIES}
             | {name: getattr(run.spec, name) for name in _RATES}
-            | {"warning": run.warning}
+            | {"warning": run.warning, "noisyjax": run.release}
             | _field_columns(run.spec)
             for run in self.runs
         )

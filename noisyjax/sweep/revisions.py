@@ -1,10 +1,37 @@
-"""Keeping the runs of a user's earlier code out of the curves of today's."""
+"""Which stored runs still stand for a method, when its code has changed since they trained."""
 
+import dataclasses
 from collections.abc import Collection, Iterable
 
 from noisyjax.sweep.grid import RunSpec
+from noisyjax.sweep.planning.sampling import Sampler
 from noisyjax.sweep.results import RunResult
-from noisyjax.sweep.sampling import Sampler
+
+
+def still_to_train(specs: Collection[RunSpec], stored: Collection[RunSpec]) -> list[RunSpec]:
+    """Runs of a built-in method's earlier revision serve until that method needs any new run."""
+
+    def place(spec: RunSpec) -> RunSpec:
+        return dataclasses.replace(spec, revision=0)
+
+    filled = {*map(place, stored)}
+    renewed = {spec.method for spec in specs if spec in stored or place(spec) not in filled}
+    return [spec for spec in specs if spec not in stored and spec.method in renewed]
+
+
+def told_apart(runs: Collection[RunResult]) -> list[RunResult]:
+    """Beside runs of a method's later revision, the earlier ones are named after their release."""
+    latest = {run.spec.method: run.spec.revision for run in sorted(runs, key=_revision)}
+
+    def named(run: RunResult) -> RunResult:
+        spec = dataclasses.replace(run.spec, method=f"{run.spec.method} ({run.release})")
+        return dataclasses.replace(run, spec=spec)
+
+    return [run if _revision(run) == latest[run.spec.method] else named(run) for run in runs]
+
+
+def _revision(run: RunResult) -> int:
+    return run.spec.revision
 
 
 def superseded(

@@ -1,0 +1,1 @@
+"""Rows in, held-out probabilities out."""

@@ -1,0 +1,1 @@
+"""An audit's files, and corrected copies."""

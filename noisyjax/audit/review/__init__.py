@@ -1,0 +1,1 @@
+"""Verified rows, and the page on which a person decides them."""

@@ -1,0 +1,144 @@
+"""The data behind the review in an audit's page. The scripts in `web/` show it."""
+
+import hashlib
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from noisyjax.audit.findings import Findings
+from noisyjax.audit.review.verified import NO_CLASS_CELL
+from noisyjax.data.dataset import Dataset, originals
+from noisyjax.data.images.thumbnails import pictures
+from noisyjax.data.labels.encoding import UNLABELLED
+from noisyjax.data.tables.columns import texts_of
+from noisyjax.data.tables.roles import UNSHOWN, Role
+from noisyjax.storage.spreadsheet import escape_formula
+
+TEMPLATE = Path(__file__).with_name("web") / "audit.html"
+_SCRIPTS = ("dom", "store", "decisions", "others", "export", "card", "picker", "decided", "review")
+MODULES = [TEMPLATE.with_name("scripts") / f"{name}.js" for name in _SCRIPTS]
+_FEWEST_SUSPECTS, _MOST_SUSPECTS = 50, 2000
+_PAST_THE_CUT = 1.25  # Times the flagged rows. Some wrong labels lie just under the cut.
+_MOST_UNLABELLED, _MOST_VERIFIED = 500, 1000
+_MOST_TYPICAL, _TYPICAL_PER_CLASS = 1000, 4
+_MOST_COLUMNS, _LONGEST_CELL, _MOST_VOTES = 60, 300, 100
+_MOST_KEYS = 200_000  # With more rows, a page knows only those that it shows, and the verified.
+_SKIP = -2  # As in decisions.js, where -1 is none of the classes.
+
+
+def review_data(found: Findings) -> dict[str, Any]:
+    """Rows go by their place in the data, and classes by their number."""
+    data, table, verified = found.case.data, found.result.labels, found.verified
+    unchecked = table[(table["verified"] == 0) & (table["skipped"] == 0)]
+    judged, bare = (unchecked[unchecked["p_wrong"].isna() == gap] for gap in (False, True))
+    count = int(np.clip(_PAST_THE_CUT * judged["flagged"].sum(), _FEWEST_SUSPECTS, _MOST_SUSPECTS))
+    sample = found.result.to_verify.index
+    queues = {
+        "suspects": [*judged.index[:count], *bare.index[:_MOST_UNLABELLED]],
+        "deciding": found.result.to_settle.index,
+        "random": sample.difference(verified.rows[verified.random], sort=False),
+    }
+    filed = [
+        *zip(verified.rows, verified.labels, verified.random, strict=True),
+        *((row, _SKIP, row in verified.passed) for row in verified.skipped),
+    ]
+    typical = _typical(found)
+    groups = [*queues.values(), *typical, [row for row, *_ in filed[:_MOST_VERIFIED]]]
+    rows = np.array(list(dict.fromkeys(row for some in groups for row in some)), int)
+    known = np.arange(len(data.y))
+    if len(known) > _MOST_KEYS:
+        known = np.union1d(rows, [row for row, *_ in filed]).astype(int)
+    keys = dict(zip(known.tolist(), found.case.fingerprints[known], strict=True))
+    columns, views = row_views(found, rows)
+    top = found.reading.evidence.top_two.classes[:, 0]
+    suggested = np.where(data.y == UNLABELLED, top, found.reading.evidence.rival)
+    in_order = table.sort_index()
+    p_wrong, flagged = (
+        in_order["p_wrong"].round(3).fillna(-1).to_numpy(),
+        in_order["flagged"].to_numpy(),
+    )
+    population = _short_hash(sorted(found.case.fingerprints[:]))
+    return {
+        "keys": list(keys.values()),
+        "ids": [escape_formula(str(x)) for x in data.ids[known]],
+        "population": population,
+        "sample": _short_hash(found.case.fingerprints[sample.to_numpy()]),
+        "question": _short_hash((population, found.question[1:], sorted(data.classes))),
+        "title": found.question.title,
+        "madeFor": str(found.question),
+        "exportName": _export_name(data),
+        "verified": [[keys[row], int(label), bool(random)] for row, label, random in filed],
+        "classes": data.classes,
+        "classCells": [escape_formula(name) for name in data.classes],
+        "noneCell": NO_CLASS_CELL,
+        "columns": columns,
+        "queues": {name: [*map(int, some)] for name, some in queues.items()},
+        "typical": typical,
+        "rows": {
+            row: {
+                "key": keys[row],
+                "id": str(data.ids[row]),
+                "given": int(data.y[row]),
+                "suggested": int(suggested[row]),
+                "p": float(p_wrong[row]),
+                "flagged": int(flagged[row]),
+            }
+            | view
+            for row, view in zip(rows.tolist(), views, strict=True)
+        },
+    }
+
+
+def _export_name(data: Dataset) -> str:
+    words = ["verified", Path(data.name).stem, data.source.label_column or "votes"]
+    return "-".join(re.sub(r"\W+", "_", word).strip("_")[:60] for word in words) + ".csv"
+
+
+def _short_hash(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
+
+
+def _typical(found: Findings) -> list[list[int]]:
+    """For each class, distinct rows on whose label the model is most sure."""
+    data, classes = found.case.data, len(found.case.data.classes)
+    rows = pd.DataFrame(
+        {"y": data.y, "p": found.reading.evidence.p_label, "group": found.case.duplicates.groups}
+    )
+    rows = rows[found.result.labels["flagged"].sort_index().to_numpy() == 0]
+    rows = rows.sort_values("p", ascending=False, kind="stable").drop_duplicates("group")
+    best = rows.groupby("y").head(int(np.clip(_MOST_TYPICAL // classes, 1, _TYPICAL_PER_CLASS)))
+    return [best.index[best["y"] == k].tolist() for k in range(classes)]
+
+
+def row_views(found: Findings, rows: np.ndarray) -> tuple[list[str], list[dict[str, Any]]]:
+    """The names of some columns, and each row's `picture`, `text`, `cells` and `votes`."""
+    data, parts, columns = found.case.data, dict[str, list[Any]](), list[str]()
+    if data.source.photos is not None or data.x.ndim == 4:
+        shown = pictures(originals(data), rows, data.source.grey_levels)
+        parts["picture"] = [shown.get(row, "") for row in rows]
+    elif len(rows):
+        cells = _cells(data, rows).iloc[:, :_MOST_COLUMNS].astype("str").fillna("")
+        columns = list(cells.columns)
+        parts["cells"] = [[x[:_LONGEST_CELL] for x in row] for row in cells.to_numpy().tolist()]
+    if data.source.text_encoding and data.source.table:
+        some = data.source.table().iloc[data.origin[rows]]
+        parts["text"] = texts_of(data.name, some, data.columns).tolist()
+    if crowd := found.reading.crowd:
+        votes, cast = crowd.ballots, {row: list[Any]() for row in rows.tolist()}
+        for i in np.flatnonzero(np.isin(votes.row, rows)):
+            cast[votes.row[i]].append([crowd.names[votes.annotator[i]], int(votes.label[i])])
+        parts["votes"] = [cast[row][:_MOST_VOTES] for row in rows.tolist()]
+    return columns, [{name: part[i] for name, part in parts.items()} for i in range(len(rows))]
+
+
+def _cells(data: Dataset, rows: np.ndarray) -> pd.DataFrame:
+    if not data.source.table:
+        x = data.x[rows]
+        return pd.DataFrame(
+            x if (x != x[0]).any() and data.source.sparse is None else x[:, :0]
+        ).add_prefix("x")
+    shown = [c.name for c in data.columns if c.role != Role.TEXT and c.role not in UNSHOWN]
+    return data.source.table().iloc[data.origin[rows]][shown]

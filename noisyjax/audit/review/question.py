@@ -1,0 +1,87 @@
+"""Which question an audit asks of its rows, so that decisions never reach another one.
+
+Equal ids or contents are not enough: the same photos may be labelled for "is it an animal" and for
+"can it fly". What tells the two apart is the labels themselves. So an export carries a sketch of
+them (a SimHash), from which the correlation with another set of labels can be estimated. It stays
+high when some labels are corrected or rows are added.
+"""
+
+import hashlib
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from noisyjax.audit.review.fingerprints import Fingerprints, goes_by_content
+from noisyjax.data.dataset import Dataset
+
+MADE_FOR = "made_for"  # The name of the column that holds it.
+_BITS, _AT_ONCE = 256, 2**14
+# The least share of the correlation that one question would give, and three standard errors.
+_ALIKE, _MARGIN = 0.7, 0.3
+_FORM = re.compile(r"(.*) #(\d+)-([0-9a-f]{8})-([0-9a-f]{8})-([0-9a-f]{64})", re.DOTALL)
+
+
+class Question(NamedTuple):
+    """As text it fits one cell."""
+
+    title: str  # For a person to read.
+    labels: int  # How many labels, or votes, the sketch holds.
+    column: str  # A hash of the label column's name.
+    layout: str  # A hash of all columns' names.
+    sketch: str
+
+    def __str__(self) -> str:
+        return f"{self.title} #{self.labels}-{self.column}-{self.layout}-{self.sketch}"
+
+    @classmethod
+    def parse(cls, text: str) -> "Question | None":
+        """Undoes `str`."""
+        found = _FORM.fullmatch(text.strip())
+        return cls(found[1], int(found[2]), found[3], found[4], found[5]) if found else None
+
+    @classmethod
+    def of(cls, data: Dataset, fingerprints: Fingerprints) -> "Question":
+        """The question that the data's labels answer, or else its votes."""
+        column, votes = data.source.label_column, data.source.votes
+        rows, labels, classes = np.arange(len(data.y)), data.y, data.classes
+        if votes and column is None:
+            rows = pd.Index(data.origin).get_indexer(votes.places)
+            labels, classes = votes.label, votes.classes
+        keys = np.array(fingerprints[:], object) if goes_by_content(data) else data.ids
+        kept = (rows >= 0) & (labels >= 0)
+        return cls(
+            f"the {'votes' if column is None else f'column {column}'} of {Path(data.name).name}",
+            int(kept.sum()),
+            _hash(str(column).casefold())[:4].hex(),
+            _hash(sorted(c.name.casefold() for c in data.columns))[:4].hex(),
+            _sketch(keys[rows[kept]], labels[kept], classes),
+        )
+
+    def matches(self, other: "Question") -> bool:
+        """Whether the labels are as alike as those of one question, at their two sizes."""
+        differing = (int(self.sketch, 16) ^ int(other.sketch, 16)).bit_count()
+        fewer, more = sorted([self.labels, other.labels])
+        best = np.sqrt(fewer / max(more, 1))
+        alike = np.cos(np.pi * differing / _BITS) >= min(_ALIKE * best, best - _MARGIN)
+        return self.column == other.column and bool(alike)
+
+
+def _hash(value: object, size: int = 32) -> bytes:
+    return hashlib.shake_256(repr(value).encode()).digest(size)
+
+
+def _sketch(keys: np.ndarray, labels: np.ndarray, classes: tuple[str, ...]) -> str:
+    """The signs of random projections of the centred one-hot labels."""
+    codes = np.array([np.frombuffer(_hash(name.casefold(), _BITS), np.uint8) for name in classes])
+    centred = codes - np.bincount(labels, minlength=len(classes)) @ codes / max(len(labels), 1)
+    seeds = pd.util.hash_array(keys, categorize=False)
+    total = np.zeros(_BITS)
+    for first in range(0, len(seeds), _AT_ONCE):
+        some = slice(first, first + _AT_ONCE)
+        words = pd.util.hash_array((seeds[some, None] + np.arange(4, dtype=np.uint64)).ravel())
+        signs = np.unpackbits(words.astype("<u8").view(np.uint8)).reshape(-1, _BITS) - 0.5
+        total += np.einsum("nb,nb->b", signs, centred[labels[some]])
+    return np.packbits(total > 0).tobytes().hex()

@@ -1,0 +1,61 @@
+"""Noticing verified rows whose row numbers belong to another version of the table."""
+
+import numpy as np
+import scipy
+
+from noisyjax.audit.review.verified import Verified
+from noisyjax.audit.scoring.evidence import Evidence
+from noisyjax.data.dataset import Dataset
+from noisyjax.data.labels.encoding import UNLABELLED
+from noisyjax.errors import InputError
+
+_SURE_ODDS = -2.0  # Log odds of a wrong label, under which a person seldom overturns it.
+_OVERTURNED = 0.15  # A generous figure for how often.
+_ONLY_CORRECTIONS = 0.95
+_DECISIVE = np.log(1e3)  # A likelihood ratio.
+_MOST_SHIFT = 50
+
+
+def check_row_numbers(data: Dataset, evidence: Evidence, verified: Verified) -> None:
+    """Refuses labels that, from some row on, have no more to do with their rows than chance.
+
+    Those of the right table agree with nearly all labels of which the model is sure too.
+    """
+    sure = (evidence.log_odds < _SURE_ODDS) & (evidence.top_two.classes[:, 0] == data.y)
+    kept = sure[verified.rows] & verified.by_number & (verified.labels >= 0)
+    rows, labels = verified.rows[kept], verified.labels[kept]
+    if not evidence.informative or not len(rows):
+        return
+    shares = np.bincount(data.y[data.y != UNLABELLED]) / np.sum(data.y != UNLABELLED)
+    overturned, chance = labels != data.y[rows], shares[labels]
+    stale = np.where(
+        overturned, np.log((1 - chance) / _OVERTURNED), np.log(chance / (1 - _OVERTURNED))
+    )
+    from_here = stale[::-1].cumsum()[::-1]
+    first = from_here.argmax()
+    rows, labels, overturned = rows[first:], labels[first:], overturned[first:]
+    if from_here[first] < _DECISIVE:
+        return
+    # A list of corrections overturns every label, and swapped classes follow a pattern.
+    explained = overturned.mean() >= _ONLY_CORRECTIONS or _related(data.y[rows], labels)
+    if _fit_shifted(data, verified, rows[0], shares) or not explained:
+        raise InputError(
+            f"The verified rows seem made for another version of {data.name}: from row "
+            f"{data.ids[rows[0]]} on, they overturn {overturned.sum()} of {len(rows)} labels of "
+            "which the model is sure. Row numbers shift when rows are added, removed or sorted. "
+            "Audit the table that they were made for, or give both files the same ids."
+        )
+
+
+def _related(given: np.ndarray, verified: np.ndarray) -> bool:
+    counts = scipy.stats.contingency.crosstab(given, verified).count
+    return scipy.stats.chi2_contingency(counts).pvalue < 1e-3
+
+
+def _fit_shifted(data: Dataset, verified: Verified, first: int, shares: np.ndarray) -> bool:
+    """Whether the labels match those of the rows a few places up or down, far beyond chance."""
+    rows, labels = (side[verified.rows >= first] for side in (verified.rows, verified.labels))
+    shifts = np.arange(-_MOST_SHIFT, _MOST_SHIFT + 1)[:, None]
+    matches = (data.y[(rows + shifts) % len(data.y)] == labels).sum(1)
+    beyond = scipy.stats.binom.sf(matches.max() - 1, len(rows), shares[labels].mean()) < 1e-6
+    return beyond and matches.max() > 2 * matches[_MOST_SHIFT]

@@ -1,0 +1,1 @@
+"""Held-out probabilities in; the share, p_wrong and flags out."""

@@ -1,0 +1,160 @@
+"""From free text to features: a sentence encoder's embeddings, or hashed character n-grams."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import scipy
+
+from noisyjax.data.dataset import Dataset, with_source
+from noisyjax.data.encoders import bert
+from noisyjax.data.encoders.hub import NO_ENCODER, ModelFiles, find_files, unusable
+from noisyjax.data.images.content_cache import open_cache
+from noisyjax.data.provenance import Encoding
+from noisyjax.data.tables.columns import texts_of
+from noisyjax.data.tables.roles import MAX_CHARACTERS
+from noisyjax.memory import check_size
+from noisyjax.progress import progress_bar
+
+DEFAULT_TEXT_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+# A text is encoded in windows, which are averaged. Sentence encoders train on about this length.
+WINDOW_TOKENS = 128
+MAX_TOKENS = 16 * WINDOW_TOKENS
+
+_FILES = ("config.json", "tokenizer.json", "model.safetensors")
+_RECIPE = 2  # Raise it when equal files come to give other embeddings.
+_HASHED, _MOST_HASHED_CELLS = 1024, 2**27
+_HASHED_CHARACTERS = 2000  # In a window. A longer one would fill every bucket.
+_LENGTH_STEP = 16  # Texts are padded to a multiple of this, so that few programs serve.
+_CPU_TOKENS, _ACCELERATOR_TOKENS = 2**10, 2**15  # Per batch.
+_TEXTS_AT_ONCE = 2048
+
+
+class Encoded(NamedTuple):
+    """The features of N texts."""
+
+    x: np.ndarray  # [N, D] float32.
+    encoding: Encoding
+    cut: np.ndarray  # [N] bool, the texts that had more tokens than were read.
+
+
+def with_text(data: Dataset, encoder: str | None, progress: bool) -> Dataset:
+    """Appends the features of a table's text columns to those of its other columns."""
+    assert data.source.table is not None
+    texts = texts_of(data.name, data.source.table(), data.columns)[data.origin]
+    encoder, size = encoder or DEFAULT_TEXT_ENCODER, MAX_TOKENS
+    limit = f"{MAX_TOKENS:,} tokens or {MAX_CHARACTERS:,} characters"
+    if encoder.lower() == NO_ENCODER:
+        size = _HASHED if len(texts) * _HASHED <= _MOST_HASHED_CELLS else _HASHED // 8
+        limit = f"{MAX_CHARACTERS:,} characters"
+    x, encoding, cut = encode_texts(texts, encoder, progress, size)
+    notes = [*data.source.notes]
+    if count := np.sum(cut | [len(text) >= MAX_CHARACTERS for text in texts]):
+        notes.append(f"{count:,} of {len(texts):,} texts are read only up to the limit of {limit}.")
+    others = data.x[:][:, : sum(column.width for column in data.columns)]
+    data = dataclasses.replace(data, x=np.hstack([others, x]))
+    return with_source(data, text_encoding=encoding, notes=notes)
+
+
+def encode_texts(
+    texts: np.ndarray, encoder: str, progress: bool, size: int = WINDOW_TOKENS
+) -> Encoded:
+    """Only uncached texts are encoded. `size` is the most tokens to read or, with no encoder, D."""
+    check_size(f"The features of {len(texts):,} texts", 4 * len(texts) * min(size, _HASHED))
+    if encoder.lower() == NO_ENCODER:
+        cut = np.zeros(len(texts), bool)
+        return Encoded(_hashed(texts, size), Encoding(NO_ENCODER, size, ""), cut)
+    files = find_files(encoder, _FILES, "use the text's own n-grams")
+    keys = [hashlib.sha256(text.encode(errors="replace")).digest() for text in texts]
+    with open_cache("texts", "-".join([str(_RECIPE), str(size), *files.digests])) as cache:
+        new = {key: text for key, text in zip(keys, texts, strict=True) if cache.get(key) is None}
+        waiting = list(new)
+        with progress_bar(f"encoding {len(new):,} texts", len(new), progress and bool(new)) as bar:
+            for rows, found in _embed(files, list(new.values()), size) if new else ():
+                cache.put(zip((waiting[row] for row in rows), map(bytes, found), strict=True))
+                bar.update(len(rows))
+        x = np.stack([np.frombuffer(cache.get(key) or b"", "<f4") for key in keys])
+    return Encoded(x[:, :-1], Encoding(files.name, size, files.digests[-1]), x[:, -1] > 0)
+
+
+def _hashed(texts: np.ndarray, width: int) -> np.ndarray:
+    """Character n-grams need no word breaks, so they serve any language."""
+    from sklearn.feature_extraction.text import HashingVectorizer  # It is slow to import.
+
+    hashing = HashingVectorizer(
+        analyzer="char_wb", ngram_range=(2, 4), n_features=width, binary=True, dtype=np.float32
+    )
+    rows, windows, shares = [], [], []
+    for row, text in enumerate(texts):
+        for start in range(0, len(text) or 1, _HASHED_CHARACTERS):
+            rows.append(row)
+            windows.append(text[start : start + _HASHED_CHARACTERS])
+            shares.append(len(windows[-1]) / (len(text) or 1))
+    means = scipy.sparse.csr_array((shares, (rows, range(len(rows)))), dtype=np.float32)
+    return (means @ hashing.transform(windows)).toarray()
+
+
+def _embed(
+    files: ModelFiles, texts: Sequence[str], size: int
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Texts as they are finished: their places, and each one's embedding with a 1 if it was cut."""
+    import tokenizers
+
+    try:
+        config = json.loads(files.paths[0].read_bytes())
+        network, params, vocabulary = bert.build(config, files.weights("bert"))
+        tokenizer = tokenizers.Tokenizer.from_file(str(files.paths[1]))
+    except Exception as error:  # The files are the user's, and may be wrong in any way.
+        raise unusable(files.name, error) from error
+    longest, most = min(WINDOW_TOKENS, network.longest), size // WINDOW_TOKENS
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    params, program = jax.device_put({"params": params}), jax.jit(network.apply)
+
+    def encode(ids: np.ndarray) -> np.ndarray:
+        return np.asarray(program(params, vocabulary[ids], ids >= 0))
+
+    for first in range(0, len(texts), _TEXTS_AT_ONCE):
+        split = _windows(tokenizer, texts[first : first + _TEXTS_AT_ONCE], longest)
+        cut = np.array([len(windows) > most for windows in split])
+        tokens = [window for windows in split for window in windows[:most]]
+        left = np.array([min(len(windows), most) for windows in split])
+        owner, weight = np.repeat(range(len(split)), left), np.array([*map(len, tokens)], float)
+        sums, totals = np.zeros((len(split), vocabulary.shape[1])), np.bincount(owner, weight)
+        for rows, found in _in_batches(encode, tokens, longest):
+            np.add.at(sums, owner[rows], weight[rows, None] * found)
+            np.subtract.at(left, owner[rows], 1)
+            done = np.unique(owner[rows][left[owner[rows]] == 0])
+            means = sums[done] / totals[done, None]
+            yield first + done, np.column_stack([means, cut[done]]).astype("<f4")
+
+
+def _windows(tokenizer: Any, texts: Sequence[str], longest: int) -> list[list[list[int]]]:
+    """For each text, the tokens of each of its windows, between the encoder's special ones."""
+    found = []
+    for whole in tokenizer.encode_batch(texts):
+        ids, inner = whole.ids, [i for i, own in enumerate(whole.sequence_ids) if own is not None]
+        start, end = (inner[0], inner[-1] + 1) if inner else (0, 0)
+        head, body, tail = ids[:start], ids[start:end], ids[end:]
+        room = longest - len(head) - len(tail)
+        found.append([head + body[i : i + room] + tail for i in range(0, len(body) or 1, room)])
+    return found
+
+
+def _in_batches(
+    encode: Callable[[np.ndarray], np.ndarray], tokens: Sequence[list[int]], longest: int
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Batches of windows of like length, as their places and their embeddings."""
+    budget = _CPU_TOKENS if jax.default_backend() == "cpu" else _ACCELERATOR_TOKENS
+    lengths = np.array([min(len(x) + -len(x) % _LENGTH_STEP, longest) for x in tokens])
+    for length in np.unique(lengths):
+        alike, size = np.flatnonzero(lengths == length), budget // length
+        for rows in np.split(alike, range(size, len(alike), size)):
+            ids = np.full((size, length), -1)
+            for line, row in zip(ids, np.resize(rows, size), strict=True):
+                line[: len(tokens[row])] = tokens[row]
+            yield rows, encode(ids)[: len(rows)]

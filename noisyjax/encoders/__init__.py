@@ -1,1 +1,0 @@
-"""Pretrained networks that turn images and text into embeddings."""

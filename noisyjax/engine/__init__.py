@@ -1,1 +1,0 @@
-"""Many runs at once: devices, waves and checkpoints. It knows no sweep, audit or method."""

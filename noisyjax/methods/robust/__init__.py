@@ -1,0 +1,1 @@
+"""Methods whose loss or inputs resist wrong labels."""

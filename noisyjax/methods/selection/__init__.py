@@ -1,0 +1,1 @@
+"""Methods that set suspect rows aside."""

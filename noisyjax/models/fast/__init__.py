@@ -1,0 +1,1 @@
+"""Faster convolutions and pools under any module."""

@@ -1,0 +1,1 @@
+"""What the sweep's and the audit's pages share."""

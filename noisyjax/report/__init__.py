@@ -1,1 +1,0 @@
-"""Results in, tables, plots and pages out."""

@@ -1,0 +1,1 @@
+"""From the data and a grid to each run's rows and labels."""

@@ -1,0 +1,1 @@
+"""Data and a list of runs in, trained models out."""

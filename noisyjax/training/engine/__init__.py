@@ -1,0 +1,1 @@
+"""The waves that batch runs on devices, and their checkpoints."""

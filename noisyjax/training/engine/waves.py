@@ -1,0 +1,272 @@
+"""A wave: runs that train side by side, are scored on the way, and are saved together."""
+
+import dataclasses
+import hashlib
+import itertools
+import math
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding
+
+from noisyjax.core.seeds import batch_positions
+from noisyjax.models.network import (
+    CONVOLUTIONS,
+    Ensemble,
+    Network,
+    Variables,
+    predict,
+    with_convolutions,
+)
+from noisyjax.training import step as one
+from noisyjax.training.engine import faults
+from noisyjax.training.engine.checkpoints import Checkpoints, Snapshot
+from noisyjax.training.engine.convolutions import choose_convolutions
+from noisyjax.training.engine.evaluation import (
+    MAX_PATH_CLASSES,
+    Monitor,
+    classify,
+    classify_fully,
+    score_monitors,
+    score_test_rows,
+)
+from noisyjax.training.engine.feed import BatchSource
+from noisyjax.training.engine.programs import (
+    BY_RUN,
+    batched,
+    batched_training,
+    batched_weights,
+    lanes_alike,
+)
+from noisyjax.training.engine.sizing import MAX_REFIT_CELLS, steps_per_call
+from noisyjax.training.step import BatchIndices, Lane, Plan
+
+_WAY = "convolutions"
+_MONITOR_ROWS = 512  # Monitored rows are padded to a multiple of this, so that few programs serve.
+
+
+class Shared(NamedTuple):
+    """What all waves of a job use."""
+
+    mesh: Mesh
+    train: BatchSource
+    test: tuple[BatchSource, np.ndarray] | None  # With its labels.
+    checkpoints: Checkpoints | None
+
+
+class Outcome(NamedTuple):
+    """What one run leaves behind, on the host."""
+
+    variables: Variables
+    curve: dict[str, np.ndarray]  # Arrays over the points of the learning curve.
+    fault: np.ndarray  # [2], as in `faults.no_faults`.
+    q: Any = None  # [K, K], if the method has one.
+    q_before_refit: Any = None
+
+
+class Wave:
+    """Runs of one group that advance together. Lanes never touch: a NaN stays in its own."""
+
+    def __init__(self, shared: Shared, plan: Plan, lanes: Sequence[Lane], size: int) -> None:
+        """Starts from the last checkpoint."""
+        self._shared, self._count = shared, len(lanes)
+        self._lanes = [*lanes, *[lanes[-1]] * (size - len(lanes))]
+        inputs, _ = shared.train.fetch(np.zeros(1, int))
+        snapshot = None
+        if checkpoints := shared.checkpoints:
+            self._name = _name(plan, self._lanes)
+            snapshot = checkpoints.latest(self._name)
+        earlier = CONVOLUTIONS[snapshot[_WAY]] if snapshot else None
+        self._way = choose_convolutions(plan, inputs.x.shape[1:], shared.mesh, size, earlier)
+        self._plan = dataclasses.replace(
+            plan,
+            network=with_convolutions(plan.network, self._way),
+            training=dataclasses.replace(plan.training, convolutions=self._way),  # type: ignore[arg-type]
+        )
+        self._stacked: Lane = self._by_run(jax.tree.map(lambda *x: np.stack(x), *self._lanes))
+        model, sizes = plan.built_in_model, (plan.shape.classes, plan.method.networks)
+        first_weights = batched_weights(plan.network, model and f"{model} {sizes}", shared.mesh)
+        self._state: one.State = self._call(one.init, first_weights(inputs, self._stacked.seed))
+        self._chunk = steps_per_call(plan, inputs.x.shape[1:], shared.mesh)
+        self.step, self._shown = 0, 0
+        self._loss = np.zeros(size)  # Summed since the last point of the curve.
+        self._curve: dict[str, list[np.ndarray]] = {}
+        self._faults = faults.no_faults(size)
+        if snapshot:
+            self._restore(snapshot)
+
+    def advance(self, until: int, progress: Callable[[int], object]) -> None:
+        """Trains up to a step, telling `progress` of the run-steps done."""
+        shape, source = self._plan.shape, self._shared.train
+        alike = lanes_alike(self._lanes, self._shared.mesh)
+        train = batched_training(self._plan, self._shared.mesh, alike)
+        chunk = source.most_batches(len(self._lanes) * shape.batch_size, self._chunk)
+
+        def fetch(first: int) -> tuple[Any, BatchIndices]:
+            by_seed = {
+                seed: batch_positions(seed, shape.rows, shape.batch_size, first, chunk)
+                for seed in {int(lane.seed) for lane in self._lanes}
+            }
+            positions = np.stack([by_seed[int(lane.seed)] for lane in self._lanes])
+            rows = np.stack([lane.rows[by_seed[int(lane.seed)]] for lane in self._lanes])
+            inputs, places = source.fetch(rows)
+            return inputs, self._by_run(BatchIndices(positions, places))
+
+        inputs, indices = fetch(self.step)
+        while self.step < until:
+            if self._shared.checkpoints:
+                self._shared.checkpoints.offer(self._name, self.step, self._snapshot)
+            epoch_end = self._epoch_end()
+            last = min(self.step + chunk, until, epoch_end)
+            span = (np.int32(self.step), np.int32(last))
+            state, report = train(inputs, span, self._stacked, self._state, indices)
+            following = fetch(last) if last < until else (inputs, indices)  # While the chunk runs.
+            report = jax.device_get(report)
+            if (sought := faults.unhealthy(report) & (self._faults[:, 0] == faults.NONE)).any():
+                self._replay(train, inputs, indices, range(self.step, last), sought)
+            inputs, indices = following
+            self._state, self._loss, self.step = state, self._loss + report.loss, last
+            if last == epoch_end < shape.steps:
+                self._after_epoch()
+            progress((self.step - self._shown) * self._count)
+            self._shown = self.step
+
+    def complete(
+        self, monitors: Sequence[Mapping[str, Monitor]] | None, progress: Callable[[int], object]
+    ) -> list[Outcome]:
+        """Trains to the end. Given each run's `monitors`, it scores on the way, and finds Q."""
+        scored = monitors is not None
+        shape, q = self._plan.shape, None
+        points = min(self._plan.training.evaluations, shape.steps) if scored else 1
+        stops = np.linspace(0, shape.steps, points + 1).round().astype(int)
+        for begin, stop in itertools.pairwise(stops[len(self._curve.get("step", ())) :]):
+            self.advance(int(stop), progress)
+            q = self._call(one.transition_matrix, self._state) if scored else None
+            loss, self._loss = self._loss / (stop - begin), np.zeros_like(self._loss)
+            point = {"train_loss": loss, "step": np.full(len(loss), stop)} | self._score(q, scored)
+            point |= self._follow(q, monitors) if monitors and monitors[0] else {}
+            for name, values in point.items():
+                self._curve.setdefault(name, []).append(values)
+        curve = {name: np.stack(self._curve[name], axis=1) for name in point}
+        outcome = Outcome(self._state.variables, curve, self._faults, q)
+        if q is not None and self._plan.method.overrides("refit"):
+            rows = np.stack([lane.rows[: MAX_REFIT_CELLS // shape.classes] for lane in self._lanes])
+            p = self._predict(self._shared.train, rows, jax.nn.softmax)
+            outcome = outcome._replace(q=self._call(one.refit, q, p), q_before_refit=q)
+        host = jax.device_get(outcome)
+        return [jax.tree.map(lambda leaf, i=i: np.array(leaf[i]), host) for i in range(self._count)]
+
+    def _replay(
+        self,
+        train: Callable[..., Any],
+        inputs: Any,
+        indices: BatchIndices,
+        steps: range,
+        sought: np.ndarray,
+    ) -> None:
+        """Repeats a chunk from the current state, to find the faults of the `sought` lanes."""
+        gradient = batched(faults.gradient_is_finite, (self._plan,), self._shared.mesh, 2)
+
+        def starting_at(number: int) -> BatchIndices:
+            rolled = (np.roll(np.asarray(x), steps.start - number, 1) for x in indices)
+            return self._by_run(BatchIndices(*rolled))
+
+        def take_step(number: int, state: one.State) -> tuple[one.State, one.Report]:
+            span = (np.int32(number), np.int32(number + 1))
+            state, report = train(inputs, span, self._stacked, state, starting_at(number))
+            return state, jax.device_get(report)
+
+        def check(number: int, state: one.State) -> Any:
+            return gradient(inputs, np.int32(number), self._stacked, state, starting_at(number))
+
+        self._faults = faults.locate(self._faults, sought, steps, self._state, take_step, check)
+
+    def _score(self, q: Any, scored: bool) -> dict[str, np.ndarray]:
+        classes = self._plan.shape.classes
+        path = {"q": np.array(q)} if q is not None and classes <= MAX_PATH_CLASSES else {}
+        if not (scored and self._shared.test):
+            weights = jax.device_get(jax.tree.leaves(self._state.variables))
+            finite = [np.isfinite(leaf).reshape(len(leaf), -1).all(1) for leaf in weights]
+            return path | {"finite": np.all(finite, 0)}
+        source, labels = self._shared.test
+        found = self._predict(source, np.arange(len(labels)), classify, q)
+        return path | score_test_rows(found, labels, classes)
+
+    def _follow(self, q: Any, monitors: Sequence[Mapping[str, Monitor]]) -> dict[str, np.ndarray]:
+        lanes = [*monitors, *[monitors[-1]] * (len(self._lanes) - len(monitors))]
+        each = [np.concatenate([m.rows for m in own.values()]) for own in lanes]
+        most = _MONITOR_ROWS * math.ceil(max(1, *map(len, each)) / _MONITOR_ROWS)
+        rows = np.stack([np.pad(own, (0, most - len(own))) for own in each])
+        fully = self._plan.training.validation and self._plan.shape.classes <= MAX_PATH_CLASSES
+        found = self._predict(self._shared.train, rows, classify_fully if fully else classify, q)
+        return score_monitors(found, lanes)
+
+    def _epoch_end(self) -> int:
+        """The next step at which the method works between epochs, if it does."""
+        _, rows, size, steps, *_ = self._plan.shape
+        if not self._plan.method.overrides("after_epoch"):
+            return steps
+        return -(-(self.step * size // rows + 1) * rows // size)
+
+    def _after_epoch(self) -> None:
+        network, rows = self._plan.network, np.stack([lane.rows for lane in self._lanes])
+        members = [(network, self._state.variables)]
+        if isinstance(network, Ensemble):
+            members = [(network.member, Variables(*x)) for x in zip(*members[0][1], strict=True)]
+        logits = [self._predict(self._shared.train, rows, jnp.asarray, of=x) for x in members]
+        self._state = self._call(one.after_epoch, self._state, np.stack(logits, axis=1))
+
+    def _call(self, function: Callable[..., Any], *arrays: Any) -> Any:
+        return batched(function, (self._plan,), self._shared.mesh, 0)(self._stacked, *arrays)
+
+    def _predict(
+        self,
+        source: BatchSource,
+        rows: np.ndarray,
+        summary: Hashable,
+        *extra: Any,
+        of: tuple[Network, Variables] | None = None,
+    ) -> Any:
+        """Arrays [R, n, ...] on the host, for rows [n] that all lanes share, or for [R, n]."""
+        *lanes, count = rows.shape
+        network, variables = of or (self._plan.network, self._state.variables)
+        size = self._plan.shape.batch_size
+        batches = source.most_batches(size * math.prod(lanes), math.ceil(count / size))
+        rows = np.pad(rows, [(0, 0)] * len(lanes) + [(0, -count % (batches * size))])
+        program = batched(predict, (network, summary), self._shared.mesh, 2 - len(lanes))
+        parts: list[Any] = []
+        for some in np.moveaxis(rows.reshape(*lanes, -1, batches, size), -3, 0):
+            batch = source.fetch(some)
+            jax.block_until_ready(parts[-1:])  # Read one batch ahead, and no more.
+            parts.append(program(*batch, variables, *extra))
+        return jax.tree.map(lambda *leaves: np.concatenate(leaves, axis=1)[:, :count], *parts)
+
+    def _snapshot(self) -> Snapshot:
+        state = {f"state.{i}": np.asarray(x) for i, x in enumerate(jax.tree.leaves(self._state))}
+        curve = {f"curve.{name}": np.stack(points) for name, points in self._curve.items()}
+        way = np.array(CONVOLUTIONS.index(self._way))
+        place = {"step": np.array(self.step), "loss": self._loss, "faults": self._faults}
+        return place | {_WAY: way} | state | curve
+
+    def _restore(self, snapshot: Snapshot) -> None:
+        self.step, self._loss = int(snapshot["step"]), snapshot["loss"]
+        self._faults = snapshot["faults"]
+        self._curve = {k[6:]: list(v) for k, v in snapshot.items() if k.startswith("curve.")}
+        like, structure = jax.tree.flatten(self._state)
+        # NumPy stores bfloat16 as raw bytes.
+        typed = [snapshot[f"state.{i}"].view(leaf.dtype) for i, leaf in enumerate(like)]
+        self._state = self._by_run(jax.tree.unflatten(structure, typed))
+
+    def _by_run(self, tree: Any) -> Any:
+        return jax.device_put(tree, NamedSharding(self._shared.mesh, BY_RUN))
+
+
+def _name(plan: Plan, lanes: Sequence[Lane]) -> str:
+    """Tells a wave from the others of its folder, which fixes the data and the recipe."""
+    digest = hashlib.sha256(repr((plan.method.label, plan.shape.steps)).encode())
+    for leaf in jax.tree.leaves(lanes):
+        digest.update(np.asarray(leaf).tobytes())
+    return digest.hexdigest()[:16]

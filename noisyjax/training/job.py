@@ -1,0 +1,248 @@
+"""What all runs of a job share, and how each run becomes a program and arrays for the engine."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from noisyjax.core.counts import realised_q
+from noisyjax.core.inputs import Inputs
+from noisyjax.core.seeds import Stream, shuffled
+from noisyjax.data.dataset import Dataset
+from noisyjax.data.groups import row_groups
+from noisyjax.data.labels.encoding import UNLABELLED
+from noisyjax.data.scaling import input_scaling
+from noisyjax.data.streamed import Stored
+from noisyjax.errors import InputError
+from noisyjax.methods.base import Method, Prepared, Rows, RunInfo, Sample
+from noisyjax.methods.fields import MethodKind, MethodLike, as_method, float_fields
+from noisyjax.models.network import ensemble, in_precision
+from noisyjax.models.wrapping import Model, as_network, model_name, module_code
+from noisyjax.training.engine.evaluation import Monitor
+from noisyjax.training.engine.faults import judged
+from noisyjax.training.engine.waves import Outcome
+from noisyjax.training.inspection import explained, inspect_method
+from noisyjax.training.optimizers import Rates, optimizer_name
+from noisyjax.training.recipe import (
+    EMBEDDING_JITTER,
+    OWN_RATES,
+    Training,
+    complete_training,
+    count_steps,
+)
+from noisyjax.training.runs import Draw, RowSource, Run, TrainedRun
+from noisyjax.training.settings import fields_for, unmet_needs
+from noisyjax.training.step import Lane, Plan
+from noisyjax.training.trained import TrainedModel, describe_model
+
+# The memorisation curves follow this share of the untrusted rows, within these bounds.
+_PROBE_SHARE, _PROBE_ROWS = 1 / 16, (512, 2048)
+
+
+class Job:
+    """The data, the network and the recipe, checked together."""
+
+    def __init__(
+        self,
+        data: Dataset,
+        training: Training,
+        model: Model | None,
+        scored: bool = True,
+    ) -> None:
+        """Checks them.
+
+        Runs that are not `scored` have no validation split, learning curve, final Q or default
+        jitter.
+        """
+        if scored and training.jitter is None:
+            embedded = bool(data.source.encoding or data.source.text_encoding)
+            jitter = EMBEDDING_JITTER if embedded and training.standardise else 0.0
+            training = dataclasses.replace(training, jitter=jitter)
+        self.data, self.scored, self._shape = data, scored, data.x.shape[1:]
+        default = "small_cnn" if len(self._shape) == 3 else "mlp"
+        self.model = default if model is None else model
+        self._float32 = as_network(self.model, self._shape, len(data.classes), to_train=True)
+        self._network = in_precision(self._float32, training.precision)
+        self.training = complete_training(training, self.model, self._shape)
+        self._optimizer = optimizer_name(self.training)
+        self._codes: dict[Plan, str] = {}
+        self._plans: dict[Run, Plan] = {}
+
+    @functools.cached_property
+    def inputs(self) -> Inputs:
+        """The training rows, and their scaling. A table's features are scaled already."""
+        data, scaled = self.data, sum(column.width for column in self.data.columns)
+        standardise = self.training.standardise and (not data.columns or data.source.text_encoding)
+        centre, spread, bound = input_scaling(data.x, bool(standardise))
+        centre[:scaled], spread[:scaled] = 0, 1
+        return Inputs(data.x, centre, spread, bound)
+
+    @functools.cached_property
+    def _groups(self) -> np.ndarray:
+        return row_groups(self.data)
+
+    @functools.cached_property
+    def _code(self) -> dict[str, str]:
+        return module_code(self.model, self._float32, self._shape)
+
+    @property
+    def test(self) -> tuple[Stored, np.ndarray] | None:
+        """The rows that score the runs, and their labels."""
+        x, y = self.data.x_test, self.data.y_test
+        return (x, y) if self.scored and x is not None and y is not None else None
+
+    def method(self, run: Run) -> Method:
+        """The run's method, with those of its fields that the recipe sets."""
+        return as_method(run.method, **fields_for(run.method, vars(self.training)))
+
+    def unmet_needs(self, methods: Sequence[MethodLike]) -> dict[str, str]:
+        """For `refuse_idle`: the settings that could not act with these methods, and why."""
+        scaled = bool(self.data.columns) and not self.data.source.text_encoding
+        return unmet_needs(self.training, methods, scaled)
+
+    def describe(self) -> dict[str, Any]:
+        """The model and the recipe, as a folder stores them, less what only changes speed."""
+        named = {"optimizer": self._optimizer, "milestones": list(self.training.milestones)}
+        model = model_name(self.model, self._network, self._shape)
+        recipe = {name: x for name, x in vars(self.training).items() if name != "convolutions"}
+        return {"model": model} | recipe | named
+
+    def group(self, runs: Sequence[Run], scored: bool = True) -> dict[Plan, list[Run]]:
+        """The runs of each program."""
+        groups: dict[Plan, list[Run]] = {}
+        for run in runs:
+            groups.setdefault(self.plan(run, scored), []).append(run)
+        return groups
+
+    def plan(self, run: Run, scored: bool = True) -> Plan:
+        """The run's program. Refuses a method that cannot train, or cannot use the run's rows."""
+        if run not in self._plans:
+            source, kind = self._source(run), MethodKind.of(self.method(run))
+            rows = source.noisy - self._held_out(source, scored) + source.trusted
+            sizes = min(self.training.batch_size, rows), count_steps(self.training, rows)
+            shape = RunInfo(len(self.data.classes), rows, *sizes)
+            network = ensemble(self._network, kind.networks)
+            name = self.model if isinstance(self.model, str) else None
+            trusts, jitters = source.trusted > 0, run.jitter is not None
+            plan = Plan(network, kind, self.training, shape, trusts, name, jitters)
+            self._plans[run] = self._tried(plan, run)
+        return self._plans[run]
+
+    def draw(self, run: Run, scored: bool = True) -> Draw:
+        """The run's rows, with some noisy ones held out for validation, in whole groups."""
+        source = self._source(run)
+        draw, kept = source.draw(), source.noisy - self._held_out(source, scored)
+        train, held = np.split(np.arange(source.noisy), [kept])
+        if len(held):
+            groups = pd.factorize(self._groups[draw.noisy.rows])[0]
+            train, held = np.split(np.argsort(groups, kind="stable"), [kept])
+            if not len(held := held[groups[held] != groups[train[-1]]]):
+                raise InputError("validation is too small to hold out a whole group of rows.")
+        return draw._replace(
+            noisy=draw.noisy.pick(train),
+            truth=None if draw.truth is None else draw.truth[train],
+            validation=draw.noisy.pick(held),
+        )
+
+    def sample(self, run: Run, draw: Draw) -> Sample:
+        """What its method may know of a run's data."""
+        return Sample(run.seed, self.data.classes, draw.noisy, draw.clean)
+
+    def lane(self, plan: Plan, run: Run, draw: Draw, prepared: Prepared) -> Lane:
+        """The run's arrays, with its untrusted and trusted rows mixed."""
+        method, order = self.method(run), shuffled(run.seed, Stream.MIXING, plan.shape.rows)
+        rows, labels = (
+            np.concatenate(x)[order] for x in zip(draw.noisy, draw.trusted, strict=True)
+        )
+        decay = self.training.weight_decay if run.weight_decay is None else run.weight_decay
+        peak = run.learning_rate or self.training.learning_rate
+        return Lane(
+            seed=np.uint32(run.seed),
+            rows=rows,
+            labels=labels,
+            trusted=order >= len(draw.noisy.rows),
+            gamma=np.float32(run.gamma),
+            rates=Rates.of(peak or 0, decay or 0, plan.shape.steps),
+            floats=jax.tree.map(np.float32, float_fields(method)),
+            jitter=jax.tree.map(np.float32, run.jitter),
+            prepared=prepared.value,
+            true_q=draw.true_q if method.oracle else None,
+            true_noise_rate=np.float32(np.mean(draw.noisy.labels != draw.truth))
+            if method.oracle
+            else None,
+        )
+
+    def monitors(self, draw: Draw) -> dict[str, Monitor]:
+        """The rows, besides the test rows, on which the run is scored as it trains."""
+        found = {}
+        if self.training.validation:
+            found["validation_accuracy"] = Monitor(*draw.validation, through_q=True)
+        if draw.truth is not None:
+            half = int(np.clip(_PROBE_SHARE * len(draw.truth), *_PROBE_ROWS)) // 2
+            right = draw.noisy.labels == draw.truth
+            for name, rows in (("right", right), ("wrong", ~right)):
+                some = draw.noisy.pick(np.flatnonzero(rows)[:half])
+                found[f"accuracy_on_{name}_labels"] = Monitor(*some)
+        return found
+
+    def trained(
+        self, plan: Plan, run: Run, draw: Draw, prepared: Prepared, outcome: Outcome, width: int
+    ) -> TrainedRun:
+        """Gathers what a run has left behind."""
+        variables, curve, fault, q, q_before_refit = outcome
+        healthy = np.isfinite(curve["train_loss"]) & curve.pop("finite")
+        failure, healthy = judged(fault, curve["step"], healthy)
+        status = failure or prepared.status
+        curve |= {k: np.where(healthy, v, np.nan) for k, v in curve.items() if "accuracy" in k}
+        count = plan.method.networks
+        header = describe_model(
+            self.model, count, self.data, self.inputs, self.training.convolutions
+        )
+        model = TrainedModel(
+            ensemble(self._float32, count), variables, header | {"code": self._code}
+        )
+        return TrainedRun(run, model, status, curve, q, q_before_refit, draw, width)
+
+    def _held_out(self, source: RowSource, scored: bool) -> int:
+        share = self.training.validation * (scored and self.scored)
+        if share and source.noisy and not 0 < round(share * source.noisy) < source.noisy:
+            raise InputError(f"validation is {share:g}, but there are only {source.noisy} rows.")
+        return round(share * source.noisy)
+
+    def _source(self, run: Run) -> RowSource:
+        """By default all labelled rows, none of them trusted."""
+        if run.source:
+            return run.source
+        data, labelled = self.data, np.flatnonzero(self.data.y != UNLABELLED).astype(np.int32)
+
+        def draw() -> Draw:
+            rows = labelled[shuffled(run.seed, Stream.ROWS, len(labelled))]
+            if data.y_clean is None:
+                return Draw(Rows(rows, data.y[rows]))
+            q = realised_q(data.y[rows], data.y_clean[rows], len(data.classes))
+            return Draw(Rows(rows, data.y[rows]), truth=data.y_clean[rows], true_q=np.asarray(q))
+
+        return RowSource(len(labelled), 0, draw)
+
+    def _tried(self, plan: Plan, run: Run) -> Plan:
+        """The plan, with the hash of a user's method. Nothing trains: `prepare` gets stand-ins."""
+        kind, method = plan.method, self.method(run)
+        if self.training.has_own_rates and (run.learning_rate or run.weight_decay):
+            raise InputError(OWN_RATES)
+        if method.oracle and not run.source and self.data.y_clean is None:
+            raise InputError(f"{kind.name} is an oracle, and needs the true labels as y_clean.")
+        unknown = not kind.built_in and plan not in self._codes
+        if unknown or kind.overrides("prepare"):
+            draw, guess = self.draw(run), np.zeros(len(self.data.x), int)
+            with explained(kind):
+                [prepared] = method.prepare([self.sample(run, draw)], lambda x: [guess] * len(x))
+                lane = self.lane(plan, run, draw, prepared)
+            if unknown:
+                self._codes[plan] = inspect_method(plan, lane, self._shape)
+        return dataclasses.replace(
+            plan, method=dataclasses.replace(kind, code=self._codes.get(plan))
+        )

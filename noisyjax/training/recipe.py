@@ -1,0 +1,157 @@
+"""The training recipe that all runs of a sweep share."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, Literal
+
+import optax
+
+from noisyjax.errors import InputError, check_choice, check_float, check_int
+from noisyjax.models.network import CONVOLUTIONS
+from noisyjax.models.networks.architectures import ARCHITECTURES
+from noisyjax.models.wrapping import Model
+
+DEFAULT_EPOCHS = 4
+MIN_DEFAULT_STEPS = 250
+MAX_STEPS = 100_000_000
+_OWN_LEARNING_RATE = 1e-3  # For a user's model.
+_SGD_LEARNING_RATES = {"sgd": 0.02, "convnet_sgd": 0.001}
+_WEIGHT_DECAYS = {"adamw": 0.05, "sgd": 5e-4, "convnet_sgd": 0.004}
+# A few thousand wide embeddings are memorised within an epoch or two, before any Q can help.
+EMBEDDING_JITTER = 2.0
+OWN_RATES = (
+    "A finished optax optimiser keeps its own learning_rate and weight_decay. To set them here, "
+    "give the function that builds it, such as optax.lion."
+)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Training:
+    """How each run trains. A setting that could have no effect is refused.
+
+    Attributes:
+        epochs: Passes over the training rows. By default 4, or as many as make 250 steps.
+        steps: Training steps, in place of epochs.
+        batch_size: Rows per step.
+        learning_rate: The peak learning rate. By default, the one that suits the model.
+        schedule: cosine (after a linear warm-up over the first tenth), constant, or step.
+        milestones: The shares of the run at which the step schedule divides the rate by ten.
+        optimizer: adamw, sgd, or convnet_sgd, which is the SGD of cuda-convnet's recipe. Or a
+            function from a learning rate to an optax optimiser, such as `optax.lion`. Or a
+            finished optax optimiser, which then keeps its own rate and decay.
+        momentum: That of either SGD.
+        weight_decay: By default 0.05 for adamw, 0.0005 for sgd, 0.004 for convnet_sgd, else 0.
+        validation: A share of the untrusted rows to hold out, with their noisy labels. It adds
+            `selected_accuracy`: the test accuracy at the point of the best validation accuracy.
+        precision: float32, or bfloat16 for the network's passes. Weights, the optimiser, losses
+            and Q stay float32.
+        standardise: Give each channel or feature mean 0 and variance 1. Otherwise uint8
+            values are divided by 255, and others are left as they are.
+        crop: Shift each training image at random by up to this many pixels.
+        flip: Mirror training images at random.
+        jitter: The spread of noise on the scaled training inputs, which keeps a network from
+            memorising labels. By default none or, on an encoder's embeddings, 2.
+        evaluations: Points on each run's learning curve.
+        release: When learned_q lets Q move: after this share of the steps or, with plateau,
+            once the loss on held-out noisy rows stops falling.
+        penalty_kind: What learned_q penalises: trace, or decay (half the sum of Q's squares).
+        convolutions: How the convolutions and pools of a module are computed, which changes only
+            speed and rounding. xla leaves them as they are. patches and winograd rewrite them as
+            matrix products. auto is winograd on a CPU, and the fastest in a short timing elsewhere.
+
+    Example:
+        >>> Training(optimizer="sgd", schedule="step", milestones=[0.5], epochs=100).weight_decay
+        0.0005
+    """
+
+    epochs: float | None = None
+    steps: int | None = None
+    batch_size: int = 128
+    learning_rate: float | None = None
+    schedule: Literal["cosine", "constant", "step"] = "cosine"
+    weight_decay: float | None = None
+    precision: Literal["float32", "bfloat16"] = "float32"
+    standardise: bool = True
+    crop: int = 0
+    flip: bool = False
+    jitter: float | None = None
+    evaluations: int = 10
+    release: float | Literal["plateau"] = 0.15
+    penalty_kind: Literal["trace", "decay"] = "trace"
+    optimizer: str | optax.GradientTransformation | Callable[..., Any] = "adamw"
+    momentum: float = 0.9
+    milestones: Sequence[float] = (0.5, 0.75)
+    validation: float = 0.0
+    convolutions: Literal["auto", "xla", "patches", "winograd"] = "auto"
+
+    def __post_init__(self) -> None:
+        if self.epochs is not None and self.steps is not None:
+            raise InputError(f"Give epochs ({self.epochs}) or steps ({self.steps}), not both.")
+        check_choice("schedule", self.schedule, ("cosine", "constant", "step"))
+        check_choice("precision", self.precision, ("float32", "bfloat16"))
+        check_choice("penalty_kind", self.penalty_kind, ("trace", "decay"))
+        check_choice("convolutions", self.convolutions, ("auto", *CONVOLUTIONS))
+        for name in ("standardise", "flip"):
+            if getattr(self, name) not in (True, False):
+                raise InputError(f"{name} must be True or False, not {getattr(self, name)!r}.")
+        keep = partial(object.__setattr__, self)  # Equal settings must be stored alike.
+        if self.epochs is not None:
+            keep("epochs", check_float("epochs", self.epochs, 0.001, MAX_STEPS))
+        if self.steps is not None:
+            keep("steps", check_int("steps", self.steps, 1, MAX_STEPS))
+        if self.learning_rate is not None:
+            keep("learning_rate", check_float("learning_rate", self.learning_rate, 1e-12))
+        if self.jitter is not None:
+            keep("jitter", check_float("jitter", self.jitter, 0))
+        if self.release != "plateau":
+            keep("release", check_float("release, unless it is 'plateau',", self.release, 0, 1))
+        keep("batch_size", check_int("batch_size", self.batch_size, 1, 65_536))
+        if not callable(self.optimizer) and not self.has_own_rates:
+            check_choice("optimizer", self.optimizer, _WEIGHT_DECAYS)
+        if self.has_own_rates and (self.learning_rate or self.weight_decay):
+            raise InputError(OWN_RATES)
+        usual = _WEIGHT_DECAYS[self.optimizer] if isinstance(self.optimizer, str) else 0
+        decay = usual if self.weight_decay is None else self.weight_decay
+        keep("weight_decay", check_float("weight_decay", decay, 0))
+        keep("momentum", check_float("momentum", self.momentum, 0, 1))
+        keep("validation", check_float("validation", self.validation, 0, 0.9))
+        shares = self.milestones if isinstance(self.milestones, Iterable) else [self.milestones]
+        keep("milestones", tuple(check_float("Each milestone", x, 0, 1) for x in shares))
+        keep("crop", check_int("crop", self.crop, 0, 256))
+        keep("evaluations", check_int("evaluations", self.evaluations, 1, 1000))
+
+    @property
+    def has_own_rates(self) -> bool:
+        """Whether the optimiser came with its learning rate and weight decay built in."""
+        return isinstance(self.optimizer, optax.GradientTransformation)
+
+
+def complete_training(training: Training, model: Model, shape: tuple[int, ...]) -> Training:
+    """Checks the recipe against the data's shape, and fills in the model's learning rate."""
+    if (training.crop or training.flip) and len(shape) != 3:
+        raise InputError(
+            f"crop and flip need images, but each row has shape {shape}. For photos, "
+            "set encoder to none."
+        )
+    if training.has_own_rates:
+        return training
+    rate = ARCHITECTURES[model].learning_rate if isinstance(model, str) else _OWN_LEARNING_RATE
+    rate = (
+        _SGD_LEARNING_RATES.get(training.optimizer, rate)
+        if isinstance(training.optimizer, str)
+        else rate
+    )
+    return dataclasses.replace(training, learning_rate=training.learning_rate or rate)
+
+
+def count_steps(training: Training, rows: int) -> int:
+    """The length of a run on so many rows."""
+    if training.steps is not None:
+        return training.steps
+    per_epoch = rows / min(training.batch_size, rows)
+    if training.epochs is None:
+        return max(math.ceil(DEFAULT_EPOCHS * per_epoch), MIN_DEFAULT_STEPS)
+    steps = math.ceil(training.epochs * per_epoch)
+    return check_int(f"The number of steps in {training.epochs:g} epochs", steps, 1, MAX_STEPS)

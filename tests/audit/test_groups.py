@@ -1,0 +1,71 @@
+"""Rows that belong together stay on one side of every split."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.ensemble import ExtraTreesClassifier
+
+from noisyjax import Dataset, InputError, Run, Training, load_dataset, run_audit
+from noisyjax.data.groups import join, row_groups
+from noisyjax.sweep.planning.problem import build_problem
+from noisyjax.training.job import Job
+
+GROUP = np.arange(480) // 8
+TRUTH = np.random.default_rng(0).integers(2, size=60)[GROUP]
+WRONG = GROUP % 10 == 3
+SIGNAL = pd.DataFrame(np.random.default_rng(1).normal(size=(480, 2)) + 4 * TRUTH[:, None])
+SIGNAL = SIGNAL.add_prefix("x").assign(label=TRUTH ^ WRONG)
+LEAKS = {
+    "patient_id": [f"P{n}" for n in GROUP],
+    "day": pd.date_range("2024-01-01", periods=480).astype(str),
+    "drawer": [f"d{n}" for n in 2 * SIGNAL["label"] + GROUP % 2],
+}
+
+
+def audit(frame, **options):
+    forest = ExtraTreesClassifier(30, min_samples_leaf=3)
+    result = run_audit(frame, model=forest, progress=False, **options)
+    return result.summary, result.labels.sort_index()["flagged"].to_numpy() == 1
+
+
+@pytest.mark.parametrize("name", LEAKS)
+def test_a_column_that_vouches_for_wrong_labels_does_not_hide_them(name):
+    summary, flagged = audit(SIGNAL.assign(**{name: LEAKS[name]}))
+    assert summary["leaking_columns"] == [name]
+    assert flagged[WRONG].mean() > 0.7 and flagged[~WRONG].mean() < 0.05
+
+
+def test_an_honest_column_that_decides_the_label_causes_no_change():
+    frame = SIGNAL.assign(drawer=LEAKS["drawer"])
+    assert audit(frame)[0]["changes"] == {"yours": 0, "model": 0}
+
+
+def test_a_named_group_shares_a_fold_and_is_no_feature():
+    trait = np.random.default_rng(2).normal(size=(60, 3))[GROUP]  # It tells each ward apart.
+    frame = SIGNAL.join(pd.DataFrame(trait).add_prefix("t")).assign(ward=GROUP)
+    summary, flagged = audit(frame, group_column="Ward")
+    assert flagged[WRONG].mean() > 0.7
+    assert summary["columns"][-1]["use"] == "unused"
+    with pytest.raises(InputError, match="no column bed"):
+        load_dataset(frame, group_column="bed")
+
+
+def test_joined_groups_part_no_group_of_either():
+    found = join(np.array([0, 0, 1, 2, 3, 4]), np.array([-1, 7, 7, -1, 5, 5]))
+    assert found.tolist() == [0, 0, 0, 1, 2, 2]
+
+
+def test_rows_that_are_equal_by_chance_are_no_copies():
+    x = np.random.default_rng(0).integers(2, size=(200, 3))
+    assert len(set(row_groups(Dataset.from_arrays(x, x[:, 0])))) == 200
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_a_sweep_tests_and_validates_on_other_groups_than_it_trains_on(named):
+    frame = SIGNAL.assign(ward=GROUP) if named else SIGNAL.iloc[8 * GROUP]
+    problem = build_problem(load_dataset(frame, group_column="ward" if named else None), None)
+    assert not {*GROUP[problem.ids]} & {*GROUP[problem.test_ids]}
+    assert 0.15 < len(problem.test_ids) / 480 <= 0.2
+    draw = Job(problem.data, Training(validation=0.2), None).draw(Run("plain"))
+    trained, held = (GROUP[problem.ids[part.rows]] for part in (draw.noisy, draw.validation))
+    assert len(held) > 60 and not {*trained} & {*held}

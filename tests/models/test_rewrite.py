@@ -1,0 +1,227 @@
+"""The rewritten convolutions and pools, against `lax`'s own."""
+
+import functools
+import os
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+from jax import lax
+
+from noisyjax import Run, Training, fit, load_model
+from noisyjax.models.fast import chunks, rewrite
+from noisyjax.models.fast.rewrite import rewritten
+from noisyjax.models.network import with_convolutions
+from noisyjax.models.networks.resnet import ResNet
+from noisyjax.models.wrapping import as_network
+from tests.synthetic import make_pictures
+
+TOLERANCE = 1e-4  # Of the largest entry of each output and gradient.
+CASES = int(os.environ.get("NOISYJAX_REWRITE_CASES", 20))
+
+
+def value_and_gradients(function, *arrays):
+    out, backward = jax.vjp(function, *arrays)
+    return out, *backward(jnp.cos(jnp.arange(out.size)).reshape(out.shape).astype(out.dtype))
+
+
+def assert_alike(function, *arrays, tolerance=TOLERANCE, gone=("convolution", "reduce_window")):
+    plain, fast = (
+        jax.jit(functools.partial(value_and_gradients, f)).lower(*arrays)
+        for f in (function, rewritten(function))
+    )
+    for name in gone:
+        assert f"stablehlo.{name}" not in fast.as_text()
+    for ours, theirs in zip(*(f.compile()(*arrays) for f in (fast, plain)), strict=True):
+        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+        ours, theirs = np.float32(ours), np.float32(theirs)
+        np.testing.assert_allclose(ours, theirs, 0, tolerance * abs(theirs).max())
+
+
+def normal(*shapes, seed=0):
+    random = np.random.default_rng(seed)
+    return [random.normal(size=shape).astype(np.float32) for shape in shapes]
+
+
+@pytest.fixture
+def small_cache(monkeypatch):
+    """So that these small batches are split into chunks too, the last of them padded."""
+    monkeypatch.setattr(chunks, "_CACHED_VALUES", 2**11)
+
+
+@pytest.mark.parametrize("seed", range(CASES))
+def test_any_convolution_matches_lax(seed, small_cache):
+    random = np.random.default_rng(seed)
+    axes, kind = int(random.choice([1, 2, 2, 2, 3])), seed % 5
+    draw = lambda *values: [int(x) for x in random.choice(values, axes)]  # noqa: E731
+    taps, strides, dilations, spread = (
+        draw(1, 2, 3, 3, 4, 5, 7),
+        draw(1, 2, 3),
+        draw(1, 1, 2),
+        [1] * axes,
+    )
+    groups, channels, features = 1, int(random.integers(1, 10)), int(random.integers(1, 7))
+    if kind == 0:  # What Winograd's method takes.
+        taps, strides, dilations, channels = draw(2, 3, 3, 4, 5), spread, spread, channels + 4
+    elif kind in (1, 2):  # Depthwise, and grouped.
+        groups, channels = int(random.integers(2, 5)), 1 if kind == 1 else 2
+    elif kind == 3:  # Transposed.
+        spread = draw(1, 2, 3)
+    sizes = [
+        t * d + int(random.integers(2, 14 // axes + 2))
+        for t, d in zip(taps, dilations, strict=True)
+    ]
+    padding = list(zip(draw(0, 1, 2, 3), draw(0, 1, 1, 2, -1), strict=True))
+    order = "".join(random.permutation(list("NC" + "HWD"[:axes])))
+    numbers = (
+        (order, "HWD"[:axes] + "IO", order)
+        if seed % 2
+        else (order, "OI" + "HWD"[:axes], order[::-1])
+    )
+    size = dict(zip("HWD", sizes, strict=False), N=int(random.integers(1, 8)), C=groups * channels)
+    weights = dict(zip("HWD", taps, strict=False), I=channels, O=groups * features)
+
+    def convolve(x, kernel):
+        return lax.conv_general_dilated(
+            x, kernel, strides, padding, spread, dilations, numbers, groups
+        )
+
+    shapes = [size[letter] for letter in order], [weights[letter] for letter in numbers[1]]
+    assert_alike(convolve, *normal(*shapes, seed=seed))
+
+
+@pytest.mark.parametrize("seed", range(CASES // 3))
+def test_any_pool_matches_lax(seed):
+    random = np.random.default_rng(seed)
+    axes = int(random.integers(1, 3))
+    window, strides = (tuple(map(int, random.integers(least, 4, axes))) for least in (2, 1))
+    padding = ["SAME", "VALID", [(1, 0)] * axes][random.integers(3)]
+    pool = [nn.max_pool, nn.avg_pool, nn.pooling.min_pool][seed % 3]
+    [x] = normal((2, *random.integers(4, 10, axes), 3), seed=seed)
+    ties = x.round() if seed % 2 else x
+    assert_alike(lambda x: pool(x, window, strides, padding), ties, tolerance=1e-6)
+
+
+def conv(x, kernel):
+    return lax.conv_general_dilated(x, kernel, (1, 1), "SAME", None, None, ("NHWC", "HWIO", "NHWC"))
+
+
+@jax.custom_jvp
+def thrice_as_steep(x, kernel):
+    return conv(x, kernel)
+
+
+@jax.custom_vjp
+def reversed_gradient(x, kernel):
+    return conv(x, kernel)
+
+
+thrice_as_steep.defjvp(lambda at, moves: (conv(*at), 3 * jax.jvp(conv, at, moves)[1]))
+reversed_gradient.defvjp(lambda *at: (conv(*at), at), lambda at, grad: jax.vjp(conv, *at)[1](-grad))
+
+[BLUR] = normal((3, 3, 5, 5), seed=1)
+
+
+@jax.custom_vjp
+def rounded_in_training(x):
+    return conv(x, BLUR)
+
+
+rounded_in_training.defvjp(lambda x: (conv(x, BLUR) + 1, None), lambda _, grad: (grad,))
+
+NESTED = {
+    "own forward rule, and a constant": lambda x, k: rounded_in_training(conv(x, k)),
+    "jit": jax.jit(conv),
+    "remat": jax.checkpoint(conv),
+    "scan": lambda x, k: lax.scan(lambda x, _: (conv(x, k), None), x, length=2)[0],
+    "cond": lambda x, k: lax.cond(x.sum() < 1e9, conv, lambda x, _: x, x, k),
+    "vmap": lambda x, k: jax.vmap(conv, (None, 0))(x, jnp.stack([k, -2 * k])),
+    "custom_jvp": thrice_as_steep,
+    "custom_vjp": reversed_gradient,
+}
+
+
+@pytest.mark.parametrize("name", NESTED)
+def test_nested_programs_are_entered_and_own_derivatives_kept(name):
+    assert_alike(NESTED[name], *normal((2, 5, 6, 5), (3, 3, 5, 5)))
+
+
+def test_a_module_that_cannot_be_traced_apart_still_trains(caplog):
+    class StraightThrough(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            h = nn.Conv(3, (1, 1))(x).mean((1, 2))
+            sign, is_near = jax.custom_vjp(lambda h: jnp.sign(h)), abs(h) < 1
+            sign.defvjp(lambda h: (jnp.sign(h), None), lambda _, grad: (grad * is_near,))
+            return sign(h) + h
+
+    recipe = Training(steps=4, evaluations=1)
+    [trained] = fit(make_pictures(), ["plain"], recipe, model=StraightThrough(), progress=False)
+    assert trained.status == "ok" and caplog.text.count("cannot be rewritten") == 1
+
+
+def test_bfloat16_stays_bfloat16():
+    arrays = [x.astype(jnp.bfloat16) for x in normal((2, 6, 6, 8), (3, 3, 8, 4))]
+    assert_alike(conv, *arrays, tolerance=0.02)
+
+
+def test_batch_norm_matches_flax():
+    norm, [x] = nn.BatchNorm(use_running_average=False), normal((4, 5, 5, 3))
+    variables = norm.init(jax.random.key(0), x)
+
+    def normalise(x):
+        return norm.apply(variables, x + 3, mutable=True)[0]
+
+    assert "normalisation" in str(jax.make_jaxpr(rewritten(normalise))(x))
+    assert_alike(normalise, x)
+
+
+def test_a_slow_path_is_left_alone_and_named_once(caplog):
+    def by_batch_groups(x, kernel):
+        return lax.conv_general_dilated(x, kernel, (1,), "SAME", batch_group_count=2)
+
+    rewrite._warn_of_slow_path.cache_clear()
+    for length in (5, 6):
+        assert_alike(by_batch_groups, *normal((4, 3, length), (2, 3, 3)), gone=())
+    assert caplog.text.count("very slowly") == 1
+
+
+def test_an_nnx_module_is_rewritten():
+    def build(rngs):
+        pool = functools.partial(nnx.max_pool, window_shape=(8, 8), strides=(8, 8))
+        return nnx.Sequential(nnx.Conv(3, 3, (3, 3), rngs=rngs), pool, jnp.squeeze)
+
+    network, [x] = as_network(build, (8, 8, 3), 3), normal((2, 8, 8, 3))
+    variables = network.init(jax.random.key(0), x)
+    plain, fast = (jax.jit(n.apply) for n in (network, with_convolutions(network, "winograd")))
+    assert "stablehlo.convolution" not in fast.lower(variables, x, None).as_text()
+    np.testing.assert_allclose(fast(variables, x, None)[0], plain(variables, x, None)[0], atol=1e-5)
+
+
+def test_a_rewritten_resnet_trains_like_an_untouched_one(tmp_path):
+    (x, y), model = make_pictures(), ResNet(3, depths=(1, 1), widths=(8, 16))
+    recipe = {"steps": 12, "batch_size": 16, "evaluations": 3, "optimizer": "sgd"}
+    plain, fast = (
+        fit(
+            (x, y),
+            [Run("plain")],
+            Training(**recipe, convolutions=way),
+            model=model,
+            progress=False,
+        )[0]
+        for way in ("xla", "auto")
+    )
+    losses = plain.curve["train_loss"]
+    assert losses[-1] < 0.9 * losses[0]
+    assert not np.array_equal(fast.model.predict_proba(x), plain.model.predict_proba(x))
+    np.testing.assert_allclose(fast.curve["train_loss"], losses, rtol=2e-3)
+
+    plain.model.save(tmp_path / "model.npz")
+    loaded = load_model(tmp_path / "model.npz", model)
+    assert "conv_general" in str(
+        jax.make_jaxpr(loaded._network.apply)(loaded._variables, 1.0 * x, None)
+    )
+    np.testing.assert_allclose(fast.model.predict_proba(x), loaded.predict_proba(x), atol=5e-3)

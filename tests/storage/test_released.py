@@ -1,0 +1,107 @@
+"""What each release stored still opens, whole. Never write `stored/` again."""
+
+import dataclasses
+import shutil
+from pathlib import Path
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+import noisyjax
+from noisyjax import load_model, load_results, run_audit, run_sweep
+from noisyjax.training.engine.scheduler import Engine
+from tests.stored import make_release_1 as made
+from tests.stored import make_release_2 as second
+
+SECOND = Path(__file__).parents[1] / "stored/release_2"
+STORED = Path(__file__).parents[1] / "stored/release_1"
+pytestmark = pytest.mark.usefixtures("no_plots")
+
+
+def copy(name, tmp_path):
+    return shutil.copytree(STORED / name, tmp_path / name)
+
+
+def test_a_finished_sweep_loads_whole_and_trains_nothing(tmp_path, monkeypatch):
+    monkeypatch.delattr(Engine, "start")
+    before, folder = pd.read_csv(STORED / "finished/results.csv"), copy("finished", tmp_path)
+    for result in (load_results(folder), run_sweep(made.blobs(), **made.FINISHED, out=folder)):
+        table = result.table()[before.columns]
+        pd.testing.assert_frame_equal(table, before, check_dtype=False, atol=1e-6)
+        assert all(len(run.curve["step"]) == 2 and run.ambiguous for run in result.runs)
+
+
+def test_it_takes_a_larger_grid(tmp_path):
+    grid = dataclasses.replace(made.FINISHED["grid"], methods=["gce"], seeds=[0, 1])
+    options = made.FINISHED | {"grid": grid, "out": copy("finished", tmp_path), "progress": False}
+    table = run_sweep(made.blobs(), **options).table()
+    assert len(table) == 10 and table.query("method == 'gce'")["seed"].tolist() == [0, 1]
+
+
+def test_a_grown_sweep_keeps_a_changed_methods_runs_apart(tmp_path):
+    grid = dataclasses.replace(made.FINISHED["grid"], methods=["counted_q"], seeds=[0, 1])
+    options = made.FINISHED | {"grid": grid, "out": copy("finished", tmp_path), "progress": False}
+    table = run_sweep(made.blobs(), **options).table().set_index("method")
+    before = pd.read_csv(STORED / "finished/results.csv").set_index("method")
+    assert table.loc["counted_q", ["seed", "noisyjax"]].values.tolist() == [
+        [seed, noisyjax.__version__] for seed in (0, 1)
+    ]
+    assert table["q_error"]["counted_q (0.1.0)"] == pytest.approx(before["q_error"]["counted_q"])
+
+
+def test_an_interrupted_sweep_starts_its_runs_again(tmp_path):
+    [ours] = made.stopped_sweep(["top_down"], copy("interrupted", tmp_path)).runs[:1]
+    runs = load_results(STORED / "uninterrupted").runs
+    theirs = next(run for run in runs if run.spec.method == "top_down")
+    np.testing.assert_allclose(ours.curve["train_loss"], theirs.curve["train_loss"], atol=1e-3)
+
+
+def test_a_sweep_of_the_second_release_opens_with_its_models(tmp_path, monkeypatch):
+    monkeypatch.delattr(Engine, "start")
+    data, before = second.pictures(), pd.read_csv(SECOND / "sweep/results.csv")
+    folder = shutil.copytree(SECOND / "sweep", tmp_path / "sweep")
+    result = run_sweep(data, **second.SWEEP, out=folder, keep_models=True)
+    before = before.drop(columns="guarded")
+    pd.testing.assert_frame_equal(
+        result.table()[before.columns].drop(columns=["warning", "clean_use"]),
+        before.drop(columns=["warning", "clean_use"]),
+        check_dtype=False,
+        atol=1e-6,
+    )
+    for run in result.runs:
+        accuracy = np.mean(run.model.predict(data.x_test) == data.y_test)
+        assert (accuracy, run.release) == (pytest.approx(run.test_accuracy), "0.2.0")
+
+
+def test_an_audit_of_the_second_release_keeps_its_verified_rows_and_its_model(tmp_path):
+    folder, table = shutil.copytree(SECOND / "audit", tmp_path / "audit"), SECOND / "table.csv"
+    result = run_audit(table, folds=2, out=folder, progress=False)
+    verified = pd.read_csv(SECOND / "verified.csv")
+    assert {*result.labels.query("verified == 1")["id"]} == {*verified["id"]}
+    again = run_audit(table, folds=2, out=folder, verified=SECOND / "verified.csv")
+    assert again.summary["random_verified_rows"] == 20
+    p = load_model(folder / "model.npz").predict_proba(pd.read_csv(table))
+    np.testing.assert_allclose(p, np.load(SECOND / "audit_probabilities.npy"), atol=1e-5)
+
+
+def test_a_sweep_of_a_users_module_is_still_known(tmp_path, monkeypatch):
+    [run] = load_results(STORED / "own_module").runs
+    model = load_model(STORED / f"own_module/models/{run.run_id}.npz", made.Linear())
+    data = made.blobs()
+    assert np.mean(model.predict(data.x_test) == data.y_test) == pytest.approx(run.test_accuracy)
+    if jax.__version__ == run.environment["jax"]:  # A module is known by its lowered program.
+        monkeypatch.delattr(Engine, "start")
+        with jax.default_matmul_precision(None):
+            assert made.own_sweep(copy("own_module", tmp_path)).runs[0].run_id == run.run_id
+
+
+def test_an_audit_and_its_model_open(tmp_path, monkeypatch):
+    monkeypatch.delattr(Engine, "start")
+    result = run_audit(STORED / "table.csv", folds=2, out=copy("audit", tmp_path))
+    before = pd.read_csv(STORED / "audit/labels.csv").sort_values("id")
+    assert result.labels.sort_index()["flagged"].tolist() == before["flagged"].tolist()
+    assert pd.read_csv(result.folder / "release-0.1.0/labels.csv").sort_values("id").equals(before)
+    p = load_model(STORED / "audit/model.npz").predict_proba(pd.read_csv(STORED / "table.csv"))
+    np.testing.assert_allclose(p, np.load(STORED / "audit_probabilities.npy"), atol=1e-5)

@@ -1,0 +1,58 @@
+"""The sentences and the names of a sweep's report, and its warning about Q."""
+
+import numpy as np
+import pandas as pd
+
+from noisyjax import RunResult, RunSpec
+from noisyjax.sweep.report.conclusion import conclusions
+from noisyjax.sweep.report.plots.style import looks, short_names
+
+
+def test_the_conclusion_says_who_leads_how_surely_and_where_each_breaks():
+    accuracies = {
+        "plain": [[0.91, 0.89], [0.5, 0.5]],
+        "mine": [[0.88, 0.90], [0.85, 0.86]],
+        "known_q (oracle)": [[0.99, 0.99], [0.99, 0.99]],
+    }
+    rows = [
+        {"series": name, "noise_level": level, "seed": seed, "test_accuracy": accuracy}
+        for name, curve in accuracies.items()
+        for level, seeds in zip([0, 0.4], curve, strict=True)
+        for seed, accuracy in enumerate(seeds)
+    ]
+    table = pd.DataFrame(rows).assign(panel="pair noise", train_size=9)
+    [sentences] = conclusions(table.assign(oracle=table["series"].str.contains("oracle"))).values()
+    assert sentences == [
+        "At noise level 0, plain is best, with 90.0%. It leads mine by 1.00 points. "
+        "That is within the spread over seeds, so it may be luck.",
+        "At noise level 0.4, mine is best, with 85.5%. It leads plain by 35.50 points. "
+        "That is more than the spread over seeds.",
+        "plain breaks at 0.090 (between 0 and 0.4).",  # 0.4 * 0.09 / 0.4
+        "mine and known_q (oracle) do not break up to level 0.4.",
+    ]
+
+
+def test_names_and_lines_stay_distinct():
+    assert len(set(short_names([f"long beginning {i} and long ending" for i in range(3)], 12))) == 3
+    styles = looks(map(str, range(15))).values()
+    assert len({x["color"] for x in styles}) == len({x["marker"] for x in styles}) == 15
+
+
+def test_a_q_that_stays_at_the_identity_against_the_signs_is_reported():
+    def warning(losses, q=((1, 0), (0, 1)), noise=None):
+        spec = RunSpec(
+            method="learned_q",
+            noise="pair",
+            noise_level=0,
+            seed=0,
+            train_size=9,
+            clean_size=0,
+            clean_use=None,
+        )
+        curve = {"step": np.array([10, 20, 30]), "validation_loss": np.array(losses)}
+        fields = {"curve": curve, "ambiguous": {}, "environment": {}, "realised_noise": noise}
+        return RunResult(run_id="", spec=spec, status="ok", q=q, **fields).warning
+
+    assert "since step 20" in warning([1.0, 0.9, 1.5])
+    assert "40% of the labels" in warning([1.0, 0.9, 0.9], noise=0.4)
+    assert warning([1.0, 0.9, 0.9]) is warning([1.0, 0.9, 1.5], np.full((2, 2), 0.5)) is None

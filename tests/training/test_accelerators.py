@@ -1,0 +1,155 @@
+"""The path that a GPU or a TPU takes, forced on whatever device is here."""
+
+import dataclasses
+import types
+
+import flax.linen as nn
+import jax
+import numpy as np
+import pytest
+
+from noisyjax import Dataset, Grid, Training, run_sweep
+from noisyjax.models.network import in_precision, with_convolutions
+from noisyjax.models.networks.architectures import ARCHITECTURES
+from noisyjax.models.wrapping import as_network
+from noisyjax.storage.atomic import cache_folder
+from noisyjax.training import step as one
+from noisyjax.training.engine import convolutions, sizing, waves
+from noisyjax.training.engine import programs as batching
+from noisyjax.training.engine.programs import batched_training
+from tests.one_step import first_state, one_run
+from tests.synthetic import make_pictures
+
+
+def small_cnn():
+    """A new module, so that no program traced for the other path is reused."""
+    return ARCHITECTURES["small_cnn"].build(3)
+
+
+def losses(precision, way="auto"):
+    grid = Grid(methods=["counted_q"], noise_levels=[0.2], seeds=[0, 1])
+    training = Training(
+        steps=10, batch_size=16, evaluations=2, precision=precision, convolutions=way
+    )
+    data = Dataset.from_arrays(*make_pictures())
+    runs = run_sweep(data, grid, training, model=small_cnn(), wave_width=2, progress=False).runs
+    return np.array([run.curve["train_loss"] for run in runs])
+
+
+def test_the_accelerators_layers_and_bfloat16_train_alike(monkeypatch):
+    expected = losses("float32")
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    np.testing.assert_allclose(losses("float32", "patches"), expected, rtol=1e-3)
+    np.testing.assert_allclose(losses("bfloat16", "xla"), expected, rtol=0.03)
+
+
+def training_step(precision, way="xla"):
+    """The wave's training program, and arguments for it."""
+    options = {"model": small_cnn(), "steps": 10, "batch_size": 16, "precision": precision}
+    plan, inputs, lane = one_run("counted_q", *make_pictures(), **options)
+    lanes, positions = (
+        jax.tree.map(lambda leaf: np.stack([leaf] * 4), lane),
+        np.zeros((4, 10, 16), np.int32),
+    )
+    state = jax.eval_shape(jax.vmap(lambda lane: first_state(plan, inputs, lane)), lanes)
+    plan = dataclasses.replace(plan, network=with_convolutions(plan.network, way))
+    train = batched_training(plan, sizing.choose_mesh(4, 1, 2), 2)
+    return train, (inputs, (0, 10), lanes, state, one.BatchIndices(positions, positions))
+
+
+@pytest.mark.parametrize(
+    ("precision", "way"),
+    [("float32", "xla"), ("bfloat16", "xla"), ("float32", "patches"), ("bfloat16", "winograd")],
+)
+def test_the_step_lowers_for_accelerators(monkeypatch, precision, way):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    train, arguments = training_step(precision, way)
+    text = jax.export.export(train, platforms=["cuda", "tpu"])(*arguments).mlir_module()
+    assert ("stablehlo.convolution" in text) == (way == "xla") and "callback" not in text
+    assert ("bf16" in text) == (precision == "bfloat16")
+
+
+def test_the_cpus_layers_take_bfloat16_and_return_float32():
+    network, x = as_network("small_cnn", (8, 8, 3), 3), make_pictures()[0] / np.float32(255)
+    variables = jax.jit(network.init)(jax.random.key(0), x)
+    full, half = (
+        jax.jit(in_precision(network, precision).apply)(variables, x, None)[0]
+        for precision in ("float32", "bfloat16")
+    )
+    assert half.dtype == np.float32 and 0 < abs(half - full).max() < 0.02
+
+
+def test_the_step_holds_no_collective_operation():
+    train, arguments = training_step("float32")
+    text = train.lower(*arguments).compile().as_text()
+    assert "while" in text
+    for collective in ("all-reduce", "all-gather", "all-to-all", "collective-", "reduce-scatter"):
+        assert collective not in text
+
+
+@pytest.mark.parametrize(
+    ("seeds", "alike"),
+    [("00001111", 4), ("00112233", 2), ("00011122", 1), ("00000011", 2), ("00000000", 4)],
+)
+def test_blocks_of_lanes_with_one_seed_are_found(monkeypatch, seeds, alike):
+    monkeypatch.setattr(batching, "is_cpu", lambda _: False)
+    lanes = [types.SimpleNamespace(seed=seed, rows=[1, 2]) for seed in seeds]
+    mesh = sizing.choose_mesh(8, 1, 4)
+    assert batching.lanes_alike(lanes, mesh) == alike
+    lanes[1].rows = [2, 1]
+    assert batching.lanes_alike(lanes, mesh) == 1
+
+
+def test_runs_that_share_their_batches_train_as_they_would_apart(monkeypatch, blobs):
+    def curves():
+        grid = Grid(methods=["plain"], noise_levels=[0.1, 0.4], seeds=[0, 1, 2, 3])
+        training = Training(steps=20, evaluations=2, jitter=0.5)
+        runs = run_sweep(blobs, grid, training, wave_width=4, progress=False).runs
+        return [run.curve["train_loss"] for run in runs]
+
+    apart, asked = curves(), []
+    monkeypatch.setattr(batching, "is_cpu", lambda _: False)
+    monkeypatch.setattr(
+        waves, "batched_training", lambda *x: asked.append(x[2]) or batched_training(*x)
+    )
+    np.testing.assert_allclose(curves(), apart, rtol=1e-4)
+    assert set(asked) == {2} and len(np.unique(apart)) == 16
+
+
+class OneConvolution(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        return nn.Conv(3, (3, 3))(x).mean((1, 2))
+
+
+def test_the_fastest_way_is_timed_once_and_kept_by_a_resumed_run(monkeypatch, tmp_path, no_plots):
+    monkeypatch.setattr(convolutions, "is_cpu", lambda _: False)
+    measure, times, chosen = convolutions._seconds, [2.0, 1.0, 3.0], []
+    monkeypatch.setattr(convolutions, "_seconds", lambda *x: 0 < measure(*x) < 60 and times.pop(0))
+    advance = waves.Wave.advance
+
+    def stop_half_way(wave, until, progress):
+        chosen.append(wave._way)
+        advance(wave, until, progress)
+        if until == 4:
+            raise KeyboardInterrupt
+
+    def sweep(folder):
+        convolutions._fastest.cache_clear()
+        grid, data = Grid(methods=["plain"], noise_levels=[0], seeds=[0]), make_pictures()
+        options = {"model": OneConvolution(), "checkpoint_seconds": 0, "progress": False}
+        with pytest.raises(KeyboardInterrupt):
+            run_sweep(
+                Dataset.from_arrays(*data),
+                grid,
+                Training(steps=4, evaluations=2),
+                out=tmp_path / folder,
+                **options,
+            )
+        return chosen[-1]
+
+    monkeypatch.setattr(waves.Wave, "advance", stop_half_way)
+    assert sweep("first") == "patches" and not times
+    [stored] = cache_folder("timings").iterdir()
+    stored.write_text("winograd")
+    assert (sweep("first"), sweep("second")) == ("patches", "winograd")

@@ -1,0 +1,123 @@
+import logging
+import types
+
+import jax
+import numpy as np
+import pytest
+
+from noisyjax import Dataset, Grid, InputError, Training, devices, run_sweep
+from noisyjax.training.engine import lowered, sizing
+from tests.one_step import one_run
+from tests.synthetic import make_pictures
+
+SHORT = Training(steps=20, batch_size=16, evaluations=3, crop=1, flip=True)
+
+
+@pytest.fixture(scope="module")
+def pictures():
+    return Dataset.from_arrays(*make_pictures())
+
+
+def sweep(data, width, training=SHORT, **axes):
+    result = run_sweep(data, Grid(**axes), training, wave_width=width, progress=False)
+    return {run.spec: run for run in result.runs}
+
+
+def test_a_run_is_the_same_alone_and_in_a_grid(pictures):
+    lone = {"methods": ["counted_q"], "noise_levels": [0.4], "seeds": [1]}
+    [(spec, alone)] = sweep(pictures, 3, **lone).items()
+    grid = sweep(pictures, 3, methods=["counted_q"], noise_levels=[0.2, 0.6, 0.4], seeds=[2, 0, 1])
+    assert len({run.curve["train_loss"][-1] for run in grid.values()}) == 9
+    assert grid[spec].run_id == alone.run_id
+    assert grid[spec].environment["wave_width"] == 3
+    np.testing.assert_array_equal(grid[spec].q, alone.q)
+    np.testing.assert_equal(grid[spec].curve, alone.curve)
+
+    narrow = sweep(pictures, 1, **lone)[spec]  # Another width only rounds differently.
+    np.testing.assert_allclose(narrow.curve["train_loss"], alone.curve["train_loss"], rtol=1e-3)
+
+
+def test_the_training_step_compiles_once_per_group(blobs, caplog):
+    training = Training(steps=331, evaluations=4)  # Uneven chunks, and no other test's program.
+    axes = {"noise": ["uniform", "pair"], "noise_levels": [0, 0.3], "alpha": [0.2, 0.8]}
+    with jax.log_compiles(), caplog.at_level(logging.WARNING):
+        runs = sweep(blobs, 2, training, methods=["plain", "top_down"], seeds=[0, 1], **axes)
+    assert len(runs) == 8 + 16
+    assert sum("XLA compilation of jit(train)" in line for line in caplog.messages) == 2
+
+
+def test_scoring_more_often_does_not_change_training(blobs):
+    axes = {"methods": ["plain"], "noise_levels": [0.3], "seeds": [0]}
+    [once], [often] = (
+        sweep(blobs, 1, Training(steps=200, evaluations=n), **axes).values() for n in (1, 8)
+    )
+    assert often.curve["step"].tolist() == list(range(25, 201, 25))
+    assert once.curve["train_loss"][0] == pytest.approx(often.curve["train_loss"].mean(), rel=1e-5)
+    assert once.test_accuracy == often.test_accuracy
+
+
+def test_a_diverged_run_gets_a_status_and_spoils_no_other(blobs):
+    axes = {"methods": ["counted_q"], "noise_levels": [0.2], "seeds": [0]}
+    healthy, diverged = sweep(blobs, 2, Training(), gamma=[1, 3e38], **axes).values()
+    assert diverged.status == "diverged at step 0: the loss was not finite"
+    assert diverged.test_accuracy is diverged.q_error is None
+    [alone] = sweep(blobs, 2, Training(), **axes).values()
+    assert healthy.status == "ok"
+    np.testing.assert_equal(healthy.curve, alone.curve)
+
+
+@pytest.mark.parametrize(
+    ("runs", "run_bytes", "width"),
+    [(15, 1, 8), (100, 100, 10), (26, 100, 7), (1000, 1, 63), (9, 5000, 1)],
+)
+def test_an_accelerators_waves_fit_its_memory_and_are_even(runs, run_bytes, width):
+    stats = {"bytes_limit": 1200, "bytes_in_use": 200}
+    card = types.SimpleNamespace(platform="gpu", memory_stats=lambda: stats)
+    mesh = types.SimpleNamespace(size=2, devices=np.array([card, card]))
+    assert sizing.choose_width(mesh, runs, run_bytes) == width
+
+
+def test_a_wave_too_wide_for_memory_is_refused():
+    with pytest.raises(InputError, match="wave of width 1000 needs"):
+        sizing.choose_mesh(1000, 2**30, 1000)
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="is about CPU devices")
+def test_runs_spread_over_all_devices_which_share_one_copy_of_the_images():
+    mesh = sizing.choose_mesh(8, 1, None)
+    images = devices.replicate(mesh, np.ones(100_001, np.uint8)[1:])
+    assert (mesh.size, images.dtype) == (2, np.uint8)
+    assert len({shard.data.unsafe_buffer_pointer() for shard in images.addressable_shards}) == 1
+
+
+def test_a_kept_program_is_not_traced_again_unless_it_is_damaged_or_differs(monkeypatch, tmp_path):
+    settings = {"jax_compilation_cache_dir": "on", "jax_enable_compilation_cache": True}
+    monkeypatch.setattr(lowered, "_settings", lambda: settings)
+    monkeypatch.setattr(lowered, "cache_folder", lambda _: tmp_path)
+    traces = []
+
+    def result(signature, size=2):
+        def double(tree):
+            traces.append(signature)
+            return {"x": 2 * tree["x"]}
+
+        program = jax.jit(lowered.with_kept_trace(double, signature, like=lambda tree: tree))
+        return program({"x": np.arange(size, dtype=np.float32)})["x"].tolist()
+
+    assert result("a") == result("a") == [0, 2] and traces == ["a"]
+    [file] = tmp_path.iterdir()
+    file.write_bytes(file.read_bytes()[:-9])
+    assert result("a") == result("a") == result("b") == [0, 2] and result("b", 3) == [0, 2, 4]
+    assert traces == ["a", "a", "b", "b"]
+
+
+def test_a_resnets_estimate_covers_what_it_takes():
+    """XLA's own count for the compiled step is 1.24 GB, beside 0.13 for the state."""
+    plan, _, _ = one_run(
+        "plain", np.zeros((128, 32, 32, 3), np.uint8), np.arange(128) % 10, model="resnet18"
+    )
+    assert (
+        1.4e9
+        < sizing.run_bytes(plan, (32, 32, 3))
+        < (2.4e9 if jax.default_backend() == "cpu" else 6e9)
+    )

@@ -1,0 +1,241 @@
+"""Jobs that are stopped, killed, damaged, doubled or spread over processes."""
+
+import functools
+import os
+import random
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+from noisyjax import Grid, InputError, Training, load_results, run_audit, run_sweep
+from noisyjax.training.engine.checkpoints import Checkpoints, Stopped
+from noisyjax.training.engine.scheduler import Engine
+from tests.conftest import ROOT
+from tests.synthetic import make_blobs
+
+GRID = Grid(methods=["counted_q"], noise_levels=[0.3], seeds=[0, 1, 2])
+LONG = Training(steps=600, evaluations=2)  # Chunks start at 0, 128, 256, 300, 428 and 556.
+FLAGS = ["--methods=counted_q", "--noise_levels=0.3", "--evaluations=2", "--noprogress"]
+pytestmark = pytest.mark.usefixtures("no_plots")
+
+
+def assert_same_runs(found, expected):
+    assert [run.run_id for run in found.runs] == [run.run_id for run in expected.runs]
+    for ours, theirs in zip(found.runs, expected.runs, strict=True):
+        np.testing.assert_equal((ours.curve, ours.q), (theirs.curve, theirs.q))
+
+
+@pytest.fixture(scope="module")
+def undisturbed(blobs):
+    return run_sweep(blobs, GRID, LONG, wave_width=1, progress=False)
+
+
+@pytest.fixture
+def chunks(monkeypatch):
+    """Lists the first step of each chunk, and sends SIGTERM before those numbered in `stops`."""
+
+    class Chunks(list):
+        stops = ()
+
+    seen, offer = Chunks(), Checkpoints.offer
+
+    def watched(self, wave, step, snapshot):
+        if len(seen) in seen.stops:
+            signal.raise_signal(signal.SIGTERM)
+        seen.append(step)
+        offer(self, wave, step, snapshot)
+
+    monkeypatch.setattr(Checkpoints, "offer", watched)
+    return seen
+
+
+def sweep(data, out, **options):
+    return run_sweep(data, GRID, LONG, out=out, wave_width=1, progress=False, **options)
+
+
+def test_a_stopped_sweep_goes_on_inside_its_runs(blobs, undisturbed, tmp_path, chunks):
+    chunks.stops = (4, 8)
+    for step, finished in (("428", 0), ("128", 2)):
+        with pytest.raises(Stopped):
+            sweep(blobs, tmp_path)
+        assert [path.stem for path in tmp_path.glob("checkpoints/*/*")] == [step]
+        assert len(list(tmp_path.glob("runs/*"))) == finished
+    assert_same_runs(sweep(blobs, tmp_path), undisturbed)
+    assert chunks == [0, 128, 256, 300, 428, 428, 556, 0, 128, 128, 256, 300, 428, 556]
+    assert not (tmp_path / "checkpoints").exists()
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+
+
+@pytest.mark.parametrize("method", ["sop", "dividemix"])
+def test_trained_parameters_and_work_between_epochs_resume(blobs, tmp_path, chunks, method):
+    grid = Grid(methods=[method], noise_levels=[0.3], seeds=[0])
+    whole = run_sweep(blobs, grid, Training(steps=80, evaluations=3), progress=False)
+    again = functools.partial(
+        run_sweep, blobs, grid, Training(steps=80, evaluations=3), out=tmp_path
+    )
+    chunks.stops = (2,)
+    with pytest.raises(Stopped):
+        again()
+    assert_same_runs(again(), whole)
+    assert chunks[3] == chunks[2] > 0
+
+
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(
+    blobs, undisturbed, tmp_path, chunks, caplog
+):
+    chunks.stops = (2,)
+    with pytest.raises(Stopped):
+        sweep(blobs, tmp_path, checkpoint_seconds=0)
+    [latest] = tmp_path.glob("checkpoints/*/256.npz")
+    latest.write_bytes(latest.read_bytes()[:-100])
+    assert_same_runs(sweep(blobs, tmp_path), undisturbed)
+    assert chunks[3] == 128 and "is damaged" in caplog.text
+
+
+def test_a_passing_read_error_costs_no_checkpoint(blobs, tmp_path, chunks, monkeypatch):
+    chunks.stops = (1,)
+    with pytest.raises(Stopped):
+        sweep(blobs, tmp_path)
+
+    def unreachable(*_, **__):
+        raise OSError(5, "Input/output error")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(np, "load", unreachable)
+        with pytest.raises(InputError, match=r"Input/output error\. It is kept"):
+            sweep(blobs, tmp_path)
+    sweep(blobs, tmp_path)
+    assert chunks[:3] == [0, 128, 128]
+
+
+def test_a_full_disk_gets_a_message_and_keeps_earlier_work(blobs, tmp_path, chunks, monkeypatch):
+    chunks.stops = (1,)
+    with pytest.raises(Stopped):
+        sweep(blobs, tmp_path)
+
+    def full(*_, **__):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(np, "savez", full)
+    with pytest.raises(InputError, match=r"No space left.*Earlier work is kept"):
+        sweep(blobs, tmp_path, checkpoint_seconds=0)
+    assert [path.name for path in tmp_path.glob("checkpoints/*/*")] == ["128.npz"]
+
+
+def test_a_stopped_audit_goes_on(tmp_path, chunks):
+    x, y = make_blobs(200)
+    options = {"folds": 2, "wave_width": 1, "progress": False}  # Three waves of two chunks.
+    chunks.stops = (3,)
+    with pytest.raises(Stopped):
+        run_audit(x, y, out=tmp_path, **options)
+    resumed = run_audit(x, y, out=tmp_path, **options)
+    assert len(chunks) == 7
+    pd.testing.assert_frame_equal(
+        resumed.labels, run_audit(x, y, **options).labels, check_exact=True
+    )
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory"),
+        jax.errors.JaxRuntimeError("INTERNAL: Error dispatching: Out of memory allocating 9 bytes"),
+        ValueError("RESOURCE_EXHAUSTED: Failed to allocate"),
+    ],
+)
+def test_a_wave_that_overflows_is_halved(blobs, monkeypatch, error):
+    start, tried = Engine.start, []
+
+    def small_memory(self, plan, runs, size, *more):
+        tried.append(size // self.mesh.size)
+        if tried[-1] > 1:
+            raise error
+        return start(self, plan, runs, size, *more)
+
+    monkeypatch.setattr(Engine, "start", small_memory)
+    runs = run_sweep(blobs, GRID, LONG, wave_width=4, progress=False).runs
+    assert tried[:3] == [4, 2, 1]
+    assert [(run.status, run.environment["wave_width"]) for run in runs] == [("ok", 1)] * 3
+
+
+@pytest.fixture
+def launch(tmp_path):
+    """Starts the command on the blobs, in a process of its own."""
+    arrays = (*make_blobs(3000), *make_blobs(300, seed=1))
+    np.savez(tmp_path / "b.npz", **dict(zip(["x", "y", "x_test", "y_test"], arrays, strict=True)))
+    started = []
+
+    def start(*words, devices=2):
+        command = [sys.executable, "-m", "experiments.sweep", f"--dataset={tmp_path / 'b.npz'}"]
+        settings = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        started.append(
+            subprocess.Popen([*command, *FLAGS, *words], cwd=ROOT, env=settings, **pipes)
+        )
+        return started[-1]
+
+    yield start
+    for process in started:
+        with process:
+            process.kill()
+
+
+def wait_for(condition, process):
+    while not condition():
+        assert process.poll() is None, process.communicate()
+        time.sleep(0.01)
+
+
+on_cpu = pytest.mark.skipif(jax.default_backend() != "cpu", reason="compares with a CPU process")
+
+
+@on_cpu
+def test_a_killed_sweep_ends_like_one_left_alone(blobs, undisturbed, tmp_path, launch):
+    out, moments = tmp_path / "out", random.Random(0)
+    words = ("--steps=600", "--checkpoint_seconds=0", f"--out={out}")
+    for turn in range(3):
+        before, process = set(out.glob("checkpoints/*/*")), launch(*words)
+        wait_for(lambda before=before: set(out.glob("checkpoints/*/*")) - before, process)
+        time.sleep(moments.uniform(0, 0.3))
+        if turn == 0:
+            process.send_signal(signal.SIGSTOP)
+            with pytest.raises(InputError, match="Another job is using"):
+                sweep(blobs, out)
+        process.kill()
+        process.wait()
+    assert_same_runs(sweep(blobs, out), undisturbed)
+
+
+def cluster(launch, *words):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    words = (*words, f"--coordinator={address}", "--num_processes=2")
+    return [launch(*words, f"--process_id={number}") for number in range(2)]
+
+
+def test_one_device_eight_devices_and_two_processes_agree(tmp_path, launch):
+    words = ("--steps=20", "--seeds=0,1,2,3,4,5,6,7")
+    jobs = [launch(*words, f"--out={tmp_path / str(n)}", devices=n) for n in (1, 8)]
+    jobs += cluster(launch, *words, "--checkpoint_seconds=0", f"--out={tmp_path / 'two'}")
+    outputs = [job.communicate(timeout=240) for job in jobs]
+    assert [job.returncode for job in jobs] == [0] * 4, outputs
+    assert ["Report:" in text for text, _ in outputs] == [True, True, True, False]
+    one, *others = (load_results(tmp_path / name).runs for name in ("1", "8", "two"))
+    for runs in others:
+        for ours, theirs in zip(runs, one, strict=True):
+            np.testing.assert_allclose(ours.curve["train_loss"], theirs.curve["train_loss"], 1e-4)
+
+
+def test_a_process_that_dies_ends_the_job_with_a_message(tmp_path, launch):
+    leader, other = cluster(launch, "--steps=10000000", f"--out={tmp_path / 'out'}")
+    wait_for((tmp_path / "out/config.json").exists, leader)
+    other.kill()
+    _, errors = leader.communicate(timeout=120)
+    assert leader.returncode != 0 and "heartbeat" in errors
