@@ -1,4 +1,7 @@
-# Third-party packages come from the Python on PATH: run `pip install ".[test]"` there first.
+load("@pypi//:requirements.bzl", "all_requirements")
+load("@rules_python//python:py_binary.bzl", "py_binary")
+load("@rules_python//python:py_library.bzl", "py_library")
+load("@rules_python//python:py_test.bzl", "py_test")
 
 package(default_visibility = ["//visibility:public"])
 
@@ -9,12 +12,14 @@ exports_files(["LICENSE"])
 py_library(
     name = "noisyjax_lib",
     srcs = glob(["noisyjax/**/*.py"]),
-    data = [
-        "noisyjax/data/MNIST_LICENSE.txt",
-        "noisyjax/data/mnist_sample.npz",
-    ] + glob([
-        "noisyjax/report/web/*",
-    ]),
+    data = glob(
+        ["noisyjax/**"],
+        exclude = [
+            "**/*.py",
+            "**/*.pyc",
+        ],
+    ),
+    deps = all_requirements,
 )
 
 py_library(
@@ -36,36 +41,17 @@ py_library(
     ]
 ]
 
-[
-    py_binary(
-        name = "benchmark_" + name,
-        srcs = glob(["benchmarks/*.py"]),
-        main = "benchmarks/%s.py" % name,
-        deps = [":experiments_lib"],
-    )
-    for name in [
-        "accelerator",
-        "audit",
-        "photos",
-        "scaling",
-        "speed",
-        "start_up",
-    ]
-]
-
 # py_test runs its main file as a script, so that file hands over to pytest.
 py_test(
     name = "pytest",
     size = "large",
     srcs = glob(["tests/**/*.py"]),
     data = glob([
+        "*.md",
+        "docs/**",
         "tests/encoders/**",
         "tests/stored/**",
-    ]) + [
-        "docs/library.md",
-        "docs/own-methods.md",
-        "pyproject.toml",
-    ],
+    ]) + ["pyproject.toml"],
     main = "tests/__main__.py",
     deps = [":experiments_lib"],
 )

@@ -25,7 +25,7 @@ def little_memory(monkeypatch):
     def shrink():
         monkeypatch.setattr(streamed, "RESIDENT_BYTES", 0)
         monkeypatch.setattr(streamed, "_BLOCK_BYTES", 2000)
-        monkeypatch.setattr(batches, "_PARCEL_BYTES", 20_000)
+        monkeypatch.setattr(batches, "_CHUNK_BYTES", 20_000)
 
     return shrink
 

@@ -146,7 +146,7 @@ def test_a_damaged_parquet_file_is_refused(tmp_path):
         load(tmp_path, CLEAN, "t.parquet")
 
 
-def test_formulas_are_guarded_and_numbers_are_not():
+def test_formulas_are_escaped_and_numbers_are_not():
     cells = ["=1", "@a", "+a", "-1-1", "'=a", "-1.5e3", "+2", "'a", "a=b"]
     assert list(map(escape_formula, cells)) == ["'=1", "'@a", "'+a", "'-1-1", "''=a", *cells[5:]]
     assert [unescape_formula(escape_formula(cell)) for cell in cells] == cells

@@ -212,9 +212,9 @@ def test_learned_q_is_released_once_the_validation_loss_stops_falling():
 
     @jax.jit
     def advance(state, step, logits):
-        return method.objective(
-            Linear([jnp.eye(2)]), state, batch_of(logits, np.zeros(20, int), 2, step)
-        )
+        batch = batch_of(logits, np.zeros(20, int), 2, step)
+        one_pass = batch.run._replace(rows=2000)  # So the guard holds no rows out.
+        return method.objective(Linear([jnp.eye(2)]), state, batch._replace(run=one_pass))
 
     def release_step(best_at):
         state = method.init(batch_of(np.zeros((20, 2)), np.zeros(20, int), 2).run)
@@ -278,6 +278,6 @@ def test_the_guard_keeps_q_where_a_network_would_memorise():
     data = Dataset.from_arrays(x[:7000], y[:7000], x[7000:], y[7000:])
     grid = Grid(methods=[RunningQ, CountedQ], noise_levels=[0.3], seeds=[0])
     training = Training(epochs=40, learning_rate=0.01, evaluations=1, validation=0.1)
-    guarded, bare = run_sweep(data, grid, training, progress=False).runs
-    assert "Q ended at the identity" in bare.warning and guarded.warning is None
-    assert guarded.q_error < 0.2 < 0.5 < bare.q_error
+    counted, bare = run_sweep(data, grid, training, progress=False).runs
+    assert "Q ended at the identity" in bare.warning and counted.warning is None
+    assert counted.q_error < 0.2 < 0.5 < bare.q_error

@@ -63,13 +63,9 @@ def test_a_sweep_of_the_second_release_opens_with_its_models(tmp_path, monkeypat
     data, before = second.pictures(), pd.read_csv(SECOND / "sweep/results.csv")
     folder = shutil.copytree(SECOND / "sweep", tmp_path / "sweep")
     result = run_sweep(data, **second.SWEEP, out=folder, keep_models=True)
-    before = before.drop(columns="guarded")
-    pd.testing.assert_frame_equal(
-        result.table()[before.columns].drop(columns=["warning", "clean_use"]),
-        before.drop(columns=["warning", "clean_use"]),
-        check_dtype=False,
-        atol=1e-6,
-    )
+    before = before.drop(columns="guarded").dropna(axis=1, how="all")
+    table = result.table()[before.columns]
+    pd.testing.assert_frame_equal(table, before, check_dtype=False, atol=1e-6)
     for run in result.runs:
         accuracy = np.mean(run.model.predict(data.x_test) == data.y_test)
         assert (accuracy, run.release) == (pytest.approx(run.test_accuracy), "0.2.0")

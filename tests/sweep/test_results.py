@@ -20,7 +20,7 @@ from noisyjax import (
     load_results,
     run_sweep,
 )
-from noisyjax.sweep import sweep as sweep_run
+from noisyjax.sweep import execution
 from noisyjax.sweep.report.captions import named
 from noisyjax.sweep.report.statistics import breaking_point, over_seeds, with_gains
 from tests.synthetic import make_pictures
@@ -103,8 +103,8 @@ def test_the_report_is_self_contained_and_users_text_stays_text(first):
 
 
 def test_a_larger_grid_trains_only_its_new_runs(folder, monkeypatch, no_plots):
-    asked, fit = [], sweep_run.fit
-    monkeypatch.setattr(sweep_run, "fit", lambda *a, **k: (asked.extend(a[1]), fit(*a, **k))[1])
+    asked, fit = [], execution.fit
+    monkeypatch.setattr(execution, "fit", lambda *a, **k: (asked.extend(a[1]), fit(*a, **k))[1])
     before = contents(folder / "runs")
     larger = dataclasses.replace(GRID, seeds=[1, 2])
     assert len(run_sweep(data(), larger, Training(steps=8), out=folder, **OPTIONS).runs) == 12

@@ -1,1 +1,0 @@
-workspace(name = "noisyjax_workspace")
