@@ -125,7 +125,8 @@ PRESETS = {
     "cifar10n": Preset(
         "from CIFAR-10N's images and human labels to a classifier and a list of wrong labels",
         "--dataset=cifar10_n --encoder=facebook/dinov2-small --noise_levels=0 --epochs=10 "
-        "--methods=plain,counted_q,gce,elr,co_teaching --validation=0.05 --save_models=true",
+        "--methods=plain,posterior_q,counted_q,gce,elr,co_teaching --validation=0.05 "
+        "--save_models=true",
         "plots/accuracy.png",
         "8-bit images, and labels that people gave them",
         source_flags="--label_column=aggre_label --clean_column=label",

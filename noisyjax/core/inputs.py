@@ -20,14 +20,22 @@ class Inputs(NamedTuple):
 
     def take(self, rows: Array) -> Array:
         """The scaled float32 inputs of these rows."""
-        x = jnp.asarray(self.x)[rows].astype(jnp.float32)
+        return self.scaled(jnp.asarray(self.x)[rows].astype(jnp.float32))
+
+    def scaled(self, x: Array) -> Array:
+        """Values [..., C] as the network sees them."""
         centre, spread = (jnp.broadcast_to(v, x.shape) for v in (self.centre, self.spread))
         return jnp.clip((x - centre) / spread, -self.bound, self.bound)
 
 
-def random_crop(key: Array, images: Array, margin: int) -> Array:
-    """Shifts each image of [B, H, W, C] by up to `margin` pixels each way, filling with zeros."""
-    padded = jnp.pad(images, [(0, 0), (margin, margin), (margin, margin), (0, 0)])
+def random_crop(key: Array, images: Array, margin: int, fill: Array | float = 0.0) -> Array:
+    """Shifts each image of [B, H, W, C] by up to `margin` pixels each way. `fill` may be [C]."""
+    border = [(margin, margin), (margin, margin), (0, 0)]
+    inside, padded = (
+        np.pad(np.ones(images.shape[1:], bool), border),
+        jnp.pad(images, [(0, 0), *border]),
+    )
+    padded = jnp.where(inside[None], padded, jnp.broadcast_to(fill, padded.shape))
     corners = jax.random.randint(key, (len(images), 2), 0, 2 * margin + 1)
 
     def crop(image: Array, corner: Array) -> Array:

@@ -5,6 +5,7 @@ from noisyjax.methods.correction.counted_q import CountedQ
 from noisyjax.methods.correction.estimated_q import EstimatedQ, TwoModelQ
 from noisyjax.methods.correction.known_q import KnownQ
 from noisyjax.methods.correction.learned_q import LearnedQ
+from noisyjax.methods.correction.posterior_q import PosteriorQ
 from noisyjax.methods.correction.volminnet import VolMinNet
 from noisyjax.methods.robust.elr import Elr
 from noisyjax.methods.robust.gce import Gce
@@ -17,8 +18,9 @@ from noisyjax.methods.selection.dividemix import DivideMix
 
 METHODS: dict[str, type[Method]] = {
     "plain": Method,
-    "counted_q": CountedQ,
+    "posterior_q": PosteriorQ,
     "known_q": KnownQ,
+    "counted_q": CountedQ,
     "learned_q": LearnedQ,
     "estimated_q": EstimatedQ,
     "two_model_q": TwoModelQ,
@@ -34,4 +36,4 @@ METHODS: dict[str, type[Method]] = {
 }
 
 # Raise a method's revision from 1 when equal settings come to train differently.
-REVISIONS = {"counted_q": 2, "learned_q": 2}
+REVISIONS = dict.fromkeys(["counted_q", "learned_q", "sce", "volminnet", "dividemix"], 2)

@@ -1,4 +1,4 @@
-"""The guard of `counted_q` and `learned_q`: an estimate of Q that memorising does not mislead."""
+"""The guard: an estimate of Q that memorising does not mislead."""
 
 from typing import NamedTuple
 

@@ -23,7 +23,7 @@ class Grid:
 
     Attributes:
         methods: Names of built-in methods, or instances or subclasses of `Method`. By default
-            plain, counted_q and, where true labels are known, known_q.
+            plain, posterior_q and, where true labels are known, known_q.
         noise: Kinds of noise, matrices m[noisy, true] as arrays or CSV paths, or functions. A
             function returns noisy labels, and takes by name any of `labels`, `level`, `classes`,
             the inputs `x`, a NumPy generator `rng` and a JAX `key`.

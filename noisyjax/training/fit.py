@@ -28,7 +28,7 @@ from noisyjax.training.step import Plan
 
 def fit(
     data: Dataset | tuple[ArrayLike, ...] | Job,
-    runs: Sequence[Run | MethodLike] = ("counted_q",),
+    runs: Sequence[Run | MethodLike] = ("posterior_q",),
     training: Training | None = None,
     *,
     model: Model | None = None,

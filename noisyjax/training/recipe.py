@@ -49,7 +49,7 @@ class Training:
             and Q stay float32.
         standardise: Give each channel or feature mean 0 and variance 1. Otherwise uint8
             values are divided by 255, and others are left as they are.
-        crop: Shift each training image at random by up to this many pixels.
+        crop: Shift each training image at random by up to this many pixels, filling with black.
         flip: Mirror training images at random.
         jitter: The spread of noise on the scaled training inputs, which keeps a network from
             memorising labels. By default none or, on an encoder's embeddings, 2.

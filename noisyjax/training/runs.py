@@ -50,7 +50,7 @@ class Run:
         >>> runs = [Run("gce", seed, learning_rate=rate) for seed in (0, 1) for rate in (0.01, 0.1)]
     """
 
-    method: MethodLike = "counted_q"
+    method: MethodLike = "posterior_q"
     seed: int = 0
     _: dataclasses.KW_ONLY
     learning_rate: float | None = None

@@ -140,7 +140,7 @@ def gradients(
 ) -> tuple[Any, Any]:
     """The loss with what its passes leave behind, and the gradients of networks and method."""
     key, rows = jax.random.fold_in(key_for(lane.seed, Stream.STEPS), number), indices.positions
-    augment = functools.partial(_augment, plan.training, lane, inputs.take(indices.places))
+    augment = functools.partial(_augment, plan.training, lane, inputs, inputs.take(indices.places))
     own_key, run = jax.random.fold_in(key, 4), _info(plan, lane)
     batch = Batch(
         augment(key), lane.labels[rows], rows, lane.trusted[rows], number, own_key, augment, run
@@ -156,10 +156,10 @@ def gradients(
     return jax.value_and_grad(objective, (0, 1), True)(state.variables.params, own)
 
 
-def _augment(training: Training, lane: Lane, x: Array, key: Array) -> Array:
+def _augment(training: Training, lane: Lane, inputs: Inputs, x: Array, key: Array) -> Array:
     crop_key, flip_key, _ = jax.random.split(key, 3)
     if training.crop:
-        x = random_crop(crop_key, x, training.crop)
+        x = random_crop(crop_key, x, training.crop, inputs.scaled(jnp.zeros(x.shape[-1])))
     if training.flip:
         x = random_flip(flip_key, x)
     spread = (training.jitter or None) if lane.jitter is None else lane.jitter

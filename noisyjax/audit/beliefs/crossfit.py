@@ -139,14 +139,14 @@ class CrossFit:
     def final_model(self, wrong: np.ndarray, verified: Verified, pace: Pace) -> TrainedModel:
         """After `train`: the network that did best out of sample, on all but the `wrong` rows.
 
-        Verified rows are trusted. A small set would have its wrong labels memorised, Q or not.
+        Verified rows are trusted.
         """
         y, jitter = self._data.y, self._jitters[self._agreement.argmax()]
         rows = np.setdiff1d(np.flatnonzero(self._labelled & ~wrong), verified.rows).astype(np.int32)
         clean = Rows(verified.rows.astype(np.int32), verified.labels.astype(np.int32))
         clean = clean.pick(clean.labels >= 0)
         source = RowSource(len(rows), len(clean.rows), partial(Draw, Rows(rows, y[rows]), clean))
-        run = Run(RunningQ, self._seed, source=source, jitter=jitter)
+        run = Run("posterior_q", self._seed, source=source, jitter=jitter)
         [trained] = fit(self._job, [run], wave_width=pace.wave_width, progress=pace.progress)
         if trained.status != "ok":
             raise InputError(

@@ -15,7 +15,7 @@ class Sce(Method):
 
     alpha: float = 0.1
     beta: float = 1.0
-    log_zero: float = -4.0
+    log_zero: float = -9.21  # The authors' code takes 0 as 1e-4.
 
     def __post_init__(self) -> None:
         if min(self.alpha, self.beta, -self.log_zero) < 0:

@@ -11,7 +11,7 @@ from noisyjax.errors import InputError
 from noisyjax.methods.base import Batch, Method, RunInfo, TrainingModel
 
 # As in the paper, whose warm-up and ramp take 10 and 16 of its 300 epochs.
-_LONGEST_WARM_UP, _RAMP = 10 / 300, 16 / 300
+_WARM_UP, _RAMP = 10 / 300, 16 / 300
 _EM_STEPS, _LEAST_VARIANCE = 10, 5e-4
 
 
@@ -26,10 +26,11 @@ class DivideMix(Method):
 
     Rows whose label is probably right are labelled data, and the rest unlabelled data, for
     MixMatch: sharpened targets from two augmentations, mixup, cross-entropy on the labelled rows
-    and the squared error on the others.
+    and the squared error on the others. The warm-up is by default a thirtieth of the run, and at
+    least an epoch.
     """
 
-    warm_up_epochs: float = 10.0
+    warm_up_epochs: float | None = None
     threshold: float = 0.5
     temperature: float = 0.5
     alpha: float = 4.0
@@ -41,6 +42,8 @@ class DivideMix(Method):
             raise InputError(
                 f"{self} needs a temperature and alpha above 0, and a threshold under 1."
             )
+        if self.warm_up_epochs is not None and self.warm_up_epochs < 1:
+            raise InputError(f"{self} needs a warm-up of at least one epoch.")
 
     def init(self, run: RunInfo) -> _State:
         return _State(jnp.ones((2, run.rows)), jnp.zeros(()))
@@ -51,24 +54,26 @@ class DivideMix(Method):
 
     def objective(self, model: TrainingModel, state: _State, batch: Batch) -> tuple[Array, _State]:
         run, (view_key, *keys) = batch.run, jax.random.split(batch.key, 3)
-        warm_up = jnp.clip(self.warm_up_epochs, 1, max(round(_LONGEST_WARM_UP * run.epochs), 1))
+        usual = max(round(_WARM_UP * run.epochs), 1)
+        warm_up = usual if self.warm_up_epochs is None else self.warm_up_epochs
         warming = state.epochs < warm_up
         weight = self.unlabelled_weight * jnp.clip(
             (batch.epoch - warm_up) / (_RAMP * run.epochs), 0, 1
         )
 
         x = jnp.concatenate([batch.x, batch.augment(view_key)])
-        guesses = jnp.stack(
-            [jax.nn.softmax(model(x, network, train=False)) for network in range(2)]
-        )
-        guesses = jax.lax.stop_gradient(guesses).reshape(2, 2, -1, run.classes).mean(1)
         label = jax.nn.one_hot(batch.labels, run.classes)
 
+        def guess(network: int, train: bool) -> Array:
+            p = jax.lax.stop_gradient(jax.nn.softmax(model(x, network, train=train)))
+            return p.reshape(2, -1, run.classes).mean(0)
+
         def losses(network: int) -> Array:
+            own, theirs = guess(network, train=True), guess(1 - network, train=False)
             clean = jnp.where(warming, 1, state.clean[network, batch.rows])[:, None]
             labelled = clean > self.threshold
-            targets = clean * label + (1 - clean) * guesses[network]
-            targets = jnp.where(labelled, targets, guesses.mean(0)) ** (1 / self.temperature)
+            targets = clean * label + (1 - clean) * own
+            targets = jnp.where(labelled, targets, (own + theirs) / 2) ** (1 / self.temperature)
             targets = jnp.tile(targets / targets.sum(-1, keepdims=True), (2, 1))
 
             share_key, order_key = jax.random.split(keys[network])

@@ -20,7 +20,7 @@ def complete_grids(
     grid: Grid, problem: Problem, noise: Corruption, earlier: SweepConfig | None
 ) -> list[Grid]:
     """The grid with its defaults, as one grid for the kinds of noise that share their levels."""
-    methods = grid.methods or ("plain", "counted_q", "known_q")[: 2 + problem.truth_known]
+    methods = grid.methods or ("plain", "posterior_q", "known_q")[: 2 + problem.truth_known]
     kinds: dict[tuple[float, ...], list[Any]] = {}
     for kind, name in noise.name_of.items():
         levels = grid.noise_levels or ((0.0,) if has_own_noise(problem) else None)

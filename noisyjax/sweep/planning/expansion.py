@@ -43,6 +43,7 @@ def expand(
     _check_count(methods, *axes.values(), grid.train_size, grid.clean_size)
 
     runs: dict[RunSpec, Method] = {}
+    cropped = bool(training.crop)  # The crop is at its second revision, under every method.
     for asked in itertools.product(grid.train_size, grid.clean_size):
         train_size, clean_size = sizes(*asked)
         use = grid.clean_use if clean_size else None
@@ -54,13 +55,16 @@ def expand(
                 "seed": grid.seeds,
                 **rates,
             }
-            runs |= {spec(method="plain", **point): Method() for point in _points(bare)}
+            runs |= {
+                spec(method="plain", revision=1 + cropped, **point): Method()
+                for point in _points(bare)
+            }
             continue
         for method in methods:
             own = {name: plain_value(value) for name, value in fields(method).items()}
             named: dict[str, Any] = {
                 "method": names[type(method)],
-                "revision": REVISIONS.get(names[type(method)], 1),
+                "revision": REVISIONS.get(names[type(method)], 1) + cropped,
                 "oracle": bool(method.oracle),
                 "params": (*own.items(),),
             }
