@@ -1,9 +1,10 @@
-"""The cases of the benchmark of methods. docs/measurements.md describes the data's folder."""
+"""The cases of the benchmark of methods. docs/methods.md describes the data's folder."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -41,7 +42,11 @@ def development(folder: Path) -> Iterator[Case]:
     yield Case("digits", digits, 4, {"uniform": [0, 0.8], "pair": [0.4]})
     letters = partial(load_dataset, tables / "letter.csv", label_column="letter")
     yield Case("letter", letters, 100, usual)
-    columns = {"label_column": "noisy", "clean_column": "clean", "text_column": "text"}
+    columns: dict[str, Any] = {
+        "label_column": "noisy",
+        "clean_column": "clean",
+        "text_column": "text",
+    }
     news = partial(load_dataset, folder / "text/news.csv.gz", encoder=_TEXT_ENCODER, **columns)
     yield Case("news, people", news, 20, {"uniform": [0]})
 

@@ -12,7 +12,7 @@ from noisyjax.storage import schemas
 from noisyjax.storage.archive import read_json
 from noisyjax.sweep.config import DEFAULT_LEVELS
 
-_OWN_CODE = {"model": "own module", "optimizer": "own optimizer"}
+_OWN_CODE = {"model": "own module", "optimizer": "own optimizer", "augment": "own augment"}
 
 
 class Replay:
@@ -29,7 +29,9 @@ class Replay:
         values = {f.name: setup.get(f.name) for f in dataclasses.fields(Training)}
         values["model"] = setup["model"]
         for name, mark in _OWN_CODE.items():
-            if name not in given and (values[name].startswith(mark) or ":" in values[name]):
+            if name not in given and (
+                str(values[name]).startswith(mark) or ":" in str(values[name])
+            ):
                 raise self._lacks(f"your own {name}", name)
         extra = loaded.get("extra_dataset")
         names = self._config["dataset"].split(" + ", 1) if extra else [self._config["dataset"]]

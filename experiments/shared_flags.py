@@ -27,7 +27,7 @@ flags.DEFINE_string(
     "encoder", None, "A Hugging Face name, a folder, or none. Default: suits the data."
 )
 flags.DEFINE_string("out", None, "The result folder. Default: a new one under results/.")
-flags.DEFINE_string("model", None, f"One of {', '.join(ARCHITECTURES)}, or mine.py:Net.")
+flags.DEFINE_string("model", None, f"One of {', '.join(ARCHITECTURES)}, mine.py:Net or model.npz.")
 flags.DEFINE_float("epochs", None, "Passes over the rows. Default: suits their number.")
 flags.DEFINE_integer("steps", None, "Training steps, in place of --epochs.")
 flags.DEFINE_integer("batch_size", Training.batch_size, "Rows per step.")

@@ -39,6 +39,10 @@ flags.adopt_module_key_flags(shared_flags)
 flags.DEFINE_string("experiment", None, "A preset from the list above. Other flags override it.")
 flags.DEFINE_bool("save_models", False, "Keep each run's trained model.")
 flags.DEFINE_bool("save_labels", False, "Write each run's rows and noisy labels as CSV.")
+flags.DEFINE_bool("tensorboard", False, "Write each run's curve for TensorBoard.")
+flags.DEFINE_list(
+    "table", None, "The accuracies of table.tex, such as best_accuracy,test_accuracy."
+)
 flags.DEFINE_bool("plots", True, "Draw the figures, which takes some seconds.")
 flags.DEFINE_string("config", None, "A result folder's config.json: runs that sweep again.")
 
@@ -56,6 +60,9 @@ flags.DEFINE_list("noise_levels", None, "Shares of labels to corrupt. Default: s
 flags.DEFINE_list("seeds", None, "Default: 0,1,2.")
 flags.DEFINE_list("train_size", None, "Untrusted rows, besides the clean ones. Default: all.")
 flags.DEFINE_list("clean_size", None, "Rows that keep their true label and are trusted.")
+flags.DEFINE_list(
+    "imbalance", None, "The commonest class's rows over the rarest's. Default: as is."
+)
 flags.DEFINE_string("clean_use", Grid.clean_use, "For clean rows: estimate, train or both.")
 flags.DEFINE_multi_string(
     "param", [], "A method's field and its values: beta=0.6,0.9 or gce.q=0.5."
@@ -74,6 +81,7 @@ flags.DEFINE_string("precision", Training.precision, "Of the network: float32 or
 flags.DEFINE_bool("standardise", Training.standardise, "Scale inputs to mean 0, variance 1.")
 flags.DEFINE_integer("crop", Training.crop, "Shift training images by up to so many pixels.")
 flags.DEFINE_bool("flip", Training.flip, "Mirror training images at random.")
+flags.DEFINE_string("augment", None, "cutout, randaugment, or mine.py:f for f(key, x).")
 flags.DEFINE_float("jitter", None, "The spread of noise on inputs. Default: 0, or 2 on embeddings.")
 flags.DEFINE_integer("evaluations", Training.evaluations, "Points on a learning curve.")
 flags.DEFINE_string("release", None, "When learned_q frees Q: a share of the steps, or plateau.")
@@ -96,9 +104,9 @@ def _size(word: str) -> Any:
 _RATES = ("learning_rate", "weight_decay")
 _PARSERS: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(["noise_levels", "seeds", "alpha", "gamma", "penalty", "release"], typed),
-    **dict.fromkeys([*_RATES, "milestones"], typed),
+    **dict.fromkeys([*_RATES, "milestones", "imbalance"], typed),
     **dict.fromkeys(["train_size", "clean_size"], _size),
-    **dict.fromkeys(["methods", "noise", "optimizer"], own_code.load),
+    **dict.fromkeys(["methods", "noise", "optimizer", "augment"], own_code.load),
 }
 
 
@@ -208,6 +216,8 @@ def _print_files(result: noisyjax.SweepResult, preset: Preset | None) -> None:
         print(f"Ambiguous rows ({table['ambiguous_rows'].sum()}): {folder / 'ambiguous.csv'}")
     if FLAGS.save_labels:
         print(f"Labels:  {folder / 'labels'}")
+    if FLAGS.tensorboard:
+        print(f"Events:  {folder / 'tensorboard'}")
     if FLAGS.save_models:
         print(f"Models:  {folder / 'models'}")
 
@@ -282,7 +292,7 @@ def _sweep() -> None:
             out=out,
             reference=preset.reference if preset else None,
             **shared_flags.given("save_models", "save_labels", "checkpoint_seconds"),
-            **shared_flags.given("wave_width", "progress", "plots"),
+            **shared_flags.given("wave_width", "progress", "plots", "table", "tensorboard"),
             before_report=_print_table if grid is grids[-1] else None,
             spare={*FLAGS} - given,  # Those of a preset or of --config.
         )

@@ -5,12 +5,14 @@ from noisyjax.audit.audit_result import AuditResult
 from noisyjax.core.ambiguity import Ambiguity
 from noisyjax.core.counts import fit_q, posterior, q_error, shrunk_q
 from noisyjax.core.losses import elr_loss, gce_loss, q_loss, top_down_loss
+from noisyjax.core.selection import selection_scores
 from noisyjax.core.solve import Estimate, Solution, estimate_q, solve_r
 from noisyjax.data.dataset import Dataset
 from noisyjax.data.load import load_dataset
 from noisyjax.errors import InputError
 from noisyjax.methods.base import (
     Batch,
+    CleanBatch,
     FitPlain,
     Method,
     Prepared,
@@ -33,6 +35,7 @@ __all__ = [
     "Ambiguity",
     "AuditResult",
     "Batch",
+    "CleanBatch",
     "Dataset",
     "Estimate",
     "FitPlain",
@@ -67,6 +70,7 @@ __all__ = [
     "q_loss",
     "run_audit",
     "run_sweep",
+    "selection_scores",
     "shrunk_q",
     "solve_r",
     "top_down_loss",

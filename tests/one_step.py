@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from noisyjax import Batch, Dataset, Prepared, Rows, Run, RunInfo, Training
-from noisyjax.training import step as one
 from noisyjax.training.job import Job
+from noisyjax.training.one_run import step as one
 from noisyjax.training.runs import Draw, RowSource
 
 

@@ -11,6 +11,7 @@ import pandas as pd
 import scipy
 from numpy.typing import ArrayLike
 
+from noisyjax.core.counts import MAX_MATRIX_CLASSES
 from noisyjax.data.dataset import Dataset, check_classes, relabel, with_source
 from noisyjax.data.formats.frames import as_pandas
 from noisyjax.data.labels.encoding import UNLABELLED
@@ -85,6 +86,11 @@ def admit(data: Dataset) -> Dataset:
     check_classes(data)
     present = {data.classes[k] for k in np.unique(data.y[data.y != UNLABELLED])}
     present |= set(data.source.votes.classes if data.source.votes else ())
+    if len(present) > MAX_MATRIX_CLASSES:
+        raise InputError(
+            f"{data.name} has {len(present):,} classes, past the audit's limit of "
+            f"{MAX_MATRIX_CLASSES:,}."
+        )
     if len(data.y) * len(present) > MAX_CELLS:
         raise InputError(
             f"{data.name} has {len(data.y):,} rows of {len(present):,} classes. Their product is "

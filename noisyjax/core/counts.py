@@ -4,10 +4,13 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from noisyjax.core.losses import floored
+
+MAX_MATRIX_CLASSES = 2000  # With more, nothing builds a K x K matrix.
 
 
 def pair_counts(rows: Array, columns: Array, classes: int, weights: Array | float = 1.0) -> Array:
@@ -27,9 +30,15 @@ def normalise_columns(counts: Array) -> Array:
     return jnp.where(empty, jnp.eye(len(counts)), counts / jnp.where(empty, 1, totals))
 
 
-@partial(jax.jit, static_argnums=2)
-def realised_q(labels: Array, truth: Array, classes: int) -> Array:
+def realised_q(labels: ArrayLike, truth: ArrayLike, classes: int) -> np.ndarray | None:
     """The Q that counts the flips really made. A row of no class, whose truth is -1, is ignored."""
+    return (
+        np.asarray(_realised_q(labels, truth, classes)) if classes <= MAX_MATRIX_CLASSES else None
+    )
+
+
+@partial(jax.jit, static_argnums=2)
+def _realised_q(labels: Array, truth: Array, classes: int) -> Array:
     return normalise_columns(pair_counts(labels, truth, classes, truth >= 0))
 
 

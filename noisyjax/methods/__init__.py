@@ -8,13 +8,16 @@ from noisyjax.methods.correction.learned_q import LearnedQ
 from noisyjax.methods.correction.posterior_q import PosteriorQ
 from noisyjax.methods.correction.volminnet import VolMinNet
 from noisyjax.methods.robust.elr import Elr
+from noisyjax.methods.robust.elr_plus import ElrPlus
 from noisyjax.methods.robust.gce import Gce
 from noisyjax.methods.robust.mixup import Mixup
 from noisyjax.methods.robust.sce import Sce
-from noisyjax.methods.robust.sop import Sop
+from noisyjax.methods.robust.sop import Sop, SopPlus
 from noisyjax.methods.robust.top_down import TopDown
 from noisyjax.methods.selection.co_teaching import CoTeaching
 from noisyjax.methods.selection.dividemix import DivideMix
+from noisyjax.methods.selection.reweight import Reweight
+from noisyjax.methods.selection.ssr import Ssr
 
 METHODS: dict[str, type[Method]] = {
     "plain": Method,
@@ -33,7 +36,14 @@ METHODS: dict[str, type[Method]] = {
     "sop": Sop,
     "volminnet": VolMinNet,
     "dividemix": DivideMix,
+    "elr_plus": ElrPlus,
+    "sop_plus": SopPlus,
+    "reweight": Reweight,
+    "ssr": Ssr,
 }
+
+# These need what tracing a user's method finds out. The others are spared that time.
+INSPECTED = (Reweight,)
 
 # Raise a method's revision from 1 when equal settings come to train differently.
 REVISIONS = dict.fromkeys(["counted_q", "learned_q", "sce", "volminnet", "dividemix"], 2)

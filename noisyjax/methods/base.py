@@ -51,11 +51,24 @@ class RunInfo(NamedTuple):
     prepared: Any = None  # The value from `Method.prepare`.
     true_q: Any = None  # [K, K], given only to an oracle.
     true_noise_rate: Any = None  # [], likewise: the share of untrusted labels that are wrong.
+    count_features: Any = None  # The function behind `features`.
+
+    @property
+    def features(self) -> int:
+        """D, the width of what `model.with_features` gives."""
+        return self.count_features()
 
     @property
     def epochs(self) -> float:
         """The length of the run, in passes over its rows."""
         return self.steps * self.batch_size / self.rows
+
+
+class CleanBatch(NamedTuple):
+    """Trusted rows alone. If there are fewer than B, some come twice."""
+
+    x: Array  # [B, ...], scaled and augmented.
+    labels: Array  # [B]
 
 
 class Batch(NamedTuple):
@@ -67,8 +80,14 @@ class Batch(NamedTuple):
     trusted: Array  # [B] bool
     step: Array  # [], from 0.
     key: Array  # A random key for the method's own use, new at each step.
-    augment: Callable[[Array], Array]  # From a key to the same rows, augmented afresh.
+    augment: Callable[..., Array]  # `augment(key, strong=False)`: the same rows, augmented afresh.
     run: RunInfo
+    draw_clean: Any = None  # The function behind `clean`.
+
+    @property
+    def clean(self) -> CleanBatch:
+        """A batch of the run's trusted rows. It is drawn only for a method that reads it."""
+        return self.draw_clean()
 
     @property
     def epoch(self) -> Array:
@@ -80,9 +99,20 @@ class TrainingModel(Protocol):
     """All that a step trains: the networks, and the method's own `params`."""
 
     params: Any
+    weights: Any  # The network's, as a tree. With several networks, a tuple of such trees.
 
-    def __call__(self, x: Array, network: int = 0, train: bool = True) -> Array:
-        """The logits [B, K]. Without `train`, dropout is off and batch statistics stay."""
+    def __call__(
+        self, x: Array, network: int = 0, train: bool = True, weights: Any = None
+    ) -> Array:
+        """The logits [B, K]. Without `train`, dropout is off and batch statistics stay.
+
+        A pass with other `weights` leaves the statistics alone too, and may lie inside `jax.grad`.
+        """
+
+    def with_features(
+        self, x: Array, network: int = 0, train: bool = True, weights: Any = None
+    ) -> tuple[Array, Array]:
+        """The logits, and the features [B, D]: the input of the last dense layer."""
 
 
 # Trains a plain model for each (seed, rows). Returns its predicted class for every row of the data.
@@ -130,6 +160,10 @@ class Method:
         """The method's state before the first step: any tree of arrays."""
         return ()
 
+    def init_from_weights(self, state: Any, weights: Any) -> Any:
+        """The first state, given that of `init`, for a method that keeps a copy of the weights."""
+        return state
+
     def objective(self, model: TrainingModel, state: Any, batch: Batch) -> tuple[Array, Any]:
         """Owns a step. Returns each row's loss, [B] or [networks, B], and the next state.
 
@@ -141,6 +175,19 @@ class Method:
     def after_epoch(self, state: Any, logits: Array, run: RunInfo) -> Any:
         """The state for the next epoch, given the logits [networks, M, K] of all the run's rows."""
         return state
+
+    def scored_weights(self, state: Any, weights: Any) -> Any:
+        """The weights that are scored and saved, as a tree like the trained ones."""
+        return weights
+
+    def metrics(
+        self, state: Any, logits: Array, run: RunInfo, true_labels: Array | None
+    ) -> dict[str, Array]:
+        """Scalars for each point of the learning curve. Nothing flows back into the run.
+
+        The logits are as in `after_epoch`. The true labels are [M], or None if they are unknown.
+        """
+        return {}
 
     def init_params(self, run: RunInfo) -> Any:
         """Parameters that train beside the networks. `objective` reads them as `model.params`."""

@@ -67,6 +67,20 @@ class _Bfloat16:
         return logits.astype(jnp.float32), buffers
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class StartsFrom:
+    """A network whose every run begins with these variables."""
+
+    inner: Network
+    first: Variables
+
+    def init(self, key: Array, x: Array) -> Variables:
+        return jax.tree.map(jnp.asarray, self.first)
+
+    def apply(self, variables: Variables, x: Array, key: Array | None) -> tuple[Array, Any]:
+        return self.inner.apply(variables, x, key)
+
+
 @dataclasses.dataclass(frozen=True)
 class _Rewritten:
     inner: Network

@@ -94,15 +94,13 @@ def _from_class(cls: type[nn.Module], classes: int) -> nn.Module:
         ) from error
 
 
-def needs_pixels(model: Model | None) -> bool:
+def needs_pixels(model: object) -> bool:
     """Whether it is a built-in CNN, which cannot read embeddings."""
     return isinstance(model, str) and model in ARCHITECTURES and ARCHITECTURES[model].needs_images
 
 
-def model_name(model: Model, network: Network, shape: tuple[int, ...]) -> str:
-    """A built-in name or, for a user's module, a hash of its code and any starting weights."""
-    if isinstance(model, str):
-        return model
+def module_hash(network: Network, shape: tuple[int, ...]) -> str:
+    """The name of a user's module, which changes with its code and any starting weights."""
     program = _trace(network, shape).lower().as_text()
     return f"own module {hashlib.sha256(program.encode()).hexdigest()[:16]}"
 

@@ -1,25 +1,14 @@
 """Noise that moves a chosen share of the labels: by a matrix of flips, or by the features."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
-
-from noisyjax.errors import InputError, listing
 
 _SPARSE_TARGETS = 3
 _INSTANCE_SHARPNESS = 3.0  # The spread of a row's logits over the wrong classes.
 _ROWS_AT_ONCE = 1024
-_CIFAR = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
-_CIFAR_MOVES = {
-    "truck": "automobile",
-    "bird": "airplane",
-    "deer": "horse",
-    "cat": "dog",
-    "dog": "cat",
-}
 
 
 def uniform(key: Array, classes: int) -> Array:
@@ -53,22 +42,18 @@ FLIPS: dict[str, Callable[[Array, int], Array]] = {
     "pair": pair,
     "sparse": sparse,
 }
+# The range of how many classes on a label moves, where 0 stands for 1.
+SHIFTS: dict[str, Callable[[int], tuple[int, int]]] = {
+    "uniform": lambda classes: (1, classes),
+    "next_biased": lambda classes: (0, classes),
+    "pair": lambda classes: (1, 2),
+}
 
 
-def cifar_asymmetric(classes: Sequence[str]) -> np.ndarray:
-    """Patrini et al. 2017: five of CIFAR-10's classes move to one that is like them.
-
-    The other five stay, so a level is the share moved within those five classes.
-    """
-    names = [name.casefold() for name in classes]
-    names = list(_CIFAR) if names == list("0123456789") else names
-    if sorted(names) != sorted(_CIFAR):
-        raise InputError(
-            "cifar_asymmetric needs CIFAR-10's classes, by name or as 0 to 9, but the data has "
-            f"{listing(classes)}. Give a matrix for other classes."
-        )
-    targets = [names.index(_CIFAR_MOVES.get(name, name)) for name in names]
-    return np.eye(len(names), dtype=np.float32)[:, targets]
+def draw_without_matrix(key: Array, labels: Array, kind: str, classes: int) -> Array:
+    """[N]: as `draw_from_flips`, for so many classes that no matrix is built."""
+    low, high = SHIFTS[kind](classes)
+    return (labels + jnp.maximum(jax.random.randint(key, labels.shape, low, high), 1)) % classes
 
 
 def noise_matrix(flips: Array, level: float | Array) -> Array:

@@ -56,11 +56,12 @@ def _sweep_2(config: Content) -> Content:
 def _sweep_4(config: Content) -> Content:
     """The field `guarded` is gone from the grids, and with it the mode `first_release`."""
     for grid in (config["grid"], *config["grids"]):
-        params = grid.get("params", {})
+        params, grid["imbalance"] = grid.get("params", {}), [1.0]
         grid["params"] = {name: x for name, x in params.items() if not name.endswith("guarded")}
         for method in grid["methods"]:
             if isinstance(method, dict) and method["method"] in ("counted_q", "learned_q"):
                 method["params"].pop("guarded", None)
+    config["setup"]["augment"] = None
     return {name: value for name, value in config.items() if name != "first_release"}
 
 
@@ -93,6 +94,7 @@ def _run_3(run: Content) -> Content:
 
 def _audit_4(config: Content) -> Content:
     """Marks a folder that has no record of its verified rows, nor of edits to its files."""
+    config["setup"]["augment"] = None
     return config | {"earlier_release": config["environment"]["noisyjax"]}
 
 

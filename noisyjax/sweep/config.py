@@ -15,8 +15,8 @@ from noisyjax.methods.fields import (
     method_class,
     plain_value,
 )
+from noisyjax.noise.published import MAPS
 from noisyjax.sweep.grid import Grid, RunSpec, trusted_rows
-from noisyjax.sweep.planning.corruption import CIFAR_KINDS
 from noisyjax.sweep.planning.problem import Problem
 from noisyjax.sweep.planning.sampling import Sampler
 from noisyjax.training.job import Job
@@ -101,7 +101,7 @@ def _notes(specs: Collection[RunSpec], has_both_tests: bool) -> Iterator[str]:
             "The runs whose test_labels are noisy are from before noise was added. They predict "
             "those labels through their Q."
         )
-    for name in sorted({spec.noise for spec in specs} & {*CIFAR_KINDS}):
+    for name in sorted({spec.noise for spec in specs} & ({*MAPS} - {"superclass"})):
         yield (
             f"The level of {name} is the share moved within five of the ten classes, so about half "
             "as many labels are wrong in all. realised_noise has the true share."

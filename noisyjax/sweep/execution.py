@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -16,29 +17,39 @@ from noisyjax.sweep.grid import RunSpec
 from noisyjax.sweep.planning.corruption import NOISE_KINDS
 from noisyjax.sweep.planning.layout import Layout
 from noisyjax.sweep.planning.problem import Problem
-from noisyjax.sweep.results import RunResult, SweepResult, in_order
+from noisyjax.sweep.report.events import scalars
+from noisyjax.sweep.results import RunResult, SweepResult, in_order, metric_column
 from noisyjax.sweep.revisions import still_to_train, superseded
 from noisyjax.sweep.sweep_folder import SweepFolder, current_runs, read_labels
 from noisyjax.training.engine import hosts
 from noisyjax.training.engine.checkpoints import Checkpoints
+from noisyjax.training.engine.evaluation import OWN
 from noisyjax.training.engine.sizing import check_memory
 from noisyjax.training.fit import fit
 from noisyjax.training.pace import Pace
 from noisyjax.training.runs import Run, TrainedRun
 from noisyjax.training.trained import load_model
 
+OnEvaluation = Callable[[RunSpec, int, dict[str, float]], object]
 
-def train_in_memory(sweep: Layout, pace: Pace, keep_models: bool) -> SweepResult:
+
+def train_in_memory(
+    sweep: Layout, pace: Pace, keep_models: bool, listeners: Sequence[OnEvaluation]
+) -> SweepResult:
     """All runs, with no folder."""
     specs = {run: spec for spec, run in sweep.runs.items()}
 
     def keep(trained: TrainedRun) -> RunResult:
         result = _scored(sweep, specs[trained.run], trained)
-        model = trained.model if keep_models and not result.diverged else None
-        return dataclasses.replace(result, model=model)
+        kept = keep_models and not result.diverged
+        return (
+            dataclasses.replace(result, model=trained.model, state=trained.state)
+            if kept
+            else result
+        )
 
     runs = _by_seed(sweep, sweep.runs)
-    results = fit(sweep.job, runs, wave_width=pace.wave_width, progress=pace.progress, keep=keep)
+    results = _fit(sweep, pace, listeners)(runs, progress=pace.progress, keep=keep)
     return SweepResult(in_order(results), sweep.config, None, sweep.labels)
 
 
@@ -53,13 +64,23 @@ def missing_runs(sweep: Layout, folder: SweepFolder, pace: Pace, models: bool) -
 
 
 def train_into(
-    folder: SweepFolder, sweep: Layout, missing: list[RunSpec], pace: Pace, models: bool
-) -> None:
-    """Trains this process's share of the runs, and waits for the others to store theirs."""
+    folder: SweepFolder,
+    sweep: Layout,
+    missing: list[RunSpec],
+    pace: Pace,
+    models: bool,
+    listeners: Sequence[OnEvaluation],
+    states: bool,
+) -> dict[RunSpec, Any]:
+    """Trains this process's share of the runs, and waits for the others to store theirs.
+
+    Returns the methods' last `states`, if those are wanted.
+    """
     specs = {run: spec for spec, run in sweep.runs.items()}
 
-    def store(trained: TrainedRun) -> None:
+    def store(trained: TrainedRun) -> tuple[RunSpec, Any]:
         folder.save(_scored(sweep, specs[trained.run], trained), trained.model if models else None)
+        return specs[trained.run], trained.state if states else None
 
     def is_stored(spec: RunSpec) -> bool:
         run = folder.runs.get(spec)
@@ -68,20 +89,25 @@ def train_into(
 
     mine = _by_seed(sweep, {*hosts.my_part(list(sweep.runs))} & {*missing})
     checkpoints = Checkpoints(folder.path, pace.checkpoint_seconds)
-    train = functools.partial(fit, wave_width=pace.wave_width, checkpoints=checkpoints, keep=store)
+    train = functools.partial(_fit(sweep, pace, listeners), checkpoints=checkpoints, keep=store)
     with checkpoints.catching_signals():
-        train(sweep.job, mine, progress=pace.progress and hosts.leads())
+        kept = train(mine, progress=pace.progress and hosts.leads())
     for spec in missing if jax.process_count() > 1 else ():
         wait_until(functools.partial(is_stored, spec))
+    return dict(kept)
 
 
-def stored_result(folder: SweepFolder, sweep: Layout, keep_models: bool) -> SweepResult:
+def stored_result(
+    folder: SweepFolder, sweep: Layout, keep_models: bool, states: dict[RunSpec, Any]
+) -> SweepResult:
     """All runs of the folder, also those of other grids."""
 
     def with_model(run: RunResult) -> RunResult:
         if not (keep_models and (path := folder.file("models", run.run_id)).exists()):
             return run
-        return dataclasses.replace(run, model=load_model(path, sweep.job.model))
+        return dataclasses.replace(
+            run, model=load_model(path, sweep.job.model), state=states.get(run.spec)
+        )
 
     def labels(spec: RunSpec) -> pd.DataFrame:
         is_known = spec.noise in (*sweep.sampler.noise.names, *NOISE_KINDS, "none")
@@ -89,6 +115,27 @@ def stored_result(folder: SweepFolder, sweep: Layout, keep_models: bool) -> Swee
 
     runs = [*map(with_model, current_runs(folder.path, folder.config))]
     return SweepResult(in_order(runs), folder.config, folder.path, labels)
+
+
+def _fit(sweep: Layout, pace: Pace, listeners: Sequence[OnEvaluation]) -> Callable[..., list[Any]]:
+    specs = {run: spec for spec, run in sweep.runs.items()}
+
+    def tell(run: Run, point: dict[str, Any]) -> None:
+        for listener in listeners:
+            listener(specs[run], *scalars(_as_reported(sweep.problem, specs[run], point)))
+
+    return functools.partial(fit, sweep.job, wave_width=pace.wave_width, on_evaluation=tell)
+
+
+def _as_reported(problem: Problem, spec: RunSpec, curve: Mapping[str, Any]) -> dict[str, Any]:
+    """A curve or a point. Noisy test labels are predicted through Q."""
+    found = {}
+    for name, values in curve.items():
+        if name.startswith(OWN):
+            found[metric_column(name.removeprefix(OWN), spec)] = values
+        elif not name.startswith("noisy_") and name != "finite":
+            found[name] = curve.get(f"noisy_{name}", values) if problem.test_is_noisy else values
+    return found
 
 
 def _by_seed(sweep: Layout, specs: Iterable[RunSpec]) -> list[Run]:
@@ -99,15 +146,14 @@ def _by_seed(sweep: Layout, specs: Iterable[RunSpec]) -> list[Run]:
 def _scored(sweep: Layout, spec: RunSpec, trained: TrainedRun) -> RunResult:
     """Scores the run against the truth, where that is known."""
     config, problem, ambiguity = sweep.config, sweep.problem, sweep.ambiguity
-    curve = dict(trained.curve)
-    through_q = curve.pop("noisy_test_accuracy")
-    if problem.test_is_noisy:
-        curve["test_accuracy"] = through_q
+    curve = _as_reported(problem, spec, trained.curve)
+    by_class = curve.pop("class_accuracy")[-1]
+    own = [metric_column(x.removeprefix(OWN), spec) for x in trained.curve if x.startswith(OWN)]
     labels, truth = trained.draw.noisy.labels, trained.draw.truth
     share = realised_q = None
     if truth is not None and len(truth):
         share = float(np.mean(labels != truth))
-        realised_q = np.asarray(counts.realised_q(labels, truth, len(problem.classes)))
+        realised_q = counts.realised_q(labels, truth, len(problem.classes))
     result = functools.partial(
         RunResult,
         run_id=run_id(config, spec),
@@ -127,6 +173,8 @@ def _scored(sweep: Layout, spec: RunSpec, trained: TrainedRun) -> RunResult:
 
     return result(
         test_accuracy=round(float(curve["test_accuracy"][-1]), 7),
+        class_accuracy=by_class,
+        metrics={k: round(float(v), 7) if np.isfinite(v := curve[k][-1]) else None for k in own},
         q=trained.q,
         q_error=error(trained.q),
         q_error_before_refit=error(trained.q_before_refit),

@@ -35,6 +35,8 @@ class Grid:
         clean_size: Rows that keep their true label and are trusted. By default none or, beside
             an extra data set, the whole main one.
         clean_use: What the clean rows are for: estimate (Q only), train, or both.
+        imbalance: The commonest class's untrusted rows over the rarest's, before any noise. The
+            sizes fall exponentially. With 1 the classes stay as they are.
         alpha: top_down's weight on the given label.
         gamma: The weight of an untrusted row's loss. A trusted row's is 1.
         penalty: The strength of learned_q's penalty. By default 0.7 over the number of classes.
@@ -62,6 +64,7 @@ class Grid:
     params: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict, hash=False)
     learning_rate: Sequence[float | None] = (None,)
     weight_decay: Sequence[float | None] = (None,)
+    imbalance: Sequence[float] = (1.0,)
 
     def __post_init__(self) -> None:
         check_choice("clean_use", self.clean_use, ("estimate", "train", "both"))
@@ -113,6 +116,7 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "seeds": partial(check_int, low=0, high=2**32 - 1),
     "train_size": _or_none(partial(check_int, low=0)),
     "clean_size": _or_none(partial(check_int, low=0)),
+    "imbalance": partial(check_float, low=1),
     "alpha": partial(check_float, low=0, high=1),
     "gamma": partial(check_float, low=0),
     "penalty": _or_none(partial(check_float, low=0)),
@@ -142,6 +146,7 @@ class RunSpec:
     train_size: int
     clean_size: int
     clean_use: str | None = None
+    imbalance: float = 1.0
     alpha: float | None = None
     gamma: float | None = None
     penalty: float | None = None

@@ -1,7 +1,7 @@
 """What a sweep returns."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,16 +23,25 @@ _PLACE = (
 )
 _SCORES = ("realised_noise", "test_accuracy", "q_error", "q_error_before_refit")
 _ACCURACIES = ("test_accuracy", "selected_accuracy", "last_ten_accuracy")
+_MORE_ACCURACIES = ("balanced_accuracy", "best_accuracy")
+ACCURACIES = (*_ACCURACIES, *_MORE_ACCURACIES)
+NEEDS = {"selected_accuracy": "validation", "last_ten_accuracy": "at least 20 evaluations"}
+_CURVES = (
+    *("step", "train_loss", "q", "confusion", "validation_accuracy", "validation_loss"),
+    *("accuracy_on_right_labels", "accuracy_on_wrong_labels", "class_accuracy"),
+)
 _IDENTITY = 0.95  # The mean diagonal from which a Q counts as the identity.
 _RISEN = 1.2  # Times its lowest value.
+_LEVEL, _MEMORISED = 0.02, 0.05  # Some 1 and 2.5 standard errors of the followed rows.
 _RATES = ("learning_rate", "weight_decay")
 _COLUMNS = {
     *_PLACE,
     *_SCORES,
     *_ACCURACIES,
+    *_MORE_ACCURACIES,
     *_RATES,
     *("ambiguous_rows", "oracle", "test_labels", "status", "run_id", "breaking_point", "warning"),
-    "noisyjax",
+    *("noisyjax", "imbalance", "memorising_from", "series", "family", "panel", "gain"),
 } - {"alpha", "penalty"}
 
 
@@ -45,6 +54,8 @@ class RunResult:
         spec: Its place in the grid.
         status: `ok`, or what failed.
         test_accuracy: After the last step.
+        class_accuracy: [K], the test accuracy of each class. It is NaN for one with no test row.
+        metrics: The last value of each of the method's own, which are in the curve too.
         realised_noise: The share of untrusted labels that are wrong.
         q_error: sum |q - realised_q| / K.
         q_error_before_refit: The same for the Q that training ended with, if `q` was refitted.
@@ -59,12 +70,15 @@ class RunResult:
             and [rows, 2] `classes` and `probabilities`. Empty without the filter.
         environment: The versions, the device and the wave width that trained it.
         model: The trained model, if the sweep had `keep_models`.
+        state: Likewise the method's last state, unless the run was read from a folder.
     """
 
     run_id: str
     spec: RunSpec
     status: str
     test_accuracy: float | None = None
+    class_accuracy: np.ndarray | None = dataclasses.field(default=None, repr=False)
+    metrics: dict[str, float | None] = dataclasses.field(default_factory=dict)
     realised_noise: float | None = None
     q_error: float | None = None
     q_error_before_refit: float | None = None
@@ -74,6 +88,30 @@ class RunResult:
     ambiguous: dict[str, np.ndarray] = dataclasses.field(repr=False)
     environment: dict[str, Any] = dataclasses.field(repr=False)
     model: TrainedModel | None = dataclasses.field(default=None, repr=False)
+    state: Any = dataclasses.field(default=None, repr=False)
+
+    @property
+    def balanced_accuracy(self) -> float | None:
+        """The mean over the classes of their test accuracy."""
+        each = self.class_accuracy
+        return None if each is None else round(float(np.nanmean(each)), 7)
+
+    @property
+    def best_accuracy(self) -> float | None:
+        """The highest point of the curve. Test labels choose it, so no user could have kept it."""
+        return round(float(self.curve["test_accuracy"].max()), 7) if self.status == "ok" else None
+
+    @property
+    def memorising_from(self) -> int | None:
+        """The step from which the network predicts ever more of its wrong labels, if it does.
+
+        That is the last evaluation within two points of the lowest share, if the run ends over
+        five points above that.
+        """
+        fitted = self.curve.get("accuracy_on_wrong_labels")
+        if fitted is None or not fitted[-1] > fitted.min() + _MEMORISED:
+            return None
+        return int(self.curve["step"][fitted <= fitted.min() + _LEVEL][-1])
 
     @property
     def selected_accuracy(self) -> float | None:
@@ -160,12 +198,24 @@ class SweepResult:
             | {name: getattr(run, name) for name in _ACCURACIES}
             | {name: getattr(run.spec, name) for name in _RATES}
             | {"warning": run.warning, "noisyjax": run.release}
+            | {name: getattr(run, name) for name in (*_MORE_ACCURACIES, "memorising_from")}
+            | {"imbalance": run.spec.imbalance}
             | _field_columns(run.spec)
+            | run.metrics
             for run in self.runs
         )
-        numbers = [*_SCORES, *_ACCURACIES, *_RATES, "alpha", "gamma", "penalty"]
+        numbers = [*_SCORES, *_ACCURACIES, *_MORE_ACCURACIES, *_RATES, "alpha", "gamma", "penalty"]
         empty = {name: "float64" for name in numbers if table[name].isna().all()}
-        return table.astype(empty | {"ambiguous_rows": "Int64"})
+        return table.astype(empty | dict.fromkeys(["ambiguous_rows", "memorising_from"], "Int64"))
+
+    def class_table(self) -> pd.DataFrame:
+        """A row per run and class, with its `test_accuracy`, as in `classes.csv`."""
+        runs = [run for run in self.runs if run.class_accuracy is not None]
+        places = pd.MultiIndex.from_product(
+            [[run.run_id for run in runs], self.config["classes"]], names=["run_id", "class"]
+        )
+        accuracies = np.ravel([run.class_accuracy for run in runs]).astype(float).round(7)
+        return pd.DataFrame({"test_accuracy": accuracies}, places).reset_index()
 
     def breaking_points(self) -> pd.DataFrame:
         """A row per curve of accuracy against noise, with its `breaking_point`.
@@ -176,21 +226,30 @@ class SweepResult:
         """
         return breaking_points(self.table(), self.method_axes)
 
-    def latex(self, metric: str = "test_accuracy") -> str:
+    def latex(self, metric: str | Sequence[str] | None = None, *more: str) -> str:
         """A table for a paper, of the mean and the standard deviation over seeds, in per cent.
 
+        A mean is bold if a paired t test supports its lead over each other method, oracles aside.
+
         Args:
-            metric: test_accuracy, selected_accuracy or last_ten_accuracy.
+            metric: test_accuracy, selected_accuracy, last_ten_accuracy, best_accuracy,
+                balanced_accuracy, or one of a method's own. By default the first or, if the grid
+                has an imbalance, the balanced one.
+            *more: Others to show beside it. They may also come as one list.
 
         Returns:
             A `tabular` that needs the package booktabs.
         """
-        check_choice("metric", metric, _ACCURACIES)
         table = named(self.table(), self.method_axes)
-        if metric != "test_accuracy" and table[metric].isna().all():
-            needs = "validation" if metric == "selected_accuracy" else "at least 20 evaluations"
-            raise InputError(f"No run has a {metric}. It needs a Training with {needs}.")
-        return latex_table(table[table[metric].notna() | (table["status"] != "ok")], metric)
+        skewed = (table["imbalance"] > 1).any() and table["balanced_accuracy"].notna().any()
+        metric = metric or ("balanced_accuracy" if skewed else "test_accuracy")
+        metrics = [*([metric] if isinstance(metric, str) else metric), *more]
+        own = dict.fromkeys(name for run in self.runs for name in run.metrics)
+        for name in metrics:
+            check_choice("metric", name, (*ACCURACIES, *own))
+            if name in NEEDS and table[name].isna().all():
+                raise InputError(f"No run has a {name}. It needs a Training with {NEEDS[name]}.")
+        return latex_table(table, metrics)
 
     def noisy_labels(self, run: RunResult) -> pd.DataFrame:
         """The rows and labels that a run saw, for use in another framework.
@@ -207,6 +266,12 @@ class SweepResult:
         return self._labels(run.spec)
 
 
+def metric_column(name: str, spec: RunSpec) -> str:
+    """A method's metric keeps its name, unless another column or curve has that."""
+    taken = {*_COLUMNS, *_CURVES, *dict(spec.params), "alpha", "penalty"}
+    return f"metric_{name}" if name in taken else name
+
+
 def _field_columns(spec: RunSpec) -> dict[str, Any]:
     """A field that has the name of another column, as a focal loss's gamma has, gets a prefix."""
     return {f"method_{name}" if name in _COLUMNS else name: value for name, value in spec.params}
@@ -219,7 +284,7 @@ def in_order(runs: list[RunResult]) -> tuple[RunResult, ...]:
     def place(run: RunResult) -> tuple[Any, ...]:
         spec = run.spec
         method = ranks.get(spec.method, len(ranks)), spec.method
-        sizes = (spec.train_size, spec.clean_size, spec.clean_use or "")
+        sizes = (spec.imbalance, spec.train_size, spec.clean_size, spec.clean_use or "")
         values = [spec.alpha, spec.gamma, spec.penalty, spec.learning_rate, spec.weight_decay]
         values += [value for _, value in spec.params]
         own = [(0, x) if isinstance(x, str) else (x or 0, "") for x in values]

@@ -1,7 +1,7 @@
 """The noise sweep, as one library call."""
 
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TypeAlias
@@ -12,13 +12,19 @@ from noisyjax.core.ambiguity import Ambiguity
 from noisyjax.data.dataset import Dataset
 from noisyjax.data.encoders.images import PIXELS
 from noisyjax.data.load import load_dataset, load_like
-from noisyjax.errors import InputError
-from noisyjax.models.wrapping import Model, needs_pixels
-from noisyjax.sweep.execution import missing_runs, stored_result, train_in_memory, train_into
+from noisyjax.errors import InputError, check_choice
+from noisyjax.models.wrapping import needs_pixels
+from noisyjax.sweep.execution import (
+    OnEvaluation,
+    missing_runs,
+    stored_result,
+    train_in_memory,
+    train_into,
+)
 from noisyjax.sweep.grid import Grid
-from noisyjax.sweep.planning.layout import lay_out
+from noisyjax.sweep.planning.layout import Layout, lay_out
 from noisyjax.sweep.planning.problem import build_problem
-from noisyjax.sweep.results import SweepResult, in_order
+from noisyjax.sweep.results import ACCURACIES, NEEDS, SweepResult, in_order
 from noisyjax.sweep.sweep_folder import (
     SweepFolder,
     current_runs,
@@ -29,6 +35,7 @@ from noisyjax.sweep.sweep_folder import (
 from noisyjax.training.engine import hosts
 from noisyjax.training.pace import Pace
 from noisyjax.training.recipe import Training
+from noisyjax.training.warm_start import Start
 
 _Source: TypeAlias = str | os.PathLike[str] | Dataset
 
@@ -38,13 +45,16 @@ def run_sweep(
     grid: Grid | None = None,
     training: Training | None = None,
     *,
-    model: Model | None = None,
+    model: Start | None = None,
     extra_dataset: _Source | None = None,
     ambiguity: Ambiguity | None = None,
     out: str | os.PathLike[str] | None = None,
     save_models: bool = False,
     keep_models: bool = False,
     save_labels: bool = False,
+    table: Sequence[str] | None = None,
+    tensorboard: bool = False,
+    on_evaluation: OnEvaluation | None = None,
     reference: Mapping[str, Mapping[float, float]] | None = None,
     checkpoint_seconds: float = 60,
     wave_width: int | None = None,
@@ -61,14 +71,18 @@ def run_sweep(
         training: The recipe that all runs share; `Training()` by default.
         model: small_cnn (the default for images), mlp (the default for features), tutorial_cnn,
             cifar_cnn, cuda_convnet, resnet18, preact_resnet18 or resnet34; or a Flax module that
-            returns logits: Linen, NNX, or a function from `nnx.Rngs` to an NNX module.
+            returns logits: Linen, NNX, or a function from `nnx.Rngs` to an NNX module. A
+            `TrainedModel` or its file starts every run from its weights.
         extra_dataset: A second, noisy source of rows. All of `dataset` is then trusted.
         ambiguity: List the rows on which each trained model hesitates.
         out: A folder for the results, plots and report. Runs that it already holds are not
             trained again. Without it nothing is written.
         save_models: Keep each run's model in `out`, for `load_model`.
-        keep_models: Keep each run's model in memory, as its `model`. It needs no `out`.
+        keep_models: Keep each run's model in memory, as its `model`, with its method's `state`.
         save_labels: Write the rows and noisy labels of each run to `labels/` in `out`.
+        table: The accuracies that `table.tex` shows side by side, as for `SweepResult.latex`.
+        tensorboard: Write each run's curve to `tensorboard/` in `out`, as it trains.
+        on_evaluation: `f(spec, step, metrics)` is called at each point of each run's curve.
         reference: Named curves of {level: accuracy} to draw beside the measured ones.
         checkpoint_seconds: How often unfinished runs are saved in `out`.
         wave_width: Runs per device at a time. By default it suits the device and its memory.
@@ -93,8 +107,8 @@ def run_sweep(
         True
     """
     pace = Pace.checked(wave_width, checkpoint_seconds, progress)
-    if out is None and (save_models or save_labels):
-        name = "save_models" if save_models else "save_labels"
+    saved = {"save_models": save_models, "save_labels": save_labels, "tensorboard": tensorboard}
+    for name in (name for name, x in (saved | {"table": table}).items() if x and out is None):
         raise InputError(f"{name} needs a folder to save them in. Set out.")
     if out is None and jax.process_count() > 1:
         raise InputError("Several processes need one folder that they all share. Set out.")
@@ -105,30 +119,43 @@ def run_sweep(
     began_clean = bool(earlier and not earlier["test_labels_are_noisy"])
     problem = build_problem(data, extra, any(grid.noise_levels or ()) or began_clean)
     sweep = lay_out(problem, grid, training or Training(), model, ambiguity, earlier, spare)
+    _check_table(table or (), sweep)
+    listeners = [on_evaluation] if on_evaluation else []
     if path is None:
-        return train_in_memory(sweep, pace, keep_models)
+        return train_in_memory(sweep, pace, keep_models, listeners)
 
-    folder = SweepFolder(path, sweep.config)
-    missing = missing_runs(sweep, folder, pace, save_models or keep_models)
+    folder, models = SweepFolder(path, sweep.config), save_models or keep_models
+    missing = missing_runs(sweep, folder, pace, models)
+    listeners += [folder.add_event] * tensorboard
     with folder.open(jax.process_index()):
-        train_into(folder, sweep, missing, pace, save_models or keep_models)
-        result = stored_result(folder, sweep, keep_models)
+        states = train_into(folder, sweep, missing, pace, models, listeners, keep_models)
+        result = stored_result(folder, sweep, keep_models, states)
         if hosts.leads():
             if before_report:
                 before_report(result)
-            from noisyjax.sweep.report.sweep_files import (
-                write_files,  # Matplotlib is slow to import.
-            )
+            from noisyjax.sweep.report.sweep_files import write_files  # It imports Matplotlib.
 
             for spec in sweep.runs if save_labels else ():
                 folder.save_labels(spec, sweep.labels)
+            for run in result.runs if tensorboard else ():
+                folder.complete_events(run)
             origins = problem.origins(bool(ambiguity and ambiguity.split == "test"))
-            write_files(result, path, origins, reference or {}, plots)
+            write_files(result, path, origins, reference or {}, plots, table)
     return result
 
 
+def _check_table(metrics: Sequence[str], sweep: Layout) -> None:
+    training, points = sweep.job.training, sweep.job.training.evaluations
+    for name in [metrics] if isinstance(metrics, str) else metrics:
+        check_choice("table", name, ACCURACIES)
+        if not {"selected_accuracy": training.validation, "last_ten_accuracy": points >= 20}.get(
+            name, True
+        ):
+            raise InputError(f"A table of {name} needs {NEEDS[name]}.")
+
+
 def _load(
-    main: _Source, extra: _Source | None, model: Model | None, progress: bool
+    main: _Source, extra: _Source | None, model: Start | None, progress: bool
 ) -> tuple[Dataset, Dataset | None]:
     if not isinstance(main, Dataset):
         main = load_dataset(

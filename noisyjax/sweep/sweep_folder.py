@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import re
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import cast
@@ -17,6 +18,7 @@ from noisyjax.storage.result_folder import CONFIG, Folder
 from noisyjax.storage.spreadsheet import unescape_formula, write_csv
 from noisyjax.sweep.config import SweepConfig, run_id
 from noisyjax.sweep.grid import RunSpec
+from noisyjax.sweep.report.events import event_folder, scalars, write_events
 from noisyjax.sweep.results import RunResult
 from noisyjax.sweep.revisions import told_apart
 from noisyjax.training.trained import TrainedModel
@@ -53,6 +55,18 @@ class SweepFolder(Folder):
         if not (path := labels_file(self.path, spec)).exists():
             write_csv(path, table(spec))
 
+    def add_event(self, spec: RunSpec, step: int, metrics: dict[str, float]) -> None:
+        """Shows a point of a run in TensorBoard."""
+        write_events(event_folder(self.path, spec, self.run_id(spec)), [(step, metrics)])
+
+    def complete_events(self, run: RunResult) -> None:
+        """Replaces a finished run's event files, which may lack points or repeat them, by one."""
+        shutil.rmtree(folder := event_folder(self.path, run.spec, run.run_id), ignore_errors=True)
+        points = (
+            dict(zip(run.curve, x, strict=True)) for x in zip(*run.curve.values(), strict=True)
+        )
+        write_events(folder, map(scalars, points))
+
     def run_id(self, spec: RunSpec) -> str:
         """A stored run keeps its id when it trains again."""
         return self.runs[spec].run_id if spec in self.runs else run_id(self.config, spec)
@@ -72,8 +86,8 @@ class SweepFolder(Folder):
         if model and not run.diverged:
             model.save(self.file("models", run.run_id))
         fields = {field.name: getattr(run, field.name) for field in dataclasses.fields(run)}
-        del fields["model"]
-        arrays = {name: fields.pop(name) for name in ("q", "realised_q")}
+        del fields["model"], fields["state"]
+        arrays = {name: fields.pop(name) for name in ("q", "realised_q", "class_accuracy")}
         for table in ("curve", "ambiguous"):
             arrays |= {f"{table}/{name}": value for name, value in fields.pop(table).items()}
         header = fields | {"spec": dataclasses.asdict(run.spec)}
@@ -84,6 +98,7 @@ class SweepFolder(Folder):
 def labels_file(folder: Path, spec: RunSpec) -> Path:
     """Where the labels of a run are kept. All methods on the same labels share the file."""
     rest = repr((spec.noise, spec.noise_code, spec.train_size, spec.clean_size, spec.clean_use))
+    rest += f" {spec.imbalance}" * (spec.imbalance > 1)
     name = re.sub(r"\W+", "_", Path(spec.noise).stem)[:40]
     digest = hashlib.sha256(rest.encode()).hexdigest()[:6]
     return folder / "labels" / f"{name}-level{spec.noise_level}-seed{spec.seed}-{digest}.csv"

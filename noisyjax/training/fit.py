@@ -14,16 +14,16 @@ from noisyjax.data.dataset import Dataset, check_classes, check_features
 from noisyjax.errors import InputError
 from noisyjax.methods.base import Prepared, Rows
 from noisyjax.methods.fields import MethodLike, fields
-from noisyjax.models.wrapping import Model
-from noisyjax.progress import progress_bar
+from noisyjax.progress import TrainingBar
 from noisyjax.training.engine.checkpoints import Checkpoints
 from noisyjax.training.engine.scheduler import Engine
 from noisyjax.training.job import Job
+from noisyjax.training.one_run.step import Plan
 from noisyjax.training.pace import Pace
 from noisyjax.training.recipe import Training
 from noisyjax.training.runs import Draw, RowSource, Run, TrainedRun
 from noisyjax.training.settings import refuse_idle
-from noisyjax.training.step import Plan
+from noisyjax.training.warm_start import Start
 
 
 def fit(
@@ -31,10 +31,11 @@ def fit(
     runs: Sequence[Run | MethodLike] = ("posterior_q",),
     training: Training | None = None,
     *,
-    model: Model | None = None,
+    model: Start | None = None,
     wave_width: int | None = None,
     progress: bool = True,
     keep: Callable[[TrainedRun], Any] = lambda trained: trained,
+    on_evaluation: Callable[[Run, dict[str, Any]], object] = lambda run, point: None,
     checkpoints: Checkpoints | None = None,
 ) -> list[Any]:
     """Trains models on your labels as they are, in memory, and all in batched programs.
@@ -48,6 +49,7 @@ def fit(
         wave_width: Runs per device at a time. By default it suits the device and its memory.
         progress: Show a progress bar on standard error.
         keep: What to keep of each `TrainedRun`. It is called as soon as the run ends.
+        on_evaluation: Is given a run and each point of its curve, as soon as that is known.
         checkpoints: Where the sweep and the audit save unfinished runs.
 
     Returns:
@@ -72,9 +74,9 @@ def fit(
     if job is not data:
         refuse_idle(job.training, job.unmet_needs([run.method for run in asked]))
     groups, kept = job.group(asked), {}
-    trainer = _Trainer(job, Engine(job.inputs, job.test, groups, width, checkpoints))
+    trainer = _Trainer(job, Engine(job.inputs, job.test, groups, width, checkpoints), on_evaluation)
     steps = sum(plan.shape.steps * len(group) for plan, group in groups.items())
-    with progress_bar(f"0/{len(asked)} runs", steps, progress) as bar:
+    with TrainingBar(f"0/{len(asked)} runs", steps, progress) as bar:
         for wave in trainer.train(groups, job.scored, bar.update):
             kept.update({trained.run: keep(trained) for trained in wave})
             if checkpoints:
@@ -97,6 +99,7 @@ def _as_dataset(data: Dataset | tuple[ArrayLike, ...]) -> Dataset:
 class _Trainer:
     job: Job
     engine: Engine
+    on_evaluation: Callable[[Run, dict[str, Any]], object]
     plain: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
     def train(
@@ -118,7 +121,10 @@ class _Trainer:
         draws = [job.draw(run, scored) for run in runs]
         each = list(zip(runs, draws, self._prepare(runs, draws), strict=True))
         wave = self.engine.start(plan, [job.lane(plan, *x) for x in each], size)
-        outcomes = wave.complete(list(map(job.monitors, draws)) if scored else None, progress)
+        watches = [
+            job.watch(x, draw, functools.partial(self.on_evaluation, x)) for x, draw, _ in each
+        ]
+        outcomes = wave.complete(watches if scored else None, progress)
         return [job.trained(plan, *x, end, width) for x, end in zip(each, outcomes, strict=True)]
 
     def _prepare(self, runs: Sequence[Run], draws: Sequence[Draw]) -> list[Prepared]:

@@ -2,14 +2,14 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, cast
 
 import jax
 import numpy as np
 import pandas as pd
 
-from noisyjax.core.counts import realised_q
+from noisyjax.core.counts import MAX_MATRIX_CLASSES, realised_q
 from noisyjax.core.inputs import Inputs
 from noisyjax.core.seeds import Stream, shuffled
 from noisyjax.data.dataset import Dataset
@@ -18,15 +18,18 @@ from noisyjax.data.labels.encoding import UNLABELLED
 from noisyjax.data.scaling import input_scaling
 from noisyjax.data.streamed import Stored
 from noisyjax.errors import InputError
+from noisyjax.methods import INSPECTED
 from noisyjax.methods.base import Method, Prepared, Rows, RunInfo, Sample
 from noisyjax.methods.fields import MethodKind, MethodLike, as_method, float_fields
 from noisyjax.models.network import ensemble, in_precision
-from noisyjax.models.wrapping import Model, as_network, model_name, module_code
-from noisyjax.training.engine.evaluation import Monitor
+from noisyjax.models.wrapping import Model, as_network, module_code, module_hash
+from noisyjax.training.engine.evaluation import Monitor, Watch
 from noisyjax.training.engine.faults import judged
 from noisyjax.training.engine.waves import Outcome
-from noisyjax.training.inspection import explained, inspect_method
-from noisyjax.training.optimizers import Rates, optimizer_name
+from noisyjax.training.one_run.inspection import explained, inspected
+from noisyjax.training.one_run.optimizers import Rates, optimizer_name
+from noisyjax.training.one_run.step import Lane, Plan, state_bytes
+from noisyjax.training.one_run.views import augment_name
 from noisyjax.training.recipe import (
     EMBEDDING_JITTER,
     OWN_RATES,
@@ -36,8 +39,8 @@ from noisyjax.training.recipe import (
 )
 from noisyjax.training.runs import Draw, RowSource, Run, TrainedRun
 from noisyjax.training.settings import fields_for, unmet_needs
-from noisyjax.training.step import Lane, Plan
 from noisyjax.training.trained import TrainedModel, describe_model
+from noisyjax.training.warm_start import Start, starting_model
 
 # The memorisation curves follow this share of the untrusted rows, within these bounds.
 _PROBE_SHARE, _PROBE_ROWS = 1 / 16, (512, 2048)
@@ -50,7 +53,7 @@ class Job:
         self,
         data: Dataset,
         training: Training,
-        model: Model | None,
+        model: Start | None,
         scored: bool = True,
     ) -> None:
         """Checks them.
@@ -64,17 +67,25 @@ class Job:
             training = dataclasses.replace(training, jitter=jitter)
         self.data, self.scored, self._shape = data, scored, data.x.shape[1:]
         default = "small_cnn" if len(self._shape) == 3 else "mlp"
-        self.model = default if model is None else model
+        self._start = start = starting_model(model, data, training)
+        self.model: Model = (
+            start.module if start else cast(Model, default if model is None else model)
+        )
         self._float32 = as_network(self.model, self._shape, len(data.classes), to_train=True)
+        self._float32 = start.first_network(self._float32) if start else self._float32
+        self._built_in = self.model if isinstance(self.model, str) and not start else None
         self._network = in_precision(self._float32, training.precision)
         self.training = complete_training(training, self.model, self._shape)
         self._optimizer = optimizer_name(self.training)
-        self._codes: dict[Plan, str] = {}
+        self._augment = augment_name(self.training, self._shape)
+        self._inspected: dict[Plan, Plan] = {}
         self._plans: dict[Run, Plan] = {}
 
     @functools.cached_property
     def inputs(self) -> Inputs:
         """The training rows, and their scaling. A table's features are scaled already."""
+        if self._start:
+            return Inputs(self.data.x, *self._start.scaling)
         data, scaled = self.data, sum(column.width for column in self.data.columns)
         standardise = self.training.standardise and (not data.columns or data.source.text_encoding)
         centre, spread, bound = input_scaling(data.x, bool(standardise))
@@ -106,8 +117,12 @@ class Job:
 
     def describe(self) -> dict[str, Any]:
         """The model and the recipe, as a folder stores them, less what only changes speed."""
-        named = {"optimizer": self._optimizer, "milestones": list(self.training.milestones)}
-        model = model_name(self.model, self._network, self._shape)
+        named: dict[str, Any] = {
+            "optimizer": self._optimizer,
+            "milestones": list(self.training.milestones),
+        }
+        named |= {"augment": self._augment}
+        model = self._built_in or module_hash(self._network, self._shape)
         recipe = {name: x for name, x in vars(self.training).items() if name != "convolutions"}
         return {"model": model} | recipe | named
 
@@ -126,9 +141,8 @@ class Job:
             sizes = min(self.training.batch_size, rows), count_steps(self.training, rows)
             shape = RunInfo(len(self.data.classes), rows, *sizes)
             network = ensemble(self._network, kind.networks)
-            name = self.model if isinstance(self.model, str) else None
-            trusts, jitters = source.trusted > 0, run.jitter is not None
-            plan = Plan(network, kind, self.training, shape, trusts, name, jitters)
+            rest = source.trusted > 0, self._built_in, run.jitter is not None, self._shape
+            plan = Plan(network, kind, self.training, shape, *rest)
             self._plans[run] = self._tried(plan, run)
         return self._plans[run]
 
@@ -176,8 +190,8 @@ class Job:
             else None,
         )
 
-    def monitors(self, draw: Draw) -> dict[str, Monitor]:
-        """The rows, besides the test rows, on which the run is scored as it trains."""
+    def watch(self, run: Run, draw: Draw, tell: Callable[[dict[str, Any]], object]) -> Watch:
+        """What the run is scored on as it trains, besides the test rows."""
         found = {}
         if self.training.validation:
             found["validation_accuracy"] = Monitor(*draw.validation, through_q=True)
@@ -187,25 +201,25 @@ class Job:
             for name, rows in (("right", right), ("wrong", ~right)):
                 some = draw.noisy.pick(np.flatnonzero(rows)[:half])
                 found[f"accuracy_on_{name}_labels"] = Monitor(*some)
-        return found
+        return Watch(found, _true_labels(run, draw), tell)
 
     def trained(
         self, plan: Plan, run: Run, draw: Draw, prepared: Prepared, outcome: Outcome, width: int
     ) -> TrainedRun:
         """Gathers what a run has left behind."""
-        variables, curve, fault, q, q_before_refit = outcome
+        variables, curve, fault, state, q, q_before_refit = outcome
         healthy = np.isfinite(curve["train_loss"]) & curve.pop("finite")
         failure, healthy = judged(fault, curve["step"], healthy)
         status = failure or prepared.status
-        curve |= {k: np.where(healthy, v, np.nan) for k, v in curve.items() if "accuracy" in k}
+        curve |= {k: np.where(healthy, v.T, np.nan).T for k, v in curve.items() if "accuracy" in k}
         count = plan.method.networks
         header = describe_model(
             self.model, count, self.data, self.inputs, self.training.convolutions
         )
         model = TrainedModel(
-            ensemble(self._float32, count), variables, header | {"code": self._code}
+            ensemble(self._float32, count), variables, header | {"code": self._code}, self.model
         )
-        return TrainedRun(run, model, status, curve, q, q_before_refit, draw, width)
+        return TrainedRun(run, model, status, curve, q, state, q_before_refit, draw, width)
 
     def _held_out(self, source: RowSource, scored: bool) -> int:
         share = self.training.validation * (scored and self.scored)
@@ -224,7 +238,7 @@ class Job:
             if data.y_clean is None:
                 return Draw(Rows(rows, data.y[rows]))
             q = realised_q(data.y[rows], data.y_clean[rows], len(data.classes))
-            return Draw(Rows(rows, data.y[rows]), truth=data.y_clean[rows], true_q=np.asarray(q))
+            return Draw(Rows(rows, data.y[rows]), truth=data.y_clean[rows], true_q=q)
 
         return RowSource(len(labelled), 0, draw)
 
@@ -235,14 +249,29 @@ class Job:
             raise InputError(OWN_RATES)
         if method.oracle and not run.source and self.data.y_clean is None:
             raise InputError(f"{kind.name} is an oracle, and needs the true labels as y_clean.")
-        unknown = not kind.built_in and plan not in self._codes
-        if unknown or kind.overrides("prepare"):
+        if kind.overrides("transition_matrix") and plan.shape.classes > MAX_MATRIX_CLASSES:
+            raise InputError(
+                f"{kind.name} keeps a matrix of classes by classes, so it takes at most "
+                f"{MAX_MATRIX_CLASSES:,}, and the data has {plan.shape.classes:,}. Use a method "
+                "with no Q, such as plain, gce or co_teaching."
+            )
+        unknown = plan not in self._inspected
+        inspects = unknown and (not kind.built_in or kind.cls in INSPECTED)
+        found = self._inspected.get(plan, plan)
+        if inspects or kind.overrides("prepare"):
             draw, guess = self.draw(run), np.zeros(len(self.data.x), int)
             with explained(kind):
                 [prepared] = method.prepare([self.sample(run, draw)], lambda x: [guess] * len(x))
                 lane = self.lane(plan, run, draw, prepared)
-            if unknown:
-                self._codes[plan] = inspect_method(plan, lane, self._shape)
-        return dataclasses.replace(
-            plan, method=dataclasses.replace(kind, code=self._codes.get(plan))
-        )
+            found = inspected(plan, lane, draw.truth) if inspects else found
+        if unknown and not (method.oracle or kind.overrides("prepare")):  # Those need a lane.
+            found = dataclasses.replace(found, state_bytes=state_bytes(plan, float_fields(method)))
+        return self._inspected.setdefault(plan, found)
+
+
+def _true_labels(run: Run, draw: Draw) -> np.ndarray | None:
+    """In the order of the run's lane."""
+    if draw.truth is None:
+        return None
+    truth = np.concatenate([draw.truth, draw.trusted.labels]).astype(np.int32)
+    return truth[shuffled(run.seed, Stream.MIXING, len(truth))]

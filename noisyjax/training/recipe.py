@@ -53,6 +53,8 @@ class Training:
         flip: Mirror training images at random.
         jitter: The spread of noise on the scaled training inputs, which keeps a network from
             memorising labels. By default none or, on an encoder's embeddings, 2.
+        augment: cutout, randaugment, or a function `f(key, x)` of a scaled training batch. It
+            comes after the crop and the flip, and before the jitter.
         evaluations: Points on each run's learning curve.
         release: When learned_q lets Q move: after this share of the steps or, with plateau,
             once the loss on held-out noisy rows stops falling.
@@ -85,6 +87,7 @@ class Training:
     milestones: Sequence[float] = (0.5, 0.75)
     validation: float = 0.0
     convolutions: Literal["auto", "xla", "patches", "winograd"] = "auto"
+    augment: str | Callable[..., Any] | None = None
 
     def __post_init__(self) -> None:
         if self.epochs is not None and self.steps is not None:
@@ -93,6 +96,8 @@ class Training:
         check_choice("precision", self.precision, ("float32", "bfloat16"))
         check_choice("penalty_kind", self.penalty_kind, ("trace", "decay"))
         check_choice("convolutions", self.convolutions, ("auto", *CONVOLUTIONS))
+        if self.augment is not None and not callable(self.augment):
+            check_choice("augment", self.augment, ("cutout", "randaugment"))
         for name in ("standardise", "flip"):
             if getattr(self, name) not in (True, False):
                 raise InputError(f"{name} must be True or False, not {getattr(self, name)!r}.")
@@ -130,10 +135,11 @@ class Training:
 
 def complete_training(training: Training, model: Model, shape: tuple[int, ...]) -> Training:
     """Checks the recipe against the data's shape, and fills in the model's learning rate."""
-    if (training.crop or training.flip) and len(shape) != 3:
+    named = isinstance(training.augment, str)
+    if (training.crop or training.flip or named) and len(shape) != 3:
+        what = f"{training.augment} needs" if named else "crop and flip need"
         raise InputError(
-            f"crop and flip need images, but each row has shape {shape}. For photos, "
-            "set encoder to none."
+            f"{what} images, but each row has shape {shape}. For photos, set encoder to none."
         )
     if training.has_own_rates:
         return training

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -77,6 +77,7 @@ class TrainedRun:
         status: `ok`, or what failed.
         curve: Arrays over the evaluations, as in `RunResult`.
         q: [K, K], the method's final transition matrix q[noisy, true], if it has one.
+        state: The method's last state.
     """
 
     run: Run
@@ -84,6 +85,7 @@ class TrainedRun:
     status: str
     curve: dict[str, np.ndarray] = dataclasses.field(repr=False)
     q: np.ndarray | None = dataclasses.field(repr=False)
+    state: Any = dataclasses.field(repr=False)
     q_before_refit: np.ndarray | None = dataclasses.field(repr=False)
     draw: Draw = dataclasses.field(repr=False)
     wave_width: int = dataclasses.field(repr=False)

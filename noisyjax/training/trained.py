@@ -30,7 +30,15 @@ from noisyjax.data.tables.features import Features, encode_columns
 from noisyjax.data.tables.roles import FEATURES, Column, Role
 from noisyjax.data.unlabelled import read_unlabelled
 from noisyjax.errors import InputError
-from noisyjax.models.network import Network, Variables, ensemble, predict, with_convolutions
+from noisyjax.models.last_layer import Headless
+from noisyjax.models.network import (
+    Network,
+    StartsFrom,
+    Variables,
+    ensemble,
+    predict,
+    with_convolutions,
+)
 from noisyjax.models.wrapping import Model, as_network, module_code
 from noisyjax.storage.archive import read_archive, write_archive
 from noisyjax.storage.schemas import MODEL
@@ -46,10 +54,12 @@ class TrainedModel:
         classes: The class of each column of `predict_proba`, as text.
     """
 
-    def __init__(self, network: Network, variables: Variables, header: dict[str, Any]) -> None:
+    def __init__(
+        self, network: Network, variables: Variables, header: dict[str, Any], module: Model
+    ) -> None:
         self.classes: tuple[str, ...] = tuple(header["classes"])
         self._network = with_convolutions(network, header["convolutions"])
-        self._variables, self._header = variables, header
+        self._variables, self.header, self.module = variables, header, module
         self._columns = [Column(**x | {"role": Role(x["role"])}) for x in header["columns"]]
 
     def predict_proba(self, x: ArrayLike) -> np.ndarray:
@@ -57,7 +67,24 @@ class TrainedModel:
 
         It logs a warning if a table has cells that are new to the model or unreadable.
         """
-        x, problems = self._features(as_pandas(x))
+        return self.summarise(self._rows(x))
+
+    def features(self, x: ArrayLike) -> np.ndarray:
+        """[N, D]: the input of the last dense layer. Those of two networks stand side by side."""
+        return self.summarise(self._rows(x), jnp.asarray, Headless(self._network))
+
+    @property
+    def scaling(self) -> list[Any]:
+        """The centre, the spread and the bound of its inputs."""
+        return [np.float32(self.header[key]) for key in ("centre", "spread", "bound")]
+
+    def first_network(self, like: Network) -> Network:
+        """That network, starting from these weights: of several networks, the first one's."""
+        several = self.header["networks"] > 1
+        return StartsFrom(like, Variables(*(x[0] if several else x for x in self._variables)))
+
+    def _rows(self, x: ArrayLike) -> Stored:
+        x, problems = self._encoded(as_pandas(x))
         if problems:
             row, problem = next(iter(problems.items()))
             logging.warning(
@@ -65,11 +92,11 @@ class TrainedModel:
                 "The model's predictions() names each problem.",
                 *(len(problems), len(x), row, problem),
             )
-        return self._probabilities(x)
+        return self._checked(x)
 
-    def _probabilities(self, x: ArrayLike) -> np.ndarray:
-        rows, shape = as_inputs("x", x), tuple(self._header["shape"])
-        if self._header["encoder"] and rows.ndim == 4 and rows.dtype == np.uint8:
+    def _checked(self, x: ArrayLike) -> Stored:
+        rows, shape = as_inputs("x", x), tuple(self.header["shape"])
+        if self.header["encoder"] and rows.ndim == 4 and rows.dtype == np.uint8:
             rows = self._read(rows, progress=False).x
         if rows.shape[1:] != shape:
             hint = " For a single row, give x[None]." if np.shape(x) == shape else ""
@@ -77,24 +104,28 @@ class TrainedModel:
                 f"x must hold rows of shape {shape}, but has shape {np.shape(x)}.{hint}"
             )
         first = next(blocks(rows))
-        if (
-            self._header["dtype"] == "uint8"
-            and rows.dtype.kind == "f"
-            and 0 < abs(first).max() <= 1
-        ):
+        if self.header["dtype"] == "uint8" and rows.dtype.kind == "f" and 0 < abs(first).max() <= 1:
             raise InputError("x lies within [0, 1], but the model takes values from 0 to 255.")
-        return self.summarise(rows)
+        return rows
 
-    def summarise(self, x: Stored, summary: Callable[[jax.Array], Any] = jax.nn.softmax) -> Any:
+    def summarise(
+        self,
+        x: Stored,
+        summary: Callable[[jax.Array], Any] = jax.nn.softmax,
+        network: Network | None = None,
+    ) -> Any:
         """`summary` of the logits, for unchecked rows that are stored as the training rows were."""
-        scaling = [np.float32(self._header[key]) for key in ("centre", "spread", "bound")]
 
         def of(block: np.ndarray) -> Any:
             # Few shapes make few programs. XLA unrolls a loop of one pass, which rounds otherwise.
             rows = np.arange(max(len(block) + -len(block) % _BATCH_SIZE, 2 * _BATCH_SIZE))
-            inputs = Inputs(block[rows % len(block)], *scaling)
+            inputs = Inputs(block[rows % len(block)], *self.scaling)
             found = _predict(
-                self._network, summary, inputs, rows.reshape(-1, _BATCH_SIZE), self._variables
+                network or self._network,
+                summary,
+                inputs,
+                rows.reshape(-1, _BATCH_SIZE),
+                self._variables,
             )
             return jax.tree.map(lambda leaf: np.asarray(leaf)[: len(block)], found)
 
@@ -107,7 +138,7 @@ class TrainedModel:
             name: leaf.astype(np.float32) if leaf.dtype == jnp.bfloat16 else leaf
             for name, leaf in _by_name(self._variables).items()
         }
-        write_archive(Path(path).expanduser(), MODEL, self._header, arrays)
+        write_archive(Path(path).expanduser(), MODEL, self.header, arrays)
 
     def predict(self, x: ArrayLike) -> Values:
         """[N]: the most probable class, in the type of the training labels."""
@@ -125,7 +156,7 @@ class TrainedModel:
             progress: Show a progress bar while images are read.
         """
         source = as_pandas(source)
-        ids, rows, skipped = read_unlabelled(source, self._columns, self._header["feature_names"])
+        ids, rows, skipped = read_unlabelled(source, self._columns, self.header["feature_names"])
         failed: dict[int, str] = {}
         if isinstance(rows, np.ndarray) and rows.dtype == object:
             rows, failed = self._read(rows, progress)
@@ -133,8 +164,8 @@ class TrainedModel:
                 raise InputError(f"No image of {source} can be read. For {ids[0]}, {failed[0]}.")
         elif isinstance(rows, pd.DataFrame) and not self._columns:
             rows = self._as_numbers(rows)
-        x, problems = self._features(rows)
-        p = self._probabilities(x)
+        x, problems = self._encoded(rows)
+        p = self.summarise(self._checked(x))
         best = p.argmax(-1)
         best[list(failed)] = -1
         labels = self._labels(np.append(best, np.full(len(skipped), -1)))
@@ -149,13 +180,13 @@ class TrainedModel:
         return table
 
     def _labels(self, codes: np.ndarray) -> Values:
-        if stored := self._header["labels"]:
+        if stored := self.header["labels"]:
             return take_labels(from_stored(stored), codes)
-        return take_labels(as_spelled(self.classes, self._header["integer_classes"]), codes)
+        return take_labels(as_spelled(self.classes, self.header["integer_classes"]), codes)
 
     def _as_numbers(self, table: pd.DataFrame) -> np.ndarray:
         """A table for a model whose inputs were a data frame of numbers."""
-        if not (names := self._header["feature_names"]):
+        if not (names := self.header["feature_names"]):
             raise InputError("The model was not trained on a table. Name images in a column path.")
         cells = Cells("The table", in_order("The table", table, names))
         x = np.column_stack([cells.clear_numbers(key) for key in cells.frame])
@@ -164,10 +195,10 @@ class TrainedModel:
             raise InputError(f"Column {key!r} of the table has no number in row {row}. Fill it in.")
         return x
 
-    def _features(self, x: Any) -> Features:
+    def _encoded(self, x: Any) -> Features:
         """Columns are found by their names."""
         if not self._columns:
-            return Features(in_order("x", x, self._header["feature_names"]), {})
+            return Features(in_order("x", x, self.header["feature_names"]), {})
         if not isinstance(x, pd.DataFrame):
             raise InputError("The model was trained on a table, so x must be a data frame.")
         frame = tidy("The table", x)
@@ -176,7 +207,7 @@ class TrainedModel:
         keys = match_columns("The table", frame.columns.difference(idle, sort=False), names)
         frame = frame.rename(columns=dict(zip(keys, names, strict=True)))
         found = encode_columns("The table", frame, self._columns)
-        if not (wanted := self._header["text_encoder"]):
+        if not (wanted := self.header["text_encoder"]):
             return found
         texts = texts_of("The table", frame, self._columns)
         embedded, encoding, _ = encode_texts(texts, wanted["name"], False, wanted["size"])
@@ -185,15 +216,15 @@ class TrainedModel:
 
     def _read(self, photos: Stored, progress: bool) -> Read:
         """Images in the form that the network trained on."""
-        levels = self._header["grey_levels"]
-        if wanted := self._header["encoder"]:
+        levels = self.header["grey_levels"]
+        if wanted := self.header["encoder"]:
             read, encoder = reader(wanted["name"], wanted["size"], levels, progress)
             _check_weights(wanted, encoder.encoding if encoder else None)
             return read(photos)
         if self._columns:
             raise InputError("The model was trained on a table, and cannot read images.")
-        side, *rest = self._header["shape"]
-        if self._header["dtype"] != "uint8" or rest not in ([side, 1], [side, 3]):
+        side, *rest = self.header["shape"]
+        if self.header["dtype"] != "uint8" or rest not in ([side, 1], [side, 3]):
             raise InputError(
                 "The model was not trained on square 8-bit images, so it reads no files."
             )
@@ -284,7 +315,9 @@ def load_model(
     if any(now.get(versions, code) != code for versions, code in header["code"].items()):
         logging.warning("%s was trained with a module whose code differs from this one's.", path)
     leaves = [jnp.asarray(arrays[name], leaf.dtype) for name, leaf in named.items()]
-    return TrainedModel(network, jax.tree.unflatten(jax.tree.structure(expected), leaves), header)
+    return TrainedModel(
+        network, jax.tree.unflatten(jax.tree.structure(expected), leaves), header, model
+    )
 
 
 def _by_name(variables: Variables) -> dict[str, Any]:

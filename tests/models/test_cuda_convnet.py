@@ -7,7 +7,7 @@ import numpy as np
 from noisyjax import Training
 from noisyjax.models.fast.rewrite import rewritten
 from noisyjax.models.networks.cuda_convnet import CudaConvnet
-from noisyjax.training.optimizers import Rates, optimizer
+from noisyjax.training.one_run.optimizers import Rates, optimizer
 
 
 def by_definition(params, x):

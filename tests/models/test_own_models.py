@@ -11,7 +11,7 @@ import pytest
 from flax import nnx
 
 from noisyjax import Dataset, Grid, InputError, Training, fit, load_model, run_sweep
-from noisyjax.models.wrapping import as_network, model_name
+from noisyjax.models.wrapping import as_network, module_hash
 from tests.conftest import ROOT
 from tests.synthetic import make_blobs
 
@@ -88,7 +88,7 @@ def test_a_saved_model_predicts_in_another_process(tmp_path):
 
 def test_changed_code_is_another_model():
     models = [Linen([4], f) for f in (nn.relu, nn.relu, nn.tanh)]
-    relu, same, tanh = (model_name(m, as_network(m, (8,), 3), (8,)) for m in models)
+    relu, same, tanh = (module_hash(as_network(m, (8,), 3), (8,)) for m in models)
     assert relu == same != tanh
 
 

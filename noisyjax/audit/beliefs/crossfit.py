@@ -26,6 +26,7 @@ from noisyjax.training.pace import Pace
 from noisyjax.training.recipe import DEFAULT_EPOCHS, Training
 from noisyjax.training.runs import Draw, RowSource, Run, TrainedRun
 from noisyjax.training.trained import TrainedModel
+from noisyjax.training.warm_start import is_trained
 
 
 class _Recipe(NamedTuple):
@@ -62,6 +63,11 @@ class CrossFit:
     ) -> None:
         if training.validation:
             raise InputError("An audit takes no validation split: its folds hold out every row.")
+        if is_trained(model):
+            raise InputError(
+                "An audit cannot start from a trained model, which may have seen these labels. "
+                "Name its network instead, or give its held-out probabilities."
+            )
         recipe = _IMAGES if data.x.ndim == 4 else _FEATURES
         if data.source.encoding or data.source.text_encoding:
             recipe = _EMBEDDINGS

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from noisyjax.data.labels.spellings import merge_spellings, plain_spelling
 from noisyjax.errors import InputError, listing
 
-MAX_CLASSES = 2000
+MAX_CLASSES = 100_000
 UNLABELLED = -1
 _FEW_CLASSES = 20  # So few distinct values are classes, whatever they look like.
 

@@ -1,4 +1,4 @@
-"""`sop`: sparse over-parameterisation (Liu et al. 2022)."""
+"""`sop` and `sop_plus`: sparse over-parameterisation (Liu et al. 2022)."""
 
 import dataclasses
 from typing import Any
@@ -41,12 +41,38 @@ class Sop(Method):
         return optax.partition(rates, {"u": "u", "v": "v"})
 
     def objective(self, model: TrainingModel, state: Any, batch: Batch) -> tuple[Array, Any]:
-        logits, hold = model(batch.x), jax.lax.stop_gradient
-        label = jax.nn.one_hot(batch.labels, batch.run.classes)
-        added = jnp.minimum(model.params["u"][batch.rows] ** 2, 1) * label
-        taken = jnp.minimum(model.params["v"][batch.rows] ** 2, 1) * (1 - label)
+        return _absorbed(model(batch.x), model.params, batch)[0], state
 
-        p = jnp.maximum(jax.nn.softmax(logits) + added - hold(taken), _FLOOR)
-        entropy = -jnp.log(jnp.maximum((p * label).sum(-1) / p.sum(-1), _FLOOR))
-        top = jax.nn.one_hot(logits.argmax(-1), batch.run.classes)
-        return entropy + ((top + hold(added) - taken - label) ** 2).sum(-1), state
+
+@dataclasses.dataclass(frozen=True)
+class SopPlus(Sop):
+    """SOP, with a strong view that must agree with the weak one, and classes kept in balance."""
+
+    consistency: float = 0.9
+    balance: float = 0.1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if min(self.consistency, self.balance) < 0:
+            raise InputError(f"{self} needs a consistency and a balance of at least 0.")
+
+    def objective(self, model: TrainingModel, state: Any, batch: Batch) -> tuple[Array, Any]:
+        both = jnp.concatenate([batch.x, batch.augment(batch.key, strong=True)])
+        weak, strong = jnp.split(model(both), 2)
+        losses, p = _absorbed(weak, model.params, batch)
+        teacher = jax.lax.stop_gradient(jax.nn.softmax(weak))
+        disagreement = optax.losses.kl_divergence(jax.nn.log_softmax(strong), teacher)
+        imbalance = -jnp.log(p.mean(0)).mean()
+        return losses + self.consistency * disagreement + self.balance * imbalance, state
+
+
+def _absorbed(logits: Array, params: dict[str, Array], batch: Batch) -> tuple[Array, Array]:
+    """Each row's loss [B], and its probabilities [B, K] once u and v have had their share."""
+    label, hold = jax.nn.one_hot(batch.labels, batch.run.classes), jax.lax.stop_gradient
+    added = jnp.minimum(params["u"][batch.rows] ** 2, 1) * label
+    taken = jnp.minimum(params["v"][batch.rows] ** 2, 1) * (1 - label)
+
+    p = jnp.maximum(jax.nn.softmax(logits) + added - hold(taken), _FLOOR)
+    p = jnp.maximum(p / p.sum(-1, keepdims=True), _FLOOR)
+    top = jax.nn.one_hot(logits.argmax(-1), batch.run.classes)
+    return -jnp.log((p * label).sum(-1)) + ((top + hold(added) - taken - label) ** 2).sum(-1), p

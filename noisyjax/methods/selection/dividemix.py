@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from noisyjax.core.selection import selection_scores
 from noisyjax.errors import InputError
 from noisyjax.methods.base import Batch, Method, RunInfo, TrainingModel
 
@@ -85,6 +86,11 @@ class DivideMix(Method):
             return _mix_match(log_p, targets, labelled[:, 0], weight, ~warming)
 
         return jnp.stack([losses(0), losses(1)]), state
+
+    def metrics(
+        self, state: _State, logits: Array, run: RunInfo, true_labels: Array | None
+    ) -> dict[str, Array]:
+        return selection_scores(state.clean > self.threshold, run.labels, true_labels)
 
 
 def _mix_match(

@@ -68,6 +68,12 @@ def pool(kind: str, x: Any, **params: Any) -> Replacement | None:
     return pooled
 
 
+@functools.cache
+def dense(precision: Any) -> Replacement:
+    """For the product of two matrices."""
+    return jax.jit(lambda a, b: product(a, b, precision))
+
+
 @jax.jit
 def normalisation(x: Array, mean: Array, scale: Array) -> Array:
     """For `(x - mean) * scale`, whose gradient would keep and read another array like `x`."""

@@ -3,7 +3,7 @@
 import collections
 import functools
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -14,18 +14,33 @@ from noisyjax.models.fast import replacements
 from noisyjax.models.fast.blocks import block, block_ending_at
 
 _CONVOLUTION = "conv_general_dilated"
+_ROWS_BY_COLUMNS = (((1,), (0,)), ((), ()))
 _POOLS = {f"reduce_window_{kind}": kind for kind in ("max", "min", "sum")}
 
 
 def rewritten(function: Callable[..., Any], with_winograd: bool = True) -> Callable[..., Any]:
-    """The same function of arrays, on the layers of `noisyjax.models.layers`."""
+    """The same function of arrays, on the layers of this folder."""
 
     def call(*arrays: Any) -> Any:
         traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arrays)
+        traced = traced.replace(jaxpr=traced.jaxpr.replace(eqns=[*map(_dense, traced.eqns)]))
         results = jaxpr_as_fun(_within(traced, with_winograd))(*jax.tree.leaves(arrays))
         return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
     return call
+
+
+def _dense(equation: JaxprEqn) -> JaxprEqn:
+    """Only at the top of a program, where no rule of the user's depends on it."""
+    if equation.primitive.name != "dot_general":
+        return equation
+    a, b, result = (cast(Any, var.aval) for var in (*equation.invars, *equation.outvars))
+    is_plain = a.ndim == b.ndim == 2 and equation.params["dimension_numbers"] == _ROWS_BY_COLUMNS
+    if not (
+        is_plain and a.dtype == b.dtype == result.dtype and jnp.issubdtype(a.dtype, jnp.floating)
+    ):
+        return equation
+    return _as_equation(replacements.dense(equation.params["precision"]), equation)
 
 
 def _within(value: Any, with_winograd: bool) -> Any:

@@ -6,15 +6,9 @@ from typing import Any, NamedTuple
 
 import flax.linen as nn
 from jax import Array
-from jax.lax import PrecisionLike
 
-from noisyjax.models.fast.product import product
 from noisyjax.models.networks.cuda_convnet import CudaConvnet
 from noisyjax.models.networks.resnet import ResNet
-
-
-def _dense_product(x: Array, kernel: Array, _axes: Any, precision: PrecisionLike) -> Array:
-    return product(x, kernel, precision)
 
 
 class Classifier(nn.Module):
@@ -30,7 +24,7 @@ class Classifier(nn.Module):
     @nn.compact
     def __call__(self, x: Array, train: bool = False) -> Array:
         inits: dict[str, Any] = {"kernel_init": self.kernel_init, "bias_init": self.bias_init}
-        dense = partial(nn.Dense, dot_general=_dense_product, **inits)
+        dense = partial(nn.Dense, **inits)
         for layer, features in enumerate(self.channels):
             x = nn.Conv(features, (5, 5), name=f"ConvPool_{layer}", **inits)(x)
             x = nn.max_pool(nn.relu(x), (2, 2), (2, 2), "SAME")

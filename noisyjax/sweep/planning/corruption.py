@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 from PIL import Image
 
+from noisyjax.core.counts import MAX_MATRIX_CLASSES
 from noisyjax.core.inputs import Inputs
 from noisyjax.core.seeds import Stream, key_for, shuffled
 from noisyjax.data.dataset import Dataset, originals
@@ -22,13 +23,13 @@ from noisyjax.methods.base import Rows
 from noisyjax.noise import flips
 from noisyjax.noise.own import NoiseFunction, call_noise
 from noisyjax.noise.part_dependent import part_dependent
+from noisyjax.noise.published import MAPS, published_flips
 from noisyjax.sweep.grid import RunSpec
 from noisyjax.sweep.planning.expansion import distinct_names
 from noisyjax.sweep.planning.problem import Problem
 from noisyjax.training.engine.lowered import kept_jit
 
-CIFAR_KINDS = ("cifar_asymmetric", "cifar_by_number")  # The second takes 0 to 9 on trust.
-NOISE_KINDS = (*flips.FLIPS, *CIFAR_KINDS, "instance", "part_dependent", "outside")
+NOISE_KINDS = (*flips.FLIPS, *MAPS, "instance", "part_dependent", "outside")
 
 
 class Corruption:
@@ -51,8 +52,11 @@ class Corruption:
                 self.matrices[name] = read_matrix(path, problem.classes)
             else:
                 check_choice("noise", kind, (*NOISE_KINDS, "or the path of a CSV matrix"))
-        if any(name in CIFAR_KINDS for name in self.names):
-            flips.cifar_asymmetric(problem.classes)
+        for name in MAPS.keys() & self.names:
+            published_flips(name, problem.classes)
+        self._many = len(problem.classes) > MAX_MATRIX_CLASSES
+        if self._many and "sparse" in self.names:
+            raise InputError(f"The noise sparse takes at most {MAX_MATRIX_CLASSES:,} classes.")
 
     def check(self, spec: RunSpec) -> None:
         """Refuses a run that cannot be drawn."""
@@ -80,10 +84,10 @@ class Corruption:
 
     def matrix(self, name: str, seed: int) -> np.ndarray | None:
         """Where a corrupted label goes, flips[new, true], if that depends only on its class."""
-        if name in flips.FLIPS:
+        if name in flips.FLIPS and not self._many:
             return np.asarray(_flips(np.uint32(seed), name, len(self._problem.classes)))
-        if name in CIFAR_KINDS:
-            return flips.cifar_asymmetric(self._problem.classes)
+        if name in MAPS:
+            return published_flips(name, self._problem.classes)
         return self.matrices.get(name)
 
     def _by_row(self, spec: RunSpec, given: Rows) -> np.ndarray:
@@ -93,6 +97,11 @@ class Corruption:
             return np.asarray(
                 _by_features(np.uint32(spec.seed), given, inputs, _count(spec), classes)
             )
+        if spec.noise in flips.SHIFTS:
+            keys = [key_for(spec.seed, x) for x in (Stream.REPLACEMENTS, Stream.CORRUPTED)]
+            labels = jnp.asarray(given.labels)
+            wrong = flips.draw_without_matrix(keys[0], labels, spec.noise, classes)
+            return np.asarray(flips.corrupt(keys[1], labels, wrong, _count(spec)))
         random = np.random.default_rng([spec.seed, Stream.REPLACEMENTS])
 
         def scaled(some: np.ndarray) -> Iterator[np.ndarray]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from noisyjax.core.counts import MAX_MATRIX_CLASSES
 from noisyjax.sweep.config import SweepConfig, noise_record
 from noisyjax.sweep.grid import Grid
 from noisyjax.sweep.planning.corruption import Corruption
@@ -20,7 +21,9 @@ def complete_grids(
     grid: Grid, problem: Problem, noise: Corruption, earlier: SweepConfig | None
 ) -> list[Grid]:
     """The grid with its defaults, as one grid for the kinds of noise that share their levels."""
-    methods = grid.methods or ("plain", "posterior_q", "known_q")[: 2 + problem.truth_known]
+    usual = ("plain", "posterior_q", "known_q")[: 2 + problem.truth_known]
+    many = len(problem.classes) > MAX_MATRIX_CLASSES
+    methods = grid.methods or (("plain", "gce") if many else usual)
     kinds: dict[tuple[float, ...], list[Any]] = {}
     for kind, name in noise.name_of.items():
         levels = grid.noise_levels or ((0.0,) if has_own_noise(problem) else None)
@@ -52,6 +55,8 @@ def _limit(noise: Corruption, name: str, seeds: Sequence[int], classes: int) -> 
     """The level at which some true class stops being the commonest label of its rows."""
     if name == "next_biased":
         return classes / (classes + 2)
+    if name == "pair":
+        return 0.5
     matrices = [noise.matrix(name, seed) for seed in seeds[:_MOST_SEEDS]]
     if name == "uniform" or matrices[0] is None:
         return (classes - 1) / classes

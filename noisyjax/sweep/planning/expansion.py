@@ -28,9 +28,9 @@ def expand(
     noise: Collection[str],
     training: Training,
     classes: int,
-    sizes: Callable[[int | None, int | None], tuple[int, int]],
+    sizes: Callable[[int | None, int | None, float], tuple[int, int]],
 ) -> dict[RunSpec, Method]:
-    """The grid's distinct runs. `sizes` turns a (train_size, clean_size) into counts of rows."""
+    """The grid's distinct runs. `sizes` turns the three sizes into counts of rows."""
     assert grid.noise_levels is not None
     methods = _methods(grid, training, classes)
     names = distinct_names(map(type, methods), lambda cls: MethodKind(cls, ()).name, METHODS)
@@ -40,14 +40,15 @@ def expand(
     }
     axes: dict[str, Collection[Any]] = {"noise": noise, "gamma": grid.gamma, **rates}
     axes |= {"noise_level": grid.noise_levels, "seed": grid.seeds}
-    _check_count(methods, *axes.values(), grid.train_size, grid.clean_size)
+    _check_count(methods, *axes.values(), grid.train_size, grid.clean_size, grid.imbalance)
 
     runs: dict[RunSpec, Method] = {}
     cropped = bool(training.crop)  # The crop is at its second revision, under every method.
-    for asked in itertools.product(grid.train_size, grid.clean_size):
+    for asked in itertools.product(grid.train_size, grid.clean_size, grid.imbalance):
         train_size, clean_size = sizes(*asked)
         use = grid.clean_use if clean_size else None
         spec = partial(RunSpec, train_size=train_size, clean_size=clean_size, clean_use=use)
+        spec = partial(spec, imbalance=asked[2] if train_size else 1.0)
         if train_size == 0:  # With no noisy rows, neither the noise nor the method matters.
             bare: dict[str, Any] = {
                 "noise": ["none"],

@@ -10,7 +10,6 @@ import pandas as pd
 from noisyjax.core.ambiguity import Ambiguity
 from noisyjax.errors import InputError
 from noisyjax.methods import Method
-from noisyjax.models.wrapping import Model
 from noisyjax.sweep.config import SweepConfig, describe
 from noisyjax.sweep.grid import MAX_RUNS, Grid, RunSpec
 from noisyjax.sweep.planning.corruption import Corruption, check_cifar
@@ -22,6 +21,7 @@ from noisyjax.training.job import Job
 from noisyjax.training.recipe import Training
 from noisyjax.training.runs import Run
 from noisyjax.training.settings import FIELD_OWNERS, refuse_idle
+from noisyjax.training.warm_start import Start
 
 
 class Layout(NamedTuple):
@@ -43,7 +43,7 @@ def lay_out(
     problem: Problem,
     grid: Grid,
     training: Training,
-    model: Model | None,
+    model: Start | None,
     ambiguity: Ambiguity | None,
     earlier: SweepConfig | None,
     spare: Collection[str],

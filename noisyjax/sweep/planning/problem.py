@@ -25,6 +25,7 @@ from noisyjax.data.labels.encoding import UNLABELLED
 from noisyjax.data.labels.spellings import respell
 from noisyjax.data.streamed import Stored, blocks, joined, on_demand
 from noisyjax.errors import InputError, listing
+from noisyjax.sweep.planning import long_tail
 
 _HOLD_OUT_EVERY = 5
 
@@ -93,8 +94,19 @@ class Problem:
                 digest.update(block.data)
         return digest.hexdigest()[:16]
 
-    def sizes(self, train_size: int | None, clean_size: int | None) -> tuple[int, int]:
-        """The counts of untrusted and of clean rows that a grid's two sizes stand for."""
+    @functools.cached_property
+    def class_sizes(self) -> np.ndarray:
+        """[K], in the pool."""
+        return np.bincount(self.classes_of(self.pool), minlength=len(self.classes))
+
+    def classes_of(self, rows: np.ndarray) -> np.ndarray:
+        """The true class where it is one of ours, and else the label."""
+        return np.where(self.truth[rows] < 0, self.labels[rows], self.truth[rows])
+
+    def sizes(
+        self, train_size: int | None, clean_size: int | None, imbalance: float = 1.0
+    ) -> tuple[int, int]:
+        """The counts of untrusted and of clean rows that a grid's sizes stand for."""
         source = self.pool if self.trusted is None else self.trusted
         if clean_size is None:
             clean_size = 0 if self.trusted is None else len(source)
@@ -105,8 +117,12 @@ class Problem:
             raise InputError(
                 f"clean_size is {clean_size}, but {self.name} has only {len(source)} training rows."
             )
+        beside = f" beside {clean_size} clean ones" if clean_size else ""
+        if imbalance > 1 and train_size != 0:
+            left = long_tail.most_rows(self.class_sizes, imbalance, len(self.pool) - left)
+            long_tail.quotas(self.class_sizes, imbalance, min(train_size or left, left))
+            beside += f" at imbalance {imbalance:g}"
         if train_size is not None and train_size > left:
-            beside = f" beside {clean_size} clean ones" if clean_size else ""
             raise InputError(f"train_size is {train_size}, but there are only {left} rows{beside}.")
         return left if train_size is None else train_size, clean_size
 

@@ -11,6 +11,7 @@ from noisyjax.core.seeds import Stream, shuffled
 from noisyjax.errors import InputError
 from noisyjax.methods.base import Rows
 from noisyjax.sweep.grid import RunSpec, trusted_rows
+from noisyjax.sweep.planning import long_tail
 from noisyjax.sweep.planning.corruption import Corruption
 from noisyjax.sweep.planning.problem import Problem
 from noisyjax.training.runs import NO_ROWS, Draw, RowSource
@@ -38,7 +39,7 @@ class Sampler:
         noisy, q = self.noise.corrupt(spec, given)
         truth = problem.truth[noisy.rows] if problem.truth_known else None
         if truth is not None and (q is None or problem.noisy):
-            q = np.asarray(realised_q(noisy.labels, truth, len(problem.classes)))
+            q = realised_q(noisy.labels, truth, len(problem.classes))
         trusted = clean.pick(slice(trusted_rows(spec)))
         return Draw(noisy, trusted, NO_ROWS if spec.clean_use == "train" else clean, truth, q)
 
@@ -46,7 +47,14 @@ class Sampler:
         """For a user's noise function, a hash of the labels that it gives this run."""
         if spec.noise not in self.noise.functions:
             return None
-        key = (spec.noise, spec.noise_level, spec.seed, spec.train_size, spec.clean_size)
+        key = (
+            spec.noise,
+            spec.noise_level,
+            spec.seed,
+            spec.train_size,
+            spec.clean_size,
+            spec.imbalance,
+        )
         if key not in self._codes:
             first, again = (self.noise.corrupt(spec, self._split(spec)[1])[0] for _ in range(2))
             if not np.array_equal(first.labels, again.labels):
@@ -61,6 +69,12 @@ class Sampler:
         """The clean rows under their true labels, and the untrusted ones under those given."""
         problem = self._problem
         pool = problem.pool[shuffled(spec.seed, Stream.ROWS, len(problem.pool))]
+        if spec.imbalance > 1:
+            sizes = spec.train_size, spec.clean_size * (problem.trusted is None)
+            parts = long_tail.split(
+                problem.classes_of(pool), problem.class_sizes, spec.imbalance, *sizes
+            )
+            pool = pool[np.concatenate(parts)]
         if problem.trusted is None:
             clean, pool = np.split(pool, [spec.clean_size])
         else:

@@ -7,7 +7,7 @@ import pandas as pd
 import scipy
 
 # The columns that fix a run's data, apart from the level and the seed.
-DATA_AXES = ["noise", "train_size", "clean_size", "clean_use"]
+DATA_AXES = ["noise", "train_size", "clean_size", "clean_use", "imbalance"]
 _BROKEN = 0.9
 
 
@@ -33,6 +33,12 @@ def scores(table: pd.DataFrame, by: Sequence[str], value: str = "test_accuracy")
     found = found.merge(over_seeds(table, by, value), "left", list(by))
     found.loc[found["failed"] > 0, ["mean", "margin"]] = np.nan
     return found
+
+
+def surely_ahead(by_seed: pd.DataFrame, first: str, second: str) -> bool:
+    """Whether a paired t test at 95% supports the first column's lead. A row is a seed."""
+    gaps = (by_seed[first] - by_seed[second]).dropna()
+    return len(gaps) > 1 and gaps.mean() > gaps.sem() * scipy.special.stdtrit(len(gaps) - 1, 0.975)
 
 
 def mean_by_level(runs: pd.DataFrame) -> pd.Series:

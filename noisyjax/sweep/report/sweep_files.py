@@ -3,7 +3,7 @@
 import json
 import shlex
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,6 @@ from noisyjax.sweep.report import tables
 from noisyjax.sweep.report.ambiguous import ambiguous_table, galleries
 from noisyjax.sweep.report.captions import named
 from noisyjax.sweep.report.conclusion import conclusions
-from noisyjax.sweep.report.latex import latex_table
 from noisyjax.sweep.report.plots import curves, matrices
 from noisyjax.sweep.report.plots.style import RC, wrapped
 from noisyjax.sweep.report.statistics import with_gains
@@ -54,12 +53,14 @@ def write_files(
     origins: Origins,
     reference: Reference,
     plots: bool,
+    table_metrics: Sequence[str] | None,
 ) -> None:
     """Writes every view of the folder's runs afresh."""
     write_csv(folder / "results.csv", result.table())
+    write_csv(folder / "classes.csv", result.class_table())
     table, baseline = with_gains(named(result.table(), result.method_axes))
     with replacing(folder / "table.tex") as file:
-        file.write_text(latex_table(table, "test_accuracy"), "utf-8")
+        file.write_text(result.latex(table_metrics), "utf-8")
     page: dict[str, Any] = {"plots": []}
     with matplotlib.rc_context(RC), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The page has the names in full.
@@ -95,7 +96,11 @@ def _command(folder: Path, config: Mapping[str, Any]) -> str:
     words = ["python", "-m", "experiments.sweep", f"--config={folder / 'config.json'}"]
     if not config["loaded_with"] or config["dataset"] == "the data frame":
         words.append("--dataset=YOUR_DATA")
-    own = [name for name in ("model", "optimizer") if config["setup"][name].startswith("own ")]
+    own = [
+        name
+        for name in ("model", "optimizer", "augment")
+        if str(config["setup"][name]).startswith("own ")
+    ]
     words += [f"--{name}=YOUR_FILE.py:NAME" for name in own]
     methods = (m for grid in config["grids"] for m in grid["methods"])
     noise = (x for grid in config["grids"] for x in grid["noise"] if isinstance(x, dict))

@@ -66,6 +66,7 @@ def details(table: pd.DataFrame) -> pd.DataFrame:
     for title, (value, scale, digits) in {
         "wrong labels, %": ("realised_noise", 100, 1),
         "accuracy, %": ("test_accuracy", 100, 2),
+        "balanced, %": ("balanced_accuracy", 100, 2),
         "at the best validation, %": ("selected_accuracy", 100, 2),
         "last ten, %": ("last_ten_accuracy", 100, 2),
         "paired gain, points": ("gain", 100, 2),

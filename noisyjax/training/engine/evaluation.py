@@ -1,6 +1,6 @@
 """Scoring a network while it trains. Nothing flows from here back into training."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 MAX_PATH_CLASSES = 100  # With more, a learning curve leaves out its matrices.
+OWN = "metric_"  # Before the names of a method's own metrics, in a curve.
 
 
 class Predicted(NamedTuple):
@@ -42,6 +43,14 @@ class Monitor(NamedTuple):
     through_q: bool = False  # Whether to predict the noisy label, and not the true class.
 
 
+class Watch(NamedTuple):
+    """How one run is followed."""
+
+    monitors: Mapping[str, Monitor]
+    truth: np.ndarray | None  # [M], in its lane's order, for `Method.metrics` alone.
+    tell: Callable[[dict[str, Any]], object]  # Is given each point of the curve.
+
+
 def score_monitors(
     found: Predicted, monitors: Sequence[Mapping[str, Monitor]]
 ) -> dict[str, np.ndarray]:
@@ -67,6 +76,12 @@ def score_test_rows(found: Predicted, labels: np.ndarray, classes: int) -> dict[
         "noisy_test_accuracy": np.mean(found.noisy_label == labels, 1, np.float32),
         "finite": found.finite.all(1),
     }
+    sizes = np.bincount(labels, None, classes)
+    for prefix, predicted in (("", found.true_class), ("noisy_", found.noisy_label)):
+        right = np.stack([np.bincount(labels, row == labels, classes) for row in predicted])
+        by_class = np.where(sizes, right / np.maximum(sizes, 1), np.nan).astype(np.float32)
+        scores[f"{prefix}class_accuracy"] = by_class
+        scores[f"{prefix}balanced_accuracy"] = np.nanmean(by_class, 1)
     if classes <= MAX_PATH_CLASSES:
         pairs = (np.bincount(row * classes + labels, None, classes**2) for row in found.true_class)
         counts = np.stack(list(pairs)).reshape(-1, classes, classes)

@@ -7,12 +7,13 @@ step, so a healthy run pays nothing for this.
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 from jax import Array
 
 from noisyjax.core.inputs import Inputs
-from noisyjax.training import step as one
-from noisyjax.training.step import BatchIndices, Lane, Plan, Report, State
+from noisyjax.training.one_run import step as one
+from noisyjax.training.one_run.step import BatchIndices, Lane, Plan, Report, State
 
 # In the order in which a step computes them. Checkpoints store a place in this list.
 _VALUES = ("the loss was", "the gradient was", "the weights were", "the method's state was")
@@ -34,7 +35,7 @@ def gradient_is_finite(
     plan: Plan, inputs: Inputs, number: Array, lane: Lane, state: State, indices: BatchIndices
 ) -> Array:
     """For the first batch of `indices` [S, B]."""
-    batch = BatchIndices(*(field[0] for field in indices))
+    batch = jax.tree.map(lambda field: field[0], indices)
     return one.all_finite(one.gradients(plan, inputs, lane, state, number, batch)[1])
 
 

@@ -13,10 +13,10 @@ from jax.sharding import Mesh, PartitionSpec
 
 from noisyjax.devices import is_cpu
 from noisyjax.models.network import Network
-from noisyjax.training import step as one
 from noisyjax.training.engine.lowered import kept_jit, with_kept_trace
 from noisyjax.training.engine.sizing import RUNS
-from noisyjax.training.step import Lane, Plan
+from noisyjax.training.one_run import step as one
+from noisyjax.training.one_run.step import Lane, Plan
 
 BY_RUN = PartitionSpec(RUNS)
 
@@ -65,7 +65,8 @@ def batched_training(plan: Plan, mesh: Mesh, alike: int = 1) -> Callable[..., An
 
     on_device = in_blocks if alike > 1 else _over_runs(train, 2)
     wave = _over_devices(on_device, "train", mesh, 2)
-    if plan.built_in_model and plan.method.built_in and isinstance(plan.training.optimizer, str):
+    own_code = callable(plan.training.augment) or not isinstance(plan.training.optimizer, str)
+    if plan.built_in_model and plan.method.built_in and not own_code:
         # A user's code would have to be traced to tell whether it has changed.
         signature = repr((plan, mesh.size, alike))
         report = one.Report(0, 0, 0)

@@ -16,7 +16,7 @@ from noisyjax.devices import is_cpu, local_devices
 from noisyjax.errors import InputError
 from noisyjax.memory import available_bytes
 from noisyjax.models.network import Network, Variables
-from noisyjax.training.step import Plan
+from noisyjax.training.one_run.step import Plan
 
 RUNS = "runs"  # The mesh's one axis.
 MAX_REFIT_CELLS = 2**26  # Bounds the rows x classes of probabilities that a refit of Q holds.
@@ -36,7 +36,7 @@ def choose_mesh(runs: int, run_bytes: int, width: int | None) -> Mesh:
     devices = local_devices()
     fits = _free_bytes(devices[0]) // (run_bytes * (width or 1))
     if fits == 0:
-        remedy = "Lower wave_width." if width else "Lower batch_size or image_size."
+        remedy = "Lower wave_width." if width else "Lower batch_size, image_size or train_size."
         raise InputError(
             f"A wave of width {width or 1} needs about {run_bytes * (width or 1) / 2**30:.1f} GiB, "
             f"but only {_free_bytes(devices[0]) / 2**30:.1f} GiB are free. {remedy}"
@@ -66,12 +66,13 @@ def run_bytes(plan: Plan, shape: tuple[int, ...]) -> int:
     member = getattr(plan.network, "member", plan.network)
     weights, activations = _network_bytes(member, (plan.shape.batch_size, *shape))
     probabilities = 4 * min(plan.shape.rows * plan.shape.classes, MAX_REFIT_CELLS)
-    if plan.method.overrides("after_epoch"):
+    if plan.method.overrides("after_epoch") or plan.method.overrides("metrics"):
         probabilities = 4 * plan.shape.rows * plan.shape.classes
     # A CPU convolves a few rows at a time. An accelerator holds the patches of a whole batch.
     passes = activations * 3 // 2 if jax.default_backend() == "cpu" else 4 * activations
     each = 6 * weights + passes + 4 * probabilities
-    return plan.method.networks * each + 64 * plan.shape.classes**2
+    matrices = 64 * plan.shape.classes**2 * plan.method.overrides("transition_matrix")
+    return plan.method.networks * each + matrices + 3 * plan.state_bytes
 
 
 def steps_per_call(plan: Plan, shape: tuple[int, ...], mesh: Mesh) -> int:

@@ -1,6 +1,7 @@
 """A wave: runs that train side by side, are scored on the way, and are saved together."""
 
 import dataclasses
+import functools
 import hashlib
 import itertools
 import math
@@ -13,6 +14,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 
 from noisyjax.core.seeds import batch_positions
+from noisyjax.models.last_layer import reached_from
 from noisyjax.models.network import (
     CONVOLUTIONS,
     Ensemble,
@@ -21,13 +23,14 @@ from noisyjax.models.network import (
     predict,
     with_convolutions,
 )
-from noisyjax.training import step as one
 from noisyjax.training.engine import faults
 from noisyjax.training.engine.checkpoints import Checkpoints, Snapshot
 from noisyjax.training.engine.convolutions import choose_convolutions
 from noisyjax.training.engine.evaluation import (
     MAX_PATH_CLASSES,
+    OWN,
     Monitor,
+    Watch,
     classify,
     classify_fully,
     score_monitors,
@@ -42,9 +45,9 @@ from noisyjax.training.engine.programs import (
     lanes_alike,
 )
 from noisyjax.training.engine.sizing import MAX_REFIT_CELLS, steps_per_call
-from noisyjax.training.step import BatchIndices, Lane, Plan
+from noisyjax.training.one_run import step as one
+from noisyjax.training.one_run.step import BatchIndices, Lane, Plan
 
-_WAY = "convolutions"
 _MONITOR_ROWS = 512  # Monitored rows are padded to a multiple of this, so that few programs serve.
 
 
@@ -63,6 +66,7 @@ class Outcome(NamedTuple):
     variables: Variables
     curve: dict[str, np.ndarray]  # Arrays over the points of the learning curve.
     fault: np.ndarray  # [2], as in `faults.no_faults`.
+    state: Any  # The method's.
     q: Any = None  # [K, K], if the method has one.
     q_before_refit: Any = None
 
@@ -79,12 +83,14 @@ class Wave:
         if checkpoints := shared.checkpoints:
             self._name = _name(plan, self._lanes)
             snapshot = checkpoints.latest(self._name)
-        earlier = CONVOLUTIONS[snapshot[_WAY]] if snapshot else None
-        self._way = choose_convolutions(plan, inputs.x.shape[1:], shared.mesh, size, earlier)
+        earlier = CONVOLUTIONS[snapshot["convolutions"]] if snapshot else None
+        self._convolutions = choose_convolutions(
+            plan, inputs.x.shape[1:], shared.mesh, size, earlier
+        )
         self._plan = dataclasses.replace(
             plan,
-            network=with_convolutions(plan.network, self._way),
-            training=dataclasses.replace(plan.training, convolutions=self._way),  # type: ignore[arg-type]
+            network=with_convolutions(plan.network, self._convolutions),
+            training=dataclasses.replace(plan.training, convolutions=self._convolutions),  # type: ignore[arg-type]
         )
         self._stacked: Lane = self._by_run(jax.tree.map(lambda *x: np.stack(x), *self._lanes))
         model, sizes = plan.built_in_model, (plan.shape.classes, plan.method.networks)
@@ -103,18 +109,10 @@ class Wave:
         shape, source = self._plan.shape, self._shared.train
         alike = lanes_alike(self._lanes, self._shared.mesh)
         train = batched_training(self._plan, self._shared.mesh, alike)
-        chunk = source.most_batches(len(self._lanes) * shape.batch_size, self._chunk)
+        rows = len(self._lanes) * shape.batch_size * (1 + self._plan.reads_clean)
+        chunk = source.most_batches(rows, self._chunk)
 
-        def fetch(first: int) -> tuple[Any, BatchIndices]:
-            by_seed = {
-                seed: batch_positions(seed, shape.rows, shape.batch_size, first, chunk)
-                for seed in {int(lane.seed) for lane in self._lanes}
-            }
-            positions = np.stack([by_seed[int(lane.seed)] for lane in self._lanes])
-            rows = np.stack([lane.rows[by_seed[int(lane.seed)]] for lane in self._lanes])
-            inputs, places = source.fetch(rows)
-            return inputs, self._by_run(BatchIndices(positions, places))
-
+        fetch = functools.partial(self._fetch, chunk)
         inputs, indices = fetch(self.step)
         while self.step < until:
             if self._shared.checkpoints:
@@ -130,34 +128,50 @@ class Wave:
             inputs, indices = following
             self._state, self._loss, self.step = state, self._loss + report.loss, last
             if last == epoch_end < shape.steps:
-                self._after_epoch()
+                self._state = self._call(one.after_epoch, self._state, self._logits())
             progress((self.step - self._shown) * self._count)
             self._shown = self.step
 
     def complete(
-        self, monitors: Sequence[Mapping[str, Monitor]] | None, progress: Callable[[int], object]
+        self, watches: Sequence[Watch] | None, progress: Callable[[int], object]
     ) -> list[Outcome]:
-        """Trains to the end. Given each run's `monitors`, it scores on the way, and finds Q."""
-        scored = monitors is not None
+        """Trains to the end. Given how to watch each run, it scores on the way, and finds Q."""
         shape, q = self._plan.shape, None
-        points = min(self._plan.training.evaluations, shape.steps) if scored else 1
+        points = min(self._plan.training.evaluations, shape.steps) if watches else 1
         stops = np.linspace(0, shape.steps, points + 1).round().astype(int)
         for begin, stop in itertools.pairwise(stops[len(self._curve.get("step", ())) :]):
             self.advance(int(stop), progress)
-            q = self._call(one.transition_matrix, self._state) if scored else None
+            q = self._call(one.transition_matrix, self._state) if watches else None
             loss, self._loss = self._loss / (stop - begin), np.zeros_like(self._loss)
-            point = {"train_loss": loss, "step": np.full(len(loss), stop)} | self._score(q, scored)
-            point |= self._follow(q, monitors) if monitors and monitors[0] else {}
+            point = {"train_loss": loss, "step": np.full(len(loss), stop)}
+            point |= self._score(q, bool(watches)) | (self._follow(q, watches) if watches else {})
             for name, values in point.items():
                 self._curve.setdefault(name, []).append(values)
+            for lane, watch in enumerate(watches or ()):
+                watch.tell({name: values[lane] for name, values in point.items()})
         curve = {name: np.stack(self._curve[name], axis=1) for name in point}
-        outcome = Outcome(self._state.variables, curve, self._faults, q)
+        outcome = Outcome(self._scored_variables(), curve, self._faults, self._state.method, q)
         if q is not None and self._plan.method.overrides("refit"):
             rows = np.stack([lane.rows[: MAX_REFIT_CELLS // shape.classes] for lane in self._lanes])
             p = self._predict(self._shared.train, rows, jax.nn.softmax)
             outcome = outcome._replace(q=self._call(one.refit, q, p), q_before_refit=q)
         host = jax.device_get(outcome)
         return [jax.tree.map(lambda leaf, i=i: np.array(leaf[i]), host) for i in range(self._count)]
+
+    def _fetch(self, count: int, first: int) -> tuple[Any, BatchIndices]:
+        """The inputs of so many steps from the `first`, and their places [R, S, B]."""
+        shape = self._plan.shape
+        of_seed = functools.cache(
+            lambda seed, rows: batch_positions(seed, rows, shape.batch_size, first, count)
+        )
+        kinds = [[of_seed(int(lane.seed), shape.rows) for lane in self._lanes]]
+        if self._plan.reads_clean:
+            trusted = [(int(lane.seed), np.flatnonzero(lane.trusted)) for lane in self._lanes]
+            kinds.append([rows[of_seed(seed, len(rows))] for seed, rows in trusted])
+        rows = [[x.rows[at] for x, at in zip(self._lanes, kind, strict=True)] for kind in kinds]
+        inputs, places = self._shared.train.fetch(np.array(rows))
+        batch, *clean = map(BatchIndices, np.array(kinds), places)
+        return inputs, self._by_run(batch._replace(clean=clean[0] if clean else None))
 
     def _replay(
         self,
@@ -171,8 +185,9 @@ class Wave:
         gradient = batched(faults.gradient_is_finite, (self._plan,), self._shared.mesh, 2)
 
         def starting_at(number: int) -> BatchIndices:
-            rolled = (np.roll(np.asarray(x), steps.start - number, 1) for x in indices)
-            return self._by_run(BatchIndices(*rolled))
+            return self._by_run(
+                jax.tree.map(lambda x: np.roll(x, steps.start - number, 1), indices)
+            )
 
         def take_step(number: int, state: one.State) -> tuple[one.State, one.Report]:
             span = (np.int32(number), np.int32(number + 1))
@@ -195,8 +210,26 @@ class Wave:
         found = self._predict(source, np.arange(len(labels)), classify, q)
         return path | score_test_rows(found, labels, classes)
 
-    def _follow(self, q: Any, monitors: Sequence[Mapping[str, Monitor]]) -> dict[str, np.ndarray]:
-        lanes = [*monitors, *[monitors[-1]] * (len(self._lanes) - len(monitors))]
+    def _follow(self, q: Any, watches: Sequence[Watch]) -> dict[str, np.ndarray]:
+        watches = [*watches, *[watches[-1]] * (len(self._lanes) - len(watches))]
+        found = self._monitored(q, [x.monitors for x in watches]) if watches[0].monitors else {}
+        if self._plan.method.overrides("metrics"):
+            truth = jax.tree.map(lambda *x: np.stack(x), *(watch.truth for watch in watches))
+            logits = self._logits() if self._metrics_read_logits(truth) else None
+            own = jax.device_get(self._call(one.metrics, self._state, truth, logits))
+            found |= {OWN + name: values for name, values in own.items()}
+        return found
+
+    def _metrics_read_logits(self, truth: np.ndarray | None) -> bool:
+        """They cost a pass over all rows."""
+        sizes = self._plan.method.networks, self._plan.shape.rows, self._plan.shape.classes
+        arrays = self._stacked, self._state, truth
+        shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), arrays)
+        logits = jax.ShapeDtypeStruct(sizes, np.float32)
+        program = jax.make_jaxpr(one.metrics, static_argnums=0)(self._plan, *shapes, logits).jaxpr
+        return len(reached_from(program, program.invars[-1:])) > 1
+
+    def _monitored(self, q: Any, lanes: Sequence[Mapping[str, Monitor]]) -> dict[str, np.ndarray]:
         each = [np.concatenate([m.rows for m in own.values()]) for own in lanes]
         most = _MONITOR_ROWS * math.ceil(max(1, *map(len, each)) / _MONITOR_ROWS)
         rows = np.stack([np.pad(own, (0, most - len(own))) for own in each])
@@ -211,13 +244,19 @@ class Wave:
             return steps
         return -(-(self.step * size // rows + 1) * rows // size)
 
-    def _after_epoch(self) -> None:
+    def _logits(self) -> np.ndarray:
+        """[R, E, M, K], of each run's own rows under the trained weights."""
         network, rows = self._plan.network, np.stack([lane.rows for lane in self._lanes])
         members = [(network, self._state.variables)]
         if isinstance(network, Ensemble):
             members = [(network.member, Variables(*x)) for x in zip(*members[0][1], strict=True)]
         logits = [self._predict(self._shared.train, rows, jnp.asarray, of=x) for x in members]
-        self._state = self._call(one.after_epoch, self._state, np.stack(logits, axis=1))
+        return np.stack(logits, axis=1)
+
+    def _scored_variables(self) -> Variables:
+        if self._plan.method.overrides("scored_weights"):
+            return self._call(one.scored_variables, self._state)
+        return self._state.variables
 
     def _call(self, function: Callable[..., Any], *arrays: Any) -> Any:
         return batched(function, (self._plan,), self._shared.mesh, 0)(self._stacked, *arrays)
@@ -232,7 +271,7 @@ class Wave:
     ) -> Any:
         """Arrays [R, n, ...] on the host, for rows [n] that all lanes share, or for [R, n]."""
         *lanes, count = rows.shape
-        network, variables = of or (self._plan.network, self._state.variables)
+        network, variables = of or (self._plan.network, self._scored_variables())
         size = self._plan.shape.batch_size
         batches = source.most_batches(size * math.prod(lanes), math.ceil(count / size))
         rows = np.pad(rows, [(0, 0)] * len(lanes) + [(0, -count % (batches * size))])
@@ -247,9 +286,13 @@ class Wave:
     def _snapshot(self) -> Snapshot:
         state = {f"state.{i}": np.asarray(x) for i, x in enumerate(jax.tree.leaves(self._state))}
         curve = {f"curve.{name}": np.stack(points) for name, points in self._curve.items()}
-        way = np.array(CONVOLUTIONS.index(self._way))
         place = {"step": np.array(self.step), "loss": self._loss, "faults": self._faults}
-        return place | {_WAY: way} | state | curve
+        return (
+            place
+            | {"convolutions": np.array(CONVOLUTIONS.index(self._convolutions))}
+            | state
+            | curve
+        )
 
     def _restore(self, snapshot: Snapshot) -> None:
         self.step, self._loss = int(snapshot["step"]), snapshot["loss"]

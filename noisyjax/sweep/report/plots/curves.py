@@ -160,7 +160,7 @@ def error_by_counts(table: pd.DataFrame) -> Figure | None:
 
 
 def _sizes_vary(table: pd.DataFrame) -> bool:
-    return table.loc[table["train_size"] > 0, "train_size"].nunique() > 1
+    return table[table["train_size"] > 0].groupby("imbalance")["train_size"].nunique().max() > 1
 
 
 def _lines(

@@ -1,6 +1,5 @@
 """One training run, as pure functions. The waves batch them from outside."""
 
-import collections
 import dataclasses
 import functools
 from typing import Any, NamedTuple
@@ -10,14 +9,17 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from noisyjax.core.inputs import Inputs, random_crop, random_flip, random_jitter
+from noisyjax.core.inputs import Inputs
 from noisyjax.core.losses import plain_loss
 from noisyjax.core.seeds import Stream, key_for
 from noisyjax.errors import InputError
-from noisyjax.methods.base import Batch, RunInfo
+from noisyjax.methods.base import Batch, CleanBatch, RunInfo
 from noisyjax.methods.fields import MethodKind
-from noisyjax.models.network import Ensemble, Network, Variables
-from noisyjax.training.optimizers import Rates, optimizer
+from noisyjax.models.last_layer import apply_with_features
+from noisyjax.models.network import Network, Variables
+from noisyjax.training.one_run.optimizers import Rates, optimizer
+from noisyjax.training.one_run.passes import Passes
+from noisyjax.training.one_run.views import view
 from noisyjax.training.recipe import Training
 
 
@@ -32,6 +34,9 @@ class Plan:
     has_trusted: bool = False
     built_in_model: str | None = None
     own_jitter: bool = False  # Whether each run has one, in place of the recipe's.
+    row_shape: tuple[int, ...] = ()
+    reads_clean: bool = False  # Whether each step also needs a batch of trusted rows.
+    state_bytes: int = 0  # Of the method's state and own parameters.
 
 
 class Lane(NamedTuple):
@@ -55,6 +60,7 @@ class BatchIndices(NamedTuple):
 
     positions: Any  # Among the run's M rows.
     places: Any  # In the inputs, which may hold only the rows of these steps.
+    clean: Any = None  # The same two for the trusted rows, if the plan `reads_clean`.
 
 
 class State(NamedTuple):
@@ -74,40 +80,6 @@ class Report(NamedTuple):
     state_finite: Any  # Likewise, for the method's state.
 
 
-class _Model:
-    """What a method calls. It keeps what the passes leave behind, for the step to collect."""
-
-    def __init__(self, network: Network, variables: Variables, params: Any, key: Array) -> None:
-        self.params, self._key, self._passes = params, key, 0
-        self._several = isinstance(network, Ensemble)
-        self._network = network.member if isinstance(network, Ensemble) else network
-        self._members = [*map(Variables, *variables)] if self._several else [variables]
-        self._seen: dict[int, list[tuple[Array, Array]]] = collections.defaultdict(list)
-
-    def __call__(self, x: Array, network: int = 0, train: bool = True) -> Array:
-        if network not in range(len(self._members)):
-            raise IndexError(f"there is no network {network}. Set the class attribute networks.")
-        if not train:
-            return self._network.apply(self._members[network], x, None)[0]
-        key = jax.random.fold_in(self._key, self._passes) if self._passes else self._key
-        logits, buffers = self._network.apply(self._members[network], x, key)
-        self._members[network] = self._members[network]._replace(buffers=buffers)
-        self._seen[network].append((x, logits))
-        self._passes += 1
-        return logits
-
-    def logits_of(self, x: Array, network: int) -> Array:
-        """Those of a training pass on this very array, which the method has often made already."""
-        made = [logits for given, logits in self._seen[network] if given is x]
-        return made[0] if made else self(x, network)
-
-    @property
-    def buffers(self) -> Any:
-        """The batch statistics after all passes."""
-        each = tuple(member.buffers for member in self._members)
-        return each if self._several else each[0]
-
-
 def init_variables(network: Network, inputs: Inputs, seed: Array) -> Variables:
     """A run's first weights. They do not depend on the method, so all groups share this."""
     return network.init(key_for(seed, Stream.WEIGHTS), inputs.take(jnp.zeros(1, int)))
@@ -117,7 +89,7 @@ def init(plan: Plan, lane: Lane, variables: Variables) -> State:
     """The state before the first step."""
     method, run = plan.method.build(lane.floats), _info(plan, lane)
     moments = optimizer(plan.training, run.steps, lane.rates).init(variables.params)
-    state = State(variables, moments, _strongly_typed(method.init(run)))
+    state = State(variables, moments, _first_state(plan, lane, variables))
     if not plan.method.overrides("init_params"):
         return state
     params = _strongly_typed(method.init_params(run))
@@ -140,36 +112,31 @@ def gradients(
 ) -> tuple[Any, Any]:
     """The loss with what its passes leave behind, and the gradients of networks and method."""
     key, rows = jax.random.fold_in(key_for(lane.seed, Stream.STEPS), number), indices.positions
-    augment = functools.partial(_augment, plan.training, lane, inputs, inputs.take(indices.places))
+    viewed = functools.partial(view, plan.training, lane.jitter, inputs)
+    augment = functools.partial(viewed, inputs.take(indices.places))
     own_key, run = jax.random.fold_in(key, 4), _info(plan, lane)
-    batch = Batch(
-        augment(key), lane.labels[rows], rows, lane.trusted[rows], number, own_key, augment, run
-    )
+
+    def draw_clean() -> CleanBatch:
+        positions, places, _ = indices.clean or indices  # A method is tried before it has any.
+        x = viewed(inputs.take(places), jax.random.fold_in(key, 7))
+        return CleanBatch(x, lane.labels[positions])
+
+    given = augment(key), lane.labels[rows], rows, lane.trusted[rows]
+    batch = Batch(*given, number, own_key, augment, run, draw_clean)
 
     def objective(params: Any, own: Any) -> tuple[Array, tuple[Any, Any]]:
         variables = state.variables._replace(params=params)
-        model = _Model(plan.network, variables, own, jax.random.split(key, 3)[2])
+        model = Passes(plan.network, variables, own, jax.random.split(key, 3)[2])
         losses, carried = _losses(plan, lane, model, state.method, batch)
-        return jnp.sum(jnp.stack([each.mean() for each in losses])), (model.buffers, carried)
+        total = jnp.sum(jnp.stack([each.mean() for each in losses]))
+        return total, (model.buffers(batch.x), carried)
 
     own = state.own and state.own[0]
     return jax.value_and_grad(objective, (0, 1), True)(state.variables.params, own)
 
 
-def _augment(training: Training, lane: Lane, inputs: Inputs, x: Array, key: Array) -> Array:
-    crop_key, flip_key, _ = jax.random.split(key, 3)
-    if training.crop:
-        x = random_crop(crop_key, x, training.crop, inputs.scaled(jnp.zeros(x.shape[-1])))
-    if training.flip:
-        x = random_flip(flip_key, x)
-    spread = (training.jitter or None) if lane.jitter is None else lane.jitter
-    if spread is not None:
-        x = random_jitter(jax.random.fold_in(key, 3), x, spread)
-    return x
-
-
 def _losses(
-    plan: Plan, lane: Lane, model: _Model, state: Any, batch: Batch
+    plan: Plan, lane: Lane, model: Passes, state: Any, batch: Batch
 ) -> tuple[list[Array], Any]:
     """For each network, its rows' losses [B], with the trusted rows in; and the next state."""
     found, count, size = (
@@ -214,7 +181,7 @@ def train(
     """
 
     def advance(number: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
-        batch = BatchIndices(*(field[number - span[0]] for field in indices))
+        batch = jax.tree.map(lambda field: field[number - span[0]], indices)
         state, loss = step(plan, inputs, lane, carry[0], number, batch)
         return state, carry[1] + loss
 
@@ -234,7 +201,7 @@ def _is_float(leaf: Array) -> bool:
 
 def _health(plan: Plan, lane: Lane, state: State) -> tuple[Array, Array]:
     """Whether the weights are finite, and whether the method's state is wherever it began so."""
-    first = _strongly_typed(plan.method.build(lane.floats).init(_info(plan, lane)))
+    first = _first_state(plan, lane, state.variables)
     pairs = zip(jax.tree.leaves(first), jax.tree.leaves(state.method), strict=True)
     watched = [jnp.where(jnp.isfinite(a), b, 0) for a, b in pairs if _is_float(a)]
     return all_finite((state.variables, state.own[:1])), all_finite(watched)
@@ -244,6 +211,24 @@ def after_epoch(plan: Plan, lane: Lane, state: State, logits: Array) -> State:
     """The state for the next epoch, given the logits [E, M, K] of the run's rows."""
     method = plan.method.build(lane.floats)
     return state._replace(method=method.after_epoch(state.method, logits, _info(plan, lane)))
+
+
+def scored_variables(plan: Plan, lane: Lane, state: State) -> Variables:
+    """Those that are scored and saved. The batch statistics are the trained network's."""
+    method = plan.method.build(lane.floats)
+    return state.variables._replace(
+        params=method.scored_weights(state.method, state.variables.params)
+    )
+
+
+def metrics(
+    plan: Plan, lane: Lane, state: State, truth: Array | None, logits: Array | None
+) -> dict[str, Array]:
+    """The method's own. A method that never reads the logits [E, M, K] is spared them."""
+    if logits is None:
+        logits = jnp.zeros((plan.method.networks, plan.shape.rows, plan.shape.classes))
+    found = plan.method.build(lane.floats).metrics(state.method, logits, _info(plan, lane), truth)
+    return {name: jnp.asarray(value, jnp.float32) for name, value in found.items()}
 
 
 def transition_matrix(plan: Plan, lane: Lane, state: State) -> Array | None:
@@ -258,9 +243,39 @@ def refit(plan: Plan, lane: Lane, q: Array, p: Array) -> Array:
     return plan.method.build(lane.floats).refit(q, p, lane.labels[: len(p)], lane.trusted[: len(p)])
 
 
+def state_bytes(plan: Plan, floats: dict[str, Any]) -> int:
+    """The size of what the method keeps. Copies of the weights are not counted."""
+
+    def kept(labels: Array, key: Array, floats: dict[str, Any]) -> Any:
+        run = _sizes(plan)._replace(labels=labels, trusted=labels < 0, key=key)
+        method = plan.method.build(floats)
+        return method.init(run), method.init_params(run)
+
+    labels = jax.ShapeDtypeStruct((plan.shape.rows,), jnp.int32)
+    shapes = jax.eval_shape(lambda y, x: kept(y, jax.random.key(0), x), labels, floats)
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
+
+
+def _first_state(plan: Plan, lane: Lane, variables: Variables) -> Any:
+    method = plan.method.build(lane.floats)
+    return _strongly_typed(
+        method.init_from_weights(method.init(_info(plan, lane)), variables.params)
+    )
+
+
 def _info(plan: Plan, lane: Lane) -> RunInfo:
-    shared = {name: getattr(lane, name) for name in RunInfo._fields[4:] if name != "key"}
-    return plan.shape._replace(key=key_for(lane.seed, Stream.METHOD), **shared)
+    shared = {name: getattr(lane, name) for name in RunInfo._fields[4:] if name in Lane._fields}
+    return _sizes(plan)._replace(key=key_for(lane.seed, Stream.METHOD), **shared)
+
+
+def _sizes(plan: Plan) -> RunInfo:
+    network = getattr(plan.network, "member", plan.network)
+
+    def features(x: Array) -> Array:
+        return apply_with_features(network, network.init(jax.random.key(0), x), x, None)[2]
+
+    batch = jax.ShapeDtypeStruct((2, *plan.row_shape), jnp.float32)
+    return plan.shape._replace(count_features=lambda: jax.eval_shape(features, batch).shape[1])
 
 
 def _own_optimizer(plan: Plan, lane: Lane) -> optax.GradientTransformation:
