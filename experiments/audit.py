@@ -5,7 +5,7 @@
     python -m experiments.audit --dataset=mine.csv --label_column=species
     python -m experiments.audit --votes=votes.csv
 
-docs/audit.md explains every flag.
+docs/reference/audit.md explains every flag.
 """
 
 from pathlib import Path

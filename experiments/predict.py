@@ -2,7 +2,7 @@
 
     python -m experiments.predict --model=results/mine/model.npz --dataset=new_photos/
 
-docs/photos.md explains every flag.
+docs/how-to/photos.md explains every flag.
 """
 
 from pathlib import Path

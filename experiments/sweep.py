@@ -3,7 +3,7 @@
     python -m experiments.sweep
     python -m experiments.sweep --dataset=mine.npz --noise=pair --noise_levels=0,0.2,0.4
 
-docs/sweep.md explains every flag. Presets for --experiment:
+docs/reference/sweep.md explains every flag. Presets for --experiment:
 """
 
 import dataclasses

@@ -32,6 +32,6 @@ class TrainingBar(tqdm):
 
     @property
     def format_dict(self) -> dict[str, Any]:
-        if len(self._paces) < _FEWEST_PACES:
+        if len(self._paces) < _FEWEST_PACES and self.n < self.total:
             return super().format_dict | {"bar_format": _BAR.replace("{remaining}", "?")}
-        return super().format_dict | {"rate": 1 / max(statistics.median(self._paces), 1e-9)}
+        return super().format_dict | {"rate": 1 / max(statistics.median(self._paces or [1]), 1e-9)}

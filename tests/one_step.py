@@ -36,8 +36,11 @@ class Linear:
     def __init__(self, weights, params=()):
         self.weights, self.params = weights, params
 
-    def __call__(self, x, network=0, train=True):
-        return x @ self.weights[network]
+    def __call__(self, x, network=0, train=True, weights=None):
+        return x @ (self.weights[network] if weights is None else weights)
+
+    def with_features(self, x, train=True):
+        return self(x), x
 
 
 def batch_of(x, labels, classes, step=0, rows=None, steps=100, trusted=None):
@@ -46,4 +49,13 @@ def batch_of(x, labels, classes, step=0, rows=None, steps=100, trusted=None):
     trusted = jnp.zeros(size, bool) if trusted is None else trusted
     run = RunInfo(classes, rows or size, size, steps, labels, trusted, jax.random.key(1))
     x, key = jnp.asarray(x), jax.random.key(2)
-    return Batch(x, labels, jnp.arange(size), trusted, jnp.int32(step), key, lambda _: 0.5 * x, run)
+    return Batch(
+        x,
+        labels,
+        jnp.arange(size),
+        trusted,
+        jnp.int32(step),
+        key,
+        lambda _, strong=False: 0.5 * x,
+        run,
+    )

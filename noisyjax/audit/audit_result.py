@@ -21,7 +21,7 @@ class IntervalKind(enum.StrEnum):
 
 
 class AuditSummary(TypedDict):
-    """`summary.json`. docs/audit.md defines its figures."""
+    """`summary.json`. docs/reference/audit.md defines its figures."""
 
     dataset: str
     label_column: object

@@ -9,8 +9,22 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax, softmax
 from scipy.stats import norm
+from sklearn.neighbors import KNeighborsClassifier
 
-from noisyjax.methods import CoTeaching, DivideMix, Mixup, Sce, Sop, VolMinNet
+from noisyjax import CleanBatch, Guard
+from noisyjax.methods import (
+    CoTeaching,
+    DivideMix,
+    ElrPlus,
+    Mixup,
+    PosteriorQ,
+    Reweight,
+    Sce,
+    Sop,
+    SopPlus,
+    Ssr,
+    VolMinNet,
+)
 from tests.one_step import Linear, batch_of
 
 RANDOM = np.random.default_rng(0)
@@ -57,7 +71,7 @@ def entropy(logits, targets):
 
 def test_sce():
     def expected(w, _):
-        reverse = -(softmax(X @ w[0], 1) * np.where(HOT, 0, -4)).sum(1)
+        reverse = -(softmax(X @ w[0], 1) * np.log(np.clip(HOT, 1e-4, 1))).sum(1)
         return np.mean(0.1 * entropy(X @ w[0], HOT) + reverse)
 
     check(Sce(), expected)
@@ -148,3 +162,126 @@ def test_dividemix_splits_each_networks_rows_by_the_others_losses():
     low, high = 0.6 * norm.pdf(losses, 0.41, 0.2), 0.4 * norm.pdf(losses, 2.01, 0.5)
     assert abs(clean[1] - low / (low + high)).mean() < 0.01
     np.testing.assert_allclose(clean[0], clean[1][::-1], atol=1e-4)
+
+
+def kept_rows(losses):
+    return np.flatnonzero(np.asarray(losses)).tolist()
+
+
+@pytest.mark.parametrize("memorised", [False, True])
+def test_posterior_q(memorised, lopsided_q):
+    """At this step no row is held out. The noise is 0.425 of labels at random, so all blend."""
+    method, batch = PosteriorQ(), batch_of(X, Y, 3, step=90)
+    state, earlier = method.init(batch.run), np.log(RANDOM.dirichlet(np.ones(3), 10))
+    guard = Guard(state.guard.tally._replace(memorised=jnp.array(memorised)))
+    prior = np.array([0.6, 0.3, 0.1])
+    state = state._replace(
+        q=jnp.asarray(lopsided_q), guard=guard, teacher=jnp.asarray(earlier), prior=prior
+    )
+    p, shares = softmax(X @ WEIGHTS[0], 1), np.zeros((10, 1))
+    q = np.array([[0.8417, 0, 0], [0.1583, 1, 0.2083], [0, 0, 0.7917]])  # Less 0.85 / 6.
+    if memorised:
+        prior = 0.98 * prior + 0.02 * p.mean(0)
+        p, q = np.sqrt(p * np.exp(earlier)) ** 1.5 / prior**0.5, lopsided_q
+        shares = 0.3 + 0.2 * np.asarray(jax.random.uniform(batch.key, (2, 10)))[1, :, None]
+    targets = p * (0.9999 * q + 1e-4 / 3)[Y]
+    targets /= targets.sum(1, keepdims=True)
+    x, targets = ((1 - shares) * z + shares * np.roll(z, 1, 0) for z in (X, targets))
+    check(method, lambda w, _: entropy(x @ w[0], targets).mean(), batch, state)
+
+
+def test_sop_plus():
+    start = RANDOM.uniform(0.1, 0.6, (10, 4))
+    top, teacher = np.eye(3)[(X @ WEIGHTS[0]).argmax(1)], softmax(X @ WEIGHTS[0], 1)
+
+    def expected(w, params):
+        u, v = params[:, :1] ** 2 * HOT, params[:, 1:] ** 2 * (1 - HOT)
+        p = np.clip(softmax(X @ w[0], 1) + u - start[:, 1:] ** 2 * (1 - HOT), 1e-4, None)
+        p = np.clip(p / p.sum(1, keepdims=True), 1e-4, 1)
+        error = ((top + start[:, :1] ** 2 * HOT - v - HOT) ** 2).sum(1)
+        divergence = (teacher * (np.log(teacher) - log_softmax(0.5 * X @ w[0], 1))).sum(1)
+        balance = -np.log(p.mean(0)).sum() / 3
+        return np.mean(-np.log(p[np.arange(10), Y]) + error + 0.9 * divergence) + 0.1 * balance
+
+    check(SopPlus(), expected, params=start)
+
+
+def test_elr_plus():
+    batch, history = batch_of(X, Y, 3, step=25), RANDOM.dirichlet(np.ones(3), (2, 10))
+    before, kept = RANDOM.normal(size=(2, 4, 3)), 0.997 * np.exp(-5 * 0.5**2)
+    averages = kept * before + (1 - kept) * WEIGHTS
+
+    def one_network(w, i):
+        share, other = blend(jax.random.split(batch.key)[i], 1.0, 10)
+        share, targets = (
+            max(share, 1 - share),
+            0.7 * history[i] + 0.3 * softmax(X @ averages[1 - i], 1),
+        )
+        x, labels, targets = (share * z + (1 - share) * z[other] for z in (X, HOT, targets))
+        agreement = 0.9999 * (targets * softmax(x @ w, 1)).sum(1)
+        return np.mean(entropy(x @ w, labels) + 3 * np.log(1 - agreement))
+
+    state = ElrPlus().init(batch.run)._replace(targets=jnp.asarray(history), averages=before)
+    check(ElrPlus(), lambda w, _: one_network(w[0], 0) + one_network(w[1], 1), batch, state)
+
+
+def test_reweight():
+    """To first order, a row's weight is its gradient's product with the clean batch's."""
+    clean = CleanBatch(RANDOM.normal(size=(10, 4)), Y[::-1])
+    each = X[:, :, None] * (softmax(X @ WEIGHTS[0], 1) - HOT)[:, None]
+    wanted = clean.x.T @ (softmax(clean.x @ WEIGHTS[0], 1) - np.eye(3)[clean.labels])
+    gains = np.maximum((each * wanted).sum((1, 2)), 0)
+    assert 0 < np.count_nonzero(gains) < 10
+
+    class One(Linear):
+        def __call__(self, x, weights=None):
+            return x @ (self.weights if weights is None else weights)
+
+    batch = batch_of(X, Y, 3)._replace(draw_clean=lambda: clean)
+    losses, kept = Reweight().objective(One(WEIGHTS[0]), jnp.ones(10, bool), batch)
+    np.testing.assert_allclose(
+        losses / 10, gains / gains.sum() * entropy(X @ WEIGHTS[0], HOT), atol=1e-5
+    )
+    assert kept.tolist() == (gains > 0).tolist()
+
+
+def test_ssr_relabels_the_sure_and_keeps_what_wins_a_balanced_vote():
+    x, y = RANDOM.normal(size=(40, 4)), RANDOM.choice(3, 40, p=[0.6, 0.3, 0.1])
+    p = softmax(x @ WEIGHTS[0], 1)
+    labels = np.where(p.max(1) > 0.9, p.argmax(1), y)
+    votes = KNeighborsClassifier(5, metric="cosine").fit(x, labels).predict_proba(x)
+    votes /= np.bincount(labels)
+    kept = votes[np.arange(40), labels] >= votes.max(1)
+    assert (labels != y).any() and not kept.all()
+
+    batch, method = batch_of(x, y, 3), Ssr(neighbours=5)
+    run = batch.run._replace(count_features=lambda: 4)
+    losses, state = method.objective(Linear(WEIGHTS), method.init(run), batch)
+    assert kept_rows(losses) == kept_rows(state.kept) == kept_rows(kept)
+    scores = method.metrics(state, None, run, jnp.asarray(y))
+    assert scores["precision"] == pytest.approx(np.mean(labels[kept] == y[kept]))
+
+
+def test_volminnet_decays_its_rate():
+    rule, rates = VolMinNet().optimizer(batch_of(X, Y, 3, steps=8).run), []
+    state = rule.init(jnp.zeros(()))
+    for _ in range(8):
+        step, state = rule.update(jnp.float32(-3), state)
+        rates.append(step)
+    np.testing.assert_allclose(rates, [1e-2] * 3 + [1e-3] * 3 + [1e-4] * 2, rtol=1e-3)
+
+
+def test_dividemix_takes_its_warm_up_as_given_and_guesses_in_training_mode():
+    calls = []
+
+    class Noting(Linear):
+        def __call__(self, x, network=0, train=True):
+            calls.append((network, train))
+            return super().__call__(x, network)
+
+    method, batch = DivideMix(warm_up_epochs=30), batch_of(X, Y, 3, step=20, steps=60)
+    state = method.init(batch.run)._replace(epochs=jnp.float32(20))
+    x, hot = np.concatenate([X, 0.5 * X]), np.tile(HOT, (2, 1))
+    check(method, lambda w, _: sum(entropy(x @ own, hot).mean() for own in w), batch, state)
+    method.objective(Noting(WEIGHTS), state, batch)
+    assert calls == [(0, True), (1, False), (0, True), (1, True), (0, False), (1, True)]

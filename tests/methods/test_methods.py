@@ -20,7 +20,15 @@ from tests.one_step import Linear, batch_of, first_state, one_run
 from tests.synthetic import make_blobs
 
 every_method = pytest.mark.parametrize("name", METHODS)
-WITH_Q = ["counted_q", "known_q", "learned_q", "estimated_q", "two_model_q", "volminnet"]
+WITH_Q = [
+    "posterior_q",
+    "counted_q",
+    "known_q",
+    "learned_q",
+    "estimated_q",
+    "two_model_q",
+    "volminnet",
+]
 
 
 def small_run(name, classes=3, rows=16, batch_size=8):
@@ -47,18 +55,13 @@ def test_it_is_written_with_public_names_only(name):
 def sweep(blobs, lopsided_q, tmp_path_factory):
     path = tmp_path_factory.mktemp("noise") / "lopsided.csv"
     np.savetxt(path, lopsided_q, delimiter=",")
-    grid = Grid(
-        methods=METHODS,
-        noise=[path],
-        noise_levels=[1],
-        seeds=[0],
-        clean_size=[400],
-        clean_use="estimate",
-    )
-    return {
-        run.spec.method: run
-        for run in run_sweep(blobs, grid, keep_models=True, progress=False).runs
-    }
+    axes = {"noise": [path], "noise_levels": [1], "seeds": [0], "clean_size": [400]}
+    grids = [
+        Grid(methods=[x for x in METHODS if x != "reweight"], clean_use="estimate", **axes),
+        Grid(methods=["reweight"], **axes),
+    ]
+    sweeps = (run_sweep(blobs, grid, keep_models=True, progress=False) for grid in grids)
+    return {run.spec.method: run for result in sweeps for run in result.runs}
 
 
 @every_method
@@ -68,12 +71,14 @@ def test_it_learns_the_true_classes_and_finds_q(sweep, blobs, name, lopsided_q):
     assert run.test_accuracy > 0.95
     # Plain training takes the noise into its probabilities, and smoothing and blending add to it.
     sureness = run.model.predict_proba(blobs.x_test).max(1).mean()
-    low, high = {"plain": (0.68, 0.78), "top_down": (0.48, 0.58), "mixup": (0.6, 0.78)}.get(
-        name, (0.8, 1)
-    )
+    # With no memorising, posterior_q leaves in the part of the noise that is uniform.
+    ranges = {"plain": (0.68, 0.78), "top_down": (0.48, 0.58), "mixup": (0.6, 0.78)}
+    low, high = (ranges | {"posterior_q": (0.75, 0.9)}).get(name, (0.8, 1))
     assert low < sureness <= high
     assert (run.q is None) == (run.q_error is None) == (name not in WITH_Q)
-    assert (run.q_error_before_refit is None) == (name not in ("counted_q", "learned_q"))
+    assert (run.q_error_before_refit is None) == (
+        name not in ("posterior_q", "counted_q", "learned_q")
+    )
     if run.q is not None:
         slow = name == "volminnet"  # Its Q needs thousands of steps.
         np.testing.assert_allclose(run.q, lopsided_q, atol=0.25 if slow else 0.06)
@@ -178,7 +183,10 @@ def test_nor_does_the_solve():
 def test_true_and_test_labels_only_score():
     (x, y), (x_test, y_test) = make_blobs(3000), make_blobs(300, seed=1)
     given = np.where(np.arange(3000) % 4 == 0, (y + 1) % 3, y)
-    grid = Grid(methods=["plain", "counted_q", "learned_q", "top_down", "gce", "elr"], seeds=[0])
+    grid = Grid(
+        methods=["plain", "posterior_q", "counted_q", "learned_q", "top_down", "gce", "elr"],
+        seeds=[0],
+    )
     honest, scrambled = (
         run_sweep(
             Dataset.from_arrays(x, given, x_test, (y_test + shift) % 3, y_clean=(y + shift) % 3),
@@ -266,7 +274,7 @@ def test_co_teaching_estimates_the_rate_on_rows_that_never_train():
     batch = batch_of(
         np.eye(2)[truth] * random.uniform(1, 2, (4000, 1)), truth ^ wrong, 2, rows=1000
     )
-    losses, rate = method.objective(Linear([np.eye(2)] * 2), method.init(batch.run), batch)
+    losses, (rate, _) = method.objective(Linear([np.eye(2)] * 2), method.init(batch.run), batch)
     assert rate == pytest.approx(0.25, abs=0.05)
     assert np.flatnonzero(losses[0] == 0).tolist() == list(range(0, 4000, 10))
 
@@ -281,3 +289,15 @@ def test_the_guard_keeps_q_where_a_network_would_memorise():
     counted, bare = run_sweep(data, grid, training, progress=False).runs
     assert "Q ended at the identity" in bare.warning and counted.warning is None
     assert counted.q_error < 0.2 < 0.5 < bare.q_error
+
+
+def test_posterior_q_does_not_memorise_and_costs_nothing_on_clean_labels():
+    x, y = make_blobs(4000)
+    x = np.hstack([x, np.random.default_rng(1).normal(size=(4000, 128))])
+    data = Dataset.from_arrays(x[:3000], y[:3000], x[3000:], y[3000:])
+    grid = Grid(methods=["plain", "posterior_q"], noise_levels=[0, 0.4], seeds=[0])
+    runs = run_sweep(data, grid, Training(epochs=30, evaluations=5), progress=False).runs
+    clean, memorised, safe, robust = runs
+    assert safe.test_accuracy > clean.test_accuracy - 0.01
+    assert robust.test_accuracy > 0.9 > 0.75 > memorised.test_accuracy
+    assert robust.q_error < 0.15 and memorised.memorising_from is not None

@@ -103,7 +103,7 @@ def test_the_optax_example_in_the_docs_finds_q():
     [example] = [
         block
         for block in re.findall(
-            r"```python\n(.*?)```", (ROOT / "docs/library.md").read_text(), re.S
+            r"```python\n(.*?)```", (ROOT / "docs/reference/library.md").read_text(), re.S
         )
         if "optax" in block
     ]

@@ -1,0 +1,43 @@
+"""The examples of these docs, and of each release's, run. Their links and flags exist."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.conftest import ROOT
+
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
+
+
+def test_every_example_runs(tmp_path):
+    settings = os.environ | {"HOME": str(tmp_path), "PYTHONPATH": os.pathsep.join(sys.path)}
+    words = [sys.executable, "-m", "tests.examples"]
+    done = subprocess.run(words, cwd=tmp_path, env=settings, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    faults = json.loads((tmp_path / "faults.json").read_text())
+    assert {"researcher", "practitioner", "examples_1-audit", "examples_2-library"} <= {*faults}
+    assert not any(faults.values()), "\n".join(filter(None, faults.values()))
+    assert (tmp_path / "results/wines/corrected/wines.csv").exists()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.stem)
+def test_every_link_leads_somewhere(page):
+    for target, anchor in re.findall(r'(?:\]\(|src=")([^)"#]*)#?([^)"]*)', page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", path.read_text(), re.M)
+            assert anchor in {re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in titles}
+
+
+def test_the_benchmarks_commands_name_flags_that_exist():
+    docs = "".join(page.read_text() for page in PAGES).replace("\\\n", " ")
+    commands = re.findall(r"python -m benchmarks\.(\w+)([^`#\n]*)", docs)
+    assert len(commands) > 5
+    for name, words in (x for x in commands if x[0] != "scaling"):  # That takes the sweep's.
+        source = (ROOT / f"benchmarks/{name}.py").read_text()
+        assert {*re.findall(r"--(\w+)", words)} <= {*re.findall(r'DEFINE_\w+\(\s*"(\w+)', source)}
