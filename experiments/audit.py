@@ -65,7 +65,8 @@ def _print(result: noisyjax.AuditResult) -> None:
             print(f"{title + ':':<12}{result.files[name]}")
     for name, path in result.files.items():
         if name.startswith("corrected/"):
-            print(f"Your file:  {path} (only labels differ)")
+            change = "only labels differ" if summary["label_column"] else "with the consensus added"
+            print(f"Your file:  {path} ({change})")
     if not FLAGS.save_corrected and (folder / "corrected.csv").exists():
         print("Note: corrected.csv is from an earlier audit. --save_corrected writes it afresh.")
     if FLAGS.corrected_folder:

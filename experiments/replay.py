@@ -11,6 +11,7 @@ from noisyjax.methods.fields import MethodLike, as_method, method_class
 from noisyjax.storage import schemas
 from noisyjax.storage.archive import read_json
 from noisyjax.sweep.config import DEFAULT_LEVELS
+from noisyjax.sweep.report.repeating import config_in_page
 
 _OWN_CODE = {"model": "own module", "optimizer": "own optimizer", "augment": "own augment"}
 
@@ -21,7 +22,8 @@ class Replay:
     def __init__(self, source: str) -> None:
         path = Path(source).expanduser()
         self._path = path / "config.json" if path.is_dir() else path
-        self._config = read_json(self._path, schemas.SWEEP)
+        is_page = self._path.suffix.lower() in (".html", ".htm")
+        self._config = config_in_page(path) if is_page else read_json(self._path, schemas.SWEEP)
 
     def flags(self, given: set[str]) -> dict[str, Any]:
         """The values of the flags that all its grids share, except those that are `given`."""

@@ -44,7 +44,7 @@ flags.DEFINE_list(
     "table", None, "The accuracies of table.tex, such as best_accuracy,test_accuracy."
 )
 flags.DEFINE_bool("plots", True, "Draw the figures, which takes some seconds.")
-flags.DEFINE_string("config", None, "A result folder's config.json: runs that sweep again.")
+flags.DEFINE_string("config", None, "A sweep's report.html or config.json: runs that sweep again.")
 
 flags.DEFINE_string("extra_dataset", None, "A second, noisy source. --dataset is then trusted.")
 flags.DEFINE_string("clean_column", None, "The column or array of true labels for the same rows.")

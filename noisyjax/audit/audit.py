@@ -95,7 +95,8 @@ def run_audit(
     """
     pace = Pace.checked(wave_width, checkpoint_seconds, progress)
     path, tree = (None if x is None else Path(x).expanduser() for x in (out, corrected_folder))
-    exports = Exports(corrections, save_corrected, tree, save_model, before_correcting)
+    votes = loading.get("votes")
+    exports = Exports(corrections, save_corrected, tree, save_model, before_correcting, votes)
     exports.check(path, model, probabilities)
     if not loading.get("encoder") and (needs_pixels(model) or probabilities is not None):
         loading["encoder"] = PIXELS

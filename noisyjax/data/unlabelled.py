@@ -55,9 +55,9 @@ def read_unlabelled(
             frame = without_guards(read_table(path, expected))
         else:
             raise InputError(f"Cannot read {name}. Give images, a table or an .npy array.")
-    if strays := _strays(name, frame, columns):
-        skipped += [(f"row {row + 1} under the header", what) for row, what in strays.items()]
-        frame = frame.drop(index=list(strays)).reset_index(drop=True)
+    if non_data := _non_data(name, frame, columns):
+        skipped += [(f"row {row + 1} under the header", what) for row, what in non_data.items()]
+        frame = frame.drop(index=list(non_data)).reset_index(drop=True)
     if paths := path_column(name, frame):
         frame = locate(name, frame, paths, base)
     key = find(name, frame.columns, next((c.name for c in columns if c.role == Role.ID), "id"))
@@ -65,12 +65,12 @@ def read_unlabelled(
     return Unlabelled(ids, as_paths(frame[paths]) if paths else frame, skipped)
 
 
-def _strays(name: str, frame: pd.DataFrame, columns: Sequence[Column]) -> dict[int, str]:
+def _non_data(name: str, frame: pd.DataFrame, columns: Sequence[Column]) -> dict[int, str]:
     """A row with a known category is no remark, but an example whose numbers are unreadable."""
-    strays = find_non_data_rows(name, frame, None)
-    remarks = frame.iloc[[row for row, what in strays.items() if what == REMARK]]
+    non_data = find_non_data_rows(name, frame, None)
+    remarks = frame.iloc[[row for row, what in non_data.items() if what == REMARK]]
     known = {value for column in columns for value in column.categories}
     for row, cells in remarks.iterrows():
         if as_text(cells).str.lower().isin(known).any():
-            del strays[row]
-    return strays
+            del non_data[row]
+    return non_data

@@ -125,10 +125,10 @@ def in_precision(network: Network, precision: str) -> Network:
     return _Bfloat16(network) if precision == "bfloat16" else network
 
 
-def with_convolutions(network: Network, way: str) -> Network:
+def with_convolutions(network: Network, algorithm: str) -> Network:
     """The network on one of `CONVOLUTIONS`, or on auto, which rewrites it only on a CPU."""
     if isinstance(network, Ensemble):
-        return Ensemble(with_convolutions(network.member, way), network.count)
-    if way == "xla" or (way == "auto" and jax.default_backend() != "cpu"):
+        return Ensemble(with_convolutions(network.member, algorithm), network.count)
+    if algorithm == "xla" or (algorithm == "auto" and jax.default_backend() != "cpu"):
         return network
-    return _Rewritten(network, with_winograd=way != "patches")
+    return _Rewritten(network, with_winograd=algorithm != "patches")

@@ -61,7 +61,7 @@ def _sweep_4(config: Content) -> Content:
         for method in grid["methods"]:
             if isinstance(method, dict) and method["method"] in ("counted_q", "learned_q"):
                 method["params"].pop("guarded", None)
-    config["setup"]["augment"] = None
+    config["setup"]["augment"], config["own_methods"] = None, {}
     return {name: value for name, value in config.items() if name != "first_release"}
 
 

@@ -39,6 +39,7 @@ class SweepConfig(TypedDict):
     grid: dict[str, Any]  # The latest.
     grids: list[dict[str, Any]]
     superseded: list[str]  # The runs of a user's earlier code, which no table shows.
+    own_methods: dict[str, str]  # The first paragraph of each one's docstring.
     setup: dict[str, Any]
     matrices: dict[str, str]
     environment: dict[str, str]
@@ -78,6 +79,7 @@ def describe(
         grid=records[-1],
         grids=[*others, *records],
         superseded=earlier["superseded"] if earlier else [],
+        own_methods=(earlier["own_methods"] if earlier else {}) | _docstrings(grids[0]),
         setup={
             "recipe": _RECIPE,
             "data": problem.digest(problem.truth_known and not noisy_test),
@@ -91,6 +93,13 @@ def describe(
         },
         environment=environment(),
     )
+
+
+def _docstrings(grid: Grid) -> dict[str, str]:
+    """A dataclass that has none is given its signature, which says nothing."""
+    own = [cls for cls in map(method_class, grid.methods or ()) if not MethodKind(cls, ()).built_in]
+    texts = {cls.__name__: " ".join((cls.__doc__ or "").split("\n\n")[0].split()) for cls in own}
+    return {name: text for name, text in texts.items() if not text.startswith(f"{name}(")}
 
 
 def _notes(specs: Collection[RunSpec], has_both_tests: bool) -> Iterator[str]:

@@ -138,3 +138,32 @@ def test_a_few_stray_votes_absorb_no_disagreement():
     majority = votes.groupby("id", sort=False)["label"].agg(lambda x: x.mode()[0]).to_numpy()
     names, found = np.array(["keep", "drop"])[truth], _consensus(votes)
     assert "unsure" not in found and np.mean(found == names) >= np.mean(majority == names) - 0.005
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet", "xlsx"])
+def test_a_table_of_votes_alone_gets_a_faithful_copy(tmp_path, suffix):
+    truth = np.array(["cat", "dog, big"])[np.arange(40) % 2]
+    frame = pd.DataFrame({"phone": [f"+44 20 88{i:02}" for i in range(40)], "ann": truth})
+    frame = frame.assign(bo=truth, cy=np.where(np.arange(40) < 5, None, "cat"))
+    write, read = {
+        "csv": (lambda path: frame.to_csv(path, index=False, lineterminator="\r\n"), pd.read_csv),
+        "jsonl": (
+            lambda path: frame.to_json(path, orient="records", lines=True),
+            lambda path: pd.read_json(path, lines=True),
+        ),
+        "parquet": (frame.to_parquet, pd.read_parquet),
+        "xlsx": (lambda path: frame.to_excel(path, index=False), pd.read_excel),
+    }[suffix]
+    write(path := tmp_path / f"calls.{suffix}")
+    options = {"annotator_columns": ["ann", "bo", "cy"], "probabilities": np.full((40, 2), 0.5)}
+    run_audit(path, save_corrected=True, out=tmp_path / "out", **options)
+    copy = read(tmp_path / "out/corrected" / path.name)
+    pd.testing.assert_frame_equal(copy, read(path).assign(consensus_label=truth), check_like=True)
+
+
+def test_a_file_of_votes_gets_the_consensus_beside_each_vote(tmp_path):
+    lines = [f"+1 {i};{who};{i % 2}" for i in range(30) for who in ("ann", "bo")]
+    (tmp_path / "votes.csv").write_text("Our votes\n\nid;annotator;label\n" + "\n".join(lines))
+    run_audit(votes=tmp_path / "votes.csv", save_corrected=True, out=tmp_path / "out")
+    head, *rest = (tmp_path / "out/corrected/votes.csv").read_text().splitlines()[2:]
+    assert (head, rest) == ("id;annotator;label;consensus_label", [f"{x};{x[-1]}" for x in lines])

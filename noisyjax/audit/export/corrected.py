@@ -1,12 +1,16 @@
 """The way back: the user's table or arrays under corrected labels."""
 
+import itertools
+import os
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from noisyjax.data.dataset import Dataset
+from noisyjax.data.formats.added_column import write_with_column
 from noisyjax.data.formats.copies import write_relabelled
+from noisyjax.data.labels.votes import read_votes
 from noisyjax.data.tables.cells import as_text
 
 
@@ -21,18 +25,38 @@ def corrected_table(data: Dataset, corrected: pd.DataFrame) -> pd.DataFrame:
     return table.assign(**{key: labels})
 
 
-def write_copy(folder: Path, data: Dataset, corrected: pd.DataFrame) -> None:
+def write_copy(folder: Path, data: Dataset, corrected: pd.DataFrame, votes: object) -> None:
     """Copies the file that the data came from, if one did, and changes nothing but its labels."""
-    if (source := data.source.path) is None or (label := data.source.label_column) is None:
+    if (label := data.source.label_column) is None:
+        _add_consensus(folder, data, corrected, votes)
+    if (source := data.source.path) is None or label is None:
         return
     names = corrected["label"].astype(object)
     new = np.where(names.isna(), -1, pd.Index(data.classes).get_indexer(names.map(str)))
-    donor: dict[int, int | None] = dict(
+    exemplar: dict[int, int | None] = dict(
         zip(data.y[::-1].tolist(), data.origin[::-1].tolist(), strict=True)
     )
-    donor |= dict(zip(*_usual_spellings(data), strict=True)) | {-1: None}
-    donors = {int(data.origin[row]): donor[new[row]] for row in np.flatnonzero(new != data.y)}
-    write_relabelled(source, folder / source.name, label, donors, data.source.sheet)
+    exemplar |= dict(zip(*_usual_spellings(data), strict=True)) | {-1: None}
+    exemplars = {int(data.origin[row]): exemplar[new[row]] for row in np.flatnonzero(new != data.y)}
+    write_relabelled(source, folder / source.name, label, exemplars, data.source.sheet)
+
+
+def _add_consensus(folder: Path, data: Dataset, corrected: pd.DataFrame, votes: object) -> None:
+    """A table that has only votes gets a column. With no data set, the file of votes gets it."""
+    labels = corrected["label"].astype(object).to_numpy()
+    if data.source.path and data.source.table:
+        source, header, rows = data.source.path, [*data.source.table()], data.origin
+    elif isinstance(votes, str | os.PathLike) and not data.source.has_files:
+        source, header, ids = Path(votes).expanduser(), ["id", "annotator"], read_votes(votes)["id"]
+        places = pd.Index(data.ids.astype(str)).get_indexer(ids)
+        rows, labels = ids.index[places >= 0].to_numpy(), labels[places[places >= 0]]
+    else:
+        return
+    kind = int if data.integer_classes else str
+    cells = {int(row): kind(x) for row, x in zip(rows, labels, strict=True) if pd.notna(x)}
+    names = ("consensus_label" + f"_{n}" * (n > 1) for n in itertools.count(1))
+    name = next(name for name in names if name not in header)
+    write_with_column(source, folder / source.name, name, cells, header, data.source.sheet)
 
 
 def _usual_spellings(data: Dataset) -> tuple[list[int], list[int]]:

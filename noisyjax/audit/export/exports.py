@@ -25,6 +25,7 @@ class Exports(NamedTuple):
     tree: Path | None
     model: bool
     before_correcting: Callable[[AuditResult], object] | None
+    votes: object  # Their file gets the consensus, if there is no data set.
 
     def check(self, out: Path | None, model: object, probabilities: object) -> None:
         """Refuses what the other settings rule out."""
@@ -52,7 +53,7 @@ class Exports(NamedTuple):
             corrected = result.corrected(self.corrections)
             with folder.outputs.together() as stage:
                 write_csv(stage / CORRECTED, corrected_table(data, corrected), digits=None)
-                write_copy(stage / COPIES, data, corrected)
+                write_copy(stage / COPIES, data, corrected, self.votes)
                 write_csv(stage / CHANGES, result.changes(self.corrections))
         if folder and judge.crossfit and self.model:
             sure = result.labels["sure"].sort_index().to_numpy(bool)

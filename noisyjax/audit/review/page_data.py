@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from noisyjax.audit.findings import Findings
+from noisyjax.audit.review.telling_columns import against_label
 from noisyjax.audit.review.verified import NO_CLASS_CELL
 from noisyjax.data.dataset import Dataset, originals
 from noisyjax.data.images.thumbnails import pictures
@@ -26,6 +27,8 @@ _MOST_UNLABELLED, _MOST_VERIFIED = 500, 1000
 _MOST_TYPICAL, _TYPICAL_PER_CLASS = 1000, 4
 _MOST_COLUMNS, _LONGEST_CELL, _MOST_VOTES = 60, 300, 100
 _MOST_KEYS = 200_000  # With more rows, a page knows only those that it shows, and the verified.
+_COUNTED_ROWS = 10_000
+_TELLING = 3  # Times as common in the suggested class as in the given one.
 _SKIP = -2  # As in decisions.js, where -1 is none of the classes.
 
 
@@ -55,6 +58,7 @@ def review_data(found: Findings) -> dict[str, Any]:
     columns, views = row_views(found, rows)
     top = found.reading.evidence.top_two.classes[:, 0]
     suggested = np.where(data.y == UNLABELLED, top, found.reading.evidence.rival)
+    _order_cells(data, columns, rows, suggested[rows], views)
     in_order = table.sort_index()
     p_wrong, flagged = (
         in_order["p_wrong"].round(3).fillna(-1).to_numpy(),
@@ -92,6 +96,24 @@ def review_data(found: Findings) -> dict[str, Any]:
     }
 
 
+def _order_cells(
+    data: Dataset,
+    columns: list[str],
+    rows: np.ndarray,
+    rivals: np.ndarray,
+    views: list[dict[str, Any]],
+) -> None:
+    """Gives each view the `order` of its columns, of which the first few are `telling`."""
+    if columns:
+        some = np.union1d(rows, np.linspace(0, len(data.y) - 1, _COUNTED_ROWS).astype(int))
+        table, places = _cells(data, some, len(columns)), np.searchsorted(some, rows)
+        for view, own in zip(
+            views, against_label(table, data.y[some], places, rivals), strict=True
+        ):
+            view["order"] = np.argsort(-own, kind="stable").tolist()
+            view["telling"] = int(np.sum(own > np.log(_TELLING)))
+
+
 def _export_name(data: Dataset) -> str:
     words = ["verified", Path(data.name).stem, data.source.label_column or "votes"]
     return "-".join(re.sub(r"\W+", "_", word).strip("_")[:60] for word in words) + ".csv"
@@ -120,7 +142,7 @@ def row_views(found: Findings, rows: np.ndarray) -> tuple[list[str], list[dict[s
         shown = pictures(originals(data), rows, data.source.grey_levels)
         parts["picture"] = [shown.get(row, "") for row in rows]
     elif len(rows):
-        cells = _cells(data, rows).iloc[:, :_MOST_COLUMNS].astype("str").fillna("")
+        cells = _cells(data, rows, _MOST_COLUMNS).astype("str").fillna("")
         columns = list(cells.columns)
         parts["cells"] = [[x[:_LONGEST_CELL] for x in row] for row in cells.to_numpy().tolist()]
     if data.source.text_encoding and data.source.table:
@@ -134,11 +156,11 @@ def row_views(found: Findings, rows: np.ndarray) -> tuple[list[str], list[dict[s
     return columns, [{name: part[i] for name, part in parts.items()} for i in range(len(rows))]
 
 
-def _cells(data: Dataset, rows: np.ndarray) -> pd.DataFrame:
+def _cells(data: Dataset, rows: np.ndarray, most: int) -> pd.DataFrame:
     if not data.source.table:
-        x = data.x[rows]
+        x = data.x[rows][:, :most]
         return pd.DataFrame(
             x if (x != x[0]).any() and data.source.sparse is None else x[:, :0]
         ).add_prefix("x")
     shown = [c.name for c in data.columns if c.role != Role.TEXT and c.role not in UNSHOWN]
-    return data.source.table().iloc[data.origin[rows]][shown]
+    return data.source.table().iloc[data.origin[rows]][shown[:most]]

@@ -61,7 +61,7 @@ def updated_bounds(
     """The share and its bounds, once some `rows` that were chosen by their score are verified.
 
     Each share between the bounds is an account of the data, with odds that are shifted to give it.
-    Bayes' rule weighs the accounts. Their odds may also be too steep or too flat, and are never
+    Bayes' rule weighs the explanations. Their odds may also be too steep or too flat, and are never
     exactly right, so many rows count for no more than a few dozen.
     """
     guess = np.clip(scipy.special.expit(log_odds).mean(), *bounds)

@@ -17,7 +17,7 @@ from noisyjax.data.formats.delimited import find_layout, read_csv
 from noisyjax.data.formats.excel.workbook import copy_workbook, read_workbook
 from noisyjax.data.formats.frames import TABLE_READERS
 from noisyjax.data.formats.json_lines import copy_json_lines, read_json_lines
-from noisyjax.data.formats.label_changes import Donors, column_names, taken_rows
+from noisyjax.data.formats.label_changes import Exemplars, column_names, taken_rows
 from noisyjax.data.formats.parquet.parts import is_parquet_folder, read_parquet
 from noisyjax.data.formats.parquet.relabel import copy_parquet, copy_parquet_folder
 from noisyjax.data.formats.text_files import open_text, plain_suffix, write_edited
@@ -25,14 +25,14 @@ from noisyjax.storage.atomic import replacing
 
 
 def write_relabelled(
-    source: Path, target: Path, label: str, donors: Donors, sheet: str | None = None
+    source: Path, target: Path, label: str, exemplars: Exemplars, sheet: str | None = None
 ) -> None:
     """`label` names the column or array, and rows count as the file's reader counts them."""
     if source.is_dir():
         copy_folder = copy_parquet_folder if is_parquet_folder(source) else _arrays_folder
-        copy_folder(source, target, label, donors)
+        copy_folder(source, target, label, exemplars)
         return
-    writers: dict[object, Callable[[Path, Path, str, Donors], None]] = {
+    writers: dict[object, Callable[[Path, Path, str, Exemplars], None]] = {
         None: _archive,
         read_csv: _delimited,
         read_parquet: copy_parquet,
@@ -41,15 +41,15 @@ def write_relabelled(
     }
     target.parent.mkdir(exist_ok=True)
     with replacing(target) as partial:
-        if donors:
-            writers[TABLE_READERS.get(plain_suffix(source))](source, partial, label, donors)
+        if exemplars:
+            writers[TABLE_READERS.get(plain_suffix(source))](source, partial, label, exemplars)
         else:
             shutil.copyfile(source, partial)
 
 
-def _relabelled(labels: np.ndarray, donors: Donors) -> np.ndarray:
+def _relabelled(labels: np.ndarray, exemplars: Exemplars) -> np.ndarray:
     """No label is -1, NaN or empty text, or zeros in a one-hot row."""
-    rows = taken_rows(len(labels), donors)
+    rows = taken_rows(len(labels), exemplars)
     if (rows >= 0).all():
         return labels[rows]
     if labels.size > len(labels):
@@ -61,23 +61,23 @@ def _relabelled(labels: np.ndarray, donors: Donors) -> np.ndarray:
     return found
 
 
-def _delimited(source: Path, target: Path, label: str, donors: Donors) -> None:
+def _delimited(source: Path, target: Path, label: str, exemplars: Exemplars) -> None:
     separator, skipped, names, encoding = find_layout(source, [label])
     with open_text(source, encoding) as file:
         head = sum(len(file.readline()) for _ in range(skipped))
         text = file.read()
-    wanted = {*donors, *donors.values()}
-    spans = enumerate(_cell_spans(text, separator, column_names(names).index(label)))
+    wanted = {*exemplars, *exemplars.values()}
+    spans = enumerate(cell_spans(text, separator, column_names(names).index(label)))
     cells = {row: span for row, span in spans if row in wanted}
     edits = []
-    for row, donor in sorted(donors.items()):
+    for row, exemplar in sorted(exemplars.items()):
         start, end = cells[row]
-        new = "" if donor is None else text[slice(*cells[donor])]
+        new = "" if exemplar is None else text[slice(*cells[exemplar])]
         edits.append((head + start, head + end, _like(text[start:end], new)))
     write_edited(source, target, encoding, edits)
 
 
-def _cell_spans(text: str, separator: str, place: int) -> Iterator[tuple[int, int]]:
+def cell_spans(text: str, separator: str, place: int) -> Iterator[tuple[int, int]]:
     """Where one column's cell lies in each row that is not empty, by pyarrow's rules of quoting."""
     mark = re.escape(separator)
     cell = rf'(?:"(?:[^"]|"")*+"?)?+[^{mark}\r\n]*+'
@@ -96,7 +96,7 @@ def _like(old: str, new: str) -> str:
     return old.replace(old.strip(), new, 1) if old.strip() else old + new
 
 
-def _archive(source: Path, target: Path, label: str, donors: Donors) -> None:
+def _archive(source: Path, target: Path, label: str, exemplars: Exemplars) -> None:
     labels = Archive(source)[label]
     with zipfile.ZipFile(source) as old, zipfile.ZipFile(target, "w") as new:
         new.comment = old.comment
@@ -106,12 +106,12 @@ def _archive(source: Path, target: Path, label: str, donors: Donors) -> None:
                 new.open(copy.copy(member), "w", force_zip64=True) as file,
             ):
                 if member.filename.removesuffix(".npy") == label:
-                    np.save(file, _relabelled(labels, donors), allow_pickle=False)
+                    np.save(file, _relabelled(labels, exemplars), allow_pickle=False)
                 else:
                     shutil.copyfileobj(original, file)
 
 
-def _arrays_folder(source: Path, target: Path, label: str, donors: Donors) -> None:
+def _arrays_folder(source: Path, target: Path, label: str, exemplars: Exemplars) -> None:
     labels = label_file(source) if has_idx_files(source) else source / f"{label}.npy"
     target.mkdir(parents=True, exist_ok=True)
     for path in filter(Path.is_file, source.iterdir()):
@@ -120,17 +120,17 @@ def _arrays_folder(source: Path, target: Path, label: str, donors: Donors) -> No
                 shutil.copyfile(path, partial)
             elif path.suffix == ".npy":
                 with partial.open("wb") as file:
-                    np.save(file, _relabelled(read_npy(path), donors))
+                    np.save(file, _relabelled(read_npy(path), exemplars))
             else:
-                partial.write_bytes(_idx(path, donors))
+                partial.write_bytes(_idx(path, exemplars))
 
 
-def _idx(path: Path, donors: Donors) -> bytes:
+def _idx(path: Path, exemplars: Exemplars) -> bytes:
     zipped = path.suffix.lower() == ".gz"
     content = gzip.decompress(path.read_bytes()) if zipped else path.read_bytes()
     count, start = int.from_bytes(content[4:8]), 4 + 4 * content[3]
     labels = np.frombuffer(content, np.uint8, offset=start).reshape(count, -1)
     # IDX has no way to say that a row has no label, so such a row keeps its own.
-    kept = {row: donor for row, donor in donors.items() if donor is not None}
+    kept = {row: exemplar for row, exemplar in exemplars.items() if exemplar is not None}
     content = content[:start] + labels[taken_rows(count, kept)].tobytes()
     return gzip.compress(content, mtime=0) if zipped else content

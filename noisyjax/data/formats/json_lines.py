@@ -2,13 +2,13 @@
 
 import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from noisyjax.data.formats.label_changes import Donors
+from noisyjax.data.formats.label_changes import Exemplars
 from noisyjax.data.formats.nested import flat, from_records
 from noisyjax.data.formats.text_files import (
     BOM,
@@ -34,20 +34,30 @@ def read_json_lines(path: Path, expected: Collection[str]) -> pd.DataFrame:
     return from_records(str(path), records)
 
 
-def copy_json_lines(source: Path, target: Path, label: str, donors: Donors) -> None:
-    """Gives each of these rows its donor's label, or with None a null. All other text stays."""
-    encoding, wanted = encoding_of(source), {*donors, *donors.values()}
+def copy_json_lines(source: Path, target: Path, label: str, exemplars: Exemplars) -> None:
+    """Gives each of these rows its exemplar's label, or with None a null. All other text stays."""
+    encoding, wanted = encoding_of(source), {*exemplars, *exemplars.values()}
     rows = enumerate(_objects(source, encoding))
     lines = {row: (offset, line) for row, (offset, line, _) in rows if row in wanted}
     edits = []
-    for row, donor in sorted(donors.items()):
+    for row, exemplar in sorted(exemplars.items()):
         offset, line = lines[row]
-        if donor is not None:
-            keys, start, end = _leaves(lines[donor][1])[label]
-            start, end, text = _put(line, keys, lines[donor][1][start:end])
+        if exemplar is not None:
+            keys, start, end = _leaves(lines[exemplar][1])[label]
+            start, end, text = _put(line, keys, lines[exemplar][1][start:end])
             edits.append((offset + start, offset + end, text))
         elif own := _leaves(line).get(label):
             edits.append((offset + own[1], offset + own[2], "null"))
+    write_edited(source, target, encoding, edits)
+
+
+def add_key(source: Path, target: Path, name: str, values: Mapping[int, Any]) -> None:
+    """Gives each of these rows one more key. All other text stays."""
+    encoding, edits = encoding_of(source), []
+    for row, (offset, line, _) in enumerate(_objects(source, encoding)):
+        if row in values:
+            start, end, text = _put(line, (json.dumps(name),), json.dumps(values[row]))
+            edits.append((offset + start, offset + end, text))
     write_edited(source, target, encoding, edits)
 
 

@@ -1,6 +1,6 @@
 """Which labels change in a copy of a user's file.
 
-Each new label is copied from a row that already has that class, its donor. So it keeps the
+Each new label is copied from a row that already has that class, its exemplar. So it keeps the
 file's own spelling, type and encoding.
 """
 
@@ -12,13 +12,15 @@ import numpy as np
 from noisyjax.data.formats.nested import header_names
 from noisyjax.storage.spreadsheet import unescape_formula
 
-Donors = Mapping[int, int | None]  # For each row that changes, whose label it takes, or None.
+Exemplars = Mapping[int, int | None]  # For each row that changes, whose label it takes, or None.
 
 
-def taken_rows(count: int, donors: Donors) -> np.ndarray:
-    """Each row's donor, which is the row itself if it stays, or -1 for no label."""
+def taken_rows(count: int, exemplars: Exemplars) -> np.ndarray:
+    """Each row's exemplar, which is the row itself if it stays, or -1 for no label."""
     rows = np.arange(count)
-    rows[list(donors)] = [-1 if donor is None else donor for donor in donors.values()]
+    rows[list(exemplars)] = [
+        -1 if exemplar is None else exemplar for exemplar in exemplars.values()
+    ]
     return rows
 
 

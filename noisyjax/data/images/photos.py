@@ -54,10 +54,10 @@ def classify(root: Path, found: Listing) -> Listing:
     splits = {top: split_named(top) for top in below}
     trains = [top for top in below if splits[top] == "train"]
     if by_split := len(trains) == 1 and bool(below[trains[0]]):
-        if strays := [top for top in below if not splits[top]]:
+        if unsplit := [top for top in below if not splits[top]]:
             raise InputError(
                 f"{root} has a folder {trains[0]} of class folders, and beside it "
-                f"{listing(strays, 4)}. Give that folder itself or, if it is a class, rename it."
+                f"{listing(unsplit, 4)}. Give that folder itself or, if it is a class, rename it."
             )
         split = [splits[folders[0]] if folders else "train" for folders in parts]
         parts = [folders[1:] for folders in parts]

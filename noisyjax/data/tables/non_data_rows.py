@@ -26,9 +26,9 @@ def find_non_data_rows(name: str, frame: pd.DataFrame, label: str | None) -> dic
     return dict(sorted(found.items()))
 
 
-def non_data_note(name: str, strays: dict[int, str]) -> str:
+def non_data_note(name: str, non_data: dict[int, str]) -> str:
     """Names the rows that were left out."""
-    rows = (f"row {row + 1:,} under the header ({what})" for row, what in strays.items())
+    rows = (f"row {row + 1:,} under the header ({what})" for row, what in non_data.items())
     return f"These rows of {name} are no examples, and are left out: {listing(rows, 5)}."
 
 

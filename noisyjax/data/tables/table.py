@@ -64,9 +64,9 @@ def from_table(
         raise InputError(f"Column {label!r} of {name} holds the labels, and cannot name groups.")
     groups = pd.factorize(as_text(frame[group]))[0] if group else None
     ids = column(given.id) if given.id else find(name, frame.columns.drop(group or []), "id")
-    strays, origin = find_non_data_rows(name, frame, label), np.arange(len(frame))
-    if strays:
-        frame, origin = frame.drop(index=list(strays)), np.delete(origin, list(strays))
+    non_data, origin = find_non_data_rows(name, frame, label), np.arange(len(frame))
+    if non_data:
+        frame, origin = frame.drop(index=list(non_data)), np.delete(origin, list(non_data))
     texts = [*map(column, given.text)]
     roles: dict[str | None, Role] = {column(key): Role.IGNORED for key in given.ignored}
     roles |= {column(key): Role.VOTES for key in given.annotators} | {group: Role.GROUP}
@@ -99,7 +99,7 @@ def from_table(
     )
     if order.keys() >= set(data.classes):
         data = relabel(data, sorted(data.classes, key=order.__getitem__))
-    notes = [non_data_note(name, strays)] * bool(strays) + [*data.source.notes]
+    notes = [non_data_note(name, non_data)] * bool(non_data) + [*data.source.notes]
     given_as = [(frame[key], y) for key, y in ((label, data.y), (clean, data.y_clean)) if key]
     values = LabelValues.of(data.classes, given_as)
     data = dataclasses.replace(data, columns=columns, origin=origin, label_values=values)

@@ -25,6 +25,7 @@ def galleries(result: SweepResult, table: pd.DataFrame, origins: Origins) -> lis
     return [
         {
             "title": f"{spec.series}, {spec.panel}, level {spec.noise_level:g}, seed {spec.seed}",
+            "status": run.status,
             "count": len(run.ambiguous["row"]),
             "cards": _rows(run, result.config["classes"], origins)
             .assign(picture=[shown.get(row, "") for row in run.ambiguous["row"]])

@@ -6,27 +6,33 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from noisyjax.sweep.report.statistics import breaking_point, mean_by_level, over_seeds
+from noisyjax.sweep.report.statistics import (
+    breaking_point,
+    mean_by_level,
+    surely_ahead,
+    weak_from_the_start,
+)
 from noisyjax.sweep.report.tables import describe_break, failure_counts
 
+_MOST_LEVELS = 4  # In one sentence.
 _TIE = 5e-5  # A smaller lead would print as 0.00 points.
 
 
-class _Lead(NamedTuple):
+class _Comparison(NamedTuple):
+    """The methods at one level, on the seeds that all of them have."""
+
     level: float
-    best: str
-    accuracy: float
-    second: str | None = None
-    gap: float = 0.0
-    margin: float = 0.0  # Of the gap's 95% interval, or NaN with one seed.
+    seeds: int
+    partial: bool  # Whether some have more seeds.
+    best: str = ""
+    accuracy: float = 0.0
+    leads: tuple[tuple[str, float, bool], ...] = ()  # Over whom, by how much, and whether surely.
 
     @property
-    def verdict(self) -> str:
-        if pd.isna(self.margin):
-            return "One seed cannot show whether that is more than luck."
-        if self.gap > self.margin:
-            return "That is more than the spread over seeds."
-        return "That is within the spread over seeds, so it may be luck."
+    def kind(self) -> tuple[object, ...]:
+        """Neighbouring levels of one kind share a sentence."""
+        leads = [(name, lead < _TIE, sure) for name, lead, sure in self.leads]
+        return self.seeds, self.partial, self.best, leads
 
 
 def conclusions(table: pd.DataFrame) -> dict[str, list[str]]:
@@ -41,30 +47,52 @@ def conclusions(table: pd.DataFrame) -> dict[str, list[str]]:
 def _leaders(runs: pd.DataFrame) -> Iterator[str]:
     """An oracle competes only if there is nothing else, and no method where it failed."""
     rivals = runs if runs["oracle"].all() else runs[runs["oracle"] == 0]
-    failed = rivals["test_accuracy"].isna().groupby([rivals["series"], rivals["noise_level"]])
-    whole = rivals[~failed.transform("any")]
-    leads = [_lead(float(str(level)), some) for level, some in whole.groupby("noise_level")]
-    for (best, _), group in itertools.groupby(leads, lambda x: (x.best, x.second and x.verdict)):
-        same = list(group)
-        ends = [same[0], same[-1]][: len(same)]
-        levels = " to ".join(f"{x.level:g}" for x in ends)
-        where = f"At noise {'levels' if same[1:] else 'level'} {levels}"
-        where = where if runs["noise_level"].any() else "On the labels as given"
-        reached = " to ".join(f"{x.accuracy:.1%}" for x in ends)
-        if same[0].second is None:
-            yield f"{where}, {best} reaches {reached}."
-            continue
-        if max(x.gap for x in same) < _TIE:
-            yield f"{where}, {best} and {same[0].second} tie for best, with {reached}."
-            continue
-        gaps = " to ".join(
-            dict.fromkeys(f"{100 * pick(x.gap for x in same):.2f}" for pick in (min, max))
+    found = [_compare(float(str(level)), some) for level, some in rivals.groupby("noise_level")]
+    for _, group in itertools.groupby(found, lambda x: x and x.kind):
+        alike = [x for x in group if x]
+        for same in (alike[i : i + _MOST_LEVELS] for i in range(0, len(alike), _MOST_LEVELS)):
+            levels = f"At noise level{'s' * (len(same) > 1)} {_and([f'{x.level:g}' for x in same])}"
+            where = levels if runs["noise_level"].any() else "On the labels as given"
+            yield f"{where}, {_verdict(same)}"
+
+
+def _compare(level: float, runs: pd.DataFrame) -> _Comparison | None:
+    whole = runs[~runs["test_accuracy"].isna().groupby(runs["series"]).transform("any")]
+    if whole.empty:
+        return None
+    every = whole.pivot_table("test_accuracy", "seed", "series", sort=False)
+    if (paired := every.dropna()).empty:
+        return _Comparison(level, 0, True)
+    means = paired.mean()
+    best = str(means.idxmax())
+    leads = tuple(
+        (name, means[best] - means[name], surely_ahead(paired, best, name))
+        for name in paired.columns.drop(best)
+    )
+    return _Comparison(level, len(paired), len(paired) < len(every), best, means[best], leads)
+
+
+def _verdict(same: Sequence[_Comparison]) -> str:
+    """Figures stand in the order of the levels."""
+    first, reached = same[0], _and([f"{x.accuracy:.1%}" for x in same])
+    if not first.seeds:
+        return "the methods share no seed, so they cannot be compared."
+    if not first.leads:
+        return f"{first.best} reaches {reached}."
+    tied = [name for name, lead, _ in first.leads if lead < _TIE]
+    words = [f"{_and([first.best, *tied])} {'tie for' if tied else 'is'} best, with {reached}."]
+    for surely in (True, False):
+        others = [
+            f"{name} by {_and([f'{100 * x.leads[place][1]:.2f}' for x in same])} points"
+            for place, (name, _, sure) in enumerate(first.leads)
+            if sure == surely and name not in tied
+        ]
+        doubt = "That may be luck." if first.seeds > 1 else "One seed cannot rule out luck."
+        how = "That is more than the spread over seeds." if surely else doubt
+        words += [f"{'They lead' if tied else 'It leads'} {'; '.join(others)}. {how}"] * bool(
+            others
         )
-        second = same[0].second if len({x.second for x in same}) == 1 else "the next method"
-        yield (
-            f"{where}, {best} is best, with {reached}. It leads {second} by {gaps} points. "
-            f"{same[0].verdict}"
-        )
+    return " ".join(words + ["Only the seeds that all of them have count."] * first.partial)
 
 
 def _failures(runs: pd.DataFrame) -> Iterator[str]:
@@ -72,33 +100,30 @@ def _failures(runs: pd.DataFrame) -> Iterator[str]:
         yield f"{_and(counts)}. A method does not compete at a level at which it failed."
 
 
-def _lead(level: float, runs: pd.DataFrame) -> _Lead:
-    by_seed = runs.pivot_table("test_accuracy", "seed", "series", sort=False)
-    means = by_seed.mean().sort_values(ascending=False, kind="stable")
-    if len(means) == 1:
-        return _Lead(level, means.index[0], means.iloc[0])
-    best, second = means.index[:2]
-    gaps = pd.DataFrame({"all": 0, "gap": by_seed[best] - by_seed[second]})
-    paired = over_seeds(gaps, ["all"], "gap")
-    gap = means[best] - means[second]
-    # Seeds that only one of the two has can make the paired gap the smaller.
-    margin = (paired["margin"] + (gap - paired["mean"]).clip(lower=0)).max()
-    return _Lead(level, best, means[best], second, gap, margin)
-
-
 def _breaks(runs: pd.DataFrame) -> Iterator[str]:
-    broken, whole = [], dict[float, list[str]]()
-    for series, own in runs.groupby("series", sort=False):
-        mean = mean_by_level(own)
-        if pd.notna(point := breaking_point(mean.index.to_numpy(), mean.to_numpy())):
-            broken.append((point, f"{series} at {describe_break(mean)}"))
-        elif len(mean) > 1:
-            whole.setdefault(mean.index[-1], []).append(str(series))
-    if broken:
-        first, *rest = (words for _, words in sorted(broken))
-        yield f"{_and([' breaks at '.join(first.rsplit(' at ', 1)), *rest])}."
-    for level, names in whole.items():
-        yield f"{_and(names)} {'do' if names[1:] else 'does'} not break up to level {level:g}."
+    """A breaking point is relative to a curve's lowest level, so only equal ones are ranked."""
+    weak = weak_from_the_start(runs)
+    curves = {str(name): mean_by_level(own) for name, own in runs.groupby("series", sort=False)}
+    starts = sorted({mean.index[0] for mean in curves.values()})
+    for start in starts:
+        own = {name: mean for name, mean in curves.items() if mean.index[0] == start}
+        opening = f"Measured from level {start:g}, " * (len(starts) > 1)
+        broken, whole = [], dict[float, list[str]]()
+        for name, mean in own.items():
+            point = breaking_point(mean.index.to_numpy(), mean.to_numpy())
+            if name in weak and len(mean) > 1:
+                yield f"{name} is weak from the start, with {mean.iloc[0]:.1%} at level {start:g}."
+            elif pd.notna(point):
+                broken.append((point, name, describe_break(mean)))
+            elif len(mean) > 1:
+                whole.setdefault(mean.index[-1], []).append(name)
+        places = [
+            f"{name}{' breaks' * (not i)} at {at}" for i, (_, name, at) in enumerate(sorted(broken))
+        ]
+        yield from [f"{opening}{_and(places)}."] if places else ()
+        for level, names in whole.items():
+            verb = "do" if names[1:] else "does"
+            yield f"{opening}{_and(names)} {verb} not break up to level {level:g}."
 
 
 def _and(names: Sequence[str]) -> str:

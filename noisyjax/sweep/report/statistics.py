@@ -57,6 +57,20 @@ def breaking_point(levels: np.ndarray, accuracies: np.ndarray) -> float:
     return float(np.interp(limit, accuracies[pair], levels[pair]))
 
 
+def weak_from_the_start(runs: pd.DataFrame) -> set[str]:
+    """The series of a panel that, at their lowest level, are under 90% of the best one there.
+
+    Such a curve may never fall further, which is no merit. Oracles do not set the mark.
+    """
+    means = runs.pivot_table("test_accuracy", "noise_level", "series")
+    best = means.drop(columns=runs["series"][runs["oracle"] == 1].unique(), errors="ignore").max(
+        axis=1
+    )
+    first = runs.groupby("series")["noise_level"].min()
+    own = {str(name): means[name].get(first[name]) for name in means}
+    return {name for name, x in own.items() if x is not None and x < _BROKEN * best[first[name]]}
+
+
 def breaking_points(table: pd.DataFrame, method_axes: Sequence[str]) -> pd.DataFrame:
     """A row per curve, with its `breaking_point` and the number of its `failed_runs`."""
     axes, rows = [*method_axes, *DATA_AXES], []

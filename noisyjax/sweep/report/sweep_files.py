@@ -1,7 +1,6 @@
 """The files of a sweep: `results.csv`, the plots and `report.html`."""
 
 import json
-import shlex
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -12,15 +11,16 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from noisyjax.errors import listing
-from noisyjax.methods import METHODS
+from noisyjax.methods.summaries import SUMMARIES
 from noisyjax.pages.render import write_page
 from noisyjax.storage.atomic import replacing
 from noisyjax.storage.spreadsheet import write_csv
 from noisyjax.sweep.planning.problem import Origins
-from noisyjax.sweep.report import tables
+from noisyjax.sweep.report import repeating, tables
 from noisyjax.sweep.report.ambiguous import ambiguous_table, galleries
 from noisyjax.sweep.report.captions import named
 from noisyjax.sweep.report.conclusion import conclusions
+from noisyjax.sweep.report.explorer import chart_data
 from noisyjax.sweep.report.plots import curves, matrices
 from noisyjax.sweep.report.plots.style import RC, wrapped
 from noisyjax.sweep.report.statistics import with_gains
@@ -28,7 +28,8 @@ from noisyjax.sweep.results import SweepResult
 
 Reference = Mapping[str, Mapping[float, float]]
 
-
+_WEB = Path(__file__).with_name("web")
+_WITH_NAMES = ("matrices", "paths")
 _CAPTIONS = {
     "accuracy": "Each run is scored once, after its last step.",
     "methods": "The grey lines are the other methods.",
@@ -39,8 +40,10 @@ _CAPTIONS = {
     "matrices": "Q, the transition matrix, holds the probability of each noisy label for each true "
     "class. The realised one counts the labels that really changed. Q error is the mean distance "
     "between their columns, from 0 to 2. This is the first seed of each method that has a Q.",
-    "paths": "For one run, which the title names. C is the network's confusion matrix on the test "
-    "rows. Training fits only the product Q C.",
+    "paths": "For one run, whose seed the title names. The first row is the method's Q. The second "
+    "is C, which holds how often the network predicts each class for the test rows of each true "
+    "class. The third is their product, the noisy labels that the two predict together. Training "
+    "fits only that.",
     "learning": "A curve that peaks and then falls shows a network memorising wrong labels.",
     "memorisation": "How often the network predicts the label that it trains on, for a sample of "
     "the right and of the wrong labels. A rise on the wrong ones is memorisation.",
@@ -68,19 +71,23 @@ def write_files(
             if figure:
                 _name_failures(figure, table)
                 words = {"name": name, "title": title, "caption": _CAPTIONS.get(name, "")}
-                page["plots"].append(words | {"png": _save(figure, folder / "plots" / name)})
+                words["type"] = "svg+xml" if name in _WITH_NAMES else "png"
+                page["plots"].append(words | {"image": _save(figure, folder / "plots" / name)})
     if rule := result.config["setup"]["ambiguity"]:
         write_csv(folder / "ambiguous.csv", ambiguous_table(result, origins))
         page |= {"rule": rule, "galleries": galleries(result, table, origins)}
 
     write_page(
         folder / "report.html",
-        Path(__file__).with_name("sweep.html"),
-        [Path(__file__).with_name("gallery.js")] if rule else [],
+        _WEB / "sweep.html",
+        [_WEB / "explorer.js", *[_WEB / "gallery.js"] * bool(rule)],
         **page,
         config=result.config,
         config_text=json.dumps(result.config, indent=2, ensure_ascii=False),
-        command=_command(folder, result.config),
+        command=repeating.command(result.config),
+        needs=list(repeating.needs(result.config)),
+        summaries=SUMMARIES | result.config["own_methods"],
+        chart=chart_data(table, result),
         table=table,
         baseline=baseline,
         conclusions=conclusions(table),
@@ -89,27 +96,6 @@ def write_files(
         failures=tables.failures(table),
         warnings=tables.warnings(table),
     )
-
-
-def _command(folder: Path, config: Mapping[str, Any]) -> str:
-    """The command that repeats all of the folder's grids. A stored file never names code."""
-    words = ["python", "-m", "experiments.sweep", f"--config={folder / 'config.json'}"]
-    if not config["loaded_with"] or config["dataset"] == "the data frame":
-        words.append("--dataset=YOUR_DATA")
-    own = [
-        name
-        for name in ("model", "optimizer", "augment")
-        if str(config["setup"][name]).startswith("own ")
-    ]
-    words += [f"--{name}=YOUR_FILE.py:NAME" for name in own]
-    methods = (m for grid in config["grids"] for m in grid["methods"])
-    noise = (x for grid in config["grids"] for x in grid["noise"] if isinstance(x, dict))
-    for flag, names in {
-        "methods": {m if isinstance(m, str) else m["method"] for m in methods} - {*METHODS},
-        "noise": {x["function"] for x in noise},
-    }.items():
-        words += [f"--{flag}=" + ",".join(f"YOUR_FILE.py:{x}" for x in sorted(names))] * bool(names)
-    return shlex.join(words)
 
 
 def _plots(
@@ -138,10 +124,17 @@ def _name_failures(figure: Figure, table: pd.DataFrame) -> None:
 
 
 def _save(figure: Figure, stem: Path) -> bytes:
-    """Saves the figure as PNG and as SVG. Returns the PNG."""
+    """Saves the figure as PNG and as SVG. Returns the one for the page.
+
+    Class names stay text in the SVG, since a browser has fonts for every script.
+    """
+    has_names = stem.name in _WITH_NAMES
+    fonts: dict[Any, str] = {"svg.fonttype": "none" if has_names else "path"}
+    with replacing(stem.with_suffix(".svg")) as file, matplotlib.rc_context(fonts):
+        figure.savefig(file, format="svg", metadata={"Date": None})
+    figure.set_layout_engine("none")  # It is laid out now, and that is most of the cost.
+    if has_names:
+        matrices.number_unknown_names(figure)
     with replacing(stem.with_suffix(".png")) as file:
         figure.savefig(file, format="png")
-    figure.set_layout_engine("none")  # It is laid out now, and that is most of the cost.
-    with replacing(stem.with_suffix(".svg")) as file:
-        figure.savefig(file, format="svg", metadata={"Date": None})
-    return stem.with_suffix(".png").read_bytes()
+    return stem.with_suffix(".svg" if has_names else ".png").read_bytes()

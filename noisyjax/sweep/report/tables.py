@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from noisyjax.sweep.report.statistics import breaking_point, scores
+from noisyjax.sweep.report.statistics import breaking_point, scores, weak_from_the_start
 
 _MOST_LEVELS = 6
 
@@ -14,6 +14,7 @@ def overview(table: pd.DataFrame) -> pd.DataFrame:
     """
     found, rows = scores(table, ["panel", "series", "noise_level"]), []
     shown = {panel: _a_few(own["noise_level"]) for panel, own in found.groupby("panel")}
+    weak = {panel: weak_from_the_start(runs) for panel, runs in table.groupby("panel")}
     for (panel, series), curve in found.groupby(["panel", "series"], sort=False):
         curve = curve.set_index("noise_level").sort_index()
         cells = {
@@ -22,8 +23,10 @@ def overview(table: pd.DataFrame) -> pd.DataFrame:
             else f"{100 * x['mean']:.2f}"
             for level, x in curve.to_dict("index").items()
         }
+        is_weak = series in weak[panel] and len(curve) > 1
+        point = "weak from the start" if is_weak else describe_break(curve["mean"])
         rows.append(
-            {"data": panel, "method": series, "breaking point": describe_break(curve["mean"])}
+            {"data": panel, "method": series, "breaking point": point}
             | {f"at {level:g}": cells.get(level, "-") for level in shown[panel]}
         )
     columns = dict.fromkeys(f"at {level:g}" for level in sorted(set().union(*shown.values())))
@@ -85,8 +88,20 @@ def details(table: pd.DataFrame) -> pd.DataFrame:
         ]
         if cells:
             columns[title] = pd.Series(cells, summary.index).reindex(columns["seeds"].index)
+    began = (
+        table["memorising_from"].astype(float).groupby([table[x] for x in keys]).apply(_memorising)
+    )
+    began = began.reindex(counts.index)
+    columns |= {"memorises from step": began} if began.any() else {}
     result = pd.DataFrame(columns).fillna("").reset_index()
     return result.rename(columns={"panel": "data", "series": "method", "noise_level": "level"})
+
+
+def _memorising(steps: pd.Series) -> str:
+    """The median of the runs that memorise."""
+    if not steps.count():
+        return ""
+    return f"{steps.median():.0f}" + f" ({steps.count()} of {len(steps)} seeds)" * steps.hasnans
 
 
 def failures(table: pd.DataFrame) -> list[str]:

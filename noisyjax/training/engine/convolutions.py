@@ -1,4 +1,4 @@
-"""Choosing how a wave computes its convolutions: on an accelerator, by timing each way."""
+"""Choosing how a wave computes its convolutions: on an accelerator, by timing each algorithm."""
 
 import contextlib
 import functools
@@ -70,14 +70,17 @@ def _fastest(network: Network, batches: tuple[int, ...], device: Any) -> str:
     )
     with contextlib.suppress(OSError, ValueError):
         return CONVOLUTIONS[CONVOLUTIONS.index(path.read_text())]
-    seconds = {way: _seconds(with_convolutions(network, way), arrays) for way in CONVOLUTIONS}
-    way = min(seconds, key=seconds.__getitem__)
+    seconds = {
+        algorithm: _seconds(with_convolutions(network, algorithm), arrays)
+        for algorithm in CONVOLUTIONS
+    }
+    algorithm = min(seconds, key=seconds.__getitem__)
     if math.inf in seconds.values():  # Memory may be short only just now.
-        return way
-    with contextlib.suppress(OSError):  # A file that is cut short names no way, and is replaced.
+        return algorithm
+    with contextlib.suppress(OSError):  # A file that is cut short names none, and is replaced.
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(way)
-    return way
+        path.write_text(algorithm)
+    return algorithm
 
 
 def _gradient(network: Network, variables: Variables, x: Array, key: Array) -> Any:
@@ -92,7 +95,7 @@ def _wave_gradient(network: Network) -> Any:
 
 
 def _seconds(network: Network, arrays: tuple[Any, ...]) -> float:
-    """Of the quickest call, so not of the first, which compiles. A way may not fit in memory."""
+    """Of the quickest call, so not of the first, which compiles. It may not fit in memory."""
     program = _wave_gradient(network)
     try:
         return min(

@@ -308,7 +308,7 @@ def test_a_tables_rows_show_their_own_cells(review, tmp_path):
     audit(tmp_path / "t.csv", truth, tmp_path / "out")
     page = review(tmp_path / "out")
     lines = [line.split("\t")[:2] for line in page.locator("#review-view tr").all_inner_texts()]
-    assert lines[1:] == [["<i>size", str(frame["<i>size"][41])], ["note", "</script><b>x"]]
+    assert sorted(lines[1:]) == [["<i>size", str(frame["<i>size"][41])], ["note", "</script><b>x"]]
     assert press(page, "a", "m", "s", "k") == "41"
     assert "passed over 1" in page.inner_text("#review-note")
     label, sample, fingerprint, _ = export(page, tmp_path / "v.csv").loc["41"]
@@ -413,7 +413,7 @@ def test_the_sweeps_page_leads_with_its_result(open_page, pages):
     assert "tie for best, with 100.0%" in page.inner_text("#conclusion")
     box = page.get_by_role("cell", name="between 0 and 0.9").first.bounding_box()
     assert box["x"] + box["width"] <= 390
-    assert f"--config={pages / 'sweep/config.json'}" in page.inner_text("#command")
+    assert "--config=report.html" in page.inner_text("#command")
     assert "injected" not in page.locator("[data-run]:visible").inner_text()
     page.select_option("#gallery-run", index=2)
     assert "injected label" in page.locator("[data-run]:visible").inner_text()

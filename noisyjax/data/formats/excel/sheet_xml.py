@@ -2,7 +2,7 @@
 
 import html
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from noisyjax.errors import InputError
@@ -67,21 +67,37 @@ def with_cells(
     edits = list(_unshared(xml, column, origins))
     for number, origin in origins.items():
         cells = dict(_cells(rows[number]))
-        donor = None if origin is None else dict(_cells(rows[origin]))[column]
+        exemplar = None if origin is None else dict(_cells(rows[origin]))[column]
         if own := cells.get(column):
-            edits.append((*own.span(), _cell(reference(number, column), own, donor)))
-        elif donor:
+            edits.append((*own.span(), _cell(reference(number, column), own, exemplar)))
+        elif exemplar:
             start = rows[number].start("inner")
             end = max(
                 (cell.end() for place, cell in cells.items() if place < column), default=start
             )
-            edits.append((end, end, _cell(reference(number, column), donor, donor)))
+            edits.append((end, end, _cell(reference(number, column), exemplar, exemplar)))
+    xml = with_edits(xml, edits)
+    return _MERGES.sub(lambda merges: _without(merges, unmerged), xml) if unmerged else xml
+
+
+def with_edits(xml: str, edits: Iterable[tuple[int, int, str]]) -> str:
+    """Each edit is the start and the end of a span, and its new text."""
     parts, done = [], 0
     for start, end, text in sorted(edits):
         parts += [xml[done:start], text]
         done = end
-    xml = "".join([*parts, xml[done:]])
-    return _MERGES.sub(lambda merges: _without(merges, unmerged), xml) if unmerged else xml
+    return "".join([*parts, xml[done:]])
+
+
+def row_ends(xml: str) -> dict[int, tuple[int, int, str]]:
+    """For each row with cells: where its last one ends, that one's column, and its namespace."""
+    rows = ((number, [*_cells(row)]) for number, row in _rows(xml))
+    return {n: (x[-1][1].end(), x[-1][0], x[-1][1]["prefix"]) for n, x in rows if x}
+
+
+def without_dimension(xml: str) -> str:
+    """The sheet's stated extent is optional, and some readers see nothing beyond it."""
+    return element("dimension").sub("", xml, 1)
 
 
 def _range(text: str) -> Range:
@@ -113,13 +129,13 @@ def _formulas(xml: str) -> Iterator[tuple[int, int, re.Match[str], re.Match[str]
                 yield number, column, cell, formula
 
 
-def _cell(place: str, styled: re.Match[str], donor: re.Match[str] | None) -> str:
+def _cell(place: str, styled: re.Match[str], exemplar: re.Match[str] | None) -> str:
     """A cell with the style of one and the value of another, but not its formula."""
     prefix, style = styled["prefix"], attribute(styled, "s")
     start = f'<{prefix}c r="{place}"' + f' s="{style}"' * bool(style)
-    if donor is None:
+    if exemplar is None:
         return f"{start}/>"
-    kind, inner = attribute(donor, "t"), _FORMULA.sub("", donor["inner"])
+    kind, inner = attribute(exemplar, "t"), _FORMULA.sub("", exemplar["inner"])
     if kind == "str" and (value := _VALUE.search(inner)):  # The type of a formula's text.
         text = f'<{prefix}t xml:space="preserve">{value["inner"]}</{prefix}t>'
         kind, inner = "inlineStr", f"<{prefix}is>{text}</{prefix}is>"

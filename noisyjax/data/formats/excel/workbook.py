@@ -19,7 +19,7 @@ from noisyjax.data.formats.excel.sheet_xml import (
     with_cells,
 )
 from noisyjax.data.formats.excel.sheets import Sheet, open_workbook
-from noisyjax.data.formats.label_changes import Donors, column_names
+from noisyjax.data.formats.label_changes import Exemplars, column_names
 from noisyjax.data.names import find
 from noisyjax.errors import InputError, listing
 
@@ -30,7 +30,7 @@ _DATE_NAME = re.compile(r"(?i:(?<![a-z])(?<!to[ _-])date(?![a-z]))|[a-z](?<!To)D
 _CHAIN = "calcChain.xml"  # Excel's order of calculation, which it rebuilds if there is none.
 
 
-class _Table(NamedTuple):
+class Table(NamedTuple):
     sheet: Sheet
     top: int  # The header's row.
     header: dict[int, Any]  # By column, without the empty ones.
@@ -42,7 +42,7 @@ class _Table(NamedTuple):
 
 def read_workbook(path: Path, expected: Collection[str], sheet: str | None = None) -> pd.DataFrame:
     """The cells under the header. A title above it, and empty rows and columns, are left out."""
-    table = _find_table(path, expected, sheet)
+    table = find_table(path, expected, sheet)
     notes = list(_uncomputed(path, table, [*expected, "id", "label"]))
     cells, epoch = table.sheet.rows, table.sheet.epoch
     columns = {
@@ -56,17 +56,17 @@ def read_workbook(path: Path, expected: Collection[str], sheet: str | None = Non
 
 
 def copy_workbook(
-    source: Path, target: Path, label: str, donors: Donors, sheet: str | None
+    source: Path, target: Path, label: str, exemplars: Exemplars, sheet: str | None
 ) -> None:
-    """Gives each of these rows of the table its donor's label, or with None an empty cell.
+    """Gives each of these rows of the table its exemplar's label, or with None an empty cell.
 
     Only those cells of the sheet's XML change, so the copy keeps all that openpyxl would lose.
     """
-    table = _find_table(source, [label], sheet)
+    table = find_table(source, [label], sheet)
     column = list(table.header)[column_names([*table.header.values()]).index(label)]
     with zipfile.ZipFile(source) as old, zipfile.ZipFile(target, "w") as new:
         before = old.read(table.sheet.member).decode()
-        after = with_cells(before, column, *_origins(table, column, donors))
+        after = with_cells(before, column, *_origins(table, column, exemplars))
         # Excel takes a workbook for damaged if that chain names a cell without a formula.
         unchain = len(formula_values(after)) < len(formula_values(before))
         for member in old.infolist():
@@ -81,7 +81,7 @@ def copy_workbook(
 
 
 def _origins(
-    table: _Table, column: int, donors: Donors
+    table: Table, column: int, exemplars: Exemplars
 ) -> tuple[dict[int, int | None], set[Range]]:
     """Which rows of the sheet take which rows' cells, and the merged ranges that must be split."""
     merged = [cells for cells in table.sheet.merged if cells.left <= column <= cells.right]
@@ -92,8 +92,8 @@ def _origins(
         return None if table.sheet.rows[row][column - 1] is None else holder.get(row, row)
 
     origins = {
-        table.rows[row]: None if donor is None else origin(table.rows[donor])
-        for row, donor in donors.items()
+        table.rows[row]: None if exemplar is None else origin(table.rows[exemplar])
+        for row, exemplar in exemplars.items()
     }
     split = set()
     for cells, rows in covered.items():
@@ -105,7 +105,7 @@ def _origins(
     return origins, split
 
 
-def _find_table(path: Path, expected: Collection[str], wanted: str | None) -> _Table:
+def find_table(path: Path, expected: Collection[str], wanted: str | None) -> Table:
     """On the sheet that is named, or the only visible one, or the only one with such a header."""
     with open_workbook(path) as book:
         titles = [find(str(path), book.titles, wanted)] if wanted else [*book.visible]
@@ -124,7 +124,7 @@ def _find_table(path: Path, expected: Collection[str], wanted: str | None) -> _T
     return next(iter(tables.values()))
 
 
-def _table(sheet: Sheet, expected: Collection[str]) -> _Table:
+def _table(sheet: Sheet, expected: Collection[str]) -> Table:
     """Finds the header, and gives each row of a merged range its value."""
     rows, numbers = sheet.rows, list(sheet.rows)
     text = [
@@ -141,7 +141,7 @@ def _table(sheet: Sheet, expected: Collection[str]) -> _Table:
         for place, name in enumerate(rows[top])
         if name is not None or any(rows[row][place] is not None for row in body)
     }
-    return _Table(sheet, top, header, body)
+    return Table(sheet, top, header, body)
 
 
 def _rows_of(sheet: Sheet, cells: Range) -> list[int]:
@@ -153,7 +153,7 @@ def _names_one(header: Any, expected: Collection[str]) -> bool:
     return any(name.strip().casefold() in names for name in expected)
 
 
-def _uncomputed(path: Path, table: _Table, needed: Collection[str]) -> Iterator[str]:
+def _uncomputed(path: Path, table: Table, needed: Collection[str]) -> Iterator[str]:
     """A note on formulas that have no value. They are refused in a column that is needed."""
     cells = [(row, column) for row, column in table.sheet.uncomputed if row >= table.top]
     if not (cells := [(row, column) for row, column in cells if column in table.header]):

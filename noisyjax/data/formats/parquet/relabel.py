@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from noisyjax.data.formats.label_changes import Donors, column_names, taken_rows
+from noisyjax.data.formats.label_changes import Exemplars, column_names, taken_rows
 from noisyjax.data.formats.parquet.parts import (
     NO_VALUE,
     joined_parts,
@@ -22,13 +22,13 @@ from noisyjax.errors import InputError
 from noisyjax.storage.atomic import LOCK, PARTIAL
 
 
-def copy_parquet(source: Path, target: Path, label: str, donors: Donors) -> None:
-    """Gives each of these rows its donor's label, or with None a null."""
-    [table] = _relabelled(source, read_parts(source, [source]), label, donors)
+def copy_parquet(source: Path, target: Path, label: str, exemplars: Exemplars) -> None:
+    """Gives each of these rows its exemplar's label, or with None a null."""
+    [table] = _relabelled(source, read_parts(source, [source]), label, exemplars)
     _write_like(source, target, table)
 
 
-def copy_parquet_folder(source: Path, target: Path, label: str, donors: Donors) -> None:
+def copy_parquet_folder(source: Path, target: Path, label: str, exemplars: Exemplars) -> None:
     """Parts with no new label are copied as they are. The folder appears whole, or not at all."""
     partial = target.with_name(f"{target.name}.{os.getpid()}{PARTIAL}")
 
@@ -40,7 +40,7 @@ def copy_parquet_folder(source: Path, target: Path, label: str, donors: Donors) 
         shutil.copytree(source, partial, ignore=result_folders, copy_function=shutil.copyfile)
         for folder, _, _ in os.walk(partial):
             Path(folder).chmod(Path(folder).stat().st_mode | 0o700)  # The source may be read-only.
-        for part, name, table in _changed_parts(source, label, donors):
+        for part, name, table in _changed_parts(source, label, exemplars):
             path = partial / name
             # These describe the old bytes, and Spark and Dask would trust them.
             for stale in (path, path.with_name(f".{path.name}.crc"), partial / "_metadata"):
@@ -57,23 +57,25 @@ def copy_parquet_folder(source: Path, target: Path, label: str, donors: Donors) 
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def _changed_parts(root: Path, label: str, donors: Donors) -> Iterator[tuple[Path, Path, pa.Table]]:
+def _changed_parts(
+    root: Path, label: str, exemplars: Exemplars
+) -> Iterator[tuple[Path, Path, pa.Table]]:
     """Each part that changes, and each file that it becomes, with its rows.
 
-    Where the label is a partition's key, a row moves to a new file in its donor's partition.
+    Where the label is a partition's key, a row moves to a new file in its exemplar's partition.
     """
     parts = parts_of(root)
-    tables = _relabelled(root, read_parts(root, parts), label, donors)
+    tables = _relabelled(root, read_parts(root, parts), label, exemplars)
     part_of = np.repeat(np.arange(len(parts)), [*map(len, tables)])
-    donor_part = np.append(part_of, -1)[taken_rows(len(part_of), donors)]
+    exemplar_part = np.append(part_of, -1)[taken_rows(len(part_of), exemplars)]
     names = [part.relative_to(root) for part in parts]
     used = set(names)
-    for number in np.unique(part_of[list(donors)]):
+    for number in np.unique(part_of[list(exemplars)]):
         part, name, table = parts[number], names[number], tables[number]
         if label not in partition(root, part):
             yield part, name, table
             continue
-        own, origins = _folder(name, label), donor_part[part_of == number]
+        own, origins = _folder(name, label), exemplar_part[part_of == number]
         no_label = f"{own.partition('=')[0]}={NO_VALUE}"
         folders = np.array([_folder(names[i], label) if i >= 0 else no_label for i in origins])
         yield part, name, table.filter(folders == own)
@@ -91,13 +93,13 @@ def _folder(name: Path, key: str) -> str:
 
 
 def _relabelled(
-    path: Path, tables: Sequence[pa.Table], label: str, donors: Donors
+    path: Path, tables: Sequence[pa.Table], label: str, exemplars: Exemplars
 ) -> list[pa.Table]:
     """The parts with their new labels, if they have a column for them."""
     whole = joined_parts(path, tables)
     if not (keys := _fields(whole.schema).get(label)):
         return list(tables)
-    rows = taken_rows(len(whole), donors)
+    rows = taken_rows(len(whole), exemplars)
     column, found, start = _take(whole[keys[0]].combine_chunks(), keys[1:], rows), [], 0
     for table in tables:
         cells, start = column[start : start + len(table)], start + len(table)

@@ -103,7 +103,8 @@ def memorisation(table: pd.DataFrame, result: SweepResult) -> Figure | None:
         part = part[part["realised_noise"] > 0]
         parts.append(part.assign(panel=part["panel"] + f"\n{side} labels", test_labels="clean"))
     both = pd.concat(parts).sort_index(kind="stable").reset_index(drop=True)
-    return _lines(both, "step", "accuracy", "Step", "Training labels predicted (%)", columns=2)
+    columns = 2 if both["panel"].nunique() <= 8 else 4
+    return _lines(both, "step", "accuracy", "Step", "Training labels predicted (%)", None, columns)
 
 
 def _over_time(table: pd.DataFrame, result: SweepResult, name: str) -> pd.DataFrame:

@@ -1,10 +1,13 @@
 """Figures of noise matrices: each method's beside the realised one, and their paths in time."""
 
 import math
+import unicodedata
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib import font_manager
 from matplotlib.figure import Figure
 
 from noisyjax.sweep.report.plots.style import MOST_PANELS, short_names, wrapped
@@ -57,15 +60,32 @@ def paths(table: pd.DataFrame, result: SweepResult) -> Figure | None:
     row = runs[runs["noise_level"] == levels[len(levels) // 2]].iloc[-1]
     curve = result.runs[int(str(row.name))].curve
     points = _evenly(range(len(curve["step"])), _MOST_COLUMNS)
-    series = {"Q": curve["q"], "C": curve["confusion"], "Q C": curve["q"] @ curve["confusion"]}
+    series = {
+        "Q, the noise\n\nnoisy label": curve["q"],
+        "C, the network\n\npredicted class": curve["confusion"],
+        "Q C, both together\n\nnoisy label": curve["q"] @ curve["confusion"],
+    }
     rows = {
-        name: [(f"step {curve['step'][i]}" if name == "Q" else "", path[i]) for i in points]
+        name: [(f"step {curve['step'][i]}" if path is curve["q"] else "", path[i]) for i in points]
         for name, path in series.items()
     }
     figure = _grid(list(rows.items()), result.config["classes"])
-    title = f"{row['series']}, {row['panel']}, level {row['noise_level']:g}"
+    title = f"{row['series']}, {row['panel']}, level {row['noise_level']:g}, seed {row['seed']}"
     figure.suptitle(wrapped(title, 20 * len(points)), fontsize=9)
     return figure
+
+
+def number_unknown_names(figure: Figure) -> None:
+    """Puts each class's place, from 1, for its name if Matplotlib's font lacks a letter of any."""
+    font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
+    for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
+        names = [label.get_text() for label in axis.get_ticklabels()]
+        if not all(font.get_char_index(ord(letter)) for letter in "".join(names)):
+            axis.set_ticklabels([str(place + 1) for place in range(len(names))])
+
+
+def _width(name: str) -> int:
+    return sum(1 + (unicodedata.east_asian_width(letter) in "WF") for letter in name)
 
 
 def _first_seed(table: pd.DataFrame, result: SweepResult) -> pd.DataFrame:
@@ -83,12 +103,22 @@ def _evenly(items: Sequence, most: int) -> list:
 def _grid(rows: list[tuple[str, list[Cell]]], classes: Sequence[str]) -> Figure:
     columns = max(len(cells) for _, cells in rows)
     names = short_names(classes, _NAME_LETTERS) if len(classes) <= _MOST_NAMED_CLASSES else []
-    side, margin = max(1.75, 0.11 * len(names) + 0.3), 0.055 * max(map(len, names), default=0)
+    points = 8 if len(names) <= 10 else 6
+    side, margin = (
+        max(1.75, 0.11 * len(names) + 0.3),
+        points / 110 * max(map(_width, names), default=0),
+    )
     titles = sum(max(wrapped(x, _TITLE_LETTERS).count("\n") for x, _ in cells) for _, cells in rows)
     size = side * columns + 1.6 + margin, (side + 0.1) * len(rows) + 0.15 * titles + 0.6 + margin
     figure = Figure(size, layout="constrained")
     grid = figure.subplots(len(rows), columns, squeeze=False)
-    turn = 90 * any(len(name) > 1 for name in names)
+    turned: dict[str, Any] = {
+        "rotation": 90,
+        "rotation_mode": "anchor",
+        "ha": "right",
+        "va": "center",
+    }
+    turned = turned if any(len(name) > 1 for name in names) else {}
     for line, (label, cells) in zip(grid, rows, strict=True):
         for axes, (title, matrix) in zip(line, cells, strict=False):
             # The square root shows the small entries off the diagonal.
@@ -100,11 +130,11 @@ def _grid(rows: list[tuple[str, list[Cell]]], classes: Sequence[str]) -> Figure:
         for spare in line[len(cells) :]:
             spare.set_axis_off()
         line[0].set_ylabel(wrapped(label, _TITLE_LETTERS))
-        line[0].set_yticks(range(len(names)), names, fontsize=6)
+        line[0].set_yticks(range(len(names)), names, fontsize=points)
     for column in grid.T:
         axes = [axes for axes in column if axes.axison][-1]
         axes.set_xlabel("true class")
-        axes.set_xticks(range(len(names)), names, fontsize=6, rotation=turn)
+        axes.set_xticks(range(len(names)), names, fontsize=points, **turned)
     ticks = np.array([0, 0.01, 0.1, 0.25, 0.5, 1])
     bar = figure.colorbar(image, ax=grid, shrink=min(1, 2 / len(rows)), label="probability")
     bar.set_ticks(np.sqrt(ticks).tolist(), labels=[f"{tick:g}" for tick in ticks])

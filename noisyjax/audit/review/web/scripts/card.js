@@ -1,6 +1,9 @@
 // One example as the reader sees it: its picture, text or cells, its votes, and typical examples.
 import { NONE, SKIP } from "./decisions.js";
-import { data, element } from "./dom.js";
+import { $, data, element } from "./dom.js";
+
+const TABLE_PIXELS = 440;
+const FEWEST_LINES = 8; // A shorter table is not split.
 
 export const nameOf = (choice) =>
   ({ [NONE]: "none of these classes", [SKIP]: "skipped" })[
@@ -24,18 +27,35 @@ export function thumbnail(row) {
   );
 }
 
-function cellTable(row, groups) {
-  const all = [["this row", [row]], ...groups.map(([title, rows]) => [title, rows.slice(0, 2)])];
+// Tables that stand side by side where there is room. A blind card keeps the file's order.
+function cellTables(row, groups, blind) {
+  const order = (!blind && row.order) || [...data.columns.keys()];
+  const count = Math.max(Math.floor($("review-view").clientWidth / TABLE_PIXELS), 1);
+  const tables = row.text === undefined && order.length > FEWEST_LINES ? count : 1;
+  const examples = tables > 1 || count === 1 ? 1 : 2;
+  const all = [
+    ["this row", [row]],
+    ...groups.map(([name, rows]) => [name, rows.slice(0, examples)]),
+  ];
   const filled = all.filter(([, rows]) => rows.length);
-  const heads = filled.map(([title, rows]) => element("th", { colSpan: rows.length }, title));
-  const lines = data.columns.map((name, i) => {
+  const lines = order.map((i, rank) => {
     const cells = filled.flatMap(([, rows]) =>
       rows.map((shown) => element("td", { dir: "auto" }, shown.cells[i])),
     );
-    return element("tr", {}, element("th", {}, name), ...cells);
+    const className = !blind && rank < row.telling ? "telling" : "";
+    return element("tr", { className }, element("th", {}, data.columns[i]), ...cells);
   });
-  const top = element("tr", {}, element("th", {}, "column"), ...heads);
-  return element("table", { className: "words" }, top, ...lines);
+  const each = Array.from({ length: tables }, (_, place) => {
+    const heads = filled.map(([title, rows]) => element("th", { colSpan: rows.length }, title));
+    const top = element("tr", {}, element("th", {}, "column"), ...heads);
+    return element(
+      "table",
+      { className: "words" },
+      top,
+      ...lines.filter((_, i) => i % tables === place),
+    );
+  });
+  return element("div", { className: "cells" }, ...each);
 }
 
 function voteList(row) {
@@ -68,7 +88,7 @@ export function card(row, blind) {
   const own = [
     row.text !== undefined && element("blockquote", { dir: "auto" }, row.text),
     row.votes && voteList(row),
-    data.columns.length > 0 && cellTable(row, row.text === undefined ? groups : []),
+    data.columns.length > 0 && cellTables(row, row.text === undefined ? groups : [], blind),
   ].filter(Boolean);
   const parts = row.picture ? [element("div", { className: "subject" }, picture(row))] : [];
   if (own.length) parts.push(scrolling("The example", ...own));

@@ -103,7 +103,10 @@ function drawCard(row, decisions) {
   $("review-row").replaceChildren(
     ...(row ? caption(row, isBlind(), decisionHere(decisions, row)) : end),
   );
+  const cells = () => $("review-view").querySelector(".scroll:has(.cells):not(:has(blockquote))");
+  const top = cells()?.scrollTop;
   $("review-view").replaceChildren(...(row ? card(row, isBlind()) : []));
+  cells()?.scrollTo({ top });
   for (const name of ["other", "none", "skip", "next"]) $(`review-${name}`).disabled = !row;
   $("review-keep").disabled = !row || row.given < 0;
   $("review-accept").disabled = !row || isBlind();
