@@ -20,8 +20,8 @@ from typing import NamedTuple
 import jax
 from absl import app, flags
 
-from benchmarks import contenders
-from benchmarks.contenders import Task
+from benchmarks.peers import contenders
+from benchmarks.peers.contenders import Task
 from noisyjax.models.network import CONVOLUTIONS
 
 FLAGS = flags.FLAGS

@@ -16,9 +16,10 @@ import pandas as pd
 from absl import app, flags, logging
 
 import noisyjax
-from benchmarks import audit_cases, cleanlab_peer
+from benchmarks import audit_cases
 from benchmarks.audit_cases import Case
-from benchmarks.cleanlab_peer import Row
+from benchmarks.peers import cleanlab_peer
+from benchmarks.peers.cleanlab_peer import Row
 from noisyjax.audit.beliefs.crossfit import CrossFit
 from noisyjax.audit.scoring.calibration import Predictors, Z, share_interval
 from noisyjax.audit.scoring.evidence import pool_members, score_labels

@@ -19,7 +19,7 @@ from absl import app, flags, logging
 from sklearn.linear_model import LogisticRegression
 
 import noisyjax
-from benchmarks import cleanlab_peer
+from benchmarks.peers import cleanlab_peer
 from benchmarks.scaling import measure
 from noisyjax.data.encoders.pretrained import DEFAULT_ENCODER, DEFAULT_SIZE, Encoder
 from noisyjax.devices import local_devices

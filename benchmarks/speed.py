@@ -18,9 +18,9 @@ import jax
 import pandas as pd
 from absl import app, flags, logging
 
-from benchmarks import contenders, jax_peer
-from benchmarks.contenders import Contender, Task, seconds
 from benchmarks.flax_network import flops
+from benchmarks.peers import contenders, jax_peer
+from benchmarks.peers.contenders import Contender, Task, seconds
 from benchmarks.workload import NETWORKS
 from noisyjax.devices import local_devices
 

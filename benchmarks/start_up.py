@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 
-from benchmarks.contenders import seconds
+from benchmarks.peers.contenders import seconds
 
 _ROUNDS = 7
 _IMPORTS = "import jax, flax.linen, optax, os; os._exit(0)"

@@ -113,7 +113,7 @@ class Dataset:
             )
         given = {"y": (y, inputs), "y_clean": (y_clean, inputs), "y_test": (y_test, test)}
         labels = {
-            key: as_labels(f"{key} of {name}", values, len(rows))
+            key: as_labels(f"{key} of {name}", values, len(rows), len(inputs))
             for key, (values, rows) in given.items()
             if values is not None and rows is not None
         }

@@ -152,7 +152,7 @@ def test_a_crop_fills_with_black_and_an_own_augmentation_is_checked(blobs):
 
 def test_many_classes_need_no_matrix():
     y = np.arange(60_000) % 20_000
-    data = Dataset.from_arrays(np.arange(60_000.0)[:, None], y, np.zeros((9, 1)), y[:9])
+    data = Dataset.from_arrays(np.arange(60_000.0)[:, None], y, np.zeros((99, 1)), y[:99])
     grid = Grid(methods=["plain"], noise=["pair"], noise_levels=[0.3], seeds=[0])
     result = run_sweep(data, grid, Training(steps=1, batch_size=16, evaluations=1), progress=False)
     [run], rows = result.runs, result.noisy_labels(result.runs[0])

@@ -25,8 +25,11 @@ class Labels(NamedTuple):
     codes: np.ndarray  # [N], indices into them, or UNLABELLED.
 
 
-def as_labels(what: str, values: ArrayLike, rows: int) -> Labels:
-    """Checks a label for each row. None, NaN and empty text stand for no label."""
+def as_labels(what: str, values: ArrayLike, rows: int, training_rows: int) -> Labels:
+    """Checks a label for each row. None, NaN and empty text stand for no label.
+
+    A small test split may have one row to a class, so the `training_rows` count too.
+    """
     y = np.asarray(values, object if isinstance(values, list | tuple) else None)
     if y.ndim == 2 and y.shape[1] == 1:
         y = y[:, 0]
@@ -45,7 +48,7 @@ def as_labels(what: str, values: ArrayLike, rows: int) -> Labels:
     if not classes:
         raise InputError(f"{what} is empty in every row.")
     fractional = any(isinstance(value, float) for value in classes)
-    check_discrete(what, classes, rows, fractional)
+    check_discrete(what, classes, max(rows, training_rows), fractional)
     return Labels(classes, _renumber(codes, found, classes))
 
 

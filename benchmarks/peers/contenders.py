@@ -77,7 +77,7 @@ def pytorch(
     sizes = (task.batch_size, task.models // processes, task.steps, threads)
     device = "cpu" if jax.default_backend() == "cpu" else "cuda"
     arguments = [style, task.network, device, task.precision, *map(str, sizes)]
-    command = [sys.executable, "-m", "benchmarks.torch_peer", *arguments]
+    command = [sys.executable, "-m", "benchmarks.peers.torch_peer", *arguments]
     pipes = []
     for _ in range(processes):
         worker = subprocess.Popen(

@@ -7,8 +7,8 @@ import jax
 import optax
 from jax import Array
 
-from benchmarks.contenders import Contender, Task
 from benchmarks.flax_network import Plain
+from benchmarks.peers.contenders import Contender, Task
 from benchmarks.workload import CLASSES, NETWORKS, ROWS
 
 

@@ -1,0 +1,1 @@
+"""What noisyjax is measured beside."""
