@@ -68,9 +68,8 @@ def make_files():
         save_photo(Path(f"photos/kind{row % 3}/{row}.png"), row % 3, row)
     save_photo(Path("new_photos/new.png"), 0, 99)
     pixels = np.random.default_rng(0).integers(256, size=(100, 32, 32, 3), dtype=np.uint8)
-    np.savez(
-        "cifar10.npz", x=pixels, y_train=(ten := np.arange(100) % 10), worst=ten, aggregate=ten
-    )
+    ten, given = np.arange(100) % 10, (np.arange(100) + (np.arange(100) < 10)) % 10
+    np.savez("cifar10.npz", x=pixels, y_train=ten, worst=given, aggregate=given)
     names = {"frame": frame, "X": x, "X_new": x, "y": y, "labels": y, "pred_probs": p}
     return names | {c.__name__: c for c in (RandomForestClassifier, LogisticRegression)}
 
@@ -114,7 +113,9 @@ def run_command(module, words):
         f"{x.split('=')[0]}={SMALLER[x.split('=')[0]]}" if x.split("=")[0] in SMALLER else x
         for x in words
     ]
-    if "--verified" in values:  # As the reader would, check a few rows.
+    if "--verified" in values:  # As the reader would, audit first and check a few rows.
+        if not Path(values["--out"]).exists():
+            run_command(module, [x for x in words if not x.startswith(("--verified", "--save"))])
         rows = pd.read_csv(f"{values['--out']}/labels.csv").head(3)
         path = Path(values["--verified"]).expanduser()
         path.parent.mkdir(exist_ok=True)

@@ -111,7 +111,7 @@ def test_channels_may_come_first():
         ({"x": X, "y": Y, "x_train": X, "X_train": X, "y_test": Y}, "no array x_test"),
         ({"x": X, "y": Y, "x_test": X[:, :3], "y_test": Y}, r"test rows of shape \(3,\)"),
         ({"x": X, "y": Y, "x_test": X, "y_test": Y + 2}, "shares no class"),
-        ({"x": np.zeros(4002), "y": np.arange(4002) // 2}, "2,001 classes, past the limit"),
+        ({"x": np.zeros(200_002), "y": np.arange(200_002) // 2}, "100,001 classes, past the"),
     ],
 )
 def test_bad_archives_are_refused(tmp_path, arrays, message):

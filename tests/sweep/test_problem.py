@@ -66,7 +66,7 @@ def test_without_clean_labels_accuracy_is_scored_through_q():
     given = np.where(np.random.default_rng(7).random(3000) < 0.3, (y + 1) % 3, y)
     result = run_sweep(Dataset.from_arrays(x, given, noisy=True), Grid(seeds=[0]), progress=False)
     table = result.table()
-    assert table[["method", "noise_level"]].to_numpy().tolist() == [["plain", 0], ["counted_q", 0]]
+    assert table[["method", "noise_level"]].to_numpy().tolist() == [["plain", 0], ["posterior_q", 0]]
     assert table["test_accuracy"].between(0.64, 0.76).all()
     assert table[["realised_noise", "q_error"]].isna().all(axis=None)
     assert set(table["test_labels"]) == {"noisy"}
@@ -82,7 +82,7 @@ def test_a_method_is_not_repeated_over_what_it_ignores():
         penalty=[None, 1],
         train_size=[0, 50],
     )
-    specs = expand(grid, ["uniform"], Training(), 10, lambda train, clean: (train, 20))
+    specs = expand(grid, ["uniform"], Training(), 10, lambda train, clean, _: (train, 20))
     assert len(specs) == 1 + 2 * (1 + 3 + 2)
     assert {spec.penalty for spec in specs if spec.method == "learned_q"} == {0.07, 1}
 

@@ -122,14 +122,14 @@ class OneConvolution(nn.Module):
         return nn.Conv(3, (3, 3))(x).mean((1, 2))
 
 
-def test_the_fastest_way_is_timed_once_and_kept_by_a_resumed_run(monkeypatch, tmp_path, no_plots):
+def test_the_fastest_algorithm_is_timed_once_and_kept_by_a_resumed_run(monkeypatch, tmp_path, no_plots):
     monkeypatch.setattr(convolutions, "is_cpu", lambda _: False)
     measure, times, chosen = convolutions._seconds, [2.0, 1.0, 3.0], []
     monkeypatch.setattr(convolutions, "_seconds", lambda *x: 0 < measure(*x) < 60 and times.pop(0))
     advance = waves.Wave.advance
 
     def stop_half_way(wave, until, progress):
-        chosen.append(wave._way)
+        chosen.append(wave._convolutions)
         advance(wave, until, progress)
         if until == 4:
             raise KeyboardInterrupt

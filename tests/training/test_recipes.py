@@ -107,15 +107,16 @@ def test_the_latex_table():
         {
             "series": ["a_b"] * 2 + ["50% & up"] * 2 + ["known (oracle)"],
             "oracle": [0, 0, 0, 0, 1],
-            "score": [0.5, 0.7, 0.1, 0.1, 0.9],
+            "seed": [0, 1, 0, 1, 0],
+            "test_accuracy": [0.5, 0.7, 0.1, 0.3, 0.9],
         }
     ).assign(panel="pair noise", noise_level=0.4)
-    assert latex_table(table, "score").splitlines()[2:8] == [
-        r" & \multicolumn{1}{c}{pair noise} \\",
+    assert latex_table(table, ["test_accuracy"]).splitlines()[2:8] == [
+        r" & pair noise \\",
         r"Method & 0.4 \\",
         r"\midrule",
         r"a\_b & $\mathbf{60.00} \pm 14.14$ \\",
-        r"50\% \& up & $10.00 \pm 0.00$ \\",
+        r"50\% \& up & $20.00 \pm 14.14$ \\",
         r"known (oracle) & $90.00$ \\",
     ]
 
