@@ -3,7 +3,8 @@
 from noisyjax.audit.audit import run_audit
 from noisyjax.audit.audit_result import AuditResult
 from noisyjax.core.ambiguity import Ambiguity
-from noisyjax.core.counts import fit_q, posterior, q_error, shrunk_q
+from noisyjax.core.blending import mixup_share
+from noisyjax.core.counts import fit_q, label_counts, posterior, q_error, shrunk_q
 from noisyjax.core.losses import elr_loss, gce_loss, q_loss, top_down_loss
 from noisyjax.core.selection import selection_scores
 from noisyjax.core.solve import Estimate, Solution, estimate_q, solve_r
@@ -62,9 +63,11 @@ __all__ = [
     "fit",
     "fit_q",
     "gce_loss",
+    "label_counts",
     "load_dataset",
     "load_model",
     "load_results",
+    "mixup_share",
     "posterior",
     "q_error",
     "q_loss",

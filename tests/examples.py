@@ -23,6 +23,7 @@ from sklearn.linear_model import LogisticRegression
 import noisyjax
 from experiments import shared_flags  # noqa: F401  Two of the commands share its flags.
 from noisyjax.audit.beliefs import crossfit
+from noisyjax.data import reading
 from noisyjax.data.encoders import images, text
 from noisyjax.models.networks.architectures import ARCHITECTURES
 from noisyjax.sweep.report import sweep_files
@@ -75,9 +76,12 @@ def make_files():
 
 
 def shrink():
-    """No figures and no trees, and tiny stand-ins for the large networks."""
+    """No figures and no trees, and tiny stand-ins for the digits and the large networks."""
     job.count_steps, sweep_files._plots = lambda *_: 2, lambda *_: []
     crossfit.default_estimators = lambda *_: []
+    with np.load(reading._EMBEDDED["mnist_sample"]) as digits:
+        np.savez("digits.npz", **{name: digits[name][:400] for name in digits})
+    reading._EMBEDDED["mnist_sample"] = Path("digits.npz")
     encoder = images.Encoder
     images.Encoder = lambda *_: encoder(str(TINY_ENCODER), 14)
     text.DEFAULT_TEXT_ENCODER = str(TINY_ENCODER.with_name("bert"))

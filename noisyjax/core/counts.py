@@ -19,8 +19,26 @@ def pair_counts(rows: Array, columns: Array, classes: int, weights: Array | floa
 
 
 def label_counts(labels: Array, beliefs: Array) -> Array:
-    """[K, K]: for each label, the sum of its rows' `beliefs` [B, K] about their true class."""
-    return jax.ops.segment_sum(beliefs, labels, beliefs.shape[-1])
+    """For each label, the sum of its rows' beliefs about their true class.
+
+    An accelerator's scatter adds in no fixed order, so there this is a product, which repeats.
+
+    Args:
+        labels: [B], the noisy labels.
+        beliefs: [B, K].
+
+    Returns:
+        [K, K], of (noisy label, true class).
+
+    >>> print(label_counts(jnp.array([0, 0]), jnp.array([[1.0, 0.0], [0.5, 0.5]])))
+    [[1.5 0.5]
+     [0.  0. ]]
+    """
+    classes = beliefs.shape[-1]
+    return jax.lax.platform_dependent(
+        cpu=lambda: jax.ops.segment_sum(beliefs, labels, classes),
+        default=lambda: jnp.matmul(jax.nn.one_hot(labels, classes).T, beliefs, precision="highest"),
+    )
 
 
 def normalise_columns(counts: Array) -> Array:

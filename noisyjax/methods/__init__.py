@@ -46,4 +46,4 @@ METHODS: dict[str, type[Method]] = {
 INSPECTED = (Reweight,)
 
 # Raise a method's revision from 1 when equal settings come to train differently.
-REVISIONS = dict.fromkeys(["counted_q", "learned_q", "sce", "volminnet", "dividemix"], 2)
+REVISIONS = dict.fromkeys(["counted_q", "learned_q", "sce", "mixup", "volminnet", "dividemix"], 2)

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol
 
+import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
@@ -88,6 +89,16 @@ class Batch(NamedTuple):
     def clean(self) -> CleanBatch:
         """A batch of the run's trusted rows. It is drawn only for a method that reads it."""
         return self.draw_clean()
+
+    @property
+    def slots(self) -> Array:
+        """[B]: where to write each row's state, as in `state.at[batch.slots].set(values)`.
+
+        A row may come twice where two epochs meet, and a GPU would keep either write. So these are
+        the `rows`, with the earlier visit out of range, where JAX drops it.
+        """
+        comes_again = jnp.triu(self.rows[:, None] == self.rows[None], 1).any(1)
+        return jnp.where(comes_again, self.run.rows, self.rows)
 
     @property
     def epoch(self) -> Array:

@@ -121,6 +121,7 @@ class _Trainer:
         draws = [job.draw(run, scored) for run in runs]
         each = list(zip(runs, draws, self._prepare(runs, draws), strict=True))
         wave = self.engine.start(plan, [job.lane(plan, *x) for x in each], size)
+        each = each[: wave.count]
         watches = [
             job.watch(x, draw, functools.partial(self.on_evaluation, x)) for x, draw, _ in each
         ]

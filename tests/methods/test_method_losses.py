@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.stats
 from scipy.special import log_softmax, softmax
 from scipy.stats import norm
 from sklearn.neighbors import KNeighborsClassifier
 
-from noisyjax import CleanBatch, Guard
+from noisyjax import CleanBatch, Guard, mixup_share
 from noisyjax.methods import (
     CoTeaching,
     DivideMix,
@@ -79,8 +80,20 @@ def test_sce():
 
 def blend(key, alpha, rows):
     share_key, order_key = jax.random.split(key)
-    share = float(jax.random.beta(share_key, alpha, alpha))
+    share = float(mixup_share(share_key, alpha))
     return share, np.asarray(jax.random.permutation(order_key, rows))
+
+
+@pytest.mark.parametrize("alpha", [0.3, 1, 4])
+def test_mixups_share_has_the_beta_distribution(alpha):
+    shares = jax.vmap(mixup_share, (0, None))(jax.random.split(jax.random.key(0), 20_000), alpha)
+    assert scipy.stats.kstest(shares, scipy.stats.beta(alpha, alpha).cdf).statistic < 0.012
+
+
+def test_a_row_that_comes_twice_is_written_once():
+    batch = batch_of(X[:4], Y[:4], 3, rows=5)._replace(rows=jnp.array([3, 1, 3, 4]))
+    assert batch.slots.tolist() == [5, 1, 3, 4]
+    assert jnp.zeros(5).at[batch.slots].add(jnp.arange(1.0, 5)).tolist() == [0, 2, 0, 3, 4]
 
 
 def test_mixup():

@@ -66,7 +66,10 @@ def test_without_clean_labels_accuracy_is_scored_through_q():
     given = np.where(np.random.default_rng(7).random(3000) < 0.3, (y + 1) % 3, y)
     result = run_sweep(Dataset.from_arrays(x, given, noisy=True), Grid(seeds=[0]), progress=False)
     table = result.table()
-    assert table[["method", "noise_level"]].to_numpy().tolist() == [["plain", 0], ["posterior_q", 0]]
+    assert table[["method", "noise_level"]].to_numpy().tolist() == [
+        ["plain", 0],
+        ["posterior_q", 0],
+    ]
     assert table["test_accuracy"].between(0.64, 0.76).all()
     assert table[["realised_noise", "q_error"]].isna().all(axis=None)
     assert set(table["test_labels"]) == {"noisy"}

@@ -1,6 +1,7 @@
 """The path that a GPU or a TPU takes, forced on whatever device is here."""
 
 import dataclasses
+import re
 import types
 
 import flax.linen as nn
@@ -8,7 +9,9 @@ import jax
 import numpy as np
 import pytest
 
-from noisyjax import Dataset, Grid, Training, run_sweep
+from noisyjax import Dataset, Grid, Run, Training, fit, label_counts, run_sweep
+from noisyjax.methods import METHODS
+from noisyjax.methods.correction.learned_q import project_columns
 from noisyjax.models.network import in_precision, with_convolutions
 from noisyjax.models.networks.architectures import ARCHITECTURES
 from noisyjax.models.wrapping import as_network
@@ -43,18 +46,19 @@ def test_the_accelerators_layers_and_bfloat16_train_alike(monkeypatch):
     np.testing.assert_allclose(losses("bfloat16", "xla"), expected, rtol=0.03)
 
 
-def training_step(precision, way="xla"):
+def training_step(precision, way="xla", method="counted_q", model=None):
     """The wave's training program, and arguments for it."""
-    options = {"model": small_cnn(), "steps": 10, "batch_size": 16, "precision": precision}
-    plan, inputs, lane = one_run("counted_q", *make_pictures(), **options)
+    options = {"model": model or small_cnn(), "steps": 10, "batch_size": 16, "precision": precision}
+    plan, inputs, lane = one_run(method, *make_pictures(), trusted=30, **options)
     lanes, positions = (
         jax.tree.map(lambda leaf: np.stack([leaf] * 4), lane),
         np.zeros((4, 10, 16), np.int32),
     )
     state = jax.eval_shape(jax.vmap(lambda lane: first_state(plan, inputs, lane)), lanes)
     plan = dataclasses.replace(plan, network=with_convolutions(plan.network, way))
-    train = batched_training(plan, sizing.choose_mesh(4, 1, 2), 2)
-    return train, (inputs, (0, 10), lanes, state, one.BatchIndices(positions, positions))
+    train = batched_training(plan, sizing.choose_mesh(4, 1, 2), 2, True)
+    indices = one.BatchIndices(positions, positions, one.BatchIndices(positions, positions))
+    return train, (inputs, (0, 10), lanes, state, indices)
 
 
 @pytest.mark.parametrize(
@@ -67,6 +71,51 @@ def test_the_step_lowers_for_accelerators(monkeypatch, precision, way):
     text = jax.export.export(train, platforms=["cuda", "tpu"])(*arguments).mlir_module()
     assert ("stablehlo.convolution" in text) == (way == "xla") and "callback" not in text
     assert ("bf16" in text) == (precision == "bfloat16")
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_on_a_gpu_every_loop_has_a_known_length_and_none_calls_the_host(method):
+    train, arguments = training_step("float32", method=method, model="mlp")
+    text = jax.export.export(train, platforms=["cuda"])(*arguments).mlir_module()
+    conditions = re.findall(r"\bcond \{\n(.*?)\} do", text, re.S)
+    assert len(conditions) == text.count("stablehlo.while") > 0 and "callback" not in text
+    for condition in conditions:
+        [bound] = re.findall(r"compare +LT, %iterArg\w*, (%\w+)", condition)
+        assert f"{bound} = stablehlo.constant" in text
+        assert {*re.findall(r"stablehlo\.(\w+)", condition)} <= {"constant", "compare", "return"}
+
+
+def test_an_accelerator_runs_ahead_of_its_checks_and_trains_alike(monkeypatch, blobs):
+    """The second run diverges. Stops are 135 or 136 steps apart, so single steps are left over."""
+
+    def train():
+        runs = [Run("plain"), Run("plain", learning_rate=1e30)]
+        return fit(blobs, runs, Training(steps=271, evaluations=2), wave_width=1, progress=False)
+
+    expected, events, send, get = train(), [], waves.Wave._train, jax.device_get
+    for module in (waves, sizing):
+        monkeypatch.setattr(module, "is_cpu", lambda _: False)
+    monkeypatch.setattr(waves.Wave, "_train", lambda *x: events.append(x[1]) or send(*x))
+    monkeypatch.setattr(jax, "device_get", lambda x: events.append(type(x)) or get(x))
+    good, bad = train()
+    np.testing.assert_allclose(good.curve["train_loss"], expected[0].curve["train_loss"], 1e-4)
+    assert bad.status == expected[1].status != "ok"
+    assert events[:3] == [range(67), range(67, 134), one.Report]
+    assert {len(x) for x in events if isinstance(x, range)} == {67, 1}
+
+
+def test_an_accelerators_counts_and_projection_are_the_cpus(monkeypatch):
+    random = np.random.default_rng(0)
+    labels, beliefs, matrix = (
+        random.integers(4, size=9),
+        random.random((9, 4)),
+        random.random((4, 4)),
+    )
+    expected = label_counts(labels, beliefs), project_columns(matrix)
+    monkeypatch.setattr(jax.lax, "platform_dependent", lambda *x, cpu, default: default(*x))
+    np.testing.assert_allclose(
+        (label_counts(labels, beliefs), project_columns(matrix)), expected, atol=1e-6
+    )
 
 
 def test_the_cpus_layers_take_bfloat16_and_return_float32():
@@ -122,7 +171,9 @@ class OneConvolution(nn.Module):
         return nn.Conv(3, (3, 3))(x).mean((1, 2))
 
 
-def test_the_fastest_algorithm_is_timed_once_and_kept_by_a_resumed_run(monkeypatch, tmp_path, no_plots):
+def test_the_fastest_algorithm_is_timed_once_and_kept_by_a_resumed_run(
+    monkeypatch, tmp_path, no_plots
+):
     monkeypatch.setattr(convolutions, "is_cpu", lambda _: False)
     measure, times, chosen = convolutions._seconds, [2.0, 1.0, 3.0], []
     monkeypatch.setattr(convolutions, "_seconds", lambda *x: 0 < measure(*x) < 60 and times.pop(0))

@@ -46,11 +46,11 @@ def chunks(monkeypatch):
 
     seen, offer = Chunks(), Checkpoints.offer
 
-    def watched(self, wave, step, snapshot):
+    def watched(self, step, snapshots):
         if len(seen) in seen.stops:
             signal.raise_signal(signal.SIGTERM)
         seen.append(step)
-        offer(self, wave, step, snapshot)
+        offer(self, step, snapshots)
 
     monkeypatch.setattr(Checkpoints, "offer", watched)
     return seen
@@ -62,15 +62,29 @@ def sweep(data, out, **options):
 
 def test_a_stopped_sweep_goes_on_inside_its_runs(blobs, undisturbed, tmp_path, chunks):
     chunks.stops = (4, 8)
-    for step, finished in (("428", 0), ("128", 2)):
+    for step, finished in ((["428"] * 2, 0), (["128"], 2)):
         with pytest.raises(Stopped):
             sweep(blobs, tmp_path)
-        assert [path.stem for path in tmp_path.glob("checkpoints/*/*")] == [step]
+        assert [path.stem for path in tmp_path.glob("checkpoints/*/*")] == step
         assert len(list(tmp_path.glob("runs/*"))) == finished
     assert_same_runs(sweep(blobs, tmp_path), undisturbed)
     assert chunks == [0, 128, 256, 300, 428, 428, 556, 0, 128, 128, 256, 300, 428, 556]
     assert not (tmp_path / "checkpoints").exists()
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+
+
+@pytest.mark.parametrize(("before", "after", "again"), [(1, 2, [556, 0]), (2, 1, [556, 556])])
+def test_a_sweep_goes_on_at_another_width(
+    blobs, undisturbed, tmp_path, chunks, before, after, again
+):
+    """Two runs are saved at the first width, and all three at the second."""
+    resume = functools.partial(run_sweep, blobs, GRID, LONG, out=tmp_path, progress=False)
+    chunks.stops = (5,)
+    with pytest.raises(Stopped):
+        resume(wave_width=before)
+    for ours, theirs in zip(resume(wave_width=after).runs, undisturbed.runs, strict=True):
+        np.testing.assert_allclose(ours.curve["train_loss"], theirs.curve["train_loss"], 1e-3)
+    assert chunks[6:8] == again and not (tmp_path / "checkpoints").exists()
 
 
 @pytest.mark.parametrize("method", ["sop", "dividemix"])
@@ -93,8 +107,8 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(
     chunks.stops = (2,)
     with pytest.raises(Stopped):
         sweep(blobs, tmp_path, checkpoint_seconds=0)
-    [latest] = tmp_path.glob("checkpoints/*/256.npz")
-    latest.write_bytes(latest.read_bytes()[:-100])
+    for latest in tmp_path.glob("checkpoints/*/256.npz"):
+        latest.write_bytes(latest.read_bytes()[:-100])
     assert_same_runs(sweep(blobs, tmp_path), undisturbed)
     assert chunks[3] == 128 and "is damaged" in caplog.text
 
@@ -126,7 +140,7 @@ def test_a_full_disk_gets_a_message_and_keeps_earlier_work(blobs, tmp_path, chun
     monkeypatch.setattr(np, "savez", full)
     with pytest.raises(InputError, match=r"No space left.*Earlier work is kept"):
         sweep(blobs, tmp_path, checkpoint_seconds=0)
-    assert [path.name for path in tmp_path.glob("checkpoints/*/*")] == ["128.npz"]
+    assert [path.name for path in tmp_path.glob("checkpoints/*/*")] == ["128.npz"] * 2
 
 
 def test_a_stopped_audit_goes_on(tmp_path, chunks):

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import jax
 import numpy as np
 import safetensors.numpy
 
@@ -19,6 +20,11 @@ class ModelFiles(NamedTuple):
     name: str
     paths: list[Path]
     digests: list[str]
+
+    @property
+    def cache_key(self) -> str:
+        """An accelerator multiplies in fewer bits than a CPU, so its embeddings are kept apart."""
+        return "-".join([*self.digests, jax.default_backend()]).removesuffix("-cpu")
 
     def weights(self, prefix: str) -> Mapping[str, np.ndarray]:
         """As float32, by their names without the prefix that a model with a head gives them."""

@@ -31,7 +31,7 @@ class Encoder:
     def __init__(self, name: str, size: int) -> None:
         self._files = files = find_files(name, _FILES, "train from pixels")
         self.encoding = Encoding(files.name, size, files.digests[-1])
-        self.cache_name = "-".join(["embeddings", str(_RECIPE), str(size), *files.digests])
+        self.cache_name = "-".join(["embeddings", str(_RECIPE), str(size), files.cache_key])
 
     def compile(self) -> tuple[Callable[[np.ndarray], Array], int]:
         """A function from uint8 [B, S, S, 3] to [B, D] that uses all devices, and its B."""

@@ -70,7 +70,7 @@ def encode_texts(
         return Encoded(_hashed(texts, size), Encoding(NO_ENCODER, size, ""), cut)
     files = find_files(encoder, _FILES, "use the text's own n-grams")
     keys = [hashlib.sha256(text.encode(errors="replace")).digest() for text in texts]
-    with open_cache("texts", "-".join([str(_RECIPE), str(size), *files.digests])) as cache:
+    with open_cache("texts", "-".join([str(_RECIPE), str(size), files.cache_key])) as cache:
         new = {key: text for key, text in zip(keys, texts, strict=True) if cache.get(key) is None}
         waiting = list(new)
         with progress_bar(f"encoding {len(new):,} texts", len(new), progress and bool(new)) as bar:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from noisyjax.core.counts import fit_q, posterior, shrunk_q
+from noisyjax.core.counts import fit_q, label_counts, posterior, shrunk_q
 from noisyjax.core.losses import q_loss
 from noisyjax.methods.base import Batch, Method, RunInfo, TrainingModel
 from noisyjax.methods.guard import Guard
@@ -94,7 +94,7 @@ def _count(state: _State, batch: Batch, logits: Array, progress: Array) -> Array
     soft = posterior(jax.nn.softmax(logits), batch.labels, state.q)
     votes = jnp.where(progress < _SOFTEN, hard, soft) * ~batch.trusted[:, None]
     lifetime = max(_MEMORY * run.steps, _ROWS_PER_CLASS * run.classes / run.batch_size, 1)
-    return (1 - 1 / lifetime) * state.counts + jax.ops.segment_sum(votes, batch.labels, run.classes)
+    return (1 - 1 / lifetime) * state.counts + label_counts(batch.labels, votes)
 
 
 def _anchored(q: Array, progress: Array, released: Array, share: Array | float) -> Array:

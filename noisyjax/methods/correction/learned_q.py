@@ -5,9 +5,10 @@ from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 
-from noisyjax.core.counts import fit_q
+from noisyjax.core.counts import fit_q, label_counts
 from noisyjax.core.losses import q_loss
 from noisyjax.errors import InputError
 from noisyjax.methods.base import Batch, Method, RunInfo, TrainingModel
@@ -96,7 +97,7 @@ class LearnedQ(Method):
         (q, release, guard), run, noisy = state, batch.run, ~batch.trusted
         since = _since(release, batch)
         likelihood = jnp.maximum(jnp.sum(q[batch.labels] * p, -1, keepdims=True), _MIN_LIKELIHOOD)
-        misfit = -jax.ops.segment_sum(p / likelihood * noisy[:, None], batch.labels, len(q))
+        misfit = -label_counts(batch.labels, p / likelihood * noisy[:, None])
         size = jnp.eye(len(q)) if self.penalty_kind == "trace" else q
         kept = (jnp.diag(q) > jnp.diag(guard.q))[None]
         penalty = PENALTY_TIMES_CLASSES / len(q) if self.penalty is None else self.penalty
@@ -108,11 +109,17 @@ class LearnedQ(Method):
 
 
 def project_columns(matrix: Array) -> Array:
-    """The nearest matrix whose columns lie on the simplex, by Michelot's method (1986).
+    """The nearest matrix whose columns lie on the simplex.
 
-    Each column's threshold rises to its exact value in a few passes. Optax's projection sorts,
-    which with hundreds of classes costs far more than the rest of a step.
+    Optax's projection sorts, which on a CPU with hundreds of classes costs far more than the rest
+    of a step. On an accelerator, a loop of unknown length would wait for the host.
     """
+    by_sorting = jax.vmap(optax.projections.projection_simplex, 1, 1)
+    return jax.lax.platform_dependent(matrix, cpu=_by_michelot, default=by_sorting)
+
+
+def _by_michelot(matrix: Array) -> Array:
+    """Each column's threshold rises to its exact value in a few passes (Michelot 1986)."""
 
     def rise(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         threshold, _ = carry

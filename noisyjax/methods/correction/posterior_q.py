@@ -78,7 +78,7 @@ class PosteriorQ(Method):
         losses = -(_blended(targets, shares) * jax.nn.log_softmax(logits)).sum(-1)
 
         q = jnp.where((progress >= _RELEASE) | guard.memorised, guard.q, state.q)
-        teachers = state.teacher.at[batch.rows].set(teacher)
+        teachers = state.teacher.at[batch.slots].set(teacher)
         return jnp.where(held, 0, losses), _State(q, guard, teachers, prior)
 
     def transition_matrix(self, state: _State, params: object) -> Array:

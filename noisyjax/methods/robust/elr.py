@@ -30,6 +30,6 @@ class Elr(Method):
     def objective(self, model: TrainingModel, state: Array, batch: Batch) -> tuple[Array, Array]:
         logits = model(batch.x)
         targets = self.momentum * state[batch.rows] + (1 - self.momentum) * jax.nn.softmax(logits)
-        return elr_loss(logits, batch.labels, targets, self.weight), state.at[batch.rows].set(
+        return elr_loss(logits, batch.labels, targets, self.weight), state.at[batch.slots].set(
             targets
         )

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from noisyjax.core.blending import mixup_share
 from noisyjax.core.losses import elr_loss
 from noisyjax.errors import InputError
 from noisyjax.methods.base import Batch, Method, RunInfo, TrainingModel
@@ -54,7 +55,7 @@ class ElrPlus(Method):
 
         def losses(network: int, key: Array) -> Array:
             share_key, order_key = jax.random.split(key)
-            share = jax.random.beta(share_key, self.alpha, self.alpha)
+            share = mixup_share(share_key, self.alpha)
             share = jnp.maximum(share, 1 - share)
             other = jax.random.permutation(order_key, len(batch.x))
             x, own = (share * z + (1 - share) * z[other] for z in (batch.x, targets[network]))
@@ -65,4 +66,4 @@ class ElrPlus(Method):
             return share * mine + (1 - share) * theirs
 
         both = jnp.stack([losses(*pair) for pair in enumerate(jax.random.split(batch.key))])
-        return both, _State(state.targets.at[:, batch.rows].set(targets), averages)
+        return both, _State(state.targets.at[:, batch.slots].set(targets), averages)

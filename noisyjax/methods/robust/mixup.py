@@ -6,6 +6,7 @@ from typing import Any
 import jax
 from jax import Array
 
+from noisyjax.core.blending import mixup_share
 from noisyjax.errors import InputError
 from noisyjax.methods.base import Batch, Method, TrainingModel
 
@@ -22,7 +23,7 @@ class Mixup(Method):
 
     def objective(self, model: TrainingModel, state: Any, batch: Batch) -> tuple[Array, Any]:
         share_key, order_key = jax.random.split(batch.key)
-        share = jax.random.beta(share_key, self.alpha, self.alpha)
+        share = mixup_share(share_key, self.alpha)
         other = jax.random.permutation(order_key, len(batch.x))
         logits = model(share * batch.x + (1 - share) * batch.x[other])
         own, theirs = (self.loss(logits, labels) for labels in (batch.labels, batch.labels[other]))

@@ -65,7 +65,7 @@ class CoTeaching(Method):
             candidates &= ~held
         count = jnp.maximum(jnp.floor((1 - dropped) * candidates.sum()), 1)
         kept = candidates[None] & (_rank(jnp.where(candidates[None], losses, jnp.inf)) < count)
-        state = _State(rate, state.kept.at[:, batch.rows].set(kept | batch.trusted[None]))
+        state = _State(rate, state.kept.at[:, batch.slots].set(kept | batch.trusted[None]))
         return jnp.where(kept[::-1], losses * (~batch.trusted).sum() / count, 0), state
 
     def metrics(

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from noisyjax.core.blending import mixup_share
 from noisyjax.core.selection import selection_scores
 from noisyjax.errors import InputError
 from noisyjax.methods.base import Batch, Method, RunInfo, TrainingModel
@@ -78,7 +79,7 @@ class DivideMix(Method):
             targets = jnp.tile(targets / targets.sum(-1, keepdims=True), (2, 1))
 
             share_key, order_key = jax.random.split(keys[network])
-            share = jax.random.beta(share_key, self.alpha, self.alpha)
+            share = mixup_share(share_key, self.alpha)
             share = jnp.where(warming, 1, jnp.maximum(share, 1 - share))
             other = jax.random.permutation(order_key, len(x))
             log_p = jax.nn.log_softmax(model(share * x + (1 - share) * x[other], network))

@@ -30,7 +30,7 @@ class Reweight(Method):
 
         gains = jnp.maximum(-jax.grad(loss_ahead)(jnp.zeros(len(batch.x))), 0) * ~batch.trusted
         shares = gains * (~batch.trusted).sum() / jnp.where(gains.any(), gains.sum(), 1)
-        kept = state.at[batch.rows].set((gains > 0) | batch.trusted)
+        kept = state.at[batch.slots].set((gains > 0) | batch.trusted)
         return shares * self.loss(model(batch.x), batch.labels), kept
 
     def metrics(

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from noisyjax.core.blending import mixup_share
 from noisyjax.core.selection import selection_scores
 from noisyjax.errors import InputError
 from noisyjax.methods.base import Batch, Method, RunInfo, TrainingModel
@@ -61,12 +62,12 @@ class Ssr(Method):
 
         share_key, partner_key = jax.random.split(batch.key)
         weights = kept / jnp.maximum((label * kept[:, None]).sum(0), 1)[labels]
-        share = jax.random.beta(share_key, self.alpha, self.alpha)
+        share = mixup_share(share_key, self.alpha)
         share = jnp.maximum(share, 1 - share)
         other = jax.random.choice(partner_key, len(kept), kept.shape, p=weights)
         x, targets = (share * z + (1 - share) * z[other] for z in (batch.x, label))
         losses = -(targets * jax.nn.log_softmax(model(x))).sum(-1)
-        by_row = state.labels.at[batch.rows].set(labels), state.kept.at[batch.rows].set(kept)
+        by_row = state.labels.at[batch.slots].set(labels), state.kept.at[batch.slots].set(kept)
         return losses * weights / (weights.mean() + 1e-12), _State(pool, votes, *by_row)
 
     def metrics(

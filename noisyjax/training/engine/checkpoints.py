@@ -1,11 +1,11 @@
-"""Unfinished waves on disk, and stopping cleanly on a signal."""
+"""Unfinished runs on disk, and stopping cleanly on a signal."""
 
 import contextlib
 import shutil
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -29,12 +29,12 @@ class Stopped(KeyboardInterrupt):
 
 
 class Checkpoints:
-    """Keeps each wave's snapshots in `checkpoints/<wave>/<step>.npz` of a result folder."""
+    """Keeps each run's snapshots in `checkpoints/<run>/<step>.npz` of a result folder."""
 
     def __init__(self, folder: Path, seconds: float) -> None:
         self._folder, self._root, self._seconds = folder, folder / "checkpoints", seconds
         self._last, self._signal = time.monotonic(), 0
-        self._waves: set[str] = set()
+        self.finished: set[str] = set()
 
     @contextlib.contextmanager
     def catching_signals(self) -> Iterator[None]:
@@ -58,20 +58,20 @@ class Checkpoints:
             put_back()
         self.stop_if_asked()
 
-    def offer(self, wave: str, step: int, snapshot: Callable[[], Snapshot]) -> None:
-        """Saves the snapshot if one is due, and then stops if a signal has come."""
-        due = self._signal or time.monotonic() - self._last >= self._seconds
-        if due and step and not (path := self._root / wave / f"{step}.npz").exists():
-            write_archive(path, CHECKPOINT, {}, snapshot(), compress=False)
-            for older in self._saved(wave)[_KEPT:]:
-                older.unlink()
+    def offer(self, step: int, snapshots: Callable[[], Mapping[str, Snapshot]]) -> None:
+        """Saves a wave's runs, by name, if that is due. Then stops if a signal has come."""
+        if step and (self._signal or time.monotonic() - self._last >= self._seconds):
+            for run, snapshot in snapshots().items():
+                if not (path := self._root / run / f"{step}.npz").exists():
+                    write_archive(path, CHECKPOINT, {}, snapshot, compress=False)
+                for older in self._saved(run)[_KEPT:]:
+                    older.unlink()
             self._last = time.monotonic()
         self.stop_if_asked()
 
-    def latest(self, wave: str) -> Snapshot | None:
-        """The wave's newest snapshot that is whole."""
-        self._waves.add(wave)
-        for path in self._saved(wave):
+    def latest(self, run: str) -> Snapshot | None:
+        """The run's newest snapshot that is whole."""
+        for path in self._saved(run):
             try:
                 return read_archive(path, CHECKPOINT)["arrays"]
             except Damaged:
@@ -80,16 +80,16 @@ class Checkpoints:
         return None
 
     def clear(self) -> None:
-        """Removes the snapshots of the waves so far. Call it once their results are stored."""
-        while self._waves:
-            shutil.rmtree(self._root / self._waves.pop(), ignore_errors=True)
+        """Removes the snapshots of the `finished` runs. Call it once their results are stored."""
+        while self.finished:
+            shutil.rmtree(self._root / self.finished.pop(), ignore_errors=True)
         with contextlib.suppress(OSError):
             self._root.rmdir()
         self._last = time.monotonic()
 
-    def _saved(self, wave: str) -> list[Path]:
+    def _saved(self, run: str) -> list[Path]:
         """Newest first."""
-        return sorted((self._root / wave).glob("*.npz"), key=lambda path: -int(path.stem))
+        return sorted((self._root / run).glob("*.npz"), key=lambda path: -int(path.stem))
 
     def stop_if_asked(self) -> None:
         """Raises `Stopped` if a signal has come."""

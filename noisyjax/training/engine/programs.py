@@ -42,12 +42,12 @@ def batched_weights(network: Network, built_in: str | None, mesh: Mesh) -> Calla
 
 
 @functools.lru_cache(maxsize=64)
-def batched_training(plan: Plan, mesh: Mesh, alike: int = 1) -> Callable[..., Any]:
+def batched_training(plan: Plan, mesh: Mesh, alike: int, whole: bool) -> Callable[..., Any]:
     """`step.train` for a wave in which each block of so many `alike` lanes has the same batches.
 
     A block reads and augments its batch once, and its first layers become one wide product.
     """
-    train = functools.partial(one.train, plan)
+    train = functools.partial(one.train, plan, whole)
 
     def block(inputs: Any, span: Any, lanes: Lane, states: Any, indices: Any) -> Any:
         seed, first = lanes.seed[0], jax.tree.map(lambda leaf: leaf[0], indices)
@@ -68,7 +68,7 @@ def batched_training(plan: Plan, mesh: Mesh, alike: int = 1) -> Callable[..., An
     own_code = callable(plan.training.augment) or not isinstance(plan.training.optimizer, str)
     if plan.built_in_model and plan.method.built_in and not own_code:
         # A user's code would have to be traced to tell whether it has changed.
-        signature = repr((plan, mesh.size, alike))
+        signature = repr((plan, mesh.size, alike, whole))
         report = one.Report(0, 0, 0)
         wave = with_kept_trace(
             wave, signature, like=lambda inputs, span, lanes, states, indices: (states, report)

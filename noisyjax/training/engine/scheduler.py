@@ -47,9 +47,12 @@ class Engine:
         return Wave(self._shared, plan, lanes, size)
 
     def in_waves(
-        self, plan: Plan, items: Sequence[Item], work: Callable[[Sequence[Item], int], Result]
-    ) -> Iterator[Result]:
-        """Yields `work(some items, wave size)` for all items. A wave that overflows is halved."""
+        self, plan: Plan, items: Sequence[Item], work: Callable[[Sequence[Item], int], list[Result]]
+    ) -> Iterator[list[Result]]:
+        """Yields `work(some items, wave size)` for all items. A wave that overflows is halved.
+
+        `work` gives a result for each item, or only for the first few. The rest come again.
+        """
         size, start = self.wave_size(plan, len(items)), 0
         while start < len(items):
             try:
@@ -65,5 +68,5 @@ class Engine:
                 logging.warning("A wave ran out of memory. Going on with wave_width %d.", width)
                 size = width * self.mesh.size
             else:
-                start += size
+                start += len(result)
                 yield result

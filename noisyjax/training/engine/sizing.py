@@ -79,8 +79,12 @@ def steps_per_call(plan: Plan, shape: tuple[int, ...], mesh: Mesh) -> int:
     """Steps between two returns to Python, where progress is shown and Ctrl-C is obeyed."""
     steps = min(_CALL_ROWS // plan.shape.batch_size, plan.shape.steps)
     if is_cpu(mesh.devices.flat[0]):
-        steps = min(steps, _CALL_BYTES // run_bytes(plan, shape))
-    return max(steps, 1)
+        return max(min(steps, _CALL_BYTES // run_bytes(plan, shape)), 1)
+    # An accelerator takes what is left before a stop in single steps, so little must be left.
+    stretch = plan.shape.steps // plan.training.evaluations
+    if plan.method.overrides("after_epoch"):
+        stretch = min(stretch, plan.shape.rows // plan.shape.batch_size)
+    return max(stretch // math.ceil(max(stretch, 1) / max(steps, 1)), 1)
 
 
 def holds(mesh: Mesh, size: int) -> bool:

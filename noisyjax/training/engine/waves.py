@@ -1,19 +1,23 @@
 """A wave: runs that train side by side, are scored on the way, and are saved together."""
 
+import collections
 import dataclasses
 import functools
 import hashlib
 import itertools
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jax.sharding import Mesh, NamedSharding
 
 from noisyjax.core.seeds import batch_positions
+from noisyjax.devices import is_cpu
 from noisyjax.models.last_layer import reached_from
 from noisyjax.models.network import (
     CONVOLUTIONS,
@@ -71,19 +75,28 @@ class Outcome(NamedTuple):
     q_before_refit: Any = None
 
 
+class _Chunk(NamedTuple):
+    """Steps that were sent to the devices, with all that it takes to repeat them."""
+
+    steps: range
+    before: one.State
+    inputs: Any
+    indices: BatchIndices
+    report: one.Report
+
+
 class Wave:
     """Runs of one group that advance together. Lanes never touch: a NaN stays in its own."""
 
     def __init__(self, shared: Shared, plan: Plan, lanes: Sequence[Lane], size: int) -> None:
-        """Starts from the last checkpoint."""
-        self._shared, self._count = shared, len(lanes)
-        self._lanes = [*lanes, *[lanes[-1]] * (size - len(lanes))]
+        """Takes the first `count` lanes: as many as have got equally far, by their checkpoints."""
+        names = [_name(plan, lane) for lane in lanes] if shared.checkpoints else []
+        saved = _equally_far(map(shared.checkpoints.latest, names)) if shared.checkpoints else []
+        self._shared, self.count = shared, len(saved or lanes)
+        self._names, self._lanes = names[: self.count], _padded(lanes[: self.count], size)
+        self._on_accelerator = not is_cpu(shared.mesh.devices.flat[0])
         inputs, _ = shared.train.fetch(np.zeros(1, int))
-        snapshot = None
-        if checkpoints := shared.checkpoints:
-            self._name = _name(plan, self._lanes)
-            snapshot = checkpoints.latest(self._name)
-        earlier = CONVOLUTIONS[snapshot["convolutions"]] if snapshot else None
+        earlier = CONVOLUTIONS[saved[0]["convolutions"]] if any(saved) else None
         self._convolutions = choose_convolutions(
             plan, inputs.x.shape[1:], shared.mesh, size, earlier
         )
@@ -97,40 +110,43 @@ class Wave:
         first_weights = batched_weights(plan.network, model and f"{model} {sizes}", shared.mesh)
         self._state: one.State = self._call(one.init, first_weights(inputs, self._stacked.seed))
         self._chunk = steps_per_call(plan, inputs.x.shape[1:], shared.mesh)
+        self._alike = lanes_alike(self._lanes, shared.mesh)
         self.step, self._shown = 0, 0
         self._loss = np.zeros(size)  # Summed since the last point of the curve.
         self._curve: dict[str, list[np.ndarray]] = {}
         self._faults = faults.no_faults(size)
-        if snapshot:
-            self._restore(snapshot)
+        self._finite = np.ones(size, bool)
+        self._unchecked: collections.deque[_Chunk] = collections.deque()
+        if any(saved):
+            self._restore(jax.tree.map(lambda *x: np.stack(x), *_padded(saved, size)))
 
     def advance(self, until: int, progress: Callable[[int], object]) -> None:
-        """Trains up to a step, telling `progress` of the run-steps done."""
-        shape, source = self._plan.shape, self._shared.train
-        alike = lanes_alike(self._lanes, self._shared.mesh)
-        train = batched_training(self._plan, self._shared.mesh, alike)
-        rows = len(self._lanes) * shape.batch_size * (1 + self._plan.reads_clean)
-        chunk = source.most_batches(rows, self._chunk)
+        """Trains up to a step, telling `progress` of the run-steps done.
 
-        fetch = functools.partial(self._fetch, chunk)
-        inputs, indices = fetch(self.step)
+        An accelerator is sent each chunk before the last one is checked, so it never waits.
+        """
+        shape, source = self._plan.shape, self._shared.train
+        rows = len(self._lanes) * shape.batch_size * (1 + self._plan.reads_clean)
+        size = source.most_batches(rows, self._chunk)
         while self.step < until:
-            if self._shared.checkpoints:
-                self._shared.checkpoints.offer(self._name, self.step, self._snapshot)
             epoch_end = self._epoch_end()
-            last = min(self.step + chunk, until, epoch_end)
-            span = (np.int32(self.step), np.int32(last))
-            state, report = train(inputs, span, self._stacked, self._state, indices)
-            following = fetch(last) if last < until else (inputs, indices)  # While the chunk runs.
-            report = jax.device_get(report)
-            if (sought := faults.unhealthy(report) & (self._faults[:, 0] == faults.NONE)).any():
-                self._replay(train, inputs, indices, range(self.step, last), sought)
-            inputs, indices = following
-            self._state, self._loss, self.step = state, self._loss + report.loss, last
-            if last == epoch_end < shape.steps:
-                self._state = self._call(one.after_epoch, self._state, self._logits())
-            progress((self.step - self._shown) * self._count)
+            steps = range(self.step, min(self.step + size, until, epoch_end))
+            if self._on_accelerator and len(steps) < size:
+                steps = steps[:1]  # Each length is a program of its own there.
+            batches = self._fetch(steps.start, len(steps) if self._on_accelerator else size)
+            self._check(leaving=int(self._on_accelerator))
+            progress((self.step - self._shown) * self.count)
             self._shown = self.step
+            if self._shared.checkpoints:
+                self._shared.checkpoints.offer(self.step, self._snapshots)
+            state, report = self._train(steps, self._state, *batches)
+            self._unchecked.append(_Chunk(steps, self._state, *batches, report))
+            self._state, self.step = state, steps.stop
+            if self.step == epoch_end < shape.steps:
+                self._state = self._call(one.after_epoch, self._state, self._logits())
+        self._check()
+        progress((self.step - self._shown) * self.count)
+        self._shown = self.step
 
     def complete(
         self, watches: Sequence[Watch] | None, progress: Callable[[int], object]
@@ -153,12 +169,14 @@ class Wave:
         outcome = Outcome(self._scored_variables(), curve, self._faults, self._state.method, q)
         if q is not None and self._plan.method.overrides("refit"):
             rows = np.stack([lane.rows[: MAX_REFIT_CELLS // shape.classes] for lane in self._lanes])
-            p = self._predict(self._shared.train, rows, jax.nn.softmax)
+            p = self._predict(self._shared.train, rows, jax.nn.softmax, xp=jnp)
             outcome = outcome._replace(q=self._call(one.refit, q, p), q_before_refit=q)
         host = jax.device_get(outcome)
-        return [jax.tree.map(lambda leaf, i=i: np.array(leaf[i]), host) for i in range(self._count)]
+        if self._shared.checkpoints:
+            self._shared.checkpoints.finished.update(self._names)
+        return [jax.tree.map(lambda leaf, i=i: np.array(leaf[i]), host) for i in range(self.count)]
 
-    def _fetch(self, count: int, first: int) -> tuple[Any, BatchIndices]:
+    def _fetch(self, first: int, count: int) -> tuple[Any, BatchIndices]:
         """The inputs of so many steps from the `first`, and their places [R, S, B]."""
         shape = self._plan.shape
         of_seed = functools.cache(
@@ -173,45 +191,52 @@ class Wave:
         batch, *clean = map(BatchIndices, np.array(kinds), places)
         return inputs, self._by_run(batch._replace(clean=clean[0] if clean else None))
 
-    def _replay(
-        self,
-        train: Callable[..., Any],
-        inputs: Any,
-        indices: BatchIndices,
-        steps: range,
-        sought: np.ndarray,
-    ) -> None:
-        """Repeats a chunk from the current state, to find the faults of the `sought` lanes."""
+    def _train(
+        self, steps: range, state: one.State, inputs: Any, indices: BatchIndices
+    ) -> tuple[one.State, one.Report]:
+        mesh, span = self._shared.mesh, (np.int32(steps.start), np.int32(steps.stop))
+        train = batched_training(self._plan, mesh, self._alike, self._on_accelerator)
+        return train(inputs, span, self._stacked, state, indices)
+
+    def _check(self, leaving: int = 0) -> None:
+        """Waits for the chunks under way, but for so many of the latest, and notes their faults."""
+        while len(self._unchecked) > leaving:
+            chunk = self._unchecked.popleft()
+            report = jax.device_get(chunk.report)
+            self._loss, self._finite = self._loss + report.loss, report.weights_finite
+            if (sought := faults.unhealthy(report) & (self._faults[:, 0] == faults.NONE)).any():
+                self._replay(chunk, sought)
+
+    def _replay(self, chunk: _Chunk, sought: np.ndarray) -> None:
+        """Repeats a chunk step by step, to find the faults of the `sought` lanes."""
         gradient = batched(faults.gradient_is_finite, (self._plan,), self._shared.mesh, 2)
+        steps, before, inputs, indices, _ = chunk
+        kept = slice(1 if self._on_accelerator else None)
 
         def starting_at(number: int) -> BatchIndices:
-            return self._by_run(
-                jax.tree.map(lambda x: np.roll(x, steps.start - number, 1), indices)
-            )
+            shift = steps.start - number
+            return self._by_run(jax.tree.map(lambda x: np.roll(x, shift, 1)[:, kept], indices))
 
         def take_step(number: int, state: one.State) -> tuple[one.State, one.Report]:
-            span = (np.int32(number), np.int32(number + 1))
-            state, report = train(inputs, span, self._stacked, state, starting_at(number))
-            return state, jax.device_get(report)
+            found = self._train(range(number, number + 1), state, inputs, starting_at(number))
+            return found[0], jax.device_get(found[1])
 
         def check(number: int, state: one.State) -> Any:
             return gradient(inputs, np.int32(number), self._stacked, state, starting_at(number))
 
-        self._faults = faults.locate(self._faults, sought, steps, self._state, take_step, check)
+        self._faults = faults.locate(self._faults, sought, steps, before, take_step, check)
 
     def _score(self, q: Any, scored: bool) -> dict[str, np.ndarray]:
         classes = self._plan.shape.classes
         path = {"q": np.array(q)} if q is not None and classes <= MAX_PATH_CLASSES else {}
         if not (scored and self._shared.test):
-            weights = jax.device_get(jax.tree.leaves(self._state.variables))
-            finite = [np.isfinite(leaf).reshape(len(leaf), -1).all(1) for leaf in weights]
-            return path | {"finite": np.all(finite, 0)}
+            return path | {"finite": self._finite}
         source, labels = self._shared.test
         found = self._predict(source, np.arange(len(labels)), classify, q)
         return path | score_test_rows(found, labels, classes)
 
     def _follow(self, q: Any, watches: Sequence[Watch]) -> dict[str, np.ndarray]:
-        watches = [*watches, *[watches[-1]] * (len(self._lanes) - len(watches))]
+        watches = _padded(watches, len(self._lanes))
         found = self._monitored(q, [x.monitors for x in watches]) if watches[0].monitors else {}
         if self._plan.method.overrides("metrics"):
             truth = jax.tree.map(lambda *x: np.stack(x), *(watch.truth for watch in watches))
@@ -244,14 +269,16 @@ class Wave:
             return steps
         return -(-(self.step * size // rows + 1) * rows // size)
 
-    def _logits(self) -> np.ndarray:
+    def _logits(self) -> Array:
         """[R, E, M, K], of each run's own rows under the trained weights."""
         network, rows = self._plan.network, np.stack([lane.rows for lane in self._lanes])
         members = [(network, self._state.variables)]
         if isinstance(network, Ensemble):
             members = [(network.member, Variables(*x)) for x in zip(*members[0][1], strict=True)]
-        logits = [self._predict(self._shared.train, rows, jnp.asarray, of=x) for x in members]
-        return np.stack(logits, axis=1)
+        logits = [
+            self._predict(self._shared.train, rows, jnp.asarray, of=x, xp=jnp) for x in members
+        ]
+        return jnp.stack(logits, axis=1)
 
     def _scored_variables(self) -> Variables:
         if self._plan.method.overrides("scored_weights"):
@@ -268,8 +295,9 @@ class Wave:
         summary: Hashable,
         *extra: Any,
         of: tuple[Network, Variables] | None = None,
+        xp: ModuleType = np,
     ) -> Any:
-        """Arrays [R, n, ...] on the host, for rows [n] that all lanes share, or for [R, n]."""
+        """Arrays [R, n, ...] of `xp`, for rows [n] that all lanes share, or for [R, n]."""
         *lanes, count = rows.shape
         network, variables = of or (self._plan.network, self._scored_variables())
         size = self._plan.shape.batch_size
@@ -281,23 +309,27 @@ class Wave:
             batch = source.fetch(some)
             jax.block_until_ready(parts[-1:])  # Read one batch ahead, and no more.
             parts.append(program(*batch, variables, *extra))
-        return jax.tree.map(lambda *leaves: np.concatenate(leaves, axis=1)[:, :count], *parts)
+        return jax.tree.map(lambda *leaves: xp.concatenate(leaves, axis=1)[:, :count], *parts)
 
-    def _snapshot(self) -> Snapshot:
-        state = {f"state.{i}": np.asarray(x) for i, x in enumerate(jax.tree.leaves(self._state))}
-        curve = {f"curve.{name}": np.stack(points) for name, points in self._curve.items()}
-        place = {"step": np.array(self.step), "loss": self._loss, "faults": self._faults}
-        return (
-            place
-            | {"convolutions": np.array(CONVOLUTIONS.index(self._convolutions))}
-            | state
-            | curve
-        )
+    def _snapshots(self) -> dict[str, Snapshot]:
+        """One for each run, so that it can go on beside any others."""
+        self._check()
+        own = {f"state.{i}": np.asarray(x) for i, x in enumerate(jax.tree.leaves(self._state))}
+        own |= {f"curve.{name}": np.stack(points, 1) for name, points in self._curve.items()}
+        own |= {"loss": self._loss, "faults": self._faults}
+        algorithm = CONVOLUTIONS.index(self._convolutions)
+        shared = {"step": np.array(self.step), "convolutions": np.array(algorithm)}
+        return {
+            name: shared | {key: np.asarray(values[lane]) for key, values in own.items()}
+            for lane, name in enumerate(self._names)
+        }
 
     def _restore(self, snapshot: Snapshot) -> None:
-        self.step, self._loss = int(snapshot["step"]), snapshot["loss"]
+        """From the runs' snapshots, stacked."""
+        self.step, self._loss = int(snapshot["step"][0]), snapshot["loss"]
         self._faults = snapshot["faults"]
-        self._curve = {k[6:]: list(v) for k, v in snapshot.items() if k.startswith("curve.")}
+        curves = {k.removeprefix("curve."): v for k, v in snapshot.items() if "curve." in k}
+        self._curve = {name: list(values.swapaxes(0, 1)) for name, values in curves.items()}
         like, structure = jax.tree.flatten(self._state)
         # NumPy stores bfloat16 as raw bytes.
         typed = [snapshot[f"state.{i}"].view(leaf.dtype) for i, leaf in enumerate(like)]
@@ -307,9 +339,19 @@ class Wave:
         return jax.device_put(tree, NamedSharding(self._shared.mesh, BY_RUN))
 
 
-def _name(plan: Plan, lanes: Sequence[Lane]) -> str:
-    """Tells a wave from the others of its folder, which fixes the data and the recipe."""
+def _name(plan: Plan, lane: Lane) -> str:
+    """Tells a run from the others of its folder, which fixes the data and the recipe."""
     digest = hashlib.sha256(repr((plan.method.label, plan.shape.steps)).encode())
-    for leaf in jax.tree.leaves(lanes):
+    for leaf in jax.tree.leaves(lane):
         digest.update(np.asarray(leaf).tobytes())
     return digest.hexdigest()[:16]
+
+
+def _equally_far(snapshots: Iterable[Snapshot | None]) -> list[Any]:
+    """The first of them, and those after it that are at the same step and train alike."""
+    places = itertools.groupby(snapshots, lambda x: x and (int(x["step"]), int(x["convolutions"])))
+    return list(next(places)[1])
+
+
+def _padded(items: Sequence[Any], size: int) -> list[Any]:
+    return [*items, *[items[-1]] * (size - len(items))]

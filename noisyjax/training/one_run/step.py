@@ -169,6 +169,7 @@ def _descend(
 
 def train(
     plan: Plan,
+    whole: bool,
     inputs: Inputs,
     span: tuple[Array, Array],
     lane: Lane,
@@ -177,15 +178,17 @@ def train(
 ) -> tuple[State, Report]:
     """The steps in `range(*span)`, on `indices` [S, B].
 
-    The span is data, so one compiled program serves every chunk of up to S steps.
+    The span is data, so one compiled program serves every chunk of up to S steps. With `whole`
+    it takes all S, since a GPU reports to the host at each turn of a loop of unknown length.
     """
 
-    def advance(number: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
-        batch = jax.tree.map(lambda field: field[number - span[0]], indices)
-        state, loss = step(plan, inputs, lane, carry[0], number, batch)
+    def advance(turn: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
+        batch = jax.tree.map(lambda field: field[turn], indices)
+        state, loss = step(plan, inputs, lane, carry[0], span[0] + turn, batch)
         return state, carry[1] + loss
 
-    state, loss = jax.lax.fori_loop(*span, advance, (state, jnp.zeros(())))
+    count = len(indices.positions) if whole else span[1] - span[0]
+    state, loss = jax.lax.fori_loop(0, count, advance, (state, jnp.zeros(())))
     return state, Report(loss, *_health(plan, lane, state))
 
 
