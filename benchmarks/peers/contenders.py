@@ -22,6 +22,7 @@ from noisyjax.training.job import Job
 
 # glibc otherwise returns each large tensor to the system, and PyTorch pays to fault it in again.
 _KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**32)}
+_MOST_ROUNDS = 200
 
 
 class Task(NamedTuple):
@@ -50,7 +51,10 @@ def noisyjax(
     data = Dataset.from_arrays(x, y := random.integers(CLASSES, size=ROWS), y_clean=y)
     recipe |= {"batch_size": task.batch_size, "precision": task.precision, "learning_rate": 1e-3}
     model = task.network if built_in else Plain(task.network)
-    job = Job(data, Training(steps=100_000, **recipe), model)
+    # A round is the stretch between two evaluations, which sets an accelerator's length of chunk.
+    job = Job(
+        data, Training(steps=_MOST_ROUNDS * task.steps, evaluations=_MOST_ROUNDS, **recipe), model
+    )
     runs = [
         Run(method, place * (seeds or task.models) // task.models) for place in range(task.models)
     ]
@@ -65,7 +69,7 @@ def noisyjax(
         for wave in waves:
             wave.advance(wave.step + steps, lambda _: None)
 
-    train(1)
+    train(1 if jax.default_backend() == "cpu" else task.steps)  # It compiles.
     variables = jax.eval_shape(plan.network.init, jax.random.key(0), jnp.zeros((1, *shape)))
     return Contender(train, sum(leaf.size for leaf in jax.tree.leaves(variables.params)))
 
