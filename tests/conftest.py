@@ -13,8 +13,8 @@ from tests.synthetic import make_blobs
 QUICK = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
 if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it has dropped.
     QUICK += " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
-    QUICK += " --xla_cpu_multi_thread_eigen=false"  # Each core has its own test process.
 os.environ["XLA_FLAGS"] = f"{QUICK} {os.environ.get('XLA_FLAGS', '')}"
+os.environ["OMP_NUM_THREADS"] = "1"  # Each core has its own test process, and idle threads spin.
 os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
 jax.config.update("jax_traceback_in_locations_limit", 0)  # Pytest's stacks are deep.
 jax.config.update("jax_num_cpu_devices", 2)
