@@ -4,6 +4,11 @@ from typing import Any, NamedTuple
 
 ROWS = 4096
 CLASSES = 10
+SWEEP: dict[str, list[Any]] = {
+    "methods": ["plain", "gce", "known_q"],
+    "noise_levels": [0, 0.2, 0.4, 0.6],
+    "seeds": [0, 1, 2],
+}
 
 Layer = tuple[Any, ...]  # A kind of layer, and then its sizes.
 

@@ -21,7 +21,7 @@ from noisyjax.training.engine.scheduler import Engine
 from noisyjax.training.job import Job
 
 # glibc otherwise returns each large tensor to the system, and PyTorch pays to fault it in again.
-_KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**32)}
+KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**32)}
 _MOST_ROUNDS = 200
 
 
@@ -89,7 +89,7 @@ def pytorch(
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            env=os.environ | _KEEP_MEMORY,
+            env=os.environ | KEEP_MEMORY,
         )
         stack.enter_context(worker)
         assert worker.stdin and worker.stdout
