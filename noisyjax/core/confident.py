@@ -56,9 +56,14 @@ class Tally(NamedTuple):
 
     def tested(self, held: Array) -> "Tally":
         """Notes whether the trained rows now fit better than the `held` rows, beyond chance."""
-        outside, inside = self.agreement[:, 0] / jnp.maximum(self.agreement[:, 1], 1)
-        z = 2 * (inside - outside) * jnp.sqrt(jnp.minimum(2 * self.agreement[0, 1], held))
+        z = 2 * self.gap * jnp.sqrt(jnp.minimum(2 * self.agreement[0, 1], held))
         return self._replace(memorised=self.memorised | (z > _SIGNIFICANT))
+
+    @property
+    def gap(self) -> Array:
+        """[]: the share of trained rows that agree with their label, less that of held ones."""
+        outside, inside = self.agreement[:, 0] / jnp.maximum(self.agreement[:, 1], 1)
+        return inside - outside
 
     @property
     def q(self) -> Array:

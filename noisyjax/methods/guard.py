@@ -44,6 +44,11 @@ class Guard(NamedTuple):
         """[]: whether the trained rows have ever fitted significantly better than held ones."""
         return self.tally.memorised
 
+    @property
+    def gap(self) -> Array:
+        """[]: by how much they now fit better, as a share of the rows."""
+        return self.tally.gap
+
     def watch(
         self, batch: Batch, logits: Array, q: Array, softness: Array
     ) -> tuple["Guard", Array]:

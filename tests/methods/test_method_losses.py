@@ -183,10 +183,14 @@ def kept_rows(losses):
 
 @pytest.mark.parametrize("memorised", [False, True])
 def test_posterior_q(memorised, lopsided_q):
-    """At this step no row is held out. The noise is 0.425 of labels at random, so all blend."""
+    """At this step no row is held out. The noise is 0.425 of labels at random, so all blend.
+
+    A gap of 6 points begins the second phase. One of 3 does not, however significant it is.
+    """
     method, batch = PosteriorQ(), batch_of(X, Y, 3, step=90)
     state, earlier = method.init(batch.run), np.log(RANDOM.dirichlet(np.ones(3), 10))
-    guard = Guard(state.guard.tally._replace(memorised=jnp.array(memorised)))
+    agreement = jnp.array([[3000.0, 10_000], [3600 if memorised else 3300, 10_000]])
+    guard = Guard(state.guard.tally._replace(memorised=jnp.array(True), agreement=agreement))
     prior = np.array([0.6, 0.3, 0.1])
     state = state._replace(
         q=jnp.asarray(lopsided_q), guard=guard, teacher=jnp.asarray(earlier), prior=prior

@@ -14,6 +14,9 @@ from noisyjax.methods.guard import Guard
 
 _RELEASE = 0.2  # The share of the run after which, at the latest, the network is worth counting on.
 _ADAPTS = (0.35, 0.55)  # Over these shares, the guard's counts turn from hard to soft.
+# With many rows, any gap is significant. A network with less is still learning, and makes a poor
+# teacher: sharpening it would confirm its mistakes.
+_LEAST_GAP = 0.05
 _PARTNER = (0.3, 0.5)  # A partner's share of a blend. Lighter blends cost more and protect less.
 _HEAVY = 0.4  # From this much noise on, where 1 is labels at random, every row is blended.
 _PRIOR_MOMENTUM = 0.98  # So the class shares rest on some fifty batches.
@@ -24,6 +27,7 @@ class _State(NamedTuple):
     guard: Guard
     teacher: Array  # [M, K], each row's running mean of log p.
     prior: Array  # [K], the running mean of p.
+    resisting: Array  # [] bool, whether the second phase has begun.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,9 +39,9 @@ class PosteriorQ(Method):
     network's counts would do more harm than good.
 
     Forward correction does not stop a network from fitting wrong labels. So once the guard sees
-    memorising, the teacher becomes a running mean, and is sharpened: a label that it doubts then
-    loses weight at each visit, where it used to gain. Rows are also blended in pairs, the more of
-    them the more noise there is, so that a row's teacher is shaped by its neighbours.
+    enough memorising, the teacher becomes a running mean, and is sharpened: a label that it doubts
+    then loses weight at each visit, where it used to gain. Rows are also blended in pairs, the more
+    of them the more noise there is, so that a row's teacher is shaped by its neighbours.
 
     Attributes:
         sharpening: The power of the teacher's odds. Class shares are not sharpened, or the common
@@ -56,7 +60,8 @@ class PosteriorQ(Method):
 
     def init(self, run: RunInfo) -> _State:
         teacher, prior = jnp.zeros((run.rows, run.classes)), jnp.full(run.classes, 1 / run.classes)
-        return _State(jnp.eye(run.classes), Guard.empty(run.classes), teacher, prior)
+        guard = Guard.empty(run.classes)
+        return _State(jnp.eye(run.classes), guard, teacher, prior, jnp.array(False))
 
     def objective(self, model: TrainingModel, state: _State, batch: Batch) -> tuple[Array, _State]:
         log_p = jax.lax.stop_gradient(jax.nn.log_softmax(model(batch.x)))
@@ -64,22 +69,23 @@ class PosteriorQ(Method):
         softness = jnp.clip((progress - _ADAPTS[0]) / (_ADAPTS[1] - _ADAPTS[0]), 0, 1)
         guard, held = state.guard.watch(batch, log_p, state.q, softness)
 
-        momentum = self.momentum * guard.memorised
+        resisting = state.resisting | (guard.memorised & (guard.gap > _LEAST_GAP))
+        momentum = self.momentum * resisting
         teacher = momentum * state.teacher[batch.rows] + (1 - momentum) * log_p
         prior = _PRIOR_MOMENTUM * state.prior + (1 - _PRIOR_MOMENTUM) * jnp.exp(log_p).mean(0)
-        extra = (self.sharpening - 1) * guard.memorised
+        extra = (self.sharpening - 1) * resisting
         belief = jax.nn.softmax(teacher + extra * (teacher - jnp.log(prior + 1e-12)[None]))
-        q = jnp.where(guard.memorised, state.q, _lopsided_part(state.q))
+        q = jnp.where(resisting, state.q, _lopsided_part(state.q))
         label = jax.nn.one_hot(batch.labels, batch.run.classes)
         targets = jnp.where(batch.trusted[:, None], label, posterior(belief, batch.labels, q))
 
-        shares = _partner_shares(batch.key, state.q, guard.memorised & ~jnp.roll(held, 1))
+        shares = _partner_shares(batch.key, state.q, resisting & ~jnp.roll(held, 1))
         logits = model(_blended(batch.x, shares))
         losses = -(_blended(targets, shares) * jax.nn.log_softmax(logits)).sum(-1)
 
         q = jnp.where((progress >= _RELEASE) | guard.memorised, guard.q, state.q)
         teachers = state.teacher.at[batch.slots].set(teacher)
-        return jnp.where(held, 0, losses), _State(q, guard, teachers, prior)
+        return jnp.where(held, 0, losses), _State(q, guard, teachers, prior, resisting)
 
     def transition_matrix(self, state: _State, params: object) -> Array:
         return state.q
