@@ -126,6 +126,8 @@ def run_command(module, words):
         rows.assign(label=rows["suggested_label"], sample="chosen")[
             ["id", "label", "sample"]
         ].to_csv(path, index=False)
+    if module == "experiments.sweep" and "--experiment" in values:  # Presets have many runs.
+        words.append("--seeds=0")
     own = own_flags(module)
     with flagsaver.flagsaver():
         for name, flag in own.items():
