@@ -3,9 +3,9 @@
 from noisyjax.audit.audit import run_audit
 from noisyjax.audit.audit_result import AuditResult
 from noisyjax.core.ambiguity import Ambiguity
-from noisyjax.core.blending import mixup_share
 from noisyjax.core.counts import fit_q, label_counts, posterior, q_error, shrunk_q
 from noisyjax.core.losses import elr_loss, gce_loss, q_loss, top_down_loss
+from noisyjax.core.seeds import mixup_share
 from noisyjax.core.selection import selection_scores
 from noisyjax.core.solve import Estimate, Solution, estimate_q, solve_r
 from noisyjax.data.dataset import Dataset

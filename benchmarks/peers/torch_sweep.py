@@ -3,6 +3,7 @@
 It has the recipe of noisyjax's default sweep, the tuning of `torch_peer`, and a process per core.
 """
 
+import functools
 import itertools
 import math
 import multiprocessing
@@ -21,6 +22,7 @@ _STEPS, _BATCH_SIZE, _EVALUATIONS, _WARM_UP = 250, 128, 10, 25
 _DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
+@functools.cache
 def _digits() -> list[torch.Tensor]:
     """Standardised images and their labels, for training and then for testing."""
     arrays = {name: torch.from_numpy(x).to(_DEVICE) for name, x in np.load(_DIGITS).items()}

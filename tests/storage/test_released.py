@@ -28,9 +28,8 @@ def test_a_finished_sweep_loads_whole_and_trains_nothing(tmp_path, monkeypatch):
     monkeypatch.delattr(Engine, "start")
     before, folder = pd.read_csv(STORED / "finished/results.csv"), copy("finished", tmp_path)
     for result in (load_results(folder), run_sweep(made.blobs(), **made.FINISHED, out=folder)):
-        table = result.table().set_index("method").loc[before["method"]].reset_index()
-        table = table[before.columns]
-        pd.testing.assert_frame_equal(table, before, check_dtype=False, atol=1e-6)
+        table, stored = (x.set_index("method").sort_index() for x in (result.table(), before))
+        pd.testing.assert_frame_equal(table[stored.columns], stored, check_dtype=False, atol=1e-6)
         assert all(len(run.curve["step"]) == 2 and run.ambiguous for run in result.runs)
 
 

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from noisyjax.core.blending import mixup_share
 from noisyjax.core.losses import elr_loss
+from noisyjax.core.seeds import mixup_share
 from noisyjax.errors import InputError
 from noisyjax.methods.base import Batch, Method, RunInfo, TrainingModel
 

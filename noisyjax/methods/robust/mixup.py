@@ -6,7 +6,7 @@ from typing import Any
 import jax
 from jax import Array
 
-from noisyjax.core.blending import mixup_share
+from noisyjax.core.seeds import mixup_share
 from noisyjax.errors import InputError
 from noisyjax.methods.base import Batch, Method, TrainingModel
 

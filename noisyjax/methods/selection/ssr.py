@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from noisyjax.core.blending import mixup_share
+from noisyjax.core.seeds import mixup_share
 from noisyjax.core.selection import selection_scores
 from noisyjax.errors import InputError
 from noisyjax.methods.base import Batch, Method, RunInfo, TrainingModel

@@ -123,7 +123,7 @@ class Wave:
     def advance(self, until: int, progress: Callable[[int], object]) -> None:
         """Trains up to a step, telling `progress` of the run-steps done.
 
-        An accelerator is sent each chunk before the last one is checked, so it never waits.
+        An accelerator is sent each chunk before the last one is checked, to keep it busy.
         """
         shape, source = self._plan.shape, self._shared.train
         rows = len(self._lanes) * shape.batch_size * (1 + self._plan.reads_clean)
@@ -328,8 +328,8 @@ class Wave:
         """From the runs' snapshots, stacked."""
         self.step, self._loss = int(snapshot["step"][0]), snapshot["loss"]
         self._faults = snapshot["faults"]
-        curves = {k.removeprefix("curve."): v for k, v in snapshot.items() if "curve." in k}
-        self._curve = {name: list(values.swapaxes(0, 1)) for name, values in curves.items()}
+        curves = {k: v for k, v in snapshot.items() if k.startswith("curve.")}
+        self._curve = {k.removeprefix("curve."): list(v.swapaxes(0, 1)) for k, v in curves.items()}
         like, structure = jax.tree.flatten(self._state)
         # NumPy stores bfloat16 as raw bytes.
         typed = [snapshot[f"state.{i}"].view(leaf.dtype) for i, leaf in enumerate(like)]
