@@ -16,8 +16,8 @@ import pandas as pd
 from absl import app, flags, logging
 
 import noisyjax
-from benchmarks import audit_cases
-from benchmarks.audit_cases import Case
+from benchmarks.cases import audits as audit_cases
+from benchmarks.cases.audits import Case
 from benchmarks.peers import cleanlab_peer
 from benchmarks.peers.cleanlab_peer import Row
 from noisyjax.audit.beliefs.crossfit import CrossFit

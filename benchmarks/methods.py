@@ -13,8 +13,8 @@ import pandas as pd
 from absl import app, flags
 
 import noisyjax
-from benchmarks import method_cases
-from benchmarks.method_cases import Case
+from benchmarks.cases import trainings
+from benchmarks.cases.trainings import Case
 from experiments import command
 from noisyjax.methods import METHODS
 
@@ -80,7 +80,7 @@ def _costs(case: Case) -> Iterator[tuple[str, float]]:
 
 
 def _benchmark() -> None:
-    groups = (getattr(method_cases, name)(Path(FLAGS.data)) for name in FLAGS.groups)
+    groups = (getattr(trainings, name)(Path(FLAGS.data)) for name in FLAGS.groups)
     cases = [case for group in groups for case in group if re.search(FLAGS.only, case.name)]
     for case in cases if FLAGS.cost else ():
         print(case.name, dict(_costs(case)), flush=True)
