@@ -1,113 +1,116 @@
 """The audit beside cleanlab, in the same run and on the same labels.
 
-    python -m benchmarks.audit --data=path/to/data --groups=tables,texts,crowds,features,mnist
+    python -m benchmarks.audit --data=path/to/data --groups=unseen_tables,unseen_tags
 
-cleanlab gets five-fold probabilities from a competent scikit-learn model for each kind of data, on
-the audit's own features. Its time includes that training. With votes it is CROWDLAB.
+cleanlab gets five-fold predictions from a competent scikit-learn model for each kind of data, on
+the audit's own features. With votes it is CROWDLAB.
 """
 
-import time
+import functools
 import warnings
-from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from absl import app, flags, logging
 
 import noisyjax
-from benchmarks.cases import audits as audit_cases
+from benchmarks.cases import audits
 from benchmarks.cases.audits import Case
 from benchmarks.peers import cleanlab_peer
 from benchmarks.peers.cleanlab_peer import Row
-from noisyjax.audit.beliefs.crossfit import CrossFit
-from noisyjax.audit.scoring.calibration import Predictors, Z, share_interval
-from noisyjax.audit.scoring.evidence import pool_members, score_labels
-from noisyjax.training.pace import Pace
 
-_DRAWS = 1000
+_DRAWS = 100
 
 FLAGS = flags.FLAGS
-flags.DEFINE_string("data", None, "The folder that docs/audit-method.md describes.", required=True)
-flags.DEFINE_list(
-    "groups", ["tables", "texts", "crowds"], "Any of the functions in audit_cases.py."
+flags.DEFINE_string(
+    "data", None, "The folder that docs/audit-accuracy.md describes.", required=True
 )
+flags.DEFINE_list("groups", ["tables", "tags", "numbers"], "Functions of cases/audits.py.")
 flags.DEFINE_list("only", None, "Only the data sets of these names.")
 flags.DEFINE_integer("verified", 0, "Also test the interval from so many random verified rows.")
 flags.DEFINE_bool("peer", True, "Run cleanlab too.")
 
 
-def _ours(case: Case, data: noisyjax.Dataset, p: np.ndarray | None = None) -> Row:
-    started = time.perf_counter()
-    result = noisyjax.run_audit(data, probabilities=p, progress=False)
-    seconds, rows, known = (
-        time.perf_counter() - started,
-        result.labels.sort_index(),
-        pd.notna(case.truth),
-    )
-    wrong = (rows["given_label"].astype(str).to_numpy(object) != case.truth)[known]
+def _is_right(labels: pd.Series, case: Case) -> np.ndarray:
+    return labels.astype(float if case.truth.dtype == float else str).to_numpy() == case.truth
+
+
+def _ours(case: Case, result: noisyjax.AuditResult) -> Row:
+    rows, known = result.labels.sort_index(), pd.notna(case.truth)
+    wrong, mends = ~_is_right(rows["given_label"], case), _is_right(rows["suggested_label"], case)
     flagged, p_wrong = (rows[name].fillna(0).to_numpy()[known] for name in ("flagged", "p_wrong"))
-    row = cleanlab_peer.scores(wrong, flagged == 1, p_wrong)
+    row = cleanlab_peer.scores(wrong[known], flagged == 1, p_wrong)
     if "consensus_label" in rows:
-        row["consensus"] = np.mean((rows["consensus_label"].astype(str) == case.truth)[known])
-    corrected = result.corrected()["label"].astype(str).to_numpy(object)
-    row["changes"] = len(result.changes())
-    row["repairs"] = int(np.sum(wrong & (corrected == case.truth)[known]))
-    low, high = result.summary["noise_rate_interval"]
-    return row | {"share": result.summary["noise_rate"], "low": low, "high": high, "s": seconds}
+        row["consensus"] = mends[known].mean()
+    changed, (low, high) = result.changes().index, result.summary["noise_rate_interval"]
+    return row | {
+        "changes": len(changed),
+        "repairs": int(mends[changed].sum()),
+        "share": result.summary["noise_rate"],
+        "error": abs(result.summary["noise_rate"] - row["wrong"]),
+        "covers": float(low <= row["wrong"] <= high),
+        "width": high - low,
+    }
 
 
-def _coverage(data: noisyjax.Dataset, wrong: np.ndarray) -> Row:
-    """How often the interval holds the true share, and its width beside Wilson's."""
-    count, random, draws = FLAGS.verified, np.random.default_rng(0), []
-    crossfit = CrossFit(data, np.arange(len(wrong)), None, noisyjax.Training(), 5, 0)
-    pool = pool_members(*crossfit.train(Pace()), data.y)
-    predictors = Predictors.of(score_labels(pool, data.y))
+def _with_random_rows(case: Case, data: noisyjax.Dataset) -> Row:
+    """How often the interval holds the true share, and its mean width."""
+    random, draws = np.random.default_rng(0), []
     for _ in range(_DRAWS):
-        rows = random.choice(len(wrong), count, replace=False)
-        _, low, high = share_interval(predictors, rows, wrong[rows])
-        spread = np.sqrt(count * wrong[rows].var() + Z**2 / 4) / (count + Z**2)
-        draws.append((low <= wrong.mean() <= high, high - low, 2 * Z * spread))
-    return dict(zip(("covered", "width", "rows alone"), np.mean(draws, axis=0), strict=True))
+        rows = random.choice(len(data.y), FLAGS.verified, replace=False)
+        sample = pd.DataFrame({"id": data.ids[rows], "label": case.truth[rows]})
+        options: Any = {"verified": sample, "progress": False}
+        draws.append(
+            _ours(case, noisyjax.run_audit(data, **options, probabilities=_held_out(data)))
+        )
+    return pd.DataFrame(draws)[["covers", "width"]].mean().add_prefix("verified ").to_dict()
 
 
-def _compare(case: Case, group: str) -> Iterator[tuple[str, Row]]:
+@functools.cache
+def _held_out(data: noisyjax.Dataset) -> np.ndarray:
+    return cleanlab_peer.probabilities(_features(data), data.y, *cleanlab_peer.models("features"))
+
+
+def _features(data: noisyjax.Dataset) -> np.ndarray:
+    return data.x[:].reshape(len(data.x), -1).astype(np.float32)
+
+
+def _compare(case: Case, group: str) -> Row:
     data = case.load()
-    yield "noisyjax", _ours(case, data)
-    wrong = np.array(data.classes)[data.y] != case.truth
+    result = noisyjax.run_audit(data, progress=False)
+    row, theirs = _ours(case, result), dict[str, Any]()
+    wrong = ~_is_right(result.labels.sort_index()["given_label"], case)
     if FLAGS.verified and wrong.any():
-        yield f"noisyjax, {FLAGS.verified} verified", _coverage(data, wrong)
+        row |= _with_random_rows(case, data)
     if FLAGS.peer and data.source.votes:
-        yield "cleanlab", cleanlab_peer.crowdlab(data, case.truth)
+        theirs = cleanlab_peer.crowdlab(data, case.truth)
+    elif FLAGS.peer and wrong.any() and data.has_classes:
+        theirs = cleanlab_peer.audit(wrong, _features(data), data.y, *cleanlab_peer.models(group))
     elif FLAGS.peer and wrong.any():
-        x = data.x[:].reshape(len(data.x), -1).astype(np.float32)
-        row, p = cleanlab_peer.audit(wrong, x, data.y, *cleanlab_peer.models(group))
-        yield "cleanlab", row
-        yield "noisyjax, same probabilities", _ours(case, data, p)
+        peer = cleanlab_peer.audit_tags if data.tags else cleanlab_peer.audit_numbers
+        theirs = peer(wrong, _features(data), data.target_table[data.y])
+    return row | {f"cleanlab's {k}": theirs[k] for k in ("AP", "F1", "consensus") if k in theirs}
 
 
 def main(_: list[str]) -> None:
-    """Prints a line for each audit, then all as a table, and how well the bounds held."""
+    """Prints a line for each audit, and then the means for each kind of error."""
     logging.set_verbosity(logging.WARNING)
     warnings.simplefilter("ignore")
     rows = []
     for group in FLAGS.groups:
-        for case in getattr(audit_cases, group)(Path(FLAGS.data)):
-            if FLAGS.only and case.name not in FLAGS.only:
-                continue
-            named = {"data": case.name, "noise": case.noise}
-            for by, row in _compare(case, group):
-                rows.append(named | {"by": by} | row)
-                print(
-                    *(f"{k} {v:.4f}" if isinstance(v, float) else v for k, v in rows[-1].items()),
-                    sep=", ",
-                    flush=True,
+        for case in getattr(audits, group)(Path(FLAGS.data)):
+            if not FLAGS.only or case.name in FLAGS.only:
+                rows.append({"data": case.name, "errors": case.noise} | _compare(case, group))
+                said = (
+                    f"{k} {v:.3f}" if k not in ("data", "errors") else v
+                    for k, v in rows[-1].items()
                 )
-    table = pd.DataFrame(rows)
-    print(table.to_string(index=False, float_format="{:.3f}".format, na_rep=""))
-    ours = table[table["by"] == "noisyjax"]
-    held, width = ours["wrong"].between(ours["low"], ours["high"]), ours["high"] - ours["low"]
-    print(f"The bounds hold on {held.sum()} of {len(ours)}; median width {width.median():.3f}.")
+                print(*said, sep=", ", flush=True)
+    by_errors = pd.DataFrame(rows).groupby("errors")
+    means = by_errors.mean(numeric_only=True).assign(width=by_errors["width"].median())
+    print("Means, and the median width:", means.round(3).to_string(na_rep=""), sep="\n")
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ from noisyjax.models.wrapping import needs_pixels
 FLAGS = flags.FLAGS
 flags.adopt_module_key_flags(shared_flags)
 flags.DEFINE_multi_string("verified", [], "CSV files of id,label: rows that a person has checked.")
-flags.DEFINE_string("probabilities", None, "Your own, out of sample: an .npy or a CSV file.")
+flags.DEFINE_string("probabilities", None, "Your own, or predicted numbers: an .npy or a CSV file.")
 flags.DEFINE_string("votes", None, "A table of id,annotator,label. It needs no --dataset.")
 flags.DEFINE_list("annotator_columns", [], "The columns of --dataset that each hold one's votes.")
 flags.DEFINE_bool("save_corrected", False, "Write a copy of your file, with new labels.")
@@ -49,7 +49,8 @@ def _print(result: noisyjax.AuditResult) -> None:
         print(f"Warning: {warning}")
     source = summary["dataset"] if result.annotators is None else "the majority of the votes"
     print(f"\nLabels:       {summary['label_column'] or source}")
-    print(f"Classes:      {listing(entry['class'] for entry in summary['classes'])}")
+    names = listing(entry["class"] for entry in summary["classes"]) or "each label is a number"
+    print(f"{summary['task'].capitalize() + ':':<14}{names}")
     print(f"Wrong labels: {summary['verdict']}")
     print(f"Flagged:      {summary['flagged']:,} of {summary['rows']:,} rows")
     print(f"Sure fixes:   {summary['changes']['model']:,}")
@@ -103,7 +104,7 @@ def _audit() -> None:
         data = noisyjax.load_dataset(FLAGS.dataset, **given("label_column"), **votes, **loading)
     result = noisyjax.run_audit(
         data,
-        **(votes if data is None else {}),
+        **(votes | given("task") if data is None else {}),
         before_correcting=_announce,
         verified=_verified_files(),
         training=training,

@@ -16,6 +16,9 @@ flags.DEFINE_string(
     "dataset", "mnist_sample", "A folder of images or IDX files, a table, an .npz or a TFDS name."
 )
 flags.DEFINE_string("label_column", None, "The column or array of labels that may be wrong.")
+flags.DEFINE_string(
+    "task", None, "classes, or for the audit tags or number. Default: by the labels."
+)
 flags.DEFINE_string("id_column", None, "The one that names the rows. Default: id, if there is one.")
 flags.DEFINE_string("group_column", None, "Rows that share it stay on one side of every split.")
 flags.DEFINE_list("text_column", [], "A table's columns of free text.")
@@ -56,7 +59,7 @@ def typed(word: str) -> Any:
 def loading(pixels: bool) -> dict[str, Any]:
     """Keywords for `load_dataset`. With `pixels`, images get no encoder unless one is named."""
     encoder = FLAGS.encoder or (PIXELS if pixels else None)
-    table = given("id_column", "group_column", "text_column", "ignore_columns", "sheet")
+    table = given("task", "id_column", "group_column", "text_column", "ignore_columns", "sheet")
     return table | given("split", "image_size", "progress") | {"encoder": encoder}
 
 

@@ -19,6 +19,7 @@ from sklearn.utils.validation import (
 
 from noisyjax.audit.audit import run_audit
 from noisyjax.audit.beliefs.estimators import Estimator, fitted, seeded
+from noisyjax.data.formats.frames import as_pandas
 from noisyjax.data.groups import assign_folds, join, without_coincidences
 from noisyjax.data.labels.encoding import UNLABELLED
 from noisyjax.errors import InputError, check_int
@@ -72,6 +73,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         base = seeded(self._base(), seed)
         if not hasattr(base, "predict_proba"):
             raise InputError(f"{type(base).__name__} has no predict_proba.")
+        X, y = as_pandas(X), as_pandas(y)
         if self.estimator is None:
             X, y = validate_data(self, X, y, accept_sparse="csr", ensure_all_finite="allow-nan")
         else:
@@ -100,6 +102,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         """[N, K]: the probability of each true class."""
         check_is_fitted(self)
+        X = as_pandas(X)
         if self.estimator is None:
             X = validate_data(
                 self, X, reset=False, accept_sparse="csr", ensure_all_finite="allow-nan"
@@ -131,7 +134,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         for fold, found in member.by_fold(y, fold_of, folds, p.shape[1]):
             p[fold_of == fold] = found
         p = p[np.ix_(used, np.unique(codes[used]))]
-        rows = run_audit(labels=codes[used], probabilities=p).labels.sort_index()
+        rows = run_audit(labels=codes[used], probabilities=p, task="classes").labels.sort_index()
         self.flagged_[used], self.p_wrong_[used] = rows["sure"], rows["p_wrong"]
 
 

@@ -1,15 +1,15 @@
 """cleanlab as the audit's peer, and the scores by which both are compared."""
 
-import time
 from typing import Any
 
 import cleanlab
 import numpy as np
 import pandas as pd
 from sklearn import metrics
-from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import StratifiedKFold, cross_val_predict
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.model_selection import KFold, StratifiedKFold, cross_val_predict
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler, StandardScaler
@@ -17,27 +17,64 @@ from sklearn.preprocessing import MaxAbsScaler, StandardScaler
 import noisyjax
 
 Row = dict[str, Any]
+_FOLDS = KFold(5, shuffle=True, random_state=0)
 
 
 def scores(wrong: np.ndarray, flagged: np.ndarray, suspicion: np.ndarray) -> Row:
     """How well the flags and the ranking find the wrong labels."""
     row = {"wrong": wrong.mean(), "flagged": flagged.mean()}
     if wrong.any():
-        found = metrics.precision_recall_fscore_support(wrong, flagged, average="binary")
-        row |= {"F1": found[2], "precision": found[0], "recall": found[1]}
+        row["F1"] = metrics.f1_score(wrong, flagged)
         row["AP"] = metrics.average_precision_score(wrong, suspicion)
     return row
 
 
-def audit(wrong: np.ndarray, x: np.ndarray, y: np.ndarray, *models: Any) -> tuple[Row, Any]:
-    """Its scores, and the probabilities of the model that has the best held-out log loss."""
-    started, folds = time.perf_counter(), StratifiedKFold(5, shuffle=True, random_state=0)
+def probabilities(x: np.ndarray, y: np.ndarray, *models: Any) -> np.ndarray:
+    """Those of the model that has the best held-out log loss."""
+    folds = StratifiedKFold(5, shuffle=True, random_state=0)
     candidates = [cross_val_predict(m, x, y, cv=folds, method="predict_proba") for m in models]
-    p = min(candidates, key=lambda p: metrics.log_loss(y, p))
+    return min(candidates, key=lambda p: metrics.log_loss(y, p))
+
+
+def audit(wrong: np.ndarray, x: np.ndarray, y: np.ndarray, *models: Any) -> Row:
+    """Its scores on classes. It has none where a class is too small for the models."""
+    try:
+        p = probabilities(x, y, *models)
+    except ValueError:
+        return {}
     flagged = cleanlab.filter.find_label_issues(y, p, n_jobs=1)
-    row = scores(wrong, flagged, -cleanlab.rank.get_label_quality_scores(y, p))
-    share = cleanlab.count.num_label_issues(y, p) / len(y)
-    return row | {"share": share, "s": time.perf_counter() - started}, p
+    return scores(wrong, flagged, -cleanlab.rank.get_label_quality_scores(y, p))
+
+
+def audit_tags(wrong: np.ndarray, x: np.ndarray, ticks: np.ndarray) -> Row:
+    """Its best AP and its best F1, over logistic regressions and boosted trees."""
+    from cleanlab import multilabel_classification as peer
+
+    labels, found = [np.flatnonzero(row).tolist() for row in ticks], []
+    linear = [make_pipeline(StandardScaler(), LogisticRegression(C=c)) for c in (0.01, 1)]
+    trees = HistGradientBoostingClassifier(max_iter=50, max_depth=4, max_bins=31, max_features=0.3)
+    for model in [*linear, trees]:
+        each = OneVsRestClassifier(model)
+        p = cross_val_predict(each, x, ticks + 0, cv=_FOLDS, method="predict_proba")
+        flagged = peer.filter.find_label_issues(labels, p, n_jobs=1)
+        found.append(scores(wrong, flagged, -peer.rank.get_label_quality_scores(labels, p)))
+    return pd.DataFrame(found).max().to_dict()
+
+
+def audit_numbers(wrong: np.ndarray, x: np.ndarray, values: np.ndarray) -> Row:
+    """Its best AP and its best F1, over a linear model and boosted trees."""
+    from cleanlab.regression import learn, rank
+
+    y, found = values[:, 0], []
+    for model in (
+        Ridge(),
+        HistGradientBoostingRegressor(max_iter=50, learning_rate=0.2, max_depth=4),
+    ):
+        issues = learn.CleanLearning(model, seed=0).find_label_issues(x, y)
+        flagged, predicted = issues["is_label_issue"], cross_val_predict(model, x, y, cv=_FOLDS)
+        found.append(scores(wrong, flagged, -issues["label_quality"]))
+        found.append(scores(wrong, flagged, -rank.get_label_quality_scores(y, predicted)))
+    return pd.DataFrame(found).max().to_dict()
 
 
 def network() -> MLPClassifier:
@@ -52,7 +89,7 @@ def models(group: str) -> list[Any]:
             max_depth=4, l2_regularization=5, early_stopping=True, random_state=0
         )
         return [trees]
-    if group in ("texts", "photos"):
+    if group.endswith(("texts", "photos")):
         return [
             make_pipeline(StandardScaler(), LogisticRegression(C=c)) for c in (0.001, 0.01, 0.1)
         ]
@@ -66,7 +103,7 @@ def crowdlab(data: noisyjax.Dataset, truth: np.ndarray) -> Row:
     if data.source.text_encoding:
         table = np.full((len(y), len(votes.annotators)), np.nan)
         table[votes.places, votes.annotator] = votes.label
-        _, p = audit(np.zeros(len(y), bool), data.x[:], y, *models("texts"))
+        p = probabilities(data.x[:], y, *models("texts"))
         found = cleanlab.multiannotator.get_label_quality_multiannotator(
             pd.DataFrame(table),
             p,

@@ -57,12 +57,14 @@ def run_audit(
             of features or images. By default the embedded MNIST sample. A test split is not
             audited.
         labels: One for each row, if `data` does not hold them, or the name of their column.
-            None or NaN is no label. With `probabilities`, they need no `data`.
+            None or NaN is no label. Tags may be lists or a 0/1 array. With `probabilities`,
+            they need no `data`.
         verified: One or more tables of rows that a person has checked: columns `id`, `label` and
             optionally `sample`, which says `random` or `chosen`. The folder `out` keeps them.
         probabilities: Your own model's, out of sample, in place of training: [N, K] in sorted
-            class order, or a table headed by the class names.
-        model: As for `run_sweep`, or a scikit-learn classifier or pipeline with `predict_proba`.
+            class order, or a table headed by the class names. For numbers, [N] predictions.
+        model: As for `run_sweep`, or a scikit-learn classifier or pipeline with `predict_proba`,
+            or for numbers a regressor.
             By default a pool of networks and, on tables, trees.
         training: The recipe. By default its length suits the number of rows.
         folds: Each row is scored by models that trained on the other folds.
@@ -78,7 +80,7 @@ def run_audit(
         progress: Show a progress bar on standard error.
         before_correcting: Is given the result before any corrected copy is written.
         **loading: Any keyword of `load_dataset`, such as `label_column`, `id_column`,
-            `group_column` or `text_column`. With `votes`, no `data` is needed.
+            `group_column`, `text_column` or `task`. With `votes`, no `data` is needed.
 
     Returns:
         Every row with its suspicion, and the summary.

@@ -78,7 +78,7 @@ class AuditFolder(Folder):
         if not (path := self.path / _VERIFIED).exists():
             return NONE
         stored = read_json(path, schemas.VERIFIED)
-        rows, labels = (np.array(stored[key], int) for key in ("rows", "labels"))
+        rows, labels = np.array(stored["rows"], int), np.array(stored["labels"], object)
         random, by_number = np.array(stored["random"], bool), np.zeros(len(rows), bool)
         return Verified(rows, labels, random, by_number, stored["skipped"], stored["passed"])
 

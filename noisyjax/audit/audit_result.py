@@ -7,6 +7,8 @@ from typing import Any, Literal, TypedDict
 
 import pandas as pd
 
+from noisyjax.data.labels.targets import Targets, number_text
+from noisyjax.data.labels.tasks import Task
 from noisyjax.errors import check_choice
 
 CORRECTIONS = ("sure", "verified", "all")
@@ -24,6 +26,7 @@ class AuditSummary(TypedDict):
     """`summary.json`. docs/reference/audit.md defines its figures."""
 
     dataset: str
+    task: Task
     label_column: object
     rows: int
     unlabelled_rows: int
@@ -73,6 +76,7 @@ class AuditResult:
         folder: Where the files are, if any were written.
         files: Where this audit wrote each of them, by its usual name. That place is another if
             you have edited the file of the usual name.
+        targets: Tags or numbers as they came in.
     """
 
     labels: pd.DataFrame = dataclasses.field(repr=False)
@@ -83,9 +87,13 @@ class AuditResult:
     annotators: pd.DataFrame | None = dataclasses.field(default=None, repr=False)
     index: pd.Index | None = dataclasses.field(default=None, repr=False)
     files: dict[str, Path] = dataclasses.field(default_factory=dict, repr=False)
+    targets: Targets | None = dataclasses.field(default=None, repr=False)
 
     def corrected(self, corrections: Corrections = "sure") -> pd.DataFrame:
         """`id` and `label` in the data's order, under a data frame's own index.
+
+        Labels have the form that they came in. Tags that came as a 0/1 array, or with a column
+        each, have those columns in place of `label`.
 
         Args:
             corrections: `verified` applies your own decisions. `sure` adds the suggestions that
@@ -95,6 +103,17 @@ class AuditResult:
         rows = self.labels.sort_index()
         labels = rows["suggested_label"].where(_taken(rows, corrections), rows["given_label"])
         table = pd.DataFrame({"id": rows["id"], "label": labels})
+        if self.targets:
+            new = self.changes(corrections)["label"]
+            text = (
+                new.to_numpy(object)
+                if self.targets.task == Task.TAGS
+                else number_text(new.to_numpy(float))
+            )
+            cells = self.targets.changed(pd.Series(text, new.index, object))
+            table = table[["id"]].join(
+                cells if cells.shape[1] > 1 else cells.set_axis(["label"], axis=1), rsuffix="_tag"
+            )
         return table if self.index is None else table.set_axis(self.index)
 
     def changes(self, corrections: Corrections = "sure") -> pd.DataFrame:

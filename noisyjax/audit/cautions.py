@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from noisyjax.audit.beliefs.default_members import forest_error
 from noisyjax.audit.beliefs.duplicates import Duplicates
-from noisyjax.audit.beliefs.estimators import forest_error
 from noisyjax.audit.beliefs.leaks import Leak, grouping
 from noisyjax.audit.scoring.evidence import Evidence
 from noisyjax.data.dataset import Dataset
@@ -80,19 +80,26 @@ def _typos(rows: dict[str, int]) -> Iterator[str]:
         near |= {key: name for key in keys if key not in near}
 
 
-def about_the_model(data: Dataset, evidence: Evidence) -> Iterator[str]:
+def about_the_model(data: Dataset, evidence: Evidence, doubted: np.ndarray) -> Iterator[str]:
     """A model that is too weak to judge, overall or on some classes."""
-    known = data.y != UNLABELLED
-    y, predicted = data.y[known], evidence.top_two.classes[known, 0]
-    counts = np.bincount(y, minlength=len(data.classes))
-    agreement, guess = np.mean(predicted == y), counts.max() / len(y)
-    confidence = evidence.top_two.probabilities[known, 0].mean()
+    if len(doubted):
+        yield (
+            f"The model doubts every row of {listing(repr(data.classes[k]) for k in doubted)}, "
+            "perhaps because it could not learn the class. Only the more suspect half is flagged."
+        )
     if not evidence.informative:
         yield (
             "The model is too weak to judge: it predicts the labels no better than chance. No flag "
             "does not mean no wrong label. It needs features that bear on the label."
         )
-    elif confidence < _WEAK_CONFIDENCE or agreement - guess < _WEAK_GAIN * (1 - guess):
+    if not (evidence.informative and evidence.top_two):
+        return
+    known = data.y != UNLABELLED
+    y, predicted = data.y[known], evidence.top_two.classes[known, 0]
+    counts = np.bincount(y, minlength=len(data.classes))
+    agreement, guess = np.mean(predicted == y), counts.max() / len(y)
+    confidence = evidence.top_two.probabilities[known, 0].mean()
+    if confidence < _WEAK_CONFIDENCE or agreement - guess < _WEAK_GAIN * (1 - guess):
         yield (
             f"The model may be too weak to judge: it agrees with {agreement:.0%} of the labels, "
             f"where always guessing the commonest class gives {guess:.0%}. Many flags may be its "

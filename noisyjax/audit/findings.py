@@ -1,5 +1,6 @@
 """From the evidence to an audit's tables, figures and warnings."""
 
+import collections
 from collections.abc import Iterator
 from typing import Any, NamedTuple, cast
 
@@ -11,16 +12,18 @@ from noisyjax.audit.audit_result import AuditResult, AuditSummary, IntervalKind
 from noisyjax.audit.beliefs.duplicates import Duplicates
 from noisyjax.audit.beliefs.leaks import grouping
 from noisyjax.audit.case import Case, Reading
+from noisyjax.audit.crowd_tables import annotator_table, consensus_columns
 from noisyjax.audit.review.fingerprints import FINGERPRINT
 from noisyjax.audit.review.question import MADE_FOR, Question
-from noisyjax.audit.review.verified import Verified
-from noisyjax.audit.scoring.calibration import expected_margin
-from noisyjax.audit.scoring.corrections import sure_rows
-from noisyjax.audit.scoring.evidence import Evidence
+from noisyjax.audit.review.standing import check_sample
+from noisyjax.audit.review.verified import NO_CLASS_CELL, Verified
+from noisyjax.audit.scoring.evidence import Evidence, Z
 from noisyjax.audit.scoring.verdict import Verdict, decide
 from noisyjax.core.seeds import Stream, shuffled
 from noisyjax.data.dataset import Dataset
 from noisyjax.data.labels.encoding import UNLABELLED
+from noisyjax.data.labels.tags import join_tags, tags_in
+from noisyjax.data.labels.tasks import Task
 
 SAMPLE_ROWS = 500
 _DECIDING_ROWS = 20
@@ -40,19 +43,24 @@ class Findings(NamedTuple):
 def conclude(case: Case, reading: Reading, verified: Verified, seed: int) -> Findings:
     """Decides on each row, and gathers the tables, the figures and all warnings."""
     data, duplicates, evidence, crowd = case.data, case.duplicates, reading.evidence, reading.crowd
-    verdict, conflict = decide(data, evidence, verified), duplicates.conflicts(data.y)
+    checked, about_the_sample = check_sample(data, evidence, verified)
+    verdict, conflict = decide(data, evidence, verified, checked), duplicates.conflicts(data.y)
     table = _label_table(data, evidence, verdict, verified, conflict)
     table = table.assign(**_copies(data, duplicates))
     table["skipped"] = table.index.isin(verified.skipped).astype(int)
     is_open = table["verified"] + table["skipped"] == 0
-    table["sure"] = (is_open & sure_rows(data, evidence, verdict)[table.index]).astype(int)
+    table["sure"] = (is_open & verdict.sure[table.index]).astype(int)
+    table = table.assign(**evidence.columns)
     if crowd:
-        table = table.assign(**crowd.columns(data))
+        table["consensus_label"] = table["suggested_label"]
+        table = table.assign(**consensus_columns(crowd, evidence, verdict))
+        table.loc[verified.rows, ["confidence", "needs_vote"]] = 1.0, 0.0
+    table = table.iloc[verdict.order]
     index = None if data.source.index is None else data.source.index[data.origin]
     if index is not None and not index.equals(pd.RangeIndex(len(index))):
         table["index"] = index.to_flat_index()[table.index]
     summary = _summarise(data, evidence, verdict) | {
-        "left_for_review": int(np.sum(is_open & (table["flagged"] > table["sure"]))),
+        "left_for_review": int(np.sum(is_open & verdict.flagged & ~verdict.sure)),
         "verified_rows": len(verified.rows),
         "conflicting_rows": int(conflict.sum()),
         "duplicate_rows": int(np.sum(np.bincount(duplicates.groups)[duplicates.groups] > 1)),
@@ -61,9 +69,9 @@ def conclude(case: Case, reading: Reading, verified: Verified, seed: int) -> Fin
         "skipped": [{"id": id_, "reason": reason} for id_, reason in data.source.skipped],
         "leaking_columns": [leak.name for leak in reading.leaks],
         "grouped_by": data.options.get("group_column") or grouping(reading.leaks),
-        "warnings": [*_warnings(case, reading, verdict), *verified.warnings],
+        "warnings": [*_warnings(case, reading, verdict), *about_the_sample, *verified.warnings],
     }
-    question = Question.of(data, case.fingerprints)
+    question, targets = Question.of(data, case.fingerprints), data.source.targets
 
     def to_fill_in(rows: np.ndarray, sample: str) -> pd.DataFrame:
         blank = {"id": data.ids[rows], "label": None, "sample": sample}
@@ -76,8 +84,10 @@ def conclude(case: Case, reading: Reading, verified: Verified, seed: int) -> Fin
         to_fill_in(_random_sample(data, seed), "random"),
         None,
         to_fill_in(_deciding_rows(table, verdict), "chosen"),
-        crowd.annotators(data.classes) if crowd else None,
+        annotator_table(crowd, data) if crowd else None,
         index,
+        targets=targets
+        and targets._replace(cells=targets.cells.loc[data.origin].reset_index(drop=True)),
     )
     own = result.changes()["verified"]
     summary["changes"] = {"yours": int(own.sum()), "model": int((1 - own).sum())}
@@ -88,33 +98,44 @@ def _warnings(case: Case, reading: Reading, verdict: Verdict) -> Iterator[str]:
     data = case.data
     yield from cautions.about_leaks(reading.leaks)
     if not reading.crowd:
-        yield from cautions.about_the_model(data, reading.evidence)
+        yield from cautions.about_the_model(data, reading.evidence, verdict.doubted)
     if verdict.undetermined and reading.evidence.informative:
         yield cautions.UNDETERMINED
-    yield from cautions.about_the_classes(data)
+    if data.has_classes:
+        yield from cautions.about_the_classes(data)
     yield from cautions.about_repeats(data, case.duplicates)
-    yield from (*data.source.notes, *reading.warnings, *verdict.warnings)
+    yield from (*data.source.notes, *reading.warnings)
 
 
 def _label_table(
     data: Dataset, evidence: Evidence, verdict: Verdict, verified: Verified, conflict: np.ndarray
 ) -> pd.DataFrame:
-    """A row for each row of the data, most suspect first."""
+    """The first columns of `labels.csv`, in the data's order."""
     checked = np.zeros(len(data.y), int)
     checked[verified.rows] = 1
-    table = pd.DataFrame(
+    return pd.DataFrame(
         {
             "id": data.ids,
-            "given_label": data.decode(data.y),
-            "suggested_label": data.decode(verdict.suggested),
+            "given_label": _shown(data, data.names(data.y)),
+            "suggested_label": _shown(data, verdict.suggested),
             "p_wrong": verdict.p_wrong,
             "flagged": verdict.flagged.astype(int),
-            "ambiguous": evidence.top_two.ambiguous.astype(int),
+            "ambiguous": evidence.top_two.ambiguous.astype(int) if evidence.top_two else 0,
             "conflict": conflict.astype(int),
             "verified": checked,
         }
     )
-    return table.iloc[verdict.order]
+
+
+def _shown(data: Dataset, labels: np.ndarray) -> Any:
+    """Classes in the type that they came in, tags as text, and numbers as floats."""
+    if data.has_classes:
+        return data.decode(data.codes(labels))
+    return (
+        labels
+        if data.tags
+        else np.where(labels == NO_CLASS_CELL, np.array(None), labels).astype(float)
+    )
 
 
 def _copies(data: Dataset, duplicates: Duplicates) -> dict[str, pd.Series]:
@@ -141,55 +162,72 @@ def _random_sample(data: Dataset, seed: int) -> np.ndarray:
 def _deciding_rows(table: pd.DataFrame, verdict: Verdict) -> np.ndarray:
     """Rows that are mostly wrong if the upper bound holds, and mostly right if the lower does."""
     judged = table[table["p_wrong"].notna() & (table["verified"] + table["skipped"] == 0)]
-    reach = min(max(round(verdict.interval[1] * len(judged) / 2), _DECIDING_ROWS), len(judged))
+    reach = min(max(round(verdict.share.high * len(judged) / 2), _DECIDING_ROWS), len(judged))
     places = np.linspace(0, reach - 1, min(_DECIDING_ROWS, reach) * verdict.undetermined)
     return judged.index[places.round().astype(int)].to_numpy(int)
 
 
 def _summarise(data: Dataset, evidence: Evidence, verdict: Verdict) -> dict[str, Any]:
     """The figures of `summary.json`, as plain values."""
-    known, names = data.y != UNLABELLED, np.array(data.classes)
-    rows = pd.DataFrame(
-        {
-            "given": data.y,
-            "suggested": verdict.suggested,
-            "p_wrong": verdict.p_wrong,
-            "flagged": verdict.flagged,
-        }
-    )[known]
-    classes = rows.groupby("given").agg(
-        rows=("flagged", "size"), flagged=("flagged", "sum"), noise_rate=("p_wrong", "mean")
-    )
-    classes = classes.fillna(0.0)  # A class of one row has no p_wrong.
-    pairs = rows[rows["flagged"] & (rows["suggested"] >= 0)].groupby(["given", "suggested"]).size()
-    pairs = pairs.sort_values(ascending=False, kind="stable").head(_MOST_CONFUSIONS)
-    sample = min(SAMPLE_ROWS, len(rows))
+    known = data.y != UNLABELLED
+    rows = int(known.sum())
+    sample = min(SAMPLE_ROWS, rows)
     return {
         "dataset": data.name,
+        "task": data.task or Task.CLASSES,
         "label_column": data.source.label_column
         if data.columns
         else data.options.get("label_column"),
         "rows": len(data.y),
-        "unlabelled_rows": len(data.y) - len(rows),
-        "noise_rate": verdict.share,
-        "noise_rate_interval": list(verdict.interval),
+        "unlabelled_rows": len(data.y) - rows,
+        "noise_rate": verdict.share.guess,
+        "noise_rate_interval": [verdict.share.low, verdict.share.high],
         "interval_kind": IntervalKind.CONFIDENCE if verdict.random_rows else IntervalKind.ROUGH,
         "random_verified_rows": verdict.random_rows,
         "flagged": int(verdict.flagged.sum()),
         "cut": verdict.cut,
-        "ambiguous": int(evidence.top_two.ambiguous.sum()),
+        "ambiguous": int(evidence.top_two.ambiguous.sum()) if evidence.top_two else 0,
         "informative": evidence.informative,
         "undetermined": verdict.undetermined,
         "verdict": verdict.sentence,
-        "model_agreement": float(np.mean((evidence.top_two.classes[:, 0] == data.y)[known])),
+        "model_agreement": float(evidence.agrees[known].mean()),
         "sample_rows": sample,
-        "sample_margin": expected_margin(min(verdict.interval[1], 0.5), sample, len(rows)),
-        "classes": classes.set_axis(names[classes.index])
-        .reset_index(names="class")
-        .to_dict("records"),
-        "confusions": [
-            {"given": data.classes[given], "suggested": data.classes[suggested], "rows": int(count)}
-            for (given, suggested), count in pairs.items()
-        ],
+        "sample_margin": _margin(min(verdict.share.high, 0.5), sample, rows),
+        "classes": _by_class(data, verdict),
+        "confusions": _confusions(data, verdict),
         "columns": [column.in_words() for column in data.columns],
     }
+
+
+def _margin(share: float, count: int, total: int) -> float:
+    """The half width that so many random rows would give with no help from the model."""
+    variance = (share * (1 - share) * count + Z**2 / 2) * (1 - count / total)
+    return float(Z * np.sqrt(variance) / count)
+
+
+def _by_class(data: Dataset, verdict: Verdict) -> list[dict[str, Any]]:
+    """The figures of the rows that carry each class, or each tag."""
+    if data.task == Task.NUMBER:
+        return []
+    rows = np.flatnonzero(data.y != UNLABELLED)
+    places, names = data.y[rows], np.array(data.tags or data.classes)
+    if data.tags:
+        which, places = np.nonzero(data.target_table[places])
+        rows = rows[which]
+    table = pd.DataFrame({"p_wrong": verdict.p_wrong[rows], "flagged": verdict.flagged[rows]})
+    found = table.groupby(places).agg(
+        rows=("flagged", "size"), flagged=("flagged", "sum"), noise_rate=("p_wrong", "mean")
+    )
+    found = found.fillna(0.0).set_axis(names[found.index])  # A class of one row has no p_wrong.
+    return found.reset_index(names="class").to_dict("records")
+
+
+def _confusions(data: Dataset, verdict: Verdict) -> list[dict[str, Any]]:
+    """The commonest changes that the flags suggest. For tags, only the part that changes."""
+    rows = verdict.flagged & (verdict.suggested != NO_CLASS_CELL) & (data.task != Task.NUMBER)
+    pairs = list(zip(data.names(data.y[rows]), verdict.suggested[rows], strict=True))
+    if data.tags:
+        sets = (({*tags_in(old)}, {*tags_in(new)}) for old, new in pairs)
+        pairs = [(join_tags(old - new), join_tags(new - old)) for old, new in sets]
+    commonest = collections.Counter(sorted(pairs)).most_common(_MOST_CONFUSIONS)
+    return [{"given": old, "suggested": new, "rows": count} for (old, new), count in commonest]

@@ -1,5 +1,6 @@
 """Judging the labels: by models that never saw them, by given probabilities, or by votes."""
 
+import dataclasses
 import functools
 import hashlib
 from typing import Any
@@ -16,12 +17,16 @@ from noisyjax.audit.beliefs.probabilities import read_probabilities
 from noisyjax.audit.case import Case, Reading, is_featureless
 from noisyjax.audit.review.staleness import check_row_numbers
 from noisyjax.audit.review.verified import Verified
-from noisyjax.audit.scoring.clusters import has_embeddings, score_with_clusters
 from noisyjax.audit.scoring.consensus import weigh_votes
-from noisyjax.audit.scoring.evidence import Evidence, Pool, pool_members, score_labels
+from noisyjax.audit.scoring.evidence import Evidence
+from noisyjax.audit.scoring.wrong_classes import pool_members, score_classes
+from noisyjax.audit.scoring.wrong_numbers import score_numbers
+from noisyjax.audit.scoring.wrong_tags import pool_tags, score_tags
 from noisyjax.data.dataset import check_features
 from noisyjax.data.groups import join, row_groups
-from noisyjax.errors import InputError, check_int
+from noisyjax.data.labels.encoding import UNLABELLED
+from noisyjax.data.labels.tasks import Task
+from noisyjax.errors import InputError, check_int, listing
 from noisyjax.training.pace import Pace
 from noisyjax.training.recipe import Training
 
@@ -53,11 +58,17 @@ class Judge:
         self._crossfit_for = functools.partial(
             CrossFit, model=model, training=training, folds=folds, seed=seed
         )
+        if data.task is None and probabilities is None:
+            raise InputError(
+                f"The labels of {data.name} ({listing(map(repr, data.classes[-4:]))}) may be "
+                "classes, or else tags or numbers. Say which, with --task=classes, tags or number."
+            )
         if probabilities is not None:
             own = read_probabilities(probabilities, data)
             self.setup["model"] = f"probabilities {_short_hash(own.tobytes())}"
             self._given = Members(own[None], np.ones(1, bool))
-            self._warnings += cautions.about_probabilities(data, own, featureless)
+            if data.has_classes:
+                self._warnings += cautions.about_probabilities(data, own, featureless)
         elif not (featureless and data.source.votes):
             check_features(data)
             if featureless:
@@ -70,35 +81,59 @@ class Judge:
 
     def read(self, verified: Verified, pace: Pace, folder: AuditFolder | None) -> Reading:
         """Trains what the folder lacks."""
-        data, taught = self._case.data, self._case.taught
-        members, leaks, second = self._given, list[Leak](), None
-        if self.crossfit:
+        data, members, leaks, second = self._case.data, self._given, list[Leak](), None
+        if self.crossfit and data.task == Task.NUMBER:
+            members = self._without_outliers(self.crossfit, pace, folder)
+        elif self.crossfit:
             members = self.crossfit.train(pace, folder, self._prefix(self._groups))
-            leaks = find_leaks(taught, self._groups)
-        if leaks and not is_featureless(blind := without_leaks(taught, leaks)):
-            together = (join(self._groups, x.groups) for x in leaks if x.groups is not None)
-            groups = next(together, self._groups)
-            groups = groups if groups.any() else self._groups  # Copies may chain them all.
-            prefix = self._prefix(groups, *(leak.name for leak in leaks))
-            beliefs = self._crossfit_for(blind, groups).train(pace, folder, prefix)
-            second = pool_members(*beliefs, taught.y)
-        pool = members and pool_members(*members, taught.y)
+            if leaks := find_leaks(self._case.taught, self._groups):
+                second = self._without(leaks, pace, folder)
         if data.source.votes:
-            pool = second if leaks else pool
-            crowd = weigh_votes(data, pool.p if pool and pool.informative else None, verified)
-            return Reading(crowd.evidence(data.y), crowd, leaks, self._warnings)
-        assert pool is not None
-        evidence = self._score(pool)
+            trusted = second if leaks else members
+            crowd = weigh_votes(data, trusted and self._logits(trusted), verified)
+            return Reading(crowd.evidence(data), crowd, leaks, self._warnings)
+        assert members is not None
+        evidence = self._score(members)
         check_row_numbers(data, evidence, verified)
         if leaks:
             evidence = either(evidence, second and self._score(second), data.y)
         return Reading(evidence, None, leaks, self._warnings)
 
-    def _score(self, pool: Pool) -> Evidence:
-        data = self._case.data
-        if pool.alone is None and has_embeddings(data):
-            return score_with_clusters(pool, data.x, data.y, self._groups)
-        return score_labels(pool, data.y)
+    def _without(self, leaks: list[Leak], pace: Pace, folder: AuditFolder | None) -> Members | None:
+        if is_featureless(blind := without_leaks(self._case.taught, leaks)):
+            return None
+        together = (join(self._groups, x.groups) for x in leaks if x.groups is not None)
+        groups = next(together, self._groups)
+        groups = groups if groups.any() else self._groups  # Copies may chain them all.
+        prefix = self._prefix(groups, *(leak.name for leak in leaks))
+        return self._crossfit_for(blind, groups).train(pace, folder, prefix)
+
+    def _without_outliers(self, whole: CrossFit, pace: Pace, folder: AuditFolder | None) -> Members:
+        """A wild number drags the predictions for its neighbours along, so those are found first."""
+        data, first = self._case.data, whole.rough().train(pace, folder, self._prefix(self._groups, "rough"))
+        wild = self._score(first).log_odds > 0
+        rest = dataclasses.replace(data, y=np.where(wild, UNLABELLED, data.y))
+        prefix = self._prefix(self._groups, _short_hash(wild.tobytes()))
+        return self._crossfit_for(rest, self._groups).train(pace, folder, prefix)
+
+    def _score(self, members: Members) -> Evidence:
+        data, known = self._case.data, self._case.data.y != UNLABELLED
+        if data.has_classes:
+            pool = pool_members(*members, data.y)
+            return score_classes(pool, data.y, np.array(data.classes, object))
+        targets = data.target_table[data.y]
+        if data.task == Task.NUMBER:
+            return score_numbers(members.p[..., 0], np.where(known, targets[:, 0], np.nan))
+        return score_tags(pool_tags(members.p, targets, known, False), targets, known, data.tags)
+
+    def _logits(self, members: Members) -> np.ndarray | None:
+        """What the features alone say, to be weighed beside the votes."""
+        data = self._case.taught
+        if data.has_classes:
+            pool = pool_members(*members, data.y)
+            return pool.logits if pool.informative else None
+        tags = pool_tags(members.p, data.target_table[data.y], data.y != UNLABELLED, True)
+        return tags.logits if tags.informative else None
 
     def _prefix(self, groups: np.ndarray, *without: str) -> str:
         """Names the beliefs of models that had other groups than the copies, or fewer columns."""

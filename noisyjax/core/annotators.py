@@ -28,7 +28,7 @@ class Ballots(NamedTuple):
 class Consensus(NamedTuple):
     """A fitted model."""
 
-    log_posterior: np.ndarray  # [N, K], of each row's true class.
+    log_posterior: np.ndarray  # [N, K], of each row's true class, without its verified one.
     q: np.ndarray  # [A, K, K], q[annotator, vote, true].
     counts: np.ndarray  # [A, K, K], the expected votes behind it.
 
@@ -53,7 +53,8 @@ def fit_annotators(
     cells = votes.row, votes.annotator * classes + votes.label
     cast = scipy.sparse.csr_array((1 / repeats[pair], cells), (rows, annotators * classes))
     tally = cast @ np.tile(np.eye(classes), (annotators, 1))
-    certain = _RULED_OUT * _unsupported(tally)
+    allowed = _RULED_OUT * _unsupported(tally)
+    certain = allowed.copy()
     if known is not None:
         certain[(known[:, None] >= 0) & (known[:, None] != np.arange(classes))] = -np.inf
 
@@ -69,11 +70,10 @@ def fit_annotators(
         )
         heard = cast @ np.log(q).reshape(-1, classes)
         prior = shares if log_p is None else _tempered(shares, log_p, heard)
-        log_posterior = scipy.special.log_softmax(prior + heard + certain, 1)
-        before, posterior = posterior, np.exp(log_posterior)
+        before, posterior = posterior, scipy.special.softmax(prior + heard + certain, 1)
         if abs(posterior - before).max() < _TOLERANCE:
             break
-    return Consensus(log_posterior, q, counts)
+    return Consensus(scipy.special.log_softmax(prior + heard + allowed, 1), q, counts)
 
 
 def _unsupported(tally: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """A labelled data set whose arrays have been checked."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,10 @@ from numpy.typing import ArrayLike
 from noisyjax.data.formats.text_files import plain_suffix
 from noisyjax.data.labels.encoding import UNLABELLED, as_labels, encode
 from noisyjax.data.labels.spellings import respell
+from noisyjax.data.labels.tags import in_order as in_tag_order
+from noisyjax.data.labels.tags import tag_matrix, tags_in
+from noisyjax.data.labels.targets import Targets, as_cells
+from noisyjax.data.labels.tasks import Task, choose_task
 from noisyjax.data.labels.values import LabelValues, Values, as_spelled, take_labels
 from noisyjax.data.names import match_columns
 from noisyjax.data.provenance import Source
@@ -29,7 +34,7 @@ class Dataset:
     """Inputs and labels, as `load_dataset` and `Dataset.from_arrays` build them."""
 
     name: str
-    classes: tuple[str, ...]  # Each class as the user spelled it. Labels index into this.
+    classes: tuple[str, ...]  # Each class, set of tags or number as text. Labels index into this.
     integer_classes: bool  # Whether they were given as integers.
     x: Stored  # [N, H, W, C] images or [N, C] features.
     y: np.ndarray  # [N], the labels to train on; -1 for a row that has none.
@@ -46,9 +51,41 @@ class Dataset:
     options: dict[str, object] = dataclasses.field(default_factory=dict)  # Of `load_dataset`.
     feature_names: tuple[str, ...] = ()  # Of a data frame that was given as `x`.
     label_values: LabelValues | None = None  # The classes in the type that they came in.
+    task: Task | None = Task.CLASSES  # None for classes that may as well be tags or numbers.
+    tags: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
-        return f"Dataset({self.name!r}, x={self.x.shape}, {len(self.classes)} classes)"
+        kinds: dict[Task | None, str] = {
+            Task.TAGS: f"{len(self.tags)} tags",
+            Task.NUMBER: "numbers",
+        }
+        labels = kinds.get(self.task, f"{len(self.classes)} classes")
+        return f"Dataset({self.name!r}, x={self.x.shape}, {labels})"
+
+    @property
+    def has_classes(self) -> bool:
+        """Whether its labels are neither tags nor numbers."""
+        return self.task in (Task.CLASSES, None)
+
+    @property
+    def outputs(self) -> int:
+        """How many a model has: one for each class or tag, or one for a number."""
+        return len(self.classes) if self.has_classes else max(len(self.tags), 1)
+
+    @functools.cached_property
+    def target_table(self) -> np.ndarray:
+        """[classes, outputs]: which tags each label has, or its number. Not for classes."""
+        if self.task == Task.TAGS:
+            return tag_matrix(self.classes, self.tags)
+        return np.array(self.classes, float)[:, None]
+
+    def names(self, codes: np.ndarray) -> np.ndarray:
+        """Labels as text, with None for -1."""
+        return np.array([*self.classes, None], object)[codes]
+
+    def codes(self, names: np.ndarray) -> np.ndarray:
+        """Undoes `names`. Any other text is -1 too."""
+        return pd.Index(self.classes, object).get_indexer(pd.Index(names, object))
 
     @property
     def best_labels(self) -> np.ndarray:
@@ -79,6 +116,7 @@ class Dataset:
         noisy: bool = False,
         y_clean: ArrayLike | None = None,
         name: str = "arrays",
+        task: str | None = None,
     ) -> "Dataset":
         """Checks arrays and makes a data set of them.
 
@@ -86,12 +124,14 @@ class Dataset:
             x: Features [N, D], or images [N, H, W], [N, H, W, C] or [N, C, H, W].
                 A `numpy.memmap` of over 1 GiB is streamed from its file. The columns of a data
                 frame are known by their names, in `x_test` and when a model predicts.
-            y: Labels [N]: numbers or text. One-hot rows also do.
+            y: Labels [N]: numbers or text. One-hot rows also do. For the audit they may be tags:
+                joined as text, in lists, or as a 0/1 array [N, K].
             x_test: Test inputs. Without them a sweep holds out a fifth of the rows.
             y_test: Their labels, which are taken as true.
             noisy: Whether `y` is already noisy. Otherwise it is taken as true.
             y_clean: The true labels of noisy rows, which only score and supply trusted rows.
             name: What results call the data set.
+            task: `classes`, `tags` or `number`. By default it follows from the labels.
 
         Returns:
             The checked data.
@@ -102,6 +142,12 @@ class Dataset:
         """
         if (x_test is None) != (y_test is None):
             raise InputError(f"{name} has only one of x_test and y_test. Give both or neither.")
+        cells, kind = as_cells(y), Task.CLASSES
+        if cells is not None and (task or not _is_one_hot(cells)):
+            kind = choose_task(task, cells)  # type: ignore[assignment]
+        if cells is not None and kind in (Task.TAGS, Task.NUMBER):
+            bare = cls.from_arrays(x, np.zeros(len(cells), int), name=name)
+            return with_targets(bare, f"y of {name}", Targets(kind, cells))
         inputs = as_inputs(f"x of {name}", x)
         names = tuple(map(str, x.columns)) if isinstance(x, pd.DataFrame) else ()
         what = f"x_test of {name}"
@@ -135,8 +181,42 @@ class Dataset:
             test_origin=None if test is None else np.arange(len(test)),
             source=Source(notes=notes, marks_unlabelled=UNLABELLED not in labels["y"].codes),
             feature_names=names,
+            task=kind,
             label_values=LabelValues.of(spelled, ((given[key][0], codes[key]) for key in codes)),
         )
+
+
+def _is_one_hot(cells: pd.DataFrame) -> bool:
+    return (
+        cells.shape[1] > 1 and cells.isin([0, 1]).all(axis=None) and cells.sum(axis=1).eq(1).all()
+    )
+
+
+def with_targets(data: Dataset, what: str, targets: Targets) -> Dataset:
+    """Gives the rows labels that are tags or numbers."""
+    labels, notes = targets.read(what)
+    if pd.isna(labels).all():
+        raise InputError(f"{what} is empty in every row.")
+    tags = tuple(targets.cells.columns) if targets.cells.shape[1] > 1 else ()
+    data = dataclasses.replace(data, task=targets.task, tags=tags, y_clean=None, noisy=True)
+    data = with_source(data, targets=targets, notes=[*data.source.notes, *notes])
+    return with_labels(data, labels)
+
+
+def with_labels(data: Dataset, labels: np.ndarray, others: Sequence[str] = ()) -> Dataset:
+    """Tags or numbers as text, or None, for each row. The tags of `others` count too."""
+    y, classes = pd.factorize(labels, sort=True)
+    used = (
+        {tag for x in (*classes, *others) for tag in tags_in(x)} if data.task == Task.TAGS else {}
+    )
+    return dataclasses.replace(
+        data,
+        y=y.astype(np.int32),
+        classes=tuple(classes),
+        tags=(*data.tags, *in_tag_order({*used} - {*data.tags})),
+        integer_classes=False,
+        label_values=None,
+    )
 
 
 def in_order(what: str, x: Any, names: Sequence[str]) -> Any:
@@ -163,7 +243,18 @@ def originals(data: Dataset, test: bool = False) -> Stored:
 
 
 def check_classes(data: Dataset) -> None:
-    """Refuses training labels of a single class."""
+    """Refuses labels that are no classes, or all of one class."""
+    if not data.has_classes:
+        kind = "hold tags" if data.task == Task.TAGS else "look continuous"
+        raise InputError(
+            f"The labels of {data.name} {kind} ({listing(map(repr, data.classes[-3:]))}), which "
+            "only the audit takes. If each is a class, give --task=classes."
+        )
+    check_variety(data)
+
+
+def check_variety(data: Dataset) -> None:
+    """Refuses training labels that are all alike."""
     if len(present := np.unique(data.y[data.y != UNLABELLED])) < 2:
         only = listing(repr(data.classes[k]) for k in present)
         hint = " If that is a folder of class folders, give it." * data.source.has_files

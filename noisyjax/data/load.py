@@ -23,7 +23,8 @@ from noisyjax.errors import InputError, check_int
 def load_dataset(
     source: str | os.PathLike[str] | pd.DataFrame,
     *,
-    label_column: str | None = None,
+    label_column: str | Sequence[str] | None = None,
+    task: str | None = None,
     clean_column: str | None = None,
     id_column: str | None = None,
     group_column: str | None = None,
@@ -42,9 +43,12 @@ def load_dataset(
 
     Args:
         source: `mnist_sample`, a folder of class folders, of IDX or of `.npy` files, an `.npz`
-            archive, a table (CSV, Parquet, Excel or JSON Lines), a data frame or a TFDS name.
+            archive, a table (CSV, Parquet, Excel or JSON Lines), an export of Label Studio, a
+            data frame or a TFDS name.
         label_column: The column, array or TFDS feature that holds labels which are already noisy.
-            Without it and `clean_column`, the set's own labels are taken as true.
+            Without it and `clean_column`, the set's own labels are taken as true. Tags may have
+            a column each.
+        task: `classes`, or for the audit `tags` or `number`. By default the labels show it.
         clean_column: The one that holds the true labels of the same rows.
         id_column: The one that names the rows. By default `id`, or one such as `customerID`.
         group_column: The one that rows share if they belong together, such as a patient's id.
@@ -77,16 +81,17 @@ def load_dataset(
     named = [_names(x) for x in (text_column, ignore_columns, annotator_columns)]
     if votes is not None and named[2]:
         raise InputError("Give votes or annotator_columns, not both.")
+    label_column = ",".join(_names(label_column)) or None
     roles = NamedColumns(label_column, clean_column, id_column, *named)  # type: ignore[arg-type]
     roles = roles._replace(
-        group=group_column, has_votes=votes is not None or bool(roles.annotators)
+        group=group_column, task=task, has_votes=votes is not None or bool(roles.annotators)
     )
 
     def attach(data: Dataset) -> Dataset:
         if votes is not None:
-            return with_votes(data, read_votes(votes))
-        if roles.annotators and data.source.table:
-            return with_votes(data, votes_in_columns(data, roles.annotators))
+            return with_votes(data, read_votes(votes), task)
+        if data.source.voters:
+            return with_votes(data, votes_in_columns(data), task)
         return data
 
     data = read_source(as_pandas(source), roles, split, size, sheet, attach)
@@ -105,7 +110,7 @@ def load_dataset(
     }
     chosen = {"id_column": id_column, "classes": classes and [*map(str, classes)]}
     chosen |= {"text_column": named[0], "ignore_columns": named[1], "sheet": sheet}
-    chosen |= {"group_column": group_column}
+    chosen |= {"group_column": group_column, "task": task}
     options |= {name: value for name, value in chosen.items() if value}
     used = data.source.encoding or data.source.text_encoding
     encoding = used and dataclasses.asdict(used)

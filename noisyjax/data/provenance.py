@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from noisyjax.data.images.decode import GreyLevels
+from noisyjax.data.labels.targets import Targets
 from noisyjax.data.streamed import Stored
 
 
@@ -39,6 +40,8 @@ class Source:
     path: Path | None = None  # The file, or the folder of arrays, that holds the labels.
     folder: Path | None = None  # The folder of class folders, if it is one.
     label_column: str | None = None  # Their column or array there.
+    targets: Targets | None = None  # Their cells there, if they are tags or numbers.
+    voters: Sequence[str] = ()  # The table's columns that each hold one annotator's votes.
     marks_unlabelled: bool = False  # Whether each row with no label says so, with -1.
     grey_levels: GreyLevels = dataclasses.field(default_factory=dict)  # Of deep grey photos.
     photos: Stored | None = None  # The images behind the inputs: [N] paths, or [N, H, W, C].

@@ -30,6 +30,7 @@ from noisyjax.data.formats.frames import (
     without_errors,
     without_guards,
 )
+from noisyjax.data.formats.label_studio import VOTER, read_label_studio
 from noisyjax.data.formats.parquet.parts import parts_of, read_parquet, stored_class_names
 from noisyjax.data.images.decode import resize
 from noisyjax.data.images.image_tables import (
@@ -41,6 +42,7 @@ from noisyjax.data.images.image_tables import (
     with_class_names,
 )
 from noisyjax.data.images.photos import classify, find_photos
+from noisyjax.data.labels.tasks import Task
 from noisyjax.data.names import LABEL_NAMES, find
 from noisyjax.data.streamed import RESIDENT_BYTES, Stored, Streamed, converted
 from noisyjax.data.tables.table import NamedColumns, from_table
@@ -75,6 +77,7 @@ def read_source(
             data = with_source(data, index=source.index)
         elif is_table(path):
             expected = [key for key in (*keys[:2], *keys.annotators) if key]
+            expected += (keys.label or "").split(",")[1:]
             expected = expected or [*(["id"] if keys.has_votes else LABEL_NAMES)]
             data = _from_cells(name, _rereader(path, expected, sheet), path, keys)
             data = with_source(data, path=path.absolute(), sheet=sheet)
@@ -131,6 +134,10 @@ def _from_cells(
 
     frame, base, photos = table(), path.parent if path else Path(), None
     notes = frame.attrs.pop(NOTES, [])
+    voters = [key for key in frame if key.startswith(VOTER)]
+    if voters and path and reader_of(path) is read_label_studio:
+        own = keys.label if find(name, frame.columns, keys.label or "") else None
+        keys = keys._replace(label=own, annotators=voters, has_votes=True)
     if not keys.text:
         frame, photos = stored_images(name, frame, base, keys.ignored)
     if photos is not None and path and reader_of(path) is read_parquet:
@@ -156,7 +163,8 @@ def _from_folder(name: str, path: Path, keys: NamedColumns) -> Dataset:
             f"{name} holds no class folders of images, no Parquet files, and no IDX or .npy files."
         )
     table, skipped, notes = found if keys.has_votes else classify(path, found)
-    data = from_table(name, table, keys, features=False)
+    named = keys if keys.has_votes else keys._replace(task=keys.task or Task.CLASSES)
+    data = from_table(name, table, named, features=False)
     notes = [*data.source.notes, *notes]
     return as_image_set(
         with_source(data, table=table.copy, skipped=skipped, notes=notes, folder=path.absolute()),
@@ -218,6 +226,7 @@ def _assemble(
         noisy=bool(label_column),
         y_clean=get(clean_column) if clean_column else None,
         name=name,
+        task=roles.task,
     )
     data = with_source(data, label_column=label)
     if roles.group:
@@ -250,7 +259,7 @@ def _from_tfds(
         arrays["y_train"] = arrays["y_train" if names == class_names["y_train"] else clean_column]
     if any((arrays[key] < 0).any() for key in (label_column or "y_train", clean_column) if key):
         raise InputError(f"{name} has rows without a label. Choose a labelled split.")
-    data = _assemble(name, arrays, NamedColumns(label_column, clean_column))
+    data = _assemble(name, arrays, NamedColumns(label_column, clean_column, task=Task.CLASSES))
     if len(set(names)) < len(names):
         return data
     classes = tuple(names[int(code)] for code in data.classes)

@@ -129,7 +129,7 @@ def verified_rows(
                 checked = np.flatnonzero(rows["verified"] == "1")
                 return {
                     "rows": checked.tolist(),
-                    "labels": new[checked].tolist(),
+                    "labels": np.array([*classes, "(none of these)"])[new[checked]].tolist(),
                     "random": [False] * len(checked),
                     "skipped": np.flatnonzero(rows.get("skipped") == "1").tolist(),
                     "passed": [],

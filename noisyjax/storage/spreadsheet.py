@@ -46,8 +46,14 @@ def csv_text(table: pd.DataFrame, digits: int | None = 7, header: bool = True) -
     return table.rename(columns=escape_formula).to_csv(**options)
 
 
+def _in_full(number: float) -> str | None:
+    return None if pd.isna(number) else str(number).removesuffix(".0")
+
+
 def write_csv(path: Path, table: pd.DataFrame, digits: int | None = 7) -> None:
-    """Writes `csv_text` atomically, a part at a time."""
+    """Writes `csv_text` atomically, a part at a time. Labels keep all their digits."""
+    labels = [key for key in table.select_dtypes("float") if str(key).endswith("label")]
+    table = table.assign(**{key: table[key].map(_in_full) for key in labels if digits})
     rows = max(_CELLS_AT_ONCE // table.shape[1], 1)
     with replacing(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
         for start in range(0, max(len(table), 1), rows):

@@ -71,7 +71,7 @@ class Job:
         self.model: Model = (
             start.module if start else cast(Model, default if model is None else model)
         )
-        self._float32 = as_network(self.model, self._shape, len(data.classes), to_train=True)
+        self._float32 = as_network(self.model, self._shape, data.outputs, to_train=True)
         self._float32 = start.first_network(self._float32) if start else self._float32
         self._built_in = self.model if isinstance(self.model, str) and not start else None
         self._network = in_precision(self._float32, training.precision)
@@ -139,7 +139,7 @@ class Job:
             source, kind = self._source(run), MethodKind.of(self.method(run))
             rows = source.noisy - self._held_out(source, scored) + source.trusted
             sizes = min(self.training.batch_size, rows), count_steps(self.training, rows)
-            shape = RunInfo(len(self.data.classes), rows, *sizes)
+            shape = RunInfo(self.data.outputs, rows, *sizes)
             network = ensemble(self._network, kind.networks)
             rest = source.trusted > 0, self._built_in, run.jitter is not None, self._shape
             plan = Plan(network, kind, self.training, shape, *rest)

@@ -1,19 +1,24 @@
 """Out-of-sample probabilities for every row: folds and seeds as the runs of one group."""
 
+import copy
 import dataclasses
 import math
 from functools import partial
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from noisyjax.audit.audit_folder import AuditFolder
-from noisyjax.audit.beliefs.estimators import default_estimators, is_estimator, own_estimator
+from noisyjax.audit.beliefs.default_members import default_estimators, table_width
+from noisyjax.audit.beliefs.estimators import is_estimator, own_estimator
+from noisyjax.audit.beliefs.target_losses import Measuring, NumberScale, Tagging
 from noisyjax.audit.review.verified import Verified
 from noisyjax.core.seeds import Stream, shuffled
 from noisyjax.data.dataset import Dataset
 from noisyjax.data.groups import assign_folds
 from noisyjax.data.labels.encoding import UNLABELLED
+from noisyjax.data.labels.tasks import Task
 from noisyjax.data.streamed import on_demand, pick
 from noisyjax.errors import InputError
 from noisyjax.methods.base import Rows
@@ -39,13 +44,15 @@ class _Recipe(NamedTuple):
 _FEATURES = _Recipe(20, (0.1, 0.6, 1.1))
 _EMBEDDINGS = _Recipe(20, (0.8, 1.6, 2.6))  # Hundreds of dimensions bear far more.
 _IMAGES = _Recipe(7, (None, None))
+_MEASURES = _Recipe(40, (0.03, 0.3))  # A number has finer detail than a class.
 _MIN_STEPS = 200
+_TABLE_STEPS = 3000  # A fold's networks share them. Many rows need only the weakest noise.
 
 
 class Members(NamedTuple):
     """Each member's belief in each row's class, from a model that did not train on the row."""
 
-    p: np.ndarray  # [E, N, K]
+    p: np.ndarray  # [E, N, outputs]: probabilities of classes or of tags, or numbers.
     plain: np.ndarray  # [E] bool: fitted to the noisy labels as they are, so estimating Q p.
 
 
@@ -68,7 +75,8 @@ class CrossFit:
                 "An audit cannot start from a trained model, which may have seen these labels. "
                 "Name its network instead, or give its held-out probabilities."
             )
-        recipe = _IMAGES if data.x.ndim == 4 else _FEATURES
+        recipe = _MEASURES if data.task == Task.NUMBER else _FEATURES
+        recipe = _IMAGES if data.x.ndim == 4 else recipe
         if data.source.encoding or data.source.text_encoding:
             recipe = _EMBEDDINGS
         if training.jitter is not None:
@@ -93,9 +101,17 @@ class CrossFit:
             by_epochs = DEFAULT_EPOCHS * rows / training.batch_size
             steps = max(recipe.steps_per_root_row * math.sqrt(rows), by_epochs, _MIN_STEPS)
             training = dataclasses.replace(training, steps=round(steps))
+            if table_width(data) == data.x.shape[-1]:
+                self._jitters = self._jitters[: math.ceil(_TABLE_STEPS / steps)]
         self._rows, self._job = rows, Job(data, training, model, scored=False)
         self.setup |= {"members": len(self._jitters), **self._job.describe()}
         self.setup["estimators"] = [member.name for member in self._estimators]
+
+    def rough(self) -> "CrossFit":
+        """One member alone: the first estimator, or else the first network."""
+        alone = copy.copy(self)
+        alone._estimators, alone._jitters = self._estimators[:1], self._jitters[: not self._estimators]
+        return alone
 
     def train(self, pace: Pace, folder: AuditFolder | None = None, prefix: str = "") -> Members:
         """The networks, and then the estimators. What the folder holds is not trained again.
@@ -104,7 +120,7 @@ class CrossFit:
         """
         data, networks = self._data, len(self._jitters)
         count = networks + len(self._estimators)
-        members, missing = np.zeros((count, len(data.y), len(data.classes)), np.float32), []
+        members, missing = np.zeros((count, len(data.y), data.outputs), np.float32), []
         name = f"{prefix}fold{{}}-member{{}}".format
         for fold, member in np.ndindex(self._folds, count):
             if folder and (p := folder.read_beliefs(name(fold, member))) is not None:
@@ -120,7 +136,7 @@ class CrossFit:
         def score_its_fold(trained: TrainedRun) -> None:
             fold, member = jobs[trained.run]
             held = np.flatnonzero(self._fold_of == fold)
-            p = trained.model.summarise(pick(on_demand(data.x), held))
+            p = self._beliefs(trained.model, held)
             if trained.status != "ok" or not np.isfinite(p).all():
                 raise InputError("Training diverged. Lower learning_rate, and use a new folder.")
             keep(fold, member, p)
@@ -134,7 +150,7 @@ class CrossFit:
             folds = [fold for fold, which in missing if which == member]
             shown = pace.progress and bool(folds)
             with progress_bar(f"fitting {estimator.name}", len(folds), shown) as bar:
-                for fold, p in estimator.by_fold(data.y, self._fold_of, folds, len(data.classes)):
+                for fold, p in estimator.by_fold(data.y, self._fold_of, folds, data.outputs):
                     keep(fold, member, p)
                     if folder:
                         folder.checkpoints.stop_if_asked()
@@ -149,7 +165,7 @@ class CrossFit:
         """
         y, jitter = self._data.y, self._jitters[self._agreement.argmax()]
         rows = np.setdiff1d(np.flatnonzero(self._labelled & ~wrong), verified.rows).astype(np.int32)
-        clean = Rows(verified.rows.astype(np.int32), verified.labels.astype(np.int32))
+        clean = Rows(*np.array([verified.rows, self._data.codes(verified.labels)], np.int32))
         clean = clean.pick(clean.labels >= 0)
         source = RowSource(len(rows), len(clean.rows), partial(Draw, Rows(rows, y[rows]), clean))
         run = Run("posterior_q", self._seed, source=source, jitter=jitter)
@@ -161,6 +177,12 @@ class CrossFit:
             )
         return trained.model
 
+    def _beliefs(self, model: TrainedModel, rows: np.ndarray) -> np.ndarray:
+        x = pick(on_demand(self._data.x), rows)
+        if self._data.task == Task.NUMBER:
+            return NumberScale.of(self._data.target_table).back(model.summarise(x, jax.nn.identity))
+        return model.summarise(x, jax.nn.softmax if self._data.has_classes else jax.nn.sigmoid)
+
     def _run(self, fold: int, member: int) -> Run:
         """Runs of a group have equally many rows, so a smaller training set repeats a few."""
         seed = int(np.random.SeedSequence([self._seed, fold, member]).generate_state(1)[0])
@@ -170,6 +192,10 @@ class CrossFit:
             rows = np.resize(rows[shuffled(seed, Stream.ROWS, len(rows))], self._rows)
             return Draw(Rows(rows, self._data.y[rows]))
 
+        method = Tagging(self._data.tags) if self._data.tags else Measuring()
         return Run(
-            RunningQ, seed, source=RowSource(self._rows, 0, draw), jitter=self._jitters[member]
+            RunningQ() if self._data.has_classes else method,
+            seed,
+            source=RowSource(self._rows, 0, draw),
+            jitter=self._jitters[member],
         )

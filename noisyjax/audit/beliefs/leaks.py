@@ -15,7 +15,8 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from noisyjax.audit.scoring.evidence import Evidence, shift_to
+from noisyjax.audit.scoring.evidence import Evidence, Share
+from noisyjax.audit.scoring.level import with_share
 from noisyjax.core.seeds import Stream, shuffled
 from noisyjax.data.dataset import Dataset, with_source
 from noisyjax.data.labels.encoding import UNLABELLED
@@ -75,7 +76,10 @@ def _columns(data: Dataset) -> Iterator[tuple[str, np.ndarray, bool]]:
         return
     table = data.source.table()
     features = {c.name for c in data.columns if c.role not in BARRED and c.role != Role.TEXT}
-    for name in table.columns.difference([*read, data.source.label_column], sort=False):
+    for name in table.columns.difference(
+        [*read, *(c.name for c in data.columns if c.role == Role.LABEL), data.source.label_column],
+        sort=False,
+    ):
         if name in features or is_id_name(name):
             codes = pd.factorize(as_text(table[name].iloc[data.origin]))[0]
             # Text has no order, and that of its first appearance may be the order of the labels.
@@ -125,18 +129,16 @@ def either(whole: Evidence, without: Evidence | None, labels: np.ndarray) -> Evi
     A leak can hide errors but cannot invent them, so the lower bound is that with every column.
     With no other column to judge by, half of the labels may be wrong.
     """
-    if without is None:
-        return whole._replace(bounds=(whole.bounds[0], max(whole.bounds[1], 0.5)))
-    bounds = whole.bounds[0], max(whole.bounds[1], without.bounds[1])
-    if not without.informative:
-        return whole._replace(bounds=bounds)
-    known, both = labels != UNLABELLED, (whole, without)
-    log_odds = np.maximum(whole.log_odds, without.log_odds)
-    share = max(scipy.special.expit(side.log_odds[known]).mean() for side in both)
-    joined = whole._replace(
-        log_odds=log_odds + shift_to(log_odds[known], share),
-        rival=np.where(without.log_odds > whole.log_odds, without.rival, whole.rival),
-        bounds=bounds,
+    low, guess, high = whole.share
+    if without is None or not without.informative:
+        high = max(high, without.share.high if without else 0.5)
+        return whole._replace(share=Share(low, guess, high))
+    one, other = (with_share(side.log_odds, side.share.guess) for side in (whole, without))
+    p_other = np.where(labels < 0, 1, scipy.special.expit(np.minimum(one, other))) * without.p_rival
+    return whole._replace(
+        log_odds=np.maximum(one, other),
+        rival=np.where(other > one, without.rival, whole.rival),
+        p_rival=np.minimum(whole.p_rival, p_other) * (whole.rival == without.rival),
+        share=Share(low, max(guess, without.share.guess), max(high, without.share.high)),
         informative=True,
     )
-    return joined.seconded_by(whole).seconded_by(without)

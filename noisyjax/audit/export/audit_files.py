@@ -19,8 +19,10 @@ from noisyjax.audit.audit_folder import (
     SUMMARY,
     AuditFolder,
 )
+from noisyjax.audit.crowd_tables import confusion_table
 from noisyjax.audit.findings import Findings
 from noisyjax.audit.review.page_data import MODULES, TEMPLATE, review_data, row_views
+from noisyjax.audit.review.verified import NO_TAGS_CELL
 from noisyjax.data.dataset import originals
 from noisyjax.data.images.thumbnails import pictures
 from noisyjax.pages.render import write_page
@@ -43,7 +45,7 @@ def write_audit(found: Findings, folder: AuditFolder) -> None:
         tables[DECIDING] = result.to_settle
     if found.reading.crowd and result.annotators is not None:
         tables[ANNOTATORS] = result.annotators
-        tables[CONFUSIONS] = found.reading.crowd.confusions(found.case.data.classes)
+        tables[CONFUSIONS] = confusion_table(found.reading.crowd, found.case.data)
     with folder.outputs.together(outdating=[SKIPPED, DECIDING]) as stage:
         for name, table in tables.items():
             write_csv(stage / name, table)
@@ -61,7 +63,8 @@ def _write_report(path: Path, found: Findings, folder: AuditFolder) -> None:
         rows = table[table[column] == 1]
         return rows.sort_index(key=lambda rows: order[rows], kind="stable").head(_MOST_OTHERS)
 
-    certainty = np.asarray(found.reading.evidence.top_two.probabilities)[:, 0]
+    top = found.reading.evidence.top_two
+    certainty = np.asarray(top.probabilities)[:, 0] if top else np.zeros(len(table))
     unchecked = table[(table["verified"] == 0) & table["p_wrong"].notna()]
     count = min(max(unchecked["flagged"].sum(), 10), _MOST_SUSPECTS)
     write_page(
@@ -89,11 +92,14 @@ def _write_report(path: Path, found: Findings, folder: AuditFolder) -> None:
 
 def _cards(found: Findings, rows: pd.DataFrame) -> list[dict[Any, Any]]:
     cards = rows.astype(object).fillna("").to_dict("records")
-    classes, probabilities, _ = found.reading.evidence.top_two
+    top, data = found.reading.evidence.top_two, found.case.data
     _, views = row_views(found, rows.index.to_numpy())
     for card, row, view in zip(cards, rows.index, views, strict=True):
-        names = [found.case.data.classes[k] for k in classes[row]]
-        card["top_two"] = list(zip(names, probabilities[row], strict=True))
+        if top:
+            names = data.names(np.asarray(top.classes[row]))
+            card["top_two"] = list(zip(names, top.probabilities[row], strict=True))
+        elif data.tags:
+            card |= {key: card[key] or NO_TAGS_CELL for key in ("given_label", "suggested_label")}
         card |= {"picture": view.get("picture"), "text": view.get("text")}
     return cards
 

@@ -2,6 +2,8 @@
 
 import itertools
 import os
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,9 @@ import pandas as pd
 from noisyjax.data.dataset import Dataset
 from noisyjax.data.formats.added_column import write_with_column
 from noisyjax.data.formats.copies import write_relabelled
+from noisyjax.data.formats.label_changes import NewCell
+from noisyjax.data.labels.tags import is_list
+from noisyjax.data.labels.targets import Targets
 from noisyjax.data.labels.votes import read_votes
 from noisyjax.data.tables.cells import as_text
 
@@ -19,17 +24,34 @@ def corrected_table(data: Dataset, corrected: pd.DataFrame) -> pd.DataFrame:
     if data.source.table is None:
         return corrected
     table, key = data.source.table(), data.source.label_column
+    if targets := data.source.targets:
+        for name, new in _new_cells(targets, corrected):
+            cells = table[name].to_numpy(object, copy=True)
+            cells[data.origin] = new.to_numpy(object)
+            table = table.assign(**{name: pd.Series(cells, dtype=object).map(_as_list)})
+        return table
     labels = table[key].to_numpy(object, copy=True) if key else np.full(len(table), None)
     labels[data.origin] = corrected["label"].to_numpy(object)
     key = key or ("consensus_label" if "label" in table and not data.source.has_files else "label")
     return table.assign(**{key: labels})
 
 
-def write_copy(folder: Path, data: Dataset, corrected: pd.DataFrame, votes: object) -> None:
+def write_copy(
+    folder: Path, data: Dataset, corrected: pd.DataFrame, changes: pd.DataFrame, votes: object
+) -> None:
     """Copies the file that the data came from, if one did, and changes nothing but its labels."""
     if (label := data.source.label_column) is None:
         _add_consensus(folder, data, corrected, votes)
     if (source := data.source.path) is None or label is None:
+        return
+    if data.source.targets:
+        _write_targets(
+            source,
+            folder / source.name,
+            data,
+            corrected.iloc[changes.index],
+            data.origin[changes.index],
+        )
         return
     names = corrected["label"].astype(object)
     new = np.where(names.isna(), -1, pd.Index(data.classes).get_indexer(names.map(str)))
@@ -41,11 +63,48 @@ def write_copy(folder: Path, data: Dataset, corrected: pd.DataFrame, votes: obje
     write_relabelled(source, folder / source.name, label, exemplars, data.source.sheet)
 
 
+def _new_cells(targets: Targets, corrected: pd.DataFrame) -> Iterator[tuple[str, pd.Series]]:
+    """The name that each column of labels has in the source, and its corrected cells."""
+    return ((name, corrected.iloc[:, place]) for place, name in enumerate(targets.cells, 1))
+
+
+def _as_list(cell: object) -> object:
+    return cell.tolist() if isinstance(cell, np.ndarray | np.generic) else cell
+
+
+def _write_targets(
+    source: Path, target: Path, data: Dataset, changed: pd.DataFrame, places: np.ndarray
+) -> None:
+    """Tags or numbers. Where each tag has a column, the copy is made a column at a time."""
+    targets, label, columns = data.source.targets, data.source.label_column, {}
+    assert targets is not None and label is not None
+    for name, cells in _new_cells(targets, changed):
+        old = map(_as_list, targets.cells[name].loc[places])
+        columns[name] = {
+            int(row): NewCell(new) if is_list(new) or pd.notna(new) else None
+            for row, was, new in zip(places, old, map(_as_list, cells), strict=True)
+            if repr(was) != repr(new)
+        }
+    if data.source.table is None:  # An array's row changes as a whole.
+        rows = changed.iloc[:, 1:].astype(object).fillna(np.nan).to_numpy().tolist()
+        columns = {label: dict(zip(places.tolist(), map(NewCell, rows), strict=True))}
+    target.parent.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=target.parent.parent) as between:
+        for step, (name, new) in enumerate(columns.items(), 1):
+            copy = target if step == len(columns) else Path(between, f"{step}-{source.name}")
+            write_relabelled(source, copy, name, new, data.source.sheet)
+            source = copy
+
+
 def _add_consensus(folder: Path, data: Dataset, corrected: pd.DataFrame, votes: object) -> None:
     """A table that has only votes gets a column. With no data set, the file of votes gets it."""
     labels = corrected["label"].astype(object).to_numpy()
     if data.source.path and data.source.table:
-        source, header, rows = data.source.path, [*data.source.table()], data.origin
+        source, header, rows = (
+            data.source.path,
+            [*data.source.table(), str(data.options.get("label_column"))],
+            data.origin,
+        )
     elif isinstance(votes, str | os.PathLike) and not data.source.has_files:
         source, header, ids = Path(votes).expanduser(), ["id", "annotator"], read_votes(votes)["id"]
         places = pd.Index(data.ids.astype(str)).get_indexer(ids)

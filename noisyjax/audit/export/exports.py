@@ -39,6 +39,11 @@ class Exports(NamedTuple):
 
     def check_data(self, data: Dataset, judge: Judge, out: Path | None) -> None:
         """Refuses what the data rule out."""
+        if (self.tree or self.model) and not data.has_classes:
+            raise InputError(
+                f"corrected_folder and save_model need classes, and the task is {data.task}. "
+                "Use save_corrected."
+            )
         if self.tree:
             check_tree(self.tree, data, out)
         if self.model and (judge.crossfit is None or data.source.sparse is not None):
@@ -53,7 +58,9 @@ class Exports(NamedTuple):
             corrected = result.corrected(self.corrections)
             with folder.outputs.together() as stage:
                 write_csv(stage / CORRECTED, corrected_table(data, corrected), digits=None)
-                write_copy(stage / COPIES, data, corrected, self.votes)
+                write_copy(
+                    stage / COPIES, data, corrected, result.changes(self.corrections), self.votes
+                )
                 write_csv(stage / CHANGES, result.changes(self.corrections))
         if folder and judge.crossfit and self.model:
             sure = result.labels["sure"].sort_index().to_numpy(bool)

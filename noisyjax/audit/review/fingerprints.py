@@ -80,10 +80,7 @@ def _of_cells(data: Dataset) -> np.ndarray:
     table = data.source.table()
     table = table.iloc[data.origin] if len(data.origin) < len(table) else table
     used = [
-        c
-        for c in data.columns
-        if c.name != data.source.label_column
-        and c.role not in (Role.ID, Role.VOTES, Role.ROW_NUMBER)
+        c for c in data.columns if c.role not in (Role.LABEL, Role.ID, Role.VOTES, Role.ROW_NUMBER)
     ]
     top, cells = Cells(data.name, table.head(_TOP_ROWS)), Cells(data.name, table)
     total = np.zeros(len(table), np.uint64)

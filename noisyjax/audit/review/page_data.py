@@ -10,30 +10,41 @@ import pandas as pd
 
 from noisyjax.audit.findings import Findings
 from noisyjax.audit.review.telling_columns import against_label
-from noisyjax.audit.review.verified import NO_CLASS_CELL
+from noisyjax.audit.review.verified import NO_CLASS_CELL, NO_TAGS_CELL
 from noisyjax.data.dataset import Dataset, originals
 from noisyjax.data.images.thumbnails import pictures
-from noisyjax.data.labels.encoding import UNLABELLED
+from noisyjax.data.labels.tasks import Task
 from noisyjax.data.tables.columns import texts_of
 from noisyjax.data.tables.roles import UNSHOWN, Role
 from noisyjax.storage.spreadsheet import escape_formula
 
 TEMPLATE = Path(__file__).with_name("web") / "audit.html"
-_SCRIPTS = ("dom", "store", "decisions", "others", "export", "card", "picker", "decided", "review")
+_SCRIPTS = (
+    "dom",
+    "store",
+    "decisions",
+    "others",
+    "export",
+    "card",
+    "editor",
+    "picker",
+    "decided",
+    "review",
+)
 MODULES = [TEMPLATE.with_name("scripts") / f"{name}.js" for name in _SCRIPTS]
 _FEWEST_SUSPECTS, _MOST_SUSPECTS = 50, 2000
 _PAST_THE_CUT = 1.25  # Times the flagged rows. Some wrong labels lie just under the cut.
 _MOST_UNLABELLED, _MOST_VERIFIED = 500, 1000
-_MOST_TYPICAL, _TYPICAL_PER_CLASS = 1000, 4
+_MOST_TYPICAL, _TYPICAL_PER_CLASS, _MOST_SETS = 1000, 4, 100
 _MOST_COLUMNS, _LONGEST_CELL, _MOST_VOTES = 60, 300, 100
 _MOST_KEYS = 200_000  # With more rows, a page knows only those that it shows, and the verified.
 _COUNTED_ROWS = 10_000
 _TELLING = 3  # Times as common in the suggested class as in the given one.
-_SKIP = -2  # As in decisions.js, where -1 is none of the classes.
+_NONE, _SKIP = -1, -2  # As in decisions.js.
 
 
 def review_data(found: Findings) -> dict[str, Any]:
-    """Rows go by their place in the data, and classes by their number."""
+    """Rows go by their place in the data, and labels by their text."""
     data, table, verified = found.case.data, found.result.labels, found.verified
     unchecked = table[(table["verified"] == 0) & (table["skipped"] == 0)]
     judged, bare = (unchecked[unchecked["p_wrong"].isna() == gap] for gap in (False, True))
@@ -48,17 +59,20 @@ def review_data(found: Findings) -> dict[str, Any]:
         *zip(verified.rows, verified.labels, verified.random, strict=True),
         *((row, _SKIP, row in verified.passed) for row in verified.skipped),
     ]
-    typical = _typical(found)
-    groups = [*queues.values(), *typical, [row for row, *_ in filed[:_MOST_VERIFIED]]]
+    typical, names = _typical(found), data.classes if data.has_classes else data.tags
+    groups = [*queues.values(), *typical.values(), [row for row, *_ in filed[:_MOST_VERIFIED]]]
     rows = np.array(list(dict.fromkeys(row for some in groups for row in some)), int)
     known = np.arange(len(data.y))
     if len(known) > _MOST_KEYS:
         known = np.union1d(rows, [row for row, *_ in filed]).astype(int)
     keys = dict(zip(known.tolist(), found.case.fingerprints[known], strict=True))
     columns, views = row_views(found, rows)
-    top = found.reading.evidence.top_two.classes[:, 0]
-    suggested = np.where(data.y == UNLABELLED, top, found.reading.evidence.rival)
-    _order_cells(data, columns, rows, suggested[rows], views)
+    given, suggested = data.names(data.y), found.reading.evidence.rival
+    if data.has_classes:
+        _order_cells(data, columns, rows, data.codes(suggested[rows]), views)
+    for name, values in found.reading.evidence.columns.items():
+        for view, value in zip(views, values[rows], strict=True):
+            view[name] = float(f"{value:.4g}")
     in_order = table.sort_index()
     p_wrong, flagged = (
         in_order["p_wrong"].round(3).fillna(-1).to_numpy(),
@@ -70,23 +84,24 @@ def review_data(found: Findings) -> dict[str, Any]:
         "ids": [escape_formula(str(x)) for x in data.ids[known]],
         "population": population,
         "sample": _short_hash(found.case.fingerprints[sample.to_numpy()]),
-        "question": _short_hash((population, found.question[1:], sorted(data.classes))),
+        "question": _short_hash((population, found.question[1:], sorted(names))),
         "title": found.question.title,
         "madeFor": str(found.question),
         "exportName": _export_name(data),
-        "verified": [[keys[row], int(label), bool(random)] for row, label, random in filed],
-        "classes": data.classes,
-        "classCells": [escape_formula(name) for name in data.classes],
+        "verified": [[keys[row], _choice(label), bool(random)] for row, label, random in filed],
+        "task": data.task or Task.CLASSES,
+        "classes": names,
+        "noTags": NO_TAGS_CELL,
         "noneCell": NO_CLASS_CELL,
         "columns": columns,
         "queues": {name: [*map(int, some)] for name, some in queues.items()},
-        "typical": typical,
+        "typical": [*typical.items()],
         "rows": {
             row: {
                 "key": keys[row],
                 "id": str(data.ids[row]),
-                "given": int(data.y[row]),
-                "suggested": int(suggested[row]),
+                "given": given[row],
+                "suggested": suggested[row],
                 "p": float(p_wrong[row]),
                 "flagged": int(flagged[row]),
             }
@@ -94,6 +109,10 @@ def review_data(found: Findings) -> dict[str, Any]:
             for row, view in zip(rows.tolist(), views, strict=True)
         },
     }
+
+
+def _choice(label: str | int) -> str | int:
+    return _NONE if label == NO_CLASS_CELL else label
 
 
 def _order_cells(
@@ -123,16 +142,17 @@ def _short_hash(value: object) -> str:
     return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
 
 
-def _typical(found: Findings) -> list[list[int]]:
-    """For each class, distinct rows on whose label the model is most sure."""
-    data, classes = found.case.data, len(found.case.data.classes)
-    rows = pd.DataFrame(
-        {"y": data.y, "p": found.reading.evidence.p_label, "group": found.case.duplicates.groups}
-    )
-    rows = rows[found.result.labels["flagged"].sort_index().to_numpy() == 0]
-    rows = rows.sort_values("p", ascending=False, kind="stable").drop_duplicates("group")
-    best = rows.groupby("y").head(int(np.clip(_MOST_TYPICAL // classes, 1, _TYPICAL_PER_CLASS)))
-    return [best.index[best["y"] == k].tolist() for k in range(classes)]
+def _typical(found: Findings) -> dict[str, list[int]]:
+    """For each class or common set of tags, distinct rows of whose label the model is most sure."""
+    data, evidence = found.case.data, found.reading.evidence
+    if data.task == Task.NUMBER:
+        return {}
+    rows = pd.DataFrame({"y": data.names(data.y), "group": found.case.duplicates.groups})
+    rows = rows.iloc[np.argsort(evidence.log_odds, kind="stable")]
+    rows = rows[found.result.labels["flagged"].loc[rows.index] == 0].drop_duplicates("group")
+    rows = rows[rows["y"].isin(rows["y"].value_counts().index[: max(data.outputs, _MOST_SETS)])]
+    each = int(np.clip(_MOST_TYPICAL // data.outputs, 1, _TYPICAL_PER_CLASS))
+    return {str(y): some.index[:each].tolist() for y, some in rows.groupby("y")}
 
 
 def row_views(found: Findings, rows: np.ndarray) -> tuple[list[str], list[dict[str, Any]]]:
@@ -148,11 +168,12 @@ def row_views(found: Findings, rows: np.ndarray) -> tuple[list[str], list[dict[s
     if data.source.text_encoding and data.source.table:
         some = data.source.table().iloc[data.origin[rows]]
         parts["text"] = texts_of(data.name, some, data.columns).tolist()
-    if crowd := found.reading.crowd:
-        votes, cast = crowd.ballots, {row: list[Any]() for row in rows.tolist()}
-        for i in np.flatnonzero(np.isin(votes.row, rows)):
-            cast[votes.row[i]].append([crowd.names[votes.annotator[i]], int(votes.label[i])])
-        parts["votes"] = [cast[row][:_MOST_VOTES] for row in rows.tolist()]
+    if votes := data.source.votes:
+        cast = {place: list[Any]() for place in data.origin[rows].tolist()}
+        for i in np.flatnonzero(np.isin(votes.places, data.origin[rows])):
+            vote = [votes.annotators[votes.annotator[i]], votes.classes[votes.label[i]]]
+            cast[votes.places[i]].append(vote)
+        parts["votes"] = [cast[place][:_MOST_VOTES] for place in data.origin[rows].tolist()]
     return columns, [{name: part[i] for name, part in parts.items()} for i in range(len(rows))]
 
 

@@ -5,6 +5,7 @@ import scipy
 
 from noisyjax.audit.review.verified import Verified
 from noisyjax.audit.scoring.evidence import Evidence
+from noisyjax.audit.scoring.level import with_share
 from noisyjax.data.dataset import Dataset
 from noisyjax.data.labels.encoding import UNLABELLED
 from noisyjax.errors import InputError
@@ -21,7 +22,10 @@ def check_row_numbers(data: Dataset, evidence: Evidence, verified: Verified) -> 
 
     Those of the right table agree with nearly all labels of which the model is sure too.
     """
-    sure = (evidence.log_odds < _SURE_ODDS) & (evidence.top_two.classes[:, 0] == data.y)
+    if not (data.has_classes and verified.by_number.any()):
+        return
+    verified = verified._replace(labels=data.codes(verified.labels))
+    sure = (with_share(evidence.log_odds, evidence.share.guess) < _SURE_ODDS) & evidence.agrees
     kept = sure[verified.rows] & verified.by_number & (verified.labels >= 0)
     rows, labels = verified.rows[kept], verified.labels[kept]
     if not evidence.informative or not len(rows):

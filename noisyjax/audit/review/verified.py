@@ -16,6 +16,9 @@ from noisyjax.audit.review.fingerprints import (
 from noisyjax.audit.review.question import MADE_FOR, Question
 from noisyjax.data.dataset import Dataset
 from noisyjax.data.formats.frames import as_pandas, read_list
+from noisyjax.data.labels.tags import join_tags, separator_of, split_tags
+from noisyjax.data.labels.targets import Targets
+from noisyjax.data.labels.tasks import Task
 from noisyjax.data.names import find, match_classes
 from noisyjax.data.tables.cells import as_text
 from noisyjax.data.tables.roles import Role
@@ -24,6 +27,7 @@ from noisyjax.storage.migrate import goes_by_row_numbers
 from noisyjax.storage.spreadsheet import unescape_formula
 
 NO_CLASS_CELL = "(none of these)"  # The label of a row that belongs to no class.
+NO_TAGS_CELL = "(no tags)"
 _MOST_GONE = 0.5  # With more of its ids unknown, the file is for other data.
 _UNDECIDED = ("skipped", "withdrawn")  # What `sample` may say of a row with no label.
 _WAY_ON = (
@@ -35,7 +39,7 @@ class Verified(NamedTuple):
     """Arrays over the checked rows, in the data's order."""
 
     rows: np.ndarray
-    labels: np.ndarray  # -1 for none of the classes.
+    labels: np.ndarray  # As text, or NO_CLASS_CELL.
     random: np.ndarray  # bool: drawn at random, as far as the file says.
     by_number: np.ndarray  # bool: known by nothing but a row number.
     skipped: Sequence[int] = ()  # Other rows, which were seen and left undecided.
@@ -58,7 +62,7 @@ class Verified(NamedTuple):
             warnings.append(f"{changed:,} rows were verified twice, and get the later label.")
         return Verified(
             rows=last.index.to_numpy(),
-            labels=last["labels"].to_numpy(),
+            labels=last["labels"].to_numpy(object),
             random=random.to_numpy(),
             by_number=last["by_number"].to_numpy(),
             skipped=np.setdiff1d(skipped, last.index).tolist(),
@@ -67,7 +71,7 @@ class Verified(NamedTuple):
         )
 
 
-NONE = Verified(np.zeros(0, int), np.zeros(0, int), np.zeros(0, bool), np.zeros(0, bool))
+NONE = Verified(np.zeros(0, int), np.zeros(0, object), np.zeros(0, bool), np.zeros(0, bool))
 
 
 VerifiedSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame
@@ -88,7 +92,7 @@ def _read(source: VerifiedSource, data: Dataset, fingerprints: Fingerprints) -> 
     cells["kind"] = cells["sample"].str.lower() if "sample" in cells else "random"
     filled, blank = cells.dropna(subset="label"), cells[cells["label"].isna() & cells["id"].notna()]
     if filled.empty and not blank["kind"].isin(_UNDECIDED).any():
-        raise InputError(f"{name} has no label filled in. Write the true class in that column.")
+        raise InputError(f"{name} has no label filled in. Write the true label in that column.")
     if not (valid := filled["kind"].isin(["random", "chosen", *_UNDECIDED])).all():
         found = filled["kind"][~valid].fillna("").iloc[0]
         raise InputError(f"{name} has the sample {found!r}. Each must be random or chosen.")
@@ -161,12 +165,31 @@ def _other(data: Dataset) -> str:
     return "other photos" if data.source.has_files else "another table"
 
 
+def _spelled(name: str, cells: pd.Series, data: Dataset) -> np.ndarray:
+    """Each label as the data would spell it."""
+    cells = cells.map(unescape_formula)
+    none = cells.str.lower().isin([NO_CLASS_CELL, *[NO_TAGS_CELL] * (data.task == Task.TAGS)])
+    labels, cells = np.full(len(cells), "" if data.tags else NO_CLASS_CELL, object), cells[~none]
+    if cells.empty:
+        return labels
+    if data.has_classes:
+        labels[~none] = data.names(np.array(match_classes(name, [*cells], data.classes)))
+    elif data.tags:
+        sets = (
+            [x] if x in data.tags else split_tags(x, separator_of(pd.Series([x]))) for x in cells
+        )
+        labels[~none] = [
+            join_tags(data.tags[k] for k in match_classes(name, x, data.tags)) for x in sets
+        ]
+    else:
+        labels[~none], _ = Targets(Task.NUMBER, cells.to_frame()).read(f"The label of {name}")
+        if len(odd := cells[pd.isna(labels[~none])]):
+            raise InputError(f"{name} has the label {odd.iloc[0]!r}, which is no number.")
+    return labels
+
+
 def _decided(name: str, filled: pd.DataFrame, data: Dataset) -> Verified:
-    classless = filled["label"].str.lower() == NO_CLASS_CELL
-    labels = np.full(len(filled), -1)
-    labels[~classless] = match_classes(
-        name, [*map(unescape_formula, filled["label"][~classless])], data.classes
-    )
+    labels = _spelled(name, filled["label"], data)
     checked = pd.DataFrame(
         {
             "row": find_rows(name, filled["id"], data),
@@ -179,7 +202,7 @@ def _decided(name: str, filled: pd.DataFrame, data: Dataset) -> Verified:
         raise InputError(f"{name} gives two labels for the id {str(data.ids[torn.idxmax()])!r}.")
     first = checked["label"].first()
     random, by_number = checked["random"].any().to_numpy(), checked["by_number"].all().to_numpy()
-    return Verified(first.index.to_numpy(), first.to_numpy(), random, by_number)
+    return Verified(first.index.to_numpy(int), first.to_numpy(object), random, by_number)
 
 
 def _are_row_numbers(cells: pd.DataFrame, data: Dataset) -> bool:

@@ -1,7 +1,7 @@
-"""An audit of several annotators' votes: each row's consensus, and each annotator's record."""
+"""Several annotators' votes as observations of each row's true class, or of each of its tags."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -9,108 +9,75 @@ import pandas as pd
 import scipy
 
 from noisyjax.audit.review.verified import NONE, Verified
-from noisyjax.audit.scoring.evidence import Evidence, rough_bounds
-from noisyjax.core.ambiguity import Ambiguity, top_two
-from noisyjax.core.annotators import Ballots, Consensus, fit_annotators, value_of_a_vote
-from noisyjax.data.dataset import Dataset, with_source
-
-_MOST_CONFUSIONS = 3
-_SHARED_ERRORS = 0.05  # An allowance for rows on which all annotators make the same mistake.
+from noisyjax.audit.scoring.assumptions import FLOOR, SHARED_ERRORS, SURPRISE
+from noisyjax.audit.scoring.evidence import Evidence, Share, margin
+from noisyjax.audit.scoring.wrong_classes import most_probable
+from noisyjax.core.annotators import Ballots, Consensus, fit_annotators
+from noisyjax.data.dataset import Dataset, with_labels, with_source
+from noisyjax.data.labels.tags import tag_matrix, tag_sets
 
 
 class Crowd(NamedTuple):
-    """The votes on an audit's rows, and the model of them."""
+    """The votes on an audit's rows, and the model of them.
+
+    With tags, each pair of a row and a tag is an item of two classes, absent and present.
+    """
 
     ballots: Ballots
     names: tuple[str, ...]
     fitted: Consensus
+    items: int  # In each row.
 
-    def evidence(self, labels: np.ndarray) -> Evidence:
+    def evidence(self, data: Dataset) -> Evidence:
         """The case that the votes make against each row's label."""
-        log_p, rows = self.fitted.log_posterior, np.arange(len(labels))
-        others = log_p.copy()
-        others[rows, labels] = -np.inf
-        log_odds = (scipy.special.logsumexp(others, 1) - log_p[rows, labels]).clip(-50, 50)
-        rival = others.argmax(1), scipy.special.softmax(others.clip(-1e9), 1).max(1)
-        p = np.exp(log_p)
-        top = jax.device_get(top_two(Ambiguity.top, Ambiguity.second, p))
+        log_p, known, votes = self.fitted.log_posterior, data.y >= 0, self.ballots
+        given, top = _answers(data, data.names(data.y)), log_p.argmax(1)
+        log_right = self.by_row(log_p[np.arange(len(top)), given]).sum(1).clip(-50, -1e-20)
+        log_odds = np.log(-np.expm1(log_right)) - log_right
+        # The rival is the consensus or, where that is the label, differs in the least sure item.
+        others = np.where(given[:, None] == np.arange(log_p.shape[1]), -np.inf, log_p)
+        agrees, least = self.by_row(top == given).all(1), self.by_row(others.max(1)).argmax(1)
+        moved = (agrees[:, None] & (least[:, None] == np.arange(self.items))).ravel()
+        rival = np.where(moved, others.argmax(1), top)
+        log_rival = self.by_row(log_p[np.arange(len(top)), rival]).sum(1)
         # Annotators err on the same hard rows, which the model takes for agreement on the truth.
-        votes = self.ballots
-        dissent = np.mean(votes.label != top.classes[votes.row, 0])
-        known = labels >= 0
-        share = scipy.special.expit(log_odds[known]).mean()
-        bounds = rough_bounds(
-            share - dissent / 4, share + dissent / 2 + _SHARED_ERRORS, known.sum()
-        )
-        return Evidence(log_odds, *rival, p[rows, labels], top, bounds, True, from_votes=True)
-
-    def columns(self, data: Dataset) -> dict[str, pd.Series]:
-        """Those that `labels.csv` gains."""
-        p, shared = np.exp(self.fitted.log_posterior), self.fitted.counts.sum(0) + 1e-3
-        found = {
-            "consensus_label": data.decode(p.argmax(1)),
-            "confidence": p.max(1),
-            "votes": np.bincount(self.ballots.row, minlength=len(p)),
-            "needs_vote": value_of_a_vote(p, shared / shared.sum(0)),
-        }
-        return {key: pd.Series(values) for key, values in found.items()}
-
-    def annotators(self, classes: tuple[str, ...]) -> pd.DataFrame:
-        """`annotators.csv`, the least accurate first."""
-        votes, counts = self.ballots, self.fitted.counts
-        right = np.exp(self.fitted.log_posterior[votes.row, votes.label])
-        cast = np.bincount(votes.annotator, minlength=len(self.names))
-        mistakes = (counts * (1 - np.eye(len(classes)))).reshape(len(counts), -1)
-
-        def confusions(annotator: int) -> str:
-            worst = np.argsort(-mistakes[annotator], kind="stable")[:_MOST_CONFUSIONS]
-            pairs = (divmod(cell, len(classes)) for cell in worst if mistakes[annotator, cell] >= 1)
-            return "; ".join(
-                f"{classes[true]} as {classes[vote]} ({counts[annotator, vote, true]:.0f} of "
-                f"{counts[annotator, :, true].sum():.0f})"
-                for vote, true in pairs
-            )
-
-        table = pd.DataFrame(
-            {
-                "annotator": self.names,
-                "labels": cast,
-                "accuracy": np.bincount(votes.annotator, right, len(cast)) / np.maximum(cast, 1),
-                "confusions": [*map(confusions, range(len(cast)))],
-            }
-        )
-        return table[cast > 0].sort_values("accuracy", kind="stable", ignore_index=True)
-
-    def confusions(self, classes: tuple[str, ...]) -> pd.DataFrame:
-        """`confusions.csv`: each annotator's transition matrix, where a vote stands behind it."""
-        counts, names = self.fitted.counts, np.array(classes, object)
-        who, vote, true = cells = np.nonzero(counts >= 0.5)
-        return pd.DataFrame(
-            {
-                "annotator": np.array(self.names, object)[who],
-                "true_label": names[true],
-                "vote": names[vote],
-                "probability": self.fitted.q[cells],
-                "votes": counts[cells].round(1),
-            }
+        dissent = SURPRISE * self.by_row(votes.label != top[votes.row]).any(1).mean()
+        seen = scipy.special.expit(log_odds[known]).mean()
+        slack = margin(seen, known.sum())
+        return Evidence(
+            log_odds,
+            _labels(data, rival),
+            np.exp(log_rival - known * (log_odds + log_right)).clip(0, 1),
+            Share.of(seen - dissent / 2 - slack, seen, seen + dissent + SHARED_ERRORS + slack),
+            True,
+            agrees,
+            jax.device_get(most_probable(log_p)) if data.has_classes else None,
         )
 
+    def by_row(self, values: Any) -> Any:
+        """An array over items, or over the votes on them, with a row's items side by side."""
+        return values.reshape(-1, self.items)
 
-def weigh_votes(data: Dataset, p: np.ndarray | None, verified: Verified) -> Crowd:
-    """Fits the annotators, given any probabilities [N, K] from the rows' features."""
-    votes = data.source.votes
+
+def weigh_votes(data: Dataset, logits: np.ndarray | None, verified: Verified) -> Crowd:
+    """Fits the annotators, given any logits [N, outputs] from the rows' features."""
+    votes, items = data.source.votes, 1 if data.has_classes else data.outputs
     assert votes is not None
     rows = pd.Index(data.origin).get_indexer(votes.places)
-    labels = pd.Index(data.classes).get_indexer(votes.classes)[votes.label]
-    kept = (rows >= 0) & (labels >= 0)
-    shape = len(data.y), len(votes.annotators), len(data.classes)
-    ballots, known = (
-        Ballots(rows[kept], votes.annotator[kept], labels[kept], shape),
-        np.full(len(data.y), -1),
-    )
+    answers = _answers(data, np.array(votes.classes, object)).reshape(-1, items)[votes.label]
+    kept = (rows >= 0) & (answers[:, 0] >= 0)
+    cells = (items * rows[kept, None] + np.arange(items)).ravel()
+    shape = items * len(data.y), len(votes.annotators), data.outputs if data.has_classes else 2
+    ballots = Ballots(cells, votes.annotator[kept].repeat(items), answers[kept].ravel(), shape)
+    known = np.full(len(data.y), None)
     known[verified.rows] = verified.labels
-    log_p = None if p is None else np.log(p.astype(np.float64) + 1e-4)
-    return Crowd(ballots, votes.annotators, fit_annotators(ballots, log_p, known))
+    if not data.has_classes:
+        usual = scipy.special.logit(answers[kept].mean(0).clip(FLOOR, 1 - FLOOR))
+        ticks = np.tile(usual, (len(data.y), 1)) if logits is None else logits
+        logits = np.outer(ticks, [0, 1])
+    log_p = None if logits is None else np.log(scipy.special.softmax(logits, 1) + FLOOR / 10)
+    fitted = fit_annotators(ballots, log_p, _answers(data, known))
+    return Crowd(ballots, votes.annotators, fitted, items)
 
 
 def with_consensus(data: Dataset) -> tuple[Dataset, Dataset]:
@@ -120,21 +87,25 @@ def with_consensus(data: Dataset) -> tuple[Dataset, Dataset]:
     """
     if data.source.votes is None:
         return data, data
-    crowd, rows = weigh_votes(data, None, NONE), np.arange(len(data.y))
-    tally = np.zeros((len(rows), len(data.classes)), np.int32)
+    crowd = weigh_votes(data, None, NONE)
+    best, tally = crowd.fitted.log_posterior.argmax(1), np.zeros(crowd.ballots.shape[::2], np.int32)
     np.add.at(tally, (crowd.ballots.row, crowd.ballots.label), 1)
-    y = np.where(tally.any(1), crowd.fitted.log_posterior.argmax(1), data.y).astype(np.int32)
-    taught, leading = (
-        dataclasses.replace(data, y=y),
-        (tally == tally.max(1, keepdims=True)) & (tally > 0),
-    )
+    voted, leading = crowd.by_row(tally.any(1))[:, 0], tally == tally.max(1, keepdims=True)
+
+    def under(answers: np.ndarray) -> Dataset:
+        labels = np.where(voted, _labels(data, answers), data.names(data.y))
+        if data.has_classes:
+            return dataclasses.replace(data, y=data.codes(labels).astype(np.int32))
+        return with_labels(data, labels)
+
     if data.source.label_column is not None:
-        return data, taught
+        return data, under(best)
+    tied = voted & crowd.by_row(leading.sum(1) > 1).any(1)
     notes = [
         f"{count:,} rows have {what}."
         for count, what in (
-            (np.sum(leading.sum(1) > 1), "tied votes. The annotators' records break the tie"),
-            (np.sum(~tally.any(1)), "no vote, and so no label. They get a suggestion"),
+            (tied.sum(), "tied votes. The annotators' records break the tie"),
+            (np.sum(~voted), "no vote, and so no label. They get a suggestion"),
         )
         if count
     ]
@@ -144,5 +115,19 @@ def with_consensus(data: Dataset) -> tuple[Dataset, Dataset]:
         for column in data.columns
         if {*column.categories} == {name.lower() for name in data.classes}
     ]
-    audited = dataclasses.replace(data, y=np.where(leading[rows, y], y, data.y))
-    return with_source(audited, notes=[*data.source.notes, *notes]), taught
+    majority = np.where(leading, crowd.fitted.log_posterior, -np.inf).argmax(1)
+    return with_source(under(majority), notes=[*data.source.notes, *notes]), under(best)
+
+
+def _answers(data: Dataset, labels: np.ndarray) -> np.ndarray:
+    """Labels as the class of each of their items, or -1."""
+    if data.has_classes:
+        return data.codes(labels)
+    ticks = tag_matrix([*labels], data.tags)
+    return np.where(pd.isna(labels)[:, None], -1, ticks).ravel()
+
+
+def _labels(data: Dataset, answers: np.ndarray) -> np.ndarray:
+    if data.has_classes:
+        return data.names(answers)
+    return tag_sets(answers.reshape(-1, data.outputs) == 1, data.tags)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from noisyjax.data.dataset import Dataset, check_classes, select_rows, select_test_rows
+from noisyjax.data.dataset import Dataset, check_variety, select_rows, select_test_rows
 from noisyjax.data.encoders.embed import Read, embed, read_pixels
 from noisyjax.data.encoders.hub import NO_ENCODER
 from noisyjax.data.encoders.pretrained import DEFAULT_ENCODER, DEFAULT_SIZE, Encoder
@@ -34,7 +34,7 @@ def read_images(data: Dataset, encoder: str | None, size: int | None, progress: 
     if not data.source.has_files:
         data = _as_own_source(data)
     if len(data.classes) < 2:
-        check_classes(data)  # Before minutes of encoding.
+        check_variety(data)  # Before minutes of encoding.
     photos, count, tested = data.source.photos, len(data.y), data.test_origin is not None
     origin = np.concatenate([data.origin, data.test_origin]) if tested else data.origin
     ids = np.concatenate([data.ids, data.test_ids]) if tested else data.ids

@@ -1,7 +1,6 @@
 """A copy of a user's table with one more column, in which everything else stays."""
 
 import copy
-import html
 import zipfile
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
@@ -9,16 +8,22 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet
 
-from noisyjax.data.formats.copies import cell_spans
+from noisyjax.data.formats.copies import cell_spans, csv_cell
 from noisyjax.data.formats.delimited import find_layout, read_csv
-from noisyjax.data.formats.excel.sheet_xml import reference, row_ends, with_edits, without_dimension
+from noisyjax.data.formats.excel.sheet_xml import (
+    new_cell,
+    reference,
+    row_ends,
+    with_edits,
+    without_dimension,
+)
 from noisyjax.data.formats.excel.workbook import find_table, read_workbook
 from noisyjax.data.formats.frames import TABLE_READERS
 from noisyjax.data.formats.json_lines import add_key, read_json_lines
+from noisyjax.data.formats.label_studio import add_consensus, read_label_studio
 from noisyjax.data.formats.parquet.parts import read_parquet
 from noisyjax.data.formats.text_files import open_text, plain_suffix, write_edited
 from noisyjax.storage.atomic import replacing
-from noisyjax.storage.spreadsheet import escape_formula
 
 Cells = Mapping[int, str | int]  # By the row, as the file's reader counts them.
 
@@ -30,6 +35,7 @@ def write_with_column(
     writers: dict[object, Callable[[Path], object]] = {
         read_csv: lambda path: _delimited(source, path, name, cells, header),
         read_json_lines: lambda path: add_key(source, path, name, cells),
+        read_label_studio: lambda path: add_consensus(source, path, header, cells),
         read_parquet: lambda path: _parquet(source, path, name, cells),
         read_workbook: lambda path: _workbook(source, path, name, cells, header, sheet),
     }
@@ -46,15 +52,12 @@ def _delimited(
     with open_text(source, encoding) as file:
         head, text = "".join(file.readline() for _ in range(skipped)), file.read()
 
-    def cell(value: str | int) -> str:
-        word = str(escape_formula(value))
-        return separator + (
-            f'''"{word.replace('"', '""')}"''' if {*word} & {separator, *'"\r\n'} else word
-        )
-
     ends = [end for _, end in cell_spans(text, separator, len(names) - 1)]
-    edits = [(len(head.rstrip("\r\n")), cell(name))]
-    edits += [(len(head) + end, cell(cells.get(row, ""))) for row, end in enumerate(ends)]
+    edits = [(len(head.rstrip("\r\n")), separator + csv_cell(name, separator))]
+    edits += [
+        (len(head) + end, separator + csv_cell(cells.get(row, ""), separator))
+        for row, end in enumerate(ends)
+    ]
     write_edited(source, target, encoding, [(place, place, new) for place, new in edits])
 
 
@@ -76,10 +79,7 @@ def _workbook(
         edits = []
         for row, value in values.items():
             place, _, ns = ends[row]
-            text = f"><{ns}v>{value}</{ns}v>"
-            if isinstance(value, str):
-                text = f' t="inlineStr"><{ns}is><{ns}t>{html.escape(value)}</{ns}t></{ns}is>'
-            edits.append((place, place, f'<{ns}c r="{reference(row, column)}"{text}</{ns}c>'))
+            edits.append((place, place, new_cell(ns, reference(row, column), value)))
         edited = without_dimension(with_edits(xml, edits)).encode()
         for member in old.infolist():
             is_sheet = member.filename == table.sheet.member

@@ -17,11 +17,19 @@ from noisyjax.data.formats.delimited import find_layout, read_csv
 from noisyjax.data.formats.excel.workbook import copy_workbook, read_workbook
 from noisyjax.data.formats.frames import TABLE_READERS
 from noisyjax.data.formats.json_lines import copy_json_lines, read_json_lines
-from noisyjax.data.formats.label_changes import Exemplars, column_names, taken_rows
+from noisyjax.data.formats.label_changes import (
+    Exemplars,
+    NewCell,
+    column_names,
+    new_values,
+    taken_rows,
+)
+from noisyjax.data.formats.label_studio import copy_label_studio, read_label_studio
 from noisyjax.data.formats.parquet.parts import is_parquet_folder, read_parquet
 from noisyjax.data.formats.parquet.relabel import copy_parquet, copy_parquet_folder
 from noisyjax.data.formats.text_files import open_text, plain_suffix, write_edited
 from noisyjax.storage.atomic import replacing
+from noisyjax.storage.spreadsheet import escape_formula
 
 
 def write_relabelled(
@@ -37,6 +45,7 @@ def write_relabelled(
         read_csv: _delimited,
         read_parquet: copy_parquet,
         read_json_lines: copy_json_lines,
+        read_label_studio: copy_label_studio,
         read_workbook: functools.partial(copy_workbook, sheet=sheet),
     }
     target.parent.mkdir(exist_ok=True)
@@ -50,6 +59,10 @@ def write_relabelled(
 def _relabelled(labels: np.ndarray, exemplars: Exemplars) -> np.ndarray:
     """No label is -1, NaN or empty text, or zeros in a one-hot row."""
     rows = taken_rows(len(labels), exemplars)
+    if new := new_values(exemplars):
+        added = np.reshape(new, (-1, *labels.shape[1:]))
+        fits = labels.dtype.kind == "f" or np.array_equal(added.astype(labels.dtype), added)
+        labels = np.concatenate([labels, added.astype(labels.dtype) if fits else added])
     if (rows >= 0).all():
         return labels[rows]
     if labels.size > len(labels):
@@ -72,9 +85,18 @@ def _delimited(source: Path, target: Path, label: str, exemplars: Exemplars) -> 
     edits = []
     for row, exemplar in sorted(exemplars.items()):
         start, end = cells[row]
-        new = "" if exemplar is None else text[slice(*cells[exemplar])]
+        if isinstance(exemplar, NewCell):
+            new = csv_cell(exemplar.value, separator)
+        else:
+            new = "" if exemplar is None else text[slice(*cells[exemplar])]
         edits.append((head + start, head + end, _like(text[start:end], new)))
     write_edited(source, target, encoding, edits)
+
+
+def csv_cell(value: object, separator: str) -> str:
+    """A new cell, which no spreadsheet runs, in quotes if it needs them."""
+    word = str(escape_formula(value))
+    return '"' + word.replace('"', '""') + '"' if {*word} & {separator, *'"\r\n'} else word
 
 
 def cell_spans(text: str, separator: str, place: int) -> Iterator[tuple[int, int]]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from noisyjax.data.formats.label_changes import Exemplars
+from noisyjax.data.formats.label_changes import Exemplars, NewCell
 from noisyjax.data.formats.nested import flat, from_records
 from noisyjax.data.formats.text_files import (
     BOM,
@@ -42,7 +42,11 @@ def copy_json_lines(source: Path, target: Path, label: str, exemplars: Exemplars
     edits = []
     for row, exemplar in sorted(exemplars.items()):
         offset, line = lines[row]
-        if exemplar is not None:
+        if isinstance(exemplar, NewCell):
+            path = _leaves(line).get(label, [(json.dumps(label),)])[0]
+            start, end, text = _put(line, path, json.dumps(exemplar.value))
+            edits.append((offset + start, offset + end, text))
+        elif exemplar is not None:
             keys, start, end = _leaves(lines[exemplar][1])[label]
             start, end, text = _put(line, keys, lines[exemplar][1][start:end])
             edits.append((offset + start, offset + end, text))

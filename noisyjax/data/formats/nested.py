@@ -60,7 +60,8 @@ def spread_lists(frame: pd.DataFrame) -> pd.DataFrame:
     """A column of equally long lists of numbers, such as embeddings, becomes a column for each."""
     for key in frame.columns[frame.dtypes == np.dtype(object)]:
         filled = frame[key].dropna()
-        if len(filled) and isinstance(filled.iloc[0], list | np.ndarray):
+        is_tags = key.casefold() in ("label", "labels", "tags")
+        if len(filled) and isinstance(filled.iloc[0], list | np.ndarray) and not is_tags:
             with contextlib.suppress(TypeError, ValueError):
                 spread = pd.DataFrame(np.stack(filled).astype(np.float32), filled.index)
                 frame = frame.drop(columns=key).join(spread.add_prefix(f"{key} "))

@@ -13,7 +13,7 @@ from noisyjax.errors import InputError, listing
 
 MAX_CLASSES = 100_000
 UNLABELLED = -1
-_FEW_CLASSES = 20  # So few distinct values are classes, whatever they look like.
+FEW_CLASSES = 20  # So few distinct values are classes, whatever they look like.
 
 Class = int | float | str
 
@@ -54,11 +54,12 @@ def as_labels(what: str, values: ArrayLike, rows: int, training_rows: int) -> La
 
 def check_discrete(what: str, classes: list, rows: int, fractional: bool) -> None:
     """Refuses labels that are measurements or ids, going by how seldom they repeat."""
-    most = max(_FEW_CLASSES, rows**0.5 if fractional else rows / 2)
+    most = max(FEW_CLASSES, rows**0.5 if fractional else rows / 2)
     if len(classes) > most:
         raise InputError(
             f"{what} looks continuous, or like an id: it has {len(classes):,} values in {rows:,} "
-            f"rows ({listing(classes, 3)}). Name a column of classes, or bin this one."
+            f"rows ({listing(classes, 3)}). For numbers or tags, say so with --task. Or name "
+            "a column of classes."
         )
 
 

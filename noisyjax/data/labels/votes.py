@@ -9,16 +9,20 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
-from noisyjax.data.dataset import Dataset, with_source
+from noisyjax.data.dataset import Dataset, with_labels, with_source
 from noisyjax.data.formats.frames import as_pandas, read_list
+from noisyjax.data.formats.label_studio import VOTER
 from noisyjax.data.labels.encoding import UNLABELLED
+from noisyjax.data.labels.spellings import respell
+from noisyjax.data.labels.tags import join_tags, tags_in
+from noisyjax.data.labels.tasks import Task
 from noisyjax.data.labels.vote_names import loose_places, one_spelling
 from noisyjax.data.names import find, match_classes
 from noisyjax.data.provenance import Votes
 from noisyjax.data.tables.cells import as_text
 from noisyjax.data.tables.columns import is_id_name
 from noisyjax.data.tables.numbers import stands_for_missing
-from noisyjax.data.tables.table import NamedColumns, find_column, from_table
+from noisyjax.data.tables.table import NamedColumns, from_table
 from noisyjax.errors import InputError, listing
 from noisyjax.storage.spreadsheet import unescape_formula
 
@@ -61,19 +65,22 @@ def read_votes(source: VoteSource) -> pd.DataFrame:
     return votes
 
 
-def votes_in_columns(data: Dataset, columns: Sequence[str]) -> pd.DataFrame:
+def votes_in_columns(data: Dataset) -> pd.DataFrame:
     """The same, from a column for each annotator."""
     assert data.source.table is not None
     table, ids = data.source.table().iloc[data.origin], data.ids.astype(str)
-    keys = dict.fromkeys(find_column(data.name, table, name) for name in columns)
-    parts = ({"id": ids, "annotator": key, "label": as_text(table[key]).array} for key in keys)
+    keys = data.source.voters
+    parts = (
+        {"id": ids, "annotator": key.removeprefix(VOTER), "label": as_text(table[key]).array}
+        for key in keys
+    )
     votes = pd.concat(map(pd.DataFrame, parts), ignore_index=True)
     votes["written_id"] = votes["id"]
     votes.attrs = {"name": data.name, "notes": [], "exact_ids": True}
     return votes
 
 
-def with_votes(data: Dataset, votes: pd.DataFrame) -> Dataset:
+def with_votes(data: Dataset, votes: pd.DataFrame, task: str | None = None) -> Dataset:
     """Attaches the votes. Where the data has no labels of its own, their majority stands in."""
     name, notes = votes.attrs["name"], [*data.source.notes, *votes.attrs["notes"]]
     if (blank := _blank(votes["label"], data)).all():
@@ -85,16 +92,26 @@ def with_votes(data: Dataset, votes: pd.DataFrame) -> Dataset:
     votes = votes[~blank]
     rows = _rows(data, votes)
     who, annotators = pd.factorize(votes["annotator"], sort=True)
-    spelled = from_table(name, votes[["label"]].reset_index(drop=True), NamedColumns(label="label"))
+    named = NamedColumns("label", task=task or (data.task if data.source.label_column else None))
+    spelled = from_table(name, votes[["label"]].reset_index(drop=True), named)
+    if spelled.task == Task.NUMBER:
+        raise InputError(
+            f"{name} has numbers as votes, which must be classes or tags. Audit each row's median, "
+            "or give --task=classes."
+        )
     kept = spelled.y != UNLABELLED
     rows, who, labels = rows[spelled.origin][kept], who[spelled.origin][kept], spelled.y[kept]
-    _check_limits(name, len(labels), len(annotators), len(spelled.classes))
+    _check_limits(name, len(labels), len(annotators), spelled.outputs)
     classes = spelled.classes
     if data.source.label_column is None:
         data = dataclasses.replace(data, classes=classes, integer_classes=spelled.integer_classes)
+        data = dataclasses.replace(data, task=spelled.task, tags=spelled.tags)
         data = dataclasses.replace(
             data, y=_majority(rows, labels, len(data.y), len(classes)), noisy=True
         )
+    elif data.task == Task.TAGS:
+        classes = tuple(join_tags(respell(tags_in(voted), data.tags)) for voted in classes)
+        data = with_labels(data, data.names(data.y), classes)
     else:
         classes = tuple(_as_labelled(name, voted, data.classes) for voted in classes)
         data = _with_new_classes(name, data, classes, rows, labels, notes)

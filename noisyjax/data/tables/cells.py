@@ -101,11 +101,17 @@ def _as_numbers(cells: pd.Series, marks: set[str]) -> np.ndarray:
     return np.where(np.isfinite(values), values, np.nan)
 
 
+def _printable(cell: object) -> object:
+    if isinstance(cell, np.ndarray | tuple):
+        return np.array(cell, object).tolist()
+    return cell.hex() if isinstance(cell, bytes) else cell
+
+
 def as_text(cells: pd.Series) -> pd.Series:
     """Trimmed strings, the empty ones missing. Floats that are all whole lose their point."""
     if pd.api.types.is_float_dtype(cells) and (cells.abs().fillna(0) % 1 == 0).all():
         cells = cells.astype("Int64") if cells.abs().fillna(0).max() < 2**53 else cells
     if cells.dtype == object:
-        cells = cells.map(lambda cell: cell.hex() if isinstance(cell, bytes) else cell)
+        cells = cells.map(_printable)
     text = cells.astype("str").str.strip()
     return text.mask(text == "")

@@ -29,7 +29,10 @@ def stands_for_missing(cells: pd.Series) -> pd.Series:
 
 def decimal_marks(cells: pd.Series) -> set[str]:
     """The decimal marks that some text cell can only be read with."""
-    plain = _undecorated(cells.dropna().head(_CELLS_SEARCHED))
+    cells = cells.dropna().head(_CELLS_SEARCHED)
+    if not cells.str.contains("[.,\uff0e\uff0c]").any():
+        return set()
+    plain = _undecorated(cells)
     point, comma = (plain.str.fullmatch(_spelling(mark)) for mark in ".,")
     if (point | comma).sum() <= len(plain) / 2:
         return set()
@@ -53,7 +56,7 @@ def to_numbers(cells: pd.Series, marks: set[str]) -> np.ndarray:
 
 def has_per_cent(cells: pd.Series) -> np.ndarray:
     """Which cells end in a per cent sign."""
-    if pd.api.types.is_numeric_dtype(cells):
+    if pd.api.types.is_numeric_dtype(cells) or not cells.astype("str").str.contains("%|\uff05").any():
         return np.zeros(len(cells), bool)
     return cells.astype("str").str.contains("[%\uff05][)-]?\\s*$", na=False).to_numpy(bool)
 
@@ -98,6 +101,8 @@ def _decimal_and_group(cells: pd.Series, marks: set[str]) -> str:
 
 def _undecorated(cells: pd.Series) -> pd.Series:
     """Lower-case ASCII, with any minus sign in front and no currency, per cent or spaces."""
+    if cells.str.fullmatch(r"-?[0-9.,]+", na=True).all():
+        return cells
     if (wide := cells.str.contains("[\uff01-\uff5e]", na=False)).any():
         cells = cells.mask(wide, cells[wide].str.translate(_FULL_WIDTH))
     cells = cells.str.lower().str.replace("\u2212", "-")

@@ -8,8 +8,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from noisyjax.data.dataset import Dataset, relabel, with_ids, with_source
+from noisyjax.data.dataset import Dataset, relabel, with_ids, with_source, with_targets
 from noisyjax.data.labels.encoding import check_discrete
+from noisyjax.data.labels.targets import Targets
+from noisyjax.data.labels.tasks import Task, choose_task
 from noisyjax.data.labels.values import LabelValues
 from noisyjax.data.names import LABEL_NAMES, find
 from noisyjax.data.tables.cells import Cells, as_text
@@ -36,6 +38,7 @@ class NamedColumns(NamedTuple):
     annotators: Sequence[str] = ()
     group: str | None = None
     has_votes: bool = False  # Then it needs no labels.
+    task: str | None = None
 
 
 def find_column(name: str, frame: pd.DataFrame, *names: str) -> str:
@@ -49,6 +52,12 @@ def find_column(name: str, frame: pd.DataFrame, *names: str) -> str:
     )
 
 
+def label_columns(name: str, frame: pd.DataFrame, given: str) -> list[str]:
+    """The column of this name or, if there is none, those of the names between its commas."""
+    parts = [given] if find(name, frame.columns, given) else given.split(",")
+    return [*dict.fromkeys(find_column(name, frame, part) for part in parts)]
+
+
 def from_table(
     name: str, frame: pd.DataFrame, given: NamedColumns, *, features: bool = True
 ) -> Dataset:
@@ -56,22 +65,27 @@ def from_table(
     column = functools.partial(find_column, name, frame)
     clean = column(given.clean) if given.clean else None
     own = next(filter(None, (find(name, frame.columns, key) for key in LABEL_NAMES)), None)
-    label = column(given.label) if given.label else None
+    labels = label_columns(name, frame, given.label) if given.label else []
+    label = labels[0] if labels else None
     if not label and not given.has_votes:
-        label = own or clean or column(*LABEL_NAMES)
+        labels = [label := own or clean or column(*LABEL_NAMES)]
     group = column(given.group) if given.group else None
-    if group and group == label:
-        raise InputError(f"Column {label!r} of {name} holds the labels, and cannot name groups.")
+    if group in labels:
+        raise InputError(f"Column {group!r} of {name} holds the labels, and cannot name groups.")
     groups = pd.factorize(as_text(frame[group]))[0] if group else None
     ids = column(given.id) if given.id else find(name, frame.columns.drop(group or []), "id")
-    non_data, origin = find_non_data_rows(name, frame, label), np.arange(len(frame))
+    non_data, origin = (
+        find_non_data_rows(name, frame, label if len(labels) == 1 else None),
+        np.arange(len(frame)),
+    )
     if non_data:
         frame, origin = frame.drop(index=list(non_data)), np.delete(origin, list(non_data))
     texts = [*map(column, given.text)]
     roles: dict[str | None, Role] = {column(key): Role.IGNORED for key in given.ignored}
-    roles |= {column(key): Role.VOTES for key in given.annotators} | {group: Role.GROUP}
-    guessed = None if ids else _id_column(frame, {label, clean, *texts, *roles})
-    roles |= {ids or guessed: Role.ID, clean: Role.TRUE_LABEL, label: Role.LABEL}
+    voters = [*dict.fromkeys(map(column, given.annotators))]
+    roles |= dict.fromkeys(voters, Role.VOTES) | {group: Role.GROUP}
+    guessed = None if ids else _id_column(frame, {*labels, clean, *texts, *roles})
+    roles |= {ids or guessed: Role.ID, clean: Role.TRUE_LABEL} | dict.fromkeys(labels, Role.LABEL)
     if own and own not in roles and own.casefold() != "y":  # A y may well be a coordinate.
         roles[own] = Role.OTHER_LABEL
     if taken := [key for key in texts if key in roles]:
@@ -81,11 +95,16 @@ def from_table(
     for key in frame.columns.difference([*filter(None, roles), *texts]):
         if not features:
             roles[key] = Role.BESIDE_IMAGES
-        elif label and _is_copy(frame[key], frame[label]):
+        elif len(labels) == 1 and _is_copy(frame[key], frame[label]):
             roles[key] = Role.LABEL_COPY
 
     y, order = np.zeros(len(frame), int), dict[str, float]()  # Votes will fill them in.
-    if label:
+    task = choose_task(given.task, frame[labels]) if label else Task.CLASSES
+    if has_targets := task in (Task.TAGS, Task.NUMBER):
+        clean = None
+    elif len(labels) > 1:
+        raise InputError(f"Several label columns hold tags, but task is {task}. Name one column.")
+    elif label:
         y, order = _labels(f"Column {label!r} of {name}", frame[label])
     columns = _describe_all(name, frame, roles, texts)
     check_size(f"{name}, as features,", 4 * len(frame) * sum(c.width for c in columns), 2)
@@ -96,15 +115,23 @@ def from_table(
         noisy=bool(given.label),
         y_clean=_labels(f"Column {clean!r} of {name}", frame[clean])[0] if clean else None,
         name=name,
+        task=Task.CLASSES,
     )
     if order.keys() >= set(data.classes):
         data = relabel(data, sorted(data.classes, key=order.__getitem__))
     notes = [non_data_note(name, non_data)] * bool(non_data) + [*data.source.notes]
-    given_as = [(frame[key], y) for key, y in ((label, data.y), (clean, data.y_clean)) if key]
+    given_as = [
+        (frame[key], y)
+        for key, y in ((label, data.y), (clean, data.y_clean))
+        if key and not has_targets
+    ]
     values = LabelValues.of(data.classes, given_as)
-    data = dataclasses.replace(data, columns=columns, origin=origin, label_values=values)
-    data = with_source(data, label_column=label, notes=notes, groups=groups)
+    data = dataclasses.replace(data, columns=columns, origin=origin, label_values=values, task=task)
+    label = ",".join(labels) or None
+    data = with_source(data, label_column=label, notes=notes, groups=groups, voters=voters)
     data = with_source(data, guessed_ids=bool(guessed))
+    if task and has_targets:
+        data = with_targets(data, f"Column {label!r} of {name}", Targets(task, frame[labels]))
     ids = ids or guessed
     return with_ids(data, f"Column {ids!r} of {name}", frame[ids]) if ids else data
 

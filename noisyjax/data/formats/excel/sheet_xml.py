@@ -2,9 +2,10 @@
 
 import html
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
+from noisyjax.data.formats.label_changes import Exemplars, NewCell
 from noisyjax.errors import InputError
 
 _PREFIX = r"(?:[\w.-]+:)?"
@@ -58,16 +59,19 @@ def formula_values(xml: str) -> dict[tuple[int, int], str | None]:
     return found
 
 
-def with_cells(
-    xml: str, column: int, origins: Mapping[int, int | None], unmerged: Collection[Range]
-) -> str:
-    """In one column, gives each of these rows the value of another row, or with None no value."""
+def with_cells(xml: str, column: int, origins: Exemplars, unmerged: Collection[Range]) -> str:
+    """In one column, gives each of these rows another row's value, a new one, or none."""
     wanted = {*origins, *origins.values()}
     rows = {number: row for number, row in _rows(xml) if number in wanted}
     edits = list(_unshared(xml, column, origins))
     for number, origin in origins.items():
         cells = dict(_cells(rows[number]))
-        exemplar = None if origin is None else dict(_cells(rows[origin]))[column]
+        if isinstance(origin, NewCell):
+            exemplar = _CELL.match(
+                new_cell(rows[number]["prefix"], reference(number, column), origin.value)
+            )
+        else:
+            exemplar = None if origin is None else dict(_cells(rows[origin]))[column]
         if own := cells.get(column):
             edits.append((*own.span(), _cell(reference(number, column), own, exemplar)))
         elif exemplar:
@@ -78,6 +82,15 @@ def with_cells(
             edits.append((end, end, _cell(reference(number, column), exemplar, exemplar)))
     xml = with_edits(xml, edits)
     return _MERGES.sub(lambda merges: _without(merges, unmerged), xml) if unmerged else xml
+
+
+def new_cell(prefix: str, place: str, value: str | float) -> str:
+    """Text is stored as text, so it is never taken for a formula."""
+    kind, inner = ' t="b"' * isinstance(value, bool), f"<{prefix}v>{{}}</{prefix}v>"
+    if isinstance(value, str):
+        kind, inner = ' t="inlineStr"', f"<{prefix}is><{prefix}t>{{}}</{prefix}t></{prefix}is>"
+    text = html.escape(value) if isinstance(value, str) else value + 0
+    return f'<{prefix}c r="{place}"{kind}>{inner.format(text)}</{prefix}c>'
 
 
 def with_edits(xml: str, edits: Iterable[tuple[int, int, str]]) -> str:

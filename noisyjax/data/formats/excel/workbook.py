@@ -80,9 +80,7 @@ def copy_workbook(
                 new.writestr(copy.copy(member), content)
 
 
-def _origins(
-    table: Table, column: int, exemplars: Exemplars
-) -> tuple[dict[int, int | None], set[Range]]:
+def _origins(table: Table, column: int, exemplars: Exemplars) -> tuple[Exemplars, set[Range]]:
     """Which rows of the sheet take which rows' cells, and the merged ranges that must be split."""
     merged = [cells for cells in table.sheet.merged if cells.left <= column <= cells.right]
     covered = {cells: _rows_of(table.sheet, cells) for cells in merged if cells.top > table.top}
@@ -92,7 +90,7 @@ def _origins(
         return None if table.sheet.rows[row][column - 1] is None else holder.get(row, row)
 
     origins = {
-        table.rows[row]: None if exemplar is None else origin(table.rows[exemplar])
+        table.rows[row]: origin(table.rows[exemplar]) if isinstance(exemplar, int) else exemplar
         for row, exemplar in exemplars.items()
     }
     split = set()

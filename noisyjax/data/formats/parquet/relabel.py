@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from noisyjax.data.formats.label_changes import Exemplars, column_names, taken_rows
+from noisyjax.data.formats.label_changes import Exemplars, column_names, new_values, taken_rows
 from noisyjax.data.formats.parquet.parts import (
     NO_VALUE,
     joined_parts,
@@ -67,7 +67,11 @@ def _changed_parts(
     parts = parts_of(root)
     tables = _relabelled(root, read_parts(root, parts), label, exemplars)
     part_of = np.repeat(np.arange(len(parts)), [*map(len, tables)])
-    exemplar_part = np.append(part_of, -1)[taken_rows(len(part_of), exemplars)]
+    if new_values(exemplars) and label in partition(root, parts[0]):
+        raise InputError(f"{root} is partitioned by its labels, so a copy can take no new ones.")
+    exemplar_part = np.append(part_of, -1)[
+        taken_rows(len(part_of), exemplars).clip(max=len(part_of))
+    ]
     names = [part.relative_to(root) for part in parts]
     used = set(names)
     for number in np.unique(part_of[list(exemplars)]):
@@ -100,7 +104,8 @@ def _relabelled(
     if not (keys := _fields(whole.schema).get(label)):
         return list(tables)
     rows = taken_rows(len(whole), exemplars)
-    column, found, start = _take(whole[keys[0]].combine_chunks(), keys[1:], rows), [], 0
+    column = _take(whole[keys[0]].combine_chunks(), keys[1:], rows, new_values(exemplars))
+    found, start = [], 0
     for table in tables:
         cells, start = column[start : start + len(table)], start + len(table)
         if (place := table.schema.get_field_index(keys[0])) < 0:
@@ -129,17 +134,25 @@ def _fields(schema: pa.Schema) -> dict[str, tuple[str, ...]]:
     return {name: keys for found in each for name, keys in found.items()}
 
 
-def _take(column: pa.Array, keys: Sequence[str], rows: np.ndarray) -> pa.Array:
+def _take(column: pa.Array, keys: Sequence[str], rows: np.ndarray, new: list) -> pa.Array:
     """Takes these rows of the column or, along `keys`, of only one field of its structs."""
     if not keys:
+        column = _with_more(column, new) if new else column
         return column.take(pa.array(rows, mask=rows < 0))
     fields, children = list(column.type), column.flatten()
     place = column.type.get_field_index(keys[0])
-    children[place] = _take(children[place], keys[1:], rows)
+    children[place] = _take(children[place], keys[1:], rows, new)
     fields[place] = fields[place].with_type(children[place].type)
     fields[place] = fields[place].with_nullable(fields[place].nullable or bool((rows < 0).any()))
     absent = np.asarray(column.is_null()) & np.asarray(children[place].is_null())
     return pa.StructArray.from_arrays(children, fields=fields, mask=pa.array(absent))
+
+
+def _with_more(column: pa.Array, values: list) -> pa.Array:
+    """A column of integers turns to floats if it must."""
+    if pa.types.is_integer(column.type) and any(value % 1 for value in values):
+        column = column.cast(pa.float64())
+    return pa.concat_arrays([column, pa.array(values).cast(column.type)])
 
 
 def _write_like(source: Path, target: Path, table: pa.Table) -> None:

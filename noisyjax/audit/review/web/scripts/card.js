@@ -1,14 +1,17 @@
 // One example as the reader sees it: its picture, text or cells, its votes, and typical examples.
 import { NONE, SKIP } from "./decisions.js";
-import { $, data, element } from "./dom.js";
+import { $, data, element, tagsIn } from "./dom.js";
 
 const TABLE_PIXELS = 440;
 const FEWEST_LINES = 8; // A shorter table is not split.
 
-export const nameOf = (choice) =>
-  ({ [NONE]: "none of these classes", [SKIP]: "skipped" })[
-    typeof choice === "string" ? "" : choice
-  ] ?? choice;
+const typicalRows = new Map(data.typical);
+const NONE_NAME = data.task === "number" ? "no valid number" : "none of these classes";
+
+export function nameOf(choice) {
+  if (typeof choice !== "string") return choice === NONE ? NONE_NAME : "skipped";
+  return data.task === "tags" ? tagsIn(choice).join(", ") || "no tags" : choice;
+}
 
 const picture = (row) => element("img", { src: row.picture, alt: row.id, title: row.id });
 const scrolling = (label, ...children) =>
@@ -65,7 +68,7 @@ function voteList(row) {
     element(
       "li",
       {},
-      element("b", {}, data.classes[label]),
+      element("b", {}, nameOf(label)),
       ` (${names.length}): ${names.join(", ")}`,
     ),
   );
@@ -79,11 +82,11 @@ function voteList(row) {
 
 // The parts of the card. A blind one gives no hint of the model's opinion.
 export function card(row, blind) {
-  const groups = [row.given, blind ? -1 : row.suggested]
-    .filter((k) => k >= 0)
-    .map((k) => [
-      `typical ${data.classes[k]}`,
-      data.typical[k].map((other) => data.rows[other]).filter((other) => other !== row),
+  const groups = [row.given, blind ? null : row.suggested]
+    .filter((label) => typicalRows.has(label))
+    .map((label) => [
+      `typical ${nameOf(label)}`,
+      typicalRows.get(label).map((other) => data.rows[other]).filter((other) => other !== row),
     ]);
   const own = [
     row.text !== undefined && element("blockquote", { dir: "auto" }, row.text),
@@ -108,16 +111,26 @@ export function card(row, blind) {
   return [...parts, element("div", { className: "typical" }, ...typical)];
 }
 
+// Among tags, only what would change.
+function suggestion(row) {
+  if (data.task !== "tags" || row.given === null) return nameOf(row.suggested);
+  const [before, after] = [row.given, row.suggested].map(tagsIn);
+  const added = after.filter((tag) => !before.includes(tag)).map((tag) => `add ${tag}`);
+  const removed = before.filter((tag) => !after.includes(tag)).map((tag) => `remove ${tag}`);
+  return [...added, ...removed].join(", ");
+}
+
 export function caption(row, blind, decision) {
   const bold = (text) => element("b", {}, text);
-  const words = row.given < 0 ? ["No label."] : ["Labelled ", bold(data.classes[row.given]), "."];
+  const words = row.given === null ? ["No label."] : ["Labelled ", bold(nameOf(row.given)), "."];
   if (!blind) {
     const odds = row.p < 0 ? "." : ` (p_wrong ${row.p.toFixed(2)}).`;
     words.push(
       row.p < 0.5 && row.p >= 0 && !row.flagged ? " Next most likely: " : " Suggested: ",
-      bold(data.classes[row.suggested]),
+      bold(suggestion(row)),
       odds,
     );
+    if (data.task === "number") words.push(` Expected ${row.expected_low} to ${row.expected_high}.`);
   }
   if (decision?.choice === SKIP) words.push(" You skipped it.");
   else if (decision) words.push(" You chose ", bold(nameOf(decision.choice)), ".");

@@ -2,7 +2,7 @@
 import { nameOf, thumbnail } from "./card.js";
 import { idsOf, WITHDRAWN } from "./decisions.js";
 import { $, data, element, onSingleClick } from "./dom.js";
-import { pickClass } from "./picker.js";
+import { pickLabel } from "./picker.js";
 
 const AT_ONCE = 100;
 const rowOf = new Map(Object.values(data.rows).map((row) => [row.key, row]));
@@ -18,8 +18,8 @@ export function drawDecided(decisions, change) {
     .map(([key, { choice, isFiled }]) => {
       const row = rowOf.get(key);
       const id = row?.id ?? idsOf.get(key)[0];
-      const given = data.classes[row?.given];
-      const was = !given ? "" : given === choice ? "kept " : `${given} → `;
+      const given = row?.given ?? null;
+      const was = given === null ? "" : given === choice ? "kept " : `${nameOf(given)} → `;
       const words = [
         element("span", { className: "quiet" }, id, isFiled ? " (verified)" : ""),
         element("br", {}),
@@ -30,7 +30,7 @@ export function drawDecided(decisions, change) {
         {},
         element("span", { className: "what" }, ...words, element("b", {}, nameOf(choice))),
         thumbnail(row),
-        button("Change", id, () => pickClass((picked) => change([key], picked))),
+        button("Change", id, () => pickLabel(choice, (picked) => change([key], picked))),
         button("Remove", id, () => change([key], WITHDRAWN)),
       );
     });

@@ -1,6 +1,6 @@
 // The decisions: those in this browser, merged with those that came back through --verified.
 //
-// A choice is a class's name, NONE, SKIP or WITHDRAWN. A record is
+// A choice is a label as text, NONE, SKIP or WITHDRAWN. A record is
 // {choice, past, exported, sent, at, blind}, where `past` lists the choices that it replaced, `sent`
 // says that one of those was exported, and `blind`
 // names the random sample in which the row was judged or skipped without the model's opinion.
@@ -11,9 +11,8 @@ export const [NONE, SKIP, WITHDRAWN] = [-1, -2, -3];
 const MOST_UNDONE = 200;
 const undoName = `noisyjax-undo-${data.question}`;
 
-const asChoice = (label) => data.classes[label] ?? label;
 const verified = new Map(
-  data.verified.map(([key, label, random]) => [key, { choice: asChoice(label), random }]),
+  data.verified.map(([key, label, random]) => [key, { choice: label, random }]),
 );
 
 // Copies of one photo share a key, and so a decision.

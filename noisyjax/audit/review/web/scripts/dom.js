@@ -2,6 +2,8 @@
 export const $ = (id) => document.getElementById(id);
 export const data = JSON.parse($("review-data").textContent);
 
+export const tagsIn = (label) => (label ? label.split(";") : []);
+
 export function element(tag, properties, ...children) {
   const node = Object.assign(document.createElement(tag), properties);
   node.append(...children);

@@ -2,6 +2,8 @@
 import { allDecisions, idsOf, isLabel, markExported, NONE, SKIP, withdrawn } from "./decisions.js";
 import { data, element } from "./dom.js";
 
+const NUMBER = /^[+-](\d+[.,]?\d*|\.\d+)(e[+-]?\d+)?$/i;
+
 // The rows of the random sample that have no label, although a later one has.
 export function passedOver(decisions) {
   const keys = data.queues.random.map((row) => data.rows[row].key);
@@ -16,10 +18,9 @@ export function passedOver(decisions) {
 
 export function download() {
   const decisions = allDecisions();
-  const cells = new Map(data.classes.map((name, k) => [name, data.classCells[k]])).set(
-    NONE,
-    data.noneCell,
-  );
+  // A spreadsheet must not run a label as a formula.
+  const guarded = (text) => (/^'*[=+\-@\t\r]/.test(text) && !NUMBER.test(text) ? `'${text}` : text);
+  const cellOf = (choice) => (choice === NONE ? data.noneCell : guarded(choice) || data.noTags);
   const quoted = (cell) => `"${cell.replaceAll('"', '""')}"`;
   const lines = ["\ufeffid,label,sample,fingerprint,made_for"];
   const add = (key, label, sample) => {
@@ -32,7 +33,7 @@ export function download() {
   const passed = new Set(isSampled ? passedOver(decisions) : []);
   for (const key of passed) add(key, "", "random");
   for (const [key, { choice, random }] of decisions) {
-    if (isLabel(choice)) add(key, quoted(cells.get(choice)), random ? "random" : "chosen");
+    if (isLabel(choice)) add(key, quoted(cellOf(choice)), random ? "random" : "chosen");
     else if (!passed.has(key)) add(key, "", "skipped");
   }
   for (const key of withdrawn()) add(key, "", "withdrawn");

@@ -1,11 +1,17 @@
 // Decisions on the same examples that this browser holds from other audits. They may answer another
 // question, so the reader is asked before any is used.
 import { decisionOn, idsOf, isLabel, NONE } from "./decisions.js";
-import { data } from "./dom.js";
+import { data, tagsIn } from "./dom.js";
 import { questions, readRecord, recall, recordedKeys, remember, writeRecord } from "./store.js";
 
 const answersName = `noisyjax-asked-${data.question}`;
-const usable = new Set([...data.classes, NONE]);
+const known = new Set(data.classes);
+const isUsable = (choice) =>
+  choice === NONE ? data.task !== "tags" : isLabel(choice) && {
+    classes: () => known.has(choice),
+    tags: () => tagsIn(choice).every((tag) => known.has(tag)),
+    number: () => Number.isFinite(Number(choice)),
+  }[data.task]();
 
 // The first audit about which the reader has not been asked since its last decision.
 export function waitingOffer() {
@@ -14,7 +20,7 @@ export function waitingOffer() {
     const records = recordedKeys(id)
       .filter((key) => idsOf.has(key) && !isLabel(decisionOn(key)?.choice))
       .map((key) => [key, readRecord(key, id)])
-      .filter(([, record]) => usable.has(record?.choice) && record.at > (asked[id] ?? 0));
+      .filter(([, record]) => isUsable(record?.choice) && record.at > (asked[id] ?? 0));
     if (records.length) return { id, title, records };
   }
   return null;

@@ -2,6 +2,7 @@
 import { nameOf } from "./card.js";
 import { NONE } from "./decisions.js";
 import { $, data, element, onSingleClick } from "./dom.js";
+import { editLabel } from "./editor.js";
 
 const MOST_LISTED = 200;
 let whenPicked = null;
@@ -34,7 +35,9 @@ function listClasses() {
   $("review-matches").textContent = all.length ? more : "No such class.";
 }
 
-export function pickClass(then) {
+// `current` is where the ticks or the number start.
+export function pickLabel(current, then) {
+  if (data.task !== "classes") return editLabel(typeof current === "string" ? current : "", then);
   whenPicked = then;
   $("review-class").value = "";
   listClasses();

@@ -12,10 +12,10 @@ import {
   WITHDRAWN,
   withdrawn,
 } from "./decisions.js";
-import { $, data, element, onSingleClick } from "./dom.js";
+import { $, data, element, onSingleClick, tagsIn } from "./dom.js";
 import { download, passedOver } from "./export.js";
 import { answerOffer, waitingOffer } from "./others.js";
-import { pickClass } from "./picker.js";
+import { pickLabel } from "./picker.js";
 import { isKept, recall, remember } from "./store.js";
 
 const MODES = ["suspects", "deciding", "random"].filter(
@@ -27,10 +27,17 @@ let place = 0;
 
 const isBlind = () => view.mode === "random";
 
+// The places in the list of classes or tags under which a row can be found, or -1 for no label.
+const placeOf = new Map(data.classes.map((name, k) => [name, String(k)]));
+function filtersOf({ given }) {
+  if (given === null) return ["-1"];
+  return (data.task === "tags" ? tagsIn(given) : [given]).map((name) => placeOf.get(name));
+}
+
 function queue() {
   const rows = (data.queues[view.mode] ?? []).map((row) => data.rows[row]);
   const isFiltered = view.mode === "suspects" && view.filter !== "";
-  return isFiltered ? rows.filter((row) => row.given === Number(view.filter)) : rows;
+  return isFiltered ? rows.filter((row) => filtersOf(row).includes(view.filter)) : rows;
 }
 
 // The random sample is judged blind, so what was decided elsewhere does not count there.
@@ -108,7 +115,7 @@ function drawCard(row, decisions) {
   $("review-view").replaceChildren(...(row ? card(row, isBlind()) : []));
   cells()?.scrollTo({ top });
   for (const name of ["other", "none", "skip", "next"]) $(`review-${name}`).disabled = !row;
-  $("review-keep").disabled = !row || row.given < 0;
+  $("review-keep").disabled = !row || row.given === null;
   $("review-accept").disabled = !row || isBlind();
   $("review-previous").disabled = place === 0;
 }
@@ -150,10 +157,10 @@ function draw() {
 }
 
 const deciding = {
-  keep: () => withRow((row) => settle(row, data.classes[row.given])),
-  accept: () => withRow((row) => settle(row, isBlind() ? undefined : data.classes[row.suggested])),
-  other: () => withRow((row) => pickClass((choice) => settle(row, choice))),
-  none: () => withRow((row) => settle(row, NONE)),
+  keep: () => withRow((row) => settle(row, row.given ?? undefined)),
+  accept: () => withRow((row) => settle(row, isBlind() ? undefined : row.suggested)),
+  other: () => withRow((row) => pickLabel(row.given, (choice) => settle(row, choice))),
+  none: () => withRow((row) => settle(row, data.task === "tags" ? "" : NONE)),
   skip: () => withRow((row) => settle(row, SKIP)),
   clear: () => $("review-confirm").showModal(),
   export: () => $("review-export").disabled || download(),
@@ -211,10 +218,10 @@ document.addEventListener("keydown", (event) => {
 });
 addEventListener("storage", draw); // Another tab has decided something.
 
-const suspected = new Set(data.queues.suspects.map((row) => data.rows[row].given));
+const suspected = new Set(data.queues.suspects.flatMap((row) => filtersOf(data.rows[row])));
 for (const [k, name] of [[-1, "(no label)"], ...data.classes.entries()]) {
-  if (suspected.has(k)) $("review-filter").append(element("option", { value: k }, name));
+  if (suspected.has(String(k))) $("review-filter").append(element("option", { value: k }, name));
 }
 $("review-deciding").hidden = !MODES.includes("deciding");
 view = recall(viewName, "sessionStorage") ?? view;
-show(suspected.has(Number(view.filter)) ? {} : { filter: "" });
+show(suspected.has(view.filter) ? {} : { filter: "" });

@@ -1,0 +1,128 @@
+"""The model of labels that are numbers: close to the prediction, or else misrecorded."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy
+from jax import Array
+from jax.scipy import stats
+
+from noisyjax.audit.scoring import assumptions as assume
+from noisyjax.audit.scoring.evidence import (
+    Evidence,
+    Share,
+    beats_chance,
+    fitted_rows,
+    margin,
+    minimise,
+)
+from noisyjax.data.labels.targets import number_text
+
+_SHIFTS = np.array([0.01, 0.1, 10, 100])  # Of the decimal point.
+_KNEES = (0.03, 1, 30)  # Times a typical label: where the scale turns from linear to logarithmic.
+
+
+class _Rows(NamedTuple):
+    """The labels and the members' predictions, on the scale asinh(value / knee)."""
+
+    y: np.ndarray  # [1 + shifts, N]: as they are, and with each shift taken back.
+    log_slopes: np.ndarray  # Likewise: of that scale, which make densities on it comparable.
+    members: np.ndarray  # [E, N]
+    clues: np.ndarray  # [3, N], to the spread: a constant, the prediction, and members' discord.
+    misrecorded: np.ndarray  # [2, N]: log densities as another row's value, and in another unit.
+    step: float  # No spread is smaller than that between two neighbouring values.
+
+
+def score_numbers(members: np.ndarray, values: np.ndarray) -> Evidence:
+    """From out-of-sample predictions [E, N] and labels [N], of which NaN is none."""
+    known, members = np.isfinite(values), members.astype(float)
+    rows, y = fitted_rows(known), np.where(known, values, np.nanmedian(values))
+    start = np.r_[np.full(len(members), 1 / len(members)), 0, -1, 0, 0, -4, -4, -4]
+
+    def fit(knee: float, tails: float) -> tuple[float, float, np.ndarray]:
+        some = _on_scale(members[:, rows], y[rows], knee, y[rows])[0]
+        found = minimise(_misfit, start, None, some, tails, steps=150).astype(np.float32)
+        return float(_misfit(found, some, tails)[0]), knee, found
+
+    typical = np.median(abs(y[known & (y != 0)]))
+    _, knee, found = min((fit(k * typical, assume.TAILS) for k in _KNEES), key=lambda x: x[0])
+    scaled, unscale = _on_scale(members, y, knee, y[rows])
+    parts, centre, spread = jax.device_get(_parts(found, scaled, assume.TAILS))
+    wrong = scipy.special.logsumexp(parts[1:].astype(float), 0)
+
+    def share_with(tails: float) -> float:
+        parts = np.asarray(_parts(fit(knee, tails)[2], scaled, tails)[0])
+        return float(1 - scipy.special.softmax(parts, 0)[0, known].mean())
+
+    # Heavier tails explain more outliers as right, and lighter ones fewer.
+    seen = scipy.special.expit(wrong - parts[0])[known].mean()
+    low, high = share_with(assume.TAILS / 4), share_with(assume.TAILS * 4)
+    share = Share.of(low - margin(low, len(rows)), seen, high + margin(high, len(rows)))
+    reach = scipy.stats.t.ppf((1 + assume.LEVEL) / 2, assume.TAILS) * spread
+    ends, expected = unscale(centre + np.outer([-1, 1], reach)), unscale(centre)
+    shift = parts[1 : 1 + len(_SHIFTS)].argmax(0)
+    # Only a slipped decimal point has an exact repair, and only where zero is not expected.
+    p_shift = np.exp(parts[1 + shift, np.arange(len(y))] - wrong) * known * (ends.prod(0) > 0)
+    repaired = np.char.mod("%.15g", y / _SHIFTS[shift]).astype(float)
+    rival = np.where(p_shift > 0.5, repaired, _rounded_like(expected, y[rows]))
+    ranks = scipy.stats.rankdata([expected[rows], y[rows]], axis=1)[..., None] / len(rows)
+    informative = beats_chance(*ranks)
+    return Evidence(
+        wrong - parts[0],
+        number_text(rival),
+        p_shift,
+        share if informative else Share(0, 0, max(share.high, 0.5)),
+        informative,
+        agrees=(ends[0] <= y) & (y <= ends[1]),
+        columns={"expected_low": ends[0], "expected_high": ends[1]},
+    )
+
+
+def _on_scale(
+    members: np.ndarray, y: np.ndarray, knee: float, like: np.ndarray
+) -> tuple[_Rows, Any]:
+    """The rows on a scale that is centred on the labels `like`, and the way back from it."""
+    usual = np.arcsinh(like / knee)
+    centre, spread = np.median(usual), abs(usual - np.median(usual)).mean() or 1.0
+    factors = np.r_[1, _SHIFTS][:, None]
+    scaled, guesses = ((np.arcsinh(x / knee) - centre) / spread for x in (y / factors, members))
+    log_slopes = -np.log(factors * spread * np.hypot(knee, y / factors))
+    step = np.diff(np.unique(usual), append=usual.max() + spread).min() / spread + assume.FLOOR
+    discord = np.log(guesses.std(0) + assume.WIDE) - np.log(assume.WIDE)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        in_unit = scipy.stats.norm.logpdf(np.log(y / members.mean(0))) - np.log(abs(y))
+    swapped = scipy.stats.t.logpdf(scaled[0], assume.TAILS) + log_slopes[0]
+    misrecorded = np.stack([swapped, np.where(np.isfinite(in_unit), in_unit, swapped)])
+    clues = np.stack([np.ones(len(y)), np.arcsinh(guesses.mean(0)), discord])
+    rows = _Rows(scaled, log_slopes, guesses, clues, misrecorded, step / 4)
+    return rows, lambda x: knee * np.sinh((x * spread + centre).clip(-50, 50))
+
+
+@jax.jit
+def _parts(vector: Array, rows: _Rows, tails: float) -> tuple[Array, Array, Array]:
+    """[7, N]: the log density of each label jointly with its being right, shifted, swapped or in
+    another unit. Also the centre and the spread of a right one."""
+    weights, offset, slopes, odds = jnp.split(vector, np.cumsum([len(rows.members), 1, 3]))
+    centre = jnp.matmul(weights, rows.members, precision="highest") + offset
+    spread = jnp.exp(jnp.matmul(slopes, rows.clues, precision="highest")) + rows.step
+    near = stats.t.logpdf(rows.y, tails, centre, spread) + rows.log_slopes
+    shifted = jnp.full(len(_SHIFTS), odds[0] - np.log(len(_SHIFTS)))
+    shares = jax.nn.log_softmax(jnp.concatenate([jnp.zeros(1), shifted, odds[1:]]))
+    return shares[:, None] + jnp.concatenate([near, rows.misrecorded]), centre, spread
+
+
+@jax.jit
+@jax.value_and_grad
+def _misfit(vector: Array, rows: _Rows, tails: float) -> Array:
+    """Minus the log posterior. The prior holds the three kinds of error to be about as common."""
+    prior = jnp.sum(vector[:-3] ** 2) / 2 + 3 * vector[-3:].var() / 2
+    return prior - jax.nn.logsumexp(_parts(vector, rows, tails)[0], 0).sum()
+
+
+def _rounded_like(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """To as many decimals as the labels have, and within their range."""
+    exact = (np.mean(labels.round(digits) == labels) >= assume.SURE for digits in range(15))
+    digits = next((digits for digits, fits in enumerate(exact) if fits), 15)
+    return values.clip(labels.min(), labels.max()).round(digits)

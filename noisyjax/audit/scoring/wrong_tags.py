@@ -1,0 +1,122 @@
+"""The model of labels that are tags: a true set, in which one tag may be dropped or added."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import scipy
+from jax import Array
+
+from noisyjax.audit.scoring import assumptions as assume
+from noisyjax.audit.scoring.evidence import (
+    Evidence,
+    Share,
+    beats_chance,
+    fitted_rows,
+    margin,
+    minimise,
+)
+from noisyjax.data.labels.tags import tag_sets
+
+_FOLDS = 5
+
+
+class TagPool(NamedTuple):
+    """Arrays over rows and tags."""
+
+    logits: np.ndarray  # Of each tag being true, given the inputs and the row's other tags.
+    rates: np.ndarray  # [2, K]: how often a tag is added wrongly, and how often it is dropped.
+    informative: bool
+
+
+def pool_tags(members: np.ndarray, ticks: np.ndarray, known: np.ndarray, alone: bool) -> TagPool:
+    """Fits the model to probabilities [E, N, K] and labels [N, K]. `alone` omits the other tags."""
+    mean, count = members.mean(0).clip(assume.FLOOR, 1 - assume.FLOOR), ticks.shape[1]
+    clues = [*scipy.special.logit(members.clip(assume.FLOOR, 1 - assume.FLOOR))]
+    voices, rows = len(clues), fitted_rows(known, count * len(clues))
+    if not alone:
+        clues += [clue * known[:, None] for clue in _from_other_tags(mean, ticks, known)]
+    start = np.r_[np.full(voices, 1 / voices), np.zeros(len(clues) - voices + count), -3, -3]
+    some = np.stack([clue[rows] for clue in clues])
+    found = minimise(_misfit, start, None, some, ticks[rows], steps=150).astype(np.float32)
+    weights, offsets, rates = np.split(found, [len(clues), -2])
+    logits = sum(map(np.multiply, weights, clues)) + offsets
+    rates = np.asarray(_per_tag(rates, ticks[rows]))
+    return TagPool(logits, rates, beats_chance(mean[rows], ticks[rows]))
+
+
+def score_tags(pool: TagPool, ticks: np.ndarray, known: np.ndarray, tags: tuple) -> Evidence:
+    """Each tag's odds of being wrong are those of the set that differs in it alone."""
+    (added, dropped), logits = pool.rates, pool.logits.astype(float)
+    flips = np.where(
+        ticks, np.log(added / (1 - dropped)) - logits, np.log(dropped / (1 - added)) + logits
+    )
+    log_odds = scipy.special.logsumexp(flips, 1)
+    rivals = ticks ^ (flips.argmax(1)[:, None] == np.arange(len(tags)))
+    p_top = scipy.special.expit(abs(logits))
+    seen, doubt = scipy.special.expit(log_odds[known]).mean(), 1 - p_top[known].prod(1).mean()
+    surprise = assume.SURPRISE * 2 * np.mean((p_top * (1 - p_top))[known])
+    slips = seen + np.array([-1, 0, 1]) * (surprise + margin(seen, known.sum()))
+    rare = scipy.stats.expon.pdf(seen, scale=assume.RARE_SLIPS)
+    share = Share.between(slips, np.array([0, 0, seen + doubt]), rare / (1 + rare))
+    genuine = max(1 - surprise / 2 / seen, 0)
+    return Evidence(
+        log_odds,
+        tag_sets(np.where(known[:, None], rivals, logits > 0), tags),
+        np.where(known, genuine * np.exp(flips.max(1) - log_odds), p_top.prod(1)),
+        share if pool.informative else Share(0, 0, share.high),
+        pool.informative,
+        agrees=(ticks == (logits > 0)).all(1),
+    )
+
+
+def _from_other_tags(mean: np.ndarray, ticks: np.ndarray, known: np.ndarray) -> list[np.ndarray]:
+    """Clues [N, K] to each tag from the row's others. No row vouches for itself."""
+    logit, others = scipy.special.logit(mean), ticks.sum(1, keepdims=True) - ticks
+    # How the other tags depart from their probabilities, by regression on the other folds.
+    residuals, moved = (ticks - mean) * known[:, None], np.zeros_like(mean)
+    for held in np.arange(len(mean)) % _FOLDS == np.arange(_FOLDS)[:, None]:
+        precision = np.linalg.inv(residuals[~held].T @ residuals[~held] + np.eye(len(mean.T)))
+        moved[held] = residuals[held] - residuals[held] @ precision / precision.diagonal()
+    # How often the row's set occurs with the tag, and how often without.
+    codes = np.random.default_rng(0).integers(2**40, size=ticks.shape[1])
+    own = ticks @ codes
+    counts = pd.Series(own[known]).value_counts()
+    with_it, without = (
+        counts.reindex((own[:, None] + codes * (on - ticks)).ravel(), fill_value=0)
+        .to_numpy()
+        .reshape(ticks.shape)
+        - (ticks == on) * known[:, None]
+        for on in (1, 0)
+    )
+    usual = ticks[known].mean(0).clip(assume.FLOOR, 1 - assume.FLOOR)
+    clues = [
+        scipy.special.logit((mean + moved).clip(assume.FLOOR, 1 - assume.FLOOR)) - logit,
+        moved,
+        np.log((with_it / usual + 1) / (without / (1 - usual) + 1)),
+        others == 0,
+        others,
+    ]
+    return [clue.astype(np.float32) for clue in clues]
+
+
+def _per_tag(log_odds: Array | np.ndarray, ticks: Array | np.ndarray) -> Array:
+    """[2, K]: from the odds that a row gains a tag, and that it loses one."""
+    shares = jnp.stack([1 - ticks.mean(0), ticks.mean(0)])
+    rates = jax.nn.sigmoid(log_odds) / jnp.maximum(shares.sum(1), 1) / 2
+    return jnp.broadcast_to(rates[:, None], shares.shape)
+
+
+@jax.jit
+@jax.value_and_grad
+def _misfit(vector: Array, clues: Array, ticks: Array) -> Array:
+    """Minus the log posterior of the clues' weights, each tag's offset and the two rates."""
+    weights, offsets, odds = jnp.split(vector, [len(clues), len(vector) - 2])
+    p = jax.nn.sigmoid(jnp.tensordot(weights, clues, 1, precision="highest") + offsets)
+    added, dropped = _per_tag(odds, ticks)
+    p_tick = added + (1 - added - dropped) * p
+    prior = jnp.sum(weights**2) + jnp.sum(offsets**2) + (odds[0] - odds[1]) ** 2
+    prior = prior / 2 - jnp.sum(jax.nn.log_sigmoid(odds) + jax.nn.log_sigmoid(-odds))
+    return prior - jnp.log(jnp.where(ticks, p_tick, 1 - p_tick) + 1e-12).sum()

@@ -1,0 +1,79 @@
+"""Which kind of label a column holds: one class, a set of tags, or a number."""
+
+import collections
+import enum
+
+import numpy as np
+import pandas as pd
+
+from noisyjax.data.labels.encoding import FEW_CLASSES
+from noisyjax.data.labels.tags import is_list, separator_of, split_tags
+from noisyjax.data.tables.cells import MOSTLY, as_text
+from noisyjax.data.tables.numbers import stands_for_missing, to_numbers
+from noisyjax.errors import check_choice
+
+_DENSE = 0.6  # Class numbers take at least this share of the values up to the highest.
+_SMOOTH = 0.5  # The counts of a measurement's neighbouring values correlate at least so much.
+
+
+class Task(enum.StrEnum):
+    """A kind of label. Each member is also its text."""
+
+    CLASSES = "classes"
+    TAGS = "tags"
+    NUMBER = "number"
+
+
+def choose_task(named: str | None, cells: pd.DataFrame) -> Task | None:
+    """The one that is named, or else the one that the labels show. None if they are ambiguous."""
+    if named is not None:
+        check_choice("task", named, [*map(str, Task)])
+        return Task(named)
+    column = cells.iloc[:, 0].dropna()
+    if cells.shape[1] > 1 or (column.dtype == object and column.map(is_list).any()):
+        return Task.TAGS
+    if column.dtype.kind in "bmM" or isinstance(column.dtype, pd.CategoricalDtype):
+        return Task.CLASSES
+    counts = column.value_counts()
+    text = as_text(counts.index.to_series(index=range(len(counts))))
+    filled = ~stands_for_missing(text)
+    text, rows = text[filled], counts.to_numpy()[filled]
+    if (numeric := np.isfinite(values := to_numbers(text, set()))).sum() > MOSTLY * len(text):
+        padded = text.str.match(r"0\d").any()  # As a postal code is.
+        return Task.CLASSES if padded else _of_numbers(values[numeric], rows[numeric])
+    return _of_text(text)
+
+
+def _of_numbers(values: np.ndarray, rows: np.ndarray) -> Task | None:
+    """Class numbers count up from 0 or 1. A measurement seldom repeats, or has a smooth spread."""
+    count, total, span = len(values), rows.sum(), np.ptp(values) + 1
+    if count <= FEW_CLASSES:
+        return Task.CLASSES
+    if (values % 1).any():
+        return Task.NUMBER if count > np.sqrt(total) else None
+    is_smooth = False
+    if span < 5 * count:
+        heights = np.bincount((values - values.min()).astype(int), rows) - total / span
+        is_smooth = heights[1:] @ heights[:-1] > _SMOOTH * heights @ heights + 1e-6
+    if count == total == span or (abs(values.min()) <= 1 and count >= _DENSE * span):
+        return None if is_smooth else Task.CLASSES
+    seldom = count > min(4 * np.sqrt(total), total / 2) and np.median(rows) <= 2
+    return Task.NUMBER if is_smooth or seldom else None
+
+
+def _of_text(text: pd.Series) -> Task | None:
+    """Tags recombine: a few parts make many cells, and a part may stand first or later."""
+    if (separator := separator_of(text)) is None:
+        return Task.CLASSES
+    if separator in "'\"":
+        return Task.TAGS
+    cells, places = [split_tags(cell, separator) for cell in text], collections.defaultdict(set)
+    for parts in cells:
+        for place, part in enumerate(parts):
+            places[part].add(place)
+    moves = any(len(seen) > 1 for seen in places.values())
+    if moves and len(places) < len(cells):
+        return Task.TAGS
+    alone = {parts[0] for parts in cells if len(parts) == 1}
+    joins = any(alone & {*parts} for parts in cells if len(parts) > 1)
+    return None if moves or joins else Task.CLASSES
