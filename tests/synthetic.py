@@ -5,6 +5,8 @@ import struct
 import numpy as np
 from PIL import Image
 
+TAGS = np.array(["auth", "bug", "ui"])
+
 
 def make_blobs(rows=600, classes=3, seed=0):
     """Well separated, unbalanced clusters of 8 features."""
@@ -12,6 +14,26 @@ def make_blobs(rows=600, classes=3, seed=0):
     weights = np.linspace(2, 1, classes)
     y = random.choice(classes, rows, p=weights / weights.sum())
     return (6 * np.eye(classes, 8)[y] + random.normal(size=(rows, 8))).astype(np.float32), y
+
+
+def make_tags(rows=400):
+    """Features, the three tags that they plainly show, and those with one off in 40 rows."""
+    random = np.random.default_rng(0)
+    truth = random.random((rows, 3)) < [0.5, 0.4, 0.3]
+    given = truth.copy()
+    given[np.arange(0, rows, 10), random.integers(3, size=rows // 10)] ^= True
+    return (8 * truth + random.normal(size=truth.shape)).round(3), truth, given
+
+
+def make_prices(rows=400):
+    """Features, the price that they give, that price within 4%, and that with 24 misrecorded."""
+    random = np.random.default_rng(0)
+    x = random.uniform(-1, 1, (rows, 2)).round(3)
+    expected = 50 + x @ [20, 10]
+    truth = (expected * random.normal(1, 0.04, rows)).round(2)
+    given = truth.copy()
+    given[:12], given[12:24] = (10 * truth[:12]).round(1), (2.2 * truth[12:24]).round(2)
+    return x, expected, truth, given
 
 
 def idx_bytes(array):

@@ -111,9 +111,8 @@ class AuditResult:
                 else number_text(new.to_numpy(float))
             )
             cells = self.targets.changed(pd.Series(text, new.index, object))
-            table = table[["id"]].join(
-                cells if cells.shape[1] > 1 else cells.set_axis(["label"], axis=1), rsuffix="_tag"
-            )
+            cells = cells if cells.shape[1] > 1 else cells.set_axis(["label"], axis=1)
+            table = pd.concat([table["id"], cells], axis=1)
         return table if self.index is None else table.set_axis(self.index)
 
     def changes(self, corrections: Corrections = "sure") -> pd.DataFrame:

@@ -61,6 +61,7 @@ def conclude(case: Case, reading: Reading, verified: Verified, seed: int) -> Fin
         table["index"] = index.to_flat_index()[table.index]
     summary = _summarise(data, evidence, verdict) | {
         "left_for_review": int(np.sum(is_open & verdict.flagged & ~verdict.sure)),
+        "random_verified_rows": int(checked.random.sum()),
         "verified_rows": len(verified.rows),
         "conflicting_rows": int(conflict.sum()),
         "duplicate_rows": int(np.sum(np.bincount(duplicates.groups)[duplicates.groups] > 1)),
@@ -182,8 +183,7 @@ def _summarise(data: Dataset, evidence: Evidence, verdict: Verdict) -> dict[str,
         "unlabelled_rows": len(data.y) - rows,
         "noise_rate": verdict.share.guess,
         "noise_rate_interval": [verdict.share.low, verdict.share.high],
-        "interval_kind": IntervalKind.CONFIDENCE if verdict.random_rows else IntervalKind.ROUGH,
-        "random_verified_rows": verdict.random_rows,
+        "interval_kind": IntervalKind.CONFIDENCE if verdict.is_interval else IntervalKind.ROUGH,
         "flagged": int(verdict.flagged.sum()),
         "cut": verdict.cut,
         "ambiguous": int(evidence.top_two.ambiguous.sum()) if evidence.top_two else 0,

@@ -109,8 +109,11 @@ class Judge:
         return self._crossfit_for(blind, groups).train(pace, folder, prefix)
 
     def _without_outliers(self, whole: CrossFit, pace: Pace, folder: AuditFolder | None) -> Members:
-        """A wild number drags the predictions for its neighbours along, so those are found first."""
-        data, first = self._case.data, whole.rough().train(pace, folder, self._prefix(self._groups, "rough"))
+        """A wild number drags the predictions for its neighbours along, so find those first."""
+        data, first = (
+            self._case.data,
+            whole.rough().train(pace, folder, self._prefix(self._groups, "rough")),
+        )
         wild = self._score(first).log_odds > 0
         rest = dataclasses.replace(data, y=np.where(wild, UNLABELLED, data.y))
         prefix = self._prefix(self._groups, _short_hash(wild.tobytes()))

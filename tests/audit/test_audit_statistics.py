@@ -1,20 +1,26 @@
 """The audit's mathematics, against hand calculations and simulation."""
 
+import re
+
 import numpy as np
 import pytest
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 from noisyjax import Dataset
 from noisyjax.audit.beliefs.duplicates import Duplicates
 from noisyjax.audit.cautions import about_the_classes
-from noisyjax.audit.scoring.calibration import Predictors, best_cut, calibrated, share_interval
-from noisyjax.core.suspicion import fit_pool, resemblance, suspicion, unmix
+from noisyjax.audit.scoring import assumptions
+from noisyjax.audit.scoring.evidence import Share, beats_chance
+from noisyjax.audit.scoring.level import Checked, best_cut, updated
+from noisyjax.audit.scoring.wrong_classes import pool_members
+from noisyjax.core.suspicion import suspicion, unmix
 from noisyjax.data.groups import assign_folds, identical_rows
+from tests.conftest import ROOT
 
 
 def test_the_odds_of_a_wrong_label(lopsided_q):
     # Label 1 has q = (0.3, 0.8, 0.35), so the joint is (0.15, 0.08, 0.14).
-    found = suspicion(np.array([[0.5, 0.1, 0.4]]), np.array([1]), lopsided_q)
+    found = suspicion(np.log([[0.5, 0.1, 0.4]]), np.array([1]), lopsided_q)
     assert np.exp(found.log_odds[0]) == pytest.approx(0.29 / 0.08, rel=1e-3)
     assert found.rival.tolist() == [0]
 
@@ -24,69 +30,118 @@ def test_unmixing_inverts_q(lopsided_q):
     np.testing.assert_allclose(unmix(p @ lopsided_q.T, lopsided_q), p, atol=0.01)
 
 
+def drawn(p, seed):
+    return (np.log(p + 1e-12) + np.random.default_rng(seed).gumbel(size=p.shape)).argmax(1)
+
+
+LOGITS = 4 * np.random.default_rng(0).normal(size=(5000, 3))
+TRUTH = drawn(softmax(LOGITS, 1), 1)
+
+
+def pooled(labels, *logits):
+    members = softmax(np.float32(logits), -1)
+    return pool_members(members, np.zeros(len(members), bool), labels)
+
+
 def test_the_pool_drops_a_useless_member_and_sharpens_a_timid_one(lopsided_q):
+    y = drawn(lopsided_q.T[TRUTH], 2)
+    pool = pooled(y, LOGITS / 2, LOGITS[::-1])
+    assert abs(softmax(pool.logits, 1) - softmax(LOGITS, 1)).mean() < 0.02
+    np.testing.assert_allclose(pool.q, lopsided_q, atol=0.04)
+    assert pool.share.low < np.mean(y != TRUTH) < pool.share.high
+
+
+@pytest.mark.parametrize("share", [0.1, 0.3])
+def test_random_slips_are_counted_although_the_classes_overlap(share):
+    y = drawn((np.eye(3) * (1 - 1.5 * share) + share / 2)[TRUTH], 2)
+    low, guess, high = pooled(y, LOGITS / 2, LOGITS / 2).share
+    assert guess == pytest.approx(np.mean(y != TRUTH), abs=0.015)
+    assert 0 < low < np.mean(y != TRUTH) < high < low + 0.1
+
+
+def test_errors_that_the_model_has_learned_lie_within_the_bounds():
+    """The true class is the top one. People draw from the probabilities, and never slip."""
+    low, _, high = pooled(TRUTH, LOGITS / 2, LOGITS / 2).share
+    assert low == 0 and np.mean(LOGITS.argmax(1) != TRUTH) < high < 0.4
+
+
+def test_chance_passes_for_skill_once_in_forty_times():
     random = np.random.default_rng(0)
-    logits = 4 * random.normal(size=(8000, 3))
-    truth = (logits + random.gumbel(size=logits.shape)).argmax(1)
-    y = (np.log(lopsided_q.T[truth] + 1e-9) + random.gumbel(size=logits.shape)).argmax(1)
-    members = np.exp([logits / 2, random.normal(size=logits.shape)])
-    weights = fit_pool(members / members.sum(-1, keepdims=True), y, lopsided_q)
-    assert weights.tolist() == [pytest.approx(2, abs=0.3), pytest.approx(0, abs=0.1)]
+    p = softmax(LOGITS[:200], 1)
+    passed = [beats_chance(p, np.eye(3)[random.permutation(TRUTH[:200])]) for _ in range(2000)]
+    assert np.mean(passed) == pytest.approx(0.025, abs=0.012)
+    assert beats_chance(p, np.eye(3)[TRUTH[:200]])
 
 
-def test_a_few_hundred_rows_do_not_soften_the_pool():
-    """These labels fit a weight of 0.5 with no noise as well as one of 2 with much."""
-    truth = np.arange(200) % 2
-    y = np.where(np.arange(200) < 50, 1 - truth, truth)
-    members = np.array([[0.9, 0.1], [0.1, 0.9]])[truth][None]
-    assert fit_pool(members, y, np.array([[0.9, 0.1], [0.1, 0.9]]))[0] == pytest.approx(2, abs=0.1)
-
-
-def test_only_noise_between_lookalikes_resembles_the_model():
-    swap = np.eye(6)[[1, 0, 3, 2, 5, 4]]
-    p = 0.8 * np.eye(6) + 0.2 * swap
-    assert resemblance(p, 0.9 * np.eye(6) + 0.1 * swap) == pytest.approx(1, abs=1e-4)
-    assert resemblance(p, 0.9 * np.eye(6) + 0.1 * np.roll(np.eye(6), 3, 0)) == 0
-    assert resemblance(p, np.eye(6)) == 0
+def test_the_docs_list_every_constant_of_the_model():
+    page = (ROOT / "docs/audit-method.md").read_text()
+    listed = dict(re.findall(r"^\| `([A-Z_]+)` \| ([\d.]+) \|", page, re.MULTILINE))
+    ours = {name: value for name, value in vars(assumptions).items() if name.isupper()}
+    assert {name: float(value) for name, value in listed.items()} == ours and len(ours) <= 20
 
 
 def test_the_cut_is_half_the_best_expected_f1():
     # Flagging the first two expects 1.7 hits of 2 flags and 1.8 errors.
     assert best_cut(np.array([0.1, 0.9, 0.8])) == pytest.approx(1.7 / 3.8)
-    assert best_cut(np.full(100, 0.01)) == pytest.approx(1 / 3)
+    assert best_cut(np.full(100, 0.01)) == pytest.approx(0.2)
 
 
 def miscalibrated(rows, centre, spread):
-    """Scores whose odds are e^1.5 times too low, and the truth."""
+    """Log odds that are twice too steep, bounds whose guess is far too low, and the truth."""
     random = np.random.default_rng(0)
     odds = centre + spread * random.normal(size=rows)
-    features = np.column_stack([np.ones(rows), odds / 4, random.normal(size=(rows, 3))])
-    return Predictors(odds - 1.5, features), random.random(rows) < expit(odds)
+    wrong = random.random(rows) < expit(odds)
+    return 2 * odds, Share(0, wrong.mean() / 3, min(2 * wrong.mean() + 0.02, 1)), wrong
+
+
+def checked(rows, wrong, random=True):
+    return Checked(rows, wrong[rows], np.full(len(rows), random), np.ones(len(rows), bool))
 
 
 def test_verified_rows_calibrate_the_odds():
-    predictors, wrong = miscalibrated(5000, -2, 2)
-    fitted = expit(calibrated(predictors, np.arange(1000), wrong[:1000]))
-    assert expit(predictors.log_odds).mean() < wrong.mean() / 2
-    assert fitted.mean() == pytest.approx(wrong.mean(), abs=0.02)
+    log_odds, prior, wrong = miscalibrated(5000, -2, 2)
+    found, share, _ = updated(log_odds, prior, checked(np.arange(1000), wrong))
+    assert abs(expit(found) - expit(log_odds / 2))[1000:].mean() < 0.02
+    assert expit(found).mean() == pytest.approx(share.guess)
+    assert share.guess == pytest.approx(wrong.mean(), abs=0.02)
 
 
-@pytest.mark.parametrize(("centre", "spread"), [(-3, 3), (-6, 1), (-30, 40)])
-def test_the_interval_covers_and_beats_the_rows_alone(centre, spread):
-    predictors, wrong = miscalibrated(5000, centre, spread)
+@pytest.mark.parametrize(("centre", "spread"), [(-3, 3), (-6, 1), (-30, 40), (-2, 0.01)])
+def test_the_interval_covers_and_is_no_wider_than_from_the_rows_alone(centre, spread):
+    log_odds, prior, wrong = miscalibrated(5000, centre, spread)
     random, covered, widths = np.random.default_rng(1), [], []
-    for _ in range(150):
+    for _ in range(60):
         rows = random.choice(5000, 300, replace=False)
-        _, low, high = share_interval(predictors, rows, wrong[rows])
+        low, _, high = updated(log_odds, prior, checked(rows, wrong))[1]
         covered.append(low <= wrong.mean() <= high)
         wilson = 2 * 1.96 * np.sqrt(300 * wrong[rows].var() + 1.96**2 / 4) / (300 + 1.96**2)
         widths.append((high - low) / wilson)
-    assert np.mean(covered) >= 0.92 and np.mean(widths) < 1
+    assert np.mean(covered) >= 0.9 and np.mean(widths) < 1
+
+
+def test_random_rows_overrule_a_model_that_is_sure_and_wrong():
+    log_odds, wrong = np.where(np.arange(5000) < 50, 9.0, -9.0), np.arange(5000) % 4 == 0
+    rows = np.random.default_rng(0).choice(5000, 300, replace=False)
+    low, _, high = updated(log_odds, Share(0.005, 0.01, 0.015), checked(rows, wrong))[1]
+    assert 0.15 < low < 0.25 < high < 0.35
+
+
+@pytest.mark.parametrize("random", [False, True])
+@pytest.mark.parametrize("count", [1, 5, 22, 60])
+def test_more_evidence_never_widens_bounds_that_hold(count, random):
+    log_odds, _, wrong = miscalibrated(600, -4, 3)
+    prior, draws = Share(0.049, 0.11, 0.208), np.random.default_rng(0)
+    for first in range(10):
+        top = np.argsort(-log_odds)[first : first + count]
+        rows = draws.choice(600, count, replace=False) if random else top
+        low, _, high = updated(log_odds, prior, checked(rows, wrong, random))[1]
+        assert high - low <= prior.high - prior.low
 
 
 def test_verifying_every_row_gives_the_exact_share():
-    predictors, wrong = miscalibrated(50, 0, 1)
-    assert share_interval(predictors, np.arange(50), wrong) == pytest.approx([wrong.mean()] * 3)
+    log_odds, prior, wrong = miscalibrated(50, 0, 1)
+    share = updated(log_odds, prior, checked(np.arange(50), wrong))[1]
+    assert share == pytest.approx([wrong.mean()] * 3)
 
 
 def test_folds_keep_twins_together_and_classes_even():

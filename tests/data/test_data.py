@@ -101,7 +101,7 @@ def test_channels_may_come_first():
         ({"x": X, "y": Y[:4]}, "4 labels for 6 rows"),
         ({"x": np.where(X == 9, np.nan, X), "y": Y}, "NaN in row 2"),
         ({"x": np.where(X == 9, 1e300, X), "y": Y}, r"1e\+300 in row 2"),
-        ({"x": np.zeros(90), "y": np.arange(90) % 30 / 7}, "looks continuous"),
+        ({"x": np.zeros(90), "y": np.arange(90)}, "looks continuous, or like an id"),
         ({"x": X, "y": Y, "x_test": X, "y_test": np.where(Y, np.nan, 0)}, "missing label in row 1"),
         ({"x": X, "y": Y, "id": Y}, "duplicate ids: '0', '1'"),
         ({"x": X, "y": Y.astype(object)}, "pickled"),

@@ -127,7 +127,7 @@ def test_columns_that_would_mislead_are_left_out_with_a_reason():
         (CLEAN + "f,1\n", "row of 2 cells under a header of 4.*'f,1'"),
         (CLEAN.encode("utf-16-le"), "not UTF-8"),
         ("x;label\n1,234;a\n950;b\n", "'1,234', whose comma may mark decimals or thousands"),
-        ("x,label\n" + "".join(f"1,{i % 30 / 7}\n" for i in range(90)), "looks continuous"),
+        ("x,label\n" + "".join(f"1,r{i}\n" for i in range(90)), "like an id"),
         ("x;label\n1.200;a\n950;b\n", "'1.200', whose point may mark decimals or thousands"),
         ("age,smoker,kind\n1,n,a\n2,y,b\n", "no column label.*age, smoker, kind"),
         (CLEAN.replace("NA", '"NA'), "quote before 'NA' is not closed"),

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import math
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ from noisyjax.data.streamed import on_demand, pick
 from noisyjax.errors import InputError
 from noisyjax.methods.base import Rows
 from noisyjax.methods.correction.counted_q import RunningQ
+from noisyjax.models.networks.architectures import ARCHITECTURES
 from noisyjax.models.wrapping import Model
 from noisyjax.progress import progress_bar
 from noisyjax.training.fit import fit
@@ -46,7 +48,7 @@ _EMBEDDINGS = _Recipe(20, (0.8, 1.6, 2.6))  # Hundreds of dimensions bear far mo
 _IMAGES = _Recipe(7, (None, None))
 _MEASURES = _Recipe(40, (0.03, 0.3))  # A number has finer detail than a class.
 _MIN_STEPS = 200
-_TABLE_STEPS = 3000  # A fold's networks share them. Many rows need only the weakest noise.
+_TABLE_STEPS, _MOST_HASTE = 1000, 3.0
 
 
 class Members(NamedTuple):
@@ -98,11 +100,16 @@ class CrossFit:
 
         rows = int(self._labelled.sum() - np.bincount(self._fold_of[self._labelled]).min())
         if training.epochs is None and training.steps is None:
-            by_epochs = DEFAULT_EPOCHS * rows / training.batch_size
-            steps = max(recipe.steps_per_root_row * math.sqrt(rows), by_epochs, _MIN_STEPS)
+            steps = recipe.steps_per_root_row * math.sqrt(rows)
+            if model is None and data.has_classes and table_width(data) == data.x.shape[-1]:
+                # Many rows are not memorised. They bear a higher rate, and need less noise.
+                haste = float(np.clip(steps / _TABLE_STEPS, 1, _MOST_HASTE))
+                steps, self._jitters = steps / haste**0.5, self._jitters[: math.ceil(3 / haste)]
+                if training.learning_rate is None and not training.has_own_rates:
+                    rate = haste * ARCHITECTURES["mlp"].learning_rate
+                    training = dataclasses.replace(training, learning_rate=rate)
+            steps = max(steps, DEFAULT_EPOCHS * rows / training.batch_size, _MIN_STEPS)
             training = dataclasses.replace(training, steps=round(steps))
-            if table_width(data) == data.x.shape[-1]:
-                self._jitters = self._jitters[: math.ceil(_TABLE_STEPS / steps)]
         self._rows, self._job = rows, Job(data, training, model, scored=False)
         self.setup |= {"members": len(self._jitters), **self._job.describe()}
         self.setup["estimators"] = [member.name for member in self._estimators]
@@ -110,7 +117,10 @@ class CrossFit:
     def rough(self) -> "CrossFit":
         """One member alone: the first estimator, or else the first network."""
         alone = copy.copy(self)
-        alone._estimators, alone._jitters = self._estimators[:1], self._jitters[: not self._estimators]
+        alone._estimators, alone._jitters = (
+            self._estimators[:1],
+            self._jitters[: not self._estimators],
+        )
         return alone
 
     def train(self, pace: Pace, folder: AuditFolder | None = None, prefix: str = "") -> Members:
@@ -145,7 +155,9 @@ class CrossFit:
             train = partial(
                 fit, wave_width=pace.wave_width, progress=pace.progress, keep=score_its_fold
             )
-            train(self._job, list(jobs), checkpoints=folder.checkpoints if folder else None)
+            with ThreadPoolExecutor(1) as aside:  # Python is idle while the networks train.
+                aside.map(lambda estimator: estimator.build(), self._estimators)  # A slow import.
+                train(self._job, list(jobs), checkpoints=folder.checkpoints if folder else None)
         for member, estimator in enumerate(self._estimators, networks):
             folds = [fold for fold, which in missing if which == member]
             shown = pace.progress and bool(folds)

@@ -17,10 +17,10 @@ from noisyjax.memory import check_size
 
 _WIDEST_ARRAY = 128  # A wider array holds embeddings or pixels, on which trees are slow and weak.
 _MOST_BOOSTED_CLASSES = 50  # Boosting grows a tree for each class in each round.
-_BOOSTED_CELLS = 2**23  # Rows x features x classes, past which a member trains on a sample.
+_BOOSTED_CELLS = 2**24  # Rows x features x classes, past which a member trains on a sample.
 _FOREST_ROWS, _FOREST_CELLS = 20_000, 2**19  # Each leaf holds a share for each class.
 _FOREST_WORK = 300_000  # Rows x trees. A tree on many rows varies less, and costs more.
-_LINEAR_ROWS, _QUICK_ROWS = 100_000, 3000
+_LINEAR_ROWS, _MANY_ROWS, _QUICK_ROWS = 100_000, 10_000, 3000
 _BYTES_PER_LETTER = 24  # Of its n-grams.
 
 
@@ -78,9 +78,10 @@ def _boosted(data: Dataset, seed: int) -> Any:
         return HistGradientBoostingRegressor(
             max_iter=200, max_depth=5, min_samples_leaf=5, **shared
         )
-    rounds = 60 if data.outputs <= 10 else 30
+    # Many rows bear deeper trees and longer steps, which take less time.
+    rounds, depth = (18, 5) if len(data.y) > _MANY_ROWS else (60 if data.outputs <= 10 else 30, 4)
     trees = HistGradientBoostingClassifier(
-        max_iter=rounds, learning_rate=6 / rounds, max_depth=4, max_bins=63, **shared
+        max_iter=rounds, learning_rate=6 / rounds, max_depth=depth, max_bins=63, **shared
     )
     return trees if data.has_classes else for_each_tag(trees)
 

@@ -1,5 +1,6 @@
 """What the models say about each row's label, whatever its kind, before a person has checked it."""
 
+import statistics
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from noisyjax.core.ambiguity import TopTwo
 from noisyjax.core.seeds import Stream, shuffled
 
 QUANTILES = np.array([1 - BOUNDS, 1, 1 + BOUNDS]) / 2
-Z = float(scipy.special.ndtri((1 + LEVEL) / 2))
+Z = statistics.NormalDist().inv_cdf((1 + LEVEL) / 2)
 _FITTED_CELLS = 2**21  # It bounds the time that many classes take.
 
 
@@ -68,8 +69,8 @@ def margin(share: float, rows: int) -> float:
 
 def minimise(
     loss_and_gradient: Callable[..., Any], start: Any, limits: Any, *data: Any, steps: int = 60
-) -> np.ndarray:
-    """The best vector within its limits by L-BFGS."""
+) -> tuple[np.ndarray, float]:
+    """The best vector within its limits by L-BFGS, and its loss."""
     data = jax.device_put(data)
 
     def on_host(vector: np.ndarray) -> tuple[float, np.ndarray]:
@@ -77,7 +78,8 @@ def minimise(
         return float(loss), np.asarray(gradient, float)
 
     options = {"bounds": limits, "tol": 1e-6, "options": {"maxiter": steps}}
-    return scipy.optimize.minimize(on_host, start, jac=True, method="L-BFGS-B", **options).x
+    found = scipy.optimize.minimize(on_host, start, jac=True, method="L-BFGS-B", **options)
+    return found.x.astype(np.float32), found.fun
 
 
 def quantiles(values: np.ndarray, log_weights: np.ndarray, at: Any = QUANTILES) -> np.ndarray:

@@ -8,7 +8,7 @@ import scipy
 from noisyjax.audit.scoring.assumptions import CHOSEN_ROWS, FLOOR, LEVEL, LOWEST_CUT
 from noisyjax.audit.scoring.evidence import QUANTILES, Share, quantiles
 
-_SHARES = scipy.special.expit(np.linspace(-10, 6, 400))  # The grid of the posterior,
+_SHARES = 1 / (1 + np.exp(np.linspace(10, -6, 400)))  # The grid of the posterior,
 _SLOPES = np.geomspace(1 / 64, 2, 15)  # with factors on the odds, which may be too steep.
 
 
@@ -30,8 +30,16 @@ def with_share(log_odds: np.ndarray, share: float) -> np.ndarray:
     )
 
 
-def updated(log_odds: np.ndarray, prior: Share, checked: Checked) -> tuple[np.ndarray, Share]:
-    """The log odds and the share by Bayes' rule. Those of a verified row are infinite.
+class Level(NamedTuple):
+    """The posterior."""
+
+    log_odds: np.ndarray  # Infinite for a verified row.
+    share: Share
+    is_interval: bool  # Whether random rows give its bounds, which are otherwise rough.
+
+
+def updated(log_odds: np.ndarray, prior: Share, checked: Checked) -> Level:
+    """Bayes' rule, over a grid.
 
     Each point of the grid is a version of the odds, scaled and then shifted to give its share.
     """
@@ -40,13 +48,11 @@ def updated(log_odds: np.ndarray, prior: Share, checked: Checked) -> tuple[np.nd
     found = np.zeros(total)
     found[places] = np.where(wrong, np.inf, -np.inf)
     if not len(rest):
-        return found, Share(*[float(wrong.mean())] * 3)
+        return Level(found, Share(*[float(wrong.mean())] * 3), bool(random.any()))
     if not telling.any():
         found[rest] = with_share(log_odds, prior.guess)[rest]
-        if not len(places):
-            return found, prior
         gain = (wrong.sum() + scipy.special.expit(found[rest]).sum()) / total - prior.guess
-        return found, Share.of(*(np.array(prior) + gain))
+        return Level(found, Share.of(*np.add(prior, gain * bool(len(places)))), False)
 
     weights = telling * np.where(random, 1, CHOSEN_ROWS / (CHOSEN_ROWS + np.sum(~random)))
     bins, bin_of = np.unique(np.round(4 * log_odds.clip(-40, 40)) / 4, return_inverse=True)
@@ -62,7 +68,8 @@ def updated(log_odds: np.ndarray, prior: Share, checked: Checked) -> tuple[np.nd
     # A verified row may be a slip of the person's own, so none is ever quite impossible.
     p = np.stack([_versions(slope * bins, sizes) for slope in _SLOPES])  # [slopes, shares, bins]
     fit = np.log(p + FLOOR) @ hits + np.log(1 - p + FLOOR) @ misses
-    fit += _log_prior(prior) - np.log(_SLOPES)[:, None] ** 2 / 2
+    fit += _log_prior(prior) / (1 + random.sum() / CHOSEN_ROWS)  # An interval must not lean on it.
+    fit -= np.log(_SLOPES)[:, None] ** 2 / 2
     # Given its version, each other row is still a throw of the dice.
     throws = scipy.special.ndtri(np.linspace(0.01, 0.99, 50))
     counts = (p @ left)[..., None] + np.sqrt((p * (1 - p)) @ left)[..., None] * throws
@@ -74,7 +81,10 @@ def updated(log_odds: np.ndarray, prior: Share, checked: Checked) -> tuple[np.nd
         (wrong.sum() + ends) / total,
         passed / max(passed + random.sum(), 1),
     )
-    return found, Share.of(low * (1 - unseen), guess, high + unseen * (1 - high))
+    low, high = low * (1 - unseen), high + unseen * (1 - high)
+    if high - low > prior.high - prior.low and prior.low <= guess <= prior.high + 1 / total:
+        return Level(found, Share.of(max(low, prior.low), guess, min(high, prior.high)), False)
+    return Level(found, Share.of(low, guess, high), bool(random.any()))
 
 
 def _versions(log_odds: np.ndarray, sizes: np.ndarray) -> np.ndarray:
@@ -89,7 +99,7 @@ def _log_prior(share: Share) -> np.ndarray:
     edges = np.r_[0, (_SHARES[1:] + _SHARES[:-1]) / 2, 1]
     inside = np.diff(np.interp(edges, np.add(share, [-1e-9, 0, 1e-9]), [0, 0.5, 1], 0, 1))
     inside[0] += 1 - inside.sum()
-    return np.log(inside + QUANTILES[0] * np.diff(edges))
+    return np.log(inside + FLOOR * np.diff(edges))
 
 
 def best_cut(p_wrong: np.ndarray) -> float:

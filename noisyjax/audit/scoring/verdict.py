@@ -23,7 +23,7 @@ class Verdict(NamedTuple):
     suggested: np.ndarray  # As text.
     cut: float
     share: Share
-    random_rows: int  # The verified rows behind the interval. With none, it is rough bounds.
+    is_interval: bool  # Whether random rows give its bounds, which are otherwise rough.
     undetermined: bool  # Whether the data allow both no wrong labels, and many.
     doubted: np.ndarray  # The classes in which every label was over the cut.
 
@@ -36,14 +36,14 @@ class Verdict(NamedTuple):
             assumed = f", and the flags assume {guess:.0%}" * (guess >= 0.01)
             return f"cannot tell. The rough bounds are {ends}{assumed}"
         share = f"about {guess:.1%}" if guess >= 0.0005 else "under 0.1%"
-        return f"{share} ({'95% interval' if self.random_rows else 'rough bounds'}: {ends})"
+        return f"{share} ({'95% interval' if self.is_interval else 'rough bounds'}: {ends})"
 
 
 def decide(data: Dataset, evidence: Evidence, verified: Verified, checked: Checked) -> Verdict:
     """All of it follows from one posterior, so that no part can contradict another."""
     labels, known, voted = data.y, data.y != UNLABELLED, bool(data.source.votes)
     log_odds = np.full(len(labels), np.nan)
-    log_odds[known], share = updated(evidence.log_odds[known], evidence.share, checked)
+    log_odds[known], share, is_interval = updated(evidence.log_odds[known], evidence.share, checked)
     if data.has_classes and not voted:  # No model has seen another row of a lone one's class.
         log_odds[(np.bincount(labels[known])[labels] == 1) & np.isfinite(log_odds)] = np.nan
     p_wrong, order = scipy.special.expit(log_odds), np.argsort(-log_odds, kind="stable")
@@ -59,7 +59,7 @@ def decide(data: Dataset, evidence: Evidence, verified: Verified, checked: Check
 
     # Verified rows can settle a doubt, but never raise one.
     found = checked.wrong.sum() / known.sum()
-    undetermined = not checked.random.any() and all(
+    undetermined = not is_interval and all(
         ends.low <= least + 1 / known.sum() and (ends.high > WIDE or not evidence.informative)
         for ends, least in ((evidence.share, 0), (share, found))
     )
@@ -71,5 +71,5 @@ def decide(data: Dataset, evidence: Evidence, verified: Verified, checked: Check
     sure = sure | (~known & (evidence.p_rival >= SURE) & (not undetermined))
     suggested = np.where(flagged | ~known, evidence.rival, data.names(labels))
     suggested[verified.rows] = verified.labels
-    figures = cut, share, int(checked.random.sum()), bool(undetermined), doubted
+    figures = cut, share, is_interval, bool(undetermined), doubted
     return Verdict(p_wrong, order, flagged, sure, suggested, *figures)

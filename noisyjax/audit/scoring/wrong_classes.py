@@ -14,6 +14,7 @@ from noisyjax.audit.scoring.evidence import (
     Share,
     beats_chance,
     fitted_rows,
+    margin,
     minimise,
     quantiles,
 )
@@ -34,6 +35,7 @@ class Pool(NamedTuple):
     share: Share
     informative: bool
     genuine: float  # The share of the errors that it sees which are no mere surprises.
+    alone: np.ndarray | None  # [N, K], a lone member's own probabilities, under random slips.
 
 
 def pool_members(members: np.ndarray, plain: np.ndarray, labels: np.ndarray) -> Pool:
@@ -51,39 +53,49 @@ def pool_members(members: np.ndarray, plain: np.ndarray, labels: np.ndarray) -> 
     logs = np.log(members + np.float32(assume.FLOOR**2))
     some, start = logs[:, rows], np.full(len(logs), 1 / len(logs))
 
-    informative = beats_chance(np.log(np.exp(some).mean(0) + assume.FLOOR), np.eye(count)[y])
+    # A rare class shows only in the logarithms.
+    mean = np.exp(some).mean(0) + assume.FLOOR
+    informative = any(beats_chance(x, np.eye(count)[y]) for x in (mean, np.log(mean)))
 
-    def fit(weights: np.ndarray, q: np.ndarray, slips: float, steps: int) -> np.ndarray:
+    def fit(weights: np.ndarray, q: np.ndarray, slips: float, steps: int) -> tuple[Any, float]:
         limits = [(0, None)] * len(logs) + [(slips * 1e-4, slips)]
-        found = minimise(_misfit, [*weights, slips / 10], limits, some, y, q, steps=steps)
-        return found[:-1].astype(np.float32)
+        found, loss = minimise(_misfit, [*weights, slips / 10], limits, some, y, q, steps=steps)
+        return found[:-1], loss
 
     # Labels are right or slip at random,
-    weights = fit(assume.SHARPNESS * start, np.eye(count), 0.99, 60)
+    weights, uniform_loss = fit(assume.SHARPNESS * start, np.eye(count), 0.99, 60)
     random = np.tensordot(weights, logs, 1)
-    slips, p_systematic = _slips(random[rows], y, weights.sum() / assume.SHARPNESS)
     # or they go wrong through any Q, and more often on hard rows.
     for _ in range(_ROUNDS):
-        start = fit(start, q, 0, 8)
+        start, loss = fit(start, q, 0, 8)
         q = _refitted(np.tensordot(start, some, 1), y, q)
     logits = np.tensordot(start, logs, 1)
     q = np.asarray(_refitted(logits[known], labels[known], q))
     seen = scipy.special.expit(_judged(logits, labels, q)[0].log_odds)[known].mean(dtype=float)
-
-    surprise = assume.SURPRISE * _doubt(random[rows]) / (count - 1)
-    slips -= max(slips[1] - seen, 0) + np.array([surprise, 0, 0])
     doubt = _doubt(logits[rows])
     hidden = min(assume.HIDDEN * doubt, assume.PER_SLIP * seen + assume.UNSEEN / known.sum())
     systematic = np.array([seen - doubt, np.hypot(seen, hidden), seen + assume.MOST_HIDDEN * doubt])
+    systematic += np.array([-1, 0, 1]) * margin(seen, known.sum())
+
+    slips, p_systematic = _slips(random[rows], y, weights.sum() / assume.SHARPNESS)
+    is_lopsided = uniform_loss - loss > (count**2 - count) / 2 * np.log(len(y))  # By Schwarz.
+    slips += seen - slips[1] if is_lopsided else min(seen - slips[1], 0)
+    if is_uniform := p_systematic < 0.5 and not is_lopsided:
+        logits, q = random, np.asarray(uniform_q(jnp.float32(1 - slips[1]), count))
+    surprise = assume.SURPRISE * _doubt(logits[rows]) / (count - 1)
+    slips[0] -= surprise + is_lopsided * doubt
     share = Share.between(slips, systematic, p_systematic)
-    if p_systematic < 0.5:
-        logits, q = random, np.asarray(uniform_q(jnp.float32(1 - share.guess), count))
-    return Pool(logits, q, share, informative, max(1 - surprise / 2 / (seen + 1e-9), 0))
+    alone = members[0] if plain.all() and is_uniform else None
+    return Pool(logits, q, share, informative, max(1 - surprise / 2 / (seen + 1e-9), 0), alone)
 
 
 def score_classes(pool: Pool, labels: np.ndarray, classes: np.ndarray) -> Evidence:
     """The case that the pool makes against each label."""
     (log_odds, rival, p_rival), top = _judged(pool.logits, labels, pool.q)
+    if pool.alone is not None:  # Then no order beats that of its probability of each label.
+        rows, log_odds = np.flatnonzero(labels >= 0), log_odds.copy()
+        order = np.lexsort([log_odds[rows], -pool.alone[rows, labels[rows]]])
+        log_odds[rows[order]] = np.sort(log_odds[rows])
     agrees = top.classes[:, 0] == labels
     share, p_rival = pool.share, p_rival * np.where(labels < 0, 1, pool.genuine)
     if not pool.informative:  # Any Q would fit, so nothing speaks against a label.

@@ -43,8 +43,8 @@ def score_numbers(members: np.ndarray, values: np.ndarray) -> Evidence:
 
     def fit(knee: float, tails: float) -> tuple[float, float, np.ndarray]:
         some = _on_scale(members[:, rows], y[rows], knee, y[rows])[0]
-        found = minimise(_misfit, start, None, some, tails, steps=150).astype(np.float32)
-        return float(_misfit(found, some, tails)[0]), knee, found
+        found, loss = minimise(_misfit, start, None, some, tails, steps=150)
+        return loss, knee, found
 
     typical = np.median(abs(y[known & (y != 0)]))
     _, knee, found = min((fit(k * typical, assume.TAILS) for k in _KNEES), key=lambda x: x[0])

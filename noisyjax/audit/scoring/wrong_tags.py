@@ -38,12 +38,14 @@ def pool_tags(members: np.ndarray, ticks: np.ndarray, known: np.ndarray, alone: 
     voices, rows = len(clues), fitted_rows(known, count * len(clues))
     if not alone:
         clues += [clue * known[:, None] for clue in _from_other_tags(mean, ticks, known)]
-    start = np.r_[np.full(voices, 1 / voices), np.zeros(len(clues) - voices + count), -3, -3]
+    usual = np.r_[
+        np.full(voices, assume.SHARPNESS / voices), [1, 1, 1, 0, 0][: len(clues) - voices]
+    ]
+    start = np.r_[usual / 2, np.zeros(3 * count), -3, -3]
     some = np.stack([clue[rows] for clue in clues])
-    found = minimise(_misfit, start, None, some, ticks[rows], steps=150).astype(np.float32)
-    weights, offsets, rates = np.split(found, [len(clues), -2])
+    found, _ = minimise(_misfit, start, None, some, ticks[rows], usual, steps=150)
+    weights, offsets, rates = jax.device_get(_unpacked(found, ticks[rows]))
     logits = sum(map(np.multiply, weights, clues)) + offsets
-    rates = np.asarray(_per_tag(rates, ticks[rows]))
     return TagPool(logits, rates, beats_chance(mean[rows], ticks[rows]))
 
 
@@ -102,21 +104,32 @@ def _from_other_tags(mean: np.ndarray, ticks: np.ndarray, known: np.ndarray) -> 
     return [clue.astype(np.float32) for clue in clues]
 
 
-def _per_tag(log_odds: Array | np.ndarray, ticks: Array | np.ndarray) -> Array:
-    """[2, K]: from the odds that a row gains a tag, and that it loses one."""
-    shares = jnp.stack([1 - ticks.mean(0), ticks.mean(0)])
-    rates = jax.nn.sigmoid(log_odds) / jnp.maximum(shares.sum(1), 1) / 2
-    return jnp.broadcast_to(rates[:, None], shares.shape)
+@jax.jit
+def _unpacked(vector: Array, ticks: Array) -> tuple[Array, Array, Array]:
+    """The clues' weights, the tags' offsets, and their rates.
+
+    The vector ends with the log odds that a row gains a tag, and that it loses one. Each tag's
+    rates depart from an even share of those.
+    """
+    count, held = ticks.shape[1], ticks.sum(1).mean()
+    weights, own, odds = jnp.split(vector, [len(vector) - 3 * count - 2, len(vector) - 2])
+    offsets, *departures = own.reshape(3, count)
+    even = odds - jnp.log(jnp.maximum(jnp.array([count - held, held]), 1))
+    return weights, offsets, jax.nn.sigmoid(even[:, None] + jnp.stack(departures) / 2) / 2
 
 
 @jax.jit
 @jax.value_and_grad
-def _misfit(vector: Array, clues: Array, ticks: Array) -> Array:
-    """Minus the log posterior of the clues' weights, each tag's offset and the two rates."""
-    weights, offsets, odds = jnp.split(vector, [len(clues), len(vector) - 2])
+def _misfit(vector: Array, clues: Array, ticks: Array, usual: Array) -> Array:
+    """Minus the log posterior.
+
+    The labels only bound the rates from above. If some tags are plain to see, that bound is met,
+    so the prior leans to sharp probabilities and to high rates.
+    """
+    weights, offsets, (added, dropped) = _unpacked(vector, ticks)
     p = jax.nn.sigmoid(jnp.tensordot(weights, clues, 1, precision="highest") + offsets)
-    added, dropped = _per_tag(odds, ticks)
-    p_tick = added + (1 - added - dropped) * p
-    prior = jnp.sum(weights**2) + jnp.sum(offsets**2) + (odds[0] - odds[1]) ** 2
-    prior = prior / 2 - jnp.sum(jax.nn.log_sigmoid(odds) + jax.nn.log_sigmoid(-odds))
+    p_tick, odds = added + (1 - added - dropped) * p, vector[-2:]
+    softness = jnp.sum((weights - usual) ** 2)
+    prior = (softness + jnp.sum(vector[len(usual) : -2] ** 2) + (odds[0] - odds[1]) ** 2) / 2
+    prior -= jax.nn.log_sigmoid(odds).sum()
     return prior - jnp.log(jnp.where(ticks, p_tick, 1 - p_tick) + 1e-12).sum()

@@ -22,6 +22,7 @@ from noisyjax.data.formats.label_changes import (
     NewCell,
     column_names,
     new_values,
+    rows_named,
     taken_rows,
 )
 from noisyjax.data.formats.label_studio import copy_label_studio, read_label_studio
@@ -79,7 +80,7 @@ def _delimited(source: Path, target: Path, label: str, exemplars: Exemplars) -> 
     with open_text(source, encoding) as file:
         head = sum(len(file.readline()) for _ in range(skipped))
         text = file.read()
-    wanted = {*exemplars, *exemplars.values()}
+    wanted = rows_named(exemplars)
     spans = enumerate(cell_spans(text, separator, column_names(names).index(label)))
     cells = {row: span for row, span in spans if row in wanted}
     edits = []

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from noisyjax.data.formats.label_changes import Exemplars, NewCell
+from noisyjax.data.formats.label_changes import Exemplars, NewCell, rows_named
 from noisyjax.data.formats.nested import flat, from_records
 from noisyjax.data.formats.text_files import (
     BOM,
@@ -36,7 +36,7 @@ def read_json_lines(path: Path, expected: Collection[str]) -> pd.DataFrame:
 
 def copy_json_lines(source: Path, target: Path, label: str, exemplars: Exemplars) -> None:
     """Gives each of these rows its exemplar's label, or with None a null. All other text stays."""
-    encoding, wanted = encoding_of(source), {*exemplars, *exemplars.values()}
+    encoding, wanted = encoding_of(source), rows_named(exemplars)
     rows = enumerate(_objects(source, encoding))
     lines = {row: (offset, line) for row, (offset, line, _) in rows if row in wanted}
     edits = []

@@ -24,6 +24,11 @@ class NewCell(NamedTuple):
 Exemplars = Mapping[int, int | NewCell | None]
 
 
+def rows_named(exemplars: Exemplars) -> set[int]:
+    """Those that change, and those whose labels they take."""
+    return {*exemplars, *(row for row in exemplars.values() if isinstance(row, int))}
+
+
 def new_values(exemplars: Exemplars) -> list[Any]:
     """Those of the new cells, in order."""
     return [new.value for new in exemplars.values() if isinstance(new, NewCell)]

@@ -80,7 +80,7 @@ def _numbers(what: str, frame: pd.DataFrame) -> tuple[np.ndarray, list[str]]:
     if frame.shape[1] > 1:
         raise InputError(f"{what} has {frame.shape[1]} columns. A number takes one.")
     cells = frame.iloc[:, 0]
-    if cells.dtype in (np.float32, "Float32"):  # So that 0.1 stays 0.1.
+    if str(cells.dtype).lower() == "float32":  # So that 0.1 stays 0.1.
         frame = as_text(cells).to_frame()
     values = Cells(what, frame).clear_numbers(frame.columns[0])
     words = as_text(cells[np.isnan(values)])

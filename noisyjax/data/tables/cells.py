@@ -27,8 +27,11 @@ class Cells:
 
     def __init__(self, name: str, frame: pd.DataFrame) -> None:
         self._name, self.frame = name, frame
-        self._top = top = frame.head(TOP_ROWS).select_dtypes(exclude=["number", "bool"])
-        self._marks = set().union(*(decimal_marks(as_text(top[column])) for column in top))
+        self._top = frame.head(TOP_ROWS).select_dtypes(exclude=["number", "bool"])
+        self._marks = set[str]()
+        for _, cells in self._top.items():
+            if "." not in self._marks or cells.astype("str").str.contains("[,\uff0c]").any():
+                self._marks |= decimal_marks(as_text(cells))
 
     def text(self, column: str) -> pd.Series:
         """In lower case, so that Red and red are one category."""
@@ -110,8 +113,8 @@ def _printable(cell: object) -> object:
 def as_text(cells: pd.Series) -> pd.Series:
     """Trimmed strings, the empty ones missing. Floats that are all whole lose their point."""
     if pd.api.types.is_float_dtype(cells) and (cells.abs().fillna(0) % 1 == 0).all():
-        cells = cells.astype("Int64") if cells.abs().fillna(0).max() < 2**53 else cells
+        cells = cells.astype("Int64") if (cells.abs().fillna(0) < 2**53).all() else cells
     if cells.dtype == object:
         cells = cells.map(_printable)
     text = cells.astype("str").str.strip()
-    return text.mask(text == "")
+    return text.mask(empty) if (empty := text == "").any() else text

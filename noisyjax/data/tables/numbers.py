@@ -56,7 +56,10 @@ def to_numbers(cells: pd.Series, marks: set[str]) -> np.ndarray:
 
 def has_per_cent(cells: pd.Series) -> np.ndarray:
     """Which cells end in a per cent sign."""
-    if pd.api.types.is_numeric_dtype(cells) or not cells.astype("str").str.contains("%|\uff05").any():
+    if (
+        pd.api.types.is_numeric_dtype(cells)
+        or not cells.astype("str").str.contains("%|\uff05").any()
+    ):
         return np.zeros(len(cells), bool)
     return cells.astype("str").str.contains("[%\uff05][)-]?\\s*$", na=False).to_numpy(bool)
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from noisyjax.data.formats.label_changes import Exemplars, NewCell
+from noisyjax.data.formats.label_changes import Exemplars, NewCell, rows_named
 from noisyjax.errors import InputError
 
 _PREFIX = r"(?:[\w.-]+:)?"
@@ -61,7 +61,7 @@ def formula_values(xml: str) -> dict[tuple[int, int], str | None]:
 
 def with_cells(xml: str, column: int, origins: Exemplars, unmerged: Collection[Range]) -> str:
     """In one column, gives each of these rows another row's value, a new one, or none."""
-    wanted = {*origins, *origins.values()}
+    wanted = rows_named(origins)
     rows = {number: row for number, row in _rows(xml) if number in wanted}
     edits = list(_unshared(xml, column, origins))
     for number, origin in origins.items():

@@ -1,0 +1,87 @@
+"""A number as the label."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LinearRegression, LogisticRegression
+
+from noisyjax import InputError, run_audit
+from tests.audit.test_tags import WRITERS
+from tests.synthetic import make_prices
+
+X, EXPECTED, TRUTH, GIVEN = make_prices()
+WRONG, SHIFTED = GIVEN != TRUTH, np.isclose(GIVEN, 10 * TRUTH)
+
+
+@pytest.mark.parametrize("model", [None, LinearRegression()], ids=["default", "own"])
+def test_misrecorded_numbers_are_found_and_only_slipped_points_are_mended(model):
+    result = run_audit(X, GIVEN, model=model, folds=3, progress=False)
+    rows, (low, high) = result.labels.sort_index(), result.summary["noise_rate_interval"]
+    assert result.summary["task"] == "number" and low < WRONG.mean() < high < 0.15
+    assert np.sum((rows["flagged"] == 1) != WRONG) <= 4
+    changed = result.changes()["label"]
+    assert len(changed) >= 10 and (changed == TRUTH[changed.index]).all()
+    covered = (rows["expected_low"] <= TRUTH) & (rows["expected_high"] >= TRUTH)
+    assert 0.92 < covered.mean() < 0.995
+
+
+def test_the_expected_range_follows_the_size_of_the_noise():
+    """Prices vary by 4%, so 95% of them lie within about 8% of the prediction."""
+    result = run_audit(labels=TRUTH, probabilities=EXPECTED)
+    rows = result.labels.sort_index()
+    assert result.summary["flagged"] == 0
+    np.testing.assert_allclose(rows["expected_high"] / EXPECTED, 1.09, atol=0.025)
+
+
+@pytest.mark.parametrize("tails", [1, 3])
+def test_right_numbers_with_heavy_tails_and_zeros_are_not_rewritten(tails):
+    random = np.random.default_rng(0)
+    y = np.maximum(20 * X[:, 0] + random.standard_t(tails, len(X)), 0).round(2)
+    result = run_audit(labels=y, probabilities=np.maximum(20 * X[:, 0], 0), task="number")
+    assert len(result.changes()) <= 0.005 * len(y)
+
+
+@pytest.mark.parametrize("suffix", WRITERS)
+def test_a_copy_differs_only_in_its_numbers(tmp_path, suffix):
+    write, read = WRITERS[suffix]
+    write(pd.DataFrame({"x": X[:, 0], "label": GIVEN}), source := tmp_path / f"t.{suffix}")
+    verified = pd.DataFrame({"id": [100, 101], "label": ["1234567.125", "(none of these)"]})
+    options = {"probabilities": EXPECTED, "verified": verified.assign(sample="chosen")}
+    run_audit(source, save_corrected=True, out=tmp_path / "out", **options)
+    mended = np.where(SHIFTED, TRUTH, GIVEN)
+    mended[[100, 101]] = 1234567.125, np.nan
+    copy = read(tmp_path / "out/corrected" / source.name)
+    pd.testing.assert_frame_equal(copy, read(source).assign(label=mended), check_exact=True)
+    listed = pd.read_csv(tmp_path / "out/labels.csv").set_index("id")
+    assert listed["suggested_label"][100] == 1234567.125
+
+
+def test_decimal_commas_are_read_and_written(tmp_path):
+    frame = pd.DataFrame({"x": X[:, 0], "label": GIVEN})
+    frame.to_csv(tmp_path / "t.csv", sep=";", decimal=",", index=False)
+    run_audit(tmp_path / "t.csv", probabilities=EXPECTED, save_corrected=True, out=tmp_path / "out")
+    copy = pd.read_csv(tmp_path / "out/corrected/t.csv", sep=";", decimal=",")
+    assert copy["label"].tolist() == np.where(SHIFTED, TRUTH, GIVEN).tolist()
+
+
+def test_whole_numbers_stay_whole():
+    given, truth = (np.rint(100 * values).astype(int) for values in (GIVEN, TRUTH))
+    labels = run_audit(labels=given, probabilities=100 * EXPECTED).corrected("all")["label"]
+    assert labels.dtype == int and (labels == truth)[SHIFTED | ~WRONG].mean() > 0.99
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"model": LogisticRegression()}, "is no regressor"),
+        ({"probabilities": np.ones((len(X), 2))}, "shape"),
+        ({"probabilities": np.full(len(X), np.nan)}, "no number in row 0"),
+        ({"verified": pd.DataFrame({"id": [0, 1], "label": ["3", "x"]})}, "'x'"),
+        ({"save_model": True}, "need classes"),
+        ({"task": "regression"}, "classes, tags, number"),
+    ],
+)
+def test_what_does_not_suit_numbers_is_refused(tmp_path, options, message):
+    with pytest.raises(InputError, match=message):
+        run_audit(X, GIVEN, out=tmp_path / "out", **options)
+    assert not (tmp_path / "out").exists()
