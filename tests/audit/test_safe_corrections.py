@@ -83,3 +83,12 @@ def test_each_class_gets_a_folder_of_its_own_that_windows_allows(tmp_path):
     run_audit(frame, progress=False, **options)
     found = sorted(tmp_path.glob("new/*/*.png"), key=lambda path: path.name)
     assert [path.parent.name for path in found] == [*folders.values()]
+
+
+def test_a_rare_class_that_the_features_hardly_show_keeps_its_labels():
+    """All labels are right. Most rows of the rare class look like any other."""
+    random = np.random.default_rng(0)
+    x = random.normal(size=(2000, 2))
+    y = (random.random(2000) < 0.02) | (x[:, 0] > 2.7)
+    result = audit(x, y)
+    assert result.summary["flagged"] > 10 and result.changes().empty

@@ -3,7 +3,7 @@
 FLOOR = 1e-3  # Added to the probabilities of a member that is no network.
 SHARPNESS, SHARPNESS_SPREAD = 2.0, 0.3  # The prior on the pool's total weight, and its log's sd.
 FITTED_ROWS = 5000  # The few parameters are fitted on at most so many.
-CARELESS, CARELESS_ODDS = 0.3, 0.1  # A careless look's factor on the logits, and its prior odds.
+CARELESS, CARELESS_ODDS = 0.3, 0.02  # A careless look's factor on the logits, and its prior odds.
 RARE_SLIPS = 0.01  # The mean share of random slips, where errors are systematic.
 SURPRISE = 0.5  # The most of the doubt that may pass for slips.
 HIDDEN, MOST_HIDDEN = 0.6, 1.4  # Errors that hide in the doubt, as a share of it.

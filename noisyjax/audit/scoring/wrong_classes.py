@@ -10,6 +10,7 @@ from jax import Array
 
 from noisyjax.audit.scoring import assumptions as assume
 from noisyjax.audit.scoring.evidence import (
+    QUANTILES,
     Evidence,
     Share,
     beats_chance,
@@ -83,7 +84,8 @@ def pool_members(members: np.ndarray, plain: np.ndarray, labels: np.ndarray) -> 
     if is_uniform := p_systematic < 0.5 and not is_lopsided:
         logits, q = random, np.asarray(uniform_q(jnp.float32(1 - slips[1]), count))
     surprise = assume.SURPRISE * _doubt(logits[rows]) / (count - 1)
-    slips[0] -= surprise + is_lopsided * doubt
+    slips -= surprise * np.log(QUANTILES) / np.log(QUANTILES[0])  # Its prior is exponential.
+    slips[0] -= is_lopsided * doubt
     share = Share.between(slips, systematic, p_systematic)
     alone = members[0] if plain.all() and is_uniform else None
     return Pool(logits, q, share, informative, max(1 - surprise / 2 / (seen + 1e-9), 0), alone)
@@ -97,7 +99,12 @@ def score_classes(pool: Pool, labels: np.ndarray, classes: np.ndarray) -> Eviden
         order = np.lexsort([log_odds[rows], -pool.alone[rows, labels[rows]]])
         log_odds[rows[order]] = np.sort(log_odds[rows])
     agrees = top.classes[:, 0] == labels
-    share, p_rival = pool.share, p_rival * np.where(labels < 0, 1, pool.genuine)
+    # A class that the pool seldom predicts may be one that it cannot learn, and not one of slips.
+    said, given = (
+        np.bincount(x[labels >= 0], None, len(classes)) for x in (top.classes[:, 0], labels)
+    )
+    genuine = pool.genuine * np.minimum(2 * said / np.maximum(given, 1), 1)
+    share, p_rival = pool.share, p_rival * np.where(labels < 0, 1, genuine[labels])
     if not pool.informative:  # Any Q would fit, so nothing speaks against a label.
         share = Share(0, 0, max(share.high, 1 - agrees[labels >= 0].mean()))
     return Evidence(
