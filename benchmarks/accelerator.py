@@ -11,13 +11,15 @@ import contextlib
 import itertools
 import multiprocessing
 import os
+import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
 import jax
+import numpy as np
 from absl import app, flags
 
 from benchmarks.peers import contenders
@@ -43,8 +45,31 @@ class _Case(NamedTuple):
     side: str  # One of `CONVOLUTIONS` or of `_PEERS`.
 
 
-def _rate(case: _Case) -> float:
-    """Steps of one run per second, over all runs."""
+class _Speed(NamedTuple):
+    rate: float  # Steps of one run per second, over all runs.
+    idle: float | None  # The share of our time in which the device runs nothing.
+
+
+def _idle_share(work: Callable[[], object]) -> float:
+    """From JAX's profile of one call, between its first operation and its last."""
+    with tempfile.TemporaryDirectory() as folder:
+        with jax.profiler.trace(folder):
+            work()
+        profile = jax.profiler.ProfileData.from_file(str(next(Path(folder).rglob("*.xplane.pb"))))
+    planes = [plane for plane in profile.planes if plane.name.startswith("/device:")]
+    events = (x for plane in planes or profile.planes for line in plane.lines for x in line.events)
+    # A loop or a branch only holds other operations.
+    spans = sorted(
+        (x.start_ns, x.start_ns + x.duration_ns)
+        for x in events
+        if "hlo_op" in dict(x.stats) and not x.name.startswith(("while", "cond", "call"))
+    )
+    starts, ends = np.transpose(spans)
+    reached = np.maximum.accumulate(ends)
+    return np.maximum(starts[1:] - reached[:-1], 0).sum() / (reached[-1] - starts[0])
+
+
+def _speed(case: _Case) -> _Speed:
     task, side = case
     with contextlib.ExitStack() as stack:
         if side in _PEERS:
@@ -54,10 +79,16 @@ def _rate(case: _Case) -> float:
             ready = contenders.noisyjax(task, width=task.models, seeds=seeds, convolutions=side)
         if ready is None:
             raise RuntimeError("PyTorch did not start.")
-        return task.models * task.steps / min(contenders.seconds(ready.train) for _ in range(3))
+        seconds = min(contenders.seconds(ready.train) for _ in range(3))
+        idle = None
+        with contextlib.suppress(
+            Exception
+        ):  # A GPU's profiler needs a library that may be missing.
+            idle = None if side in _PEERS else _idle_share(ready.train)
+        return _Speed(task.models * task.steps / seconds, idle)
 
 
-def _cases(rates: dict[_Case, float | str]) -> Iterator[_Case]:
+def _cases(rates: dict[_Case, _Speed | str]) -> Iterator[_Case]:
     """The most telling first. The later ones depend on the `rates` so far."""
     widths = {name: values.split(",") for name, values in (x.split("=") for x in FLAGS.case)}
     for precision in ("float32", "bfloat16"):
@@ -68,31 +99,32 @@ def _cases(rates: dict[_Case, float | str]) -> Iterator[_Case]:
         yield from itertools.starmap(_Case, itertools.product(tasks, [*CONVOLUTIONS, *_PEERS]))
         for task in tasks if precision == "float32" else ():
             found = {way: rates[_Case(task, way)] for way in CONVOLUTIONS}
-            best = max(found, key=lambda way: x if isinstance(x := found[way], float) else 0)
+            best = max(found, key=lambda way: x.rate if isinstance(x := found[way], _Speed) else 0)
             for width in widths[task.network][1:]:
                 yield _Case(task._replace(models=int(width)), best)
 
 
-def _table(rates: dict[_Case, float | str]) -> str:
+def _table(rates: dict[_Case, _Speed | str]) -> str:
     loops = {
-        (task.network, task.precision): rate
+        (task.network, task.precision): rate.rate
         for (task, side), rate in rates.items()
-        if side == "tuned" and isinstance(rate, float)
+        if side == "tuned" and isinstance(rate, _Speed)
     }
     lines = [
-        "| Network | Precision | Trained by | Runs at once | Steps per second | Times the loop |",
-        "|---|---|---|---|---|---|",
+        "| Network | Precision | Trained by | At once | Steps a second | Times the loop | Idle |",
+        "|---|---|---|---|---|---|---|",
     ]
     for (task, side), rate in rates.items():
         loop = loops.get((task.network, task.precision))
-        ratio = f"{rate / loop:.2f}" if loop and isinstance(rate, float) else ""
+        ratio = f"{rate.rate / loop:.2f}" if loop and isinstance(rate, _Speed) else ""
         cells = (
             f"`{task.network}`",
             task.precision,
             _PEERS.get(side, f"noisyjax, {side}"),
             "1" if side in ("tuned", "graph") else str(task.models),
-            f"{rate:,.1f}" if isinstance(rate, float) else rate,
+            f"{rate.rate:,.1f}" if isinstance(rate, _Speed) else rate,
             ratio,
+            f"{rate.idle:.0%}" if isinstance(rate, _Speed) and rate.idle is not None else "",
         )
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
@@ -111,13 +143,15 @@ def main(_: list[str]) -> None:
     with fresh.Pool(1) as pool:
         kind = pool.apply(_device_kind)
     title = f"{kind}, JAX {version('jax')}, PyTorch {version('torch')}, batch 128."
-    rates: dict[_Case, float | str] = {}
+    rates: dict[_Case, _Speed | str] = {}
     for case in _cases(rates):
         rates[case] = "not reached"
         if (left := deadline - time.monotonic()) > 0:
             with fresh.Pool(1) as pool:
                 try:
-                    rates[case] = pool.apply_async(_rate, [case]).get(min(left, 15 * FLAGS.minutes))
+                    rates[case] = pool.apply_async(_speed, [case]).get(
+                        min(left, 15 * FLAGS.minutes)
+                    )
                 except multiprocessing.TimeoutError:
                     rates[case] = "out of time"
                 except Exception as error:  # Such as a wave that does not fit.

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -23,16 +24,27 @@ class Plain(nn.Module):
 
 def _through(layers: Sequence[Layer], x: Array, train: bool) -> Array:
     for layer in layers:
+        halves = (2,) * (x.ndim - 2)
         match layer:
             case ("conv", features, size, stride, groups, bias):
                 x = nn.Conv(
                     features,
-                    (size, size),
+                    (size,) * len(halves),
                     stride,
                     size // 2,
                     feature_group_count=groups,
                     use_bias=bias,
                 )(x)
+            case ("patches", features, size):
+                x = nn.Conv(features, (size, size), size)(x)
+            case ("signal",):
+                x = x[..., 0]
+            case ("tokens",):
+                x = x.reshape(len(x), -1, x.shape[-1])
+                x += nn.Embed(*x.shape[1:]).embedding
+            case ("attend", heads, hidden):
+                x += nn.MultiHeadDotProductAttention(heads)(nn.LayerNorm()(x))
+                x += nn.Dense(x.shape[-1])(nn.gelu(nn.Dense(hidden)(nn.LayerNorm()(x)), False))
             case ("dense", features):
                 x = nn.Dense(features)(x)
             case ("dropout", rate):
@@ -44,11 +56,11 @@ def _through(layers: Sequence[Layer], x: Array, train: bool) -> Array:
             case ("relu",):
                 x = nn.relu(x)
             case ("max_pool",):
-                x = nn.max_pool(x, (2, 2), (2, 2))
+                x = nn.max_pool(x, halves, halves)
             case ("mean_pool",):
-                x = nn.avg_pool(x, (2, 2), (2, 2))
+                x = nn.avg_pool(x, halves, halves)
             case ("mean",):
-                x = x.mean((1, 2))
+                x = x.mean(range(1, x.ndim - 1))
             case ("flatten",):
                 x = x.reshape(len(x), -1)
     return x
@@ -58,9 +70,15 @@ def flops(name: str) -> int:
     """Per row and training step, with direct convolutions. The inputs need no gradient."""
     module, x = Plain(name), jnp.zeros((1, *NETWORKS[name].shape))
     variables = jax.eval_shape(lambda: module.init(jax.random.key(0), x, False))
-    products = [
-        math.prod(equation.outvars[0].aval.shape) * math.prod(equation.invars[1].aval.shape[:-1])
-        for equation in jax.make_jaxpr(lambda v: module.apply(v, x, False))(variables).eqns
-        if equation.primitive.name in ("conv_general_dilated", "dot_general")
-    ]
+    traced = jax.make_jaxpr(lambda v: module.apply(v, x, False))(variables)
+    products = [count for equation in traced.eqns if (count := _products(equation))]
     return 2 * (3 * sum(products) - products[0])
+
+
+def _products(equation: Any) -> int:
+    if equation.primitive.name not in ("conv_general_dilated", "dot_general"):
+        return 0
+    outputs, right = equation.outvars[0].aval.size, equation.invars[1].aval.shape
+    if equation.primitive.name == "conv_general_dilated":
+        return outputs * math.prod(right[:-1])
+    return outputs * math.prod(right[axis] for axis in equation.params["dimension_numbers"][0][1])

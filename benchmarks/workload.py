@@ -12,8 +12,9 @@ SWEEP: dict[str, list[Any]] = {
 
 Layer = tuple[Any, ...]  # A kind of layer, and then its sizes.
 
-RELU, NORM, FLATTEN, MAX_POOL, MEAN_POOL, MEAN = (
-    (kind,) for kind in ("relu", "norm", "flatten", "max_pool", "mean_pool", "mean")
+RELU, NORM, FLATTEN, MAX_POOL, MEAN_POOL, MEAN, SIGNAL, TOKENS = (
+    (kind,)
+    for kind in ("relu", "norm", "flatten", "max_pool", "mean_pool", "mean", "signal", "tokens")
 )
 
 
@@ -70,6 +71,17 @@ NETWORKS = {
         [*_normed(32, 3, 2), RELU, *(x for sizes in _SEPARABLE for x in _separable(*sizes)), MEAN],
         False,
     ),
+    # A signal of 512 steps and 8 channels comes as an image of one channel.
+    "signal_cnn": Workload(
+        (512, 8, 1),
+        [
+            SIGNAL,
+            *(x for width in (32, 64, 64) for x in (*_normed(width, 5), MAX_POOL, RELU)),
+            MEAN,
+        ],
+        False,
+    ),
+    "vit": Workload(_PHOTOS, [("patches", 64, 4), TOKENS, *[("attend", 4, 128)] * 4, MEAN], False),
     "resnet18": Workload(
         _PHOTOS,
         [*_normed(64, 3), RELU, *(x for sizes in _RESIDUAL for x in _residual(*sizes)), MEAN],

@@ -28,14 +28,35 @@ class _Sum(nn.ModuleList):
         return self[0](x) + self[1](x)
 
 
+class _Signal(nn.Module):
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x[:, 0].mT.contiguous()
+
+
+class _Tokens(nn.Module):
+    """[B, C, T], which lies in memory as [B, T, C]."""
+
+    def __init__(self, x: torch.Tensor) -> None:
+        super().__init__()
+        self.places = nn.Parameter(torch.zeros(x[0, 0].numel(), x.shape[1]))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return (x.flatten(2).mT + self.places).mT
+
+
+class _Transposed(nn.Sequential):
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self[0](x.mT).mT
+
+
 def build(name: str, pool_first: bool = True) -> nn.Module:
     """The PyTorch twin of a workload's network."""
-    (side, _, depth), layers, _ = NETWORKS[name]
+    (height, width, depth), layers, _ = NETWORKS[name]
     layers = [*layers, ("dense", CLASSES)]
     for place in range(0 if pool_first else len(layers)):
         if layers[place : place + 2] == [MAX_POOL, RELU]:
             layers[place : place + 2] = RELU, MAX_POOL
-    return _sequence(layers, torch.zeros(2, depth, side, side))
+    return _sequence(layers, torch.zeros(2, depth, height, width))
 
 
 def _sequence(layers: Sequence[Layer], x: torch.Tensor) -> nn.Module:
@@ -48,9 +69,19 @@ def _sequence(layers: Sequence[Layer], x: torch.Tensor) -> nn.Module:
 
 def _module(layer: Layer, x: torch.Tensor) -> nn.Module:
     """For inputs like `x`."""
+    image = x.ndim == 4
     match layer:
+        case ("patches", features, size):
+            return nn.Conv2d(x.shape[1], features, size, size)
+        case ("tokens",):
+            return _Tokens(x)
+        case ("attend", heads, hidden):
+            options = {"batch_first": True, "norm_first": True}
+            return _Transposed(
+                nn.TransformerEncoderLayer(x.shape[1], heads, hidden, 0, "gelu", **options)
+            )
         case ("conv", features, size, stride, groups, bias):
-            return nn.Conv2d(
+            return (nn.Conv2d if image else nn.Conv1d)(
                 x.shape[1], features, size, stride, size // 2, groups=groups, bias=bias
             )
         case ("dense", features):
@@ -60,11 +91,14 @@ def _module(layer: Layer, x: torch.Tensor) -> nn.Module:
         case ("sum", *branches):
             return _Sum(_sequence(branch, x) for branch in branches)
     return {
-        "norm": nn.BatchNorm2d(x.shape[1]),
+        "norm": (nn.BatchNorm2d if image else nn.BatchNorm1d)(x.shape[1]),
         "relu": nn.ReLU(inplace=True),
-        "max_pool": nn.MaxPool2d(2),
+        "max_pool": (nn.MaxPool2d if image else nn.MaxPool1d)(2),
         "mean_pool": nn.AvgPool2d(2),
-        "mean": nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten()),
+        "mean": nn.Sequential(
+            (nn.AdaptiveAvgPool2d if image else nn.AdaptiveAvgPool1d)(1), nn.Flatten()
+        ),
+        "signal": _Signal(),
         "flatten": nn.Flatten(),
     }[layer[0]]
 

@@ -28,7 +28,7 @@ from noisyjax.training.engine.faults import judged
 from noisyjax.training.engine.waves import Outcome
 from noisyjax.training.one_run.inspection import explained, inspected
 from noisyjax.training.one_run.optimizers import Rates, optimizer_name
-from noisyjax.training.one_run.step import Lane, Plan, state_bytes
+from noisyjax.training.one_run.step import Lane, Plan, with_footprint
 from noisyjax.training.one_run.views import augment_name
 from noisyjax.training.recipe import (
     EMBEDDING_JITTER,
@@ -243,7 +243,7 @@ class Job:
         return RowSource(len(labelled), 0, draw)
 
     def _tried(self, plan: Plan, run: Run) -> Plan:
-        """The plan, with the hash of a user's method. Nothing trains: `prepare` gets stand-ins."""
+        """The plan, with its footprint and a user's method's hash. `prepare` gets stand-ins."""
         kind, method = plan.method, self.method(run)
         if self.training.has_own_rates and (run.learning_rate or run.weight_decay):
             raise InputError(OWN_RATES)
@@ -255,18 +255,17 @@ class Job:
                 f"{MAX_MATRIX_CLASSES:,}, and the data has {plan.shape.classes:,}. Use a method "
                 "with no Q, such as plain, gce or co_teaching."
             )
-        unknown = plan not in self._inspected
-        inspects = unknown and (not kind.built_in or kind.cls in INSPECTED)
-        found = self._inspected.get(plan, plan)
-        if inspects or kind.overrides("prepare"):
-            draw, guess = self.draw(run), np.zeros(len(self.data.x), int)
-            with explained(kind):
-                [prepared] = method.prepare([self.sample(run, draw)], lambda x: [guess] * len(x))
-                lane = self.lane(plan, run, draw, prepared)
-            found = inspected(plan, lane, draw.truth) if inspects else found
-        if unknown and not (method.oracle or kind.overrides("prepare")):  # Those need a lane.
-            found = dataclasses.replace(found, state_bytes=state_bytes(plan, float_fields(method)))
-        return self._inspected.setdefault(plan, found)
+        if plan in self._inspected and not kind.overrides("prepare"):
+            return self._inspected[plan]
+        draw, guess = self.draw(run), np.zeros(len(self.data.x), int)
+        with explained(kind):
+            [prepared] = method.prepare([self.sample(run, draw)], lambda x: [guess] * len(x))
+            lane = self.lane(plan, run, draw, prepared)
+        if plan not in self._inspected:
+            inspects = not kind.built_in or kind.cls in INSPECTED
+            found = inspected(plan, lane, draw.truth) if inspects else plan
+            self._inspected[plan] = with_footprint(found, lane)
+        return self._inspected[plan]
 
 
 def _true_labels(run: Run, draw: Draw) -> np.ndarray | None:

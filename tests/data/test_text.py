@@ -31,7 +31,7 @@ def test_the_encoder_matches_transformers_and_is_cached(monkeypatch):
     np.testing.assert_allclose(
         text.encode_texts(texts, str(HERE / "bert"), False)[0], expected, atol=1e-5
     )
-    monkeypatch.delattr(text, "_embed")
+    monkeypatch.delattr(text, "TextEncoder")
     np.testing.assert_allclose(
         text.encode_texts(texts[::-1], str(HERE / "bert"), False)[0], expected[::-1], atol=1e-5
     )

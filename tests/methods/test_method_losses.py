@@ -48,13 +48,10 @@ def check(method, expected, batch=None, state=None, params=None):
     """`expected(weights, params)` is the sum over the networks of their mean losses."""
     batch = batch or batch_of(X, Y, 3)
     state = method.init(batch.run) if state is None else state
-    as_own = (
-        (lambda p: {"u": p[:, :1], "v": p[:, 1:]}) if isinstance(method, Sop) else (lambda p: p)
-    )
     params = np.zeros(1) if params is None else params
 
     def ours(weights, params):
-        return method.objective(Linear(weights, as_own(params)), state, batch)[0].mean(-1).sum()
+        return method.objective(Linear(weights, params), state, batch)[0].mean(-1).sum()
 
     value, grads = jax.jit(jax.value_and_grad(ours, (0, 1)))(WEIGHTS, params)
     assert value == pytest.approx(expected(WEIGHTS, params), rel=1e-4)
@@ -63,6 +60,18 @@ def check(method, expected, batch=None, state=None, params=None):
     )
     np.testing.assert_allclose(
         grads[1], differences(lambda p: expected(WEIGHTS, p), params), atol=2e-4
+    )
+
+
+def check_sop(method, expected, start):
+    """The network's gradient, and the step on u and v at the paper's batch of 128."""
+    check(method, lambda w, _: expected(w, start), state=jnp.asarray(start))
+    _, moved = jax.jit(
+        lambda w: method.objective(Linear(w), jnp.asarray(start), batch_of(X, Y, 3))
+    )(WEIGHTS)
+    slopes = differences(lambda own: expected(WEIGHTS, own), start) * len(X) / 128
+    np.testing.assert_allclose(
+        moved, start - [method.u_rate, *[method.v_rate] * 3] * slopes, atol=1e-4
     )
 
 
@@ -124,7 +133,7 @@ def test_sop():
         likelihood = (p / p.sum(1, keepdims=True))[np.arange(10), Y]
         return np.mean(-np.log(likelihood) + ((top + held_u - v - HOT) ** 2).sum(1))
 
-    check(Sop(), expected, params=start)
+    check_sop(Sop(v_rate=3), expected, start)
 
 
 def test_volminnet():
@@ -220,7 +229,7 @@ def test_sop_plus():
         balance = -np.log(p.mean(0)).sum() / 3
         return np.mean(-np.log(p[np.arange(10), Y]) + error + 0.9 * divergence) + 0.1 * balance
 
-    check(SopPlus(), expected, params=start)
+    check_sop(SopPlus(), expected, start)
 
 
 def test_elr_plus():

@@ -204,3 +204,22 @@ def test_the_fastest_algorithm_is_timed_once_and_kept_by_a_resumed_run(
     [stored] = cache_folder("timings").iterdir()
     stored.write_text("winograd")
     assert (sweep("first"), sweep("second")) == ("patches", "winograd")
+
+
+@pytest.mark.parametrize(
+    ("model", "method"),
+    [*(("mlp", method) for method in METHODS), ("small_cnn", "plain"), ("small_cnn", "dividemix")],
+)
+def test_the_memory_estimate_is_within_a_third_of_xlas(model, method):
+    options = {"trusted": 30 * (method == "reweight"), "model": model, "steps": 10}
+    plan, inputs, lane = one_run(method, *make_pictures(300, side=20), **options)
+    estimate, rows = sizing.run_bytes(plan, inputs.x.shape[1:]), np.zeros((2, 128), np.int32)
+    plan = dataclasses.replace(plan, network=with_convolutions(plan.network, "auto"))
+    state = jax.eval_shape(lambda lane: first_state(plan, inputs, lane), lane)
+    indices = one.BatchIndices(rows, rows, one.BatchIndices(rows, rows))
+    program = jax.jit(one.train, static_argnums=(0, 1))
+    found = program.lower(plan, True, inputs, (0, 2), lane, state, indices).compile()
+    sizes = found.memory_analysis()
+    assert estimate == pytest.approx(
+        2 * sizes.output_size_in_bytes + sizes.temp_size_in_bytes, 1 / 3
+    )

@@ -87,7 +87,7 @@ def test_a_sweep_goes_on_at_another_width(
     assert chunks[6:8] == again and not (tmp_path / "checkpoints").exists()
 
 
-@pytest.mark.parametrize("method", ["sop", "dividemix"])
+@pytest.mark.parametrize("method", ["volminnet", "dividemix"])
 def test_trained_parameters_and_work_between_epochs_resume(blobs, tmp_path, chunks, method):
     grid = Grid(methods=[method], noise_levels=[0.3], seeds=[0])
     whole = run_sweep(blobs, grid, Training(steps=80, evaluations=3), progress=False)

@@ -88,7 +88,9 @@ def pool_members(members: np.ndarray, plain: np.ndarray, labels: np.ndarray) -> 
     slips[0] -= is_lopsided * doubt
     share = Share.between(slips, systematic, p_systematic)
     alone = members[0] if plain.all() and is_uniform else None
-    return Pool(logits, q, share, informative, max(1 - surprise / 2 / (seen + 1e-9), 0), alone)
+    # Few rows leave it open how much of the disagreement is doubt.
+    genuine = 1 - surprise / 2 / (seen + 1e-9) - doubt * np.sqrt(assume.UNSEEN / known.sum())
+    return Pool(logits, q, share, informative, max(genuine, 0), alone)
 
 
 def score_classes(pool: Pool, labels: np.ndarray, classes: np.ndarray) -> Evidence:

@@ -25,14 +25,14 @@ class _Block(nn.Module):
     epsilon: float
 
     @nn.compact
-    def __call__(self, x: Array, present: Array) -> tuple[Array, None]:
+    def __call__(self, x: Array, together: Array) -> tuple[Array, None]:
         batch, length, width = x.shape
         query, key, value = (
             nn.Dense(width, name=name)(x).reshape(batch, length, self.heads, -1).swapaxes(1, 2)
             for name in ("query", "key", "value")
         )
         scores = query @ key.mT / math.sqrt(key.shape[-1])
-        mixed = nn.softmax(jnp.where(present[:, None, None], scores, -1e9)) @ value
+        mixed = nn.softmax(jnp.where(together[:, None], scores, -1e9)) @ value
         x += nn.Dense(width, name="out")(mixed.swapaxes(1, 2).reshape(x.shape))
         x = nn.LayerNorm(self.epsilon, use_fast_variance=False, name="norm1")(x)
         hidden = nn.Dense(self.hidden, name="fc1")(x)
@@ -41,7 +41,10 @@ class _Block(nn.Module):
 
 
 class Bert(nn.Module):
-    """Word vectors [B, T, width] to the mean [B, width] of the last layer over `present` tokens."""
+    """Word vectors [B, T, width] to those of the last layer.
+
+    A row may hold several texts, end to end. `places` [B, T] counts from 0 within each of them.
+    """
 
     layers: int
     heads: int
@@ -50,14 +53,15 @@ class Bert(nn.Module):
     longest: int
 
     @nn.compact
-    def __call__(self, words: Array, present: Array) -> Array:
-        places = self.param("places", nn.initializers.zeros, (1, self.longest, words.shape[-1]))
+    def __call__(self, words: Array, places: Array) -> Array:
+        texts = jnp.cumsum(places == 0, 1)
+        table = self.param("places", nn.initializers.zeros, (1, self.longest, words.shape[-1]))
         norm = nn.LayerNorm(self.epsilon, use_fast_variance=False, name="norm")
         blocks = nn.scan(_Block, {"params": 0}, in_axes=nn.broadcast, length=self.layers)
         x, _ = blocks(self.heads, self.hidden, self.epsilon, name="blocks")(
-            norm(words + places[:, : words.shape[1]]), present
+            norm(words + table[0, places]), texts[:, :, None] == texts[:, None]
         )
-        return jnp.mean(x, 1, where=present[..., None])
+        return x
 
 
 def build(

@@ -1,14 +1,16 @@
 """From free text to features: a sentence encoder's embeddings, or hashed character n-grams."""
 
 import dataclasses
+import functools
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import scipy
+from jax.sharding import Mesh, PartitionSpec
 
 from noisyjax.data.dataset import Dataset, with_source
 from noisyjax.data.encoders import bert
@@ -17,6 +19,7 @@ from noisyjax.data.images.content_cache import open_cache
 from noisyjax.data.provenance import Encoding
 from noisyjax.data.tables.columns import texts_of
 from noisyjax.data.tables.roles import MAX_CHARACTERS
+from noisyjax.devices import local_devices, replicate
 from noisyjax.memory import check_size
 from noisyjax.progress import progress_bar
 
@@ -25,12 +28,11 @@ DEFAULT_TEXT_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12
 WINDOW_TOKENS = 128
 MAX_TOKENS = 16 * WINDOW_TOKENS
 
-_FILES = ("config.json", "tokenizer.json", "model.safetensors")
+FILES = ("config.json", "tokenizer.json", "model.safetensors")
 _RECIPE = 2  # Raise it when equal files come to give other embeddings.
 _HASHED, _MOST_HASHED_CELLS = 1024, 2**27
 _HASHED_CHARACTERS = 2000  # In a window. A longer one would fill every bucket.
-_LENGTH_STEP = 16  # Texts are padded to a multiple of this, so that few programs serve.
-_CPU_TOKENS, _ACCELERATOR_TOKENS = 2**10, 2**15  # Per batch.
+_CPU_TOKENS, _ACCELERATOR_TOKENS = 2**10, 2**15  # Per device and batch.
 _TEXTS_AT_ONCE = 2048
 
 
@@ -68,13 +70,13 @@ def encode_texts(
     if encoder.lower() == NO_ENCODER:
         cut = np.zeros(len(texts), bool)
         return Encoded(_hashed(texts, size), Encoding(NO_ENCODER, size, ""), cut)
-    files = find_files(encoder, _FILES, "use the text's own n-grams")
+    files = find_files(encoder, FILES, "use the text's own n-grams")
     keys = [hashlib.sha256(text.encode(errors="replace")).digest() for text in texts]
     with open_cache("texts", "-".join([str(_RECIPE), str(size), files.cache_key])) as cache:
         new = {key: text for key, text in zip(keys, texts, strict=True) if cache.get(key) is None}
         waiting = list(new)
         with progress_bar(f"encoding {len(new):,} texts", len(new), progress and bool(new)) as bar:
-            for rows, found in _embed(files, list(new.values()), size) if new else ():
+            for rows, found in TextEncoder(files).embed(list(new.values()), size) if new else ():
                 cache.put(zip((waiting[row] for row in rows), map(bytes, found), strict=True))
                 bar.update(len(rows))
         x = np.stack([np.frombuffer(cache.get(key) or b"", "<f4") for key in keys])
@@ -98,39 +100,64 @@ def _hashed(texts: np.ndarray, width: int) -> np.ndarray:
     return (means @ hashing.transform(windows)).toarray()
 
 
-def _embed(
-    files: ModelFiles, texts: Sequence[str], size: int
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Texts as they are finished: their places, and each one's embedding with a 1 if it was cut."""
-    import tokenizers
+class TextEncoder:
+    """A sentence encoder that has been read from its files."""
 
-    try:
-        config = json.loads(files.paths[0].read_bytes())
-        network, params, vocabulary = bert.build(config, files.weights("bert"))
-        tokenizer = tokenizers.Tokenizer.from_file(str(files.paths[1]))
-    except Exception as error:  # The files are the user's, and may be wrong in any way.
-        raise unusable(files.name, error) from error
-    longest, most = min(WINDOW_TOKENS, network.longest), size // WINDOW_TOKENS
-    tokenizer.no_padding()
-    tokenizer.no_truncation()
-    params, program = jax.device_put({"params": params}), jax.jit(network.apply)
+    def __init__(self, files: ModelFiles) -> None:
+        import tokenizers
 
-    def encode(ids: np.ndarray) -> np.ndarray:
-        return np.asarray(program(params, vocabulary[ids], ids >= 0))
+        try:
+            config = json.loads(files.paths[0].read_bytes())
+            network, params, self._vocabulary = bert.build(config, files.weights("bert"))
+            self.tokenizer = tokenizers.Tokenizer.from_file(str(files.paths[1]))
+        except Exception as error:  # The files are the user's, and may be wrong in any way.
+            raise unusable(files.name, error) from error
+        self.tokenizer.no_padding()
+        self.tokenizer.no_truncation()
+        self._longest = min(WINDOW_TOKENS, network.longest)
+        mesh, by_row = Mesh(local_devices(), ("rows",)), PartitionSpec("rows")
+        tokens = _CPU_TOKENS if jax.default_backend() == "cpu" else _ACCELERATOR_TOKENS
+        specs = {"in_specs": (PartitionSpec(), by_row, by_row), "out_specs": by_row}
+        program = jax.jit(jax.shard_map(network.apply, mesh=mesh, **specs))  # type: ignore[call-overload]
+        self._network = functools.partial(program, replicate(mesh, {"params": params}))
+        self._lines = mesh.size * (tokens // WINDOW_TOKENS)  # In a batch.
 
-    for first in range(0, len(texts), _TEXTS_AT_ONCE):
-        split = _windows(tokenizer, texts[first : first + _TEXTS_AT_ONCE], longest)
-        cut = np.array([len(windows) > most for windows in split])
-        tokens = [window for windows in split for window in windows[:most]]
-        left = np.array([min(len(windows), most) for windows in split])
-        owner, weight = np.repeat(range(len(split)), left), np.array([*map(len, tokens)], float)
-        sums, totals = np.zeros((len(split), vocabulary.shape[1])), np.bincount(owner, weight)
-        for rows, found in _in_batches(encode, tokens, longest):
-            np.add.at(sums, owner[rows], weight[rows, None] * found)
-            np.subtract.at(left, owner[rows], 1)
-            done = np.unique(owner[rows][left[owner[rows]] == 0])
-            means = sums[done] / totals[done, None]
-            yield first + done, np.column_stack([means, cut[done]]).astype("<f4")
+    def _sums(self, windows: Sequence[list[int]]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Batches of windows, as their places and the sums of their tokens' vectors.
+
+        They lie end to end in lines of one length, so little is padding and one program serves.
+        """
+        lines = _packed([*map(len, windows)], self._longest)
+        for first in range(0, len(lines), self._lines):
+            ids, places = np.zeros((2, self._lines, self._longest), np.int32)
+            spans = {}
+            for number, line in enumerate(lines[first : first + self._lines]):
+                end = 0
+                for window in line:
+                    own = spans[window] = number, slice(end, end := end + len(windows[window]))
+                    ids[own], places[own] = windows[window], range(len(windows[window]))
+            found = np.asarray(self._network(self._vocabulary[ids], places))
+            yield np.array([*spans]), np.stack([found[own].sum(0) for own in spans.values()])
+
+    def embed(self, texts: Sequence[str], size: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Texts as they finish: their places, and each one's embedding with a 1 if it was cut."""
+        longest, most = self._longest, size // WINDOW_TOKENS
+        for first in range(0, len(texts), _TEXTS_AT_ONCE):
+            split = _windows(self.tokenizer, texts[first : first + _TEXTS_AT_ONCE], longest)
+            cut = np.array([len(windows) > most for windows in split])
+            tokens = [window for windows in split for window in windows[:most]]
+            left = np.array([min(len(windows), most) for windows in split])
+            owner, weight = np.repeat(range(len(split)), left), np.array([*map(len, tokens)], float)
+            sums, totals = (
+                np.zeros((len(split), self._vocabulary.shape[1])),
+                np.bincount(owner, weight),
+            )
+            for rows, found in self._sums(tokens):
+                np.add.at(sums, owner[rows], found)
+                np.subtract.at(left, owner[rows], 1)
+                done = np.unique(owner[rows][left[owner[rows]] == 0])
+                means = sums[done] / totals[done, None]
+                yield first + done, np.column_stack([means, cut[done]]).astype("<f4")
 
 
 def _windows(tokenizer: Any, texts: Sequence[str], longest: int) -> list[list[list[int]]]:
@@ -145,16 +172,16 @@ def _windows(tokenizer: Any, texts: Sequence[str], longest: int) -> list[list[li
     return found
 
 
-def _in_batches(
-    encode: Callable[[np.ndarray], np.ndarray], tokens: Sequence[list[int]], longest: int
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Batches of windows of like length, as their places and their embeddings."""
-    budget = _CPU_TOKENS if jax.default_backend() == "cpu" else _ACCELERATOR_TOKENS
-    lengths = np.array([min(len(x) + -len(x) % _LENGTH_STEP, longest) for x in tokens])
-    for length in np.unique(lengths):
-        alike, size = np.flatnonzero(lengths == length), budget // length
-        for rows in np.split(alike, range(size, len(alike), size)):
-            ids = np.full((size, length), -1)
-            for line, row in zip(ids, np.resize(rows, size), strict=True):
-                line[: len(tokens[row])] = tokens[row]
-            yield rows, encode(ids)[: len(rows)]
+def _packed(lengths: Sequence[int], room: int) -> list[list[int]]:
+    """The items of each line. A line takes the longest that still fits, until none does."""
+    waiting: list[list[int]] = [[] for _ in range(room + 1)]
+    for item, length in enumerate(lengths):
+        waiting[length].append(item)
+    lines: list[list[int]] = []
+    while any(waiting):
+        lines.append([])
+        left = room
+        while (fits := next((n for n in range(left, -1, -1) if waiting[n]), None)) is not None:
+            lines[-1].append(waiting[fits].pop())
+            left -= fits
+    return lines

@@ -1,7 +1,6 @@
 """`sop` and `sop_plus`: sparse over-parameterisation (Liu et al. 2022)."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -31,17 +30,27 @@ class Sop(Method):
         if min(self.u_rate, self.v_rate) < 0 or self.init_scale <= 0:
             raise InputError(f"{self} needs rates of at least 0, and an init_scale above 0.")
 
-    def init_params(self, run: RunInfo) -> dict[str, Array]:
-        start = self.init_scale * jax.random.normal(run.key, (run.rows, 1 + run.classes))
-        return {"u": start[:, :1], "v": start[:, 1:]}
+    def init(self, run: RunInfo) -> Array:
+        """[M, 1 + K]: each row's u, and then its v."""
+        return self.init_scale * jax.random.normal(run.key, (run.rows, 1 + run.classes))
 
-    def optimizer(self, run: RunInfo) -> optax.GradientTransformation:
-        scale = run.batch_size / _PAPER_BATCH_SIZE  # A row's gradient shrinks as its batch grows.
-        rates = {"u": optax.sgd(scale * self.u_rate), "v": optax.sgd(scale * self.v_rate)}
-        return optax.partition(rates, {"u": "u", "v": "v"})
+    def objective(self, model: TrainingModel, state: Array, batch: Batch) -> tuple[Array, Array]:
+        return self._step(model(batch.x), state, batch, 0)
 
-    def objective(self, model: TrainingModel, state: Any, batch: Batch) -> tuple[Array, Any]:
-        return _absorbed(model(batch.x), model.params, batch)[0], state
+    def _step(
+        self, logits: Array, state: Array, batch: Batch, balance: float
+    ) -> tuple[Array, Array]:
+        """The losses, and a step of gradient descent that touches only the batch's own rows."""
+
+        def losses(logits: Array, own: Array) -> Array:
+            found, p = _absorbed(logits, own, batch)
+            return found - balance * jnp.log(p.mean(0)).mean()
+
+        own, held = state[batch.rows], jax.lax.stop_gradient(logits)
+        slopes = jax.grad(lambda own: jnp.sum(losses(held, own), where=~batch.trusted))(own)
+        rates = jnp.where(jnp.arange(own.shape[1]) == 0, self.u_rate, self.v_rate)
+        moved = own - rates[None] / _PAPER_BATCH_SIZE * slopes
+        return losses(logits, own), state.at[batch.slots].set(moved)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,21 +65,20 @@ class SopPlus(Sop):
         if min(self.consistency, self.balance) < 0:
             raise InputError(f"{self} needs a consistency and a balance of at least 0.")
 
-    def objective(self, model: TrainingModel, state: Any, batch: Batch) -> tuple[Array, Any]:
+    def objective(self, model: TrainingModel, state: Array, batch: Batch) -> tuple[Array, Array]:
         both = jnp.concatenate([batch.x, batch.augment(batch.key, strong=True)])
         weak, strong = jnp.split(model(both), 2)
-        losses, p = _absorbed(weak, model.params, batch)
+        losses, state = self._step(weak, state, batch, self.balance)
         teacher = jax.lax.stop_gradient(jax.nn.softmax(weak))
         disagreement = optax.losses.kl_divergence(jax.nn.log_softmax(strong), teacher)
-        imbalance = -jnp.log(p.mean(0)).mean()
-        return losses + self.consistency * disagreement + self.balance * imbalance, state
+        return losses + self.consistency * disagreement, state
 
 
-def _absorbed(logits: Array, params: dict[str, Array], batch: Batch) -> tuple[Array, Array]:
+def _absorbed(logits: Array, own: Array, batch: Batch) -> tuple[Array, Array]:
     """Each row's loss [B], and its probabilities [B, K] once u and v have had their share."""
     label, hold = jax.nn.one_hot(batch.labels, batch.run.classes), jax.lax.stop_gradient
-    added = jnp.minimum(params["u"][batch.rows] ** 2, 1) * label
-    taken = jnp.minimum(params["v"][batch.rows] ** 2, 1) * (1 - label)
+    added = jnp.minimum(own[:, :1] ** 2, 1) * label
+    taken = jnp.minimum(own[:, 1:] ** 2, 1) * (1 - label)
 
     p = jnp.maximum(jax.nn.softmax(logits) + added - hold(taken), _FLOOR)
     p = jnp.maximum(p / p.sum(-1, keepdims=True), _FLOOR)

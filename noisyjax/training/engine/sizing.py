@@ -22,7 +22,11 @@ RUNS = "runs"  # The mesh's one axis.
 MAX_REFIT_CELLS = 2**26  # Bounds the rows x classes of probabilities that a refit of Q holds.
 _MAX_WIDTH = 64  # On an accelerator. It bounds the work that an interruption can lose.
 _CALL_ROWS = 16_384
-_CALL_BYTES = 2**34  # A step of ResNet-18 takes a core seconds, and a call holds only a few.
+# What a step holds, as a share of what JAX keeps for its backward pass. The fast layers convolve a
+# few rows at a time, and XLA's own may hold the patches of a whole batch.
+_KEPT_ON_CPU, _KEPT_ON_ACCELERATOR = 0.6, 2.0
+_HEADROOM = 2  # Times the estimate, for the allocator's waste and the libraries' work space.
+_CALL_BYTES = 2**33  # A step of ResNet-18 takes a core seconds, and a call holds only a few.
 
 
 def check_memory(groups: Mapping[Plan, Sized], shape: tuple[int, ...], width: int | None) -> Mesh:
@@ -34,11 +38,11 @@ def check_memory(groups: Mapping[Plan, Sized], shape: tuple[int, ...], width: in
 def choose_mesh(runs: int, run_bytes: int, width: int | None) -> Mesh:
     """As many devices as the runs can fill, and as the memory that CPU devices share can hold."""
     devices = local_devices()
-    fits = _free_bytes(devices[0]) // (run_bytes * (width or 1))
+    fits = _free_bytes(devices[0]) // (needed := _HEADROOM * run_bytes * (width or 1))
     if fits == 0:
         remedy = "Lower wave_width." if width else "Lower batch_size, image_size or train_size."
         raise InputError(
-            f"A wave of width {width or 1} needs about {run_bytes * (width or 1) / 2**30:.1f} GiB, "
+            f"A wave of width {width or 1} needs about {needed / 2**30:.1f} GiB, "
             f"but only {_free_bytes(devices[0]) / 2**30:.1f} GiB are free. {remedy}"
         )
     # At least two, since XLA's program for one device rounds differently from that for several.
@@ -57,22 +61,24 @@ def choose_width(mesh: Mesh, runs: int, run_bytes: int) -> int:
     if is_cpu(device):
         return 1
     each = math.ceil(runs / mesh.size)
-    most = max(min(_free_bytes(device) // run_bytes, _MAX_WIDTH), 1)
+    most = max(min(_free_bytes(device) // (_HEADROOM * run_bytes), _MAX_WIDTH), 1)
     return math.ceil(each / math.ceil(each / most))
 
 
 def run_bytes(plan: Plan, shape: tuple[int, ...]) -> int:
-    """A generous estimate of the memory that one run takes while it trains."""
+    """An estimate of the memory that one run takes: its state before and after, and a step."""
     member = getattr(plan.network, "member", plan.network)
     weights, activations = _network_bytes(member, (plan.shape.batch_size, *shape))
-    probabilities = 4 * min(plan.shape.rows * plan.shape.classes, MAX_REFIT_CELLS)
+    kept = _KEPT_ON_CPU if jax.default_backend() == "cpu" else _KEPT_ON_ACCELERATOR
+    cells = min(plan.shape.rows * plan.shape.classes, MAX_REFIT_CELLS) * plan.method.overrides(
+        "refit"
+    )
     if plan.method.overrides("after_epoch") or plan.method.overrides("metrics"):
-        probabilities = 4 * plan.shape.rows * plan.shape.classes
-    # A CPU convolves a few rows at a time. An accelerator holds the patches of a whole batch.
-    passes = activations * 3 // 2 if jax.default_backend() == "cpu" else 4 * activations
-    each = 6 * weights + passes + 4 * probabilities
-    matrices = 64 * plan.shape.classes**2 * plan.method.overrides("transition_matrix")
-    return plan.method.networks * each + matrices + 3 * plan.state_bytes
+        cells = plan.shape.rows * plan.shape.classes
+    each = weights + 8 * cells  # Gradients, and the logits that are worked on between steps.
+    matrices = 32 * plan.shape.classes**2 * plan.method.overrides("transition_matrix")
+    step = round(kept * activations * plan.passes) + plan.method.networks * each + matrices
+    return 2 * plan.state_bytes + step
 
 
 def steps_per_call(plan: Plan, shape: tuple[int, ...], mesh: Mesh) -> int:

@@ -36,7 +36,8 @@ class Plan:
     own_jitter: bool = False  # Whether each run has one, in place of the recipe's.
     row_shape: tuple[int, ...] = ()
     reads_clean: bool = False  # Whether each step also needs a batch of trusted rows.
-    state_bytes: int = 0  # Of the method's state and own parameters.
+    state_bytes: int = 0  # Of all that a run carries from step to step.
+    passes: float = 1  # The batches that a step takes through a network in training mode.
 
 
 class Lane(NamedTuple):
@@ -111,6 +112,23 @@ def gradients(
     plan: Plan, inputs: Inputs, lane: Lane, state: State, number: Array, indices: BatchIndices
 ) -> tuple[Any, Any]:
     """The loss with what its passes leave behind, and the gradients of networks and method."""
+    batch, key = _batch(plan, inputs, lane, number, indices)
+
+    def objective(params: Any, own: Any) -> tuple[Array, tuple[Any, Any]]:
+        variables = state.variables._replace(params=params)
+        model = Passes(plan.network, variables, own, key)
+        losses, carried = _losses(plan, lane, model, state.method, batch)
+        total = jnp.sum(jnp.stack([each.mean() for each in losses]))
+        return total, (model.buffers(batch.x), carried)
+
+    own = state.own and state.own[0]
+    return jax.value_and_grad(objective, (0, 1), True)(state.variables.params, own)
+
+
+def _batch(
+    plan: Plan, inputs: Inputs, lane: Lane, number: Array, indices: BatchIndices
+) -> tuple[Batch, Array]:
+    """What the method sees, and the key for the networks' passes."""
     key, rows = jax.random.fold_in(key_for(lane.seed, Stream.STEPS), number), indices.positions
     viewed = functools.partial(view, plan.training, lane.jitter, inputs)
     augment = functools.partial(viewed, inputs.take(indices.places))
@@ -122,17 +140,7 @@ def gradients(
         return CleanBatch(x, lane.labels[positions])
 
     given = augment(key), lane.labels[rows], rows, lane.trusted[rows]
-    batch = Batch(*given, number, own_key, augment, run, draw_clean)
-
-    def objective(params: Any, own: Any) -> tuple[Array, tuple[Any, Any]]:
-        variables = state.variables._replace(params=params)
-        model = Passes(plan.network, variables, own, jax.random.split(key, 3)[2])
-        losses, carried = _losses(plan, lane, model, state.method, batch)
-        total = jnp.sum(jnp.stack([each.mean() for each in losses]))
-        return total, (model.buffers(batch.x), carried)
-
-    own = state.own and state.own[0]
-    return jax.value_and_grad(objective, (0, 1), True)(state.variables.params, own)
+    return Batch(*given, number, own_key, augment, run, draw_clean), jax.random.split(key, 3)[2]
 
 
 def _losses(
@@ -246,17 +254,24 @@ def refit(plan: Plan, lane: Lane, q: Array, p: Array) -> Array:
     return plan.method.build(lane.floats).refit(q, p, lane.labels[: len(p)], lane.trusted[: len(p)])
 
 
-def state_bytes(plan: Plan, floats: dict[str, Any]) -> int:
-    """The size of what the method keeps. Copies of the weights are not counted."""
+def with_footprint(plan: Plan, lane: Lane) -> Plan:
+    """The plan, with the size of its state and the number of its passes, from a trace of a step."""
+    passes: list[Passes] = []
 
-    def kept(labels: Array, key: Array, floats: dict[str, Any]) -> Any:
-        run = _sizes(plan)._replace(labels=labels, trusted=labels < 0, key=key)
-        method = plan.method.build(floats)
-        return method.init(run), method.init_params(run)
+    def trace(lane: Lane) -> State:
+        inputs, rows = (
+            Inputs(jnp.zeros((1, *plan.row_shape)), 0, 1),
+            jnp.zeros(plan.shape.batch_size, int),
+        )
+        state = init(plan, lane, init_variables(plan.network, inputs, lane.seed))
+        batch, key = _batch(plan, inputs, lane, jnp.int32(0), BatchIndices(rows, rows))
+        passes.append(Passes(plan.network, state.variables, state.own and state.own[0], key))
+        _losses(plan, lane, passes[0], state.method, batch)
+        return state
 
-    labels = jax.ShapeDtypeStruct((plan.shape.rows,), jnp.int32)
-    shapes = jax.eval_shape(lambda y, x: kept(y, jax.random.key(0), x), labels, floats)
-    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
+    size = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(jax.eval_shape(trace, lane)))
+    count = passes[0].trained_rows / plan.shape.batch_size
+    return dataclasses.replace(plan, state_bytes=size, passes=max(count, 1))
 
 
 def _first_state(plan: Plan, lane: Lane, variables: Variables) -> Any:
