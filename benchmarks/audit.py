@@ -6,13 +6,13 @@ cleanlab gets five-fold predictions from a competent scikit-learn model for each
 the audit's own features. With votes it is CROWDLAB.
 """
 
-import functools
 import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy
 from absl import app, flags, logging
 
 import noisyjax
@@ -20,8 +20,10 @@ from benchmarks.cases import audits
 from benchmarks.cases.audits import Case
 from benchmarks.peers import cleanlab_peer
 from benchmarks.peers.cleanlab_peer import Row
+from noisyjax.audit.scoring.evidence import Share
+from noisyjax.audit.scoring.level import Checked, updated
 
-_DRAWS = 100
+_DRAWS = 200
 
 FLAGS = flags.FLAGS
 flags.DEFINE_string(
@@ -55,22 +57,25 @@ def _ours(case: Case, result: noisyjax.AuditResult) -> Row:
     }
 
 
-def _with_random_rows(case: Case, data: noisyjax.Dataset) -> Row:
+def _with_random_rows(result: noisyjax.AuditResult, wrong: np.ndarray) -> Row:
     """How often the interval holds the true share, and its mean width."""
-    random, draws = np.random.default_rng(0), []
+    log_odds = scipy.special.logit(result.labels.sort_index()["p_wrong"].clip(1e-15, 1 - 1e-15))
+    low, high = result.summary["noise_rate_interval"]
+    prior, random, draws = (
+        Share(low, result.summary["noise_rate"], high),
+        np.random.default_rng(0),
+        [],
+    )
     for _ in range(_DRAWS):
-        rows = random.choice(len(data.y), FLAGS.verified, replace=False)
-        sample = pd.DataFrame({"id": data.ids[rows], "label": case.truth[rows]})
-        options: Any = {"verified": sample, "progress": False}
-        draws.append(
-            _ours(case, noisyjax.run_audit(data, **options, probabilities=_held_out(data)))
+        rows, every = (
+            random.choice(len(wrong), FLAGS.verified, False),
+            np.ones(FLAGS.verified, bool),
         )
-    return pd.DataFrame(draws)[["covers", "width"]].mean().add_prefix("verified ").to_dict()
-
-
-@functools.cache
-def _held_out(data: noisyjax.Dataset) -> np.ndarray:
-    return cleanlab_peer.probabilities(_features(data), data.y, *cleanlab_peer.models("features"))
+        low, _, high = updated(
+            log_odds.to_numpy(), prior, Checked(rows, wrong[rows], every, every)
+        ).share
+        draws.append((low <= wrong.mean() <= high, high - low))
+    return dict(zip(("verified covers", "verified width"), np.mean(draws, 0), strict=True))
 
 
 def _features(data: noisyjax.Dataset) -> np.ndarray:
@@ -83,7 +88,7 @@ def _compare(case: Case, group: str) -> Row:
     row, theirs = _ours(case, result), dict[str, Any]()
     wrong = ~_is_right(result.labels.sort_index()["given_label"], case)
     if FLAGS.verified and wrong.any():
-        row |= _with_random_rows(case, data)
+        row |= _with_random_rows(result, wrong)
     if FLAGS.peer and data.source.votes:
         theirs = cleanlab_peer.crowdlab(data, case.truth)
     elif FLAGS.peer and wrong.any() and data.has_classes:

@@ -18,8 +18,11 @@ os.environ["OMP_NUM_THREADS"] = "1"  # Each core has its own test process, and i
 os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
 jax.config.update("jax_traceback_in_locations_limit", 0)  # Pytest's stacks are deep.
 jax.config.update("jax_num_cpu_devices", 2)
-jax.config.update("jax_default_matmul_precision", "highest")  # So the tests also pass on a GPU.
 jax.config.update("jax_enable_compilation_cache", False)
+if os.environ.get("NOISYJAX_TF32"):
+    from tests import tf32
+
+    tf32.imitate()
 
 ROOT = Path(__file__).parent.parent
 TINY_ENCODER = ROOT / "tests/encoders/dinov2"
@@ -30,6 +33,13 @@ def own_cache_folder(tmp_path_factory):
     """The commands that tests start share a cache, which is not the user's."""
     os.environ.setdefault("HF_HOME", str(Path.home() / ".cache/huggingface"))
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def exact():
+    """For a test that holds a formula to more digits than a GPU's products have by default."""
+    with jax.default_matmul_precision("highest"):
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -26,9 +26,10 @@ from noisyjax.models.wrapping import Model, as_network, module_code, module_hash
 from noisyjax.training.engine.evaluation import Monitor, Watch
 from noisyjax.training.engine.faults import judged
 from noisyjax.training.engine.waves import Outcome
+from noisyjax.training.one_run.footprint import with_footprint
 from noisyjax.training.one_run.inspection import explained, inspected
 from noisyjax.training.one_run.optimizers import Rates, optimizer_name
-from noisyjax.training.one_run.step import Lane, Plan, with_footprint
+from noisyjax.training.one_run.step import Lane, Plan
 from noisyjax.training.one_run.views import augment_name
 from noisyjax.training.recipe import (
     EMBEDDING_JITTER,

@@ -6,6 +6,8 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from noisyjax import run_audit
+from noisyjax.audit.scoring.evidence import Share
+from noisyjax.audit.scoring.wrong_classes import Pool, score_classes
 from tests.synthetic import make_blobs, save_photo
 
 X, TRUTH = make_blobs(600)
@@ -85,10 +87,13 @@ def test_each_class_gets_a_folder_of_its_own_that_windows_allows(tmp_path):
     assert [path.parent.name for path in found] == [*folders.values()]
 
 
-def test_a_rare_class_that_the_features_hardly_show_keeps_its_labels():
-    """All labels are right. Most rows of the rare class look like any other."""
-    random = np.random.default_rng(0)
-    x = random.normal(size=(2000, 2))
-    y = (random.random(2000) < 0.02) | (x[:, 0] > 2.7)
-    result = audit(x, y)
-    assert result.summary["flagged"] > 10 and result.changes().empty
+def test_a_class_that_the_pool_never_predicts_is_not_surely_wrong():
+    """It may be a rare class that the features do not show, and not a class of slips."""
+    labels, top = (
+        np.repeat([0, 1, 1, 2], [100, 100, 5, 5]),
+        np.repeat([0, 1, 0, 0], [100, 100, 5, 5]),
+    )
+    q = 0.94 * np.eye(3) + 0.02
+    pool = Pool(np.float32(20 * np.eye(3)[top]), q, Share(0.03, 0.05, 0.07), True, 1.0, None)
+    p_rival = score_classes(pool, labels, np.arange(3)).p_rival
+    assert p_rival[200:].tolist() == pytest.approx([1] * 5 + [0] * 5)

@@ -15,6 +15,7 @@ from tests.synthetic import make_pictures, save_photo
 
 
 @pytest.mark.parametrize("name", ["dinov2", "resnet", DEFAULT_ENCODER])
+@pytest.mark.usefixtures("exact")
 def test_it_matches_transformers(name):
     try:
         encoder = Encoder(name if "/" in name else str(HERE / name), CASES[name])

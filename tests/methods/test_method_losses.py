@@ -28,6 +28,8 @@ from noisyjax.methods import (
 )
 from tests.one_step import Linear, batch_of
 
+pytestmark = pytest.mark.usefixtures("exact")
+
 RANDOM = np.random.default_rng(0)
 X, Y, WEIGHTS = (
     RANDOM.normal(size=(10, 4)),

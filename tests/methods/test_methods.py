@@ -259,6 +259,7 @@ def test_counted_q_withholds_the_noise_into_a_lost_class_until_it_is_regained():
     assert q_after(4000, True) == (pytest.approx(counted, abs=0.002), True)
 
 
+@pytest.mark.usefixtures("exact")
 def test_elr_keeps_a_running_mean_for_each_row():
     state = jnp.zeros((3, 2))
     for p in ([0.5, 0.5], [0.9, 0.1]):

@@ -3,11 +3,14 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 from noisyjax import Training
 from noisyjax.models.fast.rewrite import rewritten
 from noisyjax.models.networks.cuda_convnet import CudaConvnet
 from noisyjax.training.one_run.optimizers import Rates, optimizer
+
+pytestmark = pytest.mark.usefixtures("exact")
 
 
 def by_definition(params, x):

@@ -11,6 +11,8 @@ from noisyjax.models.fast.layers.spectral import spectral_conv_pool
 from noisyjax.models.fast.rewrite import rewritten
 from noisyjax.models.networks.architectures import ARCHITECTURES
 
+pytestmark = pytest.mark.usefixtures("exact")
+
 LAYERS = [patch_conv_pool, spectral_conv_pool]
 
 

@@ -19,6 +19,8 @@ from noisyjax.models.networks.resnet import ResNet
 from noisyjax.models.wrapping import as_network
 from tests.synthetic import make_pictures
 
+pytestmark = pytest.mark.usefixtures("exact")
+
 TOLERANCE = 1e-4  # Of the largest entry of each output and gradient.
 CASES = int(os.environ.get("NOISYJAX_REWRITE_CASES", 20))
 

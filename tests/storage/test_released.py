@@ -1,6 +1,7 @@
 """What each release stored still opens, whole. Never write `stored/` again."""
 
 import dataclasses
+import os
 import shutil
 from pathlib import Path
 
@@ -71,6 +72,7 @@ def test_a_sweep_of_the_second_release_opens_with_its_models(tmp_path, monkeypat
         assert (accuracy, run.release) == (pytest.approx(run.test_accuracy), "0.2.0")
 
 
+@pytest.mark.usefixtures("exact")
 def test_an_audit_of_the_second_release_keeps_its_verified_rows_and_its_model(tmp_path):
     folder, table = shutil.copytree(SECOND / "audit", tmp_path / "audit"), SECOND / "table.csv"
     result = run_audit(table, folds=2, out=folder, progress=False)
@@ -87,12 +89,13 @@ def test_a_sweep_of_a_users_module_is_still_known(tmp_path, monkeypatch):
     model = load_model(STORED / f"own_module/models/{run.run_id}.npz", made.Linear())
     data = made.blobs()
     assert np.mean(model.predict(data.x_test) == data.y_test) == pytest.approx(run.test_accuracy)
-    if jax.__version__ == run.environment["jax"]:  # A module is known by its lowered program.
+    # A module is known by its lowered program, which the imitation of a GPU changes.
+    if jax.__version__ == run.environment["jax"] and not os.environ.get("NOISYJAX_TF32"):
         monkeypatch.delattr(Engine, "start")
-        with jax.default_matmul_precision(None):
-            assert made.own_sweep(copy("own_module", tmp_path)).runs[0].run_id == run.run_id
+        assert made.own_sweep(copy("own_module", tmp_path)).runs[0].run_id == run.run_id
 
 
+@pytest.mark.usefixtures("exact")
 def test_an_audit_and_its_model_open(tmp_path, monkeypatch):
     monkeypatch.delattr(Engine, "start")
     result = run_audit(STORED / "table.csv", folds=2, out=copy("audit", tmp_path))

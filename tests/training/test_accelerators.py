@@ -39,6 +39,7 @@ def losses(precision, way="auto"):
     return np.array([run.curve["train_loss"] for run in runs])
 
 
+@pytest.mark.usefixtures("exact")
 def test_the_accelerators_layers_and_bfloat16_train_alike(monkeypatch):
     expected = losses("float32")
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
@@ -212,7 +213,8 @@ def test_the_fastest_algorithm_is_timed_once_and_kept_by_a_resumed_run(
 )
 def test_the_memory_estimate_is_within_a_third_of_xlas(model, method):
     options = {"trusted": 30 * (method == "reweight"), "model": model, "steps": 10}
-    plan, inputs, lane = one_run(method, *make_pictures(300, side=20), **options)
+    x, y = make_pictures(300, side=28)
+    plan, inputs, lane = one_run(method, x[..., :1], y, **options)
     estimate, rows = sizing.run_bytes(plan, inputs.x.shape[1:]), np.zeros((2, 128), np.int32)
     plan = dataclasses.replace(plan, network=with_convolutions(plan.network, "auto"))
     state = jax.eval_shape(lambda lane: first_state(plan, inputs, lane), lane)

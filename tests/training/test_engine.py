@@ -111,13 +111,10 @@ def test_a_kept_program_is_not_traced_again_unless_it_is_damaged_or_differs(monk
     assert traces == ["a", "a", "b", "b"]
 
 
-def test_a_resnets_estimate_covers_what_it_takes():
-    """XLA's own count for the compiled step is 1.24 GB, beside 0.13 for the state."""
+def test_a_resnets_estimate_is_near_what_it_takes():
+    """XLA's own count for the compiled step is 1.24 GB, beside 0.13 for each of two states."""
     plan, _, _ = one_run(
         "plain", np.zeros((128, 32, 32, 3), np.uint8), np.arange(128) % 10, model="resnet18"
     )
-    assert (
-        1.4e9
-        < sizing.run_bytes(plan, (32, 32, 3))
-        < (2.4e9 if jax.default_backend() == "cpu" else 6e9)
-    )
+    on_cpu = jax.default_backend() == "cpu"
+    assert 2 / 3 < sizing.run_bytes(plan, (32, 32, 3)) / 1.5e9 < (4 / 3 if on_cpu else 3)

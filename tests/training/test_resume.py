@@ -207,7 +207,10 @@ def wait_for(condition, process):
         time.sleep(0.01)
 
 
-on_cpu = pytest.mark.skipif(jax.default_backend() != "cpu", reason="compares with a CPU process")
+on_cpu = pytest.mark.skipif(
+    jax.default_backend() != "cpu" or "NOISYJAX_TF32" in os.environ,
+    reason="compares with a CPU process",
+)
 
 
 @on_cpu

@@ -95,11 +95,11 @@ def _versions(log_odds: np.ndarray, sizes: np.ndarray) -> np.ndarray:
 
 
 def _log_prior(share: Share) -> np.ndarray:
-    """Even on each side of the guess. The thin rest lets strong evidence break the bounds."""
+    """Half lies on each side of the guess, mostly near. Strong evidence can break the bounds."""
     edges = np.r_[0, (_SHARES[1:] + _SHARES[:-1]) / 2, 1]
-    inside = np.diff(np.interp(edges, np.add(share, [-1e-9, 0, 1e-9]), [0, 0.5, 1], 0, 1))
-    inside[0] += 1 - inside.sum()
-    return np.log(inside + FLOOR * np.diff(edges))
+    way = np.interp(edges, np.add(share, [-1e-9, 0, 1e-9]), [-1, 0, 1])
+    way[0] = -1
+    return np.log(np.diff(np.sign(way) * np.sqrt(abs(way))) / 2 + FLOOR * np.diff(edges))
 
 
 def best_cut(p_wrong: np.ndarray) -> float:

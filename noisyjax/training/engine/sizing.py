@@ -25,6 +25,7 @@ _CALL_ROWS = 16_384
 # What a step holds, as a share of what JAX keeps for its backward pass. The fast layers convolve a
 # few rows at a time, and XLA's own may hold the patches of a whole batch.
 _KEPT_ON_CPU, _KEPT_ON_ACCELERATOR = 0.6, 2.0
+_RANDAUGMENT_COPIES = 8
 _HEADROOM = 2  # Times the estimate, for the allocator's waste and the libraries' work space.
 _CALL_BYTES = 2**33  # A step of ResNet-18 takes a core seconds, and a call holds only a few.
 
@@ -78,7 +79,8 @@ def run_bytes(plan: Plan, shape: tuple[int, ...]) -> int:
     each = weights + 8 * cells  # Gradients, and the logits that are worked on between steps.
     matrices = 32 * plan.shape.classes**2 * plan.method.overrides("transition_matrix")
     step = round(kept * activations * plan.passes) + plan.method.networks * each + matrices
-    return 2 * plan.state_bytes + step
+    views = _RANDAUGMENT_COPIES * plan.strong_views * (len(shape) == 3) * 4 * math.prod(shape)
+    return 2 * plan.state_bytes + step + views * plan.shape.batch_size
 
 
 def steps_per_call(plan: Plan, shape: tuple[int, ...], mesh: Mesh) -> int:

@@ -15,7 +15,6 @@ class Passes:
 
     def __init__(self, network: Network, variables: Variables, params: Any, key: Array) -> None:
         self.params, self.weights, self._key, self._passes = params, variables.params, key, 0
-        self.trained_rows = 0  # In all passes in training mode.
         self._several = isinstance(network, Ensemble)
         self._network = network.member if isinstance(network, Ensemble) else network
         self._members = [*map(Variables, *variables)] if self._several else [variables]
@@ -56,7 +55,7 @@ class Passes:
             own = own._replace(params=weights)
         if train:
             key = jax.random.fold_in(self._key, self._passes) if self._passes else self._key
-            self._passes, self.trained_rows = self._passes + 1, self.trained_rows + len(x)
+            self._passes += 1
         logits, buffers, *features = apply(self._network, own, x, key)
         if train and weights is None:  # Other passes may lie within a derivative, so leave nothing.
             self._members[place] = own._replace(buffers=buffers)

@@ -37,7 +37,8 @@ class Plan:
     row_shape: tuple[int, ...] = ()
     reads_clean: bool = False  # Whether each step also needs a batch of trusted rows.
     state_bytes: int = 0  # Of all that a run carries from step to step.
-    passes: float = 1  # The batches that a step takes through a network in training mode.
+    passes: float = 1  # The batches whose passes through a network a step descends on.
+    strong_views: int = 0  # Of a batch, in a step.
 
 
 class Lane(NamedTuple):
@@ -112,12 +113,12 @@ def gradients(
     plan: Plan, inputs: Inputs, lane: Lane, state: State, number: Array, indices: BatchIndices
 ) -> tuple[Any, Any]:
     """The loss with what its passes leave behind, and the gradients of networks and method."""
-    batch, key = _batch(plan, inputs, lane, number, indices)
+    batch, key = make_batch(plan, inputs, lane, number, indices)
 
     def objective(params: Any, own: Any) -> tuple[Array, tuple[Any, Any]]:
         variables = state.variables._replace(params=params)
         model = Passes(plan.network, variables, own, key)
-        losses, carried = _losses(plan, lane, model, state.method, batch)
+        losses, carried = row_losses(plan, lane, model, state.method, batch)
         total = jnp.sum(jnp.stack([each.mean() for each in losses]))
         return total, (model.buffers(batch.x), carried)
 
@@ -125,7 +126,7 @@ def gradients(
     return jax.value_and_grad(objective, (0, 1), True)(state.variables.params, own)
 
 
-def _batch(
+def make_batch(
     plan: Plan, inputs: Inputs, lane: Lane, number: Array, indices: BatchIndices
 ) -> tuple[Batch, Array]:
     """What the method sees, and the key for the networks' passes."""
@@ -143,7 +144,7 @@ def _batch(
     return Batch(*given, number, own_key, augment, run, draw_clean), jax.random.split(key, 3)[2]
 
 
-def _losses(
+def row_losses(
     plan: Plan, lane: Lane, model: Passes, state: Any, batch: Batch
 ) -> tuple[list[Array], Any]:
     """For each network, its rows' losses [B], with the trusted rows in; and the next state."""
@@ -252,26 +253,6 @@ def transition_matrix(plan: Plan, lane: Lane, state: State) -> Array | None:
 def refit(plan: Plan, lane: Lane, q: Array, p: Array) -> Array:
     """[K, K]: the run's final Q, given the probabilities of its first rows."""
     return plan.method.build(lane.floats).refit(q, p, lane.labels[: len(p)], lane.trusted[: len(p)])
-
-
-def with_footprint(plan: Plan, lane: Lane) -> Plan:
-    """The plan, with the size of its state and the number of its passes, from a trace of a step."""
-    passes: list[Passes] = []
-
-    def trace(lane: Lane) -> State:
-        inputs, rows = (
-            Inputs(jnp.zeros((1, *plan.row_shape)), 0, 1),
-            jnp.zeros(plan.shape.batch_size, int),
-        )
-        state = init(plan, lane, init_variables(plan.network, inputs, lane.seed))
-        batch, key = _batch(plan, inputs, lane, jnp.int32(0), BatchIndices(rows, rows))
-        passes.append(Passes(plan.network, state.variables, state.own and state.own[0], key))
-        _losses(plan, lane, passes[0], state.method, batch)
-        return state
-
-    size = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(jax.eval_shape(trace, lane)))
-    count = passes[0].trained_rows / plan.shape.batch_size
-    return dataclasses.replace(plan, state_bytes=size, passes=max(count, 1))
 
 
 def _first_state(plan: Plan, lane: Lane, variables: Variables) -> Any:
