@@ -14,12 +14,13 @@ from absl import logging
 from numpy.typing import ArrayLike
 
 from noisyjax.core.inputs import Inputs
-from noisyjax.data.dataset import Dataset, as_inputs, in_order
+from noisyjax.data.dataset import Dataset
 from noisyjax.data.encoders.embed import Read
 from noisyjax.data.encoders.images import PIXELS, reader
 from noisyjax.data.encoders.text import encode_texts
 from noisyjax.data.formats.frames import as_pandas, tidy
 from noisyjax.data.images.decode import grey
+from noisyjax.data.input_arrays import as_inputs, in_order
 from noisyjax.data.labels.values import Values, as_spelled, from_stored, take_labels, to_stored
 from noisyjax.data.names import match_columns
 from noisyjax.data.provenance import Encoding

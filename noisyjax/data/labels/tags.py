@@ -40,14 +40,14 @@ def split_tags(cell: str, separator: str | None) -> list[str]:
     return [part.strip() for part in parts if part.strip()]
 
 
-def in_order(tags: Iterable[str]) -> list[str]:
+def sorted_tags(tags: Iterable[str]) -> list[str]:
     """Whole numbers by their value, and then other tags by code point."""
     return sorted({*tags}, key=lambda x: (0, len(x), x) if x.isdecimal() else (1, 0, x))
 
 
 def join_tags(tags: Iterable[str]) -> str:
     """The one spelling of a set."""
-    return JOINT.join(in_order(tags))
+    return JOINT.join(sorted_tags(tags))
 
 
 def tags_in(label: str | None) -> list[str]:

@@ -65,12 +65,7 @@ function voteList(row) {
   const tally = new Map();
   for (const [who, label] of row.votes) tally.set(label, [...(tally.get(label) ?? []), who]);
   const items = [...tally].map(([label, names]) =>
-    element(
-      "li",
-      {},
-      element("b", {}, nameOf(label)),
-      ` (${names.length}): ${names.join(", ")}`,
-    ),
+    element("li", {}, element("b", {}, nameOf(label)), ` (${names.length}): ${names.join(", ")}`),
   );
   return element(
     "div",
@@ -86,7 +81,10 @@ export function card(row, blind) {
     .filter((label) => typicalRows.has(label))
     .map((label) => [
       `typical ${nameOf(label)}`,
-      typicalRows.get(label).map((other) => data.rows[other]).filter((other) => other !== row),
+      typicalRows
+        .get(label)
+        .map((other) => data.rows[other])
+        .filter((other) => other !== row),
     ]);
   const own = [
     row.text !== undefined && element("blockquote", { dir: "auto" }, row.text),
@@ -130,7 +128,8 @@ export function caption(row, blind, decision) {
       bold(suggestion(row)),
       odds,
     );
-    if (data.task === "number") words.push(` Expected ${row.expected_low} to ${row.expected_high}.`);
+    if (data.task === "number")
+      words.push(` Expected ${row.expected_low} to ${row.expected_high}.`);
   }
   if (decision?.choice === SKIP) words.push(" You skipped it.");
   else if (decision) words.push(" You chose ", bold(nameOf(decision.choice)), ".");

@@ -8,7 +8,7 @@ const boxes = new Map(
 );
 let whenEdited = null;
 
-// The order of in_order in tags.py, so that equal sets are equal text.
+// The order of sorted_tags in tags.py, so that equal sets are equal text.
 const sortKey = (tag) => (/^\d+$/.test(tag) ? `0${tag.padStart(40, "0")}` : `1${tag}`);
 const ticked = () =>
   [...boxes.keys()]

@@ -7,11 +7,14 @@ import { questions, readRecord, recall, recordedKeys, remember, writeRecord } fr
 const answersName = `noisyjax-asked-${data.question}`;
 const known = new Set(data.classes);
 const isUsable = (choice) =>
-  choice === NONE ? data.task !== "tags" : isLabel(choice) && {
-    classes: () => known.has(choice),
-    tags: () => tagsIn(choice).every((tag) => known.has(tag)),
-    number: () => Number.isFinite(Number(choice)),
-  }[data.task]();
+  choice === NONE
+    ? data.task !== "tags"
+    : isLabel(choice) &&
+      {
+        classes: () => known.has(choice),
+        tags: () => tagsIn(choice).every((tag) => known.has(tag)),
+        number: () => Number.isFinite(Number(choice)),
+      }[data.task]();
 
 // The first audit about which the reader has not been asked since its last decision.
 export function waitingOffer() {
