@@ -46,7 +46,8 @@ def _measure(words: list[str], result: Path, wrong: np.ndarray) -> dict[str, flo
 
 
 def _compare(folder: Path, rows: int) -> pd.DataFrame:
-    table, issues, found = folder / "table.csv", folder / "issues.csv", {}
+    table, issues = folder / "table.csv", folder / "issues.csv"
+    found: dict[tuple[str, int], dict[str, float]] = {}
     wrong = _write_table(table, rows)
     for turn in range(FLAGS.rounds + 1):
         out = folder / str(turn)

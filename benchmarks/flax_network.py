@@ -41,7 +41,7 @@ def _through(layers: Sequence[Layer], x: Array, train: bool) -> Array:
                 x = x[..., 0]
             case ("tokens",):
                 x = x.reshape(len(x), -1, x.shape[-1])
-                x += nn.Embed(*x.shape[1:]).embedding
+                x += nn.Embed(x.shape[1], x.shape[2]).embedding
             case ("attend", heads, hidden):
                 x += nn.MultiHeadDotProductAttention(heads)(nn.LayerNorm()(x))
                 x += nn.Dense(x.shape[-1])(nn.gelu(nn.Dense(hidden)(nn.LayerNorm()(x)), False))

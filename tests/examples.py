@@ -55,6 +55,15 @@ def make_files():
     x, y = make_blobs(120)
     frame = pd.DataFrame(x, columns=[*"abcdefgh"]).assign(species=np.array([*"xyz"])[y])
     frame.to_csv("mine.csv", index=False)
+    moods = np.array(["calm", "calm;sad", "happy;sad", "sad;calm", "happy"])[y + 2 * (x[:, 0] > 0)]
+    frame.assign(moods=moods).to_csv("songs.csv", index=False)
+    frame.assign(price=100 + 10 * x[:, 0].round(2)).to_csv("houses.csv", index=False)
+    asked = {"from_name": "kind", "to_name": "a", "type": "choices"}
+    tasks = [
+        {"data": row, "annotations": [{"result": [asked | {"value": {"choices": [str(k)]}}]}]}
+        for row, k in zip(frame.drop(columns="species").to_dict("records"), y, strict=True)
+    ]
+    Path("project.json").write_text(json.dumps(tasks))
     for name in ("mine.npz", "features.npz"):
         np.savez(name, x=x, y_train=y, crowd=y)
     pd.DataFrame({"label": y}).to_csv("labels.csv", index=False)

@@ -1,4 +1,4 @@
-"""The data sets of the audit's benchmark. docs/audit-method.md describes the folder."""
+"""The data sets of the audit's benchmark. docs/audit-accuracy.md describes the folder."""
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping

@@ -34,6 +34,7 @@ def load(folder, lines, name="t.csv"):
         (15, HEADER, "the header again"),
         (15, "\ufeff" + HEADER.upper(), "the header again"),
         (0, ",kg,cm,", "units"),
+        (0, "-,-,-,-", "units"),
         (0, "text,[kg],[cm],class", "units"),
         (30, ",Source: our survey,,", "remark"),
     ],

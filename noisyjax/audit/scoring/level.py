@@ -97,8 +97,7 @@ def _versions(log_odds: np.ndarray, sizes: np.ndarray) -> np.ndarray:
 def _log_prior(share: Share) -> np.ndarray:
     """Half lies on each side of the guess, mostly near. Strong evidence can break the bounds."""
     edges = np.r_[0, (_SHARES[1:] + _SHARES[:-1]) / 2, 1]
-    way = np.interp(edges, np.add(share, [-1e-9, 0, 1e-9]), [-1, 0, 1])
-    way[0] = -1
+    way = np.r_[-1, np.interp(edges[1:], np.add(share, [-1e-9, 0, 1e-9]), [-1, 0, 1])]
     return np.log(np.diff(np.sign(way) * np.sqrt(abs(way))) / 2 + FLOOR * np.diff(edges))
 
 

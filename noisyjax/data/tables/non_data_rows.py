@@ -73,13 +73,13 @@ def _summaries_and_remarks(
 
     ends = frame.loc[edge]
     values = pd.DataFrame({key: cells.numbers_like(key, ends[key]) for key in numeric}, edge)
-    has_words = pd.DataFrame({key: ~stands_for_missing(as_text(ends[key])) for key in numeric})
-    has_words &= values.isna()
+    filled = pd.DataFrame({key: ~stands_for_missing(as_text(ends[key])) for key in ends})
+    is_remark = values.isna().all(axis=1) & (filled[numeric].any(axis=1) | ~filled.any(axis=1))
     has_caption = _says(ends, _SUMMARY, unless_in=frame.iloc[_EDGE:-_EDGE].head(_SAMPLE))
     for row in edge:
         if lone[row] and has_caption[row] and (label or row >= edge[-_EDGE]):
             yield row, "totals"
-        elif lone[row] and has_words.loc[row].any() and values.loc[row].isna().all():
+        elif lone[row] and is_remark[row]:
             yield row, REMARK
     for row in {edge[0], *edge[-2:]}:
         rest = (frame.index != row) & ~subtotals & ~(frame.index.isin(edge[has_caption]))
