@@ -110,10 +110,8 @@ class Judge:
 
     def _without_outliers(self, whole: CrossFit, pace: Pace, folder: AuditFolder | None) -> Members:
         """A wild number drags the predictions for its neighbours along, so find those first."""
-        data, first = (
-            self._case.data,
-            whole.rough().train(pace, folder, self._prefix(self._groups, "rough")),
-        )
+        data = self._case.data
+        first = whole.rough().train(pace, folder, self._prefix(self._groups, "rough"))
         wild = self._score(first).log_odds > 0
         rest = dataclasses.replace(data, y=np.where(wild, UNLABELLED, data.y))
         prefix = self._prefix(self._groups, _short_hash(wild.tobytes()))

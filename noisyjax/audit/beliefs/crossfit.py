@@ -117,10 +117,8 @@ class CrossFit:
     def rough(self) -> "CrossFit":
         """One member alone: the first estimator, or else the first network."""
         alone = copy.copy(self)
-        alone._estimators, alone._jitters = (
-            self._estimators[:1],
-            self._jitters[: not self._estimators],
-        )
+        alone._estimators = self._estimators[:1]
+        alone._jitters = () if self._estimators else self._jitters[:1]
         return alone
 
     def train(self, pace: Pace, folder: AuditFolder | None = None, prefix: str = "") -> Members:

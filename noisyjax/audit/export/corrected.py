@@ -54,7 +54,7 @@ def write_copy(
         )
         return
     names = corrected["label"].astype(object)
-    new = np.where(names.isna(), -1, pd.Index(data.classes).get_indexer(names.map(str)))
+    new = np.where(names.isna(), -1, data.codes(names.map(str).to_numpy()))
     exemplar: dict[int, int | None] = dict(
         zip(data.y[::-1].tolist(), data.origin[::-1].tolist(), strict=True)
     )

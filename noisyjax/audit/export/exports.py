@@ -56,12 +56,11 @@ class Exports(NamedTuple):
             self.before_correcting(result)
         if folder and self.copy:
             corrected = result.corrected(self.corrections)
+            changes = result.changes(self.corrections)
             with folder.outputs.together() as stage:
                 write_csv(stage / CORRECTED, corrected_table(data, corrected), digits=None)
-                write_copy(
-                    stage / COPIES, data, corrected, result.changes(self.corrections), self.votes
-                )
-                write_csv(stage / CHANGES, result.changes(self.corrections))
+                write_copy(stage / COPIES, data, corrected, changes, self.votes)
+                write_csv(stage / CHANGES, changes)
         if folder and judge.crossfit and self.model:
             sure = result.labels["sure"].sort_index().to_numpy(bool)
             model = judge.crossfit.final_model(sure, found.verified, pace)
