@@ -20,7 +20,7 @@ from benchmarks.cases import audits
 from benchmarks.cases.audits import Case
 from benchmarks.peers import cleanlab_peer
 from benchmarks.peers.cleanlab_peer import Row
-from noisyjax.audit.scoring.sampling import Checks, share_interval
+from noisyjax.scoring.sampling import Checks, share_interval
 
 _DRAWS = 2000
 

@@ -15,8 +15,8 @@ from absl import flags, logging
 
 from experiments import stop_at_once
 from noisyjax import InputError
+from noisyjax.fitting.checkpoints import Stopped
 from noisyjax.storage.atomic import cache_folder
-from noisyjax.training.engine.checkpoints import Stopped
 
 FLAGS = flags.FLAGS
 _CACHE_BYTES = 2**30

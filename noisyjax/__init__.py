@@ -11,6 +11,9 @@ from noisyjax.core.solve import Estimate, Solution, estimate_q, solve_r
 from noisyjax.data.dataset import Dataset
 from noisyjax.data.load import load_dataset
 from noisyjax.errors import InputError
+from noisyjax.fitting.fit import fit
+from noisyjax.fitting.runs import Run, TrainedRun
+from noisyjax.fitting.trained import TrainedModel, load_model
 from noisyjax.methods.base import (
     Batch,
     CleanBatch,
@@ -26,10 +29,7 @@ from noisyjax.methods.guard import Guard
 from noisyjax.sweep.grid import Grid, RunSpec
 from noisyjax.sweep.results import RunResult, SweepResult
 from noisyjax.sweep.sweep import load_results, run_sweep
-from noisyjax.training.fit import fit
 from noisyjax.training.recipe import Training
-from noisyjax.training.runs import Run, TrainedRun
-from noisyjax.training.trained import TrainedModel, load_model
 from noisyjax.version import __version__
 
 __all__ = [

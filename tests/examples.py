@@ -25,9 +25,9 @@ from experiments import shared_flags  # noqa: F401  Two of the commands share it
 from noisyjax.audit.beliefs import crossfit
 from noisyjax.data import reading
 from noisyjax.data.encoders import images, text
+from noisyjax.fitting import job
 from noisyjax.models.networks.architectures import ARCHITECTURES
 from noisyjax.sweep.report import sweep_files
-from noisyjax.training import job
 from tests.conftest import ROOT, TINY_ENCODER
 from tests.synthetic import make_blobs, save_photo
 

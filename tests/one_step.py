@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from noisyjax import Batch, Dataset, Prepared, Rows, Run, RunInfo, Training
-from noisyjax.training.job import Job
-from noisyjax.training.one_run import step as one
-from noisyjax.training.runs import Draw, RowSource
+from noisyjax.fitting.job import Job
+from noisyjax.fitting.runs import Draw, RowSource
+from noisyjax.training import step as one
 
 
 def one_run(method, x, y, classes=3, trusted=0, model=None, **training):

@@ -17,8 +17,8 @@ from benchmarks.flax_network import Plain
 from benchmarks.workload import CLASSES, NETWORKS, ROWS
 from noisyjax import Dataset, Prepared, Run, Training
 from noisyjax.devices import local_devices
+from noisyjax.fitting.job import Job
 from noisyjax.training.engine.scheduler import Engine
-from noisyjax.training.job import Job
 
 # glibc otherwise returns each large tensor to the system, and PyTorch pays to fault it in again.
 KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**32)}

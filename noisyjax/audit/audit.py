@@ -17,13 +17,13 @@ from noisyjax.audit.export.audit_files import write_audit
 from noisyjax.audit.export.exports import Exports
 from noisyjax.audit.findings import conclude
 from noisyjax.audit.judge import Judge
-from noisyjax.audit.review.verified import Verified
-from noisyjax.audit.review.verified_files import VerifiedSource, add_rounds, read_rounds
 from noisyjax.data.dataset import Dataset
 from noisyjax.data.encoders.images import PIXELS
 from noisyjax.errors import InputError
+from noisyjax.fitting.options import ExecutionOptions
 from noisyjax.models.wrapping import needs_pixels
-from noisyjax.training.pace import Pace
+from noisyjax.review.verified import Verified
+from noisyjax.review.verified_files import VerifiedSource, add_rounds, read_rounds
 from noisyjax.training.recipe import Training
 
 _Path = str | os.PathLike[str]
@@ -95,7 +95,7 @@ def run_audit(
         >>> run_audit(labels=labels, probabilities=0.8 * np.eye(2)[truth] + 0.1).summary["flagged"]
         20
     """
-    pace = Pace.checked(wave_width, checkpoint_seconds, progress)
+    pace = ExecutionOptions.checked(wave_width, checkpoint_seconds, progress)
     path, tree = (None if x is None else Path(x).expanduser() for x in (out, corrected_folder))
     votes = loading.get("votes")
     exports = Exports(corrections, save_corrected, tree, save_model, before_correcting, votes)

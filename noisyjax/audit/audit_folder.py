@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from noisyjax.audit.case import Case
-from noisyjax.audit.review.verified import Verified
-from noisyjax.audit.review.verified_store import VERIFIED, load_verified, store_verified
 from noisyjax.data.dataset import Dataset
 from noisyjax.devices import environment
 from noisyjax.errors import InputError
+from noisyjax.fitting.checkpoints import Checkpoints
+from noisyjax.review.verified import Verified
+from noisyjax.review.verified_store import VERIFIED, load_verified, store_verified
 from noisyjax.storage import migrate, schemas
 from noisyjax.storage.archive import read_archive, write_archive, write_json
 from noisyjax.storage.outputs import Outputs
 from noisyjax.storage.result_folder import CONFIG, Folder
-from noisyjax.training.engine.checkpoints import Checkpoints
 
 LABELS, CORRECTED, SAMPLE = "labels.csv", "corrected.csv", "to_verify.csv"
 SUMMARY, SKIPPED, MODEL = "summary.json", "skipped.csv", "model.npz"

@@ -8,13 +8,13 @@ import numpy as np
 from noisyjax.audit.admission import admit
 from noisyjax.audit.beliefs.duplicates import Duplicates, compare
 from noisyjax.audit.beliefs.leaks import Leak
-from noisyjax.audit.review.fingerprints import Fingerprints
-from noisyjax.audit.review.question import Question
-from noisyjax.audit.scoring.consensus import Crowd, with_consensus
-from noisyjax.audit.scoring.evidence import Evidence
 from noisyjax.data.dataset import Dataset, with_source
 from noisyjax.data.groups import identical_rows
 from noisyjax.data.streamed import blocks
+from noisyjax.review.fingerprints import Fingerprints
+from noisyjax.review.question import Question
+from noisyjax.scoring.consensus import Crowd, with_consensus
+from noisyjax.scoring.evidence import Evidence
 
 
 class Case(NamedTuple):

@@ -9,11 +9,11 @@ import pandas as pd
 from noisyjax.audit.beliefs.default_members import forest_error
 from noisyjax.audit.beliefs.duplicates import Duplicates
 from noisyjax.audit.beliefs.leaks import Leak, grouping
-from noisyjax.audit.scoring.evidence import Evidence
 from noisyjax.data.dataset import Dataset
 from noisyjax.data.labels.encoding import UNLABELLED
 from noisyjax.data.labels.spellings import plain_spelling
 from noisyjax.errors import listing
+from noisyjax.scoring.evidence import Evidence
 
 _TINY_CLASS = 10
 _FOREST_SLACK = 0.04  # A good model may be so much better than a quick forest, out of sample.

@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from noisyjax.audit.scoring.consensus import Crowd
-from noisyjax.audit.scoring.evidence import Evidence
-from noisyjax.audit.scoring.verdict import Verdict
 from noisyjax.core.annotators import value_of_a_vote
 from noisyjax.data.dataset import Dataset
+from noisyjax.scoring.consensus import Crowd
+from noisyjax.scoring.evidence import Evidence
+from noisyjax.scoring.verdict import Verdict
 
 _MOST_CONFUSIONS = 3
 

@@ -14,16 +14,16 @@ from noisyjax.audit.beliefs.leaks import grouping
 from noisyjax.audit.case import Case, Reading
 from noisyjax.audit.crowd_tables import annotator_table, consensus_columns
 from noisyjax.audit.headline import headline
-from noisyjax.audit.review.fingerprints import FINGERPRINT
-from noisyjax.audit.review.question import MADE_FOR
-from noisyjax.audit.review.standing import draw_orders, weigh_review
-from noisyjax.audit.review.verified import NO_CLASS_CELL, Verified
-from noisyjax.audit.scoring.evidence import Evidence
-from noisyjax.audit.scoring.sampling import SAMPLE_ROWS, Review, widest_margin
-from noisyjax.audit.scoring.verdict import Verdict, change_pairs, decide
 from noisyjax.data.dataset import Dataset
 from noisyjax.data.labels.encoding import UNLABELLED
 from noisyjax.data.labels.tasks import Task
+from noisyjax.review.fingerprints import FINGERPRINT
+from noisyjax.review.question import MADE_FOR
+from noisyjax.review.standing import draw_orders, weigh_review
+from noisyjax.review.verified import NO_CLASS_CELL, Verified
+from noisyjax.scoring.evidence import Evidence
+from noisyjax.scoring.sampling import SAMPLE_ROWS, Review, widest_margin
+from noisyjax.scoring.verdict import Verdict, change_pairs, decide
 
 _MOST_CONFUSIONS = 10
 

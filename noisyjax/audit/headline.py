@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from noisyjax.audit.scoring.sampling import SAMPLE_ROWS, Checks, widest_margin
-from noisyjax.audit.scoring.verdict import Verdict
+from noisyjax.scoring.sampling import SAMPLE_ROWS, Checks, widest_margin
+from noisyjax.scoring.verdict import Verdict
 
 _FIRST_CHECKS = 100
 

@@ -15,20 +15,20 @@ from noisyjax.audit.beliefs.crossfit import CrossFit, Members
 from noisyjax.audit.beliefs.leaks import Leak, either, find_leaks, without_leaks
 from noisyjax.audit.beliefs.probabilities import read_probabilities
 from noisyjax.audit.case import Case, Reading, is_featureless
-from noisyjax.audit.review.staleness import check_row_numbers
-from noisyjax.audit.review.verified import Verified
-from noisyjax.audit.scoring.consensus import weigh_votes
-from noisyjax.audit.scoring.evidence import Evidence
-from noisyjax.audit.scoring.wrong_classes import pool_members, score_classes
-from noisyjax.audit.scoring.wrong_numbers import score_numbers
-from noisyjax.audit.scoring.wrong_ratings import in_order_if_ratings
-from noisyjax.audit.scoring.wrong_tags import pool_tags, score_tags
 from noisyjax.data.dataset import check_features
 from noisyjax.data.groups import join, row_groups
 from noisyjax.data.labels.encoding import UNLABELLED
 from noisyjax.data.labels.tasks import Task
 from noisyjax.errors import InputError, check_int, listing
-from noisyjax.training.pace import Pace
+from noisyjax.fitting.options import ExecutionOptions
+from noisyjax.review.staleness import check_row_numbers
+from noisyjax.review.verified import Verified
+from noisyjax.scoring.consensus import weigh_votes
+from noisyjax.scoring.evidence import Evidence
+from noisyjax.scoring.wrong_classes import pool_members, score_classes
+from noisyjax.scoring.wrong_numbers import score_numbers
+from noisyjax.scoring.wrong_ratings import in_order_if_ratings
+from noisyjax.scoring.wrong_tags import pool_tags, score_tags
 from noisyjax.training.recipe import Training
 
 _RECIPE = 1  # Raise it when equal settings come to train differently.
@@ -80,7 +80,9 @@ class Judge:
             self.setup |= self.crossfit.setup
             self._warnings += [column.warning for column in data.columns if column.warning]
 
-    def read(self, verified: Verified, pace: Pace, folder: AuditFolder | None) -> Reading:
+    def read(
+        self, verified: Verified, pace: ExecutionOptions, folder: AuditFolder | None
+    ) -> Reading:
         """Trains what the folder lacks."""
         data, members, leaks, second = self._case.data, self._given, list[Leak](), None
         if self.crossfit and data.task == Task.NUMBER:
@@ -100,7 +102,9 @@ class Judge:
             evidence = either(evidence, self._score(second))
         return Reading(evidence, None, leaks, self._warnings)
 
-    def _without(self, leaks: list[Leak], pace: Pace, folder: AuditFolder | None) -> Members | None:
+    def _without(
+        self, leaks: list[Leak], pace: ExecutionOptions, folder: AuditFolder | None
+    ) -> Members | None:
         if is_featureless(blind := without_leaks(self._case.taught, leaks)):
             return None
         together = (join(self._groups, x.groups) for x in leaks if x.groups is not None)
@@ -109,7 +113,9 @@ class Judge:
         prefix = self._prefix(groups, *(leak.name for leak in leaks))
         return self._crossfit_for(blind, groups).train(pace, folder, prefix)
 
-    def _without_outliers(self, whole: CrossFit, pace: Pace, folder: AuditFolder | None) -> Members:
+    def _without_outliers(
+        self, whole: CrossFit, pace: ExecutionOptions, folder: AuditFolder | None
+    ) -> Members:
         """A wild number drags the predictions for its neighbours along, so find those first."""
         data = self._case.data
         first = whole.rough().train(pace, folder, self._prefix(self._groups, "rough"))

@@ -8,6 +8,7 @@ from typing import Any, TypedDict
 
 from noisyjax.core.ambiguity import Ambiguity
 from noisyjax.devices import environment
+from noisyjax.fitting.job import Job
 from noisyjax.methods.fields import (
     MethodKind,
     MethodLike,
@@ -19,7 +20,6 @@ from noisyjax.noise.published import MAPS
 from noisyjax.sweep.grid import Grid, RunSpec, trusted_rows
 from noisyjax.sweep.planning.problem import Problem
 from noisyjax.sweep.planning.sampling import Sampler
-from noisyjax.training.job import Job
 from noisyjax.training.recipe import Training
 
 DEFAULT_LEVELS = "default_levels"  # Marks a stored grid whose levels were not given.

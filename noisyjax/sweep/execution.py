@@ -11,6 +11,11 @@ import pandas as pd
 
 from noisyjax.core import counts
 from noisyjax.core.ambiguity import Ambiguity, TopTwo, top_two
+from noisyjax.fitting.checkpoints import Checkpoints
+from noisyjax.fitting.fit import fit
+from noisyjax.fitting.options import ExecutionOptions
+from noisyjax.fitting.runs import Run, TrainedRun
+from noisyjax.fitting.trained import load_model
 from noisyjax.storage.atomic import wait_until
 from noisyjax.sweep.config import run_id
 from noisyjax.sweep.grid import RunSpec
@@ -22,19 +27,14 @@ from noisyjax.sweep.results import RunResult, SweepResult, in_order, metric_colu
 from noisyjax.sweep.revisions import still_to_train, superseded
 from noisyjax.sweep.sweep_folder import SweepFolder, current_runs, read_labels
 from noisyjax.training.engine import hosts
-from noisyjax.training.engine.checkpoints import Checkpoints
 from noisyjax.training.engine.evaluation import OWN
 from noisyjax.training.engine.sizing import check_memory
-from noisyjax.training.fit import fit
-from noisyjax.training.pace import Pace
-from noisyjax.training.runs import Run, TrainedRun
-from noisyjax.training.trained import load_model
 
 OnEvaluation = Callable[[RunSpec, int, dict[str, float]], object]
 
 
 def train_in_memory(
-    sweep: Layout, pace: Pace, keep_models: bool, listeners: Sequence[OnEvaluation]
+    sweep: Layout, pace: ExecutionOptions, keep_models: bool, listeners: Sequence[OnEvaluation]
 ) -> SweepResult:
     """All runs, with no folder."""
     specs = {run: spec for spec, run in sweep.runs.items()}
@@ -53,7 +53,9 @@ def train_in_memory(
     return SweepResult(in_order(results), sweep.config, None, sweep.labels)
 
 
-def missing_runs(sweep: Layout, folder: SweepFolder, pace: Pace, models: bool) -> list[RunSpec]:
+def missing_runs(
+    sweep: Layout, folder: SweepFolder, pace: ExecutionOptions, models: bool
+) -> list[RunSpec]:
     """Those that the folder lacks, or whose `models` it lacks. Nothing is written yet."""
     stored, before = folder.runs.values(), sweep.config["superseded"]
     folder.set_aside(superseded(stored, before, sweep.runs, sweep.sampler))
@@ -69,7 +71,7 @@ def train_into(
     folder: SweepFolder,
     sweep: Layout,
     missing: list[RunSpec],
-    pace: Pace,
+    pace: ExecutionOptions,
     models: bool,
     listeners: Sequence[OnEvaluation],
     states: bool,
@@ -119,7 +121,9 @@ def stored_result(
     return SweepResult(in_order(runs), folder.config, folder.path, labels)
 
 
-def _fit(sweep: Layout, pace: Pace, listeners: Sequence[OnEvaluation]) -> Callable[..., list[Any]]:
+def _fit(
+    sweep: Layout, pace: ExecutionOptions, listeners: Sequence[OnEvaluation]
+) -> Callable[..., list[Any]]:
     specs = {run: spec for spec, run in sweep.runs.items()}
 
     def tell(run: Run, point: dict[str, Any]) -> None:

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from noisyjax.errors import InputError, check_choice
+from noisyjax.fitting.trained import TrainedModel
 from noisyjax.methods import METHODS
 from noisyjax.sweep.config import SweepConfig
 from noisyjax.sweep.grid import RunSpec
 from noisyjax.sweep.report.captions import named
 from noisyjax.sweep.report.latex import latex_table
 from noisyjax.sweep.report.statistics import breaking_points
-from noisyjax.training.trained import TrainedModel
 
 _PLACE = (
     *("method", "noise", "noise_level", "seed", "train_size", "clean_size", "clean_use"),

@@ -13,6 +13,8 @@ from noisyjax.data.dataset import Dataset
 from noisyjax.data.encoders.images import PIXELS
 from noisyjax.data.load import load_dataset, load_like
 from noisyjax.errors import InputError, check_choice
+from noisyjax.fitting.options import ExecutionOptions
+from noisyjax.fitting.warm_start import Start
 from noisyjax.models.wrapping import needs_pixels
 from noisyjax.sweep.execution import (
     OnEvaluation,
@@ -33,9 +35,7 @@ from noisyjax.sweep.sweep_folder import (
     stored_config,
 )
 from noisyjax.training.engine import hosts
-from noisyjax.training.pace import Pace
 from noisyjax.training.recipe import Training
-from noisyjax.training.warm_start import Start
 
 _Source: TypeAlias = str | os.PathLike[str] | Dataset
 
@@ -106,7 +106,7 @@ def run_sweep(
         >>> result.runs[0].test_accuracy > 0.9
         True
     """
-    pace = Pace.checked(wave_width, checkpoint_seconds, progress)
+    pace = ExecutionOptions.checked(wave_width, checkpoint_seconds, progress)
     saved = {"save_models": save_models, "save_labels": save_labels, "tensorboard": tensorboard}
     for name in (name for name, x in (saved | {"table": table}).items() if x and out is None):
         raise InputError(f"{name} needs a folder to save them in. Set out.")

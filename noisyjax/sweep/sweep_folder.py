@@ -12,6 +12,7 @@ import pandas as pd
 from absl import logging
 
 from noisyjax.errors import InputError
+from noisyjax.fitting.trained import TrainedModel
 from noisyjax.storage import schemas
 from noisyjax.storage.archive import Damaged, read_archive, read_json, write_archive
 from noisyjax.storage.result_folder import CONFIG, Folder
@@ -21,7 +22,6 @@ from noisyjax.sweep.grid import RunSpec
 from noisyjax.sweep.report.events import event_folder, scalars, write_events
 from noisyjax.sweep.results import RunResult
 from noisyjax.sweep.revisions import told_apart
-from noisyjax.training.trained import TrainedModel
 
 
 class SweepFolder(Folder):

@@ -12,7 +12,7 @@ import pytest
 
 from noisyjax import InputError, load_dataset, run_audit
 from noisyjax.training.engine.scheduler import Engine
-from noisyjax.training.one_run.optimizers import Rates
+from noisyjax.training.optimizers import Rates
 from tests.conftest import ROOT
 from tests.synthetic import make_blobs, make_pictures
 

@@ -9,12 +9,12 @@ from scipy.special import expit, softmax
 from noisyjax import Dataset
 from noisyjax.audit.beliefs.duplicates import Duplicates
 from noisyjax.audit.cautions import about_the_classes
-from noisyjax.audit.scoring import assumptions
-from noisyjax.audit.scoring.calibration import best_cut, calibrated
-from noisyjax.audit.scoring.evidence import beats_chance
-from noisyjax.audit.scoring.wrong_classes import pool_members
 from noisyjax.core.suspicion import suspicion, unmix
 from noisyjax.data.groups import assign_folds, identical_rows
+from noisyjax.scoring import assumptions
+from noisyjax.scoring.calibration import best_cut, calibrated
+from noisyjax.scoring.evidence import beats_chance
+from noisyjax.scoring.wrong_classes import pool_members
 from tests.conftest import ROOT
 
 

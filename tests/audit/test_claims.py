@@ -11,11 +11,11 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
 
 from noisyjax import Dataset, run_audit
-from noisyjax.audit.review.standing import weigh_review
-from noisyjax.audit.review.verified import Decision, Sample, Verified
-from noisyjax.audit.scoring.evidence import Evidence
-from noisyjax.audit.scoring.sampling import Orders, fewest_in_population, most_in_population
-from noisyjax.audit.scoring.verdict import decide
+from noisyjax.review.standing import weigh_review
+from noisyjax.review.verified import Decision, Sample, Verified
+from noisyjax.scoring.evidence import Evidence
+from noisyjax.scoring.sampling import Orders, fewest_in_population, most_in_population
+from noisyjax.scoring.verdict import decide
 from tests.synthetic import make_blobs, make_prices, make_tags
 
 

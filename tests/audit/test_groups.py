@@ -7,8 +7,8 @@ from sklearn.ensemble import ExtraTreesClassifier
 
 from noisyjax import Dataset, InputError, Run, Training, load_dataset, run_audit
 from noisyjax.data.groups import join, row_groups
+from noisyjax.fitting.job import Job
 from noisyjax.sweep.planning.problem import build_problem
-from noisyjax.training.job import Job
 
 GROUP = np.arange(480) // 8
 TRUTH = np.random.default_rng(0).integers(2, size=60)[GROUP]

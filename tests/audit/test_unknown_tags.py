@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression
 
 from noisyjax import Training, load_dataset, run_audit
 from noisyjax.audit.beliefs.crossfit import CrossFit
-from noisyjax.training.pace import Pace
+from noisyjax.fitting.options import ExecutionOptions
 
 X = np.random.default_rng(0).choice([-2.0, 2.0], (200, 2)) + np.linspace(-0.3, 0.3, 200)[:, None]
 TRUTH = (X > 0).astype(int)
@@ -23,7 +23,7 @@ def test_no_model_trains_on_an_unknown_tag(model):
     data = load_dataset(FRAME, label_column="a,b")
     assert data.unknown_tags.tolist() == [[unknown, False] for unknown in UNKNOWN]
     crossfit = CrossFit(data, np.arange(200), model, Training(steps=100), folds=2, seed=0)
-    members = crossfit.train(Pace.checked(None, 60, False))
+    members = crossfit.train(ExecutionOptions.checked(None, 60, False))
     assert ((members.p.mean(0) > 0.5) == TRUTH).all()
 
 

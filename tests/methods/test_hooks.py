@@ -95,7 +95,7 @@ def test_the_guides_loss_on_features(guide, monkeypatch):
         cosine = optax.cosine_similarity(forward(w)[1], forward(w, X[:, ::-1])[1])
         return entropy(w) + 0.5 * (1 - cosine).mean()
 
-    monkeypatch.setattr("noisyjax.training.one_run.step.view", view)
+    monkeypatch.setattr("noisyjax.training.step.view", view)
     w = FIRST
     for _ in range(5):
         w = moved(w, jax.grad(loss)(w), -0.1)

@@ -15,7 +15,7 @@ from noisyjax import Dataset, Grid, Rows, Sample, Training, estimate_q, run_swee
 from noisyjax.methods import METHODS, CoTeaching, CountedQ, Elr, EstimatedQ, Gce, LearnedQ, TopDown
 from noisyjax.methods.correction.counted_q import RunningQ
 from noisyjax.models.network import predict
-from noisyjax.training.one_run import step as one
+from noisyjax.training import step as one
 from tests.one_step import Linear, batch_of, first_state, one_run
 from tests.synthetic import make_blobs
 

@@ -8,7 +8,7 @@ import pytest
 from noisyjax import Training
 from noisyjax.models.fast.rewrite import rewritten
 from noisyjax.models.networks.cuda_convnet import CudaConvnet
-from noisyjax.training.one_run.optimizers import Rates, optimizer
+from noisyjax.training.optimizers import Rates, optimizer
 
 pytestmark = pytest.mark.usefixtures("exact")
 

@@ -6,13 +6,13 @@ import scipy.stats
 
 from noisyjax import Dataset, Training
 from noisyjax.core.seeds import batch_positions
+from noisyjax.fitting.job import Job
 from noisyjax.noise import flips as noise
 from noisyjax.noise.part_dependent import part_dependent
 from noisyjax.sweep.grid import RunSpec
 from noisyjax.sweep.planning.corruption import Corruption
 from noisyjax.sweep.planning.problem import build_problem
 from noisyjax.sweep.planning.sampling import Sampler
-from noisyjax.training.job import Job
 from tests.synthetic import make_blobs
 
 KEY = jax.random.key(0)

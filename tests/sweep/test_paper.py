@@ -21,7 +21,7 @@ from noisyjax.core.inputs import Inputs
 from noisyjax.noise.published import published_flips
 from noisyjax.progress import TrainingBar
 from noisyjax.sweep.report.latex import latex_table
-from noisyjax.training.one_run.views import view
+from noisyjax.training.views import view
 from tests.experiments.test_command import command
 from tests.synthetic import make_pictures
 

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from noisyjax import Dataset, Grid, InputError, Training, run_sweep
+from noisyjax.fitting.job import Job
 from noisyjax.sweep.grid import RunSpec
 from noisyjax.sweep.planning.corruption import Corruption
 from noisyjax.sweep.planning.expansion import expand
 from noisyjax.sweep.planning.problem import build_problem
 from noisyjax.sweep.planning.sampling import Sampler
-from noisyjax.training.job import Job
 from noisyjax.training.recipe import count_steps
 from tests.synthetic import make_blobs
 

@@ -16,10 +16,10 @@ from noisyjax.models.network import in_precision, with_convolutions
 from noisyjax.models.networks.architectures import ARCHITECTURES
 from noisyjax.models.wrapping import as_network
 from noisyjax.storage.atomic import cache_folder
+from noisyjax.training import step as one
 from noisyjax.training.engine import convolutions, sizing, waves
 from noisyjax.training.engine import programs as batching
 from noisyjax.training.engine.programs import batched_training
-from noisyjax.training.one_run import step as one
 from tests.one_step import first_state, one_run
 from tests.synthetic import make_pictures
 

@@ -9,7 +9,7 @@ import pytest
 from noisyjax import Dataset, Grid, InputError, Training, load_results, run_sweep
 from noisyjax.models.wrapping import as_network
 from noisyjax.sweep.report.latex import latex_table
-from noisyjax.training.one_run.optimizers import Rates, optimizer
+from noisyjax.training.optimizers import Rates, optimizer
 from tests.synthetic import make_blobs
 
 

@@ -15,7 +15,7 @@ import pandas as pd
 import pytest
 
 from noisyjax import Grid, InputError, Training, load_results, run_audit, run_sweep
-from noisyjax.training.engine.checkpoints import Checkpoints, Stopped
+from noisyjax.fitting.checkpoints import Checkpoints, Stopped
 from noisyjax.training.engine.scheduler import Engine
 from tests.conftest import ROOT
 from tests.synthetic import make_blobs

@@ -11,9 +11,9 @@ import pytest
 from noisyjax import Dataset, Grid, InputError, Method, Run, Training, fit, run_sweep
 from noisyjax.data.dataset import with_source
 from noisyjax.data.provenance import Encoding
+from noisyjax.fitting.job import Job
 from noisyjax.sweep.planning.layout import lay_out
 from noisyjax.sweep.planning.problem import build_problem
-from noisyjax.training.job import Job
 from tests.synthetic import make_blobs
 
 X, Y = make_blobs(300)

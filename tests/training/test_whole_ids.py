@@ -24,10 +24,10 @@ from noisyjax import (
     run_audit,
     run_sweep,
 )
+from noisyjax.fitting.job import Job
 from noisyjax.methods import METHODS
-from noisyjax.training.job import Job
-from noisyjax.training.one_run.views import view
-from noisyjax.training.one_run.whole_ids import check_method_keeps_ids
+from noisyjax.training.views import view
+from noisyjax.training.whole_ids import check_method_keeps_ids
 from tests.one_step import one_run
 
 # A row is a start mark, one to three words of its class, and padding. Neighbouring ids are of

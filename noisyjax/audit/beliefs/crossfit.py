@@ -19,7 +19,6 @@ from noisyjax.audit.beliefs.target_losses import (
     Tagging,
     with_unknown_in_labels,
 )
-from noisyjax.audit.review.verified import Verified
 from noisyjax.core.seeds import Stream, shuffled
 from noisyjax.data.dataset import Dataset
 from noisyjax.data.groups import assign_folds
@@ -27,18 +26,19 @@ from noisyjax.data.labels.encoding import UNLABELLED
 from noisyjax.data.labels.tasks import Task
 from noisyjax.data.streamed import on_demand, pick
 from noisyjax.errors import InputError
+from noisyjax.fitting.fit import fit
+from noisyjax.fitting.job import Job
+from noisyjax.fitting.options import ExecutionOptions
+from noisyjax.fitting.runs import Draw, RowSource, Run, TrainedRun
+from noisyjax.fitting.trained import TrainedModel
+from noisyjax.fitting.warm_start import is_trained
 from noisyjax.methods.base import Rows
 from noisyjax.methods.correction.counted_q import RunningQ
 from noisyjax.models.networks.architectures import ARCHITECTURES
 from noisyjax.models.wrapping import Model
 from noisyjax.progress import progress_bar
-from noisyjax.training.fit import fit
-from noisyjax.training.job import Job
-from noisyjax.training.pace import Pace
+from noisyjax.review.verified import Verified
 from noisyjax.training.recipe import DEFAULT_EPOCHS, Training
-from noisyjax.training.runs import Draw, RowSource, Run, TrainedRun
-from noisyjax.training.trained import TrainedModel
-from noisyjax.training.warm_start import is_trained
 
 
 class _Recipe(NamedTuple):
@@ -127,7 +127,9 @@ class CrossFit:
         alone._jitters = () if self._estimators else self._jitters[:1]
         return alone
 
-    def train(self, pace: Pace, folder: AuditFolder | None = None, prefix: str = "") -> Members:
+    def train(
+        self, pace: ExecutionOptions, folder: AuditFolder | None = None, prefix: str = ""
+    ) -> Members:
         """The networks, and then the estimators. What the folder holds is not trained again.
 
         The `prefix` sets their files apart from those of other folds or other columns.
@@ -174,7 +176,9 @@ class CrossFit:
         self._agreement = np.mean(members[:networks].argmax(-1) == data.y, axis=1)
         return Members(members, np.arange(count) >= networks)
 
-    def final_model(self, wrong: np.ndarray, verified: Verified, pace: Pace) -> TrainedModel:
+    def final_model(
+        self, wrong: np.ndarray, verified: Verified, pace: ExecutionOptions
+    ) -> TrainedModel:
         """After `train`: the network that did best out of sample, on all but the `wrong` rows.
 
         Verified rows are trusted.

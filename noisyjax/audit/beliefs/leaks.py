@@ -14,14 +14,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from noisyjax.audit.scoring.calibration import with_share
-from noisyjax.audit.scoring.evidence import Evidence
 from noisyjax.core.seeds import Stream, shuffled
 from noisyjax.data.dataset import Dataset, with_source
 from noisyjax.data.labels.encoding import UNLABELLED
 from noisyjax.data.tables.cells import as_text
 from noisyjax.data.tables.columns import is_id_name
 from noisyjax.data.tables.roles import BARRED, Role
+from noisyjax.scoring.calibration import with_share
+from noisyjax.scoring.evidence import Evidence
 
 _FEWEST_CHANGES = 12  # Where chance gives fewer changes of label, their absence shows nothing.
 _MOST_CELLS, _FEWEST_SAMPLED = 2**23, 20_000

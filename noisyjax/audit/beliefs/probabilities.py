@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from noisyjax.audit.review.verified_files import find_rows
 from noisyjax.data.dataset import Dataset
 from noisyjax.data.formats.arrays.npz import read_npy
 from noisyjax.data.formats.frames import read_list, tidy
@@ -16,6 +15,7 @@ from noisyjax.data.names import find, match_classes
 from noisyjax.data.tables.cells import Cells, as_text
 from noisyjax.data.tables.roles import Role
 from noisyjax.errors import InputError, listing
+from noisyjax.review.verified_files import find_rows
 from noisyjax.storage.spreadsheet import unescape_formula
 
 _TOLERANCE = 0.025  # Of a row's sum, for values that were rounded when saved.

@@ -21,12 +21,12 @@ from noisyjax.audit.audit_folder import (
 )
 from noisyjax.audit.crowd_tables import confusion_table
 from noisyjax.audit.findings import Findings
-from noisyjax.audit.review.page_data import MODULES, TEMPLATE, review_data, row_views
-from noisyjax.audit.review.verified import NO_TAGS_CELL
 from noisyjax.data.dataset import originals
 from noisyjax.data.images.thumbnails import pictures
 from noisyjax.data.labels.number_form import NumberForm
 from noisyjax.pages.render import write_page
+from noisyjax.review.page_data import MODULES, TEMPLATE, review_data, row_views
+from noisyjax.review.verified import NO_TAGS_CELL
 from noisyjax.storage import schemas
 from noisyjax.storage.archive import write_json
 from noisyjax.storage.spreadsheet import write_csv

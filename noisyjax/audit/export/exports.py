@@ -16,8 +16,8 @@ from noisyjax.audit.judge import Judge
 from noisyjax.audit.left_out import rows_to_leave_out
 from noisyjax.data.dataset import Dataset
 from noisyjax.errors import InputError, check_choice
+from noisyjax.fitting.options import ExecutionOptions
 from noisyjax.storage.spreadsheet import write_csv
-from noisyjax.training.pace import Pace
 
 
 class Exports(NamedTuple):
@@ -52,7 +52,9 @@ class Exports(NamedTuple):
         if self.model and (judge.crossfit is None or data.source.sparse is not None):
             raise InputError("save_model needs features: a table, images, text or a dense array.")
 
-    def write(self, found: Findings, judge: Judge, pace: Pace, folder: AuditFolder | None) -> None:
+    def write(
+        self, found: Findings, judge: Judge, pace: ExecutionOptions, folder: AuditFolder | None
+    ) -> None:
         """Writes each of them whole, or not at all."""
         result, data = found.result, found.case.data
         if self.before_correcting and (self.copy or self.tree):

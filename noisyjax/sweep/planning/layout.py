@@ -9,6 +9,9 @@ import pandas as pd
 
 from noisyjax.core.ambiguity import Ambiguity
 from noisyjax.errors import InputError
+from noisyjax.fitting.job import ON_IDS, Job
+from noisyjax.fitting.runs import Run
+from noisyjax.fitting.warm_start import Start
 from noisyjax.methods import Method
 from noisyjax.sweep.config import SweepConfig, describe
 from noisyjax.sweep.grid import MAX_RUNS, Grid, RunSpec
@@ -17,11 +20,8 @@ from noisyjax.sweep.planning.defaults import complete_grids, has_own_noise
 from noisyjax.sweep.planning.expansion import expand
 from noisyjax.sweep.planning.problem import Problem
 from noisyjax.sweep.planning.sampling import Sampler, label_table
-from noisyjax.training.job import ON_IDS, Job
 from noisyjax.training.recipe import Training
-from noisyjax.training.runs import Run
 from noisyjax.training.settings import FIELD_OWNERS, refuse_idle
-from noisyjax.training.warm_start import Start
 
 
 class Layout(NamedTuple):

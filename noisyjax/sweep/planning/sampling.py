@@ -9,12 +9,12 @@ import pandas as pd
 from noisyjax.core.counts import realised_q
 from noisyjax.core.seeds import Stream, shuffled
 from noisyjax.errors import InputError
+from noisyjax.fitting.runs import NO_ROWS, Draw, RowSource
 from noisyjax.methods.base import Rows
 from noisyjax.sweep.grid import RunSpec, trusted_rows
 from noisyjax.sweep.planning import long_tail
 from noisyjax.sweep.planning.corruption import Corruption
 from noisyjax.sweep.planning.problem import Problem
-from noisyjax.training.runs import NO_ROWS, Draw, RowSource
 
 
 class Sampler:

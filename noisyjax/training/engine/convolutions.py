@@ -17,7 +17,7 @@ from noisyjax.devices import environment, is_cpu
 from noisyjax.models.network import CONVOLUTIONS, Network, Variables, with_convolutions
 from noisyjax.storage.atomic import cache_folder
 from noisyjax.training.engine.sizing import is_out_of_memory
-from noisyjax.training.one_run.step import Plan
+from noisyjax.training.step import Plan
 
 _REPEATS = 5
 

@@ -12,8 +12,8 @@ import numpy as np
 from jax import Array
 
 from noisyjax.core.inputs import Inputs
-from noisyjax.training.one_run import step as one
-from noisyjax.training.one_run.step import BatchIndices, Lane, Plan, Report, State
+from noisyjax.training import step as one
+from noisyjax.training.step import BatchIndices, Lane, Plan, Report, State
 
 # In the order in which a step computes them. Checkpoints store a place in this list.
 _VALUES = ("the loss was", "the gradient was", "the weights were", "the method's state was")

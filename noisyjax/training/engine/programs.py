@@ -13,10 +13,10 @@ from jax.sharding import Mesh, PartitionSpec
 
 from noisyjax.devices import is_cpu
 from noisyjax.models.network import Network
+from noisyjax.training import step as one
 from noisyjax.training.engine.lowered import kept_jit, with_kept_trace
 from noisyjax.training.engine.sizing import RUNS
-from noisyjax.training.one_run import step as one
-from noisyjax.training.one_run.step import Lane, Plan
+from noisyjax.training.step import Lane, Plan
 
 BY_RUN = PartitionSpec(RUNS)
 

@@ -10,11 +10,11 @@ from absl import logging
 from noisyjax.core.inputs import Inputs
 from noisyjax.data.streamed import Stored
 from noisyjax.errors import InputError
+from noisyjax.fitting.checkpoints import Checkpoints
 from noisyjax.training.engine import sizing
-from noisyjax.training.engine.checkpoints import Checkpoints
 from noisyjax.training.engine.feed import BatchSource
 from noisyjax.training.engine.waves import Shared, Wave
-from noisyjax.training.one_run.step import Lane, Plan
+from noisyjax.training.step import Lane, Plan
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -16,7 +16,7 @@ from noisyjax.devices import is_cpu, local_devices
 from noisyjax.errors import InputError
 from noisyjax.memory import available_bytes
 from noisyjax.models.network import Network, Variables
-from noisyjax.training.one_run.step import Plan
+from noisyjax.training.step import Plan
 
 RUNS = "runs"  # The mesh's one axis.
 MAX_REFIT_CELLS = 2**26  # Bounds the rows x classes of probabilities that a refit of Q holds.

@@ -18,6 +18,7 @@ from jax.sharding import Mesh, NamedSharding
 
 from noisyjax.core.seeds import batch_positions
 from noisyjax.devices import is_cpu
+from noisyjax.fitting.checkpoints import Checkpoints, Snapshot
 from noisyjax.models.last_layer import reached_from
 from noisyjax.models.network import (
     CONVOLUTIONS,
@@ -27,8 +28,8 @@ from noisyjax.models.network import (
     predict,
     with_convolutions,
 )
+from noisyjax.training import step as one
 from noisyjax.training.engine import faults
-from noisyjax.training.engine.checkpoints import Checkpoints, Snapshot
 from noisyjax.training.engine.convolutions import choose_convolutions
 from noisyjax.training.engine.evaluation import (
     MAX_PATH_CLASSES,
@@ -49,8 +50,7 @@ from noisyjax.training.engine.programs import (
     lanes_alike,
 )
 from noisyjax.training.engine.sizing import MAX_REFIT_CELLS, steps_per_call
-from noisyjax.training.one_run import step as one
-from noisyjax.training.one_run.step import BatchIndices, Lane, Plan
+from noisyjax.training.step import BatchIndices, Lane, Plan
 
 _MONITOR_ROWS = 512  # Monitored rows are padded to a multiple of this, so that few programs serve.
 

@@ -1,0 +1,119 @@
+"""Which suggestions are safe to apply unseen. Only a person's checks of others like them show it.
+
+Suggestions fall into groups of like ones. A group is sure if a random sample of it shows, by a
+lower confidence bound, that nine in ten of its unchecked suggestions are right.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from noisyjax.scoring.assumptions import LEVEL, SURE
+from noisyjax.scoring.sampling import Checks, fewest_in_population, leading
+
+SPOT_CHECKS = 60  # So many make a large group sure, even if one of their suggestions is wrong.
+_LIKELY = 0.9  # The model's probability from which suggestions form a group of their own.
+
+
+class Suggestions(NamedTuple):
+    """Arrays over all N rows."""
+
+    offered: np.ndarray  # Whether the row has a suggestion that could be applied.
+    fills_gap: np.ndarray  # Whether the row has no label of its own.
+    probability: np.ndarray  # The model's, before any check, that the suggestion is right.
+    change: np.ndarray  # A number that equal changes share, such as all from cat to dog.
+    confirmed: np.ndarray  # Whether a person gave the suggested label.
+
+    def groups(self) -> list[np.ndarray]:
+        """Masks of like suggestions, the most promising first."""
+        likely = self.probability >= _LIKELY
+        return [
+            self.offered & likely & ~self.fills_gap,
+            self.offered & likely & self.fills_gap,
+            self.offered & ~likely & ~self.fills_gap,
+            self.offered & ~likely & self.fills_gap,
+        ]
+
+
+class Certainty(NamedTuple):
+    """What the checks have shown of the suggestions."""
+
+    sure: np.ndarray  # [N] bool
+    spot_checks: np.ndarray  # The rows to check next.
+    covered: int  # The further suggestions that those could make sure.
+    failures: list[tuple[int, int]]  # For each group that failed: right, and checked, suggestions.
+
+
+class _Tally(NamedTuple):
+    """Counts of one group's suggestions, without its top suspects."""
+
+    size: int
+    sampled: int
+    right_in_sample: int
+    unchecked: int
+    maybe_right_among_seen: int  # A skipped suggestion may be one of the right ones.
+
+    def is_sure(self) -> bool:
+        right = fewest_in_population(self.size, self.sampled, self.right_in_sample, 1 - LEVEL)
+        return right - self.maybe_right_among_seen >= SURE * self.unchecked
+
+    def after_right_checks(self, count: int) -> "_Tally":
+        return _Tally(
+            size=self.size,
+            sampled=self.sampled + count,
+            right_in_sample=self.right_in_sample + count,
+            unchecked=self.unchecked - count,
+            maybe_right_among_seen=self.maybe_right_among_seen + count,
+        )
+
+
+def certify(
+    suggestions: Suggestions, checks: Checks, ranking: np.ndarray, random_order: np.ndarray
+) -> Certainty:
+    """Tests each group of suggestions against the checked rows.
+
+    Args:
+        suggestions: What the model would change.
+        checks: What a person has found.
+        ranking: All rows, the most suspect first.
+        random_order: All rows, in the order in which spot checks are handed out.
+    """
+    sure = np.zeros(len(ranking), bool)
+    promising = []  # The unchecked rows of each group that one more round could make sure.
+    too_few = np.zeros(0, int)  # Those of groups that one round would use up.
+    failures = []
+    for group in suggestions.groups():
+        # The top suspects are the easiest, so checking those says nothing of the rest.
+        rest = group.copy()
+        rest[leading(ranking[group[ranking]], checks.seen)] = False
+        shuffled = random_order[rest[random_order]]
+        unchecked = shuffled[~checks.seen[shuffled]]
+        sample = rest & checks.random
+        sample[leading(shuffled, checks.seen)] = True
+        tally = _Tally(
+            size=len(shuffled),
+            sampled=int(sample.sum()),
+            right_in_sample=int(np.sum(sample & suggestions.confirmed)),
+            unchecked=len(unchecked),
+            maybe_right_among_seen=int(np.sum(rest & (suggestions.confirmed | checks.skipped))),
+        )
+
+        if tally.is_sure():
+            sure[unchecked] = ~_rejected(suggestions, group & checks.decided)[unchecked]
+        elif len(unchecked) <= SPOT_CHECKS:
+            too_few = np.append(too_few, unchecked)
+        elif tally.after_right_checks(SPOT_CHECKS).is_sure():
+            promising.append(unchecked)
+        elif tally.right_in_sample < tally.sampled:
+            failures.append((tally.right_in_sample, tally.sampled))
+
+    if not promising:
+        return Certainty(sure, too_few[:SPOT_CHECKS], 0, failures)
+    return Certainty(sure, promising[0][:SPOT_CHECKS], len(promising[0]) - SPOT_CHECKS, failures)
+
+
+def _rejected(suggestions: Suggestions, checked: np.ndarray) -> np.ndarray:
+    """[N]: whether a person turned down this very change on over a tenth of the checked rows."""
+    right = pd.Series(suggestions.confirmed[checked]).groupby(suggestions.change[checked]).mean()
+    return np.isin(suggestions.change, right.index[right < SURE])

@@ -1,0 +1,1 @@
+"""The kinds of label: classes, tags and numbers. Each is one object."""
