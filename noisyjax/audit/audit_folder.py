@@ -1,4 +1,8 @@
-"""An audit's folder. It keeps the models' beliefs and the verified rows, so that rounds add up."""
+"""An audit's folder, and the names of the files in it.
+
+Beside its outputs, the folder keeps each model's held-out predictions and every verified row. So a
+second audit there trains nothing, and rounds of review add up.
+"""
 
 import contextlib
 from collections.abc import Iterator
@@ -14,80 +18,108 @@ from noisyjax.errors import InputError
 from noisyjax.fitting.checkpoints import Checkpoints
 from noisyjax.review.verified import Verified
 from noisyjax.review.verified_store import VERIFIED, load_verified, store_verified
-from noisyjax.storage import migrate, schemas
+from noisyjax.storage import schemas
 from noisyjax.storage.archive import read_archive, write_archive, write_json
+from noisyjax.storage.migrate.audits import (
+    AuditedLabels,
+    backup_for_outdated_models,
+    plan_upgrade,
+)
 from noisyjax.storage.outputs import Outputs
-from noisyjax.storage.result_folder import CONFIG, Folder
+from noisyjax.storage.result_folder import Folder
 
-LABELS, CORRECTED, SAMPLE = "labels.csv", "corrected.csv", "to_verify.csv"
-SUMMARY, SKIPPED, MODEL = "summary.json", "skipped.csv", "model.npz"
-CHANGES, TO_SETTLE, REPORT = "changes.csv", "to_settle.csv", "report.html"
-ANNOTATORS, CONFUSIONS = "annotators.csv", "confusions.csv"
-COPIES = "corrected"  # The folder of copies in the original's format.
+LABELS = "labels.csv"
+SUMMARY = "summary.json"
+REPORT = "report.html"
+TO_VERIFY = "to_verify.csv"
+TO_SETTLE = "to_settle.csv"
+SKIPPED = "skipped.csv"
+ANNOTATORS = "annotators.csv"
+CONFUSIONS = "confusions.csv"
+CORRECTED = "corrected.csv"
+CHANGES = "changes.csv"
+MODEL = "model.npz"
+COPIES = "corrected"  # The sub-folder of corrected copies, each in its original's format.
+_PREDICTIONS = "beliefs"  # The sub-folder of held-out predictions, with a file for each model.
 
 
 @contextlib.contextmanager
 def open_folder(
     path: Path | None, data: Dataset, setup: dict[str, Any], checkpoint_seconds: float
 ) -> Iterator["AuditFolder | None"]:
-    """Locks the folder, if there is one, and puts off signals until the work is saved."""
+    """Yields the locked folder, or None without a `path`. Signals wait until the work is saved."""
     if path is None:
         yield None
         return
-    config = {"dataset": data.name, "loaded_with": data.options, "setup": setup}
-    folder = AuditFolder(path, config | {"environment": environment()}, data, checkpoint_seconds)
+    config = {
+        "dataset": data.name,
+        "loaded_with": data.options,
+        "setup": setup,
+        "environment": environment(),
+    }
+    folder = AuditFolder(path, config, data, checkpoint_seconds)
     with folder.open(), folder.checkpoints.catching_signals():
         yield folder
 
 
 class AuditFolder(Folder):
-    """Building it checks the folder, and writes nothing."""
+    """An audit's result folder. Building it checks the folder, and writes nothing.
 
-    outputs: Outputs  # Once the folder is open.
+    Attributes:
+        checkpoints: The saved state of models that have not finished training.
+        outputs: The files for the user. It exists once the folder is open.
+    """
+
+    outputs: Outputs
 
     def __init__(
         self, path: Path, config: dict[str, Any], data: Dataset, checkpoint_seconds: float
     ) -> None:
         self._data = data
-        self._old_models_go_to: Path | None = None
+        self._labels = _audited_labels(data)
+        self._backup_for_models: Path | None = None
         super().__init__(path, schemas.AUDIT, config)
         self.checkpoints = Checkpoints(path, checkpoint_seconds)
 
     def refuse_change(self, section: str) -> None:
-        """An earlier release may have read the same rows another way. Its models then give way."""
+        """Refuses another setup, unless a migration can put the folder's models aside."""
         try:
             super().refuse_change(section)
         except InputError:
-            self._old_models_go_to = self._backup_if_read_another_way()
-            if self._old_models_go_to is None:
+            self._backup_for_models = backup_for_outdated_models(
+                self.path, self.stored, self._labels
+            )
+            if self._backup_for_models is None:
                 raise
 
     def prepare(self) -> None:
+        """Tidies the folder, and carries out any migration that it needs."""
         super().prepare()
         self.outputs = Outputs(self.path)
-        if backup := migrate.backup_folder(self.path, self.stored):
-            if verified := self._earlier_verified():
-                write_json(self.path / VERIFIED, schemas.VERIFIED, verified)
-            names = [CONFIG, LABELS, CORRECTED, SUMMARY, SKIPPED, MODEL, CHANGES, REPORT]
-            copies = (f"{COPIES}/{path.name}" for path in self.path.glob(f"{COPIES}/*"))
-            self.outputs.adopt([*names, ANNOTATORS, CONFUSIONS, *copies], backup)
-        if self._old_models_go_to and (self.path / "beliefs").exists():
-            self._old_models_go_to.mkdir(exist_ok=True)
-            (self.path / "beliefs").rename(self._old_models_go_to / "beliefs")
+        upgrade = plan_upgrade(self.path, self.stored, self._labels)
+        if upgrade:
+            if upgrade.verified:
+                write_json(self.path / VERIFIED, schemas.VERIFIED, upgrade.verified)
+            self.outputs.adopt(upgrade.outputs, upgrade.backup)
+        predictions = self.path / _PREDICTIONS
+        if self._backup_for_models and predictions.exists():
+            self._backup_for_models.mkdir(exist_ok=True)
+            predictions.rename(self._backup_for_models / _PREDICTIONS)
 
     def verified(self) -> Verified:
-        """The rows that earlier audits here were given."""
+        """Returns the decisions that earlier audits in this folder were given."""
         path = self.path / VERIFIED
         return load_verified(path, self._data) if path.exists() else Verified()
 
-    def keep(self, verified: Verified, case: Case) -> None:
-        """Stores them for the next audit."""
+    def keep_verified(self, verified: Verified, case: Case) -> None:
+        """Stores the decisions for the next audit."""
         if verified.decisions:
             store_verified(self.path / VERIFIED, verified, case)
 
     def read_beliefs(self, name: str) -> np.ndarray | None:
-        """One model's probabilities on the rows of its fold, if it has been trained."""
-        if not (path := self.path / "beliefs" / f"{name}.npz").exists():
+        """Returns one model's held-out predictions, or None if it has not been trained."""
+        path = self._predictions_path(name)
+        if not path.exists():
             return None
         try:
             return read_archive(path, schemas.BELIEFS)["arrays"]["probabilities"]
@@ -95,22 +127,24 @@ class AuditFolder(Folder):
             raise InputError(f"{error} Delete the file to train that model again.") from error
 
     def write_beliefs(self, name: str, probabilities: np.ndarray) -> None:
-        """Keeps them for the next audit."""
-        path = self.path / "beliefs" / f"{name}.npz"
-        write_archive(path, schemas.BELIEFS, {}, {"probabilities": probabilities})
+        """Stores one model's held-out predictions, [rows of its fold, outputs]."""
+        path = self._predictions_path(name)
+        write_archive(path, schemas.BELIEFS, header={}, arrays={"probabilities": probabilities})
 
-    def _backup_if_read_another_way(self) -> Path | None:
-        data = self._data
-        if (backup := migrate.backup_folder(self.path, self.stored)) and self._earlier_verified():
-            return backup
-        if self.stored and data.number_form and data.number_form.per_cent:
-            values = data.target_table[data.y[data.y >= 0], 0]
-            return migrate.outdated_by_per_cents(self.path, self.stored, values)
-        return None
+    def _predictions_path(self, name: str) -> Path:
+        return self.path / _PREDICTIONS / f"{name}.npz"
 
-    def _earlier_verified(self) -> migrate.Content | None:
-        data = self._data
-        if not self.stored or Path(self.stored["dataset"]).name != Path(data.name).name:
-            return None
-        ids = data.ids, data.origin
-        return migrate.verified_rows(self.path / LABELS, ids, data.y, data.classes)
+
+def _audited_labels(data: Dataset) -> AuditedLabels:
+    """Returns what a migration needs to know of the data."""
+    per_cents = None
+    if data.number_form and data.number_form.per_cent:
+        per_cents = data.target_table[data.y[data.y >= 0], 0]
+    return AuditedLabels(
+        dataset_name=data.name,
+        ids=data.ids,
+        row_numbers=data.origin,
+        codes=data.y,
+        classes=data.classes,
+        per_cents=per_cents,
+    )

@@ -1,1 +1,11 @@
-"""Verified rows, and the page on which a person decides them."""
+"""The review: a person checks rows of an audit, in its page or in a table.
+
+A row that someone has checked is *verified*, and what they said of it is a *decision*. To follow
+a decision through the package, read these in order:
+
+- `page_data.py` and `web/`: the page on which decisions are made and exported.
+- `verified_files.py`: reading an export, or any other table of verified rows.
+- `verified.py`: the decisions as values, and how several rounds of them add up.
+- `verified_store.py`: keeping them in the audit's folder.
+- `standing.py`: which of them count as a random sample.
+"""

@@ -1,6 +1,10 @@
-"""Short hashes of rows' contents, by which a row is found again under another name or number."""
+"""Fingerprints: 64-bit hashes by which a row is found again under another name or number.
 
-import contextlib
+A row's *content* is its image file, its array, or its cells less the label, the votes and the id.
+Its fingerprint is a hash of that content and, where they are needed to tell rows apart, of its id
+or its label. Exports and browsers keep fingerprints, so the way they are computed must not change.
+"""
+
 import functools
 import hashlib
 from collections.abc import Iterable
@@ -11,121 +15,170 @@ import pandas as pd
 from noisyjax.data.dataset import Dataset, originals
 from noisyjax.data.images.content_cache import digest, in_parallel
 from noisyjax.data.tables.cells import Cells
-from noisyjax.data.tables.roles import FEATURES, Role
+from noisyjax.data.tables.roles import FEATURES, Column, Role
 from noisyjax.errors import InputError
 
-FINGERPRINT = "fingerprint"  # The name of their column.
-_TOP_ROWS = 2000  # They settle which columns are numbers.
+FINGERPRINT = "fingerprint"  # The name of their column in a table of verified rows.
+_TOP_ROWS = 2000  # These settle whether a column that is no feature holds numbers.
+_NOT_CONTENT = (Role.LABEL, Role.ID, Role.VOTES, Role.ROW_NUMBER)
 
 
 def is_numbered(data: Dataset) -> bool:
-    """Whether the ids are only row numbers, which shift when a row is added or removed."""
+    """Returns whether the ids are only row numbers, which shift when a row is added or removed."""
     return data.ids.dtype != object
 
 
-def goes_by_content(data: Dataset) -> bool:
-    """Whether an id says little: a row number, a file name that others may take, or a guess."""
+def has_weak_ids(data: Dataset) -> bool:
+    """Returns whether an id may pass to another row: a row number, a file name, or a guessed id."""
     return is_numbered(data) or data.source.has_files or data.source.guessed_ids
 
 
 class Fingerprints:
-    """Those of all rows, worked out when first needed. Only copies of one photo share one."""
+    """The fingerprints of N rows, computed when first needed. Only copies of a photo share one."""
 
     def __init__(self, data: Dataset) -> None:
         self._data = data
 
     def __getitem__(self, rows: np.ndarray | slice) -> list[str]:
-        return [f"r{value:016x}" for value in self._values[rows]]  # Never read as a number.
+        """Returns these rows' fingerprints as text. The "r" keeps it from reading as a number."""
+        return [f"r{value:016x}" for value in self._values[rows]]
 
     @functools.cached_property
     def row_keys(self) -> np.ndarray:
-        """[N]: what names each row, in whatever order the rows stand."""
-        if goes_by_content(self._data) and not self.are_of_labels:
+        """[N]: a name for each row that survives sorting. It is the id, or else the fingerprint."""
+        if has_weak_ids(self._data) and not self.are_of_labels:
             return np.array(self[:], object)
         return self._data.ids
 
     @property
     def are_of_labels(self) -> bool:
-        """Whether the rows hold nothing but labels, so that any correction changes all of them."""
-        return self._are_alike and self._data.source.votes is None
+        """Whether the rows hold only labels, so that any correction changes all fingerprints."""
+        return self._have_no_content and self._data.source.votes is None
 
     @property
     def have_copies(self) -> np.ndarray:
         """[N] bool: the rows whose content another row has too."""
-        return pd.Series(self._content).duplicated(keep=False).to_numpy()
+        return pd.Series(self._content_hashes).duplicated(keep=False).to_numpy()
 
     @property
-    def _are_alike(self) -> bool:
-        return not self._data.source.has_files and bool((self._content == self._content[0]).all())
+    def _have_no_content(self) -> bool:
+        """Whether all rows are alike, as when only labels or votes were given."""
+        if self._data.source.has_files:
+            return False
+        return bool((self._content_hashes == self._content_hashes[0]).all())
 
     @functools.cached_property
-    def _content(self) -> np.ndarray:
-        data = self._data
-        if data.source.has_files:
-            return _of_bytes(
-                x if isinstance(x, bytes) else b"" for x in in_parallel(digest, originals(data))
-            )
-        if data.source.table is None:
-            task = str(data.source.label_column).encode()
-            return _of_bytes(hashlib.sha256(task + x.tobytes()).digest() for x in originals(data))
-        return _of_cells(data)
+    def _content_hashes(self) -> np.ndarray:
+        """[N] uint64: a hash of each row's content."""
+        if self._data.source.has_files:
+            return _hash_files(self._data)
+        if self._data.source.table is None:
+            return _hash_arrays(self._data)
+        return _hash_cells(self._data)
 
     @functools.cached_property
     def _values(self) -> np.ndarray:
-        data, content = self._data, self._content
+        """[N] uint64: the fingerprints."""
+        data = self._data
         if data.source.has_files:
-            return content
-        parts = pd.DataFrame({"content": _of_labels(data) if self._are_alike else content})
+            return self._content_hashes
+        hashes = self._content_hashes
+        if self._have_no_content:
+            hashes = _hash_first_votes(data) if data.source.votes else _hash_all_labels(data)
+        parts = pd.DataFrame({"content": hashes})
         if not is_numbered(data):
-            parts["id"] = data.ids
-        elif (copies := parts["content"].duplicated(keep=False)).any():
-            # Equal rows need not have one true class. Those with one label are interchangeable,
-            # but only while none of them has left.
-            parts["label"] = np.where(copies, np.array([*data.classes, ""], object)[data.y], "")
-            alike = parts.groupby(["content", "label"])["content"]
-            parts = parts.assign(copy=alike.cumcount(), of=alike.transform("size"))
-            return np.where(copies, pd.util.hash_pandas_object(parts, index=False), content)
-        else:
-            return content
-        return pd.util.hash_pandas_object(parts, index=False).to_numpy()
+            return _hash_rows(parts.assign(id=data.ids))
+
+        is_copy = parts["content"].duplicated(keep=False)
+        if not is_copy.any():
+            return self._content_hashes
+        # Equal rows need not have one true class, so the label tells them apart. Those with one
+        # label are interchangeable, but only while none has left, so their count goes in too.
+        label_names = np.array([*data.classes, ""], object)[data.y]
+        parts["label"] = np.where(is_copy, label_names, "")
+        same_label = parts.groupby(["content", "label"])["content"]
+        parts = parts.assign(copy=same_label.cumcount(), copies=same_label.transform("size"))
+        return np.where(is_copy, _hash_rows(parts), self._content_hashes)
 
 
-def _of_bytes(digests: Iterable[bytes]) -> np.ndarray:
-    return np.fromiter((int.from_bytes(x[:8]) for x in digests), np.uint64)
+def _hash_files(data: Dataset) -> np.ndarray:
+    """Returns [N] hashes of the image files' bytes. A file that cannot be read gets 0."""
+    digests = in_parallel(digest, originals(data))
+    return _as_integers(result if isinstance(result, bytes) else b"" for result in digests)
 
 
-def _of_cells(data: Dataset) -> np.ndarray:
-    """Of all cells but the label and the id, in any order of columns and spelling of numbers."""
+def _hash_arrays(data: Dataset) -> np.ndarray:
+    """Returns [N] hashes of the rows of an array, each with the name of the array of labels."""
+    label_name = str(data.source.label_column).encode()
+    digests = (hashlib.sha256(label_name + row.tobytes()).digest() for row in originals(data))
+    return _as_integers(digests)
+
+
+def _hash_cells(data: Dataset) -> np.ndarray:
+    """Returns [N] hashes of a table's rows, in any order of columns and spelling of numbers."""
     assert data.source.table is not None
     table = data.source.table()
-    table = table.iloc[data.origin] if len(data.origin) < len(table) else table
-    used = [
-        c for c in data.columns if c.role not in (Role.LABEL, Role.ID, Role.VOTES, Role.ROW_NUMBER)
-    ]
-    top, cells = Cells(data.name, table.head(_TOP_ROWS)), Cells(data.name, table)
-    total = np.zeros(len(table), np.uint64)
-    for column in used:
-        numeric = column.role == Role.NUMBER
-        if column.role not in FEATURES:
-            with contextlib.suppress(InputError):
-                numeric = top.is_numeric(column.name)
-        if numeric:
-            values = np.nan_to_num(cells.numbers(column.name).astype(np.float32) + 0, nan=np.inf)
+    if len(data.origin) < len(table):
+        table = table.iloc[data.origin]
+    cells = Cells(data.name, table)
+    top_cells = Cells(data.name, table.head(_TOP_ROWS))
+
+    total = np.zeros(len(table), np.uint64)  # A sum does not depend on the order of the columns.
+    for column in data.columns:
+        if column.role in _NOT_CONTENT:
+            continue
+        if _holds_numbers(column, top_cells):
+            values = cells.numbers(column.name).astype(np.float32) + 0  # Turns -0.0 into 0.0.
+            values = np.nan_to_num(values, nan=np.inf)
         else:
             values = cells.text(column.name).fillna("").to_numpy(object)
-        name = pd.util.hash_array(np.array([column.name.casefold()], object))
-        total += pd.util.hash_array(pd.util.hash_array(values, categorize=False) ^ name)
-    return total + pd.util.hash_array(np.array([str(data.source.label_column).casefold()], object))
+        value_hashes = pd.util.hash_array(values, categorize=False)
+        total += pd.util.hash_array(value_hashes ^ _hash_name(column.name))
+    return total + _hash_name(str(data.source.label_column))
 
 
-def _of_labels(data: Dataset) -> np.ndarray:
-    if (votes := data.source.votes) is None:
-        whole = hashlib.sha256(repr(data.classes).encode() + data.y.tobytes()).digest()
-        return _of_bytes([whole]) + np.zeros(len(data.y), np.uint64)
-    cast = {
-        "who": np.array(votes.annotators, object)[votes.annotator],
-        "what": np.array(votes.classes, object)[votes.label],
-    }
-    # A row's first vote stays as more are collected, and tells it from another batch's row.
-    first = pd.util.hash_pandas_object(pd.DataFrame(cast, votes.places), index=False)
-    return first[~first.index.duplicated()].reindex(data.origin, fill_value=0).to_numpy(np.uint64)
+def _holds_numbers(column: Column, top_cells: Cells) -> bool:
+    if column.role in FEATURES:
+        return column.role == Role.NUMBER
+    try:
+        return top_cells.is_numeric(column.name)
+    except InputError:
+        return False
+
+
+def _hash_all_labels(data: Dataset) -> np.ndarray:
+    """Returns one hash of all the labels in their order, repeated N times."""
+    labels_digest = hashlib.sha256(repr(data.classes).encode() + data.y.tobytes()).digest()
+    return np.repeat(_as_integers([labels_digest]), len(data.y))
+
+
+def _hash_first_votes(data: Dataset) -> np.ndarray:
+    """Returns [N] hashes of each row's first vote, or 0 where it has none.
+
+    The first vote stays as more are collected, and tells the row from one of another batch.
+    """
+    votes = data.source.votes
+    assert votes is not None
+    table = pd.DataFrame(
+        {
+            "annotator": np.array(votes.annotators, object)[votes.annotator],
+            "label": np.array(votes.classes, object)[votes.label],
+        }
+    )
+    hashes = pd.Series(_hash_rows(table), index=votes.places)
+    first_hashes = hashes[~hashes.index.duplicated()]
+    return first_hashes.reindex(data.origin, fill_value=0).to_numpy(np.uint64)
+
+
+def _hash_rows(table: pd.DataFrame) -> np.ndarray:
+    return pd.util.hash_pandas_object(table, index=False).to_numpy()
+
+
+def _hash_name(name: str) -> np.ndarray:
+    """Returns [1] uint64: the hash of a column's name, in any case of letters."""
+    return pd.util.hash_array(np.array([name.casefold()], object))
+
+
+def _as_integers(digests: Iterable[bytes]) -> np.ndarray:
+    """Returns the first eight bytes of each digest as a uint64."""
+    return np.fromiter((int.from_bytes(full[:8]) for full in digests), np.uint64)

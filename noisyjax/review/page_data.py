@@ -1,6 +1,11 @@
-"""The data behind the review in an audit's page. The scripts in `web/` show it."""
+"""The JSON behind the review in an audit's page. The scripts in `web/scripts/` show it.
+
+In that JSON a row is named by its place in the data, and a label by its text. A row's *key* is its
+fingerprint, under which the browser keeps a decision. A *queue* is a list of rows to go through.
+"""
 
 import hashlib
+import itertools
 import re
 from pathlib import Path
 from typing import Any
@@ -12,19 +17,22 @@ from noisyjax.audit.findings import Findings
 from noisyjax.data.dataset import Dataset, originals
 from noisyjax.data.images.thumbnails import pictures
 from noisyjax.data.labels.tasks import Task
+from noisyjax.data.provenance import Votes
 from noisyjax.data.tables.columns import texts_of
 from noisyjax.data.tables.roles import UNSHOWN, Role
-from noisyjax.review.telling_columns import against_label
+from noisyjax.review.column_order import log_ratios_for_suggestion
 from noisyjax.review.verified import NO_CLASS_CELL, NO_TAGS_CELL, Decision
 from noisyjax.storage.spreadsheet import escape_formula
 
 TEMPLATE = Path(__file__).with_name("web") / "audit.html"
+# The page joins them in this order, so each comes after those that it imports.
 _SCRIPTS = (
     "dom",
     "numbers",
     "store",
+    "migrate",
     "decisions",
-    "others",
+    "other_audits",
     "export",
     "card",
     "editor",
@@ -33,173 +41,240 @@ _SCRIPTS = (
     "review",
 )
 MODULES = [TEMPLATE.with_name("scripts") / f"{name}.js" for name in _SCRIPTS]
-_FEWEST_SUSPECTS, _MOST_SUSPECTS = 50, 2000
-_PAST_THE_CUT = 1.25  # Times the flagged rows. Some wrong labels lie just under the cut.
-_MOST_UNLABELLED, _MOST_VERIFIED = 500, 1000
-_MOST_TYPICAL, _TYPICAL_PER_CLASS, _MOST_SETS = 1000, 4, 100
-_MOST_COLUMNS, _LONGEST_CELL, _MOST_VOTES = 60, 300, 100
-_MOST_KEYS = 200_000  # With more rows, a page knows only those that it shows, and the verified.
-_COUNTED_ROWS = 10_000
-_TELLING = 3  # Times as common in the suggested class as in the given one.
-_NONE, _SKIP = -1, -2  # As in decisions.js.
+
+# The queue reaches past the flagged rows, since some wrong labels lie just under the cut.
+_SUSPECTS_PER_FLAG = 1.25
+_MIN_SUSPECTS = 50
+_MAX_SUSPECTS = 2000
+# These keep the page small.
+_MAX_UNLABELLED = 500
+_MAX_VERIFIED = 1000
+_MAX_TYPICAL = 1000
+_MAX_TYPICAL_PER_LABEL = 4
+_MAX_TAG_SETS = 100
+_MAX_COLUMNS = 60
+_MAX_CELL_LENGTH = 300
+_MAX_VOTES = 100
+_MAX_KEYS = 200_000  # With more rows, a page knows only those that it shows, and the verified.
+
+_COUNTED_ROWS = 10_000  # The frequencies of a column's values are counted on this many rows.
+_BOLD_RATIO = 3  # A cell is bold if it is this many times as common in the suggested class.
+_NO_P_WRONG = -1
+# The choices that are no label, as in decisions.js.
+_NONE = -1
+_SKIP = -2
 
 
-def review_data(found: Findings) -> dict[str, Any]:
-    """Rows go by their place in the data, and labels by their text."""
-    data, table, verified = found.case.data, found.result.labels, found.verified
-    unchecked = table[(table["verified"] == 0) & (table["skipped"] == 0)]
-    judged, bare = (unchecked[unchecked["p_wrong"].isna() == gap] for gap in (False, True))
-    count = int(np.clip(_PAST_THE_CUT * judged["flagged"].sum(), _FEWEST_SUSPECTS, _MOST_SUSPECTS))
-    sample = found.result.to_verify.index
-    checks = found.review.checks
-    question = found.case.question
-    queues = {
-        "suspects": [*judged.index[:count], *bare.index[:_MOST_UNLABELLED]],
-        "spot": found.result.to_settle.index if found.result.summary["spot_checks_cover"] else [],
-        "random": sample[~(checks.random & checks.decided)[sample]],
-    }
-    filed = [*verified.rows.tolist(), *verified.skipped.tolist()]
-    typical, names = _typical(found), data.classes if data.has_classes else data.tags
-    groups = [*queues.values(), *typical.values(), filed[:_MOST_VERIFIED]]
-    rows = np.array(list(dict.fromkeys(row for some in groups for row in some)), int)
-    known = np.arange(len(data.y))
-    if len(known) > _MOST_KEYS:
-        known = np.union1d(rows, filed).astype(int)
-    keys = dict(zip(known.tolist(), found.case.fingerprints[known], strict=True))
-    columns, views = row_views(found, rows)
-    given, suggested = data.names(data.y), found.reading.evidence.rival
-    if data.has_classes:
-        _order_cells(data, columns, rows, data.codes(suggested[rows]), views)
-    for name, values in found.reading.evidence.columns.items():
-        for view, value in zip(views, values[rows], strict=True):
-            view[name] = float(f"{value:.4g}")
-    if (predicted := found.reading.evidence.predicted) is not None:
-        for view, is_predicted in zip(views, predicted[rows].tolist(), strict=True):
-            view["predicted"] = is_predicted
-    if data.unknown_tags is not None:
-        for view, unknown in zip(views, data.unknown_tags[rows], strict=True):
-            view["unknown"] = np.array(data.tags)[unknown].tolist()
-    in_order = table.sort_index()
-    p_wrong, flagged = (
-        in_order["p_wrong"].round(3).fillna(-1).to_numpy(),
-        in_order["flagged"].to_numpy(),
+def review_data(findings: Findings) -> dict[str, Any]:
+    """Returns all that the page's scripts know of the audit."""
+    data = findings.case.data
+    question = findings.case.question
+    fingerprints = findings.case.fingerprints
+    label_names = data.classes if data.has_classes else data.tags
+    queues = _queues(findings)
+    typical = _typical_rows(findings)
+    verified_rows = findings.verified.rows.tolist() + findings.verified.skipped.tolist()
+
+    shown_rows = _join_distinct(
+        [*queues.values(), *typical.values(), verified_rows[:_MAX_VERIFIED]]
     )
-    population = _short_hash(sorted(found.case.fingerprints[:]))
+    known_rows = np.arange(len(data.y))
+    if len(known_rows) > _MAX_KEYS:
+        known_rows = np.union1d(shown_rows, verified_rows).astype(int)
+    columns, cards = _cards(findings, shown_rows)
+
+    population = _short_hash(sorted(fingerprints[:]))
     # The browser keeps its decisions under a hash of these, so they must not change.
-    asked = question.labels, question.column, question.layout, question.sketch
+    labels_id = (question.label_count, question.column_hash, question.header_hash, question.sketch)
     return {
-        "keys": list(keys.values()),
-        "ids": [escape_formula(str(x)) for x in data.ids[known]],
+        "keys": fingerprints[known_rows],
+        "ids": [escape_formula(str(row_id)) for row_id in data.ids[known_rows]],
         "population": population,
-        "sample": _short_hash(found.case.fingerprints[sample.to_numpy()]),
-        "question": _short_hash((population, asked, sorted(names))),
+        "sample": _short_hash(fingerprints[findings.result.to_verify.index.to_numpy()]),
+        "question": _short_hash((population, labels_id, sorted(label_names))),
         "version": question.version,
         "title": question.title,
         "madeFor": str(question),
         "exportName": _export_name(data),
-        "verified": [
-            [keys[row], _filed(verified.decisions[row], checks.random[row])] for row in filed
-        ],
+        "verified": _verified_decisions(findings, verified_rows),
         "numberForm": data.number_form._asdict() if data.number_form else None,
         "task": data.task or Task.CLASSES,
-        "classes": names,
+        "classes": label_names,
         "noTags": NO_TAGS_CELL,
         "noneCell": NO_CLASS_CELL,
         "columns": columns,
-        "queues": {name: [*map(int, some)] for name, some in queues.items()},
-        "typical": [*typical.items()],
-        "rows": {
-            row: {
-                "key": keys[row],
-                "id": str(data.ids[row]),
-                "given": given[row],
-                "suggested": suggested[row],
-                "p": float(p_wrong[row]),
-                "flagged": int(flagged[row]),
-            }
-            | view
-            for row, view in zip(rows.tolist(), views, strict=True)
-        },
+        "queues": queues,
+        "typical": list(typical.items()),
+        "rows": dict(zip(shown_rows.tolist(), cards, strict=True)),
     }
 
 
-def _filed(decision: Decision, is_random: bool) -> dict[str, Any]:
-    """A verified row as decisions.js takes it."""
-    choices: dict[str | None, str | int] = {None: _SKIP, NO_CLASS_CELL: _NONE}
-    return {
-        "choice": choices.get(decision.label, decision.label),
-        "random": bool(is_random),
-        "at": round(1000 * (decision.time or 0)),
+def _queues(findings: Findings) -> dict[str, list[int]]:
+    """Returns the rows that wait among the suspects, the spot checks and the random sample."""
+    result = findings.result
+    table = result.labels  # The most suspect rows come first.
+    unchecked = table[(table["verified"] == 0) & (table["skipped"] == 0)]
+    scored = unchecked[unchecked["p_wrong"].notna()]
+    unlabelled = unchecked[unchecked["p_wrong"].isna()]
+    wanted = _SUSPECTS_PER_FLAG * scored["flagged"].sum()
+    suspect_count = int(np.clip(wanted, _MIN_SUSPECTS, _MAX_SUSPECTS))
+    suspects = scored.index[:suspect_count].tolist() + unlabelled.index[:_MAX_UNLABELLED].tolist()
+
+    spot_checks = result.to_settle.index.tolist() if result.summary["spot_checks_cover"] else []
+
+    sample = result.to_verify.index
+    is_answered = findings.review.checks.random & findings.review.checks.decided
+    unanswered = sample[~is_answered[sample]].tolist()
+    return {"suspects": suspects, "spot": spot_checks, "random": unanswered}
+
+
+def _typical_rows(findings: Findings) -> dict[str, list[int]]:
+    """Returns, for each class or common set of tags, the rows whose label the model trusts most."""
+    data = findings.case.data
+    if data.task == Task.NUMBER:
+        return {}
+    rows = pd.DataFrame({"label": data.names(data.y), "copies": findings.case.duplicates.groups})
+    rows = rows.iloc[np.argsort(findings.reading.evidence.log_odds, kind="stable")]
+    is_flagged = findings.result.labels["flagged"].loc[rows.index] != 0
+    rows = rows[~is_flagged].drop_duplicates("copies")
+    common_labels = rows["label"].value_counts().index[: max(data.outputs, _MAX_TAG_SETS)]
+    rows = rows[rows["label"].isin(common_labels)]
+    per_label = int(np.clip(_MAX_TYPICAL // data.outputs, 1, _MAX_TYPICAL_PER_LABEL))
+    return {str(label): group.index[:per_label].tolist() for label, group in rows.groupby("label")}
+
+
+def _join_distinct(row_lists: list[list[int]]) -> np.ndarray:
+    """Returns the rows of all the lists, each once, in the order of their first appearance."""
+    return np.array(list(dict.fromkeys(itertools.chain.from_iterable(row_lists))), int)
+
+
+def _verified_decisions(findings: Findings, rows: list[int]) -> list[tuple[str, dict[str, Any]]]:
+    """Returns each row's key and its decision, in the form that decisions.js takes."""
+    keys = findings.case.fingerprints[np.array(rows, int)]
+    entries = []
+    for key, row in zip(keys, rows, strict=True):
+        decision = findings.verified.decisions[row]
+        entry = {
+            "choice": _choice(decision),
+            "random": bool(findings.review.checks.random[row]),
+            "at": round(1000 * (decision.time or 0)),  # In milliseconds.
+        }
+        entries.append((key, entry))
+    return entries
+
+
+def _choice(decision: Decision) -> str | int:
+    if decision.label is None:
+        return _SKIP
+    if decision.label == NO_CLASS_CELL:
+        return _NONE
+    return decision.label
+
+
+def _cards(findings: Findings, rows: np.ndarray) -> tuple[list[str], list[dict[str, Any]]]:
+    """Returns the names of the columns shown, and all that the page shows of each row."""
+    data = findings.case.data
+    evidence = findings.reading.evidence
+    table = findings.result.labels.loc[rows]
+    columns, cards = row_views(findings, rows)
+    fields: dict[str, list[Any]] = {
+        "key": findings.case.fingerprints[rows],
+        "id": [str(row_id) for row_id in data.ids[rows]],
+        "given": data.names(data.y[rows]).tolist(),
+        "suggested": evidence.rival[rows].tolist(),
+        "p": table["p_wrong"].round(3).fillna(_NO_P_WRONG).tolist(),
+        "flagged": table["flagged"].astype(int).tolist(),
     }
+    if data.has_classes and columns:
+        log_ratios = _log_ratios(data, rows, data.codes(evidence.rival[rows]), len(columns))
+        fields["order"] = np.argsort(-log_ratios, axis=1, kind="stable").tolist()
+        fields["boldCells"] = np.sum(log_ratios > np.log(_BOLD_RATIO), axis=1).tolist()
+    for name, values in evidence.columns.items():
+        fields[name] = [float(f"{value:.4g}") for value in values[rows]]
+    if evidence.predicted is not None:
+        fields["predicted"] = evidence.predicted[rows].tolist()
+    if data.unknown_tags is not None:
+        tags = np.array(data.tags)
+        fields["unknown"] = [tags[is_unknown].tolist() for is_unknown in data.unknown_tags[rows]]
+    _add_fields(cards, fields)
+    return columns, cards
 
 
-def _order_cells(
-    data: Dataset,
-    columns: list[str],
-    rows: np.ndarray,
-    rivals: np.ndarray,
-    views: list[dict[str, Any]],
-) -> None:
-    """Gives each view the `order` of its columns, of which the first few are `telling`."""
-    if columns:
-        some = np.union1d(rows, np.linspace(0, len(data.y) - 1, _COUNTED_ROWS).astype(int))
-        table, places = _cells(data, some, len(columns)), np.searchsorted(some, rows)
-        for view, own in zip(
-            views, against_label(table, data.y[some], places, rivals), strict=True
-        ):
-            view["order"] = np.argsort(-own, kind="stable").tolist()
-            view["telling"] = int(np.sum(own > np.log(_TELLING)))
+def _log_ratios(
+    data: Dataset, rows: np.ndarray, suggestions: np.ndarray, column_count: int
+) -> np.ndarray:
+    """Returns [rows, columns]: how strongly each cell speaks for its row's suggested class."""
+    evenly_spaced = np.linspace(0, len(data.y) - 1, _COUNTED_ROWS).astype(int)
+    counted_rows = np.union1d(rows, evenly_spaced)
+    return log_ratios_for_suggestion(
+        table=_cells(data, counted_rows, column_count),
+        labels=data.y[counted_rows],
+        rows=np.searchsorted(counted_rows, rows),
+        suggestions=suggestions,
+    )
+
+
+def row_views(findings: Findings, rows: np.ndarray) -> tuple[list[str], list[dict[str, Any]]]:
+    """Returns the names of the columns shown, and each row's content as a person should see it.
+
+    That is a dict with those of `picture`, `cells`, `text` and `votes` that the data has.
+    """
+    data = findings.case.data
+    columns: list[str] = []
+    fields: dict[str, list[Any]] = {}
+    if data.source.photos is not None or data.x.ndim == 4:
+        picture_of_row = pictures(originals(data), rows, data.source.grey_levels)
+        fields["picture"] = [picture_of_row.get(row, "") for row in rows]
+    elif len(rows):
+        cells = _cells(data, rows, _MAX_COLUMNS).astype("str").fillna("")
+        columns = list(cells.columns)
+        fields["cells"] = cells.map(lambda cell: cell[:_MAX_CELL_LENGTH]).to_numpy().tolist()
+    if data.source.text_encoding and data.source.table:
+        source_rows = data.source.table().iloc[data.origin[rows]]
+        fields["text"] = texts_of(data.name, source_rows, data.columns).tolist()
+    if data.source.votes:
+        fields["votes"] = _votes_on(data.source.votes, data.origin[rows].tolist())
+    views: list[dict[str, Any]] = [{} for _ in rows]
+    _add_fields(views, fields)
+    return columns, views
+
+
+def _add_fields(records: list[dict[str, Any]], fields: dict[str, list[Any]]) -> None:
+    """Gives each record its own value of each field."""
+    for name, values in fields.items():
+        for record, value in zip(records, values, strict=True):
+            record[name] = value
+
+
+def _votes_on(votes: Votes, places: list[int]) -> list[list[tuple[str, str]]]:
+    """Returns the pairs of an annotator and a label for each of these rows of the source."""
+    pairs: dict[int, list[tuple[str, str]]] = {place: [] for place in places}
+    for vote in np.flatnonzero(np.isin(votes.places, places)):
+        annotator = votes.annotators[votes.annotator[vote]]
+        label = votes.classes[votes.label[vote]]
+        pairs[votes.places[vote]].append((annotator, label))
+    return [pairs[place][:_MAX_VOTES] for place in places]
+
+
+def _cells(data: Dataset, rows: np.ndarray, max_columns: int) -> pd.DataFrame:
+    """Returns the first columns worth showing: a table's own, or else an array's features."""
+    if data.source.table:
+        hidden_roles = {Role.TEXT, *UNSHOWN}
+        names = [column.name for column in data.columns if column.role not in hidden_roles]
+        return data.source.table().iloc[data.origin[rows]][names[:max_columns]]
+    features = data.x[rows][:, :max_columns]
+    is_only_a_summary = data.source.sparse is not None
+    if is_only_a_summary or (features == features[0]).all():
+        features = features[:, :0]
+    return pd.DataFrame(features).add_prefix("x")
 
 
 def _export_name(data: Dataset) -> str:
+    """Returns a file name such as verified-mine-species.csv."""
     words = ["verified", Path(data.name).stem, data.source.label_column or "votes"]
-    return "-".join(re.sub(r"\W+", "_", word).strip("_")[:60] for word in words) + ".csv"
+    safe_words = [re.sub(r"\W+", "_", word).strip("_")[:60] for word in words]
+    return "-".join(safe_words) + ".csv"
 
 
 def _short_hash(value: object) -> str:
     return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
-
-
-def _typical(found: Findings) -> dict[str, list[int]]:
-    """For each class or common set of tags, distinct rows whose label the model trusts most."""
-    data, evidence = found.case.data, found.reading.evidence
-    if data.task == Task.NUMBER:
-        return {}
-    rows = pd.DataFrame({"y": data.names(data.y), "group": found.case.duplicates.groups})
-    rows = rows.iloc[np.argsort(evidence.log_odds, kind="stable")]
-    rows = rows[found.result.labels["flagged"].loc[rows.index] == 0].drop_duplicates("group")
-    rows = rows[rows["y"].isin(rows["y"].value_counts().index[: max(data.outputs, _MOST_SETS)])]
-    each = int(np.clip(_MOST_TYPICAL // data.outputs, 1, _TYPICAL_PER_CLASS))
-    return {str(y): some.index[:each].tolist() for y, some in rows.groupby("y")}
-
-
-def row_views(found: Findings, rows: np.ndarray) -> tuple[list[str], list[dict[str, Any]]]:
-    """The names of some columns, and each row's `picture`, `text`, `cells` and `votes`."""
-    data, parts, columns = found.case.data, dict[str, list[Any]](), list[str]()
-    if data.source.photos is not None or data.x.ndim == 4:
-        shown = pictures(originals(data), rows, data.source.grey_levels)
-        parts["picture"] = [shown.get(row, "") for row in rows]
-    elif len(rows):
-        cells = _cells(data, rows, _MOST_COLUMNS).astype("str").fillna("")
-        columns = list(cells.columns)
-        parts["cells"] = [[x[:_LONGEST_CELL] for x in row] for row in cells.to_numpy().tolist()]
-    if data.source.text_encoding and data.source.table:
-        some = data.source.table().iloc[data.origin[rows]]
-        parts["text"] = texts_of(data.name, some, data.columns).tolist()
-    if votes := data.source.votes:
-        cast = {place: list[Any]() for place in data.origin[rows].tolist()}
-        for i in np.flatnonzero(np.isin(votes.places, data.origin[rows])):
-            vote = [votes.annotators[votes.annotator[i]], votes.classes[votes.label[i]]]
-            cast[votes.places[i]].append(vote)
-        parts["votes"] = [cast[place][:_MOST_VOTES] for place in data.origin[rows].tolist()]
-    return columns, [{name: part[i] for name, part in parts.items()} for i in range(len(rows))]
-
-
-def _cells(data: Dataset, rows: np.ndarray, most: int) -> pd.DataFrame:
-    if not data.source.table:
-        x = data.x[rows][:, :most]
-        return pd.DataFrame(
-            x if (x != x[0]).any() and data.source.sparse is None else x[:, :0]
-        ).add_prefix("x")
-    shown = [c.name for c in data.columns if c.role != Role.TEXT and c.role not in UNSHOWN]
-    return data.source.table().iloc[data.origin[rows]][shown[:most]]

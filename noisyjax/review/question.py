@@ -1,10 +1,13 @@
-"""Which question an audit asks of its rows, so that decisions never reach another one.
+"""The `made_for` cell, which says which labels a file of verified rows was made for.
 
-Equal ids or contents are not enough: the same photos may be labelled for "is it an animal" and for
-"can it fly". What tells the two apart is the labels themselves. So an export carries a sketch of
-them (a SimHash), from which the correlation with another set of labels can be estimated. It stays
-high when some labels are corrected or rows are added. An exact hash of the labels, their version,
-tells whether that has happened.
+Equal ids or contents do not show that a decision applies: the same photos may be labelled once for
+"is it an animal" and once for "can it fly". Only the labels tell the two questions apart, so the
+cell holds two summaries of them:
+
+- The *sketch* is a SimHash. The share of bits in which two sketches differ, times pi, estimates
+  the angle between the two sets of labels. It changes little when some labels are corrected or
+  rows are added, so it tells whether two files answer the same question.
+- The *version* is an exact hash, which tells whether any label has changed at all.
 """
 
 import hashlib
@@ -18,95 +21,130 @@ import pandas as pd
 from noisyjax.data.dataset import Dataset
 from noisyjax.review.fingerprints import Fingerprints
 
-MADE_FOR = "made_for"  # The name of the column that holds it.
-_BITS, _AT_ONCE = 256, 2**14
-# The least share of the correlation that one question would give, and three standard errors.
-_ALIKE, _MARGIN = 0.7, 0.3
-_FORM = re.compile(
-    r"(.*) #(\d+)-([0-9a-f]{8})-([0-9a-f]{8})-([0-9a-f]{64})-?([0-9a-f]{16}|)", re.DOTALL
+MADE_FOR = "made_for"  # The name of the column.
+_SKETCH_BITS = 256
+_ROWS_AT_ONCE = 2**14
+# Labels of one question must reach this share of the highest correlation that they could have.
+_LEAST_SHARE_OF_CORRELATION = 0.7
+_CORRELATION_MARGIN = 0.3  # Three standard errors of a correlation that sketches estimate.
+_CELL = re.compile(
+    r"(?P<title>.*) #(?P<label_count>\d+)-(?P<column_hash>[0-9a-f]{8})"
+    r"-(?P<header_hash>[0-9a-f]{8})-(?P<sketch>[0-9a-f]{64})-(?P<version>[0-9a-f]{16})",
+    re.DOTALL,
 )
 
 
 class Question(NamedTuple):
-    """As text it fits one cell."""
+    """A summary of a data set's labels. `str` gives its cell, and the hashes are hexadecimal."""
 
-    title: str  # For a person to read.
-    labels: int  # How many labels, or votes, the sketch holds.
-    column: str  # A hash of the label column's name.
-    layout: str  # A hash of all columns' names.
+    title: str  # For a person to read, such as "the column species of mine.csv".
+    label_count: int  # How many labels, or votes, the sketch holds.
+    column_hash: str  # Of the label column's name.
+    header_hash: str  # Of all columns' names.
     sketch: str
-    version: str  # It changes with any row's label. Empty if a file does not state it.
+    version: str
 
     def __str__(self) -> str:
-        hashes = "-".join([self.column, self.layout, self.sketch, self.version])
-        return f"{self.title} #{self.labels}-{hashes}"
+        hashes = "-".join([self.column_hash, self.header_hash, self.sketch, self.version])
+        return f"{self.title} #{self.label_count}-{hashes}"
 
     @classmethod
     def parse(cls, text: str) -> "Question | None":
-        """Undoes `str`."""
-        found = _FORM.fullmatch(text.strip())
-        return cls(found[1], int(found[2]), *found.groups()[2:]) if found else None
+        """Undoes `str`. Returns None for any other text."""
+        parts = _CELL.fullmatch(text.strip())
+        if parts is None:
+            return None
+        return cls(
+            title=parts["title"],
+            label_count=int(parts["label_count"]),
+            column_hash=parts["column_hash"],
+            header_hash=parts["header_hash"],
+            sketch=parts["sketch"],
+            version=parts["version"],
+        )
 
     @classmethod
     def of(cls, data: Dataset, fingerprints: Fingerprints) -> "Question":
-        """The question that the data's labels answer, or else its votes."""
-        column, votes = data.source.label_column, data.source.votes
-        rows, labels, classes = np.arange(len(data.y)), data.y, data.classes
+        """Summarises the data's labels or, if it has no label column, its votes."""
+        column = data.source.label_column
+        votes = data.source.votes
         if votes and column is None:
             rows = pd.Index(data.origin).get_indexer(votes.places)
-            labels, classes = votes.label, votes.classes
-        keys = fingerprints.row_keys
-        kept = (rows >= 0) & (labels >= 0)
+            labels = votes.label
+            classes = votes.classes
+        else:
+            rows = np.arange(len(data.y))
+            labels = data.y
+            classes = data.classes
+        is_used = (rows >= 0) & (labels >= 0)
+
+        subject = "votes" if column is None else f"column {column}"
+        header = sorted(other.name.casefold() for other in data.columns)
         return cls(
-            f"the {'votes' if column is None else f'column {column}'} of {Path(data.name).name}",
-            int(kept.sum()),
-            _hash(str(column).casefold())[:4].hex(),
-            _hash(sorted(c.name.casefold() for c in data.columns))[:4].hex(),
-            _sketch(keys[rows[kept]], labels[kept], classes),
-            _version(keys, data),
+            title=f"the {subject} of {Path(data.name).name}",
+            label_count=int(is_used.sum()),
+            column_hash=_hash(str(column).casefold(), size=4).hex(),
+            header_hash=_hash(header, size=4).hex(),
+            sketch=_sketch(fingerprints.row_keys[rows[is_used]], labels[is_used], classes),
+            version=_version(fingerprints.row_keys, data),
         )
 
-    @property
-    def is_unversioned(self) -> bool:
-        """Whether its file is of 0.3.0, which gave no version or times, and only plain numbers."""
-        return not self.version
-
-    def has_other_labels_than(self, other: "Question") -> bool:
-        """Whether a label or a labelled row is known to differ."""
-        if self.is_unversioned or other.is_unversioned:
-            return (self.labels, self.sketch) != (other.labels, other.sketch)
-        return self.version != other.version
-
     def matches(self, other: "Question") -> bool:
-        """Whether the labels are as alike as those of one question, at their two sizes."""
-        differing = (int(self.sketch, 16) ^ int(other.sketch, 16)).bit_count()
-        fewer, more = sorted([self.labels, other.labels])
-        best = np.sqrt(fewer / max(more, 1))
-        alike = np.cos(np.pi * differing / _BITS) >= min(_ALIKE * best, best - _MARGIN)
-        return self.column == other.column and bool(alike)
+        """Returns whether the two sets of labels are alike enough to answer one question."""
+        if self.column_hash != other.column_hash:
+            return False
+        differing_bits = (int(self.sketch, 16) ^ int(other.sketch, 16)).bit_count()
+        correlation = np.cos(np.pi * differing_bits / _SKETCH_BITS)
+        # The correlation is highest if the smaller set of labels is a part of the larger.
+        fewer, more = sorted([self.label_count, other.label_count])
+        highest = np.sqrt(fewer / max(more, 1))
+        needed = min(_LEAST_SHARE_OF_CORRELATION * highest, highest - _CORRELATION_MARGIN)
+        return bool(correlation >= needed)
 
 
-def _hash(value: object, size: int = 32) -> bytes:
+def _hash(value: object, size: int) -> bytes:
+    """Returns a hash of `size` bytes."""
     return hashlib.shake_256(repr(value).encode()).digest(size)
 
 
-def _version(keys: np.ndarray, data: Dataset) -> str:
-    """A hash of the labelled rows and their labels, in any order."""
-    known = data.y >= 0
-    rows = pd.util.hash_array(keys[known], categorize=False)
-    labels = pd.util.hash_array(np.array(data.classes, object))[data.y[known]]
-    return f"{pd.util.hash_array(rows + 2 * labels).sum():016x}"
+def _version(row_keys: np.ndarray, data: Dataset) -> str:
+    """Returns a hash of the labelled rows and their labels, whatever the order of the rows."""
+    is_labelled = data.y >= 0
+    row_hashes = pd.util.hash_array(row_keys[is_labelled], categorize=False)
+    class_hashes = pd.util.hash_array(np.array(data.classes, object))
+    label_hashes = class_hashes[data.y[is_labelled]]
+    pair_hashes = pd.util.hash_array(row_hashes + 2 * label_hashes)
+    return f"{pair_hashes.sum():016x}"
 
 
-def _sketch(keys: np.ndarray, labels: np.ndarray, classes: tuple[str, ...]) -> str:
-    """The signs of random projections of the centred one-hot labels."""
-    codes = np.array([np.frombuffer(_hash(name.casefold(), _BITS), np.uint8) for name in classes])
-    centred = codes - np.bincount(labels, minlength=len(classes)) @ codes / max(len(labels), 1)
-    seeds = pd.util.hash_array(keys, categorize=False)
-    total = np.zeros(_BITS)
-    for first in range(0, len(seeds), _AT_ONCE):
-        some = slice(first, first + _AT_ONCE)
-        words = pd.util.hash_array((seeds[some, None] + np.arange(4, dtype=np.uint64)).ravel())
-        signs = np.unpackbits(words.astype("<u8").view(np.uint8)).reshape(-1, _BITS) - 0.5
-        total += np.einsum("nb,nb->b", signs, centred[labels[some]])
-    return np.packbits(total > 0).tobytes().hex()
+def _sketch(row_keys: np.ndarray, labels: np.ndarray, classes: tuple[str, ...]) -> str:
+    """Returns the signs of 256 random projections of the centred one-hot labels.
+
+    Bit b is whether sum over rows n of sign[n, b] * weight[labels[n], b] is positive. The signs
+    come from the row's key and the weights from the class's name, so the order of neither matters.
+
+    Args:
+        row_keys: [L], the key of the row that each label belongs to.
+        labels: [L], indices into `classes`.
+        classes: The K names.
+    """
+    class_bytes = [_hash(name.casefold(), size=_SKETCH_BITS) for name in classes]
+    weights = np.array([np.frombuffer(random, np.uint8) for random in class_bytes])  # [K, bits]
+    class_sizes = np.bincount(labels, minlength=len(classes))
+    centred_weights = weights - class_sizes @ weights / max(len(labels), 1)
+
+    row_seeds = pd.util.hash_array(row_keys, categorize=False)
+    projections = np.zeros(_SKETCH_BITS)
+    for start in range(0, len(row_seeds), _ROWS_AT_ONCE):
+        block = slice(start, start + _ROWS_AT_ONCE)
+        signs = _random_signs(row_seeds[block])
+        projections += np.einsum("nb,nb->b", signs, centred_weights[labels[block]])
+    return np.packbits(projections > 0).tobytes().hex()
+
+
+def _random_signs(seeds: np.ndarray) -> np.ndarray:
+    """Returns [n, bits] values of -0.5 or 0.5, each row of which depends on its seed alone."""
+    offsets = np.arange(_SKETCH_BITS // 64, dtype=np.uint64)
+    words = pd.util.hash_array((seeds[:, None] + offsets).ravel())
+    bits = np.unpackbits(words.astype("<u8").view(np.uint8))
+    return bits.reshape(-1, _SKETCH_BITS) - 0.5

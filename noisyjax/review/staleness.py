@@ -1,4 +1,9 @@
-"""Noticing verified rows whose row numbers belong to another version of the table."""
+"""Noticing verified rows whose row numbers belong to another version of the table.
+
+A label is *trusted* here if the model agrees with it and is confident. A person who checks the
+right row seldom overturns such a label. If the row numbers have shifted, then from some row on the
+person's labels agree with the trusted ones no more often than chance.
+"""
 
 import numpy as np
 import scipy
@@ -10,57 +15,86 @@ from noisyjax.review.verified import Verified
 from noisyjax.scoring.calibration import with_share
 from noisyjax.scoring.evidence import Evidence
 
-_CONFIDENT_ODDS = -2.0  # Log odds of a wrong label, under which a person seldom overturns it.
-_OVERTURNED = 0.15  # A generous figure for how often.
-_ONLY_CORRECTIONS = 0.95
-_DECISIVE = np.log(1e3)  # A likelihood ratio.
-_MOST_SHIFT = 50
+_TRUSTED_LOG_ODDS = -2.0  # A trusted label has lower log odds of being wrong.
+_OVERTURN_RATE = 0.15  # A generous figure for how often a person overturns a trusted label.
+_DECISIVE_LOG_RATIO = np.log(1e3)  # Of the likelihoods of shifted and of right row numbers.
+_ONLY_CORRECTIONS = 0.95  # A file that overturns this share may list nothing but corrections.
+_PATTERN_P_VALUE = 1e-3
+_SHIFT_P_VALUE = 1e-6
+_LARGEST_SHIFT = 50  # In rows, up or down.
 
 
 def check_row_numbers(data: Dataset, evidence: Evidence, verified: Verified) -> None:
-    """Refuses labels that, from some row on, have no more to do with their rows than chance.
-
-    Those of the right table agree with nearly all labels of which the model is confident too.
-    """
+    """Refuses verified labels that, from some row on, fit their rows no better than chance."""
     by_number = np.array([verified.decisions[row].by_number for row in verified.rows], bool)
-    if not (data.has_classes and by_number.any()):
+    if not (data.has_classes and by_number.any() and evidence.informative):
         return
-    codes = data.codes(verified.labels)
-    trusted = (with_share(evidence.log_odds, evidence.share) < _CONFIDENT_ODDS) & evidence.agrees
-    kept = trusted[verified.rows] & by_number & (codes >= 0)
-    rows, labels = verified.rows[kept], codes[kept]
-    if not evidence.informative or not len(rows):
+    checked_codes = data.codes(verified.labels)
+    log_odds = with_share(evidence.log_odds, evidence.share)
+    is_trusted = (log_odds < _TRUSTED_LOG_ODDS) & evidence.agrees
+    is_tested = is_trusted[verified.rows] & by_number & (checked_codes >= 0)
+    if not is_tested.any():
         return
-    shares = np.bincount(data.y[data.y != UNLABELLED]) / np.sum(data.y != UNLABELLED)
-    overturned, chance = labels != data.y[rows], shares[labels]
-    stale = np.where(
-        overturned, np.log((1 - chance) / _OVERTURNED), np.log(chance / (1 - _OVERTURNED))
-    )
-    from_here = stale[::-1].cumsum()[::-1]
-    first = from_here.argmax()
-    rows, labels, overturned = rows[first:], labels[first:], overturned[first:]
-    if from_here[first] < _DECISIVE:
+
+    rows = verified.rows[is_tested]
+    codes = checked_codes[is_tested]
+    given_codes = data.y[data.y != UNLABELLED]
+    class_shares = np.bincount(given_codes) / len(given_codes)
+    start = _start_of_chance_agreement(codes != data.y[rows], class_shares[codes])
+    if start is None:
         return
+
+    rows = rows[start:]
+    codes = codes[start:]
+    is_overturned = codes != data.y[rows]
     # A list of corrections overturns every label, and swapped classes follow a pattern.
-    explained = overturned.mean() >= _ONLY_CORRECTIONS or _related(data.y[rows], labels)
-    from_there = verified.rows >= rows[0]
-    if _fit_shifted(data, verified.rows[from_there], codes[from_there], shares) or not explained:
+    is_explained = is_overturned.mean() >= _ONLY_CORRECTIONS or _are_related(data.y[rows], codes)
+    is_later = verified.rows >= rows[0]
+    fit_a_shift = _fit_a_shift(
+        data.y, verified.rows[is_later], checked_codes[is_later], class_shares
+    )
+    if fit_a_shift or not is_explained:
         raise InputError(
             f"The verified rows seem made for another version of {data.name}: from row "
-            f"{data.ids[rows[0]]} on, they overturn {overturned.sum()} of {len(rows)} labels of "
+            f"{data.ids[rows[0]]} on, they overturn {is_overturned.sum()} of {len(rows)} labels of "
             "which the model is confident. Row numbers shift when rows are added, removed or "
             "sorted. Audit the table that they were made for, or give both files the same ids."
         )
 
 
-def _related(given: np.ndarray, verified: np.ndarray) -> bool:
-    counts = scipy.stats.contingency.crosstab(given, verified).count
-    return scipy.stats.chi2_contingency(counts).pvalue < 1e-3
+def _start_of_chance_agreement(is_overturned: np.ndarray, chance: np.ndarray) -> int | None:
+    """Returns the place from which shifted row numbers explain the checks decisively better.
+
+    Args:
+        is_overturned: [R], whether each trusted label was overturned, in the order of the rows.
+        chance: [R], the probability that the checked label equals that of a random row.
+    """
+    log_ratios = np.where(
+        is_overturned,
+        np.log((1 - chance) / _OVERTURN_RATE),
+        np.log(chance / (1 - _OVERTURN_RATE)),
+    )
+    sums_to_the_end = log_ratios[::-1].cumsum()[::-1]
+    start = int(sums_to_the_end.argmax())
+    if sums_to_the_end[start] < _DECISIVE_LOG_RATIO:
+        return None
+    return start
 
 
-def _fit_shifted(data: Dataset, rows: np.ndarray, labels: np.ndarray, shares: np.ndarray) -> bool:
-    """Whether the labels match those of the rows a few places up or down, far beyond chance."""
-    shifts = np.arange(-_MOST_SHIFT, _MOST_SHIFT + 1)[:, None]
-    matches = (data.y[(rows + shifts) % len(data.y)] == labels).sum(1)
-    beyond = scipy.stats.binom.sf(matches.max() - 1, len(rows), shares[labels].mean()) < 1e-6
-    return beyond and matches.max() > 2 * matches[_MOST_SHIFT]
+def _are_related(given_codes: np.ndarray, checked_codes: np.ndarray) -> bool:
+    """Returns whether a chi-squared test finds that the two labels of a row are not independent."""
+    counts = scipy.stats.contingency.crosstab(given_codes, checked_codes).count
+    return scipy.stats.chi2_contingency(counts).pvalue < _PATTERN_P_VALUE
+
+
+def _fit_a_shift(
+    given_codes: np.ndarray, rows: np.ndarray, checked_codes: np.ndarray, class_shares: np.ndarray
+) -> bool:
+    """Returns whether the checked labels match those a few rows up or down, far beyond chance."""
+    shifts = np.arange(-_LARGEST_SHIFT, _LARGEST_SHIFT + 1)
+    shifted_rows = (rows + shifts[:, None]) % len(given_codes)  # [shifts, R]
+    best_matches = (given_codes[shifted_rows] == checked_codes).sum(axis=1).max()
+    unshifted_matches = (given_codes[rows] == checked_codes).sum()
+    chance = class_shares[checked_codes].mean()
+    p_value = scipy.stats.binom.sf(best_matches - 1, len(rows), chance)
+    return p_value < _SHIFT_P_VALUE and best_matches > 2 * unshifted_matches

@@ -1,4 +1,8 @@
-"""What verified rows may be taken to say of the others, going by how they were picked."""
+"""Drawing rows for a person to check, and settling which checked rows are a random sample.
+
+Only a random sample of today's labels can bound the share of wrong ones. Rows that were *chosen*,
+such as the top suspects, still help to calibrate the odds of the other rows, but weigh less.
+"""
 
 import numpy as np
 import pandas as pd
@@ -16,59 +20,71 @@ from noisyjax.scoring.sampling import SAMPLE_ROWS, Checks, Orders, Review, leadi
 
 _NEARLY_ALL = 0.9
 _LIKELY_WRONG = 0.81  # Rows with this mean p_wrong may well all be wrong.
-_NO_ACCIDENT = 10  # Fewer rows from the top of to_verify.csv may be in any file by chance.
-_NOT_RANDOM = 1e-3  # The p-value under which a sample's ranks or places rule out chance.
+_FEWEST_TOP_ROWS = 10  # Fewer rows from the top of to_verify.csv may be in any file by chance.
+_NOT_RANDOM_P_VALUE = 1e-3  # Under this, a sample's ranks or places rule out a random draw.
 
 
 def draw_orders(case: Case, seed: int) -> Orders:
-    """They follow the rows if the data is sorted, and are drawn afresh if its labels change.
+    """Returns the random orders in which rows are handed out for checking.
 
-    Otherwise a corrected table would get the very rows that were corrected as its sample.
+    They stay the same if the data is sorted, and are drawn afresh if its labels change. Otherwise
+    a corrected table would get the very rows that were corrected as its sample.
     """
-    keys = case.fingerprints.row_keys
-    rows = np.argsort(pd.util.hash_array(keys, categorize=False), kind="stable")
-    labelled = rows[case.data.y[rows] != UNLABELLED]
+    key_hashes = pd.util.hash_array(case.fingerprints.row_keys, categorize=False)
+    rows = np.argsort(key_hashes, kind="stable")
+    labelled_rows = rows[case.data.y[rows] != UNLABELLED]
     version = int(case.question.version, 16)
     return Orders(
-        sample=labelled[shuffled(seed, Stream.SAMPLE, len(labelled), version)],
+        sample=labelled_rows[shuffled(seed, Stream.SAMPLE, len(labelled_rows), version)],
         spot_checks=rows[shuffled(seed, Stream.SPOT_CHECKS, len(rows), version)],
     )
 
 
 def weigh_review(data: Dataset, evidence: Evidence, verified: Verified, orders: Orders) -> Review:
-    """Settles which verified rows are a random sample of the labels as they now are."""
-    count = len(data.y)
-    known = data.y != UNLABELLED
-    labels = np.full(count, None, object)
-    labels[verified.rows] = verified.labels
-    decided = _mask(data, verified.rows)
-    skipped = _mask(data, verified.skipped)
-    wrong = _mask(data, verified.overturned(data))
-    random, warnings = _random_sample(data, evidence, verified, wrong, orders.sample)
-    if not (random & decided).any():
-        random = np.zeros(count, bool)
-    if passed_over := np.sum(random & ~decided):
+    """Turns the decisions into arrays over all rows: which are random, and what each weighs."""
+    row_count = len(data.y)
+    is_labelled = data.y != UNLABELLED
+    is_decided = _mask(data, verified.rows)
+    is_wrong = _mask(data, verified.overturned(data))
+
+    is_random, warnings = _random_sample(data, evidence, verified, is_wrong, orders.sample)
+    if not (is_random & is_decided).any():
+        is_random = np.zeros(row_count, bool)
+    passed_over = np.sum(is_random & ~is_decided)
+    if passed_over:
         warnings.append(
             f"{passed_over:,} rows of the random sample were passed over. Such rows are often the "
             "hard ones, so the interval allows for all of them being right, or all wrong. To "
             "narrow it, fill in the gaps of to_verify.csv in its own order."
         )
 
-    chosen = decided & known & ~random & ~_mask(data, verified.stale)
-    if _only_corrections(evidence.log_odds[known], evidence.share, chosen[known], wrong[known]):
-        chosen = np.zeros(count, bool)
+    is_chosen = is_decided & is_labelled & ~is_random & ~_mask(data, verified.stale)
+    if _are_only_corrections(
+        evidence.log_odds[is_labelled],
+        evidence.share,
+        is_chosen[is_labelled],
+        is_wrong[is_labelled],
+    ):
+        is_chosen = np.zeros(row_count, bool)
         warnings.append(
             "Nearly all chosen rows are wrong, so they do not calibrate the flags. If you listed "
             "only corrections, add the rows that you checked and found right."
         )
-    weights = np.zeros(count)
-    weights[random & decided] = 1
-    weights[chosen] = CHOSEN_ROWS / (CHOSEN_ROWS + chosen.sum())
-    checks = Checks(decided, wrong, skipped, random)
-    return Review(checks, labels, weights, orders, warnings)
+
+    weights = np.zeros(row_count)
+    weights[is_random & is_decided] = 1
+    # However many rows were chosen, together they weigh less than CHOSEN_ROWS random ones.
+    weights[is_chosen] = CHOSEN_ROWS / (CHOSEN_ROWS + is_chosen.sum())
+    labels = np.full(row_count, None, object)
+    labels[verified.rows] = verified.labels
+    checks = Checks(
+        decided=is_decided, wrong=is_wrong, skipped=_mask(data, verified.skipped), random=is_random
+    )
+    return Review(checks=checks, labels=labels, weights=weights, orders=orders, warnings=warnings)
 
 
 def _mask(data: Dataset, rows: np.ndarray) -> np.ndarray:
+    """Returns [N] bool, which is true at these rows."""
     return np.isin(np.arange(len(data.y)), rows)
 
 
@@ -76,74 +92,82 @@ def _random_sample(
     data: Dataset,
     evidence: Evidence,
     verified: Verified,
-    wrong: np.ndarray,
+    is_wrong: np.ndarray,
     sample_order: np.ndarray,
 ) -> tuple[np.ndarray, list[str]]:
-    """[N]: the rows that can be trusted to be a random sample of today's labels. Also warnings."""
-    known = data.y != UNLABELLED
-    stated = known & _mask(data, verified.of_sample(Sample.RANDOM))
-    claimed = known & _mask(data, verified.of_sample(Sample.CLAIMED))
-    stated = _up_to_last_answer(data, stated, _mask(data, verified.rows), sample_order)
-    top_of_to_verify = _mask(data, leading(sample_order, stated | claimed))
-    trusted = top_of_to_verify & (top_of_to_verify.sum() >= _NO_ACCIDENT)
-    warnings = []
+    """Returns [N] bool, the rows that pass for a random sample of today's labels, and warnings."""
+    is_labelled = data.y != UNLABELLED
+    is_claimed = is_labelled & _mask(data, verified.of_sample(Sample.CLAIMED))
+    is_drawn = is_labelled & _mask(data, verified.of_sample(Sample.RANDOM))
+    is_drawn = _up_to_last_answer(data, is_drawn, _mask(data, verified.rows), sample_order)
+    in_sample = is_drawn | is_claimed
 
-    sample = stated | claimed
-    if (claimed & ~top_of_to_verify).any() and not wrong[claimed].any():
-        sample = stated | trusted
+    # An unbroken run from the top of to_verify.csv is random, whatever its file says.
+    is_top_row = _mask(data, leading(sample_order, in_sample))
+    is_proven = is_top_row & (is_top_row.sum() >= _FEWEST_TOP_ROWS)
+
+    warnings = []
+    if (is_claimed & ~is_top_row).any() and not is_wrong[is_claimed].any():
+        in_sample = is_drawn | is_proven
         warnings.append(
             "Your random rows give no interval, because they may have been corrected already: all "
             "agree with the data, and their file does not say which labels it was made for. Check "
             "the rows of to_verify.csv. Or, if yours were drawn from these very labels, copy its "
             "column made_for into your file."
         )
-    if (sample & ~top_of_to_verify).any() and not _looks_random(
-        evidence.log_odds[known], sample[known]
-    ):
-        sample = trusted
+    has_other_rows = (in_sample & ~is_top_row).any()
+    if has_other_rows and not _looks_random(evidence.log_odds[is_labelled], in_sample[is_labelled]):
+        in_sample = is_proven
         warnings.append(
             "The verified rows do not look like a random sample, going by their ranks and their "
             "places in the data. Only those from the top of to_verify.csv count towards an "
             "interval."
         )
-    return sample, warnings
+    return in_sample, warnings
 
 
 def _up_to_last_answer(
-    data: Dataset, stated: np.ndarray, decided: np.ndarray, sample_order: np.ndarray
+    data: Dataset, is_drawn: np.ndarray, is_decided: np.ndarray, sample_order: np.ndarray
 ) -> np.ndarray:
-    """Rows of this audit's to_verify.csv stand for all that were drawn up to the last answered one.
+    """Returns [N] bool: all rows of to_verify.csv, from its top to the last one that was answered.
 
-    The person may have sorted that file or deleted rows from it, so its own order shows no gaps.
+    The person may have sorted that file or deleted rows from it, so that its own order shows no
+    gaps. If the drawn rows are not all from this audit's file, they are returned as they are.
     """
     handed_out = sample_order[:SAMPLE_ROWS]
-    answered = np.flatnonzero((stated & decided)[handed_out])
-    if not len(answered) or stated[handed_out].sum() < stated.sum():  # Or another seed drew them.
-        return stated
+    answered = np.flatnonzero((is_drawn & is_decided)[handed_out])
+    is_of_another_seed = is_drawn[handed_out].sum() < is_drawn.sum()
+    if len(answered) == 0 or is_of_another_seed:
+        return is_drawn
     return _mask(data, handed_out[: answered[-1] + 1])
 
 
-def _looks_random(log_odds: np.ndarray, sample: np.ndarray) -> bool:
-    """Whether the rows of this mask are as suspect as any, and leave out no long stretch.
+def _looks_random(log_odds: np.ndarray, in_sample: np.ndarray) -> bool:
+    """Returns whether the sample is as suspect as the other rows, and leaves out no long stretch.
 
-    A stretch is left out by someone who checked the top of a file, or added rows since.
+    A stretch is left out by someone who checked the top of a file, or who added rows since.
     """
-    p_ranks = scipy.stats.ks_2samp(log_odds[sample], log_odds, method="asymp").pvalue
-    places = np.flatnonzero(sample)
-    gaps = np.diff(places, prepend=-1, append=len(sample)) - 1
-    p_gap = len(gaps) * scipy.stats.hypergeom.pmf(0, len(sample), gaps.max(), len(places))
-    return not (p_ranks < _NOT_RANDOM or p_gap < _NOT_RANDOM)
+    p_ranks = scipy.stats.ks_2samp(log_odds[in_sample], log_odds, method="asymp").pvalue
+    places = np.flatnonzero(in_sample)
+    gaps = np.diff(places, prepend=-1, append=len(in_sample)) - 1
+    # The chance that a random draw misses one given stretch as long as the longest gap.
+    p_one_gap = scipy.stats.hypergeom.pmf(0, len(in_sample), gaps.max(), len(places))
+    p_any_gap = len(gaps) * p_one_gap
+    return not (p_ranks < _NOT_RANDOM_P_VALUE or p_any_gap < _NOT_RANDOM_P_VALUE)
 
 
-def _only_corrections(
-    log_odds: np.ndarray, share: float, chosen: np.ndarray, wrong: np.ndarray
+def _are_only_corrections(
+    log_odds: np.ndarray, share: float, is_chosen: np.ndarray, is_wrong: np.ndarray
 ) -> bool:
-    """Whether the rows seem listed because they were wrong, which would teach that every label is.
+    """Returns whether the chosen rows seem to be listed because they were wrong.
 
-    The top suspects, taken in order, may well all be wrong.
+    Calibrating on such a list would teach that every label is wrong. But rows may also all be
+    wrong because the model was right: it expected that, or they are its top suspects in order.
     """
-    if not chosen.any() or wrong[chosen].mean() < _NEARLY_ALL:
+    if not is_chosen.any() or is_wrong[is_chosen].mean() < _NEARLY_ALL:
         return False
-    top = np.argsort(-log_odds, kind="stable")[: int(chosen.sum() / _NEARLY_ALL)]
-    expected = scipy.special.expit(with_share(log_odds, share)[chosen]).mean()
-    return expected < _LIKELY_WRONG and chosen[top].sum() < _NEARLY_ALL * chosen.sum()
+    chosen_count = is_chosen.sum()
+    top_suspects = np.argsort(-log_odds, kind="stable")[: int(chosen_count / _NEARLY_ALL)]
+    are_top_suspects = is_chosen[top_suspects].sum() >= _NEARLY_ALL * chosen_count
+    mean_p_wrong = scipy.special.expit(with_share(log_odds, share)[is_chosen]).mean()
+    return mean_p_wrong < _LIKELY_WRONG and not are_top_suspects

@@ -1,4 +1,4 @@
-"""The labels in a file of verified rows, as the data would spell them."""
+"""Turning the labels that a person typed into the spelling that the data has for them."""
 
 import numpy as np
 import pandas as pd
@@ -10,34 +10,41 @@ from noisyjax.data.labels.targets import number_text
 from noisyjax.data.names import match_classes
 from noisyjax.errors import InputError
 from noisyjax.review.verified import NO_CLASS_CELL, NO_TAGS_CELL
-from noisyjax.storage.migrate import exact_per_cent
 from noisyjax.storage.spreadsheet import unescape_formula
+
+_PLAIN_NUMBER = r"(?i)[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?"
+_NUMBER_WITHOUT_UNIT = r"[-+\d.,]+"
 
 
 def spell_labels(name: str, cells: pd.Series, data: Dataset, plain_numbers: bool) -> np.ndarray:
-    """Each cell as a label of the data, or NO_CLASS_CELL.
+    """Returns each cell as a label of the data, or as NO_CLASS_CELL.
 
-    With `plain_numbers` a program wrote the cells, so 27.935 has a decimal point and 0.33 is a
-    third, whatever the form of the data's own numbers.
+    Args:
+        name: Of the file, for messages.
+        cells: [L] text, none of it empty.
+        data: The data whose labels were checked.
+        plain_numbers: Whether a program wrote the cells. Then 27.935 has a decimal point and 0.33
+            is a third, whatever the form of the data's own numbers.
     """
     cells = cells.map(unescape_formula)
     words_for_none = [NO_CLASS_CELL, NO_TAGS_CELL] if data.tags else [NO_CLASS_CELL]
-    named = ~cells.str.lower().isin(words_for_none)
+    has_label = ~cells.str.lower().isin(words_for_none)
     labels = np.full(len(cells), "" if data.tags else NO_CLASS_CELL, object)
-    if not named.any():
+    typed = cells[has_label]
+    if typed.empty:
         return labels
     if data.has_classes:
-        labels[named] = data.names(_classes(name, [*cells[named]], data.classes))
+        labels[has_label] = data.names(_match_names(name, typed.tolist(), data.classes))
     elif data.tags:
-        labels[named] = [_tags(name, cell, data.tags) for cell in cells[named]]
+        labels[has_label] = [_spell_tags(name, cell, data.tags) for cell in typed]
     else:
         assert data.number_form is not None
-        labels[named] = _numbers(name, cells[named], data.number_form, plain_numbers)
+        labels[has_label] = _spell_numbers(name, typed, data.number_form, plain_numbers)
     return labels
 
 
-def _classes(name: str, typed: list[str], known: tuple[str, ...]) -> np.ndarray:
-    """The place of each among the data's classes, or its tags."""
+def _match_names(name: str, typed: list[str], known: tuple[str, ...]) -> np.ndarray:
+    """Returns the place of each typed name among the known classes or tags."""
     try:
         return np.array(match_classes(name, typed, known), int)
     except InputError as error:
@@ -47,28 +54,41 @@ def _classes(name: str, typed: list[str], known: tuple[str, ...]) -> np.ndarray:
         ) from error
 
 
-def _tags(name: str, cell: str, tags: tuple[str, ...]) -> str:
+def _spell_tags(name: str, cell: str, tags: tuple[str, ...]) -> str:
+    """Returns a cell's tags joined in the usual way, whichever separator was typed."""
     typed = tags_in(cell)
-    if not {*typed} <= {*tags}:
+    if not set(typed).issubset(tags):
         typed = split_tags(cell, separator_of(pd.Series([cell])))
-    return join_tags(tags[place] for place in _classes(name, typed, tags))
+    return join_tags(tags[place] for place in _match_names(name, typed, tags))
 
 
-def _numbers(name: str, cells: pd.Series, form: NumberForm, are_plain: bool) -> np.ndarray:
-    is_bare = cells.str.fullmatch(r"(?i)[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?").to_numpy()
+def _spell_numbers(name: str, cells: pd.Series, form: NumberForm, are_plain: bool) -> np.ndarray:
+    """Returns each cell's number in its one spelling. Cells that are not plain follow `form`."""
     labels = np.full(len(cells), None, object)
     if are_plain:
-        labels[is_bare] = number_text(cells[is_bare].to_numpy(float))
+        is_plain = cells.str.fullmatch(_PLAIN_NUMBER).to_numpy()
+        values = cells[is_plain].to_numpy(float)
         if form.per_cent:
-            labels[is_bare] = [exact_per_cent(label) for label in labels[is_bare]]
-    typed = cells[pd.isna(labels)]
-    if form.per_cent and len(unsigned := typed[typed.str.fullmatch(r"[-+\d.,]+")]):
-        raise InputError(
-            f"{name} has the label {unsigned.iloc[0]!r}, which may be a per cent or a fraction. "
-            f"Write it with its sign, as in {form.write('0.125')!r}."
-        )
-    if len(typed):
-        labels[pd.isna(labels)] = read_typed(f"The label of {name}", typed, form)
-    if len(odd := cells[pd.isna(labels)]):
-        raise InputError(f"{name} has the label {odd.iloc[0]!r}, which is no number.")
+            # A program that divides by 100 leaves an error, as in 4.4030000000000005.
+            values = np.array([float(f"{value:.15g}") for value in values])
+        labels[is_plain] = number_text(values)
+
+    is_typed = pd.isna(labels)
+    if is_typed.any():
+        if form.per_cent:
+            _check_per_cent_signs(name, cells[is_typed], form)
+        labels[is_typed] = read_typed(f"The label of {name}", cells[is_typed], form)
+
+    unreadable = cells[pd.isna(labels)]
+    if not unreadable.empty:
+        raise InputError(f"{name} has the label {unreadable.iloc[0]!r}, which is no number.")
     return labels
+
+
+def _check_per_cent_signs(name: str, cells: pd.Series, form: NumberForm) -> None:
+    without_sign = cells[cells.str.fullmatch(_NUMBER_WITHOUT_UNIT)]
+    if not without_sign.empty:
+        raise InputError(
+            f"{name} has the label {without_sign.iloc[0]!r}, which may be a per cent or a "
+            f"fraction. Write it with its sign, as in {form.write('0.125')!r}."
+        )

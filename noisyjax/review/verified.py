@@ -1,9 +1,12 @@
-"""The rows whose true label a person has checked, and how rounds of checking add up."""
+"""The rows whose true label a person has checked, and how rounds of checking add up.
+
+A *round* is one file of decisions. Where two rounds decide the same row, the newer decision counts.
+"""
 
 import dataclasses
 import enum
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,13 +18,13 @@ from noisyjax.data.labels.tags import join_tags, tags_in
 from noisyjax.errors import listing
 
 NO_CLASS_CELL = "(none of these)"  # The label of a row that belongs to no class.
-NO_TAGS_CELL = "(no tags)"
+NO_TAGS_CELL = "(no tags)"  # Stands for the empty set of tags, since an empty cell is no decision.
 DECIDED_AT = "decided_at"  # The name of the column that has each decision's time.
 LONG_AGO = 0.0  # The time of a decision that any other decision replaces.
 
 
 class Sample(enum.StrEnum):
-    """How a row came to be checked. A later member says more of the other rows."""
+    """How a row came to be checked, from the weakest claim to being random to the strongest."""
 
     CHOSEN = "chosen"  # Picked by hand, or drawn when the data had other labels.
     CLAIMED = "claimed"  # Drawn at random, but its file does not say from which labels.
@@ -39,11 +42,14 @@ class Decision(NamedTuple):
     by_number: bool = False  # The row is known by nothing but its row number.
 
     def is_older_than(self, other: "Decision") -> bool:
-        """Whether both have a time, and this one's is earlier."""
+        """Returns whether both have a time, and this one's is earlier."""
         return self.time is not None and other.time is not None and self.time < other.time
 
-    def then(self, later: "Decision") -> "Decision":
-        """A later label replaces this one, but a skip does not. A random row stays random."""
+    def followed_by(self, later: "Decision") -> "Decision":
+        """Returns the decision that stands after both.
+
+        A later label replaces this one, but a skip does not. A random row stays random.
+        """
         if self.withdrawn or later.withdrawn:
             return later
         sample = max(self.sample, later.sample, key=list(Sample).index)
@@ -53,7 +59,8 @@ class Decision(NamedTuple):
             stale = self.stale or later.stale
             time = self.time if later.time is None else later.time
             return later._replace(sample=sample, stale=stale, time=time)
-        if later.time == self.time:  # An export was edited, at some later time.
+        if later.time == self.time:
+            # Two labels with one time mean that an export was edited, at some unknown later time.
             return later._replace(sample=sample, time=None)
         return later._replace(sample=sample)
 
@@ -70,97 +77,114 @@ class Verified:
 
     @functools.cached_property
     def rows(self) -> np.ndarray:
-        """The rows that were given a label, in the data's order."""
-        return _sorted(row for row, said in self.decisions.items() if said.label is not None)
+        """[R]: the rows that were given a label, in the data's order."""
+        return self._rows_where(lambda decision: decision.label is not None)
 
     @functools.cached_property
     def labels(self) -> np.ndarray:
-        """The label of each of `rows`."""
+        """[R]: the label of each of `rows`, as text."""
         return np.array([self.decisions[row].label for row in self.rows.tolist()], object)
 
     @property
     def skipped(self) -> np.ndarray:
         """The rows that were seen and left undecided."""
-        standing = _sorted(row for row, said in self.decisions.items() if not said.withdrawn)
-        return np.setdiff1d(standing, self.rows)
+        return self._rows_where(lambda decision: decision.label is None and not decision.withdrawn)
 
     @property
     def stale(self) -> np.ndarray:
         """The rows that were checked when the data had other labels or rows."""
-        return _sorted(row for row, said in self.decisions.items() if said.stale)
+        return self._rows_where(lambda decision: decision.stale)
 
     def of_sample(self, sample: Sample) -> np.ndarray:
-        """The rows that were picked in this way."""
-        return _sorted(row for row, said in self.decisions.items() if said.sample == sample)
+        """Returns the rows that were picked in this way."""
+        return self._rows_where(lambda decision: decision.sample == sample)
 
     def overturned(self, data: Dataset) -> np.ndarray:
-        """The rows whose label a person found wrong. Filling in a gap overturns nothing."""
-        labels = self.labels.copy()
+        """Returns the rows whose label a person found wrong.
+
+        Filling in a missing label, or a tag that was unknown, overturns nothing.
+        """
+        checked_labels = self.labels.copy()
         if data.unknown_tags is not None:
             for place, row in enumerate(self.rows):
-                unknown = np.array(data.tags)[data.unknown_tags[row]]
-                labels[place] = join_tags(set(tags_in(labels[place])).difference(unknown))
-        given = data.y[self.rows]
-        return self.rows[(given != UNLABELLED) & (labels != data.names(given))]
+                unknown_tags = np.array(data.tags)[data.unknown_tags[row]]
+                checked_tags = set(tags_in(checked_labels[place]))
+                checked_labels[place] = join_tags(checked_tags.difference(unknown_tags))
+        given_codes = data.y[self.rows]
+        differs = checked_labels != data.names(given_codes)
+        return self.rows[differs & (given_codes != UNLABELLED)]
 
     def with_ground_truth(self, data: Dataset) -> "Verified":
         """Adds the rows that the data's own file marks as checked, unless they have a decision."""
-        rows = pd.Index(data.origin).get_indexer(list(data.source.ground_truth)).tolist()
-        marked = zip(rows, data.source.ground_truth.values(), strict=True)
-        decisions = {row: Decision(label, time=LONG_AGO) for row, label in marked if row >= 0}
-        return dataclasses.replace(self, decisions={**decisions, **self.decisions})
+        ground_truth = data.source.ground_truth
+        rows = pd.Index(data.origin).get_indexer(list(ground_truth)).tolist()
+        marked = {}
+        for row, label in zip(rows, ground_truth.values(), strict=True):
+            if row >= 0:
+                marked[row] = Decision(label, time=LONG_AGO)
+        return dataclasses.replace(self, decisions={**marked, **self.decisions})
 
-    def after(self, stored: "Verified") -> "Verified":
-        """One file's decisions, where those that it has given before count as old ones.
+    def with_repeats_backdated(self, stored: "Verified") -> "Verified":
+        """Marks as old those undated decisions that the same file has given to `stored` before.
 
         A file that is filled in over several rounds must not undo what was decided meanwhile.
         """
         decisions = dict(self.decisions)
-        for file, labels in self.undated.items():
-            for row, _ in labels.items() & stored.undated.get(file, {}).items():
-                decisions[row] = decisions[row]._replace(time=LONG_AGO)
+        for file_name, labels in self.undated.items():
+            earlier_labels = stored.undated.get(file_name, {})
+            for row, label in labels.items():
+                if row in earlier_labels and earlier_labels[row] == label:
+                    decisions[row] = decisions[row]._replace(time=LONG_AGO)
         return dataclasses.replace(self, decisions=decisions)
 
     def dated(self, now: float) -> "Verified":
-        """With this time on the decisions that have none, so that no older export replaces them."""
-        undated = {row: said for row, said in self.decisions.items() if said.time is None}
-        dated = {row: said._replace(time=now) for row, said in undated.items()}
-        return dataclasses.replace(self, decisions={**self.decisions, **dated})
+        """Gives this time to the decisions that have none, so no older export replaces them."""
+        decisions = dict(self.decisions)
+        for row, decision in self.decisions.items():
+            if decision.time is None:
+                decisions[row] = decision._replace(time=now)
+        return dataclasses.replace(self, decisions=decisions)
 
-    def then(self, later: "Verified", ids: np.ndarray) -> "Verified":
-        """Both rounds. Where they disagree the newer decision counts, and a warning says so.
+    def followed_by(self, later: "Verified", ids: np.ndarray) -> "Verified":
+        """Joins two rounds. Where they disagree the newer decision counts, and a warning says so.
 
-        Without their times, the `later` round is taken for the newer. `ids` name the rows.
+        Without their times, the `later` round is taken for the newer. The [N] `ids` name the rows
+        in the warnings.
         """
         decisions = {**self.decisions, **later.decisions}
-        replaced = []
-        outdated = []
+        replaced_rows = []
+        outdated_rows = []
         for row in sorted(self.decisions.keys() & later.decisions.keys()):
-            ours = self.decisions[row]
-            theirs = later.decisions[row]
-            if theirs.is_older_than(ours):
-                decisions[row] = theirs.then(ours)
-                if ours.then(theirs).label != decisions[row].label:
-                    outdated.append(row)
+            present = self.decisions[row]
+            incoming = later.decisions[row]
+            if incoming.is_older_than(present):
+                decisions[row] = incoming.followed_by(present)
+                if present.followed_by(incoming).label != decisions[row].label:
+                    outdated_rows.append(row)
             else:
-                decisions[row] = ours.then(theirs)
-                if ours.label not in (None, decisions[row].label):
-                    replaced.append(row)
+                decisions[row] = present.followed_by(incoming)
+                if present.label is not None and present.label != decisions[row].label:
+                    replaced_rows.append(row)
 
         warnings = [*self.warnings, *later.warnings]
-        if replaced:
+        if replaced_rows:
             warnings.append(
-                f"{later.name} replaces or withdraws {len(replaced):,} decisions that were given "
-                f"before it, on the ids {listing(ids[replaced], 5)}."
+                f"{later.name} replaces or withdraws {len(replaced_rows):,} decisions that were "
+                f"given before it, on the ids {listing(ids[replaced_rows], 5)}."
             )
-        if outdated:
+        if outdated_rows:
             warnings.append(
-                f"{later.name} has {len(outdated):,} decisions that you have changed since, on the "
-                f"ids {listing(ids[outdated], 5)}. The newer ones stay."
+                f"{later.name} has {len(outdated_rows):,} decisions that you have changed since, "
+                f"on the ids {listing(ids[outdated_rows], 5)}. The newer ones stay."
             )
-        name = " or ".join(filter(None, [self.name, later.name]))
-        return Verified(decisions, name, warnings, {**self.undated, **later.undated})
+        names = [name for name in (self.name, later.name) if name]
+        return Verified(
+            decisions=decisions,
+            name=" or ".join(names),
+            warnings=warnings,
+            undated={**self.undated, **later.undated},
+        )
 
-
-def _sorted(rows: Iterable[int]) -> np.ndarray:
-    return np.array(sorted(rows), int)
+    def _rows_where(self, condition: Callable[[Decision], bool]) -> np.ndarray:
+        rows = [row for row, decision in self.decisions.items() if condition(decision)]
+        return np.array(sorted(rows), int)

@@ -11,73 +11,73 @@ from noisyjax.errors import InputError
 from noisyjax.review.fingerprints import FINGERPRINT
 from noisyjax.review.question import MADE_FOR, Question
 from noisyjax.review.verified import DECIDED_AT, NO_TAGS_CELL, Decision, Sample, Verified
-from noisyjax.storage import migrate, schemas
+from noisyjax.storage import schemas
 from noisyjax.storage.archive import read_json, write_json
+from noisyjax.storage.migrate import Content
+from noisyjax.storage.migrate.verified import complete_verified
 from noisyjax.storage.spreadsheet import escape_formula
 
 VERIFIED = "verified.json"
-_EARLIER_LABELS = "0" * 16  # A version that no labels have.
+_VERSION_OF_OTHER_LABELS = "0" * 16  # No labels have it, so it marks a decision as stale.
 
 
 def store_verified(path: Path, verified: Verified, case: Case) -> None:
-    """Each row goes by its place, and also by its id and its fingerprint."""
+    """Writes the decisions. Each names its row three times: by place, by id and by fingerprint."""
     rows = np.array(sorted(verified.decisions), int)
     decisions = [verified.decisions[row] for row in rows.tolist()]
     content = {
         "rows": rows.tolist(),
         "ids": case.data.ids[rows].astype(str).tolist(),
         "fingerprints": case.fingerprints[rows],
-        "labels": [said.label for said in decisions],
-        "samples": [said.sample for said in decisions],
-        "withdrawn": [said.withdrawn for said in decisions],
-        "stale": [said.stale for said in decisions],
-        "times": [said.time for said in decisions],
+        "labels": [decision.label for decision in decisions],
+        "samples": [decision.sample for decision in decisions],
+        "withdrawn": [decision.withdrawn for decision in decisions],
+        "stale": [decision.stale for decision in decisions],
+        "times": [decision.time for decision in decisions],
         "made_for": str(case.question),
-        "undated": {file: list(labels.items()) for file, labels in verified.undated.items()},
+        "undated": {name: list(labels.items()) for name, labels in verified.undated.items()},
     }
     write_json(path, schemas.VERIFIED, content)
 
 
 def load_verified(path: Path, data: Dataset) -> Verified:
-    """For the folder's own data, whose rows cannot have moved."""
+    """Reads the decisions for the folder's own data, whose rows cannot have moved."""
     stored = _read(path, data)
-    fields = (stored[key] for key in ("rows", "labels", "samples", "withdrawn", "stale", "times"))
-    decisions = {
-        row: Decision(label, Sample(sample), withdrawn, stale, decided_at)
-        for row, label, sample, withdrawn, stale, decided_at in zip(*fields, strict=True)
-    }
-    undated = {file: dict(labels) for file, labels in stored["undated"].items()}
+    decisions = {}
+    for place, row in enumerate(stored["rows"]):
+        decisions[row] = Decision(
+            label=stored["labels"][place],
+            sample=Sample(stored["samples"][place]),
+            withdrawn=stored["withdrawn"][place],
+            stale=stored["stale"][place],
+            time=stored["times"][place],
+        )
+    undated = {name: dict(labels) for name, labels in stored["undated"].items()}
     return Verified(decisions, undated=undated)
 
 
 def stored_as_table(path: Path, data: Dataset) -> pd.DataFrame:
-    """For any version of the data: the file's decisions in the columns of the page's export."""
+    """Reads the decisions in the columns of the page's export, for data that may have changed."""
     stored = _read(path, data)
-    ids = stored["ids"] or migrate.ids_of_places(path, stored, data.ids)
-    if not ids:
+    if not stored["ids"]:
         raise InputError(
             f"{path} holds no decision that fits the rows of {data.name}. Repeat the audit that "
             "made it in its own folder, and then give the file again."
         )
     labels = pd.Series(stored["labels"], dtype=object)
     samples = pd.Series(stored["samples"])
-    kinds = np.select(
+    sample_cells = np.select(
         [np.array(stored["withdrawn"]), samples != Sample.CHOSEN, labels.isna()],
         ["withdrawn", "random", "skipped"],
-        "chosen",
+        default="chosen",
     )
-    made_for = np.full(len(ids), None, object)
-    if question := Question.parse(stored["made_for"] or ""):
-        made_for[samples != Sample.CLAIMED] = str(question)
-        was_stale = (samples == Sample.CHOSEN) & np.array(stored["stale"])
-        made_for[was_stale] = str(question._replace(version=_EARLIER_LABELS))
     table = pd.DataFrame(
         {
-            "id": ids,
+            "id": stored["ids"],
             "label": labels.replace("", NO_TAGS_CELL).map(escape_formula),
-            "sample": kinds,
+            "sample": sample_cells,
             FINGERPRINT: stored["fingerprints"],
-            MADE_FOR: made_for,
+            MADE_FOR: _made_for_cells(stored),
             DECIDED_AT: pd.to_datetime(stored["times"], unit="s", utc=True).astype("str"),
         }
     )
@@ -85,8 +85,19 @@ def stored_as_table(path: Path, data: Dataset) -> pd.DataFrame:
     return table.sort_values("label", na_position="first", ignore_index=True)
 
 
-def _read(path: Path, data: Dataset) -> migrate.Content:
+def _made_for_cells(stored: Content) -> np.ndarray:
+    """Returns a cell for each decision, from which it is read back as claimed or stale again."""
+    samples = np.array(stored["samples"])
+    cells = np.full(len(samples), None, object)
+    question = Question.parse(stored["made_for"] or "")
+    if question:
+        cells[samples != Sample.CLAIMED] = str(question)
+        is_stale = (samples == Sample.CHOSEN) & np.array(stored["stale"])
+        cells[is_stale] = str(question._replace(version=_VERSION_OF_OTHER_LABELS))
+    return cells
+
+
+def _read(path: Path, data: Dataset) -> Content:
     stored = read_json(path, schemas.VERIFIED)
-    if stored["made_for"] is None and data.number_form and data.number_form.per_cent:
-        stored["labels"] = [migrate.exact_per_cent(label) for label in stored["labels"]]
-    return stored
+    are_per_cents = data.number_form is not None and data.number_form.per_cent
+    return complete_verified(path, stored, data.ids, are_per_cents)

@@ -1,1 +1,1 @@
-"""Atomic files, result folders, and the versions of the formats that are stored in them."""
+"""Files that are written whole or not at all, result folders, and the formats stored in them."""

@@ -1,4 +1,8 @@
-"""Files of a stored format: JSON alone, or an `.npz` of arrays under a JSON header."""
+"""Reading and writing files of a stored format.
+
+Such a file is either JSON, or an *archive*: an `.npz` of arrays, one of which holds a JSON header.
+Both state their format and its version, and are upgraded to the latest version as they are read.
+"""
 
 import errno
 import json
@@ -23,13 +27,14 @@ class Damaged(InputError):
 
 
 def write_json(path: Path, kind: Format, content: Mapping[str, Any]) -> None:
-    """Writes the file atomically."""
+    """Writes the content and the format's stamp as JSON, atomically."""
+    text = json.dumps({**kind.stamp, **content}, indent=2)
     with replacing(path) as partial:
-        partial.write_text(json.dumps({**kind.stamp, **content}, indent=2) + "\n", "utf-8")
+        partial.write_text(text + "\n", "utf-8")
 
 
 def read_json(path: Path, kind: Format) -> Content:
-    """The content, in the format's latest version."""
+    """Returns the file's content, in the format's latest version."""
     try:
         content = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
@@ -46,30 +51,45 @@ def write_archive(
     arrays: Mapping[str, Any],
     compress: bool = True,
 ) -> None:
-    """Writes the file atomically."""
+    """Writes the arrays, and a header that gets the format's stamp, atomically."""
     save = np.savez_compressed if compress else np.savez
-    text = json.dumps({**kind.stamp, **header})
+    members = {_HEADER: json.dumps({**kind.stamp, **header}), **arrays}
     with replacing(path) as partial, partial.open("wb") as file:
-        save(file, allow_pickle=False, **{_HEADER: text, **arrays})
+        save(file, allow_pickle=False, **members)
 
 
 def read_archive(path: Path, kind: Format, **context: Any) -> Content:
-    """The header and its `arrays`, in the latest version. A migration may read the `context`."""
+    """Returns the header in the format's latest version, with the arrays under the key `arrays`.
+
+    The `context` is added to the header first, for a migration step that needs to know more than
+    the file holds.
+
+    Raises:
+        Damaged: If the file's bytes are no such archive.
+        InputError: If it cannot be read, or is of another format or a later version.
+    """
     try:
-        with path.open("rb") as file:
-            with zipfile.ZipFile(file) as members:
-                check_size(str(path), sum(member.file_size for member in members.infolist()))
-            file.seek(0)
-            arrays = dict(np.load(file, allow_pickle=False))
+        arrays = _load_arrays(path)
         header = json.loads(str(arrays.pop(_HEADER, "null")))
     except (InputError, MemoryError):
         raise
     except Exception as error:  # ZIP, zlib, NumPy and JSON each have their own errors for damage.
+        # EINVAL is damage too: a broken ZIP directory makes the reader seek before the start.
         if isinstance(error, OSError) and error.errno != errno.EINVAL:
             raise InputError(
                 f"Cannot read {path}: {error.strerror}. It is kept as it is."
             ) from error
         raise Damaged(f"{path} is truncated or damaged, or is not an .npz archive.") from error
-    return kind.upgrade(
-        path, header | context | {"arrays": arrays} if isinstance(header, dict) else None
-    )
+    if isinstance(header, dict):
+        header = header | context | {"arrays": arrays}
+    return kind.upgrade(path, header)
+
+
+def _load_arrays(path: Path) -> dict[str, np.ndarray]:
+    """Returns all arrays of an `.npz` file, after checking that they fit in memory."""
+    with path.open("rb") as file:
+        with zipfile.ZipFile(file) as archive:
+            unpacked_bytes = sum(member.file_size for member in archive.infolist())
+        check_size(str(path), unpacked_bytes)
+        file.seek(0)
+        return dict(np.load(file, allow_pickle=False))

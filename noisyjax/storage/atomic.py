@@ -1,4 +1,4 @@
-"""Where our files go, and how they are written without ever being half there."""
+"""Writing a file so that a reader finds either all of it or none, and where caches go."""
 
 import contextlib
 import os
@@ -10,18 +10,19 @@ import platformdirs
 
 from noisyjax.errors import InputError
 
-PARTIAL = ".partial"
-LOCK = ".noisyjax-{}.lock"  # In a result folder, for each process.
+PARTIAL = ".partial"  # Ends the name of a file or folder that is still being written.
+LOCK = ".noisyjax-{}.lock"  # A result folder's lock file, to be filled with the process's index.
+_POLL_SECONDS = 0.5
 
 
 def cache_folder(part: str) -> Path:
-    """A folder in the user's cache. All that it holds can be made again."""
+    """Returns a folder in the user's cache. All that it holds can be made again."""
     return platformdirs.user_cache_path("noisyjax") / part
 
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a path to write, which then takes the place of `path` at once, or not at all."""
+    """Yields a temporary path to write, which replaces `path` if the block ends without error."""
     partial = path.with_name(f"{path.name}.{os.getpid()}{PARTIAL}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -39,10 +40,14 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def wait_until(done: Callable[[], bool], seconds: float = float("inf")) -> bool:
-    """Waits for the work of other processes. If one dies, JAX's heartbeat ends this one too."""
+    """Waits until `done()` is true, and returns False if that takes more than `seconds`.
+
+    This is for the work of a job's other processes. It is safe with no limit, because JAX's
+    heartbeat ends this process if one of those dies.
+    """
     deadline = time.monotonic() + seconds
     while not done():
         if time.monotonic() > deadline:
             return False
-        time.sleep(0.5)
+        time.sleep(_POLL_SECONDS)
     return True

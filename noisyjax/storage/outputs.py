@@ -1,46 +1,63 @@
-"""The files that a job writes for its user. They appear together, and never replace an edit."""
+"""The files that a job writes for its user. They appear together, and never replace an edit.
+
+An *output* is a file in the result folder, or an entry of one of its sub-folders. Its *name* is
+its usual path within the folder, such as `labels.csv` or `corrected/mine.csv`. The folder records
+a hash of each output as it was written. An output with another hash has been edited by the user,
+so it stays, and the new one gets a numbered name such as `labels-2.csv`.
+"""
 
 import contextlib
 import hashlib
-import itertools
 import shutil
 from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from noisyjax.errors import InputError
 from noisyjax.storage import schemas
 from noisyjax.storage.archive import read_json, write_json
 from noisyjax.storage.atomic import PARTIAL
 
-WRITTEN = ".written.json"  # The hashes of what was written, by which an edit is noticed.
+WRITTEN = ".written.json"  # The record of hashes.
+
+
+class _Move(NamedTuple):
+    source: Path
+    target: Path
 
 
 class Outputs:
-    """Those of one folder, which the caller has locked."""
+    """The outputs of one folder, which the caller has locked.
+
+    Attributes:
+        places: For each name that this job has written, where the output now is.
+        warnings: One for each output that had to take another name.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._hashes: dict[str, list[str]] = {}  # For each place, the latest last.
-        self.places: dict[str, Path] = {}  # Where this job's files are, by their usual names.
+        self.places: dict[str, Path] = {}
         self.warnings: list[str] = []
+        # For each name, the hashes that count as unedited, with the latest last.
+        self._hashes: dict[str, list[str]] = {}
         with contextlib.suppress(InputError):  # Without the record, every file counts as edited.
             self._hashes = read_json(folder / WRITTEN, schemas.WRITTEN)["hashes"]
 
     @contextlib.contextmanager
     def together(self, outdating: Collection[str] = ()) -> Iterator[Path]:
-        """Yields an empty folder to write in. All that it gets moves into place, or none does.
+        """Yields an empty folder to write outputs in. They all move into place, or none does.
 
-        Each file is one output, as is each entry of a sub-folder. Those named in `outdating` are
-        removed if they are neither written again nor edited.
+        Args:
+            outdating: Names of outputs to remove, unless they are written again or were edited.
         """
-        stage = self._folder / PARTIAL
-        new, old = stage / "new", stage / "old"
+        workspace = self._folder / PARTIAL
+        stage = workspace / "new"
+        trash = workspace / "old"
         try:
-            new.mkdir(parents=True)
-            old.mkdir()
-            yield new
-            entries = [*filter(Path.is_file, new.iterdir()), *new.glob("*/*")]
-            self._move_in({x.relative_to(new).as_posix(): x for x in entries}, outdating, old)
+            stage.mkdir(parents=True)
+            trash.mkdir()
+            yield stage
+            self._move_in(_outputs_in(stage), outdating, trash)
         except OSError as error:
             where = error.filename2 or error.filename or self._folder
             raise InputError(
@@ -48,63 +65,102 @@ class Outputs:
                 "repeat the job."
             ) from error
         finally:
-            shutil.rmtree(stage, ignore_errors=True)
+            shutil.rmtree(workspace, ignore_errors=True)
 
     def adopt(self, names: Collection[str], backup: Path) -> None:
-        """Lets these files be replaced, although they may hold edits, by keeping a copy of each."""
+        """Copies these outputs to `backup`, and lets them be replaced even if they hold edits."""
         for name in names:
-            if found := _hash(source := self._folder / name):
-                (backup / name).parent.mkdir(parents=True, exist_ok=True)
-                if source.is_dir():
-                    shutil.copytree(source, backup / name, dirs_exist_ok=True)
-                else:
-                    shutil.copy2(source, backup / name)
-                self._hashes[name] = [found]
-        write_json(self._folder / WRITTEN, schemas.WRITTEN, {"hashes": self._hashes})
+            source = self._folder / name
+            present_hash = _hash(source)
+            if present_hash is None:
+                continue
+            copy = backup / name
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            if source.is_dir():
+                shutil.copytree(source, copy, dirs_exist_ok=True)
+            else:
+                shutil.copy2(source, copy)
+            self._hashes[name] = [present_hash]
+        self._save_hashes()
 
-    def _move_in(self, staged: dict[str, Path], outdating: Collection[str], old: Path) -> None:
-        moves = [
-            (self._folder / name, old / f"outdated-{number}")
-            for number, name in enumerate(outdating)
-            if name not in staged and _hash(self._folder / name) in self._hashes.get(name, ())
-        ]
+    def _move_in(self, staged: dict[str, Path], outdating: Collection[str], trash: Path) -> None:
+        """Moves the staged outputs into the folder, and those that they replace into `trash`."""
+        moves = []
+        for number, name in enumerate(outdating):
+            path = self._folder / name
+            if name not in staged and _hash(path) in self._hashes.get(name, ()):
+                moves.append(_Move(path, trash / f"outdated-{number}"))
+
         for number, (name, source) in enumerate(staged.items()):
-            place, is_there = self._place(name, _hash(source))
-            self.places[name] = target = self._folder / place
-            if not is_there:
+            free_name, needs_writing = self._claim_name(name, _hash(source))
+            target = self._folder / free_name
+            self.places[name] = target
+            if needs_writing:
                 target.parent.mkdir(exist_ok=True)
-                moves += [(target, old / str(number))] * target.exists() + [(source, target)]
-            if place != name:
+                if target.exists():
+                    moves.append(_Move(target, trash / str(number)))
+                moves.append(_Move(source, target))
+            if free_name != name:
                 self.warnings.append(
                     f"You have edited {self._folder / name}, so it stays as it is. The new one is "
                     f"{target}."
                 )
-        write_json(self._folder / WRITTEN, schemas.WRITTEN, {"hashes": self._hashes})
-        with contextlib.ExitStack() as undo:
-            for source, target in moves:
-                source.rename(target)
-                undo.callback(target.rename, source)
-            undo.pop_all()
+        self._save_hashes()
+        _move_all_or_none(moves)
 
-    def _place(self, name: str, new: str | None) -> tuple[str, bool]:
-        """The first of `a.csv`, `a-2.csv` and so on that holds no edit, and notes the new hash.
+    def _claim_name(self, name: str, new_hash: str | None) -> tuple[str, bool]:
+        """Returns the name under which a new output goes, and whether it has to be written.
 
-        The second value says that this very content was written there before, and edited since.
+        That is the first of `a.csv`, `a-2.csv` and so on that holds no edit. But if this very
+        content was written under one of them and then edited, the user needs no second copy.
         """
-        folder, slash, file = name.rpartition("/")
-        stem, dot, suffixes = file.partition(".")
-        others = (f"{folder}{slash}{stem}-{n}{dot}{suffixes}" for n in itertools.count(2))
-        for place in itertools.chain([name], others):
-            present, ours = _hash(self._folder / place), self._hashes.get(place, [])
-            if present in (None, new, *ours):
-                self._hashes[place] = [*filter(None, (present, new))]
-                return place, False
-            if ours[-1:] == [new]:
-                break
-        return place, True
+        candidate = name
+        number = 1
+        while True:
+            present_hash = _hash(self._folder / candidate)
+            recorded = self._hashes.get(candidate, [])
+            if present_hash is None or present_hash == new_hash or present_hash in recorded:
+                # Both count as unedited, in case the job is killed before the output has moved.
+                self._hashes[candidate] = [known for known in (present_hash, new_hash) if known]
+                return candidate, True
+            if recorded and recorded[-1] == new_hash:
+                return candidate, False
+            number += 1
+            candidate = _numbered(name, number)
+
+    def _save_hashes(self) -> None:
+        write_json(self._folder / WRITTEN, schemas.WRITTEN, {"hashes": self._hashes})
+
+
+def _outputs_in(folder: Path) -> dict[str, Path]:
+    """Returns the folder's files and the entries of its sub-folders, by their names."""
+    paths = [path for path in folder.iterdir() if path.is_file()]
+    paths.extend(folder.glob("*/*"))
+    return {path.relative_to(folder).as_posix(): path for path in paths}
+
+
+def _numbered(name: str, number: int) -> str:
+    """Puts a number before all of a name's suffixes.
+
+    >>> _numbered("corrected/mine.csv.gz", 2)
+    'corrected/mine-2.csv.gz'
+    """
+    folder, slash, file_name = name.rpartition("/")
+    stem, dot, suffixes = file_name.partition(".")
+    return f"{folder}{slash}{stem}-{number}{dot}{suffixes}"
+
+
+def _move_all_or_none(moves: list[_Move]) -> None:
+    """Makes the moves in order. If one fails, it takes back those before it."""
+    with contextlib.ExitStack() as undo:
+        for move in moves:
+            move.source.rename(move.target)
+            undo.callback(move.target.rename, move.source)
+        undo.pop_all()
 
 
 def _hash(path: Path) -> str | None:
+    """Returns the SHA-256 of a file or of a whole folder, or None if nothing is there."""
     if path.is_dir():
         entries = [(entry.name, _hash(entry)) for entry in sorted(path.iterdir())]
         return hashlib.sha256(repr(entries).encode()).hexdigest()

@@ -1,4 +1,8 @@
-"""A result folder, and the configuration that marks it as ours."""
+"""A result folder: checking it, locking it, and recording its configuration.
+
+The section `setup` of a folder's `config.json` describes the data, the model and the training.
+A folder takes results of one setup only, so that all its results can be compared and reused.
+"""
 
 import contextlib
 import json
@@ -15,12 +19,18 @@ from noisyjax.storage.atomic import LOCK, PARTIAL, wait_until
 from noisyjax.storage.schemas import Format
 
 CONFIG = "config.json"
-_PASSING = (PARTIAL, Path(LOCK).suffix)
-_PATIENCE = 300  # Seconds for the leading process to load its data and open the folder.
+_TEMPORARY_SUFFIXES = (PARTIAL, Path(LOCK).suffix)
+_WAIT_SECONDS = 300  # For a job's first process to load its data and open the folder.
 
 
 class Folder:
-    """One folder serves one setup: the data, the model and the training."""
+    """A folder that is new, empty, or holds results of the same setup.
+
+    Attributes:
+        path: Where it is.
+        config: This job's configuration, as it would be read back from JSON.
+        stored: The configuration that an earlier job left there, or None.
+    """
 
     def __init__(self, path: Path, kind: Format, config: Mapping[str, Any]) -> None:
         """Checks that the folder can take this configuration. It writes nothing yet."""
@@ -31,48 +41,53 @@ class Folder:
         self.check()
 
     def check(self) -> None:
-        """Refuses a folder that holds other files, or another setup's results."""
-        path = self.path
-        if path.exists() and not path.is_dir():
-            raise InputError(f"{path} is a file. Give a new or empty folder for the results.")
-        if path.exists() and any(not entry.name.endswith(_PASSING) for entry in path.iterdir()):
-            try:
-                self.stored = read_json(path / CONFIG, self._kind)
-            except InputError as error:
-                raise InputError(f"{error} The folder is not empty, so choose another.") from error
-            self.refuse_change("setup")
+        """Reads `stored`, and refuses a folder that holds other files or another setup."""
+        if not self.path.exists():
+            return
+        if not self.path.is_dir():
+            raise InputError(f"{self.path} is a file. Give a new or empty folder for the results.")
+        if all(entry.name.endswith(_TEMPORARY_SUFFIXES) for entry in self.path.iterdir()):
+            return
+        try:
+            self.stored = read_json(self.path / CONFIG, self._kind)
+        except InputError as error:
+            raise InputError(f"{error} The folder is not empty, so choose another.") from error
+        self.refuse_change("setup")
 
     def refuse_change(self, section: str) -> None:
-        """Refuses a value that differs from the stored one."""
+        """Refuses a value in this section of the configuration that differs from the stored one."""
         stored = self.stored[section] if self.stored else {}
         for name, value in self.config[section].items():
-            if stored.get(name, value) != value:
-                change = f"another {name} ({stored[name]}, not {value})"
-                way_on = "Use the stored one, or choose a new folder"
-                if name == "data":
-                    way_on = "Choose a new folder"
-                    change = (
-                        "other data: the rows, their labels, their ids or how they are read differ"
-                    )
-                raise InputError(f"{self.path} holds results for {change}. {way_on}.")
+            if name not in stored or stored[name] == value:
+                continue
+            if name == "data":
+                raise InputError(
+                    f"{self.path} holds results for other data: the rows, their labels, their ids "
+                    "or how they are read differ. Choose a new folder."
+                )
+            raise InputError(
+                f"{self.path} holds results for another {name} ({stored[name]}, not {value}). "
+                "Use the stored one, or choose a new folder."
+            )
 
     @contextlib.contextmanager
     def open(self, process: int = 0) -> Iterator[None]:
         """Makes the folder, records the configuration, and keeps other jobs out meanwhile.
 
         The lock is the operating system's, so it ends with its process, however that ends.
+
+        Args:
+            process: This process's index in a job of several. Only process 0 writes here.
         """
         lock = filelock.FileLock(self.path / LOCK.format(process), timeout=0)
-        with contextlib.ExitStack() as stack:
+        with contextlib.ExitStack() as held:
             try:
                 self.path.mkdir(parents=True, exist_ok=True)
-                stack.enter_context(lock)
-                if process and not wait_until((self.path / CONFIG).exists, _PATIENCE):
-                    raise InputError(f"{self.path} must be on a file system that all hosts share.")
-                self.check()  # Another job may have come and gone.
-                if not process:
-                    self.prepare()
-                    write_json(self.path / CONFIG, self._kind, self.config)
+                held.enter_context(lock)
+                if process == 0:
+                    self._start_job()
+                else:
+                    self._join_job()
             except filelock.Timeout as error:
                 raise InputError(
                     f"Another job is using {self.path}. Wait for it, or choose another folder."
@@ -82,7 +97,17 @@ class Folder:
             yield
 
     def prepare(self) -> None:
-        """Runs under the lock, first. It removes what a killed job left half written."""
+        """Removes what a killed job left half written. It runs first, once the lock is held."""
         shutil.rmtree(self.path / PARTIAL, ignore_errors=True)
         for path in list(self.path.rglob(f"*.[0-9]*{PARTIAL}")):
             path.unlink(missing_ok=True)
+
+    def _start_job(self) -> None:
+        self.check()  # Another job may have come and gone since the first check.
+        self.prepare()
+        write_json(self.path / CONFIG, self._kind, self.config)
+
+    def _join_job(self) -> None:
+        if not wait_until((self.path / CONFIG).exists, _WAIT_SECONDS):
+            raise InputError(f"{self.path} must be on a file system that all hosts share.")
+        self.check()

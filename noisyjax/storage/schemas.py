@@ -1,4 +1,4 @@
-"""Every stored format. To change one, add a step to `migrate.py`, which raises its version."""
+"""Every stored format. To change one, add a step in `migrate/`, which raises its version."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,40 +11,65 @@ from noisyjax.storage.migrate import STEPS, Content
 class Format(NamedTuple):
     """One kind of file."""
 
-    kind: str
+    kind: str  # Its name in the stamp, in messages and in `migrate.STEPS`.
     required: Sequence[str] = ()  # The keys that every version has.
 
     @property
     def stamp(self) -> Content:
-        """What marks a file as this format's latest version."""
+        """The two keys that mark a file as this format's latest version."""
         version = len(STEPS.get(self.kind, ())) + 1
         return {"format": f"noisyjax-{self.kind}", "format_version": version}
 
     def upgrade(self, path: Path, content: object) -> Content:
-        """The content in the latest version. Refuses another kind of file, or a later version."""
+        """Returns the content in the latest version. Refuses other formats and later versions."""
         if not isinstance(content, dict) or content.get("format") != self.stamp["format"]:
             raise InputError(f"{path} is not a noisyjax {self.kind} file.")
-        version, latest = content.get("format_version"), self.stamp["format_version"]
+        version = content.get("format_version")
+        latest = self.stamp["format_version"]
         if version not in range(1, latest + 1):
             raise InputError(
                 f"{path} has format version {version}, and this release reads up to version "
                 f"{latest}. Upgrade noisyjax."
             )
-        if missing := [key for key in self.required if key not in content]:
+        missing = [key for key in self.required if key not in content]
+        if missing:
             raise InputError(f"{path} is damaged: it lacks {listing(missing)}.")
-        for step in STEPS.get(self.kind, ())[content["format_version"] - 1 :]:
+
+        steps_taken = content["format_version"] - 1
+        for step in STEPS.get(self.kind, ())[steps_taken:]:
             content = step(content)
         return content | self.stamp
 
 
-_MODEL_KEYS = "model classes integer_classes columns encoder shape dtype bound centre spread"
-
+# A sweep's config.json.
 SWEEP = Format("sweep", ["setup", "grid", "matrices", "classes", "notes", "test_labels_are_noisy"])
+# One finished run of a sweep.
 RUN = Format("run", ["run_id", "spec", "status", "environment"])
-MODEL = Format("model", _MODEL_KEYS.split())
+# A trained model, with all that it needs to read new inputs.
+MODEL = Format(
+    "model",
+    [
+        "model",
+        "classes",
+        "integer_classes",
+        "columns",
+        "encoder",
+        "shape",
+        "dtype",
+        "bound",
+        "centre",
+        "spread",
+    ],
+)
+# The state of runs that have not finished.
 CHECKPOINT = Format("checkpoint")
+# An audit's config.json.
 AUDIT = Format("audit", ["setup"])
+# One model's predictions for the rows of an audit that it did not train on.
 BELIEFS = Format("beliefs")
+# An audit's verified.json, which holds a person's decisions.
 VERIFIED = Format("verified", ["rows", "labels"])
+# The hashes of a folder's outputs, by which an edit is noticed.
 WRITTEN = Format("written", ["hashes"])
+# An audit's summary.json.
 SUMMARY = Format("summary")

@@ -1,4 +1,4 @@
-"""Keeping users' text from running as a formula when a spreadsheet opens our CSV files."""
+"""Writing CSV files in which a spreadsheet will not run the user's text as a formula."""
 
 import re
 from pathlib import Path
@@ -22,39 +22,72 @@ ERRORS = (
     "#ERROR!",
 )
 _CELLS_AT_ONCE = 2**21
-# Text that already starts with apostrophes gets one more, so that taking one off is exact.
-_FORMULA = re.compile(r"(?![+-](\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?\Z)'*[=+\-@\t\r]")
+_FORMULA = re.compile(
+    r"""
+    (?! [+-] (\d+[.,]?\d* | \.\d+) ([eE][+-]?\d+)? \Z )  # A signed number is no formula.
+    '*  # Text that already starts with apostrophes gets one more, so that taking one off is exact.
+    [=+\-@\t\r]
+    """,
+    re.VERBOSE,
+)
 
 
 def escape_formula(cell: object) -> object:
-    """Puts an apostrophe before a leading =, +, - or @, unless the text is a number."""
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+    """Puts an apostrophe before a leading =, +, - or @, unless the text is a number.
+
+    >>> escape_formula("=A1"), escape_formula("-1.5")
+    ("'=A1", '-1.5')
+    """
+    if isinstance(cell, str) and _FORMULA.match(cell):
+        return f"'{cell}"
+    return cell
 
 
 def unescape_formula(cell: str) -> str:
     """Undoes `escape_formula`."""
-    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell[1:]) else cell
+    if cell.startswith("'") and _FORMULA.match(cell[1:]):
+        return cell[1:]
+    return cell
 
 
 def csv_text(table: pd.DataFrame, digits: int | None = 7, header: bool = True) -> str:
-    """The table with commas between its cells, and all its text escaped."""
-    cells = table.select_dtypes(exclude="number")
-    values = np.frompyfunc(escape_formula, 1, 1)(cells.to_numpy(object))
-    text = pd.DataFrame(values, table.index, cells.columns, object)
-    table = pd.concat([table.drop(columns=cells.columns), text], axis=1)[table.columns]
-    options = {"index": False, "header": header, "float_format": digits and f"%.{digits}g"}
-    return table.rename(columns=escape_formula).to_csv(**options)
+    """Returns the table as CSV, with all its text escaped.
 
-
-def _in_full(number: float) -> str | None:
-    return None if pd.isna(number) else str(number).removesuffix(".0")
+    Args:
+        table: Its index is left out.
+        digits: How many significant digits a float keeps. None keeps all.
+        header: Whether the first line names the columns.
+    """
+    text = table.select_dtypes(exclude="number")
+    escape_all = np.frompyfunc(escape_formula, nin=1, nout=1)
+    escaped = pd.DataFrame(
+        escape_all(text.to_numpy(object)), index=table.index, columns=text.columns, dtype=object
+    )
+    numbers = table.drop(columns=text.columns)
+    safe_table = pd.concat([numbers, escaped], axis=1)[table.columns]
+    safe_table = safe_table.rename(columns=escape_formula)
+    float_format = f"%.{digits}g" if digits else None
+    return safe_table.to_csv(index=False, header=header, float_format=float_format)
 
 
 def write_csv(path: Path, table: pd.DataFrame, digits: int | None = 7) -> None:
-    """Writes `csv_text` atomically, a part at a time. Labels keep all their digits."""
-    labels = [key for key in table.select_dtypes("float") if str(key).endswith("label")]
-    table = table.assign(**{key: table[key].map(_in_full) for key in labels if digits})
-    rows = max(_CELLS_AT_ONCE // table.shape[1], 1)
+    """Writes `csv_text` atomically, a block of rows at a time.
+
+    A column whose name ends with "label" keeps all its digits, since it holds the user's data.
+    """
+    if digits:
+        for name in table.select_dtypes("float"):
+            if str(name).endswith("label"):
+                table = table.assign(**{name: table[name].map(_with_all_digits)})
+    block_rows = max(_CELLS_AT_ONCE // table.shape[1], 1)
+    starts = range(0, max(len(table), 1), block_rows)  # An empty table still gets its header.
     with replacing(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
-        for start in range(0, max(len(table), 1), rows):
-            file.write(csv_text(table.iloc[start : start + rows], digits, header=not start))
+        for start in starts:
+            block = table.iloc[start : start + block_rows]
+            file.write(csv_text(block, digits, header=start == 0))
+
+
+def _with_all_digits(number: float) -> str | None:
+    if pd.isna(number):
+        return None
+    return str(number).removesuffix(".0")

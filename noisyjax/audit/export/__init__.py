@@ -1,1 +1,1 @@
-"""An audit's files, and corrected copies."""
+"""Writing what an audit found: its tables and its page, and corrected copies of the data."""

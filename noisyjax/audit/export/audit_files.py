@@ -1,4 +1,4 @@
-"""The files of an audit: its tables, its summary and its page."""
+"""Writing the files that every audit has: its tables, its summary and its page."""
 
 import json
 import shlex
@@ -13,10 +13,10 @@ from noisyjax.audit.audit_folder import (
     CONFUSIONS,
     LABELS,
     REPORT,
-    SAMPLE,
     SKIPPED,
     SUMMARY,
     TO_SETTLE,
+    TO_VERIFY,
     AuditFolder,
 )
 from noisyjax.audit.crowd_tables import confusion_table
@@ -31,102 +31,134 @@ from noisyjax.storage import schemas
 from noisyjax.storage.archive import write_json
 from noisyjax.storage.spreadsheet import write_csv
 
-_MOST_SUSPECTS = 100
-_MOST_OTHERS = 40
+# How many rows the page's lists show.
+_MIN_SUSPECTS = 10
+_MAX_SUSPECTS = 100
+_MAX_IN_OTHER_LISTS = 40
+
+Card = dict[Any, Any]  # A row of labels.csv, with what else the page's template shows of it.
 
 
-def write_audit(found: Findings, folder: AuditFolder) -> None:
-    """The tables, the summary and the page."""
-    folder.keep(found.verified, found.case)
-    result, skipped = found.result, found.case.data.source.skipped
-    tables = {LABELS: result.labels, SAMPLE: result.to_verify}
-    if skipped:
-        tables[SKIPPED] = pd.DataFrame(skipped, columns=["id", "reason"])
-    if len(result.to_settle):
-        tables[TO_SETTLE] = result.to_settle
-    if found.reading.crowd and result.annotators is not None:
-        tables[ANNOTATORS] = result.annotators
-        tables[CONFUSIONS] = confusion_table(found.reading.crowd, found.case.data)
+def write_audit(findings: Findings, folder: AuditFolder) -> None:
+    """Stores the verified rows, and then writes the tables, the summary and the page together."""
+    folder.keep_verified(findings.verified, findings.case)
+    tables = _tables(findings)
     with folder.outputs.together(outdating=[SKIPPED, TO_SETTLE]) as stage:
         for name, table in tables.items():
             write_csv(stage / name, table)
-        write_json(stage / SUMMARY, schemas.SUMMARY, result.summary)
-        _write_report(stage / REPORT, found, folder)
+        write_json(stage / SUMMARY, schemas.SUMMARY, findings.result.summary)
+        _write_report(stage / REPORT, findings, folder)
 
 
-def _write_report(path: Path, found: Findings, folder: AuditFolder) -> None:
-    result, data, table = found.result, found.case.data, found.result.labels
-    needy = table.iloc[:0]
-    if found.reading.crowd:
-        needy = table[table["verified"] == 0].nlargest(_MOST_OTHERS, "needs_vote")
+def _tables(findings: Findings) -> dict[str, pd.DataFrame]:
+    """Returns the tables that this audit has, by their file names."""
+    result = findings.result
+    data = findings.case.data
+    tables = {LABELS: result.labels, TO_VERIFY: result.to_verify}
+    if data.source.skipped:
+        tables[SKIPPED] = pd.DataFrame(data.source.skipped, columns=["id", "reason"])
+    if len(result.to_settle):
+        tables[TO_SETTLE] = result.to_settle
+    if findings.reading.crowd and result.annotators is not None:
+        tables[ANNOTATORS] = result.annotators
+        tables[CONFUSIONS] = confusion_table(findings.reading.crowd, data)
+    return tables
 
-    def where(column: str, order: np.ndarray) -> pd.DataFrame:
-        rows = table[table[column] == 1]
-        return rows.sort_index(key=lambda rows: order[rows], kind="stable").head(_MOST_OTHERS)
 
-    top = found.reading.evidence.top_two
-    certainty = np.asarray(top.probabilities)[:, 0] if top else np.zeros(len(table))
-    unchecked = table[(table["verified"] == 0) & table["p_wrong"].notna()]
-    count = min(max(unchecked["flagged"].sum(), 10), _MOST_SUSPECTS)
+def _write_report(path: Path, findings: Findings, folder: AuditFolder) -> None:
+    result = findings.result
+    source = findings.case.data.source
+    duplicates = findings.case.duplicates
+    table = result.labels
+    top_two = findings.reading.evidence.top_two
+    top_probability = np.asarray(top_two.probabilities)[:, 0] if top_two else np.zeros(len(table))
     write_page(
         path,
         TEMPLATE,
         MODULES,
         summary=result.summary,
         setup=folder.config["setup"],
-        encoding=data.source.encoding,
-        text_encoding=data.source.text_encoding,
+        encoding=source.encoding,
+        text_encoding=source.text_encoding,
         config_text=json.dumps(folder.config, indent=2, ensure_ascii=False),
         out_flag=f"--out={shlex.quote(str(folder.path))}",
-        has_files=data.source.has_files,
-        review=review_data(found),
+        has_files=source.has_files,
+        review=review_data(findings),
         spot_checks=len(result.to_settle),
         annotators=result.annotators,
-        needy=_cards(found, needy),
-        suspects=_cards(found, unchecked.head(count)),
-        ambiguous=_cards(found, where("ambiguous", certainty)),
-        conflicting=_cards(found, where("conflict", found.case.duplicates.groups)),
-        outliers=_cards(found, where("outlier", -found.case.duplicates.remoteness)),
-        crossing=_crossing(found),
+        needing_votes=_cards(findings, _rows_needing_votes(findings)),
+        suspects=_cards(findings, _top_suspects(table)),
+        ambiguous=_cards(findings, _marked_rows(table, "ambiguous", sort_by=top_probability)),
+        conflicting=_cards(findings, _marked_rows(table, "conflict", sort_by=duplicates.groups)),
+        outliers=_cards(findings, _marked_rows(table, "outlier", sort_by=-duplicates.remoteness)),
+        also_in_test=_cards_with_test_copies(findings),
     )
 
 
-def _cards(found: Findings, rows: pd.DataFrame) -> list[dict[Any, Any]]:
+def _rows_needing_votes(findings: Findings) -> pd.DataFrame:
+    """Returns the unverified rows about which one more vote would tell most."""
+    table = findings.result.labels
+    if not findings.reading.crowd:
+        return table.head(0)
+    return table[table["verified"] == 0].nlargest(_MAX_IN_OTHER_LISTS, "needs_vote")
+
+
+def _top_suspects(table: pd.DataFrame) -> pd.DataFrame:
+    """Returns the first unverified rows of labels.csv, about as many as are flagged."""
+    unchecked = table[(table["verified"] == 0) & table["p_wrong"].notna()]
+    return unchecked.head(np.clip(unchecked["flagged"].sum(), _MIN_SUSPECTS, _MAX_SUSPECTS))
+
+
+def _marked_rows(table: pd.DataFrame, column: str, sort_by: np.ndarray) -> pd.DataFrame:
+    """Returns the first rows with a 1 in this column. `sort_by` is [N], in the data's order."""
+    marked = table[table[column] == 1]
+    order = np.argsort(sort_by[marked.index], kind="stable")
+    return marked.iloc[order[:_MAX_IN_OTHER_LISTS]]
+
+
+def _cards(findings: Findings, rows: pd.DataFrame) -> list[Card]:
+    """Returns a card for each of these rows of labels.csv. A missing value is empty text."""
+    data = findings.case.data
+    top_two = findings.reading.evidence.top_two
     cards = rows.astype(object).fillna("").to_dict("records")
-    top, data = found.reading.evidence.top_two, found.case.data
-    _, views = row_views(found, rows.index.to_numpy())
+    _, views = row_views(findings, rows.index.to_numpy())
     for card, row, view in zip(cards, rows.index, views, strict=True):
-        if top:
-            names = data.names(np.asarray(top.classes[row]))
-            card["top_two"] = list(zip(names, top.probabilities[row], strict=True))
+        card["picture"] = view.get("picture")
+        card["text"] = view.get("text")
+        if top_two:
+            names = data.names(np.asarray(top_two.classes[row]))
+            card["top_two"] = list(zip(names, top_two.probabilities[row], strict=True))
         elif data.tags:
-            card |= {key: card[key] or NO_TAGS_CELL for key in ("given_label", "suggested_label")}
+            card["given_label"] = card["given_label"] or NO_TAGS_CELL
+            card["suggested_label"] = card["suggested_label"] or NO_TAGS_CELL
         elif data.number_form:
-            card |= _in_form(card, data.number_form)
-        card |= {"picture": view.get("picture"), "text": view.get("text")}
+            card.update(_numbers_in_form(card, data.number_form))
     return cards
 
 
-def _in_form(card: dict[Any, Any], form: NumberForm) -> dict[str, str]:
-    """A row's numbers as the data's own column writes them."""
-    low, high = (form.write(f"{card[key]:.4g}") for key in ("expected_low", "expected_high"))
-    labels = {
-        key: form.write(str(card[key]))
-        for key in ("given_label", "suggested_label")
-        if card[key] != ""
-    }
+def _numbers_in_form(card: Card, form: NumberForm) -> dict[str, str]:
+    """Returns a card's numbers as the data's own column writes them."""
+    low = form.write(f"{card['expected_low']:.4g}")
+    high = form.write(f"{card['expected_high']:.4g}")
+    written = {"expected": f"{low} to {high}"}
+    for key in ("given_label", "suggested_label"):
+        if card[key] != "":
+            written[key] = form.write(str(card[key]))
     if card["predicted"]:
-        labels["suggested_label"] = f"predicted: {labels['suggested_label']}"
-    return labels | {"expected": f"{low} to {high}"}
+        written["suggested_label"] = f"predicted: {written['suggested_label']}"
+    return written
 
 
-def _crossing(found: Findings) -> list[dict[Any, Any]]:
-    """Training rows that have a copy in the test split, each with a picture of that."""
-    twins = found.case.duplicates.test_twin
-    if not (rows := np.flatnonzero(twins >= 0)[: _MOST_OTHERS // 2].tolist()):
+def _cards_with_test_copies(findings: Findings) -> list[Card]:
+    """Returns training rows that have a copy in the test split, each with that copy's picture."""
+    data = findings.case.data
+    test_row_of = findings.case.duplicates.test_twin  # [N], or -1 where there is no copy.
+    rows = np.flatnonzero(test_row_of >= 0)[: _MAX_IN_OTHER_LISTS // 2]  # Each has two pictures.
+    if len(rows) == 0:
         return []
-    shown = pictures(
-        originals(found.case.data, test=True), twins[rows], found.case.data.source.grey_levels
-    )
-    cards = _cards(found, found.result.labels.loc[rows])
-    return [card | {"twin": shown.get(twins[row])} for card, row in zip(cards, rows, strict=True)]
+    test_rows = test_row_of[rows]
+    test_pictures = pictures(originals(data, test=True), test_rows, data.source.grey_levels)
+    cards = _cards(findings, findings.result.labels.loc[rows])
+    for card, test_row in zip(cards, test_rows, strict=True):
+        card["twin"] = test_pictures.get(test_row)
+    return cards

@@ -1,9 +1,12 @@
-"""The way back: the user's table or arrays under corrected labels."""
+"""Putting corrected labels into the user's table, and into a copy of the user's file.
 
-import itertools
+`corrected` and `changes` are always the tables that `AuditResult` gives under those names. A *row*
+is one of the N audited rows, and its *place* is where it stands in the source, `data.origin[row]`.
+"""
+
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -18,110 +21,161 @@ from noisyjax.data.labels.targets import Targets
 from noisyjax.data.labels.votes import HEADER, read_votes
 from noisyjax.data.tables.cells import as_text
 
+_CONSENSUS = "consensus_label"  # The column that a table of votes gets.
+
 
 def corrected_table(data: Dataset, corrected: pd.DataFrame) -> pd.DataFrame:
-    """The whole table that the data came from, with new labels. For arrays, `corrected` itself."""
+    """Returns the data's whole table with the new labels. For arrays, it returns `corrected`."""
     if data.source.table is None:
         return corrected
-    table, key = data.source.table(), data.source.label_column
-    if targets := data.source.targets:
-        for name, new in _new_cells(targets, corrected):
+    table = data.source.table()
+    if data.source.targets:
+        for name, new_cells in _label_columns(data.source.targets, corrected).items():
             cells = table[name].to_numpy(object, copy=True)
-            cells[data.origin] = new.to_numpy(object)
-            table = table.assign(**{name: pd.Series(cells, dtype=object).map(_as_list)})
+            cells[data.origin] = new_cells.to_numpy(object)
+            table = table.assign(**{name: pd.Series(cells, dtype=object).map(_as_python)})
         return table
-    labels = table[key].to_numpy(object, copy=True) if key else np.full(len(table), None)
+
+    column = data.source.label_column
+    if column:
+        labels = table[column].to_numpy(object, copy=True)
+    else:
+        labels = np.full(len(table), None)
+        is_label_taken = "label" in table and not data.source.has_files
+        column = _CONSENSUS if is_label_taken else "label"
     labels[data.origin] = corrected["label"].to_numpy(object)
-    key = key or ("consensus_label" if "label" in table and not data.source.has_files else "label")
-    return table.assign(**{key: labels})
+    return table.assign(**{column: labels})
 
 
 def write_copy(
     folder: Path, data: Dataset, corrected: pd.DataFrame, changes: pd.DataFrame, votes: object
 ) -> None:
-    """Copies the file that the data came from, if one did, and changes nothing but its labels."""
-    if (label := data.source.label_column) is None:
-        _add_consensus(folder, data, corrected, votes)
-    if (source := data.source.path) is None or label is None:
+    """Copies the data's file, if it has one, into `folder`, and changes nothing but its labels.
+
+    `votes` is the audit's argument of that name.
+    """
+    source = data.source.path
+    label_column = data.source.label_column
+    if label_column is None:
+        _copy_with_consensus(folder, data, corrected, votes)
+    elif source is None:
         return
-    if data.source.targets:
-        _write_targets(
-            source,
-            folder / source.name,
-            data,
-            corrected.iloc[changes.index],
-            data.origin[changes.index],
-        )
-        return
-    names = corrected["label"].astype(object)
-    new = np.where(names.isna(), -1, data.codes(names.map(str).to_numpy()))
-    exemplar: dict[int, int | None] = dict(
-        zip(data.y[::-1].tolist(), data.origin[::-1].tolist(), strict=True)
-    )
-    exemplar |= dict(zip(*_usual_spellings(data), strict=True)) | {-1: None}
-    exemplars = {int(data.origin[row]): exemplar[new[row]] for row in np.flatnonzero(new != data.y)}
-    write_relabelled(source, folder / source.name, label, exemplars, data.source.sheet)
+    elif data.source.targets:
+        new_cells = _new_cells(data, corrected.iloc[changes.index], data.origin[changes.index])
+        _copy_column_by_column(source, folder / source.name, new_cells, data.source.sheet)
+    else:
+        exemplars = _exemplars(data, corrected["label"])
+        write_relabelled(source, folder / source.name, label_column, exemplars, data.source.sheet)
 
 
-def _new_cells(targets: Targets, corrected: pd.DataFrame) -> Iterator[tuple[str, pd.Series]]:
-    """The name that each column of labels has in the source, and its corrected cells."""
-    return ((name, corrected.iloc[:, place]) for place, name in enumerate(targets.cells, 1))
+def _exemplars(data: Dataset, labels: pd.Series) -> dict[int, int | None]:
+    """Returns, for each place whose class changes, a place whose label cell it should copy.
+
+    Copying a cell keeps the file's own spelling and type. None stands for an empty cell.
+    """
+    labels = labels.astype(object)
+    new_codes = np.where(labels.isna(), -1, data.codes(labels.map(str).to_numpy()))
+    codes, first_rows = np.unique(data.y, return_index=True)
+    place_of_class: dict[int, int | None] = {}
+    place_of_class.update(zip(codes.tolist(), data.origin[first_rows].tolist(), strict=True))
+    place_of_class.update(_places_with_usual_spelling(data))
+    place_of_class[-1] = None
+    changed_rows = np.flatnonzero(new_codes != data.y)
+    return {int(data.origin[row]): place_of_class[new_codes[row]] for row in changed_rows}
 
 
-def _as_list(cell: object) -> object:
+def _places_with_usual_spelling(data: Dataset) -> dict[int, int]:
+    """Returns, for each class of a table, a place whose cell spells it as the class is named."""
+    if data.source.table is None:
+        return {}
+    cells = as_text(data.source.table()[data.source.label_column]).drop_duplicates()
+    codes = pd.Index(data.classes).get_indexer(cells)
+    is_class = codes >= 0
+    return dict(zip(codes[is_class].tolist(), cells.index[is_class].tolist(), strict=True))
+
+
+def _label_columns(targets: Targets, corrected: pd.DataFrame) -> dict[str, pd.Series]:
+    """Returns the corrected cells of each column of labels, by the column's name in the source."""
+    label_cells = corrected.iloc[:, 1:]  # The first column holds the ids.
+    return {name: label_cells.iloc[:, number] for number, name in enumerate(targets.cells)}
+
+
+def _as_python(cell: object) -> object:
+    """Turns a NumPy array into a list, and a NumPy scalar into a Python one."""
     return cell.tolist() if isinstance(cell, np.ndarray | np.generic) else cell
 
 
-def _write_targets(
-    source: Path, target: Path, data: Dataset, changed: pd.DataFrame, places: np.ndarray
-) -> None:
-    """Tags or numbers. Where each tag has a column, the copy is made a column at a time."""
-    targets, label, columns = data.source.targets, data.source.label_column, {}
-    assert targets is not None and label is not None
-    for name, cells in _new_cells(targets, changed):
-        old = map(_as_list, targets.cells[name].loc[places])
-        columns[name] = {
-            int(row): NewCell(new) if is_list(new) or pd.notna(new) else None
-            for row, was, new in zip(places, old, map(_as_list, cells), strict=True)
-            if repr(was) != repr(new)
-        }
+def _new_cells(
+    data: Dataset, changed: pd.DataFrame, places: np.ndarray
+) -> dict[str, dict[int, NewCell | None]]:
+    """Returns the tags or numbers to write, by column and place. None stands for an empty cell.
+
+    `changed` holds the rows of `corrected` that change, and `places` their places.
+    """
+    targets = data.source.targets
+    assert targets is not None and data.source.label_column is not None
     if data.source.table is None:  # An array's row changes as a whole.
         rows = changed.iloc[:, 1:].astype(object).fillna(np.nan).to_numpy().tolist()
-        columns = {label: dict(zip(places.tolist(), map(NewCell, rows), strict=True))}
+        whole_rows = [NewCell(row) for row in rows]
+        return {data.source.label_column: dict(zip(places.tolist(), whole_rows, strict=True))}
+
+    by_column: dict[str, dict[int, NewCell | None]] = {}
+    for name, cells in _label_columns(targets, changed).items():
+        old_values = map(_as_python, targets.cells[name].loc[places])
+        new_values = map(_as_python, cells)
+        by_column[name] = {}
+        for place, old, new in zip(places.tolist(), old_values, new_values, strict=True):
+            if repr(old) != repr(new):  # Unlike ==, this takes NaN as equal to NaN.
+                is_empty = not is_list(new) and pd.isna(new)
+                by_column[name][place] = None if is_empty else NewCell(new)
+    return by_column
+
+
+def _copy_column_by_column(
+    source: Path, target: Path, new_cells: dict[str, dict[int, NewCell | None]], sheet: str | None
+) -> None:
+    """Writes one copy for each column that holds labels, each from the copy before it."""
     target.parent.mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=target.parent.parent) as between:
-        for step, (name, new) in enumerate(columns.items(), 1):
-            copy = target if step == len(columns) else Path(between, f"{step}-{source.name}")
-            write_relabelled(source, copy, name, new, data.source.sheet)
+    with tempfile.TemporaryDirectory(dir=target.parent.parent) as workspace:
+        for step, (column, cells) in enumerate(new_cells.items(), start=1):
+            is_last = step == len(new_cells)
+            copy = target if is_last else Path(workspace, f"{step}-{source.name}")
+            write_relabelled(source, copy, column, cells, sheet)
             source = copy
 
 
-def _add_consensus(folder: Path, data: Dataset, corrected: pd.DataFrame, votes: object) -> None:
-    """A table that has only votes gets a column. With no data set, the file of votes gets it."""
+def _copy_with_consensus(
+    folder: Path, data: Dataset, corrected: pd.DataFrame, votes: object
+) -> None:
+    """Copies a table that has only votes, or else the file of votes, with a column of labels."""
     labels = corrected["label"].astype(object).to_numpy()
     if data.source.path and data.source.table:
-        source, header, rows = (
-            data.source.path,
-            [*data.source.table(), str(data.options.get("label_column"))],
-            data.origin,
-        )
+        source = data.source.path
+        header = [*data.source.table().columns, str(data.options.get("label_column"))]
+        places = data.origin
     elif isinstance(votes, str | os.PathLike) and not data.source.has_files:
-        source, header, ids = Path(votes).expanduser(), [*HEADER], read_votes(votes)["id"]
-        places = pd.Index(data.ids.astype(str)).get_indexer(ids)
-        rows, labels = ids.index[places >= 0].to_numpy(), labels[places[places >= 0]]
+        source = Path(votes).expanduser()
+        header = list(HEADER)
+        vote_ids = read_votes(votes)["id"]
+        rows = pd.Index(data.ids.astype(str)).get_indexer(vote_ids)
+        places = vote_ids.index[rows >= 0].to_numpy()
+        labels = labels[rows[rows >= 0]]
     else:
         return
-    kind = int if data.integer_classes else str
-    cells = {int(row): kind(x) for row, x in zip(rows, labels, strict=True) if pd.notna(x)}
-    names = ("consensus_label" + f"_{n}" * (n > 1) for n in itertools.count(1))
-    name = next(name for name in names if name not in header)
-    write_with_column(source, folder / source.name, name, cells, header, data.source.sheet)
+    label_type = int if data.integer_classes else str
+    cells = {}
+    for place, label in zip(places.tolist(), labels, strict=True):
+        if pd.notna(label):
+            cells[place] = label_type(label)
+    column = _free_column_name(header)
+    write_with_column(source, folder / source.name, column, cells, header, data.source.sheet)
 
 
-def _usual_spellings(data: Dataset) -> tuple[list[int], list[int]]:
-    """The classes of a table, and for each a row that spells it as the class is named."""
-    if data.source.table is None:
-        return [], []
-    cells = as_text(data.source.table()[data.source.label_column]).drop_duplicates()
-    places = pd.Index(data.classes).get_indexer(cells)
-    return places[places >= 0].tolist(), cells.index[places >= 0].tolist()
+def _free_column_name(header: Collection[str]) -> str:
+    """Returns the first of consensus_label, consensus_label_2 and so on that is not taken."""
+    name = _CONSENSUS
+    number = 1
+    while name in header:
+        number += 1
+        name = f"{_CONSENSUS}_{number}"
+    return name

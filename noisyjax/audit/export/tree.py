@@ -1,5 +1,10 @@
-"""A copy of a folder of images, in which the corrected ones lie in their new classes."""
+"""Copying a data set's image files into a new tree of folders, by their corrected classes.
 
+The *root* is the data set's own folder of class folders. Images that a table lists have no root,
+and the new tree sorts them by split and class.
+"""
+
+import collections
 import os
 import re
 import shutil
@@ -20,18 +25,25 @@ from noisyjax.storage.atomic import LOCK, PARTIAL
 from noisyjax.storage.spreadsheet import write_csv
 
 MOVES = "moves.csv"
-# What would leave its folder, be hidden, be refused by Windows, or pass for one of these escapes.
+# The characters of a class's name that are percent-encoded in its folder's name.
 _UNSAFE = re.compile(
-    r"""[\x00-\x1f/\\:*?"<>|] | ^\. | [.\ ]\Z | %(?=[0-9A-F]{2})
-    | ^(?=(?:CON|PRN|AUX|NUL|COM\d|LPT\d)\ *(?:\.|\Z)).""",
+    r"""
+      [\x00-\x1f/\\:*?"<>|]  # Would leave the folder, or is refused by Windows.
+    | ^\.                    # Would hide the folder.
+    | [.\ ]\Z                # Is dropped by Windows.
+    | %(?=[0-9A-F]{2})       # Would pass for one of these escapes.
+    | ^(?=(?:CON|PRN|AUX|NUL|COM\d|LPT\d)\ *(?:\.|\Z)).  # Starts the name of a Windows device.
+    """,
     re.VERBOSE | re.IGNORECASE,
 )
 
 
 class _Copy(NamedTuple):
+    """One file to copy."""
+
     source: Path
     target: Path  # Within the new tree.
-    reason: str = ""  # Why it moves.
+    reason: str = ""  # Why it moves. Empty if its label stays.
 
 
 def check_tree(path: Path, data: Dataset, out: Path | None) -> None:
@@ -48,25 +60,16 @@ def check_tree(path: Path, data: Dataset, out: Path | None) -> None:
 
 def write_tree(path: Path, data: Dataset, result: AuditResult, corrections: Corrections) -> None:
     """Copies every file, and lists those that move. The tree appears whole, or not at all."""
-    path, root, moves = path.resolve(), data.source.folder, []
+    path = path.resolve()
+    root = data.source.folder
     partial = path.with_name(f".{path.name}{PARTIAL}")
     try:
         shutil.rmtree(partial, ignore_errors=True)  # A killed job may have left one.
-        copies = list(_images(data, result, corrections))
-        copies += _other_files(root, copies) if root else ()
-
-        def before(copy: _Copy) -> Path:
-            return copy.source.relative_to(root) if root else copy.source
-
-        # A file that stays keeps its name, whatever moves in beside it.
-        for copy in sorted(copies, key=lambda copy: copy.target != before(copy)):
-            (partial / copy.target.parent).mkdir(parents=True, exist_ok=True)
-            shutil.copy2(copy.source, target := _free(partial / copy.target))
-            after = target.relative_to(partial)
-            if copy.reason or (root and after != before(copy)):
-                reason = copy.reason or "its label stays, but its name was taken"
-                moves.append([_shown(before(copy)), _shown(after), reason])
-        write_csv(_free(partial / MOVES), pd.DataFrame(moves, columns=["from", "to", "reason"]))
+        copies = _plan_images(data, result, corrections)
+        if root:
+            copies += _plan_other_files(root, copies)
+        moves = _copy_files(copies, root, partial)
+        write_csv(_free_path(partial / MOVES), moves)
         if path.exists():
             path.rmdir()
         partial.rename(path)
@@ -76,91 +79,169 @@ def write_tree(path: Path, data: Dataset, result: AuditResult, corrections: Corr
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def _images(data: Dataset, result: AuditResult, corrections: Corrections) -> Iterator[_Copy]:
-    """Only the class folder in an image's path changes. One with no label lies beside those."""
+def _copy_files(copies: list[_Copy], root: Path | None, tree: Path) -> pd.DataFrame:
+    """Copies the files into `tree`, and returns the table of those that moved."""
+
+    def old_path(copy: _Copy) -> Path:
+        return copy.source.relative_to(root) if root else copy.source
+
+    # The files that stay go first, so that each keeps its name, whatever moves in beside it.
+    staying = [copy for copy in copies if copy.target == old_path(copy)]
+    moving = [copy for copy in copies if copy.target != old_path(copy)]
+    moves = []
+    for copy in staying + moving:
+        (tree / copy.target.parent).mkdir(parents=True, exist_ok=True)
+        target = _free_path(tree / copy.target)
+        shutil.copy2(copy.source, target)
+        new_path = target.relative_to(tree)
+        if copy.reason or (root and new_path != old_path(copy)):
+            reason = copy.reason or "its label stays, but its name was taken"
+            moves.append([_printable(old_path(copy)), _printable(new_path), reason])
+    return pd.DataFrame(moves, columns=["from", "to", "reason"])
+
+
+def _plan_images(data: Dataset, result: AuditResult, corrections: Corrections) -> list[_Copy]:
+    """Returns where each readable image goes. One with no label lies beside the class folders."""
+    assert data.source.photos is not None
+    photos = data.source.photos[:]  # Like all that follows, by place in the source.
+    root = data.source.folder
     table = corrected_table(data, result.corrected(corrections))
-    changes, root = result.changes(corrections), data.source.folder
+    labels = _class_names(data, table)
+    folder_of_class = _folder_names(labels.dropna().unique())
+    split_folders = _split_folders(data.name, table)
+    root_has_splits = root is not None and _lie_in_split_folders(photos, root)
+
+    changes = result.changes(corrections)
     reasons = dict(zip(data.origin[changes.index], changes["reason"], strict=True))
-    classless = {*data.origin[result.labels.index[result.labels["suggested_label"].isna()]]}
-    key = find(data.name, table.columns, "split")
-    splits = [split_named(cell) for cell in table[key]] if key else [None] * len(table)
-    assert data.source.photos is not None and data.source.table is not None
-    several, column = len(set(splits)) > 1, data.source.label_column or "label"
-    single = find_single_classes(table[column]) if data.source.targets else None
-    cells = pd.Series(single.classes) if single else table[column]
-    labels = cells.astype(object).map(str, "ignore")
-    tops = {x.relative_to(root).parts[:-1][:1] for x in data.source.photos[:]} if root else set()
-    has_split = all(split_named(top[0]) for top in tops if top)
-    folders = _folder_names(labels.dropna().unique())
-    for row, (split, label, photo) in enumerate(
-        zip(splits, labels, data.source.photos[:], strict=True)
-    ):
+    rows_of_no_class = result.labels.index[result.labels["suggested_label"].isna()]
+    places_of_no_class = set(data.origin[rows_of_no_class])
+
+    copies = []
+    for place, (photo, label) in enumerate(zip(photos, labels, strict=True)):
         if not (os.access(photo, os.R_OK) and photo.is_file()):
             continue
-        folder = NO_CLASS_FOLDER if row in classless else folders.get(label, "")
+        folder = NO_CLASS_FOLDER if place in places_of_no_class else folder_of_class.get(label, "")
         if root is None:
-            target = Path(split if several and split else "", folder, photo.name)
-        elif row in reasons:
-            target = _moved(root, photo, has_split, folder, str(label))
+            target = Path(split_folders[place], folder, photo.name)
+        elif place in reasons:
+            target = _path_in_new_class(root, photo, root_has_splits, folder, str(label))
         else:
             target = photo.relative_to(root)
-        yield _Copy(photo, target, reasons.get(row, ""))
+        copies.append(_Copy(source=photo, target=target, reason=reasons.get(place, "")))
+    return copies
 
 
-def _moved(root: Path, photo: Path, has_split: bool, folder: str, label: str) -> Path:
-    """The image's path within the tree, under another class. It keeps its sub-folders."""
-    parts = photo.relative_to(root).parts
-    split = parts[:-1][:has_split]
-    rest = parts[len(split) :]
-    is_there = label in {x.name for x in root.joinpath(*split).iterdir()}  # However odd its name.
-    return Path(*split, label if is_there else folder, *(rest[1:] or rest))
+def _class_names(data: Dataset, table: pd.DataFrame) -> pd.Series:
+    """Returns each row's class as text, or a missing value. The cells may hold them in lists."""
+    cells = table[data.source.label_column or "label"]
+    if data.source.targets:
+        single = find_single_classes(cells)
+        if single:
+            cells = pd.Series(single.classes)
+    return cells.astype(object).map(str, na_action="ignore")
+
+
+def _split_folders(name: str, table: pd.DataFrame) -> list[str]:
+    """Returns the name of each row's split, or empty text if the table has only one split."""
+    column = find(name, table.columns, "split")
+    splits = [split_named(cell) for cell in table[column]] if column else []
+    if len(set(splits)) < 2:
+        return [""] * len(table)
+    return [split or "" for split in splits]
+
+
+def _lie_in_split_folders(photos: Iterable[Path], root: Path) -> bool:
+    """Returns whether each top folder that holds photos is named after a split, such as train."""
+    top_folders = set()
+    for photo in photos:
+        folders = photo.relative_to(root).parent.parts
+        if folders:
+            top_folders.add(folders[0])
+    return all(split_named(folder) for folder in top_folders)
+
+
+def _path_in_new_class(root: Path, photo: Path, has_splits: bool, folder: str, label: str) -> Path:
+    """Returns the image's path in the tree under another class. It keeps its sub-folders."""
+    folders = list(photo.relative_to(root).parent.parts)
+    split = folders.pop(0) if has_splits and folders else ""
+    sub_folders = folders[1:]  # The first is the old class, if the image had one.
+    existing_folders = {entry.name for entry in (root / split).iterdir()}
+    if label in existing_folders:
+        folder = label  # A class keeps the folder that it has, however odd its name.
+    return Path(split, folder, *sub_folders, photo.name)
 
 
 def _folder_names(classes: Iterable[str]) -> dict[str, str]:
-    """A name for each class that any system takes, and tells from the others."""
-    names, taken = {}, set[str]()
+    """Returns a folder name for each class that any system takes, and tells from the others.
+
+    >>> _folder_names(["a/b", "Cat", "cat"])
+    {'Cat': 'Cat', 'a/b': 'a%2Fb', 'cat': '%63%61%74'}
+    """
+    folder_of_class = {}
+    taken: set[str] = set()
     for name in sorted(classes):
-        folder = _UNSAFE.sub(_escaped, name)
+        folder = _UNSAFE.sub(_percent_encoded, name)
         if folder.casefold() in taken:
             folder = "".join(f"%{byte:02X}" for byte in name.encode())
-        names[name] = folder
+        folder_of_class[name] = folder
         taken.add(folder.casefold())
-    return names
+    return folder_of_class
 
 
-def _other_files(root: Path, images: list[_Copy]) -> list[_Copy]:
-    """They keep their place, except that a RAW file or a sidecar follows its one image."""
-    stems = pd.Series(images, [str(x.source.with_suffix("")) for x in images], object)
-    partners = {str(x.source): x for x in images} | stems[~stems.index.duplicated(False)].to_dict()
-    taken, found = {x.source for x in images}, []
-    for file in (file for file in _walk(root, {root.resolve()}) if file not in taken):
-        if image := partners.get(str(file.with_suffix(""))):
-            reason = f"it belongs with {_shown(Path(image.source.name))}" * bool(image.reason)
-            found.append(_Copy(file, image.target.with_name(file.name), reason))
-        else:
-            found.append(_Copy(file, file.relative_to(root)))
-    return found
+def _percent_encoded(match: re.Match[str]) -> str:
+    return f"%{ord(match[0]):02X}"
 
 
-def _walk(folder: Path, above: set[Path]) -> Iterator[Path]:
-    """Every file, hidden ones too, except in our own result folders."""
+def _plan_other_files(root: Path, images: list[_Copy]) -> list[_Copy]:
+    """Returns where the root's other files go.
+
+    They keep their place, except that a RAW file or a sidecar follows its image. For `a.jpg` that
+    is `a.jpg.xmp`, and also `a.xmp` unless another image is called `a` too.
+    """
+    image_of_path = {image.source: image for image in images}
+    stem_counts = collections.Counter(image.source.with_suffix("") for image in images)
+    image_of_stem = dict(image_of_path)
+    for image in images:
+        stem = image.source.with_suffix("")
+        if stem_counts[stem] == 1:
+            image_of_stem[stem] = image
+
+    copies = []
+    for file in _walk(root, ancestors={root.resolve()}):
+        if file in image_of_path:
+            continue
+        partner = image_of_stem.get(file.with_suffix(""))
+        if partner is None:
+            copies.append(_Copy(source=file, target=file.relative_to(root)))
+            continue
+        reason = ""
+        if partner.reason:
+            reason = f"it belongs with {_printable(Path(partner.source.name))}"
+        copies.append(_Copy(source=file, target=partner.target.with_name(file.name), reason=reason))
+    return copies
+
+
+def _walk(folder: Path, ancestors: set[Path]) -> Iterator[Path]:
+    """Yields every file, hidden ones too. It skips result folders, and links to an ancestor."""
     for path in sorted(folder.iterdir()):
         if path.is_file():
             yield path
-        elif path.is_dir() and path.resolve() not in above and not (path / LOCK.format(0)).exists():
-            yield from _walk(path, above | {path.resolve()})
+        elif path.is_dir() and path.resolve() not in ancestors:
+            is_result_folder = (path / LOCK.format(0)).exists()
+            if not is_result_folder:
+                yield from _walk(path, ancestors | {path.resolve()})
 
 
-def _free(wanted: Path) -> Path:
-    target, number = wanted, 1
-    while target.exists():
-        target = wanted.with_stem(f"{wanted.stem}-{(number := number + 1)}")
-    return target
+def _free_path(wanted: Path) -> Path:
+    """Returns the first of a.jpg, a-2.jpg and so on that does not exist."""
+    path = wanted
+    number = 1
+    while path.exists():
+        number += 1
+        path = wanted.with_stem(f"{wanted.stem}-{number}")
+    return path
 
 
-def _shown(path: Path) -> str:
+def _printable(path: Path) -> str:
+    """Returns the path as text, with a question mark for each byte that is not UTF-8."""
     return path.as_posix().encode(errors="replace").decode()
-
-
-def _escaped(match: re.Match[str]) -> str:
-    return f"%{ord(match[0]):02X}"

@@ -1,144 +1,159 @@
 // One example as the reader sees it: its picture, text or cells, its votes, and typical examples.
+// A blind card, as in the random sample, gives no hint of the model's opinion.
 import { NONE, SKIP } from "./decisions.js";
-import { $, data, element, tagsIn } from "./dom.js";
+import { $, bold, data, element, tagsIn } from "./dom.js";
 import { showNumber } from "./numbers.js";
 
-const TABLE_PIXELS = 440;
-const FEWEST_LINES = 8; // A shorter table is not split.
+const TABLE_PIXELS = 440; // The width that one table of cells needs.
+const MAX_UNSPLIT_LINES = 8; // A longer table may be split into several, side by side.
+const THUMBNAIL_CHARACTERS = 80;
+const TYPICAL_TEXT_CHARACTERS = 200;
+const TYPICAL_PICTURES = 4;
+const TYPICAL_TEXTS = 2;
 
 const typicalRows = new Map(data.typical);
 const NONE_NAME = data.task === "number" ? "no valid number" : "none of these classes";
 
+// Returns a choice in words.
 export function nameOf(choice) {
-  if (typeof choice !== "string") return choice === NONE ? NONE_NAME : "skipped";
+  if (choice === NONE) return NONE_NAME;
+  if (typeof choice !== "string") return "skipped";
   if (data.task === "number") return showNumber(choice);
-  return data.task === "tags" ? tagsIn(choice).join(", ") || "no tags" : choice;
+  if (data.task === "tags") return tagsIn(choice).join(", ") || "no tags";
+  return choice;
 }
 
+const hasText = (row) => row.text !== undefined;
 const picture = (row) => element("img", { src: row.picture, alt: row.id, title: row.id });
-const scrolling = (label, ...children) =>
-  element(
-    "div",
-    { className: "scroll", tabIndex: 0, role: "group", ariaLabel: label },
-    ...children,
-  );
+const quotation = (text) => element("blockquote", { dir: "auto" }, text);
+const quietLine = (text) => element("p", { className: "quiet" }, text);
 
+// `row` is undefined if the page does not hold that row's content.
 export function thumbnail(row) {
   if (row?.picture) return picture(row);
-  return element(
-    "span",
-    { className: "quiet", dir: "auto" },
-    (row?.text ?? row?.cells?.join(", ") ?? "").slice(0, 80),
-  );
+  const text = row?.text ?? row?.cells?.join(", ") ?? "";
+  return element("span", { className: "quiet", dir: "auto" }, text.slice(0, THUMBNAIL_CHARACTERS));
 }
 
-// Tables that stand side by side where there is room. A blind card keeps the file's order.
+// Returns a {title, rows} of typical examples for the given label, and one for the suggestion.
+function typicalGroups(row, blind) {
+  const labels = blind ? [row.given] : [row.given, row.suggested];
+  const groups = [];
+  for (const label of labels.filter((label) => typicalRows.has(label))) {
+    const rows = typicalRows.get(label).map((place) => data.rows[place]);
+    groups.push({ title: `typical ${nameOf(label)}`, rows: rows.filter((other) => other !== row) });
+  }
+  return groups;
+}
+
+// Returns a table with a line for each column of the data, which compares the row with `groups`.
+// Where there is room, its lines are dealt out to several tables that stand side by side.
 function cellTables(row, groups, blind) {
-  const order = (!blind && row.order) || [...data.columns.keys()];
-  const count = Math.max(Math.floor($("review-view").clientWidth / TABLE_PIXELS), 1);
-  const tables = row.text === undefined && order.length > FEWEST_LINES ? count : 1;
-  const examples = tables > 1 || count === 1 ? 1 : 2;
-  const all = [
-    ["this row", [row]],
-    ...groups.map(([name, rows]) => [name, rows.slice(0, examples)]),
-  ];
-  const filled = all.filter(([, rows]) => rows.length);
-  const lines = order.map((i, rank) => {
-    const cells = filled.flatMap(([, rows]) =>
-      rows.map((shown) => element("td", { dir: "auto" }, shown.cells[i])),
-    );
-    const className = !blind && rank < row.telling ? "telling" : "";
-    return element("tr", { className }, element("th", {}, data.columns[i]), ...cells);
+  const order = row.order && !blind ? row.order : [...data.columns.keys()];
+  const roomForTables = Math.max(Math.floor($("review-view").clientWidth / TABLE_PIXELS), 1);
+  const isLong = !hasText(row) && order.length > MAX_UNSPLIT_LINES;
+  const tableCount = isLong ? roomForTables : 1;
+  const rowsPerGroup = tableCount < roomForTables ? 2 : 1;
+
+  const shownGroups = [{ title: "this row", rows: [row] }];
+  for (const { title, rows } of groups) {
+    if (rows.length > 0) shownGroups.push({ title, rows: rows.slice(0, rowsPerGroup) });
+  }
+  const shownRows = shownGroups.flatMap((group) => group.rows);
+  const lines = order.map((column, rank) => {
+    const cells = shownRows.map((shown) => element("td", { dir: "auto" }, shown.cells[column]));
+    const className = !blind && rank < row.boldCells ? "telling" : "";
+    return element("tr", { className }, element("th", {}, data.columns[column]), ...cells);
   });
-  const each = Array.from({ length: tables }, (_, place) => {
-    const heads = filled.map(([title, rows]) => element("th", { colSpan: rows.length }, title));
-    const top = element("tr", {}, element("th", {}, "column"), ...heads);
-    return element(
-      "table",
-      { className: "words" },
-      top,
-      ...lines.filter((_, i) => i % tables === place),
-    );
-  });
-  return element("div", { className: "cells" }, ...each);
+
+  const tables = [];
+  for (let table = 0; table < tableCount; table++) {
+    const ownLines = lines.filter((_, rank) => rank % tableCount === table);
+    tables.push(element("table", { className: "words" }, headingLine(shownGroups), ...ownLines));
+  }
+  return element("div", { className: "cells" }, ...tables);
+}
+
+function headingLine(groups) {
+  const headings = groups.map(({ title, rows }) => element("th", { colSpan: rows.length }, title));
+  return element("tr", {}, element("th", {}, "column"), ...headings);
 }
 
 function voteList(row) {
-  const tally = new Map();
-  for (const [who, label] of row.votes) tally.set(label, [...(tally.get(label) ?? []), who]);
-  const items = [...tally].map(([label, names]) =>
-    element("li", {}, element("b", {}, nameOf(label)), ` (${names.length}): ${names.join(", ")}`),
-  );
-  return element(
-    "div",
-    {},
-    element("p", { className: "quiet" }, "Votes, and who cast them"),
-    element("ul", {}, ...items),
-  );
+  const annotatorsOf = new Map();
+  for (const [annotator, label] of row.votes) {
+    if (!annotatorsOf.has(label)) annotatorsOf.set(label, []);
+    annotatorsOf.get(label).push(annotator);
+  }
+  const list = element("ul", {});
+  for (const [label, names] of annotatorsOf) {
+    list.append(element("li", {}, bold(nameOf(label)), ` (${names.length}): ${names.join(", ")}`));
+  }
+  return element("div", {}, quietLine("Votes, and who cast them"), list);
 }
 
-// The parts of the card. A blind one gives no hint of the model's opinion.
+function pictureOrText(row) {
+  if (row.picture) return picture(row);
+  return quotation(row.text?.slice(0, TYPICAL_TEXT_CHARACTERS) ?? "");
+}
+
+function typicalExamples(groups, rowsPerGroup) {
+  const box = element("div", { className: "typical" });
+  for (const { title, rows } of groups) {
+    const examples = rows.slice(0, rowsPerGroup).map(pictureOrText);
+    box.append(element("div", {}, quietLine(title), ...examples));
+  }
+  return box;
+}
+
+// Returns the elements that show the example.
 export function card(row, blind) {
-  const groups = [row.given, blind ? null : row.suggested]
-    .filter((label) => typicalRows.has(label))
-    .map((label) => [
-      `typical ${nameOf(label)}`,
-      typicalRows
-        .get(label)
-        .map((other) => data.rows[other])
-        .filter((other) => other !== row),
-    ]);
-  const own = [
-    row.text !== undefined && element("blockquote", { dir: "auto" }, row.text),
-    row.votes && voteList(row),
-    data.columns.length > 0 && cellTables(row, row.text === undefined ? groups : [], blind),
-  ].filter(Boolean);
-  const parts = row.picture ? [element("div", { className: "subject" }, picture(row))] : [];
-  if (own.length) parts.push(scrolling("The example", ...own));
-  if (!row.picture && row.text === undefined) return parts;
-  const like = (other) =>
-    other.picture
-      ? picture(other)
-      : element("blockquote", { dir: "auto" }, other.text?.slice(0, 200) ?? "");
-  const typical = groups.map(([title, rows]) =>
-    element(
-      "div",
-      {},
-      element("p", { className: "quiet" }, title),
-      ...rows.slice(0, row.picture ? 4 : 2).map(like),
-    ),
-  );
-  return [...parts, element("div", { className: "typical" }, ...typical)];
+  const groups = typicalGroups(row, blind);
+  const details = [];
+  if (hasText(row)) details.push(quotation(row.text));
+  if (row.votes) details.push(voteList(row));
+  if (data.columns.length > 0) details.push(cellTables(row, hasText(row) ? [] : groups, blind));
+
+  const parts = [];
+  if (row.picture) parts.push(element("div", { className: "subject" }, picture(row)));
+  if (details.length > 0) {
+    const scrolling = { className: "scroll", tabIndex: 0, role: "group", ariaLabel: "The example" };
+    parts.push(element("div", scrolling, ...details));
+  }
+  if (row.picture) parts.push(typicalExamples(groups, TYPICAL_PICTURES));
+  else if (hasText(row)) parts.push(typicalExamples(groups, TYPICAL_TEXTS));
+  return parts;
 }
 
-// Among tags, only what would change.
+// Returns the suggestion in words. For tags, it names only those that would change.
 function suggestion(row) {
   if (data.task !== "tags" || row.given === null) return nameOf(row.suggested);
-  const [before, after] = [row.given, row.suggested].map(tagsIn);
+  const before = tagsIn(row.given);
+  const after = tagsIn(row.suggested);
   const added = after.filter((tag) => !before.includes(tag)).map((tag) => `add ${tag}`);
   const removed = before.filter((tag) => !after.includes(tag)).map((tag) => `remove ${tag}`);
   return [...added, ...removed].join(", ");
 }
 
-const bold = (text) => element("b", {}, text);
-
 // A predicted number is no measurement, so it is never offered in the words of a repair.
-function opinion(row) {
-  const odds = row.p < 0 ? "." : ` (p_wrong ${row.p.toFixed(2)}).`;
+function modelOpinion(row) {
+  const hasPWrong = row.p >= 0;
+  const ending = hasPWrong ? ` (p_wrong ${row.p.toFixed(2)}).` : ".";
   const label = bold(suggestion(row));
   if (data.task !== "number") {
-    const isRunnerUp = row.p < 0.5 && row.p >= 0 && !row.flagged;
-    return [isRunnerUp ? " Next most likely: " : " Suggested: ", label, odds];
+    const isRunnerUp = hasPWrong && row.p < 0.5 && !row.flagged;
+    return [isRunnerUp ? " Next most likely: " : " Suggested: ", label, ending];
   }
   const range = ` Expected ${showNumber(row.expected_low)} to ${showNumber(row.expected_high)}.`;
-  if (!row.predicted) return [" With the decimal point moved: ", label, odds, range];
-  return [" The model predicts about ", label, ", which is no measurement", odds, range];
+  if (!row.predicted) return [" With the decimal point moved: ", label, ending, range];
+  return [" The model predicts about ", label, ", which is no measurement", ending, range];
 }
 
+// Returns the pieces of the sentence above the example.
 export function caption(row, blind, decision) {
   const words = row.given === null ? ["No label."] : ["Labelled ", bold(nameOf(row.given)), "."];
   if (row.unknown?.length) words.push(` Unknown until you tick them: ${row.unknown.join(", ")}.`);
-  if (!blind) words.push(...opinion(row));
+  if (!blind) words.push(...modelOpinion(row));
   if (decision?.choice === SKIP) words.push(" You skipped it.");
   else if (decision) words.push(" You chose ", bold(nameOf(decision.choice)), ".");
   return words;

@@ -1,43 +1,47 @@
 // The list of the decisions made, the latest first.
 import { nameOf, thumbnail } from "./card.js";
 import { idsOf, WITHDRAWN } from "./decisions.js";
-import { $, data, element, onSingleClick } from "./dom.js";
+import { $, bold, data, element, onSingleClick } from "./dom.js";
 import { pickLabel } from "./picker.js";
 
-const AT_ONCE = 100;
-const rowOf = new Map(Object.values(data.rows).map((row) => [row.key, row]));
-let listed = AT_ONCE;
+const LISTED_AT_ONCE = 100;
+const rowOfKey = new Map(Object.values(data.rows).map((row) => [row.key, row]));
+let listedCount = LISTED_AT_ONCE;
 
-// `change(keys, choice)` records a decision, and draws the page again.
-export function drawDecided(decisions, change) {
-  const button = (text, id, action) =>
-    onSingleClick(element("button", { type: "button", ariaLabel: `${text} ${id}` }, text), action);
-  const items = [...decisions]
-    .reverse()
-    .slice(0, listed)
-    .map(([key, { choice, isFiled }]) => {
-      const row = rowOf.get(key);
-      const id = row?.id ?? idsOf.get(key)[0];
-      const given = row?.given ?? null;
-      const was = given === null ? "" : given === choice ? "kept " : `${nameOf(given)} → `;
-      const words = [
-        element("span", { className: "quiet" }, id, isFiled ? " (verified)" : ""),
-        element("br", {}),
-        was,
-      ];
-      return element(
-        "li",
-        {},
-        element("span", { className: "what" }, ...words, element("b", {}, nameOf(choice))),
-        thumbnail(row),
-        button("Change", id, () => pickLabel(choice, given, (picked) => change([key], picked))),
-        button("Remove", id, () => change([key], WITHDRAWN)),
-      );
-    });
+// Returns the words that stand before the choice.
+function changeInWords(given, choice) {
+  if (given === null) return "";
+  return given === choice ? "kept " : `${nameOf(given)} → `;
+}
+
+function decisionItem(key, { choice, isFiled }, onChange) {
+  const row = rowOfKey.get(key); // Undefined if the page does not hold that row's content.
+  const id = row?.id ?? idsOf.get(key)[0];
+  const given = row?.given ?? null;
+  const description = element(
+    "span",
+    { className: "what" },
+    element("span", { className: "quiet" }, id, isFiled ? " (verified)" : ""),
+    element("br", {}),
+    changeInWords(given, choice),
+    bold(nameOf(choice)),
+  );
+  const button = (text) => element("button", { type: "button", ariaLabel: `${text} ${id}` }, text);
+  const change = onSingleClick(button("Change"), () =>
+    pickLabel(choice, given, (picked) => onChange([key], picked)),
+  );
+  const remove = onSingleClick(button("Remove"), () => onChange([key], WITHDRAWN));
+  return element("li", {}, description, thumbnail(row), change, remove);
+}
+
+// `onChange(keys, choice)` must record a decision, and draw the page again.
+export function drawDecided(decisions, onChange) {
+  const latest = [...decisions].reverse().slice(0, listedCount);
+  const items = latest.map(([key, decision]) => decisionItem(key, decision, onChange));
   $("review-list").replaceChildren(...items);
-  $("review-more").hidden = decisions.size <= listed;
+  $("review-more").hidden = decisions.size <= listedCount;
   $("review-more").onclick = () => {
-    listed += AT_ONCE;
-    drawDecided(decisions, change);
+    listedCount += LISTED_AT_ONCE;
+    drawDecided(decisions, onChange);
   };
 }

@@ -1,104 +1,138 @@
-// The decisions: those in this browser, merged with those that came back through --verified.
+// The decisions: the records in this browser, merged with those that the audit was given through
+// --verified, which are called "filed" here.
 //
-// A choice is a label as text, NONE, SKIP or WITHDRAWN. A record is
-// {choice, past, exported, version, sent, at, blind}. `past` lists the choices that it replaced, and `sent`
-// says that one of those was exported. `at` is its time. If the row was judged or skipped without
-// the model's opinion, `blind` names the random sample, and the rows and labels that it was of.
+// A choice is a label as text, NONE, SKIP or WITHDRAWN. A record has these fields:
+//   choice    What the person chose.
+//   at        When, in milliseconds since 1970.
+//   past      The choices that this one replaced.
+//   exported  Whether this choice has been exported.
+//   sent      Whether one of the past choices was exported.
+//   version   The version of the data's labels at that time.
+//   blind     Set if the row was judged or skipped in the random sample, without the model's
+//             opinion. It has hashes of that `sample`, of all rows (`population`) and of their
+//             labels (`version`).
 import { data } from "./dom.js";
+import { sampledVersion } from "./migrate.js";
 import { readRecord, recall, recordedKeys, remember, writeRecord } from "./store.js";
 
-export const [NONE, SKIP, WITHDRAWN] = [-1, -2, -3];
-const MOST_UNDONE = 200;
-const undoName = `noisyjax-undo-${data.question}`;
+export const NONE = -1; // The example belongs to no class.
+export const SKIP = -2;
+export const WITHDRAWN = -3;
+const MAX_UNDO_STEPS = 200;
+const UNDO_ITEM = `noisyjax-undo-${data.question}`;
 
-const verified = new Map(data.verified);
+const filedDecisions = new Map(data.verified);
 
-// Copies of one photo share a key, and so a decision.
+// The ids of each key. Copies of one photo share a key, and so a decision.
 export const idsOf = new Map();
 for (const [place, key] of data.keys.entries()) {
-  idsOf.set(key, [...(idsOf.get(key) ?? []), data.ids[place]]);
+  if (!idsOf.has(key)) idsOf.set(key, []);
+  idsOf.get(key).push(data.ids[place]);
 }
 
 export const isLabel = (choice) => typeof choice === "string" || choice === NONE;
 
-// Of equal times the file's counts, since it is an export that was edited. With no time, the file
-// outranks a record that it may have been made from, unless the record has moved on since.
-function isNewer(record, filed) {
-  if (!record || !filed) return Boolean(record);
+// Returns whether the browser's record counts, and not the filed decision. Either may be missing.
+function recordWins(record, filed) {
+  if (!record) return false;
+  if (!filed) return true;
+  // Of equal times the file's counts, since it is an export that was edited.
   if (filed.at) return record.at > filed.at;
+  // With no time, the file outranks a record that it may have been made from, unless the record
+  // has moved on since.
   return !record.exported || record.past.includes(filed.choice);
 }
 
 // Once labels have been corrected or rows added, a row is no longer of a sample of the data.
-function isOfTheseLabels(blind) {
-  return blind?.population === data.population && (blind.version ?? data.version) === data.version;
+function isSampleOfTodaysData(blind) {
+  return blind?.population === data.population && sampledVersion(blind) === data.version;
 }
 
+// Returns the decision that stands on an example, or null.
 export function decisionOn(key) {
-  const [record, filed] = [readRecord(key), verified.get(key)];
-  const { choice, at } = isNewer(record, filed) ? record : (filed ?? {});
-  if (choice === undefined || choice === WITHDRAWN) return null;
+  const record = readRecord(key);
+  const filed = filedDecisions.get(key);
+  const latest = recordWins(record, filed) ? record : filed;
+  if (latest?.choice === undefined || latest.choice === WITHDRAWN) return null;
   return {
-    choice,
-    at,
-    random: Boolean(filed?.random) || isOfTheseLabels(record?.blind),
-    inSample: record?.blind?.sample === data.sample,
-    isFiled: choice === filed?.choice,
+    choice: latest.choice,
+    at: latest.at,
+    random: Boolean(filed?.random) || isSampleOfTodaysData(record?.blind),
+    inSample: record?.blind?.sample === data.sample, // In this page's sample, not another seed's.
+    isFiled: latest.choice === filed?.choice,
   };
 }
 
+const recordedKeysOfThisData = () => recordedKeys().filter((key) => idsOf.has(key));
+
+// Returns a Map from each key to its decision, the oldest first.
 export function allDecisions() {
-  const keys = new Set([...verified.keys(), ...recordedKeys().filter((key) => idsOf.has(key))]);
-  const found = [...keys].map((key) => [key, decisionOn(key)]).filter(([, decision]) => decision);
-  return new Map(found.sort(([, a], [, b]) => a.at - b.at));
+  const entries = [];
+  for (const key of new Set([...filedDecisions.keys(), ...recordedKeysOfThisData()])) {
+    const decision = decisionOn(key);
+    if (decision) entries.push([key, decision]);
+  }
+  entries.sort(([, first], [, second]) => first.at - second.at);
+  return new Map(entries);
 }
 
-// The rows that have no decision now, although an audit's folder may hold one.
-export const withdrawn = () =>
-  recordedKeys().filter(
-    (key) => idsOf.has(key) && !decisionOn(key) && (verified.has(key) || readRecord(key)?.sent),
-  );
+// Returns the keys that have no decision now, although an audit's folder may hold one.
+export function withdrawnKeys() {
+  const mayBeInFolder = (key) => filedDecisions.has(key) || readRecord(key)?.sent;
+  return recordedKeysOfThisData().filter((key) => !decisionOn(key) && mayBeInFolder(key));
+}
 
-function recordFor(key, choice, blind) {
-  const record = readRecord(key);
-  const past = [...(record?.past ?? []), record?.choice, verified.get(key)?.choice];
-  const sample = { sample: data.sample, population: data.population, version: data.version };
-  const kept = choice === WITHDRAWN ? undefined : record?.blind;
+function newRecord(key, choice, isBlind) {
+  const old = readRecord(key);
+  const filed = filedDecisions.get(key);
+  const earlierChoices = new Set([...(old?.past ?? []), old?.choice, filed?.choice]);
+  earlierChoices.delete(undefined);
+  earlierChoices.delete(choice);
+
+  let blind;
+  if (isBlind) blind = { sample: data.sample, population: data.population, version: data.version };
+  else if (choice !== WITHDRAWN) blind = old?.blind;
+
+  // Another computer's clock may be ahead of this one's.
+  const latestTime = Math.max(filed?.at ?? 0, old?.at ?? 0);
   return {
     choice,
-    past: [...new Set(past)].filter((old) => old !== undefined && old !== choice),
+    past: [...earlierChoices],
     exported: false,
     version: data.version,
-    sent: Boolean(record?.sent || record?.exported),
-    // Another computer's clock may be ahead of this one's.
-    at: Math.max(Date.now(), (verified.get(key)?.at ?? 0) + 1, (record?.at ?? 0) + 1),
-    blind: blind ? sample : kept,
+    sent: Boolean(old?.sent || old?.exported),
+    at: Math.max(Date.now(), latestTime + 1),
+    blind,
   };
 }
 
-// One step for undo. `view` says where the reader was.
-export function decide(keys, choice, blind, view) {
-  const changes = keys.map((key) => {
+const undoSteps = () => recall(UNDO_ITEM, "sessionStorage") ?? [];
+export const canUndo = () => undoSteps().length > 0;
+
+// Records one choice for these keys, as one step for undo. `view` says where the reader was.
+export function decide(keys, choice, isBlind, view) {
+  const changes = [];
+  for (const key of keys) {
     const before = { choice: decisionOn(key)?.choice ?? WITHDRAWN, blind: readRecord(key)?.blind };
     // Skipping a row that has been judged must not lose that judgement.
-    const stays = choice === SKIP && isLabel(before.choice);
-    return [key, before, stays ? null : recordFor(key, choice, blind)];
-  });
-  for (const [key, , after] of changes) if (after) writeRecord(key, after);
-  remember(undoName, [...steps(), { changes, view }].slice(-MOST_UNDONE), "sessionStorage");
+    if (choice === SKIP && isLabel(before.choice)) continue;
+    const after = newRecord(key, choice, isBlind);
+    writeRecord(key, after);
+    changes.push([key, before, after]);
+  }
+  const steps = [...undoSteps(), { changes, view }];
+  remember(UNDO_ITEM, steps.slice(-MAX_UNDO_STEPS), "sessionStorage");
 }
-
-const steps = () => recall(undoName, "sessionStorage") ?? [];
-export const canUndo = () => steps().length > 0;
 
 // Takes back this tab's last step, except where another tab has decided since. Returns its view.
 export function undo() {
-  const last = steps().at(-1);
+  const steps = undoSteps();
+  const last = steps.pop();
   if (!last) return null;
-  remember(undoName, steps().slice(0, -1), "sessionStorage");
+  remember(UNDO_ITEM, steps, "sessionStorage");
   for (const [key, before, after] of last.changes) {
     if (!after || readRecord(key)?.choice !== after.choice) continue;
-    writeRecord(key, { ...recordFor(key, before.choice, false), blind: before.blind });
+    writeRecord(key, { ...newRecord(key, before.choice, false), blind: before.blind });
   }
   return last.view;
 }
@@ -106,7 +140,8 @@ export function undo() {
 export function markExported(keys) {
   for (const key of keys) {
     const record = readRecord(key);
-    if (record && record.choice === decisionOn(key)?.choice)
+    if (record && record.choice === decisionOn(key)?.choice) {
       writeRecord(key, { ...record, exported: true });
+    }
   }
 }

@@ -1,21 +1,23 @@
-// The page's data, and how its parts are made. All that the user wrote reaches it as text nodes.
+// The page's data, and helpers for making its elements. All text of the user's reaches the page as
+// text nodes, never as HTML. page_data.py describes `data`.
 export const $ = (id) => document.getElementById(id);
 export const data = JSON.parse($("review-data").textContent);
 
 export const tagsIn = (label) => (label ? label.split(";") : []);
 
-// The names that hold the typed text. The `best` are the exact name alone, or else those that begin
-// with the text, or else all.
-export function matching(names, typed) {
+// Searches names for typed text. Returns `all` that hold the text, the closest first, and the `best`
+// of them: those that equal it, or else those that begin with it, or else all.
+export function searchNames(names, typed) {
   const text = typed.trim().toLowerCase();
-  const among = (test) => names.filter((name) => test(name.toLowerCase()));
-  const ranks = [
+  const tiers = [
     names.filter((name) => name === typed.trim()),
-    among((name) => name === text),
-    among((name) => name.startsWith(text)),
-    among((name) => name.includes(text)),
+    names.filter((name) => name.toLowerCase() === text),
+    names.filter((name) => name.toLowerCase().startsWith(text)),
+    names.filter((name) => name.toLowerCase().includes(text)),
   ];
-  return { best: ranks.find((found) => found.length) ?? [], all: [...new Set(ranks.flat())] };
+  const best = tiers.find((tier) => tier.length > 0) ?? [];
+  const all = [...new Set(tiers.flat())];
+  return { best, all };
 }
 
 export function element(tag, properties, ...children) {
@@ -24,15 +26,20 @@ export function element(tag, properties, ...children) {
   return node;
 }
 
-// The second click of a double click lands on whatever the first one brought up.
-const DOUBLE_TAP_MS = 300;
-let lastTap = -Infinity;
+export const bold = (text) => element("b", {}, text);
 
+const DOUBLE_TAP_MS = 300;
+let lastTapTime = -Infinity;
+
+// Makes the button call `action`, and returns the button. The second click of a double click is
+// ignored, because it would land on whatever the first one brought up.
 export function onSingleClick(button, action) {
   button.addEventListener("click", (event) => {
-    const tapsAgain = event.pointerType === "touch" && event.timeStamp - lastTap < DOUBLE_TAP_MS;
-    if (event.detail > 1 || tapsAgain) return;
-    lastTap = event.timeStamp;
+    const isSecondClick = event.detail > 1;
+    const isSecondTap =
+      event.pointerType === "touch" && event.timeStamp - lastTapTime < DOUBLE_TAP_MS;
+    if (isSecondClick || isSecondTap) return;
+    lastTapTime = event.timeStamp;
     action();
   });
   return button;

@@ -1,21 +1,23 @@
 // The dialog in which a person ticks a row's tags, or types its number.
-import { $, data, element, matching, onSingleClick, tagsIn } from "./dom.js";
+import { $, data, element, onSingleClick, searchNames, tagsIn } from "./dom.js";
 import { readNumber, showNumber, unambiguousNumber } from "./numbers.js";
 
 const hasTags = data.task === "tags";
 const field = $("review-value");
-const boxes = new Map(
-  (hasTags ? data.classes : []).map((tag) => [tag, element("input", { type: "checkbox" })]),
-);
-let whenEdited = null;
+const checkboxOfTag = new Map();
+if (hasTags) {
+  for (const tag of data.classes) checkboxOfTag.set(tag, element("input", { type: "checkbox" }));
+}
+let whenEdited = null; // Is called with the new label.
 let isSearchUnused = false; // Whether a name was typed, and no box has been changed since.
 
 // The order of sorted_tags in tags.py, so that equal sets are equal text.
 const sortKey = (tag) => (/^\d+$/.test(tag) ? `0${tag.padStart(40, "0")}` : `1${tag}`);
-const ticked = () =>
-  [...boxes.keys()]
-    .filter((tag) => boxes.get(tag).checked)
-    .sort((a, b) => (sortKey(a) < sortKey(b) ? -1 : 1));
+
+function tickedTags() {
+  const tags = [...checkboxOfTag.keys()].filter((tag) => checkboxOfTag.get(tag).checked);
+  return tags.sort((first, second) => (sortKey(first) < sortKey(second) ? -1 : 1));
+}
 
 function hint(text) {
   $("review-hint").textContent = text;
@@ -27,20 +29,20 @@ function finish(label) {
 }
 
 function drawTags() {
-  const { all } = matching(data.classes, field.value);
-  for (const [tag, box] of boxes) box.parentElement.hidden = !all.includes(tag);
+  const { all } = searchNames(data.classes, field.value);
+  for (const [tag, box] of checkboxOfTag) box.parentElement.hidden = !all.includes(tag);
   const next = isSearchUnused ? "Enter ticks the tag that you type." : "Enter saves.";
-  hint(`Ticked: ${ticked().join(", ") || "none"}. ${next}`);
+  hint(`Ticked: ${tickedTags().join(", ") || "none"}. ${next}`);
 }
 
-// Returns whether the search names one tag that was not ticked yet.
+// Ticks the one tag that the search names. Returns whether there was one that was not ticked yet.
 function tickSearched() {
-  const { best } = matching(data.classes, field.value);
+  const { best } = searchNames(data.classes, field.value);
   if (best.length !== 1) {
     hint(best.length ? "Several tags match. Type more, or tick one." : "No such tag.");
     return false;
   }
-  const box = boxes.get(best[0]);
+  const box = checkboxOfTag.get(best[0]);
   const wasTicked = box.checked;
   box.checked = true;
   field.value = "";
@@ -57,7 +59,8 @@ function drawNumber() {
 
 function save() {
   if (hasTags) {
-    if (!isSearchUnused || tickSearched()) finish(ticked().join(";"));
+    if (isSearchUnused && !tickSearched()) return;
+    finish(tickedTags().join(";"));
     return;
   }
   const { label, problem } = readNumber(field.value);
@@ -65,7 +68,7 @@ function save() {
   else finish(label);
 }
 
-// The number as the column writes it, unless that would be read as another.
+// Returns the number as the column writes it, unless that would be read as another.
 function editableNumber(label) {
   if (!label) return "";
   const shown = showNumber(label);
@@ -74,17 +77,19 @@ function editableNumber(label) {
 
 const drawEditor = hasTags ? drawTags : drawNumber;
 
-export function editLabel(current, then) {
-  whenEdited = then;
+export function editLabel(current, onSave) {
+  whenEdited = onSave;
   isSearchUnused = false;
-  for (const [tag, box] of boxes) box.checked = tagsIn(current).includes(tag);
+  for (const [tag, box] of checkboxOfTag) box.checked = tagsIn(current).includes(tag);
   field.value = hasTags ? "" : editableNumber(current);
   drawEditor();
   $("review-editor").showModal();
   field.select();
 }
 
-$("review-tags").append(...[...boxes].map(([tag, box]) => element("label", {}, box, " ", tag)));
+for (const [tag, box] of checkboxOfTag) {
+  $("review-tags").append(element("label", {}, box, " ", tag));
+}
 $("review-editor").addEventListener("input", ({ target }) => {
   isSearchUnused = hasTags && target === field && field.value.trim() !== "";
   drawEditor();

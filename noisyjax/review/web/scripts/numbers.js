@@ -1,68 +1,94 @@
 // Numbers in the form of the data's own column, such as $5,100.41 or 440.3%. See number_form.py.
+// A label is always a number's plain text, such as "5100.41" or "4.403".
 import { data } from "./dom.js";
 
 const form = data.numberForm;
 const OTHER_MARK = { ".": ",", ",": "." };
-const UNCLEAR = /^[1-9]\d{0,2}([.,])\d{3}$/; // Such as 19,105.
+const AMBIGUOUS = /^[1-9]\d{0,2}([.,])\d{3}$/; // In 19,105 the mark may be of either kind.
+const NUMBER_PARTS = /^(?<sign>[+-]?)(?<digits>[\d.,]+)(?:e(?<exponent>[+-]?\d+))?$/;
 
-function written(label, thousands, fewestDecimals) {
-  const number = Number(label);
-  const digits = new Intl.NumberFormat(form.lakhs ? "en-IN" : "en-US", {
+// Returns the digits of the label's size, in the column's unit. `whole` has commas between groups.
+function digitsOf(label) {
+  const format = new Intl.NumberFormat(form.lakhs ? "en-IN" : "en-US", {
     style: form.per_cent ? "percent" : "decimal",
     maximumSignificantDigits: 21,
-  }).format(Math.abs(number));
-  const [whole, fraction = ""] = digits.replace("%", "").split(".");
-  const decimals = fraction.padEnd(fewestDecimals(fraction), "0");
-  const size = whole.replaceAll(",", thousands) + (decimals && form.decimal + decimals);
-  if (number >= 0) return form.prefix + size + form.suffix;
-  return (form.negative_prefix ?? `-${form.prefix}`) + size + (form.negative_suffix ?? form.suffix);
+  });
+  const text = format.format(Math.abs(Number(label))).replace("%", "");
+  const [whole, fraction = ""] = text.split(".");
+  return { whole, fraction };
 }
 
-export const showNumber = (label) => written(label, form.thousands, () => form.decimals);
+// Joins the digits with the column's decimal mark, its unit, and its way to write a negative.
+function writeInForm(label, whole, fraction) {
+  const size = fraction ? whole + form.decimal + fraction : whole;
+  if (Number(label) >= 0) return form.prefix + size + form.suffix;
+  const prefix = form.negative_prefix ?? `-${form.prefix}`;
+  const suffix = form.negative_suffix ?? form.suffix;
+  return prefix + size + suffix;
+}
+
+export function showNumber(label) {
+  const { whole, fraction } = digitsOf(label);
+  const grouped = whole.replaceAll(",", form.thousands);
+  return writeInForm(label, grouped, fraction.padEnd(form.decimals, "0"));
+}
 
 // With no thousands mark and never three decimals, no reader can take one mark for the other.
-export const unambiguousNumber = (label) =>
-  written(label, "", (fraction) => (fraction.length === 3 ? 4 : 0));
-
-function spelledWith(decimal) {
-  const group = `\\${OTHER_MARK[decimal]}`;
-  const whole = `(\\d*|[1-9]\\d{0,2}(${group}\\d{2,3})*${group}\\d{3})`;
-  return new RegExp(`^(?=.?\\d)${whole}(\\${decimal}\\d*)?$`);
+export function unambiguousNumber(label) {
+  const { whole, fraction } = digitsOf(label);
+  const decimals = fraction.length === 3 ? `${fraction}0` : fraction;
+  return writeInForm(label, whole.replaceAll(",", ""), decimals);
 }
 
-// The decimal mark of these digits, or undefined if they can be read in two ways or in none.
+// Returns whether the digits are a valid number if `decimal` is the decimal mark.
+function isValidWith(decimal, digits) {
+  const thousands = `\\${OTHER_MARK[decimal]}`;
+  const grouped = `[1-9]\\d{0,2}(${thousands}\\d{2,3})*${thousands}\\d{3}`;
+  const startsWithDigit = "(?=.?\\d)"; // After the decimal mark, if that comes first.
+  return new RegExp(`^${startsWithDigit}(\\d*|${grouped})(\\${decimal}\\d*)?$`).test(digits);
+}
+
+// Returns the decimal mark of these digits, or undefined if they can be read in two ways or in none.
 function decimalMark(digits) {
-  const mark = UNCLEAR.exec(digits)?.[1];
-  if (!mark) {
-    return [form.decimal, OTHER_MARK[form.decimal]].find((x) => spelledWith(x).test(digits));
+  const ambiguousMark = AMBIGUOUS.exec(digits)?.[1];
+  if (!ambiguousMark) {
+    return [form.decimal, OTHER_MARK[form.decimal]].find((mark) => isValidWith(mark, digits));
   }
-  const isSettled = form.thousands in OTHER_MARK || (mark === form.decimal && !form.whole);
-  return isSettled ? form.decimal : undefined;
+  const columnGroupsThousands = form.thousands in OTHER_MARK;
+  const columnHasSuchDecimals = ambiguousMark === form.decimal && !form.whole;
+  return columnGroupsThousands || columnHasSuchDecimals ? form.decimal : undefined;
 }
 
-// What a person typed, as {label}, or else as {problem} in words. The unit may be left out.
-export function readNumber(typed) {
-  const compact = (text) =>
-    text
-      .normalize("NFKC")
-      .toLowerCase()
-      .replace(/[\s'’]/g, "");
-  const bare = compact(typed)
-    .replace(compact(form.prefix), "")
-    .replace(compact(form.suffix), "")
+function withoutSpacing(text) {
+  const lowerCase = text.normalize("NFKC").toLowerCase();
+  return lowerCase.replace(/[\s'’]/g, "");
+}
+
+// Removes the column's unit, and writes a negative with a leading minus.
+function withoutUnit(typed) {
+  return withoutSpacing(typed)
+    .replace(withoutSpacing(form.prefix), "")
+    .replace(withoutSpacing(form.suffix), "")
     .replace("−", "-")
-    .replace(/^\((.*)\)$|^([^-].*)-$/, "-$1$2");
-  const [, sign, digits = "", exponent = "0"] =
-    /^([+-]?)([\d.,]+)(?:e([+-]?\d+))?$/.exec(bare) ?? [];
+    .replace(/^\((.*)\)$|^([^-].*)-$/, "-$1$2"); // Accountants write (5) or 5-.
+}
+
+// Reads what a person typed, with or without the unit. Returns {label}, or else {problem} in words.
+export function readNumber(typed) {
+  const parts = NUMBER_PARTS.exec(withoutUnit(typed))?.groups ?? {};
+  const { sign, digits = "", exponent = "0" } = parts;
   const decimal = decimalMark(digits);
-  if (UNCLEAR.test(digits) && !decimal) {
+  if (decimal) {
+    const plain = digits.replaceAll(OTHER_MARK[decimal], "").replace(decimal, ".");
+    // Moving the exponent divides a per cent by 100 with no rounding error.
+    const power = Number(exponent) - (form.per_cent ? 2 : 0);
+    const number = Number(`${sign}${plain}e${power}`);
+    if (Number.isFinite(number)) return { label: String(number) };
+  } else if (AMBIGUOUS.test(digits)) {
     const whole = digits.replace(/[.,]/, "");
-    return {
-      problem: `${digits} is ambiguous. Type ${whole} for the whole number, or ${digits}0 for the decimal.`,
-    };
+    const advice = `Type ${whole} for the whole number, or ${digits}0 for the decimal.`;
+    return { problem: `${digits} is ambiguous. ${advice}` };
   }
-  const plain = decimal && digits.replaceAll(OTHER_MARK[decimal], "").replace(decimal, ".");
-  const number = Number(`${sign}${plain}e${Number(exponent) - (form.per_cent ? 2 : 0)}`);
-  if (Number.isFinite(number)) return { label: String(number) };
-  return { problem: `Type a number such as ${showNumber(form.per_cent ? "0.125" : "1250.5")}.` };
+  const example = showNumber(form.per_cent ? "0.125" : "1250.5");
+  return { problem: `Type a number such as ${example}.` };
 }

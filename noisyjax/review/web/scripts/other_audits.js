@@ -1,51 +1,61 @@
 // Decisions on the same examples that this browser holds from other audits. They may answer another
-// question, so the reader is asked before any is used.
+// question, so the page offers them to the reader, and uses none unasked.
 import { decisionOn, idsOf, isLabel, NONE } from "./decisions.js";
 import { data, tagsIn } from "./dom.js";
-import { questions, readRecord, recall, recordedKeys, remember, writeRecord } from "./store.js";
+import { upgradeRecord } from "./migrate.js";
+import {
+  readRecord,
+  recall,
+  recordedKeys,
+  remember,
+  storedQuestions,
+  writeRecord,
+} from "./store.js";
 
-const answersName = `noisyjax-asked-${data.question}`;
-const known = new Set(data.classes);
-const isUsable = (choice) =>
-  choice === NONE
-    ? data.task !== "tags"
-    : isLabel(choice) &&
-      {
-        classes: () => known.has(choice),
-        tags: () => tagsIn(choice).every((tag) => known.has(tag)),
-        number: () => Number.isFinite(Number(choice)),
-      }[data.task]();
+// For each other audit, the time of the latest record about which the reader has been asked.
+const ASKED_ITEM = `noisyjax-asked-${data.question}`;
+const knownNames = new Set(data.classes);
 
-// A record with no version is of 0.3.0, which read 1.411 € as 1.411, and per cents inexactly.
-function asReadToday(record) {
-  if (data.task !== "number" || typeof record?.choice !== "string" || record.version) return record;
-  const { thousands, whole, per_cent } = data.numberForm;
-  if (thousands === "." && whole) return null;
-  if (!per_cent) return record;
-  return { ...record, choice: String(Number(Number(record.choice).toPrecision(15))) };
+function isValidHere(choice) {
+  if (choice === NONE) return data.task !== "tags";
+  if (!isLabel(choice)) return false;
+  if (data.task === "tags") return tagsIn(choice).every((tag) => knownNames.has(tag));
+  if (data.task === "number") return Number.isFinite(Number(choice));
+  return knownNames.has(choice);
 }
 
-// The first audit about which the reader has not been asked since its last decision.
+// Returns {key, record} for each of that question's records that could fill a gap in this audit.
+function usableRecords(question, newerThan) {
+  const usable = [];
+  for (const key of recordedKeys(question)) {
+    if (!idsOf.has(key) || isLabel(decisionOn(key)?.choice)) continue;
+    const record = upgradeRecord(readRecord(key, question));
+    if (isValidHere(record?.choice) && record.at > newerThan) usable.push({ key, record });
+  }
+  return usable;
+}
+
+// Returns the first audit about which the reader has not been asked since its last decision.
 export function waitingOffer() {
-  const asked = recall(answersName) ?? {};
-  for (const { id, title } of questions().filter(({ id }) => id !== data.question)) {
-    const records = recordedKeys(id)
-      .filter((key) => idsOf.has(key) && !isLabel(decisionOn(key)?.choice))
-      .map((key) => [key, asReadToday(readRecord(key, id))])
-      .filter(([, record]) => isUsable(record?.choice) && record.at > (asked[id] ?? 0));
-    if (records.length) return { id, title, records };
+  const askedUpTo = recall(ASKED_ITEM) ?? {};
+  for (const { id, title } of storedQuestions()) {
+    if (id === data.question) continue;
+    const records = usableRecords(id, askedUpTo[id] ?? 0);
+    if (records.length > 0) return { id, title, records };
   }
   return null;
 }
 
-// The other audit keeps its own decisions either way.
-export function answerOffer(use) {
+// Copies the offered records if they are accepted. The other audit keeps its own either way.
+export function answerOffer(isAccepted) {
   const offer = waitingOffer();
   if (!offer) return;
-  for (const [key, record] of use ? offer.records : []) {
+  let latestTime = 0;
+  for (const { key, record } of offer.records) {
+    latestTime = Math.max(latestTime, record.at);
+    if (!isAccepted) continue;
     const blind = record.blind?.version === data.version ? record.blind : undefined;
     writeRecord(key, { ...record, blind });
   }
-  const latest = offer.records.reduce((at, [, record]) => Math.max(at, record.at), 0);
-  remember(answersName, { ...recall(answersName), [offer.id]: latest });
+  remember(ASKED_ITEM, { ...recall(ASKED_ITEM), [offer.id]: latestTime });
 }

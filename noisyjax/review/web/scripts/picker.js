@@ -1,49 +1,64 @@
 // The dialog in which any class can be chosen, by a click or by typing.
 import { nameOf } from "./card.js";
 import { NONE } from "./decisions.js";
-import { $, data, element, matching, onSingleClick } from "./dom.js";
+import { $, data, element, onSingleClick, searchNames } from "./dom.js";
 import { editLabel } from "./editor.js";
 
-const MOST_LISTED = 200;
-let whenPicked = null;
+const MAX_LISTED_CLASSES = 200;
+const SHORT_LIST = 12; // A phone's keyboard would hide a list of up to this many classes.
+let whenPicked = null; // Is called with the choice.
 
-const matches = () => matching(data.classes, $("review-class").value);
+const searchClasses = () => searchNames(data.classes, $("review-class").value);
 
 function choose(choice) {
   $("review-picker").close();
   whenPicked(choice);
 }
 
-function listClasses() {
-  const { all } = matches();
-  const button = (choice) =>
-    onSingleClick(element("button", { type: "button" }, nameOf(choice)), () => choose(choice));
-  $("review-classes").replaceChildren(...[...all.slice(0, MOST_LISTED), NONE].map(button));
-  const more = all.length > MOST_LISTED ? `Type to search all ${all.length} classes.` : "";
-  $("review-matches").textContent = all.length ? more : "No such class.";
+function choiceButton(choice) {
+  const button = element("button", { type: "button" }, nameOf(choice));
+  return onSingleClick(button, () => choose(choice));
 }
 
-// The ticks or the number start from the person's earlier choice, and else from the given label.
-export function pickLabel(earlier, given, then) {
-  const current = typeof earlier === "string" ? earlier : (given ?? "");
-  if (data.task !== "classes") return editLabel(current, then);
-  whenPicked = then;
+function listClasses() {
+  const { all } = searchClasses();
+  const choices = [...all.slice(0, MAX_LISTED_CLASSES), NONE];
+  $("review-classes").replaceChildren(...choices.map(choiceButton));
+  let note = "";
+  if (all.length === 0) note = "No such class.";
+  else if (all.length > MAX_LISTED_CLASSES) note = `Type to search all ${all.length} classes.`;
+  $("review-matches").textContent = note;
+}
+
+// Opens the dialog that suits the task, and calls `onPick` with the choice. Tags or a number start
+// from the person's earlier choice, and else from the given label.
+export function pickLabel(earlierChoice, given, onPick) {
+  if (data.task !== "classes") {
+    const current = typeof earlierChoice === "string" ? earlierChoice : given;
+    editLabel(current ?? "", onPick);
+    return;
+  }
+  whenPicked = onPick;
   $("review-class").value = "";
   listClasses();
   $("review-picker").showModal();
-  // A phone's keyboard would hide a short list.
-  const isTouch = matchMedia("(pointer: coarse)").matches && data.classes.length <= 12;
-  $(isTouch ? "review-cancel" : "review-class").focus();
+  const avoidsKeyboard =
+    matchMedia("(pointer: coarse)").matches && data.classes.length <= SHORT_LIST;
+  $(avoidsKeyboard ? "review-cancel" : "review-class").focus();
 }
 
 $("review-class").addEventListener("input", listClasses);
 $("review-class").addEventListener("keydown", (event) => {
   if (event.key !== "Enter" || event.isComposing) return;
   event.preventDefault();
-  const { best } = matches();
-  if (best.length === 1) return choose(best[0]);
-  if (best.length)
+  const { best } = searchClasses();
+  if (best.length === 1) {
+    choose(best[0]);
+    return;
+  }
+  if (best.length > 1) {
     $("review-matches").textContent = "Several classes match. Type more, or pick one.";
+  }
   event.target.select();
 });
 onSingleClick($("review-cancel"), () => $("review-picker").close());

@@ -11,34 +11,43 @@ import {
   SKIP,
   undo,
   WITHDRAWN,
-  withdrawn,
+  withdrawnKeys,
 } from "./decisions.js";
 import { $, data, element, onSingleClick, tagsIn } from "./dom.js";
 import { download, passedOver } from "./export.js";
-import { answerOffer, waitingOffer } from "./others.js";
+import { answerOffer, waitingOffer } from "./other_audits.js";
 import { pickLabel } from "./picker.js";
-import { isKept, recall, remember } from "./store.js";
+import { isAllSaved, recall, remember } from "./store.js";
 
-const MODES = ["suspects", "spot", "random"].filter(
-  (mode) => mode === "suspects" || data.queues[mode].length,
-);
-const viewName = `noisyjax-view-${data.question}`;
-let view = { mode: "suspects", filter: "" };
-let place = 0;
+// A mode shows one of the queues, or else the list of decisions.
+const ALL_MODES = ["suspects", "spot", "random", "decided"];
+const VIEW_ITEM = `noisyjax-view-${data.question}`;
+const NO_FILTER = "";
+const NO_LABEL_FILTER = "-1";
+
+let view = { mode: "suspects", filter: NO_FILTER };
+let place = 0; // In the queue. It equals the queue's length at the end.
 
 const isBlind = () => view.mode === "random";
 
-// The places in the list of classes or tags under which a row can be found, or -1 for no label.
-const placeOf = new Map(data.classes.map((name, k) => [name, String(k)]));
+function isOffered(mode) {
+  return mode === "suspects" || mode === "decided" || data.queues[mode]?.length > 0;
+}
+
+// A filter keeps the suspects of one class or tag. It is that name's place in the list, as text.
+const filterOfName = new Map(data.classes.map((name, index) => [name, String(index)]));
+
+// Returns the filters under which a row can be found.
 function filtersOf({ given }) {
-  if (given === null) return ["-1"];
-  return (data.task === "tags" ? tagsIn(given) : [given]).map((name) => placeOf.get(name));
+  if (given === null) return [NO_LABEL_FILTER];
+  const names = data.task === "tags" ? tagsIn(given) : [given];
+  return names.map((name) => filterOfName.get(name));
 }
 
 function queue() {
   const rows = (data.queues[view.mode] ?? []).map((row) => data.rows[row]);
-  const isFiltered = view.mode === "suspects" && view.filter !== "";
-  return isFiltered ? rows.filter((row) => filtersOf(row).includes(view.filter)) : rows;
+  if (view.mode !== "suspects" || view.filter === NO_FILTER) return rows;
+  return rows.filter((row) => filtersOf(row).includes(view.filter));
 }
 
 // The random sample is judged blind, so what was decided elsewhere does not count there.
@@ -48,73 +57,95 @@ function decisionHere(decisions, row) {
 }
 
 function goToUndecided(from) {
-  const [decisions, rows] = [allDecisions(), queue()];
-  const next = rows.findIndex((row, i) => i >= from && !decisionHere(decisions, row));
-  place = next < 0 ? rows.length : next;
+  const decisions = allDecisions();
+  const rows = queue();
+  place = from;
+  while (place < rows.length && decisionHere(decisions, rows[place])) place++;
+  place = Math.min(place, rows.length);
 }
 
-function show(change) {
-  view = { ...view, ...change };
-  if (![...MODES, "decided"].includes(view.mode)) view.mode = "suspects";
-  remember(viewName, view, "sessionStorage");
+// Changes these fields of the view, and shows its first undecided row.
+function show(changes = {}) {
+  view = { ...view, ...changes };
+  if (!isOffered(view.mode)) view.mode = "suspects";
+  remember(VIEW_ITEM, view, "sessionStorage");
   goToUndecided(0);
   draw();
 }
 
-// Whether the middle of the example, or half a screen of it, is in the window.
+// Returns whether half of the example, or half a screen of it, is in the window.
 function isInView() {
   const box = ($("review-view").firstElementChild ?? $("review-row")).getBoundingClientRect();
-  const seen = Math.min(box.bottom, innerHeight) - Math.max(box.top, 0);
-  return seen >= Math.min(box.height, innerHeight) / 2;
+  const visibleHeight = Math.min(box.bottom, innerHeight) - Math.max(box.top, 0);
+  return visibleHeight >= Math.min(box.height, innerHeight) / 2;
 }
 
 const bringIntoView = () => $("review-card").scrollIntoView({ block: "nearest" });
 
-// Calls `action` with the row that is showing. One that is off the screen is first brought up.
+// Calls `action` with the row that is showing. One that is off the screen is only brought up.
 function withRow(action) {
   const row = queue()[place];
   if (row && isInView()) action(row);
   else bringIntoView();
 }
 
-function settle(row, choice) {
-  if (choice === undefined) return;
+function decideAndGoOn(row, choice) {
   decide([row.key], choice, isBlind(), { ...view, key: row.key });
   goToUndecided(place + 1);
   draw();
   bringIntoView();
 }
 
-function change(keys, choice) {
+function keepLabel(row) {
+  if (row.given !== null) decideAndGoOn(row, row.given);
+}
+
+function acceptSuggestion(row) {
+  if (!isBlind()) decideAndGoOn(row, row.suggested);
+}
+
+function chooseOtherLabel(row) {
+  pickLabel(decisionOn(row.key)?.choice, row.given, (choice) => decideAndGoOn(row, choice));
+}
+
+function chooseNoClass(row) {
+  decideAndGoOn(row, data.task === "tags" ? "" : NONE);
+}
+
+function changeDecisions(keys, choice) {
   decide(keys, choice, false, view);
   draw();
 }
 
 function takeBack() {
-  const last = undo();
-  if (!last) return;
-  show({ mode: last.mode, filter: last.filter });
-  const found = queue().findIndex((row) => row.key === last.key);
-  move(found < 0 ? 0 : found - place);
+  const earlierView = undo();
+  if (!earlierView) return;
+  show({ mode: earlierView.mode, filter: earlierView.filter });
+  const earlierPlace = queue().findIndex((row) => row.key === earlierView.key);
+  goTo(earlierPlace < 0 ? place : earlierPlace);
 }
 
-function move(by) {
-  place = Math.max(Math.min(place + by, queue().length), 0);
+function goTo(wantedPlace) {
+  place = Math.max(Math.min(wantedPlace, queue().length), 0);
   draw();
   if (view.mode !== "decided") bringIntoView();
 }
 
+// `row` is undefined at the end of the queue.
 function drawCard(row, decisions) {
+  const cellBox = () => $("review-view").querySelector(".scroll:has(.cells):not(:has(blockquote))");
   $("review-place").textContent = row ? `Number ${place + 1}, id` : "";
   $("review-id").textContent = row?.id ?? "";
-  const end = ["That is the end of this list. Export your decisions, or go back."];
-  $("review-row").replaceChildren(
-    ...(row ? caption(row, isBlind(), decisionHere(decisions, row)) : end),
-  );
-  const cells = () => $("review-view").querySelector(".scroll:has(.cells):not(:has(blockquote))");
-  const top = cells()?.scrollTop;
-  $("review-view").replaceChildren(...(row ? card(row, isBlind()) : []));
-  cells()?.scrollTo({ top });
+  if (row) {
+    $("review-row").replaceChildren(...caption(row, isBlind(), decisionHere(decisions, row)));
+    const scrollTop = cellBox()?.scrollTop; // The next row's cells open at the same columns.
+    $("review-view").replaceChildren(...card(row, isBlind()));
+    cellBox()?.scrollTo({ top: scrollTop });
+  } else {
+    $("review-row").textContent =
+      "That is the end of this list. Export your decisions, or go back.";
+    $("review-view").replaceChildren();
+  }
   for (const name of ["other", "none", "skip", "next"]) $(`review-${name}`).disabled = !row;
   $("review-keep").disabled = !row || row.given === null;
   $("review-accept").disabled = !row || isBlind();
@@ -131,53 +162,74 @@ function drawOffer(offer) {
     `This browser holds ${offer.records.length} decisions on these examples from ${source}.`;
 }
 
-function draw() {
-  const [rows, decisions, isList] = [queue(), allDecisions(), view.mode === "decided"];
-  const holes = isBlind() ? passedOver(decisions).length : 0;
-  const notes = [
-    !isKept() && "This browser does not keep your decisions. Export before you leave.",
-    holes && `You passed over ${holes} of these rows. Each widens the interval.`,
-  ].filter(Boolean);
-  const done = rows.filter((row) => isLabel(decisionHere(decisions, row)?.choice)).length;
-
-  for (const mode of ["suspects", "spot", "random", "decided"]) {
-    $(`review-${mode}`).setAttribute("aria-pressed", view.mode === mode);
+function drawNotes(decisions) {
+  const notes = [];
+  if (!isAllSaved())
+    notes.push("This browser does not keep your decisions. Export before you leave.");
+  const passedCount = isBlind() ? passedOver(decisions).length : 0;
+  if (passedCount > 0) {
+    notes.push(`You passed over ${passedCount} of these rows. Each widens the interval.`);
   }
-  $("review-filter").disabled = view.mode !== "suspects";
-  $("review-filter").value = view.mode === "suspects" ? view.filter : "";
-  $("review-clear").disabled = !decisions.size;
-  $("review-export").disabled = !decisions.size && !withdrawn().length;
-  $("review-undo").disabled = $("review-undo-list").disabled = !canUndo();
-  $("review-count").textContent = isList
-    ? `${decisions.size} decisions`
-    : `${done} of ${rows.length} decided`;
   $("review-note").textContent = notes.join(" ");
-  $("review-note").hidden = !notes.length;
-  drawOffer(waitingOffer());
-  [$("review-card").hidden, $("review-made").hidden] = [isList, !isList];
-  if (isList) drawDecided(decisions, change);
-  else drawCard(rows[place], decisions);
+  $("review-note").hidden = notes.length === 0;
 }
 
-const deciding = {
-  keep: () => withRow((row) => settle(row, row.given ?? undefined)),
-  accept: () => withRow((row) => settle(row, isBlind() ? undefined : row.suggested)),
-  other: () =>
-    withRow((row) =>
-      pickLabel(decisionOn(row.key)?.choice, row.given, (choice) => settle(row, choice)),
-    ),
-  none: () => withRow((row) => settle(row, data.task === "tags" ? "" : NONE)),
-  skip: () => withRow((row) => settle(row, SKIP)),
+function drawControls(decisions) {
+  for (const mode of ALL_MODES)
+    $(`review-${mode}`).setAttribute("aria-pressed", view.mode === mode);
+  $("review-filter").disabled = view.mode !== "suspects";
+  $("review-filter").value = view.mode === "suspects" ? view.filter : NO_FILTER;
+  $("review-clear").disabled = decisions.size === 0;
+  $("review-export").disabled = decisions.size === 0 && withdrawnKeys().length === 0;
+  $("review-undo").disabled = !canUndo();
+  $("review-undo-list").disabled = !canUndo();
+}
+
+function draw() {
+  const decisions = allDecisions();
+  const isList = view.mode === "decided";
+  drawControls(decisions);
+  drawNotes(decisions);
+  drawOffer(waitingOffer());
+  $("review-card").hidden = isList;
+  $("review-made").hidden = !isList;
+  if (isList) {
+    $("review-count").textContent = `${decisions.size} decisions`;
+    drawDecided(decisions, changeDecisions);
+  } else {
+    const rows = queue();
+    const decidedRows = rows.filter((row) => isLabel(decisionHere(decisions, row)?.choice));
+    $("review-count").textContent = `${decidedRows.length} of ${rows.length} decided`;
+    drawCard(rows[place], decisions);
+  }
+}
+
+// What each button does, by the end of its id. The second click of a double click must not repeat
+// one of these.
+const singleActions = {
+  keep: () => withRow(keepLabel),
+  accept: () => withRow(acceptSuggestion),
+  other: () => withRow(chooseOtherLabel),
+  none: () => withRow(chooseNoClass),
+  skip: () => withRow((row) => decideAndGoOn(row, SKIP)),
   clear: () => $("review-confirm").showModal(),
-  export: () => $("review-export").disabled || download(),
-  carry: () => show(answerOffer(true)),
-  discard: () => show(answerOffer(false)),
+  export: () => {
+    if (!$("review-export").disabled) download();
+  },
+  carry: () => {
+    answerOffer(true);
+    show();
+  },
+  discard: () => {
+    answerOffer(false);
+    show();
+  },
 };
-const repeatable = {
+const repeatableActions = {
   undo: takeBack,
   "undo-list": takeBack,
-  previous: () => move(-1),
-  next: () => move(1),
+  previous: () => goTo(place - 1),
+  next: () => goTo(place + 1),
   suspects: () => show({ mode: "suspects" }),
   spot: () => show({ mode: "spot" }),
   random: () => show({ mode: "random" }),
@@ -185,49 +237,64 @@ const repeatable = {
   "clear-no": () => $("review-confirm").close(),
   "clear-yes": () => {
     $("review-confirm").close();
-    change([...allDecisions().keys()], WITHDRAWN);
+    changeDecisions([...allDecisions().keys()], WITHDRAWN);
   },
 };
-const shortcuts = new Map(
-  Object.entries({
-    k: deciding.keep,
-    a: deciding.accept,
-    r: deciding.other,
-    n: deciding.none,
-    s: deciding.skip,
-    e: deciding.export,
-    u: takeBack,
-    m: () => show({ mode: isBlind() ? "suspects" : "random" }),
-    arrowleft: repeatable.previous,
-    arrowright: repeatable.next,
-  }),
-);
+const shortcuts = new Map([
+  ["k", singleActions.keep],
+  ["a", singleActions.accept],
+  ["r", singleActions.other],
+  ["n", singleActions.none],
+  ["s", singleActions.skip],
+  ["e", singleActions.export],
+  ["u", takeBack],
+  ["m", () => show({ mode: isBlind() ? "suspects" : "random" })],
+  ["arrowleft", repeatableActions.previous],
+  ["arrowright", repeatableActions.next],
+]);
 
-for (const [name, action] of Object.entries(deciding)) onSingleClick($(`review-${name}`), action);
-for (const [name, action] of Object.entries(repeatable))
-  $(`review-${name}`).addEventListener("click", action);
-$("review-filter").addEventListener("change", ({ target }) => {
-  target.blur();
-  show({ filter: target.value });
-});
-document.addEventListener("keydown", (event) => {
+function onKeyDown(event) {
   const key = event.key.toLowerCase();
-  const isOurs = event.target.closest("#review") && event.target.matches("button");
-  // A key that is held down would go on deciding, as would Enter on a button.
-  if (event.repeat && (key.length === 1 || key === "enter") && isOurs) event.preventDefault();
-  if (event.ctrlKey || event.metaKey || event.altKey || (event.repeat && key.length === 1)) return;
-  if (event.defaultPrevented || event.target.closest("dialog[open], select") || !shortcuts.has(key))
-    return;
+  // A letter that is held down would go on deciding, as would Enter on a button.
+  const isHeldLetter = event.repeat && key.length === 1;
+  const isHeldEnter = event.repeat && key === "enter";
+  const isOnButton = event.target.matches("#review button");
+  if (isOnButton && (isHeldLetter || isHeldEnter)) event.preventDefault();
+  if (isHeldLetter || event.defaultPrevented || !shortcuts.has(key)) return;
+  if (event.ctrlKey || event.metaKey || event.altKey) return;
+  // Dialogs and menus take all keys for themselves, and a box that scrolls takes the arrows.
+  if (event.target.closest("dialog[open], select")) return;
   if (key.startsWith("arrow") && event.target.matches(".scroll")) return;
   event.preventDefault();
   shortcuts.get(key)();
-});
-addEventListener("storage", draw); // Another tab has decided something.
-
-const suspected = new Set(data.queues.suspects.flatMap((row) => filtersOf(data.rows[row])));
-for (const [k, name] of [[-1, "(no label)"], ...data.classes.entries()]) {
-  if (suspected.has(String(k))) $("review-filter").append(element("option", { value: k }, name));
 }
-$("review-spot").hidden = !MODES.includes("spot");
-view = recall(viewName, "sessionStorage") ?? view;
-show(suspected.has(view.filter) ? {} : { filter: "" });
+
+function listen() {
+  for (const [name, action] of Object.entries(singleActions)) {
+    onSingleClick($(`review-${name}`), action);
+  }
+  for (const [name, action] of Object.entries(repeatableActions)) {
+    $(`review-${name}`).addEventListener("click", action);
+  }
+  $("review-filter").addEventListener("change", ({ target }) => {
+    target.blur();
+    show({ filter: target.value });
+  });
+  document.addEventListener("keydown", onKeyDown);
+  addEventListener("storage", draw); // Another tab has decided something.
+}
+
+function start() {
+  const usefulFilters = new Set(data.queues.suspects.flatMap((row) => filtersOf(data.rows[row])));
+  for (const [name, filter] of [["(no label)", NO_LABEL_FILTER], ...filterOfName]) {
+    if (usefulFilters.has(filter))
+      $("review-filter").append(element("option", { value: filter }, name));
+  }
+  $("review-spot").hidden = !isOffered("spot");
+  view = recall(VIEW_ITEM, "sessionStorage") ?? view;
+  if (!usefulFilters.has(view.filter)) view.filter = NO_FILTER;
+  listen();
+  show();
+}
+
+start();

@@ -1,12 +1,20 @@
-// What this browser remembers. Each example has an item of its own under a hash of its content, so
-// that tabs never overwrite each other's decisions, and a decision never reaches another example.
+// What this browser remembers. Each example has an item of its own under its key, a hash of its
+// content. So tabs never overwrite each other's decisions, and none reaches another example.
+//
+// The same example may be reviewed for several questions, such as two columns of labels, and has a
+// record for each. decisions.js describes a record.
 import { data } from "./dom.js";
 
-const PREFIX = "noisyjax-review-2:";
-const unsaved = new Map(); // What the browser refused to keep.
+const RECORD_PREFIX = "noisyjax-review-2:";
+const QUESTIONS_ITEM = "noisyjax-class-lists";
+const recordItem = (key, question) => `${RECORD_PREFIX}${key}:${question}`;
+const titleItem = (question) => `noisyjax-title-${question}`;
 
-export const isKept = () => unsaved.size === 0;
+const unsaved = new Map(); // The items that the browser refused to keep.
 
+export const isAllSaved = () => unsaved.size === 0;
+
+// Returns the item's value, or null.
 export function recall(name, storage = "localStorage") {
   if (unsaved.has(name)) return unsaved.get(name);
   try {
@@ -16,6 +24,7 @@ export function recall(name, storage = "localStorage") {
   }
 }
 
+// Sets the item's value. The value null removes it.
 export function remember(name, value, storage = "localStorage") {
   try {
     if (value === null) window[storage].removeItem(name);
@@ -26,29 +35,32 @@ export function remember(name, value, storage = "localStorage") {
   }
 }
 
-// The same example may be reviewed for several questions, each with a record of its own.
-const QUESTIONS = "noisyjax-class-lists";
-const titleName = (id) => `noisyjax-title-${id}`;
-export const questions = () =>
-  (recall(QUESTIONS) ?? []).map((id) => ({ id, title: recall(titleName(id)) }));
-export const readRecord = (key, question = data.question) => recall(`${PREFIX}${key}:${question}`);
-
-export function writeRecord(key, record) {
-  const known = recall(QUESTIONS) ?? [];
-  if (!known.includes(data.question)) {
-    remember(QUESTIONS, [data.question, ...known]);
-    remember(titleName(data.question), data.title);
-  }
-  remember(`${PREFIX}${key}:${data.question}`, record);
+// Returns {id, title} for each question that has records here, the latest first.
+export function storedQuestions() {
+  const ids = recall(QUESTIONS_ITEM) ?? [];
+  return ids.map((id) => ({ id, title: recall(titleItem(id)) }));
 }
 
-export function recordedKeys(question = data.question) {
-  let names = [];
-  try {
-    names = Object.keys(localStorage);
-  } catch {
-    // Only the unsaved ones remain.
+export const readRecord = (key, question = data.question) => recall(recordItem(key, question));
+
+export function writeRecord(key, record) {
+  const questions = recall(QUESTIONS_ITEM) ?? [];
+  if (!questions.includes(data.question)) {
+    remember(QUESTIONS_ITEM, [data.question, ...questions]);
+    remember(titleItem(data.question), data.title);
   }
-  const isOurs = (name) => name.startsWith(PREFIX) && name.endsWith(`:${question}`);
-  return [...names, ...unsaved.keys()].filter(isOurs).map((name) => name.split(":")[1]);
+  remember(recordItem(key, data.question), record);
+}
+
+// Returns the keys of the examples that have a record for this question.
+export function recordedKeys(question = data.question) {
+  let savedNames = [];
+  try {
+    savedNames = Object.keys(localStorage);
+  } catch {
+    // The browser allows no storage, so there are only the unsaved items.
+  }
+  return [...savedNames, ...unsaved.keys()]
+    .filter((name) => name.startsWith(RECORD_PREFIX) && name.endsWith(`:${question}`))
+    .map((name) => name.split(":")[1]);
 }

@@ -1,0 +1,169 @@
+"""Finding the rows of the data that the lines of a file of verified rows are about.
+
+Since the file was made, the data may have been sorted, and rows may have been renamed, added or
+removed. A line's fingerprint finds its row again where its id no longer does.
+
+`lines` is always the table that `verified_files.py` describes.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from noisyjax.audit.case import Case
+from noisyjax.data.dataset import Dataset
+from noisyjax.data.tables.roles import Role
+from noisyjax.errors import InputError, listing
+from noisyjax.review.fingerprints import FINGERPRINT, Fingerprints, has_weak_ids, is_numbered
+from noisyjax.review.question import MADE_FOR
+from noisyjax.storage.migrate.exports import ids_from_row_numbers
+from noisyjax.storage.spreadsheet import unescape_formula
+
+HOW_TO_APPLY_ANYWAY = (
+    f"If its decisions do hold for these ids, delete its columns {MADE_FOR} and {FINGERPRINT}."
+)
+_MAX_SHARE_GONE = 0.5  # A file is for other data if this share of its rows is not there.
+
+
+def id_column_name(data: Dataset) -> str:
+    """Returns the name of the data's own column of ids, or "id" if it has none."""
+    for column in data.columns:
+        if column.role == Role.ID:
+            return column.name
+    return "id"
+
+
+def other_data_in_words(data: Dataset) -> str:
+    """Returns what a message calls other data of this kind."""
+    return "other photos" if data.source.has_files else "another table"
+
+
+def find_rows(name: str, ids: Sequence[str] | pd.Series, data: Dataset) -> np.ndarray:
+    """Returns the rows that have these ids. Refuses an unknown id of the file called `name`."""
+    data_ids = pd.Index(data.ids).astype("str")
+    wanted = pd.Series(ids, dtype="str").fillna("")
+    unescaped = wanted.where(wanted.isin(data_ids), wanted.map(unescape_formula))
+    rows = data_ids.get_indexer(unescaped)
+    if (rows < 0).any():
+        raise InputError(
+            f"{name} has ids that {data.name} lacks: {listing(map(repr, wanted[rows < 0]), 3)}. "
+            f"Its ids are like {listing(map(repr, data_ids[:2]))}. A spreadsheet may have changed "
+            "them: import that column as text."
+        )
+    return rows
+
+
+def with_todays_ids(
+    name: str, lines: pd.DataFrame, id_column: str, case: Case
+) -> tuple[pd.DataFrame, list[str]]:
+    """Gives each line the id that its row has now, and leaves out those whose row is gone.
+
+    Args:
+        name: Of the file, for messages.
+        lines: The file's lines.
+        id_column: What the file called its column of ids.
+        case: The data as it is now.
+
+    Returns:
+        The lines, and warnings. The new column `by_number` is true where nothing but a row number
+        ties a line to its row.
+    """
+    data = case.data
+    lines = lines.assign(
+        id=lines["id"].map(unescape_formula, na_action="ignore"),
+        by_number=is_numbered(data) or data.source.guessed_ids,
+    )
+    if case.fingerprints.are_of_labels:  # Then the version of the labels covers their order too.
+        is_of_todays_labels = lines["states_version"] & (lines[MADE_FOR] == str(case.question))
+        lines["by_number"] &= ~is_of_todays_labels
+
+    warnings: list[str] = []
+    if _can_match_by_content(lines, case):
+        lines, warnings = _match_by_content(name, lines, data, case.fingerprints)
+    elif data.source.guessed_ids and id_column != id_column_name(data):
+        given_labels = pd.Series(np.array([*data.classes, ""], object)[data.y], index=data.ids)
+        ids = ids_from_row_numbers(lines, given_labels, data.origin)
+        if ids is not None:
+            lines = lines.assign(id=ids)
+            warnings.append(f"The ids of {name} fit its labels as row numbers, and are read so.")
+
+    if data.source.has_files:  # People delete and move photos as they review.
+        is_gone = ~lines["id"].fillna("").isin(data.ids)
+        if 0 < is_gone.mean() < _MAX_SHARE_GONE:
+            examples = listing(map(repr, lines["id"][is_gone]), 3)
+            warnings.append(
+                f"{is_gone.sum():,} verified images are not there, and are left out: {examples}."
+            )
+            lines = lines[~is_gone]
+    return lines, warnings
+
+
+def _can_match_by_content(lines: pd.DataFrame, case: Case) -> bool:
+    """Returns whether the file has fingerprints, and they are a better guide than its ids."""
+    if lines[FINGERPRINT].isna().all() or case.fingerprints.are_of_labels:
+        return False
+    # A new column changes every fingerprint, and then the user's own ids are the better guide.
+    header_hashes = {question.header_hash for question in lines["question"].dropna()}
+    has_same_columns = header_hashes <= {case.question.header_hash}
+    return has_same_columns or has_weak_ids(case.data)
+
+
+def _match_by_content(
+    name: str, lines: pd.DataFrame, data: Dataset, fingerprints: Fingerprints
+) -> tuple[pd.DataFrame, list[str]]:
+    """Returns the lines under the ids that their fingerprints have now, and warnings."""
+    fingerprint_of_id = pd.Series(fingerprints[:], index=data.ids.astype(str))
+    distinct = fingerprint_of_id.drop_duplicates()
+    id_of_fingerprint = pd.Series(distinct.index, index=distinct.to_numpy())
+    matched_ids = lines[FINGERPRINT].map(id_of_fingerprint)
+
+    keeps_id = lines[FINGERPRINT].isna()
+    keeps_id |= lines["id"].map(fingerprint_of_id) == lines[FINGERPRINT]
+    if is_numbered(data):
+        keeps_id |= _names_unmoved_copy(lines, matched_ids, data, fingerprints.have_copies)
+    has_moved = ~keeps_id & matched_ids.notna()
+    is_lost = ~keeps_id & matched_ids.isna()
+    if is_lost.mean() >= _MAX_SHARE_GONE:
+        raise InputError(
+            f"{name} was made for {other_data_in_words(data)}: {is_lost.sum():,} of its "
+            f"{len(lines):,} rows have contents that {data.name} lacks. {HOW_TO_APPLY_ANYWAY}"
+        )
+
+    warnings = []
+    if has_moved.any():
+        warnings.append(
+            f"{has_moved.sum():,} rows of {name} have other names or row numbers now, and are "
+            "matched by content."
+        )
+    if is_lost.any():
+        warnings.append(
+            f"{is_lost.sum():,} rows of {name} have changed or are gone, and are left out."
+        )
+    lines = lines.assign(
+        id=lines["id"].where(keeps_id, matched_ids),
+        by_number=lines["by_number"] & matched_ids.isna(),
+    )
+    return lines[~is_lost], warnings
+
+
+def _names_unmoved_copy(
+    lines: pd.DataFrame, matched_ids: pd.Series, data: Dataset, has_copies: np.ndarray
+) -> pd.Series:
+    """Returns, for each line, whether it names a row that has copies and cannot have moved.
+
+    Such a row's fingerprint changes when one of its copies is corrected or added. So the rows
+    without copies serve as landmarks: if all of them kept their numbers, so did the rows between
+    them. Past the last landmark that holds only if the data has not shrunk.
+    """
+    row_count = len(data.ids)
+    row_of_id = pd.Series(range(row_count), index=data.ids.astype(str))
+    stated_rows = lines["id"].map(row_of_id)
+    matched_rows = matched_ids.map(row_of_id)
+    is_landmark = matched_rows.isin(np.flatnonzero(~has_copies))
+    if not is_landmark.any() or (matched_rows != stated_rows)[is_landmark].any():
+        return pd.Series(data=False, index=lines.index)
+
+    has_shrunk = any(question.label_count > row_count for question in lines["question"].dropna())
+    last_safe_row = matched_rows[is_landmark].max() if has_shrunk else row_count
+    return stated_rows.isin(np.flatnonzero(has_copies)) & (stated_rows <= last_safe_row)
