@@ -14,11 +14,16 @@ from flax import nnx
 import noisyjax
 
 with tempfile.TemporaryDirectory() as folder:
+    # The console command must work beside a user's own package of this name.
+    Path(folder, "experiments").mkdir()
+    Path(folder, "experiments/__init__.py").touch()
+    out = Path(folder, "out")
+    program = Path(sys.executable).with_name("noisyjax")
     flags = ["--methods=counted_q", "--noise_levels=0,0.9", "--seeds=0", "--steps=100"]
-    command = [sys.executable, "-m", "experiments.sweep", *flags, "--noprogress", "--out=."]
+    command = [program, "sweep", *flags, "--noprogress", f"--out={out}"]
     subprocess.run(command, cwd=folder, stdout=sys.stderr, check=True)
-    assert noisyjax.load_results(folder).breaking_points()["breaking_point"].notna().all()
-    assert Path(folder, "plots/accuracy.png").exists()
+    assert noisyjax.load_results(out).breaking_points()["breaking_point"].notna().all()
+    assert (out / "plots/accuracy.png").exists()
 
 random = np.random.default_rng(0)
 y = random.integers(3, size=600)
@@ -32,6 +37,8 @@ x = 5 * np.eye(3, 8)[y] + random.normal(size=(600, 8))
 ).runs
 assert run.test_accuracy > 0.95
 
-flagged = noisyjax.run_audit(x, (y + (random.random(600) < 0.1)) % 3, progress=False).labels
-assert flagged["flagged"].sum() > 40
-print(*sorted(flagged.query("flagged == 1").index), sep="\n")
+noisy_labels = np.where(random.random(600) < 0.1, (y + 1) % 3, y)
+audited = noisyjax.run_audit(x, noisy_labels, progress=False).labels
+assert audited["flagged"].sum() > 40
+for row in sorted(audited.query("flagged == 1").index):
+    print(row)

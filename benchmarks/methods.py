@@ -15,7 +15,7 @@ from absl import app, flags
 import noisyjax
 from benchmarks.cases import trainings
 from benchmarks.cases.trainings import Case
-from experiments import command
+from noisyjax.cli.running import run_job
 from noisyjax.methods import METHODS
 
 # These read true labels, so they get so many beside the noisy rows, and do not compete.
@@ -29,7 +29,7 @@ flags.DEFINE_string("out", "results/methods", "Finished runs are kept here.")
 flags.DEFINE_list("groups", ["development"], "Any of development and unseen.")
 flags.DEFINE_list("methods", [*METHODS], "Default: all.")
 flags.DEFINE_string("only", "", "Only the cases whose name this regular expression matches.")
-flags.DEFINE_bool("cost", False, "Instead, time each method beside plain.")
+flags.DEFINE_bool("cost", default=False, help="Instead, time each method beside plain.")
 
 
 def _runs(case: Case) -> pd.DataFrame:
@@ -89,4 +89,4 @@ def _benchmark() -> None:
 
 
 if __name__ == "__main__":
-    app.run(lambda argv: command.run(_benchmark, argv))
+    app.run(lambda _: run_job(_benchmark))

@@ -14,14 +14,13 @@ from benchmarks.peers.contenders import seconds
 _ROUNDS = 7
 _IMPORTS = "import jax, flax.linen, optax, os; os._exit(0)"
 _FIRST_STEP = """
-import os, runpy, sys
-flags, sys.argv[:], sys.orig_argv[:] = sys.argv[1:], ["-m"], ["experiments.sweep"]
-import experiments
-sys.argv += flags
+import gc, os, sys
+gc.set_threshold(50_000)  # The command does this before its imports.
+from noisyjax.cli.main import main
 from noisyjax.training.engine.waves import Wave
 advance = Wave.advance
 Wave.advance = lambda wave, until, progress: (advance(wave, 1, progress), os._exit(0))
-runpy.run_module("experiments.sweep", run_name="__main__")
+main(["sweep", *sys.argv[1:]])
 """
 
 

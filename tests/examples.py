@@ -1,6 +1,7 @@
 """Runs the docs' examples in the current folder, on tiny stand-ins and for two steps each.
 
-It is a program of its own, since the three commands cannot share a process's flags.
+It is a program of its own, because it patches the package for good and writes many files. It leaves
+`faults.json`, which has the traceback of each page that failed and null for each that ran.
 """
 
 import functools
@@ -15,161 +16,235 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from absl import flags
-from absl.testing import flagsaver
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 
 import noisyjax
-from experiments import shared_flags  # noqa: F401  Two of the commands share its flags.
-from noisyjax.audit.beliefs import crossfit
-from noisyjax.data import reading
-from noisyjax.data.encoders import images, text
-from noisyjax.fitting import job
-from noisyjax.models.networks.architectures import ARCHITECTURES
-from noisyjax.sweep.report import sweep_files
 from tests.conftest import ROOT, TINY_ENCODER
 from tests.synthetic import make_blobs, save_photo
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-BLOCK = re.compile(r"```(python|sh)\n(.*?)```", re.S)
-SMALLER = {"--train_size": "30", "--clean_size": "30", "--encoder": str(TINY_ENCODER)}
+CODE_BLOCK = re.compile(r"```(python|sh)\n(.*?)```", re.S)
+# The ways to start a command. The group is its name.
+COMMAND_START = re.compile(r"(?:noisyjax |python -m noisyjax |python -m experiments\.)(\w+)")
+SMALLER_VALUES = {"--train_size": "30", "--clean_size": "30", "--encoder": str(TINY_ENCODER)}
+# Where the docs ask the reader to save a class, by its name.
+FILE_OF_CLASS = {"Bootstrap": "mine.py", "Mae": "mae.py"}
+ROWS = 120
 
 
-def pages():
-    """Each page's blocks. A released page is left out if a later one has them all."""
-    found = {path.stem: BLOCK.findall(path.read_text()) for path in PAGES}
+def read_pages():
+    """Returns the (language, code) blocks of each page of these docs and of each release's."""
+    pages = {path.stem: CODE_BLOCK.findall(path.read_text()) for path in PAGES}
     for path in sorted(ROOT.glob("tests/stored/examples_*.txt"), reverse=True):
         _, *parts = re.split(r"^# (\S+)\.md$", path.read_text(), flags=re.M)
         for name, body in zip(parts[::2], parts[1::2], strict=True):
-            found[f"{path.stem}-{name}"] = BLOCK.findall(body)
-    seen = set()
-    for name, blocks in found.items():
-        if {*blocks} - seen:
-            yield name, blocks
-        seen |= {*blocks}
+            pages[f"{path.stem}-{name}"] = CODE_BLOCK.findall(body)
+    return pages
 
 
-def make_files():
-    """What the examples take for the reader's own files. Returns the reader's variables."""
-    x, y = make_blobs(120)
-    frame = pd.DataFrame(x, columns=[*"abcdefgh"]).assign(species=np.array([*"xyz"])[y])
+def without_repeats(pages):
+    """Leaves out a page if all its blocks are on pages before it."""
+    kept = {}
+    seen_blocks = set()
+    for name, blocks in pages.items():
+        if not seen_blocks.issuperset(blocks):
+            kept[name] = blocks
+        seen_blocks.update(blocks)
+    return kept
+
+
+def write_tables(frame, x, y):
+    """Writes a table for each kind of label, and one of text."""
     frame.to_csv("mine.csv", index=False)
-    moods = np.array(["calm", "calm;sad", "happy;sad", "sad;calm", "happy"])[y + 2 * (x[:, 0] > 0)]
+    mood_lists = np.array(["calm", "calm;sad", "happy;sad", "sad;calm", "happy"])
+    moods = mood_lists[np.where(x[:, 0] > 0, y + 2, y)]
     frame.assign(moods=moods).to_csv("songs.csv", index=False)
     frame.assign(price=100 + 10 * x[:, 0].round(2)).to_csv("houses.csv", index=False)
-    asked = {"from_name": "kind", "to_name": "a", "type": "choices"}
-    tasks = [
-        {"data": row, "annotations": [{"result": [asked | {"value": {"choices": [str(k)]}}]}]}
-        for row, k in zip(frame.drop(columns="species").to_dict("records"), y, strict=True)
-    ]
-    Path("project.json").write_text(json.dumps(tasks))
-    for name in ("mine.npz", "features.npz"):
-        np.savez(name, x=x, y_train=y, crowd=y)
     pd.DataFrame({"label": y}).to_csv("labels.csv", index=False)
-    np.save("held_out.npy", p := 0.7 * np.eye(3)[y] + 0.1)
-    words = [f"{['late parcel', 'wrong bill', 'lost key'][k]} number {i}" for i, k in enumerate(y)]
-    pd.DataFrame({"subject": words, "body": words, "team": y}).to_excel("tickets.xlsx", index=False)
-    items = frame.drop(columns="species").assign(id=range(120), ann=y, bo=y, cy=np.roll(y, 1))
+
+    complaints = ["late parcel", "wrong bill", "lost key"]
+    texts = [f"{complaints[label]} number {row}" for row, label in enumerate(y)]
+    pd.DataFrame({"subject": texts, "body": texts, "team": y}).to_excel("tickets.xlsx", index=False)
+
+
+def write_annotations(features, y):
+    """Writes an export of Label Studio, and three annotators' votes in both layouts."""
+    tasks = []
+    for row, label in zip(features.to_dict("records"), y, strict=True):
+        answer = {
+            "from_name": "kind",
+            "to_name": "a",
+            "type": "choices",
+            "value": {"choices": [str(label)]},
+        }
+        tasks.append({"data": row, "annotations": [{"result": [answer]}]})
+    Path("project.json").write_text(json.dumps(tasks))
+
+    items = features.assign(id=range(ROWS), ann=y, bo=y, cy=np.roll(y, 1))
     items.to_csv("items.csv", index=False)
     votes = items.melt("id", ["ann", "bo", "cy"], var_name="annotator", value_name="label")
     votes.to_csv("votes.csv", index=False)
+
+
+def write_images():
+    """Writes two folders of photos, and a stand-in for CIFAR-10N with ten wrong labels."""
     for row in range(30):
         save_photo(Path(f"photos/kind{row % 3}/{row}.png"), row % 3, row)
     save_photo(Path("new_photos/new.png"), 0, 99)
+
     pixels = np.random.default_rng(0).integers(256, size=(100, 32, 32, 3), dtype=np.uint8)
-    ten, given = np.arange(100) % 10, (np.arange(100) + (np.arange(100) < 10)) % 10
-    np.savez("cifar10.npz", x=pixels, y_train=ten, worst=given, aggregate=given)
-    names = {"frame": frame, "X": x, "X_new": x, "y": y, "labels": y, "pred_probs": p}
-    return names | {c.__name__: c for c in (RandomForestClassifier, LogisticRegression)}
+    true_labels = np.arange(100) % 10
+    noisy_labels = true_labels.copy()
+    noisy_labels[:10] = (true_labels[:10] + 1) % 10
+    np.savez(
+        "cifar10.npz", x=pixels, y_train=true_labels, worst=noisy_labels, aggregate=noisy_labels
+    )
+
+
+def make_files():
+    """Writes what the examples take for the reader's own files. Returns the reader's variables."""
+    x, y = make_blobs(ROWS)
+    features = pd.DataFrame(x, columns=list("abcdefgh"))
+    frame = features.assign(species=np.array(["x", "y", "z"])[y])
+    probabilities = 0.7 * np.eye(3)[y] + 0.1
+
+    write_tables(frame, x, y)
+    write_annotations(features, y)
+    write_images()
+    for name in ("mine.npz", "features.npz"):
+        np.savez(name, x=x, y_train=y, crowd=y)
+    np.save("held_out.npy", probabilities)
+    return {
+        "__name__": __name__,
+        "noisyjax": noisyjax,
+        "frame": frame,
+        "X": x,
+        "X_new": x,
+        "y": y,
+        "labels": y,
+        "pred_probs": probabilities,
+        "RandomForestClassifier": RandomForestClassifier,
+        "LogisticRegression": LogisticRegression,
+    }
+
+
+def replace_everywhere(name, make_replacement):
+    """Replaces an object of the package, in each module that has it under that name.
+
+    So this file need not know where the object lives. It fails if nothing has that name.
+    """
+    holders = [
+        module
+        for module_name, module in sys.modules.items()
+        if module_name.startswith("noisyjax.") and name in vars(module)
+    ]
+    assert holders, f"The package has no {name} any more. Update shrink() in tests/examples.py."
+    replacement = make_replacement(getattr(holders[0], name))
+    for module in holders:
+        setattr(module, name, replacement)
 
 
 def shrink():
-    """No figures and no trees, and tiny stand-ins for the digits and the large networks."""
-    job.count_steps, sweep_files._plots = lambda *_: 2, lambda *_: []
-    crossfit.default_estimators = lambda *_: []
-    with np.load(reading._EMBEDDED["mnist_sample"]) as digits:
-        np.savez("digits.npz", **{name: digits[name][:400] for name in digits})
-    reading._EMBEDDED["mnist_sample"] = Path("digits.npz")
-    encoder = images.Encoder
-    images.Encoder = lambda *_: encoder(str(TINY_ENCODER), 14)
-    text.DEFAULT_TEXT_ENCODER = str(TINY_ENCODER.with_name("bert"))
-    linear = functools.partial(ARCHITECTURES["mlp"].build, hidden=())
-    ARCHITECTURES.update({k: v._replace(build=linear) for k, v in ARCHITECTURES.items()})
+    """Patches the package to train for two steps, with no figures or trees, on tiny stand-ins."""
+    # These import all that is patched below.
+    for name in ("cli.sweep", "cli.audit", "sweep.report.sweep_files", "data.encoders.text"):
+        importlib.import_module(f"noisyjax.{name}")
+
+    def fewer_digits(samples):
+        with np.load(samples["mnist_sample"]) as digits:
+            np.savez("digits.npz", **{name: digits[name][:400] for name in digits})
+        return samples | {"mnist_sample": Path("digits.npz")}
+
+    def linear_networks(architectures):
+        linear = functools.partial(architectures["mlp"].build, hidden=())
+        return {name: entry._replace(build=linear) for name, entry in architectures.items()}
+
+    replace_everywhere("count_steps", lambda _: returning(2))
+    replace_everywhere("_plots", lambda _: returning([]))
+    replace_everywhere("default_estimators", lambda _: returning([]))
+    replace_everywhere("_EMBEDDED", fewer_digits)
+    replace_everywhere("ARCHITECTURES", linear_networks)
+    replace_everywhere("DEFAULT_TEXT_ENCODER", lambda _: str(TINY_ENCODER.with_name("bert")))
+
+    images = importlib.import_module("noisyjax.data.encoders.images")
+    encoder_class = images.Encoder
+    images.Encoder = lambda *args, **kwargs: encoder_class(str(TINY_ENCODER), 14)
 
 
-@functools.cache
-def own_flags(module):
-    """Imports a command, and takes its flags out of the process's until it runs."""
-    before = {name: flags.FLAGS[name] for name in flags.FLAGS}
-    clashing = (
-        {"model", "dataset", "out", "encoder", "progress"} & {*before}
-        if "predict" in module
-        else ()
-    )
-    for name in clashing:
-        delattr(flags.FLAGS, name)
-    importlib.import_module(module)
-    own = {
-        name: flags.FLAGS[name] for name in flags.FLAGS if before.get(name) is not flags.FLAGS[name]
-    }
-    for name in own:
-        delattr(flags.FLAGS, name)
-    for name in clashing:
-        flags.FLAGS[name] = before[name]
-    return own
+def returning(value):
+    """Returns a function that ignores its arguments and returns `value`."""
+    return lambda *args, **kwargs: value
 
 
-def run_command(module, words):
-    values = dict(word.partition("=")[::2] for word in words)
-    words = [
-        f"{x.split('=')[0]}={SMALLER[x.split('=')[0]]}" if x.split("=")[0] in SMALLER else x
-        for x in words
-    ]
+def commands_in(script):
+    """Yields the name and the flags of each of our commands in a shell script."""
+    for line in script.replace("\\\n", " ").replace("&&", "\n").splitlines():
+        start = COMMAND_START.match(line.strip())
+        if start is None or "--coordinator" in line or "--help" in line:
+            continue
+        words = shlex.split(line.strip()[start.end() :], comments=True)
+        yield start[1], tuple(words)
+
+
+def run_command(name, words):
+    """Runs a command of the docs in this process, with smaller values where they are large."""
+    values = {}
+    smaller_words = []
+    for word in words:
+        flag, _, value = word.partition("=")
+        values[flag] = value
+        if flag in SMALLER_VALUES:
+            smaller_words.append(f"{flag}={SMALLER_VALUES[flag]}")
+        else:
+            smaller_words.append(word)
+
     if "--verified" in values:  # As the reader would, audit first and check a few rows.
         if not Path(values["--out"]).exists():
-            run_command(module, [x for x in words if not x.startswith(("--verified", "--save"))])
-        rows = pd.read_csv(f"{values['--out']}/labels.csv").head(3)
-        path = Path(values["--verified"]).expanduser()
-        path.parent.mkdir(exist_ok=True)
-        rows.assign(label=rows["suggested_label"], sample="chosen")[
-            ["id", "label", "sample"]
-        ].to_csv(path, index=False)
-    if module == "experiments.sweep" and "--experiment" in values:  # Presets have many runs.
-        words.append("--seeds=0")
-    own = own_flags(module)
-    with flagsaver.flagsaver():
-        for name, flag in own.items():
-            if name in flags.FLAGS:
-                delattr(flags.FLAGS, name)
-            flags.FLAGS[name] = flag
-        with flagsaver.flagsaver():
-            sys.modules[module].main(flags.FLAGS([module, *words, "--noprogress"]))
+            later_flags = ("--verified", "--save")
+            run_command(name, [word for word in words if not word.startswith(later_flags)])
+        write_verified_rows(Path(values["--out"]), Path(values["--verified"]).expanduser())
+    if "--experiment" in values:  # Presets have many runs.
+        smaller_words.append("--seeds=0")
+    command = importlib.import_module(f"noisyjax.cli.{name}").COMMAND
+    command.run([*smaller_words, "--noprogress"])
 
 
-def run_page(blocks, names, done):
-    for kind, code in blocks:
-        if kind == "python":
-            exec(code, names)
-            if found := re.search(r"^class (Bootstrap|Mae)", code, re.M):
-                Path("mine.py" if found[1] == "Bootstrap" else "mae.py").write_text(code)
-        lines = code.replace("\\\n", " ").replace("&&", "\n").splitlines() * (kind == "sh")
-        for words in (shlex.split(line, comments=True) for line in lines):
-            is_ours = words[:2] == ["python", "-m"] and words[2].startswith("experiments.")
-            if is_ours and "--coordinator" not in str(words) and (key := tuple(words)) not in done:
+def write_verified_rows(audit_folder, path):
+    """Writes the export of a review that accepted the audit's first three suggestions."""
+    rows = pd.read_csv(audit_folder / "labels.csv").head(3)
+    decisions = rows.assign(label=rows["suggested_label"], sample="chosen")
+    path.parent.mkdir(exist_ok=True)
+    decisions[["id", "label", "sample"]].to_csv(path, index=False)
+
+
+def run_page(blocks, variables, finished_commands):
+    """Runs a page's blocks in order. A command that another page has run is skipped."""
+    for language, code in blocks:
+        if language == "python":
+            exec(code, variables)
+            for class_name, file_name in FILE_OF_CLASS.items():
+                if re.search(rf"^class {class_name}", code, re.M):
+                    Path(file_name).write_text(code)
+            continue
+        for command in commands_in(code):
+            if command not in finished_commands:
                 shutil.rmtree("corrected", ignore_errors=True)
-                run_command(words[2], words[3:])
-                done.add(key)
+                run_command(*command)
+                finished_commands.add(command)
 
 
 def main():
-    """Writes what went wrong on each page, or None."""
+    """Runs every page, and writes what went wrong on each."""
     shrink()
-    given, done, faults = make_files() | {"noisyjax": noisyjax, "__name__": __name__}, set(), {}
-    for name, blocks in pages():
+    variables = make_files()
+    finished_commands = set()
+    faults = {}
+    for name, blocks in without_repeats(read_pages()).items():
         shutil.rmtree("results/pair", ignore_errors=True)  # Two pages use it, for other data.
         try:
-            faults[name] = run_page(blocks, dict(given), done)
+            run_page(blocks, dict(variables), finished_commands)
+            faults[name] = None
         except (Exception, SystemExit):
             faults[name] = traceback.format_exc()
     Path("faults.json").write_text(json.dumps(faults))

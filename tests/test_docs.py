@@ -19,7 +19,7 @@ def test_every_example_runs(tmp_path):
     done = subprocess.run(words, cwd=tmp_path, env=settings, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     faults = json.loads((tmp_path / "faults.json").read_text())
-    assert {"researcher", "practitioner", "examples_1-audit", "examples_2-library"} <= {*faults}
+    assert {"researcher", "practitioner", "examples_1-audit", "examples_2-library"} <= set(faults)
     assert not any(faults.values()), "\n".join(filter(None, faults.values()))
     assert (tmp_path / "results/wines/corrected/wines.csv").exists()
 
@@ -38,6 +38,10 @@ def test_the_benchmarks_commands_name_flags_that_exist():
     docs = "".join(page.read_text() for page in PAGES).replace("\\\n", " ")
     commands = re.findall(r"python -m benchmarks\.(\w+)([^`#\n]*)", docs)
     assert len(commands) > 5
-    for name, words in (x for x in commands if x[0] != "scaling"):  # That takes the sweep's.
+    for name, words in commands:
+        if name == "scaling":  # It takes the sweep's flags.
+            continue
         source = (ROOT / f"benchmarks/{name}.py").read_text()
-        assert {*re.findall(r"--(\w+)", words)} <= {*re.findall(r'DEFINE_\w+\(\s*"(\w+)', source)}
+        used_flags = set(re.findall(r"--(\w+)", words))
+        defined_flags = set(re.findall(r'DEFINE_\w+\(\s*"(\w+)', source))
+        assert used_flags <= defined_flags

@@ -202,5 +202,5 @@ def test_a_lone_report_repeats_its_sweep(tmp_path, monkeypatch, open_page):
     shutil.move(tmp_path / "a/report.html", empty)
     shutil.rmtree(tmp_path / "a")
     monkeypatch.chdir(empty)
-    command(*shlex.split(open_page(empty).inner_text("#command"))[3:], "--noplots")
+    command(*shlex.split(open_page(empty).inner_text("#command"))[2:], "--noplots")
     pd.testing.assert_frame_equal(load_results(next(empty.glob("results/*"))).table(), first)

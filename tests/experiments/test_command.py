@@ -8,13 +8,11 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from absl import flags
-from absl.testing import flagsaver
 from PIL import Image
 
-from experiments import sweep
-from experiments.presets import PRESETS
 from noisyjax import InputError, load_dataset, load_model, load_results
+from noisyjax.cli import sweep
+from noisyjax.cli.presets import PRESETS
 from noisyjax.data import streamed
 from noisyjax.sweep.report import sweep_files
 from tests.conftest import ROOT, TINY_ENCODER
@@ -22,8 +20,7 @@ from tests.synthetic import make_blobs, make_pictures
 
 
 def command(*words):
-    with flagsaver.flagsaver():
-        sweep.main(flags.FLAGS(["sweep", *words]))
+    sweep.COMMAND.run(words)
 
 
 def process(*words):
@@ -113,8 +110,9 @@ def test_the_process_prints_nothing_but_the_mistake(word):
     assert len(done.stderr.splitlines()) <= 2
 
 
-def test_ctrl_c_during_start_up_prints_no_traceback():
-    arguments = [sys.executable, "-X", "importtime", "-m", "experiments.sweep"]
+@pytest.mark.parametrize("words", [["experiments.sweep"], ["noisyjax", "audit"]])
+def test_ctrl_c_during_start_up_prints_no_traceback(words):
+    arguments = [sys.executable, "-X", "importtime", "-m", *words]
     # A shell's background job inherits an ignored Ctrl-C, but not one that has a handler.
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     with subprocess.Popen(arguments, cwd=ROOT, stderr=subprocess.PIPE, text=True) as started:
@@ -127,8 +125,8 @@ def test_ctrl_c_during_start_up_prints_no_traceback():
 
 def test_a_cut_off_cache_of_programs_is_rebuilt(tmp_path):
     script = (
-        "import jax; from absl import app; from experiments import command; "
-        "job = lambda: jax.jit(jax.numpy.sin)(1.0); app.run(lambda argv: command.run(job, argv)); "
+        "import jax; from noisyjax.cli.running import run_job; "
+        "run_job(lambda: jax.jit(jax.numpy.sin)(1.0))"
     )
 
     def errors():
@@ -140,10 +138,6 @@ def test_a_cut_off_cache_of_programs_is_rebuilt(tmp_path):
     [entry] = tmp_path.glob("noisyjax/programs/*-cache")
     entry.write_bytes(entry.read_bytes()[:20])
     assert errors().decode().endswith("starts afresh.\n") and entry.stat().st_size > 20
-
-
-def test_help_lists_the_presets():
-    assert all(name in sweep.__doc__ for name in PRESETS)
 
 
 @pytest.mark.parametrize(
@@ -250,7 +244,7 @@ def test_every_preset_runs_on_tiny_data(name, files, request, monkeypatch):
     save = sweep_files._save
 
     def save_its_own(figure, stem):  # All figures are built, but drawing them is slow.
-        shown = PRESETS[name].shows in ("report.html", f"plots/{stem.name}.png")
+        shown = PRESETS[name].main_picture in ("report.html", f"plots/{stem.name}.png")
         return save(figure, stem) if shown else b""
 
     monkeypatch.setattr(sweep_files, "_save", save_its_own)
@@ -261,7 +255,7 @@ def test_every_preset_runs_on_tiny_data(name, files, request, monkeypatch):
     result = load_results(folder)
     assert result.table()["status"].tolist() == ["ok"] * runs
     assert result.config["setup"]["steps"] == 4
-    assert (folder / PRESETS[name].shows).stat().st_size > 10_000
+    assert (folder / PRESETS[name].main_picture).stat().st_size > 10_000
     assert (result.config["setup"]["optimizer"] == "convnet_sgd") == (name == "svhn_noisy")
     if name == "cifar10n":
         assert len(pd.read_csv(folder / "audit/labels.csv")) == 120

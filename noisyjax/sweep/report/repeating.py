@@ -28,7 +28,7 @@ def config_in_page(path: Path) -> Content:
 
 def command(config: SweepConfig) -> str:
     """It repeats all of the folder's grids. A stored file never names code, so the reader must."""
-    words = ["python", "-m", "experiments.sweep", "--config=report.html"]
+    words = ["noisyjax", "sweep", "--config=report.html"]
     words += ["--dataset=YOUR_DATA"] * _was_in_memory(config)
     for flag, names in _own_code(config).items():
         words.append(f"--{flag}=" + ",".join(f"YOUR_FILE.py:{name}" for name in names))

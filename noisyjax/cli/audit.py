@@ -1,0 +1,252 @@
+"""`noisyjax audit`: finds the labels that are probably wrong, and prints what to do next."""
+
+import functools
+import shlex
+from pathlib import Path
+
+from absl.flags import DEFINE_bool, DEFINE_integer, DEFINE_list, DEFINE_multi_string, DEFINE_string
+
+from noisyjax import AuditResult, Training, load_dataset, run_audit
+from noisyjax.cli import shared_flags
+from noisyjax.cli.command import Command, Flag, Options
+from noisyjax.errors import listing
+from noisyjax.models.wrapping import needs_pixels
+
+_USAGE = """\
+Finds the labels that are probably wrong, and bounds their share from the rows that you check.
+
+Usage:
+  noisyjax audit --dataset=mine.csv --label_column=species
+  noisyjax audit --dataset=photos/
+  noisyjax audit --votes=votes.csv"""
+
+_FLAG_GROUPS = {
+    "Most used": [
+        shared_flags.DATASET,
+        shared_flags.LABEL_COLUMN,
+        shared_flags.OUT,
+        Flag(
+            DEFINE_multi_string,
+            "verified",
+            [],
+            "Files of id,label with the rows that a person has checked.",
+        ),
+        Flag(
+            DEFINE_bool,
+            "save_corrected",
+            default=False,
+            help="Write a copy of your file, with new labels.",
+        ),
+    ],
+    "Reading the data": shared_flags.READING,
+    "Several annotators": [
+        Flag(DEFINE_string, "votes", None, "A table of id,annotator,label. It needs no --dataset."),
+        Flag(
+            DEFINE_list,
+            "annotator_columns",
+            [],
+            "The columns of --dataset that each hold one annotator's votes.",
+        ),
+    ],
+    "What is written": [
+        Flag(DEFINE_string, "corrections", "sure", "Which labels change: sure, verified or all."),
+        Flag(
+            DEFINE_string,
+            "corrected_folder",
+            None,
+            "Copy the images to this new folder, sorted by their new labels.",
+        ),
+        Flag(
+            DEFINE_bool,
+            "save_model",
+            default=False,
+            help="Train a noise-robust model, and keep it as model.npz.",
+        ),
+    ],
+    "The models": [
+        Flag(
+            DEFINE_string,
+            "probabilities",
+            None,
+            "Your own model's probabilities or predicted numbers, as an .npy or a CSV file.",
+        ),
+        shared_flags.MODEL,
+        Flag(
+            DEFINE_integer,
+            "folds",
+            5,
+            "Each row is scored by models that trained on the other folds.",
+        ),
+        Flag(DEFINE_integer, "seed", 0, "Sets the folds, the training and the random sample."),
+        *shared_flags.TRAINING,
+    ],
+    "Speed and progress": shared_flags.EXECUTION,
+}
+
+_SUSPECTS_SHOWN = 5
+_SUSPECT_COLUMNS_SHOWN = 4  # The first ones hold the id, both labels and the score.
+_FILE_TITLES = {
+    "report.html": "Start here",
+    "labels.csv": "Every row",
+    "annotators.csv": "Annotators",
+    "changes.csv": "Changes",
+    "corrected.csv": "Corrected",
+    "model.npz": "Model",
+}
+
+
+def _audit(options: Options) -> None:
+    """Runs the audit that the flags describe, and prints its findings."""
+    training = _training(options)
+    keep_pixels = needs_pixels(options.model) or options.probabilities is not None
+    if options.votes is not None and "dataset" not in options.explicit:
+        dataset = None
+        vote_keywords = options.keywords("votes", "annotator_columns", "task")
+    else:
+        dataset = load_dataset(
+            options.dataset,
+            **options.keywords("label_column", "votes", "annotator_columns"),
+            **shared_flags.loading_keywords(options, keep_pixels),
+        )
+        vote_keywords = {}  # The data set holds any votes.
+
+    result = run_audit(
+        dataset,
+        verified=_verified_files(options.verified),
+        training=training,
+        out=shared_flags.result_folder(options, "audit"),
+        model=shared_flags.chosen_model(options),
+        before_correcting=functools.partial(_print_changes, corrections=options.corrections),
+        **vote_keywords,
+        **options.keywords("probabilities", "folds", "seed"),
+        **options.keywords("save_corrected", "corrected_folder", "corrections", "save_model"),
+        **options.keywords("checkpoint_seconds", "wave_width", "progress"),
+    )
+
+    _print_summary(result)
+    _print_suspects(result)
+    print()
+    if not result.summary["verified_rows"] or result.summary["spot_checks_cover"]:
+        _print_next_step(result)
+    _print_files(result, options)
+
+
+def _training(options: Options) -> Training:
+    """Returns the recipe that the flags describe."""
+    learning_rate = None
+    if options.learning_rate is not None:
+        # The flag is a list for the sweep's sake. Several rates stay text, which Training refuses.
+        learning_rate = shared_flags.parse_value(",".join(options.learning_rate))
+    return Training(
+        learning_rate=learning_rate,
+        **options.keywords("epochs", "steps", "batch_size", "convolutions"),
+    )
+
+
+def _verified_files(flag_values: list[str]) -> list[str]:
+    """Returns the files of `--verified`, which may be repeated or list its files with commas."""
+    files = []
+    for value in flag_values:
+        if Path(value).expanduser().exists():  # A file's name may have a comma in it.
+            files.append(value)
+        else:
+            files.extend(value.split(","))
+    return files
+
+
+def _print_changes(result: AuditResult, corrections: str) -> None:
+    """Says whose changes are about to be written: the user's, or the model's."""
+    is_verified = result.changes(corrections)["verified"]
+    by_user = is_verified.sum()
+    by_model = len(is_verified) - by_user
+    print(f"Writing {by_user:,} changes of your own, and {by_model:,} of the model's.")
+    if is_verified.empty and corrections == "sure" and result.summary["left_for_review"]:
+        print(
+            "The copy keeps every label, since only your checks make a suggestion sure. Review "
+            "the rows as below, or give --corrections=all to take the suggestions unchecked."
+        )
+    if by_model:
+        print("For your own alone, give --corrections=verified.", flush=True)
+
+
+def _print_summary(result: AuditResult) -> None:
+    """Prints the warnings, what was audited, and the counts."""
+    summary = result.summary
+    for warning in summary["warnings"]:
+        print(f"Warning: {warning}")
+
+    if summary["label_column"]:
+        label_source = summary["label_column"]
+    elif result.annotators is None:
+        label_source = summary["dataset"]
+    else:
+        label_source = "the majority of the votes"
+    print(f"\nLabels:       {label_source}")
+
+    task_title = summary["task"].capitalize() + ":"
+    class_names = listing(entry["class"] for entry in summary["classes"])
+    print(f"{task_title:<14}{class_names or 'each label is a number'}")
+    print(f"Wrong labels: {summary['verdict']}.")
+    print(f"Flagged:      {summary['flagged']:,} of {summary['rows']:,} rows")
+    if summary["changes"]["model"]:
+        print(f"Sure fixes:   {summary['changes']['model']:,}")
+    print(f"To review:    {summary['left_for_review']:,} flagged rows are left for a person")
+    if summary["verified_rows"]:
+        wrong = len(result.labels.query("verified == 1 and flagged == 1"))
+        print(f"Verified:     {summary['verified_rows']:,} rows, of which {wrong:,} were wrong")
+
+
+def _print_suspects(result: AuditResult) -> None:
+    """Prints the first flagged rows that nobody has checked yet."""
+    suspects = result.labels.query("flagged == 1 and verified == 0").head(_SUSPECTS_SHOWN)
+    if suspects.empty:
+        return
+    if result.summary["task"] == "number" and result.targets:
+        columns = ["given_label", "suggested_label"]
+        suspects[columns] = suspects[columns].astype(str).map(result.targets.number_form.write)
+        suspects.loc[suspects["predicted"] == 1, "suggested_label"] += " (predicted)"
+    shown = suspects.iloc[:, :_SUSPECT_COLUMNS_SHOWN]
+    print()
+    print(shown.to_string(index=False, float_format="{:.3f}".format))
+
+
+def _print_next_step(result: AuditResult) -> None:
+    print("Next: check rows in report.html, export your decisions, and repeat this command with")
+    print(f"      --verified=THE_EXPORT --out={shlex.quote(str(result.folder))} --save_corrected")
+    covered = result.summary["spot_checks_cover"]
+    if covered:
+        print(
+            f"      Begin with its {len(result.to_settle)} spot checks. If nearly all of those "
+            f"suggestions are right, {covered:,} more become sure."
+        )
+    print()
+
+
+def _print_files(result: AuditResult, options: Options) -> None:
+    """Prints where the audit's files are."""
+    assert result.folder is not None
+    for name, title in _FILE_TITLES.items():
+        if name in result.files:
+            print(f"{title + ':':<12}{result.files[name]}")
+
+    if result.summary["label_column"]:
+        difference = "only labels differ"
+    else:
+        difference = "with the consensus added"
+    for name, path in result.files.items():
+        if name.startswith("corrected/"):
+            print(f"Your file:  {path} ({difference})")
+
+    if not options.save_corrected and (result.folder / "corrected.csv").exists():
+        print("Note: corrected.csv is from an earlier audit. --save_corrected writes it afresh.")
+    if options.corrected_folder:
+        print(f"New tree:   {options.corrected_folder} (moves.csv there lists each move)")
+
+
+COMMAND = Command(
+    name="audit",
+    usage=_USAGE,
+    flag_groups=_FLAG_GROUPS,
+    epilogue="docs/reference/audit.md explains every flag.",
+    job=_audit,
+)

@@ -1,0 +1,168 @@
+"""`--config`: the flags and the grids that repeat a stored sweep.
+
+A stored configuration may come from a stranger, so it is only ever read as data. No value in it may
+name code to load. If the sweep used its author's code, the user must name that again.
+"""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from noisyjax import Grid, InputError, Training
+from noisyjax.cli.command import Options
+from noisyjax.methods import METHODS
+from noisyjax.methods.fields import MethodLike, as_method, method_class
+from noisyjax.storage import schemas
+from noisyjax.storage.archive import read_json
+from noisyjax.sweep.config import DEFAULT_LEVELS
+from noisyjax.sweep.report.repeating import config_in_page
+
+# How a configuration's value begins if it stands for the author's own code, by flag.
+_USER_CODE_PREFIXES = {
+    "model": "own module",
+    "optimizer": "own optimizer",
+    "augment": "own augment",
+}
+_LOADING_FLAGS = (
+    "split",
+    "image_size",
+    "classes",
+    "id_column",
+    "text_column",
+    "ignore_columns",
+    "sheet",
+    "group_column",
+)
+
+
+class StoredSweep(NamedTuple):
+    """A sweep's configuration, and the file that it was read from."""
+
+    path: Path
+    config: Mapping[str, Any]
+
+
+def read(source: str) -> StoredSweep:
+    """Reads the configuration in a result folder, a `config.json` or a `report.html`."""
+    path = Path(source).expanduser()
+    if path.is_dir():
+        path = path / "config.json"
+    if path.suffix.lower() in (".html", ".htm"):
+        return StoredSweep(path, config_in_page(path))
+    return StoredSweep(path, read_json(path, schemas.SWEEP))
+
+
+def flag_words(stored: StoredSweep, options: Options) -> list[str]:
+    """Returns the flags that all the stored grids share, except those that `options` decides."""
+    values = _training_flags(stored, options) | _data_flags(stored, options)
+    ambiguity = stored.config["setup"]["ambiguity"]
+    if ambiguity:
+        values["ambiguous"] = ambiguity["split"]
+        values["ambiguous_top"] = ambiguity["top"]
+        values["ambiguous_second"] = ambiguity["second"]
+
+    words = []
+    for name, value in values.items():
+        if value is None or options.is_decided(name):
+            continue
+        text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+        words.append(f"--{name}={text}")
+    return words
+
+
+def _training_flags(stored: StoredSweep, options: Options) -> dict[str, Any]:
+    """Returns the stored model and recipe, by flag."""
+    setup = stored.config["setup"]
+    values = {field.name: setup.get(field.name) for field in dataclasses.fields(Training)}
+    values["model"] = setup["model"]
+    for name, prefix in _USER_CODE_PREFIXES.items():
+        text = str(values[name])
+        stands_for_code = text.startswith(prefix) or ":" in text
+        if stands_for_code and not options.is_decided(name):
+            raise _missing_code(stored, f"your own {name}", flag=name)
+    return values
+
+
+def _data_flags(stored: StoredSweep, options: Options) -> dict[str, Any]:
+    """Returns the stored data sets and how they were read, by flag."""
+    loaded_with = stored.config["loaded_with"]
+    extra_loaded_with = loaded_with.get("extra_dataset")
+    values = {name: loaded_with.get(name) for name in _LOADING_FLAGS}
+
+    if extra_loaded_with:
+        main_name, _, extra_name = stored.config["dataset"].partition(" + ")
+        values["dataset"] = main_name
+        values["extra_dataset"] = extra_name or None
+    else:
+        values["dataset"] = stored.config["dataset"]
+    was_in_memory = not loaded_with or values["dataset"] == "the data frame"
+    if was_in_memory and not options.is_decided("dataset"):
+        raise InputError(f"{stored.path} is of data that was in memory. Give it as --dataset.")
+
+    noisy_loaded_with = extra_loaded_with or loaded_with
+    values["label_column"] = noisy_loaded_with.get("label_column")
+    values["clean_column"] = noisy_loaded_with.get("clean_column")
+    encoder = loaded_with.get("encoder")
+    values["encoder"] = encoder["name"] if encoder else "none"
+    return values
+
+
+def grids(stored: StoredSweep, overrides: Mapping[str, Any]) -> list[Grid]:
+    """Returns the stored grids, with the fields that the user's flags set.
+
+    Args:
+        stored: The sweep to repeat.
+        overrides: Keywords for `Grid`. A list of methods or of noise with any of the user's code
+            in it replaces nothing. It only supplies the code that the stored grids call by name.
+    """
+    overrides = dict(overrides)
+    user_code = {}
+    for name in ("methods", "noise"):
+        has_code = any(callable(entry) for entry in overrides.get(name, ()))
+        user_code[name] = overrides.pop(name) if has_code else []
+    named_classes = [method_class(method) for method in user_code["methods"]]
+    classes = METHODS | {cls.__name__: cls for cls in named_classes}
+    functions = {noise.__name__: noise for noise in user_code["noise"] if callable(noise)}
+
+    replayed = []
+    for record in stored.config["grids"]:
+        fields = dict(record)
+        fields["methods"] = [_method(stored, entry, classes) for entry in record["methods"]]
+        fields["noise"] = [_noise(stored, entry, functions) for entry in record["noise"]]
+        had_default_levels = fields.pop(DEFAULT_LEVELS, False)
+        if had_default_levels and "noise" in overrides:
+            fields["noise_levels"] = None  # Another noise has other default levels.
+        fields.update(overrides)
+        replayed.append(Grid(**fields))
+    return replayed
+
+
+def _method(
+    stored: StoredSweep, entry: str | Mapping[str, Any], classes: Mapping[str, Any]
+) -> MethodLike:
+    """Returns the method of a stored entry, which is a name, or a name with the fields' values."""
+    name = entry if isinstance(entry, str) else entry["method"]
+    if name not in classes:
+        raise _missing_code(stored, f"your method {name}", flag="methods", name=name)
+    if not isinstance(entry, str):
+        return as_method(classes[name], **entry["params"])
+    if name in METHODS:
+        return name
+    return classes[name]
+
+
+def _noise(stored: StoredSweep, entry: Any, functions: Mapping[str, Any]) -> Any:
+    """Returns the noise of a stored entry, which is a name, a matrix, or a function's name."""
+    if not isinstance(entry, dict):
+        return entry
+    name = entry["function"]
+    if name not in functions:
+        raise _missing_code(stored, f"your noise {name}", flag="noise", name=name)
+    return functions[name]
+
+
+def _missing_code(stored: StoredSweep, what: str, flag: str, name: str = "Name") -> InputError:
+    return InputError(
+        f"{stored.path} needs {what}, and never loads code by itself. Add --{flag}=mine.py:{name}."
+    )
