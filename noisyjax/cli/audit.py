@@ -116,7 +116,7 @@ def _audit(options: Options) -> None:
         training=training,
         out=shared_flags.result_folder(options, "audit"),
         model=shared_flags.chosen_model(options),
-        before_correcting=functools.partial(_print_changes, corrections=options.corrections),
+        before_correcting=functools.partial(_print_changes, options=options),
         **vote_keywords,
         **options.keywords("probabilities", "folds", "seed"),
         **options.keywords("save_corrected", "corrected_folder", "corrections", "save_model"),
@@ -154,13 +154,13 @@ def _verified_files(flag_values: list[str]) -> list[str]:
     return files
 
 
-def _print_changes(result: AuditResult, corrections: str) -> None:
+def _print_changes(result: AuditResult, options: Options) -> None:
     """Says whose changes are about to be written: the user's, or the model's."""
-    is_verified = result.changes(corrections)["verified"]
+    is_verified = result.changes(options.corrections)["verified"]
     by_user = is_verified.sum()
     by_model = len(is_verified) - by_user
     print(f"Writing {by_user:,} changes of your own, and {by_model:,} of the model's.")
-    if is_verified.empty and corrections == "sure" and result.summary["left_for_review"]:
+    if is_verified.empty and options.corrections == "sure" and result.summary["left_for_review"]:
         print(
             "The copy keeps every label, since only your checks make a suggestion sure. Review "
             "the rows as below, or give --corrections=all to take the suggestions unchecked."
