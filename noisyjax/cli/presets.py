@@ -169,8 +169,8 @@ PRESETS = {
     "outside_images": Preset(
         summary="CIFAR-10 plus extra images, a swept share of them from no class.",
         flags="--dataset=cifar10 --model=cifar_cnn --methods=plain,learned_q,top_down "
-        "--alpha=0,0.5 --gamma=0.2,0.5,1 --noise=outside --noise_levels=0,0.4,0.8 --train_size=0,all "
-        "--epochs=120 --release=0.4167 --penalty=0",
+        "--alpha=0,0.5 --gamma=0.2,0.5,1 --noise=outside --noise_levels=0,0.4,0.8 "
+        "--train_size=0,all --epochs=120 --release=0.4167 --penalty=0",
         main_picture="plots/gamma.png",
         data_needed="CIFAR-10, and extra images of which some belong to none of its classes",
         network_flags=_CIFAR_RECIPE,
