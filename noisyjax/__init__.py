@@ -37,7 +37,8 @@ if TYPE_CHECKING:  # Type checkers and editors do not run `__getattr__`, so they
     )
     from noisyjax.methods.guard import Guard
     from noisyjax.sweep.grid import Grid, RunSpec
-    from noisyjax.sweep.results import RunResult, SweepResult
+    from noisyjax.sweep.results import SweepResult
+    from noisyjax.sweep.run_result import RunResult
     from noisyjax.sweep.sweep import load_results, run_sweep
     from noisyjax.training.recipe import Training
 
@@ -57,7 +58,7 @@ _MODULE_OF = {
     "Rows": "noisyjax.methods.base",
     "Run": "noisyjax.fitting.runs",
     "RunInfo": "noisyjax.methods.base",
-    "RunResult": "noisyjax.sweep.results",
+    "RunResult": "noisyjax.sweep.run_result",
     "RunSpec": "noisyjax.sweep.grid",
     "Sample": "noisyjax.methods.base",
     "Solution": "noisyjax.core.solve",

@@ -32,7 +32,8 @@ class Scaled(Method):
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    root, (x, y) = tmp_path_factory.mktemp("reports"), make_blobs(200)
+    root = tmp_path_factory.mktemp("reports")
+    x, y = make_blobs(200)
     x = np.hstack([x, np.random.default_rng(0).normal(size=(200, 40))])
     methods = ["posterior_q", *map(Scaled, (0.5, 1, 2, 4, 1e30))]
     grid = Grid(
@@ -49,7 +50,7 @@ def folder(tmp_path_factory):
     frame = (
         pd.DataFrame(x[:, 8:23].round(2))
         .add_prefix("measurement_")
-        .assign(colour=np.array([*"rgb"])[y])
+        .assign(colour=np.array(["r", "g", "b"])[y])
     )
     wrong = np.where(np.arange(200) < 9, (y + 1) % 3, y)
     frame = frame.assign(annotator_one=wrong, annotator_two=wrong, label=wrong)
@@ -115,7 +116,8 @@ class Reader:
         assert (
             self.ask("document.documentElement.scrollWidth") <= self.ask("innerWidth") == self.width
         )
-        if folder := os.environ.get("NOISYJAX_SCREENSHOTS"):
+        folder = os.environ.get("NOISYJAX_SCREENSHOTS")
+        if folder:
             path = Path(folder, f"{self.name}-{self.width}-{selector.strip('#.').split()[0]}.png")
             self.page.screenshot(
                 path=path
@@ -128,7 +130,8 @@ def read(request, folder):
 
 
 def test_the_sweeps_page(read, folder):
-    page, result = read("sweep"), load_results(folder / "sweep")
+    page = read("sweep")
+    result = load_results(folder / "sweep")
     page.look("#conclusion")
     assert "Cross-entropy times <b>a factor</b>." in page.text("#methods")
     assert "Estimates the noise" in page.text("#methods") and "methods: Scaled" in page.text(
@@ -162,7 +165,8 @@ def test_the_sweeps_page(read, folder):
 
 
 def test_the_audits_page(read):
-    page, lines = read("audit"), "all('#review-view tr:has(td)')"
+    page = read("audit")
+    lines = "all('#review-view tr:has(td)')"
     page.click("#review-suspects")
     page.look("#review-card")
     assert page.ask(f"[{lines}[0].cells[0].innerText, {lines}[0].className]") == [
@@ -198,7 +202,8 @@ def test_a_lone_report_repeats_its_sweep(tmp_path, monkeypatch, open_page):
     words = "--methods=gce --param=q=0.4 --noise=pair --noise_levels=0.3 --seeds=4 --imbalance=2"
     command(*f"{words} --steps=9 --noplots --dataset={tmp_path}/d.npz --out={tmp_path}/a".split())
     first = load_results(tmp_path / "a").table()
-    (empty := tmp_path / "empty").mkdir()
+    empty = tmp_path / "empty"
+    empty.mkdir()
     shutil.move(tmp_path / "a/report.html", empty)
     shutil.rmtree(tmp_path / "a")
     monkeypatch.chdir(empty)

@@ -32,7 +32,6 @@ from noisyjax.data.load import load_like
 from noisyjax.errors import check_choice, check_int
 from noisyjax.models.wrapping import needs_pixels
 from noisyjax.sweep.report import tables
-from noisyjax.sweep.report.captions import named
 
 _USAGE = """\
 Measures how accuracy falls as label noise grows, over levels, seeds and methods.
@@ -89,7 +88,7 @@ def _sweep(user_options: Options) -> None:
             out=out,
             reference=preset.reference if preset else None,
             before_report=_print_table if grid is grids[-1] else None,
-            spare=not_from_user,
+            may_be_unused=not_from_user,
             **options.keywords("save_models", "save_labels", "table", "tensorboard", "plots"),
             **options.keywords("checkpoint_seconds", "wave_width", "progress"),
         )
@@ -275,13 +274,13 @@ def _join_cluster(options: Options) -> None:
 
 def _print_table(result: SweepResult) -> None:
     """Prints the notes, the warnings, the mean accuracies and the first failures."""
-    table = named(result.table(), result.method_axes)
+    table = result.named_table()
     for note in result.config["notes"]:
         print(f"Note: {note}")
     for warning in tables.warnings(table):
         print(f"Warning: {warning}")
     print("\nMean test accuracy (%) at each noise level:\n")
-    print(tables.overview_text(table))
+    print(tables.overview_text(tables.overview(table)))
     failures = tables.failures(table)
     if failures:
         print(f"\n{len(failures)} of {len(table)} runs failed. results.csv has the status of each:")

@@ -1,4 +1,4 @@
-"""Writing a self-contained page."""
+"""Writing a self-contained HTML page, which needs no server and no network."""
 
 import base64
 import hashlib
@@ -11,16 +11,40 @@ import jinja2
 
 from noisyjax.storage.atomic import replacing
 
-# A page has no server to import from, so its modules are joined, each after those that it needs.
-_LINKAGE = re.compile(r"^import [^;]*;\n|^export ", re.MULTILINE)
+# A whole import statement, or the keyword that begins an export.
+_IMPORT_OR_EXPORT = re.compile(r"^import [^;]*;\n|^export ", re.MULTILINE)
 
 
 def write_page(path: Path, template: Path, modules: Sequence[Path] = (), **values: Any) -> None:
-    """Fills in a template. All text is escaped, and only the `modules` may run."""
-    loader = jinja2.FileSystemLoader([template.parent, Path(__file__).parent])
-    templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
-    templates.filters["base64"] = lambda data: base64.b64encode(data).decode()
-    if code := "\n".join(_LINKAGE.sub("", source.read_text("utf-8")) for source in modules):
-        values |= {"script": code, "script_hash": hashlib.sha256(code.encode()).digest()}
-    with replacing(path) as partial:
-        partial.write_text(templates.get_template(template.name).render(values), "utf-8")
+    """Fills in a template that extends page.html. All text in the values is escaped.
+
+    Args:
+        path: The page to write.
+        template: A Jinja template. It may include the files beside it, and those of this package.
+        modules: JavaScript files, each after those that it imports. The page's security policy
+            names their hash, so no other script can run in it.
+        **values: The template's variables.
+    """
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader([template.parent, Path(__file__).parent]),
+        autoescape=True,
+        trim_blocks=True,
+    )
+    environment.filters["base64"] = _as_base64
+    script = _joined_modules(modules)
+    if script:
+        values["script"] = script
+        values["script_hash"] = hashlib.sha256(script.encode()).digest()
+    page = environment.get_template(template.name).render(values)
+    with replacing(path) as temporary_path:
+        temporary_path.write_text(page, "utf-8")
+
+
+def _joined_modules(modules: Sequence[Path]) -> str:
+    """Returns the modules as one script, since a page has no server to import them from."""
+    texts = [module.read_text("utf-8") for module in modules]
+    return "\n".join(_IMPORT_OR_EXPORT.sub("", text) for text in texts)
+
+
+def _as_base64(content: bytes) -> str:
+    return base64.b64encode(content).decode()

@@ -11,3 +11,7 @@ SWEEP_TRAINING = 1  # How a sweep trains its runs.
 AUDIT_TRAINING = 1  # How an audit trains the models of its folds.
 IMAGE_EMBEDDINGS = 1  # What a pretrained encoder computes from an image.
 TEXT_EMBEDDINGS = 2  # What a pretrained encoder computes from a text.
+
+# How often the random crop has changed. A run with a crop adds this to its method's revision, so
+# its folder is not refused, and keeps the older runs apart.
+CROP_CHANGES = 1

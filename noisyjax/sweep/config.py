@@ -1,33 +1,47 @@
-"""A sweep's configuration, and the ids that its runs get from it."""
+"""A sweep's configuration, which is stored as `config.json`, and the ids that its runs get."""
 
 import dataclasses
 import hashlib
 import json
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypedDict
+
+import numpy as np
 
 from noisyjax.core.ambiguity import Ambiguity
 from noisyjax.devices import environment
 from noisyjax.fitting.job import Job
-from noisyjax.methods.fields import (
-    MethodKind,
-    MethodLike,
-    fields,
-    method_class,
-    plain_value,
-)
+from noisyjax.methods.fields import MethodKind, MethodLike, fields, method_class, plain_value
 from noisyjax.noise.published import MAPS
-from noisyjax.sweep.grid import Grid, RunSpec, trusted_rows
+from noisyjax.storage import revisions
+from noisyjax.sweep.grid import RATES, Grid, RunSpec, trusted_rows
 from noisyjax.sweep.planning.problem import Problem
-from noisyjax.sweep.planning.sampling import Sampler
 from noisyjax.training.recipe import Training
 
-DEFAULT_LEVELS = "default_levels"  # Marks a stored grid whose levels were not given.
-_RECIPE = 1  # Raise it when equal settings come to train differently, so that no folder mixes both.
+# The key that marks a stored grid whose levels nobody chose. They give way to other defaults if the
+# sweep is repeated with another noise.
+DEFAULT_LEVELS = "default_levels"
 
 
 class SweepConfig(TypedDict):
-    """`config.json`. A result depends on its `setup`, its `matrices` and its own spec."""
+    """The contents of `config.json`. A run's result depends on `setup`, `matrices` and its spec.
+
+    Attributes:
+        dataset: The name of the data, as "main + extra" if there are two data sets.
+        loaded_with: The keywords that `load_dataset` was given. Empty for data from memory.
+        classes: The names of the classes.
+        row_shape: The shape of one row's inputs.
+        test_rows: The number of test rows.
+        test_labels_are_noisy: Whether any run of the folder is scored against noisy labels.
+        notes: Sentences that the user should read.
+        grid: The latest grid.
+        grids: Every grid that was run in the folder.
+        superseded: The ids of runs of a user's earlier code, which no table shows.
+        own_methods: The first paragraph of the docstring of each of the user's methods.
+        setup: What all runs share: the data's digest, the model and the recipe.
+        matrices: A digest of each of the user's noise matrices, by its name.
+        environment: The versions and the device.
+    """
 
     dataset: str
     loaded_with: dict[str, Any]
@@ -36,116 +50,178 @@ class SweepConfig(TypedDict):
     test_rows: int
     test_labels_are_noisy: bool
     notes: list[str]
-    grid: dict[str, Any]  # The latest.
+    grid: dict[str, Any]
     grids: list[dict[str, Any]]
-    superseded: list[str]  # The runs of a user's earlier code, which no table shows.
-    own_methods: dict[str, str]  # The first paragraph of each one's docstring.
+    superseded: list[str]
+    own_methods: dict[str, str]
     setup: dict[str, Any]
     matrices: dict[str, str]
     environment: dict[str, str]
 
 
-def describe(
+def build_config(
+    *,
     problem: Problem,
     job: Job,
-    sampler: Sampler,
     grids: Sequence[Grid],
-    default_levels: bool,
+    has_default_levels: bool,
     specs: Collection[RunSpec],
+    matrices: Mapping[str, np.ndarray],
     ambiguity: Ambiguity | None,
-    earlier: SweepConfig | None,
+    stored: SweepConfig | None,
 ) -> SweepConfig:
-    """The configuration of a sweep, whose folder may have an `earlier` one."""
-    began_noisy = bool(earlier and earlier["test_labels_are_noisy"] and problem.no_true_labels)
-    noisy_test = problem.test_is_noisy or began_noisy
-    # Each run has its own rates. A folder keeps the first that it had.
-    rates = {k: earlier["setup"][k] for k in ("learning_rate", "weight_decay")} if earlier else {}
-    records = [_record(grid, job.training) for grid in grids]
-    stored = earlier["grids"] if earlier else []
-    others = [old for old in stored if _axes(old) not in records]
-    # Levels that nobody chose give way if the sweep is repeated with another noise.
-    chosen = [old["noise_levels"] for old in stored if not old.get(DEFAULT_LEVELS)]
-    for record in records:
-        if default_levels and record["noise_levels"] not in chosen:
-            record[DEFAULT_LEVELS] = True
+    """Returns the configuration of a sweep.
+
+    Args:
+        problem: Its data.
+        job: Its model and recipe.
+        grids: Its grids, with their defaults filled in.
+        has_default_levels: Whether the user left the noise levels open.
+        specs: Its runs.
+        matrices: The user's noise matrices [K, K], by name.
+        ambiguity: Its filter for ambiguous rows.
+        stored: The configuration that its folder already has, which is carried on.
+    """
+    # A folder may have begun on noisy labels at level 0, and now get runs with added noise.
+    began_noisy = stored["test_labels_are_noisy"] if stored else False
+    has_noisy_test = problem.test_is_noisy or (began_noisy and problem.has_no_true_labels)
+    has_both_tests = has_noisy_test and not problem.test_is_noisy
+
+    setup = {
+        "recipe": revisions.SWEEP_TRAINING,
+        "data": problem.digest(truth_known=problem.truth_known and not has_noisy_test),
+        **job.describe(),
+        "ambiguity": dataclasses.asdict(ambiguity) if ambiguity else None,
+    }
+    stored_grids = []
+    superseded = []
+    own_methods = {}
+    if stored:
+        stored_grids = stored["grids"]
+        superseded = stored["superseded"]
+        own_methods = stored["own_methods"]
+        for name in RATES:  # Each run has its own rates, so a folder keeps the first that it had.
+            setup[name] = stored["setup"][name]
+
+    records = [_grid_record(grid, job.training) for grid in grids]
+    all_records = _merged_records(stored_grids, records, has_default_levels)
     return SweepConfig(
         dataset=problem.name,
-        loaded_with=problem.options,
+        loaded_with=problem.loaded_with,
         classes=list(problem.classes),
-        row_shape=list(problem.shape),
-        test_rows=len(problem.test_labels),
-        test_labels_are_noisy=noisy_test,
-        notes=[*problem.notes, *_notes(specs, noisy_test and not problem.test_is_noisy)],
-        grid=records[-1],
-        grids=[*others, *records],
-        superseded=earlier["superseded"] if earlier else [],
-        own_methods=(earlier["own_methods"] if earlier else {}) | _docstrings(grids[0]),
-        setup={
-            "recipe": _RECIPE,
-            "data": problem.digest(problem.truth_known and not noisy_test),
-            **job.describe(),
-            **rates,
-            "ambiguity": ambiguity and dataclasses.asdict(ambiguity),
-        },
-        matrices={
-            name: hashlib.sha256(matrix.tobytes()).hexdigest()[:16]
-            for name, matrix in sampler.noise.matrices.items()
-        },
+        row_shape=list(problem.row_shape),
+        test_rows=len(problem.test_split()[1]),
+        test_labels_are_noisy=has_noisy_test,
+        notes=[*problem.notes, *_notes(specs, has_both_tests)],
+        grid=all_records[-1],
+        grids=all_records,
+        superseded=superseded,
+        own_methods=own_methods | _own_method_summaries(grids[0].methods or ()),
+        setup=setup,
+        matrices={name: short_digest(matrix.tobytes()) for name, matrix in matrices.items()},
         environment=environment(),
     )
 
 
-def _docstrings(grid: Grid) -> dict[str, str]:
-    """A dataclass that has none is given its signature, which says nothing."""
-    own = [cls for cls in map(method_class, grid.methods or ()) if not MethodKind(cls, ()).built_in]
-    texts = {cls.__name__: " ".join((cls.__doc__ or "").split("\n\n")[0].split()) for cls in own}
-    return {name: text for name, text in texts.items() if not text.startswith(f"{name}(")}
+def run_id(config: SweepConfig, spec: RunSpec) -> str:
+    """Returns the hash of all that a run's result depends on."""
+    facts = [config["setup"], config["matrices"].get(spec.noise), vars(spec)]
+    return short_digest(json.dumps(facts, sort_keys=True).encode())
 
 
-def _notes(specs: Collection[RunSpec], has_both_tests: bool) -> Iterator[str]:
+def short_digest(content: bytes) -> str:
+    """Returns 16 hexadecimal digits of a hash."""
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def noise_record(noise: Any) -> Any:
+    """Returns a kind of noise as a stored grid lists it. Of a function it has only the name."""
+    if callable(noise):
+        return {"function": plain_value(noise)}
+    return json.loads(json.dumps(noise))
+
+
+def _method_record(method: MethodLike) -> Any:
+    """Returns a method as a stored grid lists it: its name and, for an instance, its fields."""
+    name = MethodKind(method_class(method), ()).name
+    if isinstance(method, str | type):
+        return name
+    params = {field: plain_value(value) for field, value in fields(method).items()}
+    return {"method": name, "params": params}
+
+
+def _grid_record(grid: Grid, training: Training) -> dict[str, Any]:
+    """Returns the grid as it reads back from JSON."""
+    record = dict(vars(grid))
+    record["methods"] = [_method_record(method) for method in grid.methods or ()]
+    record["noise"] = [noise_record(noise) for noise in grid.noise]
+    record["params"] = {}
+    for name, values in grid.params.items():
+        record["params"][name] = [plain_value(value) for value in values]
+    record.update(rate_axes(grid, training))
+    return json.loads(json.dumps(record, default=float))
+
+
+def rate_axes(grid: Grid, training: Training) -> dict[str, list[float | None]]:
+    """Returns the grid's learning rates and weight decays, with the recipe's in place of None."""
+    axes = {}
+    for name in RATES:
+        default = getattr(training, name)
+        axes[name] = [default if value is None else value for value in getattr(grid, name)]
+    return axes
+
+
+def _merged_records(
+    stored: Sequence[dict[str, Any]], new: Sequence[dict[str, Any]], has_default_levels: bool
+) -> list[dict[str, Any]]:
+    """Returns the records of a folder's grids: the stored ones that are not repeated, then the new.
+
+    A new one is marked with `DEFAULT_LEVELS`, unless the user has ever chosen its levels.
+    """
+    merged = []
+    chosen_levels = []
+    for record in stored:
+        axes = {name: value for name, value in record.items() if name != DEFAULT_LEVELS}
+        if axes not in new:
+            merged.append(record)
+        if not record.get(DEFAULT_LEVELS):
+            chosen_levels.append(record["noise_levels"])
+    for record in new:
+        if has_default_levels and record["noise_levels"] not in chosen_levels:
+            merged.append(record | {DEFAULT_LEVELS: True})
+        else:
+            merged.append(record)
+    return merged
+
+
+def _own_method_summaries(methods: Sequence[MethodLike]) -> dict[str, str]:
+    """Returns the first paragraph of the docstring of each of the user's methods, by its name."""
+    summaries = {}
+    for method in methods:
+        cls = method_class(method)
+        first_paragraph = (cls.__doc__ or "").split("\n\n")[0]
+        summary = " ".join(first_paragraph.split())
+        # A dataclass with no docstring is given its signature, which says nothing.
+        is_signature = summary.startswith(f"{cls.__name__}(")
+        if not MethodKind(cls, ()).built_in and not is_signature:
+            summaries[cls.__name__] = summary
+    return summaries
+
+
+def _notes(specs: Collection[RunSpec], has_both_tests: bool) -> list[str]:
+    """Returns sentences about what could mislead a reader of these runs' results."""
+    notes = []
     if any(spec.gamma not in (None, 1) and not trusted_rows(spec) for spec in specs):
-        yield "Without trusted training rows gamma only scales the loss, which Adam undoes."
+        notes.append("Without trusted training rows gamma only scales the loss, which Adam undoes.")
     if has_both_tests:
-        yield (
+        notes.append(
             "The runs whose test_labels are noisy are from before noise was added. They predict "
             "those labels through their Q."
         )
-    for name in sorted({spec.noise for spec in specs} & ({*MAPS} - {"superclass"})):
-        yield (
-            f"The level of {name} is the share moved within five of the ten classes, so about half "
-            "as many labels are wrong in all. realised_noise has the true share."
-        )
-
-
-def noise_record(kind: Any) -> Any:
-    """A kind of noise as a stored grid lists it."""
-    return {"function": plain_value(kind)} if callable(kind) else json.loads(json.dumps(kind))
-
-
-def _axes(record: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in record.items() if name != DEFAULT_LEVELS}
-
-
-def _record(grid: Grid, training: Training) -> dict[str, Any]:
-    """The grid as JSON. Of a user's code it has only the name."""
-
-    def method(given: MethodLike) -> Any:
-        name = MethodKind(method_class(given), ()).name
-        if isinstance(given, str | type):
-            return name
-        return {"method": name, "params": {k: plain_value(v) for k, v in fields(given).items()}}
-
-    values = vars(grid) | {
-        "methods": [method(given) for given in grid.methods or ()],
-        "noise": [*map(noise_record, grid.noise)],
-        "params": {name: [*map(plain_value, x)] for name, x in grid.params.items()},
-    }
-    for name in ("learning_rate", "weight_decay"):
-        values[name] = [getattr(training, name) if x is None else x for x in values[name]]
-    return json.loads(json.dumps(values, default=float))
-
-
-def run_id(config: SweepConfig, spec: RunSpec) -> str:
-    """The hash of all that a run's result depends on."""
-    facts = [config["setup"], config["matrices"].get(spec.noise), vars(spec)]
-    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
+    for name in sorted({spec.noise for spec in specs}):
+        if name in MAPS and name != "superclass":  # That one moves every class.
+            notes.append(
+                f"The level of {name} is the share moved within five of the ten classes, so about "
+                "half as many labels are wrong in all. realised_noise has the true share."
+            )
+    return notes

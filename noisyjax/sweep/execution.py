@@ -1,4 +1,4 @@
-"""Training a sweep's runs, and scoring each as it ends."""
+"""Training a sweep's runs, in memory or into a folder."""
 
 import dataclasses
 import functools
@@ -6,209 +6,158 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
-import numpy as np
 import pandas as pd
 
-from noisyjax.core import counts
-from noisyjax.core.ambiguity import Ambiguity, TopTwo, top_two
 from noisyjax.fitting.checkpoints import Checkpoints
 from noisyjax.fitting.fit import fit
 from noisyjax.fitting.options import ExecutionOptions
 from noisyjax.fitting.runs import Run, TrainedRun
 from noisyjax.fitting.trained import load_model
 from noisyjax.storage.atomic import wait_until
-from noisyjax.sweep.config import run_id
 from noisyjax.sweep.grid import RunSpec
-from noisyjax.sweep.planning.corruption import NOISE_KINDS
 from noisyjax.sweep.planning.layout import Layout
-from noisyjax.sweep.planning.problem import Problem
-from noisyjax.sweep.report.events import scalars
-from noisyjax.sweep.results import RunResult, SweepResult, in_order, metric_column
-from noisyjax.sweep.revisions import still_to_train, superseded
+from noisyjax.sweep.report.events import step_and_scalars
+from noisyjax.sweep.results import SweepResult, in_order
+from noisyjax.sweep.revisions import still_to_train
+from noisyjax.sweep.run_result import RunResult
+from noisyjax.sweep.run_scores import reported_curve, score_run
 from noisyjax.sweep.sweep_folder import SweepFolder, current_runs, read_labels
 from noisyjax.training.engine import hosts
-from noisyjax.training.engine.evaluation import OWN
 from noisyjax.training.engine.sizing import check_memory
 
+# It is called with a run's spec, the step, and the scores at that step.
 OnEvaluation = Callable[[RunSpec, int, dict[str, float]], object]
 
 
 def train_in_memory(
-    sweep: Layout, pace: ExecutionOptions, keep_models: bool, listeners: Sequence[OnEvaluation]
+    layout: Layout,
+    execution: ExecutionOptions,
+    listeners: Sequence[OnEvaluation],
+    keep_models: bool,
 ) -> SweepResult:
-    """All runs, with no folder."""
-    specs = {run: spec for spec, run in sweep.runs.items()}
+    """Trains all runs, and returns their results without writing anything."""
 
-    def keep(trained: TrainedRun) -> RunResult:
-        result = _scored(sweep, specs[trained.run], trained)
-        kept = keep_models and not result.diverged
-        return (
-            dataclasses.replace(result, model=trained.model, state=trained.state)
-            if kept
-            else result
-        )
+    def as_result(spec: RunSpec, trained: TrainedRun) -> RunResult:
+        result = score_run(layout, spec, trained)
+        if keep_models and not result.diverged:
+            return dataclasses.replace(result, model=trained.model, state=trained.state)
+        return result
 
-    runs = _by_seed(sweep, sweep.runs)
-    results = _fit(sweep, pace, listeners)(runs, progress=pace.progress, keep=keep)
-    return SweepResult(in_order(results), sweep.config, None, sweep.labels)
+    results = _train(layout, layout.runs, execution, listeners, keep=as_result)
+    return SweepResult(in_order(results), layout.config, None, layout.labels)
 
 
 def missing_runs(
-    sweep: Layout, folder: SweepFolder, pace: ExecutionOptions, models: bool
+    layout: Layout, folder: SweepFolder, execution: ExecutionOptions, stores_models: bool
 ) -> list[RunSpec]:
-    """Those that the folder lacks, or whose `models` it lacks. Nothing is written yet."""
-    stored, before = folder.runs.values(), sweep.config["superseded"]
-    folder.set_aside(superseded(stored, before, sweep.runs, sweep.sampler))
-    whole = {run.spec for run in stored if not models or run.diverged or folder.has_model(run)}
-    missing = still_to_train(sweep.runs, whole)
-    check_memory(
-        sweep.job.group(_by_seed(sweep, missing)), sweep.job.data.x.shape[1:], pace.wave_width
-    )
+    """Returns the runs that the folder lacks. With `stores_models`, it must have their models too.
+
+    Raises:
+        InputError: If those runs would not fit in memory.
+    """
+    complete = set()
+    for run in folder.runs.values():
+        needs_model = stores_models and not run.diverged
+        if not needs_model or folder.has_model(run):
+            complete.add(run.spec)
+    missing = still_to_train(layout.runs, complete)
+    groups = layout.job.group(_runs_by_seed(layout, missing))
+    check_memory(groups, layout.job.data.x.shape[1:], execution.wave_width)
     return missing
 
 
-def train_into(
+def train_into_folder(
     folder: SweepFolder,
-    sweep: Layout,
-    missing: list[RunSpec],
-    pace: ExecutionOptions,
-    models: bool,
+    layout: Layout,
+    missing: Sequence[RunSpec],
+    execution: ExecutionOptions,
     listeners: Sequence[OnEvaluation],
-    states: bool,
+    *,
+    stores_models: bool,
+    keeps_states: bool,
 ) -> dict[RunSpec, Any]:
-    """Trains this process's share of the runs, and waits for the others to store theirs.
+    """Trains and stores this process's share of the missing runs, and waits for the others' shares.
 
-    Returns the methods' last `states`, if those are wanted.
+    Returns:
+        The method's last state for each run that it trained, or None unless `keeps_states`.
     """
-    specs = {run: spec for spec, run in sweep.runs.items()}
 
-    def store(trained: TrainedRun) -> tuple[RunSpec, Any]:
-        folder.save(_scored(sweep, specs[trained.run], trained), trained.model if models else None)
-        return specs[trained.run], trained.state if states else None
+    def store(spec: RunSpec, trained: TrainedRun) -> tuple[RunSpec, Any]:
+        model = trained.model if stores_models else None
+        folder.save(score_run(layout, spec, trained), model)
+        state = trained.state if keeps_states else None
+        return spec, state
 
     def is_stored(spec: RunSpec) -> bool:
-        run = folder.runs.get(spec)
-        has_model = not (models and run) or folder.file("models", folder.run_id(spec)).exists()
-        return has_model and folder.file("runs", folder.run_id(spec)).exists()
+        run_id = folder.run_id(spec)
+        # A run that was there already is trained again only for its model.
+        if stores_models and spec in folder.runs and not folder.model_file(run_id).exists():
+            return False
+        return folder.run_file(run_id).exists()
 
-    mine = _by_seed(sweep, {*hosts.my_part(list(sweep.runs))} & {*missing})
-    checkpoints = Checkpoints(folder.path, pace.checkpoint_seconds)
-    train = functools.partial(_fit(sweep, pace, listeners), checkpoints=checkpoints, keep=store)
+    # The whole grid is shared out, since processes may see different runs as missing.
+    my_specs = set(hosts.my_part(list(layout.runs))).intersection(missing)
+    checkpoints = Checkpoints(folder.path, execution.checkpoint_seconds)
     with checkpoints.catching_signals():
-        kept = train(mine, progress=pace.progress and hosts.leads())
-    for spec in missing if jax.process_count() > 1 else ():
-        wait_until(functools.partial(is_stored, spec))
-    return dict(kept)
+        states = _train(layout, my_specs, execution, listeners, keep=store, checkpoints=checkpoints)
+    if jax.process_count() > 1:
+        for spec in missing:
+            wait_until(functools.partial(is_stored, spec))
+    return dict(states)
 
 
 def stored_result(
-    folder: SweepFolder, sweep: Layout, keep_models: bool, states: dict[RunSpec, Any]
+    folder: SweepFolder, layout: Layout, states: Mapping[RunSpec, Any], keep_models: bool
 ) -> SweepResult:
-    """All runs of the folder, also those of other grids."""
+    """Reads all runs of the folder back, also those of other grids."""
+    runs = []
+    for run in current_runs(folder.path, folder.config):
+        model_file = folder.model_file(run.run_id)
+        if keep_models and model_file.exists():
+            model = load_model(model_file, layout.job.model)
+            runs.append(dataclasses.replace(run, model=model, state=states.get(run.spec)))
+        else:
+            runs.append(run)
 
-    def with_model(run: RunResult) -> RunResult:
-        if not (keep_models and (path := folder.file("models", run.run_id)).exists()):
-            return run
-        return dataclasses.replace(
-            run, model=load_model(path, sweep.job.model), state=states.get(run.spec)
-        )
+    def labels_of(spec: RunSpec) -> pd.DataFrame:
+        if layout.sampler.corruption.knows(spec.noise):
+            return layout.labels(spec)
+        return read_labels(folder.path, spec)  # Its matrix or function was another grid's.
 
-    def labels(spec: RunSpec) -> pd.DataFrame:
-        is_known = spec.noise in (*sweep.sampler.noise.names, *NOISE_KINDS, "none")
-        return sweep.labels(spec) if is_known else read_labels(folder.path, spec)
-
-    runs = [*map(with_model, current_runs(folder.path, folder.config))]
-    return SweepResult(in_order(runs), folder.config, folder.path, labels)
+    return SweepResult(in_order(runs), folder.config, folder.path, labels_of)
 
 
-def _fit(
-    sweep: Layout, pace: ExecutionOptions, listeners: Sequence[OnEvaluation]
-) -> Callable[..., list[Any]]:
-    specs = {run: spec for spec, run in sweep.runs.items()}
+def _train(
+    layout: Layout,
+    specs: Iterable[RunSpec],
+    execution: ExecutionOptions,
+    listeners: Sequence[OnEvaluation],
+    *,
+    keep: Callable[[RunSpec, TrainedRun], Any],
+    checkpoints: Checkpoints | None = None,
+) -> list[Any]:
+    """Trains these runs, and returns what `keep` makes of each as it ends."""
+    spec_of = {run: spec for spec, run in layout.runs.items()}
 
-    def tell(run: Run, point: dict[str, Any]) -> None:
+    def tell_listeners(run: Run, point: dict[str, Any]) -> None:
+        spec = spec_of[run]
         for listener in listeners:
-            listener(specs[run], *scalars(_as_reported(sweep.problem, specs[run], point)))
+            step, scalars = step_and_scalars(reported_curve(point, spec, layout.problem))
+            listener(spec, step, scalars)
 
-    return functools.partial(fit, sweep.job, wave_width=pace.wave_width, on_evaluation=tell)
-
-
-def _as_reported(problem: Problem, spec: RunSpec, curve: Mapping[str, Any]) -> dict[str, Any]:
-    """A curve or a point. Noisy test labels are predicted through Q."""
-    found = {}
-    for name, values in curve.items():
-        if name.startswith(OWN):
-            found[metric_column(name.removeprefix(OWN), spec)] = values
-        elif not name.startswith("noisy_") and name != "finite":
-            found[name] = curve.get(f"noisy_{name}", values) if problem.test_is_noisy else values
-    return found
+    return fit(
+        layout.job,
+        _runs_by_seed(layout, specs),
+        wave_width=execution.wave_width,
+        progress=execution.progress and hosts.leads(),
+        keep=lambda trained: keep(spec_of[trained.run], trained),
+        on_evaluation=tell_listeners,
+        checkpoints=checkpoints,
+    )
 
 
-def _by_seed(sweep: Layout, specs: Iterable[RunSpec]) -> list[Run]:
+def _runs_by_seed(layout: Layout, specs: Iterable[RunSpec]) -> list[Run]:
+    """Returns the runs of these specs, sorted by seed, so that neighbours can share their work."""
     wanted = set(specs)
-    return sorted((run for spec, run in sweep.runs.items() if spec in wanted), key=lambda x: x.seed)
-
-
-def _scored(sweep: Layout, spec: RunSpec, trained: TrainedRun) -> RunResult:
-    """Scores the run against the truth, where that is known."""
-    config, problem, ambiguity = sweep.config, sweep.problem, sweep.ambiguity
-    curve = _as_reported(problem, spec, trained.curve)
-    by_class = curve.pop("class_accuracy")[-1]
-    own = [metric_column(x.removeprefix(OWN), spec) for x in trained.curve if x.startswith(OWN)]
-    labels, truth = trained.draw.noisy.labels, trained.draw.truth
-    share = realised_q = None
-    if truth is not None and len(truth):
-        share = float(np.mean(labels != truth))
-        realised_q = counts.realised_q(labels, truth, len(problem.classes))
-    result = functools.partial(
-        RunResult,
-        run_id=run_id(config, spec),
-        spec=spec,
-        status=trained.status,
-        realised_noise=share,
-        realised_q=realised_q,
-        curve=curve,
-        ambiguous=_ambiguous(trained, sweep, ambiguity) if ambiguity else {},
-        environment=config["environment"] | {"wave_width": trained.wave_width},
-    )
-    if trained.status != "ok":
-        return result()
-
-    def error(q: np.ndarray | None) -> float | None:
-        return None if q is None or realised_q is None else float(counts.q_error(q, realised_q))
-
-    return result(
-        test_accuracy=round(float(curve["test_accuracy"][-1]), 7),
-        class_accuracy=by_class,
-        metrics={k: round(float(v), 7) if np.isfinite(v := curve[k][-1]) else None for k in own},
-        q=trained.q,
-        q_error=error(trained.q),
-        q_error_before_refit=error(trained.q_before_refit),
-    )
-
-
-def _ambiguous(trained: TrainedRun, sweep: Layout, rule: Ambiguity) -> dict[str, np.ndarray]:
-    """The ambiguous rows of the filtered split, the least certain first."""
-    problem = sweep.problem
-    x, ids = sweep.job.data.x, problem.ids
-    rows, labels = map(np.concatenate, zip(trained.draw.noisy, trained.draw.trusted, strict=True))
-    if rule.split == "test":
-        assert sweep.job.test is not None
-        x, labels = sweep.job.test
-        ids = problem.test_ids
-        rows = np.arange(len(labels))
-    found = trained.model.summarise(x, _filter(rule))
-    hits = np.flatnonzero(found.ambiguous[rows])
-    hits = hits[np.argsort(found.probabilities[rows[hits], 0], kind="stable")]
-    return {
-        "row": rows[hits],
-        "id": ids[rows[hits]].astype(str if ids.dtype == object else int),
-        "label": labels[hits],
-        "classes": found.classes[rows[hits]],
-        "probabilities": found.probabilities[rows[hits]],
-    }
-
-
-@functools.cache  # The same function for each run, so that it compiles once.
-def _filter(rule: Ambiguity) -> Callable[[jax.Array], TopTwo]:
-    return lambda logits: top_two(rule.top, rule.second, jax.nn.softmax(logits))
+    runs = [run for spec, run in layout.runs.items() if spec in wanted]
+    return sorted(runs, key=lambda run: run.seed)

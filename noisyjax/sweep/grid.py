@@ -1,4 +1,7 @@
-"""The axes of a sweep, and the place of one run among them."""
+"""The axes of a sweep, and the place of one run among them.
+
+A row is trusted, or clean, if its label is known to be true. Only untrusted rows get noise.
+"""
 
 import dataclasses
 import itertools
@@ -15,6 +18,7 @@ from noisyjax.methods.fields import MethodLike, method_class
 from noisyjax.noise.own import NoiseFunction
 
 MAX_RUNS = 10_000
+RATES = ("learning_rate", "weight_decay")  # The axes whose default is the recipe's value.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -42,8 +46,8 @@ class Grid:
         penalty: The strength of learned_q's penalty. By default 0.7 over the number of classes.
         params: Values for the methods' fields. `beta` sweeps that field of each method that has
             it, and `gce.q` that of one method.
-        learning_rate: In place of the recipe's.
-        weight_decay: Likewise.
+        learning_rate: Peak rates to use in place of the recipe's.
+        weight_decay: Weight decays to use in place of the recipe's.
 
     Example:
         >>> grid = Grid(methods=["plain", "gce"], params={"gce.q": [0.5, 0.7]}, seeds=range(5))
@@ -67,61 +71,77 @@ class Grid:
     imbalance: Sequence[float] = (1.0,)
 
     def __post_init__(self) -> None:
+        """Checks every value, and turns each axis into a tuple."""
         check_choice("clean_use", self.clean_use, ("estimate", "train", "both"))
-        keep = partial(object.__setattr__, self)
-        if getattr(self.noise, "ndim", 0) == 2:
-            keep("noise", [self.noise])
-        for name, check in _CHECKS.items():
-            given = getattr(self, name)
-            if given is not None or name not in ("methods", "noise_levels"):
-                checked = [check(name, value) for value in _listed(name, given)]
-                # Equal methods are merged later: a user's class may compare as it likes.
-                keep(name, tuple(checked if name == "methods" else dict.fromkeys(checked)))
-        keep("params", {name: tuple(_listed(name, x)) for name, x in dict(self.params).items()})
+        is_one_matrix = getattr(self.noise, "ndim", 0) == 2
+        if is_one_matrix:
+            object.__setattr__(self, "noise", [self.noise])
+
+        for name, check in _VALUE_CHECKS.items():
+            axis = getattr(self, name)
+            if axis is None and name in ("methods", "noise_levels"):
+                continue  # Their defaults depend on the data, and are filled in later.
+            values = [check(name, value) for value in _as_list(name, axis)]
+            # Equal methods are merged later, since a user's class may compare as it likes.
+            if name != "methods":
+                values = list(dict.fromkeys(values))
+            object.__setattr__(self, name, tuple(values))
+
+        params = {name: tuple(_as_list(name, axis)) for name, axis in dict(self.params).items()}
+        object.__setattr__(self, "params", params)
 
 
-def _listed(name: str, given: Any) -> list[Any]:
-    several = isinstance(given, Iterable) and not isinstance(given, str)
-    values = list(itertools.islice(given, MAX_RUNS + 1)) if several else [given]
+def _as_list(name: str, axis: Any) -> list[Any]:
+    """Returns an axis's values. It may be one value or any iterable, even an endless one."""
+    if isinstance(axis, Iterable) and not isinstance(axis, str):
+        values = list(itertools.islice(axis, MAX_RUNS + 1))
+    else:
+        values = [axis]
     if not 1 <= len(values) <= MAX_RUNS:
         raise InputError(f"{name} must list from 1 to {MAX_RUNS:,} values.")
     return values
 
 
-def _method(_: str, value: MethodLike) -> MethodLike:
-    method_class(value)
-    return value
+def _check_method(_name: str, method: MethodLike) -> MethodLike:
+    method_class(method)  # This refuses anything that is no method.
+    return method
 
 
-def _noise(_: str, value: Any) -> Any:
-    """A function stays, a matrix becomes tuples, and the rest is text."""
-    if callable(value) or isinstance(value, str | os.PathLike):
-        return value if callable(value) else str(value)
+def _check_noise(_name: str, noise: Any) -> Any:
+    """Returns a kind of noise in a hashable form: a function, a text, or a matrix as tuples."""
+    if callable(noise):
+        return noise
+    if isinstance(noise, str | os.PathLike):
+        return str(noise)
     try:
-        return tuple(map(tuple, np.asarray(value, float).tolist()))
+        return tuple(tuple(row) for row in np.asarray(noise, float).tolist())
     except (TypeError, ValueError) as error:
         raise InputError(
-            f"noise must list names, paths, matrices or functions, not {value!r}."
+            f"noise must list names, paths, matrices or functions, not {noise!r}."
         ) from error
 
 
-def _or_none(check: Callable[[str, Any], Any]) -> Callable[[str, Any], Any]:
+# A check takes an axis's name and one value. It returns the value, or raises an InputError.
+_Check = Callable[[str, Any], Any]
+
+
+def _allowing_none(check: _Check) -> _Check:
     return lambda name, value: None if value is None else check(name, value)
 
 
-_CHECKS: dict[str, Callable[[str, Any], Any]] = {
-    "methods": _method,
-    "noise": _noise,
+_VALUE_CHECKS: dict[str, _Check] = {
+    "methods": _check_method,
+    "noise": _check_noise,
     "noise_levels": partial(check_float, low=0, high=1),
     "seeds": partial(check_int, low=0, high=2**32 - 1),
-    "train_size": _or_none(partial(check_int, low=0)),
-    "clean_size": _or_none(partial(check_int, low=0)),
+    "train_size": _allowing_none(partial(check_int, low=0)),
+    "clean_size": _allowing_none(partial(check_int, low=0)),
     "imbalance": partial(check_float, low=1),
     "alpha": partial(check_float, low=0, high=1),
     "gamma": partial(check_float, low=0),
-    "penalty": _or_none(partial(check_float, low=0)),
-    "learning_rate": _or_none(partial(check_float, low=1e-12)),
-    "weight_decay": _or_none(partial(check_float, low=0)),
+    "penalty": _allowing_none(partial(check_float, low=0)),
+    "learning_rate": _allowing_none(partial(check_float, low=1e-12)),
+    "weight_decay": _allowing_none(partial(check_float, low=0)),
 }
 
 
@@ -134,7 +154,7 @@ class RunSpec:
     Attributes:
         params: The name and the value of each field of the method.
         oracle: Whether the method was told the true noise.
-        revision: That of a built-in method's code.
+        revision: The revision of a built-in method's code.
         method_code: A hash of what a user's method computes.
         noise_code: A hash of the labels that a user's noise function gave.
     """
@@ -160,5 +180,5 @@ class RunSpec:
 
 
 def trusted_rows(spec: RunSpec) -> int:
-    """How many clean rows the run trains on."""
+    """Returns the number of clean rows that the run trains on."""
     return 0 if spec.clean_use == "estimate" else spec.clean_size

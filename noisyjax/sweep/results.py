@@ -1,7 +1,8 @@
-"""What a sweep returns."""
+"""What a sweep returns, and the columns of its table."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+import html
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,158 +10,83 @@ import numpy as np
 import pandas as pd
 
 from noisyjax.errors import InputError, check_choice
-from noisyjax.fitting.trained import TrainedModel
 from noisyjax.methods import METHODS
 from noisyjax.sweep.config import SweepConfig
-from noisyjax.sweep.grid import RunSpec
-from noisyjax.sweep.report.captions import named
+from noisyjax.sweep.grid import RATES, RunSpec
+from noisyjax.sweep.report import tables
+from noisyjax.sweep.report.captions import with_names
 from noisyjax.sweep.report.latex import latex_table
 from noisyjax.sweep.report.statistics import breaking_points
+from noisyjax.sweep.run_result import DIGITS, MIN_EVALUATIONS_FOR_LAST_TEN, RunResult
 
-_PLACE = (
-    *("method", "noise", "noise_level", "seed", "train_size", "clean_size", "clean_use"),
-    *("alpha", "gamma", "penalty"),
+ACCURACIES = (
+    "test_accuracy",
+    "selected_accuracy",
+    "last_ten_accuracy",
+    "balanced_accuracy",
+    "best_accuracy",
 )
-_SCORES = ("realised_noise", "test_accuracy", "q_error", "q_error_before_refit")
-_ACCURACIES = ("test_accuracy", "selected_accuracy", "last_ten_accuracy")
-_MORE_ACCURACIES = ("balanced_accuracy", "best_accuracy")
-ACCURACIES = (*_ACCURACIES, *_MORE_ACCURACIES)
-NEEDS = {"selected_accuracy": "validation", "last_ten_accuracy": "at least 20 evaluations"}
-_CURVES = (
-    *("step", "train_loss", "q", "confusion", "validation_accuracy", "validation_loss"),
-    *("accuracy_on_right_labels", "accuracy_on_wrong_labels", "class_accuracy"),
+# What a recipe must have for its runs to get these accuracies.
+ACCURACY_NEEDS = {
+    "selected_accuracy": "validation",
+    "last_ten_accuracy": f"at least {MIN_EVALUATIONS_FOR_LAST_TEN} evaluations",
+}
+
+_FLOAT_COLUMNS = (
+    *ACCURACIES,
+    *RATES,
+    "realised_noise",
+    "q_error",
+    "q_error_before_refit",
+    "alpha",
+    "gamma",
+    "penalty",
 )
-_IDENTITY = 0.95  # The mean diagonal from which a Q counts as the identity.
-_RISEN = 1.2  # Times its lowest value.
-_LEVEL, _MEMORISED = 0.02, 0.05  # Some 1 and 2.5 standard errors of the followed rows.
-_RATES = ("learning_rate", "weight_decay")
-_COLUMNS = {
-    *_PLACE,
-    *_SCORES,
-    *_ACCURACIES,
-    *_MORE_ACCURACIES,
-    *_RATES,
-    *("ambiguous_rows", "oracle", "test_labels", "status", "run_id", "breaking_point", "warning"),
-    *("noisyjax", "imbalance", "memorising_from", "series", "family", "panel", "gain"),
-} - {"alpha", "penalty"}
+# A method's field or metric may not take one of these names: the columns of the table, and those
+# that the report adds to it.
+_COLUMN_NAMES = {
+    *_FLOAT_COLUMNS,
+    "method",
+    "noise",
+    "noise_level",
+    "seed",
+    "train_size",
+    "clean_size",
+    "clean_use",
+    "imbalance",
+    "ambiguous_rows",
+    "oracle",
+    "test_labels",
+    "status",
+    "run_id",
+    "warning",
+    "noisyjax",
+    "memorising_from",
+    "breaking_point",
+    "series",
+    "family",
+    "panel",
+    "gain",
+}
+_SHARED_FIELD_COLUMNS = ("alpha", "penalty")  # These are the columns of methods' fields.
+# A method's metric may not take one of these names either.
+_CURVE_NAMES = {
+    "step",
+    "train_loss",
+    "q",
+    "confusion",
+    "validation_accuracy",
+    "validation_loss",
+    "accuracy_on_right_labels",
+    "accuracy_on_wrong_labels",
+    "class_accuracy",
+}
+_CURVES_SHOWN = 12  # When a result is printed.
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
-class RunResult:
-    """One finished run. Shares are fractions, and what is unknown or does not apply is None.
-
-    Attributes:
-        run_id: The hash under which the run and its model are stored.
-        spec: Its place in the grid.
-        status: `ok`, or what failed.
-        test_accuracy: After the last step.
-        class_accuracy: [K], the test accuracy of each class. It is NaN for one with no test row.
-        metrics: The last value of each of the method's own, which are in the curve too.
-        realised_noise: The share of untrusted labels that are wrong.
-        q_error: sum |q - realised_q| / K.
-        q_error_before_refit: The same for the Q that training ended with, if `q` was refitted.
-        q: [K, K], the method's final q[noisy, true].
-        realised_q: [K, K], counted from the untrusted rows' true labels.
-        curve: Arrays over the evaluations: `step`, `train_loss`, `test_accuracy` and, with up
-            to 100 classes, `q` and `confusion` (c[predicted, test label]). Where true labels are
-            known, it has the training `accuracy_on_right_labels` and `accuracy_on_wrong_labels`,
-            and with a validation split, `validation_accuracy` and, with up to 100 classes,
-            `validation_loss`.
-        ambiguous: Arrays over the rows that the ambiguity filter found: `row`, `id`, `label`,
-            and [rows, 2] `classes` and `probabilities`. Empty without the filter.
-        environment: The versions, the device and the wave width that trained it.
-        model: The trained model, if the sweep had `keep_models`.
-        state: Likewise the method's last state, unless the run was read from a folder.
-    """
-
-    run_id: str
-    spec: RunSpec
-    status: str
-    test_accuracy: float | None = None
-    class_accuracy: np.ndarray | None = dataclasses.field(default=None, repr=False)
-    metrics: dict[str, float | None] = dataclasses.field(default_factory=dict)
-    realised_noise: float | None = None
-    q_error: float | None = None
-    q_error_before_refit: float | None = None
-    q: np.ndarray | None = dataclasses.field(default=None, repr=False)
-    realised_q: np.ndarray | None = dataclasses.field(default=None, repr=False)
-    curve: dict[str, np.ndarray] = dataclasses.field(repr=False)
-    ambiguous: dict[str, np.ndarray] = dataclasses.field(repr=False)
-    environment: dict[str, Any] = dataclasses.field(repr=False)
-    model: TrainedModel | None = dataclasses.field(default=None, repr=False)
-    state: Any = dataclasses.field(default=None, repr=False)
-
-    @property
-    def balanced_accuracy(self) -> float | None:
-        """The mean over the classes of their test accuracy."""
-        each = self.class_accuracy
-        return None if each is None else round(float(np.nanmean(each)), 7)
-
-    @property
-    def best_accuracy(self) -> float | None:
-        """The highest point of the curve. Test labels choose it, so no user could have kept it."""
-        return round(float(self.curve["test_accuracy"].max()), 7) if self.status == "ok" else None
-
-    @property
-    def memorising_from(self) -> int | None:
-        """The step from which the network predicts ever more of its wrong labels, if it does.
-
-        That is the last evaluation within two points of the lowest share, if the run ends over
-        five points above that.
-        """
-        fitted = self.curve.get("accuracy_on_wrong_labels")
-        if fitted is None or not fitted[-1] > fitted.min() + _MEMORISED:
-            return None
-        return int(self.curve["step"][fitted <= fitted.min() + _LEVEL][-1])
-
-    @property
-    def selected_accuracy(self) -> float | None:
-        """The test accuracy at the first point of the best validation accuracy."""
-        validation = self.curve.get("validation_accuracy")
-        if self.status != "ok" or validation is None or np.isnan(validation).all():
-            return None
-        return round(float(self.curve["test_accuracy"][np.nanargmax(validation)]), 7)
-
-    @property
-    def last_ten_accuracy(self) -> float | None:
-        """The mean test accuracy of the last ten evaluations, if those lie in the second half."""
-        accuracy = self.curve["test_accuracy"]
-        enough = self.status == "ok" and len(accuracy) >= 20
-        return round(float(accuracy[-10:].mean()), 7) if enough else None
-
-    @property
-    def warning(self) -> str | None:
-        """Says so if a method that should find Q has ended at the identity, against the signs."""
-        if self.q is None or self.spec.oracle or np.diag(self.q).mean() < _IDENTITY:
-            return None
-        loss = self.curve.get("validation_loss", np.ones(1))
-        if loss[-1] > _RISEN * np.nanmin(loss):
-            step = self.curve["step"][np.nanargmin(loss)]
-            return (
-                "Q ended at the identity, although the loss on held-out noisy labels has risen "
-                f"since step {step}. The network memorised its labels, so release Q before then."
-            )
-        if (self.realised_noise or 0) > 2 * (1 - _IDENTITY):
-            return (
-                f"Q ended at the identity, although {self.realised_noise:.0%} of the labels are "
-                "wrong. It was released too late, or under too weak a penalty."
-            )
-        return None
-
-    @property
-    def release(self) -> str:
-        """The version of noisyjax that trained it."""
-        return self.environment["noisyjax"]
-
-    @property
-    def diverged(self) -> bool:
-        """Whether its loss, its weights or its predictions stopped being finite."""
-        return self.status.startswith("diverged")
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class SweepResult:
-    """A finished sweep.
+    """A finished sweep. It prints as a table of its mean accuracies.
 
     Attributes:
         runs: Every run of the grid, and any others that its folder already held.
@@ -168,57 +94,80 @@ class SweepResult:
         folder: Where the files are, if any were written.
     """
 
-    runs: tuple[RunResult, ...] = dataclasses.field(repr=False)
-    config: SweepConfig = dataclasses.field(repr=False)
+    runs: tuple[RunResult, ...]
+    config: SweepConfig
     folder: Path | None
-    _labels: Callable[[RunSpec], pd.DataFrame] | None = dataclasses.field(default=None, repr=False)
+    _labels_of: Callable[[RunSpec], pd.DataFrame] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_labels": None}  # It holds the data.
+        """Leaves `_labels_of` out of a pickle, because it holds the whole data set."""
+        return vars(self) | {"_labels_of": None}
+
+    def __repr__(self) -> str:
+        headline, overview, footnote = self._summary()
+        return "\n".join([headline, tables.overview_text(overview), footnote]).rstrip()
+
+    def _repr_html_(self) -> str:
+        """Returns the summary with its accuracies as a table, for a notebook."""
+        headline, overview, footnote = self._summary()
+        table = overview.to_html(index=False, na_rep="", escape=True)
+        return f"<p>{html.escape(headline)}</p>\n{table}\n<p>{html.escape(footnote)}</p>"
+
+    def _summary(self) -> tuple[str, pd.DataFrame, str]:
+        """Returns a headline, the first rows of the overview, and what is to be said below them."""
+        run_count = "1 run" if len(self.runs) == 1 else f"{len(self.runs):,} runs"
+        headline = (
+            f"SweepResult of {run_count} on {self.config['dataset']}. "
+            "Mean test accuracy (%) at each noise level:"
+        )
+        overview = tables.overview(self.named_table())
+        sentences = []
+        if len(overview) > _CURVES_SHOWN:
+            sentences.append(
+                f"These are {_CURVES_SHOWN} of {len(overview):,} curves. .table() has every run."
+            )
+        failed_count = sum(run.status != "ok" for run in self.runs)
+        if failed_count:
+            sentences.append(f"{failed_count:,} of {run_count} failed.")
+        if self.folder is not None:
+            sentences.append(f"The files are in {self.folder}.")
+        shown = overview.head(_CURVES_SHOWN).dropna(axis=1, how="all")
+        return headline, shown, " ".join(sentences)
 
     @property
     def method_axes(self) -> list[str]:
         """The columns of `table` that say how a run trained."""
-        own = (name for run in self.runs for name in _field_columns(run.spec))
-        return list(dict.fromkeys(["method", "alpha", "gamma", "penalty", *own, *_RATES]))
+        axes = ["method", "alpha", "gamma", "penalty"]
+        for run in self.runs:
+            axes.extend(_field_columns(run.spec))
+        axes.extend(RATES)
+        return list(dict.fromkeys(axes))
 
     def table(self) -> pd.DataFrame:
-        """A row per run, as in `results.csv`. Each field of a method is a column."""
-        noisy = self.config["test_labels_are_noisy"]
-        table = pd.DataFrame(
-            {name: getattr(run.spec, name) for name in _PLACE}
-            | {name: getattr(run, name) for name in _SCORES}
-            | {
-                "ambiguous_rows": len(run.ambiguous["row"]) if run.ambiguous else None,
-                "oracle": int(run.spec.oracle),
-                "test_labels": "noisy" if noisy and run.realised_noise is None else "clean",
-                "status": run.status,
-                "run_id": run.run_id,
-            }
-            | {name: getattr(run, name) for name in _ACCURACIES}
-            | {name: getattr(run.spec, name) for name in _RATES}
-            | {"warning": run.warning, "noisyjax": run.release}
-            | {name: getattr(run, name) for name in (*_MORE_ACCURACIES, "memorising_from")}
-            | {"imbalance": run.spec.imbalance}
-            | _field_columns(run.spec)
-            | run.metrics
-            for run in self.runs
-        )
-        numbers = [*_SCORES, *_ACCURACIES, *_MORE_ACCURACIES, *_RATES, "alpha", "gamma", "penalty"]
-        empty = {name: "float64" for name in numbers if table[name].isna().all()}
-        return table.astype(empty | dict.fromkeys(["ambiguous_rows", "memorising_from"], "Int64"))
+        """Returns a row for each run, as in `results.csv`. Each field of a method is a column."""
+        has_noisy_test_labels = self.config["test_labels_are_noisy"]
+        table = pd.DataFrame(_table_row(run, has_noisy_test_labels) for run in self.runs)
+        dtypes = {"ambiguous_rows": "Int64", "memorising_from": "Int64"}
+        for name in _FLOAT_COLUMNS:
+            if table[name].isna().all():  # Pandas would leave a column of None as objects.
+                dtypes[name] = "float64"
+        return table.astype(dtypes)
+
+    def named_table(self) -> pd.DataFrame:
+        """Returns `table`, with the names that the report gives each run's curve and panel."""
+        return with_names(self.table(), self.method_axes)
 
     def class_table(self) -> pd.DataFrame:
-        """A row per run and class, with its `test_accuracy`, as in `classes.csv`."""
+        """Returns a row for each run and class, with its `test_accuracy`, as in `classes.csv`."""
         runs = [run for run in self.runs if run.class_accuracy is not None]
-        places = pd.MultiIndex.from_product(
+        index = pd.MultiIndex.from_product(
             [[run.run_id for run in runs], self.config["classes"]], names=["run_id", "class"]
         )
-        accuracies = np.ravel([run.class_accuracy for run in runs]).astype(float).round(7)
-        return pd.DataFrame({"test_accuracy": accuracies}, places).reset_index()
+        accuracies = np.ravel([run.class_accuracy for run in runs]).astype(float).round(DIGITS)
+        return pd.DataFrame({"test_accuracy": accuracies}, index).reset_index()
 
     def breaking_points(self) -> pd.DataFrame:
-        """A row per curve of accuracy against noise, with its `breaking_point`.
+        """Returns a row for each curve of accuracy against noise, with its `breaking_point`.
 
         That is the interpolated level at which the mean accuracy over seeds first falls under
         90% of its value at the lowest level, or NaN if it never does. A curve also breaks at
@@ -227,32 +176,36 @@ class SweepResult:
         return breaking_points(self.table(), self.method_axes)
 
     def latex(self, metric: str | Sequence[str] | None = None, *more: str) -> str:
-        """A table for a paper, of the mean and the standard deviation over seeds, in per cent.
+        """Returns a table for a paper: the mean and standard deviation over seeds, in per cent.
 
         A mean is bold if a paired t test supports its lead over each other method, oracles aside.
 
         Args:
             metric: test_accuracy, selected_accuracy, last_ten_accuracy, best_accuracy,
-                balanced_accuracy, or one of a method's own. By default the first or, if the grid
-                has an imbalance, the balanced one.
-            *more: Others to show beside it. They may also come as one list.
+                balanced_accuracy, or one of a method's own. The default is test_accuracy or, if
+                the grid has an imbalance, balanced_accuracy.
+            *more: Other metrics to show beside it. They may also come as one list.
 
         Returns:
             A `tabular` that needs the package booktabs.
         """
-        table = named(self.table(), self.method_axes)
-        skewed = (table["imbalance"] > 1).any() and table["balanced_accuracy"].notna().any()
-        metric = metric or ("balanced_accuracy" if skewed else "test_accuracy")
-        metrics = [*([metric] if isinstance(metric, str) else metric), *more]
-        own = dict.fromkeys(name for run in self.runs for name in run.metrics)
+        table = self.named_table()
+        if not metric:
+            metrics = [_default_metric(table), *more]
+        elif isinstance(metric, str):
+            metrics = [metric, *more]
+        else:
+            metrics = [*metric, *more]
         for name in metrics:
-            check_choice("metric", name, (*ACCURACIES, *own))
-            if name in NEEDS and table[name].isna().all():
-                raise InputError(f"No run has a {name}. It needs a Training with {NEEDS[name]}.")
+            check_choice("metric", name, [*ACCURACIES, *own_metrics(self.runs)])
+            if name in ACCURACY_NEEDS and table[name].isna().all():
+                raise InputError(
+                    f"No run has a {name}. It needs a Training with {ACCURACY_NEEDS[name]}."
+                )
         return latex_table(table, metrics)
 
     def noisy_labels(self, run: RunResult) -> pd.DataFrame:
-        """The rows and labels that a run saw, for use in another framework.
+        """Returns the rows and labels that a run saw, for use in another framework.
 
         Args:
             run: One of `runs`.
@@ -261,33 +214,118 @@ class SweepResult:
             In the data's order: `id`, `label`, the `true_label` if it is known, and the row's
             `role`, which is train, validation or trusted.
         """
-        if self._labels is None:
+        if self._labels_of is None:
             raise InputError("This copy of the results does not know its data.")
-        return self._labels(run.spec)
+        return self._labels_of(run.spec)
 
 
-def metric_column(name: str, spec: RunSpec) -> str:
-    """A method's metric keeps its name, unless another column or curve has that."""
-    taken = {*_COLUMNS, *_CURVES, *dict(spec.params), "alpha", "penalty"}
-    return f"metric_{name}" if name in taken else name
+def _table_row(run: RunResult, has_noisy_test_labels: bool) -> dict[str, Any]:
+    """Returns the run's row of `results.csv`. A new column also goes into `_COLUMN_NAMES`."""
+    spec = run.spec
+    # A run with added noise took the given labels as true, in the test rows too.
+    scored_on_noisy_labels = has_noisy_test_labels and run.realised_noise is None
+    return {
+        "method": spec.method,
+        "noise": spec.noise,
+        "noise_level": spec.noise_level,
+        "seed": spec.seed,
+        "train_size": spec.train_size,
+        "clean_size": spec.clean_size,
+        "clean_use": spec.clean_use,
+        "alpha": spec.alpha,
+        "gamma": spec.gamma,
+        "penalty": spec.penalty,
+        "realised_noise": run.realised_noise,
+        "test_accuracy": run.test_accuracy,
+        "q_error": run.q_error,
+        "q_error_before_refit": run.q_error_before_refit,
+        "ambiguous_rows": len(run.ambiguous["row"]) if run.ambiguous else None,
+        "oracle": int(spec.oracle),
+        "test_labels": "noisy" if scored_on_noisy_labels else "clean",
+        "status": run.status,
+        "run_id": run.run_id,
+        "selected_accuracy": run.selected_accuracy,
+        "last_ten_accuracy": run.last_ten_accuracy,
+        "learning_rate": spec.learning_rate,
+        "weight_decay": spec.weight_decay,
+        "warning": run.warning,
+        "noisyjax": run.release,
+        "balanced_accuracy": run.balanced_accuracy,
+        "best_accuracy": run.best_accuracy,
+        "memorising_from": run.memorising_from,
+        "imbalance": spec.imbalance,
+        **_field_columns(spec),
+        **run.metrics,
+    }
 
 
 def _field_columns(spec: RunSpec) -> dict[str, Any]:
-    """A field that has the name of another column, as a focal loss's gamma has, gets a prefix."""
-    return {f"method_{name}" if name in _COLUMNS else name: value for name, value in spec.params}
+    """Returns the fields of the run's method, by their column.
+
+    A field with the name of another column, as a focal loss's gamma has, gets the prefix `method_`.
+    """
+    columns = {}
+    for name, value in spec.params:
+        if name in _COLUMN_NAMES and name not in _SHARED_FIELD_COLUMNS:
+            columns[f"method_{name}"] = value
+        else:
+            columns[name] = value
+    return columns
 
 
-def in_order(runs: list[RunResult]) -> tuple[RunResult, ...]:
-    """Sorts runs by method, then by the other axes, with the level and the seed last."""
-    ranks = {name: rank for rank, name in enumerate(METHODS)}
+def metric_column(name: str, spec: RunSpec) -> str:
+    """Returns the column of a method's own metric. A name that is taken gets a prefix."""
+    if name in _COLUMN_NAMES or name in _CURVE_NAMES or name in dict(spec.params):
+        return f"metric_{name}"
+    return name
 
-    def place(run: RunResult) -> tuple[Any, ...]:
+
+def own_metrics(runs: Iterable[RunResult]) -> list[str]:
+    """Returns the columns of the metrics that the runs' methods report, each once."""
+    names: list[str] = []
+    for run in runs:
+        names.extend(run.metrics)
+    return list(dict.fromkeys(names))
+
+
+def _default_metric(table: pd.DataFrame) -> str:
+    is_imbalanced = (table["imbalance"] > 1).any()
+    if is_imbalanced and table["balanced_accuracy"].notna().any():
+        return "balanced_accuracy"
+    return "test_accuracy"
+
+
+def in_order(runs: Iterable[RunResult]) -> tuple[RunResult, ...]:
+    """Sorts runs by method, then by the other axes, with the level and the seed last.
+
+    The built-in methods come first, in the order of `METHODS`.
+    """
+    method_ranks = {name: rank for rank, name in enumerate(METHODS)}
+
+    def sort_key(run: RunResult) -> tuple[Any, ...]:
         spec = run.spec
-        method = ranks.get(spec.method, len(ranks)), spec.method
-        sizes = (spec.imbalance, spec.train_size, spec.clean_size, spec.clean_use or "")
-        values = [spec.alpha, spec.gamma, spec.penalty, spec.learning_rate, spec.weight_decay]
-        values += [value for _, value in spec.params]
-        own = [(0, x) if isinstance(x, str) else (x or 0, "") for x in values]
-        return (method, spec.noise, *sizes, own, spec.noise_level, spec.seed)
+        settings = [spec.alpha, spec.gamma, spec.penalty, spec.learning_rate, spec.weight_decay]
+        settings += [value for _, value in spec.params]
+        return (
+            method_ranks.get(spec.method, len(METHODS)),
+            spec.method,
+            spec.noise,
+            spec.imbalance,
+            spec.train_size,
+            spec.clean_size,
+            spec.clean_use or "",
+            [_comparable(value) for value in settings],
+            spec.noise_level,
+            spec.seed,
+        )
 
-    return tuple(sorted(runs, key=place))
+    return tuple(sorted(runs, key=sort_key))
+
+
+def _comparable(value: float | str | None) -> tuple[float, str]:
+    """Returns a key by which numbers, texts and None can be sorted among each other."""
+    if value is None:
+        return 0, ""
+    if isinstance(value, str):
+        return 0, value
+    return value, ""

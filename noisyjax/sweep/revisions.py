@@ -1,61 +1,83 @@
-"""Which stored runs still stand for a method, when its code has changed since they trained."""
+"""Which stored runs still count, when the code that trained them has changed since.
+
+A built-in method has a revision number, which a release raises when it changes the method. A user's
+method or noise has a hash instead, and runs with another hash are superseded.
+"""
 
 import dataclasses
 from collections.abc import Collection, Iterable
 
 from noisyjax.sweep.grid import RunSpec
-from noisyjax.sweep.planning.sampling import Sampler
-from noisyjax.sweep.results import RunResult
+from noisyjax.sweep.planning.layout import Layout
+from noisyjax.sweep.run_result import RunResult
 
 
 def still_to_train(specs: Collection[RunSpec], stored: Collection[RunSpec]) -> list[RunSpec]:
-    """Runs of a built-in method's earlier revision serve until that method needs any new run."""
+    """Returns those of `specs` that must be trained, given the runs that are `stored`.
 
-    def place(spec: RunSpec) -> RunSpec:
-        return dataclasses.replace(spec, revision=0)
-
-    filled = {*map(place, stored)}
-    renewed = {spec.method for spec in specs if spec in stored or place(spec) not in filled}
-    return [spec for spec in specs if spec not in stored and spec.method in renewed]
-
-
-def told_apart(runs: Collection[RunResult]) -> list[RunResult]:
-    """Beside runs of a method's later revision, the earlier ones are named after their release."""
-    latest = {run.spec.method: run.spec.revision for run in sorted(runs, key=_revision)}
-
-    def named(run: RunResult) -> RunResult:
-        spec = dataclasses.replace(run.spec, method=f"{run.spec.method} ({run.release})")
-        return dataclasses.replace(run, spec=spec)
-
-    return [run if _revision(run) == latest[run.spec.method] else named(run) for run in runs]
-
-
-def _revision(run: RunResult) -> int:
-    return run.spec.revision
-
-
-def superseded(
-    stored: Iterable[RunResult], before: Collection[str], specs: Iterable[RunSpec], sampler: Sampler
-) -> list[str]:
-    """The ids of stored runs whose method or noise has been edited since. Their files stay.
-
-    A run whose code this sweep does not use keeps the standing that it had `before`.
+    Runs of a built-in method's earlier revision serve as long as they cover the whole grid. Once
+    the method has or needs any run at its present revision, all its runs are brought up to that.
     """
-    codes = {_program(spec): spec.method_code for spec in specs}
-    found = []
+    covered = {_without_revision(spec) for spec in stored}
+    methods_to_update = set()
+    for spec in specs:
+        if spec in stored or _without_revision(spec) not in covered:
+            methods_to_update.add(spec.method)
+    return [spec for spec in specs if spec not in stored and spec.method in methods_to_update]
+
+
+def _without_revision(spec: RunSpec) -> RunSpec:
+    return dataclasses.replace(spec, revision=0)
+
+
+def with_old_revisions_renamed(runs: Collection[RunResult]) -> list[RunResult]:
+    """Returns the runs, with a name like `sce (0.2.0)` where a later revision is among them too."""
+    latest: dict[str, int] = {}
+    for run in runs:
+        latest[run.spec.method] = max(run.spec.revision, latest.get(run.spec.method, 0))
+
+    renamed = []
+    for run in runs:
+        if run.spec.revision == latest[run.spec.method]:
+            renamed.append(run)
+        else:
+            spec = dataclasses.replace(run.spec, method=f"{run.spec.method} ({run.release})")
+            renamed.append(dataclasses.replace(run, spec=spec))
+    return renamed
+
+
+def superseded_runs(stored: Iterable[RunResult], layout: Layout) -> list[str]:
+    """Returns the ids of the stored runs whose method or noise the user has edited since.
+
+    Only code that this sweep uses can be compared. A run that was superseded before stays so,
+    unless all its code can be compared and is the same again.
+    """
+    method_codes = {_method_program(spec): spec.method_code for spec in layout.runs}
+    run_ids = []
     for run in stored:
-        spec, changed = run.spec, []
-        if _program(spec) in codes and spec.method_code:
-            changed.append(codes[_program(spec)] != spec.method_code)
-        if spec.noise in sampler.noise.functions:
-            changed.append(sampler.noise_code(spec) != spec.noise_code)
-        all_judged = len(changed) == bool(spec.method_code) + bool(spec.noise_code)
-        if any(changed) or (run.run_id in before and not all_judged):
-            found.append(run.run_id)
-    return found
+        spec = run.spec
+        has_changed = False
+        has_unknown_code = False
+        if spec.method_code:
+            if _method_program(spec) not in method_codes:
+                has_unknown_code = True
+            elif method_codes[_method_program(spec)] != spec.method_code:
+                has_changed = True
+
+        if spec.noise in layout.sampler.corruption.functions:
+            if layout.sampler.noise_code(spec) != spec.noise_code:
+                has_changed = True
+        elif spec.noise_code:
+            has_unknown_code = True
+
+        if has_changed or (has_unknown_code and run.run_id in layout.config["superseded"]):
+            run_ids.append(run.run_id)
+    return run_ids
 
 
-def _program(spec: RunSpec) -> tuple[object, ...]:
-    """All that a method's hash depends on, besides its code."""
-    static = tuple(pair for pair in spec.params if not isinstance(pair[1], float))
-    return spec.method, static, spec.train_size, spec.clean_size, spec.clean_use
+def _method_program(spec: RunSpec) -> tuple[object, ...]:
+    """Returns all that a method's hash depends on, besides its code. Float fields are data."""
+    static_fields = tuple(
+        (name, value) for name, value in spec.params if not isinstance(value, float)
+    )
+    return spec.method, static_fields, spec.train_size, spec.clean_size, spec.clean_use

@@ -1,4 +1,4 @@
-"""The noise sweep, as one library call."""
+"""The noise sweep, as one library call, and reading its folder back."""
 
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -16,37 +16,40 @@ from noisyjax.errors import InputError, check_choice
 from noisyjax.fitting.options import ExecutionOptions
 from noisyjax.fitting.warm_start import Start
 from noisyjax.models.wrapping import needs_pixels
+from noisyjax.sweep.config import SweepConfig
 from noisyjax.sweep.execution import (
     OnEvaluation,
     missing_runs,
     stored_result,
     train_in_memory,
-    train_into,
+    train_into_folder,
 )
 from noisyjax.sweep.grid import Grid
-from noisyjax.sweep.planning.layout import Layout, lay_out
+from noisyjax.sweep.planning.layout import lay_out
 from noisyjax.sweep.planning.problem import build_problem
-from noisyjax.sweep.results import ACCURACIES, NEEDS, SweepResult, in_order
+from noisyjax.sweep.results import ACCURACIES, ACCURACY_NEEDS, SweepResult, in_order
+from noisyjax.sweep.revisions import superseded_runs
+from noisyjax.sweep.run_result import MIN_EVALUATIONS_FOR_LAST_TEN
 from noisyjax.sweep.sweep_folder import (
     SweepFolder,
     current_runs,
     read_config,
+    read_config_if_any,
     read_labels,
-    stored_config,
 )
 from noisyjax.training.engine import hosts
 from noisyjax.training.recipe import Training
 
-_Source: TypeAlias = str | os.PathLike[str] | Dataset
+_DataSource: TypeAlias = str | os.PathLike[str] | Dataset
 
 
 def run_sweep(
-    dataset: _Source = "mnist_sample",
+    dataset: _DataSource = "mnist_sample",
     grid: Grid | None = None,
     training: Training | None = None,
     *,
     model: Start | None = None,
-    extra_dataset: _Source | None = None,
+    extra_dataset: _DataSource | None = None,
     ambiguity: Ambiguity | None = None,
     out: str | os.PathLike[str] | None = None,
     save_models: bool = False,
@@ -61,7 +64,7 @@ def run_sweep(
     progress: bool = True,
     plots: bool = True,
     before_report: Callable[[SweepResult], object] | None = None,
-    spare: Collection[str] = (),
+    may_be_unused: Collection[str] = (),
 ) -> SweepResult:
     """Trains every run of a grid, and returns the results.
 
@@ -88,9 +91,9 @@ def run_sweep(
         wave_width: Runs per device at a time. By default it suits the device and its memory.
         progress: Show a progress bar on standard error.
         plots: Draw the figures for `out`, which takes some seconds.
-        before_report: Is given the results as soon as they are in `out`, before anything is drawn.
-        spare: Names of settings that may have no effect, as those of a preset may. Any other
-            that no run would use is refused.
+        before_report: Called with the results once they are in `out`, before anything is drawn.
+        may_be_unused: Names of settings that may have no effect, as those of a preset may. Any
+            other setting that no run would use is refused.
 
     Returns:
         Every run of the grid, and any others that `out` already held.
@@ -106,64 +109,59 @@ def run_sweep(
         >>> result.runs[0].test_accuracy > 0.9
         True
     """
-    pace = ExecutionOptions.checked(wave_width, checkpoint_seconds, progress)
-    saved = {"save_models": save_models, "save_labels": save_labels, "tensorboard": tensorboard}
-    for name in (name for name, x in (saved | {"table": table}).items() if x and out is None):
-        raise InputError(f"{name} needs a folder to save them in. Set out.")
-    if out is None and jax.process_count() > 1:
-        raise InputError("Several processes need one folder that they all share. Set out.")
-    path = None if out is None else Path(out).expanduser()
-    grid, earlier = grid or Grid(), stored_config(path) if path else None
+    # Check everything, and list the runs. Nothing is written yet.
+    execution = ExecutionOptions.checked(wave_width, checkpoint_seconds, progress)
+    path = _result_path(
+        out, save_models=save_models, save_labels=save_labels, tensorboard=tensorboard, table=table
+    )
+    if grid is None:
+        grid = Grid()
+    if training is None:
+        training = Training()
+    stored_config = read_config_if_any(path)
+    main_data, extra_data = _load(dataset, extra_dataset, model, progress)
+    problem = build_problem(main_data, extra_data, _adds_noise(grid, stored_config))
+    layout = lay_out(problem, grid, training, model, ambiguity, stored_config, may_be_unused)
+    _check_table(table, layout.job.training)
 
-    data, extra = _load(dataset, extra_dataset, model, progress)
-    began_clean = bool(earlier and not earlier["test_labels_are_noisy"])
-    problem = build_problem(data, extra, any(grid.noise_levels or ()) or began_clean)
-    sweep = lay_out(problem, grid, training or Training(), model, ambiguity, earlier, spare)
-    _check_table(table or (), sweep)
     listeners = [on_evaluation] if on_evaluation else []
     if path is None:
-        return train_in_memory(sweep, pace, keep_models, listeners)
+        return train_in_memory(layout, execution, listeners, keep_models)
 
-    folder, models = SweepFolder(path, sweep.config), save_models or keep_models
-    missing = missing_runs(sweep, folder, pace, models)
-    listeners += [folder.add_event] * tensorboard
+    # Find out what the folder lacks.
+    folder = SweepFolder(path, layout.config)
+    folder.set_aside(superseded_runs(folder.runs.values(), layout))
+    stores_models = save_models or keep_models
+    missing = missing_runs(layout, folder, execution, stores_models)
+    if tensorboard:
+        listeners.append(folder.add_event)
+
+    # Train those runs, and write every view of the folder afresh.
     with folder.open(jax.process_index()):
-        states = train_into(folder, sweep, missing, pace, models, listeners, keep_models)
-        result = stored_result(folder, sweep, keep_models, states)
-        if hosts.leads():
-            if before_report:
-                before_report(result)
-            from noisyjax.sweep.report.sweep_files import write_files  # It imports Matplotlib.
-
-            for spec in sweep.runs if save_labels else ():
-                folder.save_labels(spec, sweep.labels)
-            for run in result.runs if tensorboard else ():
-                folder.complete_events(run)
-            origins = problem.origins(bool(ambiguity and ambiguity.split == "test"))
-            write_files(result, path, origins, reference or {}, plots, table)
-    return result
-
-
-def _check_table(metrics: Sequence[str], sweep: Layout) -> None:
-    training, points = sweep.job.training, sweep.job.training.evaluations
-    for name in [metrics] if isinstance(metrics, str) else metrics:
-        check_choice("table", name, ACCURACIES)
-        if not {"selected_accuracy": training.validation, "last_ten_accuracy": points >= 20}.get(
-            name, True
-        ):
-            raise InputError(f"A table of {name} needs {NEEDS[name]}.")
-
-
-def _load(
-    main: _Source, extra: _Source | None, model: Start | None, progress: bool
-) -> tuple[Dataset, Dataset | None]:
-    if not isinstance(main, Dataset):
-        main = load_dataset(
-            main, encoder=PIXELS if needs_pixels(model) else None, progress=progress
+        states = train_into_folder(
+            folder,
+            layout,
+            missing,
+            execution,
+            listeners,
+            stores_models=stores_models,
+            keeps_states=keep_models,
         )
-    if extra is not None and not isinstance(extra, Dataset):
-        extra = load_like(extra, main, progress=progress)
-    return main, extra
+        result = stored_result(folder, layout, states, keep_models)
+        if not hosts.leads():
+            return result
+        if before_report:
+            before_report(result)
+        if save_labels:
+            folder.save_labels(layout.runs, layout.labels)
+        if tensorboard:
+            folder.rewrite_events(result.runs)
+
+        # This imports Matplotlib, which is slow, and which a sweep in memory does not need.
+        from noisyjax.sweep.report.sweep_files import write_files
+
+        write_files(result, path, problem, reference or {}, plots, table)
+    return result
 
 
 def load_results(folder: str | os.PathLike[str]) -> SweepResult:
@@ -175,7 +173,60 @@ def load_results(folder: str | os.PathLike[str]) -> SweepResult:
     Returns:
         Its finished runs.
     """
-    config = read_config(path := Path(folder).expanduser())
-    if not (runs := current_runs(path, config)):
+    path = Path(folder).expanduser()
+    config = read_config(path)
+    runs = current_runs(path, config)
+    if not runs:
         raise InputError(f"{path} holds no finished run yet.")
     return SweepResult(in_order(runs), config, path, partial(read_labels, path))
+
+
+def _result_path(out: str | os.PathLike[str] | None, **outputs: object) -> Path | None:
+    """Returns `out` as a path. Without it, any of the `outputs` that is asked for is refused."""
+    if out is not None:
+        return Path(out).expanduser()
+    for name, is_asked_for in outputs.items():
+        if is_asked_for:
+            raise InputError(f"{name} needs a folder to save them in. Set out.")
+    if jax.process_count() > 1:
+        raise InputError("Several processes need one folder that they all share. Set out.")
+    return None
+
+
+def _load(
+    main: _DataSource, extra: _DataSource | None, model: Start | None, progress: bool
+) -> tuple[Dataset, Dataset | None]:
+    """Returns the main and the extra data set, loading each that is given by its source."""
+    if not isinstance(main, Dataset):
+        encoder = PIXELS if needs_pixels(model) else None
+        main = load_dataset(main, encoder=encoder, progress=progress)
+    if extra is not None and not isinstance(extra, Dataset):
+        extra = load_like(extra, main, progress=progress)
+    return main, extra
+
+
+def _adds_noise(grid: Grid, stored_config: SweepConfig | None) -> bool:
+    """Returns whether the labels must count as true, because noise is added to them.
+
+    A folder in which they have counted as true goes on that way, even for a grid at level 0.
+    """
+    if stored_config and not stored_config["test_labels_are_noisy"]:
+        return True
+    return grid.noise_levels is not None and max(grid.noise_levels) > 0
+
+
+def _check_table(metrics: Sequence[str] | None, training: Training) -> None:
+    """Refuses an accuracy for `table.tex` that these runs would not have."""
+    if not metrics:
+        return
+    if isinstance(metrics, str):
+        metrics = [metrics]
+    unavailable = set()
+    if not training.validation:
+        unavailable.add("selected_accuracy")
+    if training.evaluations < MIN_EVALUATIONS_FOR_LAST_TEN:
+        unavailable.add("last_ten_accuracy")
+    for name in metrics:
+        check_choice("table", name, ACCURACIES)
+        if name in unavailable:
+            raise InputError(f"A table of {name} needs {ACCURACY_NEEDS[name]}.")

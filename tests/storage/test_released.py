@@ -15,6 +15,7 @@ from noisyjax import load_model, load_results, run_audit, run_sweep
 from noisyjax.training.engine.scheduler import Engine
 from tests.stored import make_release_1 as made
 from tests.stored import make_release_2 as second
+from tests.stored import make_release_3 as third
 
 SECOND = Path(__file__).parents[1] / "stored/release_2"
 THIRD = Path(__file__).parents[1] / "stored/release_3"
@@ -107,6 +108,55 @@ def test_an_audit_of_the_third_release_keeps_its_review_and_its_model(tmp_path, 
         assert result.summary["random_verified_rows"] == 19
     p = load_model(folder / "model.npz").predict_proba(pd.read_csv(table))
     np.testing.assert_allclose(p, elsewhere["probabilities"], atol=1e-5)
+
+
+def assert_has_the_stored_table(result, name):
+    stored = pd.read_csv(THIRD / name / "results.csv", dtype={"memorising_from": "Int64"})
+    stored = stored.dropna(axis=1, how="all")
+    table = result.table()[stored.columns]
+    pd.testing.assert_frame_equal(table, stored, check_dtype=False, atol=1e-6)
+
+
+def assert_scores_as_stored(model, run, data):
+    accuracy = np.mean(model.predict(data.x_test) == data.y_test)
+    assert accuracy == pytest.approx(run.test_accuracy)
+
+
+def test_a_sweep_of_the_third_release_opens_with_its_models(tmp_path, monkeypatch):
+    monkeypatch.delattr(Engine, "start")
+    folder = shutil.copytree(THIRD / "sweep", tmp_path / "sweep")
+    assert_has_the_stored_table(load_results(folder), "sweep")
+    result = third.finished_sweep(folder, keep_models=True)
+    assert_has_the_stored_table(result, "sweep")
+    for run in result.runs:
+        assert_scores_as_stored(run.model, run, third.pictures())
+
+
+def test_a_users_method_and_module_of_the_third_release_are_still_known(tmp_path, monkeypatch):
+    monkeypatch.delattr(Engine, "start")
+    folder = shutil.copytree(THIRD / "own_sweep", tmp_path / "own_sweep")
+    [run] = load_results(folder).runs
+    model = load_model(folder / f"models/{run.run_id}.npz", third.Linear())
+    assert_scores_as_stored(model, run, third.blobs())
+    # Both are known by their lowered programs, which the imitation of a GPU changes.
+    if jax.__version__ == run.environment["jax"] and not os.environ.get("NOISYJAX_TF32"):
+        result = third.own_sweep(folder)
+        assert_has_the_stored_table(result, "own_sweep")
+        assert not result.config["superseded"]
+
+
+def test_an_interrupted_sweep_of_the_third_release_goes_on_from_its_checkpoint(tmp_path):
+    folder = shutil.copytree(THIRD / "interrupted", tmp_path / "interrupted")
+    [checkpoint] = folder.glob("checkpoints/*/*.npz")
+    steps = []
+    result = third.stoppable_sweep(folder, on_evaluation=lambda _, step, __: steps.append(step))
+    assert steps[-1] == 80 and min(steps) > 20 and int(checkpoint.stem) >= 40
+
+    [resumed] = result.runs
+    [uninterrupted] = load_results(THIRD / "uninterrupted").runs
+    assert resumed.run_id == uninterrupted.run_id and not (folder / "checkpoints").exists()
+    for name in ("step", "train_loss", "q"):
+        np.testing.assert_allclose(resumed.curve[name], uninterrupted.curve[name], atol=1e-3)
 
 
 def test_per_cents_of_the_third_release_keep_their_decisions(tmp_path):

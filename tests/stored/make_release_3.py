@@ -1,14 +1,19 @@
 """How `release_3/` was written, by the code of commit 09b2652. Never run it on later code."""
 
+import contextlib
+import dataclasses
 import os
+import signal
 import sys
 from pathlib import Path
 
+import flax.linen as nn
+import jax
 import numpy as np
 import pandas as pd
 
 import noisyjax
-from tests.synthetic import make_blobs, make_prices
+from tests.synthetic import make_blobs, make_pictures, make_prices
 
 
 def classes():
@@ -42,13 +47,75 @@ def per_cents():
     noisyjax.run_audit("shares.csv", probabilities="shares.npy", verified=verified, out="shares")
 
 
-def main(root):
+class Linear(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        return nn.Dense(3)(x)
+
+
+@dataclasses.dataclass(frozen=True)
+class Scaled(noisyjax.Method):
+    """Cross-entropy on logits that are divided by a temperature."""
+
+    temperature: float = 2.0
+
+    def loss(self, logits, labels):
+        log_p = jax.nn.log_softmax(logits / self.temperature)
+        return -(log_p * jax.nn.one_hot(labels, logits.shape[-1])).sum(-1)
+
+
+def blobs():
+    return noisyjax.Dataset.from_arrays(*make_blobs(300), *make_blobs(60, seed=1))
+
+
+def pictures():
+    return noisyjax.Dataset.from_arrays(*make_pictures(), *make_pictures(30, seed=1))
+
+
+def finished_sweep(out, **options):
+    """Built-in methods on a built-in CNN, with a crop, which has a revision of its own."""
+    grid = noisyjax.Grid(methods=["plain", "posterior_q"], noise_levels=[0.3], seeds=[0])
+    training = noisyjax.Training(steps=20, batch_size=32, evaluations=2, crop=1)
+    return noisyjax.run_sweep(pictures(), grid, training, out=out, save_models=True, **options)
+
+
+def own_sweep(out, **options):
+    """A user's own method on a user's own module. Both are known by hashes of their programs."""
+    grid = noisyjax.Grid(methods=[Scaled()], noise_levels=[0.3], seeds=[0])
+    training = noisyjax.Training(steps=20, evaluations=1, learning_rate=0.05)
+    options |= {"model": Linear(), "save_models": True}
+    return noisyjax.run_sweep(blobs(), grid, training, out=out, **options)
+
+
+def stoppable_sweep(out, **options):
+    grid = noisyjax.Grid(methods=["posterior_q"], noise=["pair"], noise_levels=[0.3], seeds=[0])
+    training = noisyjax.Training(steps=80, batch_size=32, evaluations=4)
+    return noisyjax.run_sweep(blobs(), grid, training, out=out, **options)
+
+
+def sweeps():
+    """The last one is written twice: to its end, and stopped by a signal at step 40."""
+    finished_sweep("sweep", plots=False)
+    own_sweep("own_sweep", plots=False)
+    stoppable_sweep("uninterrupted", plots=False)
+
+    def stop_half_way(spec, step, metrics):
+        if step == 40:
+            signal.raise_signal(signal.SIGTERM)
+
+    with contextlib.suppress(KeyboardInterrupt):
+        stoppable_sweep("interrupted", plots=False, on_evaluation=stop_half_way)
+
+
+def main(root, parts):
+    """Writes the named parts, or all of them."""
     os.chdir(root)
-    classes()
-    per_cents()
+    for write in (classes, per_cents, sweeps):
+        if not parts or write.__name__ in parts:
+            write()
     for view in [*Path().glob("*/report.html"), *Path().glob("*/.*.lock")]:
         view.unlink()
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), sys.argv[2:])

@@ -9,7 +9,19 @@ from scipy.stats import ttest_rel
 
 from noisyjax import RunResult, RunSpec
 from noisyjax.sweep.report.conclusion import conclusions
-from noisyjax.sweep.report.plots.style import looks, short_names
+from noisyjax.sweep.report.plots.style import line_styles, short_names
+
+
+def rows_of(accuracies, levels):
+    """Returns the rows of a results table, from each series' accuracies by level and seed."""
+    rows = []
+    for name, curve in accuracies.items():
+        for level, by_seed in zip(levels, curve, strict=True):
+            for seed, accuracy in enumerate(by_seed):
+                rows.append(
+                    {"series": name, "noise_level": level, "seed": seed, "test_accuracy": accuracy}
+                )
+    return rows
 
 
 def test_the_conclusion_says_who_leads_how_surely_and_where_each_breaks():
@@ -18,12 +30,7 @@ def test_the_conclusion_says_who_leads_how_surely_and_where_each_breaks():
         "mine": [[0.88, 0.90], [0.85, 0.86]],
         "known_q (oracle)": [[0.99, 0.99], [0.99, 0.99]],
     }
-    rows = [
-        {"series": name, "noise_level": level, "seed": seed, "test_accuracy": accuracy}
-        for name, curve in accuracies.items()
-        for level, seeds in zip([0, 0.4], curve, strict=True)
-        for seed, accuracy in enumerate(seeds)
-    ]
+    rows = rows_of(accuracies, levels=[0, 0.4])
     table = pd.DataFrame(rows).assign(panel="pair noise", train_size=9)
     [sentences] = conclusions(table.assign(oracle=table["series"].str.contains("oracle"))).values()
     assert sentences == [
@@ -38,7 +45,7 @@ def test_the_conclusion_says_who_leads_how_surely_and_where_each_breaks():
 
 def test_names_and_lines_stay_distinct():
     assert len(set(short_names([f"long beginning {i} and long ending" for i in range(3)], 12))) == 3
-    styles = looks(map(str, range(15))).values()
+    styles = line_styles(map(str, range(15))).values()
     assert len({x["color"] for x in styles}) == len({x["marker"] for x in styles}) == 15
 
 
@@ -66,11 +73,9 @@ def random_results(random):
     """Up to five methods of any strength, which lack some levels and seeds, and sometimes fail."""
     rows = []
     for name in "abcde"[: random.integers(1, 6)]:
-        start, slope, spread = (
-            random.choice([0.1, 0.8, 0.85, 0.9]),
-            random.random() / 2,
-            random.choice([1e-3, 0.03]),
-        )
+        start = random.choice([0.1, 0.8, 0.85, 0.9])
+        slope = random.random() / 2
+        spread = random.choice([1e-3, 0.03])
         for level in [0, 0.2, 0.4, 0.6][random.choice([0, 0, 1]) :]:
             for seed in range(random.choice([1, 3, 3, 4])):
                 accuracy = start * (1 - slope * level) + spread * random.normal()
@@ -95,7 +100,7 @@ def check_leads(table, sentence, levels):
                 sure = len(paired) > 1 and ttest_rel(paired[best], paired[other]).pvalue < 0.05
                 assert sure == (verdict == "That is")
                 named.append(other)
-        assert sorted([*named, best]) == [*paired]
+        assert sorted([*named, best]) == list(paired)
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -106,9 +111,11 @@ def test_the_conclusion_holds_for_any_results(seed):
     [sentences] = conclusions(table).values()
     assert sentences
     for sentence in sentences:
-        if found := re.match(r"At noise levels? (.*?), \w (is best|reaches)", sentence):
-            check_leads(table, sentence, [*map(float, re.findall(r"[\d.]+", found[1]))])
+        about_leads = re.match(r"At noise levels? (.*?), \w (is best|reaches)", sentence)
+        if about_leads:
+            levels = [float(word) for word in re.findall(r"[\d.]+", about_leads[1])]
+            check_leads(table, sentence, levels)
         elif " break" in sentence:
             names = re.findall(r"\b[a-e]\b", sentence)
-            [start] = {*starts[names]}
+            [start] = set(starts[names])
             assert not (means.loc[start, names] < 0.9 * means.loc[start].max()).any()

@@ -23,6 +23,7 @@ from noisyjax.progress import TrainingBar
 from noisyjax.sweep.report.latex import latex_table
 from noisyjax.training.views import view
 from tests.experiments.test_command import command
+from tests.sweep.test_conclusion import rows_of
 from tests.synthetic import make_pictures
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -31,7 +32,8 @@ pytestmark = pytest.mark.usefixtures("no_plots")
 @pytest.fixture(scope="module")
 def tails(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tails")
-    (x, y), (x_test, y_test) = make_pictures(306), make_pictures(40, seed=1)
+    x, y = make_pictures(306)
+    x_test, y_test = make_pictures(40, seed=1)
     np.savez(folder / "d.npz", x_train=x, y_train=y, x_test=x_test, y_test=y_test)
     words = "--imbalance=1,100 --noise_levels=0.4 --seeds=0 --methods=plain --augment=randaugment"
     words += " --model=mlp --steps=6 --evaluations=3 --clean_size=6 --noplots --save_labels"
@@ -49,12 +51,12 @@ def test_imbalance_falls_exponentially_before_the_noise(tails):
 
 
 def test_accuracy_by_class_and_its_table(tails):
-    run, (x, y) = tails.runs[1], make_pictures(40, seed=1)
+    run = tails.runs[1]
+    x, y = make_pictures(40, seed=1)
     right = pd.Series(load_model(tails.folder / f"models/{run.run_id}.npz").predict(x) == y)
     stored = pd.read_csv(tails.folder / "classes.csv").query("run_id == @run.run_id")
-    np.testing.assert_allclose(
-        stored["test_accuracy"], expected := right.groupby(y).mean(), atol=1e-6
-    )
+    expected = right.groupby(y).mean()
+    np.testing.assert_allclose(stored["test_accuracy"], expected, atol=1e-6)
     assert f"${100 * expected.mean():.2f}$" in (tails.folder / "table.tex").read_text()
 
 
@@ -74,12 +76,7 @@ def test_only_a_lead_over_every_rival_that_the_paired_test_supports_is_bold():
         "c": [[0.5, 0.4, 0.3], [0.2, 0.9, 0.7]],  # At the second level, behind only by luck.
         "d": [[1, 1, np.nan], [0.1, 0.05, 0]],
     }
-    rows = [
-        {"series": name, "noise_level": level, "seed": seed, "test_accuracy": accuracy}
-        for name, curve in accuracies.items()
-        for level, seeds in enumerate(curve)
-        for seed, accuracy in enumerate(seeds)
-    ]
+    rows = rows_of(accuracies, levels=[0, 1])
     table = pd.DataFrame(rows).assign(panel="p", oracle=0, best_accuracy=0.95)
     lines = latex_table(table, ["best_accuracy", "test_accuracy"]).splitlines()
     assert lines[4] == r" & best & last & best & last \\"
@@ -89,9 +86,9 @@ def test_only_a_lead_over_every_rival_that_the_paired_test_supports_is_bold():
 
 
 def test_published_maps():
-    digits = published_flips("mnist_asymmetric", [*"0123456789"]).argmax(0)
+    digits = published_flips("mnist_asymmetric", list("0123456789")).argmax(0)
     assert digits.tolist() == [0, 1, 7, 8, 4, 6, 5, 1, 8, 9]
-    moves = published_flips("superclass", [*map(str, range(100))]).argmax(0)
+    moves = published_flips("superclass", [str(n) for n in range(100)]).argmax(0)
     assert moves[[4, 30, 55, 72, 95]].tolist() == [30, 55, 72, 95, 4]  # The aquatic mammals.
     assert moves[[0, 51, 53, 57, 83]].tolist() == [51, 53, 57, 83, 0]  # Fruit and vegetables.
     assert sorted(moves) == list(range(100))
@@ -119,7 +116,8 @@ def test_a_recolouring_is_pillows(name):
 
 
 def test_moves_are_pillows_and_cutout_is_a_box():
-    image, grey = Image.fromarray(PIXELS), {"fillcolor": (128,) * 3}
+    image = Image.fromarray(PIXELS)
+    grey = {"fillcolor": (128, 128, 128)}
     affine = [
         (1, 0.3, -4.8, 0, 1, 0),
         (1, 0, 0, 0.3, 1, -4.8),
@@ -131,7 +129,7 @@ def test_moves_are_pillows_and_cutout_is_a_box():
     ours = 255 * jax.jit(randaugment.moved)(np.stack([PIXELS / 255] * 5), np.eye(5))
     assert (abs(ours - np.array(theirs)) < 1).mean((1, 2, 3)).min() > 0.98
     cut = np.asarray(randaugment.cutout(jax.random.key(0), np.ones((200, 8, 8, 1)))) == 0.5
-    assert {*cut.sum((1, 2, 3))} == {4, 6, 8, 9, 12, 16}
+    assert set(cut.sum((1, 2, 3))) == {4, 6, 8, 9, 12, 16}
 
 
 def test_a_crop_fills_with_black_and_an_own_augmentation_is_checked(blobs):
@@ -145,7 +143,7 @@ def test_a_crop_fills_with_black_and_an_own_augmentation_is_checked(blobs):
         inputs.take(np.arange(50)),
         jax.random.key(0),
     )
-    assert {*map(tuple, np.reshape(x, (-1, 2)).tolist())} == {(-2, -15), (2, 5)}
+    assert {tuple(pixel) for pixel in np.reshape(x, (-1, 2)).tolist()} == {(-2, -15), (2, 5)}
     with pytest.raises(InputError, match="must return x's shape"):
         run_sweep(blobs, training=Training(augment=lambda key, x: x[0]))
 
@@ -155,7 +153,8 @@ def test_many_classes_need_no_matrix():
     data = Dataset.from_arrays(np.arange(60_000.0)[:, None], y, np.zeros((99, 1)), y[:99])
     grid = Grid(methods=["plain"], noise=["pair"], noise_levels=[0.3], seeds=[0])
     result = run_sweep(data, grid, Training(steps=1, batch_size=16, evaluations=1), progress=False)
-    [run], rows = result.runs, result.noisy_labels(result.runs[0])
+    [run] = result.runs
+    rows = result.noisy_labels(run)
     moves = ((rows["label"] - rows["true_label"]) % 20_000).value_counts().to_dict()
     assert (moves, run.realised_q, run.status) == ({0: 42_000, 1: 18_000}, None, "ok")
     with pytest.raises(InputError, match=r"posterior_q keeps a matrix.*at most 2,000"):

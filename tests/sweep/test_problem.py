@@ -17,9 +17,9 @@ from tests.synthetic import make_blobs
 def test_a_fifth_of_each_class_is_held_out_and_the_sweep_says_so():
     y = np.repeat([0, 1, 2], [50, 20, 4])
     problem = build_problem(Dataset.from_arrays(np.arange(74.0), y), None)
-    assert np.bincount(problem.test_labels, minlength=3).tolist() == [10, 4, 0]
-    assert sorted([*problem.ids, *problem.test_ids]) == list(range(74))
-    np.testing.assert_array_equal(problem.test_x[:, 0], problem.test_ids)
+    assert np.bincount(problem.data.y_test, minlength=3).tolist() == [10, 4, 0]
+    assert sorted([*problem.data.ids, *problem.data.test_ids]) == list(range(74))
+    np.testing.assert_array_equal(problem.data.x_test[:, 0], problem.data.test_ids)
     assert "14 rows" in problem.notes[0]
 
 
@@ -55,10 +55,10 @@ def test_extra_rows_never_repeat_trusted_ones_and_other_classes_go_outside():
     spec = RunSpec(
         method="plain", noise="outside", noise_level=0.25, seed=0, train_size=32, clean_size=10
     )
-    found = Sampler(problem, Corruption(problem, ["outside"], None)).draw(spec)
-    rows, given = found.noisy
+    draw = Sampler(problem, Corruption(problem, ["outside"], None)).draw(spec)
+    rows, labels = draw.noisy
     assert len(set(rows) & set(problem.outside)) == 8
-    assert np.bincount(given).tolist() == [16, 16]
+    assert np.bincount(labels).tolist() == [16, 16]
 
 
 def test_without_clean_labels_accuracy_is_scored_through_q():

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import pickle
 import re
 import shutil
 from pathlib import Path
@@ -21,7 +22,7 @@ from noisyjax import (
     run_sweep,
 )
 from noisyjax.sweep import execution
-from noisyjax.sweep.report.captions import named
+from noisyjax.sweep.report.captions import with_names
 from noisyjax.sweep.report.statistics import breaking_point, over_seeds, with_gains
 from tests.synthetic import make_pictures
 
@@ -64,7 +65,7 @@ def test_intervals_are_students():
 
 def test_gains_are_paired_by_seed(first):
     table = first.table().assign(test_accuracy=[0.9, 0.8, 0.7, np.nan, 0.91, 0.83, 0.75, 0.6])
-    gains, baseline = with_gains(named(table, first.method_axes))
+    gains, baseline = with_gains(with_names(table, first.method_axes))
     assert baseline == "plain"
     np.testing.assert_allclose(gains["gain"], [np.nan] * 4 + [0.01, 0.03, 0.05, np.nan])
 
@@ -102,9 +103,53 @@ def test_the_report_is_self_contained_and_users_text_stays_text(first):
     assert (clean["label"].str.lstrip("'") == CLASSES[clean["id"] % 3]).all()
 
 
+def test_results_print_as_a_short_summary(first):
+    lines = repr(first).splitlines()
+    assert lines[0].startswith("SweepResult of 8 runs on arrays.") and len(lines) == 5
+    mean = first.table().query("method == 'plain' and noise_level == 0")["test_accuracy"].mean()
+    assert "plain" in lines[2] and f"{100 * mean:.2f}" in lines[2]
+    assert "known_q (oracle)" in lines[3] and str(first.folder) in lines[4]
+    assert repr(pickle.loads(pickle.dumps(first))) == repr(first)
+
+    run = first.runs[2]
+    accuracy = f"test accuracy {run.test_accuracy:.2%}"
+    assert repr(run) == f"RunResult(plain, uniform noise at 0.5, seed 0: {accuracy})"
+
+
+def test_a_large_result_with_failures_still_prints_briefly(first):
+    failed = dataclasses.replace(first.runs[0], status="diverged at step 3", test_accuracy=None)
+    runs = [
+        dataclasses.replace(failed, spec=dataclasses.replace(failed.spec, method=f"m{number}"))
+        for number in range(40)
+    ]
+    result = dataclasses.replace(first, runs=tuple(runs), folder=None)
+    assert len(repr(result).splitlines()) == 15
+    for text in (repr(result), result._repr_html_()):
+        assert "12 of 40 curves" in text and "40 of 40 runs failed" in text
+    assert repr(failed).endswith("seed 0: diverged at step 3)")
+
+
+def test_a_notebook_shows_tables_in_which_users_text_stays_text(first):
+    text = "<img src=x onerror=alert(1)>"
+    spec = dataclasses.replace(first.runs[0].spec, method=text, noise=text, params=((text, text),))
+    run = dataclasses.replace(first.runs[0], spec=spec, metrics={f"{text}!": 0.5})
+    config = first.config | {"dataset": text}
+    result = dataclasses.replace(first, runs=(run,), config=config, folder=Path(text))
+    for page in (result._repr_html_(), run._repr_html_()):
+        assert page.count("<table") == 1 and "&lt;img" in page and "<img" not in page
+    assert f"{100 * run.test_accuracy:.2f}" in result._repr_html_()
+    assert "test_accuracy" in run._repr_html_() and "q_error" not in run._repr_html_()
+
+
 def test_a_larger_grid_trains_only_its_new_runs(folder, monkeypatch, no_plots):
-    asked, fit = [], execution.fit
-    monkeypatch.setattr(execution, "fit", lambda *a, **k: (asked.extend(a[1]), fit(*a, **k))[1])
+    asked = []
+    fit = execution.fit
+
+    def recording_fit(job, runs, **options):
+        asked.extend(runs)
+        return fit(job, runs, **options)
+
+    monkeypatch.setattr(execution, "fit", recording_fit)
     before = contents(folder / "runs")
     larger = dataclasses.replace(GRID, seeds=[1, 2])
     assert len(run_sweep(data(), larger, Training(steps=8), out=folder, **OPTIONS).runs) == 12
@@ -180,6 +225,7 @@ def test_noisy_labels_swept_at_level_zero_take_other_levels(tmp_path, no_plots):
         grid = Grid(methods=["plain"], noise_levels=levels, seeds=[0])
         return run_sweep(noisy, grid, Training(steps=8), out=tmp_path, **OPTIONS).table()
 
-    first, both = sweep(0), sweep(0, 0.5)
+    first = sweep(0)
+    both = sweep(0, 0.5)
     assert both["run_id"][0] == first["run_id"][0]
     assert both["test_labels"].tolist() == ["noisy", "clean"] and both["realised_noise"][1] == 0.5

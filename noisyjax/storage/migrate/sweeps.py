@@ -1,5 +1,6 @@
 """Earlier versions of a sweep's `config.json`, and of the file that each of its runs has."""
 
+from noisyjax.errors import InputError
 from noisyjax.storage.migrate.steps import Content, Step, add_optimizer, unchanged
 
 # These methods had a field `guarded`, which chose between their first and second revisions.
@@ -68,3 +69,15 @@ def _run_to_version_3(run: Content) -> Content:
 
 CONFIG_STEPS: list[Step] = [_config_to_version_2, unchanged, _config_to_version_4]
 RUN_STEPS: list[Step] = [_run_to_version_2, _run_to_version_3]
+
+
+def refuse_runs_on_scaled_ids(setup: Content, module_hash: str) -> None:
+    """Refuses a folder in which release 0.3.0 or earlier trained a module that looks up ids.
+
+    Those releases scaled the ids like any other inputs, and stored the module under its bare hash.
+    """
+    if setup["model"] == module_hash:
+        raise InputError(
+            "The folder's runs are from a release that scaled this module's inputs, which it looks "
+            "up as ids. They cannot stand beside runs on whole ids. Choose a new folder."
+        )

@@ -1,1 +1,1 @@
-"""From the data and a grid to each run's rows and labels."""
+"""From the data and a grid to each run's rows and labels. `lay_out` in layout.py joins it all."""

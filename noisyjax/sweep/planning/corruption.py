@@ -1,4 +1,8 @@
-"""The kinds of noise in one sweep: their names, and what each does to a run's rows."""
+"""The kinds of noise in one sweep: their names, and what each does to a run's rows.
+
+A flip matrix `flips[new, true]` says where a label goes if it is corrupted. At the level p, that
+gives Q = (1 - p) I + p flips. K is the number of classes.
+"""
 
 import hashlib
 from collections.abc import Iterable, Iterator
@@ -25,114 +29,171 @@ from noisyjax.noise.own import NoiseFunction, call_noise
 from noisyjax.noise.part_dependent import part_dependent
 from noisyjax.noise.published import MAPS, published_flips
 from noisyjax.sweep.grid import RunSpec
-from noisyjax.sweep.planning.expansion import distinct_names
+from noisyjax.sweep.planning.expansion import NO_NOISE, distinct_names
 from noisyjax.sweep.planning.problem import Problem
 from noisyjax.training.engine.lowered import kept_jit
 
 NOISE_KINDS = (*flips.FLIPS, *MAPS, "instance", "part_dependent", "outside")
 
+_CIFAR_SHAPE = (32, 32, 3)
+
 
 class Corruption:
-    """Building it reads and checks the matrices."""
+    """The checked kinds of noise of a sweep, ready to be applied.
 
-    def __init__(self, problem: Problem, kinds: Iterable[Any], inputs: Inputs) -> None:
-        self._problem, self._inputs = problem, inputs
-        named = distinct_names(kinds, _name, {kind: kind for kind in (*NOISE_KINDS, "none")})
-        self.name_of, self.names = named, list(named.values())
-        self.matrices: dict[str, np.ndarray] = {}  # The user's own.
+    Attributes:
+        name_of: The name of each entry of `Grid.noise`.
+        names: Those names, in order.
+        matrices: The user's flip matrices [K, K], by name.
+        functions: The user's noise functions, by name.
+    """
+
+    def __init__(self, problem: Problem, noises: Iterable[Any], inputs: Inputs) -> None:
+        """Reads and checks the noises. `inputs` are for those that depend on a row's features."""
+        self._problem = problem
+        self._inputs = inputs
+        self._class_count = len(problem.classes)
+        reserved = {name: name for name in (*NOISE_KINDS, NO_NOISE)}
+        self.name_of = distinct_names(noises, _noise_name, reserved)
+        self.names = list(self.name_of.values())
+        self.matrices: dict[str, np.ndarray] = {}
         self.functions: dict[str, NoiseFunction] = {}
-        for kind, name in named.items():
-            if callable(kind):
-                self.functions[name] = kind
-            elif not isinstance(kind, str):
-                self.matrices[name] = as_matrix("the noise matrix", np.array(kind), problem.classes)
-            elif kind not in NOISE_KINDS and (
-                (path := Path(kind).expanduser()).suffix or path.is_file()
-            ):
-                self.matrices[name] = read_matrix(path, problem.classes)
+
+        for noise, name in self.name_of.items():
+            if callable(noise):
+                self.functions[name] = noise
+            elif not isinstance(noise, str):
+                matrix = np.array(noise)
+                self.matrices[name] = as_matrix("the noise matrix", matrix, problem.classes)
+            elif _is_path(noise):
+                self.matrices[name] = read_matrix(Path(noise).expanduser(), problem.classes)
             else:
-                check_choice("noise", kind, (*NOISE_KINDS, "or the path of a CSV matrix"))
-        for name in MAPS.keys() & self.names:
-            published_flips(name, problem.classes)
-        self._many = len(problem.classes) > MAX_MATRIX_CLASSES
-        if self._many and "sparse" in self.names:
+                check_choice("noise", noise, (*NOISE_KINDS, "or the path of a CSV matrix"))
+
+        for name in self.names:
+            if name in MAPS:
+                published_flips(name, problem.classes)  # It refuses classes that are not its own.
+        if "sparse" in self.names and self._class_count > MAX_MATRIX_CLASSES:
             raise InputError(f"The noise sparse takes at most {MAX_MATRIX_CLASSES:,} classes.")
 
+    def knows(self, name: str) -> bool:
+        """Returns whether it can apply the noise of that name."""
+        return name in self.names or name in NOISE_KINDS or name == NO_NOISE
+
     def check(self, spec: RunSpec) -> None:
-        """Refuses a run that cannot be drawn."""
-        if spec.noise == "outside" and _count(spec) > len(self._problem.outside):
+        """Refuses a run that needs more outside rows than there are."""
+        needed = _corrupted_count(spec)
+        available = len(self._problem.outside)
+        if spec.noise == "outside" and needed > available:
             raise InputError(
-                f"Noise 'outside' at level {spec.noise_level:g} needs {_count(spec)} rows of other "
-                f"classes from extra_dataset, which has {len(self._problem.outside)}."
+                f"Noise 'outside' at level {spec.noise_level:g} needs {needed} rows of other "
+                f"classes from extra_dataset, which has {available}."
             )
 
-    def corrupt(self, spec: RunSpec, given: Rows) -> tuple[Rows, np.ndarray | None]:
-        """The rows with noise added, and the Q that describes it, if one does."""
-        if not spec.train_size:
-            return given, None
-        if spec.noise == "outside":  # The labels stay, and the inputs are swapped.
-            outside, rows, count = self._problem.outside, given.rows.copy(), _count(spec)
-            swapped = shuffled(spec.seed, Stream.CORRUPTED, len(rows))[:count]
-            rows[swapped] = outside[shuffled(spec.seed, Stream.REPLACEMENTS, len(outside))[:count]]
-            return Rows(rows, given.labels), None
-        if (matrix := self.matrix(spec.noise, spec.seed)) is None:
-            return Rows(given.rows, self._by_row(spec, given)), None
-        labels, q = _by_flips(
-            np.uint32(spec.seed), given.labels, matrix, _count(spec), spec.noise_level
+    def corrupt(self, spec: RunSpec, untrusted: Rows) -> tuple[Rows, np.ndarray | None]:
+        """Returns the rows with the run's noise added, and its Q [K, K] if the noise has one."""
+        if spec.train_size == 0:
+            return untrusted, None
+        if spec.noise == "outside":
+            return self._swap_in_outside_rows(spec, untrusted), None
+        matrix = self.flip_matrix(spec.noise, spec.seed)
+        if matrix is None:
+            return Rows(untrusted.rows, self._labels_without_matrix(spec, untrusted)), None
+        labels, q = _corrupt_by_matrix(
+            np.uint32(spec.seed), untrusted.labels, matrix, _corrupted_count(spec), spec.noise_level
         )
-        return Rows(given.rows, np.asarray(labels)), np.asarray(q)
+        return Rows(untrusted.rows, np.asarray(labels)), np.asarray(q)
 
-    def matrix(self, name: str, seed: int) -> np.ndarray | None:
-        """Where a corrupted label goes, flips[new, true], if that depends only on its class."""
-        if name in flips.FLIPS and not self._many:
-            return np.asarray(_flips(np.uint32(seed), name, len(self._problem.classes)))
+    def flip_matrix(self, name: str, seed: int) -> np.ndarray | None:
+        """Returns the noise's flip matrix [K, K], or None if it has none or that is too large."""
+        if name in flips.FLIPS and self._class_count <= MAX_MATRIX_CLASSES:
+            return np.asarray(_built_in_flips(np.uint32(seed), name, self._class_count))
         if name in MAPS:
             return published_flips(name, self._problem.classes)
         return self.matrices.get(name)
 
-    def _by_row(self, spec: RunSpec, given: Rows) -> np.ndarray:
-        """The labels under a noise that no matrix describes."""
-        classes, inputs = len(self._problem.classes), self._inputs
+    def _swap_in_outside_rows(self, spec: RunSpec, untrusted: Rows) -> Rows:
+        """Returns the same labels, some of them now on outside rows."""
+        count = _corrupted_count(spec)
+        outside = self._problem.outside
+        positions = shuffled(spec.seed, Stream.CORRUPTED, len(untrusted.rows))[:count]
+        replacements = shuffled(spec.seed, Stream.REPLACEMENTS, len(outside))[:count]
+        rows = untrusted.rows.copy()
+        rows[positions] = outside[replacements]
+        return Rows(rows, untrusted.labels)
+
+    def _labels_without_matrix(self, spec: RunSpec, untrusted: Rows) -> np.ndarray:
+        """Returns the noisy labels under a noise that has no flip matrix."""
         if spec.noise == "instance":
-            return np.asarray(
-                _by_features(np.uint32(spec.seed), given, inputs, _count(spec), classes)
+            return _replace_some(spec, untrusted.labels, self._favoured_labels(spec, untrusted))
+        if spec.noise in flips.SHIFTS:  # There are too many classes for its matrix.
+            replacements = flips.draw_without_matrix(
+                key_for(spec.seed, Stream.REPLACEMENTS),
+                jnp.asarray(untrusted.labels),
+                spec.noise,
+                self._class_count,
             )
-        if spec.noise in flips.SHIFTS:
-            keys = [key_for(spec.seed, x) for x in (Stream.REPLACEMENTS, Stream.CORRUPTED)]
-            labels = jnp.asarray(given.labels)
-            wrong = flips.draw_without_matrix(keys[0], labels, spec.noise, classes)
-            return np.asarray(flips.corrupt(keys[1], labels, wrong, _count(spec)))
-        random = np.random.default_rng([spec.seed, Stream.REPLACEMENTS])
+            return _replace_some(spec, untrusted.labels, replacements)
 
-        def scaled(some: np.ndarray) -> Iterator[np.ndarray]:
-            for x in blocks(pick(on_demand(inputs.x), given.rows[some])):
-                yield np.clip((x - inputs.centre) / inputs.spread, -inputs.bound, inputs.bound)
-
+        generator = np.random.default_rng([spec.seed, Stream.REPLACEMENTS])
         if spec.noise == "part_dependent":
-            return part_dependent(random, given.labels, spec.noise_level, classes, scaled)
+            return part_dependent(
+                generator,
+                untrusted.labels,
+                spec.noise_level,
+                self._class_count,
+                lambda positions: self._scaled_blocks(untrusted.rows[positions]),
+            )
+        # Each value is worked out only if the user's function has an argument of its name.
         return call_noise(
             self.functions[spec.noise],
             spec.noise,
-            given.labels,
-            classes,
+            untrusted.labels,
+            self._class_count,
             level=lambda: spec.noise_level,
-            x=lambda: inputs.x[given.rows],
-            rng=lambda: random,
+            x=lambda: self._inputs.x[untrusted.rows],
+            rng=lambda: generator,
             key=lambda: key_for(jnp.uint32(spec.seed), Stream.REPLACEMENTS),
         )
 
+    def _favoured_labels(self, spec: RunSpec, untrusted: Rows) -> np.ndarray:
+        """Returns, for each row, the wrong label that its features lead to."""
+        favoured = np.empty_like(untrusted.labels)
+        start = 0
+        for x in self._blocks(untrusted.rows):
+            end = start + len(x)
+            favoured[start:end] = _favoured_in_block(
+                np.uint32(spec.seed),
+                start,
+                untrusted.labels[start:end],
+                self._inputs._replace(x=x),
+                self._class_count,
+            )
+            start = end
+        return favoured
 
-def check_cifar(data: Dataset) -> None:
+    def _blocks(self, rows: np.ndarray) -> Iterator[np.ndarray]:
+        """Yields the inputs of these rows a block at a time, since all may not fit in memory."""
+        yield from blocks(pick(on_demand(self._inputs.x), rows))
+
+    def _scaled_blocks(self, rows: np.ndarray) -> Iterator[np.ndarray]:
+        """Yields those blocks scaled, as the network sees them."""
+        inputs = self._inputs
+        for x in self._blocks(rows):
+            yield np.clip((x - inputs.centre) / inputs.spread, -inputs.bound, inputs.bound)
+
+
+def check_could_be_cifar(data: Dataset) -> None:
     """Refuses to take the classes 0 to 9 for CIFAR-10's, unless the images could be its own."""
     if data.classes != tuple("0123456789"):
-        return  # They are its names, or are refused anyway.
-    first = originals(data)[:1][0]
+        return  # Other names are either CIFAR-10's own, or have been refused already.
+    first_image = originals(data)[:1][0]
     if data.source.has_files:
-        with Image.open(first) as image:
-            shape = (*image.size, Image.getmodebands(image.mode))
+        with Image.open(first_image) as image:
+            shape = (image.width, image.height, Image.getmodebands(image.mode))
     else:
-        shape = first.shape
-    if shape != (32, 32, 3):
+        shape = first_image.shape
+    if shape != _CIFAR_SHAPE:
         raise InputError(
             f"cifar_asymmetric moves trucks to automobiles and so on, but {data.name} has the "
             "classes 0 to 9 and no 32x32 colour images. If it is CIFAR-10, name its classes "
@@ -141,45 +202,57 @@ def check_cifar(data: Dataset) -> None:
         )
 
 
-def _name(kind: Any) -> str:
-    if callable(kind):
-        return getattr(getattr(kind, "func", kind), "__name__", type(kind).__name__)
-    return (
-        kind
-        if isinstance(kind, str)
-        else f"matrix {hashlib.sha256(repr(kind).encode()).hexdigest()[:6]}"
-    )
+def _is_path(noise: str) -> bool:
+    """Returns whether the text stands for a file, and not for a built-in noise or a typo."""
+    if noise in NOISE_KINDS:
+        return False
+    path = Path(noise).expanduser()
+    return bool(path.suffix) or path.is_file()
 
 
-def _count(spec: RunSpec) -> int:
+def _noise_name(noise: Any) -> str:
+    """Returns what the results call an entry of `Grid.noise`."""
+    if isinstance(noise, str):
+        return noise
+    if callable(noise):
+        function = getattr(noise, "func", noise)  # A functools.partial has no name of its own.
+        return getattr(function, "__name__", type(noise).__name__)
+    digest = hashlib.sha256(repr(noise).encode()).hexdigest()[:6]
+    return f"matrix {digest}"
+
+
+def _corrupted_count(spec: RunSpec) -> int:
     return round(spec.noise_level * spec.train_size)
 
 
-@partial(jax.jit, static_argnums=(1, 2))
-def _flips(seed: Array, kind: str, classes: int) -> Array:
-    return flips.FLIPS[kind](key_for(seed, Stream.FLIPS), classes)
+def _replace_some(
+    spec: RunSpec, labels: np.ndarray, replacements: np.ndarray | Array
+) -> np.ndarray:
+    """Returns the labels, with the run's share of them taken from `replacements`."""
+    key = key_for(jnp.uint32(spec.seed), Stream.CORRUPTED)
+    count = _corrupted_count(spec)
+    return np.asarray(flips.corrupt(key, jnp.asarray(labels), jnp.asarray(replacements), count))
+
+
+@partial(jax.jit, static_argnames=("name", "classes"))
+def _built_in_flips(seed: Array, name: str, classes: int) -> Array:
+    return flips.FLIPS[name](key_for(seed, Stream.FLIPS), classes)
 
 
 @kept_jit
-def _by_flips(
-    seed: Array, labels: Array, matrix: Array, count: Array, level: Array
+def _corrupt_by_matrix(
+    seed: Array, labels: Array, flip_matrix: Array, count: Array, level: Array
 ) -> tuple[Array, Array]:
-    wrong = flips.draw_from_flips(key_for(seed, Stream.REPLACEMENTS), labels, matrix)
-    labels = flips.corrupt(key_for(seed, Stream.CORRUPTED), labels, wrong, count)
-    return labels, flips.noise_matrix(matrix, level)
+    """Returns the labels with `count` of them drawn anew by the flip matrix, and Q."""
+    replacements = flips.draw_from_flips(key_for(seed, Stream.REPLACEMENTS), labels, flip_matrix)
+    noisy_labels = flips.corrupt(key_for(seed, Stream.CORRUPTED), labels, replacements, count)
+    return noisy_labels, flips.noise_matrix(flip_matrix, level)
 
 
-def _by_features(seed: np.uint32, given: Rows, inputs: Inputs, count: int, classes: int) -> Array:
-    wrong, first = np.empty_like(given.labels), 0
-    for x in blocks(pick(on_demand(inputs.x), given.rows)):
-        some = slice(first, first + len(x))
-        wrong[some] = _favoured(seed, first, given.labels[some], inputs._replace(x=x), classes)
-        first += len(x)
-    key = key_for(jnp.asarray(seed), Stream.CORRUPTED)
-    return flips.corrupt(key, jnp.asarray(given.labels), jnp.asarray(wrong), count)
-
-
-@partial(jax.jit, static_argnums=4)
-def _favoured(seed: Array, first: int, labels: Array, inputs: Inputs, classes: int) -> Array:
+@partial(jax.jit, static_argnames="classes")
+def _favoured_in_block(
+    seed: Array, start: int, labels: Array, inputs: Inputs, classes: int
+) -> Array:
+    """Returns the favoured wrong labels of the block of rows that begins at position `start`."""
     key = key_for(seed, Stream.REPLACEMENTS)
-    return flips.draw_from_features(key, labels, classes, inputs.take, first)
+    return flips.draw_from_features(key, labels, classes, inputs.take, start)

@@ -1,4 +1,8 @@
-"""Filling in a grid: its methods, and the levels that suit each kind of noise."""
+"""Filling in a grid: its methods, and the levels that suit each kind of noise.
+
+The critical level of a noise is the one at which some true class stops being the commonest label of
+its rows. No method can recover that class from there on.
+"""
 
 import dataclasses
 from collections.abc import Sequence
@@ -12,55 +16,70 @@ from noisyjax.sweep.grid import Grid
 from noisyjax.sweep.planning.corruption import Corruption
 from noisyjax.sweep.planning.problem import Problem
 
-# The default levels, as shares of the one at which the true class stops being the commonest label.
-_SHARES = (0, 2 / 3, 5 / 6, 1)
-_MOST_SEEDS = 10  # Whose matrices are looked at, where each seed has its own.
+_SHARES_OF_CRITICAL_LEVEL = (0, 2 / 3, 5 / 6, 1)  # The default levels.
+_SEEDS_LOOKED_AT = 10  # For the critical level of a noise whose matrix depends on the seed.
 
 
 def complete_grids(
-    grid: Grid, problem: Problem, noise: Corruption, earlier: SweepConfig | None
+    grid: Grid, problem: Problem, corruption: Corruption, stored: SweepConfig | None
 ) -> list[Grid]:
-    """The grid with its defaults, as one grid for the kinds of noise that share their levels."""
-    usual = ("plain", "posterior_q", "known_q")[: 2 + problem.truth_known]
-    many = len(problem.classes) > MAX_MATRIX_CLASSES
-    methods = grid.methods or (("plain", "gce") if many else usual)
-    kinds: dict[tuple[float, ...], list[Any]] = {}
-    for kind, name in noise.name_of.items():
-        levels = grid.noise_levels or ((0.0,) if has_own_noise(problem) else None)
-        levels = levels or _stored_levels(earlier, kind)
-        levels = levels or _levels(_limit(noise, name, grid.seeds, len(problem.classes)))
-        kinds.setdefault(tuple(levels), []).append(kind)
+    """Returns the grid with its defaults, split into one grid for each set of noise levels."""
+    methods = grid.methods or _default_methods(problem)
+    noises_by_levels: dict[tuple[float, ...], list[Any]] = {}
+    for noise in corruption.name_of:
+        levels = _levels(noise, grid, problem, corruption, stored)
+        noises_by_levels.setdefault(tuple(levels), []).append(noise)
     return [
-        dataclasses.replace(grid, methods=methods, noise=some, noise_levels=levels)
-        for levels, some in kinds.items()
+        dataclasses.replace(grid, methods=methods, noise=noises, noise_levels=levels)
+        for levels, noises in noises_by_levels.items()
     ]
 
 
 def has_own_noise(problem: Problem) -> bool:
-    """Whether its untrusted labels are swept as they are, unless levels are given."""
-    return problem.noisy or problem.trusted is not None
+    """Returns whether the untrusted labels are swept as they are, unless levels are given."""
+    return problem.pool_is_noisy or problem.trusted is not None
 
 
-def _stored_levels(earlier: SweepConfig | None, kind: Any) -> Sequence[float] | None:
-    """A folder that is resumed keeps the levels that this noise last had."""
-    grids = reversed(earlier["grids"] if earlier else [])
-    return next((x["noise_levels"] for x in grids if noise_record(kind) in x["noise"]), None)
+def _default_methods(problem: Problem) -> tuple[str, ...]:
+    if len(problem.classes) > MAX_MATRIX_CLASSES:
+        return ("plain", "gce")
+    if problem.truth_known:
+        return ("plain", "posterior_q", "known_q")
+    return ("plain", "posterior_q")
 
 
-def _levels(limit: float) -> tuple[float, ...]:
-    return tuple(round(share * limit, 2) for share in _SHARES)
+def _levels(
+    noise: Any, grid: Grid, problem: Problem, corruption: Corruption, stored: SweepConfig | None
+) -> Sequence[float]:
+    """Returns the levels at which to sweep one kind of noise."""
+    if grid.noise_levels:
+        return grid.noise_levels
+    if has_own_noise(problem):
+        return [0.0]
+    if stored:  # A folder that is resumed keeps the levels that this noise last had.
+        for record in reversed(stored["grids"]):
+            if noise_record(noise) in record["noise"]:
+                return record["noise_levels"]
+    name = corruption.name_of[noise]
+    critical_level = _critical_level(corruption, name, grid.seeds, len(problem.classes))
+    return [round(share * critical_level, 2) for share in _SHARES_OF_CRITICAL_LEVEL]
 
 
-def _limit(noise: Corruption, name: str, seeds: Sequence[int], classes: int) -> float:
-    """The level at which some true class stops being the commonest label of its rows."""
+def _critical_level(corruption: Corruption, name: str, seeds: Sequence[int], classes: int) -> float:
+    """Returns the critical level of a noise. One that no matrix describes gets uniform's."""
     if name == "next_biased":
         return classes / (classes + 2)
     if name == "pair":
         return 0.5
-    matrices = [noise.matrix(name, seed) for seed in seeds[:_MOST_SEEDS]]
+    matrices = [corruption.flip_matrix(name, seed) for seed in seeds[:_SEEDS_LOOKED_AT]]
     if name == "uniform" or matrices[0] is None:
         return (classes - 1) / classes
-    # In a column of (1 - p) I + p flips, the diagonal meets its largest rival at p = 1 / gain.
-    flips = np.array(matrices, float)
-    gain = 1 - np.diagonal(flips, 0, 1, 2) + (flips * (1 - np.eye(classes))).max(1)
-    return 1 / max(float(gain.max()), 1)
+
+    # At level p, Q = (1 - p) I + p flips. Take a column of flips with the diagonal entry `stay` and
+    # the largest other entry `rival`. In Q they meet where 1 - p + p stay = p rival, which is at
+    # p = 1 / closing_rate.
+    flips = np.array(matrices, float)  # [seeds, K, K]
+    stay = np.diagonal(flips, axis1=1, axis2=2)
+    rival = (flips * (1 - np.eye(classes))).max(axis=1)
+    closing_rate = 1 - stay + rival
+    return 1 / max(float(closing_rate.max()), 1)

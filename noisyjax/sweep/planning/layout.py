@@ -1,8 +1,8 @@
-"""From a sweep's settings to its checked job, its runs and its configuration."""
+"""From a sweep's settings to its layout: the checked job, the runs and the configuration."""
 
 import dataclasses
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import pandas as pd
@@ -13,9 +13,10 @@ from noisyjax.fitting.job import ON_IDS, Job
 from noisyjax.fitting.runs import Run
 from noisyjax.fitting.warm_start import Start
 from noisyjax.methods import Method
-from noisyjax.sweep.config import SweepConfig, describe
+from noisyjax.storage.migrate.sweeps import refuse_runs_on_scaled_ids
+from noisyjax.sweep.config import SweepConfig, build_config
 from noisyjax.sweep.grid import MAX_RUNS, Grid, RunSpec
-from noisyjax.sweep.planning.corruption import Corruption, check_cifar
+from noisyjax.sweep.planning.corruption import Corruption, check_could_be_cifar
 from noisyjax.sweep.planning.defaults import complete_grids, has_own_noise
 from noisyjax.sweep.planning.expansion import expand
 from noisyjax.sweep.planning.problem import Problem
@@ -25,65 +26,109 @@ from noisyjax.training.settings import FIELD_OWNERS, refuse_idle
 
 
 class Layout(NamedTuple):
-    """A sweep that is ready to train."""
+    """A sweep that is ready to train.
 
+    Attributes:
+        problem: The data, with the role of each row.
+        job: The network and the recipe, as `fit` takes them.
+        sampler: What draws each run's rows and noisy labels.
+        runs: For each point of the grid, the run that `fit` takes.
+        config: The contents of `config.json`.
+        ambiguity: The filter for ambiguous rows, if there is one.
+    """
+
+    problem: Problem
     job: Job
     sampler: Sampler
-    config: SweepConfig
     runs: dict[RunSpec, Run]
-    problem: Problem
+    config: SweepConfig
     ambiguity: Ambiguity | None
 
     def labels(self, spec: RunSpec) -> pd.DataFrame:
-        """The rows and labels that a run sees."""
-        return label_table(self.problem, self.job.draw(Run(source=self.sampler.source(spec))))
+        """Returns the rows and labels that a run sees."""
+        draw = self.job.draw(Run(source=self.sampler.source(spec)))
+        return label_table(self.problem, draw)
 
 
-def lay_out(
+def lay_out(  # noqa: PLR0917  tests/training/test_settings.py passes all seven by position.
     problem: Problem,
     grid: Grid,
     training: Training,
     model: Start | None,
     ambiguity: Ambiguity | None,
-    earlier: SweepConfig | None,
-    spare: Collection[str],
+    stored: SweepConfig | None,
+    may_be_unused: Collection[str],
 ) -> Layout:
-    """A folder's `earlier` configuration gives the defaults. `spare` settings need not act."""
-    if earlier and training.jitter is None:
-        training = dataclasses.replace(training, jitter=earlier["setup"]["jitter"])
+    """Checks a sweep's settings together, and lists its runs. Nothing is trained or written.
+
+    Args:
+        problem: The data.
+        grid: As for `run_sweep`.
+        training: As for `run_sweep`.
+        model: As for `run_sweep`.
+        ambiguity: As for `run_sweep`.
+        stored: The configuration that the result folder already has. Its jitter and its noise
+            levels are the defaults.
+        may_be_unused: Names of settings that are not refused if they have no effect.
+    """
+    if stored and training.jitter is None:
+        training = dataclasses.replace(training, jitter=stored["setup"]["jitter"])
     job = Job(problem.data, training, model)
-    if earlier and job.takes_ids and job.describe()["model"] == earlier["setup"]["model"] + ON_IDS:
-        raise InputError(
-            "The folder's runs are from a release that scaled this module's inputs, which it looks "
-            "up as ids. They cannot stand beside runs on whole ids. Choose a new folder."
-        )
-    noise = Corruption(problem, grid.noise, job.scaled_inputs)
-    began_with = [kind for old in (earlier["grids"] if earlier else ()) for kind in old["noise"]]
-    if "cifar_asymmetric" in noise.names and "cifar_asymmetric" not in began_with:
-        check_cifar(problem.data)
-    grids = complete_grids(grid, problem, noise, earlier)
-    classes = len(problem.classes)
-    methods: dict[RunSpec, Method] = {}
-    for part in grids:
-        names = [noise.name_of[kind] for kind in part.noise]
-        methods |= expand(part, names, job.training, classes, problem.sizes)
-        if len(methods) > MAX_RUNS:
-            raise InputError(f"The grid is past the limit of {MAX_RUNS:,} runs. Split it.")
-    needs = job.unmet_needs(grids[0].methods or ()) | _unmet_needs(grid, problem, methods)
+    if stored and job.takes_ids:
+        refuse_runs_on_scaled_ids(stored["setup"], job.describe()["model"].removesuffix(ON_IDS))
+
+    corruption = Corruption(problem, grid.noise, job.scaled_inputs)
+    if "cifar_asymmetric" in corruption.names and not _has_used(stored, "cifar_asymmetric"):
+        check_could_be_cifar(problem.parts[0])
+    grids = complete_grids(grid, problem, corruption, stored)
+    method_of = _all_points(grids, problem, corruption, job.training)
+
+    unmet_needs = job.unmet_needs(grids[0].methods or ()) | _unmet_needs(grid, problem, method_of)
     for settings in (training, grid):
-        refuse_idle(settings, needs, {*spare, *_as_stored(settings, earlier)})
-    sampler, by_default = Sampler(problem, noise), grid.noise_levels is None
-    config = describe(problem, job, sampler, grids, by_default, methods, ambiguity, earlier)
-    runs = dict(_as_run(job, sampler, *point) for point in methods.items())
-    return Layout(job, sampler, config, runs, problem, ambiguity)
+        exempt = _settings_as_stored(settings, stored).union(may_be_unused)
+        refuse_idle(settings, unmet_needs, exempt)
+
+    config = build_config(
+        problem=problem,
+        job=job,
+        grids=grids,
+        has_default_levels=grid.noise_levels is None,
+        specs=method_of,
+        matrices=corruption.matrices,
+        ambiguity=ambiguity,
+        stored=stored,
+    )
+    sampler = Sampler(problem, corruption)
+    runs = dict(_checked_run(spec, method, job, sampler) for spec, method in method_of.items())
+    return Layout(
+        problem=problem, job=job, sampler=sampler, runs=runs, config=config, ambiguity=ambiguity
+    )
+
+
+def _has_used(stored: SweepConfig | None, noise: str) -> bool:
+    """Returns whether any grid of the folder has this noise."""
+    return stored is not None and any(noise in grid["noise"] for grid in stored["grids"])
+
+
+def _all_points(
+    grids: Sequence[Grid], problem: Problem, corruption: Corruption, training: Training
+) -> dict[RunSpec, Method]:
+    """Returns the distinct points of all the grids, each with its method."""
+    method_of: dict[RunSpec, Method] = {}
+    for grid in grids:
+        noise_names = [corruption.name_of[noise] for noise in grid.noise]
+        method_of |= expand(grid, noise_names, training, len(problem.classes), problem.row_counts)
+        if len(method_of) > MAX_RUNS:
+            raise InputError(f"The grid is past the limit of {MAX_RUNS:,} runs. Split it.")
+    return method_of
 
 
 def _unmet_needs(grid: Grid, problem: Problem, specs: Collection[RunSpec]) -> dict[str, str]:
-    needs = {
-        name: "params to leave that field alone, since params outrank it"
-        for name, owner in FIELD_OWNERS.items()
-        if name in grid.params or f"{owner}.{name}" in grid.params
-    }
+    """Returns, for each setting that could not act in this grid, what it would need."""
+    needs = {}
+    for field, method in FIELD_OWNERS.items():
+        if field in grid.params or f"{method}.{field}" in grid.params:
+            needs[field] = "params to leave that field alone, since params outrank it"
     if not any(spec.clean_size for spec in specs):
         needs["clean_use"] = "clean rows, from clean_size"
     if grid.noise_levels is None and has_own_noise(problem):
@@ -91,18 +136,27 @@ def _unmet_needs(grid: Grid, problem: Problem, specs: Collection[RunSpec]) -> di
     return needs
 
 
-def _as_stored(settings: Training | Grid, earlier: SweepConfig | None) -> set[str]:
-    """The settings that only repeat the folder's, which may have served its other runs."""
-    records = [earlier["setup"], *earlier["grids"]] if earlier else []
+def _settings_as_stored(settings: Training | Grid, stored: SweepConfig | None) -> set[str]:
+    """Returns the fields that only repeat the folder's values, which its other runs may use."""
+    if stored is None:
+        return set()
     values = json.loads(json.dumps(vars(settings), default=repr))
-    return {name for name, x in values.items() if any(old.get(name) == x for old in records)}
+    names = set()
+    for record in [stored["setup"], *stored["grids"]]:
+        names |= {name for name, value in values.items() if record.get(name) == value}
+    return names
 
 
-def _as_run(job: Job, sampler: Sampler, spec: RunSpec, method: Method) -> tuple[RunSpec, Run]:
-    """The checked run, and its spec with the hashes of the user's code."""
-    source = sampler.source(spec)
-    rates = {"learning_rate": spec.learning_rate, "weight_decay": spec.weight_decay}
-    gamma = 1.0 if spec.gamma is None else spec.gamma
-    run = Run(method, spec.seed, gamma=gamma, source=source, **rates)
-    spec = dataclasses.replace(spec, noise_code=sampler.noise_code(spec))
-    return dataclasses.replace(spec, method_code=job.plan(run).method.code), run
+def _checked_run(spec: RunSpec, method: Method, job: Job, sampler: Sampler) -> tuple[RunSpec, Run]:
+    """Returns the spec with the hashes of any code of the user's, and the run for `fit`."""
+    run = Run(
+        method,
+        spec.seed,
+        learning_rate=spec.learning_rate,
+        weight_decay=spec.weight_decay,
+        gamma=1.0 if spec.gamma is None else spec.gamma,
+        source=sampler.source(spec),
+    )
+    noise_code = sampler.noise_code(spec)
+    method_code = job.plan(run).method.code
+    return dataclasses.replace(spec, noise_code=noise_code, method_code=method_code), run

@@ -1,46 +1,69 @@
-"""`imbalance`: classes whose sizes fall exponentially, from the commonest to the rarest."""
+"""`imbalance`: classes whose sizes fall exponentially, from the commonest to the rarest.
+
+The tail is the set of untrusted rows with those sizes. `class_sizes` [K] always counts the rows
+that the pool has of each class. Clean rows are set aside first, from each class in proportion to
+its size.
+"""
 
 import numpy as np
 import pandas as pd
 
 from noisyjax.errors import InputError
 
-
-def most_rows(sizes: np.ndarray, imbalance: float, clean: int) -> int:
-    """The longest tail that classes of these sizes [K] can give, beside so many clean rows."""
-    shares = _shares(sizes, imbalance)
-    spare = (sizes - _reserved(sizes, clean))[sizes > 0]
-    return int((spare / shares[sizes > 0]).min())
+_ROUNDING_ERROR = 1e-9  # So that 9.9999999999 rows count as 10.
 
 
-def quotas(sizes: np.ndarray, imbalance: float, rows: int) -> np.ndarray:
-    """[K]: each class's part of so many rows, rounded by the largest remainders."""
-    exact = rows * _shares(sizes, imbalance)
-    found = np.floor(exact + 1e-9).astype(int)
-    found[np.argsort(found - exact, kind="stable")[: rows - found.sum()]] += 1
-    if not found[sizes > 0].all():
+def most_rows(class_sizes: np.ndarray, imbalance: float, clean_count: int) -> int:
+    """Returns the most rows that a tail can have, beside so many clean rows."""
+    is_present = class_sizes > 0
+    available = class_sizes - _reserved_for_clean(class_sizes, clean_count)
+    shares = _shares(class_sizes, imbalance)
+    return int((available[is_present] / shares[is_present]).min())
+
+
+def quotas(class_sizes: np.ndarray, imbalance: float, tail_count: int) -> np.ndarray:
+    """Returns [K], each class's rows in a tail of so many, rounded by the largest remainders.
+
+    Raises:
+        InputError: If a class would get no row.
+    """
+    exact = tail_count * _shares(class_sizes, imbalance)
+    counts = np.floor(exact + _ROUNDING_ERROR).astype(int)
+    by_falling_remainder = np.argsort(counts - exact, kind="stable")
+    left_over = tail_count - counts.sum()
+    counts[by_falling_remainder[:left_over]] += 1
+    if not counts[class_sizes > 0].all():
         raise InputError(
-            f"At imbalance {imbalance:g}, {rows} rows leave the rarest class with none."
+            f"At imbalance {imbalance:g}, {tail_count} rows leave the rarest class with none."
         )
-    return found
+    return counts
 
 
 def split(
-    labels: np.ndarray, sizes: np.ndarray, imbalance: float, rows: int, clean: int
+    labels: np.ndarray, class_sizes: np.ndarray, imbalance: float, tail_count: int, clean_count: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The places of the clean rows and of the tail, among shuffled rows with these labels."""
-    rank = pd.Series(labels).groupby(labels).cumcount().to_numpy() - _reserved(sizes, clean)[labels]
-    tail = np.flatnonzero((rank >= 0) & (rank < quotas(sizes, imbalance, rows)[labels]))
+    """Returns the positions of the clean rows and of the tail, among the shuffled pool's labels."""
+    rank_in_class = pd.Series(labels).groupby(labels).cumcount().to_numpy()
+    reserved = _reserved_for_clean(class_sizes, clean_count)[labels]
+    quota = quotas(class_sizes, imbalance, tail_count)[labels]
+    clean = np.flatnonzero(rank_in_class < reserved)[:clean_count]
+    tail = np.flatnonzero((reserved <= rank_in_class) & (rank_in_class < reserved + quota))
     # The rare classes fill their quotas first, so the order would give them away.
-    return np.flatnonzero(rank < 0)[:clean], np.random.default_rng(0).permutation(tail)
+    return clean, np.random.default_rng(0).permutation(tail)
 
 
-def _shares(sizes: np.ndarray, imbalance: float) -> np.ndarray:
-    """Classes keep their order of size, and equal ones the order of the classes."""
-    rank = np.argsort(np.argsort(-sizes, kind="stable"))
-    weights = imbalance ** (-rank / max(int(np.count_nonzero(sizes)) - 1, 1)) * (sizes > 0)
+def _shares(class_sizes: np.ndarray, imbalance: float) -> np.ndarray:
+    """Returns [K], each class's share of the tail, in proportion to imbalance^(-rank / last rank).
+
+    The largest class has rank 0. Classes of equal size are ranked in their own order.
+    """
+    rank = np.argsort(np.argsort(-class_sizes, kind="stable"))
+    last_rank = max(int(np.count_nonzero(class_sizes)) - 1, 1)
+    weights = np.where(class_sizes > 0, imbalance ** (-rank / last_rank), 0)
     return weights / weights.sum()
 
 
-def _reserved(sizes: np.ndarray, clean: int) -> np.ndarray:
-    return -(-clean * sizes // sizes.sum())
+def _reserved_for_clean(class_sizes: np.ndarray, clean_count: int) -> np.ndarray:
+    """Returns [K], each class's part of the clean rows, rounded up."""
+    total = class_sizes.sum()
+    return (clean_count * class_sizes + total - 1) // total

@@ -1,10 +1,17 @@
-"""A sweep's data, laid out: which rows are trusted, untrusted, outside or for testing."""
+"""A sweep's data, with the role of each row.
+
+- The pool holds the rows from which a run draws its untrusted ones, which get noise.
+- Trusted rows have true labels. They come from the pool or, beside an extra data set, they are the
+  whole main one.
+- Outside rows belong to the extra data set, and to none of the main one's classes.
+- Test rows score the runs.
+
+N is the number of training rows, and K that of the classes. The label -1 stands for no class.
+"""
 
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
@@ -30,223 +37,354 @@ from noisyjax.sweep.planning import long_tail
 _HOLD_OUT_EVERY = 5
 
 
-class Origins(NamedTuple):
-    """What the user's data says of the rows of the filtered split. -1 is no class."""
-
-    labels: np.ndarray
-    truth: np.ndarray
-    pictures: Callable[[np.ndarray], dict[int, str]]  # Of these rows, where they have any.
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Problem:
-    """All rows that any run may train on, and the rows that score it."""
+    """All rows that any run may train on, and the rows that score it.
 
-    name: str
-    options: dict[str, object]  # How each data set was loaded, for the record.
-    classes: tuple[str, ...]
-    parts: tuple[Dataset, ...]  # The main data set, and any extra one.
-    data: Dataset  # The main one, with N rows of inputs: its own, then the extra one's.
-    ids: np.ndarray  # [N], each row's number in its source.
-    labels: np.ndarray  # [N], as given; -1 for a row of none of the classes.
-    truth: np.ndarray  # [N], likewise. Meaningless on the pool unless `truth_known`.
+    Attributes:
+        data: The N training rows, which are the main data set's and then the extra one's, and the
+            test split.
+        parts: The main data set and any extra one, which know where their rows came from.
+        pool: The numbers of the pool's rows.
+        trusted: The numbers of the rows from which clean ones are drawn, or None for the pool.
+        outside: The numbers of the outside rows.
+        truth_known: Whether the true labels of the pool's rows are known.
+        test_is_noisy: Whether the test labels may be wrong.
+        has_no_true_labels: Whether the user gave noisy labels alone. Once noise is added, those
+            stand for the truth.
+        notes: Sentences that tell the user of these choices.
+    """
+
+    data: Dataset
+    parts: tuple[Dataset, ...]
+    pool: np.ndarray
+    trusted: np.ndarray | None
+    outside: np.ndarray
     truth_known: bool
-    noisy: bool  # Whether the pool's labels have noise of their own.
-    pool: np.ndarray  # The rows from which untrusted ones are drawn.
-    trusted: np.ndarray | None  # The rows from which clean ones are drawn, if not the pool.
-    outside: np.ndarray  # Extra rows of none of the classes.
-    test_x: Stored
-    test_ids: np.ndarray
-    test_labels: np.ndarray
     test_is_noisy: bool
-    no_true_labels: bool  # Then the given ones stand for the truth once noise is added.
-    notes: tuple[str, ...]  # What the user should know about these choices.
+    has_no_true_labels: bool
+    notes: tuple[str, ...]
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        """The shape of one row."""
+    def name(self) -> str:
+        """The name of the data set, or those of both."""
+        return " + ".join(part.name for part in self.parts)
+
+    @property
+    def loaded_with(self) -> dict[str, object]:
+        """The keywords that each data set was loaded with, for the record."""
+        keywords = dict(self.parts[0].options)
+        if len(self.parts) > 1:
+            keywords["extra_dataset"] = self.parts[1].options
+        return keywords
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The names of the K classes."""
+        return self.data.classes
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        """The shape of one row's inputs."""
         return self.data.x.shape[1:]
 
-    def origins(self, test: bool) -> Origins:
-        """A split's own labels and its pictures, for the report."""
-        labels = (self.test_labels,) * 2 if test else (self.labels, self.truth)
-        return Origins(labels[0], labels[1], functools.partial(self.pictures, test))
+    @property
+    def labels(self) -> np.ndarray:
+        """[N], the labels as the user gave them."""
+        return self.data.y
 
-    def pictures(self, test: bool, rows: np.ndarray) -> dict[int, str]:
-        """Rows of a split for a person to see: from image files if all are, and else the inputs."""
-        parts, shown = self.parts[:1] if test else self.parts, self.data.x
+    @property
+    def truth(self) -> np.ndarray:
+        """[N], the true labels. On the pool they mean nothing unless `truth_known`."""
+        return self.data.best_labels
+
+    @property
+    def ids(self) -> np.ndarray:
+        """[N], each row's id in its own data set."""
+        return self.data.ids
+
+    @property
+    def test_ids(self) -> np.ndarray | None:
+        """The id of each test row."""
+        return self.data.test_ids
+
+    @property
+    def pool_is_noisy(self) -> bool:
+        """Whether the pool's labels came with noise of their own."""
+        return self.parts[-1].noisy
+
+    @functools.cached_property
+    def class_sizes(self) -> np.ndarray:
+        """[K], the number of the pool's rows in each class."""
+        return np.bincount(self.classes_of(self.pool), minlength=len(self.classes))
+
+    def test_split(self) -> tuple[Stored, np.ndarray]:
+        """Returns the inputs and the labels of the test rows."""
+        assert self.data.x_test is not None and self.data.y_test is not None
+        return self.data.x_test, self.data.y_test
+
+    def classes_of(self, rows: np.ndarray) -> np.ndarray:
+        """Returns each row's true class or, if that is none of the K classes, its label."""
+        return np.where(self.truth[rows] < 0, self.labels[rows], self.truth[rows])
+
+    def pictures(self, rows: np.ndarray, test: bool) -> dict[int, str]:
+        """Returns a picture for a person to see of each of these training or test rows.
+
+        They come from the original images. If two data sets are not both image files, they come
+        from the inputs instead. Rows that are no images have none.
+        """
+        parts = self.parts[:1] if test else self.parts
         if len(parts) == 1 or all(part.source.has_files for part in parts):
-            shown = joined([on_demand(originals(part, test)) for part in parts])
-        return pictures(shown, rows, self.data.source.grey_levels)
+            images = joined([on_demand(originals(part, test)) for part in parts])
+        else:
+            images = self.data.x
+        return pictures(images, rows, self.data.source.grey_levels)
 
     def digest(self, truth_known: bool) -> str:
-        """A hash of all that a result depends on, with the labels taken as true or not."""
-        digest = hashlib.sha256(repr((self.classes, self.shape, truth_known)).encode())
-        for array in (
-            self.data.x,
-            self.labels,
-            self.truth,
-            self.pool,
-            self.test_x,
-            self.test_labels,
-        ):
+        """Returns a hash of all that a result depends on, with the labels taken as true or not."""
+        digest = hashlib.sha256(repr((self.classes, self.row_shape, truth_known)).encode())
+        test_x, test_labels = self.test_split()
+        for array in (self.data.x, self.labels, self.truth, self.pool, test_x, test_labels):
             for block in blocks(array):
                 digest.update(block.data)
         return digest.hexdigest()[:16]
 
-    @functools.cached_property
-    def class_sizes(self) -> np.ndarray:
-        """[K], in the pool."""
-        return np.bincount(self.classes_of(self.pool), minlength=len(self.classes))
-
-    def classes_of(self, rows: np.ndarray) -> np.ndarray:
-        """The true class where it is one of ours, and else the label."""
-        return np.where(self.truth[rows] < 0, self.labels[rows], self.truth[rows])
-
-    def sizes(
+    def row_counts(
         self, train_size: int | None, clean_size: int | None, imbalance: float = 1.0
     ) -> tuple[int, int]:
-        """The counts of untrusted and of clean rows that a grid's sizes stand for."""
-        source = self.pool if self.trusted is None else self.trusted
-        if clean_size is None:
-            clean_size = 0 if self.trusted is None else len(source)
-        if clean_size and self.trusted is None and not self.truth_known:
-            raise InputError(f"clean_size is {clean_size}, but no clean_column gives true labels.")
-        left = len(self.pool) - (clean_size if self.trusted is None else 0)
-        if clean_size > len(source) or (train_size is None and left == 0):
-            raise InputError(
-                f"clean_size is {clean_size}, but {self.name} has only {len(source)} training rows."
-            )
-        beside = f" beside {clean_size} clean ones" if clean_size else ""
+        """Returns the numbers of untrusted and of clean rows that a grid's sizes stand for.
+
+        Raises:
+            InputError: If the data has too few rows for them.
+        """
+        clean_count = self._clean_count(clean_size)
+        clean_from_pool = clean_count if self.trusted is None else 0
+        available = len(self.pool) - clean_from_pool
+        if train_size is None and available == 0:
+            raise self._too_many_clean_rows(clean_count, len(self.pool))
+
+        conditions = ""
+        if clean_count:
+            conditions += f" beside {clean_count} clean ones"
         if imbalance > 1 and train_size != 0:
-            left = long_tail.most_rows(self.class_sizes, imbalance, len(self.pool) - left)
-            long_tail.quotas(self.class_sizes, imbalance, min(train_size or left, left))
-            beside += f" at imbalance {imbalance:g}"
-        if train_size is not None and train_size > left:
-            raise InputError(f"train_size is {train_size}, but there are only {left} rows{beside}.")
-        return left if train_size is None else train_size, clean_size
+            conditions += f" at imbalance {imbalance:g}"
+            available = long_tail.most_rows(self.class_sizes, imbalance, clean_from_pool)
+            tail_rows = available if train_size is None else min(train_size, available)
+            long_tail.quotas(self.class_sizes, imbalance, tail_rows)  # It refuses an empty class.
+
+        if train_size is None:
+            return available, clean_count
+        if train_size > available:
+            raise InputError(
+                f"train_size is {train_size}, but there are only {available} rows{conditions}."
+            )
+        return train_size, clean_count
+
+    def _clean_count(self, clean_size: int | None) -> int:
+        """Returns the number of clean rows. By default it is 0, or all of a trusted data set."""
+        if self.trusted is None:
+            candidates = len(self.pool)
+            count = clean_size or 0
+            if count and not self.truth_known:
+                raise InputError(f"clean_size is {count}, but no clean_column gives true labels.")
+        else:
+            candidates = len(self.trusted)
+            count = candidates if clean_size is None else clean_size
+        if count > candidates:
+            raise self._too_many_clean_rows(count, candidates)
+        return count
+
+    def _too_many_clean_rows(self, count: int, candidates: int) -> InputError:
+        return InputError(
+            f"clean_size is {count}, but {self.name} has only {candidates} training rows."
+        )
 
 
 def build_problem(data: Dataset, extra: Dataset | None, adds_noise: bool = False) -> Problem:
-    """Lays the data out. With `extra`, all of `data` is trusted and `extra` is the pool."""
+    """Gives each row of the data its role.
+
+    Args:
+        data: The main data set. If it has no test split, a fifth of it is held out.
+        extra: A second, noisy data set. It becomes the pool, and all of `data` is then trusted.
+        adds_noise: Whether the sweep adds noise, for which some labels must count as true.
+    """
     notes = [column.warning for column in data.columns if column.warning]
-    notes += [*data.source.notes, *(extra.source.notes if extra else ())]
-    if extra is not None and (data.columns or extra.columns):
-        raise InputError("extra_dataset works with images and arrays, but not with tables.")
-    data, extra = _labelled(data, notes), extra and _labelled(extra, notes)
+    notes += data.source.notes
+    if extra is not None:
+        notes += extra.source.notes
+        if data.columns or extra.columns:
+            raise InputError("extra_dataset works with images and arrays, but not with tables.")
+
+    data, new_notes = _without_unlabelled_rows(data)
+    notes += new_notes
+    if extra is not None:
+        extra, new_notes = _without_unlabelled_rows(extra)
+        notes += new_notes
     check_classes(data)
     check_features(data)
-    test_is_noisy = data.y_test is None and data.y_clean is None and data.noisy and extra is None
-    if (no_true_labels := test_is_noisy) and adds_noise:
-        data, test_is_noisy = dataclasses.replace(data, noisy=False), False
+
+    has_true_labels = data.y_test is not None or data.y_clean is not None or not data.noisy
+    has_no_true_labels = extra is None and not has_true_labels
+    test_is_noisy = has_no_true_labels and not adds_noise
+    if has_no_true_labels and adds_noise:
+        data = dataclasses.replace(data, noisy=False)
         notes.append("There are no clean labels, so the given ones stand for the truth.")
+    data, new_notes = _with_test_split(data, test_is_noisy)
+    notes += new_notes
+
+    parts: tuple[Dataset, ...]
+    if extra is None:
+        parts = (data,)
+        trusted = None
+        truth_known = data.y_clean is not None or not data.noisy
+    else:
+        data = with_source(dataclasses.replace(data, y=data.best_labels), groups=None)
+        extra, new_notes = _admitted_extra_rows(extra, data)
+        notes += new_notes
+        parts = (data, extra)
+        trusted = np.arange(len(data.y), dtype=np.int32)
+        truth_known = extra.y_clean is not None
+
+    # The untrusted rows are those of the last part.
+    all_rows = _concatenated(parts)
+    untrusted_labels = parts[-1].y
+    first_untrusted = len(all_rows.y) - len(untrusted_labels)
+    untrusted = np.arange(first_untrusted, len(all_rows.y), dtype=np.int32)
+    return Problem(
+        data=all_rows,
+        parts=parts,
+        pool=untrusted[untrusted_labels >= 0],
+        trusted=trusted,
+        outside=untrusted[untrusted_labels < 0],
+        truth_known=truth_known,
+        test_is_noisy=test_is_noisy,
+        has_no_true_labels=has_no_true_labels,
+        notes=tuple(notes),
+    )
+
+
+def _concatenated(parts: tuple[Dataset, ...]) -> Dataset:
+    """Returns the first data set, with the training rows of any others after its own.
+
+    Its `origin` and `source` still describe only its own rows.
+    """
+    if len(parts) == 1:
+        return parts[0]
+    return dataclasses.replace(
+        parts[0],
+        x=joined([part.x for part in parts]),
+        y=np.concatenate([part.y for part in parts]),
+        y_clean=np.concatenate([part.best_labels for part in parts]),
+        ids=np.concatenate([part.ids for part in parts]),
+    )
+
+
+def _without_unlabelled_rows(data: Dataset) -> tuple[Dataset, list[str]]:
+    """Returns the rows that have a label, and notes. In an array, a gap is refused as a fault."""
+    is_unlabelled = data.y == UNLABELLED
+    if not is_unlabelled.any():
+        return data, []
+    if not data.source.table and not data.source.marks_unlabelled:
+        raise InputError(
+            f"{data.name} has a missing label (NaN or empty) in row {is_unlabelled.argmax()}."
+        )
+    note = f"{is_unlabelled.sum():,} rows of {data.name} have no label, and are left out."
+    return select_rows(data, ~is_unlabelled), [note]
+
+
+def _with_test_split(data: Dataset, test_is_noisy: bool) -> tuple[Dataset, list[str]]:
+    """Returns the data with a test split, which is held out if it has none, and notes on it."""
+    notes = []
     if data.y_test is None:
-        data = _hold_out(data)
-        assert data.y_test is not None
+        is_held_out = _rows_to_hold_out(data)
+        data = with_test_rows(data, ~is_held_out, is_held_out)
         notes.append(
-            f"{data.name} has no test split, so {len(data.y_test):,} rows (a fifth of each class) "
+            f"{data.name} has no test split, so {is_held_out.sum():,} rows (a fifth of each class) "
             "are held out for testing."
         )
-    assert data.x_test is not None and data.y_test is not None and data.test_ids is not None
     if test_is_noisy:
         notes.append(
             "There are no clean test labels. Accuracy is agreement with the noisy held-out labels, "
             "predicted through each method's Q."
         )
-    if unseen := [data.classes[k] for k in np.setdiff1d(data.y_test, data.y)]:
-        notes.append(f"These test classes have no training rows: {listing(unseen)}.")
+    assert data.y_test is not None
+    untrained = [data.classes[label] for label in np.setdiff1d(data.y_test, data.y)]
+    if untrained:
+        notes.append(f"These test classes have no training rows: {listing(untrained)}.")
+    return data, notes
 
-    parts, source = [data], data
-    if extra is not None:
-        data = with_source(dataclasses.replace(data, y=data.best_labels), groups=None)
-        source = _admit(extra, data, notes)
-        parts = [data, source]
-    labels = np.concatenate([part.y for part in parts])
-    x = data.x if extra is None else joined([part.x for part in parts])
-    rows = np.arange(len(x) - len(source.x), len(x), dtype=np.int32)
-    assert data.x_test is not None and data.y_test is not None and data.test_ids is not None
-    return Problem(
-        name=data.name if extra is None else f"{data.name} + {extra.name}",
-        options=data.options | ({} if extra is None else {"extra_dataset": extra.options}),
-        classes=data.classes,
-        parts=tuple(parts),
-        data=dataclasses.replace(data, x=x),
-        ids=np.concatenate([part.ids for part in parts]),
-        labels=labels,
-        truth=np.concatenate([part.best_labels for part in parts]),
-        truth_known=source.y_clean is not None or (extra is None and not data.noisy),
-        noisy=source.noisy,
-        pool=rows[source.y >= 0],
-        trusted=None if extra is None else np.arange(len(data.x), dtype=np.int32),
-        outside=rows[source.y < 0],
-        test_x=data.x_test,
-        test_ids=data.test_ids,
-        test_labels=data.y_test,
-        test_is_noisy=test_is_noisy,
-        no_true_labels=no_true_labels,
-        notes=tuple(notes),
+
+def _rows_to_hold_out(data: Dataset) -> np.ndarray:
+    """Returns [N] bool: every fifth group of each class. A row and its copies are one group."""
+    _, first_rows, group_of_row = np.unique(
+        row_groups(data), return_index=True, return_inverse=True
     )
+    group_labels = data.y[first_rows]
 
+    # Sort the groups by class, in random order within each, and number them within their class.
+    order = shuffled(0, Stream.HOLD_OUT, len(group_labels))
+    order = order[np.argsort(group_labels[order], kind="stable")]
+    sorted_labels = group_labels[order]
+    class_starts = np.searchsorted(sorted_labels, sorted_labels)
+    number_in_class = np.arange(1, len(order) + 1) - class_starts
 
-def _labelled(data: Dataset, notes: list[str]) -> Dataset:
-    """Leaves out a table's rows that have no label. In an array, a gap is more likely a fault."""
-    bare = data.y == UNLABELLED
-    if not bare.any():
-        return data
-    if not data.source.table and not data.source.marks_unlabelled:
-        raise InputError(f"{data.name} has a missing label (NaN or empty) in row {bare.argmax()}.")
-    notes.append(f"{bare.sum():,} rows of {data.name} have no label, and are left out.")
-    return select_rows(data, ~bare)
-
-
-def _hold_out(data: Dataset) -> Dataset:
-    """Moves every fifth row of each class, with its copies and its group, to the test split."""
-    _, first, groups = np.unique(row_groups(data), return_index=True, return_inverse=True)
-    y, order = data.y[first], shuffled(0, Stream.HOLD_OUT, len(first))
-    order = order[np.argsort(y[order], kind="stable")]
-    place_in_class = np.arange(len(order)) - np.searchsorted(y[order], y[order])
-    held = np.zeros(len(order), bool)
-    held[order[place_in_class % _HOLD_OUT_EVERY == _HOLD_OUT_EVERY - 1]] = True
-    if not held.any():
+    held_out_groups = order[number_in_class % _HOLD_OUT_EVERY == 0]
+    if len(held_out_groups) == 0:
         raise InputError(
             f"{data.name} has no test split, and no class has the {_HOLD_OUT_EVERY} distinct rows "
             "or groups that it takes to hold one out."
         )
-    return with_test_rows(data, ~held[groups], held[groups])
+    return np.isin(group_of_row, held_out_groups)
 
 
-def _admit(extra: Dataset, data: Dataset, notes: list[str]) -> Dataset:
-    """The extra rows, under the main set's classes, less those that the main set also has."""
-    if (extra.x.shape[1:], extra.x.dtype) != (data.x.shape[1:], data.x.dtype):
-        raise InputError(
-            f"The rows of {extra.name} have shape {extra.x.shape[1:]} and type {extra.x.dtype}, "
-            f"but those of {data.name} have {data.x.shape[1:]} and {data.x.dtype}."
-        )
+def _admitted_extra_rows(extra: Dataset, main: Dataset) -> tuple[Dataset, list[str]]:
+    """Returns the extra rows that the main set does not have, under its classes, and notes."""
+    _check_same_inputs(extra, main)
+    notes = []
 
-    if len({(e.size, e.digest) if (e := d.source.encoding) else None for d in (data, extra)}) > 1:
-        raise InputError(f"{data.name} and {extra.name} must have one encoder and image_size.")
-
-    def digests(x: Stored) -> list[bytes]:
-        return [hashlib.sha256(row.tobytes()).digest() for row in x]
-
-    assert data.x_test is not None
-    seen = {*digests(data.x), *digests(data.x_test)}
-    fresh = np.array([digest not in seen for digest in digests(extra.x)])
-    if not fresh.all():
+    assert main.x_test is not None
+    main_digests = set(_row_digests(main.x) + _row_digests(main.x_test))
+    is_repeat = np.array([digest in main_digests for digest in _row_digests(extra.x)])
+    if is_repeat.any():
         notes.append(
-            f"{(~fresh).sum():,} extra rows repeat trusted or test rows, and are left out."
+            f"{is_repeat.sum():,} extra rows repeat trusted or test rows, and are left out."
         )
-    extra = dataclasses.replace(extra, classes=tuple(respell(extra.classes, data.classes)))
-    admitted = relabel(select_rows(extra, fresh), data.classes)
-    if not (admitted.y >= 0).any():
+
+    extra = dataclasses.replace(extra, classes=tuple(respell(extra.classes, main.classes)))
+    admitted = relabel(select_rows(extra, ~is_repeat), main.classes)
+    is_outside = admitted.y < 0
+    if is_outside.all():
         raise InputError(
             f"{extra.name} (classes {listing(extra.classes, 4)}) has no new row of any class of "
-            f"{data.name} ({listing(data.classes, 4)})."
+            f"{main.name} ({listing(main.classes, 4)})."
         )
-    if outside := (admitted.y < 0).sum():
-        others = listing(name for name in extra.classes if name not in data.classes)
+    if is_outside.any():
+        other_classes = listing(name for name in extra.classes if name not in main.classes)
         notes.append(
-            f"{outside:,} extra rows are of other classes ({others}). "
+            f"{is_outside.sum():,} extra rows are of other classes ({other_classes}). "
             "Only the noise 'outside' uses them."
         )
-    return admitted
+    return admitted, notes
+
+
+def _check_same_inputs(extra: Dataset, main: Dataset) -> None:
+    """Refuses two data sets whose rows one network could not read alike."""
+    if extra.x.shape[1:] != main.x.shape[1:] or extra.x.dtype != main.x.dtype:
+        raise InputError(
+            f"The rows of {extra.name} have shape {extra.x.shape[1:]} and type {extra.x.dtype}, "
+            f"but those of {main.name} have {main.x.shape[1:]} and {main.x.dtype}."
+        )
+    if _encoder_identity(extra) != _encoder_identity(main):
+        raise InputError(f"{main.name} and {extra.name} must have one encoder and image_size.")
+
+
+def _encoder_identity(data: Dataset) -> tuple[int, str] | None:
+    """Returns the image size and the weights' digest of the data's encoder, if it has one."""
+    encoding = data.source.encoding
+    if encoding is None:
+        return None
+    return encoding.size, encoding.digest
+
+
+def _row_digests(x: Stored) -> list[bytes]:
+    return [hashlib.sha256(row.tobytes()).digest() for row in x]

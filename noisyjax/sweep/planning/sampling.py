@@ -1,6 +1,5 @@
 """From a problem and a point of the grid to the rows and labels that one run sees."""
 
-import hashlib
 from functools import partial
 
 import numpy as np
@@ -11,43 +10,58 @@ from noisyjax.core.seeds import Stream, shuffled
 from noisyjax.errors import InputError
 from noisyjax.fitting.runs import NO_ROWS, Draw, RowSource
 from noisyjax.methods.base import Rows
+from noisyjax.sweep.config import short_digest
 from noisyjax.sweep.grid import RunSpec, trusted_rows
 from noisyjax.sweep.planning import long_tail
 from noisyjax.sweep.planning.corruption import Corruption
 from noisyjax.sweep.planning.problem import Problem
 
+_TRUSTED_SHUFFLE = 1  # Sets the shuffle of a trusted data set apart from that of the pool.
+
 
 class Sampler:
     """Draws the runs of one problem. All methods at a (noise, level, seed) get the same rows."""
 
-    def __init__(self, problem: Problem, noise: Corruption) -> None:
-        self._problem, self.noise = problem, noise
-        self._codes: dict[tuple[object, ...], str] = {}
+    def __init__(self, problem: Problem, corruption: Corruption) -> None:
+        self.corruption = corruption
+        self._problem = problem
+        self._noise_codes: dict[tuple[object, ...], str] = {}
 
     def source(self, spec: RunSpec) -> RowSource:
-        """The run's rows. Refuses a run that cannot be drawn or scored."""
+        """Returns the run's rows, to be drawn later. Refuses a run that cannot be drawn."""
         if spec.train_size + trusted_rows(spec) == 0:
             raise InputError("train_size is 0, and there are no clean rows to train on instead.")
         if spec.oracle and not self._problem.truth_known:
             raise InputError(f"{spec.method} needs the true labels. Name them with clean_column.")
-        self.noise.check(spec)
-        return RowSource(spec.train_size, trusted_rows(spec), partial(self.draw, spec))
+        self.corruption.check(spec)
+        return RowSource(
+            noisy=spec.train_size, trusted=trusted_rows(spec), draw=partial(self.draw, spec)
+        )
 
     def draw(self, spec: RunSpec) -> Draw:
-        """The run's data."""
-        problem, (clean, given) = self._problem, self._split(spec)
-        noisy, q = self.noise.corrupt(spec, given)
-        truth = problem.truth[noisy.rows] if problem.truth_known else None
-        if truth is not None and (q is None or problem.noisy):
-            q = realised_q(noisy.labels, truth, len(problem.classes))
-        trusted = clean.pick(slice(trusted_rows(spec)))
-        return Draw(noisy, trusted, NO_ROWS if spec.clean_use == "train" else clean, truth, q)
+        """Returns the run's rows, with noise on the untrusted labels."""
+        problem = self._problem
+        clean, untrusted = self._split(spec)
+        noisy, true_q = self.corruption.corrupt(spec, untrusted)
+        truth = None
+        if problem.truth_known:
+            truth = problem.truth[noisy.rows]
+            # The added noise's Q leaves out any noise that the labels had before.
+            if true_q is None or problem.pool_is_noisy:
+                true_q = realised_q(noisy.labels, truth, len(problem.classes))
+        return Draw(
+            noisy=noisy,
+            trusted=clean.pick(slice(trusted_rows(spec))),
+            clean=NO_ROWS if spec.clean_use == "train" else clean,
+            truth=truth,
+            true_q=true_q,
+        )
 
     def noise_code(self, spec: RunSpec) -> str | None:
-        """For a user's noise function, a hash of the labels that it gives this run."""
-        if spec.noise not in self.noise.functions:
+        """Returns a hash of the labels that a user's noise function gives this run, or None."""
+        if spec.noise not in self.corruption.functions:
             return None
-        key = (
+        cache_key = (
             spec.noise,
             spec.noise_level,
             spec.seed,
@@ -55,44 +69,62 @@ class Sampler:
             spec.clean_size,
             spec.imbalance,
         )
-        if key not in self._codes:
-            first, again = (self.noise.corrupt(spec, self._split(spec)[1])[0] for _ in range(2))
-            if not np.array_equal(first.labels, again.labels):
+        if cache_key not in self._noise_codes:
+            labels = self._noisy_labels(spec)
+            if not np.array_equal(labels, self._noisy_labels(spec)):
                 raise InputError(
                     f"The noise {spec.noise} gives other labels each time, so methods could not be "
                     "compared. Take its randomness from an argument rng or key."
                 )
-            self._codes[key] = hashlib.sha256(first.labels.tobytes()).hexdigest()[:16]
-        return self._codes[key]
+            self._noise_codes[cache_key] = short_digest(labels.tobytes())
+        return self._noise_codes[cache_key]
+
+    def _noisy_labels(self, spec: RunSpec) -> np.ndarray:
+        _, untrusted = self._split(spec)
+        noisy, _ = self.corruption.corrupt(spec, untrusted)
+        return noisy.labels
 
     def _split(self, spec: RunSpec) -> tuple[Rows, Rows]:
-        """The clean rows under their true labels, and the untrusted ones under those given."""
+        """Returns the clean rows with their true labels, and the untrusted ones with the user's."""
         problem = self._problem
+        clean_from_pool = spec.clean_size if problem.trusted is None else 0
+
+        # Order the pool so that its clean rows come first, and the untrusted ones next.
         pool = problem.pool[shuffled(spec.seed, Stream.ROWS, len(problem.pool))]
         if spec.imbalance > 1:
-            sizes = spec.train_size, spec.clean_size * (problem.trusted is None)
-            parts = long_tail.split(
-                problem.classes_of(pool), problem.class_sizes, spec.imbalance, *sizes
+            clean_positions, tail_positions = long_tail.split(
+                problem.classes_of(pool),
+                problem.class_sizes,
+                spec.imbalance,
+                tail_count=spec.train_size,
+                clean_count=clean_from_pool,
             )
-            pool = pool[np.concatenate(parts)]
+            pool = pool[np.concatenate([clean_positions, tail_positions])]
+        untrusted = pool[clean_from_pool : clean_from_pool + spec.train_size]
+
         if problem.trusted is None:
-            clean, pool = np.split(pool, [spec.clean_size])
+            clean = pool[:clean_from_pool]
         else:
-            clean = problem.trusted[shuffled(spec.seed, Stream.ROWS, len(problem.trusted), 1)]
-        clean, untrusted = clean[: spec.clean_size], pool[: spec.train_size]
+            order = shuffled(spec.seed, Stream.ROWS, len(problem.trusted), _TRUSTED_SHUFFLE)
+            clean = problem.trusted[order[: spec.clean_size]]
         return Rows(clean, problem.truth[clean]), Rows(untrusted, problem.labels[untrusted])
 
 
 def label_table(problem: Problem, draw: Draw) -> pd.DataFrame:
-    """A run's rows in the data's order, for use in another framework."""
-    parts = {"train": draw.noisy, "validation": draw.validation, "trusted": draw.trusted}
-    rows, labels = map(np.concatenate, zip(*parts.values(), strict=True))
-    integers = problem.data.integer_classes
-    names = pd.array([int(name) if integers else name for name in problem.classes])
-    table = pd.DataFrame({"id": problem.ids[rows], "label": names.take(labels)}, rows)
+    """Returns a run's rows in the data's order, as `SweepResult.noisy_labels` describes them."""
+    by_role = {"train": draw.noisy, "validation": draw.validation, "trusted": draw.trusted}
+    rows = np.concatenate([part.rows for part in by_role.values()])
+    labels = np.concatenate([part.labels for part in by_role.values()])
+    if problem.data.integer_classes:
+        classes = pd.array([int(name) for name in problem.classes])
+    else:
+        classes = pd.array(list(problem.classes))
+
+    table = pd.DataFrame({"id": problem.data.ids[rows], "label": classes.take(labels)}, index=rows)
     if problem.truth_known:
-        table["true_label"] = names.take(problem.truth[rows], allow_fill=True)
-    table["role"] = np.repeat(list(parts), [len(part.rows) for part in parts.values()])
+        # An outside row's true label is -1, which becomes an empty cell.
+        table["true_label"] = classes.take(problem.truth[rows], allow_fill=True)
+    table["role"] = np.repeat(list(by_role), [len(part.rows) for part in by_role.values()])
     if len(problem.parts) > 1:
         table["dataset"] = np.where(rows < len(problem.parts[0].y), "main", "extra")
     return table.sort_index().reset_index(drop=True)

@@ -1,54 +1,78 @@
-"""The rows that the ambiguity filter found, as a table and as a gallery."""
+"""The rows that the ambiguity filter found, as a table and as galleries for the page."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from noisyjax.sweep.planning.problem import Origins
-from noisyjax.sweep.results import RunResult, SweepResult
+from noisyjax.sweep.planning.problem import Problem
+from noisyjax.sweep.results import SweepResult
+from noisyjax.sweep.run_result import RunResult
 
-_MOST_CARDS, _FEWEST_PER_RUN = 2400, 12
-
-
-def ambiguous_table(result: SweepResult, origins: Origins) -> pd.DataFrame:
-    """A row for each ambiguous row of each run."""
-    classes = result.config["classes"]
-    return pd.concat([_rows(run, classes, origins) for run in result.runs], ignore_index=True)
+# A card shows one row. The runs share the page's cards equally.
+_CARDS_PER_PAGE = 2400
+_MIN_CARDS_PER_RUN = 12
 
 
-def galleries(result: SweepResult, table: pd.DataFrame, origins: Origins) -> list[dict[str, Any]]:
-    """For each run its `title`, `count` and least certain `cards`, with pictures of images."""
-    runs = result.runs[: _MOST_CARDS // _FEWEST_PER_RUN]
-    each = _MOST_CARDS // len(runs)
-    shown = origins.pictures(np.concatenate([run.ambiguous["row"][:each] for run in runs]))
-    return [
-        {
-            "title": f"{spec.series}, {spec.panel}, level {spec.noise_level:g}, seed {spec.seed}",
-            "status": run.status,
-            "count": len(run.ambiguous["row"]),
-            "cards": _rows(run, result.config["classes"], origins)
-            .assign(picture=[shown.get(row, "") for row in run.ambiguous["row"]])
-            .head(each)
-            .to_dict("records"),
-        }
-        for run, spec in zip(runs, table.itertuples(), strict=False)
-    ]
+def ambiguous_table(result: SweepResult, problem: Problem, of_test_rows: bool) -> pd.DataFrame:
+    """Returns `ambiguous.csv`, which has a row for each ambiguous row of each run."""
+    parts = [_rows_of_run(run, problem, of_test_rows) for run in result.runs]
+    return pd.concat(parts, ignore_index=True)
 
 
-def _rows(run: RunResult, classes: list[str], origins: Origins) -> pd.DataFrame:
-    found, names = run.ambiguous, np.array([*classes, ""])
-    own, truth = origins.labels[found["row"]], origins.truth[found["row"]]
+def galleries(
+    result: SweepResult, table: pd.DataFrame, problem: Problem, of_test_rows: bool
+) -> list[dict[str, Any]]:
+    """Returns for each run its `title`, `status`, `count` and least certain `cards`.
+
+    A card is a row of `ambiguous.csv`, with a `picture` if the row is an image.
+    """
+    runs = result.runs[: _CARDS_PER_PAGE // _MIN_CARDS_PER_RUN]
+    cards_per_run = _CARDS_PER_PAGE // len(runs)
+    shown_rows = np.concatenate([run.ambiguous["row"][:cards_per_run] for run in runs])
+    picture_of = problem.pictures(shown_rows, test=of_test_rows)
+
+    entries = []
+    for run, names in zip(runs, table.itertuples(), strict=False):
+        cards = _rows_of_run(run, problem, of_test_rows)
+        cards["picture"] = [picture_of.get(row, "") for row in run.ambiguous["row"]]
+        title = f"{names.series}, {names.panel}, level {names.noise_level:g}, seed {names.seed}"
+        entries.append(
+            {
+                "title": title,
+                "status": run.status,
+                "count": len(cards),
+                "cards": cards.head(cards_per_run).to_dict("records"),
+            }
+        )
+    return entries
+
+
+def _rows_of_run(run: RunResult, problem: Problem, of_test_rows: bool) -> pd.DataFrame:
+    """Returns one run's part of `ambiguous.csv`."""
+    ambiguous = run.ambiguous
+    rows = ambiguous["row"]
+    if of_test_rows:
+        _, test_labels = problem.test_split()
+        users_labels = test_labels[rows]
+        true_labels = test_labels[rows]
+    else:
+        users_labels = problem.labels[rows]
+        true_labels = problem.truth[rows]
+    # A trusted row trains on its true label, so that one does not come from the sweep's noise.
+    is_injected = (ambiguous["label"] != users_labels) & (ambiguous["label"] != true_labels)
+
+    class_names = np.array([*problem.classes, ""])  # The label -1 gets the empty name.
     return pd.DataFrame(
         {
             "run_id": run.run_id,
-            "id": found["id"],
-            "label": names[found["label"]],
-            "first_class": names[found["classes"][:, 0]],
-            "first_probability": found["probabilities"][:, 0],
-            "second_class": names[found["classes"][:, 1]],
-            "second_probability": found["probabilities"][:, 1],
-            "own_label": names[own],
-            "injected": ((found["label"] != own) & (found["label"] != truth)).astype(int),
+            "id": ambiguous["id"],
+            "label": class_names[ambiguous["label"]],
+            "first_class": class_names[ambiguous["classes"][:, 0]],
+            "first_probability": ambiguous["probabilities"][:, 0],
+            "second_class": class_names[ambiguous["classes"][:, 1]],
+            "second_probability": ambiguous["probabilities"][:, 1],
+            "own_label": class_names[users_labels],
+            "injected": is_injected.astype(int),
         }
     )

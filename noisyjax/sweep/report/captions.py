@@ -4,53 +4,65 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from noisyjax.sweep.report.statistics import DATA_AXES
+from noisyjax.sweep.grid import RATES
+from noisyjax.sweep.report.statistics import DATA_AXES, noisy_runs
 
 TRUSTED_ONLY = "trusted rows only"
-_RATES = ["learning_rate", "weight_decay"]
+
+
+def with_names(table: pd.DataFrame, method_axes: Sequence[str]) -> pd.DataFrame:
+    """Returns the named table, which has `series`, `family` and `panel` for the methods' fields."""
+    fields = [axis for axis in method_axes if axis not in ("method", "gamma")]
+    is_trusted_only = table["train_size"] == 0
+    return table.drop(columns=fields).assign(
+        series=_curve_names(table, method_axes),
+        family=_curve_names(table, ["method", *fields]),
+        panel=describe(table, DATA_AXES).mask(is_trusted_only, ""),
+    )
 
 
 def describe(table: pd.DataFrame, axes: Sequence[str]) -> pd.Series:
-    """For each row, its values on those of the axes that vary in the table."""
-    noisy = table[table["train_size"] > 0]
-    noisy = noisy if len(noisy) else table
-    shown = [a for a in axes if a in ("method", "noise") or _varies(noisy[a])]
+    """Returns a text for each run, such as "pair noise, train_size 500".
 
-    def word(axis: str, value: object) -> str:
-        if axis == "method":
-            return str(value)
-        if axis == "noise":
-            return f"{value} noise" if table["noise_level"].any() else "labels as given"
-        return f"{axis} {value:.12g}" if isinstance(value, float) else f"{axis} {value}"
+    It has the run's values on those of the axes that vary in the table. The method and the noise
+    are named even if they do not vary.
+    """
+    compared_runs = noisy_runs(table)
+    if compared_runs.empty:
+        compared_runs = table
+    shown_axes = [
+        axis for axis in axes if axis in ("method", "noise") or _varies(compared_runs[axis])
+    ]
+    if not shown_axes:
+        return pd.Series("", table.index, str)
 
-    rows = table[shown].to_dict("records") if shown else [{}] * len(table)
-    words = [", ".join(word(str(a), v) for a, v in row.items() if pd.notna(v)) for row in rows]
-    return pd.Series(words, table.index, str)
+    adds_noise = bool(table["noise_level"].any())
+    texts = []
+    for run in table[shown_axes].to_dict("records"):
+        phrases = [_phrase(axis, run[axis], adds_noise) for axis in run if pd.notna(run[axis])]
+        texts.append(", ".join(phrases))
+    return pd.Series(texts, table.index, str)
 
 
 def _varies(values: pd.Series) -> bool:
+    """Returns whether a column has two values. For a method's field, None counts as a value."""
     return values.nunique(dropna=values.name in DATA_AXES) > 1
 
 
-def named(table: pd.DataFrame, method_axes: Sequence[str]) -> pd.DataFrame:
-    """Names each run, in place of its method's fields.
+def _phrase(axis: str, value: object, adds_noise: bool) -> str:
+    if axis == "method":
+        return str(value)
+    if axis == "noise":
+        return f"{value} noise" if adds_noise else "labels as given"
+    if isinstance(value, float):
+        return f"{axis} {value:.12g}"
+    return f"{axis} {value}"
 
-    `series` is the method with those of its settings that vary, `family` is the same without
-    gamma, and `panel` is the noise and the sizes.
-    """
-    alone = table["train_size"] == 0
 
-    def names(axes: Sequence[str]) -> pd.Series:
-        parts = [describe(own, axes) for _, own in table[~alone].groupby("method")]
-        parts.append(
-            describe(table[alone], _RATES).map(lambda x: f"{TRUSTED_ONLY}, {x}".strip(", "))
-        )
-        found = pd.concat(parts).reindex(table.index).astype(str)
-        return found.mask(table["oracle"] == 1, found + " (oracle)")
-
-    fields = [axis for axis in method_axes if axis not in ("method", "gamma")]
-    return table.drop(columns=fields).assign(
-        series=names(method_axes),
-        family=names(["method", *fields]),
-        panel=describe(table, DATA_AXES).mask(alone, ""),
-    )
+def _curve_names(table: pd.DataFrame, axes: Sequence[str]) -> pd.Series:
+    """Returns each run's method, with its values on the axes that vary within that method."""
+    parts = [describe(runs, axes) for _, runs in noisy_runs(table).groupby("method")]
+    rates = describe(table[table["train_size"] == 0], RATES)
+    parts.append(rates.map(lambda text: f"{TRUSTED_ONLY}, {text}" if text else TRUSTED_ONLY))
+    names = pd.concat(parts).reindex(table.index).astype(str)
+    return names.mask(table["oracle"] == 1, names + " (oracle)")

@@ -1,7 +1,7 @@
-"""What a sweep found, in sentences. Each function takes the named results."""
+"""What a sweep found, in sentences, made from the named table."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import pandas as pd
@@ -9,123 +9,215 @@ import pandas as pd
 from noisyjax.sweep.report.statistics import (
     breaking_point,
     mean_by_level,
+    noisy_runs,
     surely_ahead,
     weak_from_the_start,
 )
 from noisyjax.sweep.report.tables import describe_break, failure_counts
 
-_MOST_LEVELS = 4  # In one sentence.
-_TIE = 5e-5  # A smaller lead would print as 0.00 points.
+_LEVELS_PER_SENTENCE = 4
+_SMALLEST_LEAD = 5e-5  # A smaller one would print as 0.00 points, and counts as a tie.
+
+
+class _Lead(NamedTuple):
+    """The best series' lead in accuracy over a rival, and whether a paired t test supports it."""
+
+    size: float
+    is_sure: bool
+
+    @property
+    def is_tie(self) -> bool:
+        return self.size < _SMALLEST_LEAD
 
 
 class _Comparison(NamedTuple):
-    """The methods at one level, on the seeds that all of them have."""
+    """The series at one level, compared on the seeds that all of them have.
+
+    Attributes:
+        level: The noise level.
+        seed_count: The number of those seeds. If it is 0, nothing is best.
+        ignores_seeds: Whether some series have further seeds.
+        best: The series with the highest mean.
+        accuracy: That mean.
+        leads: Its lead over each other series.
+    """
 
     level: float
-    seeds: int
-    partial: bool  # Whether some have more seeds.
-    best: str = ""
-    accuracy: float = 0.0
-    leads: tuple[tuple[str, float, bool], ...] = ()  # Over whom, by how much, and whether surely.
-
-    @property
-    def kind(self) -> tuple[object, ...]:
-        """Neighbouring levels of one kind share a sentence."""
-        leads = [(name, lead < _TIE, sure) for name, lead, sure in self.leads]
-        return self.seeds, self.partial, self.best, leads
+    seed_count: int
+    ignores_seeds: bool
+    best: str
+    accuracy: float
+    leads: Mapping[str, _Lead]
 
 
 def conclusions(table: pd.DataFrame) -> dict[str, list[str]]:
-    """For each panel: which method is best where, how surely, and where each breaks."""
-    scored = table[table["train_size"] > 0]
-    return {
-        str(panel): [*_leaders(runs), *_failures(runs), *_breaks(runs)]
-        for panel, runs in scored.groupby("panel", sort=False)
-    }
+    """Returns sentences for each panel: which method is best where, and where each breaks."""
+    sentences = {}
+    for panel, runs in noisy_runs(table).groupby("panel", sort=False):
+        sentences[str(panel)] = _who_leads(runs) + _who_failed(runs) + _who_breaks(runs)
+    return sentences
 
 
-def _leaders(runs: pd.DataFrame) -> Iterator[str]:
-    """An oracle competes only if there is nothing else, and no method where it failed."""
-    rivals = runs if runs["oracle"].all() else runs[runs["oracle"] == 0]
-    found = [_compare(float(str(level)), some) for level, some in rivals.groupby("noise_level")]
-    for _, group in itertools.groupby(found, lambda x: x and x.kind):
-        alike = [x for x in group if x]
-        for same in (alike[i : i + _MOST_LEVELS] for i in range(0, len(alike), _MOST_LEVELS)):
-            levels = f"At noise level{'s' * (len(same) > 1)} {_and([f'{x.level:g}' for x in same])}"
-            where = levels if runs["noise_level"].any() else "On the labels as given"
-            yield f"{where}, {_verdict(same)}"
+def _who_leads(runs: pd.DataFrame) -> list[str]:
+    """Returns sentences on the best series. Neighbouring levels with one outcome share them."""
+    rivals = runs[runs["oracle"] == 0]
+    if rivals.empty:  # Oracles compete only if there is nothing else.
+        rivals = runs
+    comparisons = [_compare(level, part) for level, part in rivals.groupby("noise_level")]
+
+    sentences = []
+    for _, group in itertools.groupby(comparisons, key=_outcome):
+        alike = [comparison for comparison in group if comparison is not None]
+        for start in range(0, len(alike), _LEVELS_PER_SENTENCE):
+            batch = alike[start : start + _LEVELS_PER_SENTENCE]
+            levels = _join([f"{comparison.level:g}" for comparison in batch])
+            if not runs["noise_level"].any():
+                opening = "On the labels as given"
+            elif len(batch) > 1:
+                opening = f"At noise levels {levels}"
+            else:
+                opening = f"At noise level {levels}"
+            sentences.append(f"{opening}, {_verdict(batch)}")
+    return sentences
 
 
 def _compare(level: float, runs: pd.DataFrame) -> _Comparison | None:
-    whole = runs[~runs["test_accuracy"].isna().groupby(runs["series"]).transform("any")]
-    if whole.empty:
+    """Compares the series that had no failure at this level. Returns None if there are none."""
+    failed_series = runs.loc[runs["test_accuracy"].isna(), "series"]
+    runs = runs[~runs["series"].isin(failed_series)]
+    if runs.empty:
         return None
-    every = whole.pivot_table("test_accuracy", "seed", "series", sort=False)
-    if (paired := every.dropna()).empty:
-        return _Comparison(level, 0, True)
+    by_seed = runs.pivot_table(values="test_accuracy", index="seed", columns="series", sort=False)
+    paired = by_seed.dropna()
+    if paired.empty:
+        return _Comparison(level, seed_count=0, ignores_seeds=True, best="", accuracy=0.0, leads={})
+
     means = paired.mean()
     best = str(means.idxmax())
-    leads = tuple(
-        (name, means[best] - means[name], surely_ahead(paired, best, name))
-        for name in paired.columns.drop(best)
+    leads = {
+        rival: _Lead(size=means[best] - means[rival], is_sure=surely_ahead(paired, best, rival))
+        for rival in paired.columns.drop(best)
+    }
+    return _Comparison(
+        level,
+        seed_count=len(paired),
+        ignores_seeds=len(paired) < len(by_seed),
+        best=best,
+        accuracy=means[best],
+        leads=leads,
     )
-    return _Comparison(level, len(paired), len(paired) < len(every), best, means[best], leads)
 
 
-def _verdict(same: Sequence[_Comparison]) -> str:
-    """Figures stand in the order of the levels."""
-    first, reached = same[0], _and([f"{x.accuracy:.1%}" for x in same])
-    if not first.seeds:
+def _outcome(comparison: _Comparison | None) -> tuple[object, ...] | None:
+    """Returns all that decides the words of a comparison's sentences, which is all but figures."""
+    if comparison is None:
+        return None
+    leads = [(rival, lead.is_tie, lead.is_sure) for rival, lead in comparison.leads.items()]
+    return comparison.seed_count, comparison.ignores_seeds, comparison.best, leads
+
+
+def _verdict(batch: Sequence[_Comparison]) -> str:
+    """Returns the words for comparisons with one outcome. Figures are in the levels' order."""
+    first = batch[0]
+    if first.seed_count == 0:
         return "the methods share no seed, so they cannot be compared."
+    accuracies = _join([f"{comparison.accuracy:.1%}" for comparison in batch])
     if not first.leads:
-        return f"{first.best} reaches {reached}."
-    tied = [name for name, lead, _ in first.leads if lead < _TIE]
-    words = [f"{_and([first.best, *tied])} {'tie for' if tied else 'is'} best, with {reached}."]
-    for surely in (True, False):
-        others = [
-            f"{name} by {_and([f'{100 * x.leads[place][1]:.2f}' for x in same])} points"
-            for place, (name, _, sure) in enumerate(first.leads)
-            if sure == surely and name not in tied
-        ]
-        doubt = "That may be luck." if first.seeds > 1 else "One seed cannot rule out luck."
-        how = "That is more than the spread over seeds." if surely else doubt
-        words += [f"{'They lead' if tied else 'It leads'} {'; '.join(others)}. {how}"] * bool(
-            others
-        )
-    return " ".join(words + ["Only the seeds that all of them have count."] * first.partial)
+        return f"{first.best} reaches {accuracies}."
+
+    tied = [rival for rival, lead in first.leads.items() if lead.is_tie]
+    behind = [rival for rival in first.leads if rival not in tied]
+    surely_behind = [rival for rival in behind if first.leads[rival].is_sure]
+    perhaps_behind = [rival for rival in behind if rival not in surely_behind]
+
+    if tied:
+        sentences = [f"{_join([first.best, *tied])} tie for best, with {accuracies}."]
+        subject = "They lead"
+    else:
+        sentences = [f"{first.best} is best, with {accuracies}."]
+        subject = "It leads"
+    if surely_behind:
+        sentences.append(f"{subject} {_describe_leads(batch, surely_behind)}.")
+        sentences.append("That is more than the spread over seeds.")
+    if perhaps_behind:
+        sentences.append(f"{subject} {_describe_leads(batch, perhaps_behind)}.")
+        if first.seed_count > 1:
+            sentences.append("That may be luck.")
+        else:
+            sentences.append("One seed cannot rule out luck.")
+    if first.ignores_seeds:
+        sentences.append("Only the seeds that all of them have count.")
+    return " ".join(sentences)
 
 
-def _failures(runs: pd.DataFrame) -> Iterator[str]:
-    if counts := failure_counts(runs):
-        yield f"{_and(counts)}. A method does not compete at a level at which it failed."
+def _describe_leads(batch: Sequence[_Comparison], rivals: Sequence[str]) -> str:
+    """Returns words such as "plain by 1.20 and 3.40 points; gce by 0.10 and 0.30 points"."""
+    phrases = []
+    for rival in rivals:
+        points = [f"{100 * comparison.leads[rival].size:.2f}" for comparison in batch]
+        phrases.append(f"{rival} by {_join(points)} points")
+    return "; ".join(phrases)
 
 
-def _breaks(runs: pd.DataFrame) -> Iterator[str]:
-    """A breaking point is relative to a curve's lowest level, so only equal ones are ranked."""
+def _who_failed(runs: pd.DataFrame) -> list[str]:
+    counts = failure_counts(runs)
+    if not counts:
+        return []
+    return [f"{_join(counts)}. A method does not compete at a level at which it failed."]
+
+
+def _who_breaks(runs: pd.DataFrame) -> list[str]:
+    """Returns sentences on the breaking points.
+
+    A breaking point is relative to a curve's lowest level, so only curves that start at the same
+    level are ranked against each other.
+    """
     weak = weak_from_the_start(runs)
-    curves = {str(name): mean_by_level(own) for name, own in runs.groupby("series", sort=False)}
-    starts = sorted({mean.index[0] for mean in curves.values()})
-    for start in starts:
-        own = {name: mean for name, mean in curves.items() if mean.index[0] == start}
-        opening = f"Measured from level {start:g}, " * (len(starts) > 1)
-        broken, whole = [], dict[float, list[str]]()
-        for name, mean in own.items():
-            point = breaking_point(mean.index.to_numpy(), mean.to_numpy())
-            if name in weak and len(mean) > 1:
-                yield f"{name} is weak from the start, with {mean.iloc[0]:.1%} at level {start:g}."
-            elif pd.notna(point):
-                broken.append((point, name, describe_break(mean)))
-            elif len(mean) > 1:
-                whole.setdefault(mean.index[-1], []).append(name)
-        places = [
-            f"{name}{' breaks' * (not i)} at {at}" for i, (_, name, at) in enumerate(sorted(broken))
-        ]
-        yield from [f"{opening}{_and(places)}."] if places else ()
-        for level, names in whole.items():
-            verb = "do" if names[1:] else "does"
-            yield f"{opening}{_and(names)} {verb} not break up to level {level:g}."
+    curves_by_start: dict[float, dict[str, pd.Series]] = {}
+    for series, series_runs in runs.groupby("series", sort=False):
+        curve = mean_by_level(series_runs)
+        curves_by_start.setdefault(curve.index[0], {})[str(series)] = curve
+
+    sentences = []
+    for start in sorted(curves_by_start):
+        opening = f"Measured from level {start:g}, " if len(curves_by_start) > 1 else ""
+        ranked = {}
+        for series, curve in curves_by_start[start].items():
+            if series in weak and len(curve) > 1:
+                sentences.append(
+                    f"{series} is weak from the start, with {curve.iloc[0]:.1%} at level {start:g}."
+                )
+            else:
+                ranked[series] = curve
+        sentences += [opening + sentence for sentence in _rank_by_breaking_point(ranked)]
+    return sentences
 
 
-def _and(names: Sequence[str]) -> str:
-    mark = "; " if any("," in name for name in names) else ", "
-    return " and ".join(filter(None, [mark.join(names[:-1]), names[-1]]))
+def _rank_by_breaking_point(curves: Mapping[str, pd.Series]) -> list[str]:
+    """Returns a sentence on the curves that break, earliest first, and others on the rest."""
+    broken = []
+    unbroken_by_last_level: dict[float, list[str]] = {}
+    for series, curve in curves.items():
+        point = breaking_point(curve.index.to_numpy(), curve.to_numpy())
+        if pd.notna(point):
+            broken.append((point, series))
+        elif len(curve) > 1:
+            unbroken_by_last_level.setdefault(curve.index[-1], []).append(series)
+
+    phrases: list[str] = []
+    for _, series in sorted(broken):
+        verb = "at" if phrases else "breaks at"
+        phrases.append(f"{series} {verb} {describe_break(curves[series])}")
+    sentences = [f"{_join(phrases)}."] if phrases else []
+    for level, names in unbroken_by_last_level.items():
+        verb = "do" if len(names) > 1 else "does"
+        sentences.append(f"{_join(names)} {verb} not break up to level {level:g}.")
+    return sentences
+
+
+def _join(items: Sequence[str]) -> str:
+    """Returns "a, b and c", with semicolons if an item has a comma of its own."""
+    if len(items) == 1:
+        return items[0]
+    separator = "; " if any("," in item for item in items) else ", "
+    return f"{separator.join(items[:-1])} and {items[-1]}"

@@ -1,7 +1,7 @@
 """Each run's curve as TensorBoard's event files."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,25 +9,39 @@ import numpy as np
 
 from noisyjax.sweep.grid import RunSpec
 
+Point = tuple[int, dict[str, float]]  # A step, and the scores at that step.
 
-def scalars(point: Mapping[str, Any]) -> tuple[int, dict[str, float]]:
-    """The step of one point of a curve, and those of its values that are numbers."""
-    numbers = {k: float(v) for k, v in point.items() if np.ndim(v) == 0 and not np.isnan(v)}
-    return int(numbers.pop("step")), numbers
+
+def step_and_scalars(values: Mapping[str, Any]) -> Point:
+    """Returns one evaluation of a curve as a point, without its arrays and its NaNs."""
+    scalars = {}
+    for name, value in values.items():
+        if name != "step" and np.ndim(value) == 0 and not np.isnan(value):
+            scalars[name] = float(value)
+    return int(values["step"]), scalars
+
+
+def points_of(curve: Mapping[str, np.ndarray]) -> list[Point]:
+    """Returns a point for each evaluation of a curve."""
+    points = []
+    for evaluation in range(len(curve["step"])):
+        values = {name: array[evaluation] for name, array in curve.items()}
+        points.append(step_and_scalars(values))
+    return points
 
 
 def event_folder(out: Path, spec: RunSpec, run_id: str) -> Path:
-    """TensorBoard lists a run under this folder's name."""
+    """Returns the folder of a run's events. TensorBoard lists the run under that folder's name."""
     name = f"{spec.method}-{Path(spec.noise).stem}{spec.noise_level:g}-seed{spec.seed}-{run_id[:8]}"
     return out / "tensorboard" / re.sub(r"[^\w.-]+", "_", name)
 
 
-def write_events(folder: Path, points: Iterable[tuple[int, Mapping[str, float]]]) -> None:
-    """Adds the metrics of these steps, in a file of their own."""
-    from tensorboardX import SummaryWriter
+def write_events(folder: Path, points: Sequence[Point]) -> None:
+    """Adds these points to the folder, in a new file that is named after their first step."""
+    from tensorboardX import SummaryWriter  # It is slow to import, and seldom needed.
 
-    points = list(points)
-    with SummaryWriter(str(folder), filename_suffix=f".{points[0][0]:09}") as writer:
-        for step, metrics in points:
-            for name, value in metrics.items():
+    first_step, _ = points[0]
+    with SummaryWriter(str(folder), filename_suffix=f".{first_step:09}") as writer:
+        for step, scalars in points:
+            for name, value in scalars.items():
                 writer.add_scalar(name, value, step)

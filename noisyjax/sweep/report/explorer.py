@@ -1,58 +1,73 @@
-"""The numbers behind the page's chart, in which the reader chooses what to see."""
+"""The numbers behind the page's interactive chart, which web/explorer.js draws."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from noisyjax.sweep.report.plots.style import looks
-from noisyjax.sweep.report.statistics import scores
-from noisyjax.sweep.results import SweepResult
+from noisyjax.sweep.report.plots.style import line_styles
+from noisyjax.sweep.report.statistics import POINT_COLUMNS, noisy_runs, scores
+from noisyjax.sweep.results import SweepResult, own_metrics
 
-_OVER_TIME = {
+_CURVE_TITLES = {
     "test_accuracy": "Test accuracy over training",
     "accuracy_on_wrong_labels": "Memorisation: wrong labels that the network predicts",
     "accuracy_on_right_labels": "Right labels that the network predicts",
 }
-_MOST_POINTS = 50
+_POINTS_PER_CURVE = 50  # At most, to keep the page small.
 
 
 def chart_data(table: pd.DataFrame, result: SweepResult) -> dict[str, Any]:
-    """`charts[figure][setting][series]` lists points [x, mean over the seeds in per cent]."""
-    table = table[table["train_size"] > 0]
-    by_level = scores(table, ["panel", "series", "noise_level"]).rename(
-        columns={"noise_level": "x"}
-    )
-    charts = [_chart("Test accuracy against noise", "Noise level", by_level.sort_values("x"))]
-    own = {name: name for run in result.runs for name in run.metrics}
-    for name, title in (_OVER_TIME | own).items():
-        points = [
-            (f"{row.panel}, level {row.noise_level:g}", row.series, step, value)
-            for place, row in zip(table.index, table.itertuples(), strict=True)
-            for step, value in _points(result.runs[place].curve, name)
+    """Returns the JSON for the page, from the named table.
+
+    It has `series`, with the name and the look of each line, and `charts`. A chart has its `title`,
+    the name of its x `axis`, its `unit` and its `settings`. A setting is a pair [name, lines], a
+    line is a pair [series, points], and a point is a pair [x, mean over the seeds].
+    """
+    runs = noisy_runs(table)
+    by_level = scores(runs, POINT_COLUMNS).rename(columns={"noise_level": "x"}).sort_values("x")
+    charts = [_chart("Test accuracy against noise", "Noise level", by_level, in_per_cent=True)]
+    for name, title in _CURVE_TITLES.items():
+        charts.append(_chart(title, "Step", _mean_curves(runs, result, name), in_per_cent=True))
+    for name in own_metrics(result.runs):
+        charts.append(_chart(name, "Step", _mean_curves(runs, result, name), in_per_cent=False))
+
+    series = [
+        {"name": name, "colour": style["color"], "dashed": style["linestyle"] != "-"}
+        for name, style in line_styles(runs["series"]).items()
+    ]
+    return {"charts": [chart for chart in charts if chart["settings"]], "series": series}
+
+
+def _mean_curves(runs: pd.DataFrame, result: SweepResult, name: str) -> pd.DataFrame:
+    """Returns the `mean` over seeds of one entry of the curves, by `panel`, `series` and step `x`.
+
+    Each level gets a panel of its own. The index of `runs` is their position in `result.runs`.
+    """
+    points = []
+    for run in runs.itertuples():
+        curve = result.runs[run.Index].curve
+        if name not in curve:
+            continue
+        panel = f"{run.panel}, level {run.noise_level:g}"
+        evenly_spaced = np.linspace(0, len(curve["step"]) - 1, _POINTS_PER_CURVE)
+        for i in np.unique(evenly_spaced.round().astype(int)):
+            points.append((panel, run.series, int(curve["step"][i]), float(curve[name][i])))
+    frame = pd.DataFrame(points, columns=["panel", "series", "x", "mean"])
+    means = frame.groupby(["panel", "series", "x"], sort=False)["mean"].mean(skipna=False)
+    return means.reset_index()
+
+
+def _chart(title: str, axis: str, means: pd.DataFrame, in_per_cent: bool) -> dict[str, Any]:
+    """Returns one chart, from a table with the columns `panel`, `series`, `x` and `mean`."""
+    values = means["mean"].astype(float)
+    shown_values = (100 * values).round(2) if in_per_cent else values.round(4)
+    means = means.assign(mean=shown_values)[np.isfinite(values)]
+    settings = []
+    for panel, panel_means in means.groupby("panel", sort=False):
+        lines = [
+            [series, points[["x", "mean"]].to_numpy().tolist()]
+            for series, points in panel_means.groupby("series")
         ]
-        frame = pd.DataFrame(points, columns=["panel", "series", "x", "mean"])
-        means = frame.groupby(["panel", "series", "x"], sort=False)["mean"].mean(skipna=False)
-        charts.append(_chart(title, "Step", means.reset_index(), "%" * (name in _OVER_TIME)))
-    styles = [
-        {"name": name, "colour": look["color"], "dashed": look["linestyle"] != "-"}
-        for name, look in looks(table["series"]).items()
-    ]
-    return {"charts": [chart for chart in charts if chart["settings"]], "series": styles}
-
-
-def _points(curve: dict[str, np.ndarray], name: str) -> list[tuple[int, float]]:
-    kept = np.unique(np.linspace(0, len(curve["step"]) - 1, _MOST_POINTS).round().astype(int))
-    return [(int(curve["step"][i]), float(curve[name][i])) for i in kept if name in curve]
-
-
-def _chart(title: str, axis: str, means: pd.DataFrame, unit: str = "%") -> dict[str, Any]:
-    means = means[np.isfinite(means["mean"].astype(float))]
-    means = means.assign(
-        mean=(means["mean"].astype(float) * (100 if unit else 1)).round(2 if unit else 4)
-    )
-    settings = [
-        [panel, [[name, x[["x", "mean"]].to_numpy().tolist()] for name, x in own.groupby("series")]]
-        for panel, own in means.groupby("panel", sort=False)
-    ]
-    return {"title": title, "axis": axis, "unit": unit, "settings": settings}
+        settings.append([panel, lines])
+    return {"title": title, "axis": axis, "unit": "%" if in_per_cent else "", "settings": settings}

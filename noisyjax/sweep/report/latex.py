@@ -7,71 +7,111 @@ import pandas as pd
 
 from noisyjax.sweep.report.statistics import surely_ahead
 
-_WORDS = {"test_accuracy": "last", "last_ten_accuracy": "last ten"}
-_SPECIAL = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-_SPECIAL |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}"}
+_METRIC_TITLES = {"test_accuracy": "last", "last_ten_accuracy": "last ten"}
+
+_SPECIAL_CHARACTER = re.compile(r"[\\~^<>|\[&%$#_{}]")
+# The special characters for which a backslash in front is not enough.
+_SPELLED_OUT = {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",
+}
 
 
 def latex_table(table: pd.DataFrame, metrics: Sequence[str]) -> str:
-    """A booktabs table of the mean and standard deviation over seeds, from the named results.
+    """Returns a booktabs table of the mean and standard deviation over seeds, from the named table.
 
-    It has a row for each series, and a column for each noise, level and metric.
+    It has a row for each series, and a column for each panel, level and metric.
     """
-    panels = {
-        str(panel): {
-            level: [_column(runs, metric) for metric in metrics]
-            for level, runs in own.groupby("noise_level")
-        }
-        for panel, own in table.groupby("panel", sort=False)
-    }
-    levels = [pair for own in panels.values() for pair in own.items()]
-    columns = [column for _, some in levels for column in some]
-    head = [
-        ["", *(_span(len(own) * len(metrics), panel) for panel, own in panels.items())],
-        ["Method", *(_span(len(metrics), f"{level:g}") for level, _ in levels)],
-    ]
+    panel_row = [""]
+    level_row = ["Method"]
+    metric_row = [""]
+    columns = []
+    for panel, panel_runs in table.groupby("panel", sort=False):
+        by_level = panel_runs.groupby("noise_level")
+        panel_row.append(_heading(str(panel), width=by_level.ngroups * len(metrics)))
+        for level, runs in by_level:
+            level_row.append(_heading(f"{level:g}", width=len(metrics)))
+            for metric in metrics:
+                title = _METRIC_TITLES.get(metric, metric.removesuffix("_accuracy"))
+                metric_row.append(_escaped(title))
+                columns.append(_column(runs, metric))
+
+    alignment = "l" + "c" * len(columns)
+    lines = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", _line(panel_row), _line(level_row)]
     if len(metrics) > 1:
-        words = [_WORDS.get(metric, metric.removesuffix("_accuracy")) for metric in metrics]
-        head.append(["", *map(_escaped, words * len(levels))])
-    body = [
-        [_escaped(series), *(column.get(series, "--") for column in columns)]
-        for series in table["series"].unique()
+        lines.append(_line(metric_row))
+    lines.append(r"\midrule")
+    for series in table["series"].unique():
+        cells = [column.get(series, "--") for column in columns]
+        lines.append(_line([_escaped(series), *cells]))
+    lines += [
+        r"\bottomrule",
+        r"\end{tabular}",
+        f"% {', '.join(metrics)} in per cent. A paired t test at 95% supports each bold lead.",
     ]
-
-    def lines(rows: list[list[str]]) -> list[str]:
-        return [" & ".join(row) + r" \\" for row in rows]
-
-    about = f"% {', '.join(metrics)} in per cent. A paired t test at 95% supports each bold lead."
-    begin = rf"\begin{{tabular}}{{l{'c' * len(columns)}}}"
-    parts = [begin, r"\toprule", *lines(head), r"\midrule", *lines(body), r"\bottomrule"]
-    return "\n".join([*parts, r"\end{tabular}", about, ""])
+    return "\n".join(lines) + "\n"
 
 
 def _column(runs: pd.DataFrame, metric: str) -> dict[str, str]:
-    """Neither an oracle nor a method with a failed run can lead."""
-    grouped = runs.groupby("series", sort=False)
-    failed, sizes = grouped["test_accuracy"].agg(lambda x: x.isna().sum()), grouped.size()
-    rivals = runs[(runs["oracle"] == 0) & runs["series"].map(failed == 0)]
-    by_seed = rivals.pivot_table(metric, "seed", "series")
+    """Returns each series' cell for the runs of one panel and level."""
+    leader = _sure_leader(runs, metric)
     cells = {}
-    for name, own in grouped:
-        others = by_seed.columns.drop(name) if name in by_seed else []
-        leads = len(others) > 0 and all(surely_ahead(by_seed, str(name), x) for x in others)
-        if failed[name]:
-            cells[str(name)] = f"{failed[name]} of {sizes[name]} failed"
-        elif own[metric].notna().any():
-            cells[str(name)] = _cell(own[metric].mean(), own[metric].std(), leads)
+    for series, series_runs in runs.groupby("series", sort=False):
+        failed = series_runs["test_accuracy"].isna().sum()
+        values = series_runs[metric]
+        if failed:
+            cells[str(series)] = f"{failed} of {len(series_runs)} failed"
+        elif values.notna().any():
+            cells[str(series)] = _cell(values.mean(), values.std(), bold=series == leader)
     return cells
 
 
-def _span(columns: int, text: str) -> str:
-    return rf"\multicolumn{{{columns}}}{{c}}{{{_escaped(text)}}}" if columns > 1 else _escaped(text)
+def _sure_leader(runs: pd.DataFrame, metric: str) -> str | None:
+    """Returns the series that is surely ahead of each other one, if there is one.
+
+    Neither an oracle nor a series with a failed run takes part.
+    """
+    failed_series = runs.loc[runs["test_accuracy"].isna(), "series"]
+    rivals = runs[(runs["oracle"] == 0) & ~runs["series"].isin(failed_series)]
+    by_seed = rivals.pivot_table(values=metric, index="seed", columns="series")
+    if len(by_seed.columns) < 2:
+        return None
+    for series in by_seed.columns:
+        if all(surely_ahead(by_seed, series, other) for other in by_seed.columns.drop(series)):
+            return series
+    return None
 
 
-def _cell(mean: float, spread: float, bold: bool) -> str:
-    text = rf"\mathbf{{{100 * mean:.2f}}}" if bold else f"{100 * mean:.2f}"
-    return f"${text}$" if pd.isna(spread) else rf"${text} \pm {100 * spread:.2f}$"
+def _cell(mean: float, deviation: float, bold: bool) -> str:
+    text = f"{100 * mean:.2f}"
+    if bold:
+        text = rf"\mathbf{{{text}}}"
+    if pd.notna(deviation):
+        text += rf" \pm {100 * deviation:.2f}"
+    return f"${text}$"
+
+
+def _heading(text: str, width: int) -> str:
+    """Returns a heading that spans so many columns."""
+    if width == 1:
+        return _escaped(text)
+    return rf"\multicolumn{{{width}}}{{c}}{{{_escaped(text)}}}"
+
+
+def _line(cells: Sequence[str]) -> str:
+    return " & ".join(cells) + r" \\"
 
 
 def _escaped(text: str) -> str:
-    return re.sub(r"[\\~^<>|\[&%$#_{}]", lambda mark: _SPECIAL.get(mark[0], rf"\{mark[0]}"), text)
+    """Returns LaTeX that prints the text as it is."""
+
+    def escape(match: re.Match[str]) -> str:
+        character = match.group()
+        return _SPELLED_OUT.get(character, "\\" + character)
+
+    return _SPECIAL_CHARACTER.sub(escape, text)

@@ -4,7 +4,6 @@ import html
 import json
 import re
 import shlex
-from collections.abc import Iterator
 from pathlib import Path
 
 from noisyjax.errors import InputError
@@ -14,67 +13,97 @@ from noisyjax.storage.migrate import Content
 from noisyjax.sweep.config import SweepConfig
 
 _CONFIGURATION = re.compile(r"<summary>Configuration</summary><pre>([^<]*)</pre>")
+_VERSION_NUMBER = re.compile(r"\d+\.")
 
 
 def config_in_page(path: Path) -> Content:
-    """The configuration that a report holds."""
+    """Returns the configuration that a `report.html` holds."""
     try:
-        [text] = _CONFIGURATION.findall(path.read_text("utf-8"))
-        content = json.loads(html.unescape(text))
+        [escaped_json] = _CONFIGURATION.findall(path.read_text("utf-8"))
+        content = json.loads(html.unescape(escaped_json))
     except (OSError, ValueError) as error:
         raise InputError(f"{path} is not the readable report of a noisyjax sweep.") from error
     return schemas.SWEEP.upgrade(path, content)
 
 
 def command(config: SweepConfig) -> str:
-    """It repeats all of the folder's grids. A stored file never names code, so the reader must."""
+    """Returns the command that repeats all of the folder's grids.
+
+    A stored file never names code to load, so the command has placeholders for the author's own.
+    """
     words = ["noisyjax", "sweep", "--config=report.html"]
-    words += ["--dataset=YOUR_DATA"] * _was_in_memory(config)
+    if _was_in_memory(config):
+        words.append("--dataset=YOUR_DATA")
     for flag, names in _own_code(config).items():
-        words.append(f"--{flag}=" + ",".join(f"YOUR_FILE.py:{name}" for name in names))
+        placeholders = ",".join(f"YOUR_FILE.py:{name}" for name in names)
+        words.append(f"--{flag}={placeholders}")
     return shlex.join(words)
 
 
-def needs(config: SweepConfig) -> Iterator[tuple[str, str]]:
-    """A title and a sentence for each thing that the command needs."""
-    versions = {k: v for k, v in config["environment"].items() if re.match(r"\d+\.", str(v))}
-    listed = ", ".join(f"{name} {version}" for name, version in versions.items())
-    yield (
-        "Software",
-        f"Install noisyjax from a clone, with pip install . in it. The runs used {listed}.",
+def requirements(config: SweepConfig) -> list[tuple[str, str]]:
+    """Returns a title and a sentence for each thing that the command needs."""
+    versions = ", ".join(
+        f"{name} {value}"
+        for name, value in config["environment"].items()
+        if _VERSION_NUMBER.match(str(value))
     )
-    if _was_in_memory(config):
-        yield "Data", "It was in memory. Save it as a table or an .npz file, and name that."
-    elif config["dataset"] == "mnist_sample":
-        yield "Data", "None, since mnist_sample comes with noisyjax."
-    else:
-        yield "Data", f"{config['dataset']}. If it lies elsewhere now, add --dataset with its path."
-    if encoder := config["loaded_with"].get("encoder"):
-        yield "Encoder", f"{encoder['name']}, which is downloaded if it is no folder."
-    noise = {x for grid in config["grids"] for x in grid["noise"] if isinstance(x, str)}
-    if files := sorted(noise & {*config["matrices"]}):
-        yield "Noise matrices", f"The files {', '.join(files)}."
+    software = f"Install noisyjax from a clone, with pip install . in it. The runs used {versions}."
+    entries = [("Software", software), ("Data", _data_requirement(config))]
+
+    encoder = config["loaded_with"].get("encoder")
+    if encoder:
+        entries.append(("Encoder", f"{encoder['name']}, which is downloaded if it is no folder."))
+
+    noise_names = {noise for noise in _all_entries(config, "noise") if isinstance(noise, str)}
+    matrix_files = sorted(noise_names.intersection(config["matrices"]))
+    if matrix_files:
+        entries.append(("Noise matrices", f"The files {', '.join(matrix_files)}."))
+
     for flag, names in _own_code(config).items():
-        named = f": {', '.join(names)}" * (flag in ("methods", "noise"))
-        yield (
-            "Code",
-            f"The Python file with the author's own {flag}{named}. This page holds no code.",
-        )
+        what = f"{flag}: {', '.join(names)}" if flag in ("methods", "noise") else flag
+        sentence = f"The Python file with the author's own {what}. This page holds no code."
+        entries.append(("Code", sentence))
+    return entries
+
+
+def _data_requirement(config: SweepConfig) -> str:
+    if _was_in_memory(config):
+        return "It was in memory. Save it as a table or an .npz file, and name that."
+    if config["dataset"] == "mnist_sample":
+        return "None, since mnist_sample comes with noisyjax."
+    return f"{config['dataset']}. If it lies elsewhere now, add --dataset with its path."
 
 
 def _was_in_memory(config: SweepConfig) -> bool:
     return not config["loaded_with"] or config["dataset"] == "the data frame"
 
 
+def _all_entries(config: SweepConfig, axis: str) -> list:
+    """Returns the stored values of one axis, from all of the folder's grids."""
+    entries = []
+    for grid in config["grids"]:
+        entries.extend(grid[axis])
+    return entries
+
+
 def _own_code(config: SweepConfig) -> dict[str, list[str]]:
-    """By flag, the names of what the user wrote."""
-    shared = (
-        x for x in ("model", "optimizer", "augment") if str(config["setup"][x]).startswith("own ")
-    )
-    methods = (m for grid in config["grids"] for m in grid["methods"])
-    noise = (x for grid in config["grids"] for x in grid["noise"] if isinstance(x, dict))
-    found = {name: ["NAME"] for name in shared} | {
-        "methods": sorted({m if isinstance(m, str) else m["method"] for m in methods} - {*METHODS}),
-        "noise": sorted({x["function"] for x in noise}),
+    """Returns the names of the classes and functions that the author wrote, by their flag."""
+    names_by_flag = {}
+    for flag in ("model", "optimizer", "augment"):
+        if str(config["setup"][flag]).startswith("own "):
+            names_by_flag[flag] = ["NAME"]  # The configuration has only a hash of these.
+
+    methods = {
+        entry if isinstance(entry, str) else entry["method"]
+        for entry in _all_entries(config, "methods")
     }
-    return {flag: names for flag, names in found.items() if names}
+    own_methods = methods.difference(METHODS)
+    if own_methods:
+        names_by_flag["methods"] = sorted(own_methods)
+
+    own_noises = {
+        entry["function"] for entry in _all_entries(config, "noise") if isinstance(entry, dict)
+    }
+    if own_noises:
+        names_by_flag["noise"] = sorted(own_noises)
+    return names_by_flag

@@ -1,6 +1,7 @@
 """Statistics over the seeds of a results table."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,96 +9,141 @@ import scipy
 
 # The columns that fix a run's data, apart from the level and the seed.
 DATA_AXES = ["noise", "train_size", "clean_size", "clean_use", "imbalance"]
-_BROKEN = 0.9
+# The columns of the named table that fix one point of a curve. Its runs differ only by seed.
+POINT_COLUMNS = ["panel", "series", "noise_level"]
+
+_BROKEN_SHARE = 0.9  # A curve is broken under this share of its first accuracy.
 
 
-def over_seeds(table: pd.DataFrame, by: Sequence[str], value: str) -> pd.DataFrame:
-    """For each group, the `mean` of a column, its `seeds` and the `margin` of a 95% t interval."""
-    grouped = table.dropna(subset=value).groupby(list(by), dropna=False, sort=False)[value]
-    summary = grouped.agg(mean="mean", error="sem", seeds="count").reset_index()
-    summary["margin"] = summary.pop("error") * scipy.special.stdtrit(
-        np.maximum(summary["seeds"] - 1, 1), 0.975
-    )
+def noisy_runs(table: pd.DataFrame) -> pd.DataFrame:
+    """Returns the runs that have untrusted rows, and so a noise and a level."""
+    return table[table["train_size"] > 0]
+
+
+def over_seeds(table: pd.DataFrame, by: Sequence[str], column: str) -> pd.DataFrame:
+    """Returns a row for each group: a column's `mean`, its `seeds`, and the `margin` of the mean.
+
+    The margin is half the width of a 95% t interval. It is NaN for a single seed.
+    """
+    groups = table.dropna(subset=column).groupby(list(by), dropna=False, sort=False)[column]
+    summary = groups.agg(mean="mean", standard_error="sem", seeds="count").reset_index()
+    degrees_of_freedom = np.maximum(summary["seeds"] - 1, 1)
+    summary["margin"] = summary.pop("standard_error") * _t_quantile(degrees_of_freedom)
     return summary
 
 
-def scores(table: pd.DataFrame, by: Sequence[str], value: str = "test_accuracy") -> pd.DataFrame:
-    """`over_seeds` for comparing methods, with the number of `runs` and of those that `failed`.
+def scores(table: pd.DataFrame, by: Sequence[str], column: str = "test_accuracy") -> pd.DataFrame:
+    """Returns `over_seeds` for comparing methods, with the numbers of `runs` and of `failed` ones.
 
-    A group in which a run failed has no mean, since that of the survivors would flatter it.
+    A group in which a run failed has no mean, since that of the survivors would flatter it. A run
+    that ended well but has no value in this column is not counted.
     """
-    failed = table[value].isna() & table["test_accuracy"].isna()
-    counted = table.assign(failed=failed)[failed | table[value].notna()]
-    grouped = counted.groupby(list(by), dropna=False, sort=False)["failed"]
-    found = grouped.agg(runs="size", failed="sum").reset_index()
-    found = found.merge(over_seeds(table, by, value), "left", list(by))
-    found.loc[found["failed"] > 0, ["mean", "margin"]] = np.nan
-    return found
+    has_value = table[column].notna()
+    has_failed = ~has_value & table["test_accuracy"].isna()
+    counted = table.assign(failed=has_failed)[has_failed | has_value]
+    groups = counted.groupby(list(by), dropna=False, sort=False)["failed"]
+    counts = groups.agg(runs="size", failed="sum").reset_index()
+    summary = counts.merge(over_seeds(table, by, column), how="left", on=list(by))
+    summary.loc[summary["failed"] > 0, ["mean", "margin"]] = np.nan
+    return summary
 
 
-def surely_ahead(by_seed: pd.DataFrame, first: str, second: str) -> bool:
-    """Whether a paired t test at 95% supports the first column's lead. A row is a seed."""
-    gaps = (by_seed[first] - by_seed[second]).dropna()
-    return len(gaps) > 1 and gaps.mean() > gaps.sem() * scipy.special.stdtrit(len(gaps) - 1, 0.975)
+def surely_ahead(by_seed: pd.DataFrame, leader: str, rival: str) -> bool:
+    """Returns whether a paired t test at 95% supports one column's lead. A row is a seed."""
+    leads = (by_seed[leader] - by_seed[rival]).dropna()
+    if len(leads) < 2:
+        return False
+    return leads.mean() > leads.sem() * _t_quantile(len(leads) - 1)
+
+
+def _t_quantile(degrees_of_freedom: Any) -> Any:
+    """Returns the factor from a standard error to half a 95% interval."""
+    return scipy.special.stdtrit(degrees_of_freedom, 0.975)
 
 
 def mean_by_level(runs: pd.DataFrame) -> pd.Series:
-    """A curve's accuracy, sorted by level. It is NaN where a run failed."""
-    return runs.groupby("noise_level")["test_accuracy"].agg(lambda x: x.mean(skipna=False))
+    """Returns a curve's mean accuracy by rising level. It is NaN where a run failed."""
+    by_level = runs.groupby("noise_level")["test_accuracy"]
+    return by_level.agg(lambda accuracies: accuracies.mean(skipna=False))
 
 
 def breaking_point(levels: np.ndarray, accuracies: np.ndarray) -> float:
-    """Where a sorted curve first falls under 90% of its first value, or fails; else NaN."""
-    limit = _BROKEN * accuracies[0]
-    if not (under := ~(accuracies >= limit)).any():
+    """Returns the level at which a curve first falls under 90% of its first value, or NaN.
+
+    The level is interpolated between two measured ones. A curve also breaks where it is NaN.
+
+    >>> round(breaking_point(np.array([0.0, 0.4]), np.array([1.0, 0.6])), 3)
+    0.1
+    """
+    threshold = _BROKEN_SHARE * accuracies[0]
+    is_broken = np.isnan(accuracies) | (accuracies < threshold)
+    if not is_broken.any():
         return np.nan
-    if np.isnan(accuracies[after := int(under.argmax())]):
-        return float(levels[after])
-    pair = [after, after - 1]
-    return float(np.interp(limit, accuracies[pair], levels[pair]))
+    first_broken = int(is_broken.argmax())
+    if np.isnan(accuracies[first_broken]):
+        return float(levels[first_broken])
+    around = [first_broken, first_broken - 1]  # np.interp needs them by rising accuracy.
+    return float(np.interp(threshold, accuracies[around], levels[around]))
 
 
 def weak_from_the_start(runs: pd.DataFrame) -> set[str]:
-    """The series of a panel that, at their lowest level, are under 90% of the best one there.
+    """Returns the series of a panel that, at their lowest level, are under 90% of the best there.
 
-    Such a curve may never fall further, which is no merit. Oracles do not set the mark.
+    Such a curve may never fall further, which is no merit. Oracles do not count as the best.
     """
-    means = runs.pivot_table("test_accuracy", "noise_level", "series")
-    best = means.drop(columns=runs["series"][runs["oracle"] == 1].unique(), errors="ignore").max(
-        axis=1
-    )
-    first = runs.groupby("series")["noise_level"].min()
-    own = {str(name): means[name].get(first[name]) for name in means}
-    return {name for name, x in own.items() if x is not None and x < _BROKEN * best[first[name]]}
+    means = runs.pivot_table(values="test_accuracy", index="noise_level", columns="series")
+    oracles = runs.loc[runs["oracle"] == 1, "series"].unique()
+    best_by_level = means.drop(columns=oracles, errors="ignore").max(axis=1)
+    lowest_levels = runs.groupby("series")["noise_level"].min()
+    weak = set()
+    for series in means.columns:
+        level = lowest_levels[series]
+        accuracy = means[series].get(level)  # A level at which all runs failed is missing.
+        if accuracy is not None and accuracy < _BROKEN_SHARE * best_by_level[level]:
+            weak.add(str(series))
+    return weak
 
 
 def breaking_points(table: pd.DataFrame, method_axes: Sequence[str]) -> pd.DataFrame:
-    """A row per curve, with its `breaking_point` and the number of its `failed_runs`."""
-    axes, rows = [*method_axes, *DATA_AXES], []
-    for key, curve in table.groupby(axes, dropna=False, sort=False):
-        means = mean_by_level(curve)
+    """Returns a row for each curve, with its `breaking_point` and its count of `failed_runs`."""
+    axes = [*method_axes, *DATA_AXES]
+    rows = []
+    for axis_values, runs in table.groupby(axes, dropna=False, sort=False):
+        means = mean_by_level(runs)
         point = breaking_point(means.index.to_numpy(), means.to_numpy())
-        rows.append([*key, point, curve["test_accuracy"].isna().sum()])
+        failed_runs = runs["test_accuracy"].isna().sum()
+        rows.append([*axis_values, point, failed_runs])
     return pd.DataFrame(rows, columns=[*axes, "breaking_point", "failed_runs"])
 
 
 def with_gains(table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
     """Adds each run's `gain` in accuracy over the baseline run that saw the same labels.
 
-    The baseline is the first method, with the first of its settings and gamma nearest 1. Returns
-    the named table, in which the baseline's own gain is NaN, and the baseline's method.
+    The baseline is the first method, with the first of its settings and the gamma nearest to 1.
+
+    Returns:
+        The named table, in which the baseline's own gain is NaN, and the baseline's method.
     """
-    noisy = table[table["train_size"] > 0]
-    if noisy.empty:
+    runs = noisy_runs(table)
+    if runs.empty:
         return table.assign(gain=np.nan), "plain"
-    method = noisy["method"].iloc[0]
-    same_labels = [*DATA_AXES, "noise_level", "seed"]
-    candidates = noisy[noisy["method"] == method]
-    baseline = candidates.sort_values("gamma", key=lambda g: abs(g - 1), kind="stable")
-    baseline = baseline[baseline["series"] == baseline["series"].iloc[0]]
-    baseline = baseline.drop_duplicates(same_labels)
+    method = runs["method"].iloc[0]
+    candidates = runs[runs["method"] == method]
+    candidates = candidates.sort_values("gamma", key=lambda gamma: abs(gamma - 1), kind="stable")
+    baseline = candidates[candidates["series"] == candidates["series"].iloc[0]]
+
+    label_columns = [
+        *DATA_AXES,
+        "noise_level",
+        "seed",
+    ]  # Runs that share these saw the same labels.
+    baseline = baseline.drop_duplicates(label_columns)
     paired = table.merge(
-        baseline[[*same_labels, "test_accuracy"]], "left", same_labels, suffixes=("", "_base")
+        baseline[[*label_columns, "test_accuracy"]],
+        how="left",
+        on=label_columns,
+        suffixes=("", "_of_baseline"),
     )
-    gain = (paired["test_accuracy"] - paired["test_accuracy_base"]).set_axis(table.index)
-    return table.assign(gain=gain.mask(table.index.isin(baseline.index))), method
+    gain = (paired["test_accuracy"] - paired["test_accuracy_of_baseline"]).set_axis(table.index)
+    is_baseline = table.index.isin(baseline.index)
+    return table.assign(gain=gain.mask(is_baseline)), method

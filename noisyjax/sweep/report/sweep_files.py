@@ -1,8 +1,8 @@
-"""The files of a sweep: `results.csv`, the plots and `report.html`."""
+"""The files that show a sweep: the CSV files, the LaTeX table, the plots and `report.html`."""
 
 import json
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,21 +15,22 @@ from noisyjax.methods.summaries import SUMMARIES
 from noisyjax.pages.render import write_page
 from noisyjax.storage.atomic import replacing
 from noisyjax.storage.spreadsheet import write_csv
-from noisyjax.sweep.planning.problem import Origins
+from noisyjax.sweep.planning.problem import Problem
 from noisyjax.sweep.report import repeating, tables
 from noisyjax.sweep.report.ambiguous import ambiguous_table, galleries
-from noisyjax.sweep.report.captions import named
 from noisyjax.sweep.report.conclusion import conclusions
 from noisyjax.sweep.report.explorer import chart_data
 from noisyjax.sweep.report.plots import curves, matrices
-from noisyjax.sweep.report.plots.style import RC, wrapped
+from noisyjax.sweep.report.plots.lines import ReferenceCurves
+from noisyjax.sweep.report.plots.style import RC_PARAMS, wrapped
 from noisyjax.sweep.report.statistics import with_gains
 from noisyjax.sweep.results import SweepResult
 
-Reference = Mapping[str, Mapping[float, float]]
-
 _WEB = Path(__file__).with_name("web")
-_WITH_NAMES = ("matrices", "paths")
+_LETTERS_PER_INCH = 14
+_FAILED_SERIES_NAMED = 6  # In a figure's title.
+# The page has these as SVG with the names as text, since a browser has fonts for every script.
+_PLOTS_WITH_CLASS_NAMES = ("matrices", "paths")
 _CAPTIONS = {
     "accuracy": "Each run is scored once, after its last step.",
     "methods": "The grey lines are the other methods.",
@@ -53,54 +54,94 @@ _CAPTIONS = {
 def write_files(
     result: SweepResult,
     folder: Path,
-    origins: Origins,
-    reference: Reference,
-    plots: bool,
+    problem: Problem,
+    reference: ReferenceCurves,
+    with_plots: bool,
     table_metrics: Sequence[str] | None,
 ) -> None:
-    """Writes every view of the folder's runs afresh."""
+    """Writes every view of the folder's runs afresh.
+
+    Args:
+        result: The runs.
+        folder: The result folder.
+        problem: The data, for the labels and pictures of ambiguous rows.
+        reference: Curves to draw beside the measured accuracy.
+        with_plots: Whether to draw the figures.
+        table_metrics: The accuracies of `table.tex`.
+    """
     write_csv(folder / "results.csv", result.table())
     write_csv(folder / "classes.csv", result.class_table())
-    table, baseline = with_gains(named(result.table(), result.method_axes))
     with replacing(folder / "table.tex") as file:
         file.write_text(result.latex(table_metrics), "utf-8")
-    page: dict[str, Any] = {"plots": []}
-    with matplotlib.rc_context(RC), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # The page has the names in full.
-        for name, title, figure in _plots(table, baseline, result, reference) if plots else ():
-            if figure:
-                _name_failures(figure, table)
-                words = {"name": name, "title": title, "caption": _CAPTIONS.get(name, "")}
-                words["type"] = "svg+xml" if name in _WITH_NAMES else "png"
-                page["plots"].append(words | {"image": _save(figure, folder / "plots" / name)})
-    if rule := result.config["setup"]["ambiguity"]:
-        write_csv(folder / "ambiguous.csv", ambiguous_table(result, origins))
-        page |= {"rule": rule, "galleries": galleries(result, table, origins)}
+
+    table, baseline = with_gains(result.named_table())
+    plots = []
+    if with_plots:
+        plots = _write_plots(folder / "plots", table, baseline, result, reference)
+
+    scripts = [_WEB / "explorer.js"]
+    run_galleries = []
+    rule = result.config["setup"]["ambiguity"]
+    if rule:
+        of_test_rows = rule["split"] == "test"
+        write_csv(folder / "ambiguous.csv", ambiguous_table(result, problem, of_test_rows))
+        run_galleries = galleries(result, table, problem, of_test_rows)
+        scripts.append(_WEB / "gallery.js")
 
     write_page(
         folder / "report.html",
         _WEB / "sweep.html",
-        [_WEB / "explorer.js", *[_WEB / "gallery.js"] * bool(rule)],
-        **page,
-        config=result.config,
-        config_text=json.dumps(result.config, indent=2, ensure_ascii=False),
-        command=repeating.command(result.config),
-        needs=list(repeating.needs(result.config)),
-        summaries=SUMMARIES | result.config["own_methods"],
-        chart=chart_data(table, result),
+        scripts,
         table=table,
         baseline=baseline,
         conclusions=conclusions(table),
-        overview=tables.overview(table),
-        details=tables.details(table),
         failures=tables.failures(table),
         warnings=tables.warnings(table),
+        summaries=SUMMARIES | result.config["own_methods"],
+        overview=tables.overview(table),
+        chart=chart_data(table, result),
+        plots=plots,
+        rule=rule,
+        galleries=run_galleries,
+        details=tables.details(table),
+        command=repeating.command(result.config),
+        requirements=repeating.requirements(result.config),
+        config=result.config,
+        config_text=json.dumps(result.config, indent=2, ensure_ascii=False),
     )
 
 
+def _write_plots(
+    folder: Path,
+    table: pd.DataFrame,
+    baseline: str,
+    result: SweepResult,
+    reference: ReferenceCurves,
+) -> list[dict[str, Any]]:
+    """Saves each figure that has something to show, and returns what the page needs of each."""
+    entries = []
+    with matplotlib.rc_context(RC_PARAMS), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # The page has the names in full.
+        for name, title, figure in _plots(table, baseline, result, reference):
+            if figure is None:
+                continue
+            _mention_failures(figure, table)
+            entries.append(
+                {
+                    "name": name,
+                    "title": title,
+                    "caption": _CAPTIONS.get(name, ""),
+                    "type": "svg+xml" if name in _PLOTS_WITH_CLASS_NAMES else "png",
+                    "image": _save(figure, folder / name),
+                }
+            )
+    return entries
+
+
 def _plots(
-    table: pd.DataFrame, baseline: str, result: SweepResult, reference: Reference
+    table: pd.DataFrame, baseline: str, result: SweepResult, reference: ReferenceCurves
 ) -> Iterator[tuple[str, str, Figure | None]]:
+    """Yields each plot's file name, title and figure, which is None if there is nothing to show."""
     yield "accuracy", "Accuracy against noise", curves.accuracy(table, reference)
     yield "methods", "Each method against the others", curves.accuracy_by_method(table)
     yield "gain", f"Gain over {baseline}, paired by seed", curves.gain(table, baseline)
@@ -116,25 +157,28 @@ def _plots(
     yield "memorisation", "Memorisation", curves.memorisation(table, result)
 
 
-def _name_failures(figure: Figure, table: pd.DataFrame) -> None:
-    """Every figure says which methods failed, since it has no value to draw for them there."""
-    if counts := tables.failure_counts(table):
-        note = wrapped(f"{listing(counts, 6)}.", int(14 * figure.get_figwidth()))
+def _mention_failures(figure: Figure, table: pd.DataFrame) -> None:
+    """Adds to the title which methods failed, since the figure has no value for them there."""
+    counts = tables.failure_counts(table)
+    if counts:
+        letters = int(_LETTERS_PER_INCH * figure.get_figwidth())
+        note = wrapped(f"{listing(counts, _FAILED_SERIES_NAMED)}.", letters)
         figure.suptitle(f"{figure.get_suptitle()}\n{note}".strip(), fontsize=9)
 
 
 def _save(figure: Figure, stem: Path) -> bytes:
-    """Saves the figure as PNG and as SVG. Returns the one for the page.
+    """Saves the figure as SVG and as PNG. Returns the content of the one for the page."""
+    svg_path = stem.with_suffix(".svg")
+    png_path = stem.with_suffix(".png")
+    has_class_names = stem.name in _PLOTS_WITH_CLASS_NAMES
 
-    Class names stay text in the SVG, since a browser has fonts for every script.
-    """
-    has_names = stem.name in _WITH_NAMES
-    fonts: dict[Any, str] = {"svg.fonttype": "none" if has_names else "path"}
-    with replacing(stem.with_suffix(".svg")) as file, matplotlib.rc_context(fonts):
+    font_setting: dict[Any, str] = {"svg.fonttype": "none" if has_class_names else "path"}
+    with replacing(svg_path) as file, matplotlib.rc_context(font_setting):
         figure.savefig(file, format="svg", metadata={"Date": None})
+
     figure.set_layout_engine("none")  # It is laid out now, and that is most of the cost.
-    if has_names:
-        matrices.number_unknown_names(figure)
-    with replacing(stem.with_suffix(".png")) as file:
+    if has_class_names:
+        matrices.number_unprintable_names(figure)
+    with replacing(png_path) as file:
         figure.savefig(file, format="png")
-    return stem.with_suffix(".svg" if has_names else ".png").read_bytes()
+    return svg_path.read_bytes() if has_class_names else png_path.read_bytes()

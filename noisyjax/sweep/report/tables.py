@@ -1,129 +1,178 @@
-"""The short tables that the terminal and the page both show. Each takes the named results."""
+"""The short tables and lists that the terminal and the page show, made from the named table."""
+
+from typing import NamedTuple
 
 import pandas as pd
 
-from noisyjax.sweep.report.statistics import breaking_point, scores, weak_from_the_start
+from noisyjax.sweep.report.statistics import (
+    POINT_COLUMNS,
+    breaking_point,
+    scores,
+    weak_from_the_start,
+)
 
-_MOST_LEVELS = 6
+_OVERVIEW_LEVELS = 6
+
+
+class _Measure(NamedTuple):
+    """A column of the table of details, and the column of the results that it sums up."""
+
+    title: str
+    column: str
+    factor: int = 100
+    digits: int = 2
+    has_interval: bool = True
+
+
+_MEASURES = [
+    _Measure("wrong labels, %", "realised_noise", digits=1, has_interval=False),
+    _Measure("accuracy, %", "test_accuracy"),
+    _Measure("balanced, %", "balanced_accuracy"),
+    _Measure("at the best validation, %", "selected_accuracy"),
+    _Measure("last ten, %", "last_ten_accuracy"),
+    _Measure("paired gain, points", "gain"),
+    _Measure("Q error", "q_error", factor=1, digits=3),
+    _Measure("before refit", "q_error_before_refit", factor=1, digits=3),
+]
 
 
 def overview(table: pd.DataFrame) -> pd.DataFrame:
-    """A row per curve: mean accuracy in per cent at a few levels, and the breaking point.
+    """Returns a row for each curve: its breaking point, and its mean accuracy at a few levels.
 
-    Each panel has its own levels, and NaN under those of the others.
+    The cells are text, in per cent. Each panel has its own levels, and NaN under the others'.
     """
-    found, rows = scores(table, ["panel", "series", "noise_level"]), []
-    shown = {panel: _a_few(own["noise_level"]) for panel, own in found.groupby("panel")}
-    weak = {panel: weak_from_the_start(runs) for panel, runs in table.groupby("panel")}
-    for (panel, series), curve in found.groupby(["panel", "series"], sort=False):
-        curve = curve.set_index("noise_level").sort_index()
-        cells = {
-            level: f"{x['failed']} of {x['runs']} failed"
-            if x["failed"]
-            else f"{100 * x['mean']:.2f}"
-            for level, x in curve.to_dict("index").items()
-        }
-        is_weak = series in weak[panel] and len(curve) > 1
-        point = "weak from the start" if is_weak else describe_break(curve["mean"])
-        rows.append(
-            {"data": panel, "method": series, "breaking point": point}
-            | {f"at {level:g}": cells.get(level, "-") for level in shown[panel]}
-        )
-    columns = dict.fromkeys(f"at {level:g}" for level in sorted(set().union(*shown.values())))
-    return pd.DataFrame(rows, columns=["data", "method", "breaking point", *columns])
+    points = scores(table, POINT_COLUMNS)
+    levels_by_panel = {
+        panel: _spread_out(part["noise_level"]) for panel, part in points.groupby("panel")
+    }
+    weak_by_panel = {panel: weak_from_the_start(runs) for panel, runs in table.groupby("panel")}
+
+    rows = []
+    for (panel, series), curve_points in points.groupby(["panel", "series"], sort=False):
+        curve = curve_points.set_index("noise_level").sort_index()
+        row = {"data": panel, "method": series}
+        if series in weak_by_panel[panel] and len(curve) > 1:
+            row["breaking point"] = "weak from the start"
+        else:
+            row["breaking point"] = describe_break(curve["mean"])
+        for level in levels_by_panel[panel]:
+            row[f"at {level:g}"] = _accuracy_cell(curve, level)
+        rows.append(row)
+
+    all_levels = sorted(set().union(*levels_by_panel.values()))
+    level_columns = dict.fromkeys(f"at {level:g}" for level in all_levels)
+    return pd.DataFrame(rows, columns=["data", "method", "breaking point", *level_columns])
 
 
-def overview_text(table: pd.DataFrame) -> str:
-    """The overview for a terminal: a table for each set of levels."""
-    rows = overview(table)
-    parts = rows.groupby(rows.isna().apply(tuple, axis=1), sort=False)
-    return "\n\n".join(part.dropna(axis=1).to_string(index=False) for _, part in parts)
+def overview_text(rows: pd.DataFrame) -> str:
+    """Returns the rows of an `overview` for a terminal, as one table for each set of levels."""
+    empty_cells = rows.isna().apply(tuple, axis=1)
+    parts = [part.dropna(axis=1) for _, part in rows.groupby(empty_cells, sort=False)]
+    return "\n\n".join(part.to_string(index=False) for part in parts)
 
 
-def _a_few(levels: pd.Series) -> list[float]:
-    each = sorted(levels.unique())
-    count = min(len(each), _MOST_LEVELS)
-    return [each[round(i * (len(each) - 1) / max(count - 1, 1))] for i in range(count)]
+def _spread_out(levels: pd.Series) -> list[float]:
+    """Returns a few of the distinct levels, evenly spread from the lowest to the highest."""
+    distinct = sorted(levels.unique())
+    if len(distinct) <= _OVERVIEW_LEVELS:
+        return distinct
+    last = len(distinct) - 1
+    return [distinct[round(i * last / (_OVERVIEW_LEVELS - 1))] for i in range(_OVERVIEW_LEVELS)]
 
 
-def describe_break(mean: pd.Series) -> str:
-    """The breaking point of accuracies by level, with the two measured levels that bracket it."""
-    point, levels = breaking_point(mean.index.to_numpy(), mean.to_numpy()), mean.index
+def _accuracy_cell(curve: pd.DataFrame, level: float) -> str:
+    if level not in curve.index:
+        return "-"
+    failed = curve.at[level, "failed"]
+    if failed:
+        return f"{failed} of {curve.at[level, 'runs']} failed"
+    return f"{100 * curve.at[level, 'mean']:.2f}"
+
+
+def describe_break(accuracy_by_level: pd.Series) -> str:
+    """Returns a curve's breaking point as text, with the two measured levels around it."""
+    levels = accuracy_by_level.index
+    point = breaking_point(levels.to_numpy(), accuracy_by_level.to_numpy())
     if pd.isna(point):
-        return f"none up to {levels[-1]:g}" if len(mean) > 1 else "-"
-    if pd.isna(mean.get(point, 0)):
+        return f"none up to {levels[-1]:g}" if len(levels) > 1 else "-"
+    if point in levels and pd.isna(accuracy_by_level[point]):
         return f"{point:g} (runs failed)"
     after = max(int(levels.searchsorted(point, "right")), 1)
-    return (
-        f"{point:.3f} (between {levels[after - 1]:g} and {levels[min(after, len(levels) - 1)]:g})"
-    )
+    below = levels[after - 1]
+    above = levels[min(after, len(levels) - 1)]
+    return f"{point:.3f} (between {below:g} and {above:g})"
 
 
 def details(table: pd.DataFrame) -> pd.DataFrame:
-    """A row per curve and level, with intervals. `table` has its `gain`; empty columns are cut."""
-    keys = ["panel", "series", "noise_level"]
-    counts = scores(table, keys).set_index(keys)
-    columns = {"seeds": counts["runs"]} | (
-        {"failed": counts["failed"]} if counts["failed"].any() else {}
-    )
-    for title, (value, scale, digits) in {
-        "wrong labels, %": ("realised_noise", 100, 1),
-        "accuracy, %": ("test_accuracy", 100, 2),
-        "balanced, %": ("balanced_accuracy", 100, 2),
-        "at the best validation, %": ("selected_accuracy", 100, 2),
-        "last ten, %": ("last_ten_accuracy", 100, 2),
-        "paired gain, points": ("gain", 100, 2),
-        "Q error": ("q_error", 1, 3),
-        "before refit": ("q_error_before_refit", 1, 3),
-    }.items():
-        summary = scores(table, keys, value).dropna(subset="mean").set_index(keys)
-        cells = [
-            f"{scale * mean:.{digits}f}"
-            + (
-                f" ± {scale * margin:.{digits}f}"
-                if margin > 0 and value != "realised_noise"
-                else ""
-            )
-            for mean, margin in zip(summary["mean"], summary["margin"], strict=True)
-        ]
-        if cells:
-            columns[title] = pd.Series(cells, summary.index).reindex(columns["seeds"].index)
-    began = (
-        table["memorising_from"].astype(float).groupby([table[x] for x in keys]).apply(_memorising)
-    )
-    began = began.reindex(counts.index)
-    columns |= {"memorises from step": began} if began.any() else {}
-    result = pd.DataFrame(columns).fillna("").reset_index()
-    return result.rename(columns={"panel": "data", "series": "method", "noise_level": "level"})
+    """Returns a row for each curve and level, with intervals. Empty columns are left out.
+
+    The table must have the column `gain`, from `with_gains`.
+    """
+    counts = scores(table, POINT_COLUMNS).set_index(POINT_COLUMNS)
+    columns = {"seeds": counts["runs"]}
+    if counts["failed"].any():
+        columns["failed"] = counts["failed"]
+
+    for measure in _MEASURES:
+        summary = scores(table, POINT_COLUMNS, measure.column).dropna(subset="mean")
+        if summary.empty:
+            continue
+        cells = [_interval_cell(measure, row.mean, row.margin) for row in summary.itertuples()]
+        points = summary.set_index(POINT_COLUMNS).index
+        columns[measure.title] = pd.Series(cells, points).reindex(counts.index)
+
+    steps = table.astype({"memorising_from": float}).groupby(POINT_COLUMNS)["memorising_from"]
+    memorising = steps.apply(_memorising_cell).reindex(counts.index)
+    if memorising.any():
+        columns["memorises from step"] = memorising
+
+    rows = pd.DataFrame(columns).fillna("").reset_index()
+    return rows.rename(columns={"panel": "data", "series": "method", "noise_level": "level"})
 
 
-def _memorising(steps: pd.Series) -> str:
-    """The median of the runs that memorise."""
-    if not steps.count():
+def _interval_cell(measure: _Measure, mean: float, margin: float) -> str:
+    text = f"{measure.factor * mean:.{measure.digits}f}"
+    if measure.has_interval and margin > 0:
+        text += f" ± {measure.factor * margin:.{measure.digits}f}"
+    return text
+
+
+def _memorising_cell(steps: pd.Series) -> str:
+    """Returns the median step of the seeds that memorise. The others have NaN."""
+    if steps.count() == 0:
         return ""
-    return f"{steps.median():.0f}" + f" ({steps.count()} of {len(steps)} seeds)" * steps.hasnans
+    text = f"{steps.median():.0f}"
+    if steps.hasnans:
+        text += f" ({steps.count()} of {len(steps)} seeds)"
+    return text
 
 
 def failures(table: pd.DataFrame) -> list[str]:
-    """A sentence for each run that failed."""
+    """Returns a sentence for each run that failed."""
     failed = table[table["status"] != "ok"]
     return [
-        f"{row.series}, {row.panel}, level {row.noise_level}, seed {row.seed}: {row.status}."
-        for row in failed.itertuples()
+        f"{run.series}, {run.panel}, level {run.noise_level}, seed {run.seed}: {run.status}."
+        for run in failed.itertuples()
     ]
 
 
 def failure_counts(table: pd.DataFrame) -> list[str]:
-    """For each series in which runs failed, how many did."""
-    failed = table["test_accuracy"].isna().groupby(table["series"], sort=False)
-    return [f"{name} failed in {x.sum()} of {len(x)} runs" for name, x in failed if x.any()]
+    """Returns a phrase for each series in which runs failed, which says how many did."""
+    phrases = []
+    for series, runs in table.groupby("series", sort=False):
+        failed = runs["test_accuracy"].isna().sum()
+        if failed:
+            phrases.append(f"{series} failed in {failed} of {len(runs)} runs")
+    return phrases
 
 
 def warnings(table: pd.DataFrame) -> list[str]:
-    """A sentence for each method that has any, on the first of its runs."""
-    warned = table.dropna(subset="warning").groupby("series", sort=False)
-    return [
-        f"{series}, in {len(runs)} run(s), such as level {runs['noise_level'].iloc[0]:g} with seed "
-        f"{runs['seed'].iloc[0]}: {runs['warning'].iloc[0]}"
-        for series, runs in warned
-    ]
+    """Returns a sentence for each series with warnings, which quotes that of its first run."""
+    sentences = []
+    for series, runs in table.dropna(subset="warning").groupby("series", sort=False):
+        first = runs.iloc[0]
+        sentences.append(
+            f"{series}, in {len(runs)} run(s), such as level {first['noise_level']:g} with seed "
+            f"{first['seed']}: {first['warning']}"
+        )
+    return sentences

@@ -1,141 +1,224 @@
-"""Figures of noise matrices: each method's beside the realised one, and their paths in time."""
+"""Figures of noise matrices: each method's beside the realised one, and their paths in time.
+
+The index of the named table is each run's position in `result.runs`.
+"""
 
 import math
 import unicodedata
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from matplotlib import font_manager
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
 
-from noisyjax.sweep.report.plots.style import MOST_PANELS, short_names, wrapped
+from noisyjax.sweep.report.plots.style import MAX_PANELS, short_names, wrapped
 from noisyjax.sweep.results import SweepResult
 
-_MOST_ROWS = 4
-_MOST_COLUMNS = 6
-_MOST_NAMED_CLASSES = 20
-_NAME_LETTERS, _TITLE_LETTERS = 20, 22
+_MAX_ROWS = 4
+_MAX_COLUMNS = 6
+_MAX_NAMED_CLASSES = 20
+_NAME_LETTERS = 20
+_TITLE_LETTERS = 22
+_FIGURE_TITLE_LETTERS_PER_COLUMN = 20
+_COLOUR_BAR_TICKS = (0, 0.01, 0.1, 0.25, 0.5, 1)
 
-Cell = tuple[str, np.ndarray]  # A title and a matrix.
+# What a figure's size is made of.
+_MIN_CELL_SIDE = 1.75
+_SIDE_PER_CLASS = 0.11
+_CELL_PADDING = 0.3
+_ROW_GAP = 0.1
+_TITLE_LINE_HEIGHT = 0.15
+_EXTRA_WIDTH = 1.6  # For the rows' labels and the colour bar.
+_EXTRA_HEIGHT = 0.6  # For the figure's title and the label of the x axis.
+_FONT_POINTS_PER_LETTER_INCH = 110  # A letter is about font size / 110 inches wide.
+
+
+class _Cell(NamedTuple):
+    """One matrix [K, K] of a figure."""
+
+    title: str
+    matrix: np.ndarray
+
+
+class _Row(NamedTuple):
+    """One row of a figure, with the label of its y axis."""
+
+    label: str
+    cells: list[_Cell]
 
 
 def side_by_side(table: pd.DataFrame, result: SweepResult) -> Figure | None:
-    """The first seed's matrices, a row for each of a few settings, the noisiest among them."""
-    settings = list(_first_seed(table, result).groupby(["panel", "noise_level"]))
+    """Draws the first seed's matrices, for a few pairs of panel and level, with the noisiest."""
+    settings = list(_first_seed_with_q(table, result).groupby(["panel", "noise_level"]))
     if not settings:
         return None
-    methods = max(len(runs) for _, runs in settings)
-    lines = math.ceil((min(methods, MOST_PANELS) + 1) / _MOST_COLUMNS)
-    kept, rows = _evenly(settings[::-1], max(_MOST_ROWS // lines, 1))[::-1], []
-    for (panel, level), runs in kept:
-        cells = []
-        if (realised := result.runs[runs.index[0]].realised_q) is not None:
-            cells.append(("realised", realised))
-        for index, series in runs["series"].head(MOST_PANELS).items():
-            run = result.runs[int(str(index))]
-            assert run.q is not None
-            error = "" if run.q_error is None else f"\nQ error {run.q_error:.3f}"
-            cells.append((series.replace(", ", "\n") + error, run.q))
-        label = f"{str(panel).replace(', ', chr(10))}\nlevel {level:g}\n\nnoisy label"
-        rows += [(label, cells[i : i + _MOST_COLUMNS]) for i in range(0, len(cells), _MOST_COLUMNS)]
-    figure = _grid(rows, result.config["classes"])
-    left_out = [f"{len(kept)} of {len(settings)} settings"] * (len(kept) < len(settings))
-    left_out += [f"the first {MOST_PANELS} of {methods} methods"] * (methods > MOST_PANELS)
-    figure.suptitle(f"This shows {' and '.join(left_out)}." * bool(left_out), fontsize=9)
+    series_count = max(len(runs) for _, runs in settings)
+    cell_count = min(series_count, MAX_PANELS) + 1  # The realised matrix comes first.
+    rows_per_setting = math.ceil(cell_count / _MAX_COLUMNS)
+    setting_count = max(_MAX_ROWS // rows_per_setting, 1)
+    # Counting from the end keeps the noisiest setting, even if there is room for only one.
+    shown_settings = _evenly_spaced(settings[::-1], setting_count)[::-1]
+
+    rows = []
+    for (panel, level), runs in shown_settings:
+        panel_lines = str(panel).replace(", ", "\n")
+        label = f"{panel_lines}\nlevel {level:g}\n\nnoisy label"
+        cells = _cells_of_setting(runs, result)
+        for start in range(0, len(cells), _MAX_COLUMNS):
+            rows.append(_Row(label, cells[start : start + _MAX_COLUMNS]))
+    figure = _draw_grid(rows, result.config["classes"])
+
+    limits = []
+    if len(shown_settings) < len(settings):
+        limits.append(f"{len(shown_settings)} of {len(settings)} settings")
+    if series_count > MAX_PANELS:
+        limits.append(f"the first {MAX_PANELS} of {series_count} methods")
+    title = f"This shows {' and '.join(limits)}." if limits else ""
+    figure.suptitle(title, fontsize=9)
     return figure
+
+
+def _cells_of_setting(runs: pd.DataFrame, result: SweepResult) -> list[_Cell]:
+    """Returns the realised Q, if it is known, and then the Q of each run on those labels."""
+    cells = []
+    realised_q = result.runs[runs.index[0]].realised_q
+    if realised_q is not None:
+        cells.append(_Cell("realised", realised_q))
+    for row in runs.head(MAX_PANELS).itertuples():
+        run = result.runs[row.Index]
+        assert run.q is not None
+        title = row.series.replace(", ", "\n")
+        if run.q_error is not None:
+            title += f"\nQ error {run.q_error:.3f}"
+        cells.append(_Cell(title, run.q))
+    return cells
 
 
 def paths(table: pd.DataFrame, result: SweepResult) -> Figure | None:
-    """Q, the confusion matrix C and their product over one run in which Q moves."""
-    runs = _first_seed(table, result)
-    curves = [result.runs[index].curve for index in runs.index]
-    runs = runs[["q" in curve and np.ptp(curve["q"], 0).any() for curve in curves]]
-    if runs.empty:
+    """Draws Q, the confusion matrix C and their product over one run in which Q moves."""
+    run = _run_with_moving_q(table, result)
+    if run is None:
         return None
-    learned = runs["method"] == "learned_q"
-    runs = runs[learned if learned.any() else runs["method"] == runs["method"].iloc[-1]]
-    levels = np.sort(runs["noise_level"].unique())
-    row = runs[runs["noise_level"] == levels[len(levels) // 2]].iloc[-1]
-    curve = result.runs[int(str(row.name))].curve
-    points = _evenly(range(len(curve["step"])), _MOST_COLUMNS)
-    series = {
-        "Q, the noise\n\nnoisy label": curve["q"],
-        "C, the network\n\npredicted class": curve["confusion"],
-        "Q C, both together\n\nnoisy label": curve["q"] @ curve["confusion"],
-    }
-    rows = {
-        name: [(f"step {curve['step'][i]}" if path is curve["q"] else "", path[i]) for i in points]
-        for name, path in series.items()
-    }
-    figure = _grid(list(rows.items()), result.config["classes"])
-    title = f"{row['series']}, {row['panel']}, level {row['noise_level']:g}, seed {row['seed']}"
-    figure.suptitle(wrapped(title, 20 * len(points)), fontsize=9)
+    curve = result.runs[run.name].curve
+    q = curve["q"]
+    confusion = curve["confusion"]
+    product = q @ confusion
+    shown = _evenly_spaced(range(len(curve["step"])), _MAX_COLUMNS)
+    rows = [
+        _Row(
+            "Q, the noise\n\nnoisy label", [_Cell(f"step {curve['step'][i]}", q[i]) for i in shown]
+        ),
+        _Row("C, the network\n\npredicted class", [_Cell("", confusion[i]) for i in shown]),
+        _Row("Q C, both together\n\nnoisy label", [_Cell("", product[i]) for i in shown]),
+    ]
+    figure = _draw_grid(rows, result.config["classes"])
+    title = f"{run['series']}, {run['panel']}, level {run['noise_level']:g}, seed {run['seed']}"
+    figure.suptitle(wrapped(title, _FIGURE_TITLE_LETTERS_PER_COLUMN * len(shown)), fontsize=9)
     return figure
 
 
-def number_unknown_names(figure: Figure) -> None:
-    """Puts each class's place, from 1, for its name if Matplotlib's font lacks a letter of any."""
-    font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
-    for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
-        names = [label.get_text() for label in axis.get_ticklabels()]
-        if not all(font.get_char_index(ord(letter)) for letter in "".join(names)):
-            axis.set_ticklabels([str(place + 1) for place in range(len(names))])
+def _run_with_moving_q(table: pd.DataFrame, result: SweepResult) -> pd.Series | None:
+    """Returns the row of a run at the middle level: learned_q's, or else the last method's."""
+    runs = _first_seed_with_q(table, result)
+    runs = runs[[_q_moves(result.runs[position].curve) for position in runs.index]]
+    if runs.empty:
+        return None
+    methods = list(runs["method"])
+    method = "learned_q" if "learned_q" in methods else methods[-1]
+    runs = runs[runs["method"] == method]
+    levels = np.sort(runs["noise_level"].unique())
+    middle_level = levels[len(levels) // 2]
+    return runs[runs["noise_level"] == middle_level].iloc[-1]
 
 
-def _width(name: str) -> int:
-    return sum(1 + (unicodedata.east_asian_width(letter) in "WF") for letter in name)
+def _q_moves(curve: dict[str, np.ndarray]) -> bool:
+    return "q" in curve and bool(np.ptp(curve["q"], axis=0).any())
 
 
-def _first_seed(table: pd.DataFrame, result: SweepResult) -> pd.DataFrame:
-    """The runs of the lowest seed that have a Q. The table's index is their place in `result`."""
+def _first_seed_with_q(table: pd.DataFrame, result: SweepResult) -> pd.DataFrame:
+    """Returns the runs that have a Q, at the lowest of their seeds."""
     runs = table[[run.q is not None for run in result.runs]]
     return runs[runs["seed"] == runs["seed"].min()]
 
 
-def _evenly(items: Sequence, most: int) -> list:
-    """Up to so many items, evenly spaced, with the first and the last."""
-    places = np.linspace(0, len(items) - 1, min(len(items), most)).round().astype(int)
-    return [items[place] for place in places]
+def _evenly_spaced(items: Sequence, count: int) -> list:
+    """Returns up to so many items, evenly spaced from the first to the last."""
+    positions = np.linspace(0, len(items) - 1, min(len(items), count)).round().astype(int)
+    return [items[position] for position in positions]
 
 
-def _grid(rows: list[tuple[str, list[Cell]]], classes: Sequence[str]) -> Figure:
-    columns = max(len(cells) for _, cells in rows)
-    names = short_names(classes, _NAME_LETTERS) if len(classes) <= _MOST_NAMED_CLASSES else []
-    points = 8 if len(names) <= 10 else 6
-    side, margin = (
-        max(1.75, 0.11 * len(names) + 0.3),
-        points / 110 * max(map(_width, names), default=0),
+def number_unprintable_names(figure: Figure) -> None:
+    """Replaces an axis's class names by numbers from 1, if Matplotlib's font lacks any letter."""
+    font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
+    for axes in figure.axes:
+        for axis in (axes.xaxis, axes.yaxis):
+            names = [label.get_text() for label in axis.get_ticklabels()]
+            if not all(font.get_char_index(ord(letter)) for letter in "".join(names)):
+                axis.set_ticklabels([str(number) for number in range(1, len(names) + 1)])
+
+
+def _draw_grid(rows: Sequence[_Row], classes: Sequence[str]) -> Figure:
+    """Returns a figure of the rows' matrices, with class names on its left and lower edges."""
+    names = short_names(classes, _NAME_LETTERS) if len(classes) <= _MAX_NAMED_CLASSES else []
+    font_size = 8 if len(names) <= 10 else 6
+    column_count = max(len(row.cells) for row in rows)
+    figure = Figure(_figure_size(rows, column_count, names, font_size), layout="constrained")
+    grid = figure.subplots(len(rows), column_count, squeeze=False)
+
+    for row_axes, row in zip(grid, rows, strict=True):
+        for axes, cell in zip(row_axes, row.cells, strict=False):
+            image = _draw_cell(axes, cell)
+        for unused in row_axes[len(row.cells) :]:
+            unused.set_axis_off()
+        row_axes[0].set_ylabel(wrapped(row.label, _TITLE_LETTERS))
+        row_axes[0].set_yticks(range(len(names)), names, fontsize=font_size)
+
+    rotation: dict[str, Any] = {}
+    if any(len(name) > 1 for name in names):
+        rotation = {"rotation": 90, "rotation_mode": "anchor", "ha": "right", "va": "center"}
+    for column_axes in grid.T:
+        used_axes = [axes for axes in column_axes if axes.axison]
+        lowest = used_axes[-1]
+        lowest.set_xlabel("true class")
+        lowest.set_xticks(range(len(names)), names, fontsize=font_size, **rotation)
+
+    two_rows = min(1, 2 / len(rows))  # The bar's height, as a share of the figure's.
+    bar = figure.colorbar(image, ax=grid, shrink=two_rows, label="probability")
+    bar.set_ticks(
+        np.sqrt(_COLOUR_BAR_TICKS).tolist(), labels=[f"{tick:g}" for tick in _COLOUR_BAR_TICKS]
     )
-    titles = sum(max(wrapped(x, _TITLE_LETTERS).count("\n") for x, _ in cells) for _, cells in rows)
-    size = side * columns + 1.6 + margin, (side + 0.1) * len(rows) + 0.15 * titles + 0.6 + margin
-    figure = Figure(size, layout="constrained")
-    grid = figure.subplots(len(rows), columns, squeeze=False)
-    turned: dict[str, Any] = {
-        "rotation": 90,
-        "rotation_mode": "anchor",
-        "ha": "right",
-        "va": "center",
-    }
-    turned = turned if any(len(name) > 1 for name in names) else {}
-    for line, (label, cells) in zip(grid, rows, strict=True):
-        for axes, (title, matrix) in zip(line, cells, strict=False):
-            # The square root shows the small entries off the diagonal.
-            image = axes.imshow(
-                np.sqrt(matrix), cmap="Blues", vmin=0, vmax=1, interpolation="nearest"
-            )
-            axes.set(title=wrapped(title, _TITLE_LETTERS), xticks=[], yticks=[])
-            axes.spines[:].set(visible=True, color="0.8")
-        for spare in line[len(cells) :]:
-            spare.set_axis_off()
-        line[0].set_ylabel(wrapped(label, _TITLE_LETTERS))
-        line[0].set_yticks(range(len(names)), names, fontsize=points)
-    for column in grid.T:
-        axes = [axes for axes in column if axes.axison][-1]
-        axes.set_xlabel("true class")
-        axes.set_xticks(range(len(names)), names, fontsize=points, **turned)
-    ticks = np.array([0, 0.01, 0.1, 0.25, 0.5, 1])
-    bar = figure.colorbar(image, ax=grid, shrink=min(1, 2 / len(rows)), label="probability")
-    bar.set_ticks(np.sqrt(ticks).tolist(), labels=[f"{tick:g}" for tick in ticks])
     return figure
+
+
+def _draw_cell(axes: Axes, cell: _Cell) -> AxesImage:
+    # The square root makes the small entries off the diagonal visible.
+    image = axes.imshow(np.sqrt(cell.matrix), cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
+    axes.set(title=wrapped(cell.title, _TITLE_LETTERS), xticks=[], yticks=[])
+    axes.spines[:].set(visible=True, color="0.8")
+    return image
+
+
+def _figure_size(
+    rows: Sequence[_Row], column_count: int, names: Sequence[str], font_size: int
+) -> tuple[float, float]:
+    """Returns a width and a height that leave room for the titles and the class names."""
+    side = max(_MIN_CELL_SIDE, _SIDE_PER_CLASS * len(names) + _CELL_PADDING)
+    longest_name = max((_printed_width(name) for name in names), default=0)
+    name_margin = font_size / _FONT_POINTS_PER_LETTER_INCH * longest_name
+    extra_title_lines = 0
+    for row in rows:
+        titles = [wrapped(cell.title, _TITLE_LETTERS) for cell in row.cells]
+        extra_title_lines += max(title.count("\n") for title in titles)
+
+    width = side * column_count + _EXTRA_WIDTH
+    height = (side + _ROW_GAP) * len(rows) + _TITLE_LINE_HEIGHT * extra_title_lines + _EXTRA_HEIGHT
+    return width + name_margin, height + name_margin
+
+
+def _printed_width(name: str) -> int:
+    """Returns the name's width in Latin letters. A wide East Asian character counts as two."""
+    return sum(2 if unicodedata.east_asian_width(letter) in ("W", "F") else 1 for letter in name)

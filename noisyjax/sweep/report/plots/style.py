@@ -8,7 +8,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-RC: dict[Any, Any] = {
+RC_PARAMS: dict[Any, Any] = {
     "font.size": 9,
     "axes.titlesize": 9,
     "axes.spines.top": False,
@@ -21,65 +21,102 @@ RC: dict[Any, Any] = {
     "svg.hashsalt": "noisyjax",  # Equal results give equal files.
     "text.parse_math": False,  # A class called "$5 to $10" is not a formula.
 }
-MOST_PANELS = 24
+MAX_PANELS = 24
+MAX_BANDS = 8  # With more series than this, their bands hide each other.
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart, then some of Tol's.
 _COLOURS = (
-    *("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#882255"),
-    *("#999933", "#332288", "#117733", "#EE3377", "#44BB99", "#888888", "#AA4499", "#663300"),
-)
+    "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#882255",
+    "#999933", "#332288", "#117733", "#EE3377", "#44BB99", "#888888", "#AA4499", "#663300",
+)  # fmt: skip
 _MARKERS = "os^Dv<>PX*phd12"
-_LINES = ("-", ":", "-.")
-MOST_BANDS = 8  # More series than this hide each other.
+_DASHES = ("-", ":", "-.")  # Each serves MAX_BANDS series in a row.
+
+_SINGLE_PANEL_SIZE = (5.0, 3.5)
+_PANEL_WIDTH = 3.3
+_PANEL_HEIGHT = 2.6
+_TITLE_HEIGHT = 0.5
+
 _LEGEND_LETTERS = 45
+_LEGEND_SYMBOL_WIDTH = 0.5
+_LEGEND_LETTER_WIDTH = 0.065
+_LEGEND_LINE_HEIGHT = 0.18
+
+LineStyle = dict[str, Any]  # Keywords for `Axes.plot`.
 
 
-def looks(series: Iterable[str]) -> dict[str, dict[str, Any]]:
-    """A colour, a marker and a line for each series. An oracle's is dashed."""
-    return {
-        name: {
-            "color": _COLOURS[i % len(_COLOURS)],
-            "marker": _MARKERS[i % len(_MARKERS)],
-            "linestyle": "--" if "oracle" in name else _LINES[i // MOST_BANDS % len(_LINES)],
+def line_styles(series: Iterable[str]) -> dict[str, LineStyle]:
+    """Returns a colour, a marker and a line for each distinct series. An oracle's is dashed."""
+    styles = {}
+    for number, name in enumerate(dict.fromkeys(series)):
+        dashes = _DASHES[(number // MAX_BANDS) % len(_DASHES)]
+        styles[name] = {
+            "color": _COLOURS[number % len(_COLOURS)],
+            "marker": _MARKERS[number % len(_MARKERS)],
+            "linestyle": "--" if "oracle" in name else dashes,
         }
-        for i, name in enumerate(dict.fromkeys(series))
-    }
+    return styles
 
 
 def wrapped(text: str, letters: int) -> str:
-    """The whole text, in lines of at most so many letters."""
+    """Returns the whole text, in lines of at most so many letters. Its own line breaks stay."""
     return "\n".join(textwrap.fill(line, letters) for line in text.split("\n"))
 
 
 def short_names(names: Sequence[str], letters: int) -> list[str]:
-    """Names that fit an axis. If cutting would make two alike, each gets its number from 1."""
-    half = letters // 2
-    cut = [name if len(name) <= letters else f"{name[:half]}…{name[1 - half :]}" for name in names]
-    return cut if len(set(cut)) == len(cut) else [f"{i}. {name}" for i, name in enumerate(cut, 1)]
+    """Returns names that fit an axis. If cutting would make two alike, each gets its number.
+
+    >>> short_names(["cat", "hippopotamus"], 8)
+    ['cat', 'hipp…mus']
+    """
+    head = letters // 2
+    tail = head - 1  # The ellipsis takes one place.
+    short = [name if len(name) <= letters else f"{name[:head]}…{name[-tail:]}" for name in names]
+    if len(set(short)) == len(short):
+        return short
+    return [f"{number}. {name}" for number, name in enumerate(short, start=1)]
 
 
 def panels(
     count: int, share_y: bool = True, columns: int | None = None
 ) -> tuple[Figure, list[Axes]]:
-    """A figure of so many panels, in rows of up to three."""
-    columns = columns or (2 if count == 4 else min(count, 3))
+    """Returns a new figure and its panels. By default they stand in rows of up to three."""
+    if columns is None:
+        columns = 2 if count == 4 else min(count, 3)
     rows = math.ceil(count / columns)
-    size = (5.0, 3.5) if count == 1 else (3.3 * columns, 2.6 * rows + 0.5)
+    if count == 1:
+        size = _SINGLE_PANEL_SIZE
+    else:
+        size = (_PANEL_WIDTH * columns, _PANEL_HEIGHT * rows + _TITLE_HEIGHT)
     figure = Figure(size, layout="constrained")
-    axes = list(figure.subplots(rows, columns, sharey=share_y, squeeze=False).flat)
-    for spare in axes[count:]:
-        spare.remove()
-    return figure, axes[:count]
+    all_axes = list(figure.subplots(rows, columns, sharey=share_y, squeeze=False).flat)
+    for unused in all_axes[count:]:
+        unused.remove()
+    return figure, all_axes[:count]
+
+
+def figure_title(text: str, panel_count: int) -> str:
+    """Returns the text, with a line that says so if a figure leaves out some of its panels."""
+    if panel_count > MAX_PANELS:
+        text += f"\nThe first {MAX_PANELS} of {panel_count} panels; results.csv has all."
+    return text.strip()
 
 
 def add_legend(figure: Figure) -> None:
-    """One legend under all panels."""
-    entries: dict[str, Any] = {}
+    """Adds one legend under all panels, and makes the figure taller for it."""
+    handles_by_label = {}
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
-        entries |= zip((wrapped(x, _LEGEND_LETTERS) for x in labels), handles, strict=True)
-    longest = max((len(line) for name in entries for line in name.split("\n")), default=0)
-    lines = sum(name.count("\n") + 1 for name in entries)
-    columns = max(int(figure.get_figwidth() / (0.5 + 0.065 * longest)), 1)
-    figure.set_figheight(figure.get_figheight() + 0.18 * (lines // columns))
-    figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns)
+        for handle, label in zip(handles, labels, strict=True):
+            handles_by_label[wrapped(label, _LEGEND_LETTERS)] = handle
+
+    lines = []
+    for label in handles_by_label:
+        lines.extend(label.split("\n"))
+    longest = max((len(line) for line in lines), default=0)
+    column_width = _LEGEND_SYMBOL_WIDTH + _LEGEND_LETTER_WIDTH * longest
+    columns = max(int(figure.get_figwidth() / column_width), 1)
+    figure.set_figheight(figure.get_figheight() + _LEGEND_LINE_HEIGHT * (len(lines) // columns))
+    figure.legend(
+        handles_by_label.values(), handles_by_label, loc="outside lower center", ncols=columns
+    )

@@ -1,119 +1,189 @@
-// The sweep's chart. The reader chooses a figure, a setting and methods, and reads values off it.
+// The sweep's chart. The reader chooses a figure, a setting and series, and reads values off it.
+// explorer.py describes the data. A point is a pair [x, value].
 
-const $ = (id) => document.getElementById(id);
-const { charts, series } = JSON.parse($("chart-data").textContent);
+const byId = (id) => document.getElementById(id);
+const { charts, series } = JSON.parse(byId("chart-data").textContent);
+const svg = byId("chart");
+const figureChooser = byId("chart-figure");
+const settingChooser = byId("chart-setting");
+
 const MARGIN = { left: 44, right: 14, top: 10, bottom: 40 };
-const TICK_PIXELS = 70;
-const hidden = new Set();
-let pointedAt; // The value of x that the reader has pointed at.
+const PIXELS_PER_TICK = 70;
+const PADDING_PARTS = 25; // An axis reaches beyond its values by their range over this.
+const STEP_OF_KEY = { ArrowLeft: -1, ArrowRight: 1 };
 
-function shape(tag, attributes, text = "") {
-  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.textContent = text;
-  return node;
+const hiddenSeries = new Set();
+let pointedX; // The x that the reader last pointed at.
+
+function svgElement(tag, attributes, text = "") {
+  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) {
+    element.setAttribute(name, value);
+  }
+  element.textContent = text;
+  return element;
 }
 
-// From values to pixels, with round ticks.
-function scale(values, from, to) {
-  const [least, most] = [Math.min(...values), Math.max(...values)];
-  const slack = (most - least) / 25 || Math.abs(most) / 25 || 0.1;
-  const [low, high] = [least - slack, most + slack];
-  const wanted = (TICK_PIXELS * (high - low)) / Math.abs(to - from);
-  const power = 10 ** Math.floor(Math.log10(wanted));
-  const step = power * [1, 2, 5, 10].find((times) => times * power >= 0.7 * wanted);
+// Returns the lowest and the highest value of an axis that shows these values.
+function paddedRange(values) {
+  const least = Math.min(...values);
+  const most = Math.max(...values);
+  let padding = (most - least) / PADDING_PARTS;
+  if (padding === 0) padding = Math.abs(most) / PADDING_PARTS;
+  if (padding === 0) padding = 0.1;
+  return [least - padding, most + padding];
+}
+
+// Returns the ticks from low to high. Their step is 1, 2 or 5 times a power of ten.
+function roundTicks(low, high, pixels) {
+  const idealStep = (PIXELS_PER_TICK * (high - low)) / pixels;
+  const power = 10 ** Math.floor(Math.log10(idealStep));
+  const smallestStep = 0.7 * idealStep;
+  const step = power * [1, 2, 5, 10].find((factor) => factor * power >= smallestStep);
   const ticks = [];
-  for (let i = Math.ceil(low / step); i * step <= high; i++) ticks.push(+(i * step).toPrecision(9));
-  return { at: (value) => from + ((value - low) / (high - low)) * (to - from), ticks };
+  for (let i = Math.ceil(low / step); i * step <= high; i++) {
+    ticks.push(Number((i * step).toPrecision(9))); // This turns 0.30000000000000004 into 0.3.
+  }
+  return ticks;
 }
 
-const chosenChart = () => charts[$("chart-figure").selectedIndex];
+// Returns an axis between two pixels: its ticks, and a function from a value to its pixel.
+function makeScale(values, firstPixel, lastPixel) {
+  const [low, high] = paddedRange(values);
+  const pixels = lastPixel - firstPixel;
+  return {
+    ticks: roundTicks(low, high, Math.abs(pixels)),
+    toPixel: (value) => firstPixel + ((value - low) / (high - low)) * pixels,
+  };
+}
 
+function chosenChart() {
+  return charts[figureChooser.selectedIndex];
+}
+
+// Returns all that drawing needs for the reader's present choices.
 function layOut() {
-  const lines = new Map(chosenChart().settings[$("chart-setting").selectedIndex][1]);
-  const shown = [...lines].filter(([name]) => !hidden.has(name));
-  const points = (shown.length ? shown : [...lines]).flatMap(([, own]) => own);
-  const { width, height } = $("chart").getBoundingClientRect();
-  const places = [...new Set(points.map(([x]) => x))].sort((a, b) => a - b);
-  const values = points.map(([, value]) => value);
-  const x = scale(places, MARGIN.left, width - MARGIN.right);
-  const y = scale(values, height - MARGIN.bottom, MARGIN.top);
-  const current = places.includes(pointedAt) ? pointedAt : places.at(-1);
-  return { lines, places, current, x, y, width, height };
+  const [, lines] = chosenChart().settings[settingChooser.selectedIndex];
+  const shownLines = lines.filter(([name]) => !hiddenSeries.has(name));
+  // If every series is hidden, the axes still need a range.
+  const scaledLines = shownLines.length > 0 ? shownLines : lines;
+  const points = scaledLines.flatMap(([, linePoints]) => linePoints);
+  const xValues = [...new Set(points.map(([x]) => x))].sort((a, b) => a - b);
+  const yValues = points.map(([, value]) => value);
+  const { width, height } = svg.getBoundingClientRect();
+  return {
+    pointsOf: new Map(lines),
+    xValues,
+    cursorX: xValues.includes(pointedX) ? pointedX : xValues.at(-1),
+    xScale: makeScale(xValues, MARGIN.left, width - MARGIN.right),
+    yScale: makeScale(yValues, height - MARGIN.bottom, MARGIN.top),
+    width,
+    height,
+  };
 }
 
-function axes({ x, y, width, height, current }) {
-  const [foot, middle] = [height - MARGIN.bottom, { "text-anchor": "middle" }];
-  const across = (at) => ({ x1: MARGIN.left, x2: width - MARGIN.right, y1: at, y2: at });
-  const cursor = { x1: x.at(current), x2: x.at(current), y1: MARGIN.top, y2: foot };
-  return [
-    ...y.ticks.flatMap((tick) => [
-      shape("line", across(y.at(tick))),
-      shape("text", { x: MARGIN.left - 6, y: y.at(tick) + 4, "text-anchor": "end" }, tick),
-    ]),
-    ...x.ticks.map((tick) => shape("text", { x: x.at(tick), y: foot + 16, ...middle }, tick)),
-    shape("text", { x: (width + MARGIN.left) / 2, y: height - 6, ...middle }, chosenChart().axis),
-    shape("line", { ...cursor, class: "cursor" }),
-  ];
+// Returns the elements of the grid lines, the axes' labels and the cursor.
+function axisElements({ xScale, yScale, width, height, cursorX }) {
+  const bottom = height - MARGIN.bottom;
+  const right = width - MARGIN.right;
+  const label = (text, x, y, anchor) => svgElement("text", { x, y, "text-anchor": anchor }, text);
+
+  const elements = [];
+  for (const tick of yScale.ticks) {
+    const y = yScale.toPixel(tick);
+    elements.push(svgElement("line", { x1: MARGIN.left, x2: right, y1: y, y2: y }));
+    elements.push(label(tick, MARGIN.left - 6, y + 4, "end"));
+  }
+  for (const tick of xScale.ticks) {
+    elements.push(label(tick, xScale.toPixel(tick), bottom + 16, "middle"));
+  }
+  elements.push(label(chosenChart().axis, (width + MARGIN.left) / 2, height - 6, "middle"));
+  const x = xScale.toPixel(cursorX);
+  elements.push(svgElement("line", { x1: x, x2: x, y1: MARGIN.top, y2: bottom, class: "cursor" }));
+  return elements;
+}
+
+// Returns the elements of one series: its line, and a dot for each point.
+function lineElements(points, { colour, dashed }, { xScale, yScale }) {
+  const pixels = points.map(([x, value]) => [xScale.toPixel(x), yScale.toPixel(value)]);
+  const dashes = dashed ? "6 4" : "none";
+  const line = svgElement("polyline", {
+    points: pixels,
+    stroke: colour,
+    "stroke-dasharray": dashes,
+  });
+  const dots = pixels.map(([cx, cy]) => svgElement("circle", { cx, cy, r: 3, fill: colour }));
+  return [line, ...dots];
+}
+
+// Returns a series' value at the cursor as text, or a dash if it has no point there.
+function valueText(points, cursorX) {
+  const point = points.find(([x]) => x === cursorX);
+  if (!point) return "–";
+  const [, value] = point;
+  const { unit } = chosenChart();
+  const digits = unit === "%" ? 2 : 4;
+  return value.toFixed(digits) + unit;
 }
 
 function draw() {
   const layout = layOut();
-  const { lines, current, x, y } = layout;
-  const { axis, unit } = chosenChart();
-  const drawn = series.flatMap(({ name, colour, dashed }, i) => {
-    const own = lines.get(name) ?? [];
-    const value = own.find(([place]) => place === current)?.[1];
-    $(`chart-value-${i}`).value = value === undefined ? "–" : value.toFixed(unit ? 2 : 4) + unit;
-    if (hidden.has(name) || !own.length) return [];
-    const points = own.map(([a, b]) => [x.at(a), y.at(b)]);
-    return [
-      shape("polyline", { points, stroke: colour, "stroke-dasharray": dashed ? "6 4" : "none" }),
-      ...points.map(([cx, cy]) => shape("circle", { cx, cy, r: 3, fill: colour })),
-    ];
-  });
-  $("chart").replaceChildren(...axes(layout), ...drawn);
-  $("chart-place").textContent = `${axis} ${current}`;
-}
-
-function listSettings() {
-  const [names, before] = [chosenChart().settings.map(([name]) => name), $("chart-setting").value];
-  $("chart-setting").replaceChildren(...names.map((name) => new Option(name)));
-  if (names.includes(before)) $("chart-setting").value = before;
-  draw();
-}
-
-function pointAt({ clientX }) {
-  const { places, x } = layOut();
-  const distance = (place) =>
-    Math.abs(x.at(place) + $("chart").getBoundingClientRect().x - clientX);
-  pointedAt = places.reduce((a, b) => (distance(a) <= distance(b) ? a : b));
-  draw();
-}
-
-function stepBy(event) {
-  const by = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
-  if (!by) return;
-  const { places, current } = layOut();
-  pointedAt = places[places.indexOf(current) + by] ?? current;
-  event.preventDefault();
-  draw();
-}
-
-if (charts.length) {
-  $("explorer").hidden = false;
-  for (const [i, { name }] of series.entries()) {
-    $(`chart-shows-${i}`).addEventListener("change", ({ target }) => {
-      if (target.checked) hidden.delete(name);
-      else hidden.add(name);
-      draw();
-    });
+  const elements = axisElements(layout);
+  for (const [index, style] of series.entries()) {
+    const points = layout.pointsOf.get(style.name) ?? [];
+    byId(`chart-value-${index}`).value = valueText(points, layout.cursorX);
+    if (points.length > 0 && !hiddenSeries.has(style.name)) {
+      elements.push(...lineElements(points, style, layout));
+    }
   }
-  $("chart-figure").addEventListener("change", listSettings);
-  $("chart-setting").addEventListener("change", draw);
-  $("chart").addEventListener("pointermove", pointAt);
-  $("chart").addEventListener("pointerdown", pointAt);
-  $("chart").addEventListener("keydown", stepBy);
-  addEventListener("resize", draw);
-  listSettings();
+  svg.replaceChildren(...elements);
+  byId("chart-place").textContent = `${chosenChart().axis} ${layout.cursorX}`;
+}
+
+// Lists the chosen figure's settings. The reader's setting stays, if this figure has it too.
+function showFigure() {
+  const previous = settingChooser.value;
+  const names = chosenChart().settings.map(([name]) => name);
+  settingChooser.replaceChildren(...names.map((name) => new Option(name)));
+  if (names.includes(previous)) settingChooser.value = previous;
+  draw();
+}
+
+function moveCursorToPointer(event) {
+  const { xValues, xScale } = layOut();
+  const pointerPixel = event.clientX - svg.getBoundingClientRect().x;
+  const distances = xValues.map((x) => Math.abs(xScale.toPixel(x) - pointerPixel));
+  pointedX = xValues[distances.indexOf(Math.min(...distances))];
+  draw();
+}
+
+function moveCursorByKey(event) {
+  const step = STEP_OF_KEY[event.key];
+  if (!step) return;
+  event.preventDefault();
+  const { xValues, cursorX } = layOut();
+  const neighbour = xValues[xValues.indexOf(cursorX) + step];
+  pointedX = neighbour ?? cursorX;
+  draw();
+}
+
+function setSeriesShown(name, isShown) {
+  if (isShown) hiddenSeries.delete(name);
+  else hiddenSeries.add(name);
+  draw();
+}
+
+if (charts.length > 0) {
+  byId("explorer").hidden = false;
+  for (const [index, { name }] of series.entries()) {
+    const checkbox = byId(`chart-shows-${index}`);
+    checkbox.addEventListener("change", () => setSeriesShown(name, checkbox.checked));
+  }
+  figureChooser.addEventListener("change", showFigure);
+  settingChooser.addEventListener("change", draw);
+  svg.addEventListener("pointermove", moveCursorToPointer);
+  svg.addEventListener("pointerdown", moveCursorToPointer);
+  svg.addEventListener("keydown", moveCursorByKey);
+  window.addEventListener("resize", draw);
+  showFigure();
 }

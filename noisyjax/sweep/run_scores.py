@@ -1,0 +1,131 @@
+"""From a trained run to its `RunResult`: its scores against the truth, and its ambiguous rows."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from noisyjax.core import counts
+from noisyjax.core.ambiguity import Ambiguity, TopTwo, top_two
+from noisyjax.fitting.runs import TrainedRun
+from noisyjax.sweep.config import run_id
+from noisyjax.sweep.grid import RunSpec
+from noisyjax.sweep.planning.layout import Layout
+from noisyjax.sweep.planning.problem import Problem
+from noisyjax.sweep.results import metric_column
+from noisyjax.sweep.run_result import RunResult, rounded
+from noisyjax.training.engine.evaluation import OWN
+
+
+def score_run(layout: Layout, spec: RunSpec, trained: TrainedRun) -> RunResult:
+    """Returns the run's result. A run that failed has its curve, but no final scores."""
+    curve = reported_curve(trained.curve, spec, layout.problem)
+    class_accuracy = curve.pop("class_accuracy")[-1]
+
+    labels = trained.draw.noisy.labels
+    truth = trained.draw.truth
+    realised_noise = None
+    realised_q = None
+    if truth is not None and len(truth):
+        realised_noise = float(np.mean(labels != truth))
+        realised_q = counts.realised_q(labels, truth, len(layout.problem.classes))
+
+    ambiguous = {}
+    if layout.ambiguity:
+        ambiguous = _ambiguous_rows(trained, layout, layout.ambiguity)
+
+    result = RunResult(
+        run_id=run_id(layout.config, spec),
+        spec=spec,
+        status=trained.status,
+        realised_noise=realised_noise,
+        realised_q=realised_q,
+        curve=curve,
+        ambiguous=ambiguous,
+        environment=layout.config["environment"] | {"wave_width": trained.wave_width},
+    )
+    if trained.status != "ok":
+        return result
+    return dataclasses.replace(
+        result,
+        test_accuracy=rounded(curve["test_accuracy"][-1]),
+        class_accuracy=class_accuracy,
+        metrics=_last_own_metrics(trained.curve, spec),
+        q=trained.q,
+        q_error=_q_error(trained.q, realised_q),
+        q_error_before_refit=_q_error(trained.q_before_refit, realised_q),
+    )
+
+
+def reported_curve(curve: Mapping[str, Any], spec: RunSpec, problem: Problem) -> dict[str, Any]:
+    """Returns the engine's curve, or one point of it, under the names that a result has.
+
+    Beside a test score, the engine has one with the prefix `noisy_`, which predicts through the
+    method's Q. That one is reported in its place if the test labels are noisy.
+    """
+    reported = {}
+    for name, values in curve.items():
+        if name.startswith("noisy_") or name == "finite":
+            continue
+        if name.startswith(OWN):
+            reported[metric_column(name.removeprefix(OWN), spec)] = values
+        elif problem.test_is_noisy:
+            reported[name] = curve.get(f"noisy_{name}", values)
+        else:
+            reported[name] = values
+    return reported
+
+
+def _last_own_metrics(curve: Mapping[str, np.ndarray], spec: RunSpec) -> dict[str, float | None]:
+    """Returns the last value of each of the method's own metrics, or None if it is not finite."""
+    metrics = {}
+    for name, values in curve.items():
+        if name.startswith(OWN):
+            column = metric_column(name.removeprefix(OWN), spec)
+            metrics[column] = rounded(values[-1]) if np.isfinite(values[-1]) else None
+    return metrics
+
+
+def _q_error(q: np.ndarray | None, realised_q: np.ndarray | None) -> float | None:
+    if q is None or realised_q is None:
+        return None
+    return float(counts.q_error(q, realised_q))
+
+
+def _ambiguous_rows(trained: TrainedRun, layout: Layout, rule: Ambiguity) -> dict[str, np.ndarray]:
+    """Returns `RunResult.ambiguous`: the rows on which the model hesitates, the most first."""
+    if rule.split == "test":
+        assert layout.job.test is not None
+        x, labels = layout.job.test
+        ids = layout.problem.data.test_ids
+        rows = np.arange(len(labels))
+    else:
+        draw = trained.draw
+        x = layout.job.data.x
+        labels = np.concatenate([draw.noisy.labels, draw.trusted.labels])
+        ids = layout.problem.data.ids
+        rows = np.concatenate([draw.noisy.rows, draw.trusted.rows])
+    assert ids is not None
+
+    predicted = trained.model.summarise(x, _top_two_function(rule))
+    positions = np.flatnonzero(predicted.ambiguous[rows])  # These index `rows` and `labels`.
+    top_probability = predicted.probabilities[rows[positions], 0]
+    positions = positions[np.argsort(top_probability, kind="stable")]
+    ambiguous_rows = rows[positions]
+    id_type = str if ids.dtype == object else int  # An array of objects would need a pickle.
+    return {
+        "row": ambiguous_rows,
+        "id": ids[ambiguous_rows].astype(id_type),
+        "label": labels[positions],
+        "classes": predicted.classes[ambiguous_rows],
+        "probabilities": predicted.probabilities[ambiguous_rows],
+    }
+
+
+@functools.cache
+def _top_two_function(rule: Ambiguity) -> Callable[[jax.Array], TopTwo]:
+    """Returns the rule as a function of logits. It is cached, so that it compiles only once."""
+    return lambda logits: top_two(rule.top, rule.second, jax.nn.softmax(logits))
