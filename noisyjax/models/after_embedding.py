@@ -1,27 +1,39 @@
-"""Changing a batch after a module has looked its ids up, where rows can be blended."""
+"""Changing a batch after a module has looked its ids up, which is where rows can be blended.
+
+A bottleneck is a variable through which every path from the batch to the logits leads. The embedded
+rows are the first bottleneck that holds looked-up numbers for each row. That is the embedding's
+output or, if the module reads a padding mask later, the pooled rows.
+"""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, Jaxpr, jaxpr_as_fun
 
-from noisyjax.models.dataflow import Content
-from noisyjax.models.last_layer import reached_from
+from noisyjax.models.dataflow import Content, reached_from, variables_among
 from noisyjax.models.lookups import follow_ids
 from noisyjax.models.network import Network, Variables
 
 
+class _Bottleneck(NamedTuple):
+    """A variable of a program, and the position of the equation that makes it."""
+
+    position: int
+    var: Any
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class AfterEmbedding:
-    """A network whose embedded rows pass through `change`.
+    """A network whose embedded rows pass through a function.
 
-    They are the first array of numbers that holds all that the module goes on to read of the
-    batch. That is the embedding's output or, if a padding mask is read later, the pooled rows.
-    `change` gets them as float32, with as many axes as the batch has.
+    Attributes:
+        inner: A network that looks up ids.
+        change: Takes the embedded rows as float32, with as many axes as the batch has, and returns
+            an array of the same shape.
     """
 
     inner: Network
@@ -31,84 +43,107 @@ class AfterEmbedding:
         return self.inner.init(key, x)
 
     def apply(self, variables: Variables, x: Array, key: Array | None) -> tuple[Array, Any]:
-        program, shapes = self._traced(variables, x, key)
-        # Only another batch size tells the axis of the rows from one of the same length.
-        longer = jax.ShapeDtypeStruct((len(x) + 1, *x.shape[1:]), x.dtype)
-        other, _ = self._traced(variables, longer, key)
-        place, embedded = _embedded_rows(program, other, variables)
+        """Runs the program up to the embedded rows, changes those, and runs the rest."""
+        program, output_shapes = self._trace(variables, x, key)
+        # Only another batch size tells the axis of the rows from another axis of the same length.
+        longer_batch = jax.ShapeDtypeStruct((len(x) + 1, *x.shape[1:]), x.dtype)
+        longer_program, _ = self._trace(variables, longer_batch, key)
+        embedded = _find_embedded_rows(program, longer_program, variables)
+        first_part, second_part = _cut(program.jaxpr, embedded.position + 1)
 
-        before, after = _cut(program.jaxpr, place + 1)
-        given = jax.tree.leaves((x, variables, key))
-        arrays = jaxpr_as_fun(program.replace(jaxpr=before))(*given)
-        arrays = [
-            self._changed(array, x.ndim) if var is embedded else array
-            for var, array in zip(after.invars, arrays, strict=True)
-        ]
-        results = jaxpr_as_fun(ClosedJaxpr(after, ()))(*arrays)
-        return jax.tree.unflatten(jax.tree.structure(shapes), results)
+        run_first_part = jaxpr_as_fun(program.replace(jaxpr=first_part))
+        handed_on = list(run_first_part(*jax.tree.leaves((x, variables, key))))
+        for position, var in enumerate(second_part.invars):
+            if var is embedded.var:
+                handed_on[position] = self._changed(handed_on[position], x.ndim)
+        outputs = jaxpr_as_fun(ClosedJaxpr(second_part, ()))(*handed_on)
+        return jax.tree.unflatten(jax.tree.structure(output_shapes), outputs)
 
-    def _traced(self, variables: Variables, x: Any, key: Array | None) -> tuple[ClosedJaxpr, Any]:
+    def _trace(self, variables: Variables, x: Any, key: Array | None) -> tuple[ClosedJaxpr, Any]:
+        """Returns the inner network's program, whose first input is the batch, and its shapes."""
+
         def forward(x: Array, variables: Variables, key: Array | None) -> tuple[Array, Any]:
             return self.inner.apply(variables, x, key)
 
         return jax.make_jaxpr(forward, return_shape=True)(x, variables, key)
 
-    def _changed(self, embedded: Array, axes: int) -> Array:
-        rows = embedded.astype(jnp.float32).reshape(len(embedded), -1, *[1] * (axes - 2))
+    def _changed(self, embedded: Array, batch_ndim: int) -> Array:
+        """Applies `change` to the embedded rows, reshaped to [B, values, 1, ...] for it."""
+        padding_axes = (1,) * (batch_ndim - 2)
+        rows = embedded.astype(jnp.float32).reshape(len(embedded), -1, *padding_axes)
         changed = self.change(rows)
         if changed.shape != rows.shape:
             raise TypeError(f"blend must keep the shape {rows.shape}, but gave {changed.shape}.")
         return changed.reshape(embedded.shape).astype(embedded.dtype)
 
 
-def _embedded_rows(
-    program: ClosedJaxpr, other: ClosedJaxpr, variables: Variables
-) -> tuple[int, Any]:
-    """Their equation's place and their variable. At the latest they are the logits."""
+def _find_embedded_rows(
+    program: ClosedJaxpr, longer_program: ClosedJaxpr, variables: Variables
+) -> _Bottleneck:
+    """Returns the embedded rows, which at the latest are the logits.
+
+    `longer_program` is the same network, traced on a batch with one more row.
+    """
     flow = follow_ids(program, variables)
-    rows = program.in_avals[0].shape[0]
-    with_one_more = {var.aval.shape for _, var in _bottlenecks(other.jaxpr)}
-    bottlenecks = list(_bottlenecks(program.jaxpr))
-    for place, var in bottlenecks:
-        shape = var.aval.shape
-        leads_with_rows = shape[:1] == (rows,) and (rows + 1, *shape[1:]) in with_one_more
-        is_looked_up = flow.content(var) in (Content.NOTHING, Content.LEARNED)
-        if leads_with_rows and is_looked_up and jnp.issubdtype(var.aval.dtype, jnp.floating):
-            return place, var
+    row_count = program.in_avals[0].shape[0]
+    longer_shapes = {var.aval.shape for _, var in _bottlenecks(longer_program.jaxpr)}
+    bottlenecks = _bottlenecks(program.jaxpr)
+    for bottleneck in bottlenecks:
+        array = bottleneck.var.aval
+        shape_if_longer = (row_count + 1, *array.shape[1:])
+        first_axis_is_rows = array.shape[:1] == (row_count,) and shape_if_longer in longer_shapes
+        # A table that is fixed, and not trained, gives values that hold NOTHING of the batch.
+        is_looked_up = flow.content(bottleneck.var) in (Content.NOTHING, Content.LEARNED)
+        if first_axis_is_rows and is_looked_up and jnp.issubdtype(array.dtype, jnp.floating):
+            return bottleneck
     return bottlenecks[-1]
 
 
-def _bottlenecks(program: Jaxpr) -> Iterator[tuple[int, Any]]:
-    """Each variable through which every path from the batch to the logits leads, and its place."""
+def _bottlenecks(program: Jaxpr) -> list[_Bottleneck]:
+    """Returns the bottlenecks in order. Each is, at some point, the only variable still needed."""
+    last_read = _last_reads(program)
+    bottlenecks = []
+    still_needed: set[Any] = {program.invars[0]}
+    for position, equation in enumerate(program.eqns):
+        new_vars = {var for var in equation.outvars if var in last_read}
+        if not new_vars:
+            continue
+        still_needed = {var for var in still_needed if last_read[var] > position} | new_vars
+        if len(still_needed) == 1:
+            bottlenecks.append(_Bottleneck(position, new_vars.pop()))
+    return bottlenecks
+
+
+def _last_reads(program: Jaxpr) -> dict[Any, int]:
+    """Returns, for each variable on a path from the batch to the logits, where it is last read."""
     from_batch = reached_from(program, program.invars[:1])
-    last_read: dict[Any, int] = {program.outvars[0]: len(program.eqns)}
-    for place in reversed(range(len(program.eqns))):
-        equation = program.eqns[place]
-        if any(var in last_read for var in equation.outvars):
-            for var in _variables(equation.invars):
-                if var in from_batch:
-                    last_read.setdefault(var, place)
-
-    alive: set[Any] = {program.invars[0]}
-    for place, equation in enumerate(program.eqns):
-        made = {var for var in equation.outvars if var in last_read}
-        if made:
-            alive = {var for var in alive if last_read[var] > place} | made
-            if len(alive) == 1:
-                yield place, made.pop()
+    logits = program.outvars[0]
+    last_read: dict[Any, int] = {logits: len(program.eqns)}
+    for position in reversed(range(len(program.eqns))):
+        equation = program.eqns[position]
+        leads_to_logits = any(var in last_read for var in equation.outvars)
+        if leads_to_logits:
+            for var in from_batch.intersection(variables_among(equation.invars)):
+                last_read.setdefault(var, position)
+    return last_read
 
 
-def _cut(program: Jaxpr, place: int) -> tuple[Jaxpr, Jaxpr]:
-    """The equations before the place and the rest, as a program whose results feed another."""
-    rest: Sequence[JaxprEqn] = program.eqns[place:]
-    made = {var for equation in rest for var in equation.outvars}
-    read = [*(var for equation in rest for var in equation.invars), *program.outvars]
-    handed_on = [var for var in dict.fromkeys(_variables(read)) if var not in made]
-    names = program.debug_info.with_unknown_names()
-    before = program.replace(eqns=program.eqns[:place], outvars=handed_on, debug_info=names)
-    after = program.replace(constvars=[], invars=handed_on, eqns=rest, debug_info=names)
-    return before, after
+def _cut(program: Jaxpr, position: int) -> tuple[Jaxpr, Jaxpr]:
+    """Splits a program before an equation. The first part's results are the second's inputs."""
+    later_equations = program.eqns[position:]
+    made_later = set()
+    read_later = []
+    for equation in later_equations:
+        made_later.update(equation.outvars)
+        read_later += variables_among(equation.invars)
+    read_later += variables_among(program.outvars)
+    handed_on = [var for var in dict.fromkeys(read_later) if var not in made_later]
 
-
-def _variables(atoms: Sequence[Any]) -> list[Any]:
-    return [atom for atom in atoms if not isinstance(atom, Literal)]
+    debug_info = program.debug_info.with_unknown_names()  # It names the old inputs and results.
+    first_part = program.replace(
+        eqns=program.eqns[:position], outvars=handed_on, debug_info=debug_info
+    )
+    second_part = program.replace(
+        constvars=[], invars=handed_on, eqns=later_equations, debug_info=debug_info
+    )
+    return first_part, second_part

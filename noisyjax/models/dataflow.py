@@ -1,14 +1,14 @@
-"""Following a batch's values through a traced program, to see what is done to them on the way."""
+"""Following a batch's values through a jaxpr, to see what is done to them on the way."""
 
 import enum
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, jaxprs_in_params
 
 
 class Content(enum.IntEnum):
-    """What an array holds of the batch. Where two meet, the higher one stands."""
+    """What an array holds of the batch. An array that is made from several holds the highest."""
 
     NOTHING = 0  # Constants, masks, ranks and positions.
     IDS = 1  # The batch's own values, which would still be ids.
@@ -17,25 +17,39 @@ class Content(enum.IntEnum):
 
 
 class Operation(NamedTuple):
-    """One equation of a program, at any depth."""
+    """One equation of a program, at any depth of calls, branches and loops.
+
+    Attributes:
+        equation: The equation.
+        operands: What each of its operands holds.
+        outermost: The equation at the top of the program that contains it, or itself.
+    """
 
     equation: JaxprEqn
     operands: list[Content]
-    outermost: JaxprEqn  # The equation at the top of the program that holds it, or itself.
+    outermost: JaxprEqn
 
 
 class Flow(NamedTuple):
-    """What `follow` finds."""
+    """What `follow` finds.
 
-    contents: dict[Any, Content]  # Of the variables at the top of the program.
+    Attributes:
+        contents: What each variable at the top of the program holds.
+        operations: All operations of the program, in order.
+    """
+
+    contents: dict[Any, Content]
     operations: list[Operation]
 
     def content(self, var: Any) -> Content:
-        """That of a variable or a literal."""
+        """Returns what a variable or a literal holds."""
         if isinstance(var, Literal):
             return Content.NOTHING
         return self.contents.get(var, Content.NOTHING)
 
+
+# Says of an equation whether its result still holds ids, if its operands do.
+KeepsIds = Callable[[JaxprEqn], bool]
 
 # Of these operations, only some operands give values. The others say which values are taken.
 _VALUE_OPERANDS = {
@@ -45,111 +59,138 @@ _VALUE_OPERANDS = {
     "dynamic_update_slice": slice(0, 2),
     "scatter": slice(0, None, 2),
 }
-_MOVES = {
+_MOVING_OPERATIONS = {
     *_VALUE_OPERANDS,
-    *("broadcast_in_dim", "reshape", "squeeze", "transpose", "rev", "slice", "pad", "tile"),
-    *("concatenate", "split", "stack", "unstack", "sort", "top_k"),
-    *("convert_element_type", "copy", "device_put", "name", "stop_gradient"),
-}
-_GIVE_NO_VALUES = {"eq", "ne", "lt", "le", "gt", "ge", "is_finite", "argmax", "argmin"}
-_TURNS = 3  # Of a loop. So many carry a value from its inputs round to its state and on.
+    "broadcast_in_dim", "reshape", "squeeze", "transpose", "rev", "slice", "pad", "tile",
+    "concatenate", "split", "stack", "unstack", "sort", "top_k",
+    "convert_element_type", "copy", "device_put", "name", "stop_gradient",
+}  # fmt: skip
+# These give masks or positions.
+_VALUELESS_OPERATIONS = {"eq", "ne", "lt", "le", "gt", "ge", "is_finite", "argmax", "argmin"}
+# A loop's body is followed so often, which carries a value from its inputs into its state and on.
+_LOOP_TURNS = 3
+
+
+def variables_among(atoms: Iterable[Any]) -> list[Any]:
+    """Returns those operands or results that are variables. Literals cannot be hashed."""
+    return [atom for atom in atoms if not isinstance(atom, Literal)]
+
+
+def reached_from(program: Jaxpr, sources: Iterable[Any]) -> set[Any]:
+    """Returns the sources, and the program's variables that depend on any of them."""
+    reached = set(sources)
+    for equation in program.eqns:
+        if any(var in reached for var in variables_among(equation.invars)):
+            reached.update(equation.outvars)
+    return reached
 
 
 def only_moves(equation: JaxprEqn) -> bool:
-    """Whether each value of its result is a value of an operand."""
+    """Returns whether each value of the equation's result is a value of an operand."""
     if equation.primitive.name == "convert_element_type":
-        return equation.params["new_dtype"].name not in ("bfloat16", "float16")  # They round.
-    return equation.primitive.name in _MOVES
+        return equation.params["new_dtype"].name not in ("bfloat16", "float16")  # These round.
+    return equation.primitive.name in _MOVING_OPERATIONS
 
 
-def follow(program: Jaxpr, given: Sequence[Content], keeps_ids: Callable[[JaxprEqn], bool]) -> Flow:
-    """The contents of a program's arrays, where its inputs hold the `given` ones."""
-    flow = Flow(dict(zip(program.invars, given, strict=True)), [])
+def follow(program: Jaxpr, inputs: Sequence[Content], keeps_ids: KeepsIds) -> Flow:
+    """Returns what each array of a program holds, given what its inputs hold."""
+    flow = Flow(contents=dict(zip(program.invars, inputs, strict=True)), operations=[])
     for equation in program.eqns:
         operands = [flow.content(var) for var in equation.invars]
-        if _runs_programs(equation):
-            results, inner = _follow_inside(equation, operands, keeps_ids)
-            flow.operations.extend(found._replace(outermost=equation) for found in inner)
+        if _runs_inner_programs(equation):
+            results, inner_operations = _follow_inside(equation, operands, keeps_ids)
+            for operation in inner_operations:
+                flow.operations.append(operation._replace(outermost=equation))
         else:
-            results = _results(equation, operands, keeps_ids)
-            flow.operations.append(Operation(equation, operands, equation))
+            results = _result_contents(equation, operands, keeps_ids)
+            flow.operations.append(Operation(equation, operands, outermost=equation))
         flow.contents.update(zip(equation.outvars, results, strict=True))
     return flow
 
 
-def _results(
-    equation: JaxprEqn, operands: list[Content], keeps_ids: Callable[[JaxprEqn], bool]
+def _result_contents(
+    equation: JaxprEqn, operands: list[Content], keeps_ids: KeepsIds
 ) -> list[Content]:
+    """Returns what each result of a simple equation holds."""
     name = equation.primitive.name
-    if name in _GIVE_NO_VALUES:
+    if name in _VALUELESS_OPERATIONS:
         return [Content.NOTHING] * len(equation.outvars)
-    if name == "sort":
+    if name == "sort":  # Each operand comes back in another order.
         return operands
-    if name == "top_k":
+    if name == "top_k":  # It gives the values and their positions.
         return [operands[0], Content.NOTHING]
     if name == "convert_element_type" and equation.params["new_dtype"].name == "bool":
         return [Content.NOTHING]
-    content = max(operands[_VALUE_OPERANDS.get(name, slice(None))], default=Content.NOTHING)
+    if name in _VALUE_OPERANDS:
+        operands = operands[_VALUE_OPERANDS[name]]
+    content = max(operands, default=Content.NOTHING)
     if content == Content.IDS and not keeps_ids(equation):
         content = Content.COMPUTED
     return [content] * len(equation.outvars)
 
 
-def _runs_programs(equation: JaxprEqn) -> bool:
-    """Whether it is a call, a branch or a loop."""
-    if equation.primitive.name.startswith(("scatter", "reduce")):  # Theirs combine two scalars.
+def _runs_inner_programs(equation: JaxprEqn) -> bool:
+    """Returns whether it is a call, a branch or a loop, which hands its operands to programs."""
+    if equation.primitive.name.startswith(("scatter", "reduce")):
+        return False  # Their programs only combine two scalars.
+    programs = _inner_programs(equation)
+    if not programs:
         return False
-    programs = _programs(equation)
-    return bool(programs) and all(
-        len(program.invars) == len(equation.invars) - _own_operands(equation)
-        and len(program.outvars) == len(equation.outvars)
+    input_count = len(equation.invars) - _control_operand_count(equation)
+    return all(
+        len(program.invars) == input_count and len(program.outvars) == len(equation.outvars)
         for program in programs
     )
 
 
-def _programs(equation: JaxprEqn) -> list[Jaxpr]:
+def _inner_programs(equation: JaxprEqn) -> list[Jaxpr]:
+    """Returns the programs that make the equation's results. A loop's condition makes none."""
     if equation.primitive.name == "while":
         return [equation.params["body_jaxpr"].jaxpr]
     return list(jaxprs_in_params(equation.params))
 
 
-def _own_operands(equation: JaxprEqn) -> int:
-    """How many of its first operands only choose a branch or end a loop."""
+def _control_operand_count(equation: JaxprEqn) -> int:
+    """Returns how many of its first operands only choose a branch or end a loop."""
     if equation.primitive.name == "cond":
         return 1
     return equation.params.get("cond_nconsts", 0)
 
 
 def _follow_inside(
-    equation: JaxprEqn, operands: list[Content], keeps_ids: Callable[[JaxprEqn], bool]
+    equation: JaxprEqn, operands: list[Content], keeps_ids: KeepsIds
 ) -> tuple[list[Content], list[Operation]]:
+    """Returns what the results of a call, a branch or a loop hold, and the operations in it."""
     results = [Content.NOTHING] * len(equation.outvars)
     operations = []
-    for program in _programs(equation):
-        given = operands[_own_operands(equation) :]
-        for _ in range(_TURNS):
-            flow = follow(program, given, keeps_ids)
-            found = [flow.content(var) for var in program.outvars]
-            carried = _next_turn(equation, given, found)
-            if carried == given:
+    for program in _inner_programs(equation):
+        inputs = operands[_control_operand_count(equation) :]
+        for _ in range(_LOOP_TURNS):
+            flow = follow(program, inputs, keeps_ids)
+            outputs = [flow.content(var) for var in program.outvars]
+            next_inputs = _inputs_of_next_turn(equation, inputs, outputs)
+            if next_inputs == inputs:
                 break
-            given = carried
-        results = [max(pair) for pair in zip(results, found, strict=True)]
+            inputs = next_inputs
+        # Any branch may be taken, so a result holds the highest content of them all.
+        results = [max(result, output) for result, output in zip(results, outputs, strict=True)]
         operations += flow.operations
     return results, operations
 
 
-def _next_turn(equation: JaxprEqn, given: list[Content], found: list[Content]) -> list[Content]:
-    """The inputs of a loop's body, with what it has put into its state."""
+def _inputs_of_next_turn(
+    equation: JaxprEqn, inputs: list[Content], outputs: list[Content]
+) -> list[Content]:
+    """Returns the inputs of a loop's body, with what its last turn has put into its state."""
     if equation.primitive.name == "scan":
-        first = equation.params["num_consts"]
-        state = found[: equation.params["num_carry"]]
+        state_start = equation.params["num_consts"]
+        state = outputs[: equation.params["num_carry"]]
     elif equation.primitive.name == "while":
-        first = equation.params["body_nconsts"]
-        state = found
+        state_start = equation.params["body_nconsts"]
+        state = outputs
     else:
-        return given
-    carried = list(given)
-    for place, content in enumerate(state, first):
-        carried[place] = max(carried[place], content)
-    return carried
+        return inputs
+    next_inputs = list(inputs)
+    for position, content in enumerate(state, start=state_start):
+        next_inputs[position] = max(inputs[position], content)
+    return next_inputs

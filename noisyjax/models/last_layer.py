@@ -10,21 +10,30 @@ from jax import Array
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxpr_as_fun, jaxprs_in_params
 
 from noisyjax.errors import InputError
-from noisyjax.models.network import Ensemble, Network, Variables
+from noisyjax.models.dataflow import reached_from
+from noisyjax.models.network import Ensemble, Network, Variables, member_variables
 
-_CALLS = ("jit", "remat2", "checkpoint")
+_CALLS = ("jit", "remat2", "checkpoint")  # The search for the last layer goes on inside these.
+_LOOPS_AND_BRANCHES = ("scan", "while", "cond")  # It cannot go on inside these.
 
 
 def apply_with_features(
     network: Network, variables: Variables, x: Array, key: Array | None
 ) -> tuple[Array, Any, Array]:
-    """`network.apply`, and the features [B, D] of the same pass."""
-    traced, shapes = jax.make_jaxpr(
-        lambda x, *rest: network.apply(rest[0], x, rest[1]), return_shape=True
-    )(x, variables, key)
-    program = traced.replace(jaxpr=_with_features(traced.jaxpr, traced.jaxpr.invars[:1]))
-    *results, features = jaxpr_as_fun(program)(*jax.tree.leaves((x, variables, key)))
-    logits, buffers = jax.tree.unflatten(jax.tree.structure(shapes), results)
+    """Returns the logits and buffers of `network.apply`, and the features [B, D] of that pass.
+
+    Raises:
+        InputError: If the network does not end in a dense layer.
+    """
+
+    def forward(x: Array, variables: Variables, key: Array | None) -> tuple[Array, Any]:
+        return network.apply(variables, x, key)
+
+    traced, output_shapes = jax.make_jaxpr(forward, return_shape=True)(x, variables, key)
+    batch_var = traced.jaxpr.invars[0]
+    program = traced.replace(jaxpr=_also_returning_features(traced.jaxpr, [batch_var]))
+    *outputs, features = jaxpr_as_fun(program)(*jax.tree.leaves((x, variables, key)))
+    logits, buffers = jax.tree.unflatten(jax.tree.structure(output_shapes), outputs)
     return logits, buffers, features.reshape(len(x), -1).astype(jnp.float32)
 
 
@@ -38,57 +47,74 @@ class Headless:
         return self.inner.init(key, x)
 
     def apply(self, variables: Variables, x: Array, key: Array | None) -> tuple[Array, Any]:
-        network, members = self.inner, [variables]
-        if isinstance(network, Ensemble):
-            network, members = network.member, [*map(Variables, *variables)]
-        each = [apply_with_features(network, own, x, key)[2] for own in members]
-        return jnp.concatenate(each, -1), variables.buffers
-
-
-def reached_from(program: Jaxpr, sources: Iterable[Any]) -> set[Any]:
-    """The program's variables that depend on any of the sources."""
-    reached = set(sources)
-    for equation in program.eqns:
-        if any(not isinstance(var, Literal) and var in reached for var in equation.invars):
-            reached.update(equation.outvars)
-    return reached
-
-
-def _with_features(program: Jaxpr, rows: Iterable[Any]) -> Jaxpr:
-    """The program with one more result. `rows` are its inputs that come from the batch."""
-    features: Any
-    reached, equations = reached_from(program, rows), list(program.eqns)
-    for place, equation in reversed([*enumerate(equations)]):
-        operands = [not isinstance(var, Literal) and var in reached for var in equation.invars]
-        if not (any(operands) and _multiplies(equation)):
-            continue
-        if equation.primitive.name in _CALLS:
-            equations[place] = _opened(equation, operands)
-            features = equations[place].outvars[-1]
-        elif sum(operands) == 1 and equation.primitive.name not in ("scan", "while", "cond"):
-            features = equation.invars[operands.index(True)]
+        if isinstance(self.inner, Ensemble):
+            network = self.inner.member
+            members = member_variables(variables)
         else:
+            network = self.inner
+            members = [variables]
+        all_features = []
+        for member in members:
+            _, _, features = apply_with_features(network, member, x, key)
+            all_features.append(features)
+        return jnp.concatenate(all_features, axis=-1), variables.buffers
+
+
+def _also_returning_features(program: Jaxpr, batch_inputs: Iterable[Any]) -> Jaxpr:
+    """Returns the program with the features as one more result.
+
+    The last dense layer is the last matrix product that reads anything from `batch_inputs`. Just
+    one of its operands may come from the batch, and that one holds the features.
+    """
+    from_batch = reached_from(program, batch_inputs)
+    equations = list(program.eqns)
+    for position in reversed(range(len(equations))):
+        equation = equations[position]
+        is_from_batch = [
+            not isinstance(var, Literal) and var in from_batch for var in equation.invars
+        ]
+        if not any(is_from_batch) or not _has_matrix_product(equation):
+            continue
+
+        features: Any
+        if equation.primitive.name in _CALLS:
+            equations[position] = _call_also_returning_features(equation, is_from_batch)
+            features = equations[position].outvars[-1]
+        elif equation.primitive.name in _LOOPS_AND_BRANCHES or sum(is_from_batch) > 1:
             break
+        else:
+            features = equation.invars[is_from_batch.index(True)]
         return Jaxpr(
-            program.constvars,
-            program.invars,
-            [*program.outvars, features],
-            equations,
-            program.effects,
-            program.debug_info.with_unknown_names(),
+            constvars=program.constvars,
+            invars=program.invars,
+            outvars=[*program.outvars, features],
+            eqns=equations,
+            effects=program.effects,
+            debug_info=program.debug_info.with_unknown_names(),
         )
     raise InputError("The model has no features, since it does not end in a dense layer.")
 
 
-def _opened(call: JaxprEqn, operands: list[bool]) -> JaxprEqn:
+def _call_also_returning_features(call: JaxprEqn, is_from_batch: list[bool]) -> JaxprEqn:
+    """Returns a call on the same variables, with the features inside it as one more result."""
     body = call.params["jaxpr"]
-    body = body if isinstance(body, ClosedJaxpr) else ClosedJaxpr(body, ())
-    rows = [var for var, given in zip(body.jaxpr.invars, operands, strict=True) if given]
-    longer = jax.jit(jaxpr_as_fun(body.replace(jaxpr=_with_features(body.jaxpr, rows))))
-    [new] = jax.make_jaxpr(longer)(*(var.aval for var in call.invars)).eqns
-    return new.replace(invars=call.invars, outvars=[*call.outvars, new.outvars[-1]])
+    if not isinstance(body, ClosedJaxpr):
+        body = ClosedJaxpr(body, ())
+    inputs = zip(body.jaxpr.invars, is_from_batch, strict=True)
+    batch_inputs = [var for var, comes_from_batch in inputs if comes_from_batch]
+    new_body = body.replace(jaxpr=_also_returning_features(body.jaxpr, batch_inputs))
+
+    # Tracing a jitted function gives one equation, with all the parameters that a call needs.
+    operand_types = [var.aval for var in call.invars]
+    [new_call] = jax.make_jaxpr(jax.jit(jaxpr_as_fun(new_body)))(*operand_types).eqns
+    return new_call.replace(invars=call.invars, outvars=[*call.outvars, new_call.outvars[-1]])
 
 
-def _multiplies(equation: JaxprEqn) -> bool:
-    inner = (x for program in jaxprs_in_params(equation.params) for x in program.eqns)
-    return equation.primitive.name == "dot_general" or any(map(_multiplies, inner))
+def _has_matrix_product(equation: JaxprEqn) -> bool:
+    """Returns whether the equation is a matrix product, or contains one at any depth."""
+    if equation.primitive.name == "dot_general":
+        return True
+    for program in jaxprs_in_params(equation.params):
+        if any(_has_matrix_product(inner) for inner in program.eqns):
+            return True
+    return False

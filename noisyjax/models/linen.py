@@ -1,4 +1,8 @@
-"""Flax Linen modules as networks, with any weights that a user has bound to them."""
+"""Flax Linen modules as networks, with any weights that a user has bound to them.
+
+Linen keeps its arrays in collections, such as `params` and `batch_stats`. Flattened, an array's key
+is its collection's name, then the path of its module, and then its own name.
+"""
 
 import dataclasses
 from collections.abc import Iterator
@@ -13,23 +17,30 @@ from jax import Array
 
 from noisyjax.errors import InputError
 from noisyjax.models.network import Variables
-from noisyjax.models.switches import switches
+from noisyjax.models.switches import mode_keywords
 
-Path = tuple[str, ...]
-Bound = dict[Path, dict[str, Any]]  # For each bound module, its place and its collections.
+ModulePath = tuple[str, ...]
+Collections = dict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)  # A module's attributes may not hash or compare.
-class Linen:
-    """A module as a `Network`."""
+class LinenNetwork:
+    """A Linen module as a `Network`.
+
+    Attributes:
+        module: The module.
+        bound: The collections of each bound module in it, by its path. Each run starts from these.
+    """
 
     module: nn.Module
-    bound: Bound = dataclasses.field(default_factory=dict)  # Each run starts from these.
+    bound: dict[ModulePath, Collections] = dataclasses.field(default_factory=dict)
 
     def init(self, key: Array, x: Array) -> Variables:
-        buffers = dict(self.module.init(key, x, **switches(self.module, False)))
-        buffers = _started_from(self.bound, buffers) if self.bound else buffers
-        return Variables(buffers.pop("params"), buffers)
+        collections = dict(self.module.init(key, x, **mode_keywords(self.module, train=False)))
+        if self.bound:
+            collections = _with_bound_arrays(collections, self.bound)
+        params = collections.pop("params")
+        return Variables(params=params, buffers=collections)
 
     def apply(self, variables: Variables, x: Array, key: Array | None) -> tuple[Array, Any]:
         train = key is not None
@@ -39,45 +50,65 @@ class Linen:
             x,
             rngs={"params": key} if key is not None else None,
             mutable=list(variables.buffers) if train else [],
-            **switches(self.module, train),
+            **mode_keywords(self.module, train),
         )
 
 
-def bound_variables(module: nn.Module) -> Bound:
-    """`init` and `apply` unbind every module that they are given, and so would lose these."""
-    return dict(_walk(module, module.bind({}))) if _any_bound(module) else {}
+def bound_variables(module: nn.Module) -> dict[ModulePath, Collections]:
+    """Returns the collections of each bound module within this one, by its path.
+
+    Linen's `init` and `apply` unbind every module that they are given, and so would lose these.
+    """
+    if not _has_bound_part(module):
+        return {}
+    return dict(_bound_parts(module, module.bind({})))
 
 
-def _started_from(bound: Bound, fresh: dict[str, Any]) -> dict[str, Any]:
-    """The fresh collections, with the bound arrays in place of theirs."""
-    flat = flatten_dict(fresh)
-    for place, collections in bound.items():
-        given = flatten_dict(collections)
-        for key in [key for key in flat if key[1 : 1 + len(place)] == place]:
-            if (own := (key[0], *key[1 + len(place) :])) in given:
-                flat[key] = jax.tree.map(_like, flat[key], given[own])
-            elif key[0] == "params":
-                raise InputError(f"its bound variables lack {'/'.join(own)}.")
-    return unflatten_dict(flat)
-
-
-def _like(fresh: jax.Array, given: Any) -> jax.Array:
-    return jnp.asarray(given, fresh.dtype)
-
-
-def _any_bound(module: nn.Module) -> bool:
-    return module.scope is not None or any(map(_any_bound, _children(module)))
-
-
-def _walk(module: nn.Module, placed: nn.Module) -> Iterator[tuple[Path, dict[str, Any]]]:
-    """`placed` is the module's copy in the whole network, where it has a path."""
+def _has_bound_part(module: nn.Module) -> bool:
     if module.scope is not None:
-        yield placed.path, unfreeze(dict(module.variables))
-    for pair in zip(_children(module), _children(placed), strict=True):
-        yield from _walk(*pair)
+        return True
+    return any(_has_bound_part(child) for child in _submodules(module))
 
 
-def _children(module: nn.Module) -> list[nn.Module]:
-    names = {field.name for field in dataclasses.fields(module) if field.init} - {"parent"}
+def _bound_parts(module: nn.Module, copy: nn.Module) -> Iterator[tuple[ModulePath, Collections]]:
+    """Yields the path and the collections of each bound module within this one.
+
+    `copy` is the same module within a bound copy of the whole network, where it knows its path.
+    """
+    if module.scope is not None:
+        yield copy.path, unfreeze(dict(module.variables))
+    for child, child_copy in zip(_submodules(module), _submodules(copy), strict=True):
+        yield from _bound_parts(child, child_copy)
+
+
+def _submodules(module: nn.Module) -> list[nn.Module]:
+    """Returns the modules in this one's fields, also those within lists and dictionaries."""
+    names = [
+        field.name for field in dataclasses.fields(module) if field.init and field.name != "parent"
+    ]
     values = [getattr(module, name) for name in sorted(names)]
     return [leaf for leaf in jax.tree.leaves(values) if isinstance(leaf, nn.Module)]
+
+
+def _with_bound_arrays(fresh: Collections, bound: dict[ModulePath, Collections]) -> Collections:
+    """Returns the fresh collections, with the bound modules' arrays in place of theirs."""
+    arrays = flatten_dict(fresh)
+    for module_path, collections in bound.items():
+        bound_arrays = flatten_dict(collections)
+        depth = len(module_path)
+        for key in list(arrays):
+            collection = key[0]
+            path = key[1:]
+            if path[:depth] != module_path:
+                continue
+            key_in_module = (collection, *path[depth:])
+            if key_in_module in bound_arrays:
+                arrays[key] = jax.tree.map(_in_type_of, arrays[key], bound_arrays[key_in_module])
+            elif collection == "params":
+                # This continues the sentence "The model ... fails on a batch:".
+                raise InputError(f"its bound variables lack {'/'.join(key_in_module)}.")
+    return unflatten_dict(arrays)
+
+
+def _in_type_of(fresh: Array, bound: Any) -> Array:
+    return jnp.asarray(bound, fresh.dtype)

@@ -1,4 +1,8 @@
-"""Telling whether a user's module looks its inputs up in a table, and which of its columns."""
+"""Telling whether a user's module looks its inputs up in a table, and which of its columns.
+
+Such inputs are ids, like the tokens of a text. They must reach the module whole, and not scaled. C
+is the number of columns.
+"""
 
 import dataclasses
 from typing import Any
@@ -12,9 +16,10 @@ from jax.extend.core import ClosedJaxpr, JaxprEqn, jaxpr_as_fun
 from noisyjax.models.dataflow import Content, Flow, Operation, follow, only_moves
 from noisyjax.models.network import Network, Variables
 
-# Ids bear these, as in `x - 1`, `x % buckets` and `x.round().clip(0, last)`. Rounding down
-# is left out, since it is meant for measurements that are sorted into bins.
-_KEEP_WHOLE = {"add", "sub", "rem", "max", "min", "clamp", "abs", "round"}
+# Ids stay ids under these, as in `x - 1`, `x % buckets` and `x.round().clip(0, last)`. Rounding
+# down is left out, since it is meant for measurements that are sorted into bins.
+_OPERATIONS_ON_IDS = {"add", "sub", "rem", "max", "min", "clamp", "abs", "round"}
+_FROM_BATCH_ALONE = (Content.IDS, Content.COMPUTED)  # Such an array depends on no weight.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,82 +37,102 @@ class TakesIntegers:
 
 @dataclasses.dataclass(frozen=True)
 class Lookups:
-    """How a module uses its inputs as ids."""
+    """How a module uses its inputs as ids.
 
-    # From a batch of two rows and the variables to all that is looked up. None if the module
-    # takes only integers, so that every column holds ids.
+    Attributes:
+        indices: A program from a batch of two rows and the variables to all the indices that are
+            looked up. It is None if the module takes only integers, so that every column holds ids.
+        rescaled: Whether the module rescales its inputs first, as in `(x / 10).astype(int)`. Then
+            they may be measurements.
+    """
+
     indices: ClosedJaxpr | None
-    # Whether it rescales them first, as in `(x / 10).astype(int)`. Those may be measurements.
     rescaled: bool = False
 
     def columns(self, row: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-        """[C] bool: those that change an index, when `row` is given their `low` or `high` [C]."""
+        """Returns [C] bool: the columns in which another value changes an index.
+
+        Args:
+            row: [..., C], one row of the data, in which one column at a time is changed.
+            low: [C], the lowest value of each column.
+            high: [C], the highest value of each column.
+        """
         program = self.indices
         if program is None:
             return np.ones(len(low), bool)
 
-        def indices(row: Array) -> list[Array]:
-            variables = [jnp.zeros(like.shape, like.dtype) for like in program.in_avals[1:]]
+        def indices_of(row: Array) -> list[Array]:
+            variables = [jnp.zeros(array.shape, array.dtype) for array in program.in_avals[1:]]
             return jaxpr_as_fun(program)(jnp.stack([row, row]), *variables)
 
-        def changes(column: Array, value: Array) -> Array:
-            before = indices(jnp.asarray(row))
-            after = indices(jnp.asarray(row).at[..., column].set(value))
-            return jnp.array([(a != b).any() for a, b in zip(before, after, strict=True)]).any()
+        def changes_an_index(column: Array, value: Array) -> Array:
+            before = indices_of(jnp.asarray(row))
+            after = indices_of(jnp.asarray(row).at[..., column].set(value))
+            differs = [(old != new).any() for old, new in zip(before, after, strict=True)]
+            return jnp.array(differs).any()
 
-        # The last three find a column that is constant, or whose ends fall in one bucket.
+        def try_values(column_and_values: tuple[Array, Array]) -> Array:
+            column, values = column_and_values
+            return jax.vmap(changes_an_index, in_axes=(None, 0))(column, values)
+
+        # The last three values find a column that is constant, or whose ends fall in one bucket.
         values = np.column_stack([low, high, high + 1, np.zeros_like(low), np.ones_like(low)])
-        for_values = jax.vmap(changes, (None, 0))
-        found = jax.lax.map(lambda pair: for_values(*pair), (np.arange(len(low)), values))
-        return np.asarray(found.any(1))
+        changes = jax.lax.map(try_values, (np.arange(len(low)), values))  # [C, values]
+        return np.asarray(changes.any(axis=1))
 
 
 def find_lookups(network: Network, shape: tuple[int, ...]) -> Lookups | None:
-    """None for a module that reads its inputs as numbers."""
+    """Returns how the network looks up rows of this shape, or None if it reads them as numbers."""
     if isinstance(network, TakesIntegers):
-        return Lookups(None)
-    program, flow = _traced(network, (2, *shape))
-    found = [operation for operation in flow.operations if _index_of(operation) is not None]
-    if not found:
-        return None
-    indices = [
-        var
-        for operation in found
-        for var in operation.outermost.invars
-        if flow.content(var) in (Content.IDS, Content.COMPUTED)
+        return Lookups(indices=None)
+
+    def logits_of(x: Array, variables: Variables) -> Array:
+        logits, _ = network.apply(variables, x, None)
+        return logits
+
+    batch = jax.ShapeDtypeStruct((2, *shape), jnp.float32)
+    variables = jax.eval_shape(network.init, jax.random.key(0), batch)
+    program = jax.make_jaxpr(logits_of)(batch, variables)
+    flow = follow_ids(program, variables)
+    lookups = [
+        operation for operation in flow.operations if _index_content(operation) in _FROM_BATCH_ALONE
     ]
-    names = program.jaxpr.debug_info.with_unknown_names()
-    shortened = program.replace(jaxpr=program.jaxpr.replace(outvars=indices, debug_info=names))
-    return Lookups(shortened, rescaled=Content.IDS not in map(_index_of, found))
+    if not lookups:
+        return None
 
-
-def _traced(network: Network, batch: tuple[int, ...]) -> tuple[ClosedJaxpr, Flow]:
-    """The program from a batch and the variables to the logits, and what its arrays hold."""
-    x = jax.ShapeDtypeStruct(batch, jnp.float32)
-    variables = jax.eval_shape(network.init, jax.random.key(0), x)
-    program = jax.make_jaxpr(lambda x, own: network.apply(own, x, None)[0])(x, variables)
-    return program, follow_ids(program, variables)
+    # A look-up may lie inside a call. Then the operands of that call stand for its index.
+    indices = []
+    for lookup in lookups:
+        operands = lookup.outermost.invars
+        indices += [var for var in operands if flow.content(var) in _FROM_BATCH_ALONE]
+    debug_info = program.jaxpr.debug_info.with_unknown_names()
+    to_indices = program.jaxpr.replace(outvars=indices, debug_info=debug_info)
+    return Lookups(
+        indices=program.replace(jaxpr=to_indices),
+        rescaled=all(_index_content(lookup) == Content.COMPUTED for lookup in lookups),
+    )
 
 
 def follow_ids(program: ClosedJaxpr, variables: Variables) -> Flow:
-    """For a module's program, whose inputs are the batch, the variables and perhaps a key."""
-    given = [Content.IDS]
+    """Follows ids through a program whose inputs are the batch, the variables and perhaps a key."""
+    inputs = [Content.IDS]
     for weights in jax.tree.leaves(variables.params):
         is_trained = jnp.issubdtype(weights.dtype, jnp.floating)
-        given.append(Content.LEARNED if is_trained else Content.NOTHING)
-    given += [Content.NOTHING] * (len(program.in_avals) - len(given))
-    return follow(program.jaxpr, given, _keeps_ids)
+        inputs.append(Content.LEARNED if is_trained else Content.NOTHING)
+    buffer_and_key_count = len(program.in_avals) - len(inputs)
+    inputs += [Content.NOTHING] * buffer_and_key_count
+    return follow(program.jaxpr, inputs, _keeps_ids)
 
 
 def _keeps_ids(equation: JaxprEqn) -> bool:
-    if only_moves(equation) or equation.primitive.name in _KEEP_WHOLE:
+    if only_moves(equation) or equation.primitive.name in _OPERATIONS_ON_IDS:
         return True
     result: Any = equation.outvars[0].aval
     return jnp.issubdtype(result.dtype, jnp.integer)
 
 
-def _index_of(operation: Operation) -> Content | None:
-    """What a look-up's index holds, if it is one and that comes from the batch alone."""
+def _index_content(operation: Operation) -> Content:
+    """Returns what the operation's index holds. An operation that is no look-up has NOTHING."""
     name = operation.equation.primitive.name
     if name in ("gather", "dynamic_slice"):
         indices = operation.operands[1:]
@@ -116,17 +141,17 @@ def _index_of(operation: Operation) -> Content | None:
     elif name == "eq" and _is_one_hot(operation):
         indices = operation.operands
     else:
-        return None
-    content = max(indices, default=Content.NOTHING)
-    return content if content in (Content.IDS, Content.COMPUTED) else None
+        indices = []
+    return max(indices, default=Content.NOTHING)
 
 
 def _is_one_hot(comparison: Operation) -> bool:
-    """Whether each value is compared with a whole list of constants."""
+    """Returns whether each value is compared with a whole list of constants."""
     if comparison.operands.count(Content.NOTHING) != 1:
         return False
-    place = comparison.operands.index(Content.NOTHING)
-    constants: Any = comparison.equation.invars[place].aval
-    values: Any = comparison.equation.invars[1 - place].aval
-    sizes = zip(values.shape, constants.shape, strict=False)
-    return any(of_values == 1 < of_constants for of_values, of_constants in sizes)
+    constant_side = comparison.operands.index(Content.NOTHING)
+    constants: Any = comparison.equation.invars[constant_side].aval
+    values: Any = comparison.equation.invars[1 - constant_side].aval
+    # Along the list's axis, the values are broadcast. A scalar has no axes to compare.
+    lengths = zip(values.shape, constants.shape, strict=False)
+    return any(of_values == 1 and of_constants > 1 for of_values, of_constants in lengths)

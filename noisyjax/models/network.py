@@ -12,50 +12,73 @@ from jax import Array
 from noisyjax.core.inputs import Inputs
 from noisyjax.models.fast.rewrite import rewritten
 
-CONVOLUTIONS = ("xla", "patches", "winograd")  # Checkpoints store a place in this list.
+# The ways to compute convolutions. Checkpoints store a position in this list, so keep its order.
+CONVOLUTIONS = ("xla", "patches", "winograd")
 
 
 class Variables(NamedTuple):
-    """A network's arrays."""
+    """A network's arrays.
 
-    params: Any  # What the optimiser moves.
-    buffers: Any  # What the forward pass updates, such as batch statistics.
+    Attributes:
+        params: The tree of weights that the optimiser moves.
+        buffers: The tree of arrays that the forward pass updates, such as batch statistics.
+    """
+
+    params: Any
+    buffers: Any
 
 
 class Network(Protocol):
     """All that training knows of a model."""
 
     def __hash__(self) -> int:
-        """Equal networks share their compiled programs."""
+        """Networks are hashable, so that equal ones share their compiled programs."""
 
     def init(self, key: Array, x: Array) -> Variables:
-        """Fresh variables for batches like `x`."""
+        """Returns fresh variables for batches like `x` [B, ...]."""
 
     def apply(self, variables: Variables, x: Array, key: Array | None) -> tuple[Array, Any]:
-        """Logits [B, K] and the new buffers: in training mode with a key, else for inference."""
+        """Returns the logits [B, K] and the new buffers.
+
+        With a key it runs in training mode, and without one in inference mode.
+        """
 
 
 def predict(
     network: Network,
     summary: Callable[..., Any],
     inputs: Inputs,
-    places: Array,
+    rows: Array,
     variables: Variables,
     *extra: Any,
 ) -> Any:
-    """`summary(logits, *extra)` for the rows at `places` [S, B], a batch at a time.
+    """Returns `summary(logits, *extra)` for many rows, which are predicted a batch at a time.
 
-    A small summary spares holding the logits of all rows.
+    Args:
+        network: The model, which runs in inference mode.
+        summary: Turns logits [B, K] into a tree of arrays [B, ...]. If those are small, the logits
+            of all rows never have to be held at once.
+        inputs: The data.
+        rows: [batches, B], the numbers of the rows in `inputs`.
+        variables: The network's arrays.
+        *extra: Further arguments of `summary`.
+
+    Returns:
+        The summary's tree, with arrays [batches * B, ...].
     """
 
-    def one_batch(batch: Array) -> Any:
-        return summary(network.apply(variables, inputs.take(batch), None)[0], *extra)
+    def summarise_batch(batch_rows: Array) -> Any:
+        logits, _ = network.apply(variables, inputs.take(batch_rows), None)
+        return summary(logits, *extra)
 
-    return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), jax.lax.map(one_batch, places))
+    by_batch = jax.lax.map(summarise_batch, rows)
+    return jax.tree.map(lambda array: jax.lax.collapse(array, 0, 2), by_batch)
 
 
 @dataclasses.dataclass(frozen=True)
 class _Bfloat16:
+    """A network that computes in bfloat16. Its stored weights and its logits stay float32."""
+
     inner: Network
     takes_ids: bool
 
@@ -72,7 +95,7 @@ class _Bfloat16:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class StartsFrom:
-    """A network whose every run begins with these variables."""
+    """A network whose every run begins with the variables `first`."""
 
     inner: Network
     first: Variables
@@ -86,6 +109,8 @@ class StartsFrom:
 
 @dataclasses.dataclass(frozen=True)
 class _Rewritten:
+    """A network whose layers are replaced by those of `fast/`."""
+
     inner: Network
     with_winograd: bool
 
@@ -93,12 +118,13 @@ class _Rewritten:
         return self.inner.init(key, x)
 
     def apply(self, variables: Variables, x: Array, key: Array | None) -> tuple[Array, Any]:
-        return rewritten(self.inner.apply, self.with_winograd)(variables, x, key)
+        fast_apply = rewritten(self.inner.apply, self.with_winograd)
+        return fast_apply(variables, x, key)
 
 
 @dataclasses.dataclass(frozen=True)
 class Ensemble:
-    """Several networks of one kind. Each field of its variables is a tuple, with one for each."""
+    """Several networks of one kind. Its params and buffers are tuples, with an entry for each."""
 
     member: Network
     count: int
@@ -106,32 +132,48 @@ class Ensemble:
     def init(self, key: Array, x: Array) -> Variables:
         """The first member starts as a lone network would, so that methods compare pair by pair."""
         keys = [key, *jax.random.split(key, self.count - 1)]
-        return Variables(*zip(*(self.member.init(own, x) for own in keys), strict=True))
+        members = [self.member.init(member_key, x) for member_key in keys]
+        return Variables(
+            params=tuple(member.params for member in members),
+            buffers=tuple(member.buffers for member in members),
+        )
 
     def each(self, variables: Variables, x: Array) -> Array:
-        """[E, B, K]: the members' logits, for inference."""
-        members = map(Variables, *variables)
-        return jnp.stack([self.member.apply(own, x, None)[0] for own in members])
+        """Returns the logits of every member in inference mode, as [members, B, K]."""
+        logits = [self.member.apply(member, x, None)[0] for member in member_variables(variables)]
+        return jnp.stack(logits)
 
     def apply(self, variables: Variables, x: Array, key: Array | None) -> tuple[Array, Any]:
-        """The mean of the members' logits. Only a method's objective trains them."""
-        return self.each(variables, x).mean(0), variables.buffers
+        """Returns the members' mean logits in inference mode. A method trains each by itself."""
+        return self.each(variables, x).mean(axis=0), variables.buffers
+
+
+def member_variables(variables: Variables) -> list[Variables]:
+    """Returns the variables of each member of an `Ensemble`."""
+    pairs = zip(variables.params, variables.buffers, strict=True)
+    return [Variables(params, buffers) for params, buffers in pairs]
 
 
 def ensemble(network: Network, count: int) -> Network:
-    """So many of these networks as one."""
-    return network if count == 1 else Ensemble(network, count)
+    """Returns so many of these networks as one."""
+    if count == 1:
+        return network
+    return Ensemble(network, count)
 
 
 def in_precision(network: Network, precision: str, takes_ids: bool = False) -> Network:
-    """The network with its passes in this type, and its weights and logits in float32."""
-    return _Bfloat16(network, takes_ids) if precision == "bfloat16" else network
+    """Returns the network with its passes in float32 or bfloat16. Ids are never rounded."""
+    if precision == "bfloat16":
+        return _Bfloat16(network, takes_ids)
+    return network
 
 
 def with_convolutions(network: Network, algorithm: str) -> Network:
-    """The network on one of `CONVOLUTIONS`, or on auto, which rewrites it only on a CPU."""
+    """Returns the network on one of `CONVOLUTIONS`. With "auto" it is rewritten only on a CPU."""
     if isinstance(network, Ensemble):
         return Ensemble(with_convolutions(network.member, algorithm), network.count)
-    if algorithm == "xla" or (algorithm == "auto" and jax.default_backend() != "cpu"):
+    if algorithm == "auto":
+        algorithm = "winograd" if jax.default_backend() == "cpu" else "xla"
+    if algorithm == "xla":
         return network
     return _Rewritten(network, with_winograd=algorithm != "patches")

@@ -2,48 +2,67 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from flax import nnx
 from jax import Array
 
 from noisyjax.models.network import Network, Variables
-from noisyjax.models.switches import switches
+from noisyjax.models.switches import mode_keywords
 
 Builder = Callable[[nnx.Rngs], nnx.Module]
 
 
+class _Parts(NamedTuple):
+    """A module, taken apart. The graph is its structure, without any arrays."""
+
+    graph: Any
+    params: Any
+    random_streams: Any
+    buffers: Any
+
+
 def nnx_network(model: nnx.Module | Callable[..., Any]) -> Network:
-    """A function gives each seed its own weights. A module starts every run from its own."""
-    return _Nnx(_copies_of(model) if isinstance(model, nnx.Module) else model)
+    """Returns an NNX module, or a function that builds one, as a network.
+
+    A function gives each seed its own first weights. A module starts every run from its own.
+    """
+    if isinstance(model, nnx.Module):
+        return _NnxNetwork(_builder_of_copies(model))
+    return _NnxNetwork(model)
 
 
 @dataclasses.dataclass(frozen=True)
-class _Nnx:
+class _NnxNetwork:
     build: Builder
 
     def init(self, key: Array, x: Array) -> Variables:
-        _, params, _, buffers = self._split(self.build(nnx.Rngs(key)))
-        return Variables(params, buffers)
+        parts = _take_apart(self.build(nnx.Rngs(key)))
+        return Variables(parts.params, parts.buffers)
 
     def apply(self, variables: Variables, x: Array, key: Array | None) -> tuple[Array, Any]:
+        train = key is not None
         # A new module carries this step's random streams. Its own weights compile to nothing.
-        graph, _, streams, _ = self._split(self.build(nnx.Rngs(0 if key is None else key)))
-        module = nnx.merge(graph, variables.params, streams, variables.buffers, copy=True)
-        if key is None:
-            module.eval()
-        else:
+        fresh = _take_apart(self.build(nnx.Rngs(0 if key is None else key)))
+        module = nnx.merge(
+            fresh.graph, variables.params, fresh.random_streams, variables.buffers, copy=True
+        )
+        if train:
             module.train()
-        logits = module(x, **switches(module, key is not None))
-        return logits, self._split(module)[3]
-
-    @staticmethod
-    def _split(module: nnx.Module) -> tuple[Any, ...]:
-        return nnx.split(module, nnx.Param, nnx.RngState, ...)
+        else:
+            module.eval()
+        logits = module(x, **mode_keywords(module, train))
+        return logits, _take_apart(module).buffers
 
 
-def _copies_of(module: nnx.Module) -> Builder:
-    """Builds modules that start from these weights, with new random streams."""
+def _take_apart(module: nnx.Module) -> _Parts:
+    parts: Any = nnx.split(module, nnx.Param, nnx.RngState, ...)
+    graph, params, random_streams, buffers = parts
+    return _Parts(graph, params, random_streams, buffers)
+
+
+def _builder_of_copies(module: nnx.Module) -> Builder:
+    """Returns a function that builds modules with this one's weights, and new random streams."""
     graph, state = nnx.split(module)
 
     def build(rngs: nnx.Rngs) -> nnx.Module:

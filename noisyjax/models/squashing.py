@@ -1,4 +1,4 @@
-"""Telling whether a user's module returns logits, or has squashed them already."""
+"""Telling whether a user's module returns logits, or has squashed them into probabilities."""
 
 import dataclasses
 import re
@@ -12,47 +12,70 @@ from jax import Array
 
 from noisyjax.models.network import Network, Variables
 
-Output = Literal["logits", "softmax", "sigmoid"]
+OutputKind = Literal["logits", "softmax", "sigmoid"]
+
+_SQUASHING_OPERATION = re.compile(r"= (exp|logistic)\b")  # In the text of a jaxpr.
 _TRIALS = 8
-_POOL = 10_007  # Random numbers, which larger arrays repeat.
-_ROUNDING = 0.02  # Of a sum in bfloat16.
+_DISTINCT_VALUES = 10_007  # A larger random array repeats its values, which is quicker to draw.
+_ROUNDING_ERROR = 0.02  # A sum of probabilities in bfloat16 may be off by so much.
+_SMALLEST_PROBABILITY = 1e-30  # It keeps the logarithm finite.
 
 
-def kind_of_output(forward: Callable[..., Any], params: Any, buffers: Any, x: Any) -> Output:
-    """Tries `forward(params, buffers, x)` on random arrays of these shapes.
+def kind_of_output(forward: Callable[..., Any], params: Any, buffers: Any, x: Any) -> OutputKind:
+    """Returns what `forward(params, buffers, x)` gives, by trying random arrays of these shapes.
 
     Under random weights and biases logits take any value, and only probabilities stay in [0, 1].
     """
     traced = jax.jit(forward).trace(params, buffers, x)
-    if not re.search(r"= (exp|logistic)\b", str(traced.jaxpr)):
-        return "logits"  # Which spares compiling it.
-    program, random = traced.lower().compile(), np.random.default_rng(0)
+    if not _SQUASHING_OPERATION.search(str(traced.jaxpr)):
+        return "logits"  # This spares compiling it.
 
-    def draw(like: Any) -> np.ndarray:
-        values = np.resize(random.standard_normal(_POOL, np.float32), like.shape)
-        return (values / np.sqrt(np.prod(like.shape[:-1]))).astype(like.dtype)
-
-    ones = jax.tree.map(lambda like: np.ones(like.shape, like.dtype), buffers)
-    trials = (program(jax.tree.map(draw, params), ones, draw(x)) for _ in range(_TRIALS))
-    found = np.concatenate([np.asarray(trial, np.float32) for trial in trials])
-    found = found[np.isfinite(found).all(1)]
-    if not found.size or found.min() < 0 or found.max() > 1 + _ROUNDING or not np.ptp(found):
+    outputs = _random_outputs(traced.lower().compile(), params, buffers, x)
+    outputs = outputs[np.isfinite(outputs).all(axis=1)]
+    if outputs.size == 0 or outputs.min() == outputs.max():
+        return "logits"  # The trials show nothing.
+    if outputs.min() < 0 or outputs.max() > 1 + _ROUNDING_ERROR:
         return "logits"
-    return "softmax" if np.allclose(found.sum(1), 1, atol=_ROUNDING) else "sigmoid"
+    if np.allclose(outputs.sum(axis=1), 1, atol=_ROUNDING_ERROR):
+        return "softmax"
+    return "sigmoid"
+
+
+def _random_outputs(forward: Callable[..., Any], params: Any, buffers: Any, x: Any) -> np.ndarray:
+    """Returns [trials * B, K], the outputs for random weights and inputs, with buffers of ones."""
+    generator = np.random.default_rng(0)
+
+    def random_like(array: Any) -> np.ndarray:
+        values = np.resize(generator.standard_normal(_DISTINCT_VALUES, np.float32), array.shape)
+        fan_in = np.prod(array.shape[:-1])
+        return (values / np.sqrt(fan_in)).astype(array.dtype)
+
+    ones = jax.tree.map(lambda array: np.ones(array.shape, array.dtype), buffers)
+    outputs = []
+    for _ in range(_TRIALS):
+        output = forward(jax.tree.map(random_like, params), ones, random_like(x))
+        outputs.append(np.asarray(output, np.float32))
+    return np.concatenate(outputs)
 
 
 @dataclasses.dataclass(frozen=True)
 class EndsInSoftmax:
-    """A network whose probabilities are turned back into logits."""
+    """A network whose probabilities are turned back into logits.
+
+    Attributes:
+        inner: The network that ends in a softmax.
+        modes: The modes in which it does: True stands for training, and False for inference.
+    """
 
     inner: Network
-    modes: tuple[bool, ...]  # In which it does: True for training, and False for inference.
+    modes: tuple[bool, ...]
 
     def init(self, key: Array, x: Array) -> Variables:
         return self.inner.init(key, x)
 
     def apply(self, variables: Variables, x: Array, key: Array | None) -> tuple[Array, Any]:
-        found, buffers = self.inner.apply(variables, x, key)
-        if (key is not None) in self.modes:
-            found = jnp.log(jnp.maximum(found, 1e-30))
-        return found, buffers
+        output, buffers = self.inner.apply(variables, x, key)
+        train = key is not None
+        if train in self.modes:
+            output = jnp.log(jnp.maximum(output, _SMALLEST_PROBABILITY))
+        return output, buffers

@@ -1,4 +1,7 @@
-"""From a built-in name or a user's Flax module, Linen or NNX, to a checked `Network`."""
+"""From a built-in name or a user's Flax module, Linen or NNX, to a checked `Network`.
+
+`shape` is always that of one row of inputs.
+"""
 
 import functools
 import hashlib
@@ -14,153 +17,216 @@ import jax.numpy as jnp
 from jax import Array
 
 from noisyjax.errors import InputError, check_choice
-from noisyjax.models.linen import Linen, bound_variables
+from noisyjax.models.linen import LinenNetwork, bound_variables
 from noisyjax.models.lookups import Lookups, TakesIntegers, find_lookups
 from noisyjax.models.network import Network, Variables
 from noisyjax.models.networks.architectures import ARCHITECTURES
-from noisyjax.models.squashing import EndsInSoftmax, Output, kind_of_output
+from noisyjax.models.squashing import EndsInSoftmax, OutputKind, kind_of_output
 
 Model = str | Callable[..., Any]  # A name, a Linen or NNX module, or a function that builds one.
 
-
-@functools.cache
-def _built_in(name: str, classes: int) -> Linen:
-    """Always the same object, so that later sweeps reuse the compiled programs."""
-    return Linen(ARCHITECTURES[name].build(classes))
+_EXAMPLE_ROWS = 2  # A module is tried on a batch of so many.
+_CLASS_COUNT_FIELDS = ("classes", "num_classes", "n_classes")
+# Flax's errors have these words if a module was not told whether it is training.
+_MODE_ERROR = re.compile("PRNG|deterministic|use_running_average|immutable")
 
 
 def as_network(
     model: Model, shape: tuple[int, ...], classes: int, to_train: bool = False
 ) -> Network:
-    """Wraps a built-in name or a user's module, having checked it against the data's shape."""
+    """Returns a built-in or a user's model as a network that gives logits.
+
+    Args:
+        model: The name of a built-in network, or the user's module.
+        shape: The shape of one row.
+        classes: The number of logits that it must give for a row.
+        to_train: Whether it is to be trained, which a module that ends in a sigmoid cannot be.
+
+    Raises:
+        InputError: If it fails on such rows, or returns something else.
+    """
     if isinstance(model, str):
         check_choice("model", model, ARCHITECTURES)
         if needs_pixels(model) and len(shape) != 3:
             raise InputError(
                 f"{model} needs images, but each row has shape {shape}. Use the model mlp."
             )
-        return _built_in(model, classes)
-    network = _own_network(model, classes)
-    try:
-        network, found = _with_input_type(network, shape)
-    except Exception as error:
-        is_mode = re.search("PRNG|deterministic|use_running_average|immutable", str(error))
-        hint = " Let __call__ take an argument named train, which is then set." if is_mode else ""
-        raise InputError(
-            f"The model {_called(model)} fails on a batch of shape {(2, *shape)}: {error}{hint}"
-        ) from error
-    if found != (2, classes):
-        raise InputError(
-            f"The model {_called(model)} must return logits of shape {(2, classes)} "
-            f"for a batch of 2 rows and {classes} classes, but returned {found}."
-        )
+        return _built_in_network(model, classes)
+
+    network = _checked_user_network(model, shape, classes)
     takes_ids = find_lookups(network, shape) is not None
-    outputs = {train: _output(network, shape, train, takes_ids) for train in (True, False)}
-    if to_train and "sigmoid" in outputs.values():
-        raise InputError(
-            f"The model {_called(model)} returns values from 0 to 1, as a final sigmoid does, and "
-            "they are no distribution over the classes. Return the logits instead."
-        )
-    modes = tuple(train for train, kind in outputs.items() if kind == "softmax")
-    return EndsInSoftmax(network, modes) if modes else network
+    softmax_modes = []
+    for train in (True, False):
+        output = _output_kind(network, shape, train, takes_ids)
+        if output == "softmax":
+            softmax_modes.append(train)
+        elif output == "sigmoid" and to_train:
+            raise InputError(
+                f"The model {_name_of(model)} returns values from 0 to 1, as a final sigmoid does, "
+                "and they are no distribution over the classes. Return the logits instead."
+            )
+    if softmax_modes:
+        return EndsInSoftmax(network, tuple(softmax_modes))
+    return network
+
+
+def needs_pixels(model: object) -> bool:
+    """Returns whether it names a built-in CNN, which cannot read embeddings."""
+    return isinstance(model, str) and model in ARCHITECTURES and ARCHITECTURES[model].needs_images
 
 
 def lookups_of(model: Model, shape: tuple[int, ...], classes: int) -> Lookups | None:
-    """How the model looks up rows of this shape as ids. None if it does not, or fails on them."""
+    """Returns how the model looks up its inputs as ids, or None if it does not or fails on them."""
     if isinstance(model, str):
         return None
-    network = _own_network(model, classes)
+    network = _user_network(model, classes)
     try:
-        network, _ = _with_input_type(network, shape)
+        network, _ = _on_accepted_input_type(network, shape)
     except Exception:  # The user's code may raise anything, and `as_network` reports it.
         return None
     return find_lookups(network, shape)
 
 
-def _own_network(model: Callable[..., Any], classes: int) -> Network:
+def module_hash(network: Network, shape: tuple[int, ...]) -> str:
+    """Returns a name for a user's module, which changes with its code and any starting weights."""
+    program = _trace_init_and_apply(network, shape).lower().as_text()
+    return f"own module {_digest(program)}"
+
+
+def module_code(model: Model, network: Network, shape: tuple[int, ...]) -> dict[str, str]:
+    """Returns a hash of a user's module without its weights, which a saved model keeps.
+
+    The hash is the dictionary's one value. Its key names the library versions, since only hashes
+    under equal versions can be compared. A built-in model has none.
+    """
+    if isinstance(model, str):
+        return {}
+    key, x = _example_inputs(shape)
+    variables = jax.eval_shape(network.init, key, x)
+    # The function's name is part of the hashed text, so this must stay a lambda.
+    apply = jax.jit(lambda *args: network.apply(*args))  # noqa: PLW0108
+    program = apply.lower(variables, x, key).as_text()
+    return {f"jax {jax.__version__}, flax {flax.__version__}, apply": _digest(program)}
+
+
+@functools.cache
+def _built_in_network(name: str, classes: int) -> LinenNetwork:
+    """Returns the same object each time, so that later sweeps reuse the compiled programs."""
+    return LinenNetwork(ARCHITECTURES[name].build(classes))
+
+
+def _checked_user_network(
+    model: Callable[..., Any], shape: tuple[int, ...], classes: int
+) -> Network:
+    """Returns the user's model as a network, having tried it on a batch of this shape."""
+    network = _user_network(model, classes)
+    try:
+        network, output_shape = _on_accepted_input_type(network, shape)
+    except Exception as error:  # The user's code may raise anything.
+        batch_shape = (_EXAMPLE_ROWS, *shape)
+        message = f"The model {_name_of(model)} fails on a batch of shape {batch_shape}: {error}"
+        if _MODE_ERROR.search(str(error)):
+            message += " Let __call__ take an argument named train, which is then set."
+        raise InputError(message) from error
+    expected_shape = (_EXAMPLE_ROWS, classes)
+    if output_shape != expected_shape:
+        raise InputError(
+            f"The model {_name_of(model)} must return logits of shape {expected_shape} for a batch "
+            f"of {_EXAMPLE_ROWS} rows and {classes} classes, but returned {output_shape}."
+        )
+    return network
+
+
+def _user_network(model: Callable[..., Any], classes: int) -> Network:
+    """Wraps a Linen module or class, an NNX module, or a function that builds an NNX module."""
     if isinstance(model, type) and issubclass(model, nn.Module):
-        model = _from_class(model, classes)
+        model = _build_linen_module(model, classes)
     if isinstance(model, nn.Module):
-        return Linen(model, bound_variables(model))
-    from noisyjax.models.nnx import nnx_network
+        return LinenNetwork(model, bound_variables(model))
+    from noisyjax.models.nnx import nnx_network  # It imports flax.nnx, which is slow.
 
     return nnx_network(model)
 
 
-def _with_input_type(network: Network, shape: tuple[int, ...]) -> tuple[Network, tuple[int, ...]]:
-    """The network on floats or, if it refuses those, on integers; and the shape of its result."""
+def _build_linen_module(cls: type[nn.Module], classes: int) -> nn.Module:
+    """Returns an instance of the class, told the number of classes if it has a field for that."""
+    parameters = inspect.signature(cls).parameters
+    keywords: dict[str, Any] = {name: classes for name in _CLASS_COUNT_FIELDS if name in parameters}
     try:
-        return network, _result_shape(network, shape)
-    except Exception as error:  # The user's code may raise anything.
-        on_integers = TakesIntegers(network)
-        try:
-            return on_integers, _result_shape(on_integers, shape)
-        except Exception:
-            if re.search("integer", str(error)):  # Then the second fault is the real one.
-                raise
-        raise
-
-
-def _result_shape(network: Network, shape: tuple[int, ...]) -> tuple[int, ...]:
-    """Having tried it in training and for inference."""
-    found = _trace(network, shape).out_info[0].shape
-    jax.eval_shape(lambda key, x: network.apply(network.init(key, x), x, None), *_example(shape))
-    return found
-
-
-def _output(network: Network, shape: tuple[int, ...], train: bool, takes_ids: bool) -> Output:
-    def forward(params: Any, buffers: Any, x: Array) -> Array:
-        if takes_ids:  # Small random numbers would all be taken for padding.
-            x = jnp.ones_like(x)
-        return network.apply(Variables(params, buffers), x, key if train else None)[0]
-
-    key, x = _example(shape)
-    params, buffers = jax.eval_shape(network.init, key, x)
-    return kind_of_output(forward, params, buffers, x)
-
-
-def _from_class(cls: type[nn.Module], classes: int) -> nn.Module:
-    """A Linen class, told the number of classes if it has a field for that."""
-    names = {"classes", "num_classes", "n_classes"} & set(inspect.signature(cls).parameters)
-    try:
-        return cls(**dict.fromkeys(names, classes))
+        return cls(**keywords)
     except TypeError as error:
         raise InputError(
             f"Cannot build {cls.__name__}: {error}. Give its fields defaults."
         ) from error
 
 
-def needs_pixels(model: object) -> bool:
-    """Whether it is a built-in CNN, which cannot read embeddings."""
-    return isinstance(model, str) and model in ARCHITECTURES and ARCHITECTURES[model].needs_images
+def _on_accepted_input_type(
+    network: Network, shape: tuple[int, ...]
+) -> tuple[Network, tuple[int, ...]]:
+    """Returns the network on floats or, if it refuses those, on integers, and its output's shape.
+
+    If it fails on both, the error that explains more is raised.
+    """
+    try:
+        return network, _output_shape(network, shape)
+    except Exception as error:  # The user's code may raise anything.
+        error_on_floats = error
+    on_integers = TakesIntegers(network)
+    try:
+        return on_integers, _output_shape(on_integers, shape)
+    except Exception:
+        if "integer" in str(error_on_floats):  # It does want integers, and has another fault.
+            raise
+    raise error_on_floats
 
 
-def module_hash(network: Network, shape: tuple[int, ...]) -> str:
-    """The name of a user's module, which changes with its code and any starting weights."""
-    program = _trace(network, shape).lower().as_text()
-    return f"own module {hashlib.sha256(program.encode()).hexdigest()[:16]}"
+def _output_shape(network: Network, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Returns the shape of the output for the example batch. Both modes are tried."""
+
+    def infer(key: Array, x: Array) -> tuple[Array, Any]:
+        return network.apply(network.init(key, x), x, None)
+
+    logits, _ = _trace_init_and_apply(network, shape).out_info
+    key, x = _example_inputs(shape)
+    jax.eval_shape(infer, key, x)
+    return logits.shape
 
 
-def module_code(model: Model, network: Network, shape: tuple[int, ...]) -> dict[str, str]:
-    """Hashes of a user's module, without any starting weights, under what they depend on."""
-    if isinstance(model, str):
-        return {}
-    versions, (key, x) = f"jax {jax.__version__}, flax {flax.__version__}", _example(shape)
-    variables = jax.eval_shape(network.init, key, x)
-    program = jax.jit(lambda *given: network.apply(*given)).lower(variables, x, key).as_text()
-    return {f"{versions}, apply": hashlib.sha256(program.encode()).hexdigest()[:16]}
+def _output_kind(
+    network: Network, shape: tuple[int, ...], train: bool, takes_ids: bool
+) -> OutputKind:
+    """Returns whether the network gives logits or probabilities in this mode."""
+    key, example = _example_inputs(shape)
+
+    def forward(params: Any, buffers: Any, x: Array) -> Array:
+        if takes_ids:  # Small random numbers would all be taken for padding.
+            x = jnp.ones_like(x)
+        output, _ = network.apply(Variables(params, buffers), x, key if train else None)
+        return output
+
+    variables = jax.eval_shape(network.init, key, example)
+    return kind_of_output(forward, variables.params, variables.buffers, example)
 
 
-def _called(model: Model) -> str:
-    return getattr(model, "__name__", type(model).__name__)
+def _trace_init_and_apply(network: Network, shape: tuple[int, ...]) -> jax.stages.Traced:
+    """Traces a new network's first pass in training mode."""
 
-
-def _trace(network: Network, shape: tuple[int, ...]) -> jax.stages.Traced:
+    # This function's name is part of the text that `module_hash` hashes, so it must not change.
     def forward(key: Array, x: Array) -> tuple[Array, Any]:
         return network.apply(network.init(key, x), x, key)
 
-    return jax.jit(forward).trace(*_example(shape))
+    key, x = _example_inputs(shape)
+    return jax.jit(forward).trace(key, x)
 
 
-def _example(shape: tuple[int, ...]) -> tuple[Array, Array]:
-    return jax.random.key(0), jnp.zeros((2, *shape))
+def _example_inputs(shape: tuple[int, ...]) -> tuple[Array, Array]:
+    """Returns a key and a batch of zeros."""
+    return jax.random.key(0), jnp.zeros((_EXAMPLE_ROWS, *shape))
+
+
+def _name_of(model: Model) -> str:
+    return getattr(model, "__name__", type(model).__name__)
+
+
+def _digest(program: str) -> str:
+    return hashlib.sha256(program.encode()).hexdigest()[:16]

@@ -15,7 +15,8 @@ pytestmark = pytest.mark.usefixtures("exact")
 
 def by_definition(params, x):
     def conv(name, x):
-        kernel, axes = params[f"{name}_kernel"], ("NHWC", "HWIO", "NHWC")
+        kernel = params[f"{name}_kernel"]
+        axes = ("NHWC", "HWIO", "NHWC")
         z = jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=axes)
         return z + params[f"{name}_bias"][None, None, None]
 
@@ -37,7 +38,8 @@ def by_definition(params, x):
 
 
 def test_the_logits_and_gradients_are_those_of_the_definition():
-    rng, network = np.random.default_rng(0), CudaConvnet(4)
+    rng = np.random.default_rng(0)
+    network = CudaConvnet(4)
     x = rng.normal(size=(3, 11, 20, 3)).astype(np.float32)
     shapes = jax.eval_shape(network.init, jax.random.key(0), x)["params"]
     # Weights this large make the response normalisation matter.
@@ -50,8 +52,8 @@ def test_the_logits_and_gradients_are_those_of_the_definition():
 
     ours = jax.jit(lambda: passes(rewritten(lambda p, x: network.apply({"params": p}, x))))()
     theirs = jax.jit(lambda: passes(by_definition))()
-    for found, expected in zip(*map(jax.tree.leaves, (ours, theirs)), strict=True):
-        np.testing.assert_allclose(found, expected, atol=1e-4 * abs(expected).max())
+    for actual, expected in zip(*map(jax.tree.leaves, (ours, theirs)), strict=True):
+        np.testing.assert_allclose(actual, expected, atol=1e-4 * abs(expected).max())
 
 
 def test_convnet_sgd_has_the_published_rates_and_decays():

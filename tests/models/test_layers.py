@@ -32,8 +32,8 @@ def value_and_gradients(function, *arguments):
     return out, *backward(jnp.cos(jnp.arange(out.size)).reshape(out.shape))
 
 
-def assert_close(found, expected):
-    for ours, theirs in zip(found, expected, strict=True):
+def assert_close(actual, expected):
+    for ours, theirs in zip(actual, expected, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=2e-5 * max(abs(theirs).max(), 1))
 
 
@@ -49,7 +49,9 @@ def test_values_and_gradients_match_lax_conv(layer, shape):
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_a_tied_window_passes_its_gradient_once(layer):
-    x, kernel, bias = jnp.ones((2, 2, 1, 1)), jnp.zeros((5, 5, 1, 1)), jnp.ones(1)
+    x = jnp.ones((2, 2, 1, 1))
+    kernel = jnp.zeros((5, 5, 1, 1))
+    bias = jnp.ones(1)
     to_kernel, to_bias = jax.jit(jax.grad(lambda *w: layer(x, *w).sum(), (0, 1)))(kernel, bias)
     np.testing.assert_allclose([to_kernel.sum(), to_bias[0]], [4, 1], atol=1e-5)
 
@@ -74,7 +76,8 @@ def test_a_users_block_is_computed_as_one_unless_a_part_of_it_is_read(relu_first
         pooled = nn.max_pool(nn.relu(z) if relu_first else z, (2, 2), (2, 2), "SAME")
         return (pooled if relu_first else nn.relu(pooled)) + (z.mean() if reads_more else 0)
 
-    sizes, random = [(3, 6, 7, channels), (5, 5, channels, 4), (4,)], np.random.default_rng(0)
+    sizes = [(3, 6, 7, channels), (5, 5, channels, 4), (4,)]
+    random = np.random.default_rng(0)
     arguments = [random.normal(size=size).astype(np.float32) for size in sizes]
     both = jax.jit(value_and_gradients, static_argnums=0)
     for reads_more in (False, True):
@@ -84,11 +87,13 @@ def test_a_users_block_is_computed_as_one_unless_a_part_of_it_is_read(relu_first
 
 
 def test_dense_layers_match_plain_products():
-    module, x = ARCHITECTURES["mlp"].build(3), np.random.default_rng(2).normal(size=(5, 7))
+    module = ARCHITECTURES["mlp"].build(3)
+    x = np.random.default_rng(2).normal(size=(5, 7))
     variables = jax.jit(module.init)(jax.random.key(0), x)
 
     def plain(variables, x):
-        first, last = variables["params"]["Dense_0"], variables["params"]["Dense_1"]
+        first = variables["params"]["Dense_0"]
+        last = variables["params"]["Dense_1"]
         return jax.nn.relu(x @ first["kernel"] + first["bias"]) @ last["kernel"] + last["bias"]
 
     both = jax.jit(value_and_gradients, static_argnums=0)

@@ -33,7 +33,8 @@ class Linen(nn.Module):
 
 class Nnx(nnx.Module):
     def __init__(self, rngs):
-        self.hidden, self.out = nnx.Linear(8, 16, rngs=rngs), nnx.Linear(16, 3, rngs=rngs)
+        self.hidden = nnx.Linear(8, 16, rngs=rngs)
+        self.out = nnx.Linear(16, 3, rngs=rngs)
         self.norm = nnx.BatchNorm(16, momentum=0.9, rngs=rngs)
         self.dropout = nnx.Dropout(0.2, rngs=rngs)
 
@@ -48,7 +49,8 @@ every_kind = pytest.mark.parametrize(
 
 @every_kind
 def test_dropout_and_batch_statistics_work_only_in_training(model):
-    network, x = as_network(model, (8,), 3), make_blobs(32)[0]
+    network = as_network(model, (8,), 3)
+    x = make_blobs(32)[0]
     variables = network.init(jax.random.key(0), x)
     one, again, other = (network.apply(variables, x, jax.random.key(seed)) for seed in (1, 1, 2))
     assert np.array_equal(one[0], again[0])

@@ -39,7 +39,8 @@ def assert_alike(function, *arrays, tolerance=TOLERANCE, gone=("convolution", "r
         assert f"stablehlo.{name}" not in fast.as_text()
     for ours, theirs in zip(*(f.compile()(*arrays) for f in (fast, plain)), strict=True):
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
-        ours, theirs = np.float32(ours), np.float32(theirs)
+        ours = np.float32(ours)
+        theirs = np.float32(theirs)
         np.testing.assert_allclose(ours, theirs, 0, tolerance * abs(theirs).max())
 
 
@@ -57,19 +58,24 @@ def small_cache(monkeypatch):
 @pytest.mark.parametrize("seed", range(CASES))
 def test_any_convolution_matches_lax(seed, small_cache):
     random = np.random.default_rng(seed)
-    axes, kind = int(random.choice([1, 2, 2, 2, 3])), seed % 5
+    axes = int(random.choice([1, 2, 2, 2, 3]))
+    kind = seed % 5
     draw = lambda *values: [int(x) for x in random.choice(values, axes)]  # noqa: E731
-    taps, strides, dilations, spread = (
-        draw(1, 2, 3, 3, 4, 5, 7),
-        draw(1, 2, 3),
-        draw(1, 1, 2),
-        [1] * axes,
-    )
-    groups, channels, features = 1, int(random.integers(1, 10)), int(random.integers(1, 7))
+    taps = draw(1, 2, 3, 3, 4, 5, 7)
+    strides = draw(1, 2, 3)
+    dilations = draw(1, 1, 2)
+    spread = [1] * axes
+    groups = 1
+    channels = int(random.integers(1, 10))
+    features = int(random.integers(1, 7))
     if kind == 0:  # What Winograd's method takes.
-        taps, strides, dilations, channels = draw(2, 3, 3, 4, 5), spread, spread, channels + 4
+        taps = draw(2, 3, 3, 4, 5)
+        strides = spread
+        dilations = spread
+        channels = channels + 4
     elif kind in (1, 2):  # Depthwise, and grouped.
-        groups, channels = int(random.integers(2, 5)), 1 if kind == 1 else 2
+        groups = int(random.integers(2, 5))
+        channels = 1 if kind == 1 else 2
     elif kind == 3:  # Transposed.
         spread = draw(1, 2, 3)
     sizes = [
@@ -156,7 +162,8 @@ def test_a_module_that_cannot_be_traced_apart_still_trains(caplog):
         @nn.compact
         def __call__(self, x):
             h = nn.Conv(3, (1, 1))(x).mean((1, 2))
-            sign, is_near = jax.custom_vjp(lambda h: jnp.sign(h)), abs(h) < 1
+            sign = jax.custom_vjp(lambda h: jnp.sign(h))
+            is_near = abs(h) < 1
             sign.defvjp(lambda h: (jnp.sign(h), None), lambda _, grad: (grad * is_near,))
             return sign(h) + h
 
@@ -171,7 +178,8 @@ def test_bfloat16_stays_bfloat16():
 
 
 def test_batch_norm_matches_flax():
-    norm, [x] = nn.BatchNorm(use_running_average=False), normal((4, 5, 5, 3))
+    norm = nn.BatchNorm(use_running_average=False)
+    [x] = normal((4, 5, 5, 3))
     variables = norm.init(jax.random.key(0), x)
 
     def normalise(x):
@@ -196,7 +204,8 @@ def test_an_nnx_module_is_rewritten():
         pool = functools.partial(nnx.max_pool, window_shape=(8, 8), strides=(8, 8))
         return nnx.Sequential(nnx.Conv(3, 3, (3, 3), rngs=rngs), pool, jnp.squeeze)
 
-    network, [x] = as_network(build, (8, 8, 3), 3), normal((2, 8, 8, 3))
+    network = as_network(build, (8, 8, 3), 3)
+    [x] = normal((2, 8, 8, 3))
     variables = network.init(jax.random.key(0), x)
     plain, fast = (jax.jit(n.apply) for n in (network, with_convolutions(network, "winograd")))
     assert "stablehlo.convolution" not in fast.lower(variables, x, None).as_text()
@@ -204,7 +213,8 @@ def test_an_nnx_module_is_rewritten():
 
 
 def test_a_rewritten_resnet_trains_like_an_untouched_one(tmp_path):
-    (x, y), model = make_pictures(), ResNet(3, depths=(1, 1), widths=(8, 16))
+    (x, y) = make_pictures()
+    model = ResNet(3, depths=(1, 1), widths=(8, 16))
     recipe = {"steps": 12, "batch_size": 16, "evaluations": 3, "optimizer": "sgd"}
     plain, fast = (
         fit(

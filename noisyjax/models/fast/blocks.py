@@ -1,70 +1,111 @@
-"""A 5x5 convolution with its bias, ReLU and 2x2 max-pool, found in a program and computed as one.
+"""A block is a 5x5 convolution with its bias, ReLU and 2x2 max-pool, which are computed as one.
 
-Inside the block, images are [H, W, C, B]. With the batch last, every matrix product and every
+Inside a block, images are [H, W, C, B]. With the batch last, every matrix product and every
 elementwise pass runs along a long contiguous axis. XLA cancels the transposes between two blocks.
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 from jax import Array
 from jax.extend.core import JaxprEqn, Literal
 
+from noisyjax.models.fast.layers import FEW_CHANNELS
 from noisyjax.models.fast.layers.patches import patch_conv_pool
-from noisyjax.models.fast.layers.spectral import spectral_conv_pool, suits
+from noisyjax.models.fast.layers.spectral import is_spectral_faster, spectral_conv_pool
 
-_ORDERS = (["relu", "reduce_window_max"], ["reduce_window_max", "relu"])
-_FLAX_AXES = ((0, 3, 1, 2), (3, 2, 0, 1), (0, 3, 1, 2))
-_FEW_CHANNELS = 4
+_EQUATION_COUNT = 4
+# How `lax` describes Flax's layout: images are NHWC, and kernels HWIO.
+_FLAX_DIMENSION_NUMBERS = ((0, 3, 1, 2), (3, 2, 0, 1), (0, 3, 1, 2))
+_CONV_PARAMS = {
+    "window_strides": (1, 1),
+    "lhs_dilation": (1, 1),
+    "rhs_dilation": (1, 1),
+    "padding": ((2, 2), (2, 2)),
+    "batch_group_count": 1,
+}
+_POOL_PARAMS = {
+    "window_dimensions": (1, 2, 2, 1),
+    "window_strides": (1, 2, 2, 1),
+    "base_dilation": (1, 1, 1, 1),
+    "window_dilation": (1, 1, 1, 1),
+}
 
 
-def block_ending_at(last: JaxprEqn, makers: Mapping[Any, JaxprEqn]) -> list[JaxprEqn]:
-    """Its four equations in order, or none. `makers` has only the values that are read once."""
-    chain = [last]
-    while len(chain) < 4 and chain[0].invars and not isinstance(chain[0].invars[0], Literal):
-        if chain[0].invars[0] not in makers:
-            break
-        chain.insert(0, makers[chain[0].invars[0]])
-    if [x.primitive.name for x in chain[:2]] != ["conv_general_dilated", "add"]:
-        return []
-    if [*map(_name, chain[2:])] not in _ORDERS:
-        return []
-    conv, add, pool = *chain[:2], next(x for x in chain if x.primitive.name == "reduce_window_max")
-    return chain if _fits(conv, add, pool) else []
+class BlockEquations(NamedTuple):
+    """The equations of a block in a program. The ReLU may come before the pool or after it."""
+
+    conv: JaxprEqn
+    add_bias: JaxprEqn
+    relu: JaxprEqn
+    pool: JaxprEqn
 
 
 @jax.jit
 def block(x: Array, kernel: Array, bias: Array) -> Array:
-    """[B, H, W, C] to [B, h, w, O], where an odd edge is pooled too."""
-    layer = patch_conv_pool if x.shape[-1] <= _FEW_CHANNELS else spectral_conv_pool
-    return layer(x.transpose(1, 2, 3, 0), kernel, bias.ravel()).transpose(3, 0, 1, 2)
+    """Returns [B, ceil(H / 2), ceil(W / 2), O] from x [B, H, W, C] and a kernel [5, 5, C, O]."""
+    layer = patch_conv_pool if x.shape[-1] <= FEW_CHANNELS else spectral_conv_pool
+    batch_last = x.transpose(1, 2, 3, 0)
+    return layer(batch_last, kernel, bias.ravel()).transpose(3, 0, 1, 2)
 
 
-def _name(equation: JaxprEqn) -> str:
+def block_ending_at(last: JaxprEqn, producers: Mapping[Any, JaxprEqn]) -> BlockEquations | None:
+    """Returns the block that ends with this equation, if there is one.
+
+    Args:
+        last: Any equation of a program.
+        producers: The equation that makes each variable that is read only once. A block cannot
+            swallow a value that something else reads too.
+    """
+    chain = [last]
+    while len(chain) < _EQUATION_COUNT:
+        operands = chain[0].invars
+        if not operands or isinstance(operands[0], Literal) or operands[0] not in producers:
+            return None
+        chain.insert(0, producers[operands[0]])
+
+    conv, add_bias, third, fourth = chain
+    if conv.primitive.name != "conv_general_dilated" or add_bias.primitive.name != "add":
+        return None
+    if third.primitive.name == "reduce_window_max":
+        equations = BlockEquations(conv, add_bias, relu=fourth, pool=third)
+    else:
+        equations = BlockEquations(conv, add_bias, relu=third, pool=fourth)
+    if equations.pool.primitive.name != "reduce_window_max" or not _is_relu(equations.relu):
+        return None
+    return equations if _has_block_geometry(equations) else None
+
+
+def _is_relu(equation: JaxprEqn) -> bool:
+    """Returns whether it is a call of `jax.nn.relu`, which is no primitive of its own."""
     if equation.primitive.name != "custom_jvp_call" or len(equation.invars) != 1:
-        return equation.primitive.name
-    [relu] = jax.make_jaxpr(jax.nn.relu)(equation.invars[0].aval).eqns
-    return "relu" if str(equation.params["call_jaxpr"]) == str(relu.params["call_jaxpr"]) else ""
-
-
-def _fits(conv: JaxprEqn, add: JaxprEqn, pool: JaxprEqn) -> bool:
-    arrays: list[Any] = [var.aval for var in (*conv.invars, add.invars[1], add.outvars[0])]
-    x, kernel, bias, _ = arrays
-    if tuple(conv.params["dimension_numbers"]) != _FLAX_AXES or not x.size:
         return False
+    [relu] = jax.make_jaxpr(jax.nn.relu)(equation.invars[0].aval).eqns
+    return str(equation.params["call_jaxpr"]) == str(relu.params["call_jaxpr"])
+
+
+def _has_block_geometry(equations: BlockEquations) -> bool:
+    """Returns whether the shapes, types, strides and padding are those that `block` computes."""
+    x: Any = equations.conv.invars[0].aval
+    kernel: Any = equations.conv.invars[1].aval
+    bias: Any = equations.add_bias.invars[1].aval
+    with_bias: Any = equations.add_bias.outvars[0].aval
+    if tuple(equations.conv.params["dimension_numbers"]) != _FLAX_DIMENSION_NUMBERS or x.size == 0:
+        return False
+
     _, height, width, channels = x.shape
-    plain: dict[str, Any] = dict.fromkeys(
-        ["window_strides", "lhs_dilation", "rhs_dilation"], (1, 1)
-    )
-    plain |= {"padding": ((2, 2), (2, 2)), "batch_group_count": 1}
-    halving: dict[str, Any] = dict.fromkeys(["window_dimensions", "window_strides"], (1, 2, 2, 1))
-    halving |= dict.fromkeys(["base_dilation", "window_dilation"], (1, 1, 1, 1))
-    halving |= {"padding": ((0, 0), (0, height % 2), (0, width % 2), (0, 0))}
+    pool_padding = ((0, 0), (0, height % 2), (0, width % 2), (0, 0))  # An odd edge is pooled too.
+    dtypes = {array.dtype.name for array in (x, kernel, bias, with_bias)}
     return (
-        plain.items() <= conv.params.items()
-        and halving.items() <= pool.params.items()
-        and (kernel.shape[:3], bias.shape) == ((5, 5, channels), (1, 1, 1, kernel.shape[3]))
-        and {array.dtype.name for array in arrays} in ({"float32"}, {"bfloat16"})
-        and (channels <= _FEW_CHANNELS or suits(height, width))
+        _has_params(equations.conv, _CONV_PARAMS)
+        and _has_params(equations.pool, _POOL_PARAMS | {"padding": pool_padding})
+        and kernel.shape[:3] == (5, 5, channels)
+        and bias.shape == (1, 1, 1, kernel.shape[3])
+        and dtypes in ({"float32"}, {"bfloat16"})
+        and (channels <= FEW_CHANNELS or is_spectral_faster(height, width))
     )
+
+
+def _has_params(equation: JaxprEqn, expected: Mapping[str, Any]) -> bool:
+    return all(equation.params.get(name) == value for name, value in expected.items())

@@ -1,6 +1,5 @@
 """Working through a batch a few rows at a time, so that what lies between steps stays in cache."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -13,33 +12,71 @@ _CACHED_VALUES = 2**16  # A few arrays of this size fit in a core's own cache.
 
 
 def in_chunks(
-    work: Callable[..., tuple[Any, Any]], arrays: tuple[Array, ...], per_row: int, weights: int = 0
+    function: Callable[..., tuple[Any, Any]],
+    arrays: tuple[Array, ...],
+    values_per_row: int,
+    weight_count: int = 0,
 ) -> tuple[Any, Any]:
-    """`work(*arrays)`, which returns arrays over the rows, and arrays that are sums over the rows.
+    """Returns `function(*arrays)`, computed a chunk of rows at a time on a CPU.
 
-    `work` makes `per_row` values for each row, and rows of zeros must add nothing to its sums. It
-    reads so many `weights` for every chunk, so a chunk is never much smaller than they are. An
-    accelerator takes all rows at once.
+    Args:
+        function: Returns two trees, either of which may be None. The first has arrays with an entry
+            for each row, and the second has sums over the rows. A row of zeros must add nothing to
+            those sums.
+        arrays: Its arguments, each [B, ...].
+        values_per_row: How many values it makes for each row along the way.
+        weight_count: How many weights it reads for every chunk. A chunk is never much smaller.
     """
-    rows = len(arrays[0])
-    count = math.ceil(rows / max(round(max(_CACHED_VALUES, weights) / per_row), 1))
-    count = next((n for n in range(count, 2 * count) if rows % n == 0), count)
-    if count == 1 or jax.default_backend() != "cpu":
-        return work(*arrays)
-    size = math.ceil(rows / count)
-    arrays = tuple(jnp.pad(x, [(0, -rows % size)] + [(0, 0)] * (x.ndim - 1)) for x in arrays)
-    work = jax.jit(work)  # It is then traced once, for its shapes and for the loop.
+    row_count = len(arrays[0])
+    chunk_count = _chunk_count(row_count, values_per_row, weight_count)
+    if chunk_count == 1 or jax.default_backend() != "cpu":
+        return function(*arrays)
+    chunk_size = math.ceil(row_count / chunk_count)
+    arrays = tuple(_padded_to_multiple(array, chunk_size) for array in arrays)
+    padded_count = len(arrays[0])
+    function = jax.jit(function)  # It is then traced once, for its shapes and for the loop.
 
-    def one(number: Array, found: tuple[Any, Any]) -> tuple[Any, Any]:
-        cut: dict[str, Any] = {"start_index": number * size, "allow_negative_indices": False}
-        by_row, summed = work(
-            *(jax.lax.dynamic_slice_in_dim(x, slice_size=size, **cut) for x in arrays)
-        )
-        place = functools.partial(jax.lax.dynamic_update_slice_in_dim, axis=0, **cut)
-        return jax.tree.map(place, found[0], by_row), jax.tree.map(jnp.add, found[1], summed)
+    def add_chunk(number: Array, so_far: tuple[Any, Any]) -> tuple[Any, Any]:
+        start = number * chunk_size
 
-    by_row, summed = jax.eval_shape(work, *(x[:size] for x in arrays))
-    by_row = jax.tree.map(lambda x: jnp.zeros((len(arrays[0]), *x.shape[1:]), x.dtype), by_row)
-    start = by_row, jax.tree.map(jnp.zeros_like, summed)
-    by_row, summed = jax.lax.fori_loop(0, len(arrays[0]) // size, one, start)
-    return jax.tree.map(lambda leaf: leaf[:rows], by_row), summed
+        def read(array: Array) -> Array:
+            return jax.lax.dynamic_slice_in_dim(
+                array, start, chunk_size, allow_negative_indices=False
+            )
+
+        def write(whole: Array, part: Array) -> Array:
+            return jax.lax.dynamic_update_slice_in_dim(
+                whole, part, start, axis=0, allow_negative_indices=False
+            )
+
+        by_row, sums = so_far
+        chunk_by_row, chunk_sums = function(*[read(array) for array in arrays])
+        return jax.tree.map(write, by_row, chunk_by_row), jax.tree.map(jnp.add, sums, chunk_sums)
+
+    def zeros_for_all_rows(of_chunk: Any) -> Array:
+        return jnp.zeros((padded_count, *of_chunk.shape[1:]), of_chunk.dtype)
+
+    first_chunk = [array[:chunk_size] for array in arrays]
+    by_row_shapes, sum_shapes = jax.eval_shape(function, *first_chunk)
+    by_row = jax.tree.map(zeros_for_all_rows, by_row_shapes)
+    sums = jax.tree.map(jnp.zeros_like, sum_shapes)
+    by_row, sums = jax.lax.fori_loop(0, padded_count // chunk_size, add_chunk, (by_row, sums))
+    return jax.tree.map(lambda array: array[:row_count], by_row), sums
+
+
+def _chunk_count(row_count: int, values_per_row: int, weight_count: int) -> int:
+    """Returns the number of chunks. Up to twice as many are taken, if that spares the padding."""
+    values_per_chunk = max(_CACHED_VALUES, weight_count)
+    rows_per_chunk = max(round(values_per_chunk / values_per_row), 1)
+    fewest = math.ceil(row_count / rows_per_chunk)
+    for count in range(fewest, 2 * fewest):
+        if row_count % count == 0:
+            return count
+    return fewest
+
+
+def _padded_to_multiple(array: Array, chunk_size: int) -> Array:
+    """Returns the array with rows of zeros at its end, so that it splits into whole chunks."""
+    missing_rows = -len(array) % chunk_size
+    other_axes = [(0, 0)] * (array.ndim - 1)
+    return jnp.pad(array, [(0, missing_rows), *other_axes])

@@ -9,19 +9,21 @@ from jax import Array
 
 
 def unfused(function: Callable[..., Any], *arrays: Array) -> Any:
-    """`function(*arrays)`, computed in loops of its own on a CPU.
+    """Returns `function(*arrays)`, computed in loops of its own on a CPU.
 
     A loop that is fused with the next reshape or transpose is no longer vectorised. XLA drops an
-    optimisation barrier before it fuses, but cannot fuse across a branch. An accelerator would
-    wait for the host at that branch, so it gets none.
+    optimisation barrier before it fuses, but cannot fuse across a branch. So the function goes
+    into a branch that is always taken. An accelerator would wait for the host there, and so
+    gets no branch.
     """
 
-    def never(*arrays: Array) -> Any:
+    def branch_never_taken(*arrays: Array) -> Any:
         return jax.tree.map(jnp.zeros_like, jax.eval_shape(function, *arrays))
 
     def fenced(*arrays: Array) -> Any:
-        # Tied to the arrays, or a scan would hoist the branch's constants as whole arrays.
+        # The barrier hides that the condition is constant. The arrays go through it too, or else a
+        # scan would hoist the branch's constants as whole arrays.
         always, arrays = jax.lax.optimization_barrier((True, arrays))
-        return jax.lax.cond(always, function, never, *arrays)
+        return jax.lax.cond(always, function, branch_never_taken, *arrays)
 
     return jax.lax.platform_dependent(*arrays, cpu=fenced, default=function)

@@ -14,7 +14,7 @@ from jax.lax import PrecisionLike
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
 def product(a: Array, b: Array, precision: PrecisionLike) -> Array:
-    """`a @ b`, for operands with the same leading axes."""
+    """Returns `a @ b`, for a [..., I, J] and b [..., J, K] with the same leading axes."""
     return jnp.matmul(a, b, precision=precision)
 
 
@@ -26,10 +26,9 @@ def _backward(
     precision: PrecisionLike, operands: tuple[Array, Array], grad: Array
 ) -> tuple[Array, Array]:
     a, b = operands
-    return (
-        jnp.einsum("...ik,...jk->...ij", grad, b, precision=precision),
-        jnp.matmul(a.mT, grad, precision=precision),
-    )
+    a_grad = jnp.einsum("...ik,...jk->...ij", grad, b, precision=precision)
+    b_grad = jnp.matmul(a.mT, grad, precision=precision)
+    return a_grad, b_grad
 
 
 product.defvjp(_forward, _backward)

@@ -1,8 +1,12 @@
-"""Which of this folder's functions stands in for one of `lax`'s operations, if any does."""
+"""Which of this folder's functions stands in for one of `lax`'s operations, if any does.
+
+`convolution` and `pool` take the shapes and types of an operation's operands, and its parameters.
+They return a function of the operands, or None if the operation is best left to XLA.
+"""
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,111 +14,173 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from noisyjax.models.fast.layers import spectral
+from noisyjax.models.fast.layers import FEW_CHANNELS
 from noisyjax.models.fast.layers.channelwise import depthwise, max_pool, sum_pool
 from noisyjax.models.fast.layers.direct import direct
+from noisyjax.models.fast.layers.spectral import is_spectral_faster, spectral
 from noisyjax.models.fast.layers.winograd import products_per_output, winograd
 from noisyjax.models.fast.product import product
-from noisyjax.models.fast.window import Axis, Window, under_taps
+from noisyjax.models.fast.window import Axis, Window, tap_count, under_taps
 
 Replacement = Callable[..., Array]
-_MOST_READS = 2**24  # The program holds a table of the pixel under each tap of each output.
-_MOST_SHIFTS = 81  # Each is written out in the program.
+# A layer takes a window, images [B, ..., C] and a kernel [taps, C, O], and returns [B, ..., O].
+_Layer = Callable[[Window, Array, Array], Array]
+
+_MAX_TABLE_ENTRIES = 2**24  # `direct` holds a table of the pixel under each tap of each output.
+_MAX_SHIFTED_IMAGES = 81  # A channelwise layer writes one out in the program for each tap.
+_MAX_WINOGRAD_TAPS = 5  # Along one axis.
+_MAX_WINOGRAD_SHARE = 0.6  # With more than this share of the plain products, it does not pay.
 
 
 def convolution(x: Any, kernel: Any, *, with_winograd: bool, **params: Any) -> Replacement | None:
-    """For `conv_general_dilated` on operands of these shapes."""
-    lhs, rhs, out = params["dimension_numbers"]
-    window = _window(
-        [x.shape[i] for i in lhs[2:]],
-        [kernel.shape[i] for i in rhs[2:]],
-        *(params[k] for k in ("window_strides", "padding", "rhs_dilation", "lhs_dilation")),
+    """Returns a stand-in for `conv_general_dilated`.
+
+    Without `with_winograd`, neither Winograd's method nor the Fourier transform is used.
+    """
+    x_axes, kernel_axes, output_axes = params["dimension_numbers"]
+    batch_axis, channel_axis, *pixel_axes = x_axes
+    out_feature_axis, in_feature_axis, *tap_axes = kernel_axes
+    window = tuple(
+        Axis(
+            size=x.shape[pixel_axes[i]],
+            taps=kernel.shape[tap_axes[i]],
+            stride=params["window_strides"][i],
+            padding=params["padding"][i],
+            dilation=params["rhs_dilation"][i],
+            input_dilation=params["lhs_dilation"][i],
+        )
+        for i in range(len(pixel_axes))
     )
-    sizes = [axis.outputs for axis in window]
-    if params["batch_group_count"] > 1 or not window or min(x.size, kernel.size, *sizes) < 1:
+    output_sizes = [axis.outputs for axis in window]
+    is_empty = min(x.size, kernel.size, *output_sizes) < 1
+    if params["batch_group_count"] > 1 or not window or is_empty:
         return None
-    dtype = params["preferred_element_type"] or x.dtype
-    layer = _layer(window, x.shape[lhs[1]], kernel.shape[rhs[1]], with_winograd)
-    if layer is direct and math.prod(sizes) * math.prod(a.taps for a in window) > _MOST_READS:
+    layer = _best_layer(window, x.shape[channel_axis], kernel.shape[in_feature_axis], with_winograd)
+    if layer is direct and math.prod(output_sizes) * tap_count(window) > _MAX_TABLE_ENTRIES:
         return None
+
+    output_type = params["preferred_element_type"] or x.dtype
+    working_type = output_type
     # A CPU multiplies in float32 anyway, and Winograd's transforms need its digits.
-    is_wide = jax.default_backend() == "cpu" or layer is winograd
-    inner = jnp.promote_types(dtype, jnp.float32) if is_wide else dtype
+    if jax.default_backend() == "cpu" or layer is winograd:
+        working_type = jnp.promote_types(output_type, jnp.float32)
+    # The layer's result is [B, ..., O]. This permutation takes it to the layout that was asked for.
+    output_batch_axis, output_feature_axis, *output_pixel_axes = output_axes
+    to_output_layout = np.argsort([output_batch_axis, *output_pixel_axes, output_feature_axis])
 
     def convolve(x: Array, kernel: Array) -> Array:
-        x = x.transpose(lhs[0], *lhs[2:], lhs[1]).astype(inner)
-        kernel = kernel.transpose(*rhs[2:], rhs[1], rhs[0]).astype(inner)
+        x = x.transpose(batch_axis, *pixel_axes, channel_axis).astype(working_type)
+        kernel = kernel.transpose(*tap_axes, in_feature_axis, out_feature_axis).astype(working_type)
         y = layer(window, x, kernel.reshape(-1, *kernel.shape[-2:]))
-        return y.astype(dtype).transpose(np.argsort([out[0], *out[2:], out[1]]))
+        return y.astype(output_type).transpose(to_output_layout)
 
     return convolve
 
 
 def pool(kind: str, x: Any, **params: Any) -> Replacement | None:
-    """For `reduce_window_max`, `_min` or `_sum`."""
-    names = "window_dimensions", "window_strides", "padding", "window_dilation", "base_dilation"
-    axes = _window(x.shape, *(params[name] for name in names))
-    moving = [place for place, axis in enumerate(axes) if axis != Axis(axis.size)]
-    sizes = [axis.outputs for axis in axes]
-    if not moving or min(x.size, *sizes) < 1 or not _suits_shifts(axes):
+    """Returns a stand-in for `reduce_window_max`, `_min` or `_sum`, as `kind` says."""
+    all_axes = tuple(
+        Axis(
+            size=x.shape[i],
+            taps=params["window_dimensions"][i],
+            stride=params["window_strides"][i],
+            padding=params["padding"][i],
+            dilation=params["window_dilation"][i],
+            input_dilation=params["base_dilation"][i],
+        )
+        for i in range(x.ndim)
+    )
+    pooled_axes = [i for i, axis in enumerate(all_axes) if axis != Axis(axis.size)]
+    output_shape = [axis.outputs for axis in all_axes]
+    is_empty = min([x.size, *output_shape]) < 1
+    if not pooled_axes or is_empty or not _suits_shifted_images(all_axes):
         return None
-    first, last = moving[0], moving[-1] + 1
-    reduce = functools.partial(sum_pool if kind == "sum" else max_pool, axes[first:last])
+
+    # The axes before the pooled ones count as the batch, and those after them as the channels.
+    start = pooled_axes[0]
+    end = pooled_axes[-1] + 1
+    window = all_axes[start:end]
+    layer_shape = (math.prod(x.shape[:start]), *x.shape[start:end], math.prod(x.shape[end:]))
 
     def pooled(x: Array) -> Array:
-        x = x.reshape(math.prod(x.shape[:first]), *x.shape[first:last], math.prod(x.shape[last:]))
-        return (-reduce(-x) if kind == "min" else reduce(x)).reshape(sizes)
+        x = x.reshape(layer_shape)
+        if kind == "sum":
+            y = sum_pool(window, x)
+        elif kind == "max":
+            y = max_pool(window, x)
+        else:
+            y = -max_pool(window, -x)
+        return y.reshape(output_shape)
 
     return pooled
 
 
 @functools.cache
 def dense(precision: Any) -> Replacement:
-    """For the product of two matrices."""
+    """Returns a jitted stand-in for the product of two matrices."""
     return jax.jit(lambda a, b: product(a, b, precision))
 
 
 @jax.jit
 def normalisation(x: Array, mean: Array, scale: Array) -> Array:
-    """For `(x - mean) * scale`, whose gradient would keep and read another array like `x`."""
-    return x * scale + -mean * scale
+    """Returns `(x - mean) * scale`, in a form whose gradient keeps no centred copy of `x`."""
+    scaled = x * scale
+    shift = -mean * scale
+    return scaled + shift
 
 
-def _layer(window: Window, channels: int, in_group: int, with_winograd: bool) -> Replacement:
-    if in_group < channels:
-        return _depthwise if in_group == 1 and _suits_shifts(window) else direct
-    if all(axis == Axis(axis.size, 1, axis.stride) for axis in window):
+def _best_layer(
+    window: Window, channels: int, channels_per_group: int, with_winograd: bool
+) -> _Layer:
+    """Returns the fastest layer for a convolution."""
+    if channels_per_group < channels:
+        if channels_per_group == 1 and _suits_shifted_images(window):
+            return _depthwise
+        return direct
+    if all(axis == Axis(axis.size, taps=1, stride=axis.stride) for axis in window):
         return _pointwise
-    is_5x5 = len(window) == 2 and all(axis == Axis(axis.size, 5, 1, (2, 2)) for axis in window)
-    if with_winograd and is_5x5 and channels > 4 and spectral.suits(*(a.size for a in window)):
-        return spectral.spectral
-    return winograd if with_winograd and _suits_winograd(window, channels) else direct
+    if with_winograd and channels > FEW_CHANNELS:
+        if _suits_spectral(window):
+            return spectral
+        if _suits_winograd(window):
+            return winograd
+    return direct
 
 
 def _depthwise(window: Window, x: Array, kernel: Array) -> Array:
-    if (copies := kernel.shape[-1] // x.shape[-1]) > 1:
-        x = jnp.repeat(x, copies, -1)
+    """Convolves each channel by itself. A channel may give several outputs."""
+    outputs_per_channel = kernel.shape[-1] // x.shape[-1]
+    if outputs_per_channel > 1:
+        x = jnp.repeat(x, outputs_per_channel, axis=-1)
     return depthwise(window, x, kernel[:, 0])
 
 
 def _pointwise(window: Window, x: Array, kernel: Array) -> Array:
-    [x] = under_taps(window, x, 1)
-    return product(x.reshape(-1, x.shape[-1]), kernel[0], None).reshape(*x.shape[:-1], -1)
+    """Computes a convolution with a single tap as one matrix product."""
+    [pixels] = under_taps(window, x, first_axis=1)
+    y = product(pixels.reshape(-1, pixels.shape[-1]), kernel[0], None)
+    return y.reshape(*pixels.shape[:-1], -1)
 
 
-def _window(*fields: Sequence[Any]) -> Window:
-    return tuple(Axis(*values) for values in zip(*fields, strict=True))
-
-
-def _suits_shifts(window: Window) -> bool:
+def _suits_shifted_images(window: Window) -> bool:
+    """Returns whether the layers of channelwise.py can take this window."""
     is_plain = all(min(axis.padding) >= 0 and axis.input_dilation == 1 for axis in window)
-    return is_plain and math.prod(axis.taps for axis in window) <= _MOST_SHIFTS
+    return is_plain and tap_count(window) <= _MAX_SHIFTED_IMAGES
 
 
-def _suits_winograd(window: Window, channels: int) -> bool:
-    """Whether the products that it spares outweigh its transforms."""
-    is_plain = all(a.taps <= 5 and a.stride == a.dilation == a.input_dilation == 1 for a in window)
-    taps = math.prod(axis.taps for axis in window)
-    return (
-        is_plain and len(window) <= 2 and channels > 4 and products_per_output(window) <= 0.6 * taps
-    )
+def _suits_spectral(window: Window) -> bool:
+    """Returns whether it is a 5x5 convolution with SAME padding, of a small enough image."""
+    if len(window) != 2 or any(axis != Axis(axis.size, taps=5, padding=(2, 2)) for axis in window):
+        return False
+    return is_spectral_faster(height=window[0].size, width=window[1].size)
+
+
+def _suits_winograd(window: Window) -> bool:
+    """Returns whether Winograd's method applies, and spares more than its transforms cost."""
+    if len(window) > 2:
+        return False
+    for axis in window:
+        is_dense = axis.stride == 1 and axis.dilation == 1 and axis.input_dilation == 1
+        if not is_dense or axis.taps > _MAX_WINOGRAD_TAPS:
+            return False
+    return products_per_output(window) <= _MAX_WINOGRAD_SHARE * tap_count(window)

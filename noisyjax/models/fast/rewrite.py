@@ -1,129 +1,189 @@
-"""Replacing the convolutions, pools and batch norm of any traced function by faster ones."""
+"""Replacing the convolutions, pools and batch norm of any traced function by faster ones.
+
+The function is traced to a jaxpr. Each equation that has a faster stand-in becomes a call of that
+stand-in, on the same variables. Then the changed jaxpr runs in the function's place.
+"""
 
 import collections
 import functools
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, cast
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from absl import logging
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxpr_as_fun
 
+from noisyjax.models.dataflow import variables_among
 from noisyjax.models.fast import replacements
-from noisyjax.models.fast.blocks import block, block_ending_at
+from noisyjax.models.fast.blocks import BlockEquations, block, block_ending_at
 
 _CONVOLUTION = "conv_general_dilated"
-_ROWS_BY_COLUMNS = (((1,), (0,)), ((), ()))
-_POOLS = {f"reduce_window_{kind}": kind for kind in ("max", "min", "sum")}
+_POOL_KINDS = {"reduce_window_max": "max", "reduce_window_min": "min", "reduce_window_sum": "sum"}
+_MATRIX_PRODUCT_AXES = (((1,), (0,)), ((), ()))  # How `dot_general` describes `a @ b`.
 
 
 def rewritten(function: Callable[..., Any], with_winograd: bool = True) -> Callable[..., Any]:
-    """The same function of arrays, on the layers of this folder."""
+    """Returns the same function of arrays, computed with the layers of this folder.
+
+    Args:
+        function: Any function that JAX can trace.
+        with_winograd: Whether convolutions may use Winograd's method and the Fourier transform.
+            Otherwise they multiply patches by a matrix.
+    """
 
     def call(*arrays: Any) -> Any:
-        traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arrays)
-        traced = traced.replace(jaxpr=traced.jaxpr.replace(eqns=[*map(_dense, traced.eqns)]))
-        results = jaxpr_as_fun(_within(traced, with_winograd))(*jax.tree.leaves(arrays))
-        return jax.tree.unflatten(jax.tree.structure(shapes), results)
+        program, output_shapes = jax.make_jaxpr(function, return_shape=True)(*arrays)
+        # Dense layers are replaced only at the top, where no rule of the user's depends on them.
+        equations = [_rewrite_if_dense(equation) for equation in program.eqns]
+        program = program.replace(jaxpr=program.jaxpr.replace(eqns=equations))
+        program = _rewrite_programs_in(program, with_winograd)
+        outputs = jaxpr_as_fun(program)(*jax.tree.leaves(arrays))
+        return jax.tree.unflatten(jax.tree.structure(output_shapes), outputs)
 
     return call
 
 
-def _dense(equation: JaxprEqn) -> JaxprEqn:
-    """Only at the top of a program, where no rule of the user's depends on it."""
+def _rewrite_if_dense(equation: JaxprEqn) -> JaxprEqn:
+    """Returns a stand-in for a product of two float matrices, and any other equation as it is."""
     if equation.primitive.name != "dot_general":
         return equation
-    a, b, result = (cast(Any, var.aval) for var in (*equation.invars, *equation.outvars))
-    is_plain = a.ndim == b.ndim == 2 and equation.params["dimension_numbers"] == _ROWS_BY_COLUMNS
-    if not (
-        is_plain and a.dtype == b.dtype == result.dtype and jnp.issubdtype(a.dtype, jnp.floating)
-    ):
-        return equation
-    return _as_equation(replacements.dense(equation.params["precision"]), equation)
+    a: Any = equation.invars[0].aval
+    b: Any = equation.invars[1].aval
+    result: Any = equation.outvars[0].aval
+    are_matrices = a.ndim == 2 and b.ndim == 2
+    is_plain_product = equation.params["dimension_numbers"] == _MATRIX_PRODUCT_AXES
+    has_one_float_type = a.dtype == b.dtype == result.dtype and jnp.issubdtype(
+        a.dtype, jnp.floating
+    )
+    if are_matrices and is_plain_product and has_one_float_type:
+        return _as_call(replacements.dense(equation.params["precision"]), equation)
+    return equation
 
 
-def _within(value: Any, with_winograd: bool) -> Any:
-    """A program or an operation's parameter, rewritten. If nothing changes, the same object."""
+def _rewrite_programs_in(value: Any, with_winograd: bool) -> Any:
+    """Returns a program, or a parameter of an equation, with all programs in it rewritten.
+
+    If nothing changes, the result is the same object, so that JAX's caches still know it.
+    """
     if isinstance(value, Jaxpr):
-        equations = list(_equations(value, with_winograd))
-        return value if _same(equations, value.eqns) else value.replace(eqns=equations)
+        equations = _rewrite_equations(value, with_winograd)
+        return value if _same_objects(equations, value.eqns) else value.replace(eqns=equations)
     if isinstance(value, ClosedJaxpr):
-        inner = _within(value.jaxpr, with_winograd)
+        inner = _rewrite_programs_in(value.jaxpr, with_winograd)
         return value if inner is value.jaxpr else value.replace(jaxpr=inner)
-    if type(value) is tuple:  # The branches of a `cond`.
-        branches = tuple(_within(branch, with_winograd) for branch in value)
-        return value if _same(branches, value) else branches
+    if type(value) is tuple:  # The branches of a `cond`. Named tuples hold no programs.
+        branches = tuple(_rewrite_programs_in(branch, with_winograd) for branch in value)
+        return value if _same_objects(branches, value) else branches
     return value
 
 
-def _equations(program: Jaxpr, with_winograd: bool) -> Iterator[JaxprEqn]:
-    makers = {var: equation for equation in program.eqns for var in equation.outvars}
-    read = [*(var for equation in program.eqns for var in equation.invars), *program.outvars]
-    readers = collections.Counter(var for var in read if not isinstance(var, Literal))
-    private = {var: equation for var, equation in makers.items() if readers[var] == 1}
-    chains = {id(x): block_ending_at(x, private) for x in program.eqns}
-    inner = {id(x) for chain in chains.values() for x in chain[:-1]}
+def _rewrite_equations(program: Jaxpr, with_winograd: bool) -> list[JaxprEqn]:
+    """Returns the program's equations, with stand-ins for those that have one."""
+    producers = {}
     for equation in program.eqns:
-        if chain := chains[id(equation)]:
-            operands = [*chain[0].invars, chain[1].invars[1]]
-            yield _as_equation(block, equation.replace(invars=operands))
-        elif id(equation) not in inner:
-            yield _normalisation(equation, makers) or _equation(equation, with_winograd)
+        for var in equation.outvars:
+            producers[var] = equation
+    blocks = _find_blocks(program, producers)
+    ids_in_blocks: set[int] = set()
+    for block_equations in blocks.values():
+        ids_in_blocks.update(id(equation) for equation in block_equations)
+
+    equations = []
+    for equation in program.eqns:
+        if id(equation) in blocks:  # One call takes the place of the block's last equation.
+            x, kernel = blocks[id(equation)].conv.invars
+            _, bias = blocks[id(equation)].add_bias.invars
+            equations.append(_as_call(block, equation.replace(invars=[x, kernel, bias])))
+        elif id(equation) not in ids_in_blocks:
+            equations.append(_rewrite_equation(equation, producers, with_winograd))
+    return equations
 
 
-def _equation(equation: JaxprEqn, with_winograd: bool) -> JaxprEqn:
-    name, operands = equation.primitive.name, tuple(var.aval for var in equation.invars)
-    if name == _CONVOLUTION or name in _POOLS:
-        fast = _replacement(name, operands, with_winograd, jax.default_backend(), **equation.params)
-        return _as_equation(fast, equation) if fast else equation
-    params = {key: _within(value, with_winograd) for key, value in equation.params.items()}
-    if _same(params.values(), equation.params.values()):
+def _find_blocks(program: Jaxpr, producers: Mapping[Any, JaxprEqn]) -> dict[int, BlockEquations]:
+    """Returns each block of the program, by the `id` of its last equation."""
+    read_counts = collections.Counter(variables_among(program.outvars))
+    for equation in program.eqns:
+        read_counts.update(variables_among(equation.invars))
+    read_once = {var: equation for var, equation in producers.items() if read_counts[var] == 1}
+
+    blocks = {}
+    for equation in program.eqns:
+        block_equations = block_ending_at(equation, read_once)
+        if block_equations is not None:
+            blocks[id(equation)] = block_equations
+    return blocks
+
+
+def _rewrite_equation(
+    equation: JaxprEqn, producers: Mapping[Any, JaxprEqn], with_winograd: bool
+) -> JaxprEqn:
+    """Returns the stand-in for one equation, or the equation with its inner programs rewritten."""
+    name = equation.primitive.name
+    if name == "mul":
+        return _rewrite_if_batch_norm(equation, producers)
+    if name == _CONVOLUTION or name in _POOL_KINDS:
+        operand_types = tuple(var.aval for var in equation.invars)
+        backend = jax.default_backend()
+        layer = _fast_layer(name, operand_types, with_winograd, backend, **equation.params)
+        return equation if layer is None else _as_call(layer, equation)
+
+    params = {
+        key: _rewrite_programs_in(value, with_winograd) for key, value in equation.params.items()
+    }
+    if _same_objects(params.values(), equation.params.values()):
         return equation
     if name.startswith(("custom_jvp", "custom_vjp")):
-        return _as_equation(_with_own_derivative(equation, with_winograd), equation)
+        return _as_call(_keeping_derivative_rule(equation, with_winograd), equation)
     return equation.replace(params=params)
 
 
-def _normalisation(equation: JaxprEqn, makers: Mapping[Any, JaxprEqn]) -> JaxprEqn | None:
-    """The replacement for batch norm's `(x - mean) * scale`, if the equation is that product."""
-    if equation.primitive.name != "mul" or isinstance(equation.invars[0], Literal):
-        return None
-    centred, scale = equation.invars
-    if centred not in makers or makers[centred].primitive.name != "sub":
-        return None
-    x, mean = makers[centred].invars
-    # Raw inputs may lie so far from zero that the replacement would lose their digits.
-    if (
-        isinstance(x, Literal)
-        or x not in makers
-        or makers[x].primitive.name not in (_CONVOLUTION, "add")
-    ):
-        return None
+def _rewrite_if_batch_norm(multiplication: JaxprEqn, producers: Mapping[Any, JaxprEqn]) -> JaxprEqn:
+    """Returns a stand-in for batch norm's `(x - mean) * scale`, and any other product as it is."""
+    centred, scale = multiplication.invars
+    if _operation_behind(centred, producers) != "sub":
+        return multiplication
+    x, mean = producers[centred].invars
+    # Raw inputs may lie so far from zero that the stand-in would lose their digits.
+    if _operation_behind(x, producers) not in (_CONVOLUTION, "add"):
+        return multiplication
+
     operands: list[Any] = [x, mean, scale]
-    image, *others = (var.aval for var in operands)
-    by_channel = all(v.shape == (1,) * (image.ndim - 1) + image.shape[-1:] for v in others)
-    if image.ndim < 3 or image.dtype != jnp.float32 or not by_channel:
+    images, means, scales = [var.aval for var in operands]
+    if images.ndim < 3 or images.dtype != jnp.float32:
+        return multiplication
+    one_per_channel = (1,) * (images.ndim - 1) + images.shape[-1:]
+    if means.shape != one_per_channel or scales.shape != one_per_channel:
+        return multiplication
+    return _as_call(replacements.normalisation, multiplication.replace(invars=operands))
+
+
+def _operation_behind(operand: Any, producers: Mapping[Any, JaxprEqn]) -> str | None:
+    """Returns the name of the primitive that makes an operand. An input or a literal has none."""
+    if isinstance(operand, Literal) or operand not in producers:
         return None
-    return _as_equation(replacements.normalisation, equation.replace(invars=operands))
+    return producers[operand].primitive.name
 
 
 @functools.lru_cache(maxsize=1024)  # A layer that recurs is then traced and lowered once.
-def _replacement(
-    name: str, operands: tuple[Any, ...], with_winograd: bool, backend: str, **params: Any
+def _fast_layer(
+    name: str, operand_types: tuple[Any, ...], with_winograd: bool, backend: str, **params: Any
 ) -> Callable[..., Any] | None:
-    fast = None
-    if jnp.issubdtype(operands[0].dtype, jnp.floating):
-        if name in _POOLS:
-            fast = replacements.pool(_POOLS[name], *operands, **params)
-        else:
-            fast = replacements.convolution(*operands, with_winograd=with_winograd, **params)
-    if fast is None and name == _CONVOLUTION and backend == "cpu":
+    """Returns a jitted stand-in for a convolution or a pool, if there is one."""
+    if not jnp.issubdtype(operand_types[0].dtype, jnp.floating):
+        layer = None
+    elif name in _POOL_KINDS:
+        layer = replacements.pool(_POOL_KINDS[name], *operand_types, **params)
+    else:
+        layer = replacements.convolution(*operand_types, with_winograd=with_winograd, **params)
+    if layer is not None:
+        return jax.jit(layer)
+    if name == _CONVOLUTION and backend == "cpu":
         _warn_of_slow_path()
-    return fast and jax.jit(fast)
+    return None
 
 
-@functools.cache
+@functools.cache  # So that it warns only once.
 def _warn_of_slow_path() -> None:
     logging.warning(
         "The model has a convolution with batch groups, of integers or complex numbers, or with "
@@ -131,38 +191,43 @@ def _warn_of_slow_path() -> None:
     )
 
 
-def _with_own_derivative(equation: JaxprEqn, with_winograd: bool) -> Callable[..., Any]:
-    """A function with a user's derivative rule, which is kept, and rewritten too."""
-    body: ClosedJaxpr = equation.params["call_jaxpr"]
-    inputs = body.jaxpr.invars
-    original = jaxpr_as_fun(
-        body.replace(
-            jaxpr=body.jaxpr.replace(
-                eqns=[equation.replace(invars=inputs)], outvars=equation.outvars
-            )
-        )
-    )
-    fixed = equation.params["num_consts"]  # What the function closes over comes first.
+def _keeping_derivative_rule(equation: JaxprEqn, with_winograd: bool) -> Callable[..., Any]:
+    """Returns a stand-in for a function with a user's derivative rule, which is rewritten too.
 
-    def with_pullback(*arrays: Any) -> tuple[Any, Callable[..., Any]]:
-        return jax.vjp(functools.partial(original, *arrays[:fixed]), *arrays[fixed:])
+    The rule is Python code, and not yet a program. So the stand-in gets a rule of its own, which
+    traces the original function's derivative and rewrites that.
+    """
+    body: ClosedJaxpr = equation.params["call_jaxpr"]
+    lone_equation = body.jaxpr.replace(
+        eqns=[equation.replace(invars=body.jaxpr.invars)], outvars=equation.outvars
+    )
+    original = jaxpr_as_fun(body.replace(jaxpr=lone_equation))
+    # What the function closes over comes first among its operands, and gets no gradient.
+    constant_count = equation.params["num_consts"]
+
+    def outputs_and_pullback(*arrays: Any) -> tuple[Any, Callable[..., Any]]:
+        with_constants = functools.partial(original, *arrays[:constant_count])
+        return jax.vjp(with_constants, *arrays[constant_count:])
 
     def forward(*arrays: Any) -> Any:
-        return with_pullback(*arrays)[0], arrays
+        outputs, _ = outputs_and_pullback(*arrays)
+        return outputs, arrays
 
     def backward(arrays: tuple[Any, ...], grads: Any) -> Any:
-        return (None,) * fixed + with_pullback(*arrays)[1](grads)
+        _, pullback = outputs_and_pullback(*arrays)
+        return (None,) * constant_count + pullback(grads)
 
-    function = jax.custom_vjp(jaxpr_as_fun(_within(body, with_winograd)))
+    function = jax.custom_vjp(jaxpr_as_fun(_rewrite_programs_in(body, with_winograd)))
     function.defvjp(rewritten(forward, with_winograd), rewritten(backward, with_winograd))
     return jax.jit(function)
 
 
-def _as_equation(jitted: Callable[..., Any], old: JaxprEqn) -> JaxprEqn:
-    """The call of a jitted function, on the old equation's variables."""
-    [call] = jax.make_jaxpr(jitted)(*(var.aval for var in old.invars)).eqns
+def _as_call(jitted: Callable[..., Any], old: JaxprEqn) -> JaxprEqn:
+    """Returns an equation that calls a jitted function on the old equation's variables."""
+    operand_types = [var.aval for var in old.invars]
+    [call] = jax.make_jaxpr(jitted)(*operand_types).eqns
     return call.replace(invars=old.invars, outvars=old.outvars)
 
 
-def _same(new: Any, old: Any) -> bool:
-    return [*map(id, new)] == [*map(id, old)]
+def _same_objects(new: Collection[Any], old: Collection[Any]) -> bool:
+    return len(new) == len(old) and all(a is b for a, b in zip(new, old, strict=True))

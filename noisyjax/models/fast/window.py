@@ -1,6 +1,7 @@
 """The geometry of a sliding window, and the slices of an image that lie under its taps."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -8,11 +9,24 @@ import jax
 import numpy as np
 from jax import Array
 
-NOWHERE = -1  # In place of a pixel's number, for a tap that reads padding.
+NOWHERE = -1  # It stands in place of a pixel's number, for a tap that reads padding.
 
 
 class Axis(NamedTuple):
-    """A window along one spatial axis, in the terms of `lax.conv_general_dilated`."""
+    """A window along one spatial axis, in the terms of `lax.conv_general_dilated`.
+
+    Attributes:
+        size: The number of pixels of the input.
+        taps: The number of positions of the kernel.
+        stride: How far the window moves from one output to the next.
+        padding: The zeros before the first pixel and after the last. Negative values crop.
+        dilation: The distance between two taps.
+        input_dilation: The distance between two pixels, with zeros in the gaps.
+
+    Example:
+        >>> Axis(size=4, taps=3, stride=2, padding=(1, 0)).pixels_read().tolist()
+        [[-1, 0, 1], [1, 2, 3]]
+    """
 
     size: int
     taps: int = 1
@@ -22,59 +36,93 @@ class Axis(NamedTuple):
     input_dilation: int = 1
 
     @property
+    def kernel_span(self) -> int:
+        """The length from the first tap to the last, counting both."""
+        return (self.taps - 1) * self.dilation + 1
+
+    @property
+    def input_span(self) -> int:
+        """The length from the first pixel to the last, counting both, without padding."""
+        return (self.size - 1) * self.input_dilation + 1
+
+    @property
     def outputs(self) -> int:
         """The length of the output."""
-        extent = (self.size - 1) * self.input_dilation + 1 + sum(self.padding)
-        return (extent - (self.taps - 1) * self.dilation - 1) // self.stride + 1
+        return (self.input_span + sum(self.padding) - self.kernel_span) // self.stride + 1
 
-    def reads(self) -> np.ndarray:
-        """[N, T]: the pixel under each tap of each output."""
+    @property
+    def output_span(self) -> int:
+        """The length from the first window's start to the last one's, counting both."""
+        return (self.outputs - 1) * self.stride + 1
+
+    def pixels_read(self) -> np.ndarray:
+        """Returns [outputs, taps], the pixel under each tap of each output, or NOWHERE."""
         starts = np.arange(self.outputs) * self.stride - self.padding[0]
-        places = starts[:, None] + np.arange(self.taps) * self.dilation
-        pixel, gap = np.divmod(places, self.input_dilation)
-        return np.where((gap == 0) & (pixel >= 0) & (pixel < self.size), pixel, NOWHERE)
+        positions = starts[:, None] + np.arange(self.taps) * self.dilation
+        pixel, offset = np.divmod(positions, self.input_dilation)
+        is_on_a_pixel = (offset == 0) & (pixel >= 0) & (pixel < self.size)
+        return np.where(is_on_a_pixel, pixel, NOWHERE)
 
     def transposed(self) -> "Axis":
-        """The window that takes the outputs' gradient to the inputs', with its taps reversed."""
-        reach = (self.taps - 1) * self.dilation
-        before = reach - self.padding[0]
-        needed = (self.size - 1) * self.input_dilation + reach
-        padding = before, needed - (self.outputs - 1) * self.stride - before
+        """Returns the window from the outputs' gradient to the inputs', with reversed taps."""
+        padded_length = self.input_span + self.kernel_span - 1  # It gives `size` outputs.
+        before = self.kernel_span - 1 - self.padding[0]
+        after = padded_length - self.output_span - before
         return Axis(
-            self.outputs, self.taps, self.input_dilation, padding, self.dilation, self.stride
+            size=self.outputs,
+            taps=self.taps,
+            stride=self.input_dilation,
+            padding=(before, after),
+            dilation=self.dilation,
+            input_dilation=self.stride,
         )
 
 
-Window = tuple[Axis, ...]
+Window = tuple[Axis, ...]  # It has an entry for each spatial axis.
+
+
+def tap_count(window: Window) -> int:
+    """Returns the number of taps of the whole kernel."""
+    return math.prod(axis.taps for axis in window)
 
 
 def transposed(window: Window) -> Window:
-    """`Axis.transposed` along every axis."""
+    """Returns `Axis.transposed` along every axis."""
     return tuple(axis.transposed() for axis in window)
 
 
-def reads(window: Window) -> np.ndarray:
-    """[N, T]: `Axis.reads` for a flattened image."""
-    whole = np.zeros((1, 1), int)
+def pixels_read(window: Window) -> np.ndarray:
+    """Returns [outputs, taps] as `Axis.pixels_read` does, with all three of them flattened."""
+    pixels = np.zeros((1, 1), int)
     for axis in window:
-        outer, inner = whole[:, None, :, None], axis.reads()[None, :, None, :]
-        whole = np.where(np.minimum(outer, inner) == NOWHERE, NOWHERE, outer * axis.size + inner)
-        whole = whole.reshape(len(whole) * axis.outputs, -1)
-    return whole
+        # Both broadcast to [earlier outputs, this axis's outputs, earlier taps, this axis's taps].
+        earlier = pixels[:, None, :, None]
+        along_axis = axis.pixels_read()[None, :, None, :]
+        is_nowhere = (earlier == NOWHERE) | (along_axis == NOWHERE)
+        combined = np.where(is_nowhere, NOWHERE, earlier * axis.size + along_axis)
+        pixels = combined.reshape(len(pixels) * axis.outputs, -1)
+    return pixels
 
 
-def padded(window: Window, x: Array, first: int = 0, value: float = 0) -> Array:
-    """`x`, whose spatial axes start at `first`, with the window's padding and input dilation."""
+def padded(window: Window, x: Array, first_axis: int = 0, value: float = 0) -> Array:
+    """Returns `x` with the window's padding and input dilation, on the axes from `first_axis`."""
     margins = [(0, 0, 0)] * x.ndim
-    margins[first : first + len(window)] = [(*a.padding, a.input_dilation - 1) for a in window]
+    for i, axis in enumerate(window, start=first_axis):
+        before, after = axis.padding
+        between = axis.input_dilation - 1
+        margins[i] = (before, after, between)
     return jax.lax.pad(x, np.asarray(value, x.dtype), margins)
 
 
-def under_taps(window: Window, x: Array, first: int = 0) -> Iterator[Array]:
-    """For each tap, the slice of a padded image that it reads."""
-    for taps in itertools.product(*(range(axis.taps) for axis in window)):
-        starts, limits, strides = [0] * x.ndim, list(x.shape), [1] * x.ndim
-        for place, (axis, tap) in enumerate(zip(window, taps, strict=True), first):
-            starts[place], strides[place] = tap * axis.dilation, axis.stride
-            limits[place] = starts[place] + (axis.outputs - 1) * axis.stride + 1
+def under_taps(window: Window, x: Array, first_axis: int = 0) -> Iterator[Array]:
+    """Yields, for each tap, the slice of a padded image that it reads for all the outputs."""
+    taps_by_axis = [range(axis.taps) for axis in window]
+    for taps in itertools.product(*taps_by_axis):
+        starts = [0] * x.ndim
+        limits = list(x.shape)
+        strides = [1] * x.ndim
+        for i, (axis, tap) in enumerate(zip(window, taps, strict=True), start=first_axis):
+            starts[i] = tap * axis.dilation
+            limits[i] = starts[i] + axis.output_span
+            strides[i] = axis.stride
         yield jax.lax.slice(x, starts, limits, strides)

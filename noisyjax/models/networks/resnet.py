@@ -1,20 +1,24 @@
-"""Residual networks with the 3x3 stem that CIFAR papers use (He et al. 2016)."""
+"""Residual networks with the 3x3 stem that CIFAR papers use (He et al. 2016).
 
-from functools import partial
+Flax numbers the layers in the order in which they are made, and saved models go by those numbers.
+"""
 
 import flax.linen as nn
 from jax import Array
 
 # PyTorch's default, which those papers keep: uniform within one over the root of the fan-in.
-_INIT = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
-
-
-def _conv(x: Array, features: int, size: int, stride: int = 1) -> Array:
-    return nn.Conv(features, (size, size), stride, size // 2, use_bias=False, kernel_init=_INIT)(x)
+_KERNEL_INIT = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
 
 
 class ResNet(nn.Module):
-    """Stages of basic blocks. With `preact`, batch norm and ReLU precede each convolution."""
+    """Stages of basic blocks. Each stage after the first halves the image.
+
+    Attributes:
+        classes: The number of logits.
+        depths: The number of blocks in each stage.
+        preact: Whether batch norm and ReLU precede each convolution, and do not follow it.
+        widths: The channels of each stage.
+    """
 
     classes: int
     depths: tuple[int, ...] = (2, 2, 2, 2)
@@ -23,15 +27,49 @@ class ResNet(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array, train: bool = False) -> Array:
-        norm = partial(nn.BatchNorm, use_running_average=not train, momentum=0.9)
-        x = nn.relu(norm()(_conv(x, self.widths[0], 3)))
+        block = _preact_block if self.preact else _basic_block
+        x = _conv(x, self.widths[0], size=3)
+        x = nn.relu(_norm(x, train))
         for stage, (width, depth) in enumerate(zip(self.widths, self.depths, strict=True)):
-            for block in range(depth):
-                stride = 2 if stage and not block else 1
-                entry = nn.relu(norm()(x)) if self.preact else x
-                y = _conv(nn.relu(norm()(_conv(entry, width, 3, stride))), width, 3)
-                if stride > 1:
-                    x = _conv(entry, width, 1, stride)
-                    x = x if self.preact else norm()(x)
-                x = x + y if self.preact else nn.relu(x + norm()(y))
-        return nn.Dense(self.classes, kernel_init=_INIT)(x.mean((1, 2)))
+            for number in range(depth):
+                stride = 2 if stage > 0 and number == 0 else 1
+                x = block(x, width, stride, train)
+        x = x.mean(axis=(1, 2))
+        return nn.Dense(self.classes, kernel_init=_KERNEL_INIT)(x)
+
+
+def _basic_block(x: Array, width: int, stride: int, train: bool) -> Array:
+    y = _conv(x, width, size=3, stride=stride)
+    y = nn.relu(_norm(y, train))
+    y = _conv(y, width, size=3)
+    shortcut = x
+    if stride > 1:
+        shortcut = _norm(_conv(x, width, size=1, stride=stride), train)
+    return nn.relu(shortcut + _norm(y, train))
+
+
+def _preact_block(x: Array, width: int, stride: int, train: bool) -> Array:
+    activated = nn.relu(_norm(x, train))
+    y = _conv(activated, width, size=3, stride=stride)
+    y = nn.relu(_norm(y, train))
+    y = _conv(y, width, size=3)
+    shortcut = x
+    if stride > 1:
+        shortcut = _conv(activated, width, size=1, stride=stride)
+    return shortcut + y
+
+
+def _conv(x: Array, features: int, size: int, stride: int = 1) -> Array:
+    layer = nn.Conv(
+        features,
+        kernel_size=(size, size),
+        strides=stride,
+        padding=size // 2,
+        use_bias=False,
+        kernel_init=_KERNEL_INIT,
+    )
+    return layer(x)
+
+
+def _norm(x: Array, train: bool) -> Array:
+    return nn.BatchNorm(use_running_average=not train, momentum=0.9)(x)

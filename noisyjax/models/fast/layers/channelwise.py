@@ -1,12 +1,11 @@
-"""Layers that keep each channel to itself, as sums of shifted images. All map [B, ..., C] alike.
+"""Layers that keep each channel to itself, computed as sums or maxima of shifted images.
 
-Their windows have no input dilation and no negative padding.
+Each maps [B, ..., C] to [B, ..., C]. Their windows have no input dilation and no negative padding.
 """
 
 import functools
 import itertools
 import math
-import operator
 from collections.abc import Callable, Iterable
 
 import jax
@@ -16,41 +15,60 @@ from jax import Array
 
 from noisyjax.models.fast.chunks import in_chunks
 from noisyjax.models.fast.fusion import unfused
-from noisyjax.models.fast.window import NOWHERE, Axis, Window, padded, under_taps
+from noisyjax.models.fast.window import NOWHERE, Axis, Window, padded, tap_count, under_taps
 
-_MOST_BANDS = 16
+_MAX_BANDS = 16  # A band is a horizontal strip of an image.
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def depthwise(window: Window, x: Array, kernel: Array) -> Array:
-    """A convolution with a kernel [T, C]."""
-    return _depthwise_forward(window, x, kernel)[0]
+    """Returns the convolution of each channel with its own column of the kernel [T, C]."""
+    y, _ = _depthwise_forward(window, x, kernel)
+    return y
 
 
 def _depthwise_forward(
     window: Window, x: Array, kernel: Array
 ) -> tuple[Array, tuple[Array, Array]]:
-    x = padded(window, x, 1)
-    taps = zip(under_taps(window, x, 1), kernel, strict=True)
-    return _sum(image * jnp.broadcast_to(own, image.shape) for image, own in taps), (x, kernel)
+    padded_x = padded(window, x, first_axis=1)
+    images = under_taps(window, padded_x, first_axis=1)
+    y = _add_up(
+        image * jnp.broadcast_to(weights, image.shape)
+        for image, weights in zip(images, kernel, strict=True)
+    )
+    return y, (padded_x, kernel)
 
 
 def _depthwise_backward(
     window: Window, saved: tuple[Array, Array], grad: Array
 ) -> tuple[Array, Array]:
-    x, kernel = saved
-    bands = max(n for n in range(1, _MOST_BANDS + 1) if window[0].outputs % n == 0)
+    padded_x, kernel = saved
+    kernel_grad = _depthwise_kernel_grad(window, padded_x, grad)
+    weights = jnp.pad(kernel, [(0, 1), (0, 0)])  # NOWHERE is -1, and so picks this row of zeros.
 
-    def products(x: Array, grad: Array) -> list[Array]:
+    def contribution(tap: np.ndarray, grad: Array) -> Array:
+        return weights[tap[..., 0]] * grad
+
+    return _spread_to_pixels(window, contribution, [grad]), kernel_grad
+
+
+def _depthwise_kernel_grad(window: Window, padded_x: Array, grad: Array) -> Array:
+    """Returns [T, C]: for each tap, its shifted image times `grad`, summed over rows and pixels."""
+    height = window[0].outputs
+    band_count = max(count for count in range(1, _MAX_BANDS + 1) if height % count == 0)
+
+    def band_sums(x: Array, grad: Array) -> list[Array]:
         # XLA's reductions would copy each shifted image. Adding up its bands needs no copy.
-        return [_sum(jnp.split(image * grad, bands, 1)) for image in under_taps(window, x, 1)]
+        images = under_taps(window, x, first_axis=1)
+        return [_add_up(jnp.split(image * grad, band_count, axis=1)) for image in images]
 
-    sums = in_chunks(
-        lambda *chunk: (None, unfused(products, *chunk)), (x, grad), 2 * x.size // len(x)
-    )[1]
-    to_kernel = jnp.stack(sums).reshape(len(kernel), -1, kernel.shape[1]).sum(1)
-    weights = jnp.pad(kernel, [(0, 1), (0, 0)])  # `NOWHERE` is the last row.
-    return _spread(window, lambda tap, grad: weights[tap[..., 0]] * grad, grad), to_kernel
+    def sum_chunk(x: Array, grad: Array) -> tuple[None, list[Array]]:
+        return None, unfused(band_sums, x, grad)
+
+    values_per_row = 2 * padded_x.size // len(padded_x)
+    _, sums_by_tap = in_chunks(sum_chunk, (padded_x, grad), values_per_row)
+    channels = grad.shape[-1]
+    return jnp.stack(sums_by_tap).reshape(tap_count(window), -1, channels).sum(axis=1)
 
 
 depthwise.defvjp(_depthwise_forward, _depthwise_backward)
@@ -58,83 +76,136 @@ depthwise.defvjp(_depthwise_forward, _depthwise_backward)
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def sum_pool(window: Window, x: Array) -> Array:
-    """The sum under each window."""
-    return _sum(under_taps(window, padded(window, x, 1), 1))
+    """Returns the sum under each window."""
+    padded_x = padded(window, x, first_axis=1)
+    return _add_up(under_taps(window, padded_x, first_axis=1))
 
 
-def _sum_backward(window: Window, _: None, grad: Array) -> tuple[Array]:
-    return (_spread(window, lambda tap, grad: jnp.where(tap == NOWHERE, 0, grad), grad),)
+def _sum_pool_forward(window: Window, x: Array) -> tuple[Array, None]:
+    return sum_pool(window, x), None
 
 
-sum_pool.defvjp(lambda window, x: (sum_pool(window, x), None), _sum_backward)
+def _sum_pool_backward(window: Window, _saved: None, grad: Array) -> tuple[Array]:
+    def contribution(tap: np.ndarray, grad: Array) -> Array:
+        return jnp.where(tap == NOWHERE, 0, grad)
+
+    return (_spread_to_pixels(window, contribution, [grad]),)
+
+
+sum_pool.defvjp(_sum_pool_forward, _sum_pool_backward)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def max_pool(window: Window, x: Array) -> Array:
-    """The largest pixel under each window. Of equal pixels, the first gets the gradient."""
-    return functools.reduce(jnp.maximum, under_taps(window, padded(window, x, 1, -np.inf), 1))
+    """Returns the largest pixel under each window. Of equal pixels, the first gets the gradient."""
+    padded_x = padded(window, x, first_axis=1, value=-np.inf)
+    return functools.reduce(jnp.maximum, under_taps(window, padded_x, first_axis=1))
 
 
-def _peaks(window: Window, x: Array) -> tuple[Array, Array]:
-    taps = list(under_taps(window, x, 1))
-    peak = functools.reduce(jnp.maximum, taps)
-    winner = jnp.zeros(peak.shape, jnp.int32)
-    for number, tap in reversed(list(enumerate(taps))):
-        winner = jnp.where(tap == peak, number, winner)
-    return peak, winner.astype(jnp.int8)
+def _max_pool_forward(window: Window, x: Array) -> tuple[Array, Array]:
+    """Returns the maxima, and saves the number of the first tap that has each."""
+
+    def maxima_and_winners(padded_x: Array) -> tuple[Array, Array]:
+        images = list(under_taps(window, padded_x, first_axis=1))
+        maxima = functools.reduce(jnp.maximum, images)
+        winner = jnp.zeros(maxima.shape, jnp.int32)
+        for tap in reversed(range(len(images))):
+            winner = jnp.where(images[tap] == maxima, tap, winner)
+        return maxima, winner.astype(jnp.int8)
+
+    return unfused(maxima_and_winners, padded(window, x, first_axis=1, value=-np.inf))
 
 
-def _max_forward(window: Window, x: Array) -> tuple[Array, Array]:
-    return unfused(functools.partial(_peaks, window), padded(window, x, 1, -np.inf))
-
-
-def _max_backward(window: Window, winner: Array, grad: Array) -> tuple[Array]:
-    def share(tap: np.ndarray, winner: Array, grad: Array) -> Array:
+def _max_pool_backward(window: Window, winner: Array, grad: Array) -> tuple[Array]:
+    def contribution(tap: np.ndarray, winner: Array, grad: Array) -> Array:
         return jnp.where(tap == winner, grad, 0)
 
-    return (_spread(window, share, winner, grad, run=unfused),)
+    return (_spread_to_pixels(window, contribution, [winner, grad], keep_unfused=True),)
 
 
-max_pool.defvjp(_max_forward, _max_backward)
+max_pool.defvjp(_max_pool_forward, _max_pool_backward)
 
 
-def _spread(
+def _spread_to_pixels(
     window: Window,
-    share: Callable[..., Array],
-    *arrays: Array,
-    run: Callable[..., Array] = operator.call,
+    contribution: Callable[..., Array],
+    output_arrays: list[Array],
+    keep_unfused: bool = False,
 ) -> Array:
-    """For each pixel, the sum of `share(tap, *values)` over the outputs whose windows hold it.
+    """Returns the inputs' gradient: for each pixel, a sum over the outputs whose windows hold it.
 
-    The image is seen as blocks of one stride, [B, blocks, stride, ..., C]. Every pixel of a block
-    lies in the windows of the same few outputs, under taps that follow from its place in the block.
+    The padded image is seen as blocks of one stride each: [B, blocks, stride, ..., C]. All pixels
+    of a block lie in the windows of the same few outputs. Which tap of such a window a pixel is
+    under depends only on its place in the block. So the sum is again one of shifted images.
+
+    Args:
+        window: The layer's window.
+        contribution: `contribution(tap, *values)` is what one output adds to a pixel. `tap` is the
+            number of the tap that the pixel is under, or NOWHERE.
+        output_arrays: Arrays of the output's shape, from which those `values` come.
+        keep_unfused: Whether to compute the sum in loops of its own.
     """
-    strides, taps = [axis.stride for axis in window], [axis.taps for axis in window]
-    blocks = [math.ceil((axis.padding[0] + axis.size) / axis.stride) for axis in window]
-    reaches = [(axis.taps - 1) * axis.dilation // axis.stride + 1 for axis in window]
-    over_outputs = tuple(
-        Axis(axis.outputs, reach, 1, (reach - 1, count - axis.outputs))
-        for axis, reach, count in zip(window, reaches, blocks, strict=True)
+    block_counts = [math.ceil((axis.padding[0] + axis.size) / axis.stride) for axis in window]
+    # A window that slides over the outputs, and has under its taps those that reach one block.
+    output_window = tuple(
+        _outputs_reaching_blocks(axis, block_count)
+        for axis, block_count in zip(window, block_counts, strict=True)
     )
-    numbers = np.full(np.multiply(reaches, strides), NOWHERE, np.int8)
-    under = tuple(slice(0, (a.taps - 1) * a.dilation + 1, a.dilation) for a in window)
-    numbers[under] = np.arange(math.prod(taps)).reshape(taps)
     block_axes = range(1, 2 * len(window), 2)
+    stride_axes = range(2, 2 * len(window) + 1, 2)
 
-    def spread(*arrays: Array) -> Array:
-        terms, images = [], (under_taps(over_outputs, x, 1) for x in arrays)
-        shifts = itertools.product(*(reversed(range(reach)) for reach in reaches))
-        for shift, *values in zip(shifts, *images, strict=True):
-            tap = numbers[*(slice(i * s, (i + 1) * s) for i, s in zip(shift, strides, strict=True))]
-            if (tap != NOWHERE).any():
-                values = [jnp.expand_dims(value, [i + 1 for i in block_axes]) for value in values]
-                terms.append(share(np.expand_dims(tap, (0, *block_axes, -1)), *values))
-        return _sum(terms)
+    def sum_by_block(*padded_arrays: Array) -> Array:
+        terms = []
+        shifted = [under_taps(output_window, array, first_axis=1) for array in padded_arrays]
+        for taps, *values in zip(_taps_over_block(window), *shifted, strict=True):
+            if (taps == NOWHERE).all():  # A dilated window may pass a whole block by.
+                continue
+            values_by_block = [jnp.expand_dims(value, stride_axes) for value in values]
+            taps_by_place = np.expand_dims(taps, (0, *block_axes, -1))
+            terms.append(contribution(taps_by_place, *values_by_block))
+        return _add_up(terms)
 
-    whole = run(spread, *(padded(over_outputs, x, 1) for x in arrays))
-    whole = whole.reshape(len(whole), *np.multiply(blocks, strides), -1)
-    return whole[:, *(slice(axis.padding[0], axis.padding[0] + axis.size) for axis in window)]
+    padded_arrays = [padded(output_window, array, first_axis=1) for array in output_arrays]
+    if keep_unfused:
+        by_block = unfused(sum_by_block, *padded_arrays)
+    else:
+        by_block = sum_by_block(*padded_arrays)
+
+    padded_sizes = [count * axis.stride for axis, count in zip(window, block_counts, strict=True)]
+    padded_grad = by_block.reshape(len(by_block), *padded_sizes, -1)
+    without_padding = [slice(axis.padding[0], axis.padding[0] + axis.size) for axis in window]
+    return padded_grad[:, *without_padding]
 
 
-def _sum(terms: Iterable[Array]) -> Array:
+def _blocks_per_window(axis: Axis) -> int:
+    """Returns how many blocks of one stride a window reaches into."""
+    return math.ceil(axis.kernel_span / axis.stride)
+
+
+def _outputs_reaching_blocks(axis: Axis, block_count: int) -> Axis:
+    """Returns the window over the outputs whose taps, for each block, are those that reach it."""
+    reach = _blocks_per_window(axis)
+    return Axis(size=axis.outputs, taps=reach, padding=(reach - 1, block_count - axis.outputs))
+
+
+def _taps_over_block(window: Window) -> list[np.ndarray]:
+    """Returns, for each output that reaches a block, the tap over each of the block's pixels.
+
+    Each array has the shape of the strides. The earliest output comes first, and the block lies
+    under the last part of that output's window.
+    """
+    shape = [_blocks_per_window(axis) * axis.stride for axis in window]
+    tap_numbers = np.full(shape, NOWHERE, np.int8)
+    tap_positions = tuple(slice(0, axis.kernel_span, axis.dilation) for axis in window)
+    kernel_shape = [axis.taps for axis in window]
+    tap_numbers[tap_positions] = np.arange(tap_count(window)).reshape(kernel_shape)
+
+    parts_by_axis = []
+    for axis, length in zip(window, shape, strict=True):
+        starts = reversed(range(0, length, axis.stride))
+        parts_by_axis.append([slice(start, start + axis.stride) for start in starts])
+    return [tap_numbers[part] for part in itertools.product(*parts_by_axis)]
+
+
+def _add_up(terms: Iterable[Array]) -> Array:
     return functools.reduce(jnp.add, terms)

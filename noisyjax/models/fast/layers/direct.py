@@ -1,9 +1,13 @@
-"""Any convolution, as patches times a matrix."""
+"""Any convolution, as patches times a matrix.
+
+A patch holds the pixels under the taps of one output. The channels may form G groups, each with a
+matrix of its own. N is the number of outputs of one image.
+"""
 
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,93 +16,149 @@ from jax import Array
 
 from noisyjax.models.fast.chunks import in_chunks
 from noisyjax.models.fast.fusion import unfused
-from noisyjax.models.fast.window import NOWHERE, Window, reads, transposed
+from noisyjax.models.fast.window import NOWHERE, Window, pixels_read, transposed
+
+
+class _Phase(NamedTuple):
+    """The numbers of some outputs, and of the only taps with which they read any pixel."""
+
+    outputs: np.ndarray
+    taps: np.ndarray
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def direct(window: Window, x: Array, kernel: Array) -> Array:
-    """[B, ..., O] from [B, ..., C] and [T, C / G, O], for G groups of channels."""
-    (_, channels, features), pixels, phases = kernel.shape, reads(window), _phases(window)
-    groups = x.shape[-1] // channels
-    matrices = [
-        kernel[taps].reshape(-1, groups, features // groups).swapaxes(0, 1) for _, taps in phases
+    """Returns the convolution [B, ..., O] of x [B, ..., C] with a kernel [T, C / G, O]."""
+    _, group_channels, features = kernel.shape
+    groups = x.shape[-1] // group_channels
+    pixels = pixels_read(window)
+    phases = _phases(window, pixels)
+    matrices = [  # Each is [G, the phase's taps * C / G, O / G].
+        kernel[phase.taps].reshape(-1, groups, features // groups).swapaxes(0, 1)
+        for phase in phases
     ]
+    # Where each output lies among the phases' results. One that reads only padding is in no phase.
+    outputs_by_phase = np.concatenate([phase.outputs for phase in phases])
+    result_positions = np.full(len(pixels), NOWHERE)
+    result_positions[outputs_by_phase] = np.arange(len(outputs_by_phase))
+    output_sizes = [axis.outputs for axis in window]
 
-    def work(x: Array) -> tuple[Array, None]:
-        parts = [
-            (_patches(x, pixels[outputs][:, taps], groups) @ matrix)
-            .swapaxes(0, 1)
-            .reshape(len(x), -1, features)
-            for (outputs, taps), matrix in zip(phases, matrices, strict=True)
-        ]
-        done, places = (
-            np.concatenate([outputs for outputs, _ in phases]),
-            np.full(len(pixels), NOWHERE),
-        )
-        places[done] = np.arange(len(done))
-        y = _gathered(jnp.concatenate(parts, 1), places)
-        return y.reshape(len(x), *(axis.outputs for axis in window), features), None
+    def convolve_chunk(x: Array) -> tuple[Array, None]:
+        results = []
+        for phase, matrix in zip(phases, matrices, strict=True):
+            patches = _patches(x, pixels[phase.outputs][:, phase.taps], groups)
+            by_group = patches @ matrix
+            results.append(by_group.swapaxes(0, 1).reshape(len(x), -1, features))
+        y = _gather_pixels(jnp.concatenate(results, axis=1), result_positions)
+        return y.reshape(len(x), *output_sizes, features), None
 
-    per_row = sum(len(outputs) * len(taps) for outputs, taps in phases) * x.shape[-1]
-    return _chunked(work, (x,), per_row, len(pixels) * features, kernel)[0]
+    patch_pixels = sum(len(phase.outputs) * len(phase.taps) for phase in phases)
+    y, _ = _in_chunks_if_worthwhile(
+        convolve_chunk,
+        (x,),
+        patch_values=patch_pixels * x.shape[-1],
+        output_values=len(pixels) * features,
+        weight_count=kernel.size,
+    )
+    return y
+
+
+def _forward(window: Window, x: Array, kernel: Array) -> tuple[Array, tuple[Array, Array]]:
+    return direct(window, x, kernel), (x, kernel)
 
 
 def _backward(window: Window, saved: tuple[Array, Array], grad: Array) -> tuple[Array, Array]:
     x, kernel = saved
-    (taps, channels, features), pixels = kernel.shape, reads(window)
-    groups = x.shape[-1] // channels
+    taps, group_channels, features = kernel.shape
+    groups = x.shape[-1] // group_channels
+    pixels = pixels_read(window)
 
-    def work(x: Array, grad: Array) -> tuple[None, Array]:
-        grad = grad.reshape(-1, groups, features // groups).swapaxes(0, 1)
-        return None, jnp.einsum("gnc,gno->gco", _patches(x, pixels, groups), grad)
+    def sum_chunk(x: Array, grad: Array) -> tuple[None, Array]:
+        grad_by_group = grad.reshape(-1, groups, features // groups).swapaxes(0, 1)
+        return None, jnp.einsum("gnc,gno->gco", _patches(x, pixels, groups), grad_by_group)
 
-    per_row = pixels.size * x.shape[-1]
-    to_kernel = _chunked(work, (x, grad), per_row, len(pixels) * features, kernel)[1]
-    back = kernel[::-1].reshape(taps, channels, groups, -1).transpose(0, 3, 2, 1)
-    return (
-        direct(transposed(window), grad, back.reshape(taps, -1, groups * channels)),
-        to_kernel.swapaxes(0, 1).reshape(kernel.shape),
+    _, matrix_grad = _in_chunks_if_worthwhile(
+        sum_chunk,
+        (x, grad),
+        patch_values=pixels.size * x.shape[-1],
+        output_values=len(pixels) * features,
+        weight_count=kernel.size,
     )
 
+    # The inputs' gradient is a convolution of `grad`. Its kernel has the taps reversed, and within
+    # each group the channels that enter and those that leave are swapped.
+    by_group = kernel[::-1].reshape(taps, group_channels, groups, -1)
+    back_kernel = by_group.transpose(0, 3, 2, 1).reshape(taps, -1, groups * group_channels)
+    x_grad = direct(transposed(window), grad, back_kernel)
+    kernel_grad = matrix_grad.swapaxes(0, 1).reshape(kernel.shape)
+    return x_grad, kernel_grad
 
-direct.defvjp(lambda window, *arrays: (direct(window, *arrays), arrays), _backward)
+
+direct.defvjp(_forward, _backward)
 
 
-def _chunked(
-    work: Callable[..., Any], arrays: tuple[Array, ...], patches: int, outputs: int, kernel: Array
+def _in_chunks_if_worthwhile(
+    function: Callable[..., Any],
+    arrays: tuple[Array, ...],
+    *,
+    patch_values: int,
+    output_values: int,
+    weight_count: int,
 ) -> Any:
-    """Chunks do not pay where a row's patches are smaller than its outputs, as in a first layer."""
-    return work(*arrays) if patches <= outputs else in_chunks(work, arrays, patches, kernel.size)
+    """Does what `in_chunks` does, unless a row's patches are no larger than its outputs.
+
+    That is so in a network's first layer, where chunks do not pay.
+    """
+    if patch_values <= output_values:
+        return function(*arrays)
+    return in_chunks(function, arrays, patch_values, weight_count)
 
 
 def _patches(x: Array, pixels: np.ndarray, groups: int) -> Array:
-    """[G, B N, T C / G]"""
-    patches = _gathered(x, pixels.ravel()).reshape(
-        len(x) * len(pixels), pixels.shape[1], groups, -1
-    )
-    return patches.transpose(2, 0, 1, 3).reshape(groups, len(patches), -1)
+    """Returns the patches [G, B * N, T * C / G], given the pixel under each tap as [N, T]."""
+    output_count, taps = pixels.shape
+    patch_count = len(x) * output_count
+    patches = _gather_pixels(x, pixels.ravel()).reshape(patch_count, taps, groups, -1)
+    return patches.transpose(2, 0, 1, 3).reshape(groups, patch_count, -1)
 
 
-def _gathered(x: Array, pixels: np.ndarray) -> Array:
-    """[B len(pixels), C]: these pixels of each row, and zeros for those that are nowhere."""
-    rows, size = len(x), math.prod(x.shape[1:-1])
-    x = x.reshape(rows * size, -1)
-    if np.array_equal(pixels, np.arange(size)):
-        return x
-    places = jnp.where(pixels == NOWHERE, len(x), pixels + size * jnp.arange(rows)[:, None])
+def _gather_pixels(x: Array, pixels: np.ndarray) -> Array:
+    """Returns [B * len(pixels), C]: these pixels of each image, and zeros for those NOWHERE."""
+    row_count = len(x)
+    image_size = math.prod(x.shape[1:-1])
+    all_pixels = x.reshape(row_count * image_size, -1)
+    if np.array_equal(pixels, np.arange(image_size)):
+        return all_pixels
 
-    def gather(x: Array, places: Array) -> Array:
-        return x.at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    # NOWHERE reads one more pixel, of zeros, that is put after those of all the images.
+    image_starts = image_size * jnp.arange(row_count)[:, None]
+    indices = jnp.where(pixels == NOWHERE, len(all_pixels), pixels + image_starts)
+    zero_pixels = 1 if NOWHERE in pixels else 0
+    all_pixels = jnp.pad(all_pixels, [(0, zero_pixels), (0, 0)])
 
-    return unfused(gather, jnp.pad(x, [(0, int(NOWHERE in pixels)), (0, 0)]), places.ravel())
+    def gather(all_pixels: Array, indices: Array) -> Array:
+        return all_pixels.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+    return unfused(gather, all_pixels, indices.ravel())
 
 
-def _phases(window: Window) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Sets of outputs, each with the taps that it needs. On a dilated input, most read gaps."""
-    pixels = reads(window)
-    grid = np.indices([axis.outputs for axis in window]).reshape(len(window), -1)
+def _phases(window: Window, pixels: np.ndarray) -> list[_Phase]:
+    """Splits the outputs into sets that use the same taps, given the pixels [N, T] that they read.
+
+    On a dilated input most taps read the gaps, in a pattern that repeats with the dilation. Without
+    an input dilation there is one phase.
+    """
+    output_sizes = [axis.outputs for axis in window]
+    coordinates = np.indices(output_sizes).reshape(len(window), -1)
     periods = [axis.input_dilation for axis in window]
-    phase = np.ravel_multi_index(tuple(grid), periods, mode="wrap")
-    outputs = [np.flatnonzero(phase == number) for number in range(math.prod(periods))]
-    found = [(some, np.flatnonzero((pixels[some] != NOWHERE).any(0))) for some in outputs]
-    return [(some, taps) for some, taps in found if len(taps)] or [(outputs[0], np.arange(1))]
+    phase_of_output = np.ravel_multi_index(tuple(coordinates), periods, mode="wrap")
+
+    phases = []
+    for number in range(math.prod(periods)):
+        outputs = np.flatnonzero(phase_of_output == number)
+        taps = np.flatnonzero((pixels[outputs] != NOWHERE).any(axis=0))
+        if len(taps):
+            phases.append(_Phase(outputs, taps))
+    if not phases:  # Every tap reads padding. One of them is kept, to give the zeros.
+        phases.append(_Phase(outputs=np.flatnonzero(phase_of_output == 0), taps=np.arange(1)))
+    return phases

@@ -1,53 +1,86 @@
-"""A convolution and its pool as matrix products over patches. Best for few input channels."""
+"""A convolution and its pool as matrix products over patches. It is best for few input channels.
+
+The kernel has S taps a side. The pooled image has the height h = ceil(H / 2) and the width
+w = ceil(W / 2).
+"""
+
+import itertools
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from noisyjax.models.fast.fusion import unfused
-from noisyjax.models.fast.layers.pool import overhang, pool_bias_relu
+from noisyjax.models.fast.layers.pool import CORNERS, overhang_mask, pool_bias_relu
 
 
 def patch_conv_pool(x: Array, kernel: Array, bias: Array) -> Array:
-    """[H, W, C, B] to [h, w, O, B], for an odd square kernel [S, S, C, O].
+    """Returns a block's result [h, w, O, B], from x [H, W, C, B], a kernel [S, S, C, O] and [O].
 
-    The four outputs under a pool window read one patch of S + 1 pixels a side. Placing the kernel
-    at its four offsets in that patch computes them together, from a quarter as many patches.
+    S must be odd. The four outputs under a pool window read one patch of S + 1 pixels a side.
+    Placing the kernel at its four offsets in that patch computes them together, from a quarter as
+    many patches.
     """
     height, width, _, batch = x.shape
-    size, features = kernel.shape[0], kernel.shape[-1]
-    h, w, reach = (height + 1) // 2, (width + 1) // 2, size // 2
+    features = kernel.shape[-1]
+    radius = kernel.shape[0] // 2
+    pooled_height = (height + 1) // 2
+    pooled_width = (width + 1) // 2
 
-    margins = [(reach, reach + height % 2), (reach, reach + width % 2), (0, 0), (0, 0)]
-    # The barrier keeps the transpose and scaling of `x` from being redone for every patch.
-    padded = jax.lax.optimization_barrier(jnp.pad(x, margins))
-    pairs = padded.reshape(2 * (h + reach), w + reach, -1, batch).swapaxes(1, 2)
-    pairs = jax.lax.optimization_barrier(pairs)
-    # Laid out so that the patches of one row of outputs are a contiguous slice.
-    strips = jnp.stack([pairs[:, :, j : j + w] for j in range(reach + 1)], axis=1)
-    strips = strips.reshape(h + reach, -1, w * batch)
-    weights, mask = unfused(_at_four_offsets, kernel), overhang(height, width)
-    biases = jnp.repeat(bias, w)  # The pool's loops vectorise best over the batch alone.
+    strips = _strips(x, radius)
+    weights = unfused(_at_four_offsets, kernel)
+    mask = overhang_mask(height, width)
+    # The pool's loops vectorise best over the batch alone, so each column counts as a channel.
+    biases = jnp.repeat(bias, pooled_width)
 
     @jax.checkpoint  # The backward pass slices again, which is cheaper than keeping the patches.
     def convolve(row: Array) -> Array:
-        return weights @ jax.lax.dynamic_slice_in_dim(strips, row, reach + 1).reshape(-1, w * batch)
+        """Returns [4 * O, w * B], the four corners of each pool window in one row of them."""
+        patches = jax.lax.dynamic_slice_in_dim(strips, row, radius + 1)
+        return weights @ patches.reshape(-1, pooled_width * batch)
 
-    def output(row: Array) -> Array:
-        z = convolve(row)
+    def pooled_row(row: Array) -> Array:
+        """Returns [w, O, B], one row of the result."""
+        corners = convolve(row)
         if mask is not None:
-            edges = jnp.asarray(mask.swapaxes(2, 3), z.dtype)[row]
-            z = z.reshape(4, features, w, batch) + edges.reshape(4, 1, w, 1)
-        return pool_bias_relu(z, biases, (1, 1), None).reshape(features, w, batch).swapaxes(0, 1)
+            row_mask = jnp.asarray(mask.swapaxes(2, 3), corners.dtype)[row]  # [2, 2, w]
+            corners = corners.reshape(CORNERS, features, pooled_width, batch)
+            corners = corners + row_mask.reshape(CORNERS, 1, pooled_width, 1)
+        pooled = pool_bias_relu(corners, biases, pooled_size=(1, 1), mask=None)
+        return pooled.reshape(features, pooled_width, batch).swapaxes(0, 1)
 
-    # A row at a time stays in a core's cache. An accelerator takes all rows at once.
+    # One row at a time stays in a core's cache. An accelerator takes all rows at once.
     if jax.default_backend() == "cpu":
-        return jax.lax.map(output, jnp.arange(h))
-    return jax.vmap(output)(jnp.arange(h))
+        return jax.lax.map(pooled_row, jnp.arange(pooled_height))
+    return jax.vmap(pooled_row)(jnp.arange(pooled_height))
+
+
+def _strips(x: Array, radius: int) -> Array:
+    """Lays the images out so that the patches of one row of pool windows are a contiguous slice.
+
+    Returns:
+        [h + radius, 2 * (S + 1) * C, w * B]. A strip holds two rows of pixels of the patches in
+        every column, so a row's patches are radius + 1 neighbouring strips.
+    """
+    height, width, _, batch = x.shape
+    strip_count = (height + 1) // 2 + radius
+    pooled_width = (width + 1) // 2
+
+    margins = [(radius, radius + height % 2), (radius, radius + width % 2), (0, 0), (0, 0)]
+    # The barriers keep the transpose and the scaling of `x` from being redone for every patch.
+    padded = jax.lax.optimization_barrier(jnp.pad(x, margins))
+    # Join each two neighbouring columns: [padded rows, 2 * C, pairs of columns, B].
+    pairs = padded.reshape(2 * strip_count, pooled_width + radius, -1, batch).swapaxes(1, 2)
+    pairs = jax.lax.optimization_barrier(pairs)
+    # A patch is radius + 1 of those pairs wide.
+    shifted = [pairs[:, :, start : start + pooled_width] for start in range(radius + 1)]
+    return jnp.stack(shifted, axis=1).reshape(strip_count, -1, pooled_width * batch)
 
 
 def _at_four_offsets(kernel: Array) -> Array:
-    """[4 O, (S + 1)^2 C]: the kernel at each corner of a patch."""
-    offsets = [[(i, 1 - i), (j, 1 - j), (0, 0), (0, 0)] for i in (0, 1) for j in (0, 1)]
-    placed = jnp.concatenate([jnp.pad(kernel, offset) for offset in offsets], axis=-1)
-    return placed.reshape(-1, placed.shape[-1]).T
+    """Returns [4 * O, (S + 1)^2 * C]: the kernel, placed in each corner of a patch."""
+    placed = []
+    for down, right in itertools.product((0, 1), repeat=2):
+        placed.append(jnp.pad(kernel, [(down, 1 - down), (right, 1 - right), (0, 0), (0, 0)]))
+    all_four = jnp.concatenate(placed, axis=-1)
+    return all_four.reshape(-1, all_four.shape[-1]).T

@@ -1,6 +1,9 @@
-"""Max-pool, bias and ReLU in one pass, with a backward pass that keeps one byte per output."""
+"""A 2x2 max-pool, bias and ReLU in one pass, with a backward pass that keeps one byte per output.
 
-import itertools
+The pooled image has h rows and w columns. The corners of a pool window are numbered from 0 to 3,
+row by row.
+"""
+
 from functools import partial
 
 import jax
@@ -10,59 +13,90 @@ from jax import Array
 
 from noisyjax.models.fast.fusion import unfused
 
-_INACTIVE = 4  # In place of a winning corner, where the ReLU is shut.
+CORNERS = 4
+_INACTIVE = CORNERS  # It stands in place of the winning corner, where the ReLU gives zero.
+
+_Shape = tuple[int, ...]
 
 
-def overhang(height: int, width: int) -> np.ndarray | None:
-    """[h, 2, w, 2]: minus infinity where a pool window hangs over an odd edge, if any does."""
-    if not height % 2 and not width % 2:
+def overhang_mask(height: int, width: int) -> np.ndarray | None:
+    """Returns [h, 2, w, 2], with minus infinity where a pool window hangs over an odd edge.
+
+    Its other entries are zero. If both sides are even, there is no mask.
+    """
+    if height % 2 == 0 and width % 2 == 0:
         return None
     mask = np.zeros((height, width), np.float32)
     mask = np.pad(mask, [(0, height % 2), (0, width % 2)], constant_values=-np.inf)
     return mask.reshape(len(mask) // 2, 2, -1, 2)
 
 
-def pool_bias_relu(z: Array, bias: Array, grid: tuple[int, int], mask: np.ndarray | None) -> Array:
-    """[h, w, O, B] from `z`, which reshapes to [h, 2, w, 2, O, B] for a `grid` of (h, w).
+def pool_bias_relu(
+    z: Array, bias: Array, pooled_size: tuple[int, int], mask: np.ndarray | None
+) -> Array:
+    """Returns relu(max-pool(z) + bias) as [h, w, O, B].
 
-    `mask` is added to each window's corners. Of equal corners, the first gets the gradient.
+    Of equal corners, the first gets the gradient.
+
+    Args:
+        z: A convolution's result, in any shape that reshapes to [h, 2, w, 2, O, B].
+        bias: [O].
+        pooled_size: (h, w).
+        mask: An `overhang_mask`, which is added to each window's corners.
     """
-    shape = (grid[0], 2, grid[1], 2, len(bias), z.size // (4 * grid[0] * grid[1] * len(bias)))
+    rows, columns = pooled_size
+    features = len(bias)
+    batch = z.size // (CORNERS * rows * columns * features)
+    windows_shape = (rows, 2, columns, 2, features, batch)
     if mask is not None:
-        z = z.reshape(shape) + mask.reshape(*shape[:4], 1, 1).astype(z.dtype)
-    return _pool(z.shape, shape, z, bias)
+        z = z.reshape(windows_shape) + mask.reshape(rows, 2, columns, 2, 1, 1).astype(z.dtype)
+    return _pool(z.shape, windows_shape, z, bias)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0, 1))
-def _pool(given: tuple[int, ...], shape: tuple[int, ...], z: Array, bias: Array) -> Array:
-    return unfused(lambda z, bias: _peaks(z.reshape(shape), bias)[0], z, bias)
+def _pool(z_shape: _Shape, windows_shape: _Shape, z: Array, bias: Array) -> Array:
+    def outputs_alone(z: Array, bias: Array) -> Array:
+        outputs, _ = _outputs_and_winners(windows_shape, z, bias)
+        return outputs
+
+    return unfused(outputs_alone, z, bias)
 
 
-def _forward(
-    given: tuple[int, ...], shape: tuple[int, ...], z: Array, bias: Array
-) -> tuple[Array, Array]:
-    # Reshaping outside the fence would cost a copy.
-    return unfused(lambda z, bias: _peaks(z.reshape(shape), bias), z, bias)
+def _forward(z_shape: _Shape, windows_shape: _Shape, z: Array, bias: Array) -> tuple[Array, Array]:
+    return unfused(partial(_outputs_and_winners, windows_shape), z, bias)
 
 
-def _peaks(windows: Array, bias: Array) -> tuple[Array, Array]:
-    a, b, c, d = (windows[:, i, :, j] for i, j in itertools.product((0, 1), repeat=2))
-    peak = jnp.maximum(jnp.maximum(a, b), jnp.maximum(c, d))
-    out = jnp.maximum(peak + bias[None, None, :, None], 0)
-    winner = jnp.where(a == peak, 0, jnp.where(b == peak, 1, jnp.where(c == peak, 2, 3)))
-    return out, jnp.where(out > 0, winner, _INACTIVE).astype(jnp.int8)
+def _outputs_and_winners(windows_shape: _Shape, z: Array, bias: Array) -> tuple[Array, Array]:
+    """Returns the outputs [h, w, O, B], and for each the number of the corner that it came from."""
+    windows = z.reshape(windows_shape)  # Reshaping before `unfused` would cost a copy.
+    top_left = windows[:, 0, :, 0]
+    top_right = windows[:, 0, :, 1]
+    bottom_left = windows[:, 1, :, 0]
+    bottom_right = windows[:, 1, :, 1]
+    maxima = jnp.maximum(jnp.maximum(top_left, top_right), jnp.maximum(bottom_left, bottom_right))
+    outputs = jnp.maximum(maxima + bias[None, None, :, None], 0)
+
+    # Going from the last corner to the first lets the first of equal corners win.
+    has_maximum = [corner == maxima for corner in (top_left, top_right, bottom_left)]
+    winner = jnp.where(has_maximum[2], 2, 3)
+    winner = jnp.where(has_maximum[1], 1, winner)
+    winner = jnp.where(has_maximum[0], 0, winner)
+    return outputs, jnp.where(outputs > 0, winner, _INACTIVE).astype(jnp.int8)
 
 
 def _backward(
-    given: tuple[int, ...], shape: tuple[int, ...], winner: Array, grad: Array
+    z_shape: _Shape, windows_shape: _Shape, winner: Array, grad: Array
 ) -> tuple[Array, Array]:
-    def scatter(winner: Array, grad: Array) -> tuple[Array, Array]:
-        corners = [jnp.where(winner == corner, grad, 0) for corner in range(4)]
-        # Stacking vectorises on the CPU, where one broadcast comparison does not.
-        windows = jnp.stack([jnp.stack(corners[i : i + 2], axis=2) for i in (0, 2)], axis=1)
-        return windows.reshape(given), jnp.where(winner == _INACTIVE, 0, grad).sum((0, 1, 3))
+    def gradients(winner: Array, grad: Array) -> tuple[Array, Array]:
+        by_corner = [jnp.where(winner == corner, grad, 0) for corner in range(CORNERS)]
+        # Stacking vectorises on a CPU, where one broadcast comparison does not.
+        top = jnp.stack(by_corner[:2], axis=2)
+        bottom = jnp.stack(by_corner[2:], axis=2)
+        z_grad = jnp.stack([top, bottom], axis=1).reshape(z_shape)
+        bias_grad = jnp.where(winner == _INACTIVE, 0, grad).sum(axis=(0, 1, 3))
+        return z_grad, bias_grad
 
-    return unfused(scatter, winner, grad)
+    return unfused(gradients, winner, grad)
 
 
 _pool.defvjp(_forward, _backward)

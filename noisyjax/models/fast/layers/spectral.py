@@ -1,13 +1,15 @@
-"""A convolution in the frequency domain, as real matrix products. Best for many channels.
+"""A convolution in the frequency domain, as real matrix products. It is best for many channels.
 
-The transform is separable: down the rows, then across the columns. Down the rows it uses the
-odd frequencies (2k + 1) pi / n, which come in conjugate pairs with no real-only term, so half
-of them describe a real image and all have one shape. They make the convolution wrap around
-with a change of sign, which is harmless because only padding wraps.
+The transform is separable: down the rows, with F frequencies, and then across the columns, with G.
+Down the rows it uses the odd frequencies (2k + 1) pi / n. Those come in conjugate pairs with no
+real-only term, so half of them describe a real image and all have one shape. They make the
+convolution wrap around with a change of sign, which is harmless because only padding wraps.
 
 Complex numbers are (real, imaginary) pairs on an axis of 2, placed so that no step transposes:
 
     [H, W, C, B] -> [F, 2, W, C, B] -> [F, G, 2, C, B] -> mix channels -> and back.
+
+The kernel has S taps a side, and S must be odd.
 """
 
 import jax
@@ -15,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from noisyjax.models.fast.layers.pool import overhang, pool_bias_relu
+from noisyjax.models.fast.layers.pool import overhang_mask, pool_bias_relu
 from noisyjax.models.fast.product import product
 from noisyjax.models.fast.window import Window
 
@@ -23,63 +25,102 @@ _LARGEST_SIDE = 64
 _EXACT = jax.lax.Precision.HIGHEST  # Accelerators round float32 products by default.
 
 
-def spectral_conv_pool(x: Array, kernel: Array, bias: Array) -> Array:
-    """[H, W, C, B] to [h, w, O, B], for an odd square kernel [S, S, C, O]."""
-    height, width = x.shape[:2]
-    h, w = (height + 1) // 2, (width + 1) // 2
-    z = _convolve(x, kernel, (2 * h, 2 * w))
-    return pool_bias_relu(z, bias.astype(z.dtype), (h, w), overhang(height, width)).astype(x.dtype)
+def is_spectral_faster(height: int, width: int) -> bool:
+    """Returns whether the transform pays for images of this size.
 
-
-def suits(height: int, width: int) -> bool:
-    """The cost for each pixel grows with the side, and an accelerator has matrix units to fill."""
+    Its cost for each pixel grows with the side, and an accelerator has matrix units to fill.
+    """
     return jax.default_backend() == "cpu" and max(height, width) <= _LARGEST_SIDE
 
 
+def spectral_conv_pool(x: Array, kernel: Array, bias: Array) -> Array:
+    """Returns a block's pooled result [h, w, O, B], from x [H, W, C, B], [S, S, C, O] and [O]."""
+    height, width = x.shape[:2]
+    pooled_height = (height + 1) // 2
+    pooled_width = (width + 1) // 2
+    z = _convolve(x, kernel, output_height=2 * pooled_height, output_width=2 * pooled_width)
+    mask = overhang_mask(height, width)
+    pooled = pool_bias_relu(z, bias.astype(z.dtype), (pooled_height, pooled_width), mask)
+    return pooled.astype(x.dtype)
+
+
 def spectral(window: Window, x: Array, kernel: Array) -> Array:
-    """The SAME convolution alone: [B, H, W, O] from [B, H, W, C] and [25, C, O]."""
-    z = _convolve(x.transpose(1, 2, 3, 0), kernel.reshape(5, 5, *kernel.shape[1:]), x.shape[1:3])
-    return z.reshape(*x.shape[1:3], -1, len(x)).transpose(3, 0, 1, 2)
+    """Returns the 5x5 SAME convolution [B, H, W, O] of x [B, H, W, C] with a kernel [25, C, O]."""
+    batch, height, width, _ = x.shape
+    batch_last = x.transpose(1, 2, 3, 0)
+    square_kernel = kernel.reshape(5, 5, *kernel.shape[1:])
+    z = _convolve(batch_last, square_kernel, output_height=height, output_width=width)
+    return z.reshape(height, width, -1, batch).transpose(3, 0, 1, 2)
 
 
-def _convolve(x: Array, kernel: Array, outputs: tuple[int, ...]) -> Array:
-    """The first rows and columns of the SAME convolution, as [rows, columns * O * B]."""
+def _convolve(x: Array, kernel: Array, output_height: int, output_width: int) -> Array:
+    """Returns the first rows and columns of the SAME convolution, as [rows, columns * O * B]."""
     if x.dtype == jnp.bfloat16:  # The transforms need more digits.
-        x, kernel = x.astype(jnp.float32), kernel.astype(jnp.float32)
-    height, width, channels, batch = x.shape
-    size, features, reach = kernel.shape[0], kernel.shape[-1], kernel.shape[0] // 2
-    f, g = (height + reach + 1) // 2, width + reach
-    down = np.pi * (2 * np.arange(f) + 1) / (2 * f)
-    across = 2 * np.pi * np.arange(g) / g
+        x = x.astype(jnp.float32)
+        kernel = kernel.astype(jnp.float32)
+    height, width, _, batch = x.shape
 
-    def rows(count: int) -> np.ndarray:
-        return _as_real(_waves(down, np.arange(count)))[:, :, 0].reshape(2 * f, count)
+    # Each period is longer than the image by at least the kernel's radius, so only padding wraps.
+    radius = kernel.shape[0] // 2
+    down_count = (height + radius + 1) // 2
+    across_count = width + radius
+    down = np.pi * (2 * np.arange(down_count) + 1) / (2 * down_count)
+    across = 2 * np.pi * np.arange(across_count) / across_count
+    pair_count = down_count * across_count
+    mixing = _kernel_spectrum(kernel, down, across)
 
-    def columns(count: int) -> np.ndarray:
-        return _as_real(_waves(across, np.arange(count))).reshape(2 * g, 2 * count)
+    # Transform the images.
+    z = _multiply(_down_matrix(down, height), x.reshape(height, -1))
+    z = _multiply(_across_matrix(across, width), z.reshape(down_count, 2 * width, -1))
+    # At each pair of frequencies, the convolution only mixes the channels.
+    mixing = mixing.reshape(pair_count, 2 * kernel.shape[-1], -1)
+    z = product(mixing, z.reshape(pair_count, -1, batch), _EXACT)
+    # The transposed matrices transform back.
+    z = z.reshape(down_count, 2 * across_count, -1)
+    z = _multiply(_across_matrix(across, output_width).T, z)
+    return _multiply(_down_matrix(down, output_height).T, z.reshape(2 * down_count, -1))
 
-    taps = reach - np.arange(size)
-    basis = _as_real(np.kron(_waves(down, taps), _waves(across, taps))) / (f * g)
-    mixing = _transform(basis.reshape(-1, size**2), kernel.swapaxes(2, 3).reshape(size**2, -1))
-    mixing = mixing.reshape(f * g, 2, 2, features, channels).swapaxes(2, 3)
 
-    z = _transform(rows(height), x.reshape(height, -1))
-    z = _transform(columns(width), z.reshape(f, 2 * width, -1))
-    z = product(mixing.reshape(f * g, 2 * features, -1), z.reshape(f * g, -1, batch), _EXACT)
-    z = _transform(columns(outputs[1]).T, z.reshape(f, 2 * g, -1))
-    return _transform(rows(outputs[0]).T, z.reshape(2 * f, -1))
+def _kernel_spectrum(kernel: Array, down: np.ndarray, across: np.ndarray) -> Array:
+    """Returns [F * G, 2, O, 2, C]: the matrix that mixes the channels, at each pair of frequencies.
+
+    It includes the factor 1 / (F * G) of the transform back.
+    """
+    size, _, channels, features = kernel.shape
+    pair_count = len(down) * len(across)
+    tap_offsets = size // 2 - np.arange(size)
+    waves = np.kron(_waves(down, tap_offsets), _waves(across, tap_offsets))  # [F * G, S * S]
+    basis = _as_real(waves) / pair_count
+    by_tap = kernel.swapaxes(2, 3).reshape(size**2, -1)
+    spectrum = _multiply(basis.reshape(-1, size**2), by_tap)
+    return spectrum.reshape(pair_count, 2, 2, features, channels).swapaxes(2, 3)
+
+
+def _down_matrix(frequencies: np.ndarray, length: int) -> np.ndarray:
+    """Returns [2 * F, length], the transform of real values."""
+    of_real_parts = _as_real(_waves(frequencies, np.arange(length)))[:, :, 0]
+    return of_real_parts.reshape(2 * len(frequencies), length)
+
+
+def _across_matrix(frequencies: np.ndarray, length: int) -> np.ndarray:
+    """Returns [2 * G, 2 * length], the transform of complex values."""
+    matrix = _as_real(_waves(frequencies, np.arange(length)))
+    return matrix.reshape(2 * len(frequencies), 2 * length)
 
 
 def _waves(frequencies: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """Returns [frequencies, positions], with the entries exp(-i * frequency * position)."""
     return np.exp(-1j * np.outer(frequencies, positions))
 
 
 def _as_real(matrix: np.ndarray) -> np.ndarray:
-    """Complex [M, N] to the real [M, 2, 2, N] that acts on (real, imaginary) pairs."""
-    real, imag = matrix.real, matrix.imag
-    return np.stack([np.stack([real, -imag], 1), np.stack([imag, real], 1)], 1)
+    """Returns a complex [M, N] as the real [M, 2, 2, N] that acts on (real, imaginary) pairs."""
+    to_real_part = np.stack([matrix.real, -matrix.imag], axis=1)
+    to_imaginary_part = np.stack([matrix.imag, matrix.real], axis=1)
+    return np.stack([to_real_part, to_imaginary_part], axis=1)
 
 
-def _transform(matrix: np.ndarray, x: Array) -> Array:
-    """A constant matrix times each of the matrices in `x`."""
-    return product(jnp.broadcast_to(matrix.astype(x.dtype), x.shape[:-2] + matrix.shape), x, _EXACT)
+def _multiply(matrix: np.ndarray, x: Array) -> Array:
+    """Returns a constant matrix times each of the matrices in the last two axes of `x`."""
+    repeated = jnp.broadcast_to(matrix.astype(x.dtype), x.shape[:-2] + matrix.shape)
+    return product(repeated, x, _EXACT)

@@ -1,11 +1,11 @@
-"""A small kernel at stride 1 by Winograd's minimal filtering (Lavin and Gray 2016).
+"""A small kernel at stride 1, by Winograd's minimal filtering (Lavin and Gray 2016).
 
-A tile of 4 x 4 outputs of a 3 x 3 kernel takes 36 products in place of 144. Along each axis,
+A tile of 4x4 outputs of a 3x3 kernel takes 36 products in place of 144. Along each axis,
 
-    outputs = finish @ ((lift @ kernel) * (start @ pixels))
+    outputs = output_transform @ ((kernel_transform @ kernel) * (input_transform @ pixels))
 
-for three small constant matrices. A tile reads S pixels and gives M outputs. The tiles of all rows
-of a chunk lie along one axis, of length N.
+for three small constant matrices, which the paper calls A^T, G and B^T. A tile reads S pixels and
+gives M outputs. The tiles of all the rows of a chunk lie along one axis, of length N.
 """
 
 import functools
@@ -21,122 +21,222 @@ from noisyjax.models.fast.chunks import in_chunks
 from noisyjax.models.fast.fusion import unfused
 from noisyjax.models.fast.window import Axis, Window, padded, transposed, under_taps
 
-_POINTS = (0, 1, -1, 2, -0.5, 0.5, -2)  # Where the polynomials are evaluated, besides infinity.
-_MOST_OUTPUTS = 5  # Larger tiles lose digits, and their transforms outweigh what they spare.
-_dot = functools.partial(jnp.einsum, precision="highest")
+# The method multiplies polynomials by their values at these points, and at infinity.
+_POINTS = (0, 1, -1, 2, -0.5, 0.5, -2)
+_MAX_TILE_OUTPUTS = 5  # Larger tiles lose digits, and their transforms outweigh what they spare.
+
+_einsum = functools.partial(jnp.einsum, precision="highest")
 
 
 class _Tiling(NamedTuple):
-    starts: list[np.ndarray]  # For each axis.
-    lift: np.ndarray  # [S, T]
-    finish: np.ndarray  # [M, S]
-    inputs: Window  # The tiles, as a window over the input
-    outputs: Window  # and over the output.
+    """How one convolution is split into tiles, and its three transforms.
+
+    Attributes:
+        input_transforms: A square matrix for each axis.
+        kernel_transform: [S, T], for all axes at once.
+        output_transform: [M, S], for all axes at once.
+        input_tiles: The tiles as a window over the input. Its outputs count the tiles, and its taps
+            count the pixels of one.
+        output_tiles: The tiles as such a window over the output, where they do not overlap.
+    """
+
+    input_transforms: list[np.ndarray]
+    kernel_transform: np.ndarray
+    output_transform: np.ndarray
+    input_tiles: Window
+    output_tiles: Window
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def winograd(window: Window, x: Array, kernel: Array) -> Array:
-    """[B, ..., O] from [B, ..., C] and [T, C, O]."""
+    """Returns the convolution [B, ..., O] of x [B, ..., C] with a kernel [T, C, O]."""
     tiling = _tiling(window)
-    lifted = _dot("st,tco->sco", tiling.lift, kernel)
+    transformed_kernel = _einsum("st,tco->sco", tiling.kernel_transform, kernel)
 
-    def work(x: Array) -> tuple[Array, None]:
-        return _finished(tiling, _dot("snc,sco->sno", _started(tiling, x), lifted)), None
+    def convolve_chunk(x: Array) -> tuple[Array, None]:
+        products = _einsum("snc,sco->sno", _transform_input(tiling, x), transformed_kernel)
+        return _transform_output(tiling, products), None
 
-    return in_chunks(work, (x,), _values_per_row(tiling, kernel), lifted.size)[0]
+    values_per_row = _values_per_row(tiling, kernel)
+    y, _ = in_chunks(convolve_chunk, (x,), values_per_row, transformed_kernel.size)
+    return y
+
+
+def _forward(window: Window, x: Array, kernel: Array) -> tuple[Array, tuple[Array, Array]]:
+    return winograd(window, x, kernel), (x, kernel)
 
 
 def _backward(window: Window, saved: tuple[Array, Array], grad: Array) -> tuple[Array, Array]:
     """The inputs' gradient is a convolution of `grad`, whose tiles also give the kernel's."""
     x, kernel = saved
     tiling = _tiling(transposed(window))
-    lift = tiling.lift[:, ::-1]
-    lifted = _dot("st,tco->sco", lift, kernel)
+    kernel_transform = tiling.kernel_transform[:, ::-1]  # That convolution has its taps reversed.
+    transformed_kernel = _einsum("st,tco->sco", kernel_transform, kernel)
 
-    def work(x: Array, grad: Array) -> tuple[Array, Array]:
-        tiles = _started(tiling, grad)
-        to_x = _finished(tiling, _dot("sno,sco->snc", tiles, lifted))
-        return to_x, _dot("scn,sno->sco", _unfinished(tiling, x), tiles)
+    def gradients_of_chunk(x: Array, grad: Array) -> tuple[Array, Array]:
+        grad_tiles = _transform_input(tiling, grad)
+        products = _einsum("sno,sco->snc", grad_tiles, transformed_kernel)
+        x_grad = _transform_output(tiling, products)
+        x_tiles = _transform_output_transposed(tiling, x)
+        return x_grad, _einsum("scn,sno->sco", x_tiles, grad_tiles)
 
-    to_x, to_lifted = in_chunks(work, (x, grad), _values_per_row(tiling, kernel), lifted.size)
-    return to_x, _dot("ts,sco->tco", lift.T, to_lifted)
+    x_grad, transformed_kernel_grad = in_chunks(
+        gradients_of_chunk, (x, grad), _values_per_row(tiling, kernel), transformed_kernel.size
+    )
+    kernel_grad = _einsum("ts,sco->tco", kernel_transform.T, transformed_kernel_grad)
+    return x_grad, kernel_grad
 
 
-winograd.defvjp(lambda window, *arrays: (winograd(window, *arrays), arrays), _backward)
+winograd.defvjp(_forward, _backward)
 
 
 def products_per_output(window: Window) -> float:
-    """For one pair of channels. The plain way takes one for each tap."""
-    return math.prod(_products(axis, _tile_outputs(axis)) / axis.outputs for axis in window)
+    """Returns the method's products for one output and pair of channels. The plain way takes T."""
+    return math.prod(_products(axis, _best_tile_outputs(axis)) / axis.outputs for axis in window)
 
 
-def _started(tiling: _Tiling, x: Array) -> Array:
-    """[S, N, C] from [B, ..., C]. The rows move next to the channels, to lengthen the loops."""
-    channels, x = x.shape[-1], padded(tiling.inputs, jnp.moveaxis(x, 0, -2))
-    values, tiles = 1, 1
-    for start, axis, length in zip(tiling.starts, tiling.inputs, x.shape, strict=False):
-        x = unfused(functools.partial(_along, start, axis, (values, 1, tiles, length, -1)), x)
-        values, tiles = values * axis.taps, tiles * axis.outputs
-    return x.reshape(values, -1, channels)
+def _transform_input(tiling: _Tiling, x: Array) -> Array:
+    """Returns the transformed tiles [S, N, C] of x [B, ..., C], one spatial axis after another."""
+    channels = x.shape[-1]
+    x = jnp.moveaxis(x, 0, -2)  # With the rows next to the channels, the inner loops are longer.
+    x = padded(tiling.input_tiles, x)
+    padded_sizes = x.shape[: len(tiling.input_tiles)]
+
+    # These two count along the axes that are done.
+    tile_size = 1
+    tile_count = 1
+    for matrix, axis, size in zip(
+        tiling.input_transforms, tiling.input_tiles, padded_sizes, strict=True
+    ):
+        shape = (tile_size, 1, tile_count, size, -1)
+        x = unfused(functools.partial(_transform_along_axis, matrix, axis, shape), x)
+        tile_size *= axis.taps
+        tile_count *= axis.outputs
+    return x.reshape(tile_size, -1, channels)
 
 
-def _along(matrix: np.ndarray, axis: Axis, shape: tuple[int, ...], x: Array) -> Array:
-    """The matrix times each tile of axis 3, onto axis 1. Tiles overlap, so this is no product."""
-    columns = matrix.T.reshape(axis.taps, 1, -1, 1, 1, 1).astype(x.dtype)
-    pixels = under_taps((axis,), x.reshape(shape), 3)
-    return functools.reduce(jnp.add, map(jnp.multiply, columns, pixels))
+def _transform_along_axis(
+    matrix: np.ndarray, tiles: Axis, shape: tuple[int, ...], x: Array
+) -> Array:
+    """Multiplies each tile along axis 3 of `x.reshape(shape)` by the matrix, onto axis 1.
+
+    The tiles overlap, so this is a sum of shifted slices, and not one matrix product.
+    """
+    columns = matrix.T.reshape(tiles.taps, 1, -1, 1, 1, 1).astype(x.dtype)
+    slices = under_taps((tiles,), x.reshape(shape), first_axis=3)
+    terms = (jnp.multiply(column, pixels) for column, pixels in zip(columns, slices, strict=True))
+    return functools.reduce(jnp.add, terms)
 
 
-def _finished(tiling: _Tiling, tiles: Array) -> Array:
-    """[B, ..., O] from [S, N, O]."""
-    window, count = tiling.outputs, len(tiling.outputs)
-    x = _dot("ms,sn->mn", tiling.finish, tiles.reshape(len(tiles), -1))
-    x = x.reshape(*(a.taps for a in window), *(a.outputs for a in window), -1, tiles.shape[-1])
-    x = x.transpose(2 * count, *(j for i in range(count) for j in (count + i, i)), x.ndim - 1)
-    x = x.reshape(len(x), *(axis.outputs * axis.taps for axis in window), -1)
-    return x[:, *(slice(axis.size) for axis in window)]
+def _transform_output(tiling: _Tiling, products: Array) -> Array:
+    """Returns the images [B, ..., O] from their tiles' products [S, N, O]."""
+    tiles = tiling.output_tiles
+    tile_shape = [axis.taps for axis in tiles]
+    tile_counts = [axis.outputs for axis in tiles]
+    features = products.shape[-1]
+    y = _einsum("ms,sn->mn", tiling.output_transform, products.reshape(len(products), -1))
+    y = y.reshape(*tile_shape, *tile_counts, -1, features)
+
+    # Put the rows first, and along each axis the tile before the position in it.
+    axis_count = len(tiles)
+    row_axis = 2 * axis_count
+    order = [row_axis]
+    for i in range(axis_count):
+        order += [axis_count + i, i]
+    y = y.transpose(*order, row_axis + 1)
+
+    padded_sizes = [axis.outputs * axis.taps for axis in tiles]
+    y = y.reshape(len(y), *padded_sizes, -1)
+    without_padding = [slice(axis.size) for axis in tiles]
+    return y[:, *without_padding]
 
 
-def _unfinished(tiling: _Tiling, x: Array) -> Array:
-    """[S, C, N] from [B, ..., C]: the transpose of `_finished`, in the layout that is fastest."""
-    window, channels = tiling.outputs, x.shape[-1]
-    x = padded(window, x, 1)
-    x = x.reshape(len(x), *(n for axis in window for n in (axis.outputs, axis.taps)), channels)
-    last = x.ndim - 1
-    x = unfused(lambda x: x.transpose(*range(2, last, 2), last, *range(1, last, 2), 0), x)
-    x = _dot("sm,mn->sn", tiling.finish.T, x.reshape(len(tiling.finish), -1))
+def _transform_output_transposed(tiling: _Tiling, x: Array) -> Array:
+    """Applies the transpose of `_transform_output` to x [B, ..., C].
+
+    Returns:
+        [S, C, N], which is the fastest layout for the product that follows.
+    """
+    channels = x.shape[-1]
+    x = padded(tiling.output_tiles, x, first_axis=1)
+    tiled_shape = []
+    for axis in tiling.output_tiles:
+        tiled_shape += [axis.outputs, axis.taps]
+    x = x.reshape(len(x), *tiled_shape, channels)
+
+    channel_axis = x.ndim - 1
+    tile_axes = range(1, channel_axis, 2)
+    position_axes = range(2, channel_axis, 2)
+    x = unfused(lambda x: x.transpose(*position_axes, channel_axis, *tile_axes, 0), x)
+    matrix = tiling.output_transform
+    x = _einsum("sm,mn->sn", matrix.T, x.reshape(len(matrix), -1))
     return x.reshape(len(x), channels, -1)
 
 
 def _values_per_row(tiling: _Tiling, kernel: Array) -> int:
-    return math.prod(axis.outputs * axis.taps for axis in tiling.inputs) * max(kernel.shape[1:])
+    """Returns the size of one row's transformed tiles, on the side with more channels."""
+    _, channels, features = kernel.shape
+    tile_pixels = math.prod(axis.outputs * axis.taps for axis in tiling.input_tiles)
+    return tile_pixels * max(channels, features)
 
 
 def _tiling(window: Window) -> _Tiling:
-    """The matrices are those of a product of polynomials by interpolation, transposed."""
-    starts, lift, finish, inputs, outputs = [], np.ones((1, 1)), np.ones((1, 1)), [], []
+    """Returns the tiles and the transforms for a window.
+
+    Two polynomials can be multiplied by evaluating them and interpolating the product. The
+    transforms are the matrices of that algorithm, transposed.
+    """
+    input_transforms = []
+    kernel_transform = np.ones((1, 1))
+    output_transform = np.ones((1, 1))
+    input_tiles = []
+    output_tiles = []
     for axis in window:
-        each = _tile_outputs(axis)
-        size, spare, (before, after) = each + axis.taps - 1, -axis.outputs % each, axis.padding
-        starts.append(np.linalg.inv(_evaluation(size, size)).T)
-        lift = np.kron(lift, _evaluation(size, axis.taps))
-        finish = np.kron(finish, _evaluation(size, each).T)
-        inputs.append(Axis(axis.size, size, each, (before, after + spare)))
-        outputs.append(Axis(axis.outputs, each, each, (0, spare)))
+        tile_outputs = _best_tile_outputs(axis)
+        tile_pixels = tile_outputs + axis.taps - 1
+        input_transforms.append(np.linalg.inv(_evaluation_matrix(tile_pixels, tile_pixels)).T)
+        kernel_transform = np.kron(kernel_transform, _evaluation_matrix(tile_pixels, axis.taps))
+        output_transform = np.kron(
+            output_transform, _evaluation_matrix(tile_pixels, tile_outputs).T
+        )
+
+        surplus = -axis.outputs % tile_outputs  # The last tile overhangs by so many outputs.
+        before, after = axis.padding
+        input_tiles.append(
+            Axis(
+                axis.size, taps=tile_pixels, stride=tile_outputs, padding=(before, after + surplus)
+            )
+        )
+        output_tiles.append(
+            Axis(axis.outputs, taps=tile_outputs, stride=tile_outputs, padding=(0, surplus))
+        )
     return _Tiling(
-        starts, lift.astype(np.float32), finish.astype(np.float32), (*inputs,), (*outputs,)
+        input_transforms=input_transforms,
+        kernel_transform=kernel_transform.astype(np.float32),
+        output_transform=output_transform.astype(np.float32),
+        input_tiles=tuple(input_tiles),
+        output_tiles=tuple(output_tiles),
     )
 
 
-def _evaluation(points: int, terms: int) -> np.ndarray:
-    """Takes a polynomial's coefficients to its values. The last point is infinity."""
-    return np.vstack([np.vander(_POINTS[: points - 1], terms, True), np.eye(terms)[-1]])
+def _evaluation_matrix(points: int, terms: int) -> np.ndarray:
+    """Returns [points, terms], which takes a polynomial's coefficients to its values.
+
+    The last point is infinity, where the value is the highest coefficient.
+    """
+    at_finite_points = np.vander(_POINTS[: points - 1], terms, increasing=True)
+    at_infinity = np.eye(terms)[-1]
+    return np.vstack([at_finite_points, at_infinity])
 
 
-def _tile_outputs(axis: Axis) -> int:
-    most = min(_MOST_OUTPUTS, len(_POINTS) + 2 - axis.taps)
-    return min(range(1, most + 1), key=functools.partial(_products, axis))
+def _best_tile_outputs(axis: Axis) -> int:
+    """Returns the number of outputs per tile that takes the fewest products along this axis."""
+    max_tile_pixels = len(_POINTS) + 1  # Each pixel of a tile needs a point.
+    largest = min(_MAX_TILE_OUTPUTS, max_tile_pixels - axis.taps + 1)
+    return min(range(1, largest + 1), key=lambda tile_outputs: _products(axis, tile_outputs))
 
 
-def _products(axis: Axis, each: int) -> int:
-    return math.ceil(axis.outputs / each) * (each + axis.taps - 1)
+def _products(axis: Axis, tile_outputs: int) -> int:
+    """Returns the number of products along the whole axis, with tiles of so many outputs."""
+    tile_count = math.ceil(axis.outputs / tile_outputs)
+    return tile_count * (tile_outputs + axis.taps - 1)
