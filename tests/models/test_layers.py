@@ -59,10 +59,9 @@ def test_a_tied_window_passes_its_gradient_once(layer):
 @pytest.mark.parametrize("layer", LAYERS)
 def test_each_lane_of_a_vmap_uses_its_own_kernel(layer):
     random = np.random.default_rng(1)
-    x, kernels, biases = (
-        random.normal(size=size).astype(np.float32)
-        for size in [(2, 6, 6, 3), (2, 5, 5, 3, 4), (2, 4)]
-    )
+    x = random.normal(size=(2, 6, 6, 3)).astype(np.float32)
+    kernels = random.normal(size=(2, 5, 5, 3, 4)).astype(np.float32)
+    biases = random.normal(size=(2, 4)).astype(np.float32)
     lanes = jax.vmap(lambda *w: value_and_gradients(batch_first(layer), x, *w))
     second = [part[1] for part in jax.jit(lanes)(kernels, biases)]
     assert_close(second, value_and_gradients(textbook, x, kernels[1], biases[1]))

@@ -52,12 +52,15 @@ def test_dropout_and_batch_statistics_work_only_in_training(model):
     network = as_network(model, (8,), 3)
     x = make_blobs(32)[0]
     variables = network.init(jax.random.key(0), x)
-    one, again, other = (network.apply(variables, x, jax.random.key(seed)) for seed in (1, 1, 2))
+    one = network.apply(variables, x, jax.random.key(1))
+    again = network.apply(variables, x, jax.random.key(1))
+    other = network.apply(variables, x, jax.random.key(2))
     assert np.array_equal(one[0], again[0])
     assert not np.allclose(one[0], other[0])
     for old, new in zip(*map(jax.tree.leaves, (variables.buffers, one[1])), strict=True):
         assert not np.allclose(old, new)
-    whole, part = (network.apply(variables, rows, None)[0] for rows in (x, x[:5]))
+    whole, _ = network.apply(variables, x, None)
+    part, _ = network.apply(variables, x[:5], None)
     np.testing.assert_allclose(whole[:5], part, atol=1e-5)
 
 
@@ -90,7 +93,7 @@ def test_a_saved_model_predicts_in_another_process(tmp_path):
 
 def test_changed_code_is_another_model():
     models = [Linen([4], f) for f in (nn.relu, nn.relu, nn.tanh)]
-    relu, same, tanh = (module_hash(as_network(m, (8,), 3), (8,)) for m in models)
+    relu, same, tanh = [module_hash(as_network(m, (8,), 3), (8,)) for m in models]
     assert relu == same != tanh
 
 
@@ -127,7 +130,8 @@ def test_a_module_that_cannot_predict_is_refused_before_training(blobs):
 
 
 def test_loading_weights_into_other_code_warns(blobs, tmp_path, caplog):
-    first, edited = (nn.Sequential([nn.Dense(3), function]) for function in (nn.tanh, nn.relu))
+    first = nn.Sequential([nn.Dense(3), nn.tanh])
+    edited = nn.Sequential([nn.Dense(3), nn.relu])
     recipe = Training(steps=2, evaluations=1)
     fit(blobs, ["plain"], recipe, model=first, progress=False)[0].model.save(tmp_path / "m")
     for module, warnings in ((first, 0), (edited, 1)):

@@ -31,17 +31,14 @@ def value_and_gradients(function, *arrays):
 
 
 def assert_alike(function, *arrays, tolerance=TOLERANCE, gone=("convolution", "reduce_window")):
-    plain, fast = (
-        jax.jit(functools.partial(value_and_gradients, f)).lower(*arrays)
-        for f in (function, rewritten(function))
-    )
+    plain = jax.jit(functools.partial(value_and_gradients, function)).lower(*arrays)
+    fast = jax.jit(functools.partial(value_and_gradients, rewritten(function))).lower(*arrays)
     for name in gone:
         assert f"stablehlo.{name}" not in fast.as_text()
-    for ours, theirs in zip(*(f.compile()(*arrays) for f in (fast, plain)), strict=True):
+    for ours, theirs in zip(fast.compile()(*arrays), plain.compile()(*arrays), strict=True):
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
-        ours = np.float32(ours)
-        theirs = np.float32(theirs)
-        np.testing.assert_allclose(ours, theirs, 0, tolerance * abs(theirs).max())
+        expected = np.float32(theirs)
+        np.testing.assert_allclose(np.float32(ours), expected, 0, tolerance * abs(expected).max())
 
 
 def normal(*shapes, seed=0):
@@ -105,7 +102,8 @@ def test_any_convolution_matches_lax(seed, small_cache):
 def test_any_pool_matches_lax(seed):
     random = np.random.default_rng(seed)
     axes = int(random.integers(1, 3))
-    window, strides = (tuple(map(int, random.integers(least, 4, axes))) for least in (2, 1))
+    window = tuple(random.integers(2, 4, axes).tolist())
+    strides = tuple(random.integers(1, 4, axes).tolist())
     padding = ["SAME", "VALID", [(1, 0)] * axes][random.integers(3)]
     pool = [nn.max_pool, nn.avg_pool, nn.pooling.min_pool][seed % 3]
     [x] = normal((2, *random.integers(4, 10, axes), 3), seed=seed)
@@ -162,7 +160,7 @@ def test_a_module_that_cannot_be_traced_apart_still_trains(caplog):
         @nn.compact
         def __call__(self, x):
             h = nn.Conv(3, (1, 1))(x).mean((1, 2))
-            sign = jax.custom_vjp(lambda h: jnp.sign(h))
+            sign = jax.custom_vjp(jnp.sign)
             is_near = abs(h) < 1
             sign.defvjp(lambda h: (jnp.sign(h), None), lambda _, grad: (grad * is_near,))
             return sign(h) + h
@@ -207,7 +205,8 @@ def test_an_nnx_module_is_rewritten():
     network = as_network(build, (8, 8, 3), 3)
     [x] = normal((2, 8, 8, 3))
     variables = network.init(jax.random.key(0), x)
-    plain, fast = (jax.jit(n.apply) for n in (network, with_convolutions(network, "winograd")))
+    plain = jax.jit(network.apply)
+    fast = jax.jit(with_convolutions(network, "winograd").apply)
     assert "stablehlo.convolution" not in fast.lower(variables, x, None).as_text()
     np.testing.assert_allclose(fast(variables, x, None)[0], plain(variables, x, None)[0], atol=1e-5)
 
@@ -216,16 +215,14 @@ def test_a_rewritten_resnet_trains_like_an_untouched_one(tmp_path):
     (x, y) = make_pictures()
     model = ResNet(3, depths=(1, 1), widths=(8, 16))
     recipe = {"steps": 12, "batch_size": 16, "evaluations": 3, "optimizer": "sgd"}
-    plain, fast = (
-        fit(
-            (x, y),
-            [Run("plain")],
-            Training(**recipe, convolutions=way),
-            model=model,
-            progress=False,
-        )[0]
-        for way in ("xla", "auto")
-    )
+
+    def train(convolutions):
+        training = Training(**recipe, convolutions=convolutions)
+        [trained] = fit((x, y), [Run("plain")], training, model=model, progress=False)
+        return trained
+
+    plain = train("xla")
+    fast = train("auto")
     losses = plain.curve["train_loss"]
     assert losses[-1] < 0.9 * losses[0]
     assert not np.array_equal(fast.model.predict_proba(x), plain.model.predict_proba(x))
