@@ -1,79 +1,85 @@
 """BERT (Devlin et al. 2019) in Flax, from weights in the layout of Hugging Face's transformers."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-_DENSE = {
-    **{name: f"attention.self.{name}" for name in ("query", "key", "value")},
+from noisyjax.data.encoders.attention import attend, gelu, layer_norm
+
+# The names of a block's layers here, and in Hugging Face's weights.
+_DENSE_LAYERS = {
+    "query": "attention.self.query",
+    "key": "attention.self.key",
+    "value": "attention.self.value",
     "out": "attention.output.dense",
     "fc1": "intermediate.dense",
     "fc2": "output.dense",
 }
-_NORMS = {"norm1": "attention.output.LayerNorm", "norm2": "output.LayerNorm"}
+_NORM_LAYERS = {"norm1": "attention.output.LayerNorm", "norm2": "output.LayerNorm"}
 
 
 class _Block(nn.Module):
+    """Attention, then two dense layers. Each is added to its input, and the sum is normalised."""
+
     heads: int
-    hidden: int
+    hidden_width: int
     epsilon: float
 
     @nn.compact
-    def __call__(self, x: Array, together: Array) -> tuple[Array, None]:
-        batch, length, width = x.shape
-        query, key, value = (
-            nn.Dense(width, name=name)(x).reshape(batch, length, self.heads, -1).swapaxes(1, 2)
-            for name in ("query", "key", "value")
-        )
-        scores = query @ key.mT / math.sqrt(key.shape[-1])
-        mixed = nn.softmax(jnp.where(together[:, None], scores, -1e9)) @ value
-        x += nn.Dense(width, name="out")(mixed.swapaxes(1, 2).reshape(x.shape))
-        x = nn.LayerNorm(self.epsilon, use_fast_variance=False, name="norm1")(x)
-        hidden = nn.Dense(self.hidden, name="fc1")(x)
-        x += nn.Dense(width, name="fc2")(hidden * (1 + jax.lax.erf(hidden * 0.5**0.5)) / 2)
-        return nn.LayerNorm(self.epsilon, use_fast_variance=False, name="norm2")(x), None
+    def __call__(self, x: Array, mask: Array) -> tuple[Array, None]:
+        """Takes [B, T, W], and a mask [B, T, T]. `nn.scan` wants a second result, which is None."""
+        width = x.shape[-1]
+        query = nn.Dense(width, name="query")(x)
+        key = nn.Dense(width, name="key")(x)
+        value = nn.Dense(width, name="value")(x)
+        x += nn.Dense(width, name="out")(attend(query, key, value, self.heads, mask))
+        x = layer_norm(self.epsilon, "norm1")(x)
+        hidden = gelu(nn.Dense(self.hidden_width, name="fc1")(x))
+        x += nn.Dense(width, name="fc2")(hidden)
+        return layer_norm(self.epsilon, "norm2")(x), None
 
 
 class Bert(nn.Module):
-    """Word vectors [B, T, width] to those of the last layer.
+    """Takes word vectors [B, T, W] to those of the last layer.
 
-    A row may hold several texts, end to end. `places` [B, T] counts from 0 within each of them.
+    A row may hold several texts, end to end. `positions` [B, T] counts from 0 within each of them,
+    and a token attends only to its own text.
     """
 
     layers: int
     heads: int
-    hidden: int
+    hidden_width: int
     epsilon: float
-    longest: int
+    max_tokens: int
 
     @nn.compact
-    def __call__(self, words: Array, places: Array) -> Array:
-        texts = jnp.cumsum(places == 0, 1)
-        table = self.param("places", nn.initializers.zeros, (1, self.longest, words.shape[-1]))
-        norm = nn.LayerNorm(self.epsilon, use_fast_variance=False, name="norm")
-        blocks = nn.scan(_Block, {"params": 0}, in_axes=nn.broadcast, length=self.layers)
-        x, _ = blocks(self.heads, self.hidden, self.epsilon, name="blocks")(
-            norm(words + table[0, places]), texts[:, :, None] == texts[:, None]
+    def __call__(self, words: Array, positions: Array) -> Array:
+        text_numbers = jnp.cumsum(positions == 0, axis=1)
+        is_same_text = text_numbers[:, :, None] == text_numbers[:, None, :]
+        shape = (1, self.max_tokens, words.shape[-1])
+        position_vectors = self.param("positions", nn.initializers.zeros, shape)
+        x = layer_norm(self.epsilon, "norm")(words + position_vectors[0, positions])
+        # The blocks' parameters are stacked along a first axis, so one block is compiled.
+        stack = nn.scan(
+            _Block, variable_axes={"params": 0}, in_axes=nn.broadcast, length=self.layers
         )
+        blocks = stack(self.heads, self.hidden_width, self.epsilon, name="blocks")
+        x, _ = blocks(x, is_same_text)
         return x
 
 
 def build(
     config: Mapping[str, Any], weights: Mapping[str, np.ndarray]
 ) -> tuple[Bert, dict[str, Any], np.ndarray]:
-    """The network, its parameters, and the vectors of its vocabulary, which stay on the host."""
+    """Returns the network, its parameters, and the word vectors [V, W], which stay on the host."""
     if config["model_type"] != "bert":
         raise ValueError(f"its model_type is {config['model_type']!r}, and text needs bert")
-    if (
-        config["hidden_act"] != "gelu"
-        or config.get("position_embedding_type", "absolute") != "absolute"
-    ):
+    has_absolute_positions = config.get("position_embedding_type", "absolute") == "absolute"
+    if config["hidden_act"] != "gelu" or not has_absolute_positions:
         raise ValueError("only the variants with a GELU layer and absolute positions are supported")
     layers = config["num_hidden_layers"]
     # Checkpoints that came from TensorFlow keep its names for a norm's scale and bias.
@@ -82,24 +88,32 @@ def build(
         for key, array in weights.items()
     }
 
-    def stacked(name: str, scale: str) -> dict[str, np.ndarray]:
-        return {
-            ours: np.stack([weights[f"encoder.layer.{i}.{name}.{theirs}"].T for i in range(layers)])
-            for ours, theirs in ((scale, "weight"), ("bias", "bias"))
-        }
+    def stacked(name: str) -> np.ndarray:
+        """Returns one array of every block. PyTorch's kernels are [out, in], so it transposes."""
+        return np.stack([weights[f"encoder.layer.{layer}.{name}"].T for layer in range(layers)])
 
-    places, kinds, words = (
-        weights[f"embeddings.{name}_embeddings.weight"]
-        for name in ("position", "token_type", "word")
-    )
+    blocks = {}
+    for name, source in _DENSE_LAYERS.items():
+        blocks[name] = {"kernel": stacked(f"{source}.weight"), "bias": stacked(f"{source}.bias")}
+    for name, source in _NORM_LAYERS.items():
+        blocks[name] = {"scale": stacked(f"{source}.weight"), "bias": stacked(f"{source}.bias")}
+
+    position_vectors = weights["embeddings.position_embeddings.weight"]
+    # Every token of a single text is of the first type, so its vector joins each position's.
+    first_type_vector = weights["embeddings.token_type_embeddings.weight"][0]
     params = {
-        "places": (places + kinds[0])[None],
+        "positions": (position_vectors + first_type_vector)[None],
         "norm": {
             "scale": weights["embeddings.LayerNorm.weight"],
             "bias": weights["embeddings.LayerNorm.bias"],
         },
-        "blocks": {ours: stacked(theirs, "kernel") for ours, theirs in _DENSE.items()}
-        | {ours: stacked(theirs, "scale") for ours, theirs in _NORMS.items()},
+        "blocks": blocks,
     }
-    sizes = config["num_attention_heads"], config["intermediate_size"]
-    return Bert(layers, *sizes, config["layer_norm_eps"], len(places)), params, words
+    network = Bert(
+        layers=layers,
+        heads=config["num_attention_heads"],
+        hidden_width=config["intermediate_size"],
+        epsilon=config["layer_norm_eps"],
+        max_tokens=len(position_vectors),
+    )
+    return network, params, weights["embeddings.word_embeddings.weight"]

@@ -5,107 +5,148 @@ from collections.abc import Mapping
 from typing import Any
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from noisyjax.data.encoders.attention import attend, gelu, layer_norm
+
+Weights = Mapping[str, np.ndarray]
+_CUBIC_A = -0.75  # The free parameter of PyTorch's bicubic kernel. JAX's has -0.5.
+
 
 class _Block(nn.Module):
+    """Attention, then two dense layers. Each normalises its input, and is added to that input."""
+
     heads: int
-    hidden: int
+    hidden_width: int
     epsilon: float
-    queries: int | None = None  # Only so many tokens go on. The last block needs just the first.
+    kept_tokens: int | None = None  # Only so many first tokens go on. By default all do.
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        batch, _, width = x.shape
-
-        def by_head(name: str, tokens: Array) -> Array:
-            projected = nn.Dense(width, name=name)(tokens)
-            return projected.reshape(batch, -1, self.heads, width // self.heads).swapaxes(1, 2)
-
-        normal = nn.LayerNorm(self.epsilon, use_fast_variance=False, name="norm1")(x)
-        query = by_head("query", normal[:, : self.queries])
-        key, value = by_head("key", normal), by_head("value", normal)
-        mixed = nn.softmax(query @ key.mT / math.sqrt(key.shape[-1])) @ value
-        mixed = mixed.swapaxes(1, 2).reshape(batch, -1, width)
-        x = x[:, : self.queries] + nn.Dense(width, name="out")(mixed)
-        normal = nn.LayerNorm(self.epsilon, use_fast_variance=False, name="norm2")(x)
-        hidden = nn.Dense(self.hidden, name="fc1")(normal)
-        return x + nn.Dense(width, name="fc2")(hidden * (1 + jax.lax.erf(hidden * 0.5**0.5)) / 2)
+        width = x.shape[-1]
+        normalised = layer_norm(self.epsilon, "norm1")(x)
+        query = nn.Dense(width, name="query")(normalised[:, : self.kept_tokens])
+        key = nn.Dense(width, name="key")(normalised)
+        value = nn.Dense(width, name="value")(normalised)
+        attended = nn.Dense(width, name="out")(attend(query, key, value, self.heads))
+        x = x[:, : self.kept_tokens] + attended
+        normalised = layer_norm(self.epsilon, "norm2")(x)
+        hidden = gelu(nn.Dense(self.hidden_width, name="fc1")(normalised))
+        return x + nn.Dense(width, name="fc2")(hidden)
 
 
 class Dinov2(nn.Module):
-    """Images [B, S, S, 3] to their class tokens [B, width]."""
+    """Takes images [B, S, S, 3] to the last vector [B, W] of their class token, the first token."""
 
-    patch: int
+    patch_size: int
     width: int
     layers: int
     heads: int
-    hidden: int
+    hidden_width: int
     epsilon: float
 
     @nn.compact
     def __call__(self, images: Array) -> Array:
-        batch, side, patch = len(images), images.shape[1] // self.patch, self.patch
-        x = images[:, : side * patch, : side * patch].reshape(batch, side, patch, side, -1)
-        x = nn.Dense(self.width, name="patches")(x.swapaxes(2, 3).reshape(batch, side**2, -1))
-        places = self.param("places", nn.initializers.zeros, (1, 1 + side**2, self.width))
-        x = jnp.pad(x, [(0, 0), (1, 0), (0, 0)]) + places
+        x = nn.Dense(self.width, name="patches")(_patches(images, self.patch_size))
+        # The class token starts as zeros, since `build` adds its vector to its position's.
+        x = jnp.pad(x, [(0, 0), (1, 0), (0, 0)])
+        x += self.param("positions", nn.initializers.zeros, (1, x.shape[1], self.width))
         for layer in range(self.layers):
-            queries = 1 if layer == self.layers - 1 else None
-            x = _Block(self.heads, self.hidden, self.epsilon, queries, name=str(layer))(x)
-        return nn.LayerNorm(self.epsilon, use_fast_variance=False, name="norm")(x[:, 0])
+            is_last = layer == self.layers - 1  # It need only compute the class token.
+            block = _Block(
+                heads=self.heads,
+                hidden_width=self.hidden_width,
+                epsilon=self.epsilon,
+                kept_tokens=1 if is_last else None,
+                name=str(layer),
+            )
+            x = block(x)
+        return layer_norm(self.epsilon, "norm")(x[:, 0])
+
+
+def _patches(images: Array, patch_size: int) -> Array:
+    """Cuts [B, S, S, 3] into [B, patches, values], row by row. A margin that is left over goes."""
+    batch = len(images)
+    per_side = images.shape[1] // patch_size
+    covered = per_side * patch_size
+    grid = images[:, :covered, :covered].reshape(batch, per_side, patch_size, per_side, -1)
+    return grid.swapaxes(2, 3).reshape(batch, per_side**2, -1)
 
 
 def build(
-    config: Mapping[str, Any], weights: Mapping[str, np.ndarray], size: int
+    config: Mapping[str, Any], weights: Weights, size: int
 ) -> tuple[nn.Module, dict[str, Any]]:
-    """The network for images of this size, and its parameters."""
+    """Returns the network for images of `size` pixels a side, and its parameters."""
     if config.get("use_swiglu_ffn") or config["hidden_act"] != "gelu":
         raise ValueError("only the variants with a GELU layer are supported")
-    width, patch, layers = config["hidden_size"], config["patch_size"], config["num_hidden_layers"]
-    if size < patch:
-        raise ValueError(f"image_size must be at least {patch}")
-
-    def dense(name: str, scale: np.ndarray | float = 1.0) -> dict[str, np.ndarray]:
-        kernel = weights[f"{name}.weight"]
-        kernel = np.moveaxis(kernel, 1, -1).reshape(len(kernel), -1).T
-        return {"kernel": kernel * scale, "bias": weights[f"{name}.bias"] * scale}
-
-    def norm(name: str) -> dict[str, np.ndarray]:
-        return {"scale": weights[f"{name}.weight"], "bias": weights[f"{name}.bias"]}
-
-    def block(name: str) -> dict[str, Any]:
-        scales = [weights[f"{name}.layer_scale{i}.lambda1"] for i in (1, 2)]
-        return {
-            **{key: norm(f"{name}.{key}") for key in ("norm1", "norm2")},
-            **{k: dense(f"{name}.attention.attention.{k}") for k in ("query", "key", "value")},
-            "out": dense(f"{name}.attention.output.dense", scales[0]),
-            "fc1": dense(f"{name}.mlp.fc1"),
-            "fc2": dense(f"{name}.mlp.fc2", scales[1]),
-        }
-
-    first, grid = np.split(weights["embeddings.position_embeddings"][0], [1])
-    side = math.isqrt(len(grid))
-    cubic = _bicubic(side, size // patch)
-    grid = np.einsum("ai,bj,ijd->abd", cubic, cubic, grid.reshape(side, side, -1), optimize=True)
-    places = np.concatenate([first + weights["embeddings.cls_token"][0], grid.reshape(-1, width)])
-    params = {
-        "patches": dense("embeddings.patch_embeddings.projection"),
-        "places": places[None],
-        "norm": norm("layernorm"),
-        **{str(layer): block(f"encoder.layer.{layer}") for layer in range(layers)},
+    network = Dinov2(
+        patch_size=config["patch_size"],
+        width=config["hidden_size"],
+        layers=config["num_hidden_layers"],
+        heads=config["num_attention_heads"],
+        hidden_width=int(config["hidden_size"] * config["mlp_ratio"]),
+        epsilon=config["layer_norm_eps"],
+    )
+    if size < network.patch_size:
+        raise ValueError(f"image_size must be at least {network.patch_size}")
+    params: dict[str, Any] = {
+        "patches": _dense(weights, "embeddings.patch_embeddings.projection"),
+        "positions": _position_vectors(weights, size // network.patch_size)[None],
+        "norm": _norm(weights, "layernorm"),
     }
-    sizes = (config["num_attention_heads"], int(width * config["mlp_ratio"]))
-    return Dinov2(patch, width, layers, *sizes, config["layer_norm_eps"]), params
+    for layer in range(network.layers):
+        params[str(layer)] = _block(weights, f"encoder.layer.{layer}")
+    return network, params
 
 
-def _bicubic(old: int, new: int) -> np.ndarray:
-    """[new, old]: PyTorch's bicubic resize. Its kernel has a = -0.75, where JAX's has -0.5."""
-    centres = (np.arange(new)[:, None] + 0.5) * old / new - 0.5
-    taps = np.floor(centres).astype(int) + np.arange(-1, 3)
-    d, a = abs(taps - centres), -0.75
-    weights = np.where(d <= 1, ((a + 2) * d - a - 3) * d**2 + 1, a * (((d - 5) * d + 8) * d - 4))
-    return np.einsum("nt,nto->no", weights, np.eye(old)[taps.clip(0, old - 1)]).astype(np.float32)
+def _block(weights: Weights, name: str) -> dict[str, Any]:
+    """Returns a block's parameters. Its two learned scales are folded into the layers before."""
+    attention_scale = weights[f"{name}.layer_scale1.lambda1"]
+    network_scale = weights[f"{name}.layer_scale2.lambda1"]
+    return {
+        "norm1": _norm(weights, f"{name}.norm1"),
+        "query": _dense(weights, f"{name}.attention.attention.query"),
+        "key": _dense(weights, f"{name}.attention.attention.key"),
+        "value": _dense(weights, f"{name}.attention.attention.value"),
+        "out": _dense(weights, f"{name}.attention.output.dense", attention_scale),
+        "norm2": _norm(weights, f"{name}.norm2"),
+        "fc1": _dense(weights, f"{name}.mlp.fc1"),
+        "fc2": _dense(weights, f"{name}.mlp.fc2", network_scale),
+    }
+
+
+def _dense(weights: Weights, name: str, scale: np.ndarray | float = 1.0) -> dict[str, np.ndarray]:
+    """Converts PyTorch's [out, in], or a convolution's [out, in, H, W], to [values, out]."""
+    channels_last = np.moveaxis(weights[f"{name}.weight"], 1, -1)
+    kernel = channels_last.reshape(len(channels_last), -1).T
+    return {"kernel": kernel * scale, "bias": weights[f"{name}.bias"] * scale}
+
+
+def _norm(weights: Weights, name: str) -> dict[str, np.ndarray]:
+    return {"scale": weights[f"{name}.weight"], "bias": weights[f"{name}.bias"]}
+
+
+def _position_vectors(weights: Weights, patches_per_side: int) -> np.ndarray:
+    """Returns [1 + patches, W]. The grid of training's positions is resized to the new one."""
+    stored = weights["embeddings.position_embeddings"][0]
+    class_vector = stored[:1] + weights["embeddings.cls_token"][0]
+    stored_side = math.isqrt(len(stored) - 1)
+    grid = stored[1:].reshape(stored_side, stored_side, -1)
+    resizing = _bicubic_matrix(stored_side, patches_per_side)
+    grid = np.einsum("ai,bj,ijd->abd", resizing, resizing, grid, optimize=True)
+    return np.concatenate([class_vector, grid.reshape(patches_per_side**2, -1)])
+
+
+def _bicubic_matrix(old_length: int, new_length: int) -> np.ndarray:
+    """Returns the matrix [new, old] that resizes one axis as PyTorch's bicubic mode does."""
+    centres = (np.arange(new_length)[:, None] + 0.5) * old_length / new_length - 0.5
+    neighbours = np.floor(centres).astype(int) + np.arange(-1, 3)  # [new, 4]
+    distance = abs(neighbours - centres)
+    # The two pieces of the cubic convolution kernel, for distances up to 1 and from 1 to 2.
+    near = ((_CUBIC_A + 2) * distance - _CUBIC_A - 3) * distance**2 + 1
+    far = _CUBIC_A * (((distance - 5) * distance + 8) * distance - 4)
+    shares = np.where(distance <= 1, near, far)
+    one_hot = np.eye(old_length)[neighbours.clip(0, old_length - 1)]  # [new, 4, old]
+    return np.einsum("nt,nto->no", shares, one_hot).astype(np.float32)

@@ -1,108 +1,117 @@
 """From images, as files or arrays, to a network's inputs: embeddings, or squares of pixels."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from noisyjax.data.encoders.pretrained import Encoder
 from noisyjax.data.images.content_cache import Cache, digest, in_parallel, open_cache
-from noisyjax.data.images.decode import GreyLevels, Photo, Unreadable, read_square
+from noisyjax.data.images.decode import GreyLevels, Unreadable, read_square
 from noisyjax.data.streamed import Stored
 from noisyjax.errors import InputError
 from noisyjax.memory import check_images
 from noisyjax.progress import progress_bar
 
 _BATCHES_PER_WRITE = 16
+_CACHED_TYPE = "<f4"
 
 Item = TypeVar("Item")
 
 
 class Read(NamedTuple):
-    """The inputs of all N images. The rows of those that failed hold zeros."""
+    """The inputs of N images."""
 
-    x: np.ndarray
-    failed: dict[int, str]  # Why, by row.
+    x: np.ndarray  # [N, ...]. The row of an image that failed holds zeros.
+    failed: dict[int, str]  # For each such row, the reason.
 
 
 def read_pixels(photos: Stored, size: int, levels: GreyLevels, progress: bool) -> Read:
-    """uint8 [N, size, size, 3]."""
-    check_images(f"A set of {len(photos):,} images", size, len(photos) * size**2 * 3)
-    read = Read(np.zeros((len(photos), size, size, 3), np.uint8), {})
-    square = partial(read_square, size=size, levels=levels)
-    rows = range(len(photos))
-    for row, image in _squares(photos, rows, square, read.failed, progress, "decoding"):
-        read.x[row] = image
-    return read
-
-
-def embed(photos: Stored, encoder: Encoder, levels: GreyLevels, progress: bool) -> Read:
-    """float32 [N, D]. Only images that are not in the cache are decoded and encoded."""
+    """Returns the images' centre squares, as uint8 [N, size, size, 3]."""
+    count = len(photos)
+    check_images(f"A set of {count:,} images", size, count * size**2 * 3)
+    x = np.zeros((count, size, size, 3), np.uint8)
     failed: dict[int, str] = {}
-    keys: dict[int, bytes] = {}
-    for row, key in enumerate(
-        _shown(in_parallel(digest, photos), len(photos), progress, "reading")
-    ):
-        if isinstance(key, Unreadable):
-            failed[row] = str(key)
-        else:
-            keys[row] = key
-    with open_cache("images", encoder.cache_name, levels) as cache:
-        new = {key: row for row, key in keys.items() if cache.get(key) is None}
-        square = partial(read_square, size=encoder.encoding.size, levels=levels)
-        images = _squares(photos, list(new.values()), square, failed, progress, "encoding")
-        _encode(((keys[row], image) for row, image in images), encoder, cache)
-        x = np.zeros((len(photos), 0), np.float32)
-        for row, key in keys.items():
-            if (value := cache.get(key)) is None:
-                failed[row] = failed[new[key]]
-                continue
-            if not x.size:
-                x = np.zeros((len(photos), len(value) // 4), np.float32)
-            x[row] = np.frombuffer(value, "<f4")
+    squares = in_parallel(lambda row: read_square(photos[row], size, levels), range(count))
+    squares = _with_progress(squares, count, progress, "decoding")
+    for row, square in _readable(range(count), squares, failed):
+        x[row] = square
     return Read(x, failed)
 
 
-def _encode(images: Iterator[tuple[bytes, np.ndarray]], encoder: Encoder, cache: Cache) -> None:
-    if (first := next(images, None)) is None:
+def embed(photos: Stored, encoder: Encoder, levels: GreyLevels, progress: bool) -> Read:
+    """Returns float32 [N, D]. Only images that are not in the cache are decoded and encoded."""
+    count = len(photos)
+    size = encoder.encoding.size
+    failed: dict[int, str] = {}
+    digests = _with_progress(in_parallel(digest, photos), count, progress, "reading")
+    keys = dict(_readable(range(count), digests, failed))
+
+    with open_cache("images", encoder.cache_name, levels) as cache:
+        # Copies of an image share a key, so only one of them is encoded.
+        row_of_new_key = {key: row for row, key in keys.items() if cache.get(key) is None}
+        new_rows = list(row_of_new_key.values())
+        squares = in_parallel(lambda row: read_square(photos[row], size, levels), new_rows)
+        squares = _with_progress(squares, len(new_rows), progress, "encoding")
+        keyed_squares = (
+            (keys[row], square) for row, square in _readable(new_rows, squares, failed)
+        )
+        _encode_into_cache(keyed_squares, encoder, cache)
+
+        x = np.zeros((count, 0), np.float32)  # The first embedding shows the width.
+        for row, key in keys.items():
+            cached = cache.get(key)
+            if cached is None:
+                failed[row] = failed[row_of_new_key[key]]
+                continue
+            embedding = np.frombuffer(cached, _CACHED_TYPE)
+            if x.shape[1] == 0:
+                x = np.zeros((count, len(embedding)), np.float32)
+            x[row] = embedding
+    return Read(x, failed)
+
+
+def _encode_into_cache(
+    images: Iterator[tuple[bytes, np.ndarray]], encoder: Encoder, cache: Cache
+) -> None:
+    """Encodes these pairs of a key and an image. It saves as it goes, so that a job can resume."""
+    first = next(images, None)
+    if first is None:
         return  # The weights are never read.
-    encode, size = encoder.compile()
-    images = itertools.chain([first], images)
-    done: list[tuple[bytes, bytes]] = []
-    for number in itertools.count(1):
-        if batch := list(itertools.islice(images, size)):
-            keys, pixels = zip(*batch, strict=True)
-            found = np.asarray(encode(np.resize(pixels, (size, *pixels[0].shape))), "<f4")
-            if not np.isfinite(found).all():
-                raise InputError(f"The encoder {encoder.encoding.name} returns NaN or infinity.")
-            done += zip(keys, map(bytes, found), strict=False)
-        if not batch or number % _BATCHES_PER_WRITE == 0:
-            cache.put(done)
-            done = []
-        if not batch:
-            return
+    encode, batch_size = encoder.compile()
+    unsaved: list[tuple[bytes, bytes]] = []
+    for batch in _batches(itertools.chain([first], images), batch_size):
+        keys, pixels = zip(*batch, strict=True)
+        full_batch = np.resize(pixels, (batch_size, *pixels[0].shape))  # A short one is repeated.
+        embeddings = np.asarray(encode(full_batch), _CACHED_TYPE)[: len(keys)]
+        if not np.isfinite(embeddings).all():
+            raise InputError(f"The encoder {encoder.encoding.name} returns NaN or infinity.")
+        unsaved.extend(zip(keys, map(bytes, embeddings), strict=True))
+        if len(unsaved) >= _BATCHES_PER_WRITE * batch_size:
+            cache.put(unsaved)
+            unsaved = []
+    cache.put(unsaved)
 
 
-def _squares(
-    photos: Stored,
-    rows: Sequence[int],
-    square: Callable[[Photo], np.ndarray],
-    failed: dict[int, str],
-    progress: bool,
-    verb: str,
-) -> Iterator[tuple[int, np.ndarray]]:
-    images = in_parallel(lambda row: square(photos[row]), rows)
-    for row, image in zip(rows, _shown(images, len(rows), progress, verb), strict=True):
-        if isinstance(image, Unreadable):
-            failed[row] = str(image)
+def _batches(items: Iterator[Item], size: int) -> Iterator[list[Item]]:
+    while batch := list(itertools.islice(items, size)):
+        yield batch
+
+
+def _readable(
+    rows: Sequence[int], results: Iterable[Item | Unreadable], failed: dict[int, str]
+) -> Iterator[tuple[int, Item]]:
+    """Yields each row with its result, or else adds the reason why it has none to `failed`."""
+    for row, result in zip(rows, results, strict=True):
+        if isinstance(result, Unreadable):
+            failed[row] = str(result)
         else:
-            yield row, image
+            yield row, result
 
 
-def _shown(items: Iterable[Item], count: int, progress: bool, verb: str) -> Iterator[Item]:
-    with progress_bar(f"{verb} {count:,} images", count, progress and count > 0) as bar:
+def _with_progress(items: Iterable[Item], count: int, shown: bool, verb: str) -> Iterator[Item]:
+    with progress_bar(f"{verb} {count:,} images", count, shown and count > 0) as bar:
         for item in items:
             yield item
             bar.update()

@@ -1,4 +1,4 @@
-"""A pretrained model's files, from Hugging Face or from a folder."""
+"""Finding a pretrained model's files, on Hugging Face or in a folder."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -15,49 +15,66 @@ NO_ENCODER = "none"  # In place of an encoder's name.
 
 
 class ModelFiles(NamedTuple):
-    """The last of the files holds the weights."""
+    """A model's files on this machine. The last of them holds the weights."""
 
-    name: str
+    name: str  # On Hugging Face, or else the folder's absolute path.
     paths: list[Path]
-    digests: list[str]
+    digests: list[str]  # A short hash of each file.
+
+    @property
+    def weights_digest(self) -> str:
+        """The hash of the weights."""
+        return self.digests[-1]
 
     @property
     def cache_key(self) -> str:
-        """An accelerator multiplies in fewer bits than a CPU, so its embeddings are kept apart."""
-        return "-".join([*self.digests, jax.default_backend()]).removesuffix("-cpu")
+        """A name for the embeddings of these very files.
+
+        An accelerator multiplies in fewer bits than a CPU, so its embeddings are kept apart.
+        """
+        key = "-".join(self.digests)
+        backend = jax.default_backend()
+        return key if backend == "cpu" else f"{key}-{backend}"
 
     def weights(self, prefix: str) -> Mapping[str, np.ndarray]:
-        """As float32, by their names without the prefix that a model with a head gives them."""
+        """Reads them as float32, without the prefix that a model with a head gives their names."""
         return {
             key.removeprefix(f"{prefix}."): array.astype(np.float32, copy=False)
             for key, array in safetensors.numpy.load_file(self.paths[-1]).items()
         }
 
 
-def find_files(name: str, files: Sequence[str], without: str) -> ModelFiles:
-    """Downloads them if need be. `without` says what the user gets with no encoder."""
-    if (folder := Path(name).expanduser()).is_dir():
-        name, paths = str(folder.resolve()), [folder / file for file in files]
-        if missing := [path.name for path in paths if not path.is_file()]:
+def find_files(name: str, files: Sequence[str], alternative: str) -> ModelFiles:
+    """Finds these files of a model, and downloads them if need be.
+
+    `alternative` says what the user could do with no encoder, for when a download fails.
+    """
+    folder = Path(name).expanduser()
+    if folder.is_dir():
+        name = str(folder.resolve())
+        paths = [folder / file for file in files]
+        missing = [path.name for path in paths if not path.is_file()]
+        if missing:
             raise InputError(f"The encoder's folder {name} lacks {listing(missing)}.")
     else:
-        way_on = f"put {listing(files)} in a folder and give that as encoder, or {without}"
-        paths = [_from_hub(name, file, way_on) for file in files]
-    digests = []
-    for path in paths:
-        with path.open("rb") as file:
-            digests.append(hashlib.file_digest(file, "sha256").hexdigest()[:16])
-    return ModelFiles(name, paths, digests)
+        advice = f"put {listing(files)} in a folder and give that as encoder, or {alternative}"
+        paths = [_from_hub(name, file, advice) for file in files]
+    return ModelFiles(name=name, paths=paths, digests=[_digest(path) for path in paths])
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
 def unusable(name: str, error: Exception) -> InputError:
-    """The refusal of files that describe no network which we can build."""
+    """Returns the error for files that describe no network which we can build."""
     cause = f"{error} is missing" if isinstance(error, KeyError) else error
     return InputError(f"Cannot use the encoder {name}: {cause}.")
 
 
-def _from_hub(name: str, file: str, way_on: str) -> Path:
-    """A cached file is used as it is, so that results do not change under the user."""
+def _from_hub(name: str, file: str, advice: str) -> Path:
+    """Returns the file's path. A cached one is never updated, so that results do not change."""
     import huggingface_hub as hub  # It is slow to import, and most jobs never need it.
 
     try:
@@ -68,5 +85,5 @@ def _from_hub(name: str, file: str, way_on: str) -> Path:
     except Exception as error:  # Its HTTP client's own errors come through too.
         raise InputError(
             f"Cannot get {file} of the encoder {name} from Hugging Face ({type(error).__name__}). "
-            f"Check the name and the network, or {way_on} with encoder {NO_ENCODER}."
+            f"Check the name and the network, or {advice} with encoder {NO_ENCODER}."
         ) from error

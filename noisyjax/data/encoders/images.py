@@ -1,12 +1,13 @@
 """Filling in a data set's inputs from its images: as embeddings, or as squares of pixels."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
-from noisyjax.data.dataset import Dataset, check_variety, select_rows, select_test_rows
+from noisyjax.data.dataset import Dataset, check_variety, select_rows, select_test_rows, with_source
 from noisyjax.data.encoders.embed import Read, embed, read_pixels
 from noisyjax.data.encoders.hub import NO_ENCODER
 from noisyjax.data.encoders.pretrained import DEFAULT_ENCODER, DEFAULT_SIZE, Encoder
@@ -15,73 +16,90 @@ from noisyjax.data.labels.encoding import UNLABELLED
 from noisyjax.data.streamed import Stored, joined, on_demand, pick
 from noisyjax.errors import InputError, listing
 
-PIXELS = NO_ENCODER
-_PIXEL_SIZE = 32
+PIXELS = NO_ENCODER  # As the encoder's name, it asks for the images' own pixels.
+_DEFAULT_PIXEL_SIZE = 32
+_MAX_CHANNELS = 4
 
 
 def reader(
     encoder: str | None, size: int | None, levels: GreyLevels, progress: bool
 ) -> tuple[Callable[[Stored], Read], Encoder | None]:
-    """The function that turns images into inputs, and its encoder."""
+    """Returns the function that turns images into inputs, and its encoder if it has one."""
     if encoder is not None and encoder.lower() == PIXELS:
-        return lambda photos: read_pixels(photos, size or _PIXEL_SIZE, levels, progress), None
-    chosen = Encoder(encoder or DEFAULT_ENCODER, size or DEFAULT_SIZE)
-    return lambda photos: embed(photos, chosen, levels, progress), chosen
+        size = size or _DEFAULT_PIXEL_SIZE
+        return functools.partial(read_pixels, size=size, levels=levels, progress=progress), None
+    network = Encoder(encoder or DEFAULT_ENCODER, size or DEFAULT_SIZE)
+    return functools.partial(embed, encoder=network, levels=levels, progress=progress), network
 
 
 def read_images(data: Dataset, encoder: str | None, size: int | None, progress: bool) -> Dataset:
     """Fills in the inputs of both splits, and leaves out the images that cannot be read."""
     if not data.source.has_files:
-        data = _as_own_source(data)
+        data = _with_inputs_as_photos(data)
     if len(data.classes) < 2:
         check_variety(data)  # Before minutes of encoding.
-    photos, count, tested = data.source.photos, len(data.y), data.test_origin is not None
-    origin = np.concatenate([data.origin, data.test_origin]) if tested else data.origin
-    ids = np.concatenate([data.ids, data.test_ids]) if tested else data.ids
+    photos = data.source.photos
     assert photos is not None
-    levels = grey_levels(photos[origin]) if data.source.has_files else {}
-    read, chosen = reader(encoder, size, levels, progress)
-    x, failed = read(pick(photos, origin))
-    good = ~np.isin(np.arange(len(x)), list(failed))
-    skipped = [*data.source.skipped, *((str(ids[row]), failed[row]) for row in sorted(failed))]
-    if not good[:count].any():
-        first = photos[origin[0]] if isinstance(photos[origin[0]], Path) else f"row {ids[0]}"
+    # Both splits are read as one, with the training rows first.
+    train_count = len(data.y)
+    has_test = data.test_origin is not None
+    places = np.concatenate([data.origin, data.test_origin]) if has_test else data.origin
+    ids = np.concatenate([data.ids, data.test_ids]) if has_test else data.ids
+    levels = grey_levels(photos[places]) if data.source.has_files else {}
+    read, network = reader(encoder, size, levels, progress)
+    x, failed = read(pick(photos, places))
+
+    is_readable = ~np.isin(np.arange(len(x)), list(failed))
+    if not is_readable[:train_count].any():
+        first_photo = photos[places[0]]
+        first = first_photo if isinstance(first_photo, Path) else f"row {ids[0]}"
         raise InputError(f"No image of {data.name} can be read. For {first}, {failed[0]}.")
-    notes = list(data.source.notes)
-    if skipped:
-        some = listing((f"{id_} ({reason})" for id_, reason in skipped), 3)
-        notes.append(f"Skipped, since they cannot be read: {len(skipped):,} in all. {some}.")
-    if lost := np.setdiff1d(data.y, [UNLABELLED, *data.y[good[:count]]]).tolist():
-        names = listing(repr(data.classes[k]) for k in lost)
-        notes.append(f"No image of these classes can be read, so they are left out: {names}.")
-    source = dataclasses.replace(
-        data.source,
-        encoding=chosen.encoding if chosen else None,
+    skipped = list(data.source.skipped)
+    skipped += [(str(ids[row]), failed[row]) for row in sorted(failed)]
+    data = with_source(
+        data,
+        encoding=network.encoding if network else None,
         grey_levels=levels,
         skipped=skipped,
-        notes=notes,
+        notes=[*data.source.notes, *_notes_on_skipped(data, skipped, is_readable[:train_count])],
     )
     data = dataclasses.replace(
-        data, x=x[:count], x_test=x[count:] if tested else None, source=source
+        data, x=x[:train_count], x_test=x[train_count:] if has_test else None
     )
-    if good.all():
+    if is_readable.all():
         return data
-    return select_rows(select_test_rows(data, good[count:]), good[:count])
+    data = select_test_rows(data, is_readable[train_count:])
+    return select_rows(data, is_readable[:train_count])
 
 
-def _as_own_source(data: Dataset) -> Dataset:
-    if data.x.ndim != 4 or data.x.dtype != np.uint8 or data.x.shape[3] > 4:
+def _notes_on_skipped(
+    data: Dataset, skipped: list[tuple[str, str]], is_readable: np.ndarray
+) -> list[str]:
+    """Returns notes on the skipped files, and on classes with no readable training image."""
+    notes = []
+    if skipped:
+        examples = listing((f"{photo_id} ({reason})" for photo_id, reason in skipped), 3)
+        notes.append(f"Skipped, since they cannot be read: {len(skipped):,} in all. {examples}.")
+    lost_classes = np.setdiff1d(data.y[data.y != UNLABELLED], data.y[is_readable])
+    if len(lost_classes):
+        names = listing(repr(data.classes[code]) for code in lost_classes)
+        notes.append(f"No image of these classes can be read, so they are left out: {names}.")
+    return notes
+
+
+def _with_inputs_as_photos(data: Dataset) -> Dataset:
+    """Keeps an array's images as the source's photos, since embeddings will replace the inputs."""
+    if data.x.ndim != 4 or data.x.dtype != np.uint8 or data.x.shape[3] > _MAX_CHANNELS:
         raise InputError(
             f"An encoder needs images of uint8, but {data.name} has rows of shape "
             f"{data.x.shape[1:]} and type {data.x.dtype}."
         )
-    photos = joined([on_demand(x) for x in (data.x, data.x_test) if x is not None])
-    # Rows keep their places in the file, where a corrected copy looks for their labels.
-    places = np.zeros(data.origin.max() + 1, int)
-    places[data.origin] = np.arange(len(data.x))
-    tests = np.arange(len(data.x), len(photos))
-    return dataclasses.replace(
-        data,
-        source=dataclasses.replace(data.source, photos=pick(photos, np.r_[places, tests])),
-        test_origin=None if data.x_test is None else len(places) + np.arange(len(tests)),
-    )
+    images = joined([on_demand(split) for split in (data.x, data.x_test) if split is not None])
+    # Training rows keep their places in the file, where a corrected copy looks for their labels.
+    # The test rows get the places after those.
+    image_of_place = np.zeros(data.origin.max() + 1, int)
+    image_of_place[data.origin] = np.arange(len(data.x))
+    test_images = np.arange(len(data.x), len(images))
+    test_places = len(image_of_place) + np.arange(len(test_images))
+    data = with_source(data, photos=pick(images, np.concatenate([image_of_place, test_images])))
+    return dataclasses.replace(data, test_origin=None if data.x_test is None else test_places)

@@ -7,59 +7,78 @@ import flax.linen as nn
 import numpy as np
 from jax import Array
 
-_EPSILON = 1e-5
+_EPSILON = 1e-5  # Of the batch norms.
 _STEM = "embedder.embedder"
+_BOTTLENECK_RATIO = 4
 
 
 class ResNet(nn.Module):
-    """Images [B, S, S, 3] to their pooled features. Batch norms are folded into the kernels."""
+    """Takes images [B, S, S, 3] to their pooled features. Batch norms are folded into the kernels.
 
-    stem: int
-    widths: tuple[int, ...]
-    depths: tuple[int, ...]
+    Each layer has the name that it has in Hugging Face's weights.
+    """
+
+    stem_width: int
+    widths: tuple[int, ...]  # Of each stage.
+    depths: tuple[int, ...]  # The number of blocks in each stage.
     bottleneck: bool
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        def conv(name: str, x: Array, width: int, size: int, stride: int = 1) -> Array:
-            if size == 1:
-                return nn.Dense(width, name=name)(x[:, ::stride, ::stride])
-            return nn.Conv(width, (size, size), stride, size // 2, name=name)(x)
-
-        x = nn.max_pool(nn.relu(conv(_STEM, x, self.stem, 7, 2)), (3, 3), (2, 2), [(1, 1)] * 2)
+        x = nn.relu(_convolve(_STEM, x, self.stem_width, size=7, stride=2))
+        x = nn.max_pool(x, window_shape=(3, 3), strides=(2, 2), padding=[(1, 1), (1, 1)])
         for stage, (width, depth) in enumerate(zip(self.widths, self.depths, strict=True)):
-            for layer in range(depth):
-                name, stride = f"encoder.stages.{stage}.layers.{layer}", 1 + (stage > layer == 0)
-                plan = [(width, 3, stride), (width, 3, 1)]
-                if self.bottleneck:
-                    plan = [(width // 4, 1, 1), (width // 4, 3, stride), (width, 1, 1)]
-                y = x
-                for place, sizes in enumerate(plan):
-                    y = conv(f"{name}.layer.{place}", nn.relu(y) if place else y, *sizes)
-                if y.shape[-1] != x.shape[-1] or stride > 1:
-                    x = conv(f"{name}.shortcut", x, width, 1, stride)
-                x = nn.relu(x + y)
-        return x.mean((1, 2))
+            for block in range(depth):
+                halves_size = stage > 0 and block == 0
+                name = f"encoder.stages.{stage}.layers.{block}"
+                x = _block(name, x, width, 2 if halves_size else 1, self.bottleneck)
+        return x.mean(axis=(1, 2))
+
+
+def _block(name: str, x: Array, width: int, stride: int, bottleneck: bool) -> Array:
+    if bottleneck:
+        narrow = width // _BOTTLENECK_RATIO
+        residual = nn.relu(_convolve(f"{name}.layer.0", x, narrow, size=1))
+        residual = nn.relu(_convolve(f"{name}.layer.1", residual, narrow, size=3, stride=stride))
+        residual = _convolve(f"{name}.layer.2", residual, width, size=1)
+    else:
+        residual = nn.relu(_convolve(f"{name}.layer.0", x, width, size=3, stride=stride))
+        residual = _convolve(f"{name}.layer.1", residual, width, size=3)
+    if width != x.shape[-1] or stride > 1:
+        x = _convolve(f"{name}.shortcut", x, width, size=1, stride=stride)
+    return nn.relu(x + residual)
+
+
+def _convolve(name: str, x: Array, width: int, size: int, stride: int = 1) -> Array:
+    if size == 1:
+        return nn.Dense(width, name=name)(x[:, ::stride, ::stride])
+    return nn.Conv(width, (size, size), strides=stride, padding=size // 2, name=name)(x)
 
 
 def build(
     config: Mapping[str, Any], weights: Mapping[str, np.ndarray], size: int
 ) -> tuple[nn.Module, dict[str, Any]]:
-    """The network, which serves any size, and its parameters."""
+    """Returns the network, which serves any `size` of image, and its parameters."""
     unusual = config.get("downsample_in_first_stage") or config.get("downsample_in_bottleneck")
     if unusual or config["hidden_act"] != "relu":
         raise ValueError("only the usual strides and ReLU are supported")
+    network = ResNet(
+        stem_width=config["embedding_size"],
+        widths=tuple(config["hidden_sizes"]),
+        depths=tuple(config["depths"]),
+        bottleneck=config["layer_type"] == "bottleneck",
+    )
+    layers = [key.rpartition(".convolution.")[0] for key in weights if ".convolution." in key]
+    return network, {layer: _folded(weights, layer) for layer in layers}
 
-    def folded(name: str) -> dict[str, np.ndarray]:
-        scale, bias, mean, variance = (
-            weights[f"{name}.normalization.{key}"]
-            for key in ("weight", "bias", "running_mean", "running_var")
-        )
-        scale = scale / np.sqrt(variance + _EPSILON)
-        kernel = weights[f"{name}.convolution.weight"].transpose(2, 3, 1, 0) * scale
-        return {"kernel": kernel[0, 0] if len(kernel) == 1 else kernel, "bias": bias - mean * scale}
 
-    names = [key.rpartition(".convolution.")[0] for key in weights if ".convolution." in key]
-    widths, depths = (tuple(config[key]) for key in ("hidden_sizes", "depths"))
-    network = ResNet(config["embedding_size"], widths, depths, config["layer_type"] == "bottleneck")
-    return network, {name: folded(name) for name in names}
+def _folded(weights: Mapping[str, np.ndarray], layer: str) -> dict[str, np.ndarray]:
+    """Returns the kernel and bias that compute a convolution and then its batch norm."""
+    norm = f"{layer}.normalization"
+    scale = weights[f"{norm}.weight"] / np.sqrt(weights[f"{norm}.running_var"] + _EPSILON)
+    bias = weights[f"{norm}.bias"] - weights[f"{norm}.running_mean"] * scale
+    # PyTorch has [out, in, H, W], and Flax [H, W, in, out].
+    kernel = weights[f"{layer}.convolution.weight"].transpose(2, 3, 1, 0) * scale
+    if len(kernel) == 1:  # A 1x1 convolution is a dense layer.
+        kernel = kernel[0, 0]
+    return {"kernel": kernel, "bias": bias}

@@ -1,1 +1,1 @@
-"""Folders and files in, pixels out."""
+"""Finding image files in folders and tables, and decoding them into pixels."""

@@ -13,24 +13,26 @@ from noisyjax.data.images.photos import is_photo
 from noisyjax.data.tables.cells import as_text
 from noisyjax.errors import InputError
 
-_FOLDER = "images"
+_FOLDER = "images"  # The files lie beside the export, or in this sub-folder.
+_CELLS_EXAMINED = 20
+_SIGNATURE_ENDINGS = ("sig", "signature", "token")  # Of the query's keys, in a signed URL.
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")  # Label Studio puts it before an upload's name.
 
 
 class Address(NamedTuple):
-    """Two that are equal name the same image."""
+    """Where an image is. Two addresses that are equal name the same image."""
 
     host: str
-    steps: tuple[str, ...]
+    steps: tuple[str, ...]  # The folders of its path, and last the file's name.
     query: str  # Empty if it only signs the address.
 
     @classmethod
     def of(cls, text: str) -> "Address":
-        """From a URL, a path, or an address that Label Studio serves."""
+        """Reads a URL, a path, or an address that Label Studio serves."""
         try:
             url = urllib.parse.urlsplit(text)
         except ValueError:
-            return cls("", (text,), "")
+            return cls(host="", steps=(text,), query="")
         options = dict(urllib.parse.parse_qsl(url.query))
         if "fileuri" in options:  # A file in cloud storage, by way of the server.
             with contextlib.suppress(ValueError):
@@ -39,45 +41,47 @@ class Address(NamedTuple):
         if "d" in options and not is_photo(path):  # A file on the server's own disk.
             path = options["d"]
         steps = PurePosixPath(path.replace("\\", "/").lstrip("/")).parts or ("",)
-        is_signed = any(key.lower().endswith(("sig", "signature", "token")) for key in options)
-        return cls(url.netloc, steps, "" if is_signed else url.query)
+        is_signed = any(key.lower().endswith(_SIGNATURE_ENDINGS) for key in options)
+        return cls(host=url.netloc, steps=steps, query="" if is_signed else url.query)
 
 
 def holds_addresses(cells: pd.Series) -> bool:
-    """Whether most of its first cells name images."""
-    top = as_text(cells.dropna().head(20)).dropna()
-    return 2 * sum(is_photo(Address.of(text).steps[-1]) for text in top) > len(top)
+    """Returns whether most of the column's first cells name images."""
+    texts = as_text(cells.dropna().head(_CELLS_EXAMINED)).dropna()
+    image_count = sum(is_photo(Address.of(text).steps[-1]) for text in texts)
+    return image_count > len(texts) / 2
 
 
 def local_paths(export: Path, cells: pd.Series) -> pd.Series | None:
-    """Each image's file, from the export's folder. None if not one of them is there.
+    """Returns each image's file, relative to the export's folder, or None if none is there.
 
     A file that is missing gets the path where it should be.
     """
     paths = []
-    users: dict[Path, tuple[Address, str]] = {}
+    first_text_of_path: dict[Path, str] = {}
     for text in as_text(cells).fillna(""):
         address = Address.of(text)
-        path = _find(export.parent, address.steps)
+        path = _find_file(export.parent, address.steps)
         if path is None:
             paths.append(str(Path(_FOLDER, address.steps[-1])))
             continue
-        first, first_text = users.setdefault(path, (address, text))
-        if first != address:
+        first_text = first_text_of_path.setdefault(path, text)
+        if Address.of(first_text) != address:
             raise InputError(
                 f"{export} names the images {first_text!r} and {text!r}, and {path} may be either. "
                 "Keep each file under the last folders and the full name of its address, beside "
                 "the export."
             )
         paths.append(str(path))
-    return pd.Series(paths, cells.index) if users else None
+    return pd.Series(paths, index=cells.index) if first_text_of_path else None
 
 
-def _find(folder: Path, steps: tuple[str, ...]) -> Path | None:
-    """The file whose path has most of the address's last steps."""
-    tails = [Path(*steps[start:]) for start in range(len(steps))]
-    own_name = Path(_UPLOAD_PREFIX.sub("", steps[-1]))
-    candidates = [*tails, *(_FOLDER / tail for tail in tails), own_name, _FOLDER / own_name]
+def _find_file(folder: Path, steps: tuple[str, ...]) -> Path | None:
+    """Returns the file whose path has most of the address's last steps."""
+    endings = [Path(*steps[start:]) for start in range(len(steps))]
+    endings_in_subfolder = [_FOLDER / ending for ending in endings]
+    name_before_upload = Path(_UPLOAD_PREFIX.sub("", steps[-1]))
+    candidates = endings + endings_in_subfolder + [name_before_upload, _FOLDER / name_before_upload]
     for candidate in candidates:
         with contextlib.suppress(OSError):  # A name may be too long for a file.
             if (folder / candidate).is_file():

@@ -1,4 +1,7 @@
-"""What was worked out from an image or a text, kept by its content in the user's cache folder."""
+"""Caching what was computed from an image or a text, and computing it on several threads.
+
+The key is a hash of the content, so renaming or moving a file does not lose its entry.
+"""
 
 import collections
 import contextlib
@@ -14,9 +17,9 @@ from noisyjax.data.images.decode import GreyLevels, Photo, Unreadable, read_byte
 from noisyjax.errors import InputError
 from noisyjax.storage.atomic import cache_folder
 
-_MOST_THREADS = 8  # Each may hold a very large image.
-_AHEAD = 64
-_PATIENCE = 60  # Seconds to wait for another job's write.
+_MAX_THREADS = 8  # Each may hold a very large image.
+_ITEMS_AHEAD = 64
+_WAIT_SECONDS = 60  # For another job's write.
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -25,7 +28,7 @@ Result = TypeVar("Result")
 def in_parallel(
     work: Callable[[Item], Result], items: Iterable[Item]
 ) -> Iterator[Result | Unreadable]:
-    """`map` on threads, a few items ahead. An unreadable image yields its error."""
+    """Yields `work(item)` for each item in order, or the error if its image is unreadable."""
 
     def attempt(item: Item) -> Result | Unreadable:
         try:
@@ -33,31 +36,32 @@ def in_parallel(
         except Unreadable as error:
             return Unreadable(str(error))  # Without the traceback, which holds the image.
 
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool:
         pending: collections.deque[Future[Result | Unreadable]] = collections.deque()
         for item in items:
             pending.append(pool.submit(attempt, item))
-            if len(pending) > _AHEAD:
+            if len(pending) > _ITEMS_AHEAD:
                 yield pending.popleft().result()
-        yield from (future.result() for future in pending)
+        for future in pending:
+            yield future.result()
 
 
 def digest(photo: Photo) -> bytes:
-    """An image's key. Renaming or moving its file does not change it."""
+    """Returns an image's key, which is the SHA-256 of its content."""
     return hashlib.sha256(read_bytes(photo)).digest()
 
 
 class Cache:
-    """Bytes by key. Any number of jobs may share one."""
+    """A table of bytes by key, in SQLite. Any number of jobs may share one."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
         connection.execute("CREATE TABLE IF NOT EXISTS items (key BLOB PRIMARY KEY, value BLOB)")
 
     def get(self, key: bytes) -> bytes | None:
-        """The value, if there is one."""
+        """Returns the value, or None if there is none."""
         row = self._connection.execute("SELECT value FROM items WHERE key = ?", (key,)).fetchone()
-        return row and row[0]
+        return None if row is None else row[0]
 
     def put(self, items: Iterable[tuple[bytes, bytes]]) -> None:
         """Stores all of these pairs, or none."""
@@ -67,13 +71,20 @@ class Cache:
 
 @contextlib.contextmanager
 def open_cache(kind: str, name: str, levels: GreyLevels | None = None) -> Iterator[Cache]:
-    """A cache for images or for texts. Images that are read with other `levels` get another."""
+    """Yields a cache in the user's cache folder.
+
+    Args:
+        kind: Its sub-folder, "images" or "texts".
+        name: It must differ for any two computations that give different values.
+        levels: Those with which images are read. Other levels get another cache.
+    """
     if levels:
-        name += "-" + hashlib.sha256(json.dumps(levels, sort_keys=True).encode()).hexdigest()[:8]
+        levels_hash = hashlib.sha256(json.dumps(levels, sort_keys=True).encode()).hexdigest()
+        name = f"{name}-{levels_hash[:8]}"
     path = cache_folder(kind) / f"{name}.sqlite"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with contextlib.closing(sqlite3.connect(path, timeout=_PATIENCE)) as connection:
+        with contextlib.closing(sqlite3.connect(path, timeout=_WAIT_SECONDS)) as connection:
             yield Cache(connection)
     except (sqlite3.Error, OSError) as error:
         raise InputError(

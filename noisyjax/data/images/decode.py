@@ -1,4 +1,7 @@
-"""Image files as a viewer shows them, and bringing images to one size."""
+"""Decoding image files as a viewer shows them, and bringing images to one size.
+
+A *deep* grey image has more than 8 bits for each pixel, as scans and microscopes save them.
+"""
 
 import contextlib
 import io
@@ -14,8 +17,10 @@ SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", "
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF")  # No other decoder sees a user's file.
 
 _DEEP_SUFFIXES = (".png", ".tif", ".tiff")
-_PHOTOMETRIC, _WHITE_IS_ZERO = 262, 0  # A TIFF tag, and its value.
-_BRIGHTEST = 99.9  # A percentile, since one hot pixel must not darken the whole set.
+_PHOTOMETRIC_TAG = 262  # In a TIFF file, it says what the values mean.
+_WHITE_IS_ZERO = 0
+_BRIGHTEST_PERCENTILE = 99.9  # One hot pixel must not darken the whole set.
+_GREY_WEIGHTS = np.array([[0.299], [0.587], [0.114]], np.float32)  # Those of ITU-R 601.
 
 Photo = Path | bytes | np.ndarray  # A file, its content, or uint8 [H, W, C].
 # The values that show as black and as white, for a set's deep grey images of each of Pillow's
@@ -28,7 +33,7 @@ class Unreadable(Exception):
 
 
 def read_bytes(photo: Photo) -> bytes:
-    """All that tells one image from another."""
+    """Returns the file's content or, for an array, its shape and its values."""
     if isinstance(photo, np.ndarray):
         return repr(photo.shape).encode() + photo.tobytes()
     if isinstance(photo, bytes):
@@ -46,42 +51,54 @@ def read_bytes(photo: Photo) -> bytes:
 
 
 def is_image(content: bytes) -> bool:
-    """Whether it begins as an image file does."""
+    """Returns whether the content begins as an image file does."""
     with contextlib.suppress(Exception), Image.open(io.BytesIO(content), formats=_FORMATS):
         return True
     return False
 
 
 def grey_levels(files: Iterable[Path | bytes]) -> GreyLevels:
-    """One scale for all deep grey images among these, so that their brightness still compares.
+    """Returns one scale for all deep grey images among these, so their brightness still compares.
 
     Integers get the fewest bits that hold them, since a 12-bit scan is saved in 16.
     """
-    spans: dict[str, list[float]] = {}
+    extremes: dict[str, list[float]] = {}
     for file in files:
-        if isinstance(file, bytes) or file.suffix.lower() in _DEEP_SUFFIXES:
-            opened = io.BytesIO(file) if isinstance(file, bytes) else file
-            # A file that cannot be read is reported when its turn comes.
-            with contextlib.suppress(Exception), Image.open(opened, formats=_FORMATS) as image:
-                if _is_deep(image) and image.width * image.height <= MAX_PIXELS:
-                    spans.setdefault(image.mode[0], []).extend(_span(_values(image)))
-    return {kind: _levels(kind, min(ends), max(ends)) for kind, ends in spans.items()}
+        if not isinstance(file, bytes) and file.suffix.lower() not in _DEEP_SUFFIXES:
+            continue
+        source = io.BytesIO(file) if isinstance(file, bytes) else file
+        # A file that cannot be read is reported when its turn comes.
+        with contextlib.suppress(Exception), Image.open(source, formats=_FORMATS) as image:
+            if _is_deep(image) and image.width * image.height <= MAX_PIXELS:
+                darkest, brightest = _value_range(_values(image))
+                extremes.setdefault(_value_type(image), []).extend([darkest, brightest])
+    return {
+        value_type: _black_and_white(value_type, min(values), max(values))
+        for value_type, values in extremes.items()
+    }
 
 
 def read_image(photo: Photo, side: int, levels: GreyLevels | None = None) -> Image.Image:
-    """Upright, in sRGB and on white. A large JPEG is decoded small, down to twice `side`."""
+    """Returns the image upright, in sRGB, and with any transparency on white.
+
+    A large JPEG is decoded at a smaller size, which is still at least twice `side`.
+    """
     if isinstance(photo, np.ndarray):
-        return _on_white(Image.fromarray(photo[..., 0] if photo.shape[2] == 1 else photo))
+        pixels = photo[..., 0] if photo.shape[2] == 1 else photo
+        return _on_white(Image.fromarray(pixels))
     too_large = Unreadable(f"it is past the limit of {MAX_PIXELS // 10**6} megapixels")
     try:
         image: Image.Image = Image.open(io.BytesIO(read_bytes(photo)), formats=_FORMATS)
         if image.width * image.height > MAX_PIXELS:
             raise too_large
-        image.draft(None, (2 * side, 2 * side))
+        image.draft(mode=None, size=(2 * side, 2 * side))
         image.load()
         with contextlib.suppress(Exception):  # Viewers show a picture whose EXIF is damaged.
             ImageOps.exif_transpose(image, in_place=True)
-        return _in_srgb(_in_bytes(image, levels or {}), image.info.get("icc_profile"))
+        profile = image.info.get("icc_profile")
+        if _is_deep(image):
+            image = _in_8_bits(image, levels or {})
+        return _in_srgb(image, profile)
     except Unreadable:
         raise
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
@@ -93,52 +110,71 @@ def read_image(photo: Photo, side: int, levels: GreyLevels | None = None) -> Ima
 
 
 def read_square(photo: Photo, size: int, levels: GreyLevels | None = None) -> np.ndarray:
-    """uint8 [size, size, 3]: the centre square."""
+    """Returns the image's centre square as uint8 [size, size, 3]."""
     image = read_image(photo, size, levels)
     return np.asarray(ImageOps.fit(image, (size, size), Image.Resampling.BICUBIC))
 
 
+def _value_type(image: Image.Image) -> str:
+    """Returns the first letter of Pillow's mode, which is I or F for deep grey."""
+    return image.mode[0]
+
+
 def _is_deep(image: Image.Image) -> bool:
-    return image.mode[0] in "IF"
+    return _value_type(image) in ("I", "F")
 
 
 def _values(image: Image.Image) -> np.ndarray:
     return np.nan_to_num(np.asarray(image, np.float32), posinf=0, neginf=0)
 
 
-def _span(values: np.ndarray) -> tuple[float, float]:
-    return float(values.min()), float(np.percentile(values, _BRIGHTEST, method="higher"))
+def _value_range(values: np.ndarray) -> tuple[float, float]:
+    brightest = np.percentile(values, _BRIGHTEST_PERCENTILE, method="higher")
+    return float(values.min()), float(brightest)
 
 
-def _levels(kind: str, low: float, high: float) -> tuple[float, float]:
-    if kind == "I" and low >= 0:
-        return 0, 2 ** max(int(high).bit_length(), 1) - 1
-    return (0, 1) if low >= 0 and high <= 1 else (low, high)
+def _black_and_white(value_type: str, darkest: float, brightest: float) -> tuple[float, float]:
+    """Returns the ends of the natural scale that holds these values, or else the values."""
+    if value_type == "I" and darkest >= 0:
+        bits = max(int(brightest).bit_length(), 1)
+        return 0, 2**bits - 1
+    if darkest >= 0 and brightest <= 1:
+        return 0, 1
+    return darkest, brightest
 
 
-def _in_bytes(image: Image.Image, levels: GreyLevels) -> Image.Image:
-    """Deep grey in 8 bits. Pillow's own conversion would clip it to white."""
-    if not _is_deep(image):
-        return image
-    values, kind = _values(image), image.mode[0]
-    own = (0, 65535) if image.mode.startswith("I;16") else _levels(kind, *_span(values))
-    low, high = levels.get(kind, own)
-    values = np.clip((values - low) / (high - low or 1), 0, 1)
+def _in_8_bits(image: Image.Image, levels: GreyLevels) -> Image.Image:
+    """Scales a deep grey image. Pillow's own conversion would clip it to white."""
+    values = _values(image)
+    value_type = _value_type(image)
+    if value_type in levels:
+        black, white = levels[value_type]
+    elif image.mode.startswith("I;16"):
+        black = 0
+        white = 2**16 - 1
+    else:
+        darkest, brightest = _value_range(values)
+        black, white = _black_and_white(value_type, darkest, brightest)
+    span = white - black if white != black else 1
+    brightness = np.clip((values - black) / span, 0, 1)
     # Pillow heeds this tag only up to 8 bits.
-    if getattr(image, "tag_v2", {}).get(_PHOTOMETRIC) == _WHITE_IS_ZERO:
-        values = 1 - values
-    return Image.fromarray((255 * values).round().astype(np.uint8))
+    if getattr(image, "tag_v2", {}).get(_PHOTOMETRIC_TAG) == _WHITE_IS_ZERO:
+        brightness = 1 - brightness
+    return Image.fromarray((255 * brightness).round().astype(np.uint8))
 
 
 def _in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
-    flat = image if image.mode == "CMYK" else _on_white(image)
+    if image.mode != "CMYK":  # That has no transparency, and its profile needs it as it is.
+        image = _on_white(image)
     if profile:
         with contextlib.suppress(ImageCms.PyCMSError):  # Viewers ignore a profile that misfits.
             srgb = ImageCms.createProfile("sRGB")
-            flat = (
-                ImageCms.profileToProfile(flat, io.BytesIO(profile), srgb, outputMode="RGB") or flat
+            converted = ImageCms.profileToProfile(
+                image, io.BytesIO(profile), srgb, outputMode="RGB"
             )
-    return flat.convert("RGB")
+            if converted is not None:
+                image = converted
+    return image.convert("RGB")
 
 
 def _on_white(image: Image.Image) -> Image.Image:
@@ -149,15 +185,19 @@ def _on_white(image: Image.Image) -> Image.Image:
 
 
 def grey(images: np.ndarray) -> np.ndarray:
-    """uint8 [..., 3] to [..., 1], by the weights of ITU-R 601."""
-    return (images @ np.array([[0.299], [0.587], [0.114]], np.float32)).round().astype(np.uint8)
+    """Converts uint8 [..., 3] in colour to [..., 1] in grey."""
+    return (images @ _GREY_WEIGHTS).round().astype(np.uint8)
 
 
 def resize(image: np.ndarray, size: int) -> np.ndarray:
-    """[H, W, C] to [size, size, C], in the same type: the centre square, scaled with smoothing."""
+    """Returns the centre square of [H, W, C], smoothly scaled to [size, size, C], in its type."""
     if image.shape[:2] == (size, size):
         return image
-    planes = [Image.fromarray(plane) for plane in np.moveaxis(image, -1, 0).astype(np.float32)]
-    fitted = [ImageOps.fit(plane, (size, size), Image.Resampling.BILINEAR) for plane in planes]
-    result = np.stack([np.asarray(plane) for plane in fitted], axis=-1)
-    return (result if image.dtype.kind == "f" else result.round()).astype(image.dtype)
+    channels = []
+    for channel in np.moveaxis(image, -1, 0).astype(np.float32):
+        fitted = ImageOps.fit(Image.fromarray(channel), (size, size), Image.Resampling.BILINEAR)
+        channels.append(np.asarray(fitted))
+    resized = np.stack(channels, axis=-1)
+    if image.dtype.kind != "f":
+        resized = resized.round()
+    return resized.astype(image.dtype)

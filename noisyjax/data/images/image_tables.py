@@ -1,4 +1,4 @@
-"""A table whose rows are image files: their paths, or their content."""
+"""Tables whose rows are images, either as the paths of files or as their content."""
 
 import dataclasses
 import os
@@ -8,11 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from noisyjax.data.dataset import (
-    Dataset,
-    with_source,
-    with_test_rows,
-)
+from noisyjax.data.dataset import Dataset, with_source, with_test_rows
 from noisyjax.data.images.decode import is_image
 from noisyjax.data.images.photos import TEST_NAMES, is_photo, split_named
 from noisyjax.data.labels.encoding import UNLABELLED
@@ -21,104 +17,147 @@ from noisyjax.data.tables.cells import as_text
 from noisyjax.data.tables.non_data_rows import repeated_headers
 from noisyjax.errors import InputError, listing
 
+_CELLS_EXAMINED = 100
+
 
 def path_column(name: str, frame: pd.DataFrame) -> str | None:
-    """The column `path`, if it names images."""
-    key = find(name, frame.columns, "path")
-    return key if key and any(map(is_photo, as_text(frame[key].dropna().head(100)))) else None
+    """Returns how the table spells its column `path`, if it has one that names images."""
+    column = find(name, frame.columns, "path")
+    if column and _names_images(frame[column]):
+        return column
+    return None
 
 
 def stored_images(
     name: str, frame: pd.DataFrame, base: Path, ignored: Collection[str] = ()
 ) -> tuple[pd.DataFrame, np.ndarray | None]:
-    """The table without its column of images, and those as [N] objects, if it has one.
+    """Takes a column of images out of the table, if it has one that is not `ignored`.
 
-    Hugging Face stores each as `bytes` and `path`, and leaves out the bytes of a file on disk.
+    Hugging Face stores each image as `bytes` and `path`, and leaves out the bytes of a file on
+    disk. Such a path starts from `base`.
+
+    Returns:
+        The other columns, and None or [N] objects: each image's bytes or its path.
     """
-    barred = {key.strip().casefold() for key in ignored}
-    keys = [
-        key
-        for key in frame
-        if barred.isdisjoint([key.casefold(), key.casefold().removesuffix(".bytes")])
-        and _holds_images(frame, key)
-    ]
-    if len(keys) > 1:
-        raise InputError(
-            f"{name} has images in several columns: {listing(keys)}. Leave all but one out, with "
-            "ignore_columns."
-        )
-    if not keys:
+    ignored_names = {column.strip().casefold() for column in ignored}
+    image_columns = []
+    for column in frame:
+        spellings = {column.casefold(), column.casefold().removesuffix(".bytes")}
+        if ignored_names.isdisjoint(spellings) and _holds_images(frame, column):
+            image_columns.append(column)
+    if not image_columns:
         return frame, None
+    if len(image_columns) > 1:
+        raise InputError(
+            f"{name} has images in several columns: {listing(image_columns)}. Leave all but one "
+            "out, with ignore_columns."
+        )
 
     def photo(content: object, path: object) -> bytes | Path:
         if isinstance(content, bytes):
             return content
         return base.absolute() / path if isinstance(path, str) else b""
 
-    photos = map(photo, frame[keys[0]], _paths_beside(frame, keys[0]))
-    return frame.drop(columns=keys), np.fromiter(photos, object, len(frame))
+    [column] = image_columns
+    photos = map(photo, frame[column], _paths_beside(frame, column))
+    return frame.drop(columns=column), np.fromiter(photos, object, len(frame))
 
 
-def _holds_images(frame: pd.DataFrame, key: str) -> bool:
-    if frame[key].dtype != object:
-        return False
-    if len(cells := frame[key].dropna().head(100)):
-        return any(isinstance(cell, bytes) and is_image(cell) for cell in cells)
-    return any(map(is_photo, as_text(_paths_beside(frame, key).dropna().head(100))))
+def locate(name: str, frame: pd.DataFrame, column: str, base: Path) -> pd.DataFrame:
+    """Makes the column's paths absolute. If the table has no ids, the paths as given become those.
 
-
-def _paths_beside(frame: pd.DataFrame, key: str) -> pd.Series:
-    paths = key.removesuffix("bytes") + "path"
-    is_pair = key.endswith(".bytes") and paths in frame
-    return frame[paths] if is_pair else pd.Series(None, frame.index, object)
-
-
-def locate(name: str, frame: pd.DataFrame, key: str, base: Path) -> pd.DataFrame:
-    """The table with its paths made absolute. Unless it has ids, the paths as given are those."""
-    paths = as_text(frame[key])
+    A row that repeats the header keeps spelling it, so that it is still recognised later.
+    """
+    paths = as_text(frame[column])
     if paths.hasnans:
         raise InputError(f"{name} has no path in row {paths.isna().argmax()}.")
-    headers = frame.index.isin(repeated_headers(frame))
+    is_header = frame.index.isin(repeated_headers(frame))
+    absolute_paths = paths.map(lambda path: _absolute(path, base)).mask(is_header, paths)
+    located = frame.assign(**{column: absolute_paths})
+    if find(name, frame.columns, "id"):
+        return located
 
-    def full(text: str) -> str:
-        path = base.absolute() / os.path.expanduser(text)  # noqa: PTH111  A name may start with ~.
-        if "\\" in text and not os.path.lexists(path):  # Written on Windows.
-            return full(text.replace("\\", "/"))
-        return str(path)
-
-    ids = {} if find(name, frame.columns, "id") else {"id": paths.mask(headers, "id")}
-    if ids and (again := paths.duplicated() & ~headers).any():
+    is_repeat = paths.duplicated() & ~is_header
+    if is_repeat.any():
         raise InputError(
-            f"{name} lists {paths[again].iloc[0]!r} twice. Keep one, or add a column id."
+            f"{name} lists {paths[is_repeat].iloc[0]!r} twice. Keep one, or add a column id."
         )
-    return frame.assign(**{key: paths.map(full).mask(headers, paths)} | ids)[[*ids, *frame.columns]]
+    return located.assign(id=paths.mask(is_header, "id"))[["id", *frame.columns]]
 
 
 def as_paths(cells: pd.Series) -> np.ndarray:
-    """[N] objects."""
+    """Returns the cells as [N] `Path` objects."""
     return np.fromiter(map(Path, cells), object, len(cells))
 
 
 def as_image_set(data: Dataset, frame: pd.DataFrame, photos: np.ndarray) -> Dataset:
-    """The rows of a table, split by its column `split`. Their inputs are still to read."""
+    """Gives a table's rows their images, which are not read yet, and follows its column `split`."""
     data = with_source(dataclasses.replace(data, columns=()), photos=photos)
-    if not (column := find(data.name, frame.columns, "split")):
+    column = find(data.name, frame.columns, "split")
+    if not column:
         return data
-    cells = as_text(frame[column].iloc[data.origin]).fillna("")
-    kinds = cells.map({cell: split_named(cell) for cell in cells.unique()}).to_numpy(object)
-    if (unknown := pd.isna(kinds)).any():
-        raise InputError(
-            f"Column {column!r} of {data.name} has {cells[unknown].iloc[0]!r}. Each cell must be "
-            f"one of train, {listing(TEST_NAMES)}. Or rename the column."
-        )
-    if (kept := kinds == "train").all() or not kept.any():
+    splits = _split_names(data.name, column, frame[column].iloc[data.origin])
+    is_training = splits == "train"
+    if is_training.all() or not is_training.any():
         return data
-    tests = ((kinds == name) & (data.best_labels != UNLABELLED) for name in TEST_NAMES)
-    held = next((rows for rows in tests if rows.any()), kinds == "")
-    if (idle := ~kept & ~held).any():
+
+    is_test = _test_rows(splits, is_labelled=data.best_labels != UNLABELLED)
+    is_unused = ~is_training & ~is_test
+    if is_unused.any():
         note = (
-            f"{idle.sum():,} images, such as {data.ids[idle][0]}, are in neither the training nor "
-            "the labelled test split, and are not read."
+            f"{is_unused.sum():,} images, such as {data.ids[is_unused][0]}, are in neither the "
+            "training nor the labelled test split, and are not read."
         )
         data = with_source(data, notes=[*data.source.notes, note])
-    return with_test_rows(data, kept, held)
+    return with_test_rows(data, is_training, is_test)
+
+
+def _names_images(cells: pd.Series) -> bool:
+    return any(map(is_photo, as_text(cells.dropna().head(_CELLS_EXAMINED))))
+
+
+def _holds_images(frame: pd.DataFrame, column: str) -> bool:
+    if frame[column].dtype != object:
+        return False
+    cells = frame[column].dropna().head(_CELLS_EXAMINED)
+    if cells.empty:
+        return _names_images(_paths_beside(frame, column))
+    return any(isinstance(cell, bytes) and is_image(cell) for cell in cells)
+
+
+def _paths_beside(frame: pd.DataFrame, column: str) -> pd.Series:
+    """Returns `image.path` for a column such as `image.bytes`, or else only missing values."""
+    sibling = column.removesuffix(".bytes") + ".path"
+    if column.endswith(".bytes") and sibling in frame:
+        return frame[sibling]
+    return pd.Series(None, index=frame.index, dtype=object)
+
+
+def _absolute(text: str, base: Path) -> str:
+    # Path.expanduser would raise for a file whose name starts with ~.
+    path = base.absolute() / os.path.expanduser(text)  # noqa: PTH111
+    if "\\" in text and not os.path.lexists(path):  # It was written on Windows.
+        return _absolute(text.replace("\\", "/"), base)
+    return str(path)
+
+
+def _split_names(name: str, column: str, cells: pd.Series) -> np.ndarray:
+    """Returns [N]: the split that each cell names, in its usual spelling."""
+    text = as_text(cells).fillna("")
+    splits = text.map({cell: split_named(cell) for cell in text.unique()}).to_numpy(object)
+    is_unknown = pd.isna(splits)
+    if is_unknown.any():
+        raise InputError(
+            f"Column {column!r} of {name} has {text[is_unknown].iloc[0]!r}. Each cell must be "
+            f"one of train, {listing(TEST_NAMES)}. Or rename the column."
+        )
+    return splits
+
+
+def _test_rows(splits: np.ndarray, is_labelled: np.ndarray) -> np.ndarray:
+    """Returns [N] bool: the labelled rows of the first of `TEST_NAMES` that has any."""
+    for split in TEST_NAMES:
+        is_test = (splits == split) & is_labelled
+        if is_test.any():
+            return is_test
+    return np.zeros(len(splits), bool)

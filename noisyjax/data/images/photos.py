@@ -1,4 +1,7 @@
-"""A folder of class folders, as a table of `id`, `path`, `label` and `split`."""
+"""Listing a folder of class folders as a table of `id`, `path`, `label` and `split`.
+
+An image's id is its path from that folder. The class folders may lie under `train/` and `test/`.
+"""
 
 import itertools
 import os
@@ -25,99 +28,142 @@ class Listing(NamedTuple):
     """What a folder holds."""
 
     table: pd.DataFrame
-    skipped: list[tuple[str, str]]  # Each id, and the reason.
+    skipped: list[tuple[str, str]]  # The id of each file that is left out, and the reason.
     notes: list[str]
 
 
 def is_photo(name: str) -> bool:
-    """Whether a file's name is an image's, even if of a kind that will be skipped."""
+    """Returns whether a file's name is an image's, even if of a kind that will be skipped."""
     return name.lower().endswith((*SUFFIXES, ".heic", ".heif", ".avif"))
 
 
+def split_named(name: str) -> str | None:
+    """Returns the split that a name stands for, or None.
+
+    >>> split_named("Training"), split_named("test_set"), split_named("cats")
+    ('train', 'test', None)
+    """
+    words = {word.removesuffix("ing") for word in re.findall("[a-z]+", name.lower())}
+    for split in ("train", *TEST_NAMES):
+        if split in words:
+            return split
+    return None
+
+
 def find_photos(root: Path) -> Listing:
-    """Every image under `root`, by its path from there, with neither label nor split."""
+    """Lists the `id` and the `path` of every image under `root`."""
     skipped: list[tuple[str, str]] = []
-    ids = list(itertools.islice(_walk(root, "", {root.resolve()}, skipped), MAX_PHOTOS + 1))
+    all_ids = _walk(root, prefix="", ancestors={root.resolve()}, skipped=skipped)
+    ids = list(itertools.islice(all_ids, MAX_PHOTOS + 1))
     if len(ids) > MAX_PHOTOS:
         raise InputError(f"{root} is past the limit of {MAX_PHOTOS:,} images. Split it.")
-    paths = [str(root.absolute() / id_) for id_ in ids]
-    return Listing(pd.DataFrame({"id": ids, "path": paths}, dtype="str"), skipped, [])
+    paths = [str(root.absolute() / photo_id) for photo_id in ids]
+    table = pd.DataFrame({"id": ids, "path": paths}, dtype="str")
+    return Listing(table=table, skipped=skipped, notes=[])
 
 
-def classify(root: Path, found: Listing) -> Listing:
-    """An image's class is the top folder above it, or the next under `train/` or `test/`."""
-    table, notes = found.table, []
-    parts = [id_.split("/")[:-1] for id_ in table["id"]]
-    below: dict[str, set[str]] = {}  # The subfolders of each top folder.
-    for folders in filter(None, parts):
-        below.setdefault(folders[0], set()).update(folders[1:2])
-    splits = {top: split_named(top) for top in below}
-    trains = [top for top in below if splits[top] == "train"]
-    if by_split := len(trains) == 1 and bool(below[trains[0]]):
-        if unsplit := [top for top in below if not splits[top]]:
-            raise InputError(
-                f"{root} has a folder {trains[0]} of class folders, and beside it "
-                f"{listing(unsplit, 4)}. Give that folder itself or, if it is a class, rename it."
-            )
-        split = [splits[folders[0]] if folders else "train" for folders in parts]
-        parts = [folders[1:] for folders in parts]
-    elif {top.lower() for top in below} <= {"train", *TEST_NAMES}:
+def classify(root: Path, photos: Listing) -> Listing:
+    """Adds `label` and `split`. An image's class is its top folder, or the next under a split's."""
+    folders_above = [photo_id.split("/")[:-1] for photo_id in photos.table["id"]]
+    subfolders: dict[str, set[str]] = {}  # Of each top folder.
+    for folders in folders_above:
+        if folders:
+            subfolders.setdefault(folders[0], set()).update(folders[1:2])
+
+    training_folder = _training_folder(root, subfolders)
+    if training_folder:
+        split_of = {top: split_named(top) for top in subfolders}
+        splits = [split_of[folders[0]] if folders else "train" for folders in folders_above]
+        class_folders = [folders[1] if len(folders) > 1 else None for folders in folders_above]
+        notes = []
+    else:
+        splits = ["train"] * len(folders_above)
+        class_folders = [folders[0] if folders else None for folders in folders_above]
+        notes = _check_class_folders(root, subfolders)
+
+    used = {folder for folder, split in zip(class_folders, splits, strict=True) if split == "train"}
+    empty = [name for name in _visible_folders(root / training_folder) if name not in used]
+    if empty:
+        notes.append(f"These folders hold no image, so they form no class: {listing(empty)}.")
+    labels = [_label_of(folder) for folder in class_folders]
+    table = photos.table.assign(label=labels, split=splits)
+    return Listing(table=table, skipped=photos.skipped, notes=notes)
+
+
+def _training_folder(root: Path, subfolders: dict[str, set[str]]) -> str:
+    """Returns the one top folder such as `train` that holds class folders, or else empty text."""
+    candidates = [top for top in subfolders if split_named(top) == "train"]
+    if len(candidates) != 1 or not subfolders[candidates[0]]:
+        return ""
+    others = [top for top in subfolders if not split_named(top)]
+    if others:
+        raise InputError(
+            f"{root} has a folder {candidates[0]} of class folders, and beside it "
+            f"{listing(others, 4)}. Give that folder itself or, if it is a class, rename it."
+        )
+    return candidates[0]
+
+
+def _check_class_folders(root: Path, subfolders: dict[str, set[str]]) -> list[str]:
+    """Refuses top folders that are no classes. Returns a note if their sub-folders may be."""
+    if all(top.lower() in ("train", *TEST_NAMES) for top in subfolders):
         raise InputError(
             f"{root} has images, but no class folders. Put each image in a folder that is named "
             "after its class, or give a table with the columns path and label."
         )
-    else:
-        split = ["train"] * len(parts)
-        if len(below) > 1 and len(shared := set.intersection(*below.values())) > 1:
-            notes.append(
-                f"The classes are {listing(below, 4)}, and each has the folders "
-                f"{listing(sorted(shared), 4)}. If those are the classes, give one of the former."
-            )
-    held = {p[0] for p, kind in zip(parts, split, strict=True) if p and kind == "train"}
-    parent = root / trains[0] if by_split else root
-    if empty := [name for name in _folders(parent) if name not in held]:
-        notes.append(f"These folders hold no image, so they form no class: {listing(empty)}.")
-    labels = [unicodedata.normalize("NFC", folders[0]) if folders else None for folders in parts]
-    labels = [None if label == NO_CLASS_FOLDER else label for label in labels]
-    return Listing(table.assign(label=labels, split=split), found.skipped, notes)
+    shared = set.intersection(*subfolders.values())
+    if len(subfolders) < 2 or len(shared) < 2:
+        return []
+    return [
+        f"The classes are {listing(subfolders, 4)}, and each has the folders "
+        f"{listing(sorted(shared), 4)}. If those are the classes, give one of the former."
+    ]
 
 
-def _folders(parent: Path) -> list[str]:
-    """Those that a user would take for classes."""
-    shown = (path for path in sorted(parent.iterdir()) if not _is_clutter(path.name))
-    return [p.name for p in shown if p.is_dir() and not os.path.lexists(p / LOCK.format(0))]
+def _label_of(class_folder: str | None) -> str | None:
+    if class_folder is None or class_folder == NO_CLASS_FOLDER:
+        return None
+    return unicodedata.normalize("NFC", class_folder)  # macOS stores accents apart from letters.
+
+
+def _visible_folders(parent: Path) -> list[str]:
+    """Returns the names of the sub-folders that a user would take for classes."""
+    names = []
+    for path in sorted(parent.iterdir()):
+        is_result_folder = os.path.lexists(path / LOCK.format(0))
+        if not _is_clutter(path.name) and path.is_dir() and not is_result_folder:
+            names.append(path.name)
+    return names
 
 
 def _is_clutter(name: str) -> bool:
     return name.startswith(".") or name.lower() in _CLUTTER
 
 
-def split_named(name: str) -> str | None:
-    """The split that a name such as Training or test_set stands for."""
-    words = {word.removesuffix("ing") for word in re.findall("[a-z]+", name.lower())}
-    return next((split for split in ("train", *TEST_NAMES) if split in words), None)
-
-
 def _walk(
-    folder: Path, prefix: str, above: set[Path], skipped: list[tuple[str, str]]
+    folder: Path, prefix: str, ancestors: set[Path], skipped: list[tuple[str, str]]
 ) -> Iterator[str]:
+    """Yields the ids of the images under a folder, and adds what it leaves out to `skipped`.
+
+    `prefix` is the folder's own id with a slash after it, and is empty for the root.
+    """
     try:
-        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+        names = sorted(path.name for path in folder.iterdir())
     except OSError as error:
         skipped.append((prefix or ".", str(error.strerror).lower()))
         return
-    if prefix and any(entry.name == LOCK.format(0) for entry in entries):
-        return  # One of our own result folders.
-    for entry in entries:
-        id_, path = prefix + entry.name, Path(entry.path)
-        if _is_clutter(entry.name):
-            continue
-        if (text := id_.encode(errors="replace").decode()) != id_:
-            skipped.append((text, "its name is not UTF-8"))
+    if prefix and LOCK.format(0) in names:
+        return  # It is one of our own result folders.
+    for name in itertools.filterfalse(_is_clutter, names):
+        path = folder / name
+        entry_id = prefix + name
+        printable_id = entry_id.encode(errors="replace").decode()
+        if printable_id != entry_id:
+            skipped.append((printable_id, "its name is not UTF-8"))
         elif path.is_dir():
-            if path.resolve() not in above:  # A link back up would never end.
-                yield from _walk(path, f"{id_}/", above | {path.resolve()}, skipped)
-        elif is_photo(entry.name):
-            yield id_
+            if path.resolve() not in ancestors:  # A link back up would never end.
+                yield from _walk(path, f"{entry_id}/", ancestors | {path.resolve()}, skipped)
+        elif is_photo(name):
+            yield entry_id
         elif prefix and path.suffix.lower() not in _SIDECARS:
-            skipped.append((id_, "its name does not end as an image's does"))
+            skipped.append((entry_id, "its name does not end as an image's does"))

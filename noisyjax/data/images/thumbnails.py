@@ -8,43 +8,65 @@ import numpy as np
 from PIL import Image
 
 from noisyjax.data.images.content_cache import digest, in_parallel, open_cache
-from noisyjax.data.images.decode import GreyLevels, Unreadable, read_image
+from noisyjax.data.images.decode import GreyLevels, Photo, Unreadable, read_image
 from noisyjax.data.streamed import Stored
 
 _SIDE = 224
-_LOSSLESS_SIDE = 48
+_LOSSLESS_SIDE = 48  # A picture up to this size is a PNG, and a larger one a JPEG.
+_JPEG_QUALITY = 70
 
 
 def pictures(photos: Stored, rows: Iterable[int], levels: GreyLevels) -> dict[int, str]:
-    """By row, for files [N] or images [N, H, W, C]. Pictures of files are cached."""
-    wanted = list(dict.fromkeys(map(int, rows)))
-    if photos.ndim > 1:
-        return {row: _url(_of_array(photos[row])) for row in wanted if photos.ndim == 4}
-    files = dict(zip(wanted, photos[np.array(wanted, int)], strict=True))
-    found = zip(wanted, in_parallel(digest, files.values()), strict=True)
-    keys = {row: key for row, key in found if not isinstance(key, Unreadable)}
+    """Returns a picture for each of these rows that has a readable image.
+
+    `photos` is either [N] files, whose pictures are cached, or [N, H, W, C] pixels.
+    """
+    distinct_rows = list(dict.fromkeys(map(int, rows)))
+    if photos.ndim == 1:
+        files = photos[np.array(distinct_rows, int)]
+        thumbnails = _of_files(dict(zip(distinct_rows, files, strict=True)), levels)
+    elif photos.ndim == 4:
+        thumbnails = {row: _of_array(photos[row]) for row in distinct_rows}
+    else:
+        return {}
+    return {row: _data_url(content) for row, content in thumbnails.items()}
+
+
+def _of_files(files: dict[int, Photo], levels: GreyLevels) -> dict[int, bytes]:
+    """Returns the thumbnails by row, and makes only those that the cache lacks."""
+
+    def thumbnail_of(file: Photo) -> bytes:
+        return _encoded(read_image(file, _SIDE, levels))
+
+    digests = zip(files, in_parallel(digest, files.values()), strict=True)
+    keys = {row: key for row, key in digests if not isinstance(key, Unreadable)}
     with open_cache("images", f"pictures-{_SIDE}", levels) as cache:
-        new = {key: files[row] for row, key in keys.items() if cache.get(key) is None}
-        small = in_parallel(lambda file: _small(read_image(file, _SIDE, levels)), new.values())
-        made = list(zip(new, small, strict=True))
-        cache.put((key, value) for key, value in made if not isinstance(value, Unreadable))
-        return {row: _url(value) for row, key in keys.items() if (value := cache.get(key))}
+        uncached = {key: files[row] for row, key in keys.items() if cache.get(key) is None}
+        results = zip(uncached, in_parallel(thumbnail_of, uncached.values()), strict=True)
+        # As a list, so that the cache is not locked while images are decoded.
+        cache.put([(key, result) for key, result in results if not isinstance(result, Unreadable)])
+        cached = {row: cache.get(key) for row, key in keys.items()}
+    return {row: content for row, content in cached.items() if content}
 
 
 def _of_array(image: np.ndarray) -> bytes:
+    """Returns the thumbnail of [H, W, C]. Values that are not bytes are stretched to fill those."""
     if image.dtype != np.uint8:
         image = image.astype(float) - image.min()
         image = (255 * image / (image.max() or 1)).astype(np.uint8)
-    return _small(Image.fromarray(image[..., :3] if image.shape[-1] >= 3 else image[..., 0]))
+    has_colour = image.shape[-1] >= 3
+    return _encoded(Image.fromarray(image[..., :3] if has_colour else image[..., 0]))
 
 
-def _small(picture: Image.Image) -> bytes:
+def _encoded(picture: Image.Image) -> bytes:
+    """Shrinks the picture in place, and returns it as the content of a file."""
     picture.thumbnail((_SIDE, _SIDE))
+    file_format = "PNG" if max(picture.size) <= _LOSSLESS_SIDE else "JPEG"
     buffer = io.BytesIO()
-    picture.save(buffer, "PNG" if max(picture.size) <= _LOSSLESS_SIDE else "JPEG", quality=70)
+    picture.save(buffer, file_format, quality=_JPEG_QUALITY)
     return buffer.getvalue()
 
 
-def _url(content: bytes) -> str:
+def _data_url(content: bytes) -> str:
     kind = "png" if content.startswith(b"\x89PNG") else "jpeg"
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

@@ -1,4 +1,8 @@
-"""Finding a cell's category, however it is spelled: 1, 1.0 and 01, or true and yes."""
+"""Finding a cell's category, however it is spelled: 1, 1.0 and 01, or true and yes.
+
+A value's *canonical* spelling is the one that all spellings of the same number or time share. A
+*rare* value occurred in training, but too seldom to get a feature.
+"""
 
 import base64
 import decimal
@@ -11,59 +15,91 @@ import pandas as pd
 from noisyjax.data.tables.numbers import stands_for_missing
 from noisyjax.data.tables.times import to_seconds
 
-TRUTH = dict.fromkeys(["true", "yes", "t", "y", "1"], 1) | dict.fromkeys(
-    ["false", "no", "f", "n", "0"], 0
-)
-_NUMBER = re.compile(r"[+-]?\d{1,25}(\.\d*|,(?!\d{3}$)\d+)?")
+TRUTH = {
+    **dict.fromkeys(["true", "yes", "t", "y", "1"], 1),
+    **dict.fromkeys(["false", "no", "f", "n", "0"], 0),
+}
+_NUMBER = re.compile(r"[+-]?\d{1,25}(\.\d*|,(?!\d{3}$)\d+)?")  # Not 1,234, which is ambiguous.
+_MAY_BE_TIME = r"\d(?::| day|s$)"
 
 
 def pack_rare(values: Sequence[str]) -> str:
-    """Short hashes of the values that get no feature, by which a model knows them again."""
-    hashes = np.unique(np.concatenate([_hashes(values), ~_hashes(_meanings(values))]))
-    return base64.b64encode(hashes.astype("<u4").tobytes()).decode()
+    """Returns short hashes of the rare values as one text, by which a model knows them again."""
+    hashes = np.concatenate([_hashes(values), _canonical_hashes(_canonical(values))])
+    return base64.b64encode(np.unique(hashes).astype("<u4").tobytes()).decode()
 
 
 def find_categories(
     cells: pd.Series, categories: Sequence[str], rare: str, gaps: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each lower-case cell's place among the categories or -1, and whether its value is new.
+    """Finds each cell among the categories of training.
 
-    `rare` is from `pack_rare`, and `gaps` says whether training had empty cells.
+    Args:
+        cells: [N], lower-case text.
+        categories: The values that have a feature.
+        rare: From `pack_rare`.
+        gaps: Whether training had empty cells.
+
+    Returns:
+        [N], each cell's place among the categories or -1; and [N] bool, whether its value is new.
     """
-    codes, spelled = pd.factorize(cells)
-    known, seen = pd.Series(categories, dtype="str"), np.frombuffer(base64.b64decode(rare), "<u4")
-    places = pd.Index(known).get_indexer(spelled)
-    others = np.flatnonzero((places < 0) & ~np.isin(_hashes(spelled), seen))
-    ours, theirs = _meanings(known), _meanings(spelled[others])
-    in_training = np.isin(~_hashes(theirs), seen)
-    if ours[~stands_for_missing(known)].isin(TRUTH).all():
-        ours, theirs = (side.map(lambda word: TRUTH.get(word, word)) for side in (ours, theirs))
-    single = ours.drop_duplicates(keep=False)
-    places[others] = theirs.map(dict(zip(single, single.index, strict=True))).fillna(-1)
+    value_of_cell, distinct = pd.factorize(cells)  # An empty cell gets -1.
+    values = pd.Series(distinct, dtype="str")
+    known = pd.Series(categories, dtype="str")
+    rare_hashes = np.frombuffer(base64.b64decode(rare), "<u4")
+
+    # A value that training spelled the same way is settled. The others go by what they mean.
+    places = pd.Index(known).get_indexer(values)
+    respelled = np.flatnonzero((places < 0) & ~np.isin(_hashes(values), rare_hashes))
+    canonical = _canonical(values.iloc[respelled].tolist())
+    places[respelled] = _places_by_meaning(canonical, known)
+    is_rare = np.isin(_canonical_hashes(canonical), rare_hashes)
+    unknown = respelled[(places[respelled] < 0) & ~is_rare]
 
     # Programs empty a cell such as NA, or write that for an empty one.
-    blanks = np.flatnonzero(stands_for_missing(known))
-    empty = blanks[0] if len(blanks) == 1 and not gaps else -1
-    unmatched, new = (places[others] < 0) & ~in_training, np.zeros(len(spelled) + 1, bool)
-    blank = stands_for_missing(pd.Series(spelled[others], dtype="str")).to_numpy(bool)
-    places[others[unmatched & blank]] = empty
-    new[others[unmatched & ~blank]] = True
-    return np.append(places, empty)[codes], new[codes]
+    missing_categories = np.flatnonzero(stands_for_missing(known))
+    place_of_missing = missing_categories[0] if len(missing_categories) == 1 and not gaps else -1
+    means_missing = stands_for_missing(values.iloc[unknown]).to_numpy(bool)
+    places[unknown[means_missing]] = place_of_missing
+    is_new = np.isin(value_of_cell, unknown[~means_missing])
+    return np.append(places, place_of_missing)[value_of_cell], is_new
 
 
-def _meanings(values: Sequence[str]) -> pd.Series:
-    """One spelling of each number, time and run of spaces."""
+def _places_by_meaning(canonical: pd.Series, categories: pd.Series) -> pd.Series:
+    """Returns the place of the one category that means the same as each value, or -1."""
+    meanings = _canonical(categories)
+    is_yes_or_no_column = meanings[~stands_for_missing(categories)].isin(TRUTH).all()
+    if is_yes_or_no_column:
+        meanings = meanings.map(_as_truth_value)
+        canonical = canonical.map(_as_truth_value)
+    unambiguous = meanings.drop_duplicates(keep=False)
+    place_of_meaning = dict(zip(unambiguous, unambiguous.index, strict=True))
+    return canonical.map(place_of_meaning).fillna(-1)
+
+
+def _as_truth_value(word: str) -> int | str:
+    return TRUTH.get(word, word)
+
+
+def _canonical(values: Sequence[str]) -> pd.Series:
+    """Returns the values with one spelling of each number, time and run of spaces."""
     text = pd.Series(values, dtype="str").str.replace(r"\s+", " ", regex=True)
-    plain = text.map(
-        lambda cell: (
-            f"{decimal.Decimal(cell.replace(',', '.')).normalize():f}"
-            if _NUMBER.fullmatch(cell)
-            else cell
-        )
-    )
-    seconds = pd.Series(to_seconds(text.where(text.str.contains(r"\d(?::| day|s$)"))))
-    return plain.astype("str").mask(seconds.notna(), seconds.astype("str") + " seconds")
+    with_plain_numbers = text.map(_plain_number).astype("str")
+    seconds = pd.Series(to_seconds(text.where(text.str.contains(_MAY_BE_TIME))))
+    return with_plain_numbers.mask(seconds.notna(), seconds.astype("str") + " seconds")
+
+
+def _plain_number(text: str) -> str:
+    """Returns a number without needless zeros, and any other text as it is."""
+    if not _NUMBER.fullmatch(text):
+        return text
+    return f"{decimal.Decimal(text.replace(',', '.')).normalize():f}"
 
 
 def _hashes(values: Sequence[str]) -> np.ndarray:
     return pd.util.hash_array(np.asarray(values, object), categorize=False).astype(np.uint32)
+
+
+def _canonical_hashes(canonical: pd.Series) -> np.ndarray:
+    """Inverts the hashes' bits, so that one set can hold both kinds without mixing them up."""
+    return ~_hashes(canonical)

@@ -1,15 +1,11 @@
-"""A table's cells as text or as numbers."""
+"""Reading a table's cells as text or as numbers."""
 
 import functools
 
 import numpy as np
 import pandas as pd
 
-from noisyjax.data.tables.dates import (
-    order_marks,
-    shown_order,
-    starts_with_year,
-)
+from noisyjax.data.tables.dates import order_marks, shown_order, starts_with_year
 from noisyjax.data.tables.numbers import (
     decimal_marks,
     marks_in_use,
@@ -19,86 +15,133 @@ from noisyjax.data.tables.numbers import (
 )
 
 MOSTLY = 0.9  # With this share of numbers among its filled cells, a column is numeric.
-TOP_ROWS = 2000  # They settle the decimal mark.
+TOP_ROWS = 2000  # So many first rows settle how a table spells its numbers and dates.
+_ANY_COMMA = "[,\uff0c]"  # The second is full-width.
 
 
 class Cells:
-    """A frame's columns, as numbers or as text. One column may settle how another is spelled."""
+    """A frame's columns, as numbers or as text.
+
+    A column that can be read in only one way settles how the others are read. For example, 0,5 in
+    one column shows that 1,234 in another has a decimal comma.
+    """
 
     def __init__(self, name: str, frame: pd.DataFrame) -> None:
-        self._name, self.frame = name, frame
-        self._top = frame.head(TOP_ROWS).select_dtypes(exclude=["number", "bool"])
-        self._marks = set[str]()
-        for _, cells in self._top.items():
-            if "." not in self._marks or cells.astype("str").str.contains("[,\uff0c]").any():
+        self.frame = frame
+        self._name = name
+        self._top_text = frame.head(TOP_ROWS).select_dtypes(exclude=["number", "bool"])
+        self._marks: set[str] = set()
+        for _, cells in self._top_text.items():
+            # Once a decimal point has been seen, only a column with a comma can add a mark.
+            if "." not in self._marks or cells.astype("str").str.contains(_ANY_COMMA).any():
                 self._marks |= decimal_marks(as_text(cells))
 
     @property
     def decimal_marks(self) -> set[str]:
-        """Those that some column can only be read with."""
+        """The decimal marks that some column can only be read with."""
         return set(self._marks)
 
     def text(self, column: str) -> pd.Series:
-        """In lower case, so that Red and red are one category."""
+        """Returns the column as lower-case text, so that Red and red are one category."""
         return as_text(self.frame[column]).str.normalize("NFKC").str.lower()
 
     def numbers(self, column: str) -> np.ndarray:
-        """float64, with NaN for a cell that is missing, infinite or no number."""
+        """Returns [N] float64, with NaN for a cell that is missing, infinite or no number."""
         return _as_numbers(self.frame[column], self._marks)
 
     def clear_numbers(self, column: str, trained: str | None = None) -> np.ndarray:
-        """`numbers`, but 1,234 is refused unless the table or the marks of training settle it."""
-        return _as_numbers(self.frame[column], self._settled(column, trained))
+        """Returns `numbers`, but refuses a cell such as 1,234 if nothing settles its mark.
+
+        `trained` is what `number_marks` gave for this column in training, if that is known.
+        """
+        return _as_numbers(self.frame[column], self._settled_marks(column, trained))
 
     def number_marks(self, column: str) -> str:
-        """Its decimal and thousands marks. Refuses them where `clear_numbers` does."""
+        """Returns the column's decimal mark and then its thousands mark, as far as it has them.
+
+        It refuses the column where `clear_numbers` does.
+        """
         cells = self.frame[column]
         if pd.api.types.is_numeric_dtype(cells):
-            return "." * bool((self.numbers(column) % 1 > 0).any())
-        return marks_in_use(as_text(cells), self._settled(column, None))
+            has_fractions = (self.numbers(column) % 1 > 0).any()
+            return "." if has_fractions else ""
+        return marks_in_use(as_text(cells), self._settled_marks(column, trained=None))
 
     def numbers_like(self, column: str, cells: pd.Series) -> np.ndarray:
-        """Other cells as numbers, read with the decimal mark of this column."""
+        """Returns other cells as numbers, read with the decimal mark of this column."""
         top = self.frame[column].head(TOP_ROWS)
         return _as_numbers(pd.concat([top, cells]), self._marks)[len(top) :]
 
     def is_numeric(self, column: str) -> bool:
-        """Whether nearly all of its filled cells are numbers."""
-        count = np.isfinite(self.numbers(column)).sum()
-        if count == len(self.frame):
-            return count > 0
-        return count > MOSTLY * (~stands_for_missing(as_text(self.frame[column]))).sum()
+        """Returns whether nearly all of the column's filled cells are numbers."""
+        number_count = np.isfinite(self.numbers(column)).sum()
+        if number_count == len(self.frame):
+            return number_count > 0
+        filled_count = (~stands_for_missing(as_text(self.frame[column]))).sum()
+        return number_count > MOSTLY * filled_count
 
     def without_unit(self, column: str, unit: str) -> "Cells":
-        """That one column, with 70.3 in place of 70.3 kg."""
+        """Returns that one column, with 70.3 in place of 70.3 kg."""
         bare = Cells(self._name, self.text(column).str.removesuffix(unit).to_frame(column))
-        bare._marks = bare._marks or self._marks
+        bare.assume_marks(self._marks)
         return bare
 
+    def assume_marks(self, marks: set[str]) -> None:
+        """Takes these for the table's decimal marks, unless its own cells show one."""
+        if not self._marks:
+            self._marks = marks
+
     def day_first(self, column: str, otherwise: bool | None) -> bool | None:
-        """Whether the day comes first, if these dates or others that are written alike show it."""
+        """Returns whether the day comes first in the column's dates, or None if that is unknown.
+
+        The column's own cells count first, then `otherwise`, and then the other columns whose
+        dates have the same separators.
+        """
         text = self.text(column)
-        if (own := shown_order(text)) is not None:
-            return own
+        order = shown_order(text)
+        if order is not None:
+            return order
         if otherwise is not None or starts_with_year(text):
             return otherwise
-        orders = self._orders.get(order_marks(text), set())
+        orders = self._orders_by_marks.get(order_marks(text), set())
         return next(iter(orders)) if len(orders) == 1 else None
 
     @functools.cached_property
-    def _orders(self) -> dict[str, set[bool]]:
+    def _orders_by_marks(self) -> dict[str, set[bool]]:
         """The orders of day and month that the columns show, by their separators."""
-        found: dict[str, set[bool]] = {}
-        for column in self._top:
-            if (order := shown_order(text := as_text(self._top[column]))) is not None:
-                found.setdefault(order_marks(text), set()).add(order)
-        return found
+        orders: dict[str, set[bool]] = {}
+        for column in self._top_text:
+            text = as_text(self._top_text[column])
+            order = shown_order(text)
+            if order is not None:
+                orders.setdefault(order_marks(text), set()).add(order)
+        return orders
 
-    def _settled(self, column: str, trained: str | None) -> set[str]:
-        if pd.api.types.is_numeric_dtype(cells := self.frame[column]):
+    def _settled_marks(self, column: str, trained: str | None) -> set[str]:
+        cells = self.frame[column]
+        if pd.api.types.is_numeric_dtype(cells):
             return self._marks
         what = f"Column {column!r} of {self._name}"
         return settle_marks(what, as_text(cells), self._marks, trained)
+
+
+def as_text(cells: pd.Series) -> pd.Series:
+    """Returns the cells as trimmed text, with the empty ones missing.
+
+    Floats lose their point if all are whole, since a gap turns a column of integers into floats.
+
+    >>> as_text(pd.Series([1.0, None, 3.0])).tolist()
+    ['1', nan, '3']
+    """
+    if pd.api.types.is_float_dtype(cells):
+        sizes = cells.abs().fillna(0)
+        if (sizes % 1 == 0).all() and (sizes < 2**53).all():  # Larger floats skip integers.
+            cells = cells.astype("Int64")
+    if cells.dtype == object:
+        cells = cells.map(_printable)
+    text = cells.astype("str").str.strip()
+    is_empty = text == ""
+    return text.mask(is_empty) if is_empty.any() else text
 
 
 def _as_numbers(cells: pd.Series, marks: set[str]) -> np.ndarray:
@@ -110,16 +153,7 @@ def _as_numbers(cells: pd.Series, marks: set[str]) -> np.ndarray:
 
 
 def _printable(cell: object) -> object:
+    """Turns an array or a tuple into a list, and bytes into hexadecimal text."""
     if isinstance(cell, np.ndarray | tuple):
         return np.array(cell, object).tolist()
     return cell.hex() if isinstance(cell, bytes) else cell
-
-
-def as_text(cells: pd.Series) -> pd.Series:
-    """Trimmed strings, the empty ones missing. Floats that are all whole lose their point."""
-    if pd.api.types.is_float_dtype(cells) and (cells.abs().fillna(0) % 1 == 0).all():
-        cells = cells.astype("Int64") if (cells.abs().fillna(0) < 2**53).all() else cells
-    if cells.dtype == object:
-        cells = cells.map(_printable)
-    text = cells.astype("str").str.strip()
-    return text.mask(empty) if (empty := text == "").any() else text

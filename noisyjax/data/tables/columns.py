@@ -1,4 +1,7 @@
-"""What each column of a table is, and how it is to be scaled."""
+"""Deciding what each column of a table holds, and how it is to be scaled.
+
+A column's *words* are its cells that are filled in, but give no value of the kind in question.
+"""
 
 import dataclasses
 import re
@@ -10,175 +13,202 @@ import pandas as pd
 from noisyjax.data.names import match_columns
 from noisyjax.data.tables.categories import pack_rare
 from noisyjax.data.tables.cells import MOSTLY, TOP_ROWS, Cells, as_text
-from noisyjax.data.tables.dates import (
-    DATE,
-    order_marks,
-    to_days,
-    usual_order,
-    zone_of,
-)
-from noisyjax.data.tables.numbers import (
-    has_per_cent,
-    stands_for_missing,
-)
+from noisyjax.data.tables.dates import DATE, order_marks, to_days, usual_order, zone_of
+from noisyjax.data.tables.numbers import has_per_cent, stands_for_missing
 from noisyjax.data.tables.roles import Column, Role
 from noisyjax.data.tables.times import SECONDS_A_DAY, has_minutes_first, to_seconds
 from noisyjax.errors import listing
 
 MAX_CATEGORIES = 100  # A column's rarer values share the code of a missing one.
-_FEWEST_FOR_ID = 20  # In fewer rows, distinct values are no sign of an id.
+_MANY_VALUES = 20  # Fewer distinct values are no sign of an id or of a measurement.
+_WORDS_EXAMINED = 1000
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index)$|^unnamed: \d+$)|[a-z]I[dD]$")
 _MEASURE = r"[<>~+-]?\s*\d[\d.,]*\s*\D{0,8}"  # Such as <4 or 70.3 kg.
-_UNIT = r"^[+-]?\d[\d.,]*\s*([^\d\s.,]\D{0,7}[23]?)$"
+_NUMBER_AND_UNIT = r"^[+-]?\d[\d.,]*\s*(?P<unit>[^\d\s.,]\D{0,7}[23]?)$"
+# Two words, or four letters of Thai, Lao, Japanese or Chinese, which put no spaces between words.
+_PHRASE = "\\S\\s+\\S|[\u0e00-\u0eff\u3040-\u9fff]{4}"
 _NORMAL_QUARTILES = 1.349  # The distance between a standard normal's quartiles.
 
 
 def describe(cells: Cells, name: str) -> Column:
     """Decides how to use a column, from its name and its cells. It never sees a label."""
     values = cells.numbers(name)
-    missing = np.isnan(values)
-    if not missing.any():
-        return _number(cells, name, values, [])
+    if not np.isnan(values).any():
+        return _number_column(cells, name, values, words=[])
     text = cells.text(name)
-    words, numbers = _unread(text, values), values[~missing]
-    measured = len(np.unique(numbers)) >= _FEWEST_FOR_ID + 2 * words.nunique()
-    if measured or len(numbers) > MOSTLY * (len(numbers) + len(words)):
-        return _number(cells, name, values, words.tolist())
+    words = _words(text, values)
+    numbers = values[~np.isnan(values)]
+    has_many_values = len(np.unique(numbers)) >= _MANY_VALUES + 2 * words.nunique()
+    is_mostly_numbers = len(numbers) > MOSTLY * (len(numbers) + len(words))
+    if has_many_values or is_mostly_numbers:
+        return _number_column(cells, name, values, words.tolist())
     if words.empty:
         return Column(name, Role.CONSTANT)
-    top = words.head(1000)
-    are_times = np.isfinite(to_seconds(top)).mean() >= MOSTLY
-    if not are_times and top.str.fullmatch(DATE).mean() >= MOSTLY:
-        return _date(cells, name, text)
-    plain, distinct = as_category(name, text), text.nunique()
-    # A few times that all repeat, such as shifts, lose nothing as categories.
-    if distinct > max(len(plain.categories), 1) and are_times:
-        return _time(name, text)
-    if distinct > _FEWEST_FOR_ID and (measure := _measure(cells, name, top)):
-        return measure
-    if distinct > _FEWEST_FOR_ID and text.dropna().str.fullmatch(_MEASURE).mean() > 0.5:
-        warning = (
-            f"Column {name!r} has cells such as {words.iloc[0]!r}, so it is not numeric. "
-            "If it is a measurement, write each cell as a number in one unit."
-        )
-        return dataclasses.replace(plain, warning=warning)
-    return plain
+    return _describe_text(cells, name, text, words.head(_WORDS_EXAMINED))
 
 
 def as_category(name: str, text: pd.Series) -> Column:
-    """A column of lower-case text as one-hot features, if its values repeat."""
+    """Describes a column of lower-case text as one-hot features, if its values repeat."""
+    # The commonest come first, and equally common ones in alphabetical order.
     counts = text.value_counts().sort_index().sort_values(ascending=False, kind="stable")
-    if len(counts) + text.hasnans == 1:
+    if text.nunique(dropna=False) == 1:
         return Column(name, Role.CONSTANT)
-    if len(counts) > MOSTLY * counts.sum() >= _FEWEST_FOR_ID * MOSTLY or counts.iloc[0] == 1:
+    filled_count = counts.sum()
+    hardly_repeats = filled_count >= _MANY_VALUES and len(counts) > MOSTLY * filled_count
+    never_repeats = counts.iloc[0] == 1
+    if hardly_repeats or never_repeats:
         return Column(name, Role.DISTINCT)
-    kept = counts[counts > 1].head(MAX_CATEGORIES).index.tolist()
-    rare = pack_rare(counts.index[len(kept) :])
-    return Column(name, Role.CATEGORY, gaps=bool(text.hasnans), categories=kept, rare=rare)
+    categories = counts[counts > 1].head(MAX_CATEGORIES).index.tolist()
+    rare = pack_rare(counts.index[len(categories) :])
+    return Column(name, Role.CATEGORY, gaps=bool(text.hasnans), categories=categories, rare=rare)
 
 
 def is_id_name(name: str) -> bool:
-    """Whether it is a name such as PassengerId, customerID or order_id."""
+    """Returns whether it is a name such as PassengerId, customerID or order_id."""
     return bool(_ID_NAME.search(name)) and name.lower().endswith("id")
 
 
 def is_prose(cells: pd.Series) -> bool:
-    """Whether a column holds free text: phrases, too many of them to be categories."""
+    """Returns whether a column holds free text: phrases, too many of them to be categories."""
     if pd.api.types.is_numeric_dtype(cells):
         return False
     text = as_text(cells.head(TOP_ROWS)).dropna()
-    # Some scripts put no spaces between words.
-    phrases = text.str.contains("\\S\\s+\\S|[\u0e00-\u0eff\u3040-\u9fff]{4}") & ~text.str.fullmatch(
-        DATE
-    )
-    return phrases.sum() > len(text) / 2 and text.nunique() > min(MAX_CATEGORIES, len(text) / 2)
+    is_phrase = text.str.contains(_PHRASE) & ~text.str.fullmatch(DATE)
+    return is_phrase.sum() > len(text) / 2 and text.nunique() > min(MAX_CATEGORIES, len(text) / 2)
 
 
-def _unread(text: pd.Series, values: np.ndarray) -> pd.Series:
-    """The cells that are filled, but gave no value."""
-    words = text[np.isnan(values)].dropna()
-    return words[~stands_for_missing(words)]
+def texts_of(name: str, frame: pd.DataFrame, columns: Sequence[Column]) -> np.ndarray:
+    """Returns [N]: each row's text columns, joined by line breaks."""
+    text_columns = [column for column in columns if column.role == Role.TEXT]
+    headings = match_columns(name, frame.columns, [column.name for column in text_columns])
+    first, *others = [as_text(frame[heading]).fillna("") for heading in headings]
+    joined = first.str.cat(others, sep="\n") if others else first
+    texts = joined.str.strip().str.normalize("NFC")
+    return texts.str[: text_columns[0].characters].to_numpy(object)
 
 
-def _date(cells: Cells, name: str, text: pd.Series) -> Column:
-    if (day_first := cells.day_first(name, usual_order(text))) is None:
+def _words(text: pd.Series, values: np.ndarray) -> pd.Series:
+    """Returns the cells that are filled in, but whose value is NaN."""
+    without_value = text[np.isnan(values)].dropna()
+    return without_value[~stands_for_missing(without_value)]
+
+
+def _describe_text(cells: Cells, name: str, text: pd.Series, words: pd.Series) -> Column:
+    """Describes a column of no plain numbers: as dates, times, measures or else categories."""
+    are_times = np.isfinite(to_seconds(words)).mean() >= MOSTLY
+    if not are_times and words.str.fullmatch(DATE).mean() >= MOSTLY:
+        return _date_column(cells, name, text)
+    category_column = as_category(name, text)
+    distinct_count = text.nunique()
+    # A few times that all repeat, such as shifts, lose nothing as categories.
+    if are_times and distinct_count > max(len(category_column.categories), 1):
+        return _time_column(name, text)
+    if distinct_count <= _MANY_VALUES:
+        return category_column
+    measure_column = _measure_column(cells, name, words)
+    if measure_column:
+        return measure_column
+    if text.dropna().str.fullmatch(_MEASURE).mean() > 0.5:
+        warning = (
+            f"Column {name!r} has cells such as {words.iloc[0]!r}, so it is not numeric. "
+            "If it is a measurement, write each cell as a number in one unit."
+        )
+        return dataclasses.replace(category_column, warning=warning)
+    return category_column
+
+
+def _date_column(cells: Cells, name: str, text: pd.Series) -> Column:
+    day_first = cells.day_first(name, otherwise=usual_order(text))
+    if day_first is None:
         warning = (
             f"Column {name!r} has dates such as {text.dropna().iloc[0]!r}, whose day cannot be "
             "told from their month or year, so it is not used. Write them like 2024-03-31."
         )
         return Column(name, Role.UNCLEAR_DATE, warning=warning)
-    days = to_days(text, day_first, zone := zone_of(text))
+    zone = zone_of(text)
+    days = to_days(text, day_first, zone)
     if len(np.unique(days[~np.isnan(days)])) < 2:
         return Column(name, Role.CONSTANT)
-    column = _scaled(name, days, _unread(text, days).tolist(), Role.DATE)
-    marks = order_marks(text)
-    return dataclasses.replace(column, day_first=day_first, marks=marks, zone=zone)
+    column = _scaled_column(name, Role.DATE, days, _words(text, days).tolist())
+    return dataclasses.replace(column, day_first=day_first, marks=order_marks(text), zone=zone)
 
 
-def _time(name: str, text: pd.Series) -> Column:
-    days = to_seconds(text, minutes_first := has_minutes_first(text)) / SECONDS_A_DAY
-    column = _scaled(name, days, _unread(text, days).tolist(), Role.TIME)
-    return dataclasses.replace(column, unit="minutes" * minutes_first)
+def _time_column(name: str, text: pd.Series) -> Column:
+    minutes_first = has_minutes_first(text)
+    days = to_seconds(text, minutes_first) / SECONDS_A_DAY
+    column = _scaled_column(name, Role.TIME, days, _words(text, days).tolist())
+    return dataclasses.replace(column, unit="minutes" if minutes_first else "")
 
 
-def _measure(cells: Cells, name: str, words: pd.Series) -> Column | None:
-    """A column such as 70.3 kg as a number, if nearly all of its words have one unit."""
-    units = words.str.extract(_UNIT)[0].value_counts()
-    if units.empty or units.iloc[0] < MOSTLY * len(words):
+def _measure_column(cells: Cells, name: str, words: pd.Series) -> Column | None:
+    """Describes a column such as 70.3 kg as numbers, if nearly all of its words have one unit."""
+    unit_counts = words.str.extract(_NUMBER_AND_UNIT)["unit"].value_counts()
+    if unit_counts.empty or unit_counts.iloc[0] < MOSTLY * len(words):
         return None
-    bare = cells.without_unit(name, unit := units.index[0])
-    if np.isnan(values := bare.numbers(name)).all():
+    unit = unit_counts.index[0]
+    bare_cells = cells.without_unit(name, unit)
+    values = bare_cells.numbers(name)
+    if np.isnan(values).all():
         return None
-    column = _number(bare, name, values, _unread(cells.text(name), values).tolist())
-    if not column.width:
+    column = _number_column(bare_cells, name, values, _words(cells.text(name), values).tolist())
+    if column.role != Role.NUMBER:
         return None
     return dataclasses.replace(column, role=Role.MEASURE, unit=unit)
 
 
-def _number(cells: Cells, name: str, values: np.ndarray, words: list[str]) -> Column:
-    known = np.sort(values[~np.isnan(values)])
-    gaps = len(values) - len(known)
-    if known[0] == known[-1] and not gaps:
+def _number_column(cells: Cells, name: str, values: np.ndarray, words: list[str]) -> Column:
+    numbers = np.sort(values[~np.isnan(values)])
+    if numbers[0] == numbers[-1] and len(numbers) == len(values):
         return Column(name, Role.CONSTANT)
-    if len(known) >= _FEWEST_FOR_ID and (known == known.round()).all():
-        steps = np.diff(known)
-        if _ID_NAME.search(name):
-            if (steps > 0).mean() >= MOSTLY:
-                return Column(name, Role.ROW_NUMBER)
-        elif (steps > 0).all() and (steps == 1).mean() >= MOSTLY:
-            return Column(name, Role.ROW_NUMBER)
-    sized = abs(values) > 0
-    signs = np.unique(has_per_cent(cells.frame[name])[sized])
+    if _are_row_numbers(name, numbers):
+        return Column(name, Role.ROW_NUMBER)
+
+    is_nonzero = abs(values) > 0
+    is_per_cent = has_per_cent(cells.frame[name])[is_nonzero]
+    # If all or none have a per cent sign, their sizes can show when new rows gain or lose it.
+    usual_sizes: Sequence[float] = ()
+    if len(np.unique(is_per_cent)) == 1:
+        usual_sizes = np.quantile(abs(values[is_nonzero]), [0.05, 0.95]).tolist()
     return dataclasses.replace(
-        _scaled(name, values, words, Role.NUMBER),
+        _scaled_column(name, Role.NUMBER, values, words),
         marks=cells.number_marks(name),
-        unit="%" * bool(signs.any()),
-        usual=np.quantile(abs(values[sized]), [0.05, 0.95]).tolist() if len(signs) == 1 else (),
-        binary=not words and bool(np.isin(known, (0, 1)).all()),
+        unit="%" if is_per_cent.any() else "",
+        usual=usual_sizes,
+        binary=not words and bool(np.isin(numbers, (0, 1)).all()),
     )
 
 
-def _scaled(name: str, values: np.ndarray, words: list[str], role: Role) -> Column:
-    known = values[~np.isnan(values)]
-    gaps = len(values) - len(known)
-    low, centre, high = np.quantile(known, [0.25, 0.5, 0.75])
-    spread = (high - low) / _NORMAL_QUARTILES
+def _are_row_numbers(name: str, sorted_numbers: np.ndarray) -> bool:
+    """Returns whether they are nearly consecutive, or nearly distinct under the name of an id."""
+    are_whole = (sorted_numbers == sorted_numbers.round()).all()
+    if len(sorted_numbers) < _MANY_VALUES or not are_whole:
+        return False
+    steps = np.diff(sorted_numbers)
+    if _ID_NAME.search(name):
+        return bool((steps > 0).mean() >= MOSTLY)
+    return bool((steps > 0).all() and (steps == 1).mean() >= MOSTLY)
+
+
+def _scaled_column(name: str, role: Role, values: np.ndarray, words: list[str]) -> Column:
+    """Describes a column that is centred on its median, and scaled by its quartiles."""
+    numbers = values[~np.isnan(values)]
+    lower_quartile, median, upper_quartile = np.quantile(numbers, [0.25, 0.5, 0.75])
+    spread = (upper_quartile - lower_quartile) / _NORMAL_QUARTILES
     if spread == 0:  # Most cells hold one value. A typical other one will be 2 from it.
-        others = abs(known[known != centre] - centre)
-        spread = np.median(others) / 2 if len(others) else 1
+        distances = abs(numbers[numbers != median] - median)
+        spread = np.median(distances) / 2 if len(distances) else 1
     warning = ""
     if words:
+        examples = listing(map(repr, dict.fromkeys(words)), 3)
         warning = (
-            f"Column {name!r} is not a {role} in {len(words):,} of its cells "
-            f"({listing(map(repr, dict.fromkeys(words)), 3)}). They count as missing."
+            f"Column {name!r} is not a {role} in {len(words):,} of its cells ({examples}). "
+            "They count as missing."
         )
-    return Column(name, role, float(centre), float(spread), gaps > 0, warning=warning)
-
-
-def texts_of(name: str, frame: pd.DataFrame, columns: Sequence[Column]) -> np.ndarray:
-    """[N]: each row's text columns, joined by line breaks."""
-    used = [column for column in columns if column.role == Role.TEXT]
-    keys = match_columns(name, frame.columns, [column.name for column in used])
-    first, *rest = (as_text(frame[key]).fillna("") for key in keys)
-    joined = first.str.cat(rest, "\n") if rest else first
-    return joined.str.strip().str.normalize("NFC").str[: used[0].characters].to_numpy(object)
+    return Column(
+        name,
+        role,
+        centre=float(median),
+        spread=float(spread),
+        gaps=len(numbers) < len(values),
+        warning=warning,
+    )

@@ -1,4 +1,8 @@
-"""Dates as they are spelled in tables, and the features that they become."""
+"""Dates as they are spelled in tables, and the features that they become.
+
+A date such as 01/02/2024 can be read in two ways. Its *order* is True if the day comes first,
+False if the month does, and None if that is unknown. All cells here are lower-case text.
+"""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -6,101 +10,124 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-DATE = (
-    r"(?i)(\d{1,4}[-/. ](\d{1,2}|[a-z]{3,9}\.?)[-/. ]+\d{2,4}|[a-z]{3,9}\.? \d{1,2},? \d{4})(\D.*)?"
-)
-CYCLES = (365.2425, 7, 1)  # In days. Each gives a sine and a cosine.
+_NUMBER_FIRST = r"\d{1,4}[-/. ](\d{1,2}|[a-z]{3,9}\.?)[-/. ]+\d{2,4}"  # 2024-03-31, 31 Mar 24.
+_MONTH_NAME_FIRST = r"[a-z]{3,9}\.? \d{1,2},? \d{4}"
+DATE = rf"(?i)({_NUMBER_FIRST}|{_MONTH_NAME_FIRST})(\D.*)?"  # With any time after it.
+DAYS_A_YEAR = 365.2425
+CYCLES = (DAYS_A_YEAR, 7, 1)  # In days. Each gives a sine and a cosine.
+_MONTHS = 12
 _YEAR_LAST = r"^(\d{1,2})([-/. ])(\d{1,2})[-/. ](\d{4}|\d{2})(\D.*)?$"
+_YEAR_LAST_PARTS = ["first", "mark", "second", "year", "time"]
 _CLOCK = r"\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]m)?"
-_ZONE = rf"({_CLOCK}) ?(?:z|utc|gmt|(?:utc|gmt)?[+-]\d\d(?::?\d\d)?)$"
-_UTC = rf"{_CLOCK} ?(?:z|utc|gmt|(?:utc|gmt)?[+-]00(?::?00)?)$"
+_CLOCK_AND_ZONE = rf"({_CLOCK}) ?(?:z|utc|gmt|(?:utc|gmt)?[+-]\d\d(?::?\d\d)?)$"
+_CLOCK_IN_UTC = rf"{_CLOCK} ?(?:z|utc|gmt|(?:utc|gmt)?[+-]00(?::?00)?)$"
 
-Zone = Literal["", "utc", "local"]  # Times name only UTC, only other zones, or else both or none.
+# A column's times name only UTC, only other zones ("local"), or else both or none ("").
+Zone = Literal["", "utc", "local"]
 
 
 def shown_order(cells: pd.Series) -> bool | None:
-    """Whether the day comes first, if some cell such as 31/03/2020 shows it."""
-    parts = _year_last(cells)
-    first, second = parts["first"], parts["second"]
-    if _may_start_with_year(parts) or (first > 12).any() == (second > 12).any():
+    """Returns the order, if some cell such as 31/03/2020 shows it and none contradicts it."""
+    parts = _year_last_parts(cells)
+    first_is_day = bool((parts["first"] > _MONTHS).any())
+    second_is_day = bool((parts["second"] > _MONTHS).any())
+    if first_is_day == second_is_day or _may_start_with_year(parts):
         return None
-    return bool((first > 12).any())
+    return first_is_day
 
 
 def usual_order(cells: pd.Series) -> bool | None:
-    """Whether the day comes first, going by custom: points put it so, and months start on a 1st."""
-    parts = _year_last(cells)
-    first, second = parts["first"], parts["second"]
+    """Returns the order by custom: points put the day first, and monthly dates are on the 1st."""
+    parts = _year_last_parts(cells)
     if _may_start_with_year(parts):
         return None
-    if (first == second).all() or ((parts["mark"] == ".").all() and (second <= 12).all()):
+    order_does_not_matter = (parts["first"] == parts["second"]).all()
+    has_points = (parts["mark"] == ".").all() and (parts["second"] <= _MONTHS).all()
+    if order_does_not_matter or has_points:
         return True
-    if parts["year"].nunique() > 1 and (first == 1).all() != (second == 1).all():
-        return bool((first == 1).all())
+    first_is_always_1 = bool((parts["first"] == 1).all())
+    second_is_always_1 = bool((parts["second"] == 1).all())
+    if parts["year"].nunique() > 1 and first_is_always_1 != second_is_always_1:
+        return first_is_always_1
     return None
 
 
 def order_marks(cells: pd.Series) -> str:
-    """The separators of those dates in which the order of day and month matters."""
-    parts = _year_last(cells)
-    return "".join(sorted(parts["mark"][parts["first"] != parts["second"]].unique()))
+    """Returns the separators of those dates in which the order matters."""
+    parts = _year_last_parts(cells)
+    order_matters = parts["first"] != parts["second"]
+    return "".join(sorted(parts["mark"][order_matters].unique()))
 
 
 def starts_with_year(cells: pd.Series, year: float | None = None) -> bool:
-    """Whether dates such as 24-03-15 may well do so. `year` is one that they should be near."""
-    parts = _year_last(cells)
+    """Returns whether dates such as 24-03-15 may well start with the year.
+
+    `year` is one that they should be near, if that is known.
+    """
+    parts = _year_last_parts(cells)
     if year is None or parts.empty or (parts["year"].str.len() > 2).any():
         return _may_start_with_year(parts)
-    first, last = (abs(parts[key].astype(int) - year % 100).mean() for key in ("first", "year"))
-    return bool(first < last and (parts["second"] <= 12).all())
+    distance_of_first = abs(parts["first"] - year % 100).mean()
+    distance_of_last = abs(parts["year"].astype(int) - year % 100).mean()
+    return bool(distance_of_first < distance_of_last and (parts["second"] <= _MONTHS).all())
 
 
 def zone_of(cells: pd.Series) -> Zone:
-    """Which zones these lower-case dates name."""
-    utc = in_utc(cells[cells.str.count(_ZONE) > 0])
-    if utc.any() == (~utc).any():
+    """Returns which zones these dates name."""
+    is_utc = in_utc(cells[cells.str.count(_CLOCK_AND_ZONE) > 0])
+    names_utc = is_utc.any()
+    names_other_zone = not is_utc.all()
+    if names_utc == names_other_zone:
         return ""
-    return "utc" if utc.any() else "local"
+    return "utc" if names_utc else "local"
 
 
 def in_utc(cells: pd.Series) -> np.ndarray:
-    """Which lower-case dates say that their time is in UTC."""
-    return cells.str.contains(_UTC, na=False).to_numpy(bool)
+    """Returns [N] bool: which dates say that their time is in UTC."""
+    return cells.str.contains(_CLOCK_IN_UTC, na=False).to_numpy(bool)
 
 
 def without_zone(cells: pd.Series) -> pd.Series:
-    """Lower-case times as the local clock showed them."""
-    return cells.str.replace(_ZONE, r"\1", regex=True)
+    """Returns the times as the local clock showed them."""
+    return cells.str.replace(_CLOCK_AND_ZONE, r"\1", regex=True)
 
 
 def to_days(cells: pd.Series, day_first: bool, zone: Zone) -> np.ndarray:
-    """float64 days since 1970, with NaN for a cell that is no date. Only `utc` converts times."""
-    codes, spelled = pd.factorize(cells)
-    text = pd.Series(spelled, dtype="str")
-    text = text if zone == "utc" else without_zone(text)
-    month_first = text.str.replace(
-        _YEAR_LAST, r"\3/\1/\4\5" if day_first else r"\1/\3/\4\5", regex=True
-    )
-    dates = pd.to_datetime(
-        month_first.where(text.str.fullmatch(DATE)), "coerce", utc=True, format="mixed"
-    )
+    """Returns [N] float64 days since 1970, with NaN for a cell that is no date.
+
+    Times are converted to UTC only if `zone` is "utc". Otherwise they keep their local hour.
+    """
+    value_of_cell, distinct = pd.factorize(cells)  # An empty cell gets -1.
+    text = pd.Series(distinct, dtype="str")
+    if zone != "utc":
+        text = without_zone(text)
+    month_first_form = r"\3/\1/\4\5" if day_first else r"\1/\3/\4\5"  # Pandas reads them so.
+    month_first = text.str.replace(_YEAR_LAST, month_first_form, regex=True)
+    only_dates = month_first.where(text.str.fullmatch(DATE))
+    dates = pd.to_datetime(only_dates, errors="coerce", utc=True, format="mixed")
     days = (dates - pd.Timestamp(0, tz="UTC").as_unit("s")) / pd.Timedelta(days=1)
-    return np.append(days.to_numpy(float), np.nan)[codes]
+    return np.append(days.to_numpy(float), np.nan)[value_of_cell]
 
 
 def phases(days: np.ndarray, cycles: Sequence[float]) -> np.ndarray:
-    """[N, 2 cycles]: each time's place in each cycle. A missing one has zeros."""
+    """Returns [N, 2 * cycles]: the sines and then the cosines of each time's place in each cycle.
+
+    A missing time has zeros. So has the daily cycle of a date with no time, since that cosine is
+    lowered by 1.
+    """
     angles = 2 * np.pi * (days[:, None] / cycles % 1)
-    return np.nan_to_num(np.hstack([np.sin(angles), np.cos(angles) - (np.array(cycles) == 1)]))
+    cosine_offsets = np.where(np.array(cycles) == 1, 1, 0)
+    return np.nan_to_num(np.hstack([np.sin(angles), np.cos(angles) - cosine_offsets]))
 
 
-def _year_last(cells: pd.Series) -> pd.DataFrame:
-    parts = pd.Series(cells.dropna().unique(), dtype="str").str.extract(_YEAR_LAST).dropna(subset=0)
-    parts = parts.set_axis(["first", "mark", "second", "year", "time"], axis=1)
-    return parts.astype({"first": int, "second": int})
+def _year_last_parts(cells: pd.Series) -> pd.DataFrame:
+    """Returns the `_YEAR_LAST_PARTS` of each distinct date that is spelled like 01/02/2024."""
+    distinct = pd.Series(cells.dropna().unique(), dtype="str")
+    parts = distinct.str.extract(_YEAR_LAST).set_axis(_YEAR_LAST_PARTS, axis=1)
+    return parts.dropna(subset="first").astype({"first": int, "second": int})
 
 
 def _may_start_with_year(parts: pd.DataFrame) -> bool:
-    """As in 24-03-15: the first number varies less than the last."""
-    short = (parts["year"].str.len() == 2).all()
-    return bool(short and parts["first"].nunique() < parts["year"].nunique())
+    """Returns whether the last number has two digits, and varies more than the first."""
+    has_two_digits = (parts["year"].str.len() == 2).all()
+    return bool(has_two_digits and parts["first"].nunique() < parts["year"].nunique())

@@ -1,6 +1,6 @@
 """From a table's cells to a network's features, in training and for new rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ import pandas as pd
 from noisyjax.data.tables.categories import TRUTH, find_categories
 from noisyjax.data.tables.cells import Cells, as_text
 from noisyjax.data.tables.dates import (
+    DAYS_A_YEAR,
     in_utc,
     order_marks,
     phases,
@@ -20,9 +21,11 @@ from noisyjax.data.tables.numbers import has_per_cent, stands_for_missing
 from noisyjax.data.tables.roles import Column, Role
 from noisyjax.data.tables.times import SECONDS_A_DAY, to_seconds
 
+_ON = 2  # The value of an indicator. An even split then has the variance of a scaled number.
+_LARGEST_FEATURE = 10
 _SHOWN_CHARACTERS = 40
 
-Faults = dict[str, np.ndarray]  # For each thing that can be wrong with a cell, [N] bool.
+Faults = dict[str, np.ndarray]  # For each thing that can be wrong with a cell, in words: [N] bool.
 
 
 class Features(NamedTuple):
@@ -33,82 +36,136 @@ class Features(NamedTuple):
 
 
 def encode_columns(name: str, frame: pd.DataFrame, columns: Sequence[Column]) -> Features:
-    """Numbers are centred, scaled, and squashed so that no outlier dominates.
-
-    A mark is 2, which gives an even split the variance of a scaled number.
-    """
-    cells, problems, start = Cells(name, frame), dict[int, list[str]](), 0
+    """Returns the features of all columns but those of free text, in the order of `columns`."""
+    cells = Cells(name, frame)
     x = np.zeros((len(frame), sum(column.width for column in columns)), np.float32)
-    for column in filter(lambda column: column.width, columns):
-        own = x[:, start : (start := start + column.width)]
-        faults = (_one_hot if column.role == Role.CATEGORY else _scale)(cells, column, own)
-        for fault, rows in faults.items():
-            shown = as_text(frame[column.name][rows]) if rows.any() else ()
-            for row, cell in zip(np.flatnonzero(rows).tolist(), shown, strict=True):
-                said = f"{cell[:_SHOWN_CHARACTERS]!r} in column {column.name!r} {fault}"
-                problems.setdefault(row, []).append(said)
+    problems: dict[int, list[str]] = {}
+    start = 0
+    for column in columns:
+        if column.width == 0:
+            continue
+        encode = _encode_categories if column.role == Role.CATEGORY else _encode_values
+        features, faults = encode(cells, column)
+        x[:, start : start + column.width] = features
+        start += column.width
+        for row, problem in _faults_in_words(frame, column.name, faults):
+            problems.setdefault(row, []).append(problem)
     return Features(x, {row: "; ".join(problems[row]) for row in sorted(problems)})
 
 
-def _one_hot(cells: Cells, column: Column, x: np.ndarray) -> Faults:
+def _faults_in_words(frame: pd.DataFrame, column: str, faults: Faults) -> Iterator[tuple[int, str]]:
+    """Yields the row of each faulty cell, and a phrase that quotes the cell."""
+    for fault, is_faulty in faults.items():
+        if not is_faulty.any():
+            continue
+        rows = np.flatnonzero(is_faulty).tolist()
+        for row, cell in zip(rows, as_text(frame[column][is_faulty]), strict=True):
+            yield row, f"{cell[:_SHOWN_CHARACTERS]!r} in column {column!r} {fault}"
+
+
+def _encode_categories(cells: Cells, column: Column) -> tuple[np.ndarray, Faults]:
+    """Returns one-hot features [N, width], which are all zero for a cell of no category."""
     text = cells.text(column.name)
-    codes, new = find_categories(text, column.categories, column.rare, column.gaps)
-    x[np.flatnonzero(codes >= 0), codes[codes >= 0]] = 2
-    return {"is new to the model, and counts as missing": new}
+    places, is_new = find_categories(text, column.categories, column.rare, column.gaps)
+    rows = np.flatnonzero(places >= 0)
+    features = np.zeros((len(text), column.width), np.uint8)
+    features[rows, places[rows]] = _ON
+    return features, {"is new to the model, and counts as missing": is_new}
 
 
-def _scale(cells: Cells, column: Column, x: np.ndarray) -> Faults:
-    read = {Role.DATE: _dates, Role.TIME: _times}.get(column.role, _numbers)
-    values, faults = read(cells, column)
-    scaled = (values - column.centre) / column.spread
-    x[:, 0] = np.nan_to_num(np.clip(2 * np.arcsinh(scaled / 2), -10, 10))
+def _encode_values(cells: Cells, column: Column) -> tuple[np.ndarray, Faults]:
+    """Returns [N, width]: the value, whether it is missing, and its place in each cycle.
+
+    With z = (value - centre) / spread, the first is 2 asinh(z / 2). That is close to z for usual
+    values, and grows so slowly that no outlier dominates.
+    """
+    if column.role == Role.DATE:
+        values, faults = _read_dates(cells, column)
+    elif column.role == Role.TIME:
+        seconds = to_seconds(cells.text(column.name), minutes_first=column.unit == "minutes")
+        values = seconds / SECONDS_A_DAY
+        faults = {}
+    else:
+        values, faults = _read_numbers(cells, column)
+
+    z = (values - column.centre) / column.spread
+    squashed = np.clip(2 * np.arcsinh(z / 2), -_LARGEST_FEATURE, _LARGEST_FEATURE)
+    features = [np.nan_to_num(squashed)]
     if column.gaps:
-        x[:, 1] = 2 * np.isnan(scaled)
+        features.append(np.where(np.isnan(z), _ON, 0))
     if column.cycles:
-        x[:, 1 + column.gaps :] = phases(values, column.cycles)
-    unread = np.isnan(values) & ~np.any([*faults.values()], axis=0)
-    if unread.any():
-        unread[unread] = ~stands_for_missing(as_text(cells.frame[column.name][unread]))
+        features.append(phases(values, column.cycles))
+
     kind = f"number in {column.unit}" if column.role == Role.MEASURE else column.role
-    return faults | {f"is not a {kind}, and counts as missing": unread}
+    is_unreadable = _are_unreadable(cells.frame[column.name], values, faults)
+    faults[f"is not a {kind}, and counts as missing"] = is_unreadable
+    return np.column_stack(features), faults
 
 
-def _numbers(cells: Cells, column: Column) -> tuple[np.ndarray, Faults]:
+def _are_unreadable(cells: pd.Series, values: np.ndarray, faults: Faults) -> np.ndarray:
+    """Returns [N] bool: the cells that are filled in, gave no value, and have no other fault."""
+    lacks_value = np.isnan(values)
+    for is_faulty in faults.values():
+        lacks_value &= ~is_faulty
+    is_unreadable = np.zeros(len(values), bool)
+    if lacks_value.any():
+        is_unreadable[lacks_value] = ~stands_for_missing(as_text(cells[lacks_value]))
+    return is_unreadable
+
+
+def _read_numbers(cells: Cells, column: Column) -> tuple[np.ndarray, Faults]:
     if column.role == Role.MEASURE:
         cells = cells.without_unit(column.name, column.unit)
     values = cells.clear_numbers(column.name, column.marks)
     if column.binary and np.isnan(values).any():
-        truth = cells.text(column.name).map(TRUTH).to_numpy(float)
-        values = np.where(np.isnan(values), truth, values)
+        truth_values = cells.text(column.name).map(TRUTH).to_numpy(float)
+        values = np.where(np.isnan(values), truth_values, values)
     if not column.usual:
         return values, {}
-    # Where the per cent sign has come or gone, 12 % may stand for 12 or for 0.12.
+    return _on_scale_of_training(values, has_per_cent(cells.frame[column.name]), column)
+
+
+def _on_scale_of_training(
+    values: np.ndarray, has_sign: np.ndarray, column: Column
+) -> tuple[np.ndarray, Faults]:
+    """Settles cells whose per cent sign has come or gone: 12 % may stand for 12 or for 0.12.
+
+    The reading that puts more of them among the sizes of training wins. Unless it puts over twice
+    as many there, they are also reported.
+    """
     had_sign = column.unit == "%"
-    changed = (has_per_cent(cells.frame[column.name]) != had_sign) & (abs(values) > 0)
-    other = np.where(changed, values / 100 if had_sign else values * 100, values)
+    has_changed = (has_sign != had_sign) & (abs(values) > 0)
+    rescaled = np.where(has_changed, values / 100 if had_sign else values * 100, values)
     low, high = column.usual
-    same, moved = (np.sum(changed & (low <= abs(x)) & (abs(x) <= high)) for x in (values, other))
-    doubtful = changed & (max(same, moved) <= 2 * min(same, moved))
-    fault = "lacks the per cent sign of training" if had_sign else "has a new per cent sign"
-    return other if moved > same else values, {f"{fault}, and may be 100 times off": doubtful}
+
+    def count_usual(numbers: np.ndarray) -> int:
+        return int(np.sum(has_changed & (low <= abs(numbers)) & (abs(numbers) <= high)))
+
+    usual_as_read = count_usual(values)
+    usual_rescaled = count_usual(rescaled)
+    fewer, more = sorted([usual_as_read, usual_rescaled])
+    is_doubtful = has_changed & (more <= 2 * fewer)
+    change = "lacks the per cent sign of training" if had_sign else "has a new per cent sign"
+    best = rescaled if usual_rescaled > usual_as_read else values
+    return best, {f"{change}, and may be 100 times off": is_doubtful}
 
 
-def _dates(cells: Cells, column: Column) -> tuple[np.ndarray, Faults]:
-    """The cells' own order of day and month counts first, and then that of training."""
+def _read_dates(cells: Cells, column: Column) -> tuple[np.ndarray, Faults]:
+    """Returns days since 1970. The cells' own order of day and month outranks that of training."""
     text = cells.text(column.name)
-    familiar = set(order_marks(text)) <= set(column.marks or "")
-    order = cells.day_first(column.name, column.day_first if familiar else usual_order(text))
-    days = to_days(text, bool(order), column.zone)
-    unclear = np.zeros(len(days), bool)
-    if not familiar and starts_with_year(text, 1970 + column.centre / 365.2425):
-        unclear = ~np.isnan(days)
-    elif order is None:
-        unclear = abs(days - to_days(text, True, column.zone)) > 0
-    faults = {"reads in two ways, and counts as missing (write it like 2024-03-31)": unclear}
+    is_spelled_as_in_training = set(order_marks(text)) <= set(column.marks or "")
+    assumed_order = column.day_first if is_spelled_as_in_training else usual_order(text)
+    day_first = cells.day_first(column.name, otherwise=assumed_order)
+    days = to_days(text, bool(day_first), column.zone)
+
+    usual_year = 1970 + column.centre / DAYS_A_YEAR
+    if not is_spelled_as_in_training and starts_with_year(text, usual_year):
+        is_ambiguous = ~np.isnan(days)
+    elif day_first is None:
+        is_ambiguous = abs(days - to_days(text, day_first=True, zone=column.zone)) > 0
+    else:
+        is_ambiguous = np.zeros(len(days), bool)
+    faults = {"reads in two ways, and counts as missing (write it like 2024-03-31)": is_ambiguous}
     if column.zone == "local":
         faults["is in UTC, but the model goes by the local hour"] = in_utc(text)
-    return np.where(unclear, np.nan, days), faults
-
-
-def _times(cells: Cells, column: Column) -> tuple[np.ndarray, Faults]:
-    return to_seconds(cells.text(column.name), column.unit == "minutes") / SECONDS_A_DAY, {}
+    return np.where(is_ambiguous, np.nan, days), faults

@@ -1,6 +1,8 @@
-"""Rows of a table that are no examples: a repeated header, totals, units and footnotes."""
+"""Finding the rows of a table that are no examples: repeated headers, totals, units, footnotes.
 
-from collections.abc import Iterator
+The *edge* is a table's first and last few rows, where such rows usually stand. A *caption* is a
+cell such as "Total" or "Mean". A row is *lone* if it has no label, or one that no other row has.
+"""
 
 import numpy as np
 import pandas as pd
@@ -11,126 +13,192 @@ from noisyjax.data.tables.numbers import stands_for_missing, to_numbers
 from noisyjax.errors import listing
 
 REMARK = "units or a remark"
-_EDGE = 4  # Summaries and remarks are looked for among so many first and last rows.
-_SAMPLE = 500
+_TOTALS = "totals"
+_EDGE_ROWS = 4  # At each end.
+_ORDINARY_ROWS = 500  # So many rows from between the ends show what the columns are like.
 _FEWEST_TO_SUM = 5
-_CAPTION = r"((sub-?|grand )?totals?|sum|mean|average|avg|median|count|min|max|std)\W*"
-_SUMMARY = rf"(?i)(.* )?{_CAPTION}"
+_COLUMNS_SUMMED = 8
+_SUM_TOLERANCE = 5e-3  # The numbers may have been rounded.
+_OUTSIZE = 1.5  # Times the largest other number of its column.
+_CAPTION_WORDS = r"((sub-?|grand )?totals?|sum|mean|average|avg|median|count|min|max|std)\W*"
+_CAPTION = rf"(?i){_CAPTION_WORDS}"
+_ENDS_WITH_CAPTION = rf"(?i)(.* )?{_CAPTION_WORDS}"
 _SUBTOTAL = r"(?i)(.+ total|sub-?total.*)\W*"
 
 
 def find_non_data_rows(
     name: str, frame: pd.DataFrame, label: str | None, marks: list[str]
 ) -> dict[int, str]:
-    """What each such row is, by its place in the frame.
+    """Returns what each such row is, in words, by its place in the frame.
 
     `label` is the column of labels, and `marks` are any columns of votes or of ticks.
     """
-    found = dict.fromkeys(repeated_headers(frame).tolist(), "the header again")
-    body = frame.drop(index=list(found)) if found else frame
-    found |= dict(_summaries_and_remarks(name, body, label))
+    headers = repeated_headers(frame).tolist()
+    body = frame.drop(index=headers) if headers else frame
+    kinds = dict.fromkeys(headers, "the header again")
+    kinds.update(_totals_and_remarks(name, body, label))
     if marks:
-        found |= totals_of_marks(body[marks], body.drop(columns=marks))
-    return dict(sorted(found.items()))
+        kinds.update(totals_of_marks(body[marks], body.drop(columns=marks)))
+    return dict(sorted(kinds.items()))
 
 
 def totals_of_marks(marks: pd.DataFrame, others: pd.DataFrame) -> dict[int, str]:
-    """The rows that sum up columns of votes or ticks. The `others` hold their captions.
+    """Returns the rows that sum up columns of votes or ticks.
 
-    Such a row is near an end, and has no mark but numbers that no ordinary row has.
+    Such a row is at the edge, has a caption in the `others`, and has no mark but numbers that no
+    ordinary row has.
     """
-    edge = others.index[:_EDGE].union(others.index[-_EDGE:])
-    rows = edge[_says(others.loc[edge], f"(?i){_CAPTION}")]
-    if rows.empty:
+    edge = _edge(others)
+    rows = edge[_has_cell_like(others.loc[edge], _CAPTION)]
+    if rows.empty:  # That spares reading the whole table.
         return {}
-    rows = rows[_says(others.loc[rows], f"(?i){_CAPTION}", unless_in=others.drop(index=edge))]
+    rows = rows[_has_cell_like(others.loc[rows], _CAPTION, ordinary=others.drop(index=edge))]
     text = marks.apply(as_text)
-    usual = text.drop(index=rows).stack().dropna().unique()
-    found = {}
+    ordinary_marks = text.drop(index=rows).stack().dropna().unique()
+    totals = {}
     for row in rows:
         cells = text.loc[row].dropna().astype("str")
-        if np.isfinite(to_numbers(cells, set())).all() and not cells.isin(usual).any():
-            found[row] = "totals"
-    return found
+        are_numbers = np.isfinite(to_numbers(cells, marks=set())).all()
+        if are_numbers and not cells.isin(ordinary_marks).any():
+            totals[row] = _TOTALS
+    return totals
 
 
 def non_data_note(name: str, non_data: dict[int, str]) -> str:
-    """Names the rows that were left out."""
-    rows = (f"row {row + 1:,} under the header ({what})" for row, what in non_data.items())
+    """Returns a note that names the rows that were left out."""
+    rows = [f"row {row + 1:,} under the header ({kind})" for row, kind in non_data.items()]
     return f"These rows of {name} are no examples, and are left out: {listing(rows, 5)}."
 
 
 def repeated_headers(frame: pd.DataFrame) -> np.ndarray:
-    """The rows that spell the column names, as where two exports were joined."""
+    """Returns the rows that spell the column names, as where two exports were joined."""
+    no_rows = np.array([], int)
+    names = [name for name in frame if not name.startswith("Unnamed: ")]
+    if all(name.isdigit() for name in names):  # A row 0,1,2 may well be an example.
+        return no_rows
     rows = np.arange(len(frame))
-    named = [key for key in frame if not key.startswith("Unnamed: ")]
-    words = [key for key in named if not key.isdigit()]  # A row 0,1,2 may well be an example.
-    for key in named:
-        cells = frame[key].iloc[rows]
-        if not words or pd.api.types.is_numeric_dtype(cells):
-            return rows[:0]
+    for name in names:
+        cells = frame[name].iloc[rows]
+        if len(rows) == 0 or pd.api.types.is_numeric_dtype(cells):
+            return no_rows
+        # The second export's byte-order mark keeps its first name from losing its quotes.
         text = as_text(cells).str.strip('\ufeff"').str.lower()
-        if not len(rows := rows[(text == key.lower()).to_numpy()]):
-            break
-    return rows if named else rows[:0]
+        rows = rows[(text == name.lower()).to_numpy()]
+    return rows
 
 
-def _summaries_and_remarks(
-    name: str, frame: pd.DataFrame, label: str | None
-) -> Iterator[tuple[int, str]]:
-    """Such a row has no label, or one of its own. Only one that holds sums may have any label."""
-    labels = as_text(frame[label]) if label else pd.Series(None, frame.index, "str")
-    lone = labels.isna() | ~labels.duplicated(keep=False)
-    edge = frame.index[:_EDGE].union(frame.index[-_EDGE:])
-    others = frame.drop(columns=label) if label else frame
-    cells = Cells(name, others.iloc[_EDGE:-_EDGE].head(_SAMPLE))
-    numeric = [key for key in others if cells.is_numeric(key)]
-    if not numeric:
-        return
-    text = others.drop(columns=numeric)
-    subtotals = (labels.isna() & _says(text[labels.isna()], _SUBTOTAL).reindex(frame.index)).eq(
-        True
-    )
-    whole, named = Cells(name, others[numeric]), labels.str.fullmatch(_SUBTOTAL, na=False)
-    subtotals |= named & lone
-    if (shared := named & ~lone).any():  # Subtotals, or a class such as "Subtotal gastrectomy"?
-        above, first = frame.index < shared.idxmax(), frame.loc[[shared.idxmax()]]
-        sums = pd.Series({key: cells.numbers_like(key, first[key])[0] for key in numeric})
-        subtotals |= shared & _holds_sums(whole, sums, above, lone=True)
-    yield from ((row, "totals") for row in frame.index[subtotals])
+def _edge(frame: pd.DataFrame) -> pd.Index:
+    return frame.index[:_EDGE_ROWS].union(frame.index[-_EDGE_ROWS:])
 
-    ends = frame.loc[edge]
-    values = pd.DataFrame({key: cells.numbers_like(key, ends[key]) for key in numeric}, edge)
-    filled = pd.DataFrame({key: ~stands_for_missing(as_text(ends[key])) for key in ends})
-    is_remark = values.isna().all(axis=1) & (filled[numeric].any(axis=1) | ~filled.any(axis=1))
-    has_caption = _says(ends, _SUMMARY, unless_in=frame.iloc[_EDGE:-_EDGE].head(_SAMPLE))
+
+def _ordinary_rows(frame: pd.DataFrame) -> pd.DataFrame:
+    return frame.iloc[_EDGE_ROWS:-_EDGE_ROWS].head(_ORDINARY_ROWS)
+
+
+class _NumericColumns:
+    """A table's numeric columns, for telling whether a row holds their sums."""
+
+    def __init__(self, name: str, frame: pd.DataFrame) -> None:
+        self._ordinary = Cells(name, _ordinary_rows(frame))
+        self.names = [column for column in frame if self._ordinary.is_numeric(column)]
+        self._all = Cells(name, frame[self.names])
+
+    def values_in(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Returns these rows' numbers, read as the ordinary rows spell theirs."""
+        values = {name: self._ordinary.numbers_like(name, rows[name]) for name in self.names}
+        return pd.DataFrame(values, index=rows.index)
+
+    def are_sums(self, values: pd.Series, summed_rows: ArrayLike, is_lone: bool) -> bool:
+        """Returns whether most of a row's values are the sums of the rows in this mask.
+
+        A column of mostly zeros may match by chance, so a sum must also outsize every number in
+        it. That must hold in two columns if the row has a label that others share.
+        """
+        values = values.dropna().head(_COLUMNS_SUMMED)
+        matching = 0
+        outsized = 0
+        for name, value in values.items():
+            numbers = self._all.numbers(str(name))[np.asarray(summed_rows)]
+            if not np.isclose(value, np.nansum(numbers), rtol=_SUM_TOLERANCE, atol=_SUM_TOLERANCE):
+                continue
+            matching += 1
+            largest = np.nanmax(abs(numbers), initial=0)
+            if largest > 0 and abs(value) > _OUTSIZE * largest:
+                outsized += 1
+        return matching > len(values) / 2 and outsized >= (1 if is_lone else 2)
+
+
+def _totals_and_remarks(name: str, frame: pd.DataFrame, label: str | None) -> dict[int, str]:
+    """Returns the kind of each such row. It must be lone, unless it holds the columns' sums."""
+    labels = as_text(frame[label]) if label else pd.Series(None, index=frame.index, dtype="str")
+    is_lone = labels.isna() | ~labels.duplicated(keep=False)
+    features = frame.drop(columns=label) if label else frame
+    numeric = _NumericColumns(name, features)
+    if not numeric.names:
+        return {}
+    is_subtotal = _are_subtotals(features, labels, is_lone, numeric)
+    kinds = dict.fromkeys(frame.index[is_subtotal], _TOTALS)
+
+    edge = _edge(frame)
+    edge_rows = frame.loc[edge]
+    edge_values = numeric.values_in(edge_rows)
+    is_remark = _are_remarks(edge_rows, edge_values)
+    has_caption = _has_cell_like(edge_rows, _ENDS_WITH_CAPTION, ordinary=_ordinary_rows(frame))
     for row in edge:
-        if lone[row] and has_caption[row] and (label or row >= edge[-_EDGE]):
-            yield row, "totals"
-        elif lone[row] and is_remark[row]:
-            yield row, REMARK
+        if not is_lone[row]:
+            continue
+        # With no column of labels every row is lone, so a caption counts only at the bottom.
+        if has_caption[row] and (label or row >= edge[-_EDGE_ROWS]):
+            kinds[row] = _TOTALS
+        elif is_remark[row]:
+            kinds[row] = REMARK
+
+    is_example = ~is_subtotal & ~frame.index.isin(edge[has_caption])
     for row in {edge[0], *edge[-2:]}:
-        rest = (frame.index != row) & ~subtotals & ~(frame.index.isin(edge[has_caption]))
-        if rest.sum() >= _FEWEST_TO_SUM and _holds_sums(whole, values.loc[row], rest, lone[row]):
-            yield row, "totals"
+        other_examples = is_example & (frame.index != row)
+        has_enough_rows = other_examples.sum() >= _FEWEST_TO_SUM
+        if has_enough_rows and numeric.are_sums(edge_values.loc[row], other_examples, is_lone[row]):
+            kinds[row] = _TOTALS
+    return kinds
 
 
-def _says(frame: pd.DataFrame, pattern: str, unless_in: pd.DataFrame | None = None) -> pd.Series:
-    """Which rows have a text cell that is this phrase, and is no value of the ordinary rows."""
-    said = {}
-    for key in frame.select_dtypes(exclude=["number", "bool"]):
-        cells, usual = as_text(frame[key]), [] if unless_in is None else as_text(unless_in[key])
-        said[key] = cells.str.fullmatch(pattern, na=False) & ~cells.isin(usual)
-    return pd.DataFrame(said, frame.index).any(axis=1)
+def _are_subtotals(
+    features: pd.DataFrame, labels: pd.Series, is_lone: pd.Series, numeric: _NumericColumns
+) -> pd.Series:
+    """Returns which rows, anywhere in the table, say that they are subtotals."""
+    unlabelled_text = features.drop(columns=numeric.names)[labels.isna()]
+    is_subtotal = _has_cell_like(unlabelled_text, _SUBTOTAL)
+    is_subtotal = is_subtotal.reindex(features.index, fill_value=False)
+    has_subtotal_label = labels.str.fullmatch(_SUBTOTAL, na=False)
+    is_subtotal |= has_subtotal_label & is_lone
+
+    # A label that several rows share may be a class, such as "Subtotal gastrectomy".
+    shares_such_a_label = has_subtotal_label & ~is_lone
+    if shares_such_a_label.any():
+        first = shares_such_a_label.idxmax()
+        values = numeric.values_in(features.loc[[first]]).iloc[0]
+        if numeric.are_sums(values, features.index < first, is_lone=True):
+            is_subtotal |= shares_such_a_label
+    return is_subtotal
 
 
-def _holds_sums(cells: Cells, row: pd.Series, rest: ArrayLike, lone: bool) -> bool:
-    """Whether most of a row's numbers are their columns' sums, and some outsize all the rest."""
-    row = row.dropna().head(8)
-    matches = outsized = 0
-    for key, value in row.items():
-        column = cells.numbers(str(key))[np.asarray(rest)]
-        if np.isclose(value, np.nansum(column), rtol=5e-3, atol=5e-3):
-            matches += 1
-            outsized += abs(value) > 1.5 * np.nanmax(abs(column), initial=0) > 0
-    return 2 * matches > len(row) and outsized >= (1 if lone else 2)
+def _are_remarks(rows: pd.DataFrame, values: pd.DataFrame) -> pd.Series:
+    """Returns which rows have no number, and either words in a numeric column or nothing at all."""
+    is_filled = pd.DataFrame({name: ~stands_for_missing(as_text(rows[name])) for name in rows})
+    has_no_number = values.isna().all(axis=1)
+    has_words_for_numbers = is_filled[values.columns].any(axis=1)
+    is_empty = ~is_filled.any(axis=1)
+    return has_no_number & (has_words_for_numbers | is_empty)
+
+
+def _has_cell_like(
+    frame: pd.DataFrame, pattern: str, ordinary: pd.DataFrame | None = None
+) -> pd.Series:
+    """Returns which rows have a text cell of this pattern that is no value of `ordinary` rows."""
+    matches = {}
+    for name in frame.select_dtypes(exclude=["number", "bool"]):
+        cells = as_text(frame[name])
+        matches[name] = cells.str.fullmatch(pattern, na=False)
+        if ordinary is not None:
+            matches[name] &= ~cells.isin(as_text(ordinary[name]))
+    return pd.DataFrame(matches, index=frame.index).any(axis=1)

@@ -34,8 +34,10 @@ class Role(enum.StrEnum):
 
 
 FEATURES = {Role.NUMBER, Role.MEASURE, Role.DATE, Role.TIME, Role.CATEGORY, Role.TEXT}
-UNSHOWN = {Role.LABEL, Role.ID, Role.VOTES, Role.IGNORED, Role.GROUP}  # Among a page's cells.
-BARRED = {*UNSHOWN, Role.TRUE_LABEL, Role.OTHER_LABEL, Role.LABEL_COPY}  # From every model.
+# The review page leaves these out of a row's cells.
+UNSHOWN = {Role.LABEL, Role.ID, Role.VOTES, Role.IGNORED, Role.GROUP}
+# No model may see these, not even one that takes the table's cells as they are.
+BARRED = UNSHOWN | {Role.TRUE_LABEL, Role.OTHER_LABEL, Role.LABEL_COPY}
 _IN_WORDS = {
     Role.NUMBER: "by its value",
     Role.MEASURE: "by its value, without its unit",
@@ -65,11 +67,11 @@ class Column:
 
     name: str
     role: Role
-    centre: float = 0.0
+    centre: float = 0.0  # A value is scaled as (value - centre) / spread.
     spread: float = 1.0
     gaps: bool = False  # Whether cells were missing. A second feature then marks a missing number.
-    categories: Sequence[str] = ()
-    warning: str = ""
+    categories: Sequence[str] = ()  # The values that have a one-hot feature, in lower case.
+    warning: str = ""  # For the user, on cells that could not be read.
     # The rest says how training spelled its cells, so that new ones are read alike.
     day_first: bool = False
     marks: str | None = None  # A number's decimal and thousands marks, or a date's separators.
@@ -83,18 +85,22 @@ class Column:
     @property
     def cycles(self) -> Sequence[float]:
         """The periods, in days, in which its place is two more features."""
-        return {Role.DATE: CYCLES, Role.TIME: (1,)}.get(self.role, ())
+        if self.role == Role.DATE:
+            return CYCLES
+        return (1,) if self.role == Role.TIME else ()
 
     @property
     def width(self) -> int:
-        """The number of features that it becomes. Those of text come after all others."""
-        if self.role in FEATURES - {Role.CATEGORY, Role.TEXT}:
-            return 1 + self.gaps + 2 * len(self.cycles)
-        return len(self.categories)
+        """The number of features that it becomes. Those of free text are added later."""
+        if self.role not in (Role.NUMBER, Role.MEASURE, Role.DATE, Role.TIME):
+            return len(self.categories)
+        value_features = 2 if self.gaps else 1
+        return value_features + 2 * len(self.cycles)
 
     def in_words(self) -> dict[str, str]:
-        """Its `name`, its `use`, and `how` it is used or why not, for a report."""
+        """Returns its `name`, its `use`, and `how` it is used or why not, for a report."""
         how = _IN_WORDS[self.role].format(len(self.categories))
-        how += "; missing cells are marked" * (self.gaps and not self.categories)
+        if self.gaps and not self.categories:
+            how += "; missing cells are marked"
         use = str(self.role) if self.role in FEATURES else "unused"
         return {"name": self.name, "use": use, "how": how}

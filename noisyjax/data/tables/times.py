@@ -5,6 +5,7 @@ import pandas as pd
 
 from noisyjax.data.tables.dates import without_zone
 
+# The clock is lead:middle or lead:middle:last, and `half` is the a or p of am or pm.
 _TIME = (
     r"^(?P<sign>-)?(?:(?P<days>\d+) days?,? ?\+?)?"
     r"(?:(?P<lead>\d+):(?P<middle>[0-5]\d)(?::(?P<last>[0-5]\d))?(?:[.,](?P<fraction>\d+))?"
@@ -15,29 +16,49 @@ SECONDS_A_DAY = 86_400
 
 
 def to_seconds(cells: pd.Series, minutes_first: bool = False) -> np.ndarray:
-    """float64, with NaN for a lower-case cell that is no time. `minutes_first` is for 59:30."""
-    codes, spelled = pd.factorize(cells)
-    text = without_zone(pd.Series(spelled, dtype="str"))
+    """Returns [N] float64, with NaN for a lower-case cell that is no time.
+
+    With `minutes_first`, a cell such as 10:30 is minutes and seconds, and not hours and minutes.
+
+    >>> to_seconds(pd.Series(["1:30 pm", "1 day, 0:00:05", "pt2m"])).tolist()
+    [48600.0, 86405.0, 120.0]
+    """
+    value_of_cell, distinct = pd.factorize(cells)  # An empty cell gets -1.
+    text = without_zone(pd.Series(distinct, dtype="str"))
     parts = text.str.extract(_TIME)
-    days, lead, middle, last = (
-        parts[key].astype(float).fillna(0) for key in ("days", "lead", "middle", "last")
-    )
-    lead = lead.mask(parts["half"].notna(), lead % 12 + 12 * (parts["half"] == "p"))
-    clock = 3600 * lead + 60 * middle + last
-    in_minutes = parts["last"].isna() & (parts["fraction"].notna() | minutes_first)
-    clock = clock.mask(in_minutes, clock / 60) + ("0." + parts["fraction"]).astype(float).fillna(0)
-    # In "-1 days +23:00:00", the sign belongs to the days alone.
+    has_days = parts["days"].notna()
+    clock_seconds = _clock_seconds(parts, minutes_first)
+    day_seconds = _number(parts["days"]) * SECONDS_A_DAY
     sign = np.where(parts["sign"].notna(), -1, 1)
-    seconds = (sign * days * SECONDS_A_DAY + clock).where(parts["days"].notna(), sign * clock)
-    iso = pd.to_timedelta(
-        text.where(text.str.fullmatch(_ISO_DURATION)).str.upper(), errors="coerce"
-    )
-    found = seconds.where(parts[["days", "lead"]].notna().any(axis=1), iso.dt.total_seconds())
-    return np.append(found.to_numpy(float), np.nan)[codes]
+    # In "-1 days +23:00:00", the sign belongs to the days alone.
+    seconds = np.where(has_days, sign * day_seconds + clock_seconds, sign * clock_seconds)
+
+    iso_text = text.where(text.str.fullmatch(_ISO_DURATION)).str.upper()
+    iso_seconds = pd.to_timedelta(iso_text, errors="coerce").dt.total_seconds()
+    seconds = np.where(has_days | parts["lead"].notna(), seconds, iso_seconds)
+    return np.append(seconds, np.nan)[value_of_cell]
 
 
 def has_minutes_first(cells: pd.Series) -> bool:
-    """Whether cells such as 59:30 stand beside 1:02:03, and so lack the hours."""
+    """Returns whether cells such as 59:30 stand beside 1:02:03, and so lack the hours."""
     parts = pd.Series(cells.dropna().unique(), dtype="str").str.extract(_TIME)
-    lead, short = parts["lead"].astype(float), parts["last"].isna()
-    return bool(lead[short].median() > lead[~short].max() and parts["half"].isna().all())
+    lead = parts["lead"].astype(float)
+    has_two_parts = parts["last"].isna()
+    are_too_large_for_hours = lead[has_two_parts].median() > lead[~has_two_parts].max()
+    return bool(are_too_large_for_hours and parts["half"].isna().all())
+
+
+def _clock_seconds(parts: pd.DataFrame, minutes_first: bool) -> pd.Series:
+    """Returns the seconds on each clock, from the groups of `_TIME`."""
+    hours = _number(parts["lead"])
+    hours = hours.mask(parts["half"] == "a", hours % 12)
+    hours = hours.mask(parts["half"] == "p", hours % 12 + 12)
+    seconds = 3600 * hours + 60 * _number(parts["middle"]) + _number(parts["last"])
+    # A fraction belongs to seconds, so 1:02.5 starts with minutes too.
+    starts_with_minutes = parts["last"].isna() & (parts["fraction"].notna() | minutes_first)
+    seconds = seconds.mask(starts_with_minutes, seconds / 60)
+    return seconds + _number("0." + parts["fraction"])
+
+
+def _number(digits: pd.Series) -> pd.Series:
+    return digits.astype(float).fillna(0)

@@ -1,4 +1,4 @@
-"""A table's cells as the numbers that they are, for a model that takes ids."""
+"""A table's cells as they are, unscaled, for a model that looks its inputs up as ids."""
 
 import dataclasses
 
@@ -12,12 +12,12 @@ from noisyjax.errors import InputError
 
 
 def input_columns(data: Dataset) -> list[str]:
-    """All that a model may see, in the table's order. A constant one may be padding."""
+    """Returns the columns that a model may see, in order. Even a constant one may be padding."""
     return [column.name for column in data.columns if column.role not in BARRED]
 
 
 def unscaled(data: Dataset) -> Dataset:
-    """The data as if its input columns had been given as a frame of numbers."""
+    """Returns the data as if its input columns had been given as a frame of numbers."""
     for column in data.columns:
         if column.role not in (*BARRED, Role.NUMBER, Role.CONSTANT):
             what = "numbers the rows" if column.role == Role.ROW_NUMBER else "is no plain number"
@@ -30,13 +30,14 @@ def unscaled(data: Dataset) -> Dataset:
     cells = Cells(data.name, data.source.table()[names])
     numbers = np.column_stack([cells.clear_numbers(name) for name in names])
 
-    def inputs(origin: np.ndarray) -> np.ndarray:
-        x = numbers[origin]
+    def inputs(places: np.ndarray) -> np.ndarray:
+        x = numbers[places]
         if np.isnan(x).any():
-            row, place = np.argwhere(np.isnan(x))[0]
+            row, column = np.argwhere(np.isnan(x))[0]
             raise InputError(
-                f"The model looks its inputs up as ids, but column {names[place]!r} of {data.name} "
-                f"has no number in row {origin[row]}. Fill it in, for example with the padding id."
+                f"The model looks its inputs up as ids, but column {names[column]!r} of "
+                f"{data.name} has no number in row {places[row]}. Fill it in, for example with the "
+                "padding id."
             )
         return as_inputs(data.name, x)[:]
 

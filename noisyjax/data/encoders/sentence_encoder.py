@@ -1,0 +1,152 @@
+"""Embedding texts with a pretrained sentence encoder, on all devices.
+
+A text's tokens are cut into *windows*, each of which is encoded by itself. Its embedding is the
+mean of the vectors of all its tokens. Windows lie end to end in *lines* of one length, so that
+little of a batch is padding and one compiled program serves all batches.
+"""
+
+import functools
+import itertools
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, PartitionSpec
+
+from noisyjax.data.encoders import bert
+from noisyjax.data.encoders.hub import ModelFiles, unusable
+from noisyjax.devices import local_devices, replicate
+
+FILES = ("config.json", "tokenizer.json", "model.safetensors")
+WINDOW_TOKENS = 128  # Sentence encoders train on about this length.
+# How many tokens a device takes in one batch.
+_CPU_TOKENS = 2**10
+_ACCELERATOR_TOKENS = 2**15
+_TEXTS_AT_ONCE = 2048
+
+Window = list[int]  # The ids of its tokens.
+
+
+class TextEncoder:
+    """A sentence encoder that has been read from its `FILES`."""
+
+    def __init__(self, files: ModelFiles) -> None:
+        import tokenizers  # Only text needs it.
+
+        config_path, tokenizer_path, _ = files.paths
+        try:
+            config = json.loads(config_path.read_bytes())
+            network, params, self._word_vectors = bert.build(config, files.weights("bert"))
+            self.tokenizer = tokenizers.Tokenizer.from_file(str(tokenizer_path))
+        except Exception as error:  # The files are the user's, and may be wrong in any way.
+            raise unusable(files.name, error) from error
+        self.tokenizer.no_padding()
+        self.tokenizer.no_truncation()
+        self._line_length = min(WINDOW_TOKENS, network.max_tokens)
+
+        mesh = Mesh(local_devices(), ("lines",))
+        by_line = PartitionSpec("lines")
+        on_all_devices = jax.shard_map(
+            network.apply,
+            mesh=mesh,
+            in_specs=(PartitionSpec(), by_line, by_line),
+            out_specs=by_line,
+        )
+        variables = replicate(mesh, {"params": params})
+        self._network = functools.partial(jax.jit(on_all_devices), variables)
+        device_tokens = _CPU_TOKENS if jax.default_backend() == "cpu" else _ACCELERATOR_TOKENS
+        self._lines_per_batch = mesh.size * (device_tokens // WINDOW_TOKENS)
+
+    def embed(
+        self, texts: Sequence[str], max_tokens: int
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yields texts as they are finished, which is not in their order.
+
+        Yields:
+            [n], their places in `texts`; and float32 [n, D + 1], each one's embedding and then a 1
+            if it had more than `max_tokens`, or else a 0.
+        """
+        for start in range(0, len(texts), _TEXTS_AT_ONCE):
+            block = texts[start : start + _TEXTS_AT_ONCE]
+            for places, results in self._embed_block(block, max_tokens // WINDOW_TOKENS):
+                yield start + places, results
+
+    def _embed_block(
+        self, texts: Sequence[str], max_windows: int
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        all_windows = [
+            _split_into_windows(tokens, self._line_length)
+            for tokens in self.tokenizer.encode_batch(texts)
+        ]
+        is_cut = np.array([len(windows) > max_windows for windows in all_windows])
+        windows_by_text = [windows[:max_windows] for windows in all_windows]
+        windows = list(itertools.chain.from_iterable(windows_by_text))
+        windows_left = np.array([len(text_windows) for text_windows in windows_by_text])
+        text_of_window = np.repeat(np.arange(len(texts)), windows_left)
+        token_counts = np.bincount(text_of_window, weights=[len(window) for window in windows])
+
+        sums = np.zeros((len(texts), self._word_vectors.shape[1]))
+        for batch_windows, window_sums in self._window_sums(windows):
+            batch_texts = text_of_window[batch_windows]
+            np.add.at(sums, batch_texts, window_sums)
+            np.subtract.at(windows_left, batch_texts, 1)
+            finished = np.unique(batch_texts[windows_left[batch_texts] == 0])
+            means = sums[finished] / token_counts[finished, None]
+            yield finished, np.column_stack([means, is_cut[finished]]).astype("<f4")
+
+    def _window_sums(self, windows: Sequence[Window]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yields each batch's places in `windows` [n], and the sums of their vectors [n, D]."""
+        lines = _pack_into_lines([len(window) for window in windows], self._line_length)
+        shape = (self._lines_per_batch, self._line_length)
+        for first_line in range(0, len(lines), self._lines_per_batch):
+            token_ids = np.zeros(shape, np.int32)
+            positions = np.zeros(shape, np.int32)
+            spans = {}  # For each window, its line and its slice of that line.
+            for number, line in enumerate(lines[first_line : first_line + self._lines_per_batch]):
+                start = 0
+                for place in line:
+                    length = len(windows[place])
+                    span = (number, slice(start, start + length))
+                    token_ids[span] = windows[place]
+                    positions[span] = np.arange(length)
+                    spans[place] = span
+                    start += length
+            vectors = np.asarray(self._network(self._word_vectors[token_ids], positions))
+            window_sums = [vectors[span].sum(axis=0) for span in spans.values()]
+            yield np.array(list(spans)), np.stack(window_sums)
+
+
+def _split_into_windows(tokens: Any, max_length: int) -> list[Window]:
+    """Cuts a tokenized text into windows, each with the special tokens that begin and end it."""
+    ids = tokens.ids
+    text_places = [place for place, source in enumerate(tokens.sequence_ids) if source is not None]
+    if not text_places:
+        return [ids]
+    opening = ids[: text_places[0]]
+    body = ids[text_places[0] : text_places[-1] + 1]
+    closing = ids[text_places[-1] + 1 :]
+    room = max_length - len(opening) - len(closing)
+    return [opening + body[start : start + room] + closing for start in range(0, len(body), room)]
+
+
+def _pack_into_lines(lengths: Sequence[int], line_length: int) -> list[list[int]]:
+    """Returns each line's items, by their places. A line takes the longest items that still fit.
+
+    >>> _pack_into_lines([3, 5, 2, 4], line_length=7)
+    [[1, 2], [3, 0]]
+    """
+    waiting_by_length: list[list[int]] = [[] for _ in range(line_length + 1)]
+    for place, length in enumerate(lengths):
+        waiting_by_length[length].append(place)
+    lines = []
+    while any(waiting_by_length):
+        line = []
+        room = line_length
+        for length in range(line_length, -1, -1):
+            while waiting_by_length[length] and length <= room:
+                line.append(waiting_by_length[length].pop())
+                room -= length
+        lines.append(line)
+    return lines
