@@ -1,18 +1,23 @@
 """Files as spreadsheets and other programs save them are read right, and copied faithfully."""
 
+import collections
 import datetime
 import io
+import re
 import zipfile
 
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import xlsxwriter
 from PIL import Image
 
 from noisyjax import InputError, load_dataset, run_audit
 from noisyjax.data.formats import delimited
+from noisyjax.data.formats.copies import write_relabelled
 from tests.synthetic import make_pictures
 
 SIZES = [1.5 * n**2 for n in range(12)]
@@ -70,9 +75,9 @@ def test_a_workbooks_copy_keeps_its_chart_picture_and_formula_values(tmp_path):
         chart.add_series({"values": "=Sheet1!$A$2:$A$13"})
         sheet.insert_chart("F2", chart)
         sheet.insert_image("F20", tmp_path / "logo.png")
-    copy, expected = corrected_copy(path, 2, "a"), pd.read_excel(path)
+    copy, expected = corrected_copy(path, 2, "a"), pd.read_excel(path, engine="openpyxl")
     expected.loc[2, "label"] = "a"
-    pd.testing.assert_frame_equal(pd.read_excel(copy), expected)
+    pd.testing.assert_frame_equal(pd.read_excel(copy, engine="openpyxl"), expected)
     with zipfile.ZipFile(path) as old, zipfile.ZipFile(copy) as new:
         changed = [name for name in old.namelist() if old.read(name) != new.read(name)]
     assert changed == ["xl/worksheets/sheet1.xml"]
@@ -169,3 +174,125 @@ def test_images_in_parquet_are_images(tmp_path):
     pd.DataFrame({"image": [*map(png, x)], "label": y}).to_parquet(tmp_path / "t.parquet")
     data = load_dataset(tmp_path / "t.parquet", encoder="none", image_size=8, progress=False)
     np.testing.assert_array_equal(data.x[:], x)
+
+
+@pytest.mark.parametrize("classes", [["€5", "other"], ["≤5", ">5"], ["✓", "✗"], ["¼", "½"]])
+def test_utf_8_is_never_taken_for_a_code_page(tmp_path, classes):
+    pd.DataFrame({"size": SIZES, "label": classes * 6}).to_csv(tmp_path / "t.csv", index=False)
+    assert labels(tmp_path / "t.csv") == classes * 6
+
+
+@pytest.mark.parametrize("rest", ["", "\n", "\n\n,\n"])
+def test_a_header_alone_has_no_rows(tmp_path, rest):
+    (tmp_path / "t.csv").write_text("size,label" + rest)
+    with pytest.raises(InputError, match="has no rows"):
+        load_dataset(tmp_path / "t.csv")
+
+
+def edit_members(path, edits):
+    """Rewrites a workbook. Each edit takes a member's text, which is empty if it is new."""
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name).decode() for name in archive.namelist()}
+    for name, edit in edits.items():
+        members[name] = edit(members.get(name, ""))
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, text in members.items():
+            archive.writestr(name, text)
+
+
+def workbook_of_formulas(path, first, others):
+    """Stores the labels aaabbbbbbbbb in B2:B13 as Excel does: with formulas, values and a chain."""
+
+    def as_formula(cell):
+        formula = first if cell[1] == "2" else others
+        return f'<c r="B{cell[1]}" t="str">{formula}<v>{"a" if int(cell[1]) < 5 else "b"}</v></c>'
+
+    workbook(path, [0] * 12)
+    schemas = "http://schemas.openxmlformats.org"
+    cells = "".join(f'<c r="B{row}" i="1"/>' for row in range(2, 14))
+    chain = f'<calcChain xmlns="{schemas}/spreadsheetml/2006/main">{cells}</calcChain>'
+    link = f'Type="{schemas}/officeDocument/2006/relationships/calcChain" Target="calcChain.xml"'
+    kind = "application/vnd.openxmlformats-officedocument.spreadsheetml.calcChain+xml"
+    edits = {
+        "xl/worksheets/sheet1.xml": lambda xml: re.sub(
+            r'<c r="B(\d+)" t="n"><v>0</v></c>', as_formula, xml
+        ),
+        "xl/calcChain.xml": lambda _: chain,
+        "xl/_rels/workbook.xml.rels": lambda xml: xml.replace(
+            "</Relationships>", f'<Relationship Id="chain" {link}/></Relationships>'
+        ),
+        "[Content_Types].xml": lambda xml: xml.replace(
+            "</Types>", f'<Override PartName="/xl/calcChain.xml" ContentType="{kind}"/></Types>'
+        ),
+    }
+    edit_members(path, edits)
+    return path
+
+
+SHARED = (
+    '<f t="shared" ref="B2:B13" si="0">IF(A2&lt;$A$5,"a","b")</f>',
+    '<f t="shared" si="0"/>',
+)
+
+
+@pytest.mark.parametrize("row", [0, 2])  # The first cell alone holds the formula's text.
+def test_the_other_cells_of_a_shared_formula_keep_it(tmp_path, row):
+    path = workbook_of_formulas(tmp_path / "t.xlsx", *SHARED)
+    copy = corrected_copy(path, row, "b")
+    formulas = [f'=IF(A{number}<$A$5,"a","b")' for number in range(2, 14)]
+    values = list("aaabbbbbbbbb")
+    for expected, data_only in ((formulas, False), (values, True)):
+        expected[row] = "b"
+        cells = openpyxl.load_workbook(copy, data_only=data_only).active["B"][1:]
+        assert [cell.value for cell in cells] == expected
+
+
+def test_the_calculation_chain_goes_when_a_cell_loses_its_formula(tmp_path):
+    def mentions_of_chain(path):
+        with zipfile.ZipFile(path) as archive:
+            return {name for name in archive.namelist() if b"calcChain" in archive.read(name)}
+
+    path = workbook_of_formulas(tmp_path / "t.xlsx", *SHARED)
+    assert len(mentions_of_chain(path)) == 3
+    copy = corrected_copy(path, 2, "b")
+    assert not mentions_of_chain(copy) and openpyxl.load_workbook(copy).calculation.fullCalcOnLoad
+    # Where a plain label changes, the chain still holds.
+    plain_cell = '<c r="B4" t="inlineStr"><is><t>a</t></is></c>'
+    sheet = "xl/worksheets/sheet1.xml"
+    edit_members(path, {sheet: lambda xml: re.sub('<c r="B4".*?</c>', plain_cell, xml)})
+    write_relabelled(path, tmp_path / "plain.xlsx", "label", {2: 5})
+    assert mentions_of_chain(tmp_path / "plain.xlsx") == mentions_of_chain(path)
+
+
+def test_a_part_of_an_array_formula_is_not_changed(tmp_path):
+    formula = '<f t="array" ref="B2:B13">IF(A2:A13&lt;9,"a","b")</f>'
+    with pytest.raises(InputError, match="B2:B13 come from one array formula"):
+        corrected_copy(workbook_of_formulas(tmp_path / "t.xlsx", formula, ""), 2, "b")
+
+
+def test_a_stray_cell_in_a_sheets_far_corner_is_named(tmp_path):
+    book = workbook(path := tmp_path / "t.xlsx", "ab" * 6)
+    book.active["XFD1048576"] = "stray"
+    book.save(path)
+    with pytest.raises(InputError, match="1,048,576 rows and 16,384 columns"):
+        load_dataset(path)
+
+
+def test_sparks_old_timestamps_keep_their_type_and_their_values(tmp_path):
+    # Nanoseconds since 1970 reach neither of the last two, which stand for "always" in databases.
+    times = [datetime.datetime(2024, 1, day, 12, 30, 0, 5) for day in range(1, 11)]
+    times += [datetime.datetime(1500, 1, 1), datetime.datetime(9999, 12, 31)]
+    table = pa.table({"size": SIZES, "until": times, "label": list("ab" * 6)})
+    path = tmp_path / "t.parquet"
+    pq.write_table(table, path, use_deprecated_int96_timestamps=True, store_schema=False)
+    copy = corrected_copy(path, 0, "b")
+    assert pq.read_metadata(copy).schema.column(1).physical_type == "INT96"
+    expected = table.to_pydict() | {"label": list("bb" + "ab" * 5)}
+    assert pq.read_table(copy, coerce_int96_timestamp_unit="us").to_pydict() == expected
+
+
+def test_the_values_of_partitions_are_read_as_they_were_written(tmp_path):
+    cells = ["007", "a b/c=d", None] * 4
+    table = pa.table({"size": SIZES, "label": cells})
+    pq.write_to_dataset(table, tmp_path / "parts", partition_cols=["label"])
+    assert collections.Counter(labels(tmp_path / "parts")) == collections.Counter(cells)

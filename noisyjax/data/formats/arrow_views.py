@@ -1,10 +1,10 @@
-"""Arrow's view types, such as `string_view`, which most of its functions do not take."""
+"""Converting from and to Arrow's view types, such as `string_view`, which few functions take."""
 
 import pyarrow as pa
 
 
 def plain_type(kind: pa.DataType) -> pa.DataType:
-    """The type that holds the same values with no view of text or bytes, at any depth."""
+    """Returns the type that holds the same values with no view of text or bytes, at any depth."""
 
     def plain_field(field: pa.Field) -> pa.Field:
         return field.with_type(plain_type(field.type))
@@ -25,7 +25,7 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
 
 
 def without_views(table: pa.Table) -> pa.Table:
-    """The table with each column in its `plain_type`."""
+    """Returns the table with each column in its `plain_type`."""
     fields = [field.with_type(plain_type(field.type)) for field in table.schema]
     schema = pa.schema(fields, table.schema.metadata)
     return table if schema == table.schema else table.cast(schema)

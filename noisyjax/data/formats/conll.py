@@ -1,4 +1,7 @@
-"""CoNLL files, which have a token and its labels on each line. They are known, and refused."""
+"""Recognising CoNLL files, so that they are refused with their cause.
+
+Such a file has a token and its labels on each line, and an empty line between sentences.
+"""
 
 import itertools
 import re
@@ -11,10 +14,11 @@ from noisyjax.errors import InputError
 _SUFFIXES = (".conll", ".conllu", ".conllx", ".iob", ".iob2", ".bio")
 _FIRST_WORDS = ("-DOCSTART-", "# sent_id", "# newdoc", "# global.columns")
 _CHARACTERS_SEARCHED = 20_000
+_MAX_FIELDS = 10  # On a token's line, as in CoNLL-U.
 
 
 def refuse_conll(path: Path) -> None:
-    """For a file that is no table with a known header."""
+    """Refuses the file if it is in this format. It is for a file that has no known header."""
     if plain_suffix(path) in _SUFFIXES or _looks_like_conll(path):
         raise InputError(f"{path} is a CoNLL file, with a label for each token. {NO_TOKEN_LABELS}")
 
@@ -28,7 +32,8 @@ def _looks_like_conll(path: Path) -> bool:
     if top.startswith(_FIRST_WORDS):
         return True
     lines = [line.split() for line in top.splitlines()]
-    sentences = sum(is_filled for is_filled, _ in itertools.groupby(lines, bool))
-    labels = [words[-1] for words in lines if 2 <= len(words) <= 10]
-    tags = [label for label in labels if re.fullmatch(TOKEN_LABEL, label)]
-    return sentences > 1 and len(tags) > len(lines) / 2 and set(tags) != {"O"}
+    sentence_count = sum(is_filled for is_filled, _ in itertools.groupby(lines, key=bool))
+    last_fields = [fields[-1] for fields in lines if 2 <= len(fields) <= _MAX_FIELDS]
+    token_labels = [field for field in last_fields if re.fullmatch(TOKEN_LABEL, field)]
+    has_entity = any(label != "O" for label in token_labels)
+    return sentence_count > 1 and len(token_labels) > len(lines) / 2 and has_entity

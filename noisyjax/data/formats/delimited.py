@@ -1,8 +1,7 @@
-"""CSV files as people and spreadsheets save them, read as text and nothing but text."""
+"""Reading CSV files as people and spreadsheets save them. Every cell is read as text."""
 
 import csv
 import functools
-import itertools
 import re
 from collections.abc import Collection
 from pathlib import Path
@@ -15,6 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from noisyjax.data.formats.conll import refuse_conll
+from noisyjax.data.formats.headers import ROWS_SEARCHED, has_any_name, possible_headers
 from noisyjax.data.formats.text_files import (
     BOM,
     encoding_of,
@@ -26,204 +26,277 @@ from noisyjax.data.formats.text_files import (
 from noisyjax.errors import InputError
 from noisyjax.memory import check_size
 
-_SEPARATORS = ",;\t|"
-_LINES_SEARCHED = 50
-_CELLS_COMPARED = 2000
-_COPIES = 3.5  # Of the file's size: the most that its cells and its features take at once.
 MAX_ROW_BYTES = 8 * 2**20  # In UTF-8. Arrow reads blocks of this size.
+_SEPARATORS = ",;\t|"
+_MEMORY_PER_BYTE = 3.5  # The most that a file's cells and its features take at once.
+_CELLS_COMPARED = 2000  # These first cells of a column show what its values are like.
+# Line breaks are usual in a column, as in addresses, if over this share of enough cells have one.
+_USUAL_SHARE_OF_BREAKS = 0.25
+_FEWEST_CELLS_FOR_USUAL = 20
 
 
 class Layout(NamedTuple):
     """How a file's table is laid out."""
 
     separator: str
-    skipped: int  # The lines up to the header's end.
+    header_end: int  # How many lines there are up to the header's end.
     names: list[str]
     encoding: str
 
 
-def read_csv(path: Path, expected: Collection[str]) -> pd.DataFrame:
-    """The cells under the header, trimmed, with empty ones missing and empty rows left out.
+class ParsedRow(NamedTuple):
+    """One row of a CSV file, which may span several lines."""
 
-    A title above the header is skipped. Of the possible headers, one with an `expected` name wins.
+    last_line: int  # Counted from 1.
+    cells: list[str]
+
+
+def read_csv(path: Path, expected: Collection[str], encoding: str | None = None) -> pd.DataFrame:
+    """Returns the cells under the header, trimmed, with empty ones missing and no empty rows.
+
+    A title above the header is skipped.
     """
     with reading(path):
-        check_size(str(path), text_bytes(path), _COPIES)
-        layout = find_layout(path, expected)
-        if {*map(str.casefold, expected)}.isdisjoint(map(str.casefold, layout.names)):
+        check_size(str(path), text_bytes(path), _MEMORY_PER_BYTE)
+        layout = find_layout(path, expected, encoding)
+        if not has_any_name(layout.names, expected):
             refuse_conll(path)
         columns = _read_columns(path, layout)
-    _refuse_swallowed_rows(path, columns, layout)
-    frame = pd.DataFrame(dict(enumerate(map(pd.arrays.ArrowExtensionArray, columns))), copy=False)
+    _refuse_stray_quotes(path, columns, layout)
+    arrays = [pd.arrays.ArrowExtensionArray(column) for column in columns]
+    frame = pd.DataFrame(dict(enumerate(arrays)), copy=False)  # By number, as names may repeat.
     return frame.set_axis(layout.names, axis=1)
 
 
-def find_layout(path: Path, expected: Collection[str]) -> Layout:
-    """Finds the encoding, and from the top of the file the separator and the header."""
-    encoding = encoding_of(path)
-    with open_text(path, encoding) as file:
-        top = itertools.islice(iter(lambda: file.readline(MAX_ROW_BYTES + 1), ""), _LINES_SEARCHED)
-        lines = [line.removeprefix(BOM) for line in top]
-    if any("\0" in line for line in lines[:2]):
-        raise UnicodeError
-    if any(len(line) > MAX_ROW_BYTES for line in lines):
-        raise _long_row(path)
-    wanted = {name.strip().casefold() for name in expected}
-    candidates = []
+def find_layout(path: Path, expected: Collection[str], encoding: str | None = None) -> Layout:
+    """Finds the encoding unless it is given, and from the first lines the separator and header.
+
+    Of the possible headers, one with an `expected` name wins, and then the one with most names.
+    """
+    encoding = encoding_of(path, encoding)
+    lines = _first_lines(path, encoding)
+    layouts = []
     for separator in _SEPARATORS:
-        rows = [(separator, *row) for row in split_lines(lines, separator)]
-        candidates += [rows[i] for i in possible_headers([cells for *_, cells in rows])]
-        # As pandas writes an index of several unnamed levels.
-        candidates += [
-            row
-            for row in rows[:1]
-            if row[2][:2] == ["", ""] and wanted & {*map(str.casefold, row[2])}
-        ]
-    if not candidates:
+        for header in _header_rows(split_lines(lines, separator), expected):
+            layouts.append(Layout(separator, header.last_line, header.cells, encoding))
+    if not layouts:
         raise InputError(f"{path} is empty.")
 
-    def merit(candidate: tuple[str, int, list[str]]) -> tuple[bool, int]:
-        names = [name.casefold() for name in candidate[2] if name]
-        return not wanted.isdisjoint(names), len(names)
+    def merit(layout: Layout) -> tuple[bool, int]:
+        names = [name for name in layout.names if name]
+        return has_any_name(names, expected), len(names)
 
-    separator, skipped, names = max(candidates, key=merit)
-    if names[-2:] == ["Approve", "Reject"]:  # Mechanical Turk writes no cells under these two.
-        first_row = split_lines(lines[skipped:], separator)[:1]
-        if first_row and len(first_row[0][1]) == len(names) - 2:
-            names = names[:-2]
-    return Layout(separator, skipped, names, encoding)
-
-
-def separator_of(numbers: str) -> str:
-    """That of one line of numbers, in which a comma beside another mark is a decimal comma."""
-    return next((mark for mark in reversed(_SEPARATORS) if mark in numbers.strip()), " ")
+    best = max(layouts, key=merit)
+    if best.names[-2:] == ["Approve", "Reject"]:  # Mechanical Turk writes no cells under these.
+        rows = split_lines(lines[best.header_end :], best.separator)
+        if rows and len(rows[0].cells) == len(best.names) - 2:
+            return best._replace(names=best.names[:-2])
+    return best
 
 
-def split_lines(lines: list[str], separator: str) -> list[tuple[int, list[str]]]:
-    """Each row's last line, and its cells."""
-    before = csv.field_size_limit(_LINES_SEARCHED * MAX_ROW_BYTES)  # It is the whole process's.
+def separator_of(line: str) -> str:
+    """Returns the separator of a line of numbers. A comma beside another one is a decimal comma.
+
+    >>> separator_of("0,9;0,1")
+    ';'
+    """
+    for separator in reversed(_SEPARATORS):
+        if separator in line.strip():
+            return separator
+    return " "
+
+
+def split_lines(lines: list[str], separator: str) -> list[ParsedRow]:
+    """Returns the rows that these lines hold, with their cells trimmed."""
+    old_limit = csv.field_size_limit(ROWS_SEARCHED * MAX_ROW_BYTES)  # It is the whole process's.
     try:
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        return [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+        rows = []
+        for cells in reader:
+            rows.append(ParsedRow(reader.line_num, [cell.strip() for cell in cells]))
+        return rows
     finally:
-        csv.field_size_limit(before)
+        csv.field_size_limit(old_limit)
 
 
-def _long_row(path: Path) -> InputError:
+def _first_lines(path: Path, encoding: str) -> list[str]:
+    lines = []
+    with open_text(path, encoding) as file:
+        for _ in range(ROWS_SEARCHED):
+            line = file.readline(MAX_ROW_BYTES + 1)
+            if not line:
+                break
+            lines.append(line.removeprefix(BOM))
+    if any("\0" in line for line in lines[:2]):
+        raise UnicodeError  # It is no text, or UTF-16 without a byte-order mark.
+    if any(len(line) > MAX_ROW_BYTES for line in lines):
+        raise _long_row_error(path)
+    return lines
+
+
+def _header_rows(rows: list[ParsedRow], expected: Collection[str]) -> list[ParsedRow]:
+    """Returns those of the rows that may be the header."""
+    places = possible_headers([row.cells for row in rows])
+    headers = [rows[place] for place in places]
+    # Pandas starts the header with a blank cell for each unnamed level of an index.
+    if rows and rows[0].cells[:2] == ["", ""] and has_any_name(rows[0].cells, expected):
+        headers.append(rows[0])
+    return headers
+
+
+def _long_row_error(path: Path) -> InputError:
     return InputError(
         f"{path} has a row past the limit of {MAX_ROW_BYTES // 2**20} MiB, or a quote that is "
         "never closed. Shorten or mend that row, or save the table as Parquet."
     )
 
 
-def possible_headers(rows: list[list[str]]) -> list[int]:
-    """A title has fewer cells than the rows below it. A header may leave the first one blank."""
-    filled = np.array([sum(map(bool, cells)) for cells in rows], int)
-    if not filled.any():
-        return []
-    blank_first = np.array([cells[:1] == [""] for cells in rows])
-    wide, full = 2 * filled > filled.max(), filled + blank_first * (filled > 0) >= filled.max()
-    return [int(wide.argmax()), int(full.argmax())]
-
-
 def _read_columns(path: Path, layout: Layout) -> list[pa.ChunkedArray]:
-    separator, width, ragged = layout.separator, len(layout.names), []
+    blocks = _read_blocks(path, layout) if _has_body(path, layout) else []
+    # Arrow lets a row over the limit pass if it happens to lie in only two blocks.
+    if any(_has_long_row(block) for block in blocks):
+        raise _long_row_error(path)
+    columns = []
+    for place in range(len(layout.names)):
+        columns.append(pa.chunked_array([block[place] for block in blocks], pa.string()))
+    return columns
+
+
+def _has_body(path: Path, layout: Layout) -> bool:
+    """Returns whether any text follows the header. Arrow takes it for an error if none does."""
+    with open_text(path, layout.encoding) as file:
+        for _ in range(layout.header_end):
+            file.readline()
+        return any(line.strip() for line in file)
+
+
+def _read_blocks(path: Path, layout: Layout) -> list[list[pa.Array]]:
+    """Returns the tidied columns of each block of rows."""
+    ragged_rows = []
 
     def skip_if_blank(row: pyarrow.csv.InvalidRow) -> str:
-        if not row.text.replace(separator, "").strip():
+        if not row.text.replace(layout.separator, "").strip():
             return "skip"
-        ragged.append(row)
+        ragged_rows.append(row)
         return "error"
 
-    names = list(map(str, range(width)))
-    options = (
-        pyarrow.csv.ReadOptions(
-            use_threads=False,
-            block_size=MAX_ROW_BYTES,
-            skip_rows=layout.skipped,
-            column_names=names,
-            encoding=layout.encoding,
-        ),
-        pyarrow.csv.ParseOptions(
-            delimiter=separator, newlines_in_values=True, invalid_row_handler=skip_if_blank
-        ),
-        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+    numbers = [str(place) for place in range(len(layout.names))]
+    read_options = pyarrow.csv.ReadOptions(
+        use_threads=False,
+        block_size=MAX_ROW_BYTES,
+        skip_rows=layout.header_end,
+        column_names=numbers,
+        encoding=layout.encoding,
     )
+    parse_options = pyarrow.csv.ParseOptions(
+        delimiter=layout.separator, newlines_in_values=True, invalid_row_handler=skip_if_blank
+    )
+    convert_options = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(numbers, pa.string()))
     try:
         with pa.input_stream(path, "gzip" if is_gzipped(path) else None) as file:
-            blocks = [_tidy(block) for block in pyarrow.csv.open_csv(file, *options)]
+            reader = pyarrow.csv.open_csv(file, read_options, parse_options, convert_options)
+            return [_tidy(block) for block in reader]
     except pa.ArrowInvalid as error:
-        if ragged:
-            raise InputError(
-                f"{path} has a row of {ragged[0].actual_columns} cells under a header of {width}, "
-                f"near line {ragged[0].number}: {ragged[0].text[:60]!r}. Mend or remove that row."
-            ) from error
-        if "UTF8" in str(error):
-            raise UnicodeError from error
-        if "straddl" in str(error):
-            raise _long_row(path) from error
-        if "Empty CSV" not in str(error) and "skip" not in str(error):
-            raise InputError(f"Cannot read {path}: {error}.") from error
-        blocks = []
-    for block in blocks:  # Arrow lets a longer row pass if it happens to lie in only two blocks.
-        if sum(cells.nbytes for cells in block) > MAX_ROW_BYTES:
-            lengths = sum(np.asarray(pc.binary_length(cells).fill_null(0)) for cells in block)
-            if np.max(lengths, initial=0) > MAX_ROW_BYTES:
-                raise _long_row(path)
-    return [pa.chunked_array([block[i] for block in blocks], pa.string()) for i in range(width)]
+        if not ragged_rows:
+            # The text is valid and no cell is converted, so what is left to fail is a row's length.
+            raise _long_row_error(path) from error
+        row = ragged_rows[0]
+        raise InputError(
+            f"{path} has a row of {row.actual_columns} cells under a header of {len(numbers)}, "
+            f"near line {row.number}: {row.text[:60]!r}. Mend or remove that row."
+        ) from error
 
 
-def _refuse_swallowed_rows(path: Path, columns: list[pa.ChunkedArray], layout: Layout) -> None:
-    """A stray quote makes one cell of all lines up to the next quote."""
-    separator = layout.separator
-    samples = functools.cache(lambda place: set(columns[place][:_CELLS_COMPARED].to_pylist()))
+def _tidy(block: pa.RecordBatch) -> list[pa.Array]:
+    """Returns the block's columns, trimmed, with null for an empty cell and no empty rows."""
+    columns = [pc.utf8_trim_whitespace(_unquoted(column)) for column in block.columns]
+    filled_masks = [pc.not_equal(column, "") for column in columns]
+    row_is_filled = functools.reduce(pc.or_, filled_masks)
+    return [
+        pc.if_else(is_filled, column, None).filter(row_is_filled)
+        for is_filled, column in zip(filled_masks, columns, strict=True)
+    ]
 
-    def fits(place: int, cell: str) -> bool:
-        known = samples(place) - {None}
-        numbers = sum(map(_is_number, known)) > len(known) / 2
-        return cell.strip() in known or (numbers and _is_number(cell))
 
+def _unquoted(column: pa.Array) -> pa.Array:
+    """Removes the quotes that Arrow takes for text because a space stands before them."""
+    if not pc.any(pc.starts_with(column, ' "')).as_py():
+        return column
+    return pc.replace_substring_regex(column, r'^ "([^"]*)"\s*$', r"\1")
+
+
+def _has_long_row(columns: list[pa.Array]) -> bool:
+    if sum(column.nbytes for column in columns) <= MAX_ROW_BYTES:
+        return False
+    row_bytes = sum(np.asarray(pc.binary_length(column).fill_null(0)) for column in columns)
+    return np.max(row_bytes, initial=0) > MAX_ROW_BYTES
+
+
+def _refuse_stray_quotes(path: Path, columns: list[pa.ChunkedArray], layout: Layout) -> None:
+    """Refuses a stray quote, which makes one cell of all lines up to the next quote."""
+    column_values = _ColumnValues(columns)
     for place, column in enumerate(columns):
-        several_lines = column.filter(pc.match_substring_regex(column, "[\r\n]")).to_pylist()
-        is_usual = 4 * len(several_lines) > len(column) >= 20  # As in a column of addresses.
-        for cell in () if is_usual else several_lines:
-            first, *rest = (line.split(separator) for line in re.split("[\r\n]+", cell))
-            whole = sum(len(line) == len(columns) for line in rest)
-            # It would end its own row, and begin the one where the next quote stands.
-            beside = [*enumerate(first[1:], place + 1), *enumerate(rest[-1][:-1])]
-            joins = len(first) == len(columns) - place and len(rest[-1]) == place + 1
-            if whole >= max(len(rest) - 1, 2) or (joins and any(fits(*x) for x in beside)):
-                number = _line_of(path, layout.encoding, separator.join(first))
+        with_breaks = column.filter(pc.match_substring_regex(column, "[\r\n]")).to_pylist()
+        has_enough_cells = len(column) >= _FEWEST_CELLS_FOR_USUAL
+        if has_enough_cells and len(with_breaks) > _USUAL_SHARE_OF_BREAKS * len(column):
+            continue
+        for cell in with_breaks:
+            lines = re.split("[\r\n]+", cell)
+            rows = [line.split(layout.separator) for line in lines]
+            if _are_rows_of_the_table(rows, place, column_values):
+                line_number = _line_of_quote(path, layout.encoding, lines[0])
                 raise InputError(
-                    f"In {path}, line {number}, the quote before "
-                    f"{first[0][:30]!r} is not closed on its line, and takes in {len(rest)} more. "
-                    "Remove or close it. If the cell is meant so, remove its line break."
+                    f"In {path}, line {line_number}, the quote before {rows[0][0][:30]!r} is not "
+                    f"closed on its line, and takes in {len(lines) - 1} more. Remove or close it. "
+                    "If the cell is meant so, remove its line break."
                 )
+
+
+class _ColumnValues:
+    """Tells whether a piece of text looks like a value of a column."""
+
+    def __init__(self, columns: list[pa.ChunkedArray]) -> None:
+        self.width = len(columns)
+        self._columns = columns
+        self._samples: dict[int, set[str]] = {}
+
+    def fits(self, place: int, text: str) -> bool:
+        """Returns whether the column has this value, or both the text and it are numeric."""
+        if place not in self._samples:
+            first_cells = self._columns[place][:_CELLS_COMPARED]
+            self._samples[place] = set(first_cells.drop_null().to_pylist())
+        values = self._samples[place]
+        if text.strip() in values:
+            return True
+        return _is_number(text) and sum(map(_is_number, values)) > len(values) / 2
+
+
+def _are_rows_of_the_table(rows: list[list[str]], place: int, columns: _ColumnValues) -> bool:
+    """Returns whether the lines of a cell in column `place`, split into `rows`, are table rows."""
+    first, *others = rows
+    whole_rows = sum(len(row) == columns.width for row in others)
+    if whole_rows >= max(len(others) - 1, 2):
+        return True
+
+    # Otherwise the first line must end the cell's own row, and the last must begin the row in
+    # which the next quote stands. The pieces that would be other columns' cells decide.
+    last = others[-1]
+    if len(first) != columns.width - place or len(last) != place + 1:
+        return False
+    pieces = list(enumerate(first[1:], start=place + 1)) + list(enumerate(last[:-1]))
+    return any(columns.fits(column, text) for column, text in pieces)
 
 
 def _is_number(cell: str) -> bool:
     return bool(re.fullmatch(r"\s*[+-]?[\d.,]*\d(e[+-]?\d+)?\s*", cell))
 
 
-def _line_of(path: Path, encoding: str, text: str) -> int:
-    """The first line that ends in this text, inside a quote."""
-    ending = re.compile(rf'"\s*{re.escape(text).replace(chr(34), chr(34) + "+")}\s*$')
+def _line_of_quote(path: Path, encoding: str, text: str) -> int:
+    """Returns the number of the first line that ends with a quote and then this text."""
+    as_in_file = re.escape(text).replace('"', '"+')  # The file may have doubled its quotes.
+    ending = re.compile(rf'"\s*{as_in_file}\s*$')
     with open_text(path, encoding) as file:
-        return next((number for number, line in enumerate(file, 1) if ending.search(line)), 1)
-
-
-def _unquoted(column: pa.Array) -> pa.Array:
-    """pyarrow takes a quote for text if a space stands before it, as in `0.5, "cat"`."""
-    if not pc.any(pc.starts_with(column, ' "')).as_py():
-        return column
-    return pc.replace_substring_regex(column, r'^ "([^"]*)"\s*$', r"\1")
-
-
-def _tidy(block: pa.RecordBatch) -> list[pa.Array]:
-    columns = [pc.utf8_trim_whitespace(_unquoted(column)) for column in block.columns]
-    filled = [pc.not_equal(column, "") for column in columns]
-    kept = functools.reduce(pc.or_, filled)
-    return [
-        pc.if_else(has, cells, None).filter(kept)
-        for has, cells in zip(filled, columns, strict=True)
-    ]
+        for number, line in enumerate(file, start=1):
+            if ending.search(line):
+                return number
+    return 1

@@ -1,15 +1,19 @@
-"""JSON Lines: an object for each row."""
+"""JSON Lines, which has an object for each row: reading it, and copies with some values edited.
+
+A *key path* is the keys that lead to a value through nested objects. Each is spelled as in the
+file, with its quotes.
+"""
 
 import json
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
-from noisyjax.data.formats.label_changes import Exemplars, NewCell, rows_named
-from noisyjax.data.formats.nested import flat, from_records
+from noisyjax.data.formats.label_changes import AddedCells, Exemplars, NewCell, rows_involved
+from noisyjax.data.formats.nested import flatten, from_records
 from noisyjax.data.formats.text_files import (
     BOM,
     Edit,
@@ -22,100 +26,141 @@ from noisyjax.data.formats.text_files import (
 from noisyjax.errors import InputError
 from noisyjax.memory import check_size
 
-_KEY = re.compile(r'\s*[{,]\s*("(?:[^"\\]|\\.)*")\s*:\s*')
+MEMORY_PER_JSON_BYTE = 8  # What JSON takes as Python objects.
+# An object's opening brace or a comma, and then a key and its colon.
+_NEXT_KEY = re.compile(r'\s*[{,]\s*(?P<key>"(?:[^"\\]|\\.)*")\s*:\s*')
 _DECODER = json.JSONDecoder()
 
 
-def read_json_lines(path: Path, expected: Collection[str]) -> pd.DataFrame:
-    """A column for each key. Those of a nested object are named like `user.age`."""
+class _Line(NamedTuple):
+    """A line that is not blank."""
+
+    offset: int  # Where its object starts in the file, in characters.
+    text: str
+    record: dict[str, Any]
+
+
+class _Member(NamedTuple):
+    """A value within a line, and its span there."""
+
+    key_path: tuple[str, ...]
+    start: int
+    end: int
+
+
+def read_json_lines(
+    path: Path, expected: Collection[str], encoding: str | None = None
+) -> pd.DataFrame:
+    """Returns a column for each key. Those of a nested object are named like `user.age`."""
     with reading(path):
-        check_size(str(path), text_bytes(path), 8)
-        records = [flat(record) for *_, record in _objects(path, encoding_of(path))]
+        check_size(str(path), text_bytes(path), MEMORY_PER_JSON_BYTE)
+        records = [flatten(line.record) for line in _lines(path, encoding_of(path, encoding))]
     return from_records(str(path), records)
 
 
-def copy_json_lines(source: Path, target: Path, label: str, exemplars: Exemplars) -> None:
-    """Gives each of these rows its exemplar's label, or with None a null. All other text stays."""
-    encoding, wanted = encoding_of(source), rows_named(exemplars)
-    rows = enumerate(_objects(source, encoding))
-    lines = {row: (offset, line) for row, (offset, line, _) in rows if row in wanted}
+def copy_json_lines(
+    source: Path, target: Path, label: str, exemplars: Exemplars, encoding: str | None
+) -> None:
+    """Gives each of these rows its new label, or a null for none. All other text stays."""
+    encoding = encoding_of(source, encoding)
+    involved = rows_involved(exemplars)
+    lines = {row: line for row, line in enumerate(_lines(source, encoding)) if row in involved}
     edits = []
     for row, exemplar in sorted(exemplars.items()):
-        offset, line = lines[row]
+        line = lines[row]
+        old_label = _members_by_column(line.text).get(label)
         if isinstance(exemplar, NewCell):
-            path = _leaves(line).get(label, [(json.dumps(label),)])[0]
-            start, end, text = _put(line, path, json.dumps(exemplar.value))
-            edits.append((offset + start, offset + end, text))
+            key_path = old_label.key_path if old_label else (json.dumps(label),)
+            edit = _setting(line.text, key_path, json.dumps(exemplar.value))
         elif exemplar is not None:
-            keys, start, end = _leaves(lines[exemplar][1])[label]
-            start, end, text = _put(line, keys, lines[exemplar][1][start:end])
-            edits.append((offset + start, offset + end, text))
-        elif own := _leaves(line).get(label):
-            edits.append((offset + own[1], offset + own[2], "null"))
+            exemplar_text = lines[exemplar].text
+            copied = _members_by_column(exemplar_text)[label]
+            edit = _setting(line.text, copied.key_path, exemplar_text[copied.start : copied.end])
+        elif old_label:
+            edit = Edit(old_label.start, old_label.end, "null")
+        else:
+            continue
+        edits.append(edit.shifted(line.offset))
     write_edited(source, target, encoding, edits)
 
 
-def add_key(source: Path, target: Path, name: str, values: Mapping[int, Any]) -> None:
+def add_key(
+    source: Path, target: Path, name: str, values: AddedCells, encoding: str | None
+) -> None:
     """Gives each of these rows one more key. All other text stays."""
-    encoding, edits = encoding_of(source), []
-    for row, (offset, line, _) in enumerate(_objects(source, encoding)):
+    encoding = encoding_of(source, encoding)
+    edits = []
+    for row, line in enumerate(_lines(source, encoding)):
         if row in values:
-            start, end, text = _put(line, (json.dumps(name),), json.dumps(values[row]))
-            edits.append((offset + start, offset + end, text))
+            edit = _setting(line.text, (json.dumps(name),), json.dumps(values[row]))
+            edits.append(edit.shifted(line.offset))
     write_edited(source, target, encoding, edits)
 
 
-def _objects(path: Path, encoding: str) -> Iterator[tuple[int, str, dict[str, Any]]]:
-    """For each line that is not blank: where its object starts, its text and its value."""
-    end = 0
+def _lines(path: Path, encoding: str) -> Iterator[_Line]:
+    line_end = 0
     with open_text(path, encoding) as file:
-        for number, whole in enumerate(file, 1):
-            end, line = end + len(whole), whole.removeprefix(BOM).lstrip()
-            if not line:
+        for number, whole_line in enumerate(file, start=1):
+            line_end += len(whole_line)
+            text = whole_line.removeprefix(BOM).lstrip()
+            if not text:
                 continue
             try:
-                record = json.loads(line)
+                record = json.loads(text)
             except (ValueError, RecursionError) as error:
                 cause = getattr(error, "msg", error)
                 raise InputError(f"Line {number} of {path} is not JSON: {cause}.") from error
             if not isinstance(record, dict):
                 raise InputError(f"Line {number} of {path} must be one object, in braces.")
-            yield end - len(line), line, record
+            yield _Line(offset=line_end - len(text), text=text, record=record)
 
 
-def _members(line: str, start: int) -> Iterator[tuple[str, int, int]]:
-    """The keys of the object that starts here, with their quotes, and the spans of its values."""
-    while key := _KEY.match(line, start):
-        _, start = _DECODER.raw_decode(line, key.end())
-        yield key[1], key.end(), start
+def _members(text: str, start: int, parents: tuple[str, ...] = ()) -> list[_Member]:
+    """Returns the members of the object that starts here. `parents` is its own key path."""
+    members = []
+    match = _NEXT_KEY.match(text, start)
+    while match:
+        _, end = _DECODER.raw_decode(text, match.end())
+        members.append(_Member(key_path=(*parents, match["key"]), start=match.end(), end=end))
+        match = _NEXT_KEY.match(text, end)
+    return members
 
 
-def _name(key: str) -> str:
-    return json.loads(key).strip()
+def _key_name(quoted_key: str) -> str:
+    return json.loads(quoted_key).strip()
 
 
-def _leaves(
-    line: str, start: int = 0, above: tuple[str, ...] = ()
-) -> dict[str, tuple[tuple[str, ...], int, int]]:
-    """By column: the keys that lead to its value, and that value's span."""
-    found: dict[str, tuple[tuple[str, ...], int, int]] = {}
-    for key, begin, end in _members(line, start):
-        keys = (*above, key)
-        if line[begin] == "{":
-            found |= _leaves(line, begin, keys)
+def _members_by_column(
+    text: str, start: int = 0, parents: tuple[str, ...] = ()
+) -> dict[str, _Member]:
+    """Returns the values that are no objects, at any depth, by the names of their columns."""
+    by_column = {}
+    for member in _members(text, start, parents):
+        if text[member.start] == "{":
+            by_column.update(_members_by_column(text, member.start, member.key_path))
         else:
-            found[".".join(map(_name, keys))] = keys, begin, end
-    return found
+            by_column[".".join(map(_key_name, member.key_path))] = member
+    return by_column
 
 
-def _put(line: str, keys: tuple[str, ...], value: str, start: int = 0) -> Edit:
-    """The edit that sets a value. A key that the line lacks is added at its object's end."""
-    members = list(_members(line, start))
-    key, *below = keys
-    nested = "".join(f"{{{inner}: " for inner in below) + value + "}" * len(below)
-    for own, begin, end in reversed(members):  # Of equal keys, the last one counts.
-        if _name(own) == _name(key):
-            enters = below and line[begin] == "{"
-            return _put(line, keys[1:], value, begin) if enters else (begin, end, nested)
-    end = members[-1][2] if members else start + 1
-    return end, end, ", " * bool(members) + f"{key}: {nested}"
+def _setting(text: str, key_path: tuple[str, ...], value: str, start: int = 0) -> Edit:
+    """Returns the edit that sets a value in the object that starts here.
+
+    A key that the object lacks is added at its end.
+    """
+    key = key_path[0]
+    inner_keys = key_path[1:]
+    nested_value = value
+    for inner_key in reversed(inner_keys):
+        nested_value = "{" + f"{inner_key}: {nested_value}" + "}"
+
+    members = _members(text, start)
+    for member in reversed(members):  # Of equal keys, the last one counts.
+        if _key_name(member.key_path[-1]) != _key_name(key):
+            continue
+        if inner_keys and text[member.start] == "{":
+            return _setting(text, inner_keys, value, member.start)
+        return Edit(member.start, member.end, nested_value)
+    if not members:
+        return Edit(start + 1, start + 1, f"{key}: {nested_value}")
+    return Edit(members[-1].end, members[-1].end, f", {key}: {nested_value}")

@@ -1,17 +1,14 @@
 """Which labels change in a copy of a user's file.
 
-Each new label is copied from a row that already has that class, its exemplar. So it keeps the
+Each new label is copied from a row that already has that class, its *exemplar*. So it keeps the
 file's own spelling, type and encoding. Tags and numbers may be new to the file, and come as values.
+Rows count from 0, as the file's reader counts them.
 """
 
-import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-
-from noisyjax.data.formats.nested import header_names
-from noisyjax.storage.spreadsheet import unescape_formula
 
 
 class NewCell(NamedTuple):
@@ -22,31 +19,36 @@ class NewCell(NamedTuple):
 
 # For each row that changes: the row whose label it takes, a new cell, or None for no label.
 Exemplars = Mapping[int, int | NewCell | None]
+AddedCells = Mapping[int, str | int]  # The values of a new column, by row.
 
 
-def rows_named(exemplars: Exemplars) -> set[int]:
-    """Those that change, and those whose labels they take."""
-    return {*exemplars, *(row for row in exemplars.values() if isinstance(row, int))}
+def rows_involved(exemplars: Exemplars) -> set[int]:
+    """Returns the rows that change, and those whose labels they take."""
+    copied_rows = {row for row in exemplars.values() if isinstance(row, int)}
+    return copied_rows.union(exemplars)
 
 
 def new_values(exemplars: Exemplars) -> list[Any]:
-    """Those of the new cells, in order."""
+    """Returns the values of the new cells, in order."""
     return [new.value for new in exemplars.values() if isinstance(new, NewCell)]
 
 
-def taken_rows(count: int, exemplars: Exemplars) -> np.ndarray:
-    """Each row's exemplar, which is the row itself if it stays, or -1 for no label.
+def source_rows(row_count: int, exemplars: Exemplars) -> np.ndarray:
+    """Returns [N]: the row whose label each row has after the changes, or -1 for no label.
 
-    The `new_values` count as further rows.
+    The `new_values` count as further rows after the last.
+
+    >>> source_rows(4, {0: 3, 1: None, 2: NewCell("a;b")}).tolist()
+    [3, -1, 4, 3]
     """
-    rows, further = np.arange(count), itertools.count(count)
-    rows[list(exemplars)] = [
-        next(further) if isinstance(x, NewCell) else -1 if x is None else x
-        for x in exemplars.values()
-    ]
+    rows = np.arange(row_count)
+    next_new_row = row_count
+    for row, exemplar in exemplars.items():
+        if exemplar is None:
+            rows[row] = -1
+        elif isinstance(exemplar, NewCell):
+            rows[row] = next_new_row
+            next_new_row += 1
+        else:
+            rows[row] = exemplar
     return rows
-
-
-def column_names(header: Sequence[Any]) -> list[str]:
-    """What the columns under a file's header are called once it is read."""
-    return [*map(unescape_formula, header_names(header))]

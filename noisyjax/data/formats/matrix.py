@@ -1,4 +1,4 @@
-"""A user's noise matrix, from a CSV file."""
+"""Reading a user's noise matrix from a CSV file, and checking one."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,70 +14,83 @@ _TOLERANCE = 0.005  # Of a column's sum, for entries that were rounded when type
 
 
 def read_matrix(path: Path, classes: Sequence[str]) -> np.ndarray:
-    """[K, K] in the order of `classes`, with m[noisy, true] and columns that sum to 1.
+    """Returns m[noisy, true], [K, K] in the order of `classes`, with columns that sum to 1.
 
     The file may name the classes in a header, a first column or both, in any order.
     """
-    separator, cells = _read_cells(path, classes)
+    separator, rows = _read_rows(path, classes)
     size = len(classes)
-    header = cells.pop(0) if len(cells) == size + 1 else None
-    widths = {len(row) for row in cells}
-    if len(cells) != size or widths not in ({size}, {size + 1}):
+    row_count = len(rows)
+    column_names = None
+    if row_count == size + 1:
+        column_names = rows[0][-size:]  # The header may have a name for the first column too.
+        rows = rows[1:]
+    widths = {len(row) for row in rows}
+    if len(rows) != size or widths not in ({size}, {size + 1}):
         raise InputError(
-            f"{path} has {len(cells) + bool(header)} rows of {listing(sorted(widths)) or 0} cells, "
+            f"{path} has {row_count} rows of {listing(sorted(widths)) or 0} cells, "
             f"but the data has {size} classes and needs a {size} x {size} matrix."
         )
-    index = [row.pop(0) for row in cells] if widths == {size + 1} else None
-    header = header and header[-size:]
-    matrix = np.array([[_share(path, cell, separator) for cell in row] for row in cells])
-    if names := index or header:
-        matrix = matrix[np.ix_(*(_order(path, n or names, classes) for n in (index, header)))]
+    row_names = [row[0] for row in rows] if widths == {size + 1} else None
+
+    matrix = np.zeros((size, size))
+    for place, row in enumerate(rows):
+        matrix[place] = [_probability(path, cell, separator) for cell in row[-size:]]
+    names = row_names or column_names  # If only one axis is named, the other has the same order.
+    if names:
+        row_order = _class_places(path, row_names or names, classes)
+        column_order = _class_places(path, column_names or names, classes)
+        matrix = matrix[np.ix_(row_order, column_order)]
     return as_matrix(str(path), matrix, classes)
 
 
 def as_matrix(name: str, matrix: np.ndarray, classes: Sequence[str]) -> np.ndarray:
     """Checks a matrix m[noisy, true], and returns it as float32."""
-    if matrix.shape != (len(classes),) * 2 or not ((matrix >= 0) & (matrix <= 1)).all():
+    size = len(classes)
+    if matrix.shape != (size, size) or not ((matrix >= 0) & (matrix <= 1)).all():
         raise InputError(
-            f"With {len(classes)} classes, {name} must be {len(classes)} x {len(classes)}, with "
+            f"With {size} classes, {name} must be {size} x {size}, with "
             f"entries from 0 to 1. It has shape {matrix.shape}."
         )
-    sums = matrix.sum(0)
-    if (off := abs(sums - 1) > _TOLERANCE).any():
+    sums = matrix.sum(axis=0)
+    is_off = abs(sums - 1) > _TOLERANCE
+    if is_off.any():
         hint = "A column is a true class, and holds the probability of each noisy label."
-        if np.allclose(matrix.sum(1), 1, rtol=0, atol=_TOLERANCE):
+        if np.allclose(matrix.sum(axis=1), 1, rtol=0, atol=_TOLERANCE):
             hint = "Its rows do sum to 1, so transpose it: a column is a true class."
-        k = off.argmax()
+        first = is_off.argmax()
         raise InputError(
-            f"The columns of {name} must sum to 1, but that of class {classes[k]!r} sums to "
-            f"{sums[k]:.4g}. {hint}"
+            f"The columns of {name} must sum to 1, but that of class {classes[first]!r} sums to "
+            f"{sums[first]:.4g}. {hint}"
         )
     return (matrix / sums).astype(np.float32)
 
 
-def _read_cells(path: Path, classes: Sequence[str]) -> tuple[str, list[list[str]]]:
-    """The separator and the filled cells, without empty rows or title lines."""
+def _read_rows(path: Path, classes: Sequence[str]) -> tuple[str, list[list[str]]]:
+    """Returns the separator, and the filled cells of each row but empty ones and titles."""
     with reading(path):
         if text_bytes(path) > MAX_MATRIX_BYTES:
             raise InputError(f"{path} is past the limit of {MAX_MATRIX_BYTES // 2**20} MiB.")
         with open_text(path, encoding_of(path)) as file:
-            lines = file.read().removeprefix(BOM).splitlines()
-    # NumPy writes a header as a comment. One that names the classes sets their order.
-    lines = [
-        line.removeprefix("# ")
-        for line in lines
-        if not line.startswith("# ") or all(name in line for name in classes)
-    ]
-    last = next((line for line in reversed(lines) if "0" in line or "1" in line), "")
-    separator = separator_of(last)
-    cells = [[cell for cell in row if cell] for _, row in split_lines(lines, separator)]
-    cells = [row for row in cells if row]
-    while cells and len(cells[0]) == 1:
-        del cells[0]
-    return separator, cells
+            all_lines = file.read().removeprefix(BOM).splitlines()
+    lines = []
+    for line in all_lines:
+        # NumPy writes a header as a comment. One that names the classes sets their order.
+        if not line.startswith("# ") or all(name in line for name in classes):
+            lines.append(line.removeprefix("# "))
+
+    number_lines = [line for line in lines if "0" in line or "1" in line]
+    separator = separator_of(number_lines[-1] if number_lines else "")
+    rows: list[list[str]] = []
+    for row in split_lines(lines, separator):
+        cells = [cell for cell in row.cells if cell]
+        is_title = len(cells) == 1 and not rows
+        if cells and not is_title:
+            rows.append(cells)
+    return separator, rows
 
 
-def _share(path: Path, cell: str, separator: str) -> float:
+def _probability(path: Path, cell: str, separator: str) -> float:
     try:
         value = float(cell if separator == "," else cell.replace(",", "."))
     except ValueError:
@@ -87,12 +100,13 @@ def _share(path: Path, cell: str, separator: str) -> float:
     return value
 
 
-def _order(path: Path, names: list[str], classes: Sequence[str]) -> list[int]:
-    """Where each class stands among the file's names, which may also be pandas's 0 to K - 1."""
-    for spell in (str, str.casefold):
-        found, wanted = list(map(spell, names)), list(map(spell, classes))
-        if sorted(found) == sorted(set(wanted)):
-            return [found.index(name) for name in wanted]
+def _class_places(path: Path, names: list[str], classes: Sequence[str]) -> list[int]:
+    """Returns each class's place among the file's names, which may be pandas's 0 to K - 1."""
+    for spelling in (str, str.casefold):
+        file_names = list(map(spelling, names))
+        class_names = list(map(spelling, classes))
+        if sorted(file_names) == sorted(set(class_names)):
+            return [file_names.index(name) for name in class_names]
     if names == [str(place) for place in range(len(classes))]:
         return list(range(len(classes)))
     raise InputError(

@@ -1,76 +1,91 @@
-"""The file of a batch's results from Mechanical Turk, which has a row for each assignment."""
+"""Reading the results of a batch on Mechanical Turk as votes.
+
+A *HIT* is one task, and an *assignment* is one worker's answers to it. The file has a row for each
+assignment, with the columns `Input.*` that the requester uploaded and `Answer.*` from the form.
+"""
 
 import json
 import re
 
 import pandas as pd
 
-from noisyjax.data.formats.nested import flat, from_records
+from noisyjax.data.formats.nested import flatten, from_records
 from noisyjax.data.names import find
 from noisyjax.data.tables.cells import as_text
 from noisyjax.errors import InputError, listing
 
-HIT, WORKER = "HITId", "WorkerId"
+HIT = "HITId"
+WORKER = "WorkerId"
 _ANSWER = "Answer."
 _WHOLE_FORM = "Answer.taskAnswers"  # A crowd-form may put all of its answers here, as JSON.
 _REMARK = re.compile(r"comment|feedback", re.IGNORECASE)
 
 
 def is_batch(name: str, frame: pd.DataFrame) -> bool:
-    """Going by its columns."""
+    """Returns whether the table has the columns of such a file."""
     return all(find(name, frame.columns, key) for key in (HIT, WORKER))
 
 
-def is_input(key: str) -> bool:
-    """Whether a column comes from the file that the requester uploaded."""
-    return key.lower().startswith("input.")
+def is_input(column: str) -> bool:
+    """Returns whether a column comes from the file that the requester uploaded."""
+    return column.lower().startswith("input.")
 
 
 def batch_votes(name: str, frame: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-    """The columns `id`, `annotator` and `label`, and those of the input. Also notes for the user.
+    """Returns the columns `id`, `annotator`, `label` and `Input.*`, and notes for the user.
 
     A rejected assignment has no label.
     """
-    own_label = find(name, frame.columns, "label")
+    label_column = find(name, frame.columns, "label")
     notes: list[str] = []
-    if own_label:
-        labels = frame[own_label]
+    if label_column:
+        labels = frame[label_column]
     else:
         labels, notes = _answers(name, frame)
-    rejected = pd.Series(False, frame.index)
-    if status := find(name, frame.columns, "AssignmentStatus"):
-        rejected |= as_text(frame[status]).str.lower() == "rejected"
-    if reason := find(name, frame.columns, "Reject"):
-        rejected |= as_text(frame[reason]).notna()
-    if rejected.any():
+    is_rejected = _are_rejected(name, frame)
+    if is_rejected.any():
         notes.append(
-            f"{rejected.sum():,} assignments were rejected, and are no votes. To count them, "
+            f"{is_rejected.sum():,} assignments were rejected, and are no votes. To count them, "
             "remove the columns AssignmentStatus and Reject."
         )
+    id_column = find(name, frame.columns, "id") or find(name, frame.columns, HIT)
     votes = {
-        "id": frame[find(name, frame.columns, "id") or find(name, frame.columns, HIT)],
+        "id": frame[id_column],
         "annotator": frame[find(name, frame.columns, WORKER)],
-        "label": as_text(labels).mask(rejected),
+        "label": as_text(labels).mask(is_rejected),
     }
-    inputs = {key: frame[key] for key in frame if is_input(key)}
+    inputs = {column: frame[column] for column in frame if is_input(column)}
     return pd.DataFrame(votes | inputs), notes
 
 
+def _are_rejected(name: str, frame: pd.DataFrame) -> pd.Series:
+    """Returns which assignments were rejected, or have been given a reason for rejection."""
+    is_rejected = pd.Series(data=False, index=frame.index)
+    status_column = find(name, frame.columns, "AssignmentStatus")
+    if status_column:
+        is_rejected |= as_text(frame[status_column]).str.lower() == "rejected"
+    reason_column = find(name, frame.columns, "Reject")
+    if reason_column:
+        is_rejected |= as_text(frame[reason_column]).notna()
+    return is_rejected
+
+
 def _answers(name: str, frame: pd.DataFrame) -> tuple[pd.Series, list[str]]:
-    """Those to the form's one question. A box for remarks is none."""
-    answers = frame[[key for key in frame if key.lower().startswith(_ANSWER.lower())]]
-    if form := find(name, answers.columns, _WHOLE_FORM):
-        answers = _spread_form(name, answers[form])
+    """Returns the answers to the form's one question, and a note. A box for remarks is ignored."""
+    answers = frame[[column for column in frame if column.lower().startswith(_ANSWER.lower())]]
+    form_column = find(name, answers.columns, _WHOLE_FORM)
+    if form_column:
+        answers = _spread_form(name, answers[form_column])
     answers = answers.apply(as_text).dropna(axis=1, how="all")
     if answers.empty:
         raise InputError(f"{name} has no answer in a column whose name starts with {_ANSWER}")
-    remarks = [key for key in answers if _REMARK.search(key)]
+    remarks = [column for column in answers if _REMARK.search(column)]
     if len(remarks) < answers.shape[1]:
         answers = answers.drop(columns=remarks)
     note = f"The votes are Mechanical Turk's {listing(answers.columns, 4)}."
     if answers.shape[1] == 1:
         return answers.iloc[:, 0], [note]
-    chosen = _radio_buttons(answers)
+    chosen = _chosen_buttons(answers)
     if chosen is None:
         raise InputError(
             f"{name} has several answers in each assignment: {listing(answers.columns)}. Put the "
@@ -81,11 +96,12 @@ def _answers(name: str, frame: pd.DataFrame) -> tuple[pd.Series, list[str]]:
 
 
 def _spread_form(name: str, cells: pd.Series) -> pd.DataFrame:
+    """Returns a column for each field of the forms that these cells hold as JSON."""
     records = []
     for row, cell in enumerate(as_text(cells).fillna("[{}]"), 1):
         try:
             [form] = json.loads(cell)
-            records.append(flat(form, _ANSWER))
+            records.append(flatten(form, _ANSWER))
         except (ValueError, TypeError, AttributeError, RecursionError) as error:
             raise InputError(
                 f"{_WHOLE_FORM} of {name} is not one form's JSON in row {row}: {cell[:60]!r}. Put "
@@ -94,16 +110,25 @@ def _spread_form(name: str, cells: pd.Series) -> pd.DataFrame:
     return from_records(name, records).set_axis(cells.index)
 
 
-def _radio_buttons(answers: pd.DataFrame) -> pd.Series | None:
-    """The button that is on, if each column is a button of one group, and says true or false."""
+def _chosen_buttons(answers: pd.DataFrame) -> pd.Series | None:
+    """Returns the name of the radio button that is on in each row.
+
+    It returns None unless each column is a button of one group, and says true or false.
+    """
     words = answers.apply(lambda cells: cells.str.lower())
     is_on = words == "true"
-    if not (is_on | (words == "false") | words.isna()).all(axis=None):
+    are_buttons = (is_on | (words == "false") | words.isna()).all(axis=None)
+    if not are_buttons or (is_on.sum(axis=1) > 1).any():
         return None
+
     # A button is called Answer.GROUP.VALUE, or Answer.VALUE.on if it has no value of its own.
-    paths = [key[len(_ANSWER) :].removesuffix(".on").split(".", 1) for key in answers]
-    groups = {path[0] for path in paths if len(path) == 2 and path[0] != path[1]}
-    if len(groups) > 1 or (is_on.sum(axis=1) > 1).any():
+    groups = set()
+    values = []
+    for column in answers:
+        parts = column[len(_ANSWER) :].removesuffix(".on").split(".", maxsplit=1)
+        values.append(parts[-1])
+        if parts[0] != parts[-1]:
+            groups.add(parts[0])
+    if len(groups) > 1:
         return None
-    named = is_on.set_axis([path[-1] for path in paths], axis=1)
-    return named.idxmax(axis=1).where(is_on.any(axis=1))
+    return is_on.set_axis(values, axis=1).idxmax(axis=1).where(is_on.any(axis=1))

@@ -1,5 +1,6 @@
 """Text files in any encoding, gzipped or not, and copies of them in which some spans differ."""
 
+import codecs
 import contextlib
 import gzip
 import io
@@ -7,45 +8,77 @@ import os
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import charset_normalizer
 
 from noisyjax.errors import InputError
 
-BOM = "\ufeff"
-# What Windows, and so Excel, saves in each part of the world.
-_CODE_PAGES = [*(f"cp{number}" for number in (*range(1250, 1258), 874, 932, 949, 950)), "gb18030"]
-_LEEWAY = 0.02  # In charset_normalizer's share of implausible characters.
-_MARKED = ("utf-8", "utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
+BOM = "\ufeff"  # The byte-order mark.
+# What a file that is not UTF-8 may be guessed to be: the code pages in which Windows, and so Excel,
+# saves text. Those of Central Europe, Turkey and the Baltic are left out, because a few accents
+# cannot tell them from cp1252, and two in five Western files would be taken for one of them.
+_GUESSED_ENCODINGS = [
+    "utf_16",
+    "utf_32",
+    "cp1251",
+    "cp1252",
+    "cp1253",
+    "cp1255",
+    "cp1256",
+    "cp874",
+    "cp932",
+    "cp949",
+    "cp950",
+    "gb18030",
+]
+_SAMPLED_BYTES = 2**17  # The guess rests on these first bytes. Accents may be rare in a table.
+_MAX_DEFLATE_RATIO = 1032  # Gzip packs no tighter than this.
 
-Edit = tuple[int, int, str]  # Where a span starts and ends, in characters, and its new text.
+
+class Edit(NamedTuple):
+    """A span of text, counted in characters, and what replaces it."""
+
+    start: int
+    end: int
+    text: str
+
+    def shifted(self, offset: int) -> "Edit":
+        """Returns the same edit for a text that has `offset` more characters in front."""
+        return Edit(self.start + offset, self.end + offset, self.text)
 
 
 def is_gzipped(path: Path) -> bool:
-    """Going by its name."""
+    """Returns whether the file's name ends in .gz."""
     return path.suffix.lower() == ".gz"
 
 
 def plain_suffix(path: Path) -> str:
-    """That of its content, in lower case."""
-    return (path.with_suffix("") if is_gzipped(path) else path).suffix.lower()
+    """Returns the file's suffix in lower case, less any .gz.
+
+    >>> plain_suffix(Path("mine.CSV.gz"))
+    '.csv'
+    """
+    unpacked = path.with_suffix("") if is_gzipped(path) else path
+    return unpacked.suffix.lower()
 
 
 def text_bytes(path: Path) -> int:
-    """The size of its content. A gzip file ends with that, modulo 4 GiB."""
-    if (size := path.stat().st_size) < 4 or not is_gzipped(path):
+    """Returns the size of the file's content. A gzip file ends with that, modulo 4 GiB."""
+    size = path.stat().st_size
+    if size < 4 or not is_gzipped(path):
         return size
     with path.open("rb") as file:
         file.seek(-4, os.SEEK_END)
-        # A file that is cut short ends with anything, but deflate packs no tighter than this.
-        stated = int.from_bytes(file.read(), "little")
-    return max(size, stated if stated <= 1032 * size else 0)
+        stated_size = int.from_bytes(file.read(), "little")
+    if stated_size > _MAX_DEFLATE_RATIO * size:  # A file that is cut short ends with anything.
+        return size
+    return max(size, stated_size)
 
 
 @contextlib.contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Turns what can go wrong with a text file into one line."""
+    """Turns what can go wrong in reading a text file into an `InputError`."""
     try:
         yield
     except (OSError, EOFError, zlib.error) as error:
@@ -53,46 +86,77 @@ def reading(path: Path) -> Iterator[None]:
         raise InputError(f"Cannot read {path}: {cause}.") from error
     except UnicodeError as error:
         raise InputError(
-            f"{path} is not UTF-8 text, nor wholly in one other encoding. Save it as UTF-8."
+            f"{path} is not UTF-8 text, nor wholly in one other encoding. Save it as UTF-8 or, if "
+            "it is the data set, name its encoding, as in --encoding=cp1250."
         ) from error
 
 
-def encoding_of(path: Path) -> str:
-    """That of its byte-order mark, or UTF-8 if it is valid as that, or else a code page."""
-    with _open(path) as file:
+def encoding_of(path: Path, stated: str | None = None) -> str:
+    """Returns the encoding that the user `stated`, or else UTF-8, or else a guess.
+
+    The whole file is valid in it. It is named so that a byte-order mark stays in the text.
+    """
+    with _open_bytes(path) as file:
         content = file.read()
-    if marked := next((name for name in _MARKED if content.startswith(BOM.encode(name))), None):
-        return marked
-    with contextlib.suppress(UnicodeError):
-        content.decode()
-        return "utf-8"
-    unusual = b"\n".join(line for line in content.splitlines() if not line.isascii())
-    matches = charset_normalizer.from_bytes(unusual, cp_isolation=_CODE_PAGES, threshold=0.5)
-    best = (match for match in matches if match.chaos <= matches[0].chaos + _LEEWAY)
-    fitting = [name for match in best for name in match.could_be_from_charset]
-    if not fitting:
-        raise UnicodeError
-    return "cp1252" if "cp1252" in fitting else fitting[0]  # A few accents fit many code pages.
+    encoding = stated or "utf-8"
+    try:
+        content.decode(encoding)
+    except LookupError as error:
+        raise InputError(f"Unknown encoding {stated!r}. Give a name such as cp1252.") from error
+    except UnicodeError as error:
+        if stated:
+            raise InputError(f"{path} is not in the encoding {stated}: {error}.") from error
+        # Valid UTF-8 is never left to the guess, which takes labels such as €5 for a code page.
+        guess = charset_normalizer.from_bytes(
+            content,
+            cp_isolation=_GUESSED_ENCODINGS,
+            steps=1,
+            chunk_size=_SAMPLED_BYTES,
+            threshold=0.5,  # Tables have more digits and signs than the prose that it expects.
+        ).best()
+        if guess is None:
+            raise
+        encoding = guess.encoding
+    return _without_own_mark(encoding, content)
+
+
+def _without_own_mark(encoding: str, content: bytes) -> str:
+    """Returns the twin of a codec such as utf-16, which would drop and add byte-order marks."""
+    name = codecs.lookup(encoding).name
+    if name in ("utf-16", "utf-32"):
+        is_big_endian = content.startswith(BOM.encode(f"{name}-be"))
+        return f"{name}-be" if is_big_endian else f"{name}-le"
+    return name.removesuffix("-sig")
 
 
 def open_text(path: Path, encoding: str) -> IO[str]:
-    """Line ends and a byte-order mark stay as they are."""
-    return io.TextIOWrapper(_open(path), encoding, newline="")
+    """Opens the file for reading. Line ends and a byte-order mark stay as they are."""
+    return io.TextIOWrapper(_open_bytes(path), encoding, newline="")
 
 
 def write_edited(source: Path, target: Path, encoding: str, edits: Iterable[Edit]) -> None:
-    """Copies every byte outside the edits, which must be in order."""
-    with _open(source) as file:
+    """Writes a copy with these edits, which must be in order. Every other byte stays."""
+    with _open_bytes(source) as file:
         content = file.read()
-    text, parts, done, offset = content.decode(encoding), [], 0, 0
-    # Some code pages have two codes for one character, so the text only serves for counting.
-    for start, end, new in edits:
-        kept = len(text[done:start].encode(encoding))
-        parts += [content[offset : offset + kept], new.encode(encoding)]
-        done, offset = end, offset + kept + len(text[start:end].encode(encoding))
-    edited = b"".join([*parts, content[offset:]])
-    target.write_bytes(gzip.compress(edited, 6, mtime=0) if is_gzipped(source) else edited)
+    # Some code pages have two codes for one character, so the text only serves for counting bytes.
+    text = content.decode(encoding)
+    pieces = []
+    characters_done = 0
+    bytes_done = 0
+    for edit in edits:
+        kept_size = len(text[characters_done : edit.start].encode(encoding))
+        replaced_size = len(text[edit.start : edit.end].encode(encoding))
+        pieces.append(content[bytes_done : bytes_done + kept_size])
+        pieces.append(edit.text.encode(encoding))
+        characters_done = edit.end
+        bytes_done += kept_size + replaced_size
+    pieces.append(content[bytes_done:])
+
+    edited = b"".join(pieces)
+    if is_gzipped(source):
+        edited = gzip.compress(edited, compresslevel=6, mtime=0)
+    target.write_bytes(edited)
 
 
-def _open(path: Path) -> Any:
+def _open_bytes(path: Path) -> Any:
     return gzip.open(path) if is_gzipped(path) else path.open("rb")

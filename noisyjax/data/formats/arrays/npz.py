@@ -1,11 +1,13 @@
 """NumPy's `.npz` archives and `.npy` files, read without unpickling anything."""
 
+import os
 import struct
 import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from noisyjax.data import streamed
 from noisyjax.errors import InputError
 from noisyjax.memory import check_size
 
+# What NumPy and zipfile raise for a damaged file.
 _DAMAGE = (
     ValueError,
     EOFError,
@@ -22,7 +25,7 @@ _DAMAGE = (
     zlib.error,
     tokenize.TokenError,
 )
-_NAME_LENGTHS = 26  # Where a ZIP member's header gives the lengths of its name and extra field.
+_LENGTHS_OFFSET = 26  # Where a ZIP member's header has the lengths of its name and extra field.
 
 
 class Archive(Mapping[str, np.ndarray]):
@@ -34,8 +37,8 @@ class Archive(Mapping[str, np.ndarray]):
                 members = archive.infolist()
         except zipfile.BadZipFile as error:
             raise InputError(f"{path} is truncated, or is not an .npz archive.") from error
-        packed = (member for member in members if member.compress_type != zipfile.ZIP_STORED)
-        check_size(str(path), sum(member.file_size for member in packed))
+        compressed = [member for member in members if member.compress_type != zipfile.ZIP_STORED]
+        check_size(str(path), sum(member.file_size for member in compressed))
         self._path = path
         self._members = {member.filename.removesuffix(".npy"): member for member in members}
 
@@ -47,11 +50,9 @@ class Archive(Mapping[str, np.ndarray]):
 
     def __getitem__(self, name: str) -> np.ndarray:
         member = self._members[name]
+        is_uncompressed = member.compress_type == zipfile.ZIP_STORED
         try:
-            if (
-                member.compress_type == zipfile.ZIP_STORED
-                and member.file_size > streamed.RESIDENT_BYTES
-            ):
+            if is_uncompressed and member.file_size > streamed.RESIDENT_BYTES:
                 return self._mapped(member)
             with zipfile.ZipFile(self._path) as archive, archive.open(member) as file:
                 return np.lib.format.read_array(file, allow_pickle=False)
@@ -64,24 +65,27 @@ class Archive(Mapping[str, np.ndarray]):
             raise InputError(f"{name} in {self._path} is damaged: {error}.") from error
 
     def _mapped(self, member: zipfile.ZipInfo) -> np.ndarray:
-        """NumPy maps no array inside an archive, although `savez` stores each in one piece."""
+        """Maps an uncompressed array into memory, which NumPy does not do within an archive."""
         with self._path.open("rb") as file:
-            file.seek(member.header_offset + _NAME_LENGTHS)
-            file.seek(sum(struct.unpack("<HH", file.read(4))), 1)
+            file.seek(member.header_offset + _LENGTHS_OFFSET)
+            name_length, extra_length = struct.unpack("<HH", file.read(4))
+            file.seek(name_length + extra_length, os.SEEK_CUR)
             np.lib.format.read_magic(file)
-            shape, fortran, dtype = np.lib.format.read_array_header_1_0(file)
-            if dtype.hasobject:
-                raise ValueError("allow_pickle is off")
-            return np.memmap(self._path, dtype, "r", file.tell(), shape, "F" if fortran else "C")
+            shape, is_fortran_order, dtype = np.lib.format.read_array_header_1_0(file)
+            offset = file.tell()
+        if dtype.hasobject:
+            raise ValueError("allow_pickle is off")  # As NumPy says of such an array.
+        order: Literal["F", "C"] = "F" if is_fortran_order else "C"
+        return np.memmap(self._path, dtype, mode="r", offset=offset, shape=shape, order=order)
 
 
 def read_npy_folder(folder: Path) -> dict[str, np.ndarray]:
-    """The arrays of files such as `x_train.npy`."""
+    """Returns the arrays of files such as `x_train.npy`."""
     return {path.stem: read_npy(path) for path in sorted(folder.glob("[!.]*.npy"))}
 
 
 def read_npy(path: Path) -> np.ndarray:
-    """One array, mapped into memory, so that a huge one costs nothing until it is used."""
+    """Returns the array mapped into memory, so that a huge one costs nothing until it is used."""
     try:
         return np.lib.format.open_memmap(path, "r")
     except OSError as error:

@@ -1,5 +1,6 @@
 """Image classification sets from TensorFlow Datasets, which is imported only when needed."""
 
+import dataclasses
 import hashlib
 import math
 import os
@@ -21,69 +22,156 @@ from noisyjax.storage.atomic import cache_folder, replacing
 
 _INSTALL = "install noisyjax with its tfds extra"
 
+_Example = tuple[np.ndarray, list[int]]  # An image, and its value of each label feature.
+
+
+@dataclasses.dataclass(frozen=True)
+class _ImageSet:
+    """A prepared set, and which of its features are read."""
+
+    tfds: Any  # The package.
+    builder: Any
+    name: str
+    image_feature: str
+    label_features: list[str]
+    target_feature: str  # The label feature that the set itself takes for its target.
+    image_size: int | None  # The side that images are brought to.
+    shape: tuple[int, ...]  # [H, W, C] of an image as it is read.
+    dtype: np.dtype
+
+    def row_count(self, split: str) -> int:
+        """Returns the size of a split, which may be an expression such as train[:100]."""
+        try:
+            return self.builder.info.splits[split].num_examples
+        except (KeyError, ValueError, AssertionError) as error:
+            known = listing(self.builder.info.splits)
+            raise InputError(f"{self.name} has no split {split!r}. It has: {known}.") from error
+
+    def image_bytes(self, split: str) -> int:
+        """Returns the size of a split's decoded images."""
+        return self.row_count(split) * math.prod(self.shape) * self.dtype.itemsize
+
+    def is_labelled(self, split: str) -> bool:
+        """Returns whether a split has labels. Some sets give -1 for all their test labels."""
+        first = next(iter(_raw_examples(self.tfds, self.builder, f"{split}[:1]")))
+        return first[self.target_feature] >= 0
+
+    def read(self, split: str) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """Returns a split's images [N, H, W, C], and the labels [N] of each label feature."""
+        count = self.row_count(split)
+        if self.image_bytes(split) <= streamed.RESIDENT_BYTES:
+            row_type = np.dtype(
+                [("x", self.dtype, self.shape), ("y", np.int32, (len(self.label_features),))]
+            )
+            rows = np.fromiter(self._examples(split), row_type, count)
+            images = rows["x"]
+            labels = rows["y"]
+        else:
+            info_file = Path(self.builder.data_dir, "dataset_info.json")
+            cache_key = repr((info_file, info_file.stat().st_mtime_ns, split, self.shape))
+            shape = (count, *self.shape)
+            images, labels = _cached_on_disk(cache_key, self._examples(split), shape, self.dtype)
+        return images, dict(zip(self.label_features, labels.T, strict=True))
+
+    def _examples(self, split: str) -> Iterator[_Example]:
+        for example in _raw_examples(self.tfds, self.builder, split):
+            image = example[self.image_feature]
+            if self.image_size is not None:
+                image = resize(image, self.image_size)
+            yield image, [example[feature] for feature in self.label_features]
+
 
 def read_tfds(
     name: str, split: str, image_size: int | None
 ) -> tuple[dict[str, np.ndarray], dict[str, list[str]]]:
-    """The arrays of a set, which is prepared if need be, and each label column's class names.
+    """Reads a set, and downloads and prepares it first if need be.
 
-    The set's own target is also given as `y_train` and `y_test`.
+    Returns:
+        The arrays, and the class names of each label feature and of `y_train`. The arrays are
+        `x_train`, the set's own target as `y_train`, and each label feature under its name. If
+        there is a test split, `x_test`, `y_test` and `<feature>_test` are there too.
     """
-    tfds, builder = _builder(name)
+    image_set = _open_set(name, image_size)
+    train_split, test_split = _choose_splits(image_set, split)
+    sizes = [image_set.image_bytes(used) for used in (train_split, test_split) if used]
+    resident_bytes = sum(size for size in sizes if size <= streamed.RESIDENT_BYTES)
+    check_images(name, image_set.shape[0], resident_bytes)
+
+    images, labels = image_set.read(train_split)
+    arrays = {**labels, "x_train": images, "y_train": labels[image_set.target_feature]}
+    if test_split:
+        images, labels = image_set.read(test_split)
+        arrays.update({f"{feature}_test": values for feature, values in labels.items()})
+        arrays.update(x_test=images, y_test=labels[image_set.target_feature])
+    return arrays, _class_names(image_set)
+
+
+def _open_set(name: str, image_size: int | None) -> _ImageSet:
+    """Checks that the set holds labelled images, and only then prepares it."""
+    tfds, builder = _find_builder(name)
     features = builder.info.features
-    image, target, labels = _roles(tfds, builder, name)
-    shape = features[image].shape
+    images = [key for key in features if isinstance(features[key], tfds.features.Image)]
+    labels = [key for key in features if isinstance(features[key], tfds.features.ClassLabel)]
+    if not images or not labels:
+        raise InputError(f"{name} is no image classification set. It has: {listing(features)}.")
+    preferred = [*(builder.info.supervised_keys or ()), "image", "label"]
+    image_feature = _first_preferred(images, preferred)
+
+    height, width, channels = features[image_feature].shape
     if image_size is not None:
-        shape = (image_size, image_size, shape[2])
-    elif None in shape[:2]:
+        height = image_size
+        width = image_size
+    elif height is None or width is None:
         raise InputError(f"The images of {name} differ in size. Set image_size, such as 32.")
-    shape = (*shape[:2], shape[2] or 3)
-    dtype = np.dtype(features[image].np_dtype)
-
-    def read(part: str, suffix: str) -> dict[str, np.ndarray]:
-        count = _count(builder, name, part)
-        row = np.dtype([("x", dtype, shape), ("y", np.int32, (len(labels),))])
-
-        def decoded() -> Iterator[tuple[np.ndarray, list[int]]]:
-            for example in _examples(tfds, builder, part):
-                x = example[image] if image_size is None else resize(example[image], image_size)
-                yield x, [example[key] for key in labels]
-
-        if count * math.prod(shape) * dtype.itemsize <= streamed.RESIDENT_BYTES:
-            rows = np.fromiter(decoded(), row, count)
-            x, y = rows["x"], rows["y"]
-        else:
-            prepared = Path(builder.data_dir, "dataset_info.json")
-            source = repr((prepared, prepared.stat().st_mtime_ns, part, shape))
-            x, y = _on_disk(source, decoded(), (count, *shape), dtype)
-        columns = dict(zip(labels, y.T, strict=True))
-        named = {key if suffix == "train" else f"{key}_test": columns[key] for key in labels}
-        return {**named, f"x_{suffix}": x, f"y_{suffix}": columns[target]}
-
-    def is_labelled(part: str) -> bool:  # Some sets withhold their test labels, as -1.
-        return next(iter(_examples(tfds, builder, f"{part}[:1]")))[target] >= 0
-
-    builder = _prepared(tfds, builder, name)
-    asked = re.findall(r"(?:^|\+)\s*([\w-]+)", split)
-    unasked = [p for p in ("test", "validation") if p in builder.info.splits and p not in asked]
-    test = next(filter(is_labelled, unasked), None)
-    if "all" in asked:
-        rest = [part for part in builder.info.splits if part not in ("test", test)]
-        split = "+".join(filter(is_labelled, rest))
-    sizes = (
-        _count(builder, name, x) * math.prod(shape) * dtype.itemsize for x in (split, test) if x
+    return _ImageSet(
+        tfds=tfds,
+        builder=_prepared(tfds, builder, name),
+        name=name,
+        image_feature=image_feature,
+        label_features=labels,
+        target_feature=_first_preferred(labels, preferred),
+        image_size=image_size,
+        shape=(height, width, channels or 3),
+        dtype=np.dtype(features[image_feature].np_dtype),
     )
-    check_images(name, shape[0], sum(size for size in sizes if size <= streamed.RESIDENT_BYTES))
-    arrays = read(split, "train") | (read(test, "test") if test else {})
-    names = {key: builder.info.features[key].names for key in labels}
-    # Other opinions on the target, such as cifar10_n's, may only number their classes.
-    numbered = list(map(str, range(len(names[target]))))
-    names = {key: names[target] if own == numbered else own for key, own in names.items()}
-    return arrays, {**names, "y_train": names[target]}
 
 
-def _builder(name: str) -> tuple[Any, Any]:
-    """The package, and its builder of that set."""
+def _first_preferred(features: list[str], preferred: list[str]) -> str:
+    for feature in preferred:
+        if feature in features:
+            return feature
+    return features[0]
+
+
+def _choose_splits(image_set: _ImageSet, split: str) -> tuple[str, str | None]:
+    """Returns the training split, with `all` spelled out, and a labelled test split beside it."""
+    available = image_set.builder.info.splits
+    asked = re.findall(r"(?:^|\+)\s*([\w-]+)", split)  # The names in train[:100]+extra.
+    test_split = None
+    for candidate in ("test", "validation"):
+        if candidate in available and candidate not in asked and image_set.is_labelled(candidate):
+            test_split = candidate
+            break
+    if "all" in asked:
+        others = [other for other in available if other not in ("test", test_split)]
+        split = "+".join(filter(image_set.is_labelled, others))
+    return split, test_split
+
+
+def _class_names(image_set: _ImageSet) -> dict[str, list[str]]:
+    features = image_set.builder.info.features
+    target_names = features[image_set.target_feature].names
+    only_numbers = [str(number) for number in range(len(target_names))]
+    names = {}
+    for feature in image_set.label_features:
+        # Other opinions on the target, such as cifar10_n's, may only number their classes.
+        is_numbered = features[feature].names == only_numbers
+        names[feature] = target_names if is_numbered else features[feature].names
+    return {**names, "y_train": target_names}
+
+
+def _find_builder(name: str) -> tuple[Any, Any]:
+    """Imports the package, and returns it with its builder of that set."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")  # TensorFlow narrates its start-up.
     try:
         import tensorflow_datasets as tfds
@@ -98,56 +186,44 @@ def _builder(name: str) -> tuple[Any, Any]:
     return tfds, builder
 
 
-def _roles(tfds: Any, builder: Any, name: str) -> tuple[str, str, list[str]]:
-    """The features that hold the image, the set's own target, and any labels."""
-    features = builder.info.features
-    images = [key for key in features if isinstance(features[key], tfds.features.Image)]
-    labels = [key for key in features if isinstance(features[key], tfds.features.ClassLabel)]
-    if not images or not labels:
-        raise InputError(f"{name} is no image classification set. It has: {listing(features)}.")
-    preferred = [*(builder.info.supervised_keys or ()), "image", "label"]
-    image, target = (next(k for k in preferred + keys if k in keys) for keys in (images, labels))
-    return image, target, labels
-
-
-def _count(builder: Any, name: str, part: str) -> int:
-    try:
-        return builder.info.splits[part].num_examples
-    except (KeyError, ValueError, AssertionError) as error:
-        known = listing(builder.info.splits)
-        raise InputError(f"{name} has no split {part!r}. It has: {known}.") from error
-
-
-def _on_disk(
-    source: str, rows: Iterable[tuple[np.ndarray, list[int]]], shape: tuple, dtype: np.dtype
+def _cached_on_disk(
+    cache_key: str, examples: Iterable[_Example], shape: tuple[int, ...], dtype: np.dtype
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Images and labels, decoded once into the cache: decoding costs more than training."""
+    """Returns images and labels that are mapped from the cache, and decoded only the first time.
+
+    Decoding costs more than training.
+    """
     folder = cache_folder("decoded")
-    name = hashlib.sha256(source.encode()).hexdigest()[:16]
-    images, labels = folder / f"{name}-x.npy", folder / f"{name}-y.npy"
-    if not (images.exists() and labels.exists()):
+    name = hashlib.sha256(cache_key.encode()).hexdigest()[:16]
+    images_path = folder / f"{name}-x.npy"
+    labels_path = folder / f"{name}-y.npy"
+    if not (images_path.exists() and labels_path.exists()):
         folder.mkdir(parents=True, exist_ok=True)
-        needed, free = math.prod(shape) * dtype.itemsize, shutil.disk_usage(folder).free
-        if needed > free:
-            raise InputError(
-                f"The decoded images need {needed / 2**30:,.1f} GiB in {folder}, but only "
-                f"{free / 2**30:,.1f} GiB are free. Choose a smaller image_size, or set "
-                "XDG_CACHE_HOME to a larger disk."
-            )
-        found = []
-        with replacing(images) as partial, partial.open("wb") as file:
+        _check_disk_space(folder, math.prod(shape) * dtype.itemsize)
+        all_labels = []
+        with replacing(images_path) as partial, partial.open("wb") as file:
             header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
             np.lib.format.write_array_header_1_0(file, header)
-            for x, y in rows:
-                file.write(np.asarray(x, dtype).tobytes())
-                found.append(y)
-        with replacing(labels) as partial, partial.open("wb") as file:
-            np.save(file, np.array(found, np.int32))
-    return read_npy(images), read_npy(labels)
+            for image, labels in examples:
+                file.write(np.asarray(image, dtype).tobytes())
+                all_labels.append(labels)
+        with replacing(labels_path) as partial, partial.open("wb") as file:
+            np.save(file, np.array(all_labels, np.int32))
+    return read_npy(images_path), read_npy(labels_path)
+
+
+def _check_disk_space(folder: Path, needed_bytes: int) -> None:
+    free_bytes = shutil.disk_usage(folder).free
+    if needed_bytes > free_bytes:
+        raise InputError(
+            f"The decoded images need {needed_bytes / 2**30:,.1f} GiB in {folder}, but only "
+            f"{free_bytes / 2**30:,.1f} GiB are free. Choose a smaller image_size, or set "
+            "XDG_CACHE_HOME to a larger disk."
+        )
 
 
 def _prepared(tfds: Any, builder: Any, name: str) -> Any:
-    """The builder of the prepared set. Of several jobs, one prepares it and the others wait."""
+    """Returns the prepared set's builder. Of several jobs, one prepares it and the others wait."""
     if builder.is_prepared():
         return builder
     try:
@@ -164,7 +240,8 @@ def _prepared(tfds: Any, builder: Any, name: str) -> Any:
         raise InputError(f"TFDS could not prepare {builder.name}: {error}") from error
 
 
-def _examples(tfds: Any, builder: Any, split: str) -> Iterable[dict[str, Any]]:
+def _raw_examples(tfds: Any, builder: Any, split: str) -> Iterable[dict[str, Any]]:
+    """Returns a split's examples, without TensorFlow if the set's files allow that."""
     if builder.info.file_format in tfds.core.FileFormat.with_random_access():
         source = builder.as_data_source(split=split)
         return (source[row] for row in range(len(source)))

@@ -6,11 +6,16 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from noisyjax.data.formats.json_lines import MEMORY_PER_JSON_BYTE
 from noisyjax.data.formats.label_studio.questions import Json, Question, choose_question
 from noisyjax.data.formats.text_files import BOM, encoding_of, open_text, reading, text_bytes
 from noisyjax.data.labels.spellings import plain_spelling
 from noisyjax.errors import InputError
 from noisyjax.memory import check_size
+from noisyjax.storage.migrate.label_studio import is_unmarked_consensus
+
+_CONSENSUS_PREFIX = "noisyjax-"
+_LONGEST_SYMBOL = 2  # In a name of up to this many letters, their case may matter.
 
 
 class Export(NamedTuple):
@@ -22,16 +27,17 @@ class Export(NamedTuple):
 
 
 def read_export(path: Path, expected: Collection[str]) -> Export:
-    """One of the `expected` names may choose among the project's questions."""
+    """Reads the tasks. One of the `expected` names may choose among the project's questions."""
     with reading(path), open_text(path, encoding_of(path)) as file:
-        check_size(str(path), text_bytes(path), 8)
+        check_size(str(path), text_bytes(path), MEMORY_PER_JSON_BYTE)
         text = file.read().removeprefix(BOM)
     try:
         tasks = json.loads(text)
         annotations = [annotation for task in tasks for annotation in annotations_of(task)]
         if not all(isinstance(task["data"], dict) for task in tasks):
             raise KeyError("data")
-        return Export(tasks, *choose_question(str(path), annotations, expected))
+        question, notes = choose_question(str(path), annotations, expected)
+        return Export(tasks=tasks, question=question, notes=notes)
     except InputError:
         raise
     except (ValueError, RecursionError, TypeError, KeyError, AttributeError) as error:
@@ -42,7 +48,7 @@ def read_export(path: Path, expected: Collection[str]) -> Export:
 
 
 def annotations_of(task: Json) -> list[Json]:
-    """Those that people made, and did not skip."""
+    """Returns the task's annotations that people made, and did not skip."""
     return [
         annotation
         for annotation in task.get("annotations") or ()
@@ -51,26 +57,24 @@ def annotations_of(task: Json) -> list[Json]:
 
 
 def consensus_id(result: Json) -> str:
-    """The id that marks a result as ours. Label Studio keeps it through an import and an export.
+    """Returns the id that marks a result as ours. An import and an export keep it.
 
     It follows from the value, so it stops matching when a person changes the answer.
     """
     value = json.dumps(result.get("value"), sort_keys=True)
-    return f"noisyjax-{zlib.crc32(value.encode()):08x}"
+    return f"{_CONSENSUS_PREFIX}{zlib.crc32(value.encode()):08x}"
 
 
 def is_consensus(task: Json, annotation: Json) -> bool:
-    """Whether a corrected copy added this annotation of the task."""
+    """Returns whether a corrected copy added this annotation of the task."""
     results = annotation["result"]
-    if any(str(result.get("id")).startswith("noisyjax-") for result in results):
+    if any(str(result.get("id")).startswith(_CONSENSUS_PREFIX) for result in results):
         return all(result.get("id") == consensus_id(result) for result in results)
-    # Version 0.3.0 left no mark, but its annotation alone names no user.
-    is_bare = annotation.keys() == {"result", "was_cancelled", "ground_truth"}
-    return is_bare and annotation["ground_truth"] and "completed_by" in task["annotations"][0]
+    return is_unmarked_consensus(task, annotation)
 
 
 def is_checked(annotation: Json) -> bool:
-    """Whether it is a ground truth that a person made in Label Studio.
+    """Returns whether the annotation is a ground truth that a person made in Label Studio.
 
     An import marks every annotation as ground truth unless its file says otherwise. Nobody spent
     time on such an annotation, so its `lead_time` is null.
@@ -80,11 +84,11 @@ def is_checked(annotation: Json) -> bool:
 
 
 def same_answer(first: Any, second: Any) -> bool:
-    """Several choices may come in any order, and each in any spelling."""
+    """Returns whether two answers have the same choices, in any order and any spelling."""
+    return _plain_choices(first) == _plain_choices(second)
 
-    def spelled(answer: Any) -> set[str]:
-        choices = answer if isinstance(answer, list) else [answer]
-        # In a symbol of a letter or two, case may matter.
-        return {plain_spelling(name, keep_case=len(name) <= 2) for name in map(str, choices)}
 
-    return spelled(first) == spelled(second)
+def _plain_choices(answer: Any) -> set[str]:
+    choices = answer if isinstance(answer, list) else [answer]
+    names = [str(choice) for choice in choices]
+    return {plain_spelling(name, keep_case=len(name) <= _LONGEST_SYMBOL) for name in names}

@@ -1,5 +1,6 @@
 """The tasks of an export whose answer a person has marked as the ground truth."""
 
+import itertools
 from typing import Any
 
 from noisyjax.data.formats.label_studio.export import (
@@ -12,9 +13,10 @@ from noisyjax.errors import listing
 
 
 def ground_truths(export: Export) -> tuple[dict[int, Any], list[str]]:
-    """The answer of each such task, by its place. Also notes on the marks that do not count."""
-    annotations = [annotations_of(task) for task in export.tasks]
-    if all(annotation.get("ground_truth") for some in annotations for annotation in some):
+    """Returns the answer of each such task by its place, and notes on marks that do not count."""
+    annotations_by_task = [annotations_of(task) for task in export.tasks]
+    all_annotations = itertools.chain.from_iterable(annotations_by_task)
+    if all(annotation.get("ground_truth") for annotation in all_annotations):
         note = (
             "Every annotation is marked as ground truth, as Label Studio's import marks them, so "
             "none counts as checked. Give the rows that a person has checked as verified."
@@ -23,15 +25,18 @@ def ground_truths(export: Export) -> tuple[dict[int, Any], list[str]]:
     truths = {}
     imported = []
     disputed = []
-    for place, task in enumerate(export.tasks):
-        marked = [each for each in annotations[place] if each.get("ground_truth")]
-        answers = [export.question.answer(each) for each in marked if is_checked(each)]
+    for place, (task, annotations) in enumerate(
+        zip(export.tasks, annotations_by_task, strict=True)
+    ):
+        marked = [annotation for annotation in annotations if annotation.get("ground_truth")]
+        checked = [annotation for annotation in marked if is_checked(annotation)]
+        answers = [export.question.answer(annotation) for annotation in checked]
         answers = [answer for answer in answers if answer is not None]
         if not all(same_answer(answer, answers[0]) for answer in answers):
             disputed.append(task.get("id", place))
         elif answers:
             truths[place] = answers[0]
-        elif not all(map(is_checked, marked)):
+        elif len(checked) < len(marked):
             imported.append(task.get("id", place))
     notes = []
     if disputed:

@@ -1,5 +1,6 @@
 """The questions that a project asks, which Label Studio calls controls, and their answers."""
 
+import itertools
 import json
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
@@ -17,20 +18,20 @@ Json = dict[str, Any]
 
 
 class Question(NamedTuple):
-    """The one whose answers are the labels."""
+    """The question whose answers are the labels."""
 
     name: str
     subject: str  # The name of the text or image that it asks about.
-    kind: str
+    kind: str  # One of `_KINDS`.
     several: bool  # Whether any answer has several choices.
-    choices: dict[str, Any]  # Each as the export has it, by its text. A nested one is a list.
+    choices: dict[str, Any]  # Each choice as the export has it, by its label.
 
     def results(self, annotation: Json) -> list[Json]:
-        """The annotation's results for this question: one or none."""
+        """Returns the annotation's results for this question: one or none."""
         return [result for result in annotation["result"] if result.get("from_name") == self.name]
 
     def answer(self, annotation: Json) -> Any:
-        """None if it has none. Among several choices, that is the empty list."""
+        """Returns the annotation's label, or None. If `several` is set, it returns a list."""
         results = self.results(annotation)
         value = results[0]["value"][self.kind] if results else None
         if self.kind not in _CHOICES:
@@ -41,7 +42,7 @@ class Question(NamedTuple):
         return chosen[0] if chosen else None
 
     def result(self, answer: Any) -> Json:
-        """A new result that gives this answer."""
+        """Returns a new result that gives this answer."""
         if self.kind in _CHOICES:
             names = map(str, answer if is_list(answer) else [answer])
             value = [self.choices.get(name, name) for name in names]
@@ -58,61 +59,75 @@ class Question(NamedTuple):
 def choose_question(
     name: str, annotations: Sequence[Json], expected: Collection[str]
 ) -> tuple[Question, list[str]]:
-    """The question that has one of the `expected` names, or the only one. Also notes."""
-    asked: dict[str, list[Json]] = {}
+    """Returns the question that has one of the `expected` names, or the only one, and notes."""
+    results_of = _results_by_question(annotations)
+    kind_of = {question: results[0]["type"] for question, results in results_of.items()}
+    readable = [question for question, kind in kind_of.items() if kind in _KINDS]
+    unreadable = [question for question, kind in kind_of.items() if kind not in _KINDS + _REMARKS]
+    wanted = {wanted_name.casefold() for wanted_name in expected}
+    named = [question for question in readable if question.casefold() in wanted]
+    candidates = named or readable
+
+    def described(questions: Collection[str]) -> str:
+        return listing(f"{question} ({kind_of[question]})" for question in questions)
+
+    if not candidates:
+        hint = f" Its questions are: {described(kind_of)}." if kind_of else ""
+        raise InputError(f"{name} has no annotation of the kinds {listing(_KINDS)}.{hint}")
+    if len(candidates) > 1:
+        raise InputError(
+            f"{name} answers several questions: {described(candidates)}. Name one with "
+            "label_column."
+        )
+    chosen = _question_from(name, results_of[candidates[0]])
+    _check_whole_tasks(name, chosen, annotations)
+    if named or not unreadable:
+        return chosen, []
+    if chosen.kind not in _CHOICES:
+        raise InputError(
+            f"{name} answers {described(unreadable)}, a kind that noisyjax does not audit. Beside "
+            f"it, {described(candidates)} may only say how sure the annotator was. To audit that "
+            "all the same, name it with label_column."
+        )
+    note = (
+        f"The labels are the answers to {described(candidates)}, and not {described(unreadable)}."
+    )
+    return chosen, [note]
+
+
+def _results_by_question(annotations: Sequence[Json]) -> dict[str, list[Json]]:
+    results_of: dict[str, list[Json]] = {}
     for annotation in annotations:
         for result in annotation["result"]:
             if "from_name" in result or result.get("type") in _KINDS:  # A relation has no name.
-                asked.setdefault(result["from_name"], []).append(result)
-    kinds = {key: results[0]["type"] for key, results in asked.items()}
-    wanted = {key.casefold() for key in expected}
-    named = [key for key in kinds if key.casefold() in wanted and kinds[key] in _KINDS]
-    readable = named or [key for key in kinds if kinds[key] in _KINDS]
-    others = [key for key in kinds if kinds[key] not in (*_KINDS, *_REMARKS)]
-
-    def described(keys: Collection[str]) -> str:
-        return listing(f"{key} ({kinds[key]})" for key in keys)
-
-    if not readable:
-        found = f" Its questions are: {described(kinds)}." if kinds else ""
-        raise InputError(f"{name} has no annotation of the kinds {listing(_KINDS)}.{found}")
-    if len(readable) > 1:
-        raise InputError(
-            f"{name} answers several questions: {described(readable)}. Name one with label_column."
-        )
-    question = _question(name, asked[readable[0]])
-    _check_whole_tasks(name, question, annotations)
-    if named or not others:
-        return question, []
-    if question.kind not in _CHOICES:
-        raise InputError(
-            f"{name} answers {described(others)}, a kind that noisyjax does not audit. Beside it, "
-            f"{described(readable)} may only say how sure the annotator was. To audit that all "
-            "the same, name it with label_column."
-        )
-    note = f"The labels are the answers to {described(readable)}, and not {described(others)}."
-    return question, [note]
+                results_of.setdefault(result["from_name"], []).append(result)
+    return results_of
 
 
-def _question(name: str, results: Sequence[Json]) -> Question:
-    first = results[0]
-    kind = first["type"]
+def _question_from(name: str, results: Sequence[Json]) -> Question:
+    """Returns what all the results of one question show of it."""
+    kind = results[0]["type"]
     values = [result["value"][kind] for result in results]
     answers = [_as_list(value) for value in values] if kind in _CHOICES else []
     choices: dict[str, Any] = {}
-    for answer in answers:
-        for choice in answer:
-            known = choices.setdefault(str(_as_label(choice)).strip(), choice)
-            if isinstance(known, list) and isinstance(choice, list) and len(known) != len(choice):
-                raise InputError(
-                    f"{name} has the choices {known} and {choice}, which read alike. Take "
-                    f"{PATH_JOINT!r} out of their names."
-                )
-    several = any(len(answer) > 1 for answer in answers)
-    return Question(first["from_name"], first["to_name"], kind, several, choices)
+    for choice in itertools.chain.from_iterable(answers):
+        known = choices.setdefault(str(_as_label(choice)).strip(), choice)
+        if isinstance(known, list) and isinstance(choice, list) and len(known) != len(choice):
+            raise InputError(
+                f"{name} has the choices {known} and {choice}, which read alike. Take "
+                f"{PATH_JOINT!r} out of their names."
+            )
+    return Question(
+        name=results[0]["from_name"],
+        subject=results[0]["to_name"],
+        kind=kind,
+        several=any(len(answer) > 1 for answer in answers),
+        choices=choices,
+    )
 
 
 def _check_whole_tasks(name: str, question: Question, annotations: Sequence[Json]) -> None:
+    """Refuses a question that is answered for parts of a task."""
     for annotation in annotations:
         results = question.results(annotation)
         if any("item_index" in result for result in results):
@@ -135,4 +150,5 @@ def _as_list(value: Any) -> list[Any]:
 
 
 def _as_label(choice: Any) -> Any:
+    """Joins the levels of a nested choice, which is a list, into one name."""
     return PATH_JOINT.join(map(str, choice)) if isinstance(choice, list) else choice

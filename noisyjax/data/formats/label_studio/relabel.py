@@ -23,42 +23,46 @@ from noisyjax.data.labels.tags import is_list, tags_in
 
 def copy_label_studio(source: Path, target: Path, label: str, exemplars: Exemplars) -> None:
     """Gives each of these tasks a new label: its annotation's answer, or a field of its data."""
-    tasks, question, _ = read_export(source, [label])
-    if label == label_name(question, [label]):
-        before = [_first_answer(question, task) for task in tasks]
-        for row, answer in _new_labels(exemplars, before).items():
-            _change_answer(question, tasks[row], answer)
+    export = read_export(source, [label])
+    tasks = export.tasks
+    if label == label_name(export.question, [label]):
+        old_labels = [_first_answer(export.question, task) for task in tasks]
+        for row, answer in _new_labels(exemplars, old_labels).items():
+            _change_answer(export.question, tasks[row], answer)
     else:
         fields = [_field(task["data"], label) for task in tasks]
-        before = [holder.get(key) for holder, key in fields]
-        for row, value in _new_labels(exemplars, before).items():
+        old_labels = [holder.get(key) for holder, key in fields]
+        for row, value in _new_labels(exemplars, old_labels).items():
             holder, key = fields[row]
             holder[key] = value
     _write(source, target, tasks)
 
 
 def add_consensus(
-    source: Path, target: Path, asked: Collection[str], labels: Mapping[int, Any]
+    source: Path, target: Path, expected: Collection[str], labels: Mapping[int, Any]
 ) -> None:
-    """Makes its label the ground truth of each of these tasks."""
-    tasks, question, _ = read_export(source, asked)
+    """Gives each of these tasks its label as the ground truth."""
+    export = read_export(source, expected)
     for row, label in labels.items():
-        _settle(question, tasks[row], tags_in(str(label)) if question.several else label)
-    _write(source, target, tasks)
+        answer = tags_in(str(label)) if export.question.several else label
+        _set_consensus(export.question, export.tasks[row], answer)
+    _write(source, target, export.tasks)
 
 
-def _new_labels(exemplars: Exemplars, before: list[Any]) -> dict[int, Any]:
-    labels = {}
+def _new_labels(exemplars: Exemplars, old_labels: list[Any]) -> dict[int, Any]:
+    labels: dict[int, Any] = {}
     for row, exemplar in exemplars.items():
-        if isinstance(exemplar, NewCell):
+        if exemplar is None:
+            labels[row] = None
+        elif isinstance(exemplar, NewCell):
             labels[row] = exemplar.value
         else:
-            labels[row] = None if exemplar is None else before[exemplar]
+            labels[row] = old_labels[exemplar]
     return labels
 
 
 def _field(data: Json, column: str) -> tuple[Json, str]:
-    """The object that holds a column such as `meta.team`, and its key there."""
+    """Returns the object that holds a column such as `meta.team`, and its key there."""
     outer, _, rest = column.partition(".")
     if column not in data and isinstance(data.get(outer), dict):
         return _field(data[outer], rest)
@@ -73,7 +77,7 @@ def _first_answer(question: Question, task: Json) -> Any:
 
 
 def _change_answer(question: Question, task: Json, answer: Any) -> None:
-    """Changes that one result in place, or adds or removes it."""
+    """Changes, adds or removes the question's result in the task's first annotation."""
     annotations = annotations_of(task)
     annotation = annotations[0] if annotations else _add_annotation(task)
     results = question.results(annotation)
@@ -85,46 +89,60 @@ def _change_answer(question: Question, task: Json, answer: Any) -> None:
         annotation["result"].append(question.result(answer))
 
 
-def _settle(question: Question, task: Json, answer: Any) -> None:
-    """A ground truth that says otherwise loses its mark. An earlier consensus gives way."""
-    marked = []
-    is_settled = False
-    for annotation in annotations_of(task):
-        if not annotation.get("ground_truth"):
-            continue
-        given = question.answer(annotation)
-        if given is None or same_answer(given, answer):
-            marked.append(annotation)
-            is_settled |= given is not None and is_checked(annotation)
-        else:
-            annotation["ground_truth"] = False
-
-    earlier = [each for each in task.get("annotations") or () if is_consensus(task, each)]
-    task["annotations"] = [each for each in task.get("annotations") or () if each not in earlier]
-    results = [
-        result
-        for annotation in earlier
-        for result in annotation["result"]
-        if result.get("from_name") != question.name
-    ]
-    if not is_settled:
+def _set_consensus(question: Question, task: Json, answer: Any) -> None:
+    """Adds an annotation with this answer, unless a person's ground truth gives it already."""
+    ground_truths = _unmark_contradictions(question, task, answer)
+    is_confirmed = any(
+        is_checked(annotation) and question.answer(annotation) is not None
+        for annotation in ground_truths
+    )
+    earlier_results = _remove_consensus(task)
+    results = [result for result in earlier_results if result.get("from_name") != question.name]
+    if not is_confirmed:
         results.append(question.result(answer))
     if results:
         consensus = _add_annotation(task)
         consensus["result"] = [result | {"id": consensus_id(result)} for result in results]
-        consensus["ground_truth"] = not marked
+        consensus["ground_truth"] = not ground_truths  # A task should have only one.
+
+
+def _unmark_contradictions(question: Question, task: Json, answer: Any) -> list[Json]:
+    """Takes the mark off each ground truth with another answer, and returns those that remain."""
+    remaining = []
+    for annotation in annotations_of(task):
+        if not annotation.get("ground_truth"):
+            continue
+        marked_answer = question.answer(annotation)
+        if marked_answer is None or same_answer(marked_answer, answer):
+            remaining.append(annotation)
+        else:
+            annotation["ground_truth"] = False
+    return remaining
+
+
+def _remove_consensus(task: Json) -> list[Json]:
+    """Removes the annotations that earlier copies added, and returns their results."""
+    kept = []
+    results = []
+    for annotation in task.get("annotations") or ():
+        if is_consensus(task, annotation):
+            results.extend(annotation["result"])
+        else:
+            kept.append(annotation)
+    task["annotations"] = kept
+    return results
 
 
 def _add_annotation(task: Json) -> Json:
-    """With no `completed_by`, Label Studio gives it to the user who imports it."""
+    """Appends an empty annotation. It names no user, so it goes to the one who imports it."""
     annotation: Json = {"result": [], "was_cancelled": False, "ground_truth": False}
     task["annotations"] = [*(task.get("annotations") or ()), annotation]
     return annotation
 
 
 def _write(source: Path, target: Path, tasks: list[Json]) -> None:
-    """An export may list drafts and predictions by their ids alone, which an import refuses."""
     for task in tasks:
+        # An export may list drafts and predictions by their ids alone, which an import refuses.
         for key in {"drafts", "predictions"} & task.keys():
             task[key] = [entry for entry in task[key] or () if isinstance(entry, dict)]
     content = json.dumps(tasks).encode()

@@ -6,37 +6,43 @@ from pathlib import Path
 
 import pandas as pd
 
-from noisyjax.data.formats.excel.workbook import NOTES
 from noisyjax.data.formats.label_studio.export import annotations_of, read_export
 from noisyjax.data.formats.label_studio.questions import Json, Question
-from noisyjax.data.formats.nested import flat, from_records
+from noisyjax.data.formats.nested import flatten, from_records
+from noisyjax.data.formats.notes import NOTES
 
-VOTER = "annotated by "  # Before an annotator's name, in that of their column.
+VOTER = "annotated by "  # The name of an annotator's column is this, and then their own.
 
 
 def read_label_studio(path: Path, expected: Collection[str]) -> pd.DataFrame:
-    """Each task's id, its data, and its label or, if any task has several, a column of each one's.
+    """Returns each task's id, its data and its label.
 
-    One of the `expected` names may choose among the project's questions.
+    If any task has several annotations, each annotator gets a column in place of the label. One of
+    the `expected` names may choose among the project's questions.
     """
-    tasks, question, notes = read_export(path, expected)
-    label = label_name(question, expected)
-    annotations = [annotations_of(task) for task in tasks]
-    has_votes = any(len(some) > 1 for some in annotations)
+    export = read_export(path, expected)
+    label = label_name(export.question, expected)
+    annotations_by_task = [annotations_of(task) for task in export.tasks]
+    has_votes = any(len(annotations) > 1 for annotations in annotations_by_task)
+
     records = []
-    for place, task in enumerate(tasks):
+    for place, task in enumerate(export.tasks):
         record = {"id": task.get("id", place)}
-        for key, value in flat(task["data"]).items():
-            is_taken = key.casefold() in ("id", label.casefold())
-            record[f"data.{key}" if is_taken else key] = value
-        for voter, annotation in _by_voter(annotations[place]).items():
-            record[VOTER + voter if has_votes else label] = question.answer(annotation)
+        for field, value in flatten(task["data"]).items():
+            is_taken = field.casefold() in ("id", label.casefold())
+            record[f"data.{field}" if is_taken else field] = value
+        for voter, annotation in _by_voter(annotations_by_task[place]).items():
+            column = VOTER + voter if has_votes else label
+            record[column] = export.question.answer(annotation)
         records.append(record)
-    repeats = sum(len({*map(_user, some)}) < len(some) for some in annotations)
-    if repeats:
+
+    notes = list(export.notes)
+    repeat_count = sum(map(_has_repeated_user, annotations_by_task))
+    if repeat_count:
         notes.append(
-            f"{repeats:,} tasks have several annotations by one user, as an import makes them. "
-            "Each is a vote of its own, and a user's second is listed under their name with (2)."
+            f"{repeat_count:,} tasks have several annotations by one user, as an import makes "
+            "them. Each is a vote of its own, and a user's second is listed under their name with "
+            "(2)."
         )
     frame = from_records(str(path), records)
     frame.attrs = {NOTES: notes}
@@ -44,22 +50,31 @@ def read_label_studio(path: Path, expected: Collection[str]) -> pd.DataFrame:
 
 
 def label_name(question: Question, expected: Collection[str]) -> str:
-    """What the column of its answers is called."""
+    """Returns the name of the column of answers: the question's own if the user gave it."""
     is_named = question.name.casefold() in map(str.casefold, expected)
     return question.name if is_named else "label"
 
 
 def _by_voter(annotations: Sequence[Json]) -> dict[str, Json]:
-    seen = collections.Counter[str]()
-    voters = {}
+    """Returns the annotations by their users. A user's second is under their name with (2)."""
+    counts: collections.Counter[str] = collections.Counter()
+    by_voter = {}
     for annotation in annotations:
         user = _user(annotation)
-        seen[user] += 1
-        voters[user if seen[user] == 1 else f"{user} ({seen[user]})"] = annotation
-    return voters
+        counts[user] += 1
+        voter = user if counts[user] == 1 else f"{user} ({counts[user]})"
+        by_voter[voter] = annotation
+    return by_voter
+
+
+def _has_repeated_user(annotations: Sequence[Json]) -> bool:
+    users = {_user(annotation) for annotation in annotations}
+    return len(users) < len(annotations)
 
 
 def _user(annotation: Json) -> str:
-    """A user is a number or, in a snapshot, an object."""
-    who = annotation.get("completed_by")
-    return str(who.get("id", who.get("email")) if isinstance(who, dict) else who)
+    """Returns who made the annotation. An export gives a number, and a snapshot an object."""
+    user = annotation.get("completed_by")
+    if isinstance(user, dict):
+        user = user.get("id", user.get("email"))
+    return str(user)

@@ -14,7 +14,7 @@ from noisyjax.data.images.photos import split_named
 from noisyjax.data.labels.tags import is_list
 from noisyjax.errors import InputError, listing
 
-_KEY = b"huggingface"
+_METADATA_KEY = b"huggingface"
 _NO_LABEL = -1
 _SHARD = re.compile(r"-\d{5}-of-\d{5}")  # As in train-00000-of-00001.parquet.
 
@@ -22,55 +22,66 @@ ClassNames = Mapping[str, Sequence[str]]  # By column: the name of each class nu
 
 
 def class_names(schema: pa.Schema) -> ClassNames:
-    """For each column of the type `ClassLabel`, or of lists of that type."""
+    """Returns the names for each column of the type `ClassLabel`, or of lists of that type."""
     try:
-        features = json.loads((schema.metadata or {})[_KEY])["info"]["features"]
-        return _names_in(features, "")
+        metadata = json.loads((schema.metadata or {})[_METADATA_KEY])
+        return _names_in(metadata["info"]["features"], prefix="")
     except (KeyError, TypeError, ValueError, AttributeError):
         return {}
 
 
 def _names_in(features: Mapping[str, Any], prefix: str) -> dict[str, list[str]]:
+    """Returns the class names among these features, and within those that are structs."""
     names = {}
-    for key, feature in features.items():
-        item = feature[0] if isinstance(feature, list) and feature else feature
-        if isinstance(item, dict) and isinstance(item.get("_type"), str):
-            item = item.get("feature", item)
+    for column, feature in features.items():
+        item = _item_type(feature)
         if not isinstance(item, dict):
             continue
         if isinstance(item.get("names"), list):
-            names[prefix + key] = [str(name) for name in item["names"]]
-        elif "_type" not in item:
-            names |= _names_in(item, f"{prefix}{key}.")
+            names[prefix + column] = [str(name) for name in item["names"]]
+        elif "_type" not in item:  # It is a struct, whose keys are its fields.
+            names.update(_names_in(item, f"{prefix}{column}."))
     return names
 
 
-def with_class_names(frame: pd.DataFrame, names: ClassNames, keys: Collection[str]) -> pd.DataFrame:
-    """In these columns, each number gives way to its name, and -1 to no label."""
-    wanted = {key.strip().casefold() for key in keys}
-    named = {
-        key: _named(frame[key], classes)
-        for key, classes in names.items()
-        if key in frame and key.casefold() in wanted
-    }
+def _item_type(feature: Any) -> Any:
+    """Returns the type of a list's items, or any other type as it is. A list has two spellings."""
+    if isinstance(feature, list) and feature:
+        feature = feature[0]
+    if isinstance(feature, dict) and isinstance(feature.get("_type"), str):
+        return feature.get("feature", feature)
+    return feature
+
+
+def with_class_names(
+    frame: pd.DataFrame, names: ClassNames, columns: Collection[str]
+) -> pd.DataFrame:
+    """In these columns, replaces each class number by its name, and -1 by no label."""
+    wanted = {column.strip().casefold() for column in columns}
+    named = {}
+    for column, classes in names.items():
+        if column in frame and column.casefold() in wanted:
+            named[column] = _as_names(frame[column], classes)
     return frame.assign(**named) if named else frame
 
 
-def _named(cells: pd.Series, classes: Sequence[str]) -> pd.Series:
-    """Numbers stay if some have no name, or share one."""
+def _as_names(cells: pd.Series, classes: Sequence[str]) -> pd.Series:
+    """Returns the cells with names for numbers. Numbers stay if some have no name, or share one."""
     numbers = cells.explode().dropna()
-    fits = len(set(classes)) == len(classes) and numbers.isin(range(_NO_LABEL, len(classes))).all()
-    if cells.dtype != object or not cells.map(is_list).any():
-        if fits:
-            return cells.map(dict(enumerate(classes)))
-        return cells.mask(cells.isin([_NO_LABEL]))
+    names_are_distinct = len(set(classes)) == len(classes)
+    can_be_named = names_are_distinct and numbers.isin(range(_NO_LABEL, len(classes))).all()
+    holds_lists = cells.dtype == object and cells.map(is_list).any()
+    if holds_lists:
+        return cells.map(lambda cell: _tag_names(cell, classes)) if can_be_named else cells
+    if can_be_named:
+        return cells.map(dict(enumerate(classes)))
+    return cells.mask(cells.isin([_NO_LABEL]))
 
-    def tags(cell: Any) -> list[str] | None:
-        if not is_list(cell) or not (np.asarray(cell, float) >= 0).all():
-            return None
-        return [classes[int(number)] for number in cell]
 
-    return cells.map(tags) if fits else cells
+def _tag_names(cell: Any, classes: Sequence[str]) -> list[str] | None:
+    if not is_list(cell) or not (np.asarray(cell, float) >= 0).all():
+        return None
+    return [classes[int(number)] for number in cell]
 
 
 def as_numbers(label: Any, classes: Sequence[str]) -> Any:
@@ -81,38 +92,42 @@ def as_numbers(label: Any, classes: Sequence[str]) -> Any:
 
 
 def check_configurations(root: Path, schemas: Mapping[Path, pa.Schema]) -> list[str]:
-    """A repository has a folder for each configuration. They are one table if their classes agree.
+    """Refuses parts whose classes may differ, and returns a note if it joins configurations.
 
-    Gives a note where several are joined, and refuses parts whose classes may differ.
+    A *configuration* is a variant of a data set, such as one language, in a folder of its own.
+    Several are one table only if all of them name the same classes.
     """
-    names = {part: class_names(schema) for part, schema in schemas.items()}
-    stated = [found for found in names.values() if found]
-    differ = any(found != stated[0] for found in stated)
-    folders = sorted(
-        {
-            _configuration(root, part)
-            for part, schema in schemas.items()
-            if _KEY in (schema.metadata or {}) or _SHARD.search(part.name)
-        }
-    )
-    if len(folders) > 1 and (differ or len(stated) < len(schemas)):
+    names_of_part = {part: class_names(schema) for part, schema in schemas.items()}
+    named_parts = [part for part in schemas if names_of_part[part]]
+    differing_parts = [
+        part for part in named_parts if names_of_part[part] != names_of_part[named_parts[0]]
+    ]
+    hub_parts = [part for part, schema in schemas.items() if _is_from_hugging_face(part, schema)]
+    folders = sorted({_configuration(root, part) for part in hub_parts})
+
+    if len(folders) > 1 and (differing_parts or len(named_parts) < len(schemas)):
+        verdict = "differ" if differing_parts else "may differ"
         raise InputError(
-            f"{root} holds several configurations of a data set, whose classes "
-            f"{'differ' if differ else 'may differ'}: {listing(folders)}. Give one of these "
-            f"folders, such as {root / folders[-1]}."
+            f"{root} holds several configurations of a data set, whose classes {verdict}: "
+            f"{listing(folders)}. Give one of these folders, such as {root / folders[-1]}."
         )
-    if differ:
-        other = next(part for part, found in names.items() if found and found != stated[0])
+    if differing_parts:
         raise InputError(
             f"The files in {root} name their classes in different ways, so they are not parts of "
-            f"one table. Give one file, such as {other}, or a folder of those that agree."
+            f"one table. Give one file, such as {differing_parts[0]}, or a folder of those that "
+            "agree."
         )
     if len(folders) > 1:
         return [f"The configurations {listing(folders)} have the same classes, and are one table."]
     return []
 
 
+def _is_from_hugging_face(part: Path, schema: pa.Schema) -> bool:
+    return _METADATA_KEY in (schema.metadata or {}) or bool(_SHARD.search(part.name))
+
+
 def _configuration(root: Path, part: Path) -> Path:
-    """A part's folder, without the steps that name a partition or a split."""
-    steps = part.relative_to(root).parts[:-1]
-    return Path(*(step for step in steps if "=" not in step and split_named(step) is None))
+    """Returns a part's folder, without the folders on its way that name a partition or a split."""
+    folders = part.relative_to(root).parent.parts
+    kept = [folder for folder in folders if "=" not in folder and split_named(folder) is None]
+    return Path(*kept)

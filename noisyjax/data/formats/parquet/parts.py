@@ -1,7 +1,7 @@
-"""Parquet: one file, or a folder of parts as Spark, Hive and pandas write it."""
+"""Reading Parquet: one file, or a folder of parts as Spark, Hive and pandas write it."""
 
+import contextlib
 import os
-import re
 import urllib.parse
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from noisyjax.data.formats.arrow_views import without_views
-from noisyjax.data.formats.excel.workbook import NOTES
+from noisyjax.data.formats.notes import NOTES
 from noisyjax.data.formats.parquet.hugging_face import ClassNames, check_configurations, class_names
 from noisyjax.data.images.photos import split_named
 from noisyjax.errors import InputError, listing
@@ -20,118 +20,180 @@ from noisyjax.memory import check_size
 from noisyjax.storage.atomic import LOCK
 
 SUFFIXES = (".parquet", ".pq")
-NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
+NO_VALUE = "__HIVE_DEFAULT_PARTITION__"  # The value in the name of a partition of nulls.
 _SIDECARS = (".md", ".json", ".txt", ".yaml", ".yml")
+_HIDDEN_PREFIXES = (".", "_")
 _LOGS = ("_delta_log", ".hoodie")  # Only they know which parts still belong to the table.
-
-
-def is_parquet_folder(path: Path) -> bool:
-    """Whether it holds Parquet files, and no other data."""
-    if not path.is_dir():
-        return False
-    files = (file.suffix.lower() in SUFFIXES for file in _data_files(path))
-    return next(files, False) and all(files)
-
-
-def parts_of(path: Path) -> list[Path]:
-    """The files of a table. Of those that are named after several splits, the training ones."""
-    if not path.is_dir():
-        return [path]
-    if logs := [name for name in _LOGS if (path / name).exists()]:
-        raise InputError(
-            f"{path} has a {logs[0]}, so some of its files may be outdated. Export the table as "
-            "plain Parquet."
-        )
-    parts = sorted(_data_files(path))
-    plain = (re.sub("[^/]*=[^/]*/", "", part.relative_to(path).as_posix()) for part in parts)
-    training = [
-        part for part, name in zip(parts, plain, strict=True) if split_named(name) == "train"
-    ]
-    return training or parts
-
-
-def unread_parts(path: Path) -> list[str]:
-    """A note on a folder's files of other splits."""
-    others = sorted({*_data_files(path)} - {*parts_of(path)}) if path.is_dir() else []
-    names = listing((part.relative_to(path) for part in others), 3)
-    return [f"Only the training files of {path} are read, and not {names}."] * bool(others)
-
-
-def _data_files(folder: Path) -> Iterator[Path]:
-    """Not such as _SUCCESS, checksums, a README or one of our own result folders."""
-    for parent, folders, files in os.walk(folder):
-        folders[:] = [name for name in folders if "=" in name or not name.startswith((".", "_"))]
-        if LOCK.format(0) in files:
-            folders.clear()
-            continue
-        shown = (name for name in files if not name.startswith((".", "_")))
-        yield from (Path(parent, name) for name in shown if not name.lower().endswith(_SIDECARS))
-
-
-def partition(root: Path, part: Path) -> dict[str, str | None]:
-    """The columns that a part's folders stand for, as in `year=2024/label=cat`."""
-    pairs = (name.split("=", 1) for name in part.relative_to(root).parts[:-1] if "=" in name)
-    unquote = urllib.parse.unquote
-    return {unquote(key): None if value == NO_VALUE else unquote(value) for key, value in pairs}
-
-
-def read_parts(path: Path, parts: Sequence[Path]) -> list[pa.Table]:
-    """Each part's own columns, without Arrow's view types."""
-    size, tables = 0, []
-    try:
-        for part in parts:
-            found = pyarrow.parquet.read_metadata(part)
-            unpacked = sum(found.row_group(i).total_byte_size for i in range(found.num_row_groups))
-            size += max(8 * found.num_rows * found.num_columns, unpacked)
-        check_size(str(path), size, 2.5)
-        for part in parts:
-            # In nanoseconds, Spark's old timestamps would overflow after the year 2262.
-            with pyarrow.parquet.ParquetFile(part, coerce_int96_timestamp_unit="us") as file:
-                tables.append(without_views(file.read()))
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(f"{part} is damaged, or is not a Parquet file: {error}") from error
-    return tables
-
-
-def joined_parts(path: Path, tables: Sequence[pa.Table]) -> pa.Table:
-    """A column that some parts lack is empty in their rows."""
-    try:
-        return (
-            tables[0]
-            if len(tables) == 1
-            else pa.concat_tables(tables, promote_options="permissive")
-        )
-    except pa.ArrowException as error:
-        raise InputError(f"The files in {path} are not parts of one table: {error}") from error
+_BYTES_PER_CELL = 8
+_MEMORY_PER_BYTE = 2.5  # The most that a table and its features take at once.
 
 
 def read_parquet(path: Path, expected: Collection[str]) -> pd.DataFrame:
-    """The columns in their own types, and those of a folder's partitions as text."""
+    """Returns the stored columns in their own types, and those of the partitions as text."""
     parts = parts_of(path)
     tables = read_parts(path, parts)
     schemas = {part: table.schema for part, table in zip(parts, tables, strict=True)}
     notes = check_configurations(path, schemas)
-    keys = pd.DataFrame([partition(path, part) for part in parts], dtype="str")
-    keys = keys.iloc[np.repeat(np.arange(len(parts)), [*map(len, tables)])]
+    partitions = pd.DataFrame([partition_values(path, part) for part in parts], dtype="str")
+    partitions = partitions.iloc[part_of_each_row(tables)]
     table = joined_parts(path, tables)
     del tables  # So that each column is freed as it is converted.
-    own = {*table.column_names}
+
+    stored_columns = set(table.column_names)
+    frame = _to_pandas(path, table)
+    added = {name: cells.array for name, cells in partitions.items() if name not in stored_columns}
+    frame = frame.assign(**added)
+    frame.attrs[NOTES] = notes
+    return frame
+
+
+def stored_class_names(path: Path) -> ClassNames:
+    """Returns, by column, the names that Hugging Face has stored for the numbers of classes."""
+    return class_names(pyarrow.parquet.read_schema(parts_of(path)[0]))
+
+
+def is_parquet_folder(path: Path) -> bool:
+    """Returns whether the path is a folder that holds Parquet files, and no other data."""
+    if not path.is_dir():
+        return False
+    has_parts = False
+    for file in _data_files(path):
+        if file.suffix.lower() not in SUFFIXES:
+            return False
+        has_parts = True
+    return has_parts
+
+
+def parts_of(path: Path) -> list[Path]:
+    """Returns a table's files. If they are named after several splits, only the training ones."""
+    if not path.is_dir():
+        return [path]
+    for log in _LOGS:
+        if (path / log).exists():
+            raise InputError(
+                f"{path} has a {log}, so some of its files may be outdated. Export the table as "
+                "plain Parquet."
+            )
+    parts = sorted(_data_files(path))
+    training_parts = [part for part in parts if _split_of(part.relative_to(path)) == "train"]
+    return training_parts or parts
+
+
+def notes_on_unread_parts(path: Path) -> list[str]:
+    """Returns a note on a folder's files of other splits, if it has any."""
+    if not path.is_dir():
+        return []
+    unread = sorted(set(_data_files(path)) - set(parts_of(path)))
+    if not unread:
+        return []
+    names = listing((part.relative_to(path) for part in unread), 3)
+    return [f"Only the training files of {path} are read, and not {names}."]
+
+
+def partition_column(folder: str) -> str | None:
+    """Returns the column that a folder such as `year=2024` stands for, or None for any other."""
+    column, equals_sign, _ = folder.partition("=")
+    return urllib.parse.unquote(column) if equals_sign else None
+
+
+def partition_values(root: Path, part: Path) -> dict[str, str | None]:
+    """Returns the value that each partition above a part gives its rows, by column.
+
+    The values are text. Arrow would otherwise guess their types, and read 007 as 7.
+    """
+    relative_path = part.relative_to(root)
+    columns = [partition_column(folder) for folder in relative_path.parent.parts]
+    types = {column: pa.string() for column in columns if column is not None}
+    if not types:
+        return {}
+    from pyarrow import dataset  # It is slow to import.
+
+    partitioning = dataset.HivePartitioning(pa.schema(types), null_fallback=NO_VALUE)
+    try:
+        values = dataset.get_partition_keys(partitioning.parse(relative_path.as_posix()))
+    except pa.ArrowException as error:
+        raise InputError(f"Cannot read the partitions of {part}: {error}") from error
+    return {column: values.get(column) for column in types}
+
+
+def read_parts(path: Path, parts: Sequence[Path]) -> list[pa.Table]:
+    """Returns each part's stored columns, without Arrow's view types."""
+    check_size(str(path), sum(_unpacked_bytes(part) for part in parts), _MEMORY_PER_BYTE)
+    tables = []
+    for part in parts:
+        # In nanoseconds, Spark's INT96 timestamps would overflow after the year 2262.
+        with (
+            _reading(part),
+            pyarrow.parquet.ParquetFile(part, coerce_int96_timestamp_unit="us") as file,
+        ):
+            tables.append(without_views(file.read()))
+    return tables
+
+
+def joined_parts(path: Path, tables: Sequence[pa.Table]) -> pa.Table:
+    """Returns the parts as one table. A column that some of them lack is empty in their rows."""
+    if len(tables) == 1:
+        return tables[0]
+    try:
+        return pa.concat_tables(tables, promote_options="permissive")
+    except pa.ArrowException as error:
+        raise InputError(f"The files in {path} are not parts of one table: {error}") from error
+
+
+def part_of_each_row(tables: Sequence[pa.Table]) -> np.ndarray:
+    """Returns [N]: for each row of the joined table, the place of its part."""
+    return np.repeat(np.arange(len(tables)), [len(table) for table in tables])
+
+
+def _data_files(folder: Path) -> Iterator[Path]:
+    """Yields all files but such as _SUCCESS, checksums, a README and our own result folders."""
+    for parent, subfolders, names in os.walk(folder):
+        if LOCK.format(0) in names:
+            subfolders.clear()
+            continue
+        # Changing the list in place keeps the walk out of the hidden folders.
+        subfolders[:] = [
+            name for name in subfolders if "=" in name or not name.startswith(_HIDDEN_PREFIXES)
+        ]
+        for name in names:
+            if not name.startswith(_HIDDEN_PREFIXES) and not name.lower().endswith(_SIDECARS):
+                yield Path(parent, name)
+
+
+def _split_of(relative_path: Path) -> str | None:
+    """Returns the split that a part's path names, leaving out partitions such as `by=train`."""
+    folders = [folder for folder in relative_path.parent.parts if "=" not in folder]
+    return split_named("/".join([*folders, relative_path.name]))
+
+
+@contextlib.contextmanager
+def _reading(part: Path) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{part} is damaged, or is not a Parquet file: {error}") from error
+
+
+def _unpacked_bytes(part: Path) -> int:
+    """Estimates a part's size in memory. The size that it states counts repeated values once."""
+    with _reading(part):
+        metadata = pyarrow.parquet.read_metadata(part)
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    stated_bytes = sum(group.total_byte_size for group in groups)
+    return max(stated_bytes, _BYTES_PER_CELL * metadata.num_rows * metadata.num_columns)
+
+
+def _to_pandas(path: Path, table: pa.Table) -> pd.DataFrame:
+    """Converts the table and frees it, so that it cannot be used afterwards."""
     # NumPy has no missing integer, so pandas would make floats of these and lose digits.
-    gapped = {
-        key: pd.arrays.ArrowExtensionArray(column)
-        for key, column in zip(table.column_names, table.columns, strict=True)
+    integers_with_gaps = {
+        name: pd.arrays.ArrowExtensionArray(column)
+        for name, column in zip(table.column_names, table.columns, strict=True)
         if pa.types.is_integer(column.type) and column.null_count
     }
     try:
         frame = table.to_pandas(self_destruct=True, split_blocks=True, integer_object_nulls=True)
     except pa.ArrowException as error:
         raise InputError(f"Cannot read {path}: {error}") from error
-    columns = {key: cells for key, cells in gapped.items() if key in frame}
-    frame = frame.assign(**columns, **{key: keys[key].array for key in keys if key not in own})
-    frame.attrs[NOTES] = notes
-    return frame
-
-
-def stored_class_names(path: Path) -> ClassNames:
-    """By column, the names that Hugging Face has stored for the numbers of classes."""
-    return class_names(pyarrow.parquet.read_schema(parts_of(path)[0]))
+    restored = {name: cells for name, cells in integers_with_gaps.items() if name in frame}
+    return frame.assign(**restored)

@@ -1,55 +1,64 @@
-"""A copy of a Parquet file or folder in which only some labels differ."""
+"""A copy of a Parquet file or folder with other labels, or with one more column."""
 
 import os
 import shutil
-import urllib.parse
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
 from noisyjax.data.formats.arrow_views import with_views
-from noisyjax.data.formats.label_changes import Exemplars, column_names, new_values, taken_rows
+from noisyjax.data.formats.headers import column_names
+from noisyjax.data.formats.label_changes import AddedCells, Exemplars, new_values, source_rows
 from noisyjax.data.formats.parquet.hugging_face import as_numbers, class_names
 from noisyjax.data.formats.parquet.parts import (
     NO_VALUE,
     joined_parts,
-    partition,
+    part_of_each_row,
+    partition_column,
+    partition_values,
     parts_of,
     read_parts,
 )
 from noisyjax.errors import InputError
 from noisyjax.storage.atomic import LOCK, PARTIAL
 
+FieldPath = tuple[str, ...]  # The names that lead to a field through any structs.
+
+
+class _NewPart(NamedTuple):
+    """A file of the copy that differs from the original's."""
+
+    original: Path  # The part whose settings it takes.
+    relative_path: Path
+    table: pa.Table  # If this has no rows, the copy has no such file.
+
 
 def copy_parquet(source: Path, target: Path, label: str, exemplars: Exemplars) -> None:
-    """Gives each of these rows its exemplar's label, or with None a null."""
+    """Gives each of these rows its new label, or a null for none."""
     [table] = _relabelled(source, read_parts(source, [source]), label, exemplars)
     _write_like(source, target, table)
+
+
+def add_parquet_column(source: Path, target: Path, name: str, cells: AddedCells) -> None:
+    """Appends a column, which is null in the rows that `cells` lacks."""
+    table = pyarrow.parquet.read_table(source)
+    column = pa.array([cells.get(row) for row in range(len(table))])
+    pyarrow.parquet.write_table(table.append_column(name, column), target)
 
 
 def copy_parquet_folder(source: Path, target: Path, label: str, exemplars: Exemplars) -> None:
     """Parts with no new label are copied as they are. The folder appears whole, or not at all."""
     partial = target.with_name(f"{target.name}.{os.getpid()}{PARTIAL}")
-
-    def result_folders(parent: str, names: list[str]) -> list[str]:
-        paths = (Path(parent, name) for name in names)
-        return [x.name for x in paths if x.is_dir() and (x / LOCK.format(0)).exists()]
-
     try:
-        shutil.copytree(source, partial, ignore=result_folders, copy_function=shutil.copyfile)
+        shutil.copytree(source, partial, ignore=_result_folders, copy_function=shutil.copyfile)
         for folder, _, _ in os.walk(partial):
             Path(folder).chmod(Path(folder).stat().st_mode | 0o700)  # The source may be read-only.
-        for part, name, table in _changed_parts(source, label, exemplars):
-            path = partial / name
-            # These describe the old bytes, and Spark and Dask would trust them.
-            for stale in (path, path.with_name(f".{path.name}.crc"), partial / "_metadata"):
-                stale.unlink(missing_ok=True)
-            if len(table):
-                path.parent.mkdir(parents=True, exist_ok=True)
-                _write_like(part, path, table)
+        for part in _new_parts(source, label, exemplars):
+            _replace_part(partial, part)
         if target.exists():
             shutil.rmtree(target)  # Its parts would add their rows to the new ones.
         partial.rename(target)
@@ -59,102 +68,154 @@ def copy_parquet_folder(source: Path, target: Path, label: str, exemplars: Exemp
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def _changed_parts(
-    root: Path, label: str, exemplars: Exemplars
-) -> Iterator[tuple[Path, Path, pa.Table]]:
-    """Each part that changes, and each file that it becomes, with its rows.
+def _result_folders(parent: str, names: list[str]) -> list[str]:
+    """Returns those of a folder's entries that are our own result folders."""
+    folders = [name for name in names if Path(parent, name).is_dir()]
+    return [name for name in folders if Path(parent, name, LOCK.format(0)).exists()]
 
-    Where the label is a partition's key, a row moves to a new file in its exemplar's partition.
+
+def _replace_part(root: Path, part: _NewPart) -> None:
+    path = root / part.relative_path
+    path.unlink(missing_ok=True)
+    # These describe the old bytes, and Spark and Dask would trust them.
+    path.with_name(f".{path.name}.crc").unlink(missing_ok=True)
+    (root / "_metadata").unlink(missing_ok=True)
+    if len(part.table):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        _write_like(part.original, path, part.table)
+
+
+def _new_parts(root: Path, label: str, exemplars: Exemplars) -> Iterator[_NewPart]:
+    """Yields the files that the parts with a new label become.
+
+    Where the labels are partitions, a row moves to a new file in its exemplar's partition.
     """
     parts = parts_of(root)
     tables = _relabelled(root, read_parts(root, parts), label, exemplars)
-    part_of = np.repeat(np.arange(len(parts)), [*map(len, tables)])
-    if new_values(exemplars) and label in partition(root, parts[0]):
+    if new_values(exemplars) and label in partition_values(root, parts[0]):
         raise InputError(f"{root} is partitioned by its labels, so a copy can take no new ones.")
-    exemplar_part = np.append(part_of, -1)[
-        taken_rows(len(part_of), exemplars).clip(max=len(part_of))
-    ]
-    names = [part.relative_to(root) for part in parts]
-    used = set(names)
-    for number in np.unique(part_of[list(exemplars)]):
-        part, name, table = parts[number], names[number], tables[number]
-        if label not in partition(root, part):
-            yield part, name, table
+    part_of_row = part_of_each_row(tables)
+    label_rows = source_rows(len(part_of_row), exemplars)
+    paths = [part.relative_to(root) for part in parts]
+    label_folders = [_label_folder(path, label) for path in paths]
+    taken_paths = set(paths)
+
+    for place in np.unique(part_of_row[list(exemplars)]):
+        old_folder = label_folders[place]
+        if not old_folder:
+            yield _NewPart(parts[place], paths[place], tables[place])
             continue
-        own, origins = _folder(name, label), exemplar_part[part_of == number]
-        no_label = f"{own.partition('=')[0]}={NO_VALUE}"
-        folders = np.array([_folder(names[i], label) if i >= 0 else no_label for i in origins])
-        yield part, name, table.filter(folders == own)
-        for folder in sorted({*folders} - {own}):
-            moved = Path(*(folder if step == own else step for step in name.parts))
-            while moved in used:
-                moved = moved.with_name(f"moved-{moved.name}")
-            used.add(moved)
-            yield part, moved, table.filter(folders == folder)
+        no_label_folder = f"{old_folder.partition('=')[0]}={NO_VALUE}"
+        new_folders = np.array(
+            [
+                label_folders[part_of_row[row]] if row >= 0 else no_label_folder
+                for row in label_rows[part_of_row == place]
+            ]
+        )
+        yield _NewPart(parts[place], paths[place], tables[place].filter(new_folders == old_folder))
+        for folder in sorted(set(new_folders) - {old_folder}):
+            path = _moved_path(paths[place], old_folder, folder, taken_paths)
+            taken_paths.add(path)
+            yield _NewPart(parts[place], path, tables[place].filter(new_folders == folder))
 
 
-def _folder(name: Path, key: str) -> str:
-    """The one on a part's path that has this key."""
-    return next(x for x in name.parts if urllib.parse.unquote(x).startswith(f"{key}="))
+def _label_folder(relative_path: Path, label: str) -> str:
+    """Returns the partition on a part's path that gives its labels, or empty text if none does."""
+    for folder in relative_path.parent.parts:
+        if partition_column(folder) == label:
+            return folder
+    return ""
+
+
+def _moved_path(path: Path, old_folder: str, new_folder: str, taken: set[Path]) -> Path:
+    """Returns the path with one folder exchanged, under a name that is not taken."""
+    steps = [new_folder if step == old_folder else step for step in path.parts]
+    moved = Path(*steps)
+    while moved in taken:
+        moved = moved.with_name(f"moved-{moved.name}")
+    return moved
 
 
 def _relabelled(
     path: Path, tables: Sequence[pa.Table], label: str, exemplars: Exemplars
 ) -> list[pa.Table]:
-    """The parts with their new labels, if they have a column for them."""
+    """Returns the parts with their new labels, or as they are if they store no labels."""
     whole = joined_parts(path, tables)
-    if not (keys := _fields(whole.schema).get(label)):
+    field_path = _field_paths(whole.schema).get(label)
+    if field_path is None:
         return list(tables)
-    rows = taken_rows(len(whole), exemplars)
-    new = new_values(exemplars)
-    if classes := class_names(tables[0].schema).get(label):
-        new = [as_numbers(value, classes) for value in new]
-    column = _take(whole[keys[0]].combine_chunks(), keys[1:], rows, new)
-    found, start = [], 0
+    values = new_values(exemplars)
+    classes = class_names(tables[0].schema).get(label)
+    if classes:
+        values = [as_numbers(value, classes) for value in values]
+    name = field_path[0]
+    rows = source_rows(len(whole), exemplars)
+    column = _take(whole[name].combine_chunks(), field_path[1:], rows, values)
+
+    relabelled = []
+    start = 0
     for table in tables:
-        cells, start = column[start : start + len(table)], start + len(table)
-        if (place := table.schema.get_field_index(keys[0])) < 0:
-            found.append(table.append_column(keys[0], cells))
-        else:
-            field = table.field(place).with_type(cells.type)
-            field = field.with_nullable(field.nullable or cells.null_count > 0)
-            found.append(table.set_column(place, field, cells))
-    return found
+        relabelled.append(_with_column(table, name, column[start : start + len(table)]))
+        start += len(table)
+    return relabelled
 
 
-def _fields(schema: pa.Schema) -> dict[str, tuple[str, ...]]:
-    """For each column of the frame, the names that lead to its field."""
-    index = (schema.pandas_metadata or {}).get("index_columns", [])
-    stored = [name for name in schema.names if name not in index]
-    shown = column_names(schema.empty_table().to_pandas().columns)
-    names = dict(zip(stored, shown, strict=True))
-
-    def leaves(field: pa.Field, name: str, keys: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
-        found = {name: keys}
-        for inner in field.type if pa.types.is_struct(field.type) else ():
-            found |= leaves(inner, f"{name}.{inner.name.strip()}", (*keys, inner.name))
-        return found
-
-    each = (leaves(x, names.get(x.name, x.name.strip()), (x.name,)) for x in schema)
-    return {name: keys for found in each for name, keys in found.items()}
+def _with_column(table: pa.Table, name: str, cells: pa.Array) -> pa.Table:
+    """Sets a column, and keeps its place and its metadata if the table has it already."""
+    place = table.schema.get_field_index(name)
+    if place < 0:
+        return table.append_column(name, cells)
+    field = table.field(place).with_type(cells.type)
+    field = field.with_nullable(field.nullable or cells.null_count > 0)
+    return table.set_column(place, field, cells)
 
 
-def _take(column: pa.Array, keys: Sequence[str], rows: np.ndarray, new: list) -> pa.Array:
-    """Takes these rows of the column or, along `keys`, of only one field of its structs."""
-    if not keys:
-        column = _with_more(column, new) if new else column
-        return column.take(pa.array(rows, mask=rows < 0))
-    fields, children = list(column.type), column.flatten()
-    place = column.type.get_field_index(keys[0])
-    children[place] = _take(children[place], keys[1:], rows, new)
-    fields[place] = fields[place].with_type(children[place].type)
-    fields[place] = fields[place].with_nullable(fields[place].nullable or bool((rows < 0).any()))
-    absent = np.asarray(column.is_null()) & np.asarray(children[place].is_null())
-    return pa.StructArray.from_arrays(children, fields=fields, mask=pa.array(absent))
+def _field_paths(schema: pa.Schema) -> dict[str, FieldPath]:
+    """Returns the field behind each column, by the name that the column has once it is read."""
+    index_fields = (schema.pandas_metadata or {}).get("index_columns", [])
+    stored_names = [name for name in schema.names if name not in index_fields]
+    frame_names = column_names(schema.empty_table().to_pandas().columns)
+    frame_name_of = dict(zip(stored_names, frame_names, strict=True))
+    paths = {}
+    for field in schema:
+        name = frame_name_of.get(field.name, field.name.strip())
+        paths.update(_nested_paths(field, name, (field.name,)))
+    return paths
 
 
-def _with_more(column: pa.Array, values: list) -> pa.Array:
-    """A column of integers turns to floats if it must."""
+def _nested_paths(field: pa.Field, name: str, path: FieldPath) -> dict[str, FieldPath]:
+    """Returns the path of this field and of all fields within it, by their columns' names."""
+    paths = {name: path}
+    if pa.types.is_struct(field.type):
+        for inner in field.type:
+            paths.update(_nested_paths(inner, f"{name}.{inner.name.strip()}", (*path, inner.name)))
+    return paths
+
+
+def _take(column: pa.Array, path: FieldPath, rows: np.ndarray, values: list) -> pa.Array:
+    """Gives each row the value of another row, in the column or in one field of its structs.
+
+    Args:
+        column: [N].
+        path: Leads from the column to that field. It is empty for the column itself.
+        rows: [N], from `source_rows`.
+        values: The new values, which count as rows after the last.
+    """
+    if not path:
+        extended = _with_values_appended(column, values) if values else column
+        return extended.take(pa.array(rows, mask=rows < 0))
+    fields = list(column.type)
+    children = column.flatten()
+    place = column.type.get_field_index(path[0])
+    children[place] = _take(children[place], path[1:], rows, values)
+    may_be_null = fields[place].nullable or bool((rows < 0).any())
+    fields[place] = fields[place].with_type(children[place].type).with_nullable(may_be_null)
+    stays_null = np.asarray(column.is_null()) & np.asarray(children[place].is_null())
+    return pa.StructArray.from_arrays(children, fields=fields, mask=pa.array(stays_null))
+
+
+def _with_values_appended(column: pa.Array, values: list) -> pa.Array:
+    """Returns the column and then the values. A column of integers turns to floats if it must."""
     if pa.types.is_integer(column.type) and any(value % 1 for value in values):
         column = column.cast(pa.float64())
     if pa.types.is_list_view(column.type) or pa.types.is_large_list_view(column.type):
@@ -163,28 +224,31 @@ def _with_more(column: pa.Array, values: list) -> pa.Array:
 
 
 def _write_like(source: Path, target: Path, table: pa.Table) -> None:
-    """With the source's row groups, compression, physical types and metadata."""
+    """Writes the table with the source's row groups, compression, physical types and metadata."""
     old = pyarrow.parquet.read_metadata(source)
     table = with_views(table, pyarrow.parquet.read_schema(source))
-    groups = [old.row_group(i) for i in range(old.num_row_groups)]
-    columns = [old.schema.column(i) for i in range(old.num_columns)]
+    groups = [old.row_group(place) for place in range(old.num_row_groups)]
+    columns = [old.schema.column(place) for place in range(old.num_columns)]
     metadata = dict(old.metadata or {})
-    has_schema = metadata.pop(b"ARROW:schema", None) is not None
+    has_arrow_schema = metadata.pop(b"ARROW:schema", None) is not None
+    has_integer_decimals = any(
+        column.logical_type.type == "DECIMAL" and column.physical_type.startswith("INT")
+        for column in columns
+    )
     with pyarrow.parquet.ParquetWriter(
         target,
         table.schema,
         version=old.format_version,
         compression=groups[0].column(0).compression.replace("UNCOMPRESSED", "NONE"),
-        use_deprecated_int96_timestamps=any(x.physical_type == "INT96" for x in columns),
-        use_compliant_nested_type=not any(".list.item" in x.path for x in columns),
-        store_decimal_as_integer=any(
-            x.logical_type.type == "DECIMAL" and x.physical_type.startswith("INT") for x in columns
-        ),
-        store_schema=has_schema,
+        use_deprecated_int96_timestamps=any(column.physical_type == "INT96" for column in columns),
+        use_compliant_nested_type=not any(".list.item" in column.path for column in columns),
+        store_decimal_as_integer=has_integer_decimals,
+        store_schema=has_arrow_schema,
     ) as writer:
         start = 0
         for group in groups:
-            if len(rows := table.slice(start, group.num_rows)):
-                writer.write_table(rows, len(rows))
+            rows = table.slice(start, group.num_rows)
+            if len(rows):
+                writer.write_table(rows, row_group_size=len(rows))
             start += group.num_rows
         writer.add_key_value_metadata(metadata)

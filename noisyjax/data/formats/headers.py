@@ -1,0 +1,57 @@
+"""Finding a table's header among its first rows, and naming the columns after it."""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from noisyjax.storage.spreadsheet import unescape_formula
+
+ROWS_SEARCHED = 50  # The header must be among this many first rows.
+
+
+def possible_headers(rows: list[list[str]]) -> list[int]:
+    """Returns the places of two rows that may be the header, or none if all rows are empty.
+
+    A title has fewer cells than the rows below it. So these are the first row that has over half
+    as many filled cells as the fullest, and the first that has as many. A header may leave its
+    first cell blank, above a column of row names.
+    """
+    filled_counts = np.array([sum(map(bool, cells)) for cells in rows], int)
+    if not filled_counts.any():
+        return []
+    most = filled_counts.max()
+    starts_blank = np.array([cells[:1] == [""] for cells in rows]) & (filled_counts > 0)
+    is_wide = filled_counts > most / 2
+    is_full = np.where(starts_blank, filled_counts + 1, filled_counts) >= most
+    return [int(is_wide.argmax()), int(is_full.argmax())]
+
+
+def has_any_name(header: Iterable[Any], wanted: Collection[str]) -> bool:
+    """Returns whether the header has one of these names, in any case of letters."""
+    names = {str(name).strip().casefold() for name in header}
+    return any(name.strip().casefold() in names for name in wanted)
+
+
+def header_names(header: Sequence[Any]) -> list[str]:
+    """Returns the names as trimmed text. Levels are joined by full stops, and a blank is numbered.
+
+    >>> header_names([" size ", ("user", "age"), ""])
+    ['size', 'user.age', 'Unnamed: 2']
+    """
+    names = []
+    for place, cell in enumerate(header):
+        name = _join_levels(cell) if isinstance(cell, tuple) else str(cell).strip()
+        names.append(name or f"Unnamed: {place}")
+    return names
+
+
+def column_names(header: Sequence[Any]) -> list[str]:
+    """Returns what the columns under a file's header are called once it is read as a data set."""
+    return [unescape_formula(name) for name in header_names(header)]
+
+
+def _join_levels(levels: tuple[Any, ...]) -> str:
+    words = [str(level).strip() for level in levels if not pd.isna(level)]
+    return ".".join(word for word in words if word and not word.startswith("Unnamed: "))
