@@ -22,7 +22,7 @@ class Plain(nn.Module):
         return nn.Dense(CLASSES)(_through(NETWORKS[self.workload].layers, x, train))
 
 
-def _through(layers: Sequence[Layer], x: Array, train: bool) -> Array:
+def _through(layers: Sequence[Layer], x: Array, train: bool) -> Array:  # noqa: C901  A flat table.
     for layer in layers:
         halves = (2,) * (x.ndim - 2)
         match layer:
@@ -44,7 +44,9 @@ def _through(layers: Sequence[Layer], x: Array, train: bool) -> Array:
                 x += nn.Embed(x.shape[1], x.shape[2]).embedding
             case ("attend", heads, hidden):
                 x += nn.MultiHeadDotProductAttention(heads)(nn.LayerNorm()(x))
-                x += nn.Dense(x.shape[-1])(nn.gelu(nn.Dense(hidden)(nn.LayerNorm()(x)), False))
+                x += nn.Dense(x.shape[-1])(
+                    nn.gelu(nn.Dense(hidden)(nn.LayerNorm()(x)), approximate=False)
+                )
             case ("dense", features):
                 x = nn.Dense(features)(x)
             case ("dropout", rate):
@@ -69,8 +71,8 @@ def _through(layers: Sequence[Layer], x: Array, train: bool) -> Array:
 def flops(name: str) -> int:
     """Per row and training step, with direct convolutions. The inputs need no gradient."""
     module, x = Plain(name), jnp.zeros((1, *NETWORKS[name].shape))
-    variables = jax.eval_shape(lambda: module.init(jax.random.key(0), x, False))
-    traced = jax.make_jaxpr(lambda v: module.apply(v, x, False))(variables)
+    variables = jax.eval_shape(lambda: module.init(jax.random.key(0), x, train=False))
+    traced = jax.make_jaxpr(lambda v: module.apply(v, x, train=False))(variables)
     products = [count for equation in traced.eqns if (count := _products(equation))]
     return 2 * (3 * sum(products) - products[0])
 

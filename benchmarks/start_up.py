@@ -18,8 +18,8 @@ import gc, os, sys
 gc.set_threshold(50_000)  # The command does this before its imports.
 from noisyjax.cli.main import main
 from noisyjax.training.engine.waves import Wave
-advance = Wave.advance
-Wave.advance = lambda wave, until, progress: (advance(wave, 1, progress), os._exit(0))
+train_until = Wave.train_until
+Wave.train_until = lambda wave, stop: (list(train_until(wave, 1)), os._exit(0))
 main(["sweep", *sys.argv[1:]])
 """
 

@@ -58,18 +58,20 @@ _SEPARABLE = [(32, 64, 1), (64, 128, 2), (128, 128, 1), (128, 256, 2)]
 _RESIDUAL = [(64, 1), (64, 1), (128, 2), (128, 1), (256, 2), (256, 1), (512, 2), (512, 1)]
 
 NETWORKS = {
-    "small_cnn": Workload(_DIGITS, [*_pooled(8, 16), ("dense", 64), RELU], True),
+    "small_cnn": Workload(_DIGITS, [*_pooled(8, 16), ("dense", 64), RELU], built_in=True),
     "tutorial_cnn": Workload(
-        _DIGITS, [*_pooled(32, 64), ("dense", 1024), RELU, ("dropout", 0.5)], True
+        _DIGITS, [*_pooled(32, 64), ("dense", 1024), RELU, ("dropout", 0.5)], built_in=True
     ),
-    "cifar_cnn": Workload(_PHOTOS, _pooled(32, 32, 64), True),
-    "mlp": Workload(_DIGITS, [FLATTEN, ("dense", 256), RELU], True),
-    "flax_tutorial": Workload(_DIGITS, [*_FLAX_TUTORIAL, ("dense", 256), RELU], False),
-    "six_layers": Workload(_PHOTOS, [*_stage(32), *_stage(64), *_stage(128), FLATTEN], False),
+    "cifar_cnn": Workload(_PHOTOS, _pooled(32, 32, 64), built_in=True),
+    "mlp": Workload(_DIGITS, [FLATTEN, ("dense", 256), RELU], built_in=True),
+    "flax_tutorial": Workload(_DIGITS, [*_FLAX_TUTORIAL, ("dense", 256), RELU], built_in=False),
+    "six_layers": Workload(
+        _PHOTOS, [*_stage(32), *_stage(64), *_stage(128), FLATTEN], built_in=False
+    ),
     "depthwise": Workload(
         _PHOTOS,
         [*_normed(32, 3, 2), RELU, *(x for sizes in _SEPARABLE for x in _separable(*sizes)), MEAN],
-        False,
+        built_in=False,
     ),
     # A signal of 512 steps and 8 channels comes as an image of one channel.
     "signal_cnn": Workload(
@@ -79,12 +81,14 @@ NETWORKS = {
             *(x for width in (32, 64, 64) for x in (*_normed(width, 5), MAX_POOL, RELU)),
             MEAN,
         ],
-        False,
+        built_in=False,
     ),
-    "vit": Workload(_PHOTOS, [("patches", 64, 4), TOKENS, *[("attend", 4, 128)] * 4, MEAN], False),
+    "vit": Workload(
+        _PHOTOS, [("patches", 64, 4), TOKENS, *[("attend", 4, 128)] * 4, MEAN], built_in=False
+    ),
     "resnet18": Workload(
         _PHOTOS,
         [*_normed(64, 3), RELU, *(x for sizes in _RESIDUAL for x in _residual(*sizes)), MEAN],
-        False,
+        built_in=False,
     ),
 }

@@ -24,6 +24,7 @@ if TYPE_CHECKING:  # Type checkers and editors do not run `__getattr__`, so they
     from noisyjax.fitting.fit import fit
     from noisyjax.fitting.runs import Run, TrainedRun
     from noisyjax.fitting.trained import TrainedModel, load_model
+    from noisyjax.methods import METHODS
     from noisyjax.methods.base import (
         Batch,
         CleanBatch,
@@ -36,11 +37,13 @@ if TYPE_CHECKING:  # Type checkers and editors do not run `__getattr__`, so they
         TrainingModel,
     )
     from noisyjax.methods.guard import Guard
+    from noisyjax.noise.matrix import corrupt, noise_matrix
     from noisyjax.sweep.grid import Grid, RunSpec
     from noisyjax.sweep.results import SweepResult
     from noisyjax.sweep.run_result import RunResult
     from noisyjax.sweep.sweep import load_results, run_sweep
     from noisyjax.training.recipe import Training
+    from noisyjax.training.trainer import StepInfo, Trainer, TrainerState
 
 _MODULE_OF = {
     "Ambiguity": "noisyjax.core.ambiguity",
@@ -53,6 +56,7 @@ _MODULE_OF = {
     "Grid": "noisyjax.sweep.grid",
     "Guard": "noisyjax.methods.guard",
     "InputError": "noisyjax.errors",
+    "METHODS": "noisyjax.methods",
     "Method": "noisyjax.methods.base",
     "Prepared": "noisyjax.methods.base",
     "Rows": "noisyjax.methods.base",
@@ -62,11 +66,15 @@ _MODULE_OF = {
     "RunSpec": "noisyjax.sweep.grid",
     "Sample": "noisyjax.methods.base",
     "Solution": "noisyjax.core.solve",
+    "StepInfo": "noisyjax.training.trainer",
     "SweepResult": "noisyjax.sweep.results",
     "TrainedModel": "noisyjax.fitting.trained",
     "TrainedRun": "noisyjax.fitting.runs",
+    "Trainer": "noisyjax.training.trainer",
+    "TrainerState": "noisyjax.training.trainer",
     "Training": "noisyjax.training.recipe",
     "TrainingModel": "noisyjax.methods.base",
+    "corrupt": "noisyjax.noise.matrix",
     "elr_loss": "noisyjax.core.losses",
     "estimate_q": "noisyjax.core.solve",
     "fit": "noisyjax.fitting.fit",
@@ -77,6 +85,7 @@ _MODULE_OF = {
     "load_model": "noisyjax.fitting.trained",
     "load_results": "noisyjax.sweep.sweep",
     "mixup_share": "noisyjax.core.seeds",
+    "noise_matrix": "noisyjax.noise.matrix",
     "posterior": "noisyjax.core.counts",
     "q_error": "noisyjax.core.counts",
     "q_loss": "noisyjax.core.losses",
@@ -89,6 +98,7 @@ _MODULE_OF = {
 }
 
 __all__ = [
+    "METHODS",
     "Ambiguity",
     "AuditResult",
     "Batch",
@@ -108,12 +118,16 @@ __all__ = [
     "RunSpec",
     "Sample",
     "Solution",
+    "StepInfo",
     "SweepResult",
     "TrainedModel",
     "TrainedRun",
+    "Trainer",
+    "TrainerState",
     "Training",
     "TrainingModel",
     "__version__",
+    "corrupt",
     "elr_loss",
     "estimate_q",
     "fit",
@@ -124,6 +138,7 @@ __all__ = [
     "load_model",
     "load_results",
     "mixup_share",
+    "noise_matrix",
     "posterior",
     "q_error",
     "q_loss",

@@ -17,27 +17,38 @@ _ALIGNMENT = 64  # JAX's CPU devices share a NumPy buffer so aligned, and copy a
 
 
 def local_devices() -> list[Any]:
-    """All local devices. A CPU gets one per core, unless JAX is already started or configured."""
-    configured = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
-    if not configured and jax.config.values["jax_num_cpu_devices"] < 0:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        with contextlib.suppress(RuntimeError):
-            jax.config.update("jax_num_cpu_devices", cores or 1)
+    """Returns this process's devices. It first asks JAX for a CPU device for each core.
+
+    JAX grants that only before its first operation, and a number that the user has set is kept.
+    """
+    is_set_by_flag = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    is_set_in_config = jax.config.values["jax_num_cpu_devices"] >= 0
+    if not is_set_by_flag and not is_set_in_config:
+        with contextlib.suppress(RuntimeError):  # JAX has already started.
+            jax.config.update("jax_num_cpu_devices", _count_cores())
     return jax.local_devices()
 
 
+def _count_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):  # On Linux, a job may be confined to some cores.
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
 def environment() -> dict[str, str]:
-    """The versions and the device, for the record."""
-    libraries = {name: version(name) for name in ("jax", "jaxlib", "flax", "optax", "numpy")}
-    ours = {"noisyjax": __version__, "python": platform.python_version()}
-    return ours | libraries | {"device": local_devices()[0].device_kind}
+    """Returns the versions and the kind of device, which are stored with each result."""
+    facts = {"noisyjax": __version__, "python": platform.python_version()}
+    for library in ("jax", "jaxlib", "flax", "optax", "numpy"):
+        facts[library] = version(library)
+    facts["device"] = local_devices()[0].device_kind
+    return facts
 
 
 def aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """An empty array that CPU devices can share."""
+    """Returns an empty array whose address lets CPU devices share it."""
     size = math.prod(shape) * dtype.itemsize
     memory = np.empty(size + _ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % _ALIGNMENT
+    start = -memory.ctypes.data % _ALIGNMENT  # The distance to the next aligned address.
     return memory[start : start + size].view(dtype).reshape(shape)
 
 
@@ -53,9 +64,10 @@ def replicate(mesh: Mesh, tree: Any) -> Any:
         copy[...] = array
         return copy
 
-    return jax.device_put(jax.tree.map(shareable, tree), NamedSharding(mesh, PartitionSpec()))
+    on_every_device = NamedSharding(mesh, PartitionSpec())
+    return jax.device_put(jax.tree.map(shareable, tree), on_every_device)
 
 
 def is_cpu(device: Any) -> bool:
-    """Whether it is a core of the host."""
+    """Returns whether the device is a core of the host, and not an accelerator."""
     return device.platform == "cpu"

@@ -11,10 +11,11 @@ class InputError(ValueError):
 
 
 def listing(values: Iterable[object], most: int = 12, last: int = 0) -> str:
-    """Joins the first few values for a message, and so many of the last."""
+    """Joins values for a message. Of a long list it shows the first `most` and the `last` few."""
     words = [str(value) for value in values]
     if len(words) > most + last:
-        words = [*words[:most], "...", *words[len(words) - last :]]
+        ending = words[-last:] if last else []
+        words = [*words[:most], "...", *ending]
     return ", ".join(words)
 
 
@@ -32,8 +33,8 @@ def check_float(name: str, value: object, low: float, high: float = math.inf) ->
         number = float(value) + 0.0  # Adding zero turns -0.0 into 0.0.
         if math.isfinite(number) and low <= number <= high:
             return number
-    span = f"from {low:g} to {high:g}" if math.isfinite(high) else f"of at least {low:g}"
-    raise InputError(f"{name} must be a number {span}, not {value!r}.")
+    allowed = f"from {low:g} to {high:g}" if math.isfinite(high) else f"of at least {low:g}"
+    raise InputError(f"{name} must be a number {allowed}, not {value!r}.")
 
 
 def check_int(name: str, value: object, low: int, high: int = 2**31 - 1) -> int:

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -10,10 +11,24 @@ from noisyjax.errors import InputError
 
 MAX_BYTES = 8 * 2**30
 _STREAM = "save the numbers with numpy.savez, from which they stream"
-_MEMBERSHIP, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
-# For each version of Linux's control groups: the limit, the usage, and its reclaimable part.
-_V1 = ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_")
-_V2 = ("memory.max", "memory.current", "")
+
+# Linux limits the memory of a container or a batch job through control groups.
+_MEMBERSHIP = Path("/proc/self/cgroup")
+_GROUPS = Path("/sys/fs/cgroup")
+
+
+class _GroupFiles(NamedTuple):
+    """The names that one version of control groups uses in a group's folder."""
+
+    limit: str
+    usage: str
+    cache_entries: tuple[str, str]  # In memory.stat: the file cache, which the system can free.
+
+
+_VERSION_1 = _GroupFiles(
+    "memory.limit_in_bytes", "memory.usage_in_bytes", ("total_active_file", "total_inactive_file")
+)
+_VERSION_2 = _GroupFiles("memory.max", "memory.current", ("active_file", "inactive_file"))
 
 
 def check_size(what: str, size: float, copies: float = 1, advice: str = _STREAM) -> None:
@@ -26,7 +41,8 @@ def check_size(what: str, size: float, copies: float = 1, advice: str = _STREAM)
             f"{what} takes {size / 2**30:,.1f} GiB in memory, past the limit of "
             f"{MAX_BYTES // 2**30} GiB. {advice[0].upper()}{advice[1:]}."
         )
-    if size * copies > (free := available_bytes()):
+    free = available_bytes()
+    if size * copies > free:
         raise InputError(
             f"{what} needs about {size * copies / 2**30:,.1f} GiB of memory, but only "
             f"{free / 2**30:,.1f} GiB are free. Allow the job more, or {advice}."
@@ -34,29 +50,41 @@ def check_size(what: str, size: float, copies: float = 1, advice: str = _STREAM)
 
 
 def check_images(name: str, side: int, size: float) -> None:
-    """`size` is that of all splits. Training takes a second copy of the rows that it is given."""
-    check_size(f"{name} at {side} pixels", size, 2, "choose a smaller image_size")
+    """Refuses images of `size` bytes in all splits if they and training's copy would not fit."""
+    check_size(f"{name} at {side} pixels", size, copies=2, advice="choose a smaller image_size")
 
 
 def available_bytes() -> int:
-    """The machine's free memory, or what a container's or a batch job's limit leaves of it."""
-    return max(min([psutil.virtual_memory().available, *_room_in_control_groups()]), 0)
+    """Returns the machine's free memory, or less if a control group's limit leaves less."""
+    free = psutil.virtual_memory().available
+    for room in _room_in_control_groups():
+        free = min(free, room)
+    return max(free, 0)
 
 
 def _room_in_control_groups() -> Iterator[int]:
-    """A limit may be set on the process's own group, or on any group above it."""
-    for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else ():
-        _, controllers, name = line.split(":", 2)
-        if controllers and "memory" not in controllers.split(","):
+    """Yields the bytes left under each limit on this process's group, or on a group above it."""
+    if not _MEMBERSHIP.exists():
+        return
+    for line in _MEMBERSHIP.read_text().splitlines():
+        _, controllers, group_name = line.split(":", 2)
+        if not controllers:
+            root = _GROUPS
+            files = _VERSION_2
+        elif "memory" in controllers.split(","):
+            root = _GROUPS / "memory"
+            files = _VERSION_1
+        else:
             continue
-        root, files = (_GROUPS / "memory", _V1) if controllers else (_GROUPS, _V2)
-        own = Path(name.lstrip("/"))
-        for group in (own, *own.parents):
-            with contextlib.suppress(OSError, ValueError):  # No such group, or no limit: "max".
-                yield _room(root / group, *files)
+        innermost = Path(group_name.lstrip("/"))
+        for group in (innermost, *innermost.parents):
+            with contextlib.suppress(OSError, ValueError):  # No such group, or the limit is "max".
+                yield _room(root / group, files)
 
 
-def _room(group: Path, limit: str, usage: str, prefix: str) -> int:
-    room = int((group / limit).read_text()) - int((group / usage).read_text())
-    stats = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
-    return room + sum(int(stats.get(f"{prefix}{age}_file", 0)) for age in ("active", "inactive"))
+def _room(group: Path, files: _GroupFiles) -> int:
+    limit = int((group / files.limit).read_text())
+    usage = int((group / files.usage).read_text())
+    statistics = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
+    cache = sum(int(statistics.get(entry, 0)) for entry in files.cache_entries)
+    return limit - usage + cache

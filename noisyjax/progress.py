@@ -1,4 +1,4 @@
-"""The progress bar of both jobs."""
+"""The progress bars of the sweep and the audit."""
 
 import statistics
 import time
@@ -8,30 +8,33 @@ from tqdm.auto import tqdm
 
 _BAR = "{percentage:3.0f}%|{bar}| {desc}, {elapsed} gone, {remaining} left"
 _LOOK: dict[str, Any] = {"bar_format": _BAR, "smoothing": 0, "mininterval": 1}
-_FEWEST_PACES = 5  # So that most of them hold no compilation.
+_FEWEST_TIMINGS = 5  # Before the time left is shown, so that most timings include no compiling.
 
 
 def progress_bar(description: str, steps: int, shown: bool) -> tqdm:
-    """A bar on standard error over so many steps, with the time left."""
+    """Returns a bar on standard error over so many steps, which shows the time left."""
     return tqdm(desc=description, total=steps, disable=not shown, **_LOOK)
 
 
 class TrainingBar(tqdm):
-    """A bar whose time left goes by the median pace, so a pause to compile does not count."""
+    """A bar that goes by the median time of a step, so that a pause to compile does not count."""
 
     def __init__(self, description: str, steps: int, shown: bool) -> None:
-        self._paces: list[float] = []
-        self._since = time.monotonic()
+        self._step_seconds: list[float] = []
+        self._last_update = time.monotonic()
         super().__init__(desc=description, total=steps, disable=not shown, **_LOOK)
 
     def update(self, n: int = 1) -> None:
         now = time.monotonic()
-        self._paces.append((now - self._since) / max(n, 1))
-        self._since = now
+        self._step_seconds.append((now - self._last_update) / max(n, 1))
+        self._last_update = now
         super().update(n)
 
     @property
     def format_dict(self) -> dict[str, Any]:
-        if len(self._paces) < _FEWEST_PACES and self.n < self.total:
-            return super().format_dict | {"bar_format": _BAR.replace("{remaining}", "?")}
-        return super().format_dict | {"rate": 1 / max(statistics.median(self._paces or [1]), 1e-9)}
+        values = super().format_dict
+        if len(self._step_seconds) < _FEWEST_TIMINGS and self.n < self.total:
+            values["bar_format"] = _BAR.replace("{remaining}", "?")
+        elif self._step_seconds:
+            values["rate"] = 1 / max(statistics.median(self._step_seconds), 1e-9)
+        return values

@@ -161,6 +161,7 @@ def shrink():
         return {name: entry._replace(build=linear) for name, entry in architectures.items()}
 
     replace_everywhere("count_steps", lambda _: returning(2))
+    noisyjax.Trainer = with_two_steps(noisyjax.Trainer)
     replace_everywhere("_plots", lambda _: returning([]))
     replace_everywhere("default_estimators", lambda _: returning([]))
     replace_everywhere("_EMBEDDED", fewer_digits)
@@ -170,6 +171,11 @@ def shrink():
     images = importlib.import_module("noisyjax.data.encoders.images")
     encoder_class = images.Encoder
     images.Encoder = lambda *args, **kwargs: encoder_class(str(TINY_ENCODER), 14)
+
+
+def with_two_steps(trainer_class):
+    """Returns a stand-in for `Trainer` that overrules its number of steps."""
+    return lambda *args, **kwargs: trainer_class(*args, **kwargs | {"steps": 2})
 
 
 def returning(value):

@@ -9,7 +9,7 @@ import numpy as np
 from noisyjax import Batch, Dataset, Prepared, Rows, Run, RunInfo, Training
 from noisyjax.fitting.job import Job
 from noisyjax.fitting.runs import Draw, RowSource
-from noisyjax.training import step as one
+from noisyjax.training.step import init_state, init_variables
 
 
 def one_run(method, x, y, classes=3, trusted=0, model=None, **training):
@@ -27,7 +27,7 @@ def one_run(method, x, y, classes=3, trusted=0, model=None, **training):
 
 
 def first_state(plan, inputs, lane):
-    return one.init(plan, lane, one.init_variables(plan.network, inputs, lane.seed))
+    return init_state(plan, lane, init_variables(plan.network, inputs, lane.seed))
 
 
 class Linear:

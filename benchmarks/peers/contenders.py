@@ -67,7 +67,8 @@ def noisyjax(
 
     def train(steps: int = task.steps) -> None:
         for wave in waves:
-            wave.advance(wave.step + steps, lambda _: None)
+            for _ in wave.train_until(wave.step + steps):
+                pass
 
     train(1 if jax.default_backend() == "cpu" else task.steps)  # It compiles.
     variables = jax.eval_shape(plan.network.init, jax.random.key(0), jnp.zeros((1, *shape)))

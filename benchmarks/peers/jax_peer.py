@@ -20,7 +20,7 @@ def trainer(task: Task) -> Contender:
     labels = jax.random.randint(key, (ROWS,), 0, CLASSES)
 
     def init(key: Array) -> tuple[Any, Any, Array]:
-        params = model.init(key, images[:1], False)["params"]
+        params = model.init(key, images[:1], train=False)["params"]
         return params, optimizer.init(params), key
 
     @partial(jax.jit, donate_argnums=2)
@@ -32,7 +32,7 @@ def trainer(task: Task) -> Contender:
 
         def loss(params: Any) -> Array:
             logits, _ = model.apply(
-                {"params": params}, images[rows], True, rngs=dropout_key, mutable=True
+                {"params": params}, images[rows], train=True, rngs=dropout_key, mutable=True
             )
             return optax.softmax_cross_entropy_with_integer_labels(logits, labels[rows]).mean()
 

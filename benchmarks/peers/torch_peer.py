@@ -109,7 +109,9 @@ def _data(name: str, device: str) -> tuple[torch.Tensor, torch.Tensor]:
 
 
 def _precision(args: argparse.Namespace) -> Any:
-    return torch.autocast(args.device, torch.bfloat16, args.precision == "bfloat16", False)
+    return torch.autocast(
+        args.device, torch.bfloat16, args.precision == "bfloat16", cache_enabled=False
+    )
 
 
 def _tutorial(args: argparse.Namespace) -> Step:

@@ -1,11 +1,13 @@
 """The mathematics, as pure functions that work under `jit` and `vmap`.
 
-One convention holds everywhere: `q[noisy, true] = P(noisy label | true label)`, so the columns
-of a noise matrix sum to 1.
+One convention holds everywhere: the transition matrix is
+`q[noisy, true] = P(noisy label | true label)`, so its columns sum to 1.
 
-Shapes are written with these letters:
+The whole package writes shapes with these letters:
 
-    R  runs in a wave      N  rows of a data set      M  rows that one run trains on
-    B  rows in a batch     K  classes                 S  steps in a chunk
-    E  members of an ensemble
+    N  rows of a data set           K  classes
+    M  rows that one run trains on  E  networks that a method trains together
+    B  rows in a batch              R  runs that train side by side, in a wave
+    D  features of a row            S  steps in a chunk, which is one call of the compiled program
+    H, W, C  the height, width and channels of an image
 """

@@ -23,8 +23,8 @@ class Ambiguity:
 
     Attributes:
         split: The rows to filter: train or test.
-        top: The largest probability is at most this,
-        second: and the second largest is at least this.
+        top: A row is ambiguous only if its largest probability is at most this.
+        second: Its second largest probability must also be at least this.
     """
 
     split: Literal["train", "test"] = "train"
@@ -34,12 +34,12 @@ class Ambiguity:
     def __post_init__(self) -> None:
         check_choice("split for the ambiguity filter", self.split, ("train", "test"))
         for name in ("top", "second"):
-            object.__setattr__(
-                self, name, check_float(f"ambiguous_{name}", getattr(self, name), 0, 1)
-            )
+            threshold = check_float(f"ambiguous_{name}", getattr(self, name), 0, 1)
+            object.__setattr__(self, name, threshold)
 
 
 def top_two(top: float, second: float, probabilities: Array) -> TopTwo:
-    """Applies the rule to probabilities [N, K]."""
-    best, classes = jax.lax.top_k(probabilities, 2)
-    return TopTwo(classes, best, (best[:, 0] <= top) & (best[:, 1] >= second))
+    """Applies the thresholds of `Ambiguity` to probabilities [N, K]."""
+    largest, classes = jax.lax.top_k(probabilities, 2)
+    ambiguous = (largest[:, 0] <= top) & (largest[:, 1] >= second)
+    return TopTwo(classes=classes, probabilities=largest, ambiguous=ambiguous)

@@ -1,4 +1,8 @@
-"""Noise matrices from counts, hard or soft, and the distance between two of them."""
+"""Estimating a transition matrix Q from counts, and the posterior over true classes under it.
+
+A count matrix is [K, K], of (noisy label, true class). A row of the data adds a hard count, which
+is 1 for a single class, or a soft count, which is its probability of each class.
+"""
 
 from functools import partial
 
@@ -10,22 +14,23 @@ from jax.typing import ArrayLike
 
 from noisyjax.core.losses import floored
 
-MAX_MATRIX_CLASSES = 2000  # With more, nothing builds a K x K matrix.
+MAX_MATRIX_CLASSES = 2000  # With more classes, nothing builds a K x K matrix.
 
 
 def pair_counts(rows: Array, columns: Array, classes: int, weights: Array | float = 1.0) -> Array:
-    """[K, K]: the weight that falls on each (row, column) pair of classes."""
+    """Returns [K, K], the total weight of each pair (rows[n], columns[n]) of classes."""
     return jnp.zeros((classes, classes)).at[rows, columns].add(weights)
 
 
 def label_counts(labels: Array, beliefs: Array) -> Array:
-    """For each label, the sum of its rows' beliefs about their true class.
+    """For each label, sums the class probabilities of the rows that have that label.
 
-    An accelerator's scatter adds in no fixed order, so there this is a product, which repeats.
+    An accelerator's scatter adds in no fixed order. So there this is a matrix product, which gives
+    the same result every time.
 
     Args:
         labels: [B], the noisy labels.
-        beliefs: [B, K].
+        beliefs: [B, K], each row's probability of each true class.
 
     Returns:
         [K, K], of (noisy label, true class).
@@ -42,17 +47,20 @@ def label_counts(labels: Array, beliefs: Array) -> Array:
 
 
 def normalise_columns(counts: Array) -> Array:
-    """Scales each column to sum to 1. An empty column becomes the identity's."""
+    """Scales each column to sum to 1. A column of zeros becomes that column of the identity."""
     totals = counts.sum(0, keepdims=True)
     empty = totals == 0
     return jnp.where(empty, jnp.eye(len(counts)), counts / jnp.where(empty, 1, totals))
 
 
 def realised_q(labels: ArrayLike, truth: ArrayLike, classes: int) -> np.ndarray | None:
-    """The Q that counts the flips really made. A row of no class, whose truth is -1, is ignored."""
-    return (
-        np.asarray(_realised_q(labels, truth, classes)) if classes <= MAX_MATRIX_CLASSES else None
-    )
+    """Returns the Q of the flips that were really made, or None if there are too many classes.
+
+    A row that belongs to no class has the true label -1, and is ignored.
+    """
+    if classes > MAX_MATRIX_CLASSES:
+        return None
+    return np.asarray(_realised_q(labels, truth, classes))
 
 
 @partial(jax.jit, static_argnums=2)
@@ -61,10 +69,12 @@ def _realised_q(labels: Array, truth: Array, classes: int) -> Array:
 
 
 def shrunk_q(counts: Array) -> Array:
-    """Q from counts, drawn towards uniform noise as far as chance explains their departure from it.
+    """Estimates Q from counts, and shrinks it towards uniform noise.
 
-    This is an empirical Bayes estimate, with a chi-squared statistic for the departure. Without
-    it, a class that is seldom predicted gets a column of sampling noise and never comes back.
+    This is an empirical Bayes estimate. A chi-squared statistic measures how far the counts are
+    from uniform noise, and the more of that distance chance can explain, the more they are shrunk.
+    Without it, a class that is seldom predicted gets a column of sampling noise, and is then never
+    predicted again.
 
     Args:
         counts: [K, K], of (noisy label, true class).
@@ -76,23 +86,26 @@ def shrunk_q(counts: Array) -> Array:
     [[0.75 0.25]
      [0.25 0.75]]
     """
-    classes, totals = len(counts), counts.sum(0, keepdims=True)
-    kept = jnp.trace(counts) / jnp.maximum(totals.sum(), 1e-6)
-    uniform = uniform_q(kept, classes)
+    classes = len(counts)
+    totals = counts.sum(0, keepdims=True)
+    right_share = jnp.trace(counts) / jnp.maximum(totals.sum(), 1e-6)
+    uniform = uniform_q(right_share, classes)
     expected = totals * uniform
-    departure = jnp.sum((counts - expected) ** 2 / jnp.maximum(expected, 1e-6))
-    by_chance = classes * (classes - 1)
-    prior_rows = totals.mean() * by_chance / jnp.maximum(departure - by_chance, 0.01 * by_chance)
+    chi_squared = jnp.sum((counts - expected) ** 2 / jnp.maximum(expected, 1e-6))
+    by_chance = classes * (classes - 1)  # The statistic's mean if the noise is uniform.
+    # The prior counts as this many rows in each column.
+    prior_rows = totals.mean() * by_chance / jnp.maximum(chi_squared - by_chance, 0.01 * by_chance)
     return normalise_columns(counts + prior_rows * uniform)
 
 
-def uniform_q(kept: Array, classes: int) -> Array:
-    """[K, K]: uniform noise that leaves the share `kept` of the labels right."""
-    return jnp.where(jnp.eye(classes, dtype=bool), kept, (1 - kept) / (classes - 1))
+def uniform_q(right_share: Array, classes: int) -> Array:
+    """Returns the Q [K, K] of uniform noise that leaves this share of the labels right."""
+    is_diagonal = jnp.eye(classes, dtype=bool)
+    return jnp.where(is_diagonal, right_share, (1 - right_share) / (classes - 1))
 
 
 def posterior(probabilities: Array, labels: Array, q: Array) -> Array:
-    """[B, K]: P(true class | input, noisy label), which is proportional to q[y, :] * p.
+    """Returns P(true class | input, noisy label y), which is proportional to q[y, :] * p.
 
     Args:
         probabilities: [B, K], a model's belief about each row's true class.
@@ -111,7 +124,7 @@ def posterior(probabilities: Array, labels: Array, q: Array) -> Array:
 
 
 def expected_counts(probabilities: Array, labels: Array, q: Array, weights: Array) -> Array:
-    """[K, K]: the E step of EM. Each row adds its weighted posterior to its label's row."""
+    """Returns the soft counts [K, K] of EM's E step: each row adds its weighted posterior."""
     return label_counts(labels, posterior(probabilities, labels, q) * weights[:, None])
 
 
@@ -143,24 +156,25 @@ def fit_q(
     """
     row_weights = jnp.ones(len(labels)) if weights is None else weights
     if q is None:
-        predicted, classes = probabilities.argmax(-1), probabilities.shape[-1]
+        predicted = probabilities.argmax(-1)
+        classes = probabilities.shape[-1]
         q = normalise_columns(pair_counts(labels, predicted, classes, row_weights))
 
-    def improve(_: int, q: Array) -> Array:
+    def em_step(_: int, q: Array) -> Array:
         return normalise_columns(expected_counts(probabilities, labels, q, row_weights))
 
-    return jax.lax.fori_loop(0, iterations, improve, q)
+    return jax.lax.fori_loop(0, iterations, em_step, q)
 
 
 def q_error(estimate: ArrayLike, truth: ArrayLike) -> Array:
-    """sum |estimate - truth| / K: the mean L1 distance between columns, from 0 to 2.
+    """Returns sum |estimate - truth| / K, the mean L1 distance between columns, from 0 to 2.
 
     Args:
         estimate: [..., K, K], one transition matrix or several.
         truth: [K, K].
 
     Returns:
-        The error of each.
+        [...], the error of each matrix.
 
     >>> print(q_error(jnp.eye(2), jnp.array([[0.75, 0.0], [0.25, 1.0]])))
     0.25

@@ -11,35 +11,35 @@ UNBOUNDED = float(np.finfo(np.float32).max)
 
 
 class Inputs(NamedTuple):
-    """Rows in their stored type, such as uint8, and how to scale them. All runs share one."""
+    """The rows in their stored type, such as uint8, and how to scale them. All runs share them."""
 
     x: Any  # [N, H, W, C] images or [N, C] features.
-    centre: Any  # [C]
-    spread: Any  # [C]
-    bound: Any = UNBOUNDED  # [], scaled values are clipped to this size.
+    centre: Any  # [C], is subtracted from each channel or feature.
+    spread: Any  # [C], then divides it.
+    bound: Any = UNBOUNDED  # [], the scaled values are clipped to plus or minus this.
 
     def take(self, rows: Array) -> Array:
-        """The scaled float32 inputs of these rows."""
+        """Returns the scaled float32 inputs of these rows."""
         return self.scaled(jnp.asarray(self.x)[rows].astype(jnp.float32))
 
     def scaled(self, x: Array) -> Array:
-        """Values [..., C] as the network sees them."""
-        centre, spread = (jnp.broadcast_to(v, x.shape) for v in (self.centre, self.spread))
+        """Returns stored values [..., C] as the network sees them."""
+        centre = jnp.broadcast_to(self.centre, x.shape)
+        spread = jnp.broadcast_to(self.spread, x.shape)
         return jnp.clip((x - centre) / spread, -self.bound, self.bound)
 
 
 def random_crop(key: Array, images: Array, margin: int, fill: Array | float = 0.0) -> Array:
     """Shifts each image of [B, H, W, C] by up to `margin` pixels each way. `fill` may be [C]."""
     border = [(margin, margin), (margin, margin), (0, 0)]
-    inside, padded = (
-        np.pad(np.ones(images.shape[1:], bool), border),
-        jnp.pad(images, [(0, 0), *border]),
-    )
-    padded = jnp.where(inside[None], padded, jnp.broadcast_to(fill, padded.shape))
+    is_inside = np.pad(np.ones(images.shape[1:], bool), border)
+    padded = jnp.pad(images, [(0, 0), *border])
+    padded = jnp.where(is_inside[None], padded, jnp.broadcast_to(fill, padded.shape))
     corners = jax.random.randint(key, (len(images), 2), 0, 2 * margin + 1)
 
     def crop(image: Array, corner: Array) -> Array:
-        return jax.lax.dynamic_slice(image, (*corner, 0), images.shape[1:])
+        top, left = corner
+        return jax.lax.dynamic_slice(image, (top, left, 0), images.shape[1:])
 
     return jax.vmap(crop)(padded, corners)
 
@@ -51,10 +51,12 @@ def random_flip(key: Array, images: Array) -> Array:
 
 
 def random_swap(key: Array, x: Array, share: float) -> Array:
-    """Gives this share of each row's values those of the row before it. Ids stay valid."""
-    return jnp.where(jax.random.bernoulli(key, share, x.shape), jnp.roll(x, 1, 0), x)
+    """Replaces this share of the values by those of the previous row, so that ids stay valid."""
+    is_swapped = jax.random.bernoulli(key, share, x.shape)
+    return jnp.where(is_swapped, jnp.roll(x, 1, axis=0), x)
 
 
 def random_jitter(key: Array, x: Array, spread: Array | float) -> Array:
     """Adds uniform noise of this standard deviation, which is cheaper to draw than normal noise."""
-    return x + spread * jax.random.uniform(key, x.shape, x.dtype, -(3**0.5), 3**0.5)
+    half_width = 3**0.5  # Uniform noise of this half-width has a standard deviation of 1.
+    return x + spread * jax.random.uniform(key, x.shape, x.dtype, -half_width, half_width)

@@ -1,4 +1,4 @@
-"""Losses for noisy labels. Each takes logits [B, K] and labels [B], and returns a loss a row."""
+"""Losses for noisy labels. Each takes logits [B, K] and labels [B], and returns losses [B]."""
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,10 @@ _FLOOR = 1e-4
 
 
 def floored(q: Array) -> Array:
-    """(1 - e) Q + e / K. A zero in Q would stop EM for good, and give an infinite loss."""
+    """Mixes Q with a little of the uniform matrix, so that it has no zero.
+
+    A zero in Q would give an infinite loss, and EM could never move it.
+    """
     return (1 - _FLOOR) * q + _FLOOR / q.shape[-1]
 
 
@@ -38,7 +41,8 @@ def q_loss(logits: Array, labels: Array, q: Array) -> Array:
     >>> print(f"{jnp.exp(-loss[0]):.2f}")
     0.60
     """
-    return -jnp.log(jnp.sum(floored(jnp.asarray(q)[labels]) * jax.nn.softmax(logits), axis=-1))
+    label_given_class = floored(jnp.asarray(q)[labels])
+    return -jnp.log(jnp.sum(label_given_class * jax.nn.softmax(logits), axis=-1))
 
 
 def top_down_loss(logits: Array, labels: Array, alpha: float | Array = 0.5) -> Array:

@@ -1,7 +1,7 @@
 """RandAugment (Cubuk et al. 2020) and Cutout (DeVries and Taylor 2017), on whole batches.
 
-Images are [B, H, W, C], from 0 for black to 1 for white. A strength is [B], from -1 to 1. Each
-operation computes what Pillow's of that name does.
+Images are [B, H, W, C], from 0 for black to 1 for white. An operation's strength runs from -1 to
+1, and differs between images. Each operation computes what Pillow's of that name does.
 """
 
 from collections.abc import Callable
@@ -12,102 +12,155 @@ import numpy as np
 from jax import Array
 
 _OPERATIONS_PER_IMAGE = 2
-_MOST_DEGREES, _MOST_SHEAR, _MOST_SHIFT, _MOST_BLEND = 30, 0.3, 0.3, 0.9
+_MOVES = 5  # The operations that move pixels: a rotation, two shears and two shifts.
 _GREY = 0.5  # It fills what a move or a cut leaves empty.
-_MOVES = 5  # A rotation, two shears and two shifts.
+_LUMINANCE = (0.299, 0.587, 0.114)  # Of red, green and blue.
+
+# What each operation does at strength 1.
+_MOST_DEGREES = 30
+_MOST_SHEAR = 0.3
+_MOST_SHIFT = 0.3  # As a share of the image's side.
+_MOST_ENHANCEMENT = 0.9
+_MOST_DROPPED_BITS = 4
+
+Recolouring = Callable[[Array, Array], Array]  # From images and strengths [B, 1, 1, 1] to images.
 
 
 def randaugment(key: Array, images: Array) -> Array:
-    """Two of the fourteen operations for each image, at random strengths as in FixMatch."""
-    for own in jax.random.split(key, _OPERATIONS_PER_IMAGE):
-        choice_key, strength_key = jax.random.split(own)
-        choice = jax.random.randint(choice_key, (len(images),), 0, _MOVES + len(RECOLOURINGS))
-        strength = jax.random.uniform(strength_key, (len(images),), minval=-1)
-        images = moved(images, jax.nn.one_hot(choice, _MOVES) * strength[:, None])
-        recoloured = [change(images, _each(strength)) for change in RECOLOURINGS.values()]
-        chosen = jnp.broadcast_to(_each(jnp.maximum(choice - _MOVES, 0)), images.shape)
-        images = jax.lax.select_n(chosen, *recoloured).clip(0, 1)
+    """Applies two of the fourteen operations to each image, at random strengths as in FixMatch."""
+    count = len(images)
+    for operation_key in jax.random.split(key, _OPERATIONS_PER_IMAGE):
+        choice_key, strength_key = jax.random.split(operation_key)
+        choice = jax.random.randint(choice_key, (count,), 0, _MOVES + len(RECOLOURINGS))
+        strength = jax.random.uniform(strength_key, (count,), minval=-1)
+
+        # An image whose choice is a recolouring has no 1 in this row, and so does not move.
+        move_strengths = jax.nn.one_hot(choice, _MOVES) * strength[:, None]
+        images = moved(images, move_strengths)
+
+        # An image whose choice is a move gets recolouring 0, the identity.
+        candidates = [recolour(images, _per_image(strength)) for recolour in RECOLOURINGS.values()]
+        recolouring = _per_image(jnp.maximum(choice - _MOVES, 0))
+        images = jax.lax.select_n(jnp.broadcast_to(recolouring, images.shape), *candidates)
+        images = images.clip(0, 1)
     return images
 
 
 def cutout(key: Array, images: Array) -> Array:
-    """Greys out a box of half the side. It may hang over the edge."""
+    """Greys out a box of half the side in each image. The box may hang over the edge."""
     sides = np.array(images.shape[1:3])
-    starts = jax.random.randint(key, (len(images), 2, 1), 0, sides[None, :, None])
-    places = [np.arange(side)[None] + side // 4 - starts[:, i] for i, side in enumerate(sides)]
-    rows, columns = ((at >= 0) & (at < side // 2) for at, side in zip(places, sides, strict=True))
-    return jnp.where(rows[:, :, None, None] & columns[:, None, :, None], _GREY, images)
+    height, width = sides
+    centres = jax.random.randint(key, (len(images), 2, 1), 0, sides[None, :, None])
+    from_top = np.arange(height)[None] + height // 4 - centres[:, 0]  # [B, H], from the box's top.
+    from_left = np.arange(width)[None] + width // 4 - centres[:, 1]  # [B, W]
+    in_rows = (from_top >= 0) & (from_top < height // 2)
+    in_columns = (from_left >= 0) & (from_left < width // 2)
+    return jnp.where(in_rows[:, :, None, None] & in_columns[:, None, :, None], _GREY, images)
 
 
 def moved(images: Array, strengths: Array) -> Array:
-    """By [B, 5]: turned and sheared about the centre, and shifted. The nearest pixel counts."""
+    """Rotates and shears each image about its centre, and shifts it, by `strengths` [B, 5].
+
+    Each pixel of the result is copied from the pixel nearest to its source.
+    """
     count, height, width, channels = images.shape
-    turn, shear_x, shear_y, shift_x, shift_y = strengths.T[:, :, None]
-    angle, (y, x) = np.radians(_MOST_DEGREES) * turn, np.mgrid[:height, :width].reshape(2, 1, -1)
-    x, y = x + 0.5 - width / 2, y + 0.5 - height / 2
-    across = jnp.cos(angle) * x + (_MOST_SHEAR * shear_x - jnp.sin(angle)) * y
-    down = jnp.cos(angle) * y + (_MOST_SHEAR * shear_y + jnp.sin(angle)) * x
-    column = jnp.floor(across + width * (0.5 + _MOST_SHIFT * shift_x)).astype(int)
-    row = jnp.floor(down + height * (0.5 + _MOST_SHIFT * shift_y)).astype(int)
-    inside = (column >= 0) & (column < width) & (row >= 0) & (row < height)
-    pixels = jnp.where(inside, row * width + column, 0)
-    taken = jax.vmap(lambda image, own: image[own])(images.reshape(count, -1, channels), pixels)
-    return jnp.where(inside[..., None], taken, _GREY).reshape(images.shape)
+    rotation, shear_x, shear_y, shift_x, shift_y = strengths.T[:, :, None]
+    angle = np.radians(_MOST_DEGREES) * rotation
+
+    # The middle of each pixel, [1, H * W], measured from the centre of the image.
+    y, x = np.mgrid[:height, :width].reshape(2, 1, -1)
+    x = x + 0.5 - width / 2
+    y = y + 0.5 - height / 2
+
+    source_x = jnp.cos(angle) * x + (_MOST_SHEAR * shear_x - jnp.sin(angle)) * y
+    source_y = jnp.cos(angle) * y + (_MOST_SHEAR * shear_y + jnp.sin(angle)) * x
+    column = jnp.floor(source_x + width * (0.5 + _MOST_SHIFT * shift_x)).astype(int)
+    row = jnp.floor(source_y + height * (0.5 + _MOST_SHIFT * shift_y)).astype(int)
+    is_inside = (column >= 0) & (column < width) & (row >= 0) & (row < height)
+    sources = jnp.where(is_inside, row * width + column, 0)
+
+    pixels = images.reshape(count, -1, channels)
+    copied = jax.vmap(lambda image, places: image[places])(pixels, sources)
+    return jnp.where(is_inside[..., None], copied, _GREY).reshape(images.shape)
 
 
-def _each(values: Array) -> Array:
+def _per_image(values: Array) -> Array:
+    """Returns values [B] as [B, 1, 1, 1]."""
     return values[:, None, None, None]
 
 
-def _levels(images: Array) -> Array:
+def _as_bytes(images: Array) -> Array:
     return jnp.round(255 * images).astype(int)
 
 
-def _grey(images: Array) -> Array:
+def _greyscale(images: Array) -> Array:
     if images.shape[-1] != 3:
         return images.mean(-1, keepdims=True)
-    return (images * np.array([[[[0.299, 0.587, 0.114]]]], np.float32)).sum(-1, keepdims=True)
+    weights = np.array(_LUMINANCE, np.float32).reshape(1, 1, 1, 3)
+    return (images * weights).sum(-1, keepdims=True)
 
 
-def _smooth(images: Array) -> Array:
-    """The border stays."""
+def _mean_grey(images: Array) -> Array:
+    return _greyscale(images).mean((1, 2), keepdims=True)
+
+
+def _blurred(images: Array) -> Array:
+    """Averages 3x3 pixels, of which the middle one counts five times. The border stays."""
     height, width = images.shape[1:3]
-    around = sum(images[:, i : height - 2 + i, j : width - 2 + j] for i, j in np.ndindex(3, 3))
-    return images.at[:, 1:-1, 1:-1].set((around + 4 * images[:, 1:-1, 1:-1]) / 13)
+    window_sum = sum(images[:, i : height - 2 + i, j : width - 2 + j] for i, j in np.ndindex(3, 3))
+    return images.at[:, 1:-1, 1:-1].set((window_sum + 4 * images[:, 1:-1, 1:-1]) / 13)
 
 
-def _away_from(dull: Callable[[Array], Array]) -> Callable[[Array, Array], Array]:
-    return lambda images, strength: images + _MOST_BLEND * strength * (images - dull(images))
+def _enhancement(degrade: Callable[[Array], Array]) -> Recolouring:
+    """Returns the operation that moves an image away from, or towards, its degraded version."""
+
+    def enhance(images: Array, strength: Array) -> Array:
+        return images + _MOST_ENHANCEMENT * strength * (images - degrade(images))
+
+    return enhance
 
 
-def _autocontrast(images: Array, _: Array) -> Array:
-    low, high = images.min((1, 2), keepdims=True), images.max((1, 2), keepdims=True)
+def _identity(images: Array, strength: Array) -> Array:
+    return images
+
+
+def _autocontrast(images: Array, strength: Array) -> Array:
+    low = images.min((1, 2), keepdims=True)
+    high = images.max((1, 2), keepdims=True)
     return jnp.where(high > low, (images - low) / jnp.maximum(high - low, 1e-6), images)
 
 
-def _equalize(images: Array, _: Array) -> Array:
-    def channel(levels: Array) -> Array:
-        counts = jnp.bincount(levels.ravel(), length=256)
-        step = (levels.size - counts[levels.max()]) // 255
-        table = (step // 2 + counts.cumsum() - counts) // jnp.maximum(step, 1)
-        return jnp.where(step > 0, table[levels], levels) / 255
+def _equalize(images: Array, strength: Array) -> Array:
+    """Spreads each channel's levels so that its histogram is flat."""
 
-    return jax.vmap(jax.vmap(channel, -1, -1))(_levels(images))
+    def equalize_channel(levels: Array) -> Array:
+        histogram = jnp.bincount(levels.ravel(), length=256)
+        pixels_per_level = (levels.size - histogram[levels.max()]) // 255
+        darker_pixels = pixels_per_level // 2 + histogram.cumsum() - histogram
+        new_level = darker_pixels // jnp.maximum(pixels_per_level, 1)
+        return jnp.where(pixels_per_level > 0, new_level[levels], levels) / 255
+
+    equalize_image = jax.vmap(equalize_channel, in_axes=-1, out_axes=-1)
+    return jax.vmap(equalize_image)(_as_bytes(images))
 
 
 def _posterize(images: Array, strength: Array) -> Array:
-    dropped = jnp.round(4 * abs(strength)).astype(int)
-    return (_levels(images) >> dropped << dropped) / 255
+    dropped_bits = jnp.round(_MOST_DROPPED_BITS * abs(strength)).astype(int)
+    return ((_as_bytes(images) >> dropped_bits) << dropped_bits) / 255
 
 
-RECOLOURINGS: dict[str, Callable[[Array, Array], Array]] = {
-    "identity": lambda images, _: images,  # It comes first, and so also follows each move.
+def _solarize(images: Array, strength: Array) -> Array:
+    return jnp.where(images > 1 - abs(strength), 1 - images, images)
+
+
+RECOLOURINGS: dict[str, Recolouring] = {
+    "identity": _identity,
     "autocontrast": _autocontrast,
     "equalize": _equalize,
     "posterize": _posterize,
-    "solarize": lambda images, strength: jnp.where(images > 1 - abs(strength), 1 - images, images),
-    "color": _away_from(_grey),
-    "contrast": _away_from(lambda images: _grey(images).mean((1, 2), keepdims=True)),
-    "brightness": _away_from(jnp.zeros_like),
-    "sharpness": _away_from(_smooth),
+    "solarize": _solarize,
+    "color": _enhancement(_greyscale),
+    "contrast": _enhancement(_mean_grey),
+    "brightness": _enhancement(jnp.zeros_like),
+    "sharpness": _enhancement(_blurred),
 }

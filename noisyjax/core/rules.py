@@ -1,8 +1,8 @@
 """Annotators who vote for only some classes and otherwise abstain, as labelling rules do.
 
 Dawid and Skene's model looks only at the rows that an annotator voted on. There a rule gives the
-same vote whatever the truth, and so seems to know nothing. It tells by *whether* it votes (Ratner
-et al. 2019). So a rule is heard on every row, with silence as one more vote.
+same vote whatever the truth, and so seems to know nothing. Its knowledge lies in whether it
+votes at all (Ratner et al. 2019). So a rule counts on every row, with silence as one more vote.
 
 Shapes: N rows, A annotators, R rules among them, K classes.
 """
@@ -13,7 +13,7 @@ import numpy as np
 import scipy
 
 _CHANCE = 0.01  # Below this probability, it is no accident that an annotator leaves out a class.
-_SELDOM = 0.5  # To leave it out is to give it at most this part of its usual share of votes.
+_SELDOM = 0.5  # A class is left out if it gets at most this part of its usual share of votes.
 # On a rule's rows, its class goes at least this part of the way from its usual share to all votes.
 _LEAST_LIFT = 0.25
 # Rules are modelled if they cast this share of the votes, or this share of rows has no other vote.
@@ -39,18 +39,21 @@ class Rules(NamedTuple):
     def log_likelihoods(
         self, counts: np.ndarray, sizes: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """What each vote adds to silence, [R, vote, true], and the silence of all rules, [K].
+        """Returns two log likelihoods, given each true class.
+
+        The first, [R, vote, true], is that of each rule's vote, less that of its silence. The
+        second, [K], is that of all rules being silent.
 
         Args:
             counts: [A, vote, true], each annotator's expected votes.
             sizes: [K], the expected number of rows of each true class.
         """
-        own = counts[self.annotators]
-        cast = own.sum(2, keepdims=True)
+        rule_counts = counts[self.annotators]
+        cast = rule_counts.sum(2, keepdims=True)
         at_random = sizes / sizes.sum()
         prior = _PRIOR_PRECISION * np.eye(len(sizes)) + (1 - _PRIOR_PRECISION) * at_random
         strength = _PRIOR_VOTES + _PRIOR_SHARE * self.unchecked[:, None, None] * cast
-        true_given_vote = (own + strength * prior) / (cast + strength)
+        true_given_vote = (rule_counts + strength * prior) / (cast + strength)
         vote_given_true = true_given_vote * cast / sizes
         coverage = vote_given_true.sum(1, keepdims=True)
         vote_given_true /= np.maximum(coverage / _MOST_COVERAGE, 1)
@@ -60,7 +63,7 @@ class Rules(NamedTuple):
 
 
 def find_rules(cast: scipy.sparse.csr_array, classes: int) -> Rules | None:
-    """The rules among the annotators, if they matter.
+    """Returns the rules among the annotators, or None if they are too few to matter.
 
     Args:
         cast: [N, A * K], each annotator's vote on each row, one-hot. Every row has a vote.
@@ -77,19 +80,22 @@ def find_rules(cast: scipy.sparse.csr_array, classes: int) -> Rules | None:
         return None
     has_one_class = np.count_nonzero(votes, axis=1) == 1
     # One busy annotator of a single class can make all the others look lopsided.
-    is_witness = ~has_one_class if is_lopsided[totals > 0].all() else ~is_lopsided
-    others = cast @ np.kron(is_witness[:, None], np.eye(classes))
-    is_biased = _picks_rows_blindly(fired, votes, others)
+    if is_lopsided[totals > 0].all():
+        is_reference = ~has_one_class
+    else:
+        is_reference = ~is_lopsided
+    reference_votes = cast @ np.kron(is_reference[:, None], np.eye(classes))  # [N, K]
+    is_biased = _is_merely_biased(fired, votes, reference_votes)
 
     def without_people(is_rule: np.ndarray) -> np.ndarray:
-        """[N], whether only these annotators voted."""
+        """Returns whether only these annotators voted on each row, [N]."""
         return fired @ np.where(is_rule, 0.0, 1.0) == 0
 
     is_rule = is_lopsided & ~is_biased
     has_few_votes = totals[is_rule].sum() < _SHARE_OF_VOTES * totals.sum()
     if has_few_votes and without_people(is_rule).mean() < _SHARE_OF_ROWS:
         return None
-    # Beside clear rules, so is an annotator with a few votes, all for one class.
+    # Where there are clear rules, an annotator whose few votes are all for one class is one too.
     is_rule |= abstains & ~is_biased & has_one_class
     annotators = np.flatnonzero(is_rule)
     unchecked = (fired.T @ without_people(is_rule))[annotators] / totals[annotators]
@@ -97,37 +103,47 @@ def find_rules(cast: scipy.sparse.csr_array, classes: int) -> Rules | None:
 
 
 def _leaves_out_a_class(votes: np.ndarray) -> np.ndarray:
-    """[A]: whether an annotator votes for some class, or for all but one, too seldom for chance."""
+    """Returns [A]: whether each annotator leaves out a class more than chance would explain."""
     classes = votes.shape[1]
     totals = votes.sum(1, keepdims=True)
     shares = (votes.sum(0) + 1) / (votes.sum() + classes)
-    so_few = scipy.special.bdtr(votes.round(), totals.round().astype(int), shares)
-    lacks_one = (votes <= _SELDOM * shares * totals) & (classes * so_few < _CHANCE)
+    chance_of_so_few = scipy.special.bdtr(votes.round(), totals.round().astype(int), shares)
+    lacks_one = (votes <= _SELDOM * shares * totals) & (classes * chance_of_so_few < _CHANCE)
     has_only_one = (votes == totals) & (shares ** (totals - 1) < _CHANCE)
     return (lacks_one | has_only_one).any(1)
 
 
-def _picks_rows_blindly(
-    fired: scipy.sparse.csr_array, votes: np.ndarray, others: np.ndarray
+def _is_merely_biased(
+    fired: scipy.sparse.csr_array, votes: np.ndarray, reference_votes: np.ndarray
 ) -> np.ndarray:
-    """[A]: whether the others find an annotator's favourite class hardly more often on its rows.
+    """Returns [A]: whether each annotator is a person who leans to one class, and not a rule.
 
-    Such is a person who leans to that class. `others` is their tally, [N, K].
+    A rule picks rows of its favourite class, so other annotators find that class more often on its
+    rows than elsewhere. On a biased person's rows they do not. `reference_votes` [N, K] counts the
+    votes of those other annotators.
     """
-    seen = others.any(1)
-    if not seen.any():
+    has_reference = reference_votes.any(1)
+    if not has_reference.any():
         return np.zeros(len(votes), bool)
-    opinion = others[seen] / others[seen].sum(1, keepdims=True)
-    favourite = (votes - votes.sum(1, keepdims=True) * votes.sum(0) / votes.sum()).argmax(1)
-    shared_rows = fired[seen].sum(0)
-    agreement = (fired[seen].T @ opinion)[np.arange(len(votes)), favourite]
-    usual = opinion.mean(0)[favourite]
-    margin = 2 * opinion.std(0)[favourite] * np.sqrt(shared_rows)
-    return agreement + margin < shared_rows * (usual + _LEAST_LIFT * (1 - usual))
+    reference_votes = reference_votes[has_reference]
+    fired = fired[has_reference]
+    reference_shares = reference_votes / reference_votes.sum(1, keepdims=True)
+
+    expected_votes = votes.sum(1, keepdims=True) * votes.sum(0) / votes.sum()
+    favourite = (votes - expected_votes).argmax(1)
+    shared_rows = fired.sum(0)
+    agreement = (fired.T @ reference_shares)[np.arange(len(votes)), favourite]
+    usual_share = reference_shares.mean(0)[favourite]
+    two_standard_errors = 2 * reference_shares.std(0)[favourite] * np.sqrt(shared_rows)
+    least_for_a_rule = shared_rows * (usual_share + _LEAST_LIFT * (1 - usual_share))
+    return agreement + two_standard_errors < least_for_a_rule
 
 
 def _weights(fired: scipy.sparse.csr_array) -> np.ndarray:
-    """[R]: one over the sum of a rule's squared positive correlations, its own among them."""
+    """Returns each rule's weight [R], which is 1 / n for each of n rules that fire alike.
+
+    It is one over the sum of the rule's squared positive correlations with all rules, itself too.
+    """
     rows = fired.shape[0]
     rates = fired.sum(0) / rows
     together = (fired.T @ fired).tocoo()

@@ -1,7 +1,6 @@
 """All randomness, derived from a run's seed and never from its place in a grid."""
 
 import enum
-import functools
 
 import jax
 import jax.numpy as jnp
@@ -12,48 +11,51 @@ from jax import Array
 class Stream(enum.IntEnum):
     """The independent uses of one seed. Changing a number changes every result."""
 
-    WEIGHTS = 0
-    STEPS = 1
-    BATCHES = 2
-    ROWS = 3
-    FLIPS = 4
-    REPLACEMENTS = 5
-    CORRUPTED = 6
-    MIXING = 7
-    HOLD_OUT = 8
-    SAMPLE = 9
-    METHOD = 10
-    SPOT_CHECKS = 11
+    WEIGHTS = 0  # The network's first weights.
+    STEPS = 1  # All that a training step draws. `StepStream` divides it further.
+    BATCHES = 2  # The order of the rows in each epoch.
+    ROWS = 3  # Which rows a run trains on.
+    FLIPS = 4  # The matrix of a seeded kind of noise.
+    REPLACEMENTS = 5  # The wrong label that each row would get.
+    CORRUPTED = 6  # Which rows do get it.
+    MIXING = 7  # How trusted and untrusted rows are interleaved.
+    HOLD_OUT = 8  # Which rows are set aside, as for a test split.
+    SAMPLE = 9  # The audit's random sample.
+    METHOD = 10  # `RunInfo.key`.
+    SPOT_CHECKS = 11  # The audit's spot checks of its suggestions.
+
+
+class StepStream(enum.IntEnum):
+    """The independent uses of one step's key. Changing a number changes every result.
+
+    The numbers begin at 3, because the key is also split in three: for the crop, for the flip and
+    for the network's own random layers, such as dropout.
+    """
+
+    JITTER = 3
+    METHOD = 4  # `Batch.key`.
+    USER_AUGMENTATION = 5
+    STRONG_AUGMENTATION = 6
+    TRUSTED_BATCH = 7
 
 
 def key_for(seed: Array | int, stream: Stream) -> Array:
-    """The JAX key of one stream."""
+    """Returns the JAX key of one of a seed's streams."""
     return jax.random.fold_in(jax.random.key(seed), stream.value)
 
 
+def key_within_step(step_key: Array, stream: StepStream) -> Array:
+    """Returns the JAX key of one of a step's streams."""
+    return jax.random.fold_in(step_key, stream.value)
+
+
 def shuffled(seed: int, stream: Stream, size: int, turn: int = 0) -> np.ndarray:
-    """A permutation of `range(size)`, worked out on the host."""
+    """Returns a permutation of `range(size)`, from NumPy. Each `turn` gives another."""
     return np.random.default_rng([seed, stream.value, turn]).permutation(size).astype(np.int32)
 
 
-def batch_positions(seed: int, rows: int, batch_size: int, first: int, count: int) -> np.ndarray:
-    """[count, B]: the positions among a run's rows that it trains on from step `first`.
-
-    Epochs are shuffled afresh and laid end to end, so no row is dropped at an epoch's end.
-    """
-    start, size = first * batch_size, count * batch_size
-    epochs = range(start // rows, (start + size - 1) // rows + 1)
-    order = np.concatenate([_epoch(seed, rows, epoch) for epoch in epochs])
-    return order[start % rows :][:size].reshape(count, batch_size)
-
-
-@functools.lru_cache(maxsize=32)
-def _epoch(seed: int, rows: int, epoch: int) -> np.ndarray:
-    return shuffled(seed, Stream.BATCHES, rows, epoch)
-
-
 def mixup_share(key: Array, alpha: float | Array) -> Array:
-    """One draw from Beta(alpha, alpha), in closed form.
+    """Draws one number from Beta(alpha, alpha), in closed form.
 
     `jax.random.beta` repeats until a draw is accepted, and a GPU would report each try to the
     host. This transforms a Student's t with 2 alpha degrees of freedom, which Bailey's polar
@@ -70,5 +72,7 @@ def mixup_share(key: Array, alpha: float | Array) -> Array:
     0.50
     """
     u, v = jax.random.uniform(key, (2,))
-    ratio = jnp.sqrt(jnp.expm1(-jnp.log1p(-u) / alpha)) * jnp.cos(2 * jnp.pi * v)
-    return (1 + jnp.sin(jnp.arctan(ratio))) / 2
+    radius = jnp.sqrt(jnp.expm1(-jnp.log1p(-u) / alpha))
+    scaled_t = radius * jnp.cos(2 * jnp.pi * v)  # Student's t over the root of its degrees.
+    # sin(arctan(t)) is t / sqrt(1 + t^2), but stays finite when t overflows.
+    return (1 + jnp.sin(jnp.arctan(scaled_t))) / 2

@@ -5,7 +5,7 @@ from jax import Array
 
 
 def selection_scores(kept: Array, labels: Array, true_labels: Array | None) -> dict[str, Array]:
-    """How well a method keeps the rows whose label is right, for `Method.metrics`.
+    """Measures how well a method keeps the rows whose label is right, for `Method.metrics`.
 
     Args:
         kept: [M] or [networks, M], the rows that train on their label.
@@ -24,5 +24,7 @@ def selection_scores(kept: Array, labels: Array, true_labels: Array | None) -> d
     scores = {"kept_share": kept.mean()}
     if true_labels is None:
         return scores
-    right = jnp.broadcast_to(labels == true_labels, kept.shape)
-    return scores | {"precision": right.mean(where=kept), "recall": kept.mean(where=right)}
+    is_right = jnp.broadcast_to(labels == true_labels, kept.shape)
+    scores["precision"] = is_right.mean(where=kept)
+    scores["recall"] = kept.mean(where=is_right)
+    return scores

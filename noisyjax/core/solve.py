@@ -16,8 +16,8 @@ from noisyjax.core.counts import normalise_columns, pair_counts
 
 _matmul = partial(jnp.matmul, precision="highest")  # Accelerators round float32 by default.
 
-# The values of lambda tried, as shares of the one at which a column of r vanishes.
-_SHARES = (0.0, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
+# The sparsities that are tried, as shares of the least that makes a column of r vanish.
+_SPARSITY_SHARES = (0.0, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
 _FOLDS = 4
 
 
@@ -33,8 +33,18 @@ class Estimate(NamedTuple):
     """What `estimate_q` found."""
 
     q: Array  # [K, K], q[noisy, true].
-    sparsity: Array  # [], the lambda that did best on held-out counts.
-    solution: Solution  # The solve at that lambda, on all counts.
+    sparsity: Array  # [], the weight of the L1 term that did best on held-out counts.
+    solution: Solution  # The solve at that sparsity, on all counts.
+
+
+class _Fista(NamedTuple):
+    """The state of the solver."""
+
+    r: Array  # [K, K], the latest iterate.
+    ahead: Array  # [K, K], that iterate plus its momentum, where the next gradient is taken.
+    since_restart: Array  # [1, K], the iterations since each column's momentum was restarted.
+    last_move: Array  # [], the largest change of an entry in the latest step.
+    iteration: Array  # []
 
 
 def solve_r(
@@ -53,7 +63,7 @@ def solve_r(
         c_clean: [K, K], a model's confusion c[predicted, true] on clean rows.
         c_noisy: [K, K], its confusion c[predicted, noisy] on noisy rows.
         sparsity: The weight of the L1 term.
-        tolerance: See above.
+        tolerance: The change of an entry under which it has converged.
         max_iterations: After so many it gives up, and says so.
 
     Returns:
@@ -66,25 +76,37 @@ def solve_r(
      [0.25 1.  ]]
     """
     gram = _matmul(c_clean.T, c_clean)
-    pull = _matmul(c_clean.T, c_noisy) - sparsity
+    offset = _matmul(c_clean.T, c_noisy) - sparsity  # The gradient at r is gram @ r - offset.
     rate = 1 / abs(gram).sum(1).max()  # A row sum bounds the largest eigenvalue.
-    Carry = tuple[Array, Array, Array, Array, Array]
 
-    def unfinished(carry: Carry) -> Array:
-        *_, moved, iteration = carry
-        return (moved > tolerance) & (iteration < max_iterations)
+    def is_unfinished(state: _Fista) -> Array:
+        return (state.last_move > tolerance) & (state.iteration < max_iterations)
 
-    def iterate(carry: Carry) -> Carry:
-        last, ahead, age, _, iteration = carry
-        r = jnp.maximum(ahead - rate * (_matmul(gram, ahead) - pull), 0)
-        uphill = jnp.sum((ahead - r) * (r - last), axis=0, keepdims=True) > 0
-        age = jnp.where(uphill, 0, age + 1)
-        return r, r + age / (age + 3) * (r - last), age, abs(r - ahead).max(), iteration + 1
+    def iterate(state: _Fista) -> _Fista:
+        gradient = _matmul(gram, state.ahead) - offset
+        r = jnp.maximum(state.ahead - rate * gradient, 0)
+        is_uphill = jnp.sum((state.ahead - r) * (r - state.r), axis=0, keepdims=True) > 0
+        since_restart = jnp.where(is_uphill, 0, state.since_restart + 1)
+        momentum = since_restart / (since_restart + 3)
+        return _Fista(
+            r=r,
+            ahead=r + momentum * (r - state.r),
+            since_restart=since_restart,
+            last_move=abs(r - state.ahead).max(),
+            iteration=state.iteration + 1,
+        )
 
-    zeros = jnp.zeros_like(pull)
-    start = (zeros, zeros, zeros[:1], jnp.array(jnp.inf, pull.dtype), jnp.array(0))
-    r, _, _, moved, _ = jax.lax.while_loop(unfinished, iterate, start)
-    return Solution(r, jnp.linalg.norm(_matmul(c_clean, r) - c_noisy), moved <= tolerance)
+    zeros = jnp.zeros_like(offset)
+    start = _Fista(
+        r=zeros,
+        ahead=zeros,
+        since_restart=zeros[:1],
+        last_move=jnp.array(jnp.inf, offset.dtype),
+        iteration=jnp.array(0),
+    )
+    end = jax.lax.while_loop(is_unfinished, iterate, start)
+    residual = jnp.linalg.norm(_matmul(c_clean, end.r) - c_noisy)
+    return Solution(r=end.r, residual=residual, converged=end.last_move <= tolerance)
 
 
 def estimate_q(
@@ -97,7 +119,7 @@ def estimate_q(
     """Estimates Q from one model's predicted classes on clean rows and on noisy rows.
 
     The model must have trained on neither, and every class must occur in `clean_labels`.
-    Lambda is chosen by four-fold cross-validation of the counts. Then, by Bayes' rule,
+    The sparsity is chosen by four-fold cross-validation of the counts. Then, by Bayes' rule,
     q[j, i] is proportional to r[i, j] P(noisy label j).
 
     Args:
@@ -116,30 +138,41 @@ def estimate_q(
     [[0.75 0.  ]
      [0.25 1.  ]]
     """
-    clean = _fold_counts(clean_predictions, clean_labels, classes)
-    noisy = _fold_counts(noisy_predictions, noisy_labels, classes)
-    c_clean, c_noisy = normalise_columns(clean.sum(0)), normalise_columns(noisy.sum(0))
-    candidates = jnp.array(_SHARES) * _matmul(c_clean.T, c_noisy).max(0).min()
+    clean_counts = _counts_by_fold(clean_predictions, clean_labels, classes)
+    noisy_counts = _counts_by_fold(noisy_predictions, noisy_labels, classes)
+    c_clean = normalise_columns(clean_counts.sum(0))
+    c_noisy = normalise_columns(noisy_counts.sum(0))
+    sparsities = jnp.array(_SPARSITY_SHARES) * _matmul(c_clean.T, c_noisy).max(0).min()
 
-    def misfits(held_out: tuple[Array, Array]) -> Array:
-        kept_clean = normalise_columns(clean.sum(0) - held_out[0])
-        kept_noisy = normalise_columns(noisy.sum(0) - held_out[1])
-        held_clean, held_noisy = map(normalise_columns, held_out)
+    def errors_on_fold(fold: tuple[Array, Array]) -> Array:
+        """Returns the error of each sparsity on one fold, having solved on the other folds."""
+        fold_clean, fold_noisy = fold
+        train_clean = normalise_columns(clean_counts.sum(0) - fold_clean)
+        train_noisy = normalise_columns(noisy_counts.sum(0) - fold_noisy)
+        test_clean = normalise_columns(fold_clean)
+        test_noisy = normalise_columns(fold_noisy)
 
-        def misfit(sparsity: Array) -> Array:
-            r = normalise_columns(solve_r(kept_clean, kept_noisy, sparsity, tolerance=1e-5).r)
-            return jnp.sum((_matmul(held_clean, r) - held_noisy) ** 2)
+        def error(sparsity: Array) -> Array:
+            r = normalise_columns(solve_r(train_clean, train_noisy, sparsity, tolerance=1e-5).r)
+            return jnp.sum((_matmul(test_clean, r) - test_noisy) ** 2)
 
-        return jax.lax.map(misfit, candidates)
+        return jax.lax.map(error, sparsities)
 
-    sparsity = candidates[jax.lax.map(misfits, (clean, noisy)).sum(0).argmin()]
+    errors = jax.lax.map(errors_on_fold, (clean_counts, noisy_counts)).sum(0)
+    sparsity = sparsities[errors.argmin()]
     solution = solve_r(c_clean, c_noisy, sparsity)
-    joint = normalise_columns(solution.r).T * noisy.sum((0, 1))[:, None]
-    return Estimate(normalise_columns(joint), sparsity, solution)
+    true_given_noisy = normalise_columns(solution.r).T
+    rows_per_label = noisy_counts.sum((0, 1))
+    q = normalise_columns(true_given_noisy * rows_per_label[:, None])
+    return Estimate(q=q, sparsity=sparsity, solution=solution)
 
 
-def _fold_counts(predictions: Array, labels: Array, classes: int) -> Array:
-    """[folds, K, K]: counts of (prediction, label), each label's rows dealt round the folds."""
-    folds = jnp.argsort(jnp.argsort(labels)) % _FOLDS
-    count = partial(pair_counts, predictions, labels, classes)
-    return jax.vmap(lambda fold: count(folds == fold))(jnp.arange(_FOLDS))
+def _counts_by_fold(predictions: Array, labels: Array, classes: int) -> Array:
+    """Returns counts [folds, K, K] of (prediction, label). Each label's rows are dealt evenly."""
+    rank_by_label = jnp.argsort(jnp.argsort(labels))
+    fold_of_row = rank_by_label % _FOLDS
+
+    def count(fold: Array) -> Array:
+        return pair_counts(predictions, labels, classes, weights=fold_of_row == fold)
+
+    return jax.vmap(count)(jnp.arange(_FOLDS))

@@ -1,23 +1,25 @@
 """Unfinished runs on disk, and stopping cleanly on a signal."""
 
 import contextlib
+import hashlib
 import shutil
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+import jax
 import numpy as np
 from absl import logging
 
 from noisyjax.storage.archive import Damaged, read_archive, write_archive
 from noisyjax.storage.schemas import CHECKPOINT
+from noisyjax.training.engine.waves import Snapshot, Wave
+from noisyjax.training.plan import Lane, Plan
 
-_KEPT = 2  # The one before the latest stands in if that is damaged.
+_KEPT = 2  # Snapshots of each run. The one before the latest stands in if that is damaged.
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
-
-Snapshot = dict[str, np.ndarray]
 
 
 class Stopped(KeyboardInterrupt):
@@ -28,50 +30,104 @@ class Stopped(KeyboardInterrupt):
         self.number = number
 
 
+def checkpoint_name(plan: Plan, lane: Lane) -> str:
+    """Returns a name that tells a run from the others of its folder.
+
+    The folder itself fixes the data and the recipe, so the name need not cover those.
+    """
+    digest = hashlib.sha256(repr((plan.method.label, plan.sizes.steps)).encode())
+    for leaf in jax.tree.leaves(lane):
+        digest.update(np.asarray(leaf).tobytes())
+    return digest.hexdigest()[:16]
+
+
 class Checkpoints:
-    """Keeps each run's snapshots in `checkpoints/<run>/<step>.npz` of a result folder."""
+    """Keeps each run's snapshots in `checkpoints/<name>/<step>.npz` of a result folder."""
 
     def __init__(self, folder: Path, seconds: float) -> None:
-        self._folder, self._root, self._seconds = folder, folder / "checkpoints", seconds
-        self._last, self._signal = time.monotonic(), 0
-        self.finished: set[str] = set()
+        self._folder = folder
+        self._root = folder / "checkpoints"
+        self._seconds = seconds
+        self._last_save = time.monotonic()
+        self._received_signal: int | None = None
+        self._finished: set[str] = set()
+
+    def next_wave(self, names: Sequence[str]) -> tuple[int, list[Snapshot]]:
+        """Returns how many of these runs, from the first on, can train as one wave.
+
+        Also returns their latest snapshots, or none if they have yet to start.
+        """
+        first = self._latest(names[0])
+        snapshots = [first]
+        for name in names[1:]:
+            snapshot = self._latest(name)
+            if _progress(snapshot) != _progress(first):
+                break
+            snapshots.append(snapshot)
+        return len(snapshots), [snapshot for snapshot in snapshots if snapshot is not None]
+
+    def offer(self, wave: Wave, names: Sequence[str]) -> None:
+        """Saves the wave's runs if that is due. Then raises `Stopped` if a signal has come."""
+        is_due = time.monotonic() - self._last_save >= self._seconds
+        if wave.step > 0 and (is_due or self._received_signal is not None):
+            for name, snapshot in zip(names, wave.snapshots(), strict=True):
+                self._save(name, wave.step, snapshot)
+            self._last_save = time.monotonic()
+        self.stop_if_asked()
+
+    def mark_finished(self, names: Iterable[str]) -> None:
+        """Notes that the next `clear` may remove these runs' snapshots."""
+        self._finished.update(names)
+
+    def clear(self) -> None:
+        """Removes the snapshots of the finished runs. Call it once their results are stored."""
+        for name in self._finished:
+            shutil.rmtree(self._root / name, ignore_errors=True)
+        self._finished.clear()
+        with contextlib.suppress(OSError):  # Other runs' snapshots may remain.
+            self._root.rmdir()
+        self._last_save = time.monotonic()
 
     @contextlib.contextmanager
     def catching_signals(self) -> Iterator[None]:
         """Puts off Ctrl-C and SIGTERM until the work is saved. A second one acts at once."""
-        main = threading.current_thread() is threading.main_thread()
-        before = {number: signal.getsignal(number) or signal.SIG_DFL for number in _SIGNALS if main}
+        previous_handlers = {}
+        if threading.current_thread() is threading.main_thread():  # No other may set a handler.
+            for number in _SIGNALS:
+                handler = signal.getsignal(number)  # None if it was not set from Python.
+                previous_handlers[number] = signal.SIG_DFL if handler is None else handler
 
-        def put_back() -> None:
-            for number, handler in before.items():
+        def restore_handlers() -> None:
+            for number, handler in previous_handlers.items():
                 signal.signal(number, handler)
 
-        def note(number: int, _: object) -> None:
-            self._signal = number
-            put_back()
+        def note_signal(number: int, frame: object) -> None:
+            self._received_signal = number
+            restore_handlers()
 
-        for number in before:
-            signal.signal(number, note)
+        for number in previous_handlers:
+            signal.signal(number, note_signal)
         try:
             yield
         finally:
-            put_back()
+            restore_handlers()
         self.stop_if_asked()
 
-    def offer(self, step: int, snapshots: Callable[[], Mapping[str, Snapshot]]) -> None:
-        """Saves a wave's runs, by name, if that is due. Then stops if a signal has come."""
-        if step and (self._signal or time.monotonic() - self._last >= self._seconds):
-            for run, snapshot in snapshots().items():
-                if not (path := self._root / run / f"{step}.npz").exists():
-                    write_archive(path, CHECKPOINT, {}, snapshot, compress=False)
-                for older in self._saved(run)[_KEPT:]:
-                    older.unlink()
-            self._last = time.monotonic()
-        self.stop_if_asked()
+    def stop_if_asked(self) -> None:
+        """Raises `Stopped` if a signal has come."""
+        if self._received_signal is not None:
+            raise Stopped(self._received_signal, self._folder)
 
-    def latest(self, run: str) -> Snapshot | None:
-        """The run's newest snapshot that is whole."""
-        for path in self._saved(run):
+    def _save(self, name: str, step: int, snapshot: Snapshot) -> None:
+        path = self._root / name / f"{step}.npz"
+        if not path.exists():
+            write_archive(path, CHECKPOINT, {}, snapshot, compress=False)
+        for older in self._newest_first(name)[_KEPT:]:
+            older.unlink()
+
+    def _latest(self, name: str) -> Snapshot | None:
+        """Returns the run's newest snapshot that is whole."""
+        for path in self._newest_first(name):
             try:
                 return read_archive(path, CHECKPOINT)["arrays"]
             except Damaged:
@@ -79,19 +135,13 @@ class Checkpoints:
                 path.unlink()
         return None
 
-    def clear(self) -> None:
-        """Removes the snapshots of the `finished` runs. Call it once their results are stored."""
-        while self.finished:
-            shutil.rmtree(self._root / self.finished.pop(), ignore_errors=True)
-        with contextlib.suppress(OSError):
-            self._root.rmdir()
-        self._last = time.monotonic()
+    def _newest_first(self, name: str) -> list[Path]:
+        paths = (self._root / name).glob("*.npz")
+        return sorted(paths, key=lambda path: int(path.stem), reverse=True)
 
-    def _saved(self, run: str) -> list[Path]:
-        """Newest first."""
-        return sorted((self._root / run).glob("*.npz"), key=lambda path: -int(path.stem))
 
-    def stop_if_asked(self) -> None:
-        """Raises `Stopped` if a signal has come."""
-        if self._signal:
-            raise Stopped(self._signal, self._folder)
+def _progress(snapshot: Snapshot | None) -> tuple[int, int] | None:
+    """Returns what the runs of one wave must share: the step, and the way to convolve."""
+    if snapshot is None:
+        return None
+    return int(snapshot["step"]), int(snapshot["convolutions"])

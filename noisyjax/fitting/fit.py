@@ -1,29 +1,24 @@
-"""Data and a list of runs in, trained runs out: the one door to training."""
+"""`fit`, which trains a list of runs on a data set. The sweep and the audit train through it."""
 
-import dataclasses
-import functools
-import hashlib
-import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from noisyjax.data.dataset import Dataset, check_classes, check_features
 from noisyjax.errors import InputError
 from noisyjax.fitting.checkpoints import Checkpoints
+from noisyjax.fitting.disk_cache import DiskCache
 from noisyjax.fitting.job import Job
+from noisyjax.fitting.loop import TrainingLoop
 from noisyjax.fitting.options import ExecutionOptions
-from noisyjax.fitting.runs import Draw, RowSource, Run, TrainedRun
+from noisyjax.fitting.runs import Run, TrainedRun
 from noisyjax.fitting.warm_start import Start
-from noisyjax.methods.base import Prepared, Rows
-from noisyjax.methods.fields import MethodLike, fields
+from noisyjax.methods.fields import MethodLike
 from noisyjax.progress import TrainingBar
 from noisyjax.training.engine.scheduler import Engine
 from noisyjax.training.recipe import Training
 from noisyjax.training.settings import refuse_idle
-from noisyjax.training.step import Plan
 
 
 def fit(
@@ -59,30 +54,36 @@ def fit(
         InputError: Before any training, if a method, a setting or the data cannot be used.
 
     Example:
+        >>> import numpy as np
         >>> x = np.random.default_rng(0).normal(size=(400, 2))
         >>> [trained] = fit((x, x[:, 0] > 0), ["gce"], progress=False)
         >>> print(trained.model.predict_proba([[3.0, 0.0]]).round(1))
         [[0. 1.]]
     """
-    width = ExecutionOptions.checked(wave_width, 0, progress).wave_width
-    job = data if isinstance(data, Job) else Job(_as_dataset(data), training or Training(), model)
+    options = ExecutionOptions.checked(wave_width, checkpoint_seconds=0, progress=progress)
     if isinstance(runs, str) or not isinstance(runs, Sequence):
         raise InputError(f'runs must be a list of methods, such as ["plain", "gce"], not {runs!r}.')
-    asked = [run if isinstance(run, Run) else Run(run) for run in runs]
-    if not asked:
+    all_runs = [run if isinstance(run, Run) else Run(run) for run in runs]
+    if not all_runs:
         return []
-    if job is not data:
-        refuse_idle(job.training, job.unmet_needs([run.method for run in asked]))
-    groups, kept = job.group(asked), {}
-    trainer = _Trainer(job, Engine(job.inputs, job.test, groups, width, checkpoints), on_evaluation)
-    steps = sum(plan.shape.steps * len(group) for plan, group in groups.items())
-    with TrainingBar(f"0/{len(asked)} runs", steps, progress) as bar:
-        for wave in trainer.train(groups, job.scored, bar.update):
-            kept.update({trained.run: keep(trained) for trained in wave})
+    if isinstance(data, Job):
+        job = data
+    else:
+        job = Job(_as_dataset(data), training or Training(), model)
+        refuse_idle(job.training, job.unmet_needs([run.method for run in all_runs]))
+
+    groups = job.group(all_runs)
+    engine = Engine(job.inputs, job.test, groups, options.wave_width, DiskCache())
+    total_steps = sum(plan.sizes.steps * len(group) for plan, group in groups.items())
+    results = {}
+    with TrainingBar(f"0/{len(all_runs)} runs", total_steps, shown=progress) as bar:
+        for wave in TrainingLoop(job, engine, checkpoints, bar, on_evaluation).train(groups):
+            for trained in wave:
+                results[trained.run] = keep(trained)
             if checkpoints:
                 checkpoints.clear()
-            bar.set_description_str(f"{len(kept)}/{len(asked)} runs", refresh=False)
-    return [kept[run] for run in asked]
+            bar.set_description_str(f"{len(results)}/{len(all_runs)} runs", refresh=False)
+    return [results[run] for run in all_runs]
 
 
 def _as_dataset(data: Dataset | tuple[ArrayLike, ...]) -> Dataset:
@@ -93,68 +94,3 @@ def _as_dataset(data: Dataset | tuple[ArrayLike, ...]) -> Dataset:
     check_classes(data)
     check_features(data)
     return data
-
-
-@dataclasses.dataclass
-class _Trainer:
-    job: Job
-    engine: Engine
-    on_evaluation: Callable[[Run, dict[str, Any]], object]
-    plain: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
-
-    def train(
-        self, groups: dict[Plan, list[Run]], scored: bool, progress: Callable[[int], object]
-    ) -> Iterator[list[TrainedRun]]:
-        for plan, runs in groups.items():
-            work = functools.partial(self._wave, plan, scored, progress)
-            yield from self.engine.in_waves(plan, runs, work)
-
-    def _wave(
-        self,
-        plan: Plan,
-        scored: bool,
-        progress: Callable[[int], object],
-        runs: Sequence[Run],
-        size: int,
-    ) -> list[TrainedRun]:
-        job, width = self.job, size // self.engine.mesh.size
-        draws = [job.draw(run, scored) for run in runs]
-        each = list(zip(runs, draws, self._prepare(runs, draws), strict=True))
-        wave = self.engine.start(plan, [job.lane(plan, *x) for x in each], size)
-        each = each[: wave.count]
-        watches = [
-            job.watch(x, draw, functools.partial(self.on_evaluation, x)) for x, draw, _ in each
-        ]
-        outcomes = wave.complete(watches if scored else None, progress)
-        return [job.trained(plan, *x, end, width) for x, end in zip(each, outcomes, strict=True)]
-
-    def _prepare(self, runs: Sequence[Run], draws: Sequence[Draw]) -> list[Prepared]:
-        """Calls each method once, for all of its runs that stand together."""
-        prepared: list[Prepared] = []
-        pairs = zip(runs, draws, strict=True)
-        for _, group in itertools.groupby(pairs, lambda x: fields(self.job.method(x[0]))):
-            some = list(group)
-            samples = [self.job.sample(*pair) for pair in some]
-            prepared += self.job.method(some[0][0]).prepare(samples, self._fit_plain)
-        return prepared
-
-    def _fit_plain(self, requests: Sequence[tuple[int, Rows]]) -> list[np.ndarray]:
-        """The `FitPlain` that methods prepare with. Runs that ask for the same model share it."""
-        keys = [f"{seed} {hashlib.sha256(np.stack(x).data).hexdigest()}" for seed, x in requests]
-        known = {key: self.plain[key] for key in keys if key in self.plain}
-        runs = {
-            key: Run(
-                "plain", seed, source=RowSource(len(rows.rows), 0, functools.partial(Draw, rows))
-            )
-            for key, (seed, rows) in zip(keys, requests, strict=True)
-            if key not in known
-        }
-        key_of = {run: key for key, run in runs.items()}
-        for wave in self.train(self.job.group(list(key_of), scored=False), False, lambda _: None):
-            known |= {key_of[t.run]: t.model.summarise(self.job.data.x, _top_class) for t in wave}
-        self.plain = known  # Runs come sorted by seed, so older ones will not be asked for again.
-        return [known[key] for key in keys]
-
-
-def _top_class(logits: Any) -> Any:
-    return logits.argmax(-1)

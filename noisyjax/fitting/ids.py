@@ -1,4 +1,7 @@
-"""The rows for a module that looks them up as ids: unscaled, and checked."""
+"""Preparing the rows for a module that looks its inputs up as ids, as an embedding does.
+
+Ids must reach the module unscaled, as the whole numbers that they are.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -18,19 +21,22 @@ from noisyjax.models.network import Network
 from noisyjax.models.wrapping import Model, lookups_of
 
 _ID_LIMIT = 2**24  # float32 holds every whole number up to it.
-_FAR_FROM_SCALED = 100
+_FAR_FROM_SCALED = 100  # An unscaled measurement above this gets a warning.
 
 
 class Ids(NamedTuple):
     """Data whose rows reach the module as they are. Arrays are over the C columns."""
 
     data: Dataset
-    looked_up: np.ndarray  # bool
+    looked_up: np.ndarray  # bool: the columns that the module looks up.
     whole: np.ndarray  # bool: the columns of whole numbers, which may be masks or lengths too.
-    highest: np.ndarray
+    highest: np.ndarray  # Each column's largest value.
 
     def inputs(self, standardise: bool) -> Inputs:
-        """Only a column with fractions is surely a measurement, so no other is standardised."""
+        """Returns the rows with a scaling that standardises only the columns with fractions.
+
+        Only those are surely measurements.
+        """
         centre = np.zeros(len(self.whole), np.float32)
         spread = np.ones(len(self.whole), np.float32)
         if standardise and not self.whole.all():
@@ -41,7 +47,7 @@ class Ids(NamedTuple):
 
 
 def find_ids(model: Model, data: Dataset) -> Ids | None:
-    """None if the model reads this data as numbers. Refuses ids that cannot reach it whole."""
+    """Returns the data as ids, or None if the model reads it as numbers. Refuses invalid ids."""
     lookups = _lookups(model, data)
     if lookups is None:
         return None
@@ -57,33 +63,43 @@ def find_ids(model: Model, data: Dataset) -> Ids | None:
 
 def check_ids(what: str, x: Stored, looked_up: np.ndarray, names: Sequence[str]) -> None:
     """Refuses a value in those columns that is no id. The `names` of the columns may be empty."""
+
+    def refuse_first(values: np.ndarray, is_faulty: np.ndarray, fault: str) -> None:
+        faulty_cells = np.argwhere(is_faulty & looked_up)
+        if len(faulty_cells):
+            row, column = faulty_cells[0]
+            raise InputError(
+                f"The model looks up column {_named(column, names)} of {what} as ids, but "
+                f"{values[row, column]:.8g} {fault}."
+            )
+
     for block in blocks(x):
         values = block.reshape(-1, block.shape[-1]).astype(np.float32, copy=False)
-        faults = {
+        refuse_first(
+            values,
+            values % 1 != 0,
             "is no whole number. If that column holds a measurement, let the module cast only the "
-            "others, as in x[:, :2].astype(int)": values % 1 != 0,
+            "others, as in x[:, :2].astype(int)",
+        )
+        refuse_first(
+            values,
+            abs(values) >= _ID_LIMIT,
             f"is past the limit of {_ID_LIMIT - 1:,}. Number the ids from 0, or take their "
-            "remainder beforehand": abs(values) >= _ID_LIMIT,
-        }
-        for fault, is_faulty in faults.items():
-            if (is_faulty & looked_up).any():
-                row, column = np.argwhere(is_faulty & looked_up)[0]
-                raise InputError(
-                    f"The model looks up column {_named(column, names)} of {what} as ids, but "
-                    f"{values[row, column]:.8g} {fault}."
-                )
+            "remainder beforehand",
+        )
 
 
 def check_vocabulary(network: Network, inputs: Inputs, ids: Ids) -> None:
-    """An embedding gives NaN for an id past its end, which would pass for divergence."""
+    """Refuses an id past the end of the embedding. Its NaN would pass for divergence."""
     first = inputs.x[0].astype(np.float32)
     rows = np.stack([first, np.where(ids.looked_up, ids.highest, first)])
 
-    def logits(rows: jax.Array) -> jax.Array:
+    def logits_of(rows: jax.Array) -> jax.Array:
         x = inputs.scaled(rows)
-        return network.apply(network.init(jax.random.key(0), x), x, None)[0]
+        logits, _ = network.apply(network.init(jax.random.key(0), x), x, None)
+        return logits
 
-    if not np.isfinite(jax.jit(logits)(rows)).all():
+    if not np.isfinite(jax.jit(logits_of)(rows)).all():
         raise InputError(
             f"The model gives NaN for the ids of {ids.data.name}, which go up to "
             f"{ids.highest[ids.looked_up].max():.0f}. Give its embedding a row for each id."
@@ -91,18 +107,26 @@ def check_vocabulary(network: Network, inputs: Inputs, ids: Ids) -> None:
 
 
 def _lookups(model: Model, data: Dataset) -> Lookups | None:
-    """A module for a table's ids may fit only its columns, and not the features made of them."""
+    """Returns how the model looks up the data's rows, or None if it does not.
+
+    A module for a table's ids may fit only the table's columns, and not the features that are made
+    of them. So that shape is tried first.
+    """
     shapes = [data.x.shape[1:]]
     if data.columns:
         shapes.insert(0, (len(input_columns(data)),))
     for shape in dict.fromkeys(shapes):
         lookups = lookups_of(model, shape, data.outputs)
-        if lookups and not (lookups.rescaled and len(shape) == 3):  # Those are levels of pixels.
+        if lookups is None:
+            continue
+        sorts_pixels_into_bins = lookups.rescaled and len(shape) == 3
+        if not sorts_pixels_into_bins:
             return lookups
     return None
 
 
 def _checked(lookups: Lookups, data: Dataset) -> Ids:
+    """Finds which columns the module looks up, and refuses any value there that is no id."""
     splits = [x for x in (data.x, data.x_test) if x is not None]
     width = data.x.shape[-1]
     lowest = np.full(width, np.inf, np.float32)

@@ -1,38 +1,33 @@
-"""What all runs of a job share, and how each run becomes a program and arrays for the engine."""
+"""What all runs of a job share, and how each run becomes a plan and a lane for the engine."""
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, cast
 
-import jax
 import numpy as np
-import pandas as pd
 
-from noisyjax.core.counts import MAX_MATRIX_CLASSES, realised_q
 from noisyjax.core.inputs import Inputs
-from noisyjax.core.seeds import Stream, shuffled
 from noisyjax.data.dataset import Dataset
 from noisyjax.data.groups import row_groups
-from noisyjax.data.labels.encoding import UNLABELLED
 from noisyjax.data.scaling import input_scaling
 from noisyjax.data.streamed import Stored
 from noisyjax.errors import InputError
+from noisyjax.fitting import rows as run_rows
 from noisyjax.fitting.ids import check_vocabulary, find_ids
 from noisyjax.fitting.runs import Draw, RowSource, Run, TrainedRun
 from noisyjax.fitting.trained import TrainedModel, describe_model
 from noisyjax.fitting.warm_start import Start, check_start, starting_model
-from noisyjax.methods import INSPECTED
 from noisyjax.methods.base import Method, Prepared, Rows, RunInfo, Sample
 from noisyjax.methods.fields import MethodKind, MethodLike, as_method, float_fields
 from noisyjax.models.network import ensemble, in_precision
 from noisyjax.models.wrapping import Model, as_network, module_code, module_hash
-from noisyjax.training.engine.evaluation import Monitor, Watch
-from noisyjax.training.engine.faults import judged
-from noisyjax.training.engine.waves import Outcome
+from noisyjax.training.engine.evaluation import Monitoring, Outcome
+from noisyjax.training.engine.faults import describe_failure
 from noisyjax.training.footprint import with_footprint
-from noisyjax.training.inspection import explained, inspected
+from noisyjax.training.inspection import check_class_count, explained, inspected
 from noisyjax.training.optimizers import Rates, optimizer_name
+from noisyjax.training.plan import Lane, Plan
 from noisyjax.training.recipe import (
     EMBEDDING_JITTER,
     OWN_RATES,
@@ -41,266 +36,307 @@ from noisyjax.training.recipe import (
     count_steps,
 )
 from noisyjax.training.settings import fields_for, unmet_needs
-from noisyjax.training.step import Lane, Plan
 from noisyjax.training.views import augment_name
 from noisyjax.training.whole_ids import check_augment_keeps_ids, check_method_keeps_ids
 
-# The memorisation curves follow this share of the untrusted rows, within these bounds.
-_PROBE_SHARE, _PROBE_ROWS = 1 / 16, (512, 2048)
-ON_IDS = " on whole ids"  # Ends such a module's name. Release 0.3.0 gave it scaled ones.
+# It ends the stored name of a module that looks its inputs up, to tell its runs from any that were
+# trained on scaled ids.
+ON_IDS = " on whole ids"
 
 
 class Job:
-    """The data, the network and the recipe, checked together."""
+    """The data, the network and the recipe, checked together.
+
+    Args:
+        data: The rows to train on.
+        training: The recipe.
+        model: A built-in name, a module, or a trained model to start from. None is the default.
+        scored: If not, the runs have no validation split, learning curve, final Q or default
+            jitter.
+
+    Attributes:
+        data: The data as the network reads it. Ids are unscaled there.
+        training: The recipe, with its defaults filled in.
+        model: The built-in name or the module.
+        takes_ids: Whether the module looks its inputs up, as an embedding does.
+    """
 
     def __init__(
-        self,
-        data: Dataset,
-        training: Training,
-        model: Start | None,
-        scored: bool = True,
+        self, data: Dataset, training: Training, model: Start | None, scored: bool = True
     ) -> None:
-        """Checks them.
-
-        Runs that are not `scored` have no validation split, learning curve, final Q or default
-        jitter.
-        """
-        if scored and training.jitter is None:
-            embedded = bool(data.source.encoding or data.source.text_encoding)
-            jitter = EMBEDDING_JITTER if embedded and training.standardise else 0.0
-            training = dataclasses.replace(training, jitter=jitter)
         self.scored = scored
-        default = "small_cnn" if data.x.ndim == 4 else "mlp"
-        self._start = start = starting_model(model)
-        self.model: Model = (
-            start.module if start else cast(Model, default if model is None else model)
-        )
+        self._original_data = data
+        self._start = starting_model(model)
+        self.model = self._choose_model(model)
+        is_built_in = isinstance(self.model, str) and self._start is None
+        self._built_in_name = str(self.model) if is_built_in else None
+
         self._ids = find_ids(self.model, data)
         self.takes_ids = self._ids is not None
-        self._given = data
-        self.data = self._ids.data if self._ids else data  # As the network reads it.
-        self._shape = self.data.x.shape[1:]
-        if start:
-            check_start(start, self.data, training, self.takes_ids)
-        self._float32 = as_network(self.model, self._shape, data.outputs, to_train=True)
-        self._float32 = start.first_network(self._float32) if start else self._float32
-        self._built_in = self.model if isinstance(self.model, str) and not start else None
-        self._network = in_precision(self._float32, training.precision, self.takes_ids)
-        self.training = complete_training(training, self.model, self._shape)
-        self._optimizer = optimizer_name(self.training)
-        self._augment = augment_name(self.training, self._shape)
-        self._inspected: dict[Plan, Plan] = {}
-        self._plans: dict[Run, Plan] = {}
-        if self._ids:
-            check_augment_keeps_ids(self.training, self._shape)
-            check_vocabulary(self._float32, self.inputs, self._ids)
+        self.data = data if self._ids is None else self._ids.data
+        self._row_shape = self.data.x.shape[1:]
+
+        if self._start is not None:
+            check_start(self._start, self.data, training, self.takes_ids)
+        self._float32_network = as_network(self.model, self._row_shape, data.outputs, to_train=True)
+        if self._start is not None:
+            self._float32_network = self._start.first_network(self._float32_network)
+        self._network = in_precision(self._float32_network, training.precision, self.takes_ids)
+
+        if scored and training.jitter is None:
+            training = dataclasses.replace(training, jitter=_default_jitter(data, training))
+        self.training = complete_training(training, self.model, self._row_shape)
+        # Naming a user's optimiser or augmentation also tries it.
+        self._optimizer_name = optimizer_name(self.training)
+        self._augment_name = augment_name(self.training, self._row_shape)
+        if self._ids is not None:
+            check_augment_keeps_ids(self.training, self._row_shape)
+            check_vocabulary(self._float32_network, self.inputs, self._ids)
+
+        self._plan_of_run: dict[Run, Plan] = {}
+        self._traced_plans: dict[Plan, Plan] = {}  # Each bare plan, with what tracing it showed.
+
+    def _choose_model(self, model: Start | None) -> Model:
+        if self._start is not None:
+            return self._start.module
+        if model is not None:
+            return cast(Model, model)
+        return "small_cnn" if self._original_data.x.ndim == 4 else "mlp"
 
     @functools.cached_property
     def inputs(self) -> Inputs:
         """The training rows, and how they are scaled for the network."""
-        if self._start:
-            return Inputs(self.data.x, *self._start.scaling)
-        if self._ids:
+        if self._start is not None:
+            return self._start.inputs(self.data.x)
+        if self._ids is not None:
             return self._ids.inputs(self.training.standardise)
-        return self._as_numbers()
+        return _scaled_inputs(self._original_data, self.training.standardise)
 
     @property
     def scaled_inputs(self) -> Inputs:
-        """Those of a network that takes no ids, for noise that depends on the features."""
-        return self._as_numbers() if self._ids else self.inputs
-
-    def _as_numbers(self) -> Inputs:
-        """A table's features are scaled already."""
-        data = self._given
-        scaled = sum(column.width for column in data.columns)
-        standardise = self.training.standardise and (not data.columns or data.source.text_encoding)
-        centre, spread, bound = input_scaling(data.x, bool(standardise))
-        centre[:scaled], spread[:scaled] = 0, 1
-        return Inputs(data.x, centre, spread, bound)
-
-    @functools.cached_property
-    def _groups(self) -> np.ndarray:
-        return row_groups(self._given)
-
-    @functools.cached_property
-    def _code(self) -> dict[str, str]:
-        return module_code(self.model, self._float32, self._shape)
+        """The inputs as measurements even if they are ids, for noise that depends on features."""
+        if self.takes_ids:
+            return _scaled_inputs(self._original_data, self.training.standardise)
+        return self.inputs
 
     @property
     def test(self) -> tuple[Stored, np.ndarray] | None:
         """The rows that score the runs, and their labels."""
-        x, y = self.data.x_test, self.data.y_test
-        return (x, y) if self.scored and x is not None and y is not None else None
+        if not self.scored or self.data.x_test is None or self.data.y_test is None:
+            return None
+        return self.data.x_test, self.data.y_test
 
-    def method(self, run: Run) -> Method:
-        """The run's method, with those of its fields that the recipe sets."""
-        return as_method(run.method, **fields_for(run.method, vars(self.training)))
+    @functools.cached_property
+    def _row_groups(self) -> np.ndarray:
+        return row_groups(self._original_data)
 
-    def unmet_needs(self, methods: Sequence[MethodLike]) -> dict[str, str]:
-        """For `refuse_idle`: the settings that could not act with these methods, and why."""
-        scaled = bool(self.data.columns) and not self.data.source.text_encoding
-        return unmet_needs(self.training, methods, scaled)
+    @functools.cached_property
+    def _module_code(self) -> dict[str, str]:
+        return module_code(self.model, self._float32_network, self._row_shape)
 
     def describe(self) -> dict[str, Any]:
-        """The model and the recipe, as a folder stores them, less what only changes speed."""
-        named: dict[str, Any] = {
-            "optimizer": self._optimizer,
-            "milestones": list(self.training.milestones),
-        }
-        named |= {"augment": self._augment}
-        model = self._built_in or module_hash(self._network, self._shape)
+        """Returns the model and the recipe as a folder stores them, less what is only speed."""
+        model_name = self._built_in_name
+        if model_name is None:
+            model_name = module_hash(self._network, self._row_shape)
         if self.takes_ids:
-            model += ON_IDS
-        recipe = {name: x for name, x in vars(self.training).items() if name != "convolutions"}
-        return {"model": model} | recipe | named
+            model_name += ON_IDS
+        description = {"model": model_name, **vars(self.training)}
+        description["optimizer"] = self._optimizer_name
+        description["augment"] = self._augment_name
+        description["milestones"] = list(self.training.milestones)
+        del description["convolutions"]
+        return description
 
-    def group(self, runs: Sequence[Run], scored: bool = True) -> dict[Plan, list[Run]]:
-        """The runs of each program."""
+    def unmet_needs(self, methods: Sequence[MethodLike]) -> dict[str, str]:
+        """Returns the settings that could have no effect with these methods, for `refuse_idle`."""
+        is_scaled = bool(self.data.columns) and not self.data.source.text_encoding
+        return unmet_needs(self.training, methods, is_scaled)
+
+    def method(self, run: Run) -> Method:
+        """Returns the run's method, with those of its fields that the recipe sets."""
+        return as_method(run.method, **fields_for(run.method, vars(self.training)))
+
+    def is_scored(self, run: Run) -> bool:
+        """Returns whether the run has a validation split, a learning curve and a final Q."""
+        return self.scored and (run.source is None or run.source.scored)
+
+    def group(self, runs: Sequence[Run]) -> dict[Plan, list[Run]]:
+        """Sorts the runs into groups that share a compiled program."""
         groups: dict[Plan, list[Run]] = {}
         for run in runs:
-            groups.setdefault(self.plan(run, scored), []).append(run)
+            groups.setdefault(self.plan(run), []).append(run)
         return groups
 
-    def plan(self, run: Run, scored: bool = True) -> Plan:
-        """The run's program. Refuses a method that cannot train, or cannot use the run's rows."""
-        if run not in self._plans:
-            source, kind = self._source(run), MethodKind.of(self.method(run))
-            rows = source.noisy - self._held_out(source, scored) + source.trusted
-            sizes = min(self.training.batch_size, rows), count_steps(self.training, rows)
-            shape = RunInfo(self.data.outputs, rows, *sizes)
-            network = ensemble(self._network, kind.networks)
-            rest = source.trusted > 0, self._built_in, run.jitter is not None, self._shape
-            plan = Plan(network, kind, self.training, shape, *rest, takes_ids=self.takes_ids)
-            self._plans[run] = self._tried(plan, run)
-        return self._plans[run]
+    def plan(self, run: Run) -> Plan:
+        """Returns the run's plan. Refuses a method that cannot train, or cannot use its rows."""
+        if run not in self._plan_of_run:
+            plan = self._bare_plan(run)
+            self._check_run(plan, run)
+            self._plan_of_run[run] = self._traced_plan(plan, run)
+        return self._plan_of_run[run]
 
-    def draw(self, run: Run, scored: bool = True) -> Draw:
-        """The run's rows, with some noisy ones held out for validation, in whole groups."""
-        source = self._source(run)
-        draw, kept = source.draw(), source.noisy - self._held_out(source, scored)
-        train, held = np.split(np.arange(source.noisy), [kept])
-        if len(held):
-            groups = pd.factorize(self._groups[draw.noisy.rows])[0]
-            train, held = np.split(np.argsort(groups, kind="stable"), [kept])
-            if not len(held := held[groups[held] != groups[train[-1]]]):
-                raise InputError("validation is too small to hold out a whole group of rows.")
-        return draw._replace(
-            noisy=draw.noisy.pick(train),
-            truth=None if draw.truth is None else draw.truth[train],
-            validation=draw.noisy.pick(held),
-        )
+    def draw(self, run: Run) -> Draw:
+        """Returns the run's rows, with some of the untrusted ones held out for validation."""
+        draw = self._source(run).draw()
+        validation_rows = self._count_validation_rows(run)
+        if validation_rows == 0:
+            return draw
+        return run_rows.with_validation(draw, validation_rows, self._row_groups)
 
     def sample(self, run: Run, draw: Draw) -> Sample:
-        """What its method may know of a run's data."""
-        return Sample(run.seed, self.data.classes, draw.noisy, draw.clean)
+        """Returns what the method's `prepare` may know of a run's data."""
+        return Sample(seed=run.seed, classes=self.data.classes, noisy=draw.noisy, clean=draw.clean)
 
     def lane(self, plan: Plan, run: Run, draw: Draw, prepared: Prepared) -> Lane:
-        """The run's arrays, with its untrusted and trusted rows mixed."""
-        method, order = self.method(run), shuffled(run.seed, Stream.MIXING, plan.shape.rows)
-        rows, labels = (
-            np.concatenate(x)[order] for x in zip(draw.noisy, draw.trusted, strict=True)
-        )
-        decay = self.training.weight_decay if run.weight_decay is None else run.weight_decay
-        peak = run.learning_rate or self.training.learning_rate
-        return Lane(
+        """Returns the run's arrays."""
+        method = self.method(run)
+        mixed = run_rows.mix(draw, run.seed)
+        lane = Lane(
             seed=np.uint32(run.seed),
-            rows=rows,
-            labels=labels,
-            trusted=order >= len(draw.noisy.rows),
+            rows=mixed.rows,
+            labels=mixed.labels,
+            trusted=mixed.trusted,
             gamma=np.float32(run.gamma),
-            rates=Rates.of(peak or 0, decay or 0, plan.shape.steps),
-            floats=jax.tree.map(np.float32, float_fields(method)),
-            jitter=jax.tree.map(np.float32, run.jitter),
+            rates=self._rates(run, plan.sizes.steps),
+            method_floats={name: np.float32(value) for name, value in float_fields(method).items()},
+            jitter=None if run.jitter is None else np.float32(run.jitter),
             prepared=prepared.value,
-            true_q=draw.true_q if method.oracle else None,
-            true_noise_rate=np.float32(np.mean(draw.noisy.labels != draw.truth))
-            if method.oracle
-            else None,
         )
+        if method.oracle:
+            noise_rate = np.float32(np.mean(draw.noisy.labels != draw.truth))
+            lane = lane._replace(true_q=draw.true_q, true_noise_rate=noise_rate)
+        return lane
 
-    def watch(self, run: Run, draw: Draw, tell: Callable[[dict[str, Any]], object]) -> Watch:
-        """What the run is scored on as it trains, besides the test rows."""
-        found = {}
-        if self.training.validation:
-            found["validation_accuracy"] = Monitor(*draw.validation, through_q=True)
-        if draw.truth is not None:
-            half = int(np.clip(_PROBE_SHARE * len(draw.truth), *_PROBE_ROWS)) // 2
-            right = draw.noisy.labels == draw.truth
-            for name, rows in (("right", right), ("wrong", ~right)):
-                some = draw.noisy.pick(np.flatnonzero(rows)[:half])
-                found[f"accuracy_on_{name}_labels"] = Monitor(*some)
-        return Watch(found, _true_labels(run, draw), tell)
+    def monitoring(self, run: Run, draw: Draw) -> Monitoring:
+        """Returns what the run is scored on as it trains, besides the test rows."""
+        monitors = run_rows.monitors(draw, validates=self.training.validation > 0)
+        return Monitoring(monitors, run_rows.mix(draw, run.seed).true_labels)
 
     def trained(
         self, plan: Plan, run: Run, draw: Draw, prepared: Prepared, outcome: Outcome, width: int
     ) -> TrainedRun:
         """Gathers what a run has left behind."""
-        variables, curve, fault, state, q, q_before_refit = outcome
-        healthy = np.isfinite(curve["train_loss"]) & curve.pop("finite")
-        failure, healthy = judged(fault, curve["step"], healthy)
-        status = failure or prepared.status
-        curve |= {k: np.where(healthy, v.T, np.nan).T for k, v in curve.items() if "accuracy" in k}
-        count = plan.method.networks
-        header = describe_model(
-            self.model, count, self.data, self.inputs, self.training.convolutions
+        curve = dict(outcome.curve)
+        is_finite = np.isfinite(curve["train_loss"]) & curve.pop("finite")
+        failure, is_healthy = describe_failure(outcome.fault, curve["step"], is_finite)
+        for name, values in curve.items():
+            if "accuracy" in name:
+                values[~is_healthy] = np.nan
+        return TrainedRun(
+            run=run,
+            model=self._trained_model(plan, outcome),
+            status=prepared.status if failure is None else failure,
+            curve=curve,
+            q=outcome.q,
+            state=outcome.method_state,
+            q_before_refit=outcome.q_before_refit,
+            draw=draw,
+            wave_width=width,
         )
-        header["code"] = self._code
-        header["id_columns"] = np.flatnonzero(self._ids.looked_up).tolist() if self._ids else []
-        model = TrainedModel(ensemble(self._float32, count), variables, header, self.model)
-        return TrainedRun(run, model, status, curve, q, state, q_before_refit, draw, width)
 
-    def _held_out(self, source: RowSource, scored: bool) -> int:
-        share = self.training.validation * (scored and self.scored)
-        if share and source.noisy and not 0 < round(share * source.noisy) < source.noisy:
-            raise InputError(f"validation is {share:g}, but there are only {source.noisy} rows.")
-        return round(share * source.noisy)
+    def _trained_model(self, plan: Plan, outcome: Outcome) -> TrainedModel:
+        networks = plan.method.networks
+        convolutions = self.training.convolutions
+        header = describe_model(self.model, networks, self.data, self.inputs, convolutions)
+        header["code"] = self._module_code
+        header["id_columns"] = []
+        if self._ids is not None:
+            header["id_columns"] = np.flatnonzero(self._ids.looked_up).tolist()
+        network = ensemble(self._float32_network, networks)
+        return TrainedModel(network, outcome.variables, header, self.model)
 
     def _source(self, run: Run) -> RowSource:
-        """By default all labelled rows, none of them trusted."""
-        if run.source:
+        if run.source is not None:
             return run.source
-        data, labelled = self.data, np.flatnonzero(self.data.y != UNLABELLED).astype(np.int32)
+        return run_rows.all_labelled_rows(self.data, run.seed)
 
-        def draw() -> Draw:
-            rows = labelled[shuffled(run.seed, Stream.ROWS, len(labelled))]
-            if data.y_clean is None:
-                return Draw(Rows(rows, data.y[rows]))
-            q = realised_q(data.y[rows], data.y_clean[rows], len(data.classes))
-            return Draw(Rows(rows, data.y[rows]), truth=data.y_clean[rows], true_q=q)
+    def _count_validation_rows(self, run: Run) -> int:
+        share = self.training.validation
+        noisy_rows = self._source(run).noisy
+        if share == 0 or noisy_rows == 0 or not self.is_scored(run):
+            return 0
+        count = round(share * noisy_rows)
+        if not 0 < count < noisy_rows:
+            raise InputError(f"validation is {share:g}, but there are only {noisy_rows} rows.")
+        return count
 
-        return RowSource(len(labelled), 0, draw)
+    def _rates(self, run: Run, steps: int) -> Rates:
+        """Returns the run's own rates, or else the recipe's. A finished optimiser has neither."""
+        peak = self.training.learning_rate if run.learning_rate is None else run.learning_rate
+        decay = self.training.weight_decay if run.weight_decay is None else run.weight_decay
+        return Rates.of(peak or 0, decay or 0, steps)
 
-    def _tried(self, plan: Plan, run: Run) -> Plan:
-        """The plan, with its footprint and a user's method's hash. `prepare` gets stand-ins."""
-        kind, method = plan.method, self.method(run)
+    def _bare_plan(self, run: Run) -> Plan:
+        """Returns the run's plan, without the fields that tracing finds."""
+        source = self._source(run)
+        kind = MethodKind.of(self.method(run))
+        rows = source.noisy - self._count_validation_rows(run) + source.trusted
+        sizes = RunInfo(
+            classes=self.data.outputs,
+            rows=rows,
+            batch_size=min(self.training.batch_size, rows),
+            steps=count_steps(self.training, rows),
+        )
+        return Plan(
+            network=ensemble(self._network, kind.networks),
+            method=kind,
+            training=self.training,
+            sizes=sizes,
+            row_shape=self._row_shape,
+            built_in_model=self._built_in_name,
+            has_trusted=source.trusted > 0,
+            has_lane_jitter=run.jitter is not None,
+            takes_ids=self.takes_ids,
+        )
+
+    def _check_run(self, plan: Plan, run: Run) -> None:
         if self.training.has_own_rates and (run.learning_rate or run.weight_decay):
             raise InputError(OWN_RATES)
-        if method.oracle and not run.source and self.data.y_clean is None:
-            raise InputError(f"{kind.name} is an oracle, and needs the true labels as y_clean.")
-        if kind.overrides("transition_matrix") and plan.shape.classes > MAX_MATRIX_CLASSES:
+        if self.method(run).oracle and run.source is None and self.data.y_clean is None:
             raise InputError(
-                f"{kind.name} keeps a matrix of classes by classes, so it takes at most "
-                f"{MAX_MATRIX_CLASSES:,}, and the data has {plan.shape.classes:,}. Use a method "
-                "with no Q, such as plain, gce or co_teaching."
+                f"{plan.method.name} is an oracle, and needs the true labels as y_clean."
             )
-        if plan in self._inspected and not kind.overrides("prepare"):
-            return self._inspected[plan]
-        draw, guess = self.draw(run), np.zeros(len(self.data.x), int)
-        with explained(kind):
-            [prepared] = method.prepare([self.sample(run, draw)], lambda x: [guess] * len(x))
+        check_class_count(plan.method, plan.sizes.classes)
+
+    def _traced_plan(self, plan: Plan, run: Run) -> Plan:
+        """Returns the plan with what tracing a step shows. Each plan is traced once."""
+        # `prepare` is tried for every run, since it may refuse that run's rows.
+        if plan in self._traced_plans and not plan.method.overrides("prepare"):
+            return self._traced_plans[plan]
+        draw = self.draw(run)
+        with explained(plan.method):
+            [prepared] = self.method(run).prepare([self.sample(run, draw)], self._fit_nothing)
             lane = self.lane(plan, run, draw, prepared)
-        if plan not in self._inspected:
-            inspects = not kind.built_in or kind.cls in INSPECTED
-            found = inspected(plan, lane, draw.truth) if inspects else plan
-            if self.takes_ids and not kind.built_in:
-                check_method_keeps_ids(plan, lane)
-            self._inspected[plan] = with_footprint(found, lane)
-        return self._inspected[plan]
+        if plan in self._traced_plans:
+            return self._traced_plans[plan]
+
+        traced = inspected(plan, lane, knows_true_labels=draw.truth is not None)
+        if traced.reads_clean and not plan.has_trusted:
+            raise InputError(
+                f"{plan.method.name}.objective reads batch.clean, but the run has no trusted rows. "
+                "Give clean_size, with the clean_use train or both."
+            )
+        if self.takes_ids and not plan.method.built_in:
+            check_method_keeps_ids(plan, lane)
+        self._traced_plans[plan] = with_footprint(traced, lane)
+        return self._traced_plans[plan]
+
+    def _fit_nothing(self, requests: Sequence[tuple[int, Rows]]) -> list[np.ndarray]:
+        """Stands in for `FitPlain` while a method is tried. It predicts class 0 for every row."""
+        return [np.zeros(len(self.data.x), int) for _ in requests]
 
 
-def _true_labels(run: Run, draw: Draw) -> np.ndarray | None:
-    """In the order of the run's lane."""
-    if draw.truth is None:
-        return None
-    truth = np.concatenate([draw.truth, draw.trusted.labels]).astype(np.int32)
-    return truth[shuffled(run.seed, Stream.MIXING, len(truth))]
+def _default_jitter(data: Dataset, training: Training) -> float:
+    is_embedded = bool(data.source.encoding or data.source.text_encoding)
+    return EMBEDDING_JITTER if is_embedded and training.standardise else 0.0
+
+
+def _scaled_inputs(data: Dataset, standardise: bool) -> Inputs:
+    """Returns the rows with their scaling. The features made of a table's columns need no more."""
+    has_unscaled_features = not data.columns or bool(data.source.text_encoding)
+    centre, spread, bound = input_scaling(data.x, standardise and has_unscaled_features)
+    table_features = sum(column.width for column in data.columns)  # They come first.
+    centre[:table_features] = 0
+    spread[:table_features] = 1
+    return Inputs(data.x, centre, spread, bound)

@@ -7,9 +7,9 @@ from noisyjax.errors import check_float, check_int
 
 
 class ExecutionOptions(NamedTuple):
-    """They are described at `run_sweep`."""
+    """How wide a job's waves are, how often it saves, and whether it shows its progress."""
 
-    wave_width: int | None = None
+    wave_width: int | None = None  # Runs per device at a time. None lets the engine choose.
     checkpoint_seconds: float = 60
     progress: bool = False
 
@@ -17,7 +17,12 @@ class ExecutionOptions(NamedTuple):
     def checked(
         cls, wave_width: int | None, checkpoint_seconds: float, progress: bool
     ) -> "ExecutionOptions":
-        """Also asks for the devices. Call it first, since the first JAX operation fixes those."""
+        """Checks the options, and asks JAX for a device for each core.
+
+        Call it first in a job, because JAX's first operation fixes the devices.
+        """
         local_devices()
-        width = None if wave_width is None else check_int("wave_width", wave_width, 1, 4096)
-        return cls(width, check_float("checkpoint_seconds", checkpoint_seconds, 0), progress)
+        if wave_width is not None:
+            wave_width = check_int("wave_width", wave_width, 1, 4096)
+        checkpoint_seconds = check_float("checkpoint_seconds", checkpoint_seconds, 0)
+        return cls(wave_width, checkpoint_seconds, progress)

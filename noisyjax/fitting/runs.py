@@ -7,30 +7,32 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from noisyjax.errors import check_float, check_int
+from noisyjax.fitting.display import summary_table, summary_text
 from noisyjax.fitting.trained import TrainedModel
 from noisyjax.methods.base import Rows
-from noisyjax.methods.fields import MethodLike, as_method
+from noisyjax.methods.fields import MethodKind, MethodLike, as_method
 
 NO_ROWS = Rows(np.zeros(0, np.int32), np.zeros(0, np.int32))
 
 
 class Draw(NamedTuple):
-    """The rows of one run."""
+    """The rows that were drawn for one run."""
 
-    noisy: Rows  # In random order.
-    trusted: Rows = NO_ROWS  # Trained on with plain cross-entropy.
-    clean: Rows = NO_ROWS  # For a method to estimate the noise from.
-    truth: np.ndarray | None = None  # For each noisy row. It only scores, and informs an oracle.
-    true_q: np.ndarray | None = None
-    validation: Rows = NO_ROWS  # Taken from the noisy rows, as the recipe says.
+    noisy: Rows  # The untrusted rows, whose labels may be wrong, in random order.
+    trusted: Rows = NO_ROWS  # Rows with true labels, which train with plain cross-entropy.
+    clean: Rows = NO_ROWS  # Rows with true labels, from which a method may estimate the noise.
+    truth: np.ndarray | None = None  # The noisy rows' true labels. They score, or inform an oracle.
+    true_q: np.ndarray | None = None  # [K, K], for an oracle.
+    validation: Rows = NO_ROWS  # Untrusted rows that are held out of training.
 
 
 class RowSource(NamedTuple):
     """A run's rows, which are drawn when its wave starts, so that many runs take no memory."""
 
-    noisy: int
-    trusted: int
+    noisy: int  # How many untrusted rows `draw` will give.
+    trusted: int  # How many trusted rows it will give.
     draw: Callable[[], Draw]
+    scored: bool = True  # False for a model that only helps a method to prepare.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -40,8 +42,8 @@ class Run:
     Attributes:
         method: A built-in method's name, or a `Method`.
         seed: Sets the first weights and the batches.
-        learning_rate: In place of the recipe's.
-        weight_decay: Likewise.
+        learning_rate: The peak learning rate, in place of the recipe's.
+        weight_decay: The weight decay, in place of the recipe's.
         gamma: The weight of an untrusted row's loss.
         jitter: The spread of noise on the inputs, in place of the recipe's.
         source: The sweep and the audit choose each run's rows here. By default it has all.
@@ -62,12 +64,16 @@ class Run:
     def __post_init__(self) -> None:
         as_method(self.method)
         check_int("seed", self.seed, 0, 2**32 - 1)
-        for name in ("learning_rate", "weight_decay", "gamma", "jitter"):
-            if (value := getattr(self, name)) is not None or name == "gamma":
-                check_float(name, value, 1e-12 if name == "learning_rate" else 0)
+        check_float("gamma", self.gamma, 0)
+        if self.learning_rate is not None:
+            check_float("learning_rate", self.learning_rate, 1e-12)
+        if self.weight_decay is not None:
+            check_float("weight_decay", self.weight_decay, 0)
+        if self.jitter is not None:
+            check_float("jitter", self.jitter, 0)
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class TrainedRun:
     """A run that `fit` has finished.
 
@@ -78,14 +84,35 @@ class TrainedRun:
         curve: Arrays over the evaluations, as in `RunResult`.
         q: [K, K], the method's final transition matrix q[noisy, true], if it has one.
         state: The method's last state.
+        q_before_refit: [K, K], its transition matrix at the last step, if it was refitted after.
+        draw: The rows that it trained and validated on.
+        wave_width: How many runs shared its device.
     """
 
     run: Run
-    model: TrainedModel = dataclasses.field(repr=False)
+    model: TrainedModel
     status: str
-    curve: dict[str, np.ndarray] = dataclasses.field(repr=False)
-    q: np.ndarray | None = dataclasses.field(repr=False)
-    state: Any = dataclasses.field(repr=False)
-    q_before_refit: np.ndarray | None = dataclasses.field(repr=False)
-    draw: Draw = dataclasses.field(repr=False)
-    wave_width: int = dataclasses.field(repr=False)
+    curve: dict[str, np.ndarray]
+    q: np.ndarray | None
+    state: Any
+    q_before_refit: np.ndarray | None
+    draw: Draw
+    wave_width: int
+
+    def __repr__(self) -> str:
+        return summary_text("TrainedRun", self._facts())
+
+    def _repr_html_(self) -> str:
+        return summary_table("TrainedRun", self._facts())
+
+    def _facts(self) -> dict[str, str]:
+        facts = {
+            "method": MethodKind.of(as_method(self.run.method)).name,
+            "seed": str(self.run.seed),
+            "status": self.status,
+            "steps": f"{self.curve['step'][-1]:,}",
+            "training loss": f"{self.curve['train_loss'][-1]:.3f}",
+        }
+        if "test_accuracy" in self.curve:
+            facts["test accuracy"] = f"{self.curve['test_accuracy'][-1]:.1%}"
+        return facts

@@ -1,6 +1,7 @@
 """A run's trained model: saved without pickle, loaded anywhere, and used to predict."""
 
 import dataclasses
+import math
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -15,23 +16,14 @@ from numpy.typing import ArrayLike
 
 from noisyjax.core.inputs import UNBOUNDED, Inputs
 from noisyjax.data.dataset import Dataset
-from noisyjax.data.encoders.embed import Read
-from noisyjax.data.encoders.images import PIXELS, reader
-from noisyjax.data.encoders.text import encode_texts
-from noisyjax.data.formats.frames import as_pandas, tidy
-from noisyjax.data.images.decode import grey
-from noisyjax.data.input_arrays import as_inputs, in_order
+from noisyjax.data.formats.frames import as_pandas
 from noisyjax.data.labels.values import Values, as_spelled, from_stored, take_labels, to_stored
-from noisyjax.data.names import match_columns
 from noisyjax.data.provenance import Encoding
 from noisyjax.data.streamed import Stored, blocks
-from noisyjax.data.tables.cells import Cells
-from noisyjax.data.tables.columns import texts_of
-from noisyjax.data.tables.features import Features, encode_columns
-from noisyjax.data.tables.roles import FEATURES, Column, Role
 from noisyjax.data.unlabelled import read_unlabelled
-from noisyjax.errors import InputError
-from noisyjax.fitting.ids import check_ids
+from noisyjax.errors import InputError, listing
+from noisyjax.fitting.display import summary_table, summary_text
+from noisyjax.fitting.model_inputs import ModelInputs
 from noisyjax.models.last_layer import Headless
 from noisyjax.models.network import (
     Network,
@@ -46,6 +38,7 @@ from noisyjax.storage.archive import read_archive, write_archive
 from noisyjax.storage.schemas import MODEL
 
 _BATCH_SIZE = 128
+_NO_LABEL = -1
 _predict = jax.jit(predict, static_argnums=(0, 1))
 
 
@@ -54,118 +47,62 @@ class TrainedModel:
 
     Attributes:
         classes: The class of each column of `predict_proba`, as text.
+        header: All that its file holds besides the weights. See `describe_model`.
+        module: The built-in name or the user's module.
     """
 
     def __init__(
         self, network: Network, variables: Variables, header: dict[str, Any], module: Model
     ) -> None:
         self.classes: tuple[str, ...] = tuple(header["classes"])
+        self.header = header
+        self.module = module
         self._network = with_convolutions(network, header["convolutions"])
-        self._variables, self.header, self.module = variables, header, module
-        self._columns = [Column(**x | {"role": Role(x["role"])}) for x in header["columns"]]
+        self._variables = variables
+        self._reader = ModelInputs(header)
+
+    def __repr__(self) -> str:
+        return summary_text("TrainedModel", self._facts())
+
+    def _repr_html_(self) -> str:
+        return summary_table("TrainedModel", self._facts())
+
+    def _facts(self) -> dict[str, str]:
+        network = self.module
+        if not isinstance(network, str):
+            network = getattr(network, "__name__", type(network).__name__)
+        weights = sum(leaf.size for leaf in jax.tree.leaves(self._variables.params))
+        facts = {
+            "network": f"{network}, with {weights:,} weights",
+            "classes": f"{len(self.classes):,} ({listing(self.classes, 5)})",
+            "inputs": f"rows of shape {tuple(self.header['shape'])}",
+        }
+        if self.header["columns"]:
+            facts["inputs"] = "a table"
+        encoder = self.header["encoder"] or self.header["text_encoder"]
+        if encoder:
+            facts["encoder"] = encoder["name"]
+        return facts
+
+    def predict(self, x: ArrayLike) -> Values:
+        """Returns each row's most probable class [N], in the type of the training labels."""
+        return self._labels(self.predict_proba(x).argmax(-1))
 
     def predict_proba(self, x: ArrayLike) -> np.ndarray:
-        """[N, K]: the probability of each true class, for inputs in the training data's form.
+        """Returns the probability of each true class [N, K], for rows like the training data's.
 
         It logs a warning if a table has cells that are new to the model or unreadable.
         """
-        return self._answers(self._rows(x))
+        return self._finite_outputs(self._rows(x), jax.nn.softmax, self._network)
 
     def features(self, x: ArrayLike) -> np.ndarray:
-        """[N, D]: the input of the last dense layer. Those of two networks stand side by side."""
-        return self._answers(self._rows(x), jnp.asarray, Headless(self._network))
-
-    @property
-    def scaling(self) -> list[Any]:
-        """The centre, the spread and the bound of its inputs."""
-        return [np.float32(self.header[key]) for key in ("centre", "spread", "bound")]
-
-    def first_network(self, like: Network) -> Network:
-        """That network, starting from these weights: of several networks, the first one's."""
-        several = self.header["networks"] > 1
-        return StartsFrom(like, Variables(*(x[0] if several else x for x in self._variables)))
-
-    def _rows(self, x: ArrayLike) -> Stored:
-        x, problems = self._encoded(as_pandas(x))
-        if problems:
-            row, problem = next(iter(problems.items()))
-            logging.warning(
-                "%d of %d rows have a problem, so their answers are less sure. In row %d, %s. "
-                "The model's predictions() names each problem.",
-                *(len(problems), len(x), row, problem),
-            )
-        return self._checked(x)
-
-    def _checked(self, x: ArrayLike) -> Stored:
-        rows, shape = as_inputs("x", x), tuple(self.header["shape"])
-        if self.header["encoder"] and rows.ndim == 4 and rows.dtype == np.uint8:
-            rows = self._read(rows, progress=False).x
-        if rows.shape[1:] != shape:
-            hint = " For a single row, give x[None]." if np.shape(x) == shape else ""
-            raise InputError(
-                f"x must hold rows of shape {shape}, but has shape {np.shape(x)}.{hint}"
-            )
-        if self.header["id_columns"]:
-            looked_up = np.isin(np.arange(shape[-1]), self.header["id_columns"])
-            check_ids("x", rows, looked_up, self.header["feature_names"])
-            return rows
-        first = next(blocks(rows))
-        if self.header["dtype"] == "uint8" and rows.dtype.kind == "f" and 0 < abs(first).max() <= 1:
-            raise InputError("x lies within [0, 1], but the model takes values from 0 to 255.")
-        return rows
-
-    def _answers(self, x: Stored, *how: Any) -> np.ndarray:
-        """`summarise`. A NaN from an unknown id would otherwise be read as the first class."""
-        answers = self.summarise(x, *how)
-        if self.header["id_columns"] and not np.isfinite(answers).all():
-            row = int(np.isfinite(answers).all(1).argmin())
-            highest = x[row][..., self.header["id_columns"]].max()
-            raise InputError(
-                f"The model gives NaN for row {row} of x, whose ids go up to {highest:.0f}. Give "
-                "only ids that its embedding has a row for, and no row that is all padding."
-            )
-        return answers
-
-    def summarise(
-        self,
-        x: Stored,
-        summary: Callable[[jax.Array], Any] = jax.nn.softmax,
-        network: Network | None = None,
-    ) -> Any:
-        """`summary` of the logits, for unchecked rows that are stored as the training rows were."""
-
-        def of(block: np.ndarray) -> Any:
-            # Few shapes make few programs. XLA unrolls a loop of one pass, which rounds otherwise.
-            rows = np.arange(max(len(block) + -len(block) % _BATCH_SIZE, 2 * _BATCH_SIZE))
-            inputs = Inputs(block[rows % len(block)], *self.scaling)
-            found = _predict(
-                network or self._network,
-                summary,
-                inputs,
-                rows.reshape(-1, _BATCH_SIZE),
-                self._variables,
-            )
-            return jax.tree.map(lambda leaf: np.asarray(leaf)[: len(block)], found)
-
-        return jax.tree.map(lambda *leaves: np.concatenate(leaves), *map(of, blocks(x)))
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes a file for `load_model`. Of a user's module it keeps only the arrays."""
-        # NumPy cannot store bfloat16, and float32 holds it exactly.
-        arrays = {
-            name: leaf.astype(np.float32) if leaf.dtype == jnp.bfloat16 else leaf
-            for name, leaf in _by_name(self._variables).items()
-        }
-        write_archive(Path(path).expanduser(), MODEL, self.header, arrays)
-
-    def predict(self, x: ArrayLike) -> Values:
-        """[N]: the most probable class, in the type of the training labels."""
-        return self._labels(self.predict_proba(x).argmax(-1))
+        """Returns the input of the last dense layer [N, D]. Two networks' stand side by side."""
+        return self._finite_outputs(self._rows(x), jnp.asarray, Headless(self._network))
 
     def predictions(
         self, source: str | os.PathLike[str] | pd.DataFrame, *, progress: bool = True
     ) -> pd.DataFrame:
-        """A table of `id`, `label`, its `probability` and any `problem` with the row.
+        """Returns a table of `id`, `label`, its `probability` and any `problem` with the row.
 
         An unreadable image gets no label. A row with a new or unreadable cell gets a less sure one.
 
@@ -174,94 +111,121 @@ class TrainedModel:
             progress: Show a progress bar while images are read.
         """
         source = as_pandas(source)
-        ids, rows, skipped = read_unlabelled(source, self._columns, self.header["feature_names"])
-        failed: dict[int, str] = {}
-        if isinstance(rows, np.ndarray) and rows.dtype == object:
-            rows, failed = self._read(rows, progress)
-            if len(failed) == len(ids):
-                raise InputError(f"No image of {source} can be read. For {ids[0]}, {failed[0]}.")
-        elif isinstance(rows, pd.DataFrame) and not self._columns:
-            rows = self._as_numbers(rows)
-        x, problems = self._encoded(rows)
-        p = self._answers(self._checked(x))
-        best = p.argmax(-1)
-        best[list(failed)] = -1
-        labels = self._labels(np.append(best, np.full(len(skipped), -1)))
-        table = pd.DataFrame({"id": ids, "probability": np.where(best < 0, np.nan, p.max(-1))})
-        table["problem"] = pd.Series(failed | problems, dtype="str")
-        if skipped:
-            table = pd.concat([table, pd.DataFrame(skipped, columns=["id", "problem"])])
-        table = table.reset_index(drop=True)
-        table.insert(
-            1, "label", pd.Series(labels, dtype=object if labels.dtype == object else None)
-        )
+        reader = self._reader
+        ids, rows, skipped = read_unlabelled(source, reader.columns, self.header["feature_names"])
+        unreadable: dict[int, str] = {}
+        are_paths = isinstance(rows, np.ndarray) and rows.dtype == object
+        if are_paths:
+            rows, unreadable = reader.read_images(rows, progress)
+            if len(unreadable) == len(ids):
+                raise InputError(
+                    f"No image of {source} can be read. For {ids[0]}, {unreadable[0]}."
+                )
+        elif isinstance(rows, pd.DataFrame) and not reader.columns:
+            rows = reader.as_numbers(rows)
+        x, problems = reader.encode(rows)
+
+        probabilities = self._finite_outputs(reader.checked(x), jax.nn.softmax, self._network)
+        classes = probabilities.argmax(-1)
+        classes[list(unreadable)] = _NO_LABEL
+        table = pd.DataFrame({"id": ids})
+        table["probability"] = np.where(classes == _NO_LABEL, np.nan, probabilities.max(-1))
+        table["problem"] = pd.Series(unreadable | problems, dtype="str")
+        if skipped:  # These are files that are no images.
+            skipped_files = pd.DataFrame(skipped, columns=["id", "problem"])
+            table = pd.concat([table, skipped_files], ignore_index=True)
+            classes = np.append(classes, np.full(len(skipped), _NO_LABEL))
+
+        labels = self._labels(classes)
+        dtype = object if labels.dtype == object else None  # Pandas would turn None into NaN.
+        table.insert(1, "label", pd.Series(labels, dtype=dtype))
         return table
 
-    def _labels(self, codes: np.ndarray) -> Values:
-        if stored := self.header["labels"]:
-            return take_labels(from_stored(stored), codes)
-        return take_labels(as_spelled(self.classes, self.header["integer_classes"]), codes)
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a file for `load_model`. Of a user's module it keeps only the arrays."""
+        arrays = _by_name(self._variables)
+        for name, array in arrays.items():
+            if array.dtype == jnp.bfloat16:  # NumPy cannot store it, and float32 holds it exactly.
+                arrays[name] = array.astype(np.float32)
+        write_archive(Path(path).expanduser(), MODEL, self.header, arrays)
 
-    def _as_numbers(self, table: pd.DataFrame) -> np.ndarray:
-        """A table for a model whose inputs were a data frame of numbers."""
-        if not (names := self.header["feature_names"]):
-            raise InputError("The model was not trained on a table. Name images in a column path.")
-        cells = Cells("The table", in_order("The table", table, names))
-        x = np.column_stack([cells.clear_numbers(key) for key in cells.frame])
-        for row, place in np.argwhere(np.isnan(x))[:1]:
-            key = cells.frame.columns[place]
-            raise InputError(f"Column {key!r} of the table has no number in row {row}. Fill it in.")
-        return x
-
-    def _encoded(self, x: Any) -> Features:
-        """Columns are found by their names."""
-        if not self._columns:
-            return Features(in_order("x", x, self.header["feature_names"]), {})
-        if not isinstance(x, pd.DataFrame):
-            raise InputError("The model was trained on a table, so x must be a data frame.")
-        frame = tidy("The table", x)
-        names = [column.name for column in self._columns if column.role in FEATURES]
-        idle = [column.name for column in self._columns if column.role not in FEATURES]
-        keys = match_columns("The table", frame.columns.difference(idle, sort=False), names)
-        frame = frame.rename(columns=dict(zip(keys, names, strict=True)))
-        found = encode_columns("The table", frame, self._columns)
-        if not (wanted := self.header["text_encoder"]):
-            return found
-        texts = texts_of("The table", frame, self._columns)
-        embedded, encoding, _ = encode_texts(texts, wanted["name"], False, wanted["size"])
-        _check_weights(wanted, encoding)
-        return found._replace(x=np.hstack([found.x, embedded]))
-
-    def _read(self, photos: Stored, progress: bool) -> Read:
-        """Images in the form that the network trained on."""
-        levels = self.header["grey_levels"]
-        if wanted := self.header["encoder"]:
-            read, encoder = reader(wanted["name"], wanted["size"], levels, progress)
-            _check_weights(wanted, encoder.encoding if encoder else None)
-            return read(photos)
-        if self._columns:
-            raise InputError("The model was trained on a table, and cannot read images.")
-        side, *rest = self.header["shape"]
-        if self.header["dtype"] != "uint8" or rest not in ([side, 1], [side, 3]):
-            raise InputError(
-                "The model was not trained on square 8-bit images, so it reads no files."
-            )
-        x, failed = reader(PIXELS, side, levels, progress)[0](photos)
-        return Read(grey(x) if rest[1] == 1 else x, failed)
-
-
-def _check_weights(wanted: dict[str, Any], found: Encoding | None) -> None:
-    if not found or found.digest != wanted["digest"]:
-        raise InputError(
-            f"{wanted['name']} lacks the weights that the model trained with. Give their folder "
-            "as encoder."
+    def inputs(self, x: Stored) -> Inputs:
+        """Returns the rows with the scaling that this model trained with."""
+        return Inputs(
+            x,
+            centre=np.float32(self.header["centre"]),
+            spread=np.float32(self.header["spread"]),
+            bound=np.float32(self.header["bound"]),
         )
+
+    def first_network(self, network: Network) -> Network:
+        """Returns that network, starting from this model's weights, or its first network's."""
+        params, buffers = self._variables
+        if self.header["networks"] > 1:
+            return StartsFrom(network, Variables(params[0], buffers[0]))
+        return StartsFrom(network, Variables(params, buffers))
+
+    def summarise(
+        self,
+        x: Stored,
+        summary: Callable[[jax.Array], Any] = jax.nn.softmax,
+        network: Network | None = None,
+    ) -> Any:
+        """Returns `summary(logits)`, for unchecked rows in the form of the training rows."""
+        network = self._network if network is None else network
+
+        def summarise_block(block: np.ndarray) -> Any:
+            # Whole batches need few programs. There are at least two, because XLA unrolls a loop
+            # of one turn, which then rounds differently.
+            batches = max(math.ceil(len(block) / _BATCH_SIZE), 2)
+            rows = np.arange(batches * _BATCH_SIZE)
+            inputs = self.inputs(block[rows % len(block)])  # The block repeats to fill them.
+            places = rows.reshape(batches, _BATCH_SIZE)
+            outputs = _predict(network, summary, inputs, places, self._variables)
+            return jax.tree.map(lambda array: np.asarray(array)[: len(block)], outputs)
+
+        parts = [summarise_block(block) for block in blocks(x)]
+        return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
+
+    def _rows(self, x: ArrayLike) -> Stored:
+        """Returns a user's rows as the network takes them, and warns of any with a problem."""
+        x, problems = self._reader.encode(as_pandas(x))
+        if problems:
+            row, problem = next(iter(problems.items()))
+            logging.warning(
+                f"{len(problems)} of {len(x)} rows have a problem, so their answers are less sure. "
+                f"In row {row}, {problem}. The model's predictions() names each problem."
+            )
+        return self._reader.checked(x)
+
+    def _finite_outputs(
+        self, x: Stored, summary: Callable[[jax.Array], Any], network: Network
+    ) -> np.ndarray:
+        """Calls `summarise`, and refuses an unknown id. Its NaN would be read as class 0."""
+        outputs = self.summarise(x, summary, network)
+        id_columns = self.header["id_columns"]
+        if id_columns and not np.isfinite(outputs).all():
+            row = int(np.flatnonzero(~np.isfinite(outputs).all(1))[0])
+            highest = x[row][..., id_columns].max()
+            raise InputError(
+                f"The model gives NaN for row {row} of x, whose ids go up to {highest:.0f}. Give "
+                "only ids that its embedding has a row for, and no row that is all padding."
+            )
+        return outputs
+
+    def _labels(self, class_numbers: np.ndarray) -> Values:
+        """Returns the labels of these classes, in the type that the training labels had."""
+        if self.header["labels"]:
+            values = from_stored(self.header["labels"])
+        else:
+            values = as_spelled(self.classes, self.header["integer_classes"])
+        return take_labels(values, class_numbers)
 
 
 def describe_model(
     model: Model, networks: int, data: Dataset, inputs: Inputs, convolutions: str
 ) -> dict[str, Any]:
-    """All that a model needs beside its weights, as its file stores it."""
+    """Returns a model's header: all that it needs besides its weights, as its file stores it."""
     return {
         "model": model if isinstance(model, str) else None,
         "networks": networks,
@@ -271,8 +235,8 @@ def describe_model(
         "labels": to_stored(data.decode(np.arange(len(data.classes)))),
         "feature_names": data.feature_names,
         "columns": [dataclasses.asdict(column) for column in data.columns],
-        "encoder": data.source.encoding and dataclasses.asdict(data.source.encoding),
-        "text_encoder": data.source.text_encoding and dataclasses.asdict(data.source.text_encoding),
+        "encoder": _describe_encoder(data.source.encoding),
+        "text_encoder": _describe_encoder(data.source.text_encoding),
         "grey_levels": data.source.grey_levels,
         "shape": inputs.x.shape[1:],
         "dtype": inputs.x.dtype.name,
@@ -282,12 +246,18 @@ def describe_model(
     }
 
 
+def _describe_encoder(encoding: Encoding | None) -> dict[str, Any] | None:
+    return None if encoding is None else dataclasses.asdict(encoding)
+
+
 def had_scaled_inputs(header: dict[str, Any]) -> bool:
-    """Whether a model was trained on anything but ids or rows as they were given."""
+    """Returns whether a model's inputs were scaled or encoded, and not left as they were given."""
     if header["id_columns"]:
         return False
-    is_scaled = any(header["centre"]) or any(spread != 1 for spread in header["spread"])
-    return is_scaled or header["bound"] < UNBOUNDED or bool(header["columns"])
+    is_shifted = any(centre != 0 for centre in header["centre"])
+    is_divided = any(spread != 1 for spread in header["spread"])
+    is_clipped = header["bound"] < UNBOUNDED
+    return is_shifted or is_divided or is_clipped or bool(header["columns"])
 
 
 def load_model(
@@ -315,7 +285,8 @@ def load_model(
         ...     print(load_model(f"{folder}/model.npz").predict([[3.0, 0.0]]))
         [ True]
     """
-    if (path := Path(path).expanduser()).is_dir():
+    path = Path(path).expanduser()
+    if path.is_dir():
         raise InputError(f"{path} is a folder. Give its model.npz, or a file from its models.")
     header = read_archive(path, MODEL)
     arrays = header.pop("arrays")
@@ -323,38 +294,60 @@ def load_model(
         raise InputError(
             f"{path} holds a model that diverged. Train it with a lower learning_rate."
         )
-    model = header["model"] if model is None else model
+    if model is None:
+        model = header["model"]
     if model is None:
         raise InputError(f"{path} holds the weights of your own module. Pass that as `model`.")
-    if encoder and (used := header["encoder"] or header["text_encoder"]):
-        used["name"] = os.fspath(encoder)
-    shape = tuple(header["shape"])
-    member = as_network(model, shape, len(header["classes"]))
+    stored_encoder = header["encoder"] or header["text_encoder"]
+    if encoder and stored_encoder:
+        stored_encoder["name"] = os.fspath(encoder)
+
+    row_shape = tuple(header["shape"])
+    member = as_network(model, row_shape, len(header["classes"]))
     network = ensemble(member, header["networks"])
-    expected = jax.eval_shape(network.init, jax.random.key(0), jnp.zeros((1, *shape)))
-    named = _by_name(expected)
-    for name in sorted({*named, *arrays}):
-        has, needs = (getattr(side.get(name), "shape", "nothing") for side in (arrays, named))
-        if has != needs:
-            raise InputError(f"{path} has {has} for {name}, where the model needs {needs}.")
-    now = module_code(model, member, shape)
-    if any(now.get(versions, code) != code for versions, code in header["code"].items()):
-        logging.warning("%s was trained with a module whose code differs from this one's.", path)
+    variables = _as_variables(path, arrays, network, row_shape)
+    _warn_of_differences(path, header, model, member)
+    return TrainedModel(network, variables, header, model)
+
+
+def _as_variables(
+    path: Path, arrays: dict[str, np.ndarray], network: Network, row_shape: tuple[int, ...]
+) -> Variables:
+    """Returns a file's arrays as the network's variables. Refuses arrays that do not fit it."""
+    template = jax.eval_shape(network.init, jax.random.key(0), jnp.zeros((1, *row_shape)))
+    needed = _by_name(template)
+    for name in sorted(needed.keys() | arrays.keys()):
+        stored_shape = arrays[name].shape if name in arrays else "nothing"
+        needed_shape = needed[name].shape if name in needed else "nothing"
+        if stored_shape != needed_shape:
+            raise InputError(
+                f"{path} has {stored_shape} for {name}, where the model needs {needed_shape}."
+            )
+    leaves = [jnp.asarray(arrays[name], leaf.dtype) for name, leaf in needed.items()]
+    return jax.tree.unflatten(jax.tree.structure(template), leaves)
+
+
+def _warn_of_differences(path: Path, header: dict[str, Any], model: Model, member: Network) -> None:
+    """Warns if the module has changed since it trained, or was given ids that were scaled."""
+    row_shape = tuple(header["shape"])
+    # A hash can be compared only with one that the same versions of JAX and Flax made.
+    for versions, code in module_code(model, member, row_shape).items():
+        if versions in header["code"] and header["code"][versions] != code:
+            logging.warning(
+                "%s was trained with a module whose code differs from this one's.", path
+            )
     if had_scaled_inputs(header):
-        lookups = lookups_of(model, shape, len(header["classes"]))
-        if lookups and not lookups.rescaled:
+        lookups = lookups_of(model, row_shape, len(header["classes"]))
+        if lookups is not None and not lookups.rescaled:
             logging.warning(
                 "%s was trained on scaled inputs, which its module looks up as ids. It predicts "
                 "as it did, but most ids are alike to it. Train it again.",
                 path,
             )
-    leaves = [jnp.asarray(arrays[name], leaf.dtype) for name, leaf in named.items()]
-    return TrainedModel(
-        network, jax.tree.unflatten(jax.tree.structure(expected), leaves), header, model
-    )
 
 
 def _by_name(variables: Variables) -> dict[str, Any]:
+    """Returns each array under its path in the tree, such as `params/Dense_0/kernel`."""
     return {
         jax.tree_util.keystr(path, simple=True, separator="/"): leaf
         for path, leaf in jax.tree.leaves_with_path(variables)

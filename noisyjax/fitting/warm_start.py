@@ -1,10 +1,9 @@
-"""Starting every run from a trained model."""
+"""Starting every run from a trained model, in place of random weights."""
 
 import json
 import os
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-from noisyjax.core.inputs import Inputs
 from noisyjax.data.dataset import Dataset
 from noisyjax.errors import InputError, listing
 from noisyjax.fitting.trained import TrainedModel, describe_model, had_scaled_inputs, load_model
@@ -13,23 +12,25 @@ from noisyjax.training.recipe import Training
 
 Start: TypeAlias = Model | TrainedModel | os.PathLike[str]
 
+# The entries of a model's header that the new data must share, and words for a difference.
 _MUST_MATCH = {
-    "classes": "classes",
+    "classes": "other classes",
     "shape": "rows of another shape",
     "dtype": "values of another type",
-    "feature_names": "columns",
-    "columns": "columns, or columns with other values",
+    "feature_names": "other columns",
+    "columns": "other columns, or columns with other values",
 }
 
 
 def is_trained(model: object) -> bool:
-    """Whether it is a trained model, or names the file of one."""
-    is_file = isinstance(model, str) and model.lower().endswith(".npz")
-    return is_file or isinstance(model, TrainedModel | os.PathLike)
+    """Returns whether this is a trained model, or names the file of one."""
+    if isinstance(model, str):
+        return model.lower().endswith(".npz")
+    return isinstance(model, TrainedModel | os.PathLike)
 
 
 def starting_model(model: Start | None) -> TrainedModel | None:
-    """The trained model that `model` is or names."""
+    """Returns the trained model that `model` is or names, and None for anything else."""
     if not is_trained(model):
         return None
     return model if isinstance(model, TrainedModel) else load_model(str(model))
@@ -44,15 +45,23 @@ def check_start(start: TrainedModel, data: Dataset, training: Training, takes_id
         )
     if not training.standardise:
         raise InputError("standardise would have no effect. A trained model keeps its scaling.")
-    ours = describe_model(start.module, 1, data, Inputs(data.x, *start.scaling), "auto")
-    ours, theirs = json.loads(json.dumps([ours, start.header], default=float))
-    for side in (ours, theirs):
-        side["encoder"] = (side["encoder"] or side["text_encoder"] or {}).get("digest")
-    for name, words in (_MUST_MATCH | {"encoder": "another encoder"}).items():
-        if ours[name] != theirs[name]:
-            shown = f" ({listing(theirs[name])})" * (name in ("classes", "shape"))
-            other = "other " * ("another" not in words)
-            raise InputError(
-                f"Training cannot start from that model: it had {other}{words}{shown} than "
-                f"{data.name}."
-            )
+
+    new = _as_in_a_file(describe_model(start.module, 1, data, start.inputs(data.x), "auto"))
+    old = _as_in_a_file(start.header)
+    refusal = "Training cannot start from that model: it had"
+    for name, difference in _MUST_MATCH.items():
+        if new[name] != old[name]:
+            old_values = f" ({listing(old[name])})" if name in ("classes", "shape") else ""
+            raise InputError(f"{refusal} {difference}{old_values} than {data.name}.")
+    if _encoder_digest(new) != _encoder_digest(old):
+        raise InputError(f"{refusal} another encoder than {data.name}.")
+
+
+def _as_in_a_file(header: dict[str, Any]) -> dict[str, Any]:
+    """Returns the header as it would come back from a file, with lists in place of tuples."""
+    return json.loads(json.dumps(header, default=float))
+
+
+def _encoder_digest(header: dict[str, Any]) -> str | None:
+    encoder = header["encoder"] or header["text_encoder"]
+    return encoder["digest"] if encoder else None

@@ -19,6 +19,7 @@ from noisyjax.methods.selection.dividemix import DivideMix
 from noisyjax.methods.selection.reweight import Reweight
 from noisyjax.methods.selection.ssr import Ssr
 
+# The class of each built-in method. Call one to set its fields, or subclass it.
 METHODS: dict[str, type[Method]] = {
     "plain": Method,
     "posterior_q": PosteriorQ,
@@ -42,8 +43,17 @@ METHODS: dict[str, type[Method]] = {
     "ssr": Ssr,
 }
 
-# These need what tracing a user's method finds out. The others are spared that time.
+# A user's method is traced before it trains, to see what it needs of the engine. Of the built-in
+# ones only these need anything special, and the others are spared that time.
 INSPECTED = (Reweight,)
 
-# Raise a method's revision from 1 when equal settings come to train differently.
-REVISIONS = dict.fromkeys(["counted_q", "learned_q", "sce", "mixup", "volminnet", "dividemix"], 2)
+# A method's revision is 1 unless it is listed here. Raise it when the same settings begin to train
+# differently, so that a result folder keeps the old runs apart from the new.
+REVISIONS = {
+    "counted_q": 2,
+    "dividemix": 2,
+    "learned_q": 2,
+    "mixup": 2,
+    "sce": 2,
+    "volminnet": 2,
+}

@@ -1,9 +1,15 @@
-"""`Method`, the one extension point, and what its hooks are given."""
+"""`Method`, the base class of every way to train, and the values that its hooks are given.
+
+A hook is a function of `Method` that a subclass may override, and that training then calls. An
+untrusted row has a label that may be wrong. A trusted row has one that is known to be true.
+"""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -17,11 +23,11 @@ Blend = Callable[[Array], Array]  # From rows [B, ...] to as many, blended or pe
 class Rows(NamedTuple):
     """Some rows of the data with their labels, on the host."""
 
-    rows: np.ndarray
-    labels: np.ndarray
+    rows: np.ndarray  # [n], indices into the data.
+    labels: np.ndarray  # [n]
 
     def pick(self, index: np.ndarray | slice) -> "Rows":
-        """A subset, by mask, positions or slice."""
+        """Returns the rows that a mask, a list of positions or a slice selects."""
         return Rows(self.rows[index], self.labels[index])
 
 
@@ -49,11 +55,11 @@ class RunInfo(NamedTuple):
     batch_size: int  # B
     steps: int
     labels: Any = None  # [M]
-    trusted: Any = None  # [M] bool
+    trusted: Any = None  # [M] bool, the rows whose labels are known to be true.
     key: Any = None  # A random key for the method's own use.
     prepared: Any = None  # The value from `Method.prepare`.
     true_q: Any = None  # [K, K], given only to an oracle.
-    true_noise_rate: Any = None  # [], likewise: the share of untrusted labels that are wrong.
+    true_noise_rate: Any = None  # [], for an oracle: the share of untrusted labels that are wrong.
     count_features: Any = None  # The function behind `features`.
 
     @property
@@ -68,14 +74,14 @@ class RunInfo(NamedTuple):
 
 
 class CleanBatch(NamedTuple):
-    """Trusted rows alone. If there are fewer than B, some come twice."""
+    """A batch of trusted rows alone. If the run has fewer than B, some come twice."""
 
     x: Array  # [B, ...], scaled and augmented.
     labels: Array  # [B]
 
 
 class Batch(NamedTuple):
-    """One training step."""
+    """The rows of one training step."""
 
     x: Array  # [B, ...], scaled and augmented. Ids are whole numbers, as they were given.
     labels: Array  # [B]
@@ -96,10 +102,12 @@ class Batch(NamedTuple):
     def slots(self) -> Array:
         """[B]: where to write each row's state, as in `state.at[batch.slots].set(values)`.
 
-        A row may come twice where two epochs meet, and a GPU would keep either write. So these are
-        the `rows`, with the earlier visit out of range, where JAX drops it.
+        They are the `rows`, with one exception. A row may come twice in a batch where two epochs
+        meet, and a GPU might keep either write. So the first visit gets a slot that is out of
+        range, and JAX drops that write.
         """
-        comes_again = jnp.triu(self.rows[:, None] == self.rows[None], 1).any(1)
+        is_same_row = self.rows[:, None] == self.rows[None]  # [B, B]
+        comes_again = jnp.triu(is_same_row, 1).any(1)
         return jnp.where(comes_again, self.run.rows, self.rows)
 
     @property
@@ -122,7 +130,7 @@ class TrainingModel(Protocol):
         weights: Any = None,
         blend: Blend | None = None,
     ) -> Array:
-        """The logits [B, K]. Without `train`, dropout is off and batch statistics stay.
+        """Returns the logits [B, K]. Without `train`, dropout is off and batch statistics stay.
 
         A pass with other `weights` leaves the statistics alone too, and may lie inside `jax.grad`.
 
@@ -138,7 +146,7 @@ class TrainingModel(Protocol):
         weights: Any = None,
         blend: Blend | None = None,
     ) -> tuple[Array, Array]:
-        """The logits, and the features [B, D]: the input of the last dense layer."""
+        """Returns the logits, and the features [B, D]: the input of the last dense layer."""
 
 
 # Trains a plain model for each (seed, rows). Returns its predicted class for every row of the data.
@@ -173,25 +181,41 @@ class Method:
 
     networks: ClassVar[int] = 1
 
+    def __init_subclass__(cls) -> None:
+        """Lets a subclass's fields be traced, by skipping its `__post_init__` when one is.
+
+        That function checks the fields, and Python cannot branch on a traced value.
+        """
+        check_fields = vars(cls).get("__post_init__")
+        if check_fields is None:
+            return
+
+        @functools.wraps(check_fields)
+        def check_unless_traced(self: Method, *arguments: Any) -> None:
+            if not any(isinstance(value, jax.core.Tracer) for value in vars(self).values()):
+                check_fields(self, *arguments)
+
+        cls.__post_init__ = check_unless_traced  # type: ignore[attr-defined]
+
     @property
     def oracle(self) -> bool:
         """Whether the method is told the true noise, which no real user has."""
         return False
 
     def loss(self, logits: Array, labels: Array) -> Array:
-        """[B]: each row's loss, from logits [B, K] and labels [B]."""
+        """Returns each row's loss [B], from logits [B, K] and labels [B]."""
         return plain_loss(logits, labels)
 
     def init(self, run: RunInfo) -> Any:
-        """The method's state before the first step: any tree of arrays."""
+        """Returns the method's state before the first step, which is any tree of arrays."""
         return ()
 
     def init_from_weights(self, state: Any, weights: Any) -> Any:
-        """The first state, given that of `init`, for a method that keeps a copy of the weights."""
+        """Returns the state of `init` with a copy of the first weights, if the method keeps one."""
         return state
 
     def objective(self, model: TrainingModel, state: Any, batch: Batch) -> tuple[Array, Any]:
-        """Owns a step. Returns each row's loss, [B] or [networks, B], and the next state.
+        """Returns each row's loss in this step, [B] or [networks, B], and the next state.
 
         The engine weighs untrusted rows by gamma, gives trusted rows plain cross-entropy in place
         of these losses, and descends on the mean.
@@ -199,38 +223,38 @@ class Method:
         return self.loss(model(batch.x), batch.labels), state
 
     def after_epoch(self, state: Any, logits: Array, run: RunInfo) -> Any:
-        """The state for the next epoch, given the logits [networks, M, K] of all the run's rows."""
+        """Returns the state for the next epoch, given the logits [networks, M, K] of all rows."""
         return state
 
     def scored_weights(self, state: Any, weights: Any) -> Any:
-        """The weights that are scored and saved, as a tree like the trained ones."""
+        """Returns the weights to score and save, as a tree like the trained ones."""
         return weights
 
     def metrics(
         self, state: Any, logits: Array, run: RunInfo, true_labels: Array | None
     ) -> dict[str, Array]:
-        """Scalars for each point of the learning curve. Nothing flows back into the run.
+        """Returns scalars for a point of the learning curve. They do not affect the run.
 
         The logits are as in `after_epoch`. The true labels are [M], or None if they are unknown.
         """
         return {}
 
     def init_params(self, run: RunInfo) -> Any:
-        """Parameters that train beside the networks. `objective` reads them as `model.params`."""
+        """Returns parameters to train beside the networks. `objective` reads `model.params`."""
         return ()
 
     def optimizer(self, run: RunInfo) -> optax.GradientTransformation | None:
-        """The optimiser of those parameters. By default it is the networks'."""
+        """Returns the optimiser of those parameters, or None to use the networks'."""
         return None
 
     def transition_matrix(self, state: Any, params: Any) -> Array | None:
-        """[K, K]: the method's current q[noisy, true], if it has one."""
+        """Returns the method's current q[noisy, true], [K, K], or None if it has none."""
         return None
 
     def refit(self, q: Array, probabilities: Array, labels: Array, trusted: Array) -> Array:
-        """The Q to report, given the trained network's probabilities [M, K]."""
+        """Returns the final Q to report, given the trained network's probabilities [M, K]."""
         return q
 
     def prepare(self, samples: Sequence[Sample], fit_plain: FitPlain) -> list[Prepared]:
-        """Work on the host before training, for several runs. It may raise `InputError`."""
+        """Works on the host before training, for several runs. It may raise `InputError`."""
         return [Prepared()] * len(samples)

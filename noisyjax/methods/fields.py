@@ -1,4 +1,7 @@
-"""A method as the engine sees it: a static part that is compiled, and floats that are data."""
+"""A method's fields, split into a static part that is compiled and floats that are data.
+
+Runs whose methods differ only in their float fields share one compiled program.
+"""
 
 import dataclasses
 import inspect
@@ -8,6 +11,8 @@ import re
 from collections.abc import Hashable, Mapping
 from typing import Any
 
+import jax
+
 from noisyjax.errors import InputError, check_choice, listing
 from noisyjax.methods import METHODS, Method
 
@@ -16,111 +21,141 @@ MethodLike = str | Method | type[Method]
 
 @dataclasses.dataclass(frozen=True)
 class MethodKind:
-    """All that a program depends on. Methods of one kind differ only in their float fields."""
+    """All of a method that its compiled program depends on: everything but its float fields."""
 
     cls: type[Method]
-    static: tuple[tuple[str, Any], ...]
+    static: tuple[tuple[str, Any], ...]  # The name and the value of each other field.
     code: str | None = None  # A hash of what a user's method computes.
 
     @classmethod
     def of(cls, method: Method) -> "MethodKind":
-        """The kind of this method."""
-        static = ((k, v) for k, v in fields(method).items() if not isinstance(v, float))
+        """Returns the kind of this method."""
+        static = [(name, value) for name, value in fields(method).items() if not _is_float(value)]
         return cls(type(method), tuple(static))
 
     @property
     def built_in(self) -> bool:
-        """Whether it is one of ours, whose code changes only with a release."""
+        """Whether it belongs to this package, so that its code changes only with a release."""
         return self.cls.__module__.startswith("noisyjax.")
 
     @property
     def name(self) -> str:
-        """That of a built-in method, and otherwise the class's."""
-        return {cls: name for name, cls in METHODS.items()}.get(self.cls, self.cls.__name__)
+        """The method's name in `METHODS` or, if it has none, the name of its class."""
+        for name, cls in METHODS.items():
+            if cls is self.cls:
+                return name
+        return self.cls.__name__
 
     @property
     def label(self) -> str:
-        """Tells it from other kinds, in any process."""
-        return f"{self.name} {[(k, plain_value(v)) for k, v in self.static]} {self.code}"
+        """A text that tells this kind from all others, and is the same in every process."""
+        static = [(name, plain_value(value)) for name, value in self.static]
+        return f"{self.name} {static} {self.code}"
 
     @property
     def networks(self) -> int:
-        """How many it trains."""
+        """How many networks the method trains."""
         return self.build({}).networks
 
     def build(self, floats: Mapping[str, Any]) -> Method:
-        """A method with these floats, which may be traced, and so are not checked again."""
+        """Returns a method with these floats. They may be traced, so `__init__` is bypassed."""
         method = object.__new__(self.cls)
-        vars(method).update(self.static, **floats)
+        vars(method).update(self.static)
+        vars(method).update(floats)
         return method
 
     def overrides(self, hook: str) -> bool:
-        """Whether it has its own version of a hook, which the engine must then call."""
+        """Returns whether the method has its own version of a hook."""
         return getattr(self.cls, hook) is not getattr(Method, hook)
 
 
 def as_method(method: MethodLike, **changes: Any) -> Method:
-    """The method that a name, a class or an instance stands for, with these fields changed."""
-    kind = method_class(method)
+    """Returns the method that a name, a class or an instance stands for, with changed fields."""
+    cls = method_class(method)
     try:
-        if isinstance(method, Method):
-            built = dataclasses.replace(method, **changes) if changes else method
+        if not isinstance(method, Method):
+            instance = cls(**changes)
+        elif changes:
+            instance = dataclasses.replace(method, **changes)
         else:
-            built = kind(**changes)
+            instance = method
     except InputError:
         raise
     except Exception as error:  # The user's own __post_init__ may raise anything.
-        raise InputError(f"Cannot build the method {kind.__name__}: {error}") from error
-    declared = {name for cls in kind.__mro__ for name in inspect.get_annotations(cls)}
-    stray = {name for name in changes | vars(built) if name not in fields(built)}
-    if stray or (
-        declared - set(kind.__dataclass_fields__) and "__dataclass_fields__" not in vars(kind)
-    ):
-        names = listing(sorted(stray or declared - set(kind.__dataclass_fields__)))
+        raise InputError(f"Cannot build the method {cls.__name__}: {error}") from error
+    _refuse_undeclared_constants(instance, changes)
+    return instance
+
+
+def _refuse_undeclared_constants(method: Method, changes: Mapping[str, Any]) -> None:
+    """Refuses a constant that is no dataclass field, because `MethodKind.build` would lose it."""
+    cls = type(method)
+    undeclared = (changes.keys() | vars(method).keys()) - fields(method).keys()
+    is_decorated = "__dataclass_fields__" in vars(cls)
+    if not undeclared and not is_decorated:
+        annotated = {name for base in cls.__mro__ for name in inspect.get_annotations(base)}
+        undeclared = annotated - cls.__dataclass_fields__.keys()
+    if undeclared:
         raise InputError(
-            f"{kind.__name__} has {names}, but not as a field. Declare each constant with its "
-            "type, in a class under @dataclasses.dataclass(frozen=True)."
+            f"{cls.__name__} has {listing(sorted(undeclared))}, but not as a field. Declare each "
+            "constant with its type, in a class under @dataclasses.dataclass(frozen=True)."
         )
-    return built
 
 
 def method_class(method: MethodLike) -> type[Method]:
-    """The class behind a name, a class or an instance."""
+    """Returns the class behind a name, a class or an instance."""
     if isinstance(method, str):
         check_choice("method", method, METHODS)
         return METHODS[method]
-    kind = method if isinstance(method, type) else type(method)
-    if not issubclass(kind, Method):
-        name = getattr(method, "__name__", kind.__name__)
+    cls = method if isinstance(method, type) else type(method)
+    if not issubclass(cls, Method):
+        name = getattr(method, "__name__", cls.__name__)
         raise InputError(f"{name} is no method. A method is a subclass of noisyjax.Method.")
-    return kind
+    return cls
 
 
 def fields(method: Method) -> dict[str, Any]:
-    """The method's constants. A whole number counts as a float where the field is declared so."""
-    found: dict[str, Any] = {}
-    for field in dataclasses.fields(method):
-        value, what = getattr(method, field.name), f"{field.name} of {type(method).__name__}"
-        declared = "float" in re.findall(r"\w+", str(field.type))
-        if isinstance(value, numbers.Real) and not isinstance(value, bool):
-            whole = isinstance(value, numbers.Integral) and not declared
-            value = int(str(value)) if whole else float(value)
-            if not math.isfinite(value):
-                raise InputError(f"{what} must be finite, not {value}.")
-        elif field.type in (float, "float") or not isinstance(value, Hashable):
-            kind = "a number" if declared else "a number, text, a tuple or a function"
-            raise InputError(f"{what} must be {kind}, not {value!r}.")
-        found[field.name] = value
-    return found
+    """Returns the method's checked constants, by name."""
+    return {field.name: _checked_value(method, field) for field in dataclasses.fields(method)}
 
 
-def float_fields(method: Method) -> dict[str, float]:
-    """Those that ride the run axis."""
-    return {name: value for name, value in fields(method).items() if isinstance(value, float)}
+def float_fields(method: Method) -> dict[str, Any]:
+    """Returns the fields that are data to the compiled program: floats and traced values."""
+    return {name: value for name, value in fields(method).items() if _is_float(value)}
+
+
+def _is_float(value: object) -> bool:
+    return isinstance(value, float | jax.core.Tracer)
+
+
+def _checked_value(method: Method, field: dataclasses.Field[Any]) -> Any:
+    """Returns a field's value. A whole number counts as a float if the field's type allows one."""
+    value = getattr(method, field.name)
+    what = f"{field.name} of {type(method).__name__}"
+    type_names = re.findall(r"\w+", str(field.type))
+    allows_float = "float" in type_names
+
+    if isinstance(value, jax.core.Tracer):
+        if not allows_float or value.ndim != 0:
+            raise InputError(f"{what} cannot be traced. Only a float field can, as one number.")
+        return value
+    if isinstance(value, jax.Array) and value.ndim == 0:
+        value = value.item()
+
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        if not math.isfinite(value):
+            raise InputError(f"{what} must be finite, not {value}.")
+        if isinstance(value, numbers.Integral) and not allows_float:
+            return int(value)
+        return float(value)
+    if field.type in (float, "float") or not isinstance(value, Hashable):
+        expected = "a number" if allows_float else "a number, text, a tuple or a function"
+        raise InputError(f"{what} must be {expected}, not {value!r}.")
+    return value
 
 
 def plain_value(value: Any) -> bool | int | float | str | None:
-    """A field's value as a table or a JSON file holds it."""
+    """Returns a field's value as a table or a JSON file holds it. A function gives its name."""
     if value is None or isinstance(value, int | float | str):
         return value
     return getattr(value, "__name__", None) or repr(value)

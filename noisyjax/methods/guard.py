@@ -1,4 +1,14 @@
-"""The guard: an estimate of Q that memorising does not mislead."""
+"""The guard: it notices when a network memorises wrong labels, and estimates Q despite that.
+
+A network memorises when it comes to predict the wrong labels of its own training rows. Counts on
+those rows then say that there is no noise. The guard has two answers to that.
+
+1. It counts Q only on confident rows: about the quarter of each predicted class with the widest
+   margin. Nearly all of them truly are of that class, so their labels sample its column of Q.
+2. It holds a tenth of the rows out of training. If the trained rows agree with their labels more
+   often than those do, the network is memorising. From then on, the held-out rows say how much of
+   Q lies off its diagonal, and all rows say where.
+"""
 
 from typing import NamedTuple
 
@@ -6,20 +16,37 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from noisyjax.core.confident import Tally
-from noisyjax.core.counts import posterior
+from noisyjax.core.counts import label_counts, posterior, shrunk_q
 from noisyjax.methods.base import Batch
 
-_UNTIL = 0.7  # After this share of the steps the held-out rows train too, and the tally stands.
-_HOLD_EVERY = 10
-_DRIFT = (0.02, 0.05)  # Over these excesses of its mean diagonal, EM's Q gives way to the counts.
-_ROWS_PER_CLASS = 400  # A count lasts half an epoch, or for so many rows if that is longer.
+_HOLD_EVERY = 10  # One row in so many is held out.
+_HOLD_UNTIL = 0.7  # After this share of the steps those rows train too, and counting stops.
+_ROWS_PER_CLASS = 400  # A count fades over half an epoch, or over so many rows if that is longer.
+_CONFIDENT_MARGIN = 0.6  # In standard deviations above the mean margin of the predicted class.
+_SIGNIFICANT = 2.5  # Standard errors by which trained rows must fit better, to count as memorised.
+# As the mean diagonal of EM's Q exceeds that of the counted Q by from 0.02 to 0.05, the estimate
+# moves from the first to the second.
+_DRIFT = (0.02, 0.05)
+
+
+class Tally(NamedTuple):
+    """Sums over recent rows, which fade at each step.
+
+    The rows are in two groups: group 0 is held out, and group 1 is trained on. A row's margin is
+    the log odds of its predicted class.
+    """
+
+    margins: Array  # [group, 3, predicted class]: the rows, their margins, and those squared.
+    agreement: Array  # [group, 2]: the rows that are predicted as labelled, and all rows.
+    counts: Array  # [K, K]: the confident rows of both groups, by (label, true class).
+    held_counts: Array  # [2]: the confident held-out rows whose label is right, and all of them.
+    memorised: Array  # [] bool: whether the trained rows have ever fitted significantly better.
 
 
 class Guard(NamedTuple):
-    """Method state that counts Q on confident rows, less what the network has memorised.
+    """A part of a method's state that estimates Q, and is not misled by memorising.
 
-    A tenth of the untrusted rows are held out for 70% of the run, to measure how much that is.
+    Call `watch` at each step, and do not train on the rows that it holds out.
 
     Example:
         >>> guard = Guard.empty(2)
@@ -31,45 +58,148 @@ class Guard(NamedTuple):
 
     @classmethod
     def empty(cls, classes: int) -> "Guard":
-        """The state before the first step."""
-        return cls(Tally.empty(classes))
-
-    @property
-    def q(self) -> Array:
-        """[K, K]: its estimate of q[noisy, true]."""
-        return self.tally.q
-
-    @property
-    def memorised(self) -> Array:
-        """[]: whether the trained rows have ever fitted significantly better than held ones."""
-        return self.tally.memorised
-
-    @property
-    def gap(self) -> Array:
-        """[]: by how much they now fit better, as a share of the rows."""
-        return self.tally.gap
+        """Returns the guard before the first step."""
+        tally = Tally(
+            margins=jnp.zeros((2, 3, classes)),
+            agreement=jnp.zeros((2, 2)),
+            counts=jnp.zeros((classes, classes)),
+            held_counts=jnp.zeros(2),
+            memorised=jnp.array(False),  # noqa: FBT003  A value, not a flag.
+        )
+        return cls(tally)
 
     def watch(
         self, batch: Batch, logits: Array, q: Array, softness: Array
     ) -> tuple["Guard", Array]:
-        """The state after this batch, and the batch's rows [B] that must not be trained on.
+        """Counts a batch. Returns the new guard, and which rows [B] are held out of training.
 
-        With `softness` 0 a row counts for its predicted class, and with 1 for its posterior under
-        `q`. That allows for the network's own mistakes, but only once it has adapted to `q`.
+        Args:
+            batch: The step's rows.
+            logits: [B, K], the network's, for those rows.
+            q: [K, K], the method's current transition matrix.
+            softness: [], from 0 to 1. At 0 a row counts for its predicted class, and at 1 for its
+                posterior under `q`. The posterior allows for the network's own mistakes, but it is
+                right only once the network has adapted to `q`.
         """
-        run, active = batch.run, batch.step < _UNTIL * batch.run.steps
-        # No row is memorised before it is seen, so a single pass holds none out.
-        held = active & ~batch.trusted & (batch.rows % _HOLD_EVERY == 0) & (_UNTIL * run.epochs > 1)
-        rows = min(max(run.rows / 2, _ROWS_PER_CLASS * run.classes), run.epochs * run.rows / 8)
-        decay, groups = max(1 - run.batch_size / rows, 0), jnp.stack([held, ~held & ~batch.trusted])
-        soft = posterior(jax.nn.softmax(logits / jnp.maximum(softness, 1e-3)), batch.labels, q)
-        beliefs = jnp.where(softness > 0, soft, jax.nn.one_hot(logits.argmax(-1), run.classes))
-        added = self.tally.add(logits, batch.labels, beliefs, groups, decay)
-        added = added.tested(jnp.where(batch.epoch >= 1, run.rows / _HOLD_EVERY, 0))
-        return jax.tree.map(lambda new, old: jnp.where(active, new, old), Guard(added), self), held
+        run = batch.run
+        is_counting = batch.step < _HOLD_UNTIL * run.steps
+        # No row is memorised before it has been seen, so a run of a single pass holds none out.
+        revisits_rows = _HOLD_UNTIL * run.epochs > 1
+        held_out = is_counting & ~batch.trusted & (batch.rows % _HOLD_EVERY == 0) & revisits_rows
+        groups = jnp.stack([held_out, ~held_out & ~batch.trusted])
+
+        remembered_rows = max(run.rows / 2, _ROWS_PER_CLASS * run.classes)
+        remembered_rows = min(remembered_rows, run.epochs * run.rows / 8)  # An eighth of the run.
+        decay = max(1 - run.batch_size / remembered_rows, 0)
+
+        probabilities = jax.nn.softmax(logits / jnp.maximum(softness, 1e-3))
+        soft_classes = posterior(probabilities, batch.labels, q)
+        is_soft = softness > 0
+        hard_classes = jax.nn.one_hot(logits.argmax(-1), run.classes)
+        true_classes = jnp.where(is_soft, soft_classes, hard_classes)
+        tally = _count_batch(self.tally, logits, batch.labels, true_classes, groups, decay)
+
+        # In the first epoch the trained rows are as new to the network as the held-out ones.
+        held_out_rows = jnp.where(batch.epoch >= 1, run.rows / _HOLD_EVERY, 0)
+        tally = _test_for_memorising(tally, held_out_rows)
+
+        tally = jax.tree.map(lambda new, old: jnp.where(is_counting, new, old), tally, self.tally)
+        return Guard(tally), held_out
+
+    @property
+    def memorised(self) -> Array:
+        """[] bool, whether the trained rows have ever fitted significantly better than the rest."""
+        return self.tally.memorised
+
+    @property
+    def gap(self) -> Array:
+        """[], the share of trained rows that agree with their label, less that of held-out ones."""
+        agreeing = self.tally.agreement[:, 0]
+        rows = self.tally.agreement[:, 1]
+        held_out_share, trained_share = agreeing / jnp.maximum(rows, 1)
+        return trained_share - held_out_share
+
+    @property
+    def q(self) -> Array:
+        """[K, K], the estimate of q[noisy, true]."""
+        tally = self.tally
+        q = shrunk_q(tally.counts)
+        classes = len(q)
+
+        # Memorising hides wrong labels from the counts. The held-out rows show by what factor.
+        right = jnp.trace(tally.counts)
+        rows = tally.counts.sum()
+        held_out_right, held_out_rows = tally.held_counts
+        held_out_noise = 1 - held_out_right / jnp.maximum(held_out_rows, 1e-6)
+        counted_noise = 1 - right / jnp.maximum(rows, 1e-6)
+        factor = jnp.maximum(held_out_noise / jnp.maximum(counted_noise, 1e-6), 1)
+        factor = jnp.where(tally.memorised, factor, 1)
+
+        # That factor scales up each column's noise, but not past that of labels drawn at random.
+        noise = q * (1 - jnp.eye(classes))
+        largest_factor = (1 - 1 / classes) / jnp.maximum(noise.sum(0, keepdims=True), 1e-6)
+        noise *= jnp.minimum(factor, jnp.maximum(largest_factor, 1))
+        return noise + jnp.diag(1 - noise.sum(0))
 
     @staticmethod
     def undrifted(by_em: Array, counted: Array) -> Array:
-        """EM's Q, which rests on more rows, unless it is nearer the identity than the counts."""
-        excess = jnp.trace(by_em - counted) / len(counted)
-        return by_em + jnp.interp(excess, jnp.array(_DRIFT), jnp.arange(2.0)) * (counted - by_em)
+        """Returns the Q from EM, which rests on more rows, unless it has drifted to the identity.
+
+        EM drifts when the network has memorised its labels. The result is then the `counted` Q.
+        """
+        excess_diagonal = jnp.trace(by_em - counted) / len(counted)
+        weight = jnp.interp(excess_diagonal, jnp.array(_DRIFT), jnp.arange(2.0))  # From 0 to 1.
+        return by_em + weight * (counted - by_em)
+
+
+def _count_batch(
+    tally: Tally, logits: Array, labels: Array, true_classes: Array, groups: Array, decay: float
+) -> Tally:
+    """Multiplies the tally by `decay`, and adds a batch to it.
+
+    `true_classes` [B, K] has the share with which each row counts for each class. `groups` [2, B]
+    says which rows are held out and which are trained on.
+    """
+    predicted = logits.argmax(-1)
+    is_predicted = jax.nn.one_hot(predicted, logits.shape[-1])
+    margin = logits.max(-1) - jax.nn.logsumexp(logits, -1, where=is_predicted == 0)
+
+    in_group = groups[:, None]  # [2, 1, B]
+    moments = in_group * jnp.stack([margin**0, margin**1, margin**2])[None]  # [2, 3, B]
+    margins = decay * tally.margins + jnp.matmul(moments, is_predicted[None], precision="highest")
+    threshold = _confidence_threshold(margins)
+    confident = groups & (margin[None] >= threshold[:, predicted] - 1e-3)  # [2, B]
+
+    counts = label_counts(labels, true_classes * confident.any(0)[:, None])
+    label_is_right = jnp.take_along_axis(true_classes, labels[:, None], 1)[:, 0]
+    held_counts = jnp.stack([jnp.sum(label_is_right, where=confident[0]), confident[0].sum()])
+    agrees = groups & (predicted == labels)[None]
+    agreement = jnp.stack([agrees.sum(1), groups.sum(1)], 1)
+    return Tally(
+        margins=margins,
+        agreement=decay * tally.agreement + agreement,
+        counts=decay * tally.counts + counts,
+        held_counts=decay * tally.held_counts + held_counts,
+        memorised=tally.memorised,
+    )
+
+
+def _confidence_threshold(margins: Array) -> Array:
+    """Returns the margin [group, predicted class] above which a row is confident."""
+    rows, total, total_of_squares = jnp.unstack(margins, axis=1)
+    mean = total / jnp.maximum(rows, 1e-6)
+    mean_square = total_of_squares / jnp.maximum(rows, 1e-6)
+    deviation = jnp.sqrt(jnp.maximum(mean_square - mean**2, 0))
+    return mean + _CONFIDENT_MARGIN * deviation
+
+
+def _test_for_memorising(tally: Tally, held_out_rows: Array) -> Tally:
+    """Sets `memorised` if the gap is beyond chance, given so many distinct held-out rows.
+
+    The standard error of a share of n rows is at most 1 / (2 sqrt(n)). A fading sum is as precise
+    as a plain sum over twice as many rows as it counts.
+    """
+    doubled_gap = 2 * Guard(tally).gap
+    sample_size = jnp.minimum(2 * tally.agreement[0, 1], held_out_rows)
+    z_score = doubled_gap * jnp.sqrt(sample_size)
+    return tally._replace(memorised=tally.memorised | (z_score > _SIGNIFICANT))

@@ -1,4 +1,9 @@
-"""Noise that moves a chosen share of the labels: by a matrix of flips, or by the features."""
+"""Noise that depends only on a row's true class, and so has a transition matrix.
+
+A kind of noise is a matrix `flips[new, true]`, which says where the label of a corrupted row
+goes. The noise level is the share of the rows that are corrupted, so the transition matrix is
+Q = (1 - level) I + level flips.
+"""
 
 from collections.abc import Callable
 
@@ -7,96 +12,90 @@ import jax.numpy as jnp
 from jax import Array
 
 _SPARSE_TARGETS = 3
-_INSTANCE_SHARPNESS = 3.0  # The spread of a row's logits over the wrong classes.
-_ROWS_AT_ONCE = 1024
+_ROWS_AT_ONCE = 1024  # A draw holds the logits of this many rows at a time.
 
 
 def uniform(key: Array, classes: int) -> Array:
-    """Any other class, equally."""
+    """A label goes to any other class, with equal probability."""
     return (1 - jnp.eye(classes)) / (classes - 1)
 
 
 def pair(key: Array, classes: int) -> Array:
-    """The next class."""
+    """A label goes to the next class."""
     return jnp.roll(jnp.eye(classes), 1, axis=0)
 
 
 def next_biased(key: Array, classes: int) -> Array:
-    """A draw from all classes, moved on by one if it hits the true class."""
+    """A label is drawn from all classes, and moves on to the next if it hits the true class."""
     return (1 - jnp.eye(classes) + pair(key, classes)) / classes
 
 
 def sparse(key: Array, classes: int) -> Array:
-    """Three random other classes for each class, with random weights."""
+    """Each class has three random other classes to which its labels go, with random weights."""
     choice_key, weight_key = jax.random.split(key)
-    own = jnp.eye(classes, dtype=bool)
-    order = jnp.where(own, jnp.inf, jax.random.uniform(choice_key, own.shape))
-    chosen = (order.argsort(0).argsort(0) < _SPARSE_TARGETS) & ~own
-    return jax.nn.softmax(jax.random.normal(weight_key, own.shape), axis=0, where=chosen)
+    is_diagonal = jnp.eye(classes, dtype=bool)
+    lots = jnp.where(is_diagonal, jnp.inf, jax.random.uniform(choice_key, (classes, classes)))
+    rank = lots.argsort(0).argsort(0)
+    is_target = (rank < _SPARSE_TARGETS) & ~is_diagonal
+    log_weights = jax.random.normal(weight_key, (classes, classes))
+    return jax.nn.softmax(log_weights, axis=0, where=is_target)
 
 
-# Each returns `flips[new, true]`, [K, K]: where the label of a corrupted row goes.
+# Each function takes a key and the number of classes, and returns `flips[new, true]`, [K, K].
 FLIPS: dict[str, Callable[[Array, int], Array]] = {
     "uniform": uniform,
     "next_biased": next_biased,
     "pair": pair,
     "sparse": sparse,
 }
-# The range of how many classes on a label moves, where 0 stands for 1.
-SHIFTS: dict[str, Callable[[int], tuple[int, int]]] = {
-    "uniform": lambda classes: (1, classes),
-    "next_biased": lambda classes: (0, classes),
-    "pair": lambda classes: (1, 2),
-}
+SEEDED = ("sparse",)  # The kinds that use their key.
+SHIFTS = ("uniform", "next_biased", "pair")  # The kinds that `draw_by_shifting` can draw.
 
 
-def draw_without_matrix(key: Array, labels: Array, kind: str, classes: int) -> Array:
-    """[N]: as `draw_from_flips`, for so many classes that no matrix is built."""
-    low, high = SHIFTS[kind](classes)
-    return (labels + jnp.maximum(jax.random.randint(key, labels.shape, low, high), 1)) % classes
-
-
-def noise_matrix(flips: Array, level: float | Array) -> Array:
-    """Q = (1 - level) I + level flips."""
+def at_level(flips: Array, level: float | Array) -> Array:
+    """Returns the transition matrix Q = (1 - level) I + level flips."""
     return (1 - level) * jnp.eye(len(flips)) + level * flips
 
 
-def draw_from_flips(key: Array, labels: Array, flips: Array) -> Array:
-    """[N]: for each row, a label drawn from its class's column of `flips`."""
-    return _draw(key, lambda label: jnp.log(flips[:, label]), labels)
+def draw_from_columns(key: Array, labels: Array, matrix: Array) -> Array:
+    """Returns a new label for each of the `labels` [N], drawn from its column of the matrix."""
+
+    def logits_of(label: Array) -> Array:
+        return jnp.log(matrix[:, label])
+
+    return draw_by_row(key, logits_of, labels)
 
 
-def draw_from_features(
-    key: Array, labels: Array, classes: int, features: Callable[[Array], Array], first: int = 0
+def draw_by_shifting(key: Array, labels: Array, kind: str, classes: int) -> Array:
+    """Returns a wrong label for each of the `labels` [N], with no matrix: for very many classes."""
+    least = 0 if kind == "next_biased" else 1
+    most = 1 if kind == "pair" else classes - 1
+    shift = jax.random.randint(key, labels.shape, least, most + 1)
+    return (labels + jnp.maximum(shift, 1)) % classes
+
+
+def draw_by_row(
+    key: Array, logits_of: Callable[[Array], Array], items: Array, first_row: int = 0
 ) -> Array:
-    """[N]: for each row, a wrong label that a random projection of `features(row)` favours.
+    """Draws a class for each of the `items` [N], from the logits [K] that `logits_of` gives it.
 
-    The rows may be a part of a longer draw, which begins `first` rows earlier.
+    Each row's key comes from its number, counted from `first_row`. So data that is drawn in parts
+    gets the same labels as data that is drawn whole.
     """
-    projection_key, draw_key = jax.random.split(key)
-    size = jax.eval_shape(features, labels[0]).size
-    projection = jax.random.normal(projection_key, (size, classes))
 
-    def logits(row: Array) -> Array:
-        scores = jax.nn.standardize(
-            jnp.matmul(features(row).ravel(), projection, precision="highest")
-        )
-        return (_INSTANCE_SHARPNESS * scores).at[labels[row]].set(-jnp.inf)
+    def draw(numbered: tuple[Array, Array]) -> Array:
+        row, item = numbered
+        return jax.random.categorical(jax.random.fold_in(key, row), logits_of(item))
 
-    return _draw(draw_key, logits, jnp.arange(len(labels)), first)
+    rows = first_row + jnp.arange(len(items))
+    return jax.lax.map(draw, (rows, items), batch_size=_ROWS_AT_ONCE)
 
 
-def corrupt(key: Array, labels: Array, replacements: Array, count: int | Array) -> Array:
-    """Swaps exactly `count` random entries for their replacements.
+def replace_exactly(key: Array, labels: Array, replacements: Array, count: int | Array) -> Array:
+    """Gives exactly `count` random rows their replacement in place of their label.
 
-    Under one key, the entries swapped at a smaller count are among those at a larger one, so
-    that a curve over levels is not roughened by a fresh draw at each.
+    Under one key, the rows that are chosen at a smaller count are among those at a larger one. So
+    a curve over noise levels is not roughened by a fresh draw at each level.
     """
-    return jnp.where(jax.random.permutation(key, len(labels)) < count, replacements, labels)
-
-
-def _draw(key: Array, logits: Callable[[Array], Array], items: Array, first: int = 0) -> Array:
-    def one(keyed: tuple[Array, Array]) -> Array:
-        return jax.random.categorical(jax.random.fold_in(key, keyed[0]), logits(keyed[1]))
-
-    return jax.lax.map(one, (first + jnp.arange(len(items)), items), batch_size=_ROWS_AT_ONCE)
+    is_chosen = jax.random.permutation(key, len(labels)) < count
+    return jnp.where(is_chosen, replacements, labels)

@@ -6,14 +6,20 @@ import numpy as np
 
 from noisyjax.errors import InputError, listing
 
-_CIFAR_10 = dict.fromkeys(["airplane", "automobile", "frog", "horse", "ship"], "") | {
-    "truck": "automobile",
+# Each map gives the class to which a corrupted label goes. Some classes map to themselves.
+_CIFAR_10 = {
+    "airplane": "airplane",
+    "automobile": "automobile",
     "bird": "airplane",
-    "deer": "horse",
     "cat": "dog",
+    "deer": "horse",
     "dog": "cat",
+    "frog": "frog",
+    "horse": "horse",
+    "ship": "ship",
+    "truck": "automobile",
 }
-_MNIST = dict.fromkeys("01489", "") | {"2": "7", "3": "8", "5": "6", "6": "5", "7": "1"}
+_MNIST = dict(zip("0123456789", "0178465189", strict=True))  # 2 to 7, 3 to 8, 5 and 6, 7 to 1.
 _SUPERCLASSES = """
     beaver dolphin otter seal whale
     aquarium_fish flatfish ray shark trout
@@ -36,30 +42,37 @@ _SUPERCLASSES = """
     bicycle bus motorcycle pickup_truck train
     lawn_mower rocket streetcar tank tractor
 """
-_CIFAR_100 = {
-    name: family[(place + 1) % len(family)]
-    for family in map(str.split, _SUPERCLASSES.splitlines())
-    for place, name in enumerate(family)
-}
 
-# For each kind, its data set, and where each class moves. One that stays has no target.
+
+def _next_in_superclass() -> dict[str, str]:
+    """Returns CIFAR-100's map, in which each class goes to the next one on its line above."""
+    targets = {}
+    for line in _SUPERCLASSES.splitlines():
+        names = line.split()
+        for place, name in enumerate(names):
+            targets[name] = names[(place + 1) % len(names)]
+    return targets
+
+
+# For each kind of noise, the name of its data set and its map.
 MAPS = {
     "cifar_asymmetric": ("CIFAR-10", _CIFAR_10),
-    "cifar_by_number": ("CIFAR-10", _CIFAR_10),  # It takes the classes 0 to 9 on trust.
+    "cifar_by_number": ("CIFAR-10", _CIFAR_10),  # A sweep takes any classes 0 to 9 for this one.
     "mnist_asymmetric": ("MNIST", _MNIST),
-    "superclass": ("CIFAR-100", _CIFAR_100),
+    "superclass": ("CIFAR-100", _next_in_superclass()),
 }
 
 
 def published_flips(kind: str, classes: Sequence[str]) -> np.ndarray:
-    """flips[new, true]. Numbered classes are those of the data set, which sorts them by name."""
-    source, moves = MAPS[kind]
+    """Returns `flips[new, true]` for classes that have the data set's names or its numbers."""
+    data_set, targets = MAPS[kind]
     names = [name.casefold().replace(" ", "_") for name in classes]
-    names = sorted(moves) if names == [*map(str, range(len(moves)))] else names
-    if sorted(names) != sorted(moves):
+    if names == [str(number) for number in range(len(targets))]:
+        names = sorted(targets)  # Each of these data sets numbers its classes by name.
+    if sorted(names) != sorted(targets):
         raise InputError(
-            f"{kind} needs {source}'s classes, by name or as 0 to {len(moves) - 1}, but the data "
-            f"has {listing(classes)}. Give a matrix for other classes."
+            f"{kind} needs {data_set}'s classes, by name or as 0 to {len(targets) - 1}, but the "
+            f"data has {listing(classes)}. Give a matrix for other classes."
         )
-    targets = [names.index(moves[name] or name) for name in names]
-    return np.eye(len(names), dtype=np.float32)[:, targets]
+    target_numbers = [names.index(targets[name]) for name in names]
+    return np.eye(len(names), dtype=np.float32)[:, target_numbers]

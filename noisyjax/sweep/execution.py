@@ -62,7 +62,7 @@ def missing_runs(
             complete.add(run.spec)
     missing = still_to_train(layout.runs, complete)
     groups = layout.job.group(_runs_by_seed(layout, missing))
-    check_memory(groups, layout.job.data.x.shape[1:], execution.wave_width)
+    check_memory(groups, execution.wave_width)
     return missing
 
 

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from noisyjax.errors import InputError, check_choice, check_float, check_int
 from noisyjax.methods.fields import MethodLike, method_class
-from noisyjax.noise.own import NoiseFunction
+from noisyjax.noise.user_function import NoiseFunction
 
 MAX_RUNS = 10_000
 RATES = ("learning_rate", "weight_decay")  # The axes whose default is the recipe's value.

@@ -17,7 +17,7 @@ from noisyjax.sweep.planning.layout import Layout
 from noisyjax.sweep.planning.problem import Problem
 from noisyjax.sweep.results import metric_column
 from noisyjax.sweep.run_result import RunResult, rounded
-from noisyjax.training.engine.evaluation import OWN
+from noisyjax.training.engine.evaluation import METRIC_PREFIX
 
 
 def score_run(layout: Layout, spec: RunSpec, trained: TrainedRun) -> RunResult:
@@ -70,8 +70,8 @@ def reported_curve(curve: Mapping[str, Any], spec: RunSpec, problem: Problem) ->
     for name, values in curve.items():
         if name.startswith("noisy_") or name == "finite":
             continue
-        if name.startswith(OWN):
-            reported[metric_column(name.removeprefix(OWN), spec)] = values
+        if name.startswith(METRIC_PREFIX):
+            reported[metric_column(name.removeprefix(METRIC_PREFIX), spec)] = values
         elif problem.test_is_noisy:
             reported[name] = curve.get(f"noisy_{name}", values)
         else:
@@ -83,8 +83,8 @@ def _last_own_metrics(curve: Mapping[str, np.ndarray], spec: RunSpec) -> dict[st
     """Returns the last value of each of the method's own metrics, or None if it is not finite."""
     metrics = {}
     for name, values in curve.items():
-        if name.startswith(OWN):
-            column = metric_column(name.removeprefix(OWN), spec)
+        if name.startswith(METRIC_PREFIX):
+            column = metric_column(name.removeprefix(METRIC_PREFIX), spec)
             metrics[column] = rounded(values[-1]) if np.isfinite(values[-1]) else None
     return metrics
 

@@ -1,1 +1,4 @@
-"""Data and a list of runs in, trained models out."""
+"""One training run as pure functions, and the engine that batches many such runs.
+
+Begin with `step.py`. `trainer.py` hands that step to a user, and `engine/` batches the same step.
+"""

@@ -1,65 +1,91 @@
-"""What a run's step holds in memory, from a trace in which nothing is computed."""
+"""What a run's step holds in memory, found by a trace in which nothing is computed."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from noisyjax.core.inputs import Inputs
 from noisyjax.models.last_layer import reached_from
-from noisyjax.training import step as one
+from noisyjax.training.dry_run import dry_run
 from noisyjax.training.passes import Passes
+from noisyjax.training.plan import Lane, Plan, State
+from noisyjax.training.step import row_losses
 
-_MOST_PASSES = 16  # Any more are counted with the last of these.
+_NUDGES = 16  # Passes beyond this number share the last nudge.
 
 
-class _Nudged(Passes):
-    """Adds a number to the logits of each pass, which shows whether the loss descends on it."""
+class _NudgedPasses(Passes):
+    """Adds a scalar, its nudge, to the logits of each pass.
+
+    A pass keeps its activations for the backward pass only if the loss is differentiated through
+    it. That is so if the loss has a derivative in the pass's nudge.
+    """
 
     nudges: tuple[Array, ...]
-    rows: list[int]
+    rows_by_nudge: list[int]  # How many rows have passed with each nudge.
+    _pass_count = 0
 
-    def _pass(self, apply: Any, x: Array, *rest: Any) -> list[Array]:
-        logits, *features = super()._pass(apply, x, *rest)
-        self.rows.append(len(x))
-        return [logits + self.nudges[min(len(self.rows), _MOST_PASSES) - 1], *features]
+    def _forward(self, x: Array, **options: Any) -> tuple[Array, Any]:
+        logits, features = super()._forward(x, **options)
+        nudge = min(self._pass_count, _NUDGES - 1)
+        self._pass_count += 1
+        self.rows_by_nudge[nudge] += len(x)
+        return logits + self.nudges[nudge], features
 
 
-def with_footprint(plan: one.Plan, lane: one.Lane) -> one.Plan:
-    """The plan, with the size of its state and the numbers of its passes and strong views."""
-    rows, kept, views = list[int](), list[int](), list[bool]()
+def with_footprint(plan: Plan, lane: Lane) -> Plan:
+    """Returns the plan, with its `state_bytes`, `passes` and `strong_views` filled in."""
+    rows_by_nudge = [0] * _NUDGES
+    differentiated_rows = 0
+    strong_views = 0
 
-    def trace(lane: one.Lane) -> one.State:
-        inputs, places = (
-            Inputs(jnp.zeros((1, *plan.row_shape)), 0, 1),
-            jnp.zeros(plan.shape.batch_size, int),
-        )
-        state = one.init(plan, lane, one.init_variables(plan.network, inputs, lane.seed))
-        batch, key = one.make_batch(
-            plan, inputs, lane, jnp.int32(0), one.BatchIndices(places, places)
-        )
+    def trace_step(lane: Lane) -> State:
+        nonlocal differentiated_rows
+        state, batch, network_key = dry_run(plan, lane)
 
-        def augment(key: Array, strong: bool = False) -> Array:
-            views.append(strong)
+        def count_views(key: Array, strong: bool = False) -> Array:
+            nonlocal strong_views
+            if strong:
+                strong_views += 1
             return batch.x
 
         def loss(*nudges: Array) -> Array:
-            own = state.own and state.own[0]
-            model = _Nudged(plan.network, state.variables, own, key, plan.takes_ids)
-            model.nudges, model.rows = nudges, rows
-            found, _ = one.row_losses(
-                plan, lane, model, state.method, batch._replace(augment=augment)
+            model = _NudgedPasses(
+                plan.network,
+                state.variables,
+                state.method_params,
+                network_key,
+                takes_ids=plan.takes_ids,
             )
-            return jnp.sum(jnp.stack(found))
+            model.nudges = nudges
+            model.rows_by_nudge = rows_by_nudge
+            counting_batch = batch._replace(augment=count_views)
+            losses, _ = row_losses(plan, lane, model, state.method_state, counting_batch)
+            return jnp.sum(jnp.stack(losses))
 
-        zeros = [jnp.zeros(())] * _MOST_PASSES
-        slope = jax.make_jaxpr(jax.linearize(loss, *zeros)[1])(*zeros).jaxpr
-        used = [any(x is slope.outvars[0] for x in reached_from(slope, [v])) for v in slope.invars]
-        kept.extend(count for i, count in enumerate(rows) if used[min(i, _MOST_PASSES - 1)])
+        differentiated_rows = sum(rows_by_nudge[nudge] for nudge in _nudges_that_matter(loss))
         return state
 
-    size = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(jax.eval_shape(trace, lane)))
-    passes = max(sum(kept) / plan.shape.batch_size, 1)
-    return dataclasses.replace(plan, state_bytes=size, passes=passes, strong_views=sum(views))
+    state_shapes = jax.tree.leaves(jax.eval_shape(trace_step, lane))
+    return dataclasses.replace(
+        plan,
+        state_bytes=sum(leaf.size * leaf.dtype.itemsize for leaf in state_shapes),
+        passes=max(differentiated_rows / plan.sizes.batch_size, 1),
+        strong_views=strong_views,
+    )
+
+
+def _nudges_that_matter(loss: Callable[..., Array]) -> list[int]:
+    """Returns the numbers of the nudges in which the loss has a derivative."""
+    zeros = [jnp.zeros(())] * _NUDGES
+    _, derivative = jax.linearize(loss, *zeros)
+    program = jax.make_jaxpr(derivative)(*zeros).jaxpr
+    [result] = program.outvars
+    numbers = []
+    for number, nudge in enumerate(program.invars):
+        if any(variable is result for variable in reached_from(program, [nudge])):
+            numbers.append(number)
+    return numbers

@@ -1,40 +1,54 @@
-"""Trying a user's method before any training, and hashing what it computes."""
+"""Trying a user's method before any training, and hashing what it computes.
+
+Every hook is traced once, on a run that computes nothing. That turns a mistake into a message that
+names the hook, and shows what the method needs of the engine.
+"""
 
 import contextlib
 import dataclasses
 import difflib
-import functools
 import hashlib
+import inspect
 import textwrap
 import traceback
 import types
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array
+from jax.extend.core import Literal
 
+from noisyjax.core.counts import MAX_MATRIX_CLASSES
 from noisyjax.core.inputs import Inputs
 from noisyjax.errors import InputError, listing
-from noisyjax.methods.base import Method
+from noisyjax.methods import INSPECTED
+from noisyjax.methods.base import Batch, Method
 from noisyjax.methods.fields import MethodKind
 from noisyjax.models.fast.product import product
 from noisyjax.models.last_layer import reached_from
 from noisyjax.models.network import Network, Variables, ensemble
-from noisyjax.training import step as one
+from noisyjax.training import hooks
+from noisyjax.training.plan import BatchIndices, Lane, Plan, State
 from noisyjax.training.recipe import Training
-from noisyjax.training.step import BatchIndices, Lane, Plan
+from noisyjax.training.step import differentiate, init_state, init_variables, train_step
 
-_HOOKS = [name for name, value in vars(Method).items() if isinstance(value, types.FunctionType)]
-_HOOKS = [name for name in _HOOKS if not name.startswith("_")]
-_MOST_LETTERS = 300  # Of a tree in a message.
+_HOOKS = [
+    name
+    for name, value in vars(Method).items()
+    if inspect.isfunction(value) and not name.startswith("_")
+]
+# A method that uses any of these depends on the network's insides, so no stand-in will do.
+_NEED_REAL_NETWORK = {"weights", "with_features", "init_from_weights", "scored_weights"}
+_MOST_LETTERS = 300  # Of a tree's description in a message.
 
 
 @dataclasses.dataclass(frozen=True)
 class _StandIn:
-    """The least that depends on its inputs and its weights, so that the hash is the method's."""
+    """The least network that depends on its inputs and weights. It keeps the hash the method's."""
 
     classes: int
 
@@ -42,12 +56,13 @@ class _StandIn:
         return Variables(jnp.zeros(self.classes), ())
 
     def apply(self, variables: Variables, x: Array, key: Array | None) -> tuple[Array, Any]:
-        scale = 1 if key is None else 2
-        return scale * jnp.outer(x.reshape(len(x), -1).sum(1), variables.params), ()
+        scale = 1 if key is None else 2  # So that a change of `train` changes the hash.
+        row_sums = x.reshape(len(x), -1).sum(1)
+        return scale * jnp.outer(row_sums, variables.params), ()
 
 
 @dataclasses.dataclass(frozen=True)
-class _ReverseOnly:
+class _ReverseModeOnly:
     """A network that, like the fast layers, has no forward-mode derivative."""
 
     inner: Network
@@ -60,95 +75,123 @@ class _ReverseOnly:
         return product(logits, jnp.eye(logits.shape[-1]), None), buffers
 
 
-def inspected(plan: Plan, lane: Lane, truth: np.ndarray | None) -> Plan:
-    """The plan with what tracing each hook shows. Refuses a method that cannot train.
+class _Trace(NamedTuple):
+    """What tracing all of a method's hooks has shown."""
 
-    A user's method gets the hash of its lowered program, which covers all functions and constants
-    that the hooks reach, and no comment.
-    """
-    kind, called = plan.method, set[str]()
-    _check_hooks(kind)
-    trace = functools.partial(_traced, plan, lane, truth, called)
-    network: Network = _StandIn(plan.shape.classes)
-    try:
-        program = trace(network)
-    except InputError:  # It may need what the stand-in lacks.
-        called.add("weights")
-    if called & {"weights", "with_features", "init_from_weights", "scored_weights"}:
-        program = trace(network := getattr(plan.network, "member", plan.network))
-    for hook in filter(kind.overrides, set(_HOOKS) - called - {"prepare"}):
-        if _owner(kind, hook) <= _owner(kind, "objective") or hook != "loss":
-            user = "objective never calls it" if hook == "loss" else "it has nothing to work on"
-            raise InputError(f"{kind.name} overrides {hook}, but {user}, so it would be ignored.")
-    if "clean" in called and not plan.has_trusted:
+    program: str  # The lowered program.
+    used: set[str]  # The hooks that ran, the attributes of `model` that they read, and "clean".
+
+
+class _HashedState(NamedTuple):
+    """A `State`, under the names that its arrays have in the program that is hashed."""
+
+    variables: Variables
+    optimizer: Any
+    method: Any
+    own: tuple[Any, Any]
+
+    @classmethod
+    def of(cls, state: State) -> "_HashedState":
+        own = (state.method_params, state.method_optimizer_state)
+        return cls(state.variables, state.optimizer_state, state.method_state, own)
+
+
+def check_class_count(kind: MethodKind, classes: int) -> None:
+    """Refuses a method whose matrix of classes by classes would be too large."""
+    if kind.overrides("transition_matrix") and classes > MAX_MATRIX_CLASSES:
         raise InputError(
-            f"{kind.name}.objective reads batch.clean, but the run has no trusted rows. Give "
-            "clean_size, with the clean_use train or both."
+            f"{kind.name} keeps a matrix of classes by classes, so it takes at most "
+            f"{MAX_MATRIX_CLASSES:,}, and the data has {classes:,}. Use a method with no Q, such "
+            "as plain, gce or co_teaching."
         )
+
+
+def inspected(plan: Plan, lane: Lane, knows_true_labels: bool) -> Plan:
+    """Returns the plan, with what tracing its method shows. Refuses a method that cannot train.
+
+    A user's method gets the hash of its lowered program. That covers all functions and constants
+    that its hooks reach, and no comment. A result folder trains the method's runs again when the
+    hash changes. The program includes the training step, so reordering the step changes it too.
+    """
+    kind = plan.method
+    if kind.built_in and kind.cls not in INSPECTED:
+        return plan
+    _refuse_misspelled_hooks(kind)
+
+    def trace_with(network: Network) -> _Trace:
+        return _trace_hooks(plan, lane, network, knows_true_labels)
+
+    network: Network = _StandIn(plan.sizes.classes)
+    trace = None
+    with contextlib.suppress(InputError):  # The method may need what the stand-in lacks.
+        trace = trace_with(network)
+    if trace is None or trace.used & _NEED_REAL_NETWORK:
+        network = plan.member
+        trace = trace_with(network)
+    _refuse_idle_hooks(kind, trace.used)
+
+    training = plan.training
     try:
-        trace(_ReverseOnly(network))
-    except InputError:
-        plan = dataclasses.replace(
-            plan, training=dataclasses.replace(plan.training, convolutions="xla")
-        )
-    host = _bytecode(kind.cls.prepare.__code__) if kind.overrides("prepare") else ""
-    code = None if kind.built_in else hashlib.sha256(f"{program} {host}".encode()).hexdigest()[:16]
-    method = dataclasses.replace(kind, code=code)
-    return dataclasses.replace(plan, method=method, reads_clean="clean" in called)
+        trace_with(_ReverseModeOnly(network))
+    except InputError:  # The method takes a forward-mode derivative.
+        training = dataclasses.replace(training, convolutions="xla")
+
+    if not kind.built_in:
+        host_code = _bytecode(kind.cls.prepare.__code__) if kind.overrides("prepare") else ""
+        code = hashlib.sha256(f"{trace.program} {host_code}".encode()).hexdigest()[:16]
+        kind = dataclasses.replace(kind, code=code)
+    reads_clean = "clean" in trace.used
+    return dataclasses.replace(plan, method=kind, training=training, reads_clean=reads_clean)
 
 
-def _traced(
-    plan: Plan, lane: Lane, truth: np.ndarray | None, called: set[str], member: Network
-) -> str:
-    """The program of all hooks. `called` gets those that ran, and what they read of the engine."""
-    kind, network = plan.method, ensemble(member, plan.method.networks)
-    watched = MethodKind(_watching(kind.cls, called), kind.static)
-    plan = dataclasses.replace(plan, network=network, method=watched, training=Training(jitter=1))
-    size, ones = plan.shape.batch_size, np.ones(plan.row_shape[-1], np.float32)
+def _trace_hooks(plan: Plan, lane: Lane, member: Network, knows_true_labels: bool) -> _Trace:
+    """Traces a step and every other hook, on this network, and checks what each returns."""
+    kind = plan.method
+    sizes = plan.sizes
+    used: set[str] = set()
+    plan = dataclasses.replace(
+        plan,
+        network=ensemble(member, kind.networks),
+        method=MethodKind(_recording_subclass(kind, used), kind.static),
+        training=Training(jitter=1),  # One recipe for all, so that the hash is the method's.
+    )
+    ones = np.ones(plan.row_shape[-1], np.float32)
 
-    def run(lane: Lane, x: Array, number: Array, rows: Array) -> Any:
-        inputs, indices = Inputs(x, ones, ones), BatchIndices(rows, rows)
-        state = one.init(plan, lane, one.init_variables(network, inputs, lane.seed))
-        after, loss = one.step(plan, inputs, lane, state, number, indices)
-        _check_like(kind, "objective", "a state like init's", state.method, after.method)
-        _check_gradients(plan, functools.partial(one.gradients, plan, inputs, lane), state, indices)
-        logits = jnp.broadcast_to(loss, (kind.networks, plan.shape.rows, plan.shape.classes))
-        ended = one.after_epoch(plan, lane, after, logits)
-        _check_like(kind, "after_epoch", "a state like init's", state.method, ended.method)
-        scored = one.scored_variables(plan, lane, ended).params
-        _check_like(kind, "scored_weights", "a tree like weights", state.variables.params, scored)
-        unseen = None if truth is None else lane.labels  # Only their shape matters.
-        more = [scored] * kind.overrides("scored_weights")
-        more += [one.metrics(plan, lane, ended, unseen, logits)] * kind.overrides("metrics")
-        if (q := one.transition_matrix(plan, lane, ended)) is None:
-            return after, ended, *more
-        _check_shape(kind, "transition_matrix", q, (plan.shape.classes,) * 2, "a matrix")
-        final = one.refit(plan, lane, q, logits[0])
-        _check_shape(kind, "refit", final, q.shape, "a matrix")
-        return after, ended, q, final, *more
+    def run(lane: Lane, x: Array, step: Array, rows: Array) -> tuple[Any, ...]:
+        inputs = Inputs(x, centre=ones, spread=ones)
+        indices = BatchIndices(positions=rows, places=rows)
+        first = init_state(plan, lane, init_variables(plan.network, inputs, lane.seed))
+        stepped, loss = train_step(plan, inputs, lane, first, step, indices)
+        _check_like(kind, "objective", first.method_state, stepped.method_state)
+        _check_gradients(plan, inputs, lane, first, indices)
 
-    x = jax.ShapeDtypeStruct((size, *plan.row_shape), np.float32)
+        logits = jnp.broadcast_to(loss, (kind.networks, sizes.rows, sizes.classes))
+        ended = hooks.after_epoch(plan, lane, stepped, logits)
+        _check_like(kind, "after_epoch", first.method_state, ended.method_state)
+
+        scored_weights = hooks.scored_variables(plan, lane, ended).params
+        _check_like(kind, "scored_weights", first.variables.params, scored_weights)
+        true_labels = lane.labels if knows_true_labels else None  # Only their shape matters.
+        metrics = hooks.metrics(plan, lane, ended, true_labels, logits)
+
+        results: list[Any] = [_HashedState.of(stepped), _HashedState.of(ended)]
+        q = hooks.transition_matrix(plan, lane, ended)
+        if q is not None:
+            square = (sizes.classes, sizes.classes)
+            _check_shape(kind, "transition_matrix", q, square, "a matrix")
+            final_q = hooks.refit(plan, lane, q, logits[0])
+            _check_shape(kind, "refit", final_q, square, "a matrix")
+            results += [q, final_q]
+        if kind.overrides("scored_weights"):
+            results.append(scored_weights)
+        if kind.overrides("metrics"):
+            results.append(metrics)
+        return tuple(results)
+
+    x = jax.ShapeDtypeStruct((sizes.batch_size, *plan.row_shape), np.float32)
     with explained(kind):
-        return jax.jit(run).lower(lane, x, np.int32(0), np.arange(size)).as_text()
-
-
-def _check_gradients(plan: Plan, gradients: Any, state: one.State, indices: BatchIndices) -> None:
-    """A network that no loss reaches would stay random, and still count in the predictions."""
-
-    def each(state: one.State) -> list[Any]:
-        grads = gradients(state, jnp.int32(0), indices)[1][0]
-        networks = grads if plan.method.networks > 1 else [grads]
-        return [sum(leaf.sum() for leaf in jax.tree.leaves(own)) for own in networks]
-
-    program = jax.make_jaxpr(each)(state).jaxpr
-    reached = reached_from(program, [*program.invars, *program.constvars])
-    for network, result in enumerate(program.outvars):
-        if result not in reached:
-            raise InputError(
-                f"{plan.method.name}.objective returns losses that do not depend on network "
-                f"{network}, so that would never train. For an averaged teacher, keep its weights "
-                "in the state, with init_from_weights."
-            )
+        lowered = jax.jit(run).lower(lane, x, np.int32(0), np.arange(sizes.batch_size))
+    return _Trace(lowered.as_text(), used)
 
 
 @contextlib.contextmanager
@@ -159,121 +202,184 @@ def explained(kind: MethodKind) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:  # The user's code may raise anything.
-        files = {
-            getattr(kind.cls, hook).__code__.co_filename for hook in filter(kind.overrides, _HOOKS)
-        }
-        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename in files]
-        place = (
-            f" in {frames[-1].name} ({frames[-1].filename}:{frames[-1].lineno})" if frames else ""
-        )
-        cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+        first_line = str(error).strip().partition("\n")[0]
+        cause = f"{type(error).__name__}: {first_line}"
         if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
             cause += (
                 " Its arrays and float fields are traced by JAX, so use jax.numpy in place of "
                 "NumPy, and jnp.where in place of if."
             )
-        raise InputError(f"The method {kind.name} fails{place}. {cause}") from error
+        raise InputError(f"The method {kind.name} fails{_place(kind, error)}. {cause}") from error
 
 
-def _check_hooks(kind: MethodKind) -> None:
-    own = {name for cls in kind.cls.__mro__[:-2] for name, x in vars(cls).items() if callable(x)}
-    for name in sorted(name for name in own - set(_HOOKS) if not name.startswith("_")):
-        near = difflib.get_close_matches(name, _HOOKS, 1, 0.8)
-        if (near and not kind.overrides(near[0])) or not any(map(kind.overrides, _HOOKS)):
+def _place(kind: MethodKind, error: Exception) -> str:
+    """Returns words for the last line of the method's own files that the error passed through."""
+    files = {getattr(kind.cls, hook).__code__.co_filename for hook in _overridden_hooks(kind)}
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        if frame.filename in files:
+            return f" in {frame.name} ({frame.filename}:{frame.lineno})"
+    return ""
+
+
+def _overridden_hooks(kind: MethodKind) -> list[str]:
+    return [hook for hook in _HOOKS if kind.overrides(hook)]
+
+
+def _refuse_misspelled_hooks(kind: MethodKind) -> None:
+    """Refuses a public function that looks like a hook, or any if the method overrides no hook."""
+    names: set[str] = set()
+    for cls in kind.cls.__mro__:
+        if cls not in (Method, object):
+            names.update(name for name, value in vars(cls).items() if callable(value))
+    for name in sorted(names):
+        if name in _HOOKS or name.startswith("_"):
+            continue
+        near = difflib.get_close_matches(name, _HOOKS, n=1, cutoff=0.8)
+        is_misspelled = bool(near) and not kind.overrides(near[0])
+        if is_misspelled or not _overridden_hooks(kind):
             raise InputError(
                 f"{kind.name} has {name}, which is no hook. The hooks are {listing(_HOOKS)}. If it "
                 "is a helper, begin its name with an underscore."
             )
 
 
-def _owner(kind: MethodKind, hook: str) -> int:
-    """How far up the bases a hook is defined."""
-    return next(place for place, cls in enumerate(kind.cls.__mro__) if hook in vars(cls))
+def _refuse_idle_hooks(kind: MethodKind, used: set[str]) -> None:
+    """Refuses a hook that is overridden but that nothing called."""
+    for hook in _overridden_hooks(kind):
+        if hook in used or hook == "prepare":  # That one runs on the host, and is not traced.
+            continue
+        if hook != "loss":
+            reason = "it has nothing to work on"
+        elif _depth(kind, "loss") <= _depth(kind, "objective"):
+            reason = "objective never calls it"
+        else:  # A subclass's objective may leave its parent's loss unused.
+            continue
+        raise InputError(f"{kind.name} overrides {hook}, but {reason}, so it would be ignored.")
+
+
+def _depth(kind: MethodKind, hook: str) -> int:
+    """Returns 0 if the class itself defines the hook, 1 if its parent does, and so on."""
+    defines_hook = [hook in vars(cls) for cls in kind.cls.__mro__]
+    return defines_hook.index(True)
 
 
 @dataclasses.dataclass
-class _Noting:
-    """Stands for an object. It notes a call under its `name`, and an attribute under that one's."""
+class _RecordingModel:
+    """Stands for the `model` of an objective, and records which of its attributes are read."""
 
-    inner: Any
-    called: set[str]
-    name: str
+    model: Any
+    used: set[str]
 
     def __getattr__(self, name: str) -> Any:
-        self.called.add(name)
-        return getattr(self.inner, name)
+        self.used.add(name)
+        return getattr(self.model, name)
 
-    def __call__(self, *args: Any, **more: Any) -> Any:
-        self.called.add(self.name)
-        return self.inner(*args, **more)
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        return self.model(*arguments, **keywords)
 
 
-def _watching(cls: type[Method], called: set[str]) -> type[Method]:
-    """A subclass that notes which hooks are called, and checks the shape of a loss."""
+def _recording_batch(batch: Batch, used: set[str]) -> Batch:
+    """Returns the batch, which now records it if `batch.clean` is read."""
 
-    def watch(hook: str) -> Any:
-        def call(self: Method, *args: Any, **more: Any) -> Any:
-            called.add(hook)
-            if hook == "objective" and not isinstance(args[0], _Noting):
-                clean = _Noting(args[2].draw_clean, called, "clean")
-                args = (
-                    _Noting(args[0], called, "model"),
-                    args[1],
-                    args[2]._replace(draw_clean=clean),
-                )
-            found = getattr(super(watching, self), hook)(*args, **more)
-            if hook == "loss" and args:
-                _check_shape(
-                    MethodKind(cls, ()), hook, found, args[0].shape[:-1], "a loss for each row"
-                )
+    def draw_clean() -> Any:
+        used.add("clean")
+        return batch.draw_clean()
+
+    return batch._replace(draw_clean=draw_clean)
+
+
+def _recording_subclass(kind: MethodKind, used: set[str]) -> type[Method]:
+    """Returns a subclass of the method that adds what it uses to `used`, and checks its results."""
+
+    def recording(hook: str) -> Callable[..., Any]:
+        def call(self: Method, *arguments: Any, **keywords: Any) -> Any:
+            used.add(hook)
+            if hook == "objective" and not isinstance(arguments[0], _RecordingModel):
+                model, state, batch = arguments
+                arguments = (_RecordingModel(model, used), state, _recording_batch(batch, used))
+            result = getattr(super(subclass, self), hook)(*arguments, **keywords)
+            if hook == "loss" and arguments:
+                logits = arguments[0]
+                _check_shape(kind, hook, result, logits.shape[:-1], "a loss for each row")
             if hook == "metrics":
-                _check_metrics(cls.__name__, found)
-            return found
+                _check_metrics(kind, result)
+            return result
 
         return call
 
-    overridden = filter(MethodKind(cls, ()).overrides, _HOOKS)
-    watching: Any = type(cls.__name__, (cls,), {hook: watch(hook) for hook in overridden})
-    return watching
+    overrides = {hook: recording(hook) for hook in _overridden_hooks(kind)}
+    subclass: Any = type(kind.cls.__name__, (kind.cls,), overrides)
+    return subclass
+
+
+def _check_gradients(
+    plan: Plan, inputs: Inputs, lane: Lane, state: State, indices: BatchIndices
+) -> None:
+    """Refuses a network that no loss reaches. It would stay random, and still predict."""
+
+    def gradient_sums(state: State) -> list[Any]:
+        gradients = differentiate(plan, inputs, lane, state, jnp.int32(0), indices).of_weights
+        by_network = gradients if plan.method.networks > 1 else [gradients]
+        return [optax.tree.sum(gradient) for gradient in by_network]
+
+    # The gradient of a network that the loss does not reach is a constant zero.
+    program = jax.make_jaxpr(gradient_sums)(state).jaxpr
+    not_constant = reached_from(program, [*program.invars, *program.constvars])
+    for network, gradient_sum in enumerate(program.outvars):
+        if isinstance(gradient_sum, Literal) or gradient_sum not in not_constant:
+            raise InputError(
+                f"{plan.method.name}.objective returns losses that do not depend on network "
+                f"{network}, so that would never train. For an averaged teacher, keep its weights "
+                "in the state, with init_from_weights."
+            )
 
 
 def _check_shape(
-    kind: MethodKind, hook: str, found: Any, shape: tuple[int, ...], what: str
+    kind: MethodKind, hook: str, result: Any, shape: tuple[int, ...], what: str
 ) -> None:
-    if getattr(found, "shape", None) != shape:
-        given = f"shape {found.shape}" if hasattr(found, "shape") else type(found).__name__
+    if getattr(result, "shape", None) == shape:
+        return
+    actual = f"shape {result.shape}" if hasattr(result, "shape") else type(result).__name__
+    raise InputError(f"{kind.name}.{hook} must return {what}, of shape {shape}, but gave {actual}.")
+
+
+def _check_like(kind: MethodKind, hook: str, model: Any, result: Any) -> None:
+    """Refuses a result whose structure, shapes or types differ from those of `model`."""
+
+    def describe(leaf: Any) -> str:
+        return f"{jnp.result_type(leaf)}{list(jnp.shape(leaf))}"
+
+    expected = jax.tree.map(describe, model)
+    actual = jax.tree.map(describe, result)
+    if actual != expected:
+        what = "a tree like weights" if hook == "scored_weights" else "a state like init's"
+        expected = textwrap.shorten(str(expected), _MOST_LETTERS)
+        actual = textwrap.shorten(str(actual), _MOST_LETTERS)
+        raise InputError(f"{kind.name}.{hook} must return {what}, {expected}, but gave {actual}.")
+
+
+def _check_metrics(kind: MethodKind, metrics: Any) -> None:
+    if not isinstance(metrics, dict):
         raise InputError(
-            f"{kind.name}.{hook} must return {what}, of shape {shape}, but gave {given}."
+            f"{kind.name}.metrics must return a dict, but gave {type(metrics).__name__}."
         )
-
-
-def _check_like(kind: MethodKind, hook: str, what: str, before: Any, after: Any) -> None:
-    old, new = (
-        jax.tree.map(lambda x: f"{jnp.result_type(x)}{list(jnp.shape(x))}", tree)
-        for tree in (before, after)
-    )
-    if old != new:
-        old, new = (textwrap.shorten(str(tree), _MOST_LETTERS) for tree in (old, new))
-        raise InputError(f"{kind.name}.{hook} must return {what}, {old}, but gave {new}.")
-
-
-def _check_metrics(method: str, found: Any) -> None:
-    if not isinstance(found, dict):
-        raise InputError(f"{method}.metrics must return a dict, but gave {type(found).__name__}.")
-    for name, value in found.items():
-        if not (isinstance(name, str) and name.isidentifier()) or jnp.ndim(value):
+    for name, value in metrics.items():
+        is_identifier = isinstance(name, str) and name.isidentifier()
+        if not is_identifier or jnp.ndim(value) != 0:
             raise InputError(
-                f"{method}.metrics must return scalars under names such as kept_share, but gave "
+                f"{kind.name}.metrics must return scalars under names such as kept_share, but gave "
                 f"shape {jnp.shape(value)} under {name!r}."
             )
 
 
 def _bytecode(code: types.CodeType) -> str:
-    constants = [_bytecode(c) if isinstance(c, types.CodeType) else c for c in code.co_consts]
-    return repr(
-        (
-            code.co_code,
-            code.co_names,
-            [sorted(map(repr, c)) if isinstance(c, frozenset) else c for c in constants],
-        )
-    )
+    """Returns a text that changes with what a function does, and not with where it stands."""
+    constants: list[object] = []
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):  # A nested function.
+            constants.append(_bytecode(constant))
+        elif isinstance(constant, frozenset):  # Its order differs between processes.
+            constants.append(sorted(map(repr, constant)))
+        else:
+            constants.append(constant)
+    return repr((code.co_code, code.co_names, constants))

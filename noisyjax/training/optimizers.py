@@ -1,4 +1,4 @@
-"""The optimiser and the schedule of a recipe, for rates that ride the run axis."""
+"""A recipe's optimiser and schedule, built around rates that are data and differ between runs."""
 
 import hashlib
 import inspect
@@ -11,55 +11,60 @@ import optax
 from noisyjax.errors import InputError
 from noisyjax.training.recipe import Training
 
-_WARM_UP = 0.1  # The share of training over which the cosine schedule rises.
-_DENSE_DECAY = 250  # The recipe has 1 on its output layer, and 0.004 on its convolutions.
+_WARM_UP = 0.1  # The share of the run over which the cosine schedule rises.
+# cuda-convnet's recipe has a weight decay of 1 on its output layer, and 0.004 on its convolutions.
+_DENSE_DECAY_FACTOR = 250
 
 
 class Rates(NamedTuple):
     """A run's own numbers for its optimiser. Each is a float32 scalar."""
 
-    peak: Any
-    below_peak: Any  # At the first step of a warm-up. The host works it out, in float64.
+    peak: Any  # The highest learning rate.
+    first_less_peak: Any  # The first rate of a warm-up, less the peak. It is worked out in float64.
     weight_decay: Any
 
     @classmethod
     def of(cls, peak: float, weight_decay: float, steps: int) -> "Rates":
-        """For a run of so many steps."""
+        """Returns the rates of a run of so many steps."""
         first = peak / (int(_WARM_UP * steps) + 1)
-        return cls(*np.array([peak, first - peak, weight_decay], np.float32))
+        return cls(np.float32(peak), np.float32(first - peak), np.float32(weight_decay))
 
 
 def optimizer(training: Training, steps: int, rates: Rates) -> optax.GradientTransformation:
-    """The recipe's optimiser, on its schedule."""
-    chosen, rate = training.optimizer, _schedule(training, steps, rates)
-    if chosen == "adamw":
-        return optax.adamw(rate, weight_decay=rates.weight_decay)
-    if chosen == "convnet_sgd":
-        return optax.chain(_convnet_decay(rates.weight_decay), optax.sgd(rate, training.momentum))
+    """Returns the recipe's optimiser, on its schedule."""
+    chosen = training.optimizer
     if isinstance(chosen, optax.GradientTransformation):
         return chosen
-    # As in PyTorch, the decay of any other optimiser is added to the gradient.
-    decay = optax.add_decayed_weights(rates.weight_decay)
-    if isinstance(chosen, str):
-        return optax.chain(decay, optax.sgd(rate, training.momentum))
-    if "weight_decay" in inspect.signature(chosen).parameters:
-        return chosen(rate, weight_decay=rates.weight_decay)
-    return optax.chain(decay, chosen(rate))
+    schedule = _schedule(training, steps, rates)
+    if chosen == "adamw":
+        return optax.adamw(schedule, weight_decay=rates.weight_decay)
+    if chosen == "convnet_sgd":
+        sgd = optax.sgd(schedule, training.momentum)
+        return optax.chain(_convnet_decay(rates.weight_decay), sgd)
+    if callable(chosen) and "weight_decay" in inspect.signature(chosen).parameters:
+        return chosen(schedule, weight_decay=rates.weight_decay)
+
+    # As in PyTorch, any other optimiser has the decay added to its gradient.
+    base = chosen(schedule) if callable(chosen) else optax.sgd(schedule, training.momentum)
+    return optax.chain(optax.add_decayed_weights(rates.weight_decay), base)
 
 
 def optimizer_name(training: Training) -> str:
-    """A built-in name or, for a user's optimiser, a hash that changes with what it computes."""
+    """Returns the optimiser's name or, for a user's optimiser, a hash of what it computes."""
     if isinstance(training.optimizer, str):
         return training.optimizer
 
+    # Result folders store the hash of this program, which includes this function's name.
     def update(rates: Rates, params: Any, grads: Any) -> Any:
-        own = optimizer(training, 1000, rates)
-        return own.update(grads, own.update(grads, own.init(params), params)[1], params)
+        transformation = optimizer(training, 1000, rates)
+        _, after_one_step = transformation.update(grads, transformation.init(params), params)
+        return transformation.update(grads, after_one_step, params)
 
     params = {"kernel": np.ones((2, 2), np.float32), "bias": np.ones(2, np.float32)}
+    rates = Rates.of(peak=1, weight_decay=1, steps=1000)
     try:
-        program = jax.jit(update).lower(Rates.of(1, 1, 1000), params, params).as_text()
-    except Exception as error:
+        program = jax.jit(update).lower(rates, params, params).as_text()
+    except Exception as error:  # The user's code may raise anything.
         raise InputError(
             f"The optimizer cannot be used. {type(error).__name__}: {error}"
         ) from error
@@ -67,12 +72,13 @@ def optimizer_name(training: Training) -> str:
 
 
 def _convnet_decay(weight_decay: Any) -> optax.GradientTransformation:
-    """As in cuda-convnet: biases learn twice as fast and never decay; dense layers decay most."""
+    """As in cuda-convnet, biases learn twice as fast and never decay. Dense layers decay most."""
 
-    def adjust(grad: Any, weights: Any) -> Any:
+    def adjust(gradient: Any, weights: Any) -> Any:
         if weights.ndim < 2:
-            return 2 * grad
-        return grad + weight_decay * (_DENSE_DECAY if weights.ndim == 2 else 1) * weights
+            return 2 * gradient
+        factor = _DENSE_DECAY_FACTOR if weights.ndim == 2 else 1
+        return gradient + weight_decay * factor * weights
 
     return optax.stateless_with_tree_map(adjust)
 
@@ -81,9 +87,19 @@ def _schedule(training: Training, steps: int, rates: Rates) -> optax.ScalarOrSch
     if training.schedule == "constant":
         return rates.peak
     if training.schedule == "step":
-        falls = np.array([round(share * steps) for share in training.milestones])
-        return lambda count: rates.peak * 0.1 ** (count >= falls).sum()
-    warm_up = int(_WARM_UP * steps)
-    rise = optax.linear_schedule(rates.below_peak, 0, warm_up)
-    fall = optax.cosine_decay_schedule(rates.peak, steps - warm_up)
-    return optax.join_schedules([lambda count: rise(count) + rates.peak, fall], [warm_up])
+        milestones = np.array([round(share * steps) for share in training.milestones])
+
+        def stepwise(step: Any) -> Any:
+            milestones_passed = (step >= milestones).sum()
+            return rates.peak * 0.1**milestones_passed
+
+        return stepwise
+
+    warm_up_steps = int(_WARM_UP * steps)
+    distance_to_peak = optax.linear_schedule(rates.first_less_peak, 0, warm_up_steps)
+
+    def warm_up(step: Any) -> Any:
+        return distance_to_peak(step) + rates.peak
+
+    cosine = optax.cosine_decay_schedule(rates.peak, steps - warm_up_steps)
+    return optax.join_schedules([warm_up, cosine], [warm_up_steps])

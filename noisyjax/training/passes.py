@@ -1,7 +1,6 @@
-"""The `model` that a method's objective calls."""
+"""The `model` that a method's objective calls. Each call is one forward pass of a network."""
 
-import collections
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,30 +11,44 @@ from noisyjax.methods.base import Blend
 from noisyjax.models.after_embedding import AfterEmbedding
 from noisyjax.models.last_layer import apply_with_features
 from noisyjax.models.network import Ensemble, Network, Variables
+from noisyjax.training.plan import variables_of_members
 
-_JITTER_STREAM = 2**31  # Apart from the numbers of the passes, which are folded into the same key.
+_JITTER_STREAM = 2**31  # Far from the numbers of the passes, which are folded into the same key.
+
+
+class _TrainingPass(NamedTuple):
+    x: Array | None  # None if the rows were blended, so that the logits are not those of `x`.
+    logits: Array
 
 
 class Passes:
-    """A `TrainingModel`. It keeps what the passes leave behind, for the step to collect."""
+    """The `TrainingModel` of one step.
+
+    It gives each training pass its own key, and carries the batch statistics from pass to pass.
+    It lives only while one step is traced, so the step stays a pure function.
+    """
 
     def __init__(
         self,
         network: Network,
         variables: Variables,
-        params: Any,
+        method_params: Any,
         key: Array,
+        *,
         takes_ids: bool = False,
         jitter: Array | float | None = None,
     ) -> None:
-        """A network that `takes_ids` gets the `jitter` here. Another's batch has it already."""
+        """A network that `takes_ids` gets the `jitter` here. Any other batch has it already."""
+        self.params = method_params
+        self.weights = variables.params
+        self._key = key
         self._takes_ids = takes_ids
         self._jitter = jitter
-        self.params, self.weights, self._key, self._passes = params, variables.params, key, 0
-        self._several = isinstance(network, Ensemble)
-        self._network = network.member if isinstance(network, Ensemble) else network
-        self._members = [*map(Variables, *variables)] if self._several else [variables]
-        self._seen: dict[int, list[tuple[Array | None, Array]]] = collections.defaultdict(list)
+        self._is_ensemble = isinstance(network, Ensemble)
+        self._member = network.member if isinstance(network, Ensemble) else network
+        self._variables = variables_of_members(network, variables)
+        self._history: list[list[_TrainingPass]] = [[] for _ in self._variables]
+        self._keys_used = 0
 
     def __call__(
         self,
@@ -45,7 +58,10 @@ class Passes:
         weights: Any = None,
         blend: Blend | None = None,
     ) -> Array:
-        return self._pass(_apply, x, network, train, weights, blend)[0]
+        logits, _ = self._forward(
+            x, network=network, train=train, weights=weights, blend=blend, with_features=False
+        )
+        return logits
 
     def with_features(
         self,
@@ -55,52 +71,83 @@ class Passes:
         weights: Any = None,
         blend: Blend | None = None,
     ) -> tuple[Array, Array]:
-        logits, features = self._pass(apply_with_features, x, network, train, weights, blend)
-        return logits, features
+        return self._forward(
+            x, network=network, train=train, weights=weights, blend=blend, with_features=True
+        )
 
     def logits_of(self, x: Array, network: int) -> Array:
-        """Those of a training pass on this very array, which the method has often made already."""
-        made = [logits for given, logits in self._seen[network] if given is x]
-        return made[0] if made else self(x, network)
+        """Returns the logits of a training pass on `x`. It reuses a pass that the method made."""
+        for earlier in self._history[network]:
+            if earlier.x is x:
+                return earlier.logits
+        return self(x, network)
 
     def buffers(self, x: Array) -> Any:
-        """The batch statistics after all passes. A network that has had none gets one, on `x`."""
-        for place, member in enumerate(self._members):
-            if jax.tree.leaves(member.buffers) and not self._seen[place]:
-                self(x, place)
-        each = tuple(member.buffers for member in self._members)
-        return each if self._several else each[0]
+        """Returns the batch statistics. A network that has had no training pass gets one on `x`."""
+        for network, variables in enumerate(self._variables):
+            has_statistics = bool(jax.tree.leaves(variables.buffers))
+            if has_statistics and not self._history[network]:
+                self(x, network)
+        if self._is_ensemble:
+            return tuple(variables.buffers for variables in self._variables)
+        return self._variables[0].buffers
 
-    def _pass(
-        self, apply: Any, x: Array, place: int, train: bool, weights: Any, blend: Blend | None
-    ) -> list[Array]:
-        if place not in range(len(self._members)):
-            raise IndexError(f"there is no network {place}. Set the class attribute networks.")
-        own, key = self._members[place], None
-        if weights is not None:
-            if len({*map(jax.tree.structure, (weights, own.params))}) > 1:
-                like = "model.weights[network]" if self._several else "model.weights"
-                raise TypeError(f"weights must be a tree like {like}.")
-            own = own._replace(params=weights)
-        if train:
-            key = jax.random.fold_in(self._key, self._passes) if self._passes else self._key
-            self._passes += 1
-        network = self._network
+    def _forward(
+        self,
+        x: Array,
+        *,
+        network: int,
+        train: bool,
+        weights: Any,
+        blend: Blend | None,
+        with_features: bool,
+    ) -> tuple[Array, Any]:
+        """Makes one pass. Returns the logits, and the features or None."""
+        variables = self._variables_for(network, weights)
+        key = self._next_key() if train else None
+
+        member = self._member
         if self._takes_ids:
-            network = self._after_embedding(blend, key)
+            member = self._changed_after_embedding(blend, key)
         elif blend is not None:
             x = blend(x)
-        logits, buffers, *features = apply(network, own, x, key)
-        if train and weights is None:  # Other passes may lie within a derivative, so leave nothing.
-            self._members[place] = own._replace(buffers=buffers)
-            self._seen[place].append((x if blend is None else None, logits))
-        return [logits, *features]
 
-    def _after_embedding(self, blend: Blend | None, key: Array | None) -> Network:
-        """The network of one pass on ids. Only a training pass, which has a key, is jittered."""
-        jitter = self._jitter
-        if blend is None and (jitter is None or key is None):
-            return self._network
+        if with_features:
+            logits, buffers, features = apply_with_features(member, variables, x, key)
+        else:
+            logits, buffers = member.apply(variables, x, key)
+            features = None
+
+        # A pass with other weights may lie inside a `jax.grad`, whose tracers must not be kept.
+        if train and weights is None:
+            self._variables[network] = Variables(variables.params, buffers)
+            self._history[network].append(_TrainingPass(x if blend is None else None, logits))
+        return logits, features
+
+    def _variables_for(self, network: int, weights: Any) -> Variables:
+        """Returns a network's variables, with the method's `weights` if it gave any."""
+        if network not in range(len(self._variables)):
+            raise IndexError(f"there is no network {network}. Set the class attribute networks.")
+        variables = self._variables[network]
+        if weights is None:
+            return variables
+        expected_structure: Any = jax.tree.structure(variables.params)
+        if jax.tree.structure(weights) != expected_structure:
+            example = "model.weights[network]" if self._is_ensemble else "model.weights"
+            raise TypeError(f"weights must be a tree like {example}.")
+        return Variables(weights, variables.buffers)
+
+    def _next_key(self) -> Array:
+        """Returns the step's key for the first training pass, and a new one for each later pass."""
+        number = self._keys_used
+        self._keys_used += 1
+        return self._key if number == 0 else jax.random.fold_in(self._key, number)
+
+    def _changed_after_embedding(self, blend: Blend | None, key: Array | None) -> Network:
+        """Returns the network with the jitter and the blend applied after its embedding of ids."""
+        jitter = None if key is None else self._jitter  # Only a training pass is jittered.
+        if blend is None and jitter is None:
+            return self._member
 
         def change(rows: Array) -> Array:
             if jitter is not None and key is not None:
@@ -108,8 +155,4 @@ class Passes:
                 rows = random_jitter(jax.random.fold_in(key, _JITTER_STREAM), rows, jitter * scale)
             return rows if blend is None else blend(rows)
 
-        return AfterEmbedding(self._network, change)
-
-
-def _apply(network: Network, variables: Variables, x: Array, key: Array | None) -> Any:
-    return network.apply(variables, x, key)
+        return AfterEmbedding(self._member, change)

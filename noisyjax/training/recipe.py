@@ -1,14 +1,14 @@
-"""The training recipe that all runs of a sweep share."""
+"""`Training`, the recipe that all runs of a job share: their length, optimiser and augmentation."""
 
 import dataclasses
 import math
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
 from typing import Any, Literal
 
 import optax
 
 from noisyjax.errors import InputError, check_choice, check_float, check_int
+from noisyjax.methods.correction.learned_q import LearnedQ
 from noisyjax.models.network import CONVOLUTIONS
 from noisyjax.models.networks.architectures import ARCHITECTURES
 from noisyjax.models.wrapping import Model
@@ -16,7 +16,7 @@ from noisyjax.models.wrapping import Model
 DEFAULT_EPOCHS = 4
 MIN_DEFAULT_STEPS = 250
 MAX_STEPS = 100_000_000
-_OWN_LEARNING_RATE = 1e-3  # For a user's model.
+_USER_MODEL_LEARNING_RATE = 1e-3
 _SGD_LEARNING_RATES = {"sgd": 0.02, "convnet_sgd": 0.001}
 _WEIGHT_DECAYS = {"adamw": 0.05, "sgd": 5e-4, "convnet_sgd": 0.004}
 # A few thousand wide embeddings are memorised within an epoch or two, before any Q can help.
@@ -57,9 +57,8 @@ class Training:
         augment: cutout, randaugment, or a function `f(key, x)` of a scaled training batch. It
             comes after the crop and the flip, and before the jitter.
         evaluations: Points on each run's learning curve.
-        release: When learned_q lets Q move: after this share of the steps or, with plateau,
-            once the loss on held-out noisy rows stops falling.
-        penalty_kind: What learned_q penalises: trace, or decay (half the sum of Q's squares).
+        release: The field of that name of the method learned_q: when Q starts to move.
+        penalty_kind: The field of that name of the method learned_q: trace or decay.
         convolutions: How the convolutions and pools of a module are computed, which changes only
             speed and rounding. xla leaves them as they are. patches and winograd rewrite them as
             matrix products. auto is winograd on a CPU, and the fastest in a short timing elsewhere.
@@ -81,8 +80,8 @@ class Training:
     flip: bool = False
     jitter: float | None = None
     evaluations: int = 10
-    release: float | Literal["plateau"] = 0.15
-    penalty_kind: Literal["trace", "decay"] = "trace"
+    release: float | Literal["plateau"] = LearnedQ.release
+    penalty_kind: Literal["trace", "decay"] = LearnedQ.penalty_kind
     optimizer: str | optax.GradientTransformation | Callable[..., Any] = "adamw"
     momentum: float = 0.9
     milestones: Sequence[float] = (0.5, 0.75)
@@ -91,42 +90,57 @@ class Training:
     augment: str | Callable[..., Any] | None = None
 
     def __post_init__(self) -> None:
+        self._check_length()
+        self._check_optimizer()
+        self._check_inputs()
+        check_choice("precision", self.precision, ("float32", "bfloat16"))
+        check_choice("convolutions", self.convolutions, ("auto", *CONVOLUTIONS))
+        LearnedQ(release=self.release, penalty_kind=self.penalty_kind)  # It checks its own fields.
+        if not isinstance(self.release, str):
+            self._store("release", float(self.release))
+
+    def _store(self, name: str, value: object) -> None:
+        """Replaces a field by its checked value, so that equal settings are stored alike."""
+        object.__setattr__(self, name, value)
+
+    def _check_length(self) -> None:
         if self.epochs is not None and self.steps is not None:
             raise InputError(f"Give epochs ({self.epochs}) or steps ({self.steps}), not both.")
+        if self.epochs is not None:
+            self._store("epochs", check_float("epochs", self.epochs, 0.001, MAX_STEPS))
+        if self.steps is not None:
+            self._store("steps", check_int("steps", self.steps, 1, MAX_STEPS))
+        self._store("batch_size", check_int("batch_size", self.batch_size, 1, 65_536))
+        self._store("evaluations", check_int("evaluations", self.evaluations, 1, 1000))
+        self._store("validation", check_float("validation", self.validation, 0, 0.9))
+
+    def _check_optimizer(self) -> None:
+        if not callable(self.optimizer) and not self.has_own_rates:
+            check_choice("optimizer", self.optimizer, _WEIGHT_DECAYS)
+        if self.learning_rate is not None:
+            self._store("learning_rate", check_float("learning_rate", self.learning_rate, 1e-12))
+        if self.has_own_rates and (self.learning_rate or self.weight_decay):
+            raise InputError(OWN_RATES)
+        if self.weight_decay is None:
+            default = _WEIGHT_DECAYS[self.optimizer] if isinstance(self.optimizer, str) else 0
+            self._store("weight_decay", default)
+        self._store("weight_decay", check_float("weight_decay", self.weight_decay, 0))
+        self._store("momentum", check_float("momentum", self.momentum, 0, 1))
+
         check_choice("schedule", self.schedule, ("cosine", "constant", "step"))
-        check_choice("precision", self.precision, ("float32", "bfloat16"))
-        check_choice("penalty_kind", self.penalty_kind, ("trace", "decay"))
-        check_choice("convolutions", self.convolutions, ("auto", *CONVOLUTIONS))
-        if self.augment is not None and not callable(self.augment):
-            check_choice("augment", self.augment, ("cutout", "randaugment"))
+        shares = self.milestones if isinstance(self.milestones, Iterable) else [self.milestones]
+        milestones = [check_float("Each milestone", share, 0, 1) for share in shares]
+        self._store("milestones", tuple(milestones))
+
+    def _check_inputs(self) -> None:
         for name in ("standardise", "flip"):
             if getattr(self, name) not in (True, False):
                 raise InputError(f"{name} must be True or False, not {getattr(self, name)!r}.")
-        keep = partial(object.__setattr__, self)  # Equal settings must be stored alike.
-        if self.epochs is not None:
-            keep("epochs", check_float("epochs", self.epochs, 0.001, MAX_STEPS))
-        if self.steps is not None:
-            keep("steps", check_int("steps", self.steps, 1, MAX_STEPS))
-        if self.learning_rate is not None:
-            keep("learning_rate", check_float("learning_rate", self.learning_rate, 1e-12))
+        self._store("crop", check_int("crop", self.crop, 0, 256))
         if self.jitter is not None:
-            keep("jitter", check_float("jitter", self.jitter, 0))
-        if self.release != "plateau":
-            keep("release", check_float("release, unless it is 'plateau',", self.release, 0, 1))
-        keep("batch_size", check_int("batch_size", self.batch_size, 1, 65_536))
-        if not callable(self.optimizer) and not self.has_own_rates:
-            check_choice("optimizer", self.optimizer, _WEIGHT_DECAYS)
-        if self.has_own_rates and (self.learning_rate or self.weight_decay):
-            raise InputError(OWN_RATES)
-        usual = _WEIGHT_DECAYS[self.optimizer] if isinstance(self.optimizer, str) else 0
-        decay = usual if self.weight_decay is None else self.weight_decay
-        keep("weight_decay", check_float("weight_decay", decay, 0))
-        keep("momentum", check_float("momentum", self.momentum, 0, 1))
-        keep("validation", check_float("validation", self.validation, 0, 0.9))
-        shares = self.milestones if isinstance(self.milestones, Iterable) else [self.milestones]
-        keep("milestones", tuple(check_float("Each milestone", x, 0, 1) for x in shares))
-        keep("crop", check_int("crop", self.crop, 0, 256))
-        keep("evaluations", check_int("evaluations", self.evaluations, 1, 1000))
+            self._store("jitter", check_float("jitter", self.jitter, 0))
+        if self.augment is not None and not callable(self.augment):
+            check_choice("augment", self.augment, ("cutout", "randaugment"))
 
     @property
     def has_own_rates(self) -> bool:
@@ -134,31 +148,33 @@ class Training:
         return isinstance(self.optimizer, optax.GradientTransformation)
 
 
-def complete_training(training: Training, model: Model, shape: tuple[int, ...]) -> Training:
-    """Checks the recipe against the data's shape, and fills in the model's learning rate."""
-    named = isinstance(training.augment, str)
-    if (training.crop or training.flip or named) and len(shape) != 3:
-        what = f"{training.augment} needs" if named else "crop and flip need"
-        raise InputError(
-            f"{what} images, but each row has shape {shape}. For photos, set encoder to none."
-        )
-    if training.has_own_rates:
+def complete_training(training: Training, model: Model, row_shape: tuple[int, ...]) -> Training:
+    """Checks the recipe against the shape of a row, and fills in the default learning rate."""
+    if len(row_shape) != 3:
+        advice = f"each row has shape {row_shape}. For photos, set encoder to none."
+        if isinstance(training.augment, str):
+            raise InputError(f"{training.augment} needs images, but {advice}")
+        if training.crop or training.flip:
+            raise InputError(f"crop and flip need images, but {advice}")
+    if training.has_own_rates or training.learning_rate is not None:
         return training
-    rate = ARCHITECTURES[model].learning_rate if isinstance(model, str) else _OWN_LEARNING_RATE
-    rate = (
-        _SGD_LEARNING_RATES.get(training.optimizer, rate)
-        if isinstance(training.optimizer, str)
-        else rate
-    )
-    return dataclasses.replace(training, learning_rate=training.learning_rate or rate)
+    return dataclasses.replace(training, learning_rate=_default_learning_rate(training, model))
+
+
+def _default_learning_rate(training: Training, model: Model) -> float:
+    if isinstance(training.optimizer, str) and training.optimizer in _SGD_LEARNING_RATES:
+        return _SGD_LEARNING_RATES[training.optimizer]
+    if isinstance(model, str):
+        return ARCHITECTURES[model].learning_rate
+    return _USER_MODEL_LEARNING_RATE
 
 
 def count_steps(training: Training, rows: int) -> int:
-    """The length of a run on so many rows."""
+    """Returns the length of a run on so many rows."""
     if training.steps is not None:
         return training.steps
-    per_epoch = rows / min(training.batch_size, rows)
+    steps_per_epoch = rows / min(training.batch_size, rows)
     if training.epochs is None:
-        return max(math.ceil(DEFAULT_EPOCHS * per_epoch), MIN_DEFAULT_STEPS)
-    steps = math.ceil(training.epochs * per_epoch)
+        return max(math.ceil(DEFAULT_EPOCHS * steps_per_epoch), MIN_DEFAULT_STEPS)
+    steps = math.ceil(training.epochs * steps_per_epoch)
     return check_int(f"The number of steps in {training.epochs:g} epochs", steps, 1, MAX_STEPS)

@@ -1,4 +1,4 @@
-"""Settings that act only beside another: handing them to it, and refusing them without it."""
+"""Settings that act only together with another: passing them on, and refusing them without it."""
 
 import dataclasses
 from collections.abc import Collection, Mapping, Sequence
@@ -8,8 +8,9 @@ from noisyjax.errors import InputError
 from noisyjax.methods.fields import MethodLike
 from noisyjax.training.recipe import Training
 
-# Fields of built-in methods that a recipe or a grid has names of its own for. They reach the
-# method where it is given by name: an instance or a class has its own.
+# `Training` and `Grid` have these keywords as shortcuts to a field of one built-in method. The
+# method has the field's default and checks its value. A shortcut applies only where the method is
+# given by its name, since an instance already has its fields.
 FIELD_OWNERS = {
     "alpha": "top_down",
     "penalty": "learned_q",
@@ -19,13 +20,21 @@ FIELD_OWNERS = {
 
 
 def fields_for(method: MethodLike, settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of the settings that are fields of this method."""
-    owned = (name for name, owner in FIELD_OWNERS.items() if owner == method)
-    return {name: settings[name] for name in owned if name in settings}
+    """Returns those of the settings that are shortcuts to fields of this method."""
+    return {
+        name: settings[name]
+        for name, owner in FIELD_OWNERS.items()
+        if owner == method and name in settings
+    }
 
 
-def unmet_needs(training: Training, methods: Sequence[MethodLike], scaled: bool) -> dict[str, str]:
-    """What each setting lacks that could not act. `scaled` data is a table's, with no text."""
+def unmet_needs(
+    training: Training, methods: Sequence[MethodLike], is_scaled: bool
+) -> dict[str, str]:
+    """Returns each setting that could have no effect, with words for what it would need.
+
+    The data `is_scaled` already if it is a table with no text.
+    """
     needs = {
         name: f"the method {owner}, given by its name. For another method's field, set it in the "
         "method or in params"
@@ -38,14 +47,15 @@ def unmet_needs(training: Training, methods: Sequence[MethodLike], scaled: bool)
         needs["milestones"] = "the schedule step"
     if training.has_own_rates:
         needs["schedule"] = "the function that builds an optimiser: a finished one has its own"
-    if scaled:
+    if is_scaled:
         needs["standardise"] = "arrays or images: a table's columns are always scaled"
     return needs
 
 
-def refuse_idle(settings: Any, needs: Mapping[str, str], spare: Collection[str] = ()) -> None:
-    """Refuses a field of a recipe or a grid that has been changed, but lacks what it `needs`."""
+def refuse_idle(settings: Any, needs: Mapping[str, str], exempt: Collection[str] = ()) -> None:
+    """Refuses a field of a recipe or a grid that was changed, but whose need is unmet."""
     for field in dataclasses.fields(settings):
-        name = field.name
-        if name in needs and name not in spare and getattr(settings, name) != field.default:
-            raise InputError(f"{name} would have no effect. It needs {needs[name]}.")
+        if field.name not in needs or field.name in exempt:
+            continue
+        if getattr(settings, field.name) != field.default:
+            raise InputError(f"{field.name} would have no effect. It needs {needs[field.name]}.")

@@ -1,4 +1,8 @@
-"""The augmented views of a batch that a recipe asks for, and the strong one."""
+"""Augmenting a batch. An augmented copy of a batch is called a view of it.
+
+The usual view has what the recipe asks for. A method may also ask for a strong view, which adds
+RandAugment and Cutout to images, and hides some features of other rows.
+"""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -10,70 +14,94 @@ from jax import Array
 
 from noisyjax.core.inputs import Inputs, random_crop, random_flip, random_jitter, random_swap
 from noisyjax.core.randaugment import cutout, randaugment
+from noisyjax.core.seeds import StepStream, key_within_step
 from noisyjax.errors import InputError
 from noisyjax.training.recipe import Training
 
-_NAMED = {"cutout": [cutout], "randaugment": [randaugment]}
-_MASKED = 0.3  # The share of a row's features that its strong view hides.
+_NAMED = {"cutout": cutout, "randaugment": randaugment}
+_HIDDEN_SHARE = 0.3  # The share of a row's features or ids that its strong view hides.
 
 
 def view(
     training: Training,
-    jitter: Array | None,
+    lane_jitter: Array | None,
     inputs: Inputs,
     x: Array,
     key: Array,
+    *,
     strong: bool = False,
     takes_ids: bool = False,
 ) -> Array:
-    """The scaled batch `x`, augmented. Ids get their jitter later, after the embedding."""
+    """Augments the scaled batch `x`. Ids get their jitter later, after the embedding."""
     crop_key, flip_key, _ = jax.random.split(key, 3)
     if training.crop:
-        x = random_crop(crop_key, x, training.crop, inputs.scaled(jnp.zeros(x.shape[-1])))
+        black = inputs.scaled(jnp.zeros(x.shape[-1]))
+        x = random_crop(crop_key, x, training.crop, fill=black)
     if training.flip:
         x = random_flip(flip_key, x)
     if callable(training.augment):
-        x = training.augment(jax.random.fold_in(key, 5), x).astype(x.dtype)
+        x = training.augment(key_within_step(key, StepStream.USER_AUGMENTATION), x).astype(x.dtype)
+
+    strong_key = key_within_step(key, StepStream.STRONG_AUGMENTATION)
     if takes_ids:
-        return random_swap(jax.random.fold_in(key, 6), x, _MASKED) if strong else x
-    if strong and x.ndim != 4:
-        x = x * jax.random.bernoulli(jax.random.fold_in(key, 6), 1 - _MASKED, x.shape)
-    elif changes := [randaugment, cutout] if strong else _NAMED.get(str(training.augment)):
-        x = _on_pixels(changes, inputs, x, jax.random.fold_in(key, 6))
-    spread = jitter_spread(training, jitter)
-    return x if spread is None else random_jitter(jax.random.fold_in(key, 3), x, spread)
+        return random_swap(strong_key, x, _HIDDEN_SHARE) if strong else x
+    if strong and x.ndim == 4:
+        x = _change_pixels([randaugment, cutout], inputs, x, strong_key)
+    elif strong:
+        x = x * jax.random.bernoulli(strong_key, 1 - _HIDDEN_SHARE, x.shape)
+    elif isinstance(training.augment, str):
+        x = _change_pixels([_NAMED[training.augment]], inputs, x, strong_key)
+
+    spread = jitter_spread(training, lane_jitter)
+    if spread is not None:
+        x = random_jitter(key_within_step(key, StepStream.JITTER), x, spread)
+    return x
 
 
-def jitter_spread(training: Training, own: Array | None) -> Array | float | None:
-    """A run's `own` outranks the recipe's. None is no jitter."""
-    return (training.jitter or None) if own is None else own
+def jitter_spread(training: Training, lane_jitter: Array | None) -> Array | float | None:
+    """Returns the run's own jitter, or else the recipe's, or None if there is to be none."""
+    if lane_jitter is not None:
+        return lane_jitter
+    return None if training.jitter == 0 else training.jitter
 
 
-def augment_name(training: Training, shape: tuple[int, ...]) -> str | None:
-    """A built-in name or, for a user's function, a hash that changes with what it computes."""
-    if not callable(own := training.augment):
-        return own
-    x = jax.ShapeDtypeStruct((training.batch_size, *shape), np.float32)
+def _change_pixels(
+    changes: Sequence[Callable[[Array, Array], Array]], inputs: Inputs, x: Array, key: Array
+) -> Array:
+    """Applies functions that take pixels from 0 to 1 to the scaled images `x`."""
+    centre = jnp.broadcast_to(inputs.centre, x.shape)
+    spread = jnp.broadcast_to(inputs.spread, x.shape)
+    stored = x * spread + centre
+    is_bytes = inputs.x.dtype == np.uint8  # Other images span the batch's own range of values.
+    black = 0 if is_bytes else stored.min()
+    white = 255 if is_bytes else stored.max()
+    pixels = ((stored - black) / jnp.maximum(white - black, 1e-30)).clip(0, 1)
+    for change, change_key in zip(changes, jax.random.split(key, len(changes)), strict=True):
+        pixels = change(change_key, pixels)
+    return inputs.scaled(black + pixels * (white - black))
+
+
+def augment_name(training: Training, row_shape: tuple[int, ...]) -> str | None:
+    """Returns the augmentation's name or, for a user's function, a hash of what it computes.
+
+    Refuses a function that fails on a batch, or that changes its shape.
+    """
+    augment = training.augment
+    if not callable(augment):
+        return augment
+    x = jax.ShapeDtypeStruct((training.batch_size, *row_shape), np.float32)
     try:
-        traced = jax.jit(lambda key, x: own(key, x)).trace(jax.random.key(0), x)
+        # The lambda keeps the function's own name out of the hash.
+        traced = jax.jit(lambda key, x: augment(key, x)).trace(jax.random.key(0), x)  # noqa: PLW0108
     except Exception as error:  # The user's code may raise anything.
         cause = str(error).strip().partition("\n")[0]
         raise InputError(
             f"augment(key, x) fails on a batch of shape {x.shape}. {type(error).__name__}: {cause}"
         ) from error
-    if (found := getattr(traced.out_info, "shape", None)) != x.shape:
-        raise InputError(f"augment(key, x) must return x's shape {x.shape}, but gave {found}.")
-    return f"own augment {hashlib.sha256(traced.lower().as_text().encode()).hexdigest()[:16]}"
-
-
-def _on_pixels(
-    changes: Sequence[Callable[[Array, Array], Array]], inputs: Inputs, x: Array, key: Array
-) -> Array:
-    """Bytes span 0 to 255. Of other images, the batch's own range stands for black to white."""
-    centre, spread = (jnp.broadcast_to(v, x.shape) for v in (inputs.centre, inputs.spread))
-    values = x * spread + centre
-    black, white = (0, 255) if inputs.x.dtype == np.uint8 else (values.min(), values.max())
-    pixels = ((values - black) / jnp.maximum(white - black, 1e-30)).clip(0, 1)
-    for change, own in zip(changes, jax.random.split(key, len(changes)), strict=True):
-        pixels = change(own, pixels)
-    return inputs.scaled(black + pixels * (white - black))
+    result_shape = getattr(traced.out_info, "shape", None)
+    if result_shape != x.shape:
+        raise InputError(
+            f"augment(key, x) must return x's shape {x.shape}, but gave {result_shape}."
+        )
+    program = traced.lower().as_text()
+    return f"own augment {hashlib.sha256(program.encode()).hexdigest()[:16]}"

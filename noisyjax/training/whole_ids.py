@@ -1,6 +1,5 @@
-"""Refusing a method or an augmentation that would compute with ids, and so spoil them."""
+"""Refusing a method or an augmentation that would do arithmetic on token ids, and so spoil them."""
 
-import functools
 from typing import Any
 
 import jax
@@ -8,48 +7,46 @@ import jax.numpy as jnp
 from jax import Array
 from jax.ad_checkpoint import checkpoint_name
 
-from noisyjax.core.inputs import Inputs
 from noisyjax.errors import InputError
 from noisyjax.methods.base import CleanBatch
 from noisyjax.models.dataflow import Content, follow, only_moves
-from noisyjax.training import step as one
+from noisyjax.training.dry_run import dry_run
 from noisyjax.training.inspection import explained
 from noisyjax.training.passes import Passes
+from noisyjax.training.plan import Lane, Plan
 from noisyjax.training.recipe import Training
+from noisyjax.training.step import row_losses
 
 _INPUT = "the input of a pass"
 
 
-class _Named(Passes):
+class _NamedPasses(Passes):
     """Names the input of each pass, so that it can be found in the traced program."""
 
-    def _pass(self, apply: Any, x: Array, *rest: Any) -> list[Array]:
-        return super()._pass(apply, checkpoint_name(x, _INPUT), *rest)
+    def _forward(self, x: Array, **options: Any) -> tuple[Array, Any]:
+        return super()._forward(checkpoint_name(x, _INPUT), **options)
 
 
-def check_method_keeps_ids(plan: one.Plan, lane: one.Lane) -> None:
-    """An objective may pick, join, swap and mask ids on their way to the model, and no more."""
+def check_method_keeps_ids(plan: Plan, lane: Lane) -> None:
+    """Refuses an objective that does more than pick, join, swap or mask the ids of a pass."""
 
-    def losses(x: Array, lane: one.Lane) -> Any:
-        inputs = Inputs(jnp.zeros((1, *plan.row_shape)), 0, 1)
-        places = jnp.zeros(plan.shape.batch_size, int)
-        state = one.init(plan, lane, one.init_variables(plan.network, inputs, lane.seed))
-        indices = one.BatchIndices(places, places)
-        batch, key = one.make_batch(plan, inputs, lane, jnp.int32(0), indices)
+    def objective(ids: Array, lane: Lane) -> Any:
+        state, batch, network_key = dry_run(plan, lane)
+        clean = CleanBatch(ids, batch.labels)
         batch = batch._replace(
-            x=x,
-            augment=lambda key, strong=False: x,
-            draw_clean=functools.partial(CleanBatch, x, batch.labels),
+            x=ids, augment=lambda key, strong=False: ids, draw_clean=lambda: clean
         )
-        own = state.own and state.own[0]
-        model = _Named(plan.network, state.variables, own, key, takes_ids=True)
-        return one.row_losses(plan, lane, model, state.method, batch)
+        model = _NamedPasses(
+            plan.network, state.variables, state.method_params, network_key, takes_ids=True
+        )
+        return row_losses(plan, lane, model, state.method_state, batch)
 
-    x = jax.ShapeDtypeStruct((plan.shape.batch_size, *plan.row_shape), jnp.float32)
+    ids = jax.ShapeDtypeStruct((plan.sizes.batch_size, *plan.row_shape), jnp.float32)
     with explained(plan.method):
-        program = jax.make_jaxpr(losses)(x, lane).jaxpr
-    given = [Content.IDS] + [Content.NOTHING] * (len(program.invars) - 1)
-    for equation, operands, _ in follow(program, given, only_moves).operations:
+        program = jax.make_jaxpr(objective)(ids, lane).jaxpr
+    lane_contents = [Content.NOTHING] * (len(program.invars) - 1)
+    flow = follow(program, [Content.IDS, *lane_contents], only_moves)
+    for equation, operands, _ in flow.operations:
         is_input = equation.primitive.name == "name" and equation.params["name"] == _INPUT
         if is_input and operands[0] == Content.COMPUTED:
             raise InputError(
@@ -59,14 +56,14 @@ def check_method_keeps_ids(plan: one.Plan, lane: one.Lane) -> None:
             )
 
 
-def check_augment_keeps_ids(training: Training, shape: tuple[int, ...]) -> None:
-    """The same for the recipe's augmentation, of which the named ones change pixels."""
+def check_augment_keeps_ids(training: Training, row_shape: tuple[int, ...]) -> None:
+    """Refuses an augmentation that computes with the ids, as all the built-in ones would."""
     augment = training.augment
     if augment is None:
         return
     if callable(augment):
-        x = jax.ShapeDtypeStruct((training.batch_size, *shape), jnp.float32)
-        program = jax.make_jaxpr(lambda x: augment(jax.random.key(0), x))(x).jaxpr
+        ids = jax.ShapeDtypeStruct((training.batch_size, *row_shape), jnp.float32)
+        program = jax.make_jaxpr(lambda ids: augment(jax.random.key(0), ids))(ids).jaxpr
         flow = follow(program, [Content.IDS], only_moves)
         if flow.content(program.outvars[0]) != Content.COMPUTED:
             return

@@ -9,7 +9,7 @@ import noisyjax
 from noisyjax.core.ambiguity import top_two
 from noisyjax.core.inputs import Inputs, random_crop, random_flip
 from noisyjax.methods.correction.learned_q import project_columns
-from noisyjax.training.engine.evaluation import classify, score_test_rows
+from noisyjax.training.engine.scores import classify, score_test_rows
 
 P = np.array([[0.5, 0.3, 0.2]], np.float32)
 LOGITS, LABEL = np.log(P) + 7, np.array([1])

@@ -15,7 +15,9 @@ from noisyjax import Dataset, Grid, Rows, Sample, Training, estimate_q, run_swee
 from noisyjax.methods import METHODS, CoTeaching, CountedQ, Elr, EstimatedQ, Gce, LearnedQ, TopDown
 from noisyjax.methods.correction.counted_q import RunningQ
 from noisyjax.models.network import predict
-from noisyjax.training import step as one
+from noisyjax.training import hooks
+from noisyjax.training.plan import BatchIndices
+from noisyjax.training.step import train_step
 from tests.one_step import Linear, batch_of, first_state, one_run
 from tests.synthetic import make_blobs
 
@@ -39,9 +41,9 @@ def small_run(name, classes=3, rows=16, batch_size=8):
 
 
 def first_step(plan, inputs, lane):
-    rows = jnp.arange(plan.shape.batch_size)
-    indices = one.BatchIndices(rows, lane.rows[rows])
-    return one.step(plan, inputs, lane, first_state(plan, inputs, lane), jnp.int32(1), indices)
+    rows = jnp.arange(plan.sizes.batch_size)
+    indices = BatchIndices(rows, lane.rows[rows])
+    return train_step(plan, inputs, lane, first_state(plan, inputs, lane), jnp.int32(1), indices)
 
 
 @every_method
@@ -118,6 +120,12 @@ def test_a_useless_model_gives_no_estimate_of_q():
     assert "no better than a guess" in found.status
 
 
+def test_q_is_estimated_beside_a_validation_split(blobs):
+    grid = Grid(methods=["estimated_q"], noise_levels=[0.3], seeds=[0], clean_size=[400])
+    [run] = run_sweep(blobs, grid, Training(validation=0.1), progress=False).runs
+    assert run.status == "ok" and run.q_error < 0.15
+
+
 def test_only_an_oracle_is_told_the_noise():
     blind, told = (small_run(CoTeaching(rate))[2] for rate in ("estimated", "oracle"))
     assert blind.true_q is blind.true_noise_rate is None and told.true_noise_rate == 0
@@ -132,9 +140,7 @@ def test_gamma_weighs_noisy_rows_and_trusted_rows_get_cross_entropy(name):
     none, fifth, full = loss(jnp.array([0, 0.2, 1])).tolist()
     variables, x = first_state(plan, inputs, lane).variables, inputs.take(lane.rows[:8])
     members = [*map(type(variables), *variables)] if name == "co_teaching" else [variables]
-    logits = np.array(
-        [getattr(plan.network, "member", plan.network).apply(v, x, None)[0] for v in members]
-    )
+    logits = np.array([plan.member.apply(v, x, None)[0] for v in members])
     entropy = np.log(np.exp(logits).sum(-1)) - logits[:, np.arange(8), lane.labels[:8]]
     assert none == pytest.approx(np.mean(entropy * np.asarray(lane.trusted[:8])), rel=1e-5)
     assert fifth == pytest.approx(none + 0.2 * (full - none), rel=1e-5)
@@ -148,8 +154,8 @@ def test_trusted_rows_say_nothing_about_q(name):
 
     @jax.jit
     def q_after(lane):
-        return one.refit(
-            plan, lane, one.transition_matrix(plan, lane, first_step(plan, inputs, lane)[0]), p
+        return hooks.refit(
+            plan, lane, hooks.transition_matrix(plan, lane, first_step(plan, inputs, lane)[0]), p
         )
 
     changed = lane._replace(labels=(lane.labels + lane.trusted) % 3)
@@ -168,8 +174,8 @@ def test_a_thousand_classes_need_no_array_of_rows_by_k_by_k(name):
     def whole(lane):
         state, _ = first_step(plan, inputs, lane)
         p = predict(plan.network, jax.nn.softmax, inputs, lane.rows.reshape(2, 32), state.variables)
-        q = one.transition_matrix(plan, lane, state)
-        return q is None or one.refit(plan, lane, q, p)
+        q = hooks.transition_matrix(plan, lane, state)
+        return q is None or hooks.refit(plan, lane, q, p)
 
     assert largest_array(jax.make_jaxpr(whole)(lane).jaxpr) <= 1000 * 1000
 

@@ -5,14 +5,14 @@ import pytest
 import scipy.stats
 
 from noisyjax import Dataset, Training
-from noisyjax.core.seeds import batch_positions
 from noisyjax.fitting.job import Job
 from noisyjax.noise import flips as noise
-from noisyjax.noise.part_dependent import part_dependent
+from noisyjax.noise.instance import draw_from_features, part_dependent
 from noisyjax.sweep.grid import RunSpec
 from noisyjax.sweep.planning.corruption import Corruption
 from noisyjax.sweep.planning.problem import build_problem
 from noisyjax.sweep.planning.sampling import Sampler
+from noisyjax.training.batches import batch_positions
 from tests.synthetic import make_blobs
 
 KEY = jax.random.key(0)
@@ -105,9 +105,7 @@ def test_instance_noise_follows_the_features():
     labels = np.zeros(4000, np.int32)
 
     def drawn(key):
-        return noise.draw_from_features(
-            key, jax.numpy.asarray(labels), 10, lambda i: features[i % 2]
-        )
+        return draw_from_features(key, jax.numpy.asarray(labels), 10, lambda i: features[i % 2])
 
     distances = []
     for new in np.asarray(jax.jit(jax.vmap(drawn))(jax.random.split(KEY, 5))):
@@ -117,11 +115,11 @@ def test_instance_noise_follows_the_features():
 
 
 def test_each_epoch_visits_every_row_once_wherever_a_chunk_starts():
-    whole = batch_positions(3, rows=10, batch_size=4, first=0, count=5)
+    whole = batch_positions(3, rows=10, batch_size=4, first_step=0, steps=5)
     first, second = whole.reshape(2, 10)
     assert sorted(first) == sorted(second) == list(range(10))
     assert list(first) != list(second)
-    np.testing.assert_array_equal(batch_positions(3, 10, 4, first=2, count=2), whole[2:4])
+    np.testing.assert_array_equal(batch_positions(3, 10, 4, first_step=2, steps=2), whole[2:4])
 
 
 def test_cifar_asymmetric_moves_five_classes():

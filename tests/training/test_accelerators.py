@@ -10,16 +10,16 @@ import numpy as np
 import pytest
 
 from noisyjax import Dataset, Grid, Run, Training, fit, label_counts, run_sweep
+from noisyjax.fitting.disk_cache import DiskCache
 from noisyjax.methods import METHODS
 from noisyjax.methods.correction.learned_q import project_columns
 from noisyjax.models.network import in_precision, with_convolutions
 from noisyjax.models.networks.architectures import ARCHITECTURES
 from noisyjax.models.wrapping import as_network
-from noisyjax.storage.atomic import cache_folder
-from noisyjax.training import step as one
-from noisyjax.training.engine import convolutions, sizing, waves
+from noisyjax.training.engine import chunks, convolutions, sizing, waves
 from noisyjax.training.engine import programs as batching
 from noisyjax.training.engine.programs import batched_training
+from noisyjax.training.plan import BatchIndices
 from tests.one_step import first_state, one_run
 from tests.synthetic import make_pictures
 
@@ -58,7 +58,7 @@ def training_step(precision, way="xla", method="counted_q", model=None):
     state = jax.eval_shape(jax.vmap(lambda lane: first_state(plan, inputs, lane)), lanes)
     plan = dataclasses.replace(plan, network=with_convolutions(plan.network, way))
     train = batched_training(plan, sizing.choose_mesh(4, 1, 2), 2, True)
-    indices = one.BatchIndices(positions, positions, one.BatchIndices(positions, positions))
+    indices = BatchIndices(positions, positions, BatchIndices(positions, positions))
     return train, (inputs, (0, 10), lanes, state, indices)
 
 
@@ -101,7 +101,7 @@ def test_an_accelerator_runs_ahead_of_its_checks_and_trains_alike(monkeypatch, b
     good, bad = train()
     np.testing.assert_allclose(good.curve["train_loss"], expected[0].curve["train_loss"], 1e-4)
     assert bad.status == expected[1].status != "ok"
-    assert events[:3] == [range(67), range(67, 134), one.Report]
+    assert events[:3] == [range(67), range(67, 134), chunks.Report]
     assert {len(x) for x in events if isinstance(x, range)} == {67, 1}
 
 
@@ -145,9 +145,9 @@ def test_blocks_of_lanes_with_one_seed_are_found(monkeypatch, seeds, alike):
     monkeypatch.setattr(batching, "is_cpu", lambda _: False)
     lanes = [types.SimpleNamespace(seed=seed, rows=[1, 2]) for seed in seeds]
     mesh = sizing.choose_mesh(8, 1, 4)
-    assert batching.lanes_alike(lanes, mesh) == alike
+    assert batching.lanes_per_block(lanes, mesh) == alike
     lanes[1].rows = [2, 1]
-    assert batching.lanes_alike(lanes, mesh) == 1
+    assert batching.lanes_per_block(lanes, mesh) == 1
 
 
 def test_runs_that_share_their_batches_train_as_they_would_apart(monkeypatch, blobs):
@@ -159,9 +159,12 @@ def test_runs_that_share_their_batches_train_as_they_would_apart(monkeypatch, bl
 
     apart, asked = curves(), []
     monkeypatch.setattr(batching, "is_cpu", lambda _: False)
-    monkeypatch.setattr(
-        waves, "batched_training", lambda *x: asked.append(x[2]) or batched_training(*x)
-    )
+
+    def noting_the_block_size(*arguments, **keywords):
+        asked.append(keywords["block_size"])
+        return batched_training(*arguments, **keywords)
+
+    monkeypatch.setattr(waves, "batched_training", noting_the_block_size)
     np.testing.assert_allclose(curves(), apart, rtol=1e-4)
     assert set(asked) == {2} and len(np.unique(apart)) == 16
 
@@ -178,11 +181,12 @@ def test_the_fastest_algorithm_is_timed_once_and_kept_by_a_resumed_run(
     monkeypatch.setattr(convolutions, "is_cpu", lambda _: False)
     measure, times, chosen = convolutions._seconds, [2.0, 1.0, 3.0], []
     monkeypatch.setattr(convolutions, "_seconds", lambda *x: 0 < measure(*x) < 60 and times.pop(0))
-    advance = waves.Wave.advance
+    train_until, write, written = waves.Wave.train_until, DiskCache.write, []
+    monkeypatch.setattr(DiskCache, "write", lambda *x: written.append(x[1:3]) or write(*x))
 
-    def stop_half_way(wave, until, progress):
+    def stop_half_way(wave, until):
         chosen.append(wave._convolutions)
-        advance(wave, until, progress)
+        yield from train_until(wave, until)
         if until == 4:
             raise KeyboardInterrupt
 
@@ -200,10 +204,10 @@ def test_the_fastest_algorithm_is_timed_once_and_kept_by_a_resumed_run(
             )
         return chosen[-1]
 
-    monkeypatch.setattr(waves.Wave, "advance", stop_half_way)
+    monkeypatch.setattr(waves.Wave, "train_until", stop_half_way)
     assert sweep("first") == "patches" and not times
-    [stored] = cache_folder("timings").iterdir()
-    stored.write_text("winograd")
+    [(section, key)] = written
+    DiskCache().write(section, key, b"winograd")
     assert (sweep("first"), sweep("second")) == ("patches", "winograd")
 
 
@@ -215,12 +219,12 @@ def test_the_memory_estimate_is_within_a_third_of_xlas(model, method):
     options = {"trusted": 30 * (method == "reweight"), "model": model, "steps": 10}
     x, y = make_pictures(300, side=28)
     plan, inputs, lane = one_run(method, x[..., :1], y, **options)
-    estimate, rows = sizing.run_bytes(plan, inputs.x.shape[1:]), np.zeros((2, 128), np.int32)
+    estimate, rows = sizing.run_bytes(plan), np.zeros((2, 128), np.int32)
     plan = dataclasses.replace(plan, network=with_convolutions(plan.network, "auto"))
     state = jax.eval_shape(lambda lane: first_state(plan, inputs, lane), lane)
-    indices = one.BatchIndices(rows, rows, one.BatchIndices(rows, rows))
-    program = jax.jit(one.train, static_argnums=(0, 1))
-    found = program.lower(plan, True, inputs, (0, 2), lane, state, indices).compile()
+    indices = BatchIndices(rows, rows, BatchIndices(rows, rows))
+    program = jax.jit(chunks.train, static_argnames=("plan", "fixed_length"))
+    found = program.lower(plan, inputs, (0, 2), lane, state, indices, fixed_length=True).compile()
     sizes = found.memory_analysis()
     assert estimate == pytest.approx(
         2 * sizes.output_size_in_bytes + sizes.temp_size_in_bytes, 1 / 3

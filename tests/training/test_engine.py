@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from noisyjax import Dataset, Grid, InputError, Training, devices, run_sweep
+from noisyjax.fitting import disk_cache
 from noisyjax.training.engine import lowered, sizing
 from tests.one_step import one_run
 from tests.synthetic import make_pictures
@@ -92,8 +93,8 @@ def test_runs_spread_over_all_devices_which_share_one_copy_of_the_images():
 
 def test_a_kept_program_is_not_traced_again_unless_it_is_damaged_or_differs(monkeypatch, tmp_path):
     settings = {"jax_compilation_cache_dir": "on", "jax_enable_compilation_cache": True}
-    monkeypatch.setattr(lowered, "_settings", lambda: settings)
-    monkeypatch.setattr(lowered, "cache_folder", lambda _: tmp_path)
+    monkeypatch.setattr(lowered, "_jax_options", lambda: settings)
+    monkeypatch.setattr(disk_cache, "cache_folder", lambda _: tmp_path)
     traces = []
 
     def result(signature, size=2):
@@ -101,7 +102,8 @@ def test_a_kept_program_is_not_traced_again_unless_it_is_damaged_or_differs(monk
             traces.append(signature)
             return {"x": 2 * tree["x"]}
 
-        program = jax.jit(lowered.with_kept_trace(double, signature, like=lambda tree: tree))
+        cache = disk_cache.DiskCache()
+        program = jax.jit(lowered.with_cached_trace(double, cache, signature, lambda tree: tree))
         return program({"x": np.arange(size, dtype=np.float32)})["x"].tolist()
 
     assert result("a") == result("a") == [0, 2] and traces == ["a"]
@@ -117,4 +119,4 @@ def test_a_resnets_estimate_is_near_what_it_takes():
         "plain", np.zeros((128, 32, 32, 3), np.uint8), np.arange(128) % 10, model="resnet18"
     )
     on_cpu = jax.default_backend() == "cpu"
-    assert 2 / 3 < sizing.run_bytes(plan, (32, 32, 3)) / 1.5e9 < (4 / 3 if on_cpu else 3)
+    assert 2 / 3 < sizing.run_bytes(plan) / 1.5e9 < (4 / 3 if on_cpu else 3)

@@ -46,11 +46,11 @@ def chunks(monkeypatch):
 
     seen, offer = Chunks(), Checkpoints.offer
 
-    def watched(self, step, snapshots):
+    def watched(self, wave, names):
         if len(seen) in seen.stops:
             signal.raise_signal(signal.SIGTERM)
-        seen.append(step)
-        offer(self, step, snapshots)
+        seen.append(wave.step)
+        offer(self, wave, names)
 
     monkeypatch.setattr(Checkpoints, "offer", watched)
     return seen

@@ -148,7 +148,7 @@ def test_a_users_method_or_augmentation_may_move_ids_but_not_compute_with_them()
 
 def test_a_strong_view_keeps_each_id_in_its_column():
     x = np.arange(3000, dtype=np.float32).reshape(1000, 3)
-    strong = view(Training(jitter=1), None, None, x, jax.random.key(0), True, takes_ids=True)
+    strong = view(Training(jitter=1), None, None, x, jax.random.key(0), strong=True, takes_ids=True)
     assert np.mean(strong != x) == pytest.approx(0.3, abs=0.03)
     assert (strong % 3 == np.arange(3)).all()
 

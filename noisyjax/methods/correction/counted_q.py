@@ -12,28 +12,29 @@ from noisyjax.core.losses import q_loss
 from noisyjax.methods.base import Batch, Method, RunInfo, TrainingModel
 from noisyjax.methods.guard import Guard
 
-# Shares of the training steps.
-_RELEASE = 0.2  # Until then, at the latest, the loss uses the identity.
-_SOFTEN = 0.7  # Until then a row counts for its predicted class, and then for its posterior.
-_ADAPTS = (0.35, 0.55)  # Over these, the guard's counts turn from hard to soft.
-_MEMORY = 0.05  # How long a count lasts,
-_ROWS_PER_CLASS = 100  # unless that would leave fewer rows than this behind a column of Q.
+# These five are shares of the run.
+_USE_Q_FROM = 0.2  # The loss uses the identity until then, unless memorising begins sooner.
+_EM_FROM = 0.7  # Until then a row counts for its predicted class, and then for its posterior.
+_SOFTEN_FROM = 0.35  # Between these two, the guard's counts turn from hard to soft.
+_SOFTEN_UNTIL = 0.55
+_MEMORY = 0.05  # How long a count lasts.
+_ROWS_PER_CLASS = 100  # A count lasts longer if a column of Q would rest on fewer rows than this.
 
 # The network's own mistakes make the counts flatter than the true Q, and a Q that is too flat
-# drives classes to merge. So this share of the identity is mixed in, fading out by _SOFTEN.
-# Confident rows have fewer mistakes, so the guard needs half of it.
-_ANCHOR = 0.15
+# drives classes to merge. So this share of the identity is mixed in, and fades out by _EM_FROM.
+# The guard's confident rows have fewer mistakes, so its Q needs only half as much.
+_IDENTITY_SHARE = 0.15
 
-# How often a class is predicted, as a share of how often it is the label.
-_LOST = 0.05  # Under this, another class has taken over its rows.
-_REGAINED = 0.6  # Q then admits less noise into its label, until it is back at this.
+# These two are how often a class is predicted, as a share of how often it is the label.
+_LOST = 0.05  # Under this the class is lost: another class has taken over its rows.
+_REGAINED = 0.6  # Q admits less noise into a lost class's label while it is under this.
 
 
 class _State(NamedTuple):
     q: Array  # [K, K]
-    counts: Array  # [K, K], decaying, of (label, believed true class).
-    guard: Any = None
-    lost: Any = None  # [K] bool, the classes that have been lost since the release.
+    counts: Array  # [K, K], fading counts of (label, probable true class).
+    guard: Any = None  # Only `CountedQ` has this field and the next.
+    lost: Any = None  # [K] bool, the classes that have been lost since Q came into use.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,10 +50,13 @@ class RunningQ(Method):
         return _State(jnp.eye(run.classes), jnp.zeros((run.classes, run.classes)))
 
     def objective(self, model: TrainingModel, state: _State, batch: Batch) -> tuple[Array, _State]:
-        logits, progress = model(batch.x), (batch.step + 1) / batch.run.steps
-        counts = _count(state, batch, jax.lax.stop_gradient(logits), progress)
-        q = _anchored(shrunk_q(counts), progress, progress >= _RELEASE, _ANCHOR)
-        return q_loss(logits, batch.labels, state.q), _State(q, counts)
+        logits = model(batch.x)
+        progress = (batch.step + 1) / batch.run.steps
+        counts = _count_batch(state, batch, jax.lax.stop_gradient(logits), progress)
+        q = _mixed_with_identity(
+            shrunk_q(counts), progress, q_is_ready=progress >= _USE_Q_FROM, share=_IDENTITY_SHARE
+        )
+        return q_loss(logits, batch.labels, state.q), _State(q=q, counts=counts)
 
     def transition_matrix(self, state: _State, params: object) -> Array:
         return state.q
@@ -62,51 +66,69 @@ class RunningQ(Method):
 class CountedQ(RunningQ):
     """`RunningQ` for a network that may memorise.
 
-    Q is released as soon as memorising starts, and is counted on confident rows wherever EM would
-    be misled. A class that merges into another is split off again.
+    Q comes into use as soon as memorising starts, and is counted on confident rows wherever EM
+    would be misled. A class that merges into another is split off again.
     """
 
     def init(self, run: RunInfo) -> _State:
-        guard, lost = Guard.empty(run.classes), jnp.zeros(run.classes, bool)
-        return super().init(run)._replace(guard=guard, lost=lost)
+        return (
+            super()
+            .init(run)
+            ._replace(guard=Guard.empty(run.classes), lost=jnp.zeros(run.classes, bool))
+        )
 
     def objective(self, model: TrainingModel, state: _State, batch: Batch) -> tuple[Array, _State]:
-        logits, progress = model(batch.x), (batch.step + 1) / batch.run.steps
-        losses, logits = q_loss(logits, batch.labels, state.q), jax.lax.stop_gradient(logits)
-        counts = _count(state, batch, logits, progress)
-        softness = jnp.clip((progress - _ADAPTS[0]) / (_ADAPTS[1] - _ADAPTS[0]), 0, 1)
-        guard, held = state.guard.watch(batch, logits, state.q, softness)
-        released = (progress >= _RELEASE) | guard.memorised
-        predicted = (counts.sum(0) + 1) / (counts.sum(1) + 1)
-        lost = state.lost | (released & (predicted < _LOST))
-        revived = _with_less_noise(guard.q, jnp.where(lost, predicted / _REGAINED, 1))
-        q = jnp.where(progress < _SOFTEN, revived, Guard.undrifted(shrunk_q(counts), guard.q))
-        q = _anchored(q, progress, released, _ANCHOR / 2 * ~guard.memorised)
-        return jnp.where(held, 0, losses), _State(q, counts, guard, lost)
+        logits = model(batch.x)
+        progress = (batch.step + 1) / batch.run.steps
+        losses = q_loss(logits, batch.labels, state.q)
+
+        logits = jax.lax.stop_gradient(logits)
+        counts = _count_batch(state, batch, logits, progress)
+        softness = jnp.clip((progress - _SOFTEN_FROM) / (_SOFTEN_UNTIL - _SOFTEN_FROM), 0, 1)
+        guard, held_out = state.guard.watch(batch, logits, state.q, softness)
+        q_is_ready = (progress >= _USE_Q_FROM) | guard.memorised
+
+        predictions_per_label = (counts.sum(0) + 1) / (counts.sum(1) + 1)
+        lost = state.lost | (q_is_ready & (predictions_per_label < _LOST))
+        early_q = _with_less_noise(guard.q, jnp.where(lost, predictions_per_label / _REGAINED, 1))
+        late_q = Guard.undrifted(shrunk_q(counts), guard.q)
+        q = jnp.where(progress < _EM_FROM, early_q, late_q)
+
+        still_learning = (~guard.memorised).astype(float)  # 1 until memorising begins, then 0.
+        identity_share = _IDENTITY_SHARE / 2 * still_learning
+        q = _mixed_with_identity(q, progress, q_is_ready, identity_share)
+        return jnp.where(held_out, 0, losses), _State(q=q, counts=counts, guard=guard, lost=lost)
 
     def refit(self, q: Array, probabilities: Array, labels: Array, trusted: Array) -> Array:
-        return Guard.undrifted(fit_q(probabilities, labels, q, ~trusted), q)
+        return Guard.undrifted(fit_q(probabilities, labels, q, weights=~trusted), q)
 
 
-def _count(state: _State, batch: Batch, logits: Array, progress: Array) -> Array:
+def _count_batch(state: _State, batch: Batch, logits: Array, progress: Array) -> Array:
+    """Returns the state's counts, faded by one step, plus those of the batch's untrusted rows."""
     run = batch.run
-    hard = jax.nn.one_hot(logits.argmax(-1), run.classes)
-    soft = posterior(jax.nn.softmax(logits), batch.labels, state.q)
-    votes = jnp.where(progress < _SOFTEN, hard, soft) * ~batch.trusted[:, None]
-    lifetime = max(_MEMORY * run.steps, _ROWS_PER_CLASS * run.classes / run.batch_size, 1)
-    return (1 - 1 / lifetime) * state.counts + label_counts(batch.labels, votes)
+    hard_classes = jax.nn.one_hot(logits.argmax(-1), run.classes)
+    soft_classes = posterior(jax.nn.softmax(logits), batch.labels, state.q)
+    true_classes = jnp.where(progress < _EM_FROM, hard_classes, soft_classes)
+    row_weights = (~batch.trusted[:, None]).astype(float)  # A trusted row does not count.
+    memory_steps = max(_MEMORY * run.steps, _ROWS_PER_CLASS * run.classes / run.batch_size, 1)
+    faded_counts = (1 - 1 / memory_steps) * state.counts
+    return faded_counts + label_counts(batch.labels, true_classes * row_weights)
 
 
-def _anchored(q: Array, progress: Array, released: Array, share: Array | float) -> Array:
-    fading = share * jnp.maximum(_SOFTEN - progress, 0) / (_SOFTEN - _RELEASE)
-    anchor = jnp.where(released, fading, 1)
-    return anchor * jnp.eye(len(q)) + (1 - anchor) * q
+def _mixed_with_identity(
+    q: Array, progress: Array, q_is_ready: Array, share: Array | float
+) -> Array:
+    """Returns the identity until Q is ready, and then Q with a fading share of the identity."""
+    fading_share = share * jnp.maximum(_EM_FROM - progress, 0) / (_EM_FROM - _USE_Q_FROM)
+    identity_share = jnp.where(q_is_ready, fading_share, 1)
+    return identity_share * jnp.eye(len(q)) + (1 - identity_share) * q
 
 
 def _with_less_noise(q: Array, kept: Array) -> Array:
-    """Q with only the share `kept` [K] of the noise into each label. The rest stays in its class.
+    """Keeps the share `kept` [K] of the noise into each label, and puts the rest on the diagonal.
 
     The network can then explain such a label only by predicting that class.
     """
-    removed = q * (1 - jnp.eye(len(q))) * jnp.maximum(1 - kept, 0)[:, None]
+    noise = q * (1 - jnp.eye(len(q)))
+    removed = noise * jnp.maximum(1 - kept, 0)[:, None]
     return q - removed + jnp.diag(removed.sum(0))

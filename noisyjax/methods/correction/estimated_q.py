@@ -1,6 +1,7 @@
 """`estimated_q`: Q is solved for from the clean rows before training, and then left alone."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -24,13 +25,21 @@ from noisyjax.methods.base import (
 class EstimatedQ(Method):
     """Half of the clean rows train a model, and the other half measure its confusion."""
 
-    _two_models = False
-
     def prepare(self, samples: Sequence[Sample], fit_plain: FitPlain) -> list[Prepared]:
-        taught, held = zip(*map(_halves, samples), strict=True)
-        first = fit_plain([(s.seed, rows) for s, rows in zip(samples, taught, strict=True)])
-        second = fit_plain([(s.seed, s.noisy) for s in samples]) if self._two_models else first
-        return list(map(_solve, samples, held, first, second))
+        halves = [_split_clean_rows(sample) for sample in samples]
+        requests = [(sample.seed, half.train) for sample, half in zip(samples, halves, strict=True)]
+        predictions = fit_plain(requests)
+        noisy_predictions = self._predict_noisy_rows(samples, fit_plain, predictions)
+        return [
+            _solve_for_q(sample, halves[run].held_out, predictions[run], noisy_predictions[run])
+            for run, sample in enumerate(samples)
+        ]
+
+    def _predict_noisy_rows(
+        self, samples: Sequence[Sample], fit_plain: FitPlain, clean_predictions: list[np.ndarray]
+    ) -> list[np.ndarray]:
+        """Returns the predicted classes that are counted against each run's noisy labels."""
+        return clean_predictions
 
     def init(self, run: RunInfo) -> Array:
         return run.prepared
@@ -45,10 +54,18 @@ class EstimatedQ(Method):
 class TwoModelQ(EstimatedQ):
     """The confusion on the noisy rows is that of a second model, which is trained on them."""
 
-    _two_models = True
+    def _predict_noisy_rows(
+        self, samples: Sequence[Sample], fit_plain: FitPlain, clean_predictions: list[np.ndarray]
+    ) -> list[np.ndarray]:
+        return fit_plain([(sample.seed, sample.noisy) for sample in samples])
 
 
-def _halves(sample: Sample) -> tuple[Rows, Rows]:
+class _Halves(NamedTuple):
+    train: Rows
+    held_out: Rows
+
+
+def _split_clean_rows(sample: Sample) -> _Halves:
     """Deals each class's clean rows alternately to two halves."""
     clean = sample.clean
     if not len(clean.rows):
@@ -62,23 +79,33 @@ def _halves(sample: Sample) -> tuple[Rows, Rows]:
             f"clean rows class {sample.classes[counts.argmin()]!r} has {counts.min()}. "
             "Raise clean_size."
         )
-    dealt = np.argsort(clean.labels, kind="stable")
-    return clean.pick(np.sort(dealt[::2])), clean.pick(np.sort(dealt[1::2]))
-
-
-def _solve(sample: Sample, held: Rows, on_clean: np.ndarray, on_noisy: np.ndarray) -> Prepared:
-    noisy = sample.noisy
-    if (on_clean[held.rows] == held.labels).sum() <= np.bincount(held.labels).max():
-        identity = np.eye(len(sample.classes), dtype=np.float32)
-        return Prepared(
-            identity, "no estimate of Q: the clean rows' model is no better than a guess"
-        )
-    estimate = jax.jit(estimate_q, static_argnums=4)(
-        on_clean[held.rows], held.labels, on_noisy[noisy.rows], noisy.labels, len(sample.classes)
+    by_class = np.argsort(clean.labels, kind="stable")
+    return _Halves(
+        train=clean.pick(np.sort(by_class[::2])), held_out=clean.pick(np.sort(by_class[1::2]))
     )
+
+
+def _solve_for_q(
+    sample: Sample, held_out: Rows, clean_predictions: np.ndarray, noisy_predictions: np.ndarray
+) -> Prepared:
+    """Returns one run's Q. Both arrays hold a predicted class for every row of the data."""
+    classes = len(sample.classes)
+    held_out_predictions = clean_predictions[held_out.rows]
+    right = (held_out_predictions == held_out.labels).sum()
+    right_by_guessing = np.bincount(held_out.labels).max()
+    if right <= right_by_guessing:
+        status = "no estimate of Q: the clean rows' model is no better than a guess"
+        return Prepared(np.eye(classes, dtype=np.float32), status)
+
+    estimate = jax.jit(estimate_q, static_argnames="classes")(
+        clean_predictions=held_out_predictions,
+        clean_labels=held_out.labels,
+        noisy_predictions=noisy_predictions[sample.noisy.rows],
+        noisy_labels=sample.noisy.labels,
+        classes=classes,
+    )
+    q = np.asarray(estimate.q)
     if estimate.solution.converged:
-        return Prepared(np.asarray(estimate.q))
+        return Prepared(q)
     residual = float(estimate.solution.residual)
-    return Prepared(
-        np.asarray(estimate.q), f"the solve for Q did not converge (residual {residual:.3g})"
-    )
+    return Prepared(q, f"the solve for Q did not converge (residual {residual:.3g})")

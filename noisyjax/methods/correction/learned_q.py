@@ -1,6 +1,7 @@
 """`learned_q`: Q moves by projected gradient descent, as in Sukhbaatar and Fergus."""
 
 import dataclasses
+import numbers
 from typing import Literal, NamedTuple
 
 import jax
@@ -17,23 +18,24 @@ from noisyjax.methods.guard import Guard
 # The default penalty is this over the number of classes, since a column of Q meets a K-th of
 # the rows and so a K-th of the likelihood's gradient.
 PENALTY_TIMES_CLASSES = 0.7
-_TRAVEL = 10.0  # Q's learning rate times the number of steps, per class,
-_MAX_JUMP = 0.15  # unless one row could then move an entry by more than this.
+_TRAVEL = 10.0  # Q's learning rate times the number of steps, for each class.
+_MAX_JUMP = 0.15  # That rate is capped, so that one row cannot move an entry by more than this.
 _MIN_LIKELIHOOD = 0.01  # In Q's gradient, which is otherwise unbounded near a zero of Q.
 
-# Shares of the steps after the release.
-_ADAPTS = (0.15, 0.4)  # Over these, the guard's counts turn from hard to soft.
-_RATE_FADES = (0.5, 1.0)
+# These three are shares of the steps after the release, which is when Q starts to move.
+_SOFTEN_FROM = 0.15  # Between these two, the guard's counts turn from hard to soft.
+_SOFTEN_UNTIL = 0.4
+_RATE_FADES_FROM = 0.5  # Q's learning rate falls to 0 between this and the end.
 
-# With release="plateau":
-_VALIDATION_EVERY = 10  # One noisy row in so many is kept from training until the release.
-_CHECKS = 20  # The validation loss is compared so many times in a run,
-_LATEST = 0.5  # and Q is released after this share of the steps if the loss still falls.
+# These three apply to release="plateau".
+_VALIDATION_EVERY = 10  # One untrusted row in so many is kept from training until the release.
+_CHECKS = 20  # The validation loss is checked so many times in a run.
+_LATEST_RELEASE = 0.5  # Q is released after this share of the steps even if that loss still falls.
 
 
 class _Release(NamedTuple):
     step: Array  # [], when Q starts to move.
-    window: Array  # [2], the validation loss and rows summed since the last check.
+    window: Array  # [2], the validation loss and the validation rows, summed since the last check.
     best: Array  # [], the lowest validation loss at any check.
 
 
@@ -52,8 +54,14 @@ class LearnedQ(Method):
     The penalty must outweigh that slope, about (noise level) / K, to get Q across.
 
     A network that errs often never pushes back, so the penalty would take Q past the truth. So
-    it stops on each column whose diagonal has fallen to the share of that class's
-    confident rows that carry its label, since the true diagonal can be no lower.
+    it stops on each column whose diagonal has fallen to the guard's: the share of that class's
+    confident rows that carry its label. The true diagonal can be no lower.
+
+    Attributes:
+        penalty: The penalty's weight. By default it is 0.7 / K.
+        release: The share of the steps after which Q moves. With plateau, Q moves once the loss on
+            held-out noisy rows stops falling.
+        penalty_kind: What is penalised: trace, or decay (half the sum of Q's squares).
     """
 
     penalty: float | None = None
@@ -61,95 +69,129 @@ class LearnedQ(Method):
     penalty_kind: Literal["trace", "decay"] = "trace"
 
     def __post_init__(self) -> None:
-        timed = not isinstance(self.release, str) and 0 <= self.release <= 1
-        if not timed and self.release != "plateau":
-            raise InputError(f"{self} needs a release from 0 to 1, or plateau.")
-        if (self.penalty or 0) < 0 or self.penalty_kind not in ("trace", "decay"):
-            raise InputError(f"{self} needs a penalty of at least 0, of the kind trace or decay.")
+        is_share = isinstance(self.release, numbers.Real) and 0 <= float(self.release) <= 1
+        if (not is_share or isinstance(self.release, bool)) and self.release != "plateau":
+            raise InputError(
+                f"The release of learned_q must be a number from 0 to 1, or plateau, not "
+                f"{self.release!r}."
+            )
+        if self.penalty_kind not in ("trace", "decay"):
+            raise InputError(
+                f"The penalty_kind of learned_q must be trace or decay, not {self.penalty_kind!r}."
+            )
+        if self.penalty is not None and self.penalty < 0:
+            raise InputError(f"{self} needs a penalty of at least 0.")
 
     def init(self, run: RunInfo) -> _State:
-        share = _LATEST if isinstance(self.release, str) else self.release
-        step = jnp.round(jnp.round(share * run.steps, 3)).astype(jnp.int32)  # Past float32's error.
-        release = _Release(step, jnp.zeros(2), jnp.float32(jnp.inf))
-        return _State(jnp.eye(run.classes), release, Guard.empty(run.classes))
+        share = _LATEST_RELEASE if isinstance(self.release, str) else self.release
+        exact_step = jnp.round(share * run.steps, 3)  # This rounds float32's error away.
+        release = _Release(
+            step=jnp.round(exact_step).astype(jnp.int32),
+            window=jnp.zeros(2),
+            best=jnp.float32(jnp.inf),
+        )
+        return _State(q=jnp.eye(run.classes), release=release, guard=Guard.empty(run.classes))
 
     def objective(self, model: TrainingModel, state: _State, batch: Batch) -> tuple[Array, _State]:
-        logits, release = model(batch.x), state.release
+        logits = model(batch.x)
         losses = q_loss(logits, batch.labels, state.q)
-        q = self._descend(state, batch, jax.nn.softmax(jax.lax.stop_gradient(logits)))
+        logits = jax.lax.stop_gradient(logits)
+        q = self._descend(state, batch, jax.nn.softmax(logits))
+
+        release = state.release
         if isinstance(self.release, str):
             # These rows measure the validation loss, and so must not be trained on.
-            held = (
-                (batch.step < release.step) & ~batch.trusted & (batch.rows % _VALIDATION_EVERY == 0)
-            )
-            release, losses = _watch(release, batch, held, losses), jnp.where(held, 0, losses)
-        softness = 1 - _fade(_since(state.release, batch), *_ADAPTS)
-        guard, held = state.guard.watch(batch, jax.lax.stop_gradient(logits), state.q, softness)
-        return jnp.where(held, 0, losses), _State(q, release, guard)
+            may_validate = (batch.step < release.step) & ~batch.trusted
+            validates = may_validate & (batch.rows % _VALIDATION_EVERY == 0)
+            release = _release_on_plateau(release, batch, validates, losses)
+            losses = jnp.where(validates, 0, losses)
+
+        progress = _progress_since(state.release, batch)
+        softness = 1 - _fade(progress, _SOFTEN_FROM, _SOFTEN_UNTIL)
+        guard, held_out = state.guard.watch(batch, logits, state.q, softness)
+        return jnp.where(held_out, 0, losses), _State(q=q, release=release, guard=guard)
 
     def transition_matrix(self, state: _State, params: object) -> Array:
         return state.q
 
     def refit(self, q: Array, probabilities: Array, labels: Array, trusted: Array) -> Array:
-        return Guard.undrifted(fit_q(probabilities, labels, q, ~trusted), q)
+        return Guard.undrifted(fit_q(probabilities, labels, q, weights=~trusted), q)
 
     def _descend(self, state: _State, batch: Batch, p: Array) -> Array:
-        (q, release, guard), run, noisy = state, batch.run, ~batch.trusted
-        since = _since(release, batch)
-        likelihood = jnp.maximum(jnp.sum(q[batch.labels] * p, -1, keepdims=True), _MIN_LIKELIHOOD)
-        misfit = -label_counts(batch.labels, p / likelihood * noisy[:, None])
-        size = jnp.eye(len(q)) if self.penalty_kind == "trace" else q
-        kept = (jnp.diag(q) > jnp.diag(guard.q))[None]
-        penalty = PENALTY_TIMES_CLASSES / len(q) if self.penalty is None else self.penalty
-        gradient = (misfit + penalty * kept * noisy.sum() * size) / run.batch_size
+        """Returns Q after one step of projected gradient descent, given probabilities [B, K]."""
+        q = state.q
+        run = batch.run
+        untrusted = ~batch.trusted
+        progress = _progress_since(state.release, batch)
 
-        safe = _MAX_JUMP * _MIN_LIKELIHOOD * run.batch_size
-        rate = min(_TRAVEL * run.classes / run.steps, safe) * _fade(since, *_RATE_FADES)
-        return jnp.where(since >= 0, project_columns(q - rate * gradient), q)
+        likelihood = jnp.maximum(jnp.sum(q[batch.labels] * p, -1, keepdims=True), _MIN_LIKELIHOOD)
+        loss_gradient = -label_counts(batch.labels, p / likelihood * untrusted[:, None])
+        penalty_gradient = jnp.eye(run.classes) if self.penalty_kind == "trace" else q
+        is_penalised = (jnp.diag(q) > jnp.diag(state.guard.q))[None]  # For each column.
+        penalty = PENALTY_TIMES_CLASSES / run.classes if self.penalty is None else self.penalty
+        penalty_weight = penalty * is_penalised.astype(float) * untrusted.sum()
+        gradient = (loss_gradient + penalty_weight * penalty_gradient) / run.batch_size
+
+        highest_rate = _MAX_JUMP * _MIN_LIKELIHOOD * run.batch_size
+        rate = min(_TRAVEL * run.classes / run.steps, highest_rate)
+        faded_rate = rate * _fade(progress, _RATE_FADES_FROM, 1.0)
+        is_released = progress >= 0
+        return jnp.where(is_released, project_columns(q - faded_rate * gradient), q)
 
 
 def project_columns(matrix: Array) -> Array:
-    """The nearest matrix whose columns lie on the simplex.
+    """Returns the nearest matrix whose columns are probability distributions.
 
     Optax's projection sorts, which on a CPU with hundreds of classes costs far more than the rest
     of a step. On an accelerator, a loop of unknown length would wait for the host.
     """
-    by_sorting = jax.vmap(optax.projections.projection_simplex, 1, 1)
+    by_sorting = jax.vmap(optax.projections.projection_simplex, in_axes=1, out_axes=1)
     return jax.lax.platform_dependent(matrix, cpu=_by_michelot, default=by_sorting)
 
 
 def _by_michelot(matrix: Array) -> Array:
-    """Each column's threshold rises to its exact value in a few passes (Michelot 1986)."""
+    """Subtracts from each column the threshold that leaves a positive part of sum 1.
 
-    def rise(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        threshold, _ = carry
-        above = matrix > threshold
-        higher = (jnp.sum(matrix, 0, where=above) - 1) / above.sum(0)
-        return jnp.maximum(higher, threshold), jnp.any(higher > threshold)
+    The thresholds rise to their exact values in a few passes (Michelot 1986).
+    """
 
-    start = (matrix.sum(0) - 1) / len(matrix), jnp.array(True)
-    threshold, _ = jax.lax.while_loop(lambda carry: carry[1], rise, start)
-    return jnp.maximum(matrix - threshold, 0)
+    def has_risen(carry: tuple[Array, Array]) -> Array:
+        _, rose = carry
+        return rose
+
+    def raise_thresholds(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        thresholds, _ = carry
+        is_above = matrix > thresholds
+        higher = (jnp.sum(matrix, 0, where=is_above) - 1) / is_above.sum(0)
+        return jnp.maximum(higher, thresholds), jnp.any(higher > thresholds)
+
+    lowest = (matrix.sum(0) - 1) / len(matrix)
+    thresholds, _ = jax.lax.while_loop(has_risen, raise_thresholds, (lowest, jnp.ones((), bool)))
+    return jnp.maximum(matrix - thresholds, 0)
 
 
-def _since(release: _Release, batch: Batch) -> Array:
-    """The share of the steps after the release that have passed. It is negative before."""
+def _progress_since(release: _Release, batch: Batch) -> Array:
+    """Returns the share of the steps after the release that have passed. It is negative before."""
     return (batch.step - release.step) / jnp.maximum(batch.run.steps - release.step, 1)
 
 
 def _fade(progress: Array, start: float, end: float) -> Array:
-    """1 until `start`, then falling evenly to 0 at `end`."""
+    """Returns 1 until `start`, and then falls evenly to 0 at `end`."""
     return jnp.clip((end - progress) / (end - start), 0, 1)
 
 
-def _watch(release: _Release, batch: Batch, rows: Array, losses: Array) -> _Release:
+def _release_on_plateau(
+    release: _Release, batch: Batch, validates: Array, losses: Array
+) -> _Release:
     """Brings the release forward to now if a check finds no new low in the validation loss."""
-    window = release.window + jnp.stack([jnp.sum(losses, where=rows), rows.sum()])
-    check = ((batch.step + 1) % max(batch.run.steps // _CHECKS, 1) == 0) & (window[1] > 0)
-    loss = window[0] / jnp.maximum(window[1], 1)
-    stalled = check & (loss >= release.best)
+    window = release.window + jnp.stack([jnp.sum(losses, where=validates), validates.sum()])
+    total_loss, rows = window
+    steps_per_check = max(batch.run.steps // _CHECKS, 1)
+    is_check = ((batch.step + 1) % steps_per_check == 0) & (rows > 0)
+    loss = total_loss / jnp.maximum(rows, 1)
+    has_stalled = is_check & (loss >= release.best)
     return _Release(
-        step=jnp.where(stalled, jnp.minimum(release.step, batch.step + 1), release.step),
-        window=jnp.where(check, 0, window),
-        best=jnp.where(check, jnp.minimum(release.best, loss), release.best),
+        step=jnp.where(has_stalled, jnp.minimum(release.step, batch.step + 1), release.step),
+        window=jnp.where(is_check, 0, window),
+        best=jnp.where(is_check, jnp.minimum(release.best, loss), release.best),
     )

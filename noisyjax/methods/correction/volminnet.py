@@ -13,7 +13,7 @@ from noisyjax.core.losses import q_loss
 from noisyjax.errors import InputError
 from noisyjax.methods.base import Batch, Method, RunInfo, TrainingModel
 
-_MILESTONES = (30 / 80, 60 / 80)  # Of the authors' epochs on CIFAR.
+_MILESTONES = (30 / 80, 60 / 80)  # The authors lower the rate after 30 and 60 of 80 epochs.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,19 +36,22 @@ class VolMinNet(Method):
             raise InputError(f"{self} needs the q_optimizer adam or sgd.")
 
     def init_params(self, run: RunInfo) -> Array:
-        """Q starts with a half on its diagonal, or two thirds with two classes."""
+        """Returns the logits [K, K] of a Q whose diagonal is 1/2, or 2/3 with two classes."""
         return jnp.full((run.classes, run.classes), -math.log(max(run.classes - 2, 1)))
 
     def optimizer(self, run: RunInfo) -> optax.GradientTransformation:
         falls = {round(share * run.steps): 0.1 for share in _MILESTONES}
         rate = optax.piecewise_constant_schedule(self.q_rate, falls)
-        return optax.adam(rate) if self.q_optimizer == "adam" else optax.sgd(rate, momentum=0.9)
+        if self.q_optimizer == "adam":
+            return optax.adam(rate)
+        return optax.sgd(rate, momentum=0.9)
 
     def objective(self, model: TrainingModel, state: Any, batch: Batch) -> tuple[Array, Any]:
         q = self.transition_matrix(state, model.params)
-        volume = self.volume_weight * jnp.linalg.slogdet(q).logabsdet
-        return q_loss(model(batch.x), batch.labels, q) + volume, state
+        volume_penalty = self.volume_weight * jnp.linalg.slogdet(q).logabsdet
+        return q_loss(model(batch.x), batch.labels, q) + volume_penalty, state
 
     def transition_matrix(self, state: Any, params: Array) -> Array:
-        weights = jnp.where(jnp.eye(len(params), dtype=bool), 1, jax.nn.sigmoid(params))
+        is_diagonal = jnp.eye(len(params), dtype=bool)
+        weights = jnp.where(is_diagonal, 1, jax.nn.sigmoid(params))
         return weights / weights.sum(0, keepdims=True)

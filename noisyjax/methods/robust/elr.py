@@ -13,7 +13,14 @@ from noisyjax.methods.base import Batch, Method, RunInfo, TrainingModel
 
 @dataclasses.dataclass(frozen=True)
 class Elr(Method):
-    """The state is each row's running mean of p, [M, K], towards which the loss pulls."""
+    """Cross-entropy, plus a pull towards what the network predicted for the row before.
+
+    The state, [M, K], is each row's running mean of the network's probabilities.
+
+    Attributes:
+        weight: The strength of the pull.
+        momentum: The weight of a row's earlier visits in its running mean.
+    """
 
     weight: float = 3.0
     momentum: float = 0.7
@@ -30,6 +37,5 @@ class Elr(Method):
     def objective(self, model: TrainingModel, state: Array, batch: Batch) -> tuple[Array, Array]:
         logits = model(batch.x)
         targets = self.momentum * state[batch.rows] + (1 - self.momentum) * jax.nn.softmax(logits)
-        return elr_loss(logits, batch.labels, targets, self.weight), state.at[batch.slots].set(
-            targets
-        )
+        losses = elr_loss(logits, batch.labels, targets, self.weight)
+        return losses, state.at[batch.slots].set(targets)

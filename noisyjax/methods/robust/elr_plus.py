@@ -13,17 +13,24 @@ from noisyjax.core.seeds import mixup_share
 from noisyjax.errors import InputError
 from noisyjax.methods.base import Batch, Method, RunInfo, TrainingModel
 
-_RAMP = 0.5  # Of the run, as the authors' 40,000 steps are of theirs on CIFAR-10.
+_RAMP = 0.5  # The averaging builds up over this share of the run, as the authors' does on CIFAR-10.
 
 
 class _State(NamedTuple):
     targets: Array  # [2, M, K], each row's running mean of p under the other network's average.
-    averages: Any = None  # Of both networks' weights.
+    averages: Any = None  # The running means of both networks' weights.
 
 
 @dataclasses.dataclass(frozen=True)
 class ElrPlus(Method):
-    """Each network trains on blended rows, towards what the other's averaged weights predict."""
+    """Each network trains on blended rows, towards what the other's averaged weights predict.
+
+    Attributes:
+        weight: The strength of the pull towards the targets, as in `Elr`.
+        momentum: The weight of a row's earlier visits in its target.
+        averaging: The weight of the earlier steps in the running mean of a network's weights.
+        alpha: A blend's share is drawn from Beta(alpha, alpha).
+    """
 
     weight: float = 3.0
     momentum: float = 0.7
@@ -32,8 +39,8 @@ class ElrPlus(Method):
     networks = 2
 
     def __post_init__(self) -> None:
-        shares = self.momentum, self.averaging
-        if self.weight < 0 or self.alpha <= 0 or not all(0 <= share < 1 for share in shares):
+        are_shares = 0 <= self.momentum < 1 and 0 <= self.averaging < 1
+        if self.weight < 0 or self.alpha <= 0 or not are_shares:
             raise InputError(
                 f"{self} needs a weight of at least 0, an alpha above 0, and a momentum and an "
                 "averaging from 0 to under 1."
@@ -46,28 +53,35 @@ class ElrPlus(Method):
         return state._replace(averages=weights)
 
     def objective(self, model: TrainingModel, state: _State, batch: Batch) -> tuple[Array, _State]:
-        left = jnp.maximum(1 - batch.step / (_RAMP * batch.run.steps), 0)
-        kept = self.averaging * jnp.exp(-5 * left**2)
+        ramp_left = jnp.maximum(1 - batch.step / (_RAMP * batch.run.steps), 0)
+        averaging = self.averaging * jnp.exp(-5 * ramp_left**2)
         weights = jax.lax.stop_gradient(model.weights)
-        averages = optax.incremental_update(weights, state.averages, 1 - kept)
-        p = jnp.stack([jax.nn.softmax(model(batch.x, i, weights=averages[i])) for i in (1, 0)])
-        targets = self.momentum * state.targets[:, batch.rows] + (1 - self.momentum) * p
+        averages = optax.incremental_update(weights, state.averages, 1 - averaging)
 
-        def losses(network: int, key: Array) -> Array:
-            share_key, order_key = jax.random.split(key)
+        def predict_with_average(network: int) -> Array:
+            return jax.nn.softmax(model(batch.x, network, weights=averages[network]))
+
+        # Each network's targets come from the other network.
+        predictions = jnp.stack([predict_with_average(1), predict_with_average(0)])
+        targets = self.momentum * state.targets[:, batch.rows] + (1 - self.momentum) * predictions
+
+        def losses_of(network: int, key: Array) -> Array:
+            share_key, partner_key = jax.random.split(key)
             share = mixup_share(share_key, self.alpha)
             share = jnp.maximum(share, 1 - share)
-            other = jax.random.permutation(order_key, len(batch.x))
+            partner = jax.random.permutation(partner_key, len(batch.x))
 
             def blend(rows: Array) -> Array:
-                return share * rows + (1 - share) * rows[other]
+                return share * rows + (1 - share) * rows[partner]
 
             logits = model(batch.x, network, blend=blend)
-            own = blend(targets[network])
-            mine, theirs = (
-                elr_loss(logits, y, own, self.weight) for y in (batch.labels, batch.labels[other])
-            )
-            return share * mine + (1 - share) * theirs
+            blended_targets = blend(targets[network])
+            partner_labels = batch.labels[partner]
+            row_losses = elr_loss(logits, batch.labels, blended_targets, self.weight)
+            partner_losses = elr_loss(logits, partner_labels, blended_targets, self.weight)
+            return share * row_losses + (1 - share) * partner_losses
 
-        both = jnp.stack([losses(*pair) for pair in enumerate(jax.random.split(batch.key))])
-        return both, _State(state.targets.at[:, batch.slots].set(targets), averages)
+        first_key, second_key = jax.random.split(batch.key)
+        losses = jnp.stack([losses_of(0, first_key), losses_of(1, second_key)])
+        all_targets = state.targets.at[:, batch.slots].set(targets)
+        return losses, _State(targets=all_targets, averages=averages)

@@ -22,9 +22,15 @@ class Mixup(Method):
             raise InputError(f"{self} needs an alpha above 0.")
 
     def objective(self, model: TrainingModel, state: Any, batch: Batch) -> tuple[Array, Any]:
-        share_key, order_key = jax.random.split(batch.key)
+        share_key, partner_key = jax.random.split(batch.key)
         share = mixup_share(share_key, self.alpha)
-        other = jax.random.permutation(order_key, len(batch.x))
-        logits = model(batch.x, blend=lambda rows: share * rows + (1 - share) * rows[other])
-        own, theirs = (self.loss(logits, labels) for labels in (batch.labels, batch.labels[other]))
-        return share * own + (1 - share) * theirs, state
+        partner = jax.random.permutation(partner_key, len(batch.x))
+
+        def blend(rows: Array) -> Array:
+            return share * rows + (1 - share) * rows[partner]
+
+        logits = model(batch.x, blend=blend)
+        partner_labels = batch.labels[partner]
+        row_losses = self.loss(logits, batch.labels)
+        partner_losses = self.loss(logits, partner_labels)
+        return share * row_losses + (1 - share) * partner_losses, state

@@ -11,16 +11,21 @@ from noisyjax.methods.base import Method
 
 @dataclasses.dataclass(frozen=True)
 class Sce(Method):
-    """alpha times cross-entropy, plus beta times its reverse, in which log 0 is log_zero."""
+    """The loss is alpha times cross-entropy, plus beta times reverse cross-entropy.
+
+    The reverse term swaps the label and the prediction. With log 0 taken as `log_zero`, it comes
+    to -log_zero (1 - p[y]).
+    """
 
     alpha: float = 0.1
     beta: float = 1.0
     log_zero: float = -9.21  # The authors' code takes 0 as 1e-4.
 
     def __post_init__(self) -> None:
-        if min(self.alpha, self.beta, -self.log_zero) < 0:
+        if self.alpha < 0 or self.beta < 0 or self.log_zero > 0:
             raise InputError(f"{self} needs alpha and beta of at least 0, and a negative log_zero.")
 
     def loss(self, logits: Array, labels: Array) -> Array:
-        entropy = super().loss(logits, labels)
-        return self.alpha * entropy + self.beta * self.log_zero * jnp.expm1(-entropy)
+        cross_entropy = super().loss(logits, labels)
+        # The cross-entropy is -log p[y], so expm1 of its negative is p[y] - 1.
+        return self.alpha * cross_entropy + self.beta * self.log_zero * jnp.expm1(-cross_entropy)

@@ -10,16 +10,17 @@ from jax import Array
 from noisyjax.errors import InputError
 from noisyjax.methods.base import Batch, Method, RunInfo, TrainingModel
 
-_FLOOR = 1e-4
-_PAPER_BATCH_SIZE = 128
+_LEAST_PROBABILITY = 1e-4
+_PAPER_BATCH_SIZE = 128  # The rates are the paper's, whose loss is a mean over so many rows.
 
 
 @dataclasses.dataclass(frozen=True)
 class Sop(Method):
-    """Each row has a trained u and v, and u^2 y - v^2 (1 - y) is added to p to absorb its label.
+    """Each row has trained parameters u and v, which can absorb a wrong label.
 
-    They start at `init_scale` and grow by a factor each epoch, fastest where the label fits worst.
-    Cross-entropy trains the network and u. The squared error of the top class trains v.
+    With y the one-hot label, u^2 y - v^2 (1 - y) is added to the network's probabilities. Both
+    start at `init_scale`, and grow by a factor each epoch, fastest where the label fits worst.
+    Cross-entropy trains the network and u. The squared error of the predicted class trains v.
     """
 
     u_rate: float = 10.0
@@ -31,26 +32,30 @@ class Sop(Method):
             raise InputError(f"{self} needs rates of at least 0, and an init_scale above 0.")
 
     def init(self, run: RunInfo) -> Array:
-        """[M, 1 + K]: each row's u, and then its v."""
+        """Returns [M, 1 + K]: column 0 holds each row's u, and the other columns its v."""
         return self.init_scale * jax.random.normal(run.key, (run.rows, 1 + run.classes))
 
     def objective(self, model: TrainingModel, state: Array, batch: Batch) -> tuple[Array, Array]:
-        return self._step(model(batch.x), state, batch, 0)
+        return self._losses_and_update(model(batch.x), state, batch, balance=0)
 
-    def _step(
+    def _losses_and_update(
         self, logits: Array, state: Array, batch: Batch, balance: float
     ) -> tuple[Array, Array]:
-        """The losses, and a step of gradient descent that touches only the batch's own rows."""
+        """Returns the losses, and the state after a gradient step on the batch's own u and v."""
 
-        def losses(logits: Array, own: Array) -> Array:
-            found, p = _absorbed(logits, own, batch)
-            return found - balance * jnp.log(p.mean(0)).mean()
+        def row_losses(logits: Array, uv: Array) -> Array:
+            losses, probabilities = _losses_with_absorption(logits, uv, batch)
+            return losses - balance * jnp.log(probabilities.mean(0)).mean()
 
-        own, held = state[batch.rows], jax.lax.stop_gradient(logits)
-        slopes = jax.grad(lambda own: jnp.sum(losses(held, own), where=~batch.trusted))(own)
-        rates = jnp.where(jnp.arange(own.shape[1]) == 0, self.u_rate, self.v_rate)
-        moved = own - rates[None] / _PAPER_BATCH_SIZE * slopes
-        return losses(logits, own), state.at[batch.slots].set(moved)
+        def total_loss(uv: Array) -> Array:
+            return jnp.sum(row_losses(jax.lax.stop_gradient(logits), uv), where=~batch.trusted)
+
+        uv = state[batch.rows]
+        gradient = jax.grad(total_loss)(uv)
+        is_u = jnp.arange(uv.shape[1]) == 0
+        rates = jnp.where(is_u, self.u_rate, self.v_rate)
+        updated = uv - rates[None] / _PAPER_BATCH_SIZE * gradient
+        return row_losses(logits, uv), state.at[batch.slots].set(updated)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,21 +71,25 @@ class SopPlus(Sop):
             raise InputError(f"{self} needs a consistency and a balance of at least 0.")
 
     def objective(self, model: TrainingModel, state: Array, batch: Batch) -> tuple[Array, Array]:
-        both = jnp.concatenate([batch.x, batch.augment(batch.key, strong=True)])
-        weak, strong = jnp.split(model(both), 2)
-        losses, state = self._step(weak, state, batch, self.balance)
-        teacher = jax.lax.stop_gradient(jax.nn.softmax(weak))
-        disagreement = optax.losses.kl_divergence(jax.nn.log_softmax(strong), teacher)
+        both_views = jnp.concatenate([batch.x, batch.augment(batch.key, strong=True)])
+        weak_logits, strong_logits = jnp.split(model(both_views), 2)
+        losses, state = self._losses_and_update(weak_logits, state, batch, self.balance)
+        teacher = jax.lax.stop_gradient(jax.nn.softmax(weak_logits))
+        disagreement = optax.losses.kl_divergence(jax.nn.log_softmax(strong_logits), teacher)
         return losses + self.consistency * disagreement, state
 
 
-def _absorbed(logits: Array, own: Array, batch: Batch) -> tuple[Array, Array]:
-    """Each row's loss [B], and its probabilities [B, K] once u and v have had their share."""
-    label, hold = jax.nn.one_hot(batch.labels, batch.run.classes), jax.lax.stop_gradient
-    added = jnp.minimum(own[:, :1] ** 2, 1) * label
-    taken = jnp.minimum(own[:, 1:] ** 2, 1) * (1 - label)
+def _losses_with_absorption(logits: Array, uv: Array, batch: Batch) -> tuple[Array, Array]:
+    """Returns each row's loss [B], and its probabilities [B, K] with u and v added."""
+    label = jax.nn.one_hot(batch.labels, batch.run.classes)
+    u_term = jnp.minimum(uv[:, :1] ** 2, 1) * label
+    v_term = jnp.minimum(uv[:, 1:] ** 2, 1) * (1 - label)
 
-    p = jnp.maximum(jax.nn.softmax(logits) + added - hold(taken), _FLOOR)
-    p = jnp.maximum(p / p.sum(-1, keepdims=True), _FLOOR)
-    top = jax.nn.one_hot(logits.argmax(-1), batch.run.classes)
-    return -jnp.log((p * label).sum(-1)) + ((top + hold(added) - taken - label) ** 2).sum(-1), p
+    p = jax.nn.softmax(logits) + u_term - jax.lax.stop_gradient(v_term)
+    p = jnp.maximum(p, _LEAST_PROBABILITY)
+    p = jnp.maximum(p / p.sum(-1, keepdims=True), _LEAST_PROBABILITY)
+    predicted = jax.nn.one_hot(logits.argmax(-1), batch.run.classes)
+
+    cross_entropy = -jnp.log((p * label).sum(-1))
+    error = predicted + jax.lax.stop_gradient(u_term) - v_term - label
+    return cross_entropy + (error**2).sum(-1), p

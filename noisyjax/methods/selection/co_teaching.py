@@ -11,14 +11,17 @@ from noisyjax.core.selection import selection_scores
 from noisyjax.errors import InputError
 from noisyjax.methods.base import Batch, Method, RunInfo, TrainingModel
 
-_LONGEST_RAMP = 0.05  # Of the run, as the paper's 10 epochs are of its 200.
-_HELD_ROWS, _FEWEST_PER_HELD = 1000, 10
-_REMEMBERED_ROWS = 200
+_LONGEST_RAMP = 0.05  # As a share of the run. The paper's ramp takes 10 of its 200 epochs.
+
+# These three apply to forget_rate="estimated".
+_HELD_OUT_ROWS = 1000
+_LEAST_SPACING = 10  # At most one row in so many is held out.
+_REMEMBERED_ROWS = 200  # The estimate is a running mean over about so many rows.
 
 
 class _State(NamedTuple):
-    rate: Array  # [], the share to drop.
-    kept: Array  # [2, M] bool: by each network, at each row's last visit.
+    rate: Array  # [], the share of the rows to drop once the ramp has ended.
+    kept: Array  # [2, M] bool, whether each network kept each row at its last visit.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,9 +39,11 @@ class CoTeaching(Method):
     networks = 2
 
     def __post_init__(self) -> None:
-        rate = self.forget_rate
-        valid = rate in ("estimated", "oracle") if isinstance(rate, str) else 0 <= rate < 1
-        if not valid or self.ramp_epochs <= 0:
+        if isinstance(self.forget_rate, str):
+            is_valid_rate = self.forget_rate in ("estimated", "oracle")
+        else:
+            is_valid_rate = 0 <= self.forget_rate < 1
+        if not is_valid_rate or self.ramp_epochs <= 0:
             raise InputError(
                 f"{self} needs a forget_rate from 0 to under 1, estimated or oracle, and "
                 "ramp_epochs above 0."
@@ -48,25 +53,42 @@ class CoTeaching(Method):
     def oracle(self) -> bool:
         return isinstance(self.forget_rate, str) and self.forget_rate == "oracle"
 
+    @property
+    def _estimates_rate(self) -> bool:
+        return isinstance(self.forget_rate, str) and self.forget_rate == "estimated"
+
     def init(self, run: RunInfo) -> _State:
-        given = run.true_noise_rate if self.oracle else self.forget_rate
-        rate = jnp.asarray(0.0 if isinstance(given, str) else given)
-        return _State(rate, jnp.ones((2, run.rows), bool))
+        if self.oracle:
+            rate = run.true_noise_rate
+        elif self._estimates_rate:
+            rate = 0.0
+        else:
+            rate = self.forget_rate
+        return _State(rate=jnp.asarray(rate), kept=jnp.ones((2, run.rows), bool))
 
     def objective(self, model: TrainingModel, state: _State, batch: Batch) -> tuple[Array, _State]:
+        logits = jnp.stack([model(batch.x, network=0), model(batch.x, network=1)])
+        losses = jnp.stack([self.loss(network_logits, batch.labels) for network_logits in logits])
+
+        ramp_epochs = jnp.minimum(self.ramp_epochs, _LONGEST_RAMP * batch.run.epochs)
+        dropped_share = state.rate * jnp.minimum(batch.epoch / ramp_epochs, 1)
+        candidates = ~batch.trusted
         rate = state.rate
-        logits = jnp.stack([model(batch.x, network) for network in range(2)])
-        losses = jnp.stack([self.loss(own, batch.labels) for own in logits])
-        ramp = jnp.minimum(self.ramp_epochs, _LONGEST_RAMP * batch.run.epochs)
-        dropped, candidates = rate * jnp.minimum(batch.epoch / ramp, 1), ~batch.trusted
-        if isinstance(self.forget_rate, str) and not self.oracle:
-            held = batch.rows % max(batch.run.rows // _HELD_ROWS, _FEWEST_PER_HELD) == 0
-            rate = _estimate(rate, batch, candidates & held, jax.nn.softmax(logits).mean(0))
-            candidates &= ~held
-        count = jnp.maximum(jnp.floor((1 - dropped) * candidates.sum()), 1)
-        kept = candidates[None] & (_rank(jnp.where(candidates[None], losses, jnp.inf)) < count)
-        state = _State(rate, state.kept.at[:, batch.slots].set(kept | batch.trusted[None]))
-        return jnp.where(kept[::-1], losses * (~batch.trusted).sum() / count, 0), state
+        if self._estimates_rate:
+            spacing = max(batch.run.rows // _HELD_OUT_ROWS, _LEAST_SPACING)
+            held_out = batch.rows % spacing == 0
+            rate = _updated_rate(rate, batch, candidates & held_out, jax.nn.softmax(logits).mean(0))
+            candidates &= ~held_out
+
+        kept_count = jnp.maximum(jnp.floor((1 - dropped_share) * candidates.sum()), 1)
+        loss_rank = _rank(jnp.where(candidates[None], losses, jnp.inf))
+        kept = candidates[None] & (loss_rank < kept_count)  # [2, B]
+        all_kept = state.kept.at[:, batch.slots].set(kept | batch.trusted[None])
+
+        # The kept rows are scaled up, so that together they weigh as much as all untrusted rows.
+        kept_by_other = kept[::-1]
+        scaled_losses = losses * (~batch.trusted).sum() / kept_count
+        return jnp.where(kept_by_other, scaled_losses, 0), _State(rate=rate, kept=all_kept)
 
     def metrics(
         self, state: _State, logits: Array, run: RunInfo, true_labels: Array | None
@@ -75,13 +97,15 @@ class CoTeaching(Method):
 
 
 def _rank(values: Array) -> Array:
-    """From 0, along the last axis. Equal values go by their place."""
+    """Returns each value's rank along the last axis, from 0. Equal values go by their place."""
     return values.argsort(-1).argsort(-1)
 
 
-def _estimate(rate: Array, batch: Batch, held: Array, p: Array) -> Array:
-    """A running mean, in which each row that counts has a small weight."""
-    counted = held & (_rank(-p.max(-1)) < len(p) / 2)
+def _updated_rate(rate: Array, batch: Batch, held_out: Array, probabilities: Array) -> Array:
+    """Moves the rate towards the share of confident held-out rows that contradict their label."""
+    is_confident = _rank(-probabilities.max(-1)) < len(probabilities) / 2
+    counted = held_out & is_confident
     weight = jnp.minimum(counted.sum() / _REMEMBERED_ROWS, 1)
-    found = jnp.sum(p.argmax(-1) != batch.labels, where=counted) / jnp.maximum(counted.sum(), 1)
-    return rate + weight * (found - rate)
+    contradictions = jnp.sum(probabilities.argmax(-1) != batch.labels, where=counted)
+    batch_rate = contradictions / jnp.maximum(counted.sum(), 1)
+    return rate + weight * (batch_rate - rate)

@@ -12,14 +12,18 @@ from noisyjax.core.selection import selection_scores
 from noisyjax.errors import InputError
 from noisyjax.methods.base import Batch, Method, RunInfo, TrainingModel
 
-# As in the paper, whose warm-up and ramp take 10 and 16 of its 300 epochs.
-_WARM_UP, _RAMP = 10 / 300, 16 / 300
-_EM_STEPS, _LEAST_VARIANCE = 10, 5e-4
+# These two are shares of the run. In the paper they take 10 and 16 of 300 epochs.
+_WARM_UP = 10 / 300
+_RAMP = 16 / 300  # Of the unlabelled rows' weight.
+
+# These two apply to the mixture of Gaussians that splits the rows.
+_EM_STEPS = 10
+_LEAST_VARIANCE = 5e-4
 
 
 class _State(NamedTuple):
-    clean: Array  # [2, M], the probability that each label is right, by the other network.
-    epochs: Array  # [], those that have ended.
+    p_right: Array  # [2, M], the probability that each label is right, by the other network.
+    epochs: Array  # [], how many epochs have ended.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,76 +52,108 @@ class DivideMix(Method):
             raise InputError(f"{self} needs a warm-up of at least one epoch.")
 
     def init(self, run: RunInfo) -> _State:
-        return _State(jnp.ones((2, run.rows)), jnp.zeros(()))
+        return _State(p_right=jnp.ones((2, run.rows)), epochs=jnp.zeros(()))
 
     def after_epoch(self, state: _State, logits: Array, run: RunInfo) -> _State:
-        clean = jax.vmap(lambda own: _low_component(self.loss(own, run.labels)))(logits)
-        return _State(jnp.where(run.trusted, 1, clean[::-1]), state.epochs + 1)
+        def p_right_by(network_logits: Array) -> Array:
+            return _posterior_of_low_losses(self.loss(network_logits, run.labels))
+
+        by_other_network = jax.vmap(p_right_by)(logits)[::-1]
+        return _State(p_right=jnp.where(run.trusted, 1, by_other_network), epochs=state.epochs + 1)
 
     def objective(self, model: TrainingModel, state: _State, batch: Batch) -> tuple[Array, _State]:
-        run, (view_key, *keys) = batch.run, jax.random.split(batch.key, 3)
-        usual = max(round(_WARM_UP * run.epochs), 1)
-        warm_up = usual if self.warm_up_epochs is None else self.warm_up_epochs
-        warming = state.epochs < warm_up
-        weight = self.unlabelled_weight * jnp.clip(
-            (batch.epoch - warm_up) / (_RAMP * run.epochs), 0, 1
-        )
+        run = batch.run
+        view_key, *network_keys = jax.random.split(batch.key, 3)
+        warm_up_epochs = self.warm_up_epochs
+        if warm_up_epochs is None:
+            warm_up_epochs = max(round(_WARM_UP * run.epochs), 1)
+        is_warming_up = state.epochs < warm_up_epochs
+        ramp = jnp.clip((batch.epoch - warm_up_epochs) / (_RAMP * run.epochs), 0, 1)
+        unlabelled_weight = self.unlabelled_weight * ramp
 
-        x = jnp.concatenate([batch.x, batch.augment(view_key)])
+        views = jnp.concatenate([batch.x, batch.augment(view_key)])  # [2 B, ...]
         label = jax.nn.one_hot(batch.labels, run.classes)
 
         def guess(network: int, train: bool) -> Array:
-            p = jax.lax.stop_gradient(jax.nn.softmax(model(x, network, train=train)))
+            """Returns a network's probabilities [B, K], as the mean over both views."""
+            p = jax.lax.stop_gradient(jax.nn.softmax(model(views, network, train=train)))
             return p.reshape(2, -1, run.classes).mean(0)
 
-        def losses(network: int) -> Array:
-            own, theirs = guess(network, train=True), guess(1 - network, train=False)
-            clean = jnp.where(warming, 1, state.clean[network, batch.rows])[:, None]
-            labelled = clean > self.threshold
-            targets = clean * label + (1 - clean) * own
-            targets = jnp.where(labelled, targets, (own + theirs) / 2) ** (1 / self.temperature)
+        def losses_of(network: int) -> Array:
+            its_guess = guess(network, train=True)
+            others_guess = guess(1 - network, train=False)
+            p_right = jnp.where(is_warming_up, 1, state.p_right[network, batch.rows])[:, None]
+            is_labelled = p_right > self.threshold
+            refined_label = p_right * label + (1 - p_right) * its_guess
+            targets = jnp.where(is_labelled, refined_label, (its_guess + others_guess) / 2)
+            targets = targets ** (1 / self.temperature)
             targets = jnp.tile(targets / targets.sum(-1, keepdims=True), (2, 1))
 
-            share_key, order_key = jax.random.split(keys[network])
+            share_key, partner_key = jax.random.split(network_keys[network])
             share = mixup_share(share_key, self.alpha)
-            share = jnp.where(warming, 1, jnp.maximum(share, 1 - share))
-            other = jax.random.permutation(order_key, len(x))
+            share = jnp.where(is_warming_up, 1, jnp.maximum(share, 1 - share))
+            partner = jax.random.permutation(partner_key, len(views))
 
             def blend(rows: Array) -> Array:
-                return share * rows + (1 - share) * rows[other]
+                return share * rows + (1 - share) * rows[partner]
 
-            log_p = jax.nn.log_softmax(model(x, network, blend=blend))
-            return _mix_match(log_p, blend(targets), labelled[:, 0], weight, ~warming)
+            log_p = jax.nn.log_softmax(model(views, network, blend=blend))
+            return _mix_match_losses(
+                log_p,
+                blend(targets),
+                is_labelled[:, 0],
+                unlabelled_weight=unlabelled_weight,
+                balance_weight=(~is_warming_up).astype(float),
+            )
 
-        return jnp.stack([losses(0), losses(1)]), state
+        return jnp.stack([losses_of(0), losses_of(1)]), state
 
     def metrics(
         self, state: _State, logits: Array, run: RunInfo, true_labels: Array | None
     ) -> dict[str, Array]:
-        return selection_scores(state.clean > self.threshold, run.labels, true_labels)
+        return selection_scores(state.p_right > self.threshold, run.labels, true_labels)
 
 
-def _mix_match(
-    log_p: Array, targets: Array, labelled: Array, weight: Array, balance: Array
+def _mix_match_losses(
+    log_p: Array,
+    targets: Array,
+    is_labelled: Array,
+    unlabelled_weight: Array,
+    balance_weight: Array,
 ) -> Array:
-    """[B], from both views [2 B, K]. The mean is the sum of the labelled and unlabelled means."""
-    p, share = jnp.exp(log_p), labelled.mean()
-    entropy = -(targets * log_p).sum(-1).reshape(2, -1).mean(0)
-    error = ((p - targets) ** 2).mean(-1).reshape(2, -1).mean(0)
-    imbalance = -jnp.log(p.shape[-1] * p.mean(0) + 1e-12).mean()  # KL(uniform, the mean of p).
-    own = jnp.where(labelled, entropy, weight * error) / jnp.where(labelled, share, 1 - share)
-    return own + balance * imbalance
+    """Returns each row's loss [B], from the log probabilities and targets of two views [2 B, K].
+
+    The losses are scaled so that their mean is the labelled rows' mean plus the unlabelled rows'.
+    """
+
+    def mean_over_views(values: Array) -> Array:
+        return values.reshape(2, -1).mean(0)
+
+    p = jnp.exp(log_p)
+    classes = p.shape[-1]
+    cross_entropy = -mean_over_views((targets * log_p).sum(-1))
+    squared_error = mean_over_views(((p - targets) ** 2).mean(-1))
+    # This is the KL divergence from the uniform distribution to the batch's mean prediction.
+    imbalance = -jnp.log(classes * p.mean(0) + 1e-12).mean()
+
+    losses = jnp.where(is_labelled, cross_entropy, unlabelled_weight * squared_error)
+    labelled_share = is_labelled.mean()
+    losses /= jnp.where(is_labelled, labelled_share, 1 - labelled_share)
+    return losses + balance_weight * imbalance
 
 
-def _low_component(losses: Array) -> Array:
-    """[M]: the posterior of the lower of two Gaussians, which EM fits to the scaled losses."""
-    x = (losses - losses.min()) / jnp.maximum(jnp.ptp(losses), 1e-12)
+def _posterior_of_low_losses(losses: Array) -> Array:
+    """Fits two Gaussians to the losses [M] by EM, and returns each row's posterior of the lower."""
+    scaled = (losses - losses.min()) / jnp.maximum(jnp.ptp(losses), 1e-12)
 
-    def improve(_: int, low: Array) -> Array:
-        weights = jnp.stack([low, 1 - low]) + 1e-9
+    def em_step(_: int, p_low: Array) -> Array:
+        weights = jnp.stack([p_low, 1 - p_low]) + 1e-9  # [2, M]
         mass = weights.sum(1, keepdims=True)
-        squares = (x[None] - (weights * x[None]).sum(1, keepdims=True) / mass) ** 2
+        mean = (weights * scaled[None]).sum(1, keepdims=True) / mass
+        squares = (scaled[None] - mean) ** 2
         variance = (weights * squares).sum(1, keepdims=True) / mass + _LEAST_VARIANCE
-        return jax.nn.softmax(jnp.log(mass / variance**0.5) - squares / (2 * variance), 0)[0]
+        log_joint = jnp.log(mass / variance**0.5) - squares / (2 * variance)
+        return jax.nn.softmax(log_joint, axis=0)[0]
 
-    return jax.lax.fori_loop(0, _EM_STEPS, improve, (x < x.mean()).astype(x.dtype))
+    is_below_mean = (scaled < scaled.mean()).astype(scaled.dtype)
+    return jax.lax.fori_loop(0, _EM_STEPS, em_step, is_below_mean)

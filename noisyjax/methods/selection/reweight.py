@@ -1,6 +1,7 @@
 """`reweight`: weights for the rows from a look-ahead step on clean ones (Ren et al. 2018)."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,17 +22,26 @@ class Reweight(Method):
         return jnp.ones(run.rows, bool)
 
     def objective(self, model: TrainingModel, state: Array, batch: Batch) -> tuple[Array, Array]:
-        weights, clean = jax.lax.stop_gradient(model.weights), batch.clean
+        weights = jax.lax.stop_gradient(model.weights)
+        clean = batch.clean
 
-        def loss_ahead(shares: Array) -> Array:
-            step = jax.grad(lambda w: shares @ self.loss(model(batch.x, weights=w), batch.labels))
-            ahead = jax.tree.map(jnp.subtract, weights, step(weights))
-            return self.loss(model(clean.x, weights=ahead), clean.labels).mean()
+        def clean_loss_after_step(row_weights: Array) -> Array:
+            """Returns the trusted batch's loss after a gradient step on rows of these weights."""
 
-        gains = jnp.maximum(-jax.grad(loss_ahead)(jnp.zeros(len(batch.x))), 0) * ~batch.trusted
-        shares = gains * (~batch.trusted).sum() / jnp.where(gains.any(), gains.sum(), 1)
+            def weighted_loss(weights: Any) -> Array:
+                return row_weights @ self.loss(model(batch.x, weights=weights), batch.labels)
+
+            stepped = jax.tree.map(jnp.subtract, weights, jax.grad(weighted_loss)(weights))
+            return self.loss(model(clean.x, weights=stepped), clean.labels).mean()
+
+        # A row's gain is how fast the trusted loss falls as that row's weight rises from 0.
+        slopes = jax.grad(clean_loss_after_step)(jnp.zeros(len(batch.x)))
+        gains = jnp.where(batch.trusted, 0, jnp.maximum(-slopes, 0))
+        total_gain = jnp.where(gains.any(), gains.sum(), 1)
+        row_weights = gains * (~batch.trusted).sum() / total_gain
+
         kept = state.at[batch.slots].set((gains > 0) | batch.trusted)
-        return shares * self.loss(model(batch.x), batch.labels), kept
+        return row_weights * self.loss(model(batch.x), batch.labels), kept
 
     def metrics(
         self, state: Array, logits: Array, run: RunInfo, true_labels: Array | None

@@ -14,10 +14,12 @@ from noisyjax.methods.base import Batch, Method, RunInfo, TrainingModel
 
 
 class _State(NamedTuple):
-    features: Array  # [P, D], of length 1: those of the last P rows, the newest first.
-    votes: Array  # [P], their labels after relabelling, or -1 where there is no row yet.
-    labels: Array  # [M], each row's at its last visit.
-    kept: Array  # [M] bool, likewise.
+    """The pool holds the last P rows that were trained on, the newest first."""
+
+    pool_features: Array  # [P, D], each of length 1.
+    pool_labels: Array  # [P], after relabelling, or -1 where the pool has no row yet.
+    labels: Array  # [M], each row's label after relabelling, at its last visit.
+    kept: Array  # [M] bool, whether each row was kept at its last visit.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,37 +43,58 @@ class Ssr(Method):
             )
 
     def init(self, run: RunInfo) -> _State:
-        pool = max(min(self.pool, run.rows), run.batch_size)
-        nobody = jnp.zeros((pool, run.features)), jnp.full(pool, -1)
-        return _State(*nobody, run.labels, jnp.ones(run.rows, bool))
+        pool_size = max(min(self.pool, run.rows), run.batch_size)
+        return _State(
+            pool_features=jnp.zeros((pool_size, run.features)),
+            pool_labels=jnp.full(pool_size, -1),
+            labels=run.labels,
+            kept=jnp.ones(run.rows, bool),
+        )
 
     def objective(self, model: TrainingModel, state: _State, batch: Batch) -> tuple[Array, _State]:
         logits, features = jax.lax.stop_gradient(model.with_features(batch.x, train=False))
-        sure = (jax.nn.softmax(logits).max(-1) > self.relabel_above) & ~batch.trusted
-        labels = jnp.where(sure, logits.argmax(-1), batch.labels).astype(state.labels.dtype)
+        is_relabelled = (jax.nn.softmax(logits).max(-1) > self.relabel_above) & ~batch.trusted
+        labels = jnp.where(is_relabelled, logits.argmax(-1), batch.labels)
+        labels = labels.astype(state.labels.dtype)
         features /= jnp.linalg.norm(features, axis=-1, keepdims=True) + 1e-12
-        pool = jnp.concatenate([features, state.features])[: len(state.votes)]
-        votes = jnp.concatenate([labels, state.votes])[: len(state.votes)]
 
-        voters = jax.nn.one_hot(votes, batch.run.classes)
-        nearness = jnp.where(votes[None] >= 0, features @ pool.T, -jnp.inf)
-        nearest = jax.lax.top_k(nearness, min(self.neighbours, len(votes)))[1]
-        support = voters[nearest].sum(1) / (voters.sum(0, keepdims=True) + 1e-10)
-        label = jax.nn.one_hot(labels, batch.run.classes)
-        kept = ((support * label).sum(-1) >= support.max(-1)) | batch.trusted
+        pool_size = len(state.pool_labels)
+        pool_features = jnp.concatenate([features, state.pool_features])[:pool_size]
+        pool_labels = jnp.concatenate([labels, state.pool_labels])[:pool_size]
+        votes = self._votes(features, pool_features, pool_labels, batch.run.classes)
+        one_hot_labels = jax.nn.one_hot(labels, batch.run.classes)
+        label_wins = (votes * one_hot_labels).sum(-1) >= votes.max(-1)
+        kept = label_wins | batch.trusted
 
+        # Each class's kept rows share a weight of 1, and partners are drawn by those weights.
+        kept_per_class = (one_hot_labels * kept[:, None]).sum(0)
+        weights = kept / jnp.maximum(kept_per_class, 1)[labels]
         share_key, partner_key = jax.random.split(batch.key)
-        weights = kept / jnp.maximum((label * kept[:, None]).sum(0), 1)[labels]
         share = mixup_share(share_key, self.alpha)
         share = jnp.maximum(share, 1 - share)
-        other = jax.random.choice(partner_key, len(kept), kept.shape, p=weights)
+        partner = jax.random.choice(partner_key, len(kept), kept.shape, p=weights)
 
         def blend(rows: Array) -> Array:
-            return share * rows + (1 - share) * rows[other]
+            return share * rows + (1 - share) * rows[partner]
 
-        losses = -(blend(label) * jax.nn.log_softmax(model(batch.x, blend=blend))).sum(-1)
-        by_row = state.labels.at[batch.slots].set(labels), state.kept.at[batch.slots].set(kept)
-        return losses * weights / (weights.mean() + 1e-12), _State(pool, votes, *by_row)
+        targets = blend(one_hot_labels)
+        losses = -(targets * jax.nn.log_softmax(model(batch.x, blend=blend))).sum(-1)
+        next_state = _State(
+            pool_features=pool_features,
+            pool_labels=pool_labels,
+            labels=state.labels.at[batch.slots].set(labels),
+            kept=state.kept.at[batch.slots].set(kept),
+        )
+        return losses * weights / (weights.mean() + 1e-12), next_state
+
+    def _votes(
+        self, features: Array, pool_features: Array, pool_labels: Array, classes: int
+    ) -> Array:
+        """Returns [B, K]: the share of each class's pool rows that are a row's neighbours."""
+        pool_classes = jax.nn.one_hot(pool_labels, classes)
+        similarity = jnp.where(pool_labels[None] >= 0, features @ pool_features.T, -jnp.inf)
+        _, neighbours = jax.lax.top_k(similarity, min(self.neighbours, len(pool_labels)))
+        return pool_classes[neighbours].sum(1) / (pool_classes.sum(0, keepdims=True) + 1e-10)
 
     def metrics(
         self, state: _State, logits: Array, run: RunInfo, true_labels: Array | None

@@ -23,15 +23,16 @@ from noisyjax.data.dataset import Dataset, originals
 from noisyjax.data.formats.matrix import as_matrix, read_matrix
 from noisyjax.data.streamed import blocks, on_demand, pick
 from noisyjax.errors import InputError, check_choice
+from noisyjax.fitting.disk_cache import DiskCache
 from noisyjax.methods.base import Rows
 from noisyjax.noise import flips
-from noisyjax.noise.own import NoiseFunction, call_noise
-from noisyjax.noise.part_dependent import part_dependent
+from noisyjax.noise.instance import draw_from_features, part_dependent
 from noisyjax.noise.published import MAPS, published_flips
+from noisyjax.noise.user_function import NoiseFunction, call_noise
 from noisyjax.sweep.grid import RunSpec
 from noisyjax.sweep.planning.expansion import NO_NOISE, distinct_names
 from noisyjax.sweep.planning.problem import Problem
-from noisyjax.training.engine.lowered import kept_jit
+from noisyjax.training.engine.lowered import cached_jit
 
 NOISE_KINDS = (*flips.FLIPS, *MAPS, "instance", "part_dependent", "outside")
 
@@ -127,7 +128,7 @@ class Corruption:
         if spec.noise == "instance":
             return _replace_some(spec, untrusted.labels, self._favoured_labels(spec, untrusted))
         if spec.noise in flips.SHIFTS:  # There are too many classes for its matrix.
-            replacements = flips.draw_without_matrix(
+            replacements = flips.draw_by_shifting(
                 key_for(spec.seed, Stream.REPLACEMENTS),
                 jnp.asarray(untrusted.labels),
                 spec.noise,
@@ -231,7 +232,9 @@ def _replace_some(
     """Returns the labels, with the run's share of them taken from `replacements`."""
     key = key_for(jnp.uint32(spec.seed), Stream.CORRUPTED)
     count = _corrupted_count(spec)
-    return np.asarray(flips.corrupt(key, jnp.asarray(labels), jnp.asarray(replacements), count))
+    return np.asarray(
+        flips.replace_exactly(key, jnp.asarray(labels), jnp.asarray(replacements), count)
+    )
 
 
 @partial(jax.jit, static_argnames=("name", "classes"))
@@ -239,14 +242,16 @@ def _built_in_flips(seed: Array, name: str, classes: int) -> Array:
     return flips.FLIPS[name](key_for(seed, Stream.FLIPS), classes)
 
 
-@kept_jit
+@partial(cached_jit, cache=DiskCache())
 def _corrupt_by_matrix(
     seed: Array, labels: Array, flip_matrix: Array, count: Array, level: Array
 ) -> tuple[Array, Array]:
     """Returns the labels with `count` of them drawn anew by the flip matrix, and Q."""
-    replacements = flips.draw_from_flips(key_for(seed, Stream.REPLACEMENTS), labels, flip_matrix)
-    noisy_labels = flips.corrupt(key_for(seed, Stream.CORRUPTED), labels, replacements, count)
-    return noisy_labels, flips.noise_matrix(flip_matrix, level)
+    replacements = flips.draw_from_columns(key_for(seed, Stream.REPLACEMENTS), labels, flip_matrix)
+    noisy_labels = flips.replace_exactly(
+        key_for(seed, Stream.CORRUPTED), labels, replacements, count
+    )
+    return noisy_labels, flips.at_level(flip_matrix, level)
 
 
 @partial(jax.jit, static_argnames="classes")
@@ -255,4 +260,4 @@ def _favoured_in_block(
 ) -> Array:
     """Returns the favoured wrong labels of the block of rows that begins at position `start`."""
     key = key_for(seed, Stream.REPLACEMENTS)
-    return flips.draw_from_features(key, labels, classes, inputs.take, start)
+    return draw_from_features(key, labels, classes, inputs.take, start)

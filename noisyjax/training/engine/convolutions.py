@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import hashlib
 import math
 import timeit
 from typing import Any
@@ -13,41 +12,48 @@ from absl import logging
 from jax import Array
 from jax.sharding import Mesh
 
-from noisyjax.devices import environment, is_cpu
+from noisyjax.devices import is_cpu
 from noisyjax.models.network import CONVOLUTIONS, Network, Variables, with_convolutions
-from noisyjax.storage.atomic import cache_folder
+from noisyjax.training.engine.lowered import Cache
 from noisyjax.training.engine.sizing import is_out_of_memory
-from noisyjax.training.step import Plan
+from noisyjax.training.plan import Plan
 
 _REPEATS = 5
 
 
 def choose_convolutions(
-    plan: Plan, shape: tuple[int, ...], mesh: Mesh, size: int, earlier: str | None
+    plan: Plan, mesh: Mesh, wave_size: int, resumed_with: str | None, cache: Cache | None
 ) -> str:
-    """One of `CONVOLUTIONS`, for a wave of `size` lanes. A resumed wave keeps its `earlier` one."""
-    device = mesh.devices.flat[0]
+    """Returns one of `CONVOLUTIONS`. On an accelerator, a resumed wave keeps the one it had."""
     if plan.training.convolutions != "auto":
         return plan.training.convolutions
-    network = getattr(plan.network, "member", plan.network)
-    if not plan.built_in_model and not _can_be_rewritten(network, (2, *shape)):
+    if plan.built_in_model is None and not can_be_rewritten(plan.member, plan.row_shape):
         return "xla"
+    device = mesh.devices.flat[0]
     if is_cpu(device):
         return "winograd"
-    return earlier or _fastest(network, (size // mesh.size, plan.shape.batch_size, *shape), device)
+    if resumed_with is not None:
+        return resumed_with
+    shape = (wave_size // mesh.size, plan.sizes.batch_size, *plan.row_shape)
+    return _fastest(plan.member, shape, device, cache)
 
 
 @functools.lru_cache(maxsize=16)
-def _can_be_rewritten(network: Network, batch: tuple[int, ...]) -> bool:
-    """A user's module may not bear being traced, as when a derivative rule closes over a value."""
-    x, key = jax.ShapeDtypeStruct(batch, jnp.float32), jax.random.key(0)
+def can_be_rewritten(network: Network, row_shape: tuple[int, ...]) -> bool:
+    """Returns whether the network has convolutions or pools, and the fast layers can replace them.
+
+    They cannot if the module does not bear being traced twice, as when a custom derivative rule
+    closes over a traced value.
+    """
+    x = jax.ShapeDtypeStruct((2, *row_shape), jnp.float32)
+    key = jax.random.key(0)
     variables = jax.eval_shape(network.init, key, x)
     forward = str(jax.make_jaxpr(network.apply)(variables, x, key))
     if "conv_general_dilated" not in forward and "reduce_window" not in forward:
         return False
-    fast = functools.partial(_gradient, with_convolutions(network, "winograd"))
+    gradient = functools.partial(_gradient, with_convolutions(network, "winograd"))
     with contextlib.suppress(Exception):
-        constants = jax.make_jaxpr(fast)(variables, x, key).consts
+        constants = jax.make_jaxpr(gradient)(variables, x, key).consts
         if not any(isinstance(constant, jax.core.Tracer) for constant in constants):
             return True
     logging.warning(
@@ -58,34 +64,34 @@ def _can_be_rewritten(network: Network, batch: tuple[int, ...]) -> bool:
 
 
 @functools.lru_cache(maxsize=16)
-def _fastest(network: Network, batches: tuple[int, ...], device: Any) -> str:
-    x = jnp.ones(batches, device=device)
+def _fastest(network: Network, shape: tuple[int, ...], device: Any, cache: Cache | None) -> str:
+    """Returns the algorithm that gives the gradients of batches [R, B, ...] in the least time."""
+    x = jnp.ones(shape, device=device)
     keys = jax.device_put(jax.random.split(jax.random.key(0), len(x)), device)
-    arrays = jax.jit(jax.vmap(network.init))(keys, x[:, :1]), x, keys
-    program = _wave_gradient(network).lower(*arrays).as_text()
+    variables = jax.jit(jax.vmap(network.init))(keys, x[:, :1])
+    arguments = (variables, x, keys)
+    program = _wave_gradient(network).lower(*arguments).as_text()
     if "convolution" not in program:
         return "xla"
-    path = (
-        cache_folder("timings") / hashlib.sha256(f"{program} {environment()}".encode()).hexdigest()
-    )
-    with contextlib.suppress(OSError, ValueError):
-        return CONVOLUTIONS[CONVOLUTIONS.index(path.read_text())]
+
+    stored = None if cache is None else cache.read("timings", program)
+    if stored is not None:
+        return stored.decode()
     seconds = {
-        algorithm: _seconds(with_convolutions(network, algorithm), arrays)
+        algorithm: _seconds(with_convolutions(network, algorithm), arguments)
         for algorithm in CONVOLUTIONS
     }
-    algorithm = min(seconds, key=seconds.__getitem__)
-    if math.inf in seconds.values():  # Memory may be short only just now.
-        return algorithm
-    with contextlib.suppress(OSError):  # A file that is cut short names none, and is replaced.
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(algorithm)
-    return algorithm
+    fastest = min(CONVOLUTIONS, key=lambda algorithm: seconds[algorithm])
+    all_fitted = math.inf not in seconds.values()  # If not, memory may be short only just now.
+    if cache is not None and all_fitted:
+        cache.write("timings", program, fastest.encode())
+    return fastest
 
 
 def _gradient(network: Network, variables: Variables, x: Array, key: Array) -> Any:
     def loss(params: Any) -> Array:
-        return jnp.square(network.apply(variables._replace(params=params), x, key)[0]).sum()
+        logits, _ = network.apply(Variables(params, variables.buffers), x, key)
+        return jnp.square(logits).sum()
 
     return jax.grad(loss)(variables.params)
 
@@ -94,15 +100,15 @@ def _wave_gradient(network: Network) -> Any:
     return jax.jit(jax.vmap(functools.partial(_gradient, network)))
 
 
-def _seconds(network: Network, arrays: tuple[Any, ...]) -> float:
-    """Of the quickest call, so not of the first, which compiles. It may not fit in memory."""
+def _seconds(network: Network, arguments: tuple[Any, ...]) -> float:
+    """Returns the time of the quickest of a few calls, or infinity if they do not fit in memory."""
     program = _wave_gradient(network)
+
+    def call() -> None:
+        jax.block_until_ready(program(*arguments))
+
     try:
-        return min(
-            timeit.repeat(
-                lambda: jax.block_until_ready(program(*arrays)), number=1, repeat=_REPEATS
-            )
-        )
+        return min(timeit.repeat(call, number=1, repeat=_REPEATS))
     except (jax.errors.JaxRuntimeError, ValueError) as error:
         if not is_out_of_memory(error):
             raise

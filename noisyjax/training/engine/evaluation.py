@@ -1,91 +1,125 @@
-"""Scoring a network while it trains. Nothing flows from here back into training."""
+"""Scoring a wave as it trains, and collecting its results. Nothing flows back into training."""
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-MAX_PATH_CLASSES = 100  # With more, a learning curve leaves out its matrices.
-OWN = "metric_"  # Before the names of a method's own metrics, in a curve.
+from noisyjax.models.last_layer import reached_from
+from noisyjax.models.network import Variables
+from noisyjax.training import hooks
+from noisyjax.training.engine.scores import (
+    MAX_CURVE_CLASSES,
+    Monitor,
+    classify,
+    classify_with_probabilities,
+    score_monitors,
+    score_test_rows,
+)
+from noisyjax.training.engine.sizing import MAX_REFIT_CELLS
+from noisyjax.training.engine.waves import Wave, of_lane, padded, stacked
 
-
-class Predicted(NamedTuple):
-    """Arrays over rows."""
-
-    true_class: Any
-    noisy_label: Any  # The largest entry of Q p.
-    finite: Any
-    noisy_p: Any = None  # [B, K], Q p.
-
-
-def classify(logits: Array, q: Array | None) -> Predicted:
-    """All that a score needs of the logits [B, K]."""
-    p = jax.nn.softmax(logits)
-    noisy = p if q is None else jnp.matmul(p, q.T, precision="highest")
-    return Predicted(p.argmax(-1), noisy.argmax(-1), jnp.isfinite(noisy).all(-1))
+METRIC_PREFIX = "metric_"  # It stands before the names of a method's own metrics, in a curve.
+_MONITOR_ROWS = 512  # Monitored rows are padded to a multiple of this, so that few programs serve.
 
 
-def classify_fully(logits: Array, q: Array | None) -> Predicted:
-    """The same, with the probability of each noisy label."""
-    p = jax.nn.softmax(logits)
-    noisy = p if q is None else jnp.matmul(p, q.T, precision="highest")
-    return classify(logits, q)._replace(noisy_p=noisy)
-
-
-class Monitor(NamedTuple):
-    """Training or validation rows on which a run's agreement with the labels is followed."""
-
-    rows: np.ndarray
-    labels: np.ndarray
-    through_q: bool = False  # Whether to predict the noisy label, and not the true class.
-
-
-class Watch(NamedTuple):
-    """How one run is followed."""
+class Monitoring(NamedTuple):
+    """What one run is scored on, besides the test rows."""
 
     monitors: Mapping[str, Monitor]
-    truth: np.ndarray | None  # [M], in its lane's order, for `Method.metrics` alone.
-    tell: Callable[[dict[str, Any]], object]  # Is given each point of the curve.
+    true_labels: np.ndarray | None  # [M], in its lane's order. Only `Method.metrics` sees them.
 
 
-def score_monitors(
-    found: Predicted, monitors: Sequence[Mapping[str, Monitor]]
+class Outcome(NamedTuple):
+    """What one run leaves behind, on the host."""
+
+    variables: Variables
+    curve: dict[str, np.ndarray]  # Each array leads with the points of the learning curve.
+    fault: np.ndarray  # [2], as described in `faults.py`.
+    method_state: Any
+    q: Any = None  # [K, K], if the method has one.
+    q_before_refit: Any = None  # [K, K], if the method refits it.
+
+
+def evaluate(wave: Wave, monitoring: Sequence[Monitoring]) -> dict[str, np.ndarray]:
+    """Returns the wave's scores at its present step, as arrays [R, ...]."""
+    monitoring = padded(monitoring, len(wave.lanes))
+    classes = wave.plan.sizes.classes
+    q = wave.call(hooks.transition_matrix, wave.state)
+
+    scores = {}
+    if q is not None and classes <= MAX_CURVE_CLASSES:
+        scores["q"] = np.array(q)
+    test = wave.resources.test
+    if test is None:
+        scores["finite"] = wave.weights_finite
+    else:
+        predicted = wave.predict(test.source, np.arange(len(test.labels)), classify, q)
+        scores |= score_test_rows(predicted, test.labels, classes)
+    if monitoring[0].monitors:
+        scores |= _monitor_scores(wave, q, [run.monitors for run in monitoring])
+    if wave.plan.method.overrides("metrics"):
+        scores |= _method_metrics(wave, stacked([run.true_labels for run in monitoring]))
+    return scores
+
+
+def _monitor_scores(
+    wave: Wave, q: Any, monitors_by_run: Sequence[Mapping[str, Monitor]]
 ) -> dict[str, np.ndarray]:
-    """For each of R runs, from its predictions [R, n] for its monitors' rows, end to end."""
-    scores = {name: np.full(len(monitors), np.nan, np.float32) for name in monitors[0]}
-    for lane, own in enumerate(monitors):
-        first = 0
-        for name, (rows, labels, through_q) in own.items():
-            predicted = (found.noisy_label if through_q else found.true_class)[lane]
-            places = np.arange(first, first := first + len(rows))
-            if len(rows):
-                scores[name][lane] = np.mean(predicted[places] == labels)
-            if len(rows) and through_q and found.noisy_p is not None:
-                losses = scores.setdefault("validation_loss", np.nan * scores[name])
-                losses[lane] = -np.log(found.noisy_p[lane, places, labels] + 1e-6).mean()
-    return scores
+    rows_by_run = []
+    for monitors in monitors_by_run:
+        rows_by_run.append(np.concatenate([monitor.rows for monitor in monitors.values()]))
+    longest = max(len(rows) for rows in rows_by_run)
+    length = _MONITOR_ROWS * max(math.ceil(longest / _MONITOR_ROWS), 1)
+    padded_rows = np.stack([np.pad(rows, (0, length - len(rows))) for rows in rows_by_run])
+
+    plan = wave.plan
+    has_validation_loss = plan.training.validation > 0 and plan.sizes.classes <= MAX_CURVE_CLASSES
+    summary = classify_with_probabilities if has_validation_loss else classify
+    predicted = wave.predict(wave.resources.train, padded_rows, summary, q)
+    return score_monitors(predicted, monitors_by_run)
 
 
-def score_test_rows(found: Predicted, labels: np.ndarray, classes: int) -> dict[str, np.ndarray]:
-    """For each of R runs, from its predictions [R, N]."""
-    scores = {
-        "test_accuracy": np.mean(found.true_class == labels, 1, np.float32),
-        "noisy_test_accuracy": np.mean(found.noisy_label == labels, 1, np.float32),
-        "finite": found.finite.all(1),
-    }
-    sizes = np.bincount(labels, None, classes)
-    for prefix, predicted in (("", found.true_class), ("noisy_", found.noisy_label)):
-        right = np.stack([np.bincount(labels, row == labels, classes) for row in predicted])
-        by_class = np.where(sizes, right / np.maximum(sizes, 1), np.nan).astype(np.float32)
-        scores[f"{prefix}class_accuracy"] = by_class
-        scores[f"{prefix}balanced_accuracy"] = np.nanmean(by_class, 1)
-    if classes <= MAX_PATH_CLASSES:
-        pairs = (np.bincount(row * classes + labels, None, classes**2) for row in found.true_class)
-        counts = np.stack(list(pairs)).reshape(-1, classes, classes)
-        totals = counts.sum(1, keepdims=True)  # c[predicted, label]: columns sum to 1.
-        shares = np.where(totals, counts / np.maximum(totals, 1), np.eye(classes))
-        scores["confusion"] = shares.astype(np.float32)
-    return scores
+def _method_metrics(wave: Wave, true_labels: np.ndarray | None) -> dict[str, np.ndarray]:
+    # The logits cost a pass over all rows, so they are computed only if they are read.
+    logits = wave.training_logits() if _metrics_read_logits(wave, true_labels) else None
+    metrics = jax.device_get(wave.call(hooks.metrics, wave.state, true_labels, logits))
+    return {METRIC_PREFIX + name: values for name, values in metrics.items()}
+
+
+def _metrics_read_logits(wave: Wave, true_labels: np.ndarray | None) -> bool:
+    """Traces the method's `metrics` for one run, and returns whether anything uses the logits."""
+    plan = wave.plan
+
+    def of_one_run(array: Any) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(array.shape[1:], array.dtype)
+
+    state, labels = jax.tree.map(of_one_run, (wave.state, true_labels))
+    logits_shape = (plan.method.networks, plan.sizes.rows, plan.sizes.classes)
+    logits = jax.ShapeDtypeStruct(logits_shape, np.float32)
+    trace = jax.make_jaxpr(hooks.metrics, static_argnums=0)
+    program = trace(plan, wave.lanes[0], state, labels, logits).jaxpr
+    logits_variable = program.invars[-1]
+    return reached_from(program, [logits_variable]) != {logits_variable}
+
+
+def outcomes(wave: Wave, with_q: bool) -> list[Outcome]:
+    """Returns the outcome of each run of a wave that has finished."""
+    plan = wave.plan
+    outcome = Outcome(
+        variables=wave.scored_variables(),
+        curve={name: np.stack(points, axis=1) for name, points in wave.curve.items()},
+        fault=wave.faults,
+        method_state=wave.state.method_state,
+        q=wave.call(hooks.transition_matrix, wave.state) if with_q else None,
+    )
+    if outcome.q is not None and plan.method.overrides("refit"):
+        most_rows = MAX_REFIT_CELLS // plan.sizes.classes
+        rows = np.stack([lane.rows[:most_rows] for lane in wave.lanes])
+        probabilities = wave.predict(wave.resources.train, rows, jax.nn.softmax)
+        refitted = wave.call(hooks.refit, outcome.q, probabilities)
+        outcome = outcome._replace(q=refitted, q_before_refit=outcome.q)
+    outcome = jax.device_get(outcome)
+    return [of_lane(outcome, lane) for lane in range(wave.count)]

@@ -1,83 +1,81 @@
 """Finding the step at which a run stopped being finite, and the value that went first.
 
-Training checks only the end of each span of steps. A span that ends badly is replayed step by
-step, so a healthy run pays nothing for this.
+Training checks only the end of each chunk. A chunk that ends badly is replayed step by step, so a
+healthy run pays nothing for this.
+
+A run's fault is two integers: its step, and the place of the value in `_VALUES`.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 
 from noisyjax.core.inputs import Inputs
-from noisyjax.training import step as one
-from noisyjax.training.step import BatchIndices, Lane, Plan, Report, State
+from noisyjax.training.engine.chunks import Report, all_finite
+from noisyjax.training.plan import BatchIndices, Lane, Plan, State
+from noisyjax.training.step import differentiate
 
-# In the order in which a step computes them. Checkpoints store a place in this list.
+# They are in the order in which a step computes them. Checkpoints store a place in this list.
 _VALUES = ("the loss was", "the gradient was", "the weights were", "the method's state was")
 _LOSS, _GRADIENT, _WEIGHTS, _STATE = range(len(_VALUES))
-NONE = -1
+_NONE = -1
 
 
 def no_faults(runs: int) -> np.ndarray:
-    """[R, 2]: for each run, the step of its first fault and the value that had it."""
-    return np.full((runs, 2), NONE)
+    """Returns the faults [R, 2] of runs that have had none."""
+    return np.full((runs, 2), _NONE)
 
 
-def unhealthy(report: Report) -> np.ndarray:
-    """[R] bool."""
-    return ~(np.isfinite(report.loss) & report.weights_finite & report.state_finite)
+def newly_faulty(faults: np.ndarray, report: Report) -> np.ndarray:
+    """Returns which runs [R] have a value that is not finite, and had no fault before."""
+    is_healthy = np.isfinite(report.loss) & report.weights_finite & report.state_finite
+    return ~is_healthy & (faults[:, 0] == _NONE)
 
 
 def gradient_is_finite(
-    plan: Plan, inputs: Inputs, number: Array, lane: Lane, state: State, indices: BatchIndices
+    plan: Plan, inputs: Inputs, step: Array, lane: Lane, state: State, indices: BatchIndices
 ) -> Array:
-    """For the first batch of `indices` [S, B]."""
-    batch = jax.tree.map(lambda field: field[0], indices)
-    return one.all_finite(one.gradients(plan, inputs, lane, state, number, batch)[1])
+    """Returns whether the gradient on the first batch of `indices` [S, B] is finite."""
+    batch = jax.tree.map(lambda array: array[0], indices)
+    gradients = differentiate(plan, inputs, lane, state, step, batch)
+    return all_finite((gradients.of_weights, gradients.of_method_params))
 
 
-def locate(
-    faults: np.ndarray,
-    sought: np.ndarray,
-    steps: range,
-    state: State,
-    take_step: Callable[[int, State], tuple[State, Report]],
-    check_gradient: Callable[[int, State], Any],
+def value_that_failed(
+    report: Report, is_faulty: np.ndarray, check_gradients: Callable[[], Array]
 ) -> np.ndarray:
-    """`faults` with those of the `sought` runs, from the `state` before the `steps`."""
-    faults, sought = faults.copy(), sought.copy()
-    for number in steps:
-        after, report = take_step(number, state)
-        if (found := sought & unhealthy(report)).any():
-            bad_loss, bad_weights = ~np.isfinite(report.loss), ~report.weights_finite
-            bad_gradient = found & ~bad_loss & bad_weights
-            if bad_gradient.any():
-                bad_gradient &= ~np.asarray(check_gradient(number, state))
-            value = np.select(
-                [bad_loss, bad_gradient, bad_weights], [_LOSS, _GRADIENT, _WEIGHTS], _STATE
-            )
-            faults[found, 0], faults[found, 1] = number, value[found]
-        if not (sought := sought & ~found).any():
-            break
-        state = after
-    return faults
+    """Returns the first value of each run [R] that was not finite in a single step.
 
-
-def judged(
-    fault: np.ndarray, steps: np.ndarray, healthy: np.ndarray
-) -> tuple[str | None, np.ndarray]:
-    """What failed in a run, or None, and at which `steps` of its curve it was still healthy.
-
-    A method's state may hold an infinity on purpose, so that counts only if more goes wrong.
+    Checking the gradients takes a program of its own, so it is done only if they may be the cause.
     """
-    step, value = fault
-    if value not in (NONE, _STATE):
-        healthy = healthy & (steps <= step)
-    if healthy.all():
-        return None, healthy
-    if value != NONE and step < steps[healthy.argmin()]:
-        return f"diverged at step {step}: {_VALUES[value]} not finite", healthy
-    return f"diverged by step {steps[healthy.argmin()]}: the predictions were not finite", healthy
+    bad_loss = ~np.isfinite(report.loss)
+    bad_weights = ~report.weights_finite
+    bad_gradient = is_faulty & ~bad_loss & bad_weights
+    if bad_gradient.any():
+        bad_gradient &= ~np.asarray(check_gradients())
+    return np.select([bad_loss, bad_gradient, bad_weights], [_LOSS, _GRADIENT, _WEIGHTS], _STATE)
+
+
+def describe_failure(
+    fault: np.ndarray, steps: np.ndarray, is_finite: np.ndarray
+) -> tuple[str | None, np.ndarray]:
+    """Returns what failed in one run, or None, and at which points of its curve it was healthy.
+
+    Args:
+        fault: [2], the run's first fault.
+        steps: [points], the step of each point of its curve.
+        is_finite: [points] bool, whether its loss and its predictions were finite there.
+    """
+    fault_step, value = fault
+    is_healthy = is_finite
+    # A method's state may hold an infinity on purpose, so that counts only if more goes wrong.
+    if value not in (_NONE, _STATE):
+        is_healthy = is_healthy & (steps <= fault_step)
+    if is_healthy.all():
+        return None, is_healthy
+    first_bad_point = steps[~is_healthy][0]
+    if value != _NONE and fault_step < first_bad_point:
+        return f"diverged at step {fault_step}: {_VALUES[value]} not finite", is_healthy
+    return f"diverged by step {first_bad_point}: the predictions were not finite", is_healthy

@@ -7,35 +7,39 @@ from jax.sharding import Mesh
 
 from noisyjax import devices
 from noisyjax.core.inputs import Inputs
-from noisyjax.data.streamed import Streamed
-from noisyjax.training.engine.sizing import holds
+from noisyjax.training.engine.sizing import fits_on_accelerator
 
-_CHUNK_BYTES = 2**25
+_CHUNK_BYTES = 2**25  # The most that is read from disk at once.
 
 
 class BatchSource:
-    """One split's inputs, which all runs share."""
+    """The inputs of one split, which all runs share.
+
+    `Inputs.x` is an array, or a stand-in for one that reads its rows when it is indexed.
+    """
 
     def __init__(self, mesh: Mesh, inputs: Inputs) -> None:
-        self._mesh, self._x = mesh, inputs.x
-        self._streams = isinstance(inputs.x, Streamed) and not holds(mesh, inputs.x.nbytes)
-        self._inputs: Inputs = devices.replicate(
-            mesh, inputs._replace(x=None if self._streams else inputs.x[:])
-        )
+        self._mesh = mesh
+        self._x = inputs.x
+        is_in_memory = isinstance(inputs.x, np.ndarray)
+        self._streams = not is_in_memory and not fits_on_accelerator(mesh, inputs.x.nbytes)
+        resident_rows = None if self._streams else inputs.x[:]
+        self._inputs: Inputs = devices.replicate(mesh, inputs._replace(x=resident_rows))
 
-    def most_batches(self, rows: int, wanted: int) -> int:
-        """How many batches of so many rows to fetch at once."""
+    def batches_at_once(self, batch_rows: int, wanted: int) -> int:
+        """Returns how many batches of so many rows to fetch at once, up to the number wanted."""
         if not self._streams:
             return wanted
-        return max(min(_CHUNK_BYTES * len(self._x) // (self._x.nbytes * rows), wanted), 1)
+        batch_bytes = batch_rows * self._x.nbytes // len(self._x)
+        return max(min(_CHUNK_BYTES // batch_bytes, wanted), 1)
 
     def fetch(self, rows: np.ndarray) -> tuple[Inputs, np.ndarray]:
-        """Inputs on the devices that hold these rows, and where in them each row is."""
+        """Returns inputs on the devices that hold these rows, and each row's place in them."""
         if not self._streams:
             return self._inputs, rows.astype(np.int32)
-        distinct, places = np.unique(rows, return_inverse=True)
+        distinct_rows, places = np.unique(rows, return_inverse=True)
         # The chunk's shape follows that of `rows` alone, so that one program serves every chunk.
         chunk = devices.aligned((math.prod(rows.shape), *self._x.shape[1:]), self._x.dtype)
-        chunk[: len(distinct)] = self._x[distinct]
+        chunk[: len(distinct_rows)] = self._x[distinct_rows]
         inputs = self._inputs._replace(x=devices.replicate(self._mesh, chunk))
         return inputs, places.astype(np.int32)

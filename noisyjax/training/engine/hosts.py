@@ -5,14 +5,14 @@ from typing import TypeVar
 
 import jax
 
-T = TypeVar("T")
+Item = TypeVar("Item")
 
 
 def leads() -> bool:
-    """Whether this process writes the files that all share."""
+    """Returns whether this is the process that writes the files that all share."""
     return jax.process_index() == 0
 
 
-def my_part(items: Sequence[T]) -> list[T]:
-    """This process's items. Each process must pass the same list."""
+def my_part(items: Sequence[Item]) -> list[Item]:
+    """Returns this process's share of the items. Each process must pass the same list."""
     return list(items[jax.process_index() :: jax.process_count()])

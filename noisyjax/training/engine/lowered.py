@@ -1,81 +1,75 @@
-"""Keeping lowered programs between processes. JAX's own cache spares only their compilation."""
+"""Keeping traced programs between processes.
 
-import contextlib
+JAX's own cache spares a program's compilation, but the program must still be traced and lowered
+before it can be looked up there. This spares those two steps as well.
+"""
+
 import functools
-import hashlib
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 
-from noisyjax.devices import environment
-from noisyjax.errors import InputError
-from noisyjax.storage.atomic import cache_folder, replacing
 
-_MOST_FILES = 200
-_DIGEST_BYTES = hashlib.sha256().digest_size
-# Taken at import, so that it is the hash of the code that runs, even if a clone is edited later.
-_SOURCE = hashlib.sha256(
-    b"".join(map(Path.read_bytes, sorted(Path(__file__).parents[2].rglob("*.py"))))
-).hexdigest()
+class Cache(Protocol):
+    """Bytes that outlast a process, for as long as the code and the machine stay the same."""
+
+    def __hash__(self) -> int:
+        """Equal caches share their compiled programs."""
+
+    def read(self, section: str, key: str) -> bytes | None:
+        """Returns what was written under this key, or None."""
+
+    def write(self, section: str, key: str, content: bytes) -> None:
+        """Stores the content if it can. It never fails."""
 
 
-def with_kept_trace(
-    function: Callable[..., Any], signature: str, like: Callable[..., Any]
+def with_cached_trace(
+    function: Callable[..., Any], cache: Cache, signature: str, results_like: Callable[..., Any]
 ) -> Callable[..., Any]:
-    """The same function, read from the cache when it is traced, if JAX's own cache is on.
+    """Returns the same function, whose trace comes from the cache if JAX's own cache is on.
 
-    `signature` must tell it from every other function of this package, and `like(*arguments)` is a
-    tree with the structure of its results.
+    Args:
+        function: A function of arrays.
+        cache: Where its traces are kept.
+        signature: A text that tells it from every other function of this package.
+        results_like: Takes the function's arguments, and returns a tree like its results.
     """
 
     @functools.wraps(function)
-    def call(*arguments: Any) -> Any:
-        settings = _settings()
-        if not (settings["jax_compilation_cache_dir"] and settings["jax_enable_compilation_cache"]):
+    def cached(*arguments: Any) -> Any:
+        options = _jax_options()
+        if not (options["jax_compilation_cache_dir"] and options["jax_enable_compilation_cache"]):
             return function(*arguments)
-        leaves, structure = jax.tree.flatten(arguments)
-        facts = signature, structure, [*map(jax.typeof, leaves)], settings, environment(), _SOURCE
-        path = cache_folder("lowered") / hashlib.sha256(repr(facts).encode()).hexdigest()
 
-        def flat(*leaves: Any) -> list[Any]:
+        # An exported program cannot hold our named tuples, so it takes and returns their leaves.
+        leaves, structure = jax.tree.flatten(arguments)
+
+        def on_leaves(*leaves: Any) -> list[Any]:
             return jax.tree.leaves(function(*jax.tree.unflatten(structure, leaves)))
 
-        if (program := _read(path)) is None:
-            shapes = (jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
-            _write(path, program := jax.export.export(jax.jit(flat))(*shapes).serialize())
-        results = jax.export.deserialize(program).call(*leaves)
-        return jax.tree.unflatten(jax.tree.structure(like(*arguments)), results)
+        types = [jax.typeof(leaf) for leaf in leaves]
+        key = repr((signature, structure, types, options))
+        program = cache.read("lowered", key)
+        if program is None:
+            shapes = [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves]
+            program = bytes(jax.export.export(jax.jit(on_leaves))(*shapes).serialize())
+            cache.write("lowered", key, program)
+        results = jax.export.deserialize(bytearray(program)).call(*leaves)
+        return jax.tree.unflatten(jax.tree.structure(results_like(*arguments)), results)
 
-    return call
-
-
-def kept_jit(function: Callable[..., Any], signature: str = "") -> Callable[..., Any]:
-    """`jax.jit` with a kept trace, for a function that is quick to trace but slow to lower."""
-    like = functools.partial(jax.eval_shape, function)
-    return jax.jit(with_kept_trace(function, f"{function.__qualname__} {signature}", like))
+    return cached
 
 
-def _settings() -> dict[str, Any]:
-    """JAX's options, several of which change what is traced."""
+def cached_jit(
+    function: Callable[..., Any], cache: Cache, signature: str = ""
+) -> Callable[..., Any]:
+    """`jax.jit` with a cached trace, for a function that is quick to trace but slow to lower."""
+    results_like = functools.partial(jax.eval_shape, function)
+    signature = f"{function.__qualname__} {signature}"
+    return jax.jit(with_cached_trace(function, cache, signature, results_like))
+
+
+def _jax_options() -> dict[str, Any]:
+    """Returns JAX's options, several of which change what is traced."""
     return jax.config.values
-
-
-def _read(path: Path) -> bytearray | None:
-    with contextlib.suppress(OSError):
-        content = path.read_bytes()
-        digest, program = content[:_DIGEST_BYTES], content[_DIGEST_BYTES:]
-        if hashlib.sha256(program).digest() == digest:
-            return bytearray(program)
-    return None
-
-
-def _write(path: Path, program: bytearray) -> None:
-    """A cache that cannot be written only costs time."""
-    with contextlib.suppress(OSError, InputError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        for old in sorted(path.parent.iterdir(), key=lambda p: p.stat().st_mtime)[:-_MOST_FILES]:
-            old.unlink()
-        with replacing(path) as file:
-            file.write_bytes(hashlib.sha256(program).digest() + program)

@@ -1,7 +1,10 @@
-"""From a function of one run to that of a wave: `vmap` within a device, `shard_map` across them."""
+"""From a function of one run to that of a wave: `vmap` within a device, `shard_map` across them.
+
+A batched function takes some arrays that all runs share, and then arrays that lead with a run
+axis. Its results lead with a run axis too.
+"""
 
 import functools
-import itertools
 import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -11,104 +14,146 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
+from noisyjax.core.inputs import Inputs
 from noisyjax.devices import is_cpu
 from noisyjax.models.network import Network
-from noisyjax.training import step as one
-from noisyjax.training.engine.lowered import kept_jit, with_kept_trace
+from noisyjax.training.engine import chunks
+from noisyjax.training.engine.lowered import Cache, cached_jit, with_cached_trace
 from noisyjax.training.engine.sizing import RUNS
-from noisyjax.training.step import Lane, Plan
+from noisyjax.training.plan import BatchIndices, Lane, Plan, State
+from noisyjax.training.step import init_variables
 
 BY_RUN = PartitionSpec(RUNS)
+_ON_EVERY_DEVICE = PartitionSpec()
 
 
 @functools.lru_cache(maxsize=64)
 def batched(
     function: Callable[..., Any], static: tuple[Hashable, ...], mesh: Mesh, shared: int
 ) -> Callable[..., Any]:
-    """Compiles `function(*static, *arrays)`, written for one run, for a wave.
-
-    All runs see the same first `shared` arrays. The rest, and the results, lead with a run axis.
-    """
-    on_device = _over_runs(functools.partial(function, *static), shared)
-    return jax.jit(_over_devices(on_device, function.__name__, mesh, shared))
+    """Compiles `function(*static, *arrays)` for a wave, whose runs share the first few arrays."""
+    on_one_device = _over_runs(functools.partial(function, *static), shared)
+    return jax.jit(_over_devices(on_one_device, function.__name__, mesh, shared))
 
 
 @functools.lru_cache(maxsize=64)
-def batched_weights(network: Network, built_in: str | None, mesh: Mesh) -> Callable[..., Any]:
-    """`step.init_variables` for a wave. `built_in` tells a network of ours from all others."""
-    on_device = _over_runs(functools.partial(one.init_variables, network), 1)
-    wave = _over_devices(on_device, "init_variables", mesh, 1)
-    return kept_jit(wave, f"weights {built_in} {mesh.size}") if built_in else jax.jit(wave)
+def batched_weights(
+    network: Network, built_in_name: str | None, mesh: Mesh, cache: Cache | None
+) -> Callable[..., Any]:
+    """Compiles `init_variables` for a wave. Only a built-in network has a name to cache it by."""
+    on_one_device = _over_runs(functools.partial(init_variables, network), shared=1)
+    program = _over_devices(on_one_device, "init_variables", mesh, shared=1)
+    if built_in_name is None or cache is None:
+        return jax.jit(program)
+    return cached_jit(program, cache, f"weights {built_in_name} {mesh.size}")
 
 
 @functools.lru_cache(maxsize=64)
-def batched_training(plan: Plan, mesh: Mesh, alike: int, whole: bool) -> Callable[..., Any]:
-    """`step.train` for a wave in which each block of so many `alike` lanes has the same batches.
+def batched_training(
+    plan: Plan, mesh: Mesh, block_size: int, fixed_length: bool, cache: Cache | None = None
+) -> Callable[..., Any]:
+    """Compiles `chunks.train` for a wave in which each block of lanes has the same batches."""
+    train = functools.partial(chunks.train, plan, fixed_length=fixed_length)
+    if block_size > 1:
+        on_one_device = _over_blocks(train, block_size)
+    else:
+        on_one_device = _over_runs(train, shared=2)
+    program = _over_devices(on_one_device, "train", mesh, shared=2)
 
-    A block reads and augments its batch once, and its first layers become one wide product.
+    # A user's code would have to be traced to tell whether it has changed.
+    if cache is not None and not _has_user_code(plan):
+        signature = repr((plan, mesh.size, block_size, fixed_length))
+        program = with_cached_trace(program, cache, signature, results_like=_training_results)
+    return jax.jit(program)  # The state is not donated, since a chunk that diverges is replayed.
+
+
+def _has_user_code(plan: Plan) -> bool:
+    return (
+        plan.built_in_model is None
+        or not plan.method.built_in
+        or callable(plan.training.augment)
+        or not isinstance(plan.training.optimizer, str)
+    )
+
+
+def _training_results(
+    inputs: Inputs, steps: Any, lanes: Lane, states: State, indices: BatchIndices
+) -> tuple[State, chunks.Report]:
+    """Returns a tree with the structure of the results of `chunks.train`."""
+    return states, chunks.Report(0, 0, 0)
+
+
+def lanes_per_block(lanes: Sequence[Lane], mesh: Mesh) -> int:
+    """Returns the size of the largest equal blocks of lanes that share their seed and their rows.
+
+    No block spans two devices.
     """
-    train = functools.partial(one.train, plan, whole)
-
-    def block(inputs: Any, span: Any, lanes: Lane, states: Any, indices: Any) -> Any:
-        seed, first = lanes.seed[0], jax.tree.map(lambda leaf: leaf[0], indices)
-        each = jax.vmap(
-            lambda lane, state: train(inputs, span, lane._replace(seed=seed), state, first)
-        )
-        return each(lanes, states)
-
-    def in_blocks(inputs: Any, span: Any, *own: Any) -> Any:
-        own = jax.tree.map(
-            lambda leaf: leaf.reshape(len(leaf) // alike, alike, *leaf.shape[1:]), own
-        )
-        found = _over_runs(block, 2)(inputs, span, *own)
-        return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), found)
-
-    on_device = in_blocks if alike > 1 else _over_runs(train, 2)
-    wave = _over_devices(on_device, "train", mesh, 2)
-    own_code = callable(plan.training.augment) or not isinstance(plan.training.optimizer, str)
-    if plan.built_in_model and plan.method.built_in and not own_code:
-        # A user's code would have to be traced to tell whether it has changed.
-        signature = repr((plan, mesh.size, alike, whole))
-        report = one.Report(0, 0, 0)
-        wave = with_kept_trace(
-            wave, signature, like=lambda inputs, span, lanes, states, indices: (states, report)
-        )
-    return jax.jit(wave)  # The state is not donated: a span in which a run diverges is replayed.
-
-
-def lanes_alike(lanes: Sequence[Lane], mesh: Mesh) -> int:
-    """The most lanes that, block after block on every device, share their seed and their rows."""
     if is_cpu(mesh.devices.flat[0]):  # There a run must round alike in any grid.
         return 1
-    changes = [
-        place
-        for place, (a, b) in enumerate(itertools.pairwise(lanes), 1)
-        if a.seed != b.seed or not np.array_equal(a.rows, b.rows)
-    ]
-    return math.gcd(len(lanes) // mesh.size, *changes)
+    block_size = len(lanes) // mesh.size
+    for place in range(1, len(lanes)):
+        same_seed = lanes[place].seed == lanes[place - 1].seed
+        if not (same_seed and np.array_equal(lanes[place].rows, lanes[place - 1].rows)):
+            block_size = math.gcd(block_size, place)  # A block must end here.
+    return block_size
 
 
 def _over_runs(function: Callable[..., Any], shared: int) -> Callable[..., Any]:
-    def call(*arrays: Any) -> Any:
-        with_shared, own = functools.partial(function, *arrays[:shared]), arrays[shared:]
-        if len(jax.tree.leaves(own)[0]) > 1:
-            return jax.vmap(with_shared)(*own)
-        # `vmap` would take longer to trace, and would turn each update of a slice into a scatter.
-        found = with_shared(*jax.tree.map(lambda leaf: leaf[0], own))
-        return jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], found)
+    """Maps the function over the leading axis of all arguments but the first few."""
 
-    return call
+    def mapped(*arguments: Any) -> Any:
+        of_one_run = functools.partial(function, *arguments[:shared])
+        by_run = arguments[shared:]
+        runs = len(jax.tree.leaves(by_run)[0])
+        if runs > 1:
+            return jax.vmap(of_one_run)(*by_run)
+        # `vmap` would take longer to trace, and would turn each update of a slice into a scatter.
+        results = of_one_run(*jax.tree.map(lambda leaf: leaf[0], by_run))
+        return jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], results)
+
+    return mapped
+
+
+def _over_blocks(train: Callable[..., Any], block_size: int) -> Callable[..., Any]:
+    """Maps training over runs, where the runs of a block share one seed and one set of batches.
+
+    A block reads and augments its batch once, and its first layers become one wide product.
+    """
+
+    def train_block(
+        inputs: Inputs, steps: Any, lanes: Lane, states: State, indices: BatchIndices
+    ) -> Any:
+        seed = lanes.seed[0]
+        shared_indices = jax.tree.map(lambda leaf: leaf[0], indices)
+
+        def train_lane(lane: Lane, state: State) -> Any:
+            return train(inputs, steps, lane._replace(seed=seed), state, shared_indices)
+
+        return jax.vmap(train_lane)(lanes, states)
+
+    def split_into_blocks(leaf: Any) -> Any:
+        return leaf.reshape(len(leaf) // block_size, block_size, *leaf.shape[1:])
+
+    def train_blocks(inputs: Inputs, steps: Any, *by_run: Any) -> Any:
+        by_block = jax.tree.map(split_into_blocks, by_run)
+        results = _over_runs(train_block, shared=2)(inputs, steps, *by_block)
+        return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), results)
+
+    return train_blocks
 
 
 def _over_devices(
     function: Callable[..., Any], name: str, mesh: Mesh, shared: int
 ) -> Callable[..., Any]:
-    def wave(*arrays: Any) -> Any:
-        specs = (PartitionSpec(),) * shared + (BY_RUN,) * (len(arrays) - shared)
-        # check_vma would refuse loops whose carry starts as a constant. Runs never communicate.
-        return jax.shard_map(
-            function, mesh=mesh, in_specs=specs, out_specs=BY_RUN, check_vma=False
-        )(*arrays)
+    """Gives each device the first few arguments whole, and its own runs' part of the others."""
 
-    wave.__name__ = name  # For profiles and compilation logs.
-    return wave
+    def sharded(*arguments: Any) -> Any:
+        in_specs = (_ON_EVERY_DEVICE,) * shared + (BY_RUN,) * (len(arguments) - shared)
+        # check_vma would refuse loops whose carry starts as a constant. Runs never communicate.
+        on_all_devices = jax.shard_map(
+            function, mesh=mesh, in_specs=in_specs, out_specs=BY_RUN, check_vma=False
+        )
+        return on_all_devices(*arguments)
+
+    sharded.__name__ = name  # For profiles and compilation logs.
+    return sharded

@@ -1,4 +1,4 @@
-"""How many devices a job uses, and how many runs each takes at a time."""
+"""How many devices a job uses, how many runs each takes at a time, and how long a chunk is."""
 
 import functools
 import math
@@ -16,44 +16,54 @@ from noisyjax.devices import is_cpu, local_devices
 from noisyjax.errors import InputError
 from noisyjax.memory import available_bytes
 from noisyjax.models.network import Network, Variables
-from noisyjax.training.step import Plan
+from noisyjax.training.plan import Plan
 
-RUNS = "runs"  # The mesh's one axis.
-MAX_REFIT_CELLS = 2**26  # Bounds the rows x classes of probabilities that a refit of Q holds.
+RUNS = "runs"  # The name of the mesh's one axis.
+MAX_REFIT_CELLS = 2**26  # Bounds the rows times classes of the probabilities that refit Q.
 _MAX_WIDTH = 64  # On an accelerator. It bounds the work that an interruption can lose.
-_CALL_ROWS = 16_384
+_HEADROOM = 2  # Times the estimate, for the allocator's waste and the libraries' work space.
+
+_ROWS_PER_CHUNK = 16_384
+_BYTES_PER_CHUNK = 2**33  # A step of ResNet-18 takes a core seconds, so its chunk has only a few.
+
 # What a step holds, as a share of what JAX keeps for its backward pass. The fast layers convolve a
 # few rows at a time, and XLA's own may hold the patches of a whole batch.
-_KEPT_ON_CPU, _KEPT_ON_ACCELERATOR = 0.6, 2.0
-_RANDAUGMENT_COPIES = 8
-_HEADROOM = 2  # Times the estimate, for the allocator's waste and the libraries' work space.
-_CALL_BYTES = 2**33  # A step of ResNet-18 takes a core seconds, and a call holds only a few.
+_HELD_ON_CPU = 0.6
+_HELD_ON_ACCELERATOR = 2.0
+_FLOAT_BYTES = 4
+_COPIES_OF_LOGITS = 2
+_COPIES_OF_Q = 8
+_COPIES_IN_RANDAUGMENT = 8
 
 
-def check_memory(groups: Mapping[Plan, Sized], shape: tuple[int, ...], width: int | None) -> Mesh:
-    """The devices for these groups of runs. Refuses a wave that cannot fit."""
-    largest = max((run_bytes(plan, shape) for plan in groups), default=1)
-    return choose_mesh(max(map(len, groups.values()), default=1), largest, width)
+def check_memory(groups: Mapping[Plan, Sized], width: int | None) -> Mesh:
+    """Returns the devices for these groups of runs. Refuses a wave that cannot fit."""
+    most_runs = max((len(runs) for runs in groups.values()), default=1)
+    most_bytes = max((run_bytes(plan) for plan in groups), default=1)
+    return choose_mesh(most_runs, most_bytes, width)
 
 
 def choose_mesh(runs: int, run_bytes: int, width: int | None) -> Mesh:
-    """As many devices as the runs can fill, and as the memory that CPU devices share can hold."""
+    """Returns as many devices as the runs can fill, and as memory allows."""
     devices = local_devices()
-    fits = _free_bytes(devices[0]) // (needed := _HEADROOM * run_bytes * (width or 1))
-    if fits == 0:
-        remedy = "Lower wave_width." if width else "Lower batch_size, image_size or train_size."
+    runs_per_device = 1 if width is None else width
+    needed = _HEADROOM * run_bytes * runs_per_device
+    free = _free_bytes(devices[0])
+    if needed > free:
+        advice = "Lower wave_width." if width else "Lower batch_size, image_size or train_size."
         raise InputError(
-            f"A wave of width {width or 1} needs about {needed / 2**30:.1f} GiB, "
-            f"but only {_free_bytes(devices[0]) / 2**30:.1f} GiB are free. {remedy}"
+            f"A wave of width {runs_per_device} needs about {needed / 2**30:.1f} GiB, "
+            f"but only {free / 2**30:.1f} GiB are free. {advice}"
         )
     # At least two, since XLA's program for one device rounds differently from that for several.
-    wanted = max(math.ceil(runs / (width or 1)), 2)
-    count = min(wanted, fits if is_cpu(devices[0]) else len(devices))
+    count = max(math.ceil(runs / runs_per_device), 2)
+    if is_cpu(devices[0]):  # CPU devices all draw on the same memory.
+        count = min(count, free // needed)
     return Mesh(np.array(devices[:count]), (RUNS,))
 
 
 def choose_width(mesh: Mesh, runs: int, run_bytes: int) -> int:
-    """Runs per device in each wave of a group.
+    """Returns the runs per device in each wave of a group.
 
     A core is kept busy by one run, and more would only crowd its cache. An accelerator takes as
     many as fit, evened out so that the last wave holds little padding.
@@ -61,73 +71,101 @@ def choose_width(mesh: Mesh, runs: int, run_bytes: int) -> int:
     device = mesh.devices.flat[0]
     if is_cpu(device):
         return 1
-    each = math.ceil(runs / mesh.size)
-    most = max(min(_free_bytes(device) // (_HEADROOM * run_bytes), _MAX_WIDTH), 1)
-    return math.ceil(each / math.ceil(each / most))
+    fitting = _free_bytes(device) // (_HEADROOM * run_bytes)
+    widest = max(min(fitting, _MAX_WIDTH), 1)
+    runs_per_device = math.ceil(runs / mesh.size)
+    waves = math.ceil(runs_per_device / widest)
+    return math.ceil(runs_per_device / waves)
 
 
-def run_bytes(plan: Plan, shape: tuple[int, ...]) -> int:
-    """An estimate of the memory that one run takes: its state before and after, and a step."""
-    member = getattr(plan.network, "member", plan.network)
-    weights, activations = _network_bytes(member, (plan.shape.batch_size, *shape))
-    kept = _KEPT_ON_CPU if jax.default_backend() == "cpu" else _KEPT_ON_ACCELERATOR
-    cells = min(plan.shape.rows * plan.shape.classes, MAX_REFIT_CELLS) * plan.method.overrides(
-        "refit"
-    )
+def run_bytes(plan: Plan) -> int:
+    """Estimates the memory that one run takes: its state before and after a step, and the step."""
+    sizes = plan.sizes
+    batch_shape = (sizes.batch_size, *plan.row_shape)
+    weight_bytes, activation_bytes = _network_bytes(plan.member, batch_shape)
+    held_share = _HELD_ON_CPU if jax.default_backend() == "cpu" else _HELD_ON_ACCELERATOR
+
+    total = 2 * plan.state_bytes
+    total += round(held_share * activation_bytes * plan.passes)
+    total += plan.method.networks * weight_bytes  # The gradients.
+    total += plan.method.networks * _COPIES_OF_LOGITS * _FLOAT_BYTES * _logits_between_steps(plan)
+    if plan.method.overrides("transition_matrix"):
+        total += _COPIES_OF_Q * _FLOAT_BYTES * sizes.classes**2
+    if len(plan.row_shape) == 3:
+        batch_bytes = _FLOAT_BYTES * math.prod(batch_shape)
+        total += plan.strong_views * _COPIES_IN_RANDAUGMENT * batch_bytes
+    return total
+
+
+def _logits_between_steps(plan: Plan) -> int:
+    """Returns how many logits of one network the method's other hooks are given at once."""
+    all_logits = plan.sizes.rows * plan.sizes.classes
     if plan.method.overrides("after_epoch") or plan.method.overrides("metrics"):
-        cells = plan.shape.rows * plan.shape.classes
-    each = weights + 8 * cells  # Gradients, and the logits that are worked on between steps.
-    matrices = 32 * plan.shape.classes**2 * plan.method.overrides("transition_matrix")
-    step = round(kept * activations * plan.passes) + plan.method.networks * each + matrices
-    views = _RANDAUGMENT_COPIES * plan.strong_views * (len(shape) == 3) * 4 * math.prod(shape)
-    return 2 * plan.state_bytes + step + views * plan.shape.batch_size
-
-
-def steps_per_call(plan: Plan, shape: tuple[int, ...], mesh: Mesh) -> int:
-    """Steps between two returns to Python, where progress is shown and Ctrl-C is obeyed."""
-    steps = min(_CALL_ROWS // plan.shape.batch_size, plan.shape.steps)
-    if is_cpu(mesh.devices.flat[0]):
-        return max(min(steps, _CALL_BYTES // run_bytes(plan, shape)), 1)
-    # An accelerator takes what is left before a stop in single steps, so little must be left.
-    stretch = plan.shape.steps // plan.training.evaluations
-    if plan.method.overrides("after_epoch"):
-        stretch = min(stretch, plan.shape.rows // plan.shape.batch_size)
-    return max(stretch // math.ceil(max(stretch, 1) / max(steps, 1)), 1)
-
-
-def holds(mesh: Mesh, size: int) -> bool:
-    """Whether so many bytes that are on disk had better be copied to each accelerator."""
-    device = mesh.devices.flat[0]
-    room = min(_free_bytes(device), available_bytes())
-    return not is_cpu(device) and size < room // 2
-
-
-def _free_bytes(device: Any) -> int:
-    stats = None if is_cpu(device) else device.memory_stats()
-    if not stats:
-        return available_bytes()
-    return stats["bytes_limit"] - stats["bytes_in_use"]
+        return all_logits
+    if plan.method.overrides("refit"):
+        return min(all_logits, MAX_REFIT_CELLS)
+    return 0
 
 
 @functools.lru_cache(maxsize=8)
-def _network_bytes(network: Network, batch: tuple[int, ...]) -> tuple[int, int]:
-    """The size of the weights, and of what the forward pass keeps for the backward one."""
+def _network_bytes(network: Network, batch_shape: tuple[int, ...]) -> tuple[int, int]:
+    """Returns the size of the weights, and of what a forward pass keeps for the backward pass."""
 
-    def kept(key: Array, x: Array) -> tuple[Any, Any]:
+    def weights_and_backward_pass(key: Array, x: Array) -> tuple[Any, Any]:
         params, buffers = network.init(key, x)
-        _, backward = jax.vjp(lambda p: network.apply(Variables(p, buffers), x, key)[0], params)
+
+        def forward(params: Any) -> Array:
+            logits, _ = network.apply(Variables(params, buffers), x, key)
+            return logits
+
+        _, backward = jax.vjp(forward, params)  # It is a tree of the arrays that it keeps.
         return params, backward
 
-    shapes = jax.eval_shape(kept, jax.random.key(0), jax.ShapeDtypeStruct(batch, jnp.float32))
-    weights, activations = (
-        sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(part)) for part in shapes
-    )
-    return weights, activations
+    x = jax.ShapeDtypeStruct(batch_shape, jnp.float32)
+    weights, backward = jax.eval_shape(weights_and_backward_pass, jax.random.key(0), x)
+    return _tree_bytes(weights), _tree_bytes(backward)
+
+
+def _tree_bytes(tree: Any) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+def steps_per_chunk(plan: Plan, mesh: Mesh) -> int:
+    """Returns the steps between two returns to Python, which shows progress and obeys Ctrl-C."""
+    sizes = plan.sizes
+    longest = max(min(_ROWS_PER_CHUNK // sizes.batch_size, sizes.steps), 1)
+    if is_cpu(mesh.devices.flat[0]):
+        return max(min(longest, _BYTES_PER_CHUNK // run_bytes(plan)), 1)
+
+    # An accelerator takes the steps that are left before a pause one by one. So the chunks should
+    # divide the steps between two pauses as evenly as they can.
+    between_pauses = sizes.steps // plan.training.evaluations
+    if plan.method.overrides("after_epoch"):
+        between_pauses = min(between_pauses, sizes.rows // sizes.batch_size)
+    between_pauses = max(between_pauses, 1)
+    chunks = math.ceil(between_pauses / longest)
+    return between_pauses // chunks
+
+
+def fits_on_accelerator(mesh: Mesh, size: int) -> bool:
+    """Returns whether so many bytes that are on disk should be copied to each accelerator."""
+    device = mesh.devices.flat[0]
+    if is_cpu(device):
+        return False
+    return size < min(_free_bytes(device), available_bytes()) // 2
+
+
+def _free_bytes(device: Any) -> int:
+    statistics = None if is_cpu(device) else device.memory_stats()
+    if not statistics:
+        return available_bytes()
+    return statistics["bytes_limit"] - statistics["bytes_in_use"]
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    """XLA reports it under several types and status codes."""
+    """Returns whether the error says that memory ran out, which XLA words in several ways."""
+    if isinstance(error, MemoryError):
+        return True
     if isinstance(error, InputError):
         return False
-    said = re.search(r"(?i)RESOURCE_EXHAUSTED|out[ _]of[ _]memory", str(error))
-    return isinstance(error, MemoryError) or bool(said)
+    return re.search(r"(?i)RESOURCE_EXHAUSTED|out[ _]of[ _]memory", str(error)) is not None

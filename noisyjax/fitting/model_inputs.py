@@ -1,0 +1,129 @@
+"""Turning new tables, texts and images into rows of the form that a model trained on."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from noisyjax.data.encoders.embed import Read
+from noisyjax.data.encoders.images import PIXELS, reader
+from noisyjax.data.encoders.text import encode_texts
+from noisyjax.data.formats.frames import tidy
+from noisyjax.data.images.decode import grey
+from noisyjax.data.input_arrays import as_inputs, in_order
+from noisyjax.data.names import match_columns
+from noisyjax.data.provenance import Encoding
+from noisyjax.data.streamed import Stored, blocks
+from noisyjax.data.tables.cells import Cells
+from noisyjax.data.tables.columns import texts_of
+from noisyjax.data.tables.features import Features, encode_columns
+from noisyjax.data.tables.roles import FEATURES, Column, Role
+from noisyjax.errors import InputError
+from noisyjax.fitting.ids import check_ids
+
+_TABLE = "The table"  # What messages call it.
+
+
+class ModelInputs:
+    """Reads new data as a model's header describes its training data."""
+
+    def __init__(self, header: dict[str, Any]) -> None:
+        self._header = header
+        self.columns = []  # Empty unless the model trained on a table.
+        for stored in header["columns"]:
+            self.columns.append(Column(**stored | {"role": Role(stored["role"])}))
+
+    def encode(self, x: Any) -> Features:
+        """Returns the features of `x`, and any problem of each row. Columns are found by name."""
+        if not self.columns:
+            return Features(in_order("x", x, self._header["feature_names"]), {})
+        if not isinstance(x, pd.DataFrame):
+            raise InputError("The model was trained on a table, so x must be a data frame.")
+        frame = self._with_training_names(tidy(_TABLE, x))
+        features = encode_columns(_TABLE, frame, self.columns)
+
+        encoder = self._header["text_encoder"]
+        if not encoder:
+            return features
+        texts = texts_of(_TABLE, frame, self.columns)
+        embeddings, encoding, _ = encode_texts(
+            texts, encoder["name"], progress=False, size=encoder["size"]
+        )
+        _check_encoder_weights(encoder, encoding)
+        return features._replace(x=np.hstack([features.x, embeddings]))
+
+    def _with_training_names(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Spells the names of the feature columns as the training table did."""
+        feature_names = [column.name for column in self.columns if column.role in FEATURES]
+        other_names = [column.name for column in self.columns if column.role not in FEATURES]
+        candidates = frame.columns.difference(other_names, sort=False)
+        matches = match_columns(_TABLE, candidates, feature_names)
+        return frame.rename(columns=dict(zip(matches, feature_names, strict=True)))
+
+    def checked(self, x: ArrayLike) -> Stored:
+        """Returns the rows as the network takes them. Refuses another shape or scale."""
+        header = self._header
+        rows = as_inputs("x", x)
+        if header["encoder"] and rows.ndim == 4 and rows.dtype == np.uint8:
+            rows = self.read_images(rows, progress=False).x
+
+        row_shape = tuple(header["shape"])
+        if rows.shape[1:] != row_shape:
+            hint = " For a single row, give x[None]." if np.shape(x) == row_shape else ""
+            raise InputError(
+                f"x must hold rows of shape {row_shape}, but has shape {np.shape(x)}.{hint}"
+            )
+        if header["id_columns"]:
+            is_looked_up = np.isin(np.arange(row_shape[-1]), header["id_columns"])
+            check_ids("x", rows, is_looked_up, header["feature_names"])
+        elif header["dtype"] == "uint8" and rows.dtype.kind == "f":
+            largest = abs(next(blocks(rows))).max()
+            if 0 < largest <= 1:
+                raise InputError("x lies within [0, 1], but the model takes values from 0 to 255.")
+        return rows
+
+    def as_numbers(self, table: pd.DataFrame) -> np.ndarray:
+        """Reads a table for a model that trained on a data frame of numbers, given as `x`."""
+        names = self._header["feature_names"]
+        if not names:
+            raise InputError("The model was not trained on a table. Name images in a column path.")
+        cells = Cells(_TABLE, in_order(_TABLE, table, names))
+        x = np.column_stack([cells.clear_numbers(name) for name in cells.frame])
+        if np.isnan(x).any():
+            row, column = np.argwhere(np.isnan(x))[0]
+            name = cells.frame.columns[column]
+            raise InputError(
+                f"Column {name!r} of the table has no number in row {row}. Fill it in."
+            )
+        return x
+
+    def read_images(self, photos: Stored, progress: bool) -> Read:
+        """Returns image files or arrays as the embeddings or pixels that the network trained on."""
+        header = self._header
+        grey_levels = header["grey_levels"]
+        if header["encoder"]:
+            wanted = header["encoder"]
+            read, encoder = reader(wanted["name"], wanted["size"], grey_levels, progress)
+            _check_encoder_weights(wanted, encoder.encoding if encoder else None)
+            return read(photos)
+        if self.columns:
+            raise InputError("The model was trained on a table, and cannot read images.")
+
+        shape = tuple(header["shape"])
+        side = shape[0]
+        if header["dtype"] != "uint8" or shape not in ((side, side, 1), (side, side, 3)):
+            raise InputError(
+                "The model was not trained on square 8-bit images, so it reads no files."
+            )
+        read, _ = reader(PIXELS, side, grey_levels, progress)
+        pixels, failures = read(photos)
+        return Read(grey(pixels) if shape[-1] == 1 else pixels, failures)
+
+
+def _check_encoder_weights(wanted: dict[str, Any], loaded: Encoding | None) -> None:
+    if loaded is None or loaded.digest != wanted["digest"]:
+        raise InputError(
+            f"{wanted['name']} lacks the weights that the model trained with. Give their folder "
+            "as encoder."
+        )

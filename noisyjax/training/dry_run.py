@@ -1,0 +1,28 @@
+"""A first step on rows of zeros, for the checks that trace a method's objective."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from noisyjax.core.inputs import Inputs
+from noisyjax.methods.base import Batch
+from noisyjax.training.plan import BatchIndices, Lane, Plan, State
+from noisyjax.training.step import init_state, init_variables, make_batch
+
+
+class DryRun(NamedTuple):
+    """What an objective is given at the first step."""
+
+    state: State
+    batch: Batch
+    network_key: Array
+
+
+def dry_run(plan: Plan, lane: Lane) -> DryRun:
+    """Returns a run's first state and batch. Call it while tracing, so that nothing is computed."""
+    inputs = Inputs(jnp.zeros((1, *plan.row_shape)), centre=0, spread=1)
+    rows = jnp.zeros(plan.sizes.batch_size, int)
+    state = init_state(plan, lane, init_variables(plan.network, inputs, lane.seed))
+    batch, network_key = make_batch(plan, inputs, lane, jnp.int32(0), BatchIndices(rows, rows))
+    return DryRun(state, batch, network_key)
