@@ -168,7 +168,7 @@ def test_dividemix():
         unsupervised = ((p - targets)[~labelled] ** 2).mean()
         return supervised + 25 * (8 / 16) * unsupervised + np.sum(np.log(1 / 3 / p.mean(0)) / 3)
 
-    state = DivideMix().init(batch.run)._replace(clean=jnp.asarray(clean), epochs=jnp.float32(18))
+    state = DivideMix().init(batch.run)._replace(p_right=jnp.asarray(clean), epochs=jnp.float32(18))
     check(DivideMix(), lambda w, _: one_network(w[0], 0) + one_network(w[1], 1), batch, state)
 
 
@@ -182,7 +182,7 @@ def test_dividemix_splits_each_networks_rows_by_the_others_losses():
     logits = np.log(np.stack([np.exp(-losses), 1 - np.exp(-losses)], 1))
     run = batch_of(np.zeros((500, 1)), np.zeros(500, int), 2).run
     both = jnp.stack([logits, logits[::-1]])
-    clean = DivideMix().after_epoch(DivideMix().init(run), both, run).clean
+    clean = DivideMix().after_epoch(DivideMix().init(run), both, run).p_right
     low, high = 0.6 * norm.pdf(losses, 0.41, 0.2), 0.4 * norm.pdf(losses, 2.01, 0.5)
     assert abs(clean[1] - low / (low + high)).mean() < 0.01
     np.testing.assert_allclose(clean[0], clean[1][::-1], atol=1e-4)
@@ -204,7 +204,7 @@ def test_posterior_q(memorised, lopsided_q):
     guard = Guard(state.guard.tally._replace(memorised=jnp.array(True), agreement=agreement))
     prior = np.array([0.6, 0.3, 0.1])
     state = state._replace(
-        q=jnp.asarray(lopsided_q), guard=guard, teacher=jnp.asarray(earlier), prior=prior
+        q=jnp.asarray(lopsided_q), guard=guard, log_teacher=jnp.asarray(earlier), prior=prior
     )
     p, shares = softmax(X @ WEIGHTS[0], 1), np.zeros((10, 1))
     q = np.array([[0.8417, 0, 0], [0.1583, 1, 0.2083], [0, 0, 0.7917]])  # Less 0.85 / 6.
