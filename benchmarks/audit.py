@@ -9,7 +9,6 @@ the audit's own features. With votes it is CROWDLAB.
 import tempfile
 import warnings
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -31,29 +30,34 @@ flags.DEFINE_string(
 flags.DEFINE_list("groups", ["tables", "tags", "numbers"], "Functions of cases/audits.py.")
 flags.DEFINE_list("only", None, "Only the data sets of these names.")
 flags.DEFINE_integer("verified", 0, "Also check so many random rows, and a round of spot checks.")
-flags.DEFINE_bool("peer", True, "Run cleanlab too.")
+flags.DEFINE_bool("peer", default=True, help="Run cleanlab too.")
 
 
 def _is_right(labels: pd.Series, case: Case) -> np.ndarray:
+    """Returns [N] bool: whether each label is the true one."""
     return labels.astype(float if case.truth.dtype == float else str).to_numpy() == case.truth
 
 
-def _ours(case: Case, result: noisyjax.AuditResult) -> Row:
-    rows, known = result.labels.sort_index(), pd.notna(case.truth)
-    wrong, mends = ~_is_right(rows["given_label"], case), _is_right(rows["suggested_label"], case)
-    flagged, p_wrong = (rows[name].fillna(0).to_numpy()[known] for name in ("flagged", "p_wrong"))
-    row = cleanlab_peer.scores(wrong[known], flagged == 1, p_wrong)
+def _our_figures(case: Case, result: noisyjax.AuditResult) -> Row:
+    """Scores the audit on the rows whose true label is known."""
+    rows = result.labels.sort_index()
+    is_known = pd.notna(case.truth)
+    figures = cleanlab_peer.scores(
+        wrong=~_is_right(rows["given_label"], case)[is_known],
+        flagged=rows["flagged"].to_numpy()[is_known] == 1,
+        suspicion=rows["p_wrong"].fillna(0).to_numpy()[is_known],
+    )
     if "consensus_label" in rows:
-        row["consensus"] = mends[known].mean()
-    return row | {
+        figures["consensus"] = _is_right(rows["suggested_label"], case)[is_known].mean()
+    return figures | {
         "changes": len(result.changes()),
         "share": result.summary["noise_rate"],
-        "error": abs(result.summary["noise_rate"] - row["wrong"]),
+        "error": abs(result.summary["noise_rate"] - figures["wrong"]),
     }
 
 
 def _with_random_rows(result: noisyjax.AuditResult, wrong: np.ndarray) -> Row:
-    """How often the interval holds the true share, and its mean width."""
+    """Returns how often the interval holds the true share, and its mean width."""
     ranking = result.labels.index.to_numpy()
     random = np.random.default_rng(0)
     draws = []
@@ -67,7 +71,7 @@ def _with_random_rows(result: noisyjax.AuditResult, wrong: np.ndarray) -> Row:
 
 
 def _with_spot_checks(case: Case, data: noisyjax.Dataset, first: noisyjax.AuditResult) -> Row:
-    """What the default copy changes unseen, once one round of spot checks is answered truly."""
+    """Answers one round of spot checks truly, and counts what the default copy changes unseen."""
     rows = first.to_settle
     labels = pd.Series(case.truth[rows.index], rows.index).replace("", "(no tags)")
     if labels.isna().any() or rows.empty:
@@ -78,25 +82,32 @@ def _with_spot_checks(case: Case, data: noisyjax.Dataset, first: noisyjax.AuditR
     return {"sure": len(sure), "repairs": int(mends[sure].sum())}
 
 
-def _features(data: noisyjax.Dataset) -> np.ndarray:
-    return data.x[:].reshape(len(data.x), -1).astype(np.float32)
+def _peers_figures(case: Case, data: noisyjax.Dataset, wrong: np.ndarray, group: str) -> Row:
+    """Scores cleanlab on the same labels. It has another entry point for each kind of label."""
+    if data.source.labels.votes:
+        return cleanlab_peer.crowdlab(data, case.truth)
+    if not wrong.any():
+        return {}
+    x = data.x[:].reshape(len(data.x), -1).astype(np.float32)
+    if data.task.name == "tags":
+        return cleanlab_peer.audit_tags(wrong, x, data.task.values[data.y])
+    if data.task.name == "number":
+        return cleanlab_peer.audit_numbers(wrong, x, data.task.values[data.y])
+    return cleanlab_peer.audit(wrong, x, data.y, *cleanlab_peer.models(group))
 
 
 def _compare(case: Case, group: str, folder: str) -> Row:
     data = case.load()
     result = noisyjax.run_audit(data, out=folder, progress=False)
-    row, theirs = _ours(case, result), dict[str, Any]()
+    figures = _our_figures(case, result)
     wrong = ~_is_right(result.labels.sort_index()["given_label"], case)
     if FLAGS.verified and wrong.any():
-        row |= _with_random_rows(result, wrong) | _with_spot_checks(case, data, result)
-    if FLAGS.peer and data.source.votes:
-        theirs = cleanlab_peer.crowdlab(data, case.truth)
-    elif FLAGS.peer and wrong.any() and data.has_classes:
-        theirs = cleanlab_peer.audit(wrong, _features(data), data.y, *cleanlab_peer.models(group))
-    elif FLAGS.peer and wrong.any():
-        peer = cleanlab_peer.audit_tags if data.tags else cleanlab_peer.audit_numbers
-        theirs = peer(wrong, _features(data), data.target_table[data.y])
-    return row | {f"cleanlab's {k}": theirs[k] for k in ("AP", "F1", "consensus") if k in theirs}
+        figures |= _with_random_rows(result, wrong) | _with_spot_checks(case, data, result)
+    if FLAGS.peer:
+        for name, value in _peers_figures(case, data, wrong, group).items():
+            if name in ("AP", "F1", "consensus"):
+                figures[f"cleanlab's {name}"] = value
+    return figures
 
 
 def main(_: list[str]) -> None:
@@ -106,15 +117,13 @@ def main(_: list[str]) -> None:
     rows = []
     for group in FLAGS.groups:
         for case in getattr(audits, group)(Path(FLAGS.data)):
-            if not FLAGS.only or case.name in FLAGS.only:
-                with tempfile.TemporaryDirectory() as folder:
-                    figures = _compare(case, group, folder)
-                rows.append({"data": case.name, "errors": case.noise} | figures)
-                said = (
-                    f"{k} {v:.3f}" if k not in ("data", "errors") else v
-                    for k, v in rows[-1].items()
-                )
-                print(*said, sep=", ", flush=True)
+            if FLAGS.only and case.name not in FLAGS.only:
+                continue
+            with tempfile.TemporaryDirectory() as folder:
+                figures = _compare(case, group, folder)
+            rows.append({"data": case.name, "errors": case.noise} | figures)
+            shown = [f"{name} {value:.3f}" for name, value in figures.items()]
+            print(", ".join([case.name, case.noise, *shown]), flush=True)
     means = pd.DataFrame(rows).groupby("errors").mean(numeric_only=True)
     print("Means:", means.round(3).to_string(na_rep=""), sep="\n")
 

@@ -27,48 +27,56 @@ flags.DEFINE_integer("rounds", 1, "Turns that each side takes, after one that wa
 
 
 def _write_table(path: Path, rows: int) -> np.ndarray:
-    """Returns which labels are wrong."""
-    shape = {"n_informative": 10, "n_classes": 5, "flip_y": 0, "random_state": 0}
-    x, truth = make_classification(rows, 20, **shape)
+    """Writes the table, and returns which of its labels are wrong."""
+    x, truth = make_classification(
+        rows, n_features=20, n_informative=10, n_classes=5, flip_y=0, random_state=0
+    )
     frame = pd.DataFrame(x.round(4)).add_prefix("x")
-    frame = frame.assign(**{key: pd.qcut(frame[key], 6, [*"abcdef"]) for key in frame.columns[:3]})
-    frame.assign(label=(labels := flipped(truth, 0.1))).to_csv(path, index=False)
+    for column in frame.columns[:3]:
+        frame[column] = pd.qcut(frame[column], 6, labels=list("abcdef"))
+    labels = flipped(truth, 0.1)
+    frame.assign(label=labels).to_csv(path, index=False)
     return labels != truth
 
 
-def _measure(words: list[str], result: Path, wrong: np.ndarray) -> dict[str, float]:
+def _measure(arguments: list[str], result: Path, wrong: np.ndarray) -> dict[str, float]:
+    """Runs Python with these arguments, and scores the flags that it writes to `result`."""
     started = time.perf_counter()
-    with subprocess.Popen([sys.executable, *words], stdout=subprocess.DEVNULL) as process:
-        usage = os.wait4(process.pid, 0)[2]
-    seconds, rows = time.perf_counter() - started, pd.read_csv(result).sort_values("id")
-    found = scores(wrong, rows["flagged"] == 1, rows["p_wrong"])
-    return {"seconds": seconds, "GB": usage.ru_maxrss / 1e6, "AP": found["AP"], "F1": found["F1"]}
+    with subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL) as process:
+        _, _, usage = os.wait4(process.pid, 0)
+    seconds = time.perf_counter() - started
+    rows = pd.read_csv(result).sort_values("id")
+    quality = scores(wrong, rows["flagged"] == 1, rows["p_wrong"])
+    gigabytes = usage.ru_maxrss / 1e6
+    return {"seconds": seconds, "GB": gigabytes, "AP": quality["AP"], "F1": quality["F1"]}
 
 
 def _compare(folder: Path, rows: int) -> pd.DataFrame:
-    table, issues = folder / "table.csv", folder / "issues.csv"
-    found: dict[tuple[str, int], dict[str, float]] = {}
+    """Returns each side's medians on a table of so many rows."""
+    table = folder / "table.csv"
+    issues = folder / "issues.csv"
     wrong = _write_table(table, rows)
-    for turn in range(FLAGS.rounds + 1):
-        out = folder / str(turn)
-        ours = ["-m", "experiments.audit", f"--dataset={table}", f"--out={out}", "--noprogress"]
-        measured = _measure(ours, out / "labels.csv", wrong)
-        if turn:
-            theirs = [cleanlab_script.__file__, str(table), str(issues)]
-            found |= {
-                ("noisyjax", turn): measured,
-                ("cleanlab", turn): _measure(theirs, issues, wrong),
-            }
-    return pd.DataFrame(found).T.groupby(level=0).median()
+
+    def audit(out: Path) -> dict[str, float]:
+        command = ["-m", "noisyjax", "audit", f"--dataset={table}", f"--out={out}", "--noprogress"]
+        return _measure(command, out / "labels.csv", wrong)
+
+    audit(folder / "warm-up")
+    peer_command = [cleanlab_script.__file__, str(table), str(issues)]
+    measured = {}
+    for turn in range(FLAGS.rounds):
+        measured["noisyjax", turn] = audit(folder / str(turn))
+        measured["cleanlab", turn] = _measure(peer_command, issues, wrong)
+    return pd.DataFrame(measured).T.groupby(level=0).median()
 
 
 def main(_: list[str]) -> None:
     """Prints the medians for each size."""
     for rows in map(int, FLAGS.rows):
         with tempfile.TemporaryDirectory() as folder:
-            found = _compare(Path(folder), rows)
-        ratio = found["seconds"]["cleanlab"] / found["seconds"]["noisyjax"]
-        print(f"{rows:,} rows, ratio {ratio:.2f}", found.round(3), sep="\n", flush=True)
+            medians = _compare(Path(folder), rows)
+        ratio = medians["seconds"]["cleanlab"] / medians["seconds"]["noisyjax"]
+        print(f"{rows:,} rows, ratio {ratio:.2f}", medians.round(3), sep="\n", flush=True)
 
 
 if __name__ == "__main__":

@@ -42,7 +42,8 @@ def _audits(table: Path, scratch: Path) -> None:
     wrong = (rows["clean"] != rows["random1"])[data.ids].to_numpy()
     ours = pd.read_csv(scratch / "first/labels.csv", index_col="id").loc[data.ids]
     x = (data.x[:] - data.x[:].mean(0)) / data.x[:].std(0)
-    models = [*(LogisticRegression(C=c) for c in (1e-3, 3e-3, 1e-2)), cleanlab_peer.network()]
+    models = [LogisticRegression(C=c) for c in (1e-3, 3e-3, 1e-2)]
+    models.append(cleanlab_peer.network())
     scores = {
         "noisyjax": cleanlab_peer.scores(wrong, ours["flagged"] == 1, ours["p_wrong"]),
         "cleanlab": cleanlab_peer.audit(wrong, x, data.y, *models),

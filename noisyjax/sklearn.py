@@ -1,5 +1,6 @@
 """The audit as a scikit-learn estimator."""
 
+import itertools
 from collections.abc import Iterator, ValuesView
 from typing import Any
 
@@ -20,13 +21,21 @@ from sklearn.utils.validation import (
 )
 
 from noisyjax.audit.audit import run_audit
-from noisyjax.audit.beliefs.estimators import Estimator, fitted, seeded
-from noisyjax.audit.beliefs.row_slices import check_square, is_pairwise, take_columns, take_rows
-from noisyjax.audit.left_out import rows_to_leave_out
+from noisyjax.audit.audit_result import rows_to_leave_out
+from noisyjax.audit.predicting.estimators import Estimator
 from noisyjax.data.formats.frames import as_pandas
 from noisyjax.data.groups import assign_folds, join, without_coincidences
-from noisyjax.data.labels.encoding import UNLABELLED
 from noisyjax.errors import InputError, check_int
+from noisyjax.tasks import DEFAULT_TASK
+from noisyjax.tasks.learners import (
+    ClassLearner,
+    check_square,
+    fit_classifier,
+    is_pairwise,
+    seeded,
+    take_columns,
+    take_rows,
+)
 
 __all__ = ["RobustClassifier"]
 
@@ -70,7 +79,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None
     ) -> "RobustClassifier":
-        """Fits it to rows `X` with labels `y`, some of which may be wrong.
+        """Fits it to rows `X` with labels `y`, some of which may be wrong, and returns it.
 
         Args:
             X: The rows.
@@ -83,37 +92,40 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         base = seeded(self._base(), seed)
         if not hasattr(base, "predict_proba"):
             raise InputError(f"{type(base).__name__} has no predict_proba.")
-        y = as_pandas(y)
-        if self.estimator is None:
-            X = as_pandas(X)
-            X, y = validate_data(self, X, y, accept_sparse="csr", ensure_all_finite="allow-nan")
-        else:
-            X, y = validate_data(self, _sliceable(X), y, skip_check_array=True)
-        y = column_or_1d(y, warn=True)
-        check_classification_targets(y)
+        X, y = self._checked_rows(X, y)
         check_consistent_length(X, y, groups)
         if is_pairwise(base):
             check_square(X)
         weights = None if sample_weight is None else _check_sample_weight(sample_weight, y)
+        has_weight = np.ones(len(y), bool) if weights is None else weights != 0
+        if self.estimator is None:
+            base.set_params(min_weight_fraction_leaf=_two_rows_as_share(has_weight, weights))
+
         self.classes_, codes = np.unique(y, return_inverse=True)
-        self.flagged_, self.p_wrong_ = np.zeros(len(y), bool), np.full(len(y), np.nan)
-        used = np.arange(len(y)) if weights is None else np.flatnonzero(weights)
-        if self.estimator is None:  # Two rows to a leaf, where a weight of two is two rows.
-            count = max(len(used), 0 if weights is None else weights.sum(), 4)
-            base.set_params(min_weight_fraction_leaf=1.99 / count)
-        if len(used) >= _FEWEST_ROWS and len(np.unique(codes[used])) > 1:
-            member = Estimator(type(base).__name__, lambda: clone(base), lambda: X)
-            member = member._replace(labels=self.classes_, weights=weights)
+        self.flagged_ = np.zeros(len(y), bool)
+        self.p_wrong_ = np.full(len(y), np.nan)
+        if has_weight.sum() >= _FEWEST_ROWS and len(np.unique(codes[has_weight])) > 1:
+            learner = ClassLearner(
+                build=lambda: clone(base),
+                y=codes,
+                class_count=len(self.classes_),
+                typed_classes=self.classes_,
+                weights=weights,
+            )
+            estimator = Estimator(type(base).__name__, learner, inputs=lambda: X)
             fold_of = assign_folds(_groups(X, groups), codes, folds, seed)
-            self._judge(member, codes, fold_of, used)
+            self._audit(estimator, codes, fold_of, has_weight)
+
         kept = np.flatnonzero(~self.flagged_)
-        weights = None if weights is None else weights[kept]
         rows = take_rows(X, kept, columns=kept if is_pairwise(base) else None)
-        self.estimator_ = fitted(clone(base), rows, codes[kept], self.classes_, weights)
+        kept_weights = None if weights is None else weights[kept]
+        self.estimator_ = fit_classifier(
+            clone(base), rows, codes[kept], self.classes_, kept_weights
+        )
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """[N, K]: the probability of each true class."""
+        """Returns [N, K]: the probability of each true class."""
         check_is_fitted(self)
         if self.estimator is None:
             X = validate_data(
@@ -126,7 +138,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         return self.estimator_.predict_proba(X)
 
     def predict(self, X: Any) -> np.ndarray:
-        """[N]: the most probable class."""
+        """Returns [N]: the most probable class."""
         top = self.predict_proba(X).argmax(1)
         return self.classes_[top]
 
@@ -141,8 +153,21 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
             return self.estimator
         return ExtraTreesClassifier(60, max_features=0.4)
 
+    def _checked_rows(self, X: Any, y: Any) -> tuple[Any, np.ndarray]:
+        """Validates the training rows. The user's own estimator gets `X` as it came."""
+        y = as_pandas(y)
+        if self.estimator is None:
+            X, y = validate_data(
+                self, as_pandas(X), y, accept_sparse="csr", ensure_all_finite="allow-nan"
+            )
+        else:
+            X, y = validate_data(self, _sliceable(X), y, skip_check_array=True)
+        y = column_or_1d(y, warn=True)
+        check_classification_targets(y)
+        return X, y
+
     def _kept_columns(self, matrix: Any) -> Any:
-        """A pairwise matrix without the columns of the training rows that were left out."""
+        """Returns a pairwise matrix without the columns of the training rows that were left out."""
         shape = np.shape(matrix)
         if shape[1:] != self.flagged_.shape:
             raise InputError(
@@ -151,47 +176,60 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
             )
         return take_columns(matrix, np.flatnonzero(~self.flagged_))
 
-    def _judge(
-        self, member: Estimator, codes: np.ndarray, fold_of: np.ndarray, used: np.ndarray
+    def _audit(
+        self, estimator: Estimator, codes: np.ndarray, fold_of: np.ndarray, is_used: np.ndarray
     ) -> None:
-        if len(folds := np.unique(fold_of[used]).tolist()) < 2:  # Nothing can be held out.
+        """Sets `p_wrong_` and `flagged_` for the rows of the mask `is_used`."""
+        folds = np.unique(fold_of[is_used]).tolist()
+        if len(folds) < 2:  # Nothing can be held out.
             return
-        p, y = np.zeros((len(codes), len(self.classes_))), np.full(len(codes), UNLABELLED)
-        y[used] = codes[used]
-        for fold, found in member.by_fold(y, fold_of, folds, p.shape[1]):
-            p[fold_of == fold] = found
-        p = p[np.ix_(used, np.unique(codes[used]))]
-        audit = run_audit(labels=codes[used], probabilities=p, task="classes")
-        self.p_wrong_[used] = audit.labels["p_wrong"].sort_index()
-        self.flagged_[used] = rows_to_leave_out(audit)
+        probabilities = np.zeros((len(codes), len(self.classes_)))
+        for fold, predictions in estimator.predict_folds(is_used, fold_of, folds):
+            probabilities[fold_of == fold] = predictions
+        used_classes = np.unique(codes[is_used])
+        probabilities = probabilities[is_used][:, used_classes]
+        result = run_audit(labels=codes[is_used], probabilities=probabilities, task=DEFAULT_TASK)
+        self.p_wrong_[is_used] = result.labels["p_wrong"].sort_index()
+        self.flagged_[is_used] = rows_to_leave_out(result)
+
+
+def _two_rows_as_share(has_weight: np.ndarray, weights: np.ndarray | None) -> float:
+    """Returns the share of all weight that gives a leaf two rows. A weight of 2 is two rows."""
+    rows = max(has_weight.sum(), 4)  # scikit-learn takes no share over a half.
+    if weights is not None:
+        rows = max(rows, weights.sum())
+    return 1.99 / rows  # Rounding must not ask for a third row.
 
 
 def _sliceable(X: Any) -> Any:
-    """The rows as they came, unless their container cannot give some of them by number."""
+    """Returns the rows as they came, unless their container cannot give some of them by number."""
     if isinstance(X, Iterator | ValuesView):
         return list(X)
     frame = narwhals.from_native(X, pass_through=True)
     if isinstance(frame, narwhals.LazyFrame):
         return frame.collect().to_native()
-    return indexable(X)[0]
+    [rows] = indexable(X)
+    return rows
 
 
-def _groups(X: Any, named: Any) -> np.ndarray:
-    """[N]: a number that copies share, as do the rows of a named group."""
-    cells = _cells(X)
-    cells = cells.astype(dict.fromkeys(cells.select_dtypes(exclude="number"), str))
-    alike = pd.factorize(pd.util.hash_pandas_object(cells, index=False))[0]
-    # One column is a text or the like, and there every repeat is a copy.
-    groups = without_coincidences(alike, cells.to_numpy(), []) if cells.shape[1] > 1 else alike
-    return groups if named is None else join(groups, pd.factorize(np.asarray(named))[0])
+def _groups(X: Any, users_groups: Any) -> np.ndarray:
+    """Returns [N]: a number that copies share, as do the rows of one of the user's groups."""
+    cells = _as_table(X)
+    text_columns = cells.select_dtypes(exclude="number").columns
+    cells = cells.astype(dict.fromkeys(text_columns, str))
+    groups, _ = pd.factorize(pd.util.hash_pandas_object(cells, index=False))
+    if cells.shape[1] > 1:  # One column is a text or the like, and there every repeat is a copy.
+        groups = without_coincidences(groups, cells.to_numpy(), widths=[])
+    if users_groups is None:
+        return groups
+    named_groups, _ = pd.factorize(np.asarray(users_groups))
+    return join(groups, named_groups)
 
 
-def _cells(X: Any) -> pd.DataFrame:
-    """The rows as a table in which copies are equal. It serves only to find those."""
+def _as_table(X: Any) -> pd.DataFrame:
+    """Returns the rows as a table in which copies are equal. It serves only to find those."""
     if scipy.sparse.issparse(X):
-        X = X.sorted_indices()
-        parts = zip(*(np.split(x, X.indptr[1:-1]) for x in (X.indices, X.data)), strict=True)
-        return pd.DataFrame([hash((where.tobytes(), values.tobytes())) for where, values in parts])
+        return pd.DataFrame(_sparse_row_hashes(X))
     X = as_pandas(X)
     if isinstance(X, pd.DataFrame):
         cells = X.set_axis(range(X.shape[1]), axis=1)
@@ -199,19 +237,41 @@ def _cells(X: Any) -> pd.DataFrame:
         cells = pd.DataFrame(X.tolist())
     elif hasattr(X, "ndim"):
         cells = pd.DataFrame(np.asarray(X).reshape(len(X), -1))
-    elif all(isinstance(row, dict) for row in X) and len(set().union(*X)) <= _MOST_KEYS:
+    elif _are_records(X):
         cells = pd.DataFrame(list(X))
-    elif all(isinstance(row, list | tuple | np.ndarray) for row in X) and _same_length(X):
+    elif _are_equally_long_lists(X):
         cells = pd.DataFrame([list(row) for row in X])
     else:
         cells = pd.Series(list(X), dtype=object).to_frame()
-    return cells.apply(lambda column: column.map(_comparable) if column.dtype == object else column)
+    return cells.apply(_with_arrays_hashed)
 
 
-def _same_length(rows: Any) -> bool:
+def _sparse_row_hashes(matrix: Any) -> list[int]:
+    matrix = matrix.sorted_indices()
+    hashes = []
+    for start, stop in itertools.pairwise(matrix.indptr):
+        content = (matrix.indices[start:stop].tobytes(), matrix.data[start:stop].tobytes())
+        hashes.append(hash(content))
+    return hashes
+
+
+def _are_records(rows: Any) -> bool:
+    """Tests whether the rows are dicts with few keys in all."""
+    if not all(isinstance(row, dict) for row in rows):
+        return False
+    return len(set(itertools.chain.from_iterable(rows))) <= _MOST_KEYS
+
+
+def _are_equally_long_lists(rows: Any) -> bool:
+    if not all(isinstance(row, list | tuple | np.ndarray) for row in rows):
+        return False
     return len({len(row) for row in rows}) == 1
 
 
-def _comparable(cell: Any) -> Any:
-    """The cell, or a hash of an array's content: NumPy abridges a long one when it prints it."""
-    return hash(repr(cell.tolist())) if isinstance(cell, np.ndarray) else cell
+def _with_arrays_hashed(column: pd.Series) -> pd.Series:
+    """Replaces each array in a column by a hash, since NumPy abridges the text of a long one."""
+
+    def comparable(cell: Any) -> Any:
+        return hash(repr(cell.tolist())) if isinstance(cell, np.ndarray) else cell
+
+    return column.map(comparable) if column.dtype == object else column

@@ -1,12 +1,11 @@
 """A single run taken apart, for tests of one step."""
 
-import dataclasses
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from noisyjax import Batch, Dataset, Prepared, Rows, Run, RunInfo, Training
+from noisyjax.data.dataset import rename_classes
 from noisyjax.fitting.job import Job
 from noisyjax.fitting.runs import Draw, RowSource
 from noisyjax.training.step import init_state, init_variables
@@ -15,7 +14,7 @@ from noisyjax.training.step import init_state, init_variables
 def one_run(method, x, y, classes=3, trusted=0, model=None, **training):
     """The plan, the inputs and the lane of a run whose first rows are trusted."""
     data = Dataset.from_arrays(x, np.arange(len(x)) % 2)
-    data = dataclasses.replace(data, classes=tuple(map(str, range(classes))))
+    data = rename_classes(data, [str(number) for number in range(classes)])
     job, rows = Job(data, Training(**training), model), Rows(np.arange(len(y)), y)
     q = (0.7 * np.eye(classes) + 0.3 / classes).astype(np.float32)
     noisy = rows.pick(slice(trusted, None))

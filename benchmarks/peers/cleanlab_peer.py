@@ -21,7 +21,7 @@ _FOLDS = KFold(5, shuffle=True, random_state=0)
 
 
 def scores(wrong: np.ndarray, flagged: np.ndarray, suspicion: np.ndarray) -> Row:
-    """How well the flags and the ranking find the wrong labels."""
+    """Returns how well the flags and the ranking find the wrong labels."""
     row = {"wrong": wrong.mean(), "flagged": flagged.mean()}
     if wrong.any():
         row["F1"] = metrics.f1_score(wrong, flagged)
@@ -30,14 +30,14 @@ def scores(wrong: np.ndarray, flagged: np.ndarray, suspicion: np.ndarray) -> Row
 
 
 def probabilities(x: np.ndarray, y: np.ndarray, *models: Any) -> np.ndarray:
-    """Those of the model that has the best held-out log loss."""
+    """Returns the held-out probabilities of the model that has the best log loss."""
     folds = StratifiedKFold(5, shuffle=True, random_state=0)
     candidates = [cross_val_predict(m, x, y, cv=folds, method="predict_proba") for m in models]
     return min(candidates, key=lambda p: metrics.log_loss(y, p))
 
 
 def audit(wrong: np.ndarray, x: np.ndarray, y: np.ndarray, *models: Any) -> Row:
-    """Its scores on classes. It has none where a class is too small for the models."""
+    """Returns cleanlab's scores on classes, or none where a class is too small for the models."""
     try:
         p = probabilities(x, y, *models)
     except ValueError:
@@ -47,43 +47,45 @@ def audit(wrong: np.ndarray, x: np.ndarray, y: np.ndarray, *models: Any) -> Row:
 
 
 def audit_tags(wrong: np.ndarray, x: np.ndarray, ticks: np.ndarray) -> Row:
-    """Its best AP and its best F1, over logistic regressions and boosted trees."""
+    """Returns cleanlab's best AP and best F1 on tags, over linear models and boosted trees."""
     from cleanlab import multilabel_classification as peer
 
-    labels, found = [np.flatnonzero(row).tolist() for row in ticks], []
+    labels = [np.flatnonzero(row).tolist() for row in ticks]
+    attempts = []
     linear = [make_pipeline(StandardScaler(), LogisticRegression(C=c)) for c in (0.01, 1)]
     trees = HistGradientBoostingClassifier(max_iter=50, max_depth=4, max_bins=31, max_features=0.3)
     for model in [*linear, trees]:
-        each = OneVsRestClassifier(model)
-        p = cross_val_predict(each, x, ticks + 0, cv=_FOLDS, method="predict_proba")
+        for_each_tag = OneVsRestClassifier(model)
+        p = cross_val_predict(for_each_tag, x, ticks.astype(int), cv=_FOLDS, method="predict_proba")
         flagged = peer.filter.find_label_issues(labels, p, n_jobs=1)
-        found.append(scores(wrong, flagged, -peer.rank.get_label_quality_scores(labels, p)))
-    return pd.DataFrame(found).max().to_dict()
+        attempts.append(scores(wrong, flagged, -peer.rank.get_label_quality_scores(labels, p)))
+    return pd.DataFrame(attempts).max().to_dict()
 
 
-def audit_numbers(wrong: np.ndarray, x: np.ndarray, values: np.ndarray) -> Row:
-    """Its best AP and its best F1, over a linear model and boosted trees."""
+def audit_numbers(wrong: np.ndarray, x: np.ndarray, y: np.ndarray) -> Row:
+    """Returns cleanlab's best AP and best F1 on numbers, over a linear model and boosted trees."""
     from cleanlab.regression import learn, rank
 
-    y, found = values[:, 0], []
+    attempts = []
     for model in (
         Ridge(),
         HistGradientBoostingRegressor(max_iter=50, learning_rate=0.2, max_depth=4),
     ):
         issues = learn.CleanLearning(model, seed=0).find_label_issues(x, y)
-        flagged, predicted = issues["is_label_issue"], cross_val_predict(model, x, y, cv=_FOLDS)
-        found.append(scores(wrong, flagged, -issues["label_quality"]))
-        found.append(scores(wrong, flagged, -rank.get_label_quality_scores(y, predicted)))
-    return pd.DataFrame(found).max().to_dict()
+        flagged = issues["is_label_issue"]
+        predicted = cross_val_predict(model, x, y, cv=_FOLDS)
+        attempts.append(scores(wrong, flagged, -issues["label_quality"]))
+        attempts.append(scores(wrong, flagged, -rank.get_label_quality_scores(y, predicted)))
+    return pd.DataFrame(attempts).max().to_dict()
 
 
 def network() -> MLPClassifier:
-    """One hidden layer, stopped early."""
+    """Returns a network with one hidden layer, stopped early."""
     return MLPClassifier((256,), early_stopping=True, n_iter_no_change=3, random_state=0)
 
 
 def models(group: str) -> list[Any]:
-    """Regularised boosted trees on tables, linear models on embeddings, and else a network."""
+    """Returns boosted trees for tables, linear models for embeddings, and else a network."""
     if group.endswith("tables"):
         trees = HistGradientBoostingClassifier(
             max_depth=4, l2_regularization=5, early_stopping=True, random_state=0
@@ -97,19 +99,20 @@ def models(group: str) -> list[Any]:
 
 
 def crowdlab(data: noisyjax.Dataset, truth: np.ndarray) -> Row:
-    """The accuracy of its consensus. It needs probabilities, so votes alone get their majority."""
-    votes, y, known = data.source.votes, data.y, pd.notna(truth)
+    """Scores CROWDLAB's consensus. It needs probabilities, so votes alone get their majority."""
+    votes = data.source.labels.votes
+    y = data.y
     assert votes is not None
     if data.source.text_encoding:
         table = np.full((len(y), len(votes.annotators)), np.nan)
         table[votes.places, votes.annotator] = votes.label
         p = probabilities(data.x[:], y, *models("texts"))
-        found = cleanlab.multiannotator.get_label_quality_multiannotator(
+        report = cleanlab.multiannotator.get_label_quality_multiannotator(
             pd.DataFrame(table),
             p,
             return_detailed_quality=False,
             return_annotator_stats=False,
             verbose=False,
         )
-        y = found["label_quality"]["consensus_label"].to_numpy(int)
-    return {"consensus": np.mean((np.array(data.classes)[y] == truth)[known])}
+        y = report["label_quality"]["consensus_label"].to_numpy(int)
+    return {"consensus": np.mean((np.array(data.classes)[y] == truth)[pd.notna(truth)])}

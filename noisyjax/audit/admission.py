@@ -1,137 +1,198 @@
-"""From what a user hands `run_audit` to the `Dataset` that it audits."""
+"""From what a user hands `run_audit` to the data that it audits."""
 
 import dataclasses
-import hashlib
-import inspect
 import os
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import scipy
-from numpy.typing import ArrayLike
 
+from noisyjax.audit.duplicates import Duplicates, find_near_copies
+from noisyjax.audit.votes import RowVotes, settle_votes
 from noisyjax.core.counts import MAX_MATRIX_CLASSES
-from noisyjax.data.dataset import Dataset, check_variety, relabel, with_source
+from noisyjax.data.dataset import (
+    Dataset,
+    check_variety,
+    with_label_source,
+    with_row_names,
+    with_source,
+    with_task,
+)
 from noisyjax.data.formats.frames import as_pandas
-from noisyjax.data.labels.encoding import UNLABELLED
-from noisyjax.data.labels.targets import as_cells
-from noisyjax.data.labels.tasks import Task, choose_task
-from noisyjax.data.labels.votes import read_votes, with_votes
-from noisyjax.data.load import load_dataset
+from noisyjax.data.groups import identical_rows
+from noisyjax.data.labels.columns import as_frame
+from noisyjax.data.labels.vote_table import read_votes
+from noisyjax.data.labels.votes import with_votes
+from noisyjax.data.load import LoadOptions, load, load_votes
+from noisyjax.data.provenance import FrameTable
 from noisyjax.data.streamed import blocks
 from noisyjax.errors import InputError, listing
+from noisyjax.review.question import ReviewedData
+from noisyjax.tasks import task_named
 
-MAX_CELLS = 2**27  # Rows x classes.
-_WIDEST_SPARSE, _COMPONENTS = 1024, 256
+MAX_CELLS = 2**27  # Rows x outputs.
+_WIDEST_SPARSE = 1024  # The networks get a summary of a wider sparse matrix,
+_COMPONENTS = 256  # in so many dimensions.
+_OPTIONS_FOR_ARRAYS = ("encoder", "progress", "votes", "task")
 
 
-def as_dataset(data: Any, labels: ArrayLike | None, **options: Any) -> Dataset:
-    """`options` are those of `load_dataset`."""
-    inspect.signature(load_dataset).bind(data, **options)  # Refuses an unknown keyword.
-    data, labels, votes = as_pandas(data), as_pandas(labels), options.get("votes")
-    task = options.get("task")
+class AuditedData(NamedTuple):
+    """What is known of the data before any model has seen it."""
+
+    data: Dataset
+    training_data: Dataset  # The same rows, under the labels to train on: any votes' consensus.
+    votes: RowVotes | None
+    duplicates: Duplicates
+    reviewed: ReviewedData  # The same data, with what ties a person's decisions to its rows.
+
+
+def as_dataset(data: Any, labels: Any, options: LoadOptions) -> Dataset:
+    """Returns the arguments `data` and `labels` of `run_audit` as a `Dataset`."""
+    data = as_pandas(data)
+    labels = as_pandas(labels)
     if isinstance(labels, str):
-        labels, options["label_column"] = None, labels
-    named = [
-        k
-        for k, names in options.items()
-        if k not in ("encoder", "progress", "votes", "task")
-        and names is not None
-        and np.size(names)
-    ]
-    if data is None and labels is None and votes is not None:
-        table = read_votes(votes)
-        found = load_dataset(table[["id"]].drop_duplicates(ignore_index=True), **options)
-        return with_source(dataclasses.replace(found, name=table.attrs["name"]), index=None)
-    if isinstance(data, str | os.PathLike | pd.DataFrame) or (data is None and labels is None):
+        options = dataclasses.replace(options, label_column=labels)
+        labels = None
+
+    if data is None and labels is None:
+        return load("mnist_sample", options) if options.votes is None else load_votes(options)
+    if isinstance(data, str | os.PathLike | pd.DataFrame):
         if labels is None:
-            return load_dataset("mnist_sample" if data is None else data, **options)
-        if options.get("label_column") or not isinstance(data, pd.DataFrame):
+            return load(data, options)
+        if options.label_column or not isinstance(data, pd.DataFrame):
             raise InputError(
                 "Give labels with an array or a data frame, and label_column without them."
             )
-        if (cells := as_cells(labels)) is None or len(cells) != len(data):
-            shape = np.shape(labels if cells is None else cells.squeeze(axis=1))
-            raise InputError(f"labels has shape {shape}, for a data frame of {len(data)} rows.")
-        cells = cells if cells.shape[1] > 1 else cells.set_axis(["label"], axis=1)
-        options["label_column"] = [*cells]
-        columns = {name: cells[name].array for name in cells}
-        features = data.rename(columns=lambda x: f"x{x}" if str(x) in cells and x != "label" else x)
-        return load_dataset(features.assign(**columns), **options)
-    if named:
-        raise InputError(f"{listing(named)} needs a file or a data frame.")
+        table, label_columns = _with_label_columns(data, labels)
+        return load(table, dataclasses.replace(options, label_column=label_columns))
+
+    _refuse_options_for_tables(options)
     if isinstance(data, Dataset):
         if labels is not None:
             raise InputError("Give labels with an array or a data frame. A Dataset has its own.")
-        data = data if task is None else _with_task(data, task)
-        return data if votes is None else with_votes(data, read_votes(votes), task)
-    if labels is None and votes is None:
-        raise InputError("An array needs its labels.")
-    if labels is None:
-        found = _from_arrays(data, np.zeros(np.shape(data)[0], int), None)
+        dataset = data if options.task is None else _with_named_task(data, options.task)
     else:
-        found = _from_arrays(data, labels, task)
-    if votes is None:
-        return found
-    return with_votes(
-        with_source(found, label_column=None if labels is None else "y"), read_votes(votes), task
+        dataset = _from_arrays(data, labels, options)
+    if options.votes is None:
+        return dataset
+    return with_votes(dataset, read_votes(options.votes), options.task)
+
+
+def _with_label_columns(features: pd.DataFrame, labels: Any) -> tuple[pd.DataFrame, list[str]]:
+    """Returns one table of the features and their labels, and the names of the labels' columns."""
+    cells = as_frame(labels)
+    if cells is None or len(cells) != len(features):
+        shape = np.shape(labels if cells is None else cells.squeeze(axis=1))
+        raise InputError(f"labels has shape {shape}, for a data frame of {len(features)} rows.")
+    if cells.shape[1] == 1:
+        cells = cells.set_axis(["label"], axis=1)
+
+    # A column called label is replaced. Any other feature that is named like a tag is renamed.
+    clashes = [name for name in features if str(name) in cells and name != "label"]
+    table = features.rename(columns={name: f"x{name}" for name in clashes})
+    return table.assign(**{name: cells[name].array for name in cells}), list(cells)
+
+
+def _refuse_options_for_tables(options: LoadOptions) -> None:
+    unusable = []
+    for field in dataclasses.fields(options):
+        value = getattr(options, field.name)
+        if field.name in _OPTIONS_FOR_ARRAYS or value is None:
+            continue
+        if np.size(value) > 0 and not np.array_equal(value, np.array(field.default)):
+            unusable.append(field.name)
+    if unusable:
+        raise InputError(f"{listing(unusable)} needs a file or a data frame.")
+
+
+def _with_named_task(data: Dataset, task_name: str) -> Dataset:
+    """Settles any doubt about a data set's task. Its labels cannot be read anew for another."""
+    if task_named(task_name).name != data.task.name:
+        raise InputError(
+            f"{data.name} was loaded for another task. Give load_dataset task={task_name!r}."
+        )
+    return with_label_source(data, is_ambiguous=False)
+
+
+def _from_arrays(x: Any, labels: Any, options: LoadOptions) -> Dataset:
+    """Makes a data set of features, labels or both."""
+    if labels is None and options.votes is None:
+        raise InputError("An array needs its labels.")
+    sparse = None
+    if x is None:
+        cells = as_frame(labels)
+        x = np.zeros(1 if cells is None else len(cells))
+    elif scipy.sparse.issparse(x) and min(x.shape) > _COMPONENTS and x.shape[1] > _WIDEST_SPARSE:
+        sparse = scipy.sparse.csr_matrix(x, dtype=np.float32)
+        x = _dense_summary(sparse)
+
+    if labels is None:
+        data = Dataset.from_arrays(x, np.zeros(np.shape(x)[0], int))  # The votes replace them.
+    else:
+        data = Dataset.from_arrays(x, labels, task=options.task)
+    if labels is not None and options.votes is not None:
+        data = with_label_source(data, column="y")  # Without a column, votes would replace them.
+    if isinstance(labels, pd.Series | pd.DataFrame):
+        data = with_row_names(data, frame_index=labels.index)
+    return with_source(data, sparse=sparse)
+
+
+def _dense_summary(sparse: Any) -> np.ndarray:
+    from sklearn.decomposition import TruncatedSVD  # It is slow to import.
+
+    if not np.isfinite(sparse.data).all():
+        raise InputError("The sparse matrix holds NaN or infinity. Fill in those cells.")
+    return TruncatedSVD(_COMPONENTS, random_state=0).fit_transform(sparse)
+
+
+def admit(data: Dataset) -> AuditedData:
+    """Checks that the training rows can be audited, settles any votes, and finds the copies."""
+    check_variety(data)
+    data = dataclasses.replace(data, y_clean=None, y_test=None)
+    used_labels = set(data.names(np.unique(data.y)))
+    votes = data.source.labels.votes
+    if votes is not None:
+        used_labels.update(votes.classes)
+    data = with_task(data, data.task.without_unused_outputs(used_labels))
+    _check_size(data)
+    if data.source.table is not None:  # Several steps need the cells, so they are read just once.
+        data = with_source(data, table=FrameTable(data.source.table.read()))
+
+    training_data = data
+    row_votes = None
+    if votes is not None:
+        data, training_data, row_votes = settle_votes(data, votes)
+    return AuditedData(
+        data=data,
+        training_data=training_data,
+        votes=row_votes,
+        duplicates=_find_duplicates(data),
+        reviewed=ReviewedData.of(data),
     )
 
 
-def _with_task(data: Dataset, task: str) -> Dataset:
-    if (wanted := choose_task(task, pd.DataFrame())) == (data.task or Task.CLASSES):
-        return dataclasses.replace(data, task=wanted)
-    raise InputError(f"{data.name} was loaded for another task. Give load_dataset task={task!r}.")
-
-
-def _from_arrays(x: Any, labels: ArrayLike, task: str | None) -> Dataset:
-    sparse = None
-    if x is None:
-        x = np.zeros(1 if (cells := as_cells(labels)) is None else len(cells))
-    elif scipy.sparse.issparse(x) and min(x.shape) > _COMPONENTS and x.shape[1] > _WIDEST_SPARSE:
-        from sklearn.decomposition import TruncatedSVD  # It is slow to import.
-
-        sparse = scipy.sparse.csr_matrix(x, dtype=np.float32)
-        if not np.isfinite(sparse.data).all():
-            raise InputError("The sparse matrix holds NaN or infinity. Fill in those cells.")
-        x = TruncatedSVD(_COMPONENTS, random_state=0).fit_transform(sparse)
-    index = labels.index if isinstance(labels, pd.Series | pd.DataFrame) else None
-    return with_source(Dataset.from_arrays(x, labels, task=task), sparse=sparse, index=index)
-
-
-def admit(data: Dataset) -> Dataset:
-    """The training rows under their given labels, with only the classes that those have."""
-    check_variety(data)
-    if not data.has_classes:
-        _check_size(data, data.outputs)
-        return dataclasses.replace(data, y_clean=None, y_test=None)
-    present = {data.classes[k] for k in np.unique(data.y[data.y != UNLABELLED])}
-    present |= set(data.source.votes.classes if data.source.votes else ())
-    _check_size(data, len(present))
-    classes = [name for name in data.classes if name in present]
-    return relabel(dataclasses.replace(data, y_clean=None, y_test=None), classes)
-
-
-def _check_size(data: Dataset, outputs: int) -> None:
-    kind = data.task or Task.CLASSES
-    if outputs > MAX_MATRIX_CLASSES:
+def _check_size(data: Dataset) -> None:
+    outputs = f"{data.outputs:,} {data.task.name}"
+    if data.outputs > MAX_MATRIX_CLASSES:
         raise InputError(
-            f"{data.name} has {outputs:,} {kind}, past the audit's limit of {MAX_MATRIX_CLASSES:,}."
+            f"{data.name} has {outputs}, past the audit's limit of {MAX_MATRIX_CLASSES:,}."
         )
-    if len(data.y) * outputs > MAX_CELLS:
+    if len(data.y) * data.outputs > MAX_CELLS:
         raise InputError(
-            f"{data.name} has {len(data.y):,} rows of {outputs:,} {kind}. Their product is "
-            f"past the limit of {MAX_CELLS:,}. Audit it in parts."
+            f"{data.name} has {len(data.y):,} rows of {outputs}. Their product is past the limit "
+            f"of {MAX_CELLS:,}. Audit it in parts."
         )
 
 
-def digest(data: Dataset) -> str:
-    """A hash of all that the models train on, and of the ids."""
-    found = hashlib.sha256(repr((data.classes, data.x.shape)).encode())
-    for array in (data.x, data.y, pd.util.hash_array(data.ids)):
-        for block in blocks(array):
-            found.update(block.data)
-    if data.unknown_tags is not None:
-        found.update(data.unknown_tags.tobytes())
-    return found.hexdigest()[:16]
+def _find_duplicates(data: Dataset) -> Duplicates:
+    # Rows with no features are all alike, and yet no copies.
+    identical = np.arange(len(data.y)) if is_featureless(data) else identical_rows(data.x)
+    if data.source.encoding:
+        return find_near_copies(data, identical)
+    return Duplicates.exact(identical)
+
+
+def is_featureless(data: Dataset) -> bool:
+    """Tests whether all rows have the same inputs."""
+    return all((block == data.x[0]).all() for block in blocks(data.x))

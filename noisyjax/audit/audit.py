@@ -1,6 +1,7 @@
 """The audit of a data set's labels, as one library call."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -9,21 +10,26 @@ from typing import Any
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from noisyjax.audit.admission import as_dataset
-from noisyjax.audit.audit_folder import open_folder
+from noisyjax.audit.admission import admit, as_dataset
+from noisyjax.audit.audit_folder import AuditFolder, open_folder
 from noisyjax.audit.audit_result import AuditResult, Corrections
-from noisyjax.audit.case import Case
 from noisyjax.audit.export.audit_files import write_audit
 from noisyjax.audit.export.exports import Exports
-from noisyjax.audit.findings import conclude
-from noisyjax.audit.judge import Judge
+from noisyjax.audit.findings import Findings, build_result
+from noisyjax.audit.predicting.crossfit import CrossFit, ModelSettings
+from noisyjax.audit.predicting.plan import plan_predictions
+from noisyjax.audit.steps import decide, predict_out_of_sample, score
 from noisyjax.data.dataset import Dataset
 from noisyjax.data.encoders.images import PIXELS
+from noisyjax.data.load import LoadOptions
 from noisyjax.errors import InputError
 from noisyjax.fitting.options import ExecutionOptions
 from noisyjax.models.wrapping import needs_pixels
+from noisyjax.review.staleness import check_row_numbers
+from noisyjax.review.standing import draw_orders, weigh_review
 from noisyjax.review.verified import Verified
 from noisyjax.review.verified_files import VerifiedSource, add_rounds, read_rounds
+from noisyjax.scoring.evidence import Predictions
 from noisyjax.training.recipe import Training
 
 _Path = str | os.PathLike[str]
@@ -95,29 +101,80 @@ def run_audit(
         >>> run_audit(labels=labels, probabilities=0.8 * np.eye(2)[truth] + 0.1).summary["flagged"]
         20
     """
-    pace = ExecutionOptions.checked(wave_width, checkpoint_seconds, progress)
-    path, tree = (None if x is None else Path(x).expanduser() for x in (out, corrected_folder))
-    votes = loading.get("votes")
-    exports = Exports(corrections, save_corrected, tree, save_model, before_correcting, votes)
-    exports.check(path, model, probabilities)
-    if not loading.get("encoder") and (needs_pixels(model) or probabilities is not None):
-        loading["encoder"] = PIXELS
+    execution = ExecutionOptions.checked(wave_width, checkpoint_seconds, progress)
+    settings = ModelSettings.checked(model, training, folds, seed)
+    options = LoadOptions(progress=progress, **loading)
+    if not options.encoder and (needs_pixels(model) or probabilities is not None):
+        options = dataclasses.replace(options, encoder=PIXELS)
+    out_path = _as_path(out)
+    exports = Exports(
+        corrections=corrections,
+        save_corrected=save_corrected,
+        corrected_folder=_as_path(corrected_folder),
+        save_model=save_model,
+        before_correcting=before_correcting,
+        votes=options.votes,
+    )
+    exports.check(out_path, model, probabilities)
 
-    case = Case.of(as_dataset(data, labels, progress=progress, **loading))
-    rounds = read_rounds(verified, case)
-    judge = Judge(case, probabilities, model, training or Training(), folds, seed)
-    exports.check_data(case.data, judge, path)
-    with open_folder(path, case.data, judge.setup, pace.checkpoint_seconds) as folder:
-        stored = folder.verified() if folder else Verified()
-        checked = add_rounds(stored, rounds, case.data.ids).with_ground_truth(case.data)
+    # Load. All that can be refused is refused before anything trains.
+    audited = admit(as_dataset(data, labels, options))
+    dataset = audited.data
+    rounds = read_rounds(verified, audited.reviewed)
+    plan = plan_predictions(audited, probabilities, settings)
+    exports.check_data(dataset, plan, out_path)
+
+    with open_folder(out_path, dataset, plan.setup, execution.checkpoint_seconds) as folder:
+        stored = Verified() if folder is None else folder.verified()
+        checked = add_rounds(stored, rounds, dataset.ids).with_ground_truth(dataset)
         if corrections == "verified" and not checked.decisions:
             raise InputError("corrections is verified, but no verified rows are given.")
-        reading = judge.read(checked, pace, folder)
-        found = conclude(case, reading, checked, judge.seed)
-        if folder:
-            write_audit(found, folder)
-        exports.write(found, judge, pace, folder)
-    if not folder:
-        return found.result
-    found.result.summary["warnings"] += folder.outputs.warnings
-    return dataclasses.replace(found.result, folder=path, files=folder.outputs.places)
+
+        # Predict out of sample.
+        held_out = predict_out_of_sample(plan, functools.partial(_train, execution, folder))
+
+        # Score.
+        checked_labels = checked.labels_by_row(len(dataset.y))
+        scores = score(dataset.task, dataset.labels, held_out, audited.votes, checked_labels)
+        if scores.with_all_columns is not None:
+            check_row_numbers(dataset, scores.with_all_columns, checked)
+
+        # Decide.
+        orders = draw_orders(audited.reviewed, settings.seed)
+        review = weigh_review(dataset, scores.evidence, checked, orders)
+        decisions = decide(dataset.task, dataset.labels, scores.evidence, review, audited.votes)
+
+        # Write.
+        findings = Findings(audited, checked, held_out, scores, review, decisions, plan.warnings)
+        result = build_result(findings)
+        if folder is not None:
+            write_audit(result, findings, folder)
+        exports.write(result, findings, plan, execution, folder)
+    return result if folder is None else _with_files(result, folder)
+
+
+def _as_path(path: _Path | None) -> Path | None:
+    return None if path is None else Path(path).expanduser()
+
+
+def _train(
+    execution: ExecutionOptions, folder: AuditFolder | None, crossfit: CrossFit
+) -> Predictions:
+    """Trains the models that the folder lacks. Each is stored at once, to survive a kill."""
+    if folder is None:
+        return crossfit.train(execution)
+    return crossfit.train(
+        execution,
+        finished=folder.read_predictions(crossfit.name, crossfit.models),
+        on_finished=functools.partial(folder.write_predictions, crossfit.name),
+        checkpoints=folder.checkpoints,
+    )
+
+
+def _with_files(result: AuditResult, folder: AuditFolder) -> AuditResult:
+    """Returns the result with the places of its files, and any warnings from writing them."""
+    summary = result.summary.copy()
+    summary["warnings"] = [*summary["warnings"], *folder.outputs.warnings]
+    return dataclasses.replace(
+        result, summary=summary, folder=folder.path, files=folder.outputs.places
+    )

@@ -5,17 +5,18 @@ second audit there trains nothing, and rounds of review add up.
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from noisyjax.audit.case import Case
+from noisyjax.audit.predicting.crossfit import FoldModel
 from noisyjax.data.dataset import Dataset
 from noisyjax.devices import environment
 from noisyjax.errors import InputError
 from noisyjax.fitting.checkpoints import Checkpoints
+from noisyjax.review.question import ReviewedData
 from noisyjax.review.verified import Verified
 from noisyjax.review.verified_store import VERIFIED, load_verified, store_verified
 from noisyjax.storage import schemas
@@ -111,35 +112,41 @@ class AuditFolder(Folder):
         path = self.path / VERIFIED
         return load_verified(path, self._data) if path.exists() else Verified()
 
-    def keep_verified(self, verified: Verified, case: Case) -> None:
+    def keep_verified(self, verified: Verified, reviewed: ReviewedData) -> None:
         """Stores the decisions for the next audit."""
         if verified.decisions:
-            store_verified(self.path / VERIFIED, verified, case)
+            store_verified(self.path / VERIFIED, verified, reviewed)
 
-    def read_beliefs(self, name: str) -> np.ndarray | None:
-        """Returns one model's held-out predictions, or None if it has not been trained."""
-        path = self._predictions_path(name)
-        if not path.exists():
-            return None
-        try:
-            return read_archive(path, schemas.BELIEFS)["arrays"]["probabilities"]
-        except InputError as error:
-            raise InputError(f"{error} Delete the file to train that model again.") from error
+    def read_predictions(
+        self, ensemble: str, models: Iterable[FoldModel]
+    ) -> dict[FoldModel, np.ndarray]:
+        """Returns the held-out predictions of an ensemble's models that have been trained."""
+        predictions = {}
+        for model in models:
+            path = self._predictions_path(ensemble, model)
+            if not path.exists():
+                continue
+            try:
+                predictions[model] = read_archive(path, schemas.BELIEFS)["arrays"]["probabilities"]
+            except InputError as error:
+                raise InputError(f"{error} Delete the file to train that model again.") from error
+        return predictions
 
-    def write_beliefs(self, name: str, probabilities: np.ndarray) -> None:
+    def write_predictions(self, ensemble: str, model: FoldModel, predictions: np.ndarray) -> None:
         """Stores one model's held-out predictions, [rows of its fold, outputs]."""
-        path = self._predictions_path(name)
-        write_archive(path, schemas.BELIEFS, header={}, arrays={"probabilities": probabilities})
+        path = self._predictions_path(ensemble, model)
+        write_archive(path, schemas.BELIEFS, header={}, arrays={"probabilities": predictions})
 
-    def _predictions_path(self, name: str) -> Path:
-        return self.path / _PREDICTIONS / f"{name}.npz"
+    def _predictions_path(self, ensemble: str, model: FoldModel) -> Path:
+        prefix = f"{ensemble}-" if ensemble else ""
+        return self.path / _PREDICTIONS / f"{prefix}fold{model.fold}-member{model.member}.npz"
 
 
 def _audited_labels(data: Dataset) -> AuditedLabels:
     """Returns what a migration needs to know of the data."""
     per_cents = None
-    if data.number_form and data.number_form.per_cent:
-        per_cents = data.target_table[data.y[data.y >= 0], 0]
+    if data.task.is_per_cent:
+        per_cents = data.task.values[data.y[data.labels.is_labelled]]
     return AuditedLabels(
         dataset_name=data.name,
         ids=data.ids,

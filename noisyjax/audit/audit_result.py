@@ -5,14 +5,22 @@ import enum
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
+import numpy as np
 import pandas as pd
 
-from noisyjax.data.labels.targets import Targets, number_text
-from noisyjax.data.labels.tasks import Task
+from noisyjax.data.labels.written import WrittenLabels
 from noisyjax.errors import check_choice
+from noisyjax.fitting.display import summary_table, summary_text
+from noisyjax.tasks.base import Task
 
 CORRECTIONS = ("sure", "verified", "all")
 Corrections = Literal["sure", "verified", "all"]
+
+_SHOWN_SUSPECTS = 10  # In a notebook.
+_LEAST_CLEAR_P_WRONG = 0.9  # From this p_wrong, a flagged label is clearly wrong.
+# A model is trained without such rows only if they are this share of the expected wrong labels.
+# Fewer are mostly the hard rows of classes that overlap, and leaving those out costs accuracy.
+_LEAST_CLEAR_SHARE = 0.5
 
 
 class IntervalKind(enum.StrEnum):
@@ -26,7 +34,7 @@ class AuditSummary(TypedDict):
     """`summary.json`. docs/reference/audit.md defines its figures."""
 
     dataset: str
-    task: Task
+    task: str
     label_column: object
     rows: int
     unlabelled_rows: int
@@ -60,9 +68,9 @@ class AuditSummary(TypedDict):
     warnings: list[str]
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class AuditResult:
-    """A finished audit.
+    """A finished audit. It prints as a short summary, and shows its top suspects in a notebook.
 
     Attributes:
         labels: The rows of `labels.csv`, most suspect first. Its index is each row's place in
@@ -77,21 +85,51 @@ class AuditResult:
         folder: Where the files are, if any were written.
         files: Where this audit wrote each of them, by its usual name. That place is another if
             you have edited the file of the usual name.
-        targets: Tags or numbers as they came in.
+        task: The kind of label.
+        written_labels: The labels' cells as they came in, unless each is its label as it stands.
     """
 
-    labels: pd.DataFrame = dataclasses.field(repr=False)
+    labels: pd.DataFrame
     summary: AuditSummary
-    to_verify: pd.DataFrame = dataclasses.field(repr=False)
-    folder: Path | None
-    to_settle: pd.DataFrame = dataclasses.field(default_factory=pd.DataFrame, repr=False)
-    annotators: pd.DataFrame | None = dataclasses.field(default=None, repr=False)
-    index: pd.Index | None = dataclasses.field(default=None, repr=False)
-    files: dict[str, Path] = dataclasses.field(default_factory=dict, repr=False)
-    targets: Targets | None = dataclasses.field(default=None, repr=False)
+    to_verify: pd.DataFrame
+    to_settle: pd.DataFrame
+    annotators: pd.DataFrame | None = None
+    index: pd.Index | None = None
+    folder: Path | None = None
+    files: dict[str, Path] = dataclasses.field(default_factory=dict)
+    task: Task
+    written_labels: WrittenLabels | None = None
+
+    def __repr__(self) -> str:
+        return summary_text("AuditResult", self._facts())
+
+    def _repr_html_(self) -> str:
+        """Returns the summary and the top suspects as tables, with all text escaped."""
+        tables = summary_table("AuditResult", self._facts())
+        suspects = self.labels.query("flagged == 1 and verified == 0").head(_SHOWN_SUSPECTS)
+        if suspects.empty:
+            return tables
+        shown = suspects[["id", "given_label", "suggested_label", "p_wrong"]].round({"p_wrong": 3})
+        return f"{tables}\n<p>Top suspects</p>\n{shown.to_html(index=False, escape=True)}"
+
+    def _facts(self) -> dict[str, str]:
+        summary = self.summary
+        facts = {
+            "data": summary["dataset"],
+            "labels": f"{summary['rows']:,} rows, {self.task.describe()}",
+            "wrong labels": summary["verdict"],
+            "flagged": f"{summary['flagged']:,}, of which {summary['left_for_review']:,} to review",
+        }
+        if summary["verified_rows"]:
+            facts["verified"] = f"{summary['verified_rows']:,} rows"
+        if summary["warnings"]:
+            facts["warnings"] = f"{len(summary['warnings'])}, in summary['warnings']"
+        if self.folder is not None:
+            facts["folder"] = str(self.folder)
+        return facts
 
     def corrected(self, corrections: Corrections = "sure") -> pd.DataFrame:
-        """`id` and `label` in the data's order, under a data frame's own index.
+        """Returns `id` and `label` in the data's order, under a data frame's own index.
 
         Labels have the form that they came in. Tags that came as a 0/1 array, or with a column
         each, have those columns in place of `label`.
@@ -104,50 +142,71 @@ class AuditResult:
                 only if you chose it.
         """
         rows = self.labels.sort_index()
-        labels = rows["suggested_label"].where(_taken(rows, corrections), rows["given_label"])
-        table = pd.DataFrame({"id": rows["id"], "label": labels})
-        if self.targets:
+        if self.written_labels is None:
+            is_taken = _is_taken(rows, corrections)
+            cells = rows["suggested_label"].where(is_taken, rows["given_label"]).to_frame()
+        else:
             changes = self.changes(corrections)
-            new = changes["label"].astype(object)
-            if self.targets.task == Task.NUMBER:
-                new = pd.Series(number_text(changes["label"].to_numpy(float)), new.index, object)
-            cells = self.targets.changed(new, decided=changes["verified"].to_numpy(bool))
-            cells = cells if cells.shape[1] > 1 else cells.set_axis(["label"], axis=1)
-            table = pd.concat([table["id"], cells], axis=1)
+            decided = changes["verified"].to_numpy(bool)
+            cells = self.written_labels.changed(self.task, changes["label"], decided)
+        if cells.shape[1] == 1:
+            cells = cells.set_axis(["label"], axis=1)
+        table = pd.concat([rows["id"], cells], axis=1)
         return table if self.index is None else table.set_axis(self.index)
 
     def changes(self, corrections: Corrections = "sure") -> pd.DataFrame:
-        """The rows whose label `corrected` changes: `id`, `given_label`, `label` and the `reason`.
+        """Returns the rows that `corrected` changes: `id`, `given_label`, `label` and the `reason`.
 
         Args:
             corrections: As for `corrected`.
         """
         rows = self.labels.sort_index()
-        old, new = rows["given_label"], rows["suggested_label"]
-        differs = (old.isna() != new.isna()) | (old != new).fillna(False) & old.notna()
-        if self.targets:
-            # A row with several classes has no given label, and only a person can settle it.
-            differs = differs.mask(self.targets.odd_rows(), rows["verified"] == 1)
-        rows = rows[_taken(rows, corrections) & differs]
-        reasons = [
-            "you chose it"
-            if verified
-            else "it had no label, and the model suggests this one"
-            if pd.isna(p)
-            else f"the model suggests it (p_wrong {p:.2f})"
-            for verified, p in zip(rows["verified"], rows["p_wrong"], strict=True)
-        ]
-        table = rows[["id", "given_label"]].assign(label=rows["suggested_label"], reason=reasons)
-        return table.assign(verified=rows["verified"])
+        old = rows["given_label"]
+        new = rows["suggested_label"]
+        gains_or_loses_label = old.isna() != new.isna()
+        gets_other_label = old.notna() & (old != new).fillna(value=False)
+        differs = gains_or_loses_label | gets_other_label
+        if self.written_labels is not None:
+            # An odd cell has no given label, and only a person can settle it.
+            differs = differs.mask(self.written_labels.is_odd, rows["verified"] == 1)
+
+        rows = rows[_is_taken(rows, corrections) & differs]
+        return rows[["id", "given_label"]].assign(
+            label=rows["suggested_label"],
+            reason=list(map(_reason, rows["verified"], rows["p_wrong"])),
+            verified=rows["verified"],
+        )
 
 
-def _taken(rows: pd.DataFrame, corrections: Corrections) -> pd.Series:
+def _is_taken(rows: pd.DataFrame, corrections: Corrections) -> pd.Series:
+    """Returns which rows of `labels.csv` take their suggested label."""
     check_choice("corrections", corrections, CORRECTIONS)
-    decided = rows["verified"] == 1
+    is_decided = rows["verified"] == 1
     if corrections == "verified":
-        return decided
+        return is_decided
     if corrections == "sure":
-        return decided | (rows["sure"] == 1)
+        return is_decided | (rows["sure"] == 1)
+    is_taken = rows["skipped"] == 0
     if "predicted" in rows:
-        return decided | ((rows["skipped"] == 0) & (rows["predicted"] == 0))
-    return rows["skipped"] == 0
+        is_taken &= rows["predicted"] == 0
+    return is_decided | is_taken
+
+
+def _reason(is_verified: bool, p_wrong: float) -> str:
+    if is_verified:
+        return "you chose it"
+    if pd.isna(p_wrong):
+        return "it had no label, and the model suggests this one"
+    return f"the model suggests it (p_wrong {p_wrong:.2f})"
+
+
+def rows_to_leave_out(result: AuditResult) -> np.ndarray:
+    """Returns [N] bool, in the data's order: the rows that a model is better trained without.
+
+    Nobody's data changes, so their suggestions need not be sure.
+    """
+    rows = result.labels.sort_index()
+    is_clear = ((rows["flagged"] == 1) & (rows["p_wrong"] >= _LEAST_CLEAR_P_WRONG)).to_numpy()
+    if is_clear.sum() < _LEAST_CLEAR_SHARE * rows["p_wrong"].sum():
+        return np.zeros_like(is_clear)
+    return is_clear

@@ -185,7 +185,7 @@ def _print_summary(result: AuditResult) -> None:
 
     task_title = summary["task"].capitalize() + ":"
     class_names = listing(entry["class"] for entry in summary["classes"])
-    print(f"{task_title:<14}{class_names or 'each label is a number'}")
+    print(f"{task_title:<14}{class_names or result.task.words.each_label}")
     print(f"Wrong labels: {summary['verdict']}.")
     print(f"Flagged:      {summary['flagged']:,} of {summary['rows']:,} rows")
     if summary["changes"]["model"]:
@@ -201,9 +201,9 @@ def _print_suspects(result: AuditResult) -> None:
     suspects = result.labels.query("flagged == 1 and verified == 0").head(_SUSPECTS_SHOWN)
     if suspects.empty:
         return
-    if result.summary["task"] == "number" and result.targets:
-        columns = ["given_label", "suggested_label"]
-        suspects[columns] = suspects[columns].astype(str).map(result.targets.number_form.write)
+    labels = ["given_label", "suggested_label"]
+    suspects[labels] = suspects[labels].map(result.task.show)
+    if "predicted" in suspects:
         suspects.loc[suspects["predicted"] == 1, "suggested_label"] += " (predicted)"
     shown = suspects.iloc[:, :_SUSPECT_COLUMNS_SHOWN]
     print()

@@ -1,30 +1,42 @@
-"""Dawid and Skene's model (1979): a transition matrix for each annotator, fitted by EM."""
+"""Dawid and Skene's model (1979): a transition matrix for each annotator, fitted by EM.
 
-from typing import NamedTuple
+Annotator a gives a row of the true class t the vote v with the probability q[a, v, t]. So
+
+    P(t | the row's votes) is proportional to prior[t] * (the product of q[a, v, t] over its votes).
+
+Shapes are written with N rows, A annotators, K classes and V votes.
+"""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
 
 from noisyjax.core.rules import find_rules
 
-_STEPS, _TOLERANCE = 100, 1e-4
-# A prior draws each annotator's matrix to the shared one, at their own accuracy. In votes:
-_SKILL_PRIOR = 4.0
-_COLUMN_PRIOR = 0.5  # For each entry of a column.
-_POWERS = (1.0, 2.0)  # With a lower one, a lone annotator would pass for infallible.
-# Annotators agree on a class if this share of its votes lies in rows that it wins,
-_AGREED = 0.25
-_HANDFUL = 30  # counting up to so many more votes that do not.
+_MOST_STEPS = 100
+_TOLERANCE = 1e-4  # EM stops when no posterior probability moves by more.
+# A prior draws each annotator's matrix towards the one that all share, at their own accuracy.
+# These are its strengths, in votes: for the accuracy, and for each entry of a column.
+_ACCURACY_PRIOR = 4.0
+_ENTRY_PRIOR = 0.5
+# The range of the power to which a model of the features is raised. With a lower one, a lone
+# annotator would pass for infallible.
+_POWERS = (1.0, 2.0)
+_POWER_CELLS = 2**15  # The power is fitted on about so many rows times classes.
+# Annotators agree on a class if this share of its votes lies in rows that it wins.
+_AGREED_SHARE = 0.25
+_MOST_EXTRA_VOTES = 30  # That test counts up to so many more votes against the class.
 _RULED_OUT = -30.0  # A log prior. It is finite, so that a verified row overrules it.
 
 
 class Ballots(NamedTuple):
-    """Three arrays over the V votes, and the sizes that they index."""
+    """The votes."""
 
-    row: np.ndarray
-    annotator: np.ndarray
-    label: np.ndarray
-    shape: tuple[int, int, int]  # Rows N, annotators A, classes K.
+    row: np.ndarray  # [V]
+    annotator: np.ndarray  # [V]
+    label: np.ndarray  # [V]
+    shape: tuple[int, int, int]  # N, A and K.
 
 
 class Consensus(NamedTuple):
@@ -32,13 +44,13 @@ class Consensus(NamedTuple):
 
     log_posterior: np.ndarray  # [N, K], of each row's true class, without its verified one.
     q: np.ndarray  # [A, K, K], q[annotator, vote, true].
-    counts: np.ndarray  # [A, K, K], the expected votes behind it.
+    counts: np.ndarray  # [A, K, K], the expected votes behind q.
 
 
 def fit_annotators(
-    votes: Ballots, log_p: np.ndarray | None = None, known: np.ndarray | None = None
+    votes: Ballots, log_p: np.ndarray | None = None, verified: np.ndarray | None = None
 ) -> Consensus:
-    """The posterior is proportional to the class prior times the product of q[a, vote, :].
+    """Fits the annotators' matrices and the rows' posteriors in turn.
 
     An annotator who votes for only some classes is heard also where it abstains: see `rules.py`.
 
@@ -46,81 +58,117 @@ def fit_annotators(
         votes: An annotator who votes on a row several times shares one vote among them.
         log_p: [N, K], from a model of the rows' features that did not train on them. It joins the
             prior (Raykar et al. 2010), to the power under which the votes are most likely.
-        known: [N], each row's verified class, or -1.
+        verified: [N], each row's verified class, or -1.
     """
-    rows, annotators, classes = votes.shape
-    _, pair, repeats = np.unique(
-        votes.row.astype(np.int64) * annotators + votes.annotator,
-        return_inverse=True,
-        return_counts=True,
-    )
-    cells = votes.row, votes.annotator * classes + votes.label
-    cast = scipy.sparse.csr_array((1 / repeats[pair], cells), (rows, annotators * classes))
-    tally = cast @ np.tile(np.eye(classes), (annotators, 1))
-    allowed = _RULED_OUT * _unsupported(tally)
-    certain = allowed.copy()
-    if known is not None:
-        certain[(known[:, None] >= 0) & (known[:, None] != np.arange(classes))] = -np.inf
+    _, annotators, classes = votes.shape
+    vote_matrix = _vote_matrix(votes)
+    tally = vote_matrix @ np.tile(np.eye(classes), (annotators, 1))  # [N, K]
+    has_votes = tally.any(1)
+    rules = find_rules(vote_matrix[has_votes], classes)
 
-    posterior = scipy.special.softmax(
-        np.log(tally + 0.01) + certain + (0 if log_p is None else log_p / 2), 1
-    )
-    voted = tally.any(1)
-    rules = find_rules(cast[voted], classes)
-    for _ in range(_STEPS):
-        counts = (cast.T @ posterior).reshape(annotators, classes, classes)
+    log_allowed = np.where(_is_unsupported(tally), _RULED_OUT, 0.0)
+    log_allowed_if_verified = log_allowed.copy()
+    if verified is not None:
+        is_other_class = (verified[:, None] >= 0) & (verified[:, None] != np.arange(classes))
+        log_allowed_if_verified[is_other_class] = -np.inf
+
+    first_logits = np.log(tally + 0.01) + log_allowed_if_verified
+    if log_p is not None:
+        first_logits += log_p / 2
+    posterior = scipy.special.softmax(first_logits, 1)
+
+    for _ in range(_MOST_STEPS):
+        # The M step: the matrices and the prior, given the posterior.
+        counts = (vote_matrix.T @ posterior).reshape(annotators, classes, classes)
         q = _shrunk(counts)
-        sizes = posterior[voted].sum(0) + 1
-        shares = np.log(sizes) - np.log(voted.sum() + classes)
+        class_sizes = posterior[has_votes].sum(0) + 1
+        log_prior = np.log(class_sizes) - np.log(has_votes.sum() + classes)
+
+        # The E step: the posterior, given those.
         log_q = np.log(q)
-        silence = np.zeros(classes)
+        log_silence = np.zeros(classes)
         if rules is not None:
-            log_q[rules.annotators], silence = rules.log_likelihoods(counts, sizes)
-        heard = cast @ log_q.reshape(-1, classes) + silence
-        prior = shares if log_p is None else _tempered(shares, log_p, heard)
-        before, posterior = posterior, scipy.special.softmax(prior + heard + certain, 1)
-        if abs(posterior - before).max() < _TOLERANCE:
+            log_q[rules.annotators], log_silence = rules.log_likelihoods(counts, class_sizes)
+        log_likelihood = vote_matrix @ log_q.reshape(-1, classes) + log_silence
+        if log_p is not None:
+            log_prior = _prior_with_features(log_prior, log_p, log_likelihood)
+        log_joint = log_prior + log_likelihood
+        previous = posterior
+        posterior = scipy.special.softmax(log_joint + log_allowed_if_verified, 1)
+        if abs(posterior - previous).max() < _TOLERANCE:
             break
-    return Consensus(scipy.special.log_softmax(prior + heard + allowed, 1), q, counts)
+    return Consensus(scipy.special.log_softmax(log_joint + log_allowed, 1), q, counts)
 
 
-def _unsupported(tally: np.ndarray) -> np.ndarray:
-    """[N, K]: a class that annotators have not agreed on can only be that of the rows it wins.
+def _vote_matrix(votes: Ballots) -> Any:
+    """Returns a sparse matrix [N, A * K], in which each annotator's votes on a row add up to 1."""
+    rows, annotators, classes = votes.shape
+    pairs = votes.row.astype(np.int64) * annotators + votes.annotator
+    _, pair_of_vote, repeats = np.unique(pairs, return_inverse=True, return_counts=True)
+    weights = 1 / repeats[pair_of_vote]
+    columns = votes.annotator * classes + votes.label
+    return scipy.sparse.csr_array((weights, (votes.row, columns)), (rows, annotators * classes))
 
-    Nothing pins down its column of Q, so EM would make it the class of the rows with split votes.
+
+def _is_unsupported(tally: np.ndarray) -> np.ndarray:
+    """Returns [N, K] bool: the classes that each row is not allowed to have.
+
+    A class that annotators have not agreed on can only be that of the rows that it wins. Nothing
+    pins down its column of Q, so EM would make it the class of the rows with split votes.
     """
     totals = tally.sum(0)
-    leading = tally == tally.max(1, keepdims=True)
-    wins = (leading * totals).argmax(1)[:, None] == np.arange(len(totals))  # Ties: the commoner.
-    doubt = min(_HANDFUL, _AGREED * totals.mean())
-    agreed = (tally * wins).sum(0) >= _AGREED * (totals + doubt)
-    return ~agreed & ~wins & tally.any(1, keepdims=True)
+    is_leading = tally == tally.max(1, keepdims=True)
+    winner = np.where(is_leading, totals, 0).argmax(1)  # A tie goes to the commoner class.
+    wins = winner[:, None] == np.arange(len(totals))
+    winning_votes = np.where(wins, tally, 0).sum(0)
+    extra_votes = min(_MOST_EXTRA_VOTES, _AGREED_SHARE * totals.mean())
+    is_agreed = winning_votes >= _AGREED_SHARE * (totals + extra_votes)
+    return ~is_agreed & ~wins & tally.any(1, keepdims=True)
 
 
 def _shrunk(counts: np.ndarray) -> np.ndarray:
-    classes, eye = counts.shape[-1], np.eye(counts.shape[-1])
-    shared = counts.sum(0) + 0.5 + eye
-    usual = np.trace(shared) / shared.sum()
-    right = np.trace(counts, axis1=1, axis2=2) + _SKILL_PRIOR * usual
-    skill = (right / (counts.sum((1, 2)) + _SKILL_PRIOR))[:, None, None]
-    expected = shared * np.where(eye, skill / usual, (1 - skill) / (1 - usual))
-    smoothed = counts + _COLUMN_PRIOR * classes * expected / expected.sum(1, keepdims=True)
+    """Returns q [A, K, K] from expected counts, each matrix drawn towards the shared one."""
+    classes = counts.shape[-1]
+    identity = np.eye(classes)
+    shared = counts.sum(0) + 0.5 + identity
+    shared_accuracy = np.trace(shared) / shared.sum()
+
+    right_votes = np.trace(counts, axis1=1, axis2=2) + _ACCURACY_PRIOR * shared_accuracy
+    accuracy = right_votes / (counts.sum((1, 2)) + _ACCURACY_PRIOR)
+    accuracy = accuracy[:, None, None]
+    on_diagonal = accuracy / shared_accuracy
+    off_diagonal = (1 - accuracy) / (1 - shared_accuracy)
+    expected = shared * np.where(identity, on_diagonal, off_diagonal)
+
+    smoothed = counts + _ENTRY_PRIOR * classes * expected / expected.sum(1, keepdims=True)
     return smoothed / smoothed.sum(1, keepdims=True)
 
 
-def _tempered(shares: np.ndarray, log_p: np.ndarray, heard: np.ndarray) -> np.ndarray:
-    def prior(power: float, rows: slice) -> np.ndarray:
-        return scipy.special.log_softmax((1 - power) * shares + power * log_p[rows], 1)
+def _prior_with_features(
+    log_shares: np.ndarray, log_p: np.ndarray, log_likelihood: np.ndarray
+) -> np.ndarray:
+    """Returns the log prior [N, K], proportional to shares^(1 - power) * p^power.
 
-    def misfit(power: float) -> float:
-        some = slice(None, None, max(log_p.size // 2**15, 1))
-        return -scipy.special.logsumexp(prior(power, some) + heard[some], 1).sum()
+    The power is the one under which the votes, whose `log_likelihood` is [N, K], are most likely.
+    """
+    fitted_rows = slice(None, None, max(log_p.size // _POWER_CELLS, 1))
 
-    best = scipy.optimize.minimize_scalar(misfit, bounds=_POWERS, options={"xatol": 0.01})
-    return prior(best.x, slice(None))
+    def log_prior(power: float, log_p: np.ndarray) -> np.ndarray:
+        return scipy.special.log_softmax((1 - power) * log_shares + power * log_p, 1)
+
+    def loss(power: float) -> float:
+        log_joint = log_prior(power, log_p[fitted_rows]) + log_likelihood[fitted_rows]
+        return -scipy.special.logsumexp(log_joint, 1).sum()
+
+    best = scipy.optimize.minimize_scalar(loss, bounds=_POWERS, options={"xatol": 0.01})
+    return log_prior(best.x, log_p)
 
 
 def value_of_a_vote(posterior: np.ndarray, q: np.ndarray) -> np.ndarray:
-    """[N]: the bits that one more vote, by an annotator with this q, would tell of each class."""
-    vote = scipy.special.entr(posterior @ q.T).sum(1)
-    return np.maximum(vote - posterior @ scipy.special.entr(q).sum(0), 0) / np.log(2)
+    """Returns [N]: the bits that one more vote, by an annotator with this q [K, K], would tell.
+
+    That is the mutual information of the vote and the true class: H(vote) - H(vote | class).
+    """
+    entropy = scipy.special.entr(posterior @ q.T).sum(1)
+    entropy_given_class = posterior @ scipy.special.entr(q).sum(0)
+    return np.maximum(entropy - entropy_given_class, 0) / np.log(2)

@@ -1,107 +1,106 @@
-"""What an export of Label Studio says beyond its cells: its votes, images and ground truths."""
+"""What Label Studio's export says beyond its cells: its task, votes, images and ground truths."""
 
 import re
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from noisyjax.data.dataset import Dataset, with_source
+from noisyjax.data.dataset import Dataset, with_label_source, with_notes
 from noisyjax.data.formats.label_studio.export import Export
 from noisyjax.data.formats.label_studio.ground_truth import ground_truths
 from noisyjax.data.formats.label_studio.questions import Question
 from noisyjax.data.formats.label_studio.table import VOTER
 from noisyjax.data.images.addresses import holds_addresses, local_paths
-from noisyjax.data.labels.spellings import respell
-from noisyjax.data.labels.tags import join_tags
-from noisyjax.data.labels.targets import number_text
-from noisyjax.data.labels.tasks import Task
-from noisyjax.data.names import find, match_classes
+from noisyjax.data.names import find
 from noisyjax.data.tables.columns import is_prose
 from noisyjax.data.tables.table import NamedColumns
 from noisyjax.errors import InputError, listing
+from noisyjax.tasks import DEFAULT_TASK
 
 _IMAGE_NAME = re.compile(r"image|img|photo|pic", re.IGNORECASE)
+_NO_PART_OF_A_NUMBER = re.compile(r"[^\d\s.,+-]")
 
 
-def with_task(question: Question, keys: NamedColumns) -> NamedColumns:
+def with_declared_task(question: Question, named: NamedColumns) -> NamedColumns:
     """Where a project allows one choice, each is a class, whatever marks its name holds."""
-    is_asked = keys.label is None or keys.label.casefold() in ("label", question.name.casefold())
-    has_words = any(re.search(r"[^\d\s.,+-]", choice) for choice in question.choices)
-    if keys.task is None and is_asked and has_words and not question.several:
-        return keys._replace(task=Task.CLASSES)
-    return keys
+    label = "label" if named.label is None else named.label.casefold()
+    is_audited = label in ("label", question.name.casefold())
+    has_words = any(_NO_PART_OF_A_NUMBER.search(choice) for choice in question.choices)
+    if named.task is None and is_audited and has_words and not question.several:
+        return named._replace(task=DEFAULT_TASK)
+    return named
 
 
-def with_voters(name: str, frame: pd.DataFrame, keys: NamedColumns) -> NamedColumns:
-    """Where tasks have several annotations, their columns are votes."""
-    voters = [key for key in frame if key.startswith(VOTER)]
+def with_voters(name: str, frame: pd.DataFrame, named: NamedColumns) -> NamedColumns:
+    """Where Label Studio's tasks have several annotations, their columns are votes."""
+    voters = [column for column in frame if column.startswith(VOTER)]
     if not voters:
-        return keys
-    own = keys.label if find(name, frame.columns, keys.label or "") else None
-    return keys._replace(label=own, annotators=voters, has_votes=True)
+        return named
+    # A label that is no column names the question, whose answers are the votes.
+    is_column = named.label is not None and find(name, frame.columns, named.label) is not None
+    label = named.label if is_column else None
+    return named._replace(label=label, annotators=voters, has_votes=True)
 
 
 def with_image_files(
     path: Path, frame: pd.DataFrame, subject: str, ignored: Collection[str] = ()
 ) -> tuple[pd.DataFrame, list[str]]:
-    """The table with a column `path` for the images that were annotated, if any were.
+    """Gives the table a column `path` for the images that were annotated, if any were.
 
-    Also gives the other fields of images, such as avatars. `subject` is the name of what the
-    question asks about, which is often that of its field, but need not be.
+    Args:
+        path: The export.
+        frame: Its table.
+        subject: The name of what the question asks about. It is often that of a field.
+        ignored: Columns that the user has ruled out.
+
+    Returns:
+        The table, and the fields of images that are not read, such as avatars beside a text.
     """
-    barred = {key.strip().casefold() for key in ignored}
+    barred = {column.strip().casefold() for column in ignored}
     fields = [key for key in frame if key.casefold() not in barred and not key.startswith(VOTER)]
-    images = [key for key in fields if holds_addresses(frame[key])]
-    candidates = images
+    image_fields = [field for field in fields if holds_addresses(frame[field])]
+    candidates = image_fields
     if subject in fields:
-        candidates = [key for key in images if key == subject]
-    located = {key: local_paths(path, frame[key]) for key in candidates}
-    found = [key for key in candidates if located[key] is not None]
-    if len(found) > 1:
+        candidates = [field for field in image_fields if field == subject]
+
+    paths_of = {field: local_paths(path, frame[field]) for field in candidates}
+    on_disk = [field for field in candidates if paths_of[field] is not None]
+    if len(on_disk) > 1:
         raise InputError(
-            f"{path} has images in several fields: {listing(found)}. Leave all but one out, with "
+            f"{path} has images in several fields: {listing(on_disk)}. Leave all but one out, with "
             "ignore_columns."
         )
-    if found:
-        return frame.drop(columns=found).assign(path=located[found[0]]), []
-    has_text = any(is_prose(frame[key]) for key in fields if key not in images)
-    if candidates and (subject in images or _IMAGE_NAME.search(subject) or not has_text):
-        key = candidates[0]
+    if on_disk:
+        return frame.drop(columns=on_disk).assign(path=paths_of[on_disk[0]]), []
+
+    has_text = any(is_prose(frame[field]) for field in fields if field not in image_fields)
+    asks_about_images = subject in image_fields or _IMAGE_NAME.search(subject) or not has_text
+    if candidates and asks_about_images:
+        field = candidates[0]
         raise InputError(
-            f"{path} names images such as {frame[key].dropna().iloc[0]!r}, which noisyjax does not "
-            "fetch. Put their files beside it, or in a folder called images there. If they are "
-            f"not what was annotated, give {key} as ignore_columns."
+            f"{path} names images such as {frame[field].dropna().iloc[0]!r}, which noisyjax does "
+            "not fetch. Put their files beside it, or in a folder called images there. If they are "
+            f"not what was annotated, give {field} as ignore_columns."
         )
-    return frame, images
+    return frame, image_fields
 
 
 def with_ground_truth(data: Dataset, export: Export) -> Dataset:
     """Records the answers that a person has marked as right, spelled as the labels are."""
     answers, notes = ground_truths(export)
-    labels = {place: _as_label(data, answer) for place, answer in answers.items()}
-    truths = {place: label for place, label in labels.items() if label is not None}
-    if len(truths) < len(labels):
-        odd = [export.tasks[place].get("id", place) for place in labels if place not in truths]
+    truths = {}
+    unreadable = []
+    for place, answer in answers.items():
+        parts = answer if isinstance(answer, list) else [answer]
+        label = data.task.read_answer([str(part).strip() for part in parts])
+        if label is None:
+            unreadable.append(export.tasks[place].get("id", place))
+        else:
+            truths[place] = label
+    if unreadable:
         notes.append(
-            f"{len(odd):,} tasks ({listing(odd, 3)}) have a ground truth that is none of the "
-            "labels, and do not count as checked."
+            f"{len(unreadable):,} tasks ({listing(unreadable, 3)}) have a ground truth that is "
+            "none of the labels, and do not count as checked."
         )
-    return with_source(data, ground_truth=truths, notes=[*data.source.notes, *notes])
-
-
-def _as_label(data: Dataset, answer: Any) -> str | None:
-    names = [str(part).strip() for part in (answer if isinstance(answer, list) else [answer])]
-    if data.task == Task.TAGS:
-        tags = respell(names, data.tags)
-        return join_tags(tags) if set(tags) <= set(data.tags) else None
-    if len(names) != 1:
-        return None
-    try:
-        if data.task == Task.NUMBER:
-            return number_text(np.array([float(names[0])]))[0]
-        return data.classes[match_classes(data.name, names, data.classes)[0]]
-    except ValueError:
-        return None
+    return with_notes(with_label_source(data, ground_truth=truths), notes)

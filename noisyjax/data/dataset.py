@@ -1,8 +1,11 @@
-"""A labelled data set whose arrays have been checked."""
+"""`Dataset`: inputs and labels that have been checked, and the ways to derive one from another.
+
+Shapes are written with N training rows and T test rows.
+"""
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,123 +14,135 @@ from numpy.typing import ArrayLike
 
 from noisyjax.data.formats.text_files import plain_suffix
 from noisyjax.data.input_arrays import as_inputs, in_order
-from noisyjax.data.labels.encoding import UNLABELLED, as_labels, encode
-from noisyjax.data.labels.number_form import NumberForm
-from noisyjax.data.labels.single_classes import SingleClasses, find_single_classes, odd_rows_note
-from noisyjax.data.labels.spellings import respell
-from noisyjax.data.labels.tags import sorted_tags, tag_matrix, tags_in
-from noisyjax.data.labels.targets import Targets, as_cells
-from noisyjax.data.labels.tasks import Task, choose_task
+from noisyjax.data.labels.columns import cells_of_array
 from noisyjax.data.labels.unsupported import check_supported
-from noisyjax.data.labels.values import LabelValues, Values, as_spelled, take_labels
-from noisyjax.data.provenance import Source
+from noisyjax.data.labels.values import LabelValues, Values, take_labels
+from noisyjax.data.labels.written import WrittenLabels
+from noisyjax.data.provenance import LabelSource, Source
 from noisyjax.data.streamed import Stored, Streamed, pick
 from noisyjax.data.tables.cells import as_text
 from noisyjax.data.tables.roles import FEATURES, Column
 from noisyjax.errors import InputError, listing
+from noisyjax.tasks import DEFAULT_TASK, recognise_task, task_named
+from noisyjax.tasks.base import NO_CLASS_CELL, UNLABELLED, RowLabels, Task
+from noisyjax.tasks.cells import LabelCells
+from noisyjax.tasks.spellings import respell
 
-_UNTYPED = (".csv", ".tsv", ".txt")
+_UNTYPED_SUFFIXES = (".csv", ".tsv", ".txt")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Dataset:
-    """Inputs and labels, as `load_dataset` and `Dataset.from_arrays` build them."""
+    """Inputs and labels, as `load_dataset` and `Dataset.from_arrays` build them.
+
+    Attributes:
+        name: What results call it.
+        task: The kind of label, with the distinct labels' names and values.
+        x: [N, H, W, C] images, or [N, C] features.
+        y: [N], the labels to train on, as places among `classes`. A row that has none has -1.
+        y_clean: [N], the true labels, if they were given beside `y`.
+        noisy: Whether `y` came with noise of its own. If not, it is taken as true.
+        x_test: [T, ...], the test inputs, if there are any.
+        y_test: [T], their labels.
+        ids: [N], the user's ids as text, or else each row's number in its source.
+        test_ids: [T], the same for the test rows.
+        origin: [N], each row's place in `source`.
+        test_origin: [T], the same for the test rows.
+        source: Where the rows came from.
+        columns: How the columns of a table became `x`.
+        feature_names: The columns of a data frame that was given as `x`.
+        options: Those with which `load_dataset` read it.
+    """
 
     name: str
-    classes: tuple[str, ...]  # Each class, set of tags or number as text. Labels index into this.
-    integer_classes: bool  # Whether they were given as integers.
-    x: Stored  # [N, H, W, C] images or [N, C] features.
-    y: np.ndarray  # [N], the labels to train on; -1 for a row that has none.
-    y_clean: np.ndarray | None  # [N], the true labels, if they were given beside `y`.
-    x_test: Stored | None
-    y_test: np.ndarray | None
-    noisy: bool  # Whether `y` came with noise of its own. If not, it is taken as true.
-    ids: np.ndarray  # [N], the user's ids as text, or else each row's number in its source.
-    test_ids: np.ndarray | None
-    origin: np.ndarray  # [N], each row's place in `source`.
-    test_origin: np.ndarray | None
+    task: Task
+    x: Stored
+    y: np.ndarray
+    y_clean: np.ndarray | None = None
+    noisy: bool
+    x_test: Stored | None = None
+    y_test: np.ndarray | None = None
+
+    ids: np.ndarray
+    test_ids: np.ndarray | None = None
+    origin: np.ndarray
+    test_origin: np.ndarray | None = None
     source: Source = dataclasses.field(default_factory=Source)
-    columns: tuple[Column, ...] = ()  # Of a table: how they became `x`.
-    options: dict[str, object] = dataclasses.field(default_factory=dict)  # Of `load_dataset`.
-    feature_names: tuple[str, ...] = ()  # Of a data frame that was given as `x`.
-    label_values: LabelValues | None = None  # The classes in the type that they came in.
-    task: Task | None = Task.CLASSES  # None for classes that may as well be tags or numbers.
-    tags: tuple[str, ...] = ()
+    columns: tuple[Column, ...] = ()
+    feature_names: tuple[str, ...] = ()
+    options: dict[str, object] = dataclasses.field(default_factory=dict)
 
     def __repr__(self) -> str:
-        kinds: dict[Task | None, str] = {
-            Task.TAGS: f"{len(self.tags)} tags",
-            Task.NUMBER: "numbers",
-        }
-        labels = kinds.get(self.task, f"{len(self.classes)} classes")
-        return f"Dataset({self.name!r}, x={self.x.shape}, {labels})"
+        return f"Dataset({self.name!r}, x={self.x.shape}, {self.task.describe()})"
 
     @property
-    def has_classes(self) -> bool:
-        """Whether its labels are neither tags nor numbers."""
-        return self.task in (Task.CLASSES, None)
+    def classes(self) -> tuple[str, ...]:
+        """The name of each distinct label: a class, a set of tags or a number."""
+        return self.task.names
+
+    @property
+    def integer_classes(self) -> bool:
+        """Whether the labels were given as integers."""
+        return self.task.typed_labels(self.classes[:1]).dtype.kind == "i"
 
     @property
     def outputs(self) -> int:
-        """How many a model has: one for each class or tag, or one for a number."""
-        return len(self.classes) if self.has_classes else max(len(self.tags), 1)
-
-    @functools.cached_property
-    def target_table(self) -> np.ndarray:
-        """[classes, outputs]: which tags each label has, or its number. Not for classes."""
-        if self.task == Task.TAGS:
-            return tag_matrix(self.classes, self.tags)
-        return np.array(self.classes, float)[:, None]
-
-    @functools.cached_property
-    def unknown_tags(self) -> np.ndarray | None:
-        """[N, tags] bool: where a tag is -1, and so neither yes nor no. None if none is."""
-        targets = self.source.targets
-        unknown = targets.unknown_tags() if targets else None
-        if targets is None or unknown is None:
-            return None
-        unknown = unknown[targets.cells.index.get_indexer(self.origin)]
-        return np.pad(unknown, ((0, 0), (0, len(self.tags) - unknown.shape[1])))  # Votes add tags.
-
-    @functools.cached_property
-    def odd_rows(self) -> np.ndarray:
-        """[N] bool: which rows hold several classes. They have no label, and are not judged."""
-        targets = self.source.targets
-        if targets is None:
-            return np.zeros(len(self.y), bool)
-        return targets.odd_rows()[targets.cells.index.get_indexer(self.origin)]
+        """How many outputs a model of the labels has."""
+        return len(self.task.output_names)
 
     @property
-    def number_form(self) -> NumberForm | None:
-        """How its column writes the labels, if they are numbers."""
-        targets = self.source.targets
-        return targets.number_form if targets and self.task == Task.NUMBER else None
+    def best_labels(self) -> np.ndarray:
+        """[N]: the true labels if they were given, and else `y`."""
+        return self.y if self.y_clean is None else self.y_clean
+
+    @functools.cached_property
+    def written_labels(self) -> WrittenLabels | None:
+        """The cells of the N labels, unless each is its label as it stands."""
+        written = self.source.labels.written
+        return None if written is None else written.take(self.origin)
+
+    @functools.cached_property
+    def labels(self) -> RowLabels:
+        """The labels as the task's methods take them."""
+        written = self.written_labels
+        if written is None:
+            return RowLabels(self.y)
+        unknown = written.unknown
+        if unknown is not None:
+            added_outputs = self.outputs - unknown.shape[1]  # Votes may have added tags.
+            unknown = np.pad(unknown, ((0, 0), (0, added_outputs)))
+        return RowLabels(self.y, unknown, written.is_odd)
 
     def names(self, codes: np.ndarray) -> np.ndarray:
-        """Labels as text, with None for -1."""
+        """Returns the names of labels, with None for -1."""
         return np.array([*self.classes, None], object)[codes]
 
     def codes(self, names: np.ndarray) -> np.ndarray:
         """Undoes `names`. Any other text is -1 too."""
         return pd.Index(self.classes, object).get_indexer(pd.Index(names, object))
 
-    @property
-    def best_labels(self) -> np.ndarray:
-        """The true labels if they were given, and else `y`."""
-        return self.y if self.y_clean is None else self.y_clean
-
     def decode(self, codes: np.ndarray) -> Values:
-        """Class numbers as labels of the type that came in. The number -1 is a missing label.
+        """Returns class numbers as labels of the type that came in, with -1 as a missing one."""
+        return take_labels(self._typed(self.classes), np.asarray(codes))
 
-        A text file or a folder has no types: its labels are integers if all are, and else text.
-        """
-        path, values = self.source.path, None
-        untyped = self.source.folder or (path and plain_suffix(path) in _UNTYPED)
-        if self.label_values and not untyped:
-            values = self.label_values.pick(self.classes)
-        if values is None:
-            values = as_spelled(self.classes, self.integer_classes)
-        return take_labels(values, np.asarray(codes))
+    def typed_labels(self, names: np.ndarray) -> Values:
+        """Returns labels in the type that came in, from names that need not be among `classes`."""
+        is_label = pd.notna(names) & (names != NO_CLASS_CELL)
+        new_names = pd.unique(names[is_label & (self.codes(names) < 0)])
+        all_names = [*self.classes, *new_names]
+        codes = pd.Index(all_names, object).get_indexer(pd.Index(names, object))
+        return take_labels(self._typed(all_names), codes)
+
+    def _typed(self, names: Sequence[str]) -> Values:
+        """Returns the value of each name. If the source has no types, the task gives them one."""
+        file = self.source.file
+        is_text_file = file.path is not None and plain_suffix(file.path) in _UNTYPED_SUFFIXES
+        typed = self.source.labels.typed
+        if typed is not None and not is_text_file and file.folder is None:
+            values = typed.pick(names)
+            if values is not None:
+                return values
+        return self.task.typed_labels(names)
 
     @classmethod
     def from_arrays(
@@ -166,161 +181,179 @@ class Dataset:
         """
         if (x_test is None) != (y_test is None):
             raise InputError(f"{name} has only one of x_test and y_test. Give both or neither.")
-        cells, kind = as_cells(y), Task.CLASSES
-        if cells is not None:
-            check_supported(f"y of {name}", cells.iloc[:, 0])
-        if cells is not None and (task or not _is_one_hot(cells)):
-            kind = choose_task(task, cells)  # type: ignore[assignment]
-        if cells is not None and kind in (Task.TAGS, Task.NUMBER):
-            bare = cls.from_arrays(x, np.zeros(len(cells), int), name=name)
-            what = f"y of {name}"
-            return with_targets(bare, what, Targets.of(what, kind, cells))
-        single = None
-        if cells is not None and cells.shape[1] == 1:
-            single = find_single_classes(cells.iloc[:, 0], are_classes=task is not None)
-        if single:
-            y = single.classes
-            y_clean = _single_classes(y_clean)
-            y_test = _single_classes(y_test)
         inputs = as_inputs(f"x of {name}", x)
-        names = tuple(map(str, x.columns)) if isinstance(x, pd.DataFrame) else ()
-        what = f"x_test of {name}"
-        test = None if x_test is None else as_inputs(what, in_order(what, x_test, names))
-        if test is not None and (test.shape[1:], test.dtype) != (inputs.shape[1:], inputs.dtype):
-            raise InputError(
-                f"{name} has training rows of shape {inputs.shape[1:]} and type {inputs.dtype}, "
-                f"but test rows of shape {test.shape[1:]} and type {test.dtype}."
-            )
-        given = {"y": (y, inputs), "y_clean": (y_clean, inputs), "y_test": (y_test, test)}
-        labels = {
-            key: as_labels(f"{key} of {name}", values, len(rows), len(inputs))
-            for key, (values, rows) in given.items()
-            if values is not None and rows is not None
-        }
-        classes, codes, notes = encode(name, labels)
-        truth, spelled = codes.get("y_clean"), tuple(map(str, classes))
-        data = cls(
-            name=name,
-            classes=spelled,
-            integer_classes=all(isinstance(value, int) for value in classes),
-            x=inputs,
-            y=codes["y"],
-            y_clean=truth,
-            x_test=test,
-            y_test=codes.get("y_test"),
-            noisy=noisy if truth is None else not np.array_equal(truth, codes["y"]),
-            ids=np.arange(len(inputs)),
-            test_ids=None if test is None else np.arange(len(test)),
-            origin=np.arange(len(inputs)),
-            test_origin=None if test is None else np.arange(len(test)),
-            source=Source(notes=notes, marks_unlabelled=UNLABELLED not in labels["y"].codes),
-            feature_names=names,
-            task=kind,
-            label_values=LabelValues.of(spelled, ((given[key][0], codes[key]) for key in codes)),
+        feature_names = tuple(map(str, x.columns)) if isinstance(x, pd.DataFrame) else ()
+        frame, cells = cells_of_array(f"y of {name}", y, len(inputs))
+        check_supported(cells.what, frame.iloc[:, 0])
+
+        other_cells = {}
+        if y_clean is not None:
+            _, other_cells["y_clean"] = cells_of_array(f"y_clean of {name}", y_clean, len(inputs))
+        test_inputs = None
+        if x_test is not None:
+            test_inputs = _as_test_inputs(name, x_test, inputs, feature_names)
+            _, other_cells["y_test"] = cells_of_array(f"y_test of {name}", y_test, len(test_inputs))
+
+        labels = GivenLabels(
+            frame=frame,
+            cells=cells,
+            other_cells=other_cells,
+            originals={"y": y, "y_clean": y_clean, "y_test": y_test},
+            task_name=task,
+            are_noisy=noisy,
         )
-        if single and cells is not None:
-            return with_class_cells(data, cells.iloc[:, 0], single)
+        data = labelled_dataset(name, inputs, labels, test_inputs)
+        return dataclasses.replace(data, feature_names=feature_names)
+
+
+def _as_test_inputs(
+    name: str, x_test: ArrayLike | Streamed, inputs: Stored, feature_names: Sequence[str]
+) -> Stored:
+    """Checks test rows, and that they are like the training `inputs`."""
+    what = f"x_test of {name}"
+    test = as_inputs(what, in_order(what, x_test, feature_names))
+    if (test.shape[1:], test.dtype) != (inputs.shape[1:], inputs.dtype):
+        raise InputError(
+            f"{name} has training rows of shape {inputs.shape[1:]} and type {inputs.dtype}, "
+            f"but test rows of shape {test.shape[1:]} and type {test.dtype}."
+        )
+    return test
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class GivenLabels:
+    """The labels of a new data set, before a task has read them.
+
+    Attributes:
+        frame: The training labels. Its index is each row's place in the source.
+        cells: The same, as plain values.
+        other_cells: Any `y_clean` and `y_test`, as plain values.
+        originals: `y`, `y_clean` and `y_test` as they came, for their types.
+        task_name: The task that the user or the file has named, if any.
+        are_noisy: Whether the user has said that the training labels are noisy.
+    """
+
+    frame: pd.DataFrame
+    cells: LabelCells
+    other_cells: Mapping[str, LabelCells]
+    originals: Mapping[str, Any]
+    task_name: str | None
+    are_noisy: bool
+
+
+def labelled_dataset(
+    name: str, x: Stored, labels: GivenLabels, x_test: Stored | None = None
+) -> Dataset:
+    """Finds the labels' task, has it read them, and returns them with the checked inputs."""
+    is_named = labels.task_name is not None
+    kind = (
+        recognise_task(labels.cells) if labels.task_name is None else task_named(labels.task_name)
+    )
+    is_ambiguous = kind is None
+    if kind is None:
+        kind = task_named(DEFAULT_TASK)
+    read = kind.read(labels.cells, labels.other_cells, is_named=is_named)
+
+    label_source = LabelSource(is_ambiguous=is_ambiguous, marks_unlabelled=read.marks_unlabelled)
+    if read.cells_are_labels:
+        codes = {"y": read.y, **read.others}
+        columns = [(labels.originals[key], codes[key]) for key in codes]
+        label_source = label_source._replace(typed=LabelValues.of(read.task.names, columns))
+    else:
+        is_odd = np.zeros(len(x), bool) if read.is_odd is None else read.is_odd
+        written = WrittenLabels(labels.frame, is_odd, read.unknown)
+        label_source = label_source._replace(written=written)
+
+    y_clean = read.others.get("y_clean")
+    if y_clean is not None:
+        noisy = not np.array_equal(y_clean, read.y)
+    else:  # Labels are taken as true in order to add noise to them, which takes such a matrix.
+        noisy = labels.are_noisy or not read.task.has_transition_matrix
+    data = Dataset(
+        name=name,
+        task=read.task,
+        x=x,
+        y=read.y,
+        y_clean=y_clean,
+        noisy=noisy,
+        ids=np.arange(len(x)),
+        origin=labels.frame.index.to_numpy(),
+        source=Source(labels=label_source, notes=list(read.notes)),
+    )
+    if x_test is None or "y_test" not in read.others:
         return data
-
-
-def _single_classes(labels: ArrayLike | None) -> ArrayLike | None:
-    """Other labels of data whose own stand in lists."""
-    cells = None if labels is None else as_cells(labels)
-    single = None if cells is None else find_single_classes(cells.iloc[:, 0])
-    return single.classes if single else labels
-
-
-def _is_one_hot(cells: pd.DataFrame) -> bool:
-    return (
-        cells.shape[1] > 1 and cells.isin([0, 1]).all(axis=None) and cells.sum(axis=1).eq(1).all()
-    )
-
-
-def with_targets(data: Dataset, what: str, targets: Targets) -> Dataset:
-    """Gives the rows labels that are tags or numbers."""
-    labels, notes = targets.read(what)
-    if pd.isna(labels).all():
-        raise InputError(f"{what} is empty in every row.")
-    tags = targets.tick_form.tags if targets.tick_form else ()
-    data = dataclasses.replace(data, task=targets.task, tags=tags, y_clean=None, noisy=True)
-    data = with_source(data, targets=targets, notes=[*data.source.notes, *notes])
-    return with_labels(data, labels)
-
-
-def with_class_cells(data: Dataset, cells: pd.Series, single: SingleClasses) -> Dataset:
-    """Keeps the cells of classes that stand in lists or among odd rows, to write them back."""
-    notes = [*data.source.notes]
-    if single.odd.any():
-        notes.append(odd_rows_note(cells, single, data.ids))
-    return with_source(data, targets=Targets.of_classes(cells, single), notes=notes)
-
-
-def with_labels(data: Dataset, labels: np.ndarray, others: Sequence[str] = ()) -> Dataset:
-    """Tags or numbers as text, or None, for each row. The tags of `others` count too."""
-    y, classes = pd.factorize(labels, sort=True)
-    used = (
-        {tag for x in (*classes, *others) for tag in tags_in(x)} if data.task == Task.TAGS else {}
-    )
+    test_rows = np.arange(len(x_test))
     return dataclasses.replace(
-        data,
-        y=y.astype(np.int32),
-        classes=tuple(classes),
-        tags=(*data.tags, *sorted_tags({*used} - {*data.tags})),
-        integer_classes=False,
-        label_values=None,
+        data, x_test=x_test, y_test=read.others["y_test"], test_ids=test_rows, test_origin=test_rows
     )
 
 
 def originals(data: Dataset, test: bool = False) -> Stored:
-    """The rows of a split as a person knows them: the images behind the inputs, or else those."""
-    x, origin = (data.x_test, data.test_origin) if test else (data.x, data.origin)
+    """Returns a split's rows as a person knows them: any original images, or else the inputs."""
+    x = data.x_test if test else data.x
+    origin = data.test_origin if test else data.origin
     assert x is not None and origin is not None
-    return x if data.source.photos is None else pick(data.source.photos, origin)
+    return x if data.source.images.photos is None else pick(data.source.images.photos, origin)
+
+
+# Refusing data.
 
 
 def check_classes(data: Dataset) -> None:
-    """Refuses labels that are no classes, or all of one class."""
-    if not data.has_classes:
-        kind = "hold tags" if data.task == Task.TAGS else "look continuous"
+    """Refuses labels that the methods for noisy labels cannot train on, or that are all alike."""
+    if not data.task.has_transition_matrix:
+        examples = listing(map(repr, data.classes[-3:]))
         raise InputError(
-            f"The labels of {data.name} {kind} ({listing(map(repr, data.classes[-3:]))}), which "
-            "only the audit takes. If each is a class, give --task=classes."
+            f"The labels of {data.name} {data.task.words.labels_are} ({examples}), which only the "
+            "audit takes. If each is a class, give --task=classes."
         )
     check_variety(data)
 
 
 def check_variety(data: Dataset) -> None:
     """Refuses training labels that are all alike."""
-    if len(present := np.unique(data.y[data.y != UNLABELLED])) < 2:
-        only = listing(repr(data.classes[k]) for k in present)
-        hint = " If that is a folder of class folders, give it." * data.source.has_files
-        raise InputError(f"{data.name} has only one class, {only}. It takes at least two.{hint}")
+    present = np.unique(data.y[data.y != UNLABELLED])
+    if len(present) >= 2:
+        return
+    only = listing(repr(data.classes[label]) for label in present)
+    message = f"{data.name} has only one class, {only}. It takes at least two."
+    if data.source.has_files:
+        message += " If that is a folder of class folders, give it."
+    raise InputError(message)
 
 
 def check_features(data: Dataset) -> None:
     """Refuses a table from which there is nothing to learn."""
     if data.columns and not any(column.role in FEATURES for column in data.columns):
-        reasons = listing(("{name} ({how})".format(**c.in_words()) for c in data.columns), 6)
+        reasons = [f"{column.name} ({column.in_words()['how']})" for column in data.columns]
         raise InputError(
-            f"No column of {data.name} can serve as a feature: {reasons}. If one names image "
-            "files, call it path. If one is free text, give it as text_column."
+            f"No column of {data.name} can serve as a feature: {listing(reasons, 6)}. If one names "
+            "image files, call it path. If one is free text, give it as text_column."
         )
+
+
+def checked_ids(what: str, ids: ArrayLike, rows: int) -> np.ndarray:
+    """Returns the user's ids of so many rows as text. Refuses ids that are missing or repeat."""
+    if np.shape(ids) != (rows,):
+        raise InputError(f"{what} has shape {np.shape(ids)}, for {rows} rows.")
+    text = as_text(pd.Series(ids))
+    if text.hasnans:
+        raise InputError(f"{what} has no id in row {text.isna().argmax()}. Give each row one.")
+    repeated = text[text.duplicated()].unique()
+    if len(repeated):
+        raise InputError(
+            f"{what} has duplicate ids: {listing(map(repr, repeated), 3)}. Give each row its own "
+            "or, if it names rows that belong together, give it as group_column."
+        )
+    return text.to_numpy(object)
+
+
+# Deriving one data set from another.
 
 
 def with_ids(data: Dataset, what: str, ids: ArrayLike) -> Dataset:
     """Names the training rows by the user's own ids, which must be distinct."""
-    if np.shape(ids) != (len(data.x),):
-        raise InputError(f"{what} has shape {np.shape(ids)}, for {len(data.x)} rows.")
-    text = as_text(pd.Series(ids))
-    if text.hasnans:
-        raise InputError(f"{what} has no id in row {text.isna().argmax()}. Give each row one.")
-    if (again := text.duplicated()).any():
-        raise InputError(
-            f"{what} has duplicate ids: {listing(map(repr, text[again].unique()), 3)}. "
-            "Give each row its own or, if it names rows that belong together, give it as "
-            "group_column."
-        )
-    return dataclasses.replace(data, ids=text.to_numpy(object))
+    return dataclasses.replace(data, ids=checked_ids(what, ids, len(data.x)))
 
 
 def with_source(data: Dataset, **changes: Any) -> Dataset:
@@ -328,51 +361,94 @@ def with_source(data: Dataset, **changes: Any) -> Dataset:
     return dataclasses.replace(data, source=dataclasses.replace(data.source, **changes))
 
 
+def with_label_source(data: Dataset, **changes: Any) -> Dataset:
+    """Changes these fields of its `source.labels`."""
+    return with_source(data, labels=data.source.labels._replace(**changes))
+
+
+def with_row_names(data: Dataset, **changes: Any) -> Dataset:
+    """Changes these fields of its `source.rows`."""
+    return with_source(data, rows=data.source.rows._replace(**changes))
+
+
+def with_images(data: Dataset, **changes: Any) -> Dataset:
+    """Changes these fields of its `source.images`."""
+    return with_source(data, images=data.source.images._replace(**changes))
+
+
+def with_notes(data: Dataset, notes: Sequence[str]) -> Dataset:
+    """Adds notes for the user after those that it has."""
+    return with_source(data, notes=[*data.source.notes, *notes])
+
+
 def select_rows(data: Dataset, rows: np.ndarray | slice) -> Dataset:
     """Keeps these training rows, and the whole test split."""
-    truth = None if data.y_clean is None else data.y_clean[rows]
-    picked: dict[str, Any] = {"y": data.y[rows], "ids": data.ids[rows], "origin": data.origin[rows]}
-    return dataclasses.replace(data, x=pick(data.x, rows), y_clean=truth, **picked)
+    return dataclasses.replace(
+        data,
+        x=pick(data.x, rows),
+        y=data.y[rows],
+        y_clean=None if data.y_clean is None else data.y_clean[rows],
+        ids=data.ids[rows],
+        origin=data.origin[rows],
+    )
 
 
 def select_test_rows(data: Dataset, kept: np.ndarray) -> Dataset:
     """Keeps the test rows of this mask. With none, there is no test split."""
-    fields = {name: getattr(data, name) for name in ("x_test", "y_test", "test_ids", "test_origin")}
-    picked: dict[str, Any] = {
-        name: pick(x, kept) if kept.any() else None for name, x in fields.items()
-    }
-    return dataclasses.replace(data, **picked)
+    if not kept.any():
+        return dataclasses.replace(data, x_test=None, y_test=None, test_ids=None, test_origin=None)
+    assert data.x_test is not None and data.y_test is not None
+    assert data.test_ids is not None and data.test_origin is not None
+    return dataclasses.replace(
+        data,
+        x_test=pick(data.x_test, kept),
+        y_test=data.y_test[kept],
+        test_ids=data.test_ids[kept],
+        test_origin=data.test_origin[kept],
+    )
 
 
 def with_test_rows(data: Dataset, kept: np.ndarray, held: np.ndarray) -> Dataset:
     """Splits the training rows by two masks: some are kept, and some are held out for testing."""
-    both = dataclasses.replace(
+    all_in_both = dataclasses.replace(
         data, x_test=data.x, y_test=data.best_labels, test_ids=data.ids, test_origin=data.origin
     )
-    return select_rows(select_test_rows(both, held), kept)
+    return select_rows(select_test_rows(all_in_both, held), kept)
+
+
+def with_task(data: Dataset, task: Task) -> Dataset:
+    """Numbers the labels as another task object does. A label that it lacks becomes -1."""
+    place_of = {name: place for place, name in enumerate(task.names)}
+    new_places = [place_of.get(name, UNLABELLED) for name in data.classes]
+    renumber = np.array([*new_places, UNLABELLED], np.int32)  # The label -1 takes the last.
+    return dataclasses.replace(
+        data,
+        task=task,
+        y=renumber[data.y],
+        y_clean=None if data.y_clean is None else renumber[data.y_clean],
+        y_test=None if data.y_test is None else renumber[data.y_test],
+    )
 
 
 def relabel(data: Dataset, classes: Sequence[str]) -> Dataset:
     """Numbers the labels by another list of classes. A class that is not in it becomes -1."""
-    places = {name: place for place, name in enumerate(classes)}
-    table = np.array([*(places.get(name, -1) for name in data.classes), UNLABELLED], np.int32)
-    return dataclasses.replace(
-        data,
-        classes=tuple(classes),
-        y=table[data.y],
-        y_clean=None if data.y_clean is None else table[data.y_clean],
-        y_test=None if data.y_test is None else table[data.y_test],
-    )
+    return with_task(data, data.task.with_labels(classes))
+
+
+def rename_classes(data: Dataset, names: Sequence[str]) -> Dataset:
+    """Gives the classes other names, one for one. Their numbers stay."""
+    return dataclasses.replace(data, task=data.task.with_labels(names))
 
 
 def select_classes(data: Dataset, names: Sequence[object]) -> Dataset:
     """Keeps the rows of these classes, in both splits."""
     wanted = set(respell(map(str, names), data.classes))
-    if unknown := sorted(wanted - set(data.classes)):
+    unknown = sorted(wanted - set(data.classes))
+    if unknown:
         raise InputError(
             f"{data.name} has no class {listing(unknown)}. Its classes: {listing(data.classes)}."
         )
     data = relabel(data, [name for name in data.classes if name in wanted])
     if data.y_test is not None:
-        data = select_test_rows(data, data.y_test >= 0)
-    return select_rows(data, (data.y >= 0) & (data.best_labels >= 0))
+        data = select_test_rows(data, data.y_test != UNLABELLED)
+    return select_rows(data, (data.y != UNLABELLED) & (data.best_labels != UNLABELLED))

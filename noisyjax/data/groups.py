@@ -1,4 +1,7 @@
-"""Rows that belong together, and so must stay on one side of every split."""
+"""Rows that belong together, and so must stay on one side of every split.
+
+Groups are given as an array [N] of numbers, which the rows of one group share.
+"""
 
 import numpy as np
 import pandas as pd
@@ -8,62 +11,82 @@ from noisyjax.core.seeds import Stream, shuffled
 from noisyjax.data.dataset import Dataset
 from noisyjax.data.streamed import Stored
 
-_WIDEST_COINCIDENCE = 128  # Rows of more features than this are never equal by chance.
+_WIDEST_COINCIDENCE = 128  # Rows of more columns than this are never equal by chance.
 
 
 def row_groups(data: Dataset, alike: np.ndarray | None = None) -> np.ndarray:
-    """[N]: a number that copies share, as do the rows of a group that the user has named.
+    """Returns groups that keep copies together, and the rows of a group that the user has named.
 
-    `alike` numbers the rows that count as equal. By default they are the identical ones.
+    `alike` groups the rows that count as equal. By default they are the identical ones.
     """
-    alike = identical_rows(data.x) if alike is None else alike
-    groups = without_coincidences(alike, data.x, [c.width for c in data.columns if c.width])
-    if data.source.groups is None:
-        return groups
-    named = data.source.groups[data.origin]
-    joined = join(groups, named)
-    if not joined.any():  # A few copies chain all the named groups together. Those come first.
+    if alike is None:
+        alike = identical_rows(data.x)
+    widths = [column.width for column in data.columns if column.width]
+    copies = without_coincidences(alike, data.x, widths)
+    if data.source.rows.groups is None:
+        return copies
+
+    named = data.source.rows.groups[data.origin]
+    joined = join(copies, named)
+    if joined.max() == 0:  # A few copies chain all the named groups together. Those come first.
         return join(np.arange(len(named)), named)
     return joined
 
 
 def identical_rows(x: Stored) -> np.ndarray:
-    """[N]: a number for each row, shared by rows with equal inputs."""
-    # Adding zero makes -0.0 and 0.0 alike.
-    return pd.factorize(np.fromiter((hash((row + 0).tobytes()) for row in x), np.int64, len(x)))[0]
+    """Returns the groups of rows that have equal inputs."""
+    hashes = (hash((row + 0).tobytes()) for row in x)  # Adding zero makes -0.0 and 0.0 alike.
+    groups, _ = pd.factorize(np.fromiter(hashes, np.int64, len(x)))
+    return groups
 
 
 def without_coincidences(alike: np.ndarray, x: Stored, widths: list[int]) -> np.ndarray:
     """Parts the equal rows that are no copies, since their columns take so few values.
 
-    Those are the rows that would be expected even if the columns were shuffled one by one.
-    `widths` gives the number of features of each column, where that is not one.
+    Those are the rows that would be expected to have a twin even if the columns were shuffled one
+    by one. `widths` gives the number of features of the first columns. Any others have one each.
     """
+    rows = len(x)
     widths = widths + [1] * (x.shape[-1] - sum(widths))
-    if alike.max() + 1 == len(alike) or x.ndim != 2 or len(widths) > _WIDEST_COINCIDENCE:
+    all_differ = alike.max() + 1 == rows
+    if all_differ or x.ndim != 2 or len(widths) > _WIDEST_COINCIDENCE:
         return alike
-    expected = np.full(len(x), float(len(x)))
+
+    expected_twins = np.full(rows, float(rows))
     for column in np.split(x[:], np.cumsum(widths)[:-1], axis=1):
-        values = pd.factorize(pd.util.hash_pandas_object(pd.DataFrame(column), index=False))[0]
-        expected *= (np.bincount(values)[values] - 1) / (len(x) - 1)
-    return pd.factorize(np.where(expected >= 1, -1 - np.arange(len(x)), alike))[0]
+        values, _ = pd.factorize(pd.util.hash_pandas_object(pd.DataFrame(column), index=False))
+        other_rows_with_value = np.bincount(values)[values] - 1
+        expected_twins *= other_rows_with_value / (rows - 1)
+    alone = -1 - np.arange(rows)  # A number for each row that no group has.
+    groups, _ = pd.factorize(np.where(expected_twins >= 1, alone, alike))
+    return groups
 
 
 def join(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """[N]: the smallest groups that part no group of either. A -1 is in no group."""
+    """Returns the smallest groups that part no group of either. A -1 is in no group."""
     rows = np.arange(len(first))
-    leaders = [
-        np.where(groups < 0, rows, pd.Series(rows).groupby(groups).transform("first"))
-        for groups in (first, second)
-    ]
-    links = (np.ones(2 * len(rows)), (np.tile(rows, 2), np.concatenate(leaders)))
-    graph = scipy.sparse.coo_array(links, (len(rows), len(rows)))
-    return scipy.sparse.csgraph.connected_components(graph, directed=False)[1]
+    starts = np.concatenate([rows, rows])
+    ends = np.concatenate([_first_row_of_group(first), _first_row_of_group(second)])
+    return connected_rows(starts, ends, len(rows))
+
+
+def _first_row_of_group(groups: np.ndarray) -> np.ndarray:
+    rows = np.arange(len(groups))
+    first_rows = pd.Series(rows).groupby(groups).transform("first")
+    return np.where(groups < 0, rows, first_rows)
+
+
+def connected_rows(starts: np.ndarray, ends: np.ndarray, rows: int) -> np.ndarray:
+    """Returns the groups of so many rows that links from `starts` to `ends` connect."""
+    graph = scipy.sparse.coo_array((np.ones(len(starts)), (starts, ends)), (rows, rows))
+    _, groups = scipy.sparse.csgraph.connected_components(graph, directed=False)
+    return groups
 
 
 def assign_folds(groups: np.ndarray, labels: np.ndarray, folds: int, seed: int) -> np.ndarray:
-    """[N]: each row's fold. Groups are dealt out like cards, class by class."""
-    label_of = pd.Series(labels).groupby(groups).max().to_numpy()
-    order = shuffled(seed, Stream.HOLD_OUT, len(label_of))
-    order = order[np.argsort(-label_of[order], kind="stable")]
-    return (np.argsort(order) % folds)[groups]
+    """Returns [N]: each row's fold. Groups are shuffled, and dealt out in turn, class by class."""
+    label_of_group = pd.Series(labels).groupby(groups).max().to_numpy()
+    order = shuffled(seed, Stream.HOLD_OUT, len(label_of_group))
+    order = order[np.argsort(-label_of_group[order], kind="stable")]
+    turn_of_group = np.argsort(order)
+    return (turn_of_group % folds)[groups]

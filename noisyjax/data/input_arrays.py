@@ -16,61 +16,81 @@ _MAX_CHANNELS = 4  # Of a picture. It tells [N, C, H, W] from [N, H, W, C].
 
 
 def in_order(what: str, x: Any, names: Sequence[str]) -> Any:
-    """A data frame's columns of these names. Arrays, and unnamed columns, go by position."""
+    """Returns a data frame's columns of these names. Arrays and unnamed columns go by position."""
     if not names or not isinstance(x, pd.DataFrame):
         return x
-    present = [*map(str, x.columns)]
-    unnamed = any([*side] == [*map(str, range(len(side)))] for side in (names, present))
-    if present == [*names] or (unnamed and not set(names) <= set(present)):
+    present = [str(column) for column in x.columns]
+    if present == list(names):
         return x
-    for side in (pd.Index(names), pd.Index([key for key in present if key in names])):
-        if side.has_duplicates:
-            raise InputError(
-                f"{what} cannot tell the columns {side[side.duplicated()][0]!r} apart."
-            )
+    is_unnamed = _are_positions(names) or _are_positions(present)
+    if is_unnamed and not set(names) <= set(present):
+        return x
+    _check_distinct(what, names)
+    _check_distinct(what, [column for column in present if column in names])
     return x.set_axis(present, axis=1)[match_columns(what, present, names)]
 
 
+def _are_positions(names: Sequence[str]) -> bool:
+    """Tests whether the names are 0, 1, 2 and so on, as pandas calls columns that have none."""
+    return list(names) == [str(place) for place in range(len(names))]
+
+
+def _check_distinct(what: str, names: Sequence[str]) -> None:
+    index = pd.Index(names)
+    if index.has_duplicates:
+        raise InputError(f"{what} cannot tell the columns {index[index.duplicated()][0]!r} apart.")
+
+
 def as_inputs(what: str, values: ArrayLike | Streamed) -> Stored:
-    """One-byte integers stay as they are, and other numbers become float32."""
-    if hasattr(values, "toarray"):
-        values = _from_sparse(what, values)
-    x = from_memmap(values) if isinstance(values, np.memmap) else values
-    if not isinstance(x, Streamed):
-        try:
-            x = np.asarray(x)
-            x = x.astype(float) if x.dtype == object else x
-        except (TypeError, ValueError) as error:
-            raise InputError(f"{what} must be an array of numbers: {error}") from error
+    """Checks rows, and returns them as [N, C] features or [N, H, W, C] images.
+
+    One-byte integers stay as they are, and other numbers become float32.
+    """
+    x = _as_array(what, values)
     if x.dtype.kind not in "biuf":
         raise InputError(f"{what} must hold numbers, not values of type {x.dtype}.")
     if not 1 <= x.ndim <= 4 or x.nbytes == 0:
         raise InputError(f"{what} has shape {x.shape}. It must hold rows of features or images.")
-    compact = x.dtype in (np.uint8, np.int8)
+    is_one_byte = x.dtype in (np.uint8, np.int8)
     if isinstance(x, np.ndarray):
-        check_size(what, x.size * (1 if compact else 4), copies=0)  # It is in memory already.
+        check_size(what, x.size * (1 if is_one_byte else 4), copies=0)  # It is in memory already.
     if x.dtype.kind == "f":
         _check_finite(what, x)
-    if not compact:
+    if not is_one_byte:
         x = converted(x, lambda rows: rows.astype(np.float32, copy=False))
+
     if x.ndim == 4 and x.shape[1] <= _MAX_CHANNELS < x.shape[3]:
         return converted(x, lambda rows: np.moveaxis(rows, 1, 3))
-    return converted(x, lambda rows: rows[..., None]) if x.ndim in (1, 3) else x
+    if x.ndim in (1, 3):  # A single feature or channel gets an axis of its own.
+        return converted(x, lambda rows: rows[..., None])
+    return x
 
 
-def _from_sparse(what: str, matrix: Any) -> Stored:
-    check_size(f"{what}, as a dense array,", 4 * matrix.shape[0] * matrix.shape[-1])
-    return matrix.astype(np.float32).toarray()
+def _as_array(what: str, values: Any) -> Stored:
+    """Returns any container as an array, or as rows that stay on disk."""
+    if hasattr(values, "toarray"):
+        check_size(f"{what}, as a dense array,", 4 * values.shape[0] * values.shape[-1])
+        return values.astype(np.float32).toarray()
+    if isinstance(values, np.memmap):
+        return from_memmap(values)
+    if isinstance(values, Streamed):
+        return values
+    try:
+        x = np.asarray(values)
+        return x.astype(float) if x.dtype == object else x
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{what} must be an array of numbers: {error}") from error
 
 
 def _check_finite(what: str, x: Stored) -> None:
-    first = 0
+    """Refuses NaN, infinity, and numbers that float32 cannot hold."""
+    first_row = 0
     for block in blocks(x):
         with np.errstate(over="ignore"):
-            finite = np.isfinite(block.astype(np.float32, copy=False))
-        if not finite.all():
-            place = np.unravel_index(finite.argmin(), block.shape)
+            is_finite = np.isfinite(block.astype(np.float32, copy=False))
+        if not is_finite.all():
+            place = np.unravel_index(is_finite.argmin(), block.shape)
             value = "NaN" if np.isnan(block[place]) else block[place]
-            row = first + place[0]
+            row = first_row + place[0]
             raise InputError(f"{what} has {value} in row {row}. Fill it in or drop the row.")
-        first += len(block)
+        first_row += len(block)

@@ -5,19 +5,24 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from noisyjax.data.dataset import Dataset, select_classes, with_source
+from noisyjax.data.dataset import Dataset, select_classes, with_label_source, with_row_names
 from noisyjax.data.encoders.images import PIXELS, read_images
 from noisyjax.data.encoders.pretrained import DEFAULT_SIZE
 from noisyjax.data.encoders.text import with_text
 from noisyjax.data.formats.frames import as_pandas
-from noisyjax.data.images.decode import grey
-from noisyjax.data.labels.votes import VoteSource, read_votes, votes_in_columns, with_votes
-from noisyjax.data.reading import read_source, resized_images
+from noisyjax.data.images.decode import grey, resize
+from noisyjax.data.labels.vote_table import VoteSource, read_votes
+from noisyjax.data.reading import Request, read_frame, read_source
+from noisyjax.data.streamed import RESIDENT_BYTES, Stored, Streamed, converted
 from noisyjax.data.tables.roles import Role
 from noisyjax.data.tables.table import NamedColumns
 from noisyjax.errors import InputError, check_int
+from noisyjax.memory import check_images
+
+_LARGEST_IMAGE = 1024  # Pixels a side.
 
 
 def load_dataset(
@@ -73,66 +78,197 @@ def load_dataset(
         >>> load_dataset("mnist_sample", split="train[:100]", classes=[3, 5]).classes
         ('3', '5')
     """
-    if image_size is not None:
-        image_size = check_int("image_size", image_size, 1, 1024)
-    encoder = None if encoder is None else os.fspath(encoder)
-    encodes = encoder is not None and encoder.lower() != PIXELS
-    size = image_size or (DEFAULT_SIZE if encodes else None)
-    named = [_names(x) for x in (text_column, ignore_columns, annotator_columns)]
-    if votes is not None and named[2]:
-        raise InputError("Give votes or annotator_columns, not both.")
-    label_column = ",".join(_names(label_column)) or None
-    roles = NamedColumns(label_column, clean_column, id_column, *named)  # type: ignore[arg-type]
-    roles = roles._replace(
-        group=group_column, task=task, has_votes=votes is not None or bool(roles.annotators)
+    options = LoadOptions(
+        label_column=label_column,
+        task=task,
+        clean_column=clean_column,
+        id_column=id_column,
+        group_column=group_column,
+        split=split,
+        classes=classes,
+        image_size=image_size,
+        encoder=encoder,
+        text_column=text_column,
+        ignore_columns=ignore_columns,
+        sheet=sheet,
+        votes=votes,
+        annotator_columns=annotator_columns,
+        progress=progress,
+    )
+    return load(source, options)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class LoadOptions:
+    """The keywords of `load_dataset`, which describes them."""
+
+    label_column: str | Sequence[str] | None = None
+    task: str | None = None
+    clean_column: str | None = None
+    id_column: str | None = None
+    group_column: str | None = None
+    split: str = "train"
+    classes: Sequence[str | int] | None = None
+    image_size: int | None = None
+    encoder: str | os.PathLike[str] | None = None
+    text_column: str | Sequence[str] = ()
+    ignore_columns: str | Sequence[str] = ()
+    sheet: str | None = None
+    votes: VoteSource | None = None
+    annotator_columns: Sequence[str] = ()
+    progress: bool = True
+
+    @property
+    def encoder_name(self) -> str | None:
+        """The encoder as text."""
+        return None if self.encoder is None else os.fspath(self.encoder)
+
+    @property
+    def names_an_encoder(self) -> bool:
+        """Whether the user asks for embeddings, and does not merely accept the default."""
+        return self.encoder_name is not None and self.encoder_name.lower() != PIXELS
+
+    def checked_image_size(self) -> int | None:
+        """Returns `image_size` as an int. Refuses one that is out of range."""
+        if self.image_size is None:
+            return None
+        return check_int("image_size", self.image_size, 1, _LARGEST_IMAGE)
+
+    def named_columns(self) -> NamedColumns:
+        """Returns what they say of a table's columns."""
+        labels = ",".join(_as_list(self.label_column))
+        annotators = _as_list(self.annotator_columns)
+        if self.votes is not None and annotators:
+            raise InputError("Give votes or annotator_columns, not both.")
+        return NamedColumns(
+            label=labels if labels else None,
+            clean=self.clean_column,
+            id=self.id_column,
+            text=_as_list(self.text_column),
+            ignored=_as_list(self.ignore_columns),
+            annotators=annotators,
+            group=self.group_column,
+            has_votes=self.votes is not None or bool(annotators),
+            task=self.task,
+        )
+
+
+def _as_list(names: str | Sequence[Any] | None) -> list[str]:
+    if names is None:
+        return []
+    return [names] if isinstance(names, str) else [str(name) for name in names]
+
+
+def load(source: str | os.PathLike[str] | pd.DataFrame, options: LoadOptions) -> Dataset:
+    """Does the work of `load_dataset`."""
+    return _prepared(read_source(as_pandas(source), _request(options)), options)
+
+
+def load_votes(options: LoadOptions) -> Dataset:
+    """Makes a data set of votes alone. It has a row for each of their ids, and no features."""
+    request = _request(options)
+    assert request.votes is not None
+    ids = request.votes.votes[["id"]].drop_duplicates(ignore_index=True)
+    data = read_frame(request.votes.name, ids, request)
+    return _prepared(with_row_names(data, frame_index=None), options)
+
+
+def _request(options: LoadOptions) -> Request:
+    image_size = options.checked_image_size()
+    if image_size is None and options.names_an_encoder:
+        image_size = DEFAULT_SIZE
+    return Request(
+        named=options.named_columns(),
+        split=options.split,
+        sheet=options.sheet,
+        votes=None if options.votes is None else read_votes(options.votes),
+        image_size=image_size,
     )
 
-    def attach(data: Dataset, task: str | None) -> Dataset:
-        if votes is not None:
-            return with_votes(data, read_votes(votes), task)
-        if data.source.voters:
-            return with_votes(data, votes_in_columns(data), task)
-        return data
 
-    data = read_source(as_pandas(source), roles, split, size, sheet, attach)
-    if classes is not None:
-        data = select_classes(data, classes)
-        truths = data.source.ground_truth.items()
-        kept = {place: label for place, label in truths if label in data.classes}
-        data = with_source(data, ground_truth=kept)
+def _prepared(data: Dataset, options: LoadOptions) -> Dataset:
+    """Keeps the wanted classes, turns images and text into inputs, and records the options."""
+    if options.classes is not None:
+        data = select_classes(data, options.classes)
+        truths = data.source.labels.ground_truth
+        kept = {place: label for place, label in truths.items() if label in data.classes}
+        data = with_label_source(data, ground_truth=kept)
+
+    image_size = options.checked_image_size()
     if any(column.role == Role.TEXT for column in data.columns):
-        data = with_text(data, encoder, progress)
-    elif data.source.has_files or encodes:
-        data = read_images(data, encoder, image_size, progress)
+        data = with_text(data, options.encoder_name, options.progress)
+    elif data.source.has_files or options.names_an_encoder:
+        data = read_images(data, options.encoder_name, image_size, options.progress)
     elif image_size is not None:
-        data = resized_images(data, image_size)
-    options: dict[str, Any] = {
-        "label_column": label_column,
-        "clean_column": clean_column,
-        "split": split,
+        data = _with_resized_images(data, image_size)
+    return dataclasses.replace(data, options=_recorded_options(data, options))
+
+
+def _recorded_options(data: Dataset, options: LoadOptions) -> dict[str, object]:
+    """Returns the options as a result folder stores them. Some are left out unless they are set."""
+    named = options.named_columns()
+    recorded: dict[str, object] = {
+        "label_column": named.label,
+        "clean_column": named.clean,
+        "split": options.split,
     }
-    chosen = {"id_column": id_column, "classes": classes and [*map(str, classes)]}
-    chosen |= {"text_column": named[0], "ignore_columns": named[1], "sheet": sheet}
-    chosen |= {"group_column": group_column, "task": task}
-    options |= {name: value for name, value in chosen.items() if value}
-    used = data.source.encoding or data.source.text_encoding
-    encoding = used and dataclasses.asdict(used)
-    return dataclasses.replace(
-        data, options={**options, "image_size": image_size, "encoder": encoding}
-    )
+    if_set = {
+        "id_column": named.id,
+        "classes": _as_list(options.classes),
+        "text_column": named.text,
+        "ignore_columns": named.ignored,
+        "sheet": options.sheet,
+        "group_column": named.group,
+        "task": named.task,
+    }
+    recorded.update({name: value for name, value in if_set.items() if value})
+    recorded["image_size"] = options.checked_image_size()
+    encoding = data.source.text_encoding if data.source.encoding is None else data.source.encoding
+    recorded["encoder"] = None if encoding is None else dataclasses.asdict(encoding)
+    return recorded
 
 
-def _names(given: str | Sequence[str] | None) -> list[str]:
-    return [given] if isinstance(given, str) else [*map(str, () if given is None else given)]
+def _with_resized_images(data: Dataset, size: int) -> Dataset:
+    """Brings arrays of images to so many pixels a side."""
+    if data.x.ndim != 4:
+        raise InputError(f"image_size is {size}, but {data.name} holds features, not images.")
+    splits = [x for x in (data.x, data.x_test) if x is not None]
+    check_images(data.name, size, sum(_bytes_when_resized(x, size) for x in splits))
+    x_test = None if data.x_test is None else _resized(data.x_test, size)
+    return dataclasses.replace(data, x=_resized(data.x, size), x_test=x_test)
+
+
+def _bytes_when_resized(images: Stored, size: int) -> int:
+    """Returns the new memory that a split will take: none if it stays as it is, or on disk."""
+    if images.shape[1:3] == (size, size):
+        return 0
+    needed = len(images) * size**2 * images.shape[3] * images.dtype.itemsize
+    stays_on_disk = isinstance(images, Streamed) and needed > RESIDENT_BYTES
+    return 0 if stays_on_disk else needed
+
+
+def _resized(images: Stored, size: int) -> Stored:
+    if images.shape[1:3] == (size, size):
+        return images
+
+    def resize_all(rows: Stored) -> np.ndarray:
+        row_type = np.dtype((rows.dtype, (size, size, rows.shape[3])))
+        return np.fromiter((resize(image, size) for image in rows), row_type, len(rows))
+
+    if _bytes_when_resized(images, size):
+        return resize_all(images)
+    return converted(images, resize_all)
 
 
 def load_like(source: str | os.PathLike[str], main: Dataset, **options: Any) -> Dataset:
     """Loads a second data set, with its images in the form of the main one's."""
-    if encoding := main.source.encoding:
+    encoding = main.source.encoding
+    if encoding is not None:
         return load_dataset(source, encoder=encoding.name, image_size=encoding.size, **options)
-    square = main.x.ndim == 4 and main.x.shape[1] == main.x.shape[2]
-    size = main.x.shape[1] if square else None
+    is_square = main.x.ndim == 4 and main.x.shape[1] == main.x.shape[2]
+    size = main.x.shape[1] if is_square else None
     data = load_dataset(source, encoder=PIXELS, image_size=size, **options)
-    if data.source.has_files and main.x.shape[3:] == (1,):
+    main_is_grey = main.x.shape[3:] == (1,)
+    if data.source.has_files and main_is_grey:
         return dataclasses.replace(data, x=grey(data.x[:]))
     return data

@@ -1,16 +1,85 @@
-"""Where a data set's rows came from, for showing them to a person and for writing them back."""
+"""Where a data set's rows came from, for showing them to a person and for writing them back.
+
+None of this enters the mathematics. A row's place is its number in the source. `Dataset.origin` has
+the place of each row, so everything here stays valid when rows are picked.
+"""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
 
-from noisyjax.data.images.decode import GreyLevels
-from noisyjax.data.labels.targets import Targets
+from noisyjax.data.labels.values import LabelValues
+from noisyjax.data.labels.written import WrittenLabels
 from noisyjax.data.streamed import Stored
+
+
+class Table(Protocol):
+    """The cells of a table, with a row for each place."""
+
+    def read(self) -> pd.DataFrame:
+        """Returns them. The caller may change the frame."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class FrameTable:
+    """A `Table` that is in memory."""
+
+    frame: pd.DataFrame
+
+    def read(self) -> pd.DataFrame:
+        """Returns a frame that shares the cells, until one of the two is changed."""
+        return self.frame.copy(deep=False)
+
+
+class SourceFile(NamedTuple):
+    """What the data was read from on disk, if anything."""
+
+    path: Path | None = None  # The file, or the folder of arrays, that holds the labels.
+    sheet: str | None = None  # Of a workbook.
+    folder: Path | None = None  # The folder of class folders, if it is one.
+
+
+class Votes(NamedTuple):
+    """The V votes of several annotators."""
+
+    places: np.ndarray  # [V], of their rows.
+    annotator: np.ndarray  # [V], places among `annotators`.
+    label: np.ndarray  # [V], places among `classes`.
+    annotators: tuple[str, ...]
+    classes: tuple[str, ...]  # The names of the labels that were voted for.
+
+
+class LabelSource(NamedTuple):
+    """Where the labels came from."""
+
+    column: str | None = None  # Their column or array. It is None if there are only votes.
+    written: WrittenLabels | None = None  # Their cells, unless each is its label as it stands.
+    typed: LabelValues | None = None  # If each is, the labels in the type that they came in.
+    is_ambiguous: bool = False  # They were read as classes, but may as well be of another task.
+    marks_unlabelled: bool = False  # Whether each row with no label says so, with -1.
+    voters: Sequence[str] = ()  # The table's columns that each hold one annotator's votes.
+    votes: Votes | None = None
+    ground_truth: Mapping[int, str] = {}  # By place, a label that the source marks as checked.
+
+
+class RowNames(NamedTuple):
+    """What the source says of its rows beside their ids."""
+
+    groups: np.ndarray | None = None  # A number for each place, from the group column; or -1.
+    frame_index: pd.Index | None = None  # That of the data frame, if the source is one.
+    guessed_ids: bool = False  # Whether the ids come from a column that the user did not name.
+
+
+class SourceImages(NamedTuple):
+    """The images behind the inputs, if the inputs were made from any."""
+
+    photos: Stored | None = None  # For each place: its path, or its pixels [H, W, C].
+    grey_levels: Mapping[str, Sequence[float]] = {}  # How deep grey photos became eight-bit ones.
+    skipped: Sequence[tuple[str, str]] = ()  # Each image that could not be read, and why.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,43 +91,23 @@ class Encoding:
     digest: str  # Of the weights.
 
 
-class Votes(NamedTuple):
-    """Three arrays over the votes, and the names that the last two index."""
-
-    places: np.ndarray  # Of the rows, in the source.
-    annotator: np.ndarray
-    label: np.ndarray
-    annotators: tuple[str, ...]
-    classes: tuple[str, ...]
-
-
 @dataclasses.dataclass(frozen=True, eq=False)
 class Source:
-    """A `Dataset`'s `origin` gives each row's place in `table` and in `photos`."""
+    """All that is known of a data set beyond its arrays."""
 
-    table: Callable[[], pd.DataFrame] | None = None  # Reads it again, since it may be large.
-    path: Path | None = None  # The file, or the folder of arrays, that holds the labels.
-    folder: Path | None = None  # The folder of class folders, if it is one.
-    label_column: str | None = None  # Their column or array there.
-    targets: Targets | None = None  # Their cells there, if they are tags or numbers.
-    voters: Sequence[str] = ()  # The table's columns that each hold one annotator's votes.
-    marks_unlabelled: bool = False  # Whether each row with no label says so, with -1.
-    grey_levels: GreyLevels = dataclasses.field(default_factory=dict)  # Of deep grey photos.
-    photos: Stored | None = None  # The images behind the inputs: [N] paths, or [N, H, W, C].
-    encoding: Encoding | None = None
-    text_encoding: Encoding | None = None
+    file: SourceFile = dataclasses.field(default_factory=SourceFile)
+    labels: LabelSource = dataclasses.field(default_factory=LabelSource)
+    rows: RowNames = dataclasses.field(default_factory=RowNames)
+    notes: Sequence[str] = ()  # For the user, on how the data was read.
+
+    # What the inputs were made from, and how.
+    table: Table | None = None
+    images: SourceImages = dataclasses.field(default_factory=SourceImages)
     sparse: Any = None  # A wide sparse matrix, of which the inputs are only a summary.
-    votes: Votes | None = None
-    # By place, the label that the source says a person has checked, spelled as in `classes`.
-    ground_truth: Mapping[int, str] = dataclasses.field(default_factory=dict)
-    groups: np.ndarray | None = None  # A number for each place, from the group column; or -1.
-    sheet: str | None = None  # Of a workbook.
-    index: pd.Index | None = None  # Of a data frame.
-    guessed_ids: bool = False  # Whether the ids come from a column that the user did not name.
-    skipped: Sequence[tuple[str, str]] = ()  # Each image that could not be read, and why.
-    notes: Sequence[str] = ()
+    encoding: Encoding | None = None  # Of images.
+    text_encoding: Encoding | None = None
 
     @property
     def has_files(self) -> bool:
         """Whether each row is an image file."""
-        return self.photos is not None and self.photos.ndim == 1
+        return self.images.photos is not None and self.images.photos.ndim == 1

@@ -1,342 +1,267 @@
-"""From a name or a path to a `Dataset`. A new file format is a reader and a line in `_READERS`."""
+"""From a name, a path or a data frame to a `Dataset`, with any image files still unread."""
 
-import dataclasses
 import os
 import re
-from collections.abc import Callable, Collection, Mapping
-from functools import partial
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
-from noisyjax.data.annotated import with_ground_truth, with_image_files, with_task, with_voters
+from noisyjax.data.annotated import with_declared_task, with_ground_truth
 from noisyjax.data.dataset import (
     Dataset,
-    relabel,
+    rename_classes,
     select_rows,
     with_ids,
+    with_label_source,
+    with_notes,
+    with_row_names,
     with_source,
 )
 from noisyjax.data.formats.arrays.idx import has_idx_files, read_idx_folder
 from noisyjax.data.formats.arrays.npz import Archive, read_npy_folder
 from noisyjax.data.formats.arrays.tfds import read_tfds
 from noisyjax.data.formats.conll import refuse_conll
-from noisyjax.data.formats.excel.workbook import NOTES
-from noisyjax.data.formats.frames import (
-    TABLE_READERS,
-    is_table,
-    read_table,
-    reader_of,
-    tidy,
-    without_errors,
-    without_guards,
-)
-from noisyjax.data.formats.label_studio.export import Export, read_export
+from noisyjax.data.formats.frames import TABLE_READERS, is_table, reader_of
+from noisyjax.data.formats.label_studio.export import read_export
 from noisyjax.data.formats.label_studio.table import read_label_studio
-from noisyjax.data.formats.parquet.hugging_face import ClassNames, with_class_names
-from noisyjax.data.formats.parquet.parts import parts_of, read_parquet, stored_class_names
-from noisyjax.data.images.decode import resize
-from noisyjax.data.images.image_tables import (
-    as_image_set,
-    as_paths,
-    locate,
-    path_column,
-    stored_images,
-)
+from noisyjax.data.images.image_tables import as_image_set, as_paths
 from noisyjax.data.images.photos import classify, find_photos
-from noisyjax.data.labels.tags import is_list
-from noisyjax.data.labels.tasks import Task
-from noisyjax.data.names import LABEL_NAMES, find
-from noisyjax.data.streamed import RESIDENT_BYTES, Stored, Streamed, converted
+from noisyjax.data.labels.vote_table import VoteTable
+from noisyjax.data.labels.votes import votes_in_columns, with_votes
+from noisyjax.data.names import find
+from noisyjax.data.provenance import FrameTable, SourceFile, SourceImages
+from noisyjax.data.table_source import expected_header, from_frame, from_table_file
 from noisyjax.data.tables.table import NamedColumns, from_table
 from noisyjax.errors import InputError, check_choice, listing
-from noisyjax.memory import check_images
+from noisyjax.tasks import DEFAULT_TASK
 
 Arrays = Mapping[str, np.ndarray]
 
-_READERS: dict[str, Callable[[Path], Arrays]] = {".npz": Archive}
+_ARRAY_READERS: dict[str, Callable[[Path], Arrays]] = {".npz": Archive}
 _EMBEDDED = {"mnist_sample": Path(__file__).with_name("sample") / "mnist_sample.npz"}
 _TFDS_NAME = re.compile(r"[a-z]\w*(/[\w-]+(\.\d+)*)?(:[\d.*]+)?")
+_SPLIT = re.compile(r"train(?:\[(?P<start>-?\d+)?:(?P<stop>-?\d+)?\])?")
 
 
-def read_source(
-    source: str | os.PathLike[str] | pd.DataFrame,
-    keys: NamedColumns,
-    split: str,
-    size: int | None,
-    sheet: str | None = None,
-    attach: Callable[[Dataset, str | None], Dataset] = lambda data, task: data,
-) -> Dataset:
-    """The data set, with any image files still unread. Only TFDS brings images to `size`.
+class Request(NamedTuple):
+    """What to read from a source."""
 
-    `attach` sees all of a file's rows, before `split` picks some, and the task if it is known.
-    """
-    if not isinstance(source, str | os.PathLike | pd.DataFrame):
+    named: NamedColumns
+    split: str = "train"
+    sheet: str | None = None
+    votes: VoteTable | None = None  # Votes from another file or frame.
+    image_size: int | None = None  # Only TFDS brings images to it as it reads them.
+
+
+def read_source(source: str | os.PathLike[str] | pd.DataFrame, request: Request) -> Dataset:
+    """Reads a data frame, a file, a folder or a TFDS data set, and attaches any votes."""
+    if isinstance(source, pd.DataFrame):
+        return read_frame("the data frame", source, request)
+    if not isinstance(source, str | os.PathLike):
         raise InputError(
             f"Cannot read data of the type {type(source).__name__}. Give a path or a data frame. "
             "For arrays, use Dataset.from_arrays."
         )
-    name = "the data frame" if isinstance(source, pd.DataFrame) else os.fspath(source)
+    name = os.fspath(source)
     path = _EMBEDDED.get(name, Path(name).expanduser())
-    if isinstance(source, pd.DataFrame) or (name and path.exists()):
-        rows = _rows(name, split)
-        export = None
-        if isinstance(source, pd.DataFrame):
-            labels = [*filter(None, keys[:2]), *keys.annotators, *LABEL_NAMES]
-            read = partial(tidy, name, source.copy(deep=False), labels)
-            data = _from_cells(name, read, None, keys)
-            data = with_source(data, index=source.index)
-        elif is_table(path):
-            expected = [key for key in (*keys[:2], *keys.annotators) if key]
-            expected += (keys.label or "").split(",")[1:]
-            expected = expected or [*(["id"] if keys.has_votes else LABEL_NAMES)]
-            if reader_of(path) is read_label_studio:
-                export = read_export(path, expected)
-                keys = with_task(export.question, keys)
-            data = _from_cells(name, _rereader(path, expected, sheet), path, keys, export)
-            data = with_source(data, path=path.absolute(), sheet=sheet)
-            pa.default_memory_pool().release_unused()
-        elif path.is_dir() and not _holds_arrays(path):
-            data = _from_folder(name, path, keys)
-        else:
-            data = with_source(_assemble(name, _read(path), keys), path=path.absolute())
-        data = attach(data, keys.task)
-        if export:
-            data = with_ground_truth(data, export)
-        data = select_rows(data, rows)
-        if not len(data.x):
-            raise InputError(f"The split {split} of {name} has no rows.")
+    if name and path.exists():
+        rows = _rows_of_split(name, request.split)
+        data = _select_split(_read_path(name, path, request), rows, request.split)
     elif isinstance(source, str) and _TFDS_NAME.fullmatch(name):
-        data = attach(_from_tfds(name, *read_tfds(name, split, size), *keys[:2]), keys.task)
+        arrays, class_names = read_tfds(name, request.split, request.image_size)
+        data = _with_any_votes(_from_tfds(name, arrays, class_names, request.named), request)
     else:
         raise InputError(f"There is no file or folder {name!r}.")
-    if keys.group and data.source.groups is None:
-        raise InputError(f"{name} has no column {keys.group} to group its rows by.")
-    named = [*keys.text, *keys.ignored, *keys.annotators, *filter(None, [sheet])]
-    if named and not data.columns and (data.source.table is None or keys.text):
-        raise InputError(f"{name} is no table of features, so it cannot use {listing(named)}.")
+    _check_all_used(data, request)
     return data
 
 
-def _rereader(
-    path: Path, expected: Collection[str], sheet: str | None
-) -> Callable[[], pd.DataFrame]:
-    """Reads a table as often as it is called, and refuses one that has changed meanwhile."""
-    full = path.absolute()
-
-    def written() -> list[tuple[Path, int]]:
-        return [(part, part.stat().st_mtime_ns) for part in parts_of(full) if part.exists()]
-
-    first = written()
-
-    def read() -> pd.DataFrame:
-        if written() != first:
-            raise InputError(f"{path} has changed since it was read. Repeat the job.")
-        return without_guards(
-            read_table(path if path.absolute() == full else full, expected, sheet)
-        )
-
-    return read
+def read_frame(name: str, frame: pd.DataFrame, request: Request) -> Dataset:
+    """Reads a data frame, which messages call by this name, and attaches any votes."""
+    rows = _rows_of_split(name, request.split)
+    data = _with_any_votes(from_frame(name, frame, request.named), request)
+    data = _select_split(data, rows, request.split)
+    _check_all_used(data, request)
+    return data
 
 
-def _from_cells(
-    name: str,
-    read: Callable[[], pd.DataFrame],
-    path: Path | None,
-    keys: NamedColumns,
-    export: Export | None = None,
-) -> Dataset:
-    """A table of features, or of images: in a column of their own, or named in a column `path`."""
-    labels = [keys.label] if keys.label else list(LABEL_NAMES)
-    labels += filter(None, [keys.clean, *keys.annotators])
+def _read_path(name: str, path: Path, request: Request) -> Dataset:
+    """Reads all rows of a file or a folder. Votes find their rows before a split picks some."""
+    named = request.named
+    if is_table(path) and reader_of(path) is read_label_studio:
+        export = read_export(path, expected_header(named))
+        named = with_declared_task(export.question, named)
+        data = from_table_file(name, path, named, request.sheet, export)
+        return with_ground_truth(_with_any_votes(data, request._replace(named=named)), export)
 
-    is_parquet = path is not None and reader_of(path) is read_parquet
-
-    def table() -> pd.DataFrame:
-        cells = without_errors(read(), labels)
-        if path and is_parquet:
-            return with_class_names(cells, stored_class_names(path), labels)
-        return cells
-
-    frame = table()
-    base = path.parent if path else Path()
-    photos = None
-    names = stored_class_names(path) if path and is_parquet else {}
-    notes = frame.attrs.pop(NOTES, [])
-    if path and export:
-        keys = with_voters(name, frame, keys)
-    if path and export and not keys.text:
-        frame, others = with_image_files(path, frame, export.question.subject, keys.ignored)
-        if others:
-            keys = keys._replace(ignored=[*keys.ignored, *others])
-            notes.append(f"The images in {listing(others)} are not read, and are no feature.")
-    if not keys.text:
-        frame, photos = stored_images(name, frame, base, keys.ignored)
-    if photos is not None:
-        frame = with_class_names(frame, names, names)
-        names = {}  # Images have their classes sorted by name, as a folder of them has.
-    key = find(name, frame.columns, keys.label or "label")
-    if keys.task is None and key in names and not frame[key].map(is_list).any():
-        keys = keys._replace(task=Task.CLASSES)
-    key = path_column(name, frame)
-    if photos is None and key and not find(name, keys.ignored, key):
-        frame = locate(name, frame, key, base)
-        photos = as_paths(frame[key])
-    if photos is None:
-        data = with_source(from_table(name, frame, keys), table=table)
+    if is_table(path):
+        data = from_table_file(name, path, named, request.sheet, export=None)
+    elif path.is_dir() and not _holds_arrays(path):
+        data = _from_class_folders(name, path, named)
     else:
-        data = with_source(from_table(name, frame, keys, features=False), table=frame.copy)
-        data = as_image_set(data, frame, photos)
-    return with_source(_in_stored_order(data, names), notes=[*notes, *data.source.notes])
+        data = _from_arrays(name, _read_arrays(path), named)
+        data = with_source(data, file=SourceFile(path=path.absolute()))
+    return _with_any_votes(data, request)
 
 
-def _in_stored_order(data: Dataset, names: ClassNames) -> Dataset:
-    """Named classes or tags keep the order of their numbers, which a user's own model has too."""
-    order = [*names.get(data.source.label_column or "", ())]
-    if data.has_classes and set(data.classes) <= set(order):
-        return relabel(data, sorted(data.classes, key=order.index))
-    if data.task == Task.TAGS and set(data.tags) <= set(order):
-        return dataclasses.replace(data, tags=tuple(sorted(data.tags, key=order.index)))
+def _with_any_votes(data: Dataset, request: Request) -> Dataset:
+    if request.votes is not None:
+        return with_votes(data, request.votes, request.named.task)
+    if data.source.labels.voters:
+        return with_votes(data, votes_in_columns(data), request.named.task)
     return data
 
 
-def _from_folder(name: str, path: Path, keys: NamedColumns) -> Dataset:
-    if any(keys[:3]):
+def _rows_of_split(name: str, split: str) -> slice:
+    match = _SPLIT.fullmatch(split)
+    if match is None:
+        raise InputError(f"{name} has no split {split!r}. Use train, or a slice: train[:5000].")
+    start = None if match["start"] is None else int(match["start"])
+    stop = None if match["stop"] is None else int(match["stop"])
+    return slice(start, stop)
+
+
+def _select_split(data: Dataset, rows: slice, split: str) -> Dataset:
+    data = select_rows(data, rows)
+    if len(data.x) == 0:
+        raise InputError(f"The split {split} of {data.name} has no rows.")
+    return data
+
+
+def _check_all_used(data: Dataset, request: Request) -> None:
+    """Refuses settings for which this kind of source has no use."""
+    named = request.named
+    if named.group and data.source.rows.groups is None:
+        raise InputError(f"{data.name} has no column {named.group} to group its rows by.")
+    for_tables = [*named.text, *named.ignored, *named.annotators]
+    if request.sheet:
+        for_tables.append(request.sheet)
+    # A table of images has no features, but it may have a sheet, votes and columns to ignore.
+    can_use_them = bool(data.columns) or (data.source.table is not None and not named.text)
+    if for_tables and not can_use_them:
         raise InputError(
-            f"{name} is a folder of images, and has no column {listing(filter(None, keys[:3]))}."
+            f"{data.name} is no table of features, so it cannot use {listing(for_tables)}."
         )
-    if (found := find_photos(path)).table.empty:
+
+
+def _from_class_folders(name: str, path: Path, named: NamedColumns) -> Dataset:
+    """Makes a data set of a folder that has a folder of images for each class."""
+    columns = [column for column in (named.label, named.clean, named.id) if column]
+    if columns:
+        raise InputError(f"{name} is a folder of images, and has no column {listing(columns)}.")
+    photos = find_photos(path)
+    if photos.table.empty:
         raise InputError(
             f"{name} holds no class folders of images, no Parquet files, and no IDX or .npy files."
         )
-    table, skipped, notes = found if keys.has_votes else classify(path, found)
-    named = keys if keys.has_votes else keys._replace(task=keys.task or Task.CLASSES)
-    data = from_table(name, table, named, features=False)
-    notes = [*data.source.notes, *notes]
-    return as_image_set(
-        with_source(data, table=table.copy, skipped=skipped, notes=notes, folder=path.absolute()),
-        table,
-        as_paths(table["path"]),
+    if not named.has_votes:
+        photos = classify(path, photos)
+        if named.task is None:
+            named = named._replace(task=DEFAULT_TASK)
+
+    table, skipped, notes = photos
+    data = with_source(
+        with_notes(from_table(name, table, named, features=False), notes),
+        file=SourceFile(folder=path.absolute()),
+        table=FrameTable(table),
+        images=SourceImages(skipped=skipped),
     )
+    return as_image_set(data, table, as_paths(table["path"]))
 
 
 def _holds_arrays(folder: Path) -> bool:
-    return has_idx_files(folder) or any(
-        p.name.lower() in ("x.npy", "x_train.npy") for p in folder.iterdir()
-    )
+    if has_idx_files(folder):
+        return True
+    return any(file.name.lower() in ("x.npy", "x_train.npy") for file in folder.iterdir())
 
 
-def _read(path: Path) -> Arrays:
-    reader = _READERS.get(path.suffix.lower())
+def _read_arrays(path: Path) -> Arrays:
+    reader = _ARRAY_READERS.get(path.suffix.lower())
     if path.is_dir():
         reader = read_idx_folder if has_idx_files(path) else read_npy_folder
     if reader is None:
         refuse_conll(path)
+        suffixes = listing([*_ARRAY_READERS, *TABLE_READERS])
         raise InputError(
             f"Cannot read {path}. Give a folder of class folders, or a file that ends in one of "
-            f"{listing([*_READERS, *TABLE_READERS])}. Save another spreadsheet as .xlsx or CSV."
+            f"{suffixes}. Save another spreadsheet as .xlsx or CSV."
         )
     try:
         return reader(path)
     except OSError as error:
-        raise InputError(f"Cannot read {error.filename or path}: {error.strerror}.") from error
+        file = path if error.filename is None else error.filename
+        raise InputError(f"Cannot read {file}: {error.strerror}.") from error
 
 
-def _rows(name: str, split: str) -> slice:
-    match = re.fullmatch(r"train(?:\[(-?\d+)?:(-?\d+)?\])?", split)
-    if not match:
-        raise InputError(f"{name} has no split {split!r}. Use train, or a slice: train[:5000].")
-    return slice(*(bound and int(bound) for bound in match.groups()))
+def _from_arrays(name: str, arrays: Arrays, named: NamedColumns) -> Dataset:
+    """Makes a data set of arrays that go by their names, such as x_train and y_train."""
 
+    def key_of(*names: str) -> str:
+        key = find(name, arrays, *names)
+        if key is None:
+            raise InputError(
+                f"{name} has no array {' or '.join(names)}. It has: {listing(arrays)}."
+            )
+        return key
 
-def _assemble(
-    name: str,
-    arrays: Arrays,
-    roles: NamedColumns,
-) -> Dataset:
-    def named(*keys: str) -> str:
-        if key := find(name, arrays, *keys):
-            return key
-        raise InputError(f"{name} has no array {' or '.join(keys)}. It has: {listing(arrays)}.")
-
-    def get(*keys: str) -> np.ndarray:
-        return arrays[named(*keys)]
-
-    label_column, clean_column, id_column = roles[:3]
-    tested = find(name, arrays, "x_test") or find(name, arrays, "y_test")
-    x = get("x_train", "x")
-    label = named(label_column) if label_column else named("y_train", "y", "label")
+    has_test = any(find(name, arrays, key) for key in ("x_test", "y_test"))
+    x = arrays[key_of("x_train", "x")]
+    label = key_of(named.label) if named.label else key_of("y_train", "y", "label")
     data = Dataset.from_arrays(
         x,
         arrays[label],
-        get("x_test") if tested else None,
-        get("y_test") if tested else None,
-        noisy=bool(label_column),
-        y_clean=get(clean_column) if clean_column else None,
+        x_test=arrays[key_of("x_test")] if has_test else None,
+        y_test=arrays[key_of("y_test")] if has_test else None,
+        noisy=bool(named.label),
+        y_clean=arrays[key_of(named.clean)] if named.clean else None,
         name=name,
-        task=roles.task,
+        task=named.task,
     )
-    data = with_source(data, label_column=label)
-    if roles.group:
-        if (names := get(roles.group)).shape != (len(x),):
-            raise InputError(f"{roles.group} of {name} has shape {names.shape}, for {len(x)} rows.")
-        data = with_source(data, groups=pd.factorize(names)[0])
-    if key := id_column or find(name, arrays, "id"):
-        return with_ids(data, f"{key} of {name}", get(key))
+    data = with_label_source(data, column=label)
+
+    if named.group:
+        groups = arrays[key_of(named.group)]
+        if groups.shape != (len(x),):
+            raise InputError(
+                f"{named.group} of {name} has shape {groups.shape}, for {len(x)} rows."
+            )
+        data = with_row_names(data, groups=pd.factorize(groups)[0])
+    id_key = named.id if named.id else find(name, arrays, "id")
+    if id_key:
+        data = with_ids(data, f"{id_key} of {name}", arrays[key_of(id_key)])
     return data
 
 
 def _from_tfds(
-    name: str,
-    arrays: dict[str, np.ndarray],
-    class_names: dict[str, list[str]],
-    label_column: str | None,
-    clean_column: str | None,
+    name: str, arrays: dict[str, np.ndarray], class_names: dict[str, list[str]], named: NamedColumns
 ) -> Dataset:
-    """Picks the test labels that go with the columns, and names the classes as TFDS does."""
-    for column in filter(None, (label_column, clean_column)):
-        check_choice(f"label feature of {name}", column, class_names)
-    names = class_names[label_column or clean_column or "y_train"]
-    if clean_column and class_names[clean_column] != names:
-        raise InputError(f"{label_column} and {clean_column} of {name} have different classes.")
+    """Picks the test labels that go with the named features, and names the classes as TFDS does.
+
+    `class_names` has those of each feature that holds labels. `y_train` is the set's own target.
+    """
+    chosen = [feature for feature in (named.label, named.clean) if feature]
+    for feature in chosen:
+        check_choice(f"label feature of {name}", feature, class_names)
+    names = class_names[chosen[0] if chosen else "y_train"]
+    if named.clean and class_names[named.clean] != names:
+        raise InputError(f"{named.label} and {named.clean} of {name} have different classes.")
+
     # The set's own target is the truth, unless the labels are of another kind, such as coarser.
-    truth = clean_column or (label_column if names != class_names["y_train"] else None)
-    if f"{truth}_test" in arrays:
-        arrays["y_test"] = arrays[f"{truth}_test"]
-    if clean_column and not label_column:
-        arrays["y_train"] = arrays["y_train" if names == class_names["y_train"] else clean_column]
-    if any((arrays[key] < 0).any() for key in (label_column or "y_train", clean_column) if key):
+    is_other_kind = names != class_names["y_train"]
+    if named.clean or is_other_kind:
+        truth = chosen[-1]
+        if f"{truth}_test" in arrays:
+            arrays["y_test"] = arrays[f"{truth}_test"]
+        if is_other_kind and not named.label:
+            arrays["y_train"] = arrays[truth]
+
+    used = chosen if named.label else ["y_train", *chosen]
+    if any((arrays[feature] < 0).any() for feature in used):
         raise InputError(f"{name} has rows without a label. Choose a labelled split.")
-    data = _assemble(name, arrays, NamedColumns(label_column, clean_column, task=Task.CLASSES))
-    if len(set(names)) < len(names):
+    data = _from_arrays(name, arrays, NamedColumns(named.label, named.clean, task=DEFAULT_TASK))
+    if len(set(names)) < len(names):  # Names that repeat cannot tell classes apart.
         return data
-    classes = tuple(names[int(code)] for code in data.classes)
-    return dataclasses.replace(data, classes=classes, integer_classes=classes == data.classes)
-
-
-def resized_images(data: Dataset, size: int) -> Dataset:
-    """Brings arrays of images to so many pixels a side."""
-    if data.x.ndim != 4:
-        raise InputError(f"image_size is {size}, but {data.name} holds features, not images.")
-
-    def resize_all(images: Stored) -> np.ndarray:
-        row = np.dtype((images.dtype, (size, size, images.shape[3])))
-        return np.fromiter((resize(image, size) for image in images), row, len(images))
-
-    def held(x: Stored | None) -> int:
-        """The memory that a split will take: none if it stays as it is, or on disk."""
-        if x is None or x.shape[1:3] == (size, size):
-            return 0
-        needed = len(x) * size**2 * x.shape[3] * x.dtype.itemsize
-        return 0 if isinstance(x, Streamed) and needed > RESIDENT_BYTES else needed
-
-    def resized(x: Stored) -> Stored:
-        if x.shape[1:3] == (size, size):
-            return x
-        return resize_all(x) if held(x) else converted(x, resize_all)
-
-    check_images(data.name, size, held(data.x) + held(data.x_test))
-    x_test = None if data.x_test is None else resized(data.x_test)
-    return dataclasses.replace(data, x=resized(data.x), x_test=x_test)
+    return rename_classes(data, [names[int(number)] for number in data.classes])

@@ -1,9 +1,12 @@
 """Rows that stay on disk until they are asked for, and what works on them and on arrays alike."""
 
 import dataclasses
+import hashlib
+import io
+import itertools
 import math
 import mmap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -20,11 +23,11 @@ class Streamed:
 
     shape: tuple[int, ...]
     dtype: np.dtype
-    read: Callable[[np.ndarray], np.ndarray]
+    read: Callable[[np.ndarray], np.ndarray]  # From the numbers of some rows to those rows.
 
     @property
     def ndim(self) -> int:
-        """As for an array."""
+        """The number of axes."""
         return len(self.shape)
 
     @property
@@ -39,85 +42,122 @@ class Streamed:
         if isinstance(rows, slice):
             return self.read(np.arange(*rows.indices(len(self))))
         if np.ndim(rows) == 0:
-            return self.read(np.array([range(len(self))[rows]]))[0]
+            row = range(len(self))[
+                rows
+            ]  # It counts from the end if negative, and checks the range.
+            return self.read(np.array([row]))[0]
         rows = np.asarray(rows)
         return self.read(np.flatnonzero(rows) if rows.dtype == bool else rows)
 
     def __iter__(self) -> Iterator[np.ndarray]:
-        return (row for block in blocks(self) for row in block)
+        return itertools.chain.from_iterable(blocks(self))
 
 
 Stored = np.ndarray | Streamed
 
 
 def on_demand(x: Stored) -> Streamed:
-    """`x`, so that picking or converting its rows copies none until they are read."""
+    """Wraps `x`, so that picking or converting its rows copies none until they are read."""
     return Streamed(x.shape, x.dtype, lambda rows: np.asarray(x[rows]))
 
 
 def from_memmap(array: np.memmap) -> Stored:
-    """The array itself if it is small, and otherwise its rows on demand."""
+    """Returns the array itself if it is small, and otherwise its rows on demand."""
     if array.nbytes <= RESIDENT_BYTES:
         return np.asarray(array)
-    whole_file = isinstance(array.base, mmap.mmap) and array.mode != "c"
-    if not (whole_file and array.flags.c_contiguous and array.filename):
+    # A view or a private copy of the file differs from what plain reads would give.
+    is_whole_file = isinstance(array.base, mmap.mmap) and array.mode != "c"
+    if not (is_whole_file and array.flags.c_contiguous and array.filename):
         return on_demand(array)
-    path, shape, dtype, offset = Path(array.filename), array.shape, array.dtype, array.offset
-    size, written = array.nbytes // len(array), path.stat().st_mtime_ns
+    path = Path(array.filename)
+    file = _ArrayFile(path, array.shape, array.dtype, array.offset, path.stat().st_mtime_ns)
+    return Streamed(array.shape, array.dtype, file.read)
 
-    # Plain reads, since each mapped page that is touched would count as the process's memory.
-    def read(rows: np.ndarray) -> np.ndarray:
-        found = np.empty((len(rows), *shape[1:]), dtype)
-        target = found.reshape(-1).view(np.uint8).data
-        edges = np.flatnonzero(np.diff(rows, prepend=-2, append=-2) != 1)  # Of unbroken stretches.
-        starts, ends = (size * edges).tolist(), (size * edges[1:]).tolist()
-        if not path.exists() or path.stat().st_mtime_ns != written:
-            raise InputError(f"{path} has changed while it was being read. Repeat the job.")
-        with path.open("rb", buffering=0) as file:
-            for row, start, end in zip(rows[edges[:-1]].tolist(), starts, ends, strict=False):
-                file.seek(offset + row * size)
-                while start < end:
-                    if not (count := file.readinto(target[start:end])):
-                        raise InputError(f"{path} was cut short while it was being read.")
-                    start += count
-        return found
 
-    return Streamed(shape, dtype, read)
+@dataclasses.dataclass(frozen=True)
+class _ArrayFile:
+    """An array in a file. It is read plainly, since each mapped page would count as memory."""
+
+    path: Path
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    offset: int  # Where its first row begins, in bytes.
+    modified: int  # When the file had last been changed as it was opened.
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        """Returns these rows. Each stretch of consecutive ones takes a single read."""
+        if not self.path.exists() or self.path.stat().st_mtime_ns != self.modified:
+            raise InputError(f"{self.path} has changed while it was being read. Repeat the job.")
+        result = np.empty((len(rows), *self.shape[1:]), self.dtype)
+        result_bytes = result.reshape(-1).view(np.uint8).data
+        row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
+
+        # No row follows or precedes the number -2, so both ends of the list are borders too.
+        borders = np.flatnonzero(np.diff(rows, prepend=-2, append=-2) != 1).tolist()
+        with self.path.open("rb", buffering=0) as file:
+            for start, stop in itertools.pairwise(borders):
+                file.seek(self.offset + int(rows[start]) * row_bytes)
+                self._fill(result_bytes[start * row_bytes : stop * row_bytes], file)
+        return result
+
+    def _fill(self, buffer: memoryview, file: io.FileIO) -> None:
+        """Reads until the buffer is full, since one read may return less."""
+        while len(buffer):
+            count = file.readinto(buffer)
+            if not count:
+                raise InputError(f"{self.path} was cut short while it was being read.")
+            buffer = buffer[count:]
 
 
 def blocks(x: Stored) -> Iterator[np.ndarray]:
-    """All rows in order, a few megabytes at a time."""
-    count = max(_BLOCK_BYTES * len(x) // max(x.nbytes, 1), 1)
-    return (np.ascontiguousarray(x[start : start + count]) for start in range(0, len(x), count))
+    """Yields all rows in order, a few megabytes at a time."""
+    rows_per_block = max(_BLOCK_BYTES * len(x) // max(x.nbytes, 1), 1)
+    for start in range(0, len(x), rows_per_block):
+        yield np.ascontiguousarray(x[start : start + rows_per_block])
+
+
+def data_digest(description: object, arrays: Iterable[Stored]) -> str:
+    """Returns the short hash by which a result folder knows its data.
+
+    It covers `repr(description)` and the arrays' bytes. Folders store it, so it must not change.
+    """
+    digest = hashlib.sha256(repr(description).encode())
+    for array in arrays:
+        for block in blocks(array):
+            digest.update(block.data)
+    return digest.hexdigest()[:16]
 
 
 def pick(x: Stored, rows: np.ndarray | slice) -> Stored:
-    """`x[rows]`, left on disk if it is there."""
+    """Returns `x[rows]`, left on disk if it is there."""
     if not isinstance(x, Streamed):
         return x[rows]
     kept = np.arange(len(x))[rows]
-    return Streamed((len(kept), *x.shape[1:]), x.dtype, lambda some: x.read(kept[some]))
+    return Streamed((len(kept), *x.shape[1:]), x.dtype, lambda places: x.read(kept[places]))
 
 
 def converted(x: Stored, convert: Callable[[np.ndarray], np.ndarray]) -> Stored:
-    """`convert(x)`, for a function that treats each row alone."""
+    """Returns `convert(x)`, left on disk if it is there. The function must treat each row alone."""
     if not isinstance(x, Streamed):
         return convert(x)
-    first = convert(x[:1])
-    return Streamed((len(x), *first.shape[1:]), first.dtype, lambda rows: convert(x.read(rows)))
+    example = convert(x[:1])
+    return Streamed((len(x), *example.shape[1:]), example.dtype, lambda rows: convert(x.read(rows)))
 
 
 def joined(parts: Sequence[Stored]) -> Stored:
-    """The rows of all parts, end to end."""
+    """Returns the rows of all parts, end to end. They stay on disk if any part is there."""
     if not any(isinstance(part, Streamed) for part in parts):
         return np.concatenate([part[:] for part in parts])
-    starts, first = np.cumsum([0, *map(len, parts)]), parts[0]
+    row_shape = parts[0].shape[1:]
+    dtype = parts[0].dtype
 
     def read(rows: np.ndarray) -> np.ndarray:
-        found = np.empty((len(rows), *first.shape[1:]), first.dtype)
-        for part, start in zip(parts, starts, strict=False):
-            inside = (start <= rows) & (rows < start + len(part))
-            found[inside] = part[rows[inside] - start]
-        return found
+        result = np.empty((len(rows), *row_shape), dtype)
+        start = 0
+        for part in parts:
+            is_inside = (start <= rows) & (rows < start + len(part))
+            result[is_inside] = part[rows[is_inside] - start]
+            start += len(part)
+        return result
 
-    return Streamed((int(starts[-1]), *first.shape[1:]), first.dtype, read)
+    return Streamed((sum(len(part) for part in parts), *row_shape), dtype, read)

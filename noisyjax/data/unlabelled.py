@@ -1,5 +1,6 @@
 """New rows for a saved model: images, a table or an array. They need no labels."""
 
+import itertools
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -25,9 +26,9 @@ from noisyjax.errors import InputError
 class Unlabelled(NamedTuple):
     """Rows, and what they are called."""
 
-    ids: np.ndarray
-    rows: pd.DataFrame | np.ndarray  # Cells, inputs or paths.
-    skipped: list[tuple[str, str]]
+    ids: np.ndarray  # [N]
+    rows: pd.DataFrame | np.ndarray  # A table's cells, an array's inputs, or the paths of images.
+    skipped: list[tuple[str, str]]  # Each file or row that was left out, and why.
 
 
 def read_unlabelled(
@@ -35,48 +36,76 @@ def read_unlabelled(
     columns: Sequence[Column],
     feature_names: Sequence[str] = (),
 ) -> Unlabelled:
-    """`columns` are those of the model's table, if it had one, and `feature_names` of its frame."""
-    skipped: list[tuple[str, str]] = []
+    """Reads the rows.
+
+    Args:
+        source: A data frame, a table, an image, a folder of images or an `.npy` file.
+        columns: Those of the table that the model trained on, if it had one.
+        feature_names: Those of the data frame that was its `x`, if it had one.
+    """
     if isinstance(source, pd.DataFrame):
-        name, base, frame = "the data frame", Path(), tidy("the data frame", source)
-    else:
-        name, path = os.fspath(source), Path(source).expanduser()
-        base, suffix = path.parent, path.suffix.lower()
-        if not path.exists():
-            raise InputError(f"There is no file or folder {name!r}.")
-        if path.is_dir():
-            frame, skipped, _ = find_photos(path)
-            if frame.empty:
-                raise InputError(f"{name} holds no images.")
-        elif is_photo(name):
-            frame = pd.DataFrame({"path": [path.name]})
-        elif suffix == ".npy":
-            rows = np.atleast_1d(read_npy(path))
-            return Unlabelled(np.arange(len(rows)), rows, [])
-        elif is_table(path):
-            expected = [*(column.name for column in columns), *feature_names, "path"]
-            frame = without_guards(read_table(path, expected))
-            if reader_of(path) is read_label_studio and not columns:
-                subject = read_export(path, expected).question.subject
-                frame, _ = with_image_files(path, frame, subject)
-        else:
-            raise InputError(f"Cannot read {name}. Give images, a table or an .npy array.")
-    if non_data := _non_data(name, frame, columns):
-        skipped += [(f"row {row + 1} under the header", what) for row, what in non_data.items()]
+        name = "the data frame"
+        return _from_frame(name, tidy(name, source), Path(), columns)
+
+    name = os.fspath(source)
+    path = Path(source).expanduser()
+    if not path.exists():
+        raise InputError(f"There is no file or folder {name!r}.")
+    if path.is_dir():
+        frame, skipped, _ = find_photos(path)
+        if frame.empty:
+            raise InputError(f"{name} holds no images.")
+        photos = _from_frame(name, frame, path.parent, columns)
+        return photos._replace(skipped=[*skipped, *photos.skipped])
+    if is_photo(name):
+        return _from_frame(name, pd.DataFrame({"path": [path.name]}), path.parent, columns)
+    if path.suffix.lower() == ".npy":
+        rows = np.atleast_1d(read_npy(path))
+        return Unlabelled(np.arange(len(rows)), rows, skipped=[])
+    if is_table(path):
+        return _from_frame(name, _read_cells(path, columns, feature_names), path.parent, columns)
+    raise InputError(f"Cannot read {name}. Give images, a table or an .npy array.")
+
+
+def _read_cells(
+    path: Path, columns: Sequence[Column], feature_names: Sequence[str]
+) -> pd.DataFrame:
+    expected = [column.name for column in columns] + [*feature_names, "path"]
+    frame = without_guards(read_table(path, expected))
+    if reader_of(path) is read_label_studio and not columns:
+        subject = read_export(path, expected).question.subject
+        frame, _ = with_image_files(path, frame, subject)
+    return frame
+
+
+def _from_frame(
+    name: str, frame: pd.DataFrame, base: Path, columns: Sequence[Column]
+) -> Unlabelled:
+    """Returns a table's rows of data. The paths of any images are relative to `base`."""
+    non_data = _find_non_data_rows(name, frame, columns)
+    skipped = [(f"row {row + 1} under the header", what) for row, what in non_data.items()]
+    if non_data:
         frame = frame.drop(index=list(non_data)).reset_index(drop=True)
-    if paths := path_column(name, frame):
+    paths = path_column(name, frame)
+    if paths:
         frame = locate(name, frame, paths, base)
-    key = find(name, frame.columns, next((c.name for c in columns if c.role == Role.ID), "id"))
-    ids = as_text(frame[key]).to_numpy(object) if key else np.arange(len(frame))
+
+    trained_ids = [column.name for column in columns if column.role == Role.ID]
+    id_column = find(name, frame.columns, trained_ids[0] if trained_ids else "id")
+    ids = as_text(frame[id_column]).to_numpy(object) if id_column else np.arange(len(frame))
     return Unlabelled(ids, as_paths(frame[paths]) if paths else frame, skipped)
 
 
-def _non_data(name: str, frame: pd.DataFrame, columns: Sequence[Column]) -> dict[int, str]:
-    """A row with a known category is no remark, but an example whose numbers are unreadable."""
-    non_data = find_non_data_rows(name, frame, None, [])
-    remarks = frame.iloc[[row for row, what in non_data.items() if what == REMARK]]
-    known = {value for column in columns for value in column.categories}
-    for row, cells in remarks.iterrows():
-        if as_text(cells).str.lower().isin(known).any():
-            del non_data[row]
+def _find_non_data_rows(
+    name: str, frame: pd.DataFrame, columns: Sequence[Column]
+) -> dict[int, str]:
+    """Returns the totals and remarks, each with what it is.
+
+    A row that has a known category is no remark, but an example whose numbers are unreadable.
+    """
+    categories = set(itertools.chain.from_iterable(column.categories for column in columns))
+    non_data = {}
+    for row, what in find_non_data_rows(name, frame, None, []).items():
+        if what != REMARK or not as_text(frame.iloc[row]).str.lower().isin(categories).any():
+            non_data[row] = what
     return non_data

@@ -8,10 +8,10 @@ import pandas as pd
 from noisyjax.core.counts import realised_q
 from noisyjax.core.seeds import Stream, shuffled
 from noisyjax.data.dataset import Dataset
-from noisyjax.data.labels.encoding import UNLABELLED
 from noisyjax.errors import InputError
 from noisyjax.fitting.runs import Draw, RowSource
 from noisyjax.methods.base import Rows
+from noisyjax.tasks.base import UNLABELLED
 from noisyjax.training.engine.scores import Monitor
 
 # The curves of memorising follow this share of the untrusted rows, within these bounds.

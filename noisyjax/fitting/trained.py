@@ -237,7 +237,7 @@ def describe_model(
         "columns": [dataclasses.asdict(column) for column in data.columns],
         "encoder": _describe_encoder(data.source.encoding),
         "text_encoder": _describe_encoder(data.source.text_encoding),
-        "grey_levels": data.source.grey_levels,
+        "grey_levels": data.source.images.grey_levels,
         "shape": inputs.x.shape[1:],
         "dtype": inputs.x.dtype.name,
         "bound": inputs.bound,

@@ -30,7 +30,7 @@ def is_numbered(data: Dataset) -> bool:
 
 def has_weak_ids(data: Dataset) -> bool:
     """Returns whether an id may pass to another row: a row number, a file name, or a guessed id."""
-    return is_numbered(data) or data.source.has_files or data.source.guessed_ids
+    return is_numbered(data) or data.source.has_files or data.source.rows.guessed_ids
 
 
 class Fingerprints:
@@ -53,7 +53,7 @@ class Fingerprints:
     @property
     def are_of_labels(self) -> bool:
         """Whether the rows hold only labels, so that any correction changes all fingerprints."""
-        return self._have_no_content and self._data.source.votes is None
+        return self._have_no_content and self._data.source.labels.votes is None
 
     @property
     def have_copies(self) -> np.ndarray:
@@ -84,7 +84,7 @@ class Fingerprints:
             return self._content_hashes
         hashes = self._content_hashes
         if self._have_no_content:
-            hashes = _hash_first_votes(data) if data.source.votes else _hash_all_labels(data)
+            hashes = _hash_first_votes(data) if data.source.labels.votes else _hash_all_labels(data)
         parts = pd.DataFrame({"content": hashes})
         if not is_numbered(data):
             return _hash_rows(parts.assign(id=data.ids))
@@ -109,7 +109,7 @@ def _hash_files(data: Dataset) -> np.ndarray:
 
 def _hash_arrays(data: Dataset) -> np.ndarray:
     """Returns [N] hashes of the rows of an array, each with the name of the array of labels."""
-    label_name = str(data.source.label_column).encode()
+    label_name = str(data.source.labels.column).encode()
     digests = (hashlib.sha256(label_name + row.tobytes()).digest() for row in originals(data))
     return _as_integers(digests)
 
@@ -117,7 +117,7 @@ def _hash_arrays(data: Dataset) -> np.ndarray:
 def _hash_cells(data: Dataset) -> np.ndarray:
     """Returns [N] hashes of a table's rows, in any order of columns and spelling of numbers."""
     assert data.source.table is not None
-    table = data.source.table()
+    table = data.source.table.read()
     if len(data.origin) < len(table):
         table = table.iloc[data.origin]
     cells = Cells(data.name, table)
@@ -134,7 +134,7 @@ def _hash_cells(data: Dataset) -> np.ndarray:
             values = cells.text(column.name).fillna("").to_numpy(object)
         value_hashes = pd.util.hash_array(values, categorize=False)
         total += pd.util.hash_array(value_hashes ^ _hash_name(column.name))
-    return total + _hash_name(str(data.source.label_column))
+    return total + _hash_name(str(data.source.labels.column))
 
 
 def _holds_numbers(column: Column, top_cells: Cells) -> bool:
@@ -157,7 +157,7 @@ def _hash_first_votes(data: Dataset) -> np.ndarray:
 
     The first vote stays as more are collected, and tells the row from one of another batch.
     """
-    votes = data.source.votes
+    votes = data.source.labels.votes
     assert votes is not None
     table = pd.DataFrame(
         {

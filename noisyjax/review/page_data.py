@@ -8,21 +8,23 @@ import hashlib
 import itertools
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from noisyjax.audit.findings import Findings
 from noisyjax.data.dataset import Dataset, originals
 from noisyjax.data.images.thumbnails import pictures
-from noisyjax.data.labels.tasks import Task
 from noisyjax.data.provenance import Votes
 from noisyjax.data.tables.columns import texts_of
 from noisyjax.data.tables.roles import UNSHOWN, Role
 from noisyjax.review.column_order import log_ratios_for_suggestion
-from noisyjax.review.verified import NO_CLASS_CELL, NO_TAGS_CELL, Decision
+from noisyjax.review.question import ReviewedData
+from noisyjax.review.verified import Decision, Verified
+from noisyjax.scoring.evidence import Evidence
+from noisyjax.scoring.sampling import Checks
 from noisyjax.storage.spreadsheet import escape_formula
+from noisyjax.tasks.base import NO_CLASS_CELL, NO_TAGS_CELL
 
 TEMPLATE = Path(__file__).with_name("web") / "audit.html"
 # The page joins them in this order, so each comes after those that it imports.
@@ -32,6 +34,7 @@ _SCRIPTS = (
     "store",
     "migrate",
     "decisions",
+    "tasks",
     "other_audits",
     "export",
     "card",
@@ -65,15 +68,28 @@ _NONE = -1
 _SKIP = -2
 
 
-def review_data(findings: Findings) -> dict[str, Any]:
+class PageInputs(NamedTuple):
+    """What the review shows of an audit."""
+
+    reviewed: ReviewedData
+    table: pd.DataFrame  # labels.csv. The most suspect rows come first.
+    evidence: Evidence
+    copies: np.ndarray  # [N], a number that copies of a row share.
+    verified: Verified
+    checks: Checks
+    random_sample: np.ndarray  # The rows of to_verify.csv.
+    spot_checks: list[int]  # The rows to offer as spot checks.
+
+
+def review_data(audit: PageInputs) -> dict[str, Any]:
     """Returns all that the page's scripts know of the audit."""
-    data = findings.case.data
-    question = findings.case.question
-    fingerprints = findings.case.fingerprints
-    label_names = data.classes if data.has_classes else data.tags
-    queues = _queues(findings)
-    typical = _typical_rows(findings)
-    verified_rows = findings.verified.rows.tolist() + findings.verified.skipped.tolist()
+    data = audit.reviewed.data
+    question = audit.reviewed.question
+    fingerprints = audit.reviewed.fingerprints
+    of_task = data.task.page_data()
+    queues = _queues(audit)
+    typical = _typical_rows(audit)
+    verified_rows = audit.verified.rows.tolist() + audit.verified.skipped.tolist()
 
     shown_rows = _join_distinct(
         [*queues.values(), *typical.values(), verified_rows[:_MAX_VERIFIED]]
@@ -81,7 +97,7 @@ def review_data(findings: Findings) -> dict[str, Any]:
     known_rows = np.arange(len(data.y))
     if len(known_rows) > _MAX_KEYS:
         known_rows = np.union1d(shown_rows, verified_rows).astype(int)
-    columns, cards = _cards(findings, shown_rows)
+    columns, cards = _cards(audit, shown_rows)
 
     population = _short_hash(sorted(fingerprints[:]))
     # The browser keeps its decisions under a hash of these, so they must not change.
@@ -90,16 +106,15 @@ def review_data(findings: Findings) -> dict[str, Any]:
         "keys": fingerprints[known_rows],
         "ids": [escape_formula(str(row_id)) for row_id in data.ids[known_rows]],
         "population": population,
-        "sample": _short_hash(fingerprints[findings.result.to_verify.index.to_numpy()]),
-        "question": _short_hash((population, labels_id, sorted(label_names))),
+        "sample": _short_hash(fingerprints[audit.random_sample]),
+        "question": _short_hash((population, labels_id, sorted(of_task["classes"]))),
         "version": question.version,
         "title": question.title,
         "madeFor": str(question),
         "exportName": _export_name(data),
-        "verified": _verified_decisions(findings, verified_rows),
-        "numberForm": data.number_form._asdict() if data.number_form else None,
-        "task": data.task or Task.CLASSES,
-        "classes": label_names,
+        "verified": _verified_decisions(audit, verified_rows),
+        "task": data.task.name,
+        **of_task,
         "noTags": NO_TAGS_CELL,
         "noneCell": NO_CLASS_CELL,
         "columns": columns,
@@ -109,10 +124,9 @@ def review_data(findings: Findings) -> dict[str, Any]:
     }
 
 
-def _queues(findings: Findings) -> dict[str, list[int]]:
+def _queues(audit: PageInputs) -> dict[str, list[int]]:
     """Returns the rows that wait among the suspects, the spot checks and the random sample."""
-    result = findings.result
-    table = result.labels  # The most suspect rows come first.
+    table = audit.table
     unchecked = table[(table["verified"] == 0) & (table["skipped"] == 0)]
     scored = unchecked[unchecked["p_wrong"].notna()]
     unlabelled = unchecked[unchecked["p_wrong"].isna()]
@@ -120,22 +134,20 @@ def _queues(findings: Findings) -> dict[str, list[int]]:
     suspect_count = int(np.clip(wanted, _MIN_SUSPECTS, _MAX_SUSPECTS))
     suspects = scored.index[:suspect_count].tolist() + unlabelled.index[:_MAX_UNLABELLED].tolist()
 
-    spot_checks = result.to_settle.index.tolist() if result.summary["spot_checks_cover"] else []
-
-    sample = result.to_verify.index
-    is_answered = findings.review.checks.random & findings.review.checks.decided
+    sample = audit.random_sample
+    is_answered = audit.checks.random & audit.checks.decided
     unanswered = sample[~is_answered[sample]].tolist()
-    return {"suspects": suspects, "spot": spot_checks, "random": unanswered}
+    return {"suspects": suspects, "spot": audit.spot_checks, "random": unanswered}
 
 
-def _typical_rows(findings: Findings) -> dict[str, list[int]]:
+def _typical_rows(audit: PageInputs) -> dict[str, list[int]]:
     """Returns, for each class or common set of tags, the rows whose label the model trusts most."""
-    data = findings.case.data
-    if data.task == Task.NUMBER:
+    data = audit.reviewed.data
+    if data.task.repeating_labels(data.y) is None:
         return {}
-    rows = pd.DataFrame({"label": data.names(data.y), "copies": findings.case.duplicates.groups})
-    rows = rows.iloc[np.argsort(findings.reading.evidence.log_odds, kind="stable")]
-    is_flagged = findings.result.labels["flagged"].loc[rows.index] != 0
+    rows = pd.DataFrame({"label": data.names(data.y), "copies": audit.copies})
+    rows = rows.iloc[np.argsort(audit.evidence.log_odds, kind="stable")]
+    is_flagged = audit.table["flagged"].loc[rows.index] != 0
     rows = rows[~is_flagged].drop_duplicates("copies")
     common_labels = rows["label"].value_counts().index[: max(data.outputs, _MAX_TAG_SETS)]
     rows = rows[rows["label"].isin(common_labels)]
@@ -148,15 +160,15 @@ def _join_distinct(row_lists: list[list[int]]) -> np.ndarray:
     return np.array(list(dict.fromkeys(itertools.chain.from_iterable(row_lists))), int)
 
 
-def _verified_decisions(findings: Findings, rows: list[int]) -> list[tuple[str, dict[str, Any]]]:
+def _verified_decisions(audit: PageInputs, rows: list[int]) -> list[tuple[str, dict[str, Any]]]:
     """Returns each row's key and its decision, in the form that decisions.js takes."""
-    keys = findings.case.fingerprints[np.array(rows, int)]
+    keys = audit.reviewed.fingerprints[np.array(rows, int)]
     entries = []
     for key, row in zip(keys, rows, strict=True):
-        decision = findings.verified.decisions[row]
+        decision = audit.verified.decisions[row]
         entry = {
             "choice": _choice(decision),
-            "random": bool(findings.review.checks.random[row]),
+            "random": bool(audit.checks.random[row]),
             "at": round(1000 * (decision.time or 0)),  # In milliseconds.
         }
         entries.append((key, entry))
@@ -171,69 +183,70 @@ def _choice(decision: Decision) -> str | int:
     return decision.label
 
 
-def _cards(findings: Findings, rows: np.ndarray) -> tuple[list[str], list[dict[str, Any]]]:
+def _cards(audit: PageInputs, rows: np.ndarray) -> tuple[list[str], list[dict[str, Any]]]:
     """Returns the names of the columns shown, and all that the page shows of each row."""
-    data = findings.case.data
-    evidence = findings.reading.evidence
-    table = findings.result.labels.loc[rows]
-    columns, cards = row_views(findings, rows)
+    data = audit.reviewed.data
+    evidence = audit.evidence
+    table = audit.table.loc[rows]
+    suggestions = data.task.names_of(evidence.suggestion[rows])
+    columns, cards = row_views(data, rows)
     fields: dict[str, list[Any]] = {
-        "key": findings.case.fingerprints[rows],
+        "key": audit.reviewed.fingerprints[rows],
         "id": [str(row_id) for row_id in data.ids[rows]],
         "given": data.names(data.y[rows]).tolist(),
-        "suggested": evidence.rival[rows].tolist(),
+        "suggested": suggestions.tolist(),
         "p": table["p_wrong"].round(3).fillna(_NO_P_WRONG).tolist(),
         "flagged": table["flagged"].astype(int).tolist(),
     }
-    if data.has_classes and columns:
-        log_ratios = _log_ratios(data, rows, data.codes(evidence.rival[rows]), len(columns))
+    classes = data.task.class_numbers(data.y)
+    if classes is not None and columns:
+        log_ratios = _log_ratios(data, classes, rows, data.codes(suggestions), len(columns))
         fields["order"] = np.argsort(-log_ratios, axis=1, kind="stable").tolist()
         fields["boldCells"] = np.sum(log_ratios > np.log(_BOLD_RATIO), axis=1).tolist()
     for name, values in evidence.columns.items():
         fields[name] = [float(f"{value:.4g}") for value in values[rows]]
-    if evidence.predicted is not None:
-        fields["predicted"] = evidence.predicted[rows].tolist()
-    if data.unknown_tags is not None:
-        tags = np.array(data.tags)
-        fields["unknown"] = [tags[is_unknown].tolist() for is_unknown in data.unknown_tags[rows]]
+    if evidence.is_prediction is not None:
+        fields["predicted"] = evidence.is_prediction[rows].tolist()
+    if data.labels.unknown is not None:
+        outputs = np.array(data.task.output_names)
+        fields["unknown"] = [outputs[unknown].tolist() for unknown in data.labels.unknown[rows]]
     _add_fields(cards, fields)
     return columns, cards
 
 
 def _log_ratios(
-    data: Dataset, rows: np.ndarray, suggestions: np.ndarray, column_count: int
+    data: Dataset, classes: np.ndarray, rows: np.ndarray, suggestions: np.ndarray, column_count: int
 ) -> np.ndarray:
     """Returns [rows, columns]: how strongly each cell speaks for its row's suggested class."""
     evenly_spaced = np.linspace(0, len(data.y) - 1, _COUNTED_ROWS).astype(int)
     counted_rows = np.union1d(rows, evenly_spaced)
     return log_ratios_for_suggestion(
         table=_cells(data, counted_rows, column_count),
-        labels=data.y[counted_rows],
+        labels=classes[counted_rows],
         rows=np.searchsorted(counted_rows, rows),
         suggestions=suggestions,
     )
 
 
-def row_views(findings: Findings, rows: np.ndarray) -> tuple[list[str], list[dict[str, Any]]]:
+def row_views(data: Dataset, rows: np.ndarray) -> tuple[list[str], list[dict[str, Any]]]:
     """Returns the names of the columns shown, and each row's content as a person should see it.
 
     That is a dict with those of `picture`, `cells`, `text` and `votes` that the data has.
     """
-    data = findings.case.data
     columns: list[str] = []
     fields: dict[str, list[Any]] = {}
-    if data.source.photos is not None or data.x.ndim == 4:
-        picture_of_row = pictures(originals(data), rows, data.source.grey_levels)
+    if data.source.images.photos is not None or data.x.ndim == 4:
+        picture_of_row = pictures(originals(data), rows, data.source.images.grey_levels)
         fields["picture"] = [picture_of_row.get(row, "") for row in rows]
     elif len(rows):
         cells = _cells(data, rows, _MAX_COLUMNS).astype("str").fillna("")
         columns = list(cells.columns)
         fields["cells"] = cells.map(lambda cell: cell[:_MAX_CELL_LENGTH]).to_numpy().tolist()
     if data.source.text_encoding and data.source.table:
-        source_rows = data.source.table().iloc[data.origin[rows]]
+        source_rows = data.source.table.read().iloc[data.origin[rows]]
         fields["text"] = texts_of(data.name, source_rows, data.columns).tolist()
-    if data.source.votes:
-        fields["votes"] = _votes_on(data.source.votes, data.origin[rows].tolist())
+    if data.source.labels.votes:
+        fields["votes"] = _votes_on(data.source.labels.votes, data.origin[rows].tolist())
     views: list[dict[str, Any]] = [{} for _ in rows]
     _add_fields(views, fields)
     return columns, views
@@ -261,7 +274,7 @@ def _cells(data: Dataset, rows: np.ndarray, max_columns: int) -> pd.DataFrame:
     if data.source.table:
         hidden_roles = {Role.TEXT, *UNSHOWN}
         names = [column.name for column in data.columns if column.role not in hidden_roles]
-        return data.source.table().iloc[data.origin[rows]][names[:max_columns]]
+        return data.source.table.read().iloc[data.origin[rows]][names[:max_columns]]
     features = data.x[rows][:, :max_columns]
     is_only_a_summary = data.source.sparse is not None
     if is_only_a_summary or (features == features[0]).all():
@@ -271,7 +284,7 @@ def _cells(data: Dataset, rows: np.ndarray, max_columns: int) -> pd.DataFrame:
 
 def _export_name(data: Dataset) -> str:
     """Returns a file name such as verified-mine-species.csv."""
-    words = ["verified", Path(data.name).stem, data.source.label_column or "votes"]
+    words = ["verified", Path(data.name).stem, data.source.labels.column or "votes"]
     safe_words = [re.sub(r"\W+", "_", word).strip("_")[:60] for word in words]
     return "-".join(safe_words) + ".csv"
 

@@ -66,8 +66,8 @@ class Question(NamedTuple):
     @classmethod
     def of(cls, data: Dataset, fingerprints: Fingerprints) -> "Question":
         """Summarises the data's labels or, if it has no label column, its votes."""
-        column = data.source.label_column
-        votes = data.source.votes
+        column = data.source.labels.column
+        votes = data.source.labels.votes
         if votes and column is None:
             rows = pd.Index(data.origin).get_indexer(votes.places)
             labels = votes.label
@@ -100,6 +100,20 @@ class Question(NamedTuple):
         highest = np.sqrt(fewer / max(more, 1))
         needed = min(_LEAST_SHARE_OF_CORRELATION * highest, highest - _CORRELATION_MARGIN)
         return bool(correlation >= needed)
+
+
+class ReviewedData(NamedTuple):
+    """A data set, with what ties a person's decisions to its rows and to its labels."""
+
+    data: Dataset
+    fingerprints: Fingerprints
+    question: Question
+
+    @classmethod
+    def of(cls, data: Dataset) -> "ReviewedData":
+        """Summarises the data's labels. Its fingerprints are computed when first needed."""
+        fingerprints = Fingerprints(data)
+        return cls(data, fingerprints, Question.of(data, fingerprints))
 
 
 def _hash(value: object, size: int) -> bytes:

@@ -11,12 +11,11 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from noisyjax.audit.case import Case
 from noisyjax.data.dataset import Dataset
 from noisyjax.data.tables.roles import Role
 from noisyjax.errors import InputError, listing
 from noisyjax.review.fingerprints import FINGERPRINT, Fingerprints, has_weak_ids, is_numbered
-from noisyjax.review.question import MADE_FOR
+from noisyjax.review.question import MADE_FOR, ReviewedData
 from noisyjax.storage.migrate.exports import ids_from_row_numbers
 from noisyjax.storage.spreadsheet import unescape_formula
 
@@ -55,7 +54,7 @@ def find_rows(name: str, ids: Sequence[str] | pd.Series, data: Dataset) -> np.nd
 
 
 def with_todays_ids(
-    name: str, lines: pd.DataFrame, id_column: str, case: Case
+    name: str, lines: pd.DataFrame, id_column: str, reviewed: ReviewedData
 ) -> tuple[pd.DataFrame, list[str]]:
     """Gives each line the id that its row has now, and leaves out those whose row is gone.
 
@@ -63,25 +62,27 @@ def with_todays_ids(
         name: Of the file, for messages.
         lines: The file's lines.
         id_column: What the file called its column of ids.
-        case: The data as it is now.
+        reviewed: The data as it is now.
 
     Returns:
         The lines, and warnings. The new column `by_number` is true where nothing but a row number
         ties a line to its row.
     """
-    data = case.data
+    data = reviewed.data
     lines = lines.assign(
         id=lines["id"].map(unescape_formula, na_action="ignore"),
-        by_number=is_numbered(data) or data.source.guessed_ids,
+        by_number=is_numbered(data) or data.source.rows.guessed_ids,
     )
-    if case.fingerprints.are_of_labels:  # Then the version of the labels covers their order too.
-        is_of_todays_labels = lines["states_version"] & (lines[MADE_FOR] == str(case.question))
+    if (
+        reviewed.fingerprints.are_of_labels
+    ):  # Then the version of the labels covers their order too.
+        is_of_todays_labels = lines["states_version"] & (lines[MADE_FOR] == str(reviewed.question))
         lines["by_number"] &= ~is_of_todays_labels
 
     warnings: list[str] = []
-    if _can_match_by_content(lines, case):
-        lines, warnings = _match_by_content(name, lines, data, case.fingerprints)
-    elif data.source.guessed_ids and id_column != id_column_name(data):
+    if _can_match_by_content(lines, reviewed):
+        lines, warnings = _match_by_content(name, lines, data, reviewed.fingerprints)
+    elif data.source.rows.guessed_ids and id_column != id_column_name(data):
         given_labels = pd.Series(np.array([*data.classes, ""], object)[data.y], index=data.ids)
         ids = ids_from_row_numbers(lines, given_labels, data.origin)
         if ids is not None:
@@ -99,14 +100,14 @@ def with_todays_ids(
     return lines, warnings
 
 
-def _can_match_by_content(lines: pd.DataFrame, case: Case) -> bool:
+def _can_match_by_content(lines: pd.DataFrame, reviewed: ReviewedData) -> bool:
     """Returns whether the file has fingerprints, and they are a better guide than its ids."""
-    if lines[FINGERPRINT].isna().all() or case.fingerprints.are_of_labels:
+    if lines[FINGERPRINT].isna().all() or reviewed.fingerprints.are_of_labels:
         return False
     # A new column changes every fingerprint, and then the user's own ids are the better guide.
     header_hashes = {question.header_hash for question in lines["question"].dropna()}
-    has_same_columns = header_hashes <= {case.question.header_hash}
-    return has_same_columns or has_weak_ids(case.data)
+    has_same_columns = header_hashes <= {reviewed.question.header_hash}
+    return has_same_columns or has_weak_ids(reviewed.data)
 
 
 def _match_by_content(

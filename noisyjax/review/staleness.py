@@ -9,11 +9,11 @@ import numpy as np
 import scipy
 
 from noisyjax.data.dataset import Dataset
-from noisyjax.data.labels.encoding import UNLABELLED
 from noisyjax.errors import InputError
 from noisyjax.review.verified import Verified
 from noisyjax.scoring.calibration import with_share
 from noisyjax.scoring.evidence import Evidence
+from noisyjax.tasks.base import UNLABELLED
 
 _TRUSTED_LOG_ODDS = -2.0  # A trusted label has lower log odds of being wrong.
 _OVERTURN_RATE = 0.15  # A generous figure for how often a person overturns a trusted label.
@@ -27,7 +27,8 @@ _LARGEST_SHIFT = 50  # In rows, up or down.
 def check_row_numbers(data: Dataset, evidence: Evidence, verified: Verified) -> None:
     """Refuses verified labels that, from some row on, fit their rows no better than chance."""
     by_number = np.array([verified.decisions[row].by_number for row in verified.rows], bool)
-    if not (data.has_classes and by_number.any() and evidence.informative):
+    classes = data.task.class_numbers(data.y)
+    if classes is None or not by_number.any() or not evidence.informative:
         return
     checked_codes = data.codes(verified.labels)
     log_odds = with_share(evidence.log_odds, evidence.share)
@@ -38,20 +39,20 @@ def check_row_numbers(data: Dataset, evidence: Evidence, verified: Verified) -> 
 
     rows = verified.rows[is_tested]
     codes = checked_codes[is_tested]
-    given_codes = data.y[data.y != UNLABELLED]
+    given_codes = classes[classes != UNLABELLED]
     class_shares = np.bincount(given_codes) / len(given_codes)
-    start = _start_of_chance_agreement(codes != data.y[rows], class_shares[codes])
+    start = _start_of_chance_agreement(codes != classes[rows], class_shares[codes])
     if start is None:
         return
 
     rows = rows[start:]
     codes = codes[start:]
-    is_overturned = codes != data.y[rows]
+    is_overturned = codes != classes[rows]
     # A list of corrections overturns every label, and swapped classes follow a pattern.
-    is_explained = is_overturned.mean() >= _ONLY_CORRECTIONS or _are_related(data.y[rows], codes)
+    is_explained = is_overturned.mean() >= _ONLY_CORRECTIONS or _are_related(classes[rows], codes)
     is_later = verified.rows >= rows[0]
     fit_a_shift = _fit_a_shift(
-        data.y, verified.rows[is_later], checked_codes[is_later], class_shares
+        classes, verified.rows[is_later], checked_codes[is_later], class_shares
     )
     if fit_a_shift or not is_explained:
         raise InputError(

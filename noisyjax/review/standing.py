@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from noisyjax.audit.case import Case
 from noisyjax.core.seeds import Stream, shuffled
 from noisyjax.data.dataset import Dataset
-from noisyjax.data.labels.encoding import UNLABELLED
+from noisyjax.review.question import ReviewedData
 from noisyjax.review.verified import Sample, Verified
 from noisyjax.scoring.assumptions import CHOSEN_ROWS
 from noisyjax.scoring.calibration import with_share
 from noisyjax.scoring.evidence import Evidence
 from noisyjax.scoring.sampling import SAMPLE_ROWS, Checks, Orders, Review, leading
+from noisyjax.tasks.base import UNLABELLED
 
 _NEARLY_ALL = 0.9
 _LIKELY_WRONG = 0.81  # Rows with this mean p_wrong may well all be wrong.
@@ -24,16 +24,16 @@ _FEWEST_TOP_ROWS = 10  # Fewer rows from the top of to_verify.csv may be in any 
 _NOT_RANDOM_P_VALUE = 1e-3  # Under this, a sample's ranks or places rule out a random draw.
 
 
-def draw_orders(case: Case, seed: int) -> Orders:
+def draw_orders(reviewed: ReviewedData, seed: int) -> Orders:
     """Returns the random orders in which rows are handed out for checking.
 
     They stay the same if the data is sorted, and are drawn afresh if its labels change. Otherwise
     a corrected table would get the very rows that were corrected as its sample.
     """
-    key_hashes = pd.util.hash_array(case.fingerprints.row_keys, categorize=False)
+    key_hashes = pd.util.hash_array(reviewed.fingerprints.row_keys, categorize=False)
     rows = np.argsort(key_hashes, kind="stable")
-    labelled_rows = rows[case.data.y[rows] != UNLABELLED]
-    version = int(case.question.version, 16)
+    labelled_rows = rows[reviewed.data.y[rows] != UNLABELLED]
+    version = int(reviewed.question.version, 16)
     return Orders(
         sample=labelled_rows[shuffled(seed, Stream.SAMPLE, len(labelled_rows), version)],
         spot_checks=rows[shuffled(seed, Stream.SPOT_CHECKS, len(rows), version)],
@@ -75,8 +75,7 @@ def weigh_review(data: Dataset, evidence: Evidence, verified: Verified, orders: 
     weights[is_random & is_decided] = 1
     # However many rows were chosen, together they weigh less than CHOSEN_ROWS random ones.
     weights[is_chosen] = CHOSEN_ROWS / (CHOSEN_ROWS + is_chosen.sum())
-    labels = np.full(row_count, None, object)
-    labels[verified.rows] = verified.labels
+    labels = verified.labels_by_row(row_count)
     checks = Checks(
         decided=is_decided, wrong=is_wrong, skipped=_mask(data, verified.skipped), random=is_random
     )

@@ -13,12 +13,9 @@ import numpy as np
 import pandas as pd
 
 from noisyjax.data.dataset import Dataset
-from noisyjax.data.labels.encoding import UNLABELLED
-from noisyjax.data.labels.tags import join_tags, tags_in
 from noisyjax.errors import listing
+from noisyjax.tasks.base import UNLABELLED
 
-NO_CLASS_CELL = "(none of these)"  # The label of a row that belongs to no class.
-NO_TAGS_CELL = "(no tags)"  # Stands for the empty set of tags, since an empty cell is no decision.
 DECIDED_AT = "decided_at"  # The name of the column that has each decision's time.
 LONG_AGO = 0.0  # The time of a decision that any other decision replaces.
 
@@ -85,6 +82,12 @@ class Verified:
         """[R]: the label of each of `rows`, as text."""
         return np.array([self.decisions[row].label for row in self.rows.tolist()], object)
 
+    def labels_by_row(self, row_count: int) -> np.ndarray:
+        """Returns [N]: the label that each row was given, or None."""
+        labels = np.full(row_count, None, object)
+        labels[self.rows] = self.labels
+        return labels
+
     @property
     def skipped(self) -> np.ndarray:
         """The rows that were seen and left undecided."""
@@ -104,19 +107,13 @@ class Verified:
 
         Filling in a missing label, or a tag that was unknown, overturns nothing.
         """
-        checked_labels = self.labels.copy()
-        if data.unknown_tags is not None:
-            for place, row in enumerate(self.rows):
-                unknown_tags = np.array(data.tags)[data.unknown_tags[row]]
-                checked_tags = set(tags_in(checked_labels[place]))
-                checked_labels[place] = join_tags(checked_tags.difference(unknown_tags))
-        given_codes = data.y[self.rows]
-        differs = checked_labels != data.names(given_codes)
-        return self.rows[differs & (given_codes != UNLABELLED)]
+        has_label = data.y[self.rows] != UNLABELLED
+        rows = self.rows[has_label]
+        return rows[data.task.overturns(data.labels, rows, self.labels[has_label])]
 
     def with_ground_truth(self, data: Dataset) -> "Verified":
         """Adds the rows that the data's own file marks as checked, unless they have a decision."""
-        ground_truth = data.source.ground_truth
+        ground_truth = data.source.labels.ground_truth
         rows = pd.Index(data.origin).get_indexer(list(ground_truth)).tolist()
         marked = {}
         for row, label in zip(rows, ground_truth.values(), strict=True):

@@ -20,14 +20,13 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 
-from noisyjax.audit.case import Case
 from noisyjax.data.dataset import Dataset
 from noisyjax.data.formats.frames import as_pandas, read_list
 from noisyjax.data.names import find
 from noisyjax.data.tables.cells import as_text
 from noisyjax.errors import InputError, listing
 from noisyjax.review.fingerprints import FINGERPRINT
-from noisyjax.review.question import MADE_FOR, Question
+from noisyjax.review.question import MADE_FOR, Question, ReviewedData
 from noisyjax.review.row_matching import (
     HOW_TO_APPLY_ANYWAY,
     find_rows,
@@ -35,10 +34,11 @@ from noisyjax.review.row_matching import (
     other_data_in_words,
     with_todays_ids,
 )
-from noisyjax.review.typed_labels import spell_labels
-from noisyjax.review.verified import DECIDED_AT, NO_CLASS_CELL, Decision, Sample, Verified
+from noisyjax.review.verified import DECIDED_AT, Decision, Sample, Verified
 from noisyjax.review.verified_store import stored_as_table
 from noisyjax.storage.migrate.exports import upgrade_export
+from noisyjax.storage.spreadsheet import unescape_formula
+from noisyjax.tasks.base import NO_CLASS_CELL, Task
 
 _COLUMNS = ("id", "label", "sample", FINGERPRINT, MADE_FOR, DECIDED_AT)
 _UNDECIDED = ("skipped", "withdrawn")  # What `sample` may say of a line with no label.
@@ -57,11 +57,11 @@ class _VerifiedFile(NamedTuple):
 
 
 def read_rounds(
-    sources: VerifiedSource | Sequence[VerifiedSource] | None, case: Case
+    sources: VerifiedSource | Sequence[VerifiedSource] | None, reviewed: ReviewedData
 ) -> list[Verified]:
     """Returns the decisions of each table, in the order of `sources`."""
     listed = sources if isinstance(sources, list | tuple) else [sources]
-    return [_read_round(as_pandas(source), case) for source in listed if source is not None]
+    return [_read_round(as_pandas(source), reviewed) for source in listed if source is not None]
 
 
 def add_rounds(stored: Verified, rounds: Sequence[Verified], ids: np.ndarray) -> Verified:
@@ -72,9 +72,9 @@ def add_rounds(stored: Verified, rounds: Sequence[Verified], ids: np.ndarray) ->
     return stored.followed_by(new, ids).dated(time.time())
 
 
-def _read_round(source: VerifiedSource, case: Case) -> Verified:
+def _read_round(source: VerifiedSource, reviewed: ReviewedData) -> Verified:
     """Returns one table's decisions. For a file, it also notes those that have no time."""
-    verified = _decisions_if_same_question(_read_file(source, case), case)
+    verified = _decisions_if_same_question(_read_file(source, reviewed), reviewed)
     if isinstance(source, pd.DataFrame):
         return verified
     undated_labels = {}
@@ -85,29 +85,29 @@ def _read_round(source: VerifiedSource, case: Case) -> Verified:
     return dataclasses.replace(verified, undated={Path(source).name: undated_labels})
 
 
-def _read_file(source: VerifiedSource, case: Case) -> _VerifiedFile:
+def _read_file(source: VerifiedSource, reviewed: ReviewedData) -> _VerifiedFile:
     name = "verified" if isinstance(source, pd.DataFrame) else os.fspath(source)
     is_stored = name.lower().endswith(".json")
     if is_stored:
-        frame = stored_as_table(Path(name).expanduser(), case.data)
+        frame = stored_as_table(Path(name).expanduser(), reviewed.data)
     else:
         frame = read_list(source, name, ["id"])
-    headings = _find_headings(name, frame, case.data)
+    headings = _find_headings(name, frame, reviewed.data)
     lines = pd.DataFrame({column: as_text(frame[heading]) for column, heading in headings.items()})
     lines = lines.reindex(columns=_COLUMNS)
     lines["sample"] = lines["sample"].str.lower() if "sample" in headings else "random"
 
     # Fingerprints of the labels prove that those are the very same, whatever the file's sketch.
-    fingerprints = case.fingerprints
+    fingerprints = reviewed.fingerprints
     has_same_labels = fingerprints.are_of_labels and lines[FINGERPRINT].isin(fingerprints[:]).all()
     export = upgrade_export(
         lines,
-        label_count=case.question.label_count,
-        sketch=None if has_same_labels else case.question.sketch,
-        version=case.question.version,
+        label_count=reviewed.question.label_count,
+        sketch=None if has_same_labels else reviewed.question.sketch,
+        version=reviewed.question.version,
     )
     lines = export.cells
-    lines["question"] = _parse_made_for(lines[MADE_FOR], case.question, has_same_labels)
+    lines["question"] = _parse_made_for(lines[MADE_FOR], reviewed.question, has_same_labels)
     lines["states_version"] = lines["question"].notna() & ~export.version_is_inferred
 
     has_typed_numbers = pd.api.types.is_numeric_dtype(frame[headings["label"]])
@@ -142,33 +142,33 @@ def _parse_made_for(cells: pd.Series, todays: Question, has_same_labels: bool) -
     return cells.map(questions.get)
 
 
-def _decisions_if_same_question(file: _VerifiedFile, case: Case) -> Verified:
+def _decisions_if_same_question(file: _VerifiedFile, reviewed: ReviewedData) -> Verified:
     """Refuses a file that was made for other labels, unless it would change none of today's.
 
     That exception serves data in which so much was corrected that it no longer looks the same.
     """
-    data = case.data
+    data = reviewed.data
     questions = dict.fromkeys(file.lines["question"].dropna())
-    others = [question for question in questions if not question.matches(case.question)]
+    others = [question for question in questions if not question.matches(reviewed.question)]
     if not others:
-        return _decisions(file, case)
-    if others[0].column_hash == case.question.column_hash:
+        return _decisions(file, reviewed)
+    if others[0].column_hash == reviewed.question.column_hash:
         with contextlib.suppress(InputError):
-            verified = _decisions(file, case)
+            verified = _decisions(file, reviewed)
             given_labels = np.array([*data.classes, NO_CLASS_CELL], object)[data.y[verified.rows]]
             if (verified.labels == given_labels).all():
                 return verified
     raise InputError(
         f"{file.name} was made for {other_data_in_words(data)} or other labels: "
-        f"{others[0].title}. This audit is of {case.question.title}, and their labels do not "
+        f"{others[0].title}. This audit is of {reviewed.question.title}, and their labels do not "
         f"agree. {HOW_TO_APPLY_ANYWAY}"
     )
 
 
-def _decisions(file: _VerifiedFile, case: Case) -> Verified:
+def _decisions(file: _VerifiedFile, reviewed: ReviewedData) -> Verified:
     """Returns a decision for each line that is filled in, skipped, withdrawn or passed over."""
-    data = case.data
-    lines, warnings = with_todays_ids(file.name, file.lines, file.id_column, case)
+    data = reviewed.data
+    lines, warnings = with_todays_ids(file.name, file.lines, file.id_column, reviewed)
     _check_lines(file.name, lines)
     lines, unreached_count = _without_unreached(lines)
     if unreached_count:
@@ -176,9 +176,7 @@ def _decisions(file: _VerifiedFile, case: Case) -> Verified:
 
     is_filled = lines["label"].notna()
     labels = np.full(len(lines), None, object)
-    labels[is_filled] = spell_labels(
-        file.name, lines["label"][is_filled], data, file.has_plain_numbers
-    )
+    labels[is_filled] = _label_names(file, lines["label"][is_filled], data.task)
     lines = lines.assign(
         label=pd.Series(labels, index=lines.index, dtype=object),
         time=pd.to_datetime(lines[DECIDED_AT], format="ISO8601", utc=True, errors="coerce"),
@@ -187,7 +185,7 @@ def _decisions(file: _VerifiedFile, case: Case) -> Verified:
     decisions: dict[int, Decision] = {}
     rows = find_rows(file.name, lines["id"], data).tolist()
     for row, line in zip(rows, lines.to_dict("records"), strict=True):
-        decision = _decision_of_line(line, case.question)
+        decision = _decision_of_line(line, reviewed.question)
         if row in decisions:
             decision = _settle_repeat(file.name, data.ids[row], decisions[row], decision)
         decisions[row] = decision
@@ -196,6 +194,16 @@ def _decisions(file: _VerifiedFile, case: Case) -> Verified:
     has_random_lines = (lines["sample"] == "random").any()
     warnings += _warnings_about_stale(verified, data, has_random_lines)
     return dataclasses.replace(verified, warnings=warnings)
+
+
+def _label_names(file: _VerifiedFile, cells: pd.Series, task: Task) -> np.ndarray:
+    """Returns the name of the label that each filled cell gives, as the data spells it."""
+    cells = cells.map(unescape_formula)
+    is_label = (cells.str.lower() != NO_CLASS_CELL).to_numpy()
+    names = np.full(len(cells), task.no_label, object)
+    texts = cells[is_label].tolist()
+    names[is_label] = task.read_typed(file.name, texts, are_plain=file.has_plain_numbers)
+    return names
 
 
 def _check_lines(name: str, lines: pd.DataFrame) -> None:

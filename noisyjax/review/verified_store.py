@@ -5,36 +5,36 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from noisyjax.audit.case import Case
 from noisyjax.data.dataset import Dataset
 from noisyjax.errors import InputError
 from noisyjax.review.fingerprints import FINGERPRINT
-from noisyjax.review.question import MADE_FOR, Question
-from noisyjax.review.verified import DECIDED_AT, NO_TAGS_CELL, Decision, Sample, Verified
+from noisyjax.review.question import MADE_FOR, Question, ReviewedData
+from noisyjax.review.verified import DECIDED_AT, Decision, Sample, Verified
 from noisyjax.storage import schemas
 from noisyjax.storage.archive import read_json, write_json
 from noisyjax.storage.migrate import Content
 from noisyjax.storage.migrate.verified import complete_verified
 from noisyjax.storage.spreadsheet import escape_formula
+from noisyjax.tasks.base import NO_TAGS_CELL
 
 VERIFIED = "verified.json"
 _VERSION_OF_OTHER_LABELS = "0" * 16  # No labels have it, so it marks a decision as stale.
 
 
-def store_verified(path: Path, verified: Verified, case: Case) -> None:
+def store_verified(path: Path, verified: Verified, reviewed: ReviewedData) -> None:
     """Writes the decisions. Each names its row three times: by place, by id and by fingerprint."""
     rows = np.array(sorted(verified.decisions), int)
     decisions = [verified.decisions[row] for row in rows.tolist()]
     content = {
         "rows": rows.tolist(),
-        "ids": case.data.ids[rows].astype(str).tolist(),
-        "fingerprints": case.fingerprints[rows],
+        "ids": reviewed.data.ids[rows].astype(str).tolist(),
+        "fingerprints": reviewed.fingerprints[rows],
         "labels": [decision.label for decision in decisions],
         "samples": [decision.sample for decision in decisions],
         "withdrawn": [decision.withdrawn for decision in decisions],
         "stale": [decision.stale for decision in decisions],
         "times": [decision.time for decision in decisions],
-        "made_for": str(case.question),
+        "made_for": str(reviewed.question),
         "undated": {name: list(labels.items()) for name, labels in verified.undated.items()},
     }
     write_json(path, schemas.VERIFIED, content)
@@ -99,5 +99,4 @@ def _made_for_cells(stored: Content) -> np.ndarray:
 
 def _read(path: Path, data: Dataset) -> Content:
     stored = read_json(path, schemas.VERIFIED)
-    are_per_cents = data.number_form is not None and data.number_form.per_cent
-    return complete_verified(path, stored, data.ids, are_per_cents)
+    return complete_verified(path, stored, data.ids, data.task.is_per_cent)

@@ -1,1 +1,12 @@
-"""Held-out probabilities in; the share, p_wrong and flags out."""
+"""The audit's statistics: from out-of-sample predictions to a verdict on each label.
+
+Everything here takes arrays and returns arrays. In reading order:
+
+- `evidence.py` defines what goes into a model of label errors, and what comes out.
+- `wrong_classes.py`, `wrong_ratings.py`, `wrong_tags.py` and `wrong_numbers.py` are those models.
+  `consensus.py` takes their place where several annotators have voted on each row.
+- `verdict.py` turns the evidence into `p_wrong` and flags, with the help of `calibration.py`.
+- `sampling.py` and `sure.py` work out what the rows that a person has checked prove of the others.
+
+Shapes are written with N rows, K classes or tags, and E members of the ensemble.
+"""

@@ -1,18 +1,32 @@
-"""The constants that the audit's models share. docs/audit-method.md gives the reason for each."""
+"""The constants of the audit's models. docs/audit-method.md gives the reason for each."""
 
-FLOOR = 1e-3  # Added to probabilities, so that no model and no check rules a label out.
-SHARPNESS = 2.0  # The prior on the pool's total weight,
-SHARPNESS_SPREAD = 0.3  # and the standard deviation of its logarithm.
-FITTED_ROWS = 5000  # The few parameters are fitted on at most so many.
-CARELESS = 0.3  # A careless look's factor on the logits,
-CARELESS_ODDS = 0.02  # and its prior odds.
-RARE_SLIPS = 0.01  # The mean share of random slips, where errors are systematic.
-SURPRISE = 0.116  # The share of the doubt that passes for slips.
-HIDDEN = 0.6  # Errors that hide in the doubt, as a share of it.
-PER_SLIP = 8.0  # Hidden errors are at most PER_SLIP * (visible errors) + UNSEEN rows.
+# Added to probabilities, so that no model and no check rules a label out.
+FLOOR = 1e-3
+# The prior on the sum of the members' weights is log-normal, with this median and this spread.
+SHARPNESS = 2.0
+SHARPNESS_SPREAD = 0.3
+# A model of errors has few parameters, and is fitted on at most this many rows.
+FITTED_ROWS = 5000
+# A careless annotator draws a label from the softmax of this factor times the logits.
+CARELESS = 0.3
+# The prior odds that errors are careless, and not uniform.
+CARELESS_ODDS = 0.02
+# Where errors are systematic, uniform slips are rare: their share has this prior mean.
+RARE_SLIPS = 0.01
+# Right labels on hard rows pass for slips at this rate times the models' doubt.
+SURPRISE = 0.116
+# Systematic errors that the models cannot see are taken to be this share of their doubt.
+HIDDEN = 0.6
+# The number of those hidden errors is at most PER_SLIP * (visible errors) + UNSEEN.
+PER_SLIP = 8.0
 UNSEEN = 50
-TAILS = 4.0  # The degrees of freedom of a right number's residual.
-LEVEL = 0.95  # The confidence of intervals, bounds and tests.
-CHOSEN_ROWS = 50  # Any number of hand-picked rows count for no more than this.
-LOWEST_CUT = 0.2  # No row under it is flagged.
-SURE = 0.9  # The share of suggestions that checks must show to be right.
+# The degrees of freedom of Student's t, which describes the residual of a right number.
+TAILS = 4.0
+# The confidence of intervals, bounds and tests.
+LEVEL = 0.95
+# In calibration, any number of hand-picked rows count for no more than this many random ones.
+CHOSEN_ROWS = 50
+# No row whose p_wrong is under this is flagged.
+LOWEST_CUT = 0.2
+# Checks must show this share of a group of suggestions to be right before it is applied unseen.
+SURE = 0.9

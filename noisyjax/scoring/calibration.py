@@ -1,60 +1,86 @@
-"""Calibrating the odds of a wrong label: to the model's guess, and then to checked rows."""
+"""From log odds that only rank the rows to probabilities, and the cut above which rows are flagged.
+
+Every change to the log odds here is a shift, or a positive factor, that all rows share. So the
+order of the rows stays.
+"""
 
 import numpy as np
 import scipy
 
 from noisyjax.scoring.assumptions import FLOOR, LOWEST_CUT
 
-# The grid on which the odds are calibrated: their mean probability, and a factor on their spread.
+# The grid that `calibrated` searches: the share of wrong labels, and the factor on the log odds.
 _SHARES = scipy.special.expit(np.linspace(-10, 6, 401))
 _SLOPES = np.geomspace(1 / 64, 2, 15)
+_BINS_PER_UNIT = 4  # Rows are counted in bins of their log odds, which makes the search cheap.
+_LARGEST_LOG_ODDS = 40
 
 
 def with_share(log_odds: np.ndarray, share: float) -> np.ndarray:
-    """All log odds, shifted until their probabilities have this mean."""
-    share, reach = float(np.clip(share, 1e-9, 1 - 1e-9)), abs(log_odds).max() + 25
-    return log_odds + scipy.optimize.brentq(
-        lambda shift: scipy.special.expit(log_odds + shift).mean() - share, -reach, reach, xtol=1e-6
-    )
+    """Returns log_odds + c, for the one constant c at which mean(sigmoid(log_odds + c)) = share."""
+    share = float(np.clip(share, 1e-9, 1 - 1e-9))
+
+    def excess(shift: float) -> float:
+        return scipy.special.expit(log_odds + shift).mean() - share
+
+    largest_shift = abs(log_odds).max() + 25  # It takes every probability to within 1e-9 of 0 or 1.
+    return log_odds + scipy.optimize.brentq(excess, -largest_shift, largest_shift, xtol=1e-6)
 
 
 def calibrated(
-    log_odds: np.ndarray, guess: float, wrong: np.ndarray, weights: np.ndarray
+    log_odds: np.ndarray, guessed_share: float, wrong: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
-    """The log odds, scaled and shifted to fit the checked rows best. Their order stays.
+    """Returns the log odds, scaled and shifted to fit the checked rows best.
 
     Args:
         log_odds: [N], of a wrong label, up to a constant.
-        guess: The model's share of wrong labels. The prior around it has heavy tails, so that
-            checked rows can overrule it.
+        guessed_share: The model's share of wrong labels. With no checked row, it sets the shift.
+            Otherwise it is the centre of a prior whose tails are heavy, so that checked rows can
+            overrule it.
         wrong: [N] bool, the rows that a person found wrong.
         weights: [N], how much each checked row counts. It is 0 for the others.
     """
     if not weights.any():
-        return with_share(log_odds, guess)
-    bins, bin_of = np.unique(np.round(4 * log_odds.clip(-40, 40)) / 4, return_inverse=True)
-    sizes = np.bincount(bin_of)
-    found_wrong = np.bincount(bin_of, weights * wrong)
-    found_right = np.bincount(bin_of, weights * ~wrong)
+        return with_share(log_odds, guessed_share)
 
-    p = np.stack([_at_each_share(slope * bins, sizes) for slope in _SLOPES])
-    # A checked row may be a slip of the person's own, so no outcome is quite impossible.
-    log_likelihood = np.log(p + FLOOR) @ found_wrong + np.log(1 - p + FLOOR) @ found_right
-    distance = scipy.special.logit(_SHARES) - scipy.special.logit(np.clip(guess, FLOOR, 1 - FLOOR))
+    bounded = log_odds.clip(-_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS)
+    rounded = np.round(_BINS_PER_UNIT * bounded) / _BINS_PER_UNIT
+    bins, bin_of_row = np.unique(rounded, return_inverse=True)
+    bin_sizes = np.bincount(bin_of_row)
+    wrong_in_bin = np.bincount(bin_of_row, weights * wrong)
+    right_in_bin = np.bincount(bin_of_row, weights * ~wrong)
+
+    # [slopes, shares, bins]. The person may slip too, so the floor leaves no outcome impossible.
+    p_wrong = np.stack([_at_each_share(slope * bins, bin_sizes) for slope in _SLOPES])
+    log_likelihood = (
+        np.log(p_wrong + FLOOR) @ wrong_in_bin + np.log(1 - p_wrong + FLOOR) @ right_in_bin
+    )
+
+    # The share's logit has a Cauchy prior, and the slope's logarithm a standard normal one.
+    guessed_logit = scipy.special.logit(np.clip(guessed_share, FLOOR, 1 - FLOOR))
+    distance = scipy.special.logit(_SHARES) - guessed_logit
     log_prior = -np.log1p(distance**2) - np.log(_SLOPES)[:, None] ** 2 / 2
-    slope, share = np.unravel_index(np.argmax(log_likelihood + log_prior), log_prior.shape)
-    return with_share(_SLOPES[slope] * log_odds, _SHARES[share])
+
+    best = np.argmax(log_likelihood + log_prior)
+    best_slope, best_share = np.unravel_index(best, log_prior.shape)
+    return with_share(_SLOPES[best_slope] * log_odds, _SHARES[best_share])
 
 
-def _at_each_share(log_odds: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """[shares, bins]: the probabilities of bins of these sizes, shifted to give each share."""
-    shifts = np.linspace(-log_odds.max() - 11, -log_odds.min() + 7, 400)
-    means = scipy.special.expit(shifts[:, None] + log_odds) @ sizes / sizes.sum()
-    return scipy.special.expit(np.interp(_SHARES, means, shifts)[:, None] + log_odds)
+def _at_each_share(log_odds: np.ndarray, bin_sizes: np.ndarray) -> np.ndarray:
+    """Returns [shares, bins]: the bins' probabilities, shifted to give each of `_SHARES`."""
+    shifts = np.linspace(-log_odds.max() - 11, -log_odds.min() + 7, 400)  # They span `_SHARES`.
+    share_at_shift = scipy.special.expit(shifts[:, None] + log_odds) @ bin_sizes / bin_sizes.sum()
+    shift_for_share = np.interp(_SHARES, share_at_shift, shifts)
+    return scipy.special.expit(shift_for_share[:, None] + log_odds)
 
 
 def best_cut(p_wrong: np.ndarray) -> float:
-    """The cut that maximises the expected F1, which is half of that F1."""
-    falling = np.sort(p_wrong)[::-1]
-    halves = falling.cumsum() / (np.arange(1, len(falling) + 1) + falling.sum())
-    return float(halves.max(initial=LOWEST_CUT))
+    """Returns the cut on p_wrong that maximises the expected F1 of the flags.
+
+    Flagging the top n rows gives F1 = 2 * (their sum of p_wrong) / (n + the sum over all rows).
+    One more row raises that only if its p_wrong is over F1 / 2, so the cut is half the best F1.
+    """
+    descending = np.sort(p_wrong)[::-1]
+    flags = np.arange(1, len(descending) + 1)
+    half_f1 = descending.cumsum() / (flags + descending.sum())
+    return float(half_f1.max(initial=LOWEST_CUT))

@@ -1,139 +1,138 @@
-"""Several annotators' votes as observations of each row's true class, or of each of its tags."""
+"""The evidence against each label where several annotators have voted on the rows.
 
-import dataclasses
-from typing import Any, NamedTuple
+A label is made of items, each of which has one of a few answers. A class is one item, whose
+answers are the classes. A set of tags has an item for each tag, with the answers absent and
+present. The annotators' model gives each item's posterior, and a label is right if all its items
+are.
 
-import jax
+Shapes are written with I items to a row, and C answers to an item. An answer of -1 is none.
+"""
+
+from typing import NamedTuple
+
 import numpy as np
-import pandas as pd
 import scipy
 
-from noisyjax.core.annotators import Ballots, Consensus, fit_annotators
-from noisyjax.data.dataset import Dataset, with_labels, with_source
-from noisyjax.data.labels.tags import tag_matrix, tag_sets
-from noisyjax.review.verified import Verified
+from noisyjax.core.annotators import Ballots, Consensus, fit_annotators, value_of_a_vote
 from noisyjax.scoring.assumptions import FLOOR
 from noisyjax.scoring.evidence import Evidence
-from noisyjax.scoring.wrong_classes import most_probable
 
 
 class Crowd(NamedTuple):
-    """The votes on an audit's rows, and the model of them.
+    """The votes on an audit's rows, and the model of the annotators that was fitted to them."""
 
-    With tags, each pair of a row and a tag is an item of two classes, absent and present.
-    """
-
-    ballots: Ballots
-    names: tuple[str, ...]
+    ballots: Ballots  # Its rows are the N * I items, with those of one row side by side.
     fitted: Consensus
-    items: int  # In each row.
+    items: int  # I
 
-    def evidence(self, data: Dataset) -> Evidence:
-        """The case that the votes make against each row's label."""
-        log_p, known = self.fitted.log_posterior, data.y >= 0
-        given = _answers(data, data.names(data.y))
-        log_p = _without_unknown_tags(data, log_p)
-        top = log_p.argmax(1)
-        log_right = self.by_row(log_p[np.arange(len(top)), given]).sum(1).clip(-50, -1e-20)
-        log_odds = np.log(-np.expm1(log_right)) - log_right
-        # The rival is the consensus or, where that is the label, differs in the least sure item.
-        others = np.where(given[:, None] == np.arange(log_p.shape[1]), -np.inf, log_p)
-        agrees, least = self.by_row(top == given).all(1), self.by_row(others.max(1)).argmax(1)
-        moved = (agrees[:, None] & (least[:, None] == np.arange(self.items))).ravel()
-        moved &= np.isfinite(others.max(1))
-        rival = np.where(moved, others.argmax(1), top)
-        log_rival = self.by_row(log_p[np.arange(len(top)), rival]).sum(1)
-        return Evidence(
-            log_odds,
-            _labels(data, rival),
-            np.exp(log_rival - known * (log_odds + log_right)).clip(0, 1),
-            float(scipy.special.expit(log_odds[known]).mean()),
-            True,
-            agrees,
-            jax.device_get(most_probable(log_p)) if data.has_classes else None,
-        )
-
-    def by_row(self, values: Any) -> Any:
-        """An array over items, or over the votes on them, with a row's items side by side."""
+    def by_row(self, values: np.ndarray) -> np.ndarray:
+        """Reshapes an array over the items, or over the votes on them, to [-1, I]."""
         return values.reshape(-1, self.items)
 
+    def consensus(self) -> np.ndarray:
+        """Returns [N, I]: each item's most probable answer."""
+        return self.by_row(self.fitted.log_posterior.argmax(1))
 
-def weigh_votes(data: Dataset, logits: np.ndarray | None, verified: Verified) -> Crowd:
-    """Fits the annotators, given any logits [N, outputs] from the rows' features."""
-    votes, items = data.source.votes, 1 if data.has_classes else data.outputs
-    assert votes is not None
-    rows = pd.Index(data.origin).get_indexer(votes.places)
-    answers = _answers(data, np.array(votes.classes, object)).reshape(-1, items)[votes.label]
-    kept = (rows >= 0) & (answers[:, 0] >= 0)
-    cells = (items * rows[kept, None] + np.arange(items)).ravel()
-    shape = items * len(data.y), len(votes.annotators), data.outputs if data.has_classes else 2
-    ballots = Ballots(cells, votes.annotator[kept].repeat(items), answers[kept].ravel(), shape)
-    known = np.full(len(data.y), None)
-    known[verified.rows] = verified.labels
-    if not data.has_classes:
-        usual = scipy.special.logit(answers[kept].mean(0).clip(FLOOR, 1 - FLOOR))
-        ticks = np.tile(usual, (len(data.y), 1)) if logits is None else logits
-        logits = np.outer(ticks, [0, 1])
-    log_p = None if logits is None else np.log(scipy.special.softmax(logits, 1) + FLOOR / 10)
-    fitted = fit_annotators(ballots, log_p, _answers(data, known))
-    return Crowd(ballots, votes.annotators, fitted, items)
+    def majority(self) -> np.ndarray:
+        """Returns [N, I]: each item's commonest answer. The posterior breaks a tie."""
+        log_posterior = np.where(self._is_leading(), self.fitted.log_posterior, -np.inf)
+        return self.by_row(log_posterior.argmax(1))
+
+    def is_tied(self) -> np.ndarray:
+        """Returns [N] bool: the rows that have votes, but an item with no commonest answer."""
+        item_is_tied = self._is_leading().sum(1) > 1
+        return self.by_row(item_is_tied).any(1) & (self.votes_per_row() > 0)
+
+    def votes_per_row(self) -> np.ndarray:
+        """Returns [N]: the number of votes on each row."""
+        votes_per_item = np.bincount(self.ballots.row, minlength=self.ballots.shape[0])
+        return self.by_row(votes_per_item)[:, 0]
+
+    def value_of_another_vote(self) -> np.ndarray:
+        """Returns [N]: the bits that one more vote, by an average annotator, would tell."""
+        counts = self.fitted.counts.sum(0) + 1e-3
+        posterior = np.exp(self.fitted.log_posterior)
+        return self.by_row(value_of_a_vote(posterior, counts / counts.sum(0))).sum(1)
+
+    def _is_leading(self) -> np.ndarray:
+        """Returns [N * I, C] bool: the answers that have the most votes on their item."""
+        items, _, answers = self.ballots.shape
+        tally = np.zeros((items, answers), np.int32)
+        np.add.at(tally, (self.ballots.row, self.ballots.label), 1)
+        return tally == tally.max(1, keepdims=True)
 
 
-def with_consensus(data: Dataset) -> tuple[Dataset, Dataset]:
-    """The data to audit, and the data to train on, under the consensus of the votes alone.
+def ballots_of_items(
+    rows: np.ndarray, annotators: np.ndarray, answers: np.ndarray, shape: tuple[int, int, int]
+) -> Ballots:
+    """Splits each of V votes into a vote on each item.
 
-    A tie has no majority that could be wrong, so that consensus also settles the audited label.
+    Args:
+        rows: [V], the row that each vote is on.
+        annotators: [V], who cast it.
+        answers: [V, I], what it says.
+        shape: The numbers of rows, of annotators and of an item's answers.
     """
-    if data.source.votes is None:
-        return data, data
-    crowd = weigh_votes(data, None, Verified())
-    best, tally = crowd.fitted.log_posterior.argmax(1), np.zeros(crowd.ballots.shape[::2], np.int32)
-    np.add.at(tally, (crowd.ballots.row, crowd.ballots.label), 1)
-    voted, leading = crowd.by_row(tally.any(1))[:, 0], tally == tally.max(1, keepdims=True)
-
-    def under(answers: np.ndarray) -> Dataset:
-        labels = np.where(voted, _labels(data, answers), data.names(data.y))
-        if data.has_classes:
-            return dataclasses.replace(data, y=data.codes(labels).astype(np.int32))
-        return with_labels(data, labels)
-
-    if data.source.label_column is not None:
-        return data, under(best)
-    tied = voted & crowd.by_row(leading.sum(1) > 1).any(1)
-    notes = [
-        f"{count:,} rows have {what}."
-        for count, what in (
-            (tied.sum(), "tied votes. The annotators' records break the tie"),
-            (np.sum(~voted), "no vote, and so no label. They get a suggestion"),
-        )
-        if count
-    ]
-    notes += [
-        f"Column {column.name!r} holds the same classes as the votes, and is used as a feature. If "
-        "it holds labels, give it as label_column to audit it, or as ignore_columns."
-        for column in data.columns
-        if {*column.categories} == {name.lower() for name in data.classes}
-    ]
-    majority = np.where(leading, crowd.fitted.log_posterior, -np.inf).argmax(1)
-    return with_source(under(majority), notes=[*data.source.notes, *notes]), under(best)
+    items = answers.shape[1]
+    row_count, annotator_count, answer_count = shape
+    return Ballots(
+        row=(items * rows[:, None] + np.arange(items)).ravel(),
+        annotator=annotators.repeat(items),
+        label=answers.ravel(),
+        shape=(items * row_count, annotator_count, answer_count),
+    )
 
 
-def _without_unknown_tags(data: Dataset, log_p: np.ndarray) -> np.ndarray:
-    """A label lacks each tag that it leaves unknown, and no vote can make that wrong."""
-    if data.unknown_tags is None:
-        return log_p
-    return np.where(data.unknown_tags.reshape(-1, 1), [0.0, -np.inf], log_p)
+def fit_crowd(ballots: Ballots, logits: np.ndarray | None, checked_answers: np.ndarray) -> Crowd:
+    """Fits the annotators' model.
+
+    Args:
+        ballots: The votes on the items.
+        logits: [N * I, C], what is known of each item apart from its votes, if anything.
+        checked_answers: [N, I], the answers that a person has verified.
+    """
+    log_prior = None
+    if logits is not None:
+        log_prior = np.log(scipy.special.softmax(logits, 1) + FLOOR / 10)
+    fitted = fit_annotators(ballots, log_prior, checked_answers.ravel())
+    return Crowd(ballots, fitted, items=checked_answers.shape[1])
 
 
-def _answers(data: Dataset, labels: np.ndarray) -> np.ndarray:
-    """Labels as the class of each of their items, or -1."""
-    if data.has_classes:
-        return data.codes(labels)
-    ticks = tag_matrix([*labels], data.tags)
-    return np.where(pd.isna(labels)[:, None], -1, ticks).ravel()
+def score_votes(crowd: Crowd, answers: np.ndarray, is_unknown: np.ndarray | None) -> Evidence:
+    """Returns the evidence against labels [N, I]. Its suggestions are answers [N, I] too.
 
+    `is_unknown` [N, I] marks the items that a label leaves unknown. Those have the answer 0, and
+    no vote can make that wrong.
+    """
+    is_labelled = answers[:, 0] >= 0
+    labels = answers.ravel()
+    log_posterior = crowd.fitted.log_posterior
+    if is_unknown is not None:
+        log_posterior = np.where(is_unknown.reshape(-1, 1), [0.0, -np.inf], log_posterior)
 
-def _labels(data: Dataset, answers: np.ndarray) -> np.ndarray:
-    if data.has_classes:
-        return data.names(answers)
-    return tag_sets(answers.reshape(-1, data.outputs) == 1, data.tags)
+    def log_probability(item_answers: np.ndarray) -> np.ndarray:
+        of_items = log_posterior[np.arange(len(item_answers)), item_answers]
+        return crowd.by_row(of_items).sum(1)
+
+    log_right = log_probability(labels).clip(-50, -1e-20)
+    log_odds = np.log(-np.expm1(log_right)) - log_right
+    consensus = log_posterior.argmax(1)
+    agrees = np.all(crowd.by_row(consensus == labels), axis=1)
+
+    # The suggestion is the consensus. Where that is the label, its least sure item is changed.
+    is_label = labels[:, None] == np.arange(log_posterior.shape[1])
+    log_others = np.where(is_label, -np.inf, log_posterior)
+    least_sure_item = crowd.by_row(log_others.max(1)).argmax(1)
+    is_least_sure = least_sure_item[:, None] == np.arange(crowd.items)
+    is_changed = (agrees[:, None] & is_least_sure).ravel() & np.isfinite(log_others.max(1))
+    suggestion = np.where(is_changed, log_others.argmax(1), consensus)
+
+    log_wrong_or_missing = np.where(is_labelled, log_odds + log_right, 0)
+    return Evidence(
+        log_odds=log_odds,
+        suggestion=crowd.by_row(suggestion),
+        p_suggestion=np.exp(log_probability(suggestion) - log_wrong_or_missing).clip(0, 1),
+        share=float(scipy.special.expit(log_odds[is_labelled]).mean()),
+        informative=True,
+        agrees=agrees,
+    )

@@ -1,4 +1,8 @@
-"""What the models say about each row's label, whatever its kind, before a person has checked it."""
+"""What every model of label errors takes and returns, and the tools that those models share.
+
+A model of errors takes the `Predictions` of an ensemble, and the labels. It returns `Evidence`:
+what speaks against each label before a person has checked any.
+"""
 
 import statistics
 from collections.abc import Callable, Mapping
@@ -11,48 +15,116 @@ import scipy
 from noisyjax.core.ambiguity import TopTwo
 from noisyjax.core.seeds import Stream, shuffled
 from noisyjax.scoring.assumptions import FITTED_ROWS, LEVEL
+from noisyjax.scoring.calibration import with_share
 
-Z = statistics.NormalDist().inv_cdf((1 + LEVEL) / 2)
-_FITTED_CELLS = 2**21  # It bounds the time that many classes take.
+_CRITICAL_Z = statistics.NormalDist().inv_cdf((1 + LEVEL) / 2)
+_FITTED_CELLS = 2**21  # Rows times their width. It bounds the time that many classes take.
+
+
+class Predictions(NamedTuple):
+    """What each member of an ensemble predicts for each row, without having trained on that row."""
+
+    values: np.ndarray  # [E, N, outputs]: probabilities of classes or of tags, or numbers.
+    is_plain: np.ndarray  # [E] bool: the member was fitted to the labels as if all were right.
 
 
 class Evidence(NamedTuple):
-    """Arrays over all N rows. Labels are text, as in `Dataset.classes`."""
+    """What the predictions say about each label.
 
-    log_odds: np.ndarray  # Of a wrong label, up to a constant that the share sets.
-    rival: np.ndarray  # The most probable other label, or for a row with none the most probable.
-    p_rival: np.ndarray  # Its probability, given that the row's own label is wrong or missing.
-    share: float  # The model's guess at the share of wrong labels. More may hide.
-    informative: bool  # Whether the models predict the labels better than their frequencies do.
-    agrees: np.ndarray  # Whether they expect the label.
-    top_two: TopTwo | None = None  # For classes, the two most probable by the inputs alone.
-    predicted: np.ndarray | None = None  # For numbers, the rivals that are mere predictions.
-    columns: Mapping[str, np.ndarray] = {}  # Those that `labels.csv` gains.
+    Attributes:
+        log_odds: [N], that the label is wrong. They rank the rows, and hold up to a constant.
+        suggestion: [N, ...], the most probable label other than the row's own. It is a class
+            number, a 0/1 vector of tags or a number. A row with no label gets the most probable.
+        p_suggestion: [N], its probability, given that the row's own label is wrong or missing.
+        share: The model's guess at the share of wrong labels. It sets the constant in `log_odds`.
+        informative: Whether the members predict the labels better than chance.
+        agrees: [N] bool, whether the label is what the members expect.
+        top_two: For classes, each row's two most probable ones, whatever its label.
+        is_prediction: [N] bool, the suggestions that are mere estimates, and no exact repair. It
+            is None if all suggestions are exact.
+        columns: More arrays [N] to show beside each row, by name.
+    """
+
+    log_odds: np.ndarray
+    suggestion: np.ndarray
+    p_suggestion: np.ndarray
+    share: float
+    informative: bool
+    agrees: np.ndarray
+    top_two: TopTwo | None = None
+    is_prediction: np.ndarray | None = None
+    columns: Mapping[str, np.ndarray] = {}
 
 
-def fitted_rows(known: np.ndarray, width: int = 1) -> np.ndarray:
-    """A sample of the rows of this mask, for fitting a few parameters."""
-    rows = np.flatnonzero(known)
-    return rows[shuffled(0, Stream.ROWS, len(rows))[: min(FITTED_ROWS, _FITTED_CELLS // width)]]
+def more_suspect(first: Evidence, second: Evidence) -> Evidence:
+    """Joins two opinions of the same labels: each label is as suspect as either one makes it.
+
+    A suggestion is only as probable as the less confident of the two finds it, and has the
+    probability 0 if they suggest different labels.
+    """
+    if not second.informative:
+        return first
+    first_odds = with_share(first.log_odds, first.share)
+    second_odds = with_share(second.log_odds, second.share)
+
+    suggestion = first.suggestion.copy()
+    second_wins = second_odds > first_odds
+    suggestion[second_wins] = second.suggestion[second_wins]
+    equal_parts = first.suggestion == second.suggestion
+    suggest_alike = equal_parts.reshape(len(suggestion), -1).all(axis=1)
+    lower_probability = np.minimum(first.p_suggestion, second.p_suggestion)
+    return first._replace(
+        log_odds=np.maximum(first_odds, second_odds),
+        suggestion=suggestion,
+        p_suggestion=np.where(suggest_alike, lower_probability, 0),
+        share=max(first.share, second.share),
+        informative=True,
+    )
+
+
+def rows_to_fit(is_labelled: np.ndarray, width: int = 1) -> np.ndarray:
+    """Returns a fixed random sample of the labelled rows, each of which holds `width` numbers."""
+    rows = np.flatnonzero(is_labelled)
+    count = min(FITTED_ROWS, _FITTED_CELLS // width)
+    return rows[shuffled(0, Stream.ROWS, len(rows))[:count]]
 
 
 def beats_chance(predicted: np.ndarray, observed: np.ndarray) -> bool:
-    """Whether two arrays [N, K] go together, beyond what shuffling the rows of one would give."""
-    a, b = (side - side.mean(0) for side in (predicted, observed.astype(np.float32)))
-    variance = np.sum((a.T @ a) * (b.T @ b)) / len(a)
-    return bool(np.sum(a * b) > Z * np.sqrt(variance) > 0)
+    """Tests whether two arrays [N, K] go together more than if the rows of one were shuffled.
+
+    The statistic is the sum of the products of the centred arrays. Under shuffling it is about
+    normal with mean 0, and its variance has a closed form.
+    """
+    predicted = predicted - predicted.mean(0)
+    observed = observed.astype(np.float32)
+    observed = observed - observed.mean(0)
+    statistic = np.sum(predicted * observed)
+    variance = np.sum((predicted.T @ predicted) * (observed.T @ observed)) / len(predicted)
+    return bool(variance > 0 and statistic > _CRITICAL_Z * np.sqrt(variance))
 
 
 def minimise(
-    loss_and_gradient: Callable[..., Any], start: Any, limits: Any, *data: Any, steps: int = 60
+    loss_and_gradient: Callable[..., Any],
+    start: Any,
+    arguments: tuple[Any, ...],
+    *,
+    steps: int,
+    bounds: Any = None,
 ) -> tuple[np.ndarray, float]:
-    """The best vector within its limits by L-BFGS, and its loss."""
-    data = jax.device_put(data)
+    """Minimises `loss_and_gradient(vector, *arguments)` by L-BFGS. Returns vector and loss."""
+    arguments = jax.device_put(arguments)
 
     def on_host(vector: np.ndarray) -> tuple[float, np.ndarray]:
-        loss, gradient = loss_and_gradient(vector.astype(np.float32), *data)
+        loss, gradient = loss_and_gradient(vector.astype(np.float32), *arguments)
         return float(loss), np.asarray(gradient, float)
 
-    options = {"bounds": limits, "tol": 1e-6, "options": {"maxiter": steps}}
-    found = scipy.optimize.minimize(on_host, start, jac=True, method="L-BFGS-B", **options)
-    return found.x.astype(np.float32), found.fun
+    result = scipy.optimize.minimize(
+        on_host,
+        start,
+        jac=True,
+        method="L-BFGS-B",
+        bounds=bounds,
+        tol=1e-6,
+        options={"maxiter": steps},
+    )
+    return result.x.astype(np.float32), result.fun

@@ -13,10 +13,11 @@ import scipy
 from noisyjax.scoring.assumptions import LEVEL
 
 SAMPLE_ROWS = 500  # The length of the random sample that is handed out.
+_RISK = (1 - LEVEL) / 2  # The chance that the truth lies beyond one end of an interval.
 
 
 class Checks(NamedTuple):
-    """What a person has found. Each is a mask over all N rows."""
+    """What a person has found. Each field is a mask [N]."""
 
     decided: np.ndarray  # The person gave the row's true label.
     wrong: np.ndarray  # The row has a label, and the person gave another.
@@ -37,7 +38,7 @@ class Orders(NamedTuple):
 
 
 class Review(NamedTuple):
-    """A person's work on the data."""
+    """A person's work on the data, and what may be concluded from it."""
 
     checks: Checks
     labels: np.ndarray  # [N], the label that the person gave, or None.
@@ -46,60 +47,61 @@ class Review(NamedTuple):
     warnings: list[str]
 
 
-def fewest_in_population(population: int, sample: int, found: int, risk: float) -> int:
-    """The fewest rows with some trait that a population holds, if a sample of it has `found`.
+def fewest_in_population(population: int, sample: int, observed: int, risk: float) -> int:
+    """Returns a lower bound on the rows with some trait, if a sample has `observed` of them.
 
-    With any fewer, a sample would show so many with a probability of at most `risk`.
+    If the population held any fewer, a sample would show so many with a probability of at most
+    `risk`.
 
     >>> fewest_in_population(1000, 30, 30, risk=0.05)
     907
     """
+    if observed == 0:
+        return 0
 
     def is_plausible(count: int) -> bool:
-        return scipy.stats.hypergeom.sf(found - 1, population, count, sample) > risk
+        return scipy.stats.hypergeom.sf(observed - 1, population, count, sample) > risk
 
-    if not found:
-        return 0
-    return bisect.bisect_left(range(population + 1), True, lo=found, key=is_plausible)
+    # A binary search for the first count that is plausible.
+    return bisect.bisect_left(range(population + 1), x=True, lo=observed, key=is_plausible)
 
 
-def most_in_population(population: int, sample: int, found: int, risk: float) -> int:
-    """The upper bound that goes with `fewest_in_population`."""
-    return population - fewest_in_population(population, sample, sample - found, risk)
+def most_in_population(population: int, sample: int, observed: int, risk: float) -> int:
+    """Returns the upper bound that goes with `fewest_in_population`."""
+    return population - fewest_in_population(population, sample, sample - observed, risk)
 
 
 def leading(rows: np.ndarray, seen: np.ndarray) -> np.ndarray:
-    """The rows from the top of a list, up to the first one that a person has not seen."""
+    """Returns the rows from the top of a list, up to the first one that a person has not seen."""
     return rows[np.logical_and.accumulate(seen[rows])]
 
 
 def share_interval(ranking: np.ndarray, checks: Checks) -> tuple[float, float]:
-    """Bounds on the share of wrong labels among the rows of `ranking`, the most suspect first.
+    """Returns bounds on the share of wrong labels among the rows of `ranking`.
 
-    The top suspects that were all seen are counted, and the random rows speak for the rest. Other
-    hand-picked rows are no fair sample, and only rule out shares that they contradict. An undecided
-    row may be right or wrong. With no random row, the upper end is 1.
+    `ranking` lists the most suspect row first. The top suspects that were all seen are counted,
+    and the random rows speak for the rest. Other hand-picked rows are no fair sample, and only rule
+    out shares that they contradict. An undecided row may be right or wrong. With no random row, the
+    upper end is 1.
     """
-    found = int(checks.wrong[ranking].sum())
+    known_wrong = int(checks.wrong[ranking].sum())
     undecided = int(np.sum(~checks.decided[ranking]))
     if undecided and not checks.random.any():
-        return found / len(ranking), 1.0
+        return known_wrong / len(ranking), 1.0
 
     top = leading(ranking, checks.seen)
     rest = ranking[len(top) :]
     sample = rest[checks.random[rest]]
     maybe_wrong = checks.wrong | ~checks.decided
-    risk = (1 - LEVEL) / 2
-    fewest = fewest_in_population(len(rest), len(sample), checks.wrong[sample].sum(), risk)
-    most = most_in_population(len(rest), len(sample), maybe_wrong[sample].sum(), risk)
+    fewest = fewest_in_population(len(rest), len(sample), checks.wrong[sample].sum(), _RISK)
+    most = most_in_population(len(rest), len(sample), maybe_wrong[sample].sum(), _RISK)
     counts = [checks.wrong[top].sum() + fewest, maybe_wrong[top].sum() + most]
-    low, high = np.clip(counts, found, found + undecided) / len(ranking)
+    low, high = np.clip(counts, known_wrong, known_wrong + undecided) / len(ranking)
     return float(low), float(high)
 
 
 def widest_margin(population: int, sample: int) -> float:
-    """Half the width of the interval from so many random rows, at its widest."""
-    risk = (1 - LEVEL) / 2
-    fewest = fewest_in_population(population, sample, sample // 2, risk)
-    most = most_in_population(population, sample, sample // 2, risk)
+    """Returns half the width of the interval that so many random rows give, at its widest."""
+    fewest = fewest_in_population(population, sample, sample // 2, _RISK)
+    most = most_in_population(population, sample, sample // 2, _RISK)
     return (most - fewest) / 2 / population

@@ -7,7 +7,6 @@ lower confidence bound, that nine in ten of its unchecked suggestions are right.
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from noisyjax.scoring.assumptions import LEVEL, SURE
 from noisyjax.scoring.sampling import Checks, fewest_in_population, leading
@@ -17,7 +16,7 @@ _LIKELY = 0.9  # The model's probability from which suggestions form a group of 
 
 
 class Suggestions(NamedTuple):
-    """Arrays over all N rows."""
+    """What the model would change. Each field is an array [N]."""
 
     offered: np.ndarray  # Whether the row has a suggestion that could be applied.
     fills_gap: np.ndarray  # Whether the row has no label of its own.
@@ -26,7 +25,7 @@ class Suggestions(NamedTuple):
     confirmed: np.ndarray  # Whether a person gave the suggested label.
 
     def groups(self) -> list[np.ndarray]:
-        """Masks of like suggestions, the most promising first."""
+        """Returns masks [N] of like suggestions, the most promising group first."""
         likely = self.probability >= _LIKELY
         return [
             self.offered & likely & ~self.fills_gap,
@@ -39,7 +38,7 @@ class Suggestions(NamedTuple):
 class Certainty(NamedTuple):
     """What the checks have shown of the suggestions."""
 
-    sure: np.ndarray  # [N] bool
+    sure: np.ndarray  # [N] bool, the unchecked suggestions that are safe to apply.
     spot_checks: np.ndarray  # The rows to check next.
     covered: int  # The further suggestions that those could make sure.
     failures: list[tuple[int, int]]  # For each group that failed: right, and checked, suggestions.
@@ -55,10 +54,12 @@ class _Tally(NamedTuple):
     maybe_right_among_seen: int  # A skipped suggestion may be one of the right ones.
 
     def is_sure(self) -> bool:
+        """Tests whether, at the lower bound, enough of the unchecked suggestions are right."""
         right = fewest_in_population(self.size, self.sampled, self.right_in_sample, 1 - LEVEL)
         return right - self.maybe_right_among_seen >= SURE * self.unchecked
 
     def after_right_checks(self, count: int) -> "_Tally":
+        """Returns the tally that so many more checks would give if all confirmed the suggestion."""
         return _Tally(
             size=self.size,
             sampled=self.sampled + count,
@@ -109,11 +110,22 @@ def certify(
             failures.append((tally.right_in_sample, tally.sampled))
 
     if not promising:
-        return Certainty(sure, too_few[:SPOT_CHECKS], 0, failures)
-    return Certainty(sure, promising[0][:SPOT_CHECKS], len(promising[0]) - SPOT_CHECKS, failures)
+        return Certainty(sure, spot_checks=too_few[:SPOT_CHECKS], covered=0, failures=failures)
+    next_group = promising[0]
+    return Certainty(
+        sure,
+        spot_checks=next_group[:SPOT_CHECKS],
+        covered=len(next_group) - SPOT_CHECKS,
+        failures=failures,
+    )
 
 
 def _rejected(suggestions: Suggestions, checked: np.ndarray) -> np.ndarray:
-    """[N]: whether a person turned down this very change on over a tenth of the checked rows."""
-    right = pd.Series(suggestions.confirmed[checked]).groupby(suggestions.change[checked]).mean()
-    return np.isin(suggestions.change, right.index[right < SURE])
+    """Returns [N] bool: whether a person turned down this very change on over a tenth of its rows.
+
+    Only the rows of the mask `checked` count.
+    """
+    changes, change_of_row = np.unique(suggestions.change[checked], return_inverse=True)
+    confirmed = np.bincount(change_of_row, suggestions.confirmed[checked])
+    confirmed_share = confirmed / np.bincount(change_of_row)
+    return np.isin(suggestions.change, changes[confirmed_share < SURE])

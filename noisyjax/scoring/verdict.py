@@ -1,154 +1,175 @@
-"""The audit's decisions: each row's flag and suggestion, and the share of wrong labels.
+"""The audit's decisions: each row's p_wrong and flag, and the share of wrong labels.
 
-The model ranks the rows and guesses at the share. The interval and the sure suggestions come from
-checked rows alone.
+    p_wrong = sigmoid(slope * log_odds + shift)
+
+The log odds come from the evidence. Before any row is checked, the slope is 1, and the shift makes
+the mean of p_wrong equal to the model's guess at the share. Checked rows then fit both, and get a
+p_wrong of 0 or 1 themselves. The interval and the sure suggestions come from checked rows alone.
 """
 
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import scipy
 
-from noisyjax.data.dataset import Dataset
-from noisyjax.data.labels.encoding import UNLABELLED
-from noisyjax.data.labels.tags import join_tags, tags_in
 from noisyjax.scoring.calibration import best_cut, calibrated, with_share
 from noisyjax.scoring.evidence import Evidence
 from noisyjax.scoring.sampling import Review, share_interval
 from noisyjax.scoring.sure import Certainty, Suggestions, certify
 
+_CUT_WITH_VOTES = 0.5  # A label is flagged where the votes make it more likely wrong than right.
+
+
+class AuditedRows(NamedTuple):
+    """What the verdict needs to know of the labels, whatever their kind."""
+
+    is_labelled: np.ndarray  # [N] bool
+    needs_label: np.ndarray  # [N] bool: it has no label, and a suggestion may fill the gap.
+    classes: np.ndarray | None  # [N], each row's class or -1, if the labels are classes.
+    change: np.ndarray  # [N], a number shared by the rows whose suggestion makes the same change.
+    confirmed: np.ndarray  # [N] bool: a person gave the row the suggested label.
+    has_votes: bool = False
+    is_majority_of_votes: bool = False  # The user gave only votes, and no labels.
+
 
 class Verdict(NamedTuple):
-    """Arrays are over all N rows."""
+    """The decisions."""
 
-    p_wrong: np.ndarray  # NaN for a row with no label, or alone in its class.
-    order: np.ndarray  # The rows, most suspect first.
-    flagged: np.ndarray
-    suggested: np.ndarray  # As text.
+    p_wrong: np.ndarray  # [N]. It is NaN for a row with no label, or alone in its class.
+    order: np.ndarray  # [N], the rows, the most suspect first.
+    flagged: np.ndarray  # [N] bool
     certainty: Certainty  # Its sure rows are those whose suggestion the default copy takes.
-    cut: float
+    cut: float  # Rows are flagged above this p_wrong.
     share: float  # The estimated share of wrong labels.
     interval: tuple[float, float]
     is_bounded: bool  # Whether checked rows give the interval an upper end.
-    doubted: np.ndarray  # The classes in which every label was over the cut.
+    doubted_classes: np.ndarray  # The classes in which every label was over the cut.
 
 
 class _Flags(NamedTuple):
+    """The part of a verdict that follows from one set of log odds."""
+
     p_wrong: np.ndarray
     order: np.ndarray
     flagged: np.ndarray
     cut: float
-    doubted: np.ndarray
+    doubted_classes: np.ndarray
 
 
-def decide(data: Dataset, evidence: Evidence, review: Review) -> Verdict:
+def reach_verdict(rows: AuditedRows, evidence: Evidence, review: Review) -> Verdict:
     """Flags the rows by the model alone, and then again in the light of the checked rows."""
-    known = data.y != UNLABELLED
+    is_labelled = rows.is_labelled
     checks = review.checks
-    log_odds = np.full(len(known), np.nan)
-    log_odds[known] = with_share(evidence.log_odds[known], evidence.share)
-    before = _flag(data, evidence, log_odds)
 
-    interval = share_interval(before.order[known[before.order]], checks)
-    log_odds[known] = _after_review(evidence, review, known, interval)
-    after = _flag(data, evidence, log_odds, most=round(interval[1] * known.sum()))
+    model_log_odds = np.full(len(is_labelled), np.nan)
+    model_log_odds[is_labelled] = with_share(evidence.log_odds[is_labelled], evidence.share)
+    by_model = _flag(rows, evidence, model_log_odds)
 
-    suggestions = _suggestions(data, evidence, before, review)
-    certainty = certify(suggestions, checks, before.order, review.orders.spot_checks)
-    sure = certainty.sure & (after.flagged | ~known)
-    if _is_majority_of_votes(data):  # The user gave no label that the consensus could spoil.
-        sure |= after.flagged & ~checks.seen
+    labelled_ranking = by_model.order[is_labelled[by_model.order]]
+    low, high = share_interval(labelled_ranking, checks)
+    log_odds = np.full(len(is_labelled), np.nan)
+    log_odds[is_labelled] = _log_odds_after_review(evidence, review, is_labelled, (low, high))
+    final = _flag(rows, evidence, log_odds, most_flags=round(high * is_labelled.sum()))
 
-    suggested = np.where(after.flagged | ~known, evidence.rival, data.names(data.y))
-    suggested[data.odd_rows] = None
+    # Checks can only test suggestions that they had no part in choosing.
+    suggestions = _suggestions(rows, evidence, by_model)
+    certainty = certify(suggestions, checks, by_model.order, review.orders.spot_checks)
+    sure = certainty.sure & (final.flagged | ~is_labelled)
+    if rows.is_majority_of_votes:  # The user gave no label that the consensus could spoil.
+        sure |= final.flagged & ~checks.seen
+
     return Verdict(
-        p_wrong=after.p_wrong,
-        order=after.order,
-        flagged=after.flagged,
-        suggested=np.where(checks.decided, review.labels, suggested),
+        p_wrong=final.p_wrong,
+        order=final.order,
+        flagged=final.flagged,
         certainty=certainty._replace(sure=sure),
-        cut=after.cut,
-        share=float(scipy.special.expit(log_odds[known]).mean()),
-        interval=interval,
-        is_bounded=bool(checks.random.any() or checks.decided[known].all()),
-        doubted=after.doubted,
+        cut=final.cut,
+        share=float(scipy.special.expit(log_odds[is_labelled]).mean()),
+        interval=(low, high),
+        is_bounded=bool(checks.random.any() or checks.decided[is_labelled].all()),
+        doubted_classes=final.doubted_classes,
     )
 
 
-def _after_review(
-    evidence: Evidence, review: Review, known: np.ndarray, interval: tuple[float, float]
+def _log_odds_after_review(
+    evidence: Evidence, review: Review, is_labelled: np.ndarray, interval: tuple[float, float]
 ) -> np.ndarray:
-    """The labelled rows' log odds: infinite if decided, and with a mean within the interval."""
-    wrong = review.checks.wrong[known]
-    is_open = ~review.checks.decided[known]
-    log_odds = calibrated(evidence.log_odds[known], evidence.share, wrong, review.weights[known])
-    if is_open.any():
-        expected = wrong.sum() + scipy.special.expit(log_odds[is_open]).sum()
-        allowed = np.clip(expected, interval[0] * len(wrong), interval[1] * len(wrong))
-        if allowed != expected:
-            open_share = (allowed - wrong.sum()) / is_open.sum()
-            log_odds[is_open] = with_share(log_odds[is_open], open_share)
-    return np.where(is_open, log_odds, np.where(wrong, np.inf, -np.inf))
+    """Returns the labelled rows' log odds, calibrated, and with a share within the interval.
+
+    Those of a row that a person has decided are infinite.
+    """
+    wrong = review.checks.wrong[is_labelled]
+    undecided = ~review.checks.decided[is_labelled]
+    weights = review.weights[is_labelled]
+    log_odds = calibrated(evidence.log_odds[is_labelled], evidence.share, wrong, weights)
+
+    if undecided.any():
+        low, high = interval
+        expected_errors = wrong.sum() + scipy.special.expit(log_odds[undecided]).sum()
+        allowed_errors = np.clip(expected_errors, low * len(wrong), high * len(wrong))
+        if allowed_errors != expected_errors:
+            undecided_share = (allowed_errors - wrong.sum()) / undecided.sum()
+            log_odds[undecided] = with_share(log_odds[undecided], undecided_share)
+
+    certain_log_odds = np.where(wrong, np.inf, -np.inf)
+    return np.where(undecided, log_odds, certain_log_odds)
 
 
 def _flag(
-    data: Dataset, evidence: Evidence, log_odds: np.ndarray, most: int | None = None
+    rows: AuditedRows, evidence: Evidence, log_odds: np.ndarray, most_flags: int | None = None
 ) -> _Flags:
-    """Flags the rows above the best cut, but no more than `most`, and never a whole class."""
-    labels = data.y
-    known = labels != UNLABELLED
-    has_votes = bool(data.source.votes)
-    if data.has_classes and not has_votes:  # No model has seen another row of a lone one's class.
-        is_lone = np.bincount(labels[known])[labels] == 1
+    """Flags the rows above the best cut, but no more than `most_flags`, and never a whole class."""
+    if rows.classes is not None and not rows.has_votes:
+        # No model has seen another row of a lone row's class, so none can judge it.
+        class_sizes = np.bincount(rows.classes[rows.is_labelled])
+        is_lone = class_sizes[rows.classes] == 1
         log_odds = np.where(is_lone & np.isfinite(log_odds), np.nan, log_odds)
     p_wrong = scipy.special.expit(log_odds)
     order = np.argsort(-log_odds, kind="stable")
-    is_open = np.isfinite(log_odds)
+    is_estimated = np.isfinite(log_odds)  # The other rows are decided, or cannot be judged.
 
-    cut = 0.5 if has_votes else best_cut(p_wrong[is_open])
-    flagged = p_wrong > cut
-    if has_votes:
-        flagged &= ~(is_open & evidence.agrees)
-    if most is not None and flagged.sum() > most:
-        too_many = order[flagged[order]][most:]
-        flagged[too_many] = False
-        cut = float(p_wrong[too_many[0]])
+    if rows.has_votes:
+        cut = _CUT_WITH_VOTES
+        is_consensus = is_estimated & evidence.agrees
+        flagged = (p_wrong > cut) & ~is_consensus
+    else:
+        cut = best_cut(p_wrong[is_estimated])
+        flagged = p_wrong > cut
 
-    doubted = np.setdiff1d(labels[flagged & is_open & data.has_classes], labels[known & ~flagged])
-    for label in doubted:  # Else a copy with all suggestions would lose the class.
-        rows = order[((labels == label) & is_open)[order]]
-        flagged[rows[len(rows) // 2 :]] = False
-    return _Flags(p_wrong, order, flagged, cut, doubted)
+    if most_flags is not None and flagged.sum() > most_flags:
+        surplus = order[flagged[order]][most_flags:]
+        flagged[surplus] = False
+        cut = float(p_wrong[surplus[0]])
+
+    doubted_classes = np.zeros(0, int)
+    if rows.classes is not None:
+        trusted_classes = rows.classes[rows.is_labelled & ~flagged]
+        doubted_classes = np.setdiff1d(rows.classes[flagged & is_estimated], trusted_classes)
+    for doubted in doubted_classes:
+        # Only its more suspect half is flagged, lest a copy with all suggestions lose the class.
+        in_class = (rows.classes == doubted) & is_estimated
+        ranking = order[in_class[order]]
+        flagged[ranking[len(ranking) // 2 :]] = False
+    return _Flags(p_wrong, order, flagged, cut, doubted_classes)
 
 
-def _suggestions(data: Dataset, evidence: Evidence, flags: _Flags, review: Review) -> Suggestions:
-    """Those of the model alone. Checks can only test what they had no part in choosing."""
-    fills_gap = (data.y == UNLABELLED) & ~data.odd_rows
-    changes_label = flags.flagged & ~np.isin(data.y, flags.doubted)
-    offered = fills_gap if _is_majority_of_votes(data) else fills_gap | changes_label
-    if evidence.predicted is not None:
-        offered = offered & ~evidence.predicted
-    change = np.full(len(offered), -1)
-    pairs = pd.Series(change_pairs(data, evidence.rival, offered), dtype=object)
-    change[offered], _ = pd.factorize(pairs)
+def _suggestions(rows: AuditedRows, evidence: Evidence, flags: _Flags) -> Suggestions:
+    """Returns the suggestions that checks could show to be safe."""
+    changes_label = flags.flagged
+    if rows.classes is not None:
+        changes_label = changes_label & ~np.isin(rows.classes, flags.doubted_classes)
+
+    offered = rows.needs_label
+    if not rows.is_majority_of_votes:  # Where they are, the consensus replaces them unchecked.
+        offered = offered | changes_label
+    if evidence.is_prediction is not None:
+        offered = offered & ~evidence.is_prediction
+
+    p_wrong_or_missing = np.where(rows.needs_label, 1, flags.p_wrong)
     return Suggestions(
         offered=offered,
-        fills_gap=fills_gap,
-        probability=np.where(fills_gap, 1, flags.p_wrong) * evidence.p_rival,
-        change=change,
-        confirmed=review.checks.decided & (review.labels == evidence.rival),
+        fills_gap=rows.needs_label,
+        probability=p_wrong_or_missing * evidence.p_suggestion,
+        change=rows.change,
+        confirmed=rows.confirmed,
     )
-
-
-def change_pairs(data: Dataset, suggested: np.ndarray, rows: np.ndarray) -> list[tuple[str, str]]:
-    """The given and the suggested label of these rows. For tags, only the part that differs."""
-    pairs = list(zip(data.names(data.y[rows]), suggested[rows], strict=True))
-    if not data.tags:
-        return pairs
-    sets = [({*tags_in(old)}, {*tags_in(new)}) for old, new in pairs]
-    return [(join_tags(old - new), join_tags(new - old)) for old, new in sets]
-
-
-def _is_majority_of_votes(data: Dataset) -> bool:
-    return bool(data.source.votes) and data.source.label_column is None

@@ -1,6 +1,23 @@
-"""The model of labels that are classes: random slips, or else systematic errors."""
+"""The model of errors for labels that are classes.
 
-from typing import Any, NamedTuple
+A row has a true class t with the probability p[t], which depends on its inputs. It gets the label
+y with the probability Q[y, t], where Q is the transition matrix. By Bayes' rule,
+
+    odds that y is wrong = (sum over t != y of Q[y, t] * p[t]) / (Q[y, y] * p[y]).
+
+`label_odds` computes that. `pool_members` finds p and Q. It pools the members' probabilities as
+
+    p = softmax(sum over members e of weight[e] * log p_e),
+
+and fits the weights to the labels under two hypotheses:
+
+- Uniform errors, or slips: some share of the labels is redrawn from all classes alike.
+- Systematic errors: Q is any matrix, and more errors hide among the rows that are hard.
+
+The more probable hypothesis supplies p and Q. Both enter the guess at the share of wrong labels.
+"""
+
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,151 +26,339 @@ import scipy
 from jax import Array
 
 from noisyjax.core.ambiguity import Ambiguity, TopTwo, top_two
-from noisyjax.core.counts import uniform_q
-from noisyjax.core.suspicion import confident_q, refit_q, suspicion, unmix
+from noisyjax.core.counts import expected_counts, pair_counts, shrunk_q, uniform_q
+from noisyjax.core.losses import floored
 from noisyjax.scoring import assumptions as assume
-from noisyjax.scoring.evidence import Evidence, beats_chance, fitted_rows, minimise
+from noisyjax.scoring.evidence import Evidence, Predictions, beats_chance, minimise, rows_to_fit
 
-_SLIPS = np.linspace(0.005, 0.995, 100) ** 2  # The grid of rates at which a label is redrawn,
-_SCALES = np.geomspace(0.4, 2.5, 21)  # and that of factors on the pool's logits.
-_ROUNDS = 4  # Of fitting the weights and Q in turn.
+_MOST_REDRAWN = 0.99  # The highest share of redrawn labels that is fitted.
+_ROUNDS = 4  # Under systematic errors, the weights and Q are fitted in turn so many times.
+_REFIT_STEPS = 10
+_UNMIX_STEPS = 20
+# The grid over which the hypotheses are compared: shares of redrawn labels, and factors on logits.
+_REDRAWN_SHARES = np.linspace(0.005, 0.995, 100) ** 2
+_LOGIT_SCALES = np.geomspace(0.4, 2.5, 21)
+
+
+class LabelOdds(NamedTuple):
+    """Bayes' rule, applied to each row."""
+
+    log_odds: Array  # [N], that the label is wrong.
+    suggestion: Array  # [N], the most probable true class other than the label.
+    p_suggestion: Array  # [N], its probability if the label is wrong.
 
 
 class Pool(NamedTuple):
-    """The members' joint belief in each row's true class, and the errors that go with it."""
+    """The fitted model."""
 
-    logits: np.ndarray  # [N, K]
-    q: np.ndarray  # [K, K], for ranking.
+    logits: np.ndarray  # [N, K], whose softmax is p.
+    q: np.ndarray  # [K, K], q[label, true].
     share: float  # The guess at the share of wrong labels.
-    informative: bool
-    alone: np.ndarray | None  # [N, K], a lone member's own probabilities, under random slips.
+    informative: bool  # Whether the members predict the labels better than chance.
+    # [N, K]: the probabilities of a lone plain member, if errors are uniform. Otherwise None.
+    lone_member: np.ndarray | None
 
 
-def pool_members(members: np.ndarray, plain: np.ndarray, labels: np.ndarray) -> Pool:
-    """Fits both accounts of the labels to out-of-sample probabilities [E, N, K], and weighs them.
+class _Fit(NamedTuple):
+    """The fit under one of the two hypotheses."""
 
-    A `plain` member estimates Q p and not p. Beside networks, its weight makes up for that. Alone,
-    it is pooled with a copy of itself that has the noise taken out.
-    """
-    count, known = members.shape[-1], labels >= 0
-    rows = fitted_rows(known, count)
-    y, members = labels[rows], members + np.float32(assume.FLOOR) * plain[:, None, None]
-    q = jax.jit(confident_q)(members[:, rows].mean(0), y)
-    if plain.all():
-        members = np.stack([members[0], jax.jit(unmix)(members[0], q)])
-    logs = np.log(members + np.float32(assume.FLOOR**2))
-    some, start = logs[:, rows], np.full(len(logs), 1 / len(logs))
-
-    # A rare class shows only in the logarithms.
-    mean = np.exp(some).mean(0) + assume.FLOOR
-    informative = any(beats_chance(x, np.eye(count)[y]) for x in (mean, np.log(mean)))
-
-    def fit(weights: np.ndarray, q: np.ndarray, slips: float, steps: int) -> tuple[Any, float]:
-        limits = [(0, None)] * len(logs) + [(slips * 1e-4, slips)]
-        found, loss = minimise(_misfit, [*weights, slips / 10], limits, some, y, q, steps=steps)
-        return found[:-1], loss
-
-    # Labels are right or slip at random,
-    weights, uniform_loss = fit(assume.SHARPNESS * start, np.eye(count), 0.99, 60)
-    random = np.tensordot(weights, logs, 1)
-    # or they go wrong through any Q, and more often on hard rows.
-    for _ in range(_ROUNDS):
-        start, loss = fit(start, q, 0, 8)
-        q = _refitted(np.tensordot(start, some, 1), y, q)
-    logits = np.tensordot(start, logs, 1)
-    q = np.asarray(_refitted(logits[known], labels[known], q))
-    seen = scipy.special.expit(_judged(logits, labels, q)[0].log_odds)[known].mean(dtype=float)
-    doubt = _doubt(logits[rows])
-    hidden = min(assume.HIDDEN * doubt, assume.PER_SLIP * seen + assume.UNSEEN / known.sum())
-    systematic = np.hypot(seen, hidden)
-
-    slips, p_systematic = _slips(random[rows], y, weights.sum() / assume.SHARPNESS)
-    is_lopsided = uniform_loss - loss > (count**2 - count) / 2 * np.log(len(y))  # By Schwarz.
-    slips = seen if is_lopsided else min(seen, slips)
-    if is_uniform := p_systematic < 0.5 and not is_lopsided:
-        logits, q = random, np.asarray(uniform_q(jnp.float32(1 - slips), count))
-    slips -= assume.SURPRISE * _doubt(logits[rows]) / (count - 1)
-    # Like a median of the two accounts: 0 until the systematic one is the more probable, and then
-    # rising to 1 as it becomes certain.
-    towards_systematic = 2 - 1 / max(p_systematic, 0.5)
-    share = np.clip(slips + towards_systematic * max(systematic - slips, 0), 0, 1)
-    alone = members[0] if plain.all() and is_uniform else None
-    return Pool(logits, q, float(share), informative, alone)
+    weights: np.ndarray  # [E]
+    logits: np.ndarray  # [N, K]
+    loss: float  # Minus the log posterior, on the fitted rows.
 
 
-def score_classes(pool: Pool, labels: np.ndarray, classes: np.ndarray) -> Evidence:
-    """The case that the pool makes against each label."""
-    (log_odds, rival, p_rival), top = _judged(pool.logits, labels, pool.q)
-    if pool.alone is not None:  # Then no order beats that of its probability of each label.
-        rows, log_odds = np.flatnonzero(labels >= 0), log_odds.copy()
-        order = np.lexsort([log_odds[rows], -pool.alone[rows, labels[rows]]])
-        log_odds[rows[order]] = np.sort(log_odds[rows])
-    agrees = top.classes[:, 0] == labels
-    share = pool.share if pool.informative else 0.0  # Then any Q would fit.
+def score_classes(predictions: Predictions, labels: np.ndarray) -> Evidence:
+    """Returns the evidence against labels [N], which are class numbers or -1 for no label."""
+    pool = pool_members(predictions, labels)
+    odds = jax.device_get(label_odds(pool.logits, labels, pool.q))
+    top = jax.device_get(two_most_probable(pool.logits))
+    log_odds = odds.log_odds
+    if pool.lone_member is not None:
+        log_odds = _in_order_of_member(log_odds, pool.lone_member, labels)
     return Evidence(
-        log_odds.astype(float), classes[rival], p_rival, share, pool.informative, agrees, top
+        log_odds=log_odds.astype(float),
+        suggestion=odds.suggestion,
+        p_suggestion=odds.p_suggestion,
+        share=pool.share if pool.informative else 0.0,  # Any Q fits a model that knows nothing.
+        informative=pool.informative,
+        agrees=top.classes[:, 0] == labels,
+        top_two=top,
     )
+
+
+@jax.jit
+def label_odds(logits: Array, labels: Array, q: Array) -> LabelOdds:
+    """Applies Bayes' rule to logits [N, K], labels [N] and q [K, K].
+
+    A row whose label is -1 has only p, so its suggestion is its most probable class.
+    """
+    log_q_of_label = jnp.where(labels[:, None] < 0, 0, jnp.log(floored(q[labels])))
+    log_joint = log_q_of_label + logits  # [N, K]: log(Q[y, t] * p[t]), up to a constant.
+    is_label = jax.nn.one_hot(labels, len(q), dtype=bool)
+    log_others = jnp.where(is_label, -jnp.inf, log_joint)
+    log_wrong = jax.nn.logsumexp(log_others, -1)
+    log_right = log_joint[jnp.arange(len(labels)), labels]
+    return LabelOdds(
+        log_odds=log_wrong - log_right,
+        suggestion=log_others.argmax(-1),
+        p_suggestion=jnp.exp(log_others.max(-1) - log_wrong),
+    )
+
+
+@jax.jit
+def two_most_probable(logits: Array) -> TopTwo:
+    """Returns each row's two most probable classes, and whether the row is ambiguous."""
+    return top_two(Ambiguity.top, Ambiguity.second, jax.nn.softmax(logits))
+
+
+def pool_members(predictions: Predictions, labels: np.ndarray) -> Pool:
+    """Fits p and Q under both hypotheses, picks one, and guesses the share of wrong labels."""
+    classes = predictions.values.shape[-1]
+    is_labelled = labels >= 0
+    rows = rows_to_fit(is_labelled, classes)
+    all_plain = predictions.is_plain.all()
+
+    # A tree may give a class the probability 0, which would overrule every other member.
+    members = predictions.values + np.float32(assume.FLOOR) * predictions.is_plain[:, None, None]
+    first_q = _confident_q(members[:, rows].mean(0), labels[rows])
+    if all_plain:
+        # A plain member estimates Q p and not p. Beside networks, its weight makes up for that.
+        # Alone, it is pooled with a copy of itself that has the noise taken out.
+        members = np.stack([members[0], unmix(members[0], first_q)])
+    log_members = np.log(members + np.float32(assume.FLOOR**2))
+
+    uniform = _fit_uniform(log_members, labels, rows)
+    systematic, systematic_q = _fit_systematic(log_members, labels, rows, first_q)
+    odds = jax.device_get(label_odds(systematic.logits, labels, systematic_q))
+    visible_share = scipy.special.expit(odds.log_odds)[is_labelled].mean(dtype=float)
+    systematic_share = _with_hidden_errors(
+        visible_share, _doubt(systematic.logits[rows]), is_labelled.sum()
+    )
+
+    # By Schwarz's criterion, a free Q must earn its K * (K - 1) parameters.
+    price_of_free_q = (classes**2 - classes) / 2 * np.log(len(rows))
+    needs_free_q = uniform.loss - systematic.loss > price_of_free_q
+    median_slips, p_systematic = _weigh_hypotheses(uniform, labels, rows)
+    slip_share = visible_share if needs_free_q else min(visible_share, median_slips)
+
+    is_uniform = p_systematic < 0.5 and not needs_free_q
+    if is_uniform:
+        logits = uniform.logits
+        q = np.asarray(uniform_q(jnp.float32(1 - slip_share), classes))
+    else:
+        logits = systematic.logits
+        q = systematic_q
+
+    # Some right labels on hard rows pass for slips.
+    slip_share -= assume.SURPRISE * _doubt(logits[rows]) / (classes - 1)
+    return Pool(
+        logits=logits,
+        q=q,
+        share=_blended_share(slip_share, systematic_share, p_systematic),
+        informative=_is_informative(log_members[:, rows], labels[rows]),
+        lone_member=members[0] if all_plain and is_uniform else None,
+    )
+
+
+# Fitting p and Q.
+
+
+def _fit_uniform(log_members: np.ndarray, labels: np.ndarray, rows: np.ndarray) -> _Fit:
+    """Fits the weights of members [E, N, K] on these rows, given that errors are uniform."""
+    members, _, classes = log_members.shape
+    weights, loss = _fit_weights(
+        assume.SHARPNESS * np.full(members, 1 / members),
+        log_members[:, rows],
+        labels[rows],
+        q=np.eye(classes),
+        most_redrawn=_MOST_REDRAWN,
+        steps=60,
+    )
+    return _Fit(weights, np.tensordot(weights, log_members, 1), loss)
+
+
+def _fit_systematic(
+    log_members: np.ndarray, labels: np.ndarray, rows: np.ndarray, q: Array
+) -> tuple[_Fit, np.ndarray]:
+    """Fits the weights and a free Q in turn, starting from `q`. Returns the fit and that Q."""
+    weights = np.full(len(log_members), 1 / len(log_members))
+    fitted_members = log_members[:, rows]
+    for _ in range(_ROUNDS):
+        weights, loss = _fit_weights(
+            weights, fitted_members, labels[rows], q=q, most_redrawn=0, steps=8
+        )
+        q = _refit_q(np.tensordot(weights, fitted_members, 1), labels[rows], q)
+
+    logits = np.tensordot(weights, log_members, 1)
+    is_labelled = labels >= 0
+    q_of_all_rows = _refit_q(logits[is_labelled], labels[is_labelled], q)
+    return _Fit(weights, logits, loss), np.asarray(q_of_all_rows)
+
+
+def _fit_weights(
+    weights: np.ndarray,
+    log_members: np.ndarray,
+    labels: np.ndarray,
+    *,
+    q: np.ndarray | Array,
+    most_redrawn: float,
+    steps: int,
+) -> tuple[np.ndarray, float]:
+    """Fits the weights and the share of redrawn labels. Returns the weights and the loss."""
+    start = [*weights, most_redrawn / 10]
+    bounds = [(0, None)] * len(weights) + [(most_redrawn * 1e-4, most_redrawn)]
+    best, loss = minimise(_loss, start, (log_members, labels, q), steps=steps, bounds=bounds)
+    return best[:-1], loss
 
 
 @jax.jit
 @jax.value_and_grad
-def _misfit(vector: Array, logs: Array, labels: Array, q: Array) -> Array:
-    """Minus the log posterior of the members' weights, and of the rate of redrawn labels."""
-    weights, redrawn = vector[:-1], vector[-1]
-    p = jax.nn.softmax(jnp.tensordot(weights, logs, 1, precision="highest"))
-    p_label = (1 - redrawn) * jnp.sum(q[labels] * p, -1) + redrawn / len(q)
-    softness = jnp.log(weights.sum() / assume.SHARPNESS + 1e-3) / assume.SHARPNESS_SPREAD
-    return (softness**2 + len(weights) * weights.var()) / 2 - jnp.log(p_label + 1e-12).sum()
+def _loss(vector: Array, log_members: Array, labels: Array, q: Array) -> Array:
+    """Returns minus the log posterior of the weights, and of the share of redrawn labels.
 
-
-def _slips(logits: np.ndarray, labels: np.ndarray, sharpness: float) -> tuple[float, float]:
-    """The median share of random slips, and the probability that errors are not such.
-
-    They are not if slips are rare, or if they are better explained as a careless look, which
-    favours the classes that the pool half believes in.
+    The prior holds the weights to be alike, and their sum to be near `SHARPNESS`.
     """
-    uniform, careless = np.asarray(_likelihoods(logits, labels), float)
-    prior = np.log(np.gradient(_SLIPS)) - np.log(_SCALES * sharpness)[:, None] ** 2 / (
-        2 * assume.SHARPNESS_SPREAD**2
-    )
-    wrong = _SLIPS * (1 - 1 / logits.shape[1])
-    rare = scipy.stats.expon.logpdf(_SLIPS, scale=assume.RARE_SLIPS)
-    accounts = np.array([uniform, uniform + rare, careless + np.log(assume.CARELESS_ODDS)]) + prior
-    weights = scipy.special.softmax(scipy.special.logsumexp(accounts, (1, 2)))
-    posterior = scipy.special.softmax(scipy.special.logsumexp(accounts[0], 0))
-    median = np.interp(0.5, posterior.cumsum() - posterior / 2, wrong)
-    return float(median), float(1 - weights[0])
+    weights = vector[:-1]
+    redrawn = vector[-1]
+    p = jax.nn.softmax(jnp.tensordot(weights, log_members, 1, precision="highest"))
+    p_label = (1 - redrawn) * jnp.sum(q[labels] * p, -1) + redrawn / len(q)
+    sharpness_z = jnp.log(weights.sum() / assume.SHARPNESS + 1e-3) / assume.SHARPNESS_SPREAD
+    penalty = (sharpness_z**2 + len(weights) * weights.var()) / 2
+    return penalty - jnp.log(p_label + 1e-12).sum()
 
 
 @jax.jit
-def _likelihoods(logits: Array, labels: Array) -> Array:
-    """[2, scales, rates]: with labels redrawn uniformly, and by a careless look."""
-
-    def at(scale: Array) -> Array:
-        p = jax.nn.softmax(scale * jnp.array([1, 0, assume.CARELESS])[:, None, None] * logits)
-        own, *looks = p[:, jnp.arange(len(labels)), labels]
-        rates = jnp.asarray(_SLIPS)[:, None]
-        return jnp.stack([jnp.log((1 - rates) * own + rates * x + 1e-12).sum(1) for x in looks])
-
-    return jax.lax.map(at, jnp.asarray(_SCALES)).swapaxes(0, 1)
-
-
-@jax.jit
-def _refitted(logits: Array, labels: Array, q: Array) -> Array:
-    return refit_q(jax.nn.softmax(logits), labels, q)
-
-
-def _judged(logits: np.ndarray, labels: np.ndarray, q: np.ndarray) -> Any:
-    """The `Suspicion` and the `TopTwo`, on the host."""
-    return jax.device_get((jax.jit(suspicion)(logits, labels, q), most_probable(logits)))
+def _confident_q(probabilities: Array, labels: Array) -> Array:
+    """Counts Q on the rows whose top probability is at least the mean for their top class."""
+    classes = probabilities.shape[-1]
+    top_class = probabilities.argmax(-1)
+    top_probability = probabilities.max(-1)
+    sums = jnp.bincount(top_class, top_probability, length=classes)
+    means = sums / jnp.bincount(top_class, length=classes)
+    is_confident = top_probability >= 0.999 * means[top_class]  # Rounding must not exclude ties.
+    return shrunk_q(pair_counts(labels, top_class, classes, is_confident))
 
 
 @jax.jit
-def most_probable(logits: Array) -> TopTwo:
-    """Each row's two most probable classes, and whether it is ambiguous."""
-    return top_two(Ambiguity.top, Ambiguity.second, jax.nn.softmax(logits))
+def _refit_q(logits: Array, labels: Array, q: Array) -> Array:
+    """Improves Q by steps of EM, each shrunk towards uniform errors.
+
+    Plain steps would let each disagreement vouch for its own entry of Q.
+    """
+    probabilities = jax.nn.softmax(logits)
+
+    def improve(_: int, q: Array) -> Array:
+        return shrunk_q(expected_counts(probabilities, labels, q, labels >= 0))
+
+    return jax.lax.fori_loop(0, _REFIT_STEPS, improve, q)
+
+
+@jax.jit
+def unmix(probabilities: Array, q: Array) -> Array:
+    """Returns [N, K]: the p for which Q p is nearest to the given rows in likelihood, by EM.
+
+    Inverting Q would give negative entries, and would amplify the member's errors.
+    """
+    q = floored(q)
+
+    def improve(_: int, p: Array) -> Array:
+        ratio = probabilities / jnp.matmul(p, q.T, precision="highest")
+        return p * jnp.matmul(ratio, q, precision="highest")
+
+    return jax.lax.fori_loop(0, _UNMIX_STEPS, improve, floored(probabilities))
+
+
+def _is_informative(log_members: np.ndarray, labels: np.ndarray) -> bool:
+    """Tests whether the mean of members [E, N, K] predicts the labels better than chance."""
+    mean = np.exp(log_members).mean(0) + assume.FLOOR
+    one_hot = np.eye(mean.shape[1])[labels]
+    # Skill on a rare class shows only in the logarithms.
+    return beats_chance(mean, one_hot) or beats_chance(np.log(mean), one_hot)
+
+
+def _in_order_of_member(
+    log_odds: np.ndarray, probabilities: np.ndarray, labels: np.ndarray
+) -> np.ndarray:
+    """Deals the same log odds out anew, so that the least probable label gets the highest.
+
+    With one member and uniform errors, no ranking beats that member's probability of each label.
+    """
+    rows = np.flatnonzero(labels >= 0)
+    p_label = probabilities[rows, labels[rows]]
+    least_suspect_first = np.lexsort([log_odds[rows], -p_label])  # The log odds break ties.
+    reordered = log_odds.copy()
+    reordered[rows[least_suspect_first]] = np.sort(log_odds[rows])
+    return reordered
+
+
+# Guessing the share of wrong labels.
 
 
 def _doubt(logits: np.ndarray) -> float:
-    """The chance that two draws from a row's probabilities differ."""
-    return float(1 - np.sum(scipy.special.softmax(logits, 1) ** 2, 1).mean())
+    """Returns the mean chance that two draws from a row's probabilities differ."""
+    probabilities = scipy.special.softmax(logits, 1)
+    return float(1 - np.sum(probabilities**2, 1).mean())
+
+
+def _with_hidden_errors(visible_share: float, doubt: float, labelled_rows: int) -> float:
+    """Returns the share of wrong labels if errors are systematic, and some hide in the doubt."""
+    most_hidden = assume.PER_SLIP * visible_share + assume.UNSEEN / labelled_rows
+    hidden_share = min(assume.HIDDEN * doubt, most_hidden)
+    return np.hypot(visible_share, hidden_share)
+
+
+def _blended_share(slip_share: float, systematic_share: float, p_systematic: float) -> float:
+    """Returns the slip share, moved up towards the systematic one as that becomes probable.
+
+    Like a median, it does not move until `p_systematic` is over a half. At 1 it has moved fully.
+    """
+    towards_systematic = 2 - 1 / max(p_systematic, 0.5)
+    share = slip_share + towards_systematic * max(systematic_share - slip_share, 0)
+    return float(np.clip(share, 0, 1))
+
+
+def _weigh_hypotheses(uniform: _Fit, labels: np.ndarray, rows: np.ndarray) -> tuple[float, float]:
+    """Returns the median share of slips, and the probability that errors are systematic.
+
+    Two signs speak for systematic errors: slips are very rare, or the wrong labels are careless.
+    A careless label favours the classes that the pool finds plausible. Each account's likelihood
+    is summed over a grid of the share of redrawn labels and of the scale of the logits.
+    """
+    logits = uniform.logits[rows]
+    if_uniform, if_careless = np.asarray(_grid_log_likelihoods(logits, labels[rows]), float)
+
+    sharpness = _LOGIT_SCALES * (uniform.weights.sum() / assume.SHARPNESS)
+    sharpness_penalty = np.log(sharpness)[:, None] ** 2 / (2 * assume.SHARPNESS_SPREAD**2)
+    log_prior = np.log(np.gradient(_REDRAWN_SHARES)) - sharpness_penalty
+    log_prior_of_rare = scipy.stats.expon.logpdf(_REDRAWN_SHARES, scale=assume.RARE_SLIPS)
+
+    # Each is [scales, shares].
+    any_slips = if_uniform + log_prior
+    rare_slips = if_uniform + log_prior_of_rare + log_prior
+    careless = if_careless + np.log(assume.CARELESS_ODDS) + log_prior
+    log_marginals = scipy.special.logsumexp([any_slips, rare_slips, careless], (1, 2))
+    p_uniform = scipy.special.softmax(log_marginals)[0]
+
+    posterior = scipy.special.softmax(scipy.special.logsumexp(any_slips, 0))
+    wrong_shares = _REDRAWN_SHARES * (1 - 1 / logits.shape[1])  # A redrawn label may be right.
+    median = np.interp(0.5, posterior.cumsum() - posterior / 2, wrong_shares)
+    return float(median), float(1 - p_uniform)
+
+
+@jax.jit
+def _grid_log_likelihoods(logits: Array, labels: Array) -> Array:
+    """Returns [2, scales, shares]: if labels are redrawn uniformly, and if carelessly."""
+    redrawn = jnp.asarray(_REDRAWN_SHARES)[:, None]
+
+    def at_scale(scale: Array) -> Array:
+        # The factor 1 on the logits gives p itself, and the factor 0 the uniform distribution.
+        factors = scale * jnp.array([1, 0, assume.CARELESS])
+        p = jax.nn.softmax(factors[:, None, None] * logits)
+        p_kept, p_uniform, p_careless = p[:, jnp.arange(len(labels)), labels]
+
+        def log_likelihood(p_redrawn: Array) -> Array:
+            return jnp.log((1 - redrawn) * p_kept + redrawn * p_redrawn + 1e-12).sum(1)
+
+        return jnp.stack([log_likelihood(p_uniform), log_likelihood(p_careless)])
+
+    return jax.lax.map(at_scale, jnp.asarray(_LOGIT_SCALES)).swapaxes(0, 1)

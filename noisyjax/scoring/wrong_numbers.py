@@ -1,6 +1,19 @@
-"""The model of labels that are numbers: close to the prediction, or else misrecorded."""
+"""The model of errors for labels that are numbers.
 
-from typing import Any, NamedTuple
+A label is a mixture of seven components:
+
+- It is right: it follows Student's t around a weighted sum of the members' predictions.
+- Its decimal point has slipped, by one of four shifts: it would be right if that were undone.
+- It is another row's value: it follows the spread of all labels.
+- It is in another unit: its ratio to the prediction is log-normal.
+
+The odds that it is wrong are the density of the last six over that of the first. The model works on
+the scale asinh(value / knee), which is linear near zero and logarithmic beyond the knee.
+
+Where many labels share one value, a spike such as zero or a cap, a hurdle model is put in front.
+"""
+
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,164 +22,269 @@ import scipy
 from jax import Array
 from jax.scipy import stats
 
-from noisyjax.data.labels.encoding import FEW_CLASSES
-from noisyjax.data.labels.targets import number_text
 from noisyjax.scoring import assumptions as assume
-from noisyjax.scoring.evidence import Evidence, beats_chance, fitted_rows, minimise
+from noisyjax.scoring.evidence import Evidence, beats_chance, minimise, rows_to_fit
 
-_SHIFTS = np.array([0.01, 0.1, 10, 100])  # Of the decimal point.
-_KNEES = (0.03, 1, 30)  # Times a typical label: where the scale turns from linear to logarithmic.
-_SLIGHT_DISCORD = 0.1  # Members whose predictions differ by less, on that scale, count as agreeing.
-_MOSTLY = 0.9
-_SPIKE = 0.2  # A value that has over this share of the rows, such as zero or a cap, is a spike.
+_SHIFTS = np.array([0.01, 0.1, 10, 100])  # The factors by which a decimal point may slip.
+_KNEES = (0.03, 1, 30)  # Times a typical label. The one that fits best is taken.
+_SLIGHT_DISAGREEMENT = 0.1  # Members whose scaled predictions differ by less count as agreeing.
+_SPIKE_SHARE = 0.2  # A value that has over this share of the rows is a spike,
+_FEW_VALUES = 20  # unless the labels take no more values than this.
+_MOST_WRONG = 0.5  # If more labels than this seem wrong, it is the model that does not fit.
+_MOST_DIGITS = 15  # float64 holds no more.
+_ROUNDED_SHARE = 0.9  # The labels have so many decimals as this share of them needs.
 
 
-class _Rows(NamedTuple):
-    """The labels and the members' predictions, on the scale asinh(value / knee)."""
+class _Scale(NamedTuple):
+    """The scale (asinh(value / knee) - centre) / spread."""
 
-    y: np.ndarray  # [1 + shifts, N]: as they are, and with each shift taken back.
-    log_slopes: np.ndarray  # Likewise: of that scale, which make densities on it comparable.
+    knee: float
+    centre: float
+    spread: float
+    smallest_step: float  # Between two distinct labels, on this scale.
+
+    @classmethod
+    def of(cls, labels: np.ndarray, knee: float) -> "_Scale":
+        """Returns the scale on which these labels have the median 0 and the mean deviation 1."""
+        bent = np.arcsinh(labels / knee)
+        centre = np.median(bent)
+        spread = abs(bent - centre).mean()
+        if spread == 0:
+            spread = 1.0
+        steps = np.diff(np.unique(bent), append=bent.max() + spread)
+        return cls(knee, centre, spread, steps.min() / spread + assume.FLOOR)
+
+    def forward(self, values: np.ndarray) -> np.ndarray:
+        return (np.arcsinh(values / self.knee) - self.centre) / self.spread
+
+    def back(self, scaled: np.ndarray) -> np.ndarray:
+        return self.knee * np.sinh((scaled * self.spread + self.centre).clip(-50, 50))
+
+
+class _ScaledRows(NamedTuple):
+    """All that the mixture needs of the rows, on one scale."""
+
+    labels: np.ndarray  # [1 + shifts, N]: as they are, and with each shift undone.
+    log_slopes: (
+        np.ndarray
+    )  # [1 + shifts, N]: they turn densities on the scale into those of values.
     members: np.ndarray  # [E, N]
-    clues: np.ndarray  # [3, N], to the spread: a constant, the prediction, and members' discord.
-    misrecorded: np.ndarray  # [2, N]: log densities as another row's value, and in another unit.
-    step: float  # No spread is smaller than that between two neighbouring values.
+    spread_features: np.ndarray  # [3, N]: a constant, the prediction, the members' disagreement.
+    log_misrecorded: (
+        np.ndarray
+    )  # [2, N]: log densities as another row's value, and in another unit.
+    least_spread: float  # No right label is predicted more finely than the labels are rounded.
 
 
-def score_numbers(members: np.ndarray, values: np.ndarray) -> Evidence:
-    """From out-of-sample predictions [E, N] and labels [N], of which NaN is none."""
-    distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
-    if len(distinct) > FEW_CLASSES and counts.max() > _SPIKE * counts.sum():
-        evidence = _score_with_spike(members, values, distinct[counts.argmax()])
+class _Mixture(NamedTuple):
+    """The mixture under some parameters."""
+
+    log_joint: Array  # [7, N]: the log density of each label, jointly with each component.
+    centre: Array  # [N], of a right label, on the scale.
+    spread: Array  # [N], of a right label, on the scale.
+
+
+def score_numbers(members: np.ndarray, labels: np.ndarray) -> Evidence:
+    """Returns the evidence against labels [N], of which NaN is none, from predictions [E, N]."""
+    distinct, counts = np.unique(labels[np.isfinite(labels)], return_counts=True)
+    if len(distinct) > _FEW_VALUES and counts.max() > _SPIKE_SHARE * counts.sum():
+        evidence = _score_with_spike(members, labels, spike=distinct[counts.argmax()])
     else:
-        evidence = _score_spread(members, values)
-    if evidence.share > 0.5:  # Then it is the model that does not fit.
+        evidence = _score_by_mixture(members, labels)
+    if evidence.share > _MOST_WRONG:
         return evidence._replace(share=0.0, informative=False)
     return evidence
 
 
-def _score_with_spike(members: np.ndarray, values: np.ndarray, spike: float) -> Evidence:
-    """For amounts that are often zero, or often at a cap: a hurdle model.
+def _score_by_mixture(members: np.ndarray, labels: np.ndarray) -> Evidence:
+    """Scores numbers that spread smoothly around their predictions."""
+    is_labelled = np.isfinite(labels)
+    members = members.astype(float)
+    labels = np.where(is_labelled, labels, np.nanmedian(labels))
+    rows = rows_to_fit(is_labelled)
+    typical_size = np.median(abs(labels[is_labelled & (labels != 0)]))
+    scale, parameters = _fit(members[:, rows], labels[rows], typical_size)
+
+    mixture = jax.device_get(_mixture(parameters, _scale_rows(members, labels, scale)))
+    log_right = mixture.log_joint[0]
+    log_wrong = scipy.special.logsumexp(mixture.log_joint[1:].astype(float), 0)
+    log_odds = log_wrong - log_right
+
+    expected = scale.back(mixture.centre)
+    margin = scipy.stats.t.ppf((1 + assume.LEVEL) / 2, assume.TAILS) * mixture.spread
+    low = scale.back(mixture.centre - margin)
+    high = scale.back(mixture.centre + margin)
+
+    # Only a slipped decimal point has an exact repair, and only where zero is not expected.
+    log_shifted = mixture.log_joint[1 : 1 + len(_SHIFTS)]
+    may_repair = is_labelled & (low * high > 0)
+    p_repair = np.where(may_repair, np.exp(log_shifted.max(0) - log_wrong), 0)
+    is_repair = p_repair > 0.5
+    suggestion = _rounded_like(expected, labels[rows])
+    repaired = (labels / _SHIFTS[log_shifted.argmax(0)])[is_repair]
+    suggestion = suggestion.astype(float)
+    suggestion[is_repair] = _without_rounding_error(repaired)
+
+    informative = beats_chance(_ranks(expected[rows]), _ranks(labels[rows]))
+    share = float(scipy.special.expit(log_odds)[is_labelled].mean())
+    return Evidence(
+        log_odds=log_odds,
+        suggestion=suggestion,
+        p_suggestion=p_repair,
+        share=share if informative else 0.0,
+        informative=informative,
+        agrees=(low <= labels) & (labels <= high),
+        is_prediction=~is_repair,
+        columns={"expected_low": low, "expected_high": high},
+    )
+
+
+def _fit(members: np.ndarray, labels: np.ndarray, typical_size: float) -> tuple[_Scale, np.ndarray]:
+    """Fits the mixture at each knee. Returns the best one's scale and parameters."""
+    equal_weights = np.full(len(members), 1 / len(members))
+    offset = 0
+    spread_slopes = [-1, 0, 0]
+    error_log_odds = [-4, -4, -4]
+    start = np.r_[equal_weights, offset, spread_slopes, error_log_odds]
+
+    scales = [_Scale.of(labels, knee * typical_size) for knee in _KNEES]
+    fits = []
+    losses = []
+    for scale in scales:
+        rows = _scale_rows(members, labels, scale)
+        parameters, loss = minimise(_loss, start, (rows,), steps=150)
+        fits.append((scale, parameters))
+        losses.append(loss)
+    return fits[losses.index(min(losses))]
+
+
+def _scale_rows(members: np.ndarray, labels: np.ndarray, scale: _Scale) -> _ScaledRows:
+    """Brings predictions [E, N] and labels [N] onto the scale."""
+    factors = np.r_[1, _SHIFTS][:, None]
+    unshifted = labels / factors
+    scaled_labels = scale.forward(unshifted)
+    log_slopes = -np.log(factors * scale.spread * np.hypot(scale.knee, unshifted))
+    scaled_members = scale.forward(members)
+
+    as_other_row = scipy.stats.t.logpdf(scaled_labels[0], assume.TAILS) + log_slopes[0]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        log_ratio = np.log(labels / members.mean(0))
+        in_other_unit = scipy.stats.norm.logpdf(log_ratio) - np.log(abs(labels))
+    # No unit explains a zero, or a label whose sign differs from the prediction's.
+    in_other_unit = np.where(np.isfinite(in_other_unit), in_other_unit, as_other_row)
+
+    prediction = np.arcsinh(scaled_members.mean(0))
+    disagreement = np.log1p(scaled_members.std(0) / _SLIGHT_DISAGREEMENT)
+    return _ScaledRows(
+        labels=scaled_labels,
+        log_slopes=log_slopes,
+        members=scaled_members,
+        spread_features=np.stack([np.ones(len(labels)), prediction, disagreement]),
+        log_misrecorded=np.stack([as_other_row, in_other_unit]),
+        least_spread=scale.smallest_step / 4,
+    )
+
+
+@jax.jit
+def _mixture(parameters: Array, rows: _ScaledRows) -> _Mixture:
+    """Evaluates the mixture.
+
+    The parameters are the members' weights, an offset, a slope for each feature of the spread, and
+    the log odds of the three kinds of error: a shift, another row's value, and another unit.
+    """
+    borders = np.cumsum([len(rows.members), 1, len(rows.spread_features)])
+    weights, offset, slopes, error_log_odds = jnp.split(parameters, borders)
+    centre = jnp.matmul(weights, rows.members, precision="highest") + offset
+    log_spread = jnp.matmul(slopes, rows.spread_features, precision="highest")
+    spread = jnp.exp(log_spread) + rows.least_spread
+    log_near_centre = stats.t.logpdf(rows.labels, assume.TAILS, centre, spread) + rows.log_slopes
+
+    shift_log_odds = jnp.full(len(_SHIFTS), error_log_odds[0] - np.log(len(_SHIFTS)))
+    log_odds = jnp.concatenate([jnp.zeros(1), shift_log_odds, error_log_odds[1:]])
+    log_shares = jax.nn.log_softmax(log_odds)
+    log_densities = jnp.concatenate([log_near_centre, rows.log_misrecorded])
+    return _Mixture(log_shares[:, None] + log_densities, centre, spread)
+
+
+@jax.jit
+@jax.value_and_grad
+def _loss(parameters: Array, rows: _ScaledRows) -> Array:
+    """Returns minus the log posterior. The prior holds the kinds of error to be about as common."""
+    penalty = jnp.sum(parameters[:-3] ** 2) / 2 + 3 * parameters[-3:].var() / 2
+    return penalty - jax.nn.logsumexp(_mixture(parameters, rows).log_joint, 0).sum()
+
+
+def _score_with_spike(members: np.ndarray, labels: np.ndarray, spike: float) -> Evidence:
+    """Scores amounts that are often zero, or often at a cap, by a hurdle model.
 
     Whether a row lies at the spike is one prediction, and its amount otherwise is another.
     """
-    from sklearn.linear_model import LogisticRegression  # It is slow to import.
-
-    known = np.isfinite(values)
-    at_spike = values == spike
-    amounts = _score_spread(members, np.where(at_spike, np.nan, values))
-    clues = np.concatenate([members, abs(members - spike)])
-    ranks = scipy.special.logit(scipy.stats.rankdata(clues, axis=1).T / (len(values) + 1))
-    hurdle = LogisticRegression().fit(ranks[known], at_spike[known])
-    p_spike = hurdle.predict_proba(ranks)[:, 1].clip(assume.FLOOR, 1 - assume.FLOOR)
+    is_labelled = np.isfinite(labels)
+    at_spike = labels == spike
+    amounts = _score_by_mixture(members, np.where(at_spike, np.nan, labels))
+    assert amounts.is_prediction is not None
+    p_spike = _p_spike(members, spike, at_spike, is_labelled)
 
     # A wrong label lies at the spike as often as any label does, and a right one with p_spike.
     # By Bayes' rule, the ratio of those two chances multiplies the odds of an error.
-    share_at_spike = at_spike[known].mean()
+    share_at_spike = at_spike[is_labelled].mean()
     prior_log_odds = scipy.special.logit(np.clip(amounts.share, assume.RARE_SLIPS, 0.5))
     log_odds = np.where(
         at_spike,
         prior_log_odds + np.log(share_at_spike / p_spike),
         amounts.log_odds + np.log((1 - share_at_spike) / (1 - p_spike)),
     )
-    expects_spike = (p_spike > 0.5) & ~at_spike
+
+    low = amounts.columns["expected_low"]
+    high = amounts.columns["expected_high"]
     may_be_spike = p_spike > (1 - assume.LEVEL) / 2
-    low, high = amounts.columns["expected_low"], amounts.columns["expected_high"]
     low = np.where(may_be_spike, np.minimum(low, spike), low)
     high = np.where(may_be_spike, np.maximum(high, spike), high)
-    informative = amounts.informative or beats_chance(p_spike[known, None], at_spike[known, None])
+
+    suggests_spike = (p_spike > 0.5) & ~at_spike
+    informative = amounts.informative or beats_chance(
+        p_spike[is_labelled, None], at_spike[is_labelled, None]
+    )
+    share = float(scipy.special.expit(log_odds[is_labelled]).mean())
     return Evidence(
-        log_odds,
-        np.where(expects_spike, number_text(np.array([spike])), amounts.rival),
-        np.where(expects_spike, 0, amounts.p_rival),
-        float(scipy.special.expit(log_odds[known]).mean()) if informative else 0.0,
-        informative,
-        agrees=(low <= values) & (values <= high),
-        predicted=expects_spike | amounts.predicted,
+        log_odds=log_odds,
+        suggestion=np.where(suggests_spike, spike, amounts.suggestion),
+        p_suggestion=np.where(suggests_spike, 0, amounts.p_suggestion),
+        share=share if informative else 0.0,
+        informative=informative,
+        agrees=(low <= labels) & (labels <= high),
+        is_prediction=suggests_spike | amounts.is_prediction,
         columns={"expected_low": low, "expected_high": high},
     )
 
 
-def _score_spread(members: np.ndarray, values: np.ndarray) -> Evidence:
-    """For numbers that spread smoothly around their predictions."""
-    known, members = np.isfinite(values), members.astype(float)
-    rows, y = fitted_rows(known), np.where(known, values, np.nanmedian(values))
-    start = np.r_[np.full(len(members), 1 / len(members)), 0, -1, 0, 0, -4, -4, -4]
+def _p_spike(
+    members: np.ndarray, spike: float, at_spike: np.ndarray, is_labelled: np.ndarray
+) -> np.ndarray:
+    """Returns [N]: the probability of the spike, by a logistic regression on the predictions."""
+    from sklearn.linear_model import LogisticRegression  # It is slow to import.
 
-    def fit(knee: float) -> tuple[float, float, np.ndarray]:
-        some = _on_scale(members[:, rows], y[rows], knee, y[rows])[0]
-        found, loss = minimise(_misfit, start, None, some, steps=150)
-        return loss, knee, found
-
-    typical = np.median(abs(y[known & (y != 0)]))
-    _, knee, found = min((fit(k * typical) for k in _KNEES), key=lambda x: x[0])
-    scaled, unscale = _on_scale(members, y, knee, y[rows])
-    parts, centre, spread = jax.device_get(_parts(found, scaled))
-    wrong = scipy.special.logsumexp(parts[1:].astype(float), 0)
-    share = float(scipy.special.expit(wrong - parts[0])[known].mean())
-    reach = scipy.stats.t.ppf((1 + assume.LEVEL) / 2, assume.TAILS) * spread
-    ends, expected = unscale(centre + np.outer([-1, 1], reach)), unscale(centre)
-    shift = parts[1 : 1 + len(_SHIFTS)].argmax(0)
-    # Only a slipped decimal point has an exact repair, and only where zero is not expected.
-    p_shift = np.exp(parts[1 + shift, np.arange(len(y))] - wrong) * known * (ends.prod(0) > 0)
-    repaired = np.char.mod("%.15g", y / _SHIFTS[shift]).astype(float)
-    rival = np.where(p_shift > 0.5, repaired, _rounded_like(expected, y[rows]))
-    ranks = scipy.stats.rankdata([expected[rows], y[rows]], axis=1)[..., None] / len(rows)
-    informative = beats_chance(*ranks)
-    return Evidence(
-        wrong - parts[0],
-        number_text(rival),
-        p_shift,
-        share if informative else 0.0,
-        informative,
-        agrees=(ends[0] <= y) & (y <= ends[1]),
-        predicted=p_shift <= 0.5,
-        columns={"expected_low": ends[0], "expected_high": ends[1]},
-    )
+    features = np.concatenate([members, abs(members - spike)])
+    quantiles = scipy.stats.rankdata(features, axis=1).T / (len(at_spike) + 1)
+    logits = scipy.special.logit(quantiles)
+    hurdle = LogisticRegression().fit(logits[is_labelled], at_spike[is_labelled])
+    return hurdle.predict_proba(logits)[:, 1].clip(assume.FLOOR, 1 - assume.FLOOR)
 
 
-def _on_scale(
-    members: np.ndarray, y: np.ndarray, knee: float, like: np.ndarray
-) -> tuple[_Rows, Any]:
-    """The rows on a scale that is centred on the labels `like`, and the way back from it."""
-    usual = np.arcsinh(like / knee)
-    centre, spread = np.median(usual), abs(usual - np.median(usual)).mean() or 1.0
-    factors = np.r_[1, _SHIFTS][:, None]
-    scaled, guesses = ((np.arcsinh(x / knee) - centre) / spread for x in (y / factors, members))
-    log_slopes = -np.log(factors * spread * np.hypot(knee, y / factors))
-    step = np.diff(np.unique(usual), append=usual.max() + spread).min() / spread + assume.FLOOR
-    discord = np.log1p(guesses.std(0) / _SLIGHT_DISCORD)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        in_unit = scipy.stats.norm.logpdf(np.log(y / members.mean(0))) - np.log(abs(y))
-    swapped = scipy.stats.t.logpdf(scaled[0], assume.TAILS) + log_slopes[0]
-    misrecorded = np.stack([swapped, np.where(np.isfinite(in_unit), in_unit, swapped)])
-    clues = np.stack([np.ones(len(y)), np.arcsinh(guesses.mean(0)), discord])
-    rows = _Rows(scaled, log_slopes, guesses, clues, misrecorded, step / 4)
-    return rows, lambda x: knee * np.sinh((x * spread + centre).clip(-50, 50))
-
-
-@jax.jit
-def _parts(vector: Array, rows: _Rows) -> tuple[Array, Array, Array]:
-    """[7, N]: the log density of each label jointly with its being right, shifted, swapped or in
-    another unit. Also the centre and the spread of a right one."""
-    weights, offset, slopes, odds = jnp.split(vector, np.cumsum([len(rows.members), 1, 3]))
-    centre = jnp.matmul(weights, rows.members, precision="highest") + offset
-    spread = jnp.exp(jnp.matmul(slopes, rows.clues, precision="highest")) + rows.step
-    near = stats.t.logpdf(rows.y, assume.TAILS, centre, spread) + rows.log_slopes
-    shifted = jnp.full(len(_SHIFTS), odds[0] - np.log(len(_SHIFTS)))
-    shares = jax.nn.log_softmax(jnp.concatenate([jnp.zeros(1), shifted, odds[1:]]))
-    return shares[:, None] + jnp.concatenate([near, rows.misrecorded]), centre, spread
-
-
-@jax.jit
-@jax.value_and_grad
-def _misfit(vector: Array, rows: _Rows) -> Array:
-    """Minus the log posterior. The prior holds the three kinds of error to be about as common."""
-    prior = jnp.sum(vector[:-3] ** 2) / 2 + 3 * vector[-3:].var() / 2
-    return prior - jax.nn.logsumexp(_parts(vector, rows)[0], 0).sum()
+def _ranks(values: np.ndarray) -> np.ndarray:
+    """Returns [N, 1]: each value's rank, as a share of N."""
+    return scipy.stats.rankdata(values)[:, None] / len(values)
 
 
 def _rounded_like(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """To as many decimals as the labels have, and within their range."""
-    exact = (np.mean(labels.round(digits) == labels) >= _MOSTLY for digits in range(15))
-    digits = next((digits for digits, fits in enumerate(exact) if fits), 15)
-    return values.clip(labels.min(), labels.max()).round(digits)
+    """Returns the values within the labels' range, and to as many decimals as the labels have."""
+    values = values.clip(labels.min(), labels.max())
+    for decimals in range(_MOST_DIGITS):
+        if np.mean(labels.round(decimals) == labels) >= _ROUNDED_SHARE:
+            return values.round(decimals)
+    return values.round(_MOST_DIGITS)
+
+
+def _without_rounding_error(values: np.ndarray) -> np.ndarray:
+    """Turns 4.4030000000000005, which a division may give, into 4.403."""
+    return np.array([float(f"{value:.{_MOST_DIGITS}g}") for value in values.tolist()])

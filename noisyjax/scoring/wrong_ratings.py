@@ -1,27 +1,25 @@
-"""Classes that are the steps of a scale, such as ratings from 1 to 10.
+"""The model of errors for classes that are the steps of a scale, such as ratings from 1 to 10.
 
-A 6 where a 7 is expected is no sign of an error, and a 2 is. Class numbers look just like ratings,
-so the models' own doubts decide: on a scale, they hesitate between neighbours.
+A 6 where a 7 is expected is no sign of an error, and a 2 is. So a right rating is the step nearest
+to a normal draw around the expected one, and a wrong rating is any step.
 
-A right rating is the step nearest to a normal draw around the expected one, and a wrong rating is
-any step.
+Class numbers look just like ratings, so the members' predictions tell the two apart: on a scale,
+they hesitate between neighbouring steps.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import scipy
 
 from noisyjax.core.ambiguity import Ambiguity
-from noisyjax.scoring.evidence import Evidence, fitted_rows
+from noisyjax.scoring.evidence import Evidence, rows_to_fit
 
 _FEWEST_STEPS = 5  # On a shorter scale, most classes are neighbours by chance.
 _NEIGHBOURS = 0.8  # The share of the rows whose two most probable classes must be neighbours.
 
 
-class _Scale(NamedTuple):
+class _Parameters(NamedTuple):
     """The model's parameters, each free to take any value."""
 
     offset: float
@@ -34,63 +32,65 @@ class _Scale(NamedTuple):
         """The share of the ratings that are drawn from all steps alike."""
         return scipy.special.expit(np.clip(self.redrawn_log_odds, -20, 20))
 
-    def p_true(self, predictions: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        """[N, K]: the probability of each true rating. The ends take all that lies beyond them."""
+    def p_true(self, standardised: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """Returns [N, K]: each true rating's probability. The ends take all beyond them."""
         borders = np.r_[-np.inf, np.arange(len(steps) - 1) + 0.5, np.inf]
-        centres = self.offset + self.slope * predictions[:, None]
-        below = scipy.special.ndtr((borders - centres) / np.exp(self.log_spread))
-        return np.diff(below)[:, steps] + 1e-12
+        centres = self.offset + self.slope * standardised[:, None]
+        p_below = scipy.special.ndtr((borders - centres) / np.exp(self.log_spread))
+        return np.diff(p_below)[:, steps] + 1e-12
 
 
-def in_order_if_ratings(
-    by_class: Evidence, members: np.ndarray, labels: np.ndarray, classes: Sequence[str]
+def are_ratings(probabilities: np.ndarray, steps: np.ndarray) -> bool:
+    """Tests whether probabilities [N, K] hesitate between neighbours, as they do on a scale.
+
+    `steps` [K] is each class's place on that scale, from 0.
+    """
+    if len(steps) < _FEWEST_STEPS:
+        return False
+    if probabilities.max(1).mean() > Ambiguity.top:  # The members can tell a step from the next.
+        return False
+    top_two = steps[np.argpartition(-probabilities, 1, axis=1)[:, :2]]
+    are_neighbours = abs(top_two[:, 0] - top_two[:, 1]) == 1
+    return bool(are_neighbours.mean() >= _NEIGHBOURS)
+
+
+def score_ratings(
+    as_classes: Evidence, probabilities: np.ndarray, labels: np.ndarray, steps: np.ndarray
 ) -> Evidence:
-    """Judges ratings by how far they lie from the expected one. Other classes keep `by_class`.
+    """Returns evidence that judges each rating by how far it lies from the expected one.
 
     Args:
-        by_class: The evidence that ignores any order.
-        members: [E, N, K], out-of-sample probabilities.
-        labels: [N], class numbers or -1.
-        classes: Their names.
+        as_classes: The evidence that ignores the order. Its other fields are kept.
+        probabilities: [N, K], the mean of the members.
+        labels: [N], class numbers, or -1 for no label.
+        steps: [K], each class's place on the scale.
     """
-    values = pd.to_numeric(pd.Series(classes), errors="coerce").to_numpy(float)
-    if len(values) < _FEWEST_STEPS or not (by_class.informative and np.isfinite(values).all()):
-        return by_class
-    steps = values.argsort().argsort()  # Each class's place on the scale.
-    p = members.mean(0)
-    if not _wavers_between_neighbours(p, steps):
-        return by_class
+    is_labelled = labels >= 0
+    expected = probabilities @ steps
+    standardised = (expected - expected.mean()) / expected.std()
+    rows = rows_to_fit(is_labelled)
 
-    known = labels >= 0
-    expected = p @ steps
-    predictions = (expected - expected.mean()) / expected.std()
-    rows = fitted_rows(known)
+    def loss(vector: np.ndarray) -> float:
+        parameters = _Parameters._make(vector)
+        p_true = parameters.p_true(standardised[rows], steps)
+        p_kept = p_true[np.arange(len(rows)), labels[rows]]
+        redrawn = parameters.redrawn
+        return -np.log((1 - redrawn) * p_kept + redrawn / len(steps)).sum()
 
-    def misfit(vector: np.ndarray) -> float:
-        scale = _Scale(*vector)
-        p_label = scale.p_true(predictions[rows], steps)[np.arange(len(rows)), labels[rows]]
-        return -np.log((1 - scale.redrawn) * p_label + scale.redrawn / len(steps)).sum()
-
-    start = _Scale(expected.mean(), expected.std(), log_spread=0, redrawn_log_odds=-3)
-    fitted = _Scale(*scipy.optimize.minimize(misfit, start, method="Nelder-Mead").x)
-
-    p_true = fitted.p_true(predictions, steps)
-    redrawn = fitted.redrawn
-    is_given = labels[:, None] == np.arange(len(steps))
-    p_others = np.where(is_given, 0, p_true)
-    as_wrong = redrawn / len(steps) * p_others.sum(1)
-    as_right = (1 - redrawn + redrawn / len(steps)) * p_true[np.arange(len(labels)), labels]
-    log_odds = np.log(as_wrong / as_right)
-    return by_class._replace(
-        log_odds=log_odds,
-        rival=np.array(classes, object)[p_others.argmax(1)],
-        p_rival=p_others.max(1) / p_others.sum(1),
-        share=float(scipy.special.expit(log_odds[known]).mean()),
+    start = _Parameters(
+        offset=expected.mean(), slope=expected.std(), log_spread=0, redrawn_log_odds=-3
     )
+    fitted = _Parameters._make(scipy.optimize.minimize(loss, start, method="Nelder-Mead").x)
 
-
-def _wavers_between_neighbours(p: np.ndarray, steps: np.ndarray) -> bool:
-    if p.max(1).mean() > Ambiguity.top:  # The models can tell a step from the next.
-        return False
-    top_two = steps[np.argpartition(-p, 1, axis=1)[:, :2]]
-    return bool(np.mean(abs(top_two[:, 0] - top_two[:, 1]) == 1) >= _NEIGHBOURS)
+    p_true = fitted.p_true(standardised, steps)
+    is_label = labels[:, None] == np.arange(len(steps))
+    p_others = np.where(is_label, 0, p_true)
+    p_label = p_true[np.arange(len(labels)), labels]
+    p_drawn = fitted.redrawn / len(steps)  # The chance that a rating is redrawn as a certain step.
+    log_odds = np.log(p_drawn * p_others.sum(1) / ((1 - fitted.redrawn + p_drawn) * p_label))
+    return as_classes._replace(
+        log_odds=log_odds,
+        suggestion=p_others.argmax(1),
+        p_suggestion=p_others.max(1) / p_others.sum(1),
+        share=float(scipy.special.expit(log_odds[is_labelled]).mean()),
+    )

@@ -1,138 +1,218 @@
-"""The model of labels that are tags: a true set, in which one tag may be dropped or added."""
+"""The model of errors for labels that are sets of tags.
+
+A row truly has tag k with the probability p[k]. A tag that it lacks is added by mistake at the
+rate added[k], and one that it has is dropped at the rate dropped[k]. So the odds that the label is
+wrong about tag k are
+
+    added[k] / (1 - dropped[k]) * (1 - p[k]) / p[k]     if the label has the tag,
+    dropped[k] / (1 - added[k]) * p[k] / (1 - p[k])     if it lacks it.
+
+A wrong label is taken to be wrong about one tag, so a row's odds are the sum of those. The logit
+of p[k] is a weighted sum of features: each member's logit, and what the row's other tags say.
+
+`has_tag` is always the labels, as [N, K] bool. `is_stated` [N, K] is False where a label leaves a
+tag unknown.
+"""
 
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 import scipy
 from jax import Array
 
-from noisyjax.data.labels.tags import tag_sets
 from noisyjax.scoring import assumptions as assume
-from noisyjax.scoring.evidence import Evidence, beats_chance, fitted_rows, minimise
+from noisyjax.scoring.evidence import Evidence, beats_chance, minimise, rows_to_fit
 
 _FOLDS = 5
-_NEVER = -50.0  # The log odds that an unknown tag is wrong. Infinite ones mark a decided row.
+_NEVER = -50.0  # The log odds that an unknown tag is wrong. Infinite ones mark a checked row.
+_PRIOR_WEIGHTS_OF_OTHER_TAGS = [1, 1, 1, 0, 0]  # One for each of `_features_of_other_tags`.
+_FIRST_ERROR_LOG_ODDS = -3  # Where the fit starts.
 
 
 class TagPool(NamedTuple):
-    """Arrays over rows and tags."""
+    """The fitted model."""
 
-    logits: np.ndarray  # Of each tag being true, given the inputs and the row's other tags.
-    rates: np.ndarray  # [2, K]: how often a tag is added wrongly, and how often it is dropped.
-    informative: bool
-    stated: np.ndarray  # bool: the label says yes or no.
+    logits: np.ndarray  # [N, K], of p.
+    added: np.ndarray  # [K]
+    dropped: np.ndarray  # [K]
+    informative: bool  # Whether the members predict the tags better than chance.
+
+
+def score_tags(
+    members: np.ndarray, has_tag: np.ndarray, is_stated: np.ndarray, is_labelled: np.ndarray
+) -> Evidence:
+    """Returns the evidence against each set of tags, from the members' probabilities [E, N, K]."""
+    pool = pool_tags(members, has_tag, is_stated, is_labelled, use_other_tags=True)
+    logits = pool.logits.astype(float)
+    if_present = np.log(pool.added / (1 - pool.dropped)) - logits
+    if_absent = np.log(pool.dropped / (1 - pool.added)) + logits
+    tag_log_odds = np.where(has_tag, if_present, if_absent)
+    tag_log_odds = np.where(is_stated, tag_log_odds, _NEVER)
+    log_odds = scipy.special.logsumexp(tag_log_odds, 1)
+
+    # A labelled row is offered its own set with the most suspect tag flipped.
+    is_most_suspect = tag_log_odds.argmax(1)[:, None] == np.arange(has_tag.shape[1])
+    flipped = has_tag ^ (is_stated & is_most_suspect)
+    p_flipped = np.exp(tag_log_odds.max(1) - log_odds)
+    # A row with no label is offered the most probable set.
+    likeliest = logits > 0
+    p_likeliest = scipy.special.expit(abs(logits)).prod(1)
+
+    share = float(scipy.special.expit(log_odds[is_labelled]).mean())
+    return Evidence(
+        log_odds=log_odds,
+        suggestion=np.where(is_labelled[:, None], flipped, likeliest),
+        p_suggestion=np.where(is_labelled, p_flipped, p_likeliest),
+        share=share if pool.informative else 0.0,
+        informative=pool.informative,
+        agrees=(has_tag == likeliest).all(1, where=is_stated),
+    )
 
 
 def pool_tags(
     members: np.ndarray,
-    ticks: np.ndarray,
-    known: np.ndarray,
-    alone: bool,
-    unknown: np.ndarray | None = None,
+    has_tag: np.ndarray,
+    is_stated: np.ndarray,
+    is_labelled: np.ndarray,
+    *,
+    use_other_tags: bool,
 ) -> TagPool:
-    """Fits the model to probabilities [E, N, K] and labels [N, K].
+    """Fits the features' weights and the rates of errors. `members` [E, N, K] are probabilities."""
+    tags = has_tag.shape[1]
+    rows = rows_to_fit(is_labelled, tags * len(members))
+    mean = _clipped(members.mean(0))
 
-    `alone` omits the other tags. `unknown` [N, K] marks the tags that say neither yes nor no.
-    """
-    stated = np.ones_like(ticks) if unknown is None else ~unknown
-    mean, count = members.mean(0).clip(assume.FLOOR, 1 - assume.FLOOR), ticks.shape[1]
-    clues = [*scipy.special.logit(members.clip(assume.FLOOR, 1 - assume.FLOOR))]
-    voices, rows = len(clues), fitted_rows(known, count * len(clues))
-    if not alone:
-        likely = np.where(stated, ticks, mean > 0.5)
-        clues += [clue * known[:, None] for clue in _from_other_tags(mean, likely, known)]
-    usual = np.r_[
-        np.full(voices, assume.SHARPNESS / voices), [1, 1, 1, 0, 0][: len(clues) - voices]
-    ]
-    start = np.r_[usual / 2, np.zeros(3 * count), -3, -3]
-    some = np.stack([clue[rows] for clue in clues])
-    found, _ = minimise(_misfit, start, None, some, ticks[rows], stated[rows], usual, steps=150)
-    weights, offsets, rates = jax.device_get(_unpacked(found, ticks[rows]))
-    logits = sum(map(np.multiply, weights, clues)) + offsets
-    observed = np.where(stated[rows], ticks[rows], mean[rows].mean(0))
-    return TagPool(logits, rates, beats_chance(mean[rows], observed), stated)
+    features = list(scipy.special.logit(_clipped(members)))
+    prior_weights = np.full(len(members), assume.SHARPNESS / len(members))
+    if use_other_tags:
+        likely_has_tag = np.where(is_stated, has_tag, mean > 0.5)
+        for feature in _features_of_other_tags(mean, likely_has_tag, is_labelled):
+            features.append(feature * is_labelled[:, None])
+        prior_weights = np.r_[prior_weights, _PRIOR_WEIGHTS_OF_OTHER_TAGS]
 
+    start = np.r_[prior_weights / 2, np.zeros(3 * tags), np.full(2, _FIRST_ERROR_LOG_ODDS)]
+    fitted_features = np.stack([feature[rows] for feature in features])
+    arguments = (fitted_features, has_tag[rows], is_stated[rows], prior_weights)
+    vector, _ = minimise(_loss, start, arguments, steps=150)
+    weights, offsets, (added, dropped) = jax.device_get(_unpack(vector, has_tag[rows]))
 
-def score_tags(pool: TagPool, ticks: np.ndarray, known: np.ndarray, tags: tuple) -> Evidence:
-    """Each tag's odds of being wrong are those of the set that differs in it alone."""
-    (added, dropped), logits = pool.rates, pool.logits.astype(float)
-    flips = np.where(
-        ticks, np.log(added / (1 - dropped)) - logits, np.log(dropped / (1 - added)) + logits
+    weighted = [weight * feature for weight, feature in zip(weights, features, strict=True)]
+    observed = np.where(is_stated[rows], has_tag[rows], mean[rows].mean(0))
+    return TagPool(
+        logits=sum(weighted) + offsets,
+        added=added,
+        dropped=dropped,
+        informative=beats_chance(mean[rows], observed),
     )
-    flips = np.where(pool.stated, flips, _NEVER)
-    log_odds = scipy.special.logsumexp(flips, 1)
-    rivals = ticks ^ (pool.stated & (flips.argmax(1)[:, None] == np.arange(len(tags))))
-    p_top = scipy.special.expit(abs(logits))
-    share = float(scipy.special.expit(log_odds[known]).mean())
-    return Evidence(
-        log_odds,
-        tag_sets(np.where(known[:, None], rivals, logits > 0), tags),
-        np.where(known, np.exp(flips.max(1) - log_odds), p_top.prod(1)),
-        share if pool.informative else 0.0,
-        pool.informative,
-        agrees=(ticks == (logits > 0)).all(1, where=pool.stated),
-    )
-
-
-def _from_other_tags(mean: np.ndarray, ticks: np.ndarray, known: np.ndarray) -> list[np.ndarray]:
-    """Clues [N, K] to each tag from the row's others. No row vouches for itself."""
-    logit, others = scipy.special.logit(mean), ticks.sum(1, keepdims=True) - ticks
-    # How the other tags depart from their probabilities, by regression on the other folds.
-    residuals, moved = (ticks - mean) * known[:, None], np.zeros_like(mean)
-    for held in np.arange(len(mean)) % _FOLDS == np.arange(_FOLDS)[:, None]:
-        precision = np.linalg.inv(residuals[~held].T @ residuals[~held] + np.eye(len(mean.T)))
-        moved[held] = residuals[held] - residuals[held] @ precision / precision.diagonal()
-    # How often the row's set occurs with the tag, and how often without.
-    codes = np.random.default_rng(0).integers(2**40, size=ticks.shape[1])
-    own = ticks @ codes
-    counts = pd.Series(own[known]).value_counts()
-    with_it, without = (
-        counts.reindex((own[:, None] + codes * (on - ticks)).ravel(), fill_value=0)
-        .to_numpy()
-        .reshape(ticks.shape)
-        - (ticks == on) * known[:, None]
-        for on in (1, 0)
-    )
-    usual = ticks[known].mean(0).clip(assume.FLOOR, 1 - assume.FLOOR)
-    clues = [
-        scipy.special.logit((mean + moved).clip(assume.FLOOR, 1 - assume.FLOOR)) - logit,
-        moved,
-        np.log((with_it / usual + 1) / (without / (1 - usual) + 1)),
-        others == 0,
-        others,
-    ]
-    return [clue.astype(np.float32) for clue in clues]
 
 
 @jax.jit
-def _unpacked(vector: Array, ticks: Array) -> tuple[Array, Array, Array]:
-    """The clues' weights, the tags' offsets, and their rates.
+def _unpack(vector: Array, has_tag: Array) -> tuple[Array, Array, Array]:
+    """Returns the features' weights, the tags' offsets [K], and their rates of errors [2, K].
 
-    The vector ends with the log odds that a row gains a tag, and that it loses one. Each tag's
-    rates depart from an even share of those.
+    The vector holds the weights, three numbers for each tag, and at its end the log odds that a row
+    gains a tag and that it loses one. Those are shared evenly among the tags that a row lacks or
+    has. A tag's three numbers are its offset, and how far its two rates depart from the even share.
     """
-    count, held = ticks.shape[1], ticks.sum(1).mean()
-    weights, own, odds = jnp.split(vector, [len(vector) - 3 * count - 2, len(vector) - 2])
-    offsets, *departures = own.reshape(3, count)
-    even = odds - jnp.log(jnp.maximum(jnp.array([count - held, held]), 1))
-    return weights, offsets, jax.nn.sigmoid(even[:, None] + jnp.stack(departures) / 2) / 2
+    tags = has_tag.shape[1]
+    borders = [len(vector) - 3 * tags - 2, len(vector) - 2]
+    weights, per_tag, row_log_odds = jnp.split(vector, borders)
+    per_tag = per_tag.reshape(3, tags)
+    offsets = per_tag[0]
+    departures = per_tag[1:]
+
+    tags_per_row = has_tag.sum(1).mean()
+    candidates = jnp.maximum(jnp.array([tags - tags_per_row, tags_per_row]), 1)
+    even_log_odds = row_log_odds - jnp.log(candidates)
+    rates = jax.nn.sigmoid(even_log_odds[:, None] + departures / 2) / 2  # Each is under a half.
+    return weights, offsets, rates
 
 
 @jax.jit
 @jax.value_and_grad
-def _misfit(vector: Array, clues: Array, ticks: Array, stated: Array, usual: Array) -> Array:
-    """Minus the log posterior.
+def _loss(
+    vector: Array, features: Array, has_tag: Array, is_stated: Array, prior_weights: Array
+) -> Array:
+    """Returns minus the log posterior of the vector that `_unpack` describes.
 
     The labels only bound the rates from above. If some tags are plain to see, that bound is met,
     so the prior leans to sharp probabilities and to high rates.
     """
-    weights, offsets, (added, dropped) = _unpacked(vector, ticks)
-    p = jax.nn.sigmoid(jnp.tensordot(weights, clues, 1, precision="highest") + offsets)
-    p_tick, odds = added + (1 - added - dropped) * p, vector[-2:]
-    softness = jnp.sum((weights - usual) ** 2)
-    prior = (softness + jnp.sum(vector[len(usual) : -2] ** 2) + (odds[0] - odds[1]) ** 2) / 2
-    prior -= jax.nn.log_sigmoid(odds).sum()
-    return prior - jnp.log(jnp.where(ticks, p_tick, 1 - p_tick) + 1e-12).sum(where=stated)
+    weights, offsets, (added, dropped) = _unpack(vector, has_tag)
+    p_true = jax.nn.sigmoid(jnp.tensordot(weights, features, 1, precision="highest") + offsets)
+    p_tagged = added + (1 - added - dropped) * p_true
+
+    row_log_odds = vector[-2:]
+    weight_penalty = jnp.sum((weights - prior_weights) ** 2)
+    tag_penalty = jnp.sum(vector[len(prior_weights) : -2] ** 2)
+    imbalance_penalty = (row_log_odds[0] - row_log_odds[1]) ** 2
+    penalty = (weight_penalty + tag_penalty + imbalance_penalty) / 2
+    penalty -= jax.nn.log_sigmoid(row_log_odds).sum()
+
+    p_label = jnp.where(has_tag, p_tagged, 1 - p_tagged)
+    return penalty - jnp.log(p_label + 1e-12).sum(where=is_stated)
+
+
+def _features_of_other_tags(
+    mean: np.ndarray, has_tag: np.ndarray, is_labelled: np.ndarray
+) -> list[np.ndarray]:
+    """Returns five arrays [N, K] that say of each tag what the row's other tags suggest.
+
+    No row vouches for itself. `mean` [N, K] is the members' mean probability.
+    """
+    other_tags = has_tag.sum(1, keepdims=True) - has_tag
+    residual = _residual_from_other_tags(mean, has_tag, is_labelled)
+    logit_change = scipy.special.logit(_clipped(mean + residual)) - scipy.special.logit(mean)
+    features = [
+        logit_change,
+        residual,
+        _log_ratio_of_set_counts(has_tag, is_labelled),
+        other_tags == 0,
+        other_tags,
+    ]
+    return [feature.astype(np.float32) for feature in features]
+
+
+def _residual_from_other_tags(
+    mean: np.ndarray, has_tag: np.ndarray, is_labelled: np.ndarray
+) -> np.ndarray:
+    """Predicts each tag's residual, has_tag - mean, from the row's others by ridge regression.
+
+    One precision matrix gives the regressions of all tags at once. It comes from the other folds.
+    """
+    rows, tags = mean.shape
+    residuals = (has_tag - mean) * is_labelled[:, None]
+    predicted = np.zeros_like(mean)
+    for fold in range(_FOLDS):
+        is_held_out = np.arange(rows) % _FOLDS == fold
+        gram = residuals[~is_held_out].T @ residuals[~is_held_out]
+        precision = np.linalg.inv(gram + np.eye(tags))
+        held_out = residuals[is_held_out]
+        predicted[is_held_out] = held_out - held_out @ precision / precision.diagonal()
+    return predicted
+
+
+def _log_ratio_of_set_counts(has_tag: np.ndarray, is_labelled: np.ndarray) -> np.ndarray:
+    """Returns [N, K]: how much more often a row's set occurs with each tag than without it."""
+    # A set is hashed as the sum of its tags' random codes, so flipping a tag is one addition.
+    tag_codes = np.random.default_rng(0).integers(2**40, size=has_tag.shape[1])
+    set_hashes = has_tag @ tag_codes
+    known_hashes, counts = np.unique(set_hashes[is_labelled], return_counts=True)
+
+    def other_rows_with(tag_value: int) -> np.ndarray:
+        hashes = set_hashes[:, None] + tag_codes * (tag_value - has_tag)
+        places = np.searchsorted(known_hashes, hashes).clip(max=len(known_hashes) - 1)
+        all_rows = np.where(known_hashes[places] == hashes, counts[places], 0)
+        counts_itself = (has_tag == tag_value) & is_labelled[:, None]
+        return all_rows - counts_itself
+
+    frequency = _clipped(has_tag[is_labelled].mean(0))
+    with_tag = other_rows_with(1) / frequency + 1
+    without_tag = other_rows_with(0) / (1 - frequency) + 1
+    return np.log(with_tag / without_tag)
+
+
+def _clipped(probabilities: np.ndarray) -> np.ndarray:
+    return probabilities.clip(assume.FLOOR, 1 - assume.FLOOR)

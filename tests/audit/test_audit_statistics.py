@@ -7,22 +7,20 @@ import pytest
 from scipy.special import expit, softmax
 
 from noisyjax import Dataset
-from noisyjax.audit.beliefs.duplicates import Duplicates
-from noisyjax.audit.cautions import about_the_classes
-from noisyjax.core.suspicion import suspicion, unmix
+from noisyjax.audit.duplicates import Duplicates
 from noisyjax.data.groups import assign_folds, identical_rows
 from noisyjax.scoring import assumptions
 from noisyjax.scoring.calibration import best_cut, calibrated
-from noisyjax.scoring.evidence import beats_chance
-from noisyjax.scoring.wrong_classes import pool_members
+from noisyjax.scoring.evidence import Predictions, beats_chance
+from noisyjax.scoring.wrong_classes import label_odds, pool_members, unmix
 from tests.conftest import ROOT
 
 
 def test_the_odds_of_a_wrong_label(lopsided_q):
     # Label 1 has q = (0.3, 0.8, 0.35), so the joint is (0.15, 0.08, 0.14).
-    found = suspicion(np.log([[0.5, 0.1, 0.4]]), np.array([1]), lopsided_q)
+    found = label_odds(np.log([[0.5, 0.1, 0.4]]), np.array([1]), lopsided_q)
     assert np.exp(found.log_odds[0]) == pytest.approx(0.29 / 0.08, rel=1e-3)
-    assert found.rival.tolist() == [0]
+    assert found.suggestion.tolist() == [0]
 
 
 def test_unmixing_inverts_q(lopsided_q):
@@ -40,7 +38,7 @@ TRUTH = drawn(softmax(LOGITS, 1), 1)
 
 def pooled(labels, *logits):
     members = softmax(np.float32(logits), -1)
-    return pool_members(members, np.zeros(len(members), bool), labels)
+    return pool_members(Predictions(members, np.zeros(len(members), bool)), labels)
 
 
 def test_the_pool_drops_a_useless_member_and_sharpens_a_timid_one(lopsided_q):
@@ -117,4 +115,4 @@ def test_folds_keep_twins_together_and_classes_even():
 )
 def test_typos_are_told_from_similar_names(common, rare, typo):
     data = Dataset.from_arrays(np.zeros(60), [common] * 50 + [rare] * 10)
-    assert any("typo" in warning for warning in about_the_classes(data)) == typo
+    assert any("typo" in warning for warning in data.task.label_warnings(data.y)) == typo

@@ -11,11 +11,11 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
 
 from noisyjax import Dataset, run_audit
+from noisyjax.audit.steps import decide
 from noisyjax.review.standing import weigh_review
 from noisyjax.review.verified import Decision, Sample, Verified
 from noisyjax.scoring.evidence import Evidence
 from noisyjax.scoring.sampling import Orders, fewest_in_population, most_in_population
-from noisyjax.scoring.verdict import decide
 from tests.synthetic import make_blobs, make_prices, make_tags
 
 
@@ -56,8 +56,8 @@ def draw_world(random):
     p_wrong = (others.sum(1) / p.sum(1)).clip(1e-9, 1 - 1e-9)
     evidence = Evidence(
         log_odds=logit(p_wrong),
-        rival=others.argmax(1).astype(str).astype(object),
-        p_rival=others.max(1) / others.sum(1),
+        suggestion=others.argmax(1),
+        p_suggestion=others.max(1) / others.sum(1),
         share=p_wrong.mean(),
         informative=True,
         agrees=p.argmax(1) == labels,
@@ -68,7 +68,7 @@ def draw_world(random):
 def draw_review(random, data, truth, evidence, orders):
     """A truthful person does some of each list in any order, and may skip the wrong labels."""
     review = weigh_review(data, evidence, Verified(), orders)
-    first = decide(data, evidence, review)
+    first = decide(data.task, data.labels, evidence, review, votes=None).verdict
     lists = [
         (first.order, Sample.CHOSEN, [0, 20, 60]),
         (first.order[data.y[first.order] == 0], Sample.CHOSEN, [0, 20, 60]),
@@ -93,13 +93,14 @@ def test_intervals_cover_and_sure_suggestions_are_repairs():
         orders = Orders(random.permutation(ROWS), random.permutation(ROWS))
         data, truth, evidence = draw_world(random)
         verified = draw_review(random, data, truth, evidence, orders)
-        verdict = decide(data, evidence, weigh_review(data, evidence, verified, orders))
+        review = weigh_review(data, evidence, verified, orders)
+        verdict, suggested = decide(data.task, data.labels, evidence, review, votes=None)
         low, high = verdict.interval
         assert verdict.is_bounded and low - 1e-6 <= verdict.share <= high + 1e-6
         covered.append(low <= np.mean(data.y.astype(str) != truth) <= high)
         widths.append(high - low)
         if verdict.certainty.sure.any():
-            repairs.append((verdict.suggested == truth)[verdict.certainty.sure])
+            repairs.append((suggested == truth)[verdict.certainty.sure])
     assert np.mean(covered) >= 0.93 and np.median(widths) < 0.15
     assert len(repairs) > 25 and np.concatenate(repairs).mean() >= 0.9
     assert np.mean([some.mean() >= 0.9 for some in repairs]) >= 0.9
@@ -173,13 +174,13 @@ def test_a_group_that_fails_leaves_another_sure():
     doubt = np.select([places < 200, places < 400], [5.0, 0.5], -5)
     data = dataclasses.replace(BLANK, y=places % 2)
     rival = (1 - data.y).astype(str).astype(object)
-    evidence = Evidence(doubt, rival, np.ones(ROWS), 0.33, True, places >= 400)
+    evidence = Evidence(doubt, 1 - data.y, np.ones(ROWS), 0.33, True, places >= 400)
     truth = np.where((places < 200) | (places % 4 < 2), rival, data.y.astype(str))
     shuffled = np.random.default_rng(0).permutation(ROWS)
     decisions, sure = {}, []
     for _ in range(3):
         review = weigh_review(data, evidence, Verified(decisions), Orders(shuffled, shuffled))
-        certainty = decide(data, evidence, review).certainty
+        certainty = decide(data.task, data.labels, evidence, review, votes=None).verdict.certainty
         decisions = decisions | {int(row): Decision(truth[row]) for row in certainty.spot_checks}
         sure.append(certainty.sure.sum())
     assert sure == [0, 140, 140] and len(certainty.failures) == 1

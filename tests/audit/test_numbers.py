@@ -103,7 +103,7 @@ def test_whole_numbers_stay_whole():
         ({"probabilities": np.full(len(X), np.nan)}, "no number in row 0"),
         ({"verified": pd.DataFrame({"id": [0, 1], "label": ["3", "x"]})}, "'x'"),
         ({"save_model": True}, "need classes"),
-        ({"task": "regression"}, "classes, tags, number"),
+        ({"task": "regression"}, "classes, number, tags"),
     ],
 )
 def test_what_does_not_suit_numbers_is_refused(tmp_path, options, message):

@@ -18,7 +18,7 @@ from noisyjax import (
     run_audit,
     run_sweep,
 )
-from noisyjax.audit.beliefs.duplicates import compare
+from noisyjax.audit.duplicates import find_near_copies
 from tests.conftest import ROOT, TINY_ENCODER
 from tests.synthetic import make_photo, make_pictures, save_photo
 
@@ -51,7 +51,7 @@ def test_a_folder_as_people_keep_it(tmp_path):
     data = pixels(tmp_path)
     assert labels(data) == {"dog/2024/a.jpg": "dog", "loose.png": None, "猫/ü.PNG": "猫"}
     assert data.x.shape == (3, 32, 32, 3)
-    assert [id_ for id_, _ in data.source.skipped] == ["dog/scan.dcm", "dog/broken.jpg"]
+    assert [id_ for id_, _ in data.source.images.skipped] == ["dog/scan.dcm", "dog/broken.jpg"]
 
 
 def test_splits_and_numbered_classes(tmp_path):
@@ -99,7 +99,7 @@ def test_a_table_of_paths_reads_like_the_folder(tmp_path):
     (tmp_path / "t.csv").write_text("Path;size;Label\na/0.png;1;a\nb\\1.png;2;b\nc/2.png;3;b\n")
     table = pixels(tmp_path / "t.csv")
     assert (table.x == folder.x).all() and labels(table) == {"a/0.png": "a", "b\\1.png": "b"}
-    assert table.source.skipped == [("c/2.png", "there is no such file")]
+    assert table.source.images.skipped == [("c/2.png", "there is no such file")]
 
 
 def test_a_sweep_takes_photos_as_its_extra_set(tmp_path):
@@ -119,7 +119,7 @@ def test_copies_and_outliers_among_embeddings():
     x = np.pad(4 * np.eye(3, 40)[y] + random.normal(size=(300, 40)), [(0, 0), (0, 8)])
     x[[10, 20]] = x[0] + 0.1 * random.normal(size=(2, 48))
     x[50, 40:] = 3
-    found = compare(Dataset.from_arrays(x, y, x[[7]] * 1.05, y[[7]]), np.arange(300))
+    found = find_near_copies(Dataset.from_arrays(x, y, x[[7]] * 1.05, y[[7]]), np.arange(300))
     assert np.flatnonzero(np.bincount(found.groups)[found.groups] > 1).tolist() == [0, 10, 20]
     assert np.flatnonzero(found.test_twin == 0).tolist() == [7]
     assert found.remoteness.argmax() == 50 and 1 <= found.outlier.sum() <= 3

@@ -1,6 +1,7 @@
 """Several tags to a row."""
 
 import json
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -66,7 +67,10 @@ WRITERS = {
         lambda path: pd.read_json(path, lines=True),
     ),
     "parquet": (lambda frame, path: frame.to_parquet(path), pd.read_parquet),
-    "xlsx": (lambda frame, path: frame.to_excel(path, index=False), pd.read_excel),
+    "xlsx": (
+        lambda frame, path: frame.to_excel(path, index=False),
+        partial(pd.read_excel, engine="openpyxl"),
+    ),
 }
 
 
@@ -148,7 +152,8 @@ def test_votes_on_tags_are_weighed_by_each_annotators_record():
 def test_the_task_follows_from_the_labels_or_is_asked_for(labels, task):
     labels = labels * (1 if len(labels) > 100 else 10)
     frame = pd.DataFrame({"x": np.arange(len(labels)) % 7, "label": labels})
-    assert load_dataset(frame).task == task
+    data = load_dataset(frame)
+    assert (None if data.source.labels.is_ambiguous else data.task.name) == task
     if task is None:
         with pytest.raises(InputError, match="--task"):
             run_audit(frame)
@@ -205,3 +210,17 @@ def test_other_json_is_refused_by_its_cause(tmp_path):
     (tmp_path / "t.json").write_text('[{"x": 1, "label": "a"}]')
     with pytest.raises(InputError, match="no JSON export of Label Studio"):
         load_dataset(tmp_path / "t.json")
+
+
+def test_tags_in_an_array_get_a_corrected_table(tmp_path):
+    truth = np.random.default_rng(0).integers(2, size=(100, 3))
+    given = truth.copy()
+    given[:5, 0] = 1 - given[:5, 0]
+    run_audit(
+        labels=given,
+        probabilities=0.98 * truth + 0.01,
+        corrections="all",
+        save_corrected=True,
+        out=tmp_path,
+    )
+    np.testing.assert_array_equal(pd.read_csv(tmp_path / "corrected.csv").iloc[:, 1:], truth)

@@ -6,7 +6,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from noisyjax import Training, load_dataset, run_audit
-from noisyjax.audit.beliefs.crossfit import CrossFit
+from noisyjax.audit.predicting.crossfit import ModelSettings, plan_crossfit
 from noisyjax.fitting.options import ExecutionOptions
 
 X = np.random.default_rng(0).choice([-2.0, 2.0], (200, 2)) + np.linspace(-0.3, 0.3, 200)[:, None]
@@ -21,10 +21,11 @@ FRAME = pd.DataFrame(
 @pytest.mark.parametrize("model", ["mlp", LogisticRegression()], ids=["network", "estimator"])
 def test_no_model_trains_on_an_unknown_tag(model):
     data = load_dataset(FRAME, label_column="a,b")
-    assert data.unknown_tags.tolist() == [[unknown, False] for unknown in UNKNOWN]
-    crossfit = CrossFit(data, np.arange(200), model, Training(steps=100), folds=2, seed=0)
+    assert data.labels.unknown.tolist() == [[unknown, False] for unknown in UNKNOWN]
+    settings = ModelSettings(model, Training(steps=100), folds=2, seed=0)
+    crossfit = plan_crossfit(data, np.arange(200), settings)
     members = crossfit.train(ExecutionOptions.checked(None, 60, False))
-    assert ((members.p.mean(0) > 0.5) == TRUTH).all()
+    assert ((members.values.mean(0) > 0.5) == TRUTH).all()
 
 
 def test_an_unknown_tag_is_no_error_and_stays_until_a_person_ticks_it(tmp_path):

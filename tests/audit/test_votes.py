@@ -1,5 +1,7 @@
 """Several annotators."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -152,7 +154,10 @@ def test_a_table_of_votes_alone_gets_a_faithful_copy(tmp_path, suffix):
             lambda path: pd.read_json(path, lines=True),
         ),
         "parquet": (frame.to_parquet, pd.read_parquet),
-        "xlsx": (lambda path: frame.to_excel(path, index=False), pd.read_excel),
+        "xlsx": (
+            lambda path: frame.to_excel(path, index=False),
+            partial(pd.read_excel, engine="openpyxl"),
+        ),
     }[suffix]
     write(path := tmp_path / f"calls.{suffix}")
     options = {"annotator_columns": ["ann", "bo", "cy"], "probabilities": np.full((40, 2), 0.5)}

@@ -25,6 +25,11 @@ def frame_of(cells, name="label"):
     return pd.DataFrame({"x": np.arange(len(cells)) % 7, name: pd.Series(cells, dtype=object)})
 
 
+def task_of(data):
+    """The task's name, or None if the labels are ambiguous."""
+    return None if data.source.labels.is_ambiguous else data.task.name
+
+
 def labels_of(data):
     return data.names(data.y).tolist()
 
@@ -32,7 +37,7 @@ def labels_of(data):
 def rewritten(data, label):
     """The first cell under another label."""
     new = pd.Series([label], dtype=object)
-    return data.source.targets.changed(new, np.ones(1, bool)).iloc[0, 0]
+    return data.written_labels.changed(data.task, new, np.ones(1, bool)).iloc[0, 0]
 
 
 @pytest.mark.parametrize(
@@ -53,7 +58,7 @@ def rewritten(data, label):
 )
 def test_tags_are_read_and_written_in_the_columns_form(write, written):
     data = load_dataset(frame_of([write(tags) for tags in [*SETS, ["c d", "a"]]]))
-    assert (data.task, labels_of(data)) == ("tags", [*LABELS, "a;c d"])
+    assert (task_of(data), labels_of(data)) == ("tags", [*LABELS, "a;c d"])
     assert rewritten(data, "a;c d") == written
 
 
@@ -61,15 +66,15 @@ def test_tags_are_read_and_written_in_the_columns_form(write, written):
 def test_a_mark_that_names_may_hold_joins_tags_only_if_asked(mark):
     cells = ["16", "0", "7", "16 0", "0 16", "7 0", "0 7", "7 16 0"]
     frame = frame_of([cell.replace(" ", mark) for cell in cells])
-    assert load_dataset(frame).task is None
+    assert task_of(load_dataset(frame)) is None
     data = load_dataset(frame, task="tags")
-    assert (data.tags, rewritten(data, "0;7")) == (("0", "7", "16"), f"0{mark}7")
+    assert (data.task.tags, rewritten(data, "0;7")) == (("0", "7", "16"), f"0{mark}7")
 
 
 def test_numbers_between_commas_are_tags():
     pairs = [f"{first}, {second}" for first in range(1, 9) for second in range(first + 1, 9)]
     data = load_dataset(frame_of([*pairs, *"1234", "1, 4, 7"]))
-    assert (data.task, data.tags) == ("tags", tuple("12345678"))
+    assert (task_of(data), data.task.tags) == ("tags", tuple("12345678"))
 
 
 @pytest.mark.parametrize(
@@ -88,7 +93,7 @@ def test_numbers_between_commas_are_tags():
 )
 def test_marks_within_names_make_no_tags(cells, task):
     data = load_dataset(frame_of(cells * 5))
-    assert (data.task, set(data.classes)) == (task, set(cells))
+    assert (task_of(data), set(data.classes)) == (task, set(cells))
 
 
 def test_a_stray_separator_and_a_word_for_nothing_change_no_tag():
@@ -103,12 +108,12 @@ def test_a_stray_separator_and_a_word_for_nothing_change_no_tag():
 def test_a_tag_may_hold_a_space_between_other_tags_names():
     tags = ["dark", "light", "red", "blue", "dark red", "dark blue", "light red", "light blue"]
     cells = [*tags, "red, dark red", "blue, red", "light blue, blue"]
-    assert load_dataset(frame_of(cells), task="tags").tags == tuple(sorted(tags))
+    assert load_dataset(frame_of(cells), task="tags").task.tags == tuple(sorted(tags))
 
 
 def test_a_tag_may_hold_a_comma_or_be_called_na():
     cells = ["food, drink"] * 9 + ["NA", "EU;food, drink", "food, drink;NA", "NA;EU", "EU"]
-    assert load_dataset(frame_of(cells)).tags == ("EU", "NA", "food, drink")
+    assert load_dataset(frame_of(cells)).task.tags == ("EU", "NA", "food, drink")
 
 
 TICKS = [[0.0, 1.0, 1.0, 0.0], [1.0, 0.0, 0.0, 0.0], [0.0, 0.0, 0.0, 0.0], [1.0, 0.0, 1.0, 0.0]] * 5
@@ -154,13 +159,13 @@ def test_lists_of_ticks_are_tags_under_any_name(tmp_path, suffix):
 )
 def test_lists_of_ticks_in_a_frame(write, written):
     data = load_dataset(frame_of([*map(write, TICKS)], "topics"), label_column="topics")
-    assert (data.tags, labels_of(data)[:4]) == (("0", "1", "2", "3"), ["1;2", "0", "", "0;2"])
+    assert (data.task.tags, labels_of(data)[:4]) == (("0", "1", "2", "3"), ["1;2", "0", "", "0;2"])
     assert rewritten(data, "0;3") == written
 
 
 def test_lists_with_one_tick_each_are_classes():
     data = load_dataset(frame_of([[0, 1, 0], [1, 0, 0], [0, 0, 1]] * 3))
-    assert (data.task, labels_of(data)[:3]) == ("classes", ["1", "0", "2"])
+    assert (task_of(data), labels_of(data)[:3]) == ("classes", ["1", "0", "2"])
     assert rewritten(data, 2) == [0, 0, 1]
 
 
@@ -193,8 +198,8 @@ def test_odd_rows_among_classes_keep_their_cells_until_decided(tmp_path, suffix,
 )
 def test_lists_of_one_are_classes_unless_many_rows_differ(others, task):
     frame = frame_of([[pet] for pet in PETS] + others)
-    assert load_dataset(frame).task == task
-    assert load_dataset(frame, task="tags").tags == ("cat", "dog")
+    assert task_of(load_dataset(frame)) == task
+    assert load_dataset(frame, task="tags").task.tags == ("cat", "dog")
     assert labels_of(load_dataset(frame, task="classes")) == PETS + [None] * len(others)
     assert Dataset.from_arrays(frame[["x"]], frame["label"], task="classes").classes == (
         "cat",
@@ -262,7 +267,7 @@ def test_other_columns_that_hold_no_labels_are_named(cells, message):
 def test_only_minus_one_and_one_are_no_and_yes():
     frame = pd.DataFrame({"x": [1, 5, 2], "a": [1, -1, 1], "b": [-1, -1, 1]})
     data = load_dataset(frame, label_column="a,b")
-    assert labels_of(data) == ["a", "", "a;b"] and data.unknown_tags is None
+    assert labels_of(data) == ["a", "", "a;b"] and data.labels.unknown is None
     assert rewritten(data, "b") == -1
     with pytest.raises(InputError, match="-1 may mean no, or else unknown"):
         load_dataset(frame.assign(b=[-1, None, 1]), label_column="a,b")

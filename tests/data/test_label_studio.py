@@ -75,13 +75,13 @@ def test_a_ground_truth_is_spelled_as_the_labels_are(tmp_path, truth, others, ta
     made = [[annotation(1, result=[other])] for other in others]
     made.append([annotation(1, result=[truth], ground_truth=True, lead_time=3.5)])
     data = load_dataset(export(tmp_path, made), task=task)
-    assert data.source.ground_truth == {len(others): label}
+    assert data.source.labels.ground_truth == {len(others): label}
 
 
 def test_an_outvoted_ground_truth_is_kept_and_stays_the_only_one(tmp_path):
     path = export(tmp_path, OUTVOTED)
     data = load_dataset(path)
-    assert labels(data) == ["Dog", "Cat"] and data.source.ground_truth == {0: "Cat"}
+    assert labels(data) == ["Dog", "Cat"] and data.source.labels.ground_truth == {0: "Cat"}
     add_consensus(path, tmp_path / "copy.json", [], {0: "Cat", 1: "Cat"})
     assert marked_answers(tmp_path / "copy.json") == [[["cat"]], [["Cat"]]]
     add_consensus(path, tmp_path / "copy.json", [], {0: "Dog"})  # A later review decided so.
@@ -99,7 +99,10 @@ def test_our_consensus_is_no_vote_and_no_check_until_a_person_changes_it(tmp_pat
     add_consensus(export(tmp_path, OUTVOTED), copy, [], {0: "Cat", 1: "Cat"})
     for _ in range(2):
         data = load_dataset(copy)
-        assert data.source.ground_truth == {0: "Cat"} and len(data.source.votes.label) == 6
+        assert (
+            data.source.labels.ground_truth == {0: "Cat"}
+            and len(data.source.labels.votes.label) == 6
+        )
         through_label_studio(copy)
     add_consensus(copy, copy, [], {1: "Dog"})
     tasks = json.loads(copy.read_text())
@@ -108,15 +111,15 @@ def test_our_consensus_is_no_vote_and_no_check_until_a_person_changes_it(tmp_pat
     tasks[1]["annotations"][3] |= {"completed_by": 4, "lead_time": 2.0}
     tasks[1]["annotations"][3]["result"][0]["value"]["choices"] = ["Cat"]
     copy.write_text(json.dumps(tasks))
-    assert load_dataset(copy).source.ground_truth == {0: "Cat", 1: "Cat"}
+    assert load_dataset(copy).source.labels.ground_truth == {0: "Cat", 1: "Cat"}
 
 
 def test_the_unmarked_consensus_of_an_older_copy_is_no_check(tmp_path):
     older = {"result": [result(["Dog"])], "was_cancelled": False, "ground_truth": True}
     path = export(tmp_path, [OUTVOTED[0], [*OUTVOTED[1], older]])
-    assert len(load_dataset(path).source.votes.label) == 6
+    assert len(load_dataset(path).source.labels.votes.label) == 6
     through_label_studio(path)
-    assert 1 not in load_dataset(path).source.ground_truth
+    assert 1 not in load_dataset(path).source.labels.ground_truth
 
 
 @pytest.mark.parametrize(
@@ -129,13 +132,17 @@ def test_the_unmarked_consensus_of_an_older_copy_is_no_check(tmp_path):
 )
 def test_a_mark_that_shows_no_check_is_named(tmp_path, first, second, said):
     data = load_dataset(export(tmp_path, [first, [annotation(1, "b", ground_truth=second)]]))
-    assert not data.source.ground_truth and said in notes(data)
+    assert not data.source.labels.ground_truth and said in notes(data)
 
 
 def test_one_users_annotations_of_a_task_are_each_a_vote(tmp_path):
     made = [[annotation(1, pet) for pet in pets] for pets in ("aab", "bba")]
     data = load_dataset(export(tmp_path, made))
-    assert labels(data) == ["a", "b"] and data.source.votes.annotators == ("1", "1 (2)", "1 (3)")
+    assert labels(data) == ["a", "b"] and data.source.labels.votes.annotators == (
+        "1",
+        "1 (2)",
+        "1 (3)",
+    )
     assert "2 tasks have several annotations by one user" in notes(data)
 
 
@@ -196,7 +203,7 @@ def test_each_form_of_address_finds_its_file(tmp_path):
     }
     path = image_project(tmp_path, [*files], files.values())
     data = load_dataset(path, encoder="none", progress=False)
-    assert data.source.photos.tolist() == [tmp_path / name for name in files.values()]
+    assert data.source.images.photos.tolist() == [tmp_path / name for name in files.values()]
 
 
 @pytest.mark.parametrize(
@@ -230,7 +237,7 @@ def test_single_choices_are_classes_whatever_their_names_hold(tmp_path):
     for users in ([1], [1, 2]):
         made = [[annotation(user, name) for user in users] for name in names]
         data = load_dataset(export(tmp_path, made))
-        assert data.task == "classes" and labels(data) == names
+        assert data.task.name == "classes" and labels(data) == names
 
 
 def test_one_task_with_two_choices_leaves_the_others_classes(tmp_path):
@@ -248,5 +255,5 @@ def test_one_vote_for_two_choices_is_named_and_left_out(tmp_path):
     made = [[annotation(1, x), annotation(2, x)] for x in ["cat", "dog"] * 20]
     made[3][1] = annotation(2, "cat", "dog")
     data = load_dataset(export(tmp_path, made))
-    assert labels(data) == ["cat", "dog"] * 20 and len(data.source.votes.label) == 79
+    assert labels(data) == ["cat", "dog"] * 20 and len(data.source.labels.votes.label) == 79
     assert len(data.source.notes) == 1 and "2 on id 13" in notes(data)

@@ -144,7 +144,7 @@ def test_parquet_integers_stay_exact_beside_a_null(tmp_path):
     pa.parquet.write_table(pa.table({"n": large, "label": large}), tmp_path / "t.parquet")
     data = load_dataset(tmp_path / "t.parquet")
     assert data.classes == tuple(map(str, large[:2]))
-    assert data.source.table()["n"].tolist()[:2] == large[:2]
+    assert data.source.table.read()["n"].tolist()[:2] == large[:2]
 
 
 def test_arrow_backed_columns_read_as_numpys():

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from noisyjax import InputError, load_dataset, run_audit
-from noisyjax.data.labels.number_form import NumberForm, read_typed
+from noisyjax.tasks.numbers.form import NumberForm, read_typed
 
 
 def load(cells, **columns):
@@ -36,10 +36,10 @@ def load(cells, **columns):
 )
 def test_a_column_is_read_and_written_in_one_form(cells, labels, written):
     data = load(cells)
-    form = data.source.targets.number_form
+    form = data.task.form
     assert data.names(data.y).tolist() == labels
     assert form.write("-1234.5") == written
-    assert read_typed("verified", pd.Series([written]), form).tolist() == ["-1234.5"]
+    assert read_typed("verified", [written], form) == ["-1234.5"]
     assert NumberForm(**json.loads(json.dumps(form._asdict()))) == form
 
 
@@ -67,8 +67,8 @@ def test_other_columns_may_show_the_decimal_mark():
 
 def test_measurements_with_a_unit_need_no_task():
     frame = pd.DataFrame({"x": np.arange(60) % 3, "label": [f"{k / 4} kg" for k in range(60)]})
-    assert load_dataset(frame).task == "number"
-    assert load_dataset(frame.assign(label=["1 star", "2 stars"] * 30)).task == "classes"
+    assert load_dataset(frame).task.name == "number"
+    assert load_dataset(frame.assign(label=["1 star", "2 stars"] * 30)).task.name == "classes"
 
 
 DOLLARS = NumberForm(prefix="$", thousands=",", decimals=2)
@@ -79,15 +79,20 @@ EUROS = NumberForm(suffix=" €", decimal=",", thousands=".", whole=True)
     ("form", "typed", "labels"),
     [
         (NumberForm(suffix="%", per_cent=True), ["33%", "33.1", "?"], ["0.33", "0.331", None]),
-        (DOLLARS, ["19,105", "$7", None, "27.935"], ["19105", "7", None, "27.935"]),
+        (DOLLARS, ["19,105", "$7", "", "27.935"], ["19105", "7", None, "27.935"]),
         (EUROS, ["19.105", "19,105 €"], ["19105", "19.105"]),
         (NumberForm(), ["27.935", "33"], ["27.935", "33"]),
         (NumberForm(), ["27,935", "3,5"], ["27.935", "3.5"]),
-        (EUROS, [27.935, 33], ["27.935", "33"]),
     ],
 )
 def test_typed_numbers_are_read_by_the_columns_form(form, typed, labels):
-    assert read_typed("verified", pd.Series(typed), form).tolist() == labels
+    assert read_typed("verified", typed, form) == labels
+
+
+def test_numbers_that_a_program_wrote_have_a_decimal_point_in_any_column():
+    task = load(["5.440 €", "882 €", "539 €", "101 €"]).task
+    assert task.read_typed("verified", ["27.935", "33"], are_plain=True) == ["27.935", "33"]
+    assert task.read_typed("verified", ["27.935", "33"], are_plain=False) == ["27935", "33"]
 
 
 @pytest.mark.parametrize(
@@ -102,7 +107,7 @@ def test_typed_numbers_are_read_by_the_columns_form(form, typed, labels):
 )
 def test_typed_numbers_that_read_in_two_ways_are_refused(form, typed, message):
     with pytest.raises(InputError, match=message):
-        read_typed("verified", pd.Series(typed), form)
+        read_typed("verified", typed, form)
 
 
 def test_a_correction_is_written_in_the_columns_form(tmp_path):
@@ -131,5 +136,5 @@ def test_whole_amounts_are_read_alike_as_a_feature():
 
 def test_indian_grouping_is_read_in_features_and_kept_in_corrections():
     data = load(["1,23,456", "5,100", "70"], rent=["₹1,20,000", "₹9,500", "₹15,000"])
-    assert data.source.targets.number_form.write("12345678.5") == "1,23,45,678.5"
+    assert data.task.form.write("12345678.5") == "1,23,45,678.5"
     assert data.columns[-1].centre == 15000

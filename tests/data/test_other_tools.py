@@ -42,7 +42,7 @@ def test_a_class_label_has_its_names_in_their_order_and_goes_back_as_numbers(tmp
 def test_a_list_of_class_labels_is_named_tags(tmp_path, feature):
     path = write_part(tmp_path / "mail.parquet", [[0], [0, 1], []] * 10, feature)
     data = load_dataset(path)
-    assert data.tags == ("spam", "ham") and data.names(data.y[:3]).tolist()[1] == "ham;spam"
+    assert data.task.tags == ("spam", "ham") and data.names(data.y[:3]).tolist()[1] == "ham;spam"
     write_relabelled(path, tmp_path / "copy.parquet", "label", {0: NewCell(["ham"])})
     assert pq.read_table(tmp_path / "copy.parquet")["label"].to_pylist()[:2] == [[1], [0, 1]]
 

@@ -55,7 +55,7 @@ def test_minus_one_that_may_abstain_is_asked_about_unless_the_labels_tell():
     with pytest.raises(InputError, match="-1 may be a class or may abstain"):
         from_columns(votes)
     assert from_columns(votes, task="classes").classes == ("-1", "0", "1")
-    assert from_columns(votes, TRUTH).source.votes.classes == ("0", "1")
+    assert from_columns(votes, TRUTH).source.labels.votes.classes == ("0", "1")
 
 
 @pytest.mark.parametrize("scale", [(-1, 1), (-1, 0, 1), (-2, -1, 0, 1, 2), (0, 1), (1, 2, 3, 4, 5)])
@@ -168,7 +168,10 @@ def batch(folder, answer_columns, answer, short_rows=False):
 def test_a_batch_finds_its_rows_by_its_input(tmp_path, columns, answer):
     items = pd.DataFrame({"id": [f"k{k}" for k in range(6)], "x": [1, 2, 4, 1, 2, 4]})
     data = load_dataset(items, votes=batch(tmp_path, columns, answer))
-    assert data.names(data.y).tolist() == ["yes", "no"] * 3 and len(data.source.votes.label) == 17
+    assert (
+        data.names(data.y).tolist() == ["yes", "no"] * 3
+        and len(data.source.labels.votes.label) == 17
+    )
     assert "1 assignments were rejected" in " ".join(data.source.notes)
 
 

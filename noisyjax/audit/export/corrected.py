@@ -16,10 +16,10 @@ from noisyjax.data.dataset import Dataset
 from noisyjax.data.formats.added_column import write_with_column
 from noisyjax.data.formats.copies import write_relabelled
 from noisyjax.data.formats.label_changes import NewCell
-from noisyjax.data.labels.tags import is_list
-from noisyjax.data.labels.targets import Targets
-from noisyjax.data.labels.votes import HEADER, read_votes
+from noisyjax.data.labels.vote_table import HEADER, read_votes
+from noisyjax.data.labels.written import WrittenLabels
 from noisyjax.data.tables.cells import as_text
+from noisyjax.tasks.cells import is_list
 
 _CONSENSUS = "consensus_label"  # The column that a table of votes gets.
 
@@ -28,15 +28,16 @@ def corrected_table(data: Dataset, corrected: pd.DataFrame) -> pd.DataFrame:
     """Returns the data's whole table with the new labels. For arrays, it returns `corrected`."""
     if data.source.table is None:
         return corrected
-    table = data.source.table()
-    if data.source.targets:
-        for name, new_cells in _label_columns(data.source.targets, corrected).items():
+    table = data.source.table.read()
+    written = data.source.labels.written
+    if written is not None:
+        for name, new_cells in _label_columns(written, corrected).items():
             cells = table[name].to_numpy(object, copy=True)
             cells[data.origin] = new_cells.to_numpy(object)
             table = table.assign(**{name: pd.Series(cells, dtype=object).map(_as_python)})
         return table
 
-    column = data.source.label_column
+    column = data.source.labels.column
     if column:
         labels = table[column].to_numpy(object, copy=True)
     else:
@@ -54,18 +55,20 @@ def write_copy(
 
     `votes` is the audit's argument of that name.
     """
-    source = data.source.path
-    label_column = data.source.label_column
-    if label_column is None:
+    source = data.source.file.path
+    label_column = data.source.labels.column
+    if label_column is None and data.source.labels.votes is not None:
         _copy_with_consensus(folder, data, corrected, votes)
-    elif source is None:
+    elif source is None or label_column is None:
         return
-    elif data.source.targets:
+    elif data.source.labels.written is not None:
         new_cells = _new_cells(data, corrected.iloc[changes.index], data.origin[changes.index])
-        _copy_column_by_column(source, folder / source.name, new_cells, data.source.sheet)
+        _copy_column_by_column(source, folder / source.name, new_cells, data.source.file.sheet)
     else:
         exemplars = _exemplars(data, corrected["label"])
-        write_relabelled(source, folder / source.name, label_column, exemplars, data.source.sheet)
+        write_relabelled(
+            source, folder / source.name, label_column, exemplars, data.source.file.sheet
+        )
 
 
 def _exemplars(data: Dataset, labels: pd.Series) -> dict[int, int | None]:
@@ -88,16 +91,16 @@ def _places_with_usual_spelling(data: Dataset) -> dict[int, int]:
     """Returns, for each class of a table, a place whose cell spells it as the class is named."""
     if data.source.table is None:
         return {}
-    cells = as_text(data.source.table()[data.source.label_column]).drop_duplicates()
+    cells = as_text(data.source.table.read()[data.source.labels.column]).drop_duplicates()
     codes = pd.Index(data.classes).get_indexer(cells)
     is_class = codes >= 0
     return dict(zip(codes[is_class].tolist(), cells.index[is_class].tolist(), strict=True))
 
 
-def _label_columns(targets: Targets, corrected: pd.DataFrame) -> dict[str, pd.Series]:
+def _label_columns(written: WrittenLabels, corrected: pd.DataFrame) -> dict[str, pd.Series]:
     """Returns the corrected cells of each column of labels, by the column's name in the source."""
     label_cells = corrected.iloc[:, 1:]  # The first column holds the ids.
-    return {name: label_cells.iloc[:, number] for number, name in enumerate(targets.cells)}
+    return {name: label_cells.iloc[:, number] for number, name in enumerate(written.cells)}
 
 
 def _as_python(cell: object) -> object:
@@ -108,20 +111,20 @@ def _as_python(cell: object) -> object:
 def _new_cells(
     data: Dataset, changed: pd.DataFrame, places: np.ndarray
 ) -> dict[str, dict[int, NewCell | None]]:
-    """Returns the tags or numbers to write, by column and place. None stands for an empty cell.
+    """Returns the cells to write, by column and place. None stands for an empty cell.
 
     `changed` holds the rows of `corrected` that change, and `places` their places.
     """
-    targets = data.source.targets
-    assert targets is not None and data.source.label_column is not None
+    written = data.source.labels.written
+    assert written is not None and data.source.labels.column is not None
     if data.source.table is None:  # An array's row changes as a whole.
         rows = changed.iloc[:, 1:].astype(object).fillna(np.nan).to_numpy().tolist()
         whole_rows = [NewCell(row) for row in rows]
-        return {data.source.label_column: dict(zip(places.tolist(), whole_rows, strict=True))}
+        return {data.source.labels.column: dict(zip(places.tolist(), whole_rows, strict=True))}
 
     by_column: dict[str, dict[int, NewCell | None]] = {}
-    for name, cells in _label_columns(targets, changed).items():
-        old_values = map(_as_python, targets.cells[name].loc[places])
+    for name, cells in _label_columns(written, changed).items():
+        old_values = map(_as_python, written.cells[name].loc[places])
         new_values = map(_as_python, cells)
         by_column[name] = {}
         for place, old, new in zip(places.tolist(), old_values, new_values, strict=True):
@@ -149,14 +152,14 @@ def _copy_with_consensus(
 ) -> None:
     """Copies a table that has only votes, or else the file of votes, with a column of labels."""
     labels = corrected["label"].astype(object).to_numpy()
-    if data.source.path and data.source.table:
-        source = data.source.path
-        header = [*data.source.table().columns, str(data.options.get("label_column"))]
+    if data.source.file.path and data.source.table:
+        source = data.source.file.path
+        header = [*data.source.table.read().columns, str(data.options.get("label_column"))]
         places = data.origin
     elif isinstance(votes, str | os.PathLike) and not data.source.has_files:
         source = Path(votes).expanduser()
         header = list(HEADER)
-        vote_ids = read_votes(votes)["id"]
+        vote_ids = read_votes(votes).votes["id"]
         rows = pd.Index(data.ids.astype(str)).get_indexer(vote_ids)
         places = vote_ids.index[rows >= 0].to_numpy()
         labels = labels[rows[rows >= 0]]
@@ -168,7 +171,7 @@ def _copy_with_consensus(
         if pd.notna(label):
             cells[place] = label_type(label)
     column = _free_column_name(header)
-    write_with_column(source, folder / source.name, column, cells, header, data.source.sheet)
+    write_with_column(source, folder / source.name, column, cells, header, data.source.file.sheet)
 
 
 def _free_column_name(header: Collection[str]) -> str:

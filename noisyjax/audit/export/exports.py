@@ -4,19 +4,22 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from noisyjax.audit.audit_folder import CHANGES, COPIES, CORRECTED, MODEL, AuditFolder
-from noisyjax.audit.audit_result import CORRECTIONS, AuditResult, Corrections
-from noisyjax.audit.beliefs.estimators import is_estimator
+from noisyjax.audit.audit_result import CORRECTIONS, AuditResult, Corrections, rows_to_leave_out
 from noisyjax.audit.export.corrected import corrected_table, write_copy
 from noisyjax.audit.export.tree import check_tree, write_tree
 from noisyjax.audit.findings import Findings
-from noisyjax.audit.judge import Judge
-from noisyjax.audit.left_out import rows_to_leave_out
+from noisyjax.audit.predicting.crossfit import CrossFit
+from noisyjax.audit.predicting.estimators import is_estimator
+from noisyjax.audit.predicting.plan import PredictionPlan
 from noisyjax.data.dataset import Dataset
 from noisyjax.errors import InputError, check_choice
 from noisyjax.fitting.options import ExecutionOptions
+from noisyjax.fitting.trained import TrainedModel
+from noisyjax.methods.base import Rows
 from noisyjax.storage.spreadsheet import write_csv
 
 
@@ -40,35 +43,34 @@ class Exports(NamedTuple):
         if self.save_model and is_estimator(model):
             raise InputError("save_model keeps a network. Fit your own estimator to corrected().")
 
-    def check_data(self, data: Dataset, judge: Judge, out: Path | None) -> None:
+    def check_data(self, data: Dataset, plan: PredictionPlan, out: Path | None) -> None:
         """Refuses what the data rule out."""
-        if (self.corrected_folder or self.save_model) and not data.has_classes:
+        if (self.corrected_folder or self.save_model) and not data.task.has_transition_matrix:
             raise InputError(
-                f"corrected_folder and save_model need classes, and the task is {data.task}. "
+                f"corrected_folder and save_model need classes, and the task is {data.task.name}. "
                 "Use save_corrected."
             )
         if self.corrected_folder:
             check_tree(self.corrected_folder, data, out)
-        if self.save_model and (judge.crossfit is None or data.source.sparse is not None):
+        if self.save_model and (plan.crossfit is None or data.source.sparse is not None):
             raise InputError("save_model needs features: a table, images, text or a dense array.")
 
     def write(
         self,
+        result: AuditResult,
         findings: Findings,
-        judge: Judge,
+        plan: PredictionPlan,
         execution: ExecutionOptions,
         folder: AuditFolder | None,
     ) -> None:
         """Writes each export that was asked for, either whole or not at all."""
-        result = findings.result
-        data = findings.case.data
+        data = findings.audited.data
         if self.before_correcting and (self.save_corrected or self.corrected_folder):
             self.before_correcting(result)
         if self.save_corrected and folder:
             self._write_corrected(result, data, folder)
-        if self.save_model and folder and judge.crossfit:
-            left_out = rows_to_leave_out(result)
-            model = judge.crossfit.final_model(left_out, findings.verified, execution)
+        if self.save_model and folder and plan.crossfit:
+            model = _final_model(plan.crossfit, result, findings, execution)
             with folder.outputs.together() as stage:
                 model.save(stage / MODEL)
         if self.corrected_folder:
@@ -80,14 +82,25 @@ class Exports(NamedTuple):
         with folder.outputs.together() as stage:
             write_csv(stage / CORRECTED, corrected_table(data, corrected), digits=None)
             write_copy(stage / COPIES, data, corrected, changes, self.votes)
-            write_csv(stage / CHANGES, _with_numbers_in_form(changes, data))
+            write_csv(stage / CHANGES, _as_the_data_writes(changes, data))
 
 
-def _with_numbers_in_form(changes: pd.DataFrame, data: Dataset) -> pd.DataFrame:
-    """Returns the changes with any numeric labels written as the data's own column writes them."""
-    if data.number_form is None:
-        return changes
+def _final_model(
+    crossfit: CrossFit, result: AuditResult, findings: Findings, execution: ExecutionOptions
+) -> TrainedModel:
+    """Trains a network without the clearly wrong labels, and with the verified rows as trusted."""
+    predictions = findings.held_out.predictions
+    assert predictions is not None
+    verified = Rows(
+        rows=findings.verified.rows.astype(np.int32),
+        labels=crossfit.data.codes(findings.verified.labels).astype(np.int32),
+    )
+    return crossfit.final_model(predictions, rows_to_leave_out(result), verified, execution)
+
+
+def _as_the_data_writes(changes: pd.DataFrame, data: Dataset) -> pd.DataFrame:
+    """Returns the changes with their labels as the data's own column writes them."""
     changes = changes.copy()
     for column in ("given_label", "label"):
-        changes[column] = changes[column].dropna().astype(str).map(data.number_form.write)
+        changes[column] = changes[column].dropna().map(data.task.show)
     return changes

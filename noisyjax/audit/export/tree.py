@@ -18,11 +18,12 @@ from noisyjax.audit.audit_result import AuditResult, Corrections
 from noisyjax.audit.export.corrected import corrected_table
 from noisyjax.data.dataset import Dataset
 from noisyjax.data.images.photos import NO_CLASS_FOLDER, split_named
-from noisyjax.data.labels.single_classes import find_single_classes
+from noisyjax.data.labels.columns import label_column
 from noisyjax.data.names import find
 from noisyjax.errors import InputError
 from noisyjax.storage.atomic import LOCK, PARTIAL
 from noisyjax.storage.spreadsheet import write_csv
+from noisyjax.tasks.lists.single_items import find_single_items
 
 MOVES = "moves.csv"
 # The characters of a class's name that are percent-encoded in its folder's name.
@@ -61,7 +62,7 @@ def check_tree(path: Path, data: Dataset, out: Path | None) -> None:
 def write_tree(path: Path, data: Dataset, result: AuditResult, corrections: Corrections) -> None:
     """Copies every file, and lists those that move. The tree appears whole, or not at all."""
     path = path.resolve()
-    root = data.source.folder
+    root = data.source.file.folder
     partial = path.with_name(f".{path.name}{PARTIAL}")
     try:
         shutil.rmtree(partial, ignore_errors=True)  # A killed job may have left one.
@@ -102,9 +103,9 @@ def _copy_files(copies: list[_Copy], root: Path | None, tree: Path) -> pd.DataFr
 
 def _plan_images(data: Dataset, result: AuditResult, corrections: Corrections) -> list[_Copy]:
     """Returns where each readable image goes. One with no label lies beside the class folders."""
-    assert data.source.photos is not None
-    photos = data.source.photos[:]  # Like all that follows, by place in the source.
-    root = data.source.folder
+    assert data.source.images.photos is not None
+    photos = data.source.images.photos[:]  # Like all that follows, by place in the source.
+    root = data.source.file.folder
     table = corrected_table(data, result.corrected(corrections))
     labels = _class_names(data, table)
     folder_of_class = _folder_names(labels.dropna().unique())
@@ -133,11 +134,11 @@ def _plan_images(data: Dataset, result: AuditResult, corrections: Corrections) -
 
 def _class_names(data: Dataset, table: pd.DataFrame) -> pd.Series:
     """Returns each row's class as text, or a missing value. The cells may hold them in lists."""
-    cells = table[data.source.label_column or "label"]
-    if data.source.targets:
-        single = find_single_classes(cells)
-        if single:
-            cells = pd.Series(single.classes)
+    cells = table[data.source.labels.column or "label"]
+    if data.source.labels.written is not None:
+        single = find_single_items(label_column(cells))
+        if single is not None:
+            cells = pd.Series(single.items, dtype=object).take(single.codes)
     return cells.astype(object).map(str, na_action="ignore")
 
 

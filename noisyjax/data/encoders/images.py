@@ -7,14 +7,21 @@ from pathlib import Path
 
 import numpy as np
 
-from noisyjax.data.dataset import Dataset, check_variety, select_rows, select_test_rows, with_source
+from noisyjax.data.dataset import (
+    Dataset,
+    check_variety,
+    select_rows,
+    select_test_rows,
+    with_images,
+    with_source,
+)
 from noisyjax.data.encoders.embed import Read, embed, read_pixels
 from noisyjax.data.encoders.hub import NO_ENCODER
 from noisyjax.data.encoders.pretrained import DEFAULT_ENCODER, DEFAULT_SIZE, Encoder
 from noisyjax.data.images.decode import GreyLevels, grey_levels
-from noisyjax.data.labels.encoding import UNLABELLED
 from noisyjax.data.streamed import Stored, joined, on_demand, pick
 from noisyjax.errors import InputError, listing
+from noisyjax.tasks.base import UNLABELLED
 
 PIXELS = NO_ENCODER  # As the encoder's name, it asks for the images' own pixels.
 _DEFAULT_PIXEL_SIZE = 32
@@ -38,7 +45,7 @@ def read_images(data: Dataset, encoder: str | None, size: int | None, progress: 
         data = _with_inputs_as_photos(data)
     if len(data.classes) < 2:
         check_variety(data)  # Before minutes of encoding.
-    photos = data.source.photos
+    photos = data.source.images.photos
     assert photos is not None
     # Both splits are read as one, with the training rows first.
     train_count = len(data.y)
@@ -54,13 +61,11 @@ def read_images(data: Dataset, encoder: str | None, size: int | None, progress: 
         first_photo = photos[places[0]]
         first = first_photo if isinstance(first_photo, Path) else f"row {ids[0]}"
         raise InputError(f"No image of {data.name} can be read. For {first}, {failed[0]}.")
-    skipped = list(data.source.skipped)
+    skipped = list(data.source.images.skipped)
     skipped += [(str(ids[row]), failed[row]) for row in sorted(failed)]
     data = with_source(
-        data,
+        with_images(data, grey_levels=levels, skipped=skipped),
         encoding=network.encoding if network else None,
-        grey_levels=levels,
-        skipped=skipped,
         notes=[*data.source.notes, *_notes_on_skipped(data, skipped, is_readable[:train_count])],
     )
     data = dataclasses.replace(
@@ -101,5 +106,5 @@ def _with_inputs_as_photos(data: Dataset) -> Dataset:
     image_of_place[data.origin] = np.arange(len(data.x))
     test_images = np.arange(len(data.x), len(images))
     test_places = len(image_of_place) + np.arange(len(test_images))
-    data = with_source(data, photos=pick(images, np.concatenate([image_of_place, test_images])))
+    data = with_images(data, photos=pick(images, np.concatenate([image_of_place, test_images])))
     return dataclasses.replace(data, test_origin=None if data.x_test is None else test_places)

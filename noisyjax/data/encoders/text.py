@@ -39,7 +39,7 @@ class Encoded(NamedTuple):
 def with_text(data: Dataset, encoder: str | None, progress: bool) -> Dataset:
     """Appends the features of a table's text columns to those of its other columns."""
     assert data.source.table is not None
-    texts = texts_of(data.name, data.source.table(), data.columns)[data.origin]
+    texts = texts_of(data.name, data.source.table.read(), data.columns)[data.origin]
     encoder = encoder or DEFAULT_TEXT_ENCODER
     if encoder.lower() == NO_ENCODER:
         size = _BUCKETS if len(texts) * _BUCKETS <= _MAX_HASHED_CELLS else _FEWER_BUCKETS

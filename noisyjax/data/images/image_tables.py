@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from noisyjax.data.dataset import Dataset, with_source, with_test_rows
+from noisyjax.data.dataset import Dataset, with_images, with_source, with_test_rows
 from noisyjax.data.images.decode import is_image
 from noisyjax.data.images.photos import TEST_NAMES, is_photo, split_named
-from noisyjax.data.labels.encoding import UNLABELLED
 from noisyjax.data.names import find
 from noisyjax.data.tables.cells import as_text
 from noisyjax.data.tables.non_data_rows import repeated_headers
 from noisyjax.errors import InputError, listing
+from noisyjax.tasks.base import UNLABELLED
 
 _CELLS_EXAMINED = 100
 
@@ -92,7 +92,7 @@ def as_paths(cells: pd.Series) -> np.ndarray:
 
 def as_image_set(data: Dataset, frame: pd.DataFrame, photos: np.ndarray) -> Dataset:
     """Gives a table's rows their images, which are not read yet, and follows its column `split`."""
-    data = with_source(dataclasses.replace(data, columns=()), photos=photos)
+    data = with_images(dataclasses.replace(data, columns=()), photos=photos)
     column = find(data.name, frame.columns, "split")
     if not column:
         return data

@@ -1,1 +1,5 @@
-"""From labels or votes, as they are spelled, to class numbers and back."""
+"""The part of reading labels that belongs to no one task: pandas' types, and votes.
+
+`columns.py` turns frames and arrays into the plain values that `noisyjax.tasks` reads, and
+`written.py` puts corrected labels back into frames.
+"""

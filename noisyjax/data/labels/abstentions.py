@@ -1,37 +1,44 @@
-"""Votes that stand for no vote, such as the -1 with which a rule of Snorkel abstains."""
+"""Votes that stand for no vote, such as the -1 with which a rule of Snorkel abstains.
+
+A rule is an annotator that votes for one class, and abstains on all other rows.
+"""
 
 from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
 
-from noisyjax.data.labels.spellings import plain_spelling
 from noisyjax.data.tables.cells import MOSTLY
 from noisyjax.data.tables.numbers import to_numbers
 from noisyjax.errors import InputError, listing
+from noisyjax.tasks.spellings import plain_spelling
 
 _MARKS = ("-1", "0", "abstain")  # Snorkel's mark, that of its versions before 0.9, and the word.
 _FEWEST_VOTES = 10  # With fewer, an annotator may keep to two values by chance.
-# On a scale, annotators agree on -1 at least so well, and this part as well as on 0 and 1.
+# If -1 is a step of a scale, the annotators' kappa for it is at least the first of these, and at
+# least the second times their kappa for the other steps.
 _LEAST_KAPPA = 0.1
 _KAPPA_RATIO = 0.7
 
 
 def find_abstentions(
-    name: str, votes: pd.DataFrame, classes: Collection[str], are_classes: bool
+    name: str, votes: pd.DataFrame, classes: Collection[str], *, is_task_named: bool
 ) -> tuple[pd.Series, list[str]]:
-    """Which votes abstain, and notes for the user. Refuses a mark that may as well be a class.
+    """Returns which votes abstain, and notes for the user.
 
     Args:
         name: What messages call the votes.
         votes: `id`, `annotator` and `label` as text, without the empty ones.
         classes: Those of the data's own labels, if it has any.
-        are_classes: Whether the user has said that the task is classes, which settles a doubt.
+        is_task_named: Whether the user has named the task, which makes a doubtful mark a class.
+
+    Raises:
+        InputError: If a mark may as well be a class.
     """
-    spellings = _spellings(votes["label"].unique())
-    votes = votes.assign(label=votes["label"].map(spellings))
+    spelling_of = _spellings(votes["label"].unique())
+    votes = votes.assign(label=votes["label"].map(spelling_of))
     known = set(_spellings(classes).values())
-    mark = _mark(votes, known)
+    mark = _clear_mark(votes, known)
     if mark is not None:
         abstains = votes["label"] == mark
         note = (
@@ -40,19 +47,20 @@ def find_abstentions(
         )
         return abstains, [note]
 
-    nothing = pd.Series(False, votes.index)
-    voted = set(spellings.values())
-    if known == {"-1", "1"} and voted == {"-1", "0", "1"} and not are_classes:
-        raise _doubt(name, "0", voted)
+    none_abstains = pd.Series(data=False, index=votes.index)
+    voted = set(spelling_of.values())
+    if known == {"-1", "1"} and voted == {"-1", "0", "1"} and not is_task_named:
+        raise _unclear_mark(name, "0", voted)
     if known or voted not in ({"-1", "0", "1"}, {"-1", "0"}):
-        return nothing, []
-    if not (are_classes or _is_scale(votes)):
-        raise _doubt(name, "-1", voted)
-    return nothing, ["The vote -1 counts as a class. If it abstains, leave those cells empty."]
+        return none_abstains, []
+    if not is_task_named and not _is_scale(votes):
+        raise _unclear_mark(name, "-1", voted)
+    note = "The vote -1 counts as a class. If it abstains, leave those cells empty."
+    return none_abstains, [note]
 
 
 def _spellings(labels: Collection[str]) -> dict[str, str]:
-    """One for each label, so that -1.0 and -1E+00 are -1."""
+    """Returns one spelling for each label, so that -1.0 and -1E+00 are -1."""
     numbers = to_numbers(pd.Series(list(labels), dtype="str"), set())
     return {
         label: str(int(number)) if float(number).is_integer() else plain_spelling(label)
@@ -60,56 +68,56 @@ def _spellings(labels: Collection[str]) -> dict[str, str]:
     }
 
 
-def _mark(votes: pd.DataFrame, known: set[str]) -> str | None:
-    """The vote that clearly abstains, if one does."""
+def _clear_mark(votes: pd.DataFrame, known: set[str]) -> str | None:
+    """Returns the vote that clearly abstains, if one does. `known` are the data's own classes."""
     voted = set(votes["label"].unique())
     for mark in _MARKS:
         if mark in voted - known and _is_silence_of_rules(votes, mark):
             return mark
+    # A -1 also abstains if it is the only vote that is no class of the data, and is on no scale.
     others = voted - {"-1"}
-    if "-1" not in voted or "-1" in known or any(label.startswith("-") for label in others):
-        return None
-    if len(others) > 1 and others <= known:
+    is_on_scale = any(label.startswith("-") for label in others)
+    if voted - known == {"-1"} and len(others) > 1 and not is_on_scale:
         return "-1"
     return None
 
 
 def _is_silence_of_rules(votes: pd.DataFrame, mark: str) -> bool:
-    """Whether half of the annotators say only this and one class, not all the same one."""
-    table = votes.value_counts(["annotator", "label"]).rename("votes").reset_index()
-    by_annotator = table.groupby("annotator")
-    fewest = _FEWEST_VOTES
+    """Tests whether half of the annotators say only this and one class, not all the same one."""
+    fewest_votes = _FEWEST_VOTES
     if mark != "abstain":  # A rule answers on every row. A person's few rows may lack a rare class.
-        fewest = max(fewest, int(MOSTLY * votes["id"].nunique()))
-    is_rule = (
-        (by_annotator["label"].transform("size") == 2)
-        & (by_annotator["votes"].transform("sum") >= fewest)
-        & table["annotator"].isin(table["annotator"][table["label"] == mark])
-    )
-    rules = table[is_rule & (table["label"] != mark)]
-    return rules["label"].nunique() > 1 and 2 * len(rules) >= by_annotator.ngroups
+        fewest_votes = max(fewest_votes, int(MOSTLY * votes["id"].nunique()))
+
+    counts = votes.value_counts(["annotator", "label"]).rename("votes").reset_index()
+    by_annotator = counts.groupby("annotator")
+    has_two_labels = by_annotator["label"].transform("size") == 2
+    votes_often = by_annotator["votes"].transform("sum") >= fewest_votes
+    is_mark = counts["label"] == mark
+    says_mark = counts["annotator"].isin(counts["annotator"][is_mark])
+    class_of_rules = counts["label"][has_two_labels & votes_often & says_mark & ~is_mark]
+    return class_of_rules.nunique() > 1 and 2 * len(class_of_rules) >= by_annotator.ngroups
 
 
 def _is_scale(votes: pd.DataFrame) -> bool:
-    """Whether annotators agree on -1 as they do on a class. Rules each abstain on their own."""
+    """Tests whether annotators agree on -1 as they do on a class. Rules abstain independently."""
     tally = votes.value_counts(["id", "label"]).unstack(fill_value=0)
-    tally = tally[tally.sum(axis=1) > 1]
-    if tally.empty or not tally.any().all():
+    tally = tally[tally.sum(axis=1) > 1]  # Only a row with several votes shows agreement.
+    if tally.empty or (tally.sum() == 0).any():
         return False
     kappas = _kappas(tally)
     return bool(kappas["-1"] >= max(_LEAST_KAPPA, _KAPPA_RATIO * kappas.drop("-1").mean()))
 
 
 def _kappas(tally: pd.DataFrame) -> pd.Series:
-    """Fleiss's kappa for each label: how far two votes on a row agree on it beyond chance."""
-    partners = tally.sum(axis=1) - 1
-    pairs = tally.mul(partners, axis=0).sum()
-    usual = pairs / pairs.sum()
+    """Returns Fleiss's kappa for each label: how far two votes on a row agree beyond chance."""
+    other_votes = tally.sum(axis=1) - 1
+    pairs = tally.mul(other_votes, axis=0).sum()  # Those whose first vote is for each label.
+    chance = pairs / pairs.sum()
     agreement = (tally * (tally - 1)).sum() / pairs
-    return (agreement - usual) / np.maximum(1 - usual, 1e-9)
+    return (agreement - chance) / np.maximum(1 - chance, 1e-9)
 
 
-def _doubt(name: str, mark: str, voted: Collection[str]) -> InputError:
+def _unclear_mark(name: str, mark: str, voted: Collection[str]) -> InputError:
     return InputError(
         f"The votes of {name} are {listing(sorted(voted))}, and {mark} may be a class or may "
         "abstain, as in Snorkel. If it abstains, leave those cells empty. If it is a class, give "

@@ -1,14 +1,15 @@
-"""Lists that are no sets of tags: a label for each token, spans, and probabilities."""
+"""Lists that are no sets of tags, and are refused: a label for each token, spans, probabilities."""
 
 import re
 
 import numpy as np
 import pandas as pd
 
-from noisyjax.data.labels.list_text import parse_list
-from noisyjax.data.labels.tag_form import split_cells
+from noisyjax.data.labels.columns import label_column
 from noisyjax.data.tables.cells import MOSTLY, as_text
 from noisyjax.errors import InputError
+from noisyjax.tasks.lists.list_form import split_cells
+from noisyjax.tasks.lists.list_text import parse_list
 
 TOKEN_LABEL = r"O|[BIESLU]-\S+"  # Outside, or the beginning, inside or end of an entity.
 NO_TOKEN_LABELS = (
@@ -17,8 +18,9 @@ NO_TOKEN_LABELS = (
     "group_column."
 )
 _ROWS_SEARCHED = 500
-_OFTEN = 0.2  # Tags that repeat within so many of the rows are no slips.
-_SENTENCE = 5  # Tokens, on average.
+_OFTEN = 0.2  # If a tag repeats within this share of the rows, those are no slips.
+_SENTENCE = 5  # Lists of so many items on average may be sentences.
+_SHOWN_CHARACTERS = 60
 
 
 def check_supported(what: str, cells: pd.Series, table: pd.DataFrame | None = None) -> None:
@@ -29,47 +31,60 @@ def check_supported(what: str, cells: pd.Series, table: pd.DataFrame | None = No
     text = as_text(cells).dropna()
     if text.empty:
         return
-    nested = text.str.match(r"\[\s*[\[({]")
-    if nested.any() and (nested | (text == "[]")).mean() > MOSTLY:
+    is_nested = text.str.match(r"\[\s*[\[({]")
+    if is_nested.any() and (is_nested | (text == "[]")).mean() > MOSTLY:
+        example = text[is_nested].iloc[0][:_SHOWN_CHARACTERS]
         raise InputError(
-            f"{what} holds lists of spans or objects, such as {text[nested].iloc[0][:60]}. "
-            + NO_TOKEN_LABELS
+            f"{what} holds lists of spans or objects, such as {example}. {NO_TOKEN_LABELS}"
         )
-    split = split_cells(cells.loc[text.index])
-    lists = [split.items[code] or [] for code in split.codes]
-    if not split.form.has_lists:
-        lists = [re.split(r"[\s,;|]+", cell) for cell in text]
-    elif split.form.width:
+
+    split = split_cells(label_column(cells.loc[text.index]))
+    if split.form.width:  # The lists have a 0 or 1 for each tag.
         return
-    elif _are_probabilities(lists):
-        raise InputError(
-            f"{what} holds lists of fractions, such as {text.iloc[0][:60]}. Give each row its "
-            "likeliest class, or a 0 or 1 for each tag."
-        )
-    repeating = np.mean([len(set(items)) < len(items) for items in lists])
-    if repeating < _OFTEN:
-        return
-    lengths = pd.Series([len(items) for items in lists], text.index)
-    is_tagging = pd.Series(lists).explode().dropna().str.fullmatch(TOKEN_LABEL).mean() > MOSTLY
-    are_sequences = split.form.has_lists and repeating > 0.5 and lengths.mean() >= _SENTENCE
-    if is_tagging or are_sequences or _match_tokens(lengths, table, str(cells.name)):
+    if split.form.has_lists:
+        lists = [split.items[code] for code in split.codes]
+        items = pd.Series([[] if row is None else row for row in lists], text.index)
+        if _are_probabilities(items):
+            raise InputError(
+                f"{what} holds lists of fractions, such as {text.iloc[0][:_SHOWN_CHARACTERS]}. "
+                "Give each row its likeliest class, or a 0 or 1 for each tag."
+            )
+    else:
+        items = pd.Series([re.split(r"[\s,;|]+", cell) for cell in text], text.index)
+
+    others = None if table is None else table.drop(columns=cells.name)
+    if _are_token_labels(items, others, in_brackets=split.form.has_lists):
         raise InputError(f"{what} has a label for each token. {NO_TOKEN_LABELS}")
 
 
-def _are_probabilities(lists: list[list[str]]) -> bool:
-    lengths = {len(items) for items in lists if items}
+def _are_probabilities(items: pd.Series) -> bool:
+    """Tests whether the rows' lists are equally long, and hold fractions from 0 to 1."""
+    lengths = {len(row) for row in items if row}
     if len(lengths) != 1 or lengths == {1}:
         return False
-    values = pd.to_numeric(pd.Series(lists).explode().dropna(), errors="coerce")
+    values = pd.to_numeric(items.explode().dropna(), errors="coerce")
     return bool(values.between(0, 1).all() and (values % 1 > 0).any())
 
 
-def _match_tokens(lengths: pd.Series, table: pd.DataFrame | None, label: str) -> bool:
-    """Whether some column has as many items or words in each row as it has labels."""
-    if table is None or lengths.nunique() < 2:
+def _are_token_labels(items: pd.Series, others: pd.DataFrame | None, *, in_brackets: bool) -> bool:
+    """Tests whether the rows' lists are sequences, in which an item repeats, and not sets."""
+    repeating_share = np.mean([len(set(row)) < len(row) for row in items])
+    if repeating_share < _OFTEN:
         return False
-    others = table.loc[lengths.index].drop(columns=label).select_dtypes(exclude=["number", "bool"])
-    for _, cells in others.items():
+    if items.explode().dropna().str.fullmatch(TOKEN_LABEL).mean() > MOSTLY:
+        return True
+    lengths = items.map(len)
+    if in_brackets and repeating_share > 0.5 and lengths.mean() >= _SENTENCE:
+        return True
+    return others is not None and _has_as_many_tokens(others, lengths)
+
+
+def _has_as_many_tokens(table: pd.DataFrame, lengths: pd.Series) -> bool:
+    """Tests whether some column has as many items or words in each row as it has labels."""
+    if lengths.nunique() < 2:
+        return False
+    text_columns = table.loc[lengths.index].select_dtypes(exclude=["number", "bool"])
+    for _, cells in text_columns.items():
         counts = [_count_tokens(cell) for cell in as_text(cells).fillna("")]
         if (lengths == counts).mean() > MOSTLY:
             return True
@@ -78,4 +93,4 @@ def _match_tokens(lengths: pd.Series, table: pd.DataFrame | None, label: str) ->
 
 def _count_tokens(cell: str) -> int:
     parsed = parse_list(cell)
-    return len(parsed.tokens if parsed else cell.split())
+    return len(cell.split() if parsed is None else parsed.tokens)

@@ -1,4 +1,7 @@
-"""Classes as the values that came in, such as booleans, dates or ordered categories."""
+"""Classes as the values that came in, such as booleans, dates or ordered categories.
+
+Inside noisyjax a class goes by its name, which is text. Results give it back in its own type.
+"""
 
 import base64
 from collections.abc import Iterable, Sequence
@@ -18,29 +21,38 @@ class LabelValues(NamedTuple):
     values: Values
 
     @classmethod
-    def of(cls, classes: Sequence[str], given: Iterable[tuple[Any, Any]]) -> "LabelValues | None":
-        """From labels as they came, each with their class numbers. The first decide the type."""
-        names, parts = list[str](), list[Values]()
-        for labels, codes in given:
-            if (values := _as_values(labels)) is None:
+    def of(
+        cls, classes: Sequence[str], columns: Iterable[tuple[Any, np.ndarray]]
+    ) -> "LabelValues | None":
+        """Finds the values in some columns of labels. Returns None if they have no usable type.
+
+        Args:
+            classes: The names of the classes.
+            columns: Each holds labels as they came, and their class numbers. A class takes its
+                value from the first column that has it.
+        """
+        names: list[str] = []
+        parts: list[Values] = []
+        for labels, codes in columns:
+            values = _as_values(labels)
+            if values is None:
                 continue
-            rows = [
-                k for k in _usual_rows(values, codes, classes) if classes[codes[k]] not in names
-            ]
-            if rows:
-                found = values.take(rows)
-                names += [classes[code] for code in codes[rows]]
-                parts.append(_narrowed(found) if isinstance(labels, list | tuple) else found)
-        if not parts or any(isinstance(value, bytes) for part in parts for value in part):
-            return None
-        if len(parts) == 1:
-            return cls(names, parts[0])
-        if all(isinstance(part, np.ndarray) and part.dtype.kind == "U" for part in parts):
-            return cls(names, np.concatenate(parts))
-        return cls(names, _array(pd.concat(map(pd.Series, parts))))
+            seen = set(names)
+            example_rows = _example_rows(values, codes, classes)
+            rows = [row for row in example_rows if classes[codes[row]] not in seen]
+            if not rows:
+                continue
+            examples = values.take(rows)
+            if any(isinstance(value, bytes) for value in examples):
+                return None
+            names += [classes[code] for code in codes[rows]]
+            parts.append(
+                _in_common_type(examples) if isinstance(labels, list | tuple) else examples
+            )
+        return cls(names, _concatenated(parts)) if parts else None
 
     def pick(self, classes: Sequence[str]) -> Values | None:
-        """The values of these classes, if it has them all."""
+        """Returns the values of these classes, or None if it lacks one."""
         places = pd.Index(self.names).get_indexer(classes)
         if (places >= 0).all():
             return self.values.take(places)
@@ -52,33 +64,37 @@ class LabelValues(NamedTuple):
 
 
 def as_spelled(classes: Sequence[str], integers: bool) -> np.ndarray:
-    """Classes that have no type of their own: integers, or else text."""
-    return np.array([*map(int, classes)] if integers else classes)
+    """Returns classes that have no type of their own as integers, or else as text."""
+    return np.array([int(name) for name in classes] if integers else classes)
 
 
 def take_labels(values: Values, codes: np.ndarray) -> Values:
-    """The value of each class number. With a -1, which is missing, the type becomes nullable."""
+    """Returns `values[codes]`. With a -1, which is a missing label, the type becomes nullable."""
     if (codes >= 0).all():
         return values.take(codes)
-    if isinstance(values, np.ndarray) and values.dtype.kind in "biuU":
-        values = pd.array(values, "str" if values.dtype.kind == "U" else None)
+    if isinstance(values, np.ndarray) and values.dtype.kind == "U":
+        values = pd.array(values, "str")
+    elif isinstance(values, np.ndarray) and values.dtype.kind in "biu":
+        values = pd.array(values)
     return pd.api.extensions.take(values, codes, allow_fill=True)
 
 
 def to_stored(values: Values) -> dict[str, Any]:
-    """The values and their type, as JSON. Objects that no format holds become their text."""
+    """Returns the values and their type as JSON. Objects that no format holds become their text."""
     if isinstance(values, pd.Categorical):
-        categories = to_stored(_array(values.categories))
+        categories = to_stored(_unwrapped(values.categories))
         return {"categories": categories, "codes": values.codes.tolist(), "ordered": values.ordered}
     if isinstance(values, np.ndarray) and values.dtype.kind in "biufUO":
-        plain = [x.item() if isinstance(x, np.number | np.bool_) else x for x in values]
-        if all(isinstance(x, bool | int | float | str) for x in plain):
+        plain = [_as_python(value) for value in values]
+        if all(isinstance(value, bool | int | float | str) for value in plain):
             return {"values": plain, "dtype": values.dtype.str}
+
     try:
         table = pa.Table.from_pandas(pd.Series(values, dtype=values.dtype).to_frame("label"))
     except (pa.ArrowException, TypeError):
-        return to_stored(np.array([*map(str, values)]))
-    with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema) as stream:
+        return to_stored(np.array([str(value) for value in values]))
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as stream:
         stream.write(table)
     dtype = values.dtype.str if isinstance(values, np.ndarray) else None
     return {"arrow": base64.b64encode(sink.getvalue()).decode(), "dtype": dtype}
@@ -96,32 +112,48 @@ def from_stored(stored: dict[str, Any]) -> Values:
     return labels.to_numpy(stored["dtype"]) if stored["dtype"] else labels.array
 
 
+def _as_python(value: Any) -> Any:
+    return value.item() if isinstance(value, np.number | np.bool_) else value
+
+
 def _as_values(labels: Any) -> Values | None:
-    """[N], in their own type. One-hot rows have none."""
+    """Returns labels [N] in their own type. One-hot rows have none."""
     if isinstance(labels, pd.DataFrame):
         labels = labels.squeeze(axis=1)
     if isinstance(labels, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
-        return _array(pd.Series(labels, dtype=labels.dtype))
+        return _unwrapped(pd.Series(labels, dtype=labels.dtype))
     values = np.asarray(labels, object if isinstance(labels, list | tuple) else None)
-    return values.reshape(-1) if values.size == len(values) else None
+    if values.ndim == 0 or values.size != len(values):
+        return None
+    return values.reshape(-1)
 
 
-def _array(labels: pd.Series | pd.Index) -> Values:
+def _unwrapped(labels: pd.Series | pd.Index) -> Values:
+    """Returns the array behind a column: NumPy's, or one of pandas' own types."""
     return labels.to_numpy() if isinstance(labels.dtype, np.dtype) else labels.array
 
 
-def _narrowed(values: Values) -> Values:
-    """A list has no type, so its items decide."""
-    kinds = {type(value) for value in values}
-    return np.array(list(values)) if len(kinds) == 1 or kinds == {int, float} else values
+def _in_common_type(values: Values) -> Values:
+    """Gives the objects that came in a list the type that they share, if they share one."""
+    types = {type(value) for value in values}
+    return np.array(list(values)) if len(types) == 1 or types == {int, float} else values
 
 
-def _usual_rows(values: Values, codes: np.ndarray, classes: Sequence[str]) -> list[int]:
-    """For each class, a row that spells it as it is named, or else in the commonest way."""
-    _, rows, counts = np.unique(pd.factorize(values)[0], return_index=True, return_counts=True)
-    best: dict[int, int] = {}
-    for row in rows[np.argsort(-counts, kind="stable")].tolist():
+def _concatenated(parts: list[Values]) -> Values:
+    if len(parts) == 1:
+        return parts[0]
+    if all(isinstance(part, np.ndarray) and part.dtype.kind == "U" for part in parts):
+        return np.concatenate(parts)
+    return _unwrapped(pd.concat([pd.Series(part) for part in parts]))
+
+
+def _example_rows(values: Values, codes: np.ndarray, classes: Sequence[str]) -> list[int]:
+    """Returns for each class a row that spells it as it is named, or else in the commonest way."""
+    spellings, _ = pd.factorize(values)
+    _, first_rows, counts = np.unique(spellings, return_index=True, return_counts=True)
+    row_of_class: dict[int, int] = {}
+    for row in first_rows[np.argsort(-counts, kind="stable")].tolist():
         code = codes[row]
-        if code >= 0 and (code not in best or str(values[row]) == classes[code]):
-            best[code] = row
-    return list(best.values())
+        if code >= 0 and (code not in row_of_class or str(values[row]) == classes[code]):
+            row_of_class[code] = row
+    return list(row_of_class.values())

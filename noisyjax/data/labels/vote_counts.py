@@ -1,45 +1,52 @@
-"""Columns that count the votes for each class, and so are no annotators."""
+"""Refusing columns that count the votes for each class, where annotators are expected."""
 
 from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
 
-from noisyjax.data.labels.spellings import plain_spelling
 from noisyjax.data.tables.cells import MOSTLY, TOP_ROWS, as_text
 from noisyjax.data.tables.numbers import to_numbers
 from noisyjax.errors import InputError, listing
+from noisyjax.tasks.spellings import plain_spelling
 
 _FEWEST_ROWS = 10
 _ROUNDING = 0.03  # Shares that were rounded add up to their total within this part of it.
-# Annotators agree, so their columns correlate. Where columns have more values than this,
+# Annotators agree, so their columns correlate. Columns that take over _FEW_VALUES values are no
+# annotators if their correlation is under _LEAST_CORRELATION, and their kappa under _LEAST_KAPPA.
 _FEW_VALUES = 5
-_LEAST_CORRELATION = 0.1  # even so weak a correlation shows that they are no annotators,
-_LEAST_KAPPA = 0.05  # unless they agree at least so far beyond chance.
+_LEAST_CORRELATION = 0.1
+_LEAST_KAPPA = 0.05
+_STRONG_CORRELATION = 0.5  # One pair of columns with it shows that they may be annotators.
 
 
 def refuse_counts(name: str, cells: pd.DataFrame, classes: Collection[str]) -> None:
-    """`cells` has the columns that were named as annotators, and `classes` any labels' classes."""
+    """Refuses `cells`, the columns that were named as annotators, if they look like counts.
+
+    `classes` are those of the data's own labels, if it has any.
+    """
     sample = cells.iloc[:: len(cells) // TOP_ROWS + 1]
     numbers = {}
     for key in sample:
         text = as_text(sample[key]).str.removesuffix("%")
         numbers[key] = to_numbers(text, set())
-        if (text.notna() & ~(numbers[key] >= 0)).mean() > 1 - MOSTLY:
+        could_be_count = text.isna() | (numbers[key] >= 0)
+        if (~could_be_count).mean() > 1 - MOSTLY:
             return
     table = pd.DataFrame(numbers).dropna(how="all")
     if table.shape[1] < 2:
         return
-    sign = _sign_of_counts(table, {plain_spelling(label) for label in classes})
-    if sign is not None:
+    reason = _why_counts(table, {plain_spelling(label) for label in classes})
+    if reason is not None:
         raise InputError(
             f"The columns {listing(cells.columns, 4)} of {name} look like counts of votes for each "
-            f"class, and not like annotators: {sign}. Give --votes a table of id, annotator and "
+            f"class, and not like annotators: {reason}. Give --votes a table of id, annotator and "
             "label, with a row for each vote. Or audit each row's commonest class, as label_column."
         )
 
 
-def _sign_of_counts(table: pd.DataFrame, classes: set[str]) -> str | None:
+def _why_counts(table: pd.DataFrame, classes: set[str]) -> str | None:
+    """Returns the reason to take these numbers for counts, if there is one."""
     is_named_by_class = all(plain_spelling(key) in classes for key in table)
     if is_named_by_class and not all(name.isdigit() for name in classes):
         return "they are named after the classes"
@@ -54,44 +61,49 @@ def _sign_of_counts(table: pd.DataFrame, classes: set[str]) -> str | None:
 
 
 def _constant_total(table: pd.DataFrame) -> float | None:
-    """The sum of nearly every row, if the rows reach it in different ways."""
+    """Returns the sum of nearly every row, if the rows reach it in different ways."""
     totals = table.sum(axis=1)
-    usual = totals.median()
-    are_shares = np.isclose(usual, [1, 100], rtol=_ROUNDING).any()
-    has_total = np.isclose(totals, usual, rtol=_ROUNDING if are_shares else 0)
+    usual_total = totals.median()
+    are_shares = np.isclose(usual_total, [1, 100], rtol=_ROUNDING).any()
+    has_total = np.isclose(totals, usual_total, rtol=_ROUNDING if are_shares else 0)
     filled = table.fillna(0)
-    differ = filled.nunique(axis=1) > 1
-    if usual <= 0 or (filled.nunique() == 1).any() or (has_total & differ).mean() < MOSTLY:
+    has_constant_column = (filled.nunique() == 1).any()
+    cells_differ = filled.nunique(axis=1) > 1
+    if usual_total <= 0 or has_constant_column or (has_total & cells_differ).mean() < MOSTLY:
         return None
+
     # Votes that are nearly all for one class have a usual sum too, but each other vote changes it.
     commonest = table.stack().mode().iloc[0]
     has_other = (table.notna() & (table != commonest)).any(axis=1).to_numpy()
     if not has_other.any() or has_total[has_other].mean() < 0.5:
         return None
-    return usual
+    return usual_total
 
 
 def _are_unrelated(table: pd.DataFrame) -> bool:
-    """Whether the columns clearly correlate less than those of annotators do."""
-    correlations = table.rank().corr(min_periods=_FEWEST_ROWS).to_numpy()
-    pairs = correlations[np.triu_indices_from(correlations, 1)]
-    pairs = pairs[np.isfinite(pairs)]
-    if len(pairs) == 0:
+    """Tests whether the columns clearly correlate less than those of annotators do."""
+    pairs = np.triu_indices(table.shape[1], 1)
+    correlations = table.rank().corr(min_periods=_FEWEST_ROWS).to_numpy()[pairs]
+    correlations = correlations[np.isfinite(correlations)]
+    if len(correlations) == 0:
         return False
-    shared = table.notna().to_numpy(float)
-    overlaps = (shared.T @ shared)[np.triu_indices(table.shape[1], 1)]
-    margin = 3 / np.sqrt(overlaps[overlaps >= _FEWEST_ROWS].sum())
+    is_filled = table.notna().to_numpy(float)
+    shared_rows = (is_filled.T @ is_filled)[pairs]
+    three_standard_errors = 3 / np.sqrt(shared_rows[shared_rows >= _FEWEST_ROWS].sum())
+
     limit = 0.0
     if table.stack().nunique() > _FEW_VALUES and _kappa(table) < _LEAST_KAPPA:
         limit = _LEAST_CORRELATION
-    return bool(pairs.mean() + margin < limit and pairs.max() < 0.5)
+    is_weak = correlations.mean() + three_standard_errors < limit
+    return bool(is_weak and correlations.max() < _STRONG_CORRELATION)
 
 
 def _kappa(table: pd.DataFrame) -> float:
-    """How far two cells of a row are equal beyond chance. Classes' numbers need have no order."""
+    """Returns how far two cells of a row are equal beyond chance, whatever the numbers' order."""
     cells = table.stack().dropna().droplevel(1)
-    alike = cells.groupby(level=0).value_counts()
-    filled = table.count(axis=1)
-    agreement = (alike * (alike - 1)).sum() / (filled * (filled - 1)).sum()
+    equal_cells = cells.groupby(level=0).value_counts()
+    filled_cells = table.count(axis=1)
+    equal_pairs = (equal_cells * (equal_cells - 1)).sum()
+    agreement = equal_pairs / (filled_cells * (filled_cells - 1)).sum()
     chance = (cells.value_counts(normalize=True) ** 2).sum()
     return (agreement - chance) / (1 - chance)

@@ -1,267 +1,227 @@
-"""Several annotators' labels for the same rows."""
+"""Attaching several annotators' votes to the rows of a data set."""
 
 import dataclasses
-import os
-import re
-from collections.abc import Sequence
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from noisyjax.data.dataset import Dataset, with_labels, with_source
-from noisyjax.data.formats.frames import as_pandas, read_list
+from noisyjax.data.dataset import Dataset, with_label_source, with_notes
 from noisyjax.data.formats.label_studio.table import VOTER
-from noisyjax.data.formats.mechanical_turk import HIT, batch_votes, is_batch, is_input
+from noisyjax.data.formats.mechanical_turk import is_input
 from noisyjax.data.labels.abstentions import find_abstentions
-from noisyjax.data.labels.encoding import UNLABELLED
-from noisyjax.data.labels.single_classes import find_single_classes
-from noisyjax.data.labels.spellings import respell
-from noisyjax.data.labels.tags import join_tags, tags_in
-from noisyjax.data.labels.tasks import Task
+from noisyjax.data.labels.columns import label_column
 from noisyjax.data.labels.vote_counts import refuse_counts
-from noisyjax.data.labels.vote_names import loose_places, one_spelling
-from noisyjax.data.names import find, match_classes
+from noisyjax.data.labels.vote_table import VoteTable, loose_places
 from noisyjax.data.provenance import Votes
 from noisyjax.data.tables.cells import as_text
-from noisyjax.data.tables.columns import is_id_name
-from noisyjax.data.tables.non_data_rows import non_data_note, totals_of_marks
 from noisyjax.data.tables.numbers import stands_for_missing
 from noisyjax.data.tables.table import NamedColumns, from_table
 from noisyjax.errors import InputError, listing
-from noisyjax.storage.spreadsheet import unescape_formula
+from noisyjax.tasks import task_named
+from noisyjax.tasks.base import UNLABELLED
 
-MAX_VOTES, MAX_ANNOTATORS = 5_000_000, 100_000
+MAX_VOTES = 5_000_000
+MAX_ANNOTATORS = 100_000
 MAX_CONFUSION_CELLS = 2**26  # Annotators x classes x classes.
 MAX_VOTE_CELLS = 2**27  # Votes x classes.
-_NAMES = {"id": ("id", "task", "item"), "annotator": ("annotator", "worker"), "label": ("label",)}
-HEADER = ("id", "annotator", HIT)  # The header of a file of votes has one of these.
-
-VoteSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
 
-def read_votes(source: VoteSource) -> pd.DataFrame:
-    """The columns `id`, `annotator` and `label` as text, with one spelling for each name.
-
-    `written_id` is what a data set's ids are matched with. `attrs` has the table's `name`, the
-    `notes` for the user, and whether it has `exact_ids`, in which letter case matters. A batch
-    from Mechanical Turk also keeps its columns of input, since one may hold the data set's ids.
-    """
-    source = as_pandas(source)
-    name = "votes" if isinstance(source, pd.DataFrame) else os.fspath(source)
-    frame = read_list(source, name, HEADER)
-    notes: list[str] = []
-    inputs = []
-    if not all(_vote_columns(name, frame).values()) and is_batch(name, frame):
-        frame, notes = batch_votes(name, frame)
-        inputs = [key for key in frame if is_input(key)]
-    keys = _vote_columns(name, frame)
-    if not all(keys.values()):
-        raise InputError(
-            f"{name} needs the columns id, annotator and label. It has: {listing(frame.columns)}. "
-            "Rename them or, if each annotator has a column, give it as the data set with "
-            "annotator_columns."
-        )
-    votes = pd.DataFrame({ours: as_text(frame[key]) for ours, key in keys.items()})
-    captions = votes["id"].fillna(votes["annotator"]).to_frame()
-    if totals := totals_of_marks(votes[["label"]], captions):
-        votes = votes.drop(index=list(totals))
-        notes.append(non_data_note(name, totals))
-    for key in ("id", "annotator"):
-        if (gap := votes[key].isna() & votes["label"].notna()).any():
-            raise InputError(f"{name} has a vote with no {key}, in row {gap.idxmax() + 1}.")
-    votes = votes.dropna(subset="id")
-    written = votes["id"].map(unescape_formula)
-    people = one_spelling("annotators", votes["annotator"], written)
-    ids = one_spelling("ids", written, people.values)
-    votes = votes.assign(id=ids.values, annotator=people.values, written_id=written)
-    votes = votes.join(frame[inputs])
-    votes.attrs = {"name": name, "notes": notes + people.notes + ids.notes, "exact_ids": ids.exact}
-    return votes
-
-
-def _vote_columns(name: str, frame: pd.DataFrame) -> dict[str, str | None]:
-    """What the table calls each of the three."""
-    keys = {ours: find(name, frame.columns, *names) for ours, names in _NAMES.items()}
-    named = [key for key in frame if is_id_name(key) and key not in keys.values()]
-    if keys["id"] is None and len(named) == 1:
-        keys["id"] = named[0]
-    return keys
-
-
-def votes_in_columns(data: Dataset) -> pd.DataFrame:
-    """The same, from a column for each annotator."""
+def votes_in_columns(data: Dataset) -> VoteTable:
+    """Returns the votes of a table that has a column for each annotator."""
     assert data.source.table is not None
-    table, ids = data.source.table().iloc[data.origin], data.ids.astype(str)
-    keys = data.source.voters
-    if not keys[0].startswith(VOTER):
-        refuse_counts(data.name, table[[*keys]], _own_classes(data))
-    parts = (
-        {"id": ids, "annotator": key.removeprefix(VOTER), "label": as_text(table[key]).array}
-        for key in keys
-    )
-    votes = pd.concat(map(pd.DataFrame, parts), ignore_index=True)
+    table = data.source.table.read().iloc[data.origin]
+    voters = list(data.source.labels.voters)
+    if not voters[0].startswith(VOTER):  # Label Studio's columns are known to be annotators.
+        refuse_counts(data.name, table[voters], _own_labels(data))
+
+    ids = data.ids.astype(str)
+    parts = []
+    for key in voters:
+        labels = as_text(table[key]).array
+        parts.append(
+            pd.DataFrame({"id": ids, "annotator": key.removeprefix(VOTER), "label": labels})
+        )
+    votes = pd.concat(parts, ignore_index=True)
     votes["written_id"] = votes["id"]
-    votes.attrs = {"name": data.name, "notes": [], "exact_ids": True}
-    return votes
+    return VoteTable(data.name, votes, notes=[], has_exact_ids=True)
 
 
-def with_votes(data: Dataset, votes: pd.DataFrame, task: str | None = None) -> Dataset:
-    """Attaches the votes. Where the data has no labels of its own, their majority stands in."""
-    name, notes = votes.attrs["name"], [*data.source.notes, *votes.attrs["notes"]]
-    if (blank := _blank(votes["label"], data)).all():
-        raise InputError(f"{name} holds no vote.")
-    if len(words := votes["label"][blank].dropna()):
-        notes.append(
-            f"{len(words):,} votes say {listing(map(repr, words.unique()))}, and count as missing."
+def with_votes(data: Dataset, table: VoteTable, task_name: str | None = None) -> Dataset:
+    """Attaches the votes. Where the data has no labels of its own, their majority stands in.
+
+    `task_name` is the task that the user or the file has named, if any.
+    """
+    table = _without_blank_votes(data, table)
+    table = _without_votes_that_are_no_labels(data, table, task_name)
+    table = _with_ids_from_input(data, table)
+    data = with_notes(data, table.notes)
+    rows = _rows_of_votes(data, table)
+    annotator_of_vote, annotators = pd.factorize(table.votes["annotator"], sort=True)
+
+    # Reading the votes as a table of labels gives them one spelling, and leaves out any odd ones.
+    as_labels = _read_as_labels(data, table, task_name)
+    data = with_notes(data, _notes_on_reading(as_labels, table))
+    is_label = as_labels.y != UNLABELLED
+    kept = as_labels.origin[is_label]
+    rows = rows[kept]
+    labels = as_labels.y[is_label]
+    _check_limits(table.name, len(labels), len(annotators), as_labels.outputs)
+
+    if data.source.labels.column is None:
+        voted = as_labels.classes
+        majority = _majority(rows, labels, len(data.y))
+        data = dataclasses.replace(data, task=as_labels.task, y=majority, noisy=True)
+        data = with_label_source(
+            data, is_ambiguous=as_labels.source.labels.is_ambiguous, typed=None
         )
-    votes = votes[~blank]
-    if task != Task.TAGS and data.task != Task.TAGS:
-        abstains, said = find_abstentions(name, votes, _own_classes(data), task == Task.CLASSES)
-        votes = votes[~abstains]
-        notes += said
-    if task is None and (odd := _joins_own_classes(votes["label"], data)).any():
-        notes.append(_odd_votes_note(votes[odd]))
-        votes = votes[~odd]
-    if column := _input_with_ids(data, votes):
-        votes = votes.assign(written_id=as_text(votes[column]))
-        notes.append(f"The votes find their rows by the column {column}.")
-    rows = _rows(data, votes)
-    who, annotators = pd.factorize(votes["annotator"], sort=True)
-    named = NamedColumns("label", task=task or (data.task if data.source.label_column else None))
-    spelled = from_table(name, votes[["label"]].reset_index(drop=True), named)
-    if spelled.task == Task.NUMBER:
-        raise InputError(
-            f"{name} has numbers as votes, which must be classes or tags. Audit each row's median, "
-            "or give --task=classes."
-        )
-    notes += _notes_on(spelled, votes)
-    kept = spelled.y != UNLABELLED
-    rows, who, labels = rows[spelled.origin][kept], who[spelled.origin][kept], spelled.y[kept]
-    _check_limits(name, len(labels), len(annotators), spelled.outputs)
-    classes = spelled.classes
-    if data.source.label_column is None:
-        data = dataclasses.replace(data, classes=classes, integer_classes=spelled.integer_classes)
-        data = dataclasses.replace(data, task=spelled.task, tags=spelled.tags)
-        data = dataclasses.replace(
-            data, y=_majority(rows, labels, len(data.y), len(classes)), noisy=True
-        )
-    elif data.task == Task.TAGS:
-        classes = tuple(join_tags(respell(tags_in(voted), data.tags)) for voted in classes)
-        data = with_labels(data, data.names(data.y), classes)
     else:
-        classes = tuple(_as_labelled(name, voted, data.classes) for voted in classes)
-        data = _with_new_classes(name, data, classes, rows, labels, notes)
-    found = Votes(data.origin[rows], who, labels, tuple(annotators), classes)
-    return with_source(data, votes=found, notes=notes)
+        voting = data.task.voting
+        if voting is None:
+            raise _takes_no_votes(table, data)
+        task, voted, notes = voting.with_voted_labels(
+            table.name, as_labels.classes, labels, data.y[rows]
+        )
+        data = with_notes(dataclasses.replace(data, task=task), notes)
+
+    votes = Votes(
+        places=data.origin[rows],
+        annotator=annotator_of_vote[kept],
+        label=labels,
+        annotators=tuple(annotators),
+        classes=voted,
+    )
+    return with_label_source(data, votes=votes)
 
 
-def _notes_on(spelled: Dataset, votes: pd.DataFrame) -> list[str]:
-    """Those from reading the votes as a table, where a row is a vote and has no id."""
-    notes = list(spelled.source.notes)
-    if not spelled.odd_rows.any():
-        return notes
-    note = _odd_votes_note(votes.iloc[spelled.origin[spelled.odd_rows]])
-    return [*(other for other in notes if "--task=tags" not in other), note]
+def _own_labels(data: Dataset) -> tuple[str, ...]:
+    """Returns the names of the data's labels, if it has any beside the votes."""
+    return data.classes if data.source.labels.column else ()
 
 
-def _joins_own_classes(labels: pd.Series, data: Dataset) -> np.ndarray:
-    """Which votes are slips such as Cat;Dog, beside labels that are classes and lack that one."""
-    has_own_classes = data.source.label_column is not None and data.has_classes
-    single = find_single_classes(labels) if has_own_classes else None
-    if single is None:
-        return np.zeros(len(labels), bool)
-    return single.odd & ~labels.isin(data.classes).to_numpy()
+def _without(table: VoteTable, is_dropped: np.ndarray | pd.Series, notes: list[str]) -> VoteTable:
+    return table._replace(votes=table.votes[~is_dropped], notes=[*table.notes, *notes])
 
 
-def _odd_votes_note(odd: pd.DataFrame) -> str:
-    named = (f"{vote.annotator} on id {vote.id} ({vote.label})" for vote in odd.itertuples())
+def _without_blank_votes(data: Dataset, table: VoteTable) -> VoteTable:
+    """Drops the votes that are empty, or say so with a word such as n/a."""
+    labels = table.votes["label"]
+    is_blank = stands_for_missing(labels) & (labels.str.lower() != "none")
+    if labels.str.fullmatch(r"\++").any():  # Beside a plus, a minus is a class.
+        is_blank &= ~labels.str.fullmatch("-+")
+    is_blank &= ~labels.isin(_own_labels(data))
+    if is_blank.all():
+        raise InputError(f"{table.name} holds no vote.")
+
+    notes = []
+    words = labels[is_blank].dropna()
+    if len(words):
+        shown = listing(map(repr, words.unique()))
+        notes.append(f"{len(words):,} votes say {shown}, and count as missing.")
+    return _without(table, is_blank, notes)
+
+
+def _without_votes_that_are_no_labels(
+    data: Dataset, table: VoteTable, task_name: str | None
+) -> VoteTable:
+    """Drops the votes that abstain, and those that are slips beside the data's own labels."""
+    is_named = task_name is not None
+    named_task = data.task if task_name is None else task_named(task_name)
+    if named_task.reads_abstentions and data.task.reads_abstentions:
+        abstains, notes = find_abstentions(
+            table.name, table.votes, _own_labels(data), is_task_named=is_named
+        )
+        table = _without(table, abstains, notes)
+
+    if not is_named and data.source.labels.column is not None:
+        is_unusable = data.task.unusable_votes(label_column(table.votes["label"]))
+        if is_unusable.any():
+            table = _without(table, is_unusable, [_note_on_odd_votes(table.votes[is_unusable])])
+    return table
+
+
+def _note_on_odd_votes(odd_votes: pd.DataFrame) -> str:
+    shown = [f"{vote.annotator} on id {vote.id} ({vote.label})" for vote in odd_votes.itertuples()]
     return (
-        f"The votes are read as classes. Those that name several, {len(odd):,} in all, count as "
-        f"missing: {listing(named, 10)}. If they are tags, give --task=tags."
+        f"The votes are read as classes. Those that name several, {len(odd_votes):,} in all, count "
+        f"as missing: {listing(shown, 10)}. If they are tags, give --task=tags."
     )
 
 
-def _blank(labels: pd.Series, data: Dataset) -> pd.Series:
-    """Which votes are none. A minus is a class beside a plus, as is any class of the data."""
-    blank = stands_for_missing(labels) & (labels.str.lower() != "none")
-    if labels.str.fullmatch(r"\++").any():
-        blank &= ~labels.str.fullmatch("-+")
-    return blank & ~labels.isin(_own_classes(data))
-
-
-def _own_classes(data: Dataset) -> tuple[str, ...]:
-    """Those of its labels, if it has any beside the votes."""
-    return data.classes if data.source.label_column else ()
-
-
-def _input_with_ids(data: Dataset, votes: pd.DataFrame) -> str | None:
-    """Mechanical Turk names each HIT itself. The data set's ids went in as a column of input."""
+def _with_ids_from_input(data: Dataset, table: VoteTable) -> VoteTable:
+    """Finds the data's ids among the inputs of a batch, since Mechanical Turk names each HIT."""
+    votes = table.votes
     ids = pd.Index(data.ids).astype("str")
     inputs = [key for key in votes if is_input(key)]
     if not inputs or votes["written_id"].isin(ids).any():
-        return None
+        return table
     if data.ids.dtype != object:  # Any small numbers would pass for those of its rows.
         inputs = [key for key in inputs if key.lower() == "input.id"]
-    cells = {key: as_text(votes[key]) for key in inputs}
+
     hits = votes["id"].nunique()
-    fitting = [key for key in inputs if cells[key].isin(ids).all()]
-    fitting = [key for key in fitting if 2 * cells[key].nunique() >= hits]
-    if any(not cells[key].equals(cells[fitting[0]]) for key in fitting):
+    candidates = {}
+    for key in inputs:
+        cells = as_text(votes[key])
+        if cells.isin(ids).all() and 2 * cells.nunique() >= hits:
+            candidates[key] = cells
+    if not candidates:
+        return table
+    key, cells = next(iter(candidates.items()))
+    if not all(cells.equals(other) for other in candidates.values()):
         raise InputError(
-            f"{votes.attrs['name']} has ids of {data.name} in several columns: {listing(fitting)}. "
+            f"{table.name} has ids of {data.name} in several columns: {listing(candidates)}. "
             "Rename the one that names each vote's row to id."
         )
-    return fitting[0] if fitting else None
+    note = f"The votes find their rows by the column {key}."
+    return table._replace(votes=votes.assign(written_id=cells), notes=[*table.notes, note])
 
 
-def _rows(data: Dataset, votes: pd.DataFrame) -> np.ndarray:
-    """The row that each vote is for."""
-    ids, wanted = pd.Index(data.ids).astype("str"), votes["written_id"]
+def _rows_of_votes(data: Dataset, table: VoteTable) -> np.ndarray:
+    """Returns [V]: the row that each vote is on."""
+    ids = pd.Index(data.ids).astype("str")
+    wanted = table.votes["written_id"]
     rows = ids.get_indexer(wanted)
-    if (rows < 0).any() and not votes.attrs["exact_ids"]:
+    if (rows < 0).any() and not table.has_exact_ids:
         rows[rows < 0] = loose_places(wanted[rows < 0], ids)
-    if (unknown := rows < 0).any():
+    if (rows < 0).any():
         raise InputError(
-            f"{votes.attrs['name']} has votes for ids that {data.name} lacks: "
-            f"{listing(map(repr, wanted[unknown].unique()), 3)}. Its ids are like "
+            f"{table.name} has votes for ids that {data.name} lacks: "
+            f"{listing(map(repr, wanted[rows < 0].unique()), 3)}. Its ids are like "
             f"{listing(map(repr, ids[:2]))}. Name their column with id_column, spell them alike, "
             "or remove those votes."
         )
     return rows
 
 
-def _as_labelled(name: str, voted: str, classes: Sequence[str]) -> str:
-    """A class of the votes as the labels spell it, if they have it."""
-    try:
-        return classes[match_classes(name, [voted], classes)[0]]
-    except InputError:
-        return voted
+def _read_as_labels(data: Dataset, table: VoteTable, task_name: str | None) -> Dataset:
+    """Returns a data set that has a row for each vote, with that vote as its label."""
+    own_labels = data.source.labels
+    if task_name is None and own_labels.column and not own_labels.is_ambiguous:
+        task_name = data.task.name
+    labels = table.votes[["label"]].reset_index(drop=True)
+    as_labels = from_table(table.name, labels, NamedColumns(label="label", task=task_name))
+    if as_labels.task.voting is None:
+        raise _takes_no_votes(table, as_labels)
+    return as_labels
 
 
-def _with_new_classes(
-    name: str,
-    data: Dataset,
-    voted: Sequence[str],
-    rows: np.ndarray,
-    labels: np.ndarray,
-    notes: list[str],
-) -> Dataset:
-    """Adds the classes that only votes have, unless they are other names for the labels' own."""
-    is_new = ~np.isin(voted, data.classes)
-    if not (new := [word for word in voted if word not in data.classes]):
-        return data
-    shares = pd.Series(is_new[labels]).groupby(data.y[rows]).mean()
-    unvoted = [k for k in shares.index if k != UNLABELLED and data.classes[k] not in voted]
-    if renamed := [data.classes[k] for k in unvoted if shares[k] > 0.5]:
-        raise InputError(
-            f"{name} has {listing(map(repr, new), 4)}, which is no class of: "
-            f"{listing(data.classes)}. Nobody voted for {listing(map(repr, renamed), 4)}, so spell "
-            "the votes as the labels are."
-        )
-    notes.append(f"Only votes, and no labels, have the class {listing(map(repr, new), 4)}.")
-    integers = data.integer_classes and all(re.fullmatch(r"0|-?[1-9]\d*", word) for word in new)
-    return dataclasses.replace(data, classes=(*data.classes, *new), integer_classes=integers)
+def _takes_no_votes(table: VoteTable, data: Dataset) -> InputError:
+    return InputError(
+        f"{table.name} has {data.task.describe()} as votes, which must be classes or tags. Audit "
+        "each row's median, or give --task=classes."
+    )
+
+
+def _notes_on_reading(as_labels: Dataset, table: VoteTable) -> list[str]:
+    """Returns the notes from reading the votes as labels.
+
+    The note on odd rows would name them by their number, so one that names the votes replaces it.
+    """
+    is_odd = as_labels.labels.is_odd
+    if is_odd is None or not is_odd.any():
+        return list(as_labels.source.notes)
+    other_notes = [note for note in as_labels.source.notes if "--task=tags" not in note]
+    odd_votes = table.votes.iloc[as_labels.origin[is_odd]]
+    return [*other_notes, _note_on_odd_votes(odd_votes)]
 
 
 def _check_limits(name: str, votes: int, annotators: int, classes: int) -> None:
@@ -275,11 +235,14 @@ def _check_limits(name: str, votes: int, annotators: int, classes: int) -> None:
             raise InputError(f"{name} has {count:,} {what}, past the limit of {limit:,}. Split it.")
 
 
-def _majority(rows: np.ndarray, labels: np.ndarray, count: int, classes: int) -> np.ndarray:
-    """A tie goes to the class that has more votes in all. A row with no vote has no label."""
+def _majority(rows: np.ndarray, labels: np.ndarray, row_count: int) -> np.ndarray:
+    """Returns [N]: each row's commonest vote, or UNLABELLED if it has none.
+
+    A tie goes to the label that has more votes in all.
+    """
     tally = pd.DataFrame({"row": rows, "label": labels}).value_counts().reset_index()
-    tally["overall"] = np.bincount(labels, minlength=classes)[tally["label"]]
-    best = tally.sort_values(["count", "overall", "label"]).drop_duplicates("row", keep="last")
-    y = np.full(count, UNLABELLED, np.int32)
-    y[best["row"]] = best["label"]
+    tally["overall"] = np.bincount(labels)[tally["label"]]
+    winners = tally.sort_values(["count", "overall", "label"]).drop_duplicates("row", keep="last")
+    y = np.full(row_count, UNLABELLED, np.int32)
+    y[winners["row"]] = winners["label"]
     return y

@@ -5,36 +5,21 @@ Of the point and the comma, one is a column's *decimal mark* and the other its *
 """
 
 import contextlib
-import re
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from noisyjax.errors import InputError
+from noisyjax.tasks.numbers.parts import FULL_WIDTH, OTHER_MARK, number_pattern
 
-IN_LAKHS = r"[1-9]\d?(?:,\d{2})+,\d{3}"  # As India groups its digits: 1,23,456.
 _MISSING = ("na", "n/a", "#n/a", "nan", "null", "none", "-", "--", "?", ".")
 _SPREADSHEET_ERROR = r"(?i)#[a-z/0]+[!?]"
 _CURRENCY = "[$€£¥₹]"
 _DECORATION = "[$€£¥₹%]|[ \u00a0\u202f'\u2019]"  # Currencies, per cent, spaces and apostrophes.
 _AMBIGUOUS = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"  # Such as 1,234.
-_OTHER_MARK = {".": ",", ",": "."}
 _CELLS_SEARCHED = 2000
 _FEWEST_HUNDREDS = 3  # So many amounts such as 882 are no slip among amounts such as 1.659.
-# East Asian text has full-width twins of the ASCII characters, of the space and of the yen sign.
-_FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)} | {0x3000: 0x20, 0xFFE5: 0xA5}
-
-
-def number_pattern(decimal: str) -> str:
-    """Returns a regular expression for the numbers that have this decimal mark."""
-    point = re.escape(decimal)
-    thousands = re.escape(_OTHER_MARK[decimal])
-    grouped = rf"[1-9]\d{{0,2}}({thousands}\d{{3}})+"
-    if decimal == ".":
-        grouped += f"|{IN_LAKHS}"
-    whole_part = rf"(\d+|{grouped})"
-    return rf"[+-]?({whole_part}({point}\d*)?|{point}\d+)(e[+-]?\d+)?"
 
 
 def stands_for_missing(cells: pd.Series) -> pd.Series:
@@ -62,7 +47,7 @@ def decimal_marks(cells: pd.Series) -> set[str]:
     if shown or not cells.str.contains(_CURRENCY).any():
         return shown
     amounts = plain[fits_point].str.lstrip("+-")
-    return {decimal for decimal, other in _OTHER_MARK.items() if marks_thousands(amounts, other)}
+    return {decimal for decimal, other in OTHER_MARK.items() if marks_thousands(amounts, other)}
 
 
 def marks_thousands(amounts: pd.Series, mark: str) -> bool:
@@ -91,7 +76,7 @@ def to_numbers(cells: pd.Series, marks: set[str]) -> np.ndarray:
     decimal = _decimal_mark(cells, marks)
     plain = _undecorated(cells)
     plain = plain.where(plain.str.fullmatch(number_pattern(decimal), na=False))
-    values = _parse_plain(plain.str.replace(_OTHER_MARK[decimal], "").str.replace(decimal, "."))
+    values = _parse_plain(plain.str.replace(OTHER_MARK[decimal], "").str.replace(decimal, "."))
     return np.where(has_per_cent(cells), values / 100, values)
 
 
@@ -117,7 +102,7 @@ def marks_in_use(cells: pd.Series, marks: set[str]) -> str:
     if "," not in marks and not is_used(","):
         return "." if is_used(".") else ""
     decimal = _decimal_mark(cells, marks)
-    thousands = _OTHER_MARK[decimal]
+    thousands = OTHER_MARK[decimal]
     if is_used(thousands):
         return decimal + thousands
     return decimal if is_used(decimal) else ""
@@ -157,7 +142,7 @@ def narrowed(cells: pd.Series) -> pd.Series:
     is_wide = cells.str.contains("[\uff01-\uff5e]", na=False)
     if not is_wide.any():
         return cells
-    return cells.mask(is_wide, cells[is_wide].str.translate(_FULL_WIDTH))
+    return cells.mask(is_wide, cells[is_wide].str.translate(FULL_WIDTH))
 
 
 def _ambiguity_error(what: str, cell: str, mark_name: str) -> InputError:

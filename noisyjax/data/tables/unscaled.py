@@ -27,7 +27,7 @@ def unscaled(data: Dataset) -> Dataset:
             )
     assert data.source.table is not None
     names = input_columns(data)
-    cells = Cells(data.name, data.source.table()[names])
+    cells = Cells(data.name, data.source.table.read()[names])
     numbers = np.column_stack([cells.clear_numbers(name) for name in names])
 
     def inputs(places: np.ndarray) -> np.ndarray:

@@ -22,17 +22,18 @@ from noisyjax.data.dataset import (
     check_features,
     originals,
     relabel,
+    rename_classes,
     select_rows,
-    with_source,
+    with_row_names,
     with_test_rows,
 )
 from noisyjax.data.groups import row_groups
 from noisyjax.data.images.thumbnails import pictures
-from noisyjax.data.labels.encoding import UNLABELLED
-from noisyjax.data.labels.spellings import respell
-from noisyjax.data.streamed import Stored, blocks, joined, on_demand
+from noisyjax.data.streamed import Stored, data_digest, joined, on_demand
 from noisyjax.errors import InputError, listing
 from noisyjax.sweep.planning import long_tail
+from noisyjax.tasks.base import UNLABELLED
+from noisyjax.tasks.spellings import respell
 
 _HOLD_OUT_EVERY = 5
 
@@ -138,16 +139,13 @@ class Problem:
             images = joined([on_demand(originals(part, test)) for part in parts])
         else:
             images = self.data.x
-        return pictures(images, rows, self.data.source.grey_levels)
+        return pictures(images, rows, self.data.source.images.grey_levels)
 
     def digest(self, truth_known: bool) -> str:
         """Returns a hash of all that a result depends on, with the labels taken as true or not."""
-        digest = hashlib.sha256(repr((self.classes, self.row_shape, truth_known)).encode())
         test_x, test_labels = self.test_split()
-        for array in (self.data.x, self.labels, self.truth, self.pool, test_x, test_labels):
-            for block in blocks(array):
-                digest.update(block.data)
-        return digest.hexdigest()[:16]
+        arrays = [self.data.x, self.labels, self.truth, self.pool, test_x, test_labels]
+        return data_digest((self.classes, self.row_shape, truth_known), arrays)
 
     def row_counts(
         self, train_size: int | None, clean_size: int | None, imbalance: float = 1.0
@@ -238,7 +236,7 @@ def build_problem(data: Dataset, extra: Dataset | None, adds_noise: bool = False
         trusted = None
         truth_known = data.y_clean is not None or not data.noisy
     else:
-        data = with_source(dataclasses.replace(data, y=data.best_labels), groups=None)
+        data = with_row_names(dataclasses.replace(data, y=data.best_labels), groups=None)
         extra, new_notes = _admitted_extra_rows(extra, data)
         notes += new_notes
         parts = (data, extra)
@@ -284,7 +282,7 @@ def _without_unlabelled_rows(data: Dataset) -> tuple[Dataset, list[str]]:
     is_unlabelled = data.y == UNLABELLED
     if not is_unlabelled.any():
         return data, []
-    if not data.source.table and not data.source.marks_unlabelled:
+    if not data.source.table and not data.source.labels.marks_unlabelled:
         raise InputError(
             f"{data.name} has a missing label (NaN or empty) in row {is_unlabelled.argmax()}."
         )
@@ -350,7 +348,7 @@ def _admitted_extra_rows(extra: Dataset, main: Dataset) -> tuple[Dataset, list[s
             f"{is_repeat.sum():,} extra rows repeat trusted or test rows, and are left out."
         )
 
-    extra = dataclasses.replace(extra, classes=tuple(respell(extra.classes, main.classes)))
+    extra = rename_classes(extra, respell(extra.classes, main.classes))
     admitted = relabel(select_rows(extra, ~is_repeat), main.classes)
     is_outside = admitted.y < 0
     if is_outside.all():

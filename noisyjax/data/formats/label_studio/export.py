@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from noisyjax.data.formats.json_lines import MEMORY_PER_JSON_BYTE
 from noisyjax.data.formats.label_studio.questions import Json, Question, choose_question
 from noisyjax.data.formats.text_files import BOM, encoding_of, open_text, reading, text_bytes
-from noisyjax.data.labels.spellings import plain_spelling
 from noisyjax.errors import InputError
 from noisyjax.memory import check_size
 from noisyjax.storage.migrate.label_studio import is_unmarked_consensus
+from noisyjax.tasks.spellings import plain_spelling
 
 _CONSENSUS_PREFIX = "noisyjax-"
 _LONGEST_SYMBOL = 2  # In a name of up to this many letters, their case may matter.

@@ -5,8 +5,8 @@ import json
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from noisyjax.data.labels.tags import is_list
 from noisyjax.errors import InputError, listing
+from noisyjax.tasks.cells import is_list
 
 PATH_JOINT = " / "  # Label Studio's own, between the levels of a nested choice.
 _CHOICES = ("choices", "taxonomy")

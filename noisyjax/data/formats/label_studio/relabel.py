@@ -18,7 +18,8 @@ from noisyjax.data.formats.label_studio.export import (
 from noisyjax.data.formats.label_studio.questions import Json, Question
 from noisyjax.data.formats.label_studio.table import label_name
 from noisyjax.data.formats.text_files import is_gzipped
-from noisyjax.data.labels.tags import is_list, tags_in
+from noisyjax.tasks.cells import is_list
+from noisyjax.tasks.tags.names import tags_in
 
 
 def copy_label_studio(source: Path, target: Path, label: str, exemplars: Exemplars) -> None:

@@ -11,8 +11,8 @@ import pandas as pd
 import pyarrow as pa
 
 from noisyjax.data.images.photos import split_named
-from noisyjax.data.labels.tags import is_list
 from noisyjax.errors import InputError, listing
+from noisyjax.tasks.cells import is_list
 
 _METADATA_KEY = b"huggingface"
 _NO_LABEL = -1

@@ -1,8 +1,8 @@
 // One example as the reader sees it: its picture, text or cells, its votes, and typical examples.
 // A blind card, as in the random sample, gives no hint of the model's opinion.
 import { NONE, SKIP } from "./decisions.js";
-import { $, bold, data, element, tagsIn } from "./dom.js";
-import { showNumber } from "./numbers.js";
+import { $, bold, data, element } from "./dom.js";
+import { task } from "./tasks.js";
 
 const TABLE_PIXELS = 440; // The width that one table of cells needs.
 const MAX_UNSPLIT_LINES = 8; // A longer table may be split into several, side by side.
@@ -12,15 +12,12 @@ const TYPICAL_PICTURES = 4;
 const TYPICAL_TEXTS = 2;
 
 const typicalRows = new Map(data.typical);
-const NONE_NAME = data.task === "number" ? "no valid number" : "none of these classes";
 
 // Returns a choice in words.
 export function nameOf(choice) {
-  if (choice === NONE) return NONE_NAME;
+  if (choice === NONE) return task.noLabelName;
   if (typeof choice !== "string") return "skipped";
-  if (data.task === "number") return showNumber(choice);
-  if (data.task === "tags") return tagsIn(choice).join(", ") || "no tags";
-  return choice;
+  return task.nameOf(choice);
 }
 
 const hasText = (row) => row.text !== undefined;
@@ -125,28 +122,9 @@ export function card(row, blind) {
   return parts;
 }
 
-// Returns the suggestion in words. For tags, it names only those that would change.
-function suggestion(row) {
-  if (data.task !== "tags" || row.given === null) return nameOf(row.suggested);
-  const before = tagsIn(row.given);
-  const after = tagsIn(row.suggested);
-  const added = after.filter((tag) => !before.includes(tag)).map((tag) => `add ${tag}`);
-  const removed = before.filter((tag) => !after.includes(tag)).map((tag) => `remove ${tag}`);
-  return [...added, ...removed].join(", ");
-}
-
-// A predicted number is no measurement, so it is never offered in the words of a repair.
 function modelOpinion(row) {
   const hasPWrong = row.p >= 0;
-  const ending = hasPWrong ? ` (p_wrong ${row.p.toFixed(2)}).` : ".";
-  const label = bold(suggestion(row));
-  if (data.task !== "number") {
-    const isRunnerUp = hasPWrong && row.p < 0.5 && !row.flagged;
-    return [isRunnerUp ? " Next most likely: " : " Suggested: ", label, ending];
-  }
-  const range = ` Expected ${showNumber(row.expected_low)} to ${showNumber(row.expected_high)}.`;
-  if (!row.predicted) return [" With the decimal point moved: ", label, ending, range];
-  return [" The model predicts about ", label, ", which is no measurement", ending, range];
+  return task.opinion(row, hasPWrong ? ` (p_wrong ${row.p.toFixed(2)}).` : ".");
 }
 
 // Returns the pieces of the sentence above the example.

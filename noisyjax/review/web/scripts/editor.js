@@ -1,8 +1,9 @@
 // The dialog in which a person ticks a row's tags, or types its number.
 import { $, data, element, onSingleClick, searchNames, tagsIn } from "./dom.js";
 import { readNumber, showNumber, unambiguousNumber } from "./numbers.js";
+import { task } from "./tasks.js";
 
-const hasTags = data.task === "tags";
+const hasTags = task.dialog === "tags";
 const field = $("review-value");
 const checkboxOfTag = new Map();
 if (hasTags) {
@@ -11,7 +12,7 @@ if (hasTags) {
 let whenEdited = null; // Is called with the new label.
 let isSearchUnused = false; // Whether a name was typed, and no box has been changed since.
 
-// The order of sorted_tags in tags.py, so that equal sets are equal text.
+// The order of sorted_tags in tasks/tags/names.py, so that equal sets are equal text.
 const sortKey = (tag) => (/^\d+$/.test(tag) ? `0${tag.padStart(40, "0")}` : `1${tag}`);
 
 function tickedTags() {

@@ -9,8 +9,8 @@ import {
   withdrawnKeys,
 } from "./decisions.js";
 import { data, element } from "./dom.js";
-import { unambiguousNumber } from "./numbers.js";
 import { readRecord } from "./store.js";
+import { task } from "./tasks.js";
 
 const BYTE_ORDER_MARK = "\ufeff"; // It tells a spreadsheet that the file is UTF-8.
 const HEADER = "id,label,sample,fingerprint,made_for,decided_at";
@@ -40,8 +40,7 @@ function escapeFormula(text) {
 
 function labelCell(choice) {
   if (choice === NONE) return data.noneCell;
-  if (data.task === "number") return escapeFormula(unambiguousNumber(choice));
-  return choice === "" ? data.noTags : escapeFormula(choice);
+  return escapeFormula(task.exported(choice));
 }
 
 const quoted = (cell) => `"${cell.replaceAll('"', '""')}"`;

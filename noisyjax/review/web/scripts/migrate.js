@@ -8,8 +8,7 @@ export const sampledVersion = (blind) => blind.version ?? data.version;
 // Returns the record with its number as it would be read today, or null if that cannot be known.
 // Release 0.3.0 read 1.411 € as 1.411, and left rounding errors in per cents.
 export function upgradeRecord(record) {
-  const isOldNumber =
-    data.task === "number" && typeof record?.choice === "string" && !record.version;
+  const isOldNumber = data.numberForm && typeof record?.choice === "string" && !record.version;
   if (!isOldNumber) return record;
   const { thousands, whole, per_cent } = data.numberForm;
   if (thousands === "." && whole) return null;

@@ -1,7 +1,7 @@
 // Decisions on the same examples that this browser holds from other audits. They may answer another
 // question, so the page offers them to the reader, and uses none unasked.
 import { decisionOn, idsOf, isLabel, NONE } from "./decisions.js";
-import { data, tagsIn } from "./dom.js";
+import { data } from "./dom.js";
 import { upgradeRecord } from "./migrate.js";
 import {
   readRecord,
@@ -11,17 +11,14 @@ import {
   storedQuestions,
   writeRecord,
 } from "./store.js";
+import { task } from "./tasks.js";
 
 // For each other audit, the time of the latest record about which the reader has been asked.
 const ASKED_ITEM = `noisyjax-asked-${data.question}`;
-const knownNames = new Set(data.classes);
 
 function isValidHere(choice) {
-  if (choice === NONE) return data.task !== "tags";
-  if (!isLabel(choice)) return false;
-  if (data.task === "tags") return tagsIn(choice).every((tag) => knownNames.has(tag));
-  if (data.task === "number") return Number.isFinite(Number(choice));
-  return knownNames.has(choice);
+  if (choice === NONE) return task.noLabel === NONE;
+  return isLabel(choice) && task.isValid(choice);
 }
 
 // Returns {key, record} for each of that question's records that could fill a gap in this audit.

@@ -3,6 +3,7 @@ import { nameOf } from "./card.js";
 import { NONE } from "./decisions.js";
 import { $, data, element, onSingleClick, searchNames } from "./dom.js";
 import { editLabel } from "./editor.js";
+import { task } from "./tasks.js";
 
 const MAX_LISTED_CLASSES = 200;
 const SHORT_LIST = 12; // A phone's keyboard would hide a list of up to this many classes.
@@ -33,7 +34,7 @@ function listClasses() {
 // Opens the dialog that suits the task, and calls `onPick` with the choice. Tags or a number start
 // from the person's earlier choice, and else from the given label.
 export function pickLabel(earlierChoice, given, onPick) {
-  if (data.task !== "classes") {
+  if (task.dialog !== "picker") {
     const current = typeof earlierChoice === "string" ? earlierChoice : given;
     editLabel(current ?? "", onPick);
     return;

@@ -7,17 +7,17 @@ import {
   decide,
   decisionOn,
   isLabel,
-  NONE,
   SKIP,
   undo,
   WITHDRAWN,
   withdrawnKeys,
 } from "./decisions.js";
-import { $, data, element, onSingleClick, tagsIn } from "./dom.js";
+import { $, data, element, onSingleClick } from "./dom.js";
 import { download, passedOver } from "./export.js";
 import { answerOffer, waitingOffer } from "./other_audits.js";
 import { pickLabel } from "./picker.js";
 import { isAllSaved, recall, remember } from "./store.js";
+import { task } from "./tasks.js";
 
 // A mode shows one of the queues, or else the list of decisions.
 const ALL_MODES = ["suspects", "spot", "random", "decided"];
@@ -40,8 +40,7 @@ const filterOfName = new Map(data.classes.map((name, index) => [name, String(ind
 // Returns the filters under which a row can be found.
 function filtersOf({ given }) {
   if (given === null) return [NO_LABEL_FILTER];
-  const names = data.task === "tags" ? tagsIn(given) : [given];
-  return names.map((name) => filterOfName.get(name));
+  return task.namesIn(given).map((name) => filterOfName.get(name));
 }
 
 function queue() {
@@ -109,7 +108,7 @@ function chooseOtherLabel(row) {
 }
 
 function chooseNoClass(row) {
-  decideAndGoOn(row, data.task === "tags" ? "" : NONE);
+  decideAndGoOn(row, task.noLabel);
 }
 
 function changeDecisions(keys, choice) {

@@ -1,1 +1,0 @@
-"""Rows in, held-out probabilities out."""

@@ -1,0 +1,121 @@
+"""What embeddings say without labels: which images are near copies, and which are like no other.
+
+The distance between two rows is one minus the cosine of their centred embeddings.
+"""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import scipy  # Its submodules load on first use, which keeps start-up short.
+from jax import Array
+
+from noisyjax.data.dataset import Dataset
+from noisyjax.data.groups import connected_rows
+from noisyjax.tasks.base import UNLABELLED
+
+_MOST_NEIGHBOURS = 10
+_BLOCK_CELLS = 2**24  # So many distances are computed at a time.
+# A copy is within _CLOSE, and also within _CLOSER times the distance to the farthest neighbour.
+# Without the second rule, a collection of similar pictures would be all copies.
+_CLOSE = 0.2
+_CLOSER = 0.4
+_MOST_COPIES = 0.05  # Of the rows. A larger cluster is a kind of picture.
+_OUTLYING = 3.0  # The remoteness from which a row is an outlier.
+
+
+class Duplicates(NamedTuple):
+    """What is known of the N training rows' copies."""
+
+    groups: np.ndarray  # [N], a number that copies share.
+    test_twin: np.ndarray  # [N], the test row that is a copy, or -1.
+    remoteness: np.ndarray  # [N], from all other rows, in standard deviations above the median.
+
+    @classmethod
+    def exact(cls, groups: np.ndarray) -> "Duplicates":
+        """Returns the duplicates of rows that have no embeddings, and are only grouped."""
+        return cls(groups, test_twin=np.full(len(groups), -1), remoteness=np.zeros(len(groups)))
+
+    @property
+    def outlier(self) -> np.ndarray:
+        """[N] bool: the rows that seem to belong to no class."""
+        return self.remoteness > _OUTLYING
+
+    @property
+    def has_copy(self) -> np.ndarray:
+        """[N] bool: the rows that have a copy among the training rows."""
+        return np.bincount(self.groups)[self.groups] > 1
+
+    def conflicts(self, labels: np.ndarray) -> np.ndarray:
+        """Returns [N] bool: the rows whose copies carry more than one label."""
+        known_labels = pd.Series(labels).mask(labels == UNLABELLED)
+        return known_labels.groupby(self.groups).transform("nunique").to_numpy() > 1
+
+
+def find_near_copies(data: Dataset, identical: np.ndarray) -> Duplicates:
+    """Joins the groups of `identical` rows with their near copies, and looks for outliers."""
+    embeddings = data.x[:]
+    row_count = len(embeddings)
+    centre = embeddings.mean(0)
+    directions = _unit_rows(embeddings - centre)
+
+    # The neighbours should be of a row's own class. The first of them is the row itself.
+    third_of_a_class = row_count // (3 * len(data.classes))
+    neighbour_count = min(int(np.clip(third_of_a_class, 2, _MOST_NEIGHBOURS)) + 1, row_count)
+    distances, neighbours = _nearest(directions, directions, neighbour_count)
+    farthest = distances[:, -1]
+    # All neighbours of a row with many copies are close, so the usual distance is a floor.
+    radius = np.minimum(_CLOSER * np.maximum(farthest, np.median(farthest) / 4), _CLOSE)
+
+    rows, ranks = np.nonzero(distances <= np.minimum(radius[:, None], radius[neighbours]))
+    _, first_row_of_group = np.unique(identical, return_index=True)
+    starts = np.concatenate([rows, np.arange(row_count)])
+    ends = np.concatenate([neighbours[rows, ranks], first_row_of_group[identical]])
+    clusters = connected_rows(starts, ends, row_count)
+
+    # A cluster that is too large falls apart into its identical rows, under unused numbers.
+    is_too_large = np.bincount(clusters)[clusters] > max(_MOST_COPIES * row_count, neighbour_count)
+    numbers = np.where(is_too_large, row_count + identical, clusters)
+    _, groups = np.unique(numbers, return_inverse=True)
+
+    test_twin = np.full(row_count, -1)
+    if data.x_test is not None:
+        test_distances, test_rows = _nearest(directions, _unit_rows(data.x_test[:] - centre), 1)
+        is_twin = test_distances[:, 0] <= np.where(is_too_large, 0, radius)
+        test_twin = np.where(is_twin, test_rows[:, 0], -1)
+    return Duplicates(groups, test_twin, _remoteness(embeddings))
+
+
+def _remoteness(embeddings: np.ndarray) -> np.ndarray:
+    """Returns [N]: robustly standardised Mahalanobis distances.
+
+    Unlike distances to neighbours, they also find a handful of strange rows that are alike.
+    """
+    from sklearn.covariance import LedoitWolf  # It is slow to import.
+
+    directions = _unit_rows(embeddings)
+    distances = np.sqrt(LedoitWolf().fit(directions).mahalanobis(directions))
+    spread = scipy.stats.median_abs_deviation(distances, scale="normal") + 1e-6
+    return (distances - np.median(distances)) / spread
+
+
+def _unit_rows(x: np.ndarray) -> np.ndarray:
+    return x / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1e-12)
+
+
+def _nearest(x: np.ndarray, among: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the distances [N, count] to the nearest rows of `among`, and those rows."""
+    block_rows = max(_BLOCK_CELLS // len(among), 1)
+    cosines, rows = jax.device_get(_most_similar(x, among, count, block_rows))
+    return np.maximum(1 - cosines - 1e-5, 0), rows  # Rounding must not part exact copies.
+
+
+@functools.partial(jax.jit, static_argnames=("count", "block_rows"))
+def _most_similar(x: Array, among: Array, count: int, block_rows: int) -> tuple[Array, Array]:
+    def of_one_row(row: Array) -> tuple[Array, Array]:
+        return jax.lax.top_k(jnp.matmul(among, row, precision="highest"), count)
+
+    return jax.lax.map(of_one_row, x, batch_size=min(block_rows, len(x)))

@@ -1,0 +1,367 @@
+"""Cross-fitting: each member of an ensemble trains once per fold, and predicts the held-out rows.
+
+The members are a few networks, and then any scikit-learn estimators. All networks of all folds are
+the runs of one group, so they share one compiled program.
+"""
+
+import dataclasses
+import functools
+import hashlib
+import math
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax import Array
+
+from noisyjax.audit.predicting.estimators import (
+    Estimator,
+    default_estimators,
+    is_estimator,
+    table_width,
+    users_estimator,
+)
+from noisyjax.core.seeds import Stream, shuffled
+from noisyjax.data.dataset import Dataset
+from noisyjax.data.groups import assign_folds
+from noisyjax.data.streamed import on_demand, pick
+from noisyjax.errors import InputError, check_int
+from noisyjax.fitting.checkpoints import Checkpoints
+from noisyjax.fitting.fit import fit
+from noisyjax.fitting.job import Job
+from noisyjax.fitting.options import ExecutionOptions
+from noisyjax.fitting.runs import Draw, RowSource, Run, TrainedRun
+from noisyjax.fitting.trained import TrainedModel
+from noisyjax.fitting.warm_start import is_trained
+from noisyjax.methods.base import Batch, FitPlain, Method, Prepared, Rows, Sample, TrainingModel
+from noisyjax.methods.correction.counted_q import RunningQ
+from noisyjax.models.networks.architectures import ARCHITECTURES
+from noisyjax.progress import progress_bar
+from noisyjax.scoring.evidence import Predictions
+from noisyjax.tasks.base import UNLABELLED, Recipe
+from noisyjax.training.recipe import DEFAULT_EPOCHS, Training
+
+# These inputs have their own recipe, whatever the task. Hundreds of dimensions bear far more noise.
+_EMBEDDINGS = Recipe(steps_per_root_row=20, jitters=(0.8, 1.6, 2.6))
+_IMAGES = Recipe(steps_per_root_row=7, jitters=(None, None))
+_MIN_STEPS = 200
+_TABLE_STEPS = 1000  # A table that would take more steps trains at a higher rate instead.
+
+
+class ModelSettings(NamedTuple):
+    """The arguments of `run_audit` that choose its models."""
+
+    model: Any
+    training: Training
+    folds: int
+    seed: int
+
+    @classmethod
+    def checked(
+        cls, model: Any, training: Training | None, folds: int, seed: int
+    ) -> "ModelSettings":
+        """Refuses a number of folds or a seed that is out of range."""
+        return cls(
+            model=model,
+            training=Training() if training is None else training,
+            folds=check_int("folds", folds, 2, 100),
+            seed=check_int("seed", seed, 0, 2**32 - 1),
+        )
+
+
+class FoldModel(NamedTuple):
+    """One member of the ensemble, trained without one fold."""
+
+    fold: int
+    member: int
+
+
+class _Networks(NamedTuple):
+    """The members that are networks."""
+
+    job: Job
+    method: Method
+    jitters: tuple[float | None, ...]  # One for each member.
+    rows: int  # That each trains on.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class CrossFit:
+    """An ensemble and its folds, ready to train.
+
+    Attributes:
+        name: It tells this ensemble from others of the same audit. That of the usual one is empty.
+        data: The rows and their labels.
+        fold_of: [N], each row's fold.
+        folds: Their number.
+        seed: It sets each network's own seed.
+        networks: The members that are networks, if any.
+        estimators: The other members.
+        setup: What a folder stores of the models.
+    """
+
+    name: str
+    data: Dataset
+    fold_of: np.ndarray
+    folds: int
+    seed: int
+    networks: _Networks | None
+    estimators: list[Estimator]
+    setup: dict[str, Any]
+
+    @property
+    def network_count(self) -> int:
+        """How many of the first members are networks."""
+        return 0 if self.networks is None else len(self.networks.jitters)
+
+    @property
+    def models(self) -> list[FoldModel]:
+        """Every member in every fold."""
+        members = self.network_count + len(self.estimators)
+        return [FoldModel(fold, member) for fold, member in np.ndindex(self.folds, members)]
+
+    def first_member(self, name: str) -> "CrossFit":
+        """Returns an ensemble of the first estimator alone, or else of the first network."""
+        if self.estimators:
+            return dataclasses.replace(
+                self, name=name, networks=None, estimators=self.estimators[:1]
+            )
+        assert self.networks is not None
+        networks = self.networks._replace(jitters=self.networks.jitters[:1])
+        return dataclasses.replace(self, name=name, networks=networks)
+
+    def train(
+        self,
+        execution: ExecutionOptions,
+        finished: Mapping[FoldModel, np.ndarray] | None = None,
+        on_finished: Callable[[FoldModel, np.ndarray], None] | None = None,
+        checkpoints: Checkpoints | None = None,
+    ) -> Predictions:
+        """Trains the networks and then the estimators, and returns all held-out predictions.
+
+        Args:
+            execution: How to run the networks.
+            finished: The predictions [rows of its fold, outputs] of models that need not train.
+            on_finished: Is given each other model's predictions as soon as it has them.
+            checkpoints: Where the state of unfinished networks is saved.
+        """
+        by_model = {} if finished is None else dict(finished)
+        missing = [model for model in self.models if model not in by_model]
+
+        def record(model: FoldModel, predictions: np.ndarray) -> None:
+            by_model[model] = predictions
+            if on_finished is not None:
+                on_finished(model, predictions)
+
+        missing_networks = [model for model in missing if model.member < self.network_count]
+        if missing_networks:
+            self._train_networks(missing_networks, record, execution, checkpoints)
+        for member, estimator in enumerate(self.estimators, start=self.network_count):
+            folds = [model.fold for model in missing if model.member == member]
+            if not folds:
+                continue
+            by_fold = estimator.predict_folds(self.data.y != UNLABELLED, self.fold_of, folds)
+            with progress_bar(f"fitting {estimator.name}", len(folds), execution.progress) as bar:
+                for fold, predictions in by_fold:
+                    record(FoldModel(fold, member), predictions)
+                    if checkpoints is not None:
+                        checkpoints.stop_if_asked()
+                    bar.update()
+        return self._assemble(by_model)
+
+    def _assemble(self, by_model: Mapping[FoldModel, np.ndarray]) -> Predictions:
+        members = self.network_count + len(self.estimators)
+        values = np.zeros((members, len(self.fold_of), self.data.outputs), np.float32)
+        for model, predictions in by_model.items():
+            values[model.member, self.fold_of == model.fold] = predictions
+        return Predictions(values, is_plain=np.arange(members) >= self.network_count)
+
+    def _train_networks(
+        self,
+        models: list[FoldModel],
+        record: Callable[[FoldModel, np.ndarray], None],
+        execution: ExecutionOptions,
+        checkpoints: Checkpoints | None,
+    ) -> None:
+        networks = self.networks
+        assert networks is not None
+        task = self.data.task
+        model_of_run = {self._run(networks, model): model for model in models}
+
+        def predict_its_fold(trained: TrainedRun) -> None:
+            model = model_of_run[trained.run]
+            rows = np.flatnonzero(self.fold_of == model.fold)
+            inputs = pick(on_demand(networks.job.data.x), rows)
+            predictions = task.from_targets(trained.model.summarise(inputs, task.activation))
+            if trained.status != "ok" or not np.isfinite(predictions).all():
+                raise InputError("Training diverged. Lower learning_rate, and use a new folder.")
+            record(model, predictions)
+
+        with ThreadPoolExecutor(1) as thread:
+            # Python is idle while the networks train, so scikit-learn's slow import happens now.
+            for estimator in self.estimators:
+                thread.submit(estimator.learner.build)
+            fit(
+                networks.job,
+                list(model_of_run),
+                wave_width=execution.wave_width,
+                progress=execution.progress,
+                keep=predict_its_fold,
+                checkpoints=checkpoints,
+            )
+
+    def _run(self, networks: _Networks, model: FoldModel) -> Run:
+        """Returns the run of one network. All have equally many rows, so some repeat a few."""
+        entropy = [self.seed, model.fold, model.member]
+        seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
+        y = networks.job.data.y
+
+        def draw() -> Draw:
+            rows = np.flatnonzero((y != UNLABELLED) & (self.fold_of != model.fold)).astype(np.int32)
+            rows = np.resize(rows[shuffled(seed, Stream.ROWS, len(rows))], networks.rows)
+            return Draw(Rows(rows, y[rows]))
+
+        source = RowSource(noisy=networks.rows, trusted=0, draw=draw)
+        return Run(networks.method, seed, source=source, jitter=networks.jitters[model.member])
+
+    def final_model(
+        self,
+        predictions: Predictions,
+        is_left_out: np.ndarray,
+        verified: Rows,
+        execution: ExecutionOptions,
+    ) -> TrainedModel:
+        """Trains the network that did best out of sample on all folds, by the method `posterior_q`.
+
+        Args:
+            predictions: What `train` returned.
+            is_left_out: [N] bool, the rows whose label is very probably wrong.
+            verified: The rows that a person has checked, trusted unless their label is -1.
+            execution: How to run it.
+        """
+        assert self.networks is not None
+        y = self.data.y
+        predicted_classes = predictions.values[: self.network_count].argmax(-1)
+        best_member = np.mean(predicted_classes == y, axis=1).argmax()
+
+        usable_rows = np.flatnonzero((y != UNLABELLED) & ~is_left_out)
+        rows = np.setdiff1d(usable_rows, verified.rows).astype(np.int32)
+        trusted = verified.pick(verified.labels != UNLABELLED)
+        draw = functools.partial(Draw, Rows(rows, y[rows]), trusted)
+        source = RowSource(noisy=len(rows), trusted=len(trusted.rows), draw=draw)
+        run = Run(
+            "posterior_q", self.seed, source=source, jitter=self.networks.jitters[best_member]
+        )
+        [trained] = fit(
+            self.networks.job, [run], wave_width=execution.wave_width, progress=execution.progress
+        )
+        if trained.status != "ok":
+            raise InputError(
+                "The final model diverged, so it is not saved. The audit's other files are. Lower "
+                "learning_rate, and use a new folder."
+            )
+        return trained.model
+
+
+def plan_crossfit(
+    data: Dataset, groups: np.ndarray, settings: ModelSettings, name: str = ""
+) -> CrossFit:
+    """Deals the `groups` [N] of rows into folds, and checks the models against the data."""
+    if settings.training.validation:
+        raise InputError("An audit takes no validation split: its folds hold out every row.")
+    if is_trained(settings.model):
+        raise InputError(
+            "An audit cannot start from a trained model, which may have seen these labels. "
+            "Name its network instead, or give its held-out probabilities."
+        )
+    group_count = len(np.unique(groups[data.labels.is_labelled]))
+    if group_count < 2:
+        raise InputError(f"All labelled rows of {data.name} are identical, or of one group.")
+    folds = min(settings.folds, group_count)
+    fold_of = assign_folds(groups, data.task.targets(data.labels).y, folds, settings.seed)
+
+    networks = None
+    if is_estimator(settings.model):
+        estimator, description = users_estimator(settings.model, data, settings.seed)
+        estimators = [estimator]
+        of_networks = {"members": 0, "model": description}
+    else:
+        estimators = default_estimators(data, settings.seed) if settings.model is None else []
+        networks = _plan_networks(data, fold_of, settings)
+        of_networks = {"members": len(networks.jitters), **networks.job.describe()}
+    names = [estimator.name for estimator in estimators]
+    return CrossFit(
+        name=name,
+        data=data,
+        fold_of=fold_of,
+        folds=folds,
+        seed=settings.seed,
+        networks=networks,
+        estimators=estimators,
+        setup={"folds": folds, **of_networks, "estimators": names},
+    )
+
+
+def _plan_networks(data: Dataset, fold_of: np.ndarray, settings: ModelSettings) -> _Networks:
+    """Settles how many networks train, on what loss, and for how long."""
+    fold_sizes = np.bincount(fold_of[data.labels.is_labelled])
+    rows = int(fold_sizes.sum() - fold_sizes.min())
+    recipe = _recipe(data)
+    training = settings.training
+    jitters = recipe.jitters
+    if training.jitter is not None:  # The user's own strength holds for all members.
+        jitters = (None,) * len(jitters)
+
+    if training.epochs is None and training.steps is None:
+        steps = recipe.steps_per_root_row * math.sqrt(rows)
+        is_plain_table = settings.model is None and table_width(data) == data.x.shape[-1]
+        if is_plain_table and recipe.most_speedup > 1:
+            # Many rows are not memorised. They bear a higher rate, and need less noise.
+            speedup = float(np.clip(steps / _TABLE_STEPS, 1, recipe.most_speedup))
+            steps /= speedup**0.5
+            jitters = jitters[: math.ceil(len(jitters) / speedup)]
+            if training.learning_rate is None and not training.has_own_rates:
+                rate = speedup * ARCHITECTURES["mlp"].learning_rate
+                training = dataclasses.replace(training, learning_rate=rate)
+        steps = max(steps, DEFAULT_EPOCHS * rows / training.batch_size, _MIN_STEPS)
+        training = dataclasses.replace(training, steps=round(steps))
+
+    targets = data.task.targets(data.labels)
+    method: Method = RunningQ()
+    if not data.task.has_transition_matrix:
+        method = FitTargets(data.task.loss, _TargetTable(targets.table))
+    job = Job(dataclasses.replace(data, y=targets.y), training, settings.model, scored=False)
+    return _Networks(job, method, jitters, rows)
+
+
+def _recipe(data: Dataset) -> Recipe:
+    if data.source.encoding or data.source.text_encoding:
+        return _EMBEDDINGS
+    return _IMAGES if data.x.ndim == 4 else data.task.recipe
+
+
+@dataclasses.dataclass(frozen=True)
+class _TargetTable:
+    """An array as a field of a method. Fields must be hashable, and print alike in any process."""
+
+    array: np.ndarray = dataclasses.field(compare=False, repr=False)
+    digest: str = dataclasses.field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "digest", hashlib.sha256(self.array.tobytes()).hexdigest())
+
+
+@dataclasses.dataclass(frozen=True)
+class FitTargets(Method):
+    """Trains on a task's own loss. A row's label is its place in the table of targets."""
+
+    task_loss: Callable[[Array, Array], Array]
+    table: _TargetTable
+
+    def prepare(self, samples: Sequence[Sample], fit_plain: FitPlain) -> list[Prepared]:
+        return [Prepared(self.table.array)] * len(samples)
+
+    def objective(self, model: TrainingModel, state: Any, batch: Batch) -> tuple[Array, Any]:
+        targets = batch.run.prepared[batch.labels]
+        return self.task_loss(model(batch.x), targets), state

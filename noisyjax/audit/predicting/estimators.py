@@ -1,0 +1,224 @@
+"""The members of an audit's ensemble that are scikit-learn estimators, and their inputs.
+
+By default they are trees on a table, and a linear model on text. The task says how each is fitted
+to its kind of label.
+"""
+
+import functools
+import hashlib
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import scipy
+
+from noisyjax.core.seeds import Stream, shuffled
+from noisyjax.data.dataset import Dataset
+from noisyjax.data.tables.cells import Cells, as_text
+from noisyjax.data.tables.columns import texts_of
+from noisyjax.data.tables.roles import BARRED, Role
+from noisyjax.errors import InputError
+from noisyjax.memory import check_size
+from noisyjax.tasks import learners
+from noisyjax.tasks.learners import Fold, Learner
+
+_WIDEST_ARRAY = 128  # A wider array holds embeddings or pixels, on which trees are slow and weak.
+_MOST_BOOSTED_OUTPUTS = 50  # Boosting grows a tree for each output in each round.
+# A default estimator trains on a sample of the rows if they exceed these limits.
+_BOOSTED_CELLS = 2**24  # Rows x features x outputs.
+_FOREST_CELLS = 2**19  # Rows x outputs. Each leaf holds a number for each output.
+_LINEAR_ROWS = 100_000
+_SMALLEST_SAMPLE = 2000
+_QUICK_FOREST_ROWS = 3000
+_BYTES_PER_LETTER = 24  # Of a text's n-grams.
+
+
+class Estimator(NamedTuple):
+    """One member. It is fitted to the labels as if all were right."""
+
+    name: str
+    learner: Learner
+    inputs: Callable[[], Any]  # Makes those of all N rows, which may be large or slow.
+    most_rows: int | None = None
+
+    def predict_folds(
+        self, is_labelled: np.ndarray, fold_of: np.ndarray, folds: Sequence[int]
+    ) -> Iterator[tuple[int, np.ndarray]]:
+        """Yields each fold with its rows' predictions, from a fit to the other labelled rows."""
+        inputs = self.inputs()
+        for fold in folds:
+            rows = np.flatnonzero(is_labelled & (fold_of != fold))
+            sample = np.sort(rows[shuffled(0, Stream.ROWS, len(rows))[: self.most_rows]])
+            yield fold, self._predict(Fold(inputs, sample, np.flatnonzero(fold_of == fold)))
+
+    def _predict(self, fold: Fold) -> np.ndarray:
+        try:
+            with warnings.catch_warnings(action="ignore"):  # Each fold would repeat them.
+                predictions = self.learner.predict_held_out(fold)
+        except Exception as error:  # The user's estimator may raise anything.
+            raise InputError(
+                f"The model {self.name} fails. {type(error).__name__}: {error}"
+            ) from error
+        if not np.isfinite(predictions).all():
+            raise InputError(f"The model {self.name} gives probabilities that are not finite.")
+        return predictions
+
+
+def table_width(data: Dataset) -> int:
+    """Returns how many of the first features are a table's, which suit trees."""
+    if data.columns:
+        return sum(column.width for column in data.columns)
+    is_narrow_array = data.x.ndim == 2 and data.x.shape[1] <= _WIDEST_ARRAY
+    return data.x.shape[1] if is_narrow_array and not data.source.encoding else 0
+
+
+def default_estimators(data: Dataset, seed: int) -> list[Estimator]:
+    """Returns those that suit the data."""
+    of_task = data.task.default_learners(data.labels, seed)
+    width = table_width(data)
+
+    def table_features() -> np.ndarray:
+        return data.x[:][:, :width]
+
+    estimators = []
+    if width and data.outputs <= _MOST_BOOSTED_OUTPUTS:
+        rows = max(_BOOSTED_CELLS // (width * data.outputs), _SMALLEST_SAMPLE)
+        estimators.append(Estimator("boosted trees", of_task.boosted_trees, table_features, rows))
+    if width:
+        rows = max(min(learners.FOREST_ROWS, _FOREST_CELLS // data.outputs), _SMALLEST_SAMPLE)
+        estimators.append(Estimator("a forest", of_task.forest, table_features, rows))
+    if data.source.text_encoding:
+        name = "a linear model of n-grams"
+        ngrams = functools.partial(_ngrams, data)
+        estimators.append(Estimator(name, of_task.linear_model, ngrams, _LINEAR_ROWS))
+    elif data.source.sparse is not None:
+        unit_rows = functools.partial(_with_unit_rows, data.source.sparse)
+        estimators.append(
+            Estimator("a linear model", of_task.linear_model, unit_rows, _LINEAR_ROWS)
+        )
+    return estimators
+
+
+def _ngrams(data: Dataset) -> Any:
+    """Returns the TF-IDF of character and word n-grams. It reads no label, so folds share it."""
+    from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
+
+    texts = _raw_texts(data)
+    letters = sum(len(text) for text in texts)
+    check_size(f"The n-grams of {len(texts):,} texts", _BYTES_PER_LETTER * letters, copies=3)
+    parts = []
+    for analyzer, lengths in (("char_wb", (2, 5)), ("word", (1, 2))):
+        hashing = HashingVectorizer(
+            analyzer=analyzer,
+            ngram_range=lengths,
+            n_features=2**17,
+            alternate_sign=False,
+            norm=None,
+            dtype=np.float32,
+        )
+        parts.append(TfidfTransformer(sublinear_tf=True).fit_transform(hashing.transform(texts)))
+    return scipy.sparse.hstack(parts, "csr")
+
+
+def _with_unit_rows(matrix: Any) -> Any:
+    from sklearn.preprocessing import normalize
+
+    return normalize(matrix)
+
+
+def _raw_texts(data: Dataset) -> np.ndarray:
+    """Returns [N]: each row's text."""
+    assert data.source.table is not None
+    return texts_of(data.name, data.source.table.read(), data.columns)[data.origin]
+
+
+def quick_forest_error(data: Dataset) -> float:
+    """Returns how often a quick forest misses the label of a row that it did not train on."""
+    rows = np.flatnonzero(data.labels.is_labelled)
+    rows = rows[shuffled(0, Stream.ROWS, len(rows))[:_QUICK_FOREST_ROWS]]
+    forest = learners.forest_classifier(len(rows), seed=0).set_params(
+        n_estimators=100, bootstrap=True, oob_score=True, max_features="sqrt", min_samples_leaf=1
+    )
+    with warnings.catch_warnings(action="ignore"):
+        forest.fit(data.x[rows].reshape(len(rows), -1), data.y[rows])
+    return 1 - float(forest.oob_score_)
+
+
+# The user's own estimator.
+
+
+def is_estimator(model: object) -> bool:
+    """Tests whether it is a scikit-learn estimator, or a class of them."""
+    return hasattr(model, "fit") and hasattr(model, "get_params")
+
+
+def users_estimator(model: Any, data: Dataset, seed: int) -> tuple[Estimator, str]:
+    """Returns the user's estimator as a member, and a text that changes with its parameters."""
+    if isinstance(model, type):
+        model = model()
+    model = learners.seeded(model, seed)
+    name = type(model).__name__
+    typed_labels = np.asarray(data.decode(np.arange(len(data.classes))))
+    learner = data.task.users_learner(model, data.labels, typed_labels)
+    estimator = Estimator(name, learner, functools.partial(_users_inputs, model, data))
+    return estimator, f"{name} {_hash_of_parameters(model, data.classes)}"
+
+
+def _hash_of_parameters(model: Any, classes: Sequence[str]) -> str:
+    """Returns a hash that is the same in any process, so it leaves out what prints an address."""
+    parameters = {}
+    for key, value in learners.with_numbered_class_weights(model, classes).get_params().items():
+        description = _describe(value)
+        # An inner estimator's parameters are listed on their own.
+        if not is_estimator(description) and " at 0x" not in repr(description):
+            parameters[key] = description
+    return hashlib.sha256(repr(sorted(parameters.items())).encode()).hexdigest()[:16]
+
+
+def _describe(value: Any) -> Any:
+    """Returns a function's code, a class's name, or else the value itself."""
+    code = getattr(value, "__code__", None)
+    if code is None:
+        return getattr(value, "__qualname__", value)
+    constants = [constant for constant in code.co_consts if not hasattr(constant, "co_code")]
+    return code.co_code, code.co_names, constants
+
+
+def _users_inputs(model: Any, data: Dataset) -> Any:
+    """Returns raw text or columns for a pipeline that first reads those, and else features."""
+    from sklearn.compose import ColumnTransformer
+    from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
+
+    first_step = _first_step(model)
+    if data.source.text_encoding and hasattr(first_step, "build_analyzer"):
+        return _raw_texts(data)
+    reads_columns = ColumnTransformer | OneHotEncoder | OrdinalEncoder | TargetEncoder
+    if data.columns and data.source.table and isinstance(first_step, reads_columns):
+        return _raw_columns(data, data.source.table.read().iloc[data.origin])
+    if data.source.sparse is not None:
+        return data.source.sparse
+    return data.x[:].reshape(len(data.x), -1)
+
+
+def _first_step(model: Any) -> Any:
+    """Returns the estimator that first sees the inputs, within any pipelines and wrappers."""
+    if hasattr(model, "steps"):
+        _, first_step = model.steps[0]
+        return _first_step(first_step)
+    if hasattr(model, "estimator"):
+        return _first_step(model.estimator)
+    return model
+
+
+def _raw_columns(data: Dataset, table: pd.DataFrame) -> pd.DataFrame:
+    """Returns the columns that a model may see, as numbers or as text."""
+    cells = Cells(data.name, table)
+    raw = {}
+    for column in data.columns:
+        if column.role == Role.NUMBER:
+            raw[column.name] = cells.numbers(column.name)
+        elif column.role not in BARRED:
+            raw[column.name] = as_text(table[column.name]).to_numpy(object)
+    return pd.DataFrame(raw)

@@ -1,0 +1,169 @@
+"""Columns through which a model can look a label up, and so confirm a wrong one.
+
+A patient's id tells the labels of that patient's other visits, a date those of the days around it,
+and a column that was filled in from the label tells the label itself. Yet any of them may be an
+honest feature, and the data cannot say which. So the audit judges the labels twice: with every
+column, and then without these and with their groups held out together.
+
+To find them, the rows are sorted by each column in turn. The column's change rate is how often the
+label changes from one row to the next, as a share of how often it would by chance.
+"""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from noisyjax.core.seeds import Stream, shuffled
+from noisyjax.data.dataset import Dataset, with_source
+from noisyjax.data.provenance import FrameTable
+from noisyjax.data.tables.cells import as_text
+from noisyjax.data.tables.columns import is_id_name
+from noisyjax.data.tables.roles import BARRED, Role
+from noisyjax.tasks.base import UNLABELLED
+
+_ANY_COLUMN_RATE = 0.02  # Any column leaks at this change rate,
+_ID_OR_TIME_RATE = 0.75  # and an id or a time already at this one.
+_FEWEST_CHANGES = 12  # Where chance gives fewer changes of label, their absence shows nothing.
+_SAMPLED_CELLS = 2**23  # Rows times columns,
+_FEWEST_SAMPLED_ROWS = 20_000  # but no fewer rows than this.
+_STRETCHES = 25  # Time is cut into so many groups. Folds need at least half as many.
+
+
+class Leak(NamedTuple):
+    """One such column."""
+
+    name: str
+    change_rate: float
+    groups: np.ndarray | None  # [N]: its equal values or stretches of time, if they can make folds.
+
+
+class _Candidate(NamedTuple):
+    """A column as numbers by which to sort the rows."""
+
+    name: str
+    values: np.ndarray  # [N], with NaN for a missing cell.
+    is_time: bool
+
+
+def find_leaks(data: Dataset, labels: np.ndarray, groups: np.ndarray) -> list[Leak]:
+    """Returns the leaking columns: ids first, and then those with the lowest change rate.
+
+    Args:
+        data: The rows.
+        labels: [N], a number that rows of equal labels share.
+        groups: [N], rows that share a fold anyway. One row stands for each group.
+    """
+    is_first_of_group = ~pd.Series(groups).duplicated().to_numpy()
+    rows = np.flatnonzero((labels != UNLABELLED) & is_first_of_group)
+    most_rows = max(_SAMPLED_CELLS // max(len(data.columns), 1), _FEWEST_SAMPLED_ROWS)
+    rows = rows[shuffled(0, Stream.ROWS, len(rows))[:most_rows]]
+
+    leaks = []
+    for candidate in _candidates(data):
+        leak = _as_leak(candidate, rows, labels[rows])
+        if leak is not None:
+            leaks.append(leak)
+    return sorted(leaks, key=lambda leak: (not is_id_name(leak.name), leak.change_rate))
+
+
+def _as_leak(column: _Candidate, rows: np.ndarray, labels: np.ndarray) -> Leak | None:
+    """Tests one column on these rows, whose labels are given."""
+    values = column.values[rows]
+    order = np.argsort(values, kind="stable")[: np.isfinite(values).sum()]  # NaN sorts last.
+    label_changes = np.diff(labels[order]) != 0
+    is_tied = np.diff(values[order]) == 0
+    rate = _change_rate(label_changes, labels)
+    rate_among_equals = _change_rate(label_changes[is_tied], labels)
+
+    if column.is_time and rate <= _ID_OR_TIME_RATE:
+        stretches = np.ceil(pd.Series(column.values).rank(pct=True).to_numpy() * _STRETCHES)
+        return Leak(column.name, rate, _as_groups(stretches))
+
+    is_telling_id = is_id_name(column.name) and rate_among_equals <= _ID_OR_TIME_RATE
+    mostly_repeats = is_tied.sum() >= len(labels) / 2
+    if is_telling_id or (mostly_repeats and rate_among_equals <= _ANY_COLUMN_RATE):
+        return Leak(column.name, rate_among_equals, _as_groups(column.values))
+
+    # A column may also sort the labels apart. With K labels, no order avoids K - 1 changes.
+    unavoidable = np.flatnonzero(label_changes)[: len(np.unique(labels)) - 1]
+    avoidable_rate = _change_rate(np.delete(label_changes, unavoidable), labels)
+    if len(order) >= len(labels) / 2 and avoidable_rate <= _ANY_COLUMN_RATE:
+        return Leak(column.name, rate, groups=None)
+    return None
+
+
+def _change_rate(label_changes: np.ndarray, labels: np.ndarray) -> float:
+    """Returns the changes as a share of those by chance, or 1 if luck may explain them."""
+    shares = np.bincount(labels) / len(labels)
+    by_chance = (1 - shares @ shares) * len(label_changes)
+    changes = label_changes.sum()
+    if by_chance < _FEWEST_CHANGES or changes > by_chance - 3 * np.sqrt(by_chance):
+        return 1.0
+    return float(changes / by_chance)
+
+
+def _as_groups(values: np.ndarray) -> np.ndarray | None:
+    """Returns the groups of equal values, if there are enough of them to make folds."""
+    groups, distinct = pd.factorize(values)
+    return groups if len(distinct) >= _STRETCHES / 2 else None
+
+
+def _candidates(data: Dataset) -> Iterator[_Candidate]:
+    """Yields each feature, and each column that is named like an id."""
+    numeric_names = set()
+    first_feature = 0
+    for column in data.columns:
+        if column.width and column.role != Role.CATEGORY and not is_id_name(column.name):
+            values = data.x[:][:, first_feature]
+            counts_up = bool((np.diff(values) >= 0).all()) and _as_groups(values) is not None
+            yield _Candidate(column.name, values, is_time=column.role == Role.DATE or counts_up)
+            numeric_names.add(column.name)
+        first_feature += column.width
+    if data.source.table is None:
+        return
+
+    label_names = {column.name for column in data.columns if column.role == Role.LABEL}
+    skipped = {*numeric_names, *label_names, data.source.labels.column}
+    features = {c.name for c in data.columns if c.role not in BARRED and c.role != Role.TEXT}
+    for name, cells in data.source.table.read().items():
+        if name not in skipped and (name in features or is_id_name(name)):
+            yield _Candidate(name, _scrambled_codes(cells.iloc[data.origin]), is_time=False)
+
+
+def _scrambled_codes(cells: pd.Series) -> np.ndarray:
+    """Returns [N]: a random number for each distinct text, and NaN for a missing cell.
+
+    Text has no order, and that of its first appearance may be the order of the labels.
+    """
+    codes, distinct = pd.factorize(as_text(cells))
+    scrambled = shuffled(0, Stream.ROWS, len(distinct) + 1)[codes]
+    return np.where(codes < 0, np.nan, scrambled)
+
+
+def grouping_leak(leaks: list[Leak]) -> Leak | None:
+    """Returns the one whose groups are held out together."""
+    for leak in leaks:
+        if leak.groups is not None:
+            return leak
+    return None
+
+
+def without_leaks(data: Dataset, leaks: list[Leak]) -> Dataset:
+    """Makes those columns constant, so that the same models and compiled programs still fit."""
+    names = [leak.name for leak in leaks]
+    is_leak = [column.name in names for column in data.columns]
+    widths = [column.width for column in data.columns]
+    leaking_features = np.flatnonzero(np.repeat(is_leak, widths))
+    if len(leaking_features):
+        x = data.x[:].copy()
+        x[:, leaking_features] = 0
+        data = dataclasses.replace(data, x=x)
+
+    assert data.source.table is not None
+    table = data.source.table.read()
+    for name in names:
+        table[name] = table[name].dropna().iloc[0]
+    return with_source(data, table=FrameTable(table))

@@ -1,0 +1,154 @@
+"""The audit in three steps: predict out of sample, score, decide.
+
+1. Each row gets predictions from models that did not train on it, and so cannot have learned its
+   label.
+2. The task's model of errors compares those with the labels, and gives the odds that each is wrong.
+3. The odds become `p_wrong` and flags, in the light of any rows that a person has checked.
+
+Each step takes values and returns values. None reads or writes a file.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from noisyjax.audit.predicting.crossfit import CrossFit
+from noisyjax.audit.predicting.leaks import Leak
+from noisyjax.audit.predicting.plan import PredictionPlan
+from noisyjax.audit.votes import RowVotes
+from noisyjax.scoring.consensus import Crowd, fit_crowd, score_votes
+from noisyjax.scoring.evidence import Evidence, Predictions, more_suspect
+from noisyjax.scoring.sampling import Review
+from noisyjax.scoring.verdict import AuditedRows, Verdict, reach_verdict
+from noisyjax.tasks.base import RowLabels, Task
+
+
+class HeldOut(NamedTuple):
+    """The result of the first step."""
+
+    predictions: Predictions | None  # It is None if there are votes, and nothing to learn from.
+    leaks: list[Leak]  # The columns through which a model may have looked the labels up.
+    without_leaks: Predictions | None = None  # From models that lacked those, if any are left.
+
+
+class Scores(NamedTuple):
+    """The result of the second step."""
+
+    evidence: Evidence
+    crowd: Crowd | None = None  # With votes, the model of the annotators.
+    with_all_columns: Evidence | None = (
+        None  # Without votes, the evidence before leaks are allowed for.
+    )
+
+
+class Decisions(NamedTuple):
+    """The result of the third step."""
+
+    verdict: Verdict
+    suggested: np.ndarray  # [N], the name of the label that each row should have, or None.
+
+
+def predict_out_of_sample(
+    plan: PredictionPlan, train: Callable[[CrossFit], Predictions]
+) -> HeldOut:
+    """Returns the user's own predictions, or those of models that `train` fits to the folds."""
+    if plan.crossfit is None:
+        return HeldOut(plan.given, leaks=[])
+
+    crossfit = plan.crossfit
+    task = crossfit.data.task
+    labels = crossfit.data.labels
+    if task.recipe.drops_outliers:
+        # A wild label drags its neighbours' predictions along, so one model finds those first.
+        log_odds = task.score(train(plan.rough_crossfit()), labels).log_odds
+        threshold = max(np.median(log_odds[labels.is_labelled]), 0)  # At most half are dropped.
+        crossfit = plan.crossfit_without_rows(log_odds > threshold)
+    predictions = train(crossfit)
+
+    leaks = plan.find_leaks()
+    blind_crossfit = plan.crossfit_without_leaks(leaks) if leaks else None
+    if blind_crossfit is None:
+        return HeldOut(predictions, leaks)
+    return HeldOut(predictions, leaks, without_leaks=train(blind_crossfit))
+
+
+def score(
+    task: Task, labels: RowLabels, held_out: HeldOut, votes: RowVotes | None, checked: np.ndarray
+) -> Scores:
+    """Returns the evidence against each label.
+
+    Args:
+        task: Its model of errors is applied.
+        labels: Those of the N rows.
+        held_out: The predictions for them.
+        votes: Any annotators' votes. The predictions are then only their prior.
+        checked: [N], the name of the label that a person has verified, or None. It shows which
+            annotators are right.
+    """
+    if votes is not None:
+        return _score_with_votes(task, labels, held_out, votes, checked)
+    assert held_out.predictions is not None
+    with_all_columns = task.score(held_out.predictions, labels)
+    evidence = with_all_columns
+    if held_out.without_leaks is not None:
+        evidence = more_suspect(with_all_columns, task.score(held_out.without_leaks, labels))
+    return Scores(evidence, with_all_columns=with_all_columns)
+
+
+def _score_with_votes(
+    task: Task, labels: RowLabels, held_out: HeldOut, votes: RowVotes, checked: np.ndarray
+) -> Scores:
+    voting = task.voting
+    assert voting is not None
+    # A model that can look the consensus up would only echo the votes.
+    predictions = held_out.without_leaks if held_out.leaks else held_out.predictions
+    crowd = fit_crowd(votes.ballots, votes.prior_logits(predictions), voting.answers_of(checked))
+
+    label_answers = voting.answers_of(_names(task, labels.y))
+    evidence = score_votes(crowd, label_answers, labels.unknown)
+    evidence = evidence._replace(
+        suggestion=voting.values_of(evidence.suggestion),
+        top_two=voting.top_two(crowd.fitted.log_posterior),
+    )
+    return Scores(evidence, crowd=crowd)
+
+
+def decide(
+    task: Task, labels: RowLabels, evidence: Evidence, review: Review, votes: RowVotes | None
+) -> Decisions:
+    """Returns each row's `p_wrong`, flag and suggested label, and the share of wrong labels."""
+    given = _names(task, labels.y)
+    suggestions = task.names_of(evidence.suggestion)
+    needs_label = ~labels.is_labelled
+    if labels.is_odd is not None:
+        needs_label &= ~labels.is_odd
+    rows = AuditedRows(
+        is_labelled=labels.is_labelled,
+        needs_label=needs_label,
+        classes=task.class_numbers(labels.y),
+        change=_number_changes(task, given, suggestions),
+        confirmed=review.checks.decided & (review.labels == suggestions),
+        has_votes=votes is not None,
+        is_majority_of_votes=votes is not None and votes.are_the_labels,
+    )
+    verdict = reach_verdict(rows, evidence, review)
+
+    suggested = np.where(verdict.flagged | needs_label, suggestions, given)
+    return Decisions(verdict, np.where(review.checks.decided, review.labels, suggested))
+
+
+def _names(task: Task, y: np.ndarray) -> np.ndarray:
+    """Returns [N]: the name of each label. A row with none has y = -1, and so gets the None."""
+    return np.array([*task.names, None], object)[y]
+
+
+def _number_changes(task: Task, given: np.ndarray, suggestions: np.ndarray) -> np.ndarray:
+    """Returns [N]: a number shared by the rows whose suggestion makes the same change."""
+    change_of = functools.cache(task.change)
+    number_of: dict[tuple[str | None, str], int] = {}
+    numbers = np.empty(len(given), int)
+    for row, (old, new) in enumerate(zip(given, suggestions, strict=True)):
+        numbers[row] = number_of.setdefault(change_of(old, new), len(number_of))
+    return numbers

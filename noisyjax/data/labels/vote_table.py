@@ -1,0 +1,141 @@
+"""Reading several annotators' labels as one table, with a row for each vote."""
+
+import os
+import unicodedata
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from noisyjax.data.formats.frames import as_pandas, read_list
+from noisyjax.data.formats.mechanical_turk import HIT, batch_votes, is_batch, is_input
+from noisyjax.data.names import find
+from noisyjax.data.tables.cells import as_text
+from noisyjax.data.tables.columns import is_id_name
+from noisyjax.data.tables.non_data_rows import non_data_note, totals_of_marks
+from noisyjax.errors import InputError, listing
+from noisyjax.storage.spreadsheet import unescape_formula
+
+HEADER = ("id", "annotator", HIT)  # The header of a file of votes has one of these.
+_COLUMN_NAMES = {
+    "id": ("id", "task", "item"),
+    "annotator": ("annotator", "worker"),
+    "label": ("label",),
+}
+
+VoteSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+
+
+class VoteTable(NamedTuple):
+    """Votes, before they are matched with the rows of a data set.
+
+    Attributes:
+        name: What messages call them.
+        votes: The columns `id`, `annotator` and `label` as text, with one spelling for each name,
+            and `written_id`, with which a data set's ids are matched. A batch from Mechanical Turk
+            also keeps its columns of input, since one may hold the data set's ids.
+        notes: For the user.
+        has_exact_ids: Whether letter case and spaces tell ids apart.
+    """
+
+    name: str
+    votes: pd.DataFrame
+    notes: list[str]
+    has_exact_ids: bool
+
+
+class _Names(NamedTuple):
+    """A column of the votes, with one spelling for each name."""
+
+    names: pd.Series
+    are_exact: bool  # Whether case or spaces have been seen to tell two names apart.
+    notes: list[str]
+
+
+def read_votes(source: VoteSource) -> VoteTable:
+    """Reads a file or a frame of votes, or a batch of results from Mechanical Turk."""
+    source = as_pandas(source)
+    name = "votes" if isinstance(source, pd.DataFrame) else os.fspath(source)
+    frame = read_list(source, name, HEADER)
+    notes: list[str] = []
+    input_columns = []
+    if None in _find_columns(name, frame).values() and is_batch(name, frame):
+        frame, notes = batch_votes(name, frame)
+        input_columns = [key for key in frame if is_input(key)]
+    columns = _find_columns(name, frame)
+    if None in columns.values():
+        raise InputError(
+            f"{name} needs the columns id, annotator and label. It has: {listing(frame.columns)}. "
+            "Rename them or, if each annotator has a column, give it as the data set with "
+            "annotator_columns."
+        )
+    votes = pd.DataFrame({role: as_text(frame[key]) for role, key in columns.items()})
+
+    captions = votes["id"].fillna(votes["annotator"]).to_frame()
+    total_rows = totals_of_marks(votes[["label"]], captions)
+    if total_rows:
+        votes = votes.drop(index=list(total_rows))
+        notes.append(non_data_note(name, total_rows))
+    for role in ("id", "annotator"):
+        is_gap = votes[role].isna() & votes["label"].notna()
+        if is_gap.any():
+            raise InputError(f"{name} has a vote with no {role}, in row {is_gap.idxmax() + 1}.")
+    votes = votes.dropna(subset="id")
+
+    written_ids = votes["id"].map(unescape_formula)
+    annotators = _with_one_spelling("annotators", votes["annotator"], written_ids)
+    ids = _with_one_spelling("ids", written_ids, annotators.names)
+    votes = votes.assign(id=ids.names, annotator=annotators.names, written_id=written_ids)
+    return VoteTable(
+        name=name,
+        votes=votes.join(frame[input_columns]),
+        notes=notes + annotators.notes + ids.notes,
+        has_exact_ids=ids.are_exact,
+    )
+
+
+def _find_columns(name: str, frame: pd.DataFrame) -> dict[str, str | None]:
+    """Returns what the table calls the id, the annotator and the label."""
+    columns = {role: find(name, frame.columns, *names) for role, names in _COLUMN_NAMES.items()}
+    named_like_ids = [key for key in frame if is_id_name(key) and key not in columns.values()]
+    if columns["id"] is None and len(named_like_ids) == 1:
+        columns["id"] = named_like_ids[0]
+    return columns
+
+
+def _with_one_spelling(what: str, names: pd.Series, partners: pd.Series) -> _Names:
+    """Merges the names that differ only by case or spaces, such as Ann and ann.
+
+    The commonest spelling stays. `partners` is the other of the id and the annotator. Nobody votes
+    twice on a row under two spellings, so where that would follow, the names are codes in which
+    case matters.
+    """
+    counts = names.value_counts(sort=False)
+    spellings = counts.sort_values(ascending=False, kind="stable").index
+    loose_spellings = spellings.map(_loose).to_numpy()
+    commonest = pd.Series(spellings, spellings).groupby(loose_spellings).transform("first")
+    twins = [f"{old!r} and {new!r}" for old, new in commonest.items() if old != new]
+    if not twins:
+        return _Names(names, are_exact=False, notes=[])
+
+    merged = names.map(commonest)
+    pairs = pd.DataFrame({"name": names, "merged": merged, "partner": partners}).dropna()
+    if pairs.drop_duplicates().duplicated(["merged", "partner"]).any():
+        note = (
+            f"Some {what} differ only by letter case or spaces, and are kept apart because they "
+            f"have votes side by side: {listing(twins, 4)}. If they are the same, spell them alike."
+        )
+        return _Names(names, are_exact=True, notes=[note])
+    note = f"These {what} differ only by letter case or spaces, and are one: {listing(twins, 4)}."
+    return _Names(merged, are_exact=False, notes=[note])
+
+
+def loose_places(wanted: pd.Series, ids: pd.Index) -> np.ndarray:
+    """Returns the place of the one id that each equals but for case and spaces, or else -1."""
+    places = pd.Series(np.arange(len(ids)), ids.map(_loose))
+    places = places[~places.index.duplicated(keep=False)]
+    return wanted.map(_loose).map(places).fillna(-1).to_numpy(int)
+
+
+def _loose(name: str) -> str:
+    return "".join(unicodedata.normalize("NFKC", name).casefold().split())

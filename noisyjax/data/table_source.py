@@ -1,0 +1,185 @@
+"""A data frame, or a file that holds a table, as a `Dataset`. Its rows may stand for images."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+
+from noisyjax.data.annotated import with_image_files, with_voters
+from noisyjax.data.dataset import Dataset, with_row_names, with_source, with_task
+from noisyjax.data.formats.excel.workbook import NOTES
+from noisyjax.data.formats.frames import read_table, reader_of, tidy, without_errors, without_guards
+from noisyjax.data.formats.label_studio.export import Export
+from noisyjax.data.formats.parquet.hugging_face import ClassNames, with_class_names
+from noisyjax.data.formats.parquet.parts import parts_of, read_parquet, stored_class_names
+from noisyjax.data.images.image_tables import (
+    as_image_set,
+    as_paths,
+    locate,
+    path_column,
+    stored_images,
+)
+from noisyjax.data.names import LABEL_NAMES, find
+from noisyjax.data.provenance import FrameTable, SourceFile, Table
+from noisyjax.data.tables.table import NamedColumns, from_table
+from noisyjax.errors import InputError, listing
+from noisyjax.tasks import DEFAULT_TASK
+from noisyjax.tasks.cells import is_list
+
+
+@dataclasses.dataclass(frozen=True)
+class FileTable:
+    """A `Table` that stays in its file, and is read again whenever its cells are needed.
+
+    As text, a table's cells can take many times the memory of its features. Training needs none of
+    them, so a data set does not hold them.
+
+    Attributes:
+        path: The file, as the user named it.
+        absolute_path: The same file, even if the working folder changes.
+        sheet: Of a workbook.
+        expected: Names of which the header has one.
+        label_columns: The columns that may hold labels.
+        modified: When each of its parts had last been changed as it was first read.
+    """
+
+    path: Path
+    absolute_path: Path
+    sheet: str | None
+    expected: Sequence[str]
+    label_columns: Sequence[str]
+    modified: dict[Path, int]
+
+    @classmethod
+    def of(cls, path: Path, sheet: str | None, named: NamedColumns) -> "FileTable":
+        """Notes the file's present state. It reads nothing."""
+        return cls(
+            path=path,
+            absolute_path=path.absolute(),
+            sheet=sheet,
+            expected=expected_header(named),
+            label_columns=_label_columns(named),
+            modified=_modification_times(path.absolute()),
+        )
+
+    def read(self) -> pd.DataFrame:
+        """Reads the cells. Refuses a file that has changed since it was first read."""
+        if _modification_times(self.absolute_path) != self.modified:
+            raise InputError(f"{self.path} has changed since it was read. Repeat the job.")
+        # Messages keep the user's own name for the file, as long as that still finds it.
+        path = self.path if self.path.absolute() == self.absolute_path else self.absolute_path
+        frame = without_guards(read_table(path, self.expected, self.sheet))
+        frame = without_errors(frame, self.label_columns)
+        if reader_of(path) is read_parquet:
+            return with_class_names(frame, self.class_names(), self.label_columns)
+        return frame
+
+    def class_names(self) -> ClassNames:
+        """Returns the names that the file declares for the class numbers in its columns."""
+        if reader_of(self.absolute_path) is read_parquet:
+            return stored_class_names(self.absolute_path)
+        return {}
+
+
+def _modification_times(path: Path) -> dict[Path, int]:
+    return {part: part.stat().st_mtime_ns for part in parts_of(path) if part.exists()}
+
+
+def expected_header(named: NamedColumns) -> list[str]:
+    """Returns names of which a table's header must have one, by which readers find that header."""
+    names = [name for name in (named.label, named.clean, *named.annotators) if name]
+    if named.label:
+        names += named.label.split(",")[1:]
+    if names:
+        return names
+    return ["id"] if named.has_votes else list(LABEL_NAMES)
+
+
+def _label_columns(named: NamedColumns) -> list[str]:
+    """Returns the names of the columns that may hold labels, true labels or votes."""
+    names = [named.label] if named.label else list(LABEL_NAMES)
+    if named.clean:
+        names.append(named.clean)
+    return [*names, *named.annotators]
+
+
+def from_frame(name: str, frame: pd.DataFrame, named: NamedColumns) -> Dataset:
+    """Makes a data set of the user's data frame, which is left as it is."""
+    label_columns = _label_columns(named)
+    cells = tidy(name, frame.copy(deep=False), [*label_columns, *LABEL_NAMES])
+    table = FrameTable(without_errors(cells, label_columns))
+    data = _from_cells(name, table, table.read(), named, base=Path(), class_names={})
+    return with_row_names(data, frame_index=frame.index)
+
+
+def from_table_file(
+    name: str, path: Path, named: NamedColumns, sheet: str | None, export: Export | None
+) -> Dataset:
+    """Makes a data set of a file. `export` is that file's content, if it is from Label Studio."""
+    table = FileTable.of(path, sheet, named)
+    frame = table.read()
+    notes = frame.attrs.pop(NOTES, [])
+    if export is not None:
+        named = with_voters(name, frame, named)
+    if export is not None and not named.text:
+        frame, unread = with_image_files(path, frame, export.question.subject, named.ignored)
+        if unread:
+            named = named._replace(ignored=[*named.ignored, *unread])
+            notes.append(f"The images in {listing(unread)} are not read, and are no feature.")
+
+    data = _from_cells(name, table, frame, named, base=path.parent, class_names=table.class_names())
+    del frame
+    pa.default_memory_pool().release_unused()  # Arrow would keep the memory of the cells.
+    file = SourceFile(path=path.absolute(), sheet=sheet)
+    return with_source(data, file=file, notes=[*notes, *data.source.notes])
+
+
+def _from_cells(
+    name: str,
+    table: Table,
+    frame: pd.DataFrame,
+    named: NamedColumns,
+    *,
+    base: Path,
+    class_names: ClassNames,
+) -> Dataset:
+    """Makes a data set of features, or of images that a column holds or names.
+
+    Args:
+        name: What messages call the table.
+        table: Gives the cells again.
+        frame: The cells.
+        named: What the user has said of the columns.
+        base: The folder to which the paths of images are relative.
+        class_names: Those that the file declares for the class numbers in its columns.
+    """
+    photos = None
+    if not named.text:
+        frame, photos = stored_images(name, frame, base, named.ignored)
+    if photos is not None:
+        frame = with_class_names(frame, class_names, class_names)
+        class_names = {}  # Images have their classes sorted by name, as a folder of them has.
+
+    label = find(name, frame.columns, named.label if named.label else "label")
+    if named.task is None and label in class_names and not frame[label].map(is_list).any():
+        named = named._replace(task=DEFAULT_TASK)
+
+    paths = path_column(name, frame)
+    if photos is None and paths and not find(name, named.ignored, paths):
+        frame = locate(name, frame, paths, base)
+        photos = as_paths(frame[paths])
+
+    if photos is None:
+        data = with_source(from_table(name, frame, named), table=table)
+    else:  # These cells differ from the file's, and are small beside the images.
+        data = with_source(from_table(name, frame, named, features=False), table=FrameTable(frame))
+        data = as_image_set(data, frame, photos)
+
+    label_column = data.source.labels.column
+    if label_column is None or label_column not in class_names:
+        return data
+    # Named classes or tags keep the order of their numbers, which a user's own model has too.
+    declared_order = list(class_names[label_column])
+    return with_task(data, data.task.with_outputs_in_order(declared_order))

@@ -1,0 +1,235 @@
+"""How one column writes its items: joined by a mark, in lists, or as a tick for each."""
+
+import collections
+import itertools
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from noisyjax.errors import listing
+from noisyjax.tasks.cells import LabelColumn, is_list
+from noisyjax.tasks.lists.list_text import ListText, item_of, parse_list, token_like
+from noisyjax.tasks.lists.separators import JOINING_MARKS, find_mark, split_at, written_separator
+
+SEMICOLON = ";"  # It joins the tags in a label's name, so it always parts items.
+_TICK = re.compile(r"(0|-?1)(\.0*)?|true|false", re.IGNORECASE)
+_HALF_OPEN_INTERVAL = re.compile(r"\([^,]+,[^,]+\]|\[[^,]+,[^,]+\)")
+_MOST_SLIPS = 2  # A name that stands beside other tags in more rows is a tag, whatever it holds.
+
+
+class ListForm(NamedTuple):
+    """The form of a column. It is found once, from all of its cells."""
+
+    mark: str | None = None  # What joins the items of plain text.
+    separator: str = SEMICOLON  # What is written between two items.
+    opening: str = ""
+    closing: str = ""
+    container: type | None = None  # The type of cells that are lists, and not the text of one.
+    spellings: Mapping[str, Any] = {}  # Each item as it is written or stored.
+    empty: str | None = None  # The cell of text that has no items.
+    width: int = 0  # If each list has a tick for every tag, the number of tags.
+
+    @property
+    def has_lists(self) -> bool:
+        """Whether its cells are lists, stored or as text."""
+        return bool(self.closing)
+
+    def write(self, items: Sequence[str]) -> Any:
+        """Returns the cell that holds these items."""
+        if self.container:
+            return self.container(self._stored(item) for item in items)
+        if not items:
+            return self.empty
+        if self.has_lists:
+            items = [self._token(item) for item in items]
+        is_lone_tuple = self.opening == "(" and len(items) == 1
+        closing = ",)" if is_lone_tuple else self.closing
+        return self.opening + self.separator.join(items) + closing
+
+    def _token(self, item: str) -> str:
+        if item in self.spellings:
+            return self.spellings[item]
+        example = next(iter(self.spellings.values()), "''")
+        return token_like(item, example)
+
+    def _stored(self, item: str) -> Any:
+        if item in self.spellings:
+            return self.spellings[item]
+        are_integers = all(isinstance(value, int) for value in self.spellings.values())
+        return int(item) if are_integers and item.isdecimal() else item
+
+
+class SplitCells(NamedTuple):
+    """A column, as the items of each of its D distinct cells."""
+
+    form: ListForm
+    items: list[list[str] | None]  # [D]. None is no label.
+    codes: np.ndarray  # [N], each row's place among them.
+    notes: list[str]
+
+    @property
+    def counts(self) -> np.ndarray:
+        """[D]: the number of rows that have each distinct cell."""
+        return np.bincount(self.codes, minlength=len(self.items))
+
+
+def split_cells(column: LabelColumn) -> SplitCells:
+    """Finds the column's form, and splits each cell into its items.
+
+    Among lists, a missing cell is no label. Among text it is the only way to say "no tags".
+    """
+    column = column.distinct_by_text()
+    lists = [parse_list(text) for text in column.texts]
+    if column.stores_lists:
+        form = _form_of_stored_lists(column)
+    elif _are_lists(column, lists):
+        form = _form_of_list_texts(column, lists)
+    else:
+        return _split_joined_text(column)
+
+    items: list[list[str] | None] = []
+    for text, parsed, is_blank in zip(column.texts, lists, column.is_blank, strict=True):
+        items.append(None if is_blank else _list_items(text, parsed))
+    return SplitCells(form._replace(width=_width_of_ticks(items)), items, column.codes, notes=[])
+
+
+def _are_lists(column: LabelColumn, lists: Sequence[ListText | None]) -> bool:
+    """Tests whether most cells are the text of lists.
+
+    Cells such as [spam] or (1, 2) may be classes. Lists vary in length, and share items.
+    """
+    if any(_HALF_OPEN_INTERVAL.fullmatch(text) for text in column.texts):
+        return False  # Beside (5,9], the cell [0,5] is no list.
+    is_parsed = np.array([parsed is not None for parsed in lists], bool)
+    if 2 * column.counts[is_parsed].sum() <= column.counts[~column.is_blank].sum():
+        return False
+
+    parsed_lists = [parsed for parsed in lists if parsed is not None]
+    if all(parsed.is_literal and parsed.brackets == "[]" for parsed in parsed_lists):
+        return True
+    lengths = {len(parsed.tokens) for parsed in parsed_lists}
+    tokens = _all_tokens(parsed_lists)
+    share_tokens = len(set(tokens)) < len(tokens)
+    return len(lengths) > 1 and (0 in lengths or share_tokens)
+
+
+def _all_tokens(lists: Sequence[ListText]) -> list[str]:
+    return list(itertools.chain.from_iterable(parsed.tokens for parsed in lists))
+
+
+def _list_items(text: str, parsed: ListText | None) -> list[str]:
+    if parsed is None:  # Somebody has typed it without brackets.
+        return split_at(text, find_mark([text]))
+    items = [item_of(token) for token in parsed.tokens]
+    return [item for item in items if item]
+
+
+def _form_of_stored_lists(column: LabelColumn) -> ListForm:
+    lists = [cell.tolist() if isinstance(cell, np.ndarray) else cell for cell in column.cells]
+    lists = [cell for cell in lists if is_list(cell)]
+    spellings = {str(item).strip(): item for item in itertools.chain.from_iterable(lists)}
+    return ListForm(opening="[", closing="]", container=type(lists[0]), spellings=spellings)
+
+
+def _form_of_list_texts(column: LabelColumn, lists: Sequence[ListText | None]) -> ListForm:
+    parsed_lists = [parsed for parsed in lists if parsed is not None]
+    brackets = _commonest([parsed.brackets for parsed in parsed_lists])
+    separators = [parsed.separator for parsed in parsed_lists if parsed.separator]
+    distinct_tokens = dict.fromkeys(_all_tokens(parsed_lists))
+    return ListForm(
+        separator=_commonest(separators) if separators else ", ",
+        opening=brackets[0],
+        closing=brackets[1],
+        spellings={item_of(token): token for token in distinct_tokens},
+        empty="set()" if "set()" in column.texts else brackets,
+    )
+
+
+def _commonest(texts: Sequence[str]) -> str:
+    [(text, _)] = collections.Counter(texts).most_common(1)
+    return text
+
+
+def _width_of_ticks(lists: Sequence[list[str] | None]) -> int:
+    """Returns the lists' length if they are equally long and hold nothing but ticks, and else 0."""
+    filled = [items for items in lists if items]
+    lengths = {len(items) for items in filled}
+    if len(lengths) != 1 or lengths == {1}:
+        return 0
+    distinct_items = set(itertools.chain.from_iterable(filled))
+    if all(_TICK.fullmatch(item) for item in distinct_items):
+        return lengths.pop()
+    return 0
+
+
+def _split_joined_text(column: LabelColumn) -> SplitCells:
+    """Splits cells such as "calm; sad" at the mark that most of them use."""
+    texts = column.texts
+    filled = [text for text, is_blank in zip(texts, column.is_blank, strict=True) if not is_blank]
+    mark = find_mark(filled)
+    parts_of_cells = [split_at(text, mark) for text in texts]
+
+    rows_beside_others: collections.Counter[str] = collections.Counter()
+    for parts, count in zip(parts_of_cells, column.counts.tolist(), strict=True):
+        if len(parts) > 1:
+            rows_beside_others.update(dict.fromkeys(parts, count))
+
+    # NA is a tag if some cell says NA;EU.
+    blank_places = np.flatnonzero(column.is_blank).tolist()
+    empty_places = [place for place in blank_places if texts[place] not in rows_beside_others]
+    for place in empty_places:
+        parts_of_cells[place] = []
+
+    strays = _find_strays(set(itertools.chain.from_iterable(parts_of_cells)), rows_beside_others)
+    items: list[list[str] | None] = [_with_strays_split(parts, strays) for parts in parts_of_cells]
+
+    notes = []
+    empty_cell = None
+    if empty_places:
+        notes.append(_note_on_empty_cells(column, empty_places))
+        commonest_text = texts[max(empty_places, key=lambda place: column.counts[place])]
+        empty_cell = commonest_text if commonest_text else None
+    if strays:
+        notes.append(
+            f"Tags are joined by {mark!r}, but {listing(map(repr, sorted(strays)), 3)} "
+            "is read as several tags too."
+        )
+    are_hashtags = mark == "#" and all(text.startswith("#") for text in filled)
+    form = ListForm(
+        mark=mark,
+        separator=written_separator(filled, mark) if mark else SEMICOLON,
+        opening="#" if are_hashtags else "",
+        empty=empty_cell,
+    )
+    return SplitCells(form, items, column.codes, notes)
+
+
+def _note_on_empty_cells(column: LabelColumn, places: list[int]) -> str:
+    texts = [column.texts[place] for place in places]
+    shown = listing(repr(text) if text else "an empty cell" for text in texts)
+    return f"{column.counts[places].sum():,} rows have {shown}, which is read as no tags."
+
+
+def _find_strays(parts: set[str], rows_beside_others: Mapping[str, int]) -> dict[str, list[str]]:
+    """Returns the parts that are several tags, joined by another mark than the column's."""
+    strays = {}
+    for part in parts:
+        is_rare = rows_beside_others.get(part, 0) <= _MOST_SLIPS
+        for mark in JOINING_MARKS:
+            if mark not in part:
+                continue
+            tags = split_at(part, mark)
+            is_slip = is_rare and len(tags) > 1 and parts.issuperset(tags)
+            if is_slip or (tags and mark == SEMICOLON):
+                strays[part] = tags
+                break
+    return strays
+
+
+def _with_strays_split(parts: list[str], strays: Mapping[str, list[str]]) -> list[str]:
+    items = []
+    for part in parts:
+        items.extend(strays.get(part, [part]))
+    return items

@@ -1,0 +1,113 @@
+"""Lists that were saved as text, by Python, JSON, NumPy, Spark or PostgreSQL.
+
+A token is one item as it is written, with any quotes. A tick is an item that says yes, no or
+unknown.
+"""
+
+import ast
+import json
+import re
+import warnings
+from typing import NamedTuple
+
+NO = 0
+YES = 1
+UNKNOWN = -1
+_TICKS = {
+    **dict.fromkeys(["1", "true", "yes", "t", "y", "x"], YES),
+    **dict.fromkeys(["0", "false", "no", "f", "n"], NO),
+    "-1": UNKNOWN,
+}
+
+_BRACKETS = ("[]", "()", "{}")
+_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_PLAIN_VALUE = r"(?i:[+-]?\d+(?:\.\d*)?(?:e[+-]?\d+)?|true|false|none|null|nan)"
+_NUMPY_SCALAR = rf"np\.\w+\((?:{_QUOTED}|{_PLAIN_VALUE})\)"  # Such as np.str_('calm').
+# A token as a program writes it, and one that may also be bare words, as in [calm, very sad].
+_LITERAL = re.compile(rf"{_NUMPY_SCALAR}|{_QUOTED}|{_PLAIN_VALUE}(?![^\s,])")
+_WORDS = re.compile(rf"""{_QUOTED}|[^\s,'"\[\]{{}}](?:[^,\[\]{{}}]*[^\s,\[\]{{}}])?""")
+_GAP = re.compile(r"\s*,\s*|\s+|$")
+_DICT_KEY = re.compile(rf"\s*(?:{_QUOTED})\s*:")
+_NO_ITEM = ("None", "null", "NULL", "nan", "NaN")
+
+
+class ListText(NamedTuple):
+    """One cell, taken apart."""
+
+    brackets: str
+    tokens: list[str]
+    separator: str | None  # What stands between the first two tokens.
+    is_literal: bool  # Whether each token is a number or is quoted, unlike those of [calm, sad].
+
+
+def parse_list(cell: str) -> ListText | None:
+    """Takes the text of a flat list, tuple or set apart. Returns None for any other text."""
+    if cell in ("set()", "frozenset()"):
+        return ListText("{}", tokens=[], separator=None, is_literal=True)
+    if cell.startswith("frozenset("):
+        return parse_list(cell.removeprefix("frozenset(")[:-1])
+    brackets = cell[:1] + cell[-1:]
+    inside = cell[1:-1]
+    if brackets not in _BRACKETS or (brackets == "{}" and _DICT_KEY.match(inside)):
+        return None
+
+    matches = _match_tokens(inside, _LITERAL)
+    is_literal = matches is not None
+    if matches is None:
+        matches = _match_tokens(inside, _WORDS)
+    if matches is None:
+        return None
+
+    separator = None
+    if len(matches) > 1:
+        separator = re.sub(r"\s+", " ", inside[matches[0].end() : matches[1].start()])
+    tokens = [match[0] for match in matches if match[0] not in _NO_ITEM]
+    return ListText(brackets, tokens, separator, is_literal)
+
+
+def _match_tokens(inside: str, pattern: re.Pattern[str]) -> list[re.Match[str]] | None:
+    """Returns the tokens, if the text is nothing but such tokens between commas or spaces."""
+    tokens = []
+    place = len(inside) - len(inside.lstrip())
+    while place < len(inside):
+        token = pattern.match(inside, place)
+        if token is None:
+            return None
+        gap = _GAP.match(inside, token.end())
+        if gap is None:
+            return None
+        tokens.append(token)
+        place = gap.end()
+    return tokens
+
+
+def item_of(token: str) -> str:
+    """Returns the text that a token stands for."""
+    if re.fullmatch(_NUMPY_SCALAR, token):
+        token = token[token.index("(") + 1 : -1]
+    if token[0] not in "'\"":
+        return token
+    if "\\" not in token:
+        return token[1:-1].strip()
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Python warns of escapes that it lacks.
+            text = json.loads(token) if token[0] == '"' else ast.literal_eval(token)
+    except (ValueError, SyntaxError):
+        text = token[1:-1]
+    return text.strip()
+
+
+def token_like(item: str, example: str) -> str:
+    """Returns the token for a new item, quoted as the example is."""
+    if example.endswith('"'):
+        return json.dumps(item, ensure_ascii=False)
+    if example.endswith(("'", "')")):
+        return repr(item)
+    return item
+
+
+def tick_of(text: str) -> int | None:
+    """Returns YES, NO or UNKNOWN, or None for text that is no tick."""
+    text = text.lower().replace("\u2212", "-")
+    without_decimals = re.sub(r"(?<=\d)[.,]0*$", "", text)
+    return _TICKS.get(without_decimals)

@@ -1,0 +1,71 @@
+"""Which mark joins the items in a column of text. Every function takes the distinct cells."""
+
+import collections
+import re
+from collections.abc import Sequence
+
+USUAL_MARKS = ";|,"
+JOINING_MARKS = USUAL_MARKS + "#\n\uff1b\uff0c\u3001"  # These seldom stand within a name.
+_NAME_MARKS = "\t/+&: "  # These often do, as in "very good".
+_FEWEST_JOINS = 3  # A mark in fewer distinct cells may be a stray.
+
+
+def split_at(cell: str, mark: str | None) -> list[str]:
+    """Returns the parts that are not empty, without outer spaces."""
+    parts = cell.split(mark) if mark else [cell]
+    return [part.strip() for part in parts if part.strip()]
+
+
+def find_mark(cells: Sequence[str]) -> str | None:
+    """Returns the first mark that occurs, unless a later one joins more cells from fewer items.
+
+    So a tag may hold a comma among semicolons, but a stray semicolon among commas counts for
+    nothing. A mark that is not usual must show that its parts recombine, and one that often
+    stands within names prevails only over strays.
+    """
+    best = None
+    most_joined = 0
+    unexplained = cells  # Those that hold none of the marks that were candidates so far.
+    for mark in JOINING_MARKS + _NAME_MARKS:
+        is_settled = best is not None and best in JOINING_MARKS and most_joined >= _FEWEST_JOINS
+        if is_settled and mark in _NAME_MARKS:
+            break
+        joined = sum(mark in cell for cell in unexplained)
+        if joined <= most_joined:
+            continue
+        if mark not in USUAL_MARKS and not _recombines(cells, mark):
+            continue
+        if best is None or _count_items(cells, mark) < _count_items(cells, best):
+            best = mark
+            most_joined = joined
+        unexplained = [cell for cell in unexplained if mark not in cell]
+    return best
+
+
+def written_separator(cells: Sequence[str], mark: str) -> str:
+    """Returns the mark as it mostly stands between two items: with spaces, or doubled."""
+    between_items = re.compile(rf"(?<=\S) *{re.escape(mark)}+ *(?=\S)")
+    spellings: collections.Counter[str] = collections.Counter()
+    for cell in cells:
+        spellings.update(between_items.findall(cell))
+    return max(spellings, key=spellings.__getitem__, default=mark)
+
+
+def _recombines(cells: Sequence[str], mark: str) -> bool:
+    """Tests whether the cells are made of the same few items, in changing number."""
+    split_cells = [split_at(cell, mark) for cell in cells]
+    item_count = _count_items(cells, mark)
+    stand_alone = {parts[0] for parts in split_cells if len(parts) == 1}
+    joins = sum(len(parts) > 1 and stand_alone.issuperset(parts) for parts in split_cells)
+    if joins >= _FEWEST_JOINS and item_count < len(cells):
+        return True
+    lengths = {len(parts) for parts in split_cells}
+    return len(lengths) > 2 and 2 * item_count <= len(cells)
+
+
+def _count_items(cells: Sequence[str], mark: str) -> int:
+    """Returns the number of distinct items that splitting at this mark gives."""
+    items: set[str] = set()
+    for cell in cells:
+        items.update(split_at(cell, mark))
+    return len(items)

@@ -1,0 +1,110 @@
+"""Classes that look like tags: each stands alone in a list, or a few odd rows hold several."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from noisyjax.tasks.cells import LabelColumn, Storage
+from noisyjax.tasks.lists.list_form import ListForm, SplitCells, split_cells
+from noisyjax.tasks.lists.list_text import UNKNOWN, YES, tick_of
+from noisyjax.tasks.lists.separators import JOINING_MARKS, split_at
+from noisyjax.tasks.numbers.parts import is_bare_number
+from noisyjax.tasks.spellings import plain_spelling
+
+MOST_ODD = 0.05  # With a greater share of rows that hold several, those are no slips.
+INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")  # As int64 holds it, and would print it.
+_JOINING_MARK = re.compile(f"[{JOINING_MARKS}]")
+
+
+class SingleItems(NamedTuple):
+    """A column of N rows and D distinct cells, read as one item to a row."""
+
+    form: ListForm
+    items: list[int | str | None]  # [D]. It is None for a cell that has no item, or several.
+    codes: np.ndarray  # [N], each row's place among them.
+    is_odd: np.ndarray  # [N] bool: the row has several.
+    is_empty: np.ndarray  # [N] bool: the row would be read as no tags.
+
+    @property
+    def odd_share(self) -> float:
+        """The share of the odd rows among those that have any item."""
+        has_one = np.array([item is not None for item in self.items], bool)[self.codes]
+        return self.is_odd.sum() / max(self.is_odd.sum() + has_one.sum(), 1)
+
+
+def find_single_items(column: LabelColumn, *, are_classes: bool = False) -> SingleItems | None:
+    """Reads the column as one item to a row. Returns None if each cell is a class as it stands.
+
+    Where the user or the file has said that the labels `are_classes`, text such as Cat;Dog is one
+    class too.
+    """
+    if column.storage != Storage.TEXT:
+        return None
+    if column.stores_lists:
+        return _from_lists(split_cells(column))
+    if any(text.startswith(("[", "(", "{")) for text in column.texts):
+        split = split_cells(column)
+        if split.form.has_lists:
+            single = _from_lists(split)
+            return single if single.odd_share <= MOST_ODD else None
+    if are_classes:
+        return None
+    single = _from_text(column.distinct_by_text())
+    return single if 0 < single.odd_share <= MOST_ODD else None
+
+
+def _from_lists(split: SplitCells) -> SingleItems:
+    names_of_cells = [_distinct_names(items, split.form) for items in split.items]
+    lone_names = [names[0] if len(names) == 1 else None for names in names_of_cells]
+    items: list[int | str | None] = list(lone_names)
+    if all(INTEGER.fullmatch(name) for name in lone_names if name is not None):
+        items = [None if name is None else int(name) for name in lone_names]
+
+    name_counts = np.array([len(names) for names in names_of_cells])
+    is_missing = np.array([cell is None for cell in split.items])
+    return SingleItems(
+        form=split.form,
+        items=items,
+        codes=split.codes,
+        is_odd=(name_counts > 1)[split.codes],
+        is_empty=((name_counts == 0) & ~is_missing)[split.codes],
+    )
+
+
+def _distinct_names(items: list[str] | None, form: ListForm) -> list[str]:
+    """Returns the classes of one list. Among ticks they are the places that say yes."""
+    if items is None:
+        return []
+    if not form.width:
+        return list(dict.fromkeys(items))
+    ticks = [tick_of(item) for item in items]
+    if UNKNOWN in ticks:  # Then any class may hold.
+        return [str(place) for place in range(form.width)]
+    return [str(place) for place, tick in enumerate(ticks) if tick == YES]
+
+
+def _from_text(column: LabelColumn) -> SingleItems:
+    """Takes cells such as Cat;Dog, whose parts are all classes of other rows, for odd ones."""
+    texts = column.texts
+    # The cell 1,5 may be one number.
+    marked = [text for text in texts if _JOINING_MARK.search(text) and not is_bare_number(text)]
+    classes = {plain_spelling(text) for text in texts} if marked else set()
+    odd_texts = {text for text in marked if _joins_classes(text, classes)}
+
+    spellings = {text: cell for text, cell in zip(texts, column.cells, strict=True) if text}
+    return SingleItems(
+        form=ListForm(spellings=spellings),
+        items=[text if text and text not in odd_texts else None for text in texts],
+        codes=column.codes,
+        is_odd=np.array([text in odd_texts for text in texts], bool)[column.codes],
+        is_empty=np.array([not text for text in texts], bool)[column.codes],
+    )
+
+
+def _joins_classes(text: str, classes: set[str]) -> bool:
+    for mark in JOINING_MARKS:
+        parts = split_at(text, mark)
+        if len(parts) > 1 and classes.issuperset(map(plain_spelling, parts)):
+            return True
+    return False

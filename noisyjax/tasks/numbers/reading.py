@@ -1,0 +1,285 @@
+"""Reading a column of numbers. Its form is found once, from all of its cells."""
+
+import collections
+import math
+import re
+from collections.abc import Callable, Hashable, Mapping, Sequence, Set
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from noisyjax.errors import InputError, listing
+from noisyjax.tasks.cells import MOSTLY, LabelCells, LabelColumn, Storage
+from noisyjax.tasks.numbers.form import NumberForm
+from noisyjax.tasks.numbers.parts import (
+    IN_LAKHS,
+    MARK_NAMES,
+    OTHER_MARK,
+    SPACING,
+    WrittenNumber,
+    as_fraction,
+    is_currency,
+    split_number,
+)
+
+_ENGLISH_CURRENCIES = ("$", "£", "₹")  # Amounts in these have a decimal point.
+_FEWEST_HUNDREDS = 3  # So many amounts such as 882 are no slip among amounts such as 1.659.
+_UNPADDED_SHARE = 0.02  # So many cells may lack the zeros with which the others are padded.
+_LAKHS = re.compile(IN_LAKHS)
+_PLAIN = re.compile(r"(-?[0-9]+(\.[0-9]+)?)?")  # A number as programs write it, or an empty cell.
+_TO_SHAPE = str.maketrans("23456789", "11111111")
+
+_Trait = TypeVar("_Trait", bound=Hashable)
+
+
+class ReadNumbers(NamedTuple):
+    """A column of D distinct cells, as numbers."""
+
+    form: NumberForm
+    values: np.ndarray  # [D] float64, with NaN for no label.
+    notes: list[str]
+
+
+class _Cell(NamedTuple):
+    """A distinct cell that is one number."""
+
+    place: int  # Among the column's distinct cells.
+    text: str
+    rows: int  # How many have it.
+    number: WrittenNumber
+
+
+def read_numbers(cells: LabelCells) -> ReadNumbers:
+    """Reads the labels as numbers. Refuses a column that is unclear, or is mostly words."""
+    if len(cells.columns) > 1:
+        raise InputError(f"{cells.what} has {len(cells.columns)} columns. A number takes one.")
+    column = cells.columns[0]
+    if column.storage in (Storage.NUMBERS, Storage.BOOLEANS):
+        is_finite = np.isfinite(column.numbers)
+        form = NumberForm(whole=bool((column.numbers[is_finite] % 1 == 0).all()))
+        numbers = ReadNumbers(form, np.where(is_finite, column.numbers, np.nan), notes=[])
+    elif all(_PLAIN.fullmatch(text) for text in column.texts):
+        numbers = _read_plain_text(cells.what, column, cells.table_decimal_marks)
+    else:
+        numbers = _read_text(cells.what, column, cells.table_decimal_marks)
+
+    is_word = np.isnan(numbers.values) & ~column.is_blank
+    if not is_word.any():
+        return numbers
+    word_rows = column.counts[is_word].sum()
+    examples = _examples([column.texts[place] for place in np.flatnonzero(is_word)])
+    fault = f"{cells.what} is no number in {word_rows:,} of its cells ({examples})."
+    if word_rows >= column.counts[np.isfinite(numbers.values)].sum():
+        raise InputError(f"{fault} Write each as a number, in one unit.")
+    return numbers._replace(notes=[*numbers.notes, f"{fault} They count as no label."])
+
+
+def _read_plain_text(what: str, column: LabelColumn, table_marks: Set[str]) -> ReadNumbers:
+    """Reads text such as -12.50 as `_read_text` would, but takes only a few cells apart.
+
+    The form depends only on the cells' shapes: their lengths, and where they have zeros. So one
+    cell of each shape stands for all.
+    """
+    first_place_of_shape: dict[str, int] = {}
+    rows_at_place: collections.Counter[int] = collections.Counter()
+    for place, (text, rows) in enumerate(zip(column.texts, column.counts.tolist(), strict=True)):
+        first_place = first_place_of_shape.setdefault(text.translate(_TO_SHAPE), place)
+        rows_at_place[first_place] += rows
+    form = _find_form(what, _split_cells(column, rows_at_place), table_marks)
+    return ReadNumbers(
+        form, np.where(np.isfinite(column.numbers), column.numbers, np.nan), notes=[]
+    )
+
+
+def _split_cells(column: LabelColumn, rows_at_place: Mapping[int, int]) -> list[_Cell]:
+    """Takes apart those of these distinct cells that are numbers."""
+    cells = []
+    for place, rows in rows_at_place.items():
+        number = split_number(column.texts[place])
+        if number is not None:
+            cells.append(_Cell(place, column.texts[place], rows, number))
+    return cells
+
+
+def _read_text(what: str, column: LabelColumn, table_marks: Set[str]) -> ReadNumbers:
+    """Reads numbers that are written as text, in the form that most of them have."""
+    cells = _split_cells(column, dict(enumerate(column.counts.tolist())))
+    form = _find_form(what, cells, table_marks)
+
+    unit = form.unit
+    values = np.full(len(column.texts), np.nan)
+    in_other_unit = []
+    for cell in cells:
+        if not _counts_under(unit, cell.number):
+            continue
+        value = cell.number.value(form.decimal)
+        values[cell.place] = as_fraction(value) if cell.number.suffix.strip() == "%" else value
+        if cell.number.unit != unit and abs(value) > 0:
+            in_other_unit.append(cell)
+
+    notes = []
+    if in_other_unit:
+        examples = _examples([cell.text for cell in in_other_unit])
+        notes.append(
+            f"{what} has {_rows(in_other_unit):,} cells with another sign or unit than the rest "
+            f"({examples}). Each is read as it stands, and is not converted."
+        )
+    return ReadNumbers(form, values, notes)
+
+
+def _counts_under(unit: str, number: WrittenNumber) -> bool:
+    """Tests whether a number has the column's unit, no unit, a per cent sign or a currency."""
+    return number.unit in (unit, "", "%") or is_currency(number.unit)
+
+
+def _find_form(what: str, cells: list[_Cell], table_marks: Set[str]) -> NumberForm:
+    """Returns the form of most cells."""
+    if not cells:
+        return NumberForm()
+    unit = _commonest(cells, lambda number: number.unit)
+    _check_one_unit(what, cells, unit)
+    cells = [cell for cell in cells if _counts_under(unit, cell.number)]
+    decimal = _decimal_mark(what, cells, unit, table_marks)
+
+    in_unit = [cell for cell in cells if cell.number.unit == unit]
+    usual = [cell for cell in in_unit if cell.number.is_readable_with(decimal)]
+    if not usual:
+        return NumberForm()
+    suffix = _commonest(usual, lambda number: number.suffix)
+    values = [cell.number.value(decimal) for cell in usual]
+    large = [cell for cell, value in zip(usual, values, strict=True) if abs(value) >= 1000]
+    form = NumberForm(
+        prefix=_commonest(usual, lambda number: number.prefix),
+        suffix=suffix,
+        decimal=decimal,
+        thousands=_thousands_mark(large, decimal),
+        lakhs=any(_LAKHS.match(cell.number.bare) for cell in usual),
+        decimals=_fewest_decimals(usual, decimal),
+        per_cent=suffix.strip() == "%",
+        whole=all(value.is_integer() for value in values),
+    )
+    negative = [cell for cell in usual if cell.number.is_negative]
+    if not negative:
+        return form
+    head, tail = _commonest(negative, lambda number: (number.head, number.tail))
+    return form._replace(negative_prefix=head, negative_suffix=tail)
+
+
+def _check_one_unit(what: str, cells: list[_Cell], unit: str) -> None:
+    """Refuses a column in which many numbers have another unit than the commonest."""
+    others = [cell for cell in cells if not _counts_under(unit, cell.number)]
+    if unit and _rows(cells) - _rows(others) < MOSTLY * _rows(cells):
+        usual = next(cell for cell in cells if cell.number.unit == unit)
+        raise InputError(
+            f"{what} has numbers in several units, such as {usual.text!r} and "
+            f"{others[0].text!r}. Write them all in one."
+        )
+
+
+def _decimal_mark(what: str, cells: list[_Cell], unit: str, table_marks: Set[str]) -> str:
+    """Returns the column's decimal mark. Refuses numbers that can be read with either."""
+    rows_with_mark = _count_rows(cells, WrittenNumber.certain_decimal_mark)
+    decimal = "," if rows_with_mark[","] > rows_with_mark["."] else "."
+    if rows_with_mark[decimal] and not rows_with_mark[OTHER_MARK[decimal]]:
+        return decimal
+
+    unclear = [(cell, cell.number.unclear_mark()) for cell in cells]
+    unclear_marks = {mark for _, mark in unclear if mark is not None}
+    if rows_with_mark[decimal]:
+        # The column mixes both marks. Its commoner decimal mark is trusted, and the other is not.
+        unclear_marks.discard(decimal)
+    elif len(unclear_marks) == 1:
+        [mark] = unclear_marks
+        settled = _settle_by_context(mark, cells, unit, table_marks)
+        if settled is not None:
+            return settled
+
+    for cell, unclear_mark in unclear:
+        if unclear_mark is not None and unclear_mark in unclear_marks:
+            raise InputError(
+                f"{what} has {cell.text!r}, whose {MARK_NAMES[unclear_mark]} may mark decimals or "
+                "thousands. Save the numbers with no thousands mark, and any decimals to 2 or 4 "
+                "places."
+            )
+    return decimal
+
+
+def _settle_by_context(
+    mark: str, cells: list[_Cell], unit: str, table_marks: Set[str]
+) -> str | None:
+    """Returns the decimal mark, if it can be told, where three digits follow every `mark`."""
+    is_money = is_currency(unit)
+    if is_money and _are_whole_amounts(cells, mark):
+        return OTHER_MARK[mark]
+    is_english = _commonest(cells, lambda number: number.prefix) in _ENGLISH_CURRENCIES
+    if mark == ",":
+        if is_english:
+            return "."
+        return next(iter(table_marks)) if len(table_marks) == 1 else None
+
+    # A point marks decimals, unless something suggests that it marks thousands.
+    has_whole_numbers = any(mark not in cell.number.bare for cell in cells)
+    if has_whole_numbers or table_marks == {","} or (is_money and not is_english):
+        return None
+    return "."
+
+
+def _are_whole_amounts(cells: list[_Cell], mark: str) -> bool:
+    """Tests whether amounts of money, in which three digits follow every mark, are whole.
+
+    If 5.440 kept its last zero as a decimal, then 882 would have been written 882.000.
+    """
+    unmarked = [cell for cell in cells if mark not in cell.number.bare]
+    keeps_zeros = any(mark in c.number.bare and c.number.bare.endswith("0") for c in cells)
+    rows_of_length = _count_rows(unmarked, lambda number: len(number.bare))
+    return keeps_zeros and rows_of_length[3] >= _FEWEST_HUNDREDS and max(rows_of_length) == 3
+
+
+def _thousands_mark(large: list[_Cell], decimal: str) -> str:
+    """Returns the thousands mark of most of these numbers, which are large enough to have one."""
+    written_out = [cell for cell in large if not cell.number.exponent]
+    if not written_out:
+        return ""
+    marks = OTHER_MARK[decimal] + SPACING
+
+    def mark_of(number: WrittenNumber) -> str:
+        first_other_character = number.digits.lstrip("0123456789")[:1]
+        return first_other_character if first_other_character in marks else ""
+
+    return _commonest(written_out, mark_of)
+
+
+def _fewest_decimals(cells: list[_Cell], decimal: str) -> int:
+    """Returns the fewest decimals that the column writes.
+
+    In a column that pads its decimals with zeros, a few cells that were typed without do not count.
+    """
+    fractions = [cell.number.bare.partition(decimal)[2] for cell in cells]
+    places = np.array([len(fraction) for fraction in fractions])
+    places_of_rows = np.sort(places.repeat([cell.rows for cell in cells]))
+    usual_places = places_of_rows[math.floor(_UNPADDED_SHARE * (len(places_of_rows) - 1))]
+    is_padded = any(len(text) == usual_places and text.endswith("0") for text in fractions)
+    return int(usual_places if is_padded else places.min())
+
+
+def _rows(cells: list[_Cell]) -> int:
+    return sum(cell.rows for cell in cells)
+
+
+def _count_rows(
+    cells: list[_Cell], trait: Callable[[WrittenNumber], _Trait]
+) -> collections.Counter[_Trait]:
+    """Counts the rows that have each value of a trait."""
+    counts: collections.Counter[_Trait] = collections.Counter()
+    for cell in cells:
+        counts[trait(cell.number)] += cell.rows
+    return counts
+
+
+def _commonest(cells: list[_Cell], trait: Callable[[WrittenNumber], _Trait]) -> _Trait:
+    [(value, _)] = _count_rows(cells, trait).most_common(1)
+    return value
+
+
+def _examples(texts: Sequence[str]) -> str:
+    return listing(map(repr, dict.fromkeys(texts)), 3)

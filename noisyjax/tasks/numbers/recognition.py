@@ -1,0 +1,79 @@
+"""Telling a column of measurements from one of class numbers.
+
+Class numbers count up from 0 or 1. A measurement seldom repeats, or has a smooth histogram.
+"""
+
+import collections
+import math
+import re
+
+import numpy as np
+
+from noisyjax.tasks.base import Match
+from noisyjax.tasks.cells import FEW_CLASSES, MOSTLY, LabelColumn
+from noisyjax.tasks.numbers.parts import split_number
+
+_DENSE = 0.6  # Class numbers take at least this share of the values up to the highest.
+_MOST_UNITS = 3  # With more endings, such as 1st and 2nd, or 4a and 4b, they are names.
+_SMOOTH = 0.5  # The counts of a measurement's neighbouring values correlate at least so much.
+_SPARSEST_HISTOGRAM = 5  # With more whole numbers in the range for each value, it shows nothing.
+_ZERO_PADDED = re.compile(r"0[0-9]")
+
+
+def holds_measurements(column: LabelColumn) -> Match:
+    """Says whether a column holds measurements."""
+    if column.stores_lists:
+        return Match.NO
+    if not column.is_mostly_numbers:
+        return Match.YES if _has_measurements_with_units(column) else Match.NO
+    if any(_ZERO_PADDED.match(text) for text in column.texts):  # As a postal code is.
+        return Match.NO
+    return _by_histogram(column.numbers[column.is_number], column.counts[column.is_number])
+
+
+def _has_measurements_with_units(column: LabelColumn) -> bool:
+    """Tests for numbers with a unit, such as 70.3 kg, that spread as measurements do."""
+    units = []
+    rows_of_value: collections.Counter[float] = collections.Counter()
+    for text, rows in zip(column.texts, column.counts.tolist(), strict=True):
+        number = split_number(text)
+        if number is None:
+            continue
+        units.append(number.unit)
+        value = number.likeliest_value()
+        if not math.isnan(value):
+            rows_of_value[value] += rows
+
+    if len(units) <= MOSTLY * np.sum(~column.is_blank) or units.count("") > len(units) / 2:
+        return False
+    if len(rows_of_value) <= FEW_CLASSES or len(set(units)) > _MOST_UNITS:
+        return False
+    values = np.array(list(rows_of_value))
+    counts = np.array(list(rows_of_value.values()))
+    return _by_histogram(values, counts) == Match.YES
+
+
+def _by_histogram(values: np.ndarray, counts: np.ndarray) -> Match:
+    """Judges distinct values by their spacing, and by the number of rows that have each."""
+    distinct = len(values)
+    rows = counts.sum()
+    if distinct <= FEW_CLASSES:
+        return Match.NO
+    if (values % 1).any():
+        return Match.YES if distinct > np.sqrt(rows) else Match.MAYBE
+
+    span = np.ptp(values) + 1
+    is_smooth = span < _SPARSEST_HISTOGRAM * distinct and _is_smooth(values, counts)
+    numbers_the_rows = distinct == rows == span
+    counts_up = abs(values.min()) <= 1 and distinct >= _DENSE * span
+    if numbers_the_rows or counts_up:
+        return Match.MAYBE if is_smooth else Match.NO
+    seldom_repeats = distinct > min(4 * np.sqrt(rows), rows / 2) and np.median(counts) <= 2
+    return Match.YES if is_smooth or seldom_repeats else Match.MAYBE
+
+
+def _is_smooth(values: np.ndarray, counts: np.ndarray) -> bool:
+    """Tests whether neighbouring bars in the histogram of whole numbers have like heights."""
+    heights = np.bincount((values - values.min()).astype(int), counts)
+    departures = heights - heights.mean()
+    return departures[1:] @ departures[:-1] > _SMOOTH * departures @ departures + 1e-6

@@ -1,0 +1,238 @@
+"""The task of labels that are numbers. A label's value is a float."""
+
+import dataclasses
+import functools
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import optax
+from jax import Array
+
+from noisyjax.errors import InputError
+from noisyjax.scoring.evidence import Evidence, Predictions
+from noisyjax.scoring.wrong_numbers import score_numbers
+from noisyjax.tasks import learners
+from noisyjax.tasks.base import Match, ReadLabels, Recipe, RowLabels, Targets, Task, Words
+from noisyjax.tasks.cells import LabelCells, LabelColumn
+from noisyjax.tasks.learners import DefaultLearners, Learner, TargetLearner
+from noisyjax.tasks.numbers.form import NumberForm, read_typed
+from noisyjax.tasks.numbers.parts import spell_number
+from noisyjax.tasks.numbers.reading import read_numbers
+from noisyjax.tasks.numbers.recognition import holds_measurements
+
+_HUBER_DELTA = 0.1  # On the scale of the targets, the loss is linear past this residual.
+_SQUASHED_FROM = 3.0  # Median deviations from the median, past which a target is squashed.
+_PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.ASCII | re.IGNORECASE)
+_NO_UNIT = re.compile(r"[-+0-9.,]+")
+
+
+class TargetScale(NamedTuple):
+    """The scale on which models learn numbers.
+
+    It is logarithmic if all labels are positive, and squashes far outliers with asinh.
+    """
+
+    is_logarithmic: bool
+    centre: float
+    spread: float
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "TargetScale":
+        """Returns the scale for these distinct labels."""
+        is_logarithmic = bool(values.min() > 0)
+        if is_logarithmic:
+            values = np.log(values)
+        centre = np.median(values)
+        return cls(is_logarithmic, centre, _SQUASHED_FROM * np.median(abs(values - centre)))
+
+    def forward(self, values: np.ndarray) -> np.ndarray:
+        """Brings labels onto the scale."""
+        if self.is_logarithmic:
+            values = np.log(values)
+        return 2 * np.arcsinh((values - self.centre) / self.spread)
+
+    def back(self, scaled: np.ndarray) -> np.ndarray:
+        """Undoes `forward`, within bounds that float32 can hold."""
+        values = self.centre + self.spread * np.sinh(scaled.astype(float).clip(-40, 40) / 2)
+        return np.exp(values.clip(max=80)) if self.is_logarithmic else values
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Numbers(Task):
+    """One number for each row.
+
+    Attributes:
+        form: How the column writes its numbers.
+        is_text: Whether most of its cells are text. A workbook may have a few words among numbers.
+    """
+
+    form: NumberForm = dataclasses.field(default_factory=NumberForm)
+    is_text: bool = False
+
+    name = "number"
+    words = Words(
+        labels_are="look continuous",
+        edit="Type a number…",
+        no_label="No valid number",
+        editor_field="The right number",
+        each_label="each label is a number",
+        details="expected",
+    )
+    # A number has finer detail than a class. A wild one drags its neighbours' predictions along.
+    recipe = Recipe(steps_per_root_row=40, jitters=(0.03, 0.3), drops_outliers=True)
+
+    # Reading a column of labels, and writing it back.
+
+    @classmethod
+    def recognise(cls, cells: LabelCells) -> Match:
+        if len(cells.columns) > 1:
+            return Match.NO
+        return holds_measurements(cells.columns[0])
+
+    @classmethod
+    def read(
+        cls, cells: LabelCells, others: Mapping[str, LabelCells], *, is_named: bool
+    ) -> ReadLabels:
+        numbers = read_numbers(cells)
+        column = cells.columns[0]
+        is_labelled = np.isfinite(numbers.values)
+        if not is_labelled.any():
+            raise InputError(f"{cells.what} is empty in every row.")
+        no_labels = cls(
+            names=(), values=np.zeros(0), form=numbers.form, is_text=_is_mostly_text(column)
+        )
+        # Adding zero turns -0.0 into 0.0.
+        task, label_of_cell = no_labels.with_row_values(numbers.values + 0.0, is_labelled)
+        return ReadLabels(task, label_of_cell[column.codes], notes=numbers.notes)
+
+    def write(
+        self, cells: LabelCells, rows: np.ndarray, labels: Sequence[Any], decided: np.ndarray
+    ) -> list[list[Any]]:
+        return [[None if label is None else self._cell(label)] for label in labels]
+
+    def _cell(self, label: float) -> str | int | float:
+        if self.is_text:
+            return self.show(label)
+        return json.loads(spell_number(label))  # A whole number becomes an integer.
+
+    def read_typed(self, source: str, texts: Sequence[str], *, are_plain: bool) -> list[str]:
+        """With `are_plain`, 27.935 has a decimal point and 0.33 is a third, in any column."""
+        name_of: dict[str, str] = {}
+        if are_plain:
+            plain_texts = [text for text in texts if _PLAIN_NUMBER.fullmatch(text)]
+            name_of = {text: self._name_of_plain(text) for text in plain_texts}
+
+        typed = [text for text in texts if text not in name_of]
+        for text in typed:
+            if self.form.per_cent and _NO_UNIT.fullmatch(text):
+                raise InputError(
+                    f"{source} has the label {text!r}, which may be a per cent or a fraction. "
+                    f"Write it with its sign, as in {self.form.write('0.125')!r}."
+                )
+        typed_names = read_typed(f"The label of {source}", typed, self.form)
+        for text, name in zip(typed, typed_names, strict=True):
+            if name is None:
+                raise InputError(f"{source} has the label {text!r}, which is no number.")
+            name_of[text] = name
+        return [name_of[text] for text in texts]
+
+    def _name_of_plain(self, text: str) -> str:
+        value = float(text)
+        if self.form.per_cent:
+            # A program that divides by 100 leaves an error, as in 4.4030000000000005.
+            value = float(f"{value:.15g}")
+        return spell_number(value)
+
+    @property
+    def is_per_cent(self) -> bool:
+        return self.form.per_cent
+
+    # The distinct labels.
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return ("prediction",)
+
+    def describe(self) -> str:
+        return "numbers"
+
+    def name_of(self, value: Any) -> str:
+        return spell_number(value)
+
+    def typed_labels(self, names: Sequence[str]) -> np.ndarray:
+        return np.array(names, float)
+
+    # Models of the labels.
+
+    @functools.cached_property
+    def _scale(self) -> TargetScale:
+        return TargetScale.of(self.values)
+
+    def targets(self, labels: RowLabels) -> Targets:
+        return Targets(labels.y, self._scale.forward(self.values).astype(np.float32))
+
+    @staticmethod
+    def loss(outputs: Array, targets: Array) -> Array:
+        """Returns Huber's loss, which a few wild numbers hardly move."""
+        return optax.huber_loss(outputs[:, 0], targets, delta=_HUBER_DELTA) / _HUBER_DELTA
+
+    def from_targets(self, predicted: np.ndarray) -> np.ndarray:
+        return self._scale.back(predicted)
+
+    def default_learners(self, labels: RowLabels, seed: int) -> DefaultLearners:
+        learner = functools.partial(
+            TargetLearner,
+            y=labels.y,
+            table=self._scale.forward(self.values)[:, None],
+            from_targets=self.from_targets,
+        )
+        return DefaultLearners(
+            boosted_trees=learner(lambda: learners.boosted_regressor(seed)),
+            forest=learner(lambda: learners.forest_regressor(len(labels.y), seed)),
+            linear_model=learner(lambda: learners.linear_regressor(seed)),
+        )
+
+    def users_learner(self, model: Any, labels: RowLabels, typed_labels: np.ndarray) -> Learner:
+        """The user's regressor gets the numbers as they are."""
+        from sklearn.base import is_classifier
+
+        if is_classifier(model):
+            name = type(model).__name__
+            raise InputError(f"The labels are numbers, but the model {name} is no regressor.")
+        return TargetLearner(lambda: learners.fresh_copy(model), labels.y, self.values[:, None])
+
+    def match_header(self, source: str, header: Sequence[str]) -> list[int]:
+        """The one column of predictions may have any name."""
+        return [0]
+
+    # Judging the labels, and showing the results.
+
+    def score(self, predictions: Predictions, labels: RowLabels) -> Evidence:
+        values = np.where(labels.is_labelled, self.values[labels.y], np.nan)
+        return score_numbers(predictions.values[..., 0], values)
+
+    def show(self, label: Any) -> str:
+        return self.form.write(spell_number(label))
+
+    def show_row(self, row: Mapping[str, Any]) -> dict[str, str]:
+        shown = {}
+        for key in ("given_label", "suggested_label"):
+            if row[key] != "":
+                shown[key] = self.show(row[key])
+        if row["predicted"]:
+            shown["suggested_label"] = f"predicted: {shown['suggested_label']}"
+        low = self.form.write(f"{row['expected_low']:.4g}")
+        high = self.form.write(f"{row['expected_high']:.4g}")
+        return shown | {"expected": f"{low} to {high}"}
+
+    def page_data(self) -> dict[str, Any]:
+        return super().page_data() | {"numberForm": self.form._asdict()}
+
+
+def _is_mostly_text(column: LabelColumn) -> bool:
+    is_text = np.array([isinstance(cell, str) for cell in column.cells], bool)
+    is_filled = np.array([cell is not None for cell in column.cells], bool)
+    return bool(2 * column.counts[is_text].sum() > column.counts[is_filled].sum())

@@ -1,0 +1,125 @@
+"""Labels that are one class or tag under several spellings, such as Cat, cat and "cat."."""
+
+import collections
+import re
+import statistics
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+
+from noisyjax.errors import InputError, listing
+
+# Case matters among symbols, such as the letters of an alphabet or genotypes. Labels are taken for
+# symbols if enough short ones differ only by case, and the rarer spellings are not rare.
+_LONGEST_SYMBOL = 2
+_LEAST_SHARE_OF_RARER = 0.15
+_FEW_LABELS = 4  # Among so few, two pairs are more likely y, Y, n and N.
+
+
+def plain_spelling(label: str, *, keep_case: bool = False) -> str:
+    """Normalises a label's Unicode form, outer spaces, final full stop or ".0", and case."""
+    text = unicodedata.normalize("NFKC", label).strip()
+    text = re.sub(r"(?<=\d)\.0$|(?<=[^.])[.。]$", "", text).strip()
+    return text if keep_case else text.casefold()
+
+
+def respell(names: Iterable[str], classes: Sequence[str]) -> list[str]:
+    """Returns each name as `classes` spells it, where just one of them differs only in spelling."""
+    known = set(classes)
+    only_class = {}
+    for group in _spelled_alike(dict.fromkeys(classes, 1), keep_case=False):
+        if len(group) == 1:
+            only_class[plain_spelling(group[0])] = group[0]
+    return [name if name in known else only_class.get(plain_spelling(name), name) for name in names]
+
+
+def match_classes(source: str, names: Sequence[str], classes: Sequence[str]) -> list[int]:
+    """Returns the place of each name among the classes, allowing for what a spreadsheet does to it.
+
+    Raises:
+        InputError: If a name matches no class, or several.
+    """
+    place_of = {name: place for place, name in enumerate(classes)}
+    for name in sorted(set(names) - place_of.keys()):
+        key = _spreadsheet_key(name)
+        matches = [place for place, known in enumerate(classes) if _spreadsheet_key(known) == key]
+        if len(matches) != 1:
+            raise InputError(f"{source} has {name!r}, which is no class of: {listing(classes)}.")
+        place_of[name] = matches[0]
+    return [place_of[name] for name in names]
+
+
+def match_typed(source: str, names: Sequence[str], classes: Sequence[str]) -> list[str]:
+    """Returns the class or tag that a person means by each name. A refusal says what to do."""
+    try:
+        places = match_classes(source, names, classes)
+    except InputError as error:
+        raise InputError(
+            f"{error} If it is a new class or tag, give it to those rows in your data, and audit "
+            "that. To take a row's class away meanwhile, write (none of these)."
+        ) from error
+    return [classes[place] for place in places]
+
+
+def merge_spellings(row_counts: Mapping[str, int]) -> tuple[dict[str, str], list[str]]:
+    """Returns the commonest spelling of each label's class, and notes for the user.
+
+    `row_counts` has the number of rows of each label.
+    """
+    notes = []
+    groups = _spelled_alike(row_counts, keep_case=False)
+    if _are_symbols(row_counts, groups):
+        twins = [" and ".join(map(repr, group)) for group in groups if len(group) > 1]
+        notes.append(
+            f"Letter case tells these short labels apart: {listing(twins, 4)}. If it should not, "
+            "spell them alike."
+        )
+        groups = _spelled_alike(row_counts, keep_case=True)
+
+    commonest = {}
+    for group in groups:
+        commonest.update(dict.fromkeys(group, group[0]))
+    changes = [f"{old!r} as {new!r}" for old, new in commonest.items() if old != new]
+    if changes:
+        notes.append(
+            "Labels that differ only by case, Unicode form or a final full stop are one class. "
+            f"Read so: {listing(changes, 8)}."
+        )
+    return commonest, notes
+
+
+def _spreadsheet_key(name: str) -> str | float:
+    """Returns what stays of a name when a spreadsheet saves it: its number or plain spelling."""
+    if name.isalpha():  # The words "nan" and "inf" are no numbers here.
+        return plain_spelling(name)
+    try:
+        return float(name.replace(",", "."))
+    except ValueError:
+        return plain_spelling(name)
+
+
+def _spelled_alike(row_counts: Mapping[str, int], *, keep_case: bool) -> list[list[str]]:
+    """Groups the labels by their plain spelling. The commonest label of a group comes first."""
+    groups = collections.defaultdict(list)
+    for label in sorted(row_counts, key=lambda label: (-row_counts[label], label)):
+        groups[plain_spelling(label, keep_case=keep_case)].append(label)
+    return list(groups.values())
+
+
+def _are_symbols(row_counts: Mapping[str, int], groups: list[list[str]]) -> bool:
+    """Tests whether the labels that differ only by case are symbols, and not slips of typing."""
+    twins = [group for group in groups if _differs_by_case(group)]
+    fewest_twins = 2 if len(groups) > _FEW_LABELS else min(3, len(groups))
+    if not twins or len(twins) < fewest_twins or len(twins) == len(groups) == 2:
+        return False
+
+    shares_of_rarer = []
+    for group in twins:
+        if any(len(label) > _LONGEST_SYMBOL for label in group):
+            return False
+        rows = sum(row_counts[label] for label in group)
+        shares_of_rarer.append(1 - row_counts[group[0]] / rows)
+    return statistics.median(shares_of_rarer) >= _LEAST_SHARE_OF_RARER
+
+
+def _differs_by_case(group: list[str]) -> bool:
+    return len({plain_spelling(label, keep_case=True) for label in group}) > 1

@@ -1,0 +1,1 @@
+"""Labels that are sets of tags. `task.py` has the task, and the other files are its parts."""

@@ -1,0 +1,86 @@
+"""Telling a column of tags from one of classes.
+
+Tags recombine: a few items make many cells, and an item may stand first or later. Classes may hold
+the same marks, as "food, drink" and "A+B" do, and may each stand alone in a list.
+"""
+
+import collections
+import itertools
+
+import numpy as np
+
+from noisyjax.tasks.base import Match
+from noisyjax.tasks.cells import LabelColumn
+from noisyjax.tasks.lists.list_form import SplitCells, split_cells
+from noisyjax.tasks.lists.separators import JOINING_MARKS, USUAL_MARKS
+from noisyjax.tasks.lists.single_items import MOST_ODD, SingleItems, find_single_items
+
+_SLIPS = 0.02  # Up to this share, rows with several classes are slips among rows with one.
+_FEW_EMPTY = 0.1  # More empty rows may be unfinished work, or else have no tags.
+
+
+def holds_tags(column: LabelColumn) -> Match:
+    """Says whether a column of text or lists holds tags."""
+    is_filled = np.array([cell is not None for cell in column.cells], bool)[column.codes]
+    if not is_filled.any():
+        return Match.NO
+    if column.stores_lists:
+        column = column.take(is_filled)
+
+    single = find_single_items(column)
+    if single is None:
+        return _by_recombination(column)
+    if single.form.has_lists:
+        return Match.YES if single.odd_share > MOST_ODD else _by_odd_rows(single)
+    if _by_recombination(column.take(~single.is_odd)) == Match.NO:
+        return _by_odd_rows(single)
+    return _by_recombination(column)
+
+
+def _by_odd_rows(single: SingleItems) -> Match:
+    """Judges a column in which nearly every row has one item at most."""
+    if len(set(single.items) - {None}) < 2:  # One class would be no task, but one tag is.
+        return Match.YES
+    are_classes = single.odd_share <= _SLIPS and single.is_empty.mean() <= _FEW_EMPTY
+    return Match.NO if are_classes else Match.MAYBE
+
+
+def _by_recombination(column: LabelColumn) -> Match:
+    """Judges a column by the mark that joins its items, and by how those recombine."""
+    split = split_cells(column)
+    mark = split.form.mark
+    if split.form.has_lists:
+        return Match.YES
+    if mark is None:
+        return Match.NO
+    if mark not in JOINING_MARKS:
+        return Match.MAYBE if _may_be_tags(split) else Match.NO
+    if mark not in USUAL_MARKS:  # It was chosen only because its items recombine.
+        return Match.YES
+
+    lists = [items for items in split.items if items]
+    places_of_item = collections.defaultdict(set)
+    for items in lists:
+        for place, item in enumerate(items):
+            places_of_item[item].add(place)
+    items_move = any(len(places) > 1 for places in places_of_item.values())
+    if items_move and len(places_of_item) < len(lists):
+        return Match.YES
+    stand_alone = {items[0] for items in lists if len(items) == 1}
+    items_join = any(stand_alone.intersection(items) for items in lists if len(items) > 1)
+    return Match.MAYBE if items_move or items_join else Match.NO
+
+
+def _may_be_tags(split: SplitCells) -> bool:
+    """Judges a mark that often stands within names. Tags recombine, but so do A, B and A+B."""
+    lists = [items for items in split.items if items]
+    row_counts = split.counts[[bool(items) for items in split.items]]
+    has_repeats = [len(set(items)) < len(items) for items in lists]
+    if np.average(has_repeats, weights=row_counts) > MOST_ODD:  # As the grade 3+3 has.
+        return False
+    stand_alone = {items[0] for items in lists if len(items) == 1}
+    joins_lone_items = [len(items) > 1 and stand_alone.issuperset(items) for items in lists]
+    if np.average(joins_lone_items, weights=row_counts) > MOST_ODD:
+        return True
+    distinct_items = set(itertools.chain.from_iterable(lists))
+    return 2 * len(distinct_items) <= len(lists)

@@ -1,0 +1,393 @@
+"""The task of labels that are sets of K tags. A label's value is a vector [K] of bool."""
+
+import collections
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+import jax
+import numpy as np
+import optax
+import scipy
+from jax import Array
+
+from noisyjax.errors import InputError
+from noisyjax.scoring.assumptions import FLOOR
+from noisyjax.scoring.evidence import Evidence, Predictions
+from noisyjax.scoring.wrong_tags import pool_tags, score_tags
+from noisyjax.tasks import learners
+from noisyjax.tasks.base import (
+    NO_TAGS_CELL,
+    UNLABELLED,
+    Match,
+    ReadLabels,
+    Recipe,
+    RowLabels,
+    Targets,
+    Task,
+    Words,
+    check_probabilities,
+)
+from noisyjax.tasks.cells import LabelCells
+from noisyjax.tasks.learners import DefaultLearners, Fold, Learner, TargetLearner
+from noisyjax.tasks.lists.list_form import SEMICOLON, ListForm, SplitCells, split_cells
+from noisyjax.tasks.lists.list_text import UNKNOWN, YES, item_of, parse_list
+from noisyjax.tasks.lists.separators import JOINING_MARKS, split_at
+from noisyjax.tasks.spellings import match_typed, merge_spellings, respell
+from noisyjax.tasks.tags.names import check_tag, join_tags, sorted_tags, tag_matrix, tags_in
+from noisyjax.tasks.tags.recognition import holds_tags
+from noisyjax.tasks.tags.ticks import (
+    TickColumn,
+    TickForm,
+    check_not_ragged,
+    columns_of_lists,
+    columns_of_table,
+    find_tick_form,
+)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Tags(Task):
+    """Any number of tags for each row.
+
+    Attributes:
+        tags: [K], their names.
+        list_form: How a single column writes them.
+        tick_form: How their ticks are written, if each tag has a column or a place in every list.
+    """
+
+    tags: tuple[str, ...]
+    list_form: ListForm = dataclasses.field(default_factory=ListForm)
+    tick_form: TickForm | None = None
+
+    name = "tags"
+    words = Words(
+        labels_are="hold tags",
+        edit="Tick the tags…",
+        no_label="No tags",
+        editor_field="Search the tags",
+        category="tag",
+        changes="Tags that the flags would change",
+        change_columns=("removed", "added"),
+    )
+    recipe = Recipe(steps_per_root_row=20, jitters=(0.1, 0.6, 1.1))
+    reads_abstentions = False
+
+    # Reading a column of labels, and writing it back.
+
+    @classmethod
+    def recognise(cls, cells: LabelCells) -> Match:
+        if len(cells.columns) > 1:
+            return Match.YES
+        if cells.columns[0].is_mostly_numbers:
+            return Match.NO
+        return holds_tags(cells.columns[0])
+
+    @classmethod
+    def read(
+        cls, cells: LabelCells, others: Mapping[str, LabelCells], *, is_named: bool
+    ) -> ReadLabels:
+        if len(cells.columns) > 1:
+            labels = cls._read_ticks(cells.what, columns_of_table(cells.columns), ListForm())
+        else:
+            split = split_cells(cells.columns[0])
+            if split.form.width:
+                columns = columns_of_lists(split, split.form.width)
+                labels = cls._read_ticks(cells.what, columns, split.form)
+            else:
+                labels = cls._read_sets(cells.what, split)
+        if not labels.task.names:
+            raise InputError(f"{cells.what} is empty in every row.")
+        return labels
+
+    @classmethod
+    def _read_ticks(cls, what: str, columns: list[TickColumn], list_form: ListForm) -> ReadLabels:
+        """Reads tags that each have a column, or a place in every list."""
+        form = find_tick_form(what, columns)
+        ticks = form.read(columns)
+        no_labels = cls(
+            names=(), values=ticks.has_tag[:0], tags=form.tags, list_form=list_form, tick_form=form
+        )
+        task, y = no_labels.with_row_values(ticks.has_tag, ticks.is_labelled)
+        return ReadLabels(task, y, notes=ticks.notes, unknown=ticks.unknown)
+
+    @classmethod
+    def _read_sets(cls, what: str, split: SplitCells) -> ReadLabels:
+        """Reads cells that name their tags."""
+        check_not_ragged(what, split)
+        written_sets = [[] if items is None else items for items in split.items]
+        row_counts: collections.Counter[str] = collections.Counter()
+        for items, count in zip(written_sets, split.counts.tolist(), strict=True):
+            row_counts.update(dict.fromkeys(items, count))
+        for tag in row_counts:
+            check_tag(tag)
+        spelling_of, notes = merge_spellings(row_counts)
+
+        tags = tuple(sorted_tags(spelling_of.values()))
+        has_tag = tag_matrix([map(spelling_of.__getitem__, items) for items in written_sets], tags)
+        is_labelled = np.array([items is not None for items in split.items], bool)
+        no_labels = cls(names=(), values=has_tag[:0], tags=tags, list_form=split.form)
+        task, label_of_cell = no_labels.with_row_values(has_tag, is_labelled)
+        return ReadLabels(task, label_of_cell[split.codes], notes=[*notes, *split.notes])
+
+    def write(
+        self, cells: LabelCells, rows: np.ndarray, labels: Sequence[Any], decided: np.ndarray
+    ) -> list[list[Any]]:
+        if self.tick_form is None:
+            new_cells = [[self.list_form.write(tags_in(label))] for label in labels]
+        else:
+            new_cells = self._write_ticks(self.tick_form, cells, rows, labels, decided)
+        for place, label in enumerate(labels):
+            if label is None:
+                new_cells[place] = [None] * len(cells.columns)
+        return new_cells
+
+    def _write_ticks(
+        self,
+        form: TickForm,
+        cells: LabelCells,
+        rows: np.ndarray,
+        labels: Sequence[Any],
+        decided: np.ndarray,
+    ) -> list[list[Any]]:
+        # A tag that only votes have has no place to be written in.
+        sets = [set(form.tags).intersection(tags_in(label)) for label in labels]
+        has_tag = tag_matrix(sets, form.tags)
+        if not self.list_form.width:
+            return form.write(columns_of_table(cells.columns), rows, has_tag, decided).tolist()
+        columns = columns_of_lists(split_cells(cells.columns[0]), self.list_form.width)
+        lists = form.write(columns, rows, has_tag, decided).tolist()
+        return [[self._list_of_ticks(ticks)] for ticks in lists]
+
+    def _list_of_ticks(self, ticks: list[Any]) -> Any:
+        if all(tick is None for tick in ticks):
+            return None
+        return self.list_form.write(ticks)
+
+    def read_typed(self, source: str, texts: Sequence[str], *, are_plain: bool) -> list[str]:
+        return [
+            join_tags(match_typed(source, self._split_typed(text), self.tags)) for text in texts
+        ]
+
+    def _split_typed(self, text: str) -> list[str]:
+        """Returns the tags in text that may be the name of a set, a list, or joined by any mark."""
+        if text.lower() == NO_TAGS_CELL:
+            return []
+        if set(tags_in(text)) <= set(self.tags):
+            return tags_in(text)
+        parsed = parse_list(text)
+        if parsed is not None:
+            return [item_of(token) for token in parsed.tokens]
+        marks = [mark for mark in JOINING_MARKS if mark in text]
+        return split_at(text, marks[0] if marks else None)
+
+    def read_answer(self, parts: Sequence[str]) -> str | None:
+        tags = respell(parts, self.tags)
+        return join_tags(tags) if set(tags) <= set(self.tags) else None
+
+    @property
+    def no_label(self) -> str:
+        """The empty set."""
+        return ""
+
+    # The distinct labels.
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return self.tags
+
+    def describe(self) -> str:
+        return f"{len(self.tags)} tags"
+
+    def name_of(self, value: Any) -> str:
+        return join_tags(itertools.compress(self.tags, value))
+
+    def with_outputs_in_order(self, order: Sequence[str]) -> Self:
+        if not set(self.tags) <= set(order):
+            return self
+        tags = tuple(sorted(self.tags, key=order.index))
+        places = [self.tags.index(tag) for tag in tags]
+        return dataclasses.replace(self, tags=tags, values=self.values[:, places])
+
+    # Models of the labels.
+
+    def targets(self, labels: RowLabels) -> Targets:
+        """Returns a table of YES, NO or UNKNOWN, with a row for each combination that occurs."""
+        if labels.unknown is None:
+            return Targets(labels.y, self.values.astype(np.int8))
+
+        rows = np.flatnonzero(labels.is_labelled)
+        has_tag = self.values[labels.y[rows]]
+        unknown = labels.unknown[rows]
+        keys = self.names_of(has_tag) + 2 * SEMICOLON + self.names_of(unknown)
+        _, first_rows, places = np.unique(keys, return_index=True, return_inverse=True)
+        y = np.full(len(labels.y), UNLABELLED, np.int32)
+        y[rows] = places
+        table = np.where(unknown[first_rows], UNKNOWN, has_tag[first_rows])
+        return Targets(y, table.astype(np.int8))
+
+    @staticmethod
+    def loss(outputs: Array, targets: Array) -> Array:
+        """Returns the cross-entropy of a sigmoid for each tag, summed over the known ones."""
+        losses = optax.sigmoid_binary_cross_entropy(outputs, targets == YES)
+        return losses.sum(-1, where=targets != UNKNOWN)
+
+    @staticmethod
+    def activation(outputs: Array) -> Array:
+        return jax.nn.sigmoid(outputs)
+
+    def default_learners(self, labels: RowLabels, seed: int) -> DefaultLearners:
+        rows = len(labels.y)
+        learner = functools.partial(TagLearner, targets=self.targets(labels))
+
+        def boosted_trees() -> Any:
+            return _for_each_tag(learners.boosted_classifier(rows, len(self.tags), seed))
+
+        return DefaultLearners(
+            boosted_trees=learner(boosted_trees),
+            forest=learner(lambda: learners.forest_regressor(rows, seed)),
+            linear_model=learner(lambda: _for_each_tag(learners.linear_classifier(seed))),
+        )
+
+    def users_learner(self, model: Any, labels: RowLabels, typed_labels: np.ndarray) -> Learner:
+        learners.check_gives_probabilities(model)
+        return TagLearner(lambda: _for_each_tag(learners.fresh_copy(model)), self.targets(labels))
+
+    def check_predictions(self, source: str, predictions: np.ndarray) -> np.ndarray:
+        check_probabilities(source, predictions)
+        return predictions.clip(max=1)
+
+    # Judging the labels.
+
+    def score(self, predictions: Predictions, labels: RowLabels) -> Evidence:
+        has_tag = self.values[labels.y]
+        is_stated = _is_stated(labels, has_tag.shape)
+        return score_tags(predictions.values, has_tag, is_stated, labels.is_labelled)
+
+    @property
+    def voting(self) -> "TagVoting":
+        return TagVoting(self)
+
+    def repeating_labels(self, y: np.ndarray) -> np.ndarray:
+        return y
+
+    def overturns(self, labels: RowLabels, rows: np.ndarray, checked: np.ndarray) -> np.ndarray:
+        """Filling in a tag that was unknown overturns nothing."""
+        has_tag = tag_matrix([tags_in(name) for name in checked], self.tags)
+        if labels.unknown is not None:
+            has_tag &= ~labels.unknown[rows]
+        return (has_tag != self.values[labels.y[rows]]).any(axis=1)
+
+    # Showing the results.
+
+    def change(self, old: str | None, new: str) -> tuple[str, str]:
+        """Returns the tags that are removed, and those that are added."""
+        old_tags = set(tags_in(old))
+        new_tags = set(tags_in(new))
+        return join_tags(old_tags - new_tags), join_tags(new_tags - old_tags)
+
+    def memberships(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rows, tags = np.nonzero(self.values[y] & (y != UNLABELLED)[:, None])
+        return rows, tags
+
+    def show_row(self, row: Mapping[str, Any]) -> dict[str, str]:
+        return {key: NO_TAGS_CELL for key in ("given_label", "suggested_label") if not row[key]}
+
+    def page_data(self) -> dict[str, Any]:
+        return super().page_data() | {"classes": self.tags}
+
+
+class TagLearner(NamedTuple):
+    """The `Learner` of tags. No estimator is fitted to a tag that is unknown."""
+
+    build: Callable[[], Any]
+    targets: Targets
+
+    def predict_held_out(self, fold: Fold) -> np.ndarray:
+        """Returns the probability of each tag."""
+        y = self.targets.y
+        table = self.targets.table.astype(int)
+        if not (table == UNKNOWN).any():
+            return TargetLearner(self.build, y, table).predict_held_out(fold)
+
+        # Each tag is fitted alone, to the rows in which it is known.
+        columns = []
+        for ticks in table.T:
+            rows = fold.training_rows[ticks[y[fold.training_rows]] != UNKNOWN]
+            seen_ticks = np.unique(ticks[y[rows]])
+            if len(seen_ticks) == 2:
+                learner = TargetLearner(self.build, y, ticks[:, None])
+                columns.append(learner.predict_held_out(fold._replace(training_rows=rows))[:, 0])
+            else:
+                probability = seen_ticks[0] if len(seen_ticks) else 0.5
+                columns.append(np.full(len(fold.held_out_rows), probability))
+        return np.column_stack(columns)
+
+
+@dataclasses.dataclass(frozen=True)
+class TagVoting:
+    """The `Voting` of tags: each tag is an item, whose answers are absent and present."""
+
+    task: Tags
+    answer_names = ("no tag", "a tag")
+
+    def with_voted_labels(
+        self, source: str, voted: Sequence[str], votes: np.ndarray, row_labels: np.ndarray
+    ) -> tuple[Task, tuple[str, ...], list[str]]:
+        """Adds the tags that only votes have, after the data's own."""
+        task = self.task
+        voted_sets = [respell(tags_in(name), task.tags) for name in voted]
+        new_tags = sorted_tags(set(itertools.chain.from_iterable(voted_sets)) - set(task.tags))
+        values = np.pad(task.values, ((0, 0), (0, len(new_tags))))
+        task = dataclasses.replace(task, tags=(*task.tags, *new_tags), values=values)
+        return task, tuple(join_tags(tags) for tags in voted_sets), []
+
+    def answers_of(self, names: np.ndarray) -> np.ndarray:
+        has_tag = tag_matrix([tags_in(name) for name in names], self.task.tags)
+        is_missing = np.array([name is None for name in names], bool)
+        return np.where(is_missing[:, None], UNLABELLED, has_tag)
+
+    def values_of(self, answers: np.ndarray) -> np.ndarray:
+        return answers == YES
+
+    def logits_from_features(
+        self, predictions: Predictions, labels: RowLabels
+    ) -> np.ndarray | None:
+        has_tag = self.task.values[labels.y]
+        is_stated = _is_stated(labels, has_tag.shape)
+        # The other tags come from the votes, which must not be counted twice.
+        pool = pool_tags(
+            predictions.values, has_tag, is_stated, labels.is_labelled, use_other_tags=False
+        )
+        return _absent_and_present(pool.logits) if pool.informative else None
+
+    def logits_without_features(self, vote_answers: np.ndarray, rows: int) -> np.ndarray:
+        """Gives each tag its own frequency among the votes as its prior."""
+        frequency = vote_answers.mean(0).clip(FLOOR, 1 - FLOOR)
+        return _absent_and_present(np.tile(scipy.special.logit(frequency), (rows, 1)))
+
+    def top_two(self, log_posterior: np.ndarray) -> None:
+        """A set of tags has no top two classes."""
+
+
+def _absent_and_present(tag_logits: np.ndarray) -> np.ndarray:
+    """Turns the tags' logits [N, K] into those of the two answers, [N * K, 2]."""
+    present = tag_logits.ravel()
+    return np.column_stack([np.zeros(len(present)), present])
+
+
+def _is_stated(labels: RowLabels, shape: tuple[int, ...]) -> np.ndarray:
+    """Returns [N, K] bool: the tags of which a label says yes or no."""
+    return np.ones(shape, bool) if labels.unknown is None else ~labels.unknown
+
+
+def _for_each_tag(classifier: Any) -> Any:
+    """Returns a classifier that fits a copy of this one to each column of a 0/1 array."""
+    from sklearn.multiclass import OneVsRestClassifier
+    from sklearn.multioutput import ClassifierChain, MultiOutputClassifier
+
+    if isinstance(classifier, MultiOutputClassifier | ClassifierChain):
+        classifier = classifier.estimator
+    return OneVsRestClassifier(classifier)
