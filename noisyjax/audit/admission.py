@@ -98,9 +98,9 @@ def _refuse_options_for_tables(options: LoadOptions) -> None:
     unusable = []
     for field in dataclasses.fields(options):
         value = getattr(options, field.name)
-        if field.name in _OPTIONS_FOR_ARRAYS or value is None:
-            continue
-        if np.size(value) > 0 and not np.array_equal(value, np.array(field.default)):
+        is_unset = value is None or np.size(value) == 0
+        is_default_text = isinstance(value, str) and value == field.default
+        if field.name not in _OPTIONS_FOR_ARRAYS and not is_unset and not is_default_text:
             unusable.append(field.name)
     if unusable:
         raise InputError(f"{listing(unusable)} needs a file or a data frame.")

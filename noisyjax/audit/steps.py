@@ -5,7 +5,7 @@
 2. The task's model of errors compares those with the labels, and gives the odds that each is wrong.
 3. The odds become `p_wrong` and flags, in the light of any rows that a person has checked.
 
-Each step takes values and returns values. None reads or writes a file.
+Each step takes values and returns values. The caller says how models train, and may store them.
 """
 
 import functools
@@ -38,9 +38,8 @@ class Scores(NamedTuple):
 
     evidence: Evidence
     crowd: Crowd | None = None  # With votes, the model of the annotators.
-    with_all_columns: Evidence | None = (
-        None  # Without votes, the evidence before leaks are allowed for.
-    )
+    # Without votes, the evidence before leaks are allowed for.
+    with_all_columns: Evidence | None = None
 
 
 class Decisions(NamedTuple):

@@ -65,14 +65,12 @@ class _ScaledRows(NamedTuple):
     """All that the mixture needs of the rows, on one scale."""
 
     labels: np.ndarray  # [1 + shifts, N]: as they are, and with each shift undone.
-    log_slopes: (
-        np.ndarray
-    )  # [1 + shifts, N]: they turn densities on the scale into those of values.
+    # [1 + shifts, N]: they turn densities on the scale into those of values.
+    log_slopes: np.ndarray
     members: np.ndarray  # [E, N]
     spread_features: np.ndarray  # [3, N]: a constant, the prediction, the members' disagreement.
-    log_misrecorded: (
-        np.ndarray
-    )  # [2, N]: log densities as another row's value, and in another unit.
+    # [2, N]: log densities as another row's value, and in another unit.
+    log_misrecorded: np.ndarray
     least_spread: float  # No right label is predicted more finely than the labels are rounded.
 
 
@@ -120,10 +118,9 @@ def _score_by_mixture(members: np.ndarray, labels: np.ndarray) -> Evidence:
     may_repair = is_labelled & (low * high > 0)
     p_repair = np.where(may_repair, np.exp(log_shifted.max(0) - log_wrong), 0)
     is_repair = p_repair > 0.5
-    suggestion = _rounded_like(expected, labels[rows])
-    repaired = (labels / _SHIFTS[log_shifted.argmax(0)])[is_repair]
-    suggestion = suggestion.astype(float)
-    suggestion[is_repair] = _without_rounding_error(repaired)
+    likeliest_shift = _SHIFTS[log_shifted.argmax(0)]
+    suggestion = _rounded_like(expected, labels[rows]).astype(float)
+    suggestion[is_repair] = _without_rounding_error(labels[is_repair] / likeliest_shift[is_repair])
 
     informative = beats_chance(_ranks(expected[rows]), _ranks(labels[rows]))
     share = float(scipy.special.expit(log_odds)[is_labelled].mean())

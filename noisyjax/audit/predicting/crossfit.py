@@ -330,7 +330,7 @@ def _plan_networks(data: Dataset, fold_of: np.ndarray, settings: ModelSettings) 
     targets = data.task.targets(data.labels)
     method: Method = RunningQ()
     if not data.task.has_transition_matrix:
-        method = FitTargets(data.task.loss, _TargetTable(targets.table))
+        method = FitTargets(data.task.loss, _TargetTable.of(targets.table))
     job = Job(dataclasses.replace(data, y=targets.y), training, settings.model, scored=False)
     return _Networks(job, method, jitters, rows)
 
@@ -346,10 +346,11 @@ class _TargetTable:
     """An array as a field of a method. Fields must be hashable, and print alike in any process."""
 
     array: np.ndarray = dataclasses.field(compare=False, repr=False)
-    digest: str = dataclasses.field(init=False)
+    digest: str
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "digest", hashlib.sha256(self.array.tobytes()).hexdigest())
+    @classmethod
+    def of(cls, array: np.ndarray) -> "_TargetTable":
+        return cls(array, hashlib.sha256(array.tobytes()).hexdigest())
 
 
 @dataclasses.dataclass(frozen=True)
