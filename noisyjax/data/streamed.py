@@ -42,9 +42,8 @@ class Streamed:
         if isinstance(rows, slice):
             return self.read(np.arange(*rows.indices(len(self))))
         if np.ndim(rows) == 0:
-            row = range(len(self))[
-                rows
-            ]  # It counts from the end if negative, and checks the range.
+            # A range counts a negative number from the end, and refuses one that is too large.
+            row = range(len(self))[rows]
             return self.read(np.array([row]))[0]
         rows = np.asarray(rows)
         return self.read(np.flatnonzero(rows) if rows.dtype == bool else rows)
