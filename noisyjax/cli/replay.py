@@ -32,6 +32,7 @@ _LOADING_FLAGS = (
     "text_column",
     "ignore_columns",
     "sheet",
+    "encoding",
     "group_column",
 )
 

@@ -53,6 +53,12 @@ READING = [
     Flag(DEFINE_list, "text_column", [], "A table's columns of free text."),
     Flag(DEFINE_list, "ignore_columns", [], "A table's columns that are not features."),
     Flag(DEFINE_string, "sheet", None, "Which sheet of an .xlsx workbook to read."),
+    Flag(
+        DEFINE_string,
+        "encoding",
+        None,
+        "That of a CSV or JSON Lines file, such as cp1250. Default: UTF-8, or a guess.",
+    ),
     Flag(DEFINE_string, "split", "train", "The rows to use, such as train[:5000] or a TFDS split."),
     Flag(DEFINE_integer, "image_size", None, "Bring images to this many pixels a side."),
     Flag(

@@ -40,6 +40,7 @@ def load_dataset(
     text_column: str | Sequence[str] = (),
     ignore_columns: str | Sequence[str] = (),
     sheet: str | None = None,
+    encoding: str | None = None,
     votes: VoteSource | None = None,
     annotator_columns: Sequence[str] = (),
     progress: bool = True,
@@ -66,6 +67,8 @@ def load_dataset(
         text_column: A table's columns of free text. It is not needed if text is the only feature.
         ignore_columns: A table's columns that are no features.
         sheet: Which sheet of a workbook to read, if it has several.
+        encoding: That of a CSV or JSON Lines file, such as `cp1250`. By default it is UTF-8, or
+            else it is guessed.
         votes: A table of `id`, `annotator` and `label`. Unless `label_column` is given, a table's
             or a folder's labels are then the majority of the votes.
         annotator_columns: The same votes as columns of the table, one for each annotator.
@@ -91,6 +94,7 @@ def load_dataset(
         text_column=text_column,
         ignore_columns=ignore_columns,
         sheet=sheet,
+        encoding=encoding,
         votes=votes,
         annotator_columns=annotator_columns,
         progress=progress,
@@ -114,6 +118,7 @@ class LoadOptions:
     text_column: str | Sequence[str] = ()
     ignore_columns: str | Sequence[str] = ()
     sheet: str | None = None
+    encoding: str | None = None
     votes: VoteSource | None = None
     annotator_columns: Sequence[str] = ()
     progress: bool = True
@@ -181,6 +186,7 @@ def _request(options: LoadOptions) -> Request:
         named=options.named_columns(),
         split=options.split,
         sheet=options.sheet,
+        encoding=options.encoding,
         votes=None if options.votes is None else read_votes(options.votes),
         image_size=image_size,
     )
@@ -218,6 +224,7 @@ def _recorded_options(data: Dataset, options: LoadOptions) -> dict[str, object]:
         "text_column": named.text,
         "ignore_columns": named.ignored,
         "sheet": options.sheet,
+        "encoding": options.encoding,
         "group_column": named.group,
         "task": named.task,
     }

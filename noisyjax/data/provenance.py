@@ -40,6 +40,7 @@ class SourceFile(NamedTuple):
 
     path: Path | None = None  # The file, or the folder of arrays, that holds the labels.
     sheet: str | None = None  # Of a workbook.
+    encoding: str | None = None  # Of a text file, such as cp1250, if the user named one.
     folder: Path | None = None  # The folder of class folders, if it is one.
 
 

@@ -52,6 +52,7 @@ class Request(NamedTuple):
     named: NamedColumns
     split: str = "train"
     sheet: str | None = None
+    encoding: str | None = None
     votes: VoteTable | None = None  # Votes from another file or frame.
     image_size: int | None = None  # Only TFDS brings images to it as it reads them.
 
@@ -94,11 +95,11 @@ def _read_path(name: str, path: Path, request: Request) -> Dataset:
     if is_table(path) and reader_of(path) is read_label_studio:
         export = read_export(path, expected_header(named))
         named = with_declared_task(export.question, named)
-        data = from_table_file(name, path, named, request.sheet, export)
+        data = from_table_file(name, path, named, request.sheet, request.encoding, export)
         return with_ground_truth(_with_any_votes(data, request._replace(named=named)), export)
 
     if is_table(path):
-        data = from_table_file(name, path, named, request.sheet, export=None)
+        data = from_table_file(name, path, named, request.sheet, request.encoding, export=None)
     elif path.is_dir() and not _holds_arrays(path):
         data = _from_class_folders(name, path, named)
     else:
@@ -136,6 +137,10 @@ def _check_all_used(data: Dataset, request: Request) -> None:
     named = request.named
     if named.group and data.source.rows.groups is None:
         raise InputError(f"{data.name} has no column {named.group} to group its rows by.")
+    if request.encoding and data.source.file.encoding is None:
+        raise InputError(
+            f"encoding is {request.encoding!r}, but {data.name} is no CSV or JSON Lines file."
+        )
     for_tables = [*named.text, *named.ignored, *named.annotators]
     if request.sheet:
         for_tables.append(request.sheet)

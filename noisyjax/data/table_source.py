@@ -40,6 +40,7 @@ class FileTable:
         path: The file, as the user named it.
         absolute_path: The same file, even if the working folder changes.
         sheet: Of a workbook.
+        encoding: Of a text file, if the user named one.
         expected: Names of which the header has one.
         label_columns: The columns that may hold labels.
         modified: When each of its parts had last been changed as it was first read.
@@ -48,17 +49,21 @@ class FileTable:
     path: Path
     absolute_path: Path
     sheet: str | None
+    encoding: str | None
     expected: Sequence[str]
     label_columns: Sequence[str]
     modified: dict[Path, int]
 
     @classmethod
-    def of(cls, path: Path, sheet: str | None, named: NamedColumns) -> "FileTable":
+    def of(
+        cls, path: Path, sheet: str | None, encoding: str | None, named: NamedColumns
+    ) -> "FileTable":
         """Notes the file's present state. It reads nothing."""
         return cls(
             path=path,
             absolute_path=path.absolute(),
             sheet=sheet,
+            encoding=encoding,
             expected=expected_header(named),
             label_columns=_label_columns(named),
             modified=_modification_times(path.absolute()),
@@ -70,7 +75,7 @@ class FileTable:
             raise InputError(f"{self.path} has changed since it was read. Repeat the job.")
         # Messages keep the user's own name for the file, as long as that still finds it.
         path = self.path if self.path.absolute() == self.absolute_path else self.absolute_path
-        frame = without_guards(read_table(path, self.expected, self.sheet))
+        frame = without_guards(read_table(path, self.expected, self.sheet, self.encoding))
         frame = without_errors(frame, self.label_columns)
         if reader_of(path) is read_parquet:
             return with_class_names(frame, self.class_names(), self.label_columns)
@@ -115,10 +120,15 @@ def from_frame(name: str, frame: pd.DataFrame, named: NamedColumns) -> Dataset:
 
 
 def from_table_file(
-    name: str, path: Path, named: NamedColumns, sheet: str | None, export: Export | None
+    name: str,
+    path: Path,
+    named: NamedColumns,
+    sheet: str | None,
+    encoding: str | None,
+    export: Export | None,
 ) -> Dataset:
     """Makes a data set of a file. `export` is that file's content, if it is from Label Studio."""
-    table = FileTable.of(path, sheet, named)
+    table = FileTable.of(path, sheet, encoding, named)
     frame = table.read()
     notes = frame.attrs.pop(NOTES, [])
     if export is not None:
@@ -132,7 +142,7 @@ def from_table_file(
     data = _from_cells(name, table, frame, named, base=path.parent, class_names=table.class_names())
     del frame
     pa.default_memory_pool().release_unused()  # Arrow would keep the memory of the cells.
-    file = SourceFile(path=path.absolute(), sheet=sheet)
+    file = SourceFile(path=path.absolute(), sheet=sheet, encoding=encoding)
     return with_source(data, file=file, notes=[*notes, *data.source.notes])
 
 

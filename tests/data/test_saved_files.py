@@ -23,10 +23,10 @@ from tests.synthetic import make_pictures
 SIZES = [1.5 * n**2 for n in range(12)]
 
 
-def corrected_copy(path, row, label):
+def corrected_copy(path, row, label, **loading):
     verified = pd.DataFrame({"id": [row], "label": label, "sample": "chosen"})
     options = {"out": path.parent / "out", "save_corrected": True, "verified": verified}
-    result = run_audit(path, probabilities=np.full((12, 2), 0.5), **options)
+    result = run_audit(path, probabilities=np.full((12, 2), 0.5), **options, **loading)
     return result.files[f"corrected/{path.name}"]
 
 
@@ -180,6 +180,34 @@ def test_images_in_parquet_are_images(tmp_path):
 def test_utf_8_is_never_taken_for_a_code_page(tmp_path, classes):
     pd.DataFrame({"size": SIZES, "label": classes * 6}).to_csv(tmp_path / "t.csv", index=False)
     assert labels(tmp_path / "t.csv") == classes * 6
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.jsonl"])
+@pytest.mark.parametrize("encoding", ["cp1250", "utf-16-le"])
+def test_a_named_encoding_overrules_the_guess(tmp_path, name, encoding):
+    def content(cells):
+        frame = pd.DataFrame({"size": SIZES, "label": cells})
+        json_lines = frame.to_json(orient="records", lines=True, force_ascii=False)
+        return (frame.to_csv(index=False) if name == "t.csv" else json_lines).encode(encoding)
+
+    cells = ["Łódź", "Plzeň"] * 6
+    (path := tmp_path / name).write_bytes(content(cells))
+    assert labels(path, encoding=encoding) == cells
+    copy = corrected_copy(path, 0, "Plzeň", encoding=encoding)
+    assert copy.read_bytes() == content(["Plzeň", *cells[1:]])
+
+
+def test_an_encoding_that_cannot_apply_is_refused(tmp_path):
+    (tmp_path / "t.csv").write_bytes("size,label\n1,crème\n2,thé\n".encode("cp1252"))
+    workbook(tmp_path / "t.xlsx", "ab" * 6)
+    for source, encoding, message in [
+        (tmp_path / "t.csv", "utf-8", "is not in the encoding utf-8"),
+        (tmp_path / "t.csv", "western", "Unknown encoding 'western'"),
+        (tmp_path / "t.xlsx", "cp1252", "no CSV or JSON Lines file"),
+        ("mnist_sample", "cp1252", "no CSV or JSON Lines file"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            load_dataset(source, encoding=encoding)
 
 
 @pytest.mark.parametrize("rest", ["", "\n", "\n\n,\n"])

@@ -18,6 +18,7 @@ from noisyjax.data.formats.copies import write_relabelled
 from noisyjax.data.formats.label_changes import NewCell
 from noisyjax.data.labels.vote_table import HEADER, read_votes
 from noisyjax.data.labels.written import WrittenLabels
+from noisyjax.data.provenance import SourceFile
 from noisyjax.data.tables.cells import as_text
 from noisyjax.tasks.cells import is_list
 
@@ -55,7 +56,8 @@ def write_copy(
 
     `votes` is the audit's argument of that name.
     """
-    source = data.source.file.path
+    file = data.source.file
+    source = file.path
     label_column = data.source.labels.column
     if label_column is None and data.source.labels.votes is not None:
         _copy_with_consensus(folder, data, corrected, votes)
@@ -63,11 +65,11 @@ def write_copy(
         return
     elif data.source.labels.written is not None:
         new_cells = _new_cells(data, corrected.iloc[changes.index], data.origin[changes.index])
-        _copy_column_by_column(source, folder / source.name, new_cells, data.source.file.sheet)
+        _copy_column_by_column(source, folder / source.name, new_cells, file)
     else:
         exemplars = _exemplars(data, corrected["label"])
         write_relabelled(
-            source, folder / source.name, label_column, exemplars, data.source.file.sheet
+            source, folder / source.name, label_column, exemplars, file.sheet, file.encoding
         )
 
 
@@ -135,7 +137,7 @@ def _new_cells(
 
 
 def _copy_column_by_column(
-    source: Path, target: Path, new_cells: dict[str, dict[int, NewCell | None]], sheet: str | None
+    source: Path, target: Path, new_cells: dict[str, dict[int, NewCell | None]], file: SourceFile
 ) -> None:
     """Writes one copy for each column that holds labels, each from the copy before it."""
     target.parent.mkdir(exist_ok=True)
@@ -143,7 +145,7 @@ def _copy_column_by_column(
         for step, (column, cells) in enumerate(new_cells.items(), start=1):
             is_last = step == len(new_cells)
             copy = target if is_last else Path(workspace, f"{step}-{source.name}")
-            write_relabelled(source, copy, column, cells, sheet)
+            write_relabelled(source, copy, column, cells, file.sheet, file.encoding)
             source = copy
 
 
@@ -171,7 +173,9 @@ def _copy_with_consensus(
         if pd.notna(label):
             cells[place] = label_type(label)
     column = _free_column_name(header)
-    write_with_column(source, folder / source.name, column, cells, header, data.source.file.sheet)
+    file = data.source.file
+    target = folder / source.name
+    write_with_column(source, target, column, cells, header, file.sheet, encoding=file.encoding)
 
 
 def _free_column_name(header: Collection[str]) -> str:
