@@ -171,7 +171,7 @@ def test_the_audits_page(read):
     page.look("#review-card")
     assert page.ask(f"[{lines}[0].cells[0].innerText, {lines}[0].className]") == [
         "colour",
-        "telling",
+        "against-label",
     ]
     foot = "$('#review-view').getBoundingClientRect().bottom"
     seen = page.ask(f"{lines}.filter(x => x.getBoundingClientRect().bottom <= {foot}).length")

@@ -59,7 +59,7 @@ function cellTables(row, groups, blind) {
   const shownRows = shownGroups.flatMap((group) => group.rows);
   const lines = order.map((column, rank) => {
     const cells = shownRows.map((shown) => element("td", { dir: "auto" }, shown.cells[column]));
-    const className = !blind && rank < row.boldCells ? "telling" : "";
+    const className = !blind && rank < row.boldCells ? "against-label" : "";
     return element("tr", { className }, element("th", {}, data.columns[column]), ...cells);
   });
 
