@@ -14,7 +14,11 @@ import sys
 import traceback
 from pathlib import Path
 
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
 import numpy as np
+import optax
 import pandas as pd
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
@@ -119,6 +123,13 @@ def make_files():
         "__name__": __name__,
         "noisyjax": noisyjax,
         "frame": frame,
+        "jax": jax,
+        "jnp": jnp,
+        "optax": optax,
+        "module": nn.Dense(10),
+        "x": x,
+        "x_test": x,
+        "y_test": y,
         "X": x,
         "X_new": x,
         "y": y,

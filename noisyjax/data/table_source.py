@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from noisyjax.data.annotated import with_image_files, with_voters
 from noisyjax.data.dataset import Dataset, with_row_names, with_source, with_task
+from noisyjax.data.formats.excel.workbook import NOTES
 from noisyjax.data.formats.frames import read_table, reader_of, tidy, without_errors, without_guards
 from noisyjax.data.formats.label_studio.export import Export
-from noisyjax.data.formats.notes import NOTES
 from noisyjax.data.formats.parquet.hugging_face import ClassNames, with_class_names
 from noisyjax.data.formats.parquet.parts import parts_of, read_parquet, stored_class_names
 from noisyjax.data.images.image_tables import (

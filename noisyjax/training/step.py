@@ -164,8 +164,10 @@ def row_losses(
 
     networks = plan.method.networks
     if losses.ndim == 1:  # One loss for several networks counts as their sum, which they share.
-        losses = [losses / networks] * networks
-    losses_by_network = [lane.gamma * network_losses for network_losses in losses]
+        share = losses / networks
+        losses_by_network = [lane.gamma * share for _ in range(networks)]
+    else:
+        losses_by_network = [lane.gamma * network_losses for network_losses in losses]
 
     if plan.has_trusted:
         for network in range(networks):
