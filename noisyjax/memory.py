@@ -10,7 +10,7 @@ import psutil
 from noisyjax.errors import InputError
 
 MAX_BYTES = 8 * 2**30
-_STREAM = "save the numbers with numpy.savez, from which they stream"
+_ADVICE_TO_STREAM = "save the numbers with numpy.savez, from which they stream"
 
 # Linux limits the memory of a container or a batch job through control groups.
 _MEMBERSHIP = Path("/proc/self/cgroup")
@@ -31,10 +31,10 @@ _VERSION_1 = _GroupFiles(
 _VERSION_2 = _GroupFiles("memory.max", "memory.current", ("active_file", "inactive_file"))
 
 
-def check_size(what: str, size: float, copies: float = 1, advice: str = _STREAM) -> None:
+def check_size(what: str, size: float, copies: float = 1, advice: str = _ADVICE_TO_STREAM) -> None:
     """Refuses data that is past the limit, or of which so many copies would not fit in memory.
 
-    Readers call it with a header's figure, before reading.
+    `size` is in bytes. A reader takes it from the file's header, and calls this before it reads.
     """
     if size > MAX_BYTES:
         raise InputError(

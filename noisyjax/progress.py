@@ -7,13 +7,14 @@ from typing import Any
 from tqdm.auto import tqdm
 
 _BAR = "{percentage:3.0f}%|{bar}| {desc}, {elapsed} gone, {remaining} left"
-_LOOK: dict[str, Any] = {"bar_format": _BAR, "smoothing": 0, "mininterval": 1}
-_FEWEST_TIMINGS = 5  # Before the time left is shown, so that most timings include no compiling.
+_BAR_OPTIONS: dict[str, Any] = {"bar_format": _BAR, "smoothing": 0, "mininterval": 1}
+# The time left is shown after so many updates, of which most then include no compiling.
+_FEWEST_TIMINGS = 5
 
 
 def progress_bar(description: str, steps: int, shown: bool) -> tqdm:
     """Returns a bar on standard error over so many steps, which shows the time left."""
-    return tqdm(desc=description, total=steps, disable=not shown, **_LOOK)
+    return tqdm(desc=description, total=steps, disable=not shown, **_BAR_OPTIONS)
 
 
 class TrainingBar(tqdm):
@@ -22,7 +23,7 @@ class TrainingBar(tqdm):
     def __init__(self, description: str, steps: int, shown: bool) -> None:
         self._step_seconds: list[float] = []
         self._last_update = time.monotonic()
-        super().__init__(desc=description, total=steps, disable=not shown, **_LOOK)
+        super().__init__(desc=description, total=steps, disable=not shown, **_BAR_OPTIONS)
 
     def update(self, n: int = 1) -> None:
         now = time.monotonic()

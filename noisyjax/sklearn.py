@@ -194,7 +194,10 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
 
 
 def _two_rows_as_share(has_weight: np.ndarray, weights: np.ndarray | None) -> float:
-    """Returns the share of all weight that gives a leaf two rows. A weight of 2 is two rows."""
+    """Returns the `min_weight_fraction_leaf` at which each leaf of a tree needs two rows.
+
+    A row of weight 2 counts as two rows.
+    """
     rows = max(has_weight.sum(), 4)  # scikit-learn takes no share over a half.
     if weights is not None:
         rows = max(rows, weights.sum())

@@ -28,7 +28,7 @@ from noisyjax.data.load import LoadOptions, load, load_votes
 from noisyjax.data.provenance import FrameTable
 from noisyjax.data.streamed import blocks
 from noisyjax.errors import InputError, listing
-from noisyjax.review.question import ReviewedData
+from noisyjax.review.label_summary import ReviewedData
 from noisyjax.tasks import task_named
 
 MAX_CELLS = 2**27  # Rows x outputs.
@@ -91,7 +91,8 @@ def _with_label_columns(features: pd.DataFrame, labels: Any) -> tuple[pd.DataFra
     # A column called label is replaced. Any other feature that is named like a tag is renamed.
     clashes = [name for name in features if str(name) in cells and name != "label"]
     table = features.rename(columns={name: f"x{name}" for name in clashes})
-    return table.assign(**{name: cells[name].array for name in cells}), list(cells)
+    label_columns = {name: cells[name].array for name in cells}  # Arrays ignore the index.
+    return table.assign(**label_columns), list(label_columns)
 
 
 def _refuse_options_for_tables(options: LoadOptions) -> None:
@@ -188,7 +189,7 @@ def _check_size(data: Dataset) -> None:
 def _find_duplicates(data: Dataset) -> Duplicates:
     # Rows with no features are all alike, and yet no copies.
     identical = np.arange(len(data.y)) if is_featureless(data) else identical_rows(data.x)
-    if data.source.encoding:
+    if data.source.image_encoding:
         return find_near_copies(data, identical)
     return Duplicates.exact(identical)
 

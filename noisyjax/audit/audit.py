@@ -25,8 +25,8 @@ from noisyjax.data.load import LoadOptions
 from noisyjax.errors import InputError
 from noisyjax.fitting.options import ExecutionOptions
 from noisyjax.models.wrapping import needs_pixels
+from noisyjax.review.random_sample import draw_orders, weigh_review
 from noisyjax.review.staleness import check_row_numbers
-from noisyjax.review.standing import draw_orders, weigh_review
 from noisyjax.review.verified import Verified
 from noisyjax.review.verified_files import VerifiedSource, add_rounds, read_rounds
 from noisyjax.scoring.evidence import Predictions

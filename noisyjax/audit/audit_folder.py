@@ -16,7 +16,7 @@ from noisyjax.data.dataset import Dataset
 from noisyjax.devices import environment
 from noisyjax.errors import InputError
 from noisyjax.fitting.checkpoints import Checkpoints
-from noisyjax.review.question import ReviewedData
+from noisyjax.review.label_summary import ReviewedData
 from noisyjax.review.verified import Verified
 from noisyjax.review.verified_store import VERIFIED, load_verified, store_verified
 from noisyjax.storage import schemas
@@ -127,7 +127,9 @@ class AuditFolder(Folder):
             if not path.exists():
                 continue
             try:
-                predictions[model] = read_archive(path, schemas.BELIEFS)["arrays"]["probabilities"]
+                predictions[model] = read_archive(path, schemas.PREDICTIONS)["arrays"][
+                    "probabilities"
+                ]
             except InputError as error:
                 raise InputError(f"{error} Delete the file to train that model again.") from error
         return predictions
@@ -135,7 +137,7 @@ class AuditFolder(Folder):
     def write_predictions(self, ensemble: str, model: FoldModel, predictions: np.ndarray) -> None:
         """Stores one model's held-out predictions, [rows of its fold, outputs]."""
         path = self._predictions_path(ensemble, model)
-        write_archive(path, schemas.BELIEFS, header={}, arrays={"probabilities": predictions})
+        write_archive(path, schemas.PREDICTIONS, header={}, arrays={"probabilities": predictions})
 
     def _predictions_path(self, ensemble: str, model: FoldModel) -> Path:
         prefix = f"{ensemble}-" if ensemble else ""

@@ -167,13 +167,14 @@ class AuditResult:
         gets_other_label = old.notna() & (old != new).fillna(value=False)
         differs = gains_or_loses_label | gets_other_label
         if self.written_labels is not None:
-            # An odd cell has no given label, and only a person can settle it.
+            # An odd cell, such as Cat;Dog among classes, is no label. Only a person changes it.
             differs = differs.mask(self.written_labels.is_odd, rows["verified"] == 1)
 
         rows = rows[_is_taken(rows, corrections) & differs]
+        pairs = zip(rows["verified"], rows["p_wrong"], strict=True)
         return rows[["id", "given_label"]].assign(
             label=rows["suggested_label"],
-            reason=list(map(_reason, rows["verified"], rows["p_wrong"])),
+            reason=[_reason(is_verified, p_wrong) for is_verified, p_wrong in pairs],
             verified=rows["verified"],
         )
 

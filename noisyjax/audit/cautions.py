@@ -19,7 +19,7 @@ _LEAST_SHOWN_SHARE = 0.001  # Once a wrong label has been found, the headline ne
 # the labels is under _WEAK_GAIN of the way from guessing the commonest one to full agreement.
 _WEAK_CONFIDENCE = 0.7
 _WEAK_GAIN = 0.25
-# It hardly recognises a class of at least _FEWEST_ROWS rows if it finds under _WEAK_RECALL of them.
+# It is weak on a class of at least _FEWEST_ROWS rows if it finds under _WEAK_RECALL of them.
 _FEWEST_ROWS = 10
 _WEAK_RECALL = 0.2
 
@@ -147,7 +147,7 @@ def about_duplicates(data: Dataset, duplicates: Duplicates) -> list[str]:
     warnings = []
     conflicting = duplicates.conflicts(data.y).sum()
     if conflicting:
-        twin = "a near duplicate" if data.source.encoding else "an identical row"
+        twin = "a near duplicate" if data.source.image_encoding else "an identical row"
         warnings.append(
             f"{conflicting:,} rows have {twin} with another label. See the column conflict."
         )

@@ -70,6 +70,8 @@ def find_near_copies(data: Dataset, identical: np.ndarray) -> Duplicates:
     # All neighbours of a row with many copies are close, so the usual distance is a floor.
     radius = np.minimum(_CLOSER * np.maximum(farthest, np.median(farthest) / 4), _CLOSE)
 
+    # A graph links two neighbours if each is within the other's radius. It also links each row to
+    # the first of its identical rows.
     rows, ranks = np.nonzero(distances <= np.minimum(radius[:, None], radius[neighbours]))
     _, first_row_of_group = np.unique(identical, return_index=True)
     starts = np.concatenate([rows, np.arange(row_count)])

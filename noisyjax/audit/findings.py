@@ -16,7 +16,7 @@ from noisyjax.audit.steps import Decisions, HeldOut, Scores
 from noisyjax.audit.votes import annotator_table, consensus_columns
 from noisyjax.data.dataset import Dataset
 from noisyjax.review.fingerprints import FINGERPRINT
-from noisyjax.review.question import MADE_FOR, ReviewedData
+from noisyjax.review.label_summary import MADE_FOR, ReviewedData
 from noisyjax.review.verified import Verified
 from noisyjax.scoring.sampling import SAMPLE_ROWS, Review, widest_margin
 from noisyjax.scoring.verdict import Verdict
@@ -34,7 +34,7 @@ class Findings(NamedTuple):
     scores: Scores
     review: Review
     decisions: Decisions
-    model_warnings: list[str]  # Those on the features, or on the user's own probabilities.
+    model_warnings: list[str]  # On the features, or on the user's own probabilities.
 
 
 def build_result(findings: Findings) -> AuditResult:
@@ -78,7 +78,7 @@ def _rows_to_fill_in(reviewed: ReviewedData, rows: np.ndarray, sample: str) -> p
         "label": None,
         "sample": sample,
         FINGERPRINT: reviewed.fingerprints[rows],
-        MADE_FOR: str(reviewed.question),
+        MADE_FOR: str(reviewed.label_summary),
     }
     return pd.DataFrame(columns, index=rows)
 
@@ -90,6 +90,7 @@ def _label_table(findings: Findings) -> pd.DataFrame:
     evidence = findings.scores.evidence
     verdict = findings.decisions.verdict
     checks = findings.review.checks
+    test_ids = data.ids if data.test_ids is None else data.test_ids
     columns = {
         "id": data.ids,
         "given_label": data.decode(data.y),
@@ -101,9 +102,7 @@ def _label_table(findings: Findings) -> pd.DataFrame:
         "verified": checks.decided.astype(int),
         "outlier": duplicates.outlier.astype(int),
         "duplicate_group": _ids_at(data.ids, _first_copy(duplicates)),
-        "test_duplicate": _ids_at(
-            data.ids if data.test_ids is None else data.test_ids, duplicates.test_twin
-        ),
+        "test_duplicate": _ids_at(test_ids, duplicates.test_twin),
         "skipped": checks.skipped.astype(int),
         "sure": verdict.certainty.sure.astype(int),
         **evidence.columns,

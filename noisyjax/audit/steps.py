@@ -3,7 +3,9 @@
 1. Each row gets predictions from models that did not train on it, and so cannot have learned its
    label.
 2. The task's model of errors compares those with the labels, and gives the odds that each is wrong.
-3. The odds become `p_wrong` and flags, in the light of any rows that a person has checked.
+   A task is a kind of label. For classes, `task.score` leads to `scoring/wrong_classes.py`.
+3. The odds become `p_wrong` and flags, in the light of any rows that a person has checked. That
+   is `scoring/verdict.py`.
 
 Each step takes values and returns values. The caller says how models train, and may store them.
 """
@@ -29,8 +31,9 @@ class HeldOut(NamedTuple):
     """The result of the first step."""
 
     predictions: Predictions | None  # It is None if there are votes, and nothing to learn from.
-    leaks: list[Leak]  # The columns through which a model may have looked the labels up.
-    without_leaks: Predictions | None = None  # From models that lacked those, if any are left.
+    leaks: list[Leak]  # The columns of a table that may give its labels away.
+    # From models that trained without those columns. It is None if no other column is left.
+    without_leaks: Predictions | None = None
 
 
 class Scores(NamedTuple):

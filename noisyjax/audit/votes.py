@@ -18,15 +18,13 @@ _MOST_CONFUSIONS = 3  # So many are listed for each annotator.
 
 
 class RowVotes(NamedTuple):
-    """The votes on the N audited rows, and their consensus before any model has been heard."""
+    """The votes on the N audited rows, and their consensus before any model has trained."""
 
     ballots: Ballots
     annotators: tuple[str, ...]
-    are_the_labels: (
-        bool  # The user gave no labels, so the majority of the votes stands in for them.
-    )
+    are_the_labels: bool  # The user gave no labels, so the votes' majority stands in for them.
     consensus: RowLabels  # What the models train on.
-    voting: Voting  # That of the task which numbers the labels of `consensus`.
+    voting: Voting  # From the task whose labels `consensus.y` numbers.
 
     def prior_logits(self, predictions: Predictions | None) -> np.ndarray | None:
         """Returns each item's prior [N * I, C]: from the features, if those say anything."""
@@ -53,13 +51,15 @@ def settle_votes(data: Dataset, votes: Votes) -> SettledVotes:
     """
     voting = _voting(data)
     ballots = _ballots(data, votes)
-    own_answers = voting.answers_of(data.names(data.y))
+    label_answers = voting.answers_of(data.names(data.y))
     prior_logits = _logits_without_features(voting, ballots, len(data.y))
-    crowd = fit_crowd(ballots, prior_logits, checked_answers=np.full_like(own_answers, UNLABELLED))
+    crowd = fit_crowd(
+        ballots, prior_logits, checked_answers=np.full_like(label_answers, UNLABELLED)
+    )
     has_votes = crowd.votes_per_row() > 0
 
     def labelled_by(voted_answers: np.ndarray) -> Dataset:
-        answers = np.where(has_votes[:, None], voted_answers, own_answers)
+        answers = np.where(has_votes[:, None], voted_answers, label_answers)
         is_labelled = answers[:, 0] != UNLABELLED
         task, y = data.task.with_row_values(voting.values_of(answers), is_labelled)
         return dataclasses.replace(data, task=task, y=y)

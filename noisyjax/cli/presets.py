@@ -79,7 +79,12 @@ class Preset:
         noisy_labels = user_options.label_column or "aggregate"
         if noisy_labels not in arrays:
             return []
-        return [word for word in self.array_flags.split() if word.partition("=")[2] in arrays]
+        words = []
+        for word in self.array_flags.split():
+            _, _, array_name = word.partition("=")
+            if array_name in arrays:
+                words.append(word)
+        return words
 
     def check_data(self, name: str, data: Dataset, grid: Grid) -> None:
         """Refuses data that is too small for the grid, or that has no labels to audit."""

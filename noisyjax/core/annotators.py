@@ -17,7 +17,7 @@ from noisyjax.core.rules import find_rules
 _MOST_STEPS = 100
 _TOLERANCE = 1e-4  # EM stops when no posterior probability moves by more.
 # A prior draws each annotator's matrix towards the one that all share, at their own accuracy.
-# These are its strengths, in votes: for the accuracy, and for each entry of a column.
+# The prior counts as so many votes: for the accuracy, and for each entry of a column.
 _ACCURACY_PRIOR = 4.0
 _ENTRY_PRIOR = 0.5
 # The range of the power to which a model of the features is raised. With a lower one, a lone
@@ -42,7 +42,8 @@ class Ballots(NamedTuple):
 class Consensus(NamedTuple):
     """A fitted model."""
 
-    log_posterior: np.ndarray  # [N, K], of each row's true class, without its verified one.
+    # [N, K], of each row's true class. A row's own verified class does not enter it.
+    log_posterior: np.ndarray
     q: np.ndarray  # [A, K, K], q[annotator, vote, true].
     counts: np.ndarray  # [A, K, K], the expected votes behind q.
 
@@ -50,9 +51,9 @@ class Consensus(NamedTuple):
 def fit_annotators(
     votes: Ballots, log_p: np.ndarray | None = None, verified: np.ndarray | None = None
 ) -> Consensus:
-    """Fits the annotators' matrices and the rows' posteriors in turn.
+    """Returns the annotators' matrices and the rows' posteriors, which it fits in turn.
 
-    An annotator who votes for only some classes is heard also where it abstains: see `rules.py`.
+    If an annotator votes for only some classes, its abstentions are evidence too: see `rules.py`.
 
     Args:
         votes: An annotator who votes on a row several times shares one vote among them.
@@ -151,13 +152,13 @@ def _prior_with_features(
 
     The power is the one under which the votes, whose `log_likelihood` is [N, K], are most likely.
     """
-    fitted_rows = slice(None, None, max(log_p.size // _POWER_CELLS, 1))
+    stride = max(log_p.size // _POWER_CELLS, 1)  # Of many rows, only one in so many is fitted.
 
     def log_prior(power: float, log_p: np.ndarray) -> np.ndarray:
         return scipy.special.log_softmax((1 - power) * log_shares + power * log_p, 1)
 
     def loss(power: float) -> float:
-        log_joint = log_prior(power, log_p[fitted_rows]) + log_likelihood[fitted_rows]
+        log_joint = log_prior(power, log_p[::stride]) + log_likelihood[::stride]
         return -scipy.special.logsumexp(log_joint, 1).sum()
 
     best = scipy.optimize.minimize_scalar(loss, bounds=_POWERS, options={"xatol": 0.01})

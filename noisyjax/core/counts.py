@@ -108,7 +108,7 @@ def posterior(probabilities: Array, labels: Array, q: Array) -> Array:
     """Returns P(true class | input, noisy label y), which is proportional to q[y, :] * p.
 
     Args:
-        probabilities: [B, K], a model's belief about each row's true class.
+        probabilities: [B, K], a model's probabilities p of each row's true class.
         labels: [B], the noisy labels.
         q: [K, K], the transition matrix q[noisy, true].
 
@@ -138,13 +138,13 @@ def fit_q(
     """Fits Q by expectation-maximisation of sum_n w[n] log (Q p[n])[y[n]].
 
     Args:
-        probabilities: [N, K], a model's belief about each row's true class. A model that was
+        probabilities: [N, K], a model's probabilities p of each row's true class. A model that was
             trained without a noise layer has absorbed the noise, and EM on it drifts to the
             identity: use `iterations=0` there.
         labels: [N], the noisy labels.
         q: [K, K], where EM starts. By default, the counts of (label, most probable class).
         weights: [N], each row's weight; 1 by default.
-        iterations: the number of EM steps.
+        iterations: The number of EM steps.
 
     Returns:
         [K, K], the transition matrix q[noisy, true].

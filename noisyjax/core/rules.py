@@ -49,7 +49,7 @@ class Rules(NamedTuple):
             sizes: [K], the expected number of rows of each true class.
         """
         rule_counts = counts[self.annotators]
-        cast = rule_counts.sum(2, keepdims=True)
+        cast = rule_counts.sum(2, keepdims=True)  # [R, vote, 1], how often each vote was cast.
         at_random = sizes / sizes.sum()
         prior = _PRIOR_PRECISION * np.eye(len(sizes)) + (1 - _PRIOR_PRECISION) * at_random
         strength = _PRIOR_VOTES + _PRIOR_SHARE * self.unchecked[:, None, None] * cast
@@ -72,14 +72,16 @@ def find_rules(cast: scipy.sparse.csr_array, classes: int) -> Rules | None:
     rows = cast.shape[0]
     votes = cast.sum(0).reshape(-1, classes)
     totals = votes.sum(1)
+    # [A * K, A]. A product with it sums each annotator's K columns.
     by_annotator = scipy.sparse.kron(scipy.sparse.eye_array(len(votes)), np.ones((classes, 1)))
-    fired = scipy.sparse.csr_array(cast @ by_annotator)  # [N, A]
+    fired = scipy.sparse.csr_array(cast @ by_annotator)  # [N, A], 1 where the annotator voted.
     abstains = totals < _MOST_COVERAGE * rows
     is_lopsided = abstains & _leaves_out_a_class(votes)
     if not is_lopsided.any():
         return None
     has_one_class = np.count_nonzero(votes, axis=1) == 1
-    # One busy annotator of a single class can make all the others look lopsided.
+    # The reference is the annotators against whom the lopsided ones are compared. One busy
+    # annotator of a single class can make all the others look lopsided.
     if is_lopsided[totals > 0].all():
         is_reference = ~has_one_class
     else:
@@ -87,18 +89,19 @@ def find_rules(cast: scipy.sparse.csr_array, classes: int) -> Rules | None:
     reference_votes = cast @ np.kron(is_reference[:, None], np.eye(classes))  # [N, K]
     is_biased = _is_merely_biased(fired, votes, reference_votes)
 
-    def without_people(is_rule: np.ndarray) -> np.ndarray:
-        """Returns whether only these annotators voted on each row, [N]."""
-        return fired @ np.where(is_rule, 0.0, 1.0) == 0
+    def has_only_rule_votes(is_rule: np.ndarray) -> np.ndarray:
+        """Returns [N] bool: the rows on which no annotator outside the mask `is_rule` voted."""
+        other_votes = fired @ np.where(is_rule, 0.0, 1.0)
+        return other_votes == 0
 
     is_rule = is_lopsided & ~is_biased
     has_few_votes = totals[is_rule].sum() < _SHARE_OF_VOTES * totals.sum()
-    if has_few_votes and without_people(is_rule).mean() < _SHARE_OF_ROWS:
+    if has_few_votes and has_only_rule_votes(is_rule).mean() < _SHARE_OF_ROWS:
         return None
     # Where there are clear rules, an annotator whose few votes are all for one class is one too.
     is_rule |= abstains & ~is_biased & has_one_class
     annotators = np.flatnonzero(is_rule)
-    unchecked = (fired.T @ without_people(is_rule))[annotators] / totals[annotators]
+    unchecked = (fired.T @ has_only_rule_votes(is_rule))[annotators] / totals[annotators]
     return Rules(annotators, _weights(fired[:, annotators]), unchecked)
 
 

@@ -23,7 +23,10 @@ _NO_PART_OF_A_NUMBER = re.compile(r"[^\d\s.,+-]")
 
 
 def with_declared_task(question: Question, named: NamedColumns) -> NamedColumns:
-    """Where a project allows one choice, each is a class, whatever marks its name holds."""
+    """Sets the task to classes if the project allows one choice, and the user has named no task.
+
+    Otherwise a choice such as "food, drink" could be read as two tags.
+    """
     label = "label" if named.label is None else named.label.casefold()
     is_audited = label in ("label", question.name.casefold())
     has_words = any(_NO_PART_OF_A_NUMBER.search(choice) for choice in question.choices)
@@ -33,7 +36,7 @@ def with_declared_task(question: Question, named: NamedColumns) -> NamedColumns:
 
 
 def with_voters(name: str, frame: pd.DataFrame, named: NamedColumns) -> NamedColumns:
-    """Where Label Studio's tasks have several annotations, their columns are votes."""
+    """Marks the annotators' columns as votes, if Label Studio's tasks have several annotations."""
     voters = [column for column in frame if column.startswith(VOTER)]
     if not voters:
         return named
@@ -57,8 +60,10 @@ def with_image_files(
     Returns:
         The table, and the fields of images that are not read, such as avatars beside a text.
     """
-    barred = {column.strip().casefold() for column in ignored}
-    fields = [key for key in frame if key.casefold() not in barred and not key.startswith(VOTER)]
+    ignored_names = {column.strip().casefold() for column in ignored}
+    fields = [
+        key for key in frame if key.casefold() not in ignored_names and not key.startswith(VOTER)
+    ]
     image_fields = [field for field in fields if holds_addresses(frame[field])]
     candidates = image_fields
     if subject in fields:

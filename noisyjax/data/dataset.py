@@ -51,7 +51,7 @@ class Dataset:
         source: Where the rows came from.
         columns: How the columns of a table became `x`.
         feature_names: The columns of a data frame that was given as `x`.
-        options: Those with which `load_dataset` read it.
+        options: The keywords with which `load_dataset` read it.
     """
 
     name: str
@@ -118,7 +118,7 @@ class Dataset:
         return np.array([*self.classes, None], object)[codes]
 
     def codes(self, names: np.ndarray) -> np.ndarray:
-        """Undoes `names`. Any other text is -1 too."""
+        """Returns each name's place among `classes`, or -1 if it is None or no class."""
         return pd.Index(self.classes, object).get_indexer(pd.Index(names, object))
 
     def decode(self, codes: np.ndarray) -> Values:
@@ -246,9 +246,10 @@ def labelled_dataset(
 ) -> Dataset:
     """Finds the labels' task, has it read them, and returns them with the checked inputs."""
     is_named = labels.task_name is not None
-    kind = (
-        recognise_task(labels.cells) if labels.task_name is None else task_named(labels.task_name)
-    )
+    if labels.task_name is None:
+        kind = recognise_task(labels.cells)
+    else:
+        kind = task_named(labels.task_name)
     is_ambiguous = kind is None
     if kind is None:
         kind = task_named(DEFAULT_TASK)
@@ -267,7 +268,7 @@ def labelled_dataset(
     y_clean = read.others.get("y_clean")
     if y_clean is not None:
         noisy = not np.array_equal(y_clean, read.y)
-    else:  # Labels are taken as true in order to add noise to them, which takes such a matrix.
+    else:  # Only labels to which a sweep can add noise, by a transition matrix, count as true.
         noisy = labels.are_noisy or not read.task.has_transition_matrix
     data = Dataset(
         name=name,

@@ -28,7 +28,7 @@ def row_groups(data: Dataset, alike: np.ndarray | None = None) -> np.ndarray:
 
     named = data.source.rows.groups[data.origin]
     joined = join(copies, named)
-    if joined.max() == 0:  # A few copies chain all the named groups together. Those come first.
+    if joined.max() == 0:  # Copies chain all the named groups into one, so the copies are ignored.
         return join(np.arange(len(named)), named)
     return joined
 
@@ -41,10 +41,11 @@ def identical_rows(x: Stored) -> np.ndarray:
 
 
 def without_coincidences(alike: np.ndarray, x: Stored, widths: list[int]) -> np.ndarray:
-    """Parts the equal rows that are no copies, since their columns take so few values.
+    """Returns the groups `alike`, in which rows that are equal only by chance now stand alone.
 
-    Those are the rows that would be expected to have a twin even if the columns were shuffled one
-    by one. `widths` gives the number of features of the first columns. Any others have one each.
+    Where columns take few values, a row may be expected to have a twin even if the columns were
+    shuffled one by one. Such twins are no copies. `widths` gives the number of features of each
+    of the first columns. Any further columns have one each.
     """
     rows = len(x)
     widths = widths + [1] * (x.shape[-1] - sum(widths))
@@ -63,7 +64,10 @@ def without_coincidences(alike: np.ndarray, x: Stored, widths: list[int]) -> np.
 
 
 def join(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Returns the smallest groups that part no group of either. A -1 is in no group."""
+    """Returns groups that merge any two rows which share a group in `first` or in `second`.
+
+    A row with the number -1 is in no group of that array.
+    """
     rows = np.arange(len(first))
     starts = np.concatenate([rows, rows])
     ends = np.concatenate([_first_row_of_group(first), _first_row_of_group(second)])

@@ -53,7 +53,8 @@ def as_inputs(what: str, values: ArrayLike | Streamed) -> Stored:
         raise InputError(f"{what} has shape {x.shape}. It must hold rows of features or images.")
     is_one_byte = x.dtype in (np.uint8, np.int8)
     if isinstance(x, np.ndarray):
-        check_size(what, x.size * (1 if is_one_byte else 4), copies=0)  # It is in memory already.
+        bytes_per_value = 1 if is_one_byte else 4
+        check_size(what, x.size * bytes_per_value, copies=0)  # It is in memory already.
     if x.dtype.kind == "f":
         _check_finite(what, x)
     if not is_one_byte:

@@ -140,7 +140,7 @@ class LoadOptions:
         return check_int("image_size", self.image_size, 1, _LARGEST_IMAGE)
 
     def named_columns(self) -> NamedColumns:
-        """Returns what they say of a table's columns."""
+        """Returns those of the options that name a table's columns."""
         labels = ",".join(_as_list(self.label_column))
         annotators = _as_list(self.annotator_columns)
         if self.votes is not None and annotators:
@@ -230,7 +230,9 @@ def _recorded_options(data: Dataset, options: LoadOptions) -> dict[str, object]:
     }
     recorded.update({name: value for name, value in if_set.items() if value})
     recorded["image_size"] = options.checked_image_size()
-    encoding = data.source.text_encoding if data.source.encoding is None else data.source.encoding
+    encoding = data.source.image_encoding
+    if encoding is None:
+        encoding = data.source.text_encoding
     recorded["encoder"] = None if encoding is None else dataclasses.asdict(encoding)
     return recorded
 
@@ -269,7 +271,7 @@ def _resized(images: Stored, size: int) -> Stored:
 
 def load_like(source: str | os.PathLike[str], main: Dataset, **options: Any) -> Dataset:
     """Loads a second data set, with its images in the form of the main one's."""
-    encoding = main.source.encoding
+    encoding = main.source.image_encoding
     if encoding is not None:
         return load_dataset(source, encoder=encoding.name, image_size=encoding.size, **options)
     is_square = main.x.ndim == 4 and main.x.shape[1] == main.x.shape[2]

@@ -40,16 +40,16 @@ class SourceFile(NamedTuple):
 
     path: Path | None = None  # The file, or the folder of arrays, that holds the labels.
     sheet: str | None = None  # Of a workbook.
-    encoding: str | None = None  # Of a text file, such as cp1250, if the user named one.
+    encoding: str | None = None  # A text file's character set, such as cp1250, if it was named.
     folder: Path | None = None  # The folder of class folders, if it is one.
 
 
 class Votes(NamedTuple):
     """The V votes of several annotators."""
 
-    places: np.ndarray  # [V], of their rows.
-    annotator: np.ndarray  # [V], places among `annotators`.
-    label: np.ndarray  # [V], places among `classes`.
+    places: np.ndarray  # [V], the place in the source of the row that each vote is on.
+    annotator: np.ndarray  # [V], indices into `annotators`.
+    label: np.ndarray  # [V], indices into `classes`.
     annotators: tuple[str, ...]
     classes: tuple[str, ...]  # The names of the labels that were voted for.
 
@@ -59,7 +59,7 @@ class LabelSource(NamedTuple):
 
     column: str | None = None  # Their column or array. It is None if there are only votes.
     written: WrittenLabels | None = None  # Their cells, unless each is its label as it stands.
-    typed: LabelValues | None = None  # If each is, the labels in the type that they came in.
+    typed: LabelValues | None = None  # Without `written`, the labels in the type that they came in.
     is_ambiguous: bool = False  # They were read as classes, but may as well be of another task.
     marks_unlabelled: bool = False  # Whether each row with no label says so, with -1.
     voters: Sequence[str] = ()  # The table's columns that each hold one annotator's votes.
@@ -105,8 +105,8 @@ class Source:
     table: Table | None = None
     images: SourceImages = dataclasses.field(default_factory=SourceImages)
     sparse: Any = None  # A wide sparse matrix, of which the inputs are only a summary.
-    encoding: Encoding | None = None  # Of images.
-    text_encoding: Encoding | None = None
+    image_encoding: Encoding | None = None  # The network that embedded the images, if any did.
+    text_encoding: Encoding | None = None  # What turned free text into features, if there is any.
 
     @property
     def has_files(self) -> bool:

@@ -245,7 +245,8 @@ def _from_tfds(
 ) -> Dataset:
     """Picks the test labels that go with the named features, and names the classes as TFDS does.
 
-    `class_names` has those of each feature that holds labels. `y_train` is the set's own target.
+    `class_names` has the classes of each feature that holds labels. `y_train` is the set's own
+    target.
     """
     chosen = [feature for feature in (named.label, named.clean) if feature]
     for feature in chosen:

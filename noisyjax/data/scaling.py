@@ -23,7 +23,8 @@ def input_scaling(x: Stored, standardise: bool) -> tuple[np.ndarray, np.ndarray,
         return np.zeros(channels, np.float32), np.full(channels, full_range, np.float32), UNBOUNDED
 
     row_count = max(_SCALING_CELLS // x[0].size, 2)
-    sample = x[shuffled(0, Stream.HOLD_OUT, len(x))[:row_count]].reshape(-1, channels)
+    rows = shuffled(0, Stream.HOLD_OUT, len(x))[:row_count]
+    sample = x[rows].reshape(-1, channels)
     centre = sample.mean(0, dtype=np.float64)
     spread = sample.std(0, dtype=np.float64)
     spread = np.where(spread > _LEAST_SPREAD, spread, 1)

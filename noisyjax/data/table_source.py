@@ -10,7 +10,13 @@ import pyarrow as pa
 from noisyjax.data.annotated import with_image_files, with_voters
 from noisyjax.data.dataset import Dataset, with_row_names, with_source, with_task
 from noisyjax.data.formats.excel.workbook import NOTES
-from noisyjax.data.formats.frames import read_table, reader_of, tidy, without_errors, without_guards
+from noisyjax.data.formats.frames import (
+    read_table,
+    reader_of,
+    tidy,
+    without_errors,
+    without_formula_escapes,
+)
 from noisyjax.data.formats.label_studio.export import Export
 from noisyjax.data.formats.parquet.hugging_face import ClassNames, with_class_names
 from noisyjax.data.formats.parquet.parts import parts_of, read_parquet, stored_class_names
@@ -75,7 +81,7 @@ class FileTable:
             raise InputError(f"{self.path} has changed since it was read. Repeat the job.")
         # Messages keep the user's own name for the file, as long as that still finds it.
         path = self.path if self.path.absolute() == self.absolute_path else self.absolute_path
-        frame = without_guards(read_table(path, self.expected, self.sheet, self.encoding))
+        frame = without_formula_escapes(read_table(path, self.expected, self.sheet, self.encoding))
         frame = without_errors(frame, self.label_columns)
         if reader_of(path) is read_parquet:
             return with_class_names(frame, self.class_names(), self.label_columns)
@@ -169,9 +175,10 @@ def _from_cells(
     if not named.text:
         frame, photos = stored_images(name, frame, base, named.ignored)
     if photos is not None:
-        frame = with_class_names(frame, class_names, class_names)
+        frame = with_class_names(frame, class_names, columns=list(class_names))
         class_names = {}  # Images have their classes sorted by name, as a folder of them has.
 
+    # A column for which the file declares classes holds classes, unless its cells are lists.
     label = find(name, frame.columns, named.label if named.label else "label")
     if named.task is None and label in class_names and not frame[label].map(is_list).any():
         named = named._replace(task=DEFAULT_TASK)

@@ -11,7 +11,13 @@ import pandas as pd
 
 from noisyjax.data.annotated import with_image_files
 from noisyjax.data.formats.arrays.npz import read_npy
-from noisyjax.data.formats.frames import is_table, read_table, reader_of, tidy, without_guards
+from noisyjax.data.formats.frames import (
+    is_table,
+    read_table,
+    reader_of,
+    tidy,
+    without_formula_escapes,
+)
 from noisyjax.data.formats.label_studio.export import read_export
 from noisyjax.data.formats.label_studio.table import read_label_studio
 from noisyjax.data.images.image_tables import as_paths, locate, path_column
@@ -36,7 +42,7 @@ def read_unlabelled(
     columns: Sequence[Column],
     feature_names: Sequence[str] = (),
 ) -> Unlabelled:
-    """Reads the rows.
+    """Returns the source's rows with their ids. Images stay unread, as their paths.
 
     Args:
         source: A data frame, a table, an image, a folder of images or an `.npy` file.
@@ -71,7 +77,7 @@ def _read_cells(
     path: Path, columns: Sequence[Column], feature_names: Sequence[str]
 ) -> pd.DataFrame:
     expected = [column.name for column in columns] + [*feature_names, "path"]
-    frame = without_guards(read_table(path, expected))
+    frame = without_formula_escapes(read_table(path, expected))
     if reader_of(path) is read_label_studio and not columns:
         subject = read_export(path, expected).question.subject
         frame, _ = with_image_files(path, frame, subject)
@@ -105,7 +111,8 @@ def _find_non_data_rows(
     """
     categories = set(itertools.chain.from_iterable(column.categories for column in columns))
     non_data = {}
-    for row, what in find_non_data_rows(name, frame, None, []).items():
-        if what != REMARK or not as_text(frame.iloc[row]).str.lower().isin(categories).any():
-            non_data[row] = what
+    for row, what in find_non_data_rows(name, frame, label=None, answer_columns=[]).items():
+        if what == REMARK and as_text(frame.iloc[row]).str.lower().isin(categories).any():
+            continue
+        non_data[row] = what
     return non_data

@@ -39,7 +39,7 @@ class DiskCache:
         return content if hashlib.sha256(content).digest() == checksum else None
 
     def write(self, section: str, key: str, content: bytes) -> None:
-        """Stores an entry, and removes the oldest. A cache that cannot be written costs time."""
+        """Stores an entry, and removes the oldest of too many. A failure to write is ignored."""
         path = _path(section, key)
         with contextlib.suppress(OSError, InputError):
             path.parent.mkdir(parents=True, exist_ok=True)

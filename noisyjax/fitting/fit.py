@@ -43,12 +43,12 @@ def fit(
         model: As for `run_sweep`.
         wave_width: Runs per device at a time. By default it suits the device and its memory.
         progress: Show a progress bar on standard error.
-        keep: What to keep of each `TrainedRun`. It is called as soon as the run ends.
+        keep: Is given each `TrainedRun` as soon as it ends, and returns what to keep of it.
         on_evaluation: Is given a run and each point of its curve, as soon as that is known.
         checkpoints: Where the sweep and the audit save unfinished runs.
 
     Returns:
-        A `TrainedRun` for each of `runs`, in their order.
+        A `TrainedRun` for each of `runs`, in their order, or what `keep` returned for it.
 
     Raises:
         InputError: Before any training, if a method, a setting or the data cannot be used.

@@ -115,7 +115,7 @@ def _lookups(model: Model, data: Dataset) -> Lookups | None:
     shapes = [data.x.shape[1:]]
     if data.columns:
         shapes.insert(0, (len(input_columns(data)),))
-    for shape in dict.fromkeys(shapes):
+    for shape in dict.fromkeys(shapes):  # Each distinct shape, in order.
         lookups = lookups_of(model, shape, data.outputs)
         if lookups is None:
             continue
@@ -138,7 +138,7 @@ def _checked(lookups: Lookups, data: Dataset) -> Ids:
             lowest = np.minimum(lowest, values.min(0))
             highest = np.maximum(highest, values.max(0))
             whole &= (values % 1 == 0).all(0)
-    looked_up = lookups.columns(data.x[0].astype(np.float32), lowest, highest)
+    looked_up = lookups.looked_up_columns(data.x[0].astype(np.float32), lowest, highest)
     if not looked_up.any():  # The first row may be masked throughout.
         looked_up = np.ones(width, bool)
     for x in splits:

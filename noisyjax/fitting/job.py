@@ -39,7 +39,7 @@ from noisyjax.training.settings import fields_for, unmet_needs
 from noisyjax.training.views import augment_name
 from noisyjax.training.whole_ids import check_augment_keeps_ids, check_method_keeps_ids
 
-# It ends the stored name of a module that looks its inputs up, to tell its runs from any that were
+# The stored name of a module that looks up ids ends with this, to tell its runs from any that were
 # trained on scaled ids.
 ON_IDS = " on whole ids"
 
@@ -80,7 +80,7 @@ class Job:
             check_start(self._start, self.data, training, self.takes_ids)
         self._float32_network = as_network(self.model, self._row_shape, data.outputs, to_train=True)
         if self._start is not None:
-            self._float32_network = self._start.first_network(self._float32_network)
+            self._float32_network = self._start.starting_from_weights(self._float32_network)
         self._network = in_precision(self._float32_network, training.precision, self.takes_ids)
 
         if scored and training.jitter is None:
@@ -135,7 +135,7 @@ class Job:
         return module_code(self.model, self._float32_network, self._row_shape)
 
     def describe(self) -> dict[str, Any]:
-        """Returns the model and the recipe as a folder stores them, less what is only speed."""
+        """Returns the model and the recipe as a folder stores them, without `convolutions`."""
         model_name = self._built_in_name
         if model_name is None:
             model_name = module_hash(self._network, self._row_shape)
@@ -145,7 +145,7 @@ class Job:
         description["optimizer"] = self._optimizer_name
         description["augment"] = self._augment_name
         description["milestones"] = list(self.training.milestones)
-        del description["convolutions"]
+        del description["convolutions"]  # It changes only speed and rounding.
         return description
 
     def unmet_needs(self, methods: Sequence[MethodLike]) -> dict[str, str]:
@@ -216,7 +216,7 @@ class Job:
     def trained(
         self, plan: Plan, run: Run, draw: Draw, prepared: Prepared, outcome: Outcome, width: int
     ) -> TrainedRun:
-        """Gathers what a run has left behind."""
+        """Returns the finished run. Accuracies from after it diverged become NaN."""
         curve = dict(outcome.curve)
         is_finite = np.isfinite(curve["train_loss"]) & curve.pop("finite")
         failure, is_healthy = describe_failure(outcome.fault, curve["step"], is_finite)
@@ -262,7 +262,10 @@ class Job:
         return count
 
     def _rates(self, run: Run, steps: int) -> Rates:
-        """Returns the run's own rates, or else the recipe's. A finished optimiser has neither."""
+        """Returns the run's own rates, or else the recipe's.
+
+        They are 0 for an optax optimiser that has its rates built in, and ignores these.
+        """
         peak = self.training.learning_rate if run.learning_rate is None else run.learning_rate
         decay = self.training.weight_decay if run.weight_decay is None else run.weight_decay
         return Rates.of(peak or 0, decay or 0, steps)
@@ -328,7 +331,7 @@ class Job:
 
 
 def _default_jitter(data: Dataset, training: Training) -> float:
-    is_embedded = bool(data.source.encoding or data.source.text_encoding)
+    is_embedded = bool(data.source.image_encoding or data.source.text_encoding)
     return EMBEDDING_JITTER if is_embedded and training.standardise else 0.0
 
 

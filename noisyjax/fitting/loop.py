@@ -52,7 +52,11 @@ class TrainingLoop:
                     yield trained
 
     def _train_wave(self, plan: Plan, runs: Sequence[Run], size: int) -> list[TrainedRun]:
-        """Trains these runs side by side, or as many of the first as have got equally far."""
+        """Trains these runs side by side, and returns them.
+
+        A wave's runs must all be at the same step. So if their checkpoints are not, it trains only
+        the first few that are.
+        """
         job = self.job
         draws = [job.draw(run) for run in runs]
         prepared = self._prepare(runs, draws)
@@ -102,9 +106,11 @@ class TrainingLoop:
         """Calls `Method.prepare`, once for each stretch of runs whose methods have equal fields."""
         job = self.job
         prepared: list[Prepared] = []
-        for _, stretch in itertools.groupby(
-            range(len(runs)), lambda i: fields(job.method(runs[i]))
-        ):
+
+        def fields_at(place: int) -> dict[str, Any]:
+            return fields(job.method(runs[place]))
+
+        for _, stretch in itertools.groupby(range(len(runs)), key=fields_at):
             places = list(stretch)
             samples = [job.sample(runs[i], draws[i]) for i in places]
             prepared += job.method(runs[places[0]]).prepare(samples, self._fit_plain)
@@ -115,11 +121,13 @@ class TrainingLoop:
         keys = [_request_key(seed, rows) for seed, rows in requests]
         predictions = {}
         key_of_run: dict[Run, str] = {}
-        for key, (seed, rows) in dict(zip(keys, requests, strict=True)).items():
+        distinct_requests = dict(zip(keys, requests, strict=True))
+        for key, (seed, rows) in distinct_requests.items():
             if key in self._plain_predictions:
                 predictions[key] = self._plain_predictions[key]
             else:
-                source = RowSource(len(rows.rows), 0, functools.partial(Draw, rows), scored=False)
+                draw = functools.partial(Draw, rows)
+                source = RowSource(noisy=len(rows.rows), trusted=0, draw=draw, scored=False)
                 key_of_run[Run("plain", seed, source=source)] = key
 
         quiet_loop = dataclasses.replace(self, bar=TrainingBar("", 0, shown=False))

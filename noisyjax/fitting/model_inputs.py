@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from noisyjax.data.encoders.embed import Read
+from noisyjax.data.encoders.embed import ImageInputs
 from noisyjax.data.encoders.images import PIXELS, reader
 from noisyjax.data.encoders.text import encode_texts
 from noisyjax.data.formats.frames import tidy
@@ -32,7 +32,8 @@ class ModelInputs:
         self._header = header
         self.columns = []  # Empty unless the model trained on a table.
         for stored in header["columns"]:
-            self.columns.append(Column(**stored | {"role": Role(stored["role"])}))
+            fields = stored | {"role": Role(stored["role"])}
+            self.columns.append(Column(**fields))
 
     def encode(self, x: Any) -> Features:
         """Returns the features of `x`, and any problem of each row. Columns are found by name."""
@@ -78,7 +79,8 @@ class ModelInputs:
             is_looked_up = np.isin(np.arange(row_shape[-1]), header["id_columns"])
             check_ids("x", rows, is_looked_up, header["feature_names"])
         elif header["dtype"] == "uint8" and rows.dtype.kind == "f":
-            largest = abs(next(blocks(rows))).max()
+            first_block = next(blocks(rows))
+            largest = abs(first_block).max()
             if 0 < largest <= 1:
                 raise InputError("x lies within [0, 1], but the model takes values from 0 to 255.")
         return rows
@@ -98,7 +100,7 @@ class ModelInputs:
             )
         return x
 
-    def read_images(self, photos: Stored, progress: bool) -> Read:
+    def read_images(self, photos: Stored, progress: bool) -> ImageInputs:
         """Returns image files or arrays as the embeddings or pixels that the network trained on."""
         header = self._header
         grey_levels = header["grey_levels"]
@@ -118,7 +120,7 @@ class ModelInputs:
             )
         read, _ = reader(PIXELS, side, grey_levels, progress)
         pixels, failures = read(photos)
-        return Read(grey(pixels) if shape[-1] == 1 else pixels, failures)
+        return ImageInputs(grey(pixels) if shape[-1] == 1 else pixels, failures)
 
 
 def _check_encoder_weights(wanted: dict[str, Any], loaded: Encoding | None) -> None:

@@ -158,8 +158,11 @@ class TrainedModel:
             bound=np.float32(self.header["bound"]),
         )
 
-    def first_network(self, network: Network) -> Network:
-        """Returns that network, starting from this model's weights, or its first network's."""
+    def starting_from_weights(self, network: Network) -> Network:
+        """Returns `network`, changed so that its `init` gives this model's weights.
+
+        If this model has several networks, those are the first one's weights.
+        """
         params, buffers = self._variables
         if self.header["networks"] > 1:
             return StartsFrom(network, Variables(params[0], buffers[0]))
@@ -235,7 +238,7 @@ def describe_model(
         "labels": to_stored(data.decode(np.arange(len(data.classes)))),
         "feature_names": data.feature_names,
         "columns": [dataclasses.asdict(column) for column in data.columns],
-        "encoder": _describe_encoder(data.source.encoding),
+        "encoder": _describe_encoder(data.source.image_encoding),
         "text_encoder": _describe_encoder(data.source.text_encoding),
         "grey_levels": data.source.images.grey_levels,
         "shape": inputs.x.shape[1:],

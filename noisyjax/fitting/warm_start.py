@@ -46,7 +46,9 @@ def check_start(start: TrainedModel, data: Dataset, training: Training, takes_id
     if not training.standardise:
         raise InputError("standardise would have no effect. A trained model keeps its scaling.")
 
-    new = _as_in_a_file(describe_model(start.module, 1, data, start.inputs(data.x), "auto"))
+    inputs = start.inputs(data.x)
+    header = describe_model(start.module, networks=1, data=data, inputs=inputs, convolutions="auto")
+    new = _as_in_a_file(header)
     old = _as_in_a_file(start.header)
     refusal = "Training cannot start from that model: it had"
     for name, difference in _MUST_MATCH.items():

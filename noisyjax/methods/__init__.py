@@ -44,7 +44,7 @@ METHODS: dict[str, type[Method]] = {
 }
 
 # A user's method is traced before it trains, to see what it needs of the engine. Of the built-in
-# ones only these need anything special, and the others are spared that time.
+# methods only these are traced too, because they read `batch.clean`.
 INSPECTED = (Reweight,)
 
 # A method's revision is 1 unless it is listed here. Raise it when the same settings begin to train

@@ -1,7 +1,8 @@
 """`Method`, the base class of every way to train, and the values that its hooks are given.
 
 A hook is a function of `Method` that a subclass may override, and that training then calls. An
-untrusted row has a label that may be wrong. A trusted row has one that is known to be true.
+untrusted row has a label that may be wrong. A trusted row, also called a clean one, has a label
+that is known to be true. An oracle is a method that is told the true noise, for comparison.
 """
 
 import dataclasses
@@ -85,7 +86,7 @@ class Batch(NamedTuple):
 
     x: Array  # [B, ...], scaled and augmented. Ids are whole numbers, as they were given.
     labels: Array  # [B]
-    rows: Array  # [B], each row's place among the run's M rows, for state that is kept per row.
+    rows: Array  # [B], each row's index among the run's M rows, for state that is kept per row.
     trusted: Array  # [B] bool
     step: Array  # [], from 0.
     key: Array  # A random key for the method's own use, new at each step.
@@ -211,7 +212,7 @@ class Method:
         return ()
 
     def init_from_weights(self, state: Any, weights: Any) -> Any:
-        """Returns the state of `init` with a copy of the first weights, if the method keeps one."""
+        """Returns the first state, given that of `init` and the network's first weights."""
         return state
 
     def objective(self, model: TrainingModel, state: Any, batch: Batch) -> tuple[Array, Any]:
@@ -256,5 +257,8 @@ class Method:
         return q
 
     def prepare(self, samples: Sequence[Sample], fit_plain: FitPlain) -> list[Prepared]:
-        """Works on the host before training, for several runs. It may raise `InputError`."""
+        """Returns a `Prepared` value for each of the samples, which are those of several runs.
+
+        It runs on the host before training, in ordinary Python, and may raise `InputError`.
+        """
         return [Prepared()] * len(samples)

@@ -93,7 +93,9 @@ def _refuse_undeclared_constants(method: Method, changes: Mapping[str, Any]) -> 
     undeclared = (changes.keys() | vars(method).keys()) - fields(method).keys()
     is_decorated = "__dataclass_fields__" in vars(cls)
     if not undeclared and not is_decorated:
-        annotated = {name for base in cls.__mro__ for name in inspect.get_annotations(base)}
+        annotated: set[str] = set()
+        for base in cls.__mro__:
+            annotated.update(inspect.get_annotations(base))
         undeclared = annotated - cls.__dataclass_fields__.keys()
     if undeclared:
         raise InputError(

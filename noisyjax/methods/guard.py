@@ -8,6 +8,9 @@ those rows then say that there is no noise. The guard has two answers to that.
 2. It holds a tenth of the rows out of training. If the trained rows agree with their labels more
    often than those do, the network is memorising. From then on, the held-out rows say how much of
    Q lies off its diagonal, and all rows say where.
+
+To count Q is to tally rows by (label, probable true class), and scale each column to sum to 1.
+`shrunk_q` does the scaling, and draws the result towards uniform noise where the counts are few.
 """
 
 from typing import NamedTuple
@@ -21,11 +24,12 @@ from noisyjax.methods.base import Batch
 
 _HOLD_EVERY = 10  # One row in so many is held out.
 _HOLD_UNTIL = 0.7  # After this share of the steps those rows train too, and counting stops.
-_ROWS_PER_CLASS = 400  # A count fades over half an epoch, or over so many rows if that is longer.
+# A count fades over half an epoch, or over so many rows for each class if that is longer.
+_ROWS_PER_CLASS = 400
 _CONFIDENT_MARGIN = 0.6  # In standard deviations above the mean margin of the predicted class.
 _SIGNIFICANT = 2.5  # Standard errors by which trained rows must fit better, to count as memorised.
-# As the mean diagonal of EM's Q exceeds that of the counted Q by from 0.02 to 0.05, the estimate
-# moves from the first to the second.
+# `undrifted` measures how far a second estimate's mean diagonal exceeds the guard's. Under the
+# first of these it takes the second estimate, over the last the guard's, and between them a blend.
 _DRIFT = (0.02, 0.05)
 
 
@@ -89,9 +93,11 @@ class Guard(NamedTuple):
         groups = jnp.stack([held_out, ~held_out & ~batch.trusted])
 
         remembered_rows = max(run.rows / 2, _ROWS_PER_CLASS * run.classes)
-        remembered_rows = min(remembered_rows, run.epochs * run.rows / 8)  # An eighth of the run.
+        eighth_of_run = run.epochs * run.rows / 8
+        remembered_rows = min(remembered_rows, eighth_of_run)
         decay = max(1 - run.batch_size / remembered_rows, 0)
 
+        # The softness acts as a temperature: near 0, all probability lies on the predicted class.
         probabilities = jax.nn.softmax(logits / jnp.maximum(softness, 1e-3))
         soft_classes = posterior(probabilities, batch.labels, q)
         is_soft = softness > 0
@@ -99,7 +105,8 @@ class Guard(NamedTuple):
         true_classes = jnp.where(is_soft, soft_classes, hard_classes)
         tally = _count_batch(self.tally, logits, batch.labels, true_classes, groups, decay)
 
-        # In the first epoch the trained rows are as new to the network as the held-out ones.
+        # In the first epoch the trained rows are as new to the network as the held-out ones. A
+        # sample of 0 rows keeps the test from finding anything then.
         held_out_rows = jnp.where(batch.epoch >= 1, run.rows / _HOLD_EVERY, 0)
         tally = _test_for_memorising(tally, held_out_rows)
 
@@ -143,9 +150,12 @@ class Guard(NamedTuple):
 
     @staticmethod
     def undrifted(by_em: Array, counted: Array) -> Array:
-        """Returns the Q from EM, which rests on more rows, unless it has drifted to the identity.
+        """Returns a second estimate of Q, unless it has drifted towards the identity.
 
-        EM drifts when the network has memorised its labels. The result is then the `counted` Q.
+        Args:
+            by_em: [K, K], an estimate that rests on more rows than the guard's, such as one from
+                expectation-maximisation (EM). It drifts when the network has memorised its labels.
+            counted: [K, K], the guard's estimate, which is returned in that case.
         """
         excess_diagonal = jnp.trace(by_em - counted) / len(counted)
         weight = jnp.interp(excess_diagonal, jnp.array(_DRIFT), jnp.arange(2.0))  # From 0 to 1.
@@ -164,6 +174,7 @@ def _count_batch(
     is_predicted = jax.nn.one_hot(predicted, logits.shape[-1])
     margin = logits.max(-1) - jax.nn.logsumexp(logits, -1, where=is_predicted == 0)
 
+    # The powers 0, 1 and 2 of the margins sum to their count, their total and that of squares.
     in_group = groups[:, None]  # [2, 1, B]
     moments = in_group * jnp.stack([margin**0, margin**1, margin**2])[None]  # [2, 3, B]
     margins = decay * tally.margins + jnp.matmul(moments, is_predicted[None], precision="highest")

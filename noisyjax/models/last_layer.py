@@ -11,7 +11,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxpr_as_fun,
 
 from noisyjax.errors import InputError
 from noisyjax.models.dataflow import reached_from
-from noisyjax.models.network import Ensemble, Network, Variables, member_variables
+from noisyjax.models.network import Network, Variables, member_of, variables_of_members
 
 _CALLS = ("jit", "remat2", "checkpoint")  # The search for the last layer goes on inside these.
 _LOOPS_AND_BRANCHES = ("scan", "while", "cond")  # It cannot go on inside these.
@@ -47,15 +47,9 @@ class Headless:
         return self.inner.init(key, x)
 
     def apply(self, variables: Variables, x: Array, key: Array | None) -> tuple[Array, Any]:
-        if isinstance(self.inner, Ensemble):
-            network = self.inner.member
-            members = member_variables(variables)
-        else:
-            network = self.inner
-            members = [variables]
         all_features = []
-        for member in members:
-            _, _, features = apply_with_features(network, member, x, key)
+        for member_variables in variables_of_members(self.inner, variables):
+            _, _, features = apply_with_features(member_of(self.inner), member_variables, x, key)
             all_features.append(features)
         return jnp.concatenate(all_features, axis=-1), variables.buffers
 

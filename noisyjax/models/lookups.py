@@ -49,7 +49,7 @@ class Lookups:
     indices: ClosedJaxpr | None
     rescaled: bool = False
 
-    def columns(self, row: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    def looked_up_columns(self, row: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         """Returns [C] bool: the columns in which another value changes an index.
 
         Args:

@@ -95,13 +95,13 @@ class _Bfloat16:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class StartsFrom:
-    """A network whose every run begins with the variables `first`."""
+    """A network whose every run begins with the same given variables, whatever its seed."""
 
     inner: Network
-    first: Variables
+    initial_variables: Variables
 
     def init(self, key: Array, x: Array) -> Variables:
-        return jax.tree.map(jnp.asarray, self.first)
+        return jax.tree.map(jnp.asarray, self.initial_variables)
 
     def apply(self, variables: Variables, x: Array, key: Array | None) -> tuple[Array, Any]:
         return self.inner.apply(variables, x, key)
@@ -130,7 +130,10 @@ class Ensemble:
     count: int
 
     def init(self, key: Array, x: Array) -> Variables:
-        """The first member starts as a lone network would, so that methods compare pair by pair."""
+        """Returns fresh variables for each member.
+
+        The first member starts as a lone network would, so that methods compare pair by pair.
+        """
         keys = [key, *jax.random.split(key, self.count - 1)]
         members = [self.member.init(member_key, x) for member_key in keys]
         return Variables(
@@ -138,18 +141,24 @@ class Ensemble:
             buffers=tuple(member.buffers for member in members),
         )
 
-    def each(self, variables: Variables, x: Array) -> Array:
-        """Returns the logits of every member in inference mode, as [members, B, K]."""
-        logits = [self.member.apply(member, x, None)[0] for member in member_variables(variables)]
-        return jnp.stack(logits)
-
     def apply(self, variables: Variables, x: Array, key: Array | None) -> tuple[Array, Any]:
         """Returns the members' mean logits in inference mode. A method trains each by itself."""
-        return self.each(variables, x).mean(axis=0), variables.buffers
+        logits_by_member = []
+        for member_variables in variables_of_members(self, variables):
+            logits, _ = self.member.apply(member_variables, x, None)
+            logits_by_member.append(logits)
+        return jnp.stack(logits_by_member).mean(axis=0), variables.buffers
 
 
-def member_variables(variables: Variables) -> list[Variables]:
-    """Returns the variables of each member of an `Ensemble`."""
+def member_of(network: Network) -> Network:
+    """Returns one member of an `Ensemble`, and any other network as it is."""
+    return network.member if isinstance(network, Ensemble) else network
+
+
+def variables_of_members(network: Network, variables: Variables) -> list[Variables]:
+    """Returns the variables of each member of an `Ensemble`. Any other network is one member."""
+    if not isinstance(network, Ensemble):
+        return [variables]
     pairs = zip(variables.params, variables.buffers, strict=True)
     return [Variables(params, buffers) for params, buffers in pairs]
 

@@ -22,7 +22,7 @@ _SMALLEST_PROBABILITY = 1e-30  # It keeps the logarithm finite.
 
 
 def kind_of_output(forward: Callable[..., Any], params: Any, buffers: Any, x: Any) -> OutputKind:
-    """Returns what `forward(params, buffers, x)` gives, by trying random arrays of these shapes.
+    """Returns the kind of output of `forward(params, buffers, x)`, by trying random arrays.
 
     Under random weights and biases logits take any value, and only probabilities stay in [0, 1].
     """

@@ -34,8 +34,8 @@ def sparse(key: Array, classes: int) -> Array:
     """Each class has three random other classes to which its labels go, with random weights."""
     choice_key, weight_key = jax.random.split(key)
     is_diagonal = jnp.eye(classes, dtype=bool)
-    lots = jnp.where(is_diagonal, jnp.inf, jax.random.uniform(choice_key, (classes, classes)))
-    rank = lots.argsort(0).argsort(0)
+    draws = jnp.where(is_diagonal, jnp.inf, jax.random.uniform(choice_key, (classes, classes)))
+    rank = draws.argsort(0).argsort(0)  # Of each draw within its column.
     is_target = (rank < _SPARSE_TARGETS) & ~is_diagonal
     log_weights = jax.random.normal(weight_key, (classes, classes))
     return jax.nn.softmax(log_weights, axis=0, where=is_target)
@@ -71,7 +71,7 @@ def draw_by_shifting(key: Array, labels: Array, kind: str, classes: int) -> Arra
     least = 0 if kind == "next_biased" else 1
     most = 1 if kind == "pair" else classes - 1
     shift = jax.random.randint(key, labels.shape, least, most + 1)
-    return (labels + jnp.maximum(shift, 1)) % classes
+    return (labels + jnp.maximum(shift, 1)) % classes  # A shift of 0 moves on to the next class.
 
 
 def draw_by_row(

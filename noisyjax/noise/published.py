@@ -19,7 +19,8 @@ _CIFAR_10 = {
     "ship": "ship",
     "truck": "automobile",
 }
-_MNIST = dict(zip("0123456789", "0178465189", strict=True))  # 2 to 7, 3 to 8, 5 and 6, 7 to 1.
+_MNIST = {digit: digit for digit in "0123456789"}
+_MNIST.update({"2": "7", "3": "8", "5": "6", "6": "5", "7": "1"})
 _SUPERCLASSES = """
     beaver dolphin otter seal whale
     aquarium_fish flatfish ray shark trout

@@ -5,7 +5,8 @@ a decision through the package, read these in order:
 
 - `page_data.py` and `web/`: the page on which decisions are made and exported.
 - `verified_files.py`: reading an export, or any other table of verified rows.
+- `row_matching.py`: finding their rows in the data, by `fingerprints.py` and `label_summary.py`.
 - `verified.py`: the decisions as values, and how several rounds of them add up.
 - `verified_store.py`: keeping them in the audit's folder.
-- `standing.py`: which of them count as a random sample.
+- `random_sample.py`: which of them count as a random sample.
 """

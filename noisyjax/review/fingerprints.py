@@ -40,7 +40,7 @@ class Fingerprints:
         self._data = data
 
     def __getitem__(self, rows: np.ndarray | slice) -> list[str]:
-        """Returns these rows' fingerprints as text. The "r" keeps it from reading as a number."""
+        """Returns these rows' fingerprints as text. The "r" keeps spreadsheets from parsing it."""
         return [f"r{value:016x}" for value in self._values[rows]]
 
     @functools.cached_property

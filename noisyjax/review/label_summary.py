@@ -2,7 +2,7 @@
 
 Equal ids or contents do not show that a decision applies: the same photos may be labelled once for
 "is it an animal" and once for "can it fly". Only the labels tell the two questions apart, so the
-cell holds two summaries of them:
+cell summarises them by two hashes:
 
 - The *sketch* is a SimHash. The share of bits in which two sketches differ, times pi, estimates
   the angle between the two sets of labels. It changes little when some labels are corrected or
@@ -34,7 +34,7 @@ _CELL = re.compile(
 )
 
 
-class Question(NamedTuple):
+class LabelSummary(NamedTuple):
     """A summary of a data set's labels. `str` gives its cell, and the hashes are hexadecimal."""
 
     title: str  # For a person to read, such as "the column species of mine.csv".
@@ -49,7 +49,7 @@ class Question(NamedTuple):
         return f"{self.title} #{self.label_count}-{hashes}"
 
     @classmethod
-    def parse(cls, text: str) -> "Question | None":
+    def parse(cls, text: str) -> "LabelSummary | None":
         """Undoes `str`. Returns None for any other text."""
         parts = _CELL.fullmatch(text.strip())
         if parts is None:
@@ -64,7 +64,7 @@ class Question(NamedTuple):
         )
 
     @classmethod
-    def of(cls, data: Dataset, fingerprints: Fingerprints) -> "Question":
+    def of(cls, data: Dataset, fingerprints: Fingerprints) -> "LabelSummary":
         """Summarises the data's labels or, if it has no label column, its votes."""
         column = data.source.labels.column
         votes = data.source.labels.votes
@@ -89,7 +89,7 @@ class Question(NamedTuple):
             version=_version(fingerprints.row_keys, data),
         )
 
-    def matches(self, other: "Question") -> bool:
+    def matches(self, other: "LabelSummary") -> bool:
         """Returns whether the two sets of labels are alike enough to answer one question."""
         if self.column_hash != other.column_hash:
             return False
@@ -107,13 +107,13 @@ class ReviewedData(NamedTuple):
 
     data: Dataset
     fingerprints: Fingerprints
-    question: Question
+    label_summary: LabelSummary
 
     @classmethod
     def of(cls, data: Dataset) -> "ReviewedData":
         """Summarises the data's labels. Its fingerprints are computed when first needed."""
         fingerprints = Fingerprints(data)
-        return cls(data, fingerprints, Question.of(data, fingerprints))
+        return cls(data, fingerprints, LabelSummary.of(data, fingerprints))
 
 
 def _hash(value: object, size: int) -> bytes:
@@ -143,7 +143,7 @@ def _sketch(row_keys: np.ndarray, labels: np.ndarray, classes: tuple[str, ...]) 
         classes: The K names.
     """
     class_bytes = [_hash(name.casefold(), size=_SKETCH_BITS) for name in classes]
-    weights = np.array([np.frombuffer(random, np.uint8) for random in class_bytes])  # [K, bits]
+    weights = np.array([np.frombuffer(digest, np.uint8) for digest in class_bytes])  # [K, bits]
     class_sizes = np.bincount(labels, minlength=len(classes))
     centred_weights = weights - class_sizes @ weights / max(len(labels), 1)
 

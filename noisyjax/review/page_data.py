@@ -19,7 +19,7 @@ from noisyjax.data.provenance import Votes
 from noisyjax.data.tables.columns import texts_of
 from noisyjax.data.tables.roles import UNSHOWN, Role
 from noisyjax.review.column_order import log_ratios_for_suggestion
-from noisyjax.review.question import ReviewedData
+from noisyjax.review.label_summary import ReviewedData
 from noisyjax.review.verified import Decision, Verified
 from noisyjax.scoring.evidence import Evidence
 from noisyjax.scoring.sampling import Checks
@@ -84,9 +84,9 @@ class PageInputs(NamedTuple):
 def review_data(audit: PageInputs) -> dict[str, Any]:
     """Returns all that the page's scripts know of the audit."""
     data = audit.reviewed.data
-    question = audit.reviewed.question
+    summary = audit.reviewed.label_summary
     fingerprints = audit.reviewed.fingerprints
-    of_task = data.task.page_data()
+    task_data = data.task.page_data()
     queues = _queues(audit)
     typical = _typical_rows(audit)
     verified_rows = audit.verified.rows.tolist() + audit.verified.skipped.tolist()
@@ -100,21 +100,22 @@ def review_data(audit: PageInputs) -> dict[str, Any]:
     columns, cards = _cards(audit, shown_rows)
 
     population = _short_hash(sorted(fingerprints[:]))
-    # The browser keeps its decisions under a hash of these, so they must not change.
-    labels_id = (question.label_count, question.column_hash, question.header_hash, question.sketch)
+    # The browser keeps its decisions under the hash "question", which tells this labelling of the
+    # rows from any other. So the way in which it is computed must not change.
+    labels_id = (summary.label_count, summary.column_hash, summary.header_hash, summary.sketch)
     return {
         "keys": fingerprints[known_rows],
         "ids": [escape_formula(str(row_id)) for row_id in data.ids[known_rows]],
         "population": population,
         "sample": _short_hash(fingerprints[audit.random_sample]),
-        "question": _short_hash((population, labels_id, sorted(of_task["classes"]))),
-        "version": question.version,
-        "title": question.title,
-        "madeFor": str(question),
+        "question": _short_hash((population, labels_id, sorted(task_data["classes"]))),
+        "version": summary.version,
+        "title": summary.title,
+        "madeFor": str(summary),
         "exportName": _export_name(data),
         "verified": _verified_decisions(audit, verified_rows),
         "task": data.task.name,
-        **of_task,
+        **task_data,
         "noTags": NO_TAGS_CELL,
         "noneCell": NO_CLASS_CELL,
         "columns": columns,

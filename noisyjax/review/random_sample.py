@@ -10,7 +10,7 @@ import scipy
 
 from noisyjax.core.seeds import Stream, shuffled
 from noisyjax.data.dataset import Dataset
-from noisyjax.review.question import ReviewedData
+from noisyjax.review.label_summary import ReviewedData
 from noisyjax.review.verified import Sample, Verified
 from noisyjax.scoring.assumptions import CHOSEN_ROWS
 from noisyjax.scoring.calibration import with_share
@@ -33,7 +33,7 @@ def draw_orders(reviewed: ReviewedData, seed: int) -> Orders:
     key_hashes = pd.util.hash_array(reviewed.fingerprints.row_keys, categorize=False)
     rows = np.argsort(key_hashes, kind="stable")
     labelled_rows = rows[reviewed.data.y[rows] != UNLABELLED]
-    version = int(reviewed.question.version, 16)
+    version = int(reviewed.label_summary.version, 16)
     return Orders(
         sample=labelled_rows[shuffled(seed, Stream.SAMPLE, len(labelled_rows), version)],
         spot_checks=rows[shuffled(seed, Stream.SPOT_CHECKS, len(rows), version)],

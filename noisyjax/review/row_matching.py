@@ -15,7 +15,7 @@ from noisyjax.data.dataset import Dataset
 from noisyjax.data.tables.roles import Role
 from noisyjax.errors import InputError, listing
 from noisyjax.review.fingerprints import FINGERPRINT, Fingerprints, has_weak_ids, is_numbered
-from noisyjax.review.question import MADE_FOR, ReviewedData
+from noisyjax.review.label_summary import MADE_FOR, ReviewedData
 from noisyjax.storage.migrate.exports import ids_from_row_numbers
 from noisyjax.storage.spreadsheet import unescape_formula
 
@@ -73,10 +73,10 @@ def with_todays_ids(
         id=lines["id"].map(unescape_formula, na_action="ignore"),
         by_number=is_numbered(data) or data.source.rows.guessed_ids,
     )
-    if (
-        reviewed.fingerprints.are_of_labels
-    ):  # Then the version of the labels covers their order too.
-        is_of_todays_labels = lines["states_version"] & (lines[MADE_FOR] == str(reviewed.question))
+    # If the rows hold only labels, the version of the labels covers their order too.
+    if reviewed.fingerprints.are_of_labels:
+        todays_cell = str(reviewed.label_summary)
+        is_of_todays_labels = lines["states_version"] & (lines[MADE_FOR] == todays_cell)
         lines["by_number"] &= ~is_of_todays_labels
 
     warnings: list[str] = []
@@ -105,8 +105,8 @@ def _can_match_by_content(lines: pd.DataFrame, reviewed: ReviewedData) -> bool:
     if lines[FINGERPRINT].isna().all() or reviewed.fingerprints.are_of_labels:
         return False
     # A new column changes every fingerprint, and then the user's own ids are the better guide.
-    header_hashes = {question.header_hash for question in lines["question"].dropna()}
-    has_same_columns = header_hashes <= {reviewed.question.header_hash}
+    header_hashes = {summary.header_hash for summary in lines["label_summary"].dropna()}
+    has_same_columns = header_hashes <= {reviewed.label_summary.header_hash}
     return has_same_columns or has_weak_ids(reviewed.data)
 
 
@@ -165,6 +165,7 @@ def _names_unmoved_copy(
     if not is_landmark.any() or (matched_rows != stated_rows)[is_landmark].any():
         return pd.Series(data=False, index=lines.index)
 
-    has_shrunk = any(question.label_count > row_count for question in lines["question"].dropna())
+    summaries = lines["label_summary"].dropna()
+    has_shrunk = any(summary.label_count > row_count for summary in summaries)
     last_safe_row = matched_rows[is_landmark].max() if has_shrunk else row_count
     return stated_rows.isin(np.flatnonzero(has_copies)) & (stated_rows <= last_safe_row)

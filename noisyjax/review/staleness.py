@@ -64,7 +64,7 @@ def check_row_numbers(data: Dataset, evidence: Evidence, verified: Verified) -> 
 
 
 def _start_of_chance_agreement(is_overturned: np.ndarray, chance: np.ndarray) -> int | None:
-    """Returns the place from which shifted row numbers explain the checks decisively better.
+    """Returns the check from which shifted row numbers explain the rest far better, or None.
 
     Args:
         is_overturned: [R], whether each trusted label was overturned, in the order of the rows.

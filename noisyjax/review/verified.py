@@ -49,7 +49,8 @@ class Decision(NamedTuple):
         """
         if self.withdrawn or later.withdrawn:
             return later
-        sample = max(self.sample, later.sample, key=list(Sample).index)
+        weakest_first = list(Sample)
+        sample = max(self.sample, later.sample, key=weakest_first.index)
         if later.label is None and self.label is not None:
             return self._replace(sample=sample)
         if later.label == self.label:

@@ -5,7 +5,7 @@ the user's own, or another folder's `verified.json`. Its rows are called *lines*
 from the rows of the data. The frame `lines` has these columns:
 
 - `id`, `label`, `sample`, `fingerprint`, `made_for` and `decided_at`: the file's cells as text.
-- `question`: the parsed `made_for`, if there is one.
+- `label_summary`: the parsed `made_for`, if there is one.
 - `states_version`: whether `made_for` says exactly which labels the line was made for.
 """
 
@@ -26,7 +26,7 @@ from noisyjax.data.names import find
 from noisyjax.data.tables.cells import as_text
 from noisyjax.errors import InputError, listing
 from noisyjax.review.fingerprints import FINGERPRINT
-from noisyjax.review.question import MADE_FOR, Question, ReviewedData
+from noisyjax.review.label_summary import MADE_FOR, LabelSummary, ReviewedData
 from noisyjax.review.row_matching import (
     HOW_TO_APPLY_ANYWAY,
     find_rows,
@@ -74,7 +74,7 @@ def add_rounds(stored: Verified, rounds: Sequence[Verified], ids: np.ndarray) ->
 
 def _read_round(source: VerifiedSource, reviewed: ReviewedData) -> Verified:
     """Returns one table's decisions. For a file, it also notes those that have no time."""
-    verified = _decisions_if_same_question(_read_file(source, reviewed), reviewed)
+    verified = _decisions_if_same_labelling(_read_file(source, reviewed), reviewed)
     if isinstance(source, pd.DataFrame):
         return verified
     undated_labels = {}
@@ -97,18 +97,20 @@ def _read_file(source: VerifiedSource, reviewed: ReviewedData) -> _VerifiedFile:
     lines = lines.reindex(columns=_COLUMNS)
     lines["sample"] = lines["sample"].str.lower() if "sample" in headings else "random"
 
-    # Fingerprints of the labels prove that those are the very same, whatever the file's sketch.
+    # If the rows hold only labels, equal fingerprints prove equal labels, whatever the sketch says.
     fingerprints = reviewed.fingerprints
     has_same_labels = fingerprints.are_of_labels and lines[FINGERPRINT].isin(fingerprints[:]).all()
     export = upgrade_export(
         lines,
-        label_count=reviewed.question.label_count,
-        sketch=None if has_same_labels else reviewed.question.sketch,
-        version=reviewed.question.version,
+        label_count=reviewed.label_summary.label_count,
+        sketch=None if has_same_labels else reviewed.label_summary.sketch,
+        version=reviewed.label_summary.version,
     )
     lines = export.cells
-    lines["question"] = _parse_made_for(lines[MADE_FOR], reviewed.question, has_same_labels)
-    lines["states_version"] = lines["question"].notna() & ~export.version_is_inferred
+    lines["label_summary"] = _parse_made_for(
+        lines[MADE_FOR], reviewed.label_summary, has_same_labels
+    )
+    lines["states_version"] = lines["label_summary"].notna() & ~export.version_is_inferred
 
     has_typed_numbers = pd.api.types.is_numeric_dtype(frame[headings["label"]])
     return _VerifiedFile(
@@ -131,28 +133,28 @@ def _find_headings(name: str, frame: pd.DataFrame, data: Dataset) -> dict[str, s
     return {column: heading for column, heading in headings.items() if heading}
 
 
-def _parse_made_for(cells: pd.Series, todays: Question, has_same_labels: bool) -> pd.Series:
-    """Returns each cell's `Question`, or a missing value. The same labels get today's sketch."""
-    questions = {}
+def _parse_made_for(cells: pd.Series, todays: LabelSummary, has_same_labels: bool) -> pd.Series:
+    """Returns each cell's summary, or a missing value. The same labels get today's sketch."""
+    summaries = {}
     for text in cells.dropna().unique():
-        question = Question.parse(text)
-        if question and has_same_labels:
-            question = question._replace(sketch=todays.sketch)
-        questions[text] = question
-    return cells.map(questions.get)
+        summary = LabelSummary.parse(text)
+        if summary and has_same_labels:
+            summary = summary._replace(sketch=todays.sketch)
+        summaries[text] = summary
+    return cells.map(summaries.get)
 
 
-def _decisions_if_same_question(file: _VerifiedFile, reviewed: ReviewedData) -> Verified:
+def _decisions_if_same_labelling(file: _VerifiedFile, reviewed: ReviewedData) -> Verified:
     """Refuses a file that was made for other labels, unless it would change none of today's.
 
     That exception serves data in which so much was corrected that it no longer looks the same.
     """
     data = reviewed.data
-    questions = dict.fromkeys(file.lines["question"].dropna())
-    others = [question for question in questions if not question.matches(reviewed.question)]
+    summaries = dict.fromkeys(file.lines["label_summary"].dropna())
+    others = [summary for summary in summaries if not summary.matches(reviewed.label_summary)]
     if not others:
         return _decisions(file, reviewed)
-    if others[0].column_hash == reviewed.question.column_hash:
+    if others[0].column_hash == reviewed.label_summary.column_hash:
         with contextlib.suppress(InputError):
             verified = _decisions(file, reviewed)
             given_labels = np.array([*data.classes, NO_CLASS_CELL], object)[data.y[verified.rows]]
@@ -160,8 +162,8 @@ def _decisions_if_same_question(file: _VerifiedFile, reviewed: ReviewedData) -> 
                 return verified
     raise InputError(
         f"{file.name} was made for {other_data_in_words(data)} or other labels: "
-        f"{others[0].title}. This audit is of {reviewed.question.title}, and their labels do not "
-        f"agree. {HOW_TO_APPLY_ANYWAY}"
+        f"{others[0].title}. This audit is of {reviewed.label_summary.title}, and their labels do "
+        f"not agree. {HOW_TO_APPLY_ANYWAY}"
     )
 
 
@@ -185,7 +187,7 @@ def _decisions(file: _VerifiedFile, reviewed: ReviewedData) -> Verified:
     decisions: dict[int, Decision] = {}
     rows = find_rows(file.name, lines["id"], data).tolist()
     for row, line in zip(rows, lines.to_dict("records"), strict=True):
-        decision = _decision_of_line(line, reviewed.question)
+        decision = _decision_of_line(line, reviewed.label_summary)
         if row in decisions:
             decision = _settle_repeat(file.name, data.ids[row], decisions[row], decision)
         decisions[row] = decision
@@ -220,23 +222,24 @@ def _check_lines(name: str, lines: pd.DataFrame) -> None:
 
 
 def _without_unreached(lines: pd.DataFrame) -> tuple[pd.DataFrame, int]:
-    """Returns the lines that the person has reached, and how many other lines have an id.
+    """Drops the lines that the person has not got to yet. Returns the rest, and a count of those.
 
-    A blank random line above a filled one was reached, and passed over.
+    A line with no label is kept if it is marked as skipped or withdrawn. So is a random line above
+    a filled one, which the person passed over. A dropped line with no id is not counted.
     """
     is_filled = lines["label"].notna()
     is_blank = ~is_filled & lines["id"].notna()
     is_random = lines["sample"] == "random"
-    last_filled_random = lines.index[is_random & is_filled].max()
+    last_filled_random = lines.index[is_random & is_filled].max()  # NaN if there is none.
     is_passed_over = is_random & (lines.index < last_filled_random)
     is_undecided = lines["sample"].isin(_UNDECIDED)
     is_reached = is_filled | (is_blank & (is_passed_over | is_undecided))
     return lines[is_reached], int(np.sum(is_blank & ~is_reached))
 
 
-def _decision_of_line(line: dict[Any, Any], todays: Question) -> Decision:
-    question = line["question"]
-    is_stale = isinstance(question, Question) and question.version != todays.version
+def _decision_of_line(line: dict[Any, Any], todays: LabelSummary) -> Decision:
+    summary = line["label_summary"]
+    is_stale = isinstance(summary, LabelSummary) and summary.version != todays.version
     if line["sample"] != "random" or is_stale:
         sample = Sample.CHOSEN
     elif line["states_version"]:
@@ -254,7 +257,7 @@ def _decision_of_line(line: dict[Any, Any], todays: Question) -> Decision:
 
 
 def _settle_repeat(name: str, row_id: object, first: Decision, second: Decision) -> Decision:
-    """Returns what stands when one file decides a row twice, as a join of several exports may.
+    """Returns the decision that counts if one file decides a row twice, as joined exports may.
 
     Only their times can settle two different labels.
     """

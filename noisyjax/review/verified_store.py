@@ -8,7 +8,7 @@ import pandas as pd
 from noisyjax.data.dataset import Dataset
 from noisyjax.errors import InputError
 from noisyjax.review.fingerprints import FINGERPRINT
-from noisyjax.review.question import MADE_FOR, Question, ReviewedData
+from noisyjax.review.label_summary import MADE_FOR, LabelSummary, ReviewedData
 from noisyjax.review.verified import DECIDED_AT, Decision, Sample, Verified
 from noisyjax.storage import schemas
 from noisyjax.storage.archive import read_json, write_json
@@ -34,7 +34,7 @@ def store_verified(path: Path, verified: Verified, reviewed: ReviewedData) -> No
         "withdrawn": [decision.withdrawn for decision in decisions],
         "stale": [decision.stale for decision in decisions],
         "times": [decision.time for decision in decisions],
-        "made_for": str(reviewed.question),
+        "made_for": str(reviewed.label_summary),
         "undated": {name: list(labels.items()) for name, labels in verified.undated.items()},
     }
     write_json(path, schemas.VERIFIED, content)
@@ -89,11 +89,11 @@ def _made_for_cells(stored: Content) -> np.ndarray:
     """Returns a cell for each decision, from which it is read back as claimed or stale again."""
     samples = np.array(stored["samples"])
     cells = np.full(len(samples), None, object)
-    question = Question.parse(stored["made_for"] or "")
-    if question:
-        cells[samples != Sample.CLAIMED] = str(question)
+    summary = LabelSummary.parse(stored["made_for"] or "")
+    if summary:
+        cells[samples != Sample.CLAIMED] = str(summary)
         is_stale = (samples == Sample.CHOSEN) & np.array(stored["stale"])
-        cells[is_stale] = str(question._replace(version=_VERSION_OF_OTHER_LABELS))
+        cells[is_stale] = str(summary._replace(version=_VERSION_OF_OTHER_LABELS))
     return cells
 
 

@@ -65,7 +65,7 @@ class Crowd(NamedTuple):
 def ballots_of_items(
     rows: np.ndarray, annotators: np.ndarray, answers: np.ndarray, shape: tuple[int, int, int]
 ) -> Ballots:
-    """Splits each of V votes into a vote on each item.
+    """Returns the V votes on rows as V * I votes on their items.
 
     Args:
         rows: [V], the row that each vote is on.
@@ -84,7 +84,7 @@ def ballots_of_items(
 
 
 def fit_crowd(ballots: Ballots, logits: np.ndarray | None, checked_answers: np.ndarray) -> Crowd:
-    """Fits the annotators' model.
+    """Returns the votes, with the annotators' model fitted to them.
 
     Args:
         ballots: The votes on the items.

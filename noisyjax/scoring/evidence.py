@@ -1,7 +1,8 @@
 """What every model of label errors takes and returns, and the tools that those models share.
 
-A model of errors takes the `Predictions` of an ensemble, and the labels. It returns `Evidence`:
-what speaks against each label before a person has checked any.
+A model of errors takes the `Predictions` of an ensemble, and the labels. The classifiers or
+regressors in that ensemble are its members. It returns `Evidence`: what speaks against each label
+before a person has checked any.
 """
 
 import statistics
@@ -57,7 +58,7 @@ class Evidence(NamedTuple):
 
 
 def more_suspect(first: Evidence, second: Evidence) -> Evidence:
-    """Joins two opinions of the same labels: each label is as suspect as either one makes it.
+    """Joins two sets of evidence on the same labels: each label gets the higher of its two odds.
 
     A suggestion is only as probable as the less confident of the two finds it, and has the
     probability 0 if they suggest different labels.

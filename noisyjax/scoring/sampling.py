@@ -22,7 +22,7 @@ class Checks(NamedTuple):
     decided: np.ndarray  # The person gave the row's true label.
     wrong: np.ndarray  # The row has a label, and the person gave another.
     skipped: np.ndarray  # The person saw the row, and left it undecided.
-    random: np.ndarray  # The row is of a random sample of today's labels, decided or not.
+    random: np.ndarray  # The row is in a random sample of the present labels, decided or not.
 
     @property
     def seen(self) -> np.ndarray:
@@ -73,7 +73,8 @@ def most_in_population(population: int, sample: int, observed: int, risk: float)
 
 def leading(rows: np.ndarray, seen: np.ndarray) -> np.ndarray:
     """Returns the rows from the top of a list, up to the first one that a person has not seen."""
-    return rows[np.logical_and.accumulate(seen[rows])]
+    all_seen_so_far = np.logical_and.accumulate(seen[rows])
+    return rows[all_seen_so_far]
 
 
 def share_interval(ranking: np.ndarray, checks: Checks) -> tuple[float, float]:

@@ -72,7 +72,7 @@ class _Tally(NamedTuple):
 def certify(
     suggestions: Suggestions, checks: Checks, ranking: np.ndarray, random_order: np.ndarray
 ) -> Certainty:
-    """Tests each group of suggestions against the checked rows.
+    """Returns which suggestions the checked rows show to be safe, and which rows to check next.
 
     Args:
         suggestions: What the model would change.
@@ -82,12 +82,13 @@ def certify(
     """
     sure = np.zeros(len(ranking), bool)
     promising = []  # The unchecked rows of each group that one more round could make sure.
-    too_few = np.zeros(0, int)  # Those of groups that one round would use up.
+    too_few = np.zeros(0, int)  # The unchecked rows of the groups that one round would use up.
     failures = []
     for group in suggestions.groups():
         # The top suspects are the easiest, so checking those says nothing of the rest.
         rest = group.copy()
-        rest[leading(ranking[group[ranking]], checks.seen)] = False
+        group_ranking = ranking[group[ranking]]
+        rest[leading(group_ranking, checks.seen)] = False
         shuffled = random_order[rest[random_order]]
         unchecked = shuffled[~checks.seen[shuffled]]
         sample = rest & checks.random

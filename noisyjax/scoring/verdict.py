@@ -3,8 +3,12 @@
     p_wrong = sigmoid(slope * log_odds + shift)
 
 The log odds come from the evidence. Before any row is checked, the slope is 1, and the shift makes
-the mean of p_wrong equal to the model's guess at the share. Checked rows then fit both, and get a
-p_wrong of 0 or 1 themselves. The interval and the sure suggestions come from checked rows alone.
+the mean of p_wrong equal to the model's guess at the share (`with_share`). Once a person has
+checked some rows, both are fitted to those (`calibrated`), which get a p_wrong of 0 or 1
+themselves. A row is flagged above the cut that gives the best expected F1 (`best_cut`).
+
+Two results come from checked rows alone: the interval around the share, and the sure suggestions,
+which are those that are safe to apply unseen.
 """
 
 from typing import NamedTuple
@@ -143,10 +147,10 @@ def _flag(
 
     doubted_classes = np.zeros(0, int)
     if rows.classes is not None:
-        trusted_classes = rows.classes[rows.is_labelled & ~flagged]
-        doubted_classes = np.setdiff1d(rows.classes[flagged & is_estimated], trusted_classes)
+        unflagged_classes = rows.classes[rows.is_labelled & ~flagged]
+        doubted_classes = np.setdiff1d(rows.classes[flagged & is_estimated], unflagged_classes)
     for doubted in doubted_classes:
-        # Only its more suspect half is flagged, lest a copy with all suggestions lose the class.
+        # Only its more suspect half is flagged, so that applying all suggestions cannot empty it.
         in_class = (rows.classes == doubted) & is_estimated
         ranking = order[in_class[order]]
         flagged[ranking[len(ranking) // 2 :]] = False
@@ -160,7 +164,8 @@ def _suggestions(rows: AuditedRows, evidence: Evidence, flags: _Flags) -> Sugges
         changes_label = changes_label & ~np.isin(rows.classes, flags.doubted_classes)
 
     offered = rows.needs_label
-    if not rows.is_majority_of_votes:  # Where they are, the consensus replaces them unchecked.
+    # A label that is only the majority of the votes is replaced by the consensus with no check.
+    if not rows.is_majority_of_votes:
         offered = offered | changes_label
     if evidence.is_prediction is not None:
         offered = offered & ~evidence.is_prediction

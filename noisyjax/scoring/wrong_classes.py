@@ -5,7 +5,9 @@ y with the probability Q[y, t], where Q is the transition matrix. By Bayes' rule
 
     odds that y is wrong = (sum over t != y of Q[y, t] * p[t]) / (Q[y, y] * p[y]).
 
-`label_odds` computes that. `pool_members` finds p and Q. It pools the members' probabilities as
+`label_odds` computes that. `pool_members` finds p and Q. The members are the E classifiers that
+have predicted each row without training on it. A plain member was fitted as if all labels were
+right, and the others allowed for wrong ones as they trained. Their probabilities are pooled as
 
     p = softmax(sum over members e of weight[e] * log p_e),
 
@@ -14,7 +16,8 @@ and fits the weights to the labels under two hypotheses:
 - Uniform errors, or slips: some share of the labels is redrawn from all classes alike.
 - Systematic errors: Q is any matrix, and more errors hide among the rows that are hard.
 
-The more probable hypothesis supplies p and Q. Both enter the guess at the share of wrong labels.
+The systematic fit supplies p and Q if it is the more probable, or if its free Q fits much better.
+Otherwise the uniform fit does. Both enter the guess at the share of wrong labels.
 """
 
 from typing import NamedTuple
@@ -107,7 +110,7 @@ def label_odds(logits: Array, labels: Array, q: Array) -> LabelOdds:
 
 @jax.jit
 def two_most_probable(logits: Array) -> TopTwo:
-    """Returns each row's two most probable classes, and whether the row is ambiguous."""
+    """Returns each row's two most probable classes, and if it is ambiguous by the default rule."""
     return top_two(Ambiguity.top, Ambiguity.second, jax.nn.softmax(logits))
 
 
@@ -130,6 +133,7 @@ def pool_members(predictions: Predictions, labels: np.ndarray) -> Pool:
     uniform = _fit_uniform(log_members, labels, rows)
     systematic, systematic_q = _fit_systematic(log_members, labels, rows, first_q)
     odds = jax.device_get(label_odds(systematic.logits, labels, systematic_q))
+    # The share of wrong labels that the labels themselves show. More may hide on hard rows.
     visible_share = scipy.special.expit(odds.log_odds)[is_labelled].mean(dtype=float)
     systematic_share = _with_hidden_errors(
         visible_share, _doubt(systematic.logits[rows]), is_labelled.sum()
@@ -205,7 +209,7 @@ def _fit_weights(
     steps: int,
 ) -> tuple[np.ndarray, float]:
     """Fits the weights and the share of redrawn labels. Returns the weights and the loss."""
-    start = [*weights, most_redrawn / 10]
+    start = [*weights, most_redrawn / 10]  # The vector's last entry is the share of redrawn labels.
     bounds = [(0, None)] * len(weights) + [(most_redrawn * 1e-4, most_redrawn)]
     best, loss = minimise(_loss, start, (log_members, labels, q), steps=steps, bounds=bounds)
     return best[:-1], loss
@@ -279,7 +283,7 @@ def _is_informative(log_members: np.ndarray, labels: np.ndarray) -> bool:
 def _in_order_of_member(
     log_odds: np.ndarray, probabilities: np.ndarray, labels: np.ndarray
 ) -> np.ndarray:
-    """Deals the same log odds out anew, so that the least probable label gets the highest.
+    """Reassigns the log odds among the rows, so that the least probable label gets the highest.
 
     With one member and uniform errors, no ranking beats that member's probability of each label.
     """
@@ -321,7 +325,7 @@ def _weigh_hypotheses(uniform: _Fit, labels: np.ndarray, rows: np.ndarray) -> tu
     """Returns the median share of slips, and the probability that errors are systematic.
 
     Two signs speak for systematic errors: slips are very rare, or the wrong labels are careless.
-    A careless label favours the classes that the pool finds plausible. Each account's likelihood
+    A careless label favours the classes that the pool finds plausible. Each of the likelihoods
     is summed over a grid of the share of redrawn labels and of the scale of the logits.
     """
     logits = uniform.logits[rows]

@@ -202,6 +202,7 @@ def _log_ratio_of_set_counts(has_tag: np.ndarray, is_labelled: np.ndarray) -> np
     known_hashes, counts = np.unique(set_hashes[is_labelled], return_counts=True)
 
     def other_rows_with(tag_value: int) -> np.ndarray:
+        """Returns [N, K]: how many other rows have the row's set with tag k set to 1, or to 0."""
         hashes = set_hashes[:, None] + tag_codes * (tag_value - has_tag)
         places = np.searchsorted(known_hashes, hashes).clip(max=len(known_hashes) - 1)
         all_rows = np.where(known_hashes[places] == hashes, counts[places], 0)

@@ -66,7 +66,7 @@ CHECKPOINT = Format("checkpoint")
 # An audit's config.json.
 AUDIT = Format("audit", ["setup"])
 # One model's predictions for the rows of an audit that it did not train on.
-BELIEFS = Format("beliefs")
+PREDICTIONS = Format("beliefs")
 # An audit's verified.json, which holds a person's decisions.
 VERIFIED = Format("verified", ["rows", "labels"])
 # The hashes of a folder's outputs, by which an edit is noticed.

@@ -138,12 +138,12 @@ def noise_record(noise: Any) -> Any:
     """Returns a kind of noise as a stored grid lists it. Of a function it has only the name."""
     if callable(noise):
         return {"function": plain_value(noise)}
-    return json.loads(json.dumps(noise))
+    return json.loads(json.dumps(noise))  # This turns a matrix's tuples into lists.
 
 
 def _method_record(method: MethodLike) -> Any:
     """Returns a method as a stored grid lists it: its name and, for an instance, its fields."""
-    name = MethodKind(method_class(method), ()).name
+    name = MethodKind(method_class(method), static=()).name
     if isinstance(method, str | type):
         return name
     params = {field: plain_value(value) for field, value in fields(method).items()}
@@ -203,7 +203,7 @@ def _own_method_summaries(methods: Sequence[MethodLike]) -> dict[str, str]:
         summary = " ".join(first_paragraph.split())
         # A dataclass with no docstring is given its signature, which says nothing.
         is_signature = summary.startswith(f"{cls.__name__}(")
-        if not MethodKind(cls, ()).built_in and not is_signature:
+        if not MethodKind(cls, static=()).built_in and not is_signature:
             summaries[cls.__name__] = summary
     return summaries
 

@@ -68,7 +68,7 @@ _COLUMN_NAMES = {
     "panel",
     "gain",
 }
-_SHARED_FIELD_COLUMNS = ("alpha", "penalty")  # These are the columns of methods' fields.
+_SHARED_FIELD_COLUMNS = ("alpha", "penalty")  # A field of these names does use that column.
 # A method's metric may not take one of these names either.
 _CURVE_NAMES = {
     "step",

@@ -15,13 +15,16 @@ from noisyjax.sweep.run_result import RunResult
 def still_to_train(specs: Collection[RunSpec], stored: Collection[RunSpec]) -> list[RunSpec]:
     """Returns those of `specs` that must be trained, given the runs that are `stored`.
 
-    Runs of a built-in method's earlier revision serve as long as they cover the whole grid. Once
-    the method has or needs any run at its present revision, all its runs are brought up to that.
+    A method's runs in one grid must all be of one revision. If all are stored at an earlier
+    revision, nothing trains. But if any is stored at the present revision, or not stored at all,
+    then all are brought up to the present one.
     """
-    covered = {_without_revision(spec) for spec in stored}
+    stored_at_any_revision = {_without_revision(spec) for spec in stored}
     methods_to_update = set()
     for spec in specs:
-        if spec in stored or _without_revision(spec) not in covered:
+        is_up_to_date = spec in stored
+        was_never_trained = _without_revision(spec) not in stored_at_any_revision
+        if is_up_to_date or was_never_trained:
             methods_to_update.add(spec.method)
     return [spec for spec in specs if spec not in stored and spec.method in methods_to_update]
 

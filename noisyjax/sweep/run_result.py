@@ -15,7 +15,7 @@ MIN_EVALUATIONS_FOR_LAST_TEN = 20  # With so many, the last ten lie in the secon
 _IDENTITY_DIAGONAL = 0.95  # A Q whose diagonal has at least this mean counts as the identity.
 _LOSS_RISE = 1.2  # A validation loss has risen if it ends above this many times its lowest value.
 
-# These are about 1 and 2.5 standard errors of the accuracy on the wrong labels that are followed.
+# For `memorising_from`. They are about 1 and 2.5 standard errors of `accuracy_on_wrong_labels`.
 _STILL_LEVEL = 0.02
 _MEMORISED_RISE = 0.05
 

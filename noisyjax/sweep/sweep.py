@@ -121,7 +121,15 @@ def run_sweep(
     stored_config = read_config_if_any(path)
     main_data, extra_data = _load(dataset, extra_dataset, model, progress)
     problem = build_problem(main_data, extra_data, _adds_noise(grid, stored_config))
-    layout = lay_out(problem, grid, training, model, ambiguity, stored_config, may_be_unused)
+    layout = lay_out(
+        problem,
+        grid,
+        training,
+        model=model,
+        ambiguity=ambiguity,
+        stored=stored_config,
+        may_be_unused=may_be_unused,
+    )
     _check_table(table, layout.job.training)
 
     listeners = [on_evaluation] if on_evaluation else []

@@ -62,7 +62,7 @@ class ReadLabels(NamedTuple):
     task: "Task"
     y: np.ndarray  # [N] int32
     notes: Sequence[str] = ()  # For the user, on how the cells were read.
-    others: Mapping[str, np.ndarray] = {}  # Those of the other sets of labels that the task takes.
+    others: Mapping[str, np.ndarray] = {}  # The `y` of any true labels and test labels.
     unknown: np.ndarray | None = None  # As in `RowLabels`.
     is_odd: np.ndarray | None = None  # As in `RowLabels`.
     # Whether each cell is its label as it stands. A correction can then be another row's cell, and
@@ -81,7 +81,7 @@ class Targets(NamedTuple):
 class Recipe(NamedTuple):
     """How the audit's default networks train on plain features."""
 
-    steps_per_root_row: int  # The steps are this times sqrt(rows): few rows need more epochs.
+    steps_per_root_row: int  # The steps are this times sqrt(rows), so few rows get more epochs.
     # The ensemble has a network for each strength of noise on the inputs. Noise keeps a network
     # from memorising wrong labels, but blurs fine boundaries. The held-out labels weigh the
     # networks.
@@ -183,7 +183,7 @@ class Task(abc.ABC):
     def read(
         cls, cells: LabelCells, others: Mapping[str, LabelCells], *, is_named: bool
     ) -> ReadLabels:
-        """Reads the labels, or refuses them with an `InputError`.
+        """Returns the task and each row's label, or refuses the cells with an `InputError`.
 
         Args:
             cells: The labels to train on or to audit.
@@ -380,7 +380,10 @@ class Task(abc.ABC):
     # Showing the results.
 
     def change(self, old: str | None, new: str) -> tuple[str | None, str]:
-        """Returns what replacing one label by another removes and adds. Like changes are equal."""
+        """Returns what is removed and what is added when the label `new` replaces `old`.
+
+        Suggestions that return the same pair count as the same change.
+        """
         return old, new
 
     def memberships(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

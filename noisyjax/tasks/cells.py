@@ -125,7 +125,8 @@ class LabelCells(NamedTuple):
             return False
         ones = np.zeros(len(self.ids))
         for column in self.columns:
-            if column.storage == Storage.TEXT and any(isinstance(c, str) for c in column.cells):
+            has_text = any(isinstance(cell, str) for cell in column.cells)
+            if column.storage == Storage.TEXT and has_text:
                 return False
             if not np.isin(column.numbers, (0, 1)).all():
                 return False

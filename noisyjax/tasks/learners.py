@@ -18,7 +18,8 @@ FOREST_ROWS = 20_000  # The default forest is fitted to at most so many.
 _FOREST_WORK = 300_000  # Rows times trees. A tree on many rows varies less, and costs more.
 _MANY_ROWS = 10_000
 _ROWS_AT_ONCE = 65_536  # So many are predicted at a time.
-_BY_NUMBERS = "fitted_to_class_numbers_"  # The attribute that marks an estimator that was.
+# `fit_classifier` sets this attribute on an estimator that it had to fit to class numbers.
+_BY_NUMBERS = "fitted_to_class_numbers_"
 
 
 class Fold(NamedTuple):
@@ -119,7 +120,7 @@ def boosted_classifier(rows: int, outputs: int, seed: int) -> Any:
     """Returns gradient-boosted trees for a table of so many rows, and classes or tags."""
     from sklearn.ensemble import HistGradientBoostingClassifier
 
-    if rows > _MANY_ROWS:  # They bear deeper trees and longer steps, which take less time.
+    if rows > _MANY_ROWS:  # Many rows allow fewer and deeper trees, which take less time.
         rounds = 18
         depth = 5
     else:
@@ -131,7 +132,8 @@ def boosted_classifier(rows: int, outputs: int, seed: int) -> Any:
         max_depth=depth,
         max_bins=63,
         l2_regularization=5,
-        early_stopping=False,  # It would refuse a class of one row. Few shallow trees stand in.
+        # Early stopping would refuse a class of one row. So few trees do not need it.
+        early_stopping=False,
         random_state=seed,
     )
 

@@ -109,7 +109,8 @@ def _are_symbols(row_counts: Mapping[str, int], groups: list[list[str]]) -> bool
     """Tests whether the labels that differ only by case are symbols, and not slips of typing."""
     twins = [group for group in groups if _differs_by_case(group)]
     fewest_twins = 2 if len(groups) > _FEW_LABELS else min(3, len(groups))
-    if not twins or len(twins) < fewest_twins or len(twins) == len(groups) == 2:
+    is_like_yes_and_no = len(twins) == 2 and len(groups) == 2
+    if not twins or len(twins) < fewest_twins or is_like_yes_and_no:
         return False
 
     shares_of_rarer = []

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from noisyjax.models.last_layer import reached_from
+from noisyjax.models.dataflow import reached_from
 from noisyjax.training.dry_run import dry_run
 from noisyjax.training.passes import Passes
 from noisyjax.training.plan import Lane, Plan, State
@@ -18,7 +18,7 @@ _NUDGES = 16  # Passes beyond this number share the last nudge.
 
 
 class _NudgedPasses(Passes):
-    """Adds a scalar, its nudge, to the logits of each pass.
+    """Adds a separate scalar, called a nudge, to the logits of each pass.
 
     A pass keeps its activations for the backward pass only if the loss is differentiated through
     it. That is so if the loss has a derivative in the pass's nudge.

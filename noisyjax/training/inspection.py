@@ -28,8 +28,8 @@ from noisyjax.errors import InputError, listing
 from noisyjax.methods import INSPECTED
 from noisyjax.methods.base import Batch, Method
 from noisyjax.methods.fields import MethodKind
+from noisyjax.models.dataflow import reached_from
 from noisyjax.models.fast.product import product
-from noisyjax.models.last_layer import reached_from
 from noisyjax.models.network import Network, Variables, ensemble
 from noisyjax.training import hooks
 from noisyjax.training.plan import BatchIndices, Lane, Plan, State
@@ -48,7 +48,10 @@ _MOST_LETTERS = 300  # Of a tree's description in a message.
 
 @dataclasses.dataclass(frozen=True)
 class _StandIn:
-    """The least network that depends on its inputs and weights. It keeps the hash the method's."""
+    """The smallest network that depends on its inputs and weights.
+
+    A method is traced on it, so that the method's hash does not depend on the user's network.
+    """
 
     classes: int
 
@@ -88,7 +91,7 @@ class _HashedState(NamedTuple):
     variables: Variables
     optimizer: Any
     method: Any
-    own: tuple[Any, Any]
+    own: tuple[Any, Any]  # The method's own parameters, and the state of their optimiser.
 
     @classmethod
     def of(cls, state: State) -> "_HashedState":
@@ -153,7 +156,7 @@ def _trace_hooks(plan: Plan, lane: Lane, member: Network, knows_true_labels: boo
         plan,
         network=ensemble(member, kind.networks),
         method=MethodKind(_recording_subclass(kind, used), kind.static),
-        training=Training(jitter=1),  # One recipe for all, so that the hash is the method's.
+        training=Training(jitter=1),  # A fixed recipe, so that the user's does not change the hash.
     )
     ones = np.ones(plan.row_shape[-1], np.float32)
 
@@ -279,7 +282,7 @@ class _RecordingModel:
 
 
 def _recording_batch(batch: Batch, used: set[str]) -> Batch:
-    """Returns the batch, which now records it if `batch.clean` is read."""
+    """Returns a copy of the batch that adds "clean" to `used` when `batch.clean` is read."""
 
     def draw_clean() -> Any:
         used.add("clean")
@@ -343,13 +346,13 @@ def _check_shape(
     raise InputError(f"{kind.name}.{hook} must return {what}, of shape {shape}, but gave {actual}.")
 
 
-def _check_like(kind: MethodKind, hook: str, model: Any, result: Any) -> None:
-    """Refuses a result whose structure, shapes or types differ from those of `model`."""
+def _check_like(kind: MethodKind, hook: str, template: Any, result: Any) -> None:
+    """Refuses a result whose structure, shapes or types differ from those of `template`."""
 
     def describe(leaf: Any) -> str:
         return f"{jnp.result_type(leaf)}{list(jnp.shape(leaf))}"
 
-    expected = jax.tree.map(describe, model)
+    expected = jax.tree.map(describe, template)
     actual = jax.tree.map(describe, result)
     if actual != expected:
         what = "a tree like weights" if hook == "scored_weights" else "a state like init's"

@@ -10,8 +10,7 @@ from noisyjax.core.inputs import random_jitter
 from noisyjax.methods.base import Blend
 from noisyjax.models.after_embedding import AfterEmbedding
 from noisyjax.models.last_layer import apply_with_features
-from noisyjax.models.network import Ensemble, Network, Variables
-from noisyjax.training.plan import variables_of_members
+from noisyjax.models.network import Ensemble, Network, Variables, member_of, variables_of_members
 
 _JITTER_STREAM = 2**31  # Far from the numbers of the passes, which are folded into the same key.
 
@@ -38,14 +37,14 @@ class Passes:
         takes_ids: bool = False,
         jitter: Array | float | None = None,
     ) -> None:
-        """A network that `takes_ids` gets the `jitter` here. Any other batch has it already."""
+        """`jitter` is used only if the network `takes_ids`. Other inputs come already jittered."""
         self.params = method_params
         self.weights = variables.params
         self._key = key
         self._takes_ids = takes_ids
         self._jitter = jitter
         self._is_ensemble = isinstance(network, Ensemble)
-        self._member = network.member if isinstance(network, Ensemble) else network
+        self._member = member_of(network)
         self._variables = variables_of_members(network, variables)
         self._history: list[list[_TrainingPass]] = [[] for _ in self._variables]
         self._keys_used = 0

@@ -1,8 +1,8 @@
 """The values that describe one training run.
 
 A run is split by what a change would cost. Its `Plan` is static, and a new plan means a newly
-compiled program. Its `Lane` is data, so runs that differ only there are batched with `vmap`.
-Its `State` is what each step changes.
+compiled program. Its `Lane` is data, so runs that differ only there are batched with `vmap`, side
+by side like the lanes of a road. Its `State` is what each step changes.
 """
 
 import dataclasses
@@ -12,7 +12,7 @@ import optax
 
 from noisyjax.methods.base import Method, RunInfo
 from noisyjax.methods.fields import MethodKind
-from noisyjax.models.network import Ensemble, Network, Variables, with_convolutions
+from noisyjax.models.network import Network, Variables, member_of, with_convolutions
 from noisyjax.training.optimizers import Rates
 from noisyjax.training.recipe import Training
 
@@ -21,7 +21,7 @@ from noisyjax.training.recipe import Training
 class Plan:
     """All that changes the compiled program. Runs with equal plans form a group."""
 
-    # A cache names a program by its plan's repr, in which `built_in_model` stands for this.
+    # The plan's repr is a key of the cache of programs. `built_in_model` names the network there.
     network: Network = dataclasses.field(repr=False)
     method: MethodKind
     training: Training
@@ -30,7 +30,7 @@ class Plan:
     built_in_model: str | None = None  # The network's name, unless it is a user's.
     has_trusted: bool = False  # Whether some of the rows are trusted.
     has_lane_jitter: bool = False  # Whether each run has its own jitter, in place of the recipe's.
-    takes_ids: bool = False  # Whether the network looks its inputs up, so that they stay whole.
+    takes_ids: bool = False  # Whether the inputs are token ids, which must stay whole numbers.
 
     # Tracing a step finds these four. The last three give an estimate of a run's memory.
     reads_clean: bool = False  # Whether each step also needs a batch of trusted rows.
@@ -41,7 +41,7 @@ class Plan:
     @property
     def member(self) -> Network:
         """The network or, if the method trains several, one of them."""
-        return self.network.member if isinstance(self.network, Ensemble) else self.network
+        return member_of(self.network)
 
     def with_convolutions(self, algorithm: Any) -> "Plan":
         """Returns the plan with its network's convolutions computed by this algorithm."""
@@ -59,8 +59,8 @@ class Lane(NamedTuple):
     rows: Any  # [M], the run's rows as indices into the data, in random order.
     labels: Any  # [M], the labels that the run sees.
     trusted: Any  # [M] bool, the rows whose labels are known to be true.
-    gamma: Any  # [], the weight of the other rows' losses.
-    rates: Rates
+    gamma: Any  # [], the weight of the untrusted rows' losses.
+    rates: Rates  # The learning rate and the weight decay.
     method_floats: dict[str, Any]  # The method's float fields, each [].
     jitter: Any = None  # [], if the plan `has_lane_jitter`.
     prepared: Any = None  # What `Method.prepare` gave this run.
@@ -81,19 +81,13 @@ class State(NamedTuple):
 class BatchIndices(NamedTuple):
     """Which rows a step trains on, [B]. For a chunk of steps the arrays are [S, B]."""
 
-    positions: Any  # Among the run's M rows.
-    places: Any  # In `Inputs.x`, which holds only these steps' rows if the data streams.
+    positions: Any  # Indices into the lane's arrays [M]. A method sees them as `Batch.rows`.
+    # The same rows as indices into `Inputs.x`. That holds all the data or, if the data streams
+    # from disk, only the rows of these steps.
+    places: Any
     clean: Any = None  # The `BatchIndices` of a batch of trusted rows, if the plan `reads_clean`.
 
 
 def method_of(plan: Plan, lane: Lane) -> Method:
     """Returns the run's method, with the lane's values in its float fields."""
     return plan.method.build(lane.method_floats)
-
-
-def variables_of_members(network: Network, variables: Variables) -> list[Variables]:
-    """Returns the variables of each network that the method trains, which is usually just one."""
-    if not isinstance(network, Ensemble):
-        return [variables]
-    pairs = zip(variables.params, variables.buffers, strict=True)
-    return [Variables(params, buffers) for params, buffers in pairs]

@@ -4,11 +4,13 @@
 
 1. It reads the batch's rows, scales them and augments them (`make_batch`).
 2. It calls the method's `objective`, which runs the network and returns a loss for each row.
-3. It weighs the untrusted rows' losses by gamma, gives trusted rows plain cross-entropy, and takes
-   the mean (`row_losses`).
-4. It moves the weights along that mean's gradient, and keeps the method's new state.
+3. It weighs the untrusted rows' losses by `lane.gamma`, and gives trusted rows plain cross-entropy
+   (`row_losses`).
+4. It differentiates the mean of those losses (`differentiate`), lets the optimiser update the
+   weights, and keeps the method's new state.
 
-`Plan`, `Lane` and `State` are in `plan.py`.
+`Plan`, `Lane` and `State` are in `plan.py`. The `model` that the objective calls is a `Passes`. It
+runs the network, and remembers each pass's logits and batch statistics until the step ends.
 """
 
 from typing import Any, NamedTuple
@@ -108,7 +110,8 @@ def differentiate(
         )
         losses_by_network, method_state = row_losses(plan, lane, model, state.method_state, batch)
         loss = jnp.sum(jnp.stack([losses.mean() for losses in losses_by_network]))
-        return loss, (model.buffers(batch.x), method_state)
+        buffers = model.buffers(batch.x)  # The batch statistics, as the passes have left them.
+        return loss, (buffers, method_state)
 
     loss_and_gradients = jax.value_and_grad(batch_loss, argnums=(0, 1), has_aux=True)
     results, gradients = loss_and_gradients(state.variables.params, state.method_params)
@@ -132,7 +135,7 @@ def make_batch(
         )
 
     def draw_clean() -> CleanBatch:
-        # While a method is being inspected there are no such indices yet, and the batch stands in.
+        # `indices.clean` is None in the trace that finds out whether the method reads clean rows.
         clean = indices if indices.clean is None else indices.clean
         clean_x = inputs.take(clean.places)
         clean_key = key_within_step(step_key, StepStream.TRUSTED_BATCH)
@@ -149,7 +152,8 @@ def make_batch(
         run=run,
         draw_clean=draw_clean,
     )
-    network_key = jax.random.split(step_key, 3)[2]  # The other two are the crop's and the flip's.
+    # `view` splits the step's key in the same way, and takes the first two for its crop and flip.
+    network_key = jax.random.split(step_key, 3)[2]
     return batch, network_key
 
 

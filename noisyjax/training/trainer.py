@@ -15,7 +15,14 @@ from noisyjax.core.seeds import Stream, key_for
 from noisyjax.errors import InputError, check_int
 from noisyjax.methods.base import RunInfo
 from noisyjax.methods.fields import MethodKind, MethodLike, as_method, float_fields
-from noisyjax.models.network import Network, Variables, ensemble, predict, with_convolutions
+from noisyjax.models.network import (
+    Network,
+    Variables,
+    ensemble,
+    predict,
+    variables_of_members,
+    with_convolutions,
+)
 from noisyjax.models.wrapping import Model, as_network, lookups_of
 from noisyjax.noise.matrix import check_labels
 from noisyjax.training import hooks
@@ -23,7 +30,7 @@ from noisyjax.training.batches import traced_batch_positions
 from noisyjax.training.engine.convolutions import can_be_rewritten
 from noisyjax.training.inspection import check_class_count, inspected
 from noisyjax.training.optimizers import Rates
-from noisyjax.training.plan import BatchIndices, Lane, Plan, State, variables_of_members
+from noisyjax.training.plan import BatchIndices, Lane, Plan, State
 from noisyjax.training.recipe import Training
 from noisyjax.training.step import init_state, init_variables, train_step
 
@@ -305,7 +312,7 @@ def _check_one_per_row(name: str, values: ArrayLike, x: ArrayLike) -> None:
 
 
 def _draw_batch(plan: Plan, lane: Lane, step: Array) -> BatchIndices:
-    """Returns the step's rows and, for a method that reads them, as many random trusted rows."""
+    """Returns the step's rows and, if the method reads `batch.clean`, B random trusted rows."""
     sizes = plan.sizes
     positions = traced_batch_positions(lane.seed, sizes.rows, sizes.batch_size, step)
     indices = BatchIndices(positions, places=lane.rows[positions])

@@ -44,6 +44,7 @@ def check_method_keeps_ids(plan: Plan, lane: Lane) -> None:
     ids = jax.ShapeDtypeStruct((plan.sizes.batch_size, *plan.row_shape), jnp.float32)
     with explained(plan.method):
         program = jax.make_jaxpr(objective)(ids, lane).jaxpr
+    # The program's first input is the ids. The others are the lane's arrays, which hold no ids.
     lane_contents = [Content.NOTHING] * (len(program.invars) - 1)
     flow = follow(program, [Content.IDS, *lane_contents], only_moves)
     for equation, operands, _ in flow.operations:

@@ -12,7 +12,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from noisyjax import Dataset, run_audit
 from noisyjax.audit.steps import decide
-from noisyjax.review.standing import weigh_review
+from noisyjax.review.random_sample import weigh_review
 from noisyjax.review.verified import Decision, Sample, Verified
 from noisyjax.scoring.evidence import Evidence
 from noisyjax.scoring.sampling import Orders, fewest_in_population, most_in_population

@@ -64,10 +64,10 @@ def test_rows_that_are_equal_by_chance_are_no_copies():
 def test_a_sweep_tests_and_validates_on_other_groups_than_it_trains_on(named):
     frame = SIGNAL.assign(ward=GROUP) if named else SIGNAL.iloc[8 * GROUP]
     problem = build_problem(load_dataset(frame, group_column="ward" if named else None), None)
-    assert not {*GROUP[problem.ids]} & {*GROUP[problem.test_ids]}
-    assert 0.15 < len(problem.test_ids) / 480 <= 0.2
+    assert not {*GROUP[problem.data.ids]} & {*GROUP[problem.data.test_ids]}
+    assert 0.15 < len(problem.data.test_ids) / 480 <= 0.2
     draw = Job(problem.data, Training(validation=0.2), None).draw(Run("plain"))
-    trained, held = (GROUP[problem.ids[part.rows]] for part in (draw.noisy, draw.validation))
+    trained, held = (GROUP[problem.data.ids[part.rows]] for part in (draw.noisy, draw.validation))
     assert len(held) > 60 and not {*trained} & {*held}
 
 

@@ -33,7 +33,7 @@ def train(runs, training=QUICK, model=None):
 
 
 def planned(data, grid):
-    return lay_out(build_problem(data, None), grid, Training(), None, None, None, ())
+    return lay_out(build_problem(data, None), grid, Training())
 
 
 def test_a_bound_module_starts_from_its_weights():
@@ -64,7 +64,7 @@ def test_runs_with_and_without_jitter_train_together():
 
 def test_fit_and_the_sweep_have_one_default_jitter_for_embeddings():
     data = Dataset.from_arrays(np.tile(X, 40), Y, np.tile(X, 40) + 1, Y)
-    data = with_source(data, encoding=Encoding("some", 8, ""))
+    data = with_source(data, image_encoding=Encoding("some", 8, ""))
     swept = planned(data, Grid(methods=["plain"])).job.training.jitter
     assert Job(data, Training(), None).training.jitter == swept > 0
 

@@ -78,7 +78,7 @@ def _write_report(path: Path, result: AuditResult, findings: Findings, folder: A
         task=result.task,
         has_top_two=top_two is not None,
         setup=folder.config["setup"],
-        encoding=source.encoding,
+        encoding=source.image_encoding,
         text_encoding=source.text_encoding,
         config_text=json.dumps(folder.config, indent=2, ensure_ascii=False),
         out_flag=f"--out={shlex.quote(str(folder.path))}",

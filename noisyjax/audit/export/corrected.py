@@ -43,8 +43,8 @@ def corrected_table(data: Dataset, corrected: pd.DataFrame) -> pd.DataFrame:
         labels = table[column].to_numpy(object, copy=True)
     else:
         labels = np.full(len(table), None)
-        is_label_taken = "label" in table and not data.source.has_files
-        column = _CONSENSUS if is_label_taken else "label"
+        name_is_taken = "label" in table and not data.source.has_files
+        column = _CONSENSUS if name_is_taken else "label"
     labels[data.origin] = corrected["label"].to_numpy(object)
     return table.assign(**{column: labels})
 
@@ -163,8 +163,9 @@ def _copy_with_consensus(
         header = list(HEADER)
         vote_ids = read_votes(votes).votes["id"]
         rows = pd.Index(data.ids.astype(str)).get_indexer(vote_ids)
-        places = vote_ids.index[rows >= 0].to_numpy()
-        labels = labels[rows[rows >= 0]]
+        is_audited = rows >= 0
+        places = vote_ids.index[is_audited].to_numpy()
+        labels = labels[rows[is_audited]]
     else:
         return
     label_type = int if data.integer_classes else str

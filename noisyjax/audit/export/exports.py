@@ -24,14 +24,14 @@ from noisyjax.storage.spreadsheet import write_csv
 
 
 class Exports(NamedTuple):
-    """The arguments of `run_audit` that ask for them. Each is checked before anything trains."""
+    """The arguments of `run_audit` that ask for exports. They are checked before any training."""
 
     corrections: Corrections
     save_corrected: bool
     corrected_folder: Path | None
     save_model: bool
     before_correcting: Callable[[AuditResult], object] | None
-    votes: object  # Their file gets the consensus, if there is no data set.
+    votes: object  # With no data file, the file of votes is copied, with the consensus added.
 
     def check(self, out: Path | None, model: object, probabilities: object) -> None:
         """Refuses what the other settings rule out."""

@@ -42,7 +42,7 @@ from noisyjax.scoring.evidence import Predictions
 from noisyjax.tasks.base import UNLABELLED, Recipe
 from noisyjax.training.recipe import DEFAULT_EPOCHS, Training
 
-# These inputs have their own recipe, whatever the task. Hundreds of dimensions bear far more noise.
+# These inputs have their own recipe, whatever the task. Wide embeddings tolerate far more jitter.
 _EMBEDDINGS = Recipe(steps_per_root_row=20, jitters=(0.8, 1.6, 2.6))
 _IMAGES = Recipe(steps_per_root_row=7, jitters=(None, None))
 _MIN_STEPS = 200
@@ -91,7 +91,7 @@ class CrossFit:
     """An ensemble and its folds, ready to train.
 
     Attributes:
-        name: It tells this ensemble from others of the same audit. That of the usual one is empty.
+        name: It tells this ensemble from others of the same audit. The main one's name is empty.
         data: The rows and their labels.
         fold_of: [N], each row's fold.
         folds: Their number.
@@ -232,7 +232,7 @@ class CrossFit:
         verified: Rows,
         execution: ExecutionOptions,
     ) -> TrainedModel:
-        """Trains the network that did best out of sample on all folds, by the method `posterior_q`.
+        """Returns the member that did best out of sample, trained on all folds by `posterior_q`.
 
         Args:
             predictions: What `train` returned.
@@ -285,11 +285,11 @@ def plan_crossfit(
     if is_estimator(settings.model):
         estimator, description = users_estimator(settings.model, data, settings.seed)
         estimators = [estimator]
-        of_networks = {"members": 0, "model": description}
+        network_setup = {"members": 0, "model": description}
     else:
         estimators = default_estimators(data, settings.seed) if settings.model is None else []
         networks = _plan_networks(data, fold_of, settings)
-        of_networks = {"members": len(networks.jitters), **networks.job.describe()}
+        network_setup = {"members": len(networks.jitters), **networks.job.describe()}
     names = [estimator.name for estimator in estimators]
     return CrossFit(
         name=name,
@@ -299,7 +299,7 @@ def plan_crossfit(
         seed=settings.seed,
         networks=networks,
         estimators=estimators,
-        setup={"folds": folds, **of_networks, "estimators": names},
+        setup={"folds": folds, **network_setup, "estimators": names},
     )
 
 
@@ -317,7 +317,8 @@ def _plan_networks(data: Dataset, fold_of: np.ndarray, settings: ModelSettings) 
         steps = recipe.steps_per_root_row * math.sqrt(rows)
         is_plain_table = settings.model is None and table_width(data) == data.x.shape[-1]
         if is_plain_table and recipe.most_speedup > 1:
-            # Many rows are not memorised. They bear a higher rate, and need less noise.
+            # A network does not memorise many rows. So it can take a higher learning rate for
+            # fewer steps, and the members with the most jitter are left out.
             speedup = float(np.clip(steps / _TABLE_STEPS, 1, recipe.most_speedup))
             steps /= speedup**0.5
             jitters = jitters[: math.ceil(len(jitters) / speedup)]
@@ -336,7 +337,7 @@ def _plan_networks(data: Dataset, fold_of: np.ndarray, settings: ModelSettings) 
 
 
 def _recipe(data: Dataset) -> Recipe:
-    if data.source.encoding or data.source.text_encoding:
+    if data.source.image_encoding or data.source.text_encoding:
         return _EMBEDDINGS
     return _IMAGES if data.x.ndim == 4 else data.task.recipe
 

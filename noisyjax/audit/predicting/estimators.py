@@ -40,8 +40,8 @@ class Estimator(NamedTuple):
 
     name: str
     learner: Learner
-    inputs: Callable[[], Any]  # Makes those of all N rows, which may be large or slow.
-    most_rows: int | None = None
+    inputs: Callable[[], Any]  # Makes the inputs of all N rows, which may be large or slow.
+    most_rows: int | None = None  # With more training rows, it is fitted to a sample of them.
 
     def predict_folds(
         self, is_labelled: np.ndarray, fold_of: np.ndarray, folds: Sequence[int]
@@ -50,8 +50,10 @@ class Estimator(NamedTuple):
         inputs = self.inputs()
         for fold in folds:
             rows = np.flatnonzero(is_labelled & (fold_of != fold))
-            sample = np.sort(rows[shuffled(0, Stream.ROWS, len(rows))[: self.most_rows]])
-            yield fold, self._predict(Fold(inputs, sample, np.flatnonzero(fold_of == fold)))
+            shuffled_rows = rows[shuffled(0, Stream.ROWS, len(rows))]
+            training_rows = np.sort(shuffled_rows[: self.most_rows])
+            held_out_rows = np.flatnonzero(fold_of == fold)
+            yield fold, self._predict(Fold(inputs, training_rows, held_out_rows))
 
     def _predict(self, fold: Fold) -> np.ndarray:
         try:
@@ -71,12 +73,12 @@ def table_width(data: Dataset) -> int:
     if data.columns:
         return sum(column.width for column in data.columns)
     is_narrow_array = data.x.ndim == 2 and data.x.shape[1] <= _WIDEST_ARRAY
-    return data.x.shape[1] if is_narrow_array and not data.source.encoding else 0
+    return data.x.shape[1] if is_narrow_array and not data.source.image_encoding else 0
 
 
 def default_estimators(data: Dataset, seed: int) -> list[Estimator]:
-    """Returns those that suit the data."""
-    of_task = data.task.default_learners(data.labels, seed)
+    """Returns the task's default estimators that suit the data's features."""
+    task_learners = data.task.default_learners(data.labels, seed)
     width = table_width(data)
 
     def table_features() -> np.ndarray:
@@ -85,18 +87,20 @@ def default_estimators(data: Dataset, seed: int) -> list[Estimator]:
     estimators = []
     if width and data.outputs <= _MOST_BOOSTED_OUTPUTS:
         rows = max(_BOOSTED_CELLS // (width * data.outputs), _SMALLEST_SAMPLE)
-        estimators.append(Estimator("boosted trees", of_task.boosted_trees, table_features, rows))
+        estimators.append(
+            Estimator("boosted trees", task_learners.boosted_trees, table_features, rows)
+        )
     if width:
         rows = max(min(learners.FOREST_ROWS, _FOREST_CELLS // data.outputs), _SMALLEST_SAMPLE)
-        estimators.append(Estimator("a forest", of_task.forest, table_features, rows))
+        estimators.append(Estimator("a forest", task_learners.forest, table_features, rows))
     if data.source.text_encoding:
         name = "a linear model of n-grams"
         ngrams = functools.partial(_ngrams, data)
-        estimators.append(Estimator(name, of_task.linear_model, ngrams, _LINEAR_ROWS))
+        estimators.append(Estimator(name, task_learners.linear_model, ngrams, _LINEAR_ROWS))
     elif data.source.sparse is not None:
         unit_rows = functools.partial(_with_unit_rows, data.source.sparse)
         estimators.append(
-            Estimator("a linear model", of_task.linear_model, unit_rows, _LINEAR_ROWS)
+            Estimator("a linear model", task_learners.linear_model, unit_rows, _LINEAR_ROWS)
         )
     return estimators
 

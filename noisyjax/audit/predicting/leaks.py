@@ -72,7 +72,8 @@ def find_leaks(data: Dataset, labels: np.ndarray, groups: np.ndarray) -> list[Le
 def _as_leak(column: _Candidate, rows: np.ndarray, labels: np.ndarray) -> Leak | None:
     """Tests one column on these rows, whose labels are given."""
     values = column.values[rows]
-    order = np.argsort(values, kind="stable")[: np.isfinite(values).sum()]  # NaN sorts last.
+    filled_count = np.isfinite(values).sum()
+    order = np.argsort(values, kind="stable")[:filled_count]  # NaN sorts last.
     label_changes = np.diff(labels[order]) != 0
     is_tied = np.diff(values[order]) == 0
     rate = _change_rate(label_changes, labels)
@@ -82,9 +83,9 @@ def _as_leak(column: _Candidate, rows: np.ndarray, labels: np.ndarray) -> Leak |
         stretches = np.ceil(pd.Series(column.values).rank(pct=True).to_numpy() * _STRETCHES)
         return Leak(column.name, rate, _as_groups(stretches))
 
-    is_telling_id = is_id_name(column.name) and rate_among_equals <= _ID_OR_TIME_RATE
+    is_leaking_id = is_id_name(column.name) and rate_among_equals <= _ID_OR_TIME_RATE
     mostly_repeats = is_tied.sum() >= len(labels) / 2
-    if is_telling_id or (mostly_repeats and rate_among_equals <= _ANY_COLUMN_RATE):
+    if is_leaking_id or (mostly_repeats and rate_among_equals <= _ANY_COLUMN_RATE):
         return Leak(column.name, rate_among_equals, _as_groups(column.values))
 
     # A column may also sort the labels apart. With K labels, no order avoids K - 1 changes.
@@ -127,7 +128,8 @@ def _candidates(data: Dataset) -> Iterator[_Candidate]:
 
     label_names = {column.name for column in data.columns if column.role == Role.LABEL}
     skipped = {*numeric_names, *label_names, data.source.labels.column}
-    features = {c.name for c in data.columns if c.role not in BARRED and c.role != Role.TEXT}
+    excluded_roles = {Role.TEXT, *BARRED}
+    features = {column.name for column in data.columns if column.role not in excluded_roles}
     for name, cells in data.source.table.read().items():
         if name not in skipped and (name in features or is_id_name(name)):
             yield _Candidate(name, _scrambled_codes(cells.iloc[data.origin]), is_time=False)
@@ -144,7 +146,7 @@ def _scrambled_codes(cells: pd.Series) -> np.ndarray:
 
 
 def grouping_leak(leaks: list[Leak]) -> Leak | None:
-    """Returns the one whose groups are held out together."""
+    """Returns the first leak that has groups, which are then held out together, or None."""
     for leak in leaks:
         if leak.groups is not None:
             return leak

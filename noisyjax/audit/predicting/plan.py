@@ -79,9 +79,10 @@ class PredictionPlan:
         return plan_crossfit(data, groups, self.settings, name)
 
     def variant_name(self, groups: np.ndarray, *differences: str) -> str:
-        """Returns a name for models that have other groups than the copies, or differ otherwise.
+        """Returns the name of an ensemble with these groups of rows, and these other differences.
 
-        Folders store predictions under it, so it must not change.
+        It is empty for the main ensemble, whose groups are just the copies. Folders store
+        predictions under it, so the way in which it is computed must not change.
         """
         if not differences and np.array_equal(groups, self.copies):
             return ""

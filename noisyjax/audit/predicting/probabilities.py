@@ -54,8 +54,8 @@ def _check_shape(name: str, shape: tuple[int, ...], data: Dataset) -> None:
 def _by_header(name: str, frame: pd.DataFrame, data: Dataset) -> np.ndarray:
     """Orders the columns by their names, and the rows by a column of ids if there is one."""
     other_columns = [column for column in frame if column not in data.task.output_names]
-    own_id_columns = [column.name for column in data.columns if column.role == Role.ID]
-    id_column = find(name, other_columns, "id", *own_id_columns)
+    data_id_columns = [column.name for column in data.columns if column.role == Role.ID]
+    id_column = find(name, other_columns, "id", *data_id_columns)
     header = [column for column in frame if column != id_column and not _is_filler(frame[column])]
     outputs = data.task.match_header(name, [unescape_formula(column) for column in header])
     _check_shape(name, (len(frame), len(header)), data)

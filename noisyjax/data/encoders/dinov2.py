@@ -50,7 +50,7 @@ class Dinov2(nn.Module):
     @nn.compact
     def __call__(self, images: Array) -> Array:
         x = nn.Dense(self.width, name="patches")(_patches(images, self.patch_size))
-        # The class token starts as zeros, since `build` adds its vector to its position's.
+        # The class token starts as zeros, since `build` adds its vector to the first position's.
         x = jnp.pad(x, [(0, 0), (1, 0), (0, 0)])
         x += self.param("positions", nn.initializers.zeros, (1, x.shape[1], self.width))
         for layer in range(self.layers):

@@ -20,14 +20,14 @@ _CACHED_TYPE = "<f4"
 Item = TypeVar("Item")
 
 
-class Read(NamedTuple):
+class ImageInputs(NamedTuple):
     """The inputs of N images."""
 
     x: np.ndarray  # [N, ...]. The row of an image that failed holds zeros.
     failed: dict[int, str]  # For each such row, the reason.
 
 
-def read_pixels(photos: Stored, size: int, levels: GreyLevels, progress: bool) -> Read:
+def read_pixels(photos: Stored, size: int, levels: GreyLevels, progress: bool) -> ImageInputs:
     """Returns the images' centre squares, as uint8 [N, size, size, 3]."""
     count = len(photos)
     check_images(f"A set of {count:,} images", size, count * size**2 * 3)
@@ -37,10 +37,10 @@ def read_pixels(photos: Stored, size: int, levels: GreyLevels, progress: bool) -
     squares = _with_progress(squares, count, progress, "decoding")
     for row, square in _readable(range(count), squares, failed):
         x[row] = square
-    return Read(x, failed)
+    return ImageInputs(x, failed)
 
 
-def embed(photos: Stored, encoder: Encoder, levels: GreyLevels, progress: bool) -> Read:
+def embed(photos: Stored, encoder: Encoder, levels: GreyLevels, progress: bool) -> ImageInputs:
     """Returns float32 [N, D]. Only images that are not in the cache are decoded and encoded."""
     count = len(photos)
     size = encoder.encoding.size
@@ -63,13 +63,13 @@ def embed(photos: Stored, encoder: Encoder, levels: GreyLevels, progress: bool) 
         for row, key in keys.items():
             cached = cache.get(key)
             if cached is None:
-                failed[row] = failed[row_of_new_key[key]]
+                failed[row] = failed[row_of_new_key[key]]  # It is a copy of an image that failed.
                 continue
             embedding = np.frombuffer(cached, _CACHED_TYPE)
             if x.shape[1] == 0:
                 x = np.zeros((count, len(embedding)), np.float32)
             x[row] = embedding
-    return Read(x, failed)
+    return ImageInputs(x, failed)
 
 
 def _encode_into_cache(
@@ -95,7 +95,11 @@ def _encode_into_cache(
 
 
 def _batches(items: Iterator[Item], size: int) -> Iterator[list[Item]]:
-    while batch := list(itertools.islice(items, size)):
+    """Yields the items in lists of this size. The last list may be shorter."""
+    while True:
+        batch = list(itertools.islice(items, size))
+        if not batch:
+            return
         yield batch
 
 

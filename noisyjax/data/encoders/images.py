@@ -13,9 +13,10 @@ from noisyjax.data.dataset import (
     select_rows,
     select_test_rows,
     with_images,
+    with_notes,
     with_source,
 )
-from noisyjax.data.encoders.embed import Read, embed, read_pixels
+from noisyjax.data.encoders.embed import ImageInputs, embed, read_pixels
 from noisyjax.data.encoders.hub import NO_ENCODER
 from noisyjax.data.encoders.pretrained import DEFAULT_ENCODER, DEFAULT_SIZE, Encoder
 from noisyjax.data.images.decode import GreyLevels, grey_levels
@@ -30,7 +31,7 @@ _MAX_CHANNELS = 4
 
 def reader(
     encoder: str | None, size: int | None, levels: GreyLevels, progress: bool
-) -> tuple[Callable[[Stored], Read], Encoder | None]:
+) -> tuple[Callable[[Stored], ImageInputs], Encoder | None]:
     """Returns the function that turns images into inputs, and its encoder if it has one."""
     if encoder is not None and encoder.lower() == PIXELS:
         size = size or _DEFAULT_PIXEL_SIZE
@@ -63,11 +64,9 @@ def read_images(data: Dataset, encoder: str | None, size: int | None, progress: 
         raise InputError(f"No image of {data.name} can be read. For {first}, {failed[0]}.")
     skipped = list(data.source.images.skipped)
     skipped += [(str(ids[row]), failed[row]) for row in sorted(failed)]
-    data = with_source(
-        with_images(data, grey_levels=levels, skipped=skipped),
-        encoding=network.encoding if network else None,
-        notes=[*data.source.notes, *_notes_on_skipped(data, skipped, is_readable[:train_count])],
-    )
+    data = with_images(data, grey_levels=levels, skipped=skipped)
+    data = with_source(data, image_encoding=network.encoding if network else None)
+    data = with_notes(data, _notes_on_skipped(data, skipped, is_readable[:train_count]))
     data = dataclasses.replace(
         data, x=x[:train_count], x_test=x[train_count:] if has_test else None
     )

@@ -102,9 +102,8 @@ def _cached_embeddings(
         new_keys = [key for key in text_of_key if cache.get(key) is None]
         if new_keys:  # Otherwise the weights are never read.
             new_texts = [text_of_key[key] for key in new_keys]
-            with progress_bar(
-                f"encoding {len(new_texts):,} texts", len(new_texts), progress
-            ) as bar:
+            description = f"encoding {len(new_texts):,} texts"
+            with progress_bar(description, len(new_texts), progress) as bar:
                 for places, results in TextEncoder(files).embed(new_texts, max_tokens):
                     finished_keys = [new_keys[place] for place in places]
                     cache.put(zip(finished_keys, map(bytes, results), strict=True))

@@ -261,7 +261,7 @@ class _ColumnValues:
         self._samples: dict[int, set[str]] = {}
 
     def fits(self, place: int, text: str) -> bool:
-        """Returns whether the column has this value, or both the text and it are numeric."""
+        """Returns whether the column has this value, or is numeric and the text is a number."""
         if place not in self._samples:
             first_cells = self._columns[place][:_CELLS_COMPARED]
             self._samples[place] = set(first_cells.drop_null().to_pylist())

@@ -114,7 +114,7 @@ def without_errors(frame: pd.DataFrame, labels: Collection[str]) -> pd.DataFrame
     return frame.assign(**mended)
 
 
-def without_guards(frame: pd.DataFrame) -> pd.DataFrame:
+def without_formula_escapes(frame: pd.DataFrame) -> pd.DataFrame:
     """Takes off the apostrophe that our own CSV files put before what looks like a formula."""
     unescaped = {}
     for column, cells in frame.items():

@@ -18,7 +18,7 @@ def possible_headers(rows: list[list[str]]) -> list[int]:
     as many filled cells as the fullest, and the first that has as many. A header may leave its
     first cell blank, above a column of row names.
     """
-    filled_counts = np.array([sum(map(bool, cells)) for cells in rows], int)
+    filled_counts = np.array([len(cells) - cells.count("") for cells in rows], int)
     if not filled_counts.any():
         return []
     most = filled_counts.max()

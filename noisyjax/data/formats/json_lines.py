@@ -71,11 +71,13 @@ def copy_json_lines(
         old_label = _members_by_column(line.text).get(label)
         if isinstance(exemplar, NewCell):
             key_path = old_label.key_path if old_label else (json.dumps(label),)
-            edit = _setting(line.text, key_path, json.dumps(exemplar.value))
+            edit = _edit_that_sets(line.text, key_path, json.dumps(exemplar.value))
         elif exemplar is not None:
             exemplar_text = lines[exemplar].text
             copied = _members_by_column(exemplar_text)[label]
-            edit = _setting(line.text, copied.key_path, exemplar_text[copied.start : copied.end])
+            edit = _edit_that_sets(
+                line.text, copied.key_path, exemplar_text[copied.start : copied.end]
+            )
         elif old_label:
             edit = Edit(old_label.start, old_label.end, "null")
         else:
@@ -92,7 +94,7 @@ def add_key(
     edits = []
     for row, line in enumerate(_lines(source, encoding)):
         if row in values:
-            edit = _setting(line.text, (json.dumps(name),), json.dumps(values[row]))
+            edit = _edit_that_sets(line.text, (json.dumps(name),), json.dumps(values[row]))
             edits.append(edit.shifted(line.offset))
     write_edited(source, target, encoding, edits)
 
@@ -143,7 +145,7 @@ def _members_by_column(
     return by_column
 
 
-def _setting(text: str, key_path: tuple[str, ...], value: str, start: int = 0) -> Edit:
+def _edit_that_sets(text: str, key_path: tuple[str, ...], value: str, start: int = 0) -> Edit:
     """Returns the edit that sets a value in the object that starts here.
 
     A key that the object lacks is added at its end.
@@ -159,7 +161,7 @@ def _setting(text: str, key_path: tuple[str, ...], value: str, start: int = 0) -
         if _key_name(member.key_path[-1]) != _key_name(key):
             continue
         if inner_keys and text[member.start] == "{":
-            return _setting(text, inner_keys, value, member.start)
+            return _edit_that_sets(text, inner_keys, value, member.start)
         return Edit(member.start, member.end, nested_value)
     if not members:
         return Edit(start + 1, start + 1, f"{key}: {nested_value}")

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from noisyjax.data.dataset import Dataset, with_images, with_source, with_test_rows
+from noisyjax.data.dataset import Dataset, with_images, with_notes, with_test_rows
 from noisyjax.data.images.decode import is_image
 from noisyjax.data.images.photos import TEST_NAMES, is_photo, split_named
 from noisyjax.data.names import find
@@ -108,7 +108,7 @@ def as_image_set(data: Dataset, frame: pd.DataFrame, photos: np.ndarray) -> Data
             f"{is_unused.sum():,} images, such as {data.ids[is_unused][0]}, are in neither the "
             "training nor the labelled test split, and are not read."
         )
-        data = with_source(data, notes=[*data.source.notes, note])
+        data = with_notes(data, [note])
     return with_test_rows(data, is_training, is_test)
 
 

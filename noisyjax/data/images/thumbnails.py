@@ -53,7 +53,8 @@ def _of_array(image: np.ndarray) -> bytes:
     """Returns the thumbnail of [H, W, C]. Values that are not bytes are stretched to fill those."""
     if image.dtype != np.uint8:
         image = image.astype(float) - image.min()
-        image = (255 * image / (image.max() or 1)).astype(np.uint8)
+        brightest = image.max() if image.any() else 1
+        image = (255 * image / brightest).astype(np.uint8)
     has_colour = image.shape[-1] >= 3
     return _encoded(Image.fromarray(image[..., :3] if has_colour else image[..., 0]))
 

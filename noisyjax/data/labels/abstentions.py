@@ -83,7 +83,10 @@ def _clear_mark(votes: pd.DataFrame, known: set[str]) -> str | None:
 
 
 def _is_silence_of_rules(votes: pd.DataFrame, mark: str) -> bool:
-    """Tests whether half of the annotators say only this and one class, not all the same one."""
+    """Tests whether at least half of the annotators are rules that abstain with this mark.
+
+    Each of those votes only for the mark and for one class, and they must not all share that class.
+    """
     fewest_votes = _FEWEST_VOTES
     if mark != "abstain":  # A rule answers on every row. A person's few rows may lack a rare class.
         fewest_votes = max(fewest_votes, int(MOSTLY * votes["id"].nunique()))

@@ -103,7 +103,7 @@ def label_column(cells: pd.Series, values: np.ndarray | None = None) -> LabelCol
     return LabelColumn(
         name=str(cells.name),
         storage=storage,
-        codes=codes.astype(np.min_scalar_type(-len(distinct))),
+        codes=codes.astype(np.min_scalar_type(-len(distinct))),  # The smallest signed type.
         cells=[None if missing else cell for cell, missing in zip(stored, is_missing, strict=True)],
         texts=text.fillna("").tolist(),
         is_blank=is_blank,

@@ -46,9 +46,9 @@ class LabelValues(NamedTuple):
             if any(isinstance(value, bytes) for value in examples):
                 return None
             names += [classes[code] for code in codes[rows]]
-            parts.append(
-                _in_common_type(examples) if isinstance(labels, list | tuple) else examples
-            )
+            if isinstance(labels, list | tuple):
+                examples = _in_common_type(examples)
+            parts.append(examples)
         return cls(names, _concatenated(parts)) if parts else None
 
     def pick(self, classes: Sequence[str]) -> Values | None:

@@ -25,7 +25,8 @@ def refuse_counts(name: str, cells: pd.DataFrame, classes: Collection[str]) -> N
 
     `classes` are those of the data's own labels, if it has any.
     """
-    sample = cells.iloc[:: len(cells) // TOP_ROWS + 1]
+    stride = len(cells) // TOP_ROWS + 1
+    sample = cells.iloc[::stride]
     numbers = {}
     for key in sample:
         text = as_text(sample[key]).str.removesuffix("%")

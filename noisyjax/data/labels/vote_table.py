@@ -12,7 +12,7 @@ from noisyjax.data.formats.mechanical_turk import HIT, batch_votes, is_batch, is
 from noisyjax.data.names import find
 from noisyjax.data.tables.cells import as_text
 from noisyjax.data.tables.columns import is_id_name
-from noisyjax.data.tables.non_data_rows import non_data_note, totals_of_marks
+from noisyjax.data.tables.non_data_rows import non_data_note, totals_of_answers
 from noisyjax.errors import InputError, listing
 from noisyjax.storage.spreadsheet import unescape_formula
 
@@ -72,7 +72,7 @@ def read_votes(source: VoteSource) -> VoteTable:
     votes = pd.DataFrame({role: as_text(frame[key]) for role, key in columns.items()})
 
     captions = votes["id"].fillna(votes["annotator"]).to_frame()
-    total_rows = totals_of_marks(votes[["label"]], captions)
+    total_rows = totals_of_answers(votes[["label"]], captions)
     if total_rows:
         votes = votes.drop(index=list(total_rows))
         notes.append(non_data_note(name, total_rows))

@@ -32,7 +32,7 @@ def votes_in_columns(data: Dataset) -> VoteTable:
     table = data.source.table.read().iloc[data.origin]
     voters = list(data.source.labels.voters)
     if not voters[0].startswith(VOTER):  # Label Studio's columns are known to be annotators.
-        refuse_counts(data.name, table[voters], _own_labels(data))
+        refuse_counts(data.name, table[voters], _data_labels(data))
 
     ids = data.ids.astype(str)
     parts = []
@@ -93,7 +93,7 @@ def with_votes(data: Dataset, table: VoteTable, task_name: str | None = None) ->
     return with_label_source(data, votes=votes)
 
 
-def _own_labels(data: Dataset) -> tuple[str, ...]:
+def _data_labels(data: Dataset) -> tuple[str, ...]:
     """Returns the names of the data's labels, if it has any beside the votes."""
     return data.classes if data.source.labels.column else ()
 
@@ -108,7 +108,7 @@ def _without_blank_votes(data: Dataset, table: VoteTable) -> VoteTable:
     is_blank = stands_for_missing(labels) & (labels.str.lower() != "none")
     if labels.str.fullmatch(r"\++").any():  # Beside a plus, a minus is a class.
         is_blank &= ~labels.str.fullmatch("-+")
-    is_blank &= ~labels.isin(_own_labels(data))
+    is_blank &= ~labels.isin(_data_labels(data))
     if is_blank.all():
         raise InputError(f"{table.name} holds no vote.")
 
@@ -128,7 +128,7 @@ def _without_votes_that_are_no_labels(
     named_task = data.task if task_name is None else task_named(task_name)
     if named_task.reads_abstentions and data.task.reads_abstentions:
         abstains, notes = find_abstentions(
-            table.name, table.votes, _own_labels(data), is_task_named=is_named
+            table.name, table.votes, _data_labels(data), is_task_named=is_named
         )
         table = _without(table, abstains, notes)
 
@@ -194,8 +194,8 @@ def _rows_of_votes(data: Dataset, table: VoteTable) -> np.ndarray:
 
 def _read_as_labels(data: Dataset, table: VoteTable, task_name: str | None) -> Dataset:
     """Returns a data set that has a row for each vote, with that vote as its label."""
-    own_labels = data.source.labels
-    if task_name is None and own_labels.column and not own_labels.is_ambiguous:
+    label_source = data.source.labels
+    if task_name is None and label_source.column and not label_source.is_ambiguous:
         task_name = data.task.name
     labels = table.votes[["label"]].reset_index(drop=True)
     as_labels = from_table(table.name, labels, NamedColumns(label="label", task=task_name))

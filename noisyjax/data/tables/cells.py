@@ -59,7 +59,8 @@ class Cells:
     def number_marks(self, column: str) -> str:
         """Returns the column's decimal mark and then its thousands mark, as far as it has them.
 
-        It refuses the column where `clear_numbers` does.
+        That is ".," for a column with 1,234.5, "," for one with 0,5, and "" for one with only 12.
+        Like `clear_numbers`, it refuses a cell such as 1,234 if nothing settles its mark.
         """
         cells = self.frame[column]
         if pd.api.types.is_numeric_dtype(cells):

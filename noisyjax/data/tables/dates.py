@@ -77,7 +77,7 @@ def zone_of(cells: pd.Series) -> Zone:
     is_utc = in_utc(cells[cells.str.count(_CLOCK_AND_ZONE) > 0])
     names_utc = is_utc.any()
     names_other_zone = not is_utc.all()
-    if names_utc == names_other_zone:
+    if names_utc == names_other_zone:  # Both, or neither.
         return ""
     return "utc" if names_utc else "local"
 
@@ -112,8 +112,8 @@ def to_days(cells: pd.Series, day_first: bool, zone: Zone) -> np.ndarray:
 def phases(days: np.ndarray, cycles: Sequence[float]) -> np.ndarray:
     """Returns [N, 2 * cycles]: the sines and then the cosines of each time's place in each cycle.
 
-    A missing time has zeros. So has the daily cycle of a date with no time, since that cosine is
-    lowered by 1.
+    A missing date gets zeros. The daily cycle's cosine is lowered by 1, so that a date with no time
+    of day, which reads as midnight, gets zeros for that cycle too.
     """
     angles = 2 * np.pi * (days[:, None] / cycles % 1)
     cosine_offsets = np.where(np.array(cycles) == 1, 1, 0)

@@ -27,39 +27,39 @@ _SUBTOTAL = r"(?i)(.+ total|sub-?total.*)\W*"
 
 
 def find_non_data_rows(
-    name: str, frame: pd.DataFrame, label: str | None, marks: list[str]
+    name: str, frame: pd.DataFrame, label: str | None, answer_columns: list[str]
 ) -> dict[int, str]:
     """Returns what each such row is, in words, by its place in the frame.
 
-    `label` is the column of labels, and `marks` are any columns of votes or of ticks.
+    `label` is the column of labels. `answer_columns` are any that hold votes, or ticks for tags.
     """
     headers = repeated_headers(frame).tolist()
     body = frame.drop(index=headers) if headers else frame
     kinds = dict.fromkeys(headers, "the header again")
     kinds.update(_totals_and_remarks(name, body, label))
-    if marks:
-        kinds.update(totals_of_marks(body[marks], body.drop(columns=marks)))
+    if answer_columns:
+        kinds.update(totals_of_answers(body[answer_columns], body.drop(columns=answer_columns)))
     return dict(sorted(kinds.items()))
 
 
-def totals_of_marks(marks: pd.DataFrame, others: pd.DataFrame) -> dict[int, str]:
+def totals_of_answers(answers: pd.DataFrame, others: pd.DataFrame) -> dict[int, str]:
     """Returns the rows that sum up columns of votes or ticks.
 
-    Such a row is at the edge, has a caption in the `others`, and has no mark but numbers that no
-    ordinary row has.
+    Such a row is at the edge, and has a caption in the `others`. Its `answers` are all numbers
+    that no ordinary row has.
     """
     edge = _edge(others)
     rows = edge[_has_cell_like(others.loc[edge], _CAPTION)]
     if rows.empty:  # That spares reading the whole table.
         return {}
     rows = rows[_has_cell_like(others.loc[rows], _CAPTION, ordinary=others.drop(index=edge))]
-    text = marks.apply(as_text)
-    ordinary_marks = text.drop(index=rows).stack().dropna().unique()
+    text = answers.apply(as_text)
+    ordinary_answers = text.drop(index=rows).stack().dropna().unique()
     totals = {}
     for row in rows:
         cells = text.loc[row].dropna().astype("str")
         are_numbers = np.isfinite(to_numbers(cells, marks=set())).all()
-        if are_numbers and not cells.isin(ordinary_marks).any():
+        if are_numbers and not cells.isin(ordinary_answers).any():
             totals[row] = _TOTALS
     return totals
 

@@ -77,7 +77,7 @@ class Column:
     marks: str | None = None  # A number's decimal and thousands marks, or a date's separators.
     zone: Zone = ""
     unit: str = ""  # Such as kg or %. For a time, "minutes" if those come first in 59:30.
-    usual: Sequence[float] = ()  # The sizes between which most of the numbers but zero lie.
+    usual: Sequence[float] = ()  # The 5% and 95% quantiles of the sizes of the nonzero numbers.
     binary: bool = False  # Whether each number is 0 or 1.
     rare: str = ""  # The values that are no categories, from `pack_rare`.
     characters: int = MAX_CHARACTERS  # How much is read of a text.

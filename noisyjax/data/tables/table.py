@@ -180,10 +180,10 @@ def _without_non_data_rows(
 ) -> tuple[pd.DataFrame, list[str]]:
     """Drops totals, remarks and the like. The other rows keep their index. Also returns notes."""
     if len(special.labels) > 1:
-        non_data = find_non_data_rows(name, frame, None, special.labels)
+        non_data = find_non_data_rows(name, frame, label=None, answer_columns=special.labels)
     else:
         label = special.labels[0] if special.labels else None
-        non_data = find_non_data_rows(name, frame, label, special.voters)
+        non_data = find_non_data_rows(name, frame, label, answer_columns=special.voters)
     if not non_data:
         return frame, []
     return frame.drop(index=list(non_data)), [non_data_note(name, non_data)]
@@ -218,8 +218,10 @@ def _roles(
     if special.clean is not None:
         roles[special.clean] = Role.TRUE_LABEL
     roles.update(dict.fromkeys(special.labels, Role.LABEL))
+    # If the user names other labels, a column called label could give them away, and is no feature.
+    # One called y stays a feature, since it may well be a coordinate.
     if special.usual_label is not None and special.usual_label.casefold() != "y":
-        roles.setdefault(special.usual_label, Role.OTHER_LABEL)  # A y may well be a coordinate.
+        roles.setdefault(special.usual_label, Role.OTHER_LABEL)
 
     for column in special.texts:
         if column in roles:
@@ -312,6 +314,6 @@ def _describe_columns(
 def _features(name: str, frame: pd.DataFrame, columns: tuple[Column, ...]) -> Stored:
     """Returns the inputs [N, features]. A table that has no feature gets a single one of zeros."""
     width = sum(column.width for column in columns)
-    check_size(f"{name}, as features,", 4 * len(frame) * width, 2)
+    check_size(f"{name}, as features,", 4 * len(frame) * width, copies=2)
     x = encode_columns(name, frame, columns).x
     return as_inputs(f"x of {name}", x if x.size else np.zeros(len(x)))

@@ -15,7 +15,7 @@ from noisyjax.methods.guard import Guard
 # These five are shares of the run.
 _USE_Q_FROM = 0.2  # The loss uses the identity until then, unless memorising begins sooner.
 _EM_FROM = 0.7  # Until then a row counts for its predicted class, and then for its posterior.
-_SOFTEN_FROM = 0.35  # Between these two, the guard's counts turn from hard to soft.
+_SOFTEN_FROM = 0.35  # Between these two, the `softness` of `Guard.watch` rises from 0 to 1.
 _SOFTEN_UNTIL = 0.55
 _MEMORY = 0.05  # How long a count lasts.
 _ROWS_PER_CLASS = 100  # A count lasts longer if a column of Q would rest on fewer rows than this.
@@ -71,11 +71,8 @@ class CountedQ(RunningQ):
     """
 
     def init(self, run: RunInfo) -> _State:
-        return (
-            super()
-            .init(run)
-            ._replace(guard=Guard.empty(run.classes), lost=jnp.zeros(run.classes, bool))
-        )
+        state = super().init(run)
+        return state._replace(guard=Guard.empty(run.classes), lost=jnp.zeros(run.classes, bool))
 
     def objective(self, model: TrainingModel, state: _State, batch: Batch) -> tuple[Array, _State]:
         logits = model(batch.x)
@@ -90,6 +87,7 @@ class CountedQ(RunningQ):
 
         predictions_per_label = (counts.sum(0) + 1) / (counts.sum(1) + 1)
         lost = state.lost | (q_is_ready & (predictions_per_label < _LOST))
+        # Q allows less noise into a lost class's label, until that class is predicted again.
         early_q = _with_less_noise(guard.q, jnp.where(lost, predictions_per_label / _REGAINED, 1))
         late_q = Guard.undrifted(shrunk_q(counts), guard.q)
         q = jnp.where(progress < _EM_FROM, early_q, late_q)

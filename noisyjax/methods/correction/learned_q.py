@@ -23,7 +23,7 @@ _MAX_JUMP = 0.15  # That rate is capped, so that one row cannot move an entry by
 _MIN_LIKELIHOOD = 0.01  # In Q's gradient, which is otherwise unbounded near a zero of Q.
 
 # These three are shares of the steps after the release, which is when Q starts to move.
-_SOFTEN_FROM = 0.15  # Between these two, the guard's counts turn from hard to soft.
+_SOFTEN_FROM = 0.15  # Between these two, the `softness` of `Guard.watch` rises from 0 to 1.
 _SOFTEN_UNTIL = 0.4
 _RATE_FADES_FROM = 0.5  # Q's learning rate falls to 0 between this and the end.
 
@@ -53,9 +53,9 @@ class LearnedQ(Method):
     noise, moving Q towards the truth first predicts labels two classes on, which never occur.
     The penalty must outweigh that slope, about (noise level) / K, to get Q across.
 
-    A network that errs often never pushes back, so the penalty would take Q past the truth. So
-    it stops on each column whose diagonal has fallen to the guard's: the share of that class's
-    confident rows that carry its label. The true diagonal can be no lower.
+    If the network is often wrong, the loss does not resist the penalty, which would take Q past
+    the truth. So the penalty stops on each column whose diagonal has fallen to the guard's: the
+    share of that class's confident rows that carry its label. The true diagonal can be no lower.
 
     Attributes:
         penalty: The penalty's weight. By default it is 0.7 / K.
@@ -84,7 +84,8 @@ class LearnedQ(Method):
 
     def init(self, run: RunInfo) -> _State:
         share = _LATEST_RELEASE if isinstance(self.release, str) else self.release
-        exact_step = jnp.round(share * run.steps, 3)  # This rounds float32's error away.
+        # Rounding to three decimals first keeps float32's error from deciding a tie, as at 37.5.
+        exact_step = jnp.round(share * run.steps, 3)
         release = _Release(
             step=jnp.round(exact_step).astype(jnp.int32),
             window=jnp.zeros(2),

@@ -9,9 +9,10 @@ posterior, which is the probability of each true class given its label y:
 The network trains by cross-entropy with that target. There are two phases. The guard, in
 `methods/guard.py`, estimates Q and says when the network has begun to memorise wrong labels.
 
-1. Until then, the teacher is the network itself, which amounts to forward correction. Only the
-   lopsided part of Q is corrected. Uniform noise leaves the most probable class alone, and
-   correcting it with a weak network's counts would do more harm than good.
+1. Until then, the teacher is the network's own probabilities p. That gives the gradient of forward
+   correction, whose loss is -log (Q p)[y]. Only the lopsided part of Q is corrected, which is what
+   exceeds uniform noise. Uniform noise leaves the most probable class alone, and correcting it
+   with a weak network's counts would do more harm than good.
 2. Forward correction only slows memorising. So from then on, the teacher is a running mean over
    the row's visits, and is sharpened: a label that it doubts loses weight at each visit. Rows are
    also blended in pairs, as in mixup, so that the network cannot learn one row by heart.
@@ -31,7 +32,7 @@ from noisyjax.methods.guard import Guard
 
 # These three are shares of the run.
 _USE_Q_FROM = 0.2  # Q is the identity until then, unless memorising begins sooner.
-_SOFTEN_FROM = 0.35  # Between these two, the guard's counts turn from hard to soft.
+_SOFTEN_FROM = 0.35  # Between these two, the `softness` of `Guard.watch` rises from 0 to 1.
 _SOFTEN_UNTIL = 0.55
 
 # The second phase needs trained rows to agree with their labels this much more often than
@@ -102,6 +103,7 @@ class PosteriorQ(Method):
         targets = jnp.where(batch.trusted[:, None], one_hot_labels, posteriors)
 
         # In the second phase some rows are blended with a partner, and so are their targets.
+        # A held-out row must not be trained on even as a partner.
         partner_is_held_out = _of_partner(held_out)
         shares = _partner_shares(batch.key, state.q, may_blend=second_phase & ~partner_is_held_out)
         logits = model(batch.x, blend=lambda rows: _blended(rows, shares))

@@ -41,7 +41,10 @@ class Sop(Method):
     def _losses_and_update(
         self, logits: Array, state: Array, batch: Batch, balance: float
     ) -> tuple[Array, Array]:
-        """Returns the losses, and the state after a gradient step on the batch's own u and v."""
+        """Returns the losses, and the state after a gradient step on the batch's own u and v.
+
+        `balance` weighs a penalty on a batch whose mean probabilities are far from uniform.
+        """
 
         def row_losses(logits: Array, uv: Array) -> Array:
             losses, probabilities = _losses_with_absorption(logits, uv, batch)

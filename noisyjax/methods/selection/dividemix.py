@@ -74,18 +74,19 @@ class DivideMix(Method):
         views = jnp.concatenate([batch.x, batch.augment(view_key)])  # [2 B, ...]
         label = jax.nn.one_hot(batch.labels, run.classes)
 
-        def guess(network: int, train: bool) -> Array:
+        def predict(network: int, train: bool) -> Array:
             """Returns a network's probabilities [B, K], as the mean over both views."""
             p = jax.lax.stop_gradient(jax.nn.softmax(model(views, network, train=train)))
             return p.reshape(2, -1, run.classes).mean(0)
 
         def losses_of(network: int) -> Array:
-            its_guess = guess(network, train=True)
-            others_guess = guess(1 - network, train=False)
+            this_prediction = predict(network, train=True)
+            other_prediction = predict(1 - network, train=False)
             p_right = jnp.where(is_warming_up, 1, state.p_right[network, batch.rows])[:, None]
             is_labelled = p_right > self.threshold
-            refined_label = p_right * label + (1 - p_right) * its_guess
-            targets = jnp.where(is_labelled, refined_label, (its_guess + others_guess) / 2)
+            refined_label = p_right * label + (1 - p_right) * this_prediction
+            guessed_label = (this_prediction + other_prediction) / 2
+            targets = jnp.where(is_labelled, refined_label, guessed_label)
             targets = targets ** (1 / self.temperature)
             targets = jnp.tile(targets / targets.sum(-1, keepdims=True), (2, 1))
 

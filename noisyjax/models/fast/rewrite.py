@@ -53,10 +53,9 @@ def _rewrite_if_dense(equation: JaxprEqn) -> JaxprEqn:
     result: Any = equation.outvars[0].aval
     are_matrices = a.ndim == 2 and b.ndim == 2
     is_plain_product = equation.params["dimension_numbers"] == _MATRIX_PRODUCT_AXES
-    has_one_float_type = a.dtype == b.dtype == result.dtype and jnp.issubdtype(
-        a.dtype, jnp.floating
-    )
-    if are_matrices and is_plain_product and has_one_float_type:
+    has_one_type = a.dtype == b.dtype == result.dtype
+    is_float = jnp.issubdtype(a.dtype, jnp.floating)
+    if are_matrices and is_plain_product and has_one_type and is_float:
         return _as_call(replacements.dense(equation.params["precision"]), equation)
     return equation
 

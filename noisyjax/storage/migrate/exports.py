@@ -28,7 +28,7 @@ class UpgradedExport(NamedTuple):
 def upgrade_export(
     cells: pd.DataFrame, *, label_count: int, sketch: str | None, version: str
 ) -> UpgradedExport:
-    """Adds what the exports of 0.3.0 lack: the version of the labels, and the decisions' times.
+    """Returns the table with what 0.3.0 left out: the labels' version, and the decisions' times.
 
     Such a line is taken to be of today's labels if its count and its sketch are today's. Any
     other decision on its row replaces it.

@@ -116,7 +116,7 @@ def distinct_names(
 
 def _class_name(cls: type[Method]) -> str:
     """Returns the name of a built-in method, or else that of the class."""
-    return MethodKind(cls, ()).name
+    return MethodKind(cls, static=()).name
 
 
 def _revision(method_name: str, training: Training) -> int:

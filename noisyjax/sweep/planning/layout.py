@@ -50,16 +50,17 @@ class Layout(NamedTuple):
         return label_table(self.problem, draw)
 
 
-def lay_out(  # noqa: PLR0917  tests/training/test_settings.py passes all seven by position.
+def lay_out(
     problem: Problem,
     grid: Grid,
     training: Training,
-    model: Start | None,
-    ambiguity: Ambiguity | None,
-    stored: SweepConfig | None,
-    may_be_unused: Collection[str],
+    *,
+    model: Start | None = None,
+    ambiguity: Ambiguity | None = None,
+    stored: SweepConfig | None = None,
+    may_be_unused: Collection[str] = (),
 ) -> Layout:
-    """Checks a sweep's settings together, and lists its runs. Nothing is trained or written.
+    """Checks a sweep's settings together, and returns its runs. Nothing is trained or written.
 
     Args:
         problem: The data.
@@ -140,7 +141,7 @@ def _settings_as_stored(settings: Training | Grid, stored: SweepConfig | None) -
     """Returns the fields that only repeat the folder's values, which its other runs may use."""
     if stored is None:
         return set()
-    values = json.loads(json.dumps(vars(settings), default=repr))
+    values = json.loads(json.dumps(vars(settings), default=repr))  # As config.json would hold them.
     names = set()
     for record in [stored["setup"], *stored["grids"]]:
         names |= {name for name, value in values.items() if record.get(name) == value}

@@ -66,4 +66,4 @@ def _shares(class_sizes: np.ndarray, imbalance: float) -> np.ndarray:
 def _reserved_for_clean(class_sizes: np.ndarray, clean_count: int) -> np.ndarray:
     """Returns [K], each class's part of the clean rows, rounded up."""
     total = class_sizes.sum()
-    return (clean_count * class_sizes + total - 1) // total
+    return (clean_count * class_sizes + total - 1) // total  # This division rounds up exactly.

@@ -100,16 +100,6 @@ class Problem:
         return self.data.best_labels
 
     @property
-    def ids(self) -> np.ndarray:
-        """[N], each row's id in its own data set."""
-        return self.data.ids
-
-    @property
-    def test_ids(self) -> np.ndarray | None:
-        """The id of each test row."""
-        return self.data.test_ids
-
-    @property
     def pool_is_noisy(self) -> bool:
         """Whether the pool's labels came with noise of their own."""
         return self.parts[-1].noisy
@@ -199,7 +189,7 @@ class Problem:
 
 
 def build_problem(data: Dataset, extra: Dataset | None, adds_noise: bool = False) -> Problem:
-    """Gives each row of the data its role.
+    """Returns the data of a sweep, in which each row has its role.
 
     Args:
         data: The main data set. If it has no test split, a fifth of it is held out.
@@ -378,7 +368,7 @@ def _check_same_inputs(extra: Dataset, main: Dataset) -> None:
 
 def _encoder_identity(data: Dataset) -> tuple[int, str] | None:
     """Returns the image size and the weights' digest of the data's encoder, if it has one."""
-    encoding = data.source.encoding
+    encoding = data.source.image_encoding
     if encoding is None:
         return None
     return encoding.size, encoding.digest

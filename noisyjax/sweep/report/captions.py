@@ -11,7 +11,7 @@ TRUSTED_ONLY = "trusted rows only"
 
 
 def with_names(table: pd.DataFrame, method_axes: Sequence[str]) -> pd.DataFrame:
-    """Returns the named table, which has `series`, `family` and `panel` for the methods' fields."""
+    """Returns the named table. The methods' fields give way to `series`, `family` and `panel`."""
     fields = [axis for axis in method_axes if axis not in ("method", "gamma")]
     is_trusted_only = table["train_size"] == 0
     return table.drop(columns=fields).assign(

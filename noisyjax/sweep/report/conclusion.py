@@ -109,7 +109,7 @@ def _compare(level: float, runs: pd.DataFrame) -> _Comparison | None:
 
 
 def _outcome(comparison: _Comparison | None) -> tuple[object, ...] | None:
-    """Returns all that decides the words of a comparison's sentences, which is all but figures."""
+    """Returns a key that is equal for comparisons whose sentences differ only in their figures."""
     if comparison is None:
         return None
     leads = [(rival, lead.is_tie, lead.is_sure) for rival, lead in comparison.leads.items()]
@@ -176,7 +176,9 @@ def _who_breaks(runs: pd.DataFrame) -> list[str]:
     curves_by_start: dict[float, dict[str, pd.Series]] = {}
     for series, series_runs in runs.groupby("series", sort=False):
         curve = mean_by_level(series_runs)
-        curves_by_start.setdefault(curve.index[0], {})[str(series)] = curve
+        lowest_level = curve.index[0]
+        curves = curves_by_start.setdefault(lowest_level, {})
+        curves[str(series)] = curve
 
     sentences = []
     for start in sorted(curves_by_start):

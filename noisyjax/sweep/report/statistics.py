@@ -132,11 +132,8 @@ def with_gains(table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
     candidates = candidates.sort_values("gamma", key=lambda gamma: abs(gamma - 1), kind="stable")
     baseline = candidates[candidates["series"] == candidates["series"].iloc[0]]
 
-    label_columns = [
-        *DATA_AXES,
-        "noise_level",
-        "seed",
-    ]  # Runs that share these saw the same labels.
+    # Runs that share these saw the same labels.
+    label_columns = [*DATA_AXES, "noise_level", "seed"]
     baseline = baseline.drop_duplicates(label_columns)
     paired = table.merge(
         baseline[[*label_columns, "test_accuracy"]],

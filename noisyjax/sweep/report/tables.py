@@ -66,7 +66,7 @@ def overview(table: pd.DataFrame) -> pd.DataFrame:
 
 def overview_text(rows: pd.DataFrame) -> str:
     """Returns the rows of an `overview` for a terminal, as one table for each set of levels."""
-    empty_cells = rows.isna().apply(tuple, axis=1)
+    empty_cells = rows.isna().apply(tuple, axis=1)  # It is equal for rows with the same levels.
     parts = [part.dropna(axis=1) for _, part in rows.groupby(empty_cells, sort=False)]
     return "\n\n".join(part.to_string(index=False) for part in parts)
 

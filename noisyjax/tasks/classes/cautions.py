@@ -50,7 +50,10 @@ def about_classes(classes: Sequence[str], y: np.ndarray) -> list[str]:
 
 
 def _typos(rows_of: Mapping[str, int]) -> list[str]:
-    """Lists classes that differ from a commoner in spacing, or from a far commoner by a letter."""
+    """Lists the classes that look like a typo of a commoner class.
+
+    They differ from it only in spacing or, if it is far commoner, by one letter.
+    """
     typos = []
     class_with_letters: dict[str, str] = {}
     class_with_key: dict[tuple[str, ...], str] = {}
@@ -80,6 +83,7 @@ def _keys_without_one_letter(words: list[str]) -> list[tuple[str, ...]]:
     letters = "".join(words)
     # Digits and lone letters tell real classes apart, as in class_1 and type B.
     marks = re.findall(r"\d", letters) + [word for word in words if len(word) == 1]
+    # The last gap lies past the end, so that key has all the letters.
     return [(letters[:gap] + letters[gap + 1 :], *marks) for gap in range(len(letters) + 1)]
 
 
@@ -116,7 +120,7 @@ def about_probabilities(
 def _misplaced_columns(
     classes: Sequence[str], predicted: np.ndarray, labels: np.ndarray
 ) -> list[str]:
-    """Lists the predicted classes whose rows have another label three times as often as that."""
+    """Lists the predicted classes whose rows have some other label three times as often."""
     counts = np.zeros((len(classes), len(classes)), int)
     np.add.at(counts, (predicted, labels), 1)
     misplaced = []

@@ -51,7 +51,8 @@ def read_class_column(
     Args:
         cells: One column, or one-hot rows.
         single: That column as one item to a row, if its cells are not classes as they stand.
-        training_rows: A small test split may have one row to a class, so these count too.
+        training_rows: The size of the training split. Labels are refused if they seldom repeat,
+            but a small test split may have one row to a class. So it is judged by this size.
     """
     column = cells.columns[0]
     rows = max(len(column.codes), training_rows)
@@ -172,12 +173,14 @@ def number_classes(training: ClassColumn, others: Mapping[str, ClassColumn]) -> 
         )
 
     classes = sorted(all_classes)
-    if training.sort_keys.keys() >= set(map(str, classes)):
+    if all(str(label) in training.sort_keys for label in classes):
         classes.sort(key=lambda label: training.sort_keys[str(label)])
     return NumberedClasses(
         classes=classes,
         y=_renumber(training.codes, training.classes, classes),
-        others={key: _renumber(c.codes, c.classes, classes) for key, c in others.items()},
+        others={
+            key: _renumber(column.codes, column.classes, classes) for key, column in others.items()
+        },
         notes=notes + minus_one_notes,
     )
 
@@ -193,7 +196,8 @@ def _respelled(column: ClassColumn, spelling_of: Mapping[str, str]) -> ClassColu
 
 def _check_goes_with(column: ClassColumn, training: ClassColumn) -> None:
     """Refuses true labels or test labels that have a gap, or no class of the training labels."""
-    if set(map(str, training.classes)).isdisjoint(map(str, column.classes)):
+    training_names = {str(label) for label in training.classes}
+    if not any(str(label) in training_names for label in column.classes):
         raise InputError(
             f"{column.what} ({listing(column.classes, 4)}) shares no class with the training "
             f"labels ({listing(training.classes, 4)}). Spell them alike."

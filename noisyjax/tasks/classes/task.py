@@ -66,7 +66,10 @@ class Classes(Task):
 
     @classmethod
     def recognise(cls, cells: LabelCells) -> Match:
-        """Claims only what no other task could be. Labels that none claims are classes too."""
+        """Says YES only to labels that can be nothing but classes.
+
+        Labels that no task recognises are read as classes too.
+        """
         if len(cells.columns) > 1:
             return Match.YES if cells.is_one_hot() else Match.NO
         if cells.columns[0].storage in (Storage.BOOLEANS, Storage.CATEGORIES, Storage.OTHER):
@@ -145,11 +148,11 @@ class Classes(Task):
     def with_row_values(
         self, values: np.ndarray, is_labelled: np.ndarray
     ) -> tuple[Self, np.ndarray]:
-        """Keeps all classes and their order, since each is an output of the models."""
+        """Returns the task unchanged, and the rows' `y`. Each class stays an output of a model."""
         return self, np.where(is_labelled, values, UNLABELLED).astype(np.int32)
 
     def with_labels(self, names: Sequence[str]) -> Self:
-        """Also takes names that are new."""
+        """Returns the task with the classes of these names, some of which may be new."""
         are_integers = self.are_integers and all(_is_integer(name) for name in names)
         return dataclasses.replace(
             self, names=tuple(names), values=np.arange(len(names)), are_integers=are_integers
@@ -304,7 +307,7 @@ class ClassVoting:
         return pool.logits if pool.informative else None
 
     def logits_without_features(self, vote_answers: np.ndarray, rows: int) -> None:
-        """All items share one prior, which the annotators' model fits itself."""
+        """Returns None: all items share one prior, which the annotators' model fits itself."""
 
     def top_two(self, log_posterior: np.ndarray) -> TopTwo:
         return jax.device_get(two_most_probable(log_posterior))

@@ -103,7 +103,8 @@ def _are_lists(column: LabelColumn, lists: Sequence[ListText | None]) -> bool:
     if any(_HALF_OPEN_INTERVAL.fullmatch(text) for text in column.texts):
         return False  # Beside (5,9], the cell [0,5] is no list.
     is_parsed = np.array([parsed is not None for parsed in lists], bool)
-    if 2 * column.counts[is_parsed].sum() <= column.counts[~column.is_blank].sum():
+    filled_rows = column.counts[~column.is_blank].sum()
+    if column.counts[is_parsed].sum() <= filled_rows / 2:
         return False
 
     parsed_lists = [parsed for parsed in lists if parsed is not None]

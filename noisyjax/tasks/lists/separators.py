@@ -17,11 +17,12 @@ def split_at(cell: str, mark: str | None) -> list[str]:
 
 
 def find_mark(cells: Sequence[str]) -> str | None:
-    """Returns the first mark that occurs, unless a later one joins more cells from fewer items.
+    """Returns the mark that joins the items of these cells, or None.
 
-    So a tag may hold a comma among semicolons, but a stray semicolon among commas counts for
-    nothing. A mark that is not usual must show that its parts recombine, and one that often
-    stands within names prevails only over strays.
+    The marks are tried in order, and the first that occurs is taken. A later one replaces it if it
+    joins more cells, and splits them into fewer distinct items. So a tag may hold a comma among
+    semicolons, but a stray semicolon among commas counts for nothing. A mark that is not usual
+    must show that its parts recombine. One that often stands within names replaces only a stray.
     """
     best = None
     most_joined = 0
@@ -48,7 +49,7 @@ def written_separator(cells: Sequence[str], mark: str) -> str:
     spellings: collections.Counter[str] = collections.Counter()
     for cell in cells:
         spellings.update(between_items.findall(cell))
-    return max(spellings, key=spellings.__getitem__, default=mark)
+    return max(spellings, key=lambda spelling: spellings[spelling], default=mark)
 
 
 def _recombines(cells: Sequence[str], mark: str) -> bool:

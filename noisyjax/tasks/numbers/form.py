@@ -9,7 +9,6 @@ from typing import NamedTuple
 from noisyjax.errors import InputError
 from noisyjax.tasks.numbers.parts import (
     MARK_NAMES,
-    OTHER_MARK,
     WrittenNumber,
     as_fraction,
     is_currency,
@@ -126,7 +125,8 @@ def _typed_decimal_mark(
     numbers clearly have.
     """
     is_the_columns_decimal = unclear_mark == form.decimal and not form.whole
-    if is_the_columns_decimal or form.thousands in OTHER_MARK:
+    column_marks_thousands = form.thousands in (".", ",")
+    if is_the_columns_decimal or column_marks_thousands:
         # A spreadsheet in another language saves all of its numbers with the other mark.
         if form.decimal in typed_marks or not typed_marks:
             return form.decimal

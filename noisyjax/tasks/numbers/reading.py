@@ -23,11 +23,12 @@ from noisyjax.tasks.numbers.parts import (
 )
 
 _ENGLISH_CURRENCIES = ("$", "£", "₹")  # Amounts in these have a decimal point.
-_FEWEST_HUNDREDS = 3  # So many amounts such as 882 are no slip among amounts such as 1.659.
+# Among amounts such as 1.659, so many rows such as 882 show that the point marks thousands.
+_FEWEST_HUNDREDS = 3
 _UNPADDED_SHARE = 0.02  # So many cells may lack the zeros with which the others are padded.
 _LAKHS = re.compile(IN_LAKHS)
 _PLAIN = re.compile(r"(-?[0-9]+(\.[0-9]+)?)?")  # A number as programs write it, or an empty cell.
-_TO_SHAPE = str.maketrans("23456789", "11111111")
+_TO_SHAPE = str.maketrans("23456789", "11111111")  # The shape of -27.50 is -11.10.
 
 _Trait = TypeVar("_Trait", bound=Hashable)
 
@@ -86,9 +87,8 @@ def _read_plain_text(what: str, column: LabelColumn, table_marks: Set[str]) -> R
         first_place = first_place_of_shape.setdefault(text.translate(_TO_SHAPE), place)
         rows_at_place[first_place] += rows
     form = _find_form(what, _split_cells(column, rows_at_place), table_marks)
-    return ReadNumbers(
-        form, np.where(np.isfinite(column.numbers), column.numbers, np.nan), notes=[]
-    )
+    values = np.where(np.isfinite(column.numbers), column.numbers, np.nan)
+    return ReadNumbers(form, values, notes=[])
 
 
 def _split_cells(column: LabelColumn, rows_at_place: Mapping[int, int]) -> list[_Cell]:
@@ -230,7 +230,8 @@ def _are_whole_amounts(cells: list[_Cell], mark: str) -> bool:
     If 5.440 kept its last zero as a decimal, then 882 would have been written 882.000.
     """
     unmarked = [cell for cell in cells if mark not in cell.number.bare]
-    keeps_zeros = any(mark in c.number.bare and c.number.bare.endswith("0") for c in cells)
+    marked = [cell for cell in cells if mark in cell.number.bare]
+    keeps_zeros = any(cell.number.bare.endswith("0") for cell in marked)
     rows_of_length = _count_rows(unmarked, lambda number: len(number.bare))
     return keeps_zeros and rows_of_length[3] >= _FEWEST_HUNDREDS and max(rows_of_length) == 3
 

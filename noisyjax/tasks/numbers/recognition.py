@@ -76,4 +76,6 @@ def _is_smooth(values: np.ndarray, counts: np.ndarray) -> bool:
     """Tests whether neighbouring bars in the histogram of whole numbers have like heights."""
     heights = np.bincount((values - values.min()).astype(int), counts)
     departures = heights - heights.mean()
-    return departures[1:] @ departures[:-1] > _SMOOTH * departures @ departures + 1e-6
+    neighbour_products = departures[1:] @ departures[:-1]
+    squares = departures @ departures
+    return neighbour_products > _SMOOTH * squares + 1e-6

@@ -119,7 +119,10 @@ class Numbers(Task):
         return json.loads(spell_number(label))  # A whole number becomes an integer.
 
     def read_typed(self, source: str, texts: Sequence[str], *, are_plain: bool) -> list[str]:
-        """With `are_plain`, 27.935 has a decimal point and 0.33 is a third, in any column."""
+        """Returns the names of typed numbers, which are read in the column's form.
+
+        With `are_plain` that form is ignored: 27.935 has a decimal point, and 0.33 means 33%.
+        """
         name_of: dict[str, str] = {}
         if are_plain:
             plain_texts = [text for text in texts if _PLAIN_NUMBER.fullmatch(text)]
@@ -196,7 +199,7 @@ class Numbers(Task):
         )
 
     def users_learner(self, model: Any, labels: RowLabels, typed_labels: np.ndarray) -> Learner:
-        """The user's regressor gets the numbers as they are."""
+        """Returns the user's regressor as a learner. It is fitted to the unscaled numbers."""
         from sklearn.base import is_classifier
 
         if is_classifier(model):
@@ -205,7 +208,7 @@ class Numbers(Task):
         return TargetLearner(lambda: learners.fresh_copy(model), labels.y, self.values[:, None])
 
     def match_header(self, source: str, header: Sequence[str]) -> list[int]:
-        """The one column of predictions may have any name."""
+        """Returns the only output, whatever the name of the column of predictions."""
         return [0]
 
     # Judging the labels, and showing the results.

@@ -32,7 +32,7 @@ from noisyjax.tasks.base import (
 )
 from noisyjax.tasks.cells import LabelCells
 from noisyjax.tasks.learners import DefaultLearners, Fold, Learner, TargetLearner
-from noisyjax.tasks.lists.list_form import SEMICOLON, ListForm, SplitCells, split_cells
+from noisyjax.tasks.lists.list_form import ListForm, SplitCells, split_cells
 from noisyjax.tasks.lists.list_text import UNKNOWN, YES, item_of, parse_list
 from noisyjax.tasks.lists.separators import JOINING_MARKS, split_at
 from noisyjax.tasks.spellings import match_typed, merge_spellings, respell
@@ -126,7 +126,10 @@ class Tags(Task):
         spelling_of, notes = merge_spellings(row_counts)
 
         tags = tuple(sorted_tags(spelling_of.values()))
-        has_tag = tag_matrix([map(spelling_of.__getitem__, items) for items in written_sets], tags)
+        respelled_sets = []
+        for items in written_sets:
+            respelled_sets.append([spelling_of[item] for item in items])
+        has_tag = tag_matrix(respelled_sets, tags)
         is_labelled = np.array([items is not None for items in split.items], bool)
         no_labels = cls(names=(), values=has_tag[:0], tags=tags, list_form=split.form)
         task, label_of_cell = no_labels.with_row_values(has_tag, is_labelled)
@@ -152,7 +155,7 @@ class Tags(Task):
         labels: Sequence[Any],
         decided: np.ndarray,
     ) -> list[list[Any]]:
-        # A tag that only votes have has no place to be written in.
+        # A tag that occurs only among the votes has no column, and cannot be written.
         sets = [set(form.tags).intersection(tags_in(label)) for label in labels]
         has_tag = tag_matrix(sets, form.tags)
         if not self.list_form.width:
@@ -189,7 +192,7 @@ class Tags(Task):
 
     @property
     def no_label(self) -> str:
-        """The empty set."""
+        """The name of the empty set of tags."""
         return ""
 
     # The distinct labels.
@@ -221,7 +224,8 @@ class Tags(Task):
         rows = np.flatnonzero(labels.is_labelled)
         has_tag = self.values[labels.y[rows]]
         unknown = labels.unknown[rows]
-        keys = self.names_of(has_tag) + 2 * SEMICOLON + self.names_of(unknown)
+        # Rows get equal keys if they have the same tags, and leave the same ones unknown.
+        keys = self.names_of(has_tag) + ";;" + self.names_of(unknown)
         _, first_rows, places = np.unique(keys, return_index=True, return_inverse=True)
         y = np.full(len(labels.y), UNLABELLED, np.int32)
         y[rows] = places
@@ -274,7 +278,7 @@ class Tags(Task):
         return y
 
     def overturns(self, labels: RowLabels, rows: np.ndarray, checked: np.ndarray) -> np.ndarray:
-        """Filling in a tag that was unknown overturns nothing."""
+        """Returns [R] bool: whether each checked set differs from its label in a known tag."""
         has_tag = tag_matrix([tags_in(name) for name in checked], self.tags)
         if labels.unknown is not None:
             has_tag &= ~labels.unknown[rows]
@@ -369,7 +373,7 @@ class TagVoting:
         return _absent_and_present(np.tile(scipy.special.logit(frequency), (rows, 1)))
 
     def top_two(self, log_posterior: np.ndarray) -> None:
-        """A set of tags has no top two classes."""
+        """Returns None: a set of tags has no top two classes."""
 
 
 def _absent_and_present(tag_logits: np.ndarray) -> np.ndarray:

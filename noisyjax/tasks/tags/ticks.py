@@ -33,7 +33,7 @@ class TickColumn(NamedTuple):
 
 def columns_of_table(columns: tuple[LabelColumn, ...]) -> list[TickColumn]:
     """Returns the tags of a table that has a column for each."""
-    return [TickColumn(c.name, c.cells, c.texts, c.codes) for c in columns]
+    return [TickColumn(column.name, column.cells, column.texts, column.codes) for column in columns]
 
 
 def columns_of_lists(split: SplitCells, width: int) -> list[TickColumn]:
@@ -71,7 +71,10 @@ class TickForm(NamedTuple):
     has_unknown: bool
 
     def read(self, columns: list[TickColumn]) -> ReadTicks:
-        """Reads an empty cell as a no. Where noes are written out, an empty row has no label."""
+        """Returns the rows' tags. An empty cell means no.
+
+        But if some cells say no outright, a row whose cells are all empty has no label.
+        """
         ticks = _ticks(columns)
         is_labelled = np.ones(len(ticks), bool)
         if np.isin(ticks, (NO, UNKNOWN)).any():
@@ -94,11 +97,12 @@ class TickForm(NamedTuple):
     ) -> np.ndarray:
         """Returns the cells [R, K] that give these rows the tags `has_tag`, with few changes.
 
-        A -1 stays, unless a person has `decided` the row and ticked that tag. Leaving it unticked
-        is no clear no.
+        A -1 stays, unless a person has `decided` the row and ticked that tag. A person who leaves
+        it unticked may not know either.
         """
         columns = [column._replace(codes=column.codes[rows]) for column in columns]
-        old_cells = np.column_stack([np.array(c.cells, object)[c.codes] for c in columns])
+        cells_by_tag = [np.array(column.cells, object)[column.codes] for column in columns]
+        old_cells = np.column_stack(cells_by_tag)
         new_cells = np.where(has_tag, np.array(self.yes, object), np.array(self.no, object))
 
         old_ticks = _ticks(columns)

@@ -62,11 +62,11 @@ def all_finite(tree: Any) -> Array:
 
 def _method_state_is_finite(plan: Plan, lane: Lane, state: State) -> Array:
     """Checks only the entries that began finite, since a state may begin at infinity on purpose."""
-    at_first = jax.tree.leaves(hooks.first_method_state(plan, lane, state.variables))
-    now = jax.tree.leaves(state.method_state)
+    first_leaves = jax.tree.leaves(hooks.first_method_state(plan, lane, state.variables))
+    leaves = jax.tree.leaves(state.method_state)
     checked = [
         jnp.where(jnp.isfinite(first_leaf), leaf, 0)
-        for first_leaf, leaf in zip(at_first, now, strict=True)
+        for first_leaf, leaf in zip(first_leaves, leaves, strict=True)
         if _is_float(first_leaf)
     ]
     return all_finite(checked)

@@ -42,7 +42,7 @@ def choose_convolutions(
 def can_be_rewritten(network: Network, row_shape: tuple[int, ...]) -> bool:
     """Returns whether the network has convolutions or pools, and the fast layers can replace them.
 
-    They cannot if the module does not bear being traced twice, as when a custom derivative rule
+    They cannot if the module fails when it is traced twice, as when a custom derivative rule
     closes over a traced value.
     """
     x = jax.ShapeDtypeStruct((2, *row_shape), jnp.float32)
@@ -82,8 +82,9 @@ def _fastest(network: Network, shape: tuple[int, ...], device: Any, cache: Cache
         for algorithm in CONVOLUTIONS
     }
     fastest = min(CONVOLUTIONS, key=lambda algorithm: seconds[algorithm])
-    all_fitted = math.inf not in seconds.values()  # If not, memory may be short only just now.
-    if cache is not None and all_fitted:
+    # A choice that a lack of memory forced is not kept, since there may be more memory next time.
+    ran_out_of_memory = math.inf in seconds.values()
+    if cache is not None and not ran_out_of_memory:
         cache.write("timings", program, fastest.encode())
     return fastest
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from noisyjax.models.last_layer import reached_from
+from noisyjax.models.dataflow import reached_from
 from noisyjax.models.network import Variables
 from noisyjax.training import hooks
 from noisyjax.training.engine.scores import (

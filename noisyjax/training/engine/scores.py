@@ -14,9 +14,9 @@ MAX_CURVE_CLASSES = 100  # With more classes, a learning curve leaves out its ma
 class Predicted(NamedTuple):
     """What a score needs of the logits. Each array is [B] for a batch, or [R, n] for a wave."""
 
-    true_class: Any  # The largest entry of the probabilities p.
-    noisy_label: Any  # The largest entry of Q p.
-    finite: Any
+    true_class: Any  # The argmax of the probabilities p.
+    noisy_label: Any  # The argmax of Q p.
+    finite: Any  # Whether all of Q p is finite.
     noisy_probabilities: Any = None  # Q p itself, which has a last axis of K classes.
 
 
@@ -61,8 +61,8 @@ def score_monitors(
             start += len(monitor.rows)
             if len(places) == 0:
                 continue
-            guesses = predicted.noisy_label if monitor.through_q else predicted.true_class
-            scores[name][run] = np.mean(guesses[run, places] == monitor.labels)
+            predictions = predicted.noisy_label if monitor.through_q else predicted.true_class
+            scores[name][run] = np.mean(predictions[run, places] == monitor.labels)
             if monitor.through_q and predicted.noisy_probabilities is not None:
                 likelihoods = predicted.noisy_probabilities[run, places, monitor.labels]
                 losses = scores.setdefault("validation_loss", unknown())
@@ -86,22 +86,25 @@ def score_test_rows(
         "noisy_balanced_accuracy": np.nanmean(noisy_class_accuracy, axis=1),
     }
     if classes <= MAX_CURVE_CLASSES:
-        matrices = [_confusion(guesses, labels, classes) for guesses in predicted.true_class]
+        matrices = [
+            _confusion(predictions, labels, classes) for predictions in predicted.true_class
+        ]
         scores["confusion"] = np.stack(matrices)
     return scores
 
 
-def _class_accuracy(guesses_by_run: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
+def _class_accuracy(predictions_by_run: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
     """Returns the accuracy [R, K] on each class, which is NaN for a class with no test row."""
     rows = np.bincount(labels, minlength=classes)
-    right = np.stack(
-        [np.bincount(labels[guesses == labels], minlength=classes) for guesses in guesses_by_run]
-    )
+    right = np.zeros((len(predictions_by_run), len(rows)), int)
+    for run, predictions in enumerate(predictions_by_run):
+        right[run] = np.bincount(labels[predictions == labels], minlength=classes)
     return np.where(rows > 0, right / np.maximum(rows, 1), np.nan).astype(np.float32)
 
 
-def _confusion(guesses: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
+def _confusion(predictions: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
     """Returns c[predicted, label], whose columns sum to 1. An empty one is the identity's."""
-    counts = np.bincount(guesses * classes + labels, minlength=classes**2).reshape(classes, classes)
+    cells = predictions * classes + labels  # Each row's index in the flattened matrix.
+    counts = np.bincount(cells, minlength=classes**2).reshape(classes, classes)
     rows = counts.sum(0, keepdims=True)
     return np.where(rows > 0, counts / np.maximum(rows, 1), np.eye(classes)).astype(np.float32)

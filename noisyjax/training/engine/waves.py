@@ -14,7 +14,7 @@ from jax.sharding import Mesh, NamedSharding
 
 from noisyjax.core.inputs import Inputs
 from noisyjax.devices import is_cpu
-from noisyjax.models.network import CONVOLUTIONS, Network, Variables, predict
+from noisyjax.models.network import CONVOLUTIONS, Network, Variables, predict, variables_of_members
 from noisyjax.training import hooks
 from noisyjax.training.batches import batch_positions
 from noisyjax.training.engine import faults
@@ -30,7 +30,7 @@ from noisyjax.training.engine.programs import (
     lanes_per_block,
 )
 from noisyjax.training.engine.sizing import steps_per_chunk
-from noisyjax.training.plan import BatchIndices, Lane, Plan, State, variables_of_members
+from noisyjax.training.plan import BatchIndices, Lane, Plan, State
 from noisyjax.training.step import init_state
 
 Snapshot = dict[str, np.ndarray]  # All that one unfinished run needs in order to go on.
@@ -277,7 +277,7 @@ class Wave:
         return program(inputs, bounds, self._stacked_lanes, state, indices)
 
     def _check_chunks(self, leaving: int = 0) -> None:
-        """Waits for the chunks under way, but for so many of the latest, and notes any faults."""
+        """Waits for the chunks under way, except the latest `leaving`, and notes any faults."""
         while len(self._unchecked) > leaving:
             chunk = self._unchecked.popleft()
             report = jax.device_get(chunk.report)

@@ -60,9 +60,8 @@ def _find_file(folder: Path, array_name: str) -> Path | None:
             "Give each a folder of its own."
         )
     if not paths and array_name.endswith("train"):
-        example = (
-            "train-images-idx3-ubyte" if array_name == "x_train" else "train-labels-idx1-ubyte"
-        )
+        is_images = array_name == "x_train"
+        example = "train-images-idx3-ubyte" if is_images else "train-labels-idx1-ubyte"
         raise InputError(f"{folder} has no IDX file named like {example} or {example}.gz.")
     return paths[0] if paths else None
 

@@ -57,7 +57,8 @@ def _relabelled(labels: np.ndarray, exemplars: Exemplars) -> np.ndarray:
     has_no_label = rows < 0
     if not has_no_label.any():
         return labels[rows]
-    if labels.size > len(labels):
+    has_several_columns = labels.size > len(labels)
+    if has_several_columns:
         relabelled = labels[rows]
         relabelled[has_no_label] = 0
         return relabelled

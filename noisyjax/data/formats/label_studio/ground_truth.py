@@ -25,9 +25,8 @@ def ground_truths(export: Export) -> tuple[dict[int, Any], list[str]]:
     truths = {}
     imported = []
     disputed = []
-    for place, (task, annotations) in enumerate(
-        zip(export.tasks, annotations_by_task, strict=True)
-    ):
+    for place, task in enumerate(export.tasks):
+        annotations = annotations_by_task[place]
         marked = [annotation for annotation in annotations if annotation.get("ground_truth")]
         checked = [annotation for annotation in marked if is_checked(annotation)]
         answers = [export.question.answer(annotation) for annotation in checked]

@@ -11,7 +11,7 @@ from noisyjax.data.formats.label_studio.questions import Json, Question
 from noisyjax.data.formats.nested import flatten, from_records
 from noisyjax.data.formats.notes import NOTES
 
-VOTER = "annotated by "  # The name of an annotator's column is this, and then their own.
+VOTER = "annotated by "  # An annotator's column is called this, followed by the annotator's name.
 
 
 def read_label_studio(path: Path, expected: Collection[str]) -> pd.DataFrame:

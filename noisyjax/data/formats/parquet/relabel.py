@@ -51,7 +51,10 @@ def add_parquet_column(source: Path, target: Path, name: str, cells: AddedCells)
 
 
 def copy_parquet_folder(source: Path, target: Path, label: str, exemplars: Exemplars) -> None:
-    """Parts with no new label are copied as they are. The folder appears whole, or not at all."""
+    """Copies a folder, and writes anew only the parts in which a label changes.
+
+    The copy appears whole, or not at all.
+    """
     partial = target.with_name(f"{target.name}.{os.getpid()}{PARTIAL}")
     try:
         shutil.copytree(source, partial, ignore=_result_folders, copy_function=shutil.copyfile)
@@ -106,12 +109,11 @@ def _new_parts(root: Path, label: str, exemplars: Exemplars) -> Iterator[_NewPar
             yield _NewPart(parts[place], paths[place], tables[place])
             continue
         no_label_folder = f"{old_folder.partition('=')[0]}={NO_VALUE}"
-        new_folders = np.array(
-            [
-                label_folders[part_of_row[row]] if row >= 0 else no_label_folder
-                for row in label_rows[part_of_row == place]
-            ]
-        )
+        folders = []
+        for exemplar in label_rows[part_of_row == place]:
+            has_label = exemplar >= 0
+            folders.append(label_folders[part_of_row[exemplar]] if has_label else no_label_folder)
+        new_folders = np.array(folders)
         yield _NewPart(parts[place], paths[place], tables[place].filter(new_folders == old_folder))
         for folder in sorted(set(new_folders) - {old_folder}):
             path = _moved_path(paths[place], old_folder, folder, taken_paths)

@@ -183,7 +183,7 @@ def _blocks_per_window(axis: Axis) -> int:
 
 
 def _outputs_reaching_blocks(axis: Axis, block_count: int) -> Axis:
-    """Returns the window over the outputs whose taps, for each block, are those that reach it."""
+    """Returns a window over the outputs. At each block, its taps are the outputs that reach it."""
     reach = _blocks_per_window(axis)
     return Axis(size=axis.outputs, taps=reach, padding=(reach - 1, block_count - axis.outputs))
 

@@ -67,7 +67,10 @@ def _forward(window: Window, x: Array, kernel: Array) -> tuple[Array, tuple[Arra
 
 
 def _backward(window: Window, saved: tuple[Array, Array], grad: Array) -> tuple[Array, Array]:
-    """The inputs' gradient is a convolution of `grad`, whose tiles also give the kernel's."""
+    """Returns the gradients of `x` and of the kernel.
+
+    That of `x` is a convolution of `grad`, whose transformed tiles also serve for the kernel's.
+    """
     x, kernel = saved
     tiling = _tiling(transposed(window))
     kernel_transform = tiling.kernel_transform[:, ::-1]  # That convolution has its taps reversed.

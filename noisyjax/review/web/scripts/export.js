@@ -19,7 +19,7 @@ const SIGNED_NUMBER = /^[+-](\d+[.,]?\d*|\.\d+)(e[+-]?\d+)?$/i;
 
 const isRandomAnswer = (decision) => Boolean(decision?.random) && isLabel(decision.choice);
 
-// Returns the keys of the random sample that were skipped, or have no label although a later has.
+// Returns the keys of the random sample that were skipped, or left open above an answered one.
 export function passedOver(decisions) {
   const isAnswered = (key) => isRandomAnswer(decisions.get(key));
   const sample = data.queues.random.map((row) => data.rows[row].key);

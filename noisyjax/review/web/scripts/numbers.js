@@ -1,5 +1,5 @@
-// Numbers in the form of the data's own column, such as $5,100.41 or 440.3%. See number_form.py.
-// A label is always a number's plain text, such as "5100.41" or "4.403".
+// Numbers in the form of the data's own column, such as $5,100.41 or 440.3%. The form is described
+// in tasks/numbers/form.py. A label is always a number's plain text, such as "5100.41" or "4.403".
 import { data } from "./dom.js";
 
 const form = data.numberForm;

@@ -52,7 +52,10 @@ class _Row(NamedTuple):
 
 
 def side_by_side(table: pd.DataFrame, result: SweepResult) -> Figure | None:
-    """Draws the first seed's matrices, for a few pairs of panel and level, with the noisiest."""
+    """Draws the first seed's matrices for a few settings, among them the noisiest.
+
+    A setting is a pair of a panel and a noise level.
+    """
     settings = list(_first_seed_with_q(table, result).groupby(["panel", "noise_level"]))
     if not settings:
         return None
@@ -103,7 +106,7 @@ def paths(table: pd.DataFrame, result: SweepResult) -> Figure | None:
     run = _run_with_moving_q(table, result)
     if run is None:
         return None
-    curve = result.runs[run.name].curve
+    curve = result.runs[run.name].curve  # A row's `name` is its index in the table.
     q = curve["q"]
     confusion = curve["confusion"]
     product = q @ confusion
@@ -124,7 +127,8 @@ def paths(table: pd.DataFrame, result: SweepResult) -> Figure | None:
 def _run_with_moving_q(table: pd.DataFrame, result: SweepResult) -> pd.Series | None:
     """Returns the row of a run at the middle level: learned_q's, or else the last method's."""
     runs = _first_seed_with_q(table, result)
-    runs = runs[[_q_moves(result.runs[position].curve) for position in runs.index]]
+    has_moving_q = [_q_moves(result.runs[position].curve) for position in runs.index]
+    runs = runs[has_moving_q]
     if runs.empty:
         return None
     methods = list(runs["method"])
@@ -141,7 +145,8 @@ def _q_moves(curve: dict[str, np.ndarray]) -> bool:
 
 def _first_seed_with_q(table: pd.DataFrame, result: SweepResult) -> pd.DataFrame:
     """Returns the runs that have a Q, at the lowest of their seeds."""
-    runs = table[[run.q is not None for run in result.runs]]
+    has_q = [run.q is not None for run in result.runs]
+    runs = table[has_q]
     return runs[runs["seed"] == runs["seed"].min()]
 
 
