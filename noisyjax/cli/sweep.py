@@ -53,6 +53,7 @@ def _sweep(user_options: Options) -> None:
     if user_options.distributed or user_options.coordinator:
         _join_cluster(user_options)
 
+    # A preset and a stored sweep fill in the flags that the user has left open.
     preset = _chosen_preset(user_options)
     options = user_options
     if preset:
@@ -68,8 +69,10 @@ def _sweep(user_options: Options) -> None:
     dataset, extra_dataset = _load_datasets(options, preset)
     if preset:
         preset.check_data(options.experiment, dataset, grids[0])
-        uses_its_cnn = user_options.model is None and user_options.config is None
-        if uses_its_cnn and dataset.x.ndim != 4:  # A CNN cannot read rows of features.
+        uses_presets_cnn = user_options.model is None and user_options.config is None
+        holds_images = dataset.x.ndim == 4
+        if uses_presets_cnn and not holds_images:
+            # A CNN cannot read rows of features, so the flags are filled in again without it.
             words = preset.flag_words(user_options, with_network=False)
             options = user_options.filled_from(COMMAND.parse(words))
             training = _training(options, user_options)

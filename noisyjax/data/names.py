@@ -32,7 +32,12 @@ def match_columns(source: str, present: Collection[str], names: Sequence[str]) -
             unclaimed[_loose(key)].append(key)
 
     exact = set(present)
-    matches = [[name] if name in exact else unclaimed.pop(_loose(name), []) for name in names]
+    matches = []  # For each name, the columns that it may mean.
+    for name in names:
+        if name in exact:
+            matches.append([name])
+        else:
+            matches.append(unclaimed.pop(_loose(name), []))
     absent = [name for name, keys in zip(names, matches, strict=True) if not keys]
     if absent:
         raise InputError(f"{source} has no column {listing(absent)}. It has: {listing(present)}.")

@@ -40,7 +40,8 @@ class Streamed:
 
     def __getitem__(self, rows: int | slice | np.ndarray) -> np.ndarray:
         if isinstance(rows, slice):
-            return self.read(np.arange(*rows.indices(len(self))))
+            start, stop, step = rows.indices(len(self))
+            return self.read(np.arange(start, stop, step))
         if np.ndim(rows) == 0:
             # A range counts a negative number from the end, and refuses one that is too large.
             row = range(len(self))[rows]
@@ -132,7 +133,8 @@ def pick(x: Stored, rows: np.ndarray | slice) -> Stored:
     if not isinstance(x, Streamed):
         return x[rows]
     kept = np.arange(len(x))[rows]
-    return Streamed((len(kept), *x.shape[1:]), x.dtype, lambda places: x.read(kept[places]))
+    shape = (len(kept), *x.shape[1:])
+    return Streamed(shape, x.dtype, lambda places: x.read(kept[places]))
 
 
 def converted(x: Stored, convert: Callable[[np.ndarray], np.ndarray]) -> Stored:
@@ -140,7 +142,8 @@ def converted(x: Stored, convert: Callable[[np.ndarray], np.ndarray]) -> Stored:
     if not isinstance(x, Streamed):
         return convert(x)
     example = convert(x[:1])
-    return Streamed((len(x), *example.shape[1:]), example.dtype, lambda rows: convert(x.read(rows)))
+    shape = (len(x), *example.shape[1:])
+    return Streamed(shape, example.dtype, lambda rows: convert(x.read(rows)))
 
 
 def joined(parts: Sequence[Stored]) -> Stored:

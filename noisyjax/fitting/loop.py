@@ -141,7 +141,10 @@ class TrainingLoop:
 
 
 def _request_key(seed: int, rows: Rows) -> str:
-    return f"{seed} {hashlib.sha256(np.stack([rows.rows, rows.labels]).data).hexdigest()}"
+    """Returns a text that two requests share only if they would train the same model."""
+    rows_and_labels = np.stack([rows.rows, rows.labels])
+    digest = hashlib.sha256(rows_and_labels.data).hexdigest()
+    return f"{seed} {digest}"
 
 
 def _predicted_class(logits: Any) -> Any:

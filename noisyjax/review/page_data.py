@@ -158,7 +158,8 @@ def _typical_rows(audit: PageInputs) -> dict[str, list[int]]:
 
 def _join_distinct(row_lists: list[list[int]]) -> np.ndarray:
     """Returns the rows of all the lists, each once, in the order of their first appearance."""
-    return np.array(list(dict.fromkeys(itertools.chain.from_iterable(row_lists))), int)
+    all_rows = itertools.chain.from_iterable(row_lists)
+    return np.array(list(dict.fromkeys(all_rows)), int)
 
 
 def _verified_decisions(audit: PageInputs, rows: list[int]) -> list[tuple[str, dict[str, Any]]]:

@@ -75,8 +75,9 @@ def ballots_of_items(
     """
     items = answers.shape[1]
     row_count, annotator_count, answer_count = shape
+    item_numbers = items * rows[:, None] + np.arange(items)  # [V, I]. Item i of row r is r * I + i.
     return Ballots(
-        row=(items * rows[:, None] + np.arange(items)).ravel(),
+        row=item_numbers.ravel(),
         annotator=annotators.repeat(items),
         label=answers.ravel(),
         shape=(items * row_count, annotator_count, answer_count),

@@ -176,7 +176,7 @@ class Task(abc.ABC):
     @classmethod
     @abc.abstractmethod
     def recognise(cls, cells: LabelCells) -> Match:
-        """Says whether labels whose task nobody has named are of this one."""
+        """Returns whether the labels look like this task's. It is asked if no task is named."""
 
     @classmethod
     @abc.abstractmethod

@@ -29,7 +29,14 @@ def respell(names: Iterable[str], classes: Sequence[str]) -> list[str]:
     for group in _spelled_alike(dict.fromkeys(classes, 1), keep_case=False):
         if len(group) == 1:
             only_class[plain_spelling(group[0])] = group[0]
-    return [name if name in known else only_class.get(plain_spelling(name), name) for name in names]
+
+    respelled = []
+    for name in names:
+        if name in known:
+            respelled.append(name)
+        else:
+            respelled.append(only_class.get(plain_spelling(name), name))
+    return respelled
 
 
 def match_classes(source: str, names: Sequence[str], classes: Sequence[str]) -> list[int]:

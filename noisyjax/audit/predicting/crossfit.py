@@ -219,7 +219,8 @@ class CrossFit:
 
         def draw() -> Draw:
             rows = np.flatnonzero((y != UNLABELLED) & (self.fold_of != model.fold)).astype(np.int32)
-            rows = np.resize(rows[shuffled(seed, Stream.ROWS, len(rows))], networks.rows)
+            order = shuffled(seed, Stream.ROWS, len(rows))
+            rows = np.resize(rows[order], networks.rows)
             return Draw(Rows(rows, y[rows]))
 
         source = RowSource(noisy=networks.rows, trusted=0, draw=draw)

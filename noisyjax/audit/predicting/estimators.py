@@ -178,7 +178,8 @@ def _hash_of_parameters(model: Any, classes: Sequence[str]) -> str:
         # An inner estimator's parameters are listed on their own.
         if not is_estimator(description) and " at 0x" not in repr(description):
             parameters[key] = description
-    return hashlib.sha256(repr(sorted(parameters.items())).encode()).hexdigest()[:16]
+    text = repr(sorted(parameters.items()))
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def _describe(value: Any) -> Any:

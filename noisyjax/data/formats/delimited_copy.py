@@ -60,7 +60,8 @@ def add_csv_column(
     separators = separator * (missing_cells + 1)
     for row, last_cell in enumerate(_cell_spans(body, separator, len(layout.names) - 1)):
         row_end = len(head) + last_cell.stop
-        edits.append(Edit(row_end, row_end, separators + _csv_cell(cells.get(row, ""), separator)))
+        new_cell = _csv_cell(cells.get(row, ""), separator)
+        edits.append(Edit(row_end, row_end, separators + new_cell))
     write_edited(source, target, layout.encoding, edits)
 
 

@@ -147,10 +147,12 @@ def tidy(name: str, frame: pd.DataFrame, labels: Collection[str] = ()) -> pd.Dat
     levels = _levels_to_keep(frame)
     names = pd.Index(header_names([*levels.values(), *frame.columns]))
     check_names(name, names)
-    frame = frame.reset_index(drop=True).set_axis(names[len(levels) :], axis=1)
+    level_names = names[: len(levels)]
+    column_names = names[len(levels) :]
+    frame = frame.reset_index(drop=True).set_axis(column_names, axis=1)
     if levels:
         level_cells = pd.DataFrame({place: index.get_level_values(place) for place in levels})
-        frame = pd.concat([level_cells.set_axis(names[: len(levels)], axis=1), frame], axis=1)
+        frame = pd.concat([level_cells.set_axis(level_names, axis=1), frame], axis=1)
     if frame.empty:
         raise InputError(f"{name} has no rows.")
     frame = _without_arrow_types(frame)

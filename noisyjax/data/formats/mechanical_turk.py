@@ -72,7 +72,8 @@ def _are_rejected(name: str, frame: pd.DataFrame) -> pd.Series:
 
 def _answers(name: str, frame: pd.DataFrame) -> tuple[pd.Series, list[str]]:
     """Returns the answers to the form's one question, and a note. A box for remarks is ignored."""
-    answers = frame[[column for column in frame if column.lower().startswith(_ANSWER.lower())]]
+    answer_columns = [column for column in frame if column.lower().startswith(_ANSWER.lower())]
+    answers = frame[answer_columns]
     form_column = find(name, answers.columns, _WHOLE_FORM)
     if form_column:
         answers = _spread_form(name, answers[form_column])

@@ -48,7 +48,8 @@ class Address(NamedTuple):
 def holds_addresses(cells: pd.Series) -> bool:
     """Returns whether most of the column's first cells name images."""
     texts = as_text(cells.dropna().head(_CELLS_EXAMINED)).dropna()
-    image_count = sum(is_photo(Address.of(text).steps[-1]) for text in texts)
+    file_names = [Address.of(text).steps[-1] for text in texts]
+    image_count = sum(is_photo(file_name) for file_name in file_names)
     return image_count > len(texts) / 2
 
 

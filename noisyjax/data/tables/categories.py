@@ -85,7 +85,8 @@ def _canonical(values: Sequence[str]) -> pd.Series:
     """Returns the values with one spelling of each number, time and run of spaces."""
     text = pd.Series(values, dtype="str").str.replace(r"\s+", " ", regex=True)
     with_plain_numbers = text.map(_plain_number).astype("str")
-    seconds = pd.Series(to_seconds(text.where(text.str.contains(_MAY_BE_TIME))))
+    possible_times = text.where(text.str.contains(_MAY_BE_TIME))
+    seconds = pd.Series(to_seconds(possible_times))
     return with_plain_numbers.mask(seconds.notna(), seconds.astype("str") + " seconds")
 
 

@@ -65,6 +65,7 @@ def as_category(name: str, text: pd.Series) -> Column:
 
 def is_id_name(name: str) -> bool:
     """Returns whether it is a name such as PassengerId, customerID or order_id."""
+    # The pattern alone would also accept "index" and "Unnamed: 0".
     return bool(_ID_NAME.search(name)) and name.lower().endswith("id")
 
 

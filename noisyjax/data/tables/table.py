@@ -83,7 +83,9 @@ def from_table(
     Without `features` none is, because the rows stand for images.
     """
     special = _find_special_columns(name, frame, named)
-    groups = None if special.group is None else pd.factorize(as_text(frame[special.group]))[0]
+    groups = None
+    if special.group is not None:
+        groups, _ = pd.factorize(as_text(frame[special.group]))
     frame, notes = _without_non_data_rows(name, frame, special)
 
     id_column = special.id

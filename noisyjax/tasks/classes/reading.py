@@ -156,7 +156,8 @@ def number_classes(training: ClassColumn, others: Mapping[str, ClassColumn]) -> 
     row_counts: collections.Counter[str] = collections.Counter()
     for column in (training, *others.values()):
         counts = np.bincount(column.codes[column.codes >= 0], minlength=len(column.classes))
-        row_counts.update(dict(zip(map(str, column.classes), counts.tolist(), strict=True)))
+        names = map(str, column.classes)
+        row_counts.update(dict(zip(names, counts.tolist(), strict=True)))
     spelling_of, notes = merge_spellings(row_counts)
     others = {key: _respelled(column, spelling_of) for key, column in others.items()}
     training, minus_one_notes = _without_minus_one(_respelled(training, spelling_of), others)

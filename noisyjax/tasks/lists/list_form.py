@@ -190,7 +190,8 @@ def _split_joined_text(column: LabelColumn) -> SplitCells:
     empty_cell = None
     if empty_places:
         notes.append(_note_on_empty_cells(column, empty_places))
-        commonest_text = texts[max(empty_places, key=lambda place: column.counts[place])]
+        commonest_place = max(empty_places, key=lambda place: column.counts[place])
+        commonest_text = texts[commonest_place]
         empty_cell = commonest_text if commonest_text else None
     if strays:
         notes.append(

@@ -79,7 +79,7 @@ class WrittenNumber(NamedTuple):
         return -size if self.is_negative else size
 
     def likeliest_value(self) -> float:
-        """Returns its value with a decimal point or, if it has none so, with a decimal comma."""
+        """Returns its value, taking "." as the decimal mark if that is possible, and else ","."""
         return self.value("." if self.is_readable_with(".") else ",")
 
 
@@ -147,7 +147,8 @@ def is_currency(unit: str) -> bool:
 
 def as_fraction(per_cent: float) -> float:
     """Returns 4.403 for 440.3, where a division by 100 would give 4.4030000000000005."""
-    return float(decimal.Decimal(repr(float(per_cent))).scaleb(-2))
+    as_written = decimal.Decimal(repr(float(per_cent)))
+    return float(as_written.scaleb(-2))  # Moves the decimal point two places to the left.
 
 
 def spell_number(value: float) -> str:

@@ -101,11 +101,11 @@ class Numbers(Task):
         is_labelled = np.isfinite(numbers.values)
         if not is_labelled.any():
             raise InputError(f"{cells.what} is empty in every row.")
-        no_labels = cls(
+        empty_task = cls(
             names=(), values=np.zeros(0), form=numbers.form, is_text=_is_mostly_text(column)
         )
         # Adding zero turns -0.0 into 0.0.
-        task, label_of_cell = no_labels.with_row_values(numbers.values + 0.0, is_labelled)
+        task, label_of_cell = empty_task.with_row_values(numbers.values + 0.0, is_labelled)
         return ReadLabels(task, label_of_cell[column.codes], notes=numbers.notes)
 
     def write(
@@ -238,4 +238,6 @@ class Numbers(Task):
 def _is_mostly_text(column: LabelColumn) -> bool:
     is_text = np.array([isinstance(cell, str) for cell in column.cells], bool)
     is_filled = np.array([cell is not None for cell in column.cells], bool)
-    return bool(2 * column.counts[is_text].sum() > column.counts[is_filled].sum())
+    text_rows = column.counts[is_text].sum()
+    filled_rows = column.counts[is_filled].sum()
+    return bool(text_rows > filled_rows / 2)

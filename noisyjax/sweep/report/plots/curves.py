@@ -127,7 +127,8 @@ def _by_evaluation(table: pd.DataFrame, result: SweepResult, curve_name: str) ->
     accuracies = []
     for run in result.runs:
         steps.append(run.curve["step"])
-        accuracies.append(run.curve.get(curve_name, np.full(len(run.curve["step"]), np.nan)))
+        not_measured = np.full(len(run.curve["step"]), np.nan)
+        accuracies.append(run.curve.get(curve_name, not_measured))
     table = table.assign(
         panel=describe(table, [*DATA_AXES, "noise_level"]), step=steps, accuracy=accuracies
     )
