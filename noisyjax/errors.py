@@ -3,7 +3,7 @@
 import difflib
 import math
 import numbers
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 
 class InputError(ValueError):
@@ -19,10 +19,15 @@ def listing(values: Iterable[object], most: int = 12, last: int = 0) -> str:
     return ", ".join(words)
 
 
-def check_choice(name: str, value: object, choices: Collection[str]) -> None:
-    """Refuses a value outside `choices`, and suggests the nearest."""
+def check_choice(
+    name: str, value: object, choices: Collection[str], synonyms: Mapping[str, str] | None = None
+) -> None:
+    """Refuses a value outside `choices`. Suggests the choice that it is a synonym of, or near."""
     if not isinstance(value, str) or value not in choices:
-        near = difflib.get_close_matches(str(value).lower(), choices, n=1)
+        word = str(value).lower()
+        if synonyms is not None:
+            word = synonyms.get(word, word)
+        near = difflib.get_close_matches(word, choices, n=1)
         hint = f" Did you mean {near[0]!r}?" if near else ""
         raise InputError(f"Unknown {name} {value!r}.{hint} Choose from: {listing(choices)}.")
 

@@ -94,9 +94,8 @@ def open_page(browser):
         page = contexts[-1].new_page()
         page.set_default_timeout(10_000)
         page.on("request", lambda r: r.url.endswith("report.html") or faults.append(r.url))
-        page.on("console", lambda message: faults.append(message.text))
-        for event in ("pageerror", "dialog"):
-            page.on(event, lambda fault: faults.append(fault))
+        for event in ("console", "pageerror", "dialog"):
+            page.on(event, lambda fault: faults.append(repr(fault)))
         page.goto((folder / "report.html").as_uri())
         return page
 

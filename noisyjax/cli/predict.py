@@ -27,6 +27,8 @@ _FLAG_GROUPS = {
     ],
     "Other flags": [
         Flag(DEFINE_string, "encoder", None, "Where the model's encoder is now, if it has moved."),
+        shared_flags.SHEET,
+        shared_flags.ENCODING,
         shared_flags.PROGRESS,
     ],
 }
@@ -46,7 +48,9 @@ def _predict(options: Options) -> None:
         raise InputError(f"{out} exists. Give a new file as --out.")
 
     model = load_model(options.model, encoder=options.encoder)
-    predictions = model.predictions(options.dataset, progress=options.progress)
+    predictions = model.predictions(
+        options.dataset, sheet=options.sheet, encoding=options.encoding, progress=options.progress
+    )
     out.parent.mkdir(parents=True, exist_ok=True)
     # As objects, labels that are numbers keep all their digits.
     write_csv(out, predictions.astype({"label": object}))

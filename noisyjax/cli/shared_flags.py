@@ -13,6 +13,14 @@ from noisyjax.cli.user_code import load_if_code
 from noisyjax.data.encoders.images import PIXELS
 from noisyjax.models.networks.architectures import ARCHITECTURES
 
+SHEET = Flag(DEFINE_string, "sheet", None, "Which sheet of an .xlsx workbook to read.")
+ENCODING = Flag(
+    DEFINE_string,
+    "encoding",
+    None,
+    "The encoding of a CSV or JSON Lines file, such as cp1250. Default: UTF-8, or a guess.",
+)
+
 DATASET = Flag(
     DEFINE_string,
     "dataset",
@@ -52,13 +60,8 @@ READING = [
     ),
     Flag(DEFINE_list, "text_column", [], "A table's columns of free text."),
     Flag(DEFINE_list, "ignore_columns", [], "A table's columns that are not features."),
-    Flag(DEFINE_string, "sheet", None, "Which sheet of an .xlsx workbook to read."),
-    Flag(
-        DEFINE_string,
-        "encoding",
-        None,
-        "That of a CSV or JSON Lines file, such as cp1250. Default: UTF-8, or a guess.",
-    ),
+    SHEET,
+    ENCODING,
     Flag(DEFINE_string, "split", "train", "The rows to use, such as train[:5000] or a TFDS split."),
     Flag(DEFINE_integer, "image_size", None, "Bring images to this many pixels a side."),
     Flag(

@@ -187,7 +187,7 @@ def _request(options: LoadOptions) -> Request:
         split=options.split,
         sheet=options.sheet,
         encoding=options.encoding,
-        votes=None if options.votes is None else read_votes(options.votes),
+        votes=None if options.votes is None else read_votes(options.votes, options.encoding),
         image_size=image_size,
     )
 

@@ -137,7 +137,7 @@ def _check_all_used(data: Dataset, request: Request) -> None:
     named = request.named
     if named.group and data.source.rows.groups is None:
         raise InputError(f"{data.name} has no column {named.group} to group its rows by.")
-    if request.encoding and data.source.file.encoding is None:
+    if request.encoding and data.source.file.encoding is None and request.votes is None:
         raise InputError(
             f"encoding is {request.encoding!r}, but {data.name} is no CSV or JSON Lines file."
         )

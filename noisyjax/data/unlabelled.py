@@ -41,6 +41,8 @@ def read_unlabelled(
     source: str | os.PathLike[str] | pd.DataFrame,
     columns: Sequence[Column],
     feature_names: Sequence[str] = (),
+    sheet: str | None = None,
+    encoding: str | None = None,
 ) -> Unlabelled:
     """Returns the source's rows with their ids. Images stay unread, as their paths.
 
@@ -48,6 +50,8 @@ def read_unlabelled(
         source: A data frame, a table, an image, a folder of images or an `.npy` file.
         columns: Those of the table that the model trained on, if it had one.
         feature_names: Those of the data frame that was its `x`, if it had one.
+        sheet: Which sheet of a workbook to read.
+        encoding: That of a CSV or JSON Lines file. By default it is UTF-8, or else a guess.
     """
     if isinstance(source, pd.DataFrame):
         name = "the data frame"
@@ -69,15 +73,20 @@ def read_unlabelled(
         rows = np.atleast_1d(read_npy(path))
         return Unlabelled(np.arange(len(rows)), rows, skipped=[])
     if is_table(path):
-        return _from_frame(name, _read_cells(path, columns, feature_names), path.parent, columns)
+        cells = _read_cells(path, columns, feature_names, sheet, encoding)
+        return _from_frame(name, cells, path.parent, columns)
     raise InputError(f"Cannot read {name}. Give images, a table or an .npy array.")
 
 
 def _read_cells(
-    path: Path, columns: Sequence[Column], feature_names: Sequence[str]
+    path: Path,
+    columns: Sequence[Column],
+    feature_names: Sequence[str],
+    sheet: str | None,
+    encoding: str | None,
 ) -> pd.DataFrame:
     expected = [column.name for column in columns] + [*feature_names, "path"]
-    frame = without_formula_escapes(read_table(path, expected))
+    frame = without_formula_escapes(read_table(path, expected, sheet, encoding))
     if reader_of(path) is read_label_studio and not columns:
         subject = read_export(path, expected).question.subject
         frame, _ = with_image_files(path, frame, subject)

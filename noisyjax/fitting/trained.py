@@ -100,7 +100,12 @@ class TrainedModel:
         return self._finite_outputs(self._rows(x), jnp.asarray, Headless(self._network))
 
     def predictions(
-        self, source: str | os.PathLike[str] | pd.DataFrame, *, progress: bool = True
+        self,
+        source: str | os.PathLike[str] | pd.DataFrame,
+        *,
+        sheet: str | None = None,
+        encoding: str | None = None,
+        progress: bool = True,
     ) -> pd.DataFrame:
         """Returns a table of `id`, `label`, its `probability` and any `problem` with the row.
 
@@ -108,11 +113,15 @@ class TrainedModel:
 
         Args:
             source: An image, a folder of images at any depth, a table or an `.npy` array.
+            sheet: Which sheet of a workbook to read.
+            encoding: That of a CSV or JSON Lines file. By default it is UTF-8, or else a guess.
             progress: Show a progress bar while images are read.
         """
         source = as_pandas(source)
         reader = self._reader
-        ids, rows, skipped = read_unlabelled(source, reader.columns, self.header["feature_names"])
+        ids, rows, skipped = read_unlabelled(
+            source, reader.columns, self.header["feature_names"], sheet, encoding
+        )
         unreadable: dict[int, str] = {}
         are_paths = isinstance(rows, np.ndarray) and rows.dtype == object
         if are_paths:

@@ -48,6 +48,7 @@ FLIPS: dict[str, Callable[[Array, int], Array]] = {
     "pair": pair,
     "sparse": sparse,
 }
+SYNONYMS = {"symmetric": "uniform", "asymmetric": "pair", "pairflip": "pair"}  # As papers say.
 SEEDED = ("sparse",)  # The kinds that use their key.
 SHIFTS = ("uniform", "next_biased", "pair")  # The kinds that `draw_by_shifting` can draw.
 

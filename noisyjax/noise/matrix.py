@@ -9,7 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from noisyjax.errors import InputError, check_choice, check_float, check_int
-from noisyjax.noise.flips import FLIPS, SEEDED, at_level, draw_from_columns
+from noisyjax.noise.flips import FLIPS, SEEDED, SYNONYMS, at_level, draw_from_columns
 from noisyjax.noise.published import MAPS, published_flips
 
 _KINDS_WITHOUT_MATRIX = ("instance", "part_dependent", "outside")
@@ -40,7 +40,7 @@ def noise_matrix(kind: str, level: ArrayLike, classes: int, *, key: Array | None
     """
     if kind in _KINDS_WITHOUT_MATRIX:
         raise InputError(f"The noise {kind} depends on the features, so it has no matrix.")
-    check_choice("noise", kind, [*FLIPS, *MAPS])
+    check_choice("noise", kind, [*FLIPS, *MAPS], SYNONYMS)
     classes = check_int("classes", classes, 2)
     if np.ndim(level) != 0:
         raise InputError(

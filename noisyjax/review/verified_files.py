@@ -91,7 +91,7 @@ def _read_file(source: VerifiedSource, reviewed: ReviewedData) -> _VerifiedFile:
     if is_stored:
         frame = stored_as_table(Path(name).expanduser(), reviewed.data)
     else:
-        frame = read_list(source, name, ["id"])
+        frame = read_list(source, name, ["id"], reviewed.data.source.file.encoding)
     headings = _find_headings(name, frame, reviewed.data)
     lines = pd.DataFrame({column: as_text(frame[heading]) for column, heading in headings.items()})
     lines = lines.reindex(columns=_COLUMNS)

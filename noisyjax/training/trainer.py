@@ -23,7 +23,7 @@ from noisyjax.models.network import (
     variables_of_members,
     with_convolutions,
 )
-from noisyjax.models.wrapping import Model, as_network, lookups_of
+from noisyjax.models.wrapping import Model, as_network, lookups_of, needs_pixels
 from noisyjax.noise.matrix import check_labels
 from noisyjax.training import hooks
 from noisyjax.training.batches import traced_batch_positions
@@ -55,8 +55,13 @@ class TrainerState(NamedTuple):
 
     @property
     def method_state(self) -> Any:
-        """The state that the method's `objective` last returned."""
+        """The state that the method's `objective` last returned. Its rows are in `rows` order."""
         return self.run.method_state
+
+    def with_params(self, params: Any) -> "TrainerState":
+        """Returns the state with these weights, such as pretrained ones, in place of its own."""
+        variables = Variables(params, self.run.variables.buffers)
+        return self._replace(run=self.run._replace(variables=variables))
 
 
 class StepInfo(NamedTuple):
@@ -117,7 +122,7 @@ class Trainer:
         steps: int,
         batch_size: int = 128,
     ) -> None:
-        if not isinstance(optimizer, optax.GradientTransformation):
+        if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
             raise InputError(
                 f"optimizer must be an optax optimiser, such as optax.adamw(3e-3), not {optimizer}."
             )
@@ -126,6 +131,8 @@ class Trainer:
         self.classes = check_int("classes", classes, 2)
         self.batch_size = check_int("batch_size", batch_size, 1, 65_536)
         self.steps = check_int("steps", steps, 1, _MOST_ROWS_SEEN // self.batch_size)
+        # Some of optax's optimisers, such as `MultiSteps`, are of a class of their own.
+        optimizer = optax.GradientTransformation(optimizer.init, optimizer.update)
         self._training = Training(optimizer=optimizer, steps=steps, batch_size=batch_size)
         self._kind = MethodKind.of(self.method)
         if self._kind.overrides("prepare"):
@@ -163,13 +170,15 @@ class Trainer:
                 cross-entropy. By default there are none.
             true_labels: [N]. Only an oracle, such as `known_q`, needs them or is told of them.
         """
-        self._check_rows(x, labels)
+        x = self._as_rows(x)
+        self._check_labels(labels, x)
+        _check_finite(x)
         seed = jax.random.bits(key, dtype=jnp.uint32)
         # Methods hold out every tenth row, which must not follow the order of the user's data.
         rows = jax.random.permutation(key_for(seed, Stream.ROWS), np.shape(x)[0])
         if trusted is not None:
-            _check_one_per_row("trusted", trusted, x)
-            trusted = jnp.asarray(trusted, bool)
+            _check_mask(trusted, x)
+            trusted = jnp.asarray(trusted)
         true_q, true_noise_rate = self._true_noise(labels, true_labels, trusted)
         state = TrainerState(
             step=jnp.zeros((), jnp.int32),
@@ -195,7 +204,8 @@ class Trainer:
             x: [N, ...], all training rows, as they were given to `init`.
             labels: [N], all of their labels.
         """
-        self._check_rows(x, labels)
+        x = self._as_rows(x)
+        self._check_labels(labels, x)
         if np.shape(x)[0] != len(state.rows):
             raise InputError(
                 f"step draws its own batch, so give it all {len(state.rows)} rows that init had, "
@@ -213,6 +223,7 @@ class Trainer:
 
     def predict(self, state: TrainerState, x: ArrayLike) -> Array:
         """Returns the logits [n, K] of the true classes, for rows [n, ...]. Dropout is off."""
+        x = self._as_rows(x)
         model = self._model(np.shape(x)[1:])
         network = ensemble(model.network, self._kind.networks)
         if model.has_convolutions:
@@ -226,9 +237,18 @@ class Trainer:
         """Returns the method's current estimate of q[noisy, true], or None if it keeps none."""
         return self.method.transition_matrix(state.method_state, state.run.method_params)
 
-    def _check_rows(self, x: ArrayLike, labels: ArrayLike) -> None:
+    def _as_rows(self, x: ArrayLike) -> ArrayLike:
+        """Returns `x`, with an axis of channels if a built-in network is given grey images."""
         if np.ndim(x) < 2 or np.shape(x)[0] == 0:
-            raise InputError(f"x must hold rows of features, but has shape {np.shape(x)}.")
+            raise InputError(
+                f"x must hold one or more rows of features, but has shape {np.shape(x)}. For a "
+                "single row, give x[None]."
+            )
+        if needs_pixels(self.module) and np.ndim(x) == 3:
+            return jnp.expand_dims(jnp.asarray(x), -1)
+        return x
+
+    def _check_labels(self, labels: ArrayLike, x: ArrayLike) -> None:
         check_labels("labels", labels, self.classes)
         _check_one_per_row("labels", labels, x)
 
@@ -311,6 +331,24 @@ def _check_one_per_row(name: str, values: ArrayLike, x: ArrayLike) -> None:
         raise InputError(f"{name} has shape {np.shape(values)}, for {np.shape(x)[0]} rows.")
 
 
+def _check_finite(x: ArrayLike) -> None:
+    """Refuses a NaN or an infinity, unless `x` is traced and so has no values yet."""
+    if isinstance(x, jax.core.Tracer):
+        return
+    is_finite = np.isfinite(np.asarray(x))
+    if not is_finite.all():
+        row = np.argwhere(~is_finite)[0][0]
+        raise InputError(f"x has a value that is not finite, in row {row}. Fill it in.")
+
+
+def _check_mask(trusted: ArrayLike, x: ArrayLike) -> None:
+    _check_one_per_row("trusted", trusted, x)
+    if jnp.asarray(trusted).dtype != bool:
+        raise InputError("trusted must be a mask, with True or False for each row.")
+    if not isinstance(trusted, jax.core.Tracer) and not np.asarray(trusted).any():
+        raise InputError("trusted is False in every row. Leave it out, or mark some rows.")
+
+
 def _draw_batch(plan: Plan, lane: Lane, step: Array) -> BatchIndices:
     """Returns the step's rows and, if the method reads `batch.clean`, B random trusted rows."""
     sizes = plan.sizes
@@ -333,7 +371,9 @@ def _after_any_epoch(plan: Plan, inputs: Inputs, lane: Lane, state: State, step:
             _logits_of(plan.member, variables, inputs, lane.rows, batch_size)
             for variables in variables_of_members(plan.network, state.variables)
         ]
-        return hooks.after_epoch(plan, lane, state, jnp.stack(logits))
+        ended = hooks.after_epoch(plan, lane, state, jnp.stack(logits))
+        # Both branches must give the same types, which they may not in JAX's 64-bit mode.
+        return jax.tree.map(lambda new, old: new.astype(old.dtype), ended, state)
 
     ends_epoch = (step + 1) * batch_size // rows > step * batch_size // rows
     return jax.lax.cond(ends_epoch, after_epoch, lambda: state)

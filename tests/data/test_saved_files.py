@@ -324,3 +324,23 @@ def test_the_values_of_partitions_are_read_as_they_were_written(tmp_path):
     table = pa.table({"size": SIZES, "label": cells})
     pq.write_to_dataset(table, tmp_path / "parts", partition_cols=["label"])
     assert collections.Counter(labels(tmp_path / "parts")) == collections.Counter(cells)
+
+
+@pytest.mark.parametrize("other_encoding", ["cp1250", "utf-8"])
+def test_a_named_encoding_reaches_the_files_beside_the_data(tmp_path, other_encoding):
+    cities = ["Łódź", "Świdnica"]
+    table = pd.DataFrame({"id": range(12), "size": SIZES, "label": cities * 6})
+    table.to_csv(tmp_path / "t.csv", index=False, encoding="cp1250")
+    others = {
+        "verified": pd.DataFrame({"id": [0], "label": ["Świdnica"], "sample": ["chosen"]}),
+        "probabilities": pd.DataFrame([[0.9, 0.1], [0.1, 0.9]] * 6, columns=cities),
+        "votes": table[["id", "label"]].assign(annotator="Michał"),
+    }
+    paths = {name: tmp_path / f"{name}.csv" for name in others}
+    for name, frame in others.items():
+        frame.to_csv(paths[name], index=False, encoding=other_encoding)
+    result = run_audit(tmp_path / "t.csv", encoding="cp1250", **paths)
+    assert result.labels.set_index("id").loc["0", "suggested_label"] == "Świdnica"
+    assert result.annotators["annotator"].tolist() == ["Michał"]
+    of_votes_alone = run_audit(votes=paths["votes"], encoding="cp1250")
+    assert sorted(set(of_votes_alone.labels["suggested_label"])) == cities

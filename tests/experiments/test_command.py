@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from noisyjax import InputError, load_dataset, load_model, load_results
-from noisyjax.cli import sweep
+from noisyjax.cli import predict, sweep
 from noisyjax.cli.presets import PRESETS
 from noisyjax.data import streamed
 from noisyjax.sweep.report import sweep_files
@@ -151,6 +151,7 @@ def test_a_cut_off_cache_of_programs_is_rebuilt(tmp_path):
         ("--seeds=-1", "not -1"),
         ("--methods=plain,counted", "Did you mean 'counted_q'?"),
         ("--noise=unifrom", "Did you mean 'uniform'?"),
+        ("--noise=symmetric", "Did you mean 'uniform'?"),
         ("--noise=gone.csv", "gone.csv: No such file"),
         ("--model=resnet", "Unknown model 'resnet'"),
         ("--model=mine.py", "Name a class of that file"),
@@ -260,3 +261,21 @@ def test_every_preset_runs_on_tiny_data(name, files, request, monkeypatch):
     if name == "cifar10n":
         assert len(pd.read_csv(folder / "audit/labels.csv")) == 120
         assert load_model(folder / "model.npz").classes == ("0", "1", "2")
+
+
+@pytest.mark.usefixtures("no_plots")
+def test_a_replay_and_a_prediction_read_the_file_as_the_sweep_did(files, capsys):
+    cities = np.array(["Łódź", "Świdnica", "Żory", "Piła", "Ełk", "Łeba"])[np.arange(60) % 6]
+    labels = np.array(["cat|dog", "dog", "dog|cat"])[np.arange(60) % 3]
+    pd.DataFrame({"city": cities, "label": labels}).to_csv("t.csv", index=False, encoding="cp1250")
+    reading = ["--dataset=t.csv", "--encoding=cp1250"]
+    grid = ["--methods=plain", "--noise_levels=0", "--seeds=0", "--steps=30"]
+    command(*reading, *grid, "--task=classes", "--save_models", "--out=first")
+    command("--config=first/config.json", "--out=again")
+    assert load_results("again").runs[0].run_id == load_results("first").runs[0].run_id
+
+    [model] = files.glob("first/models/*.npz")
+    predict.COMMAND.run([*reading, f"--model={model}", "--out=p.csv"])
+    predictions = pd.read_csv("p.csv")
+    assert predictions["label"].tolist() == labels.tolist()
+    assert predictions["problem"].isna().all()

@@ -104,13 +104,14 @@ def test_a_module_that_does_not_fit_the_data_is_refused():
         as_network(Nnx, (9,), 3)
 
 
-def test_the_optax_example_in_the_docs_finds_q():
+def test_a_users_own_optax_loop_finds_q():
+    """The loop is one that the docs of release 0.3.0 showed."""
     [example] = [
         block
         for block in re.findall(
-            r"```python\n(.*?)```", (ROOT / "docs/reference/library.md").read_text(), re.S
+            r"```python\n(.*?)```", (ROOT / "tests/stored/examples_3.txt").read_text(), re.S
         )
-        if "optax" in block
+        if "noisyjax.fit_q" in block
     ]
     names = {}
     exec(example, names)

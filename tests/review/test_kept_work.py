@@ -92,7 +92,7 @@ def test_an_audit_that_fails_leaves_the_last_one_whole(tmp_path, monkeypatch, fa
         monkeypatch.setattr(files, "write_page", full)
     else:
         monkeypatch.setattr(
-            type(tmp_path), "rename", lambda *x: (full if next(calls) == 5 else rename)(*x)
+            type(tmp_path), "rename", lambda *x: full(*x) if next(calls) == 5 else rename(*x)
         )
     with pytest.raises(InputError, match="No space left"):
         audit(month(0), tmp_path, verified=decided(r1=0, r2=1))

@@ -193,6 +193,23 @@ def test_ids_reach_an_nnx_module_whole():
     assert np.mean(trainer.predict(state, ids).argmax(-1) == ids[:, 0] % 3) > 0.95
 
 
+def test_accumulated_gradients_move_given_weights_at_every_second_step():
+    trainer = trainer_for("plain", optimizer=optax.MultiSteps(optax.sgd(0.1), 2))
+    state = trainer.init(KEY, X, Y)
+    state = state.with_params(jax.tree.map(jnp.zeros_like, state.params))
+    step = jax.jit(trainer.step)
+    state, info = step(state, X, Y)
+    assert info.loss == pytest.approx(np.log(3)) and not state.params["kernel"].any()
+    assert step(state, X, Y)[0].params["kernel"].all()
+
+
+def test_work_between_epochs_traces_in_64_bit_mode_on_grey_images():
+    trainer = trainer_for("dividemix", "small_cnn")
+    with jax.enable_x64():
+        state, _ = jax.eval_shape(lambda: train(trainer, KEY, np.zeros((9, 4, 4)), Y[:9]))
+    assert state.method_state.p_right.shape == (2, 9)
+
+
 class Misspelled(noisyjax.Method):
     def losss(self, logits, labels):
         return logits[:, 0]
@@ -207,6 +224,10 @@ class Misspelled(noisyjax.Method):
         (lambda: trainer_for("known_q").init(KEY, X, Y), "known_q is an oracle"),
         (lambda: trainer_for("reweight").init(KEY, X, Y), "reweight needs rows"),
         (lambda: trainer_for(Misspelled).init(KEY, X, Y), "losss, which is no hook"),
+        (lambda: trainer_for("plain").init(KEY, X[0], Y), r"give x\[None\]"),
+        (lambda: trainer_for("plain").init(KEY, [[0.0], [np.nan]], Y[:2]), "finite, in row 1"),
+        (lambda: trainer_for("plain").init(KEY, X, Y, trusted=Y), "must be a mask"),
+        (lambda: trainer_for("plain").init(KEY, X, Y, trusted=Y < 0), "False in every row"),
         (lambda: trainer_for("plain").init(KEY, X, Y + 1), "run from 1 to 3"),
         (lambda: trainer_for("plain").init(KEY, X, Y[:9]), r"\(9,\), for 3000 rows"),
         (lambda: trainer_for("plain", nn.Dense(4)).init(KEY, X, Y), "logits of shape"),

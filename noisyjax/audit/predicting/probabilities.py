@@ -29,7 +29,8 @@ def read_probabilities(
         if path.suffix.lower() == ".npy":
             source = read_npy(path)
         else:
-            source = read_list(path, name, [*data.task.output_names, "id"])
+            expected = [*data.task.output_names, "id"]
+            source = read_list(path, name, expected, data.source.file.encoding)
     if isinstance(source, pd.DataFrame) and not isinstance(source.columns, pd.RangeIndex):
         source = _by_header(name, tidy(name, source), data)
 

@@ -25,7 +25,7 @@ from noisyjax.data.formats.parquet.parts import (
     notes_on_unread_parts,
     read_parquet,
 )
-from noisyjax.data.formats.text_files import plain_suffix
+from noisyjax.data.formats.text_files import is_utf_8, plain_suffix
 from noisyjax.data.tables.non_data_rows import repeated_headers
 from noisyjax.errors import InputError
 from noisyjax.storage.spreadsheet import ERRORS, unescape_formula
@@ -88,16 +88,24 @@ def read_table(
 
 
 def read_list(
-    source: str | os.PathLike[str] | pd.DataFrame, name: str, expected: Collection[str]
+    source: str | os.PathLike[str] | pd.DataFrame,
+    name: str,
+    expected: Collection[str],
+    data_encoding: str | None = None,
 ) -> pd.DataFrame:
     """Returns a table about the data, such as its verified rows, as a tidy frame.
 
-    It may be several exports joined, so any repeats of its header are left out.
+    It may be several exports joined, so any repeats of its header are left out. The
+    `data_encoding`, which the user named for the data set, applies unless this file is UTF-8, as
+    the review page's exports are.
     """
     if isinstance(source, pd.DataFrame):
         frame = tidy(name, source, expected)
     else:
-        frame = read_table(Path(source).expanduser(), expected)
+        path = Path(source).expanduser()
+        is_text = reader_of(path) in (read_csv, read_json_lines)
+        has_data_encoding = data_encoding is not None and is_text and not is_utf_8(path)
+        frame = read_table(path, expected, encoding=data_encoding if has_data_encoding else None)
         frame.attrs = {}
     return without_errors(frame.drop(index=repeated_headers(frame)), ["label"])
 

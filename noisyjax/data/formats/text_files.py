@@ -86,8 +86,8 @@ def reading(path: Path) -> Iterator[None]:
         raise InputError(f"Cannot read {path}: {cause}.") from error
     except UnicodeError as error:
         raise InputError(
-            f"{path} is not UTF-8 text, nor wholly in one other encoding. Save it as UTF-8 or, if "
-            "it is the data set, name its encoding, as in --encoding=cp1250."
+            f"{path} is not UTF-8 text, nor wholly in one other encoding. Save it as UTF-8, or "
+            "name its encoding, as in --encoding=cp1250."
         ) from error
 
 
@@ -118,6 +118,17 @@ def encoding_of(path: Path, stated: str | None = None) -> str:
             raise
         encoding = guess.encoding
     return _without_own_mark(encoding, content)
+
+
+def is_utf_8(path: Path) -> bool:
+    """Returns whether the whole file is valid as UTF-8."""
+    with reading(path), _open_bytes(path) as file:
+        content = file.read()
+    try:
+        content.decode("utf-8")
+    except UnicodeError:
+        return False
+    return True
 
 
 def _without_own_mark(encoding: str, content: bytes) -> str:

@@ -52,11 +52,11 @@ class _Names(NamedTuple):
     notes: list[str]
 
 
-def read_votes(source: VoteSource) -> VoteTable:
+def read_votes(source: VoteSource, data_encoding: str | None = None) -> VoteTable:
     """Reads a file or a frame of votes, or a batch of results from Mechanical Turk."""
     source = as_pandas(source)
     name = "votes" if isinstance(source, pd.DataFrame) else os.fspath(source)
-    frame = read_list(source, name, HEADER)
+    frame = read_list(source, name, HEADER, data_encoding)
     notes: list[str] = []
     input_columns = []
     if None in _find_columns(name, frame).values() and is_batch(name, frame):

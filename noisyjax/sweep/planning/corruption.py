@@ -69,7 +69,8 @@ class Corruption:
             elif _is_path(noise):
                 self.matrices[name] = read_matrix(Path(noise).expanduser(), problem.classes)
             else:
-                check_choice("noise", noise, (*NOISE_KINDS, "or the path of a CSV matrix"))
+                choices = (*NOISE_KINDS, "or the path of a CSV matrix")
+                check_choice("noise", noise, choices, flips.SYNONYMS)
 
         for name in self.names:
             if name in MAPS:
