@@ -19,7 +19,7 @@ from noisyjax.errors import InputError, listing
 from noisyjax.tasks import DEFAULT_TASK
 
 _IMAGE_NAME = re.compile(r"image|img|photo|pic", re.IGNORECASE)
-_NO_PART_OF_A_NUMBER = re.compile(r"[^\d\s.,+-]")
+_NO_PART_OF_A_NUMBER = re.compile(r"[^\d\s.,+-]")  # Any character but a digit, space, mark or sign.
 
 
 def with_declared_task(question: Question, named: NamedColumns) -> NamedColumns:
@@ -30,7 +30,8 @@ def with_declared_task(question: Question, named: NamedColumns) -> NamedColumns:
     label = "label" if named.label is None else named.label.casefold()
     is_audited = label in ("label", question.name.casefold())
     has_words = any(_NO_PART_OF_A_NUMBER.search(choice) for choice in question.choices)
-    if named.task is None and is_audited and has_words and not question.several:
+    is_one_class = has_words and not question.several
+    if named.task is None and is_audited and is_one_class:
         return named._replace(task=DEFAULT_TASK)
     return named
 

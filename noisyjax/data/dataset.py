@@ -97,7 +97,7 @@ class Dataset:
 
     @functools.cached_property
     def written_labels(self) -> WrittenLabels | None:
-        """The cells of the N labels, unless each is its label as it stands."""
+        """The user's cells behind the N labels, or None if each cell is simply its label."""
         written = self.source.labels.written
         return None if written is None else written.take(self.origin)
 
@@ -115,7 +115,8 @@ class Dataset:
 
     def names(self, codes: np.ndarray) -> np.ndarray:
         """Returns the names of labels, with None for -1."""
-        return np.array([*self.classes, None], object)[codes]
+        names = np.array([*self.classes, None], object)  # The code -1 takes the last.
+        return names[codes]
 
     def codes(self, names: np.ndarray) -> np.ndarray:
         """Returns each name's place among `classes`, or -1 if it is None or no class."""
@@ -128,7 +129,8 @@ class Dataset:
     def typed_labels(self, names: np.ndarray) -> Values:
         """Returns labels in the type that came in, from names that need not be among `classes`."""
         is_label = pd.notna(names) & (names != NO_CLASS_CELL)
-        new_names = pd.unique(names[is_label & (self.codes(names) < 0)])
+        is_new = is_label & (self.codes(names) < 0)
+        new_names = pd.unique(names[is_new])
         all_names = [*self.classes, *new_names]
         codes = pd.Index(all_names, object).get_indexer(pd.Index(names, object))
         return take_labels(self._typed(all_names), codes)
@@ -138,7 +140,8 @@ class Dataset:
         file = self.source.file
         is_text_file = file.path is not None and plain_suffix(file.path) in _UNTYPED_SUFFIXES
         typed = self.source.labels.typed
-        if typed is not None and not is_text_file and file.folder is None:
+        source_has_types = not is_text_file and file.folder is None
+        if typed is not None and source_has_types:
             values = typed.pick(names)
             if values is not None:
                 return values
@@ -294,7 +297,8 @@ def originals(data: Dataset, test: bool = False) -> Stored:
     x = data.x_test if test else data.x
     origin = data.test_origin if test else data.origin
     assert x is not None and origin is not None
-    return x if data.source.images.photos is None else pick(data.source.images.photos, origin)
+    photos = data.source.images.photos
+    return x if photos is None else pick(photos, origin)
 
 
 # Refusing data.
@@ -410,7 +414,7 @@ def select_test_rows(data: Dataset, kept: np.ndarray) -> Dataset:
 
 
 def with_test_rows(data: Dataset, kept: np.ndarray, held: np.ndarray) -> Dataset:
-    """Splits the training rows by two masks: some are kept, and some are held out for testing."""
+    """Splits the training rows by two masks [N]: `kept` stay, and `held` become the test rows."""
     all_in_both = dataclasses.replace(
         data, x_test=data.x, y_test=data.best_labels, test_ids=data.ids, test_origin=data.origin
     )
@@ -418,7 +422,7 @@ def with_test_rows(data: Dataset, kept: np.ndarray, held: np.ndarray) -> Dataset
 
 
 def with_task(data: Dataset, task: Task) -> Dataset:
-    """Numbers the labels as another task object does. A label that it lacks becomes -1."""
+    """Renumbers the labels by their places in `task.names`. One that is not there becomes -1."""
     place_of = {name: place for place, name in enumerate(task.names)}
     new_places = [place_of.get(name, UNLABELLED) for name in data.classes]
     renumber = np.array([*new_places, UNLABELLED], np.int32)  # The label -1 takes the last.

@@ -29,7 +29,8 @@ def row_groups(data: Dataset, alike: np.ndarray | None = None) -> np.ndarray:
     named = data.source.rows.groups[data.origin]
     joined = join(copies, named)
     if joined.max() == 0:  # Copies chain all the named groups into one, so the copies are ignored.
-        return join(np.arange(len(named)), named)
+        each_alone = np.arange(len(named))
+        return join(each_alone, named)
     return joined
 
 
@@ -53,9 +54,12 @@ def without_coincidences(alike: np.ndarray, x: Stored, widths: list[int]) -> np.
     if all_differ or x.ndim != 2 or len(widths) > _WIDEST_COINCIDENCE:
         return alike
 
+    # A row expects as many twins as there are rows, times the chance of a match in every column.
     expected_twins = np.full(rows, float(rows))
-    for column in np.split(x[:], np.cumsum(widths)[:-1], axis=1):
-        values, _ = pd.factorize(pd.util.hash_pandas_object(pd.DataFrame(column), index=False))
+    borders = np.cumsum(widths)[:-1]
+    for column in np.split(x[:], borders, axis=1):
+        hashes = pd.util.hash_pandas_object(pd.DataFrame(column), index=False)
+        values, _ = pd.factorize(hashes)  # [N], a number for each distinct value.
         other_rows_with_value = np.bincount(values)[values] - 1
         expected_twins *= other_rows_with_value / (rows - 1)
     alone = -1 - np.arange(rows)  # A number for each row that no group has.
@@ -75,6 +79,7 @@ def join(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def _first_row_of_group(groups: np.ndarray) -> np.ndarray:
+    """Returns [N]: the first row of each row's group, or the row itself if it is in none."""
     rows = np.arange(len(groups))
     first_rows = pd.Series(rows).groupby(groups).transform("first")
     return np.where(groups < 0, rows, first_rows)
@@ -82,7 +87,8 @@ def _first_row_of_group(groups: np.ndarray) -> np.ndarray:
 
 def connected_rows(starts: np.ndarray, ends: np.ndarray, rows: int) -> np.ndarray:
     """Returns the groups of so many rows that links from `starts` to `ends` connect."""
-    graph = scipy.sparse.coo_array((np.ones(len(starts)), (starts, ends)), (rows, rows))
+    link_weights = np.ones(len(starts))
+    graph = scipy.sparse.coo_array((link_weights, (starts, ends)), shape=(rows, rows))
     _, groups = scipy.sparse.csgraph.connected_components(graph, directed=False)
     return groups
 
@@ -91,6 +97,8 @@ def assign_folds(groups: np.ndarray, labels: np.ndarray, folds: int, seed: int) 
     """Returns [N]: each row's fold. Groups are shuffled, and dealt out in turn, class by class."""
     label_of_group = pd.Series(labels).groupby(groups).max().to_numpy()
     order = shuffled(seed, Stream.HOLD_OUT, len(label_of_group))
-    order = order[np.argsort(-label_of_group[order], kind="stable")]
-    turn_of_group = np.argsort(order)
-    return (turn_of_group % folds)[groups]
+    by_class = np.argsort(-label_of_group[order], kind="stable")  # Each class stays shuffled.
+    order = order[by_class]
+    turn_of_group = np.argsort(order)  # Each group's place in `order`.
+    fold_of_group = turn_of_group % folds
+    return fold_of_group[groups]

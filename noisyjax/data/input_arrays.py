@@ -27,7 +27,8 @@ def in_order(what: str, x: Any, names: Sequence[str]) -> Any:
         return x
     _check_distinct(what, names)
     _check_distinct(what, [column for column in present if column in names])
-    return x.set_axis(present, axis=1)[match_columns(what, present, names)]
+    with_text_names = x.set_axis(present, axis=1)
+    return with_text_names[match_columns(what, present, names)]
 
 
 def _are_positions(names: Sequence[str]) -> bool:
@@ -38,7 +39,8 @@ def _are_positions(names: Sequence[str]) -> bool:
 def _check_distinct(what: str, names: Sequence[str]) -> None:
     index = pd.Index(names)
     if index.has_duplicates:
-        raise InputError(f"{what} cannot tell the columns {index[index.duplicated()][0]!r} apart.")
+        repeated = index[index.duplicated()]
+        raise InputError(f"{what} cannot tell the columns {repeated[0]!r} apart.")
 
 
 def as_inputs(what: str, values: ArrayLike | Streamed) -> Stored:
@@ -47,7 +49,7 @@ def as_inputs(what: str, values: ArrayLike | Streamed) -> Stored:
     One-byte integers stay as they are, and other numbers become float32.
     """
     x = _as_array(what, values)
-    if x.dtype.kind not in "biuf":
+    if x.dtype.kind not in "biuf":  # Booleans, signed and unsigned integers, and floats.
         raise InputError(f"{what} must hold numbers, not values of type {x.dtype}.")
     if not 1 <= x.ndim <= 4 or x.nbytes == 0:
         raise InputError(f"{what} has shape {x.shape}. It must hold rows of features or images.")
@@ -60,7 +62,8 @@ def as_inputs(what: str, values: ArrayLike | Streamed) -> Stored:
     if not is_one_byte:
         x = converted(x, lambda rows: rows.astype(np.float32, copy=False))
 
-    if x.ndim == 4 and x.shape[1] <= _MAX_CHANNELS < x.shape[3]:
+    has_channels_first = x.ndim == 4 and x.shape[1] <= _MAX_CHANNELS < x.shape[3]
+    if has_channels_first:
         return converted(x, lambda rows: np.moveaxis(rows, 1, 3))
     if x.ndim in (1, 3):  # A single feature or channel gets an axis of its own.
         return converted(x, lambda rows: rows[..., None])
@@ -69,8 +72,9 @@ def as_inputs(what: str, values: ArrayLike | Streamed) -> Stored:
 
 def _as_array(what: str, values: Any) -> Stored:
     """Returns any container as an array, or as rows that stay on disk."""
-    if hasattr(values, "toarray"):
-        check_size(f"{what}, as a dense array,", 4 * values.shape[0] * values.shape[-1])
+    if hasattr(values, "toarray"):  # It is a sparse matrix.
+        float32_bytes = 4 * values.shape[0] * values.shape[-1]
+        check_size(f"{what}, as a dense array,", float32_bytes)
         return values.astype(np.float32).toarray()
     if isinstance(values, np.memmap):
         return from_memmap(values)
@@ -90,7 +94,8 @@ def _check_finite(what: str, x: Stored) -> None:
         with np.errstate(over="ignore"):
             is_finite = np.isfinite(block.astype(np.float32, copy=False))
         if not is_finite.all():
-            place = np.unravel_index(is_finite.argmin(), block.shape)
+            first_fault = is_finite.argmin()  # The first False, counted through the flat block.
+            place = np.unravel_index(first_fault, block.shape)
             value = "NaN" if np.isnan(block[place]) else block[place]
             row = first_row + place[0]
             raise InputError(f"{what} has {value} in row {row}. Fill it in or drop the row.")

@@ -166,7 +166,8 @@ def _as_list(names: str | Sequence[Any] | None) -> list[str]:
 
 def load(source: str | os.PathLike[str] | pd.DataFrame, options: LoadOptions) -> Dataset:
     """Does the work of `load_dataset`."""
-    return _prepared(read_source(as_pandas(source), _request(options)), options)
+    data = read_source(as_pandas(source), _request(options))
+    return _prepared(data, options)
 
 
 def load_votes(options: LoadOptions) -> Dataset:
@@ -261,10 +262,12 @@ def _resized(images: Stored, size: int) -> Stored:
         return images
 
     def resize_all(rows: Stored) -> np.ndarray:
-        row_type = np.dtype((rows.dtype, (size, size, rows.shape[3])))
+        row_shape = (size, size, rows.shape[3])
+        row_type = np.dtype((rows.dtype, row_shape))  # With it, np.fromiter takes whole images.
         return np.fromiter((resize(image, size) for image in rows), row_type, len(rows))
 
-    if _bytes_when_resized(images, size):
+    goes_into_memory = _bytes_when_resized(images, size) > 0
+    if goes_into_memory:
         return resize_all(images)
     return converted(images, resize_all)
 
@@ -277,7 +280,7 @@ def load_like(source: str | os.PathLike[str], main: Dataset, **options: Any) -> 
     is_square = main.x.ndim == 4 and main.x.shape[1] == main.x.shape[2]
     size = main.x.shape[1] if is_square else None
     data = load_dataset(source, encoder=PIXELS, image_size=size, **options)
-    main_is_grey = main.x.shape[3:] == (1,)
+    main_is_grey = main.x.shape[3:] == (1,)  # Images with one channel. Features have no such axis.
     if data.source.has_files and main_is_grey:
         return dataclasses.replace(data, x=grey(data.x[:]))
     return data

@@ -47,6 +47,7 @@ def match_columns(source: str, present: Collection[str], names: Sequence[str]) -
 
 
 def _loose(name: str) -> str:
+    """Returns the name's plain spelling, without spaces, underscores or a byte-order mark."""
     return re.sub(r"[\s_\ufeff]", "", plain_spelling(name))
 
 

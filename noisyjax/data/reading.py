@@ -42,8 +42,9 @@ Arrays = Mapping[str, np.ndarray]
 
 _ARRAY_READERS: dict[str, Callable[[Path], Arrays]] = {".npz": Archive}
 _EMBEDDED = {"mnist_sample": Path(__file__).with_name("sample") / "mnist_sample.npz"}
+# Such as cifar10, or emnist/digits:3.0.0 with a configuration and a version.
 _TFDS_NAME = re.compile(r"[a-z]\w*(/[\w-]+(\.\d+)*)?(:[\d.*]+)?")
-_SPLIT = re.compile(r"train(?:\[(?P<start>-?\d+)?:(?P<stop>-?\d+)?\])?")
+_SPLIT = re.compile(r"train(?:\[(?P<start>-?\d+)?:(?P<stop>-?\d+)?\])?")  # train, or train[:500].
 
 
 class Request(NamedTuple):
@@ -96,7 +97,8 @@ def _read_path(name: str, path: Path, request: Request) -> Dataset:
         export = read_export(path, expected_header(named))
         named = with_declared_task(export.question, named)
         data = from_table_file(name, path, named, request.sheet, request.encoding, export)
-        return with_ground_truth(_with_any_votes(data, request._replace(named=named)), export)
+        data = _with_any_votes(data, request._replace(named=named))
+        return with_ground_truth(data, export)
 
     if is_table(path):
         data = from_table_file(name, path, named, request.sheet, request.encoding, export=None)
@@ -168,8 +170,9 @@ def _from_class_folders(name: str, path: Path, named: NamedColumns) -> Dataset:
             named = named._replace(task=DEFAULT_TASK)
 
     table, skipped, notes = photos
+    data = from_table(name, table, named, features=False)
     data = with_source(
-        with_notes(from_table(name, table, named, features=False), notes),
+        with_notes(data, notes),
         file=SourceFile(folder=path.absolute()),
         table=FrameTable(table),
         images=SourceImages(skipped=skipped),
@@ -258,7 +261,7 @@ def _from_tfds(
     # The set's own target is the truth, unless the labels are of another kind, such as coarser.
     is_other_kind = names != class_names["y_train"]
     if named.clean or is_other_kind:
-        truth = chosen[-1]
+        truth = chosen[-1]  # The feature of true labels if one is named, and else that of labels.
         if f"{truth}_test" in arrays:
             arrays["y_test"] = arrays[f"{truth}_test"]
         if is_other_kind and not named.label:
@@ -267,7 +270,8 @@ def _from_tfds(
     used = chosen if named.label else ["y_train", *chosen]
     if any((arrays[feature] < 0).any() for feature in used):
         raise InputError(f"{name} has rows without a label. Choose a labelled split.")
-    data = _from_arrays(name, arrays, NamedColumns(named.label, named.clean, task=DEFAULT_TASK))
+    label_arrays = NamedColumns(label=named.label, clean=named.clean, task=DEFAULT_TASK)
+    data = _from_arrays(name, arrays, label_arrays)
     if len(set(names)) < len(names):  # Names that repeat cannot tell classes apart.
         return data
     return rename_classes(data, [names[int(number)] for number in data.classes])

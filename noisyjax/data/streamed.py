@@ -89,11 +89,12 @@ class _ArrayFile:
         if not self.path.exists() or self.path.stat().st_mtime_ns != self.modified:
             raise InputError(f"{self.path} has changed while it was being read. Repeat the job.")
         result = np.empty((len(rows), *self.shape[1:]), self.dtype)
-        result_bytes = result.reshape(-1).view(np.uint8).data
+        result_bytes = result.reshape(-1).view(np.uint8).data  # The same memory, to read into.
         row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
 
         # No row follows or precedes the number -2, so both ends of the list are borders too.
-        borders = np.flatnonzero(np.diff(rows, prepend=-2, append=-2) != 1).tolist()
+        steps = np.diff(rows, prepend=-2, append=-2)
+        borders = np.flatnonzero(steps != 1).tolist()  # Where a stretch begins or ends, in `rows`.
         with self.path.open("rb", buffering=0) as file:
             for start, stop in itertools.pairwise(borders):
                 file.seek(self.offset + int(rows[start]) * row_bytes)
@@ -111,7 +112,8 @@ class _ArrayFile:
 
 def blocks(x: Stored) -> Iterator[np.ndarray]:
     """Yields all rows in order, a few megabytes at a time."""
-    rows_per_block = max(_BLOCK_BYTES * len(x) // max(x.nbytes, 1), 1)
+    fitting_rows = _BLOCK_BYTES * len(x) // max(x.nbytes, 1)
+    rows_per_block = max(fitting_rows, 1)
     for start in range(0, len(x), rows_per_block):
         yield np.ascontiguousarray(x[start : start + rows_per_block])
 
@@ -162,4 +164,5 @@ def joined(parts: Sequence[Stored]) -> Stored:
             start += len(part)
         return result
 
-    return Streamed((sum(len(part) for part in parts), *row_shape), dtype, read)
+    row_count = sum(len(part) for part in parts)
+    return Streamed((row_count, *row_shape), dtype, read)

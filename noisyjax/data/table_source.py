@@ -102,7 +102,7 @@ def expected_header(named: NamedColumns) -> list[str]:
     """Returns names of which a table's header must have one, by which readers find that header."""
     names = [name for name in (named.label, named.clean, *named.annotators) if name]
     if named.label:
-        names += named.label.split(",")[1:]
+        names += named.label.split(",")[1:]  # It may name several columns, between commas.
     if names:
         return names
     return ["id"] if named.has_votes else list(LABEL_NAMES)

@@ -121,7 +121,9 @@ def _find_non_data_rows(
     categories = set(itertools.chain.from_iterable(column.categories for column in columns))
     non_data = {}
     for row, what in find_non_data_rows(name, frame, label=None, answer_columns=[]).items():
-        if what == REMARK and as_text(frame.iloc[row]).str.lower().isin(categories).any():
-            continue
+        if what == REMARK:
+            cells = as_text(frame.iloc[row]).str.lower()
+            if cells.isin(categories).any():
+                continue
         non_data[row] = what
     return non_data

@@ -59,6 +59,7 @@ class Outputs:
             yield stage
             self._move_in(_outputs_in(stage), outdating, trash)
         except OSError as error:
+            # For a failed move, `filename2` is its target.
             where = error.filename2 or error.filename or self._folder
             raise InputError(
                 f"Cannot write {where}: {error.strerror}. Earlier work is kept, so mend that and "
@@ -88,7 +89,10 @@ class Outputs:
         moves = []
         for number, name in enumerate(outdating):
             path = self._folder / name
-            if name not in staged and _hash(path) in self._hashes.get(name, ()):
+            if name in staged:
+                continue
+            is_unedited = _hash(path) in self._hashes.get(name, ())
+            if is_unedited:
                 moves.append(_Move(path, trash / f"outdated-{number}"))
 
         for number, (name, source) in enumerate(staged.items()):

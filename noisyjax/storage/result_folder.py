@@ -35,7 +35,8 @@ class Folder:
     def __init__(self, path: Path, kind: Format, config: Mapping[str, Any]) -> None:
         """Checks that the folder can take this configuration. It writes nothing yet."""
         self.path = path
-        self.config: Any = kind.stamp | json.loads(json.dumps(config))
+        as_read_back = json.loads(json.dumps(config))  # Tuples become lists, for example.
+        self.config: Any = kind.stamp | as_read_back
         self.stored: dict[str, Any] | None = None
         self._kind = kind
         self.check()

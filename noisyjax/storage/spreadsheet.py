@@ -64,7 +64,7 @@ def csv_text(table: pd.DataFrame, digits: int | None = 7, header: bool = True) -
         escape_all(text.to_numpy(object)), index=table.index, columns=text.columns, dtype=object
     )
     numbers = table.drop(columns=text.columns)
-    safe_table = pd.concat([numbers, escaped], axis=1)[table.columns]
+    safe_table = pd.concat([numbers, escaped], axis=1)[table.columns]  # In their first order.
     safe_table = safe_table.rename(columns=escape_formula)
     float_format = f"%.{digits}g" if digits else None
     return safe_table.to_csv(index=False, header=header, float_format=float_format)

@@ -29,10 +29,10 @@ def attend(query: Array, key: Array, value: Array, heads: int, mask: Array | Non
         return tokens.reshape(batch, length, heads, -1).swapaxes(1, 2)  # [B, H, length, D]
 
     head_width = query.shape[-1] // heads
-    scores = by_head(query) @ by_head(key).mT / math.sqrt(head_width)
+    scores = by_head(query) @ by_head(key).mT / math.sqrt(head_width)  # [B, H, Q, T]
     if mask is not None:
         scores = jnp.where(mask[:, None], scores, _HIDDEN_SCORE)
-    mixed = nn.softmax(scores) @ by_head(value)
+    mixed = nn.softmax(scores) @ by_head(value)  # [B, H, Q, D]
     return mixed.swapaxes(1, 2).reshape(query.shape)
 
 

@@ -58,8 +58,8 @@ class Bert(nn.Module):
 
     @nn.compact
     def __call__(self, words: Array, positions: Array) -> Array:
-        text_numbers = jnp.cumsum(positions == 0, axis=1)
-        is_same_text = text_numbers[:, :, None] == text_numbers[:, None, :]
+        text_numbers = jnp.cumsum(positions == 0, axis=1)  # [B, T]. Each 0 starts a new text.
+        is_same_text = text_numbers[:, :, None] == text_numbers[:, None, :]  # [B, T, T]
         shape = (1, self.max_tokens, words.shape[-1])
         position_vectors = self.param("positions", nn.initializers.zeros, shape)
         x = layer_norm(self.epsilon, "norm")(words + position_vectors[0, positions])
@@ -89,7 +89,7 @@ def build(
     }
 
     def stacked(name: str) -> np.ndarray:
-        """Returns one array of every block. PyTorch's kernels are [out, in], so it transposes."""
+        """Stacks this weight of all blocks, transposed since PyTorch's kernels are [out, in]."""
         return np.stack([weights[f"encoder.layer.{layer}.{name}"].T for layer in range(layers)])
 
     blocks = {}

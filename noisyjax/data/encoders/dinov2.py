@@ -67,10 +67,11 @@ class Dinov2(nn.Module):
 
 
 def _patches(images: Array, patch_size: int) -> Array:
-    """Cuts [B, S, S, 3] into [B, patches, values], row by row. A margin that is left over goes."""
+    """Cuts [B, S, S, 3] into [B, patches, values], row by row, and drops any leftover margin."""
     batch = len(images)
     per_side = images.shape[1] // patch_size
     covered = per_side * patch_size
+    # [B, row of patches, row within a patch, column of patches, that row's values]
     grid = images[:, :covered, :covered].reshape(batch, per_side, patch_size, per_side, -1)
     return grid.swapaxes(2, 3).reshape(batch, per_side**2, -1)
 
@@ -130,17 +131,19 @@ def _norm(weights: Weights, name: str) -> dict[str, np.ndarray]:
 
 def _position_vectors(weights: Weights, patches_per_side: int) -> np.ndarray:
     """Returns [1 + patches, W]. The grid of training's positions is resized to the new one."""
-    stored = weights["embeddings.position_embeddings"][0]
+    stored = weights["embeddings.position_embeddings"][0]  # The class token's, then the patches'.
     class_vector = stored[:1] + weights["embeddings.cls_token"][0]
     stored_side = math.isqrt(len(stored) - 1)
     grid = stored[1:].reshape(stored_side, stored_side, -1)
     resizing = _bicubic_matrix(stored_side, patches_per_side)
+    # The same matrix resizes the rows, from i to a, and the columns, from j to b.
     grid = np.einsum("ai,bj,ijd->abd", resizing, resizing, grid, optimize=True)
     return np.concatenate([class_vector, grid.reshape(patches_per_side**2, -1)])
 
 
 def _bicubic_matrix(old_length: int, new_length: int) -> np.ndarray:
     """Returns the matrix [new, old] that resizes one axis as PyTorch's bicubic mode does."""
+    # [new, 1]: where each new pixel's centre lies among the old pixels.
     centres = (np.arange(new_length)[:, None] + 0.5) * old_length / new_length - 0.5
     neighbours = np.floor(centres).astype(int) + np.arange(-1, 3)  # [new, 4]
     distance = abs(neighbours - centres)
@@ -149,4 +152,5 @@ def _bicubic_matrix(old_length: int, new_length: int) -> np.ndarray:
     far = _CUBIC_A * (((distance - 5) * distance + 8) * distance - 4)
     shares = np.where(distance <= 1, near, far)
     one_hot = np.eye(old_length)[neighbours.clip(0, old_length - 1)]  # [new, 4, old]
-    return np.einsum("nt,nto->no", shares, one_hot).astype(np.float32)
+    matrix = np.einsum("nt,nto->no", shares, one_hot)  # Each share goes to its neighbour's column.
+    return matrix.astype(np.float32)

@@ -46,7 +46,7 @@ def embed(photos: Stored, encoder: Encoder, levels: GreyLevels, progress: bool) 
     size = encoder.encoding.size
     failed: dict[int, str] = {}
     digests = _with_progress(in_parallel(digest, photos), count, progress, "reading")
-    keys = dict(_readable(range(count), digests, failed))
+    keys = dict(_readable(range(count), digests, failed))  # By row.
 
     with open_cache("images", encoder.cache_name, levels) as cache:
         # Copies of an image share a key, so only one of them is encoded.
@@ -83,7 +83,8 @@ def _encode_into_cache(
     unsaved: list[tuple[bytes, bytes]] = []
     for batch in _batches(itertools.chain([first], images), batch_size):
         keys, pixels = zip(*batch, strict=True)
-        full_batch = np.resize(pixels, (batch_size, *pixels[0].shape))  # A short one is repeated.
+        # The program takes only full batches, so np.resize fills a short one with repeats.
+        full_batch = np.resize(pixels, (batch_size, *pixels[0].shape))
         embeddings = np.asarray(encode(full_batch), _CACHED_TYPE)[: len(keys)]
         if not np.isfinite(embeddings).all():
             raise InputError(f"The encoder {encoder.encoding.name} returns NaN or infinity.")

@@ -37,7 +37,7 @@ class ModelFiles(NamedTuple):
         return key if backend == "cpu" else f"{key}-{backend}"
 
     def weights(self, prefix: str) -> Mapping[str, np.ndarray]:
-        """Reads them as float32, without the prefix that a model with a head gives their names."""
+        """Reads the weights as float32, without the `prefix` that some models give their names."""
         return {
             key.removeprefix(f"{prefix}."): array.astype(np.float32, copy=False)
             for key, array in safetensors.numpy.load_file(self.paths[-1]).items()

@@ -67,9 +67,8 @@ def read_images(data: Dataset, encoder: str | None, size: int | None, progress: 
     data = with_images(data, grey_levels=levels, skipped=skipped)
     data = with_source(data, image_encoding=network.encoding if network else None)
     data = with_notes(data, _notes_on_skipped(data, skipped, is_readable[:train_count]))
-    data = dataclasses.replace(
-        data, x=x[:train_count], x_test=x[train_count:] if has_test else None
-    )
+    x_test = x[train_count:] if has_test else None
+    data = dataclasses.replace(data, x=x[:train_count], x_test=x_test)
     if is_readable.all():
         return data
     data = select_test_rows(data, is_readable[train_count:])
@@ -84,7 +83,8 @@ def _notes_on_skipped(
     if skipped:
         examples = listing((f"{photo_id} ({reason})" for photo_id, reason in skipped), 3)
         notes.append(f"Skipped, since they cannot be read: {len(skipped):,} in all. {examples}.")
-    lost_classes = np.setdiff1d(data.y[data.y != UNLABELLED], data.y[is_readable])
+    all_labels = data.y[data.y != UNLABELLED]
+    lost_classes = np.setdiff1d(all_labels, data.y[is_readable])
     if len(lost_classes):
         names = listing(repr(data.classes[code]) for code in lost_classes)
         notes.append(f"No image of these classes can be read, so they are left out: {names}.")
@@ -98,12 +98,14 @@ def _with_inputs_as_photos(data: Dataset) -> Dataset:
             f"An encoder needs images of uint8, but {data.name} has rows of shape "
             f"{data.x.shape[1:]} and type {data.x.dtype}."
         )
-    images = joined([on_demand(split) for split in (data.x, data.x_test) if split is not None])
+    splits = [on_demand(split) for split in (data.x, data.x_test) if split is not None]
+    images = joined(splits)
     # Training rows keep their places in the file, where a corrected copy looks for their labels.
     # The test rows get the places after those.
     image_of_place = np.zeros(data.origin.max() + 1, int)
     image_of_place[data.origin] = np.arange(len(data.x))
     test_images = np.arange(len(data.x), len(images))
     test_places = len(image_of_place) + np.arange(len(test_images))
-    data = with_images(data, photos=pick(images, np.concatenate([image_of_place, test_images])))
+    photos = pick(images, np.concatenate([image_of_place, test_images]))  # One for each place.
+    data = with_images(data, photos=photos)
     return dataclasses.replace(data, test_origin=None if data.x_test is None else test_places)

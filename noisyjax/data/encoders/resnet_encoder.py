@@ -50,6 +50,7 @@ def _block(name: str, x: Array, width: int, stride: int, bottleneck: bool) -> Ar
 
 
 def _convolve(name: str, x: Array, width: int, size: int, stride: int = 1) -> Array:
+    """Convolves x to `width` channels, with a kernel of `size` pixels a side."""
     if size == 1:
         return nn.Dense(width, name=name)(x[:, ::stride, ::stride])
     return nn.Conv(width, (size, size), strides=stride, padding=size // 2, name=name)(x)
@@ -68,6 +69,7 @@ def build(
         depths=tuple(config["depths"]),
         bottleneck=config["layer_type"] == "bottleneck",
     )
+    # A layer's name is what stands before ".convolution.weight".
     layers = [key.rpartition(".convolution.")[0] for key in weights if ".convolution." in key]
     return network, {layer: _folded(weights, layer) for layer in layers}
 

@@ -76,6 +76,7 @@ class TextEncoder:
     def _embed_block(
         self, texts: Sequence[str], max_windows: int
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yields as `embed` does, reading only the first `max_windows` windows of each text."""
         all_windows = [
             _split_into_windows(tokens, self._line_length)
             for tokens in self.tokenizer.encode_batch(texts)
@@ -83,7 +84,7 @@ class TextEncoder:
         is_cut = np.array([len(windows) > max_windows for windows in all_windows])
         windows_by_text = [windows[:max_windows] for windows in all_windows]
         windows = list(itertools.chain.from_iterable(windows_by_text))
-        windows_left = np.array([len(text_windows) for text_windows in windows_by_text])
+        windows_left = np.array([len(text_windows) for text_windows in windows_by_text])  # By text.
         text_of_window = np.repeat(np.arange(len(texts)), windows_left)
         token_counts = np.bincount(text_of_window, weights=[len(window) for window in windows])
 
@@ -92,7 +93,8 @@ class TextEncoder:
             batch_texts = text_of_window[batch_windows]
             np.add.at(sums, batch_texts, window_sums)
             np.subtract.at(windows_left, batch_texts, 1)
-            finished = np.unique(batch_texts[windows_left[batch_texts] == 0])
+            is_finished = windows_left[batch_texts] == 0
+            finished = np.unique(batch_texts[is_finished])
             means = sums[finished] / token_counts[finished, None]
             yield finished, np.column_stack([means, is_cut[finished]]).astype("<f4")
 
@@ -121,6 +123,7 @@ class TextEncoder:
 def _split_into_windows(tokens: Any, max_length: int) -> list[Window]:
     """Cuts a tokenized text into windows, each with the special tokens that begin and end it."""
     ids = tokens.ids
+    # The tokenizer gives a special token the sequence id None.
     text_places = [place for place, source in enumerate(tokens.sequence_ids) if source is not None]
     if not text_places:
         return [ids]

@@ -58,7 +58,8 @@ def with_text(data: Dataset, encoder: str | None, progress: bool) -> Dataset:
         )
     # A table of nothing but text has a placeholder for inputs, which this leaves out.
     other_width = sum(column.width for column in data.columns)
-    other_features = data.x[:][:, :other_width]
+    in_memory = data.x[:]
+    other_features = in_memory[:, :other_width]
     data = dataclasses.replace(data, x=np.hstack([other_features, encoded.x]))
     return with_source(data, text_encoding=encoded.encoding, notes=notes)
 
@@ -108,7 +109,8 @@ def _cached_embeddings(
                     finished_keys = [new_keys[place] for place in places]
                     cache.put(zip(finished_keys, map(bytes, results), strict=True))
                     bar.update(len(places))
-        return np.stack([np.frombuffer(cache.get(key) or b"", "<f4") for key in keys])
+        cached = (cache.get(key) or b"" for key in keys)  # By now the cache has every key.
+        return np.stack([np.frombuffer(content, "<f4") for content in cached])
 
 
 def _hashed_ngrams(texts: np.ndarray, width: int) -> np.ndarray:

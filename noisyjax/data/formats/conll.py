@@ -32,8 +32,8 @@ def _looks_like_conll(path: Path) -> bool:
     if top.startswith(_FIRST_WORDS):
         return True
     lines = [line.split() for line in top.splitlines()]
-    # A sentence is a stretch of lines that are not empty.
-    sentence_count = sum(is_filled for is_filled, _ in itertools.groupby(lines, key=bool))
+    stretches = itertools.groupby(lines, key=bool)  # Of filled lines and of empty ones, in turn.
+    sentence_count = sum(is_filled for is_filled, _ in stretches)
     last_fields = [fields[-1] for fields in lines if 2 <= len(fields) <= _MAX_FIELDS]
     token_labels = [field for field in last_fields if re.fullmatch(TOKEN_LABEL, field)]
     has_entity = any(label != "O" for label in token_labels)

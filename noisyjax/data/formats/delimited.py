@@ -108,7 +108,8 @@ def separator_of(line: str) -> str:
 
 def split_lines(lines: list[str], separator: str) -> list[ParsedRow]:
     """Returns the rows that these lines hold, with their cells trimmed."""
-    old_limit = csv.field_size_limit(ROWS_SEARCHED * MAX_ROW_BYTES)  # It is the whole process's.
+    # The limit holds for the whole process, so it is put back afterwards.
+    old_limit = csv.field_size_limit(ROWS_SEARCHED * MAX_ROW_BYTES)
     try:
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
         rows = []
@@ -135,7 +136,7 @@ def _first_lines(path: Path, encoding: str) -> list[str]:
 
 
 def _header_rows(rows: list[ParsedRow], expected: Collection[str]) -> list[ParsedRow]:
-    """Returns those of the rows that may be the header."""
+    """Returns the rows that may be the header."""
     places = possible_headers([row.cells for row in rows])
     headers = [rows[place] for place in places]
     # Pandas starts the header with a blank cell for each unnamed level of an index.
@@ -175,7 +176,9 @@ def _read_blocks(path: Path, layout: Layout) -> list[list[pa.Array]]:
     ragged_rows = []
 
     def skip_if_blank(row: pyarrow.csv.InvalidRow) -> str:
-        if not row.text.replace(layout.separator, "").strip():
+        """Tells Arrow what to do with a row that has another number of cells than the header."""
+        content = row.text.replace(layout.separator, "")
+        if not content.strip():
             return "skip"
         ragged_rows.append(row)
         return "error"
@@ -220,15 +223,17 @@ def _tidy(block: pa.RecordBatch) -> list[pa.Array]:
 
 def _unquoted(column: pa.Array) -> pa.Array:
     """Removes the quotes that Arrow takes for text because a space stands before them."""
-    if not pc.any(pc.starts_with(column, ' "')).as_py():
+    has_space_before_quote = pc.starts_with(column, ' "')
+    if not pc.any(has_space_before_quote).as_py():
         return column
-    return pc.replace_substring_regex(column, r'^ "([^"]*)"\s*$', r"\1")
+    return pc.replace_substring_regex(column, r'^ "([^"]*)"\s*$', r"\1")  # From ` "a"` to `a`.
 
 
 def _has_long_row(columns: list[pa.Array]) -> bool:
     if sum(column.nbytes for column in columns) <= MAX_ROW_BYTES:
         return False
-    row_bytes = sum(np.asarray(pc.binary_length(column).fill_null(0)) for column in columns)
+    cell_bytes = (pc.binary_length(column).fill_null(0) for column in columns)
+    row_bytes = sum(np.asarray(sizes) for sizes in cell_bytes)
     return np.max(row_bytes, initial=0) > MAX_ROW_BYTES
 
 
@@ -236,7 +241,8 @@ def _refuse_stray_quotes(path: Path, columns: list[pa.ChunkedArray], layout: Lay
     """Refuses a stray quote, which makes one cell of all lines up to the next quote."""
     column_values = _ColumnValues(columns)
     for place, column in enumerate(columns):
-        with_breaks = column.filter(pc.match_substring_regex(column, "[\r\n]")).to_pylist()
+        has_break = pc.match_substring_regex(column, "[\r\n]")
+        with_breaks = column.filter(has_break).to_pylist()
         has_enough_cells = len(column) >= _FEWEST_CELLS_FOR_USUAL
         if has_enough_cells and len(with_breaks) > _USUAL_SHARE_OF_BREAKS * len(column):
             continue
@@ -245,8 +251,9 @@ def _refuse_stray_quotes(path: Path, columns: list[pa.ChunkedArray], layout: Lay
             rows = [line.split(layout.separator) for line in lines]
             if _are_rows_of_the_table(rows, place, column_values):
                 line_number = _line_of_quote(path, layout.encoding, lines[0])
+                first_words = rows[0][0][:30]
                 raise InputError(
-                    f"In {path}, line {line_number}, the quote before {rows[0][0][:30]!r} is not "
+                    f"In {path}, line {line_number}, the quote before {first_words!r} is not "
                     f"closed on its line, and takes in {len(lines) - 1} more. Remove or close it. "
                     "If the cell is meant so, remove its line break."
                 )
@@ -275,6 +282,7 @@ def _are_rows_of_the_table(rows: list[list[str]], place: int, columns: _ColumnVa
     """Returns whether the lines of a cell in column `place`, split into `rows`, are table rows."""
     first, *others = rows
     whole_rows = sum(len(row) == columns.width for row in others)
+    # Two or more lines as wide as the table settle it, if at most one other is not.
     if whole_rows >= max(len(others) - 1, 2):
         return True
 
@@ -283,11 +291,15 @@ def _are_rows_of_the_table(rows: list[list[str]], place: int, columns: _ColumnVa
     last = others[-1]
     if len(first) != columns.width - place or len(last) != place + 1:
         return False
-    pieces = list(enumerate(first[1:], start=place + 1)) + list(enumerate(last[:-1]))
+    # Each piece is a pair of a column's place and the text that would be its cell.
+    pieces_after_cell = list(enumerate(first[1:], start=place + 1))
+    pieces_before_quote = list(enumerate(last[:-1]))
+    pieces = pieces_after_cell + pieces_before_quote
     return any(columns.fits(column, text) for column, text in pieces)
 
 
 def _is_number(cell: str) -> bool:
+    """Returns whether the cell is like 12, -1,234.5 or 1e-3."""
     return bool(re.fullmatch(r"\s*[+-]?[\d.,]*\d(e[+-]?\d+)?\s*", cell))
 
 

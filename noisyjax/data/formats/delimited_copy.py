@@ -73,16 +73,20 @@ def _head_and_body(path: Path, layout: Layout) -> tuple[str, str]:
 
 
 def _cell_spans(body: str, separator: str, place: int) -> Iterator[slice]:
-    """Yields where one column's cell lies in each row that is not empty, by Arrow's quoting."""
+    """Yields where the cell of column `place` lies in each row that is not empty.
+
+    Quotes are read as Arrow reads them: a cell may start with a quoted part, in which "" is a quote
+    and separators and line breaks are text. In the patterns, `*+` and `?+` never backtrack.
+    """
     mark = re.escape(separator)
     quoted_part = r'"(?:[^"]|"")*+"?'
     cell = rf"(?:{quoted_part})?+[^{mark}\r\n]*+"
-    cells_before = rf"(?:{cell}{mark}){{{place}}}"
+    cells_before = rf"(?:{cell}{mark}){{{place}}}"  # Exactly `place` cells and their separators.
     cells_after = rf"(?:{mark}?{cell})*+"
     line_end = r"(?:\r\n?|\n|\Z)"
     # The first part is optional, since an empty row may have too few cells.
     any_row = re.compile(rf"(?:{cells_before}(?P<wanted>{cell}))?{cells_after}{line_end}")
-    empty_row = re.compile(rf'(?:[\s{mark}]|"\s*"(?!"))*+')
+    empty_row = re.compile(rf'(?:[\s{mark}]|"\s*"(?!"))*+')  # Such as `,,` or `"", " "`.
     for row in any_row.finditer(body):
         if not empty_row.fullmatch(row[0]):
             yield slice(row.start("wanted"), row.end("wanted"))

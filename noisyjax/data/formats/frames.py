@@ -111,7 +111,7 @@ def read_list(
 
 
 def without_errors(frame: pd.DataFrame, labels: Collection[str]) -> pd.DataFrame:
-    """Makes a spreadsheet's errors, such as #N/A, missing values in the columns `labels`."""
+    """In the columns `labels`, turns a spreadsheet's errors, such as #N/A, into missing values."""
     wanted = {name.strip().casefold() for name in labels}
     label_cells = frame[[column for column in frame if column.casefold() in wanted]]
     mended = {}
@@ -139,7 +139,8 @@ def as_pandas(source: Any) -> Any:
     if isinstance(source, pa.Table | pa.RecordBatch | pa.RecordBatchReader):
         source = without_views(pa.table(source))
     wrapped = narwhals.from_native(source, pass_through=True, allow_series=True)
-    if wrapped is source or wrapped.implementation.is_pandas():
+    is_no_frame = wrapped is source  # Narwhals passes on what it does not know.
+    if is_no_frame or wrapped.implementation.is_pandas():
         return source
     if isinstance(wrapped, narwhals.LazyFrame):
         wrapped = wrapped.collect()
@@ -185,7 +186,7 @@ def _levels_to_keep(frame: pd.DataFrame) -> dict[int, Any]:
 
 
 def _without_arrow_types(frame: pd.DataFrame) -> pd.DataFrame:
-    """Converts columns of Arrow's types but text and integers. Pandas lacks operations on them."""
+    """Converts Arrow's columns, on which pandas lacks operations. Text and integers stay."""
     converted = {}
     for column, dtype in frame.dtypes.items():
         if not isinstance(dtype, pd.ArrowDtype):

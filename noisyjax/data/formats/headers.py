@@ -22,7 +22,8 @@ def possible_headers(rows: list[list[str]]) -> list[int]:
     if not filled_counts.any():
         return []
     most = filled_counts.max()
-    starts_blank = np.array([cells[:1] == [""] for cells in rows]) & (filled_counts > 0)
+    has_blank_first_cell = np.array([cells[:1] == [""] for cells in rows])
+    starts_blank = has_blank_first_cell & (filled_counts > 0)
     is_wide = filled_counts > most / 2
     is_full = np.where(starts_blank, filled_counts + 1, filled_counts) >= most
     return [int(is_wide.argmax()), int(is_full.argmax())]

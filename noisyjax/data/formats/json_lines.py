@@ -141,7 +141,8 @@ def _members_by_column(
         if text[member.start] == "{":
             by_column.update(_members_by_column(text, member.start, member.key_path))
         else:
-            by_column[".".join(map(_key_name, member.key_path))] = member
+            column = ".".join(_key_name(key) for key in member.key_path)
+            by_column[column] = member
     return by_column
 
 
@@ -164,5 +165,7 @@ def _edit_that_sets(text: str, key_path: tuple[str, ...], value: str, start: int
             return _edit_that_sets(text, inner_keys, value, member.start)
         return Edit(member.start, member.end, nested_value)
     if not members:
-        return Edit(start + 1, start + 1, f"{key}: {nested_value}")
-    return Edit(members[-1].end, members[-1].end, f", {key}: {nested_value}")
+        after_brace = start + 1
+        return Edit(after_brace, after_brace, f"{key}: {nested_value}")
+    after_last = members[-1].end
+    return Edit(after_last, after_last, f", {key}: {nested_value}")

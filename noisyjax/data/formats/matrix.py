@@ -26,7 +26,8 @@ def read_matrix(path: Path, classes: Sequence[str]) -> np.ndarray:
         column_names = rows[0][-size:]  # The header may have a name for the first column too.
         rows = rows[1:]
     widths = {len(row) for row in rows}
-    if len(rows) != size or widths not in ({size}, {size + 1}):
+    has_usable_width = widths in ({size}, {size + 1})  # The extra cell names the row.
+    if len(rows) != size or not has_usable_width:
         raise InputError(
             f"{path} has {row_count} rows of {listing(sorted(widths)) or 0} cells, "
             f"but the data has {size} classes and needs a {size} x {size} matrix."
@@ -79,6 +80,7 @@ def _read_rows(path: Path, classes: Sequence[str]) -> tuple[str, list[list[str]]
         if not line.startswith("# ") or all(name in line for name in classes):
             lines.append(line.removeprefix("# "))
 
+    # Nearly any line of probabilities has a 0 or a 1. The last such line shows the separator.
     number_lines = [line for line in lines if "0" in line or "1" in line]
     separator = separator_of(number_lines[-1] if number_lines else "")
     rows: list[list[str]] = []
@@ -102,7 +104,7 @@ def _probability(path: Path, cell: str, separator: str) -> float:
 
 def _class_places(path: Path, names: list[str], classes: Sequence[str]) -> list[int]:
     """Returns each class's place among the file's names, which may be pandas's 0 to K - 1."""
-    for spelling in (str, str.casefold):
+    for spelling in (str, str.casefold):  # First as they are, and then in any letter case.
         file_names = list(map(spelling, names))
         class_names = list(map(spelling, classes))
         if sorted(file_names) == sorted(set(class_names)):

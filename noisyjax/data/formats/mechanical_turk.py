@@ -99,7 +99,8 @@ def _answers(name: str, frame: pd.DataFrame) -> tuple[pd.Series, list[str]]:
 def _spread_form(name: str, cells: pd.Series) -> pd.DataFrame:
     """Returns a column for each field of the forms that these cells hold as JSON."""
     records = []
-    for row, cell in enumerate(as_text(cells).fillna("[{}]"), 1):
+    texts = as_text(cells).fillna("[{}]")  # Each is a list of one form, which may be empty.
+    for row, cell in enumerate(texts, start=1):
         try:
             [form] = json.loads(cell)
             records.append(flatten(form, _ANSWER))
@@ -118,18 +119,22 @@ def _chosen_buttons(answers: pd.DataFrame) -> pd.Series | None:
     """
     words = answers.apply(lambda cells: cells.str.lower())
     is_on = words == "true"
-    are_buttons = (is_on | (words == "false") | words.isna()).all(axis=None)
-    if not are_buttons or (is_on.sum(axis=1) > 1).any():
+    is_off = (words == "false") | words.isna()
+    are_buttons = (is_on | is_off).all(axis=None)
+    has_several_on = (is_on.sum(axis=1) > 1).any()
+    if not are_buttons or has_several_on:
         return None
 
     # A button is called Answer.GROUP.VALUE, or Answer.VALUE.on if it has no value of its own.
     groups = set()
     values = []
     for column in answers:
-        parts = column[len(_ANSWER) :].removesuffix(".on").split(".", maxsplit=1)
+        button = column[len(_ANSWER) :].removesuffix(".on")
+        parts = button.split(".", maxsplit=1)
         values.append(parts[-1])
         if parts[0] != parts[-1]:
             groups.add(parts[0])
     if len(groups) > 1:
         return None
-    return is_on.set_axis(values, axis=1).idxmax(axis=1).where(is_on.any(axis=1))
+    chosen = is_on.set_axis(values, axis=1).idxmax(axis=1)
+    return chosen.where(is_on.any(axis=1))  # A row with no button on has no answer.

@@ -25,7 +25,8 @@ def check_names(name: str, columns: pd.Index) -> None:
     """Refuses too many columns, and two of one name."""
     check_width(name, len(columns))
     if columns.has_duplicates:
-        raise InputError(f"{name} has two columns called {columns[columns.duplicated()][0]!r}.")
+        repeated = columns[columns.duplicated()]
+        raise InputError(f"{name} has two columns called {repeated[0]!r}.")
 
 
 def flatten(record: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:

@@ -64,7 +64,7 @@ def plain_suffix(path: Path) -> str:
 
 
 def text_bytes(path: Path) -> int:
-    """Returns the size of the file's content. A gzip file ends with that, modulo 4 GiB."""
+    """Returns the file's unpacked size. A gzip file's last four bytes state it, modulo 4 GiB."""
     size = path.stat().st_size
     if size < 4 or not is_gzipped(path):
         return size
@@ -132,7 +132,10 @@ def is_utf_8(path: Path) -> bool:
 
 
 def _without_own_mark(encoding: str, content: bytes) -> str:
-    """Returns the twin of a codec such as utf-16, which would drop and add byte-order marks."""
+    """Returns the name of a codec like `encoding` that neither drops nor adds a byte-order mark.
+
+    That is utf-8 for utf-8-sig, and for utf-16 either utf-16-be or utf-16-le, as the content shows.
+    """
     name = codecs.lookup(encoding).name
     if name in ("utf-16", "utf-32"):
         is_big_endian = content.startswith(BOM.encode(f"{name}-be"))

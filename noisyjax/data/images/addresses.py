@@ -36,18 +36,21 @@ class Address(NamedTuple):
         options = dict(urllib.parse.parse_qsl(url.query))
         if "fileuri" in options:  # A file in cloud storage, by way of the server.
             with contextlib.suppress(ValueError):
-                return cls.of(base64.urlsafe_b64decode(options["fileuri"]).decode())
+                file_address = base64.urlsafe_b64decode(options["fileuri"]).decode()
+                return cls.of(file_address)
         path = urllib.parse.unquote(url.path)
         if "d" in options and not is_photo(path):  # A file on the server's own disk.
             path = options["d"]
-        steps = PurePosixPath(path.replace("\\", "/").lstrip("/")).parts or ("",)
+        relative_path = path.replace("\\", "/").lstrip("/")
+        steps = PurePosixPath(relative_path).parts or ("",)
         is_signed = any(key.lower().endswith(_SIGNATURE_ENDINGS) for key in options)
         return cls(host=url.netloc, steps=steps, query="" if is_signed else url.query)
 
 
 def holds_addresses(cells: pd.Series) -> bool:
     """Returns whether most of the column's first cells name images."""
-    texts = as_text(cells.dropna().head(_CELLS_EXAMINED)).dropna()
+    first_cells = cells.dropna().head(_CELLS_EXAMINED)
+    texts = as_text(first_cells).dropna()
     file_names = [Address.of(text).steps[-1] for text in texts]
     image_count = sum(is_photo(file_name) for file_name in file_names)
     return image_count > len(texts) / 2

@@ -76,10 +76,11 @@ def open_cache(kind: str, name: str, levels: GreyLevels | None = None) -> Iterat
     Args:
         kind: Its sub-folder, "images" or "texts".
         name: It must differ for any two computations that give different values.
-        levels: Those with which images are read. Other levels get another cache.
+        levels: The grey levels with which images are read. Other levels get another cache.
     """
     if levels:
-        levels_hash = hashlib.sha256(json.dumps(levels, sort_keys=True).encode()).hexdigest()
+        levels_json = json.dumps(levels, sort_keys=True)
+        levels_hash = hashlib.sha256(levels_json.encode()).hexdigest()
         name = f"{name}-{levels_hash[:8]}"
     path = cache_folder(kind) / f"{name}.sqlite"
     try:

@@ -134,7 +134,11 @@ def _value_range(values: np.ndarray) -> tuple[float, float]:
 
 
 def _black_and_white(value_type: str, darkest: float, brightest: float) -> tuple[float, float]:
-    """Returns the ends of the natural scale that holds these values, or else the values."""
+    """Returns the values that show as black and as white.
+
+    They are 0 and 2^bits - 1 for integers, or 0 and 1 for fractions, if that range holds the
+    values. Otherwise they are `darkest` and `brightest` themselves.
+    """
     if value_type == "I" and darkest >= 0:
         bits = max(int(brightest).bit_length(), 1)
         return 0, 2**bits - 1
@@ -157,14 +161,14 @@ def _in_8_bits(image: Image.Image, levels: GreyLevels) -> Image.Image:
         black, white = _black_and_white(value_type, darkest, brightest)
     span = white - black if white != black else 1
     brightness = np.clip((values - black) / span, 0, 1)
-    # Pillow heeds this tag only up to 8 bits.
-    if getattr(image, "tag_v2", {}).get(_PHOTOMETRIC_TAG) == _WHITE_IS_ZERO:
+    tiff_tags = getattr(image, "tag_v2", {})
+    if tiff_tags.get(_PHOTOMETRIC_TAG) == _WHITE_IS_ZERO:  # Pillow heeds it only up to 8 bits.
         brightness = 1 - brightness
     return Image.fromarray((255 * brightness).round().astype(np.uint8))
 
 
 def _in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
-    if image.mode != "CMYK":  # That has no transparency, and its profile needs it as it is.
+    if image.mode != "CMYK":  # CMYK has no transparency, and its profile needs the four channels.
         image = _on_white(image)
     if profile:
         with contextlib.suppress(ImageCms.PyCMSError):  # Viewers ignore a profile that misfits.

@@ -72,7 +72,8 @@ def locate(name: str, frame: pd.DataFrame, column: str, base: Path) -> pd.DataFr
     if paths.hasnans:
         raise InputError(f"{name} has no path in row {paths.isna().argmax()}.")
     is_header = frame.index.isin(repeated_headers(frame))
-    absolute_paths = paths.map(lambda path: _absolute(path, base)).mask(is_header, paths)
+    absolute_paths = paths.map(lambda path: _absolute(path, base))
+    absolute_paths = absolute_paths.mask(is_header, paths)
     located = frame.assign(**{column: absolute_paths})
     if find(name, frame.columns, "id"):
         return located
@@ -82,7 +83,8 @@ def locate(name: str, frame: pd.DataFrame, column: str, base: Path) -> pd.DataFr
         raise InputError(
             f"{name} lists {paths[is_repeat].iloc[0]!r} twice. Keep one, or add a column id."
         )
-    return located.assign(id=paths.mask(is_header, "id"))[["id", *frame.columns]]
+    with_ids = located.assign(id=paths.mask(is_header, "id"))
+    return with_ids[["id", *frame.columns]]
 
 
 def as_paths(cells: pd.Series) -> np.ndarray:
@@ -113,7 +115,8 @@ def as_image_set(data: Dataset, frame: pd.DataFrame, photos: np.ndarray) -> Data
 
 
 def _names_images(cells: pd.Series) -> bool:
-    return any(map(is_photo, as_text(cells.dropna().head(_CELLS_EXAMINED))))
+    first_cells = cells.dropna().head(_CELLS_EXAMINED)
+    return any(is_photo(text) for text in as_text(first_cells))
 
 
 def _holds_images(frame: pd.DataFrame, column: str) -> bool:
@@ -144,7 +147,8 @@ def _absolute(text: str, base: Path) -> str:
 def _split_names(name: str, column: str, cells: pd.Series) -> np.ndarray:
     """Returns [N]: the split that each cell names, in its usual spelling."""
     text = as_text(cells).fillna("")
-    splits = text.map({cell: split_named(cell) for cell in text.unique()}).to_numpy(object)
+    split_of_cell = {cell: split_named(cell) for cell in text.unique()}
+    splits = text.map(split_of_cell).to_numpy(object)
     is_unknown = pd.isna(splits)
     if is_unknown.any():
         raise InputError(

@@ -68,7 +68,9 @@ def classify(root: Path, photos: Listing) -> Listing:
     subfolders: dict[str, set[str]] = {}  # Of each top folder.
     for folders in folders_above:
         if folders:
-            subfolders.setdefault(folders[0], set()).update(folders[1:2])
+            inner_folders = subfolders.setdefault(folders[0], set())
+            if len(folders) > 1:
+                inner_folders.add(folders[1])
 
     training_folder = _training_folder(root, subfolders)
     if training_folder:
@@ -152,8 +154,9 @@ def _walk(
     except OSError as error:
         skipped.append((prefix or ".", str(error.strerror).lower()))
         return
-    if prefix and LOCK.format(0) in names:
-        return  # It is one of our own result folders.
+    is_result_folder = LOCK.format(0) in names
+    if prefix and is_result_folder:
+        return
     for name in itertools.filterfalse(_is_clutter, names):
         path = folder / name
         entry_id = prefix + name

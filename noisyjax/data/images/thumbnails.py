@@ -50,7 +50,7 @@ def _of_files(files: dict[int, Photo], levels: GreyLevels) -> dict[int, bytes]:
 
 
 def _of_array(image: np.ndarray) -> bytes:
-    """Returns the thumbnail of [H, W, C]. Values that are not bytes are stretched to fill those."""
+    """Returns the thumbnail of [H, W, C]. Any type but uint8 is stretched to span 0 to 255."""
     if image.dtype != np.uint8:
         image = image.astype(float) - image.min()
         brightest = image.max() if image.any() else 1

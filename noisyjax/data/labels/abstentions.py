@@ -51,7 +51,8 @@ def find_abstentions(
     voted = set(spelling_of.values())
     if known == {"-1", "1"} and voted == {"-1", "0", "1"} and not is_task_named:
         raise _unclear_mark(name, "0", voted)
-    if known or voted not in ({"-1", "0", "1"}, {"-1", "0"}):
+    is_doubtful = not known and voted in ({"-1", "0", "1"}, {"-1", "0"})
+    if not is_doubtful:
         return none_abstains, []
     if not is_task_named and not _is_scale(votes):
         raise _unclear_mark(name, "-1", voted)
@@ -62,10 +63,11 @@ def find_abstentions(
 def _spellings(labels: Collection[str]) -> dict[str, str]:
     """Returns one spelling for each label, so that -1.0 and -1E+00 are -1."""
     numbers = to_numbers(pd.Series(list(labels), dtype="str"), set())
-    return {
-        label: str(int(number)) if float(number).is_integer() else plain_spelling(label)
-        for label, number in zip(labels, numbers, strict=True)
-    }
+    spellings = {}
+    for label, number in zip(labels, numbers, strict=True):
+        is_whole = float(number).is_integer()
+        spellings[label] = str(int(number)) if is_whole else plain_spelling(label)
+    return spellings
 
 
 def _clear_mark(votes: pd.DataFrame, known: set[str]) -> str | None:
@@ -91,32 +93,41 @@ def _is_silence_of_rules(votes: pd.DataFrame, mark: str) -> bool:
     if mark != "abstain":  # A rule answers on every row. A person's few rows may lack a rare class.
         fewest_votes = max(fewest_votes, int(MOSTLY * votes["id"].nunique()))
 
+    # A row for each pair of an annotator and a label, with its number of votes.
     counts = votes.value_counts(["annotator", "label"]).rename("votes").reset_index()
     by_annotator = counts.groupby("annotator")
     has_two_labels = by_annotator["label"].transform("size") == 2
     votes_often = by_annotator["votes"].transform("sum") >= fewest_votes
     is_mark = counts["label"] == mark
-    says_mark = counts["annotator"].isin(counts["annotator"][is_mark])
-    class_of_rules = counts["label"][has_two_labels & votes_often & says_mark & ~is_mark]
-    return class_of_rules.nunique() > 1 and 2 * len(class_of_rules) >= by_annotator.ngroups
+    annotators_of_mark = counts["annotator"][is_mark]
+    is_rule = has_two_labels & votes_often & counts["annotator"].isin(annotators_of_mark)
+    class_of_rules = counts["label"][is_rule & ~is_mark]  # One for each rule.
+    half_are_rules = 2 * len(class_of_rules) >= by_annotator.ngroups
+    return class_of_rules.nunique() > 1 and half_are_rules
 
 
 def _is_scale(votes: pd.DataFrame) -> bool:
     """Tests whether annotators agree on -1 as they do on a class. Rules abstain independently."""
-    tally = votes.value_counts(["id", "label"]).unstack(fill_value=0)
+    tally = votes.value_counts(["id", "label"]).unstack(fill_value=0)  # [rows, labels]
     tally = tally[tally.sum(axis=1) > 1]  # Only a row with several votes shows agreement.
     if tally.empty or (tally.sum() == 0).any():
         return False
     kappas = _kappas(tally)
-    return bool(kappas["-1"] >= max(_LEAST_KAPPA, _KAPPA_RATIO * kappas.drop("-1").mean()))
+    kappa_of_others = kappas.drop("-1").mean()
+    return bool(kappas["-1"] >= max(_LEAST_KAPPA, _KAPPA_RATIO * kappa_of_others))
 
 
 def _kappas(tally: pd.DataFrame) -> pd.Series:
-    """Returns Fleiss's kappa for each label: how far two votes on a row agree beyond chance."""
+    """Returns Fleiss's kappa for each label: how far two votes on a row agree beyond chance.
+
+    `tally` [rows, labels] counts the votes.
+    """
     other_votes = tally.sum(axis=1) - 1
-    pairs = tally.mul(other_votes, axis=0).sum()  # Those whose first vote is for each label.
+    # For each label, the ordered pairs of votes on one row whose first vote is for that label.
+    pairs = tally.mul(other_votes, axis=0).sum()
     chance = pairs / pairs.sum()
-    agreement = (tally * (tally - 1)).sum() / pairs
+    agreeing_pairs = (tally * (tally - 1)).sum()
+    agreement = agreeing_pairs / pairs
     return (agreement - chance) / np.maximum(1 - chance, 1e-9)
 
 

@@ -55,7 +55,8 @@ def as_frame(labels: Any) -> pd.DataFrame | None:
         if labels.dtype.kind in "SV":  # pandas holds bytes only as objects.
             labels = labels.astype(object)
     frame = pd.DataFrame(labels).reset_index(drop=True).rename(columns=str)
-    if frame.shape[1] > 1 and not is_frame and not frame.isin(_TICKS).all(axis=None):
+    is_wide_array = frame.shape[1] > 1 and not is_frame
+    if is_wide_array and not frame.isin(_TICKS).all(axis=None):
         return None
     return frame
 
@@ -64,14 +65,20 @@ def _holds_lists_as_cells(labels: list | tuple) -> bool:
     """Tests whether each inner list is one row's label, and not a row of an array [N, K]."""
     if not any(is_list(label) for label in labels):
         return False
-    if not all(is_list(label) for label in labels) or len(set(map(len, labels))) > 1:
+    if not all(is_list(label) for label in labels):
         return True
-    return len(labels[0]) != 1 and not np.isin(np.array(labels), _TICKS).all()
+    lengths = {len(label) for label in labels}
+    if len(lengths) > 1:
+        return True
+    if lengths == {1}:  # It is a column, [N, 1].
+        return False
+    return not np.isin(np.array(labels), _TICKS).all()
 
 
 def _as_given(labels: Any, rows: int) -> np.ndarray | None:
     """Returns [N]: one column of labels in their own types, which a frame may have changed."""
-    values = np.asarray(labels, object if isinstance(labels, list | tuple) else None)
+    dtype = object if isinstance(labels, list | tuple) else None
+    values = np.asarray(labels, dtype)
     return values.reshape(-1) if values.size == rows else None
 
 
@@ -84,21 +91,23 @@ def label_column(cells: pd.Series, values: np.ndarray | None = None) -> LabelCol
     is_missing = pd.isna(stored)
 
     storage = _storage(distinct)
-    if storage == Storage.OTHER and distinct.dtype == object:
+    holds_bytes = storage == Storage.OTHER and distinct.dtype == object
+    if holds_bytes:
         distinct = distinct.map(lambda cell: cell.decode(errors="replace"), na_action="ignore")
     text = as_text(distinct)
     is_blank = stands_for_missing(text).to_numpy(bool)
 
     # A float32 goes by its text, so that 0.1 stays 0.1.
-    if pd.api.types.is_numeric_dtype(distinct) and str(distinct.dtype).lower() != "float32":
+    is_float32 = str(distinct.dtype).lower() == "float32"
+    if pd.api.types.is_numeric_dtype(distinct) and not is_float32:
         numbers = distinct.to_numpy(np.float64, na_value=np.nan)
         sort_keys = numbers
     else:
         numbers = np.full(len(text), np.nan)
-        numbers[~is_blank] = to_numbers(text[~is_blank], set())
+        numbers[~is_blank] = to_numbers(text[~is_blank], marks=set())
         sort_keys = numbers.copy()
         if text.str.contains(",").any():
-            sort_keys[~is_blank] = to_numbers(text[~is_blank], {","})
+            sort_keys[~is_blank] = to_numbers(text[~is_blank], marks={","})
 
     return LabelColumn(
         name=str(cells.name),
@@ -114,7 +123,8 @@ def label_column(cells: pd.Series, values: np.ndarray | None = None) -> LabelCol
 
 def _distinct_codes(cells: pd.Series, values: np.ndarray | None) -> np.ndarray:
     """Numbers the distinct cells in the order of their first rows. A missing cell is one too."""
-    if cells.dtype != object and (values is None or values.dtype != object):
+    holds_objects = cells.dtype == object or (values is not None and values.dtype == object)
+    if not holds_objects:
         return pd.factorize(cells, use_na_sentinel=False)[0]
 
     # Python objects may be equal and yet read differently, as 1 and True do, or the reverse.
@@ -123,7 +133,8 @@ def _distinct_codes(cells: pd.Series, values: np.ndarray | None) -> np.ndarray:
         value_codes, _ = pd.factorize(cells if values is None else values, use_na_sentinel=False)
     except TypeError:  # Lists cannot be hashed.
         return text_codes
-    return pd.factorize(text_codes * len(cells) + value_codes)[0]
+    pair_codes = text_codes * len(cells) + value_codes  # Equal only where both codes are.
+    return pd.factorize(pair_codes)[0]
 
 
 def _storage(cells: pd.Series) -> Storage:
@@ -133,6 +144,7 @@ def _storage(cells: pd.Series) -> Storage:
         return Storage.BOOLEANS
     if pd.api.types.is_numeric_dtype(cells):
         return Storage.NUMBERS
-    if cells.dtype.kind in "OU" and pd.api.types.infer_dtype(cells) != "bytes":
+    may_be_text = cells.dtype.kind in "OU"  # Python objects, or Unicode.
+    if may_be_text and pd.api.types.infer_dtype(cells) != "bytes":
         return Storage.TEXT
     return Storage.OTHER

@@ -31,8 +31,9 @@ def check_supported(what: str, cells: pd.Series, table: pd.DataFrame | None = No
     text = as_text(cells).dropna()
     if text.empty:
         return
-    is_nested = text.str.match(r"\[\s*[\[({]")
-    if is_nested.any() and (is_nested | (text == "[]")).mean() > MOSTLY:
+    is_nested = text.str.match(r"\[\s*[\[({]")  # It starts with [[, [( or [{.
+    is_nested_or_empty = is_nested | (text == "[]")
+    if is_nested.any() and is_nested_or_empty.mean() > MOSTLY:
         example = text[is_nested].iloc[0][:_SHOWN_CHARACTERS]
         raise InputError(
             f"{what} holds lists of spans or objects, such as {example}. {NO_TOKEN_LABELS}"
@@ -63,7 +64,8 @@ def _are_probabilities(items: pd.Series) -> bool:
     if len(lengths) != 1 or lengths == {1}:
         return False
     values = pd.to_numeric(items.explode().dropna(), errors="coerce")
-    return bool(values.between(0, 1).all() and (values % 1 > 0).any())
+    has_fractions = (values % 1 > 0).any()
+    return bool(values.between(0, 1).all() and has_fractions)
 
 
 def _are_token_labels(items: pd.Series, others: pd.DataFrame | None, *, in_brackets: bool) -> bool:
@@ -71,7 +73,8 @@ def _are_token_labels(items: pd.Series, others: pd.DataFrame | None, *, in_brack
     repeating_share = np.mean([len(set(row)) < len(row) for row in items])
     if repeating_share < _OFTEN:
         return False
-    if items.explode().dropna().str.fullmatch(TOKEN_LABEL).mean() > MOSTLY:
+    all_items = items.explode().dropna()
+    if all_items.str.fullmatch(TOKEN_LABEL).mean() > MOSTLY:
         return True
     lengths = items.map(len)
     if in_brackets and repeating_share > 0.5 and lengths.mean() >= _SENTENCE:
@@ -92,5 +95,6 @@ def _has_as_many_tokens(table: pd.DataFrame, lengths: pd.Series) -> bool:
 
 
 def _count_tokens(cell: str) -> int:
+    """Returns the number of items in a cell that spells a list, or else its number of words."""
     parsed = parse_list(cell)
     return len(cell.split() if parsed is None else parsed.tokens)

@@ -39,7 +39,7 @@ class LabelValues(NamedTuple):
                 continue
             seen = set(names)
             example_rows = _example_rows(values, codes, classes)
-            rows = [row for row in example_rows if classes[codes[row]] not in seen]
+            rows = [row for row in example_rows if classes[codes[row]] not in seen]  # New classes.
             if not rows:
                 continue
             examples = values.take(rows)
@@ -72,6 +72,7 @@ def take_labels(values: Values, codes: np.ndarray) -> Values:
     """Returns `values[codes]`. With a -1, which is a missing label, the type becomes nullable."""
     if (codes >= 0).all():
         return values.take(codes)
+    # NumPy's text (U), booleans and integers (b, i, u) have no missing value, but pandas' do.
     if isinstance(values, np.ndarray) and values.dtype.kind == "U":
         values = pd.array(values, "str")
     elif isinstance(values, np.ndarray) and values.dtype.kind in "biu":
@@ -84,13 +85,15 @@ def to_stored(values: Values) -> dict[str, Any]:
     if isinstance(values, pd.Categorical):
         categories = to_stored(_unwrapped(values.categories))
         return {"categories": categories, "codes": values.codes.tolist(), "ordered": values.ordered}
+    # JSON can hold booleans, integers, floats and text, and some Python objects are such values.
     if isinstance(values, np.ndarray) and values.dtype.kind in "biufUO":
         plain = [_as_python(value) for value in values]
         if all(isinstance(value, bool | int | float | str) for value in plain):
             return {"values": plain, "dtype": values.dtype.str}
 
     try:
-        table = pa.Table.from_pandas(pd.Series(values, dtype=values.dtype).to_frame("label"))
+        frame = pd.Series(values, dtype=values.dtype).to_frame("label")
+        table = pa.Table.from_pandas(frame)
     except (pa.ArrowException, TypeError):
         return to_stored(np.array([str(value) for value in values]))
     sink = pa.BufferOutputStream()
@@ -108,7 +111,8 @@ def from_stored(stored: dict[str, Any]) -> Values:
         return pd.Categorical.from_codes(stored["codes"], categories, stored["ordered"])
     if "values" in stored:
         return np.array(stored["values"], stored["dtype"])
-    labels = pa.ipc.open_stream(base64.b64decode(stored["arrow"])).read_pandas()["label"]
+    stream = pa.ipc.open_stream(base64.b64decode(stored["arrow"]))
+    labels = stream.read_pandas()["label"]
     return labels.to_numpy(stored["dtype"]) if stored["dtype"] else labels.array
 
 
@@ -122,7 +126,8 @@ def _as_values(labels: Any) -> Values | None:
         labels = labels.squeeze(axis=1)
     if isinstance(labels, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
         return _unwrapped(pd.Series(labels, dtype=labels.dtype))
-    values = np.asarray(labels, object if isinstance(labels, list | tuple) else None)
+    dtype = object if isinstance(labels, list | tuple) else None
+    values = np.asarray(labels, dtype)
     if values.ndim == 0 or values.size != len(values):
         return None
     return values.reshape(-1)
@@ -152,8 +157,11 @@ def _example_rows(values: Values, codes: np.ndarray, classes: Sequence[str]) -> 
     spellings, _ = pd.factorize(values)
     _, first_rows, counts = np.unique(spellings, return_index=True, return_counts=True)
     row_of_class: dict[int, int] = {}
-    for row in first_rows[np.argsort(-counts, kind="stable")].tolist():
+    commonest_first = np.argsort(-counts, kind="stable")
+    for row in first_rows[commonest_first].tolist():
         code = codes[row]
-        if code >= 0 and (code not in row_of_class or str(values[row]) == classes[code]):
+        if code < 0:
+            continue
+        if code not in row_of_class or str(values[row]) == classes[code]:
             row_of_class[code] = row
     return list(row_of_class.values())

@@ -30,7 +30,7 @@ def refuse_counts(name: str, cells: pd.DataFrame, classes: Collection[str]) -> N
     numbers = {}
     for key in sample:
         text = as_text(sample[key]).str.removesuffix("%")
-        numbers[key] = to_numbers(text, set())
+        numbers[key] = to_numbers(text, marks=set())
         could_be_count = text.isna() | (numbers[key] >= 0)
         if (~could_be_count).mean() > 1 - MOSTLY:
             return
@@ -65,17 +65,19 @@ def _constant_total(table: pd.DataFrame) -> float | None:
     """Returns the sum of nearly every row, if the rows reach it in different ways."""
     totals = table.sum(axis=1)
     usual_total = totals.median()
-    are_shares = np.isclose(usual_total, [1, 100], rtol=_ROUNDING).any()
+    are_shares = np.isclose(usual_total, [1, 100], rtol=_ROUNDING).any()  # Or per cents.
     has_total = np.isclose(totals, usual_total, rtol=_ROUNDING if are_shares else 0)
     filled = table.fillna(0)
     has_constant_column = (filled.nunique() == 1).any()
     cells_differ = filled.nunique(axis=1) > 1
-    if usual_total <= 0 or has_constant_column or (has_total & cells_differ).mean() < MOSTLY:
+    fitting_share = (has_total & cells_differ).mean()
+    if usual_total <= 0 or has_constant_column or fitting_share < MOSTLY:
         return None
 
     # Votes that are nearly all for one class have a usual sum too, but each other vote changes it.
     commonest = table.stack().mode().iloc[0]
-    has_other = (table.notna() & (table != commonest)).any(axis=1).to_numpy()
+    is_other = table.notna() & (table != commonest)
+    has_other = is_other.any(axis=1).to_numpy()
     if not has_other.any() or has_total[has_other].mean() < 0.5:
         return None
     return usual_total
@@ -83,14 +85,16 @@ def _constant_total(table: pd.DataFrame) -> float | None:
 
 def _are_unrelated(table: pd.DataFrame) -> bool:
     """Tests whether the columns clearly correlate less than those of annotators do."""
-    pairs = np.triu_indices(table.shape[1], 1)
-    correlations = table.rank().corr(min_periods=_FEWEST_ROWS).to_numpy()[pairs]
+    pairs = np.triu_indices(table.shape[1], k=1)  # Each pair of columns, once.
+    rank_correlations = table.rank().corr(min_periods=_FEWEST_ROWS)
+    correlations = rank_correlations.to_numpy()[pairs]
     correlations = correlations[np.isfinite(correlations)]
     if len(correlations) == 0:
         return False
     is_filled = table.notna().to_numpy(float)
-    shared_rows = (is_filled.T @ is_filled)[pairs]
-    three_standard_errors = 3 / np.sqrt(shared_rows[shared_rows >= _FEWEST_ROWS].sum())
+    shared_rows = (is_filled.T @ is_filled)[pairs]  # For each pair, the rows that both fill.
+    sample_size = shared_rows[shared_rows >= _FEWEST_ROWS].sum()
+    three_standard_errors = 3 / np.sqrt(sample_size)
 
     limit = 0.0
     if table.stack().nunique() > _FEW_VALUES and _kappa(table) < _LEAST_KAPPA:
@@ -101,10 +105,11 @@ def _are_unrelated(table: pd.DataFrame) -> bool:
 
 def _kappa(table: pd.DataFrame) -> float:
     """Returns how far two cells of a row are equal beyond chance, whatever the numbers' order."""
-    cells = table.stack().dropna().droplevel(1)
-    equal_cells = cells.groupby(level=0).value_counts()
+    cells = table.stack().dropna().droplevel(1)  # The filled cells, each indexed by its row.
+    equal_cells = cells.groupby(level=0).value_counts()  # How often each row has each number.
     filled_cells = table.count(axis=1)
     equal_pairs = (equal_cells * (equal_cells - 1)).sum()
-    agreement = equal_pairs / (filled_cells * (filled_cells - 1)).sum()
+    all_pairs = (filled_cells * (filled_cells - 1)).sum()
+    agreement = equal_pairs / all_pairs
     chance = (cells.value_counts(normalize=True) ** 2).sum()
     return (agreement - chance) / (1 - chance)

@@ -59,7 +59,8 @@ def read_votes(source: VoteSource, data_encoding: str | None = None) -> VoteTabl
     frame = read_list(source, name, HEADER, data_encoding)
     notes: list[str] = []
     input_columns = []
-    if None in _find_columns(name, frame).values() and is_batch(name, frame):
+    lacks_a_column = None in _find_columns(name, frame).values()
+    if lacks_a_column and is_batch(name, frame):
         frame, notes = batch_votes(name, frame)
         input_columns = [key for key in frame if is_input(key)]
     columns = _find_columns(name, frame)
@@ -71,6 +72,7 @@ def read_votes(source: VoteSource, data_encoding: str | None = None) -> VoteTabl
         )
     votes = pd.DataFrame({role: as_text(frame[key]) for role, key in columns.items()})
 
+    # A row of totals says so, as in "Total", where the id or else the annotator would be.
     captions = votes["id"].fillna(votes["annotator"]).to_frame()
     total_rows = totals_of_answers(votes[["label"]], captions)
     if total_rows:
@@ -106,21 +108,23 @@ def _find_columns(name: str, frame: pd.DataFrame) -> dict[str, str | None]:
 def _with_one_spelling(what: str, names: pd.Series, partners: pd.Series) -> _Names:
     """Merges the names that differ only by case or spaces, such as Ann and ann.
 
-    The commonest spelling stays. `partners` is the other of the id and the annotator. Nobody votes
-    twice on a row under two spellings, so where that would follow, the names are codes in which
-    case matters.
+    The commonest spelling stays. If `names` are the votes' annotators, `partners` are their ids,
+    and the reverse. Nobody votes twice on a row under two spellings. So if merging would make
+    someone do that, the names are codes in which case matters, and none is merged.
     """
     counts = names.value_counts(sort=False)
     spellings = counts.sort_values(ascending=False, kind="stable").index
     loose_spellings = spellings.map(_loose).to_numpy()
-    commonest = pd.Series(spellings, spellings).groupby(loose_spellings).transform("first")
+    # From each spelling to the commonest of those that are loosely the same.
+    commonest = pd.Series(spellings, index=spellings).groupby(loose_spellings).transform("first")
     twins = [f"{old!r} and {new!r}" for old, new in commonest.items() if old != new]
     if not twins:
         return _Names(names, are_exact=False, notes=[])
 
     merged = names.map(commonest)
     pairs = pd.DataFrame({"name": names, "merged": merged, "partner": partners}).dropna()
-    if pairs.drop_duplicates().duplicated(["merged", "partner"]).any():
+    would_vote_twice = pairs.drop_duplicates().duplicated(["merged", "partner"]).any()
+    if would_vote_twice:
         note = (
             f"Some {what} differ only by letter case or spaces, and are kept apart because they "
             f"have votes side by side: {listing(twins, 4)}. If they are the same, spell them alike."
@@ -131,11 +135,14 @@ def _with_one_spelling(what: str, names: pd.Series, partners: pd.Series) -> _Nam
 
 
 def loose_places(wanted: pd.Series, ids: pd.Index) -> np.ndarray:
-    """Returns the place of the one id that each equals but for case and spaces, or else -1."""
-    places = pd.Series(np.arange(len(ids)), ids.map(_loose))
-    places = places[~places.index.duplicated(keep=False)]
-    return wanted.map(_loose).map(places).fillna(-1).to_numpy(int)
+    """Returns each wanted id's place in `ids`, ignoring case and spaces, or -1 unless one fits."""
+    place_of_id = pd.Series(np.arange(len(ids)), index=ids.map(_loose))
+    is_ambiguous = place_of_id.index.duplicated(keep=False)
+    places = wanted.map(_loose).map(place_of_id[~is_ambiguous])
+    return places.fillna(-1).to_numpy(int)
 
 
 def _loose(name: str) -> str:
-    return "".join(unicodedata.normalize("NFKC", name).casefold().split())
+    """Returns the name in one Unicode form and one letter case, without any spaces."""
+    folded = unicodedata.normalize("NFKC", name).casefold()
+    return "".join(folded.split())

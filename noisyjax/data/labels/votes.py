@@ -94,7 +94,7 @@ def with_votes(data: Dataset, table: VoteTable, task_name: str | None = None) ->
 
 
 def _data_labels(data: Dataset) -> tuple[str, ...]:
-    """Returns the names of the data's labels, if it has any beside the votes."""
+    """Returns the names of the data's own labels, or none if it has only votes."""
     return data.classes if data.source.labels.column else ()
 
 
@@ -105,7 +105,8 @@ def _without(table: VoteTable, is_dropped: np.ndarray | pd.Series, notes: list[s
 def _without_blank_votes(data: Dataset, table: VoteTable) -> VoteTable:
     """Drops the votes that are empty, or say so with a word such as n/a."""
     labels = table.votes["label"]
-    is_blank = stands_for_missing(labels) & (labels.str.lower() != "none")
+    says_none = labels.str.lower() == "none"  # As a vote, that is a class.
+    is_blank = stands_for_missing(labels) & ~says_none
     if labels.str.fullmatch(r"\++").any():  # Beside a plus, a minus is a class.
         is_blank &= ~labels.str.fullmatch("-+")
     is_blank &= ~labels.isin(_data_labels(data))
@@ -154,14 +155,16 @@ def _with_ids_from_input(data: Dataset, table: VoteTable) -> VoteTable:
     inputs = [key for key in votes if is_input(key)]
     if not inputs or votes["written_id"].isin(ids).any():
         return table
-    if data.ids.dtype != object:  # Any small numbers would pass for those of its rows.
+    ids_are_row_numbers = data.ids.dtype != object
+    if ids_are_row_numbers:  # Any column of small numbers would pass for them.
         inputs = [key for key in inputs if key.lower() == "input.id"]
 
-    hits = votes["id"].nunique()
+    hit_count = votes["id"].nunique()
     candidates = {}
     for key in inputs:
         cells = as_text(votes[key])
-        if cells.isin(ids).all() and 2 * cells.nunique() >= hits:
+        tells_hits_apart = 2 * cells.nunique() >= hit_count  # Some HITs may show the same row.
+        if cells.isin(ids).all() and tells_hits_apart:
             candidates[key] = cells
     if not candidates:
         return table
@@ -183,9 +186,10 @@ def _rows_of_votes(data: Dataset, table: VoteTable) -> np.ndarray:
     if (rows < 0).any() and not table.has_exact_ids:
         rows[rows < 0] = loose_places(wanted[rows < 0], ids)
     if (rows < 0).any():
+        unknown_ids = wanted[rows < 0].unique()
         raise InputError(
             f"{table.name} has votes for ids that {data.name} lacks: "
-            f"{listing(map(repr, wanted[rows < 0].unique()), 3)}. Its ids are like "
+            f"{listing(map(repr, unknown_ids), 3)}. Its ids are like "
             f"{listing(map(repr, ids[:2]))}. Name their column with id_column, spell them alike, "
             "or remove those votes."
         )
@@ -241,8 +245,9 @@ def _majority(rows: np.ndarray, labels: np.ndarray, row_count: int) -> np.ndarra
     A tie goes to the label that has more votes in all.
     """
     tally = pd.DataFrame({"row": rows, "label": labels}).value_counts().reset_index()
-    tally["overall"] = np.bincount(labels)[tally["label"]]
-    winners = tally.sort_values(["count", "overall", "label"]).drop_duplicates("row", keep="last")
+    tally["overall"] = np.bincount(labels)[tally["label"]]  # The label's votes on all rows.
+    weakest_first = tally.sort_values(["count", "overall", "label"])
+    winners = weakest_first.drop_duplicates("row", keep="last")
     y = np.full(row_count, UNLABELLED, np.int32)
     y[winners["row"]] = winners["label"]
     return y

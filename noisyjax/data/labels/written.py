@@ -45,7 +45,8 @@ class WrittenLabels(NamedTuple):
             mixed = cells.to_numpy(object, copy=True)
             # Unlike np.array, this leaves a cell that is a list whole.
             mixed[rows] = np.fromiter((row[place] for row in new_rows), object, len(rows))
-            changed_columns[name] = _in_type_of(cells, pd.Series(mixed, cells.index, object))
+            new_cells = pd.Series(mixed, index=cells.index, dtype=object)
+            changed_columns[name] = _in_type_of(cells, new_cells)
         return pd.DataFrame(changed_columns)
 
 
@@ -53,8 +54,8 @@ def _in_type_of(old: pd.Series, new: pd.Series) -> pd.Series:
     """Returns the new cells in the old ones' type if that can hold them, as integers cannot 2.5."""
     if isinstance(old.dtype, pd.CategoricalDtype):
         return new.astype("category")
-    if old.dtype.kind in "iub" and new.hasnans:
+    if old.dtype.kind in "iub" and new.hasnans:  # Integers and booleans cannot be missing.
         return new.convert_dtypes()
-    if old.dtype.kind in "iu" and (new.astype(float) % 1).any():
+    if old.dtype.kind in "iu" and (new.astype(float) % 1).any():  # Some have a fraction.
         return new.convert_dtypes()
     return new.astype(old.dtype)

@@ -20,13 +20,14 @@ TRUTH = {
     **dict.fromkeys(["false", "no", "f", "n", "0"], 0),
 }
 _NUMBER = re.compile(r"[+-]?\d{1,25}(\.\d*|,(?!\d{3}$)\d+)?")  # Not 1,234, which is ambiguous.
-_MAY_BE_TIME = r"\d(?::| day|s$)"
+_MAY_BE_TIME = r"\d(?::| day|s$)"  # As in 1:30, 2 days or pt5s.
 
 
 def pack_rare(values: Sequence[str]) -> str:
     """Returns short hashes of the rare values as one text, by which a model knows them again."""
     hashes = np.concatenate([_hashes(values), _canonical_hashes(_canonical(values))])
-    return base64.b64encode(np.unique(hashes).astype("<u4").tobytes()).decode()
+    packed = np.unique(hashes).astype("<u4").tobytes()
+    return base64.b64encode(packed).decode()
 
 
 def find_categories(
@@ -50,19 +51,22 @@ def find_categories(
 
     # A value that training spelled the same way is settled. The others go by what they mean.
     places = pd.Index(known).get_indexer(values)
-    respelled = np.flatnonzero((places < 0) & ~np.isin(_hashes(values), rare_hashes))
+    is_unsettled = (places < 0) & ~np.isin(_hashes(values), rare_hashes)
+    respelled = np.flatnonzero(is_unsettled)  # Places in `values`, as those in `unknown` are.
     canonical = _canonical(values.iloc[respelled].tolist())
     places[respelled] = _places_by_meaning(canonical, known)
     is_rare = np.isin(_canonical_hashes(canonical), rare_hashes)
     unknown = respelled[(places[respelled] < 0) & ~is_rare]
 
-    # Programs empty a cell such as NA, or write that for an empty one.
+    # Programs empty a cell such as NA, or write NA for an empty one. So if training had one such
+    # category and no empty cell, that category takes all cells that are missing.
     missing_categories = np.flatnonzero(stands_for_missing(known))
     place_of_missing = missing_categories[0] if len(missing_categories) == 1 and not gaps else -1
     means_missing = stands_for_missing(values.iloc[unknown]).to_numpy(bool)
     places[unknown[means_missing]] = place_of_missing
     is_new = np.isin(value_of_cell, unknown[~means_missing])
-    return np.append(places, place_of_missing)[value_of_cell], is_new
+    places = np.append(places, place_of_missing)  # An empty cell's -1 takes this last one.
+    return places[value_of_cell], is_new
 
 
 def _places_by_meaning(canonical: pd.Series, categories: pd.Series) -> pd.Series:
@@ -94,7 +98,8 @@ def _plain_number(text: str) -> str:
     """Returns a number without needless zeros, and any other text as it is."""
     if not _NUMBER.fullmatch(text):
         return text
-    return f"{decimal.Decimal(text.replace(',', '.')).normalize():f}"
+    number = decimal.Decimal(text.replace(",", "."))
+    return f"{number.normalize():f}"
 
 
 def _hashes(values: Sequence[str]) -> np.ndarray:
@@ -102,5 +107,5 @@ def _hashes(values: Sequence[str]) -> np.ndarray:
 
 
 def _canonical_hashes(canonical: pd.Series) -> np.ndarray:
-    """Inverts the hashes' bits, so that one set can hold both kinds without mixing them up."""
+    """Returns inverted hashes, so that they can share a set with those of the exact spellings."""
     return ~_hashes(canonical)

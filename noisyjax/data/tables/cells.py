@@ -43,7 +43,8 @@ class Cells:
 
     def text(self, column: str) -> pd.Series:
         """Returns the column as lower-case text, so that Red and red are one category."""
-        return as_text(self.frame[column]).str.normalize("NFKC").str.lower()
+        text = as_text(self.frame[column])
+        return text.str.normalize("NFKC").str.lower()
 
     def numbers(self, column: str) -> np.ndarray:
         """Returns [N] float64, with NaN for a cell that is missing, infinite or no number."""
@@ -71,19 +72,22 @@ class Cells:
     def numbers_like(self, column: str, cells: pd.Series) -> np.ndarray:
         """Returns other cells as numbers, read with the decimal mark of this column."""
         top = self.frame[column].head(TOP_ROWS)
-        return _as_numbers(pd.concat([top, cells]), self._marks)[len(top) :]
+        numbers = _as_numbers(pd.concat([top, cells]), self._marks)  # `top` shows the mark.
+        return numbers[len(top) :]
 
     def is_numeric(self, column: str) -> bool:
         """Returns whether nearly all of the column's filled cells are numbers."""
         number_count = np.isfinite(self.numbers(column)).sum()
         if number_count == len(self.frame):
             return number_count > 0
-        filled_count = (~stands_for_missing(as_text(self.frame[column]))).sum()
+        is_missing = stands_for_missing(as_text(self.frame[column]))
+        filled_count = (~is_missing).sum()
         return number_count > MOSTLY * filled_count
 
     def without_unit(self, column: str, unit: str) -> "Cells":
         """Returns that one column, with 70.3 in place of 70.3 kg."""
-        bare = Cells(self._name, self.text(column).str.removesuffix(unit).to_frame(column))
+        bare_text = self.text(column).str.removesuffix(unit)
+        bare = Cells(self._name, bare_text.to_frame(column))
         bare.assume_marks(self._marks)
         return bare
 

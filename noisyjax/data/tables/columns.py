@@ -22,9 +22,10 @@ from noisyjax.errors import listing
 MAX_CATEGORIES = 100  # A column's rarer values share the code of a missing one.
 _MANY_VALUES = 20  # Fewer distinct values are no sign of an id or of a measurement.
 _WORDS_EXAMINED = 1000
+# Such as id, order_id, row index, "Unnamed: 0" or customerID, but not paid.
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index)$|^unnamed: \d+$)|[a-z]I[dD]$")
 _MEASURE = r"[<>~+-]?\s*\d[\d.,]*\s*\D{0,8}"  # Such as <4 or 70.3 kg.
-_NUMBER_AND_UNIT = r"^[+-]?\d[\d.,]*\s*(?P<unit>[^\d\s.,]\D{0,7}[23]?)$"
+_NUMBER_AND_UNIT = r"^[+-]?\d[\d.,]*\s*(?P<unit>[^\d\s.,]\D{0,7}[23]?)$"  # 70.3 kg, or 12 m2.
 # Two words, or four letters of Thai, Lao, Japanese or Chinese, which put no spaces between words.
 _PHRASE = "\\S\\s+\\S|[\u0e00-\u0eff\u3040-\u9fff]{4}"
 _NORMAL_QUARTILES = 1.349  # The distance between a standard normal's quartiles.
@@ -38,6 +39,7 @@ def describe(cells: Cells, name: str) -> Column:
     text = cells.text(name)
     words = _words(text, values)
     numbers = values[~np.isnan(values)]
+    # Many distinct numbers outweigh a few distinct words, however often those repeat.
     has_many_values = len(np.unique(numbers)) >= _MANY_VALUES + 2 * words.nunique()
     is_mostly_numbers = len(numbers) > MOSTLY * (len(numbers) + len(words))
     if has_many_values or is_mostly_numbers:
@@ -75,7 +77,8 @@ def is_prose(cells: pd.Series) -> bool:
         return False
     text = as_text(cells.head(TOP_ROWS)).dropna()
     is_phrase = text.str.contains(_PHRASE) & ~text.str.fullmatch(DATE)
-    return is_phrase.sum() > len(text) / 2 and text.nunique() > min(MAX_CATEGORIES, len(text) / 2)
+    is_mostly_phrases = is_phrase.sum() > len(text) / 2
+    return is_mostly_phrases and text.nunique() > min(MAX_CATEGORIES, len(text) / 2)
 
 
 def texts_of(name: str, frame: pd.DataFrame, columns: Sequence[Column]) -> np.ndarray:
@@ -85,7 +88,8 @@ def texts_of(name: str, frame: pd.DataFrame, columns: Sequence[Column]) -> np.nd
     first, *others = [as_text(frame[heading]).fillna("") for heading in headings]
     joined = first.str.cat(others, sep="\n") if others else first
     texts = joined.str.strip().str.normalize("NFC")
-    return texts.str[: text_columns[0].characters].to_numpy(object)
+    max_characters = text_columns[0].characters
+    return texts.str[:max_characters].to_numpy(object)
 
 
 def _words(text: pd.Series, values: np.ndarray) -> pd.Series:
@@ -109,7 +113,8 @@ def _describe_text(cells: Cells, name: str, text: pd.Series, words: pd.Series) -
     measure_column = _measure_column(cells, name, words)
     if measure_column:
         return measure_column
-    if text.dropna().str.fullmatch(_MEASURE).mean() > 0.5:
+    share_of_measures = text.dropna().str.fullmatch(_MEASURE).mean()
+    if share_of_measures > 0.5:
         warning = (
             f"Column {name!r} has cells such as {words.iloc[0]!r}, so it is not numeric. "
             "If it is a measurement, write each cell as a number in one unit."
@@ -128,7 +133,8 @@ def _date_column(cells: Cells, name: str, text: pd.Series) -> Column:
         return Column(name, Role.UNCLEAR_DATE, warning=warning)
     zone = zone_of(text)
     days = to_days(text, day_first, zone)
-    if len(np.unique(days[~np.isnan(days)])) < 2:
+    distinct_days = np.unique(days[~np.isnan(days)])
+    if len(distinct_days) < 2:
         return Column(name, Role.CONSTANT)
     column = _scaled_column(name, Role.DATE, days, _words(text, days).tolist())
     return dataclasses.replace(column, day_first=day_first, marks=order_marks(text), zone=zone)
@@ -151,7 +157,8 @@ def _measure_column(cells: Cells, name: str, words: pd.Series) -> Column | None:
     values = bare_cells.numbers(name)
     if np.isnan(values).all():
         return None
-    column = _number_column(bare_cells, name, values, _words(cells.text(name), values).tolist())
+    other_words = _words(cells.text(name), values).tolist()
+    column = _number_column(bare_cells, name, values, other_words)
     if column.role != Role.NUMBER:
         return None
     return dataclasses.replace(column, role=Role.MEASURE, unit=unit)
@@ -159,12 +166,13 @@ def _measure_column(cells: Cells, name: str, words: pd.Series) -> Column | None:
 
 def _number_column(cells: Cells, name: str, values: np.ndarray, words: list[str]) -> Column:
     numbers = np.sort(values[~np.isnan(values)])
-    if numbers[0] == numbers[-1] and len(numbers) == len(values):
+    has_no_gaps = len(numbers) == len(values)
+    if numbers[0] == numbers[-1] and has_no_gaps:
         return Column(name, Role.CONSTANT)
     if _are_row_numbers(name, numbers):
         return Column(name, Role.ROW_NUMBER)
 
-    is_nonzero = abs(values) > 0
+    is_nonzero = abs(values) > 0  # It is false for NaN too.
     is_per_cent = has_per_cent(cells.frame[name])[is_nonzero]
     # If all or none have a per cent sign, their sizes can show when new rows gain or lose it.
     usual_sizes: Sequence[float] = ()
@@ -184,7 +192,7 @@ def _are_row_numbers(name: str, sorted_numbers: np.ndarray) -> bool:
     are_whole = (sorted_numbers == sorted_numbers.round()).all()
     if len(sorted_numbers) < _MANY_VALUES or not are_whole:
         return False
-    steps = np.diff(sorted_numbers)
+    steps = np.diff(sorted_numbers)  # A step of 0 is a repeat.
     if _ID_NAME.search(name):
         return bool((steps > 0).mean() >= MOSTLY)
     return bool((steps > 0).all() and (steps == 1).mean() >= MOSTLY)
@@ -195,7 +203,7 @@ def _scaled_column(name: str, role: Role, values: np.ndarray, words: list[str]) 
     numbers = values[~np.isnan(values)]
     lower_quartile, median, upper_quartile = np.quantile(numbers, [0.25, 0.5, 0.75])
     spread = (upper_quartile - lower_quartile) / _NORMAL_QUARTILES
-    if spread == 0:  # Most cells hold one value. A typical other one will be 2 from it.
+    if spread == 0:  # Most cells hold one value. A typical other value will be 2 spreads from it.
         distances = abs(numbers[numbers != median] - median)
         spread = np.median(distances) / 2 if len(distances) else 1
     warning = ""

@@ -11,14 +11,15 @@ import numpy as np
 import pandas as pd
 
 _NUMBER_FIRST = r"\d{1,4}[-/. ](\d{1,2}|[a-z]{3,9}\.?)[-/. ]+\d{2,4}"  # 2024-03-31, 31 Mar 24.
-_MONTH_NAME_FIRST = r"[a-z]{3,9}\.? \d{1,2},? \d{4}"
+_MONTH_NAME_FIRST = r"[a-z]{3,9}\.? \d{1,2},? \d{4}"  # March 31, 2024.
 DATE = rf"(?i)({_NUMBER_FIRST}|{_MONTH_NAME_FIRST})(\D.*)?"  # With any time after it.
 DAYS_A_YEAR = 365.2425
 CYCLES = (DAYS_A_YEAR, 7, 1)  # In days. Each gives a sine and a cosine.
 _MONTHS = 12
-_YEAR_LAST = r"^(\d{1,2})([-/. ])(\d{1,2})[-/. ](\d{4}|\d{2})(\D.*)?$"
+_YEAR_LAST = r"^(\d{1,2})([-/. ])(\d{1,2})[-/. ](\d{4}|\d{2})(\D.*)?$"  # 01/02/2024 13:45.
 _YEAR_LAST_PARTS = ["first", "mark", "second", "year", "time"]
-_CLOCK = r"\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]m)?"
+_CLOCK = r"\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]m)?"  # 1:45, 1:45:30.5 or 1:45 pm.
+# A clock and then a zone, such as z, utc or +02:00. The second takes only those that mean UTC.
 _CLOCK_AND_ZONE = rf"({_CLOCK}) ?(?:z|utc|gmt|(?:utc|gmt)?[+-]\d\d(?::?\d\d)?)$"
 _CLOCK_IN_UTC = rf"{_CLOCK} ?(?:z|utc|gmt|(?:utc|gmt)?[+-]00(?::?00)?)$"
 
@@ -67,14 +68,16 @@ def starts_with_year(cells: pd.Series, year: float | None = None) -> bool:
     parts = _year_last_parts(cells)
     if year is None or parts.empty or (parts["year"].str.len() > 2).any():
         return _may_start_with_year(parts)
-    distance_of_first = abs(parts["first"] - year % 100).mean()
-    distance_of_last = abs(parts["year"].astype(int) - year % 100).mean()
+    short_year = year % 100
+    distance_of_first = abs(parts["first"] - short_year).mean()
+    distance_of_last = abs(parts["year"].astype(int) - short_year).mean()
     return bool(distance_of_first < distance_of_last and (parts["second"] <= _MONTHS).all())
 
 
 def zone_of(cells: pd.Series) -> Zone:
     """Returns which zones these dates name."""
-    is_utc = in_utc(cells[cells.str.count(_CLOCK_AND_ZONE) > 0])
+    has_zone = cells.str.count(_CLOCK_AND_ZONE) > 0
+    is_utc = in_utc(cells[has_zone])
     names_utc = is_utc.any()
     names_other_zone = not is_utc.all()
     if names_utc == names_other_zone:  # Both, or neither.
@@ -101,12 +104,16 @@ def to_days(cells: pd.Series, day_first: bool, zone: Zone) -> np.ndarray:
     text = pd.Series(distinct, dtype="str")
     if zone != "utc":
         text = without_zone(text)
-    month_first_form = r"\3/\1/\4\5" if day_first else r"\1/\3/\4\5"  # Pandas reads them so.
+    # Pandas reads the month first. The groups are the first number (1), the second (3), the year
+    # (4) and any time (5).
+    month_first_form = r"\3/\1/\4\5" if day_first else r"\1/\3/\4\5"
     month_first = text.str.replace(_YEAR_LAST, month_first_form, regex=True)
     only_dates = month_first.where(text.str.fullmatch(DATE))
     dates = pd.to_datetime(only_dates, errors="coerce", utc=True, format="mixed")
-    days = (dates - pd.Timestamp(0, tz="UTC").as_unit("s")) / pd.Timedelta(days=1)
-    return np.append(days.to_numpy(float), np.nan)[value_of_cell]
+    epoch = pd.Timestamp(0, tz="UTC").as_unit("s")
+    days = (dates - epoch) / pd.Timedelta(days=1)
+    days_of_value = np.append(days.to_numpy(float), np.nan)  # An empty cell's -1 takes the NaN.
+    return days_of_value[value_of_cell]
 
 
 def phases(days: np.ndarray, cycles: Sequence[float]) -> np.ndarray:
@@ -115,9 +122,11 @@ def phases(days: np.ndarray, cycles: Sequence[float]) -> np.ndarray:
     A missing date gets zeros. The daily cycle's cosine is lowered by 1, so that a date with no time
     of day, which reads as midnight, gets zeros for that cycle too.
     """
-    angles = 2 * np.pi * (days[:, None] / cycles % 1)
+    share_of_cycle = (days[:, None] / cycles) % 1  # [N, cycles]
+    angles = 2 * np.pi * share_of_cycle
     cosine_offsets = np.where(np.array(cycles) == 1, 1, 0)
-    return np.nan_to_num(np.hstack([np.sin(angles), np.cos(angles) - cosine_offsets]))
+    features = np.hstack([np.sin(angles), np.cos(angles) - cosine_offsets])
+    return np.nan_to_num(features)
 
 
 def _year_last_parts(cells: pd.Series) -> pd.DataFrame:

@@ -135,11 +135,13 @@ def _on_scale_of_training(
     """
     had_sign = column.unit == "%"
     has_changed = (has_sign != had_sign) & (abs(values) > 0)
-    rescaled = np.where(has_changed, values / 100 if had_sign else values * 100, values)
+    other_reading = values / 100 if had_sign else values * 100
+    rescaled = np.where(has_changed, other_reading, values)
     low, high = column.usual
 
     def count_usual(numbers: np.ndarray) -> int:
-        return int(np.sum(has_changed & (low <= abs(numbers)) & (abs(numbers) <= high)))
+        is_usual = (low <= abs(numbers)) & (abs(numbers) <= high)
+        return int(np.sum(has_changed & is_usual))
 
     usual_as_read = count_usual(values)
     usual_rescaled = count_usual(rescaled)
@@ -162,7 +164,8 @@ def _read_dates(cells: Cells, column: Column) -> tuple[np.ndarray, Faults]:
     if not is_spelled_as_in_training and starts_with_year(text, usual_year):
         is_ambiguous = ~np.isnan(days)
     elif day_first is None:
-        is_ambiguous = abs(days - to_days(text, day_first=True, zone=column.zone)) > 0
+        days_if_day_first = to_days(text, day_first=True, zone=column.zone)
+        is_ambiguous = abs(days - days_if_day_first) > 0  # Unlike !=, this is false for NaN.
     else:
         is_ambiguous = np.zeros(len(days), bool)
     faults = {"reads in two ways, and counts as missing (write it like 2024-03-31)": is_ambiguous}

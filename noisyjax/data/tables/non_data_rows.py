@@ -23,7 +23,7 @@ _OUTSIZE = 1.5  # Times the largest other number of its column.
 _CAPTION_WORDS = r"((sub-?|grand )?totals?|sum|mean|average|avg|median|count|min|max|std)\W*"
 _CAPTION = rf"(?i){_CAPTION_WORDS}"
 _ENDS_WITH_CAPTION = rf"(?i)(.* )?{_CAPTION_WORDS}"
-_SUBTOTAL = r"(?i)(.+ total|sub-?total.*)\W*"
+_SUBTOTAL = r"(?i)(.+ total|sub-?total.*)\W*"  # Such as "North total" or "Subtotal 2024".
 
 
 def find_non_data_rows(
@@ -52,9 +52,11 @@ def totals_of_answers(answers: pd.DataFrame, others: pd.DataFrame) -> dict[int, 
     rows = edge[_has_cell_like(others.loc[edge], _CAPTION)]
     if rows.empty:  # That spares reading the whole table.
         return {}
-    rows = rows[_has_cell_like(others.loc[rows], _CAPTION, ordinary=others.drop(index=edge))]
+    ordinary = others.drop(index=edge)
+    rows = rows[_has_cell_like(others.loc[rows], _CAPTION, ordinary=ordinary)]
     text = answers.apply(as_text)
-    ordinary_answers = text.drop(index=rows).stack().dropna().unique()
+    other_answers = text.drop(index=rows).stack()  # All their cells, as one series.
+    ordinary_answers = other_answers.dropna().unique()
     totals = {}
     for row in rows:
         cells = text.loc[row].dropna().astype("str")
@@ -76,14 +78,15 @@ def repeated_headers(frame: pd.DataFrame) -> np.ndarray:
     names = [name for name in frame if not name.startswith("Unnamed: ")]
     if all(name.isdigit() for name in names):  # A row 0,1,2 may well be an example.
         return no_rows
-    rows = np.arange(len(frame))
+    rows = np.arange(len(frame))  # Those that match every name so far.
     for name in names:
         cells = frame[name].iloc[rows]
         if len(rows) == 0 or pd.api.types.is_numeric_dtype(cells):
             return no_rows
         # The second export's byte-order mark keeps its first name from losing its quotes.
         text = as_text(cells).str.strip('\ufeff"').str.lower()
-        rows = rows[(text == name.lower()).to_numpy()]
+        spells_name = (text == name.lower()).to_numpy()
+        rows = rows[spells_name]
     return rows
 
 
@@ -125,7 +128,8 @@ class _NumericColumns:
             largest = np.nanmax(abs(numbers), initial=0)
             if largest > 0 and abs(value) > _OUTSIZE * largest:
                 outsized += 1
-        return matching > len(values) / 2 and outsized >= (1 if is_lone else 2)
+        fewest_outsized = 1 if is_lone else 2
+        return matching > len(values) / 2 and outsized >= fewest_outsized
 
 
 def _totals_and_remarks(name: str, frame: pd.DataFrame, label: str | None) -> dict[int, str]:
@@ -154,7 +158,8 @@ def _totals_and_remarks(name: str, frame: pd.DataFrame, label: str | None) -> di
             kinds[row] = REMARK
 
     is_example = ~is_subtotal & ~frame.index.isin(edge[has_caption])
-    for row in {edge[0], *edge[-2:]}:
+    first_and_last_two = {edge[0], *edge[-2:]}
+    for row in first_and_last_two:
         other_examples = is_example & (frame.index != row)
         has_enough_rows = other_examples.sum() >= _FEWEST_TO_SUM
         if has_enough_rows and numeric.are_sums(edge_values.loc[row], other_examples, is_lone[row]):
@@ -184,7 +189,8 @@ def _are_subtotals(
 
 def _are_remarks(rows: pd.DataFrame, values: pd.DataFrame) -> pd.Series:
     """Returns which rows have no number, and either words in a numeric column or nothing at all."""
-    is_filled = pd.DataFrame({name: ~stands_for_missing(as_text(rows[name])) for name in rows})
+    is_missing = pd.DataFrame({name: stands_for_missing(as_text(rows[name])) for name in rows})
+    is_filled = ~is_missing
     has_no_number = values.isna().all(axis=1)
     has_words_for_numbers = is_filled[values.columns].any(axis=1)
     is_empty = ~is_filled.any(axis=1)

@@ -14,7 +14,7 @@ from noisyjax.errors import InputError
 from noisyjax.tasks.numbers.parts import FULL_WIDTH, OTHER_MARK, number_pattern
 
 _MISSING = ("na", "n/a", "#n/a", "nan", "null", "none", "-", "--", "?", ".")
-_SPREADSHEET_ERROR = r"(?i)#[a-z/0]+[!?]"
+_SPREADSHEET_ERROR = r"(?i)#[a-z/0]+[!?]"  # Such as #DIV/0! or #NAME?.
 _CURRENCY = "[$€£¥₹]"
 _DECORATION = "[$€£¥₹%]|[ \u00a0\u202f'\u2019]"  # Currencies, per cent, spaces and apostrophes.
 _AMBIGUOUS = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"  # Such as 1,234.
@@ -31,7 +31,7 @@ def stands_for_missing(cells: pd.Series) -> pd.Series:
 def decimal_marks(cells: pd.Series) -> set[str]:
     """Returns the decimal marks that some of a column's text cells can only be read with."""
     cells = cells.dropna().head(_CELLS_SEARCHED)
-    if not cells.str.contains("[.,\uff0e\uff0c]").any():
+    if not cells.str.contains("[.,\uff0e\uff0c]").any():  # The last two are full-width.
         return set()
     plain = _undecorated(cells)
     fits_point = plain.str.fullmatch(number_pattern("."))
@@ -47,6 +47,7 @@ def decimal_marks(cells: pd.Series) -> set[str]:
     if shown or not cells.str.contains(_CURRENCY).any():
         return shown
     amounts = plain[fits_point].str.lstrip("+-")
+    # In amounts of money, a mark that groups thousands shows that the other marks decimals.
     return {decimal for decimal, other in OTHER_MARK.items() if marks_thousands(amounts, other)}
 
 
@@ -76,7 +77,8 @@ def to_numbers(cells: pd.Series, marks: set[str]) -> np.ndarray:
     decimal = _decimal_mark(cells, marks)
     plain = _undecorated(cells)
     plain = plain.where(plain.str.fullmatch(number_pattern(decimal), na=False))
-    values = _parse_plain(plain.str.replace(OTHER_MARK[decimal], "").str.replace(decimal, "."))
+    without_thousands = plain.str.replace(OTHER_MARK[decimal], "")
+    values = _parse_plain(without_thousands.str.replace(decimal, "."))
     return np.where(has_per_cent(cells), values / 100, values)
 
 
@@ -85,7 +87,8 @@ def has_per_cent(cells: pd.Series) -> np.ndarray:
     if pd.api.types.is_numeric_dtype(cells):
         return np.zeros(len(cells), bool)
     text = cells.astype("str")
-    if not text.str.contains("%|\uff05").any():  # That is quicker to rule out.
+    # \uff05 is the full-width per cent sign. Most columns have neither, which is quick to see.
+    if not text.str.contains("%|\uff05").any():
         return np.zeros(len(cells), bool)
     return text.str.contains("[%\uff05][)-]?\\s*$", na=False).to_numpy(bool)
 
@@ -130,7 +133,8 @@ def settle_marks(what: str, cells: pd.Series, marks: set[str], trained: str | No
         return {trained[0]}
 
     if "," in ambiguous_marks:
-        raise _ambiguity_error(what, ambiguous[ambiguous.str.contains(",")].iloc[0], "comma")
+        with_comma = ambiguous[ambiguous.str.contains(",")]
+        raise _ambiguity_error(what, with_comma.iloc[0], "comma")
     may_be_whole = trained is not None or cells.str.fullmatch(r"\d+").any()
     if may_be_whole and len(ambiguous) == len(with_marks):
         raise _ambiguity_error(what, ambiguous.iloc[0], "point")
@@ -153,11 +157,15 @@ def _ambiguity_error(what: str, cell: str, mark_name: str) -> InputError:
 
 
 def _parse_plain(cells: pd.Series) -> np.ndarray:
+    """Returns [N] float64. Raises `ArrowInvalid` unless each filled cell is a plain number."""
     return pa.array(cells).cast(pa.float64()).to_numpy(zero_copy_only=False)
 
 
 def _decimal_mark(cells: pd.Series, marks: set[str]) -> str:
-    """Returns the comma if the column shows only that, or else the table does. Else the point."""
+    """Returns the comma if it is the column's only decimal mark, and otherwise the point.
+
+    If the column shows no decimal mark, the table's `marks` decide in the same way.
+    """
     shown = decimal_marks(cells) or marks
     return "," if shown == {","} else "."
 
@@ -166,7 +174,7 @@ def _undecorated(cells: pd.Series) -> pd.Series:
     """Returns lower-case ASCII, with any minus sign in front, and no `_DECORATION`."""
     if cells.str.fullmatch(r"-?[0-9.,]+", na=True).all():
         return cells
-    cells = narrowed(cells).str.lower().str.replace("\u2212", "-")
+    cells = narrowed(cells).str.lower().str.replace("\u2212", "-")  # The typographic minus.
     cells = cells.str.replace(_DECORATION, "", regex=True)
     # Accountants write a negative as (5) or 5-.
     return cells.str.replace(r"^\((.*)\)$|^([^+-].*)-$", r"-\1\2", regex=True)

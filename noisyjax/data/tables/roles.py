@@ -84,18 +84,19 @@ class Column:
 
     @property
     def cycles(self) -> Sequence[float]:
-        """The periods, in days, in which its place is two more features."""
+        """The lengths in days of its cycles. A value's place in each becomes two features."""
         if self.role == Role.DATE:
             return CYCLES
         return (1,) if self.role == Role.TIME else ()
 
     @property
     def width(self) -> int:
-        """The number of features that it becomes. Those of free text are added later."""
+        """The number of features that the column becomes. Those of free text are not counted."""
         if self.role not in (Role.NUMBER, Role.MEASURE, Role.DATE, Role.TIME):
             return len(self.categories)
-        value_features = 2 if self.gaps else 1
-        return value_features + 2 * len(self.cycles)
+        value_features = 2 if self.gaps else 1  # The second marks a missing value.
+        cycle_features = 2 * len(self.cycles)  # A sine and a cosine for each.
+        return value_features + cycle_features
 
     def in_words(self) -> dict[str, str]:
         """Returns its `name`, its `use`, and `how` it is used or why not, for a report."""

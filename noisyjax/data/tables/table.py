@@ -172,7 +172,8 @@ def _default_label_column(
         return clean
     # Naming a column would not help if it held token labels, so that is said first.
     for column in frame.select_dtypes(object):
-        if as_text(frame[column].head(100)).str.contains(r"^\[.*'B-").any():
+        text = as_text(frame[column].head(100))
+        if text.str.contains(r"^\[.*'B-").any():  # Such as ['O', 'B-PER'].
             check_supported(_what(name, [column]), frame[column], frame)
     return find_column(name, frame, *LABEL_NAMES)
 
@@ -281,7 +282,9 @@ def _given_labels(
 
 
 def _is_empty(cells: pd.Series) -> bool:
-    return bool(as_text(cells.iloc[:_FIRST_LOOK]).isna().all() and as_text(cells).isna().all())
+    if as_text(cells.iloc[:_FIRST_LOOK]).notna().any():  # That spares reading the whole column.
+        return False
+    return bool(as_text(cells).isna().all())
 
 
 def _describe_columns(
@@ -295,14 +298,16 @@ def _describe_columns(
     prose = []
     for column in candidates:
         role = described[column].role
-        if (role == Role.CATEGORY or role not in FEATURES) and is_prose(frame[column]):
+        may_be_text = role == Role.CATEGORY or role not in FEATURES
+        if may_be_text and is_prose(frame[column]):
             prose.append(column)
     has_other_features = any(described[key].width for key in candidates if key not in prose)
     if not texts and not has_other_features:
         texts = prose
 
     for column in prose:
-        if as_text(frame[column].head(1000)).str.len().mean() >= _LONG_TEXT:
+        lengths = as_text(frame[column].head(1000)).str.len()
+        if lengths.mean() >= _LONG_TEXT:
             hint = (
                 f"Column {column!r} looks like free text. To use it as such, give it as "
                 "text_column."
@@ -316,6 +321,7 @@ def _describe_columns(
 def _features(name: str, frame: pd.DataFrame, columns: tuple[Column, ...]) -> Stored:
     """Returns the inputs [N, features]. A table that has no feature gets a single one of zeros."""
     width = sum(column.width for column in columns)
-    check_size(f"{name}, as features,", 4 * len(frame) * width, copies=2)
+    float32_bytes = 4 * len(frame) * width
+    check_size(f"{name}, as features,", float32_bytes, copies=2)
     x = encode_columns(name, frame, columns).x
     return as_inputs(f"x of {name}", x if x.size else np.zeros(len(x)))

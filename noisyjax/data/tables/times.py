@@ -11,7 +11,7 @@ _TIME = (
     r"(?:(?P<lead>\d+):(?P<middle>[0-5]\d)(?::(?P<last>[0-5]\d))?(?:[.,](?P<fraction>\d+))?"
     r" ?(?:(?P<half>[ap])\.?m\.?)?)?$"
 )
-_ISO_DURATION = r"-?p(\d+d)?t(\d+h)?(\d+m)?(\d+(\.\d+)?s)?"
+_ISO_DURATION = r"-?p(\d+d)?t(\d+h)?(\d+m)?(\d+(\.\d+)?s)?"  # Such as p1dt2h30m.
 SECONDS_A_DAY = 86_400
 
 
@@ -36,12 +36,14 @@ def to_seconds(cells: pd.Series, minutes_first: bool = False) -> np.ndarray:
     iso_text = text.where(text.str.fullmatch(_ISO_DURATION)).str.upper()
     iso_seconds = pd.to_timedelta(iso_text, errors="coerce").dt.total_seconds()
     seconds = np.where(has_days | parts["lead"].notna(), seconds, iso_seconds)
-    return np.append(seconds, np.nan)[value_of_cell]
+    seconds_of_value = np.append(seconds, np.nan)  # An empty cell's -1 takes the NaN.
+    return seconds_of_value[value_of_cell]
 
 
 def has_minutes_first(cells: pd.Series) -> bool:
     """Returns whether cells such as 59:30 stand beside 1:02:03, and so lack the hours."""
-    parts = pd.Series(cells.dropna().unique(), dtype="str").str.extract(_TIME)
+    distinct = pd.Series(cells.dropna().unique(), dtype="str")
+    parts = distinct.str.extract(_TIME)
     lead = parts["lead"].astype(float)
     has_two_parts = parts["last"].isna()
     are_too_large_for_hours = lead[has_two_parts].median() > lead[~has_two_parts].max()
@@ -51,7 +53,7 @@ def has_minutes_first(cells: pd.Series) -> bool:
 def _clock_seconds(parts: pd.DataFrame, minutes_first: bool) -> pd.Series:
     """Returns the seconds on each clock, from the groups of `_TIME`."""
     hours = _number(parts["lead"])
-    hours = hours.mask(parts["half"] == "a", hours % 12)
+    hours = hours.mask(parts["half"] == "a", hours % 12)  # 12 am is 0:00, and 12 pm is 12:00.
     hours = hours.mask(parts["half"] == "p", hours % 12 + 12)
     seconds = 3600 * hours + 60 * _number(parts["middle"]) + _number(parts["last"])
     # A fraction belongs to seconds, so 1:02.5 starts with minutes too.

@@ -112,7 +112,7 @@ def _recover_verified(labels_csv: Path, labels: AuditedLabels) -> Content | None
         table = pd.read_csv(labels_csv, dtype=str, keep_default_na=False).map(unescape_formula)
         # An earlier release may have numbered the rows where today's finds a column of ids.
         for ids in (labels.ids, labels.row_numbers):
-            lines = pd.Index(table["id"]).get_indexer(ids.astype(str))
+            lines = pd.Index(table["id"]).get_indexer(ids.astype(str))  # Each row's, or -1.
             in_data_order = table.iloc[lines].reset_index(drop=True)
             given_codes = pd.Index(labels.classes).get_indexer(in_data_order["given_label"])
             if (lines >= 0).all() and np.array_equal(given_codes, labels.codes):

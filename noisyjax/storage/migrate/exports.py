@@ -15,6 +15,10 @@ _UNVERSIONED = re.compile(
 )
 _VERSION_OF_OTHER_LABELS = "0" * 16
 _LONG_AGO = "1970-01-01T00:00:00Z"
+# A table's ids count as row numbers if enough of its labels agree with the data only when they are
+# read so. That takes three lines, and five more for each line that agrees only by its id.
+_FEWEST_FOR_NUMBERS = 3
+_WEIGHT_FOR_IDS = 5
 
 
 class UpgradedExport(NamedTuple):
@@ -44,7 +48,8 @@ def upgrade_export(
         parts = _UNVERSIONED.fullmatch(made_for.strip())
         if parts is None:
             continue
-        is_same = int(parts["count"]) == label_count and sketch in (None, parts["sketch"])
+        has_same_sketch = sketch is None or sketch == parts["sketch"]
+        is_same = int(parts["count"]) == label_count and has_same_sketch
         inferred_version = version if is_same else _VERSION_OF_OTHER_LABELS
         upgraded[made_for] = f"{parts['text']}-{inferred_version}"
 
@@ -69,10 +74,12 @@ def ids_from_row_numbers(
         given_labels: [N], the data's labels as text, indexed by today's ids.
         row_numbers: [N], each row's place in the data's file.
     """
-    checked_labels = cells.dropna(subset="id").set_index("id")["label"].fillna("")
+    with_ids = cells.dropna(subset="id").set_index("id")
+    checked_labels = with_ids["label"].fillna("")
     if not _are_row_numbers(checked_labels, given_labels, row_numbers):
         return None
-    id_of_row_number = pd.Series(given_labels.index.to_numpy(object), row_numbers.astype(str))
+    ids = given_labels.index.to_numpy(object)
+    id_of_row_number = pd.Series(ids, index=row_numbers.astype(str))
     return cells["id"].map(id_of_row_number)
 
 
@@ -92,4 +99,4 @@ def _are_row_numbers(
     only_by_id = np.sum(agrees_by_id & ~agrees_by_number)
     only_by_number = np.sum(agrees_by_number & ~agrees_by_id)
     # Among checked suspects most labels are wrong, so only a near-total agreement decides.
-    return bool(only_by_number >= 3 + 5 * only_by_id)
+    return bool(only_by_number >= _FEWEST_FOR_NUMBERS + _WEIGHT_FOR_IDS * only_by_id)

@@ -17,7 +17,8 @@ def to_version_2(verified: Content) -> Content:
     """
     skipped = verified.pop("skipped", [])
     passed_over = verified.pop("passed", [])
-    is_random = verified.pop("random", []) + [row in passed_over for row in skipped]
+    is_random = verified.pop("random", [])  # For the decided rows, and then for the skipped ones.
+    is_random = is_random + [row in passed_over for row in skipped]
     count = len(is_random)
     return verified | {
         "rows": verified["rows"] + skipped,

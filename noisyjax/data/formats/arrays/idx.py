@@ -16,6 +16,7 @@ from noisyjax.memory import check_size
 # A file starts with two zero bytes, one of these codes, its rank, and the length of each axis.
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _MAX_RANK = 4
+# Such as train-images-idx3-ubyte, but no hidden file, whose name starts with a point.
 _ANY_IDX_NAME = re.compile(r"(?!\.).*(images|labels).idx\d", re.IGNORECASE)
 # For each array, a pattern for the middle of its file's name.
 _NAMES = {
@@ -50,11 +51,13 @@ def label_file(folder: Path) -> Path:
 
 def _find_file(folder: Path, array_name: str) -> Path | None:
     """Returns the array's file. Only those of the test split may be missing."""
+    # The name may have a prefix, as in emnist-digits-train-images-idx3-ubyte.gz, but is not hidden.
     pattern = re.compile(rf"(?!\.).*{_NAMES[array_name]}.idx\d.\w+(\.gz)?", re.IGNORECASE)
     paths = sorted(
         path for path in folder.iterdir() if path.is_file() and pattern.fullmatch(path.name)
     )
-    if len({path.name.lower().removesuffix(".gz") for path in paths}) > 1:
+    unpacked_names = {path.name.lower().removesuffix(".gz") for path in paths}
+    if len(unpacked_names) > 1:
         raise InputError(
             f"{folder} holds more than one data set: {listing(path.name for path in paths)}. "
             "Give each a folder of its own."
@@ -73,7 +76,7 @@ def _read_idx(path: Path) -> np.ndarray:
             if zeros != 0 or type_code not in _TYPES or not 1 <= rank <= _MAX_RANK:
                 raise InputError(f"{path} is not an IDX file: it does not start like one.")
             dtype = np.dtype(_TYPES[type_code])
-            shape = struct.unpack(f">{rank}I", file.read(4 * rank))
+            shape = struct.unpack(f">{rank}I", file.read(4 * rank))  # Four bytes for each axis.
             size = math.prod(shape) * dtype.itemsize
             check_size(f"{path}, of shape {shape},", size)
             body = file.read(size + 1)  # One more byte shows whether the file is too long.

@@ -81,7 +81,8 @@ class Archive(Mapping[str, np.ndarray]):
 
 def read_npy_folder(folder: Path) -> dict[str, np.ndarray]:
     """Returns the arrays of files such as `x_train.npy`."""
-    return {path.stem: read_npy(path) for path in sorted(folder.glob("[!.]*.npy"))}
+    visible_files = sorted(folder.glob("[!.]*.npy"))
+    return {path.stem: read_npy(path) for path in visible_files}
 
 
 def read_npy(path: Path) -> np.ndarray:

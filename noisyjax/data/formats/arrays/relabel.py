@@ -64,8 +64,8 @@ def _relabelled(labels: np.ndarray, exemplars: Exemplars) -> np.ndarray:
         return relabelled
 
     relabelled = labels[rows].astype(_type_with_missing_value(labels))
-    missing_value = {"i": -1, "f": np.nan}.get(relabelled.dtype.kind, "")
-    relabelled[has_no_label] = missing_value
+    missing_value_by_kind = {"i": -1, "f": np.nan}  # For integers and floats. The rest is text.
+    relabelled[has_no_label] = missing_value_by_kind.get(relabelled.dtype.kind, "")
     return relabelled
 
 
@@ -73,7 +73,7 @@ def _with_values_appended(labels: np.ndarray, values: list) -> np.ndarray:
     """Returns the labels and then the values, in the labels' own type if that can hold them."""
     if not values:
         return labels
-    added = np.reshape(values, (-1, *labels.shape[1:]))
+    added = np.reshape(values, (-1, *labels.shape[1:]))  # [n] or [n, K], as the labels are.
     if labels.dtype.kind == "f" or np.array_equal(added.astype(labels.dtype), added):
         added = added.astype(labels.dtype)
     return np.concatenate([labels, added])
@@ -81,7 +81,7 @@ def _with_values_appended(labels: np.ndarray, values: list) -> np.ndarray:
 
 def _type_with_missing_value(labels: np.ndarray) -> np.dtype:
     """Returns the nearest type to that of the labels that can say "no label"."""
-    if labels.dtype.kind in "bu":
+    if labels.dtype.kind in "bu":  # Booleans and unsigned integers cannot hold -1.
         return np.dtype(np.int64)
     if labels.dtype.kind == "i":
         is_scale_around_zero = labels.min() < 0 and labels.max() <= 1
@@ -101,5 +101,6 @@ def _relabelled_idx(path: Path, exemplars: Exemplars) -> bytes:
     labels = np.frombuffer(content, np.uint8, offset=header_size).reshape(row_count, -1)
     # IDX has no way to say that a row has no label, so such a row keeps its own.
     possible = {row: exemplar for row, exemplar in exemplars.items() if exemplar is not None}
-    content = content[:header_size] + labels[source_rows(row_count, possible)].tobytes()
+    relabelled = labels[source_rows(row_count, possible)]
+    content = content[:header_size] + relabelled.tobytes()
     return gzip.compress(content, mtime=0) if is_gzipped(path) else content

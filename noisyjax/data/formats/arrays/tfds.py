@@ -53,16 +53,18 @@ class _ImageSet:
 
     def is_labelled(self, split: str) -> bool:
         """Returns whether a split has labels. Some sets give -1 for all their test labels."""
-        first = next(iter(_raw_examples(self.tfds, self.builder, f"{split}[:1]")))
+        examples = _raw_examples(self.tfds, self.builder, f"{split}[:1]")
+        first = next(iter(examples))
         return first[self.target_feature] >= 0
 
     def read(self, split: str) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """Returns a split's images [N, H, W, C], and the labels [N] of each label feature."""
         count = self.row_count(split)
         if self.image_bytes(split) <= streamed.RESIDENT_BYTES:
-            row_type = np.dtype(
-                [("x", self.dtype, self.shape), ("y", np.int32, (len(self.label_features),))]
-            )
+            # Each row is a record of an image and its labels, so one pass fills both arrays.
+            image_field = ("x", self.dtype, self.shape)
+            labels_field = ("y", np.int32, (len(self.label_features),))
+            row_type = np.dtype([image_field, labels_field])
             rows = np.fromiter(self._examples(split), row_type, count)
             images = rows["x"]
             labels = rows["y"]
@@ -114,7 +116,8 @@ def _open_set(name: str, image_size: int | None) -> _ImageSet:
     labels = [key for key in features if isinstance(features[key], tfds.features.ClassLabel)]
     if not images or not labels:
         raise InputError(f"{name} is no image classification set. It has: {listing(features)}.")
-    preferred = [*(builder.info.supervised_keys or ()), "image", "label"]
+    input_and_target = builder.info.supervised_keys or ()
+    preferred = [*input_and_target, "image", "label"]
     image_feature = _first_preferred(images, preferred)
 
     height, width, channels = features[image_feature].shape
@@ -137,6 +140,7 @@ def _open_set(name: str, image_size: int | None) -> _ImageSet:
 
 
 def _first_preferred(features: list[str], preferred: list[str]) -> str:
+    """Returns the first of `preferred` that is among the features, or else the first feature."""
     for feature in preferred:
         if feature in features:
             return feature

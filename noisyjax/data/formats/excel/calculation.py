@@ -7,7 +7,7 @@ from noisyjax.data.formats.excel.sheet_xml import element, with_edits
 from noisyjax.data.formats.text_files import Edit
 
 _SETTINGS = element("calcPr")
-_FORMULA = re.compile(rb"<(?:[\w.-]+:)?f[\s/>]")
+_FORMULA = re.compile(rb"<(?:[\w.-]+:)?f[\s/>]")  # The start of <f>, or of <x:f>.
 _ON_LOAD = re.compile(r"""\sfullCalcOnLoad\s*=\s*["'][^"']*["']""")
 # The schema has the settings follow these elements.
 _BEFORE_SETTINGS = element("(?:sheets|functionGroups|externalReferences|definedNames)")

@@ -84,6 +84,7 @@ def _changes_in_sheet(
             top_of_row.update(dict.fromkeys(rows_of_range[cells], cells.top))
 
     def row_holding_label_of(row: int) -> int | None:
+        """Returns the row whose cell stores this row's label, or None if it has no label."""
         has_label = table.sheet.rows[row][column - 1] is not None
         return top_of_row.get(row, row) if has_label else None
 

@@ -62,8 +62,9 @@ def with_new_column(xml: str, values: Mapping[int, str | int]) -> str:
     for number, row in rows_in(xml):
         cells = cells_in(row)
         if cells:
-            last_cells[number] = cells[max(cells)]
-            last_column = max(last_column, max(cells))
+            rightmost = max(cells)
+            last_cells[number] = cells[rightmost]
+            last_column = max(last_column, rightmost)
 
     edits = []
     for number, value in values.items():
@@ -86,7 +87,8 @@ def without_merges(xml: str, ranges: Collection[Range]) -> str:
     new_list = ""  # Excel refuses an empty list of merged cells.
     if kept:
         name = f"{merges['prefix']}mergeCells"
-        new_list = f'<{name} count="{len(kept)}">{"".join(kept)}</{name}>'
+        entries = "".join(kept)
+        new_list = f'<{name} count="{len(kept)}">{entries}</{name}>'
     return with_edits(xml, [Edit(merges.start(), merges.end(), new_list)])
 
 
@@ -97,13 +99,18 @@ def _gap_for_cell(row: re.Match[str], column: int) -> int:
 
 
 def _new_cell(prefix: str, place: str, value: str | float) -> str:
-    """Returns a cell's XML. Text is stored as text, so it is never taken for a formula."""
+    """Returns the XML of a cell at a `place` such as C5. Text is never taken for a formula.
+
+    A cell is an element `c`, whose attribute `t` is its type. It holds a number or a truth value in
+    `<v>`, and text in `<is><t>`. `prefix` is the sheet's namespace prefix.
+    """
     if isinstance(value, str):
         text = f"<{prefix}is><{prefix}t>{html.escape(value)}</{prefix}t></{prefix}is>"
         return f'<{prefix}c r="{place}" t="inlineStr">{text}</{prefix}c>'
     if isinstance(value, bool):
         return f'<{prefix}c r="{place}" t="b"><{prefix}v>{int(value)}</{prefix}v></{prefix}c>'
-    return f'<{prefix}c r="{place}"><{prefix}v>{value + 0}</{prefix}v></{prefix}c>'  # Never -0.0.
+    number = value + 0  # That turns -0.0 into 0.0.
+    return f'<{prefix}c r="{place}"><{prefix}v>{number}</{prefix}v></{prefix}c>'
 
 
 def _cell_like(place: str, style_cell: re.Match[str], value_cell: re.Match[str] | None) -> str:
@@ -131,8 +138,9 @@ def _cell_like(place: str, style_cell: re.Match[str], value_cell: re.Match[str] 
 def _refuse_array_formulas(xml: str, column: int, rows: Collection[int]) -> None:
     """Refuses to change a cell that one formula fills together with others."""
     for cell in formula_cells(xml):
-        filled = attribute(cell.formula, "ref")
-        if attribute(cell.formula, "t") != "array" or ":" not in filled:
+        filled = attribute(cell.formula, "ref")  # A range such as B2:B7, or one cell.
+        fills_several_cells = attribute(cell.formula, "t") == "array" and ":" in filled
+        if not fills_several_cells:
             continue
         cells = Range.parse(filled)
         has_changed_row = any(cells.top <= row <= cells.bottom for row in rows)

@@ -14,14 +14,14 @@ from typing import NamedTuple
 
 from noisyjax.data.formats.text_files import Edit
 
-_PREFIX = r"(?:[\w.-]+:)?"
-_CONTENT = r"(?:[^<]++|<!\[CDATA\[.*?\]\]>|<)*?"
-# The opening tag of a cell that has content and says where it is.
+_PREFIX = r"(?:[\w.-]+:)?"  # Such as the x: of <x:row>.
+_CONTENT = r"(?:[^<]++|<!\[CDATA\[.*?\]\]>|<)*?"  # As little as can be, with CDATA kept whole.
+# The opening tag of a cell that has content and says where it is. <c r="C5"> gives C and 5.
 _FILLED_CELL = re.compile(rf"""<{_PREFIX}c\s[^>]*?\br=["']([A-Z]+)(\d+)[^>]*(?<!/)>""")
 
 
 def element(name: str) -> re.Pattern[str]:
-    """Returns the pattern of an element that does not nest in itself."""
+    """Returns the pattern of `<name .../>` or `<name ...>...</name>`, which must not nest."""
     opening = rf"<(?P<prefix>{_PREFIX}){name}(?P<attributes>(?:\s[^>]*?)?)"
     closing = rf"</(?P=prefix){name}\s*>"
     return re.compile(rf"{opening}(?:/>|>(?P<inner>{_CONTENT}){closing})", re.DOTALL)
@@ -61,7 +61,7 @@ class FormulaCell(NamedTuple):
 
 def attribute(match: re.Match[str], name: str) -> str:
     """Returns an element's attribute, or empty text if it has none of that name."""
-    value = re.search(rf"""\s{name}\s*=\s*["']([^"']*)""", match["attributes"])
+    value = re.search(rf"""\s{name}\s*=\s*["']([^"']*)""", match["attributes"])  # name="value"
     return value[1] if value else ""
 
 
@@ -122,8 +122,9 @@ def last_row_and_column(xml: str) -> tuple[int, int]:
     last_row = 0
     column_letters = {"A"}
     for cell in _FILLED_CELL.finditer(xml):
-        column_letters.add(cell[1])
-        last_row = max(last_row, int(cell[2]))
+        letters, row = cell.groups()
+        column_letters.add(letters)
+        last_row = max(last_row, int(row))
     last_column = max(Range.parse(f"{letters}1").left for letters in column_letters)
     return last_row, last_column
 

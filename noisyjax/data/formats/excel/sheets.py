@@ -73,6 +73,7 @@ class Workbook:
             last_row * last_column * _BYTES_PER_CELL,
         )
         sheet = self._values.get_sheet_by_name(title, load_merged_cells=True)
+        # Calamine counts rows and columns from 0.
         merged = [
             Range(left=left + 1, top=top + 1, right=right + 1, bottom=bottom + 1)
             for (top, left), (bottom, right) in sheet.merged_cell_ranges
@@ -89,7 +90,7 @@ class Workbook:
         )
 
     def _member_of(self, title: str) -> str:
-        entries = self._settings.iterfind("{*}sheets/{*}sheet")
+        entries = self._settings.iterfind("{*}sheets/{*}sheet")  # {*} stands for any namespace.
         entry = next(entry for entry in entries if entry.get("name") == title)
         # The attribute is r:id, whose namespace differs between versions of the format.
         link_id = next(value for name, value in entry.items() if name.endswith("}id"))
@@ -129,6 +130,7 @@ def _relationships(archive: zipfile.ZipFile, member: str) -> dict[str, _Relation
     xml = archive.read(posixpath.join(folder, "_rels", f"{name}.rels"))
     links = {}
     for link in ElementTree.fromstring(xml):
+        # A target is relative to the member's folder, unless it starts with a slash.
         target = posixpath.normpath(posixpath.join("/", folder, link.attrib["Target"]))
         kind = posixpath.basename(link.attrib["Type"])
         links[link.attrib["Id"]] = _Relationship(kind=kind, member=target.lstrip("/"))

@@ -102,9 +102,11 @@ def _with_merged_values_repeated(sheet: Sheet, header_row: int) -> Sheet:
     rows = {number: list(cells) for number, cells in sheet.rows.items()}
     width = len(rows[header_row])
     for cells in sheet.merged:
-        if cells.top in rows and cells.top != header_row and cells.left <= width:
+        starts_in_table = cells.top in rows and cells.left <= width
+        if starts_in_table and cells.top != header_row:
+            place = cells.left - 1
             for row in filled_rows_in(sheet, cells):
-                rows[row][cells.left - 1] = rows[cells.top][cells.left - 1]
+                rows[row][place] = rows[cells.top][place]
     return sheet._replace(rows=rows)
 
 
@@ -132,7 +134,8 @@ def _check_uncomputed(path: Path, table: Table, needed: Collection[str]) -> list
     are_in_one_row = all(row == first_row for row, _ in cells)
     are_totals = are_in_one_row and first_row >= max(table.rows, default=0)
     features = {name for name in table.header.values() if not has_any_name([name], needed)}
-    if not are_totals and (has_any_name(names, needed) or features.issubset(names)):
+    hinders_reading = has_any_name(names, needed) or features.issubset(names)
+    if hinders_reading and not are_totals:
         raise InputError(message)
     return [f"{message} Until then they count as missing."]
 

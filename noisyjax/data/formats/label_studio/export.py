@@ -79,7 +79,8 @@ def is_checked(annotation: Json) -> bool:
     An import marks every annotation as ground truth unless its file says otherwise. Nobody spent
     time on such an annotation, so its `lead_time` is null.
     """
-    is_imported = annotation.get("lead_time", 0) is None or annotation.get("completed_by") is None
+    has_null_time = "lead_time" in annotation and annotation["lead_time"] is None
+    is_imported = has_null_time or annotation.get("completed_by") is None
     return bool(annotation.get("ground_truth")) and not is_imported
 
 
@@ -89,6 +90,11 @@ def same_answer(first: Any, second: Any) -> bool:
 
 
 def _plain_choices(answer: Any) -> set[str]:
+    """Returns an answer's choices in their plain spellings. Symbols such as Co keep their case."""
     choices = answer if isinstance(answer, list) else [answer]
-    names = [str(choice) for choice in choices]
-    return {plain_spelling(name, keep_case=len(name) <= _LONGEST_SYMBOL) for name in names}
+    spellings = set()
+    for choice in choices:
+        name = str(choice)
+        is_symbol = len(name) <= _LONGEST_SYMBOL
+        spellings.add(plain_spelling(name, keep_case=is_symbol))
+    return spellings

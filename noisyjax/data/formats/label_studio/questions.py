@@ -44,10 +44,11 @@ class Question(NamedTuple):
     def result(self, answer: Any) -> Json:
         """Returns a new result that gives this answer."""
         if self.kind in _CHOICES:
-            names = map(str, answer if is_list(answer) else [answer])
+            chosen = answer if is_list(answer) else [answer]
+            names = [str(choice) for choice in chosen]
             value = [self.choices.get(name, name) for name in names]
         else:
-            value = json.loads(str(answer))
+            value = json.loads(str(answer))  # A number, even if it came as text.
         return {
             "from_name": self.name,
             "to_name": self.subject,
@@ -111,8 +112,11 @@ def _question_from(name: str, results: Sequence[Json]) -> Question:
     answers = [_as_list(value) for value in values] if kind in _CHOICES else []
     choices: dict[str, Any] = {}
     for choice in itertools.chain.from_iterable(answers):
-        known = choices.setdefault(str(_as_label(choice)).strip(), choice)
-        if isinstance(known, list) and isinstance(choice, list) and len(known) != len(choice):
+        label = str(_as_label(choice)).strip()
+        known = choices.setdefault(label, choice)
+        # The nested choices ["a / b"] and ["a", "b"] would get the same label.
+        are_nested = isinstance(known, list) and isinstance(choice, list)
+        if are_nested and len(known) != len(choice):
             raise InputError(
                 f"{name} has the choices {known} and {choice}, which read alike. Take "
                 f"{PATH_JOINT!r} out of their names."
@@ -132,7 +136,7 @@ def _check_whole_tasks(name: str, question: Question, annotations: Sequence[Json
         results = question.results(annotation)
         if any("item_index" in result for result in results):
             part = "each item of a list (perItem)"
-        elif len(results) > 1 or any(_REGION_KEYS & result["value"].keys() for result in results):
+        elif len(results) > 1 or any(_is_for_region(result) for result in results):
             part = "each region, such as a span or a box (perRegion)"
         else:
             continue
@@ -141,6 +145,10 @@ def _check_whole_tasks(name: str, question: Question, annotations: Sequence[Json
             "answer for a whole task. Name another question with label_column, or make a table "
             "with a row for each answer."
         )
+
+
+def _is_for_region(result: Json) -> bool:
+    return not _REGION_KEYS.isdisjoint(result["value"].keys())
 
 
 def _as_list(value: Any) -> list[Any]:

@@ -26,7 +26,8 @@ def copy_label_studio(source: Path, target: Path, label: str, exemplars: Exempla
     """Gives each of these tasks a new label: its annotation's answer, or a field of its data."""
     export = read_export(source, [label])
     tasks = export.tasks
-    if label == label_name(export.question, [label]):
+    labels_are_answers = label == label_name(export.question, [label])
+    if labels_are_answers:
         old_labels = [_first_answer(export.question, task) for task in tasks]
         for row, answer in _new_labels(exemplars, old_labels).items():
             _change_answer(export.question, tasks[row], answer)
@@ -137,7 +138,8 @@ def _remove_consensus(task: Json) -> list[Json]:
 def _add_annotation(task: Json) -> Json:
     """Appends an empty annotation. It names no user, so it goes to the one who imports it."""
     annotation: Json = {"result": [], "was_cancelled": False, "ground_truth": False}
-    task["annotations"] = [*(task.get("annotations") or ()), annotation]
+    earlier = task.get("annotations") or ()
+    task["annotations"] = [*earlier, annotation]
     return annotation
 
 
@@ -145,6 +147,7 @@ def _write(source: Path, target: Path, tasks: list[Json]) -> None:
     for task in tasks:
         # An export may list drafts and predictions by their ids alone, which an import refuses.
         for key in {"drafts", "predictions"} & task.keys():
-            task[key] = [entry for entry in task[key] or () if isinstance(entry, dict)]
+            entries = task[key] or ()
+            task[key] = [entry for entry in entries if isinstance(entry, dict)]
     content = json.dumps(tasks).encode()
     target.write_bytes(gzip.compress(content, mtime=0) if is_gzipped(source) else content)

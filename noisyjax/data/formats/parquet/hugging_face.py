@@ -45,7 +45,10 @@ def _names_in(features: Mapping[str, Any], prefix: str) -> dict[str, list[str]]:
 
 
 def _item_type(feature: Any) -> Any:
-    """Returns the type of a list's items, or any other type as it is. A list has two spellings."""
+    """Returns the type of a list's items, or any other type as it is.
+
+    A list is spelled either as `[item]`, or as `{"_type": "Sequence", "feature": item}`.
+    """
     if isinstance(feature, list) and feature:
         feature = feature[0]
     if isinstance(feature, dict) and isinstance(feature.get("_type"), str):
@@ -79,6 +82,7 @@ def _as_names(cells: pd.Series, classes: Sequence[str]) -> pd.Series:
 
 
 def _tag_names(cell: Any, classes: Sequence[str]) -> list[str] | None:
+    """Returns the names for a list of class numbers, or None if it is missing or holds a -1."""
     if not is_list(cell) or not (np.asarray(cell, float) >= 0).all():
         return None
     return [classes[int(number)] for number in cell]
@@ -105,7 +109,8 @@ def check_configurations(root: Path, schemas: Mapping[Path, pa.Schema]) -> list[
     hub_parts = [part for part, schema in schemas.items() if _is_from_hugging_face(part, schema)]
     folders = sorted({_configuration(root, part) for part in hub_parts})
 
-    if len(folders) > 1 and (differing_parts or len(named_parts) < len(schemas)):
+    has_unnamed_parts = len(named_parts) < len(schemas)
+    if len(folders) > 1 and (differing_parts or has_unnamed_parts):
         verdict = "differ" if differing_parts else "may differ"
         raise InputError(
             f"{root} holds several configurations of a data set, whose classes {verdict}: "

@@ -148,7 +148,8 @@ def part_of_each_row(tables: Sequence[pa.Table]) -> np.ndarray:
 def _data_files(folder: Path) -> Iterator[Path]:
     """Yields all files but such as _SUCCESS, checksums, a README and our own result folders."""
     for parent, subfolders, names in os.walk(folder):
-        if LOCK.format(0) in names:
+        is_result_folder = LOCK.format(0) in names
+        if is_result_folder:
             subfolders.clear()
             continue
         # Changing the list in place keeps the walk out of the hidden folders.

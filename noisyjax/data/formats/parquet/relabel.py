@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import stat
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -59,7 +60,8 @@ def copy_parquet_folder(source: Path, target: Path, label: str, exemplars: Exemp
     try:
         shutil.copytree(source, partial, ignore=_result_folders, copy_function=shutil.copyfile)
         for folder, _, _ in os.walk(partial):
-            Path(folder).chmod(Path(folder).stat().st_mode | 0o700)  # The source may be read-only.
+            mode = Path(folder).stat().st_mode
+            Path(folder).chmod(mode | stat.S_IRWXU)  # The source may be read-only.
         for part in _new_parts(source, label, exemplars):
             _replace_part(partial, part)
         if target.exists():
@@ -103,22 +105,28 @@ def _new_parts(root: Path, label: str, exemplars: Exemplars) -> Iterator[_NewPar
     label_folders = [_label_folder(path, label) for path in paths]
     taken_paths = set(paths)
 
-    for place in np.unique(part_of_row[list(exemplars)]):
+    changed_parts = np.unique(part_of_row[list(exemplars)])
+    for place in changed_parts:
+        part = parts[place]
+        table = tables[place]
         old_folder = label_folders[place]
         if not old_folder:
-            yield _NewPart(parts[place], paths[place], tables[place])
+            yield _NewPart(original=part, relative_path=paths[place], table=table)
             continue
-        no_label_folder = f"{old_folder.partition('=')[0]}={NO_VALUE}"
+        column, _, _ = old_folder.partition("=")
+        no_label_folder = f"{column}={NO_VALUE}"
         folders = []
         for exemplar in label_rows[part_of_row == place]:
             has_label = exemplar >= 0
             folders.append(label_folders[part_of_row[exemplar]] if has_label else no_label_folder)
-        new_folders = np.array(folders)
-        yield _NewPart(parts[place], paths[place], tables[place].filter(new_folders == old_folder))
+        new_folders = np.array(folders)  # The partition in which each of its rows now belongs.
+        staying_rows = table.filter(new_folders == old_folder)
+        yield _NewPart(original=part, relative_path=paths[place], table=staying_rows)
         for folder in sorted(set(new_folders) - {old_folder}):
             path = _moved_path(paths[place], old_folder, folder, taken_paths)
             taken_paths.add(path)
-            yield _NewPart(parts[place], path, tables[place].filter(new_folders == folder))
+            moving_rows = table.filter(new_folders == folder)
+            yield _NewPart(original=part, relative_path=path, table=moving_rows)
 
 
 def _label_folder(relative_path: Path, label: str) -> str:
@@ -176,7 +184,8 @@ def _field_paths(schema: pa.Schema) -> dict[str, FieldPath]:
     """Returns the field behind each column, by the name that the column has once it is read."""
     index_fields = (schema.pandas_metadata or {}).get("index_columns", [])
     stored_names = [name for name in schema.names if name not in index_fields]
-    frame_names = column_names(schema.empty_table().to_pandas().columns)
+    empty_frame = schema.empty_table().to_pandas()
+    frame_names = column_names(empty_frame.columns)
     frame_name_of = dict(zip(stored_names, frame_names, strict=True))
     paths = {}
     for field in schema:
@@ -190,7 +199,8 @@ def _nested_paths(field: pa.Field, name: str, path: FieldPath) -> dict[str, Fiel
     paths = {name: path}
     if pa.types.is_struct(field.type):
         for inner in field.type:
-            paths.update(_nested_paths(inner, f"{name}.{inner.name.strip()}", (*path, inner.name)))
+            inner_name = f"{name}.{inner.name.strip()}"
+            paths.update(_nested_paths(inner, inner_name, (*path, inner.name)))
     return paths
 
 
@@ -211,14 +221,16 @@ def _take(column: pa.Array, path: FieldPath, rows: np.ndarray, values: list) -> 
     place = column.type.get_field_index(path[0])
     children[place] = _take(children[place], path[1:], rows, values)
     may_be_null = fields[place].nullable or bool((rows < 0).any())
-    fields[place] = fields[place].with_type(children[place].type).with_nullable(may_be_null)
+    retyped = fields[place].with_type(children[place].type)
+    fields[place] = retyped.with_nullable(may_be_null)
+    # A struct that was null stays so, unless it has gained a label.
     stays_null = np.asarray(column.is_null()) & np.asarray(children[place].is_null())
     return pa.StructArray.from_arrays(children, fields=fields, mask=pa.array(stays_null))
 
 
 def _with_values_appended(column: pa.Array, values: list) -> pa.Array:
     """Returns the column and then the values. A column of integers turns to floats if it must."""
-    if pa.types.is_integer(column.type) and any(value % 1 for value in values):
+    if pa.types.is_integer(column.type) and any(value % 1 != 0 for value in values):
         column = column.cast(pa.float64())
     if pa.types.is_list_view(column.type) or pa.types.is_large_list_view(column.type):
         return pa.concat_arrays([column, pa.array(values, column.type)])  # No cast gives these.
