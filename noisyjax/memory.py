@@ -50,7 +50,7 @@ def check_size(what: str, size: float, copies: float = 1, advice: str = _ADVICE_
 
 
 def check_images(name: str, side: int, size: float) -> None:
-    """Refuses images of `size` bytes in all splits if they and training's copy would not fit."""
+    """Refuses images of `size` bytes unless they fit in memory twice, as training copies them."""
     check_size(f"{name} at {side} pixels", size, copies=2, advice="choose a smaller image_size")
 
 
@@ -67,6 +67,7 @@ def _room_in_control_groups() -> Iterator[int]:
     if not _MEMBERSHIP.exists():
         return
     for line in _MEMBERSHIP.read_text().splitlines():
+        # A line is like "0::/job" in version 2, and like "4:memory:/job" in version 1.
         _, controllers, group_name = line.split(":", 2)
         if not controllers:
             root = _GROUPS
@@ -83,8 +84,10 @@ def _room_in_control_groups() -> Iterator[int]:
 
 
 def _room(group: Path, files: _GroupFiles) -> int:
+    """Returns the bytes left under one group's limit. Its file cache counts as free."""
     limit = int((group / files.limit).read_text())
     usage = int((group / files.usage).read_text())
-    statistics = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
+    lines = (group / "memory.stat").read_text().splitlines()  # Such as "active_file 4096".
+    statistics = dict(line.split() for line in lines)
     cache = sum(int(statistics.get(entry, 0)) for entry in files.cache_entries)
     return limit - usage + cache

@@ -37,5 +37,6 @@ class TrainingBar(tqdm):
         if len(self._step_seconds) < _FEWEST_TIMINGS and self.n < self.total:
             values["bar_format"] = _BAR.replace("{remaining}", "?")
         elif self._step_seconds:
-            values["rate"] = 1 / max(statistics.median(self._step_seconds), 1e-9)
+            median_seconds = statistics.median(self._step_seconds)
+            values["rate"] = 1 / max(median_seconds, 1e-9)
         return values

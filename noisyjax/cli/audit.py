@@ -126,7 +126,9 @@ def _audit(options: Options) -> None:
     _print_summary(result)
     _print_suspects(result)
     print()
-    if not result.summary["verified_rows"] or result.summary["spot_checks_cover"]:
+    is_unreviewed = not result.summary["verified_rows"]
+    has_spot_checks_to_do = result.summary["spot_checks_cover"]
+    if is_unreviewed or has_spot_checks_to_do:
         _print_next_step(result)
     _print_files(result, options)
 
@@ -160,7 +162,8 @@ def _print_changes(result: AuditResult, options: Options) -> None:
     by_user = is_verified.sum()
     by_model = len(is_verified) - by_user
     print(f"Writing {by_user:,} changes of your own, and {by_model:,} of the model's.")
-    if is_verified.empty and options.corrections == "sure" and result.summary["left_for_review"]:
+    nothing_is_sure = is_verified.empty and options.corrections == "sure"
+    if nothing_is_sure and result.summary["left_for_review"]:
         print(
             "The copy keeps every label, since only your checks make a suggestion sure. Review "
             "the rows as below, or give --corrections=all to take the suggestions unchecked."

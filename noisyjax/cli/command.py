@@ -64,7 +64,7 @@ class Options:
         return name in self.explicit
 
     def filled_from(self, fallback: "Options") -> "Options":
-        """Returns these options, plus what `fallback` sets of the flags that are not decided."""
+        """Returns these options, with each undecided flag taken from `fallback` if it sets one."""
         names = [name for name in fallback.explicit if not self.is_decided(name)]
         values = {**self.values, **fallback.keywords(*names)}
         return Options(values, self.explicit.union(names))
@@ -93,7 +93,7 @@ class Command:
         run_job(lambda: self.job(self.parse(words)))
 
     def run_as_main(self, words: Sequence[str]) -> None:
-        """Does what `run` does, with absl's logging and its own flags, and then exits."""
+        """Calls `run` under absl, which sets up logging, reads `--verbosity` and then exits."""
         app.run(
             lambda argv: self.run(argv[1:]),
             argv=[self.name, *words],

@@ -101,7 +101,7 @@ def _exiting_on_ctrl_c() -> Iterator[None]:
 
     def exit_now(signal_number: int, _frame: object) -> None:
         os.write(sys.stderr.fileno(), b"Stopped.\n")
-        os._exit(128 + signal_number)
+        os._exit(128 + signal_number)  # A shell's exit code for a process that a signal ended.
 
     signal.signal(signal.SIGINT, exit_now)
     try:

@@ -74,7 +74,7 @@ class Preset:
         return words + self.source_flags.split()
 
     def _array_words(self, user_options: Options) -> list[str]:
-        """Returns those of `array_flags` whose arrays the user's file has."""
+        """Returns each word of `array_flags` that names an array in the user's .npz file."""
         arrays = _array_names(Path(user_options.dataset).expanduser())
         noisy_labels = user_options.label_column or "aggregate"
         if noisy_labels not in arrays:
@@ -100,7 +100,8 @@ class Preset:
                 f"training rows, but {data.name} has about {rows:,}. Lower --train_size or "
                 "--clean_size."
             )
-        if self.audits and not data.noisy and not data.source.has_files:
+        has_labels_to_audit = data.noisy or data.source.has_files
+        if self.audits and not has_labels_to_audit:
             raise InputError(
                 f"{name} needs {self.data_needed}. Name those of {data.name} with --label_column."
             )
@@ -233,10 +234,12 @@ def _keep_best_model(result: SweepResult) -> None:
 def _list_wrong_labels(data: Dataset, folder: Path, progress: bool) -> None:
     """Audits the training labels. True labels, if there are any, only score the flagged rows."""
     audit = run_audit(data, out=folder, progress=progress)
-    is_flagged = audit.labels.sort_index()["flagged"].to_numpy() == 1
+    in_data_order = audit.labels.sort_index()
+    is_flagged = in_data_order["flagged"].to_numpy() == 1
     outcome = f"{is_flagged.sum():,} flagged"
     if data.y_clean is not None:
         is_wrong = data.y != data.y_clean
-        f1 = 2 * np.sum(is_flagged & is_wrong) / max(is_flagged.sum() + is_wrong.sum(), 1)
+        rightly_flagged = np.sum(is_flagged & is_wrong)
+        f1 = 2 * rightly_flagged / max(is_flagged.sum() + is_wrong.sum(), 1)
         outcome += f", F1 {f1:.3f}"
     print(f"Wrong labels: {folder / 'labels.csv'} ({outcome})")

@@ -56,7 +56,7 @@ def read(source: str) -> StoredSweep:
 
 
 def flag_words(stored: StoredSweep, options: Options) -> list[str]:
-    """Returns the flags that all the stored grids share, except those that `options` decides."""
+    """Returns the stored data and training settings as flags, except any that `options` sets."""
     values = _training_flags(stored, options) | _data_flags(stored, options)
     ambiguity = stored.config["setup"]["ambiguity"]
     if ambiguity:
@@ -102,6 +102,7 @@ def _data_flags(stored: StoredSweep, options: Options) -> dict[str, Any]:
     if was_in_memory and not options.is_decided("dataset"):
         raise InputError(f"{stored.path} is of data that was in memory. Give it as --dataset.")
 
+    # The label columns belong to the noisy data set, which is the extra one if there are two.
     noisy_loaded_with = extra_loaded_with or loaded_with
     values["label_column"] = noisy_loaded_with.get("label_column")
     values["clean_column"] = noisy_loaded_with.get("clean_column")
@@ -115,8 +116,9 @@ def grids(stored: StoredSweep, overrides: Mapping[str, Any]) -> list[Grid]:
 
     Args:
         stored: The sweep to repeat.
-        overrides: Keywords for `Grid`. A list of methods or of noise with any of the user's code
-            in it replaces nothing. It only supplies the code that the stored grids call by name.
+        overrides: Keywords for `Grid`, which replace the stored values. There is one exception:
+            if `methods` or `noise` lists any of the user's code, the stored list stays, and that
+            code stands for the classes and functions that the stored list names.
     """
     overrides = dict(overrides)
     user_code = {}

@@ -119,7 +119,8 @@ def parse_value(word: str) -> Any:
 
 def loading_keywords(options: Options, keep_pixels: bool) -> dict[str, Any]:
     """Returns keywords for `load_dataset`. With `keep_pixels`, no encoder is used unless named."""
-    keywords = options.keywords(*(flag.name for flag in READING), "progress")
+    reading_flags = [flag.name for flag in READING]
+    keywords = options.keywords(*reading_flags, "progress")
     if not options.encoder:
         keywords["encoder"] = PIXELS if keep_pixels else None
     return keywords

@@ -78,7 +78,7 @@ def _sweep(user_options: Options) -> None:
             training = _training(options, user_options)
 
     out = shared_flags.result_folder(options, options.experiment or "sweep")
-    # A preset or a stored sweep may set what this grid does not use. The user may not.
+    # A setting with no effect is refused only if the user typed it, and not if it was filled in.
     not_from_user = {name for name in options.values if not user_options.is_decided(name)}
     for grid in grids:
         result = run_sweep(
@@ -117,6 +117,7 @@ def _chosen_preset(options: Options) -> Preset | None:
 
 def _replayed(options: Options) -> tuple[Options, list[Grid]]:
     """Returns the options and grids of the sweep in `--config`, as the other flags change it."""
+    # `params` comes from `--param`, and is among the fields only if the user gave that flag.
     overrides = {
         name: value
         for name, value in _grid_fields(options).items()
@@ -155,7 +156,7 @@ _WORD_PARSERS: dict[str, Callable[[str], Any]] = {
 
 
 def _fields_from_flags(settings_class: type, options: Options) -> dict[str, Any]:
-    """Returns the value of each field of a dataclass for which a flag of that name has one."""
+    """Returns keywords for a dataclass, from the flags that are named like its fields."""
     fields = {}
     for field in dataclasses.fields(settings_class):
         value = options.values.get(field.name)

@@ -53,7 +53,7 @@ def _search_current_folder() -> None:
 
 @functools.cache
 def _run_file(path: Path, text: bytes) -> types.ModuleType:
-    """Runs a file's text as a new module. An import could miss a quick edit, through its cache."""
+    """Runs a file's text as a new module. `import` might use stale bytecode after a quick edit."""
     path_digest = hashlib.sha256(bytes(path)).hexdigest()[:8]
     module = types.ModuleType(f"{path.stem}_{path_digest}")
     module.__file__ = str(path)

@@ -63,7 +63,8 @@ def fit_annotators(
     """
     _, annotators, classes = votes.shape
     vote_matrix = _vote_matrix(votes)
-    tally = vote_matrix @ np.tile(np.eye(classes), (annotators, 1))  # [N, K]
+    sum_over_annotators = np.tile(np.eye(classes), (annotators, 1))  # [A * K, K]
+    tally = vote_matrix @ sum_over_annotators  # [N, K], each row's votes for each class.
     has_votes = tally.any(1)
     rules = find_rules(vote_matrix[has_votes], classes)
 
@@ -73,6 +74,7 @@ def fit_annotators(
         is_other_class = (verified[:, None] >= 0) & (verified[:, None] != np.arange(classes))
         log_allowed_if_verified[is_other_class] = -np.inf
 
+    # EM starts from each row's smoothed votes, and from the model of the features at half weight.
     first_logits = np.log(tally + 0.01) + log_allowed_if_verified
     if log_p is not None:
         first_logits += log_p / 2
@@ -82,15 +84,16 @@ def fit_annotators(
         # The M step: the matrices and the prior, given the posterior.
         counts = (vote_matrix.T @ posterior).reshape(annotators, classes, classes)
         q = _shrunk(counts)
-        class_sizes = posterior[has_votes].sum(0) + 1
+        class_sizes = posterior[has_votes].sum(0) + 1  # The extra row keeps a prior above zero.
         log_prior = np.log(class_sizes) - np.log(has_votes.sum() + classes)
 
-        # The E step: the posterior, given those.
+        # The E step: the posterior, given the matrices and the prior.
         log_q = np.log(q)
         log_silence = np.zeros(classes)
         if rules is not None:
             log_q[rules.annotators], log_silence = rules.log_likelihoods(counts, class_sizes)
-        log_likelihood = vote_matrix @ log_q.reshape(-1, classes) + log_silence
+        log_q_by_vote = log_q.reshape(-1, classes)  # [A * K, K]
+        log_likelihood = vote_matrix @ log_q_by_vote + log_silence
         if log_p is not None:
             log_prior = _prior_with_features(log_prior, log_p, log_likelihood)
         log_joint = log_prior + log_likelihood
@@ -98,17 +101,20 @@ def fit_annotators(
         posterior = scipy.special.softmax(log_joint + log_allowed_if_verified, 1)
         if abs(posterior - previous).max() < _TOLERANCE:
             break
-    return Consensus(scipy.special.log_softmax(log_joint + log_allowed, 1), q, counts)
+    log_posterior = scipy.special.log_softmax(log_joint + log_allowed, axis=1)
+    return Consensus(log_posterior, q, counts)
 
 
 def _vote_matrix(votes: Ballots) -> Any:
     """Returns a sparse matrix [N, A * K], in which each annotator's votes on a row add up to 1."""
     rows, annotators, classes = votes.shape
+    # Number each (row, annotator) pair, to count how often an annotator voted on the same row.
     pairs = votes.row.astype(np.int64) * annotators + votes.annotator
     _, pair_of_vote, repeats = np.unique(pairs, return_inverse=True, return_counts=True)
     weights = 1 / repeats[pair_of_vote]
     columns = votes.annotator * classes + votes.label
-    return scipy.sparse.csr_array((weights, (votes.row, columns)), (rows, annotators * classes))
+    coordinates = (votes.row, columns)
+    return scipy.sparse.csr_array((weights, coordinates), shape=(rows, annotators * classes))
 
 
 def _is_unsupported(tally: np.ndarray) -> np.ndarray:
@@ -120,28 +126,31 @@ def _is_unsupported(tally: np.ndarray) -> np.ndarray:
     totals = tally.sum(0)
     is_leading = tally == tally.max(1, keepdims=True)
     winner = np.where(is_leading, totals, 0).argmax(1)  # A tie goes to the commoner class.
-    wins = winner[:, None] == np.arange(len(totals))
+    wins = winner[:, None] == np.arange(len(totals))  # [N, K], the winner as a one-hot mask.
     winning_votes = np.where(wins, tally, 0).sum(0)
     extra_votes = min(_MOST_EXTRA_VOTES, _AGREED_SHARE * totals.mean())
     is_agreed = winning_votes >= _AGREED_SHARE * (totals + extra_votes)
-    return ~is_agreed & ~wins & tally.any(1, keepdims=True)
+    has_votes = tally.any(1, keepdims=True)
+    return ~is_agreed & ~wins & has_votes
 
 
 def _shrunk(counts: np.ndarray) -> np.ndarray:
     """Returns q [A, K, K] from expected counts, each matrix drawn towards the shared one."""
     classes = counts.shape[-1]
     identity = np.eye(classes)
-    shared = counts.sum(0) + 0.5 + identity
+    shared = counts.sum(0) + 0.5 + identity  # [K, K], all votes, smoothed towards right ones.
     shared_accuracy = np.trace(shared) / shared.sum()
 
     right_votes = np.trace(counts, axis1=1, axis2=2) + _ACCURACY_PRIOR * shared_accuracy
     accuracy = right_votes / (counts.sum((1, 2)) + _ACCURACY_PRIOR)
     accuracy = accuracy[:, None, None]
+    # Each annotator's prior is the shared matrix, rescaled to that annotator's accuracy.
     on_diagonal = accuracy / shared_accuracy
     off_diagonal = (1 - accuracy) / (1 - shared_accuracy)
     expected = shared * np.where(identity, on_diagonal, off_diagonal)
 
-    smoothed = counts + _ENTRY_PRIOR * classes * expected / expected.sum(1, keepdims=True)
+    prior_counts = _ENTRY_PRIOR * classes * expected / expected.sum(1, keepdims=True)
+    smoothed = counts + prior_counts
     return smoothed / smoothed.sum(1, keepdims=True)
 
 
@@ -166,10 +175,11 @@ def _prior_with_features(
 
 
 def value_of_a_vote(posterior: np.ndarray, q: np.ndarray) -> np.ndarray:
-    """Returns [N]: the bits that one more vote, by an annotator with this q [K, K], would tell.
+    """Returns [N]: how many bits one more vote would give, by an annotator with this q [K, K].
 
     That is the mutual information of the vote and the true class: H(vote) - H(vote | class).
     """
-    entropy = scipy.special.entr(posterior @ q.T).sum(1)
+    vote_probabilities = posterior @ q.T  # [N, K]
+    entropy = scipy.special.entr(vote_probabilities).sum(1)
     entropy_given_class = posterior @ scipy.special.entr(q).sum(0)
     return np.maximum(entropy - entropy_given_class, 0) / np.log(2)

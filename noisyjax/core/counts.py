@@ -50,7 +50,9 @@ def normalise_columns(counts: Array) -> Array:
     """Scales each column to sum to 1. A column of zeros becomes that column of the identity."""
     totals = counts.sum(0, keepdims=True)
     empty = totals == 0
-    return jnp.where(empty, jnp.eye(len(counts)), counts / jnp.where(empty, 1, totals))
+    identity = jnp.eye(len(counts))
+    normalised = counts / jnp.where(empty, 1, totals)
+    return jnp.where(empty, identity, normalised)
 
 
 def realised_q(labels: ArrayLike, truth: ArrayLike, classes: int) -> np.ndarray | None:
@@ -65,7 +67,7 @@ def realised_q(labels: ArrayLike, truth: ArrayLike, classes: int) -> np.ndarray 
 
 @partial(jax.jit, static_argnums=2)
 def _realised_q(labels: Array, truth: Array, classes: int) -> Array:
-    return normalise_columns(pair_counts(labels, truth, classes, truth >= 0))
+    return normalise_columns(pair_counts(labels, truth, classes, weights=truth >= 0))
 
 
 def shrunk_q(counts: Array) -> Array:
@@ -93,7 +95,8 @@ def shrunk_q(counts: Array) -> Array:
     expected = totals * uniform
     chi_squared = jnp.sum((counts - expected) ** 2 / jnp.maximum(expected, 1e-6))
     by_chance = classes * (classes - 1)  # The statistic's mean if the noise is uniform.
-    # The prior counts as this many rows in each column.
+    # The prior counts as this many rows in each column: more, the less the statistic exceeds
+    # chance. The floor on that excess caps the prior at 100 times the mean column.
     prior_rows = totals.mean() * by_chance / jnp.maximum(chi_squared - by_chance, 0.01 * by_chance)
     return normalise_columns(counts + prior_rows * uniform)
 
@@ -119,7 +122,8 @@ def posterior(probabilities: Array, labels: Array, q: Array) -> Array:
     >>> print(f"{posterior(jnp.array([[0.5, 0.5]]), jnp.array([0]), q)[0, 0]:.2f}")
     0.75
     """
-    joint = floored(jnp.asarray(q)[labels]) * probabilities
+    label_given_class = floored(jnp.asarray(q)[labels])  # [B, K]
+    joint = label_given_class * probabilities
     return joint / joint.sum(-1, keepdims=True)
 
 
@@ -179,4 +183,5 @@ def q_error(estimate: ArrayLike, truth: ArrayLike) -> Array:
     >>> print(q_error(jnp.eye(2), jnp.array([[0.75, 0.0], [0.25, 1.0]])))
     0.25
     """
-    return abs(jnp.asarray(estimate) - truth).sum(-2).mean(-1)
+    column_distances = abs(jnp.asarray(estimate) - truth).sum(axis=-2)
+    return column_distances.mean(axis=-1)

@@ -32,7 +32,7 @@ class Inputs(NamedTuple):
 def random_crop(key: Array, images: Array, margin: int, fill: Array | float = 0.0) -> Array:
     """Shifts each image of [B, H, W, C] by up to `margin` pixels each way. `fill` may be [C]."""
     border = [(margin, margin), (margin, margin), (0, 0)]
-    is_inside = np.pad(np.ones(images.shape[1:], bool), border)
+    is_inside = np.pad(np.ones(images.shape[1:], bool), border)  # False on the added border.
     padded = jnp.pad(images, [(0, 0), *border])
     padded = jnp.where(is_inside[None], padded, jnp.broadcast_to(fill, padded.shape))
     corners = jax.random.randint(key, (len(images), 2), 0, 2 * margin + 1)

@@ -80,6 +80,7 @@ def gce_loss(logits: Array, labels: Array, exponent: float | Array = 0.7) -> Arr
     >>> print(f"{gce_loss(jnp.zeros((1, 4)), jnp.array([0]), exponent=0.5)[0]:.2f}")
     1.00
     """
+    # The plain loss is -log p[y], so this expm1 is p[y]^exponent - 1.
     return -jnp.expm1(-exponent * plain_loss(logits, labels)) / exponent
 
 
@@ -100,4 +101,5 @@ def elr_loss(logits: Array, labels: Array, targets: Array, weight: float | Array
     0.50
     """
     agreement = jnp.sum(jax.lax.stop_gradient(targets) * jax.nn.softmax(logits), axis=-1)
+    # The factor just under 1 keeps log(1 - agreement) finite at full agreement.
     return plain_loss(logits, labels) + weight * jnp.log1p(-(1 - _FLOOR) * agreement)

@@ -34,7 +34,7 @@ def randaugment(key: Array, images: Array) -> Array:
         choice = jax.random.randint(choice_key, (count,), 0, _MOVES + len(RECOLOURINGS))
         strength = jax.random.uniform(strength_key, (count,), minval=-1)
 
-        # An image whose choice is a recolouring has no 1 in this row, and so does not move.
+        # The first choices are the moves. For any later one `one_hot` gives zeros: no move.
         move_strengths = jax.nn.one_hot(choice, _MOVES) * strength[:, None]
         images = moved(images, move_strengths)
 
@@ -50,12 +50,14 @@ def cutout(key: Array, images: Array) -> Array:
     """Greys out a box of half the side in each image. The box may hang over the edge."""
     sides = np.array(images.shape[1:3])
     height, width = sides
-    centres = jax.random.randint(key, (len(images), 2, 1), 0, sides[None, :, None])
+    # [B, 2, 1], each box's centre: a row below the height, and a column below the width.
+    centres = jax.random.randint(key, (len(images), 2, 1), minval=0, maxval=sides[None, :, None])
     from_top = np.arange(height)[None] + height // 4 - centres[:, 0]  # [B, H], from the box's top.
     from_left = np.arange(width)[None] + width // 4 - centres[:, 1]  # [B, W]
     in_rows = (from_top >= 0) & (from_top < height // 2)
     in_columns = (from_left >= 0) & (from_left < width // 2)
-    return jnp.where(in_rows[:, :, None, None] & in_columns[:, None, :, None], _GREY, images)
+    in_box = in_rows[:, :, None, None] & in_columns[:, None, :, None]  # [B, H, W, 1]
+    return jnp.where(in_box, _GREY, images)
 
 
 def moved(images: Array, strengths: Array) -> Array:
@@ -64,7 +66,7 @@ def moved(images: Array, strengths: Array) -> Array:
     Each pixel of the result is copied from the pixel nearest to its source.
     """
     count, height, width, channels = images.shape
-    rotation, shear_x, shear_y, shift_x, shift_y = strengths.T[:, :, None]
+    rotation, shear_x, shear_y, shift_x, shift_y = strengths.T[:, :, None]  # Each is [B, 1].
     angle = np.radians(_MOST_DEGREES) * rotation
 
     # The middle of each pixel, [1, H * W], measured from the centre of the image.
@@ -72,6 +74,7 @@ def moved(images: Array, strengths: Array) -> Array:
     x = x + 0.5 - width / 2
     y = y + 0.5 - height / 2
 
+    # Each pixel's source is its place times a rotation matrix, with the shears off the diagonal.
     source_x = jnp.cos(angle) * x + (_MOST_SHEAR * shear_x - jnp.sin(angle)) * y
     source_y = jnp.cos(angle) * y + (_MOST_SHEAR * shear_y + jnp.sin(angle)) * x
     column = jnp.floor(source_x + width * (0.5 + _MOST_SHIFT * shift_x)).astype(int)
@@ -107,8 +110,11 @@ def _mean_grey(images: Array) -> Array:
 def _blurred(images: Array) -> Array:
     """Averages 3x3 pixels, of which the middle one counts five times. The border stays."""
     height, width = images.shape[1:3]
+    # Nine shifted copies of the interior add up to the sum of each 3x3 window.
     window_sum = sum(images[:, i : height - 2 + i, j : width - 2 + j] for i, j in np.ndindex(3, 3))
-    return images.at[:, 1:-1, 1:-1].set((window_sum + 4 * images[:, 1:-1, 1:-1]) / 13)
+    # The window has the middle pixel once already, and the weights add up to 8 + 5.
+    blurred_interior = (window_sum + 4 * images[:, 1:-1, 1:-1]) / 13
+    return images.at[:, 1:-1, 1:-1].set(blurred_interior)
 
 
 def _enhancement(degrade: Callable[[Array], Array]) -> Recolouring:
@@ -125,6 +131,7 @@ def _identity(images: Array, strength: Array) -> Array:
 
 
 def _autocontrast(images: Array, strength: Array) -> Array:
+    """Stretches each channel of each image to run from 0 to 1."""
     low = images.min((1, 2), keepdims=True)
     high = images.max((1, 2), keepdims=True)
     return jnp.where(high > low, (images - low) / jnp.maximum(high - low, 1e-6), images)
@@ -135,7 +142,9 @@ def _equalize(images: Array, strength: Array) -> Array:
 
     def equalize_channel(levels: Array) -> Array:
         histogram = jnp.bincount(levels.ravel(), length=256)
+        # As in Pillow, all pixels but the brightest are dealt out evenly over 255 levels.
         pixels_per_level = (levels.size - histogram[levels.max()]) // 255
+        # Count the pixels below each level. The added half makes the division round to nearest.
         darker_pixels = pixels_per_level // 2 + histogram.cumsum() - histogram
         new_level = darker_pixels // jnp.maximum(pixels_per_level, 1)
         return jnp.where(pixels_per_level > 0, new_level[levels], levels) / 255
@@ -145,11 +154,14 @@ def _equalize(images: Array, strength: Array) -> Array:
 
 
 def _posterize(images: Array, strength: Array) -> Array:
+    """Sets the lowest bits of each 8-bit value to zero."""
     dropped_bits = jnp.round(_MOST_DROPPED_BITS * abs(strength)).astype(int)
-    return ((_as_bytes(images) >> dropped_bits) << dropped_bits) / 255
+    high_bits = _as_bytes(images) >> dropped_bits
+    return (high_bits << dropped_bits) / 255
 
 
 def _solarize(images: Array, strength: Array) -> Array:
+    """Inverts the values above a threshold, which falls from 1 to 0 as the strength grows."""
     return jnp.where(images > 1 - abs(strength), 1 - images, images)
 
 

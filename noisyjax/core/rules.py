@@ -52,14 +52,17 @@ class Rules(NamedTuple):
         cast = rule_counts.sum(2, keepdims=True)  # [R, vote, 1], how often each vote was cast.
         at_random = sizes / sizes.sum()
         prior = _PRIOR_PRECISION * np.eye(len(sizes)) + (1 - _PRIOR_PRECISION) * at_random
+        # [R, vote, 1], the number of votes that the prior counts as.
         strength = _PRIOR_VOTES + _PRIOR_SHARE * self.unchecked[:, None, None] * cast
         true_given_vote = (rule_counts + strength * prior) / (cast + strength)
-        vote_given_true = true_given_vote * cast / sizes
+        vote_given_true = true_given_vote * cast / sizes  # By Bayes' rule.
+        # A rule's coverage is how often it votes at all. Capping it keeps silence possible.
         coverage = vote_given_true.sum(1, keepdims=True)
         vote_given_true /= np.maximum(coverage / _MOST_COVERAGE, 1)
         log_silence = np.log1p(-vote_given_true.sum(1))
         log_vote = np.log(vote_given_true.clip(1e-12)) - log_silence[:, None]
-        return self.weights[:, None, None] * log_vote, self.weights @ log_silence
+        log_all_silent = self.weights @ log_silence
+        return self.weights[:, None, None] * log_vote, log_all_silent
 
 
 def find_rules(cast: scipy.sparse.csr_array, classes: int) -> Rules | None:
@@ -70,7 +73,7 @@ def find_rules(cast: scipy.sparse.csr_array, classes: int) -> Rules | None:
         classes: K.
     """
     rows = cast.shape[0]
-    votes = cast.sum(0).reshape(-1, classes)
+    votes = cast.sum(0).reshape(-1, classes)  # [A, K], each annotator's votes for each class.
     totals = votes.sum(1)
     # [A * K, A]. A product with it sums each annotator's K columns.
     by_annotator = scipy.sparse.kron(scipy.sparse.eye_array(len(votes)), np.ones((classes, 1)))
@@ -82,11 +85,13 @@ def find_rules(cast: scipy.sparse.csr_array, classes: int) -> Rules | None:
     has_one_class = np.count_nonzero(votes, axis=1) == 1
     # The reference is the annotators against whom the lopsided ones are compared. One busy
     # annotator of a single class can make all the others look lopsided.
-    if is_lopsided[totals > 0].all():
+    all_voters_are_lopsided = is_lopsided[totals > 0].all()
+    if all_voters_are_lopsided:
         is_reference = ~has_one_class
     else:
         is_reference = ~is_lopsided
-    reference_votes = cast @ np.kron(is_reference[:, None], np.eye(classes))  # [N, K]
+    sum_over_reference = np.kron(is_reference[:, None], np.eye(classes))  # [A * K, K]
+    reference_votes = cast @ sum_over_reference  # [N, K]
     is_biased = _is_merely_biased(fired, votes, reference_votes)
 
     def has_only_rule_votes(is_rule: np.ndarray) -> np.ndarray:
@@ -101,7 +106,8 @@ def find_rules(cast: scipy.sparse.csr_array, classes: int) -> Rules | None:
     # Where there are clear rules, an annotator whose few votes are all for one class is one too.
     is_rule |= abstains & ~is_biased & has_one_class
     annotators = np.flatnonzero(is_rule)
-    unchecked = (fired.T @ has_only_rule_votes(is_rule))[annotators] / totals[annotators]
+    unchecked_rows = fired.T @ has_only_rule_votes(is_rule)  # [A], a count for each annotator.
+    unchecked = unchecked_rows[annotators] / totals[annotators]
     return Rules(annotators, _weights(fired[:, annotators]), unchecked)
 
 
@@ -109,10 +115,13 @@ def _leaves_out_a_class(votes: np.ndarray) -> np.ndarray:
     """Returns [A]: whether each annotator leaves out a class more than chance would explain."""
     classes = votes.shape[1]
     totals = votes.sum(1, keepdims=True)
-    shares = (votes.sum(0) + 1) / (votes.sum() + classes)
+    shares = (votes.sum(0) + 1) / (votes.sum() + classes)  # [K], smoothed, over all annotators.
+    # `bdtr` is the binomial distribution function: the chance of at most so many votes.
     chance_of_so_few = scipy.special.bdtr(votes.round(), totals.round().astype(int), shares)
-    lacks_one = (votes <= _SELDOM * shares * totals) & (classes * chance_of_so_few < _CHANCE)
-    has_only_one = (votes == totals) & (shares ** (totals - 1) < _CHANCE)
+    is_seldom = votes <= _SELDOM * shares * totals
+    lacks_one = is_seldom & (classes * chance_of_so_few < _CHANCE)  # Each class is one test.
+    chance_of_all_alike = shares ** (totals - 1)
+    has_only_one = (votes == totals) & (chance_of_all_alike < _CHANCE)
     return (lacks_one | has_only_one).any(1)
 
 
@@ -132,11 +141,15 @@ def _is_merely_biased(
     fired = fired[has_reference]
     reference_shares = reference_votes / reference_votes.sum(1, keepdims=True)
 
+    # An annotator's favourite is the class that it votes for most above the overall shares.
     expected_votes = votes.sum(1, keepdims=True) * votes.sum(0) / votes.sum()
     favourite = (votes - expected_votes).argmax(1)
-    shared_rows = fired.sum(0)
-    agreement = (fired.T @ reference_shares)[np.arange(len(votes)), favourite]
+    shared_rows = fired.sum(0)  # [A], each annotator's rows on which the reference voted too.
+    support = fired.T @ reference_shares  # [A, K], the reference's votes on an annotator's rows.
+    agreement = support[np.arange(len(votes)), favourite]
     usual_share = reference_shares.mean(0)[favourite]
+
+    # It is no rule if its agreement falls short of a rule's by more than chance would explain.
     two_standard_errors = 2 * reference_shares.std(0)[favourite] * np.sqrt(shared_rows)
     least_for_a_rule = shared_rows * (usual_share + _LEAST_LIFT * (1 - usual_share))
     return agreement + two_standard_errors < least_for_a_rule
@@ -149,9 +162,9 @@ def _weights(fired: scipy.sparse.csr_array) -> np.ndarray:
     """
     rows = fired.shape[0]
     rates = fired.sum(0) / rows
-    together = (fired.T @ fired).tocoo()
-    first, second = together.coords
+    together = (fired.T @ fired).tocoo()  # [R, R], the rows on which both of two rules fire.
+    first, second = together.coords  # The two rules of each entry that is not zero.
     covariance = together.data / rows - rates[first] * rates[second]
     variance = rates * (1 - rates)
-    squared = np.maximum(covariance, 0) ** 2 / (variance[first] * variance[second])
-    return 1 / np.bincount(first, squared, len(rates))
+    squared_correlation = np.maximum(covariance, 0) ** 2 / (variance[first] * variance[second])
+    return 1 / np.bincount(first, weights=squared_correlation, minlength=len(rates))

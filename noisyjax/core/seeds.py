@@ -51,7 +51,8 @@ def key_within_step(step_key: Array, stream: StepStream) -> Array:
 
 def shuffled(seed: int, stream: Stream, size: int, turn: int = 0) -> np.ndarray:
     """Returns a permutation of `range(size)`, from NumPy. Each `turn` gives another."""
-    return np.random.default_rng([seed, stream.value, turn]).permutation(size).astype(np.int32)
+    generator = np.random.default_rng([seed, stream.value, turn])
+    return generator.permutation(size).astype(np.int32)
 
 
 def mixup_share(key: Array, alpha: float | Array) -> Array:
@@ -72,7 +73,7 @@ def mixup_share(key: Array, alpha: float | Array) -> Array:
     0.50
     """
     u, v = jax.random.uniform(key, (2,))
-    radius = jnp.sqrt(jnp.expm1(-jnp.log1p(-u) / alpha))
+    radius = jnp.sqrt(jnp.expm1(-jnp.log1p(-u) / alpha))  # sqrt((1 - u)^(-1 / alpha) - 1)
     scaled_t = radius * jnp.cos(2 * jnp.pi * v)  # Student's t over the root of its degrees.
     # sin(arctan(t)) is t / sqrt(1 + t^2), but stays finite when t overflows.
     return (1 + jnp.sin(jnp.arctan(scaled_t))) / 2

@@ -85,9 +85,10 @@ def solve_r(
     def iterate(state: _Fista) -> _Fista:
         gradient = _matmul(gram, state.ahead) - offset
         r = jnp.maximum(state.ahead - rate * gradient, 0)
+        # [1, K]. A column goes uphill if its latest move points against its gradient step.
         is_uphill = jnp.sum((state.ahead - r) * (r - state.r), axis=0, keepdims=True) > 0
         since_restart = jnp.where(is_uphill, 0, state.since_restart + 1)
-        momentum = since_restart / (since_restart + 3)
+        momentum = since_restart / (since_restart + 3)  # Nesterov's schedule, k / (k + 3).
         return _Fista(
             r=r,
             ahead=r + momentum * (r - state.r),
@@ -142,7 +143,9 @@ def estimate_q(
     noisy_counts = _counts_by_fold(noisy_predictions, noisy_labels, classes)
     c_clean = normalise_columns(clean_counts.sum(0))
     c_noisy = normalise_columns(noisy_counts.sum(0))
-    sparsities = jnp.array(_SPARSITY_SHARES) * _matmul(c_clean.T, c_noisy).max(0).min()
+    shares = jnp.array(_SPARSITY_SHARES)
+    vanishing_sparsity = _matmul(c_clean.T, c_noisy).max(0)  # [K], zeroes each column of r.
+    sparsities = shares * vanishing_sparsity.min()
 
     def errors_on_fold(fold: tuple[Array, Array]) -> Array:
         """Returns the error of each sparsity on one fold, having solved on the other folds."""
@@ -153,7 +156,8 @@ def estimate_q(
         test_noisy = normalise_columns(fold_noisy)
 
         def error(sparsity: Array) -> Array:
-            r = normalise_columns(solve_r(train_clean, train_noisy, sparsity, tolerance=1e-5).r)
+            fold_solution = solve_r(train_clean, train_noisy, sparsity, tolerance=1e-5)
+            r = normalise_columns(fold_solution.r)
             return jnp.sum((_matmul(test_clean, r) - test_noisy) ** 2)
 
         return jax.lax.map(error, sparsities)
@@ -169,7 +173,7 @@ def estimate_q(
 
 def _counts_by_fold(predictions: Array, labels: Array, classes: int) -> Array:
     """Returns counts [folds, K, K] of (prediction, label). Each label's rows are dealt evenly."""
-    rank_by_label = jnp.argsort(jnp.argsort(labels))
+    rank_by_label = jnp.argsort(jnp.argsort(labels))  # Each row's place, if sorted by label.
     fold_of_row = rank_by_label % _FOLDS
 
     def count(fold: Array) -> Array:

@@ -35,7 +35,8 @@ def checkpoint_name(plan: Plan, lane: Lane) -> str:
 
     The folder itself fixes the data and the recipe, so the name need not cover those.
     """
-    digest = hashlib.sha256(repr((plan.method.label, plan.sizes.steps)).encode())
+    description = repr((plan.method.label, plan.sizes.steps))
+    digest = hashlib.sha256(description.encode())
     for leaf in jax.tree.leaves(lane):
         digest.update(np.asarray(leaf).tobytes())
     return digest.hexdigest()[:16]
@@ -69,7 +70,8 @@ class Checkpoints:
     def offer(self, wave: Wave, names: Sequence[str]) -> None:
         """Saves the wave's runs if that is due. Then raises `Stopped` if a signal has come."""
         is_due = time.monotonic() - self._last_save >= self._seconds
-        if wave.step > 0 and (is_due or self._received_signal is not None):
+        must_stop = self._received_signal is not None
+        if wave.step > 0 and (is_due or must_stop):
             for name, snapshot in zip(names, wave.snapshots(), strict=True):
                 self._save(name, wave.step, snapshot)
             self._last_save = time.monotonic()
@@ -92,7 +94,7 @@ class Checkpoints:
     def catching_signals(self) -> Iterator[None]:
         """Puts off Ctrl-C and SIGTERM until the work is saved. A second one acts at once."""
         previous_handlers = {}
-        if threading.current_thread() is threading.main_thread():  # No other may set a handler.
+        if threading.current_thread() is threading.main_thread():  # Only it may set handlers.
             for number in _SIGNALS:
                 handler = signal.getsignal(number)  # None if it was not set from Python.
                 previous_handlers[number] = signal.SIG_DFL if handler is None else handler

@@ -15,7 +15,8 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 def _hash_of_package() -> str:
     digest = hashlib.sha256()
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+    package_folder = Path(__file__).parents[1]
+    for path in sorted(package_folder.rglob("*.py")):
         digest.update(path.read_bytes())
     return digest.hexdigest()
 
@@ -39,7 +40,7 @@ class DiskCache:
         return content if hashlib.sha256(content).digest() == checksum else None
 
     def write(self, section: str, key: str, content: bytes) -> None:
-        """Stores an entry, and removes the oldest of too many. A failure to write is ignored."""
+        """Stores an entry, and drops the oldest ones of a full section. A failure is ignored."""
         path = _path(section, key)
         with contextlib.suppress(OSError, InputError):
             path.parent.mkdir(parents=True, exist_ok=True)

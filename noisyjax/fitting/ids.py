@@ -35,7 +35,7 @@ class Ids(NamedTuple):
     def inputs(self, standardise: bool) -> Inputs:
         """Returns the rows with a scaling that standardises only the columns with fractions.
 
-        Only those are surely measurements.
+        A column of whole numbers may hold ids, so it is left as it is.
         """
         centre = np.zeros(len(self.whole), np.float32)
         spread = np.ones(len(self.whole), np.float32)
@@ -62,7 +62,10 @@ def find_ids(model: Model, data: Dataset) -> Ids | None:
 
 
 def check_ids(what: str, x: Stored, looked_up: np.ndarray, names: Sequence[str]) -> None:
-    """Refuses a value in those columns that is no id. The `names` of the columns may be empty."""
+    """Refuses a value that is no id, in the columns that the mask `looked_up` [C] selects.
+
+    The message calls the data `what`, and a column by its entry in `names` or else by its number.
+    """
 
     def refuse_first(values: np.ndarray, is_faulty: np.ndarray, fault: str) -> None:
         faulty_cells = np.argwhere(is_faulty & looked_up)
@@ -92,7 +95,8 @@ def check_ids(what: str, x: Stored, looked_up: np.ndarray, names: Sequence[str])
 def check_vocabulary(network: Network, inputs: Inputs, ids: Ids) -> None:
     """Refuses an id past the end of the embedding. Its NaN would pass for divergence."""
     first = inputs.x[0].astype(np.float32)
-    rows = np.stack([first, np.where(ids.looked_up, ids.highest, first)])
+    with_highest_ids = np.where(ids.looked_up, ids.highest, first)
+    rows = np.stack([first, with_highest_ids])
 
     def logits_of(rows: jax.Array) -> jax.Array:
         x = inputs.scaled(rows)
@@ -109,8 +113,8 @@ def check_vocabulary(network: Network, inputs: Inputs, ids: Ids) -> None:
 def _lookups(model: Model, data: Dataset) -> Lookups | None:
     """Returns how the model looks up the data's rows, or None if it does not.
 
-    A module for a table's ids may fit only the table's columns, and not the features that are made
-    of them. So that shape is tried first.
+    A module for a table's ids may accept only rows with one value for each column, and not the
+    wider rows of features that are made from them. So the narrower shape is tried first.
     """
     shapes = [data.x.shape[1:]]
     if data.columns:
@@ -147,7 +151,8 @@ def _checked(lookups: Lookups, data: Dataset) -> Ids:
 
 
 def _warn_of_large_numbers(ids: Ids) -> None:
-    large = np.flatnonzero(ids.whole & ~ids.looked_up & (ids.highest > _FAR_FROM_SCALED))
+    may_be_measurement = ids.whole & ~ids.looked_up
+    large = np.flatnonzero(may_be_measurement & (ids.highest > _FAR_FROM_SCALED))
     if len(large):
         logging.warning(
             "The model takes ids, so it gets whole numbers unscaled. It does not look up column "

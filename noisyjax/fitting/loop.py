@@ -74,7 +74,8 @@ class TrainingLoop:
         is_scored = job.is_scored(runs[0])
         monitoring = [job.monitoring(run, draws[i]) for i, run in enumerate(runs)]
         shown_steps = 0
-        for stop in wave.evaluation_steps(plan.training.evaluations if is_scored else 1):
+        evaluation_count = plan.training.evaluations if is_scored else 1
+        for stop in wave.evaluation_steps(evaluation_count):
             for step in wave.train_until(stop):
                 self.bar.update((step - shown_steps) * len(runs))
                 shown_steps = step
@@ -84,7 +85,8 @@ class TrainingLoop:
             shown_steps = stop
 
             if is_scored:
-                self._announce(runs, wave.add_point(evaluate(wave, monitoring)))
+                point = wave.add_point(evaluate(wave, monitoring))
+                self._announce(runs, point)
             else:
                 wave.add_point({"finite": wave.weights_finite})
 
@@ -110,14 +112,19 @@ class TrainingLoop:
         def fields_at(place: int) -> dict[str, Any]:
             return fields(job.method(runs[place]))
 
+        # Each stretch holds the positions of neighbouring runs whose methods have equal fields.
         for _, stretch in itertools.groupby(range(len(runs)), key=fields_at):
             places = list(stretch)
             samples = [job.sample(runs[i], draws[i]) for i in places]
-            prepared += job.method(runs[places[0]]).prepare(samples, self._fit_plain)
+            method = job.method(runs[places[0]])
+            prepared += method.prepare(samples, self._fit_plain)
         return prepared
 
     def _fit_plain(self, requests: Sequence[tuple[int, Rows]]) -> list[np.ndarray]:
-        """The `FitPlain` that methods prepare with. Runs that ask for the same model share it."""
+        """Trains a plain model for each (seed, rows), and returns its class for every data row.
+
+        `Method.prepare` gets this as its `fit_plain`. Equal requests share one model.
+        """
         keys = [_request_key(seed, rows) for seed, rows in requests]
         predictions = {}
         key_of_run: dict[Run, str] = {}
@@ -131,7 +138,8 @@ class TrainingLoop:
                 key_of_run[Run("plain", seed, source=source)] = key
 
         quiet_loop = dataclasses.replace(self, bar=TrainingBar("", 0, shown=False))
-        for wave in quiet_loop.train(self.job.group(list(key_of_run))):
+        groups = self.job.group(list(key_of_run))
+        for wave in quiet_loop.train(groups):
             for trained in wave:
                 classes = trained.model.summarise(self.job.data.x, _predicted_class)
                 predictions[key_of_run[trained.run]] = classes

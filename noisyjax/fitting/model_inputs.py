@@ -66,7 +66,8 @@ class ModelInputs:
         """Returns the rows as the network takes them. Refuses another shape or scale."""
         header = self._header
         rows = as_inputs("x", x)
-        if header["encoder"] and rows.ndim == 4 and rows.dtype == np.uint8:
+        are_images = rows.ndim == 4 and rows.dtype == np.uint8
+        if header["encoder"] and are_images:
             rows = self.read_images(rows, progress=False).x
 
         row_shape = tuple(header["shape"])
@@ -79,6 +80,7 @@ class ModelInputs:
             is_looked_up = np.isin(np.arange(row_shape[-1]), header["id_columns"])
             check_ids("x", rows, is_looked_up, header["feature_names"])
         elif header["dtype"] == "uint8" and rows.dtype.kind == "f":
+            # Floats that all lie within [0, 1] are probably pixels that were divided by 255.
             first_block = next(blocks(rows))
             largest = abs(first_block).max()
             if 0 < largest <= 1:
@@ -114,7 +116,8 @@ class ModelInputs:
 
         shape = tuple(header["shape"])
         side = shape[0]
-        if header["dtype"] != "uint8" or shape not in ((side, side, 1), (side, side, 3)):
+        is_square_image = shape in ((side, side, 1), (side, side, 3))
+        if header["dtype"] != "uint8" or not is_square_image:
             raise InputError(
                 "The model was not trained on square 8-bit images, so it reads no files."
             )

@@ -50,6 +50,7 @@ def with_validation(draw: Draw, count: int, group_of_row: np.ndarray) -> Draw:
     Rows of one group, such as copies of each other, stay on one side. If the cut falls inside a
     group, the rest of that group is used for neither.
     """
+    # Groups are numbered as they first appear, so sorting by number keeps their random order.
     groups, _ = pd.factorize(group_of_row[draw.noisy.rows])
     by_group = np.argsort(groups, kind="stable")
     train = by_group[:-count]
@@ -75,7 +76,7 @@ def mix(draw: Draw, seed: int) -> MixedRows:
     return MixedRows(
         rows=np.concatenate([draw.noisy.rows, draw.trusted.rows])[order],
         labels=np.concatenate([draw.noisy.labels, draw.trusted.labels])[order],
-        trusted=order >= noisy_count,
+        trusted=order >= noisy_count,  # Before the shuffle, the trusted rows come last.
         true_labels=true_labels,
     )
 
@@ -92,9 +93,10 @@ def monitors(draw: Draw, validates: bool) -> dict[str, Monitor]:
         chosen["validation_accuracy"] = Monitor(rows, labels, through_q=True)
     if draw.truth is not None:
         count = int(np.clip(_MONITORED_SHARE * len(draw.truth), _FEWEST_MONITORED, _MOST_MONITORED))
+        each_kind = count // 2
         is_right = draw.noisy.labels == draw.truth
-        right = draw.noisy.pick(np.flatnonzero(is_right)[: count // 2])
-        wrong = draw.noisy.pick(np.flatnonzero(~is_right)[: count // 2])
+        right = draw.noisy.pick(np.flatnonzero(is_right)[:each_kind])
+        wrong = draw.noisy.pick(np.flatnonzero(~is_right)[:each_kind])
         chosen["accuracy_on_right_labels"] = Monitor(right.rows, right.labels)
         chosen["accuracy_on_wrong_labels"] = Monitor(wrong.rows, wrong.labels)
     return chosen

@@ -96,7 +96,7 @@ class TrainedModel:
         return self._finite_outputs(self._rows(x), jax.nn.softmax, self._network)
 
     def features(self, x: ArrayLike) -> np.ndarray:
-        """Returns the input of the last dense layer [N, D]. Two networks' stand side by side."""
+        """Returns the input of the last dense layer [N, D], concatenated over the networks."""
         return self._finite_outputs(self._rows(x), jnp.asarray, Headless(self._network))
 
     def predictions(
@@ -114,7 +114,7 @@ class TrainedModel:
         Args:
             source: An image, a folder of images at any depth, a table or an `.npy` array.
             sheet: Which sheet of a workbook to read.
-            encoding: That of a CSV or JSON Lines file. By default it is UTF-8, or else a guess.
+            encoding: The text encoding of a CSV or JSON Lines file. By default UTF-8, or a guess.
             progress: Show a progress bar while images are read.
         """
         source = as_pandas(source)
@@ -187,8 +187,8 @@ class TrainedModel:
         network = self._network if network is None else network
 
         def summarise_block(block: np.ndarray) -> Any:
-            # Whole batches need few programs. There are at least two, because XLA unrolls a loop
-            # of one turn, which then rounds differently.
+            # Padding to whole batches keeps the shapes to compile few. There are at least two
+            # batches, because XLA unrolls a loop of one turn, which then rounds differently.
             batches = max(math.ceil(len(block) / _BATCH_SIZE), 2)
             rows = np.arange(batches * _BATCH_SIZE)
             inputs = self.inputs(block[rows % len(block)])  # The block repeats to fill them.
@@ -217,7 +217,8 @@ class TrainedModel:
         outputs = self.summarise(x, summary, network)
         id_columns = self.header["id_columns"]
         if id_columns and not np.isfinite(outputs).all():
-            row = int(np.flatnonzero(~np.isfinite(outputs).all(1))[0])
+            is_finite_row = np.isfinite(outputs).all(axis=1)
+            row = int(np.flatnonzero(~is_finite_row)[0])
             highest = x[row][..., id_columns].max()
             raise InputError(
                 f"The model gives NaN for row {row} of x, whose ids go up to {highest:.0f}. Give "
@@ -238,13 +239,14 @@ def describe_model(
     model: Model, networks: int, data: Dataset, inputs: Inputs, convolutions: str
 ) -> dict[str, Any]:
     """Returns a model's header: all that it needs besides its weights, as its file stores it."""
+    label_of_each_class = data.decode(np.arange(len(data.classes)))
     return {
         "model": model if isinstance(model, str) else None,
         "networks": networks,
         "convolutions": convolutions,
         "classes": data.classes,
         "integer_classes": data.integer_classes,
-        "labels": to_stored(data.decode(np.arange(len(data.classes)))),
+        "labels": to_stored(label_of_each_class),
         "feature_names": data.feature_names,
         "columns": [dataclasses.asdict(column) for column in data.columns],
         "encoder": _describe_encoder(data.source.image_encoding),

@@ -30,7 +30,7 @@ def is_trained(model: object) -> bool:
 
 
 def starting_model(model: Start | None) -> TrainedModel | None:
-    """Returns the trained model that `model` is or names, and None for anything else."""
+    """Returns `model` if it is trained, loads it if it names a file, and else returns None."""
     if not is_trained(model):
         return None
     return model if isinstance(model, TrainedModel) else load_model(str(model))

@@ -108,7 +108,8 @@ class Batch(NamedTuple):
         range, and JAX drops that write.
         """
         is_same_row = self.rows[:, None] == self.rows[None]  # [B, B]
-        comes_again = jnp.triu(is_same_row, 1).any(1)
+        is_same_and_later = jnp.triu(is_same_row, k=1)
+        comes_again = is_same_and_later.any(axis=1)
         return jnp.where(comes_again, self.run.rows, self.rows)
 
     @property
@@ -212,7 +213,7 @@ class Method:
         return ()
 
     def init_from_weights(self, state: Any, weights: Any) -> Any:
-        """Returns the first state, given that of `init` and the network's first weights."""
+        """Returns the first state, given what `init` returned and the network's first weights."""
         return state
 
     def objective(self, model: TrainingModel, state: Any, batch: Batch) -> tuple[Array, Any]:
@@ -245,7 +246,7 @@ class Method:
         return ()
 
     def optimizer(self, run: RunInfo) -> optax.GradientTransformation | None:
-        """Returns the optimiser of those parameters, or None to use the networks'."""
+        """Returns the optimiser for the parameters of `init_params`. None means the recipe's."""
         return None
 
     def transition_matrix(self, state: Any, params: Any) -> Array | None:

@@ -90,9 +90,11 @@ def as_method(method: MethodLike, **changes: Any) -> Method:
 def _refuse_undeclared_constants(method: Method, changes: Mapping[str, Any]) -> None:
     """Refuses a constant that is no dataclass field, because `MethodKind.build` would lose it."""
     cls = type(method)
-    undeclared = (changes.keys() | vars(method).keys()) - fields(method).keys()
+    attributes = changes.keys() | vars(method).keys()
+    undeclared = attributes - fields(method).keys()
     is_decorated = "__dataclass_fields__" in vars(cls)
     if not undeclared and not is_decorated:
+        # Without the decorator, the class's annotated constants have not become fields.
         annotated: set[str] = set()
         for base in cls.__mro__:
             annotated.update(inspect.get_annotations(base))
@@ -134,7 +136,7 @@ def _checked_value(method: Method, field: dataclasses.Field[Any]) -> Any:
     """Returns a field's value. A whole number counts as a float if the field's type allows one."""
     value = getattr(method, field.name)
     what = f"{field.name} of {type(method).__name__}"
-    type_names = re.findall(r"\w+", str(field.type))
+    type_names = re.findall(r"\w+", str(field.type))  # "float | None" gives "float" and "None".
     allows_float = "float" in type_names
 
     if isinstance(value, jax.core.Tracer):

@@ -89,9 +89,12 @@ class Guard(NamedTuple):
         is_counting = batch.step < _HOLD_UNTIL * run.steps
         # No row is memorised before it has been seen, so a run of a single pass holds none out.
         revisits_rows = _HOLD_UNTIL * run.epochs > 1
-        held_out = is_counting & ~batch.trusted & (batch.rows % _HOLD_EVERY == 0) & revisits_rows
+        may_be_held_out = is_counting & ~batch.trusted
+        is_tenth_row = batch.rows % _HOLD_EVERY == 0
+        held_out = may_be_held_out & is_tenth_row & revisits_rows
         groups = jnp.stack([held_out, ~held_out & ~batch.trusted])
 
+        # The tally forgets old rows: each step multiplies it by `decay`.
         remembered_rows = max(run.rows / 2, _ROWS_PER_CLASS * run.classes)
         eighth_of_run = run.epochs * run.rows / 8
         remembered_rows = min(remembered_rows, eighth_of_run)
@@ -139,7 +142,8 @@ class Guard(NamedTuple):
         held_out_right, held_out_rows = tally.held_counts
         held_out_noise = 1 - held_out_right / jnp.maximum(held_out_rows, 1e-6)
         counted_noise = 1 - right / jnp.maximum(rows, 1e-6)
-        factor = jnp.maximum(held_out_noise / jnp.maximum(counted_noise, 1e-6), 1)
+        noise_ratio = held_out_noise / jnp.maximum(counted_noise, 1e-6)
+        factor = jnp.maximum(noise_ratio, 1)
         factor = jnp.where(tally.memorised, factor, 1)
 
         # That factor scales up each column's noise, but not past that of labels drawn at random.
@@ -158,7 +162,8 @@ class Guard(NamedTuple):
             counted: [K, K], the guard's estimate, which is returned in that case.
         """
         excess_diagonal = jnp.trace(by_em - counted) / len(counted)
-        weight = jnp.interp(excess_diagonal, jnp.array(_DRIFT), jnp.arange(2.0))  # From 0 to 1.
+        # The guard's weight rises from 0 to 1 as the excess crosses the range _DRIFT.
+        weight = jnp.interp(excess_diagonal, jnp.array(_DRIFT), jnp.arange(2.0))
         return by_em + weight * (counted - by_em)
 
 
@@ -172,18 +177,23 @@ def _count_batch(
     """
     predicted = logits.argmax(-1)
     is_predicted = jax.nn.one_hot(predicted, logits.shape[-1])
-    margin = logits.max(-1) - jax.nn.logsumexp(logits, -1, where=is_predicted == 0)
+    top_logit = logits.max(-1)
+    margin = top_logit - jax.nn.logsumexp(logits, -1, where=is_predicted == 0)  # The log odds.
 
     # The powers 0, 1 and 2 of the margins sum to their count, their total and that of squares.
     in_group = groups[:, None]  # [2, 1, B]
     moments = in_group * jnp.stack([margin**0, margin**1, margin**2])[None]  # [2, 3, B]
     margins = decay * tally.margins + jnp.matmul(moments, is_predicted[None], precision="highest")
     threshold = _confidence_threshold(margins)
+    # The slack keeps rounding from dropping a class whose margins are all equal.
     confident = groups & (margin[None] >= threshold[:, predicted] - 1e-3)  # [2, B]
 
-    counts = label_counts(labels, true_classes * confident.any(0)[:, None])
+    is_counted = confident.any(0)[:, None]  # [B, 1], confident in either group.
+    counts = label_counts(labels, true_classes * is_counted)
+    # [B], the share with which each row counts for the class of its own label.
     label_is_right = jnp.take_along_axis(true_classes, labels[:, None], 1)[:, 0]
-    held_counts = jnp.stack([jnp.sum(label_is_right, where=confident[0]), confident[0].sum()])
+    held_out_right = jnp.sum(label_is_right, where=confident[0])  # Group 0 is held out.
+    held_counts = jnp.stack([held_out_right, confident[0].sum()])
     agrees = groups & (predicted == labels)[None]
     agreement = jnp.stack([agrees.sum(1), groups.sum(1)], 1)
     return Tally(
@@ -211,6 +221,7 @@ def _test_for_memorising(tally: Tally, held_out_rows: Array) -> Tally:
     as a plain sum over twice as many rows as it counts.
     """
     doubled_gap = 2 * Guard(tally).gap
-    sample_size = jnp.minimum(2 * tally.agreement[0, 1], held_out_rows)
+    counted_held_out_rows = tally.agreement[0, 1]
+    sample_size = jnp.minimum(2 * counted_held_out_rows, held_out_rows)
     z_score = doubled_gap * jnp.sqrt(sample_size)
     return tally._replace(memorised=tally.memorised | (z_score > _SIGNIFICANT))

@@ -80,7 +80,7 @@ class AfterEmbedding:
 def _find_embedded_rows(
     program: ClosedJaxpr, longer_program: ClosedJaxpr, variables: Variables
 ) -> _Bottleneck:
-    """Returns the embedded rows, which at the latest are the logits.
+    """Returns the bottleneck that holds the embedded rows, or the last one if none does.
 
     `longer_program` is the same network, traced on a batch with one more row.
     """
@@ -91,7 +91,8 @@ def _find_embedded_rows(
     for bottleneck in bottlenecks:
         array = bottleneck.var.aval
         shape_if_longer = (row_count + 1, *array.shape[1:])
-        first_axis_is_rows = array.shape[:1] == (row_count,) and shape_if_longer in longer_shapes
+        grows_with_batch = shape_if_longer in longer_shapes
+        first_axis_is_rows = array.shape[:1] == (row_count,) and grows_with_batch
         # A table that is fixed, and not trained, gives values that hold NOTHING of the batch.
         is_looked_up = flow.content(bottleneck.var) in (Content.NOTHING, Content.LEARNED)
         if first_axis_is_rows and is_looked_up and jnp.issubdtype(array.dtype, jnp.floating):
@@ -108,7 +109,8 @@ def _bottlenecks(program: Jaxpr) -> list[_Bottleneck]:
         new_vars = {var for var in equation.outvars if var in last_read}
         if not new_vars:
             continue
-        still_needed = {var for var in still_needed if last_read[var] > position} | new_vars
+        read_later = {var for var in still_needed if last_read[var] > position}
+        still_needed = read_later | new_vars
         if len(still_needed) == 1:
             bottlenecks.append(_Bottleneck(position, new_vars.pop()))
     return bottlenecks

@@ -154,7 +154,7 @@ def _control_operand_count(equation: JaxprEqn) -> int:
     """Returns how many of its first operands only choose a branch or end a loop."""
     if equation.primitive.name == "cond":
         return 1
-    return equation.params.get("cond_nconsts", 0)
+    return equation.params.get("cond_nconsts", 0)  # Only a `while` has this parameter.
 
 
 def _follow_inside(

@@ -39,7 +39,7 @@ def apply_with_features(
 
 @dataclasses.dataclass(frozen=True)
 class Headless:
-    """A network that gives its features in place of logits. An ensemble's stand side by side."""
+    """A network that gives its features in place of logits, concatenated over any members."""
 
     inner: Network
 
@@ -75,7 +75,7 @@ def _also_returning_features(program: Jaxpr, batch_inputs: Iterable[Any]) -> Jax
             equations[position] = _call_also_returning_features(equation, is_from_batch)
             features = equations[position].outvars[-1]
         elif equation.primitive.name in _LOOPS_AND_BRANCHES or sum(is_from_batch) > 1:
-            break
+            break  # The last product is out of reach, or is no dense layer.
         else:
             features = equation.invars[is_from_batch.index(True)]
         return Jaxpr(
@@ -100,7 +100,8 @@ def _call_also_returning_features(call: JaxprEqn, is_from_batch: list[bool]) -> 
 
     # Tracing a jitted function gives one equation, with all the parameters that a call needs.
     operand_types = [var.aval for var in call.invars]
-    [new_call] = jax.make_jaxpr(jax.jit(jaxpr_as_fun(new_body)))(*operand_types).eqns
+    jitted_body = jax.jit(jaxpr_as_fun(new_body))
+    [new_call] = jax.make_jaxpr(jitted_body)(*operand_types).eqns
     return new_call.replace(invars=call.invars, outvars=[*call.outvars, new_call.outvars[-1]])
 
 

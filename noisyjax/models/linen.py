@@ -36,7 +36,8 @@ class LinenNetwork:
     bound: dict[ModulePath, Collections] = dataclasses.field(default_factory=dict)
 
     def init(self, key: Array, x: Array) -> Variables:
-        collections = dict(self.module.init(key, x, **mode_keywords(self.module, train=False)))
+        inference_mode = mode_keywords(self.module, train=False)
+        collections = dict(self.module.init(key, x, **inference_mode))
         if self.bound:
             collections = _with_bound_arrays(collections, self.bound)
         params = collections.pop("params")
@@ -61,7 +62,8 @@ def bound_variables(module: nn.Module) -> dict[ModulePath, Collections]:
     """
     if not _has_bound_part(module):
         return {}
-    return dict(_bound_parts(module, module.bind({})))
+    copy_with_paths = module.bind({})  # Only a bound module knows its path.
+    return dict(_bound_parts(module, copy_with_paths))
 
 
 def _has_bound_part(module: nn.Module) -> bool:
@@ -91,7 +93,7 @@ def _submodules(module: nn.Module) -> list[nn.Module]:
 
 
 def _with_bound_arrays(fresh: Collections, bound: dict[ModulePath, Collections]) -> Collections:
-    """Returns the fresh collections, with the bound modules' arrays in place of theirs."""
+    """Returns the fresh collections, with an array replaced wherever a bound module has its own."""
     arrays = flatten_dict(fresh)
     for module_path, collections in bound.items():
         bound_arrays = flatten_dict(collections)

@@ -154,4 +154,4 @@ def _is_one_hot(comparison: Operation) -> bool:
     values: Any = comparison.equation.invars[1 - constant_side].aval
     # Along the list's axis, the values are broadcast. A scalar has no axes to compare.
     lengths = zip(values.shape, constants.shape, strict=False)
-    return any(of_values == 1 and of_constants > 1 for of_values, of_constants in lengths)
+    return any(value_length == 1 and list_length > 1 for value_length, list_length in lengths)

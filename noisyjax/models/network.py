@@ -72,6 +72,7 @@ def predict(
         return summary(logits, *extra)
 
     by_batch = jax.lax.map(summarise_batch, rows)
+    # Merge the first two axes, [batches, B], into one.
     return jax.tree.map(lambda array: jax.lax.collapse(array, 0, 2), by_batch)
 
 

@@ -43,7 +43,8 @@ class _NnxNetwork:
     def apply(self, variables: Variables, x: Array, key: Array | None) -> tuple[Array, Any]:
         train = key is not None
         # A new module carries this step's random streams. Its own weights compile to nothing.
-        fresh = _take_apart(self.build(nnx.Rngs(0 if key is None else key)))
+        rngs = nnx.Rngs(0 if key is None else key)
+        fresh = _take_apart(self.build(rngs))
         module = nnx.merge(
             fresh.graph, variables.params, fresh.random_streams, variables.buffers, copy=True
         )
@@ -56,7 +57,7 @@ class _NnxNetwork:
 
 
 def _take_apart(module: nnx.Module) -> _Parts:
-    parts: Any = nnx.split(module, nnx.Param, nnx.RngState, ...)
+    parts: Any = nnx.split(module, nnx.Param, nnx.RngState, ...)  # `...` takes all other state.
     graph, params, random_streams, buffers = parts
     return _Parts(graph, params, random_streams, buffers)
 

@@ -14,7 +14,7 @@ from noisyjax.models.network import Network, Variables
 
 OutputKind = Literal["logits", "softmax", "sigmoid"]
 
-_SQUASHING_OPERATION = re.compile(r"= (exp|logistic)\b")  # In the text of a jaxpr.
+_SQUASHING_OPERATION = re.compile(r"= (exp|logistic)\b")  # As in a jaxpr's "b:f32[2] = exp a".
 _TRIALS = 8
 _DISTINCT_VALUES = 10_007  # A larger random array repeats its values, which is quicker to draw.
 _ROUNDING_ERROR = 0.02  # A sum of probabilities in bfloat16 may be off by so much.
@@ -31,7 +31,8 @@ def kind_of_output(forward: Callable[..., Any], params: Any, buffers: Any, x: An
         return "logits"  # This spares compiling it.
 
     outputs = _random_outputs(traced.lower().compile(), params, buffers, x)
-    outputs = outputs[np.isfinite(outputs).all(axis=1)]
+    is_finite_row = np.isfinite(outputs).all(axis=1)
+    outputs = outputs[is_finite_row]
     if outputs.size == 0 or outputs.min() == outputs.max():
         return "logits"  # The trials show nothing.
     if outputs.min() < 0 or outputs.max() > 1 + _ROUNDING_ERROR:

@@ -163,7 +163,7 @@ def _build_linen_module(cls: type[nn.Module], classes: int) -> nn.Module:
 def _on_accepted_input_type(
     network: Network, shape: tuple[int, ...]
 ) -> tuple[Network, tuple[int, ...]]:
-    """Returns the network on floats or, if it refuses those, on integers, and its output's shape.
+    """Returns the network and its output's shape. If it refuses floats, it is given integers.
 
     If it fails on both, the error that explains more is raised.
     """
@@ -188,7 +188,7 @@ def _output_shape(network: Network, shape: tuple[int, ...]) -> tuple[int, ...]:
 
     logits, _ = _trace_init_and_apply(network, shape).out_info
     key, x = _example_inputs(shape)
-    jax.eval_shape(infer, key, x)
+    jax.eval_shape(infer, key, x)  # This is only to raise any error of inference mode.
     return logits.shape
 
 

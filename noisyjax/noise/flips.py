@@ -69,6 +69,7 @@ def draw_from_columns(key: Array, labels: Array, matrix: Array) -> Array:
 
 def draw_by_shifting(key: Array, labels: Array, kind: str, classes: int) -> Array:
     """Returns a wrong label for each of the `labels` [N], with no matrix: for very many classes."""
+    # The new label lies from `least` to `most` classes after the true one, wrapping around.
     least = 0 if kind == "next_biased" else 1
     most = 1 if kind == "pair" else classes - 1
     shift = jax.random.randint(key, labels.shape, least, most + 1)

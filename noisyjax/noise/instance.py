@@ -22,7 +22,7 @@ def draw_from_features(
     `features(row)` gives the scaled inputs of one row. `first_row` is as in `draw_by_row`.
     """
     projection_key, draw_key = jax.random.split(key)
-    feature_count = jax.eval_shape(features, labels[0]).size
+    feature_count = jax.eval_shape(features, labels[0]).size  # Any integer stands for a row here.
     projection = jax.random.normal(projection_key, (feature_count, classes))
 
     def logits_of(row: Array) -> Array:
@@ -83,7 +83,8 @@ def _projected(
 
 def _draw_other_class(scores: np.ndarray, true_class: int, quantiles: np.ndarray) -> np.ndarray:
     """Returns the class at each row's quantile of the softmax over all classes but the true one."""
-    probabilities = scipy.special.softmax(np.delete(scores, true_class, axis=1), axis=1)
+    other_scores = np.delete(scores, true_class, axis=1)  # [n, K - 1]
+    probabilities = scipy.special.softmax(other_scores, axis=1)
     boundaries = probabilities.cumsum(1)[:, :-1]
-    place = (boundaries < quantiles[:, None]).sum(1)
+    place = (boundaries < quantiles[:, None]).sum(1)  # [n], counted among the other classes.
     return np.where(place >= true_class, place + 1, place)

@@ -52,9 +52,12 @@ def noise_matrix(kind: str, level: ArrayLike, classes: int, *, key: Array | None
         raise InputError(f"The noise {kind} is drawn at random. Give it key=jax.random.key(seed).")
 
     if kind in MAPS:
-        flips = jnp.asarray(published_flips(kind, [str(number) for number in range(classes)]))
+        class_names = [str(number) for number in range(classes)]
+        flips = jnp.asarray(published_flips(kind, class_names))
     else:
-        flips = FLIPS[kind](jax.random.key(0) if key is None else key, classes)
+        if key is None:
+            key = jax.random.key(0)  # This kind ignores its key.
+        flips = FLIPS[kind](key, classes)
     return at_level(flips, jnp.asarray(level))
 
 

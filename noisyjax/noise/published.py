@@ -76,4 +76,4 @@ def published_flips(kind: str, classes: Sequence[str]) -> np.ndarray:
             f"data has {listing(classes)}. Give a matrix for other classes."
         )
     target_numbers = [names.index(targets[name]) for name in names]
-    return np.eye(len(names), dtype=np.float32)[:, target_numbers]
+    return np.eye(len(names), dtype=np.float32)[:, target_numbers]  # Each column is one-hot.

@@ -40,8 +40,8 @@ def call_noise(
     except Exception as error:  # The user's code may raise anything.
         raise InputError(f"The noise {name} fails. {type(error).__name__}: {error}") from error
 
-    is_integers = noisy.dtype.kind in "iu"
-    if noisy.shape != labels.shape or not is_integers or noisy.min() < 0 or noisy.max() >= classes:
+    is_one_integer_per_row = noisy.shape == labels.shape and noisy.dtype.kind in "iu"
+    if not is_one_integer_per_row or noisy.min() < 0 or noisy.max() >= classes:
         raise InputError(
             f"The noise {name} must return {len(labels)} integers from 0 to {classes - 1}, but "
             f"gave {noisy.dtype} of shape {noisy.shape}: {listing(np.unique(noisy), 3, last=1)}."

@@ -11,7 +11,7 @@ import jinja2
 
 from noisyjax.storage.atomic import replacing
 
-# A whole import statement, or the keyword that begins an export.
+# A whole statement such as `import { f } from "./f.js";`, or the first word of `export const x`.
 _IMPORT_OR_EXPORT = re.compile(r"^import [^;]*;\n|^export ", re.MULTILINE)
 
 

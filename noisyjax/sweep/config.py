@@ -105,12 +105,13 @@ def build_config(
 
     records = [_grid_record(grid, job.training) for grid in grids]
     all_records = _merged_records(stored_grids, records, has_default_levels)
+    _, test_labels = problem.test_split()
     return SweepConfig(
         dataset=problem.name,
         loaded_with=problem.loaded_with,
         classes=list(problem.classes),
         row_shape=list(problem.row_shape),
-        test_rows=len(problem.test_split()[1]),
+        test_rows=len(test_labels),
         test_labels_are_noisy=has_noisy_test,
         notes=[*problem.notes, *_notes(specs, has_both_tests)],
         grid=all_records[-1],
@@ -199,7 +200,8 @@ def _own_method_summaries(methods: Sequence[MethodLike]) -> dict[str, str]:
     summaries = {}
     for method in methods:
         cls = method_class(method)
-        first_paragraph = (cls.__doc__ or "").split("\n\n")[0]
+        docstring = cls.__doc__ or ""
+        first_paragraph = docstring.split("\n\n")[0]
         summary = " ".join(first_paragraph.split())
         # A dataclass with no docstring is given its signature, which says nothing.
         is_signature = summary.startswith(f"{cls.__name__}(")
@@ -211,7 +213,8 @@ def _own_method_summaries(methods: Sequence[MethodLike]) -> dict[str, str]:
 def _notes(specs: Collection[RunSpec], has_both_tests: bool) -> list[str]:
     """Returns sentences about what could mislead a reader of these runs' results."""
     notes = []
-    if any(spec.gamma not in (None, 1) and not trusted_rows(spec) for spec in specs):
+    with_gamma = [spec for spec in specs if spec.gamma not in (None, 1)]
+    if any(trusted_rows(spec) == 0 for spec in with_gamma):
         notes.append("Without trusted training rows gamma only scales the loss, which Adam undoes.")
     if has_both_tests:
         notes.append(
@@ -219,7 +222,7 @@ def _notes(specs: Collection[RunSpec], has_both_tests: bool) -> list[str]:
             "those labels through their Q."
         )
     for name in sorted({spec.noise for spec in specs}):
-        if name in MAPS and name != "superclass":  # That one moves every class.
+        if name in MAPS and name != "superclass":  # The superclass map moves every class.
             notes.append(
                 f"The level of {name} is the share moved within five of the ten classes, so about "
                 "half as many labels are wrong in all. realised_noise has the true share."

@@ -91,12 +91,14 @@ def train_into_folder(
     def is_stored(spec: RunSpec) -> bool:
         run_id = folder.run_id(spec)
         # A run that was there already is trained again only for its model.
-        if stores_models and spec in folder.runs and not folder.model_file(run_id).exists():
+        trains_for_its_model = stores_models and spec in folder.runs
+        if trains_for_its_model and not folder.model_file(run_id).exists():
             return False
         return folder.run_file(run_id).exists()
 
     # The whole grid is shared out, since processes may see different runs as missing.
-    my_specs = set(hosts.my_part(list(layout.runs))).intersection(missing)
+    my_share = hosts.my_part(list(layout.runs))
+    my_specs = set(my_share).intersection(missing)
     checkpoints = Checkpoints(folder.path, execution.checkpoint_seconds)
     with checkpoints.catching_signals():
         states = _train(layout, my_specs, execution, listeners, keep=store, checkpoints=checkpoints)
@@ -122,7 +124,7 @@ def stored_result(
     def labels_of(spec: RunSpec) -> pd.DataFrame:
         if layout.sampler.corruption.knows(spec.noise):
             return layout.labels(spec)
-        return read_labels(folder.path, spec)  # Its matrix or function was another grid's.
+        return read_labels(folder.path, spec)  # Only an earlier grid had this run's noise.
 
     return SweepResult(in_order(runs), folder.config, folder.path, labels_of)
 

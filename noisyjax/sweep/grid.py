@@ -114,7 +114,8 @@ def _check_noise(_name: str, noise: Any) -> Any:
     if isinstance(noise, str | os.PathLike):
         return str(noise)
     try:
-        return tuple(tuple(row) for row in np.asarray(noise, float).tolist())
+        rows = np.asarray(noise, float).tolist()
+        return tuple(tuple(row) for row in rows)
     except (TypeError, ValueError) as error:
         raise InputError(
             f"noise must list names, paths, matrices or functions, not {noise!r}."

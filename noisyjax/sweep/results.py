@@ -163,7 +163,8 @@ class SweepResult:
         index = pd.MultiIndex.from_product(
             [[run.run_id for run in runs], self.config["classes"]], names=["run_id", "class"]
         )
-        accuracies = np.ravel([run.class_accuracy for run in runs]).astype(float).round(DIGITS)
+        accuracies = np.ravel([run.class_accuracy for run in runs])
+        accuracies = accuracies.astype(float).round(DIGITS)
         return pd.DataFrame({"test_accuracy": accuracies}, index).reset_index()
 
     def breaking_points(self) -> pd.DataFrame:

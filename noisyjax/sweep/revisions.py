@@ -73,13 +73,14 @@ def superseded_runs(stored: Iterable[RunResult], layout: Layout) -> list[str]:
         elif spec.noise_code:
             has_unknown_code = True
 
-        if has_changed or (has_unknown_code and run.run_id in layout.config["superseded"]):
+        stays_superseded = has_unknown_code and run.run_id in layout.config["superseded"]
+        if has_changed or stays_superseded:
             run_ids.append(run.run_id)
     return run_ids
 
 
 def _method_program(spec: RunSpec) -> tuple[object, ...]:
-    """Returns all that a method's hash depends on, besides its code. Float fields are data."""
+    """Returns all that a method's hash depends on besides its code, so no float field."""
     static_fields = tuple(
         (name, value) for name, value in spec.params if not isinstance(value, float)
     )

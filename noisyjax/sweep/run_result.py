@@ -122,7 +122,8 @@ class RunResult:
         validation = self.curve.get("validation_accuracy")
         if self.status != "ok" or validation is None or np.isnan(validation).all():
             return None
-        return rounded(self.curve["test_accuracy"][np.nanargmax(validation)])
+        best_point = np.nanargmax(validation)
+        return rounded(self.curve["test_accuracy"][best_point])
 
     @property
     def last_ten_accuracy(self) -> float | None:
@@ -136,8 +137,8 @@ class RunResult:
     def memorising_from(self) -> int | None:
         """The step from which the network predicts ever more of its wrong labels, if it does.
 
-        That is the last evaluation within two points of the lowest share, if the run ends over
-        five points above that share.
+        The curve `accuracy_on_wrong_labels` must end over five points above its lowest value. The
+        step is then the last one at which the curve lay within two points of that value.
         """
         accuracy = self.curve.get("accuracy_on_wrong_labels")
         if accuracy is None:

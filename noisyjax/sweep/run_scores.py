@@ -96,7 +96,7 @@ def _q_error(q: np.ndarray | None, realised_q: np.ndarray | None) -> float | Non
 
 
 def _ambiguous_rows(trained: TrainedRun, layout: Layout, rule: Ambiguity) -> dict[str, np.ndarray]:
-    """Returns `RunResult.ambiguous`: the rows on which the model hesitates, the most first."""
+    """Returns `RunResult.ambiguous`: the rows on which the model hesitates, least sure first."""
     if rule.split == "test":
         assert layout.job.test is not None
         x, labels = layout.job.test

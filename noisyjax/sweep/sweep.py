@@ -216,7 +216,7 @@ def _load(
 def _adds_noise(grid: Grid, stored_config: SweepConfig | None) -> bool:
     """Returns whether the labels must count as true, because noise is added to them.
 
-    A folder in which they have counted as true goes on that way, even for a grid at level 0.
+    Once a folder has taken its labels as true, it keeps doing so, even for a grid at level 0.
     """
     if stored_config and not stored_config["test_labels_are_noisy"]:
         return True

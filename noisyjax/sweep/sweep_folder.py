@@ -105,7 +105,7 @@ class SweepFolder(Folder):
         write_events(event_folder(self.path, spec, self.run_id(spec)), [(step, metrics)])
 
     def rewrite_events(self, runs: Iterable[RunResult]) -> None:
-        """Replaces each finished run's event files, which may lack or repeat points, by one."""
+        """Writes each run's events afresh, as a resumed run's files may lack or repeat points."""
         for run in runs:
             folder = event_folder(self.path, run.spec, run.run_id)
             shutil.rmtree(folder, ignore_errors=True)
@@ -154,7 +154,8 @@ def _labels_file(folder: Path, spec: RunSpec) -> Path:
     if spec.imbalance > 1:
         rest += f" {spec.imbalance}"
     digest = hashlib.sha256(rest.encode()).hexdigest()[:6]
-    noise = re.sub(r"\W+", "_", Path(spec.noise).stem)[:_MAX_NOISE_LETTERS]
+    noise = re.sub(r"\W+", "_", Path(spec.noise).stem)  # "data/my noise.csv" becomes "my_noise".
+    noise = noise[:_MAX_NOISE_LETTERS]
     return folder / "labels" / f"{noise}-level{spec.noise_level}-seed{spec.seed}-{digest}.csv"
 
 
@@ -175,7 +176,8 @@ def _write_run(path: Path, run: RunResult) -> None:
 
 def _read_runs(folder: Path, config: SweepConfig) -> list[RunResult]:
     """Returns all finished runs of a result folder."""
-    return [_read_run(path, config) for path in sorted(folder.glob("runs/[0-9a-f]*.npz"))]
+    paths = sorted(folder.glob("runs/[0-9a-f]*.npz"))  # A run's id is hexadecimal.
+    return [_read_run(path, config) for path in paths]
 
 
 def _read_run(path: Path, config: SweepConfig) -> RunResult:
@@ -189,7 +191,7 @@ def _read_run(path: Path, config: SweepConfig) -> RunResult:
         if field.name in content:
             fields[field.name] = content[field.name]
     for key, array in content["arrays"].items():
-        dict_field, _, name = key.rpartition("/")
+        dict_field, _, name = key.rpartition("/")  # A key is like "curve/step", or just "q".
         if dict_field:
             fields[dict_field][name] = array
         else:

@@ -27,7 +27,8 @@ def batch_positions(
     last_epoch = (start + length - 1) // rows
     epochs = [_epoch_order(seed, rows, epoch) for epoch in range(first_epoch, last_epoch + 1)]
     offset = start % rows
-    return np.concatenate(epochs)[offset : offset + length].reshape(steps, batch_size)
+    positions = np.concatenate(epochs)[offset : offset + length]
+    return positions.reshape(steps, batch_size)
 
 
 @functools.lru_cache(maxsize=32)
@@ -37,7 +38,8 @@ def _epoch_order(seed: int, rows: int, epoch: int) -> np.ndarray:
 
 def traced_batch_positions(seed: Array, rows: int, batch_size: int, step: Array) -> Array:
     """Returns the positions [B] among a run's rows that it trains on, for a traced step."""
-    epochs, places = jnp.divmod(step * batch_size + jnp.arange(batch_size), rows)
+    places_in_run = step * batch_size + jnp.arange(batch_size)  # With the epochs end to end.
+    epochs, places = jnp.divmod(places_in_run, rows)
 
     def position_at(epoch: Array, place: Array) -> Array:
         epoch_key = jax.random.fold_in(key_for(seed, Stream.BATCHES), epoch)
@@ -59,12 +61,13 @@ def _permutation_at(key: Array, size: int, index: Array) -> Array:
         pivot = (pivot_word % size).astype(index.dtype)
         partner = (pivot - index) % size
         pair = jnp.maximum(index, partner).astype(jnp.uint32)  # The same number for both of them.
-        swaps = _scrambled(pair ^ coin_word) % 2 == 1
+        swaps = _scrambled(pair ^ coin_word) % 2 == 1  # The hash's lowest bit is the coin.
         return jnp.where(swaps, partner, index), None
 
     # Each round doubles the places that an index can reach, so this reaches each many times over.
     rounds = 2 * size.bit_length() + 8
-    index, _ = jax.lax.scan(swap_or_not, index, jax.random.bits(key, (rounds, 2), jnp.uint32))
+    words_by_round = jax.random.bits(key, (rounds, 2), jnp.uint32)
+    index, _ = jax.lax.scan(swap_or_not, index, words_by_round)
     return index
 
 

@@ -23,6 +23,8 @@ def dry_run(plan: Plan, lane: Lane) -> DryRun:
     """Returns a run's first state and batch. Call it while tracing, so that nothing is computed."""
     inputs = Inputs(jnp.zeros((1, *plan.row_shape)), centre=0, spread=1)
     rows = jnp.zeros(plan.sizes.batch_size, int)
-    state = init_state(plan, lane, init_variables(plan.network, inputs, lane.seed))
-    batch, network_key = make_batch(plan, inputs, lane, jnp.int32(0), BatchIndices(rows, rows))
+    variables = init_variables(plan.network, inputs, lane.seed)
+    state = init_state(plan, lane, variables)
+    indices = BatchIndices(positions=rows, places=rows)
+    batch, network_key = make_batch(plan, inputs, lane, step=jnp.int32(0), indices=indices)
     return DryRun(state, batch, network_key)

@@ -75,7 +75,9 @@ class _ReverseModeOnly:
 
     def apply(self, variables: Variables, x: Array, key: Array | None) -> tuple[Array, Any]:
         logits, buffers = self.inner.apply(variables, x, key)
-        return product(logits, jnp.eye(logits.shape[-1]), None), buffers
+        identity = jnp.eye(logits.shape[-1])
+        # This changes no value, but `product` has only a reverse-mode rule.
+        return product(logits, identity, None), buffers
 
 
 class _Trace(NamedTuple):
@@ -141,7 +143,8 @@ def inspected(plan: Plan, lane: Lane, knows_true_labels: bool) -> Plan:
 
     if not kind.built_in:
         host_code = _bytecode(kind.cls.prepare.__code__) if kind.overrides("prepare") else ""
-        code = hashlib.sha256(f"{trace.program} {host_code}".encode()).hexdigest()[:16]
+        all_code = f"{trace.program} {host_code}"
+        code = hashlib.sha256(all_code.encode()).hexdigest()[:16]
         kind = dataclasses.replace(kind, code=code)
     reads_clean = "clean" in trace.used
     return dataclasses.replace(plan, method=kind, training=training, reads_clean=reads_clean)
@@ -168,6 +171,7 @@ def _trace_hooks(plan: Plan, lane: Lane, member: Network, knows_true_labels: boo
         _check_like(kind, "objective", first.method_state, stepped.method_state)
         _check_gradients(plan, inputs, lane, first, indices)
 
+        # Any traced value will do for the logits, since nothing is computed.
         logits = jnp.broadcast_to(loss, (kind.networks, sizes.rows, sizes.classes))
         ended = hooks.after_epoch(plan, lane, stepped, logits)
         _check_like(kind, "after_epoch", first.method_state, ended.method_state)
@@ -205,7 +209,7 @@ def explained(kind: MethodKind) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:  # The user's code may raise anything.
-        first_line = str(error).strip().partition("\n")[0]
+        first_line, _, _ = str(error).strip().partition("\n")
         cause = f"{type(error).__name__}: {first_line}"
         if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
             cause += (
@@ -216,7 +220,7 @@ def explained(kind: MethodKind) -> Iterator[None]:
 
 
 def _place(kind: MethodKind, error: Exception) -> str:
-    """Returns words for the last line of the method's own files that the error passed through."""
+    """Returns words such as " in loss (mine.py:12)" for where the method's own code raised."""
     files = {getattr(kind.cls, hook).__code__.co_filename for hook in _overridden_hooks(kind)}
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         if frame.filename in files:
@@ -229,7 +233,10 @@ def _overridden_hooks(kind: MethodKind) -> list[str]:
 
 
 def _refuse_misspelled_hooks(kind: MethodKind) -> None:
-    """Refuses a public function that looks like a hook, or any if the method overrides no hook."""
+    """Refuses a public function whose name is near a hook's, as it is probably a typo.
+
+    If the method overrides no hook at all, every public function is refused.
+    """
     names: set[str] = set()
     for cls in kind.cls.__mro__:
         if cls not in (Method, object):
@@ -249,11 +256,12 @@ def _refuse_misspelled_hooks(kind: MethodKind) -> None:
 def _refuse_idle_hooks(kind: MethodKind, used: set[str]) -> None:
     """Refuses a hook that is overridden but that nothing called."""
     for hook in _overridden_hooks(kind):
-        if hook in used or hook == "prepare":  # That one runs on the host, and is not traced.
+        if hook in used or hook == "prepare":  # `prepare` runs on the host, and is not traced.
             continue
         if hook != "loss":
             reason = "it has nothing to work on"
         elif _depth(kind, "loss") <= _depth(kind, "objective"):
+            # The loss comes from the class that defines the objective, or from a subclass of it.
             reason = "objective never calls it"
         else:  # A subclass's objective may leave its parent's loss unused.
             continue
@@ -297,10 +305,12 @@ def _recording_subclass(kind: MethodKind, used: set[str]) -> type[Method]:
     def recording(hook: str) -> Callable[..., Any]:
         def call(self: Method, *arguments: Any, **keywords: Any) -> Any:
             used.add(hook)
+            # Wrap the objective's model and batch, unless an outer call has done so already.
             if hook == "objective" and not isinstance(arguments[0], _RecordingModel):
                 model, state, batch = arguments
                 arguments = (_RecordingModel(model, used), state, _recording_batch(batch, used))
-            result = getattr(super(subclass, self), hook)(*arguments, **keywords)
+            users_hook = getattr(super(subclass, self), hook)
+            result = users_hook(*arguments, **keywords)
             if hook == "loss" and arguments:
                 logits = arguments[0]
                 _check_shape(kind, hook, result, logits.shape[:-1], "a loss for each row")

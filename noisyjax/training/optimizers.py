@@ -68,14 +68,15 @@ def optimizer_name(training: Training) -> str:
         raise InputError(
             f"The optimizer cannot be used. {type(error).__name__}: {error}"
         ) from error
-    return f"own optimizer {hashlib.sha256(program.encode()).hexdigest()[:16]}"
+    digest = hashlib.sha256(program.encode()).hexdigest()[:16]
+    return f"own optimizer {digest}"
 
 
 def _convnet_decay(weight_decay: Any) -> optax.GradientTransformation:
     """As in cuda-convnet, biases learn twice as fast and never decay. Dense layers decay most."""
 
     def adjust(gradient: Any, weights: Any) -> Any:
-        if weights.ndim < 2:
+        if weights.ndim < 2:  # A bias. A dense layer has two axes, and a convolution more.
             return 2 * gradient
         factor = _DENSE_DECAY_FACTOR if weights.ndim == 2 else 1
         return gradient + weight_decay * factor * weights

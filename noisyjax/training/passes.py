@@ -120,7 +120,8 @@ class Passes:
         # A pass with other weights may lie inside a `jax.grad`, whose tracers must not be kept.
         if train and weights is None:
             self._variables[network] = Variables(variables.params, buffers)
-            self._history[network].append(_TrainingPass(x if blend is None else None, logits))
+            unblended_x = x if blend is None else None
+            self._history[network].append(_TrainingPass(unblended_x, logits))
         return logits, features
 
     def _variables_for(self, network: int, weights: Any) -> Variables:
@@ -150,8 +151,10 @@ class Passes:
 
         def change(rows: Array) -> Array:
             if jitter is not None and key is not None:
-                scale = jnp.sqrt(rows.var(0).mean() + 1e-12)  # As if they were standardised.
-                rows = random_jitter(jax.random.fold_in(key, _JITTER_STREAM), rows, jitter * scale)
+                # The jitter is meant for inputs of variance 1, so it is scaled to these rows.
+                scale = jnp.sqrt(rows.var(0).mean() + 1e-12)
+                jitter_key = jax.random.fold_in(key, _JITTER_STREAM)
+                rows = random_jitter(jitter_key, rows, jitter * scale)
             return rows if blend is None else blend(rows)
 
         return AfterEmbedding(self._member, change)

@@ -20,7 +20,7 @@ FIELD_OWNERS = {
 
 
 def fields_for(method: MethodLike, settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns those of the settings that are shortcuts to fields of this method."""
+    """Returns the settings that `FIELD_OWNERS` lists as shortcuts to this method's fields."""
     return {
         name: settings[name]
         for name, owner in FIELD_OWNERS.items()
@@ -33,7 +33,7 @@ def unmet_needs(
 ) -> dict[str, str]:
     """Returns each setting that could have no effect, with words for what it would need.
 
-    The data `is_scaled` already if it is a table with no text.
+    `is_scaled` says that the data comes already standardised, as a table with no text does.
     """
     needs = {
         name: f"the method {owner}, given by its name. For another method's field, set it in the "

@@ -46,7 +46,8 @@ class Gradients(NamedTuple):
 def init_variables(network: Network, inputs: Inputs, seed: Array) -> Variables:
     """Returns a run's first weights. They depend on the seed, and not on the method."""
     key = key_for(seed, Stream.WEIGHTS)
-    return network.init(key, inputs.take(jnp.zeros(1, int)))
+    first_row = inputs.take(jnp.zeros(1, int))
+    return network.init(key, first_row)
 
 
 def init_state(plan: Plan, lane: Lane, variables: Variables) -> State:
@@ -109,7 +110,8 @@ def differentiate(
             jitter=jitter_spread(plan.training, lane.jitter),
         )
         losses_by_network, method_state = row_losses(plan, lane, model, state.method_state, batch)
-        loss = jnp.sum(jnp.stack([losses.mean() for losses in losses_by_network]))
+        mean_losses = [losses.mean() for losses in losses_by_network]
+        loss = jnp.sum(jnp.stack(mean_losses))
         buffers = model.buffers(batch.x)  # The batch statistics, as the passes have left them.
         return loss, (buffers, method_state)
 
@@ -167,7 +169,7 @@ def row_losses(
     losses = jnp.asarray(losses)
 
     networks = plan.method.networks
-    if losses.ndim == 1:  # One loss for several networks counts as their sum, which they share.
+    if losses.ndim == 1:  # One loss for all networks is split evenly, as the step sums over them.
         share = losses / networks
         losses_by_network = [lane.gamma * share for _ in range(networks)]
     else:
@@ -182,10 +184,12 @@ def row_losses(
 
 
 def _check_objective(plan: Plan, result: Any, batch_size: int) -> None:
+    """Refuses a result of `objective` that is not (losses, state), with a loss for each row."""
     name = plan.method.name
     if not (isinstance(result, tuple) and len(result) == 2):
         raise InputError(f"{name}.objective must return two things: losses, state.")
-    shape = jax.eval_shape(jnp.asarray, result[0]).shape
+    losses, _ = result
+    shape = jax.eval_shape(jnp.asarray, losses).shape  # They may be a list of arrays.
     shared = (batch_size,)
     by_network = (plan.method.networks, batch_size)
     if shape not in (shared, by_network):

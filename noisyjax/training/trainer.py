@@ -264,7 +264,9 @@ class Trainer:
         _check_one_per_row("true_labels", true_labels, labels)
         weights = 1.0 if trusted is None else ~trusted
         counts = pair_counts(jnp.asarray(labels), jnp.asarray(true_labels), self.classes, weights)
-        return normalise_columns(counts), 1 - jnp.trace(counts) / counts.sum()
+        true_q = normalise_columns(counts)
+        noise_rate = 1 - jnp.trace(counts) / counts.sum()
+        return true_q, noise_rate
 
     def _inputs(self, x: ArrayLike) -> Inputs:
         x = jnp.asarray(x)
@@ -309,7 +311,12 @@ class Trainer:
             network=ensemble(model.network, self._kind.networks),
             method=self._kind,
             training=self._training,
-            sizes=RunInfo(self.classes, rows, min(self.batch_size, rows), self.steps),
+            sizes=RunInfo(
+                classes=self.classes,
+                rows=rows,
+                batch_size=min(self.batch_size, rows),
+                steps=self.steps,
+            ),
             row_shape=shape[1:],
             has_trusted=has_trusted,
             takes_ids=model.takes_ids,
@@ -337,7 +344,8 @@ def _check_finite(x: ArrayLike) -> None:
         return
     is_finite = np.isfinite(np.asarray(x))
     if not is_finite.all():
-        row = np.argwhere(~is_finite)[0][0]
+        first_bad_cell = np.argwhere(~is_finite)[0]
+        row = first_bad_cell[0]
         raise InputError(f"x has a value that is not finite, in row {row}. Fill it in.")
 
 
@@ -375,7 +383,9 @@ def _after_any_epoch(plan: Plan, inputs: Inputs, lane: Lane, state: State, step:
         # Both branches must give the same types, which they may not in JAX's 64-bit mode.
         return jax.tree.map(lambda new, old: new.astype(old.dtype), ended, state)
 
-    ends_epoch = (step + 1) * batch_size // rows > step * batch_size // rows
+    epochs_after_step = (step + 1) * batch_size // rows
+    epochs_before_step = step * batch_size // rows
+    ends_epoch = epochs_after_step > epochs_before_step
     return jax.lax.cond(ends_epoch, after_epoch, lambda: state)
 
 
@@ -383,6 +393,7 @@ def _logits_of(
     network: Network, variables: Variables, inputs: Inputs, rows: Array, batch_size: int
 ) -> Array:
     """Returns the logits [n, K] of these rows, which pass through the network a batch at a time."""
-    padding = -len(rows) % batch_size
+    padding = -len(rows) % batch_size  # It fills up the last batch.
     batches = jnp.pad(rows, (0, padding)).reshape(-1, batch_size)
-    return predict(network, jnp.asarray, inputs, batches, variables)[: len(rows)]
+    logits = predict(network, summary=jnp.asarray, inputs=inputs, rows=batches, variables=variables)
+    return logits[: len(rows)]

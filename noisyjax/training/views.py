@@ -40,7 +40,8 @@ def view(
     if training.flip:
         x = random_flip(flip_key, x)
     if callable(training.augment):
-        x = training.augment(key_within_step(key, StepStream.USER_AUGMENTATION), x).astype(x.dtype)
+        user_key = key_within_step(key, StepStream.USER_AUGMENTATION)
+        x = training.augment(user_key, x).astype(x.dtype)
 
     strong_key = key_within_step(key, StepStream.STRONG_AUGMENTATION)
     if takes_ids:
@@ -48,7 +49,8 @@ def view(
     if strong and x.ndim == 4:
         x = _change_pixels([randaugment, cutout], inputs, x, strong_key)
     elif strong:
-        x = x * jax.random.bernoulli(strong_key, 1 - _HIDDEN_SHARE, x.shape)
+        is_kept = jax.random.bernoulli(strong_key, 1 - _HIDDEN_SHARE, x.shape)
+        x = x * is_kept  # A hidden feature becomes 0.
     elif isinstance(training.augment, str):
         x = _change_pixels([_NAMED[training.augment]], inputs, x, strong_key)
 
@@ -68,14 +70,15 @@ def jitter_spread(training: Training, lane_jitter: Array | None) -> Array | floa
 def _change_pixels(
     changes: Sequence[Callable[[Array, Array], Array]], inputs: Inputs, x: Array, key: Array
 ) -> Array:
-    """Applies functions that take pixels from 0 to 1 to the scaled images `x`."""
+    """Applies each change to the scaled images `x`, as pixels from 0 to 1, and scales them back."""
     centre = jnp.broadcast_to(inputs.centre, x.shape)
     spread = jnp.broadcast_to(inputs.spread, x.shape)
     stored = x * spread + centre
     is_bytes = inputs.x.dtype == np.uint8  # Other images span the batch's own range of values.
     black = 0 if is_bytes else stored.min()
     white = 255 if is_bytes else stored.max()
-    pixels = ((stored - black) / jnp.maximum(white - black, 1e-30)).clip(0, 1)
+    pixels = (stored - black) / jnp.maximum(white - black, 1e-30)
+    pixels = pixels.clip(0, 1)
     for change, change_key in zip(changes, jax.random.split(key, len(changes)), strict=True):
         pixels = change(change_key, pixels)
     return inputs.scaled(black + pixels * (white - black))
@@ -94,7 +97,7 @@ def augment_name(training: Training, row_shape: tuple[int, ...]) -> str | None:
         # The lambda keeps the function's own name out of the hash.
         traced = jax.jit(lambda key, x: augment(key, x)).trace(jax.random.key(0), x)  # noqa: PLW0108
     except Exception as error:  # The user's code may raise anything.
-        cause = str(error).strip().partition("\n")[0]
+        cause, _, _ = str(error).strip().partition("\n")
         raise InputError(
             f"augment(key, x) fails on a batch of shape {x.shape}. {type(error).__name__}: {cause}"
         ) from error
@@ -104,4 +107,5 @@ def augment_name(training: Training, row_shape: tuple[int, ...]) -> str | None:
             f"augment(key, x) must return x's shape {x.shape}, but gave {result_shape}."
         )
     program = traced.lower().as_text()
-    return f"own augment {hashlib.sha256(program.encode()).hexdigest()[:16]}"
+    digest = hashlib.sha256(program.encode()).hexdigest()[:16]
+    return f"own augment {digest}"

@@ -85,10 +85,13 @@ class CountedQ(RunningQ):
         guard, held_out = state.guard.watch(batch, logits, state.q, softness)
         q_is_ready = (progress >= _USE_Q_FROM) | guard.memorised
 
+        # [K], how often each class is predicted, over how often it is the label.
         predictions_per_label = (counts.sum(0) + 1) / (counts.sum(1) + 1)
         lost = state.lost | (q_is_ready & (predictions_per_label < _LOST))
         # Q allows less noise into a lost class's label, until that class is predicted again.
-        early_q = _with_less_noise(guard.q, jnp.where(lost, predictions_per_label / _REGAINED, 1))
+        early_q = guard.q
+        kept_noise = jnp.where(lost, predictions_per_label / _REGAINED, 1)
+        early_q = _with_less_noise(early_q, kept_noise)
         late_q = Guard.undrifted(shrunk_q(counts), guard.q)
         q = jnp.where(progress < _EM_FROM, early_q, late_q)
 
@@ -98,7 +101,8 @@ class CountedQ(RunningQ):
         return jnp.where(held_out, 0, losses), _State(q=q, counts=counts, guard=guard, lost=lost)
 
     def refit(self, q: Array, probabilities: Array, labels: Array, trusted: Array) -> Array:
-        return Guard.undrifted(fit_q(probabilities, labels, q, weights=~trusted), q)
+        by_em = fit_q(probabilities, labels, q, weights=~trusted)
+        return Guard.undrifted(by_em, q)
 
 
 def _count_batch(state: _State, batch: Batch, logits: Array, progress: Array) -> Array:
@@ -108,7 +112,8 @@ def _count_batch(state: _State, batch: Batch, logits: Array, progress: Array) ->
     soft_classes = posterior(jax.nn.softmax(logits), batch.labels, state.q)
     true_classes = jnp.where(progress < _EM_FROM, hard_classes, soft_classes)
     row_weights = (~batch.trusted[:, None]).astype(float)  # A trusted row does not count.
-    memory_steps = max(_MEMORY * run.steps, _ROWS_PER_CLASS * run.classes / run.batch_size, 1)
+    steps_for_enough_rows = _ROWS_PER_CLASS * run.classes / run.batch_size
+    memory_steps = max(_MEMORY * run.steps, steps_for_enough_rows, 1)
     faded_counts = (1 - 1 / memory_steps) * state.counts
     return faded_counts + label_counts(batch.labels, true_classes * row_weights)
 

@@ -80,9 +80,9 @@ def _split_clean_rows(sample: Sample) -> _Halves:
             "Raise clean_size."
         )
     by_class = np.argsort(clean.labels, kind="stable")
-    return _Halves(
-        train=clean.pick(np.sort(by_class[::2])), held_out=clean.pick(np.sort(by_class[1::2]))
-    )
+    train_positions = np.sort(by_class[::2])
+    held_out_positions = np.sort(by_class[1::2])
+    return _Halves(train=clean.pick(train_positions), held_out=clean.pick(held_out_positions))
 
 
 def _solve_for_q(

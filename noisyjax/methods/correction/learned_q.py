@@ -69,8 +69,9 @@ class LearnedQ(Method):
     penalty_kind: Literal["trace", "decay"] = "trace"
 
     def __post_init__(self) -> None:
-        is_share = isinstance(self.release, numbers.Real) and 0 <= float(self.release) <= 1
-        if (not is_share or isinstance(self.release, bool)) and self.release != "plateau":
+        is_number = isinstance(self.release, numbers.Real) and not isinstance(self.release, bool)
+        is_share = is_number and 0 <= float(self.release) <= 1
+        if not is_share and self.release != "plateau":
             raise InputError(
                 f"The release of learned_q must be a number from 0 to 1, or plateau, not "
                 f"{self.release!r}."
@@ -116,7 +117,8 @@ class LearnedQ(Method):
         return state.q
 
     def refit(self, q: Array, probabilities: Array, labels: Array, trusted: Array) -> Array:
-        return Guard.undrifted(fit_q(probabilities, labels, q, weights=~trusted), q)
+        by_em = fit_q(probabilities, labels, q, weights=~trusted)
+        return Guard.undrifted(by_em, q)
 
     def _descend(self, state: _State, batch: Batch, p: Array) -> Array:
         """Returns Q after one step of projected gradient descent, given probabilities [B, K]."""
@@ -125,10 +127,13 @@ class LearnedQ(Method):
         untrusted = ~batch.trusted
         progress = _progress_since(state.release, batch)
 
-        likelihood = jnp.maximum(jnp.sum(q[batch.labels] * p, -1, keepdims=True), _MIN_LIKELIHOOD)
+        # A row's loss is -log (Q p)[y], whose gradient in row y of Q is -p / (Q p)[y].
+        likelihood = jnp.sum(q[batch.labels] * p, axis=-1, keepdims=True)  # [B, 1]
+        likelihood = jnp.maximum(likelihood, _MIN_LIKELIHOOD)
         loss_gradient = -label_counts(batch.labels, p / likelihood * untrusted[:, None])
         penalty_gradient = jnp.eye(run.classes) if self.penalty_kind == "trace" else q
-        is_penalised = (jnp.diag(q) > jnp.diag(state.guard.q))[None]  # For each column.
+        # [1, K]. A column is penalised only until its diagonal has fallen to the guard's.
+        is_penalised = (jnp.diag(q) > jnp.diag(state.guard.q))[None]
         penalty = PENALTY_TIMES_CLASSES / run.classes if self.penalty is None else self.penalty
         penalty_weight = penalty * is_penalised.astype(float) * untrusted.sum()
         gradient = (loss_gradient + penalty_weight * penalty_gradient) / run.batch_size
@@ -163,7 +168,8 @@ def _by_michelot(matrix: Array) -> Array:
     def raise_thresholds(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         thresholds, _ = carry
         is_above = matrix > thresholds
-        higher = (jnp.sum(matrix, 0, where=is_above) - 1) / is_above.sum(0)
+        excess = jnp.sum(matrix, axis=0, where=is_above) - 1
+        higher = excess / is_above.sum(0)
         return jnp.maximum(higher, thresholds), jnp.any(higher > thresholds)
 
     lowest = (matrix.sum(0) - 1) / len(matrix)
@@ -185,10 +191,12 @@ def _release_on_plateau(
     release: _Release, batch: Batch, validates: Array, losses: Array
 ) -> _Release:
     """Brings the release forward to now if a check finds no new low in the validation loss."""
-    window = release.window + jnp.stack([jnp.sum(losses, where=validates), validates.sum()])
+    batch_loss = jnp.sum(losses, where=validates)
+    window = release.window + jnp.stack([batch_loss, validates.sum()])
     total_loss, rows = window
     steps_per_check = max(batch.run.steps // _CHECKS, 1)
-    is_check = ((batch.step + 1) % steps_per_check == 0) & (rows > 0)
+    is_due = (batch.step + 1) % steps_per_check == 0
+    is_check = is_due & (rows > 0)
     loss = total_loss / jnp.maximum(rows, 1)
     has_stalled = is_check & (loss >= release.best)
     return _Release(

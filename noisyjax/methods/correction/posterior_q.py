@@ -87,7 +87,8 @@ class PosteriorQ(Method):
         progress = (batch.step + 1) / batch.run.steps
         softness = jnp.clip((progress - _SOFTEN_FROM) / (_SOFTEN_UNTIL - _SOFTEN_FROM), 0, 1)
         guard, held_out = state.guard.watch(batch, log_p, state.q, softness)
-        second_phase = state.second_phase | (guard.memorised & (guard.gap > _LEAST_GAP))
+        clearly_memorises = guard.memorised & (guard.gap > _LEAST_GAP)
+        second_phase = state.second_phase | clearly_memorises
 
         # In the first phase the teacher has no memory and is not sharpened.
         phase_weight = second_phase.astype(float)  # 0 in the first phase, and 1 in the second.
@@ -107,7 +108,8 @@ class PosteriorQ(Method):
         partner_is_held_out = _of_partner(held_out)
         shares = _partner_shares(batch.key, state.q, may_blend=second_phase & ~partner_is_held_out)
         logits = model(batch.x, blend=lambda rows: _blended(rows, shares))
-        losses = -(_blended(targets, shares) * jax.nn.log_softmax(logits)).sum(-1)
+        blended_targets = _blended(targets, shares)
+        losses = -(blended_targets * jax.nn.log_softmax(logits)).sum(-1)
 
         q_is_ready = (progress >= _USE_Q_FROM) | guard.memorised
         next_state = _State(
@@ -128,15 +130,16 @@ class PosteriorQ(Method):
         If memorising has made those rows agree with their labels, the guard's `q` stands.
         """
         predicted = probabilities.argmax(-1)
-        class_sizes = jnp.zeros(len(q)).at[predicted].add(~trusted)
+        class_sizes = jnp.zeros(len(q)).at[predicted].add(~trusted)  # [K], of untrusted rows.
 
         # Sort by predicted class. Within a class the untrusted rows come first, the surest leading.
         order = jnp.lexsort((-probabilities.max(-1), trusted, predicted))
         predicted = predicted[order]
-        class_starts = jnp.searchsorted(predicted, predicted)
+        class_starts = jnp.searchsorted(predicted, predicted)  # Where each row's class begins.
         rank_in_class = jnp.arange(len(predicted)) - class_starts
         is_sure = rank_in_class < class_sizes[predicted] / 2
 
+        # Count the sure rows by (label, predicted class).
         counts = jnp.zeros_like(q).at[labels[order], predicted].add(is_sure)
         return Guard.undrifted(shrunk_q(counts), q)
 
@@ -168,7 +171,8 @@ def _partner_shares(key: Array, q: Array, may_blend: Array) -> Array:
     classes = len(q)
     noise = (classes - jnp.trace(q)) / (classes - 1)  # 0 for right labels, 1 for random ones.
     blend_draw, share_draw = jax.random.uniform(key, (2, len(may_blend)))
-    is_blended = may_blend & (blend_draw < (noise / _HEAVY_NOISE) ** 2)
+    blend_probability = (noise / _HEAVY_NOISE) ** 2
+    is_blended = may_blend & (blend_draw < blend_probability)
     shares = _LEAST_PARTNER_SHARE + share_draw * (_MOST_PARTNER_SHARE - _LEAST_PARTNER_SHARE)
     return is_blended.astype(float) * shares
 
@@ -180,5 +184,5 @@ def _of_partner(values: Array) -> Array:
 
 def _blended(rows: Array, shares: Array) -> Array:
     """Moves each of the rows [B, ...] towards its partner, by its share [B]."""
-    shares = jnp.expand_dims(shares, range(1, rows.ndim))
+    shares = jnp.expand_dims(shares, range(1, rows.ndim))  # [B, 1, ...]
     return rows + shares * (_of_partner(rows) - rows)

@@ -37,7 +37,8 @@ class VolMinNet(Method):
 
     def init_params(self, run: RunInfo) -> Array:
         """Returns the logits [K, K] of a Q whose diagonal is 1/2, or 2/3 with two classes."""
-        return jnp.full((run.classes, run.classes), -math.log(max(run.classes - 2, 1)))
+        logit = -math.log(max(run.classes - 2, 1))  # With K > 2, its sigmoid is 1 / (K - 1).
+        return jnp.full((run.classes, run.classes), logit)
 
     def optimizer(self, run: RunInfo) -> optax.GradientTransformation:
         falls = {round(share * run.steps): 0.1 for share in _MILESTONES}

@@ -54,7 +54,7 @@ class ElrPlus(Method):
 
     def objective(self, model: TrainingModel, state: _State, batch: Batch) -> tuple[Array, _State]:
         ramp_left = jnp.maximum(1 - batch.step / (_RAMP * batch.run.steps), 0)
-        averaging = self.averaging * jnp.exp(-5 * ramp_left**2)
+        averaging = self.averaging * jnp.exp(-5 * ramp_left**2)  # The ramp rises from e^-5 to 1.
         weights = jax.lax.stop_gradient(model.weights)
         averages = optax.incremental_update(weights, state.averages, 1 - averaging)
 

@@ -48,10 +48,12 @@ class Sop(Method):
 
         def row_losses(logits: Array, uv: Array) -> Array:
             losses, probabilities = _losses_with_absorption(logits, uv, batch)
-            return losses - balance * jnp.log(probabilities.mean(0)).mean()
+            mean_prediction = probabilities.mean(0)  # [K]
+            return losses - balance * jnp.log(mean_prediction).mean()
 
         def total_loss(uv: Array) -> Array:
-            return jnp.sum(row_losses(jax.lax.stop_gradient(logits), uv), where=~batch.trusted)
+            losses = row_losses(jax.lax.stop_gradient(logits), uv)
+            return jnp.sum(losses, where=~batch.trusted)
 
         uv = state[batch.rows]
         gradient = jax.grad(total_loss)(uv)
@@ -88,6 +90,7 @@ def _losses_with_absorption(logits: Array, uv: Array, batch: Batch) -> tuple[Arr
     u_term = jnp.minimum(uv[:, :1] ** 2, 1) * label
     v_term = jnp.minimum(uv[:, 1:] ** 2, 1) * (1 - label)
 
+    # Cross-entropy must not train v, and the squared error below must not train u.
     p = jax.nn.softmax(logits) + u_term - jax.lax.stop_gradient(v_term)
     p = jnp.maximum(p, _LEAST_PROBABILITY)
     p = jnp.maximum(p / p.sum(-1, keepdims=True), _LEAST_PROBABILITY)

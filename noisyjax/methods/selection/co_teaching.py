@@ -77,10 +77,13 @@ class CoTeaching(Method):
         if self._estimates_rate:
             spacing = max(batch.run.rows // _HELD_OUT_ROWS, _LEAST_SPACING)
             held_out = batch.rows % spacing == 0
-            rate = _updated_rate(rate, batch, candidates & held_out, jax.nn.softmax(logits).mean(0))
+            held_out_candidates = candidates & held_out
+            mean_probabilities = jax.nn.softmax(logits).mean(0)  # [B, K], over both networks.
+            rate = _updated_rate(rate, batch, held_out_candidates, mean_probabilities)
             candidates &= ~held_out
 
-        kept_count = jnp.maximum(jnp.floor((1 - dropped_share) * candidates.sum()), 1)
+        kept_count = jnp.floor((1 - dropped_share) * candidates.sum())
+        kept_count = jnp.maximum(kept_count, 1)
         loss_rank = _rank(jnp.where(candidates[None], losses, jnp.inf))
         kept = candidates[None] & (loss_rank < kept_count)  # [2, B]
         all_kept = state.kept.at[:, batch.slots].set(kept | batch.trusted[None])
@@ -103,7 +106,8 @@ def _rank(values: Array) -> Array:
 
 def _updated_rate(rate: Array, batch: Batch, held_out: Array, probabilities: Array) -> Array:
     """Moves the rate towards the share of confident held-out rows that contradict their label."""
-    is_confident = _rank(-probabilities.max(-1)) < len(probabilities) / 2
+    confidence_rank = _rank(-probabilities.max(-1))  # The surest row has rank 0.
+    is_confident = confidence_rank < len(probabilities) / 2
     counted = held_out & is_confident
     weight = jnp.minimum(counted.sum() / _REMEMBERED_ROWS, 1)
     contradictions = jnp.sum(probabilities.argmax(-1) != batch.labels, where=counted)

@@ -58,7 +58,8 @@ class DivideMix(Method):
         def p_right_by(network_logits: Array) -> Array:
             return _posterior_of_low_losses(self.loss(network_logits, run.labels))
 
-        by_other_network = jax.vmap(p_right_by)(logits)[::-1]
+        by_network = jax.vmap(p_right_by)(logits)  # [2, M]
+        by_other_network = by_network[::-1]
         return _State(p_right=jnp.where(run.trusted, 1, by_other_network), epochs=state.epochs + 1)
 
     def objective(self, model: TrainingModel, state: _State, batch: Batch) -> tuple[Array, _State]:
@@ -76,19 +77,22 @@ class DivideMix(Method):
 
         def predict(network: int, train: bool) -> Array:
             """Returns a network's probabilities [B, K], as the mean over both views."""
-            p = jax.lax.stop_gradient(jax.nn.softmax(model(views, network, train=train)))
+            logits = model(views, network, train=train)
+            p = jax.lax.stop_gradient(jax.nn.softmax(logits))
             return p.reshape(2, -1, run.classes).mean(0)
 
         def losses_of(network: int) -> Array:
             this_prediction = predict(network, train=True)
             other_prediction = predict(1 - network, train=False)
-            p_right = jnp.where(is_warming_up, 1, state.p_right[network, batch.rows])[:, None]
+            p_right = jnp.where(is_warming_up, 1, state.p_right[network, batch.rows])
+            p_right = p_right[:, None]  # [B, 1]
             is_labelled = p_right > self.threshold
             refined_label = p_right * label + (1 - p_right) * this_prediction
             guessed_label = (this_prediction + other_prediction) / 2
             targets = jnp.where(is_labelled, refined_label, guessed_label)
             targets = targets ** (1 / self.temperature)
-            targets = jnp.tile(targets / targets.sum(-1, keepdims=True), (2, 1))
+            targets = targets / targets.sum(-1, keepdims=True)
+            targets = jnp.tile(targets, (2, 1))  # [2 B, K], the same for both views.
 
             share_key, partner_key = jax.random.split(network_keys[network])
             share = mixup_share(share_key, self.alpha)
@@ -153,6 +157,7 @@ def _posterior_of_low_losses(losses: Array) -> Array:
         mean = (weights * scaled[None]).sum(1, keepdims=True) / mass
         squares = (scaled[None] - mean) ** 2
         variance = (weights * squares).sum(1, keepdims=True) / mass + _LEAST_VARIANCE
+        # The log of each Gaussian's weight times its density, up to a constant.
         log_joint = jnp.log(mass / variance**0.5) - squares / (2 * variance)
         return jax.nn.softmax(log_joint, axis=0)[0]
 

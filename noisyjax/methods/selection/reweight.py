@@ -31,7 +31,8 @@ class Reweight(Method):
             def weighted_loss(weights: Any) -> Array:
                 return row_weights @ self.loss(model(batch.x, weights=weights), batch.labels)
 
-            stepped = jax.tree.map(jnp.subtract, weights, jax.grad(weighted_loss)(weights))
+            gradient = jax.grad(weighted_loss)(weights)
+            stepped = jax.tree.map(jnp.subtract, weights, gradient)
             return self.loss(model(clean.x, weights=stepped), clean.labels).mean()
 
         # A row's gain is how fast the trusted loss falls as that row's weight rises from 0.

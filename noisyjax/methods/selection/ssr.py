@@ -37,7 +37,8 @@ class Ssr(Method):
     alpha: float = 4.0
 
     def __post_init__(self) -> None:
-        if not 1 <= self.neighbours <= self.pool or min(self.alpha, self.relabel_above) <= 0:
+        neighbours_fit_pool = 1 <= self.neighbours <= self.pool
+        if not neighbours_fit_pool or min(self.alpha, self.relabel_above) <= 0:
             raise InputError(
                 f"{self} needs from 1 to pool neighbours, and a relabel_above and alpha above 0."
             )
@@ -63,12 +64,14 @@ class Ssr(Method):
         pool_labels = jnp.concatenate([labels, state.pool_labels])[:pool_size]
         votes = self._votes(features, pool_features, pool_labels, batch.run.classes)
         one_hot_labels = jax.nn.one_hot(labels, batch.run.classes)
-        label_wins = (votes * one_hot_labels).sum(-1) >= votes.max(-1)
+        votes_for_label = (votes * one_hot_labels).sum(-1)
+        label_wins = votes_for_label >= votes.max(-1)
         kept = label_wins | batch.trusted
 
         # Each class's kept rows share a weight of 1, and partners are drawn by those weights.
         kept_per_class = (one_hot_labels * kept[:, None]).sum(0)
-        weights = kept / jnp.maximum(kept_per_class, 1)[labels]
+        kept_in_own_class = jnp.maximum(kept_per_class, 1)[labels]  # [B]
+        weights = kept / kept_in_own_class
         share_key, partner_key = jax.random.split(batch.key)
         share = mixup_share(share_key, self.alpha)
         share = jnp.maximum(share, 1 - share)
@@ -78,7 +81,8 @@ class Ssr(Method):
             return share * rows + (1 - share) * rows[partner]
 
         targets = blend(one_hot_labels)
-        losses = -(targets * jax.nn.log_softmax(model(batch.x, blend=blend))).sum(-1)
+        log_p = jax.nn.log_softmax(model(batch.x, blend=blend))
+        losses = -(targets * log_p).sum(-1)
         next_state = _State(
             pool_features=pool_features,
             pool_labels=pool_labels,
@@ -94,7 +98,9 @@ class Ssr(Method):
         pool_classes = jax.nn.one_hot(pool_labels, classes)
         similarity = jnp.where(pool_labels[None] >= 0, features @ pool_features.T, -jnp.inf)
         _, neighbours = jax.lax.top_k(similarity, min(self.neighbours, len(pool_labels)))
-        return pool_classes[neighbours].sum(1) / (pool_classes.sum(0, keepdims=True) + 1e-10)
+        neighbours_per_class = pool_classes[neighbours].sum(1)  # [B, K]
+        pool_rows_per_class = pool_classes.sum(0, keepdims=True)  # [1, K]
+        return neighbours_per_class / (pool_rows_per_class + 1e-10)
 
     def metrics(
         self, state: _State, logits: Array, run: RunInfo, true_labels: Array | None

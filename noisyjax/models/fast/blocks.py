@@ -47,7 +47,8 @@ def block(x: Array, kernel: Array, bias: Array) -> Array:
     """Returns [B, ceil(H / 2), ceil(W / 2), O] from x [B, H, W, C] and a kernel [5, 5, C, O]."""
     layer = patch_conv_pool if x.shape[-1] <= FEW_CHANNELS else spectral_conv_pool
     batch_last = x.transpose(1, 2, 3, 0)
-    return layer(batch_last, kernel, bias.ravel()).transpose(3, 0, 1, 2)
+    pooled = layer(batch_last, kernel, bias.ravel())
+    return pooled.transpose(3, 0, 1, 2)  # The batch comes first again.
 
 
 def block_ending_at(last: JaxprEqn, producers: Mapping[Any, JaxprEqn]) -> BlockEquations | None:
@@ -58,10 +59,12 @@ def block_ending_at(last: JaxprEqn, producers: Mapping[Any, JaxprEqn]) -> BlockE
         producers: The equation that makes each variable that is read only once. A block cannot
             swallow a value that something else reads too.
     """
+    # Walk back from `last`, each time to the equation that makes the first operand.
     chain = [last]
     while len(chain) < _EQUATION_COUNT:
         operands = chain[0].invars
-        if not operands or isinstance(operands[0], Literal) or operands[0] not in producers:
+        reads_a_variable = bool(operands) and not isinstance(operands[0], Literal)
+        if not reads_a_variable or operands[0] not in producers:
             return None
         chain.insert(0, producers[operands[0]])
 

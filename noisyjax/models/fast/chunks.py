@@ -65,7 +65,7 @@ def in_chunks(
 
 
 def _chunk_count(row_count: int, values_per_row: int, weight_count: int) -> int:
-    """Returns the number of chunks. Up to twice as many are taken, if that spares the padding."""
+    """Returns the fewest chunks that fit the cache, or up to twice that to split rows evenly."""
     values_per_chunk = max(_CACHED_VALUES, weight_count)
     rows_per_chunk = max(round(values_per_chunk / values_per_row), 1)
     fewest = math.ceil(row_count / rows_per_chunk)
@@ -77,6 +77,6 @@ def _chunk_count(row_count: int, values_per_row: int, weight_count: int) -> int:
 
 def _padded_to_multiple(array: Array, chunk_size: int) -> Array:
     """Returns the array with rows of zeros at its end, so that it splits into whole chunks."""
-    missing_rows = -len(array) % chunk_size
+    missing_rows = -len(array) % chunk_size  # The distance to the next multiple.
     other_axes = [(0, 0)] * (array.ndim - 1)
     return jnp.pad(array, [(0, missing_rows), *other_axes])

@@ -90,6 +90,7 @@ def pool(kind: str, x: Any, **params: Any) -> Replacement | None:
         )
         for i in range(x.ndim)
     )
+    # `Axis(size)`, with all its defaults, is a window that leaves an axis as it is.
     pooled_axes = [i for i, axis in enumerate(all_axes) if axis != Axis(axis.size)]
     output_shape = [axis.outputs for axis in all_axes]
     is_empty = min([x.size, *output_shape]) < 1
@@ -137,7 +138,8 @@ def _best_layer(
         if channels_per_group == 1 and _suits_shifted_images(window):
             return _depthwise
         return direct
-    if all(axis == Axis(axis.size, taps=1, stride=axis.stride) for axis in window):
+    is_pointwise = all(axis == Axis(axis.size, taps=1, stride=axis.stride) for axis in window)
+    if is_pointwise:
         return _pointwise
     if with_winograd and channels > FEW_CHANNELS:
         if _suits_spectral(window):
@@ -152,13 +154,14 @@ def _depthwise(window: Window, x: Array, kernel: Array) -> Array:
     outputs_per_channel = kernel.shape[-1] // x.shape[-1]
     if outputs_per_channel > 1:
         x = jnp.repeat(x, outputs_per_channel, axis=-1)
-    return depthwise(window, x, kernel[:, 0])
+    return depthwise(window, x, kernel[:, 0])  # The kernel is [T, 1, O], of one channel each.
 
 
 def _pointwise(window: Window, x: Array, kernel: Array) -> Array:
     """Computes a convolution with a single tap as one matrix product."""
     [pixels] = under_taps(window, x, first_axis=1)
-    y = product(pixels.reshape(-1, pixels.shape[-1]), kernel[0], None)
+    all_pixels = pixels.reshape(-1, pixels.shape[-1])  # [B * pixels, C]
+    y = product(all_pixels, kernel[0], None)
     return y.reshape(*pixels.shape[:-1], -1)
 
 
@@ -170,7 +173,8 @@ def _suits_shifted_images(window: Window) -> bool:
 
 def _suits_spectral(window: Window) -> bool:
     """Returns whether it is a 5x5 convolution with SAME padding, of a small enough image."""
-    if len(window) != 2 or any(axis != Axis(axis.size, taps=5, padding=(2, 2)) for axis in window):
+    has_five_taps = all(axis == Axis(axis.size, taps=5, padding=(2, 2)) for axis in window)
+    if len(window) != 2 or not has_five_taps:
         return False
     return is_spectral_faster(height=window[0].size, width=window[1].size)
 

@@ -151,7 +151,7 @@ def _rewrite_if_batch_norm(multiplication: JaxprEqn, producers: Mapping[Any, Jax
     images, means, scales = [var.aval for var in operands]
     if images.ndim < 3 or images.dtype != jnp.float32:
         return multiplication
-    one_per_channel = (1,) * (images.ndim - 1) + images.shape[-1:]
+    one_per_channel = (1,) * (images.ndim - 1) + images.shape[-1:]  # Such as (1, 1, 1, C).
     if means.shape != one_per_channel or scales.shape != one_per_channel:
         return multiplication
     return _as_call(replacements.normalisation, multiplication.replace(invars=operands))
@@ -197,6 +197,7 @@ def _keeping_derivative_rule(equation: JaxprEqn, with_winograd: bool) -> Callabl
     traces the original function's derivative and rewrites that.
     """
     body: ClosedJaxpr = equation.params["call_jaxpr"]
+    # A program of just this equation is the original function, still with the user's rule.
     lone_equation = body.jaxpr.replace(
         eqns=[equation.replace(invars=body.jaxpr.invars)], outvars=equation.outvars
     )
@@ -214,9 +215,11 @@ def _keeping_derivative_rule(equation: JaxprEqn, with_winograd: bool) -> Callabl
 
     def backward(arrays: tuple[Any, ...], grads: Any) -> Any:
         _, pullback = outputs_and_pullback(*arrays)
-        return (None,) * constant_count + pullback(grads)
+        no_gradients = (None,) * constant_count
+        return no_gradients + pullback(grads)
 
-    function = jax.custom_vjp(jaxpr_as_fun(_rewrite_programs_in(body, with_winograd)))
+    fast_body = _rewrite_programs_in(body, with_winograd)
+    function = jax.custom_vjp(jaxpr_as_fun(fast_body))
     function.defvjp(rewritten(forward, with_winograd), rewritten(backward, with_winograd))
     return jax.jit(function)
 
@@ -224,7 +227,7 @@ def _keeping_derivative_rule(equation: JaxprEqn, with_winograd: bool) -> Callabl
 def _as_call(jitted: Callable[..., Any], old: JaxprEqn) -> JaxprEqn:
     """Returns an equation that calls a jitted function on the old equation's variables."""
     operand_types = [var.aval for var in old.invars]
-    [call] = jax.make_jaxpr(jitted)(*operand_types).eqns
+    [call] = jax.make_jaxpr(jitted)(*operand_types).eqns  # A jitted function is one equation.
     return call.replace(invars=old.invars, outvars=old.outvars)
 
 

@@ -92,7 +92,10 @@ def transposed(window: Window) -> Window:
 
 
 def pixels_read(window: Window) -> np.ndarray:
-    """Returns [outputs, taps] as `Axis.pixels_read` does, with all three of them flattened."""
+    """Returns [outputs, taps], the pixel under each tap of each output, or NOWHERE.
+
+    Outputs, taps and pixels are each numbered over all spatial axes, in row-major order.
+    """
     pixels = np.zeros((1, 1), int)
     for axis in window:
         # Both broadcast to [earlier outputs, this axis's outputs, earlier taps, this axis's taps].

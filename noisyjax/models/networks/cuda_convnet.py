@@ -67,4 +67,4 @@ def _normalise_response(x: Array) -> Array:
     """Returns x / (1 + scale * m)^0.75, where m is a channel's mean square in a 3x3 window."""
     mean_square = nn.avg_pool(x * x, (3, 3), padding="SAME")
     inverse_root = jax.lax.rsqrt(1 + _RESPONSE_SCALE * mean_square)
-    return x * inverse_root * jnp.sqrt(inverse_root)
+    return x * inverse_root * jnp.sqrt(inverse_root)  # The powers -1/2 and -1/4 make -3/4.

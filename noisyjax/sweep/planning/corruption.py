@@ -176,10 +176,11 @@ class Corruption:
 
     def _blocks(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         """Yields the inputs of these rows a block at a time, since all may not fit in memory."""
-        yield from blocks(pick(on_demand(self._inputs.x), rows))
+        lazy_rows = pick(on_demand(self._inputs.x), rows)
+        yield from blocks(lazy_rows)
 
     def _scaled_blocks(self, rows: np.ndarray) -> Iterator[np.ndarray]:
-        """Yields those blocks scaled, as the network sees them."""
+        """Yields the inputs of these rows a block at a time, scaled as the network sees them."""
         inputs = self._inputs
         for x in self._blocks(rows):
             yield np.clip((x - inputs.centre) / inputs.spread, -inputs.bound, inputs.bound)
@@ -189,7 +190,7 @@ def check_could_be_cifar(data: Dataset) -> None:
     """Refuses to take the classes 0 to 9 for CIFAR-10's, unless the images could be its own."""
     if data.classes != tuple("0123456789"):
         return  # Other names are either CIFAR-10's own, or have been refused already.
-    first_image = originals(data)[:1][0]
+    [first_image] = originals(data)[:1]
     if data.source.has_files:
         with Image.open(first_image) as image:
             shape = (image.width, image.height, Image.getmodebands(image.mode))
@@ -233,9 +234,8 @@ def _replace_some(
     """Returns the labels, with the run's share of them taken from `replacements`."""
     key = key_for(jnp.uint32(spec.seed), Stream.CORRUPTED)
     count = _corrupted_count(spec)
-    return np.asarray(
-        flips.replace_exactly(key, jnp.asarray(labels), jnp.asarray(replacements), count)
-    )
+    noisy = flips.replace_exactly(key, jnp.asarray(labels), jnp.asarray(replacements), count)
+    return np.asarray(noisy)
 
 
 @partial(jax.jit, static_argnames=("name", "classes"))

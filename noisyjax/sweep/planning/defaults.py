@@ -66,7 +66,7 @@ def _levels(
 
 
 def _critical_level(corruption: Corruption, name: str, seeds: Sequence[int], classes: int) -> float:
-    """Returns the critical level of a noise. One that no matrix describes gets uniform's."""
+    """Returns the critical level of a noise. A noise with no matrix is treated as uniform."""
     if name == "next_biased":
         return classes / (classes + 2)
     if name == "pair":
@@ -80,6 +80,7 @@ def _critical_level(corruption: Corruption, name: str, seeds: Sequence[int], cla
     # p = 1 / closing_rate.
     flips = np.array(matrices, float)  # [seeds, K, K]
     stay = np.diagonal(flips, axis1=1, axis2=2)
-    rival = (flips * (1 - np.eye(classes))).max(axis=1)
+    off_diagonal = flips * (1 - np.eye(classes))
+    rival = off_diagonal.max(axis=1)
     closing_rate = 1 - stay + rival
     return 1 / max(float(closing_rate.max()), 1)

@@ -76,7 +76,8 @@ def lay_out(
         training = dataclasses.replace(training, jitter=stored["setup"]["jitter"])
     job = Job(problem.data, training, model)
     if stored and job.takes_ids:
-        refuse_runs_on_scaled_ids(stored["setup"], job.describe()["model"].removesuffix(ON_IDS))
+        module_hash = job.describe()["model"].removesuffix(ON_IDS)
+        refuse_runs_on_scaled_ids(stored["setup"], module_hash)
 
     corruption = Corruption(problem, grid.noise, job.scaled_inputs)
     if "cifar_asymmetric" in corruption.names and not _has_used(stored, "cifar_asymmetric"):
@@ -138,7 +139,10 @@ def _unmet_needs(grid: Grid, problem: Problem, specs: Collection[RunSpec]) -> di
 
 
 def _settings_as_stored(settings: Training | Grid, stored: SweepConfig | None) -> set[str]:
-    """Returns the fields that only repeat the folder's values, which its other runs may use."""
+    """Returns the names of the settings whose values the folder has already stored.
+
+    Such a setting may have no effect in this grid, and still matter to the folder's other runs.
+    """
     if stored is None:
         return set()
     values = json.loads(json.dumps(vars(settings), default=repr))  # As config.json would hold them.

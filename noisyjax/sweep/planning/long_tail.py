@@ -18,7 +18,8 @@ def most_rows(class_sizes: np.ndarray, imbalance: float, clean_count: int) -> in
     is_present = class_sizes > 0
     available = class_sizes - _reserved_for_clean(class_sizes, clean_count)
     shares = _shares(class_sizes, imbalance)
-    return int((available[is_present] / shares[is_present]).min())
+    limit_by_class = available[is_present] / shares[is_present]
+    return int(limit_by_class.min())
 
 
 def quotas(class_sizes: np.ndarray, imbalance: float, tail_count: int) -> np.ndarray:
@@ -43,11 +44,14 @@ def split(
     labels: np.ndarray, class_sizes: np.ndarray, imbalance: float, tail_count: int, clean_count: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns the positions of the clean rows and of the tail, among the shuffled pool's labels."""
-    rank_in_class = pd.Series(labels).groupby(labels).cumcount().to_numpy()
+    # Within each class, the first `reserved` rows may be clean, and the next `quota` are the tail.
+    by_class = pd.Series(labels).groupby(labels)
+    rank_in_class = by_class.cumcount().to_numpy()
     reserved = _reserved_for_clean(class_sizes, clean_count)[labels]
     quota = quotas(class_sizes, imbalance, tail_count)[labels]
     clean = np.flatnonzero(rank_in_class < reserved)[:clean_count]
-    tail = np.flatnonzero((reserved <= rank_in_class) & (rank_in_class < reserved + quota))
+    is_in_tail = (reserved <= rank_in_class) & (rank_in_class < reserved + quota)
+    tail = np.flatnonzero(is_in_tail)
     # The rare classes fill their quotas first, so the order would give them away.
     return clean, np.random.default_rng(0).permutation(tail)
 
@@ -57,7 +61,8 @@ def _shares(class_sizes: np.ndarray, imbalance: float) -> np.ndarray:
 
     The largest class has rank 0. Classes of equal size are ranked in their own order.
     """
-    rank = np.argsort(np.argsort(-class_sizes, kind="stable"))
+    largest_first = np.argsort(-class_sizes, kind="stable")
+    rank = np.argsort(largest_first)
     last_rank = max(int(np.count_nonzero(class_sizes)) - 1, 1)
     weights = np.where(class_sizes > 0, imbalance ** (-rank / last_rank), 0)
     return weights / weights.sum()

@@ -124,15 +124,17 @@ class Problem:
         They come from the original images. If two data sets are not both image files, they come
         from the inputs instead. Rows that are no images have none.
         """
-        parts = self.parts[:1] if test else self.parts
-        if len(parts) == 1 or all(part.source.has_files for part in parts):
-            images = joined([on_demand(originals(part, test)) for part in parts])
+        parts = self.parts[:1] if test else self.parts  # Test rows come from the main set alone.
+        can_join_originals = len(parts) == 1 or all(part.source.has_files for part in parts)
+        if can_join_originals:
+            images_by_part = [on_demand(originals(part, test)) for part in parts]
+            images = joined(images_by_part)
         else:
             images = self.data.x
         return pictures(images, rows, self.data.source.images.grey_levels)
 
     def digest(self, truth_known: bool) -> str:
-        """Returns a hash of all that a result depends on, with the labels taken as true or not."""
+        """Returns a hash of the rows, their labels and their roles, and of `truth_known`."""
         test_x, test_labels = self.test_split()
         arrays = [self.data.x, self.labels, self.truth, self.pool, test_x, test_labels]
         return data_digest((self.classes, self.row_shape, truth_known), arrays)
@@ -151,10 +153,11 @@ class Problem:
         if train_size is None and available == 0:
             raise self._too_many_clean_rows(clean_count, len(self.pool))
 
-        conditions = ""
+        conditions = ""  # Words for the message below, on what limits the rows.
         if clean_count:
             conditions += f" beside {clean_count} clean ones"
-        if imbalance > 1 and train_size != 0:
+        has_long_tail = imbalance > 1 and train_size != 0
+        if has_long_tail:
             conditions += f" at imbalance {imbalance:g}"
             available = long_tail.most_rows(self.class_sizes, imbalance, clean_from_pool)
             tail_rows = available if train_size is None else min(train_size, available)
@@ -268,11 +271,12 @@ def _concatenated(parts: tuple[Dataset, ...]) -> Dataset:
 
 
 def _without_unlabelled_rows(data: Dataset) -> tuple[Dataset, list[str]]:
-    """Returns the rows that have a label, and notes. In an array, a gap is refused as a fault."""
+    """Returns the rows that have a label, and notes. A missing label in an array is refused."""
     is_unlabelled = data.y == UNLABELLED
     if not is_unlabelled.any():
         return data, []
-    if not data.source.table and not data.source.labels.marks_unlabelled:
+    may_lack_labels = data.source.table or data.source.labels.marks_unlabelled
+    if not may_lack_labels:
         raise InputError(
             f"{data.name} has a missing label (NaN or empty) in row {is_unlabelled.argmax()}."
         )
@@ -313,7 +317,7 @@ def _rows_to_hold_out(data: Dataset) -> np.ndarray:
     order = shuffled(0, Stream.HOLD_OUT, len(group_labels))
     order = order[np.argsort(group_labels[order], kind="stable")]
     sorted_labels = group_labels[order]
-    class_starts = np.searchsorted(sorted_labels, sorted_labels)
+    class_starts = np.searchsorted(sorted_labels, sorted_labels)  # Where each group's class begins.
     number_in_class = np.arange(1, len(order) + 1) - class_starts
 
     held_out_groups = order[number_in_class % _HOLD_OUT_EVERY == 0]

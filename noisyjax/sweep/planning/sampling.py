@@ -51,7 +51,7 @@ class Sampler:
                 true_q = realised_q(noisy.labels, truth, len(problem.classes))
         return Draw(
             noisy=noisy,
-            trusted=clean.pick(slice(trusted_rows(spec))),
+            trusted=clean.pick(slice(trusted_rows(spec))),  # This is all of them, or none.
             clean=NO_ROWS if spec.clean_use == "train" else clean,
             truth=truth,
             true_q=true_q,
@@ -85,7 +85,7 @@ class Sampler:
         return noisy.labels
 
     def _split(self, spec: RunSpec) -> tuple[Rows, Rows]:
-        """Returns the clean rows with their true labels, and the untrusted ones with the user's."""
+        """Returns the clean rows with true labels, and the untrusted rows with labels as given."""
         problem = self._problem
         clean_from_pool = spec.clean_size if problem.trusted is None else 0
 
@@ -124,7 +124,9 @@ def label_table(problem: Problem, draw: Draw) -> pd.DataFrame:
     if problem.truth_known:
         # An outside row's true label is -1, which becomes an empty cell.
         table["true_label"] = classes.take(problem.truth[rows], allow_fill=True)
-    table["role"] = np.repeat(list(by_role), [len(part.rows) for part in by_role.values()])
+    rows_per_role = [len(part.rows) for part in by_role.values()]
+    table["role"] = np.repeat(list(by_role), rows_per_role)
     if len(problem.parts) > 1:
-        table["dataset"] = np.where(rows < len(problem.parts[0].y), "main", "extra")
+        main_row_count = len(problem.parts[0].y)
+        table["dataset"] = np.where(rows < main_row_count, "main", "extra")
     return table.sort_index().reset_index(drop=True)

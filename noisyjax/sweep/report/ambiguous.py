@@ -59,7 +59,7 @@ def _rows_of_run(run: RunResult, problem: Problem, of_test_rows: bool) -> pd.Dat
     else:
         users_labels = problem.labels[rows]
         true_labels = problem.truth[rows]
-    # A trusted row trains on its true label, so that one does not come from the sweep's noise.
+    # A label that the sweep injected is neither the user's nor, as on a trusted row, the true one.
     is_injected = (ambiguous["label"] != users_labels) & (ambiguous["label"] != true_labels)
 
     class_names = np.array([*problem.classes, ""])  # The label -1 gets the empty name.

@@ -11,7 +11,7 @@ TRUSTED_ONLY = "trusted rows only"
 
 
 def with_names(table: pd.DataFrame, method_axes: Sequence[str]) -> pd.DataFrame:
-    """Returns the named table. The methods' fields give way to `series`, `family` and `panel`."""
+    """Returns the table with `series`, `family` and `panel` in place of the methods' fields."""
     fields = [axis for axis in method_axes if axis not in ("method", "gamma")]
     is_trusted_only = table["train_size"] == 0
     return table.drop(columns=fields).assign(
@@ -46,7 +46,8 @@ def describe(table: pd.DataFrame, axes: Sequence[str]) -> pd.Series:
 
 def _varies(values: pd.Series) -> bool:
     """Returns whether a column has two values. For a method's field, None counts as a value."""
-    return values.nunique(dropna=values.name in DATA_AXES) > 1
+    is_data_axis = values.name in DATA_AXES
+    return values.nunique(dropna=is_data_axis) > 1
 
 
 def _phrase(axis: str, value: object, adds_noise: bool) -> str:
@@ -63,6 +64,7 @@ def _curve_names(table: pd.DataFrame, axes: Sequence[str]) -> pd.Series:
     """Returns each run's method, with its values on the axes that vary within that method."""
     parts = [describe(runs, axes) for _, runs in noisy_runs(table).groupby("method")]
     rates = describe(table[table["train_size"] == 0], RATES)
+    # A run on trusted rows alone has no method to speak of, and is named by its rates.
     parts.append(rates.map(lambda text: f"{TRUSTED_ONLY}, {text}" if text else TRUSTED_ONLY))
     names = pd.concat(parts).reindex(table.index).astype(str)
     return names.mask(table["oracle"] == 1, names + " (oracle)")

@@ -16,7 +16,8 @@ def step_and_scalars(values: Mapping[str, Any]) -> Point:
     """Returns one evaluation of a curve as a point, without its arrays and its NaNs."""
     scalars = {}
     for name, value in values.items():
-        if name != "step" and np.ndim(value) == 0 and not np.isnan(value):
+        is_scalar_score = name != "step" and np.ndim(value) == 0
+        if is_scalar_score and not np.isnan(value):
             scalars[name] = float(value)
     return int(values["step"]), scalars
 
@@ -32,8 +33,10 @@ def points_of(curve: Mapping[str, np.ndarray]) -> list[Point]:
 
 def event_folder(out: Path, spec: RunSpec, run_id: str) -> Path:
     """Returns the folder of a run's events. TensorBoard lists the run under that folder's name."""
-    name = f"{spec.method}-{Path(spec.noise).stem}{spec.noise_level:g}-seed{spec.seed}-{run_id[:8]}"
-    return out / "tensorboard" / re.sub(r"[^\w.-]+", "_", name)
+    noise = Path(spec.noise).stem  # The noise may be the path of a matrix.
+    name = f"{spec.method}-{noise}{spec.noise_level:g}-seed{spec.seed}-{run_id[:8]}"
+    safe_name = re.sub(r"[^\w.-]+", "_", name)  # "gce #2" becomes "gce_2".
+    return out / "tensorboard" / safe_name
 
 
 def write_events(folder: Path, points: Sequence[Point]) -> None:

@@ -25,7 +25,8 @@ def chart_data(table: pd.DataFrame, result: SweepResult) -> dict[str, Any]:
     line is a pair [series, points], and a point is a pair [x, mean over the seeds].
     """
     runs = noisy_runs(table)
-    by_level = scores(runs, POINT_COLUMNS).rename(columns={"noise_level": "x"}).sort_values("x")
+    means = scores(runs, POINT_COLUMNS)
+    by_level = means.rename(columns={"noise_level": "x"}).sort_values("x")
     charts = [_chart("Test accuracy against noise", "Noise level", by_level, in_per_cent=True)]
     for name, title in _CURVE_TITLES.items():
         charts.append(_chart(title, "Step", _mean_curves(runs, result, name), in_per_cent=True))
@@ -51,7 +52,8 @@ def _mean_curves(runs: pd.DataFrame, result: SweepResult, name: str) -> pd.DataF
             continue
         panel = f"{run.panel}, level {run.noise_level:g}"
         evenly_spaced = np.linspace(0, len(curve["step"]) - 1, _POINTS_PER_CURVE)
-        for i in np.unique(evenly_spaced.round().astype(int)):
+        shown_evaluations = np.unique(evenly_spaced.round().astype(int))
+        for i in shown_evaluations:
             points.append((panel, run.series, int(curve["step"][i]), float(curve[name][i])))
     frame = pd.DataFrame(points, columns=["panel", "series", "x", "mean"])
     means = frame.groupby(["panel", "series", "x"], sort=False)["mean"].mean(skipna=False)
@@ -62,7 +64,8 @@ def _chart(title: str, axis: str, means: pd.DataFrame, in_per_cent: bool) -> dic
     """Returns one chart, from a table with the columns `panel`, `series`, `x` and `mean`."""
     values = means["mean"].astype(float)
     shown_values = (100 * values).round(2) if in_per_cent else values.round(4)
-    means = means.assign(mean=shown_values)[np.isfinite(values)]
+    means = means.assign(mean=shown_values)
+    means = means[np.isfinite(values)]
     settings = []
     for panel, panel_means in means.groupby("panel", sort=False):
         lines = [

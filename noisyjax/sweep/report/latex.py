@@ -9,7 +9,7 @@ from noisyjax.sweep.report.statistics import surely_ahead
 
 _METRIC_TITLES = {"test_accuracy": "last", "last_ten_accuracy": "last ten"}
 
-_SPECIAL_CHARACTER = re.compile(r"[\\~^<>|\[&%$#_{}]")
+_SPECIAL_CHARACTER = re.compile(r"[\\~^<>|\[&%$#_{}]")  # Any one of \ ~ ^ < > | [ & % $ # _ { }
 # The special characters for which a backslash in front is not enough.
 _SPELLED_OUT = {
     "\\": r"\textbackslash{}",
@@ -42,7 +42,8 @@ def latex_table(table: pd.DataFrame, metrics: Sequence[str]) -> str:
                 columns.append(_column(runs, metric))
 
     alignment = "l" + "c" * len(columns)
-    lines = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", _line(panel_row), _line(level_row)]
+    opening = r"\begin{tabular}{" + alignment + "}"
+    lines = [opening, r"\toprule", _line(panel_row), _line(level_row)]
     if len(metrics) > 1:
         lines.append(_line(metric_row))
     lines.append(r"\midrule")
@@ -90,7 +91,7 @@ def _sure_leader(runs: pd.DataFrame, metric: str) -> str | None:
 def _cell(mean: float, deviation: float, bold: bool) -> str:
     text = f"{100 * mean:.2f}"
     if bold:
-        text = rf"\mathbf{{{text}}}"
+        text = r"\mathbf{" + text + "}"
     if pd.notna(deviation):
         text += rf" \pm {100 * deviation:.2f}"
     return f"${text}$"
@@ -100,7 +101,7 @@ def _heading(text: str, width: int) -> str:
     """Returns a heading that spans so many columns."""
     if width == 1:
         return _escaped(text)
-    return rf"\multicolumn{{{width}}}{{c}}{{{_escaped(text)}}}"
+    return rf"\multicolumn{{{width}}}{{c}}{{{_escaped(text)}}}"  # As in \multicolumn{2}{c}{text}.
 
 
 def _line(cells: Sequence[str]) -> str:

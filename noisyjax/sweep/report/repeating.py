@@ -13,7 +13,7 @@ from noisyjax.storage.migrate import Content
 from noisyjax.sweep.config import SweepConfig
 
 _CONFIGURATION = re.compile(r"<summary>Configuration</summary><pre>([^<]*)</pre>")
-_VERSION_NUMBER = re.compile(r"\d+\.")
+_VERSION_NUMBER = re.compile(r"\d+\.")  # It matches the start of "0.4.1", but not "cpu".
 
 
 def config_in_page(path: Path) -> Content:

@@ -25,7 +25,8 @@ def over_seeds(table: pd.DataFrame, by: Sequence[str], column: str) -> pd.DataFr
 
     The margin is half the width of a 95% t interval. It is NaN for a single seed.
     """
-    groups = table.dropna(subset=column).groupby(list(by), dropna=False, sort=False)[column]
+    with_value = table.dropna(subset=column)
+    groups = with_value.groupby(list(by), dropna=False, sort=False)[column]
     summary = groups.agg(mean="mean", standard_error="sem", seeds="count").reset_index()
     degrees_of_freedom = np.maximum(summary["seeds"] - 1, 1)
     summary["margin"] = summary.pop("standard_error") * _t_quantile(degrees_of_freedom)
@@ -40,7 +41,8 @@ def scores(table: pd.DataFrame, by: Sequence[str], column: str = "test_accuracy"
     """
     has_value = table[column].notna()
     has_failed = ~has_value & table["test_accuracy"].isna()
-    counted = table.assign(failed=has_failed)[has_failed | has_value]
+    marked = table.assign(failed=has_failed)
+    counted = marked[has_failed | has_value]
     groups = counted.groupby(list(by), dropna=False, sort=False)["failed"]
     counts = groups.agg(runs="size", failed="sum").reset_index()
     summary = counts.merge(over_seeds(table, by, column), how="left", on=list(by))
@@ -53,12 +55,13 @@ def surely_ahead(by_seed: pd.DataFrame, leader: str, rival: str) -> bool:
     leads = (by_seed[leader] - by_seed[rival]).dropna()
     if len(leads) < 2:
         return False
-    return leads.mean() > leads.sem() * _t_quantile(len(leads) - 1)
+    margin = leads.sem() * _t_quantile(len(leads) - 1)
+    return leads.mean() > margin
 
 
 def _t_quantile(degrees_of_freedom: Any) -> Any:
     """Returns the factor from a standard error to half a 95% interval."""
-    return scipy.special.stdtrit(degrees_of_freedom, 0.975)
+    return scipy.special.stdtrit(degrees_of_freedom, 0.975)  # The quantile of Student's t.
 
 
 def mean_by_level(runs: pd.DataFrame) -> pd.Series:
@@ -141,6 +144,7 @@ def with_gains(table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
         on=label_columns,
         suffixes=("", "_of_baseline"),
     )
-    gain = (paired["test_accuracy"] - paired["test_accuracy_of_baseline"]).set_axis(table.index)
+    gain = paired["test_accuracy"] - paired["test_accuracy_of_baseline"]
+    gain = gain.set_axis(table.index)  # The merge has renumbered the rows.
     is_baseline = table.index.isin(baseline.index)
     return table.assign(gain=gain.mask(is_baseline)), method

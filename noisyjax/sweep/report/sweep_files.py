@@ -167,7 +167,7 @@ def _mention_failures(figure: Figure, table: pd.DataFrame) -> None:
 
 
 def _save(figure: Figure, stem: Path) -> bytes:
-    """Saves the figure as SVG and as PNG. Returns the content of the one for the page."""
+    """Saves the figure as SVG and as PNG. Returns the bytes of the file that the page embeds."""
     svg_path = stem.with_suffix(".svg")
     png_path = stem.with_suffix(".png")
     has_class_names = stem.name in _PLOTS_WITH_CLASS_NAMES

@@ -1,5 +1,6 @@
 """The short tables and lists that the terminal and the page show, made from the named table."""
 
+import itertools
 from typing import NamedTuple
 
 import pandas as pd
@@ -59,14 +60,15 @@ def overview(table: pd.DataFrame) -> pd.DataFrame:
             row[f"at {level:g}"] = _accuracy_cell(curve, level)
         rows.append(row)
 
-    all_levels = sorted(set().union(*levels_by_panel.values()))
+    all_levels = sorted(set(itertools.chain.from_iterable(levels_by_panel.values())))
     level_columns = dict.fromkeys(f"at {level:g}" for level in all_levels)
     return pd.DataFrame(rows, columns=["data", "method", "breaking point", *level_columns])
 
 
 def overview_text(rows: pd.DataFrame) -> str:
     """Returns the rows of an `overview` for a terminal, as one table for each set of levels."""
-    empty_cells = rows.isna().apply(tuple, axis=1)  # It is equal for rows with the same levels.
+    # Rows with the same levels have the same pattern of empty cells.
+    empty_cells = rows.isna().apply(tuple, axis=1)
     parts = [part.dropna(axis=1) for _, part in rows.groupby(empty_cells, sort=False)]
     return "\n\n".join(part.to_string(index=False) for part in parts)
 
@@ -77,7 +79,8 @@ def _spread_out(levels: pd.Series) -> list[float]:
     if len(distinct) <= _OVERVIEW_LEVELS:
         return distinct
     last = len(distinct) - 1
-    return [distinct[round(i * last / (_OVERVIEW_LEVELS - 1))] for i in range(_OVERVIEW_LEVELS)]
+    positions = [round(i * last / (_OVERVIEW_LEVELS - 1)) for i in range(_OVERVIEW_LEVELS)]
+    return [distinct[position] for position in positions]
 
 
 def _accuracy_cell(curve: pd.DataFrame, level: float) -> str:
@@ -97,9 +100,10 @@ def describe_break(accuracy_by_level: pd.Series) -> str:
         return f"none up to {levels[-1]:g}" if len(levels) > 1 else "-"
     if point in levels and pd.isna(accuracy_by_level[point]):
         return f"{point:g} (runs failed)"
-    after = max(int(levels.searchsorted(point, "right")), 1)
-    below = levels[after - 1]
-    above = levels[min(after, len(levels) - 1)]
+    levels_up_to_point = int(levels.searchsorted(point, "right"))
+    next_position = max(levels_up_to_point, 1)
+    below = levels[next_position - 1]
+    above = levels[min(next_position, len(levels) - 1)]
     return f"{point:.3f} (between {below:g} and {above:g})"
 
 
@@ -121,8 +125,9 @@ def details(table: pd.DataFrame) -> pd.DataFrame:
         points = summary.set_index(POINT_COLUMNS).index
         columns[measure.title] = pd.Series(cells, points).reindex(counts.index)
 
-    steps = table.astype({"memorising_from": float}).groupby(POINT_COLUMNS)["memorising_from"]
-    memorising = steps.apply(_memorising_cell).reindex(counts.index)
+    by_point = table.astype({"memorising_from": float}).groupby(POINT_COLUMNS)
+    memorising = by_point["memorising_from"].apply(_memorising_cell)
+    memorising = memorising.reindex(counts.index)
     if memorising.any():
         columns["memorises from step"] = memorising
 
@@ -167,7 +172,7 @@ def failure_counts(table: pd.DataFrame) -> list[str]:
 
 
 def warnings(table: pd.DataFrame) -> list[str]:
-    """Returns a sentence for each series with warnings, which quotes that of its first run."""
+    """Returns a sentence for each series with warnings, which quotes the first of them."""
     sentences = []
     for series, runs in table.dropna(subset="warning").groupby("series", sort=False):
         first = runs.iloc[0]

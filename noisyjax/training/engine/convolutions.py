@@ -48,13 +48,16 @@ def can_be_rewritten(network: Network, row_shape: tuple[int, ...]) -> bool:
     x = jax.ShapeDtypeStruct((2, *row_shape), jnp.float32)
     key = jax.random.key(0)
     variables = jax.eval_shape(network.init, key, x)
-    forward = str(jax.make_jaxpr(network.apply)(variables, x, key))
-    if "conv_general_dilated" not in forward and "reduce_window" not in forward:
+    program_text = str(jax.make_jaxpr(network.apply)(variables, x, key))
+    if "conv_general_dilated" not in program_text and "reduce_window" not in program_text:
         return False
+
+    # Try the rewrite. It has failed if tracing raises, or leaks a tracer into the constants.
     gradient = functools.partial(_gradient, with_convolutions(network, "winograd"))
     with contextlib.suppress(Exception):
         constants = jax.make_jaxpr(gradient)(variables, x, key).consts
-        if not any(isinstance(constant, jax.core.Tracer) for constant in constants):
+        leaks_a_tracer = any(isinstance(constant, jax.core.Tracer) for constant in constants)
+        if not leaks_a_tracer:
             return True
     logging.warning(
         "The model's convolutions cannot be rewritten, perhaps because a derivative rule closes "
@@ -67,8 +70,10 @@ def can_be_rewritten(network: Network, row_shape: tuple[int, ...]) -> bool:
 def _fastest(network: Network, shape: tuple[int, ...], device: Any, cache: Cache | None) -> str:
     """Returns the algorithm that gives the gradients of batches [R, B, ...] in the least time."""
     x = jnp.ones(shape, device=device)
-    keys = jax.device_put(jax.random.split(jax.random.key(0), len(x)), device)
-    variables = jax.jit(jax.vmap(network.init))(keys, x[:, :1])
+    keys = jax.random.split(jax.random.key(0), len(x))
+    keys = jax.device_put(keys, device)
+    init_each_run = jax.jit(jax.vmap(network.init))
+    variables = init_each_run(keys, x[:, :1])  # One row of each run's batch is enough.
     arguments = (variables, x, keys)
     program = _wave_gradient(network).lower(*arguments).as_text()
     if "convolution" not in program:
@@ -98,7 +103,9 @@ def _gradient(network: Network, variables: Variables, x: Array, key: Array) -> A
 
 
 def _wave_gradient(network: Network) -> Any:
-    return jax.jit(jax.vmap(functools.partial(_gradient, network)))
+    """Returns the jitted function that computes `_gradient` for every run of a wave."""
+    of_one_run = functools.partial(_gradient, network)
+    return jax.jit(jax.vmap(of_one_run))
 
 
 def _seconds(network: Network, arguments: tuple[Any, ...]) -> float:

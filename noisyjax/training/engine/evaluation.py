@@ -61,7 +61,8 @@ def evaluate(wave: Wave, monitoring: Sequence[Monitoring]) -> dict[str, np.ndarr
     if monitoring[0].monitors:
         scores |= _monitor_scores(wave, q, [run.monitors for run in monitoring])
     if wave.plan.method.overrides("metrics"):
-        scores |= _method_metrics(wave, stacked([run.true_labels for run in monitoring]))
+        true_labels = stacked([run.true_labels for run in monitoring])
+        scores |= _method_metrics(wave, true_labels)
     return scores
 
 
@@ -72,7 +73,8 @@ def _monitor_scores(
     for monitors in monitors_by_run:
         rows_by_run.append(np.concatenate([monitor.rows for monitor in monitors.values()]))
     longest = max(len(rows) for rows in rows_by_run)
-    length = _MONITOR_ROWS * max(math.ceil(longest / _MONITOR_ROWS), 1)
+    multiples = max(math.ceil(longest / _MONITOR_ROWS), 1)
+    length = _MONITOR_ROWS * multiples
     padded_rows = np.stack([np.pad(rows, (0, length - len(rows))) for rows in rows_by_run])
 
     plan = wave.plan
@@ -102,7 +104,8 @@ def _metrics_read_logits(wave: Wave, true_labels: np.ndarray | None) -> bool:
     trace = jax.make_jaxpr(hooks.metrics, static_argnums=0)
     program = trace(plan, wave.lanes[0], state, labels, logits).jaxpr
     logits_variable = program.invars[-1]
-    return reached_from(program, [logits_variable]) != {logits_variable}
+    dependants = reached_from(program, [logits_variable]) - {logits_variable}
+    return bool(dependants)
 
 
 def outcomes(wave: Wave, with_q: bool) -> list[Outcome]:

@@ -31,7 +31,8 @@ def no_faults(runs: int) -> np.ndarray:
 def newly_faulty(faults: np.ndarray, report: Report) -> np.ndarray:
     """Returns which runs [R] have a value that is not finite, and had no fault before."""
     is_healthy = np.isfinite(report.loss) & report.weights_finite & report.state_finite
-    return ~is_healthy & (faults[:, 0] == _NONE)
+    had_no_fault = faults[:, 0] == _NONE
+    return ~is_healthy & had_no_fault
 
 
 def gradient_is_finite(
@@ -46,7 +47,7 @@ def gradient_is_finite(
 def value_that_failed(
     report: Report, is_faulty: np.ndarray, check_gradients: Callable[[], Array]
 ) -> np.ndarray:
-    """Returns the first value of each run [R] that was not finite in a single step.
+    """Returns [R], the place in `_VALUES` of what first stopped being finite in a one-step chunk.
 
     Checking the gradients takes a program of its own, so it is done only if they may be the cause.
     """
@@ -70,7 +71,7 @@ def describe_failure(
     """
     fault_step, value = fault
     is_healthy = is_finite
-    # A method's state may hold an infinity on purpose, so that counts only if more goes wrong.
+    # A method's state may hold an infinity on purpose, so that alone does not fail a run.
     if value not in (_NONE, _STATE):
         is_healthy = is_healthy & (steps <= fault_step)
     if is_healthy.all():

@@ -31,7 +31,8 @@ class BatchSource:
         if not self._streams:
             return wanted
         batch_bytes = batch_rows * self._x.nbytes // len(self._x)
-        return max(min(_CHUNK_BYTES // batch_bytes, wanted), 1)
+        batches_that_fit = _CHUNK_BYTES // batch_bytes
+        return max(min(batches_that_fit, wanted), 1)
 
     def fetch(self, rows: np.ndarray) -> tuple[Inputs, np.ndarray]:
         """Returns inputs on the devices that hold these rows, and each row's place in them."""

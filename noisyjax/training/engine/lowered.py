@@ -46,17 +46,20 @@ def with_cached_trace(
         leaves, structure = jax.tree.flatten(arguments)
 
         def on_leaves(*leaves: Any) -> list[Any]:
-            return jax.tree.leaves(function(*jax.tree.unflatten(structure, leaves)))
+            whole_arguments = jax.tree.unflatten(structure, leaves)
+            return jax.tree.leaves(function(*whole_arguments))
 
         types = [jax.typeof(leaf) for leaf in leaves]
         key = repr((signature, structure, types, options))
         program = cache.read("lowered", key)
         if program is None:
             shapes = [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves]
-            program = bytes(jax.export.export(jax.jit(on_leaves))(*shapes).serialize())
+            exported = jax.export.export(jax.jit(on_leaves))(*shapes)
+            program = bytes(exported.serialize())
             cache.write("lowered", key, program)
         results = jax.export.deserialize(bytearray(program)).call(*leaves)
-        return jax.tree.unflatten(jax.tree.structure(results_like(*arguments)), results)
+        result_structure = jax.tree.structure(results_like(*arguments))
+        return jax.tree.unflatten(result_structure, results)
 
     return cached
 

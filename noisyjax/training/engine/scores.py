@@ -99,12 +99,14 @@ def _class_accuracy(predictions_by_run: np.ndarray, labels: np.ndarray, classes:
     right = np.zeros((len(predictions_by_run), len(rows)), int)
     for run, predictions in enumerate(predictions_by_run):
         right[run] = np.bincount(labels[predictions == labels], minlength=classes)
-    return np.where(rows > 0, right / np.maximum(rows, 1), np.nan).astype(np.float32)
+    accuracy = right / np.maximum(rows, 1)
+    return np.where(rows > 0, accuracy, np.nan).astype(np.float32)
 
 
 def _confusion(predictions: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
-    """Returns c[predicted, label], whose columns sum to 1. An empty one is the identity's."""
+    """Returns c[predicted, label], whose columns sum to 1. A label with no row counts as right."""
     cells = predictions * classes + labels  # Each row's index in the flattened matrix.
     counts = np.bincount(cells, minlength=classes**2).reshape(classes, classes)
     rows = counts.sum(0, keepdims=True)
-    return np.where(rows > 0, counts / np.maximum(rows, 1), np.eye(classes)).astype(np.float32)
+    shares = counts / np.maximum(rows, 1)
+    return np.where(rows > 0, shares, np.eye(classes)).astype(np.float32)

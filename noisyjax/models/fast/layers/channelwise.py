@@ -31,7 +31,7 @@ def _depthwise_forward(
     window: Window, x: Array, kernel: Array
 ) -> tuple[Array, tuple[Array, Array]]:
     padded_x = padded(window, x, first_axis=1)
-    images = under_taps(window, padded_x, first_axis=1)
+    images = under_taps(window, padded_x, first_axis=1)  # One shifted image for each tap.
     y = _add_up(
         image * jnp.broadcast_to(weights, image.shape)
         for image, weights in zip(images, kernel, strict=True)
@@ -47,7 +47,7 @@ def _depthwise_backward(
     weights = jnp.pad(kernel, [(0, 1), (0, 0)])  # NOWHERE is -1, and so picks this row of zeros.
 
     def contribution(tap: np.ndarray, grad: Array) -> Array:
-        return weights[tap[..., 0]] * grad
+        return weights[tap[..., 0]] * grad  # The weights' channels replace the last axis of `tap`.
 
     return _spread_to_pixels(window, contribution, [grad]), kernel_grad
 
@@ -55,12 +55,17 @@ def _depthwise_backward(
 def _depthwise_kernel_grad(window: Window, padded_x: Array, grad: Array) -> Array:
     """Returns [T, C]: for each tap, its shifted image times `grad`, summed over rows and pixels."""
     height = window[0].outputs
+    # Take as many bands of equal height as are allowed.
     band_count = max(count for count in range(1, _MAX_BANDS + 1) if height % count == 0)
 
     def band_sums(x: Array, grad: Array) -> list[Array]:
         # XLA's reductions would copy each shifted image. Adding up its bands needs no copy.
         images = under_taps(window, x, first_axis=1)
-        return [_add_up(jnp.split(image * grad, band_count, axis=1)) for image in images]
+        sums = []
+        for image in images:
+            bands = jnp.split(image * grad, band_count, axis=1)
+            sums.append(_add_up(bands))
+        return sums
 
     def sum_chunk(x: Array, grad: Array) -> tuple[None, list[Array]]:
         return None, unfused(band_sums, x, grad)
@@ -68,7 +73,8 @@ def _depthwise_kernel_grad(window: Window, padded_x: Array, grad: Array) -> Arra
     values_per_row = 2 * padded_x.size // len(padded_x)
     _, sums_by_tap = in_chunks(sum_chunk, (padded_x, grad), values_per_row)
     channels = grad.shape[-1]
-    return jnp.stack(sums_by_tap).reshape(tap_count(window), -1, channels).sum(axis=1)
+    by_pixel = jnp.stack(sums_by_tap).reshape(tap_count(window), -1, channels)
+    return by_pixel.sum(axis=1)
 
 
 depthwise.defvjp(_depthwise_forward, _depthwise_backward)
@@ -109,7 +115,7 @@ def _max_pool_forward(window: Window, x: Array) -> tuple[Array, Array]:
         images = list(under_taps(window, padded_x, first_axis=1))
         maxima = functools.reduce(jnp.maximum, images)
         winner = jnp.zeros(maxima.shape, jnp.int32)
-        for tap in reversed(range(len(images))):
+        for tap in reversed(range(len(images))):  # Backwards, so that the first of equals wins.
             winner = jnp.where(images[tap] == maxima, tap, winner)
         return maxima, winner.astype(jnp.int8)
 
@@ -151,6 +157,7 @@ def _spread_to_pixels(
         _outputs_reaching_blocks(axis, block_count)
         for axis, block_count in zip(window, block_counts, strict=True)
     )
+    # After the batch, the axes alternate: [B, blocks, stride, blocks, stride, ..., C].
     block_axes = range(1, 2 * len(window), 2)
     stride_axes = range(2, 2 * len(window) + 1, 2)
 

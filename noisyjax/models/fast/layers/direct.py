@@ -33,6 +33,7 @@ def direct(window: Window, x: Array, kernel: Array) -> Array:
     groups = x.shape[-1] // group_channels
     pixels = pixels_read(window)
     phases = _phases(window, pixels)
+    # A phase is a set of outputs that use the same taps, and so the same part of the kernel.
     matrices = [  # Each is [G, the phase's taps * C / G, O / G].
         kernel[phase.taps].reshape(-1, groups, features // groups).swapaxes(0, 1)
         for phase in phases
@@ -46,8 +47,9 @@ def direct(window: Window, x: Array, kernel: Array) -> Array:
     def convolve_chunk(x: Array) -> tuple[Array, None]:
         results = []
         for phase, matrix in zip(phases, matrices, strict=True):
-            patches = _patches(x, pixels[phase.outputs][:, phase.taps], groups)
-            by_group = patches @ matrix
+            phase_pixels = pixels[phase.outputs][:, phase.taps]  # [its outputs, its taps]
+            patches = _patches(x, phase_pixels, groups)
+            by_group = patches @ matrix  # [G, B * its outputs, O / G]
             results.append(by_group.swapaxes(0, 1).reshape(len(x), -1, features))
         y = _gather_pixels(jnp.concatenate(results, axis=1), result_positions)
         return y.reshape(len(x), *output_sizes, features), None
@@ -88,7 +90,8 @@ def _backward(window: Window, saved: tuple[Array, Array], grad: Array) -> tuple[
     # The inputs' gradient is a convolution of `grad`. Its kernel has the taps reversed, and within
     # each group the channels that enter and those that leave are swapped.
     by_group = kernel[::-1].reshape(taps, group_channels, groups, -1)
-    back_kernel = by_group.transpose(0, 3, 2, 1).reshape(taps, -1, groups * group_channels)
+    swapped = by_group.transpose(0, 3, 2, 1)  # [T, O / G, G, C / G]
+    back_kernel = swapped.reshape(taps, -1, groups * group_channels)
     x_grad = direct(transposed(window), grad, back_kernel)
     kernel_grad = matrix_grad.swapaxes(0, 1).reshape(kernel.shape)
     return x_grad, kernel_grad
@@ -119,7 +122,8 @@ def _patches(x: Array, pixels: np.ndarray, groups: int) -> Array:
     output_count, taps = pixels.shape
     patch_count = len(x) * output_count
     patches = _gather_pixels(x, pixels.ravel()).reshape(patch_count, taps, groups, -1)
-    return patches.transpose(2, 0, 1, 3).reshape(groups, patch_count, -1)
+    groups_first = patches.transpose(2, 0, 1, 3)  # [G, B * N, T, C / G]
+    return groups_first.reshape(groups, patch_count, -1)
 
 
 def _gather_pixels(x: Array, pixels: np.ndarray) -> Array:
@@ -149,14 +153,16 @@ def _phases(window: Window, pixels: np.ndarray) -> list[_Phase]:
     an input dilation there is one phase.
     """
     output_sizes = [axis.outputs for axis in window]
-    coordinates = np.indices(output_sizes).reshape(len(window), -1)
+    coordinates = np.indices(output_sizes).reshape(len(window), -1)  # [spatial axes, N]
     periods = [axis.input_dilation for axis in window]
+    # An output's phase is its coordinates modulo the periods, flattened into one number.
     phase_of_output = np.ravel_multi_index(tuple(coordinates), periods, mode="wrap")
 
     phases = []
     for number in range(math.prod(periods)):
         outputs = np.flatnonzero(phase_of_output == number)
-        taps = np.flatnonzero((pixels[outputs] != NOWHERE).any(axis=0))
+        reads_a_pixel = pixels[outputs] != NOWHERE  # [outputs, T]
+        taps = np.flatnonzero(reads_a_pixel.any(axis=0))
         if len(taps):
             phases.append(_Phase(outputs, taps))
     if not phases:  # Every tap reads padding. One of them is kept, to give the zeros.

@@ -81,6 +81,7 @@ def _at_four_offsets(kernel: Array) -> Array:
     """Returns [4 * O, (S + 1)^2 * C]: the kernel, placed in each corner of a patch."""
     placed = []
     for down, right in itertools.product((0, 1), repeat=2):
-        placed.append(jnp.pad(kernel, [(down, 1 - down), (right, 1 - right), (0, 0), (0, 0)]))
+        margins = [(down, 1 - down), (right, 1 - right), (0, 0), (0, 0)]
+        placed.append(jnp.pad(kernel, margins))
     all_four = jnp.concatenate(placed, axis=-1)
     return all_four.reshape(-1, all_four.shape[-1]).T

@@ -49,7 +49,8 @@ def pool_bias_relu(
     batch = z.size // (CORNERS * rows * columns * features)
     windows_shape = (rows, 2, columns, 2, features, batch)
     if mask is not None:
-        z = z.reshape(windows_shape) + mask.reshape(rows, 2, columns, 2, 1, 1).astype(z.dtype)
+        corner_mask = mask.reshape(rows, 2, columns, 2, 1, 1).astype(z.dtype)
+        z = z.reshape(windows_shape) + corner_mask
     return _pool(z.shape, windows_shape, z, bias)
 
 

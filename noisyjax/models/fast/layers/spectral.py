@@ -50,7 +50,8 @@ def spectral(window: Window, x: Array, kernel: Array) -> Array:
     batch_last = x.transpose(1, 2, 3, 0)
     square_kernel = kernel.reshape(5, 5, *kernel.shape[1:])
     z = _convolve(batch_last, square_kernel, output_height=height, output_width=width)
-    return z.reshape(height, width, -1, batch).transpose(3, 0, 1, 2)
+    z = z.reshape(height, width, -1, batch)
+    return z.transpose(3, 0, 1, 2)  # The batch comes first again.
 
 
 def _convolve(x: Array, kernel: Array, output_height: int, output_width: int) -> Array:
@@ -64,8 +65,8 @@ def _convolve(x: Array, kernel: Array, output_height: int, output_width: int) ->
     radius = kernel.shape[0] // 2
     down_count = (height + radius + 1) // 2
     across_count = width + radius
-    down = np.pi * (2 * np.arange(down_count) + 1) / (2 * down_count)
-    across = 2 * np.pi * np.arange(across_count) / across_count
+    down = np.pi * (2 * np.arange(down_count) + 1) / (2 * down_count)  # [F], the odd frequencies.
+    across = 2 * np.pi * np.arange(across_count) / across_count  # [G], the usual frequencies.
     pair_count = down_count * across_count
     mixing = _kernel_spectrum(kernel, down, across)
 
@@ -88,23 +89,25 @@ def _kernel_spectrum(kernel: Array, down: np.ndarray, across: np.ndarray) -> Arr
     """
     size, _, channels, features = kernel.shape
     pair_count = len(down) * len(across)
-    tap_offsets = size // 2 - np.arange(size)
+    tap_offsets = size // 2 - np.arange(size)  # They fall, as a layer does not flip its kernel.
     waves = np.kron(_waves(down, tap_offsets), _waves(across, tap_offsets))  # [F * G, S * S]
     basis = _as_real(waves) / pair_count
-    by_tap = kernel.swapaxes(2, 3).reshape(size**2, -1)
+    by_tap = kernel.swapaxes(2, 3).reshape(size**2, -1)  # [S * S, O * C]
     spectrum = _multiply(basis.reshape(-1, size**2), by_tap)
     return spectrum.reshape(pair_count, 2, 2, features, channels).swapaxes(2, 3)
 
 
 def _down_matrix(frequencies: np.ndarray, length: int) -> np.ndarray:
     """Returns [2 * F, length], the transform of real values."""
-    of_real_parts = _as_real(_waves(frequencies, np.arange(length)))[:, :, 0]
+    waves = _waves(frequencies, np.arange(length))
+    of_real_parts = _as_real(waves)[:, :, 0]  # [F, 2, length], as the input has no imaginary part.
     return of_real_parts.reshape(2 * len(frequencies), length)
 
 
 def _across_matrix(frequencies: np.ndarray, length: int) -> np.ndarray:
     """Returns [2 * G, 2 * length], the transform of complex values."""
-    matrix = _as_real(_waves(frequencies, np.arange(length)))
+    waves = _waves(frequencies, np.arange(length))
+    matrix = _as_real(waves)
     return matrix.reshape(2 * len(frequencies), 2 * length)
 
 

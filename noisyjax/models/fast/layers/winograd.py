@@ -94,8 +94,9 @@ winograd.defvjp(_forward, _backward)
 
 
 def products_per_output(window: Window) -> float:
-    """Returns the method's products for one output and pair of channels. The plain way takes T."""
-    return math.prod(_products(axis, _best_tile_outputs(axis)) / axis.outputs for axis in window)
+    """Returns the multiplications for one output and pair of channels. Directly, it takes T."""
+    by_axis = [_products(axis, _best_tile_outputs(axis)) / axis.outputs for axis in window]
+    return math.prod(by_axis)
 
 
 def _transform_input(tiling: _Tiling, x: Array) -> Array:
@@ -105,12 +106,13 @@ def _transform_input(tiling: _Tiling, x: Array) -> Array:
     x = padded(tiling.input_tiles, x)
     padded_sizes = x.shape[: len(tiling.input_tiles)]
 
-    # These two count along the axes that are done.
+    # The pixels of one tile and the number of tiles, over the axes transformed so far.
     tile_size = 1
     tile_count = 1
     for matrix, axis, size in zip(
         tiling.input_transforms, tiling.input_tiles, padded_sizes, strict=True
     ):
+        # Axis 3 has the pixels to transform, and axis 1 will take each tile's transformed values.
         shape = (tile_size, 1, tile_count, size, -1)
         x = unfused(functools.partial(_transform_along_axis, matrix, axis, shape), x)
         tile_size *= axis.taps
@@ -125,6 +127,7 @@ def _transform_along_axis(
 
     The tiles overlap, so this is a sum of shifted slices, and not one matrix product.
     """
+    # Each of the matrix's columns lies along axis 1, to broadcast against one slice.
     columns = matrix.T.reshape(tiles.taps, 1, -1, 1, 1, 1).astype(x.dtype)
     slices = under_taps((tiles,), x.reshape(shape), first_axis=3)
     terms = (jnp.multiply(column, pixels) for column, pixels in zip(columns, slices, strict=True))
@@ -170,6 +173,7 @@ def _transform_output_transposed(tiling: _Tiling, x: Array) -> Array:
     channel_axis = x.ndim - 1
     tile_axes = range(1, channel_axis, 2)
     position_axes = range(2, channel_axis, 2)
+    # The new order is [positions in a tile, C, tiles, B].
     x = unfused(lambda x: x.transpose(*position_axes, channel_axis, *tile_axes, 0), x)
     matrix = tiling.output_transform
     x = _einsum("sm,mn->sn", matrix.T, x.reshape(len(matrix), -1))
@@ -197,7 +201,8 @@ def _tiling(window: Window) -> _Tiling:
     for axis in window:
         tile_outputs = _best_tile_outputs(axis)
         tile_pixels = tile_outputs + axis.taps - 1
-        input_transforms.append(np.linalg.inv(_evaluation_matrix(tile_pixels, tile_pixels)).T)
+        interpolation = np.linalg.inv(_evaluation_matrix(tile_pixels, tile_pixels))
+        input_transforms.append(interpolation.T)
         kernel_transform = np.kron(kernel_transform, _evaluation_matrix(tile_pixels, axis.taps))
         output_transform = np.kron(
             output_transform, _evaluation_matrix(tile_pixels, tile_outputs).T
@@ -235,7 +240,8 @@ def _evaluation_matrix(points: int, terms: int) -> np.ndarray:
 def _best_tile_outputs(axis: Axis) -> int:
     """Returns the number of outputs per tile that takes the fewest products along this axis."""
     max_tile_pixels = len(_POINTS) + 1  # Each pixel of a tile needs a point.
-    largest = min(_MAX_TILE_OUTPUTS, max_tile_pixels - axis.taps + 1)
+    most_outputs = max_tile_pixels - axis.taps + 1  # So many windows fit in those pixels.
+    largest = min(_MAX_TILE_OUTPUTS, most_outputs)
     return min(range(1, largest + 1), key=lambda tile_outputs: _products(axis, tile_outputs))
 
 

@@ -52,9 +52,10 @@ def accuracy_by_method(table: pd.DataFrame) -> Figure | None:
     if means["series"].nunique() <= MAX_BANDS or means["noise_level"].nunique() < 2:
         return None
     first_panel = means["panel"].iloc[0]
+    panel_means = means[means["panel"] == first_panel]
     curves = {
         str(series): points.sort_values("noise_level")
-        for series, points in means[means["panel"] == first_panel].groupby("series", sort=False)
+        for series, points in panel_means.groupby("series", sort=False)
     }
     styles = line_styles(runs["series"])
 
@@ -115,7 +116,8 @@ def memorisation(table: pd.DataFrame, result: SweepResult) -> Figure | None:
         # No test labels come into this figure, so its axis must not say that they are noisy.
         parts.append(part.assign(panel=part["panel"] + f"\n{kind} labels", test_labels="clean"))
     # Sorting by run puts each level's two panels side by side.
-    evaluations = pd.concat(parts).sort_index(kind="stable").reset_index(drop=True)
+    by_run = pd.concat(parts).sort_index(kind="stable")
+    evaluations = by_run.reset_index(drop=True)
     columns = 2 if evaluations["panel"].nunique() <= _MAX_PANELS_IN_TWO_COLUMNS else 4
     y = Quantity("accuracy", "Training labels predicted (%)")
     return lines_figure(evaluations, _STEP, y, columns=columns)
@@ -170,8 +172,9 @@ def error_by_counts(table: pd.DataFrame) -> Figure | None:
 def _draw_heat_map(
     axes: Axes, points: pd.DataFrame, colour_scale: dict[str, Any]
 ) -> PathCollection:
-    """Draws a dot for each (size, level), and colour between those that form a whole grid."""
-    grid = points.unstack().dropna().sort_index().sort_index(axis=1)  # Sizes by levels.
+    """Draws a dot for each (size, level), and shades between the sizes that have every level."""
+    complete_sizes = points.unstack().dropna()  # A row for each size that has every level.
+    grid = complete_sizes.sort_index().sort_index(axis=1)
     if min(grid["error"].shape) > 1:
         axes.pcolormesh(
             grid["correct"],

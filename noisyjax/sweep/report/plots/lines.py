@@ -68,8 +68,9 @@ def lines_figure(
         y_label += ", on noisy labels"
 
     panel_names = means["panel"].unique()[:MAX_PANELS]
-    # Along any other x, each level has its own panel, and their accuracies lie far apart.
-    figure, all_axes = panels(len(panel_names), share_y=x.column == "noise_level", columns=columns)
+    # Unless x is the level, each level has its own panel, and their accuracies lie far apart.
+    share_y = x.column == "noise_level"
+    figure, all_axes = panels(len(panel_names), share_y=share_y, columns=columns)
     for axes, panel in zip(all_axes, panel_names, strict=True):
         panel_means = means[means["panel"] == panel]
         x_values = panel_means[x.column]
@@ -99,7 +100,10 @@ def lines_figure(
 def draw_line(
     axes: Axes, points: pd.DataFrame, x_column: str, style: LineStyle, is_share: bool
 ) -> None:
-    """Draws one series' sorted rows of `scores`. The band of a share stays within 0 and 100."""
+    """Draws one series as a line with a 95% band, from its rows of `scores`, sorted by x.
+
+    With `is_share`, the band is clipped to lie from 0 to 100 per cent.
+    """
     x = points[x_column]
     mean = 100 * points["mean"]
     margin = 100 * points["margin"]

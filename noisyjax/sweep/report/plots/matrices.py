@@ -56,7 +56,8 @@ def side_by_side(table: pd.DataFrame, result: SweepResult) -> Figure | None:
 
     A setting is a pair of a panel and a noise level.
     """
-    settings = list(_first_seed_with_q(table, result).groupby(["panel", "noise_level"]))
+    first_seed_runs = _first_seed_with_q(table, result)
+    settings = list(first_seed_runs.groupby(["panel", "noise_level"]))
     if not settings:
         return None
     series_count = max(len(runs) for _, runs in settings)
@@ -64,7 +65,8 @@ def side_by_side(table: pd.DataFrame, result: SweepResult) -> Figure | None:
     rows_per_setting = math.ceil(cell_count / _MAX_COLUMNS)
     setting_count = max(_MAX_ROWS // rows_per_setting, 1)
     # Counting from the end keeps the noisiest setting, even if there is room for only one.
-    shown_settings = _evenly_spaced(settings[::-1], setting_count)[::-1]
+    from_the_end = _evenly_spaced(settings[::-1], setting_count)
+    shown_settings = from_the_end[::-1]
 
     rows = []
     for (panel, level), runs in shown_settings:
@@ -125,7 +127,7 @@ def paths(table: pd.DataFrame, result: SweepResult) -> Figure | None:
 
 
 def _run_with_moving_q(table: pd.DataFrame, result: SweepResult) -> pd.Series | None:
-    """Returns the row of a run at the middle level: learned_q's, or else the last method's."""
+    """Returns the table's row of a run whose Q moves, at the middle level. It prefers learned_q."""
     runs = _first_seed_with_q(table, result)
     has_moving_q = [_q_moves(result.runs[position].curve) for position in runs.index]
     runs = runs[has_moving_q]
@@ -140,7 +142,10 @@ def _run_with_moving_q(table: pd.DataFrame, result: SweepResult) -> pd.Series | 
 
 
 def _q_moves(curve: dict[str, np.ndarray]) -> bool:
-    return "q" in curve and bool(np.ptp(curve["q"], axis=0).any())
+    if "q" not in curve:
+        return False
+    range_over_time = np.ptp(curve["q"], axis=0)  # [K, K]
+    return bool(range_over_time.any())
 
 
 def _first_seed_with_q(table: pd.DataFrame, result: SweepResult) -> pd.DataFrame:
@@ -152,17 +157,20 @@ def _first_seed_with_q(table: pd.DataFrame, result: SweepResult) -> pd.DataFrame
 
 def _evenly_spaced(items: Sequence, count: int) -> list:
     """Returns up to so many items, evenly spaced from the first to the last."""
-    positions = np.linspace(0, len(items) - 1, min(len(items), count)).round().astype(int)
+    exact_positions = np.linspace(0, len(items) - 1, min(len(items), count))
+    positions = exact_positions.round().astype(int)
     return [items[position] for position in positions]
 
 
 def number_unprintable_names(figure: Figure) -> None:
     """Replaces an axis's class names by numbers from 1, if Matplotlib's font lacks any letter."""
-    font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
+    default_font_file = font_manager.findfont(font_manager.FontProperties())
+    font = font_manager.get_font(default_font_file)
     for axes in figure.axes:
         for axis in (axes.xaxis, axes.yaxis):
             names = [label.get_text() for label in axis.get_ticklabels()]
-            if not all(font.get_char_index(ord(letter)) for letter in "".join(names)):
+            glyphs = [font.get_char_index(ord(letter)) for letter in "".join(names)]
+            if 0 in glyphs:  # Glyph 0 stands for a letter that the font lacks.
                 axis.set_ticklabels([str(number) for number in range(1, len(names) + 1)])
 
 
@@ -193,9 +201,8 @@ def _draw_grid(rows: Sequence[_Row], classes: Sequence[str]) -> Figure:
 
     two_rows = min(1, 2 / len(rows))  # The bar's height, as a share of the figure's.
     bar = figure.colorbar(image, ax=grid, shrink=two_rows, label="probability")
-    bar.set_ticks(
-        np.sqrt(_COLOUR_BAR_TICKS).tolist(), labels=[f"{tick:g}" for tick in _COLOUR_BAR_TICKS]
-    )
+    tick_positions = np.sqrt(_COLOUR_BAR_TICKS).tolist()  # The cells show square roots.
+    bar.set_ticks(tick_positions, labels=[f"{tick:g}" for tick in _COLOUR_BAR_TICKS])
     return figure
 
 

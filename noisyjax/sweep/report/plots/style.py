@@ -96,7 +96,7 @@ def panels(
 
 
 def figure_title(text: str, panel_count: int) -> str:
-    """Returns the text, with a line that says so if a figure leaves out some of its panels."""
+    """Returns the text as a title. If there are too many panels to draw, it adds a line on that."""
     if panel_count > MAX_PANELS:
         text += f"\nThe first {MAX_PANELS} of {panel_count} panels; results.csv has all."
     return text.strip()
@@ -116,7 +116,8 @@ def add_legend(figure: Figure) -> None:
     longest = max((len(line) for line in lines), default=0)
     column_width = _LEGEND_SYMBOL_WIDTH + _LEGEND_LETTER_WIDTH * longest
     columns = max(int(figure.get_figwidth() / column_width), 1)
-    figure.set_figheight(figure.get_figheight() + _LEGEND_LINE_HEIGHT * (len(lines) // columns))
+    legend_height = _LEGEND_LINE_HEIGHT * (len(lines) // columns)
+    figure.set_figheight(figure.get_figheight() + legend_height)
     figure.legend(
         handles_by_label.values(), handles_by_label, loc="outside lower center", ncols=columns
     )
