@@ -79,7 +79,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None
     ) -> "RobustClassifier":
-        """Fits it to rows `X` with labels `y`, some of which may be wrong, and returns it.
+        """Fits the classifier to rows `X` with labels `y`, of which some may be wrong.
 
         Args:
             X: The rows.
@@ -104,7 +104,8 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         self.classes_, codes = np.unique(y, return_inverse=True)
         self.flagged_ = np.zeros(len(y), bool)
         self.p_wrong_ = np.full(len(y), np.nan)
-        if has_weight.sum() >= _FEWEST_ROWS and len(np.unique(codes[has_weight])) > 1:
+        used_classes = np.unique(codes[has_weight])
+        if has_weight.sum() >= _FEWEST_ROWS and len(used_classes) > 1:
             learner = ClassLearner(
                 build=lambda: clone(base),
                 y=codes,
@@ -211,7 +212,7 @@ def _sliceable(X: Any) -> Any:
     frame = narwhals.from_native(X, pass_through=True)
     if isinstance(frame, narwhals.LazyFrame):
         return frame.collect().to_native()
-    [rows] = indexable(X)
+    [rows] = indexable(X)  # It takes several containers, and returns a list of them.
     return rows
 
 
@@ -220,7 +221,8 @@ def _groups(X: Any, users_groups: Any) -> np.ndarray:
     cells = _as_table(X)
     text_columns = cells.select_dtypes(exclude="number").columns
     cells = cells.astype(dict.fromkeys(text_columns, str))
-    groups, _ = pd.factorize(pd.util.hash_pandas_object(cells, index=False))
+    row_hashes = pd.util.hash_pandas_object(cells, index=False)
+    groups, _ = pd.factorize(row_hashes)
     if cells.shape[1] > 1:  # One column is a text or the like, and there every repeat is a copy.
         groups = without_coincidences(groups, cells.to_numpy(), widths=[])
     if users_groups is None:
@@ -236,9 +238,9 @@ def _as_table(X: Any) -> pd.DataFrame:
     X = as_pandas(X)
     if isinstance(X, pd.DataFrame):
         cells = X.set_axis(range(X.shape[1]), axis=1)
-    elif isinstance(X, np.ndarray) and X.dtype.names:
+    elif isinstance(X, np.ndarray) and X.dtype.names:  # A structured array.
         cells = pd.DataFrame(X.tolist())
-    elif hasattr(X, "ndim"):
+    elif hasattr(X, "ndim"):  # Any other array.
         cells = pd.DataFrame(np.asarray(X).reshape(len(X), -1))
     elif _are_records(X):
         cells = pd.DataFrame(list(X))
@@ -250,6 +252,7 @@ def _as_table(X: Any) -> pd.DataFrame:
 
 
 def _sparse_row_hashes(matrix: Any) -> list[int]:
+    """Returns a hash of each row of a CSR matrix, from its filled columns and their values."""
     matrix = matrix.sorted_indices()
     hashes = []
     for start, stop in itertools.pairwise(matrix.indptr):
@@ -262,7 +265,8 @@ def _are_records(rows: Any) -> bool:
     """Tests whether the rows are dicts with few keys in all."""
     if not all(isinstance(row, dict) for row in rows):
         return False
-    return len(set(itertools.chain.from_iterable(rows))) <= _MOST_KEYS
+    distinct_keys = set(itertools.chain.from_iterable(rows))
+    return len(distinct_keys) <= _MOST_KEYS
 
 
 def _are_equally_long_lists(rows: Any) -> bool:

@@ -96,6 +96,7 @@ def _with_label_columns(features: pd.DataFrame, labels: Any) -> tuple[pd.DataFra
 
 
 def _refuse_options_for_tables(options: LoadOptions) -> None:
+    """Refuses any option, such as `id_column`, that means nothing for an array or a `Dataset`."""
     unusable = []
     for field in dataclasses.fields(options):
         value = getattr(options, field.name)
@@ -108,7 +109,10 @@ def _refuse_options_for_tables(options: LoadOptions) -> None:
 
 
 def _with_named_task(data: Dataset, task_name: str) -> Dataset:
-    """Settles any doubt about a data set's task. Its labels cannot be read anew for another."""
+    """Marks a data set's task as certain, now that the user has named it.
+
+    Another task is refused, since a `Dataset` cannot read its labels anew.
+    """
     if task_named(task_name).name != data.task.name:
         raise InputError(
             f"{data.name} was loaded for another task. Give load_dataset task={task_name!r}."
@@ -123,20 +127,29 @@ def _from_arrays(x: Any, labels: Any, options: LoadOptions) -> Dataset:
     sparse = None
     if x is None:
         cells = as_frame(labels)
-        x = np.zeros(1 if cells is None else len(cells))
-    elif scipy.sparse.issparse(x) and min(x.shape) > _COMPONENTS and x.shape[1] > _WIDEST_SPARSE:
+        x = np.zeros(1 if cells is None else len(cells))  # A constant stands in for the features.
+    elif _needs_summary(x):
         sparse = scipy.sparse.csr_matrix(x, dtype=np.float32)
         x = _dense_summary(sparse)
 
     if labels is None:
-        data = Dataset.from_arrays(x, np.zeros(np.shape(x)[0], int))  # The votes replace them.
+        placeholder_labels = np.zeros(np.shape(x)[0], int)  # The votes replace them.
+        data = Dataset.from_arrays(x, placeholder_labels)
     else:
         data = Dataset.from_arrays(x, labels, task=options.task)
     if labels is not None and options.votes is not None:
-        data = with_label_source(data, column="y")  # Without a column, votes would replace them.
+        # Labels that have no column's name would be replaced by the votes.
+        data = with_label_source(data, column="y")
     if isinstance(labels, pd.Series | pd.DataFrame):
         data = with_row_names(data, frame_index=labels.index)
     return with_source(data, sparse=sparse)
+
+
+def _needs_summary(x: Any) -> bool:
+    """Tests whether `x` is a sparse matrix that is too wide for networks, and can be reduced."""
+    if not scipy.sparse.issparse(x):
+        return False
+    return min(x.shape) > _COMPONENTS and x.shape[1] > _WIDEST_SPARSE
 
 
 def _dense_summary(sparse: Any) -> np.ndarray:
@@ -151,7 +164,8 @@ def admit(data: Dataset) -> AuditedData:
     """Checks that the training rows can be audited, settles any votes, and finds the copies."""
     check_variety(data)
     data = dataclasses.replace(data, y_clean=None, y_test=None)
-    used_labels = set(data.names(np.unique(data.y)))
+    used_codes = np.unique(data.y)
+    used_labels = set(data.names(used_codes))
     votes = data.source.labels.votes
     if votes is not None:
         used_labels.update(votes.classes)

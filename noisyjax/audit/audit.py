@@ -104,6 +104,7 @@ def run_audit(
     execution = ExecutionOptions.checked(wave_width, checkpoint_seconds, progress)
     settings = ModelSettings.checked(model, training, folds, seed)
     options = LoadOptions(progress=progress, **loading)
+    # No pretrained encoder is needed if the model reads pixels, or if nothing trains.
     if not options.encoder and (needs_pixels(model) or probabilities is not None):
         options = dataclasses.replace(options, encoder=PIXELS)
     out_path = _as_path(out)
@@ -145,7 +146,15 @@ def run_audit(
         decisions = decide(dataset.task, dataset.labels, scores.evidence, review, audited.votes)
 
         # Write.
-        findings = Findings(audited, checked, held_out, scores, review, decisions, plan.warnings)
+        findings = Findings(
+            audited=audited,
+            verified=checked,
+            held_out=held_out,
+            scores=scores,
+            review=review,
+            decisions=decisions,
+            model_warnings=plan.warnings,
+        )
         result = build_result(findings)
         if folder is not None:
             write_audit(result, findings, folder)

@@ -83,7 +83,10 @@ class AuditFolder(Folder):
         self.checkpoints = Checkpoints(path, checkpoint_seconds)
 
     def refuse_change(self, section: str) -> None:
-        """Refuses another setup, unless a migration can put the folder's models aside."""
+        """Refuses a folder in which this section of the configuration differs from ours.
+
+        But if an older release trained its models, `prepare` moves them to a backup instead.
+        """
         try:
             super().refuse_change(section)
         except InputError:
@@ -127,9 +130,8 @@ class AuditFolder(Folder):
             if not path.exists():
                 continue
             try:
-                predictions[model] = read_archive(path, schemas.PREDICTIONS)["arrays"][
-                    "probabilities"
-                ]
+                archive = read_archive(path, schemas.PREDICTIONS)
+                predictions[model] = archive["arrays"]["probabilities"]
             except InputError as error:
                 raise InputError(f"{error} Delete the file to train that model again.") from error
         return predictions
@@ -148,7 +150,8 @@ def _audited_labels(data: Dataset) -> AuditedLabels:
     """Returns what a migration needs to know of the data."""
     per_cents = None
     if data.task.is_per_cent:
-        per_cents = data.task.values[data.y[data.labels.is_labelled]]
+        labels = data.y[data.labels.is_labelled]
+        per_cents = data.task.values[labels]
     return AuditedLabels(
         dataset_name=data.name,
         ids=data.ids,

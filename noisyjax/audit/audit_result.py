@@ -144,7 +144,8 @@ class AuditResult:
         rows = self.labels.sort_index()
         if self.written_labels is None:
             is_taken = _is_taken(rows, corrections)
-            cells = rows["suggested_label"].where(is_taken, rows["given_label"]).to_frame()
+            labels = rows["suggested_label"].where(is_taken, other=rows["given_label"])
+            cells = labels.to_frame()
         else:
             changes = self.changes(corrections)
             decided = changes["verified"].to_numpy(bool)
@@ -164,11 +165,13 @@ class AuditResult:
         old = rows["given_label"]
         new = rows["suggested_label"]
         gains_or_loses_label = old.isna() != new.isna()
-        gets_other_label = old.notna() & (old != new).fillna(value=False)
+        are_unequal = (old != new).fillna(value=False)  # Comparing with a missing label gives NA.
+        gets_other_label = old.notna() & are_unequal
         differs = gains_or_loses_label | gets_other_label
         if self.written_labels is not None:
             # An odd cell, such as Cat;Dog among classes, is no label. Only a person changes it.
-            differs = differs.mask(self.written_labels.is_odd, rows["verified"] == 1)
+            is_decided = rows["verified"] == 1
+            differs = differs.mask(self.written_labels.is_odd, other=is_decided)
 
         rows = rows[_is_taken(rows, corrections) & differs]
         pairs = zip(rows["verified"], rows["p_wrong"], strict=True)
@@ -204,10 +207,13 @@ def _reason(is_verified: bool, p_wrong: float) -> str:
 def rows_to_leave_out(result: AuditResult) -> np.ndarray:
     """Returns [N] bool, in the data's order: the rows that a model is better trained without.
 
-    Nobody's data changes, so their suggestions need not be sure.
+    Leaving a row out changes no label in the user's data, so its suggestion need not be sure.
     """
     rows = result.labels.sort_index()
-    is_clear = ((rows["flagged"] == 1) & (rows["p_wrong"] >= _LEAST_CLEAR_P_WRONG)).to_numpy()
-    if is_clear.sum() < _LEAST_CLEAR_SHARE * rows["p_wrong"].sum():
+    is_flagged = rows["flagged"] == 1
+    is_very_likely_wrong = rows["p_wrong"] >= _LEAST_CLEAR_P_WRONG
+    is_clear = (is_flagged & is_very_likely_wrong).to_numpy()
+    expected_errors = rows["p_wrong"].sum()
+    if is_clear.sum() < _LEAST_CLEAR_SHARE * expected_errors:
         return np.zeros_like(is_clear)
     return is_clear

@@ -47,12 +47,15 @@ def headline(verdict: Verdict, checks: Checks, is_labelled: np.ndarray, informat
 
 
 def _with_interval(verdict: Verdict, checks: Checks, is_labelled: np.ndarray) -> str:
+    """Returns the headline of an audit whose checked rows bound the share of wrong labels."""
     low, high = verdict.interval
     known_wrong = int(checks.wrong.sum())
     if checks.decided[is_labelled].all():
         return f"{known_wrong:,} of {is_labelled.sum():,} ({low:.1%}). Every row has been checked"
-    # The ends are rounded outwards.
-    interval = f"{math.floor(1000 * low) / 10:.1f}% to {math.ceil(1000 * high) / 10:.1f}%"
+    # The ends are rounded outwards, to a tenth of a per cent.
+    low_per_cent = math.floor(1000 * low) / 10
+    high_per_cent = math.ceil(1000 * high) / 10
+    interval = f"{low_per_cent:.1f}% to {high_per_cent:.1f}%"
     if not known_wrong:
         sampled = np.sum(checks.random & checks.decided)
         return f"none found in {sampled:,} random rows (95% interval: {interval})"
@@ -60,6 +63,7 @@ def _with_interval(verdict: Verdict, checks: Checks, is_labelled: np.ndarray) ->
 
 
 def _checks_needed(rows: int) -> str:
+    """Returns a sentence on how well random checks would bound the share among so many rows."""
     if rows <= _FIRST_CHECKS:
         return f"Checking all {rows} rows would settle it"
 
@@ -102,8 +106,9 @@ def about_the_model(data: Dataset, evidence: Evidence, doubted_classes: np.ndarr
     """Warns of a model that is too weak to judge, overall or on some classes."""
     warnings = []
     if len(doubted_classes):
+        names = data.names(doubted_classes)
         warnings.append(
-            f"The model doubts every row of {listing(map(repr, data.names(doubted_classes)))}, "
+            f"The model doubts every row of {listing(map(repr, names))}, "
             "perhaps because it could not learn the class. Only the more suspect half is flagged."
         )
     if not evidence.informative:
@@ -124,7 +129,8 @@ def _about_predicted_classes(data: Dataset, top_two: TopTwo) -> list[str]:
     agreement = np.mean(agrees)
     commonest_share = class_sizes.max() / len(labels)
     confidence = top_two.probabilities[is_labelled, 0].mean()
-    gains_little = agreement - commonest_share < _WEAK_GAIN * (1 - commonest_share)
+    gain_over_guessing = agreement - commonest_share
+    gains_little = gain_over_guessing < _WEAK_GAIN * (1 - commonest_share)
     if confidence < _WEAK_CONFIDENCE or gains_little:
         return [
             f"The model may be too weak to judge: it agrees with {agreement:.0%} of the labels, "
@@ -132,8 +138,9 @@ def _about_predicted_classes(data: Dataset, top_two: TopTwo) -> list[str]:
             "may be its own mistakes, or labels that are only surprising."
         ]
 
-    hits = np.bincount(labels, agrees, minlength=len(class_sizes))
-    missed = np.flatnonzero((class_sizes >= _FEWEST_ROWS) & (hits < _WEAK_RECALL * class_sizes))
+    hits = np.bincount(labels, weights=agrees, minlength=len(class_sizes))
+    has_low_recall = hits < _WEAK_RECALL * class_sizes
+    missed = np.flatnonzero(has_low_recall & (class_sizes >= _FEWEST_ROWS))
     if len(missed) == 0:
         return []
     return [

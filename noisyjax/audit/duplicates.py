@@ -47,12 +47,14 @@ class Duplicates(NamedTuple):
     @property
     def has_copy(self) -> np.ndarray:
         """[N] bool: the rows that have a copy among the training rows."""
-        return np.bincount(self.groups)[self.groups] > 1
+        group_sizes = np.bincount(self.groups)
+        return group_sizes[self.groups] > 1
 
     def conflicts(self, labels: np.ndarray) -> np.ndarray:
         """Returns [N] bool: the rows whose copies carry more than one label."""
         known_labels = pd.Series(labels).mask(labels == UNLABELLED)
-        return known_labels.groupby(self.groups).transform("nunique").to_numpy() > 1
+        labels_in_own_group = known_labels.groupby(self.groups).transform("nunique")
+        return labels_in_own_group.to_numpy() > 1
 
 
 def find_near_copies(data: Dataset, identical: np.ndarray) -> Duplicates:
@@ -64,29 +66,37 @@ def find_near_copies(data: Dataset, identical: np.ndarray) -> Duplicates:
 
     # The neighbours should be of a row's own class. The first of them is the row itself.
     third_of_a_class = row_count // (3 * len(data.classes))
-    neighbour_count = min(int(np.clip(third_of_a_class, 2, _MOST_NEIGHBOURS)) + 1, row_count)
+    other_neighbours = int(np.clip(third_of_a_class, 2, _MOST_NEIGHBOURS))
+    neighbour_count = min(other_neighbours + 1, row_count)
     distances, neighbours = _nearest(directions, directions, neighbour_count)
     farthest = distances[:, -1]
     # All neighbours of a row with many copies are close, so the usual distance is a floor.
-    radius = np.minimum(_CLOSER * np.maximum(farthest, np.median(farthest) / 4), _CLOSE)
+    floored_farthest = np.maximum(farthest, np.median(farthest) / 4)
+    radius = np.minimum(_CLOSER * floored_farthest, _CLOSE)  # [N]: a row's copies lie within it.
 
     # A graph links two neighbours if each is within the other's radius. It also links each row to
     # the first of its identical rows.
-    rows, ranks = np.nonzero(distances <= np.minimum(radius[:, None], radius[neighbours]))
+    smaller_radius = np.minimum(radius[:, None], radius[neighbours])  # [N, neighbours]
+    rows, ranks = np.nonzero(distances <= smaller_radius)
     _, first_row_of_group = np.unique(identical, return_index=True)
     starts = np.concatenate([rows, np.arange(row_count)])
     ends = np.concatenate([neighbours[rows, ranks], first_row_of_group[identical]])
     clusters = connected_rows(starts, ends, row_count)
 
     # A cluster that is too large falls apart into its identical rows, under unused numbers.
-    is_too_large = np.bincount(clusters)[clusters] > max(_MOST_COPIES * row_count, neighbour_count)
+    cluster_sizes = np.bincount(clusters)
+    largest_size = max(_MOST_COPIES * row_count, neighbour_count)
+    is_too_large = cluster_sizes[clusters] > largest_size
     numbers = np.where(is_too_large, row_count + identical, clusters)
     _, groups = np.unique(numbers, return_inverse=True)
 
     test_twin = np.full(row_count, -1)
     if data.x_test is not None:
-        test_distances, test_rows = _nearest(directions, _unit_rows(data.x_test[:] - centre), 1)
-        is_twin = test_distances[:, 0] <= np.where(is_too_large, 0, radius)
+        test_directions = _unit_rows(data.x_test[:] - centre)
+        test_distances, test_rows = _nearest(directions, test_directions, count=1)
+        # For a row of a cluster that fell apart, only an exact copy counts.
+        test_radius = np.where(is_too_large, 0, radius)
+        is_twin = test_distances[:, 0] <= test_radius
         test_twin = np.where(is_twin, test_rows[:, 0], -1)
     return Duplicates(groups, test_twin, _remoteness(embeddings))
 
@@ -99,13 +109,15 @@ def _remoteness(embeddings: np.ndarray) -> np.ndarray:
     from sklearn.covariance import LedoitWolf  # It is slow to import.
 
     directions = _unit_rows(embeddings)
-    distances = np.sqrt(LedoitWolf().fit(directions).mahalanobis(directions))
+    covariance = LedoitWolf().fit(directions)
+    distances = np.sqrt(covariance.mahalanobis(directions))  # That method gives their squares.
     spread = scipy.stats.median_abs_deviation(distances, scale="normal") + 1e-6
     return (distances - np.median(distances)) / spread
 
 
 def _unit_rows(x: np.ndarray) -> np.ndarray:
-    return x / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1e-12)
+    lengths = np.linalg.norm(x, axis=1, keepdims=True)
+    return x / np.maximum(lengths, 1e-12)
 
 
 def _nearest(x: np.ndarray, among: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -117,6 +129,8 @@ def _nearest(x: np.ndarray, among: np.ndarray, count: int) -> tuple[np.ndarray, 
 
 @functools.partial(jax.jit, static_argnames=("count", "block_rows"))
 def _most_similar(x: Array, among: Array, count: int, block_rows: int) -> tuple[Array, Array]:
+    """Returns each row's `count` highest cosines with rows of `among`, and those rows."""
+
     def of_one_row(row: Array) -> tuple[Array, Array]:
         return jax.lax.top_k(jnp.matmul(among, row, precision="highest"), count)
 

@@ -47,7 +47,8 @@ def build_result(findings: Findings) -> AuditResult:
     index = data.source.rows.frame_index
     if index is not None:
         index = index[data.origin]
-        if not index.equals(pd.RangeIndex(len(index))):
+        is_default_index = index.equals(pd.RangeIndex(len(index)))
+        if not is_default_index:
             table["index"] = index.to_flat_index()
 
     annotators = None
@@ -124,7 +125,8 @@ def _first_copy(duplicates: Duplicates) -> np.ndarray:
 
 def _ids_at(ids: np.ndarray, rows: np.ndarray) -> pd.Series:
     """Returns the ids of these rows, with a missing value for -1."""
-    return pd.Series(pd.array(ids).take(rows, allow_fill=True))
+    nullable_ids = pd.array(ids)
+    return pd.Series(nullable_ids.take(rows, allow_fill=True))
 
 
 def _summary(findings: Findings) -> AuditSummary:
@@ -138,6 +140,7 @@ def _summary(findings: Findings) -> AuditSummary:
     labelled_rows = int(is_labelled.sum())
     sample_rows = min(SAMPLE_ROWS, labelled_rows)
     label_column = data.source.labels.column if data.columns else data.options.get("label_column")
+    is_left_for_review = verdict.flagged & ~checks.seen & ~verdict.certainty.sure
     return AuditSummary(
         dataset=data.name,
         task=data.task.name,
@@ -160,7 +163,7 @@ def _summary(findings: Findings) -> AuditSummary:
         classes=_figures_by_class(data, verdict),
         confusions=_confusions(data, findings.decisions),
         columns=[column.in_words() for column in data.columns],
-        left_for_review=int(np.sum(verdict.flagged & ~checks.seen & ~verdict.certainty.sure)),
+        left_for_review=int(is_left_for_review.sum()),
         spot_checks_cover=verdict.certainty.covered,
         verified_rows=len(findings.verified.rows),
         conflicting_rows=int(duplicates.conflicts(data.y).sum()),
@@ -201,7 +204,9 @@ def _confusions(data: Dataset, decisions: Decisions) -> list[dict[str, Any]]:
     if data.task.repeating_labels(data.y) is None:
         return []
     is_changed = decisions.verdict.flagged & (decisions.suggested != NO_CLASS_CELL)
-    pairs = zip(data.names(data.y[is_changed]), decisions.suggested[is_changed], strict=True)
+    old_names = data.names(data.y[is_changed])
+    new_names = decisions.suggested[is_changed]
+    pairs = zip(old_names, new_names, strict=True)
     changes = sorted(data.task.change(old, new) for old, new in pairs)  # Ties go by their names.
     commonest = collections.Counter(changes).most_common(_MOST_CONFUSIONS)
     return [{"given": old, "suggested": new, "rows": count} for (old, new), count in commonest]

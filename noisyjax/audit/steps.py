@@ -64,8 +64,10 @@ def predict_out_of_sample(
     labels = crossfit.data.labels
     if task.recipe.drops_outliers:
         # A wild label drags its neighbours' predictions along, so one model finds those first.
-        log_odds = task.score(train(plan.rough_crossfit()), labels).log_odds
-        threshold = max(np.median(log_odds[labels.is_labelled]), 0)  # At most half are dropped.
+        rough_predictions = train(plan.rough_crossfit())
+        log_odds = task.score(rough_predictions, labels).log_odds
+        # Labels that are more likely wrong than right are dropped, but never more than half.
+        threshold = max(np.median(log_odds[labels.is_labelled]), 0)
         crossfit = plan.crossfit_without_rows(log_odds > threshold)
     predictions = train(crossfit)
 
@@ -83,8 +85,8 @@ def score(
 
     Args:
         task: Its model of errors is applied.
-        labels: Those of the N rows.
-        held_out: The predictions for them.
+        labels: The labels of the N rows.
+        held_out: The predictions for those rows.
         votes: Any annotators' votes. The predictions are then only their prior.
         checked: [N], the name of the label that a person has verified, or None. It shows which
             annotators are right.
@@ -95,7 +97,8 @@ def score(
     with_all_columns = task.score(held_out.predictions, labels)
     evidence = with_all_columns
     if held_out.without_leaks is not None:
-        evidence = more_suspect(with_all_columns, task.score(held_out.without_leaks, labels))
+        without_leaks = task.score(held_out.without_leaks, labels)
+        evidence = more_suspect(with_all_columns, without_leaks)
     return Scores(evidence, with_all_columns=with_all_columns)
 
 
@@ -104,7 +107,7 @@ def _score_with_votes(
 ) -> Scores:
     voting = task.voting
     assert voting is not None
-    # A model that can look the consensus up would only echo the votes.
+    # A model that can look the consensus up in a leaking column would only echo the votes.
     predictions = held_out.without_leaks if held_out.leaks else held_out.predictions
     crowd = fit_crowd(votes.ballots, votes.prior_logits(predictions), voting.answers_of(checked))
 
@@ -137,13 +140,15 @@ def decide(
     )
     verdict = reach_verdict(rows, evidence, review)
 
-    suggested = np.where(verdict.flagged | needs_label, suggestions, given)
-    return Decisions(verdict, np.where(review.checks.decided, review.labels, suggested))
+    by_model = np.where(verdict.flagged | needs_label, suggestions, given)
+    suggested = np.where(review.checks.decided, review.labels, by_model)
+    return Decisions(verdict, suggested)
 
 
 def _names(task: Task, y: np.ndarray) -> np.ndarray:
-    """Returns [N]: the name of each label. A row with none has y = -1, and so gets the None."""
-    return np.array([*task.names, None], object)[y]
+    """Returns [N]: the name of each row's label, or None if it has no label."""
+    names_then_none = np.array([*task.names, None], object)
+    return names_then_none[y]  # A row with no label has y = -1, which takes the last entry.
 
 
 def _number_changes(task: Task, given: np.ndarray, suggestions: np.ndarray) -> np.ndarray:
@@ -152,5 +157,8 @@ def _number_changes(task: Task, given: np.ndarray, suggestions: np.ndarray) -> n
     number_of: dict[tuple[str | None, str], int] = {}
     numbers = np.empty(len(given), int)
     for row, (old, new) in enumerate(zip(given, suggestions, strict=True)):
-        numbers[row] = number_of.setdefault(change_of(old, new), len(number_of))
+        change = change_of(old, new)
+        if change not in number_of:
+            number_of[change] = len(number_of)
+        numbers[row] = number_of[change]
     return numbers

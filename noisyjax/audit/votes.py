@@ -59,6 +59,7 @@ def settle_votes(data: Dataset, votes: Votes) -> SettledVotes:
     has_votes = crowd.votes_per_row() > 0
 
     def labelled_by(voted_answers: np.ndarray) -> Dataset:
+        """Returns the data under these answers [N, I]. A row with no votes keeps its label."""
         answers = np.where(has_votes[:, None], voted_answers, label_answers)
         is_labelled = answers[:, 0] != UNLABELLED
         task, y = data.task.with_row_values(voting.values_of(answers), is_labelled)
@@ -73,7 +74,8 @@ def settle_votes(data: Dataset, votes: Votes) -> SettledVotes:
         voting=_voting(training_data),
     )
     if row_votes.are_the_labels:
-        data = with_notes(labelled_by(crowd.majority()), _notes_on_majority(data, crowd))
+        by_majority = labelled_by(crowd.majority())
+        data = with_notes(by_majority, _notes_on_majority(data, crowd))
     return SettledVotes(data, training_data, row_votes)
 
 
@@ -86,16 +88,19 @@ def _voting(data: Dataset) -> Voting:
 def _ballots(data: Dataset, votes: Votes) -> Ballots:
     """Returns the votes whose row and whose label the data still has, as votes on items."""
     voting = _voting(data)
-    rows = pd.Index(data.origin).get_indexer(votes.places)
-    answers = voting.answers_of(np.array(votes.classes, object))[votes.label]
+    rows = pd.Index(data.origin).get_indexer(votes.places)  # [V], with -1 for a row that is gone.
+    answers_of_classes = voting.answers_of(np.array(votes.classes, object))
+    answers = answers_of_classes[votes.label]  # [V, I]
     is_kept = (rows >= 0) & (answers[:, 0] != UNLABELLED)
     shape = (len(data.y), len(votes.annotators), len(voting.answer_names))
     return ballots_of_items(rows[is_kept], votes.annotator[is_kept], answers[is_kept], shape)
 
 
 def _logits_without_features(voting: Voting, ballots: Ballots, rows: int) -> np.ndarray | None:
-    items_per_row = ballots.shape[0] // rows
-    return voting.logits_without_features(ballots.label.reshape(-1, items_per_row), rows)
+    item_count, _, _ = ballots.shape
+    items_per_row = item_count // rows
+    vote_answers = ballots.label.reshape(-1, items_per_row)  # [V, I]
+    return voting.logits_without_features(vote_answers, rows)
 
 
 def _notes_on_majority(data: Dataset, crowd: Crowd) -> list[str]:
@@ -136,7 +141,8 @@ def annotator_table(crowd: Crowd, votes: RowVotes) -> pd.DataFrame:
     """Returns `annotators.csv`, the least accurate annotator first."""
     ballots = crowd.ballots
     log_p_item_right = crowd.fitted.log_posterior[ballots.row, ballots.label]
-    p_vote_right = np.exp(crowd.by_row(log_p_item_right).sum(1))
+    log_p_vote_right = crowd.by_row(log_p_item_right).sum(1)  # All of its items must be right.
+    p_vote_right = np.exp(log_p_vote_right)
     annotator_of_vote = crowd.by_row(ballots.annotator)[:, 0]
     vote_counts = np.bincount(annotator_of_vote, minlength=len(votes.annotators))
     right_votes = np.bincount(annotator_of_vote, p_vote_right, minlength=len(votes.annotators))
@@ -159,7 +165,8 @@ def _commonest_confusions(counts: np.ndarray, answers: tuple[str, ...]) -> str:
     """Describes the largest errors in one annotator's expected counts [vote, true]."""
     mistakes = np.where(np.eye(len(answers), dtype=bool), 0, counts)
     confusions = []
-    for cell in np.argsort(-mistakes, axis=None, kind="stable")[:_MOST_CONFUSIONS]:
+    largest_first = np.argsort(-mistakes, axis=None, kind="stable")  # Places in the flat matrix.
+    for cell in largest_first[:_MOST_CONFUSIONS]:
         vote, true = divmod(cell, len(answers))
         if mistakes[vote, true] >= 1:
             how_often = f"{counts[vote, true]:.0f} of {counts[:, true].sum():.0f}"
@@ -171,7 +178,7 @@ def confusion_table(crowd: Crowd, votes: RowVotes) -> pd.DataFrame:
     """Returns `confusions.csv`: the entries of the annotators' matrices that votes support."""
     counts = crowd.fitted.counts
     answers = np.array(votes.voting.answer_names, object)
-    annotator, vote, true = np.nonzero(counts >= 0.5)
+    annotator, vote, true = np.nonzero(counts >= 0.5)  # The counts that round to a vote or more.
     return pd.DataFrame(
         {
             "annotator": np.array(votes.annotators, object)[annotator],

@@ -32,7 +32,8 @@ def log_ratios_for_suggestion(
     for _, cells in table.items():
         values = _value_codes(cells)
         # One imagined row, with the value's overall share, keeps each frequency above zero.
-        overall_share = np.bincount(values)[values[rows]] / len(values)
+        value_counts = np.bincount(values)
+        overall_share = value_counts[values[rows]] / len(values)
         count_in_suggested = _count_in_class(labels, values, suggestions, values[rows])
         share_in_suggested = (count_in_suggested + overall_share) / (class_sizes[suggestions] + 1)
         # The row itself is left out of its given class, so that it does not vouch for itself.
@@ -57,6 +58,7 @@ def _count_in_class(
 ) -> np.ndarray:
     """Returns [R]: how many of the N rows have each of R pairs of a label and a value."""
     value_count = values.max() + 1
-    pair_counts = pd.Series(labels * value_count + values).value_counts()
+    pairs = labels * value_count + values  # One integer for each pair of a label and a value.
+    pair_counts = pd.Series(pairs).value_counts()
     wanted_pairs = wanted_labels * value_count + wanted_values
     return pair_counts.reindex(wanted_pairs, fill_value=0).to_numpy()

@@ -47,12 +47,16 @@ class Fingerprints:
     def row_keys(self) -> np.ndarray:
         """[N]: a name for each row that survives sorting. It is the id, or else the fingerprint."""
         if has_weak_ids(self._data) and not self.are_of_labels:
-            return np.array(self[:], object)
+            all_fingerprints = self[:]
+            return np.array(all_fingerprints, object)
         return self._data.ids
 
     @property
     def are_of_labels(self) -> bool:
-        """Whether the rows hold only labels, so that any correction changes all fingerprints."""
+        """Whether the fingerprints hash the labels, because the rows hold nothing else.
+
+        Any correction then changes all of them.
+        """
         return self._have_no_content and self._data.source.labels.votes is None
 
     @property
@@ -92,9 +96,10 @@ class Fingerprints:
         is_copy = parts["content"].duplicated(keep=False)
         if not is_copy.any():
             return self._content_hashes
-        # Equal rows need not have one true class, so the label tells them apart. Those with one
-        # label are interchangeable, but only while none has left, so their count goes in too.
-        label_names = np.array([*data.classes, ""], object)[data.y]
+        # Copies need not have the same true class, so their labels tell them apart. Copies with
+        # the same label are numbered. Removing one shifts those numbers, so their count is hashed
+        # too.
+        label_names = np.array([*data.classes, ""], object)[data.y]  # No label, y = -1, gets "".
         parts["label"] = np.where(is_copy, label_names, "")
         same_label = parts.groupby(["content", "label"])["content"]
         parts = parts.assign(copy=same_label.cumcount(), copies=same_label.transform("size"))
@@ -129,15 +134,17 @@ def _hash_cells(data: Dataset) -> np.ndarray:
             continue
         if _holds_numbers(column, top_cells):
             values = cells.numbers(column.name).astype(np.float32) + 0  # Turns -0.0 into 0.0.
-            values = np.nan_to_num(values, nan=np.inf)
+            values = np.nan_to_num(values, nan=np.inf)  # Two NaNs may differ in their bits.
         else:
             values = cells.text(column.name).fillna("").to_numpy(object)
         value_hashes = pd.util.hash_array(values, categorize=False)
-        total += pd.util.hash_array(value_hashes ^ _hash_name(column.name))
+        with_column_name = value_hashes ^ _hash_name(column.name)
+        total += pd.util.hash_array(with_column_name)
     return total + _hash_name(str(data.source.labels.column))
 
 
 def _holds_numbers(column: Column, top_cells: Cells) -> bool:
+    """Tests whether a column is hashed as numbers. One that is no feature goes by its top cells."""
     if column.role in FEATURES:
         return column.role == Role.NUMBER
     try:
@@ -148,7 +155,8 @@ def _holds_numbers(column: Column, top_cells: Cells) -> bool:
 
 def _hash_all_labels(data: Dataset) -> np.ndarray:
     """Returns one hash of all the labels in their order, repeated N times."""
-    labels_digest = hashlib.sha256(repr(data.classes).encode() + data.y.tobytes()).digest()
+    content = repr(data.classes).encode() + data.y.tobytes()
+    labels_digest = hashlib.sha256(content).digest()
     return np.repeat(_as_integers([labels_digest]), len(data.y))
 
 

@@ -27,6 +27,7 @@ _ROWS_AT_ONCE = 2**14
 # Labels of one question must reach this share of the highest correlation that they could have.
 _LEAST_SHARE_OF_CORRELATION = 0.7
 _CORRELATION_MARGIN = 0.3  # Three standard errors of a correlation that sketches estimate.
+# As `LabelSummary.__str__` writes it: the title, " #", the count, and four hashes after hyphens.
 _CELL = re.compile(
     r"(?P<title>.*) #(?P<label_count>\d+)-(?P<column_hash>[0-9a-f]{8})"
     r"-(?P<header_hash>[0-9a-f]{8})-(?P<sketch>[0-9a-f]{64})-(?P<version>[0-9a-f]{16})",
@@ -76,7 +77,8 @@ class LabelSummary(NamedTuple):
             rows = np.arange(len(data.y))
             labels = data.y
             classes = data.classes
-        is_used = (rows >= 0) & (labels >= 0)
+        is_used = (rows >= 0) & (labels >= 0)  # The row is in the data, and has a label.
+        used_keys = fingerprints.row_keys[rows[is_used]]
 
         subject = "votes" if column is None else f"column {column}"
         header = sorted(other.name.casefold() for other in data.columns)
@@ -85,7 +87,7 @@ class LabelSummary(NamedTuple):
             label_count=int(is_used.sum()),
             column_hash=_hash(str(column).casefold(), size=4).hex(),
             header_hash=_hash(header, size=4).hex(),
-            sketch=_sketch(fingerprints.row_keys[rows[is_used]], labels[is_used], classes),
+            sketch=_sketch(used_keys, labels[is_used], classes),
             version=_version(fingerprints.row_keys, data),
         )
 
@@ -93,11 +95,13 @@ class LabelSummary(NamedTuple):
         """Returns whether the two sets of labels are alike enough to answer one question."""
         if self.column_hash != other.column_hash:
             return False
-        differing_bits = (int(self.sketch, 16) ^ int(other.sketch, 16)).bit_count()
-        correlation = np.cos(np.pi * differing_bits / _SKETCH_BITS)
+        differences = int(self.sketch, 16) ^ int(other.sketch, 16)
+        angle = np.pi * differences.bit_count() / _SKETCH_BITS
+        correlation = np.cos(angle)
         # The correlation is highest if the smaller set of labels is a part of the larger.
         fewer, more = sorted([self.label_count, other.label_count])
         highest = np.sqrt(fewer / max(more, 1))
+        # It must come near that, or at least within the sketches' own error.
         needed = min(_LEAST_SHARE_OF_CORRELATION * highest, highest - _CORRELATION_MARGIN)
         return bool(correlation >= needed)
 
@@ -127,6 +131,7 @@ def _version(row_keys: np.ndarray, data: Dataset) -> str:
     row_hashes = pd.util.hash_array(row_keys[is_labelled], categorize=False)
     class_hashes = pd.util.hash_array(np.array(data.classes, object))
     label_hashes = class_hashes[data.y[is_labelled]]
+    # The factor keeps a row and a label from being interchangeable. The sum ignores the order.
     pair_hashes = pd.util.hash_array(row_hashes + 2 * label_hashes)
     return f"{pair_hashes.sum():016x}"
 
@@ -145,7 +150,8 @@ def _sketch(row_keys: np.ndarray, labels: np.ndarray, classes: tuple[str, ...]) 
     class_bytes = [_hash(name.casefold(), size=_SKETCH_BITS) for name in classes]
     weights = np.array([np.frombuffer(digest, np.uint8) for digest in class_bytes])  # [K, bits]
     class_sizes = np.bincount(labels, minlength=len(classes))
-    centred_weights = weights - class_sizes @ weights / max(len(labels), 1)
+    mean_weights = class_sizes @ weights / max(len(labels), 1)  # [bits], over all labels.
+    centred_weights = weights - mean_weights
 
     row_seeds = pd.util.hash_array(row_keys, categorize=False)
     projections = np.zeros(_SKETCH_BITS)
@@ -153,12 +159,16 @@ def _sketch(row_keys: np.ndarray, labels: np.ndarray, classes: tuple[str, ...]) 
         block = slice(start, start + _ROWS_AT_ONCE)
         signs = _random_signs(row_seeds[block])
         projections += np.einsum("nb,nb->b", signs, centred_weights[labels[block]])
-    return np.packbits(projections > 0).tobytes().hex()
+    packed_bits = np.packbits(projections > 0)
+    return packed_bits.tobytes().hex()
 
 
 def _random_signs(seeds: np.ndarray) -> np.ndarray:
     """Returns [n, bits] values of -0.5 or 0.5, each row of which depends on its seed alone."""
+    # A hash has 64 bits, so a row takes those of its seed, of its seed + 1, and so on.
     offsets = np.arange(_SKETCH_BITS // 64, dtype=np.uint64)
-    words = pd.util.hash_array((seeds[:, None] + offsets).ravel())
-    bits = np.unpackbits(words.astype("<u8").view(np.uint8))
+    consecutive_seeds = seeds[:, None] + offsets
+    hashes = pd.util.hash_array(consecutive_seeds.ravel())
+    hash_bytes = hashes.astype("<u8").view(np.uint8)  # Little-endian on any machine.
+    bits = np.unpackbits(hash_bytes)
     return bits.reshape(-1, _SKETCH_BITS) - 0.5

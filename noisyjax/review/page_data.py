@@ -62,6 +62,7 @@ _MAX_KEYS = 200_000  # With more rows, a page knows only those that it shows, an
 
 _COUNTED_ROWS = 10_000  # The frequencies of a column's values are counted on this many rows.
 _BOLD_RATIO = 3  # A cell is bold if it is this many times as common in the suggested class.
+_MAX_WORD_LENGTH = 60  # Of each part of an export's file name.
 _NO_P_WRONG = -1
 # The choices that are no label, as in decisions.js.
 _NONE = -1
@@ -99,7 +100,8 @@ def review_data(audit: PageInputs) -> dict[str, Any]:
         known_rows = np.union1d(shown_rows, verified_rows).astype(int)
     columns, cards = _cards(audit, shown_rows)
 
-    population = _short_hash(sorted(fingerprints[:]))
+    all_fingerprints = fingerprints[:]
+    population = _short_hash(sorted(all_fingerprints))
     # The browser keeps its decisions under the hash "question", which tells this labelling of the
     # rows from any other. So the way in which it is computed must not change.
     labels_id = (summary.label_count, summary.column_hash, summary.header_hash, summary.sketch)
@@ -147,19 +149,25 @@ def _typical_rows(audit: PageInputs) -> dict[str, list[int]]:
     if data.task.repeating_labels(data.y) is None:
         return {}
     rows = pd.DataFrame({"label": data.names(data.y), "copies": audit.copies})
-    rows = rows.iloc[np.argsort(audit.evidence.log_odds, kind="stable")]
+    most_trusted_first = np.argsort(audit.evidence.log_odds, kind="stable")
+    rows = rows.iloc[most_trusted_first]
     is_flagged = audit.table["flagged"].loc[rows.index] != 0
     rows = rows[~is_flagged].drop_duplicates("copies")
-    common_labels = rows["label"].value_counts().index[: max(data.outputs, _MAX_TAG_SETS)]
+    commonest_first = rows["label"].value_counts().index
+    common_labels = commonest_first[: max(data.outputs, _MAX_TAG_SETS)]
     rows = rows[rows["label"].isin(common_labels)]
     per_label = int(np.clip(_MAX_TYPICAL // data.outputs, 1, _MAX_TYPICAL_PER_LABEL))
-    return {str(label): group.index[:per_label].tolist() for label, group in rows.groupby("label")}
+    typical = {}
+    for label, group in rows.groupby("label"):
+        typical[str(label)] = group.index[:per_label].tolist()
+    return typical
 
 
 def _join_distinct(row_lists: list[list[int]]) -> np.ndarray:
     """Returns the rows of all the lists, each once, in the order of their first appearance."""
     all_rows = itertools.chain.from_iterable(row_lists)
-    return np.array(list(dict.fromkeys(all_rows)), int)
+    distinct_rows = list(dict.fromkeys(all_rows))
+    return np.array(distinct_rows, int)
 
 
 def _verified_decisions(audit: PageInputs, rows: list[int]) -> list[tuple[str, dict[str, Any]]]:
@@ -204,9 +212,10 @@ def _cards(audit: PageInputs, rows: np.ndarray) -> tuple[list[str], list[dict[st
     if classes is not None and columns:
         log_ratios = _log_ratios(data, classes, rows, data.codes(suggestions), len(columns))
         fields["order"] = np.argsort(-log_ratios, axis=1, kind="stable").tolist()
-        fields["boldCells"] = np.sum(log_ratios > np.log(_BOLD_RATIO), axis=1).tolist()
+        is_bold = log_ratios > np.log(_BOLD_RATIO)
+        fields["boldCells"] = is_bold.sum(axis=1).tolist()
     for name, values in evidence.columns.items():
-        fields[name] = [float(f"{value:.4g}") for value in values[rows]]
+        fields[name] = [float(f"{value:.4g}") for value in values[rows]]  # To four digits.
     if evidence.is_prediction is not None:
         fields["predicted"] = evidence.is_prediction[rows].tolist()
     if data.labels.unknown is not None:
@@ -219,13 +228,16 @@ def _cards(audit: PageInputs, rows: np.ndarray) -> tuple[list[str], list[dict[st
 def _log_ratios(
     data: Dataset, classes: np.ndarray, rows: np.ndarray, suggestions: np.ndarray, column_count: int
 ) -> np.ndarray:
-    """Returns [rows, columns]: how strongly each cell speaks for its row's suggested class."""
+    """Returns [rows, columns]: how strongly each cell speaks for its row's suggested class.
+
+    `classes` [N] has the given class of every row, and `suggestions` one for each of `rows`.
+    """
     evenly_spaced = np.linspace(0, len(data.y) - 1, _COUNTED_ROWS).astype(int)
     counted_rows = np.union1d(rows, evenly_spaced)
     return log_ratios_for_suggestion(
         table=_cells(data, counted_rows, column_count),
         labels=classes[counted_rows],
-        rows=np.searchsorted(counted_rows, rows),
+        rows=np.searchsorted(counted_rows, rows),  # Their places among the counted rows.
         suggestions=suggestions,
     )
 
@@ -243,7 +255,8 @@ def row_views(data: Dataset, rows: np.ndarray) -> tuple[list[str], list[dict[str
     elif len(rows):
         cells = _cells(data, rows, _MAX_COLUMNS).astype("str").fillna("")
         columns = list(cells.columns)
-        fields["cells"] = cells.map(lambda cell: cell[:_MAX_CELL_LENGTH]).to_numpy().tolist()
+        shortened = cells.map(lambda cell: cell[:_MAX_CELL_LENGTH])
+        fields["cells"] = shortened.to_numpy().tolist()
     if data.source.text_encoding and data.source.table:
         source_rows = data.source.table.read().iloc[data.origin[rows]]
         fields["text"] = texts_of(data.name, source_rows, data.columns).tolist()
@@ -276,18 +289,23 @@ def _cells(data: Dataset, rows: np.ndarray, max_columns: int) -> pd.DataFrame:
     if data.source.table:
         hidden_roles = {Role.TEXT, *UNSHOWN}
         names = [column.name for column in data.columns if column.role not in hidden_roles]
-        return data.source.table.read().iloc[data.origin[rows]][names[:max_columns]]
+        source_rows = data.source.table.read().iloc[data.origin[rows]]
+        return source_rows[names[:max_columns]]
     features = data.x[rows][:, :max_columns]
     is_only_a_summary = data.source.sparse is not None
-    if is_only_a_summary or (features == features[0]).all():
-        features = features[:, :0]
+    are_all_alike = (features == features[0]).all()
+    if is_only_a_summary or are_all_alike:
+        features = features[:, :0]  # No column is worth showing.
     return pd.DataFrame(features).add_prefix("x")
 
 
 def _export_name(data: Dataset) -> str:
     """Returns a file name such as verified-mine-species.csv."""
     words = ["verified", Path(data.name).stem, data.source.labels.column or "votes"]
-    safe_words = [re.sub(r"\W+", "_", word).strip("_")[:60] for word in words]
+    safe_words = []
+    for word in words:
+        underscored = re.sub(r"\W+", "_", word).strip("_")  # From "price (€) net" to "price_net".
+        safe_words.append(underscored[:_MAX_WORD_LENGTH])
     return "-".join(safe_words) + ".csv"
 
 

@@ -34,10 +34,9 @@ def draw_orders(reviewed: ReviewedData, seed: int) -> Orders:
     rows = np.argsort(key_hashes, kind="stable")
     labelled_rows = rows[reviewed.data.y[rows] != UNLABELLED]
     version = int(reviewed.label_summary.version, 16)
-    return Orders(
-        sample=labelled_rows[shuffled(seed, Stream.SAMPLE, len(labelled_rows), version)],
-        spot_checks=rows[shuffled(seed, Stream.SPOT_CHECKS, len(rows), version)],
-    )
+    sample_order = shuffled(seed, Stream.SAMPLE, len(labelled_rows), version)
+    spot_check_order = shuffled(seed, Stream.SPOT_CHECKS, len(rows), version)
+    return Orders(sample=labelled_rows[sample_order], spot_checks=rows[spot_check_order])
 
 
 def weigh_review(data: Dataset, evidence: Evidence, verified: Verified, orders: Orders) -> Review:
@@ -58,7 +57,8 @@ def weigh_review(data: Dataset, evidence: Evidence, verified: Verified, orders: 
             "narrow it, fill in the gaps of to_verify.csv in its own order."
         )
 
-    is_chosen = is_decided & is_labelled & ~is_random & ~_mask(data, verified.stale)
+    is_stale = _mask(data, verified.stale)
+    is_chosen = is_decided & is_labelled & ~is_random & ~is_stale
     if _are_only_corrections(
         evidence.log_odds[is_labelled],
         evidence.share,
@@ -84,7 +84,8 @@ def weigh_review(data: Dataset, evidence: Evidence, verified: Verified, orders: 
 
 def _mask(data: Dataset, rows: np.ndarray) -> np.ndarray:
     """Returns [N] bool, which is true at these rows."""
-    return np.isin(np.arange(len(data.y)), rows)
+    all_rows = np.arange(len(data.y))
+    return np.isin(all_rows, rows)
 
 
 def _random_sample(
@@ -94,7 +95,18 @@ def _random_sample(
     is_wrong: np.ndarray,
     sample_order: np.ndarray,
 ) -> tuple[np.ndarray, list[str]]:
-    """Returns [N] bool, the rows that pass for a random sample of today's labels, and warnings."""
+    """Returns [N] bool, the rows that pass for a random sample of today's labels, and warnings.
+
+    Rows are *drawn* if their file says that they are a random sample of these very labels, and
+    *claimed* if it only says that they are random.
+
+    Args:
+        data: The N rows.
+        evidence: Its log odds show whether the sample is as suspect as the other rows.
+        verified: The person's decisions.
+        is_wrong: [N] bool, the labels that the person overturned.
+        sample_order: The labelled rows, in the order of to_verify.csv.
+    """
     is_labelled = data.y != UNLABELLED
     is_claimed = is_labelled & _mask(data, verified.of_sample(Sample.CLAIMED))
     is_drawn = is_labelled & _mask(data, verified.of_sample(Sample.RANDOM))
@@ -103,10 +115,12 @@ def _random_sample(
 
     # An unbroken run from the top of to_verify.csv is random, whatever its file says.
     is_top_row = _mask(data, leading(sample_order, in_sample))
-    is_proven = is_top_row & (is_top_row.sum() >= _FEWEST_TOP_ROWS)
+    run_is_long_enough = is_top_row.sum() >= _FEWEST_TOP_ROWS
+    is_proven = is_top_row & run_is_long_enough
 
     warnings = []
-    if (is_claimed & ~is_top_row).any() and not is_wrong[is_claimed].any():
+    has_unproven_claims = (is_claimed & ~is_top_row).any()
+    if has_unproven_claims and not is_wrong[is_claimed].any():
         in_sample = is_drawn | is_proven
         warnings.append(
             "Your random rows give no interval, because they may have been corrected already: all "
@@ -131,10 +145,12 @@ def _up_to_last_answer(
     """Returns [N] bool: all rows of to_verify.csv, from its top to the last one that was answered.
 
     The person may have sorted that file or deleted rows from it, so that its own order shows no
-    gaps. If the drawn rows are not all from this audit's file, they are returned as they are.
+    gaps. `is_drawn` [N] marks the rows that they gave back as random. If those are not all from
+    this audit's file, that mask is returned as it is.
     """
     handed_out = sample_order[:SAMPLE_ROWS]
-    answered = np.flatnonzero((is_drawn & is_decided)[handed_out])
+    is_answered = is_drawn & is_decided
+    answered = np.flatnonzero(is_answered[handed_out])  # Their places in the file.
     is_of_another_seed = is_drawn[handed_out].sum() < is_drawn.sum()
     if len(answered) == 0 or is_of_another_seed:
         return is_drawn
@@ -148,6 +164,7 @@ def _looks_random(log_odds: np.ndarray, in_sample: np.ndarray) -> bool:
     """
     p_ranks = scipy.stats.ks_2samp(log_odds[in_sample], log_odds, method="asymp").pvalue
     places = np.flatnonzero(in_sample)
+    # The numbers of rows left out before, between and after the sampled ones.
     gaps = np.diff(places, prepend=-1, append=len(in_sample)) - 1
     # The chance that a random draw misses one given stretch as long as the longest gap.
     p_one_gap = scipy.stats.hypergeom.pmf(0, len(in_sample), gaps.max(), len(places))
@@ -166,7 +183,9 @@ def _are_only_corrections(
     if not is_chosen.any() or is_wrong[is_chosen].mean() < _NEARLY_ALL:
         return False
     chosen_count = is_chosen.sum()
-    top_suspects = np.argsort(-log_odds, kind="stable")[: int(chosen_count / _NEARLY_ALL)]
+    ranking = np.argsort(-log_odds, kind="stable")
+    top_suspects = ranking[: int(chosen_count / _NEARLY_ALL)]  # A few more than were chosen.
     are_top_suspects = is_chosen[top_suspects].sum() >= _NEARLY_ALL * chosen_count
-    mean_p_wrong = scipy.special.expit(with_share(log_odds, share)[is_chosen]).mean()
+    p_wrong = scipy.special.expit(with_share(log_odds, share))
+    mean_p_wrong = p_wrong[is_chosen].mean()
     return mean_p_wrong < _LIKELY_WRONG and not are_top_suspects

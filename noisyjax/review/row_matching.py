@@ -42,11 +42,13 @@ def find_rows(name: str, ids: Sequence[str] | pd.Series, data: Dataset) -> np.nd
     """Returns the rows that have these ids. Refuses an unknown id of the file called `name`."""
     data_ids = pd.Index(data.ids).astype("str")
     wanted = pd.Series(ids, dtype="str").fillna("")
-    unescaped = wanted.where(wanted.isin(data_ids), wanted.map(unescape_formula))
+    # An id that the data lacks may have been escaped, so that no spreadsheet runs it as a formula.
+    unescaped = wanted.where(wanted.isin(data_ids), other=wanted.map(unescape_formula))
     rows = data_ids.get_indexer(unescaped)
-    if (rows < 0).any():
+    unknown_ids = wanted[rows < 0]
+    if len(unknown_ids):
         raise InputError(
-            f"{name} has ids that {data.name} lacks: {listing(map(repr, wanted[rows < 0]), 3)}. "
+            f"{name} has ids that {data.name} lacks: {listing(map(repr, unknown_ids), 3)}. "
             f"Its ids are like {listing(map(repr, data_ids[:2]))}. A spreadsheet may have changed "
             "them: import that column as text."
         )
@@ -83,7 +85,9 @@ def with_todays_ids(
     if _can_match_by_content(lines, reviewed):
         lines, warnings = _match_by_content(name, lines, data, reviewed.fingerprints)
     elif data.source.rows.guessed_ids and id_column != id_column_name(data):
-        given_labels = pd.Series(np.array([*data.classes, ""], object)[data.y], index=data.ids)
+        # The file may date from an audit that knew the rows by their numbers, and not by these ids.
+        label_names = np.array([*data.classes, ""], object)[data.y]  # No label, y = -1, gets "".
+        given_labels = pd.Series(label_names, index=data.ids)
         ids = ids_from_row_numbers(lines, given_labels, data.origin)
         if ids is not None:
             lines = lines.assign(id=ids)
@@ -119,8 +123,9 @@ def _match_by_content(
     id_of_fingerprint = pd.Series(distinct.index, index=distinct.to_numpy())
     matched_ids = lines[FINGERPRINT].map(id_of_fingerprint)
 
-    keeps_id = lines[FINGERPRINT].isna()
-    keeps_id |= lines["id"].map(fingerprint_of_id) == lines[FINGERPRINT]
+    has_no_fingerprint = lines[FINGERPRINT].isna()
+    id_still_fits = lines["id"].map(fingerprint_of_id) == lines[FINGERPRINT]
+    keeps_id = has_no_fingerprint | id_still_fits
     if is_numbered(data):
         keeps_id |= _names_unmoved_copy(lines, matched_ids, data, fingerprints.have_copies)
     has_moved = ~keeps_id & matched_ids.notna()
@@ -155,17 +160,21 @@ def _names_unmoved_copy(
 
     Such a row's fingerprint changes when one of its copies is corrected or added. So the rows
     without copies serve as landmarks: if all of them kept their numbers, so did the rows between
-    them. Past the last landmark that holds only if the data has not shrunk.
+    them. The rows after the last landmark are safe too, unless the data has shrunk.
+
+    `matched_ids` has the id that each line's fingerprint has now, if any. `has_copies` is [N] bool.
     """
     row_count = len(data.ids)
     row_of_id = pd.Series(range(row_count), index=data.ids.astype(str))
     stated_rows = lines["id"].map(row_of_id)
     matched_rows = matched_ids.map(row_of_id)
     is_landmark = matched_rows.isin(np.flatnonzero(~has_copies))
-    if not is_landmark.any() or (matched_rows != stated_rows)[is_landmark].any():
+    has_moved = matched_rows != stated_rows
+    if not is_landmark.any() or has_moved[is_landmark].any():
         return pd.Series(data=False, index=lines.index)
 
     summaries = lines["label_summary"].dropna()
     has_shrunk = any(summary.label_count > row_count for summary in summaries)
     last_safe_row = matched_rows[is_landmark].max() if has_shrunk else row_count
-    return stated_rows.isin(np.flatnonzero(has_copies)) & (stated_rows <= last_safe_row)
+    names_a_copy = stated_rows.isin(np.flatnonzero(has_copies))
+    return names_a_copy & (stated_rows <= last_safe_row)

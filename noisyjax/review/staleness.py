@@ -41,14 +41,16 @@ def check_row_numbers(data: Dataset, evidence: Evidence, verified: Verified) -> 
     codes = checked_codes[is_tested]
     given_codes = classes[classes != UNLABELLED]
     class_shares = np.bincount(given_codes) / len(given_codes)
-    start = _start_of_chance_agreement(codes != classes[rows], class_shares[codes])
+    is_overturned = codes != classes[rows]
+    start = _start_of_chance_agreement(is_overturned, chance=class_shares[codes])
     if start is None:
         return
 
     rows = rows[start:]
     codes = codes[start:]
-    is_overturned = codes != classes[rows]
-    # A list of corrections overturns every label, and swapped classes follow a pattern.
+    is_overturned = is_overturned[start:]
+    # Two other things could explain so many overturned labels: a file that lists only corrections,
+    # and classes that were swapped, which leaves a pattern.
     is_explained = is_overturned.mean() >= _ONLY_CORRECTIONS or _are_related(classes[rows], codes)
     is_later = verified.rows >= rows[0]
     fit_a_shift = _fit_a_shift(
@@ -64,7 +66,9 @@ def check_row_numbers(data: Dataset, evidence: Evidence, verified: Verified) -> 
 
 
 def _start_of_chance_agreement(is_overturned: np.ndarray, chance: np.ndarray) -> int | None:
-    """Returns the check from which shifted row numbers explain the rest far better, or None.
+    """Returns the place among R checks from which the row numbers seem shifted, or None.
+
+    From there on, shifted row numbers explain the checks far better than right ones do.
 
     Args:
         is_overturned: [R], whether each trusted label was overturned, in the order of the rows.
@@ -75,7 +79,7 @@ def _start_of_chance_agreement(is_overturned: np.ndarray, chance: np.ndarray) ->
         np.log((1 - chance) / _OVERTURN_RATE),
         np.log(chance / (1 - _OVERTURN_RATE)),
     )
-    sums_to_the_end = log_ratios[::-1].cumsum()[::-1]
+    sums_to_the_end = log_ratios[::-1].cumsum()[::-1]  # Entry i is the sum of log_ratios[i:].
     start = int(sums_to_the_end.argmax())
     if sums_to_the_end[start] < _DECISIVE_LOG_RATIO:
         return None
@@ -91,11 +95,23 @@ def _are_related(given_codes: np.ndarray, checked_codes: np.ndarray) -> bool:
 def _fit_a_shift(
     given_codes: np.ndarray, rows: np.ndarray, checked_codes: np.ndarray, class_shares: np.ndarray
 ) -> bool:
-    """Returns whether the checked labels match those a few rows up or down, far beyond chance."""
+    """Returns whether the checked labels match the data's labels a few rows up or down.
+
+    The best shift must match far more of them than chance would, and over twice as many as no
+    shift does.
+
+    Args:
+        given_codes: [N], each row's class in the data.
+        rows: [R], the checked rows.
+        checked_codes: [R], the class that a person gave each of those.
+        class_shares: [K], the share of each class among the data's labels.
+    """
     shifts = np.arange(-_LARGEST_SHIFT, _LARGEST_SHIFT + 1)
-    shifted_rows = (rows + shifts[:, None]) % len(given_codes)  # [shifts, R]
-    best_matches = (given_codes[shifted_rows] == checked_codes).sum(axis=1).max()
+    shifted_rows = (rows + shifts[:, None]) % len(given_codes)  # [shifts, R]. They wrap around.
+    matches_by_shift = (given_codes[shifted_rows] == checked_codes).sum(axis=1)
+    best_matches = matches_by_shift.max()
     unshifted_matches = (given_codes[rows] == checked_codes).sum()
     chance = class_shares[checked_codes].mean()
+    # The probability of at least so many matches by chance.
     p_value = scipy.stats.binom.sf(best_matches - 1, len(rows), chance)
     return p_value < _SHIFT_P_VALUE and best_matches > 2 * unshifted_matches

@@ -110,12 +110,14 @@ class Verified:
         """
         has_label = data.y[self.rows] != UNLABELLED
         rows = self.rows[has_label]
-        return rows[data.task.overturns(data.labels, rows, self.labels[has_label])]
+        is_overturned = data.task.overturns(data.labels, rows, self.labels[has_label])
+        return rows[is_overturned]
 
     def with_ground_truth(self, data: Dataset) -> "Verified":
         """Adds the rows that the data's own file marks as checked, unless they have a decision."""
         ground_truth = data.source.labels.ground_truth
-        rows = pd.Index(data.origin).get_indexer(list(ground_truth)).tolist()
+        places = list(ground_truth)  # In the source. One that is not in the data gets the row -1.
+        rows = pd.Index(data.origin).get_indexer(places).tolist()
         marked = {}
         for row, label in zip(rows, ground_truth.values(), strict=True):
             if row >= 0:
@@ -123,9 +125,10 @@ class Verified:
         return dataclasses.replace(self, decisions={**marked, **self.decisions})
 
     def with_repeats_backdated(self, stored: "Verified") -> "Verified":
-        """Marks as old those undated decisions that the same file has given to `stored` before.
+        """Marks an undated decision as old if its file held the same one in an earlier round.
 
         A file that is filled in over several rounds must not undo what was decided meanwhile.
+        `stored` holds the earlier rounds.
         """
         decisions = dict(self.decisions)
         for file_name, labels in self.undated.items():
@@ -157,7 +160,8 @@ class Verified:
             incoming = later.decisions[row]
             if incoming.is_older_than(present):
                 decisions[row] = incoming.followed_by(present)
-                if present.followed_by(incoming).label != decisions[row].label:
+                label_if_newer = present.followed_by(incoming).label
+                if label_if_newer != decisions[row].label:
                     outdated_rows.append(row)
             else:
                 decisions[row] = present.followed_by(incoming)

@@ -68,8 +68,10 @@ def add_rounds(stored: Verified, rounds: Sequence[Verified], ids: np.ndarray) ->
     """Joins the decisions that a folder holds with new rounds. `ids` name rows in warnings."""
     new = Verified()
     for one_round in rounds:
-        new = new.followed_by(one_round.with_repeats_backdated(stored), ids)
-    return stored.followed_by(new, ids).dated(time.time())
+        backdated = one_round.with_repeats_backdated(stored)
+        new = new.followed_by(backdated, ids)
+    joined = stored.followed_by(new, ids)
+    return joined.dated(now=time.time())  # Any decision that has no time gets the present one.
 
 
 def _read_round(source: VerifiedSource, reviewed: ReviewedData) -> Verified:
@@ -95,7 +97,10 @@ def _read_file(source: VerifiedSource, reviewed: ReviewedData) -> _VerifiedFile:
     headings = _find_headings(name, frame, reviewed.data)
     lines = pd.DataFrame({column: as_text(frame[heading]) for column, heading in headings.items()})
     lines = lines.reindex(columns=_COLUMNS)
-    lines["sample"] = lines["sample"].str.lower() if "sample" in headings else "random"
+    if "sample" in headings:
+        lines["sample"] = lines["sample"].str.lower()
+    else:
+        lines["sample"] = "random"
 
     # If the rows hold only labels, equal fingerprints prove equal labels, whatever the sketch says.
     fingerprints = reviewed.fingerprints
@@ -134,7 +139,10 @@ def _find_headings(name: str, frame: pd.DataFrame, data: Dataset) -> dict[str, s
 
 
 def _parse_made_for(cells: pd.Series, todays: LabelSummary, has_same_labels: bool) -> pd.Series:
-    """Returns each cell's summary, or a missing value. The same labels get today's sketch."""
+    """Returns the summary in each cell of the column `made_for`, or a missing value.
+
+    If the file is known to be of today's labels, each summary gets today's sketch, so it matches.
+    """
     summaries = {}
     for text in cells.dropna().unique():
         summary = LabelSummary.parse(text)
@@ -145,9 +153,10 @@ def _parse_made_for(cells: pd.Series, todays: LabelSummary, has_same_labels: boo
 
 
 def _decisions_if_same_labelling(file: _VerifiedFile, reviewed: ReviewedData) -> Verified:
-    """Refuses a file that was made for other labels, unless it would change none of today's.
+    """Returns the file's decisions, or refuses a file that was made for other labels.
 
-    That exception serves data in which so much was corrected that it no longer looks the same.
+    Such a file is accepted if it would change none of today's labels. That serves data in which so
+    much was corrected that it no longer looks the same.
     """
     data = reviewed.data
     summaries = dict.fromkeys(file.lines["label_summary"].dropna())
@@ -157,7 +166,8 @@ def _decisions_if_same_labelling(file: _VerifiedFile, reviewed: ReviewedData) ->
     if others[0].column_hash == reviewed.label_summary.column_hash:
         with contextlib.suppress(InputError):
             verified = _decisions(file, reviewed)
-            given_labels = np.array([*data.classes, NO_CLASS_CELL], object)[data.y[verified.rows]]
+            names = np.array([*data.classes, NO_CLASS_CELL], object)  # y = -1 takes the last.
+            given_labels = names[data.y[verified.rows]]
             if (verified.labels == given_labels).all():
                 return verified
     raise InputError(
@@ -214,7 +224,8 @@ def _check_lines(name: str, lines: pd.DataFrame) -> None:
     is_undecided = lines["id"].notna() & lines["sample"].isin(_UNDECIDED)
     if not (is_filled | is_undecided).any():
         raise InputError(f"{name} has no label filled in. Write the true label in that column.")
-    unknown = lines["sample"][is_filled & ~lines["sample"].isin(_SAMPLES)].fillna("")
+    filled_samples = lines["sample"][is_filled]
+    unknown = filled_samples[~filled_samples.isin(_SAMPLES)].fillna("")
     if not unknown.empty:
         raise InputError(
             f"{name} has the sample {unknown.iloc[0]!r}. Each must be random or chosen."
@@ -222,7 +233,7 @@ def _check_lines(name: str, lines: pd.DataFrame) -> None:
 
 
 def _without_unreached(lines: pd.DataFrame) -> tuple[pd.DataFrame, int]:
-    """Drops the lines that the person has not got to yet. Returns the rest, and a count of those.
+    """Drops the lines that the person has not got to. Returns the rest, and the number dropped.
 
     A line with no label is kept if it is marked as skipped or withdrawn. So is a random line above
     a filled one, which the person passed over. A dropped line with no id is not counted.
@@ -265,7 +276,8 @@ def _settle_repeat(name: str, row_id: object, first: Decision, second: Decision)
         return second.followed_by(first)
     if first.is_older_than(second):
         return first.followed_by(second)
-    if first.label is not None and second.label is not None and first.label != second.label:
+    both_have_labels = first.label is not None and second.label is not None
+    if both_have_labels and first.label != second.label:
         raise InputError(f"{name} gives two labels for the id {str(row_id)!r}.")
     if second.withdrawn:
         return second.followed_by(first)

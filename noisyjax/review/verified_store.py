@@ -66,8 +66,11 @@ def stored_as_table(path: Path, data: Dataset) -> pd.DataFrame:
         )
     labels = pd.Series(stored["labels"], dtype=object)
     samples = pd.Series(stored["samples"])
-    sample_cells = np.select(
-        [np.array(stored["withdrawn"]), samples != Sample.CHOSEN, labels.isna()],
+    is_withdrawn = np.array(stored["withdrawn"])
+    is_random = samples != Sample.CHOSEN
+    is_skipped = labels.isna()
+    sample_cells = np.select(  # The first condition that holds gives the cell.
+        [is_withdrawn, is_random, is_skipped],
         ["withdrawn", "random", "skipped"],
         default="chosen",
     )
@@ -81,15 +84,20 @@ def stored_as_table(path: Path, data: Dataset) -> pd.DataFrame:
             DECIDED_AT: pd.to_datetime(stored["times"], unit="s", utc=True).astype("str"),
         }
     )
-    # A blank random row counts as passed over only if it stands above a filled one.
+    # The rows with no label go first, since a random one is read as passed over only if it stands
+    # above a filled one.
     return table.sort_values("label", na_position="first", ignore_index=True)
 
 
 def _made_for_cells(stored: Content) -> np.ndarray:
-    """Returns a cell for each decision, from which it is read back as claimed or stale again."""
+    """Returns each decision's cell in the column `made_for`.
+
+    Reading the table must give the same decisions again. So one whose own file had no such cell,
+    `Sample.CLAIMED`, gets none. A stale one gets a version that today's labels cannot have.
+    """
     samples = np.array(stored["samples"])
     cells = np.full(len(samples), None, object)
-    summary = LabelSummary.parse(stored["made_for"] or "")
+    summary = LabelSummary.parse(stored["made_for"]) if stored["made_for"] else None
     if summary:
         cells[samples != Sample.CLAIMED] = str(summary)
         is_stale = (samples == Sample.CHOSEN) & np.array(stored["stale"])

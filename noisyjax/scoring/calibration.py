@@ -47,8 +47,8 @@ def calibrated(
     rounded = np.round(_BINS_PER_UNIT * bounded) / _BINS_PER_UNIT
     bins, bin_of_row = np.unique(rounded, return_inverse=True)
     bin_sizes = np.bincount(bin_of_row)
-    wrong_in_bin = np.bincount(bin_of_row, weights * wrong)
-    right_in_bin = np.bincount(bin_of_row, weights * ~wrong)
+    wrong_in_bin = np.bincount(bin_of_row, weights=np.where(wrong, weights, 0))
+    right_in_bin = np.bincount(bin_of_row, weights=np.where(wrong, 0, weights))
 
     # [slopes, shares, bins]. The person may slip too, so the floor leaves no outcome impossible.
     p_wrong = np.stack([_at_each_share(slope * bins, bin_sizes) for slope in _SLOPES])
@@ -59,7 +59,9 @@ def calibrated(
     # The share's logit has a Cauchy prior, and the slope's logarithm a standard normal one.
     guessed_logit = scipy.special.logit(np.clip(guessed_share, FLOOR, 1 - FLOOR))
     distance = scipy.special.logit(_SHARES) - guessed_logit
-    log_prior = -np.log1p(distance**2) - np.log(_SLOPES)[:, None] ** 2 / 2
+    share_log_prior = -np.log1p(distance**2)
+    slope_penalty = np.log(_SLOPES) ** 2 / 2
+    log_prior = share_log_prior - slope_penalty[:, None]  # [slopes, shares]
 
     best = np.argmax(log_likelihood + log_prior)
     best_slope, best_share = np.unravel_index(best, log_prior.shape)
@@ -67,9 +69,14 @@ def calibrated(
 
 
 def _at_each_share(log_odds: np.ndarray, bin_sizes: np.ndarray) -> np.ndarray:
-    """Returns [shares, bins]: the bins' probabilities, shifted to give each of `_SHARES`."""
-    shifts = np.linspace(-log_odds.max() - 11, -log_odds.min() + 7, 400)  # They span `_SHARES`.
-    share_at_shift = scipy.special.expit(shifts[:, None] + log_odds) @ bin_sizes / bin_sizes.sum()
+    """Returns [shares, bins]: the bins' probabilities, shifted so that their mean is each share.
+
+    The shift for each of `_SHARES` is interpolated in a table of shifts and the shares they give.
+    """
+    # These shifts take every bin just past the ends of `_SHARES`, whose logits are -10 and 6.
+    shifts = np.linspace(-log_odds.max() - 11, -log_odds.min() + 7, 400)
+    p_wrong_at_shift = scipy.special.expit(shifts[:, None] + log_odds)  # [shifts, bins]
+    share_at_shift = p_wrong_at_shift @ bin_sizes / bin_sizes.sum()
     shift_for_share = np.interp(_SHARES, share_at_shift, shifts)
     return scipy.special.expit(shift_for_share[:, None] + log_odds)
 
@@ -81,6 +88,6 @@ def best_cut(p_wrong: np.ndarray) -> float:
     One more row raises that only if its p_wrong is over F1 / 2, so the cut is half the best F1.
     """
     descending = np.sort(p_wrong)[::-1]
-    flags = np.arange(1, len(descending) + 1)
-    half_f1 = descending.cumsum() / (flags + descending.sum())
-    return float(half_f1.max(initial=LOWEST_CUT))
+    flag_counts = np.arange(1, len(descending) + 1)
+    half_f1 = descending.cumsum() / (flag_counts + descending.sum())
+    return float(half_f1.max(initial=LOWEST_CUT))  # It is never under LOWEST_CUT.

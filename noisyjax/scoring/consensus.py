@@ -46,13 +46,16 @@ class Crowd(NamedTuple):
     def votes_per_row(self) -> np.ndarray:
         """Returns [N]: the number of votes on each row."""
         votes_per_item = np.bincount(self.ballots.row, minlength=self.ballots.shape[0])
-        return self.by_row(votes_per_item)[:, 0]
+        return self.by_row(votes_per_item)[:, 0]  # Each vote on a row is on all of its items.
 
     def value_of_another_vote(self) -> np.ndarray:
         """Returns [N]: the bits that one more vote, by an average annotator, would tell."""
+        # [vote, true], summed over the annotators. The small term prevents a division by zero.
         counts = self.fitted.counts.sum(0) + 1e-3
+        average_q = counts / counts.sum(0)
         posterior = np.exp(self.fitted.log_posterior)
-        return self.by_row(value_of_a_vote(posterior, counts / counts.sum(0))).sum(1)
+        bits_per_item = value_of_a_vote(posterior, average_q)
+        return self.by_row(bits_per_item).sum(1)
 
     def _is_leading(self) -> np.ndarray:
         """Returns [N * I, C] bool: the answers that have the most votes on their item."""
@@ -94,7 +97,8 @@ def fit_crowd(ballots: Ballots, logits: np.ndarray | None, checked_answers: np.n
     """
     log_prior = None
     if logits is not None:
-        log_prior = np.log(scipy.special.softmax(logits, 1) + FLOOR / 10)
+        prior = scipy.special.softmax(logits, 1)
+        log_prior = np.log(prior + FLOOR / 10)  # The floor lets the votes overrule any prior.
     fitted = fit_annotators(ballots, log_prior, checked_answers.ravel())
     return Crowd(ballots, fitted, items=checked_answers.shape[1])
 
@@ -109,30 +113,37 @@ def score_votes(crowd: Crowd, answers: np.ndarray, is_unknown: np.ndarray | None
     labels = answers.ravel()
     log_posterior = crowd.fitted.log_posterior
     if is_unknown is not None:
-        log_posterior = np.where(is_unknown.reshape(-1, 1), [0.0, -np.inf], log_posterior)
+        surely_answer_0 = [0.0, -np.inf]  # As log probabilities of a tag's two answers.
+        log_posterior = np.where(is_unknown.reshape(-1, 1), surely_answer_0, log_posterior)
 
     def log_probability(item_answers: np.ndarray) -> np.ndarray:
+        """Returns [N]: the log probability that all of a row's answers [N * I] are right."""
         of_items = log_posterior[np.arange(len(item_answers)), item_answers]
         return crowd.by_row(of_items).sum(1)
 
-    log_right = log_probability(labels).clip(-50, -1e-20)
-    log_odds = np.log(-np.expm1(log_right)) - log_right
+    log_right = log_probability(labels).clip(-50, -1e-20)  # The bounds keep the log odds finite.
+    p_wrong = -np.expm1(log_right)  # 1 - exp(log_right), with no loss of precision.
+    log_odds = np.log(p_wrong) - log_right
     consensus = log_posterior.argmax(1)
     agrees = np.all(crowd.by_row(consensus == labels), axis=1)
 
     # The suggestion is the consensus. Where that is the label, its least sure item is changed.
-    is_label = labels[:, None] == np.arange(log_posterior.shape[1])
+    is_label = labels[:, None] == np.arange(log_posterior.shape[1])  # [N * I, C], one-hot.
     log_others = np.where(is_label, -np.inf, log_posterior)
-    least_sure_item = crowd.by_row(log_others.max(1)).argmax(1)
-    is_least_sure = least_sure_item[:, None] == np.arange(crowd.items)
-    is_changed = (agrees[:, None] & is_least_sure).ravel() & np.isfinite(log_others.max(1))
+    log_best_other = log_others.max(1)  # [N * I]
+    least_sure_item = crowd.by_row(log_best_other).argmax(1)
+    is_least_sure = least_sure_item[:, None] == np.arange(crowd.items)  # [N, I], one-hot.
+    has_other_answer = np.isfinite(log_best_other)
+    is_changed = (agrees[:, None] & is_least_sure).ravel() & has_other_answer
     suggestion = np.where(is_changed, log_others.argmax(1), consensus)
 
+    # A suggestion's probability is conditional on a wrong label, or on nothing if there is none.
     log_wrong_or_missing = np.where(is_labelled, log_odds + log_right, 0)
+    p_suggestion = np.exp(log_probability(suggestion) - log_wrong_or_missing)
     return Evidence(
         log_odds=log_odds,
         suggestion=crowd.by_row(suggestion),
-        p_suggestion=np.exp(log_probability(suggestion) - log_wrong_or_missing).clip(0, 1),
+        p_suggestion=p_suggestion.clip(0, 1),
         share=float(scipy.special.expit(log_odds[is_labelled]).mean()),
         informative=True,
         agrees=agrees,

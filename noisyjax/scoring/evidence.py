@@ -87,7 +87,8 @@ def rows_to_fit(is_labelled: np.ndarray, width: int = 1) -> np.ndarray:
     """Returns a fixed random sample of the labelled rows, each of which holds `width` numbers."""
     rows = np.flatnonzero(is_labelled)
     count = min(FITTED_ROWS, _FITTED_CELLS // width)
-    return rows[shuffled(0, Stream.ROWS, len(rows))[:count]]
+    order = shuffled(0, Stream.ROWS, len(rows))
+    return rows[order[:count]]
 
 
 def beats_chance(predicted: np.ndarray, observed: np.ndarray) -> bool:
@@ -100,7 +101,9 @@ def beats_chance(predicted: np.ndarray, observed: np.ndarray) -> bool:
     observed = observed.astype(np.float32)
     observed = observed - observed.mean(0)
     statistic = np.sum(predicted * observed)
-    variance = np.sum((predicted.T @ predicted) * (observed.T @ observed)) / len(predicted)
+    predicted_scatter = predicted.T @ predicted  # [K, K]: N times the covariance matrix.
+    observed_scatter = observed.T @ observed
+    variance = np.sum(predicted_scatter * observed_scatter) / len(predicted)
     return bool(variance > 0 and statistic > _CRITICAL_Z * np.sqrt(variance))
 
 

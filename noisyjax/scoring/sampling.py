@@ -60,15 +60,17 @@ def fewest_in_population(population: int, sample: int, observed: int, risk: floa
         return 0
 
     def is_plausible(count: int) -> bool:
-        return scipy.stats.hypergeom.sf(observed - 1, population, count, sample) > risk
+        p_at_least_observed = scipy.stats.hypergeom.sf(observed - 1, population, count, sample)
+        return p_at_least_observed > risk
 
     # A binary search for the first count that is plausible.
     return bisect.bisect_left(range(population + 1), x=True, lo=observed, key=is_plausible)
 
 
 def most_in_population(population: int, sample: int, observed: int, risk: float) -> int:
-    """Returns the upper bound that goes with `fewest_in_population`."""
-    return population - fewest_in_population(population, sample, sample - observed, risk)
+    """Returns an upper bound on the rows with some trait, if a sample has `observed` of them."""
+    fewest_without_trait = fewest_in_population(population, sample, sample - observed, risk)
+    return population - fewest_without_trait
 
 
 def leading(rows: np.ndarray, seen: np.ndarray) -> np.ndarray:
@@ -96,13 +98,18 @@ def share_interval(ranking: np.ndarray, checks: Checks) -> tuple[float, float]:
     maybe_wrong = checks.wrong | ~checks.decided
     fewest = fewest_in_population(len(rest), len(sample), checks.wrong[sample].sum(), _RISK)
     most = most_in_population(len(rest), len(sample), maybe_wrong[sample].sum(), _RISK)
-    counts = [checks.wrong[top].sum() + fewest, maybe_wrong[top].sum() + most]
-    low, high = np.clip(counts, known_wrong, known_wrong + undecided) / len(ranking)
+    fewest_wrong = checks.wrong[top].sum() + fewest
+    most_wrong = maybe_wrong[top].sum() + most
+    possible_counts = np.clip([fewest_wrong, most_wrong], known_wrong, known_wrong + undecided)
+    low, high = possible_counts / len(ranking)
     return float(low), float(high)
 
 
 def widest_margin(population: int, sample: int) -> float:
-    """Returns half the width of the interval that so many random rows give, at its widest."""
+    """Returns the largest half-width of the interval that `sample` random rows can give.
+
+    The interval is widest if half of those rows are wrong.
+    """
     fewest = fewest_in_population(population, sample, sample // 2, _RISK)
     most = most_in_population(population, sample, sample // 2, _RISK)
     return (most - fewest) / 2 / population

@@ -55,8 +55,9 @@ class _Tally(NamedTuple):
 
     def is_sure(self) -> bool:
         """Tests whether, at the lower bound, enough of the unchecked suggestions are right."""
-        right = fewest_in_population(self.size, self.sampled, self.right_in_sample, 1 - LEVEL)
-        return right - self.maybe_right_among_seen >= SURE * self.unchecked
+        right = fewest_in_population(self.size, self.sampled, self.right_in_sample, risk=1 - LEVEL)
+        right_among_unchecked = right - self.maybe_right_among_seen
+        return right_among_unchecked >= SURE * self.unchecked
 
     def after_right_checks(self, count: int) -> "_Tally":
         """Returns the tally that so many more checks would give if all confirmed the suggestion."""
@@ -85,24 +86,10 @@ def certify(
     too_few = np.zeros(0, int)  # The unchecked rows of the groups that one round would use up.
     failures = []
     for group in suggestions.groups():
-        # The top suspects are the easiest, so checking those says nothing of the rest.
-        rest = group.copy()
-        group_ranking = ranking[group[ranking]]
-        rest[leading(group_ranking, checks.seen)] = False
-        shuffled = random_order[rest[random_order]]
-        unchecked = shuffled[~checks.seen[shuffled]]
-        sample = rest & checks.random
-        sample[leading(shuffled, checks.seen)] = True
-        tally = _Tally(
-            size=len(shuffled),
-            sampled=int(sample.sum()),
-            right_in_sample=int(np.sum(sample & suggestions.confirmed)),
-            unchecked=len(unchecked),
-            maybe_right_among_seen=int(np.sum(rest & (suggestions.confirmed | checks.skipped))),
-        )
-
+        tally, unchecked = _tally_group(group, suggestions.confirmed, checks, ranking, random_order)
         if tally.is_sure():
-            sure[unchecked] = ~_rejected(suggestions, group & checks.decided)[unchecked]
+            is_rejected = _rejected(suggestions, checked=group & checks.decided)
+            sure[unchecked] = ~is_rejected[unchecked]
         elif len(unchecked) <= SPOT_CHECKS:
             too_few = np.append(too_few, unchecked)
         elif tally.after_right_checks(SPOT_CHECKS).is_sure():
@@ -121,12 +108,51 @@ def certify(
     )
 
 
-def _rejected(suggestions: Suggestions, checked: np.ndarray) -> np.ndarray:
-    """Returns [N] bool: whether a person turned down this very change on over a tenth of its rows.
+def _tally_group(
+    group: np.ndarray,
+    confirmed: np.ndarray,
+    checks: Checks,
+    ranking: np.ndarray,
+    random_order: np.ndarray,
+) -> tuple[_Tally, np.ndarray]:
+    """Returns the counts of one group, and its unchecked rows in the order of the spot checks.
 
-    Only the rows of the mask `checked` count.
+    Args:
+        group: [N] bool, the group's rows.
+        confirmed: [N] bool, whether a person gave the suggested label.
+        checks: What a person has found.
+        ranking: All rows, the most suspect first.
+        random_order: All rows, in the order in which spot checks are handed out.
+    """
+    # The top suspects are the easiest, so checking those says nothing of the rest.
+    group_by_suspicion = ranking[group[ranking]]
+    seen_top_suspects = leading(group_by_suspicion, checks.seen)
+    in_rest = group.copy()
+    in_rest[seen_top_suspects] = False
+
+    rest_in_random_order = random_order[in_rest[random_order]]
+    unchecked = rest_in_random_order[~checks.seen[rest_in_random_order]]
+    seen_spot_checks = leading(rest_in_random_order, checks.seen)
+    in_sample = in_rest & checks.random
+    in_sample[seen_spot_checks] = True
+
+    may_be_right = confirmed | checks.skipped
+    tally = _Tally(
+        size=len(rest_in_random_order),
+        sampled=int(in_sample.sum()),
+        right_in_sample=int(np.sum(in_sample & confirmed)),
+        unchecked=len(unchecked),
+        maybe_right_among_seen=int(np.sum(in_rest & may_be_right)),
+    )
+    return tally, unchecked
+
+
+def _rejected(suggestions: Suggestions, checked: np.ndarray) -> np.ndarray:
+    """Returns [N] bool: the rows whose suggested change, such as cat to dog, has a poor record.
+
+    A person turned that change down on over a tenth of its rows within the mask `checked`.
     """
     changes, change_of_row = np.unique(suggestions.change[checked], return_inverse=True)
-    confirmed = np.bincount(change_of_row, suggestions.confirmed[checked])
+    confirmed = np.bincount(change_of_row, weights=suggestions.confirmed[checked])
     confirmed_share = confirmed / np.bincount(change_of_row)
     return np.isin(suggestions.change, changes[confirmed_share < SURE])

@@ -69,7 +69,8 @@ def reach_verdict(rows: AuditedRows, evidence: Evidence, review: Review) -> Verd
     model_log_odds[is_labelled] = with_share(evidence.log_odds[is_labelled], evidence.share)
     by_model = _flag(rows, evidence, model_log_odds)
 
-    labelled_ranking = by_model.order[is_labelled[by_model.order]]
+    ranking = by_model.order
+    labelled_ranking = ranking[is_labelled[ranking]]
     low, high = share_interval(labelled_ranking, checks)
     log_odds = np.full(len(is_labelled), np.nan)
     log_odds[is_labelled] = _log_odds_after_review(evidence, review, is_labelled, (low, high))
@@ -100,7 +101,7 @@ def _log_odds_after_review(
 ) -> np.ndarray:
     """Returns the labelled rows' log odds, calibrated, and with a share within the interval.
 
-    Those of a row that a person has decided are infinite.
+    A row that a person has decided gets +inf if its label is wrong, and -inf if it is right.
     """
     wrong = review.checks.wrong[is_labelled]
     undecided = ~review.checks.decided[is_labelled]
@@ -141,19 +142,23 @@ def _flag(
         flagged = p_wrong > cut
 
     if most_flags is not None and flagged.sum() > most_flags:
-        surplus = order[flagged[order]][most_flags:]
+        flagged_by_suspicion = order[flagged[order]]
+        surplus = flagged_by_suspicion[most_flags:]
         flagged[surplus] = False
         cut = float(p_wrong[surplus[0]])
 
     doubted_classes = np.zeros(0, int)
     if rows.classes is not None:
+        # A class is doubted if the model flags some of its rows, and none is left unflagged.
+        flagged_classes = rows.classes[flagged & is_estimated]
         unflagged_classes = rows.classes[rows.is_labelled & ~flagged]
-        doubted_classes = np.setdiff1d(rows.classes[flagged & is_estimated], unflagged_classes)
+        doubted_classes = np.setdiff1d(flagged_classes, unflagged_classes)
     for doubted in doubted_classes:
         # Only its more suspect half is flagged, so that applying all suggestions cannot empty it.
         in_class = (rows.classes == doubted) & is_estimated
-        ranking = order[in_class[order]]
-        flagged[ranking[len(ranking) // 2 :]] = False
+        class_by_suspicion = order[in_class[order]]
+        half = len(class_by_suspicion) // 2
+        flagged[class_by_suspicion[half:]] = False
     return _Flags(p_wrong, order, flagged, cut, doubted_classes)
 
 

@@ -11,7 +11,7 @@ right, and the others allowed for wrong ones as they trained. Their probabilitie
 
     p = softmax(sum over members e of weight[e] * log p_e),
 
-and fits the weights to the labels under two hypotheses:
+and the weights are fitted to the labels under two hypotheses:
 
 - Uniform errors, or slips: some share of the labels is redrawn from all classes alike.
 - Systematic errors: Q is any matrix, and more errors hide among the rows that are hard.
@@ -84,7 +84,7 @@ def score_classes(predictions: Predictions, labels: np.ndarray) -> Evidence:
         p_suggestion=odds.p_suggestion,
         share=pool.share if pool.informative else 0.0,  # Any Q fits a model that knows nothing.
         informative=pool.informative,
-        agrees=top.classes[:, 0] == labels,
+        agrees=top.classes[:, 0] == labels,  # The label is the most probable class.
         top_two=top,
     )
 
@@ -95,7 +95,8 @@ def label_odds(logits: Array, labels: Array, q: Array) -> LabelOdds:
 
     A row whose label is -1 has only p, so its suggestion is its most probable class.
     """
-    log_q_of_label = jnp.where(labels[:, None] < 0, 0, jnp.log(floored(q[labels])))
+    has_no_label = labels[:, None] < 0
+    log_q_of_label = jnp.where(has_no_label, 0, jnp.log(floored(q[labels])))  # [N, K]
     log_joint = log_q_of_label + logits  # [N, K]: log(Q[y, t] * p[t]), up to a constant.
     is_label = jax.nn.one_hot(labels, len(q), dtype=bool)
     log_others = jnp.where(is_label, -jnp.inf, log_joint)
@@ -110,8 +111,12 @@ def label_odds(logits: Array, labels: Array, q: Array) -> LabelOdds:
 
 @jax.jit
 def two_most_probable(logits: Array) -> TopTwo:
-    """Returns each row's two most probable classes, and if it is ambiguous by the default rule."""
-    return top_two(Ambiguity.top, Ambiguity.second, jax.nn.softmax(logits))
+    """Returns each row's two most probable classes, and whether the row is ambiguous.
+
+    That is judged by the default thresholds of `Ambiguity`.
+    """
+    probabilities = jax.nn.softmax(logits)
+    return top_two(Ambiguity.top, Ambiguity.second, probabilities)
 
 
 def pool_members(predictions: Predictions, labels: np.ndarray) -> Pool:
@@ -122,11 +127,14 @@ def pool_members(predictions: Predictions, labels: np.ndarray) -> Pool:
     all_plain = predictions.is_plain.all()
 
     # A tree may give a class the probability 0, which would overrule every other member.
-    members = predictions.values + np.float32(assume.FLOOR) * predictions.is_plain[:, None, None]
-    first_q = _confident_q(members[:, rows].mean(0), labels[rows])
+    floors = np.where(predictions.is_plain, assume.FLOOR, 0).astype(np.float32)  # [E]
+    members = predictions.values + floors[:, None, None]
+    mean_of_members = members[:, rows].mean(0)
+    first_q = _confident_q(mean_of_members, labels[rows])
     if all_plain:
         # A plain member estimates Q p and not p. Beside networks, its weight makes up for that.
-        # Alone, it is pooled with a copy of itself that has the noise taken out.
+        # With no networks there is just one member, and it is pooled with a copy of itself that
+        # has the noise taken out.
         members = np.stack([members[0], unmix(members[0], first_q)])
     log_members = np.log(members + np.float32(assume.FLOOR**2))
 
@@ -140,7 +148,8 @@ def pool_members(predictions: Predictions, labels: np.ndarray) -> Pool:
     )
 
     # By Schwarz's criterion, a free Q must earn its K * (K - 1) parameters.
-    price_of_free_q = (classes**2 - classes) / 2 * np.log(len(rows))
+    free_parameters = classes * (classes - 1)
+    price_of_free_q = free_parameters / 2 * np.log(len(rows))
     needs_free_q = uniform.loss - systematic.loss > price_of_free_q
     median_slips, p_systematic = _weigh_hypotheses(uniform, labels, rows)
     slip_share = visible_share if needs_free_q else min(visible_share, median_slips)
@@ -170,11 +179,12 @@ def pool_members(predictions: Predictions, labels: np.ndarray) -> Pool:
 def _fit_uniform(log_members: np.ndarray, labels: np.ndarray, rows: np.ndarray) -> _Fit:
     """Fits the weights of members [E, N, K] on these rows, given that errors are uniform."""
     members, _, classes = log_members.shape
+    equal_weights = np.full(members, 1 / members)
     weights, loss = _fit_weights(
-        assume.SHARPNESS * np.full(members, 1 / members),
+        assume.SHARPNESS * equal_weights,
         log_members[:, rows],
         labels[rows],
-        q=np.eye(classes),
+        q=np.eye(classes),  # Only redrawing makes a label wrong.
         most_redrawn=_MOST_REDRAWN,
         steps=60,
     )
@@ -191,7 +201,8 @@ def _fit_systematic(
         weights, loss = _fit_weights(
             weights, fitted_members, labels[rows], q=q, most_redrawn=0, steps=8
         )
-        q = _refit_q(np.tensordot(weights, fitted_members, 1), labels[rows], q)
+        fitted_logits = np.tensordot(weights, fitted_members, 1)
+        q = _refit_q(fitted_logits, labels[rows], q)
 
     logits = np.tensordot(weights, log_members, 1)
     is_labelled = labels >= 0
@@ -208,9 +219,14 @@ def _fit_weights(
     most_redrawn: float,
     steps: int,
 ) -> tuple[np.ndarray, float]:
-    """Fits the weights and the share of redrawn labels. Returns the weights and the loss."""
+    """Fits the weights [E], from their present values, and the share of redrawn labels.
+
+    `q` stays fixed, and that share is at most `most_redrawn`. Returns the weights and the loss.
+    """
     start = [*weights, most_redrawn / 10]  # The vector's last entry is the share of redrawn labels.
-    bounds = [(0, None)] * len(weights) + [(most_redrawn * 1e-4, most_redrawn)]
+    weight_bounds = [(0, None)] * len(weights)  # No weight is negative.
+    redrawn_bounds = (most_redrawn * 1e-4, most_redrawn)
+    bounds = [*weight_bounds, redrawn_bounds]
     best, loss = minimise(_loss, start, (log_members, labels, q), steps=steps, bounds=bounds)
     return best[:-1], loss
 
@@ -224,8 +240,12 @@ def _loss(vector: Array, log_members: Array, labels: Array, q: Array) -> Array:
     """
     weights = vector[:-1]
     redrawn = vector[-1]
-    p = jax.nn.softmax(jnp.tensordot(weights, log_members, 1, precision="highest"))
+    logits = jnp.tensordot(weights, log_members, 1, precision="highest")  # [N, K]
+    p = jax.nn.softmax(logits)
+    # A label y either comes from Q, with the probability sum over t of Q[y, t] * p[t], or is
+    # redrawn from the K classes.
     p_label = (1 - redrawn) * jnp.sum(q[labels] * p, -1) + redrawn / len(q)
+    # The z-score of the weights' sum under its log-normal prior.
     sharpness_z = jnp.log(weights.sum() / assume.SHARPNESS + 1e-3) / assume.SHARPNESS_SPREAD
     penalty = (sharpness_z**2 + len(weights) * weights.var()) / 2
     return penalty - jnp.log(p_label + 1e-12).sum()
@@ -233,7 +253,10 @@ def _loss(vector: Array, log_members: Array, labels: Array, q: Array) -> Array:
 
 @jax.jit
 def _confident_q(probabilities: Array, labels: Array) -> Array:
-    """Counts Q on the rows whose top probability is at least the mean for their top class."""
+    """Returns a first Q, counted by taking the top class of each confident row as its true class.
+
+    A row is confident if its top probability is at least the mean among rows of that top class.
+    """
     classes = probabilities.shape[-1]
     top_class = probabilities.argmax(-1)
     top_probability = probabilities.max(-1)
@@ -247,7 +270,8 @@ def _confident_q(probabilities: Array, labels: Array) -> Array:
 def _refit_q(logits: Array, labels: Array, q: Array) -> Array:
     """Improves Q by steps of EM, each shrunk towards uniform errors.
 
-    Plain steps would let each disagreement vouch for its own entry of Q.
+    Without the shrinking, a row whose label the model doubts would raise its own entry of Q, which
+    would then excuse that label.
     """
     probabilities = jax.nn.softmax(logits)
 
@@ -259,8 +283,9 @@ def _refit_q(logits: Array, labels: Array, q: Array) -> Array:
 
 @jax.jit
 def unmix(probabilities: Array, q: Array) -> Array:
-    """Returns [N, K]: the p for which Q p is nearest to the given rows in likelihood, by EM.
+    """Takes the label noise out of a plain member's probabilities [N, K].
 
+    Each of their rows estimates Q p, and EM finds the p that explains it best.
     Inverting Q would give negative entries, and would amplify the member's errors.
     """
     q = floored(q)
@@ -275,7 +300,8 @@ def unmix(probabilities: Array, q: Array) -> Array:
 def _is_informative(log_members: np.ndarray, labels: np.ndarray) -> bool:
     """Tests whether the mean of members [E, N, K] predicts the labels better than chance."""
     mean = np.exp(log_members).mean(0) + assume.FLOOR
-    one_hot = np.eye(mean.shape[1])[labels]
+    classes = mean.shape[1]
+    one_hot = np.eye(classes)[labels]
     # Skill on a rare class shows only in the logarithms.
     return beats_chance(mean, one_hot) or beats_chance(np.log(mean), one_hot)
 
@@ -290,7 +316,7 @@ def _in_order_of_member(
     rows = np.flatnonzero(labels >= 0)
     p_label = probabilities[rows, labels[rows]]
     least_suspect_first = np.lexsort([log_odds[rows], -p_label])  # The log odds break ties.
-    reordered = log_odds.copy()
+    reordered = log_odds.copy()  # The least suspect row gets the lowest log odds, and so on up.
     reordered[rows[least_suspect_first]] = np.sort(log_odds[rows])
     return reordered
 
@@ -301,11 +327,16 @@ def _in_order_of_member(
 def _doubt(logits: np.ndarray) -> float:
     """Returns the mean chance that two draws from a row's probabilities differ."""
     probabilities = scipy.special.softmax(logits, 1)
-    return float(1 - np.sum(probabilities**2, 1).mean())
+    p_same_class = np.sum(probabilities**2, 1)
+    return float(1 - p_same_class.mean())
 
 
 def _with_hidden_errors(visible_share: float, doubt: float, labelled_rows: int) -> float:
-    """Returns the share of wrong labels if errors are systematic, and some hide in the doubt."""
+    """Returns the share of wrong labels if errors are systematic, so that some hide on hard rows.
+
+    The hidden share grows with the model's `doubt`, from `_doubt`, but has a cap. The result is
+    sqrt(visible share ** 2 + hidden share ** 2).
+    """
     most_hidden = assume.PER_SLIP * visible_share + assume.UNSEEN / labelled_rows
     hidden_share = min(assume.HIDDEN * doubt, most_hidden)
     return np.hypot(visible_share, hidden_share)
@@ -316,8 +347,9 @@ def _blended_share(slip_share: float, systematic_share: float, p_systematic: flo
 
     Like a median, it does not move until `p_systematic` is over a half. At 1 it has moved fully.
     """
-    towards_systematic = 2 - 1 / max(p_systematic, 0.5)
-    share = slip_share + towards_systematic * max(systematic_share - slip_share, 0)
+    towards_systematic = 2 - 1 / max(p_systematic, 0.5)  # From 0 to 1.
+    gap = max(systematic_share - slip_share, 0)
+    share = slip_share + towards_systematic * gap
     return float(np.clip(share, 0, 1))
 
 
@@ -333,36 +365,45 @@ def _weigh_hypotheses(uniform: _Fit, labels: np.ndarray, rows: np.ndarray) -> tu
 
     sharpness = _LOGIT_SCALES * (uniform.weights.sum() / assume.SHARPNESS)
     sharpness_penalty = np.log(sharpness)[:, None] ** 2 / (2 * assume.SHARPNESS_SPREAD**2)
-    log_prior = np.log(np.gradient(_REDRAWN_SHARES)) - sharpness_penalty
+    cell_widths = np.gradient(_REDRAWN_SHARES)  # The grid is uneven, and the shares' prior flat.
+    log_prior = np.log(cell_widths) - sharpness_penalty
     log_prior_of_rare = scipy.stats.expon.logpdf(_REDRAWN_SHARES, scale=assume.RARE_SLIPS)
 
     # Each is [scales, shares].
     any_slips = if_uniform + log_prior
     rare_slips = if_uniform + log_prior_of_rare + log_prior
     careless = if_careless + np.log(assume.CARELESS_ODDS) + log_prior
-    log_marginals = scipy.special.logsumexp([any_slips, rare_slips, careless], (1, 2))
-    p_uniform = scipy.special.softmax(log_marginals)[0]
+    log_marginals = scipy.special.logsumexp([any_slips, rare_slips, careless], axis=(1, 2))
+    p_uniform, _, _ = scipy.special.softmax(log_marginals)
 
-    posterior = scipy.special.softmax(scipy.special.logsumexp(any_slips, 0))
+    log_posterior = scipy.special.logsumexp(any_slips, axis=0)  # [shares], summed over the scales.
+    posterior = scipy.special.softmax(log_posterior)
+    cumulative = posterior.cumsum() - posterior / 2  # Up to the middle of each cell.
     wrong_shares = _REDRAWN_SHARES * (1 - 1 / logits.shape[1])  # A redrawn label may be right.
-    median = np.interp(0.5, posterior.cumsum() - posterior / 2, wrong_shares)
+    median = np.interp(0.5, cumulative, wrong_shares)
     return float(median), float(1 - p_uniform)
 
 
 @jax.jit
 def _grid_log_likelihoods(logits: Array, labels: Array) -> Array:
-    """Returns [2, scales, shares]: if labels are redrawn uniformly, and if carelessly."""
-    redrawn = jnp.asarray(_REDRAWN_SHARES)[:, None]
+    """Returns [2, scales, shares]: the labels' log likelihood at each point of the grid.
+
+    In the first grid, labels are redrawn uniformly. In the second, they are redrawn carelessly.
+    """
+    redrawn = jnp.asarray(_REDRAWN_SHARES)[:, None]  # [shares, 1]
 
     def at_scale(scale: Array) -> Array:
         # The factor 1 on the logits gives p itself, and the factor 0 the uniform distribution.
         factors = scale * jnp.array([1, 0, assume.CARELESS])
-        p = jax.nn.softmax(factors[:, None, None] * logits)
+        p = jax.nn.softmax(factors[:, None, None] * logits)  # [3, N, K]
+        # Each is [N]: the probability of the row's own label.
         p_kept, p_uniform, p_careless = p[:, jnp.arange(len(labels)), labels]
 
         def log_likelihood(p_redrawn: Array) -> Array:
-            return jnp.log((1 - redrawn) * p_kept + redrawn * p_redrawn + 1e-12).sum(1)
+            p_label = (1 - redrawn) * p_kept + redrawn * p_redrawn  # [shares, N]
+            return jnp.log(p_label + 1e-12).sum(1)
 
         return jnp.stack([log_likelihood(p_uniform), log_likelihood(p_careless)])
 
-    return jax.lax.map(at_scale, jnp.asarray(_LOGIT_SCALES)).swapaxes(0, 1)
+    by_scale = jax.lax.map(at_scale, jnp.asarray(_LOGIT_SCALES))  # [scales, 2, shares]
+    return by_scale.swapaxes(0, 1)

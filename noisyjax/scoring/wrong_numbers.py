@@ -51,14 +51,16 @@ class _Scale(NamedTuple):
         spread = abs(bent - centre).mean()
         if spread == 0:
             spread = 1.0
+        # The appended value makes one step even if all labels are equal.
         steps = np.diff(np.unique(bent), append=bent.max() + spread)
-        return cls(knee, centre, spread, steps.min() / spread + assume.FLOOR)
+        return cls(knee, centre, spread, smallest_step=steps.min() / spread + assume.FLOOR)
 
     def forward(self, values: np.ndarray) -> np.ndarray:
         return (np.arcsinh(values / self.knee) - self.centre) / self.spread
 
     def back(self, scaled: np.ndarray) -> np.ndarray:
-        return self.knee * np.sinh((scaled * self.spread + self.centre).clip(-50, 50))
+        bent = scaled * self.spread + self.centre
+        return self.knee * np.sinh(bent.clip(-50, 50))  # The bounds keep it within float32.
 
 
 class _ScaledRows(NamedTuple):
@@ -85,7 +87,8 @@ class _Mixture(NamedTuple):
 def score_numbers(members: np.ndarray, labels: np.ndarray) -> Evidence:
     """Returns the evidence against labels [N], of which NaN is none, from predictions [E, N]."""
     distinct, counts = np.unique(labels[np.isfinite(labels)], return_counts=True)
-    if len(distinct) > _FEW_VALUES and counts.max() > _SPIKE_SHARE * counts.sum():
+    has_spike = len(distinct) > _FEW_VALUES and counts.max() > _SPIKE_SHARE * counts.sum()
+    if has_spike:
         evidence = _score_with_spike(members, labels, spike=distinct[counts.argmax()])
     else:
         evidence = _score_by_mixture(members, labels)
@@ -100,27 +103,32 @@ def _score_by_mixture(members: np.ndarray, labels: np.ndarray) -> Evidence:
     members = members.astype(float)
     labels = np.where(is_labelled, labels, np.nanmedian(labels))
     rows = rows_to_fit(is_labelled)
-    typical_size = np.median(abs(labels[is_labelled & (labels != 0)]))
+    nonzero_labels = labels[is_labelled & (labels != 0)]
+    typical_size = np.median(abs(nonzero_labels))
     scale, parameters = _fit(members[:, rows], labels[rows], typical_size)
 
-    mixture = jax.device_get(_mixture(parameters, _scale_rows(members, labels, scale)))
-    log_right = mixture.log_joint[0]
+    scaled_rows = _scale_rows(members, labels, scale)
+    mixture = jax.device_get(_mixture(parameters, scaled_rows))
+    log_right = mixture.log_joint[0]  # The other components are the kinds of error.
     log_wrong = scipy.special.logsumexp(mixture.log_joint[1:].astype(float), 0)
     log_odds = log_wrong - log_right
 
     expected = scale.back(mixture.centre)
-    margin = scipy.stats.t.ppf((1 + assume.LEVEL) / 2, assume.TAILS) * mixture.spread
+    critical_t = scipy.stats.t.ppf((1 + assume.LEVEL) / 2, assume.TAILS)
+    margin = critical_t * mixture.spread
     low = scale.back(mixture.centre - margin)
     high = scale.back(mixture.centre + margin)
 
     # Only a slipped decimal point has an exact repair, and only where zero is not expected.
     log_shifted = mixture.log_joint[1 : 1 + len(_SHIFTS)]
-    may_repair = is_labelled & (low * high > 0)
+    excludes_zero = low * high > 0
+    may_repair = is_labelled & excludes_zero
     p_repair = np.where(may_repair, np.exp(log_shifted.max(0) - log_wrong), 0)
     is_repair = p_repair > 0.5
     likeliest_shift = _SHIFTS[log_shifted.argmax(0)]
     suggestion = _rounded_like(expected, labels[rows]).astype(float)
-    suggestion[is_repair] = _without_rounding_error(labels[is_repair] / likeliest_shift[is_repair])
+    repaired = labels[is_repair] / likeliest_shift[is_repair]
+    suggestion[is_repair] = _without_rounding_error(repaired)
 
     informative = beats_chance(_ranks(expected[rows]), _ranks(labels[rows]))
     share = float(scipy.special.expit(log_odds)[is_labelled].mean())
@@ -157,10 +165,12 @@ def _fit(members: np.ndarray, labels: np.ndarray, typical_size: float) -> tuple[
 
 def _scale_rows(members: np.ndarray, labels: np.ndarray, scale: _Scale) -> _ScaledRows:
     """Brings predictions [E, N] and labels [N] onto the scale."""
-    factors = np.r_[1, _SHIFTS][:, None]
-    unshifted = labels / factors
+    factors = np.r_[1, _SHIFTS][:, None]  # No shift, and then each shift.
+    unshifted = labels / factors  # [1 + shifts, N]
     scaled_labels = scale.forward(unshifted)
-    log_slopes = -np.log(factors * scale.spread * np.hypot(scale.knee, unshifted))
+    # The derivative of forward(label / factor) by the label is one over this.
+    inverse_slopes = factors * scale.spread * np.hypot(scale.knee, unshifted)
+    log_slopes = -np.log(inverse_slopes)
     scaled_members = scale.forward(members)
 
     as_other_row = scipy.stats.t.logpdf(scaled_labels[0], assume.TAILS) + log_slopes[0]
@@ -189,13 +199,16 @@ def _mixture(parameters: Array, rows: _ScaledRows) -> _Mixture:
     The parameters are the members' weights, an offset, a slope for each feature of the spread, and
     the log odds of the three kinds of error: a shift, another row's value, and another unit.
     """
-    borders = np.cumsum([len(rows.members), 1, len(rows.spread_features)])
+    part_lengths = [len(rows.members), 1, len(rows.spread_features)]
+    borders = np.cumsum(part_lengths)
     weights, offset, slopes, error_log_odds = jnp.split(parameters, borders)
     centre = jnp.matmul(weights, rows.members, precision="highest") + offset
     log_spread = jnp.matmul(slopes, rows.spread_features, precision="highest")
     spread = jnp.exp(log_spread) + rows.least_spread
     log_near_centre = stats.t.logpdf(rows.labels, assume.TAILS, centre, spread) + rows.log_slopes
 
+    # The shifts share the first kind's odds equally. All odds are relative to a right label, whose
+    # own log odds are therefore 0.
     shift_log_odds = jnp.full(len(_SHIFTS), error_log_odds[0] - np.log(len(_SHIFTS)))
     log_odds = jnp.concatenate([jnp.zeros(1), shift_log_odds, error_log_odds[1:]])
     log_shares = jax.nn.log_softmax(log_odds)
@@ -207,8 +220,13 @@ def _mixture(parameters: Array, rows: _ScaledRows) -> _Mixture:
 @jax.value_and_grad
 def _loss(parameters: Array, rows: _ScaledRows) -> Array:
     """Returns minus the log posterior. The prior holds the kinds of error to be about as common."""
-    penalty = jnp.sum(parameters[:-3] ** 2) / 2 + 3 * parameters[-3:].var() / 2
-    return penalty - jax.nn.logsumexp(_mixture(parameters, rows).log_joint, 0).sum()
+    coefficients = parameters[:-3]  # The weights, the offset and the slopes.
+    coefficient_penalty = jnp.sum(coefficients**2) / 2
+    error_log_odds = parameters[-3:]
+    imbalance_penalty = 3 * error_log_odds.var() / 2  # Half their squared distances from the mean.
+    penalty = coefficient_penalty + imbalance_penalty
+    log_joint = _mixture(parameters, rows).log_joint
+    return penalty - jax.nn.logsumexp(log_joint, 0).sum()
 
 
 def _score_with_spike(members: np.ndarray, labels: np.ndarray, spike: float) -> Evidence:
@@ -225,7 +243,9 @@ def _score_with_spike(members: np.ndarray, labels: np.ndarray, spike: float) -> 
     # A wrong label lies at the spike as often as any label does, and a right one with p_spike.
     # By Bayes' rule, the ratio of those two chances multiplies the odds of an error.
     share_at_spike = at_spike[is_labelled].mean()
-    prior_log_odds = scipy.special.logit(np.clip(amounts.share, assume.RARE_SLIPS, 0.5))
+    # A label at the spike has no amount to judge, so it starts from the amounts' rate of errors.
+    error_rate = np.clip(amounts.share, assume.RARE_SLIPS, 0.5)
+    prior_log_odds = scipy.special.logit(error_rate)
     log_odds = np.where(
         at_spike,
         prior_log_odds + np.log(share_at_spike / p_spike),
@@ -234,6 +254,7 @@ def _score_with_spike(members: np.ndarray, labels: np.ndarray, spike: float) -> 
 
     low = amounts.columns["expected_low"]
     high = amounts.columns["expected_high"]
+    # The expected range takes in the spike if that is more probable than one tail of the range.
     may_be_spike = p_spike > (1 - assume.LEVEL) / 2
     low = np.where(may_be_spike, np.minimum(low, spike), low)
     high = np.where(may_be_spike, np.maximum(high, spike), high)
@@ -261,11 +282,14 @@ def _p_spike(
     """Returns [N]: the probability of the spike, by a logistic regression on the predictions."""
     from sklearn.linear_model import LogisticRegression  # It is slow to import.
 
-    features = np.concatenate([members, abs(members - spike)])
-    quantiles = scipy.stats.rankdata(features, axis=1).T / (len(at_spike) + 1)
+    features = np.concatenate([members, abs(members - spike)])  # [2 * E, N]
+    # Each feature is replaced by the logit of its quantile, which no outlier can make extreme.
+    ranks = scipy.stats.rankdata(features, axis=1).T  # [N, 2 * E]
+    quantiles = ranks / (len(at_spike) + 1)
     logits = scipy.special.logit(quantiles)
     hurdle = LogisticRegression().fit(logits[is_labelled], at_spike[is_labelled])
-    return hurdle.predict_proba(logits)[:, 1].clip(assume.FLOOR, 1 - assume.FLOOR)
+    p_spike = hurdle.predict_proba(logits)[:, 1]
+    return p_spike.clip(assume.FLOOR, 1 - assume.FLOOR)
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:
@@ -277,7 +301,8 @@ def _rounded_like(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Returns the values within the labels' range, and to as many decimals as the labels have."""
     values = values.clip(labels.min(), labels.max())
     for decimals in range(_MOST_DIGITS):
-        if np.mean(labels.round(decimals) == labels) >= _ROUNDED_SHARE:
+        needs_no_more = labels.round(decimals) == labels
+        if needs_no_more.mean() >= _ROUNDED_SHARE:
             return values.round(decimals)
     return values.round(_MOST_DIGITS)
 

@@ -33,11 +33,19 @@ class _Parameters(NamedTuple):
         return scipy.special.expit(np.clip(self.redrawn_log_odds, -20, 20))
 
     def p_true(self, standardised: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        """Returns [N, K]: each true rating's probability. The ends take all beyond them."""
-        borders = np.r_[-np.inf, np.arange(len(steps) - 1) + 0.5, np.inf]
+        """Returns [N, K]: the probability that each class is a row's true rating.
+
+        Args:
+            standardised: [N], the rating that the members expect, with mean 0 and deviation 1.
+            steps: [K], each class's place on the scale.
+        """
+        between_steps = np.arange(len(steps) - 1) + 0.5
+        borders = np.r_[-np.inf, between_steps, np.inf]  # The two end steps take the tails.
         centres = self.offset + self.slope * standardised[:, None]
-        p_below = scipy.special.ndtr((borders - centres) / np.exp(self.log_spread))
-        return np.diff(p_below)[:, steps] + 1e-12
+        z_scores = (borders - centres) / np.exp(self.log_spread)  # [N, K + 1]
+        p_below_border = scipy.special.ndtr(z_scores)  # The normal distribution function.
+        p_step = np.diff(p_below_border)
+        return p_step[:, steps] + 1e-12
 
 
 def are_ratings(probabilities: np.ndarray, steps: np.ndarray) -> bool:
@@ -49,8 +57,9 @@ def are_ratings(probabilities: np.ndarray, steps: np.ndarray) -> bool:
         return False
     if probabilities.max(1).mean() > Ambiguity.top:  # The members can tell a step from the next.
         return False
-    top_two = steps[np.argpartition(-probabilities, 1, axis=1)[:, :2]]
-    are_neighbours = abs(top_two[:, 0] - top_two[:, 1]) == 1
+    top_two_classes = np.argpartition(-probabilities, 1, axis=1)[:, :2]  # [N, 2]
+    top_two_steps = steps[top_two_classes]
+    are_neighbours = abs(top_two_steps[:, 0] - top_two_steps[:, 1]) == 1
     return bool(are_neighbours.mean() >= _NEIGHBOURS)
 
 
@@ -75,19 +84,23 @@ def score_ratings(
         p_true = parameters.p_true(standardised[rows], steps)
         p_kept = p_true[np.arange(len(rows)), labels[rows]]
         redrawn = parameters.redrawn
-        return -np.log((1 - redrawn) * p_kept + redrawn / len(steps)).sum()
+        likelihoods = (1 - redrawn) * p_kept + redrawn / len(steps)
+        return -np.log(likelihoods).sum()
 
     start = _Parameters(
         offset=expected.mean(), slope=expected.std(), log_spread=0, redrawn_log_odds=-3
     )
-    fitted = _Parameters._make(scipy.optimize.minimize(loss, start, method="Nelder-Mead").x)
+    optimum = scipy.optimize.minimize(loss, start, method="Nelder-Mead")
+    fitted = _Parameters._make(optimum.x)
 
     p_true = fitted.p_true(standardised, steps)
     is_label = labels[:, None] == np.arange(len(steps))
     p_others = np.where(is_label, 0, p_true)
     p_label = p_true[np.arange(len(labels)), labels]
     p_drawn = fitted.redrawn / len(steps)  # The chance that a rating is redrawn as a certain step.
-    log_odds = np.log(p_drawn * p_others.sum(1) / ((1 - fitted.redrawn + p_drawn) * p_label))
+    p_label_and_wrong = p_drawn * p_others.sum(1)
+    p_label_and_right = (1 - fitted.redrawn + p_drawn) * p_label  # It was kept, or drawn by luck.
+    log_odds = np.log(p_label_and_wrong / p_label_and_right)
     return as_classes._replace(
         log_odds=log_odds,
         suggestion=p_others.argmax(1),

@@ -53,12 +53,14 @@ def score_tags(
     log_odds = scipy.special.logsumexp(tag_log_odds, 1)
 
     # A labelled row is offered its own set with the most suspect tag flipped.
-    is_most_suspect = tag_log_odds.argmax(1)[:, None] == np.arange(has_tag.shape[1])
+    most_suspect_tag = tag_log_odds.argmax(1)
+    is_most_suspect = most_suspect_tag[:, None] == np.arange(has_tag.shape[1])  # [N, K], one-hot.
     flipped = has_tag ^ (is_stated & is_most_suspect)
     p_flipped = np.exp(tag_log_odds.max(1) - log_odds)
     # A row with no label is offered the most probable set.
     likeliest = logits > 0
-    p_likeliest = scipy.special.expit(abs(logits)).prod(1)
+    p_likelier_answer = scipy.special.expit(abs(logits))  # [N, K]: the larger of p and 1 - p.
+    p_likeliest = p_likelier_answer.prod(1)
 
     share = float(scipy.special.expit(log_odds[is_labelled]).mean())
     return Evidence(
@@ -89,16 +91,21 @@ def pool_tags(
     if use_other_tags:
         likely_has_tag = np.where(is_stated, has_tag, mean > 0.5)
         for feature in _features_of_other_tags(mean, likely_has_tag, is_labelled):
-            features.append(feature * is_labelled[:, None])
+            features.append(feature * is_labelled[:, None])  # It is 0 in rows with no label.
         prior_weights = np.r_[prior_weights, _PRIOR_WEIGHTS_OF_OTHER_TAGS]
 
-    start = np.r_[prior_weights / 2, np.zeros(3 * tags), np.full(2, _FIRST_ERROR_LOG_ODDS)]
+    # The vector of parameters has the three parts that `_unpack` describes.
+    first_weights = prior_weights / 2
+    first_per_tag = np.zeros(3 * tags)
+    first_row_log_odds = np.full(2, _FIRST_ERROR_LOG_ODDS)
+    start = np.r_[first_weights, first_per_tag, first_row_log_odds]
     fitted_features = np.stack([feature[rows] for feature in features])
     arguments = (fitted_features, has_tag[rows], is_stated[rows], prior_weights)
     vector, _ = minimise(_loss, start, arguments, steps=150)
     weights, offsets, (added, dropped) = jax.device_get(_unpack(vector, has_tag[rows]))
 
     weighted = [weight * feature for weight, feature in zip(weights, features, strict=True)]
+    # In the test against chance, an unknown tag counts as that tag's average over the rows.
     observed = np.where(is_stated[rows], has_tag[rows], mean[rows].mean(0))
     return TagPool(
         logits=sum(weighted) + offsets,
@@ -124,6 +131,7 @@ def _unpack(vector: Array, has_tag: Array) -> tuple[Array, Array, Array]:
     departures = per_tag[1:]
 
     tags_per_row = has_tag.sum(1).mean()
+    # [2]: how many tags an average row could gain, and how many it could lose.
     candidates = jnp.maximum(jnp.array([tags - tags_per_row, tags_per_row]), 1)
     even_log_odds = row_log_odds - jnp.log(candidates)
     rates = jax.nn.sigmoid(even_log_odds[:, None] + departures / 2) / 2  # Each is under a half.
@@ -141,12 +149,14 @@ def _loss(
     so the prior leans to sharp probabilities and to high rates.
     """
     weights, offsets, (added, dropped) = _unpack(vector, has_tag)
-    p_true = jax.nn.sigmoid(jnp.tensordot(weights, features, 1, precision="highest") + offsets)
+    weighted_sum = jnp.tensordot(weights, features, 1, precision="highest")  # [N, K]
+    p_true = jax.nn.sigmoid(weighted_sum + offsets)
     p_tagged = added + (1 - added - dropped) * p_true
 
     row_log_odds = vector[-2:]
     weight_penalty = jnp.sum((weights - prior_weights) ** 2)
-    tag_penalty = jnp.sum(vector[len(prior_weights) : -2] ** 2)
+    per_tag = vector[len(prior_weights) : -2]
+    tag_penalty = jnp.sum(per_tag**2)
     imbalance_penalty = (row_log_odds[0] - row_log_odds[1]) ** 2
     penalty = (weight_penalty + tag_penalty + imbalance_penalty) / 2
     penalty -= jax.nn.log_sigmoid(row_log_odds).sum()
@@ -162,15 +172,16 @@ def _features_of_other_tags(
 
     No row vouches for itself. `mean` [N, K] is the members' mean probability.
     """
-    other_tags = has_tag.sum(1, keepdims=True) - has_tag
+    other_tag_count = has_tag.sum(1, keepdims=True) - has_tag
     residual = _residual_from_other_tags(mean, has_tag, is_labelled)
-    logit_change = scipy.special.logit(_clipped(mean + residual)) - scipy.special.logit(mean)
+    adjusted_mean = _clipped(mean + residual)
+    logit_change = scipy.special.logit(adjusted_mean) - scipy.special.logit(mean)
     features = [
         logit_change,
         residual,
         _log_ratio_of_set_counts(has_tag, is_labelled),
-        other_tags == 0,
-        other_tags,
+        other_tag_count == 0,
+        other_tag_count,
     ]
     return [feature.astype(np.float32) for feature in features]
 
@@ -180,14 +191,15 @@ def _residual_from_other_tags(
 ) -> np.ndarray:
     """Predicts each tag's residual, has_tag - mean, from the row's others by ridge regression.
 
-    One precision matrix gives the regressions of all tags at once. It comes from the other folds.
+    One precision matrix P, from the other folds, gives the regressions of all tags at once: for a
+    row's residuals r, the prediction of r[k] from the others is r[k] - (r @ P)[k] / P[k, k].
     """
     rows, tags = mean.shape
-    residuals = (has_tag - mean) * is_labelled[:, None]
+    residuals = (has_tag - mean) * is_labelled[:, None]  # They are 0 in rows with no label.
     predicted = np.zeros_like(mean)
     for fold in range(_FOLDS):
         is_held_out = np.arange(rows) % _FOLDS == fold
-        gram = residuals[~is_held_out].T @ residuals[~is_held_out]
+        gram = residuals[~is_held_out].T @ residuals[~is_held_out]  # [K, K]
         precision = np.linalg.inv(gram + np.eye(tags))
         held_out = residuals[is_held_out]
         predicted[is_held_out] = held_out - held_out @ precision / precision.diagonal()
@@ -203,12 +215,15 @@ def _log_ratio_of_set_counts(has_tag: np.ndarray, is_labelled: np.ndarray) -> np
 
     def other_rows_with(tag_value: int) -> np.ndarray:
         """Returns [N, K]: how many other rows have the row's set with tag k set to 1, or to 0."""
-        hashes = set_hashes[:, None] + tag_codes * (tag_value - has_tag)
+        tag_change = tag_value - has_tag  # 1 adds the tag, -1 removes it, and 0 leaves the set.
+        hashes = set_hashes[:, None] + tag_codes * tag_change
         places = np.searchsorted(known_hashes, hashes).clip(max=len(known_hashes) - 1)
-        all_rows = np.where(known_hashes[places] == hashes, counts[places], 0)
+        set_occurs = known_hashes[places] == hashes
+        all_rows = np.where(set_occurs, counts[places], 0)
         counts_itself = (has_tag == tag_value) & is_labelled[:, None]
         return all_rows - counts_itself
 
+    # Each count is set against the tag's overall frequency. Adding 1 keeps the ratio finite.
     frequency = _clipped(has_tag[is_labelled].mean(0))
     with_tag = other_rows_with(1) / frequency + 1
     without_tag = other_rows_with(0) / (1 - frequency) + 1

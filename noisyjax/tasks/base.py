@@ -52,7 +52,7 @@ class RowLabels(NamedTuple):
 
     @property
     def is_labelled(self) -> np.ndarray:
-        """[N] bool."""
+        """[N] bool: the rows that have a label."""
         return self.y != UNLABELLED
 
 
@@ -266,8 +266,9 @@ class Task(abc.ABC):
         distinct, places = _distinct(values[is_labelled])
         names = np.array([self.name_of(value) for value in distinct], object)
         order = np.argsort(names, kind="stable")
+        place_after_sorting = np.argsort(order)  # The inverse of the permutation `order`.
         y = np.full(len(values), UNLABELLED, np.int32)
-        y[is_labelled] = np.argsort(order)[places]
+        y[is_labelled] = place_after_sorting[places]
         return dataclasses.replace(self, names=tuple(names[order]), values=distinct[order]), y
 
     def with_labels(self, names: Sequence[str]) -> Self:
@@ -277,11 +278,11 @@ class Task(abc.ABC):
         return dataclasses.replace(self, names=tuple(names), values=self.values[places])
 
     def without_unused_outputs(self, used_names: Collection[str]) -> Self:
-        """Returns the task without any outputs that it can drop if only these labels occur."""
+        """Returns the task without the outputs that no used label needs. By default all stay."""
         return self
 
     def with_outputs_in_order(self, order: Sequence[str]) -> Self:
-        """Returns the task with its outputs in the order that a file declares, if that has all."""
+        """Returns the task with its outputs in this order, or unchanged if `order` lacks one."""
         return self
 
     # Training models of the labels.
@@ -330,13 +331,14 @@ class Task(abc.ABC):
         """Returns predictions [N, outputs] as `score` takes them, or refuses them."""
         is_finite = np.isfinite(predictions).all(axis=1)
         if not is_finite.all():
-            raise InputError(f"{source} has no number in row {is_finite.argmin()}.")
+            first_bad_row = is_finite.argmin()
+            raise InputError(f"{source} has no number in row {first_bad_row}.")
         return predictions
 
     def prediction_warnings(
         self, predictions: np.ndarray, y: np.ndarray, honest_error: Callable[[], float] | None
     ) -> list[str]:
-        """Returns reasons to distrust those predictions.
+        """Returns reasons to distrust the user's own predictions [N, outputs] of the labels `y`.
 
         `honest_error()` is how often a quick model misses a label out of sample. It is None if the
         rows have no features.
@@ -355,7 +357,7 @@ class Task(abc.ABC):
         return None
 
     def unusable_votes(self, votes: LabelColumn) -> np.ndarray:
-        """Returns [V] bool: the votes that are slips beside these labels, and count as missing."""
+        """Returns [V] bool: the votes that cannot be labels of this task, and count as missing."""
         return np.zeros(len(votes.codes), bool)
 
     def class_numbers(self, y: np.ndarray) -> np.ndarray | None:
@@ -371,7 +373,8 @@ class Task(abc.ABC):
 
         All of these `rows` have a label.
         """
-        return checked != np.array(self.names, object)[labels.y[rows]]
+        given_names = np.array(self.names, object)[labels.y[rows]]
+        return checked != given_names
 
     def label_warnings(self, y: np.ndarray) -> list[str]:
         """Returns what looks amiss in the labels themselves."""
@@ -387,7 +390,10 @@ class Task(abc.ABC):
         return old, new
 
     def memberships(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Returns pairs of a row and an output that its label has, for figures by class or tag."""
+        """Returns which rows have which class or tag, as equally long arrays of rows and outputs.
+
+        The figures by class or tag are counted from them. By default both are empty.
+        """
         return np.zeros(0, int), np.zeros(0, int)
 
     def show(self, label: Any) -> str:
@@ -410,7 +416,7 @@ def check_probabilities(source: str, probabilities: np.ndarray) -> None:
     """Refuses an array [N, K] that has a value outside 0 to 1."""
     is_inside = (probabilities >= 0) & (probabilities <= 1 + PROBABILITY_TOLERANCE)
     if not is_inside.all():
-        row, column = np.unravel_index(is_inside.argmin(), probabilities.shape)
+        row, column = np.argwhere(~is_inside)[0]
         raise InputError(
             f"{source} has {probabilities[row, column]:g} in row {row}. Give probabilities from 0 "
             "to 1: apply a softmax to logits."

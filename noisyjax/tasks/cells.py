@@ -81,7 +81,8 @@ class LabelColumn:
     @property
     def is_mostly_numbers(self) -> bool:
         """Whether nearly all distinct cells that are filled in are numbers."""
-        return not self.stores_lists and self.is_number.sum() > MOSTLY * np.sum(~self.is_blank)
+        filled_count = np.sum(~self.is_blank)
+        return not self.stores_lists and self.is_number.sum() > MOSTLY * filled_count
 
     def take(self, rows: np.ndarray) -> "LabelColumn":
         """Returns the column of only these rows."""
@@ -98,6 +99,7 @@ class LabelColumn:
         return self._with_cells(kept, new_places[self.codes])
 
     def _with_cells(self, kept: np.ndarray, codes: np.ndarray) -> "LabelColumn":
+        """Returns the column of the distinct cells at the places `kept`, with new `codes`."""
         return dataclasses.replace(
             self,
             codes=codes,
@@ -120,7 +122,7 @@ class LabelCells(NamedTuple):
     table_decimal_marks: Set[str] = frozenset()  # Those that the table's columns clearly use.
 
     def is_one_hot(self) -> bool:
-        """Tests whether they are an array of 0s with several columns, and one 1 in each row."""
+        """Tests whether the labels are a 0/1 array of several columns, with one 1 in each row."""
         if self.in_table or len(self.columns) == 1:
             return False
         ones = np.zeros(len(self.ids))

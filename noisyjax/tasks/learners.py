@@ -34,7 +34,10 @@ class Fold(NamedTuple):
         return self.inputs_of(self.training_rows, model)
 
     def inputs_of(self, rows: np.ndarray, model: Any) -> Any:
-        """Returns these rows. Of a pairwise matrix, only the training rows' columns are kept."""
+        """Returns these rows' inputs.
+
+        For a model that takes a precomputed kernel, only the training rows' columns are kept.
+        """
         columns = self.training_rows if is_pairwise(model) else None
         return take_rows(self.inputs, rows, columns)
 
@@ -104,13 +107,17 @@ class TargetLearner(NamedTuple):
         outputs = targets.shape[1]
         model = self.build()
         held_out = fold.inputs_of(fold.held_out_rows, model)
-        model = model.fit(fold.training_inputs(model), targets[:, 0] if outputs == 1 else targets)
+        if outputs == 1:
+            targets = targets[:, 0]  # scikit-learn takes a single target as a vector.
+        model = model.fit(fold.training_inputs(model), targets)
         if hasattr(model, "predict_proba"):
             predicted = model.predict_proba(held_out)
         else:
             predicted = model.predict(held_out)
-        # A classifier of a single target has a column for 0, and then one for 1.
-        return self.from_targets(predicted.reshape(len(predicted), -1)[:, -outputs:])
+        columns = predicted.reshape(len(predicted), -1)
+        # A classifier of a single target has a column for 0, and then one for 1. So the last
+        # columns are always the wanted ones.
+        return self.from_targets(columns[:, -outputs:])
 
 
 # The default estimators.
@@ -167,8 +174,10 @@ def forest_regressor(rows: int, seed: int) -> Any:
 
 
 def _forest_settings(rows: int, seed: int) -> dict[str, Any]:
+    fitted_rows = min(rows, FOREST_ROWS)
+    affordable_trees = _FOREST_WORK // fitted_rows
     return {
-        "n_estimators": min(_FOREST_WORK // min(rows, FOREST_ROWS), 100),
+        "n_estimators": min(affordable_trees, 100),
         "min_samples_leaf": 2,
         "max_features": 0.4,
         "n_jobs": -1,
@@ -229,8 +238,8 @@ def fit_classifier(
 ) -> Any:
     """Fits the model to the classes `typed_classes[y]`, and returns it.
 
-    Its parameters may name classes, as `pos_label` does, so it gets them as the user knows them.
-    One that refuses those, as XGBoost does, gets the numbers `y`.
+    A model's parameters may name classes, as `pos_label` does, so it gets the classes as the user
+    knows them. A model that refuses such classes, as XGBoost does, gets the numbers `y` instead.
     """
     options = {}
     if weights is not None:
@@ -240,7 +249,8 @@ def fit_classifier(
     try:
         return model.fit(inputs, typed_classes[y], **options)
     except (ValueError, TypeError):
-        if any("pos_label" in repr(value) for value in model.get_params().values()):
+        names_a_class = any("pos_label" in repr(value) for value in model.get_params().values())
+        if names_a_class:  # With numbers for classes, that parameter would mean something else.
             raise
     model = with_numbered_class_weights(model, typed_classes).fit(inputs, y, **options)
     setattr(model, _BY_NUMBERS, True)
@@ -270,7 +280,10 @@ def with_numbered_class_weights(model: Any, classes: Iterable[Any]) -> Any:
 
 
 def is_pairwise(model: Any) -> bool:
-    """Tests whether it takes a precomputed kernel or distances: a column for each training row."""
+    """Tests whether a model takes a precomputed kernel or distances, and not features.
+
+    Such a pairwise matrix has a column for each training row.
+    """
     from sklearn.calibration import CalibratedClassifierCV
 
     if hasattr(model, "steps"):
@@ -283,7 +296,7 @@ def is_pairwise(model: Any) -> bool:
 
 
 def take_rows(inputs: Any, rows: np.ndarray, columns: np.ndarray | None = None) -> Any:
-    """Returns those rows. With `columns`, the inputs are pairwise, and keep only those."""
+    """Returns these rows of the inputs. Of a pairwise matrix, it keeps only these `columns`."""
     from sklearn.utils import _safe_indexing
 
     if columns is None:

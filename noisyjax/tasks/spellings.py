@@ -13,29 +13,35 @@ from noisyjax.errors import InputError, listing
 _LONGEST_SYMBOL = 2
 _LEAST_SHARE_OF_RARER = 0.15
 _FEW_LABELS = 4  # Among so few, two pairs are more likely y, Y, n and N.
+# The ".0" of "3.0", or the full stop of "cat.", but not the last of "wait...".
+_NEEDLESS_ENDING = re.compile(r"(?<=\d)\.0$|(?<=[^.])[.。]$")
 
 
 def plain_spelling(label: str, *, keep_case: bool = False) -> str:
     """Normalises a label's Unicode form, outer spaces, final full stop or ".0", and case."""
     text = unicodedata.normalize("NFKC", label).strip()
-    text = re.sub(r"(?<=\d)\.0$|(?<=[^.])[.。]$", "", text).strip()
+    text = _NEEDLESS_ENDING.sub("", text).strip()
     return text if keep_case else text.casefold()
 
 
 def respell(names: Iterable[str], classes: Sequence[str]) -> list[str]:
-    """Returns each name as `classes` spells it, where just one of them differs only in spelling."""
+    """Returns each name as `classes` spells it, such as "Cat" for "cat.".
+
+    A name stays as it is if it matches no class, or several.
+    """
     known = set(classes)
-    only_class = {}
-    for group in _spelled_alike(dict.fromkeys(classes, 1), keep_case=False):
+    equal_row_counts = dict.fromkeys(classes, 1)
+    class_of_spelling = {}
+    for group in _spelled_alike(equal_row_counts, keep_case=False):
         if len(group) == 1:
-            only_class[plain_spelling(group[0])] = group[0]
+            class_of_spelling[plain_spelling(group[0])] = group[0]
 
     respelled = []
     for name in names:
         if name in known:
             respelled.append(name)
         else:
-            respelled.append(only_class.get(plain_spelling(name), name))
+            respelled.append(class_of_spelling.get(plain_spelling(name), name))
     return respelled
 
 
@@ -115,6 +121,7 @@ def _spelled_alike(row_counts: Mapping[str, int], *, keep_case: bool) -> list[li
 def _are_symbols(row_counts: Mapping[str, int], groups: list[list[str]]) -> bool:
     """Tests whether the labels that differ only by case are symbols, and not slips of typing."""
     twins = [group for group in groups if _differs_by_case(group)]
+    # Among few labels it takes three such groups, or else all of them.
     fewest_twins = 2 if len(groups) > _FEW_LABELS else min(3, len(groups))
     is_like_yes_and_no = len(twins) == 2 and len(groups) == 2
     if not twins or len(twins) < fewest_twins or is_like_yes_and_no:
@@ -125,7 +132,8 @@ def _are_symbols(row_counts: Mapping[str, int], groups: list[list[str]]) -> bool
         if any(len(label) > _LONGEST_SYMBOL for label in group):
             return False
         rows = sum(row_counts[label] for label in group)
-        shares_of_rarer.append(1 - row_counts[group[0]] / rows)
+        share_of_commonest = row_counts[group[0]] / rows
+        shares_of_rarer.append(1 - share_of_commonest)
     return statistics.median(shares_of_rarer) >= _LEAST_SHARE_OF_RARER
 
 

@@ -69,7 +69,9 @@ def _write_report(path: Path, result: AuditResult, findings: Findings, folder: A
     duplicates = findings.audited.duplicates
     table = result.labels
     top_two = findings.scores.evidence.top_two
-    top_probability = np.asarray(top_two.probabilities)[:, 0] if top_two else np.zeros(len(table))
+    top_probability = np.zeros(len(table))
+    if top_two:
+        top_probability = np.asarray(top_two.probabilities)[:, 0]
     write_page(
         path,
         TEMPLATE,
@@ -119,7 +121,8 @@ def _rows_needing_votes(table: pd.DataFrame) -> pd.DataFrame:
 def _top_suspects(table: pd.DataFrame) -> pd.DataFrame:
     """Returns the first unverified rows of labels.csv, about as many as are flagged."""
     unchecked = table[(table["verified"] == 0) & table["p_wrong"].notna()]
-    return unchecked.head(np.clip(unchecked["flagged"].sum(), _MIN_SUSPECTS, _MAX_SUSPECTS))
+    flagged_count = unchecked["flagged"].sum()
+    return unchecked.head(np.clip(flagged_count, _MIN_SUSPECTS, _MAX_SUSPECTS))
 
 
 def _marked_rows(table: pd.DataFrame, column: str, sort_by: np.ndarray) -> pd.DataFrame:

@@ -20,6 +20,7 @@ from noisyjax.data.labels.vote_table import HEADER, read_votes
 from noisyjax.data.labels.written import WrittenLabels
 from noisyjax.data.provenance import SourceFile
 from noisyjax.data.tables.cells import as_text
+from noisyjax.tasks.base import UNLABELLED
 from noisyjax.tasks.cells import is_list
 
 _CONSENSUS = "consensus_label"  # The column that a table of votes gets.
@@ -35,7 +36,8 @@ def corrected_table(data: Dataset, corrected: pd.DataFrame) -> pd.DataFrame:
         for name, new_cells in _label_columns(written, corrected).items():
             cells = table[name].to_numpy(object, copy=True)
             cells[data.origin] = new_cells.to_numpy(object)
-            table = table.assign(**{name: pd.Series(cells, dtype=object).map(_as_python)})
+            new_column = pd.Series(cells, dtype=object).map(_as_python)
+            table = table.assign(**{name: new_column})
         return table
 
     column = data.source.labels.column
@@ -64,7 +66,8 @@ def write_copy(
     elif source is None or label_column is None:
         return
     elif data.source.labels.written is not None:
-        new_cells = _new_cells(data, corrected.iloc[changes.index], data.origin[changes.index])
+        rows = changes.index
+        new_cells = _new_cells(data, changed=corrected.iloc[rows], places=data.origin[rows])
         _copy_column_by_column(source, folder / source.name, new_cells, file)
     else:
         exemplars = _exemplars(data, corrected["label"])
@@ -79,12 +82,17 @@ def _exemplars(data: Dataset, labels: pd.Series) -> dict[int, int | None]:
     Copying a cell keeps the file's own spelling and type. None stands for an empty cell.
     """
     labels = labels.astype(object)
-    new_codes = np.where(labels.isna(), -1, data.codes(labels.map(str).to_numpy()))
+    names = labels.map(str).to_numpy()
+    new_codes = np.where(labels.isna(), UNLABELLED, data.codes(names))
+
+    # A class is copied from its first row or, better, from a row that spells it as it is named.
     codes, first_rows = np.unique(data.y, return_index=True)
+    first_places = data.origin[first_rows]
     place_of_class: dict[int, int | None] = {}
-    place_of_class.update(zip(codes.tolist(), data.origin[first_rows].tolist(), strict=True))
+    place_of_class.update(zip(codes.tolist(), first_places.tolist(), strict=True))
     place_of_class.update(_places_with_usual_spelling(data))
-    place_of_class[-1] = None
+    place_of_class[UNLABELLED] = None
+
     changed_rows = np.flatnonzero(new_codes != data.y)
     return {int(data.origin[row]): place_of_class[new_codes[row]] for row in changed_rows}
 
@@ -93,10 +101,12 @@ def _places_with_usual_spelling(data: Dataset) -> dict[int, int]:
     """Returns, for each class of a table, a place whose cell spells it as the class is named."""
     if data.source.table is None:
         return {}
-    cells = as_text(data.source.table.read()[data.source.labels.column]).drop_duplicates()
-    codes = pd.Index(data.classes).get_indexer(cells)
+    table = data.source.table.read()
+    cells = as_text(table[data.source.labels.column]).drop_duplicates()
+    codes = pd.Index(data.classes).get_indexer(cells)  # It is -1 for any other spelling.
     is_class = codes >= 0
-    return dict(zip(codes[is_class].tolist(), cells.index[is_class].tolist(), strict=True))
+    places = cells.index[is_class]
+    return dict(zip(codes[is_class].tolist(), places.tolist(), strict=True))
 
 
 def _label_columns(written: WrittenLabels, corrected: pd.DataFrame) -> dict[str, pd.Series]:
@@ -120,8 +130,9 @@ def _new_cells(
     written = data.source.labels.written
     assert written is not None and data.source.labels.column is not None
     if data.source.table is None:  # An array's row changes as a whole.
-        rows = changed.iloc[:, 1:].astype(object).fillna(np.nan).to_numpy().tolist()
-        whole_rows = [NewCell(row) for row in rows]
+        label_cells = changed.iloc[:, 1:]  # The first column holds the ids.
+        label_cells = label_cells.astype(object).fillna(np.nan)  # Each missing value becomes NaN.
+        whole_rows = [NewCell(row) for row in label_cells.to_numpy().tolist()]
         return {data.source.labels.column: dict(zip(places.tolist(), whole_rows, strict=True))}
 
     by_column: dict[str, dict[int, NewCell | None]] = {}
@@ -152,7 +163,10 @@ def _copy_column_by_column(
 def _copy_with_consensus(
     folder: Path, data: Dataset, corrected: pd.DataFrame, votes: object
 ) -> None:
-    """Copies a table that has only votes, or else the file of votes, with a column of labels."""
+    """Writes a copy with an added column of consensus labels, for data that has only votes.
+
+    It copies the data's own table if that is a file, and otherwise the file of `votes`.
+    """
     labels = corrected["label"].astype(object).to_numpy()
     if data.source.file.path and data.source.table:
         source = data.source.file.path

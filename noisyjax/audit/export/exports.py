@@ -52,7 +52,8 @@ class Exports(NamedTuple):
             )
         if self.corrected_folder:
             check_tree(self.corrected_folder, data, out)
-        if self.save_model and (plan.crossfit is None or data.source.sparse is not None):
+        has_dense_features = plan.crossfit is not None and data.source.sparse is None
+        if self.save_model and not has_dense_features:
             raise InputError("save_model needs features: a table, images, text or a dense array.")
 
     def write(

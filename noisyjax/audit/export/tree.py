@@ -53,7 +53,8 @@ def check_tree(path: Path, data: Dataset, out: Path | None) -> None:
         raise InputError(f"corrected_folder needs image files, which {data.name} does not hold.")
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise InputError(f"{path} is not empty. Give a new folder as corrected_folder.")
-    if path.resolve().is_relative_to(Path(data.name).expanduser().resolve()):
+    data_path = Path(data.name).expanduser().resolve()
+    if path.resolve().is_relative_to(data_path):
         raise InputError(f"corrected_folder {path} lies inside {data.name}. Put it elsewhere.")
     if out and out.resolve().is_relative_to(path.resolve()):
         raise InputError(f"corrected_folder {path} would hold the results too. Put it elsewhere.")
@@ -95,8 +96,9 @@ def _copy_files(copies: list[_Copy], root: Path | None, tree: Path) -> pd.DataFr
         target = _free_path(tree / copy.target)
         shutil.copy2(copy.source, target)
         new_path = target.relative_to(tree)
-        if copy.reason or (root and new_path != old_path(copy)):
-            reason = copy.reason or "its label stays, but its name was taken"
+        has_new_path = root is not None and new_path != old_path(copy)
+        if copy.reason or has_new_path:
+            reason = copy.reason if copy.reason else "its label stays, but its name was taken"
             moves.append([_printable(old_path(copy)), _printable(new_path), reason])
     return pd.DataFrame(moves, columns=["from", "to", "reason"])
 
@@ -104,7 +106,8 @@ def _copy_files(copies: list[_Copy], root: Path | None, tree: Path) -> pd.DataFr
 def _plan_images(data: Dataset, result: AuditResult, corrections: Corrections) -> list[_Copy]:
     """Returns where each readable image goes. One with no label lies beside the class folders."""
     assert data.source.images.photos is not None
-    photos = data.source.images.photos[:]  # Like all that follows, by place in the source.
+    # The photos, their labels and their splits are all indexed by the place in the source.
+    photos = data.source.images.photos[:]
     root = data.source.file.folder
     table = corrected_table(data, result.corrected(corrections))
     labels = _class_names(data, table)
@@ -121,7 +124,10 @@ def _plan_images(data: Dataset, result: AuditResult, corrections: Corrections) -
     for place, (photo, label) in enumerate(zip(photos, labels, strict=True)):
         if not (os.access(photo, os.R_OK) and photo.is_file()):
             continue
-        folder = NO_CLASS_FOLDER if place in places_of_no_class else folder_of_class.get(label, "")
+        if place in places_of_no_class:
+            folder = NO_CLASS_FOLDER
+        else:
+            folder = folder_of_class.get(label, "")
         if root is None:
             target = Path(split_folders[place], folder, photo.name)
         elif place in reasons:
@@ -162,7 +168,11 @@ def _lie_in_split_folders(photos: Iterable[Path], root: Path) -> bool:
 
 
 def _path_in_new_class(root: Path, photo: Path, has_splits: bool, folder: str, label: str) -> Path:
-    """Returns the image's path in the tree under another class. It keeps its sub-folders."""
+    """Returns the image's path in the tree under another class. It keeps its sub-folders.
+
+    So train/cat/2020/a.jpg becomes train/dog/2020/a.jpg. `label` is the new class, and `folder` a
+    safe name for it. `has_splits` says whether the top folders are splits, as train is.
+    """
     folders = list(photo.relative_to(root).parent.parts)
     split = folders.pop(0) if has_splits and folders else ""
     sub_folders = folders[1:]  # The first is the old class, if the image had one.
@@ -173,7 +183,7 @@ def _path_in_new_class(root: Path, photo: Path, has_splits: bool, folder: str, l
 
 
 def _folder_names(classes: Iterable[str]) -> dict[str, str]:
-    """Returns a folder name for each class that any system takes, and tells from the others.
+    """Returns a folder name for each class that any file system accepts, even one blind to case.
 
     >>> _folder_names(["a/b", "Cat", "cat"])
     {'Cat': 'Cat', 'a/b': 'a%2Fb', 'cat': '%63%61%74'}
@@ -223,12 +233,13 @@ def _plan_other_files(root: Path, images: list[_Copy]) -> list[_Copy]:
 
 
 def _walk(folder: Path, ancestors: set[Path]) -> Iterator[Path]:
-    """Yields every file, hidden ones too. It skips result folders, and links to an ancestor."""
+    """Yields every file, hidden ones too. It skips result folders, and links to `ancestors`."""
     for path in sorted(folder.iterdir()):
         if path.is_file():
             yield path
         elif path.is_dir() and path.resolve() not in ancestors:
-            is_result_folder = (path / LOCK.format(0)).exists()
+            first_lock_file = path / LOCK.format(0)
+            is_result_folder = first_lock_file.exists()
             if not is_result_folder:
                 yield from _walk(path, ancestors | {path.resolve()})
 

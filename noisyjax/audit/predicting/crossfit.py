@@ -171,11 +171,13 @@ class CrossFit:
         return self._assemble(by_model)
 
     def _assemble(self, by_model: Mapping[FoldModel, np.ndarray]) -> Predictions:
+        """Joins each model's predictions for its fold into one array, [members, N, outputs]."""
         members = self.network_count + len(self.estimators)
         values = np.zeros((members, len(self.fold_of), self.data.outputs), np.float32)
         for model, predictions in by_model.items():
             values[model.member, self.fold_of == model.fold] = predictions
-        return Predictions(values, is_plain=np.arange(members) >= self.network_count)
+        is_estimator_member = np.arange(members) >= self.network_count  # The networks come first.
+        return Predictions(values, is_plain=is_estimator_member)
 
     def _train_networks(
         self,
@@ -193,7 +195,8 @@ class CrossFit:
             model = model_of_run[trained.run]
             rows = np.flatnonzero(self.fold_of == model.fold)
             inputs = pick(on_demand(networks.job.data.x), rows)
-            predictions = task.from_targets(trained.model.summarise(inputs, task.activation))
+            predicted_targets = trained.model.summarise(inputs, task.activation)
+            predictions = task.from_targets(predicted_targets)
             if trained.status != "ok" or not np.isfinite(predictions).all():
                 raise InputError("Training diverged. Lower learning_rate, and use a new folder.")
             record(model, predictions)
@@ -212,15 +215,19 @@ class CrossFit:
             )
 
     def _run(self, networks: _Networks, model: FoldModel) -> Run:
-        """Returns the run of one network. All have equally many rows, so some repeat a few."""
-        entropy = [self.seed, model.fold, model.member]
-        seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
+        """Returns the run of one network.
+
+        All runs must have equally many rows, so a run with fewer training rows repeats some.
+        """
+        seed_sequence = np.random.SeedSequence([self.seed, model.fold, model.member])
+        seed = int(seed_sequence.generate_state(1)[0])
         y = networks.job.data.y
 
         def draw() -> Draw:
-            rows = np.flatnonzero((y != UNLABELLED) & (self.fold_of != model.fold)).astype(np.int32)
+            is_training_row = (y != UNLABELLED) & (self.fold_of != model.fold)
+            rows = np.flatnonzero(is_training_row).astype(np.int32)
             order = shuffled(seed, Stream.ROWS, len(rows))
-            rows = np.resize(rows[order], networks.rows)
+            rows = np.resize(rows[order], networks.rows)  # It starts over to reach that length.
             return Draw(Rows(rows, y[rows]))
 
         source = RowSource(noisy=networks.rows, trusted=0, draw=draw)
@@ -244,7 +251,8 @@ class CrossFit:
         assert self.networks is not None
         y = self.data.y
         predicted_classes = predictions.values[: self.network_count].argmax(-1)
-        best_member = np.mean(predicted_classes == y, axis=1).argmax()
+        accuracies = np.mean(predicted_classes == y, axis=1)  # One for each network.
+        best_member = accuracies.argmax()
 
         usable_rows = np.flatnonzero((y != UNLABELLED) & ~is_left_out)
         rows = np.setdiff1d(usable_rows, verified.rows).astype(np.int32)
@@ -276,7 +284,8 @@ def plan_crossfit(
             "An audit cannot start from a trained model, which may have seen these labels. "
             "Name its network instead, or give its held-out probabilities."
         )
-    group_count = len(np.unique(groups[data.labels.is_labelled]))
+    labelled_groups = groups[data.labels.is_labelled]
+    group_count = len(np.unique(labelled_groups))
     if group_count < 2:
         raise InputError(f"All labelled rows of {data.name} are identical, or of one group.")
     folds = min(settings.folds, group_count)
@@ -307,7 +316,7 @@ def plan_crossfit(
 def _plan_networks(data: Dataset, fold_of: np.ndarray, settings: ModelSettings) -> _Networks:
     """Settles how many networks train, on what loss, and for how long."""
     fold_sizes = np.bincount(fold_of[data.labels.is_labelled])
-    rows = int(fold_sizes.sum() - fold_sizes.min())
+    rows = int(fold_sizes.sum() - fold_sizes.min())  # The most that any network can train on.
     recipe = _recipe(data)
     training = settings.training
     jitters = recipe.jitters
@@ -326,7 +335,8 @@ def _plan_networks(data: Dataset, fold_of: np.ndarray, settings: ModelSettings) 
             if training.learning_rate is None and not training.has_own_rates:
                 rate = speedup * ARCHITECTURES["mlp"].learning_rate
                 training = dataclasses.replace(training, learning_rate=rate)
-        steps = max(steps, DEFAULT_EPOCHS * rows / training.batch_size, _MIN_STEPS)
+        steps_of_default_epochs = DEFAULT_EPOCHS * rows / training.batch_size
+        steps = max(steps, steps_of_default_epochs, _MIN_STEPS)
         training = dataclasses.replace(training, steps=round(steps))
 
     targets = data.task.targets(data.labels)
@@ -340,7 +350,8 @@ def _plan_networks(data: Dataset, fold_of: np.ndarray, settings: ModelSettings) 
 def _recipe(data: Dataset) -> Recipe:
     if data.source.image_encoding or data.source.text_encoding:
         return _EMBEDDINGS
-    return _IMAGES if data.x.ndim == 4 else data.task.recipe
+    has_pixels = data.x.ndim == 4
+    return _IMAGES if has_pixels else data.task.recipe
 
 
 @dataclasses.dataclass(frozen=True)
@@ -366,5 +377,5 @@ class FitTargets(Method):
         return [Prepared(self.table.array)] * len(samples)
 
     def objective(self, model: TrainingModel, state: Any, batch: Batch) -> tuple[Array, Any]:
-        targets = batch.run.prepared[batch.labels]
+        targets = batch.run.prepared[batch.labels]  # `prepare` has put the table of targets there.
         return self.task_loss(model(batch.x), targets), state

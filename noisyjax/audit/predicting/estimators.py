@@ -73,7 +73,9 @@ def table_width(data: Dataset) -> int:
     if data.columns:
         return sum(column.width for column in data.columns)
     is_narrow_array = data.x.ndim == 2 and data.x.shape[1] <= _WIDEST_ARRAY
-    return data.x.shape[1] if is_narrow_array and not data.source.image_encoding else 0
+    if is_narrow_array and not data.source.image_encoding:
+        return data.x.shape[1]
+    return 0
 
 
 def default_estimators(data: Dataset, seed: int) -> list[Estimator]:
@@ -82,7 +84,8 @@ def default_estimators(data: Dataset, seed: int) -> list[Estimator]:
     width = table_width(data)
 
     def table_features() -> np.ndarray:
-        return data.x[:][:, :width]
+        features = data.x[:]  # The slice reads any streamed rows into an array.
+        return features[:, :width]
 
     estimators = []
     if width and data.outputs <= _MOST_BOOSTED_OUTPUTS:
@@ -91,7 +94,8 @@ def default_estimators(data: Dataset, seed: int) -> list[Estimator]:
             Estimator("boosted trees", task_learners.boosted_trees, table_features, rows)
         )
     if width:
-        rows = max(min(learners.FOREST_ROWS, _FOREST_CELLS // data.outputs), _SMALLEST_SAMPLE)
+        affordable_rows = min(learners.FOREST_ROWS, _FOREST_CELLS // data.outputs)
+        rows = max(affordable_rows, _SMALLEST_SAMPLE)
         estimators.append(Estimator("a forest", task_learners.forest, table_features, rows))
     if data.source.text_encoding:
         name = "a linear model of n-grams"
@@ -122,7 +126,8 @@ def _ngrams(data: Dataset) -> Any:
             norm=None,
             dtype=np.float32,
         )
-        parts.append(TfidfTransformer(sublinear_tf=True).fit_transform(hashing.transform(texts)))
+        counts = hashing.transform(texts)
+        parts.append(TfidfTransformer(sublinear_tf=True).fit_transform(counts))
     return scipy.sparse.hstack(parts, "csr")
 
 
@@ -135,13 +140,15 @@ def _with_unit_rows(matrix: Any) -> Any:
 def _raw_texts(data: Dataset) -> np.ndarray:
     """Returns [N]: each row's text."""
     assert data.source.table is not None
-    return texts_of(data.name, data.source.table.read(), data.columns)[data.origin]
+    source_texts = texts_of(data.name, data.source.table.read(), data.columns)
+    return source_texts[data.origin]
 
 
 def quick_forest_error(data: Dataset) -> float:
     """Returns how often a quick forest misses the label of a row that it did not train on."""
     rows = np.flatnonzero(data.labels.is_labelled)
-    rows = rows[shuffled(0, Stream.ROWS, len(rows))[:_QUICK_FOREST_ROWS]]
+    order = shuffled(0, Stream.ROWS, len(rows))
+    rows = rows[order[:_QUICK_FOREST_ROWS]]
     forest = learners.forest_classifier(len(rows), seed=0).set_params(
         n_estimators=100, bootstrap=True, oob_score=True, max_features="sqrt", min_samples_leaf=1
     )
@@ -164,19 +171,26 @@ def users_estimator(model: Any, data: Dataset, seed: int) -> tuple[Estimator, st
         model = model()
     model = learners.seeded(model, seed)
     name = type(model).__name__
-    typed_labels = np.asarray(data.decode(np.arange(len(data.classes))))
+    all_labels = np.arange(len(data.classes))
+    typed_labels = np.asarray(data.decode(all_labels))
     learner = data.task.users_learner(model, data.labels, typed_labels)
     estimator = Estimator(name, learner, functools.partial(_users_inputs, model, data))
     return estimator, f"{name} {_hash_of_parameters(model, data.classes)}"
 
 
 def _hash_of_parameters(model: Any, classes: Sequence[str]) -> str:
-    """Returns a hash that is the same in any process, so it leaves out what prints an address."""
+    """Returns a hash of a model's parameters that is the same in any process.
+
+    So it leaves out any parameter whose text holds a memory address.
+    """
+    model = learners.with_numbered_class_weights(model, classes)
     parameters = {}
-    for key, value in learners.with_numbered_class_weights(model, classes).get_params().items():
+    for key, value in model.get_params().items():
         description = _describe(value)
-        # An inner estimator's parameters are listed on their own.
-        if not is_estimator(description) and " at 0x" not in repr(description):
+        if is_estimator(description):  # An inner estimator's parameters are listed on their own.
+            continue
+        has_address = " at 0x" in repr(description)
+        if not has_address:
             parameters[key] = description
     text = repr(sorted(parameters.items()))
     return hashlib.sha256(text.encode()).hexdigest()[:16]
@@ -187,6 +201,7 @@ def _describe(value: Any) -> Any:
     code = getattr(value, "__code__", None)
     if code is None:
         return getattr(value, "__qualname__", value)
+    # The code of an inner function is left out, since its text holds a memory address.
     constants = [constant for constant in code.co_consts if not hasattr(constant, "co_code")]
     return code.co_code, code.co_names, constants
 
@@ -197,11 +212,13 @@ def _users_inputs(model: Any, data: Dataset) -> Any:
     from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
 
     first_step = _first_step(model)
-    if data.source.text_encoding and hasattr(first_step, "build_analyzer"):
+    reads_text = hasattr(first_step, "build_analyzer")  # Every text vectoriser has that method.
+    if data.source.text_encoding and reads_text:
         return _raw_texts(data)
-    reads_columns = ColumnTransformer | OneHotEncoder | OrdinalEncoder | TargetEncoder
-    if data.columns and data.source.table and isinstance(first_step, reads_columns):
-        return _raw_columns(data, data.source.table.read().iloc[data.origin])
+    column_readers = ColumnTransformer | OneHotEncoder | OrdinalEncoder | TargetEncoder
+    if data.columns and data.source.table and isinstance(first_step, column_readers):
+        table = data.source.table.read()
+        return _raw_columns(data, table.iloc[data.origin])
     if data.source.sparse is not None:
         return data.source.sparse
     return data.x[:].reshape(len(data.x), -1)

@@ -33,7 +33,7 @@ _STRETCHES = 25  # Time is cut into so many groups. Folds need at least half as 
 
 
 class Leak(NamedTuple):
-    """One such column."""
+    """A column through which a label can be looked up."""
 
     name: str
     change_rate: float
@@ -58,8 +58,10 @@ def find_leaks(data: Dataset, labels: np.ndarray, groups: np.ndarray) -> list[Le
     """
     is_first_of_group = ~pd.Series(groups).duplicated().to_numpy()
     rows = np.flatnonzero((labels != UNLABELLED) & is_first_of_group)
-    most_rows = max(_SAMPLED_CELLS // max(len(data.columns), 1), _FEWEST_SAMPLED_ROWS)
-    rows = rows[shuffled(0, Stream.ROWS, len(rows))[:most_rows]]
+    column_count = max(len(data.columns), 1)
+    most_rows = max(_SAMPLED_CELLS // column_count, _FEWEST_SAMPLED_ROWS)
+    order = shuffled(0, Stream.ROWS, len(rows))
+    rows = rows[order[:most_rows]]
 
     leaks = []
     for candidate in _candidates(data):
@@ -70,7 +72,7 @@ def find_leaks(data: Dataset, labels: np.ndarray, groups: np.ndarray) -> list[Le
 
 
 def _as_leak(column: _Candidate, rows: np.ndarray, labels: np.ndarray) -> Leak | None:
-    """Tests one column on these rows, whose labels are given."""
+    """Returns the column as a leak, or None, going by these `rows` and their `labels`."""
     values = column.values[rows]
     filled_count = np.isfinite(values).sum()
     order = np.argsort(values, kind="stable")[:filled_count]  # NaN sorts last.
@@ -80,34 +82,44 @@ def _as_leak(column: _Candidate, rows: np.ndarray, labels: np.ndarray) -> Leak |
     rate_among_equals = _change_rate(label_changes[is_tied], labels)
 
     if column.is_time and rate <= _ID_OR_TIME_RATE:
-        stretches = np.ceil(pd.Series(column.values).rank(pct=True).to_numpy() * _STRETCHES)
+        quantiles = pd.Series(column.values).rank(pct=True).to_numpy()
+        stretches = np.ceil(quantiles * _STRETCHES)  # [N]: the stretch of time that has each row.
         return Leak(column.name, rate, _as_groups(stretches))
 
     is_leaking_id = is_id_name(column.name) and rate_among_equals <= _ID_OR_TIME_RATE
     mostly_repeats = is_tied.sum() >= len(labels) / 2
-    if is_leaking_id or (mostly_repeats and rate_among_equals <= _ANY_COLUMN_RATE):
+    equals_share_labels = mostly_repeats and rate_among_equals <= _ANY_COLUMN_RATE
+    if is_leaking_id or equals_share_labels:
         return Leak(column.name, rate_among_equals, _as_groups(column.values))
 
     # A column may also sort the labels apart. With K labels, no order avoids K - 1 changes.
-    unavoidable = np.flatnonzero(label_changes)[: len(np.unique(labels)) - 1]
+    label_count = len(np.unique(labels))
+    unavoidable = np.flatnonzero(label_changes)[: label_count - 1]
     avoidable_rate = _change_rate(np.delete(label_changes, unavoidable), labels)
-    if len(order) >= len(labels) / 2 and avoidable_rate <= _ANY_COLUMN_RATE:
+    is_mostly_filled = filled_count >= len(labels) / 2
+    if is_mostly_filled and avoidable_rate <= _ANY_COLUMN_RATE:
         return Leak(column.name, rate, groups=None)
     return None
 
 
 def _change_rate(label_changes: np.ndarray, labels: np.ndarray) -> float:
-    """Returns the changes as a share of those by chance, or 1 if luck may explain them."""
+    """Returns how often the label changes, as a share of how often it would by chance.
+
+    `label_changes` says of each pair of neighbouring rows whether their labels differ. The result
+    is 1 if luck may explain the shortfall.
+    """
     shares = np.bincount(labels) / len(labels)
-    by_chance = (1 - shares @ shares) * len(label_changes)
+    p_labels_differ = 1 - shares @ shares  # For two random rows.
+    by_chance = p_labels_differ * len(label_changes)
+    fewest_by_luck = by_chance - 3 * np.sqrt(by_chance)  # Three standard deviations below.
     changes = label_changes.sum()
-    if by_chance < _FEWEST_CHANGES or changes > by_chance - 3 * np.sqrt(by_chance):
+    if by_chance < _FEWEST_CHANGES or changes > fewest_by_luck:
         return 1.0
     return float(changes / by_chance)
 
 
 def _as_groups(values: np.ndarray) -> np.ndarray | None:
-    """Returns the groups of equal values, if there are enough of them to make folds."""
+    """Returns [N]: a number that equal values share, or None if too few differ to make folds."""
     groups, distinct = pd.factorize(values)
     return groups if len(distinct) >= _STRETCHES / 2 else None
 
@@ -117,22 +129,27 @@ def _candidates(data: Dataset) -> Iterator[_Candidate]:
     numeric_names = set()
     first_feature = 0
     for column in data.columns:
-        if column.width and column.role != Role.CATEGORY and not is_id_name(column.name):
-            values = data.x[:][:, first_feature]
-            counts_up = bool((np.diff(values) >= 0).all()) and _as_groups(values) is not None
+        is_numeric_feature = column.width > 0 and column.role != Role.CATEGORY
+        if is_numeric_feature and not is_id_name(column.name):
+            features = data.x[:]  # The slice reads any streamed rows into an array.
+            values = features[:, first_feature]
+            never_falls = bool((np.diff(values) >= 0).all())
+            counts_up = never_falls and _as_groups(values) is not None
             yield _Candidate(column.name, values, is_time=column.role == Role.DATE or counts_up)
             numeric_names.add(column.name)
         first_feature += column.width
     if data.source.table is None:
         return
 
+    # The other features, and the ids, are compared by their text.
     label_names = {column.name for column in data.columns if column.role == Role.LABEL}
     skipped = {*numeric_names, *label_names, data.source.labels.column}
     excluded_roles = {Role.TEXT, *BARRED}
-    features = {column.name for column in data.columns if column.role not in excluded_roles}
+    feature_names = {column.name for column in data.columns if column.role not in excluded_roles}
     for name, cells in data.source.table.read().items():
-        if name not in skipped and (name in features or is_id_name(name)):
-            yield _Candidate(name, _scrambled_codes(cells.iloc[data.origin]), is_time=False)
+        if name not in skipped and (name in feature_names or is_id_name(name)):
+            codes = _scrambled_codes(cells.iloc[data.origin])
+            yield _Candidate(name, codes, is_time=False)
 
 
 def _scrambled_codes(cells: pd.Series) -> np.ndarray:
@@ -141,8 +158,8 @@ def _scrambled_codes(cells: pd.Series) -> np.ndarray:
     Text has no order, and that of its first appearance may be the order of the labels.
     """
     codes, distinct = pd.factorize(as_text(cells))
-    scrambled = shuffled(0, Stream.ROWS, len(distinct) + 1)[codes]
-    return np.where(codes < 0, np.nan, scrambled)
+    number_of_code = shuffled(0, Stream.ROWS, len(distinct) + 1)  # The last is for the code -1.
+    return np.where(codes < 0, np.nan, number_of_code[codes])
 
 
 def grouping_leak(leaks: list[Leak]) -> Leak | None:
@@ -154,7 +171,10 @@ def grouping_leak(leaks: list[Leak]) -> Leak | None:
 
 
 def without_leaks(data: Dataset, leaks: list[Leak]) -> Dataset:
-    """Makes those columns constant, so that the same models and compiled programs still fit."""
+    """Returns the data with the leaking columns made constant.
+
+    They are not dropped, so that the same models and compiled programs still fit.
+    """
     names = [leak.name for leak in leaks]
     is_leak = [column.name in names for column in data.columns]
     widths = [column.width for column in data.columns]
@@ -167,5 +187,6 @@ def without_leaks(data: Dataset, leaks: list[Leak]) -> Dataset:
     assert data.source.table is not None
     table = data.source.table.read()
     for name in names:
-        table[name] = table[name].dropna().iloc[0]
+        first_filled_cell = table[name].dropna().iloc[0]
+        table[name] = first_filled_cell
     return with_source(data, table=FrameTable(table))

@@ -56,7 +56,8 @@ class PredictionPlan:
     def crossfit_without_rows(self, is_dropped: np.ndarray) -> CrossFit:
         """Returns the ensemble that predicts all rows, but trains on none of this mask."""
         data = dataclasses.replace(self.data, y=np.where(is_dropped, UNLABELLED, self.data.y))
-        name = self.variant_name(self.groups, _short_hash(is_dropped.tobytes()))
+        mask_hash = _short_hash(is_dropped.tobytes())
+        name = self.variant_name(self.groups, mask_hash)
         return plan_crossfit(data, self.groups, self.settings, name)
 
     def find_leaks(self) -> list[leaks.Leak]:
@@ -73,9 +74,11 @@ class PredictionPlan:
         grouping_leak = leaks.grouping_leak(leaking)
         if grouping_leak is not None and grouping_leak.groups is not None:
             joined = join(self.groups, grouping_leak.groups)
-            if joined.max() > 0:  # Copies may chain all of its groups into one.
+            has_several_groups = joined.max() > 0  # Copies may chain all groups into one.
+            if has_several_groups:
                 groups = joined
-        name = self.variant_name(groups, *(leak.name for leak in leaking))
+        column_names = [leak.name for leak in leaking]
+        name = self.variant_name(groups, *column_names)
         return plan_crossfit(data, groups, self.settings, name)
 
     def variant_name(self, groups: np.ndarray, *differences: str) -> str:
@@ -86,7 +89,8 @@ class PredictionPlan:
         """
         if not differences and np.array_equal(groups, self.copies):
             return ""
-        return _short_hash(groups.astype(np.int64).tobytes() + repr(differences).encode())
+        group_bytes = groups.astype(np.int64).tobytes()
+        return _short_hash(group_bytes + repr(differences).encode())
 
 
 def plan_predictions(
@@ -125,6 +129,7 @@ def plan_predictions(
 
 
 def _with_given_predictions(plan: PredictionPlan, data: Dataset, source: Any) -> PredictionPlan:
+    """Returns the plan with the user's own predictions, as an ensemble of one plain member."""
     predictions = read_probabilities(source, data)
     honest_error = None if is_featureless(data) else functools.partial(quick_forest_error, data)
     return dataclasses.replace(

@@ -31,6 +31,7 @@ def read_probabilities(
         else:
             expected = [*data.task.output_names, "id"]
             source = read_list(path, name, expected, data.source.file.encoding)
+    # A frame whose columns are only numbered has no header, and is read as an array.
     if isinstance(source, pd.DataFrame) and not isinstance(source.columns, pd.RangeIndex):
         source = _by_header(name, tidy(name, source), data)
 
@@ -64,15 +65,18 @@ def _by_header(name: str, frame: pd.DataFrame, data: Dataset) -> np.ndarray:
     rows = np.arange(len(frame))
     if id_column:
         rows = find_rows(name, as_text(frame[id_column]), data)
-    if len(set(outputs)) < len(header) or len(np.unique(rows)) < len(rows):
+    repeats_a_class = len(set(outputs)) < len(header)
+    repeats_an_id = len(np.unique(rows)) < len(rows)
+    if repeats_a_class or repeats_an_id:
         raise InputError(f"{name} names a class or an id twice.")
 
     cells = Cells(name, frame[header])
     predictions = np.empty((len(frame), len(header)), np.float32)
     for column, output in zip(header, outputs, strict=True):
         values = cells.numbers(column)
-        if np.isnan(values).any():
-            raise _no_number(name, frame, column, int(np.isnan(values).argmax()), id_column)
+        bad_rows = np.flatnonzero(np.isnan(values))
+        if len(bad_rows):
+            raise _no_number(name, frame, column, int(bad_rows[0]), id_column)
         predictions[rows, output] = values
     return predictions
 
@@ -80,7 +84,9 @@ def _by_header(name: str, frame: pd.DataFrame, data: Dataset) -> np.ndarray:
 def _is_filler(cells: pd.Series) -> bool:
     """Tests for a column with no header that is empty, or is the index that pandas has saved."""
     name = str(cells.name)
-    return name == "Unnamed: 0" or (name.startswith("Unnamed: ") and cells.isna().all())
+    is_saved_index = name == "Unnamed: 0"
+    has_no_header = name.startswith("Unnamed: ")
+    return is_saved_index or (has_no_header and cells.isna().all())
 
 
 def _no_number(

@@ -13,6 +13,8 @@ _NO_LABEL_WORDS = {"na", "n/a", "nan", "null", "none", "?", "-"}
 _SHORTEST_WORD = 3  # Shorter names differ by a letter on purpose.
 _TYPO_RARITY = 5  # A class is taken for a typo of one that has so many times its rows.
 _FOREST_SLACK = 0.04  # A good model may be so much better than a quick forest, out of sample.
+_NEAR_ZERO_ERROR = 0.002  # Probabilities that miss a smaller share of the labels are suspect.
+_LOW_ERROR = 0.03  # So are those under this share, if their own confidence expects far more misses.
 
 
 def about_classes(classes: Sequence[str], y: np.ndarray) -> list[str]:
@@ -52,13 +54,14 @@ def about_classes(classes: Sequence[str], y: np.ndarray) -> list[str]:
 def _typos(rows_of: Mapping[str, int]) -> list[str]:
     """Lists the classes that look like a typo of a commoner class.
 
-    They differ from it only in spacing or, if it is far commoner, by one letter.
+    A typo differs from the commoner class only in spacing, or by one letter if that class is far
+    commoner. `rows_of` has each class's number of rows.
     """
     typos = []
     class_with_letters: dict[str, str] = {}
     class_with_key: dict[tuple[str, ...], str] = {}
     for name in sorted(rows_of, key=lambda name: -rows_of[name]):
-        words = re.split(r"[\s_]+", plain_spelling(name))
+        words = re.split(r"[\s_]+", plain_spelling(name))  # At spaces and underscores.
         letters = "".join(words)
         if len(letters) < _SHORTEST_WORD:
             continue
@@ -79,12 +82,16 @@ def _typos(rows_of: Mapping[str, int]) -> list[str]:
 
 
 def _keys_without_one_letter(words: list[str]) -> list[tuple[str, ...]]:
-    """Returns a name's keys. Two names that differ by a slip of one letter share a key."""
+    """Returns keys for a name, of which two names share one if they differ by a single letter.
+
+    The keys of "cat" hold "at", "ct", "ca" and "cat". So "cart" and "cut" each share one with it.
+    """
     letters = "".join(words)
     # Digits and lone letters tell real classes apart, as in class_1 and type B.
-    marks = re.findall(r"\d", letters) + [word for word in words if len(word) == 1]
-    # The last gap lies past the end, so that key has all the letters.
-    return [(letters[:gap] + letters[gap + 1 :], *marks) for gap in range(len(letters) + 1)]
+    digits = re.findall(r"\d", letters)
+    lone_letters = [word for word in words if len(word) == 1]
+    shortened = [letters[:gap] + letters[gap + 1 :] for gap in range(len(letters))]
+    return [(text, *digits, *lone_letters) for text in [*shortened, letters]]
 
 
 def about_probabilities(
@@ -108,7 +115,8 @@ def about_probabilities(
 
     error = np.mean(predicted != labels)
     expected_error = np.mean(1 - probabilities.max(1)[is_labelled])
-    is_too_good = error < 0.002 or error < min(0.03, expected_error / 3)
+    is_too_good = error < _NEAR_ZERO_ERROR or error < min(_LOW_ERROR, expected_error / 3)
+    # The suspicion is dropped if a quick forest does nearly as well on rows that it has not seen.
     if is_too_good and (honest_error is None or honest_error() > 2 * error + _FOREST_SLACK):
         warnings.append(
             f"The probabilities look in-sample: they agree with {1 - error:.1%} of the labels. A "
@@ -125,7 +133,8 @@ def _misplaced_columns(
     np.add.at(counts, (predicted, labels), 1)
     misplaced = []
     for column, label_counts in enumerate(counts):
-        if label_counts.max() >= max(3 * label_counts[column], TINY_CLASS):
+        agreeing_rows = label_counts[column]
+        if label_counts.max() >= max(3 * agreeing_rows, TINY_CLASS):
             commonest = classes[int(label_counts.argmax())]
             misplaced.append(f"the column of {classes[column]!r} fits {commonest!r}")
     return misplaced

@@ -14,6 +14,7 @@ from noisyjax.tasks.lists.single_items import INTEGER, SingleItems
 from noisyjax.tasks.spellings import merge_spellings, plain_spelling
 
 MAX_CLASSES = 100_000
+# Such as 4, -4.5, .5 or 1e-3.
 _PLAIN_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 
 Class = int | float | str
@@ -77,7 +78,7 @@ def read_class_column(
 
     class_of_cell = [_as_class(cells.what, label) for label in labels]
     used_classes = [class_of_cell[place] for place in np.unique(codes)]
-    classes = list(dict.fromkeys(label for label in used_classes if label != ""))
+    classes = [label for label in dict.fromkeys(used_classes) if label != ""]  # Each just once.
     if not classes:
         raise InputError(f"{cells.what} is empty in every row.")
     has_fractions = any(isinstance(label, float) for label in classes)
@@ -94,28 +95,35 @@ def _one_hot_places(cells: LabelCells) -> np.ndarray:
         raise InputError(f"{cells.what} has shape {shape}. It must hold one label for each row.")
     places = np.zeros(len(cells.ids), int)
     for place, column in enumerate(cells.columns):
-        places[column.numbers[column.codes] == 1] = place
+        has_one = column.numbers[column.codes] == 1
+        places[has_one] = place
     return places
 
 
 def _with_numbers_recognised(
     what: str, texts: list[str], column: LabelColumn
 ) -> tuple[Sequence[object], dict[str, float]]:
-    """Returns a table's text as integers if all of it is, and otherwise as text.
+    """Returns the labels that a table's `texts` stand for, and any numbers to sort them by.
 
-    Text that is all numbers, but not all integers, also gets the value of each, to sort it by.
+    - If all are integers, as "1" and "2" are, they become integers, which sort by themselves.
+    - If all are numbers, as "9.5" and "10" are, they stay text, and each gets its value as its key.
+    - Otherwise they stay as they are.
+
+    Among numbers, "nan" and the empty text become None.
     """
     value_of_cell = dict(zip(column.texts, column.sort_keys.tolist(), strict=True))
     value_of = {}
     for text in texts:
-        if text and text.lower() != "nan":
-            value_of[text] = value_of_cell[text] if text in value_of_cell else plain_number(text)
+        if text.lower() in ("", "nan"):
+            continue
+        # A text that was taken out of a list, as 3 is out of [3], is no cell of the column.
+        value_of[text] = value_of_cell[text] if text in value_of_cell else plain_number(text)
     values = np.array(list(value_of.values()))
     if len(values) == 0 or np.isnan(values).any():
         return texts, {}
 
-    has_fractions = not (np.isfinite(values) & (values == values.round())).all()
-    _check_discrete(what, list(value_of), len(column.codes), has_fractions=has_fractions)
+    is_whole = np.isfinite(values) & (values == values.round())
+    _check_discrete(what, list(value_of), len(column.codes), has_fractions=not is_whole.all())
     if all(INTEGER.fullmatch(text) for text in value_of):
         return [int(text) if text in value_of else None for text in texts], {}
     return [text if text in value_of else None for text in texts], value_of
@@ -142,6 +150,7 @@ def _as_class(what: str, label: object) -> Class:
 
 def _check_discrete(what: str, classes: Sequence[Class], rows: int, *, has_fractions: bool) -> None:
     """Refuses labels that are measurements or ids, going by how seldom they repeat."""
+    # Fractions are seldom classes, so they must repeat far more often than other labels.
     most_classes = rows**0.5 if has_fractions else rows / 2
     if len(classes) > max(FEW_CLASSES, most_classes):
         raise InputError(
@@ -160,7 +169,8 @@ def number_classes(training: ClassColumn, others: Mapping[str, ClassColumn]) -> 
         row_counts.update(dict(zip(names, counts.tolist(), strict=True)))
     spelling_of, notes = merge_spellings(row_counts)
     others = {key: _respelled(column, spelling_of) for key, column in others.items()}
-    training, minus_one_notes = _without_minus_one(_respelled(training, spelling_of), others)
+    training = _respelled(training, spelling_of)
+    training, minus_one_notes = _without_minus_one(training, others)
 
     all_classes = set(training.classes)
     for column in others.values():
@@ -216,9 +226,11 @@ def _without_minus_one(
         return training, []
     rest = set(names) - {"-1"}
     # The classes -1 and 1, or -1, 0 and 1, are a scale, as is any with other negative numbers.
-    if rest <= {"0", "1"} or any(re.match(r"-\d", name) for name in rest):
+    has_other_negatives = any(re.match(r"-\d", name) for name in rest)
+    if rest <= {"0", "1"} or has_other_negatives:
         return training, []
     is_class_elsewhere = any("-1" in map(str, column.classes) for column in others.values())
+    # Numbers that do not count up from 0 or 1, such as 10 and 20, are codes. So -1 may be one too.
     are_codes = rest.isdisjoint({"0", "1"}) and all(name.isdigit() for name in rest)
     if is_class_elsewhere or are_codes:
         return training, ["-1 counts as a class. If it means no label, leave those cells empty."]
@@ -237,4 +249,5 @@ def _renumber(codes: np.ndarray, old: Sequence[Class], new: Sequence[Class]) -> 
     """Turns places among the `old` classes into places among the `new`, or UNLABELLED."""
     place_of = {str(label): place for place, label in enumerate(new)}
     new_places = [place_of.get(str(label), UNLABELLED) for label in old]
-    return np.array([*new_places, UNLABELLED], np.int32)[codes]  # The code -1 takes the last.
+    new_places.append(UNLABELLED)  # The code -1, of a row with no label, takes this last entry.
+    return np.array(new_places, np.int32)[codes]

@@ -113,7 +113,8 @@ class Classes(Task):
     def write(
         self, cells: LabelCells, rows: np.ndarray, labels: Sequence[Any], decided: np.ndarray
     ) -> list[list[Any]]:
-        return [[None if label is None else self._cell(str(label))] for label in labels]
+        new_cells = [None if label is None else self._cell(str(label)) for label in labels]
+        return [[cell] for cell in new_cells]  # There is one column.
 
     def _cell(self, name: str) -> Any:
         """Returns the cell that has this class in the column's own form."""
@@ -143,7 +144,9 @@ class Classes(Task):
         return self.names[value]
 
     def typed_labels(self, names: Sequence[str]) -> np.ndarray:
-        return np.array([int(name) for name in names] if self.are_integers else names)
+        if self.are_integers:
+            return np.array([int(name) for name in names])
+        return np.array(names)
 
     def with_row_values(
         self, values: np.ndarray, is_labelled: np.ndarray
@@ -215,7 +218,8 @@ class Classes(Task):
         numbers = np.array([plain_number(name) for name in self.names])
         if not (evidence.informative and np.isfinite(numbers).all()):
             return evidence
-        steps = numbers.argsort().argsort()  # Each class's place on the scale.
+        ascending_classes = numbers.argsort()
+        steps = ascending_classes.argsort()  # Each class's place on the scale.
         probabilities = predictions.values.mean(0)
         if are_ratings(probabilities, steps):
             return score_ratings(evidence, probabilities, labels.y, steps)
@@ -230,7 +234,8 @@ class Classes(Task):
         single = find_single_items(votes)
         if single is None:
             return super().unusable_votes(votes)
-        return single.is_odd & ~np.isin(votes.texts, self.names)[votes.codes]
+        cell_is_class = np.isin(votes.texts, self.names)
+        return single.is_odd & ~cell_is_class[votes.codes]
 
     def class_numbers(self, y: np.ndarray) -> np.ndarray:
         return y
@@ -275,7 +280,10 @@ class ClassVoting:
         vote_is_new = np.isin(voted, new_classes)[votes]
         renamed = []
         for label in np.unique(row_labels[row_labels != UNLABELLED]):
-            if classes[label] not in voted and vote_is_new[row_labels == label].mean() > 0.5:
+            if classes[label] in voted:
+                continue
+            share_of_new_votes = vote_is_new[row_labels == label].mean()
+            if share_of_new_votes > 0.5:
                 renamed.append(classes[label])
         shown = listing(map(repr, new_classes), 4)
         if renamed:
@@ -295,7 +303,8 @@ class ClassVoting:
 
     def answers_of(self, names: np.ndarray) -> np.ndarray:
         number_of = {name: number for number, name in enumerate(self.task.names)}
-        return np.array([number_of.get(name, UNLABELLED) for name in names], int)[:, None]
+        numbers = np.array([number_of.get(name, UNLABELLED) for name in names], int)
+        return numbers[:, None]  # [n, 1], since a label is one item.
 
     def values_of(self, answers: np.ndarray) -> np.ndarray:
         return answers[:, 0]
@@ -314,6 +323,7 @@ class ClassVoting:
 
 
 def _is_integer(name: str) -> bool:
+    """Tests whether a name is an integer as Python prints it: 7 and -12 are, but 007 is not."""
     return re.fullmatch(r"0|-?[1-9]\d*", name) is not None
 
 
@@ -327,7 +337,10 @@ def _note_on_odd_rows(cells: LabelCells, single: SingleItems) -> str:
     """Names the rows that hold several classes."""
     column = cells.columns[0]
     rows = np.flatnonzero(single.is_odd)
-    shown = [f"id {cells.ids[row]} ({column.texts[column.codes[row]]})" for row in rows]
+    shown = []
+    for row in rows:
+        text = column.texts[column.codes[row]]
+        shown.append(f"id {cells.ids[row]} ({text})")
     note = (
         f"The labels are read as classes. The rows that hold several, {len(rows):,} in all, are "
         f"not judged and keep their cells: {listing(shown, 10)}. If they are tags, give "

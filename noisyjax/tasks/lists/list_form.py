@@ -14,8 +14,8 @@ from noisyjax.tasks.lists.list_text import ListText, item_of, parse_list, token_
 from noisyjax.tasks.lists.separators import JOINING_MARKS, find_mark, split_at, written_separator
 
 SEMICOLON = ";"  # It joins the tags in a label's name, so it always parts items.
-_TICK = re.compile(r"(0|-?1)(\.0*)?|true|false", re.IGNORECASE)
-_HALF_OPEN_INTERVAL = re.compile(r"\([^,]+,[^,]+\]|\[[^,]+,[^,]+\)")
+_TICK = re.compile(r"(0|-?1)(\.0*)?|true|false", re.IGNORECASE)  # Such as 0, -1, 1.0 or True.
+_HALF_OPEN_INTERVAL = re.compile(r"\([^,]+,[^,]+\]|\[[^,]+,[^,]+\)")  # Such as (5,9] or [0,5).
 _MOST_SLIPS = 2  # A name that stands beside other tags in more rows is a tag, whatever it holds.
 
 
@@ -49,12 +49,14 @@ class ListForm(NamedTuple):
         return self.opening + self.separator.join(items) + closing
 
     def _token(self, item: str) -> str:
+        """Returns an item as the text of a list writes it. A new one is quoted like the others."""
         if item in self.spellings:
             return self.spellings[item]
         example = next(iter(self.spellings.values()), "''")
         return token_like(item, example)
 
     def _stored(self, item: str) -> Any:
+        """Returns an item as a list stores it. Among integers, a new one is an integer too."""
         if item in self.spellings:
             return self.spellings[item]
         are_integers = all(isinstance(value, int) for value in self.spellings.values())
@@ -92,13 +94,15 @@ def split_cells(column: LabelColumn) -> SplitCells:
     items: list[list[str] | None] = []
     for text, parsed, is_blank in zip(column.texts, lists, column.is_blank, strict=True):
         items.append(None if is_blank else _list_items(text, parsed))
-    return SplitCells(form._replace(width=_width_of_ticks(items)), items, column.codes, notes=[])
+    form = form._replace(width=_width_of_ticks(items))
+    return SplitCells(form, items, column.codes, notes=[])
 
 
 def _are_lists(column: LabelColumn, lists: Sequence[ListText | None]) -> bool:
     """Tests whether most cells are the text of lists.
 
-    Cells such as [spam] or (1, 2) may be classes. Lists vary in length, and share items.
+    Cells such as [spam] or (1, 2) may be classes. They count as lists only if they vary in length,
+    and share items or may be empty. `lists` has each distinct cell as `parse_list` returns it.
     """
     if any(_HALF_OPEN_INTERVAL.fullmatch(text) for text in column.texts):
         return False  # Beside (5,9], the cell [0,5] is no list.
@@ -112,8 +116,9 @@ def _are_lists(column: LabelColumn, lists: Sequence[ListText | None]) -> bool:
         return True
     lengths = {len(parsed.tokens) for parsed in parsed_lists}
     tokens = _all_tokens(parsed_lists)
-    share_tokens = len(set(tokens)) < len(tokens)
-    return len(lengths) > 1 and (0 in lengths or share_tokens)
+    tokens_repeat = len(set(tokens)) < len(tokens)
+    has_empty_list = 0 in lengths
+    return len(lengths) > 1 and (has_empty_list or tokens_repeat)
 
 
 def _all_tokens(lists: Sequence[ListText]) -> list[str]:
@@ -157,7 +162,7 @@ def _width_of_ticks(lists: Sequence[list[str] | None]) -> int:
     """Returns the lists' length if they are equally long and hold nothing but ticks, and else 0."""
     filled = [items for items in lists if items]
     lengths = {len(items) for items in filled}
-    if len(lengths) != 1 or lengths == {1}:
+    if len(lengths) != 1 or lengths == {1}:  # They differ in length, or each has a single item.
         return 0
     distinct_items = set(itertools.chain.from_iterable(filled))
     if all(_TICK.fullmatch(item) for item in distinct_items):
@@ -172,18 +177,20 @@ def _split_joined_text(column: LabelColumn) -> SplitCells:
     mark = find_mark(filled)
     parts_of_cells = [split_at(text, mark) for text in texts]
 
+    # For each part, the number of rows in which it stands beside another part.
     rows_beside_others: collections.Counter[str] = collections.Counter()
     for parts, count in zip(parts_of_cells, column.counts.tolist(), strict=True):
         if len(parts) > 1:
             rows_beside_others.update(dict.fromkeys(parts, count))
 
-    # NA is a tag if some cell says NA;EU.
+    # A cell such as NA means no tags, unless a cell such as NA;EU shows that NA is a tag.
     blank_places = np.flatnonzero(column.is_blank).tolist()
     empty_places = [place for place in blank_places if texts[place] not in rows_beside_others]
     for place in empty_places:
         parts_of_cells[place] = []
 
-    strays = _find_strays(set(itertools.chain.from_iterable(parts_of_cells)), rows_beside_others)
+    distinct_parts = set(itertools.chain.from_iterable(parts_of_cells))
+    strays = _find_strays(distinct_parts, rows_beside_others)
     items: list[list[str] | None] = [_with_strays_split(parts, strays) for parts in parts_of_cells]
 
     notes = []
@@ -215,7 +222,11 @@ def _note_on_empty_cells(column: LabelColumn, places: list[int]) -> str:
 
 
 def _find_strays(parts: set[str], rows_beside_others: Mapping[str, int]) -> dict[str, list[str]]:
-    """Returns the parts that are several tags, joined by another mark than the column's."""
+    """Returns the tags in each part that joins several by another mark than the column's.
+
+    Such a part is a stray, as "calm,sad" is in a column that joins calm and sad with semicolons.
+    `rows_beside_others` counts the rows in which each part stands beside another.
+    """
     strays = {}
     for part in parts:
         is_rare = rows_beside_others.get(part, 0) <= _MOST_SLIPS
@@ -224,7 +235,8 @@ def _find_strays(parts: set[str], rows_beside_others: Mapping[str, int]) -> dict
                 continue
             tags = split_at(part, mark)
             is_slip = is_rare and len(tags) > 1 and parts.issuperset(tags)
-            if is_slip or (tags and mark == SEMICOLON):
+            must_split = mark == SEMICOLON and len(tags) > 0  # No tag may hold a semicolon.
+            if is_slip or must_split:
                 strays[part] = tags
                 break
     return strays

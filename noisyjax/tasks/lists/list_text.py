@@ -20,14 +20,16 @@ _TICKS = {
 }
 
 _BRACKETS = ("[]", "()", "{}")
-_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""  # Such as 'calm' or "a \"big\" cat".
+# Such as -1.5e3, True or null.
 _PLAIN_VALUE = r"(?i:[+-]?\d+(?:\.\d*)?(?:e[+-]?\d+)?|true|false|none|null|nan)"
 _NUMPY_SCALAR = rf"np\.\w+\((?:{_QUOTED}|{_PLAIN_VALUE})\)"  # Such as np.str_('calm').
 # A token as a program writes it, and one that may also be bare words, as in [calm, very sad].
 _LITERAL = re.compile(rf"{_NUMPY_SCALAR}|{_QUOTED}|{_PLAIN_VALUE}(?![^\s,])")
 _WORDS = re.compile(rf"""{_QUOTED}|[^\s,'"\[\]{{}}](?:[^,\[\]{{}}]*[^\s,\[\]{{}}])?""")
-_GAP = re.compile(r"\s*,\s*|\s+|$")
-_DICT_KEY = re.compile(rf"\s*(?:{_QUOTED})\s*:")
+_GAP = re.compile(r"\s*,\s*|\s+|$")  # What follows a token: a comma, spaces or the end.
+_DICT_KEY = re.compile(rf"\s*(?:{_QUOTED})\s*:")  # Such as 'calm':
+_ZERO_DECIMALS = re.compile(r"(?<=\d)[.,]0*$")  # The ending of "1.0", "1,00" or "1.".
 _NO_ITEM = ("None", "null", "NULL", "nan", "NaN")
 
 
@@ -45,10 +47,12 @@ def parse_list(cell: str) -> ListText | None:
     if cell in ("set()", "frozenset()"):
         return ListText("{}", tokens=[], separator=None, is_literal=True)
     if cell.startswith("frozenset("):
-        return parse_list(cell.removeprefix("frozenset(")[:-1])
+        argument = cell[len("frozenset(") : -1]
+        return parse_list(argument)
     brackets = cell[:1] + cell[-1:]
     inside = cell[1:-1]
-    if brackets not in _BRACKETS or (brackets == "{}" and _DICT_KEY.match(inside)):
+    is_dict = brackets == "{}" and _DICT_KEY.match(inside) is not None
+    if brackets not in _BRACKETS or is_dict:
         return None
 
     matches = _match_tokens(inside, _LITERAL)
@@ -60,7 +64,8 @@ def parse_list(cell: str) -> ListText | None:
 
     separator = None
     if len(matches) > 1:
-        separator = re.sub(r"\s+", " ", inside[matches[0].end() : matches[1].start()])
+        first_gap = inside[matches[0].end() : matches[1].start()]
+        separator = re.sub(r"\s+", " ", first_gap)  # Any run of white space becomes one space.
     tokens = [match[0] for match in matches if match[0] not in _NO_ITEM]
     return ListText(brackets, tokens, separator, is_literal)
 
@@ -68,7 +73,7 @@ def parse_list(cell: str) -> ListText | None:
 def _match_tokens(inside: str, pattern: re.Pattern[str]) -> list[re.Match[str]] | None:
     """Returns the tokens, if the text is nothing but such tokens between commas or spaces."""
     tokens = []
-    place = len(inside) - len(inside.lstrip())
+    place = len(inside) - len(inside.lstrip())  # Past any leading spaces.
     while place < len(inside):
         token = pattern.match(inside, place)
         if token is None:
@@ -84,8 +89,9 @@ def _match_tokens(inside: str, pattern: re.Pattern[str]) -> list[re.Match[str]] 
 def item_of(token: str) -> str:
     """Returns the text that a token stands for."""
     if re.fullmatch(_NUMPY_SCALAR, token):
-        token = token[token.index("(") + 1 : -1]
-    if token[0] not in "'\"":
+        token = token[token.index("(") + 1 : -1]  # From np.str_('calm') to 'calm'.
+    is_quoted = token[0] in ("'", '"')
+    if not is_quoted:
         return token
     if "\\" not in token:
         return token[1:-1].strip()
@@ -101,13 +107,13 @@ def token_like(item: str, example: str) -> str:
     """Returns the token for a new item, quoted as the example is."""
     if example.endswith('"'):
         return json.dumps(item, ensure_ascii=False)
-    if example.endswith(("'", "')")):
+    if example.endswith(("'", "')")):  # As 'calm' and np.str_('calm') do.
         return repr(item)
     return item
 
 
 def tick_of(text: str) -> int | None:
     """Returns YES, NO or UNKNOWN, or None for text that is no tick."""
-    text = text.lower().replace("\u2212", "-")
-    without_decimals = re.sub(r"(?<=\d)[.,]0*$", "", text)
+    text = text.lower().replace("\N{MINUS SIGN}", "-")
+    without_decimals = _ZERO_DECIMALS.sub("", text)
     return _TICKS.get(without_decimals)

@@ -19,10 +19,12 @@ def split_at(cell: str, mark: str | None) -> list[str]:
 def find_mark(cells: Sequence[str]) -> str | None:
     """Returns the mark that joins the items of these cells, or None.
 
-    The marks are tried in order, and the first that occurs is taken. A later one replaces it if it
-    joins more cells, and splits them into fewer distinct items. So a tag may hold a comma among
-    semicolons, but a stray semicolon among commas counts for nothing. A mark that is not usual
-    must show that its parts recombine. One that often stands within names replaces only a stray.
+    The marks are tried in order, and the first that occurs is the best so far. A later mark
+    replaces the best if it joins more cells, and splits them into fewer distinct items. So a tag
+    may hold a comma among semicolons, but a stray semicolon among commas counts for nothing.
+
+    A mark outside `USUAL_MARKS` counts only if the items that it parts recombine. A mark that often
+    stands within names, such as a space, never replaces a joining mark that several cells have.
     """
     best = None
     most_joined = 0
@@ -45,6 +47,7 @@ def find_mark(cells: Sequence[str]) -> str | None:
 
 def written_separator(cells: Sequence[str], mark: str) -> str:
     """Returns the mark as it mostly stands between two items: with spaces, or doubled."""
+    # The mark, once or more, with its spaces: "; " in "calm; sad", or "||" in "calm||sad".
     between_items = re.compile(rf"(?<=\S) *{re.escape(mark)}+ *(?=\S)")
     spellings: collections.Counter[str] = collections.Counter()
     for cell in cells:
@@ -57,11 +60,14 @@ def _recombines(cells: Sequence[str], mark: str) -> bool:
     split_cells = [split_at(cell, mark) for cell in cells]
     item_count = _count_items(cells, mark)
     stand_alone = {parts[0] for parts in split_cells if len(parts) == 1}
-    joins = sum(len(parts) > 1 and stand_alone.issuperset(parts) for parts in split_cells)
+    joined_cells = [parts for parts in split_cells if len(parts) > 1]
+    # The cells whose items are all whole cells elsewhere, as "a b" is beside "a" and "b".
+    joins = sum(stand_alone.issuperset(parts) for parts in joined_cells)
     if joins >= _FEWEST_JOINS and item_count < len(cells):
         return True
     lengths = {len(parts) for parts in split_cells}
-    return len(lengths) > 2 and 2 * item_count <= len(cells)
+    has_few_items = item_count <= len(cells) / 2
+    return len(lengths) > 2 and has_few_items
 
 
 def _count_items(cells: Sequence[str], mark: str) -> int:

@@ -29,8 +29,10 @@ class SingleItems(NamedTuple):
     @property
     def odd_share(self) -> float:
         """The share of the odd rows among those that have any item."""
-        has_one = np.array([item is not None for item in self.items], bool)[self.codes]
-        return self.is_odd.sum() / max(self.is_odd.sum() + has_one.sum(), 1)
+        cell_has_one = np.array([item is not None for item in self.items], bool)
+        odd_rows = self.is_odd.sum()
+        rows_with_any = odd_rows + cell_has_one[self.codes].sum()
+        return odd_rows / max(rows_with_any, 1)
 
 
 def find_single_items(column: LabelColumn, *, are_classes: bool = False) -> SingleItems | None:
@@ -55,6 +57,7 @@ def find_single_items(column: LabelColumn, *, are_classes: bool = False) -> Sing
 
 
 def _from_lists(split: SplitCells) -> SingleItems:
+    """Reads a column of lists as one item to a row. Integers stay integers, if all items are."""
     names_of_cells = [_distinct_names(items, split.form) for items in split.items]
     lone_names = [names[0] if len(names) == 1 else None for names in names_of_cells]
     items: list[int | str | None] = list(lone_names)
@@ -63,12 +66,14 @@ def _from_lists(split: SplitCells) -> SingleItems:
 
     name_counts = np.array([len(names) for names in names_of_cells])
     is_missing = np.array([cell is None for cell in split.items])
+    cell_is_odd = name_counts > 1
+    cell_is_empty = (name_counts == 0) & ~is_missing
     return SingleItems(
         form=split.form,
         items=items,
         codes=split.codes,
-        is_odd=(name_counts > 1)[split.codes],
-        is_empty=((name_counts == 0) & ~is_missing)[split.codes],
+        is_odd=cell_is_odd[split.codes],
+        is_empty=cell_is_empty[split.codes],
     )
 
 
@@ -85,7 +90,10 @@ def _distinct_names(items: list[str] | None, form: ListForm) -> list[str]:
 
 
 def _from_text(column: LabelColumn) -> SingleItems:
-    """Takes cells such as Cat;Dog, whose parts are all classes of other rows, for odd ones."""
+    """Reads a column of text as one item to a row.
+
+    A cell such as Cat;Dog is odd if each of its parts is the class of some other row.
+    """
     texts = column.texts
     # The cell 1,5 may be one number.
     marked = [text for text in texts if _JOINING_MARK.search(text) and not is_bare_number(text)]
@@ -93,16 +101,19 @@ def _from_text(column: LabelColumn) -> SingleItems:
     odd_texts = {text for text in marked if _joins_classes(text, classes)}
 
     spellings = {text: cell for text, cell in zip(texts, column.cells, strict=True) if text}
+    cell_is_odd = np.array([text in odd_texts for text in texts], bool)
+    cell_is_empty = np.array([not text for text in texts], bool)
     return SingleItems(
         form=ListForm(spellings=spellings),
         items=[text if text and text not in odd_texts else None for text in texts],
         codes=column.codes,
-        is_odd=np.array([text in odd_texts for text in texts], bool)[column.codes],
-        is_empty=np.array([not text for text in texts], bool)[column.codes],
+        is_odd=cell_is_odd[column.codes],
+        is_empty=cell_is_empty[column.codes],
     )
 
 
 def _joins_classes(text: str, classes: set[str]) -> bool:
+    """Tests whether some mark splits the text into several `classes`, which are spelled plainly."""
     for mark in JOINING_MARKS:
         parts = split_at(text, mark)
         if len(parts) > 1 and classes.issuperset(map(plain_spelling, parts)):

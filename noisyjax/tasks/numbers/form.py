@@ -17,7 +17,7 @@ from noisyjax.tasks.numbers.parts import (
 )
 
 _MOST_PLACES = 20  # A number that is more orders of magnitude from 1 keeps its exponent.
-_BETWEEN_LAKHS = re.compile(r"(?<=\d)(?=(\d\d)*\d{3}$)")
+_BETWEEN_LAKHS = re.compile(r"(?<=\d)(?=(\d\d)*\d{3}$)")  # Where 1234567 is parted as 12,34,567.
 
 
 class NumberForm(NamedTuple):
@@ -51,8 +51,9 @@ class NumberForm(NamedTuple):
         """
         number = Decimal(name)
         if self.per_cent:
-            number = number.scaleb(2)
-        digits = self._digits(abs(number).normalize())
+            number = number.scaleb(2)  # Exactly times 100.
+        size = abs(number).normalize()  # Without trailing zeros.
+        digits = self._digits(size)
         if number >= 0:
             return self.prefix + digits + self.suffix
         if self.negative_prefix is None or self.negative_suffix is None:
@@ -60,7 +61,9 @@ class NumberForm(NamedTuple):
         return self.negative_prefix + digits + self.negative_suffix
 
     def _digits(self, size: Decimal) -> str:
-        if abs(size.adjusted()) > _MOST_PLACES:
+        """Writes a number that has no sign, with the column's marks and its fewest decimals."""
+        order_of_magnitude = size.adjusted()
+        if abs(order_of_magnitude) > _MOST_PLACES:
             return f"{size:e}".replace(".", self.decimal)
         whole, _, fraction = f"{size:,f}".partition(".")
         if self.lakhs:
@@ -99,7 +102,8 @@ def read_typed(what: str, texts: Sequence[str], form: NumberForm) -> list[str | 
         if unclear_mark is None:
             value = number.likeliest_value()
         else:
-            value = number.value(_typed_decimal_mark(what, text, unclear_mark, typed_marks, form))
+            decimal_mark = _typed_decimal_mark(what, text, unclear_mark, typed_marks, form)
+            value = number.value(decimal_mark)
         if not math.isnan(value):
             name_of[text] = spell_number(as_fraction(value) if form.per_cent else value)
     return [name_of.get(text) for text in texts]
@@ -107,7 +111,9 @@ def read_typed(what: str, texts: Sequence[str], form: NumberForm) -> list[str | 
 
 def _check_unit(what: str, text: str, number: WrittenNumber, form: NumberForm) -> None:
     """Refuses a unit that is not the column's. A column with no unit takes any currency."""
-    if number.unit in ("", form.unit) or (not form.unit and is_currency(number.unit)):
+    if number.unit in ("", form.unit):
+        return
+    if not form.unit and is_currency(number.unit):
         return
     example = form.write("0.12" if form.per_cent else "12")
     raise InputError(
@@ -121,13 +127,14 @@ def _typed_decimal_mark(
 ) -> str:
     """Returns the decimal mark of a typed number such as 19,105, or refuses it.
 
-    The column's form may settle that. So may `typed_marks`, the decimal marks that the other typed
-    numbers clearly have.
+    Its `unclear_mark` may part decimals or thousands. The column's form may settle which. So may
+    `typed_marks`, the decimal marks that the other typed numbers clearly have.
     """
     is_the_columns_decimal = unclear_mark == form.decimal and not form.whole
     column_marks_thousands = form.thousands in (".", ",")
     if is_the_columns_decimal or column_marks_thousands:
-        # A spreadsheet in another language saves all of its numbers with the other mark.
+        # The column's mark holds, unless the other typed numbers all contradict it: a spreadsheet
+        # in another language saves every number with the other mark.
         if form.decimal in typed_marks or not typed_marks:
             return form.decimal
     elif len(typed_marks) == 1:

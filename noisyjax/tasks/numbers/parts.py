@@ -21,10 +21,10 @@ _CURRENCY_CODES = "USD|EUR|GBP|CHF|JPY|CNY|RMB|INR|CAD|AUD|NZD|SEK|NOK|DKK|PLN|C
 _WITHOUT_SPACING = str.maketrans("", "", SPACING)
 _HAS_FULL_WIDTH = re.compile("[\uff01-\uff5e]")
 _HAS_DIGIT = re.compile("[0-9]")
-_PLAIN = re.compile(r"(-?)([0-9]+(?:[.,][0-9]+)?)")
+_PLAIN = re.compile(r"(-?)([0-9]+(?:[.,][0-9]+)?)")  # The minus and the digits of -12.5 or 3,25.
 _NO_CENTS = re.compile("([0-9])[.,][-\u2013\u2014]+")  # A price such as 882,- is not negative.
-_THREE_PLACES = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
-_PLURAL = re.compile(r"(\w{3})s$", re.ASCII)
+_THREE_PLACES = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")  # Such as 1,234 or 987.654.
+_PLURAL = re.compile(r"(\w{3})s$", re.ASCII)  # Such as "days", but not "ms".
 _LAST_SIGN = 0x1FFFF  # No currency sign or numeral has a higher code point.
 
 
@@ -32,10 +32,13 @@ def number_pattern(decimal_mark: str) -> str:
     """Returns a regular expression for the numbers that have this decimal mark."""
     point = re.escape(decimal_mark)
     thousands = re.escape(OTHER_MARK[decimal_mark])
-    grouped = rf"[1-9]\d{{0,2}}({thousands}\d{{3}})+"
+    grouped = rf"[1-9]\d{{0,2}}({thousands}\d{{3}})+"  # Such as 12,345,678.
     if decimal_mark == ".":
         grouped += f"|{IN_LAKHS}"
-    return rf"[+-]?((\d+|{grouped})({point}\d*)?|{point}\d+)(e[+-]?\d+)?"
+    with_whole_part = rf"(\d+|{grouped})({point}\d*)?"  # Such as 12, 12. or 1,234.5.
+    only_decimals = rf"{point}\d+"  # Such as .5.
+    exponent = r"e[+-]?\d+"
+    return rf"[+-]?({with_whole_part}|{only_decimals})({exponent})?"
 
 
 _NUMBER_WITH = {mark: re.compile(number_pattern(mark), re.ASCII) for mark in OTHER_MARK}
@@ -67,13 +70,14 @@ class WrittenNumber(NamedTuple):
         """Returns the mark of a number such as 1,234, where it may part decimals or thousands."""
         if self.exponent or not _THREE_PLACES.fullmatch(self.bare):
             return None
-        return self.bare[-4]
+        return self.bare[-4]  # Three digits follow the mark.
 
     def value(self, mark: str) -> float:
         """Returns its value with this decimal mark, whatever its unit, or NaN if it has none."""
         if mark not in self.decimal_marks:
             return math.nan
-        size = float(self.bare.replace(OTHER_MARK[mark], "").replace(mark, ".") + self.exponent)
+        without_thousands = self.bare.replace(OTHER_MARK[mark], "")
+        size = float(without_thousands.replace(mark, ".") + self.exponent)
         if math.isinf(size):
             return math.nan
         return -size if self.is_negative else size
@@ -94,19 +98,24 @@ def split_number(text: str) -> WrittenNumber | None:
     if plain:  # Most are, and they need no search for their parts.
         minus, digits = plain.groups()
         return WrittenNumber(
-            digits, digits, _decimal_marks(digits), is_negative=bool(minus), head=minus
+            digits=digits,
+            bare=digits,
+            decimal_marks=_decimal_marks(digits),
+            is_negative=bool(minus),
+            head=minus,
         )
 
     if _HAS_FULL_WIDTH.search(text):
         text = text.translate(FULL_WIDTH)
     if not _HAS_DIGIT.search(text):  # A column of words then never builds the patterns.
         return None
-    parts = _patterns().number.fullmatch(_NO_CENTS.sub(r"\1", text))
+    text = _NO_CENTS.sub(r"\1", text)  # From "882,-" to "882".
+    parts = _patterns().number.fullmatch(text)
     if parts is None:
         return None
     signs = parts["opening"] + parts["before"] + parts["after"] + parts["closing"]
     signs = signs.translate(_WITHOUT_SPACING)
-    is_negative = signs in ("-", "\u2212", "()")
+    is_negative = signs in ("-", "\N{MINUS SIGN}", "()")  # Accountants write (5) for -5.
     if not is_negative and signs not in ("", "+"):
         return None
     bare = parts["digits"].translate(_WITHOUT_SPACING)
@@ -173,13 +182,17 @@ def _patterns() -> _Patterns:
         elif category in ("Nl", "No"):
             numerals += character
 
-    letter = rf"[^\W\d_{numerals}]"
+    letter = rf"[^\W\d_{numerals}]"  # A word character, but no digit, underscore or numeral.
+    # Such as €, US$, CHF or kr.
     currency = rf"[A-Z]{{0,3}}[{currency_signs}]|{_CURRENCY_CODES}|(?:[Kk]r|Rs|Rp|Fr)\.?|zł|Kč"
     unit_start = rf"(?:{letter}|[{currency_signs}%‰°/])"
     unit_end = rf"(?:{letter}|[{currency_signs}%.²³23])"
+    # Up to 13 characters, and as few as will do: such as %, kg, °C or km/h.
     unit = rf"{unit_start}(?:[^0-9()]{{0,11}}?{unit_end})??"
-    gap = "[ \t\n\f\r\u00a0\u2009\u202f]*"
-    signs = "[-+\u2212() \t\n\f\r\u00a0\u202f']*"
+    gap = "[ \t\n\f\r\u00a0\u2009\u202f]*"  # Spaces, also unbreakable and thin ones.
+    signs = "[-+\u2212() \t\n\f\r\u00a0\u202f']*"  # Plus, minus and brackets, among spaces.
+    # In "($1,200.50)" the opening is "(", the prefix "$", and ")" comes after the digits.
+    # In "-1.5e3 kg" the opening is "-", the exponent "e3" and the suffix " kg".
     number = (
         rf"(?P<opening>{signs})"
         rf"(?P<prefix>(?:(?:{currency}|%){gap})?)"

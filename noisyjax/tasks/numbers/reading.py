@@ -57,7 +57,8 @@ def read_numbers(cells: LabelCells) -> ReadNumbers:
     column = cells.columns[0]
     if column.storage in (Storage.NUMBERS, Storage.BOOLEANS):
         is_finite = np.isfinite(column.numbers)
-        form = NumberForm(whole=bool((column.numbers[is_finite] % 1 == 0).all()))
+        is_whole = column.numbers[is_finite] % 1 == 0
+        form = NumberForm(whole=bool(is_whole.all()))
         numbers = ReadNumbers(form, np.where(is_finite, column.numbers, np.nan), notes=[])
     elif all(_PLAIN.fullmatch(text) for text in column.texts):
         numbers = _read_plain_text(cells.what, column, cells.table_decimal_marks)
@@ -78,13 +79,14 @@ def read_numbers(cells: LabelCells) -> ReadNumbers:
 def _read_plain_text(what: str, column: LabelColumn, table_marks: Set[str]) -> ReadNumbers:
     """Reads text such as -12.50 as `_read_text` would, but takes only a few cells apart.
 
-    The form depends only on the cells' shapes: their lengths, and where they have zeros. So one
-    cell of each shape stands for all.
+    The form depends only on the cells' shapes. A shape is a cell with every digit but 0 turned
+    into 1, such as -11.10 for -27.50. So one cell of each shape stands for all.
     """
     first_place_of_shape: dict[str, int] = {}
     rows_at_place: collections.Counter[int] = collections.Counter()
     for place, (text, rows) in enumerate(zip(column.texts, column.counts.tolist(), strict=True)):
-        first_place = first_place_of_shape.setdefault(text.translate(_TO_SHAPE), place)
+        shape = text.translate(_TO_SHAPE)
+        first_place = first_place_of_shape.setdefault(shape, place)
         rows_at_place[first_place] += rows
     form = _find_form(what, _split_cells(column, rows_at_place), table_marks)
     values = np.where(np.isfinite(column.numbers), column.numbers, np.nan)
@@ -92,7 +94,10 @@ def _read_plain_text(what: str, column: LabelColumn, table_marks: Set[str]) -> R
 
 
 def _split_cells(column: LabelColumn, rows_at_place: Mapping[int, int]) -> list[_Cell]:
-    """Takes apart those of these distinct cells that are numbers."""
+    """Takes the distinct cells at these places apart, and leaves out any that is no number.
+
+    `rows_at_place` says how many rows each of them stands for.
+    """
     cells = []
     for place, rows in rows_at_place.items():
         number = split_number(column.texts[place])
@@ -103,7 +108,8 @@ def _split_cells(column: LabelColumn, rows_at_place: Mapping[int, int]) -> list[
 
 def _read_text(what: str, column: LabelColumn, table_marks: Set[str]) -> ReadNumbers:
     """Reads numbers that are written as text, in the form that most of them have."""
-    cells = _split_cells(column, dict(enumerate(column.counts.tolist())))
+    rows_at_place = dict(enumerate(column.counts.tolist()))
+    cells = _split_cells(column, rows_at_place)
     form = _find_form(what, cells, table_marks)
 
     unit = form.unit
@@ -113,8 +119,9 @@ def _read_text(what: str, column: LabelColumn, table_marks: Set[str]) -> ReadNum
         if not _counts_under(unit, cell.number):
             continue
         value = cell.number.value(form.decimal)
-        values[cell.place] = as_fraction(value) if cell.number.suffix.strip() == "%" else value
-        if cell.number.unit != unit and abs(value) > 0:
+        is_per_cent = cell.number.suffix.strip() == "%"
+        values[cell.place] = as_fraction(value) if is_per_cent else value
+        if cell.number.unit != unit and abs(value) > 0:  # Zero is the same in any unit.
             in_other_unit.append(cell)
 
     notes = []
@@ -168,7 +175,8 @@ def _find_form(what: str, cells: list[_Cell], table_marks: Set[str]) -> NumberFo
 def _check_one_unit(what: str, cells: list[_Cell], unit: str) -> None:
     """Refuses a column in which many numbers have another unit than the commonest."""
     others = [cell for cell in cells if not _counts_under(unit, cell.number)]
-    if unit and _rows(cells) - _rows(others) < MOSTLY * _rows(cells):
+    rows_in_unit = _rows(cells) - _rows(others)
+    if unit and rows_in_unit < MOSTLY * _rows(cells):
         usual = next(cell for cell in cells if cell.number.unit == unit)
         raise InputError(
             f"{what} has numbers in several units, such as {usual.text!r} and "
@@ -180,7 +188,8 @@ def _decimal_mark(what: str, cells: list[_Cell], unit: str, table_marks: Set[str
     """Returns the column's decimal mark. Refuses numbers that can be read with either."""
     rows_with_mark = _count_rows(cells, WrittenNumber.certain_decimal_mark)
     decimal = "," if rows_with_mark[","] > rows_with_mark["."] else "."
-    if rows_with_mark[decimal] and not rows_with_mark[OTHER_MARK[decimal]]:
+    is_the_only_mark = rows_with_mark[decimal] > 0 and rows_with_mark[OTHER_MARK[decimal]] == 0
+    if is_the_only_mark:
         return decimal
 
     unclear = [(cell, cell.number.unclear_mark()) for cell in cells]
@@ -207,7 +216,11 @@ def _decimal_mark(what: str, cells: list[_Cell], unit: str, table_marks: Set[str
 def _settle_by_context(
     mark: str, cells: list[_Cell], unit: str, table_marks: Set[str]
 ) -> str | None:
-    """Returns the decimal mark, if it can be told, where three digits follow every `mark`."""
+    """Returns the decimal mark of a column such as 1,234 and 5,440, or None if it is unclear.
+
+    Three digits follow every `mark`, so the cells alone do not tell. Their `unit` may, and so may
+    `table_marks`, the decimal marks that the table's other columns clearly use.
+    """
     is_money = is_currency(unit)
     if is_money and _are_whole_amounts(cells, mark):
         return OTHER_MARK[mark]
@@ -219,7 +232,8 @@ def _settle_by_context(
 
     # A point marks decimals, unless something suggests that it marks thousands.
     has_whole_numbers = any(mark not in cell.number.bare for cell in cells)
-    if has_whole_numbers or table_marks == {","} or (is_money and not is_english):
+    is_other_money = is_money and not is_english
+    if has_whole_numbers or table_marks == {","} or is_other_money:
         return None
     return "."
 
@@ -233,7 +247,10 @@ def _are_whole_amounts(cells: list[_Cell], mark: str) -> bool:
     marked = [cell for cell in cells if mark in cell.number.bare]
     keeps_zeros = any(cell.number.bare.endswith("0") for cell in marked)
     rows_of_length = _count_rows(unmarked, lambda number: len(number.bare))
-    return keeps_zeros and rows_of_length[3] >= _FEWEST_HUNDREDS and max(rows_of_length) == 3
+    # The amounts with no mark must reach the hundreds, and stop short of the thousands.
+    has_hundreds = rows_of_length[3] >= _FEWEST_HUNDREDS
+    has_thousands = any(length > 3 for length in rows_of_length)
+    return keeps_zeros and has_hundreds and not has_thousands
 
 
 def _thousands_mark(large: list[_Cell], decimal: str) -> str:
@@ -257,8 +274,10 @@ def _fewest_decimals(cells: list[_Cell], decimal: str) -> int:
     """
     fractions = [cell.number.bare.partition(decimal)[2] for cell in cells]
     places = np.array([len(fraction) for fraction in fractions])
-    places_of_rows = np.sort(places.repeat([cell.rows for cell in cells]))
-    usual_places = places_of_rows[math.floor(_UNPADDED_SHARE * (len(places_of_rows) - 1))]
+    row_counts = [cell.rows for cell in cells]
+    places_of_rows = np.sort(places.repeat(row_counts))  # One entry for each row, fewest first.
+    ignored_rows = math.floor(_UNPADDED_SHARE * (len(places_of_rows) - 1))
+    usual_places = places_of_rows[ignored_rows]
     is_padded = any(len(text) == usual_places and text.endswith("0") for text in fractions)
     return int(usual_places if is_padded else places.min())
 
@@ -278,9 +297,11 @@ def _count_rows(
 
 
 def _commonest(cells: list[_Cell], trait: Callable[[WrittenNumber], _Trait]) -> _Trait:
+    """Returns the value of a trait that most rows have."""
     [(value, _)] = _count_rows(cells, trait).most_common(1)
     return value
 
 
 def _examples(texts: Sequence[str]) -> str:
-    return listing(map(repr, dict.fromkeys(texts)), 3)
+    distinct_texts = dict.fromkeys(texts)
+    return listing(map(repr, distinct_texts), 3)

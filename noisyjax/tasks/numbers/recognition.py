@@ -44,7 +44,9 @@ def _has_measurements_with_units(column: LabelColumn) -> bool:
         if not math.isnan(value):
             rows_of_value[value] += rows
 
-    if len(units) <= MOSTLY * np.sum(~column.is_blank) or units.count("") > len(units) / 2:
+    are_mostly_numbers = len(units) > MOSTLY * np.sum(~column.is_blank)
+    most_lack_a_unit = units.count("") > len(units) / 2
+    if not are_mostly_numbers or most_lack_a_unit:
         return False
     if len(rows_of_value) <= FEW_CLASSES or len(set(units)) > _MOST_UNITS:
         return False
@@ -54,28 +56,32 @@ def _has_measurements_with_units(column: LabelColumn) -> bool:
 
 
 def _by_histogram(values: np.ndarray, counts: np.ndarray) -> Match:
-    """Judges distinct values by their spacing, and by the number of rows that have each."""
+    """Says whether distinct `values` are measurements, by their spacing and their `counts`."""
     distinct = len(values)
     rows = counts.sum()
     if distinct <= FEW_CLASSES:
         return Match.NO
-    if (values % 1).any():
+    has_fractions = (values % 1).any()
+    if has_fractions:
         return Match.YES if distinct > np.sqrt(rows) else Match.MAYBE
 
-    span = np.ptp(values) + 1
+    span = np.ptp(values) + 1  # How many whole numbers lie from the lowest to the highest.
     is_smooth = span < _SPARSEST_HISTOGRAM * distinct and _is_smooth(values, counts)
-    numbers_the_rows = distinct == rows == span
-    counts_up = abs(values.min()) <= 1 and distinct >= _DENSE * span
-    if numbers_the_rows or counts_up:
+    are_like_row_numbers = distinct == rows == span
+    are_like_class_numbers = abs(values.min()) <= 1 and distinct >= _DENSE * span
+    if are_like_row_numbers or are_like_class_numbers:
         return Match.MAYBE if is_smooth else Match.NO
-    seldom_repeats = distinct > min(4 * np.sqrt(rows), rows / 2) and np.median(counts) <= 2
+    has_many_values = distinct > min(4 * np.sqrt(rows), rows / 2)
+    seldom_repeats = has_many_values and np.median(counts) <= 2
     return Match.YES if is_smooth or seldom_repeats else Match.MAYBE
 
 
 def _is_smooth(values: np.ndarray, counts: np.ndarray) -> bool:
     """Tests whether neighbouring bars in the histogram of whole numbers have like heights."""
-    heights = np.bincount((values - values.min()).astype(int), counts)
+    bar_of_value = (values - values.min()).astype(int)
+    heights = np.bincount(bar_of_value, weights=counts)
     departures = heights - heights.mean()
     neighbour_products = departures[1:] @ departures[:-1]
     squares = departures @ departures
+    # Their ratio is the correlation of neighbours. The small term rules out a flat histogram.
     return neighbour_products > _SMOOTH * squares + 1e-6

@@ -25,8 +25,9 @@ from noisyjax.tasks.numbers.recognition import holds_measurements
 
 _HUBER_DELTA = 0.1  # On the scale of the targets, the loss is linear past this residual.
 _SQUASHED_FROM = 3.0  # Median deviations from the median, past which a target is squashed.
+# Such as 4, -4.5, .5 or 1e-3.
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.ASCII | re.IGNORECASE)
-_NO_UNIT = re.compile(r"[-+0-9.,]+")
+_NO_UNIT = re.compile(r"[-+0-9.,]+")  # Such as -12,5, but not 12%.
 
 
 class TargetScale(NamedTuple):
@@ -46,7 +47,8 @@ class TargetScale(NamedTuple):
         if is_logarithmic:
             values = np.log(values)
         centre = np.median(values)
-        return cls(is_logarithmic, centre, _SQUASHED_FROM * np.median(abs(values - centre)))
+        median_deviation = np.median(abs(values - centre))
+        return cls(is_logarithmic, centre, spread=_SQUASHED_FROM * median_deviation)
 
     def forward(self, values: np.ndarray) -> np.ndarray:
         """Brings labels onto the scale."""
@@ -56,7 +58,8 @@ class TargetScale(NamedTuple):
 
     def back(self, scaled: np.ndarray) -> np.ndarray:
         """Undoes `forward`, within bounds that float32 can hold."""
-        values = self.centre + self.spread * np.sinh(scaled.astype(float).clip(-40, 40) / 2)
+        bounded = scaled.astype(float).clip(-40, 40)
+        values = self.centre + self.spread * np.sinh(bounded / 2)
         return np.exp(values.clip(max=80)) if self.is_logarithmic else values
 
 
@@ -111,7 +114,8 @@ class Numbers(Task):
     def write(
         self, cells: LabelCells, rows: np.ndarray, labels: Sequence[Any], decided: np.ndarray
     ) -> list[list[Any]]:
-        return [[None if label is None else self._cell(label)] for label in labels]
+        new_cells = [None if label is None else self._cell(label) for label in labels]
+        return [[cell] for cell in new_cells]  # There is one column.
 
     def _cell(self, label: float) -> str | int | float:
         if self.is_text:
@@ -215,7 +219,8 @@ class Numbers(Task):
 
     def score(self, predictions: Predictions, labels: RowLabels) -> Evidence:
         values = np.where(labels.is_labelled, self.values[labels.y], np.nan)
-        return score_numbers(predictions.values[..., 0], values)
+        members = predictions.values[..., 0]  # [E, N], since a model has just one output.
+        return score_numbers(members, values)
 
     def show(self, label: Any) -> str:
         return self.form.write(spell_number(label))

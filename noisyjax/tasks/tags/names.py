@@ -19,7 +19,8 @@ def sorted_tags(tags: Iterable[str]) -> list[str]:
     distinct = set(tags)
     numbers = [tag for tag in distinct if tag.isdecimal()]
     words = [tag for tag in distinct if not tag.isdecimal()]
-    return sorted(numbers, key=lambda tag: (len(tag), tag)) + sorted(words)
+    numbers.sort(key=lambda tag: (len(tag), tag))  # A number with more digits is larger.
+    return numbers + sorted(words)
 
 
 def join_tags(tags: Iterable[str]) -> str:
@@ -41,5 +42,6 @@ def tag_matrix(sets: Sequence[Iterable[str]], tags: Sequence[str]) -> np.ndarray
     place_of = {tag: place for place, tag in enumerate(tags)}
     matrix = np.zeros((len(sets), len(tags)), bool)
     for row, tags_of_row in enumerate(sets):
-        matrix[row, [place_of[tag] for tag in tags_of_row]] = True
+        places = [place_of[tag] for tag in tags_of_row]
+        matrix[row, places] = True
     return matrix

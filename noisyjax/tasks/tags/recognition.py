@@ -21,7 +21,8 @@ _FEW_EMPTY = 0.1  # More empty rows may be unfinished work, or else have no tags
 
 def holds_tags(column: LabelColumn) -> Match:
     """Says whether a column of text or lists holds tags."""
-    is_filled = np.array([cell is not None for cell in column.cells], bool)[column.codes]
+    cell_is_filled = np.array([cell is not None for cell in column.cells], bool)
+    is_filled = cell_is_filled[column.codes]
     if not is_filled.any():
         return Match.NO
     if column.stores_lists:
@@ -32,14 +33,16 @@ def holds_tags(column: LabelColumn) -> Match:
         return _by_recombination(column)
     if single.form.has_lists:
         return Match.YES if single.odd_share > MOST_ODD else _by_odd_rows(single)
-    if _by_recombination(column.take(~single.is_odd)) == Match.NO:
+    without_odd_rows = column.take(~single.is_odd)
+    if _by_recombination(without_odd_rows) == Match.NO:
         return _by_odd_rows(single)
     return _by_recombination(column)
 
 
 def _by_odd_rows(single: SingleItems) -> Match:
     """Judges a column in which nearly every row has one item at most."""
-    if len(set(single.items) - {None}) < 2:  # One class would be no task, but one tag is.
+    distinct_items = set(single.items) - {None}
+    if len(distinct_items) < 2:  # A single class leaves nothing to learn, but a single tag does.
         return Match.YES
     are_classes = single.odd_share <= _SLIPS and single.is_empty.mean() <= _FEW_EMPTY
     return Match.NO if are_classes else Match.MAYBE
@@ -67,14 +70,19 @@ def _by_recombination(column: LabelColumn) -> Match:
     if items_move and len(places_of_item) < len(lists):
         return Match.YES
     stand_alone = {items[0] for items in lists if len(items) == 1}
+    # Whether an item that is a whole cell also stands beside others in another cell.
     items_join = any(stand_alone.intersection(items) for items in lists if len(items) > 1)
     return Match.MAYBE if items_move or items_join else Match.NO
 
 
 def _may_be_tags(split: SplitCells) -> bool:
-    """Judges a mark that often stands within names. Tags recombine, but so do A, B and A+B."""
+    """Tests whether cells that were split at a mark such as + or a space may be tags.
+
+    The answer is never certain, since classes such as A, B and A+B recombine as tags do.
+    """
     lists = [items for items in split.items if items]
-    row_counts = split.counts[[bool(items) for items in split.items]]
+    has_items = [bool(items) for items in split.items]
+    row_counts = split.counts[has_items]
     has_repeats = [len(set(items)) < len(items) for items in lists]
     if np.average(has_repeats, weights=row_counts) > MOST_ODD:  # As the grade 3+3 has.
         return False
@@ -83,4 +91,4 @@ def _may_be_tags(split: SplitCells) -> bool:
     if np.average(joins_lone_items, weights=row_counts) > MOST_ODD:
         return True
     distinct_items = set(itertools.chain.from_iterable(lists))
-    return 2 * len(distinct_items) <= len(lists)
+    return len(distinct_items) <= len(lists) / 2  # A few items make many cells.

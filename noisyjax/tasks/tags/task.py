@@ -155,24 +155,29 @@ class Tags(Task):
         labels: Sequence[Any],
         decided: np.ndarray,
     ) -> list[list[Any]]:
+        """Does the work of `write` for tags that each have a column, or a place in every list."""
         # A tag that occurs only among the votes has no column, and cannot be written.
         sets = [set(form.tags).intersection(tags_in(label)) for label in labels]
         has_tag = tag_matrix(sets, form.tags)
         if not self.list_form.width:
-            return form.write(columns_of_table(cells.columns), rows, has_tag, decided).tolist()
+            columns = columns_of_table(cells.columns)
+            return form.write(columns, rows, has_tag, decided).tolist()
         columns = columns_of_lists(split_cells(cells.columns[0]), self.list_form.width)
         lists = form.write(columns, rows, has_tag, decided).tolist()
         return [[self._list_of_ticks(ticks)] for ticks in lists]
 
     def _list_of_ticks(self, ticks: list[Any]) -> Any:
+        """Returns the cell that lists one row's ticks, or None if all of them are missing."""
         if all(tick is None for tick in ticks):
             return None
         return self.list_form.write(ticks)
 
     def read_typed(self, source: str, texts: Sequence[str], *, are_plain: bool) -> list[str]:
-        return [
-            join_tags(match_typed(source, self._split_typed(text), self.tags)) for text in texts
-        ]
+        names = []
+        for text in texts:
+            tags = match_typed(source, self._split_typed(text), self.tags)
+            names.append(join_tags(tags))
+        return names
 
     def _split_typed(self, text: str) -> list[str]:
         """Returns the tags in text that may be the name of a set, a list, or joined by any mark."""
@@ -205,7 +210,8 @@ class Tags(Task):
         return f"{len(self.tags)} tags"
 
     def name_of(self, value: Any) -> str:
-        return join_tags(itertools.compress(self.tags, value))
+        present_tags = itertools.compress(self.tags, value)  # `value` is [K] bool.
+        return join_tags(present_tags)
 
     def with_outputs_in_order(self, order: Sequence[str]) -> Self:
         if not set(self.tags) <= set(order):
@@ -282,7 +288,8 @@ class Tags(Task):
         has_tag = tag_matrix([tags_in(name) for name in checked], self.tags)
         if labels.unknown is not None:
             has_tag &= ~labels.unknown[rows]
-        return (has_tag != self.values[labels.y[rows]]).any(axis=1)
+        label_has_tag = self.values[labels.y[rows]]
+        return (has_tag != label_has_tag).any(axis=1)
 
     # Showing the results.
 
@@ -293,7 +300,9 @@ class Tags(Task):
         return join_tags(old_tags - new_tags), join_tags(new_tags - old_tags)
 
     def memberships(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        rows, tags = np.nonzero(self.values[y] & (y != UNLABELLED)[:, None])
+        is_labelled = y != UNLABELLED
+        has_tag = self.values[y] & is_labelled[:, None]  # [N, K]
+        rows, tags = np.nonzero(has_tag)
         return rows, tags
 
     def show_row(self, row: Mapping[str, Any]) -> dict[str, str]:
@@ -318,13 +327,15 @@ class TagLearner(NamedTuple):
 
         # Each tag is fitted alone, to the rows in which it is known.
         columns = []
-        for ticks in table.T:
-            rows = fold.training_rows[ticks[y[fold.training_rows]] != UNKNOWN]
+        for ticks in table.T:  # What each distinct label says of one tag.
+            is_known = ticks[y[fold.training_rows]] != UNKNOWN
+            rows = fold.training_rows[is_known]
             seen_ticks = np.unique(ticks[y[rows]])
             if len(seen_ticks) == 2:
                 learner = TargetLearner(self.build, y, ticks[:, None])
-                columns.append(learner.predict_held_out(fold._replace(training_rows=rows))[:, 0])
-            else:
+                probabilities = learner.predict_held_out(fold._replace(training_rows=rows))
+                columns.append(probabilities[:, 0])
+            else:  # All of those rows agree, or there are none.
                 probability = seen_ticks[0] if len(seen_ticks) else 0.5
                 columns.append(np.full(len(fold.held_out_rows), probability))
         return np.column_stack(columns)
@@ -343,8 +354,9 @@ class TagVoting:
         """Adds the tags that only votes have, after the data's own."""
         task = self.task
         voted_sets = [respell(tags_in(name), task.tags) for name in voted]
-        new_tags = sorted_tags(set(itertools.chain.from_iterable(voted_sets)) - set(task.tags))
-        values = np.pad(task.values, ((0, 0), (0, len(new_tags))))
+        voted_tags = set(itertools.chain.from_iterable(voted_sets))
+        new_tags = sorted_tags(voted_tags - set(task.tags))
+        values = np.pad(task.values, ((0, 0), (0, len(new_tags))))  # A False column for each.
         task = dataclasses.replace(task, tags=(*task.tags, *new_tags), values=values)
         return task, tuple(join_tags(tags) for tags in voted_sets), []
 
@@ -370,7 +382,8 @@ class TagVoting:
     def logits_without_features(self, vote_answers: np.ndarray, rows: int) -> np.ndarray:
         """Gives each tag its own frequency among the votes as its prior."""
         frequency = vote_answers.mean(0).clip(FLOOR, 1 - FLOOR)
-        return _absent_and_present(np.tile(scipy.special.logit(frequency), (rows, 1)))
+        tag_logits = np.tile(scipy.special.logit(frequency), (rows, 1))  # [N, K]
+        return _absent_and_present(tag_logits)
 
     def top_two(self, log_posterior: np.ndarray) -> None:
         """Returns None: a set of tags has no top two classes."""
@@ -379,7 +392,8 @@ class TagVoting:
 def _absent_and_present(tag_logits: np.ndarray) -> np.ndarray:
     """Turns the tags' logits [N, K] into those of the two answers, [N * K, 2]."""
     present = tag_logits.ravel()
-    return np.column_stack([np.zeros(len(present)), present])
+    absent = np.zeros(len(present))  # Since softmax([0, x]) is [1 - sigmoid(x), sigmoid(x)].
+    return np.column_stack([absent, present])
 
 
 def _is_stated(labels: RowLabels, shape: tuple[int, ...]) -> np.ndarray:

@@ -47,8 +47,11 @@ def columns_of_lists(split: SplitCells, width: int) -> list[TickColumn]:
 
 
 def _ticks(columns: list[TickColumn]) -> np.ndarray:
-    """Returns [N, K]: YES, NO, UNKNOWN or _EMPTY."""
-    by_tag = [np.array(column.distinct_ticks(), np.int8)[column.codes] for column in columns]
+    """Returns [N, K]: each row's tick for each tag, as YES, NO, UNKNOWN or _EMPTY."""
+    by_tag = []
+    for column in columns:
+        distinct_ticks = np.array(column.distinct_ticks(), np.int8)
+        by_tag.append(distinct_ticks[column.codes])
     return np.column_stack(by_tag)
 
 
@@ -100,6 +103,7 @@ class TickForm(NamedTuple):
         A -1 stays, unless a person has `decided` the row and ticked that tag. A person who leaves
         it unticked may not know either.
         """
+        # From here on, the columns have only the R rows.
         columns = [column._replace(codes=column.codes[rows]) for column in columns]
         cells_by_tag = [np.array(column.cells, object)[column.codes] for column in columns]
         old_cells = np.column_stack(cells_by_tag)
@@ -107,7 +111,8 @@ class TickForm(NamedTuple):
 
         old_ticks = _ticks(columns)
         had_label = (old_ticks != _EMPTY).any(axis=1, keepdims=True)
-        stays = had_label & (has_tag == (old_ticks == YES))
+        had_tag = old_ticks == YES
+        stays = had_label & (has_tag == had_tag)
         if self.has_unknown:
             is_ticked_by_person = decided[:, None] & has_tag
             stays = np.where(old_ticks == UNKNOWN, ~is_ticked_by_person, stays)
@@ -128,8 +133,9 @@ def find_tick_form(what: str, columns: list[TickColumn]) -> TickForm:
     ticks = _ticks(columns)
     has_minus_one = bool((ticks == UNKNOWN).any())
     minus_one_is_no = has_minus_one and not (ticks == NO).any()
-    filled_rows = ticks[(ticks != _EMPTY).any(axis=1)]
-    if minus_one_is_no and (filled_rows == _EMPTY).any():
+    is_empty = ticks == _EMPTY
+    is_partly_filled = is_empty.any(axis=1) & ~is_empty.all(axis=1)
+    if minus_one_is_no and is_partly_filled.any():
         raise InputError(
             f"{what} has -1, 1 and empty cells, but no 0. So -1 may mean no, or else unknown. "
             "Write 0 for no, and -1 for unknown."
