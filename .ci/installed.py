@@ -1,6 +1,7 @@
-"""Tries the installed package: a sweep on the fast layers, an NNX model, and an audit.
+"""Tries the installed package, and prints the rows that an audit flags.
 
-It prints the rows that the audit flags, which must not depend on the versions installed.
+Those must not depend on the versions installed. With --with_sweep, it also tries the console
+command, the fast layers and an NNX model.
 """
 
 import subprocess
@@ -9,15 +10,15 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from flax import nnx
 
 import noisyjax
 
-with tempfile.TemporaryDirectory() as folder:
-    # The console command must work beside a user's own package of this name.
-    Path(folder, "experiments").mkdir()
-    Path(folder, "experiments/__init__.py").touch()
-    out = Path(folder, "out")
+
+def try_the_command(folder: Path) -> None:
+    """The console command must work beside a user's own package called `experiments`."""
+    (folder / "experiments").mkdir()
+    (folder / "experiments/__init__.py").touch()
+    out = folder / "out"
     program = Path(sys.executable).with_name("noisyjax")
     flags = ["--methods=counted_q", "--noise_levels=0,0.9", "--seeds=0", "--steps=100"]
     command = [program, "sweep", *flags, "--noprogress", f"--out={out}"]
@@ -25,20 +26,30 @@ with tempfile.TemporaryDirectory() as folder:
     assert noisyjax.load_results(out).breaking_points()["breaking_point"].notna().all()
     assert (out / "plots/accuracy.png").exists()
 
+
+def try_an_nnx_model(x: np.ndarray, y: np.ndarray) -> None:
+    from flax import nnx
+
+    [run] = noisyjax.run_sweep(
+        noisyjax.Dataset.from_arrays(x, y),
+        noisyjax.Grid(methods=["plain"], noise_levels=[0.2], seeds=[0]),
+        noisyjax.Training(learning_rate=0.02),
+        model=lambda rngs: nnx.Linear(8, 3, rngs=rngs),
+        progress=False,
+    ).runs
+    assert run.test_accuracy > 0.95
+
+
 random = np.random.default_rng(0)
 y = random.integers(3, size=600)
 x = 5 * np.eye(3, 8)[y] + random.normal(size=(600, 8))
-[run] = noisyjax.run_sweep(
-    noisyjax.Dataset.from_arrays(x, y),
-    noisyjax.Grid(methods=["plain"], noise_levels=[0.2], seeds=[0]),
-    noisyjax.Training(learning_rate=0.02),
-    model=lambda rngs: nnx.Linear(8, 3, rngs=rngs),
-    progress=False,
-).runs
-assert run.test_accuracy > 0.95
+noisy_y = np.where(random.random(600) < 0.1, (y + 1) % 3, y)
 
-noisy_labels = np.where(random.random(600) < 0.1, (y + 1) % 3, y)
-audited = noisyjax.run_audit(x, noisy_labels, progress=False).labels
-assert audited["flagged"].sum() > 40
-for row in sorted(audited.query("flagged == 1").index):
-    print(row)
+labels = noisyjax.run_audit(x, noisy_y, progress=False).labels
+assert labels["flagged"].sum() > 40
+print(*sorted(labels.query("flagged == 1").index), sep="\n")
+
+if "--with_sweep" in sys.argv:
+    try_an_nnx_model(x, y)
+    with tempfile.TemporaryDirectory() as folder:
+        try_the_command(Path(folder))

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from pathlib import Path
@@ -19,6 +20,7 @@ os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
 jax.config.update("jax_traceback_in_locations_limit", 0)  # Pytest's stacks are deep.
 jax.config.update("jax_num_cpu_devices", 2)
 jax.config.update("jax_enable_compilation_cache", False)
+gc.set_threshold(100_000)  # Tracing makes many objects, and little garbage.
 if os.environ.get("NOISYJAX_TF32"):
     from tests import tf32
 

@@ -221,7 +221,7 @@ def run_command(name, words):
             later_flags = ("--verified", "--save")
             run_command(name, [word for word in words if not word.startswith(later_flags)])
         write_verified_rows(Path(values["--out"]), Path(values["--verified"]).expanduser())
-    if "--experiment" in values:  # Presets have many runs.
+    if name == "sweep" and not {"--seeds", "--config"} & values.keys():
         smaller_words.append("--seeds=0")
     command = importlib.import_module(f"noisyjax.cli.{name}").COMMAND
     command.run([*smaller_words, "--noprogress"])
@@ -235,11 +235,25 @@ def write_verified_rows(audit_folder, path):
     decisions[["id", "label", "sample"]].to_csv(path, index=False)
 
 
-def run_page(blocks, variables, finished_commands):
-    """Runs a page's blocks in order. A command that another page has run is skipped."""
+def run_python(code, variables, finished_blocks):
+    """Runs a block. If another page has run it, that run's variables are taken over.
+
+    A block that writes a result folder always runs, since later blocks may read the folder.
+    """
+    if code not in finished_blocks or "out=" in code:
+        before = dict(variables)
+        exec(code, variables)
+        finished_blocks[code] = {
+            name: value for name, value in variables.items() if value is not before.get(name)
+        }
+    variables.update(finished_blocks[code])
+
+
+def run_page(blocks, variables, finished_commands, finished_blocks):
+    """Runs a page's blocks in order. What another page has run is not run again."""
     for language, code in blocks:
         if language == "python":
-            exec(code, variables)
+            run_python(code, variables, finished_blocks)
             for class_name, file_name in FILE_OF_CLASS.items():
                 if re.search(rf"^class {class_name}", code, re.M):
                     Path(file_name).write_text(code)
@@ -256,11 +270,12 @@ def main():
     shrink()
     variables = make_files()
     finished_commands = set()
+    finished_blocks = {}
     faults = {}
     for name, blocks in without_repeats(read_pages()).items():
         shutil.rmtree("results/pair", ignore_errors=True)  # Two pages use it, for other data.
         try:
-            run_page(blocks, dict(variables), finished_commands)
+            run_page(blocks, dict(variables), finished_commands, finished_blocks)
             faults[name] = None
         except (Exception, SystemExit):
             faults[name] = traceback.format_exc()

@@ -22,7 +22,13 @@ from tests.synthetic import make_blobs
 
 GRID = Grid(methods=["counted_q"], noise_levels=[0.3], seeds=[0, 1, 2])
 LONG = Training(steps=600, evaluations=2)  # Chunks start at 0, 128, 256, 300, 428 and 556.
-FLAGS = ["--methods=counted_q", "--noise_levels=0.3", "--evaluations=2", "--noprogress"]
+FLAGS = [
+    "--methods=counted_q",
+    "--noise_levels=0.3",
+    "--evaluations=2",
+    "--noprogress",
+    "--noplots",
+]
 pytestmark = pytest.mark.usefixtures("no_plots")
 
 
