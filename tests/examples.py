@@ -173,6 +173,7 @@ def shrink():
 
     replace_everywhere("count_steps", lambda _: returning(2))
     noisyjax.Trainer = with_two_steps(noisyjax.Trainer)
+    replace_everywhere("with_footprint", lambda _: lambda plan, lane: plan)  # All are tiny.
     replace_everywhere("_plots", lambda _: returning([]))
     replace_everywhere("default_estimators", lambda _: returning([]))
     replace_everywhere("_EMBEDDED", fewer_digits)

@@ -257,7 +257,8 @@ def test_one_device_eight_devices_and_two_processes_agree(tmp_path, launch):
 
 
 def test_a_process_that_dies_ends_the_job_with_a_message(tmp_path, launch):
-    leader, other = cluster(launch, "--steps=10000000", f"--out={tmp_path / 'out'}")
+    """It dies before it has compiled anything, so the leader waits for its runs in vain."""
+    leader, other = cluster(launch, "--steps=20", f"--out={tmp_path / 'out'}")
     wait_for((tmp_path / "out/config.json").exists, leader)
     other.kill()
     _, errors = leader.communicate(timeout=120)
