@@ -211,7 +211,7 @@ class Job:
     def monitoring(self, run: Run, draw: Draw) -> Monitoring:
         """Returns what the run is scored on as it trains, besides the test rows."""
         monitors = run_rows.monitors(draw, validates=self.training.validation > 0)
-        return Monitoring(monitors, run_rows.mix(draw, run.seed).true_labels)
+        return Monitoring(monitors, run_rows.mixed_true_labels(draw, run.seed))
 
     def trained(
         self, plan: Plan, run: Run, draw: Draw, prepared: Prepared, outcome: Outcome, width: int

@@ -26,7 +26,6 @@ class MixedRows(NamedTuple):
     rows: np.ndarray
     labels: np.ndarray
     trusted: np.ndarray
-    true_labels: np.ndarray | None
 
 
 def all_labelled_rows(data: Dataset, seed: int) -> RowSource:
@@ -69,16 +68,24 @@ def with_validation(draw: Draw, count: int, group_of_row: np.ndarray) -> Draw:
 def mix(draw: Draw, seed: int) -> MixedRows:
     """Returns the run's training rows, in the order that its lane has them."""
     noisy_count = len(draw.noisy.rows)
-    order = shuffled(seed, Stream.MIXING, noisy_count + len(draw.trusted.rows))
-    true_labels = None
-    if draw.truth is not None:
-        true_labels = np.concatenate([draw.truth, draw.trusted.labels]).astype(np.int32)[order]
+    order = _mixing_order(draw, seed)
     return MixedRows(
         rows=np.concatenate([draw.noisy.rows, draw.trusted.rows])[order],
         labels=np.concatenate([draw.noisy.labels, draw.trusted.labels])[order],
         trusted=order >= noisy_count,  # Before the shuffle, the trusted rows come last.
-        true_labels=true_labels,
     )
+
+
+def mixed_true_labels(draw: Draw, seed: int) -> np.ndarray | None:
+    """Returns the true labels [M] of the rows that `mix` gives, or None if they are unknown."""
+    if draw.truth is None:
+        return None
+    true_labels = np.concatenate([draw.truth, draw.trusted.labels]).astype(np.int32)
+    return true_labels[_mixing_order(draw, seed)]
+
+
+def _mixing_order(draw: Draw, seed: int) -> np.ndarray:
+    return shuffled(seed, Stream.MIXING, len(draw.noisy.rows) + len(draw.trusted.rows))
 
 
 def monitors(draw: Draw, validates: bool) -> dict[str, Monitor]:

@@ -69,13 +69,18 @@ def with_footprint(plan: Plan, lane: Lane) -> Plan:
         differentiated_rows = sum(rows_by_nudge[nudge] for nudge in _nudges_that_matter(loss))
         return state
 
-    state_shapes = jax.tree.leaves(jax.eval_shape(trace_step, lane))
+    state_shapes = jax.eval_shape(trace_step, lane)
     return dataclasses.replace(
         plan,
-        state_bytes=sum(leaf.size * leaf.dtype.itemsize for leaf in state_shapes),
+        state_bytes=tree_bytes(state_shapes),
         passes=max(differentiated_rows / plan.sizes.batch_size, 1),
         strong_views=strong_views,
     )
+
+
+def tree_bytes(tree: Any) -> int:
+    """Returns the size of all arrays in a tree. Their shapes and types are enough."""
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
 def _nudges_that_matter(loss: Callable[..., Array]) -> list[int]:

@@ -164,9 +164,7 @@ def row_losses(
 ) -> tuple[list[Array], Any]:
     """Calls the method. Returns the rows' losses [B] for each network, and the method's state."""
     result = method_of(plan, lane).objective(model, method_state, batch)
-    _check_objective(plan, result, batch_size=len(batch.x))
-    losses, method_state = result
-    losses = jnp.asarray(losses)
+    losses, method_state = _checked_objective(plan, result, batch_size=len(batch.x))
 
     networks = plan.method.networks
     if losses.ndim == 1:  # One loss for all networks is split evenly, as the step sums over them.
@@ -183,20 +181,21 @@ def row_losses(
     return losses_by_network, method_state
 
 
-def _check_objective(plan: Plan, result: Any, batch_size: int) -> None:
-    """Refuses a result of `objective` that is not (losses, state), with a loss for each row."""
+def _checked_objective(plan: Plan, result: Any, batch_size: int) -> tuple[Array, Any]:
+    """Returns the losses and the state that `objective` gave. Refuses any other result."""
     name = plan.method.name
     if not (isinstance(result, tuple) and len(result) == 2):
         raise InputError(f"{name}.objective must return two things: losses, state.")
-    losses, _ = result
-    shape = jax.eval_shape(jnp.asarray, losses).shape  # They may be a list of arrays.
+    losses, method_state = result
+    losses = jnp.asarray(losses)  # They may be a list of arrays.
     shared = (batch_size,)
     by_network = (plan.method.networks, batch_size)
-    if shape not in (shared, by_network):
+    if losses.shape not in (shared, by_network):
         raise InputError(
             f"{name}.objective must return a loss for each row, of shape {shared} or "
-            f"{by_network}, but gave shape {shape}."
+            f"{by_network}, but gave shape {losses.shape}."
         )
+    return losses, method_state
 
 
 def _network_optimizer(plan: Plan, lane: Lane) -> optax.GradientTransformation:

@@ -16,6 +16,7 @@ from noisyjax.devices import is_cpu, local_devices
 from noisyjax.errors import InputError
 from noisyjax.memory import available_bytes
 from noisyjax.models.network import Network, Variables
+from noisyjax.training.footprint import tree_bytes
 from noisyjax.training.plan import Plan
 
 RUNS = "runs"  # The name of the mesh's one axis.
@@ -123,11 +124,7 @@ def _network_bytes(network: Network, batch_shape: tuple[int, ...]) -> tuple[int,
 
     x = jax.ShapeDtypeStruct(batch_shape, jnp.float32)
     weights, backward = jax.eval_shape(weights_and_backward_pass, jax.random.key(0), x)
-    return _tree_bytes(weights), _tree_bytes(backward)
-
-
-def _tree_bytes(tree: Any) -> int:
-    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+    return tree_bytes(weights), tree_bytes(backward)
 
 
 def steps_per_chunk(plan: Plan, mesh: Mesh) -> int:
