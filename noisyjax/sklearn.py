@@ -170,7 +170,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
     def _kept_columns(self, matrix: Any) -> Any:
         """Returns a pairwise matrix without the columns of the training rows that were left out."""
         shape = np.shape(matrix)
-        if shape[1:] != self.flagged_.shape:
+        if shape[1:] != (len(self.flagged_),):
             raise InputError(
                 f"X must have a column for each of the {len(self.flagged_)} rows that were given "
                 f"to fit, but its shape is {shape}."
@@ -190,7 +190,8 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         used_classes = np.unique(codes[is_used])
         probabilities = probabilities[is_used][:, used_classes]
         result = run_audit(labels=codes[is_used], probabilities=probabilities, task=DEFAULT_TASK)
-        self.p_wrong_[is_used] = result.labels["p_wrong"].sort_index()
+        in_data_order = result.labels.sort_index()
+        self.p_wrong_[is_used] = in_data_order["p_wrong"]
         self.flagged_[is_used] = rows_to_leave_out(result)
 
 
@@ -202,7 +203,7 @@ def _two_rows_as_share(has_weight: np.ndarray, weights: np.ndarray | None) -> fl
     rows = max(has_weight.sum(), 4)  # scikit-learn takes no share over a half.
     if weights is not None:
         rows = max(rows, weights.sum())
-    return 1.99 / rows  # Rounding must not ask for a third row.
+    return 1.99 / rows  # Just under 2, so that rounding cannot ask for a third row.
 
 
 def _sliceable(X: Any) -> Any:
@@ -223,7 +224,9 @@ def _groups(X: Any, users_groups: Any) -> np.ndarray:
     cells = cells.astype(dict.fromkeys(text_columns, str))
     row_hashes = pd.util.hash_pandas_object(cells, index=False)
     groups, _ = pd.factorize(row_hashes)
-    if cells.shape[1] > 1:  # One column is a text or the like, and there every repeat is a copy.
+    # Rows of several columns may be equal by chance. One column is a text or the like, and there
+    # every repeat is a copy.
+    if cells.shape[1] > 1:
         groups = without_coincidences(groups, cells.to_numpy(), widths=[])
     if users_groups is None:
         return groups

@@ -83,7 +83,8 @@ def _with_label_columns(features: pd.DataFrame, labels: Any) -> tuple[pd.DataFra
     """Returns one table of the features and their labels, and the names of the labels' columns."""
     cells = as_frame(labels)
     if cells is None or len(cells) != len(features):
-        shape = np.shape(labels if cells is None else cells.squeeze(axis=1))
+        shown_labels = labels if cells is None else cells.squeeze(axis=1)  # One column is [N].
+        shape = np.shape(shown_labels)
         raise InputError(f"labels has shape {shape}, for a data frame of {len(features)} rows.")
     if cells.shape[1] == 1:
         cells = cells.set_axis(["label"], axis=1)
@@ -153,6 +154,7 @@ def _needs_summary(x: Any) -> bool:
 
 
 def _dense_summary(sparse: Any) -> np.ndarray:
+    """Returns a few dense features that sum up a wide sparse matrix, by a truncated SVD."""
     from sklearn.decomposition import TruncatedSVD  # It is slow to import.
 
     if not np.isfinite(sparse.data).all():

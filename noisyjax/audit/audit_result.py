@@ -190,6 +190,7 @@ def _is_taken(rows: pd.DataFrame, corrections: Corrections) -> pd.Series:
         return is_decided
     if corrections == "sure":
         return is_decided | (rows["sure"] == 1)
+    # With "all", only the skipped rows and the merely predicted numbers are left out.
     is_taken = rows["skipped"] == 0
     if "predicted" in rows:
         is_taken &= rows["predicted"] == 0
@@ -214,6 +215,7 @@ def rows_to_leave_out(result: AuditResult) -> np.ndarray:
     is_very_likely_wrong = rows["p_wrong"] >= _LEAST_CLEAR_P_WRONG
     is_clear = (is_flagged & is_very_likely_wrong).to_numpy()
     expected_errors = rows["p_wrong"].sum()
-    if is_clear.sum() < _LEAST_CLEAR_SHARE * expected_errors:
+    few_errors_are_clear = is_clear.sum() < _LEAST_CLEAR_SHARE * expected_errors
+    if few_errors_are_clear:  # Then they are mostly hard rows, from which a model should learn.
         return np.zeros_like(is_clear)
     return is_clear

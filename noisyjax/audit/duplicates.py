@@ -70,7 +70,8 @@ def find_near_copies(data: Dataset, identical: np.ndarray) -> Duplicates:
     neighbour_count = min(other_neighbours + 1, row_count)
     distances, neighbours = _nearest(directions, directions, neighbour_count)
     farthest = distances[:, -1]
-    # All neighbours of a row with many copies are close, so the usual distance is a floor.
+    # A row's copies are close, and much closer than its farthest neighbour. But all neighbours of a
+    # row with many copies are close, so that distance is at least a quarter of the usual one.
     floored_farthest = np.maximum(farthest, np.median(farthest) / 4)
     radius = np.minimum(_CLOSER * floored_farthest, _CLOSE)  # [N]: a row's copies lie within it.
 
@@ -124,7 +125,8 @@ def _nearest(x: np.ndarray, among: np.ndarray, count: int) -> tuple[np.ndarray, 
     """Returns the distances [N, count] to the nearest rows of `among`, and those rows."""
     block_rows = max(_BLOCK_CELLS // len(among), 1)
     cosines, rows = jax.device_get(_most_similar(x, among, count, block_rows))
-    return np.maximum(1 - cosines - 1e-5, 0), rows  # Rounding must not part exact copies.
+    distances = np.maximum(1 - cosines - 1e-5, 0)  # The slack puts exact copies at exactly 0.
+    return distances, rows
 
 
 @functools.partial(jax.jit, static_argnames=("count", "block_rows"))

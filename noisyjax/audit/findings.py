@@ -46,7 +46,7 @@ def build_result(findings: Findings) -> AuditResult:
     table = _label_table(findings)
     index = data.source.rows.frame_index
     if index is not None:
-        index = index[data.origin]
+        index = index[data.origin]  # The user's own index, of the audited rows.
         is_default_index = index.equals(pd.RangeIndex(len(index)))
         if not is_default_index:
             table["index"] = index.to_flat_index()
@@ -66,7 +66,7 @@ def build_result(findings: Findings) -> AuditResult:
         written_labels=data.written_labels,
     )
 
-    is_yours = result.changes()["verified"] == 1
+    is_yours = result.changes()["verified"] == 1  # The changes that the user chose.
     summary = result.summary.copy()
     summary["changes"] = {"yours": int(is_yours.sum()), "model": int((~is_yours).sum())}
     return dataclasses.replace(result, summary=summary)
@@ -189,7 +189,7 @@ def _grouping_column(findings: Findings) -> str | None:
 
 def _figures_by_class(data: Dataset, verdict: Verdict) -> list[dict[str, Any]]:
     """Returns the figures of the rows that carry each class, or each tag."""
-    rows, outputs = data.task.memberships(data.y)
+    rows, outputs = data.task.memberships(data.y)  # Pairs of a row and a class or tag that it has.
     table = pd.DataFrame({"p_wrong": verdict.p_wrong[rows], "flagged": verdict.flagged[rows]})
     figures = table.groupby(outputs).agg(
         rows=("flagged", "size"), flagged=("flagged", "sum"), noise_rate=("p_wrong", "mean")
@@ -201,7 +201,7 @@ def _figures_by_class(data: Dataset, verdict: Verdict) -> list[dict[str, Any]]:
 
 def _confusions(data: Dataset, decisions: Decisions) -> list[dict[str, Any]]:
     """Returns the commonest changes that the flags suggest."""
-    if data.task.repeating_labels(data.y) is None:
+    if data.task.repeating_labels(data.y) is None:  # Among numbers, hardly any change repeats.
         return []
     is_changed = decisions.verdict.flagged & (decisions.suggested != NO_CLASS_CELL)
     old_names = data.names(data.y[is_changed])

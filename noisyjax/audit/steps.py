@@ -109,7 +109,9 @@ def _score_with_votes(
     assert voting is not None
     # A model that can look the consensus up in a leaking column would only echo the votes.
     predictions = held_out.without_leaks if held_out.leaks else held_out.predictions
-    crowd = fit_crowd(votes.ballots, votes.prior_logits(predictions), voting.answers_of(checked))
+    prior_logits = votes.prior_logits(predictions)
+    checked_answers = voting.answers_of(checked)
+    crowd = fit_crowd(votes.ballots, prior_logits, checked_answers)
 
     label_answers = voting.answers_of(_names(task, labels.y))
     evidence = score_votes(crowd, label_answers, labels.unknown)
@@ -127,7 +129,7 @@ def decide(
     given = _names(task, labels.y)
     suggestions = task.names_of(evidence.suggestion)
     needs_label = ~labels.is_labelled
-    if labels.is_odd is not None:
+    if labels.is_odd is not None:  # A cell such as Cat;Dog is no label, but is left as it is.
         needs_label &= ~labels.is_odd
     rows = AuditedRows(
         is_labelled=labels.is_labelled,

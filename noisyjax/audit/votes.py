@@ -88,7 +88,8 @@ def _voting(data: Dataset) -> Voting:
 def _ballots(data: Dataset, votes: Votes) -> Ballots:
     """Returns the votes whose row and whose label the data still has, as votes on items."""
     voting = _voting(data)
-    rows = pd.Index(data.origin).get_indexer(votes.places)  # [V], with -1 for a row that is gone.
+    # [V], the row that each vote is on, or -1 if the data no longer has it.
+    rows = pd.Index(data.origin).get_indexer(votes.places)
     answers_of_classes = voting.answers_of(np.array(votes.classes, object))
     answers = answers_of_classes[votes.label]  # [V, I]
     is_kept = (rows >= 0) & (answers[:, 0] != UNLABELLED)
@@ -97,6 +98,7 @@ def _ballots(data: Dataset, votes: Votes) -> Ballots:
 
 
 def _logits_without_features(voting: Voting, ballots: Ballots, rows: int) -> np.ndarray | None:
+    """Returns each item's prior [N * I, C] from the votes alone, if items need their own."""
     item_count, _, _ = ballots.shape
     items_per_row = item_count // rows
     vote_answers = ballots.label.reshape(-1, items_per_row)  # [V, I]
@@ -140,6 +142,7 @@ def consensus_columns(
 def annotator_table(crowd: Crowd, votes: RowVotes) -> pd.DataFrame:
     """Returns `annotators.csv`, the least accurate annotator first."""
     ballots = crowd.ballots
+    # A vote on a row is a ballot on each of the row's items: its class, or each of its tags.
     log_p_item_right = crowd.fitted.log_posterior[ballots.row, ballots.label]
     log_p_vote_right = crowd.by_row(log_p_item_right).sum(1)  # All of its items must be right.
     p_vote_right = np.exp(log_p_vote_right)

@@ -68,11 +68,13 @@ def fit_annotators(
     has_votes = tally.any(1)
     rules = find_rules(vote_matrix[has_votes], classes)
 
+    # [N, K], terms to add to a row's logits, which rule out the classes that it cannot have.
     log_allowed = np.where(_is_unsupported(tally), _RULED_OUT, 0.0)
     log_allowed_if_verified = log_allowed.copy()
     if verified is not None:
-        is_other_class = (verified[:, None] >= 0) & (verified[:, None] != np.arange(classes))
-        log_allowed_if_verified[is_other_class] = -np.inf
+        is_verified = verified[:, None] >= 0
+        is_other_class = verified[:, None] != np.arange(classes)  # [N, K]
+        log_allowed_if_verified[is_verified & is_other_class] = -np.inf
 
     # EM starts from each row's smoothed votes, and from the model of the features at half weight.
     first_logits = np.log(tally + 0.01) + log_allowed_if_verified
@@ -120,14 +122,17 @@ def _vote_matrix(votes: Ballots) -> Any:
 def _is_unsupported(tally: np.ndarray) -> np.ndarray:
     """Returns [N, K] bool: the classes that each row is not allowed to have.
 
-    A class that annotators have not agreed on can only be that of the rows that it wins. Nothing
-    pins down its column of Q, so EM would make it the class of the rows with split votes.
+    `tally` [N, K] counts each row's votes, and the class with the most wins the row. Annotators
+    agree on a class if enough of its votes lie in rows that it wins. Any other class is allowed
+    only in the rows that it wins. Nothing pins down its column of Q, so EM would otherwise make it
+    the class of the rows with split votes.
     """
     totals = tally.sum(0)
     is_leading = tally == tally.max(1, keepdims=True)
     winner = np.where(is_leading, totals, 0).argmax(1)  # A tie goes to the commoner class.
     wins = winner[:, None] == np.arange(len(totals))  # [N, K], the winner as a one-hot mask.
     winning_votes = np.where(wins, tally, 0).sum(0)
+    # Some extra votes count against each class, so that a few winning votes show no agreement.
     extra_votes = min(_MOST_EXTRA_VOTES, _AGREED_SHARE * totals.mean())
     is_agreed = winning_votes >= _AGREED_SHARE * (totals + extra_votes)
     has_votes = tally.any(1, keepdims=True)
@@ -138,18 +143,22 @@ def _shrunk(counts: np.ndarray) -> np.ndarray:
     """Returns q [A, K, K] from expected counts, each matrix drawn towards the shared one."""
     classes = counts.shape[-1]
     identity = np.eye(classes)
-    shared = counts.sum(0) + 0.5 + identity  # [K, K], all votes, smoothed towards right ones.
+    # [K, K], the votes of all annotators, plus half a vote in each entry and one more right one.
+    shared = counts.sum(0) + 0.5 + identity
     shared_accuracy = np.trace(shared) / shared.sum()
 
+    # Each annotator's accuracy counts `_ACCURACY_PRIOR` more votes, of the shared accuracy.
     right_votes = np.trace(counts, axis1=1, axis2=2) + _ACCURACY_PRIOR * shared_accuracy
-    accuracy = right_votes / (counts.sum((1, 2)) + _ACCURACY_PRIOR)
+    all_votes = counts.sum((1, 2)) + _ACCURACY_PRIOR
+    accuracy = right_votes / all_votes
     accuracy = accuracy[:, None, None]
     # Each annotator's prior is the shared matrix, rescaled to that annotator's accuracy.
     on_diagonal = accuracy / shared_accuracy
     off_diagonal = (1 - accuracy) / (1 - shared_accuracy)
     expected = shared * np.where(identity, on_diagonal, off_diagonal)
 
-    prior_counts = _ENTRY_PRIOR * classes * expected / expected.sum(1, keepdims=True)
+    prior_votes_per_column = _ENTRY_PRIOR * classes
+    prior_counts = prior_votes_per_column * expected / expected.sum(1, keepdims=True)
     smoothed = counts + prior_counts
     return smoothed / smoothed.sum(1, keepdims=True)
 

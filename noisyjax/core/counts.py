@@ -67,7 +67,9 @@ def realised_q(labels: ArrayLike, truth: ArrayLike, classes: int) -> np.ndarray 
 
 @partial(jax.jit, static_argnums=2)
 def _realised_q(labels: Array, truth: Array, classes: int) -> Array:
-    return normalise_columns(pair_counts(labels, truth, classes, weights=truth >= 0))
+    has_class = truth >= 0
+    counts = pair_counts(labels, truth, classes, weights=has_class)
+    return normalise_columns(counts)
 
 
 def shrunk_q(counts: Array) -> Array:
@@ -95,8 +97,8 @@ def shrunk_q(counts: Array) -> Array:
     expected = totals * uniform
     chi_squared = jnp.sum((counts - expected) ** 2 / jnp.maximum(expected, 1e-6))
     by_chance = classes * (classes - 1)  # The statistic's mean if the noise is uniform.
-    # The prior counts as this many rows in each column: more, the less the statistic exceeds
-    # chance. The floor on that excess caps the prior at 100 times the mean column.
+    # Each column gets rows of uniform noise added: the mean column's rows, times
+    # by_chance / (chi_squared - by_chance). The floor on the divisor caps that factor at 100.
     prior_rows = totals.mean() * by_chance / jnp.maximum(chi_squared - by_chance, 0.01 * by_chance)
     return normalise_columns(counts + prior_rows * uniform)
 
@@ -129,7 +131,8 @@ def posterior(probabilities: Array, labels: Array, q: Array) -> Array:
 
 def expected_counts(probabilities: Array, labels: Array, q: Array, weights: Array) -> Array:
     """Returns the soft counts [K, K] of EM's E step: each row adds its weighted posterior."""
-    return label_counts(labels, posterior(probabilities, labels, q) * weights[:, None])
+    posteriors = posterior(probabilities, labels, q)  # [B, K]
+    return label_counts(labels, posteriors * weights[:, None])
 
 
 def fit_q(

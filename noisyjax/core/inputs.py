@@ -20,7 +20,8 @@ class Inputs(NamedTuple):
 
     def take(self, rows: Array) -> Array:
         """Returns the scaled float32 inputs of these rows."""
-        return self.scaled(jnp.asarray(self.x)[rows].astype(jnp.float32))
+        stored = jnp.asarray(self.x)[rows]
+        return self.scaled(stored.astype(jnp.float32))
 
     def scaled(self, x: Array) -> Array:
         """Returns stored values [..., C] as the network sees them."""

@@ -63,7 +63,9 @@ def top_down_loss(logits: Array, labels: Array, alpha: float | Array = 0.5) -> A
     >>> print(f"{jnp.exp(-loss[0]):.2f}")  # The geometric mean of 0.8 and 0.2.
     0.40
     """
-    return alpha * plain_loss(logits, labels) - (1 - alpha) * jax.nn.log_softmax(logits).mean(-1)
+    label_term = alpha * plain_loss(logits, labels)
+    mean_log_p_term = (1 - alpha) * jax.nn.log_softmax(logits).mean(-1)
+    return label_term - mean_log_p_term
 
 
 def gce_loss(logits: Array, labels: Array, exponent: float | Array = 0.7) -> Array:

@@ -52,7 +52,8 @@ def cutout(key: Array, images: Array) -> Array:
     height, width = sides
     # [B, 2, 1], each box's centre: a row below the height, and a column below the width.
     centres = jax.random.randint(key, (len(images), 2, 1), minval=0, maxval=sides[None, :, None])
-    from_top = np.arange(height)[None] + height // 4 - centres[:, 0]  # [B, H], from the box's top.
+    # Each pixel's distance from the box's edge, which lies a quarter of the side before its centre.
+    from_top = np.arange(height)[None] + height // 4 - centres[:, 0]  # [B, H]
     from_left = np.arange(width)[None] + width // 4 - centres[:, 1]  # [B, W]
     in_rows = (from_top >= 0) & (from_top < height // 2)
     in_columns = (from_left >= 0) & (from_left < width // 2)
@@ -69,8 +70,8 @@ def moved(images: Array, strengths: Array) -> Array:
     rotation, shear_x, shear_y, shift_x, shift_y = strengths.T[:, :, None]  # Each is [B, 1].
     angle = np.radians(_MOST_DEGREES) * rotation
 
-    # The middle of each pixel, [1, H * W], measured from the centre of the image.
-    y, x = np.mgrid[:height, :width].reshape(2, 1, -1)
+    y, x = np.mgrid[:height, :width].reshape(2, 1, -1)  # Each pixel's row and column, [1, H * W].
+    # They now go to the middle of the pixel, and are measured from the centre of the image.
     x = x + 0.5 - width / 2
     y = y + 0.5 - height / 2
 
@@ -112,8 +113,9 @@ def _blurred(images: Array) -> Array:
     height, width = images.shape[1:3]
     # Nine shifted copies of the interior add up to the sum of each 3x3 window.
     window_sum = sum(images[:, i : height - 2 + i, j : width - 2 + j] for i, j in np.ndindex(3, 3))
+    interior = images[:, 1:-1, 1:-1]
     # The window has the middle pixel once already, and the weights add up to 8 + 5.
-    blurred_interior = (window_sum + 4 * images[:, 1:-1, 1:-1]) / 13
+    blurred_interior = (window_sum + 4 * interior) / 13
     return images.at[:, 1:-1, 1:-1].set(blurred_interior)
 
 
@@ -144,7 +146,8 @@ def _equalize(images: Array, strength: Array) -> Array:
         histogram = jnp.bincount(levels.ravel(), length=256)
         # As in Pillow, all pixels but the brightest are dealt out evenly over 255 levels.
         pixels_per_level = (levels.size - histogram[levels.max()]) // 255
-        # Count the pixels below each level. The added half makes the division round to nearest.
+        # cumsum - histogram counts the pixels below each level. The added half of a level makes the
+        # division round to nearest.
         darker_pixels = pixels_per_level // 2 + histogram.cumsum() - histogram
         new_level = darker_pixels // jnp.maximum(pixels_per_level, 1)
         return jnp.where(pixels_per_level > 0, new_level[levels], levels) / 255

@@ -50,16 +50,20 @@ class Rules(NamedTuple):
         """
         rule_counts = counts[self.annotators]
         cast = rule_counts.sum(2, keepdims=True)  # [R, vote, 1], how often each vote was cast.
+
+        # Estimate P(true class | vote), under a prior that most of a rule's votes are right.
         at_random = sizes / sizes.sum()
         prior = _PRIOR_PRECISION * np.eye(len(sizes)) + (1 - _PRIOR_PRECISION) * at_random
         # [R, vote, 1], the number of votes that the prior counts as.
         strength = _PRIOR_VOTES + _PRIOR_SHARE * self.unchecked[:, None, None] * cast
         true_given_vote = (rule_counts + strength * prior) / (cast + strength)
+
         vote_given_true = true_given_vote * cast / sizes  # By Bayes' rule.
         # A rule's coverage is how often it votes at all. Capping it keeps silence possible.
         coverage = vote_given_true.sum(1, keepdims=True)
         vote_given_true /= np.maximum(coverage / _MOST_COVERAGE, 1)
-        log_silence = np.log1p(-vote_given_true.sum(1))
+
+        log_silence = np.log1p(-vote_given_true.sum(1))  # [R, true], log(1 - coverage).
         log_vote = np.log(vote_given_true.clip(1e-12)) - log_silence[:, None]
         log_all_silent = self.weights @ log_silence
         return self.weights[:, None, None] * log_vote, log_all_silent
@@ -106,23 +110,30 @@ def find_rules(cast: scipy.sparse.csr_array, classes: int) -> Rules | None:
     # Where there are clear rules, an annotator whose few votes are all for one class is one too.
     is_rule |= abstains & ~is_biased & has_one_class
     annotators = np.flatnonzero(is_rule)
-    unchecked_rows = fired.T @ has_only_rule_votes(is_rule)  # [A], a count for each annotator.
+    # [A], each annotator's count of rows on which only rules voted, so that nobody checks them.
+    unchecked_rows = fired.T @ has_only_rule_votes(is_rule)
     unchecked = unchecked_rows[annotators] / totals[annotators]
     return Rules(annotators, _weights(fired[:, annotators]), unchecked)
 
 
 def _leaves_out_a_class(votes: np.ndarray) -> np.ndarray:
-    """Returns [A]: whether each annotator leaves out a class more than chance would explain."""
+    """Returns [A]: whether each annotator leaves out a class more than chance would explain.
+
+    `votes` [A, K] counts each annotator's votes for each class.
+    """
     classes = votes.shape[1]
     totals = votes.sum(1, keepdims=True)
     shares = (votes.sum(0) + 1) / (votes.sum() + classes)  # [K], smoothed, over all annotators.
     # `bdtr` is the binomial distribution function: the chance of at most so many votes.
     chance_of_so_few = scipy.special.bdtr(votes.round(), totals.round().astype(int), shares)
     is_seldom = votes <= _SELDOM * shares * totals
-    lacks_one = is_seldom & (classes * chance_of_so_few < _CHANCE)  # Each class is one test.
-    chance_of_all_alike = shares ** (totals - 1)
-    has_only_one = (votes == totals) & (chance_of_all_alike < _CHANCE)
-    return (lacks_one | has_only_one).any(1)
+    is_beyond_chance = classes * chance_of_so_few < _CHANCE  # With Bonferroni's correction.
+    is_left_out = is_seldom & is_beyond_chance  # [A, K]
+
+    # An annotator may also give all its votes to one class.
+    chance_of_all_alike = shares ** (totals - 1)  # That every vote after the first repeats it.
+    is_only_class = (votes == totals) & (chance_of_all_alike < _CHANCE)  # [A, K]
+    return (is_left_out | is_only_class).any(1)
 
 
 def _is_merely_biased(
@@ -131,8 +142,12 @@ def _is_merely_biased(
     """Returns [A]: whether each annotator is a person who leans to one class, and not a rule.
 
     A rule picks rows of its favourite class, so other annotators find that class more often on its
-    rows than elsewhere. On a biased person's rows they do not. `reference_votes` [N, K] counts the
-    votes of those other annotators.
+    rows than elsewhere. On a biased person's rows they do not.
+
+    Args:
+        fired: [N, A], 1 where the annotator voted on the row.
+        votes: [A, K], each annotator's votes for each class.
+        reference_votes: [N, K], the votes of those other annotators, which are the reference.
     """
     has_reference = reference_votes.any(1)
     if not has_reference.any():
@@ -146,12 +161,13 @@ def _is_merely_biased(
     favourite = (votes - expected_votes).argmax(1)
     shared_rows = fired.sum(0)  # [A], each annotator's rows on which the reference voted too.
     support = fired.T @ reference_shares  # [A, K], the reference's votes on an annotator's rows.
-    agreement = support[np.arange(len(votes)), favourite]
-    usual_share = reference_shares.mean(0)[favourite]
+    agreement = support[np.arange(len(votes)), favourite]  # [A], those for its favourite.
+    usual_share = reference_shares.mean(0)[favourite]  # [A], the favourite's share on all rows.
 
     # It is no rule if its agreement falls short of a rule's by more than chance would explain.
     two_standard_errors = 2 * reference_shares.std(0)[favourite] * np.sqrt(shared_rows)
-    least_for_a_rule = shared_rows * (usual_share + _LEAST_LIFT * (1 - usual_share))
+    least_share_for_a_rule = usual_share + _LEAST_LIFT * (1 - usual_share)
+    least_for_a_rule = shared_rows * least_share_for_a_rule
     return agreement + two_standard_errors < least_for_a_rule
 
 
@@ -159,6 +175,7 @@ def _weights(fired: scipy.sparse.csr_array) -> np.ndarray:
     """Returns each rule's weight [R], which is 1 / n for each of n rules that fire alike.
 
     It is one over the sum of the rule's squared positive correlations with all rules, itself too.
+    `fired` [N, R] is 1 where the rule voted on the row.
     """
     rows = fired.shape[0]
     rates = fired.sum(0) / rows

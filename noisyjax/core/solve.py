@@ -120,7 +120,8 @@ def estimate_q(
     """Estimates Q from one model's predicted classes on clean rows and on noisy rows.
 
     The model must have trained on neither, and every class must occur in `clean_labels`.
-    The sparsity is chosen by four-fold cross-validation of the counts. Then, by Bayes' rule,
+    `solve_r` finds r[true, noisy] = P(true | noisy) from its confusion matrices on both, with a
+    sparsity that is chosen by four-fold cross-validation of the counts. Then, by Bayes' rule,
     q[j, i] is proportional to r[i, j] P(noisy label j).
 
     Args:
@@ -144,7 +145,8 @@ def estimate_q(
     c_clean = normalise_columns(clean_counts.sum(0))
     c_noisy = normalise_columns(noisy_counts.sum(0))
     shares = jnp.array(_SPARSITY_SHARES)
-    vanishing_sparsity = _matmul(c_clean.T, c_noisy).max(0)  # [K], zeroes each column of r.
+    # [K], the least sparsity at which each column of r would be all zeros.
+    vanishing_sparsity = _matmul(c_clean.T, c_noisy).max(0)
     sparsities = shares * vanishing_sparsity.min()
 
     def errors_on_fold(fold: tuple[Array, Array]) -> Array:
@@ -162,7 +164,8 @@ def estimate_q(
 
         return jax.lax.map(error, sparsities)
 
-    errors = jax.lax.map(errors_on_fold, (clean_counts, noisy_counts)).sum(0)
+    errors_by_fold = jax.lax.map(errors_on_fold, (clean_counts, noisy_counts))
+    errors = errors_by_fold.sum(0)  # One for each sparsity.
     sparsity = sparsities[errors.argmin()]
     solution = solve_r(c_clean, c_noisy, sparsity)
     true_given_noisy = normalise_columns(solution.r).T

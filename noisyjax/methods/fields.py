@@ -129,6 +129,7 @@ def float_fields(method: Method) -> dict[str, Any]:
 
 
 def _is_float(value: object) -> bool:
+    """Tests whether a field's value is a float. A traced value can only stand for one."""
     return isinstance(value, float | jax.core.Tracer)
 
 

@@ -92,7 +92,8 @@ class Guard(NamedTuple):
         may_be_held_out = is_counting & ~batch.trusted
         is_tenth_row = batch.rows % _HOLD_EVERY == 0
         held_out = may_be_held_out & is_tenth_row & revisits_rows
-        groups = jnp.stack([held_out, ~held_out & ~batch.trusted])
+        trained = ~held_out & ~batch.trusted  # A trusted row is in neither group.
+        groups = jnp.stack([held_out, trained])
 
         # The tally forgets old rows: each step multiplies it by `decay`.
         remembered_rows = max(run.rows / 2, _ROWS_PER_CLASS * run.classes)
@@ -124,7 +125,7 @@ class Guard(NamedTuple):
     @property
     def gap(self) -> Array:
         """[], the share of trained rows that agree with their label, less that of held-out ones."""
-        agreeing = self.tally.agreement[:, 0]
+        agreeing = self.tally.agreement[:, 0]  # [2], among the held-out and the trained rows.
         rows = self.tally.agreement[:, 1]
         held_out_share, trained_share = agreeing / jnp.maximum(rows, 1)
         return trained_share - held_out_share
@@ -147,10 +148,10 @@ class Guard(NamedTuple):
         factor = jnp.where(tally.memorised, factor, 1)
 
         # That factor scales up each column's noise, but not past that of labels drawn at random.
-        noise = q * (1 - jnp.eye(classes))
+        noise = q * (1 - jnp.eye(classes))  # Q without its diagonal.
         largest_factor = (1 - 1 / classes) / jnp.maximum(noise.sum(0, keepdims=True), 1e-6)
         noise *= jnp.minimum(factor, jnp.maximum(largest_factor, 1))
-        return noise + jnp.diag(1 - noise.sum(0))
+        return noise + jnp.diag(1 - noise.sum(0))  # The diagonal fills each column up to 1.
 
     @staticmethod
     def undrifted(by_em: Array, counted: Array) -> Array:
@@ -163,7 +164,9 @@ class Guard(NamedTuple):
         """
         excess_diagonal = jnp.trace(by_em - counted) / len(counted)
         # The guard's weight rises from 0 to 1 as the excess crosses the range _DRIFT.
-        weight = jnp.interp(excess_diagonal, jnp.array(_DRIFT), jnp.arange(2.0))
+        drift_range = jnp.array(_DRIFT)
+        zero_and_one = jnp.arange(2.0)
+        weight = jnp.interp(excess_diagonal, drift_range, zero_and_one)
         return by_em + weight * (counted - by_em)
 
 
@@ -178,9 +181,11 @@ def _count_batch(
     predicted = logits.argmax(-1)
     is_predicted = jax.nn.one_hot(predicted, logits.shape[-1])
     top_logit = logits.max(-1)
-    margin = top_logit - jax.nn.logsumexp(logits, -1, where=is_predicted == 0)  # The log odds.
+    other_logits = jax.nn.logsumexp(logits, -1, where=is_predicted == 0)
+    margin = top_logit - other_logits  # [B], the log odds of the predicted class.
 
-    # The powers 0, 1 and 2 of the margins sum to their count, their total and that of squares.
+    # Sum the powers 0, 1 and 2 of the margins by group and predicted class, [2, 3, K]. That gives
+    # their count, their total and the total of their squares.
     in_group = groups[:, None]  # [2, 1, B]
     moments = in_group * jnp.stack([margin**0, margin**1, margin**2])[None]  # [2, 3, B]
     margins = decay * tally.margins + jnp.matmul(moments, is_predicted[None], precision="highest")
@@ -195,7 +200,7 @@ def _count_batch(
     held_out_right = jnp.sum(label_is_right, where=confident[0])  # Group 0 is held out.
     held_counts = jnp.stack([held_out_right, confident[0].sum()])
     agrees = groups & (predicted == labels)[None]
-    agreement = jnp.stack([agrees.sum(1), groups.sum(1)], 1)
+    agreement = jnp.stack([agrees.sum(1), groups.sum(1)], 1)  # Each group's agreeing rows, and all.
     return Tally(
         margins=margins,
         agreement=decay * tally.agreement + agreement,
@@ -206,7 +211,10 @@ def _count_batch(
 
 
 def _confidence_threshold(margins: Array) -> Array:
-    """Returns the margin [group, predicted class] above which a row is confident."""
+    """Returns the margin [group, predicted class] above which a row is confident.
+
+    `margins` is `Tally.margins`: the count of the rows' margins, their sum and that of squares.
+    """
     rows, total, total_of_squares = jnp.unstack(margins, axis=1)
     mean = total / jnp.maximum(rows, 1e-6)
     mean_square = total_of_squares / jnp.maximum(rows, 1e-6)
@@ -215,13 +223,14 @@ def _confidence_threshold(margins: Array) -> Array:
 
 
 def _test_for_memorising(tally: Tally, held_out_rows: Array) -> Tally:
-    """Sets `memorised` if the gap is beyond chance, given so many distinct held-out rows.
+    """Sets `memorised` if trained rows fit their labels significantly better than held-out ones.
 
-    The standard error of a share of n rows is at most 1 / (2 sqrt(n)). A fading sum is as precise
-    as a plain sum over twice as many rows as it counts.
+    The test is z = gap / standard error, where the standard error of a share of n rows is at most
+    1 / (2 sqrt(n)). A fading sum is as precise as a plain sum over twice as many rows as it counts,
+    but n is at most `held_out_rows`, the number of distinct ones.
     """
     doubled_gap = 2 * Guard(tally).gap
-    counted_held_out_rows = tally.agreement[0, 1]
+    counted_held_out_rows = tally.agreement[0, 1]  # Group 0 is held out. Column 1 has all its rows.
     sample_size = jnp.minimum(2 * counted_held_out_rows, held_out_rows)
     z_score = doubled_gap * jnp.sqrt(sample_size)
     return tally._replace(memorised=tally.memorised | (z_score > _SIGNIFICANT))

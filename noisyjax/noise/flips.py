@@ -27,7 +27,9 @@ def pair(key: Array, classes: int) -> Array:
 
 def next_biased(key: Array, classes: int) -> Array:
     """A label is drawn from all classes, and moves on to the next if it hits the true class."""
-    return (1 - jnp.eye(classes) + pair(key, classes)) / classes
+    to_each_other_class = 1 - jnp.eye(classes)
+    to_next_class = pair(key, classes)  # So the next class is twice as likely as the others.
+    return (to_each_other_class + to_next_class) / classes
 
 
 def sparse(key: Array, classes: int) -> Array:
@@ -35,8 +37,8 @@ def sparse(key: Array, classes: int) -> Array:
     choice_key, weight_key = jax.random.split(key)
     is_diagonal = jnp.eye(classes, dtype=bool)
     draws = jnp.where(is_diagonal, jnp.inf, jax.random.uniform(choice_key, (classes, classes)))
-    rank = draws.argsort(0).argsort(0)  # Of each draw within its column.
-    is_target = (rank < _SPARSE_TARGETS) & ~is_diagonal
+    rank_in_column = draws.argsort(0).argsort(0)  # The lowest draw of a column has rank 0.
+    is_target = (rank_in_column < _SPARSE_TARGETS) & ~is_diagonal
     log_weights = jax.random.normal(weight_key, (classes, classes))
     return jax.nn.softmax(log_weights, axis=0, where=is_target)
 
@@ -99,5 +101,6 @@ def replace_exactly(key: Array, labels: Array, replacements: Array, count: int |
     Under one key, the rows that are chosen at a smaller count are among those at a larger one. So
     a curve over noise levels is not roughened by a fresh draw at each level.
     """
-    is_chosen = jax.random.permutation(key, len(labels)) < count
+    random_rank = jax.random.permutation(key, len(labels))
+    is_chosen = random_rank < count
     return jnp.where(is_chosen, replacements, labels)

@@ -50,7 +50,7 @@ def part_dependent(
         return labels
     flip_rates = scipy.stats.truncnorm.ppf(
         random.random(len(labels)),
-        a=-level / _RATE_SPREAD,
+        a=-level / _RATE_SPREAD,  # The cuts at 0 and 1, in standard deviations from the level.
         b=(1 - level) / _RATE_SPREAD,
         loc=level,
         scale=_RATE_SPREAD,
@@ -85,6 +85,7 @@ def _draw_other_class(scores: np.ndarray, true_class: int, quantiles: np.ndarray
     """Returns the class at each row's quantile of the softmax over all classes but the true one."""
     other_scores = np.delete(scores, true_class, axis=1)  # [n, K - 1]
     probabilities = scipy.special.softmax(other_scores, axis=1)
-    boundaries = probabilities.cumsum(1)[:, :-1]
-    place = (boundaries < quantiles[:, None]).sum(1)  # [n], counted among the other classes.
+    boundaries = probabilities.cumsum(1)[:, :-1]  # [n, K - 2], between neighbouring classes.
+    is_passed = boundaries < quantiles[:, None]
+    place = is_passed.sum(1)  # [n], counted among the other classes.
     return np.where(place >= true_class, place + 1, place)

@@ -43,6 +43,7 @@ def calibrated(
     if not weights.any():
         return with_share(log_odds, guessed_share)
 
+    # Rows of nearly equal log odds share a bin, so that a search over a grid of fits is cheap.
     bounded = log_odds.clip(-_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS)
     rounded = np.round(_BINS_PER_UNIT * bounded) / _BINS_PER_UNIT
     bins, bin_of_row = np.unique(rounded, return_inverse=True)

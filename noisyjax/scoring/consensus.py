@@ -26,7 +26,10 @@ class Crowd(NamedTuple):
     items: int  # I
 
     def by_row(self, values: np.ndarray) -> np.ndarray:
-        """Reshapes an array over the items, or over the votes on them, to [-1, I]."""
+        """Reshapes an array over the items, or over the votes on them, to [-1, I].
+
+        A row has I items, which are voted on one by one: its class, or each of its tags.
+        """
         return values.reshape(-1, self.items)
 
     def consensus(self) -> np.ndarray:
@@ -138,7 +141,8 @@ def score_votes(crowd: Crowd, answers: np.ndarray, is_unknown: np.ndarray | None
     suggestion = np.where(is_changed, log_others.argmax(1), consensus)
 
     # A suggestion's probability is conditional on a wrong label, or on nothing if there is none.
-    log_wrong_or_missing = np.where(is_labelled, log_odds + log_right, 0)
+    log_wrong = log_odds + log_right
+    log_wrong_or_missing = np.where(is_labelled, log_wrong, 0)
     p_suggestion = np.exp(log_probability(suggestion) - log_wrong_or_missing)
     return Evidence(
         log_odds=log_odds,

@@ -72,7 +72,8 @@ def more_suspect(first: Evidence, second: Evidence) -> Evidence:
     second_wins = second_odds > first_odds
     suggestion[second_wins] = second.suggestion[second_wins]
     equal_parts = first.suggestion == second.suggestion
-    suggest_alike = equal_parts.reshape(len(suggestion), -1).all(axis=1)
+    equal_parts = equal_parts.reshape(len(suggestion), -1)  # [N, 1], or [N, K] for a set of tags.
+    suggest_alike = equal_parts.all(axis=1)
     lower_probability = np.minimum(first.p_suggestion, second.p_suggestion)
     return first._replace(
         log_odds=np.maximum(first_odds, second_odds),

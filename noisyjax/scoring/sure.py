@@ -55,9 +55,11 @@ class _Tally(NamedTuple):
 
     def is_sure(self) -> bool:
         """Tests whether, at the lower bound, enough of the unchecked suggestions are right."""
-        right = fewest_in_population(self.size, self.sampled, self.right_in_sample, risk=1 - LEVEL)
-        right_among_unchecked = right - self.maybe_right_among_seen
-        return right_among_unchecked >= SURE * self.unchecked
+        fewest_right = fewest_in_population(
+            self.size, self.sampled, self.right_in_sample, risk=1 - LEVEL
+        )
+        fewest_right_among_unchecked = fewest_right - self.maybe_right_among_seen
+        return fewest_right_among_unchecked >= SURE * self.unchecked
 
     def after_right_checks(self, count: int) -> "_Tally":
         """Returns the tally that so many more checks would give if all confirmed the suggestion."""
@@ -132,6 +134,7 @@ def _tally_group(
 
     rest_in_random_order = random_order[in_rest[random_order]]
     unchecked = rest_in_random_order[~checks.seen[rest_in_random_order]]
+    # The random sample is the rows that were drawn at random, and the spot checks done in turn.
     seen_spot_checks = leading(rest_in_random_order, checks.seen)
     in_sample = in_rest & checks.random
     in_sample[seen_spot_checks] = True
@@ -150,9 +153,11 @@ def _tally_group(
 def _rejected(suggestions: Suggestions, checked: np.ndarray) -> np.ndarray:
     """Returns [N] bool: the rows whose suggested change, such as cat to dog, has a poor record.
 
-    A person turned that change down on over a tenth of its rows within the mask `checked`.
+    Its record is poor if, on the rows of the mask `checked`, a person confirmed that change less
+    often than the share `SURE`.
     """
     changes, change_of_row = np.unique(suggestions.change[checked], return_inverse=True)
     confirmed = np.bincount(change_of_row, weights=suggestions.confirmed[checked])
     confirmed_share = confirmed / np.bincount(change_of_row)
-    return np.isin(suggestions.change, changes[confirmed_share < SURE])
+    poor_changes = changes[confirmed_share < SURE]
+    return np.isin(suggestions.change, poor_changes)

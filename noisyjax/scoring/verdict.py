@@ -111,7 +111,8 @@ def _log_odds_after_review(
     if undecided.any():
         low, high = interval
         expected_errors = wrong.sum() + scipy.special.expit(log_odds[undecided]).sum()
-        allowed_errors = np.clip(expected_errors, low * len(wrong), high * len(wrong))
+        row_count = len(wrong)
+        allowed_errors = np.clip(expected_errors, low * row_count, high * row_count)
         if allowed_errors != expected_errors:
             undecided_share = (allowed_errors - wrong.sum()) / undecided.sum()
             log_odds[undecided] = with_share(log_odds[undecided], undecided_share)
@@ -168,7 +169,7 @@ def _suggestions(rows: AuditedRows, evidence: Evidence, flags: _Flags) -> Sugges
     if rows.classes is not None:
         changes_label = changes_label & ~np.isin(rows.classes, flags.doubted_classes)
 
-    offered = rows.needs_label
+    offered = rows.needs_label  # The rows whose suggestion needs checks before it is applied.
     # A label that is only the majority of the votes is replaced by the consensus with no check.
     if not rows.is_majority_of_votes:
         offered = offered | changes_label

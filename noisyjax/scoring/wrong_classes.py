@@ -162,8 +162,9 @@ def pool_members(predictions: Predictions, labels: np.ndarray) -> Pool:
         logits = systematic.logits
         q = systematic_q
 
-    # Some right labels on hard rows pass for slips.
-    slip_share -= assume.SURPRISE * _doubt(logits[rows]) / (classes - 1)
+    # Some right labels on hard rows pass for slips, and the more so the more the model doubts.
+    false_slip_share = assume.SURPRISE * _doubt(logits[rows]) / (classes - 1)
+    slip_share -= false_slip_share
     return Pool(
         logits=logits,
         q=q,
@@ -174,6 +175,11 @@ def pool_members(predictions: Predictions, labels: np.ndarray) -> Pool:
 
 
 # Fitting p and Q.
+
+
+def _pooled_logits(weights: np.ndarray, log_members: np.ndarray) -> np.ndarray:
+    """Returns [N, K]: the sum of the members' log probabilities [E, N, K], under weights [E]."""
+    return np.tensordot(weights, log_members, 1)
 
 
 def _fit_uniform(log_members: np.ndarray, labels: np.ndarray, rows: np.ndarray) -> _Fit:
@@ -188,7 +194,7 @@ def _fit_uniform(log_members: np.ndarray, labels: np.ndarray, rows: np.ndarray) 
         most_redrawn=_MOST_REDRAWN,
         steps=60,
     )
-    return _Fit(weights, np.tensordot(weights, log_members, 1), loss)
+    return _Fit(weights, _pooled_logits(weights, log_members), loss)
 
 
 def _fit_systematic(
@@ -201,10 +207,10 @@ def _fit_systematic(
         weights, loss = _fit_weights(
             weights, fitted_members, labels[rows], q=q, most_redrawn=0, steps=8
         )
-        fitted_logits = np.tensordot(weights, fitted_members, 1)
+        fitted_logits = _pooled_logits(weights, fitted_members)
         q = _refit_q(fitted_logits, labels[rows], q)
 
-    logits = np.tensordot(weights, log_members, 1)
+    logits = _pooled_logits(weights, log_members)
     is_labelled = labels >= 0
     q_of_all_rows = _refit_q(logits[is_labelled], labels[is_labelled], q)
     return _Fit(weights, logits, loss), np.asarray(q_of_all_rows)
@@ -247,6 +253,7 @@ def _loss(vector: Array, log_members: Array, labels: Array, q: Array) -> Array:
     p_label = (1 - redrawn) * jnp.sum(q[labels] * p, -1) + redrawn / len(q)
     # The z-score of the weights' sum under its log-normal prior.
     sharpness_z = jnp.log(weights.sum() / assume.SHARPNESS + 1e-3) / assume.SHARPNESS_SPREAD
+    # The second term is the sum of the weights' squared distances from their mean.
     penalty = (sharpness_z**2 + len(weights) * weights.var()) / 2
     return penalty - jnp.log(p_label + 1e-12).sum()
 
@@ -263,7 +270,8 @@ def _confident_q(probabilities: Array, labels: Array) -> Array:
     sums = jnp.bincount(top_class, top_probability, length=classes)
     means = sums / jnp.bincount(top_class, length=classes)
     is_confident = top_probability >= 0.999 * means[top_class]  # Rounding must not exclude ties.
-    return shrunk_q(pair_counts(labels, top_class, classes, is_confident))
+    counts = pair_counts(labels, top_class, classes, weights=is_confident)
+    return shrunk_q(counts)
 
 
 @jax.jit
@@ -276,7 +284,8 @@ def _refit_q(logits: Array, labels: Array, q: Array) -> Array:
     probabilities = jax.nn.softmax(logits)
 
     def improve(_: int, q: Array) -> Array:
-        return shrunk_q(expected_counts(probabilities, labels, q, labels >= 0))
+        counts = expected_counts(probabilities, labels, q, weights=labels >= 0)
+        return shrunk_q(counts)
 
     return jax.lax.fori_loop(0, _REFIT_STEPS, improve, q)
 
@@ -291,6 +300,7 @@ def unmix(probabilities: Array, q: Array) -> Array:
     q = floored(q)
 
     def improve(_: int, p: Array) -> Array:
+        # The step is p[t] *= sum over labels y of Q[y, t] * probabilities[y] / (Q p)[y].
         ratio = probabilities / jnp.matmul(p, q.T, precision="highest")
         return p * jnp.matmul(ratio, q, precision="highest")
 
@@ -315,9 +325,11 @@ def _in_order_of_member(
     """
     rows = np.flatnonzero(labels >= 0)
     p_label = probabilities[rows, labels[rows]]
-    least_suspect_first = np.lexsort([log_odds[rows], -p_label])  # The log odds break ties.
-    reordered = log_odds.copy()  # The least suspect row gets the lowest log odds, and so on up.
-    reordered[rows[least_suspect_first]] = np.sort(log_odds[rows])
+    order = np.lexsort([log_odds[rows], -p_label])  # By falling p_label. The log odds break ties.
+    least_suspect_first = rows[order]
+    lowest_first = np.sort(log_odds[rows])
+    reordered = log_odds.copy()
+    reordered[least_suspect_first] = lowest_first
     return reordered
 
 
@@ -337,15 +349,18 @@ def _with_hidden_errors(visible_share: float, doubt: float, labelled_rows: int) 
     The hidden share grows with the model's `doubt`, from `_doubt`, but has a cap. The result is
     sqrt(visible share ** 2 + hidden share ** 2).
     """
-    most_hidden = assume.PER_SLIP * visible_share + assume.UNSEEN / labelled_rows
-    hidden_share = min(assume.HIDDEN * doubt, most_hidden)
+    hidden_by_doubt = assume.HIDDEN * doubt
+    # The cap is a multiple of the visible errors, plus a fixed number of rows.
+    cap = assume.PER_SLIP * visible_share + assume.UNSEEN / labelled_rows
+    hidden_share = min(hidden_by_doubt, cap)
     return np.hypot(visible_share, hidden_share)
 
 
 def _blended_share(slip_share: float, systematic_share: float, p_systematic: float) -> float:
-    """Returns the slip share, moved up towards the systematic one as that becomes probable.
+    """Returns the share of wrong labels, from the guesses under uniform and systematic errors.
 
-    Like a median, it does not move until `p_systematic` is over a half. At 1 it has moved fully.
+    It is `slip_share`, the first guess, until `p_systematic` is over a half, as a median would be.
+    From there it moves up towards `systematic_share`, which it reaches at 1.
     """
     towards_systematic = 2 - 1 / max(p_systematic, 0.5)  # From 0 to 1.
     gap = max(systematic_share - slip_share, 0)
@@ -356,20 +371,22 @@ def _blended_share(slip_share: float, systematic_share: float, p_systematic: flo
 def _weigh_hypotheses(uniform: _Fit, labels: np.ndarray, rows: np.ndarray) -> tuple[float, float]:
     """Returns the median share of slips, and the probability that errors are systematic.
 
-    Two signs speak for systematic errors: slips are very rare, or the wrong labels are careless.
-    A careless label favours the classes that the pool finds plausible. Each of the likelihoods
-    is summed over a grid of the share of redrawn labels and of the scale of the logits.
+    A slip is a wrong label that was drawn from all classes alike. Two signs speak for systematic
+    errors: slips are very rare, or the wrong labels are careless, which is to say that they favour
+    the classes that the model finds plausible. Each of the likelihoods is summed over a grid of the
+    share of redrawn labels and of the scale of the logits.
     """
     logits = uniform.logits[rows]
     if_uniform, if_careless = np.asarray(_grid_log_likelihoods(logits, labels[rows]), float)
 
+    # [scales], the sum of the weights at each scale, relative to its log-normal prior's median.
     sharpness = _LOGIT_SCALES * (uniform.weights.sum() / assume.SHARPNESS)
     sharpness_penalty = np.log(sharpness)[:, None] ** 2 / (2 * assume.SHARPNESS_SPREAD**2)
     cell_widths = np.gradient(_REDRAWN_SHARES)  # The grid is uneven, and the shares' prior flat.
     log_prior = np.log(cell_widths) - sharpness_penalty
     log_prior_of_rare = scipy.stats.expon.logpdf(_REDRAWN_SHARES, scale=assume.RARE_SLIPS)
 
-    # Each is [scales, shares].
+    # The log joint probability of the labels and each hypothesis, [scales, shares].
     any_slips = if_uniform + log_prior
     rare_slips = if_uniform + log_prior_of_rare + log_prior
     careless = if_careless + np.log(assume.CARELESS_ODDS) + log_prior
@@ -388,12 +405,13 @@ def _weigh_hypotheses(uniform: _Fit, labels: np.ndarray, rows: np.ndarray) -> tu
 def _grid_log_likelihoods(logits: Array, labels: Array) -> Array:
     """Returns [2, scales, shares]: the labels' log likelihood at each point of the grid.
 
-    In the first grid, labels are redrawn uniformly. In the second, they are redrawn carelessly.
+    A point scales the logits, and redraws a share of the labels. In the first grid they are redrawn
+    uniformly. In the second they are redrawn carelessly: from the softmax of shrunken logits.
     """
     redrawn = jnp.asarray(_REDRAWN_SHARES)[:, None]  # [shares, 1]
 
     def at_scale(scale: Array) -> Array:
-        # The factor 1 on the logits gives p itself, and the factor 0 the uniform distribution.
+        # Factors on the logits: 1 gives p itself, 0 a uniform draw, and the last a careless one.
         factors = scale * jnp.array([1, 0, assume.CARELESS])
         p = jax.nn.softmax(factors[:, None, None] * logits)  # [3, N, K]
         # Each is [N]: the probability of the row's own label.

@@ -46,7 +46,7 @@ class _Scale(NamedTuple):
     @classmethod
     def of(cls, labels: np.ndarray, knee: float) -> "_Scale":
         """Returns the scale on which these labels have the median 0 and the mean deviation 1."""
-        bent = np.arcsinh(labels / knee)
+        bent = np.arcsinh(labels / knee)  # Linear near 0, and logarithmic past the knee.
         centre = np.median(bent)
         spread = abs(bent - centre).mean()
         if spread == 0:
@@ -56,9 +56,11 @@ class _Scale(NamedTuple):
         return cls(knee, centre, spread, smallest_step=steps.min() / spread + assume.FLOOR)
 
     def forward(self, values: np.ndarray) -> np.ndarray:
+        """Brings values onto the scale, which is linear near 0 and logarithmic past the knee."""
         return (np.arcsinh(values / self.knee) - self.centre) / self.spread
 
     def back(self, scaled: np.ndarray) -> np.ndarray:
+        """Undoes `forward`."""
         bent = scaled * self.spread + self.centre
         return self.knee * np.sinh(bent.clip(-50, 50))  # The bounds keep it within float32.
 
@@ -114,7 +116,7 @@ def _score_by_mixture(members: np.ndarray, labels: np.ndarray) -> Evidence:
     log_odds = log_wrong - log_right
 
     expected = scale.back(mixture.centre)
-    critical_t = scipy.stats.t.ppf((1 + assume.LEVEL) / 2, assume.TAILS)
+    critical_t = scipy.stats.t.ppf((1 + assume.LEVEL) / 2, df=assume.TAILS)
     margin = critical_t * mixture.spread
     low = scale.back(mixture.centre - margin)
     high = scale.back(mixture.centre + margin)
@@ -145,7 +147,10 @@ def _score_by_mixture(members: np.ndarray, labels: np.ndarray) -> Evidence:
 
 
 def _fit(members: np.ndarray, labels: np.ndarray, typical_size: float) -> tuple[_Scale, np.ndarray]:
-    """Fits the mixture at each knee. Returns the best one's scale and parameters."""
+    """Fits the mixture on a scale with each knee. Returns the best scale and its parameters.
+
+    The knee is where a scale turns from linear to logarithmic. `_mixture` lists the parameters.
+    """
     equal_weights = np.full(len(members), 1 / len(members))
     offset = 0
     spread_slopes = [-1, 0, 0]
@@ -160,26 +165,34 @@ def _fit(members: np.ndarray, labels: np.ndarray, typical_size: float) -> tuple[
         parameters, loss = minimise(_loss, start, (rows,), steps=150)
         fits.append((scale, parameters))
         losses.append(loss)
-    return fits[losses.index(min(losses))]
+    best = losses.index(min(losses))
+    return fits[best]
 
 
 def _scale_rows(members: np.ndarray, labels: np.ndarray, scale: _Scale) -> _ScaledRows:
-    """Brings predictions [E, N] and labels [N] onto the scale."""
+    """Brings predictions [E, N] and labels [N] onto the scale, with all that the mixture needs.
+
+    A shift is a factor, such as 10, by which a label's decimal point may have slipped.
+    """
     factors = np.r_[1, _SHIFTS][:, None]  # No shift, and then each shift.
     unshifted = labels / factors  # [1 + shifts, N]
     scaled_labels = scale.forward(unshifted)
-    # The derivative of forward(label / factor) by the label is one over this.
+    # A density on the scale turns into one of labels when it is multiplied by the slope of
+    # forward(label / factor), which is 1 / (factor * spread * sqrt(knee^2 + (label / factor)^2)).
     inverse_slopes = factors * scale.spread * np.hypot(scale.knee, unshifted)
     log_slopes = -np.log(inverse_slopes)
     scaled_members = scale.forward(members)
 
-    as_other_row = scipy.stats.t.logpdf(scaled_labels[0], assume.TAILS) + log_slopes[0]
+    # The label's log density if it is another row's value, which spreads as all labels do, and if
+    # it is in another unit, which makes its ratio to the prediction log-normal.
+    as_other_row = scipy.stats.t.logpdf(scaled_labels[0], df=assume.TAILS) + log_slopes[0]
     with np.errstate(divide="ignore", invalid="ignore"):
         log_ratio = np.log(labels / members.mean(0))
         in_other_unit = scipy.stats.norm.logpdf(log_ratio) - np.log(abs(labels))
     # No unit explains a zero, or a label whose sign differs from the prediction's.
     in_other_unit = np.where(np.isfinite(in_other_unit), in_other_unit, as_other_row)
 
+    # The spread of a right label may depend on these two. Both are squashed, against outliers.
     prediction = np.arcsinh(scaled_members.mean(0))
     disagreement = np.log1p(scaled_members.std(0) / _SLIGHT_DISAGREEMENT)
     return _ScaledRows(
@@ -205,6 +218,7 @@ def _mixture(parameters: Array, rows: _ScaledRows) -> _Mixture:
     centre = jnp.matmul(weights, rows.members, precision="highest") + offset
     log_spread = jnp.matmul(slopes, rows.spread_features, precision="highest")
     spread = jnp.exp(log_spread) + rows.least_spread
+    # [1 + shifts, N], each label's log density if it is right, or would be with a shift undone.
     log_near_centre = stats.t.logpdf(rows.labels, assume.TAILS, centre, spread) + rows.log_slopes
 
     # The shifts share the first kind's odds equally. All odds are relative to a right label, whose
@@ -222,7 +236,7 @@ def _loss(parameters: Array, rows: _ScaledRows) -> Array:
     """Returns minus the log posterior. The prior holds the kinds of error to be about as common."""
     coefficients = parameters[:-3]  # The weights, the offset and the slopes.
     coefficient_penalty = jnp.sum(coefficients**2) / 2
-    error_log_odds = parameters[-3:]
+    error_log_odds = parameters[-3:]  # Of the three kinds of error.
     imbalance_penalty = 3 * error_log_odds.var() / 2  # Half their squared distances from the mean.
     penalty = coefficient_penalty + imbalance_penalty
     log_joint = _mixture(parameters, rows).log_joint
@@ -230,9 +244,10 @@ def _loss(parameters: Array, rows: _ScaledRows) -> Array:
 
 
 def _score_with_spike(members: np.ndarray, labels: np.ndarray, spike: float) -> Evidence:
-    """Scores amounts that are often zero, or often at a cap, by a hurdle model.
+    """Scores amounts that often take one value, the `spike`, such as zero or a cap.
 
-    Whether a row lies at the spike is one prediction, and its amount otherwise is another.
+    It is a hurdle model: whether a row lies at the spike is one prediction, and its amount
+    otherwise is another.
     """
     is_labelled = np.isfinite(labels)
     at_spike = labels == spike
@@ -309,4 +324,5 @@ def _rounded_like(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 def _without_rounding_error(values: np.ndarray) -> np.ndarray:
     """Turns 4.4030000000000005, which a division may give, into 4.403."""
-    return np.array([float(f"{value:.{_MOST_DIGITS}g}") for value in values.tolist()])
+    texts = [f"{value:.{_MOST_DIGITS}g}" for value in values.tolist()]
+    return np.array([float(text) for text in texts])

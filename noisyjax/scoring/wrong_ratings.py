@@ -44,8 +44,9 @@ class _Parameters(NamedTuple):
         centres = self.offset + self.slope * standardised[:, None]
         z_scores = (borders - centres) / np.exp(self.log_spread)  # [N, K + 1]
         p_below_border = scipy.special.ndtr(z_scores)  # The normal distribution function.
-        p_step = np.diff(p_below_border)
-        return p_step[:, steps] + 1e-12
+        p_step = np.diff(p_below_border)  # [N, K], in the order of the scale.
+        p_class = p_step[:, steps]
+        return p_class + 1e-12
 
 
 def are_ratings(probabilities: np.ndarray, steps: np.ndarray) -> bool:
@@ -55,9 +56,11 @@ def are_ratings(probabilities: np.ndarray, steps: np.ndarray) -> bool:
     """
     if len(steps) < _FEWEST_STEPS:
         return False
-    if probabilities.max(1).mean() > Ambiguity.top:  # The members can tell a step from the next.
+    mean_confidence = probabilities.max(1).mean()
+    if mean_confidence > Ambiguity.top:  # The members can tell a step from the next.
         return False
-    top_two_classes = np.argpartition(-probabilities, 1, axis=1)[:, :2]  # [N, 2]
+    top_two_first = np.argpartition(-probabilities, 1, axis=1)
+    top_two_classes = top_two_first[:, :2]  # [N, 2]
     top_two_steps = steps[top_two_classes]
     are_neighbours = abs(top_two_steps[:, 0] - top_two_steps[:, 1]) == 1
     return bool(are_neighbours.mean() >= _NEIGHBOURS)

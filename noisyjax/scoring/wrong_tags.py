@@ -46,6 +46,8 @@ def score_tags(
     """Returns the evidence against each set of tags, from the members' probabilities [E, N, K]."""
     pool = pool_tags(members, has_tag, is_stated, is_labelled, use_other_tags=True)
     logits = pool.logits.astype(float)
+    # [N, K], the log odds that a label is wrong about a tag: if it has the tag, and if it lacks it.
+    # `added` and `dropped` are the rates at which each tag is given or left out by mistake.
     if_present = np.log(pool.added / (1 - pool.dropped)) - logits
     if_absent = np.log(pool.dropped / (1 - pool.added)) + logits
     tag_log_odds = np.where(has_tag, if_present, if_absent)
@@ -55,7 +57,8 @@ def score_tags(
     # A labelled row is offered its own set with the most suspect tag flipped.
     most_suspect_tag = tag_log_odds.argmax(1)
     is_most_suspect = most_suspect_tag[:, None] == np.arange(has_tag.shape[1])  # [N, K], one-hot.
-    flipped = has_tag ^ (is_stated & is_most_suspect)
+    is_flipped = is_stated & is_most_suspect
+    flipped = has_tag ^ is_flipped
     p_flipped = np.exp(tag_log_odds.max(1) - log_odds)
     # A row with no label is offered the most probable set.
     likeliest = logits > 0
@@ -96,7 +99,7 @@ def pool_tags(
 
     # The vector of parameters has the three parts that `_unpack` describes.
     first_weights = prior_weights / 2
-    first_per_tag = np.zeros(3 * tags)
+    first_per_tag = np.zeros(3 * tags)  # Each tag's offset, and the departures of its two rates.
     first_row_log_odds = np.full(2, _FIRST_ERROR_LOG_ODDS)
     start = np.r_[first_weights, first_per_tag, first_row_log_odds]
     fitted_features = np.stack([feature[rows] for feature in features])
@@ -145,21 +148,23 @@ def _loss(
 ) -> Array:
     """Returns minus the log posterior of the vector that `_unpack` describes.
 
-    The labels only bound the rates from above. If some tags are plain to see, that bound is met,
-    so the prior leans to sharp probabilities and to high rates.
+    The labels cannot tell errors from an unsure model, so they only bound the rates of errors from
+    above. If some tags are plain to see, the true rates are at that bound. So the prior leans to
+    sharp probabilities and to high rates.
     """
     weights, offsets, (added, dropped) = _unpack(vector, has_tag)
     weighted_sum = jnp.tensordot(weights, features, 1, precision="highest")  # [N, K]
     p_true = jax.nn.sigmoid(weighted_sum + offsets)
+    # The chance that the label has the tag: p_true * (1 - dropped) + (1 - p_true) * added.
     p_tagged = added + (1 - added - dropped) * p_true
 
-    row_log_odds = vector[-2:]
+    row_log_odds = vector[-2:]  # That a row gains a tag by mistake, and that it loses one.
     weight_penalty = jnp.sum((weights - prior_weights) ** 2)
     per_tag = vector[len(prior_weights) : -2]
     tag_penalty = jnp.sum(per_tag**2)
     imbalance_penalty = (row_log_odds[0] - row_log_odds[1]) ** 2
     penalty = (weight_penalty + tag_penalty + imbalance_penalty) / 2
-    penalty -= jax.nn.log_sigmoid(row_log_odds).sum()
+    penalty -= jax.nn.log_sigmoid(row_log_odds).sum()  # This term favours high rates.
 
     p_label = jnp.where(has_tag, p_tagged, 1 - p_tagged)
     return penalty - jnp.log(p_label + 1e-12).sum(where=is_stated)
@@ -170,7 +175,8 @@ def _features_of_other_tags(
 ) -> list[np.ndarray]:
     """Returns five arrays [N, K] that say of each tag what the row's other tags suggest.
 
-    No row vouches for itself. `mean` [N, K] is the members' mean probability.
+    What a row's tags suggest is learned only from other rows. `mean` [N, K] is the members' mean
+    probability.
     """
     other_tag_count = has_tag.sum(1, keepdims=True) - has_tag
     residual = _residual_from_other_tags(mean, has_tag, is_labelled)

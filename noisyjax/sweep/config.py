@@ -85,6 +85,7 @@ def build_config(
     # A folder may have begun on noisy labels at level 0, and now get runs with added noise.
     began_noisy = stored["test_labels_are_noisy"] if stored else False
     has_noisy_test = problem.test_is_noisy or (began_noisy and problem.has_no_true_labels)
+    # Its earlier runs were then scored on noisy test labels, which the new ones take as true.
     has_both_tests = has_noisy_test and not problem.test_is_noisy
 
     setup = {
@@ -144,7 +145,8 @@ def noise_record(noise: Any) -> Any:
 
 def _method_record(method: MethodLike) -> Any:
     """Returns a method as a stored grid lists it: its name and, for an instance, its fields."""
-    name = MethodKind(method_class(method), static=()).name
+    cls = method_class(method)
+    name = MethodKind(cls, static=()).name  # The name depends on no field.
     if isinstance(method, str | type):
         return name
     params = {field: plain_value(value) for field, value in fields(method).items()}
@@ -160,7 +162,8 @@ def _grid_record(grid: Grid, training: Training) -> dict[str, Any]:
     for name, values in grid.params.items():
         record["params"][name] = [plain_value(value) for value in values]
     record.update(rate_axes(grid, training))
-    return json.loads(json.dumps(record, default=float))
+    text = json.dumps(record, default=float)  # A number of NumPy's is written as a float.
+    return json.loads(text)
 
 
 def rate_axes(grid: Grid, training: Training) -> dict[str, list[float | None]]:

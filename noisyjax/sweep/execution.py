@@ -90,7 +90,7 @@ def train_into_folder(
 
     def is_stored(spec: RunSpec) -> bool:
         run_id = folder.run_id(spec)
-        # A run that was there already is trained again only for its model.
+        # A run that the folder already had is missing only its model, so that is what to wait for.
         trains_for_its_model = stores_models and spec in folder.runs
         if trains_for_its_model and not folder.model_file(run_id).exists():
             return False

@@ -61,10 +61,11 @@ def superseded_runs(stored: Iterable[RunResult], layout: Layout) -> list[str]:
         spec = run.spec
         has_changed = False
         has_unknown_code = False
-        if spec.method_code:
-            if _method_program(spec) not in method_codes:
+        if spec.method_code:  # The hash of a user's method. A built-in one has none.
+            program = _method_program(spec)
+            if program not in method_codes:
                 has_unknown_code = True
-            elif method_codes[_method_program(spec)] != spec.method_code:
+            elif method_codes[program] != spec.method_code:
                 has_changed = True
 
         if spec.noise in layout.sampler.corruption.functions:
@@ -80,7 +81,10 @@ def superseded_runs(stored: Iterable[RunResult], layout: Layout) -> list[str]:
 
 
 def _method_program(spec: RunSpec) -> tuple[object, ...]:
-    """Returns all that a method's hash depends on besides its code, so no float field."""
+    """Returns a key that runs share if their method's hash can differ only through its code.
+
+    A float field is data to the compiled program, so it does not enter the hash or the key.
+    """
     static_fields = tuple(
         (name, value) for name, value in spec.params if not isinstance(value, float)
     )

@@ -153,7 +153,10 @@ class RunResult:
     @property
     def warning(self) -> str | None:
         """A sentence, if the method's Q ended at the identity although there are signs of noise."""
-        if self.q is None or self.spec.oracle or np.diag(self.q).mean() < _IDENTITY_DIAGONAL:
+        if self.q is None or self.spec.oracle:
+            return None
+        has_left_identity = np.diag(self.q).mean() < _IDENTITY_DIAGONAL
+        if has_left_identity:
             return None
         loss = self.curve.get("validation_loss")
         if loss is not None and loss[-1] > _LOSS_RISE * np.nanmin(loss):

@@ -23,7 +23,7 @@ from noisyjax.training.engine.evaluation import METRIC_PREFIX
 def score_run(layout: Layout, spec: RunSpec, trained: TrainedRun) -> RunResult:
     """Returns the run's result. A run that failed has its curve, but no final scores."""
     curve = reported_curve(trained.curve, spec, layout.problem)
-    class_accuracy = curve.pop("class_accuracy")[-1]
+    class_accuracy = curve.pop("class_accuracy")[-1]  # [K]. Only the last evaluation's is kept.
 
     labels = trained.draw.noisy.labels
     truth = trained.draw.truth
@@ -113,7 +113,8 @@ def _ambiguous_rows(trained: TrainedRun, layout: Layout, rule: Ambiguity) -> dic
     predicted = trained.model.summarise(x, _top_two_function(rule))
     positions = np.flatnonzero(predicted.ambiguous[rows])  # These index `rows` and `labels`.
     top_probability = predicted.probabilities[rows[positions], 0]
-    positions = positions[np.argsort(top_probability, kind="stable")]
+    least_sure_first = np.argsort(top_probability, kind="stable")
+    positions = positions[least_sure_first]
     ambiguous_rows = rows[positions]
     id_type = str if ids.dtype == object else int  # An array of objects would need a pickle.
     return {

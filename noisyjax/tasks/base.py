@@ -218,9 +218,10 @@ class Task(abc.ABC):
         if len(parts) != 1:
             return None
         try:
-            return self.read_typed("", parts, are_plain=True)[0]
+            [name] = self.read_typed("", parts, are_plain=True)
         except InputError:
             return None
+        return name
 
     @property
     def no_label(self) -> str:
@@ -250,7 +251,8 @@ class Task(abc.ABC):
     def names_of(self, values: np.ndarray) -> np.ndarray:
         """Returns [n]: the names of values [n, ...]."""
         distinct, places = _distinct(values)
-        return np.array([self.name_of(value) for value in distinct], object)[places]
+        distinct_names = np.array([self.name_of(value) for value in distinct], object)
+        return distinct_names[places]
 
     def typed_labels(self, names: Sequence[str]) -> np.ndarray:
         """Returns the labels of these names as the results show them: by default, as text."""
@@ -373,7 +375,8 @@ class Task(abc.ABC):
 
         All of these `rows` have a label.
         """
-        given_names = np.array(self.names, object)[labels.y[rows]]
+        names = np.array(self.names, object)
+        given_names = names[labels.y[rows]]
         return checked != given_names
 
     def label_warnings(self, y: np.ndarray) -> list[str]:

@@ -83,9 +83,11 @@ class ClassLearner(NamedTuple):
         model = self.build()
         weights = None if self.weights is None else self.weights[fold.training_rows]
         model = fit_classifier(model, fold.training_inputs(model), y, self.typed_classes, weights)
-        if self.typed_classes is not None and not hasattr(model, _BY_NUMBERS):
+        was_fitted_to_numbers = hasattr(model, _BY_NUMBERS)
+        if self.typed_classes is not None and not was_fitted_to_numbers:
             # The model's columns follow the order of the typed classes.
-            seen_classes = seen_classes[np.argsort(self.typed_classes[seen_classes])]
+            column_order = np.argsort(self.typed_classes[seen_classes])
+            seen_classes = seen_classes[column_order]
         for first in range(0, len(held_out), _ROWS_AT_ONCE):
             block = slice(first, first + _ROWS_AT_ONCE)
             inputs = fold.inputs_of(held_out[block], model)
@@ -103,7 +105,8 @@ class TargetLearner(NamedTuple):
 
     def predict_held_out(self, fold: Fold) -> np.ndarray:
         """Returns a regressor's predictions, or a classifier's probability of each 1."""
-        targets = self.table[self.y[fold.training_rows]]
+        training_labels = self.y[fold.training_rows]
+        targets = self.table[training_labels]  # The table has a row of targets for each label.
         outputs = targets.shape[1]
         model = self.build()
         held_out = fold.inputs_of(fold.held_out_rows, model)
@@ -253,7 +256,7 @@ def fit_classifier(
         if names_a_class:  # With numbers for classes, that parameter would mean something else.
             raise
     model = with_numbered_class_weights(model, typed_classes).fit(inputs, y, **options)
-    setattr(model, _BY_NUMBERS, True)
+    setattr(model, _BY_NUMBERS, True)  # This tells in which order its probabilities come.
     return model
 
 

@@ -113,16 +113,23 @@ def _spreadsheet_key(name: str) -> str | float:
 def _spelled_alike(row_counts: Mapping[str, int], *, keep_case: bool) -> list[list[str]]:
     """Groups the labels by their plain spelling. The commonest label of a group comes first."""
     groups = collections.defaultdict(list)
-    for label in sorted(row_counts, key=lambda label: (-row_counts[label], label)):
+    commonest_first = sorted(row_counts, key=lambda label: (-row_counts[label], label))
+    for label in commonest_first:
         groups[plain_spelling(label, keep_case=keep_case)].append(label)
     return list(groups.values())
 
 
 def _are_symbols(row_counts: Mapping[str, int], groups: list[list[str]]) -> bool:
-    """Tests whether the labels that differ only by case are symbols, and not slips of typing."""
+    """Tests whether the labels that differ only by case are symbols, and not slips of typing.
+
+    Symbols, such as a and A in an alphabet, are short, and both spellings are common. `groups` has
+    the labels that are spelled alike but for case, the commonest first.
+    """
     twins = [group for group in groups if _differs_by_case(group)]
-    # Among few labels it takes three such groups, or else all of them.
-    fewest_twins = 2 if len(groups) > _FEW_LABELS else min(3, len(groups))
+    if len(groups) > _FEW_LABELS:
+        fewest_twins = 2
+    else:
+        fewest_twins = min(3, len(groups))  # Three groups or, if there are fewer, all of them.
     is_like_yes_and_no = len(twins) == 2 and len(groups) == 2
     if not twins or len(twins) < fewest_twins or is_like_yes_and_no:
         return False
@@ -138,4 +145,5 @@ def _are_symbols(row_counts: Mapping[str, int], groups: list[list[str]]) -> bool
 
 
 def _differs_by_case(group: list[str]) -> bool:
-    return len({plain_spelling(label, keep_case=True) for label in group}) > 1
+    spellings_with_case = {plain_spelling(label, keep_case=True) for label in group}
+    return len(spellings_with_case) > 1

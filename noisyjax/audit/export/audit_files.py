@@ -98,6 +98,7 @@ def _write_report(path: Path, result: AuditResult, findings: Findings, folder: A
 
 
 def _page_inputs(result: AuditResult, findings: Findings) -> PageInputs:
+    # Spot checks are offered only if they could make further suggestions safe to apply unseen.
     saves_work = result.summary["spot_checks_cover"] > 0
     return PageInputs(
         reviewed=findings.audited.reviewed,
@@ -115,7 +116,8 @@ def _rows_needing_votes(table: pd.DataFrame) -> pd.DataFrame:
     """Returns the unverified rows about which one more vote would tell most."""
     if "needs_vote" not in table:
         return table.head(0)
-    return table[table["verified"] == 0].nlargest(_MAX_IN_OTHER_LISTS, "needs_vote")
+    unchecked = table[table["verified"] == 0]
+    return unchecked.nlargest(_MAX_IN_OTHER_LISTS, "needs_vote")
 
 
 def _top_suspects(table: pd.DataFrame) -> pd.DataFrame:
@@ -152,7 +154,8 @@ def _cards_with_test_copies(findings: Findings, table: pd.DataFrame) -> list[Car
     """Returns training rows that have a copy in the test split, each with that copy's picture."""
     data = findings.audited.data
     test_row_of = findings.audited.duplicates.test_twin  # [N], or -1 where there is no copy.
-    rows = np.flatnonzero(test_row_of >= 0)[: _MAX_IN_OTHER_LISTS // 2]  # Each has two pictures.
+    most_cards = _MAX_IN_OTHER_LISTS // 2  # Each has two pictures.
+    rows = np.flatnonzero(test_row_of >= 0)[:most_cards]
     if len(rows) == 0:
         return []
     test_rows = test_row_of[rows]

@@ -32,10 +32,10 @@ def corrected_table(data: Dataset, corrected: pd.DataFrame) -> pd.DataFrame:
         return corrected
     table = data.source.table.read()
     written = data.source.labels.written
-    if written is not None:
+    if written is not None:  # The labels have a form of their own, such as lists or tag columns.
         for name, new_cells in _label_columns(written, corrected).items():
             cells = table[name].to_numpy(object, copy=True)
-            cells[data.origin] = new_cells.to_numpy(object)
+            cells[data.origin] = new_cells.to_numpy(object)  # Only the audited rows change.
             new_column = pd.Series(cells, dtype=object).map(_as_python)
             table = table.assign(**{name: new_column})
         return table
@@ -66,6 +66,7 @@ def write_copy(
     elif source is None or label_column is None:
         return
     elif data.source.labels.written is not None:
+        # Labels with a form of their own, such as lists, get new cells. Others are copied, below.
         rows = changes.index
         new_cells = _new_cells(data, changed=corrected.iloc[rows], places=data.origin[rows])
         _copy_column_by_column(source, folder / source.name, new_cells, file)
@@ -77,9 +78,10 @@ def write_copy(
 
 
 def _exemplars(data: Dataset, labels: pd.Series) -> dict[int, int | None]:
-    """Returns, for each place whose class changes, a place whose label cell it should copy.
+    """Returns, for each row whose class changes, a row whose label cell it should copy.
 
-    Copying a cell keeps the file's own spelling and type. None stands for an empty cell.
+    Both are given by their place in the user's file. Copying a cell keeps the file's own spelling
+    and type. None stands for an empty cell.
     """
     labels = labels.astype(object)
     names = labels.map(str).to_numpy()
@@ -98,7 +100,10 @@ def _exemplars(data: Dataset, labels: pd.Series) -> dict[int, int | None]:
 
 
 def _places_with_usual_spelling(data: Dataset) -> dict[int, int]:
-    """Returns, for each class of a table, a place whose cell spells it as the class is named."""
+    """Returns, for each class, a row of the user's table that spells it as the class is named.
+
+    The keys are the classes' numbers, and the values are places in that table.
+    """
     if data.source.table is None:
         return {}
     table = data.source.table.read()
@@ -123,9 +128,9 @@ def _as_python(cell: object) -> object:
 def _new_cells(
     data: Dataset, changed: pd.DataFrame, places: np.ndarray
 ) -> dict[str, dict[int, NewCell | None]]:
-    """Returns the cells to write, by column and place. None stands for an empty cell.
+    """Returns the cells to write, by column and by place. None stands for an empty cell.
 
-    `changed` holds the rows of `corrected` that change, and `places` their places.
+    `changed` holds the corrected rows that change, and `places` where they lie in the user's file.
     """
     written = data.source.labels.written
     assert written is not None and data.source.labels.column is not None
@@ -170,20 +175,22 @@ def _copy_with_consensus(
     labels = corrected["label"].astype(object).to_numpy()
     if data.source.file.path and data.source.table:
         source = data.source.file.path
-        header = [*data.source.table.read().columns, str(data.options.get("label_column"))]
+        table = data.source.table.read()
+        header = [*table.columns, str(data.options.get("label_column"))]
         places = data.origin
     elif isinstance(votes, str | os.PathLike) and not data.source.has_files:
         source = Path(votes).expanduser()
         header = list(HEADER)
         vote_ids = read_votes(votes).votes["id"]
-        rows = pd.Index(data.ids.astype(str)).get_indexer(vote_ids)
+        row_ids = pd.Index(data.ids.astype(str))
+        rows = row_ids.get_indexer(vote_ids)  # The row of each vote, or -1 if it was not audited.
         is_audited = rows >= 0
         places = vote_ids.index[is_audited].to_numpy()
         labels = labels[rows[is_audited]]
     else:
         return
     label_type = int if data.integer_classes else str
-    cells = {}
+    cells = {}  # By their place in the copied file.
     for place, label in zip(places.tolist(), labels, strict=True):
         if pd.notna(label):
             cells[place] = label_type(label)

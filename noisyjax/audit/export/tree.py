@@ -116,7 +116,8 @@ def _plan_images(data: Dataset, result: AuditResult, corrections: Corrections) -
     root_has_splits = root is not None and _lie_in_split_folders(photos, root)
 
     changes = result.changes(corrections)
-    reasons = dict(zip(data.origin[changes.index], changes["reason"], strict=True))
+    changed_places = data.origin[changes.index]
+    reasons = dict(zip(changed_places, changes["reason"], strict=True))
     rows_of_no_class = result.labels.index[result.labels["suggested_label"].isna()]
     places_of_no_class = set(data.origin[rows_of_no_class])
 
@@ -144,7 +145,8 @@ def _class_names(data: Dataset, table: pd.DataFrame) -> pd.Series:
     if data.source.labels.written is not None:
         single = find_single_items(label_column(cells))
         if single is not None:
-            cells = pd.Series(single.items, dtype=object).take(single.codes)
+            class_of_distinct_cell = pd.Series(single.items, dtype=object)
+            cells = class_of_distinct_cell.take(single.codes)
     return cells.astype(object).map(str, na_action="ignore")
 
 
@@ -200,6 +202,7 @@ def _folder_names(classes: Iterable[str]) -> dict[str, str]:
 
 
 def _percent_encoded(match: re.Match[str]) -> str:
+    """Returns the matched character as in a URL, such as "%2F" for "/"."""
     return f"%{ord(match[0]):02X}"
 
 
@@ -211,7 +214,7 @@ def _plan_other_files(root: Path, images: list[_Copy]) -> list[_Copy]:
     """
     image_of_path = {image.source: image for image in images}
     stem_counts = collections.Counter(image.source.with_suffix("") for image in images)
-    image_of_stem = dict(image_of_path)
+    image_of_stem = dict(image_of_path)  # The stem of a.jpg.xmp is the whole path a.jpg.
     for image in images:
         stem = image.source.with_suffix("")
         if stem_counts[stem] == 1:

@@ -128,7 +128,8 @@ class CrossFit:
                 self, name=name, networks=None, estimators=self.estimators[:1]
             )
         assert self.networks is not None
-        networks = self.networks._replace(jitters=self.networks.jitters[:1])
+        first_jitter = self.networks.jitters[:1]  # There is one network for each jitter.
+        networks = self.networks._replace(jitters=first_jitter)
         return dataclasses.replace(self, name=name, networks=networks)
 
     def train(
@@ -250,7 +251,8 @@ class CrossFit:
         """
         assert self.networks is not None
         y = self.data.y
-        predicted_classes = predictions.values[: self.network_count].argmax(-1)
+        network_probabilities = predictions.values[: self.network_count]  # [networks, N, K]
+        predicted_classes = network_probabilities.argmax(-1)
         accuracies = np.mean(predicted_classes == y, axis=1)  # One for each network.
         best_member = accuracies.argmax()
 
@@ -289,7 +291,8 @@ def plan_crossfit(
     if group_count < 2:
         raise InputError(f"All labelled rows of {data.name} are identical, or of one group.")
     folds = min(settings.folds, group_count)
-    fold_of = assign_folds(groups, data.task.targets(data.labels).y, folds, settings.seed)
+    targets = data.task.targets(data.labels)
+    fold_of = assign_folds(groups, targets.y, folds, settings.seed)
 
     networks = None
     if is_estimator(settings.model):
@@ -331,7 +334,8 @@ def _plan_networks(data: Dataset, fold_of: np.ndarray, settings: ModelSettings) 
             # fewer steps, and the members with the most jitter are left out.
             speedup = float(np.clip(steps / _TABLE_STEPS, 1, recipe.most_speedup))
             steps /= speedup**0.5
-            jitters = jitters[: math.ceil(len(jitters) / speedup)]
+            member_count = math.ceil(len(jitters) / speedup)
+            jitters = jitters[:member_count]
             if training.learning_rate is None and not training.has_own_rates:
                 rate = speedup * ARCHITECTURES["mlp"].learning_rate
                 training = dataclasses.replace(training, learning_rate=rate)
@@ -377,5 +381,6 @@ class FitTargets(Method):
         return [Prepared(self.table.array)] * len(samples)
 
     def objective(self, model: TrainingModel, state: Any, batch: Batch) -> tuple[Array, Any]:
-        targets = batch.run.prepared[batch.labels]  # `prepare` has put the table of targets there.
+        target_of_label = batch.run.prepared  # `prepare` has put the table of targets there.
+        targets = target_of_label[batch.labels]
         return self.task_loss(model(batch.x), targets), state

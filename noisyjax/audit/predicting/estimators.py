@@ -154,7 +154,8 @@ def quick_forest_error(data: Dataset) -> float:
     )
     with warnings.catch_warnings(action="ignore"):
         forest.fit(data.x[rows].reshape(len(rows), -1), data.y[rows])
-    return 1 - float(forest.oob_score_)
+    out_of_bag_accuracy = float(forest.oob_score_)
+    return 1 - out_of_bag_accuracy
 
 
 # The user's own estimator.
@@ -203,7 +204,7 @@ def _describe(value: Any) -> Any:
         return getattr(value, "__qualname__", value)
     # The code of an inner function is left out, since its text holds a memory address.
     constants = [constant for constant in code.co_consts if not hasattr(constant, "co_code")]
-    return code.co_code, code.co_names, constants
+    return code.co_code, code.co_names, constants  # Its bytecode, and what that refers to.
 
 
 def _users_inputs(model: Any, data: Dataset) -> Any:
@@ -221,7 +222,8 @@ def _users_inputs(model: Any, data: Dataset) -> Any:
         return _raw_columns(data, table.iloc[data.origin])
     if data.source.sparse is not None:
         return data.source.sparse
-    return data.x[:].reshape(len(data.x), -1)
+    features = data.x[:]  # The slice reads any streamed rows into an array.
+    return features.reshape(len(features), -1)
 
 
 def _first_step(model: Any) -> Any:

@@ -72,10 +72,15 @@ def find_leaks(data: Dataset, labels: np.ndarray, groups: np.ndarray) -> list[Le
 
 
 def _as_leak(column: _Candidate, rows: np.ndarray, labels: np.ndarray) -> Leak | None:
-    """Returns the column as a leak, or None, going by these `rows` and their `labels`."""
+    """Returns the column as a leak, or None, going by these `rows` and their `labels`.
+
+    The rows are sorted by the column. It leaks if the label then changes from row to row far less
+    often than by chance, which is a low change rate.
+    """
     values = column.values[rows]
     filled_count = np.isfinite(values).sum()
     order = np.argsort(values, kind="stable")[:filled_count]  # NaN sorts last.
+    # Each of these two masks has an entry for each pair of neighbouring rows.
     label_changes = np.diff(labels[order]) != 0
     is_tied = np.diff(values[order]) == 0
     rate = _change_rate(label_changes, labels)
@@ -134,6 +139,7 @@ def _candidates(data: Dataset) -> Iterator[_Candidate]:
             features = data.x[:]  # The slice reads any streamed rows into an array.
             values = features[:, first_feature]
             never_falls = bool((np.diff(values) >= 0).all())
+            # A column that only rises, through enough values to make folds, is taken for a time.
             counts_up = never_falls and _as_groups(values) is not None
             yield _Candidate(column.name, values, is_time=column.role == Role.DATE or counts_up)
             numeric_names.add(column.name)
@@ -178,9 +184,10 @@ def without_leaks(data: Dataset, leaks: list[Leak]) -> Dataset:
     names = [leak.name for leak in leaks]
     is_leak = [column.name in names for column in data.columns]
     widths = [column.width for column in data.columns]
-    leaking_features = np.flatnonzero(np.repeat(is_leak, widths))
+    feature_leaks = np.repeat(is_leak, widths)  # Each column makes `width` features.
+    leaking_features = np.flatnonzero(feature_leaks)
     if len(leaking_features):
-        x = data.x[:].copy()
+        x = data.x[:].copy()  # The slice reads any streamed rows into an array.
         x[:, leaking_features] = 0
         data = dataclasses.replace(data, x=x)
 

@@ -129,13 +129,18 @@ def plan_predictions(
 
 
 def _with_given_predictions(plan: PredictionPlan, data: Dataset, source: Any) -> PredictionPlan:
-    """Returns the plan with the user's own predictions, as an ensemble of one plain member."""
+    """Returns the plan with the user's own predictions, as an ensemble of one member.
+
+    That member counts as plain: it was fitted as if all labels were right.
+    """
     predictions = read_probabilities(source, data)
     honest_error = None if is_featureless(data) else functools.partial(quick_forest_error, data)
+    members = predictions[None]  # [1, N, outputs]
+    digest = _short_hash(predictions.tobytes())
     return dataclasses.replace(
         plan,
-        given=Predictions(predictions[None], is_plain=np.ones(1, bool)),
-        setup=plan.setup | {"model": f"probabilities {_short_hash(predictions.tobytes())}"},
+        given=Predictions(members, is_plain=np.ones(1, bool)),
+        setup=plan.setup | {"model": f"probabilities {digest}"},
         warnings=data.task.prediction_warnings(predictions, data.y, honest_error),
     )
 

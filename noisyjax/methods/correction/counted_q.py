@@ -47,15 +47,15 @@ class RunningQ(Method):
     """
 
     def init(self, run: RunInfo) -> _State:
-        return _State(jnp.eye(run.classes), jnp.zeros((run.classes, run.classes)))
+        return _State(q=jnp.eye(run.classes), counts=jnp.zeros((run.classes, run.classes)))
 
     def objective(self, model: TrainingModel, state: _State, batch: Batch) -> tuple[Array, _State]:
         logits = model(batch.x)
         progress = (batch.step + 1) / batch.run.steps
         counts = _count_batch(state, batch, jax.lax.stop_gradient(logits), progress)
-        q = _mixed_with_identity(
-            shrunk_q(counts), progress, q_is_ready=progress >= _USE_Q_FROM, share=_IDENTITY_SHARE
-        )
+        counted_q = shrunk_q(counts)
+        q_is_ready = progress >= _USE_Q_FROM
+        q = _mixed_with_identity(counted_q, progress, q_is_ready, _IDENTITY_SHARE)
         return q_loss(logits, batch.labels, state.q), _State(q=q, counts=counts)
 
     def transition_matrix(self, state: _State, params: object) -> Array:
@@ -87,6 +87,7 @@ class CountedQ(RunningQ):
 
         # [K], how often each class is predicted, over how often it is the label.
         predictions_per_label = (counts.sum(0) + 1) / (counts.sum(1) + 1)
+        # A class is lost once it is hardly ever predicted, because another has taken its rows.
         lost = state.lost | (q_is_ready & (predictions_per_label < _LOST))
         # Q allows less noise into a lost class's label, until that class is predicted again.
         early_q = guard.q
@@ -96,7 +97,7 @@ class CountedQ(RunningQ):
         q = jnp.where(progress < _EM_FROM, early_q, late_q)
 
         still_learning = (~guard.memorised).astype(float)  # 1 until memorising begins, then 0.
-        identity_share = _IDENTITY_SHARE / 2 * still_learning
+        identity_share = _IDENTITY_SHARE / 2 * still_learning  # The guard's Q needs only half.
         q = _mixed_with_identity(q, progress, q_is_ready, identity_share)
         return jnp.where(held_out, 0, losses), _State(q=q, counts=counts, guard=guard, lost=lost)
 
@@ -122,6 +123,7 @@ def _mixed_with_identity(
     q: Array, progress: Array, q_is_ready: Array, share: Array | float
 ) -> Array:
     """Returns the identity until Q is ready, and then Q with a fading share of the identity."""
+    # It falls evenly from `share` at _USE_Q_FROM to 0 at _EM_FROM.
     fading_share = share * jnp.maximum(_EM_FROM - progress, 0) / (_EM_FROM - _USE_Q_FROM)
     identity_share = jnp.where(q_is_ready, fading_share, 1)
     return identity_share * jnp.eye(len(q)) + (1 - identity_share) * q

@@ -84,6 +84,7 @@ class LearnedQ(Method):
             raise InputError(f"{self} needs a penalty of at least 0.")
 
     def init(self, run: RunInfo) -> _State:
+        # Q starts to move after this share of the steps. With "plateau", it may start sooner.
         share = _LATEST_RELEASE if isinstance(self.release, str) else self.release
         # Rounding to three decimals first keeps float32's error from deciding a tie, as at 37.5.
         exact_step = jnp.round(share * run.steps, 3)
@@ -100,8 +101,9 @@ class LearnedQ(Method):
         logits = jax.lax.stop_gradient(logits)
         q = self._descend(state, batch, jax.nn.softmax(logits))
 
-        release = state.release
-        if isinstance(self.release, str):
+        release = state.release  # When Q starts to move.
+        releases_on_plateau = isinstance(self.release, str)
+        if releases_on_plateau:
             # These rows measure the validation loss, and so must not be trained on.
             may_validate = (batch.step < release.step) & ~batch.trusted
             validates = may_validate & (batch.rows % _VALIDATION_EVERY == 0)
@@ -131,6 +133,7 @@ class LearnedQ(Method):
         likelihood = jnp.sum(q[batch.labels] * p, axis=-1, keepdims=True)  # [B, 1]
         likelihood = jnp.maximum(likelihood, _MIN_LIKELIHOOD)
         loss_gradient = -label_counts(batch.labels, p / likelihood * untrusted[:, None])
+        # The penalty is trace(Q), whose gradient is I, or half the sum of squares, with gradient Q.
         penalty_gradient = jnp.eye(run.classes) if self.penalty_kind == "trace" else q
         # [1, K]. A column is penalised only until its diagonal has fallen to the guard's.
         is_penalised = (jnp.diag(q) > jnp.diag(state.guard.q))[None]
@@ -138,6 +141,8 @@ class LearnedQ(Method):
         penalty_weight = penalty * is_penalised.astype(float) * untrusted.sum()
         gradient = (loss_gradient + penalty_weight * penalty_gradient) / run.batch_size
 
+        # One row's gradient is at most 1 / (_MIN_LIKELIHOOD * B). At the highest rate, that moves
+        # an entry of Q by _MAX_JUMP.
         highest_rate = _MAX_JUMP * _MIN_LIKELIHOOD * run.batch_size
         rate = min(_TRAVEL * run.classes / run.steps, highest_rate)
         faded_rate = rate * _fade(progress, _RATE_FADES_FROM, 1.0)
@@ -167,6 +172,7 @@ def _by_michelot(matrix: Array) -> Array:
 
     def raise_thresholds(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         thresholds, _ = carry
+        # Find the thresholds at which the entries that are now above them would sum to 1.
         is_above = matrix > thresholds
         excess = jnp.sum(matrix, axis=0, where=is_above) - 1
         higher = excess / is_above.sum(0)
@@ -192,6 +198,7 @@ def _release_on_plateau(
 ) -> _Release:
     """Brings the release forward to now if a check finds no new low in the validation loss."""
     batch_loss = jnp.sum(losses, where=validates)
+    # The window sums the validation loss, and its rows, since the last check.
     window = release.window + jnp.stack([batch_loss, validates.sum()])
     total_loss, rows = window
     steps_per_check = max(batch.run.steps // _CHECKS, 1)

@@ -90,7 +90,8 @@ class PosteriorQ(Method):
         clearly_memorises = guard.memorised & (guard.gap > _LEAST_GAP)
         second_phase = state.second_phase | clearly_memorises
 
-        # In the first phase the teacher has no memory and is not sharpened.
+        # The teacher is a running mean of each row's predictions, made sharper. In the first phase
+        # it has no memory and is not sharpened, so it is just the network.
         phase_weight = second_phase.astype(float)  # 0 in the first phase, and 1 in the second.
         momentum = self.momentum * phase_weight
         log_teacher = momentum * state.log_teacher[batch.rows] + (1 - momentum) * log_p
@@ -156,10 +157,10 @@ def _sharpened(log_teacher: Array, prior: Array, extra_power: Array) -> Array:
 def _lopsided_part(q: Array) -> Array:
     """Returns Q without its uniform noise: only what exceeds the mean off-diagonal entry stays."""
     classes = len(q)
-    noise = q * (1 - jnp.eye(classes))
+    noise = q * (1 - jnp.eye(classes))  # Q without its diagonal.
     mean_entry = noise.sum() / (classes * (classes - 1))
     excess = jnp.maximum(noise - mean_entry, 0)
-    return excess + jnp.diag(1 - excess.sum(0))
+    return excess + jnp.diag(1 - excess.sum(0))  # The diagonal fills each column up to 1.
 
 
 def _partner_shares(key: Array, q: Array, may_blend: Array) -> Array:

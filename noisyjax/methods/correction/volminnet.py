@@ -41,8 +41,8 @@ class VolMinNet(Method):
         return jnp.full((run.classes, run.classes), logit)
 
     def optimizer(self, run: RunInfo) -> optax.GradientTransformation:
-        falls = {round(share * run.steps): 0.1 for share in _MILESTONES}
-        rate = optax.piecewise_constant_schedule(self.q_rate, falls)
+        factor_at_step = {round(share * run.steps): 0.1 for share in _MILESTONES}
+        rate = optax.piecewise_constant_schedule(self.q_rate, factor_at_step)
         if self.q_optimizer == "adam":
             return optax.adam(rate)
         return optax.sgd(rate, momentum=0.9)
@@ -53,6 +53,7 @@ class VolMinNet(Method):
         return q_loss(model(batch.x), batch.labels, q) + volume_penalty, state
 
     def transition_matrix(self, state: Any, params: Array) -> Array:
+        """Returns Q from its logits [K, K]. Each class stays its own commonest label."""
         is_diagonal = jnp.eye(len(params), dtype=bool)
         weights = jnp.where(is_diagonal, 1, jax.nn.sigmoid(params))
         return weights / weights.sum(0, keepdims=True)

@@ -35,6 +35,7 @@ class Elr(Method):
         return jnp.zeros((run.rows, run.classes))
 
     def objective(self, model: TrainingModel, state: Array, batch: Batch) -> tuple[Array, Array]:
+        """Updates the batch's targets in the `state` [M, K], and pulls the network towards them."""
         logits = model(batch.x)
         targets = self.momentum * state[batch.rows] + (1 - self.momentum) * jax.nn.softmax(logits)
         losses = elr_loss(logits, batch.labels, targets, self.weight)

@@ -47,13 +47,14 @@ class ElrPlus(Method):
             )
 
     def init(self, run: RunInfo) -> _State:
-        return _State(jnp.zeros((2, run.rows, run.classes)))
+        return _State(targets=jnp.zeros((2, run.rows, run.classes)))
 
     def init_from_weights(self, state: _State, weights: Any) -> _State:
         return state._replace(averages=weights)
 
     def objective(self, model: TrainingModel, state: _State, batch: Batch) -> tuple[Array, _State]:
-        ramp_left = jnp.maximum(1 - batch.step / (_RAMP * batch.run.steps), 0)
+        # Update the running mean of each network's weights. Its memory is short at first.
+        ramp_left = jnp.maximum(1 - batch.step / (_RAMP * batch.run.steps), 0)  # From 1 to 0.
         averaging = self.averaging * jnp.exp(-5 * ramp_left**2)  # The ramp rises from e^-5 to 1.
         weights = jax.lax.stop_gradient(model.weights)
         averages = optax.incremental_update(weights, state.averages, 1 - averaging)

@@ -26,6 +26,7 @@ class Sce(Method):
             raise InputError(f"{self} needs alpha and beta of at least 0, and a negative log_zero.")
 
     def loss(self, logits: Array, labels: Array) -> Array:
+        """Returns alpha * -log p[y] + beta * log_zero * (p[y] - 1)."""
         cross_entropy = super().loss(logits, labels)
         # The cross-entropy is -log p[y], so expm1 of its negative is p[y] - 1.
         return self.alpha * cross_entropy + self.beta * self.log_zero * jnp.expm1(-cross_entropy)

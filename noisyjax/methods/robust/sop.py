@@ -49,13 +49,14 @@ class Sop(Method):
         def row_losses(logits: Array, uv: Array) -> Array:
             losses, probabilities = _losses_with_absorption(logits, uv, batch)
             mean_prediction = probabilities.mean(0)  # [K]
+            # -mean(log p) is lowest if the mean prediction p is uniform.
             return losses - balance * jnp.log(mean_prediction).mean()
 
         def total_loss(uv: Array) -> Array:
             losses = row_losses(jax.lax.stop_gradient(logits), uv)
             return jnp.sum(losses, where=~batch.trusted)
 
-        uv = state[batch.rows]
+        uv = state[batch.rows]  # [B, 1 + K]: u in column 0, and v in the others.
         gradient = jax.grad(total_loss)(uv)
         is_u = jnp.arange(uv.shape[1]) == 0
         rates = jnp.where(is_u, self.u_rate, self.v_rate)
@@ -85,7 +86,11 @@ class SopPlus(Sop):
 
 
 def _losses_with_absorption(logits: Array, uv: Array, batch: Batch) -> tuple[Array, Array]:
-    """Returns each row's loss [B], and its probabilities [B, K] with u and v added."""
+    """Returns each row's loss [B], and its probabilities [B, K] plus u^2 y - v^2 (1 - y).
+
+    Here y is the one-hot label. `uv` [B, 1 + K] holds each row's own trained parameters, which can
+    absorb a wrong label: u in column 0, and v in the others.
+    """
     label = jax.nn.one_hot(batch.labels, batch.run.classes)
     u_term = jnp.minimum(uv[:, :1] ** 2, 1) * label
     v_term = jnp.minimum(uv[:, 1:] ** 2, 1) * (1 - label)

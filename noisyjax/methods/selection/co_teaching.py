@@ -82,6 +82,7 @@ class CoTeaching(Method):
             rate = _updated_rate(rate, batch, held_out_candidates, mean_probabilities)
             candidates &= ~held_out
 
+        # Each network keeps the candidates on which its own loss is smallest.
         kept_count = jnp.floor((1 - dropped_share) * candidates.sum())
         kept_count = jnp.maximum(kept_count, 1)
         loss_rank = _rank(jnp.where(candidates[None], losses, jnp.inf))
@@ -89,7 +90,7 @@ class CoTeaching(Method):
         all_kept = state.kept.at[:, batch.slots].set(kept | batch.trusted[None])
 
         # The kept rows are scaled up, so that together they weigh as much as all untrusted rows.
-        kept_by_other = kept[::-1]
+        kept_by_other = kept[::-1]  # This swaps the two networks.
         scaled_losses = losses * (~batch.trusted).sum() / kept_count
         return jnp.where(kept_by_other, scaled_losses, 0), _State(rate=rate, kept=all_kept)
 

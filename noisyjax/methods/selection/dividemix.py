@@ -60,7 +60,8 @@ class DivideMix(Method):
 
         by_network = jax.vmap(p_right_by)(logits)  # [2, M]
         by_other_network = by_network[::-1]
-        return _State(p_right=jnp.where(run.trusted, 1, by_other_network), epochs=state.epochs + 1)
+        p_right = jnp.where(run.trusted, 1, by_other_network)
+        return _State(p_right=p_right, epochs=state.epochs + 1)
 
     def objective(self, model: TrainingModel, state: _State, batch: Batch) -> tuple[Array, _State]:
         run = batch.run
@@ -90,7 +91,7 @@ class DivideMix(Method):
             refined_label = p_right * label + (1 - p_right) * this_prediction
             guessed_label = (this_prediction + other_prediction) / 2
             targets = jnp.where(is_labelled, refined_label, guessed_label)
-            targets = targets ** (1 / self.temperature)
+            targets = targets ** (1 / self.temperature)  # This sharpens them.
             targets = targets / targets.sum(-1, keepdims=True)
             targets = jnp.tile(targets, (2, 1))  # [2 B, K], the same for both views.
 
@@ -152,7 +153,7 @@ def _posterior_of_low_losses(losses: Array) -> Array:
     scaled = (losses - losses.min()) / jnp.maximum(jnp.ptp(losses), 1e-12)
 
     def em_step(_: int, p_low: Array) -> Array:
-        weights = jnp.stack([p_low, 1 - p_low]) + 1e-9  # [2, M]
+        weights = jnp.stack([p_low, 1 - p_low]) + 1e-9  # [2, M], for the lower and the higher.
         mass = weights.sum(1, keepdims=True)
         mean = (weights * scaled[None]).sum(1, keepdims=True) / mass
         squares = (scaled[None] - mean) ** 2

@@ -19,6 +19,7 @@ class Reweight(Method):
     """
 
     def init(self, run: RunInfo) -> Array:
+        """Returns [M] bool: whether each row had any weight at its last visit."""
         return jnp.ones(run.rows, bool)
 
     def objective(self, model: TrainingModel, state: Array, batch: Batch) -> tuple[Array, Array]:
@@ -39,6 +40,7 @@ class Reweight(Method):
         slopes = jax.grad(clean_loss_after_step)(jnp.zeros(len(batch.x)))
         gains = jnp.where(batch.trusted, 0, jnp.maximum(-slopes, 0))
         total_gain = jnp.where(gains.any(), gains.sum(), 1)
+        # The weights are the gains, scaled to a mean of 1 over the untrusted rows.
         row_weights = gains * (~batch.trusted).sum() / total_gain
 
         kept = state.at[batch.slots].set((gains > 0) | batch.trusted)

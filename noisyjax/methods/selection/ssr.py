@@ -54,11 +54,13 @@ class Ssr(Method):
 
     def objective(self, model: TrainingModel, state: _State, batch: Batch) -> tuple[Array, _State]:
         logits, features = jax.lax.stop_gradient(model.with_features(batch.x, train=False))
-        is_relabelled = (jax.nn.softmax(logits).max(-1) > self.relabel_above) & ~batch.trusted
+        is_confident = jax.nn.softmax(logits).max(-1) > self.relabel_above
+        is_relabelled = is_confident & ~batch.trusted
         labels = jnp.where(is_relabelled, logits.argmax(-1), batch.labels)
         labels = labels.astype(state.labels.dtype)
         features /= jnp.linalg.norm(features, axis=-1, keepdims=True) + 1e-12
 
+        # The batch joins the pool of recent rows, and pushes its oldest rows out.
         pool_size = len(state.pool_labels)
         pool_features = jnp.concatenate([features, state.pool_features])[:pool_size]
         pool_labels = jnp.concatenate([labels, state.pool_labels])[:pool_size]
@@ -96,7 +98,8 @@ class Ssr(Method):
     ) -> Array:
         """Returns [B, K]: the share of each class's pool rows that are a row's neighbours."""
         pool_classes = jax.nn.one_hot(pool_labels, classes)
-        similarity = jnp.where(pool_labels[None] >= 0, features @ pool_features.T, -jnp.inf)
+        is_filled = pool_labels[None] >= 0  # [1, P]. An empty place of the pool has the label -1.
+        similarity = jnp.where(is_filled, features @ pool_features.T, -jnp.inf)
         _, neighbours = jax.lax.top_k(similarity, min(self.neighbours, len(pool_labels)))
         neighbours_per_class = pool_classes[neighbours].sum(1)  # [B, K]
         pool_rows_per_class = pool_classes.sum(0, keepdims=True)  # [1, K]

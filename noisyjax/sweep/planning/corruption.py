@@ -115,7 +115,7 @@ class Corruption:
         return self.matrices.get(name)
 
     def _swap_in_outside_rows(self, spec: RunSpec, untrusted: Rows) -> Rows:
-        """Returns the same labels, some of them now on outside rows."""
+        """Returns the same labels, some of them now on rows that belong to none of the classes."""
         count = _corrupted_count(spec)
         outside = self._problem.outside
         positions = shuffled(spec.seed, Stream.CORRUPTED, len(untrusted.rows))[:count]
@@ -248,10 +248,10 @@ def _corrupt_by_matrix(
     seed: Array, labels: Array, flip_matrix: Array, count: Array, level: Array
 ) -> tuple[Array, Array]:
     """Returns the labels with `count` of them drawn anew by the flip matrix, and Q."""
-    replacements = flips.draw_from_columns(key_for(seed, Stream.REPLACEMENTS), labels, flip_matrix)
-    noisy_labels = flips.replace_exactly(
-        key_for(seed, Stream.CORRUPTED), labels, replacements, count
-    )
+    replacement_key = key_for(seed, Stream.REPLACEMENTS)
+    replacements = flips.draw_from_columns(replacement_key, labels, flip_matrix)
+    choice_key = key_for(seed, Stream.CORRUPTED)
+    noisy_labels = flips.replace_exactly(choice_key, labels, replacements, count)
     return noisy_labels, flips.at_level(flip_matrix, level)
 
 

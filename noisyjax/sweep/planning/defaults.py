@@ -66,7 +66,10 @@ def _levels(
 
 
 def _critical_level(corruption: Corruption, name: str, seeds: Sequence[int], classes: int) -> float:
-    """Returns the critical level of a noise. A noise with no matrix is treated as uniform."""
+    """Returns the level at which a wrong label first becomes as common as the true one.
+
+    A noise with no matrix is treated as uniform.
+    """
     if name == "next_biased":
         return classes / (classes + 2)
     if name == "pair":

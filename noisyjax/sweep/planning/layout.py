@@ -85,7 +85,9 @@ def lay_out(
     grids = complete_grids(grid, problem, corruption, stored)
     method_of = _all_points(grids, problem, corruption, job.training)
 
-    unmet_needs = job.unmet_needs(grids[0].methods or ()) | _unmet_needs(grid, problem, method_of)
+    # Refuse any setting that would have no effect, and say what it would need.
+    methods = grids[0].methods or ()  # All of the grids have the same methods.
+    unmet_needs = job.unmet_needs(methods) | _unmet_needs(grid, problem, method_of)
     for settings in (training, grid):
         exempt = _settings_as_stored(settings, stored).union(may_be_unused)
         refuse_idle(settings, unmet_needs, exempt)

@@ -30,7 +30,8 @@ def quotas(class_sizes: np.ndarray, imbalance: float, tail_count: int) -> np.nda
     """
     exact = tail_count * _shares(class_sizes, imbalance)
     counts = np.floor(exact + _ROUNDING_ERROR).astype(int)
-    by_falling_remainder = np.argsort(counts - exact, kind="stable")
+    remainders = exact - counts
+    by_falling_remainder = np.argsort(-remainders, kind="stable")
     left_over = tail_count - counts.sum()
     counts[by_falling_remainder[:left_over]] += 1
     if not counts[class_sizes > 0].all():
@@ -43,11 +44,15 @@ def quotas(class_sizes: np.ndarray, imbalance: float, tail_count: int) -> np.nda
 def split(
     labels: np.ndarray, class_sizes: np.ndarray, imbalance: float, tail_count: int, clean_count: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the positions of the clean rows and of the tail, among the shuffled pool's labels."""
+    """Returns the positions of the clean rows and of the tail, among the shuffled pool's labels.
+
+    The tail is the untrusted rows, of which the largest class gets `imbalance` times as many as the
+    smallest.
+    """
     # Within each class, the first `reserved` rows may be clean, and the next `quota` are the tail.
     by_class = pd.Series(labels).groupby(labels)
     rank_in_class = by_class.cumcount().to_numpy()
-    reserved = _reserved_for_clean(class_sizes, clean_count)[labels]
+    reserved = _reserved_for_clean(class_sizes, clean_count)[labels]  # Of each row's own class.
     quota = quotas(class_sizes, imbalance, tail_count)[labels]
     clean = np.flatnonzero(rank_in_class < reserved)[:clean_count]
     is_in_tail = (reserved <= rank_in_class) & (rank_in_class < reserved + quota)
@@ -62,7 +67,7 @@ def _shares(class_sizes: np.ndarray, imbalance: float) -> np.ndarray:
     The largest class has rank 0. Classes of equal size are ranked in their own order.
     """
     largest_first = np.argsort(-class_sizes, kind="stable")
-    rank = np.argsort(largest_first)
+    rank = np.argsort(largest_first)  # Each class's place in that order.
     last_rank = max(int(np.count_nonzero(class_sizes)) - 1, 1)
     weights = np.where(class_sizes > 0, imbalance ** (-rank / last_rank), 0)
     return weights / weights.sum()

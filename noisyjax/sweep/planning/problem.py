@@ -229,7 +229,8 @@ def build_problem(data: Dataset, extra: Dataset | None, adds_noise: bool = False
         trusted = None
         truth_known = data.y_clean is not None or not data.noisy
     else:
-        data = with_row_names(dataclasses.replace(data, y=data.best_labels), groups=None)
+        data = dataclasses.replace(data, y=data.best_labels)  # All its rows are now trusted.
+        data = with_row_names(data, groups=None)
         extra, new_notes = _admitted_extra_rows(extra, data)
         notes += new_notes
         parts = (data, extra)
@@ -314,8 +315,9 @@ def _rows_to_hold_out(data: Dataset) -> np.ndarray:
     group_labels = data.y[first_rows]
 
     # Sort the groups by class, in random order within each, and number them within their class.
-    order = shuffled(0, Stream.HOLD_OUT, len(group_labels))
-    order = order[np.argsort(group_labels[order], kind="stable")]
+    random_order = shuffled(0, Stream.HOLD_OUT, len(group_labels))
+    by_class = np.argsort(group_labels[random_order], kind="stable")
+    order = random_order[by_class]
     sorted_labels = group_labels[order]
     class_starts = np.searchsorted(sorted_labels, sorted_labels)  # Where each group's class begins.
     number_in_class = np.arange(1, len(order) + 1) - class_starts

@@ -49,9 +49,10 @@ class Sampler:
             # The added noise's Q leaves out any noise that the labels had before.
             if true_q is None or problem.pool_is_noisy:
                 true_q = realised_q(noisy.labels, truth, len(problem.classes))
+        trusted_count = trusted_rows(spec)  # The run trains on all of its clean rows, or on none.
         return Draw(
             noisy=noisy,
-            trusted=clean.pick(slice(trusted_rows(spec))),  # This is all of them, or none.
+            trusted=clean.pick(slice(trusted_count)),
             clean=NO_ROWS if spec.clean_use == "train" else clean,
             truth=truth,
             true_q=true_q,
@@ -90,7 +91,8 @@ class Sampler:
         clean_from_pool = spec.clean_size if problem.trusted is None else 0
 
         # Order the pool so that its clean rows come first, and the untrusted ones next.
-        pool = problem.pool[shuffled(spec.seed, Stream.ROWS, len(problem.pool))]
+        pool_order = shuffled(spec.seed, Stream.ROWS, len(problem.pool))
+        pool = problem.pool[pool_order]
         if spec.imbalance > 1:
             clean_positions, tail_positions = long_tail.split(
                 problem.classes_of(pool),

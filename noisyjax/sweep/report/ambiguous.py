@@ -27,7 +27,8 @@ def galleries(
 
     A card is a row of `ambiguous.csv`, with a `picture` if the row is an image.
     """
-    runs = result.runs[: _CARDS_PER_PAGE // _MIN_CARDS_PER_RUN]
+    most_runs = _CARDS_PER_PAGE // _MIN_CARDS_PER_RUN
+    runs = result.runs[:most_runs]
     cards_per_run = _CARDS_PER_PAGE // len(runs)
     shown_rows = np.concatenate([run.ambiguous["row"][:cards_per_run] for run in runs])
     picture_of = problem.pictures(shown_rows, test=of_test_rows)

@@ -11,7 +11,11 @@ TRUSTED_ONLY = "trusted rows only"
 
 
 def with_names(table: pd.DataFrame, method_axes: Sequence[str]) -> pd.DataFrame:
-    """Returns the table with `series`, `family` and `panel` in place of the methods' fields."""
+    """Returns the table with three names for each run in place of the methods' fields.
+
+    The `series` names its curve: the method, with any settings that vary. The `family` is that name
+    without gamma. The `panel` names its data and noise.
+    """
     fields = [axis for axis in method_axes if axis not in ("method", "gamma")]
     is_trusted_only = table["train_size"] == 0
     return table.drop(columns=fields).assign(
@@ -66,5 +70,7 @@ def _curve_names(table: pd.DataFrame, axes: Sequence[str]) -> pd.Series:
     rates = describe(table[table["train_size"] == 0], RATES)
     # A run on trusted rows alone has no method to speak of, and is named by its rates.
     parts.append(rates.map(lambda text: f"{TRUSTED_ONLY}, {text}" if text else TRUSTED_ONLY))
-    names = pd.concat(parts).reindex(table.index).astype(str)
-    return names.mask(table["oracle"] == 1, names + " (oracle)")
+    in_table_order = pd.concat(parts).reindex(table.index)
+    names = in_table_order.astype(str)
+    is_oracle = table["oracle"] == 1
+    return names.mask(is_oracle, other=names + " (oracle)")

@@ -65,13 +65,14 @@ def _who_leads(runs: pd.DataFrame) -> list[str]:
         rivals = runs
     comparisons = [_compare(level, part) for level, part in rivals.groupby("noise_level")]
 
+    adds_noise = runs["noise_level"].any()
     sentences = []
     for _, group in itertools.groupby(comparisons, key=_outcome):
         alike = [comparison for comparison in group if comparison is not None]
         for start in range(0, len(alike), _LEVELS_PER_SENTENCE):
             batch = alike[start : start + _LEVELS_PER_SENTENCE]
             levels = _join([f"{comparison.level:g}" for comparison in batch])
-            if not runs["noise_level"].any():
+            if not adds_noise:
                 opening = "On the labels as given"
             elif len(batch) > 1:
                 opening = f"At noise levels {levels}"
@@ -208,7 +209,7 @@ def _rank_by_breaking_point(curves: Mapping[str, pd.Series]) -> list[str]:
 
     phrases: list[str] = []
     for _, series in sorted(broken):
-        verb = "at" if phrases else "breaks at"
+        verb = "at" if phrases else "breaks at"  # As in "plain breaks at 0.2 and gce at 0.4".
         phrases.append(f"{series} {verb} {describe_break(curves[series])}")
     sentences = [f"{_join(phrases)}."] if phrases else []
     for level, names in unbroken_by_last_level.items():

@@ -75,6 +75,7 @@ def _data_requirement(config: SweepConfig) -> str:
 
 
 def _was_in_memory(config: SweepConfig) -> bool:
+    """Returns whether the sweep's data was given as arrays or a data frame, and not as a file."""
     return not config["loaded_with"] or config["dataset"] == "the data frame"
 
 

@@ -34,10 +34,11 @@ def over_seeds(table: pd.DataFrame, by: Sequence[str], column: str) -> pd.DataFr
 
 
 def scores(table: pd.DataFrame, by: Sequence[str], column: str = "test_accuracy") -> pd.DataFrame:
-    """Returns `over_seeds` for comparing methods, with the numbers of `runs` and of `failed` ones.
+    """Returns a row for each group, with a column's `mean` over seeds and its 95% `margin`.
 
-    A group in which a run failed has no mean, since that of the survivors would flatter it. A run
-    that ended well but has no value in this column is not counted.
+    It also has the numbers of `runs` and of `failed` ones. A group in which a run failed has no
+    mean, since that of the survivors would flatter it. A run that ended well but has no value in
+    this column is not counted.
     """
     has_value = table[column].notna()
     has_failed = ~has_value & table["test_accuracy"].isna()
@@ -133,7 +134,8 @@ def with_gains(table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
     method = runs["method"].iloc[0]
     candidates = runs[runs["method"] == method]
     candidates = candidates.sort_values("gamma", key=lambda gamma: abs(gamma - 1), kind="stable")
-    baseline = candidates[candidates["series"] == candidates["series"].iloc[0]]
+    baseline_series = candidates["series"].iloc[0]
+    baseline = candidates[candidates["series"] == baseline_series]
 
     # Runs that share these saw the same labels.
     label_columns = [*DATA_AXES, "noise_level", "seed"]

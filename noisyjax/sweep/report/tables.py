@@ -79,7 +79,8 @@ def _spread_out(levels: pd.Series) -> list[float]:
     if len(distinct) <= _OVERVIEW_LEVELS:
         return distinct
     last = len(distinct) - 1
-    positions = [round(i * last / (_OVERVIEW_LEVELS - 1)) for i in range(_OVERVIEW_LEVELS)]
+    gap_count = _OVERVIEW_LEVELS - 1
+    positions = [round(i * last / gap_count) for i in range(_OVERVIEW_LEVELS)]
     return [distinct[position] for position in positions]
 
 
@@ -101,6 +102,7 @@ def describe_break(accuracy_by_level: pd.Series) -> str:
     if point in levels and pd.isna(accuracy_by_level[point]):
         return f"{point:g} (runs failed)"
     levels_up_to_point = int(levels.searchsorted(point, "right"))
+    # The two levels are the last one up to the point and the one after it, within the curve's ends.
     next_position = max(levels_up_to_point, 1)
     below = levels[next_position - 1]
     above = levels[min(next_position, len(levels) - 1)]

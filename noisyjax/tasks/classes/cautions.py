@@ -60,12 +60,13 @@ def _typos(rows_of: Mapping[str, int]) -> list[str]:
     typos = []
     class_with_letters: dict[str, str] = {}
     class_with_key: dict[tuple[str, ...], str] = {}
-    for name in sorted(rows_of, key=lambda name: -rows_of[name]):
+    commonest_first = sorted(rows_of, key=lambda name: -rows_of[name])
+    for name in commonest_first:
         words = re.split(r"[\s_]+", plain_spelling(name))  # At spaces and underscores.
         letters = "".join(words)
         if len(letters) < _SHORTEST_WORD:
             continue
-        keys = _keys_without_one_letter(words)
+        keys = _keys_without_one_letter(words)  # Names that differ by one letter share a key.
         similar = [class_with_key[key] for key in keys if key in class_with_key]
         far_commoner = [
             other for other in similar if rows_of[other] >= _TYPO_RARITY * rows_of[name]
@@ -115,9 +116,11 @@ def about_probabilities(
 
     error = np.mean(predicted != labels)
     expected_error = np.mean(1 - probabilities.max(1)[is_labelled])
-    is_too_good = error < _NEAR_ZERO_ERROR or error < min(_LOW_ERROR, expected_error / 3)
+    is_far_under_expected = error < min(_LOW_ERROR, expected_error / 3)
+    is_too_good = error < _NEAR_ZERO_ERROR or is_far_under_expected
     # The suspicion is dropped if a quick forest does nearly as well on rows that it has not seen.
-    if is_too_good and (honest_error is None or honest_error() > 2 * error + _FOREST_SLACK):
+    nearly_as_low = 2 * error + _FOREST_SLACK
+    if is_too_good and (honest_error is None or honest_error() > nearly_as_low):
         warnings.append(
             f"The probabilities look in-sample: they agree with {1 - error:.1%} of the labels. A "
             "model that trained on these rows hides their wrong labels. Use cross-validation."
@@ -130,7 +133,7 @@ def _misplaced_columns(
 ) -> list[str]:
     """Lists the predicted classes whose rows have some other label three times as often."""
     counts = np.zeros((len(classes), len(classes)), int)
-    np.add.at(counts, (predicted, labels), 1)
+    np.add.at(counts, (predicted, labels), 1)  # Counts the rows by [predicted class, label].
     misplaced = []
     for column, label_counts in enumerate(counts):
         agreeing_rows = label_counts[column]

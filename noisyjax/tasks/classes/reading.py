@@ -214,7 +214,8 @@ def _check_goes_with(column: ClassColumn, training: ClassColumn) -> None:
             f"labels ({listing(training.classes, 4)}). Spell them alike."
         )
     if UNLABELLED in column.codes:
-        raise InputError(f"{column.what} has a missing label in row {column.codes.argmin()}.")
+        first_missing = column.codes.argmin()  # UNLABELLED is the lowest code.
+        raise InputError(f"{column.what} has a missing label in row {first_missing}.")
 
 
 def _without_minus_one(
@@ -227,7 +228,8 @@ def _without_minus_one(
     rest = set(names) - {"-1"}
     # The classes -1 and 1, or -1, 0 and 1, are a scale, as is any with other negative numbers.
     has_other_negatives = any(re.match(r"-\d", name) for name in rest)
-    if rest <= {"0", "1"} or has_other_negatives:
+    is_scale = rest.issubset({"0", "1"}) or has_other_negatives
+    if is_scale:
         return training, []
     is_class_elsewhere = any("-1" in map(str, column.classes) for column in others.values())
     # Numbers that do not count up from 0 or 1, such as 10 and 20, are codes. So -1 may be one too.

@@ -81,6 +81,7 @@ class Classes(Task):
         cls, cells: LabelCells, others: Mapping[str, LabelCells], *, is_named: bool
     ) -> ReadLabels:
         rows = len(cells.ids)
+        # This is None unless the classes stand in lists, or a few rows hold several.
         single = _single_items(cells, are_classes=is_named)
         training = read_class_column(cells, single, rows)
         other_columns = {}
@@ -121,12 +122,13 @@ class Classes(Task):
         form = self.form
         if not form.has_lists:
             return form.spellings.get(name, name)
-        if not form.width:
+        if not form.holds_ticks:
             return form.write([name])
         # The lists are one-hot, and a class is named after its place in them.
         yes = next(item for item in form.spellings if tick_of(item) == YES)
         no = next(item for item in form.spellings if tick_of(item) == NO)
-        return form.write([yes if place == int(name) else no for place in range(form.width)])
+        ticks = [yes if place == int(name) else no for place in range(form.width)]
+        return form.write(ticks)
 
     def read_typed(self, source: str, texts: Sequence[str], *, are_plain: bool) -> list[str]:
         return match_typed(source, texts, self.names)
@@ -216,7 +218,8 @@ class Classes(Task):
         """Scores them as classes or, if they turn out to be steps of a scale, as ratings."""
         evidence = score_classes(predictions, labels.y)
         numbers = np.array([plain_number(name) for name in self.names])
-        if not (evidence.informative and np.isfinite(numbers).all()):
+        are_numbers = np.isfinite(numbers).all()
+        if not (evidence.informative and are_numbers):
             return evidence
         ascending_classes = numbers.argsort()
         steps = ascending_classes.argsort()  # Each class's place on the scale.
@@ -277,7 +280,8 @@ class ClassVoting:
             return self.task, voted, []
 
         # A class was renamed if nobody voted for it, and most votes on its rows are for new ones.
-        vote_is_new = np.isin(voted, new_classes)[votes]
+        name_is_new = np.isin(voted, new_classes)
+        vote_is_new = name_is_new[votes]  # [V]
         renamed = []
         for label in np.unique(row_labels[row_labels != UNLABELLED]):
             if classes[label] in voted:
@@ -295,6 +299,7 @@ class ClassVoting:
         return self.task.with_labels([*classes, *new_classes]), voted, [note]
 
     def _in_own_spelling(self, name: str) -> str:
+        """Returns the data's class that a voted name stands for, or else that name."""
         try:
             [place] = match_classes("", [name], self.task.names)
         except InputError:
@@ -307,7 +312,7 @@ class ClassVoting:
         return numbers[:, None]  # [n, 1], since a label is one item.
 
     def values_of(self, answers: np.ndarray) -> np.ndarray:
-        return answers[:, 0]
+        return answers[:, 0]  # A label has one answer, which is its class's number.
 
     def logits_from_features(
         self, predictions: Predictions, labels: RowLabels

@@ -34,7 +34,12 @@ class ListForm(NamedTuple):
     @property
     def has_lists(self) -> bool:
         """Whether its cells are lists, stored or as text."""
-        return bool(self.closing)
+        return bool(self.closing)  # Only a list has a closing bracket.
+
+    @property
+    def holds_ticks(self) -> bool:
+        """Whether each list has a 0 or 1 for every tag, as [0, 1, 0] has, and no names."""
+        return self.width > 0
 
     def write(self, items: Sequence[str]) -> Any:
         """Returns the cell that holds these items."""
@@ -44,7 +49,7 @@ class ListForm(NamedTuple):
             return self.empty
         if self.has_lists:
             items = [self._token(item) for item in items]
-        is_lone_tuple = self.opening == "(" and len(items) == 1
+        is_lone_tuple = self.opening == "(" and len(items) == 1  # It needs a comma: ('calm',).
         closing = ",)" if is_lone_tuple else self.closing
         return self.opening + self.separator.join(items) + closing
 
@@ -52,8 +57,8 @@ class ListForm(NamedTuple):
         """Returns an item as the text of a list writes it. A new one is quoted like the others."""
         if item in self.spellings:
             return self.spellings[item]
-        example = next(iter(self.spellings.values()), "''")
-        return token_like(item, example)
+        any_token = next(iter(self.spellings.values()), "''")  # With none, single quotes are used.
+        return token_like(item, example=any_token)
 
     def _stored(self, item: str) -> Any:
         """Returns an item as a list stores it. Among integers, a new one is an integer too."""
@@ -112,7 +117,8 @@ def _are_lists(column: LabelColumn, lists: Sequence[ListText | None]) -> bool:
         return False
 
     parsed_lists = [parsed for parsed in lists if parsed is not None]
-    if all(parsed.is_literal and parsed.brackets == "[]" for parsed in parsed_lists):
+    are_python_lists = all(parsed.is_literal and parsed.brackets == "[]" for parsed in parsed_lists)
+    if are_python_lists:  # Such as ['spam'] or [1, 2], which are lists in any case.
         return True
     lengths = {len(parsed.tokens) for parsed in parsed_lists}
     tokens = _all_tokens(parsed_lists)
@@ -126,6 +132,7 @@ def _all_tokens(lists: Sequence[ListText]) -> list[str]:
 
 
 def _list_items(text: str, parsed: ListText | None) -> list[str]:
+    """Returns the items in a cell's text, given what `parse_list` made of that text."""
     if parsed is None:  # Somebody has typed it without brackets.
         return split_at(text, find_mark([text]))
     items = [item_of(token) for token in parsed.tokens]
@@ -133,6 +140,7 @@ def _list_items(text: str, parsed: ListText | None) -> list[str]:
 
 
 def _form_of_stored_lists(column: LabelColumn) -> ListForm:
+    """Returns the form of a column whose cells are lists, and not the text of lists."""
     lists = [cell.tolist() if isinstance(cell, np.ndarray) else cell for cell in column.cells]
     lists = [cell for cell in lists if is_list(cell)]
     spellings = {str(item).strip(): item for item in itertools.chain.from_iterable(lists)}
@@ -140,6 +148,7 @@ def _form_of_stored_lists(column: LabelColumn) -> ListForm:
 
 
 def _form_of_list_texts(column: LabelColumn, lists: Sequence[ListText | None]) -> ListForm:
+    """Returns the form of most cells. `lists` has each as `parse_list` returns it."""
     parsed_lists = [parsed for parsed in lists if parsed is not None]
     brackets = _commonest([parsed.brackets for parsed in parsed_lists])
     separators = [parsed.separator for parsed in parsed_lists if parsed.separator]
@@ -190,6 +199,7 @@ def _split_joined_text(column: LabelColumn) -> SplitCells:
         parts_of_cells[place] = []
 
     distinct_parts = set(itertools.chain.from_iterable(parts_of_cells))
+    # A stray joins tags by another mark than the column's, as "calm,sad" does among semicolons.
     strays = _find_strays(distinct_parts, rows_beside_others)
     items: list[list[str] | None] = [_with_strays_split(parts, strays) for parts in parts_of_cells]
 
@@ -234,7 +244,8 @@ def _find_strays(parts: set[str], rows_beside_others: Mapping[str, int]) -> dict
             if mark not in part:
                 continue
             tags = split_at(part, mark)
-            is_slip = is_rare and len(tags) > 1 and parts.issuperset(tags)
+            joins_known_tags = len(tags) > 1 and parts.issuperset(tags)
+            is_slip = is_rare and joins_known_tags
             must_split = mark == SEMICOLON and len(tags) > 0  # No tag may hold a semicolon.
             if is_slip or must_split:
                 strays[part] = tags
@@ -243,6 +254,7 @@ def _find_strays(parts: set[str], rows_beside_others: Mapping[str, int]) -> dict
 
 
 def _with_strays_split(parts: list[str], strays: Mapping[str, list[str]]) -> list[str]:
+    """Replaces each part that still joins several tags, as "calm,sad" does, by those tags."""
     items = []
     for part in parts:
         items.extend(strays.get(part, [part]))

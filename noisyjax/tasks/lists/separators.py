@@ -66,8 +66,9 @@ def _recombines(cells: Sequence[str], mark: str) -> bool:
     if joins >= _FEWEST_JOINS and item_count < len(cells):
         return True
     lengths = {len(parts) for parts in split_cells}
+    has_many_lengths = len(lengths) > 2
     has_few_items = item_count <= len(cells) / 2
-    return len(lengths) > 2 and has_few_items
+    return has_many_lengths and has_few_items
 
 
 def _count_items(cells: Sequence[str], mark: str) -> int:

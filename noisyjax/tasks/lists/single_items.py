@@ -28,7 +28,7 @@ class SingleItems(NamedTuple):
 
     @property
     def odd_share(self) -> float:
-        """The share of the odd rows among those that have any item."""
+        """The share of the rows that have several items, among those that have any."""
         cell_has_one = np.array([item is not None for item in self.items], bool)
         odd_rows = self.is_odd.sum()
         rows_with_any = odd_rows + cell_has_one[self.codes].sum()
@@ -38,7 +38,8 @@ class SingleItems(NamedTuple):
 def find_single_items(column: LabelColumn, *, are_classes: bool = False) -> SingleItems | None:
     """Reads the column as one item to a row. Returns None if each cell is a class as it stands.
 
-    Where the user or the file has said that the labels `are_classes`, text such as Cat;Dog is one
+    The items may stand alone in lists, such as ['Cat']. A few odd rows may hold several, such as
+    Cat;Dog. But where the user or the file has said that the labels `are_classes`, that text is one
     class too.
     """
     if column.storage != Storage.TEXT:
@@ -78,10 +79,13 @@ def _from_lists(split: SplitCells) -> SingleItems:
 
 
 def _distinct_names(items: list[str] | None, form: ListForm) -> list[str]:
-    """Returns the classes of one list. Among ticks they are the places that say yes."""
+    """Returns the distinct classes that one list names.
+
+    If the lists are ticks, as [0, 1, 0] is, the classes are the places that say yes: here "1".
+    """
     if items is None:
         return []
-    if not form.width:
+    if not form.holds_ticks:
         return list(dict.fromkeys(items))
     ticks = [tick_of(item) for item in items]
     if UNKNOWN in ticks:  # Then any class may hold.
@@ -116,6 +120,6 @@ def _joins_classes(text: str, classes: set[str]) -> bool:
     """Tests whether some mark splits the text into several `classes`, which are spelled plainly."""
     for mark in JOINING_MARKS:
         parts = split_at(text, mark)
-        if len(parts) > 1 and classes.issuperset(map(plain_spelling, parts)):
+        if len(parts) > 1 and all(plain_spelling(part) in classes for part in parts):
             return True
     return False

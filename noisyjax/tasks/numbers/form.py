@@ -65,8 +65,8 @@ class NumberForm(NamedTuple):
         order_of_magnitude = size.adjusted()
         if abs(order_of_magnitude) > _MOST_PLACES:
             return f"{size:e}".replace(".", self.decimal)
-        whole, _, fraction = f"{size:,f}".partition(".")
-        if self.lakhs:
+        whole, _, fraction = f"{size:,f}".partition(".")  # The whole part is like 1,234,567.
+        if self.lakhs:  # In India's grouping, that is 12,34,567.
             whole = _BETWEEN_LAKHS.sub(",", whole.replace(",", ""))
         whole = whole.replace(",", self.thousands)
         fraction = fraction.ljust(self.decimals, "0")

@@ -116,7 +116,7 @@ def _read_text(what: str, column: LabelColumn, table_marks: Set[str]) -> ReadNum
     values = np.full(len(column.texts), np.nan)
     in_other_unit = []
     for cell in cells:
-        if not _counts_under(unit, cell.number):
+        if not _fits_unit(unit, cell.number):
             continue
         value = cell.number.value(form.decimal)
         is_per_cent = cell.number.suffix.strip() == "%"
@@ -134,7 +134,7 @@ def _read_text(what: str, column: LabelColumn, table_marks: Set[str]) -> ReadNum
     return ReadNumbers(form, values, notes)
 
 
-def _counts_under(unit: str, number: WrittenNumber) -> bool:
+def _fits_unit(unit: str, number: WrittenNumber) -> bool:
     """Tests whether a number has the column's unit, no unit, a per cent sign or a currency."""
     return number.unit in (unit, "", "%") or is_currency(number.unit)
 
@@ -145,7 +145,7 @@ def _find_form(what: str, cells: list[_Cell], table_marks: Set[str]) -> NumberFo
         return NumberForm()
     unit = _commonest(cells, lambda number: number.unit)
     _check_one_unit(what, cells, unit)
-    cells = [cell for cell in cells if _counts_under(unit, cell.number)]
+    cells = [cell for cell in cells if _fits_unit(unit, cell.number)]
     decimal = _decimal_mark(what, cells, unit, table_marks)
 
     in_unit = [cell for cell in cells if cell.number.unit == unit]
@@ -174,7 +174,7 @@ def _find_form(what: str, cells: list[_Cell], table_marks: Set[str]) -> NumberFo
 
 def _check_one_unit(what: str, cells: list[_Cell], unit: str) -> None:
     """Refuses a column in which many numbers have another unit than the commonest."""
-    others = [cell for cell in cells if not _counts_under(unit, cell.number)]
+    others = [cell for cell in cells if not _fits_unit(unit, cell.number)]
     rows_in_unit = _rows(cells) - _rows(others)
     if unit and rows_in_unit < MOSTLY * _rows(cells):
         usual = next(cell for cell in cells if cell.number.unit == unit)
@@ -228,7 +228,10 @@ def _settle_by_context(
     if mark == ",":
         if is_english:
             return "."
-        return next(iter(table_marks)) if len(table_marks) == 1 else None
+        if len(table_marks) == 1:
+            [table_mark] = table_marks
+            return table_mark
+        return None
 
     # A point marks decimals, unless something suggests that it marks thousands.
     has_whole_numbers = any(mark not in cell.number.bare for cell in cells)
@@ -239,9 +242,10 @@ def _settle_by_context(
 
 
 def _are_whole_amounts(cells: list[_Cell], mark: str) -> bool:
-    """Tests whether amounts of money, in which three digits follow every mark, are whole.
+    """Tests whether the mark in amounts of money such as 5.440 parts thousands, and not decimals.
 
-    If 5.440 kept its last zero as a decimal, then 882 would have been written 882.000.
+    It does in a column that has both 5.440 and 882. If the last zero of 5.440 were a decimal that
+    the column pads, then 882 would have been written 882.000.
     """
     unmarked = [cell for cell in cells if mark not in cell.number.bare]
     marked = [cell for cell in cells if mark in cell.number.bare]
@@ -261,7 +265,8 @@ def _thousands_mark(large: list[_Cell], decimal: str) -> str:
     marks = OTHER_MARK[decimal] + SPACING
 
     def mark_of(number: WrittenNumber) -> str:
-        first_other_character = number.digits.lstrip("0123456789")[:1]
+        after_leading_digits = number.digits.lstrip("0123456789")  # ",345.6" for 12,345.6.
+        first_other_character = after_leading_digits[:1]
         return first_other_character if first_other_character in marks else ""
 
     return _commonest(written_out, mark_of)
@@ -272,17 +277,18 @@ def _fewest_decimals(cells: list[_Cell], decimal: str) -> int:
 
     In a column that pads its decimals with zeros, a few cells that were typed without do not count.
     """
-    fractions = [cell.number.bare.partition(decimal)[2] for cell in cells]
+    fractions = [cell.number.bare.partition(decimal)[2] for cell in cells]  # What follows the mark.
     places = np.array([len(fraction) for fraction in fractions])
     row_counts = [cell.rows for cell in cells]
     places_of_rows = np.sort(places.repeat(row_counts))  # One entry for each row, fewest first.
     ignored_rows = math.floor(_UNPADDED_SHARE * (len(places_of_rows) - 1))
-    usual_places = places_of_rows[ignored_rows]
+    usual_places = places_of_rows[ignored_rows]  # The fewest, once those rows are ignored.
     is_padded = any(len(text) == usual_places and text.endswith("0") for text in fractions)
     return int(usual_places if is_padded else places.min())
 
 
 def _rows(cells: list[_Cell]) -> int:
+    """Returns the number of rows that have any of these cells."""
     return sum(cell.rows for cell in cells)
 
 

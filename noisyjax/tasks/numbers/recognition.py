@@ -62,13 +62,16 @@ def _by_histogram(values: np.ndarray, counts: np.ndarray) -> Match:
     if distinct <= FEW_CLASSES:
         return Match.NO
     has_fractions = (values % 1).any()
-    if has_fractions:
+    if has_fractions:  # Fractions are seldom classes, unless each value repeats very often.
         return Match.YES if distinct > np.sqrt(rows) else Match.MAYBE
 
     span = np.ptp(values) + 1  # How many whole numbers lie from the lowest to the highest.
-    is_smooth = span < _SPARSEST_HISTOGRAM * distinct and _is_smooth(values, counts)
-    are_like_row_numbers = distinct == rows == span
-    are_like_class_numbers = abs(values.min()) <= 1 and distinct >= _DENSE * span
+    is_dense_enough_to_test = span < _SPARSEST_HISTOGRAM * distinct
+    is_smooth = is_dense_enough_to_test and _is_smooth(values, counts)
+    are_like_row_numbers = distinct == rows == span  # No value repeats, and none is skipped.
+    starts_near_zero = abs(values.min()) <= 1
+    has_few_gaps = distinct >= _DENSE * span
+    are_like_class_numbers = starts_near_zero and has_few_gaps
     if are_like_row_numbers or are_like_class_numbers:
         return Match.MAYBE if is_smooth else Match.NO
     has_many_values = distinct > min(4 * np.sqrt(rows), rows / 2)
@@ -81,7 +84,7 @@ def _is_smooth(values: np.ndarray, counts: np.ndarray) -> bool:
     bar_of_value = (values - values.min()).astype(int)
     heights = np.bincount(bar_of_value, weights=counts)
     departures = heights - heights.mean()
-    neighbour_products = departures[1:] @ departures[:-1]
+    neighbour_products = departures[1:] @ departures[:-1]  # Each bar times the next, summed.
     squares = departures @ departures
     # Their ratio is the correlation of neighbours. The small term rules out a flat histogram.
     return neighbour_products > _SMOOTH * squares + 1e-6

@@ -51,7 +51,7 @@ class TargetScale(NamedTuple):
         return cls(is_logarithmic, centre, spread=_SQUASHED_FROM * median_deviation)
 
     def forward(self, values: np.ndarray) -> np.ndarray:
-        """Brings labels onto the scale."""
+        """Brings labels onto the scale. asinh is linear near the centre, and squashes outliers."""
         if self.is_logarithmic:
             values = np.log(values)
         return 2 * np.arcsinh((values - self.centre) / self.spread)
@@ -60,7 +60,9 @@ class TargetScale(NamedTuple):
         """Undoes `forward`, within bounds that float32 can hold."""
         bounded = scaled.astype(float).clip(-40, 40)
         values = self.centre + self.spread * np.sinh(bounded / 2)
-        return np.exp(values.clip(max=80)) if self.is_logarithmic else values
+        if self.is_logarithmic:
+            return np.exp(values.clip(max=80))  # float32 ends near e^88.
+        return values
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -179,7 +181,8 @@ class Numbers(Task):
         return TargetScale.of(self.values)
 
     def targets(self, labels: RowLabels) -> Targets:
-        return Targets(labels.y, self._scale.forward(self.values).astype(np.float32))
+        scaled_values = self._scale.forward(self.values)
+        return Targets(labels.y, scaled_values.astype(np.float32))
 
     @staticmethod
     def loss(outputs: Array, targets: Array) -> Array:
@@ -230,7 +233,7 @@ class Numbers(Task):
         for key in ("given_label", "suggested_label"):
             if row[key] != "":
                 shown[key] = self.show(row[key])
-        if row["predicted"]:
+        if row["predicted"]:  # The suggestion is the model's prediction, and no exact repair.
             shown["suggested_label"] = f"predicted: {shown['suggested_label']}"
         low = self.form.write(f"{row['expected_low']:.4g}")
         high = self.form.write(f"{row['expected_high']:.4g}")

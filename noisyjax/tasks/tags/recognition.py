@@ -28,11 +28,13 @@ def holds_tags(column: LabelColumn) -> Match:
     if column.stores_lists:
         column = column.take(is_filled)
 
+    # The column may hold classes, one to a list or with a few odd rows that have several.
     single = find_single_items(column)
     if single is None:
         return _by_recombination(column)
     if single.form.has_lists:
         return Match.YES if single.odd_share > MOST_ODD else _by_odd_rows(single)
+    # If only the odd rows look like tags, it is their number that decides.
     without_odd_rows = column.take(~single.is_odd)
     if _by_recombination(without_odd_rows) == Match.NO:
         return _by_odd_rows(single)
@@ -40,7 +42,10 @@ def holds_tags(column: LabelColumn) -> Match:
 
 
 def _by_odd_rows(single: SingleItems) -> Match:
-    """Judges a column in which nearly every row has one item at most."""
+    """Says whether a column holds tags, if nearly every row has one item at most.
+
+    They are classes if rows with several items, the odd ones, and rows with none are both rare.
+    """
     distinct_items = set(single.items) - {None}
     if len(distinct_items) < 2:  # A single class leaves nothing to learn, but a single tag does.
         return Match.YES
@@ -49,7 +54,10 @@ def _by_odd_rows(single: SingleItems) -> Match:
 
 
 def _by_recombination(column: LabelColumn) -> Match:
-    """Judges a column by the mark that joins its items, and by how those recombine."""
+    """Says whether a column holds tags, by the mark that joins its items and how they recombine.
+
+    Items recombine if a few of them make many cells, or if one stands now first and now later.
+    """
     split = split_cells(column)
     mark = split.form.mark
     if split.form.has_lists:
@@ -67,7 +75,8 @@ def _by_recombination(column: LabelColumn) -> Match:
         for place, item in enumerate(items):
             places_of_item[item].add(place)
     items_move = any(len(places) > 1 for places in places_of_item.values())
-    if items_move and len(places_of_item) < len(lists):
+    has_fewer_items_than_cells = len(places_of_item) < len(lists)
+    if items_move and has_fewer_items_than_cells:
         return Match.YES
     stand_alone = {items[0] for items in lists if len(items) == 1}
     # Whether an item that is a whole cell also stands beside others in another cell.
@@ -84,11 +93,15 @@ def _may_be_tags(split: SplitCells) -> bool:
     has_items = [bool(items) for items in split.items]
     row_counts = split.counts[has_items]
     has_repeats = [len(set(items)) < len(items) for items in lists]
-    if np.average(has_repeats, weights=row_counts) > MOST_ODD:  # As the grade 3+3 has.
+    share_with_repeats = np.average(has_repeats, weights=row_counts)
+    if share_with_repeats > MOST_ODD:  # The grade 3+3 repeats an item, which tags never do.
         return False
+
+    # Look for cells such as A+B, whose items A and B are whole cells elsewhere.
     stand_alone = {items[0] for items in lists if len(items) == 1}
     joins_lone_items = [len(items) > 1 and stand_alone.issuperset(items) for items in lists]
-    if np.average(joins_lone_items, weights=row_counts) > MOST_ODD:
+    share_of_joins = np.average(joins_lone_items, weights=row_counts)
+    if share_of_joins > MOST_ODD:
         return True
     distinct_items = set(itertools.chain.from_iterable(lists))
     return len(distinct_items) <= len(lists) / 2  # A few items make many cells.

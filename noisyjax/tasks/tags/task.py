@@ -93,7 +93,7 @@ class Tags(Task):
             labels = cls._read_ticks(cells.what, columns_of_table(cells.columns), ListForm())
         else:
             split = split_cells(cells.columns[0])
-            if split.form.width:
+            if split.form.holds_ticks:
                 columns = columns_of_lists(split, split.form.width)
                 labels = cls._read_ticks(cells.what, columns, split.form)
             else:
@@ -107,10 +107,11 @@ class Tags(Task):
         """Reads tags that each have a column, or a place in every list."""
         form = find_tick_form(what, columns)
         ticks = form.read(columns)
-        no_labels = cls(
-            names=(), values=ticks.has_tag[:0], tags=form.tags, list_form=list_form, tick_form=form
+        no_values = ticks.has_tag[:0]  # [0, K]. The task gets its labels from the rows, below.
+        empty_task = cls(
+            names=(), values=no_values, tags=form.tags, list_form=list_form, tick_form=form
         )
-        task, y = no_labels.with_row_values(ticks.has_tag, ticks.is_labelled)
+        task, y = empty_task.with_row_values(ticks.has_tag, ticks.is_labelled)
         return ReadLabels(task, y, notes=ticks.notes, unknown=ticks.unknown)
 
     @classmethod
@@ -118,7 +119,7 @@ class Tags(Task):
         """Reads cells that name their tags."""
         check_not_ragged(what, split)
         written_sets = [[] if items is None else items for items in split.items]
-        row_counts: collections.Counter[str] = collections.Counter()
+        row_counts: collections.Counter[str] = collections.Counter()  # Of each tag, as written.
         for items, count in zip(written_sets, split.counts.tolist(), strict=True):
             row_counts.update(dict.fromkeys(items, count))
         for tag in row_counts:
@@ -131,8 +132,9 @@ class Tags(Task):
             respelled_sets.append([spelling_of[item] for item in items])
         has_tag = tag_matrix(respelled_sets, tags)
         is_labelled = np.array([items is not None for items in split.items], bool)
-        no_labels = cls(names=(), values=has_tag[:0], tags=tags, list_form=split.form)
-        task, label_of_cell = no_labels.with_row_values(has_tag, is_labelled)
+        no_values = has_tag[:0]  # [0, K]. The task gets its labels from the cells, below.
+        empty_task = cls(names=(), values=no_values, tags=tags, list_form=split.form)
+        task, label_of_cell = empty_task.with_row_values(has_tag, is_labelled)
         return ReadLabels(task, label_of_cell[split.codes], notes=[*notes, *split.notes])
 
     def write(
@@ -159,10 +161,11 @@ class Tags(Task):
         # A tag that occurs only among the votes has no column, and cannot be written.
         sets = [set(form.tags).intersection(tags_in(label)) for label in labels]
         has_tag = tag_matrix(sets, form.tags)
-        if not self.list_form.width:
+        if not self.list_form.holds_ticks:
             columns = columns_of_table(cells.columns)
             return form.write(columns, rows, has_tag, decided).tolist()
-        columns = columns_of_lists(split_cells(cells.columns[0]), self.list_form.width)
+        split = split_cells(cells.columns[0])
+        columns = columns_of_lists(split, self.list_form.width)
         lists = form.write(columns, rows, has_tag, decided).tolist()
         return [[self._list_of_ticks(ticks)] for ticks in lists]
 
@@ -263,7 +266,11 @@ class Tags(Task):
 
     def users_learner(self, model: Any, labels: RowLabels, typed_labels: np.ndarray) -> Learner:
         learners.check_gives_probabilities(model)
-        return TagLearner(lambda: _for_each_tag(learners.fresh_copy(model)), self.targets(labels))
+
+        def build() -> Any:
+            return _for_each_tag(learners.fresh_copy(model))
+
+        return TagLearner(build, self.targets(labels))
 
     def check_predictions(self, source: str, predictions: np.ndarray) -> np.ndarray:
         check_probabilities(source, predictions)
@@ -306,6 +313,7 @@ class Tags(Task):
         return rows, tags
 
     def show_row(self, row: Mapping[str, Any]) -> dict[str, str]:
+        """Returns the words that the page shows in place of an empty set of tags."""
         return {key: NO_TAGS_CELL for key in ("given_label", "suggested_label") if not row[key]}
 
     def page_data(self) -> dict[str, Any]:
@@ -321,16 +329,17 @@ class TagLearner(NamedTuple):
     def predict_held_out(self, fold: Fold) -> np.ndarray:
         """Returns the probability of each tag."""
         y = self.targets.y
-        table = self.targets.table.astype(int)
+        table = self.targets.table.astype(int)  # [distinct labels, K], of YES, NO or UNKNOWN.
         if not (table == UNKNOWN).any():
             return TargetLearner(self.build, y, table).predict_held_out(fold)
 
         # Each tag is fitted alone, to the rows in which it is known.
         columns = []
         for ticks in table.T:  # What each distinct label says of one tag.
-            is_known = ticks[y[fold.training_rows]] != UNKNOWN
+            training_ticks = ticks[y[fold.training_rows]]
+            is_known = training_ticks != UNKNOWN
             rows = fold.training_rows[is_known]
-            seen_ticks = np.unique(ticks[y[rows]])
+            seen_ticks = np.unique(training_ticks[is_known])
             if len(seen_ticks) == 2:
                 learner = TargetLearner(self.build, y, ticks[:, None])
                 probabilities = learner.predict_held_out(fold._replace(training_rows=rows))

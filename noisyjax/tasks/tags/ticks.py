@@ -80,7 +80,8 @@ class TickForm(NamedTuple):
         """
         ticks = _ticks(columns)
         is_labelled = np.ones(len(ticks), bool)
-        if np.isin(ticks, (NO, UNKNOWN)).any():
+        some_say_no = np.isin(ticks, (NO, UNKNOWN)).any()  # With a 0 or a -1.
+        if some_say_no:
             is_labelled = (ticks != _EMPTY).any(axis=1)
 
         unknown = None
@@ -150,7 +151,10 @@ def find_tick_form(what: str, columns: list[TickColumn]) -> TickForm:
 
 
 def _cells_that_say(tick: int, columns: list[TickColumn]) -> tuple[Any, ...]:
-    """Returns each column's first cell with this tick or, if it has none, another column's."""
+    """Returns, for each column, how it writes this tick, such as 1 or "yes".
+
+    That is its first cell with the tick or, if it has none, such a cell of another column.
+    """
     first_cell = {}
     for column in columns:
         ticks = column.distinct_ticks()
@@ -165,7 +169,8 @@ def check_not_ragged(what: str, split: SplitCells) -> None:
     lists = [items for items in split.items if items]
     has_repeats = any(len(set(items)) < len(items) for items in lists)
     distinct_items = set(itertools.chain.from_iterable(lists))
-    if not has_repeats or any(tick_of(item) is None for item in distinct_items):
+    are_ticks = all(tick_of(item) is not None for item in distinct_items)
+    if not (are_ticks and has_repeats):  # With no repeats, [0, 1] may well be two tags.
         return
     lengths = [len(items) for items in lists]
     count = str(min(lengths))

@@ -49,7 +49,8 @@ def accuracy_by_method(table: pd.DataFrame) -> Figure | None:
     """Draws a panel for each of many series, with the others in grey, for the first noise."""
     runs = noisy_runs(table)
     means = scores(runs, POINT_COLUMNS)
-    if means["series"].nunique() <= MAX_BANDS or means["noise_level"].nunique() < 2:
+    fit_in_one_panel = means["series"].nunique() <= MAX_BANDS
+    if fit_in_one_panel or means["noise_level"].nunique() < 2:
         return None
     first_panel = means["panel"].iloc[0]
     panel_means = means[means["panel"] == first_panel]
@@ -97,6 +98,7 @@ def accuracy_by_gamma(table: pd.DataFrame) -> Figure | None:
     """Draws accuracy against the weight of the untrusted rows, with a panel for each level."""
     if table["gamma"].nunique() < 2:
         return None
+    # A family is a series without its gamma, so each line runs over all values of gamma.
     table = table.assign(series=table["family"], panel=describe(table, [*DATA_AXES, "noise_level"]))
     return lines_figure(table, Quantity("gamma", "Weight of untrusted rows (gamma)"), _ACCURACY)
 
@@ -173,9 +175,11 @@ def _draw_heat_map(
     axes: Axes, points: pd.DataFrame, colour_scale: dict[str, Any]
 ) -> PathCollection:
     """Draws a dot for each (size, level), and shades between the sizes that have every level."""
-    complete_sizes = points.unstack().dropna()  # A row for each size that has every level.
+    by_size = points.unstack()  # A row for each size, and a column for each level.
+    complete_sizes = by_size.dropna()
     grid = complete_sizes.sort_index().sort_index(axis=1)
-    if min(grid["error"].shape) > 1:
+    size_count, level_count = grid["error"].shape
+    if size_count > 1 and level_count > 1:
         axes.pcolormesh(
             grid["correct"],
             grid["incorrect"],

@@ -122,7 +122,7 @@ def _draw_lines(
 ) -> None:
     """Draws a line for each series of a panel."""
     means = means.sort_values(x_column, kind="stable")
-    if len(styles) > MAX_BANDS:
+    if len(styles) > MAX_BANDS:  # The series' bands would hide each other, so none is drawn.
         means = means.assign(margin=0)
     for series, points in means.groupby("series", sort=False):
         draw_line(axes, points, x_column, styles[str(series)], is_share)

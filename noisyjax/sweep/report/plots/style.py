@@ -49,7 +49,8 @@ def line_styles(series: Iterable[str]) -> dict[str, LineStyle]:
     """Returns a colour, a marker and a line for each distinct series. An oracle's is dashed."""
     styles = {}
     for number, name in enumerate(dict.fromkeys(series)):
-        dashes = _DASHES[(number // MAX_BANDS) % len(_DASHES)]
+        block = number // MAX_BANDS  # So many series in a row share one kind of line.
+        dashes = _DASHES[block % len(_DASHES)]
         styles[name] = {
             "color": _COLOURS[number % len(_COLOURS)],
             "marker": _MARKERS[number % len(_MARKERS)],
