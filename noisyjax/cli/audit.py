@@ -158,11 +158,12 @@ def _verified_files(flag_values: list[str]) -> list[str]:
 
 def _print_changes(result: AuditResult, options: Options) -> None:
     """Says whose changes are about to be written: the user's, or the model's."""
-    is_verified = result.changes(options.corrections)["verified"]
+    changes = result.changes(options.corrections)
+    is_verified = changes["verified"]
     by_user = is_verified.sum()
     by_model = len(is_verified) - by_user
     print(f"Writing {by_user:,} changes of your own, and {by_model:,} of the model's.")
-    nothing_is_sure = is_verified.empty and options.corrections == "sure"
+    nothing_is_sure = changes.empty and options.corrections == "sure"
     if nothing_is_sure and result.summary["left_for_review"]:
         print(
             "The copy keeps every label, since only your checks make a suggestion sure. Review "
@@ -207,7 +208,8 @@ def _print_suspects(result: AuditResult) -> None:
     labels = ["given_label", "suggested_label"]
     suspects[labels] = suspects[labels].map(result.task.show)
     if "predicted" in suspects:
-        suspects.loc[suspects["predicted"] == 1, "suggested_label"] += " (predicted)"
+        is_predicted = suspects["predicted"] == 1
+        suspects.loc[is_predicted, "suggested_label"] += " (predicted)"
     shown = suspects.iloc[:, :_SUSPECT_COLUMNS_SHOWN]
     print()
     print(shown.to_string(index=False, float_format="{:.3f}".format))

@@ -64,9 +64,10 @@ class Preset:
         """
         words = self.flags.split()
         network_words = self.network_flags.split()
+        user_names_same_model = f"--model={user_options.model}" in network_words
         if not with_network:
             words = [word for word in words if not word.startswith("--model=")]
-        elif user_options.model is None or f"--model={user_options.model}" in network_words:
+        elif user_options.model is None or user_names_same_model:
             words += network_words
 
         if "dataset" in user_options.explicit:
@@ -74,7 +75,10 @@ class Preset:
         return words + self.source_flags.split()
 
     def _array_words(self, user_options: Options) -> list[str]:
-        """Returns each word of `array_flags` that names an array in the user's .npz file."""
+        """Returns those of `array_flags`, such as --label_column=NAME, whose array the data has.
+
+        They apply only if the user's data set is an .npz file with an array of noisy labels.
+        """
         arrays = _array_names(Path(user_options.dataset).expanduser())
         noisy_labels = user_options.label_column or "aggregate"
         if noisy_labels not in arrays:
@@ -206,7 +210,7 @@ PRESETS = {
 
 
 def finish_with_audit(result: SweepResult, data: Dataset, out: Path, options: Options) -> None:
-    """Does what follows the sweep of a preset that `audits`."""
+    """After a preset's sweep, keeps its best model and lists the wrong training labels."""
     if options.save_models:
         _keep_best_model(result)
     if jax.process_count() == 1:

@@ -80,6 +80,7 @@ def _training_flags(stored: StoredSweep, options: Options) -> dict[str, Any]:
     values["model"] = setup["model"]
     for name, prefix in _USER_CODE_PREFIXES.items():
         text = str(values[name])
+        # Either it is stored like "own module ...", or it names code as in mine.py:Net.
         stands_for_code = text.startswith(prefix) or ":" in text
         if stands_for_code and not options.is_decided(name):
             raise _missing_code(stored, f"your own {name}", flag=name)
@@ -121,7 +122,7 @@ def grids(stored: StoredSweep, overrides: Mapping[str, Any]) -> list[Grid]:
             code stands for the classes and functions that the stored list names.
     """
     overrides = dict(overrides)
-    user_code = {}
+    user_code = {}  # The overrides that bring code, which are taken out of the others.
     for name in ("methods", "noise"):
         has_code = any(callable(entry) for entry in overrides.get(name, ()))
         user_code[name] = overrides.pop(name) if has_code else []

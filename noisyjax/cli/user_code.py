@@ -20,7 +20,7 @@ def load_if_code(word: str) -> Any:
     """
     if word.endswith(".py"):
         raise InputError(f"Name a class of that file too, as in {word}:MyClass.")
-    source, _, name = word.rpartition(":")
+    source, _, name = word.rpartition(":")  # As in mine.py:MyClass, or my.module:MyClass.
     if not source or not name.isidentifier():
         return word
     try:

@@ -28,10 +28,10 @@ def with_declared_task(question: Question, named: NamedColumns) -> NamedColumns:
     Otherwise a choice such as "food, drink" could be read as two tags.
     """
     label = "label" if named.label is None else named.label.casefold()
-    is_audited = label in ("label", question.name.casefold())
+    labels_are_answers = label in ("label", question.name.casefold())
     has_words = any(_NO_PART_OF_A_NUMBER.search(choice) for choice in question.choices)
     is_one_class = has_words and not question.several
-    if named.task is None and is_audited and is_one_class:
+    if named.task is None and labels_are_answers and is_one_class:
         return named._replace(task=DEFAULT_TASK)
     return named
 
@@ -41,7 +41,7 @@ def with_voters(name: str, frame: pd.DataFrame, named: NamedColumns) -> NamedCol
     voters = [column for column in frame if column.startswith(VOTER)]
     if not voters:
         return named
-    # A label that is no column names the question, whose answers are the votes.
+    # If the user's `label` names no column, it names the question whose answers are the votes.
     is_column = named.label is not None and find(name, frame.columns, named.label) is not None
     label = named.label if is_column else None
     return named._replace(label=label, annotators=voters, has_votes=True)

@@ -83,7 +83,8 @@ class Dataset:
     @property
     def integer_classes(self) -> bool:
         """Whether the labels were given as integers."""
-        return self.task.typed_labels(self.classes[:1]).dtype.kind == "i"
+        first_class = self.task.typed_labels(self.classes[:1])
+        return first_class.dtype.kind == "i"
 
     @property
     def outputs(self) -> int:
@@ -110,7 +111,7 @@ class Dataset:
         unknown = written.unknown
         if unknown is not None:
             added_outputs = self.outputs - unknown.shape[1]  # Votes may have added tags.
-            unknown = np.pad(unknown, ((0, 0), (0, added_outputs)))
+            unknown = np.pad(unknown, ((0, 0), (0, added_outputs)))  # A column of False for each.
         return RowLabels(self.y, unknown, written.is_odd)
 
     def names(self, codes: np.ndarray) -> np.ndarray:
@@ -136,7 +137,10 @@ class Dataset:
         return take_labels(self._typed(all_names), codes)
 
     def _typed(self, names: Sequence[str]) -> Values:
-        """Returns the value of each name. If the source has no types, the task gives them one."""
+        """Returns each label in the type that it came in, such as True for the name "True".
+
+        Text files and folders have no types, so for those the task chooses one.
+        """
         file = self.source.file
         is_text_file = file.path is not None and plain_suffix(file.path) in _UNTYPED_SUFFIXES
         typed = self.source.labels.typed

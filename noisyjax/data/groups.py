@@ -28,7 +28,8 @@ def row_groups(data: Dataset, alike: np.ndarray | None = None) -> np.ndarray:
 
     named = data.source.rows.groups[data.origin]
     joined = join(copies, named)
-    if joined.max() == 0:  # Copies chain all the named groups into one, so the copies are ignored.
+    is_one_group = joined.max() == 0
+    if is_one_group:  # Copies chain all the named groups together, so the copies are ignored.
         each_alone = np.arange(len(named))
         return join(each_alone, named)
     return joined
@@ -45,11 +46,17 @@ def without_coincidences(alike: np.ndarray, x: Stored, widths: list[int]) -> np.
     """Returns the groups `alike`, in which rows that are equal only by chance now stand alone.
 
     Where columns take few values, a row may be expected to have a twin even if the columns were
-    shuffled one by one. Such twins are no copies. `widths` gives the number of features of each
-    of the first columns. Any further columns have one each.
+    shuffled one by one. Such twins are no copies.
+
+    Args:
+        alike: [N], a number that equal rows share.
+        x: The rows' inputs.
+        widths: How many features each of a table's columns became. Any features of `x` after
+            those count as a column each.
     """
     rows = len(x)
-    widths = widths + [1] * (x.shape[-1] - sum(widths))
+    further_features = x.shape[-1] - sum(widths)
+    widths = widths + [1] * further_features
     all_differ = alike.max() + 1 == rows
     if all_differ or x.ndim != 2 or len(widths) > _WIDEST_COINCIDENCE:
         return alike
@@ -60,10 +67,12 @@ def without_coincidences(alike: np.ndarray, x: Stored, widths: list[int]) -> np.
     for column in np.split(x[:], borders, axis=1):
         hashes = pd.util.hash_pandas_object(pd.DataFrame(column), index=False)
         values, _ = pd.factorize(hashes)  # [N], a number for each distinct value.
-        other_rows_with_value = np.bincount(values)[values] - 1
+        value_counts = np.bincount(values)
+        other_rows_with_value = value_counts[values] - 1
         expected_twins *= other_rows_with_value / (rows - 1)
     alone = -1 - np.arange(rows)  # A number for each row that no group has.
-    groups, _ = pd.factorize(np.where(expected_twins >= 1, alone, alike))
+    may_be_chance = expected_twins >= 1
+    groups, _ = pd.factorize(np.where(may_be_chance, alone, alike))
     return groups
 
 
@@ -73,6 +82,7 @@ def join(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     A row with the number -1 is in no group of that array.
     """
     rows = np.arange(len(first))
+    # Each row is linked to the first row of its group in each of the two arrays.
     starts = np.concatenate([rows, rows])
     ends = np.concatenate([_first_row_of_group(first), _first_row_of_group(second)])
     return connected_rows(starts, ends, len(rows))
@@ -86,7 +96,7 @@ def _first_row_of_group(groups: np.ndarray) -> np.ndarray:
 
 
 def connected_rows(starts: np.ndarray, ends: np.ndarray, rows: int) -> np.ndarray:
-    """Returns the groups of so many rows that links from `starts` to `ends` connect."""
+    """Returns [rows]: a group number that linked rows share. Link i joins starts[i] and ends[i]."""
     link_weights = np.ones(len(starts))
     graph = scipy.sparse.coo_array((link_weights, (starts, ends)), shape=(rows, rows))
     _, groups = scipy.sparse.csgraph.connected_components(graph, directed=False)

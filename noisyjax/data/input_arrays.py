@@ -16,14 +16,18 @@ _MAX_CHANNELS = 4  # Of a picture. It tells [N, C, H, W] from [N, H, W, C].
 
 
 def in_order(what: str, x: Any, names: Sequence[str]) -> Any:
-    """Returns a data frame's columns of these names. Arrays and unnamed columns go by position."""
+    """Returns a data frame's columns of these names, in their order.
+
+    An array is returned as it is, and so is a frame whose columns can only go by position.
+    """
     if not names or not isinstance(x, pd.DataFrame):
         return x
     present = [str(column) for column in x.columns]
     if present == list(names):
         return x
     is_unnamed = _are_positions(names) or _are_positions(present)
-    if is_unnamed and not set(names) <= set(present):
+    has_all_names = set(names).issubset(present)
+    if is_unnamed and not has_all_names:
         return x
     _check_distinct(what, names)
     _check_distinct(what, [column for column in present if column in names])

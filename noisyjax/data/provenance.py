@@ -21,7 +21,7 @@ class Table(Protocol):
     """The cells of a table, with a row for each place."""
 
     def read(self) -> pd.DataFrame:
-        """Returns them. The caller may change the frame."""
+        """Returns the table's cells. The caller may change the frame."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -111,4 +111,5 @@ class Source:
     @property
     def has_files(self) -> bool:
         """Whether each row is an image file."""
-        return self.images.photos is not None and self.images.photos.ndim == 1
+        photos = self.images.photos  # [N] files, or [N, H, W, C] pixels.
+        return photos is not None and photos.ndim == 1

@@ -74,7 +74,8 @@ def read_source(source: str | os.PathLike[str] | pd.DataFrame, request: Request)
         data = _select_split(_read_path(name, path, request), rows, request.split)
     elif isinstance(source, str) and _TFDS_NAME.fullmatch(name):
         arrays, class_names = read_tfds(name, request.split, request.image_size)
-        data = _with_any_votes(_from_tfds(name, arrays, class_names, request.named), request)
+        data = _from_tfds(name, arrays, class_names, request.named)
+        data = _with_any_votes(data, request)
     else:
         raise InputError(f"There is no file or folder {name!r}.")
     _check_all_used(data, request)
@@ -236,7 +237,8 @@ def _from_arrays(name: str, arrays: Arrays, named: NamedColumns) -> Dataset:
             raise InputError(
                 f"{named.group} of {name} has shape {groups.shape}, for {len(x)} rows."
             )
-        data = with_row_names(data, groups=pd.factorize(groups)[0])
+        group_numbers, _ = pd.factorize(groups)
+        data = with_row_names(data, groups=group_numbers)
     id_key = named.id if named.id else find(name, arrays, "id")
     if id_key:
         data = with_ids(data, f"{id_key} of {name}", arrays[key_of(id_key)])
@@ -254,14 +256,15 @@ def _from_tfds(
     chosen = [feature for feature in (named.label, named.clean) if feature]
     for feature in chosen:
         check_choice(f"label feature of {name}", feature, class_names)
-    names = class_names[chosen[0] if chosen else "y_train"]
+    naming_feature = chosen[0] if chosen else "y_train"
+    names = class_names[naming_feature]
     if named.clean and class_names[named.clean] != names:
         raise InputError(f"{named.label} and {named.clean} of {name} have different classes.")
 
     # The set's own target is the truth, unless the labels are of another kind, such as coarser.
     is_other_kind = names != class_names["y_train"]
     if named.clean or is_other_kind:
-        truth = chosen[-1]  # The feature of true labels if one is named, and else that of labels.
+        truth = named.clean or naming_feature
         if f"{truth}_test" in arrays:
             arrays["y_test"] = arrays[f"{truth}_test"]
         if is_other_kind and not named.label:

@@ -22,6 +22,7 @@ def input_scaling(x: Stored, standardise: bool) -> tuple[np.ndarray, np.ndarray,
         full_range = 255 if x.dtype == np.uint8 else 1
         return np.zeros(channels, np.float32), np.full(channels, full_range, np.float32), UNBOUNDED
 
+    # A fixed random sample of the rows is enough, and the same for every run.
     row_count = max(_SCALING_CELLS // x[0].size, 2)
     rows = shuffled(0, Stream.HOLD_OUT, len(x))[:row_count]
     sample = x[rows].reshape(-1, channels)

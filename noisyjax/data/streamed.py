@@ -66,8 +66,9 @@ def from_memmap(array: np.memmap) -> Stored:
     if array.nbytes <= RESIDENT_BYTES:
         return np.asarray(array)
     # A view or a private copy of the file differs from what plain reads would give.
-    is_whole_file = isinstance(array.base, mmap.mmap) and array.mode != "c"
-    if not (is_whole_file and array.flags.c_contiguous and array.filename):
+    is_view = not isinstance(array.base, mmap.mmap)
+    is_private_copy = array.mode == "c"  # NumPy's mode for copy-on-write.
+    if is_view or is_private_copy or not array.flags.c_contiguous or not array.filename:
         return on_demand(array)
     path = Path(array.filename)
     file = _ArrayFile(path, array.shape, array.dtype, array.offset, path.stat().st_mtime_ns)
@@ -92,9 +93,10 @@ class _ArrayFile:
         result_bytes = result.reshape(-1).view(np.uint8).data  # The same memory, to read into.
         row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
 
-        # No row follows or precedes the number -2, so both ends of the list are borders too.
+        # A stretch ends where the next row is not 1 higher: [4, 5, 6, 9] has the borders [0, 3, 4].
+        # The -2, which is no row's neighbour, makes both ends of the list count as borders.
         steps = np.diff(rows, prepend=-2, append=-2)
-        borders = np.flatnonzero(steps != 1).tolist()  # Where a stretch begins or ends, in `rows`.
+        borders = np.flatnonzero(steps != 1).tolist()
         with self.path.open("rb", buffering=0) as file:
             for start, stop in itertools.pairwise(borders):
                 file.seek(self.offset + int(rows[start]) * row_bytes)

@@ -99,7 +99,7 @@ def _modification_times(path: Path) -> dict[Path, int]:
 
 
 def expected_header(named: NamedColumns) -> list[str]:
-    """Returns names of which a table's header must have one, by which readers find that header."""
+    """Returns the names by which a reader finds a table's header, which must have one of them."""
     names = [name for name in (named.label, named.clean, *named.annotators) if name]
     if named.label:
         names += named.label.split(",")[1:]  # It may name several columns, between commas.
@@ -180,18 +180,22 @@ def _from_cells(
 
     # A column for which the file declares classes holds classes, unless its cells are lists.
     label = find(name, frame.columns, named.label if named.label else "label")
-    if named.task is None and label in class_names and not frame[label].map(is_list).any():
-        named = named._replace(task=DEFAULT_TASK)
+    if named.task is None and label in class_names:
+        holds_lists = frame[label].map(is_list).any()
+        if not holds_lists:
+            named = named._replace(task=DEFAULT_TASK)
 
-    paths = path_column(name, frame)
-    if photos is None and paths and not find(name, named.ignored, paths):
-        frame = locate(name, frame, paths, base)
-        photos = as_paths(frame[paths])
+    # Images may also be files, which a column names. The user may have said to ignore it.
+    column_of_paths = path_column(name, frame)
+    if photos is None and column_of_paths and not find(name, named.ignored, column_of_paths):
+        frame = locate(name, frame, column_of_paths, base)
+        photos = as_paths(frame[column_of_paths])
 
     if photos is None:
         data = with_source(from_table(name, frame, named), table=table)
-    else:  # These cells differ from the file's, and are small beside the images.
-        data = with_source(from_table(name, frame, named, features=False), table=FrameTable(frame))
+    else:  # The cells stay in memory: they now differ from the file's, and take little room.
+        data = from_table(name, frame, named, features=False)
+        data = with_source(data, table=FrameTable(frame))
         data = as_image_set(data, frame, photos)
 
     label_column = data.source.labels.column

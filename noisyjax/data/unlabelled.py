@@ -85,6 +85,7 @@ def _read_cells(
     sheet: str | None,
     encoding: str | None,
 ) -> pd.DataFrame:
+    """Reads a table. For a model of images, an export of Label Studio gains a column `path`."""
     expected = [column.name for column in columns] + [*feature_names, "path"]
     frame = without_formula_escapes(read_table(path, expected, sheet, encoding))
     if reader_of(path) is read_label_studio and not columns:
@@ -101,14 +102,15 @@ def _from_frame(
     skipped = [(f"row {row + 1} under the header", what) for row, what in non_data.items()]
     if non_data:
         frame = frame.drop(index=list(non_data)).reset_index(drop=True)
-    paths = path_column(name, frame)
-    if paths:
-        frame = locate(name, frame, paths, base)
+    column_of_paths = path_column(name, frame)
+    if column_of_paths:
+        frame = locate(name, frame, column_of_paths, base)
 
     trained_ids = [column.name for column in columns if column.role == Role.ID]
     id_column = find(name, frame.columns, trained_ids[0] if trained_ids else "id")
     ids = as_text(frame[id_column]).to_numpy(object) if id_column else np.arange(len(frame))
-    return Unlabelled(ids, as_paths(frame[paths]) if paths else frame, skipped)
+    rows = as_paths(frame[column_of_paths]) if column_of_paths else frame
+    return Unlabelled(ids, rows, skipped)
 
 
 def _find_non_data_rows(

@@ -48,7 +48,7 @@ def _value_codes(cells: pd.Series) -> np.ndarray:
     numbers = pd.to_numeric(cells, errors="coerce").astype(float)
     is_mostly_numbers = numbers.count() > cells.count() / 2
     if is_mostly_numbers and numbers.nunique() > _QUANTILES:
-        cells = np.ceil(numbers.rank(pct=True) * _QUANTILES)
+        cells = np.ceil(numbers.rank(pct=True) * _QUANTILES)  # Each one's quantile, from 1.
     codes, _ = pd.factorize(cells.astype("str"), use_na_sentinel=False)
     return codes
 

@@ -25,7 +25,7 @@ _NOT_CONTENT = (Role.LABEL, Role.ID, Role.VOTES, Role.ROW_NUMBER)
 
 def is_numbered(data: Dataset) -> bool:
     """Returns whether the ids are only row numbers, which shift when a row is added or removed."""
-    return data.ids.dtype != object
+    return data.ids.dtype != object  # The user's own ids are always text.
 
 
 def has_weak_ids(data: Dataset) -> bool:
@@ -82,7 +82,7 @@ class Fingerprints:
 
     @functools.cached_property
     def _values(self) -> np.ndarray:
-        """[N] uint64: the fingerprints."""
+        """[N] uint64: a hash of each row's content, and of what tells it from equal rows."""
         data = self._data
         if data.source.has_files:
             return self._content_hashes
@@ -96,9 +96,9 @@ class Fingerprints:
         is_copy = parts["content"].duplicated(keep=False)
         if not is_copy.any():
             return self._content_hashes
-        # Copies need not have the same true class, so their labels tell them apart. Copies with
-        # the same label are numbered. Removing one shifts those numbers, so their count is hashed
-        # too.
+        # Rows of equal content are told apart by their label, and then by their number among the
+        # copies with that label. Removing a copy shifts those numbers, so the count of copies is
+        # hashed too: none can then pass for another.
         label_names = np.array([*data.classes, ""], object)[data.y]  # No label, y = -1, gets "".
         parts["label"] = np.where(is_copy, label_names, "")
         same_label = parts.groupby(["content", "label"])["content"]
@@ -120,7 +120,7 @@ def _hash_arrays(data: Dataset) -> np.ndarray:
 
 
 def _hash_cells(data: Dataset) -> np.ndarray:
-    """Returns [N] hashes of a table's rows, in any order of columns and spelling of numbers."""
+    """Returns [N] hashes of a table's rows. They ignore column order and number formats."""
     assert data.source.table is not None
     table = data.source.table.read()
     if len(data.origin) < len(table):
@@ -140,11 +140,12 @@ def _hash_cells(data: Dataset) -> np.ndarray:
         value_hashes = pd.util.hash_array(values, categorize=False)
         with_column_name = value_hashes ^ _hash_name(column.name)
         total += pd.util.hash_array(with_column_name)
-    return total + _hash_name(str(data.source.labels.column))
+    label_column = str(data.source.labels.column)
+    return total + _hash_name(label_column)
 
 
 def _holds_numbers(column: Column, top_cells: Cells) -> bool:
-    """Tests whether a column is hashed as numbers. One that is no feature goes by its top cells."""
+    """Tests whether a column is hashed as numbers. If it is no feature, its first cells decide."""
     if column.role in FEATURES:
         return column.role == Role.NUMBER
     try:

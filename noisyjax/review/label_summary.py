@@ -95,8 +95,10 @@ class LabelSummary(NamedTuple):
         """Returns whether the two sets of labels are alike enough to answer one question."""
         if self.column_hash != other.column_hash:
             return False
-        differences = int(self.sketch, 16) ^ int(other.sketch, 16)
-        angle = np.pi * differences.bit_count() / _SKETCH_BITS
+        # A sketch is a SimHash: the share of bits that differ, times pi, estimates the angle
+        # between the two sets of labels.
+        differing_bits = int(self.sketch, 16) ^ int(other.sketch, 16)
+        angle = np.pi * differing_bits.bit_count() / _SKETCH_BITS
         correlation = np.cos(angle)
         # The correlation is highest if the smaller set of labels is a part of the larger.
         fewer, more = sorted([self.label_count, other.label_count])
@@ -165,7 +167,7 @@ def _sketch(row_keys: np.ndarray, labels: np.ndarray, classes: tuple[str, ...]) 
 
 def _random_signs(seeds: np.ndarray) -> np.ndarray:
     """Returns [n, bits] values of -0.5 or 0.5, each row of which depends on its seed alone."""
-    # A hash has 64 bits, so a row takes those of its seed, of its seed + 1, and so on.
+    # One hash has only 64 bits, so a row joins the hashes of its seed, its seed + 1, and so on.
     offsets = np.arange(_SKETCH_BITS // 64, dtype=np.uint64)
     consecutive_seeds = seeds[:, None] + offsets
     hashes = pd.util.hash_array(consecutive_seeds.ravel())

@@ -95,7 +95,7 @@ def review_data(audit: PageInputs) -> dict[str, Any]:
     shown_rows = _join_distinct(
         [*queues.values(), *typical.values(), verified_rows[:_MAX_VERIFIED]]
     )
-    known_rows = np.arange(len(data.y))
+    known_rows = np.arange(len(data.y))  # Those whose fingerprints and ids the page holds.
     if len(known_rows) > _MAX_KEYS:
         known_rows = np.union1d(shown_rows, verified_rows).astype(int)
     columns, cards = _cards(audit, shown_rows)
@@ -135,7 +135,8 @@ def _queues(audit: PageInputs) -> dict[str, list[int]]:
     unlabelled = unchecked[unchecked["p_wrong"].isna()]
     wanted = _SUSPECTS_PER_FLAG * scored["flagged"].sum()
     suspect_count = int(np.clip(wanted, _MIN_SUSPECTS, _MAX_SUSPECTS))
-    suspects = scored.index[:suspect_count].tolist() + unlabelled.index[:_MAX_UNLABELLED].tolist()
+    most_suspect = scored.index[:suspect_count].tolist()  # The table has those first.
+    suspects = most_suspect + unlabelled.index[:_MAX_UNLABELLED].tolist()
 
     sample = audit.random_sample
     is_answered = audit.checks.random & audit.checks.decided
@@ -148,13 +149,14 @@ def _typical_rows(audit: PageInputs) -> dict[str, list[int]]:
     data = audit.reviewed.data
     if data.task.repeating_labels(data.y) is None:
         return {}
-    rows = pd.DataFrame({"label": data.names(data.y), "copies": audit.copies})
+    rows = pd.DataFrame({"label": data.names(data.y), "copy_group": audit.copies})
     most_trusted_first = np.argsort(audit.evidence.log_odds, kind="stable")
     rows = rows.iloc[most_trusted_first]
     is_flagged = audit.table["flagged"].loc[rows.index] != 0
-    rows = rows[~is_flagged].drop_duplicates("copies")
+    rows = rows[~is_flagged].drop_duplicates("copy_group")  # Of equal rows, one is enough.
     commonest_first = rows["label"].value_counts().index
-    common_labels = commonest_first[: max(data.outputs, _MAX_TAG_SETS)]
+    label_limit = max(data.outputs, _MAX_TAG_SETS)  # Every class, but not every set of tags.
+    common_labels = commonest_first[:label_limit]
     rows = rows[rows["label"].isin(common_labels)]
     per_label = int(np.clip(_MAX_TYPICAL // data.outputs, 1, _MAX_TYPICAL_PER_LABEL))
     typical = {}
@@ -186,6 +188,7 @@ def _verified_decisions(audit: PageInputs, rows: list[int]) -> list[tuple[str, d
 
 
 def _choice(decision: Decision) -> str | int:
+    """Returns the decision's label, or the page's code for a skip or for "none of these"."""
     if decision.label is None:
         return _SKIP
     if decision.label == NO_CLASS_CELL:
@@ -211,6 +214,7 @@ def _cards(audit: PageInputs, rows: np.ndarray) -> tuple[list[str], list[dict[st
     classes = data.task.class_numbers(data.y)
     if classes is not None and columns:
         log_ratios = _log_ratios(data, classes, rows, data.codes(suggestions), len(columns))
+        # A card shows first the cells that speak most for the suggestion, the strongest in bold.
         fields["order"] = np.argsort(-log_ratios, axis=1, kind="stable").tolist()
         is_bold = log_ratios > np.log(_BOLD_RATIO)
         fields["boldCells"] = is_bold.sum(axis=1).tolist()

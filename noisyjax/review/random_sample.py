@@ -47,7 +47,7 @@ def weigh_review(data: Dataset, evidence: Evidence, verified: Verified, orders: 
     is_wrong = _mask(data, verified.overturned(data))
 
     is_random, warnings = _random_sample(data, evidence, verified, is_wrong, orders.sample)
-    if not (is_random & is_decided).any():
+    if not (is_random & is_decided).any():  # A sample with no answer yet counts as none.
         is_random = np.zeros(row_count, bool)
     passed_over = np.sum(is_random & ~is_decided)
     if passed_over:
@@ -150,11 +150,12 @@ def _up_to_last_answer(
     """
     handed_out = sample_order[:SAMPLE_ROWS]
     is_answered = is_drawn & is_decided
-    answered = np.flatnonzero(is_answered[handed_out])  # Their places in the file.
+    answered_places = np.flatnonzero(is_answered[handed_out])  # In the file.
     is_of_another_seed = is_drawn[handed_out].sum() < is_drawn.sum()
-    if len(answered) == 0 or is_of_another_seed:
+    if len(answered_places) == 0 or is_of_another_seed:
         return is_drawn
-    return _mask(data, handed_out[: answered[-1] + 1])
+    last_answer = answered_places[-1]
+    return _mask(data, handed_out[: last_answer + 1])
 
 
 def _looks_random(log_odds: np.ndarray, in_sample: np.ndarray) -> bool:
@@ -162,13 +163,14 @@ def _looks_random(log_odds: np.ndarray, in_sample: np.ndarray) -> bool:
 
     A stretch is left out by someone who checked the top of a file, or who added rows since.
     """
+    # A Kolmogorov-Smirnov test of whether the sample's log odds are spread as those of all rows.
     p_ranks = scipy.stats.ks_2samp(log_odds[in_sample], log_odds, method="asymp").pvalue
     places = np.flatnonzero(in_sample)
     # The numbers of rows left out before, between and after the sampled ones.
     gaps = np.diff(places, prepend=-1, append=len(in_sample)) - 1
     # The chance that a random draw misses one given stretch as long as the longest gap.
     p_one_gap = scipy.stats.hypergeom.pmf(0, len(in_sample), gaps.max(), len(places))
-    p_any_gap = len(gaps) * p_one_gap
+    p_any_gap = len(gaps) * p_one_gap  # At most, since any of the gaps could be that long.
     return not (p_ranks < _NOT_RANDOM_P_VALUE or p_any_gap < _NOT_RANDOM_P_VALUE)
 
 

@@ -75,7 +75,8 @@ def with_todays_ids(
         id=lines["id"].map(unescape_formula, na_action="ignore"),
         by_number=is_numbered(data) or data.source.rows.guessed_ids,
     )
-    # If the rows hold only labels, the version of the labels covers their order too.
+    # If the rows hold only labels, the hash in `made_for` depends on their order too. So a line
+    # with today's hash is tied to its row by more than a number.
     if reviewed.fingerprints.are_of_labels:
         todays_cell = str(reviewed.label_summary)
         is_of_todays_labels = lines["states_version"] & (lines[MADE_FOR] == todays_cell)
@@ -95,7 +96,7 @@ def with_todays_ids(
 
     if data.source.has_files:  # People delete and move photos as they review.
         is_gone = ~lines["id"].fillna("").isin(data.ids)
-        if 0 < is_gone.mean() < _MAX_SHARE_GONE:
+        if is_gone.any() and is_gone.mean() < _MAX_SHARE_GONE:  # Else `find_rows` refuses them.
             examples = listing(map(repr, lines["id"][is_gone]), 3)
             warnings.append(
                 f"{is_gone.sum():,} verified images are not there, and are left out: {examples}."
@@ -110,7 +111,7 @@ def _can_match_by_content(lines: pd.DataFrame, reviewed: ReviewedData) -> bool:
         return False
     # A new column changes every fingerprint, and then the user's own ids are the better guide.
     header_hashes = {summary.header_hash for summary in lines["label_summary"].dropna()}
-    has_same_columns = header_hashes <= {reviewed.label_summary.header_hash}
+    has_same_columns = header_hashes.issubset([reviewed.label_summary.header_hash])
     return has_same_columns or has_weak_ids(reviewed.data)
 
 
@@ -147,8 +148,8 @@ def _match_by_content(
             f"{is_lost.sum():,} rows of {name} have changed or are gone, and are left out."
         )
     lines = lines.assign(
-        id=lines["id"].where(keeps_id, matched_ids),
-        by_number=lines["by_number"] & matched_ids.isna(),
+        id=lines["id"].where(keeps_id, other=matched_ids),
+        by_number=lines["by_number"] & matched_ids.isna(),  # Only where no fingerprint matched.
     )
     return lines[~is_lost], warnings
 

@@ -30,6 +30,8 @@ def check_row_numbers(data: Dataset, evidence: Evidence, verified: Verified) -> 
     classes = data.task.class_numbers(data.y)
     if classes is None or not by_number.any() or not evidence.informative:
         return
+
+    # Only labels that the model trusts are tested, since a person seldom overturns those.
     checked_codes = data.codes(verified.labels)
     log_odds = with_share(evidence.log_odds, evidence.share)
     is_trusted = (log_odds < _TRUSTED_LOG_ODDS) & evidence.agrees
@@ -74,6 +76,7 @@ def _start_of_chance_agreement(is_overturned: np.ndarray, chance: np.ndarray) ->
         is_overturned: [R], whether each trusted label was overturned, in the order of the rows.
         chance: [R], the probability that the checked label equals that of a random row.
     """
+    # For each check, log(P(its outcome | shifted numbers) / P(its outcome | right numbers)).
     log_ratios = np.where(
         is_overturned,
         np.log((1 - chance) / _OVERTURN_RATE),

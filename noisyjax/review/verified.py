@@ -49,7 +49,7 @@ class Decision(NamedTuple):
         """
         if self.withdrawn or later.withdrawn:
             return later
-        weakest_first = list(Sample)
+        weakest_first = list(Sample)  # By their claim to be random: chosen, claimed, random.
         sample = max(self.sample, later.sample, key=weakest_first.index)
         if later.label is None and self.label is not None:
             return self._replace(sample=sample)
@@ -161,7 +161,7 @@ class Verified:
             if incoming.is_older_than(present):
                 decisions[row] = incoming.followed_by(present)
                 label_if_newer = present.followed_by(incoming).label
-                if label_if_newer != decisions[row].label:
+                if label_if_newer != decisions[row].label:  # Only its age keeps it from counting.
                     outdated_rows.append(row)
             else:
                 decisions[row] = present.followed_by(incoming)

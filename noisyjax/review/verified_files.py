@@ -102,7 +102,8 @@ def _read_file(source: VerifiedSource, reviewed: ReviewedData) -> _VerifiedFile:
     else:
         lines["sample"] = "random"
 
-    # If the rows hold only labels, equal fingerprints prove equal labels, whatever the sketch says.
+    # Labels are usually compared by their sketch, a rough hash. But if the rows hold only labels,
+    # the fingerprints hash all of those, so equal fingerprints prove equal labels.
     fingerprints = reviewed.fingerprints
     has_same_labels = fingerprints.are_of_labels and lines[FINGERPRINT].isin(fingerprints[:]).all()
     export = upgrade_export(
@@ -141,7 +142,8 @@ def _find_headings(name: str, frame: pd.DataFrame, data: Dataset) -> dict[str, s
 def _parse_made_for(cells: pd.Series, todays: LabelSummary, has_same_labels: bool) -> pd.Series:
     """Returns the summary in each cell of the column `made_for`, or a missing value.
 
-    If the file is known to be of today's labels, each summary gets today's sketch, so it matches.
+    With `has_same_labels`, the file is known to be of today's labels. Each summary then takes
+    today's sketch, the rough hash by which `LabelSummary.matches` compares two sets of labels.
     """
     summaries = {}
     for text in cells.dropna().unique():
@@ -163,7 +165,8 @@ def _decisions_if_same_labelling(file: _VerifiedFile, reviewed: ReviewedData) ->
     others = [summary for summary in summaries if not summary.matches(reviewed.label_summary)]
     if not others:
         return _decisions(file, reviewed)
-    if others[0].column_hash == reviewed.label_summary.column_hash:
+    is_of_same_column = others[0].column_hash == reviewed.label_summary.column_hash
+    if is_of_same_column:
         with contextlib.suppress(InputError):
             verified = _decisions(file, reviewed)
             names = np.array([*data.classes, NO_CLASS_CELL], object)  # y = -1 takes the last.
@@ -235,8 +238,9 @@ def _check_lines(name: str, lines: pd.DataFrame) -> None:
 def _without_unreached(lines: pd.DataFrame) -> tuple[pd.DataFrame, int]:
     """Drops the lines that the person has not got to. Returns the rest, and the number dropped.
 
-    A line with no label is kept if it is marked as skipped or withdrawn. So is a random line above
-    a filled one, which the person passed over. A dropped line with no id is not counted.
+    A line with no label is kept if it is marked as skipped or withdrawn. It is also kept if it is
+    of the random sample and a later line of that sample is filled, since the person passed over
+    it. A dropped line with no id is not counted.
     """
     is_filled = lines["label"].notna()
     is_blank = ~is_filled & lines["id"].notna()
@@ -249,6 +253,7 @@ def _without_unreached(lines: pd.DataFrame) -> tuple[pd.DataFrame, int]:
 
 
 def _decision_of_line(line: dict[Any, Any], todays: LabelSummary) -> Decision:
+    """Returns a line's decision. A random row of outdated labels counts as chosen."""
     summary = line["label_summary"]
     is_stale = isinstance(summary, LabelSummary) and summary.version != todays.version
     if line["sample"] != "random" or is_stale:
@@ -256,7 +261,7 @@ def _decision_of_line(line: dict[Any, Any], todays: LabelSummary) -> Decision:
     elif line["states_version"]:
         sample = Sample.RANDOM
     else:
-        sample = Sample.CLAIMED
+        sample = Sample.CLAIMED  # The line does not say from which labels it was drawn.
     return Decision(
         label=line["label"],
         sample=sample,

@@ -92,8 +92,9 @@ def stored_as_table(path: Path, data: Dataset) -> pd.DataFrame:
 def _made_for_cells(stored: Content) -> np.ndarray:
     """Returns each decision's cell in the column `made_for`.
 
-    Reading the table must give the same decisions again. So one whose own file had no such cell,
-    `Sample.CLAIMED`, gets none. A stale one gets a version that today's labels cannot have.
+    That cell says which labels a decision was made for, and reading the table must give the same
+    decisions again. So a decision whose own file had no such cell (`Sample.CLAIMED`) gets none.
+    One that was made for older labels gets a version that today's labels cannot have.
     """
     samples = np.array(stored["samples"])
     cells = np.full(len(samples), None, object)

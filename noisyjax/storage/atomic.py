@@ -12,6 +12,7 @@ from noisyjax.errors import InputError
 
 PARTIAL = ".partial"  # Ends the name of a file or folder that is still being written.
 LOCK = ".noisyjax-{}.lock"  # A result folder's lock file, to be filled with the process's index.
+FIRST_LOCK = LOCK.format(0)  # Every job has a process 0, so this file marks a result folder.
 _POLL_SECONDS = 0.5
 
 

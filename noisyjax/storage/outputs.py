@@ -123,11 +123,12 @@ class Outputs:
         while True:
             present_hash = _hash(self._folder / candidate)
             recorded = self._hashes.get(candidate, [])
-            if present_hash is None or present_hash == new_hash or present_hash in recorded:
+            holds_no_edit = present_hash in (None, new_hash, *recorded)
+            if holds_no_edit:
                 # Both count as unedited, in case the job is killed before the output has moved.
                 self._hashes[candidate] = [known for known in (present_hash, new_hash) if known]
                 return candidate, True
-            if recorded and recorded[-1] == new_hash:
+            if recorded and recorded[-1] == new_hash:  # It was written here, and then edited.
                 return candidate, False
             number += 1
             candidate = _numbered(name, number)

@@ -47,7 +47,10 @@ class Folder:
             return
         if not self.path.is_dir():
             raise InputError(f"{self.path} is a file. Give a new or empty folder for the results.")
-        if all(entry.name.endswith(_TEMPORARY_SUFFIXES) for entry in self.path.iterdir()):
+        counts_as_empty = all(
+            entry.name.endswith(_TEMPORARY_SUFFIXES) for entry in self.path.iterdir()
+        )
+        if counts_as_empty:
             return
         try:
             self.stored = read_json(self.path / CONFIG, self._kind)
@@ -110,6 +113,7 @@ class Folder:
         write_json(self.path / CONFIG, self._kind, self.config)
 
     def _join_job(self) -> None:
+        """Waits for the job's first process to record the configuration, and checks against it."""
         if not wait_until((self.path / CONFIG).exists, _WAIT_SECONDS):
             raise InputError(f"{self.path} must be on a file system that all hosts share.")
         self.check()

@@ -17,7 +17,7 @@ class Format(NamedTuple):
     @property
     def stamp(self) -> Content:
         """The two keys that mark a file as this format's latest version."""
-        version = len(STEPS.get(self.kind, ())) + 1
+        version = len(STEPS.get(self.kind, ())) + 1  # Each step of migration adds a version.
         return {"format": f"noisyjax-{self.kind}", "format_version": version}
 
     def upgrade(self, path: Path, content: object) -> Content:

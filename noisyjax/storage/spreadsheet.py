@@ -60,9 +60,8 @@ def csv_text(table: pd.DataFrame, digits: int | None = 7, header: bool = True) -
     """
     text = table.select_dtypes(exclude="number")
     escape_all = np.frompyfunc(escape_formula, nin=1, nout=1)
-    escaped = pd.DataFrame(
-        escape_all(text.to_numpy(object)), index=table.index, columns=text.columns, dtype=object
-    )
+    escaped_cells = escape_all(text.to_numpy(object))
+    escaped = pd.DataFrame(escaped_cells, index=table.index, columns=text.columns, dtype=object)
     numbers = table.drop(columns=text.columns)
     safe_table = pd.concat([numbers, escaped], axis=1)[table.columns]  # In their first order.
     safe_table = safe_table.rename(columns=escape_formula)

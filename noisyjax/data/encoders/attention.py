@@ -31,7 +31,7 @@ def attend(query: Array, key: Array, value: Array, heads: int, mask: Array | Non
     head_width = query.shape[-1] // heads
     scores = by_head(query) @ by_head(key).mT / math.sqrt(head_width)  # [B, H, Q, T]
     if mask is not None:
-        scores = jnp.where(mask[:, None], scores, _HIDDEN_SCORE)
+        scores = jnp.where(mask[:, None], scores, _HIDDEN_SCORE)  # One mask serves all heads.
     mixed = nn.softmax(scores) @ by_head(value)  # [B, H, Q, D]
     return mixed.swapaxes(1, 2).reshape(query.shape)
 

@@ -27,6 +27,7 @@ class _Block(nn.Module):
     def __call__(self, x: Array) -> Array:
         width = x.shape[-1]
         normalised = layer_norm(self.epsilon, "norm1")(x)
+        # Only the first `kept_tokens` get an output, or all if that is None. They see every token.
         query = nn.Dense(width, name="query")(normalised[:, : self.kept_tokens])
         key = nn.Dense(width, name="key")(normalised)
         value = nn.Dense(width, name="value")(normalised)
@@ -71,8 +72,9 @@ def _patches(images: Array, patch_size: int) -> Array:
     batch = len(images)
     per_side = images.shape[1] // patch_size
     covered = per_side * patch_size
+    cropped = images[:, :covered, :covered]
     # [B, row of patches, row within a patch, column of patches, that row's values]
-    grid = images[:, :covered, :covered].reshape(batch, per_side, patch_size, per_side, -1)
+    grid = cropped.reshape(batch, per_side, patch_size, per_side, -1)
     return grid.swapaxes(2, 3).reshape(batch, per_side**2, -1)
 
 
@@ -151,6 +153,7 @@ def _bicubic_matrix(old_length: int, new_length: int) -> np.ndarray:
     near = ((_CUBIC_A + 2) * distance - _CUBIC_A - 3) * distance**2 + 1
     far = _CUBIC_A * (((distance - 5) * distance + 8) * distance - 4)
     shares = np.where(distance <= 1, near, far)
-    one_hot = np.eye(old_length)[neighbours.clip(0, old_length - 1)]  # [new, 4, old]
+    old_pixels = neighbours.clip(0, old_length - 1)  # Past an end, the last pixel repeats.
+    one_hot = np.eye(old_length)[old_pixels]  # [new, 4, old]
     matrix = np.einsum("nt,nto->no", shares, one_hot)  # Each share goes to its neighbour's column.
     return matrix.astype(np.float32)

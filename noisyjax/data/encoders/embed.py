@@ -54,9 +54,8 @@ def embed(photos: Stored, encoder: Encoder, levels: GreyLevels, progress: bool) 
         new_rows = list(row_of_new_key.values())
         squares = in_parallel(lambda row: read_square(photos[row], size, levels), new_rows)
         squares = _with_progress(squares, len(new_rows), progress, "encoding")
-        keyed_squares = (
-            (keys[row], square) for row, square in _readable(new_rows, squares, failed)
-        )
+        readable_squares = _readable(new_rows, squares, failed)
+        keyed_squares = ((keys[row], square) for row, square in readable_squares)
         _encode_into_cache(keyed_squares, encoder, cache)
 
         x = np.zeros((count, 0), np.float32)  # The first embedding shows the width.

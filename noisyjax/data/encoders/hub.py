@@ -23,7 +23,7 @@ class ModelFiles(NamedTuple):
 
     @property
     def weights_digest(self) -> str:
-        """The hash of the weights."""
+        """The hash of the weights, which are the last of the files."""
         return self.digests[-1]
 
     @property
@@ -38,9 +38,10 @@ class ModelFiles(NamedTuple):
 
     def weights(self, prefix: str) -> Mapping[str, np.ndarray]:
         """Reads the weights as float32, without the `prefix` that some models give their names."""
+        weights_path = self.paths[-1]
         return {
             key.removeprefix(f"{prefix}."): array.astype(np.float32, copy=False)
-            for key, array in safetensors.numpy.load_file(self.paths[-1]).items()
+            for key, array in safetensors.numpy.load_file(weights_path).items()
         }
 
 

@@ -55,9 +55,10 @@ def read_images(data: Dataset, encoder: str | None, size: int | None, progress: 
     ids = np.concatenate([data.ids, data.test_ids]) if has_test else data.ids
     levels = grey_levels(photos[places]) if data.source.has_files else {}
     read, network = reader(encoder, size, levels, progress)
-    x, failed = read(pick(photos, places))
+    x, failed = read(pick(photos, places))  # `failed` has the reason for each unreadable row.
 
-    is_readable = ~np.isin(np.arange(len(x)), list(failed))
+    is_readable = np.ones(len(x), bool)
+    is_readable[list(failed)] = False
     if not is_readable[:train_count].any():
         first_photo = photos[places[0]]
         first = first_photo if isinstance(first_photo, Path) else f"row {ids[0]}"
@@ -93,15 +94,16 @@ def _notes_on_skipped(
 
 def _with_inputs_as_photos(data: Dataset) -> Dataset:
     """Keeps an array's images as the source's photos, since embeddings will replace the inputs."""
-    if data.x.ndim != 4 or data.x.dtype != np.uint8 or data.x.shape[3] > _MAX_CHANNELS:
+    holds_images = data.x.ndim == 4 and data.x.shape[3] <= _MAX_CHANNELS
+    if not holds_images or data.x.dtype != np.uint8:
         raise InputError(
             f"An encoder needs images of uint8, but {data.name} has rows of shape "
             f"{data.x.shape[1:]} and type {data.x.dtype}."
         )
     splits = [on_demand(split) for split in (data.x, data.x_test) if split is not None]
     images = joined(splits)
-    # Training rows keep their places in the file, where a corrected copy looks for their labels.
-    # The test rows get the places after those.
+    # A source's photos go by place in the file, which for the training rows is `origin`. They keep
+    # those places, where a corrected copy looks for their labels. Test rows get the next ones.
     image_of_place = np.zeros(data.origin.max() + 1, int)
     image_of_place[data.origin] = np.arange(len(data.x))
     test_images = np.arange(len(data.x), len(images))

@@ -31,7 +31,8 @@ class ResNet(nn.Module):
             for block in range(depth):
                 halves_size = stage > 0 and block == 0
                 name = f"encoder.stages.{stage}.layers.{block}"
-                x = _block(name, x, width, 2 if halves_size else 1, self.bottleneck)
+                stride = 2 if halves_size else 1
+                x = _block(name, x, width, stride, self.bottleneck)
         return x.mean(axis=(1, 2))
 
 
@@ -51,7 +52,7 @@ def _block(name: str, x: Array, width: int, stride: int, bottleneck: bool) -> Ar
 
 def _convolve(name: str, x: Array, width: int, size: int, stride: int = 1) -> Array:
     """Convolves x to `width` channels, with a kernel of `size` pixels a side."""
-    if size == 1:
+    if size == 1:  # That is a dense layer on each pixel that the stride keeps.
         return nn.Dense(width, name=name)(x[:, ::stride, ::stride])
     return nn.Conv(width, (size, size), strides=stride, padding=size // 2, name=name)(x)
 

@@ -86,8 +86,10 @@ class TextEncoder:
         windows = list(itertools.chain.from_iterable(windows_by_text))
         windows_left = np.array([len(text_windows) for text_windows in windows_by_text])  # By text.
         text_of_window = np.repeat(np.arange(len(texts)), windows_left)
-        token_counts = np.bincount(text_of_window, weights=[len(window) for window in windows])
+        window_lengths = [len(window) for window in windows]
+        token_counts = np.bincount(text_of_window, weights=window_lengths)  # By text.
 
+        # A text's embedding is the mean of its tokens' vectors. It is known after its last window.
         sums = np.zeros((len(texts), self._word_vectors.shape[1]))
         for batch_windows, window_sums in self._window_sums(windows):
             batch_texts = text_of_window[batch_windows]
@@ -99,14 +101,18 @@ class TextEncoder:
             yield finished, np.column_stack([means, is_cut[finished]]).astype("<f4")
 
     def _window_sums(self, windows: Sequence[Window]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yields each batch's places in `windows` [n], and the sums of their vectors [n, D]."""
+        """Yields each batch's places in `windows` [n], and the sums of their vectors [n, D].
+
+        A line is one row of the network's input, in which several short windows lie end to end.
+        """
         lines = _pack_into_lines([len(window) for window in windows], self._line_length)
         shape = (self._lines_per_batch, self._line_length)
         for first_line in range(0, len(lines), self._lines_per_batch):
             token_ids = np.zeros(shape, np.int32)
             positions = np.zeros(shape, np.int32)
             spans = {}  # For each window, its line and its slice of that line.
-            for number, line in enumerate(lines[first_line : first_line + self._lines_per_batch]):
+            batch_lines = lines[first_line : first_line + self._lines_per_batch]
+            for number, line in enumerate(batch_lines):
                 start = 0
                 for place in line:
                     length = len(windows[place])

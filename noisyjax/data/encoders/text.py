@@ -85,6 +85,7 @@ def encode_texts(
         )
     files = find_files(encoder, FILES, "use the text's own n-grams")
     results = _cached_embeddings(texts, files, size, progress)
+    # The last column is no feature. It is 1 for a text that was too long to be read whole.
     return Encoded(
         x=results[:, :-1],
         encoding=Encoding(name=files.name, size=size, digest=files.weights_digest),
@@ -133,6 +134,7 @@ def _hashed_ngrams(texts: np.ndarray, width: int) -> np.ndarray:
     hashing = HashingVectorizer(
         analyzer="char_wb", ngram_range=(2, 4), n_features=width, binary=True, dtype=np.float32
     )
+    # [N, windows]: each text's row has the share of that text which lies in each of its windows.
     places = (text_of_window, range(len(windows)))
-    averaging = scipy.sparse.csr_array((share_of_text, places), dtype=np.float32)  # [N, windows]
+    averaging = scipy.sparse.csr_array((share_of_text, places), dtype=np.float32)
     return (averaging @ hashing.transform(windows)).toarray()

@@ -18,7 +18,7 @@ _MAX_FIELDS = 10  # On a token's line, as in CoNLL-U.
 
 
 def refuse_conll(path: Path) -> None:
-    """Refuses the file if it is in this format. It is for a file that has no known header."""
+    """Refuses a CoNLL file, with the reason. Call it on a file that has no known header."""
     if plain_suffix(path) in _SUFFIXES or _looks_like_conll(path):
         raise InputError(f"{path} is a CoNLL file, with a label for each token. {NO_TOKEN_LABELS}")
 
@@ -33,8 +33,9 @@ def _looks_like_conll(path: Path) -> bool:
         return True
     lines = [line.split() for line in top.splitlines()]
     stretches = itertools.groupby(lines, key=bool)  # Of filled lines and of empty ones, in turn.
-    sentence_count = sum(is_filled for is_filled, _ in stretches)
+    sentence_count = sum(1 for is_filled, _ in stretches if is_filled)
     last_fields = [fields[-1] for fields in lines if 2 <= len(fields) <= _MAX_FIELDS]
     token_labels = [field for field in last_fields if re.fullmatch(TOKEN_LABEL, field)]
-    has_entity = any(label != "O" for label in token_labels)
-    return sentence_count > 1 and len(token_labels) > len(lines) / 2 and has_entity
+    most_lines_have_label = len(token_labels) > len(lines) / 2
+    has_entity = any(label != "O" for label in token_labels)  # O marks a token of no entity.
+    return sentence_count > 1 and most_lines_have_label and has_entity

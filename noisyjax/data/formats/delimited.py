@@ -100,7 +100,7 @@ def separator_of(line: str) -> str:
     >>> separator_of("0,9;0,1")
     ';'
     """
-    for separator in reversed(_SEPARATORS):
+    for separator in reversed(_SEPARATORS):  # The comma is tried last.
         if separator in line.strip():
             return separator
     return " "
@@ -230,10 +230,11 @@ def _unquoted(column: pa.Array) -> pa.Array:
 
 
 def _has_long_row(columns: list[pa.Array]) -> bool:
-    if sum(column.nbytes for column in columns) <= MAX_ROW_BYTES:
+    block_bytes = sum(column.nbytes for column in columns)
+    if block_bytes <= MAX_ROW_BYTES:
         return False
     cell_bytes = (pc.binary_length(column).fill_null(0) for column in columns)
-    row_bytes = sum(np.asarray(sizes) for sizes in cell_bytes)
+    row_bytes = sum(np.asarray(sizes) for sizes in cell_bytes)  # [rows], summed over the columns.
     return np.max(row_bytes, initial=0) > MAX_ROW_BYTES
 
 
@@ -244,7 +245,8 @@ def _refuse_stray_quotes(path: Path, columns: list[pa.ChunkedArray], layout: Lay
         has_break = pc.match_substring_regex(column, "[\r\n]")
         with_breaks = column.filter(has_break).to_pylist()
         has_enough_cells = len(column) >= _FEWEST_CELLS_FOR_USUAL
-        if has_enough_cells and len(with_breaks) > _USUAL_SHARE_OF_BREAKS * len(column):
+        breaks_are_usual = len(with_breaks) > _USUAL_SHARE_OF_BREAKS * len(column)
+        if has_enough_cells and breaks_are_usual:  # As in a column of addresses.
             continue
         for cell in with_breaks:
             lines = re.split("[\r\n]+", cell)
@@ -275,7 +277,10 @@ class _ColumnValues:
         values = self._samples[place]
         if text.strip() in values:
             return True
-        return _is_number(text) and sum(map(_is_number, values)) > len(values) / 2
+        if not _is_number(text):
+            return False
+        number_count = sum(_is_number(value) for value in values)
+        return number_count > len(values) / 2
 
 
 def _are_rows_of_the_table(rows: list[list[str]], place: int, columns: _ColumnValues) -> bool:
@@ -283,13 +288,16 @@ def _are_rows_of_the_table(rows: list[list[str]], place: int, columns: _ColumnVa
     first, *others = rows
     whole_rows = sum(len(row) == columns.width for row in others)
     # Two or more lines as wide as the table settle it, if at most one other is not.
-    if whole_rows >= max(len(others) - 1, 2):
+    misfit_rows = len(others) - whole_rows
+    if whole_rows >= 2 and misfit_rows <= 1:
         return True
 
     # Otherwise the first line must end the cell's own row, and the last must begin the row in
     # which the next quote stands. The pieces that would be other columns' cells decide.
     last = others[-1]
-    if len(first) != columns.width - place or len(last) != place + 1:
+    first_ends_a_row = len(first) == columns.width - place
+    last_begins_a_row = len(last) == place + 1
+    if not (first_ends_a_row and last_begins_a_row):
         return False
     # Each piece is a pair of a column's place and the text that would be its cell.
     pieces_after_cell = list(enumerate(first[1:], start=place + 1))

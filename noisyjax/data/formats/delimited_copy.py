@@ -55,10 +55,12 @@ def add_csv_column(
     edits = [Edit(header_end, header_end, separator + _csv_cell(name, separator))]
 
     # The header may have more names than the rows have cells, as in Mechanical Turk's files.
-    written_header = split_lines(head.splitlines(keepends=True), separator)[-1]
+    rows_of_head = split_lines(head.splitlines(keepends=True), separator)
+    written_header = rows_of_head[-1]  # Any others are a title.
     missing_cells = max(len(written_header.cells) - len(layout.names), 0)
     separators = separator * (missing_cells + 1)
-    for row, last_cell in enumerate(_cell_spans(body, separator, len(layout.names) - 1)):
+    last_cells = _cell_spans(body, separator, place=len(layout.names) - 1)
+    for row, last_cell in enumerate(last_cells):
         row_end = len(head) + last_cell.stop
         new_cell = _csv_cell(cells.get(row, ""), separator)
         edits.append(Edit(row_end, row_end, separators + new_cell))

@@ -107,7 +107,8 @@ def read_list(
         has_data_encoding = data_encoding is not None and is_text and not is_utf_8(path)
         frame = read_table(path, expected, encoding=data_encoding if has_data_encoding else None)
         frame.attrs = {}
-    return without_errors(frame.drop(index=repeated_headers(frame)), ["label"])
+    frame = frame.drop(index=repeated_headers(frame))
+    return without_errors(frame, ["label"])
 
 
 def without_errors(frame: pd.DataFrame, labels: Collection[str]) -> pd.DataFrame:
@@ -191,7 +192,8 @@ def _without_arrow_types(frame: pd.DataFrame) -> pd.DataFrame:
     for column, dtype in frame.dtypes.items():
         if not isinstance(dtype, pd.ArrowDtype):
             continue
-        if pa.types.is_string(dtype.pyarrow_dtype) or dtype.kind in "iu":
+        is_integer = dtype.kind in "iu"
+        if pa.types.is_string(dtype.pyarrow_dtype) or is_integer:
             continue
         cells = pa.array(frame[column]).cast(plain_type(dtype.pyarrow_dtype))
         converted[column] = cells.to_pandas().set_axis(frame.index)

@@ -14,9 +14,8 @@ ROWS_SEARCHED = 50  # The header must be among this many first rows.
 def possible_headers(rows: list[list[str]]) -> list[int]:
     """Returns the places of two rows that may be the header, or none if all rows are empty.
 
-    A title has fewer cells than the rows below it. So these are the first row that has over half
-    as many filled cells as the fullest, and the first that has as many. A header may leave its
-    first cell blank, above a column of row names.
+    A title has fewer filled cells than the rows below it. So one candidate is the first row with
+    over half as many as the fullest row, and the other is the first row with as many.
     """
     filled_counts = np.array([len(cells) - cells.count("") for cells in rows], int)
     if not filled_counts.any():
@@ -25,8 +24,12 @@ def possible_headers(rows: list[list[str]]) -> list[int]:
     has_blank_first_cell = np.array([cells[:1] == [""] for cells in rows])
     starts_blank = has_blank_first_cell & (filled_counts > 0)
     is_wide = filled_counts > most / 2
-    is_full = np.where(starts_blank, filled_counts + 1, filled_counts) >= most
-    return [int(is_wide.argmax()), int(is_full.argmax())]
+    # A header may leave its first cell blank, above a column of row names, so that cell counts.
+    counts_with_corner = np.where(starts_blank, filled_counts + 1, filled_counts)
+    is_full = counts_with_corner >= most
+    first_wide_row = int(is_wide.argmax())
+    first_full_row = int(is_full.argmax())
+    return [first_wide_row, first_full_row]
 
 
 def has_any_name(header: Iterable[Any], wanted: Collection[str]) -> bool:

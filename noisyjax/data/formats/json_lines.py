@@ -72,12 +72,11 @@ def copy_json_lines(
         if isinstance(exemplar, NewCell):
             key_path = old_label.key_path if old_label else (json.dumps(label),)
             edit = _edit_that_sets(line.text, key_path, json.dumps(exemplar.value))
-        elif exemplar is not None:
+        elif exemplar is not None:  # It is the row whose label is copied.
             exemplar_text = lines[exemplar].text
             copied = _members_by_column(exemplar_text)[label]
-            edit = _edit_that_sets(
-                line.text, copied.key_path, exemplar_text[copied.start : copied.end]
-            )
+            copied_json = exemplar_text[copied.start : copied.end]
+            edit = _edit_that_sets(line.text, copied.key_path, copied_json)
         elif old_label:
             edit = Edit(old_label.start, old_label.end, "null")
         else:
@@ -118,7 +117,7 @@ def _lines(path: Path, encoding: str) -> Iterator[_Line]:
 
 
 def _members(text: str, start: int, parents: tuple[str, ...] = ()) -> list[_Member]:
-    """Returns the members of the object that starts here. `parents` is its own key path."""
+    """Returns where each value of the object at `start` lies. `parents` is its own key path."""
     members = []
     match = _NEXT_KEY.match(text, start)
     while match:
@@ -147,13 +146,14 @@ def _members_by_column(
 
 
 def _edit_that_sets(text: str, key_path: tuple[str, ...], value: str, start: int = 0) -> Edit:
-    """Returns the edit that sets a value in the object that starts here.
+    """Returns the edit that sets a value in the JSON object whose brace is at `text[start]`.
 
-    A key that the object lacks is added at its end.
+    `key_path` leads to the value, and both are JSON text, as in ('"user"', '"age"') and '30'. A
+    key that the object lacks is added at its end.
     """
     key = key_path[0]
     inner_keys = key_path[1:]
-    nested_value = value
+    nested_value = value  # What `key` should hold, such as {"age": 30}.
     for inner_key in reversed(inner_keys):
         nested_value = "{" + f"{inner_key}: {nested_value}" + "}"
 
@@ -161,7 +161,8 @@ def _edit_that_sets(text: str, key_path: tuple[str, ...], value: str, start: int
     for member in reversed(members):  # Of equal keys, the last one counts.
         if _key_name(member.key_path[-1]) != _key_name(key):
             continue
-        if inner_keys and text[member.start] == "{":
+        holds_object = text[member.start] == "{"
+        if inner_keys and holds_object:
             return _edit_that_sets(text, inner_keys, value, member.start)
         return Edit(member.start, member.end, nested_value)
     if not members:

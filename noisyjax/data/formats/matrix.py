@@ -68,7 +68,7 @@ def as_matrix(name: str, matrix: np.ndarray, classes: Sequence[str]) -> np.ndarr
 
 
 def _read_rows(path: Path, classes: Sequence[str]) -> tuple[str, list[list[str]]]:
-    """Returns the separator, and the filled cells of each row but empty ones and titles."""
+    """Returns the separator, and each row's filled cells. It leaves out empty rows and titles."""
     with reading(path):
         if text_bytes(path) > MAX_MATRIX_BYTES:
             raise InputError(f"{path} is past the limit of {MAX_MATRIX_BYTES // 2**20} MiB.")
@@ -77,7 +77,8 @@ def _read_rows(path: Path, classes: Sequence[str]) -> tuple[str, list[list[str]]
     lines = []
     for line in all_lines:
         # NumPy writes a header as a comment. One that names the classes sets their order.
-        if not line.startswith("# ") or all(name in line for name in classes):
+        is_comment = line.startswith("# ")
+        if not is_comment or all(name in line for name in classes):
             lines.append(line.removeprefix("# "))
 
     # Nearly any line of probabilities has a 0 or a 1. The last such line shows the separator.
@@ -103,7 +104,7 @@ def _probability(path: Path, cell: str, separator: str) -> float:
 
 
 def _class_places(path: Path, names: list[str], classes: Sequence[str]) -> list[int]:
-    """Returns each class's place among the file's names, which may be pandas's 0 to K - 1."""
+    """Returns each class's place among the file's names. Those may also just count 0 to K - 1."""
     for spelling in (str, str.casefold):  # First as they are, and then in any letter case.
         file_names = list(map(spelling, names))
         class_names = list(map(spelling, classes))

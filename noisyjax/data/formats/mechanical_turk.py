@@ -22,7 +22,7 @@ _REMARK = re.compile(r"comment|feedback", re.IGNORECASE)
 
 
 def is_batch(name: str, frame: pd.DataFrame) -> bool:
-    """Returns whether the table has the columns of such a file."""
+    """Returns whether the table has the columns of Mechanical Turk's file of results."""
     return all(find(name, frame.columns, key) for key in (HIT, WORKER))
 
 
@@ -81,7 +81,8 @@ def _answers(name: str, frame: pd.DataFrame) -> tuple[pd.Series, list[str]]:
     if answers.empty:
         raise InputError(f"{name} has no answer in a column whose name starts with {_ANSWER}")
     remarks = [column for column in answers if _REMARK.search(column)]
-    if len(remarks) < answers.shape[1]:
+    has_other_answers = len(remarks) < len(answers.columns)
+    if has_other_answers:
         answers = answers.drop(columns=remarks)
     note = f"The votes are Mechanical Turk's {listing(answers.columns, 4)}."
     if answers.shape[1] == 1:
@@ -131,10 +132,13 @@ def _chosen_buttons(answers: pd.DataFrame) -> pd.Series | None:
     for column in answers:
         button = column[len(_ANSWER) :].removesuffix(".on")
         parts = button.split(".", maxsplit=1)
-        values.append(parts[-1])
-        if parts[0] != parts[-1]:
-            groups.add(parts[0])
+        group = parts[0]
+        value = parts[-1]  # With no full stop, both are the button's whole name.
+        values.append(value)
+        if group != value:
+            groups.add(group)
     if len(groups) > 1:
         return None
-    chosen = is_on.set_axis(values, axis=1).idxmax(axis=1)
+    is_on_by_value = is_on.set_axis(values, axis=1)
+    chosen = is_on_by_value.idxmax(axis=1)  # The column of each row's True.
     return chosen.where(is_on.any(axis=1))  # A row with no button on has no answer.

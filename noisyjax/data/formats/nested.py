@@ -80,8 +80,9 @@ def spread_lists(frame: pd.DataFrame, labels: Collection[str] = ()) -> pd.DataFr
         if not holds_lists or column.casefold() in kept_whole:
             continue
         try:
-            spread = pd.DataFrame(np.stack(filled).astype(np.float32), index=filled.index)
-            frame = frame.drop(columns=column).join(spread.add_prefix(f"{column} "))
+            values = np.stack(filled).astype(np.float32)  # [filled rows, the lists' length]
+            spread = pd.DataFrame(values, index=filled.index).add_prefix(f"{column} ")
+            frame = frame.drop(columns=column).join(spread)
         except (TypeError, ValueError):
             continue  # The lists differ in length, or hold other things than numbers.
     return frame

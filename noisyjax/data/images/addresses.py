@@ -77,11 +77,16 @@ def local_paths(export: Path, cells: pd.Series) -> pd.Series | None:
                 "the export."
             )
         paths.append(str(path))
-    return pd.Series(paths, index=cells.index) if first_text_of_path else None
+    any_is_there = bool(first_text_of_path)
+    return pd.Series(paths, index=cells.index) if any_is_there else None
 
 
 def _find_file(folder: Path, steps: tuple[str, ...]) -> Path | None:
-    """Returns the file whose path has most of the address's last steps."""
+    """Returns the file in `folder` whose path is the longest ending of an address's `steps`.
+
+    For ("a", "b.png") it tries a/b.png and b.png, and then those under images/. Last it tries the
+    name without the prefix that an upload gave it.
+    """
     endings = [Path(*steps[start:]) for start in range(len(steps))]
     endings_in_subfolder = [_FOLDER / ending for ending in endings]
     name_before_upload = Path(_UPLOAD_PREFIX.sub("", steps[-1]))

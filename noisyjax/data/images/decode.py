@@ -58,9 +58,10 @@ def is_image(content: bytes) -> bool:
 
 
 def grey_levels(files: Iterable[Path | bytes]) -> GreyLevels:
-    """Returns one scale for all deep grey images among these, so their brightness still compares.
+    """Returns the values to show as black and white, in the grey images of over 8 bits a pixel.
 
-    Integers get the fewest bits that hold them, since a 12-bit scan is saved in 16.
+    All such images of a type share them, so that their brightness still compares. Integers get
+    the fewest bits that hold them, since a 12-bit scan is saved in 16.
     """
     extremes: dict[str, list[float]] = {}
     for file in files:
@@ -69,8 +70,8 @@ def grey_levels(files: Iterable[Path | bytes]) -> GreyLevels:
         source = io.BytesIO(file) if isinstance(file, bytes) else file
         # A file that cannot be read is reported when its turn comes.
         with contextlib.suppress(Exception), Image.open(source, formats=_FORMATS) as image:
-            if _is_deep(image) and image.width * image.height <= MAX_PIXELS:
-                darkest, brightest = _value_range(_values(image))
+            if _is_deep_grey(image) and image.width * image.height <= MAX_PIXELS:
+                darkest, brightest = _value_range(_finite_pixels(image))
                 extremes.setdefault(_value_type(image), []).extend([darkest, brightest])
     return {
         value_type: _black_and_white(value_type, min(values), max(values))
@@ -96,7 +97,7 @@ def read_image(photo: Photo, side: int, levels: GreyLevels | None = None) -> Ima
         with contextlib.suppress(Exception):  # Viewers show a picture whose EXIF is damaged.
             ImageOps.exif_transpose(image, in_place=True)
         profile = image.info.get("icc_profile")
-        if _is_deep(image):
+        if _is_deep_grey(image):
             image = _in_8_bits(image, levels or {})
         return _in_srgb(image, profile)
     except Unreadable:
@@ -116,15 +117,16 @@ def read_square(photo: Photo, size: int, levels: GreyLevels | None = None) -> np
 
 
 def _value_type(image: Image.Image) -> str:
-    """Returns the first letter of Pillow's mode, which is I or F for deep grey."""
+    """Returns the first letter of Pillow's mode, which is I for integers and F for floats."""
     return image.mode[0]
 
 
-def _is_deep(image: Image.Image) -> bool:
+def _is_deep_grey(image: Image.Image) -> bool:
+    """Returns whether it is grey with over 8 bits a pixel: Pillow's integers (I) or floats (F)."""
     return _value_type(image) in ("I", "F")
 
 
-def _values(image: Image.Image) -> np.ndarray:
+def _finite_pixels(image: Image.Image) -> np.ndarray:
     return np.nan_to_num(np.asarray(image, np.float32), posinf=0, neginf=0)
 
 
@@ -139,7 +141,8 @@ def _black_and_white(value_type: str, darkest: float, brightest: float) -> tuple
     They are 0 and 2^bits - 1 for integers, or 0 and 1 for fractions, if that range holds the
     values. Otherwise they are `darkest` and `brightest` themselves.
     """
-    if value_type == "I" and darkest >= 0:
+    are_integers = value_type == "I"
+    if are_integers and darkest >= 0:
         bits = max(int(brightest).bit_length(), 1)
         return 0, 2**bits - 1
     if darkest >= 0 and brightest <= 1:
@@ -148,8 +151,8 @@ def _black_and_white(value_type: str, darkest: float, brightest: float) -> tuple
 
 
 def _in_8_bits(image: Image.Image, levels: GreyLevels) -> Image.Image:
-    """Scales a deep grey image. Pillow's own conversion would clip it to white."""
-    values = _values(image)
+    """Scales a grey image of more bits down to 8. Pillow's conversion would clip it to white."""
+    values = _finite_pixels(image)
     value_type = _value_type(image)
     if value_type in levels:
         black, white = levels[value_type]

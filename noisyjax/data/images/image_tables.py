@@ -42,6 +42,7 @@ def stored_images(
     ignored_names = {column.strip().casefold() for column in ignored}
     image_columns = []
     for column in frame:
+        # The user may call the column image.bytes just image.
         spellings = {column.casefold(), column.casefold().removesuffix(".bytes")}
         if ignored_names.isdisjoint(spellings) and _holds_images(frame, column):
             image_columns.append(column)
@@ -56,7 +57,9 @@ def stored_images(
     def photo(content: object, path: object) -> bytes | Path:
         if isinstance(content, bytes):
             return content
-        return base.absolute() / path if isinstance(path, str) else b""
+        if isinstance(path, str):
+            return base.absolute() / path
+        return b""  # It is later skipped as an empty cell.
 
     [column] = image_columns
     photos = map(photo, frame[column], _paths_beside(frame, column))
@@ -123,7 +126,7 @@ def _holds_images(frame: pd.DataFrame, column: str) -> bool:
     if frame[column].dtype != object:
         return False
     cells = frame[column].dropna().head(_CELLS_EXAMINED)
-    if cells.empty:
+    if cells.empty:  # Hugging Face leaves out the bytes of files on disk, and gives their paths.
         return _names_images(_paths_beside(frame, column))
     return any(isinstance(cell, bytes) and is_image(cell) for cell in cells)
 
@@ -159,7 +162,7 @@ def _split_names(name: str, column: str, cells: pd.Series) -> np.ndarray:
 
 
 def _test_rows(splits: np.ndarray, is_labelled: np.ndarray) -> np.ndarray:
-    """Returns [N] bool: the labelled rows of the first of `TEST_NAMES` that has any."""
+    """Returns [N] bool: the labelled rows of the test split, or else of a validation split."""
     for split in TEST_NAMES:
         is_test = (splits == split) & is_labelled
         if is_test.any():

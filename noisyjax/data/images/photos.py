@@ -15,7 +15,7 @@ import pandas as pd
 
 from noisyjax.data.images.decode import SUFFIXES
 from noisyjax.errors import InputError, listing
-from noisyjax.storage.atomic import LOCK
+from noisyjax.storage.atomic import FIRST_LOCK
 
 MAX_PHOTOS = 2_000_000
 NO_CLASS_FOLDER = "_none_of_these"  # Its images have no label.
@@ -63,7 +63,7 @@ def find_photos(root: Path) -> Listing:
 
 
 def classify(root: Path, photos: Listing) -> Listing:
-    """Adds `label` and `split`. An image's class is its top folder, or the next under a split's."""
+    """Adds the columns `label` and `split`, from paths such as cat/1.jpg or train/cat/1.jpg."""
     folders_above = [photo_id.split("/")[:-1] for photo_id in photos.table["id"]]
     subfolders: dict[str, set[str]] = {}  # Of each top folder.
     for folders in folders_above:
@@ -83,7 +83,8 @@ def classify(root: Path, photos: Listing) -> Listing:
         class_folders = [folders[0] if folders else None for folders in folders_above]
         notes = _check_class_folders(root, subfolders)
 
-    used = {folder for folder, split in zip(class_folders, splits, strict=True) if split == "train"}
+    folders_and_splits = zip(class_folders, splits, strict=True)
+    used = {folder for folder, split in folders_and_splits if split == "train"}
     empty = [name for name in _visible_folders(root / training_folder) if name not in used]
     if empty:
         notes.append(f"These folders hold no image, so they form no class: {listing(empty)}.")
@@ -107,13 +108,16 @@ def _training_folder(root: Path, subfolders: dict[str, set[str]]) -> str:
 
 
 def _check_class_folders(root: Path, subfolders: dict[str, set[str]]) -> list[str]:
-    """Refuses top folders that are no classes. Returns a note if their sub-folders may be."""
+    """Refuses top folders that only name splits. Returns a note if the classes may lie deeper.
+
+    `subfolders` has the names of the folders in each top folder.
+    """
     if all(top.lower() in ("train", *TEST_NAMES) for top in subfolders):
         raise InputError(
             f"{root} has images, but no class folders. Put each image in a folder that is named "
             "after its class, or give a table with the columns path and label."
         )
-    shared = set.intersection(*subfolders.values())
+    shared = set.intersection(*subfolders.values())  # Those that every top folder has.
     if len(subfolders) < 2 or len(shared) < 2:
         return []
     return [
@@ -132,7 +136,7 @@ def _visible_folders(parent: Path) -> list[str]:
     """Returns the names of the sub-folders that a user would take for classes."""
     names = []
     for path in sorted(parent.iterdir()):
-        is_result_folder = os.path.lexists(path / LOCK.format(0))
+        is_result_folder = os.path.lexists(path / FIRST_LOCK)
         if not _is_clutter(path.name) and path.is_dir() and not is_result_folder:
             names.append(path.name)
     return names
@@ -154,13 +158,13 @@ def _walk(
     except OSError as error:
         skipped.append((prefix or ".", str(error.strerror).lower()))
         return
-    is_result_folder = LOCK.format(0) in names
+    is_result_folder = FIRST_LOCK in names
     if prefix and is_result_folder:
         return
     for name in itertools.filterfalse(_is_clutter, names):
         path = folder / name
         entry_id = prefix + name
-        printable_id = entry_id.encode(errors="replace").decode()
+        printable_id = entry_id.encode(errors="replace").decode()  # A ? for each invalid byte.
         if printable_id != entry_id:
             skipped.append((printable_id, "its name is not UTF-8"))
         elif path.is_dir():

@@ -56,7 +56,8 @@ def _of_array(image: np.ndarray) -> bytes:
         brightest = image.max() if image.any() else 1
         image = (255 * image / brightest).astype(np.uint8)
     has_colour = image.shape[-1] >= 3
-    return _encoded(Image.fromarray(image[..., :3] if has_colour else image[..., 0]))
+    pixels = image[..., :3] if has_colour else image[..., 0]
+    return _encoded(Image.fromarray(pixels))
 
 
 def _encoded(picture: Image.Image) -> bytes:

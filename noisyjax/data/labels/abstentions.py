@@ -49,10 +49,11 @@ def find_abstentions(
 
     none_abstains = pd.Series(data=False, index=votes.index)
     voted = set(spelling_of.values())
-    if known == {"-1", "1"} and voted == {"-1", "0", "1"} and not is_task_named:
+    zero_is_doubtful = known == {"-1", "1"} and voted == {"-1", "0", "1"}
+    if zero_is_doubtful and not is_task_named:
         raise _unclear_mark(name, "0", voted)
-    is_doubtful = not known and voted in ({"-1", "0", "1"}, {"-1", "0"})
-    if not is_doubtful:
+    minus_one_is_doubtful = not known and voted in ({"-1", "0", "1"}, {"-1", "0"})
+    if not minus_one_is_doubtful:
         return none_abstains, []
     if not is_task_named and not _is_scale(votes):
         raise _unclear_mark(name, "-1", voted)
@@ -62,7 +63,8 @@ def find_abstentions(
 
 def _spellings(labels: Collection[str]) -> dict[str, str]:
     """Returns one spelling for each label, so that -1.0 and -1E+00 are -1."""
-    numbers = to_numbers(pd.Series(list(labels), dtype="str"), set())
+    texts = pd.Series(list(labels), dtype="str")
+    numbers = to_numbers(texts, marks=set())
     spellings = {}
     for label, number in zip(labels, numbers, strict=True):
         is_whole = float(number).is_integer()
@@ -73,13 +75,15 @@ def _spellings(labels: Collection[str]) -> dict[str, str]:
 def _clear_mark(votes: pd.DataFrame, known: set[str]) -> str | None:
     """Returns the vote that clearly abstains, if one does. `known` are the data's own classes."""
     voted = set(votes["label"].unique())
+    unknown = voted - known
     for mark in _MARKS:
-        if mark in voted - known and _is_silence_of_rules(votes, mark):
+        if mark in unknown and _is_silence_of_rules(votes, mark):
             return mark
-    # A -1 also abstains if it is the only vote that is no class of the data, and is on no scale.
+    # A -1 also abstains if it is the only vote that is no class of the data, unless other negative
+    # votes show it to be a step of a scale.
     others = voted - {"-1"}
     is_on_scale = any(label.startswith("-") for label in others)
-    if voted - known == {"-1"} and len(others) > 1 and not is_on_scale:
+    if unknown == {"-1"} and len(others) > 1 and not is_on_scale:
         return "-1"
     return None
 
@@ -87,11 +91,15 @@ def _clear_mark(votes: pd.DataFrame, known: set[str]) -> str | None:
 def _is_silence_of_rules(votes: pd.DataFrame, mark: str) -> bool:
     """Tests whether at least half of the annotators are rules that abstain with this mark.
 
-    Each of those votes only for the mark and for one class, and they must not all share that class.
+    A rule, as in Snorkel, votes for one class on some rows and gives the mark on all others. The
+    rules must not all vote for the same class.
     """
     fewest_votes = _FEWEST_VOTES
-    if mark != "abstain":  # A rule answers on every row. A person's few rows may lack a rare class.
-        fewest_votes = max(fewest_votes, int(MOSTLY * votes["id"].nunique()))
+    if mark != "abstain":
+        # A number may be a class, and a person who saw few rows may have used only two classes.
+        # So a rule is known by answering on nearly every row.
+        row_count = votes["id"].nunique()
+        fewest_votes = max(fewest_votes, int(MOSTLY * row_count))
 
     # A row for each pair of an annotator and a label, with its number of votes.
     counts = votes.value_counts(["annotator", "label"]).rename("votes").reset_index()
@@ -100,21 +108,28 @@ def _is_silence_of_rules(votes: pd.DataFrame, mark: str) -> bool:
     votes_often = by_annotator["votes"].transform("sum") >= fewest_votes
     is_mark = counts["label"] == mark
     annotators_of_mark = counts["annotator"][is_mark]
-    is_rule = has_two_labels & votes_often & counts["annotator"].isin(annotators_of_mark)
+    uses_mark = counts["annotator"].isin(annotators_of_mark)
+    is_rule = has_two_labels & votes_often & uses_mark
     class_of_rules = counts["label"][is_rule & ~is_mark]  # One for each rule.
     half_are_rules = 2 * len(class_of_rules) >= by_annotator.ngroups
     return class_of_rules.nunique() > 1 and half_are_rules
 
 
 def _is_scale(votes: pd.DataFrame) -> bool:
-    """Tests whether annotators agree on -1 as they do on a class. Rules abstain independently."""
+    """Tests whether -1 is a step of a scale such as -1, 0, 1, and no mark for abstaining.
+
+    Annotators agree on such a step about as well as on the others. They do not agree on when to
+    abstain.
+    """
     tally = votes.value_counts(["id", "label"]).unstack(fill_value=0)  # [rows, labels]
     tally = tally[tally.sum(axis=1) > 1]  # Only a row with several votes shows agreement.
-    if tally.empty or (tally.sum() == 0).any():
+    votes_by_label = tally.sum()
+    if tally.empty or (votes_by_label == 0).any():
         return False
     kappas = _kappas(tally)
     kappa_of_others = kappas.drop("-1").mean()
-    return bool(kappas["-1"] >= max(_LEAST_KAPPA, _KAPPA_RATIO * kappa_of_others))
+    needed_kappa = max(_LEAST_KAPPA, _KAPPA_RATIO * kappa_of_others)
+    return bool(kappas["-1"] >= needed_kappa)
 
 
 def _kappas(tally: pd.DataFrame) -> pd.Series:

@@ -46,10 +46,12 @@ def cells_of_array(what: str, labels: Any, rows: int) -> tuple[pd.DataFrame, Lab
 def as_frame(labels: Any) -> pd.DataFrame | None:
     """Returns labels as a frame with one column, or one for each tag. Other shapes give None."""
     if isinstance(labels, list | tuple) and _holds_lists_as_cells(labels):
-        labels = np.fromiter(labels, object, len(labels))
+        labels = np.fromiter(labels, object, len(labels))  # [N], in which each list stays whole.
     is_frame = isinstance(labels, pd.DataFrame)
-    if not is_frame and not isinstance(labels, pd.Series | pd.api.extensions.ExtensionArray):
-        labels = labels.toarray() if hasattr(labels, "toarray") else np.asarray(labels)
+    is_pandas_column = isinstance(labels, pd.Series | pd.api.extensions.ExtensionArray)
+    if not is_frame and not is_pandas_column:
+        is_sparse = hasattr(labels, "toarray")
+        labels = labels.toarray() if is_sparse else np.asarray(labels)
         if labels.ndim not in (1, 2) or labels.size == 0:
             return None
         if labels.dtype.kind in "SV":  # pandas holds bytes only as objects.
@@ -72,7 +74,8 @@ def _holds_lists_as_cells(labels: list | tuple) -> bool:
         return True
     if lengths == {1}:  # It is a column, [N, 1].
         return False
-    return not np.isin(np.array(labels), _TICKS).all()
+    is_array_of_ticks = np.isin(np.array(labels), _TICKS).all()  # Such as [[0, 1], [1, 1]].
+    return not is_array_of_ticks
 
 
 def _as_given(labels: Any, rows: int) -> np.ndarray | None:
@@ -83,7 +86,10 @@ def _as_given(labels: Any, rows: int) -> np.ndarray | None:
 
 
 def label_column(cells: pd.Series, values: np.ndarray | None = None) -> LabelColumn:
-    """Returns a column as its distinct cells. `values` [N] may stand in for the stored cells."""
+    """Returns a column as its distinct cells, and a code for each row.
+
+    `values` [N] are the labels as the user gave them, if a frame may have changed their types.
+    """
     codes = _distinct_codes(cells, values)
     _, first_rows = np.unique(codes, return_index=True)
     distinct = cells.iloc[first_rows].reset_index(drop=True)
@@ -106,13 +112,14 @@ def label_column(cells: pd.Series, values: np.ndarray | None = None) -> LabelCol
         numbers = np.full(len(text), np.nan)
         numbers[~is_blank] = to_numbers(text[~is_blank], marks=set())
         sort_keys = numbers.copy()
-        if text.str.contains(",").any():
+        if text.str.contains(",").any():  # For sorting, a comma is by default a decimal mark.
             sort_keys[~is_blank] = to_numbers(text[~is_blank], marks={","})
 
+    smallest_signed_type = np.min_scalar_type(-len(distinct))  # The minus makes it signed.
     return LabelColumn(
         name=str(cells.name),
         storage=storage,
-        codes=codes.astype(np.min_scalar_type(-len(distinct))),  # The smallest signed type.
+        codes=codes.astype(smallest_signed_type),
         cells=[None if missing else cell for cell, missing in zip(stored, is_missing, strict=True)],
         texts=text.fillna("").tolist(),
         is_blank=is_blank,

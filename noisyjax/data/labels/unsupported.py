@@ -24,8 +24,11 @@ _SHOWN_CHARACTERS = 60
 
 
 def check_supported(what: str, cells: pd.Series, table: pd.DataFrame | None = None) -> None:
-    """Refuses such labels. The `table` around them may hold the tokens."""
-    if cells.dtype.kind not in "OU":
+    """Refuses labels that are lists of spans, of probabilities, or of a label for each token.
+
+    `table` is the one that the labels are a column of, if any. It may hold the tokens.
+    """
+    if cells.dtype.kind not in "OU":  # Only Python objects and text can hold lists.
         return
     cells = cells.dropna().head(_ROWS_SEARCHED)
     text = as_text(cells).dropna()
@@ -39,7 +42,8 @@ def check_supported(what: str, cells: pd.Series, table: pd.DataFrame | None = No
             f"{what} holds lists of spans or objects, such as {example}. {NO_TOKEN_LABELS}"
         )
 
-    split = split_cells(label_column(cells.loc[text.index]))
+    filled_cells = cells.loc[text.index]
+    split = split_cells(label_column(filled_cells))
     if split.form.width:  # The lists have a 0 or 1 for each tag.
         return
     if split.form.has_lists:
@@ -50,7 +54,7 @@ def check_supported(what: str, cells: pd.Series, table: pd.DataFrame | None = No
                 f"{what} holds lists of fractions, such as {text.iloc[0][:_SHOWN_CHARACTERS]}. "
                 "Give each row its likeliest class, or a 0 or 1 for each tag."
             )
-    else:
+    else:  # Spaces, commas, semicolons or bars may part the items, as in "O B-PER O".
         items = pd.Series([re.split(r"[\s,;|]+", cell) for cell in text], text.index)
 
     others = None if table is None else table.drop(columns=cells.name)
@@ -69,7 +73,11 @@ def _are_probabilities(items: pd.Series) -> bool:
 
 
 def _are_token_labels(items: pd.Series, others: pd.DataFrame | None, *, in_brackets: bool) -> bool:
-    """Tests whether the rows' lists are sequences, in which an item repeats, and not sets."""
+    """Tests whether the rows' lists have a label for each token, and are no sets of tags.
+
+    Items must often repeat within a list, and one more sign must show: they look like B-PER, the
+    lists are as long as sentences, or one of the `others`, the table's columns, has as many tokens.
+    """
     repeating_share = np.mean([len(set(row)) < len(row) for row in items])
     if repeating_share < _OFTEN:
         return False
@@ -77,7 +85,8 @@ def _are_token_labels(items: pd.Series, others: pd.DataFrame | None, *, in_brack
     if all_items.str.fullmatch(TOKEN_LABEL).mean() > MOSTLY:
         return True
     lengths = items.map(len)
-    if in_brackets and repeating_share > 0.5 and lengths.mean() >= _SENTENCE:
+    are_like_sentences = repeating_share > 0.5 and lengths.mean() >= _SENTENCE
+    if in_brackets and are_like_sentences:
         return True
     return others is not None and _has_as_many_tokens(others, lengths)
 
@@ -97,4 +106,5 @@ def _has_as_many_tokens(table: pd.DataFrame, lengths: pd.Series) -> bool:
 def _count_tokens(cell: str) -> int:
     """Returns the number of items in a cell that spells a list, or else its number of words."""
     parsed = parse_list(cell)
-    return len(cell.split() if parsed is None else parsed.tokens)
+    tokens = cell.split() if parsed is None else parsed.tokens
+    return len(tokens)

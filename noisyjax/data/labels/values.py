@@ -64,7 +64,7 @@ class LabelValues(NamedTuple):
 
 
 def as_spelled(classes: Sequence[str], integers: bool) -> np.ndarray:
-    """Returns classes that have no type of their own as integers, or else as text."""
+    """Returns the names of the classes as an array: of integers if `integers`, else of text."""
     return np.array([int(name) for name in classes] if integers else classes)
 
 
@@ -121,14 +121,15 @@ def _as_python(value: Any) -> Any:
 
 
 def _as_values(labels: Any) -> Values | None:
-    """Returns labels [N] in their own type. One-hot rows have none."""
+    """Returns labels [N] in their own type, or None if a row has several values, as one-hot."""
     if isinstance(labels, pd.DataFrame):
         labels = labels.squeeze(axis=1)
     if isinstance(labels, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
         return _unwrapped(pd.Series(labels, dtype=labels.dtype))
     dtype = object if isinstance(labels, list | tuple) else None
     values = np.asarray(labels, dtype)
-    if values.ndim == 0 or values.size != len(values):
+    has_one_value_a_row = values.ndim > 0 and values.size == len(values)
+    if not has_one_value_a_row:
         return None
     return values.reshape(-1)
 
@@ -141,19 +142,26 @@ def _unwrapped(labels: pd.Series | pd.Index) -> Values:
 def _in_common_type(values: Values) -> Values:
     """Gives the objects that came in a list the type that they share, if they share one."""
     types = {type(value) for value in values}
-    return np.array(list(values)) if len(types) == 1 or types == {int, float} else values
+    share_a_type = len(types) == 1 or types == {int, float}
+    return np.array(list(values)) if share_a_type else values
 
 
 def _concatenated(parts: list[Values]) -> Values:
     if len(parts) == 1:
         return parts[0]
-    if all(isinstance(part, np.ndarray) and part.dtype.kind == "U" for part in parts):
+    are_numpy_text = all(isinstance(part, np.ndarray) and part.dtype.kind == "U" for part in parts)
+    if are_numpy_text:
         return np.concatenate(parts)
-    return _unwrapped(pd.concat([pd.Series(part) for part in parts]))
+    columns = [pd.Series(part) for part in parts]
+    return _unwrapped(pd.concat(columns))
 
 
 def _example_rows(values: Values, codes: np.ndarray, classes: Sequence[str]) -> list[int]:
-    """Returns for each class a row that spells it as it is named, or else in the commonest way."""
+    """Returns a row for each class, whose value will stand for that class.
+
+    A class may be spelled in several ways, such as Cat and cat. A row that spells it exactly as in
+    `classes` wins, and otherwise one with its commonest spelling. `codes` [N] has each row's class.
+    """
     spellings, _ = pd.factorize(values)
     _, first_rows, counts = np.unique(spellings, return_index=True, return_counts=True)
     row_of_class: dict[int, int] = {}

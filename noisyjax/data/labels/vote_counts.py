@@ -26,13 +26,14 @@ def refuse_counts(name: str, cells: pd.DataFrame, classes: Collection[str]) -> N
     `classes` are those of the data's own labels, if it has any.
     """
     stride = len(cells) // TOP_ROWS + 1
-    sample = cells.iloc[::stride]
+    sample = cells.iloc[::stride]  # At most TOP_ROWS rows, evenly spaced.
     numbers = {}
     for key in sample:
         text = as_text(sample[key]).str.removesuffix("%")
         numbers[key] = to_numbers(text, marks=set())
         could_be_count = text.isna() | (numbers[key] >= 0)
-        if (~could_be_count).mean() > 1 - MOSTLY:
+        share_of_other_cells = (~could_be_count).mean()
+        if share_of_other_cells > 1 - MOSTLY:
             return
     table = pd.DataFrame(numbers).dropna(how="all")
     if table.shape[1] < 2:
@@ -65,16 +66,18 @@ def _constant_total(table: pd.DataFrame) -> float | None:
     """Returns the sum of nearly every row, if the rows reach it in different ways."""
     totals = table.sum(axis=1)
     usual_total = totals.median()
-    are_shares = np.isclose(usual_total, [1, 100], rtol=_ROUNDING).any()  # Or per cents.
-    has_total = np.isclose(totals, usual_total, rtol=_ROUNDING if are_shares else 0)
+    # Counts add up exactly. Shares and per cents, which add up to 1 or 100, may be rounded.
+    may_be_rounded = np.isclose(usual_total, [1, 100], rtol=_ROUNDING).any()
+    has_total = np.isclose(totals, usual_total, rtol=_ROUNDING if may_be_rounded else 0)
     filled = table.fillna(0)
     has_constant_column = (filled.nunique() == 1).any()
-    cells_differ = filled.nunique(axis=1) > 1
+    cells_differ = filled.nunique(axis=1) > 1  # Within each row.
     fitting_share = (has_total & cells_differ).mean()
     if usual_total <= 0 or has_constant_column or fitting_share < MOSTLY:
         return None
 
-    # Votes that are nearly all for one class have a usual sum too, but each other vote changes it.
+    # Annotators who nearly always vote for one class also give most rows the same sum. But then
+    # the rows with any other vote have a different sum, whereas rows of counts keep theirs.
     commonest = table.stack().mode().iloc[0]
     is_other = table.notna() & (table != commonest)
     has_other = is_other.any(axis=1).to_numpy()
@@ -96,20 +99,24 @@ def _are_unrelated(table: pd.DataFrame) -> bool:
     sample_size = shared_rows[shared_rows >= _FEWEST_ROWS].sum()
     three_standard_errors = 3 / np.sqrt(sample_size)
 
-    limit = 0.0
-    if table.stack().nunique() > _FEW_VALUES and _kappa(table) < _LEAST_KAPPA:
-        limit = _LEAST_CORRELATION
-    is_weak = correlations.mean() + three_standard_errors < limit
+    # A negative correlation speaks against annotators. So does a slightly positive one, if the
+    # columns take many values and agree hardly more often than by chance.
+    needed_correlation = 0.0
+    has_many_values = table.stack().nunique() > _FEW_VALUES
+    if has_many_values and _kappa(table) < _LEAST_KAPPA:
+        needed_correlation = _LEAST_CORRELATION
+    is_weak = correlations.mean() + three_standard_errors < needed_correlation
     return bool(is_weak and correlations.max() < _STRONG_CORRELATION)
 
 
 def _kappa(table: pd.DataFrame) -> float:
-    """Returns how far two cells of a row are equal beyond chance, whatever the numbers' order."""
+    """Returns kappa: how far two cells of a row are equal more often than by chance."""
     cells = table.stack().dropna().droplevel(1)  # The filled cells, each indexed by its row.
     equal_cells = cells.groupby(level=0).value_counts()  # How often each row has each number.
     filled_cells = table.count(axis=1)
     equal_pairs = (equal_cells * (equal_cells - 1)).sum()
     all_pairs = (filled_cells * (filled_cells - 1)).sum()
     agreement = equal_pairs / all_pairs
-    chance = (cells.value_counts(normalize=True) ** 2).sum()
+    share_of_value = cells.value_counts(normalize=True)
+    chance = (share_of_value**2).sum()
     return (agreement - chance) / (1 - chance)

@@ -116,14 +116,16 @@ def _with_one_spelling(what: str, names: pd.Series, partners: pd.Series) -> _Nam
     spellings = counts.sort_values(ascending=False, kind="stable").index
     loose_spellings = spellings.map(_loose).to_numpy()
     # From each spelling to the commonest of those that are loosely the same.
-    commonest = pd.Series(spellings, index=spellings).groupby(loose_spellings).transform("first")
+    alike_spellings = pd.Series(spellings, index=spellings).groupby(loose_spellings)
+    commonest = alike_spellings.transform("first")
     twins = [f"{old!r} and {new!r}" for old, new in commonest.items() if old != new]
     if not twins:
         return _Names(names, are_exact=False, notes=[])
 
     merged = names.map(commonest)
     pairs = pd.DataFrame({"name": names, "merged": merged, "partner": partners}).dropna()
-    would_vote_twice = pairs.drop_duplicates().duplicated(["merged", "partner"]).any()
+    distinct_pairs = pairs.drop_duplicates()
+    would_vote_twice = distinct_pairs.duplicated(["merged", "partner"]).any()
     if would_vote_twice:
         note = (
             f"Some {what} differ only by letter case or spaces, and are kept apart because they "
@@ -135,7 +137,10 @@ def _with_one_spelling(what: str, names: pd.Series, partners: pd.Series) -> _Nam
 
 
 def loose_places(wanted: pd.Series, ids: pd.Index) -> np.ndarray:
-    """Returns each wanted id's place in `ids`, ignoring case and spaces, or -1 unless one fits."""
+    """Returns each wanted id's place in `ids`, ignoring case and spaces.
+
+    The place is -1 if no id fits, or if several do.
+    """
     place_of_id = pd.Series(np.arange(len(ids)), index=ids.map(_loose))
     is_ambiguous = place_of_id.index.duplicated(keep=False)
     places = wanted.map(_loose).map(place_of_id[~is_ambiguous])

@@ -107,7 +107,7 @@ def _without_blank_votes(data: Dataset, table: VoteTable) -> VoteTable:
     labels = table.votes["label"]
     says_none = labels.str.lower() == "none"  # As a vote, that is a class.
     is_blank = stands_for_missing(labels) & ~says_none
-    if labels.str.fullmatch(r"\++").any():  # Beside a plus, a minus is a class.
+    if labels.str.fullmatch(r"\++").any():  # Beside votes such as + or ++, - and -- are classes.
         is_blank &= ~labels.str.fullmatch("-+")
     is_blank &= ~labels.isin(_data_labels(data))
     if is_blank.all():
@@ -124,7 +124,10 @@ def _without_blank_votes(data: Dataset, table: VoteTable) -> VoteTable:
 def _without_votes_that_are_no_labels(
     data: Dataset, table: VoteTable, task_name: str | None
 ) -> VoteTable:
-    """Drops the votes that abstain, and those that are slips beside the data's own labels."""
+    """Drops the votes that abstain, and those that cannot be labels of the data's own kind.
+
+    An example is a vote for several classes, where the data's labels are single classes.
+    """
     is_named = task_name is not None
     named_task = data.task if task_name is None else task_named(task_name)
     if named_task.reads_abstentions and data.task.reads_abstentions:
@@ -149,7 +152,10 @@ def _note_on_odd_votes(odd_votes: pd.DataFrame) -> str:
 
 
 def _with_ids_from_input(data: Dataset, table: VoteTable) -> VoteTable:
-    """Finds the data's ids among the inputs of a batch, since Mechanical Turk names each HIT."""
+    """Takes the votes' ids from the column `Input.*` that holds the data's ids, if there is one.
+
+    Mechanical Turk gives each task, a HIT, an id of its own, which the data does not know.
+    """
     votes = table.votes
     ids = pd.Index(data.ids).astype("str")
     inputs = [key for key in votes if is_input(key)]
@@ -182,9 +188,10 @@ def _rows_of_votes(data: Dataset, table: VoteTable) -> np.ndarray:
     """Returns [V]: the row that each vote is on."""
     ids = pd.Index(data.ids).astype("str")
     wanted = table.votes["written_id"]
-    rows = ids.get_indexer(wanted)
-    if (rows < 0).any() and not table.has_exact_ids:
-        rows[rows < 0] = loose_places(wanted[rows < 0], ids)
+    rows = ids.get_indexer(wanted)  # -1 for an id that the data lacks.
+    is_unmatched = rows < 0
+    if is_unmatched.any() and not table.has_exact_ids:
+        rows[is_unmatched] = loose_places(wanted[is_unmatched], ids)
     if (rows < 0).any():
         unknown_ids = wanted[rows < 0].unique()
         raise InputError(
@@ -199,7 +206,8 @@ def _rows_of_votes(data: Dataset, table: VoteTable) -> np.ndarray:
 def _read_as_labels(data: Dataset, table: VoteTable, task_name: str | None) -> Dataset:
     """Returns a data set that has a row for each vote, with that vote as its label."""
     label_source = data.source.labels
-    if task_name is None and label_source.column and not label_source.is_ambiguous:
+    data_shows_task = label_source.column and not label_source.is_ambiguous
+    if task_name is None and data_shows_task:
         task_name = data.task.name
     labels = table.votes[["label"]].reset_index(drop=True)
     as_labels = from_table(table.name, labels, NamedColumns(label="label", task=task_name))
@@ -218,7 +226,8 @@ def _takes_no_votes(table: VoteTable, data: Dataset) -> InputError:
 def _notes_on_reading(as_labels: Dataset, table: VoteTable) -> list[str]:
     """Returns the notes from reading the votes as labels.
 
-    The note on odd rows would name them by their number, so one that names the votes replaces it.
+    A vote is odd if it names several classes. The note on those, which is the one that mentions
+    --task=tags, names them by row number. So one with their annotators and ids replaces it.
     """
     is_odd = as_labels.labels.is_odd
     if is_odd is None or not is_odd.any():
@@ -244,8 +253,10 @@ def _majority(rows: np.ndarray, labels: np.ndarray, row_count: int) -> np.ndarra
 
     A tie goes to the label that has more votes in all.
     """
-    tally = pd.DataFrame({"row": rows, "label": labels}).value_counts().reset_index()
-    tally["overall"] = np.bincount(labels)[tally["label"]]  # The label's votes on all rows.
+    votes = pd.DataFrame({"row": rows, "label": labels})
+    tally = votes.value_counts().reset_index()  # Its columns are row, label and count.
+    votes_by_label = np.bincount(labels)
+    tally["overall"] = votes_by_label[tally["label"]]
     weakest_first = tally.sort_values(["count", "overall", "label"])
     winners = weakest_first.drop_duplicates("row", keep="last")
     y = np.full(row_count, UNLABELLED, np.int32)

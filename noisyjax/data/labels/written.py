@@ -51,11 +51,13 @@ class WrittenLabels(NamedTuple):
 
 
 def _in_type_of(old: pd.Series, new: pd.Series) -> pd.Series:
-    """Returns the new cells in the old ones' type if that can hold them, as integers cannot 2.5."""
+    """Returns the new cells in the old ones' type, or in a wider one if that cannot hold them."""
     if isinstance(old.dtype, pd.CategoricalDtype):
         return new.astype("category")
     if old.dtype.kind in "iub" and new.hasnans:  # Integers and booleans cannot be missing.
         return new.convert_dtypes()
-    if old.dtype.kind in "iu" and (new.astype(float) % 1).any():  # Some have a fraction.
-        return new.convert_dtypes()
+    if old.dtype.kind in "iu":  # Integers, signed or not.
+        has_fractions = (new.astype(float) % 1).any()
+        if has_fractions:
+            return new.convert_dtypes()
     return new.astype(old.dtype)

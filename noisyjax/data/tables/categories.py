@@ -38,7 +38,7 @@ def find_categories(
     Args:
         cells: [N], lower-case text.
         categories: The values that have a feature.
-        rare: From `pack_rare`.
+        rare: The values that training had too seldom for a feature, from `pack_rare`.
         gaps: Whether training had empty cells.
 
     Returns:
@@ -51,17 +51,20 @@ def find_categories(
 
     # A value that training spelled the same way is settled. The others go by what they mean.
     places = pd.Index(known).get_indexer(values)
-    is_unsettled = (places < 0) & ~np.isin(_hashes(values), rare_hashes)
-    respelled = np.flatnonzero(is_unsettled)  # Places in `values`, as those in `unknown` are.
-    canonical = _canonical(values.iloc[respelled].tolist())
-    places[respelled] = _places_by_meaning(canonical, known)
+    is_spelled_as_rare = np.isin(_hashes(values), rare_hashes)
+    is_unsettled = (places < 0) & ~is_spelled_as_rare
+    unsettled = np.flatnonzero(is_unsettled)  # Places in `values`, as those in `unknown` are.
+    canonical = _canonical(values.iloc[unsettled].tolist())
+    places[unsettled] = _places_by_meaning(canonical, known)
+    has_no_category = places[unsettled] < 0
     is_rare = np.isin(_canonical_hashes(canonical), rare_hashes)
-    unknown = respelled[(places[respelled] < 0) & ~is_rare]
+    unknown = unsettled[has_no_category & ~is_rare]
 
     # Programs empty a cell such as NA, or write NA for an empty one. So if training had one such
     # category and no empty cell, that category takes all cells that are missing.
     missing_categories = np.flatnonzero(stands_for_missing(known))
-    place_of_missing = missing_categories[0] if len(missing_categories) == 1 and not gaps else -1
+    one_takes_missing = len(missing_categories) == 1 and not gaps
+    place_of_missing = missing_categories[0] if one_takes_missing else -1
     means_missing = stands_for_missing(values.iloc[unknown]).to_numpy(bool)
     places[unknown[means_missing]] = place_of_missing
     is_new = np.isin(value_of_cell, unknown[~means_missing])
@@ -70,9 +73,13 @@ def find_categories(
 
 
 def _places_by_meaning(canonical: pd.Series, categories: pd.Series) -> pd.Series:
-    """Returns the place of the one category that means the same as each value, or -1."""
+    """Returns the place of the one category that means the same as each value, or -1.
+
+    So 1.0 finds the category 1, and true finds yes. `canonical` has the values after `_canonical`.
+    """
     meanings = _canonical(categories)
-    is_yes_or_no_column = meanings[~stands_for_missing(categories)].isin(TRUTH).all()
+    is_filled = ~stands_for_missing(categories)
+    is_yes_or_no_column = meanings[is_filled].isin(TRUTH).all()
     if is_yes_or_no_column:
         meanings = meanings.map(_as_truth_value)
         canonical = canonical.map(_as_truth_value)
@@ -91,7 +98,8 @@ def _canonical(values: Sequence[str]) -> pd.Series:
     with_plain_numbers = text.map(_plain_number).astype("str")
     possible_times = text.where(text.str.contains(_MAY_BE_TIME))
     seconds = pd.Series(to_seconds(possible_times))
-    return with_plain_numbers.mask(seconds.notna(), seconds.astype("str") + " seconds")
+    spelled_as_seconds = seconds.astype("str") + " seconds"
+    return with_plain_numbers.mask(seconds.notna(), other=spelled_as_seconds)
 
 
 def _plain_number(text: str) -> str:
@@ -107,5 +115,5 @@ def _hashes(values: Sequence[str]) -> np.ndarray:
 
 
 def _canonical_hashes(canonical: pd.Series) -> np.ndarray:
-    """Returns inverted hashes, so that they can share a set with those of the exact spellings."""
+    """Returns hashes with their bits inverted, so that none is taken for an exact spelling's."""
     return ~_hashes(canonical)

@@ -30,7 +30,7 @@ class Cells:
         self.frame = frame
         self._name = name
         self._top_text = frame.head(TOP_ROWS).select_dtypes(exclude=["number", "bool"])
-        self._marks: set[str] = set()
+        self._marks: set[str] = set()  # The decimal marks, point or comma, that any column shows.
         for _, cells in self._top_text.items():
             # Once a decimal point has been seen, only a column with a comma can add a mark.
             if "." not in self._marks or cells.astype("str").str.contains(_ANY_COMMA).any():
@@ -113,7 +113,10 @@ class Cells:
 
     @functools.cached_property
     def _orders_by_marks(self) -> dict[str, set[bool]]:
-        """The orders of day and month that the columns show, by their separators."""
+        """For each separator of dates, whether the day comes first in the columns that use it.
+
+        A table whose dates are all like 31/03/2024 gives {"/": {True}}.
+        """
         orders: dict[str, set[bool]] = {}
         for column in self._top_text:
             text = as_text(self._top_text[column])
@@ -123,6 +126,7 @@ class Cells:
         return orders
 
     def _settled_marks(self, column: str, trained: str | None) -> set[str]:
+        """Returns the decimal marks to read a column with. `trained` is as in `clear_numbers`."""
         cells = self.frame[column]
         if pd.api.types.is_numeric_dtype(cells):
             return self._marks
@@ -140,7 +144,9 @@ def as_text(cells: pd.Series) -> pd.Series:
     """
     if pd.api.types.is_float_dtype(cells):
         sizes = cells.abs().fillna(0)
-        if (sizes % 1 == 0).all() and (sizes < 2**53).all():  # Larger floats skip integers.
+        are_whole = (sizes % 1 == 0).all()
+        are_exact = (sizes < 2**53).all()  # A float64 cannot hold every larger integer.
+        if are_whole and are_exact:
             cells = cells.astype("Int64")
     if cells.dtype == object:
         cells = cells.map(_printable)

@@ -37,7 +37,7 @@ def describe(cells: Cells, name: str) -> Column:
     if not np.isnan(values).any():
         return _number_column(cells, name, values, words=[])
     text = cells.text(name)
-    words = _words(text, values)
+    words = _cells_without_value(text, values)
     numbers = values[~np.isnan(values)]
     # Many distinct numbers outweigh a few distinct words, however often those repeat.
     has_many_values = len(np.unique(numbers)) >= _MANY_VALUES + 2 * words.nunique()
@@ -52,7 +52,8 @@ def describe(cells: Cells, name: str) -> Column:
 def as_category(name: str, text: pd.Series) -> Column:
     """Describes a column of lower-case text as one-hot features, if its values repeat."""
     # The commonest come first, and equally common ones in alphabetical order.
-    counts = text.value_counts().sort_index().sort_values(ascending=False, kind="stable")
+    alphabetical_counts = text.value_counts().sort_index()
+    counts = alphabetical_counts.sort_values(ascending=False, kind="stable")
     if text.nunique(dropna=False) == 1:
         return Column(name, Role.CONSTANT)
     filled_count = counts.sum()
@@ -78,7 +79,8 @@ def is_prose(cells: pd.Series) -> bool:
     text = as_text(cells.head(TOP_ROWS)).dropna()
     is_phrase = text.str.contains(_PHRASE) & ~text.str.fullmatch(DATE)
     is_mostly_phrases = is_phrase.sum() > len(text) / 2
-    return is_mostly_phrases and text.nunique() > min(MAX_CATEGORIES, len(text) / 2)
+    category_limit = min(MAX_CATEGORIES, len(text) / 2)
+    return is_mostly_phrases and text.nunique() > category_limit
 
 
 def texts_of(name: str, frame: pd.DataFrame, columns: Sequence[Column]) -> np.ndarray:
@@ -92,21 +94,26 @@ def texts_of(name: str, frame: pd.DataFrame, columns: Sequence[Column]) -> np.nd
     return texts.str[:max_characters].to_numpy(object)
 
 
-def _words(text: pd.Series, values: np.ndarray) -> pd.Series:
+def _cells_without_value(text: pd.Series, values: np.ndarray) -> pd.Series:
     """Returns the cells that are filled in, but whose value is NaN."""
     without_value = text[np.isnan(values)].dropna()
     return without_value[~stands_for_missing(without_value)]
 
 
 def _describe_text(cells: Cells, name: str, text: pd.Series, words: pd.Series) -> Column:
-    """Describes a column of no plain numbers: as dates, times, measures or else categories."""
-    are_times = np.isfinite(to_seconds(words)).mean() >= MOSTLY
+    """Describes a column of no plain numbers: as dates, times, measures or else categories.
+
+    `text` has all of its cells, and `words` the first of those that are filled and no number.
+    """
+    is_time = np.isfinite(to_seconds(words))
+    are_times = is_time.mean() >= MOSTLY
     if not are_times and words.str.fullmatch(DATE).mean() >= MOSTLY:
         return _date_column(cells, name, text)
     category_column = as_category(name, text)
     distinct_count = text.nunique()
     # A few times that all repeat, such as shifts, lose nothing as categories.
-    if are_times and distinct_count > max(len(category_column.categories), 1):
+    categories_hold_all = distinct_count <= max(len(category_column.categories), 1)
+    if are_times and not categories_hold_all:
         return _time_column(name, text)
     if distinct_count <= _MANY_VALUES:
         return category_column
@@ -136,14 +143,16 @@ def _date_column(cells: Cells, name: str, text: pd.Series) -> Column:
     distinct_days = np.unique(days[~np.isnan(days)])
     if len(distinct_days) < 2:
         return Column(name, Role.CONSTANT)
-    column = _scaled_column(name, Role.DATE, days, _words(text, days).tolist())
+    words = _cells_without_value(text, days).tolist()
+    column = _scaled_column(name, Role.DATE, days, words)
     return dataclasses.replace(column, day_first=day_first, marks=order_marks(text), zone=zone)
 
 
 def _time_column(name: str, text: pd.Series) -> Column:
     minutes_first = has_minutes_first(text)
     days = to_seconds(text, minutes_first) / SECONDS_A_DAY
-    column = _scaled_column(name, Role.TIME, days, _words(text, days).tolist())
+    words = _cells_without_value(text, days).tolist()
+    column = _scaled_column(name, Role.TIME, days, words)
     return dataclasses.replace(column, unit="minutes" if minutes_first else "")
 
 
@@ -157,7 +166,7 @@ def _measure_column(cells: Cells, name: str, words: pd.Series) -> Column | None:
     values = bare_cells.numbers(name)
     if np.isnan(values).all():
         return None
-    other_words = _words(cells.text(name), values).tolist()
+    other_words = _cells_without_value(cells.text(name), values).tolist()
     column = _number_column(bare_cells, name, values, other_words)
     if column.role != Role.NUMBER:
         return None
@@ -165,6 +174,7 @@ def _measure_column(cells: Cells, name: str, words: pd.Series) -> Column | None:
 
 
 def _number_column(cells: Cells, name: str, values: np.ndarray, words: list[str]) -> Column:
+    """Describes a column of numbers. `words` are its filled cells that are no number."""
     numbers = np.sort(values[~np.isnan(values)])
     has_no_gaps = len(numbers) == len(values)
     if numbers[0] == numbers[-1] and has_no_gaps:
@@ -174,21 +184,23 @@ def _number_column(cells: Cells, name: str, values: np.ndarray, words: list[str]
 
     is_nonzero = abs(values) > 0  # It is false for NaN too.
     is_per_cent = has_per_cent(cells.frame[name])[is_nonzero]
-    # If all or none have a per cent sign, their sizes can show when new rows gain or lose it.
+    all_or_none_are_per_cent = len(np.unique(is_per_cent)) == 1
+    # If new rows gain or lose the per cent sign, these sizes show whether 12 % means 12 or 0.12.
     usual_sizes: Sequence[float] = ()
-    if len(np.unique(is_per_cent)) == 1:
+    if all_or_none_are_per_cent:
         usual_sizes = np.quantile(abs(values[is_nonzero]), [0.05, 0.95]).tolist()
+    is_zero_or_one = bool(np.isin(numbers, (0, 1)).all())
     return dataclasses.replace(
         _scaled_column(name, Role.NUMBER, values, words),
         marks=cells.number_marks(name),
         unit="%" if is_per_cent.any() else "",
         usual=usual_sizes,
-        binary=not words and bool(np.isin(numbers, (0, 1)).all()),
+        binary=is_zero_or_one and not words,
     )
 
 
 def _are_row_numbers(name: str, sorted_numbers: np.ndarray) -> bool:
-    """Returns whether they are nearly consecutive, or nearly distinct under the name of an id."""
+    """Tests whether a column is nearly consecutive, or named like an id and nearly distinct."""
     are_whole = (sorted_numbers == sorted_numbers.round()).all()
     if len(sorted_numbers) < _MANY_VALUES or not are_whole:
         return False
@@ -199,7 +211,10 @@ def _are_row_numbers(name: str, sorted_numbers: np.ndarray) -> bool:
 
 
 def _scaled_column(name: str, role: Role, values: np.ndarray, words: list[str]) -> Column:
-    """Describes a column that is centred on its median, and scaled by its quartiles."""
+    """Describes a column that is centred on its median, and scaled by its quartiles.
+
+    `words` are the filled cells that gave no value, of which the user is warned.
+    """
     numbers = values[~np.isnan(values)]
     lower_quartile, median, upper_quartile = np.quantile(numbers, [0.25, 0.5, 0.75])
     spread = (upper_quartile - lower_quartile) / _NORMAL_QUARTILES

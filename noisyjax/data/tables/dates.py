@@ -28,7 +28,10 @@ Zone = Literal["", "utc", "local"]
 
 
 def shown_order(cells: pd.Series) -> bool | None:
-    """Returns the order, if some cell such as 31/03/2020 shows it and none contradicts it."""
+    """Returns whether the day comes first, as a cell such as 31/03/2020 shows.
+
+    It returns None if no cell shows that, or if the cells contradict each other.
+    """
     parts = _year_last_parts(cells)
     first_is_day = bool((parts["first"] > _MONTHS).any())
     second_is_day = bool((parts["second"] > _MONTHS).any())
@@ -38,7 +41,11 @@ def shown_order(cells: pd.Series) -> bool | None:
 
 
 def usual_order(cells: pd.Series) -> bool | None:
-    """Returns the order by custom: points put the day first, and monthly dates are on the 1st."""
+    """Returns whether the day comes first by custom, or None if no custom applies.
+
+    Dates with points, such as 01.02.2024, start with the day. And if one of the two numbers is 1
+    in every date, over several years, then it is the day: the dates are monthly.
+    """
     parts = _year_last_parts(cells)
     if _may_start_with_year(parts):
         return None
@@ -54,10 +61,11 @@ def usual_order(cells: pd.Series) -> bool | None:
 
 
 def order_marks(cells: pd.Series) -> str:
-    """Returns the separators of those dates in which the order matters."""
+    """Returns the separators, such as "/", of the dates like 01/02/2024 but not 02/02/2024."""
     parts = _year_last_parts(cells)
     order_matters = parts["first"] != parts["second"]
-    return "".join(sorted(parts["mark"][order_matters].unique()))
+    separators = parts["mark"][order_matters].unique()
+    return "".join(sorted(separators))
 
 
 def starts_with_year(cells: pd.Series, year: float | None = None) -> bool:
@@ -66,16 +74,22 @@ def starts_with_year(cells: pd.Series, year: float | None = None) -> bool:
     `year` is one that they should be near, if that is known.
     """
     parts = _year_last_parts(cells)
-    if year is None or parts.empty or (parts["year"].str.len() > 2).any():
+    if year is None or parts.empty:
         return _may_start_with_year(parts)
+    has_full_year = (parts["year"].str.len() > 2).any()
+    if has_full_year:
+        return False
+
+    # Of the first and the last number, the one that is nearer to the expected year is the year.
     short_year = year % 100
     distance_of_first = abs(parts["first"] - short_year).mean()
     distance_of_last = abs(parts["year"].astype(int) - short_year).mean()
-    return bool(distance_of_first < distance_of_last and (parts["second"] <= _MONTHS).all())
+    second_may_be_month = (parts["second"] <= _MONTHS).all()
+    return bool(distance_of_first < distance_of_last and second_may_be_month)
 
 
 def zone_of(cells: pd.Series) -> Zone:
-    """Returns which zones these dates name."""
+    """Returns "utc" if the dates name only UTC, "local" if only other zones, and else ""."""
     has_zone = cells.str.count(_CLOCK_AND_ZONE) > 0
     is_utc = in_utc(cells[has_zone])
     names_utc = is_utc.any()
@@ -91,8 +105,8 @@ def in_utc(cells: pd.Series) -> np.ndarray:
 
 
 def without_zone(cells: pd.Series) -> pd.Series:
-    """Returns the times as the local clock showed them."""
-    return cells.str.replace(_CLOCK_AND_ZONE, r"\1", regex=True)
+    """Returns the times as the local clock showed them, so that 13:45+02:00 becomes 13:45."""
+    return cells.str.replace(_CLOCK_AND_ZONE, r"\1", regex=True)  # The first group is the clock.
 
 
 def to_days(cells: pd.Series, day_first: bool, zone: Zone) -> np.ndarray:
@@ -124,19 +138,27 @@ def phases(days: np.ndarray, cycles: Sequence[float]) -> np.ndarray:
     """
     share_of_cycle = (days[:, None] / cycles) % 1  # [N, cycles]
     angles = 2 * np.pi * share_of_cycle
-    cosine_offsets = np.where(np.array(cycles) == 1, 1, 0)
+    is_daily = np.array(cycles) == 1
+    cosine_offsets = np.where(is_daily, 1, 0)
     features = np.hstack([np.sin(angles), np.cos(angles) - cosine_offsets])
     return np.nan_to_num(features)
 
 
 def _year_last_parts(cells: pd.Series) -> pd.DataFrame:
-    """Returns the `_YEAR_LAST_PARTS` of each distinct date that is spelled like 01/02/2024."""
+    """Returns a row for each distinct date that is spelled like 01/02/2024.
+
+    That one has `first` 1, `mark` "/", `second` 2, `year` "2024", and no `time`.
+    """
     distinct = pd.Series(cells.dropna().unique(), dtype="str")
     parts = distinct.str.extract(_YEAR_LAST).set_axis(_YEAR_LAST_PARTS, axis=1)
     return parts.dropna(subset="first").astype({"first": int, "second": int})
 
 
 def _may_start_with_year(parts: pd.DataFrame) -> bool:
-    """Returns whether the last number has two digits, and varies more than the first."""
+    """Returns whether dates such as 24-03-15 may have the year first, and the day last.
+
+    The sign of that is a last number, `parts["year"]`, of two digits that varies more than the
+    first.
+    """
     has_two_digits = (parts["year"].str.len() == 2).all()
     return bool(has_two_digits and parts["first"].nunique() < parts["year"].nunique())

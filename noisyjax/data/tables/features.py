@@ -114,13 +114,14 @@ def _are_unreadable(cells: pd.Series, values: np.ndarray, faults: Faults) -> np.
 
 
 def _read_numbers(cells: Cells, column: Column) -> tuple[np.ndarray, Faults]:
+    """Returns a column's numbers, read as in training. A binary one takes yes and no as 1 and 0."""
     if column.role == Role.MEASURE:
         cells = cells.without_unit(column.name, column.unit)
     values = cells.clear_numbers(column.name, column.marks)
     if column.binary and np.isnan(values).any():
         truth_values = cells.text(column.name).map(TRUTH).to_numpy(float)
         values = np.where(np.isnan(values), truth_values, values)
-    if not column.usual:
+    if not column.usual:  # Without training's usual sizes, nothing shows a change of scale.
         return values, {}
     return _on_scale_of_training(values, has_per_cent(cells.frame[column.name]), column)
 
@@ -130,8 +131,8 @@ def _on_scale_of_training(
 ) -> tuple[np.ndarray, Faults]:
     """Settles cells whose per cent sign has come or gone: 12 % may stand for 12 or for 0.12.
 
-    The reading that puts more of them among the sizes of training wins. Unless it puts over twice
-    as many there, they are also reported.
+    Of the two readings, the one that puts more such cells in training's usual range wins. Unless
+    it puts over twice as many there as the other does, the cells are also reported as doubtful.
     """
     had_sign = column.unit == "%"
     has_changed = (has_sign != had_sign) & (abs(values) > 0)
@@ -146,7 +147,8 @@ def _on_scale_of_training(
     usual_as_read = count_usual(values)
     usual_rescaled = count_usual(rescaled)
     fewer, more = sorted([usual_as_read, usual_rescaled])
-    is_doubtful = has_changed & (more <= 2 * fewer)
+    is_close_call = more <= 2 * fewer
+    is_doubtful = has_changed & is_close_call
     change = "lacks the per cent sign of training" if had_sign else "has a new per cent sign"
     best = rescaled if usual_rescaled > usual_as_read else values
     return best, {f"{change}, and may be 100 times off": is_doubtful}
@@ -155,7 +157,8 @@ def _on_scale_of_training(
 def _read_dates(cells: Cells, column: Column) -> tuple[np.ndarray, Faults]:
     """Returns days since 1970. The cells' own order of day and month outranks that of training."""
     text = cells.text(column.name)
-    is_spelled_as_in_training = set(order_marks(text)) <= set(column.marks or "")
+    separators = set(order_marks(text))
+    is_spelled_as_in_training = separators.issubset(column.marks or "")
     assumed_order = column.day_first if is_spelled_as_in_training else usual_order(text)
     day_first = cells.day_first(column.name, otherwise=assumed_order)
     days = to_days(text, bool(day_first), column.zone)

@@ -1,7 +1,7 @@
 """Finding the rows of a table that are no examples: repeated headers, totals, units, footnotes.
 
 The *edge* is a table's first and last few rows, where such rows usually stand. A *caption* is a
-cell such as "Total" or "Mean". A row is *lone* if it has no label, or one that no other row has.
+cell such as "Total" or "Mean". A label is *lone* if it is missing, or no other row has it.
 """
 
 import numpy as np
@@ -29,7 +29,7 @@ _SUBTOTAL = r"(?i)(.+ total|sub-?total.*)\W*"  # Such as "North total" or "Subto
 def find_non_data_rows(
     name: str, frame: pd.DataFrame, label: str | None, answer_columns: list[str]
 ) -> dict[int, str]:
-    """Returns what each such row is, in words, by its place in the frame.
+    """Returns the rows that are no examples, by place, each with what it is, such as "totals".
 
     `label` is the column of labels. `answer_columns` are any that hold votes, or ticks for tags.
     """
@@ -45,8 +45,8 @@ def find_non_data_rows(
 def totals_of_answers(answers: pd.DataFrame, others: pd.DataFrame) -> dict[int, str]:
     """Returns the rows that sum up columns of votes or ticks.
 
-    Such a row is at the edge, and has a caption in the `others`. Its `answers` are all numbers
-    that no ordinary row has.
+    Such a row is among the first or last few, and has a caption such as "Total" in one of the
+    `others`, the table's other columns. Its `answers` are all numbers that no ordinary row has.
     """
     edge = _edge(others)
     rows = edge[_has_cell_like(others.loc[edge], _CAPTION)]
@@ -83,7 +83,7 @@ def repeated_headers(frame: pd.DataFrame) -> np.ndarray:
         cells = frame[name].iloc[rows]
         if len(rows) == 0 or pd.api.types.is_numeric_dtype(cells):
             return no_rows
-        # The second export's byte-order mark keeps its first name from losing its quotes.
+        # The second export may start with a byte-order mark. Quotes after that are read as text.
         text = as_text(cells).str.strip('\ufeff"').str.lower()
         spells_name = (text == name.lower()).to_numpy()
         rows = rows[spells_name]
@@ -91,10 +91,12 @@ def repeated_headers(frame: pd.DataFrame) -> np.ndarray:
 
 
 def _edge(frame: pd.DataFrame) -> pd.Index:
+    """Returns the index of the table's first and last few rows."""
     return frame.index[:_EDGE_ROWS].union(frame.index[-_EDGE_ROWS:])
 
 
 def _ordinary_rows(frame: pd.DataFrame) -> pd.DataFrame:
+    """Returns some rows from between the table's ends, where totals and remarks seldom stand."""
     return frame.iloc[_EDGE_ROWS:-_EDGE_ROWS].head(_ORDINARY_ROWS)
 
 
@@ -111,11 +113,12 @@ class _NumericColumns:
         values = {name: self._ordinary.numbers_like(name, rows[name]) for name in self.names}
         return pd.DataFrame(values, index=rows.index)
 
-    def are_sums(self, values: pd.Series, summed_rows: ArrayLike, is_lone: bool) -> bool:
+    def are_sums(self, values: pd.Series, summed_rows: ArrayLike, has_lone_label: bool) -> bool:
         """Returns whether most of a row's values are the sums of the rows in this mask.
 
-        A column of mostly zeros may match by chance, so a sum must also outsize every number in
-        it. That must hold in two columns if the row has a label that others share.
+        A column of mostly zeros may match by chance, so a sum must also be far larger than every
+        number in its column. One such column is enough if the row shares its label with no other
+        (`has_lone_label`). Otherwise it takes two.
         """
         values = values.dropna().head(_COLUMNS_SUMMED)
         matching = 0
@@ -128,67 +131,77 @@ class _NumericColumns:
             largest = np.nanmax(abs(numbers), initial=0)
             if largest > 0 and abs(value) > _OUTSIZE * largest:
                 outsized += 1
-        fewest_outsized = 1 if is_lone else 2
+        fewest_outsized = 1 if has_lone_label else 2
         return matching > len(values) / 2 and outsized >= fewest_outsized
 
 
 def _totals_and_remarks(name: str, frame: pd.DataFrame, label: str | None) -> dict[int, str]:
-    """Returns the kind of each such row. It must be lone, unless it holds the columns' sums."""
+    """Returns the rows of totals and of remarks, each with which of the two it is.
+
+    A row whose label other rows share counts only if the numbers show that it holds sums.
+    """
     labels = as_text(frame[label]) if label else pd.Series(None, index=frame.index, dtype="str")
-    is_lone = labels.isna() | ~labels.duplicated(keep=False)
+    has_lone_label = labels.isna() | ~labels.duplicated(keep=False)
     features = frame.drop(columns=label) if label else frame
     numeric = _NumericColumns(name, features)
     if not numeric.names:
         return {}
-    is_subtotal = _are_subtotals(features, labels, is_lone, numeric)
+    is_subtotal = _are_subtotals(features, labels, has_lone_label, numeric)
     kinds = dict.fromkeys(frame.index[is_subtotal], _TOTALS)
 
+    # The first and last rows may have a caption such as "Total", or words in place of numbers.
     edge = _edge(frame)
     edge_rows = frame.loc[edge]
     edge_values = numeric.values_in(edge_rows)
     is_remark = _are_remarks(edge_rows, edge_values)
     has_caption = _has_cell_like(edge_rows, _ENDS_WITH_CAPTION, ordinary=_ordinary_rows(frame))
     for row in edge:
-        if not is_lone[row]:
+        if not has_lone_label[row]:
             continue
-        # With no column of labels every row is lone, so a caption counts only at the bottom.
+        # If the table has no column of labels, a caption counts only in the bottom rows.
         if has_caption[row] and (label or row >= edge[-_EDGE_ROWS]):
             kinds[row] = _TOTALS
         elif is_remark[row]:
             kinds[row] = REMARK
 
+    # A row with no caption holds totals too if its numbers are the sums of the examples.
     is_example = ~is_subtotal & ~frame.index.isin(edge[has_caption])
     first_and_last_two = {edge[0], *edge[-2:]}
     for row in first_and_last_two:
         other_examples = is_example & (frame.index != row)
         has_enough_rows = other_examples.sum() >= _FEWEST_TO_SUM
-        if has_enough_rows and numeric.are_sums(edge_values.loc[row], other_examples, is_lone[row]):
+        values = edge_values.loc[row]
+        if has_enough_rows and numeric.are_sums(values, other_examples, has_lone_label[row]):
             kinds[row] = _TOTALS
     return kinds
 
 
 def _are_subtotals(
-    features: pd.DataFrame, labels: pd.Series, is_lone: pd.Series, numeric: _NumericColumns
+    features: pd.DataFrame, labels: pd.Series, has_lone_label: pd.Series, numeric: _NumericColumns
 ) -> pd.Series:
     """Returns which rows, anywhere in the table, say that they are subtotals."""
     unlabelled_text = features.drop(columns=numeric.names)[labels.isna()]
     is_subtotal = _has_cell_like(unlabelled_text, _SUBTOTAL)
     is_subtotal = is_subtotal.reindex(features.index, fill_value=False)
     has_subtotal_label = labels.str.fullmatch(_SUBTOTAL, na=False)
-    is_subtotal |= has_subtotal_label & is_lone
+    is_subtotal |= has_subtotal_label & has_lone_label
 
     # A label that several rows share may be a class, such as "Subtotal gastrectomy".
-    shares_such_a_label = has_subtotal_label & ~is_lone
+    shares_such_a_label = has_subtotal_label & ~has_lone_label
     if shares_such_a_label.any():
-        first = shares_such_a_label.idxmax()
-        values = numeric.values_in(features.loc[[first]]).iloc[0]
-        if numeric.are_sums(values, features.index < first, is_lone=True):
+        first_row = shares_such_a_label.idxmax()
+        values = numeric.values_in(features.loc[[first_row]]).iloc[0]
+        is_above = features.index < first_row
+        if numeric.are_sums(values, is_above, has_lone_label=True):
             is_subtotal |= shares_such_a_label
     return is_subtotal
 
 
 def _are_remarks(rows: pd.DataFrame, values: pd.DataFrame) -> pd.Series:
-    """Returns which rows have no number, and either words in a numeric column or nothing at all."""
+    """Returns which rows have no number, and either words in a numeric column or nothing at all.
+
+    `values` has these rows' numbers in the table's numeric columns.
+    """
     is_missing = pd.DataFrame({name: stands_for_missing(as_text(rows[name])) for name in rows})
     is_filled = ~is_missing
     has_no_number = values.isna().all(axis=1)
@@ -200,7 +213,10 @@ def _are_remarks(rows: pd.DataFrame, values: pd.DataFrame) -> pd.Series:
 def _has_cell_like(
     frame: pd.DataFrame, pattern: str, ordinary: pd.DataFrame | None = None
 ) -> pd.Series:
-    """Returns which rows have a text cell of this pattern that is no value of `ordinary` rows."""
+    """Returns which rows have a text cell of this pattern.
+
+    A cell does not count if one of the `ordinary` rows has the same text in that column.
+    """
     matches = {}
     for name in frame.select_dtypes(exclude=["number", "bool"]):
         cells = as_text(frame[name])

@@ -48,13 +48,17 @@ def decimal_marks(cells: pd.Series) -> set[str]:
         return shown
     amounts = plain[fits_point].str.lstrip("+-")
     # In amounts of money, a mark that groups thousands shows that the other marks decimals.
-    return {decimal for decimal, other in OTHER_MARK.items() if marks_thousands(amounts, other)}
+    for decimal, thousands in OTHER_MARK.items():
+        if marks_thousands(amounts, thousands):
+            shown.add(decimal)
+    return shown
 
 
 def marks_thousands(amounts: pd.Series, mark: str) -> bool:
     """Returns whether the mark groups thousands, in amounts of money with three digits after it.
 
-    If 5.440 kept its last zero as a decimal, then 882 would have been written 882.000.
+    It does if 5.440 stands beside 882. A program that wrote three decimals, even a last zero,
+    would have written 882.000. And no amount without the mark may have over three digits.
     """
     has_mark = amounts.str.contains(mark, regex=False)
     keeps_last_zero = amounts[has_mark].str.endswith("0").any()
@@ -90,13 +94,15 @@ def has_per_cent(cells: pd.Series) -> np.ndarray:
     # \uff05 is the full-width per cent sign. Most columns have neither, which is quick to see.
     if not text.str.contains("%|\uff05").any():
         return np.zeros(len(cells), bool)
-    return text.str.contains("[%\uff05][)-]?\\s*$", na=False).to_numpy(bool)
+    per_cent_at_end = "[%\uff05][)-]?\\s*$"  # As in 5%, (5%) or 5%-.
+    return text.str.contains(per_cent_at_end, na=False).to_numpy(bool)
 
 
 def marks_in_use(cells: pd.Series, marks: set[str]) -> str:
     """Returns the decimal mark and then the thousands mark of text cells, as far as they have them.
 
-    Cells with only a thousands mark give both, so that the first is always the decimal mark.
+    That is ".," for 1,234.5, "," for 0,5, and "" for 12. Cells with only a thousands mark give
+    both, so that the first is always the decimal mark. `marks` are the table's decimal marks.
     """
 
     def is_used(mark: str) -> bool:
@@ -114,7 +120,9 @@ def marks_in_use(cells: pd.Series, marks: set[str]) -> str:
 def settle_marks(what: str, cells: pd.Series, marks: set[str], trained: str | None) -> set[str]:
     """Returns the marks for `to_numbers`, and refuses ambiguous cells that nothing settles.
 
-    It refuses any 1,234, but 1.234 only if whole numbers are to be expected.
+    A cell such as 1,234 or 1.234 is ambiguous, since its mark may group thousands. Unless the
+    table, the column or training settles that, the first is always refused. The second is refused
+    only if the column may hold whole numbers, and is otherwise read with a decimal point.
 
     Args:
         what: The column, for the message.
@@ -128,22 +136,24 @@ def settle_marks(what: str, cells: pd.Series, marks: set[str], trained: str | No
     ambiguous = with_marks[with_marks.str.fullmatch(_AMBIGUOUS)]
     if ambiguous.empty or len(decimal_marks(cells)) == 1:
         return marks
-    ambiguous_marks = set(ambiguous.str[-4])  # Three digits follow each.
-    if trained and ambiguous_marks <= set(trained):
-        return {trained[0]}
+    ambiguous_marks = set(ambiguous.str[-4])  # The mark stands before the last three digits.
+    if trained and ambiguous_marks.issubset(trained):
+        trained_decimal_mark = trained[0]
+        return {trained_decimal_mark}
 
     if "," in ambiguous_marks:
         with_comma = ambiguous[ambiguous.str.contains(",")]
         raise _ambiguity_error(what, with_comma.iloc[0], "comma")
     may_be_whole = trained is not None or cells.str.fullmatch(r"\d+").any()
-    if may_be_whole and len(ambiguous) == len(with_marks):
+    all_marks_are_ambiguous = len(ambiguous) == len(with_marks)
+    if may_be_whole and all_marks_are_ambiguous:
         raise _ambiguity_error(what, ambiguous.iloc[0], "point")
     return marks
 
 
 def narrowed(cells: pd.Series) -> pd.Series:
     """Returns the text cells with ASCII in place of full-width digits and signs."""
-    is_wide = cells.str.contains("[\uff01-\uff5e]", na=False)
+    is_wide = cells.str.contains("[\uff01-\uff5e]", na=False)  # The full-width forms of ! to ~.
     if not is_wide.any():
         return cells
     return cells.mask(is_wide, cells[is_wide].str.translate(FULL_WIDTH))
@@ -171,10 +181,12 @@ def _decimal_mark(cells: pd.Series, marks: set[str]) -> str:
 
 
 def _undecorated(cells: pd.Series) -> pd.Series:
-    """Returns lower-case ASCII, with any minus sign in front, and no `_DECORATION`."""
-    if cells.str.fullmatch(r"-?[0-9.,]+", na=True).all():
+    """Strips numbers of currencies, per cent signs and spaces, so that ($1 200) becomes -1200."""
+    if cells.str.fullmatch(r"-?[0-9.,]+", na=True).all():  # All are as plain as -1,234.5.
         return cells
     cells = narrowed(cells).str.lower().str.replace("\u2212", "-")  # The typographic minus.
     cells = cells.str.replace(_DECORATION, "", regex=True)
-    # Accountants write a negative as (5) or 5-.
-    return cells.str.replace(r"^\((.*)\)$|^([^+-].*)-$", r"-\1\2", regex=True)
+    # Accountants write -5 as (5) or as 5-. Of the two groups, the one that did not match is empty.
+    in_brackets = r"^\((.*)\)$"
+    minus_last = r"^([^+-].*)-$"
+    return cells.str.replace(f"{in_brackets}|{minus_last}", r"-\1\2", regex=True)

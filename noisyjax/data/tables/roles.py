@@ -100,7 +100,7 @@ class Column:
 
     def in_words(self) -> dict[str, str]:
         """Returns its `name`, its `use`, and `how` it is used or why not, for a report."""
-        how = _IN_WORDS[self.role].format(len(self.categories))
+        how = _IN_WORDS[self.role].format(len(self.categories))  # As in "for {} values".
         if self.gaps and not self.categories:
             how += "; missing cells are marked"
         use = str(self.role) if self.role in FEATURES else "unused"

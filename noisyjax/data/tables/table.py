@@ -112,6 +112,8 @@ def from_table(
 
 
 def _find_special_columns(name: str, frame: pd.DataFrame, named: NamedColumns) -> _SpecialColumns:
+    """Returns how the table spells the columns that the user named, and its labels and ids."""
+
     def optional(column: str | None) -> str | None:
         return find_column(name, frame, column) if column else None
 
@@ -121,22 +123,25 @@ def _find_special_columns(name: str, frame: pd.DataFrame, named: NamedColumns) -
     clean = optional(named.clean)
     usual_label = _usual_label_column(name, frame)
     if named.label:
+        # Commas part the names of several columns, unless one column has that whole name.
         is_one_name = find(name, frame.columns, named.label) is not None
-        labels = several([named.label] if is_one_name else named.label.split(","))
+        label_names = [named.label] if is_one_name else named.label.split(",")
+        labels = several(label_names)
     elif named.has_votes:
         labels = []
     else:
         labels = [_default_label_column(name, frame, usual_label, clean)]
     labels = list(dict.fromkeys(labels))
     if labels:
-        check_supported(_what(name, labels), frame[labels[0]], frame)
+        check_supported(_columns_in_words(name, labels), frame[labels[0]], frame)
 
     group = optional(named.group)
     if group in labels:
         raise InputError(f"Column {group!r} of {name} holds the labels, and cannot name groups.")
     id_column = optional(named.id)
     if id_column is None:
-        id_column = find(name, [column for column in frame if column != group], "id")
+        other_columns = [column for column in frame if column != group]
+        id_column = find(name, other_columns, "id")
     return _SpecialColumns(
         labels=labels,
         usual_label=usual_label,
@@ -149,7 +154,7 @@ def _find_special_columns(name: str, frame: pd.DataFrame, named: NamedColumns) -
     )
 
 
-def _what(name: str, columns: Sequence[str]) -> str:
+def _columns_in_words(name: str, columns: Sequence[str]) -> str:
     """Returns what messages call these columns."""
     return f"Column {','.join(columns)!r} of {name}"
 
@@ -174,7 +179,7 @@ def _default_label_column(
     for column in frame.select_dtypes(object):
         text = as_text(frame[column].head(100))
         if text.str.contains(r"^\[.*'B-").any():  # Such as ['O', 'B-PER'].
-            check_supported(_what(name, [column]), frame[column], frame)
+            check_supported(_columns_in_words(name, [column]), frame[column], frame)
     return find_column(name, frame, *LABEL_NAMES)
 
 
@@ -193,7 +198,7 @@ def _without_non_data_rows(
 
 
 def _guess_id_column(frame: pd.DataFrame, special: _SpecialColumns) -> str | None:
-    """Returns the first column that is named like an id, and has another value in every row."""
+    """Returns the first column that is named like an id, and has a different value in each row."""
     if len(frame) < _FEWEST_ROWS:
         return None
     taken = {special.clean, special.group}
@@ -202,7 +207,7 @@ def _guess_id_column(frame: pd.DataFrame, special: _SpecialColumns) -> str | Non
         if column in taken or not is_id_name(column):
             continue
         text = as_text(frame[column])
-        has_fractions = text.str.fullmatch(r"-?\d*\.\d+").any()
+        has_fractions = text.str.fullmatch(r"-?\d*\.\d+").any()  # Such as 0.5 or -.25.
         if text.is_unique and not text.hasnans and not has_fractions:
             return column
     return None
@@ -229,7 +234,7 @@ def _roles(
     for column in special.texts:
         if column in roles:
             raise InputError(
-                f"{_what(name, [column])} cannot be text: its role is {roles[column]}."
+                f"{_columns_in_words(name, [column])} cannot be text: its role is {roles[column]}."
             )
     for column in _other_columns(frame, [*roles, *special.texts]):
         if not features:
@@ -245,14 +250,17 @@ def _other_columns(frame: pd.DataFrame, taken: Collection[str]) -> list[str]:
 
 
 def _is_copy(cells: pd.Series, labels: pd.Series) -> bool:
-    """Tests whether a column sorts the rows exactly as the labels do, under whatever names."""
+    """Tests whether a column groups the rows exactly as the labels do, under whatever names."""
 
     def agree_in_top(rows: int) -> bool:
         cell_codes, _ = pd.factorize(as_text(cells.iloc[:rows]))
         label_codes, _ = pd.factorize(as_text(labels.iloc[:rows]))
         return np.array_equal(cell_codes, label_codes)
 
-    return len(labels) >= _FEWEST_ROWS and agree_in_top(_FIRST_LOOK) and agree_in_top(len(labels))
+    if len(labels) < _FEWEST_ROWS:
+        return False
+    # Most columns already differ in their first rows, which spares reading the rest.
+    return agree_in_top(_FIRST_LOOK) and agree_in_top(len(labels))
 
 
 def _given_labels(
@@ -261,7 +269,7 @@ def _given_labels(
     """Returns the columns of labels for a task to read, or None if there are only votes."""
     if not special.labels:
         return None
-    what = _what(name, special.labels)
+    what = _columns_in_words(name, special.labels)
     if all(_is_empty(frame[column]) for column in special.labels):
         raise InputError(f"{what} is empty in every row. Name another with label_column.")
 
@@ -270,7 +278,7 @@ def _given_labels(
     if special.clean is not None:
         originals["y_clean"] = frame[special.clean]
         clean = [special.clean]
-        other_cells["y_clean"] = cells_of_table(_what(name, clean), frame, clean, ids)
+        other_cells["y_clean"] = cells_of_table(_columns_in_words(name, clean), frame, clean, ids)
     return GivenLabels(
         frame=frame[special.labels],
         cells=cells_of_table(what, frame, special.labels, ids),
@@ -306,8 +314,8 @@ def _describe_columns(
         texts = prose
 
     for column in prose:
-        lengths = as_text(frame[column].head(1000)).str.len()
-        if lengths.mean() >= _LONG_TEXT:
+        first_cells = as_text(frame[column].head(1000))
+        if first_cells.str.len().mean() >= _LONG_TEXT:
             hint = (
                 f"Column {column!r} looks like free text. To use it as such, give it as "
                 "text_column."

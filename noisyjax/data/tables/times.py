@@ -28,14 +28,15 @@ def to_seconds(cells: pd.Series, minutes_first: bool = False) -> np.ndarray:
     parts = text.str.extract(_TIME)
     has_days = parts["days"].notna()
     clock_seconds = _clock_seconds(parts, minutes_first)
-    day_seconds = _number(parts["days"]) * SECONDS_A_DAY
+    day_seconds = _number_or_zero(parts["days"]) * SECONDS_A_DAY
     sign = np.where(parts["sign"].notna(), -1, 1)
     # In "-1 days +23:00:00", the sign belongs to the days alone.
     seconds = np.where(has_days, sign * day_seconds + clock_seconds, sign * clock_seconds)
 
     iso_text = text.where(text.str.fullmatch(_ISO_DURATION)).str.upper()
     iso_seconds = pd.to_timedelta(iso_text, errors="coerce").dt.total_seconds()
-    seconds = np.where(has_days | parts["lead"].notna(), seconds, iso_seconds)
+    has_clock = parts["lead"].notna()
+    seconds = np.where(has_days | has_clock, seconds, iso_seconds)
     seconds_of_value = np.append(seconds, np.nan)  # An empty cell's -1 takes the NaN.
     return seconds_of_value[value_of_cell]
 
@@ -44,23 +45,28 @@ def has_minutes_first(cells: pd.Series) -> bool:
     """Returns whether cells such as 59:30 stand beside 1:02:03, and so lack the hours."""
     distinct = pd.Series(cells.dropna().unique(), dtype="str")
     parts = distinct.str.extract(_TIME)
-    lead = parts["lead"].astype(float)
+    lead = parts["lead"].astype(float)  # The number before the first colon.
     has_two_parts = parts["last"].isna()
     are_too_large_for_hours = lead[has_two_parts].median() > lead[~has_two_parts].max()
-    return bool(are_too_large_for_hours and parts["half"].isna().all())
+    has_am_or_pm = parts["half"].notna().any()
+    return bool(are_too_large_for_hours and not has_am_or_pm)
 
 
 def _clock_seconds(parts: pd.DataFrame, minutes_first: bool) -> pd.Series:
-    """Returns the seconds on each clock, from the groups of `_TIME`."""
-    hours = _number(parts["lead"])
+    """Returns the seconds on each clock, from the groups of `_TIME`.
+
+    In 1:02:03.5 pm, `lead` is 1, `middle` 02, `last` 03, `fraction` 5 and `half` p.
+    """
+    hours = _number_or_zero(parts["lead"])
     hours = hours.mask(parts["half"] == "a", hours % 12)  # 12 am is 0:00, and 12 pm is 12:00.
     hours = hours.mask(parts["half"] == "p", hours % 12 + 12)
-    seconds = 3600 * hours + 60 * _number(parts["middle"]) + _number(parts["last"])
+    minutes = _number_or_zero(parts["middle"])
+    seconds = 3600 * hours + 60 * minutes + _number_or_zero(parts["last"])
     # A fraction belongs to seconds, so 1:02.5 starts with minutes too.
     starts_with_minutes = parts["last"].isna() & (parts["fraction"].notna() | minutes_first)
     seconds = seconds.mask(starts_with_minutes, seconds / 60)
-    return seconds + _number("0." + parts["fraction"])
+    return seconds + _number_or_zero("0." + parts["fraction"])
 
 
-def _number(digits: pd.Series) -> pd.Series:
+def _number_or_zero(digits: pd.Series) -> pd.Series:
     return digits.astype(float).fillna(0)

@@ -12,7 +12,7 @@ from noisyjax.errors import InputError
 
 
 def input_columns(data: Dataset) -> list[str]:
-    """Returns the columns that a model may see, in order. Even a constant one may be padding."""
+    """Returns the columns a model may see, in order. A constant one stays: it may be padding."""
     return [column.name for column in data.columns if column.role not in BARRED]
 
 

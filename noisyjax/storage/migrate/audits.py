@@ -123,15 +123,19 @@ def _recover_verified(labels_csv: Path, labels: AuditedLabels) -> Content | None
 
 
 def _decisions_in(table: pd.DataFrame, classes: Sequence[str]) -> Content:
-    """Returns the content of a `verified.json`. A verified row's suggestion is its decision."""
+    """Returns the content of a `verified.json`, from the table of an older `labels.csv`.
+
+    There, the `suggested_label` of a verified row is the label that the person gave it.
+    """
     checked_rows = np.flatnonzero(table["verified"] == "1")
+    skipped_rows = np.flatnonzero(table.get("skipped") == "1")  # Empty without that column.
     codes = pd.Index(classes).get_indexer(table["suggested_label"])
     names = np.array([*classes, "(none of these)"])  # The code -1 takes the last name.
     version_1 = {
         "rows": checked_rows.tolist(),
         "labels": names[codes[checked_rows]].tolist(),
         "random": [False] * len(checked_rows),
-        "skipped": np.flatnonzero(table.get("skipped") == "1").tolist(),
+        "skipped": skipped_rows.tolist(),
         "passed": [],
     }
     return verified.to_version_2(version_1)

@@ -34,8 +34,9 @@ def upgrade_export(
 ) -> UpgradedExport:
     """Returns the table with what 0.3.0 left out: the labels' version, and the decisions' times.
 
-    Such a line is taken to be of today's labels if its count and its sketch are today's. Any
-    other decision on its row replaces it.
+    A line from that release is taken to be of today's labels if its count of labels and its
+    sketch, a rough hash of them, are today's. It is dated long ago, so that any other decision on
+    its row replaces it.
 
     Args:
         cells: The table as text. It has the columns `made_for` and `decided_at`.
@@ -98,5 +99,5 @@ def _are_row_numbers(
     agrees_by_number = given_labels.to_numpy()[rows_by_number] == checked_labels.to_numpy()
     only_by_id = np.sum(agrees_by_id & ~agrees_by_number)
     only_by_number = np.sum(agrees_by_number & ~agrees_by_id)
-    # Among checked suspects most labels are wrong, so only a near-total agreement decides.
+    # Among checked suspects most labels are wrong, so the row numbers must agree far more often.
     return bool(only_by_number >= _FEWEST_FOR_NUMBERS + _WEIGHT_FOR_IDS * only_by_id)

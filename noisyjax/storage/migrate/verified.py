@@ -66,7 +66,7 @@ def _without_rounding_error(label: str | None) -> str | None:
     The last line repeats `spell_number` on purpose. It must go on giving the spelling of version
     2, even if a later version spells numbers another way.
     """
-    if label is None or not label[-1].isdigit():
+    if label is None or not label[-1].isdigit():  # It is no number.
         return label
     rounded = float(f"{float(label):.15g}")
     return repr(rounded).removesuffix(".0")

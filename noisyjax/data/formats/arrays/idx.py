@@ -72,6 +72,7 @@ def _find_file(folder: Path, array_name: str) -> Path | None:
 def _read_idx(path: Path) -> np.ndarray:
     try:
         with gzip.open(path) if is_gzipped(path) else path.open("rb") as file:
+            # The file starts with two zero bytes, a byte for the type and a byte for the rank.
             zeros, type_code, rank = struct.unpack(">HBB", file.read(4))
             if zeros != 0 or type_code not in _TYPES or not 1 <= rank <= _MAX_RANK:
                 raise InputError(f"{path} is not an IDX file: it does not start like one.")

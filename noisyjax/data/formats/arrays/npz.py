@@ -67,6 +67,8 @@ class Archive(Mapping[str, np.ndarray]):
     def _mapped(self, member: zipfile.ZipInfo) -> np.ndarray:
         """Maps an uncompressed array into memory, which NumPy does not do within an archive."""
         with self._path.open("rb") as file:
+            # The member's ZIP header ends with the lengths of two fields, of two bytes each. After
+            # those fields comes the .npy file.
             file.seek(member.header_offset + _LENGTHS_OFFSET)
             name_length, extra_length = struct.unpack("<HH", file.read(4))
             file.seek(name_length + extra_length, os.SEEK_CUR)

@@ -74,7 +74,8 @@ def _with_values_appended(labels: np.ndarray, values: list) -> np.ndarray:
     if not values:
         return labels
     added = np.reshape(values, (-1, *labels.shape[1:]))  # [n] or [n, K], as the labels are.
-    if labels.dtype.kind == "f" or np.array_equal(added.astype(labels.dtype), added):
+    are_floats = labels.dtype.kind == "f"  # Rounding to a shorter float counts as no loss.
+    if are_floats or np.array_equal(added.astype(labels.dtype), added):
         added = added.astype(labels.dtype)
     return np.concatenate([labels, added])
 
@@ -85,8 +86,9 @@ def _type_with_missing_value(labels: np.ndarray) -> np.dtype:
         return np.dtype(np.int64)
     if labels.dtype.kind == "i":
         is_scale_around_zero = labels.min() < 0 and labels.max() <= 1
-        if labels.min() < -1 or is_scale_around_zero:  # Then -1 is a class, so it takes NaN.
-            return np.dtype(float)
+        minus_one_is_class = labels.min() < -1 or is_scale_around_zero
+        if minus_one_is_class:
+            return np.dtype(float)  # Then NaN stands for "no label".
     return labels.dtype
 
 
@@ -96,8 +98,9 @@ def _relabelled_idx(path: Path, exemplars: Exemplars) -> bytes:
     if is_gzipped(path):
         content = gzip.decompress(content)
     # The header has four bytes, the last of which is the rank, and then four for each axis.
-    header_size = 4 + 4 * content[3]
-    row_count = int.from_bytes(content[4:8])
+    rank = content[3]
+    header_size = 4 + 4 * rank
+    row_count = int.from_bytes(content[4:8])  # The length of the first axis.
     labels = np.frombuffer(content, np.uint8, offset=header_size).reshape(row_count, -1)
     # IDX has no way to say that a row has no label, so such a row keeps its own.
     possible = {row: exemplar for row, exemplar in exemplars.items() if exemplar is not None}

@@ -148,7 +148,10 @@ def _first_preferred(features: list[str], preferred: list[str]) -> str:
 
 
 def _choose_splits(image_set: _ImageSet, split: str) -> tuple[str, str | None]:
-    """Returns the training split, with `all` spelled out, and a labelled test split beside it."""
+    """Returns the training split, and a labelled test split that is no part of it, or None.
+
+    The split `all` stands for every labelled split but the test split, joined as in train+extra.
+    """
     available = image_set.builder.info.splits
     asked = re.findall(r"(?:^|\+)\s*([\w-]+)", split)  # The names in train[:100]+extra.
     test_split = None
@@ -158,7 +161,7 @@ def _choose_splits(image_set: _ImageSet, split: str) -> tuple[str, str | None]:
             break
     if "all" in asked:
         others = [other for other in available if other not in ("test", test_split)]
-        split = "+".join(filter(image_set.is_labelled, others))
+        split = "+".join(other for other in others if image_set.is_labelled(other))
     return split, test_split
 
 
@@ -168,7 +171,7 @@ def _class_names(image_set: _ImageSet) -> dict[str, list[str]]:
     only_numbers = [str(number) for number in range(len(target_names))]
     names = {}
     for feature in image_set.label_features:
-        # Other opinions on the target, such as cifar10_n's, may only number their classes.
+        # A set's further labels, such as cifar10_n's noisy ones, may have numbers for names.
         is_numbered = features[feature].names == only_numbers
         names[feature] = target_names if is_numbered else features[feature].names
     return {**names, "y_train": target_names}

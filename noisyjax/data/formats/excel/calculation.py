@@ -26,19 +26,20 @@ def with_recalculation(xml: str) -> str:
     """Returns the workbook's XML, asking a spreadsheet to compute every formula as it opens."""
     settings = _SETTINGS.search(xml)
     if settings:
-        attributes = _ON_LOAD.sub("", settings["attributes"]).rstrip() + ' fullCalcOnLoad="1"'
+        other_attributes = _ON_LOAD.sub("", settings["attributes"]).rstrip()
+        attributes = f'{other_attributes} fullCalcOnLoad="1"'
         edit = Edit(settings.start("attributes"), settings.end("attributes"), attributes)
-    else:
+    else:  # The settings are added, after the last element that must come before them.
         last = list(_BEFORE_SETTINGS.finditer(xml))[-1]
         edit = Edit(last.end(), last.end(), f'<{last["prefix"]}calcPr fullCalcOnLoad="1"/>')
     return with_edits(xml, [edit])
 
 
 def chain_removal(archive: zipfile.ZipFile) -> dict[str, str | None]:
-    """Returns the members that change if the calculation chain goes. None stands for no member.
+    """Returns the new text of each ZIP member that removing the chain changes, or None to drop it.
 
-    It must go when a cell loses its formula, because Excel takes a workbook for damaged if the
-    chain names a cell that has none.
+    The chain is Excel's list of the cells to calculate. It must go when a cell loses its formula,
+    because Excel takes a workbook for damaged if the chain names a cell that has none.
     """
 
     def unless_chain(entry: re.Match[str]) -> str:

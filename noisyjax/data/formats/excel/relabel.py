@@ -25,18 +25,21 @@ def copy_workbook(
     A formula may read those cells, so the copy asks to be calculated again.
     """
     table = find_table(source, [label], sheet)
-    label_place = column_names(list(table.header.values())).index(label)
-    column = list(table.header)[label_place]
+    names = column_names(list(table.header.values()))
+    column_numbers = list(table.header)
+    column = column_numbers[names.index(label)]
     sheet_exemplars, split_ranges = _changes_in_sheet(table, column, exemplars)
 
     with zipfile.ZipFile(source) as archive:
         old_xml = archive.read(table.sheet.member).decode()
-        new_xml = without_merges(with_new_labels(old_xml, column, sheet_exemplars), split_ranges)
+        new_xml = with_new_labels(old_xml, column, sheet_exemplars)
+        new_xml = without_merges(new_xml, split_ranges)
         changes: dict[str, str | None] = {table.sheet.member: new_xml}
         if has_formulas(archive):
             settings = archive.read(table.sheet.book_member).decode()
             changes[table.sheet.book_member] = with_recalculation(settings)
-        if len(formula_values(new_xml)) < len(formula_values(old_xml)):
+        has_lost_formulas = len(formula_values(new_xml)) < len(formula_values(old_xml))
+        if has_lost_formulas:
             changes.update(chain_removal(archive))
         _copy_archive(archive, target, changes)
 
@@ -79,7 +82,8 @@ def _changes_in_sheet(
     rows_of_range = {}
     top_of_row = {}
     for cells in table.sheet.merged:
-        if cells.left <= column <= cells.right and cells.top > table.header_row:
+        covers_labels = cells.left <= column <= cells.right and cells.top > table.header_row
+        if covers_labels:
             rows_of_range[cells] = filled_rows_in(table.sheet, cells)
             top_of_row.update(dict.fromkeys(rows_of_range[cells], cells.top))
 

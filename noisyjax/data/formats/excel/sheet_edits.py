@@ -40,7 +40,8 @@ def with_new_labels(xml: str, column: int, exemplars: Exemplars) -> str:
         if exemplar is None:
             value_cell = None
         elif isinstance(exemplar, NewCell):
-            value_cell = CELL.match(_new_cell(rows[number]["prefix"], place, exemplar.value))
+            cell_xml = _new_cell(rows[number]["prefix"], place, exemplar.value)
+            value_cell = CELL.match(cell_xml)
         else:
             value_cell = cells_in(rows[exemplar])[column]
 
@@ -114,7 +115,10 @@ def _new_cell(prefix: str, place: str, value: str | float) -> str:
 
 
 def _cell_like(place: str, style_cell: re.Match[str], value_cell: re.Match[str] | None) -> str:
-    """Returns a cell with the style of one and the value of another, but not its formula."""
+    """Returns a cell with the style of one and the value of another, but not its formula.
+
+    In a cell's XML, the attribute `r` is its place, `s` its style and `t` the type of its value.
+    """
     prefix = style_cell["prefix"]
     attributes = f'r="{place}"'
     style = attribute(style_cell, "s")
@@ -152,7 +156,7 @@ def _refuse_array_formulas(xml: str, column: int, rows: Collection[int]) -> None
 
 
 def _unshare_formulas(xml: str, column: int, rows: Collection[int]) -> Iterator[Edit]:
-    """Yields edits that give cells a formula of their own, if they shared a replaced cell's.
+    """Yields edits that write out a formula in each cell that shares it with a replaced cell.
 
     When a formula is filled down, Excel stores its text in the first cell only. The others name
     its group, `si`, and would lose the formula along with that cell.
@@ -168,6 +172,7 @@ def _unshare_formulas(xml: str, column: int, rows: Collection[int]) -> Iterator[
         place = reference(cell.row, cell.column)
         is_replaced = cell.column == column and cell.row in rows
         if is_replaced and formula["inner"]:
+            # A translator shifts a formula's references from its own cell to another.
             lost_formulas[group] = Translator("=" + html.unescape(formula["inner"]), place)
         elif not is_replaced and group in lost_formulas:
             translated = lost_formulas[group].translate_formula(place).removeprefix("=")

@@ -21,7 +21,10 @@ _FILLED_CELL = re.compile(rf"""<{_PREFIX}c\s[^>]*?\br=["']([A-Z]+)(\d+)[^>]*(?<!
 
 
 def element(name: str) -> re.Pattern[str]:
-    """Returns the pattern of `<name .../>` or `<name ...>...</name>`, which must not nest."""
+    """Returns the pattern of `<name .../>` or `<name ...>...</name>`, which must not nest.
+
+    In `<x:c r="A1">5</x:c>`, the group `prefix` is `x:`, `attributes` is ` r="A1"`, and `inner` 5.
+    """
     opening = rf"<(?P<prefix>{_PREFIX}){name}(?P<attributes>(?:\s[^>]*?)?)"
     closing = rf"</(?P=prefix){name}\s*>"
     return re.compile(rf"{opening}(?:/>|>(?P<inner>{_CONTENT}){closing})", re.DOTALL)
@@ -125,8 +128,8 @@ def last_row_and_column(xml: str) -> tuple[int, int]:
         letters, row = cell.groups()
         column_letters.add(letters)
         last_row = max(last_row, int(row))
-    last_column = max(Range.parse(f"{letters}1").left for letters in column_letters)
-    return last_row, last_column
+    top_cells = [Range.parse(f"{letters}1") for letters in column_letters]  # Such as AB1.
+    return last_row, max(cell.left for cell in top_cells)
 
 
 def with_edits(xml: str, edits: Iterable[Edit]) -> str:

@@ -59,6 +59,7 @@ class Workbook:
         sheets = [sheet for sheet in values.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
         self.titles = [sheet.name for sheet in sheets]
         self.visible = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
+        # One of the archive's own links leads to the ZIP member with the workbook's settings.
         links = _relationships(archive, "").values()
         self._member = next(link.member for link in links if link.kind == "officeDocument")
         self._settings = ElementTree.fromstring(archive.read(self._member))
@@ -90,6 +91,7 @@ class Workbook:
         )
 
     def _member_of(self, title: str) -> str:
+        """Returns the name of the ZIP member that holds a sheet, such as xl/worksheets/a.xml."""
         entries = self._settings.iterfind("{*}sheets/{*}sheet")  # {*} stands for any namespace.
         entry = next(entry for entry in entries if entry.get("name") == title)
         # The attribute is r:id, whose namespace differs between versions of the format.
@@ -102,6 +104,7 @@ class Workbook:
         return settings is not None and settings.get(attribute) in ("1", "true")
 
     def _uncomputed_formulas(self, xml: str) -> list[tuple[int, int]]:
+        """Returns the row and the column of each formula whose value was never computed."""
         stored = formula_values(xml)
         # XlsxWriter stores 0 for every formula, and leaves the rest to the spreadsheet.
         if self._is_set("calcPr", "fullCalcOnLoad") and set(stored.values()) == {"0"}:
@@ -139,7 +142,7 @@ def _relationships(archive: zipfile.ZipFile, member: str) -> dict[str, _Relation
 
 def _filled_rows(grid: list[list[Any]], uncomputed: list[tuple[int, int]]) -> dict[int, list[Any]]:
     """Returns the rows that are not empty, by their numbers. An empty cell is None."""
-    for row, column in uncomputed:
+    for row, column in uncomputed:  # They count from 1, and their cells are emptied.
         if row <= len(grid) and column <= len(grid[row - 1]):
             grid[row - 1][column - 1] = ""
     rows = {}

@@ -81,20 +81,22 @@ def _table_in(sheet: Sheet, expected: Collection[str]) -> Table:
     rows = [row for row in sheet.rows if row > header_row]
     header = {}
     for place, name in enumerate(sheet.rows[header_row]):
+        column = place + 1  # A sheet counts its columns from 1.
         if name is not None:
-            header[place + 1] = name
+            header[column] = name
         elif any(sheet.rows[row][place] is not None for row in rows):
-            header[place + 1] = ""
+            header[column] = ""  # It has cells, but no name.
     return Table(sheet=sheet, header_row=header_row, header=header, rows=rows)
 
 
 def _find_header_row(sheet: Sheet, expected: Collection[str]) -> int:
-    numbers = list(sheet.rows)[:ROWS_SEARCHED]
+    """Returns the header's row number. A row with one of the `expected` names is preferred."""
+    row_numbers = list(sheet.rows)[:ROWS_SEARCHED]
     texts = []
-    for number in numbers:
+    for number in row_numbers:
         texts.append(["" if cell is None else str(cell).strip() for cell in sheet.rows[number]])
     best = max(possible_headers(texts), key=lambda place: has_any_name(texts[place], expected))
-    return numbers[best]
+    return row_numbers[best]
 
 
 def _with_merged_values_repeated(sheet: Sheet, header_row: int) -> Sheet:
@@ -113,8 +115,8 @@ def _with_merged_values_repeated(sheet: Sheet, header_row: int) -> Sheet:
 def _check_uncomputed(path: Path, table: Table, needed: Collection[str]) -> list[str]:
     """Returns a note on the table's formulas that have no value, if it has any.
 
-    They are refused in a `needed` column, or if every other column has some. A last row of
-    totals only gets the note.
+    It refuses the table if such formulas are in a `needed` column, or in all the other columns.
+    But if they are only in the last row, as totals are, it gives just the note.
     """
     cells = [
         (row, column)

@@ -35,7 +35,7 @@ def read_export(path: Path, expected: Collection[str]) -> Export:
         tasks = json.loads(text)
         annotations = [annotation for task in tasks for annotation in annotations_of(task)]
         if not all(isinstance(task["data"], dict) for task in tasks):
-            raise KeyError("data")
+            raise KeyError("data")  # It is reported below, as a missing key is.
         question, notes = choose_question(str(path), annotations, expected)
         return Export(tasks=tasks, question=question, notes=notes)
     except InputError:
@@ -66,7 +66,7 @@ def consensus_id(result: Json) -> str:
 
 
 def is_consensus(task: Json, annotation: Json) -> bool:
-    """Returns whether a corrected copy added this annotation of the task."""
+    """Returns whether noisyjax added this annotation in a copy, and nobody has edited it since."""
     results = annotation["result"]
     if any(str(result.get("id")).startswith(_CONSENSUS_PREFIX) for result in results):
         return all(result.get("id") == consensus_id(result) for result in results)

@@ -13,7 +13,7 @@ from noisyjax.errors import listing
 
 
 def ground_truths(export: Export) -> tuple[dict[int, Any], list[str]]:
-    """Returns the answer of each such task by its place, and notes on marks that do not count."""
+    """Returns the answers that a person marked as ground truth, by the task's place, and notes."""
     annotations_by_task = [annotations_of(task) for task in export.tasks]
     all_annotations = itertools.chain.from_iterable(annotations_by_task)
     if all(annotation.get("ground_truth") for annotation in all_annotations):

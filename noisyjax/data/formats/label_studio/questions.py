@@ -100,7 +100,8 @@ def _results_by_question(annotations: Sequence[Json]) -> dict[str, list[Json]]:
     results_of: dict[str, list[Json]] = {}
     for annotation in annotations:
         for result in annotation["result"]:
-            if "from_name" in result or result.get("type") in _KINDS:  # A relation has no name.
+            # `from_name` is the question. A relation between two regions has none, and is skipped.
+            if "from_name" in result or result.get("type") in _KINDS:
                 results_of.setdefault(result["from_name"], []).append(result)
     return results_of
 
@@ -148,6 +149,7 @@ def _check_whole_tasks(name: str, question: Question, annotations: Sequence[Json
 
 
 def _is_for_region(result: Json) -> bool:
+    """Returns whether the result is about a part of the task, such as a span or a box."""
     return not _REGION_KEYS.isdisjoint(result["value"].keys())
 
 

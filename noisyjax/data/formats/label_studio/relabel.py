@@ -52,6 +52,7 @@ def add_consensus(
 
 
 def _new_labels(exemplars: Exemplars, old_labels: list[Any]) -> dict[int, Any]:
+    """Returns the label of each row that changes: none, a new value, or another row's old label."""
     labels: dict[int, Any] = {}
     for row, exemplar in exemplars.items():
         if exemplar is None:
@@ -68,7 +69,7 @@ def _field(data: Json, column: str) -> tuple[Json, str]:
     outer, _, rest = column.partition(".")
     if column not in data and isinstance(data.get(outer), dict):
         return _field(data[outer], rest)
-    if column not in data and outer == "data":  # The table's name for a field `id` or `label`.
+    if column not in data and outer == "data":  # A field id is the column data.id.
         return data, rest
     return data, column
 
@@ -83,7 +84,8 @@ def _change_answer(question: Question, task: Json, answer: Any) -> None:
     annotations = annotations_of(task)
     annotation = annotations[0] if annotations else _add_annotation(task)
     results = question.results(annotation)
-    if answer is None or (is_list(answer) and len(answer) == 0):
+    is_empty_list = is_list(answer) and len(answer) == 0
+    if answer is None or is_empty_list:
         annotation["result"] = [other for other in annotation["result"] if other not in results]
     elif results:
         results[0]["value"] |= question.result(answer)["value"]
@@ -98,6 +100,7 @@ def _set_consensus(question: Question, task: Json, answer: Any) -> None:
         is_checked(annotation) and question.answer(annotation) is not None
         for annotation in ground_truths
     )
+    # An earlier copy's annotation is replaced, but its answers to other questions carry over.
     earlier_results = _remove_consensus(task)
     results = [result for result in earlier_results if result.get("from_name") != question.name]
     if not is_confirmed:

@@ -72,7 +72,8 @@ def _as_names(cells: pd.Series, classes: Sequence[str]) -> pd.Series:
     """Returns the cells with names for numbers. Numbers stay if some have no name, or share one."""
     numbers = cells.explode().dropna()
     names_are_distinct = len(set(classes)) == len(classes)
-    can_be_named = names_are_distinct and numbers.isin(range(_NO_LABEL, len(classes))).all()
+    known_numbers = range(_NO_LABEL, len(classes))  # -1, and then those of the classes.
+    can_be_named = names_are_distinct and numbers.isin(known_numbers).all()
     holds_lists = cells.dtype == object and cells.map(is_list).any()
     if holds_lists:
         return cells.map(lambda cell: _tag_names(cell, classes)) if can_be_named else cells
@@ -83,7 +84,10 @@ def _as_names(cells: pd.Series, classes: Sequence[str]) -> pd.Series:
 
 def _tag_names(cell: Any, classes: Sequence[str]) -> list[str] | None:
     """Returns the names for a list of class numbers, or None if it is missing or holds a -1."""
-    if not is_list(cell) or not (np.asarray(cell, float) >= 0).all():
+    if not is_list(cell):
+        return None
+    is_class = np.asarray(cell, float) >= 0  # It is false for NaN too.
+    if not is_class.all():
         return None
     return [classes[int(number)] for number in cell]
 
@@ -128,7 +132,9 @@ def check_configurations(root: Path, schemas: Mapping[Path, pa.Schema]) -> list[
 
 
 def _is_from_hugging_face(part: Path, schema: pa.Schema) -> bool:
-    return _METADATA_KEY in (schema.metadata or {}) or bool(_SHARD.search(part.name))
+    has_its_metadata = _METADATA_KEY in (schema.metadata or {})
+    is_named_like_its_files = bool(_SHARD.search(part.name))
+    return has_its_metadata or is_named_like_its_files
 
 
 def _configuration(root: Path, part: Path) -> Path:

@@ -17,7 +17,7 @@ from noisyjax.data.formats.parquet.hugging_face import ClassNames, check_configu
 from noisyjax.data.images.photos import split_named
 from noisyjax.errors import InputError, listing
 from noisyjax.memory import check_size
-from noisyjax.storage.atomic import LOCK
+from noisyjax.storage.atomic import FIRST_LOCK
 
 SUFFIXES = (".parquet", ".pq")
 NO_VALUE = "__HIVE_DEFAULT_PARTITION__"  # The value in the name of a partition of nulls.
@@ -34,8 +34,8 @@ def read_parquet(path: Path, expected: Collection[str]) -> pd.DataFrame:
     tables = read_parts(path, parts)
     schemas = {part: table.schema for part, table in zip(parts, tables, strict=True)}
     notes = check_configurations(path, schemas)
-    partitions = pd.DataFrame([partition_values(path, part) for part in parts], dtype="str")
-    partitions = partitions.iloc[part_of_each_row(tables)]
+    by_part = pd.DataFrame([partition_values(path, part) for part in parts], dtype="str")
+    partitions = by_part.iloc[part_of_each_row(tables)]  # A row for each row of the table.
     table = joined_parts(path, tables)
     del tables  # So that each column is freed as it is converted.
 
@@ -146,13 +146,14 @@ def part_of_each_row(tables: Sequence[pa.Table]) -> np.ndarray:
 
 
 def _data_files(folder: Path) -> Iterator[Path]:
-    """Yields all files but such as _SUCCESS, checksums, a README and our own result folders."""
+    """Yields a folder's files, except _SUCCESS, checksums, a README and our own results."""
     for parent, subfolders, names in os.walk(folder):
-        is_result_folder = LOCK.format(0) in names
+        is_result_folder = FIRST_LOCK in names
         if is_result_folder:
             subfolders.clear()
             continue
-        # Changing the list in place keeps the walk out of the hidden folders.
+        # Changing the list in place keeps the walk out of the hidden folders. A partition, such as
+        # _year=2024, is never hidden.
         subfolders[:] = [
             name for name in subfolders if "=" in name or not name.startswith(_HIDDEN_PREFIXES)
         ]

@@ -25,7 +25,7 @@ from noisyjax.data.formats.parquet.parts import (
     read_parts,
 )
 from noisyjax.errors import InputError
-from noisyjax.storage.atomic import LOCK, PARTIAL
+from noisyjax.storage.atomic import FIRST_LOCK, PARTIAL
 
 FieldPath = tuple[str, ...]  # The names that lead to a field through any structs.
 
@@ -76,7 +76,7 @@ def copy_parquet_folder(source: Path, target: Path, label: str, exemplars: Exemp
 def _result_folders(parent: str, names: list[str]) -> list[str]:
     """Returns those of a folder's entries that are our own result folders."""
     folders = [name for name in names if Path(parent, name).is_dir()]
-    return [name for name in folders if Path(parent, name, LOCK.format(0)).exists()]
+    return [name for name in folders if Path(parent, name, FIRST_LOCK).exists()]
 
 
 def _replace_part(root: Path, part: _NewPart) -> None:
@@ -93,14 +93,15 @@ def _replace_part(root: Path, part: _NewPart) -> None:
 def _new_parts(root: Path, label: str, exemplars: Exemplars) -> Iterator[_NewPart]:
     """Yields the files that the parts with a new label become.
 
-    Where the labels are partitions, a row moves to a new file in its exemplar's partition.
+    Where folders such as label=cat give the labels, a changed row moves to a new file, in the
+    folder of the row whose label it takes.
     """
     parts = parts_of(root)
     tables = _relabelled(root, read_parts(root, parts), label, exemplars)
     if new_values(exemplars) and label in partition_values(root, parts[0]):
         raise InputError(f"{root} is partitioned by its labels, so a copy can take no new ones.")
     part_of_row = part_of_each_row(tables)
-    label_rows = source_rows(len(part_of_row), exemplars)
+    label_rows = source_rows(len(part_of_row), exemplars)  # Whose label each row takes, or -1.
     paths = [part.relative_to(root) for part in parts]
     label_folders = [_label_folder(path, label) for path in paths]
     taken_paths = set(paths)
@@ -116,9 +117,11 @@ def _new_parts(root: Path, label: str, exemplars: Exemplars) -> Iterator[_NewPar
         column, _, _ = old_folder.partition("=")
         no_label_folder = f"{column}={NO_VALUE}"
         folders = []
-        for exemplar in label_rows[part_of_row == place]:
-            has_label = exemplar >= 0
-            folders.append(label_folders[part_of_row[exemplar]] if has_label else no_label_folder)
+        for label_row in label_rows[part_of_row == place]:
+            if label_row < 0:
+                folders.append(no_label_folder)
+            else:
+                folders.append(label_folders[part_of_row[label_row]])
         new_folders = np.array(folders)  # The partition in which each of its rows now belongs.
         staying_rows = table.filter(new_folders == old_folder)
         yield _NewPart(original=part, relative_path=paths[place], table=staying_rows)
@@ -159,8 +162,9 @@ def _relabelled(
     if classes:
         values = [as_numbers(value, classes) for value in values]
     name = field_path[0]
+    path_in_column = field_path[1:]  # Empty, unless the labels are a field of a struct.
     rows = source_rows(len(whole), exemplars)
-    column = _take(whole[name].combine_chunks(), field_path[1:], rows, values)
+    column = _take(whole[name].combine_chunks(), path_in_column, rows, values)
 
     relabelled = []
     start = 0
@@ -184,7 +188,7 @@ def _field_paths(schema: pa.Schema) -> dict[str, FieldPath]:
     """Returns the field behind each column, by the name that the column has once it is read."""
     index_fields = (schema.pandas_metadata or {}).get("index_columns", [])
     stored_names = [name for name in schema.names if name not in index_fields]
-    empty_frame = schema.empty_table().to_pandas()
+    empty_frame = schema.empty_table().to_pandas()  # It shows what pandas calls the columns.
     frame_names = column_names(empty_frame.columns)
     frame_name_of = dict(zip(stored_names, frame_names, strict=True))
     paths = {}
@@ -210,12 +214,12 @@ def _take(column: pa.Array, path: FieldPath, rows: np.ndarray, values: list) -> 
     Args:
         column: [N].
         path: Leads from the column to that field. It is empty for the column itself.
-        rows: [N], from `source_rows`.
+        rows: [N], the row whose value each row takes, or -1 for none.
         values: The new values, which count as rows after the last.
     """
     if not path:
         extended = _with_values_appended(column, values) if values else column
-        return extended.take(pa.array(rows, mask=rows < 0))
+        return extended.take(pa.array(rows, mask=rows < 0))  # A masked row gives a null.
     fields = list(column.type)
     children = column.flatten()
     place = column.type.get_field_index(path[0])
