@@ -52,11 +52,13 @@ class AfterEmbedding:
         first_part, second_part = _cut(program.jaxpr, embedded.position + 1)
 
         run_first_part = jaxpr_as_fun(program.replace(jaxpr=first_part))
-        handed_on = list(run_first_part(*jax.tree.leaves((x, variables, key))))
+        flat_inputs = jax.tree.leaves((x, variables, key))
+        handed_on = list(run_first_part(*flat_inputs))
         for position, var in enumerate(second_part.invars):
             if var is embedded.var:
                 handed_on[position] = self._changed(handed_on[position], x.ndim)
-        outputs = jaxpr_as_fun(ClosedJaxpr(second_part, ()))(*handed_on)
+        run_second_part = jaxpr_as_fun(ClosedJaxpr(second_part, ()))
+        outputs = run_second_part(*handed_on)
         return jax.tree.unflatten(jax.tree.structure(output_shapes), outputs)
 
     def _trace(self, variables: Variables, x: Any, key: Array | None) -> tuple[ClosedJaxpr, Any]:
@@ -69,8 +71,8 @@ class AfterEmbedding:
 
     def _changed(self, embedded: Array, batch_ndim: int) -> Array:
         """Applies `change` to the embedded rows, reshaped to [B, values, 1, ...] for it."""
-        padding_axes = (1,) * (batch_ndim - 2)
-        rows = embedded.astype(jnp.float32).reshape(len(embedded), -1, *padding_axes)
+        unit_axes = (1,) * (batch_ndim - 2)  # They give the rows as many axes as the batch has.
+        rows = embedded.astype(jnp.float32).reshape(len(embedded), -1, *unit_axes)
         changed = self.change(rows)
         if changed.shape != rows.shape:
             raise TypeError(f"blend must keep the shape {rows.shape}, but gave {changed.shape}.")
@@ -101,7 +103,10 @@ def _find_embedded_rows(
 
 
 def _bottlenecks(program: Jaxpr) -> list[_Bottleneck]:
-    """Returns the bottlenecks in order. Each is, at some point, the only variable still needed."""
+    """Returns, in order, the variables that every path from the batch to the logits goes through.
+
+    Each is, at some point of the program, the only variable from the batch that is still needed.
+    """
     last_read = _last_reads(program)
     bottlenecks = []
     still_needed: set[Any] = {program.invars[0]}
@@ -118,7 +123,8 @@ def _bottlenecks(program: Jaxpr) -> list[_Bottleneck]:
 
 def _last_reads(program: Jaxpr) -> dict[Any, int]:
     """Returns, for each variable on a path from the batch to the logits, where it is last read."""
-    from_batch = reached_from(program, program.invars[:1])
+    batch = program.invars[0]
+    from_batch = reached_from(program, [batch])
     logits = program.outvars[0]
     last_read: dict[Any, int] = {logits: len(program.eqns)}
     for position in reversed(range(len(program.eqns))):
@@ -126,7 +132,7 @@ def _last_reads(program: Jaxpr) -> dict[Any, int]:
         leads_to_logits = any(var in last_read for var in equation.outvars)
         if leads_to_logits:
             for var in from_batch.intersection(variables_among(equation.invars)):
-                last_read.setdefault(var, position)
+                last_read.setdefault(var, position)  # Going backwards, the last read is met first.
     return last_read
 
 
@@ -139,7 +145,8 @@ def _cut(program: Jaxpr, position: int) -> tuple[Jaxpr, Jaxpr]:
         made_later.update(equation.outvars)
         read_later += variables_among(equation.invars)
     read_later += variables_among(program.outvars)
-    handed_on = [var for var in dict.fromkeys(read_later) if var not in made_later]
+    without_repeats = dict.fromkeys(read_later)  # Unlike a set, this keeps the order.
+    handed_on = [var for var in without_repeats if var not in made_later]
 
     debug_info = program.debug_info.with_unknown_names()  # It names the old inputs and results.
     first_part = program.replace(

@@ -121,7 +121,7 @@ def _result_contents(
         return [operands[0], Content.NOTHING]
     if name == "convert_element_type" and equation.params["new_dtype"].name == "bool":
         return [Content.NOTHING]
-    if name in _VALUE_OPERANDS:
+    if name in _VALUE_OPERANDS:  # Leave out the operands that only select, such as indices.
         operands = operands[_VALUE_OPERANDS[name]]
     content = max(operands, default=Content.NOTHING)
     if content == Content.IDS and not keeps_ids(equation):
@@ -165,6 +165,7 @@ def _follow_inside(
     operations = []
     for program in _inner_programs(equation):
         inputs = operands[_control_operand_count(equation) :]
+        # A loop's body is followed again until its inputs settle. Other programs settle at once.
         for _ in range(_LOOP_TURNS):
             flow = follow(program, inputs, keeps_ids)
             outputs = [flow.content(var) for var in program.outvars]
@@ -181,7 +182,11 @@ def _follow_inside(
 def _inputs_of_next_turn(
     equation: JaxprEqn, inputs: list[Content], outputs: list[Content]
 ) -> list[Content]:
-    """Returns the inputs of a loop's body, with what its last turn has put into its state."""
+    """Returns what the inputs of a loop's body hold, after a turn that gave these outputs.
+
+    The loop's state may hold what it held before or what came out, so it gets the higher `Content`.
+    The inputs of anything but a loop stay as they are.
+    """
     if equation.primitive.name == "scan":
         state_start = equation.params["num_consts"]
         state = outputs[: equation.params["num_carry"]]

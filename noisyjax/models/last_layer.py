@@ -32,7 +32,8 @@ def apply_with_features(
     traced, output_shapes = jax.make_jaxpr(forward, return_shape=True)(x, variables, key)
     batch_var = traced.jaxpr.invars[0]
     program = traced.replace(jaxpr=_also_returning_features(traced.jaxpr, [batch_var]))
-    *outputs, features = jaxpr_as_fun(program)(*jax.tree.leaves((x, variables, key)))
+    flat_inputs = jax.tree.leaves((x, variables, key))
+    *outputs, features = jaxpr_as_fun(program)(*flat_inputs)
     logits, buffers = jax.tree.unflatten(jax.tree.structure(output_shapes), outputs)
     return logits, buffers, features.reshape(len(x), -1).astype(jnp.float32)
 
@@ -102,7 +103,8 @@ def _call_also_returning_features(call: JaxprEqn, is_from_batch: list[bool]) -> 
     operand_types = [var.aval for var in call.invars]
     jitted_body = jax.jit(jaxpr_as_fun(new_body))
     [new_call] = jax.make_jaxpr(jitted_body)(*operand_types).eqns
-    return new_call.replace(invars=call.invars, outvars=[*call.outvars, new_call.outvars[-1]])
+    features = new_call.outvars[-1]
+    return new_call.replace(invars=call.invars, outvars=[*call.outvars, features])
 
 
 def _has_matrix_product(equation: JaxprEqn) -> bool:

@@ -67,6 +67,7 @@ def bound_variables(module: nn.Module) -> dict[ModulePath, Collections]:
 
 
 def _has_bound_part(module: nn.Module) -> bool:
+    """Returns whether the module or any within it is bound, which Linen marks by a scope."""
     if module.scope is not None:
         return True
     return any(_has_bound_part(child) for child in _submodules(module))
@@ -99,9 +100,11 @@ def _with_bound_arrays(fresh: Collections, bound: dict[ModulePath, Collections])
         bound_arrays = flatten_dict(collections)
         depth = len(module_path)
         for key in list(arrays):
+            # A key is like ("params", "encoder", "Dense_0", "kernel").
             collection = key[0]
             path = key[1:]
-            if path[:depth] != module_path:
+            is_within_module = path[:depth] == module_path
+            if not is_within_module:
                 continue
             key_in_module = (collection, *path[depth:])
             if key_in_module in bound_arrays:

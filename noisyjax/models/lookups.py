@@ -62,12 +62,15 @@ class Lookups:
             return np.ones(len(low), bool)
 
         def indices_of(row: Array) -> list[Array]:
-            variables = [jnp.zeros(array.shape, array.dtype) for array in program.in_avals[1:]]
-            return jaxpr_as_fun(program)(jnp.stack([row, row]), *variables)
+            _batch_type, *variable_types = program.in_avals
+            variables = [jnp.zeros(array.shape, array.dtype) for array in variable_types]
+            batch = jnp.stack([row, row])  # The program was traced on two rows.
+            return jaxpr_as_fun(program)(batch, *variables)
 
         def changes_an_index(column: Array, value: Array) -> Array:
             before = indices_of(jnp.asarray(row))
-            after = indices_of(jnp.asarray(row).at[..., column].set(value))
+            changed_row = jnp.asarray(row).at[..., column].set(value)
+            after = indices_of(changed_row)
             differs = [(old != new).any() for old, new in zip(before, after, strict=True)]
             return jnp.array(differs).any()
 
@@ -75,7 +78,8 @@ class Lookups:
             column, values = column_and_values
             return jax.vmap(changes_an_index, in_axes=(None, 0))(column, values)
 
-        # The last three values find a column that is constant, or whose ends fall in one bucket.
+        # `low` and `high` alone would miss a column that is constant, or whose lowest and highest
+        # values give the same index. So three more values are tried.
         values = np.column_stack([low, high, high + 1, np.zeros_like(low), np.ones_like(low)])
         changes = jax.lax.map(try_values, (np.arange(len(low)), values))  # [C, values]
         return np.asarray(changes.any(axis=1))
@@ -105,6 +109,8 @@ def find_lookups(network: Network, shape: tuple[int, ...]) -> Lookups | None:
     for lookup in lookups:
         operands = lookup.outermost.invars
         indices += [var for var in operands if flow.content(var) in _FROM_BATCH_ALONE]
+
+    # Make a copy of the program that returns those indices in place of the logits.
     debug_info = program.jaxpr.debug_info.with_unknown_names()
     to_indices = program.jaxpr.replace(outvars=indices, debug_info=debug_info)
     return Lookups(
@@ -125,6 +131,7 @@ def follow_ids(program: ClosedJaxpr, variables: Variables) -> Flow:
 
 
 def _keeps_ids(equation: JaxprEqn) -> bool:
+    """Returns whether the equation's result still holds ids, if its operands do."""
     if only_moves(equation) or equation.primitive.name in _OPERATIONS_ON_IDS:
         return True
     result: Any = equation.outvars[0].aval
@@ -135,9 +142,10 @@ def _index_content(operation: Operation) -> Content:
     """Returns what the operation's index holds. An operation that is no look-up has NOTHING."""
     name = operation.equation.primitive.name
     if name in ("gather", "dynamic_slice"):
-        indices = operation.operands[1:]
+        indices = operation.operands[1:]  # All that follows the table.
     elif name.startswith("scatter"):  # As in counting the ids of a row.
-        indices = operation.operands[1:2]
+        _table, index, _updates = operation.operands
+        indices = [index]
     elif name == "eq" and _is_one_hot(operation):
         indices = operation.operands
     else:
@@ -146,7 +154,11 @@ def _index_content(operation: Operation) -> Content:
 
 
 def _is_one_hot(comparison: Operation) -> bool:
-    """Returns whether each value is compared with a whole list of constants."""
+    """Returns whether each value is compared with a whole list of constants.
+
+    One-hot encoding does that, as in `x[..., None] == jnp.arange(count)`.
+    """
+    # Exactly one side must be constant, and so hold NOTHING of the batch.
     if comparison.operands.count(Content.NOTHING) != 1:
         return False
     constant_side = comparison.operands.index(Content.NOTHING)

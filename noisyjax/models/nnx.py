@@ -42,7 +42,8 @@ class _NnxNetwork:
 
     def apply(self, variables: Variables, x: Array, key: Array | None) -> tuple[Array, Any]:
         train = key is not None
-        # A new module carries this step's random streams. Its own weights compile to nothing.
+        # A new module is built only for its graph and this step's random streams. Its weights are
+        # never used, so the compiler drops their initialisation.
         rngs = nnx.Rngs(0 if key is None else key)
         fresh = _take_apart(self.build(rngs))
         module = nnx.merge(

@@ -47,14 +47,16 @@ def _random_outputs(forward: Callable[..., Any], params: Any, buffers: Any, x: A
     generator = np.random.default_rng(0)
 
     def random_like(array: Any) -> np.ndarray:
-        values = np.resize(generator.standard_normal(_DISTINCT_VALUES, np.float32), array.shape)
+        draws = generator.standard_normal(_DISTINCT_VALUES, np.float32)
+        values = np.resize(draws, array.shape)  # It repeats them as often as needed.
         fan_in = np.prod(array.shape[:-1])
         return (values / np.sqrt(fan_in)).astype(array.dtype)
 
     ones = jax.tree.map(lambda array: np.ones(array.shape, array.dtype), buffers)
     outputs = []
     for _ in range(_TRIALS):
-        output = forward(jax.tree.map(random_like, params), ones, random_like(x))
+        random_params = jax.tree.map(random_like, params)
+        output = forward(random_params, ones, random_like(x))
         outputs.append(np.asarray(output, np.float32))
     return np.concatenate(outputs)
 
@@ -77,6 +79,7 @@ class EndsInSoftmax:
     def apply(self, variables: Variables, x: Array, key: Array | None) -> tuple[Array, Any]:
         output, buffers = self.inner.apply(variables, x, key)
         train = key is not None
-        if train in self.modes:
+        gives_probabilities = train in self.modes
+        if gives_probabilities:
             output = jnp.log(jnp.maximum(output, _SMALLEST_PROBABILITY))
         return output, buffers

@@ -55,7 +55,7 @@ def as_network(
 
     network = _checked_user_network(model, shape, classes)
     takes_ids = find_lookups(network, shape) is not None
-    softmax_modes = []
+    softmax_modes = []  # The values of `train` under which it returns probabilities.
     for train in (True, False):
         output = _output_kind(network, shape, train, takes_ids)
         if output == "softmax":
@@ -175,7 +175,8 @@ def _on_accepted_input_type(
     try:
         return on_integers, _output_shape(on_integers, shape)
     except Exception:
-        if "integer" in str(error_on_floats):  # It does want integers, and has another fault.
+        wants_integers = "integer" in str(error_on_floats)
+        if wants_integers:  # Then this second error names its real fault.
             raise
     raise error_on_floats
 

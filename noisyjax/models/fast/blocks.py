@@ -68,7 +68,7 @@ def block_ending_at(last: JaxprEqn, producers: Mapping[Any, JaxprEqn]) -> BlockE
             return None
         chain.insert(0, producers[operands[0]])
 
-    conv, add_bias, third, fourth = chain
+    conv, add_bias, third, fourth = chain  # The last two are the pool and the ReLU, in any order.
     if conv.primitive.name != "conv_general_dilated" or add_bias.primitive.name != "add":
         return None
     if third.primitive.name == "reduce_window_max":
@@ -84,6 +84,7 @@ def _is_relu(equation: JaxprEqn) -> bool:
     """Returns whether it is a call of `jax.nn.relu`, which is no primitive of its own."""
     if equation.primitive.name != "custom_jvp_call" or len(equation.invars) != 1:
         return False
+    # Trace the real one on the same operand, and compare the two programs as text.
     [relu] = jax.make_jaxpr(jax.nn.relu)(equation.invars[0].aval).eqns
     return str(equation.params["call_jaxpr"]) == str(relu.params["call_jaxpr"])
 

@@ -50,8 +50,11 @@ def in_chunks(
             )
 
         by_row, sums = so_far
-        chunk_by_row, chunk_sums = function(*[read(array) for array in arrays])
-        return jax.tree.map(write, by_row, chunk_by_row), jax.tree.map(jnp.add, sums, chunk_sums)
+        chunk = [read(array) for array in arrays]
+        chunk_by_row, chunk_sums = function(*chunk)
+        by_row = jax.tree.map(write, by_row, chunk_by_row)
+        sums = jax.tree.map(jnp.add, sums, chunk_sums)
+        return by_row, sums
 
     def zeros_for_all_rows(of_chunk: Any) -> Array:
         return jnp.zeros((padded_count, *of_chunk.shape[1:]), of_chunk.dtype)
@@ -65,7 +68,10 @@ def in_chunks(
 
 
 def _chunk_count(row_count: int, values_per_row: int, weight_count: int) -> int:
-    """Returns the fewest chunks that fit the cache, or up to twice that to split rows evenly."""
+    """Returns how many chunks to split the rows into, so that each fits the cache.
+
+    A count that divides the rows evenly is preferred, if it is less than twice the fewest.
+    """
     values_per_chunk = max(_CACHED_VALUES, weight_count)
     rows_per_chunk = max(round(values_per_chunk / values_per_row), 1)
     fewest = math.ceil(row_count / rows_per_chunk)

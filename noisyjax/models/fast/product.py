@@ -26,6 +26,7 @@ def _backward(
     precision: PrecisionLike, operands: tuple[Array, Array], grad: Array
 ) -> tuple[Array, Array]:
     a, b = operands
+    # This is `grad @ b.mT`, without the transpose.
     a_grad = jnp.einsum("...ik,...jk->...ij", grad, b, precision=precision)
     b_grad = jnp.matmul(a.mT, grad, precision=precision)
     return a_grad, b_grad

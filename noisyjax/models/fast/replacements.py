@@ -53,10 +53,12 @@ def convolution(x: Any, kernel: Any, *, with_winograd: bool, **params: Any) -> R
     )
     output_sizes = [axis.outputs for axis in window]
     is_empty = min(x.size, kernel.size, *output_sizes) < 1
-    if params["batch_group_count"] > 1 or not window or is_empty:
+    has_batch_groups = params["batch_group_count"] > 1
+    if has_batch_groups or not pixel_axes or is_empty:
         return None
     layer = _best_layer(window, x.shape[channel_axis], kernel.shape[in_feature_axis], with_winograd)
-    if layer is direct and math.prod(output_sizes) * tap_count(window) > _MAX_TABLE_ENTRIES:
+    pixel_table_size = math.prod(output_sizes) * tap_count(window)
+    if layer is direct and pixel_table_size > _MAX_TABLE_ENTRIES:
         return None
 
     output_type = params["preferred_element_type"] or x.dtype
@@ -71,7 +73,8 @@ def convolution(x: Any, kernel: Any, *, with_winograd: bool, **params: Any) -> R
     def convolve(x: Array, kernel: Array) -> Array:
         x = x.transpose(batch_axis, *pixel_axes, channel_axis).astype(working_type)
         kernel = kernel.transpose(*tap_axes, in_feature_axis, out_feature_axis).astype(working_type)
-        y = layer(window, x, kernel.reshape(-1, *kernel.shape[-2:]))
+        kernel = kernel.reshape(-1, *kernel.shape[-2:])  # All the taps go on one axis.
+        y = layer(window, x, kernel)
         return y.astype(output_type).transpose(to_output_layout)
 
     return convolve
@@ -101,7 +104,9 @@ def pool(kind: str, x: Any, **params: Any) -> Replacement | None:
     start = pooled_axes[0]
     end = pooled_axes[-1] + 1
     window = all_axes[start:end]
-    layer_shape = (math.prod(x.shape[:start]), *x.shape[start:end], math.prod(x.shape[end:]))
+    batch = math.prod(x.shape[:start])
+    channels = math.prod(x.shape[end:])
+    layer_shape = (batch, *x.shape[start:end], channels)
 
     def pooled(x: Array) -> Array:
         x = x.reshape(layer_shape)
@@ -134,7 +139,8 @@ def _best_layer(
     window: Window, channels: int, channels_per_group: int, with_winograd: bool
 ) -> _Layer:
     """Returns the fastest layer for a convolution."""
-    if channels_per_group < channels:
+    is_grouped = channels_per_group < channels
+    if is_grouped:
         if channels_per_group == 1 and _suits_shifted_images(window):
             return _depthwise
         return direct
@@ -187,4 +193,5 @@ def _suits_winograd(window: Window) -> bool:
         is_dense = axis.stride == 1 and axis.dilation == 1 and axis.input_dilation == 1
         if not is_dense or axis.taps > _MAX_WINOGRAD_TAPS:
             return False
-    return products_per_output(window) <= _MAX_WINOGRAD_SHARE * tap_count(window)
+    plain_products = tap_count(window)
+    return products_per_output(window) <= _MAX_WINOGRAD_SHARE * plain_products

@@ -34,11 +34,12 @@ def rewritten(function: Callable[..., Any], with_winograd: bool = True) -> Calla
 
     def call(*arrays: Any) -> Any:
         program, output_shapes = jax.make_jaxpr(function, return_shape=True)(*arrays)
-        # Dense layers are replaced only at the top, where no rule of the user's depends on them.
+        # Dense layers are replaced only at the top level, outside the user's derivative rules.
         equations = [_rewrite_if_dense(equation) for equation in program.eqns]
         program = program.replace(jaxpr=program.jaxpr.replace(eqns=equations))
         program = _rewrite_programs_in(program, with_winograd)
-        outputs = jaxpr_as_fun(program)(*jax.tree.leaves(arrays))
+        run = jaxpr_as_fun(program)
+        outputs = run(*jax.tree.leaves(arrays))
         return jax.tree.unflatten(jax.tree.structure(output_shapes), outputs)
 
     return call
@@ -91,9 +92,11 @@ def _rewrite_equations(program: Jaxpr, with_winograd: bool) -> list[JaxprEqn]:
     equations = []
     for equation in program.eqns:
         if id(equation) in blocks:  # One call takes the place of the block's last equation.
-            x, kernel = blocks[id(equation)].conv.invars
-            _, bias = blocks[id(equation)].add_bias.invars
-            equations.append(_as_call(block, equation.replace(invars=[x, kernel, bias])))
+            block_equations = blocks[id(equation)]
+            x, kernel = block_equations.conv.invars
+            _, bias = block_equations.add_bias.invars
+            with_block_inputs = equation.replace(invars=[x, kernel, bias])
+            equations.append(_as_call(block, with_block_inputs))
         elif id(equation) not in ids_in_blocks:
             equations.append(_rewrite_equation(equation, producers, with_winograd))
     return equations
@@ -143,7 +146,8 @@ def _rewrite_if_batch_norm(multiplication: JaxprEqn, producers: Mapping[Any, Jax
     if _operation_behind(centred, producers) != "sub":
         return multiplication
     x, mean = producers[centred].invars
-    # Raw inputs may lie so far from zero that the stand-in would lose their digits.
+    # Take only a convolution's output, or a sum such as its bias makes. Raw inputs may lie so far
+    # from zero that the stand-in would lose their digits.
     if _operation_behind(x, producers) not in (_CONVOLUTION, "add"):
         return multiplication
 
@@ -168,7 +172,10 @@ def _operation_behind(operand: Any, producers: Mapping[Any, JaxprEqn]) -> str | 
 def _fast_layer(
     name: str, operand_types: tuple[Any, ...], with_winograd: bool, backend: str, **params: Any
 ) -> Callable[..., Any] | None:
-    """Returns a jitted stand-in for a convolution or a pool, if there is one."""
+    """Returns a jitted stand-in for a convolution or a pool, if there is one.
+
+    `name` and `params` are those of its equation.
+    """
     if not jnp.issubdtype(operand_types[0].dtype, jnp.floating):
         layer = None
     elif name in _POOL_KINDS:

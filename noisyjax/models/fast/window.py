@@ -48,7 +48,8 @@ class Axis(NamedTuple):
     @property
     def outputs(self) -> int:
         """The length of the output."""
-        return (self.input_span + sum(self.padding) - self.kernel_span) // self.stride + 1
+        padded_length = self.input_span + sum(self.padding)
+        return (padded_length - self.kernel_span) // self.stride + 1
 
     @property
     def output_span(self) -> int:
@@ -57,15 +58,18 @@ class Axis(NamedTuple):
 
     def pixels_read(self) -> np.ndarray:
         """Returns [outputs, taps], the pixel under each tap of each output, or NOWHERE."""
-        starts = np.arange(self.outputs) * self.stride - self.padding[0]
-        positions = starts[:, None] + np.arange(self.taps) * self.dilation
-        pixel, offset = np.divmod(positions, self.input_dilation)
-        is_on_a_pixel = (offset == 0) & (pixel >= 0) & (pixel < self.size)
+        window_starts = np.arange(self.outputs) * self.stride - self.padding[0]
+        tap_offsets = np.arange(self.taps) * self.dilation
+        positions = window_starts[:, None] + tap_offsets
+        # An input dilation puts gaps between the pixels. A position in a gap has a remainder.
+        pixel, remainder = np.divmod(positions, self.input_dilation)
+        is_on_a_pixel = (remainder == 0) & (pixel >= 0) & (pixel < self.size)
         return np.where(is_on_a_pixel, pixel, NOWHERE)
 
     def transposed(self) -> "Axis":
         """Returns the window from the outputs' gradient to the inputs', with reversed taps."""
-        padded_length = self.input_span + self.kernel_span - 1  # It gives `size` outputs.
+        # The gradient is padded to the length over which the window has `size` outputs.
+        padded_length = self.input_span + self.kernel_span - 1
         before = self.kernel_span - 1 - self.padding[0]
         after = padded_length - self.output_span - before
         return Axis(
@@ -102,7 +106,8 @@ def pixels_read(window: Window) -> np.ndarray:
         earlier = pixels[:, None, :, None]
         along_axis = axis.pixels_read()[None, :, None, :]
         is_nowhere = (earlier == NOWHERE) | (along_axis == NOWHERE)
-        combined = np.where(is_nowhere, NOWHERE, earlier * axis.size + along_axis)
+        row_major_numbers = earlier * axis.size + along_axis
+        combined = np.where(is_nowhere, NOWHERE, row_major_numbers)
         pixels = combined.reshape(len(pixels) * axis.outputs, -1)
     return pixels
 

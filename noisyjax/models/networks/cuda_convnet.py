@@ -52,7 +52,9 @@ class CudaConvnet(nn.Module):
 
 def _pool_padding(x: Array) -> list[tuple[int, int]]:
     """Returns padding after each side of the image, so that a pool halves it, rounding up."""
-    return [(0, 1 + side % 2) for side in x.shape[1:3]]
+    _, height, width, _ = x.shape
+    # The last 3x3 window hangs over an even side by one pixel, and over an odd side by two.
+    return [(0, 1 + height % 2), (0, 1 + width % 2)]
 
 
 def _mean_pool(x: Array) -> Array:

@@ -32,7 +32,8 @@ class ResNet(nn.Module):
         x = nn.relu(_norm(x, train))
         for stage, (width, depth) in enumerate(zip(self.widths, self.depths, strict=True)):
             for number in range(depth):
-                stride = 2 if stage > 0 and number == 0 else 1
+                starts_a_later_stage = stage > 0 and number == 0
+                stride = 2 if starts_a_later_stage else 1
                 x = block(x, width, stride, train)
         x = x.mean(axis=(1, 2))
         return nn.Dense(self.classes, kernel_init=_KERNEL_INIT)(x)

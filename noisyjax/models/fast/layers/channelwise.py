@@ -47,7 +47,8 @@ def _depthwise_backward(
     weights = jnp.pad(kernel, [(0, 1), (0, 0)])  # NOWHERE is -1, and so picks this row of zeros.
 
     def contribution(tap: np.ndarray, grad: Array) -> Array:
-        return weights[tap[..., 0]] * grad  # The weights' channels replace the last axis of `tap`.
+        tap_weights = weights[tap[..., 0]]  # `tap` is [..., 1], and this is [..., C].
+        return tap_weights * grad
 
     return _spread_to_pixels(window, contribution, [grad]), kernel_grad
 
@@ -55,7 +56,7 @@ def _depthwise_backward(
 def _depthwise_kernel_grad(window: Window, padded_x: Array, grad: Array) -> Array:
     """Returns [T, C]: for each tap, its shifted image times `grad`, summed over rows and pixels."""
     height = window[0].outputs
-    # Take as many bands of equal height as are allowed.
+    # Cut the image into as many horizontal bands of equal height as are allowed.
     band_count = max(count for count in range(1, _MAX_BANDS + 1) if height % count == 0)
 
     def band_sums(x: Array, grad: Array) -> list[Array]:
@@ -70,10 +71,10 @@ def _depthwise_kernel_grad(window: Window, padded_x: Array, grad: Array) -> Arra
     def sum_chunk(x: Array, grad: Array) -> tuple[None, list[Array]]:
         return None, unfused(band_sums, x, grad)
 
-    values_per_row = 2 * padded_x.size // len(padded_x)
+    values_per_row = 2 * padded_x.size // len(padded_x)  # A row's image, and its gradient.
     _, sums_by_tap = in_chunks(sum_chunk, (padded_x, grad), values_per_row)
     channels = grad.shape[-1]
-    by_pixel = jnp.stack(sums_by_tap).reshape(tap_count(window), -1, channels)
+    by_pixel = jnp.stack(sums_by_tap).reshape(tap_count(window), -1, channels)  # [T, pixels, C]
     return by_pixel.sum(axis=1)
 
 
@@ -92,6 +93,8 @@ def _sum_pool_forward(window: Window, x: Array) -> tuple[Array, None]:
 
 
 def _sum_pool_backward(window: Window, _saved: None, grad: Array) -> tuple[Array]:
+    """Gives each output's gradient to every pixel under its window."""
+
     def contribution(tap: np.ndarray, grad: Array) -> Array:
         return jnp.where(tap == NOWHERE, 0, grad)
 
@@ -123,6 +126,8 @@ def _max_pool_forward(window: Window, x: Array) -> tuple[Array, Array]:
 
 
 def _max_pool_backward(window: Window, winner: Array, grad: Array) -> tuple[Array]:
+    """Gives each output's gradient to the pixel under its winning tap."""
+
     def contribution(tap: np.ndarray, winner: Array, grad: Array) -> Array:
         return jnp.where(tap == winner, grad, 0)
 
@@ -151,6 +156,7 @@ def _spread_to_pixels(
         output_arrays: Arrays of the output's shape, from which those `values` come.
         keep_unfused: Whether to compute the sum in loops of its own.
     """
+    # The blocks cover the image and the padding before it.
     block_counts = [math.ceil((axis.padding[0] + axis.size) / axis.stride) for axis in window]
     # A window that slides over the outputs, and has under its taps those that reach one block.
     output_window = tuple(
@@ -167,6 +173,7 @@ def _spread_to_pixels(
         for taps, *values in zip(_taps_over_block(window), *shifted, strict=True):
             if (taps == NOWHERE).all():  # A dilated window may pass a whole block by.
                 continue
+            # These broadcast together: the values vary by block, and the taps by place in a block.
             values_by_block = [jnp.expand_dims(value, stride_axes) for value in values]
             taps_by_place = np.expand_dims(taps, (0, *block_axes, -1))
             terms.append(contribution(taps_by_place, *values_by_block))
@@ -192,21 +199,26 @@ def _blocks_per_window(axis: Axis) -> int:
 def _outputs_reaching_blocks(axis: Axis, block_count: int) -> Axis:
     """Returns a window over the outputs. At each block, its taps are the outputs that reach it."""
     reach = _blocks_per_window(axis)
-    return Axis(size=axis.outputs, taps=reach, padding=(reach - 1, block_count - axis.outputs))
+    # Block b is reached by the outputs from b - reach + 1 to b. Padding fills in for missing ones.
+    before = reach - 1
+    after = block_count - axis.outputs
+    return Axis(size=axis.outputs, taps=reach, padding=(before, after))
 
 
 def _taps_over_block(window: Window) -> list[np.ndarray]:
     """Returns, for each output that reaches a block, the tap over each of the block's pixels.
 
-    Each array has the shape of the strides. The earliest output comes first, and the block lies
-    under the last part of that output's window.
+    A block is a piece of the padded image, one stride long on each axis, and each array has that
+    shape. The earliest output comes first: the block lies under the last part of its window.
     """
+    # Lay out one window, rounded up to whole blocks, with each tap's number at its place.
     shape = [_blocks_per_window(axis) * axis.stride for axis in window]
     tap_numbers = np.full(shape, NOWHERE, np.int8)
     tap_positions = tuple(slice(0, axis.kernel_span, axis.dilation) for axis in window)
     kernel_shape = [axis.taps for axis in window]
     tap_numbers[tap_positions] = np.arange(tap_count(window)).reshape(kernel_shape)
 
+    # Cut that window into blocks, from the last to the first.
     parts_by_axis = []
     for axis, length in zip(window, shape, strict=True):
         starts = reversed(range(0, length, axis.stride))

@@ -34,10 +34,10 @@ def direct(window: Window, x: Array, kernel: Array) -> Array:
     pixels = pixels_read(window)
     phases = _phases(window, pixels)
     # A phase is a set of outputs that use the same taps, and so the same part of the kernel.
-    matrices = [  # Each is [G, the phase's taps * C / G, O / G].
-        kernel[phase.taps].reshape(-1, groups, features // groups).swapaxes(0, 1)
-        for phase in phases
-    ]
+    matrices = []
+    for phase in phases:
+        phase_kernel = kernel[phase.taps].reshape(-1, groups, features // groups)
+        matrices.append(phase_kernel.swapaxes(0, 1))  # [G, the phase's taps * C / G, O / G]
     # Where each output lies among the phases' results. One that reads only padding is in no phase.
     outputs_by_phase = np.concatenate([phase.outputs for phase in phases])
     result_positions = np.full(len(pixels), NOWHERE)
@@ -50,8 +50,10 @@ def direct(window: Window, x: Array, kernel: Array) -> Array:
             phase_pixels = pixels[phase.outputs][:, phase.taps]  # [its outputs, its taps]
             patches = _patches(x, phase_pixels, groups)
             by_group = patches @ matrix  # [G, B * its outputs, O / G]
-            results.append(by_group.swapaxes(0, 1).reshape(len(x), -1, features))
-        y = _gather_pixels(jnp.concatenate(results, axis=1), result_positions)
+            by_output = by_group.swapaxes(0, 1).reshape(len(x), -1, features)  # [B, its outputs, O]
+            results.append(by_output)
+        in_phase_order = jnp.concatenate(results, axis=1)
+        y = _gather_pixels(in_phase_order, result_positions)
         return y.reshape(len(x), *output_sizes, features), None
 
     patch_pixels = sum(len(phase.outputs) * len(phase.taps) for phase in phases)
@@ -70,14 +72,17 @@ def _forward(window: Window, x: Array, kernel: Array) -> tuple[Array, tuple[Arra
 
 
 def _backward(window: Window, saved: tuple[Array, Array], grad: Array) -> tuple[Array, Array]:
+    """Returns the gradients of `x` and of the kernel."""
     x, kernel = saved
     taps, group_channels, features = kernel.shape
     groups = x.shape[-1] // group_channels
     pixels = pixels_read(window)
 
     def sum_chunk(x: Array, grad: Array) -> tuple[None, Array]:
+        """Returns no results by row, and the gradient of each group's matrix."""
         grad_by_group = grad.reshape(-1, groups, features // groups).swapaxes(0, 1)
-        return None, jnp.einsum("gnc,gno->gco", _patches(x, pixels, groups), grad_by_group)
+        patches = _patches(x, pixels, groups)  # [G, B * N, T * C / G]
+        return None, jnp.einsum("gnc,gno->gco", patches, grad_by_group)
 
     _, matrix_grad = _in_chunks_if_worthwhile(
         sum_chunk,
@@ -135,10 +140,10 @@ def _gather_pixels(x: Array, pixels: np.ndarray) -> Array:
         return all_pixels
 
     # NOWHERE reads one more pixel, of zeros, that is put after those of all the images.
-    image_starts = image_size * jnp.arange(row_count)[:, None]
+    image_starts = image_size * jnp.arange(row_count)[:, None]  # [B, 1]
     indices = jnp.where(pixels == NOWHERE, len(all_pixels), pixels + image_starts)
-    zero_pixels = 1 if NOWHERE in pixels else 0
-    all_pixels = jnp.pad(all_pixels, [(0, zero_pixels), (0, 0)])
+    added_pixel_count = 1 if NOWHERE in pixels else 0
+    all_pixels = jnp.pad(all_pixels, [(0, added_pixel_count), (0, 0)])
 
     def gather(all_pixels: Array, indices: Array) -> Array:
         return all_pixels.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)

@@ -15,11 +15,11 @@ from noisyjax.models.fast.layers.pool import CORNERS, overhang_mask, pool_bias_r
 
 
 def patch_conv_pool(x: Array, kernel: Array, bias: Array) -> Array:
-    """Returns a block's result [h, w, O, B], from x [H, W, C, B], a kernel [S, S, C, O] and [O].
+    """Returns a block's pooled result [h, w, O, B], from x [H, W, C, B].
 
-    S must be odd. The four outputs under a pool window read one patch of S + 1 pixels a side.
-    Placing the kernel at its four offsets in that patch computes them together, from a quarter as
-    many patches.
+    The kernel is [S, S, C, O] with an odd S, and the bias is [O]. The four outputs under a pool
+    window read one patch of S + 1 pixels a side. Placing the kernel at its four offsets in that
+    patch computes them together, from a quarter as many patches.
     """
     height, width, _, batch = x.shape
     features = kernel.shape[-1]
@@ -30,7 +30,8 @@ def patch_conv_pool(x: Array, kernel: Array, bias: Array) -> Array:
     strips = _strips(x, radius)
     weights = unfused(_at_four_offsets, kernel)
     mask = overhang_mask(height, width)
-    # The pool's loops vectorise best over the batch alone, so each column counts as a channel.
+    # The pool's loops vectorise best over the batch alone. So a row of w windows with O channels is
+    # pooled as one window with O * w channels, each of which needs its bias.
     biases = jnp.repeat(bias, pooled_width)
 
     @jax.checkpoint  # The backward pass slices again, which is cheaper than keeping the patches.
@@ -43,7 +44,8 @@ def patch_conv_pool(x: Array, kernel: Array, bias: Array) -> Array:
         """Returns [w, O, B], one row of the result."""
         corners = convolve(row)
         if mask is not None:
-            row_mask = jnp.asarray(mask.swapaxes(2, 3), corners.dtype)[row]  # [2, 2, w]
+            masks_by_row = jnp.asarray(mask.swapaxes(2, 3), corners.dtype)  # [h, 2, 2, w]
+            row_mask = masks_by_row[row]
             corners = corners.reshape(CORNERS, features, pooled_width, batch)
             corners = corners + row_mask.reshape(CORNERS, 1, pooled_width, 1)
         pooled = pool_bias_relu(corners, biases, pooled_size=(1, 1), mask=None)
@@ -66,6 +68,7 @@ def _strips(x: Array, radius: int) -> Array:
     strip_count = (height + 1) // 2 + radius
     pooled_width = (width + 1) // 2
 
+    # Pad by the kernel's radius, and by one more pixel after an odd side.
     margins = [(radius, radius + height % 2), (radius, radius + width % 2), (0, 0), (0, 0)]
     # The barriers keep the transpose and the scaling of `x` from being redone for every patch.
     padded = jax.lax.optimization_barrier(jnp.pad(x, margins))
@@ -74,7 +77,8 @@ def _strips(x: Array, radius: int) -> Array:
     pairs = jax.lax.optimization_barrier(pairs)
     # A patch is radius + 1 of those pairs wide.
     shifted = [pairs[:, :, start : start + pooled_width] for start in range(radius + 1)]
-    return jnp.stack(shifted, axis=1).reshape(strip_count, -1, pooled_width * batch)
+    by_pixel_row = jnp.stack(shifted, axis=1)  # [padded rows, radius + 1, 2 * C, w, B]
+    return by_pixel_row.reshape(strip_count, -1, pooled_width * batch)
 
 
 def _at_four_offsets(kernel: Array) -> Array:
@@ -83,5 +87,5 @@ def _at_four_offsets(kernel: Array) -> Array:
     for down, right in itertools.product((0, 1), repeat=2):
         margins = [(down, 1 - down), (right, 1 - right), (0, 0), (0, 0)]
         placed.append(jnp.pad(kernel, margins))
-    all_four = jnp.concatenate(placed, axis=-1)
+    all_four = jnp.concatenate(placed, axis=-1)  # [S + 1, S + 1, C, 4 * O]
     return all_four.reshape(-1, all_four.shape[-1]).T

@@ -14,6 +14,7 @@ from jax import Array
 from noisyjax.models.fast.fusion import unfused
 
 CORNERS = 4
+_TOP_LEFT, _TOP_RIGHT, _BOTTOM_LEFT, _BOTTOM_RIGHT = range(CORNERS)
 _INACTIVE = CORNERS  # It stands in place of the winning corner, where the ReLU gives zero.
 
 _Shape = tuple[int, ...]
@@ -56,6 +57,8 @@ def pool_bias_relu(
 
 @partial(jax.custom_vjp, nondiff_argnums=(0, 1))
 def _pool(z_shape: _Shape, windows_shape: _Shape, z: Array, bias: Array) -> Array:
+    """Returns relu(max-pool(z) + bias). Only the backward rule needs `z_shape`."""
+
     def outputs_alone(z: Array, bias: Array) -> Array:
         outputs, _ = _outputs_and_winners(windows_shape, z, bias)
         return outputs
@@ -78,22 +81,27 @@ def _outputs_and_winners(windows_shape: _Shape, z: Array, bias: Array) -> tuple[
     outputs = jnp.maximum(maxima + bias[None, None, :, None], 0)
 
     # Going from the last corner to the first lets the first of equal corners win.
-    has_maximum = [corner == maxima for corner in (top_left, top_right, bottom_left)]
-    winner = jnp.where(has_maximum[2], 2, 3)
-    winner = jnp.where(has_maximum[1], 1, winner)
-    winner = jnp.where(has_maximum[0], 0, winner)
+    top_left_wins = top_left == maxima
+    top_right_wins = top_right == maxima
+    bottom_left_wins = bottom_left == maxima
+    winner = jnp.where(bottom_left_wins, _BOTTOM_LEFT, _BOTTOM_RIGHT)
+    winner = jnp.where(top_right_wins, _TOP_RIGHT, winner)
+    winner = jnp.where(top_left_wins, _TOP_LEFT, winner)
     return outputs, jnp.where(outputs > 0, winner, _INACTIVE).astype(jnp.int8)
 
 
 def _backward(
     z_shape: _Shape, windows_shape: _Shape, winner: Array, grad: Array
 ) -> tuple[Array, Array]:
+    """Returns the gradients of `z` and of the bias. `winner` and `grad` are both [h, w, O, B]."""
+
     def gradients(winner: Array, grad: Array) -> tuple[Array, Array]:
         by_corner = [jnp.where(winner == corner, grad, 0) for corner in range(CORNERS)]
         # Stacking vectorises on a CPU, where one broadcast comparison does not.
-        top = jnp.stack(by_corner[:2], axis=2)
+        top = jnp.stack(by_corner[:2], axis=2)  # [h, w, 2, O, B]
         bottom = jnp.stack(by_corner[2:], axis=2)
-        z_grad = jnp.stack([top, bottom], axis=1).reshape(z_shape)
+        windows_grad = jnp.stack([top, bottom], axis=1)  # [h, 2, w, 2, O, B]
+        z_grad = windows_grad.reshape(z_shape)
         bias_grad = jnp.where(winner == _INACTIVE, 0, grad).sum(axis=(0, 1, 3))
         return z_grad, bias_grad
 

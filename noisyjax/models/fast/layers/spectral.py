@@ -26,15 +26,19 @@ _EXACT = jax.lax.Precision.HIGHEST  # Accelerators round float32 products by def
 
 
 def is_spectral_faster(height: int, width: int) -> bool:
-    """Returns whether the transform pays for images of this size.
+    """Returns whether a convolution by Fourier transform is the faster one for this image size.
 
-    Its cost for each pixel grows with the side, and an accelerator has matrix units to fill.
+    Its cost for each pixel grows with the side. An accelerator does better with other methods,
+    whose larger products fill its matrix units.
     """
     return jax.default_backend() == "cpu" and max(height, width) <= _LARGEST_SIDE
 
 
 def spectral_conv_pool(x: Array, kernel: Array, bias: Array) -> Array:
-    """Returns a block's pooled result [h, w, O, B], from x [H, W, C, B], [S, S, C, O] and [O]."""
+    """Returns a block's pooled result [h, w, O, B], from x [H, W, C, B].
+
+    The kernel is [S, S, C, O], and the bias [O].
+    """
     height, width = x.shape[:2]
     pooled_height = (height + 1) // 2
     pooled_width = (width + 1) // 2
@@ -45,7 +49,10 @@ def spectral_conv_pool(x: Array, kernel: Array, bias: Array) -> Array:
 
 
 def spectral(window: Window, x: Array, kernel: Array) -> Array:
-    """Returns the 5x5 SAME convolution [B, H, W, O] of x [B, H, W, C] with a kernel [25, C, O]."""
+    """Returns the 5x5 SAME convolution [B, H, W, O] of x [B, H, W, C] with a kernel [25, C, O].
+
+    `window` is not read. It is there so that all layers take the same arguments.
+    """
     batch, height, width, _ = x.shape
     batch_last = x.transpose(1, 2, 3, 0)
     square_kernel = kernel.reshape(5, 5, *kernel.shape[1:])
@@ -61,7 +68,8 @@ def _convolve(x: Array, kernel: Array, output_height: int, output_width: int) ->
         kernel = kernel.astype(jnp.float32)
     height, width, _, batch = x.shape
 
-    # Each period is longer than the image by at least the kernel's radius, so only padding wraps.
+    # A Fourier transform treats the image as periodic. The periods, 2 * F down and G across, exceed
+    # the image by at least the kernel's radius, so that only the padding wraps around.
     radius = kernel.shape[0] // 2
     down_count = (height + radius + 1) // 2
     across_count = width + radius
@@ -70,16 +78,21 @@ def _convolve(x: Array, kernel: Array, output_height: int, output_width: int) ->
     pair_count = down_count * across_count
     mixing = _kernel_spectrum(kernel, down, across)
 
-    # Transform the images.
+    # Transform the images, first down the rows and then across the columns.
     z = _multiply(_down_matrix(down, height), x.reshape(height, -1))
-    z = _multiply(_across_matrix(across, width), z.reshape(down_count, 2 * width, -1))
+    z = z.reshape(down_count, 2 * width, -1)  # [F, 2 * W, C * B]
+    z = _multiply(_across_matrix(across, width), z)
+
     # At each pair of frequencies, the convolution only mixes the channels.
-    mixing = mixing.reshape(pair_count, 2 * kernel.shape[-1], -1)
-    z = product(mixing, z.reshape(pair_count, -1, batch), _EXACT)
+    mixing = mixing.reshape(pair_count, 2 * kernel.shape[-1], -1)  # [F * G, 2 * O, 2 * C]
+    z = z.reshape(pair_count, -1, batch)  # [F * G, 2 * C, B]
+    z = product(mixing, z, _EXACT)
+
     # The transposed matrices transform back.
-    z = z.reshape(down_count, 2 * across_count, -1)
+    z = z.reshape(down_count, 2 * across_count, -1)  # [F, 2 * G, O * B]
     z = _multiply(_across_matrix(across, output_width).T, z)
-    return _multiply(_down_matrix(down, output_height).T, z.reshape(2 * down_count, -1))
+    z = z.reshape(2 * down_count, -1)  # [2 * F, columns * O * B]
+    return _multiply(_down_matrix(down, output_height).T, z)
 
 
 def _kernel_spectrum(kernel: Array, down: np.ndarray, across: np.ndarray) -> Array:
@@ -89,23 +102,24 @@ def _kernel_spectrum(kernel: Array, down: np.ndarray, across: np.ndarray) -> Arr
     """
     size, _, channels, features = kernel.shape
     pair_count = len(down) * len(across)
-    tap_offsets = size // 2 - np.arange(size)  # They fall, as a layer does not flip its kernel.
+    # From +radius down to -radius: a true convolution flips its kernel, and a layer does not.
+    tap_offsets = size // 2 - np.arange(size)
     waves = np.kron(_waves(down, tap_offsets), _waves(across, tap_offsets))  # [F * G, S * S]
-    basis = _as_real(waves) / pair_count
+    basis = _as_real(waves) / pair_count  # [F * G, 2, 2, S * S]
     by_tap = kernel.swapaxes(2, 3).reshape(size**2, -1)  # [S * S, O * C]
     spectrum = _multiply(basis.reshape(-1, size**2), by_tap)
     return spectrum.reshape(pair_count, 2, 2, features, channels).swapaxes(2, 3)
 
 
 def _down_matrix(frequencies: np.ndarray, length: int) -> np.ndarray:
-    """Returns [2 * F, length], the transform of real values."""
+    """Returns [2 * F, length], the Fourier transform of real values."""
     waves = _waves(frequencies, np.arange(length))
     of_real_parts = _as_real(waves)[:, :, 0]  # [F, 2, length], as the input has no imaginary part.
     return of_real_parts.reshape(2 * len(frequencies), length)
 
 
 def _across_matrix(frequencies: np.ndarray, length: int) -> np.ndarray:
-    """Returns [2 * G, 2 * length], the transform of complex values."""
+    """Returns [2 * G, 2 * length], the Fourier transform of complex values."""
     waves = _waves(frequencies, np.arange(length))
     matrix = _as_real(waves)
     return matrix.reshape(2 * len(frequencies), 2 * length)
@@ -117,7 +131,10 @@ def _waves(frequencies: np.ndarray, positions: np.ndarray) -> np.ndarray:
 
 
 def _as_real(matrix: np.ndarray) -> np.ndarray:
-    """Returns a complex [M, N] as the real [M, 2, 2, N] that acts on (real, imaginary) pairs."""
+    """Returns a complex [M, N] as the real [M, 2, 2, N] that acts on (real, imaginary) pairs.
+
+    Each entry a + ib becomes the block [[a, -b], [b, a]], on the two middle axes.
+    """
     to_real_part = np.stack([matrix.real, -matrix.imag], axis=1)
     to_imaginary_part = np.stack([matrix.imag, matrix.real], axis=1)
     return np.stack([to_real_part, to_imaginary_part], axis=1)

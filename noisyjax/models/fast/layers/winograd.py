@@ -54,7 +54,8 @@ def winograd(window: Window, x: Array, kernel: Array) -> Array:
     transformed_kernel = _einsum("st,tco->sco", tiling.kernel_transform, kernel)
 
     def convolve_chunk(x: Array) -> tuple[Array, None]:
-        products = _einsum("snc,sco->sno", _transform_input(tiling, x), transformed_kernel)
+        x_tiles = _transform_input(tiling, x)
+        products = _einsum("snc,sco->sno", x_tiles, transformed_kernel)
         return _transform_output(tiling, products), None
 
     values_per_row = _values_per_row(tiling, kernel)
@@ -94,7 +95,10 @@ winograd.defvjp(_forward, _backward)
 
 
 def products_per_output(window: Window) -> float:
-    """Returns the multiplications for one output and pair of channels. Directly, it takes T."""
+    """Returns the multiplications for one output and pair of channels.
+
+    A plain convolution takes one for each tap.
+    """
     by_axis = [_products(axis, _best_tile_outputs(axis)) / axis.outputs for axis in window]
     return math.prod(by_axis)
 
@@ -114,7 +118,8 @@ def _transform_input(tiling: _Tiling, x: Array) -> Array:
     ):
         # Axis 3 has the pixels to transform, and axis 1 will take each tile's transformed values.
         shape = (tile_size, 1, tile_count, size, -1)
-        x = unfused(functools.partial(_transform_along_axis, matrix, axis, shape), x)
+        transform = functools.partial(_transform_along_axis, matrix, axis, shape)
+        x = unfused(transform, x)
         tile_size *= axis.taps
         tile_count *= axis.outputs
     return x.reshape(tile_size, -1, channels)
@@ -123,8 +128,9 @@ def _transform_input(tiling: _Tiling, x: Array) -> Array:
 def _transform_along_axis(
     matrix: np.ndarray, tiles: Axis, shape: tuple[int, ...], x: Array
 ) -> Array:
-    """Multiplies each tile along axis 3 of `x.reshape(shape)` by the matrix, onto axis 1.
+    """Multiplies the pixels of each tile along one spatial axis by the matrix.
 
+    `x.reshape(shape)` is [a, 1, b, pixels, c], and the result is [a, len(matrix), b, tiles, c].
     The tiles overlap, so this is a sum of shifted slices, and not one matrix product.
     """
     # Each of the matrix's columns lies along axis 1, to broadcast against one slice.
@@ -140,16 +146,20 @@ def _transform_output(tiling: _Tiling, products: Array) -> Array:
     tile_shape = [axis.taps for axis in tiles]
     tile_counts = [axis.outputs for axis in tiles]
     features = products.shape[-1]
-    y = _einsum("ms,sn->mn", tiling.output_transform, products.reshape(len(products), -1))
+    flat_products = products.reshape(len(products), -1)  # [S, N * O]
+    y = _einsum("ms,sn->mn", tiling.output_transform, flat_products)
     y = y.reshape(*tile_shape, *tile_counts, -1, features)
 
-    # Put the rows first, and along each axis the tile before the position in it.
+    # In two dimensions, [tile height, tile width, tiles down, tiles across, B, O] becomes
+    # [B, tiles down, tile height, tiles across, tile width, O].
     axis_count = len(tiles)
-    row_axis = 2 * axis_count
-    order = [row_axis]
-    for i in range(axis_count):
-        order += [axis_count + i, i]
-    y = y.transpose(*order, row_axis + 1)
+    batch_axis = 2 * axis_count
+    feature_axis = batch_axis + 1
+    spatial_axes = []
+    for position_axis in range(axis_count):
+        tile_axis = axis_count + position_axis
+        spatial_axes += [tile_axis, position_axis]
+    y = y.transpose(batch_axis, *spatial_axes, feature_axis)
 
     padded_sizes = [axis.outputs * axis.taps for axis in tiles]
     y = y.reshape(len(y), *padded_sizes, -1)
@@ -168,7 +178,7 @@ def _transform_output_transposed(tiling: _Tiling, x: Array) -> Array:
     tiled_shape = []
     for axis in tiling.output_tiles:
         tiled_shape += [axis.outputs, axis.taps]
-    x = x.reshape(len(x), *tiled_shape, channels)
+    x = x.reshape(len(x), *tiled_shape, channels)  # [B, tiles, positions in a tile, ..., C]
 
     channel_axis = x.ndim - 1
     tile_axes = range(1, channel_axis, 2)
@@ -176,7 +186,8 @@ def _transform_output_transposed(tiling: _Tiling, x: Array) -> Array:
     # The new order is [positions in a tile, C, tiles, B].
     x = unfused(lambda x: x.transpose(*position_axes, channel_axis, *tile_axes, 0), x)
     matrix = tiling.output_transform
-    x = _einsum("sm,mn->sn", matrix.T, x.reshape(len(matrix), -1))
+    by_position = x.reshape(len(matrix), -1)  # [M, C * N]
+    x = _einsum("sm,mn->sn", matrix.T, by_position)
     return x.reshape(len(x), channels, -1)
 
 
@@ -203,10 +214,11 @@ def _tiling(window: Window) -> _Tiling:
         tile_pixels = tile_outputs + axis.taps - 1
         interpolation = np.linalg.inv(_evaluation_matrix(tile_pixels, tile_pixels))
         input_transforms.append(interpolation.T)
-        kernel_transform = np.kron(kernel_transform, _evaluation_matrix(tile_pixels, axis.taps))
-        output_transform = np.kron(
-            output_transform, _evaluation_matrix(tile_pixels, tile_outputs).T
-        )
+        # The Kronecker product joins this axis's transform to those of the earlier axes.
+        kernel_evaluation = _evaluation_matrix(tile_pixels, axis.taps)
+        output_evaluation = _evaluation_matrix(tile_pixels, tile_outputs)
+        kernel_transform = np.kron(kernel_transform, kernel_evaluation)
+        output_transform = np.kron(output_transform, output_evaluation.T)
 
         surplus = -axis.outputs % tile_outputs  # The last tile overhangs by so many outputs.
         before, after = axis.padding
@@ -239,7 +251,7 @@ def _evaluation_matrix(points: int, terms: int) -> np.ndarray:
 
 def _best_tile_outputs(axis: Axis) -> int:
     """Returns the number of outputs per tile that takes the fewest products along this axis."""
-    max_tile_pixels = len(_POINTS) + 1  # Each pixel of a tile needs a point.
+    max_tile_pixels = len(_POINTS) + 1  # One for each interpolation point, counting infinity.
     most_outputs = max_tile_pixels - axis.taps + 1  # So many windows fit in those pixels.
     largest = min(_MAX_TILE_OUTPUTS, most_outputs)
     return min(range(1, largest + 1), key=lambda tile_outputs: _products(axis, tile_outputs))
@@ -248,4 +260,5 @@ def _best_tile_outputs(axis: Axis) -> int:
 def _products(axis: Axis, tile_outputs: int) -> int:
     """Returns the number of products along the whole axis, with tiles of so many outputs."""
     tile_count = math.ceil(axis.outputs / tile_outputs)
-    return tile_count * (tile_outputs + axis.taps - 1)
+    tile_pixels = tile_outputs + axis.taps - 1  # Each pixel of a tile takes one product.
+    return tile_count * tile_pixels
