@@ -50,6 +50,7 @@ def main(words: Sequence[str] | None = None) -> None:
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     with _exiting_on_ctrl_c():
         command = importlib.import_module(f"noisyjax.cli.{name}").COMMAND
+    gc.freeze()  # The imported modules stay to the end, so the collector need not search them.
     if _HELP_FLAGS.intersection(flag_words):
         print(command.help_text())
     else:

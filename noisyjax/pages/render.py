@@ -1,6 +1,7 @@
 """Writing a self-contained HTML page, which needs no server and no network."""
 
 import base64
+import functools
 import hashlib
 import re
 from collections.abc import Sequence
@@ -25,19 +26,25 @@ def write_page(path: Path, template: Path, modules: Sequence[Path] = (), **value
             names their hash, so no other script can run in it.
         **values: The template's variables.
     """
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader([template.parent, Path(__file__).parent]),
-        autoescape=True,
-        trim_blocks=True,
-    )
-    environment.filters["base64"] = _as_base64
     script = _joined_modules(modules)
     if script:
         values["script"] = script
         values["script_hash"] = hashlib.sha256(script.encode()).digest()
-    page = environment.get_template(template.name).render(values)
+    page = _environment(template.parent).get_template(template.name).render(values)
     with replacing(path) as temporary_path:
         temporary_path.write_text(page, "utf-8")
+
+
+@functools.cache
+def _environment(folder: Path) -> jinja2.Environment:
+    """Returns the same environment each time, so that a template is compiled only once."""
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader([folder, Path(__file__).parent]),
+        autoescape=True,
+        trim_blocks=True,
+    )
+    environment.filters["base64"] = _as_base64
+    return environment
 
 
 def _joined_modules(modules: Sequence[Path]) -> str:

@@ -5,6 +5,7 @@ gives exact bounds, which are Clopper and Pearson's for a finite population.
 """
 
 import bisect
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -47,6 +48,7 @@ class Review(NamedTuple):
     warnings: list[str]
 
 
+@functools.lru_cache(maxsize=1024)
 def fewest_in_population(population: int, sample: int, observed: int, risk: float) -> int:
     """Returns a lower bound on the rows with some trait, if a sample has `observed` of them.
 

@@ -1,6 +1,7 @@
 """What a run's step holds in memory, found by a trace in which nothing is computed."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -38,6 +39,14 @@ class _NudgedPasses(Passes):
 
 def with_footprint(plan: Plan, lane: Lane) -> Plan:
     """Returns the plan, with its `state_bytes`, `passes` and `strong_views` filled in."""
+    leaves, structure = jax.tree.flatten(lane)
+    shapes = [jax.ShapeDtypeStruct(jnp.shape(leaf), jnp.result_type(leaf)) for leaf in leaves]
+    return _traced_footprint(plan, structure, tuple(shapes))
+
+
+@functools.lru_cache(maxsize=64)
+def _traced_footprint(plan: Plan, lane_structure: Any, lane_shapes: tuple[Any, ...]) -> Plan:
+    """Traces a step. The lane comes as its shapes, so that a later job can reuse the result."""
     rows_by_nudge = [0] * _NUDGES
     differentiated_rows = 0
     strong_views = 0
@@ -45,6 +54,8 @@ def with_footprint(plan: Plan, lane: Lane) -> Plan:
     def trace_step(lane: Lane) -> State:
         nonlocal differentiated_rows
         state, batch, network_key = dry_run(plan, lane)
+        if not plan.method.overrides("objective") and plan.method.networks == 1:
+            return state  # The default objective makes one pass, and no view.
 
         def count_views(key: Array, strong: bool = False) -> Array:
             nonlocal strong_views
@@ -69,7 +80,7 @@ def with_footprint(plan: Plan, lane: Lane) -> Plan:
         differentiated_rows = sum(rows_by_nudge[nudge] for nudge in _nudges_that_matter(loss))
         return state
 
-    state_shapes = jax.eval_shape(trace_step, lane)
+    state_shapes = jax.eval_shape(trace_step, jax.tree.unflatten(lane_structure, lane_shapes))
     return dataclasses.replace(
         plan,
         state_bytes=tree_bytes(state_shapes),

@@ -221,6 +221,6 @@ def _has_cell_like(
     for name in frame.select_dtypes(exclude=["number", "bool"]):
         cells = as_text(frame[name])
         matches[name] = cells.str.fullmatch(pattern, na=False)
-        if ordinary is not None:
+        if ordinary is not None and matches[name].any():
             matches[name] &= ~cells.isin(as_text(ordinary[name]))
     return pd.DataFrame(matches, index=frame.index).any(axis=1)

@@ -23,14 +23,14 @@ def noisy_runs(table: pd.DataFrame) -> pd.DataFrame:
 def over_seeds(table: pd.DataFrame, by: Sequence[str], column: str) -> pd.DataFrame:
     """Returns a row for each group: a column's `mean`, its `seeds`, and the `margin` of the mean.
 
-    The margin is half the width of a 95% t interval. It is NaN for a single seed.
+    The margin is half the width of a 95% t interval. It is NaN for a single seed. The seeds are
+    those of the group's `runs` that have a value.
     """
-    with_value = table.dropna(subset=column)
-    groups = with_value.groupby(list(by), dropna=False, sort=False)[column]
-    summary = groups.agg(mean="mean", standard_error="sem", seeds="count").reset_index()
-    degrees_of_freedom = np.maximum(summary["seeds"] - 1, 1)
-    summary["margin"] = summary.pop("standard_error") * _t_quantile(degrees_of_freedom)
-    return summary
+    values = table.groupby(list(by), dropna=False, sort=False)[column]
+    seeds = values.count()
+    margin = values.sem() * _t_quantile(np.maximum(seeds.to_numpy() - 1, 1))
+    columns = {"mean": values.mean(), "seeds": seeds, "margin": margin, "runs": values.size()}
+    return pd.DataFrame(columns).reset_index()
 
 
 def scores(table: pd.DataFrame, by: Sequence[str], column: str = "test_accuracy") -> pd.DataFrame:
@@ -42,11 +42,9 @@ def scores(table: pd.DataFrame, by: Sequence[str], column: str = "test_accuracy"
     """
     has_value = table[column].notna()
     has_failed = ~has_value & table["test_accuracy"].isna()
-    marked = table.assign(failed=has_failed)
-    counted = marked[has_failed | has_value]
-    groups = counted.groupby(list(by), dropna=False, sort=False)["failed"]
-    counts = groups.agg(runs="size", failed="sum").reset_index()
-    summary = counts.merge(over_seeds(table, by, column), how="left", on=list(by))
+    counted = table.loc[has_failed | has_value, [*by, column]]
+    summary = over_seeds(counted, by, column)
+    summary["failed"] = summary["runs"] - summary["seeds"]
     summary.loc[summary["failed"] > 0, ["mean", "margin"]] = np.nan
     return summary
 

@@ -120,6 +120,8 @@ def details(table: pd.DataFrame) -> pd.DataFrame:
         columns["failed"] = counts["failed"]
 
     for measure in _MEASURES:
+        if table[measure.column].isna().all():
+            continue
         summary = scores(table, POINT_COLUMNS, measure.column).dropna(subset="mean")
         if summary.empty:
             continue
