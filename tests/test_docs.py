@@ -1,22 +1,18 @@
 """The examples of these docs, and of each release's, run. Their links and flags exist."""
 
 import json
-import os
 import re
-import subprocess
-import sys
 
 import pytest
 
 from tests.conftest import ROOT
+from tests.processes import Process
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def test_every_example_runs(tmp_path):
-    settings = os.environ | {"HOME": str(tmp_path), "PYTHONPATH": os.pathsep.join(sys.path)}
-    words = [sys.executable, "-m", "tests.examples"]
-    done = subprocess.run(words, cwd=tmp_path, env=settings, capture_output=True, text=True)
+    done = Process("tests.examples", cwd=tmp_path, HOME=str(tmp_path)).wait()
     assert done.returncode == 0, done.stderr
     faults = json.loads((tmp_path / "faults.json").read_text())
     assert {"researcher", "practitioner", "examples_1-audit", "examples_2-library"} <= set(faults)

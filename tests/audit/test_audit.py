@@ -2,8 +2,6 @@
 
 import json
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +11,7 @@ import pytest
 from noisyjax import InputError, load_dataset, run_audit
 from noisyjax.training.engine.scheduler import Engine
 from noisyjax.training.optimizers import Rates
-from tests.conftest import ROOT
+from tests.processes import Process
 from tests.synthetic import make_blobs, make_pictures
 
 NAMES = np.array(["=cat", "<b>dog", "NA"])
@@ -247,8 +245,7 @@ def test_the_command(audited, tmp_path):
     result, folder, *_ = audited
 
     def process(*words):
-        arguments = [sys.executable, "-m", "experiments.audit", f"--dataset={folder / 't.csv'}"]
-        return subprocess.run([*arguments, *words], cwd=ROOT, capture_output=True, text=True)
+        return Process("experiments.audit", f"--dataset={folder / 't.csv'}", *words).wait()
 
     done = process(f"--out={shutil.copytree(folder / 'out', tmp_path / 'out')}")
     assert done.returncode == 0 and f"{result.summary['flagged']} of 600 rows" in done.stdout

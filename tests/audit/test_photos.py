@@ -1,8 +1,5 @@
 """Folders and tables of images: reading them, auditing them, and the way back."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -19,7 +16,8 @@ from noisyjax import (
     run_sweep,
 )
 from noisyjax.audit.duplicates import find_near_copies
-from tests.conftest import ROOT, TINY_ENCODER
+from tests.conftest import TINY_ENCODER
+from tests.processes import Process
 from tests.synthetic import make_photo, make_pictures, save_photo
 
 NAMES = ["=red", "緑", "blue"]
@@ -186,7 +184,8 @@ def test_the_saved_model_labels_new_images(audited, tmp_path):
         save_photo(tmp_path / "new" / f"{kind}.jpg", kind, 500 + kind)
     (tmp_path / "new/3.jpg").write_text("no image")
     flags = [f"--model={model}", f"--dataset={tmp_path / 'new'}", f"--out={tmp_path / 'p.csv'}"]
-    subprocess.run([sys.executable, "-m", "experiments.predict", *flags], cwd=ROOT, check=True)
+    done = Process("experiments.predict", *flags).wait()
+    assert done.returncode == 0, done.stderr
     table = pd.read_csv(tmp_path / "p.csv", keep_default_na=False)
     assert (
         table["label"].tolist() == ["'=red", "緑", "blue", ""] and "no JPEG" in table["problem"][3]

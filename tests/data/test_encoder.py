@@ -1,16 +1,15 @@
 """The pretrained encoders, and their cache."""
 
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 
 from noisyjax import InputError, load_dataset
 from noisyjax.data.encoders.pretrained import DEFAULT_ENCODER, Encoder
-from tests.conftest import ROOT, TINY_ENCODER
+from tests.conftest import TINY_ENCODER
 from tests.encoders.make import CASES, HERE, picture
+from tests.processes import Process
 from tests.synthetic import make_pictures, save_photo
 
 
@@ -62,7 +61,6 @@ def test_with_no_network_and_no_cache_it_says_what_to_do(tmp_path, monkeypatch):
         save_photo(tmp_path / "photos" / name / "0.png", 0, 0)
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "empty"))
-    command = [sys.executable, "-m", "experiments.audit", f"--dataset={tmp_path / 'photos'}"]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    done = Process("experiments.audit", f"--dataset={tmp_path / 'photos'}").wait()
     assert done.returncode == 1 and done.stderr.count("\n") == 1
     assert "put config.json" in done.stderr and "encoder none" in done.stderr

@@ -1,6 +1,5 @@
 """The command line: its refusals, its presets and TFDS."""
 
-import os
 import signal
 import subprocess
 import sys
@@ -16,6 +15,7 @@ from noisyjax.cli.presets import PRESETS
 from noisyjax.data import streamed
 from noisyjax.sweep.report import sweep_files
 from tests.conftest import ROOT, TINY_ENCODER
+from tests.processes import Process
 from tests.synthetic import make_blobs, make_pictures
 
 
@@ -123,21 +123,22 @@ def test_ctrl_c_during_start_up_prints_no_traceback(words):
     assert started.returncode == 130 and rest.endswith("Stopped.\n") and "Traceback" not in rest
 
 
-def test_a_cut_off_cache_of_programs_is_rebuilt(tmp_path):
-    script = (
+def test_a_cut_off_cache_of_programs_is_rebuilt(tmp_path, monkeypatch):
+    (tmp_path / "job.py").write_text(
         "import jax; from noisyjax.cli.running import run_job; "
         "run_job(lambda: jax.jit(jax.numpy.sin)(1.0))"
     )
+    monkeypatch.syspath_prepend(tmp_path)
 
     def errors():
-        settings = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
-        words = [sys.executable, "-c", script]
-        return subprocess.run(words, cwd=ROOT, env=settings, capture_output=True, check=True).stderr
+        done = Process("job", XDG_CACHE_HOME=str(tmp_path)).wait()
+        assert done.returncode == 0, done.stderr
+        return done.stderr
 
     errors()
     [entry] = tmp_path.glob("noisyjax/programs/*-cache")
     entry.write_bytes(entry.read_bytes()[:20])
-    assert errors().decode().endswith("starts afresh.\n") and entry.stat().st_size > 20
+    assert errors().endswith("starts afresh.\n") and entry.stat().st_size > 20
 
 
 @pytest.mark.parametrize(
@@ -224,6 +225,7 @@ def test_a_large_tfds_set_is_decoded_once_and_streamed(monkeypatch):
         )
 
 
+BLOBS = "--dataset=blobs.npz --learning_rate=0.02"
 TINY = {
     "wang_sweep": ("--dataset=pictures.npz", 23),
     "wang_ambiguity": ("--dataset=pictures.npz", 1),
@@ -231,8 +233,8 @@ TINY = {
         "--dataset=tiny_svhn --split=train+extra --train_size=40,80 --methods=learned_q",
         10,
     ),
-    "cifar_noisy": ("--dataset=blobs.npz --train_size=40,80 --noise_levels=0,0.3", 16),
-    "clean_noisy": ("--dataset=blobs.npz --clean_size=60 --learning_rate=0.02", 8),
+    "cifar_noisy": (f"{BLOBS} --train_size=40,100 --noise_levels=0,0.3", 16),
+    "clean_noisy": (f"{BLOBS} --clean_size=60 --train_size=100", 8),
     "outside_images": ("--dataset=pictures.npz --extra_dataset=extra.npz --model=mlp", 37),
     "web_images": ("--dataset=tiny_imagenet --image_size=8 --extra_dataset=extra.npz", 5),
     "cifar10n": (f"--dataset=crowd.npz --encoder={TINY_ENCODER} --image_size=14 --methods=gce", 1),

@@ -5,8 +5,6 @@ import os
 import random
 import signal
 import socket
-import subprocess
-import sys
 import time
 
 import jax
@@ -17,7 +15,7 @@ import pytest
 from noisyjax import Grid, InputError, Training, load_results, run_audit, run_sweep
 from noisyjax.fitting.checkpoints import Checkpoints, Stopped
 from noisyjax.training.engine.scheduler import Engine
-from tests.conftest import ROOT
+from tests.processes import Process
 from tests.synthetic import make_blobs
 
 GRID = Grid(methods=["counted_q"], noise_levels=[0.3], seeds=[0, 1, 2])
@@ -193,23 +191,19 @@ def launch(tmp_path):
     started = []
 
     def start(*words, devices=2):
-        command = [sys.executable, "-m", "experiments.sweep", f"--dataset={tmp_path / 'b.npz'}"]
-        settings = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        started.append(
-            subprocess.Popen([*command, *FLAGS, *words], cwd=ROOT, env=settings, **pipes)
-        )
+        words = (f"--dataset={tmp_path / 'b.npz'}", *FLAGS, *words)
+        settings = {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
+        started.append(Process("experiments.sweep", *words, **settings))
         return started[-1]
 
     yield start
     for process in started:
-        with process:
-            process.kill()
+        process.kill()
 
 
 def wait_for(condition, process):
     while not condition():
-        assert process.poll() is None, process.communicate()
+        assert process.returncode is None, process.stderr
         time.sleep(0.01)
 
 
@@ -232,7 +226,6 @@ def test_a_killed_sweep_ends_like_one_left_alone(blobs, undisturbed, tmp_path, l
             with pytest.raises(InputError, match="Another job is using"):
                 sweep(blobs, out)
         process.kill()
-        process.wait()
     assert_same_runs(sweep(blobs, out), undisturbed)
 
 
@@ -247,9 +240,9 @@ def test_one_device_eight_devices_and_two_processes_agree(tmp_path, launch):
     words = ("--steps=20", "--seeds=0,1,2,3,4,5,6,7")
     jobs = [launch(*words, f"--out={tmp_path / str(n)}", devices=n) for n in (1, 8)]
     jobs += cluster(launch, *words, "--checkpoint_seconds=0", f"--out={tmp_path / 'two'}")
-    outputs = [job.communicate(timeout=240) for job in jobs]
-    assert [job.returncode for job in jobs] == [0] * 4, outputs
-    assert ["Report:" in text for text, _ in outputs] == [True, True, True, False]
+    errors = [job.wait(240).stderr for job in jobs]
+    assert [job.returncode for job in jobs] == [0] * 4, errors
+    assert ["Report:" in job.stdout for job in jobs] == [True, True, True, False]
     one, *others = (load_results(tmp_path / name).runs for name in ("1", "8", "two"))
     for runs in others:
         for ours, theirs in zip(runs, one, strict=True):
@@ -261,5 +254,5 @@ def test_a_process_that_dies_ends_the_job_with_a_message(tmp_path, launch):
     leader, other = cluster(launch, "--steps=20", f"--out={tmp_path / 'out'}")
     wait_for((tmp_path / "out/config.json").exists, leader)
     other.kill()
-    _, errors = leader.communicate(timeout=120)
-    assert leader.returncode != 0 and "heartbeat" in errors
+    leader.wait(120)
+    assert leader.returncode != 0 and "heartbeat" in leader.stderr
