@@ -1,3 +1,4 @@
+import atexit
 import gc
 import os
 import shutil
@@ -16,6 +17,7 @@ if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it has dropped.
     QUICK += " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
 os.environ["XLA_FLAGS"] = f"{QUICK} {os.environ.get('XLA_FLAGS', '')}"
 os.environ["OMP_NUM_THREADS"] = "1"  # Each core has its own test process, and idle threads spin.
+os.environ["LOKY_MAX_CPU_COUNT"] = "1"  # The same for scikit-learn's forests.
 os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
 jax.config.update("jax_traceback_in_locations_limit", 0)  # Pytest's stacks are deep.
 jax.config.update("jax_num_cpu_devices", 2)
@@ -28,6 +30,36 @@ if os.environ.get("NOISYJAX_TF32"):
 
 ROOT = Path(__file__).parent.parent
 TINY_ENCODER = ROOT / "tests/encoders/dinov2"
+# The files that take longest, or wait most. They start first, so that all workers end together.
+FIRST_FILES = [
+    "test_resume.py",
+    "test_docs.py",
+    "test_review.py",
+    "test_editors.py",
+    "test_pages.py",
+    "test_command.py",
+    "test_methods.py",
+    "test_accelerators.py",
+    "test_audit.py",
+    "test_trainer.py",
+    "test_own_models.py",
+    "test_hooks.py",
+    "test_rewrite.py",
+]
+
+
+def pytest_collection_modifyitems(items):
+    def turn(item):
+        name = item.path.name
+        return FIRST_FILES.index(name) if name in FIRST_FILES else len(FIRST_FILES)
+
+    items.sort(key=turn)
+    gc.freeze()  # The collector need not look through the imported modules again.
+
+
+def pytest_unconfigure():
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        atexit.register(os._exit, 0)  # Its results are sent, and freeing its programs takes long.
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -69,6 +101,12 @@ def no_plots(monkeypatch):
     monkeypatch.setattr("noisyjax.sweep.report.sweep_files._plots", lambda *_: [])
 
 
+@pytest.fixture
+def no_forest(monkeypatch):
+    """Probabilities that fit every label are called in-sample, with no forest grown to check it."""
+    monkeypatch.setattr("noisyjax.audit.predicting.plan.quick_forest_error", lambda _: 1.0)
+
+
 def find_program(variable, *names):
     """Its path, from the variable or from PATH. Without it the test is skipped."""
     if not (path := os.environ.get(variable) or next(filter(None, map(shutil.which, names)), None)):
@@ -80,7 +118,9 @@ def find_program(variable, *names):
 def browser():
     from playwright.sync_api import sync_playwright
 
-    path = find_program("NOISYJAX_CHROMIUM", "chromium", "chromium-browser", "google-chrome")
+    # The headless shell comes first, since it opens a page in a third of the time.
+    names = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
+    path = find_program("NOISYJAX_CHROMIUM", *names)
     with sync_playwright() as playwright:
         quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
         yield playwright.chromium.launch(executable_path=path, args=quiet)

@@ -4,6 +4,7 @@ It is a program of its own, because it patches the package for good and writes m
 `faults.json`, which has the traceback of each page that failed and null for each that ran.
 """
 
+import dataclasses
 import functools
 import importlib
 import json
@@ -31,7 +32,12 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 CODE_BLOCK = re.compile(r"```(python|sh)\n(.*?)```", re.S)
 # The ways to start a command. The group is its name.
 COMMAND_START = re.compile(r"(?:noisyjax |python -m noisyjax |python -m experiments\.)(\w+)")
-SMALLER_VALUES = {"--train_size": "30", "--clean_size": "30", "--encoder": str(TINY_ENCODER)}
+SMALLER_VALUES = {
+    "--train_size": "30",
+    "--clean_size": "30",
+    "--imbalance": "100",  # Each value is another number of rows, and so compiles anew.
+    "--encoder": str(TINY_ENCODER),
+}
 # Where the docs ask the reader to save a class, by its name.
 FILE_OF_CLASS = {"Bootstrap": "mine.py", "Mae": "mae.py"}
 ROWS = 120
@@ -171,7 +177,11 @@ def shrink():
         linear = functools.partial(architectures["mlp"].build, hidden=())
         return {name: entry._replace(build=linear) for name, entry in architectures.items()}
 
+    def without_epochs(complete):  # They no longer count, but would keep equal programs apart.
+        return lambda *args: dataclasses.replace(complete(*args), epochs=None)
+
     replace_everywhere("count_steps", lambda _: returning(2))
+    replace_everywhere("complete_training", without_epochs)
     noisyjax.Trainer = with_two_steps(noisyjax.Trainer)
     replace_everywhere("with_footprint", lambda _: lambda plan, lane: plan)  # All are tiny.
     replace_everywhere("_plots", lambda _: returning([]))

@@ -1,5 +1,7 @@
 """A single run taken apart, for tests of one step."""
 
+from unittest import mock
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,7 +14,10 @@ from noisyjax.training.step import init_state, init_variables
 
 
 def one_run(method, x, y, classes=3, trusted=0, model=None, **training):
-    """The plan, the inputs and the lane of a run whose first rows are trusted."""
+    """The plan, the inputs and the lane of a run whose first rows are trusted.
+
+    The plan lacks its footprint, which takes a trace. `with_footprint` adds it.
+    """
     data = Dataset.from_arrays(x, np.arange(len(x)) % 2)
     data = rename_classes(data, [str(number) for number in range(classes)])
     job, rows = Job(data, Training(**training), model), Rows(np.arange(len(y)), y)
@@ -21,7 +26,8 @@ def one_run(method, x, y, classes=3, trusted=0, model=None, **training):
     clean = Rows(np.zeros(2 * classes, int), np.arange(2 * classes) % classes)
     draw = Draw(noisy, rows.pick(slice(trusted)), clean, noisy.labels, q)
     run = Run(method, source=RowSource(len(y) - trusted, trusted, lambda: draw))
-    plan = job.plan(run)
+    with mock.patch("noisyjax.fitting.job.with_footprint", lambda plan, lane: plan):
+        plan = job.plan(run)
     return plan, job.inputs, job.lane(plan, run, draw, Prepared(q))
 
 

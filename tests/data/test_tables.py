@@ -152,6 +152,7 @@ def test_formulas_are_escaped_and_numbers_are_not():
     assert [unescape_formula(escape_formula(cell)) for cell in cells] == cells
 
 
+@pytest.mark.usefixtures("no_plots")
 def test_a_sweep_trains_on_a_table_and_its_model_reads_frames(tmp_path):
     x, y = make_blobs(300)
     frame = pd.DataFrame(1e6 * x).assign(kind=np.array(["a", "b", "c"])[y])

@@ -182,7 +182,7 @@ def test_dividemix_splits_each_networks_rows_by_the_others_losses():
     logits = np.log(np.stack([np.exp(-losses), 1 - np.exp(-losses)], 1))
     run = batch_of(np.zeros((500, 1)), np.zeros(500, int), 2).run
     both = jnp.stack([logits, logits[::-1]])
-    clean = DivideMix().after_epoch(DivideMix().init(run), both, run).p_right
+    clean = jax.jit(lambda z: DivideMix().after_epoch(DivideMix().init(run), z, run))(both).p_right
     low, high = 0.6 * norm.pdf(losses, 0.41, 0.2), 0.4 * norm.pdf(losses, 2.01, 0.5)
     assert abs(clean[1] - low / (low + high)).mean() < 0.01
     np.testing.assert_allclose(clean[0], clean[1][::-1], atol=1e-4)
@@ -266,7 +266,8 @@ def test_reweight():
             return x @ (self.weights if weights is None else weights)
 
     batch = batch_of(X, Y, 3)._replace(draw_clean=lambda: clean)
-    losses, kept = Reweight().objective(One(WEIGHTS[0]), jnp.ones(10, bool), batch)
+    objective = jax.jit(lambda w: Reweight().objective(One(w), jnp.ones(10, bool), batch))
+    losses, kept = objective(WEIGHTS[0])
     np.testing.assert_allclose(
         losses / 10, gains / gains.sum() * entropy(X @ WEIGHTS[0], HOT), atol=1e-5
     )
@@ -284,7 +285,7 @@ def test_ssr_relabels_the_sure_and_keeps_what_wins_a_balanced_vote():
 
     batch, method = batch_of(x, y, 3), Ssr(neighbours=5)
     run = batch.run._replace(count_features=lambda: 4)
-    losses, state = method.objective(Linear(WEIGHTS), method.init(run), batch)
+    losses, state = jax.jit(lambda w: method.objective(Linear(w), method.init(run), batch))(WEIGHTS)
     assert kept_rows(losses) == kept_rows(state.kept) == kept_rows(kept)
     scores = method.metrics(state, None, run, jnp.asarray(y))
     assert scores["precision"] == pytest.approx(np.mean(labels[kept] == y[kept]))
@@ -311,5 +312,5 @@ def test_dividemix_takes_its_warm_up_as_given_and_guesses_in_training_mode():
     state = method.init(batch.run)._replace(epochs=jnp.float32(20))
     x, hot = np.concatenate([X, 0.5 * X]), np.tile(HOT, (2, 1))
     check(method, lambda w, _: sum(entropy(x @ own, hot).mean() for own in w), batch, state)
-    method.objective(Noting(WEIGHTS), state, batch)
+    jax.eval_shape(lambda w: method.objective(Noting(w), state, batch), WEIGHTS)
     assert calls == [(0, True), (1, False), (0, True), (1, True), (0, False), (1, True)]

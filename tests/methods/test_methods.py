@@ -31,6 +31,8 @@ WITH_Q = [
     "two_model_q",
     "volminnet",
 ]
+# As many rows as the fixture `sweep` trains on, so that its compiled programs serve again.
+AS_IN_SWEEP = {"train_size": [2600], "seeds": [0]}
 
 
 def small_run(name, classes=3, rows=16, batch_size=8):
@@ -91,7 +93,7 @@ def test_it_learns_the_true_classes_and_finds_q(sweep, blobs, name, lopsided_q):
 
 
 def test_known_q_holds_where_plain_learns_the_wrong_class(blobs):
-    grid = Grid(methods=["plain", "known_q"], noise=["pair"], noise_levels=[0.7], seeds=[0])
+    grid = Grid(methods=["plain", "known_q"], noise=["pair"], noise_levels=[0.7], **AS_IN_SWEEP)
     plain, known = run_sweep(blobs, grid, progress=False).runs
     assert known.test_accuracy > 0.95 > 0.05 > plain.test_accuracy
 
@@ -191,7 +193,7 @@ def test_true_and_test_labels_only_score():
     given = np.where(np.arange(3000) % 4 == 0, (y + 1) % 3, y)
     grid = Grid(
         methods=["plain", "posterior_q", "counted_q", "learned_q", "top_down", "gce", "elr"],
-        seeds=[0],
+        **AS_IN_SWEEP,
     )
     honest, scrambled = (
         run_sweep(
@@ -247,13 +249,17 @@ def test_learned_q_is_released_once_the_validation_loss_stops_falling():
 def test_counted_q_withholds_the_noise_into_a_lost_class_until_it_is_regained():
     method = CountedQ()
 
+    @jax.jit
+    def objective(state, logits, labels, step):
+        return method.objective(Linear([np.eye(3)]), state, batch_of(logits, labels, 3, step))
+
     def q_after(found, lost_before=False, step=29):
         """Of the 5,000 rows predicted as 0, 2,000 are labelled 2. `found` more are predicted 2."""
         counts = [3000, 2000, 5000 - found, found]
         predicted, labels = np.repeat([[0, 0, 1, 2], [0, 2, 1, 2]], counts, axis=1)
         batch = batch_of(9 * np.eye(3)[predicted], labels, 3, step)
         state = method.init(batch.run)._replace(lost=jnp.array([False, False, lost_before]))
-        _, state = method.objective(Linear([np.eye(3)]), state, batch)
+        _, state = objective(state, batch.x, batch.labels, step)
         np.testing.assert_allclose(state.q.sum(0), 1, atol=1e-5)
         return float(state.q[2, 0]), bool(state.lost[2])
 
@@ -281,7 +287,9 @@ def test_co_teaching_estimates_the_rate_on_rows_that_never_train():
     batch = batch_of(
         np.eye(2)[truth] * random.uniform(1, 2, (4000, 1)), truth ^ wrong, 2, rows=1000
     )
-    losses, (rate, _) = method.objective(Linear([np.eye(2)] * 2), method.init(batch.run), batch)
+    losses, (rate, _) = jax.jit(
+        lambda state: method.objective(Linear([np.eye(2)] * 2), state, batch)
+    )(method.init(batch.run))
     assert rate == pytest.approx(0.25, abs=0.05)
     assert np.flatnonzero(losses[0] == 0).tolist() == list(range(0, 4000, 10))
 

@@ -33,7 +33,7 @@ def value_and_gradients(function, *arguments):
 
 
 def assert_close(actual, expected):
-    for ours, theirs in zip(actual, expected, strict=True):
+    for ours, theirs in zip(*jax.device_get((actual, expected)), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=2e-5 * max(abs(theirs).max(), 1))
 
 
@@ -63,8 +63,9 @@ def test_each_lane_of_a_vmap_uses_its_own_kernel(layer):
     kernels = random.normal(size=(2, 5, 5, 3, 4)).astype(np.float32)
     biases = random.normal(size=(2, 4)).astype(np.float32)
     lanes = jax.vmap(lambda *w: value_and_gradients(batch_first(layer), x, *w))
-    second = [part[1] for part in jax.jit(lanes)(kernels, biases)]
-    assert_close(second, value_and_gradients(textbook, x, kernels[1], biases[1]))
+    second = [np.asarray(part)[1] for part in jax.jit(lanes)(kernels, biases)]
+    both = jax.jit(value_and_gradients, static_argnums=0)
+    assert_close(second, both(textbook, x, kernels[1], biases[1]))
 
 
 @pytest.mark.parametrize("relu_first", [True, False])

@@ -15,6 +15,7 @@ from noisyjax.models.wrapping import as_network, module_hash
 from tests.conftest import ROOT
 from tests.synthetic import make_blobs
 
+pytestmark = pytest.mark.usefixtures("no_plots")
 GRID = Grid(methods=["counted_q"], noise_levels=[0.2], seeds=[0, 1])
 TRAINING = Training(steps=150, learning_rate=0.01, evaluations=1)
 

@@ -8,6 +8,8 @@ from noisyjax import InputError, run_audit
 from noisyjax.audit.export import audit_files as files
 from tests.synthetic import make_blobs
 
+pytestmark = pytest.mark.usefixtures("no_forest")
+
 
 def month(seed, rows=200):
     x, y = make_blobs(rows, 2, seed)

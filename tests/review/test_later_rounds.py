@@ -7,6 +7,7 @@ import pytest
 from noisyjax import InputError, run_audit
 from tests.synthetic import make_blobs
 
+pytestmark = pytest.mark.usefixtures("no_forest")
 X, TRUTH = make_blobs(700)
 GIVEN = np.where(np.arange(700) % 4 == 0, (TRUTH + 1) % 3, TRUTH)
 TABLE = pd.DataFrame({"id": [f"r{n}" for n in range(700)], "x": X[:, 0], "label": GIVEN})

@@ -1,5 +1,6 @@
 """What a paper needs: long tails, published noise, augmentation, tables and event files."""
 
+import flax.linen as nn
 import jax
 import numpy as np
 import pandas as pd
@@ -152,7 +153,8 @@ def test_many_classes_need_no_matrix():
     y = np.arange(60_000) % 20_000
     data = Dataset.from_arrays(np.arange(60_000.0)[:, None], y, np.zeros((99, 1)), y[:99])
     grid = Grid(methods=["plain"], noise=["pair"], noise_levels=[0.3], seeds=[0])
-    result = run_sweep(data, grid, Training(steps=1, batch_size=16, evaluations=1), progress=False)
+    training = Training(steps=1, batch_size=16, evaluations=1)
+    result = run_sweep(data, grid, training, model=nn.Dense(20_000), progress=False)
     [run] = result.runs
     rows = result.noisy_labels(run)
     moves = ((rows["label"] - rows["true_label"]) % 20_000).value_counts().to_dict()

@@ -19,6 +19,7 @@ from noisyjax.models.wrapping import as_network
 from noisyjax.training.engine import chunks, convolutions, sizing, waves
 from noisyjax.training.engine import programs as batching
 from noisyjax.training.engine.programs import batched_training
+from noisyjax.training.footprint import with_footprint
 from noisyjax.training.plan import BatchIndices
 from tests.one_step import first_state, one_run
 from tests.synthetic import make_pictures
@@ -219,7 +220,7 @@ def test_the_memory_estimate_is_within_a_third_of_xlas(model, method):
     options = {"trusted": 30 * (method == "reweight"), "model": model, "steps": 10}
     x, y = make_pictures(300, side=28)
     plan, inputs, lane = one_run(method, x[..., :1], y, **options)
-    estimate, rows = sizing.run_bytes(plan), np.zeros((2, 128), np.int32)
+    estimate, rows = sizing.run_bytes(with_footprint(plan, lane)), np.zeros((2, 128), np.int32)
     plan = dataclasses.replace(plan, network=with_convolutions(plan.network, "auto"))
     state = jax.eval_shape(lambda lane: first_state(plan, inputs, lane), lane)
     indices = BatchIndices(rows, rows, BatchIndices(rows, rows))

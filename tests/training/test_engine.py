@@ -8,6 +8,7 @@ import pytest
 from noisyjax import Dataset, Grid, InputError, Training, devices, run_sweep
 from noisyjax.fitting import disk_cache
 from noisyjax.training.engine import lowered, sizing
+from noisyjax.training.footprint import with_footprint
 from tests.one_step import one_run
 from tests.synthetic import make_pictures
 
@@ -39,7 +40,8 @@ def test_a_run_is_the_same_alone_and_in_a_grid(pictures):
 
 
 def test_the_training_step_compiles_once_per_group(blobs, caplog):
-    training = Training(steps=331, evaluations=4)  # Uneven chunks, and no other test's program.
+    # Uneven chunks, and no other test's program.
+    training = Training(steps=331, batch_size=8, evaluations=4)
     axes = {"noise": ["uniform", "pair"], "noise_levels": [0, 0.3], "alpha": [0.2, 0.8]}
     with jax.log_compiles(), caplog.at_level(logging.WARNING):
         runs = sweep(blobs, 2, training, methods=["plain", "top_down"], seeds=[0, 1], **axes)
@@ -115,8 +117,9 @@ def test_a_kept_program_is_not_traced_again_unless_it_is_damaged_or_differs(monk
 
 def test_a_resnets_estimate_is_near_what_it_takes():
     """XLA's own count for the compiled step is 1.24 GB, beside 0.13 for each of two states."""
-    plan, _, _ = one_run(
+    plan, _, lane = one_run(
         "plain", np.zeros((128, 32, 32, 3), np.uint8), np.arange(128) % 10, model="resnet18"
     )
+    plan = with_footprint(plan, lane)
     on_cpu = jax.default_backend() == "cpu"
     assert 2 / 3 < sizing.run_bytes(plan) / 1.5e9 < (4 / 3 if on_cpu else 3)
