@@ -64,6 +64,8 @@ def _caching_compiled_programs() -> Iterator[None]:
     jax.config.update("jax_compilation_cache_dir", str(folder))
     jax.config.update("jax_compilation_cache_max_size", _MAX_CACHE_BYTES)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    # On a GPU, XLA would keep a cache of its own in that folder, in which any failure is fatal.
+    jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
 
     show_warning = warnings.showwarning
     was_emptied = False

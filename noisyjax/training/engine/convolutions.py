@@ -15,7 +15,6 @@ from jax.sharding import Mesh
 from noisyjax.devices import is_cpu
 from noisyjax.models.network import CONVOLUTIONS, Network, Variables, with_convolutions
 from noisyjax.training.engine.lowered import Cache
-from noisyjax.training.engine.sizing import is_out_of_memory
 from noisyjax.training.plan import Plan
 
 _REPEATS = 5
@@ -87,9 +86,9 @@ def _fastest(network: Network, shape: tuple[int, ...], device: Any, cache: Cache
         for algorithm in CONVOLUTIONS
     }
     fastest = min(CONVOLUTIONS, key=lambda algorithm: seconds[algorithm])
-    # A choice that a lack of memory forced is not kept, since there may be more memory next time.
-    ran_out_of_memory = math.inf in seconds.values()
-    if cache is not None and not ran_out_of_memory:
+    # A choice that a failure forced is not kept, since there may be more memory next time.
+    any_failed = math.inf in seconds.values()
+    if cache is not None and not any_failed:
         cache.write("timings", program, fastest.encode())
     return fastest
 
@@ -109,7 +108,10 @@ def _wave_gradient(network: Network) -> Any:
 
 
 def _seconds(network: Network, arguments: tuple[Any, ...]) -> float:
-    """Returns the time of the quickest of a few calls, or infinity if they do not fit in memory."""
+    """Returns the time of the quickest of a few calls, or infinity if they fail.
+
+    If every algorithm fails, training takes the first, and meets the error again.
+    """
     program = _wave_gradient(network)
 
     def call() -> None:
@@ -118,6 +120,5 @@ def _seconds(network: Network, arguments: tuple[Any, ...]) -> float:
     try:
         return min(timeit.repeat(call, number=1, repeat=_REPEATS))
     except (jax.errors.JaxRuntimeError, ValueError) as error:
-        if not is_out_of_memory(error):
-            raise
+        logging.info("One way to convolve is left out, since it failed: %s", error)
         return math.inf

@@ -1,4 +1,4 @@
-"""Getting rows to the devices: all of them once or, if they stay on disk, as they are needed."""
+"""Getting rows to the devices: all of them once or, if there is no room, as they are needed."""
 
 import math
 
@@ -7,9 +7,9 @@ from jax.sharding import Mesh
 
 from noisyjax import devices
 from noisyjax.core.inputs import Inputs
-from noisyjax.training.engine.sizing import fits_on_accelerator
+from noisyjax.training.engine.sizing import must_stream
 
-_CHUNK_BYTES = 2**25  # The most that is read from disk at once.
+_CHUNK_BYTES = 2**25  # The most that is streamed at once.
 
 
 class BatchSource:
@@ -21,8 +21,8 @@ class BatchSource:
     def __init__(self, mesh: Mesh, inputs: Inputs) -> None:
         self._mesh = mesh
         self._x = inputs.x
-        is_in_memory = isinstance(inputs.x, np.ndarray)
-        self._streams = not is_in_memory and not fits_on_accelerator(mesh, inputs.x.nbytes)
+        is_on_disk = not isinstance(inputs.x, np.ndarray)
+        self._streams = must_stream(mesh, inputs.x.nbytes, is_on_disk)
         resident_rows = None if self._streams else inputs.x[:]
         self._inputs: Inputs = devices.replicate(mesh, inputs._replace(x=resident_rows))
 

@@ -144,12 +144,19 @@ def steps_per_chunk(plan: Plan, mesh: Mesh) -> int:
     return between_pauses // chunks
 
 
-def fits_on_accelerator(mesh: Mesh, size: int) -> bool:
-    """Returns whether so many bytes that are on disk should be copied to each accelerator."""
+def must_stream(mesh: Mesh, size: int, is_on_disk: bool) -> bool:
+    """Returns whether data of so many bytes is sent to the devices only as its rows are needed.
+
+    CPU devices use the data where it lies. An accelerator gets a whole copy if that takes under
+    half of its free memory. Data on disk must then also pass through the host's memory.
+    """
     device = mesh.devices.flat[0]
     if is_cpu(device):
-        return False
-    return size < min(_free_bytes(device), available_bytes()) // 2
+        return is_on_disk
+    free = _free_bytes(device)
+    if is_on_disk:
+        free = min(free, available_bytes())
+    return size >= free // 2
 
 
 def _free_bytes(device: Any) -> int:
