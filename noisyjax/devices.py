@@ -58,7 +58,8 @@ def replicate(mesh: Mesh, tree: Any) -> Any:
     def shareable(array: np.ndarray) -> np.ndarray:
         if not is_cpu(mesh.devices.flat[0]) or np.ndim(array) == 0:
             return array
-        if array.flags.c_contiguous and array.ctypes.data % _ALIGNMENT == 0:
+        is_aligned = array.ctypes.data % _ALIGNMENT == 0  # `ctypes.data` is its address.
+        if array.flags.c_contiguous and is_aligned:
             return array
         copy = aligned(array.shape, array.dtype)
         copy[...] = array

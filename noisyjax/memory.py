@@ -37,9 +37,10 @@ def check_size(what: str, size: float, copies: float = 1, advice: str = _ADVICE_
     `size` is in bytes. A reader takes it from the file's header, and calls this before it reads.
     """
     if size > MAX_BYTES:
+        capitalised_advice = advice[0].upper() + advice[1:]
         raise InputError(
             f"{what} takes {size / 2**30:,.1f} GiB in memory, past the limit of "
-            f"{MAX_BYTES // 2**30} GiB. {advice[0].upper()}{advice[1:]}."
+            f"{MAX_BYTES // 2**30} GiB. {capitalised_advice}."
         )
     free = available_bytes()
     if size * copies > free:

@@ -33,6 +33,7 @@ class TrainingBar(tqdm):
 
     @property
     def format_dict(self) -> dict[str, Any]:
+        """What tqdm shows. The time left is "?" at first, and then follows the median step."""
         values = super().format_dict
         if len(self._step_seconds) < _FEWEST_TIMINGS and self.n < self.total:
             values["bar_format"] = _BAR.replace("{remaining}", "?")

@@ -138,12 +138,12 @@ class Checkpoints:
         return None
 
     def _newest_first(self, name: str) -> list[Path]:
-        paths = (self._root / name).glob("*.npz")
+        paths = (self._root / name).glob("*.npz")  # Each is named by its step.
         return sorted(paths, key=lambda path: int(path.stem), reverse=True)
 
 
 def _progress(snapshot: Snapshot | None) -> tuple[int, int] | None:
-    """Returns what the runs of one wave must share: the step, and the way to convolve."""
+    """Returns what the runs of one wave must share: the step and the convolution algorithm."""
     if snapshot is None:
         return None
     return int(snapshot["step"]), int(snapshot["convolutions"])

@@ -48,7 +48,8 @@ class DiskCache:
             for file in oldest_first[:-_MOST_FILES]:
                 file.unlink()
             with replacing(path) as partial:
-                partial.write_bytes(hashlib.sha256(content).digest() + content)
+                checksum = hashlib.sha256(content).digest()
+                partial.write_bytes(checksum + content)
 
 
 def _path(section: str, key: str) -> Path:

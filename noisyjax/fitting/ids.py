@@ -100,10 +100,12 @@ def check_vocabulary(network: Network, inputs: Inputs, ids: Ids) -> None:
 
     def logits_of(rows: jax.Array) -> jax.Array:
         x = inputs.scaled(rows)
-        logits, _ = network.apply(network.init(jax.random.key(0), x), x, None)
+        variables = network.init(jax.random.key(0), x)
+        logits, _ = network.apply(variables, x, None)
         return logits
 
-    if not np.isfinite(jax.jit(logits_of)(rows)).all():
+    logits = jax.jit(logits_of)(rows)
+    if not np.isfinite(logits).all():
         raise InputError(
             f"The model gives NaN for the ids of {ids.data.name}, which go up to "
             f"{ids.highest[ids.looked_up].max():.0f}. Give its embedding a row for each id."

@@ -155,7 +155,8 @@ class Job:
 
     def method(self, run: Run) -> Method:
         """Returns the run's method, with those of its fields that the recipe sets."""
-        return as_method(run.method, **fields_for(run.method, vars(self.training)))
+        from_recipe = fields_for(run.method, vars(self.training))
+        return as_method(run.method, **from_recipe)
 
     def is_scored(self, run: Run) -> bool:
         """Returns whether the run has a validation split, a learning curve and a final Q."""
@@ -218,7 +219,8 @@ class Job:
     ) -> TrainedRun:
         """Returns the finished run. Accuracies from after it diverged become NaN."""
         curve = dict(outcome.curve)
-        is_finite = np.isfinite(curve["train_loss"]) & curve.pop("finite")
+        outputs_finite = curve.pop("finite")  # The user's curve does not keep this entry.
+        is_finite = np.isfinite(curve["train_loss"]) & outputs_finite
         failure, is_healthy = describe_failure(outcome.fault, curve["step"], is_finite)
         for name, values in curve.items():
             if "accuracy" in name:
@@ -296,7 +298,8 @@ class Job:
     def _check_run(self, plan: Plan, run: Run) -> None:
         if self.training.has_own_rates and (run.learning_rate or run.weight_decay):
             raise InputError(OWN_RATES)
-        if self.method(run).oracle and run.source is None and self.data.y_clean is None:
+        lacks_true_labels = run.source is None and self.data.y_clean is None
+        if self.method(run).oracle and lacks_true_labels:
             raise InputError(
                 f"{plan.method.name} is an oracle, and needs the true labels as y_clean."
             )
@@ -311,7 +314,7 @@ class Job:
         with explained(plan.method):
             [prepared] = self.method(run).prepare([self.sample(run, draw)], self._fit_nothing)
             lane = self.lane(plan, run, draw, prepared)
-        if plan in self._traced_plans:
+        if plan in self._traced_plans:  # Only `prepare` was left to try.
             return self._traced_plans[plan]
 
         traced = inspected(plan, lane, knows_true_labels=draw.truth is not None)

@@ -137,7 +137,8 @@ class TrainingLoop:
                 source = RowSource(noisy=len(rows.rows), trusted=0, draw=draw, scored=False)
                 key_of_run[Run("plain", seed, source=source)] = key
 
-        quiet_loop = dataclasses.replace(self, bar=TrainingBar("", 0, shown=False))
+        hidden_bar = TrainingBar("", steps=0, shown=False)
+        quiet_loop = dataclasses.replace(self, bar=hidden_bar)
         groups = self.job.group(list(key_of_run))
         for wave in quiet_loop.train(groups):
             for trained in wave:

@@ -33,7 +33,8 @@ def all_labelled_rows(data: Dataset, seed: int) -> RowSource:
     labelled = np.flatnonzero(data.y != UNLABELLED).astype(np.int32)
 
     def draw() -> Draw:
-        rows = labelled[shuffled(seed, Stream.ROWS, len(labelled))]
+        order = shuffled(seed, Stream.ROWS, len(labelled))
+        rows = labelled[order]
         noisy = Rows(rows, data.y[rows])
         if data.y_clean is None:
             return Draw(noisy)
@@ -54,8 +55,8 @@ def with_validation(draw: Draw, count: int, group_of_row: np.ndarray) -> Draw:
     by_group = np.argsort(groups, kind="stable")
     train = by_group[:-count]
     validation = by_group[-count:]
-    cut_group = groups[train[-1]]
-    validation = validation[groups[validation] != cut_group]
+    last_training_group = groups[train[-1]]  # Only this one can lie on both sides of the cut.
+    validation = validation[groups[validation] != last_training_group]
     if len(validation) == 0:
         raise InputError("validation is too small to hold out a whole group of rows.")
     return draw._replace(
@@ -102,8 +103,10 @@ def monitors(draw: Draw, validates: bool) -> dict[str, Monitor]:
         count = int(np.clip(_MONITORED_SHARE * len(draw.truth), _FEWEST_MONITORED, _MOST_MONITORED))
         each_kind = count // 2
         is_right = draw.noisy.labels == draw.truth
-        right = draw.noisy.pick(np.flatnonzero(is_right)[:each_kind])
-        wrong = draw.noisy.pick(np.flatnonzero(~is_right)[:each_kind])
+        right_positions = np.flatnonzero(is_right)[:each_kind]
+        wrong_positions = np.flatnonzero(~is_right)[:each_kind]
+        right = draw.noisy.pick(right_positions)
+        wrong = draw.noisy.pick(wrong_positions)
         chosen["accuracy_on_right_labels"] = Monitor(right.rows, right.labels)
         chosen["accuracy_on_wrong_labels"] = Monitor(wrong.rows, wrong.labels)
     return chosen

@@ -191,7 +191,8 @@ class TrainedModel:
             # batches, because XLA unrolls a loop of one turn, which then rounds differently.
             batches = max(math.ceil(len(block) / _BATCH_SIZE), 2)
             rows = np.arange(batches * _BATCH_SIZE)
-            inputs = self.inputs(block[rows % len(block)])  # The block repeats to fill them.
+            padded_block = block[rows % len(block)]  # The block repeats to fill the batches.
+            inputs = self.inputs(padded_block)
             places = rows.reshape(batches, _BATCH_SIZE)
             outputs = _predict(network, summary, inputs, places, self._variables)
             return jax.tree.map(lambda array: np.asarray(array)[: len(block)], outputs)
@@ -346,7 +347,8 @@ def _warn_of_differences(path: Path, header: dict[str, Any], model: Model, membe
     row_shape = tuple(header["shape"])
     # A hash can be compared only with one that the same versions of JAX and Flax made.
     for versions, code in module_code(model, member, row_shape).items():
-        if versions in header["code"] and header["code"][versions] != code:
+        is_comparable = versions in header["code"]
+        if is_comparable and header["code"][versions] != code:
             logging.warning(
                 "%s was trained with a module whose code differs from this one's.", path
             )

@@ -77,7 +77,9 @@ def _traced_footprint(plan: Plan, lane_structure: Any, lane_shapes: tuple[Any, .
             losses, _ = row_losses(plan, lane, model, state.method_state, counting_batch)
             return jnp.sum(jnp.stack(losses))
 
-        differentiated_rows = sum(rows_by_nudge[nudge] for nudge in _nudges_that_matter(loss))
+        # A nudge is a scalar added to one pass's logits, to see if a gradient flows through it.
+        differentiated_nudges = _nudges_that_matter(loss)
+        differentiated_rows = sum(rows_by_nudge[nudge] for nudge in differentiated_nudges)
         return state
 
     state_shapes = jax.eval_shape(trace_step, jax.tree.unflatten(lane_structure, lane_shapes))
@@ -95,13 +97,17 @@ def tree_bytes(tree: Any) -> int:
 
 
 def _nudges_that_matter(loss: Callable[..., Array]) -> list[int]:
-    """Returns the numbers of the nudges in which the loss has a derivative."""
+    """Returns the numbers of the nudges in which the loss has a derivative.
+
+    A nudge is a scalar that is added to the logits of one pass. `loss` takes all of them.
+    """
     zeros = [jnp.zeros(())] * _NUDGES
     _, derivative = jax.linearize(loss, *zeros)
     program = jax.make_jaxpr(derivative)(*zeros).jaxpr
     [result] = program.outvars
     numbers = []
     for number, nudge in enumerate(program.invars):
-        if any(variable is result for variable in reached_from(program, [nudge])):
+        dependants = reached_from(program, [nudge])
+        if any(variable is result for variable in dependants):
             numbers.append(number)
     return numbers

@@ -51,7 +51,12 @@ def strongly_typed(tree: Any) -> Any:
     A Python number is weakly typed. Its type would change at the first step, and the program would
     then compile a second time.
     """
-    return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.asarray(leaf).dtype), tree)
+
+    def with_explicit_type(leaf: Any) -> Array:
+        dtype = jnp.asarray(leaf).dtype
+        return jnp.asarray(leaf, dtype)
+
+    return jax.tree.map(with_explicit_type, tree)
 
 
 def after_epoch(plan: Plan, lane: Lane, state: State, logits: Array) -> State:

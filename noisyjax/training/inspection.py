@@ -61,7 +61,8 @@ class _StandIn:
     def apply(self, variables: Variables, x: Array, key: Array | None) -> tuple[Array, Any]:
         scale = 1 if key is None else 2  # So that a change of `train` changes the hash.
         row_sums = x.reshape(len(x), -1).sum(1)
-        return scale * jnp.outer(row_sums, variables.params), ()
+        logits = scale * jnp.outer(row_sums, variables.params)  # The weights are one [K] vector.
+        return logits, ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,7 +99,12 @@ class _HashedState(NamedTuple):
     @classmethod
     def of(cls, state: State) -> "_HashedState":
         own = (state.method_params, state.method_optimizer_state)
-        return cls(state.variables, state.optimizer_state, state.method_state, own)
+        return cls(
+            variables=state.variables,
+            optimizer=state.optimizer_state,
+            method=state.method_state,
+            own=own,
+        )
 
 
 def check_class_count(kind: MethodKind, classes: int) -> None:
@@ -126,6 +132,7 @@ def inspected(plan: Plan, lane: Lane, knows_true_labels: bool) -> Plan:
     def trace_with(network: Network) -> _Trace:
         return _trace_hooks(plan, lane, network, knows_true_labels)
 
+    # Try a tiny stand-in for the network first, so that the hash does not depend on the real one.
     network: Network = _StandIn(plan.sizes.classes)
     trace = None
     with contextlib.suppress(InputError):  # The method may need what the stand-in lacks.
@@ -166,7 +173,8 @@ def _trace_hooks(plan: Plan, lane: Lane, member: Network, knows_true_labels: boo
     def run(lane: Lane, x: Array, step: Array, rows: Array) -> tuple[Any, ...]:
         inputs = Inputs(x, centre=ones, spread=ones)
         indices = BatchIndices(positions=rows, places=rows)
-        first = init_state(plan, lane, init_variables(plan.network, inputs, lane.seed))
+        variables = init_variables(plan.network, inputs, lane.seed)
+        first = init_state(plan, lane, variables)
         stepped, loss = train_step(plan, inputs, lane, first, step, indices)
         _check_like(kind, "objective", first.method_state, stepped.method_state)
         _check_gradients(plan, inputs, lane, first, indices)
@@ -221,7 +229,8 @@ def explained(kind: MethodKind) -> Iterator[None]:
 
 def _place(kind: MethodKind, error: Exception) -> str:
     """Returns words such as " in loss (mine.py:12)" for where the method's own code raised."""
-    files = {getattr(kind.cls, hook).__code__.co_filename for hook in _overridden_hooks(kind)}
+    own_hooks = [getattr(kind.cls, hook) for hook in _overridden_hooks(kind)]
+    files = {hook.__code__.co_filename for hook in own_hooks}
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         if frame.filename in files:
             return f" in {frame.name} ({frame.filename}:{frame.lineno})"

@@ -26,8 +26,13 @@ class Rates(NamedTuple):
     @classmethod
     def of(cls, peak: float, weight_decay: float, steps: int) -> "Rates":
         """Returns the rates of a run of so many steps."""
-        first = peak / (int(_WARM_UP * steps) + 1)
-        return cls(np.float32(peak), np.float32(first - peak), np.float32(weight_decay))
+        warm_up_steps = int(_WARM_UP * steps)
+        first_rate = peak / (warm_up_steps + 1)
+        return cls(
+            peak=np.float32(peak),
+            first_less_peak=np.float32(first_rate - peak),
+            weight_decay=np.float32(weight_decay),
+        )
 
 
 def optimizer(training: Training, steps: int, rates: Rates) -> optax.GradientTransformation:
@@ -54,14 +59,17 @@ def optimizer_name(training: Training) -> str:
     if isinstance(training.optimizer, str):
         return training.optimizer
 
+    steps = 1000  # Any length would do, but stored hashes depend on this one.
+
     # Result folders store the hash of this program, which includes this function's name.
     def update(rates: Rates, params: Any, grads: Any) -> Any:
-        transformation = optimizer(training, 1000, rates)
-        _, after_one_step = transformation.update(grads, transformation.init(params), params)
+        transformation = optimizer(training, steps, rates)
+        first_state = transformation.init(params)
+        _, after_one_step = transformation.update(grads, first_state, params)
         return transformation.update(grads, after_one_step, params)
 
     params = {"kernel": np.ones((2, 2), np.float32), "bias": np.ones(2, np.float32)}
-    rates = Rates.of(peak=1, weight_decay=1, steps=1000)
+    rates = Rates.of(peak=1, weight_decay=1, steps=steps)
     try:
         program = jax.jit(update).lower(rates, params, params).as_text()
     except Exception as error:  # The user's code may raise anything.
@@ -97,6 +105,7 @@ def _schedule(training: Training, steps: int, rates: Rates) -> optax.ScalarOrSch
         return stepwise
 
     warm_up_steps = int(_WARM_UP * steps)
+    # The warm-up is the peak plus a negative distance, which shrinks linearly to zero.
     distance_to_peak = optax.linear_schedule(rates.first_less_peak, 0, warm_up_steps)
 
     def warm_up(step: Any) -> Any:

@@ -86,7 +86,7 @@ class Passes:
         for network, variables in enumerate(self._variables):
             has_statistics = bool(jax.tree.leaves(variables.buffers))
             if has_statistics and not self._history[network]:
-                self(x, network)
+                self(x, network)  # This pass updates the network's statistics.
         if self._is_ensemble:
             return tuple(variables.buffers for variables in self._variables)
         return self._variables[0].buffers

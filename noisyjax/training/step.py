@@ -91,7 +91,8 @@ def train_step(
             method_params=optax.apply_updates(state.method_params, updates),
             method_optimizer_state=method_optimizer_state,
         )
-    return state, gradients.loss / plan.method.networks
+    mean_loss = gradients.loss / plan.method.networks  # It was summed over the networks.
+    return state, mean_loss
 
 
 def differentiate(

@@ -180,6 +180,7 @@ class Trainer:
             _check_mask(trusted, x)
             trusted = jnp.asarray(trusted)
         true_q, true_noise_rate = self._true_noise(labels, true_labels, trusted)
+        # `run` starts as an empty placeholder, since building it needs the other fields.
         state = TrainerState(
             step=jnp.zeros((), jnp.int32),
             seed=seed,
@@ -262,7 +263,7 @@ class Trainer:
             raise InputError(f"{self._kind.name} is an oracle. Give init the true_labels.")
         check_labels("true_labels", true_labels, self.classes)
         _check_one_per_row("true_labels", true_labels, labels)
-        weights = 1.0 if trusted is None else ~trusted
+        weights = 1.0 if trusted is None else ~trusted  # A trusted row is not counted.
         counts = pair_counts(jnp.asarray(labels), jnp.asarray(true_labels), self.classes, weights)
         true_q = normalise_columns(counts)
         noise_rate = 1 - jnp.trace(counts) / counts.sum()
@@ -365,8 +366,10 @@ def _draw_batch(plan: Plan, lane: Lane, step: Array) -> BatchIndices:
     if not plan.reads_clean:
         return indices
     key = jax.random.fold_in(key_for(lane.seed, Stream.MIXING), step)
-    trusted = jax.random.choice(key, sizes.rows, (sizes.batch_size,), p=lane.trusted)
-    return indices._replace(clean=BatchIndices(trusted, places=lane.rows[trusted]))
+    # With the mask as the weights, only trusted rows are drawn, and all equally often.
+    clean_positions = jax.random.choice(key, sizes.rows, (sizes.batch_size,), p=lane.trusted)
+    clean = BatchIndices(clean_positions, places=lane.rows[clean_positions])
+    return indices._replace(clean=clean)
 
 
 def _after_any_epoch(plan: Plan, inputs: Inputs, lane: Lane, state: State, step: Array) -> State:
@@ -383,6 +386,7 @@ def _after_any_epoch(plan: Plan, inputs: Inputs, lane: Lane, state: State, step:
         # Both branches must give the same types, which they may not in JAX's 64-bit mode.
         return jax.tree.map(lambda new, old: new.astype(old.dtype), ended, state)
 
+    # These count the whole epochs that are done.
     epochs_after_step = (step + 1) * batch_size // rows
     epochs_before_step = step * batch_size // rows
     ends_epoch = epochs_after_step > epochs_before_step
@@ -393,7 +397,7 @@ def _logits_of(
     network: Network, variables: Variables, inputs: Inputs, rows: Array, batch_size: int
 ) -> Array:
     """Returns the logits [n, K] of these rows, which pass through the network a batch at a time."""
-    padding = -len(rows) % batch_size  # It fills up the last batch.
+    padding = -len(rows) % batch_size  # The rows that the last batch lacks.
     batches = jnp.pad(rows, (0, padding)).reshape(-1, batch_size)
     logits = predict(network, summary=jnp.asarray, inputs=inputs, rows=batches, variables=variables)
     return logits[: len(rows)]

@@ -79,7 +79,8 @@ def _change_pixels(
     white = 255 if is_bytes else stored.max()
     pixels = (stored - black) / jnp.maximum(white - black, 1e-30)
     pixels = pixels.clip(0, 1)
-    for change, change_key in zip(changes, jax.random.split(key, len(changes)), strict=True):
+    keys = jax.random.split(key, len(changes))
+    for change, change_key in zip(changes, keys, strict=True):
         pixels = change(change_key, pixels)
     return inputs.scaled(black + pixels * (white - black))
 

@@ -48,6 +48,7 @@ def check_method_keeps_ids(plan: Plan, lane: Lane) -> None:
     lane_contents = [Content.NOTHING] * (len(program.invars) - 1)
     flow = follow(program, [Content.IDS, *lane_contents], only_moves)
     for equation, operands, _ in flow.operations:
+        # `_NamedPasses` has marked the input of each pass with a `name` operation.
         is_input = equation.primitive.name == "name" and equation.params["name"] == _INPUT
         if is_input and operands[0] == Content.COMPUTED:
             raise InputError(

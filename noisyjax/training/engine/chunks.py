@@ -62,7 +62,8 @@ def all_finite(tree: Any) -> Array:
 
 def _method_state_is_finite(plan: Plan, lane: Lane, state: State) -> Array:
     """Checks only the entries that began finite, since a state may begin at infinity on purpose."""
-    first_leaves = jax.tree.leaves(hooks.first_method_state(plan, lane, state.variables))
+    first_state = hooks.first_method_state(plan, lane, state.variables)
+    first_leaves = jax.tree.leaves(first_state)
     leaves = jax.tree.leaves(state.method_state)
     checked = [
         jnp.where(jnp.isfinite(first_leaf), leaf, 0)

@@ -78,7 +78,7 @@ def _fastest(network: Network, shape: tuple[int, ...], device: Any, cache: Cache
     if "convolution" not in program:
         return "xla"
 
-    stored = None if cache is None else cache.read("timings", program)
+    stored = None if cache is None else cache.read("timings", program)  # The program is the key.
     if stored is not None:
         return stored.decode()
     seconds = {

@@ -69,9 +69,11 @@ def evaluate(wave: Wave, monitoring: Sequence[Monitoring]) -> dict[str, np.ndarr
 def _monitor_scores(
     wave: Wave, q: Any, monitors_by_run: Sequence[Mapping[str, Monitor]]
 ) -> dict[str, np.ndarray]:
+    """Returns each monitor's scores [R], from one prediction of all the monitored rows."""
     rows_by_run = []
     for monitors in monitors_by_run:
         rows_by_run.append(np.concatenate([monitor.rows for monitor in monitors.values()]))
+    # Pad all runs to one round length, so that few programs have to be compiled.
     longest = max(len(rows) for rows in rows_by_run)
     multiples = max(math.ceil(longest / _MONITOR_ROWS), 1)
     length = _MONITOR_ROWS * multiples

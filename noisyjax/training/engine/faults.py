@@ -31,7 +31,8 @@ def no_faults(runs: int) -> np.ndarray:
 def newly_faulty(faults: np.ndarray, report: Report) -> np.ndarray:
     """Returns which runs [R] have a value that is not finite, and had no fault before."""
     is_healthy = np.isfinite(report.loss) & report.weights_finite & report.state_finite
-    had_no_fault = faults[:, 0] == _NONE
+    fault_steps = faults[:, 0]  # Each run's fault is its step, and the value that failed.
+    had_no_fault = fault_steps == _NONE
     return ~is_healthy & had_no_fault
 
 
@@ -54,9 +55,12 @@ def value_that_failed(
     bad_loss = ~np.isfinite(report.loss)
     bad_weights = ~report.weights_finite
     bad_gradient = is_faulty & ~bad_loss & bad_weights
-    if bad_gradient.any():
-        bad_gradient &= ~np.asarray(check_gradients())
-    return np.select([bad_loss, bad_gradient, bad_weights], [_LOSS, _GRADIENT, _WEIGHTS], _STATE)
+    if bad_gradient.any():  # So far, these are only the runs whose gradient may be bad.
+        gradient_finite = np.asarray(check_gradients())
+        bad_gradient &= ~gradient_finite
+    # For each run, the first condition that holds decides.
+    conditions = [bad_loss, bad_gradient, bad_weights]
+    return np.select(conditions, [_LOSS, _GRADIENT, _WEIGHTS], default=_STATE)
 
 
 def describe_failure(

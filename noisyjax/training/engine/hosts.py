@@ -15,4 +15,5 @@ def leads() -> bool:
 
 def my_part(items: Sequence[Item]) -> list[Item]:
     """Returns this process's share of the items. Each process must pass the same list."""
+    # The items are dealt out in turn, like cards.
     return list(items[jax.process_index() :: jax.process_count()])

@@ -80,7 +80,7 @@ def _training_results(
     inputs: Inputs, steps: Any, lanes: Lane, states: State, indices: BatchIndices
 ) -> tuple[State, chunks.Report]:
     """Returns a tree with the structure of the results of `chunks.train`."""
-    return states, chunks.Report(0, 0, 0)
+    return states, chunks.Report(loss=0, weights_finite=0, state_finite=0)
 
 
 def lanes_per_block(lanes: Sequence[Lane], mesh: Mesh) -> int:
@@ -104,11 +104,14 @@ def _over_runs(function: Callable[..., Any], shared: int) -> Callable[..., Any]:
     def mapped(*arguments: Any) -> Any:
         of_one_run = functools.partial(function, *arguments[:shared])
         by_run = arguments[shared:]
-        runs = len(jax.tree.leaves(by_run)[0])
+        any_leaf = jax.tree.leaves(by_run)[0]
+        runs = len(any_leaf)
         if runs > 1:
             return jax.vmap(of_one_run)(*by_run)
-        # `vmap` would take longer to trace, and would turn each update of a slice into a scatter.
-        results = of_one_run(*jax.tree.map(lambda leaf: leaf[0], by_run))
+        # For a single run, drop the run axis and put it back afterwards. `vmap` would take longer
+        # to trace, and would turn each update of a slice into a scatter.
+        without_run_axis = jax.tree.map(lambda leaf: leaf[0], by_run)
+        results = of_one_run(*without_run_axis)
         return jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], results)
 
     return mapped
@@ -137,6 +140,7 @@ def _over_blocks(train: Callable[..., Any], block_size: int) -> Callable[..., An
     def train_blocks(inputs: Inputs, steps: Any, *by_run: Any) -> Any:
         by_block = jax.tree.map(split_into_blocks, by_run)
         results = _over_runs(train_block, shared=2)(inputs, steps, *by_block)
+        # Merge the first two axes, [blocks, block_size], into one of runs again.
         return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), results)
 
     return train_blocks
@@ -148,7 +152,8 @@ def _over_devices(
     """Gives each device the first few arguments whole, and its own runs' part of the others."""
 
     def sharded(*arguments: Any) -> Any:
-        in_specs = (_ON_EVERY_DEVICE,) * shared + (BY_RUN,) * (len(arguments) - shared)
+        unshared = len(arguments) - shared
+        in_specs = (_ON_EVERY_DEVICE,) * shared + (BY_RUN,) * unshared
         # check_vma would refuse loops whose carry starts as a constant. Runs never communicate.
         on_all_devices = jax.shard_map(
             function, mesh=mesh, in_specs=in_specs, out_specs=BY_RUN, check_vma=False

@@ -98,7 +98,8 @@ def _class_accuracy(predictions_by_run: np.ndarray, labels: np.ndarray, classes:
     rows = np.bincount(labels, minlength=classes)
     right = np.zeros((len(predictions_by_run), len(rows)), int)
     for run, predictions in enumerate(predictions_by_run):
-        right[run] = np.bincount(labels[predictions == labels], minlength=classes)
+        is_right = predictions == labels
+        right[run] = np.bincount(labels[is_right], minlength=classes)
     accuracy = right / np.maximum(rows, 1)
     return np.where(rows > 0, accuracy, np.nan).astype(np.float32)
 

@@ -130,9 +130,12 @@ def _network_bytes(network: Network, batch_shape: tuple[int, ...]) -> tuple[int,
 def steps_per_chunk(plan: Plan, mesh: Mesh) -> int:
     """Returns the steps between two returns to Python, which shows progress and obeys Ctrl-C."""
     sizes = plan.sizes
-    longest = max(min(_ROWS_PER_CHUNK // sizes.batch_size, sizes.steps), 1)
+    steps_by_rows = max(_ROWS_PER_CHUNK // sizes.batch_size, 1)
+    longest = min(steps_by_rows, sizes.steps)
     if is_cpu(mesh.devices.flat[0]):
-        return max(min(longest, _BYTES_PER_CHUNK // run_bytes(plan)), 1)
+        # A step's memory stands in for its time, so that a large network gets short chunks.
+        steps_by_bytes = max(_BYTES_PER_CHUNK // run_bytes(plan), 1)
+        return min(longest, steps_by_bytes)
 
     # An accelerator takes the steps that are left before a pause one by one. So the chunks should
     # divide the steps between two pauses as evenly as they can.

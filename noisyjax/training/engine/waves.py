@@ -105,7 +105,8 @@ class Wave:
         self._loss_since_evaluation = np.zeros(size)
         self._unchecked: collections.deque[_Chunk] = collections.deque()
         if snapshots:
-            self._restore(stacked(padded(snapshots, size)))
+            snapshot_of_each_lane = padded(snapshots, size)
+            self._restore(stacked(snapshot_of_each_lane))
 
     def train_until(self, stop: int) -> Iterator[int]:
         """Trains up to step `stop`. Before it sends each chunk, it yields that chunk's first step.
@@ -115,7 +116,7 @@ class Wave:
         """
         batch_rows = len(self.lanes) * self.plan.sizes.batch_size
         if self.plan.reads_clean:
-            batch_rows *= 2
+            batch_rows *= 2  # Each step also reads a batch of trusted rows.
         length = self.resources.train.batches_at_once(batch_rows, self._chunk_length)
 
         while self.step < stop:
@@ -140,15 +141,20 @@ class Wave:
         self._check_chunks()
 
     def evaluation_steps(self, evaluations: int) -> list[int]:
-        """Returns the steps of those of so many evenly spaced evaluations that are yet to come."""
+        """Spreads so many evaluations evenly over the run, and returns the steps yet to come."""
         steps = self.plan.sizes.steps
-        stops = np.linspace(0, steps, min(evaluations, steps) + 1)[1:].round().astype(int)
+        count = min(evaluations, steps)
+        boundaries = np.linspace(0, steps, count + 1).round().astype(int)
+        stops = boundaries[1:]  # There is no evaluation at step 0.
         done = len(self.curve.get("step", []))
         return stops[done:].tolist()
 
     def add_point(self, scores: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Adds the step, the mean loss and these scores to the curve. Returns that point."""
-        previous_step = self.curve["step"][-1][0] if self.curve else 0
+        previous_step = 0
+        if self.curve:
+            steps_by_run = self.curve["step"][-1]
+            previous_step = steps_by_run[0]  # All runs of a wave are at the same step.
         point = {
             "train_loss": self._loss_since_evaluation / (self.step - previous_step),
             "step": np.full(len(self.lanes), self.step),
@@ -178,7 +184,8 @@ class Wave:
             parts = self._predict_in_parts(
                 self.plan.member, variables, self.resources.train, rows, jnp.asarray
             )
-            logits.append(jnp.concatenate(parts, axis=1)[:, : rows.shape[1]])
+            with_padding = jnp.concatenate(parts, axis=1)
+            logits.append(with_padding[:, : rows.shape[1]])
         return jnp.stack(logits, axis=1)
 
     def predict(self, source: BatchSource, rows: np.ndarray, summary: Hashable, *extra: Any) -> Any:
@@ -189,7 +196,11 @@ class Wave:
         variables = self.scored_variables()
         parts = self._predict_in_parts(self.plan.network, variables, source, rows, summary, extra)
         count = rows.shape[-1]
-        return jax.tree.map(lambda *arrays: np.concatenate(arrays, axis=1)[:, :count], *parts)
+
+        def join_without_padding(*arrays: Array) -> np.ndarray:
+            return np.concatenate(arrays, axis=1)[:, :count]
+
+        return jax.tree.map(join_without_padding, *parts)
 
     def snapshots(self) -> list[Snapshot]:
         """Returns a snapshot of each run, from which it can go on beside any other runs."""
@@ -212,7 +223,8 @@ class Wave:
         self.faults = snapshots["faults"]
         for key, values in snapshots.items():
             if key.startswith("curve."):
-                self.curve[key.removeprefix("curve.")] = list(values.swapaxes(0, 1))
+                by_point = values.swapaxes(0, 1)  # [points, R, ...]
+                self.curve[key.removeprefix("curve.")] = list(by_point)
         fresh_leaves, structure = jax.tree.flatten(self.state)
         leaves = [
             snapshots[f"state.{number}"].view(fresh.dtype)  # NumPy stores bfloat16 as raw bytes.
@@ -225,7 +237,8 @@ class Wave:
         if plan.built_in_model is not None:
             name = f"{plan.built_in_model} {plan.sizes.classes} {plan.method.networks}"
         program = batched_weights(plan.network, name, self.resources.mesh, self.resources.cache)
-        inputs, _ = self.resources.train.fetch(np.zeros(1, int))
+        first_row = np.zeros(1, int)  # One row is enough to initialise a network.
+        inputs, _ = self.resources.train.fetch(first_row)
         return program(inputs, self._stacked_lanes.seed)
 
     def _next_epoch_end(self) -> int:
@@ -233,8 +246,9 @@ class Wave:
         sizes = self.plan.sizes
         if not self.plan.method.overrides("after_epoch"):
             return sizes.steps
-        epoch = self.step * sizes.batch_size // sizes.rows
-        return math.ceil((epoch + 1) * sizes.rows / sizes.batch_size)
+        epochs_done = self.step * sizes.batch_size // sizes.rows
+        rows_seen_at_end = (epochs_done + 1) * sizes.rows
+        return math.ceil(rows_seen_at_end / sizes.batch_size)
 
     def _fetch(self, first_step: int, steps: int) -> tuple[Inputs, BatchIndices]:
         """Returns the inputs of so many steps, and the indices [R, S, B] of their batches."""
@@ -304,6 +318,7 @@ class Wave:
                 values = faults.value_that_failed(
                     report, fails_here, functools.partial(check_gradients, *arguments)
                 )
+                # A run's fault is its step, and the value that failed.
                 self.faults[fails_here, 0] = step
                 self.faults[fails_here, 1] = values[fails_here]
                 is_sought = is_sought & ~fails_here
@@ -315,7 +330,8 @@ class Wave:
         """Returns a chunk's indices with this batch first, in a shape that is already compiled."""
 
         def moved_to_front(array: Array) -> np.ndarray:
-            rolled = np.roll(array, -batch, axis=1)
+            rolled = np.roll(array, -batch, axis=1)  # [R, S, B]
+            # An accelerator has a program for a single step. A CPU's takes a whole chunk's indices.
             return rolled[:, :1] if self._on_accelerator else rolled
 
         return self._to_devices(jax.tree.map(moved_to_front, indices))
@@ -331,6 +347,7 @@ class Wave:
     ) -> list[Any]:
         """Returns the summaries [R, rows, ...] of equal parts of the rows. The last is padded."""
         rows_are_shared = rows.ndim == 1
+        run_axis = rows.shape[:-1]  # It is () if the runs share their rows, and else (R,).
         count = rows.shape[-1]
         batch_size = self.plan.sizes.batch_size
         batch_rows = batch_size if rows_are_shared else batch_size * len(rows)
@@ -342,9 +359,10 @@ class Wave:
 
         parts: list[Any] = []
         for start in range(0, count, part_size):
-            part = np.zeros((*rows.shape[:-1], part_size), rows.dtype)
-            part[..., : count - start] = rows[..., start : start + part_size]
-            inputs, places = source.fetch(part.reshape(*rows.shape[:-1], batches, batch_size))
+            real_rows = rows[..., start : start + part_size]
+            part = np.zeros((*run_axis, part_size), rows.dtype)  # Row 0 serves as padding.
+            part[..., : real_rows.shape[-1]] = real_rows
+            inputs, places = source.fetch(part.reshape(*run_axis, batches, batch_size))
             jax.block_until_ready(parts[-1:])  # The host reads one part ahead, and no more.
             parts.append(program(inputs, places, variables, *extra))
         return parts
