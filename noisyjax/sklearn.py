@@ -21,7 +21,7 @@ from sklearn.utils.validation import (
 )
 
 from noisyjax.audit.audit import run_audit
-from noisyjax.audit.audit_result import rows_to_leave_out
+from noisyjax.audit.leaving_out import rows_to_leave_out
 from noisyjax.audit.predicting.estimators import Estimator
 from noisyjax.data.formats.frames import as_pandas
 from noisyjax.data.groups import assign_folds, join, without_coincidences
@@ -44,10 +44,10 @@ _MOST_KEYS = 128  # Dicts with more keys in all are bags of words or the like, a
 
 
 class RobustClassifier(ClassifierMixin, BaseEstimator):
-    """Finds the labels that are very probably wrong, and fits a classifier to the other rows.
+    """Finds the labels that are probably wrong, and fits a classifier to the other rows.
 
-    It leaves out the flagged rows whose `p_wrong_` is at least 0.9. Where those are under half of
-    the expected number of wrong labels, the classes overlap, and it keeps every row.
+    It leaves out the flagged rows whose `p_wrong_` is over a half. If cross-validation shows that
+    this predicts held-out labels worse, it leaves out only those of at least 0.9.
 
     Args:
         estimator: Any classifier or pipeline that has `predict_proba`. It is given the rows and the
@@ -115,7 +115,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
             )
             estimator = Estimator(type(base).__name__, learner, inputs=lambda: X)
             fold_of = assign_folds(_groups(X, groups), codes, folds, seed)
-            self._audit(estimator, codes, fold_of, has_weight)
+            self._audit(estimator, codes, fold_of, weights)
 
         kept = np.flatnonzero(~self.flagged_)
         rows = take_rows(X, kept, columns=kept if is_pairwise(base) else None)
@@ -178,21 +178,43 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         return take_columns(matrix, np.flatnonzero(~self.flagged_))
 
     def _audit(
-        self, estimator: Estimator, codes: np.ndarray, fold_of: np.ndarray, is_used: np.ndarray
+        self,
+        estimator: Estimator,
+        codes: np.ndarray,
+        fold_of: np.ndarray,
+        weights: np.ndarray | None,
     ) -> None:
-        """Sets `p_wrong_` and `flagged_` for the rows of the mask `is_used`."""
+        """Sets `p_wrong_` and `flagged_` for the rows whose weight is not zero."""
+        is_used = np.ones(len(codes), bool) if weights is None else weights != 0
         folds = np.unique(fold_of[is_used]).tolist()
         if len(folds) < 2:  # Nothing can be held out.
             return
-        probabilities = np.zeros((len(codes), len(self.classes_)))
-        for fold, predictions in estimator.predict_folds(is_used, fold_of, folds):
-            probabilities[fold_of == fold] = predictions
+
+        def cross_validated(is_trained_on: np.ndarray) -> np.ndarray:
+            """Returns each row's probabilities [N, K], from a fit to other folds' rows."""
+            probabilities = np.zeros((len(codes), len(self.classes_)))
+            for fold, predictions in estimator.predict_folds(is_trained_on, fold_of, folds):
+                probabilities[fold_of == fold] = predictions
+            return probabilities
+
+        probabilities = cross_validated(is_used)
         used_classes = np.unique(codes[is_used])
-        probabilities = probabilities[is_used][:, used_classes]
-        result = run_audit(labels=codes[is_used], probabilities=probabilities, task=DEFAULT_TASK)
-        in_data_order = result.labels.sort_index()
-        self.p_wrong_[is_used] = in_data_order["p_wrong"]
-        self.flagged_[is_used] = rows_to_leave_out(result)
+        result = run_audit(
+            labels=codes[is_used],
+            probabilities=probabilities[is_used][:, used_classes],
+            task=DEFAULT_TASK,
+        )
+
+        def agreement(probabilities: np.ndarray) -> float:
+            return np.average(probabilities.argmax(axis=1) == codes, weights=weights)
+
+        def hurts(is_left_out: np.ndarray) -> bool:
+            is_kept = is_used.copy()
+            is_kept[is_used] = ~is_left_out
+            return agreement(cross_validated(is_kept)) < agreement(probabilities)
+
+        self.p_wrong_[is_used] = result.labels.sort_index()["p_wrong"]
+        self.flagged_[is_used] = rows_to_leave_out(result, hurts)
 
 
 def _two_rows_as_share(has_weight: np.ndarray, weights: np.ndarray | None) -> float:

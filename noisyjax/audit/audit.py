@@ -86,7 +86,8 @@ def run_audit(
         progress: Show a progress bar on standard error.
         before_correcting: Is given the result before any corrected copy is written.
         **loading: Any keyword of `load_dataset`, such as `label_column`, `id_column`,
-            `group_column`, `text_column` or `task`. With `votes`, no `data` is needed.
+            `group_column`, `source_column`, `text_column` or `task`. With `votes`, no `data` is
+            needed.
 
     Returns:
         Every row with its suspicion, and the summary.

@@ -5,7 +5,6 @@ import enum
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
-import numpy as np
 import pandas as pd
 
 from noisyjax.data.labels.written import WrittenLabels
@@ -17,10 +16,6 @@ CORRECTIONS = ("sure", "verified", "all")
 Corrections = Literal["sure", "verified", "all"]
 
 _SHOWN_SUSPECTS = 10  # In a notebook.
-_LEAST_CLEAR_P_WRONG = 0.9  # From this p_wrong, a flagged label is clearly wrong.
-# A model is trained without such rows only if they are this share of the expected wrong labels.
-# Fewer are mostly the hard rows of classes that overlap, and leaving those out costs accuracy.
-_LEAST_CLEAR_SHARE = 0.5
 
 
 class IntervalKind(enum.StrEnum):
@@ -53,6 +48,8 @@ class AuditSummary(TypedDict):
     spot_checks_cover: int
     leaking_columns: list[str]
     grouped_by: str | None
+    poor_sources: list[str]
+    suspects_gather_in: dict[str, Any] | None
     model_agreement: float
     sample_rows: int
     sample_margin: float
@@ -81,6 +78,7 @@ class AuditResult:
         to_settle: Spot checks: suggestions drawn at random, which can show that others like them
             are safe to apply. It is filled in and passed like `to_verify`.
         annotators: With votes, the rows of `annotators.csv`.
+        sources: With a `source_column`, the rows of `sources.csv`.
         index: If the data was a frame, its index, in the data's order.
         folder: Where the files are, if any were written.
         files: Where this audit wrote each of them, by its usual name. That place is another if
@@ -94,6 +92,7 @@ class AuditResult:
     to_verify: pd.DataFrame
     to_settle: pd.DataFrame
     annotators: pd.DataFrame | None = None
+    sources: pd.DataFrame | None = None
     index: pd.Index | None = None
     folder: Path | None = None
     files: dict[str, Path] = dataclasses.field(default_factory=dict)
@@ -203,19 +202,3 @@ def _reason(is_verified: bool, p_wrong: float) -> str:
     if pd.isna(p_wrong):
         return "it had no label, and the model suggests this one"
     return f"the model suggests it (p_wrong {p_wrong:.2f})"
-
-
-def rows_to_leave_out(result: AuditResult) -> np.ndarray:
-    """Returns [N] bool, in the data's order: the rows that a model is better trained without.
-
-    Leaving a row out changes no label in the user's data, so its suggestion need not be sure.
-    """
-    rows = result.labels.sort_index()
-    is_flagged = rows["flagged"] == 1
-    is_very_likely_wrong = rows["p_wrong"] >= _LEAST_CLEAR_P_WRONG
-    is_clear = (is_flagged & is_very_likely_wrong).to_numpy()
-    expected_errors = rows["p_wrong"].sum()
-    few_errors_are_clear = is_clear.sum() < _LEAST_CLEAR_SHARE * expected_errors
-    if few_errors_are_clear:  # Then they are mostly hard rows, from which a model should learn.
-        return np.zeros_like(is_clear)
-    return is_clear

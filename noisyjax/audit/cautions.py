@@ -3,9 +3,11 @@
 import math
 
 import numpy as np
+import pandas as pd
 
 from noisyjax.audit.duplicates import Duplicates
 from noisyjax.audit.predicting.leaks import Leak, grouping_leak
+from noisyjax.audit.sources import Gathering
 from noisyjax.core.ambiguity import TopTwo
 from noisyjax.data.dataset import Dataset
 from noisyjax.errors import listing
@@ -81,15 +83,50 @@ def _checks_needed(rows: int) -> str:
 
 def about_leaks(leaks: list[Leak]) -> list[str]:
     """Says what was done about columns through which a label can be looked up."""
-    if not leaks:
-        return []
+    warnings = [
+        f"One value of {leak.name!r} has labels about {leak.factor:.3g} times the others, as if in "
+        "another unit. So each label was judged a second time without that column."
+        for leak in leaks
+        if leak.factor is not None
+    ]
+    names = [repr(leak.name) for leak in leaks if leak.factor is None]
+    if not names:
+        return warnings
     grouped_by = grouping_leak(leaks)
     together = "" if grouped_by is None else f", with rows held out together by {grouped_by.name!r}"
-    return [
-        f"Rows that are alike in {listing(repr(leak.name) for leak in leaks)} share their "
+    warnings.append(
+        f"Rows that are alike in {listing(names)} share their "
         f"label, so each label was judged a second time without that{together}. For a surer "
         "answer, give a column that was filled in from the label as ignore_columns, and one "
         "that names a patient, a session or the like as group_column, in a new folder."
+    )
+    return warnings
+
+
+def about_sources(sources: pd.DataFrame | None) -> list[str]:
+    """Names the sources whose labels look wrong far more often than the others'."""
+    if sources is None or not sources["poor"].any():
+        return []
+    poor = sources.query("poor == 1")
+    others = sources.query("poor == 0")
+    shares = [f"{row.source!r} ({row.noise_rate:.0%})" for row in poor.itertuples()]
+    others_share = np.average(others["noise_rate"], weights=others["rows"])
+    return [
+        f"Labels look wrong far more often from {listing(shares, 5)} than from the other sources "
+        f"({others_share:.0%})."
+    ]
+
+
+def about_gathering(gathering: Gathering | None) -> list[str]:
+    """Names a column in one of whose values the suspects gather."""
+    if gathering is None:
+        return []
+    value = repr(gathering.value) if gathering.value else "empty"
+    return [
+        f"Suspects gather where {gathering.column!r} is {value}: {gathering.flagged_share:.0%} of "
+        f"those {gathering.rows:,} rows are flagged, and {gathering.others_flagged_share:.0%} of "
+        "the others. They may only be harder. If the column says who or what gave the label, give "
+        "it as source_column, in a new folder."
     ]
 
 

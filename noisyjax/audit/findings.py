@@ -12,6 +12,7 @@ from noisyjax.audit.admission import AuditedData
 from noisyjax.audit.audit_result import AuditResult, AuditSummary, IntervalKind
 from noisyjax.audit.duplicates import Duplicates
 from noisyjax.audit.predicting.leaks import grouping_leak
+from noisyjax.audit.sources import Gathering, find_gathering, source_table
 from noisyjax.audit.steps import Decisions, HeldOut, Scores
 from noisyjax.audit.votes import annotator_table, consensus_columns
 from noisyjax.data.dataset import Dataset
@@ -54,13 +55,15 @@ def build_result(findings: Findings) -> AuditResult:
     annotators = None
     if findings.scores.crowd is not None and audited.votes is not None:
         annotators = annotator_table(findings.scores.crowd, audited.votes)
+    sources = source_table(data, findings.scores.evidence, findings.decisions)
     random_rows = findings.review.orders.sample[:SAMPLE_ROWS]
     result = AuditResult(
         labels=table.iloc[verdict.order],
-        summary=_summary(findings),
+        summary=_summary(findings, sources),
         to_verify=_rows_to_fill_in(audited.reviewed, random_rows, "random"),
         to_settle=_rows_to_fill_in(audited.reviewed, verdict.certainty.spot_checks, "chosen"),
         annotators=annotators,
+        sources=sources,
         index=index,
         task=data.task,
         written_labels=data.written_labels,
@@ -108,6 +111,9 @@ def _label_table(findings: Findings) -> pd.DataFrame:
         "sure": verdict.certainty.sure.astype(int),
         **evidence.columns,
     }
+    labellers = data.source.rows.labellers
+    if labellers is not None:
+        columns["source"] = labellers.names[data.labels.source]
     if evidence.is_prediction is not None:
         has_suggestion = (verdict.flagged | ~data.labels.is_labelled) & ~checks.decided
         columns["predicted"] = (evidence.is_prediction & has_suggestion).astype(int)
@@ -129,7 +135,7 @@ def _ids_at(ids: np.ndarray, rows: np.ndarray) -> pd.Series:
     return pd.Series(nullable_ids.take(rows, allow_fill=True))
 
 
-def _summary(findings: Findings) -> AuditSummary:
+def _summary(findings: Findings, sources: pd.DataFrame | None) -> AuditSummary:
     """Returns `summary.json` as plain values. Its `changes` follow from the finished result."""
     data = findings.audited.data
     duplicates = findings.audited.duplicates
@@ -141,6 +147,8 @@ def _summary(findings: Findings) -> AuditSummary:
     sample_rows = min(SAMPLE_ROWS, labelled_rows)
     label_column = data.source.labels.column if data.columns else data.options.get("label_column")
     is_left_for_review = verdict.flagged & ~checks.seen & ~verdict.certainty.sure
+    gathering = find_gathering(data, verdict.flagged) if sources is None else None
+    poor_sources = [] if sources is None else sources.query("poor == 1")["source"].tolist()
     return AuditSummary(
         dataset=data.name,
         task=data.task.name,
@@ -173,7 +181,9 @@ def _summary(findings: Findings) -> AuditSummary:
         skipped=[{"id": row_id, "reason": reason} for row_id, reason in data.source.images.skipped],
         leaking_columns=[leak.name for leak in findings.held_out.leaks],
         grouped_by=_grouping_column(findings),
-        warnings=_warnings(findings),
+        poor_sources=poor_sources,
+        suspects_gather_in=None if gathering is None else gathering._asdict(),
+        warnings=_warnings(findings, sources, gathering),
         changes={},
     )
 
@@ -212,10 +222,14 @@ def _confusions(data: Dataset, decisions: Decisions) -> list[dict[str, Any]]:
     return [{"given": old, "suggested": new, "rows": count} for (old, new), count in commonest]
 
 
-def _warnings(findings: Findings) -> list[str]:
+def _warnings(
+    findings: Findings, sources: pd.DataFrame | None, gathering: Gathering | None
+) -> list[str]:
     data = findings.audited.data
     verdict = findings.decisions.verdict
     warnings = cautions.about_leaks(findings.held_out.leaks)
+    warnings += cautions.about_sources(sources)
+    warnings += cautions.about_gathering(gathering)
     if findings.audited.votes is None:  # With votes, a weak model only counts for less.
         warnings += cautions.about_the_model(
             data, findings.scores.evidence, verdict.doubted_classes

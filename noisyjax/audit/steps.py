@@ -21,7 +21,8 @@ from noisyjax.audit.predicting.leaks import Leak
 from noisyjax.audit.predicting.plan import PredictionPlan
 from noisyjax.audit.votes import RowVotes
 from noisyjax.scoring.consensus import Crowd, fit_crowd, score_votes
-from noisyjax.scoring.evidence import Evidence, Predictions, more_suspect
+from noisyjax.scoring.evidence import Evidence, Predictions, either_error
+from noisyjax.scoring.looked_up import score_hidden_by_leaks
 from noisyjax.scoring.sampling import Review
 from noisyjax.scoring.verdict import AuditedRows, Verdict, reach_verdict
 from noisyjax.tasks.base import RowLabels, Task
@@ -98,7 +99,15 @@ def score(
     evidence = with_all_columns
     if held_out.without_leaks is not None:
         without_leaks = task.score(held_out.without_leaks, labels)
-        evidence = more_suspect(with_all_columns, without_leaks)
+        only_times = all(leak.is_time for leak in held_out.leaks)
+        hidden = score_hidden_by_leaks(
+            with_all_columns,
+            without_leaks,
+            labels.is_labelled,
+            classes=task.class_numbers(labels.y),
+            only_times=only_times,
+        )
+        evidence = either_error(with_all_columns, hidden, labels.is_labelled)
     return Scores(evidence, with_all_columns=with_all_columns)
 
 

@@ -84,11 +84,13 @@ _FLAG_GROUPS = {
 }
 
 _SUSPECTS_SHOWN = 5
+_SOURCES_SHOWN = 8
 _SUSPECT_COLUMNS_SHOWN = 4  # The first ones hold the id, both labels and the score.
 _FILE_TITLES = {
     "report.html": "Start here",
     "labels.csv": "Every row",
     "annotators.csv": "Annotators",
+    "sources.csv": "Sources",
     "changes.csv": "Changes",
     "corrected.csv": "Corrected",
     "model.npz": "Model",
@@ -124,6 +126,7 @@ def _audit(options: Options) -> None:
     )
 
     _print_summary(result)
+    _print_sources(result)
     _print_suspects(result)
     print()
     is_unreviewed = not result.summary["verified_rows"]
@@ -198,6 +201,16 @@ def _print_summary(result: AuditResult) -> None:
     if summary["verified_rows"]:
         wrong = len(result.labels.query("verified == 1 and flagged == 1"))
         print(f"Verified:     {summary['verified_rows']:,} rows, of which {wrong:,} were wrong")
+
+
+def _print_sources(result: AuditResult) -> None:
+    """Prints the sources that have the highest shares of wrong labels."""
+    if result.sources is None:
+        return
+    shown = result.sources.head(_SOURCES_SHOWN).drop(columns="poor")
+    formats = {"noise_rate": "{:.1%}".format, "factor": "{:.3g}".format}
+    print()
+    print(shown.to_string(index=False, na_rep="", formatters=formats))
 
 
 def _print_suspects(result: AuditResult) -> None:

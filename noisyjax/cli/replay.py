@@ -34,6 +34,7 @@ _LOADING_FLAGS = (
     "sheet",
     "encoding",
     "group_column",
+    "source_column",
     "task",
 )
 

@@ -58,6 +58,12 @@ READING = [
         None,
         "Rows with the same value in this column stay on one side of every split.",
     ),
+    Flag(
+        DEFINE_string,
+        "source_column",
+        None,
+        "Who or what gave each label. It is no feature, and the audit reports on each source.",
+    ),
     Flag(DEFINE_list, "text_column", [], "A table's columns of free text."),
     Flag(DEFINE_list, "ignore_columns", [], "A table's columns that are not features."),
     SHEET,

@@ -105,14 +105,16 @@ class Dataset:
     @functools.cached_property
     def labels(self) -> RowLabels:
         """The labels as the task's methods take them."""
+        labellers = self.source.rows.labellers
+        source = None if labellers is None else labellers.numbers[self.origin]
         written = self.written_labels
         if written is None:
-            return RowLabels(self.y)
+            return RowLabels(self.y, source=source)
         unknown = written.unknown
         if unknown is not None:
             added_outputs = self.outputs - unknown.shape[1]  # Votes may have added tags.
             unknown = np.pad(unknown, ((0, 0), (0, added_outputs)))  # A column of False for each.
-        return RowLabels(self.y, unknown, written.is_odd)
+        return RowLabels(self.y, unknown, written.is_odd, source)
 
     def names(self, codes: np.ndarray) -> np.ndarray:
         """Returns the names of labels, with None for -1."""

@@ -33,6 +33,7 @@ def load_dataset(
     clean_column: str | None = None,
     id_column: str | None = None,
     group_column: str | None = None,
+    source_column: str | None = None,
     split: str = "train",
     classes: Sequence[str | int] | None = None,
     image_size: int | None = None,
@@ -59,6 +60,8 @@ def load_dataset(
         id_column: The one that names the rows. By default `id`, or one such as `customerID`.
         group_column: The one that rows share if they belong together, such as a patient's id.
             They stay on one side of every split, and it is no feature.
+        source_column: The one that says who or what gave each label, such as a vendor or a site.
+            It is no feature. The audit learns and reports each source's errors.
         split: The training rows: any TFDS split, or for files a slice such as `train[:5000]`.
         classes: Keep only the rows of these classes.
         image_size: Bring images to this many pixels a side.
@@ -87,6 +90,7 @@ def load_dataset(
         clean_column=clean_column,
         id_column=id_column,
         group_column=group_column,
+        source_column=source_column,
         split=split,
         classes=classes,
         image_size=image_size,
@@ -111,6 +115,7 @@ class LoadOptions:
     clean_column: str | None = None
     id_column: str | None = None
     group_column: str | None = None
+    source_column: str | None = None
     split: str = "train"
     classes: Sequence[str | int] | None = None
     image_size: int | None = None
@@ -141,10 +146,16 @@ class LoadOptions:
 
     def named_columns(self) -> NamedColumns:
         """Returns those of the options that name a table's columns."""
+        for option in ("clean_column", "id_column", "group_column", "source_column"):
+            if np.ndim(getattr(self, option)) > 0:
+                raise InputError(f"{option} takes the name of one column, and not its values.")
         labels = ",".join(_as_list(self.label_column))
         annotators = _as_list(self.annotator_columns)
         if self.votes is not None and annotators:
             raise InputError("Give votes or annotator_columns, not both.")
+        has_votes = self.votes is not None or bool(annotators)
+        if self.source_column and has_votes:
+            raise InputError("Votes already name their annotators. Leave out source_column.")
         return NamedColumns(
             label=labels if labels else None,
             clean=self.clean_column,
@@ -153,7 +164,8 @@ class LoadOptions:
             ignored=_as_list(self.ignore_columns),
             annotators=annotators,
             group=self.group_column,
-            has_votes=self.votes is not None or bool(annotators),
+            source=self.source_column,
+            has_votes=has_votes,
             task=self.task,
         )
 
@@ -227,6 +239,7 @@ def _recorded_options(data: Dataset, options: LoadOptions) -> dict[str, object]:
         "sheet": options.sheet,
         "encoding": options.encoding,
         "group_column": named.group,
+        "source_column": named.source,
         "task": named.task,
     }
     recorded.update({name: value for name, value in if_set.items() if value})

@@ -67,10 +67,18 @@ class LabelSource(NamedTuple):
     ground_truth: Mapping[int, str] = {}  # By place, a label that the source marks as checked.
 
 
+class Labellers(NamedTuple):
+    """Who or what gave each label, such as a vendor or a site."""
+
+    numbers: np.ndarray  # For each place, an index into `names`.
+    names: np.ndarray  # [S], as text.
+
+
 class RowNames(NamedTuple):
     """What the source says of its rows beside their ids."""
 
     groups: np.ndarray | None = None  # A number for each place, from the group column; or -1.
+    labellers: Labellers | None = None  # From the source column.
     frame_index: pd.Index | None = None  # That of the data frame, if the source is one.
     guessed_ids: bool = False  # Whether the ids come from a column that the user did not name.
 

@@ -29,6 +29,7 @@ from noisyjax.data.formats.label_studio.export import read_export
 from noisyjax.data.formats.label_studio.table import read_label_studio
 from noisyjax.data.images.image_tables import as_image_set, as_paths
 from noisyjax.data.images.photos import classify, find_photos
+from noisyjax.data.labels.labellers import read_labellers
 from noisyjax.data.labels.vote_table import VoteTable
 from noisyjax.data.labels.votes import votes_in_columns, with_votes
 from noisyjax.data.names import find
@@ -140,6 +141,8 @@ def _check_all_used(data: Dataset, request: Request) -> None:
     named = request.named
     if named.group and data.source.rows.groups is None:
         raise InputError(f"{data.name} has no column {named.group} to group its rows by.")
+    if named.source and data.source.rows.labellers is None:
+        raise InputError(f"{data.name} has no column {named.source} that names sources.")
     if request.encoding and data.source.file.encoding is None and request.votes is None:
         raise InputError(
             f"encoding is {request.encoding!r}, but {data.name} is no CSV or JSON Lines file."
@@ -231,14 +234,18 @@ def _from_arrays(name: str, arrays: Arrays, named: NamedColumns) -> Dataset:
     )
     data = with_label_source(data, column=label)
 
+    def one_for_each_row(key: str) -> np.ndarray:
+        values = arrays[key_of(key)]
+        if values.shape != (len(x),):
+            raise InputError(f"{key} of {name} has shape {values.shape}, for {len(x)} rows.")
+        return values
+
     if named.group:
-        groups = arrays[key_of(named.group)]
-        if groups.shape != (len(x),):
-            raise InputError(
-                f"{named.group} of {name} has shape {groups.shape}, for {len(x)} rows."
-            )
-        group_numbers, _ = pd.factorize(groups)
+        group_numbers, _ = pd.factorize(one_for_each_row(named.group))
         data = with_row_names(data, groups=group_numbers)
+    if named.source:
+        cells = pd.Series(one_for_each_row(named.source))
+        data = with_row_names(data, labellers=read_labellers(cells))
     id_key = named.id if named.id else find(name, arrays, "id")
     if id_key:
         data = with_ids(data, f"{id_key} of {name}", arrays[key_of(id_key)])

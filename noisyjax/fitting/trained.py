@@ -36,6 +36,7 @@ from noisyjax.models.network import (
 from noisyjax.models.wrapping import Model, as_network, lookups_of, module_code
 from noisyjax.storage.archive import read_archive, write_archive
 from noisyjax.storage.schemas import MODEL
+from noisyjax.tasks import task_named
 
 _BATCH_SIZE = 128
 _NO_LABEL = -1
@@ -46,7 +47,7 @@ class TrainedModel:
     """A network with its input scaling and class names, from `fit` or `load_model`.
 
     Attributes:
-        classes: The class of each column of `predict_proba`, as text.
+        classes: The class or the tag of each column of `predict_proba`, as text.
         header: All that its file holds besides the weights. See `describe_model`.
         module: The built-in name or the user's module.
     """
@@ -60,6 +61,7 @@ class TrainedModel:
         self._network = with_convolutions(network, header["convolutions"])
         self._variables = variables
         self._reader = ModelInputs(header)
+        self._task = task_named(header["task"])
 
     def __repr__(self) -> str:
         return summary_text("TrainedModel", self._facts())
@@ -74,9 +76,11 @@ class TrainedModel:
         weights = sum(leaf.size for leaf in jax.tree.leaves(self._variables.params))
         facts = {
             "network": f"{network}, with {weights:,} weights",
-            "classes": f"{len(self.classes):,} ({listing(self.classes, 5)})",
+            self._task.name: f"{len(self.classes):,} ({listing(self.classes, 5)})",
             "inputs": f"rows of shape {tuple(self.header['shape'])}",
         }
+        if not self._task.predicts_probabilities:
+            facts[self._task.name] = "predicted"
         if self.header["columns"]:
             facts["inputs"] = "a table"
         encoder = self.header["encoder"] or self.header["text_encoder"]
@@ -85,15 +89,22 @@ class TrainedModel:
         return facts
 
     def predict(self, x: ArrayLike) -> Values:
-        """Returns each row's most probable class [N], in the type of the training labels."""
-        return self._labels(self.predict_proba(x).argmax(-1))
+        """Returns each row's label [N].
+
+        That is its most probable class in the type of the training labels, its tags joined by `;`,
+        or a number.
+        """
+        labels, _ = self._predicted(self._rows(x))
+        return labels
 
     def predict_proba(self, x: ArrayLike) -> np.ndarray:
-        """Returns the probability of each true class [N, K], for rows like the training data's.
+        """Returns the probability of each class or tag [N, K], for rows like the training data's.
 
         It logs a warning if a table has cells that are new to the model or unreadable.
         """
-        return self._finite_outputs(self._rows(x), jax.nn.softmax, self._network)
+        if not self._task.predicts_probabilities:
+            raise InputError(f"The model predicts a {self._task.name}. Call predict.")
+        return self._finite_outputs(self._rows(x), self._task.activation, self._network)
 
     def features(self, x: ArrayLike) -> np.ndarray:
         """Returns the input of the last dense layer [N, D], concatenated over the networks."""
@@ -110,6 +121,7 @@ class TrainedModel:
         """Returns a table of `id`, `label`, its `probability` and any `problem` with the row.
 
         An unreadable image gets no label. A row with a new or unreadable cell gets a less sure one.
+        A number has no `probability`.
 
         Args:
             source: An image, a folder of images at any depth, a table or an `.npy` array.
@@ -134,20 +146,21 @@ class TrainedModel:
             rows = reader.as_numbers(rows)
         x, problems = reader.encode(rows)
 
-        probabilities = self._finite_outputs(reader.checked(x), jax.nn.softmax, self._network)
-        classes = probabilities.argmax(-1)
-        classes[list(unreadable)] = _NO_LABEL
+        labels, probability = self._predicted(reader.checked(x))
+        # Each row of the table takes one of those labels, or none. Skipped files are no images.
+        places = np.r_[np.arange(len(ids)), np.full(len(skipped), _NO_LABEL)]
+        places[list(unreadable)] = _NO_LABEL
+        labels = take_labels(labels, places)
+        dtype = object if labels.dtype == object else None  # Pandas would turn None into NaN.
+
         table = pd.DataFrame({"id": ids})
-        table["probability"] = np.where(classes == _NO_LABEL, np.nan, probabilities.max(-1))
         table["problem"] = pd.Series(unreadable | problems, dtype="str")
-        if skipped:  # These are files that are no images.
+        if skipped:
             skipped_files = pd.DataFrame(skipped, columns=["id", "problem"])
             table = pd.concat([table, skipped_files], ignore_index=True)
-            classes = np.append(classes, np.full(len(skipped), _NO_LABEL))
-
-        labels = self._labels(classes)
-        dtype = object if labels.dtype == object else None  # Pandas would turn None into NaN.
         table.insert(1, "label", pd.Series(labels, dtype=dtype))
+        if probability is not None:
+            table.insert(2, "probability", np.where(places < 0, np.nan, probability[places]))
         return table
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -227,27 +240,35 @@ class TrainedModel:
             )
         return outputs
 
-    def _labels(self, class_numbers: np.ndarray) -> Values:
-        """Returns the labels of these classes, in the type that the training labels had."""
+    def _predicted(self, x: Stored) -> tuple[Values, np.ndarray | None]:
+        """Returns the labels of checked rows, and the probability of each if it has one."""
+        activated = self._finite_outputs(x, self._task.activation, self._network)
+        if self.header["decoding"] is not None:
+            return self._task.decode(self.header["decoding"], activated)
         if self.header["labels"]:
             values = from_stored(self.header["labels"])
         else:
             values = as_spelled(self.classes, self.header["integer_classes"])
-        return take_labels(values, class_numbers)
+        return take_labels(values, activated.argmax(-1)), activated.max(-1)
 
 
 def describe_model(
     model: Model, networks: int, data: Dataset, inputs: Inputs, convolutions: str
 ) -> dict[str, Any]:
     """Returns a model's header: all that it needs besides its weights, as its file stores it."""
-    label_of_each_class = data.decode(np.arange(len(data.classes)))
+    decoding = data.task.decoding()
+    labels = None
+    if decoding is None:  # Each output stands for a label, which is kept in its type.
+        labels = to_stored(data.decode(np.arange(len(data.classes))))
     return {
         "model": model if isinstance(model, str) else None,
         "networks": networks,
         "convolutions": convolutions,
-        "classes": data.classes,
+        "task": data.task.name,
+        "decoding": decoding,
+        "classes": data.task.output_names,
         "integer_classes": data.integer_classes,
-        "labels": to_stored(label_of_each_class),
+        "labels": labels,
         "feature_names": data.feature_names,
         "columns": [dataclasses.asdict(column) for column in data.columns],
         "encoder": _describe_encoder(data.source.image_encoding),

@@ -14,6 +14,7 @@ Start: TypeAlias = Model | TrainedModel | os.PathLike[str]
 
 # The entries of a model's header that the new data must share, and words for a difference.
 _MUST_MATCH = {
+    "task": "another kind of label",
     "classes": "other classes",
     "shape": "rows of another shape",
     "dtype": "values of another type",

@@ -186,7 +186,8 @@ def _are_only_corrections(
         return False
     chosen_count = is_chosen.sum()
     ranking = np.argsort(-log_odds, kind="stable")
-    top_suspects = ranking[: int(chosen_count / _NEARLY_ALL)]  # A few more than were chosen.
+    rows_seen = int(chosen_count / _NEARLY_ALL)  # The person may have skipped a few.
+    top_suspects = ranking[:rows_seen]
     are_top_suspects = is_chosen[top_suspects].sum() >= _NEARLY_ALL * chosen_count
     p_wrong = scipy.special.expit(with_share(log_odds, share))
     mean_p_wrong = p_wrong[is_chosen].mean()

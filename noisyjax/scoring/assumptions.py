@@ -15,13 +15,23 @@ CARELESS_ODDS = 0.02
 RARE_SLIPS = 0.01
 # Right labels on hard rows pass for slips at this rate times the models' doubt.
 SURPRISE = 0.116
-# Systematic errors that the models cannot see are taken to be this share of their doubt.
-HIDDEN = 0.6
+# Systematic errors that the models cannot see are taken to be this share of their doubt. On text
+# they are all of it, since the models have read all that the labeller read.
+HIDDEN = 0.4
 # The number of those hidden errors is at most PER_SLIP * (visible errors) + UNSEEN.
 PER_SLIP = 8.0
 UNSEEN = 50
 # The degrees of freedom of Student's t, which describes the residual of a right number.
 TAILS = 4.0
+# The odds that a rating of a text is somewhat off, if its residual has the usual size. For a number
+# in a table they are RARE_SLIPS.
+SOMEWHAT_OFF = 0.15
+# This share of a prediction's distance from the median is taken for an error that was learned.
+LEARNED_ERROR = 0.05
+# A second model of errors counts only for the share of rows to which it gives this probability.
+CONFIDENT = 0.9
+# A source's own record is shrunk towards that of all sources, as if by so many rows.
+SOURCE_ROWS = 10
 # The confidence of intervals, bounds and tests.
 LEVEL = 0.95
 # In calibration, any number of hand-picked rows count for no more than this many random ones.

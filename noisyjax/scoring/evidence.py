@@ -15,10 +15,11 @@ import scipy
 
 from noisyjax.core.ambiguity import TopTwo
 from noisyjax.core.seeds import Stream, shuffled
-from noisyjax.scoring.assumptions import FITTED_ROWS, LEVEL
+from noisyjax.scoring.assumptions import FITTED_ROWS, LEVEL, PER_SLIP, UNSEEN
 from noisyjax.scoring.calibration import with_share
 
-_CRITICAL_Z = statistics.NormalDist().inv_cdf((1 + LEVEL) / 2)
+FALSE_ALARMS = (1 - LEVEL) / 2  # How often a one-sided test may find what is not there.
+_CRITICAL_Z = statistics.NormalDist().inv_cdf(1 - FALSE_ALARMS)
 _FITTED_CELLS = 2**21  # Rows times their width. It bounds the time that many classes take.
 
 
@@ -27,6 +28,9 @@ class Predictions(NamedTuple):
 
     values: np.ndarray  # [E, N, outputs]: probabilities of classes or of tags, or numbers.
     is_plain: np.ndarray  # [E] bool: the member was fitted to the labels as if all were right.
+    # Whether the members read a text. They have then seen all that the labeller saw, whereas the
+    # columns of a table may leave a right label in doubt.
+    from_text: bool = False
 
 
 class Evidence(NamedTuple):
@@ -44,6 +48,7 @@ class Evidence(NamedTuple):
         is_prediction: [N] bool, the suggestions that are mere estimates, and no exact repair. It
             is None if all suggestions are exact.
         columns: More arrays [N] to show beside each row, by name.
+        source_columns: If the labels have sources, arrays [S] to show beside each source, by name.
     """
 
     log_odds: np.ndarray
@@ -55,33 +60,59 @@ class Evidence(NamedTuple):
     top_two: TopTwo | None = None
     is_prediction: np.ndarray | None = None
     columns: Mapping[str, np.ndarray] = {}
+    source_columns: Mapping[str, np.ndarray] = {}
 
 
-def more_suspect(first: Evidence, second: Evidence) -> Evidence:
-    """Joins two sets of evidence on the same labels: each label gets the higher of its two odds.
+def either_error(first: Evidence, second: Evidence, is_labelled: np.ndarray) -> Evidence:
+    """Joins the evidence of two kinds of error, each at its own share: a label's two odds add up.
 
-    A suggestion is only as probable as the less confident of the two finds it, and has the
-    probability 0 if they suggest different labels.
+    A label gets the suggestion of the kind that has the higher odds. The suggestion for a row with
+    no label is that of `first`.
     """
-    if not second.informative:
+    if not second.informative or second.share == 0:
         return first
-    first_odds = with_share(first.log_odds, first.share)
-    second_odds = with_share(second.log_odds, second.share)
+    first_odds = with_share(first.log_odds[is_labelled], first.share)
+    second_odds = with_share(second.log_odds[is_labelled], second.share)
+    log_odds = first.log_odds.copy()
+    log_odds[is_labelled] = np.logaddexp(first_odds, second_odds)
+    p_second = np.zeros(len(log_odds))  # That a wrong label is of the second kind.
+    p_second[is_labelled] = scipy.special.expit(second_odds - first_odds)
 
+    second_wins = p_second > 0.5
     suggestion = first.suggestion.copy()
-    second_wins = second_odds > first_odds
     suggestion[second_wins] = second.suggestion[second_wins]
-    equal_parts = first.suggestion == second.suggestion
-    equal_parts = equal_parts.reshape(len(suggestion), -1)  # [N, 1], or [N, K] for a set of tags.
-    suggest_alike = equal_parts.all(axis=1)
-    lower_probability = np.minimum(first.p_suggestion, second.p_suggestion)
+    p_suggestion = (1 - p_second) * _p_of(suggestion, first) + p_second * _p_of(suggestion, second)
+    is_prediction = None
+    if first.is_prediction is not None and second.is_prediction is not None:
+        is_prediction = np.where(second_wins, second.is_prediction, first.is_prediction)
+    columns = {
+        name: np.where(second_wins, second.columns[name], values)
+        for name, values in first.columns.items()
+    }
     return first._replace(
-        log_odds=np.maximum(first_odds, second_odds),
+        log_odds=log_odds,
         suggestion=suggestion,
-        p_suggestion=np.where(suggest_alike, lower_probability, 0),
-        share=max(first.share, second.share),
+        p_suggestion=p_suggestion,
+        share=float(scipy.special.expit(log_odds[is_labelled]).mean()),
         informative=True,
+        is_prediction=is_prediction,
+        columns=columns,
     )
+
+
+def _p_of(suggestion: np.ndarray, evidence: Evidence) -> np.ndarray:
+    """Returns [N]: the evidence's probability of these suggestions, or 0 where it has another."""
+    equal_parts = suggestion == evidence.suggestion
+    equal_parts = equal_parts.reshape(len(suggestion), -1)  # [N, 1], or [N, K] for a set of tags.
+    return np.where(equal_parts.all(axis=1), evidence.p_suggestion, 0)
+
+
+def most_hidden(visible_share: float, labelled_rows: int) -> float:
+    """Returns the cap on the share of errors that hide in the members' doubt.
+
+    It is a multiple of the visible errors, plus a fixed number of rows.
+    """
+    return PER_SLIP * visible_share + UNSEEN / labelled_rows
 
 
 def rows_to_fit(is_labelled: np.ndarray, width: int = 1) -> np.ndarray:

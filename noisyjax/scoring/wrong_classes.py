@@ -32,7 +32,15 @@ from noisyjax.core.ambiguity import Ambiguity, TopTwo, top_two
 from noisyjax.core.counts import expected_counts, pair_counts, shrunk_q, uniform_q
 from noisyjax.core.losses import floored
 from noisyjax.scoring import assumptions as assume
-from noisyjax.scoring.evidence import Evidence, Predictions, beats_chance, minimise, rows_to_fit
+from noisyjax.scoring import sources
+from noisyjax.scoring.evidence import (
+    Evidence,
+    Predictions,
+    beats_chance,
+    minimise,
+    most_hidden,
+    rows_to_fit,
+)
 
 _MOST_REDRAWN = 0.99  # The highest share of redrawn labels that is fitted.
 _ROUNDS = 4  # Under systematic errors, the weights and Q are fitted in turn so many times.
@@ -70,15 +78,20 @@ class _Fit(NamedTuple):
     loss: float  # Minus the log posterior, on the fitted rows.
 
 
-def score_classes(predictions: Predictions, labels: np.ndarray) -> Evidence:
-    """Returns the evidence against labels [N], which are class numbers or -1 for no label."""
+def score_classes(
+    predictions: Predictions, labels: np.ndarray, source: np.ndarray | None = None
+) -> Evidence:
+    """Returns the evidence against labels [N], which are class numbers or -1 for no label.
+
+    If `source` [N] numbers who gave each label, the sources may each get a Q of their own.
+    """
     pool = pool_members(predictions, labels)
     odds = jax.device_get(label_odds(pool.logits, labels, pool.q))
     top = jax.device_get(two_most_probable(pool.logits))
     log_odds = odds.log_odds
     if pool.lone_member is not None:
         log_odds = _in_order_of_member(log_odds, pool.lone_member, labels)
-    return Evidence(
+    evidence = Evidence(
         log_odds=log_odds.astype(float),
         suggestion=odds.suggestion,
         p_suggestion=odds.p_suggestion,
@@ -87,6 +100,34 @@ def score_classes(predictions: Predictions, labels: np.ndarray) -> Evidence:
         agrees=top.classes[:, 0] == labels,  # The label is the most probable class.
         top_two=top,
     )
+    if source is None or not pool.informative:
+        return evidence
+    return _with_sources(evidence, pool, odds.log_odds, labels, source)
+
+
+def _with_sources(
+    evidence: Evidence,
+    pool: Pool,
+    common_log_odds: np.ndarray,
+    labels: np.ndarray,
+    source: np.ndarray,
+) -> Evidence:
+    """Applies Bayes' rule again, with each source's own Q in place of the common one."""
+    is_labelled = labels >= 0
+    shifts = sources.source_shifts(common_log_odds.astype(float), is_labelled, source)
+    likelihoods = np.ones(pool.logits.shape)  # [N, K]. They stay 1 for a row with no label.
+    likelihoods[is_labelled] = sources.label_likelihoods(
+        p=scipy.special.softmax(pool.logits[is_labelled].astype(float), axis=1),
+        labels=labels[is_labelled],
+        q=np.asarray(floored(jnp.asarray(pool.q)), float),
+        source=source[is_labelled],
+        shifts=shifts,
+    )
+    odds = jax.device_get(_odds_of_joint(np.log(likelihoods) + pool.logits, labels))
+    # Only the change is added, since a lone member may have reordered the evidence's odds.
+    log_odds = evidence.log_odds + (odds.log_odds - common_log_odds)
+    evidence = evidence._replace(suggestion=odds.suggestion, p_suggestion=odds.p_suggestion)
+    return sources.with_log_odds(evidence, log_odds, is_labelled)
 
 
 @jax.jit
@@ -97,8 +138,13 @@ def label_odds(logits: Array, labels: Array, q: Array) -> LabelOdds:
     """
     has_no_label = labels[:, None] < 0
     log_q_of_label = jnp.where(has_no_label, 0, jnp.log(floored(q[labels])))  # [N, K]
-    log_joint = log_q_of_label + logits  # [N, K]: log(Q[y, t] * p[t]), up to a constant.
-    is_label = jax.nn.one_hot(labels, len(q), dtype=bool)
+    return _odds_of_joint(log_q_of_label + logits, labels)
+
+
+@jax.jit
+def _odds_of_joint(log_joint: Array, labels: Array) -> LabelOdds:
+    """Finishes Bayes' rule, from log(Q[y, t] * p[t]) as [N, K], up to a constant in each row."""
+    is_label = jax.nn.one_hot(labels, log_joint.shape[1], dtype=bool)
     log_others = jnp.where(is_label, -jnp.inf, log_joint)
     log_wrong = jax.nn.logsumexp(log_others, -1)
     log_right = log_joint[jnp.arange(len(labels)), labels]
@@ -143,9 +189,10 @@ def pool_members(predictions: Predictions, labels: np.ndarray) -> Pool:
     odds = jax.device_get(label_odds(systematic.logits, labels, systematic_q))
     # The share of wrong labels that the labels themselves show. More may hide on hard rows.
     visible_share = scipy.special.expit(odds.log_odds)[is_labelled].mean(dtype=float)
-    systematic_share = _with_hidden_errors(
-        visible_share, _doubt(systematic.logits[rows]), is_labelled.sum()
-    )
+    hidden_per_doubt = 1 if predictions.from_text else assume.HIDDEN
+    hidden_share = hidden_per_doubt * _doubt(systematic.logits[rows])
+    hidden_share = min(hidden_share, most_hidden(visible_share, is_labelled.sum()))
+    systematic_share = np.hypot(visible_share, hidden_share)
 
     # By Schwarz's criterion, a free Q must earn its K * (K - 1) parameters.
     free_parameters = classes * (classes - 1)
@@ -341,19 +388,6 @@ def _doubt(logits: np.ndarray) -> float:
     probabilities = scipy.special.softmax(logits, 1)
     p_same_class = np.sum(probabilities**2, 1)
     return float(1 - p_same_class.mean())
-
-
-def _with_hidden_errors(visible_share: float, doubt: float, labelled_rows: int) -> float:
-    """Returns the share of wrong labels if errors are systematic, so that some hide on hard rows.
-
-    The hidden share grows with the model's `doubt`, from `_doubt`, but has a cap. The result is
-    sqrt(visible share ** 2 + hidden share ** 2).
-    """
-    hidden_by_doubt = assume.HIDDEN * doubt
-    # The cap is a multiple of the visible errors, plus a fixed number of rows.
-    cap = assume.PER_SLIP * visible_share + assume.UNSEEN / labelled_rows
-    hidden_share = min(hidden_by_doubt, cap)
-    return np.hypot(visible_share, hidden_share)
 
 
 def _blended_share(slip_share: float, systematic_share: float, p_systematic: float) -> float:

@@ -5,10 +5,14 @@ A label is a mixture of seven components:
 - It is right: it follows Student's t around a weighted sum of the members' predictions.
 - Its decimal point has slipped, by one of four shifts: it would be right if that were undone.
 - It is another row's value: it follows the spread of all labels.
-- It is in another unit: its ratio to the prediction is log-normal.
+- It is in another unit: its ratio to the prediction is log-normal, or is near one that many rows
+  share, as `units.py` finds.
 
 The odds that it is wrong are the density of the last six over that of the first. The model works on
 the scale asinh(value / knee), which is linear near zero and logarithmic beyond the knee.
+
+Most real errors are none of those, but a reading or a rating that is somewhat off. Its odds grow
+with the plain size of the residual, and are added.
 
 Where many labels share one value, a spike such as zero or a cap, a hurdle model is put in front.
 """
@@ -23,7 +27,9 @@ from jax import Array
 from jax.scipy import stats
 
 from noisyjax.scoring import assumptions as assume
-from noisyjax.scoring.evidence import Evidence, beats_chance, minimise, rows_to_fit
+from noisyjax.scoring import units
+from noisyjax.scoring.evidence import Evidence, Predictions, beats_chance, minimise, rows_to_fit
+from noisyjax.scoring.sources import with_source_shares
 
 _SHIFTS = np.array([0.01, 0.1, 10, 100])  # The factors by which a decimal point may slip.
 _KNEES = (0.03, 1, 30)  # Times a typical label. The one that fits best is taken.
@@ -31,6 +37,8 @@ _SLIGHT_DISAGREEMENT = 0.1  # Members whose scaled predictions differ by less co
 _SPIKE_SHARE = 0.2  # A value that has over this share of the rows is a spike,
 _FEW_VALUES = 20  # unless the labels take no more values than this.
 _MOST_WRONG = 0.5  # If more labels than this seem wrong, it is the model that does not fit.
+_IN_ANY_UNIT = 0.05  # Beside a unit that many rows share, all other units have this share.
+_NEAR_SHIFT = 0.1  # A factor whose logarithm is this near to a shift's counts as that shift.
 _MOST_DIGITS = 15  # float64 holds no more.
 _ROUNDED_SHARE = 0.9  # The labels have so many decimals as this share of them needs.
 
@@ -86,30 +94,73 @@ class _Mixture(NamedTuple):
     spread: Array  # [N], of a right label, on the scale.
 
 
-def score_numbers(members: np.ndarray, labels: np.ndarray) -> Evidence:
-    """Returns the evidence against labels [N], of which NaN is none, from predictions [E, N]."""
+def score_numbers(
+    predictions: Predictions, labels: np.ndarray, source: np.ndarray | None = None
+) -> Evidence:
+    """Returns the evidence against labels [N], of which NaN is none.
+
+    If `source` [N] numbers who gave each label, a source may have its own unit and its own share.
+    """
+    members = predictions.values[..., 0].astype(float)  # [E, N], since each has just one output.
     distinct, counts = np.unique(labels[np.isfinite(labels)], return_counts=True)
     has_spike = len(distinct) > _FEW_VALUES and counts.max() > _SPIKE_SHARE * counts.sum()
     if has_spike:
-        evidence = _score_with_spike(members, labels, spike=distinct[counts.argmax()])
+        evidence = _score_with_spike(members, labels, source, spike=distinct[counts.argmax()])
     else:
-        evidence = _score_by_mixture(members, labels)
+        evidence = _score_by_mixture(members, labels, source)
     if evidence.share > _MOST_WRONG:
         return evidence._replace(share=0.0, informative=False)
-    return evidence
+
+    usual_odds = assume.SOMEWHAT_OFF if predictions.from_text else assume.RARE_SLIPS
+    evidence = _with_somewhat_off(evidence, members, labels, usual_odds)
+    if source is not None:
+        mean_prediction = members.mean(0)
+        factors = units.source_factors(units.log_ratios(labels, mean_prediction), source)
+        agreement_of_signs = np.bincount(source, np.nan_to_num(np.sign(labels * mean_prediction)))
+        factors[agreement_of_signs < 0] = np.nan  # Most of its labels have the other sign.
+        evidence = evidence._replace(source_columns={"factor": factors})
+    return with_source_shares(evidence, np.isfinite(labels), source)
 
 
-def _score_by_mixture(members: np.ndarray, labels: np.ndarray) -> Evidence:
+def _with_somewhat_off(
+    evidence: Evidence, members: np.ndarray, labels: np.ndarray, usual_odds: float
+) -> Evidence:
+    """Adds the odds that a label is somewhat off, which are `usual_odds` at the usual residual.
+
+    They grow with the squared residual, averaged over the members. But no size tells such an error
+    from a poor prediction, so they never reach 1.
+    """
+    is_labelled = np.isfinite(labels)
+    median = np.nanmedian(labels)
+    # An error that grows with the reading is learned, so the predictions are drawn back a little.
+    drawn_back = members + assume.LEARNED_ERROR * (median - members)
+    squared_residuals = np.mean((np.where(is_labelled, labels, median) - drawn_back) ** 2, axis=0)
+    is_no_gross_error = is_labelled & (evidence.log_odds < 0)
+    usual = squared_residuals[is_no_gross_error].mean()
+    unbounded_odds = usual_odds * (squared_residuals / usual + assume.FLOOR)
+    log_odds = np.logaddexp(evidence.log_odds, np.log(unbounded_odds / (1 + unbounded_odds)))
+
+    share = float(scipy.special.expit(log_odds[is_labelled]).mean())
+    return evidence._replace(
+        log_odds=log_odds,
+        p_suggestion=evidence.p_suggestion * np.exp(evidence.log_odds - log_odds),
+        share=share if evidence.informative else 0.0,
+    )
+
+
+def _score_by_mixture(
+    members: np.ndarray, labels: np.ndarray, source: np.ndarray | None
+) -> Evidence:
     """Scores numbers that spread smoothly around their predictions."""
     is_labelled = np.isfinite(labels)
-    members = members.astype(float)
+    in_other_unit = _log_density_in_other_unit(members, labels, source)
     labels = np.where(is_labelled, labels, np.nanmedian(labels))
     rows = rows_to_fit(is_labelled)
     nonzero_labels = labels[is_labelled & (labels != 0)]
     typical_size = np.median(abs(nonzero_labels))
-    scale, parameters = _fit(members[:, rows], labels[rows], typical_size)
+    scale, parameters = _fit(members[:, rows], labels[rows], in_other_unit[rows], typical_size)
 
-    scaled_rows = _scale_rows(members, labels, scale)
+    scaled_rows = _scale_rows(members, labels, in_other_unit, scale)
     mixture = jax.device_get(_mixture(parameters, scaled_rows))
     log_right = mixture.log_joint[0]  # The other components are the kinds of error.
     log_wrong = scipy.special.logsumexp(mixture.log_joint[1:].astype(float), 0)
@@ -146,7 +197,31 @@ def _score_by_mixture(members: np.ndarray, labels: np.ndarray) -> Evidence:
     )
 
 
-def _fit(members: np.ndarray, labels: np.ndarray, typical_size: float) -> tuple[_Scale, np.ndarray]:
+def _log_density_in_other_unit(
+    members: np.ndarray, labels: np.ndarray, source: np.ndarray | None
+) -> np.ndarray:
+    """Returns [N]: each label's log density if it is in another unit, or NaN if it cannot be.
+
+    If many rows share a unit, it has most of the probability. The rest is for any unit.
+    """
+    ratios = units.log_ratios(labels, members.mean(0))
+    density = scipy.stats.norm.pdf(ratios)
+    unit = units.find_unit(ratios, source)
+    if unit is not None:
+        in_shared_unit = scipy.stats.t.pdf(ratios, assume.TAILS, unit.centre, unit.spread)
+        # A factor of 10 or 100 is left to the slipped decimal point, which has an exact repair.
+        log_factor = np.atleast_1d(unit.centre - unit.usual_centre)
+        distance_to_shift = abs(log_factor[:, None] - np.log(_SHIFTS)).min(axis=1)
+        in_shared_unit = np.where(distance_to_shift < _NEAR_SHIFT, 0, in_shared_unit)
+        density = _IN_ANY_UNIT * density + (1 - _IN_ANY_UNIT) * np.nan_to_num(in_shared_unit)
+    # Dividing by the label turns a density of its logarithm into one of the label itself.
+    with np.errstate(divide="ignore"):
+        return np.log(density) - np.log(abs(labels))
+
+
+def _fit(
+    members: np.ndarray, labels: np.ndarray, in_other_unit: np.ndarray, typical_size: float
+) -> tuple[_Scale, np.ndarray]:
     """Fits the mixture on a scale with each knee. Returns the best scale and its parameters.
 
     The knee is where a scale turns from linear to logarithmic. `_mixture` lists the parameters.
@@ -161,7 +236,7 @@ def _fit(members: np.ndarray, labels: np.ndarray, typical_size: float) -> tuple[
     fits = []
     losses = []
     for scale in scales:
-        rows = _scale_rows(members, labels, scale)
+        rows = _scale_rows(members, labels, in_other_unit, scale)
         parameters, loss = minimise(_loss, start, (rows,), steps=150)
         fits.append((scale, parameters))
         losses.append(loss)
@@ -169,7 +244,9 @@ def _fit(members: np.ndarray, labels: np.ndarray, typical_size: float) -> tuple[
     return fits[best]
 
 
-def _scale_rows(members: np.ndarray, labels: np.ndarray, scale: _Scale) -> _ScaledRows:
+def _scale_rows(
+    members: np.ndarray, labels: np.ndarray, in_other_unit: np.ndarray, scale: _Scale
+) -> _ScaledRows:
     """Brings predictions [E, N] and labels [N] onto the scale, with all that the mixture needs.
 
     A shift is a factor, such as 10, by which a label's decimal point may have slipped.
@@ -183,12 +260,8 @@ def _scale_rows(members: np.ndarray, labels: np.ndarray, scale: _Scale) -> _Scal
     log_slopes = -np.log(inverse_slopes)
     scaled_members = scale.forward(members)
 
-    # The label's log density if it is another row's value, which spreads as all labels do, and if
-    # it is in another unit, which makes its ratio to the prediction log-normal.
+    # The label's log density if it is another row's value, which spreads as all labels do.
     as_other_row = scipy.stats.t.logpdf(scaled_labels[0], df=assume.TAILS) + log_slopes[0]
-    with np.errstate(divide="ignore", invalid="ignore"):
-        log_ratio = np.log(labels / members.mean(0))
-        in_other_unit = scipy.stats.norm.logpdf(log_ratio) - np.log(abs(labels))
     # No unit explains a zero, or a label whose sign differs from the prediction's.
     in_other_unit = np.where(np.isfinite(in_other_unit), in_other_unit, as_other_row)
 
@@ -243,7 +316,9 @@ def _loss(parameters: Array, rows: _ScaledRows) -> Array:
     return penalty - jax.nn.logsumexp(log_joint, 0).sum()
 
 
-def _score_with_spike(members: np.ndarray, labels: np.ndarray, spike: float) -> Evidence:
+def _score_with_spike(
+    members: np.ndarray, labels: np.ndarray, source: np.ndarray | None, spike: float
+) -> Evidence:
     """Scores amounts that often take one value, the `spike`, such as zero or a cap.
 
     It is a hurdle model: whether a row lies at the spike is one prediction, and its amount
@@ -251,7 +326,7 @@ def _score_with_spike(members: np.ndarray, labels: np.ndarray, spike: float) -> 
     """
     is_labelled = np.isfinite(labels)
     at_spike = labels == spike
-    amounts = _score_by_mixture(members, np.where(at_spike, np.nan, labels))
+    amounts = _score_by_mixture(members, np.where(at_spike, np.nan, labels), source)
     assert amounts.is_prediction is not None
     p_spike = _p_spike(members, spike, at_spike, is_labelled)
 

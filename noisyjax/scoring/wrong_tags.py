@@ -7,8 +7,9 @@ wrong about tag k are
     added[k] / (1 - dropped[k]) * (1 - p[k]) / p[k]     if the label has the tag,
     dropped[k] / (1 - added[k]) * p[k] / (1 - p[k])     if it lacks it.
 
-A wrong label is taken to be wrong about one tag, so a row's odds are the sum of those. The logit
-of p[k] is a weighted sum of features: each member's logit, and what the row's other tags say.
+The odds that one of a row's tags is wrong are the sum of those. The logit of p[k] is a weighted sum
+of features: each member's logit, and what the row's other tags say. To that come the odds that
+several tags are wrong, from `wrong_sets.py`.
 
 `has_tag` is always the labels, as [N, K] bool. `is_stated` [N, K] is False where a label leaves a
 tag unknown.
@@ -23,7 +24,18 @@ import scipy
 from jax import Array
 
 from noisyjax.scoring import assumptions as assume
-from noisyjax.scoring.evidence import Evidence, beats_chance, minimise, rows_to_fit
+from noisyjax.scoring.evidence import (
+    Evidence,
+    Predictions,
+    beats_chance,
+    either_error,
+    minimise,
+    most_hidden,
+    rows_to_fit,
+)
+from noisyjax.scoring.source_tags import score_source_habits
+from noisyjax.scoring.sources import with_source_shares
+from noisyjax.scoring.wrong_sets import score_sets
 
 _FOLDS = 5
 _NEVER = -50.0  # The log odds that an unknown tag is wrong. Infinite ones mark a checked row.
@@ -41,9 +53,60 @@ class TagPool(NamedTuple):
 
 
 def score_tags(
+    predictions: Predictions,
+    has_tag: np.ndarray,
+    is_stated: np.ndarray,
+    is_labelled: np.ndarray,
+    source: np.ndarray | None = None,
+) -> Evidence:
+    """Returns the evidence against each set of tags. `source` [N] may number who gave each."""
+    evidence = _score_single_tags(predictions.values, has_tag, is_stated, is_labelled)
+    if not evidence.informative:
+        return evidence
+    mean = _clipped(predictions.values.mean(0))
+    several_wrong = score_sets(mean, has_tag, is_stated, is_labelled)
+    evidence = either_error(evidence, several_wrong, is_labelled)
+    if predictions.from_text:
+        hidden = _score_hidden_errors(evidence, mean, has_tag, is_stated, is_labelled)
+        evidence = either_error(evidence, hidden, is_labelled)
+    if source is None:
+        return evidence
+    evidence = with_source_shares(evidence, is_labelled, source)
+    habits = score_source_habits(mean, has_tag, is_stated & is_labelled[:, None], source)
+    return either_error(evidence, habits, is_labelled)
+
+
+def _score_hidden_errors(
+    visible: Evidence,
+    mean: np.ndarray,
+    has_tag: np.ndarray,
+    is_stated: np.ndarray,
+    is_labelled: np.ndarray,
+) -> Evidence:
+    """Returns the evidence of errors that the members have learned, and show only as doubt.
+
+    The odds rank the labels by their plain cross-entropy under the probabilities `mean` [N, K]. As
+    with classes, such errors are the likelier the rarer visible ones are.
+    """
+    p_label = np.where(has_tag, mean, 1 - mean)
+    cross_entropy = -np.log(p_label, dtype=float).sum(axis=1, where=is_stated)
+    p_same_set = np.prod(mean**2 + (1 - mean) ** 2, axis=1)  # In two draws from the probabilities.
+    doubt = 1 - p_same_set[is_labelled].mean()
+    hidden_share = min(doubt, most_hidden(visible.share, is_labelled.sum()))
+    # The visible share's density if errors are systematic, against 1 if they are slips at any rate.
+    odds = scipy.stats.expon.pdf(visible.share, scale=assume.RARE_SLIPS)
+    p_systematic = odds / (1 + odds)
+    return visible._replace(
+        log_odds=cross_entropy,  # Up to a constant, which the share sets.
+        p_suggestion=np.zeros(len(mean)),
+        share=float(p_systematic * hidden_share),
+    )
+
+
+def _score_single_tags(
     members: np.ndarray, has_tag: np.ndarray, is_stated: np.ndarray, is_labelled: np.ndarray
 ) -> Evidence:
-    """Returns the evidence against each set of tags, from the members' probabilities [E, N, K]."""
+    """Returns the evidence that a label has one tag too many or too few."""
     pool = pool_tags(members, has_tag, is_stated, is_labelled, use_other_tags=True)
     logits = pool.logits.astype(float)
     # [N, K], the log odds that a label is wrong about a tag: if it has the tag, and if it lacks it.

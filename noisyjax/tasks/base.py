@@ -49,6 +49,7 @@ class RowLabels(NamedTuple):
     unknown: np.ndarray | None = None
     # [N] bool: the cell is filled, but is no label. It stays, unless a person decides the row.
     is_odd: np.ndarray | None = None
+    source: np.ndarray | None = None  # [N], a number for who or what gave each label, if known.
 
     @property
     def is_labelled(self) -> np.ndarray:
@@ -76,6 +77,13 @@ class Targets(NamedTuple):
 
     y: np.ndarray  # [N], or UNLABELLED.
     table: np.ndarray
+
+
+class Decoded(NamedTuple):
+    """What a saved model predicts for n rows."""
+
+    labels: np.ndarray  # [n]
+    probability: np.ndarray | None  # [n], that each is right. A number has none.
 
 
 class Recipe(NamedTuple):
@@ -169,6 +177,7 @@ class Task(abc.ABC):
     # Whether noise in these labels is a matrix Q[label, true]. The methods of `fit` and of the
     # sweep need that, and the audit's networks then learn Q as they train.
     has_transition_matrix: ClassVar[bool] = False
+    predicts_probabilities: ClassVar[bool] = True  # Whether that is what `activation` returns.
     reads_abstentions: ClassVar[bool] = True  # Whether a vote such as -1 may stand for no vote.
 
     # Reading a column of labels, and writing it back.
@@ -322,6 +331,32 @@ class Task(abc.ABC):
         `typed_labels` [L] are the labels in the type in which the user gave them.
         """
 
+    def misses(self, predictions: np.ndarray, labels: RowLabels) -> float:
+        """Returns how far predictions [N, outputs] are from the labels, to compare two models."""
+        distances = abs(predictions - self.values[labels.y].reshape(predictions.shape))
+        is_known = labels.is_labelled[:, None]
+        if labels.unknown is not None:
+            is_known = is_known & ~labels.unknown
+        return float(distances.mean(where=is_known))
+
+    # A saved model of the labels.
+
+    def values_of(self, names: np.ndarray) -> np.ndarray:
+        """Returns the values of the labels of these names, which need not be among the data's."""
+        raise NotImplementedError
+
+    def decoding(self) -> dict[str, Any] | None:
+        """Returns what `decode` needs of this task, as plain JSON values for a model's file.
+
+        It is None if each output stands for one of the labels.
+        """
+        return {}
+
+    @classmethod
+    def decode(cls, decoding: Mapping[str, Any], activated: np.ndarray) -> Decoded:
+        """Returns the labels that a model predicts, from its `activation` [n, outputs]."""
+        raise NotImplementedError
+
     # Predictions that the user gives in place of training.
 
     def match_header(self, source: str, header: Sequence[str]) -> list[int]:
@@ -368,6 +403,10 @@ class Task(abc.ABC):
 
     def repeating_labels(self, y: np.ndarray) -> np.ndarray | None:
         """Returns [N]: a number that rows of equal labels share, or None if few labels repeat."""
+        return None
+
+    def magnitudes(self, y: np.ndarray) -> np.ndarray | None:
+        """Returns [N]: the size of each label or NaN, if labels are amounts that have a unit."""
         return None
 
     def overturns(self, labels: RowLabels, rows: np.ndarray, checked: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ import pytest
 import scipy.sparse
 from scipy.stats import spearmanr
 from sklearn.compose import make_column_transformer
+from sklearn.datasets import load_wine
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, f1_score, make_scorer
@@ -154,3 +155,10 @@ def test_good_probabilities_on_an_easy_table_are_not_called_in_sample():
     for y, suspect in ((TRUTH, False), (Y, True)):
         warnings = run_audit(X, y, probabilities=0.97 * np.eye(3)[y] + 0.01).summary["warnings"]
         assert any("in-sample" in warning for warning in warnings) == suspect
+
+
+def test_the_classifier_leaves_out_the_plain_errors_among_few_rows():
+    x, truth = load_wine(return_X_y=True)
+    is_wrong = np.arange(len(truth)) % 12 == 0
+    model = RobustClassifier().fit(x, (truth + is_wrong) % 3)
+    assert model.flagged_[is_wrong].sum() >= 12 and model.flagged_[~is_wrong].sum() <= 3

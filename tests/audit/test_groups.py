@@ -35,6 +35,18 @@ def test_a_column_that_vouches_for_wrong_labels_does_not_hide_them(name):
     assert flagged[WRONG].mean() > 0.7 and flagged[~WRONG].mean() < 0.05
 
 
+def test_an_honest_date_costs_nothing():
+    """The season decides the label, and the other column hardly tells it."""
+    random = np.random.default_rng(0)
+    is_summer = np.sin(2 * np.pi * np.arange(480) / 365) > 0
+    is_flipped = random.random(480) < 0.1
+    columns = {"day": LEAKS["day"], "wind": is_summer + 1.5 * random.normal(size=480)}
+    summary, flagged = audit(pd.DataFrame(columns).assign(label=is_summer ^ is_flipped))
+    assert summary["leaking_columns"] == ["day"]
+    assert summary["noise_rate"] == pytest.approx(is_flipped.mean(), abs=0.03)
+    assert flagged[is_flipped].mean() > 0.8 and flagged[~is_flipped].mean() < 0.03
+
+
 def test_an_honest_column_that_decides_the_label_causes_no_change():
     frame = SIGNAL.assign(drawer=LEAKS["drawer"])
     assert audit(frame)[0]["changes"] == {"yours": 0, "model": 0}

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
-from noisyjax import InputError, run_audit
+from noisyjax import InputError, load_model, run_audit
 from tests.audit.test_tags import WRITERS
 from tests.synthetic import make_prices
 
@@ -102,7 +102,7 @@ def test_whole_numbers_stay_whole():
         ({"probabilities": np.ones((len(X), 2))}, "shape"),
         ({"probabilities": np.full(len(X), np.nan)}, "no number in row 0"),
         ({"verified": pd.DataFrame({"id": [0, 1], "label": ["3", "x"]})}, "'x'"),
-        ({"save_model": True}, "need classes"),
+        ({"corrected_folder": "new"}, "needs classes"),
         ({"task": "regression"}, "classes, number, tags"),
     ],
 )
@@ -110,3 +110,30 @@ def test_what_does_not_suit_numbers_is_refused(tmp_path, options, message):
     with pytest.raises(InputError, match=message):
         run_audit(X, GIVEN, out=tmp_path / "out", **options)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_unit_that_three_rows_in_ten_share_is_found():
+    in_pounds = np.arange(400) % 10 < 3
+    labels = np.where(in_pounds, 2.2 * TRUTH, TRUTH).round(2)
+    result = run_audit(labels=labels, probabilities=1.3 * EXPECTED)  # The model was dragged along.
+    assert np.sum(result.labels.sort_index()["flagged"] != in_pounds) <= 2
+
+
+def test_beside_gross_errors_the_rows_are_ranked_by_the_plain_size_of_the_residual():
+    """The noise grows with the price, and the errors that matter are the large ones."""
+    labels = np.r_[999_999, TRUTH[1:]]  # One gross error must not drown the others.
+    p_wrong = run_audit(labels=labels, probabilities=EXPECTED).labels.sort_index()["p_wrong"]
+    drawn_back = 0.95 * EXPECTED + 0.05 * np.median(labels)
+    assert p_wrong.corr(pd.Series(abs(labels - drawn_back)), method="spearman") > 0.9
+
+
+def test_a_saved_model_predicts_numbers(tmp_path):
+    verified = pd.DataFrame({"id": range(12), "label": TRUTH[:12]})
+    run_audit(X, GIVEN, folds=3, progress=False, out=tmp_path, save_model=True, verified=verified)
+    model = load_model(tmp_path / "model.npz")
+    np.testing.assert_allclose(model.predict(X), EXPECTED, rtol=0.1)
+    assert model.predict([[-9.0, -9.0]]) >= TRUTH.min()
+    np.save(tmp_path / "new.npy", X[:5])
+    assert model.predictions(tmp_path / "new.npy").columns.tolist() == ["id", "label", "problem"]
+    with pytest.raises(InputError, match="predicts a number"):
+        model.predict_proba(X)

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from sklearn.linear_model import LogisticRegression
 
-from noisyjax import Dataset, InputError, fit, load_dataset, run_audit
+from noisyjax import Dataset, InputError, fit, load_dataset, load_model, run_audit
 from tests.synthetic import TAGS, make_tags
 
 X, TRUTH, GIVEN = make_tags()
@@ -224,3 +224,32 @@ def test_tags_in_an_array_get_a_corrected_table(tmp_path):
         out=tmp_path,
     )
     np.testing.assert_array_equal(pd.read_csv(tmp_path / "corrected.csv").iloc[:, 1:], truth)
+
+
+def test_tags_that_were_swapped_for_one_another_are_found_and_swapped_back():
+    """Each row has one colour, and the model has learned that a fifth have another."""
+    random = np.random.default_rng(0)
+    colour = random.integers(3, size=400)
+    is_swapped = np.arange(400) % 5 == 0
+    given = (colour + is_swapped * random.integers(1, 3, 400)) % 3
+    size = TRUTH[:, :1]
+    p = np.column_stack([0.7 * np.eye(3)[colour] + 0.1, 0.96 * size + 0.02])
+    labels = np.column_stack([np.eye(3)[given], size]).astype(int)
+    result = run_audit(labels=labels, probabilities=p, task="tags")
+    assert (result.labels.sort_index()["flagged"] == is_swapped).all()
+    assert (result.corrected("all").iloc[:, 1:4].to_numpy() == np.eye(3)[colour]).all()
+
+
+def test_a_saved_model_predicts_tags(tmp_path):
+    frame = pd.DataFrame(X).assign(label=joined(GIVEN))
+    run_audit(frame, folds=3, progress=False, out=tmp_path, save_model=True)
+    model = load_model(tmp_path / "model.npz")
+    new = pd.DataFrame([[8, 0, 8], [0, 0, 0], [0, 8, 0]])
+    assert model.classes == tuple(TAGS) and model.predict(new).tolist() == [
+        "auth;ui",
+        "(no tags)",
+        "bug",
+    ]
+    p = model.predict_proba(new)
+    expected = p[0, 0] * (1 - p[0, 1]) * p[0, 2]
+    assert model.predictions(new)["probability"][0] == pytest.approx(expected, rel=1e-5)

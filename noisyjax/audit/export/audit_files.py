@@ -14,6 +14,7 @@ from noisyjax.audit.audit_folder import (
     LABELS,
     REPORT,
     SKIPPED,
+    SOURCES,
     SUMMARY,
     TO_SETTLE,
     TO_VERIFY,
@@ -42,7 +43,7 @@ def write_audit(result: AuditResult, findings: Findings, folder: AuditFolder) ->
     """Stores the verified rows, and then writes the tables, the summary and the page together."""
     folder.keep_verified(findings.verified, findings.audited.reviewed)
     tables = _tables(result, findings)
-    with folder.outputs.together(outdating=[SKIPPED, TO_SETTLE]) as stage:
+    with folder.outputs.together(outdating=[SKIPPED, SOURCES, TO_SETTLE]) as stage:
         for name, table in tables.items():
             write_csv(stage / name, table)
         write_json(stage / SUMMARY, schemas.SUMMARY, result.summary)
@@ -57,6 +58,8 @@ def _tables(result: AuditResult, findings: Findings) -> dict[str, pd.DataFrame]:
         tables[SKIPPED] = pd.DataFrame(data.source.images.skipped, columns=["id", "reason"])
     if len(result.to_settle):
         tables[TO_SETTLE] = result.to_settle
+    if result.sources is not None:
+        tables[SOURCES] = result.sources
     if result.annotators is not None:
         tables[ANNOTATORS] = result.annotators
     if findings.scores.crowd is not None and findings.audited.votes is not None:
@@ -88,6 +91,7 @@ def _write_report(path: Path, result: AuditResult, findings: Findings, folder: A
         review=review_data(_page_inputs(result, findings)),
         spot_checks=len(result.to_settle),
         annotators=result.annotators,
+        sources=result.sources,
         needing_votes=_cards(findings, _rows_needing_votes(table)),
         suspects=_cards(findings, _top_suspects(table)),
         ambiguous=_cards(findings, _marked_rows(table, "ambiguous", sort_by=top_probability)),

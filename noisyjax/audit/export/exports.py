@@ -4,22 +4,19 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from noisyjax.audit.audit_folder import CHANGES, COPIES, CORRECTED, MODEL, AuditFolder
-from noisyjax.audit.audit_result import CORRECTIONS, AuditResult, Corrections, rows_to_leave_out
+from noisyjax.audit.audit_result import CORRECTIONS, AuditResult, Corrections
 from noisyjax.audit.export.corrected import corrected_table, write_copy
+from noisyjax.audit.export.final_model import train_final_model
 from noisyjax.audit.export.tree import check_tree, write_tree
 from noisyjax.audit.findings import Findings
-from noisyjax.audit.predicting.crossfit import CrossFit
 from noisyjax.audit.predicting.estimators import is_estimator
 from noisyjax.audit.predicting.plan import PredictionPlan
 from noisyjax.data.dataset import Dataset
 from noisyjax.errors import InputError, check_choice
 from noisyjax.fitting.options import ExecutionOptions
-from noisyjax.fitting.trained import TrainedModel
-from noisyjax.methods.base import Rows
 from noisyjax.storage.spreadsheet import write_csv
 
 
@@ -45,10 +42,10 @@ class Exports(NamedTuple):
 
     def check_data(self, data: Dataset, plan: PredictionPlan, out: Path | None) -> None:
         """Refuses what the data rule out."""
-        if (self.corrected_folder or self.save_model) and not data.task.has_transition_matrix:
+        if self.corrected_folder and data.task.class_numbers(data.y) is None:
             raise InputError(
-                f"corrected_folder and save_model need classes, and the task is {data.task.name}. "
-                "Use save_corrected."
+                f"corrected_folder needs classes, and the task is {data.task.name}. Use "
+                "save_corrected."
             )
         if self.corrected_folder:
             check_tree(self.corrected_folder, data, out)
@@ -71,7 +68,7 @@ class Exports(NamedTuple):
         if self.save_corrected and folder:
             self._write_corrected(result, data, folder)
         if self.save_model and folder and plan.crossfit:
-            model = _final_model(plan.crossfit, result, findings, execution)
+            model = train_final_model(plan, result, findings, execution)
             with folder.outputs.together() as stage:
                 model.save(stage / MODEL)
         if self.corrected_folder:
@@ -84,19 +81,6 @@ class Exports(NamedTuple):
             write_csv(stage / CORRECTED, corrected_table(data, corrected), digits=None)
             write_copy(stage / COPIES, data, corrected, changes, self.votes)
             write_csv(stage / CHANGES, _as_the_data_writes(changes, data))
-
-
-def _final_model(
-    crossfit: CrossFit, result: AuditResult, findings: Findings, execution: ExecutionOptions
-) -> TrainedModel:
-    """Trains a network without the clearly wrong labels, and with the verified rows as trusted."""
-    predictions = findings.held_out.predictions
-    assert predictions is not None
-    verified = Rows(
-        rows=findings.verified.rows.astype(np.int32),
-        labels=crossfit.data.codes(findings.verified.labels).astype(np.int32),
-    )
-    return crossfit.final_model(predictions, rows_to_leave_out(result), verified, execution)
 
 
 def _as_the_data_writes(changes: pd.DataFrame, data: Dataset) -> pd.DataFrame:

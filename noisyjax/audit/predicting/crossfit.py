@@ -5,7 +5,6 @@ the runs of one group, so they share one compiled program.
 """
 
 import dataclasses
-import functools
 import hashlib
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -32,14 +31,13 @@ from noisyjax.fitting.fit import fit
 from noisyjax.fitting.job import Job
 from noisyjax.fitting.options import ExecutionOptions
 from noisyjax.fitting.runs import Draw, RowSource, Run, TrainedRun
-from noisyjax.fitting.trained import TrainedModel
 from noisyjax.fitting.warm_start import is_trained
 from noisyjax.methods.base import Batch, FitPlain, Method, Prepared, Rows, Sample, TrainingModel
 from noisyjax.methods.correction.counted_q import RunningQ
 from noisyjax.models.networks.architectures import ARCHITECTURES
 from noisyjax.progress import progress_bar
 from noisyjax.scoring.evidence import Predictions
-from noisyjax.tasks.base import UNLABELLED, Recipe
+from noisyjax.tasks.base import UNLABELLED, Recipe, RowLabels
 from noisyjax.training.recipe import DEFAULT_EPOCHS, Training
 
 # These inputs have their own recipe, whatever the task. Wide embeddings tolerate far more jitter.
@@ -128,9 +126,13 @@ class CrossFit:
                 self, name=name, networks=None, estimators=self.estimators[:1]
             )
         assert self.networks is not None
-        first_jitter = self.networks.jitters[:1]  # There is one network for each jitter.
-        networks = self.networks._replace(jitters=first_jitter)
-        return dataclasses.replace(self, name=name, networks=networks)
+        return dataclasses.replace(self.one_network(self.networks.jitters[0]), name=name)
+
+    def one_network(self, jitter: float | None) -> "CrossFit":
+        """Returns an ensemble of a single network, which has this strength of noise."""
+        assert self.networks is not None
+        networks = self.networks._replace(jitters=(jitter,))
+        return dataclasses.replace(self, networks=networks, estimators=[])
 
     def train(
         self,
@@ -178,7 +180,8 @@ class CrossFit:
         for model, predictions in by_model.items():
             values[model.member, self.fold_of == model.fold] = predictions
         is_estimator_member = np.arange(members) >= self.network_count  # The networks come first.
-        return Predictions(values, is_plain=is_estimator_member)
+        from_text = self.data.source.text_encoding is not None
+        return Predictions(values, is_plain=is_estimator_member, from_text=from_text)
 
     def _train_networks(
         self,
@@ -233,46 +236,6 @@ class CrossFit:
 
         source = RowSource(noisy=networks.rows, trusted=0, draw=draw)
         return Run(networks.method, seed, source=source, jitter=networks.jitters[model.member])
-
-    def final_model(
-        self,
-        predictions: Predictions,
-        is_left_out: np.ndarray,
-        verified: Rows,
-        execution: ExecutionOptions,
-    ) -> TrainedModel:
-        """Returns the member that did best out of sample, trained on all folds by `posterior_q`.
-
-        Args:
-            predictions: What `train` returned.
-            is_left_out: [N] bool, the rows whose label is very probably wrong.
-            verified: The rows that a person has checked, trusted unless their label is -1.
-            execution: How to run it.
-        """
-        assert self.networks is not None
-        y = self.data.y
-        network_probabilities = predictions.values[: self.network_count]  # [networks, N, K]
-        predicted_classes = network_probabilities.argmax(-1)
-        accuracies = np.mean(predicted_classes == y, axis=1)  # One for each network.
-        best_member = accuracies.argmax()
-
-        usable_rows = np.flatnonzero((y != UNLABELLED) & ~is_left_out)
-        rows = np.setdiff1d(usable_rows, verified.rows).astype(np.int32)
-        trusted = verified.pick(verified.labels != UNLABELLED)
-        draw = functools.partial(Draw, Rows(rows, y[rows]), trusted)
-        source = RowSource(noisy=len(rows), trusted=len(trusted.rows), draw=draw)
-        run = Run(
-            "posterior_q", self.seed, source=source, jitter=self.networks.jitters[best_member]
-        )
-        [trained] = fit(
-            self.networks.job, [run], wave_width=execution.wave_width, progress=execution.progress
-        )
-        if trained.status != "ok":
-            raise InputError(
-                "The final model diverged, so it is not saved. The audit's other files are. Lower "
-                "learning_rate, and use a new folder."
-            )
-        return trained.model
 
 
 def plan_crossfit(
@@ -343,12 +306,20 @@ def _plan_networks(data: Dataset, fold_of: np.ndarray, settings: ModelSettings) 
         steps = max(steps, steps_of_default_epochs, _MIN_STEPS)
         training = dataclasses.replace(training, steps=round(steps))
 
-    targets = data.task.targets(data.labels)
+    job, method = job_and_method(data, data.labels, training, settings.model)
+    return _Networks(job, method, jitters, rows)
+
+
+def job_and_method(
+    data: Dataset, labels: RowLabels, training: Training, model: Any
+) -> tuple[Job, Method]:
+    """Returns what networks train on, and their loss: under a running Q, or the task's own."""
+    targets = data.task.targets(labels)
     method: Method = RunningQ()
     if not data.task.has_transition_matrix:
         method = FitTargets(data.task.loss, _TargetTable.of(targets.table))
-    job = Job(dataclasses.replace(data, y=targets.y), training, settings.model, scored=False)
-    return _Networks(job, method, jitters, rows)
+    job = Job(dataclasses.replace(data, y=targets.y), training, model, scored=False)
+    return job, method
 
 
 def _recipe(data: Dataset) -> Recipe:

@@ -6,8 +6,9 @@ to its kind of label.
 
 import functools
 import hashlib
+import re
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +34,10 @@ _LINEAR_ROWS = 100_000
 _SMALLEST_SAMPLE = 2000
 _QUICK_FOREST_ROWS = 3000
 _BYTES_PER_LETTER = 24  # Of a text's n-grams.
+# A text's opening ends at a line break, at a colon or with its first sentence. It is often a title,
+# a subject or the first of several text columns.
+_END_OF_OPENING = re.compile(r"[\n:.!?]")
+_OPENING_LETTERS = 80
 
 
 class Estimator(NamedTuple):
@@ -99,7 +104,7 @@ def default_estimators(data: Dataset, seed: int) -> list[Estimator]:
         estimators.append(Estimator("a forest", task_learners.forest, table_features, rows))
     if data.source.text_encoding:
         name = "a linear model of n-grams"
-        ngrams = functools.partial(_ngrams, data)
+        ngrams = functools.partial(ngrams_of, data)
         estimators.append(Estimator(name, task_learners.linear_model, ngrams, _LINEAR_ROWS))
     elif data.source.sparse is not None:
         unit_rows = functools.partial(_with_unit_rows, data.source.sparse)
@@ -109,13 +114,22 @@ def default_estimators(data: Dataset, seed: int) -> list[Estimator]:
     return estimators
 
 
-def _ngrams(data: Dataset) -> Any:
-    """Returns the TF-IDF of character and word n-grams. It reads no label, so folds share it."""
+def ngrams_of(data: Dataset) -> Any:
+    """Returns the n-grams of each text, and beside them those of its opening.
+
+    They read no label, so all folds share them.
+    """
+    texts = _raw_texts(data)
+    openings = [_END_OF_OPENING.split(text[:_OPENING_LETTERS])[0] for text in texts]
+    letters = sum(len(text) for text in [*texts, *openings])
+    check_size(f"The n-grams of {len(texts):,} texts", _BYTES_PER_LETTER * letters, copies=3)
+    return scipy.sparse.hstack([_tf_idf(texts), _tf_idf(openings)], "csr")
+
+
+def _tf_idf(texts: Iterable[str]) -> Any:
+    """Returns the TF-IDF of character and word n-grams."""
     from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
 
-    texts = _raw_texts(data)
-    letters = sum(len(text) for text in texts)
-    check_size(f"The n-grams of {len(texts):,} texts", _BYTES_PER_LETTER * letters, copies=3)
     parts = []
     for analyzer, lengths in (("char_wb", (2, 5)), ("word", (1, 2))):
         hashing = HashingVectorizer(

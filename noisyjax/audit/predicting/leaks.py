@@ -7,6 +7,9 @@ column, and then without these and with their groups held out together.
 
 To find them, the rows are sorted by each column in turn. The column's change rate is how often the
 label changes from one row to the next, as a share of how often it would by chance.
+
+Numbers hardly repeat. There a column leaks if one of its values has labels of quite another size,
+since a model would learn one site's unit as the truth.
 """
 
 import dataclasses
@@ -29,6 +32,8 @@ _ID_OR_TIME_RATE = 0.75  # and an id or a time already at this one.
 _FEWEST_CHANGES = 12  # Where chance gives fewer changes of label, their absence shows nothing.
 _SAMPLED_CELLS = 2**23  # Rows times columns,
 _FEWEST_SAMPLED_ROWS = 20_000  # but no fewer rows than this.
+_UNIT_FACTOR = 10  # Labels that are so many times the others may be in another unit.
+_FEWEST_IN_UNIT = 10
 _STRETCHES = 25  # Time is cut into so many groups. Folds need at least half as many.
 
 
@@ -38,6 +43,8 @@ class Leak(NamedTuple):
     name: str
     change_rate: float
     groups: np.ndarray | None  # [N]: its equal values or stretches of time, if they can make folds.
+    is_time: bool = False
+    factor: float | None = None  # If one value has labels of another size: so many times the rest.
 
 
 class _Candidate(NamedTuple):
@@ -71,6 +78,41 @@ def find_leaks(data: Dataset, labels: np.ndarray, groups: np.ndarray) -> list[Le
     return sorted(leaks, key=lambda leak: (not is_id_name(leak.name), leak.change_rate))
 
 
+def find_unit_leaks(data: Dataset, magnitudes: np.ndarray) -> list[Leak]:
+    """Returns the categorical columns in which one value has labels of another size than the rest.
+
+    `magnitudes` [N] are the labels' absolute values, with NaN for no label.
+    """
+    if not any(column.categories for column in data.columns):
+        return []
+    is_positive = magnitudes > 0
+    log_sizes = np.log(magnitudes[is_positive])
+    features = data.x[:]  # The slice reads any streamed rows into an array.
+    leaks = []
+    first_feature = 0
+    for column in data.columns:
+        for feature in range(first_feature, first_feature + len(column.categories)):
+            has_value = features[is_positive, feature] > 0  # The feature is one-hot.
+            factor = _factor_apart(log_sizes[has_value], log_sizes[~has_value])
+            if factor is not None:
+                leaks.append(Leak(column.name, change_rate=0, groups=None, factor=factor))
+                break
+        first_feature += column.width
+    return leaks
+
+
+def _factor_apart(log_sizes: np.ndarray, other_log_sizes: np.ndarray) -> float | None:
+    """Returns the ratio of a minority's median to the others', if their ranges lie far apart."""
+    if not _FEWEST_IN_UNIT <= len(log_sizes) < len(other_log_sizes):
+        return None
+    low, median, high = np.quantile(log_sizes, [0.05, 0.5, 0.95])
+    other_low, other_median, other_high = np.quantile(other_log_sizes, [0.05, 0.5, 0.95])
+    overlap = low <= other_high and other_low <= high
+    if overlap or abs(median - other_median) < np.log(_UNIT_FACTOR):
+        return None
+    return float(np.exp(median - other_median))
+
+
 def _as_leak(column: _Candidate, rows: np.ndarray, labels: np.ndarray) -> Leak | None:
     """Returns the column as a leak, or None, going by these `rows` and their `labels`.
 
@@ -89,7 +131,7 @@ def _as_leak(column: _Candidate, rows: np.ndarray, labels: np.ndarray) -> Leak |
     if column.is_time and rate <= _ID_OR_TIME_RATE:
         quantiles = pd.Series(column.values).rank(pct=True).to_numpy()
         stretches = np.ceil(quantiles * _STRETCHES)  # [N]: the stretch of time that has each row.
-        return Leak(column.name, rate, _as_groups(stretches))
+        return Leak(column.name, rate, _as_groups(stretches), is_time=True)
 
     is_leaking_id = is_id_name(column.name) and rate_among_equals <= _ID_OR_TIME_RATE
     mostly_repeats = is_tied.sum() >= len(labels) / 2

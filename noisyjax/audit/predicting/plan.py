@@ -62,6 +62,9 @@ class PredictionPlan:
 
     def find_leaks(self) -> list[leaks.Leak]:
         """Returns the columns through which a model could look the labels up."""
+        magnitudes = self.data.task.magnitudes(self.data.y)
+        if magnitudes is not None:
+            return leaks.find_unit_leaks(self.data, magnitudes)
         labels = self.data.task.repeating_labels(self.data.y)
         return [] if labels is None else leaks.find_leaks(self.data, labels, self.groups)
 

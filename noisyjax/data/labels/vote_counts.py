@@ -32,8 +32,7 @@ def refuse_counts(name: str, cells: pd.DataFrame, classes: Collection[str]) -> N
         text = as_text(sample[key]).str.removesuffix("%")
         numbers[key] = to_numbers(text, marks=set())
         could_be_count = text.isna() | (numbers[key] >= 0)
-        share_of_other_cells = (~could_be_count).mean()
-        if share_of_other_cells > 1 - MOSTLY:
+        if could_be_count.mean() < MOSTLY:
             return
     table = pd.DataFrame(numbers).dropna(how="all")
     if table.shape[1] < 2:

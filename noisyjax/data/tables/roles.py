@@ -23,6 +23,7 @@ class Role(enum.StrEnum):
     VOTES = "votes"
     IGNORED = "ignored"
     GROUP = "group"
+    SOURCE = "source"
     TRUE_LABEL = "true_label"
     OTHER_LABEL = "other_label"
     LABEL_COPY = "label_copy"
@@ -35,7 +36,7 @@ class Role(enum.StrEnum):
 
 FEATURES = {Role.NUMBER, Role.MEASURE, Role.DATE, Role.TIME, Role.CATEGORY, Role.TEXT}
 # The review page leaves these out of a row's cells.
-UNSHOWN = {Role.LABEL, Role.ID, Role.VOTES, Role.IGNORED, Role.GROUP}
+UNSHOWN = {Role.LABEL, Role.ID, Role.VOTES, Role.IGNORED, Role.GROUP, Role.SOURCE}
 # No model may see these, not even one that takes the table's cells as they are.
 BARRED = UNSHOWN | {Role.TRUE_LABEL, Role.OTHER_LABEL, Role.LABEL_COPY}
 _IN_WORDS = {
@@ -50,6 +51,7 @@ _IN_WORDS = {
     Role.VOTES: "it holds votes",
     Role.IGNORED: "you said to ignore it",
     Role.GROUP: "it names the groups",
+    Role.SOURCE: "it says who or what gave the label",
     Role.TRUE_LABEL: "it holds the true labels",
     Role.OTHER_LABEL: "it is another label",
     Role.LABEL_COPY: "it is a copy of the label",

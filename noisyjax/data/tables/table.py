@@ -17,6 +17,7 @@ from noisyjax.data.dataset import (
 )
 from noisyjax.data.input_arrays import as_inputs
 from noisyjax.data.labels.columns import cells_of_table
+from noisyjax.data.labels.labellers import read_labellers
 from noisyjax.data.labels.unsupported import check_supported
 from noisyjax.data.names import LABEL_NAMES, find
 from noisyjax.data.provenance import RowNames
@@ -44,6 +45,7 @@ class NamedColumns(NamedTuple):
     ignored: Sequence[str] = ()
     annotators: Sequence[str] = ()
     group: str | None = None
+    source: str | None = None
     has_votes: bool = False  # Then the table needs no labels.
     task: str | None = None
 
@@ -56,6 +58,7 @@ class _SpecialColumns(NamedTuple):
     clean: str | None
     id: str | None
     group: str | None
+    source: str | None
     voters: list[str]
     texts: list[str]
     ignored: list[str]
@@ -86,6 +89,9 @@ def from_table(
     groups = None
     if special.group is not None:
         groups, _ = pd.factorize(as_text(frame[special.group]))
+    labellers = None
+    if special.source is not None:
+        labellers = read_labellers(frame[special.source])
     frame, notes = _without_non_data_rows(name, frame, special)
 
     id_column = special.id
@@ -107,7 +113,7 @@ def from_table(
     data = dataclasses.replace(data, ids=ids, origin=frame.index.to_numpy(), columns=columns)
     label_column = ",".join(special.labels) if special.labels else None
     data = with_label_source(data, column=label_column, voters=special.voters)
-    rows = RowNames(groups=groups, guessed_ids=id_column != special.id)
+    rows = RowNames(groups=groups, labellers=labellers, guessed_ids=id_column != special.id)
     return with_source(data, rows=rows, notes=[*notes, *data.source.notes])
 
 
@@ -138,9 +144,12 @@ def _find_special_columns(name: str, frame: pd.DataFrame, named: NamedColumns) -
     group = optional(named.group)
     if group in labels:
         raise InputError(f"Column {group!r} of {name} holds the labels, and cannot name groups.")
+    source = optional(named.source)
+    if source in labels:
+        raise InputError(f"Column {source!r} of {name} holds the labels, and cannot name sources.")
     id_column = optional(named.id)
     if id_column is None:
-        other_columns = [column for column in frame if column != group]
+        other_columns = [column for column in frame if column not in (group, source)]
         id_column = find(name, other_columns, "id")
     return _SpecialColumns(
         labels=labels,
@@ -148,6 +157,7 @@ def _find_special_columns(name: str, frame: pd.DataFrame, named: NamedColumns) -
         clean=clean,
         id=id_column,
         group=group,
+        source=source,
         voters=list(dict.fromkeys(several(named.annotators))),
         texts=several(named.text),
         ignored=several(named.ignored),
@@ -201,7 +211,7 @@ def _guess_id_column(frame: pd.DataFrame, special: _SpecialColumns) -> str | Non
     """Returns the first column that is named like an id, and has a different value in each row."""
     if len(frame) < _FEWEST_ROWS:
         return None
-    taken = {special.clean, special.group}
+    taken = {special.clean, special.group, special.source}
     taken.update(special.labels, special.voters, special.texts, special.ignored)
     for column in frame:
         if column in taken or not is_id_name(column):
@@ -219,12 +229,15 @@ def _roles(
     """Returns the role of each column that is no feature. Of two roles, the later one holds."""
     roles = dict.fromkeys(special.ignored, Role.IGNORED)
     roles.update(dict.fromkeys(special.voters, Role.VOTES))
-    if special.group is not None:
-        roles[special.group] = Role.GROUP
-    if special.id is not None:
-        roles[special.id] = Role.ID
-    if special.clean is not None:
-        roles[special.clean] = Role.TRUE_LABEL
+    single_columns = {
+        Role.GROUP: special.group,
+        Role.SOURCE: special.source,
+        Role.ID: special.id,
+        Role.TRUE_LABEL: special.clean,
+    }
+    for role, named_column in single_columns.items():
+        if named_column is not None:
+            roles[named_column] = role
     roles.update(dict.fromkeys(special.labels, Role.LABEL))
     # If the user names other labels, a column called label could give them away, and is no feature.
     # One called y stays a feature, since it may well be a coordinate.

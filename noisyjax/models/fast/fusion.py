@@ -21,8 +21,8 @@ def unfused(function: Callable[..., Any], *arrays: Array) -> Any:
         return jax.tree.map(jnp.zeros_like, jax.eval_shape(function, *arrays))
 
     def fenced(*arrays: Array) -> Any:
-        # The barrier hides that the condition is constant. The arrays go through it too, or else a
-        # scan would hoist the branch's constants as whole arrays.
+        # The barrier hides that the condition is constant. The arrays go through it too, so that an
+        # enclosing scan cannot compute parts of the branch ahead and store them as whole arrays.
         always, arrays = jax.lax.optimization_barrier((True, arrays))
         return jax.lax.cond(always, function, branch_never_taken, *arrays)
 

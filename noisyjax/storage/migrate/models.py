@@ -42,8 +42,8 @@ def _to_version_4(model: Content) -> Content:
 
 
 def _to_version_5(model: Content) -> Content:
-    """Records that all inputs were scaled, even those that the module looks up as ids."""
-    return model | {"id_columns": []}
+    """Records that the model predicts classes, and that even inputs that are ids were scaled."""
+    return model | {"id_columns": [], "task": "classes", "decoding": None}
 
 
 STEPS = [_to_version_2, _to_version_3, _to_version_4, _to_version_5]

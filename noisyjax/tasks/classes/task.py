@@ -13,6 +13,7 @@ from jax import Array
 from noisyjax.core.ambiguity import TopTwo
 from noisyjax.errors import InputError, listing
 from noisyjax.scoring.evidence import Evidence, Predictions
+from noisyjax.scoring.sources import with_source_shares
 from noisyjax.scoring.wrong_classes import pool_members, score_classes, two_most_probable
 from noisyjax.scoring.wrong_ratings import are_ratings, score_ratings
 from noisyjax.tasks import learners
@@ -212,11 +213,17 @@ class Classes(Task):
     ) -> list[str]:
         return cautions.about_probabilities(self.names, predictions, y, honest_error)
 
+    def misses(self, predictions: np.ndarray, labels: RowLabels) -> float:
+        return float(np.mean(predictions.argmax(-1) != labels.y, where=labels.is_labelled))
+
+    def decoding(self) -> None:
+        return None
+
     # Judging the labels.
 
     def score(self, predictions: Predictions, labels: RowLabels) -> Evidence:
         """Scores them as classes or, if they turn out to be steps of a scale, as ratings."""
-        evidence = score_classes(predictions, labels.y)
+        evidence = score_classes(predictions, labels.y, labels.source)
         numbers = np.array([plain_number(name) for name in self.names])
         are_numbers = np.isfinite(numbers).all()
         if not (evidence.informative and are_numbers):
@@ -225,7 +232,8 @@ class Classes(Task):
         steps = ascending_classes.argsort()  # Each class's place on the scale.
         probabilities = predictions.values.mean(0)
         if are_ratings(probabilities, steps):
-            return score_ratings(evidence, probabilities, labels.y, steps)
+            evidence = score_ratings(evidence, probabilities, labels.y, steps)
+            return with_source_shares(evidence, labels.is_labelled, labels.source)
         return evidence
 
     @property

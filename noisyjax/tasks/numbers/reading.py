@@ -250,10 +250,10 @@ def _are_whole_amounts(cells: list[_Cell], mark: str) -> bool:
     unmarked = [cell for cell in cells if mark not in cell.number.bare]
     marked = [cell for cell in cells if mark in cell.number.bare]
     keeps_zeros = any(cell.number.bare.endswith("0") for cell in marked)
-    rows_of_length = _count_rows(unmarked, lambda number: len(number.bare))
+    rows_by_digit_count = _count_rows(unmarked, lambda number: len(number.bare))
     # The amounts with no mark must reach the hundreds, and stop short of the thousands.
-    has_hundreds = rows_of_length[3] >= _FEWEST_HUNDREDS
-    has_thousands = any(length > 3 for length in rows_of_length)
+    has_hundreds = rows_by_digit_count[3] >= _FEWEST_HUNDREDS
+    has_thousands = any(length > 3 for length in rows_by_digit_count)
     return keeps_zeros and has_hundreds and not has_thousands
 
 

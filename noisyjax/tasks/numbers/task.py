@@ -15,7 +15,17 @@ from noisyjax.errors import InputError
 from noisyjax.scoring.evidence import Evidence, Predictions
 from noisyjax.scoring.wrong_numbers import score_numbers
 from noisyjax.tasks import learners
-from noisyjax.tasks.base import Match, ReadLabels, Recipe, RowLabels, Targets, Task, Words
+from noisyjax.tasks.base import (
+    UNLABELLED,
+    Decoded,
+    Match,
+    ReadLabels,
+    Recipe,
+    RowLabels,
+    Targets,
+    Task,
+    Words,
+)
 from noisyjax.tasks.cells import LabelCells, LabelColumn
 from noisyjax.tasks.learners import DefaultLearners, Learner, TargetLearner
 from noisyjax.tasks.numbers.form import NumberForm, read_typed
@@ -88,6 +98,7 @@ class Numbers(Task):
     )
     # A number has finer detail than a class. A wild one drags its neighbours' predictions along.
     recipe = Recipe(steps_per_root_row=40, jitters=(0.03, 0.3), drops_outliers=True)
+    predicts_probabilities = False
 
     # Reading a column of labels, and writing it back.
 
@@ -218,12 +229,31 @@ class Numbers(Task):
         """Returns the only output, whatever the name of the column of predictions."""
         return [0]
 
+    # A saved model of the labels.
+
+    def values_of(self, names: np.ndarray) -> np.ndarray:
+        return np.array(names, float)
+
+    def decoding(self) -> dict[str, Any]:
+        scale = self._scale
+        plain_scale = TargetScale(scale.is_logarithmic, float(scale.centre), float(scale.spread))
+        label_range = [float(self.values.min()), float(self.values.max())]
+        return {"scale": plain_scale._asdict(), "range": label_range}
+
+    @classmethod
+    def decode(cls, decoding: Mapping[str, Any], activated: np.ndarray) -> Decoded:
+        """Keeps each number within the range of the training labels."""
+        numbers = TargetScale(**decoding["scale"]).back(activated[:, 0])
+        return Decoded(numbers.clip(*decoding["range"]), probability=None)
+
     # Judging the labels, and showing the results.
 
     def score(self, predictions: Predictions, labels: RowLabels) -> Evidence:
         values = np.where(labels.is_labelled, self.values[labels.y], np.nan)
-        members = predictions.values[..., 0]  # [E, N], since a model has just one output.
-        return score_numbers(members, values)
+        return score_numbers(predictions, values, labels.source)
+
+    def magnitudes(self, y: np.ndarray) -> np.ndarray:
+        return np.where(y == UNLABELLED, np.nan, abs(self.values[y]))
 
     def show(self, label: Any) -> str:
         return self.form.write(spell_number(label))

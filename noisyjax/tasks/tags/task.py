@@ -21,6 +21,7 @@ from noisyjax.tasks import learners
 from noisyjax.tasks.base import (
     NO_TAGS_CELL,
     UNLABELLED,
+    Decoded,
     Match,
     ReadLabels,
     Recipe,
@@ -276,12 +277,30 @@ class Tags(Task):
         check_probabilities(source, predictions)
         return predictions.clip(max=1)
 
+    # A saved model of the labels.
+
+    def values_of(self, names: np.ndarray) -> np.ndarray:
+        """Returns [n, K] bool. A tag that the data lack has no output, and is left out."""
+        known_sets = [set(tags_in(name)) & set(self.tags) for name in names]
+        return tag_matrix(known_sets, self.tags)
+
+    def decoding(self) -> dict[str, Any]:
+        return {"tags": list(self.tags)}
+
+    @classmethod
+    def decode(cls, decoding: Mapping[str, Any], activated: np.ndarray) -> Decoded:
+        """Gives each row the tags that are more likely than not."""
+        names = [join_tags(itertools.compress(decoding["tags"], row > 0.5)) for row in activated]
+        p_each_tag_right = np.maximum(activated, 1 - activated)
+        names = [name if name else NO_TAGS_CELL for name in names]
+        return Decoded(np.array(names, object), probability=p_each_tag_right.prod(axis=1))
+
     # Judging the labels.
 
     def score(self, predictions: Predictions, labels: RowLabels) -> Evidence:
         has_tag = self.values[labels.y]
         is_stated = _is_stated(labels, has_tag.shape)
-        return score_tags(predictions.values, has_tag, is_stated, labels.is_labelled)
+        return score_tags(predictions, has_tag, is_stated, labels.is_labelled, labels.source)
 
     @property
     def voting(self) -> "TagVoting":

@@ -158,7 +158,7 @@ def _spread_to_pixels(
     """
     # The blocks cover the image and the padding before it.
     block_counts = [math.ceil((axis.padding[0] + axis.size) / axis.stride) for axis in window]
-    # A window that slides over the outputs, and has under its taps those that reach one block.
+    # This window slides over the outputs. At each position it covers those that read one block.
     output_window = tuple(
         _outputs_reaching_blocks(axis, block_count)
         for axis, block_count in zip(window, block_counts, strict=True)

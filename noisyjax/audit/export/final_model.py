@@ -1,0 +1,114 @@
+"""The model that `save_model` keeps: a network that trains on all rows but the likely errors."""
+
+import dataclasses
+import functools
+
+import numpy as np
+
+from noisyjax.audit.audit_result import AuditResult
+from noisyjax.audit.findings import Findings
+from noisyjax.audit.leaving_out import rows_to_leave_out
+from noisyjax.audit.predicting.crossfit import CrossFit, job_and_method
+from noisyjax.audit.predicting.plan import PredictionPlan
+from noisyjax.errors import InputError
+from noisyjax.fitting.fit import fit
+from noisyjax.fitting.job import Job
+from noisyjax.fitting.options import ExecutionOptions
+from noisyjax.fitting.runs import Draw, RowSource, Run
+from noisyjax.fitting.trained import TrainedModel
+from noisyjax.methods.base import Rows
+from noisyjax.review.verified import Verified
+from noisyjax.tasks.base import NO_CLASS_CELL, UNLABELLED
+
+
+def train_final_model(
+    plan: PredictionPlan, result: AuditResult, findings: Findings, execution: ExecutionOptions
+) -> TrainedModel:
+    """Returns a network like the member that did best out of sample.
+
+    The rows that a person has checked train under that person's labels.
+    """
+    crossfit = plan.crossfit
+    predictions = findings.held_out.predictions
+    assert crossfit is not None and crossfit.networks is not None and predictions is not None
+    data = crossfit.data
+    network_predictions = predictions.values[: crossfit.network_count]
+    misses = [data.task.misses(member, data.labels) for member in network_predictions]
+    best_member = int(np.argmin(misses))
+    jitter = crossfit.networks.jitters[best_member]
+
+    def hurts(is_left_out: np.ndarray) -> bool:
+        if data.task.recipe.drops_outliers:  # The members have trained without such rows too.
+            return False
+        trial = plan.crossfit_without_rows(is_left_out).one_network(jitter)
+        try:
+            [without_those_rows] = trial.train(execution).values
+        except InputError:  # It diverged. If the final model does too, that is reported.
+            return True
+        return data.task.misses(without_those_rows, data.labels) > misses[best_member]
+
+    verified = findings.verified
+    is_used = data.labels.is_labelled & ~rows_to_leave_out(result, hurts)
+    is_used[verified.rows] = False
+    if data.task.has_transition_matrix:
+        job, run = _robust_run(crossfit, is_used, verified)
+    else:
+        values = data.task.values[data.y]
+        evidence = findings.scores.evidence
+        if evidence.is_prediction is not None:
+            # Whole groups of numbers can be wrong, and a model must still learn such rows. So they
+            # train under the held-out predictions.
+            is_replaced = data.labels.is_labelled & ~is_used
+            is_replaced[verified.rows] = False
+            values[is_replaced] = evidence.suggestion[is_replaced]
+            is_used |= is_replaced
+        job, run = _plain_run(crossfit, values, is_used, verified)
+    run = dataclasses.replace(run, jitter=jitter)
+    [trained] = fit(job, [run], wave_width=execution.wave_width, progress=execution.progress)
+    if trained.status != "ok":
+        raise InputError(
+            "The final model diverged, so it is not saved. The audit's other files are. Lower "
+            "learning_rate, and use a new folder."
+        )
+    return trained.model
+
+
+def _robust_run(crossfit: CrossFit, is_used: np.ndarray, verified: Verified) -> tuple[Job, Run]:
+    """Returns a run of `posterior_q` on the used rows, in which the verified rows are trusted."""
+    assert crossfit.networks is not None
+    rows = np.flatnonzero(is_used).astype(np.int32)
+    checked = Rows(
+        rows=verified.rows.astype(np.int32),
+        labels=crossfit.data.codes(verified.labels).astype(np.int32),
+    )
+    trusted = checked.pick(checked.labels != UNLABELLED)
+    draw = functools.partial(Draw, Rows(rows, crossfit.data.y[rows]), trusted)
+    source = RowSource(noisy=len(rows), trusted=len(trusted.rows), draw=draw)
+    return crossfit.networks.job, Run("posterior_q", crossfit.seed, source=source)
+
+
+def _plain_run(
+    crossfit: CrossFit, values: np.ndarray, is_used: np.ndarray, verified: Verified
+) -> tuple[Job, Run]:
+    """Returns a run on the task's own loss, with the rows' `values` and the verified labels."""
+    assert crossfit.networks is not None
+    data = crossfit.data
+    has_label = verified.labels != NO_CLASS_CELL
+    checked_rows = verified.rows[has_label]
+    values = values.copy()
+    values[checked_rows] = data.task.values_of(verified.labels[has_label])
+    is_used = is_used.copy()
+    is_used[checked_rows] = True
+
+    task, y = data.task.with_row_values(values, is_used)
+    corrected = dataclasses.replace(data, task=task, y=y)
+    labels = corrected.labels
+    if labels.unknown is not None:  # A person's label leaves no tag unknown.
+        unknown = labels.unknown.copy()
+        unknown[checked_rows] = False
+        labels = labels._replace(unknown=unknown)
+    members_job = crossfit.networks.job
+    job, method = job_and_method(corrected, labels, members_job.training, members_job.model)
+    rows = np.flatnonzero(is_used).astype(np.int32)
+    draw = functools.partial(Draw, Rows(rows, job.data.y[rows]))
+    return job, Run(method, crossfit.seed, source=RowSource(noisy=len(rows), trusted=0, draw=draw))

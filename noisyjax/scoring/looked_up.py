@@ -1,0 +1,46 @@
+"""The evidence that a label looks right only because the models could look it up in a column.
+
+Such a column is a leak. The labels are judged once with all columns, and once without the leaks.
+"""
+
+import numpy as np
+import scipy
+
+from noisyjax.scoring.assumptions import CONFIDENT
+from noisyjax.scoring.evidence import Evidence
+
+
+def score_hidden_by_leaks(
+    with_all_columns: Evidence,
+    without_leaks: Evidence,
+    is_labelled: np.ndarray,
+    *,
+    classes: np.ndarray | None,
+    only_times: bool,
+) -> Evidence:
+    """Returns the second judgement, with the share of labels that only it finds wrong.
+
+    Models that lose an honest column grow unsure, and so that share is next to nothing.
+
+    Args:
+        with_all_columns: The first judgement.
+        without_leaks: The second.
+        is_labelled: [N] bool.
+        classes: [N], each row's class or -1, if the labels are classes.
+        only_times: Whether every leak is a time. A time is usually honest, so the second judgement
+            must then be confident.
+    """
+    may_be_hidden = is_labelled & (with_all_columns.log_odds < 0)
+    if classes is not None:
+        # Models that cannot recognise a class take all of its rows for errors.
+        rows = np.bincount(classes[is_labelled])
+        recognised_rows = np.bincount(classes[is_labelled], without_leaks.agrees[is_labelled])
+        is_recognised = recognised_rows > rows / 2
+        may_be_hidden &= is_recognised[classes]
+
+    threshold = CONFIDENT if only_times else 0.5
+    looks_wrong = scipy.special.expit(without_leaks.log_odds) > threshold
+    share = np.mean(may_be_hidden & looks_wrong, where=is_labelled)
+    lowest_log_odds = without_leaks.log_odds[is_labelled].min()
+    log_odds = np.where(may_be_hidden, without_leaks.log_odds, lowest_log_odds)
+    return without_leaks._replace(log_odds=log_odds, share=float(share))

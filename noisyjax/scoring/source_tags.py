@@ -1,0 +1,70 @@
+"""The errors of a source that gives one tag far less often, or far more often, than it should.
+
+The members learn such a habit as doubt about that tag in every row. But the source then falls short
+of their predictions, or exceeds them, where most sources do not. The arrays are those of
+`wrong_tags.py`, and `source` [N] numbers who gave each label.
+"""
+
+import numpy as np
+import scipy
+
+from noisyjax.scoring import assumptions as assume
+from noisyjax.scoring.evidence import FALSE_ALARMS, Evidence
+
+
+def score_source_habits(
+    mean: np.ndarray, has_tag: np.ndarray, is_stated: np.ndarray, source: np.ndarray
+) -> Evidence:
+    """Returns the evidence that a label's source has dropped or added a tag out of habit.
+
+    `mean` [N, K] has the members' probabilities. `is_stated` is False in rows with no label.
+    """
+    mean = mean.astype(float)
+    if_dropped = _odds_of_omission(mean, has_tag, is_stated, source)
+    # To add a tag is to omit its absence.
+    if_added = _odds_of_omission(1 - mean, ~has_tag, is_stated, source)
+    tag_odds = if_dropped + if_added + assume.FLOOR**3  # [N, K]
+    odds = tag_odds.sum(axis=1)
+    is_most_suspect = tag_odds.argmax(axis=1)[:, None] == np.arange(has_tag.shape[1])
+
+    has_habit = if_dropped.any() or if_added.any()
+    share = np.mean(odds / (1 + odds), where=is_stated.any(axis=1))
+    return Evidence(
+        log_odds=np.log(odds),
+        suggestion=has_tag ^ (is_most_suspect & is_stated),
+        p_suggestion=tag_odds.max(axis=1) / odds,
+        share=float(share) if has_habit else 0.0,
+        informative=True,
+        agrees=odds < 1,
+    )
+
+
+def _odds_of_omission(
+    p: np.ndarray, is_given: np.ndarray, is_stated: np.ndarray, source: np.ndarray
+) -> np.ndarray:
+    """Returns [N, K]: the odds that a tag which is not given is true, and was omitted by habit."""
+    # Each of these is [S, K], for a source and a tag.
+    given = _sum_by_source(is_given & is_stated, source)
+    expected = _sum_by_source(p * is_stated, source)
+    variance = _sum_by_source(p * (1 - p) * is_stated, source)
+    # [K]: how many times its prediction the middle source gives the tag. That is taken as true.
+    ratios = (given + 1) / (expected + 1)
+    rows = np.bincount(source, weights=is_stated.any(axis=1))
+    usual_ratio = np.quantile(ratios, 0.5, axis=0, weights=rows, method="inverted_cdf")
+    due = usual_ratio * expected
+
+    # The variance counts twice, as the middle source's ratio is uncertain too.
+    standard_error = np.sqrt(2 * variance + 1)
+    tests = 2 * given.size  # Additions are tested as well.
+    is_habit = due - given > scipy.stats.norm.isf(FALSE_ALARMS / tests) * standard_error
+
+    omission_rate = np.where(is_habit, 1 - given / np.maximum(due, 1), 0)
+    p_true = np.minimum(usual_ratio * p, 1 - assume.FLOOR)
+    odds = omission_rate[source] * p_true / (1 - p_true)
+    return np.where(is_stated & ~is_given, odds, 0)
+
+
+def _sum_by_source(values: np.ndarray, source: np.ndarray) -> np.ndarray:
+    sums = np.zeros((source.max() + 1, values.shape[1]))
+    np.add.at(sums, source, values)
+    return sums

@@ -1,0 +1,158 @@
+"""Learning the errors of each source of labels.
+
+A source is who or what gave a label: a vendor, a model's version, a site. `source` is always [N],
+the number of each row's source, from 0 to S - 1. What is learned of one source is shrunk towards
+what all have in common, and is used only if the sources really differ.
+"""
+
+import numpy as np
+import scipy
+
+from noisyjax.scoring import assumptions as assume
+from noisyjax.scoring.evidence import FALSE_ALARMS, Evidence
+
+_FEWEST_SURPLUS_ERRORS = 3  # A group with fewer errors beyond its due is not worth a mention.
+# In log likelihood. Sources that are alike gain a little too, as each row's label reaches its own
+# counts through the posteriors of the others.
+_LEAST_GAIN = 7.5
+_SHARE_STEPS = 50
+_MATRIX_STEPS = 10
+
+
+def with_source_shares(
+    evidence: Evidence, is_labelled: np.ndarray, source: np.ndarray | None
+) -> Evidence:
+    """Returns the evidence with the odds of each source's rows raised or lowered by its record."""
+    if source is None or not evidence.informative:
+        return evidence
+    shifts = source_shifts(evidence.log_odds, is_labelled, source)
+    return with_log_odds(evidence, evidence.log_odds + shifts[source], is_labelled)
+
+
+def with_log_odds(evidence: Evidence, log_odds: np.ndarray, is_labelled: np.ndarray) -> Evidence:
+    """Returns the evidence with other log odds. Any errors that they add raise its share."""
+    gains = scipy.special.expit(log_odds) - scipy.special.expit(evidence.log_odds)
+    added_share = max(gains[is_labelled].mean(), 0)
+    return evidence._replace(log_odds=log_odds, share=min(evidence.share + added_share, 1))
+
+
+def source_shifts(log_odds: np.ndarray, is_labelled: np.ndarray, source: np.ndarray) -> np.ndarray:
+    """Returns [S]: the log odds of a wrong label in each source, less those in all together.
+
+    They are all 0 unless a likelihood ratio test finds that the sources' shares differ.
+    """
+    source_count = source.max() + 1
+    log_odds = log_odds[is_labelled]
+    source = source[is_labelled]
+    prior_share = np.clip(scipy.special.expit(log_odds).mean(), assume.FLOOR, 1 - assume.FLOOR)
+    # How much more likely each label is if it is wrong than if it is right, whatever its source.
+    log_ratios = log_odds - scipy.special.logit(prior_share)
+
+    [common_share], fit_of_one = _fit_shares(log_ratios, np.zeros_like(source), 1, prior_share)
+    shares, fit_of_each = _fit_shares(log_ratios, source, source_count, prior_share)
+    degrees_of_freedom = max(len(np.unique(source)) - 1, 1)
+    p_value = scipy.stats.chi2.sf(2 * (fit_of_each - fit_of_one), degrees_of_freedom)
+    if p_value > FALSE_ALARMS:
+        return np.zeros(source_count)
+    return scipy.special.logit(shares) - scipy.special.logit(common_share)
+
+
+def _fit_shares(
+    log_ratios: np.ndarray, source: np.ndarray, source_count: int, prior_share: float
+) -> tuple[np.ndarray, float]:
+    """Returns each source's share of wrong labels [S], by EM, and the labels' log likelihood."""
+    rows = np.bincount(source, minlength=source_count)
+    shares = np.full(source_count, prior_share)
+    for _ in range(_SHARE_STEPS):
+        p_wrong = scipy.special.expit(log_ratios + scipy.special.logit(shares)[source])
+        errors = np.bincount(source, weights=p_wrong, minlength=source_count)
+        shares = (errors + assume.SOURCE_ROWS * prior_share) / (rows + assume.SOURCE_ROWS)
+    if_right = np.log1p(-shares[source])
+    if_wrong = np.log(shares[source]) + log_ratios
+    return shares, float(np.logaddexp(if_right, if_wrong).sum())
+
+
+def label_likelihoods(
+    p: np.ndarray, labels: np.ndarray, q: np.ndarray, source: np.ndarray, shifts: np.ndarray
+) -> np.ndarray:
+    """Returns [N, K]: the chance that a row's source gives its label, for each true class.
+
+    Each source has the common Q, with errors at its own rate. It also gets its own pattern of
+    confusions, if that predicts the labels better than one pattern for all does.
+
+    Args:
+        p: [N, K], the probability of each true class.
+        labels: [N], class numbers. Every row has one.
+        q: [K, K], the q[label, true] of all sources together.
+        source: [N].
+        shifts: [S], from `source_shifts`.
+    """
+    classes = len(q)
+    error_factor = np.exp(shifts[source])[:, None]  # [N, 1], on all entries off Q's diagonal.
+    is_label = labels[:, None] == np.arange(classes)
+    column_sums = q.diagonal() + error_factor * (1 - q.diagonal())
+    start = np.where(is_label, 1, error_factor) * q[labels] / column_sums
+
+    for_each, fit_of_each = _learn_confusions(p, labels, source, start)
+    _, fit_of_one = _learn_confusions(p, labels, np.zeros_like(source), start)
+    is_clearly_better = fit_of_each - fit_of_one > _LEAST_GAIN
+    return for_each if is_clearly_better else start
+
+
+def _learn_confusions(
+    p: np.ndarray, labels: np.ndarray, source: np.ndarray, start: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """Refines the likelihoods `start` [N, K] by EM. Also returns the labels' log likelihood.
+
+    A row's own label is left out of the counts that judge it.
+    """
+    classes = p.shape[1]
+    _, source_and_label = np.unique(source * classes + labels, return_inverse=True)
+    prior_rows = assume.SOURCE_ROWS * classes  # In each column of a source's Q.
+    likelihoods = start
+    for _ in range(_MATRIX_STEPS):
+        joint = likelihoods * p
+        posterior = joint / joint.sum(axis=1, keepdims=True)
+        with_this_label = _sum_of_others(posterior, source_and_label)
+        with_any_label = _sum_of_others(posterior, source)
+        likelihoods = (with_this_label + prior_rows * start) / (with_any_label + prior_rows)
+    p_label = np.sum(likelihoods * p, axis=1)
+    return likelihoods, float(np.log(p_label).sum())
+
+
+def _sum_of_others(values: np.ndarray, group: np.ndarray) -> np.ndarray:
+    """Returns [N, K]: for each row, the sum of the `values` of the other rows in its group."""
+    sums = np.zeros((group.max() + 1, values.shape[1]))
+    np.add.at(sums, group, values)
+    return np.maximum(sums[group] - values, 0)  # Rounding must not leave a negative count.
+
+
+def stand_out(
+    p_wrong: np.ndarray, group: np.ndarray, least_ratio: float, searches: int = 1
+) -> np.ndarray:
+    """Returns which groups of rows have a clearly higher share of wrong labels than all the others.
+
+    Args:
+        p_wrong: [N], probabilities or flags.
+        group: [N], the number of each row's group, such as its source.
+        least_ratio: A group's share must be so many times that of the other rows.
+        searches: In how many ways the caller groups the rows. Each is another chance of an alarm.
+    """
+    rows = np.bincount(group)
+    errors = np.bincount(group, weights=p_wrong)
+    other_rows = np.maximum(len(group) - rows, 1)
+    others_share = (errors.sum() - errors) / other_rows
+    errors_if_alike = others_share * rows
+    is_much_higher = errors > least_ratio * errors_if_alike
+    is_much_higher &= errors - errors_if_alike >= _FEWEST_SURPLUS_ERRORS
+    if np.count_nonzero(rows) < 2 or not is_much_higher.any():
+        return np.zeros(len(rows), bool)
+
+    share = p_wrong.mean()
+    # Probabilities vary less than flags of 0 or 1 do, so a row is worth this many coin flips.
+    flips = share * (1 - share) / p_wrong.var()
+    # The binomial tail, of at least so many errors if every group had the same share.
+    heads = flips * errors + assume.FLOOR
+    tails = flips * (rows - errors)
+    p_value = scipy.special.betainc(heads, np.maximum(tails, 0) + 1, share)
+    return is_much_higher & (p_value * len(rows) * searches < FALSE_ALARMS)
