@@ -1,9 +1,9 @@
-"""The audit beside cleanlab, in the same run and on the same labels.
+"""The audit beside its peers, in the same run and on the same labels.
 
-    python -m benchmarks.audit --data=path/to/data --groups=unseen_tables,unseen_tags
+    python -m benchmarks.audit --data=path/to/data --groups=real,real_held_out,crowds
 
-cleanlab gets five-fold predictions from a competent scikit-learn model for each kind of data, on
-the audit's own features. With votes it is CROWDLAB.
+The peers are cleanlab and a plain residual. They get five-fold predictions from competent
+scikit-learn models, on the audit's own features. With votes the peer is CROWDLAB.
 """
 
 import tempfile
@@ -15,8 +15,8 @@ import pandas as pd
 from absl import app, flags, logging
 
 import noisyjax
-from benchmarks.cases import audits
-from benchmarks.cases.audits import Case
+from benchmarks.cases import drawn_errors, real_errors
+from benchmarks.cases.case import Case
 from benchmarks.peers import cleanlab_peer
 from benchmarks.peers.cleanlab_peer import Row
 from noisyjax.scoring.sampling import Checks, share_interval
@@ -27,15 +27,12 @@ FLAGS = flags.FLAGS
 flags.DEFINE_string(
     "data", None, "The folder that docs/audit-accuracy.md describes.", required=True
 )
-flags.DEFINE_list("groups", ["tables", "tags", "numbers"], "Functions of cases/audits.py.")
+flags.DEFINE_list(
+    "groups", ["real", "crowds"], "Functions of cases/real_errors.py or cases/drawn_errors.py."
+)
 flags.DEFINE_list("only", None, "Only the data sets of these names.")
 flags.DEFINE_integer("verified", 0, "Also check so many random rows, and a round of spot checks.")
-flags.DEFINE_bool("peer", default=True, help="Run cleanlab too.")
-
-
-def _is_right(labels: pd.Series, case: Case) -> np.ndarray:
-    """Returns [N] bool: whether each label is the true one."""
-    return labels.astype(float if case.truth.dtype == float else str).to_numpy() == case.truth
+flags.DEFINE_bool("peer", default=True, help="Run the peers too.")
 
 
 def _our_figures(case: Case, result: noisyjax.AuditResult) -> Row:
@@ -43,12 +40,12 @@ def _our_figures(case: Case, result: noisyjax.AuditResult) -> Row:
     rows = result.labels.sort_index()
     is_known = pd.notna(case.truth)
     figures = cleanlab_peer.scores(
-        wrong=~_is_right(rows["given_label"], case)[is_known],
+        wrong=case.wrong_labels(result)[is_known],
         flagged=rows["flagged"].to_numpy()[is_known] == 1,
         suspicion=rows["p_wrong"].fillna(0).to_numpy()[is_known],
     )
     if "consensus_label" in rows:
-        figures["consensus"] = _is_right(rows["suggested_label"], case)[is_known].mean()
+        figures["consensus"] = case.is_true(rows["suggested_label"])[is_known].mean()
     return figures | {
         "changes": len(result.changes()),
         "share": result.summary["noise_rate"],
@@ -78,53 +75,55 @@ def _with_spot_checks(case: Case, data: noisyjax.Dataset, first: noisyjax.AuditR
         return {}
     result = noisyjax.run_audit(data, out=first.folder, verified=rows.assign(label=labels))
     sure = result.changes().query("verified == 0").index
-    mends = _is_right(result.labels.sort_index()["suggested_label"], case)
+    mends = case.is_true(result.labels.sort_index()["suggested_label"])
     return {"sure": len(sure), "repairs": int(mends[sure].sum())}
 
 
-def _peers_figures(case: Case, data: noisyjax.Dataset, wrong: np.ndarray, group: str) -> Row:
-    """Scores cleanlab on the same labels. It has another entry point for each kind of label."""
+def _peers_figures(case: Case, data: noisyjax.Dataset, wrong: np.ndarray) -> Row:
+    """Scores the peers on the same labels."""
     if data.source.labels.votes:
         return cleanlab_peer.crowdlab(data, case.truth)
     if not wrong.any():
         return {}
-    x = data.x[:].reshape(len(data.x), -1).astype(np.float32)
-    if data.task.name == "tags":
-        return cleanlab_peer.audit_tags(wrong, x, data.task.values[data.y])
-    if data.task.name == "number":
-        return cleanlab_peer.audit_numbers(wrong, x, data.task.values[data.y])
-    return cleanlab_peer.audit(wrong, x, data.y, *cleanlab_peer.models(group))
+    if case.probabilities is not None:
+        return cleanlab_peer.audit_probabilities(wrong, data.y, case.probabilities)
+    return cleanlab_peer.audit_dataset(wrong, data)
 
 
-def _compare(case: Case, group: str, folder: str) -> Row:
+def _compare(case: Case, folder: str) -> Row:
     data = case.load()
-    result = noisyjax.run_audit(data, out=folder, progress=False)
+    out = folder if FLAGS.verified else None  # Spot checks reuse the folder's models.
+    result = noisyjax.run_audit(data, probabilities=case.probabilities, out=out, progress=False)
     figures = _our_figures(case, result)
-    wrong = ~_is_right(result.labels.sort_index()["given_label"], case)
+    wrong = case.wrong_labels(result)
     if FLAGS.verified and wrong.any():
-        figures |= _with_random_rows(result, wrong) | _with_spot_checks(case, data, result)
+        figures |= _with_random_rows(result, wrong)
+        if case.wrong is None:  # Otherwise the truth cannot say whether a suggestion is right.
+            figures |= _with_spot_checks(case, data, result)
     if FLAGS.peer:
-        for name, value in _peers_figures(case, data, wrong, group).items():
+        for name, value in _peers_figures(case, data, wrong).items():
             if name in ("AP", "F1", "consensus"):
-                figures[f"cleanlab's {name}"] = value
-    return figures
+                figures[f"peer's {name}"] = value
+    return {"task": data.task.name} | figures
 
 
 def main(_: list[str]) -> None:
-    """Prints a line for each audit, and then the means for each kind of error."""
+    """Prints a line for each audit, and then the means for each kind of label and of error."""
     logging.set_verbosity(logging.WARNING)
     warnings.simplefilter("ignore")
     rows = []
     for group in FLAGS.groups:
-        for case in getattr(audits, group)(Path(FLAGS.data)):
+        module = real_errors if hasattr(real_errors, group) else drawn_errors
+        for case in getattr(module, group)(Path(FLAGS.data)):
             if FLAGS.only and case.name not in FLAGS.only:
                 continue
             with tempfile.TemporaryDirectory() as folder:
-                figures = _compare(case, group, folder)
-            rows.append({"data": case.name, "errors": case.noise} | figures)
-            shown = [f"{name} {value:.3f}" for name, value in figures.items()]
+                figures = _compare(case, folder)
+            kind = "real" if module is real_errors else case.noise
+            rows.append({"errors": kind} | figures)
+            shown = [f"{name} {value:.3f}" for name, value in figures.items() if name != "task"]
             print(", ".join([case.name, case.noise, *shown]), flush=True)
-    means = pd.DataFrame(rows).groupby("errors").mean(numeric_only=True)
+    means = pd.DataFrame(rows).groupby(["task", "errors"]).mean()
     print("Means:", means.round(3).to_string(na_rep=""), sep="\n")
 
 

@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 from sklearn.ensemble import RandomForestClassifier
 
+POUNDS_PER_KILOGRAM = 2.205
 # Between kilograms and pounds, and from inches, feet and miles to metric units.
-_UNIT_FACTORS = [2.205, 0.4536, 2.54, 0.3048, 1.609]
+_UNIT_FACTORS = [POUNDS_PER_KILOGRAM, 0.4536, 2.54, 0.3048, 1.609]
 
 
 def _pick_rows(rows: int, share: float, chances: np.ndarray | None = None) -> np.ndarray:
@@ -52,3 +53,41 @@ def misrecorded(truth: np.ndarray, share: float) -> np.ndarray:
     values[shifted] *= random.choice([0.1, 10], len(shifted))
     values[converted] *= random.choice(_UNIT_FACTORS, len(converted))
     return values
+
+
+def with_swapped_tags(truth: np.ndarray, share: float) -> np.ndarray:
+    """Puts another tag in the place of one, in this share of the rows of an array [N, K]."""
+    random = np.random.default_rng(1)
+    tags = truth.copy()
+    can_swap = tags.any(axis=1) & ~tags.all(axis=1)
+    for row in _pick_rows(len(tags), share, chances=can_swap / can_swap.sum()):
+        removed = random.choice(np.flatnonzero(truth[row]))
+        added = random.choice(np.flatnonzero(~truth[row]))
+        tags[row, [removed, added]] = False, True
+    return tags
+
+
+def with_other_rows_tags(truth: np.ndarray, share: float) -> np.ndarray:
+    """Gives this share of the rows the whole set of another row, so that several tags are wrong."""
+    tags = truth.copy()
+    rows = _pick_rows(len(tags), share)
+    tags[rows] = np.random.default_rng(1).choice(truth, len(rows))
+    return tags
+
+
+def somewhat_off(truth: np.ndarray, share: float) -> np.ndarray:
+    """Moves this share up or down by a half to one and a half standard deviations of all values."""
+    random = np.random.default_rng(1)
+    values = truth.astype(float)
+    rows = _pick_rows(len(values), share)
+    distances = random.uniform(0.5, 1.5, len(rows)) * values.std()
+    values[rows] += random.choice([-1, 1], len(rows)) * distances
+    return values
+
+
+def in_one_group(truth: np.ndarray, spoiled: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Returns the true labels, but the `spoiled` ones in all rows of the first row's group."""
+    labels = truth.copy()
+    is_in_group = groups == groups[0]
+    labels[is_in_group] = spoiled[is_in_group]
+    return labels

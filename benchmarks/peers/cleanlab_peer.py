@@ -1,4 +1,8 @@
-"""cleanlab as the audit's peer, and the scores by which both are compared."""
+"""The audit's peers, cleanlab and a plain residual, and the scores by which all are compared.
+
+A peer makes several attempts, with several models and scores. It counts with its best AP and its
+best F1, although only the true labels can tell which those are.
+"""
 
 from typing import Any
 
@@ -7,7 +11,8 @@ import numpy as np
 import pandas as pd
 from sklearn import metrics
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.feature_selection import VarianceThreshold
+from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.model_selection import KFold, StratifiedKFold, cross_val_predict
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.neural_network import MLPClassifier
@@ -15,6 +20,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler, StandardScaler
 
 import noisyjax
+from noisyjax.audit.predicting.estimators import ngrams_of
 
 Row = dict[str, Any]
 _FOLDS = KFold(5, shuffle=True, random_state=0)
@@ -36,39 +42,53 @@ def probabilities(x: np.ndarray, y: np.ndarray, *models: Any) -> np.ndarray:
     return min(candidates, key=lambda p: metrics.log_loss(y, p))
 
 
+def best_of(attempts: list[Row]) -> Row:
+    """Returns the highest value of each score."""
+    return pd.DataFrame(attempts).max().to_dict()
+
+
 def audit(wrong: np.ndarray, x: np.ndarray, y: np.ndarray, *models: Any) -> Row:
-    """Returns cleanlab's scores on classes, or none where a class is too small for the models."""
+    """Returns the peers' scores on classes, or none where a class is too small for the models."""
     try:
         p = probabilities(x, y, *models)
     except ValueError:
         return {}
+    return audit_probabilities(wrong, y, p)
+
+
+def audit_probabilities(wrong: np.ndarray, y: np.ndarray, p: np.ndarray) -> Row:
+    """Returns the peers' scores on classes. cleanlab's self-confidence is the plain residual."""
     flagged = cleanlab.filter.find_label_issues(y, p, n_jobs=1)
-    return scores(wrong, flagged, -cleanlab.rank.get_label_quality_scores(y, p))
+    attempts = []
+    for method in ("self_confidence", "normalized_margin"):
+        quality = cleanlab.rank.get_label_quality_scores(y, p, method=method)
+        attempts.append(scores(wrong, flagged, -quality))
+    return best_of(attempts)
 
 
-def audit_tags(wrong: np.ndarray, x: np.ndarray, ticks: np.ndarray) -> Row:
-    """Returns cleanlab's best AP and best F1 on tags, over linear models and boosted trees."""
+def audit_tags(wrong: np.ndarray, x: Any, ticks: np.ndarray, *models: Any) -> Row:
+    """Returns the peers' scores on tags. The plain residual is the label's cross-entropy."""
     from cleanlab import multilabel_classification as peer
 
     labels = [np.flatnonzero(row).tolist() for row in ticks]
     attempts = []
-    linear = [make_pipeline(StandardScaler(), LogisticRegression(C=c)) for c in (0.01, 1)]
-    trees = HistGradientBoostingClassifier(max_iter=50, max_depth=4, max_bins=31, max_features=0.3)
-    for model in [*linear, trees]:
+    for model in models:
         for_each_tag = OneVsRestClassifier(model)
         p = cross_val_predict(for_each_tag, x, ticks.astype(int), cv=_FOLDS, method="predict_proba")
         flagged = peer.filter.find_label_issues(labels, p, n_jobs=1)
         attempts.append(scores(wrong, flagged, -peer.rank.get_label_quality_scores(labels, p)))
-    return pd.DataFrame(attempts).max().to_dict()
+        p_label = np.where(ticks, p, 1 - p).clip(min=1e-6)
+        attempts.append(scores(wrong, flagged, -np.log(p_label).sum(axis=1)))
+    return best_of(attempts)
 
 
 def audit_numbers(wrong: np.ndarray, x: np.ndarray, y: np.ndarray) -> Row:
-    """Returns cleanlab's best AP and best F1 on numbers, over a linear model and boosted trees."""
+    """Returns the peers' scores on numbers, over a ridge regression and boosted trees."""
     from cleanlab.regression import learn, rank
 
     attempts = []
     for model in (
-        Ridge(),
+        RidgeCV(np.geomspace(0.1, 10_000, 6)),
         HistGradientBoostingRegressor(max_iter=50, learning_rate=0.2, max_depth=4),
     ):
         issues = learn.CleanLearning(model, seed=0).find_label_issues(x, y)
@@ -76,7 +96,8 @@ def audit_numbers(wrong: np.ndarray, x: np.ndarray, y: np.ndarray) -> Row:
         predicted = cross_val_predict(model, x, y, cv=_FOLDS)
         attempts.append(scores(wrong, flagged, -issues["label_quality"]))
         attempts.append(scores(wrong, flagged, -rank.get_label_quality_scores(y, predicted)))
-    return pd.DataFrame(attempts).max().to_dict()
+        attempts.append(scores(wrong, flagged, abs(y - predicted)))
+    return best_of(attempts)
 
 
 def network() -> MLPClassifier:
@@ -84,18 +105,53 @@ def network() -> MLPClassifier:
     return MLPClassifier((256,), early_stopping=True, n_iter_no_change=3, random_state=0)
 
 
-def models(group: str) -> list[Any]:
-    """Returns boosted trees for tables, linear models for embeddings, and else a network."""
-    if group.endswith("tables"):
-        trees = HistGradientBoostingClassifier(
-            max_depth=4, l2_regularization=5, early_stopping=True, random_state=0
-        )
-        return [trees]
-    if group.endswith(("texts", "photos")):
-        return [
-            make_pipeline(StandardScaler(), LogisticRegression(C=c)) for c in (0.001, 0.01, 0.1)
-        ]
-    return [make_pipeline(MaxAbsScaler(), network())]
+def boosted_trees() -> list[Any]:
+    """Returns the model for the classes of a table."""
+    trees = HistGradientBoostingClassifier(
+        max_depth=4, l2_regularization=5, early_stopping=True, random_state=0
+    )
+    return [trees]
+
+
+def linear_models() -> list[Any]:
+    """Returns the models for embeddings."""
+    return [make_pipeline(StandardScaler(), LogisticRegression(C=c)) for c in (0.001, 0.01, 0.1)]
+
+
+def ngram_models() -> list[Any]:
+    """Returns the models for the n-grams of texts."""
+    return [
+        make_pipeline(VarianceThreshold(), LogisticRegression(C=c, max_iter=40)) for c in (1, 10)
+    ]
+
+
+def tag_models() -> list[Any]:
+    """Returns the models for one tag, on a table or on embeddings."""
+    linear = [make_pipeline(StandardScaler(), LogisticRegression(C=c)) for c in (0.01, 1)]
+    trees = HistGradientBoostingClassifier(max_iter=50, max_depth=4, max_bins=31, max_features=0.3)
+    return [*linear, trees]
+
+
+def audit_dataset(wrong: np.ndarray, data: noisyjax.Dataset) -> Row:
+    """Returns the peers' scores on the audit's own features, with models that suit them."""
+    x = data.x[:].reshape(len(data.x), -1).astype(np.float32)
+    values = data.task.values[data.y]
+    is_text = data.source.text_encoding is not None
+    if data.task.name == "number":
+        return audit_numbers(wrong, x, values)
+    if data.task.name == "tags":
+        attempts = [audit_tags(wrong, x, values, *tag_models())]
+        if is_text:
+            attempts.append(audit_tags(wrong, ngrams_of(data), values, *ngram_models()))
+        return best_of(attempts)
+    if is_text:
+        on_embeddings = audit(wrong, x, data.y, *linear_models())
+        return best_of([on_embeddings, audit(wrong, ngrams_of(data), data.y, *ngram_models())])
+    if data.source.image_encoding:
+        return audit(wrong, x, data.y, *linear_models())
+    if data.columns:
+        return audit(wrong, x, data.y, *boosted_trees())
+    return audit(wrong, x, data.y, make_pipeline(MaxAbsScaler(), network()))
 
 
 def crowdlab(data: noisyjax.Dataset, truth: np.ndarray) -> Row:
@@ -106,7 +162,7 @@ def crowdlab(data: noisyjax.Dataset, truth: np.ndarray) -> Row:
     if data.source.text_encoding:
         table = np.full((len(y), len(votes.annotators)), np.nan)
         table[votes.places, votes.annotator] = votes.label
-        p = probabilities(data.x[:], y, *models("texts"))
+        p = probabilities(data.x[:], y, *linear_models())
         report = cleanlab.multiannotator.get_label_quality_multiannotator(
             pd.DataFrame(table),
             p,
