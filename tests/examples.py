@@ -66,7 +66,7 @@ def without_repeats(pages):
 
 def write_tables(frame, x, y):
     """Writes a table for each kind of label, and one of text."""
-    frame.to_csv("mine.csv", index=False)
+    frame.assign(vendor=np.resize(["north", "south"], len(frame))).to_csv("mine.csv", index=False)
     mood_lists = np.array(["calm", "calm;sad", "happy;sad", "sad;calm", "happy"])
     moods = mood_lists[np.where(x[:, 0] > 0, y + 2, y)]
     frame.assign(moods=moods).to_csv("songs.csv", index=False)

@@ -120,10 +120,16 @@ def ngrams_of(data: Dataset) -> Any:
     They read no label, so all folds share them.
     """
     texts = _raw_texts(data)
-    openings = [_END_OF_OPENING.split(text[:_OPENING_LETTERS])[0] for text in texts]
+    openings = [_opening(text) for text in texts]
     letters = sum(len(text) for text in [*texts, *openings])
     check_size(f"The n-grams of {len(texts):,} texts", _BYTES_PER_LETTER * letters, copies=3)
     return scipy.sparse.hstack([_tf_idf(texts), _tf_idf(openings)], "csr")
+
+
+def _opening(text: str) -> str:
+    """Returns the start of a text. One that is all opening has none, or it would count twice."""
+    opening = _END_OF_OPENING.split(text[:_OPENING_LETTERS])[0]
+    return "" if opening == text else opening
 
 
 def _tf_idf(texts: Iterable[str]) -> Any:
