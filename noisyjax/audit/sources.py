@@ -90,7 +90,7 @@ def find_gathering(data: Dataset, flagged: np.ndarray) -> Gathering | None:
             has_value = group == number
             is_minority = has_value.mean() < 0.5
             if is_minority:
-                value = as_text(pd.Series([values[number]])).fillna("").iloc[0]
+                value = "" if pd.isna(values[number]) else values[number]
                 shares = (flags[has_value].mean(), flags[~has_value].mean())
                 gatherings.append(Gathering(name, value, int(has_value.sum()), *shares))
 

@@ -10,6 +10,7 @@ import scipy
 
 from noisyjax.scoring import assumptions as assume
 from noisyjax.scoring.evidence import FALSE_ALARMS, Evidence
+from noisyjax.scoring.sources import sum_by_group
 
 
 def score_source_habits(
@@ -44,9 +45,9 @@ def _odds_of_omission(
 ) -> np.ndarray:
     """Returns [N, K]: the odds that a tag which is not given is true, and was omitted by habit."""
     # Each of these is [S, K], for a source and a tag.
-    given = _sum_by_source(is_given & is_stated, source)
-    expected = _sum_by_source(p * is_stated, source)
-    variance = _sum_by_source(p * (1 - p) * is_stated, source)
+    given = sum_by_group(is_given & is_stated, source)
+    expected = sum_by_group(p * is_stated, source)
+    variance = sum_by_group(p * (1 - p) * is_stated, source)
     # [K]: how many times its prediction the middle source gives the tag. That is taken as true.
     ratios = (given + 1) / (expected + 1)
     rows = np.bincount(source, weights=is_stated.any(axis=1))
@@ -62,9 +63,3 @@ def _odds_of_omission(
     p_true = np.minimum(usual_ratio * p, 1 - assume.FLOOR)
     odds = omission_rate[source] * p_true / (1 - p_true)
     return np.where(is_stated & ~is_given, odds, 0)
-
-
-def _sum_by_source(values: np.ndarray, source: np.ndarray) -> np.ndarray:
-    sums = np.zeros((source.max() + 1, values.shape[1]))
-    np.add.at(sums, source, values)
-    return sums

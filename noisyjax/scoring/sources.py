@@ -122,9 +122,15 @@ def _learn_confusions(
 
 def _sum_of_others(values: np.ndarray, group: np.ndarray) -> np.ndarray:
     """Returns [N, K]: for each row, the sum of the `values` of the other rows in its group."""
+    sums = sum_by_group(values, group)
+    return np.maximum(sums[group] - values, 0)  # Rounding must not leave a negative count.
+
+
+def sum_by_group(values: np.ndarray, group: np.ndarray) -> np.ndarray:
+    """Returns [groups, K]: the sum of the `values` [N, K] over the rows of each group."""
     sums = np.zeros((group.max() + 1, values.shape[1]))
     np.add.at(sums, group, values)
-    return np.maximum(sums[group] - values, 0)  # Rounding must not leave a negative count.
+    return sums
 
 
 def stand_out(
