@@ -14,7 +14,7 @@ from jax import Array
 from jax.extend.core import ClosedJaxpr, JaxprEqn, jaxpr_as_fun
 
 from noisyjax.models.dataflow import Content, Flow, Operation, follow, only_moves
-from noisyjax.models.network import Network, Variables
+from noisyjax.models.network import Network, Variables, variable_shapes
 
 # Ids stay ids under these, as in `x - 1`, `x % buckets` and `x.round().clip(0, last)`. Rounding
 # down is left out, since it is meant for measurements that are sorted into bins.
@@ -95,7 +95,7 @@ def find_lookups(network: Network, shape: tuple[int, ...]) -> Lookups | None:
         return logits
 
     batch = jax.ShapeDtypeStruct((2, *shape), jnp.float32)
-    variables = jax.eval_shape(network.init, jax.random.key(0), batch)
+    variables = variable_shapes(network, batch)
     program = jax.make_jaxpr(logits_of)(batch, variables)
     flow = follow_ids(program, variables)
     lookups = [

@@ -1,6 +1,7 @@
 """The two pure functions that training needs of a model, and networks that wrap another."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
@@ -119,8 +120,14 @@ class _Rewritten:
         return self.inner.init(key, x)
 
     def apply(self, variables: Variables, x: Array, key: Array | None) -> tuple[Array, Any]:
-        fast_apply = rewritten(self.inner.apply, self.with_winograd)
+        fast_apply = _fast_apply(self.inner, self.with_winograd)
         return fast_apply(variables, x, key)
+
+
+@functools.lru_cache(maxsize=8)
+def _fast_apply(network: Network, with_winograd: bool) -> Callable[..., Any]:
+    """Returns the network's rewritten `apply`. While it is kept, JAX keeps the network's traces."""
+    return rewritten(network.apply, with_winograd)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -149,6 +156,17 @@ class Ensemble:
             logits, _ = self.member.apply(member_variables, x, None)
             logits_by_member.append(logits)
         return jnp.stack(logits_by_member).mean(axis=0), variables.buffers
+
+
+def variable_shapes(network: Network, x: Any) -> Variables:
+    """Returns the shapes and types of the network's variables, for batches like `x` [B, ...]."""
+    return _jitted_init(network).eval_shape(jax.random.key(0), x)
+
+
+@functools.lru_cache(maxsize=8)
+def _jitted_init(network: Network) -> Any:
+    """Returns the network's jitted `init`. While it is kept, JAX keeps its traces."""
+    return jax.jit(network.init)
 
 
 def member_of(network: Network) -> Network:

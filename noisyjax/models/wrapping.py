@@ -19,7 +19,7 @@ from jax import Array
 from noisyjax.errors import InputError, check_choice
 from noisyjax.models.linen import LinenNetwork, bound_variables
 from noisyjax.models.lookups import Lookups, TakesIntegers, find_lookups
-from noisyjax.models.network import Network, Variables
+from noisyjax.models.network import Network, Variables, variable_shapes
 from noisyjax.models.networks.architectures import ARCHITECTURES
 from noisyjax.models.squashing import EndsInSoftmax, OutputKind, kind_of_output
 
@@ -102,7 +102,7 @@ def module_code(model: Model, network: Network, shape: tuple[int, ...]) -> dict[
     if isinstance(model, str):
         return {}
     key, x = _example_inputs(shape)
-    variables = jax.eval_shape(network.init, key, x)
+    variables = variable_shapes(network, x)
     # The function's name is part of the hashed text, so this must stay a lambda.
     apply = jax.jit(lambda *args: network.apply(*args))  # noqa: PLW0108
     program = apply.lower(variables, x, key).as_text()
@@ -183,13 +183,10 @@ def _on_accepted_input_type(
 
 def _output_shape(network: Network, shape: tuple[int, ...]) -> tuple[int, ...]:
     """Returns the shape of the output for the example batch. Both modes are tried."""
-
-    def infer(key: Array, x: Array) -> tuple[Array, Any]:
-        return network.apply(network.init(key, x), x, None)
-
     logits, _ = _trace_init_and_apply(network, shape).out_info
-    key, x = _example_inputs(shape)
-    jax.eval_shape(infer, key, x)  # This is only to raise any error of inference mode.
+    _, x = _example_inputs(shape)
+    # This is only to raise any error of inference mode.
+    jax.eval_shape(network.apply, variable_shapes(network, x), x, None)
     return logits.shape
 
 
@@ -205,7 +202,7 @@ def _output_kind(
         output, _ = network.apply(Variables(params, buffers), x, key if train else None)
         return output
 
-    variables = jax.eval_shape(network.init, key, example)
+    variables = variable_shapes(network, example)
     return kind_of_output(forward, variables.params, variables.buffers, example)
 
 

@@ -1,12 +1,16 @@
 """A first step on rows of zeros, for the checks that trace a method's objective."""
 
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from noisyjax.core.inputs import Inputs
 from noisyjax.methods.base import Batch
+from noisyjax.models.network import Network, Variables
 from noisyjax.training.plan import BatchIndices, Lane, Plan, State
 from noisyjax.training.step import init_state, init_variables, make_batch
 
@@ -23,8 +27,14 @@ def dry_run(plan: Plan, lane: Lane) -> DryRun:
     """Returns a run's first state and batch. Call it while tracing, so that nothing is computed."""
     inputs = Inputs(jnp.zeros((1, *plan.row_shape)), centre=0, spread=1)
     rows = jnp.zeros(plan.sizes.batch_size, int)
-    variables = init_variables(plan.network, inputs, lane.seed)
+    variables = _initialiser(plan.network)(inputs, lane.seed)
     state = init_state(plan, lane, variables)
     indices = BatchIndices(positions=rows, places=rows)
     batch, network_key = make_batch(plan, inputs, lane, step=jnp.int32(0), indices=indices)
     return DryRun(state, batch, network_key)
+
+
+@functools.lru_cache(maxsize=8)
+def _initialiser(network: Network) -> Callable[[Inputs, Array], Variables]:
+    """Returns `init_variables` for this network. It is jitted so that it is traced only once."""
+    return jax.jit(functools.partial(init_variables, network))

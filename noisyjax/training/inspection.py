@@ -137,6 +137,8 @@ def inspected(plan: Plan, lane: Lane, knows_true_labels: bool) -> Plan:
     trace = None
     with contextlib.suppress(InputError):  # The method may need what the stand-in lacks.
         trace = trace_with(network)
+    if trace is not None and kind.built_in and plan.built_in_model is not None:
+        return dataclasses.replace(plan, reads_clean="clean" in trace.used)  # No user's code runs.
     if trace is None or trace.used & _NEED_REAL_NETWORK:
         network = plan.member
         trace = trace_with(network)

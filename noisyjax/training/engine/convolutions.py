@@ -13,7 +13,13 @@ from jax import Array
 from jax.sharding import Mesh
 
 from noisyjax.devices import is_cpu
-from noisyjax.models.network import CONVOLUTIONS, Network, Variables, with_convolutions
+from noisyjax.models.network import (
+    CONVOLUTIONS,
+    Network,
+    Variables,
+    variable_shapes,
+    with_convolutions,
+)
 from noisyjax.training.engine.lowered import Cache
 from noisyjax.training.plan import Plan
 
@@ -46,7 +52,7 @@ def can_be_rewritten(network: Network, row_shape: tuple[int, ...]) -> bool:
     """
     x = jax.ShapeDtypeStruct((2, *row_shape), jnp.float32)
     key = jax.random.key(0)
-    variables = jax.eval_shape(network.init, key, x)
+    variables = variable_shapes(network, x)
     program_text = str(jax.make_jaxpr(network.apply)(variables, x, key))
     if "conv_general_dilated" not in program_text and "reduce_window" not in program_text:
         return False
