@@ -41,7 +41,8 @@ def with_footprint(plan: Plan, lane: Lane) -> Plan:
     """Returns the plan, with its `state_bytes`, `passes` and `strong_views` filled in."""
     leaves, structure = jax.tree.flatten(lane)
     shapes = [jax.ShapeDtypeStruct(jnp.shape(leaf), jnp.result_type(leaf)) for leaf in leaves]
-    return _traced_footprint(plan, structure, tuple(shapes))
+    traced = _traced_footprint(plan.as_traced(), structure, tuple(shapes))
+    return dataclasses.replace(traced, training=plan.training)
 
 
 @functools.lru_cache(maxsize=64)

@@ -43,6 +43,24 @@ class Plan:
         """The network or, if the method trains several, one of them."""
         return member_of(self.network)
 
+    def as_traced(self) -> "Plan":
+        """Returns the plan without the settings that no traced function reads.
+
+        Jobs that differ only in those then share their programs. The length of a run is in
+        `sizes`, its rates are in its lane, and the host does the scaling and the evaluations.
+        """
+        training = dataclasses.replace(
+            self.training,
+            epochs=None,
+            steps=None,
+            learning_rate=None,
+            weight_decay=None,
+            standardise=Training.standardise,
+            evaluations=Training.evaluations,
+            validation=Training.validation,
+        )
+        return dataclasses.replace(self, training=training)
+
     def with_convolutions(self, algorithm: Any) -> "Plan":
         """Returns the plan with its network's convolutions computed by this algorithm."""
         return dataclasses.replace(

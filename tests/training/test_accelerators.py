@@ -60,7 +60,7 @@ def training_step(precision, way="xla", method="counted_q", model=None):
     plan = dataclasses.replace(plan, network=with_convolutions(plan.network, way))
     train = batched_training(plan, sizing.choose_mesh(4, 1, 2), 2, True)
     indices = BatchIndices(positions, positions, BatchIndices(positions, positions))
-    return train, (inputs, (0, 10), lanes, state, indices)
+    return train, (inputs, 0, np.full(4, 10), lanes, state, indices)
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+import dataclasses
 import logging
 import types
 
@@ -7,7 +8,7 @@ import pytest
 
 from noisyjax import Dataset, Grid, InputError, Training, devices, run_sweep
 from noisyjax.fitting import disk_cache
-from noisyjax.training.engine import lowered, sizing
+from noisyjax.training.engine import chunks, lowered, sizing
 from noisyjax.training.footprint import with_footprint
 from tests.one_step import one_run
 from tests.synthetic import make_pictures
@@ -47,6 +48,26 @@ def test_the_training_step_compiles_once_per_group(blobs, caplog):
         runs = sweep(blobs, 2, training, methods=["plain", "top_down"], seeds=[0, 1], **axes)
     assert len(runs) == 8 + 16
     assert sum("XLA compilation of jit(train)" in line for line in caplog.messages) == 2
+
+    # Nor does a later job compile it again for another rate, or for other evaluations.
+    slower = dataclasses.replace(training, learning_rate=1e-4, evaluations=2)
+    one = {"methods": ["plain"], "noise": ["pair"], "noise_levels": [0], "seeds": [0]}
+    with jax.log_compiles(), caplog.at_level(logging.WARNING):
+        [run] = sweep(blobs, 2, slower, **one).values()
+    assert sum("XLA compilation of jit(train)" in line for line in caplog.messages) == 2
+    assert run.curve["step"].tolist() == [166, 331]
+    faster = runs[dataclasses.replace(run.spec, learning_rate=0.003)]
+    assert run.curve["train_loss"].mean() > 1.5 * faster.curve["train_loss"].mean()
+
+
+def test_a_fault_is_seen_in_an_array_of_any_size():
+    is_finite = jax.jit(chunks.all_finite)
+    tree = [np.zeros(size, np.float32) for size in (1, 5, 2**20)]
+    assert is_finite(tree) and is_finite([np.arange(2)])
+    for array in tree:
+        array[-1] = np.inf
+        assert not is_finite(tree)
+        array[-1] = 0
 
 
 def test_scoring_more_often_does_not_change_training(blobs):

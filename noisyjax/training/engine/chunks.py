@@ -11,6 +11,8 @@ from noisyjax.training import hooks
 from noisyjax.training.plan import BatchIndices, Lane, Plan, State
 from noisyjax.training.step import train_step
 
+_MOST_JOINED = 2**18  # An array with more values is not worth copying.
+
 
 class Report(NamedTuple):
     """How a chunk went. In a wave, each field is [R]."""
@@ -56,22 +58,23 @@ def train(
 
 def all_finite(tree: Any) -> Array:
     """Returns whether every float in the tree is finite, as [] bool."""
-    checks = [jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree) if _is_float(leaf)]
+    checks = [jnp.isfinite(floats).all() for floats in _floats_of(tree)]
     return jnp.array(checks, bool).all()
 
 
 def _method_state_is_finite(plan: Plan, lane: Lane, state: State) -> Array:
     """Checks only the entries that began finite, since a state may begin at infinity on purpose."""
     first_state = hooks.first_method_state(plan, lane, state.variables)
-    first_leaves = jax.tree.leaves(first_state)
-    leaves = jax.tree.leaves(state.method_state)
-    checked = [
-        jnp.where(jnp.isfinite(first_leaf), leaf, 0)
-        for first_leaf, leaf in zip(first_leaves, leaves, strict=True)
-        if _is_float(first_leaf)
-    ]
-    return all_finite(checked)
+    pairs = zip(_floats_of(first_state), _floats_of(state.method_state), strict=True)
+    return all_finite([jnp.where(jnp.isfinite(first), latest, 0) for first, latest in pairs])
 
 
-def _is_float(leaf: Array) -> bool:
-    return jnp.issubdtype(leaf.dtype, jnp.floating)
+def _floats_of(tree: Any) -> list[Array]:
+    """Returns a tree's arrays of floats, with the small ones joined into one vector.
+
+    XLA compiles a few kernels for each array that is checked.
+    """
+    arrays = [leaf for leaf in jax.tree.leaves(tree) if jnp.issubdtype(leaf.dtype, jnp.floating)]
+    large = [array for array in arrays if array.size > _MOST_JOINED]
+    small = [array.ravel() for array in arrays if array.size <= _MOST_JOINED]
+    return [*large, jnp.concatenate(small)] if small else large

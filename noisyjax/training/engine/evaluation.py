@@ -47,7 +47,7 @@ def evaluate(wave: Wave, monitoring: Sequence[Monitoring]) -> dict[str, np.ndarr
     """Returns the wave's scores at its present step, as arrays [R, ...]."""
     monitoring = padded(monitoring, len(wave.lanes))
     classes = wave.plan.sizes.classes
-    q = wave.call(hooks.transition_matrix, wave.state)
+    q = wave.transition_matrix()
 
     scores = {}
     if q is not None and classes <= MAX_CURVE_CLASSES:
@@ -118,7 +118,7 @@ def outcomes(wave: Wave, with_q: bool) -> list[Outcome]:
         curve={name: np.stack(points, axis=1) for name, points in wave.curve.items()},
         fault=wave.faults,
         method_state=wave.state.method_state,
-        q=wave.call(hooks.transition_matrix, wave.state) if with_q else None,
+        q=wave.transition_matrix() if with_q else None,
     )
     if outcome.q is not None and plan.method.overrides("refit"):
         most_rows = MAX_REFIT_CELLS // plan.sizes.classes

@@ -34,6 +34,10 @@ class BatchSource:
         batches_that_fit = _CHUNK_BYTES // batch_bytes
         return max(min(batches_that_fit, wanted), 1)
 
+    def first_row(self) -> Inputs:
+        """Returns inputs on the devices that hold only the first row."""
+        return self._inputs._replace(x=devices.replicate(self._mesh, self._x[:1]))
+
     def fetch(self, rows: np.ndarray) -> tuple[Inputs, np.ndarray]:
         """Returns inputs on the devices that hold these rows, and each row's place in them."""
         if not self._streams:

@@ -52,12 +52,20 @@ def batched_weights(
 def batched_training(
     plan: Plan, mesh: Mesh, block_size: int, fixed_length: bool, cache: Cache | None = None
 ) -> Callable[..., Any]:
-    """Compiles `chunks.train` for a wave in which each block of lanes has the same batches."""
+    """Compiles `chunks.train` for a wave in which each block of lanes has the same batches.
+
+    In place of the pair of steps, the program takes the first step and each lane's end step [R].
+    A device goes on to the latest end among its lanes, so one that holds only padding can rest.
+    """
     train = functools.partial(chunks.train, plan, fixed_length=fixed_length)
     if block_size > 1:
-        on_one_device = _over_blocks(train, block_size)
+        train_lanes = _over_blocks(train, block_size)
     else:
-        on_one_device = _over_runs(train, shared=2)
+        train_lanes = _over_runs(train, shared=2)
+
+    def on_one_device(inputs: Inputs, first_step: Any, end_steps: Any, *by_run: Any) -> Any:
+        return train_lanes(inputs, (first_step, end_steps.max()), *by_run)
+
     program = _over_devices(on_one_device, "train", mesh, shared=2)
 
     # A user's code would have to be traced to tell whether it has changed.
@@ -77,7 +85,7 @@ def _has_user_code(plan: Plan) -> bool:
 
 
 def _training_results(
-    inputs: Inputs, steps: Any, lanes: Lane, states: State, indices: BatchIndices
+    inputs: Inputs, first_step: Any, end_steps: Any, lanes: Lane, states: State, indices: Any
 ) -> tuple[State, chunks.Report]:
     """Returns a tree with the structure of the results of `chunks.train`."""
     return states, chunks.Report(loss=0, weights_finite=0, state_finite=0)

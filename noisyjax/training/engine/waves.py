@@ -67,7 +67,7 @@ class Wave:
     """The state of some runs on the devices, and the means to advance it.
 
     Attributes:
-        count: The number of real runs. Any further lanes repeat the last run, as padding.
+        count: The number of real runs. Any further lanes are padding, whose values mean nothing.
         step: How many steps have been taken.
         state: The `State` of all lanes. Each of its arrays leads with the run axis.
         curve: For each name, a list with an array [R, ...] for each evaluation so far.
@@ -95,6 +95,7 @@ class Wave:
         resumed_with = CONVOLUTIONS[snapshots[0]["convolutions"]] if snapshots else None
         self._convolutions = choose_convolutions(plan, mesh, size, resumed_with, resources.cache)
         self.plan = plan.with_convolutions(self._convolutions)
+        self._traced_plan = self.plan.as_traced()
         self._chunk_length = steps_per_chunk(plan, mesh)
 
         self.step = 0
@@ -167,7 +168,7 @@ class Wave:
 
     def call(self, function: Callable[..., Any], *arrays: Any) -> Any:
         """Returns `function(plan, lane, *arrays)` of every run. The arrays lead with a run axis."""
-        program = batched(function, (self.plan,), self.resources.mesh, shared=0)
+        program = batched(function, (self._traced_plan,), self.resources.mesh, shared=0)
         return program(self._stacked_lanes, *arrays)
 
     def scored_variables(self) -> Variables:
@@ -175,6 +176,12 @@ class Wave:
         if self.plan.method.overrides("scored_weights"):
             return self.call(hooks.scored_variables, self.state)
         return self.state.variables
+
+    def transition_matrix(self) -> Array | None:
+        """Returns each run's current Q [R, K, K], or None if the method has none."""
+        if not self.plan.method.overrides("transition_matrix"):
+            return None
+        return self.call(hooks.transition_matrix, self.state)
 
     def training_logits(self) -> Array:
         """Returns the logits [R, E, M, K] of each run's own rows, under its trained weights."""
@@ -237,9 +244,8 @@ class Wave:
         if plan.built_in_model is not None:
             name = f"{plan.built_in_model} {plan.sizes.classes} {plan.method.networks}"
         program = batched_weights(plan.network, name, self.resources.mesh, self.resources.cache)
-        first_row = np.zeros(1, int)  # One row is enough to initialise a network.
-        inputs, _ = self.resources.train.fetch(first_row)
-        return program(inputs, self._stacked_lanes.seed)
+        # One row is enough to initialise a network, and one program then serves data of any size.
+        return program(self.resources.train.first_row(), self._stacked_lanes.seed)
 
     def _next_epoch_end(self) -> int:
         """Returns the step after which the method's `after_epoch` is due, or else the last step."""
@@ -281,14 +287,16 @@ class Wave:
     ) -> tuple[State, Report]:
         """Sends one chunk to the devices, and returns without waiting for it."""
         program = batched_training(
-            self.plan,
+            self._traced_plan,
             self.resources.mesh,
             block_size=self._block_size,
             fixed_length=self._on_accelerator,
             cache=self.resources.cache,
         )
-        bounds = (np.int32(steps.start), np.int32(steps.stop))
-        return program(inputs, bounds, self._stacked_lanes, state, indices)
+        end_steps = np.full(len(self.lanes), steps.stop, np.int32)
+        end_steps[self.count :] = steps.start  # The padding need not train.
+        first_step = np.int32(steps.start)
+        return program(inputs, first_step, end_steps, self._stacked_lanes, state, indices)
 
     def _check_chunks(self, leaving: int = 0) -> None:
         """Waits for the chunks under way, except the latest `leaving`, and notes any faults."""
@@ -304,7 +312,7 @@ class Wave:
     def _replay(self, chunk: _Chunk, is_sought: np.ndarray) -> None:
         """Repeats a chunk step by step, and records where each of the sought runs [R] failed."""
         check_gradients = batched(
-            faults.gradient_is_finite, (self.plan,), self.resources.mesh, shared=2
+            faults.gradient_is_finite, (self._traced_plan,), self.resources.mesh, shared=2
         )
         self.faults = self.faults.copy()
         state = chunk.state_before
