@@ -1,4 +1,5 @@
 import atexit
+import functools
 import gc
 import os
 import shutil
@@ -7,6 +8,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from jax._src.interpreters import mlir
 
 import noisyjax
 from tests.synthetic import make_blobs
@@ -15,6 +17,8 @@ from tests.synthetic import make_blobs
 QUICK = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
 if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it has dropped.
     QUICK += " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+    # Making an MLIR context takes a fifth of the time to lower a program. Later releases reuse it.
+    mlir.make_ir_context = functools.cache(mlir.make_ir_context)
 os.environ["XLA_FLAGS"] = f"{QUICK} {os.environ.get('XLA_FLAGS', '')}"
 os.environ["OMP_NUM_THREADS"] = "1"  # Each core has its own test process, and idle threads spin.
 os.environ["LOKY_MAX_CPU_COUNT"] = "1"  # The same for scikit-learn's forests.
