@@ -30,6 +30,8 @@ SOMEWHAT_OFF = 0.15
 LEARNED_ERROR = 0.05
 # A second model of errors counts only for the share of rows to which it gives this probability.
 CONFIDENT = 0.9
+# The odds of swapping two given tags are shrunk towards those of all swaps, as if by so many swaps.
+PRIOR_SWAPS = 2.0
 # A source's own record is shrunk towards that of all sources, as if by so many rows.
 SOURCE_ROWS = 10
 # The confidence of intervals, bounds and tests.

@@ -20,7 +20,7 @@ from noisyjax.scoring.calibration import with_share
 
 FALSE_ALARMS = (1 - LEVEL) / 2  # How often a one-sided test may find what is not there.
 _CRITICAL_Z = statistics.NormalDist().inv_cdf(1 - FALSE_ALARMS)
-_FITTED_CELLS = 2**21  # Rows times their width. It bounds the time that many classes take.
+FITTED_CELLS = 2**21  # Rows times their width. It bounds the time that many classes take.
 
 
 class Predictions(NamedTuple):
@@ -118,7 +118,7 @@ def most_hidden(visible_share: float, labelled_rows: int) -> float:
 def rows_to_fit(is_labelled: np.ndarray, width: int = 1) -> np.ndarray:
     """Returns a fixed random sample of the labelled rows, each of which holds `width` numbers."""
     rows = np.flatnonzero(is_labelled)
-    count = min(FITTED_ROWS, _FITTED_CELLS // width)
+    count = min(FITTED_ROWS, FITTED_CELLS // width)
     order = shuffled(0, Stream.ROWS, len(rows))
     return rows[order[:count]]
 

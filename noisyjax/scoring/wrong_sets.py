@@ -1,130 +1,460 @@
 """The model of errors that get several of a row's tags wrong at once.
 
 `wrong_tags.py` judges each tag in the light of the row's others. That finds one added or dropped
-tag well. But two wrong tags vouch for each other there, so this model judges a set by the members'
-predictions alone. A label is one of four things:
+tag well. But two wrong tags vouch for each other there, so this model judges a set as a whole.
 
-- The true set, in which tag k occurs with the probability p[k].
-- That set with one tag added or dropped.
-- That set with one tag swapped for another.
-- A set that has nothing to do with the row, in which each tag is as common as in all rows.
+The members predict each tag by itself, and give a set t the probability I(t), a product over the
+tags. But tags go together or exclude each other. So each of the S sets that the labels show more
+than twice, the known sets, gets a weight of its own on top of the weight that every set has:
 
-The last two are this model's errors. The shares of all four, and a factor on the members' logits,
-are fitted to the labels. The arrays are those of `wrong_tags.py`.
+    P(t) is proportional to (base_weight + weight[t]) * I(t).
+
+Some share of the labels is replaced by the set of another row. Any other label is the true set
+after one edit. The edit (k, j) adds tag k and drops tag j, and the place K stands for no tag. So
+(K, K) leaves the label right, (k, K) only adds, (K, j) only drops, and (k, j) is a swap. An edit
+that the true set allows has the odds `edit_odds[k, j]` against a right label.
+
+The swaps and the replacements are this model's errors. All of it is fitted by
+expectation-maximisation (EM), and no row is judged by weights that count its own label. The other
+arrays are those of `wrong_tags.py`.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 import scipy
 
 from noisyjax.scoring import assumptions as assume
-from noisyjax.scoring.evidence import Evidence, rows_to_fit
+from noisyjax.scoring.evidence import FITTED_CELLS, Evidence, rows_to_fit
 
-_RIGHT, _ONE_WRONG, _SWAPPED, _UNRELATED = range(4)
-_FIRST_SHARES = np.array([0.85, 0.05, 0.05, 0.05])
-_FACTORS = np.geomspace(1, 8, 7)  # On the members' logits. The one that fits best is taken.
-_EM_STEPS = 30
+_FACTORS = np.geomspace(0.5, 4, 7)  # On the members' logits. The one that fits best is taken.
+_EM_STEPS = 12
+_FIRST_SHARE = 0.04  # Of each of the four kinds of error, where EM starts.
+_MOST_SETS = 500  # Only so many of the commonest sets are known.
+_FOLDS = 50  # A row is judged by the sets of the rows in the other folds.
 _NEVER = -1000.0  # The log odds of what cannot be.
+_SMALLEST = np.finfo(float).tiny
+
+# The parts of a table of edits, [K + 1, K + 1].
+_ADDITIONS = np.s_[:-1, -1:]
+_DROPS = np.s_[-1:, :-1]
+_SWAPS = np.s_[:-1, :-1]
+
+
+class SetEvidence(NamedTuple):
+    """What this model makes of the labels."""
+
+    several_wrong: Evidence  # That a tag is swapped, or the whole set replaced.
+    one_wrong_share: float  # The share of rows in which a tag is only added, or only dropped.
+
+
+class _Pairs(NamedTuple):
+    """Each pair of a row and a known set that one edit turns into its label, as arrays [P]."""
+
+    row: np.ndarray
+    known_set: np.ndarray
+    added: np.ndarray
+    dropped: np.ndarray
+    is_right: np.ndarray  # The edit changes nothing.
+    is_swap: np.ndarray
+
+
+class _Allowed(NamedTuple):
+    """Which edits n sets allow, as two arrays [n, K + 1] of 0 and 1. The last place is always 1."""
+
+    gain: np.ndarray
+    lose: scipy.sparse.csr_array  # A set has few of many tags, so products with this are quick.
+
+    @classmethod
+    def by(cls, has_tag: np.ndarray, lacks_tag: np.ndarray) -> "_Allowed":
+        """Returns the edits of the sets that have and lack these tags [n, K]."""
+        lose = scipy.sparse.csr_array(_with_last_place(has_tag), dtype=float)
+        return cls(_with_last_place(lacks_tag).astype(float), lose)
+
+    def sum_of(self, edit_odds: np.ndarray) -> np.ndarray:
+        """Returns [n]: the sum of the odds of each set's edits, which turns odds into chances."""
+        return np.sum(self.gain * (self.lose @ edit_odds.T), axis=1)
+
+    def tally(self, weights: np.ndarray) -> np.ndarray:
+        """Returns [K + 1, K + 1]: the summed weights [n] of the sets that allow each edit."""
+        return (self.gain.T * weights) @ self.lose
+
+
+class _Labels(NamedTuple):
+    """The labels of N rows, and how they relate to the known sets."""
+
+    has_tag: np.ndarray  # [N, K] bool
+    lacks_tag: np.ndarray  # [N, K] bool. An unknown tag is in neither of the two.
+    fold: np.ndarray  # [N]
+    log_by_chance: np.ndarray  # [N], of the label, if each tag were drawn at its usual frequency.
+    allowed: _Allowed
+    known: np.ndarray  # [S, K] bool
+    allowed_by_known: _Allowed
+    pairs: _Pairs
+
+
+class _Independent(NamedTuple):
+    """What the members say of N rows, with each tag by itself."""
+
+    logits: np.ndarray  # [N, K]
+    log_label: np.ndarray  # [N], log I of the label.
+    log_known: np.ndarray  # [N, S], log I of each known set.
+    known: np.ndarray  # [N, S], I of each known set.
+    # [N, K + 1]: the factor on I if a tag of the label is taken away, or one that it lacks is put
+    # back. It is 0 where that cannot be done, and 1 in the last place.
+    if_added: scipy.sparse.csr_array
+    if_dropped: np.ndarray
+
+
+class _Errors(NamedTuple):
+    """How a true set becomes a label."""
+
+    edit_odds: np.ndarray  # [K + 1, K + 1]
+    replaced_share: float
+
+
+class _Prior(NamedTuple):
+    """Which sets are true."""
+
+    base_weight: float
+    weights: np.ndarray  # [folds, S]
+    frequencies: np.ndarray  # [folds, S], the share of rows whose true set is each known one.
+
+
+class _Posterior(NamedTuple):
+    """How each label arose. For each row, the probabilities of all ways add up to 1."""
+
+    pairs: np.ndarray  # [P], from a known set, by way of its own weight.
+    # [N], by way of the base weight and with no edit. With the edit (k, j), it is this times
+    # if_added[k] * edit_odds[k, j] * if_dropped[j].
+    base: np.ndarray
+    replaced: np.ndarray  # [N], from another row.
+
+
+class _Judgement(NamedTuple):
+    """Bayes' rule, applied to each row."""
+
+    posterior: _Posterior
+    # These three are [N], and add up to 1.
+    p_right: np.ndarray
+    p_one_wrong: np.ndarray
+    p_several_wrong: np.ndarray
+    total_weight: np.ndarray  # [N], the sum over all sets by which P(t) is divided.
+    log_likelihood: float  # Of all labels.
 
 
 def score_sets(
     mean: np.ndarray, has_tag: np.ndarray, is_stated: np.ndarray, is_labelled: np.ndarray
-) -> Evidence:
-    """Returns the evidence that a set is swapped or unrelated, from probabilities `mean` [N, K].
-
-    Tags that exclude each other look a little like swaps to this model. So the share counts only
-    the rows of which it is confident. Weak members are confident of some right sets too, so the
-    share fades out where they predict under half of the sets exactly.
-    """
+) -> SetEvidence:
+    """Returns the evidence that a set is swapped or replaced, from probabilities `mean` [N, K]."""
+    logits = scipy.special.logit(mean.astype(float))
     is_stated = is_stated & is_labelled[:, None]
     frequency = (np.sum(has_tag & is_stated, axis=0) + 0.5) / (is_stated.sum(axis=0) + 1)  # [K]
-    logits = scipy.special.logit(mean.astype(float))
-    rows = rows_to_fit(is_labelled, has_tag.shape[1])
-    factor, shares = _fit(logits[rows], has_tag[rows], is_stated[rows], frequency)
-    logits = factor * logits
+    fitted_rows = rows_to_fit(is_labelled, has_tag.shape[1])
+    known = _known_sets(has_tag[fitted_rows])
 
-    log_joint = _log_likelihoods(logits, has_tag, is_stated, frequency) + np.log(shares)[:, None]
-    log_wrong = np.logaddexp(log_joint[_SWAPPED], log_joint[_UNRELATED])
-    log_odds = log_wrong - np.logaddexp(log_joint[_RIGHT], log_joint[_ONE_WRONG])
-    log_odds = np.where(is_labelled, log_odds, _NEVER)
+    def labels_of(rows: np.ndarray) -> _Labels:
+        return _relate(has_tag[rows], is_stated[rows], rows % _FOLDS, known, frequency)
 
-    p_swap = np.exp(log_joint[_SWAPPED] - log_wrong)
-    unswapped, p_unswapped = _likeliest_swap(logits, has_tag, is_stated)
-    likeliest = np.where(is_stated, logits > 0, has_tag)
-    p_likeliest = scipy.special.expit(abs(logits)).prod(axis=1, where=is_stated)
-    agrees = (likeliest == has_tag).all(axis=1)
-    suggests_swap = (p_swap > 0.5) | agrees  # A suggestion must differ from the label.
-    is_confident = scipy.special.expit(log_odds) > assume.CONFIDENT
-    trust = min(2 * agrees[is_labelled].mean(), 1) ** 2
-    return Evidence(
+    factor, prior, errors = _fit(logits[fitted_rows], labels_of(fitted_rows))
+
+    log_odds = np.full(len(logits), _NEVER)
+    p_one_wrong = np.zeros(len(logits))
+    suggestion = has_tag.copy()
+    p_suggestion = np.zeros(len(logits))
+    blocks = 1 + is_labelled.sum() * len(known) // FITTED_CELLS  # They bound the memory.
+    for rows in np.array_split(np.flatnonzero(is_labelled), blocks):
+        labels = labels_of(rows)
+        members = _independent(factor * logits[rows], labels)
+        judgement = _judge(prior, errors, members, labels)
+        p_otherwise = judgement.p_right + judgement.p_one_wrong
+        log_odds[rows] = np.log(judgement.p_several_wrong) - np.log(p_otherwise)
+        p_one_wrong[rows] = judgement.p_one_wrong
+        suggestion[rows], p_suggestion[rows] = _suggest(prior, errors, members, labels, judgement)
+
+    several_wrong = Evidence(
         log_odds=log_odds,
-        suggestion=np.where(suggests_swap[:, None], unswapped, likeliest),
-        p_suggestion=np.where(suggests_swap, p_swap * p_unswapped, (1 - p_swap) * p_likeliest),
-        share=float(trust * is_confident[is_labelled].mean()),
+        suggestion=suggestion,
+        p_suggestion=p_suggestion,
+        share=float(scipy.special.expit(log_odds[is_labelled]).mean()),
         informative=True,
-        agrees=agrees,
+        agrees=log_odds < 0,
+    )
+    return SetEvidence(several_wrong, one_wrong_share=float(p_one_wrong[is_labelled].mean()))
+
+
+def _known_sets(has_tag: np.ndarray) -> np.ndarray:
+    """Returns [S, K]: the commonest of the sets that occur more than twice, and at least one."""
+    sets, counts = np.unique(has_tag, axis=0, return_counts=True)
+    known_count = np.clip(np.sum(counts > 2), 1, _MOST_SETS)
+    commonest_first = np.argsort(-counts, kind="stable")
+    return sets[commonest_first[:known_count]]
+
+
+def _relate(
+    has_tag: np.ndarray,
+    is_stated: np.ndarray,
+    fold: np.ndarray,
+    known: np.ndarray,
+    frequency: np.ndarray,
+) -> _Labels:
+    """Finds the known sets that are at most one edit away from each label."""
+    lacks_tag = is_stated & ~has_tag
+    has_tag = is_stated & has_tag
+    added_count = has_tag.astype(np.float32) @ ~known.T  # [N, S]
+    dropped_count = lacks_tag.astype(np.float32) @ known.T
+    row, known_set = np.nonzero((added_count <= 1) & (dropped_count <= 1))
+    # The first place that is True is the one tag that differs, or else the last place.
+    added = _with_last_place(has_tag[row] & ~known[known_set]).argmax(axis=1)
+    dropped = _with_last_place(lacks_tag[row] & known[known_set]).argmax(axis=1)
+    no_tag = has_tag.shape[1]
+    is_right = (added == no_tag) & (dropped == no_tag)
+    is_swap = (added != no_tag) & (dropped != no_tag)
+    p_by_chance = np.where(has_tag, frequency, 1 - frequency)
+    return _Labels(
+        has_tag=has_tag,
+        lacks_tag=lacks_tag,
+        fold=fold,
+        log_by_chance=np.log(p_by_chance).sum(axis=1, where=is_stated),
+        allowed=_Allowed.by(has_tag, lacks_tag),
+        known=known,
+        allowed_by_known=_Allowed.by(known, ~known),
+        pairs=_Pairs(row, known_set, added, dropped, is_right, is_swap),
     )
 
 
-def _fit(
-    logits: np.ndarray, has_tag: np.ndarray, is_stated: np.ndarray, frequency: np.ndarray
-) -> tuple[float, np.ndarray]:
-    """Returns the most probable factor on the logits, and the shares [4] that EM finds under it."""
+def _with_last_place(by_tag: np.ndarray) -> np.ndarray:
+    """Returns [n, K + 1]: the array [n, K], and 1 or True in the place that stands for no tag."""
+    return np.pad(by_tag, [(0, 0), (0, 1)], constant_values=1)
+
+
+def _independent(logits: np.ndarray, labels: _Labels) -> _Independent:
+    """Returns what these logits [N, K] say of the labels, and of the known sets."""
+    log_absent = scipy.special.log_expit(-logits)
+    is_stated = labels.has_tag | labels.lacks_tag
+    log_known = logits @ labels.known.T + log_absent.sum(axis=1, keepdims=True)
+    return _Independent(
+        logits=logits,
+        log_label=np.sum(logits * labels.has_tag + log_absent * is_stated, axis=1),
+        log_known=log_known,
+        known=np.exp(log_known),
+        if_added=scipy.sparse.csr_array(_with_last_place(np.exp(-logits) * labels.has_tag)),
+        if_dropped=_with_last_place(np.exp(logits) * labels.lacks_tag),
+    )
+
+
+def _judge(prior: _Prior, errors: _Errors, members: _Independent, labels: _Labels) -> _Judgement:
+    """Applies Bayes' rule to each row."""
+    pairs = labels.pairs
+    total_weight = prior.base_weight + np.sum(prior.weights[labels.fold] * members.known, axis=1)
+    log_of_other_row = _log_chance_of_other_row(prior, labels)
+    # A set of many tags has a tiny probability. So a row's are all given in a unit of its own.
+    log_unit = np.maximum(members.log_label, log_of_other_row)
+
+    # P(t) of the label by way of the base weight, and of each pair's set by way of its own weight.
+    p_base = prior.base_weight * np.exp(members.log_label - log_unit) / total_weight
+    log_pairs = members.log_known[pairs.row, pairs.known_set] - log_unit[pairs.row]
+    pair_weights = prior.weights[labels.fold[pairs.row], pairs.known_set]
+    p_pairs = pair_weights * np.exp(log_pairs) / total_weight[pairs.row]
+    p_label_is_true = (p_base + _sum_by_row(p_pairs * pairs.is_right, labels)) * np.exp(log_unit)
+
+    # By way of the base weight, a true set is taken to allow the same edits as the label does.
+    edited_share = 1 - errors.replaced_share
+    base = edited_share * p_base / labels.allowed.sum_of(errors.edit_odds)
+    known_sums = labels.allowed_by_known.sum_of(errors.edit_odds)
+    pair_chances = errors.edit_odds[pairs.added, pairs.dropped] / known_sums[pairs.known_set]
+    by_pair = edited_share * p_pairs * pair_chances
+    replaced = errors.replaced_share * np.exp(log_of_other_row - log_unit)
+
+    def by_base(edits: tuple[slice, slice]) -> np.ndarray:
+        """Returns [N]: the label's chance by way of the base weight and any of these edits."""
+        added, dropped = edits
+        by_dropped_tag = members.if_added[:, added] @ errors.edit_odds[edits]
+        return base * np.sum(by_dropped_tag * members.if_dropped[:, dropped], axis=1)
+
+    is_one_wrong = ~pairs.is_right & ~pairs.is_swap
+    right = base + _sum_by_row(by_pair * pairs.is_right, labels)
+    one_wrong = by_base(_ADDITIONS) + by_base(_DROPS) + _sum_by_row(by_pair * is_one_wrong, labels)
+    several_wrong = by_base(_SWAPS) + _sum_by_row(by_pair * pairs.is_swap, labels)
+    # The other row's set may happen to be the true one.
+    right += replaced * p_label_is_true
+    several_wrong += replaced * np.maximum(1 - p_label_is_true, 0)
+    total = right + one_wrong + several_wrong
+    return _Judgement(
+        posterior=_Posterior(by_pair / total[pairs.row], base / total, replaced / total),
+        p_right=right / total + _SMALLEST,
+        p_one_wrong=one_wrong / total,
+        p_several_wrong=several_wrong / total + _SMALLEST,
+        total_weight=total_weight,
+        log_likelihood=np.sum(np.log(total) + log_unit),
+    )
+
+
+def _sum_by_row(by_pair: np.ndarray, labels: _Labels) -> np.ndarray:
+    """Returns [N]: the sum of an array [P] over each row's pairs."""
+    return np.bincount(labels.pairs.row, by_pair, minlength=len(labels.fold))
+
+
+def _log_chance_of_other_row(prior: _Prior, labels: _Labels) -> np.ndarray:
+    """Returns [N]: the log probability that a random row's true set is the label."""
+    pairs = labels.pairs
+    frequencies = prior.frequencies[labels.fold[pairs.row], pairs.known_set]
+    as_known_set = _sum_by_row(frequencies * pairs.is_right, labels)
+    share_of_other_sets = 1 - prior.frequencies.sum(axis=1)  # [folds]
+    log_as_other_set = np.log(share_of_other_sets[labels.fold]) + labels.log_by_chance
+    with np.errstate(divide="ignore"):
+        return np.logaddexp(np.log(as_known_set), log_as_other_set)
+
+
+# Fitting.
+
+
+def _fit(logits: np.ndarray, labels: _Labels) -> tuple[float, _Prior, _Errors]:
+    """Returns the most likely factor on the logits, and the parameters that EM finds under it."""
     fits = []
-    log_posteriors = []
+    log_likelihoods = []
     for factor in _FACTORS:
-        log_likelihoods = _log_likelihoods(factor * logits, has_tag, is_stated, frequency)
-        shares = _FIRST_SHARES
+        members = _independent(factor * logits, labels)
+        prior = _first_prior(members, labels)
+        errors = _first_errors(labels)
         for _ in range(_EM_STEPS):
-            log_joint = log_likelihoods + np.log(shares)[:, None]
-            counts = scipy.special.softmax(log_joint, axis=0).sum(axis=1) + assume.FLOOR
-            shares = counts / counts.sum()
-        sharpness_z = np.log(factor / assume.SHARPNESS) / assume.SHARPNESS_SPREAD
-        fits.append((factor, shares))
-        log_posteriors.append(scipy.special.logsumexp(log_joint, axis=0).sum() - sharpness_z**2 / 2)
-    return fits[np.argmax(log_posteriors)]
+            judgement = _judge(prior, errors, members, labels)
+            prior = _refit_prior(judgement.posterior, judgement.total_weight, members, labels)
+            errors = _refit_errors(judgement.posterior, errors, members, labels)
+        fits.append((factor, prior, errors))
+        log_likelihoods.append(judgement.log_likelihood)
+    return fits[np.argmax(log_likelihoods)]
 
 
-def _log_likelihoods(
-    logits: np.ndarray, has_tag: np.ndarray, is_stated: np.ndarray, frequency: np.ndarray
-) -> np.ndarray:
-    """Returns [4, N]: the log probability of each label, if it arose in each of the four ways."""
-    if_added, if_dropped = _log_odds_against_tags(logits, has_tag, is_stated)
-    against_tag = np.maximum(if_added, if_dropped)  # For each tag, one of the two is _NEVER.
-    right = scipy.special.log_expit(-against_tag).sum(axis=1)
-
-    # Each of these sums over the tags that could be the wrong one, and divides by the number of
-    # tags among which the error would have picked it.
-    present = np.sum(has_tag & is_stated, axis=1)
-    absent = np.sum(~has_tag & is_stated, axis=1)
-    any_added = scipy.special.logsumexp(if_added, axis=1)
-    any_dropped = scipy.special.logsumexp(if_dropped, axis=1)
-    one_wrong = np.logaddexp(any_added - np.log(absent + 1), any_dropped - np.log(present + 1))
-    swapped = any_added + any_dropped - np.log(np.maximum(present * absent, 1))
-
-    p_at_random = np.where(has_tag, frequency, 1 - frequency)
-    unrelated = np.log(p_at_random).sum(axis=1, where=is_stated)
-    return np.stack([right, right + one_wrong - np.log(2), right + swapped, unrelated])
+def _first_prior(members: _Independent, labels: _Labels) -> _Prior:
+    """Returns the prior that counts each label as true, or nearly so."""
+    pairs = labels.pairs
+    rows = len(labels.fold)
+    equal_sets = _sum_by_row(pairs.is_right, labels)  # With unknown tags, a row may have several.
+    counts = (1 - _FIRST_SHARE) * pairs.is_right / np.maximum(equal_sets[pairs.row], 1)
+    posterior = _Posterior(counts, base=np.zeros(rows), replaced=np.zeros(rows))
+    return _refit_prior(posterior, np.ones(rows), members, labels)
 
 
-def _log_odds_against_tags(
-    logits: np.ndarray, has_tag: np.ndarray, is_stated: np.ndarray
+def _first_errors(labels: _Labels) -> _Errors:
+    """Returns errors whose kinds are equally common, and strike all tags alike."""
+    chances = labels.allowed.tally(np.ones(len(labels.fold)))
+    edit_odds = np.ones_like(chances)
+    for kind in (_ADDITIONS, _DROPS, _SWAPS):
+        edit_odds[kind] = _FIRST_SHARE * len(labels.fold) / (chances[kind].sum() + 1)
+    return _Errors(edit_odds, replaced_share=_FIRST_SHARE)
+
+
+def _refit_prior(
+    posterior: _Posterior, total_weight: np.ndarray, members: _Independent, labels: _Labels
+) -> _Prior:
+    """Returns the weights under which each known set is expected as often as it seems to be true.
+
+    A weight is its set's count, over the count that a weight of 1 would give while each row keeps
+    its `total_weight` [N]. A replaced label says nothing of its row's true set.
+    """
+    pairs = labels.pairs
+    in_fold = np.zeros((_FOLDS, len(labels.known)))
+    np.add.at(in_fold, (labels.fold[pairs.row], pairs.known_set), posterior.pairs)
+    # The same error may strike twice, so one other row does not yet vouch for a set.
+    in_other_folds = np.maximum(in_fold.sum(axis=0) - in_fold - 1, 0)
+    p_edited = 1 - posterior.replaced
+    per_unit_weight = p_edited / total_weight  # [N]
+    at_unit_weight = per_unit_weight @ members.known + assume.FLOOR**2  # [S]
+    counted_rows = p_edited.sum() + 1  # One more row keeps a new set possible.
+    return _Prior(
+        base_weight=(counted_rows - in_other_folds.sum(axis=1).mean()) / per_unit_weight.sum(),
+        weights=in_other_folds / at_unit_weight,
+        frequencies=in_other_folds / counted_rows,
+    )
+
+
+def _refit_errors(
+    posterior: _Posterior, errors: _Errors, members: _Independent, labels: _Labels
+) -> _Errors:
+    """Returns each edit's odds: its count, over that of the right labels that would allow it.
+
+    All additions share their odds, as do all drops. Tags are confused in pairs, so each swap has
+    its own, which are shrunk towards those of all swaps.
+    """
+    pairs = labels.pairs
+    counts = errors.edit_odds * (
+        members.if_added.T @ (posterior.base[:, None] * members.if_dropped)
+    )
+    np.add.at(counts, (pairs.added, pairs.dropped), posterior.pairs)
+    p_unedited = posterior.base + _sum_by_row(posterior.pairs * pairs.is_right, labels)
+    chances = labels.allowed.tally(p_unedited)
+    edit_odds = np.ones_like(counts)
+    for kind in (_ADDITIONS, _DROPS, _SWAPS):
+        edit_odds[kind] = (counts[kind].sum() + assume.FLOOR) / (chances[kind].sum() + 1)
+    prior_chances = assume.PRIOR_SWAPS / edit_odds[_SWAPS]
+    edit_odds[_SWAPS] = (counts[_SWAPS] + assume.PRIOR_SWAPS) / (chances[_SWAPS] + prior_chances)
+    replaced_share = (posterior.replaced.sum() + assume.FLOOR) / (len(labels.fold) + 1)
+    return _Errors(edit_odds, replaced_share)
+
+
+# Suggesting.
+
+
+def _suggest(
+    prior: _Prior, errors: _Errors, members: _Independent, labels: _Labels, judgement: _Judgement
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Returns two arrays [N, K]: that a tag of the label is not true, and that a lacking one is."""
-    if_added = np.where(has_tag & is_stated, -logits, _NEVER)
-    if_dropped = np.where(~has_tag & is_stated, logits, _NEVER)
-    return if_added, if_dropped
+    """Returns the likeliest true set [N, K] if several tags are wrong, and its probability [N].
+
+    It is the label with a swap undone, or else the set that is predicted for the row.
+    """
+    unswapped, p_unswapped = _undo_likeliest_swap(errors, members, labels, judgement.posterior)
+    predicted, weight = _predicted_set(prior, members, labels)
+    predicted &= labels.has_tag | labels.lacks_tag  # An unknown tag is left as it is.
+    p_predicted = judgement.posterior.replaced * weight / judgement.total_weight
+    p_predicted[(predicted == labels.has_tag).all(axis=1)] = 0
+
+    suggestion = np.where((p_predicted > p_unswapped)[:, None], predicted, unswapped)
+    are_equal = (predicted == unswapped).all(axis=1)
+    p_true = np.where(are_equal, p_predicted + p_unswapped, np.maximum(p_predicted, p_unswapped))
+    return suggestion, np.minimum(p_true / judgement.p_several_wrong, 1)
 
 
-def _likeliest_swap(
-    logits: np.ndarray, has_tag: np.ndarray, is_stated: np.ndarray
+def _undo_likeliest_swap(
+    errors: _Errors, members: _Independent, labels: _Labels, posterior: _Posterior
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Returns each label with its likeliest swap undone [N, K], and that swap's probability [N]."""
-    rows = np.arange(len(logits))
-    repaired = has_tag.copy()
-    probability = np.ones(len(logits))
-    for log_odds in _log_odds_against_tags(logits, has_tag, is_stated):
-        tag = log_odds.argmax(axis=1)
-        is_possible = log_odds[rows, tag] > _NEVER  # An empty set has no tag to remove.
-        repaired[rows, tag] ^= is_possible
-        probability *= scipy.special.softmax(log_odds, axis=1)[rows, tag]
-    return repaired, probability
+    """Returns each label with a swap undone [N, K], and the probability of that swap [N].
+
+    The added tag is chosen first, and then the dropped one that goes best with it. An empty or a
+    full set is no swap, so it has its most suspect tag changed, with the probability 0.
+    """
+    rows = np.arange(len(labels.fold))
+    swap_odds = errors.edit_odds[_SWAPS]
+    if_added = members.if_added.toarray()[:, :-1]  # [N, K]
+    if_dropped = members.if_dropped[:, :-1]
+    base = posterior.base[:, None]
+    swaps = _Pairs(*(field[labels.pairs.is_swap] for field in labels.pairs))
+    p_swaps = posterior.pairs[labels.pairs.is_swap]
+
+    p_added = base * if_added * (if_dropped @ swap_odds.T)
+    np.add.at(p_added, (swaps.row, swaps.added), p_swaps)
+    is_added = _most_probable(p_added, labels.has_tag, fallback=if_added)
+    added = is_added.argmax(axis=1)
+    p_dropped = base * if_added[rows, added, None] * swap_odds[added] * if_dropped
+    np.add.at(p_dropped, (swaps.row, swaps.dropped), p_swaps * (swaps.added == added[swaps.row]))
+    is_dropped = _most_probable(p_dropped, labels.lacks_tag, fallback=if_dropped)
+    return labels.has_tag ^ is_added ^ is_dropped, p_dropped.max(axis=1)
+
+
+def _most_probable(p: np.ndarray, is_allowed: np.ndarray, fallback: np.ndarray) -> np.ndarray:
+    """Returns [N, K] bool: the allowed tag of the highest `p`, or of `fallback` if all are 0."""
+    scores = np.where(p.any(axis=1, keepdims=True), p, fallback)
+    is_highest = scores.argmax(axis=1)[:, None] == np.arange(p.shape[1])
+    return is_highest & is_allowed
+
+
+def _predicted_set(
+    prior: _Prior, members: _Independent, labels: _Labels
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the set [N, K] of the highest P(t), and that probability times the total weight."""
+    of_known = (prior.base_weight + prior.weights[labels.fold]) * members.known  # [N, S]
+    best_known = labels.known[of_known.argmax(axis=1)]
+    of_likeliest = prior.base_weight * scipy.special.expit(abs(members.logits)).prod(axis=1)
+    is_known = of_known.max(axis=1) > of_likeliest
+    predicted = np.where(is_known[:, None], best_known, members.logits > 0)
+    return predicted, np.maximum(of_known.max(axis=1), of_likeliest)

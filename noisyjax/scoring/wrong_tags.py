@@ -35,7 +35,7 @@ from noisyjax.scoring.evidence import (
 )
 from noisyjax.scoring.source_tags import score_source_habits
 from noisyjax.scoring.sources import with_source_shares
-from noisyjax.scoring.wrong_sets import score_sets
+from noisyjax.scoring.wrong_sets import SetEvidence, score_sets
 
 _FOLDS = 5
 _NEVER = -50.0  # The log odds that an unknown tag is wrong. Infinite ones mark a checked row.
@@ -60,20 +60,30 @@ def score_tags(
     source: np.ndarray | None = None,
 ) -> Evidence:
     """Returns the evidence against each set of tags. `source` [N] may number who gave each."""
-    evidence = _score_single_tags(predictions.values, has_tag, is_stated, is_labelled)
-    if not evidence.informative:
-        return evidence
+    one_wrong = _score_single_tags(predictions.values, has_tag, is_stated, is_labelled)
+    if not one_wrong.informative:
+        return one_wrong
     mean = _clipped(predictions.values.mean(0))
-    several_wrong = score_sets(mean, has_tag, is_stated, is_labelled)
-    evidence = either_error(evidence, several_wrong, is_labelled)
+    sets = score_sets(mean, has_tag, is_stated, is_labelled)
+    evidence = either_error(_apart_from_sets(one_wrong, sets), sets.several_wrong, is_labelled)
     if predictions.from_text:
-        hidden = _score_hidden_errors(evidence, mean, has_tag, is_stated, is_labelled)
+        hidden = _score_hidden_errors(one_wrong, mean, has_tag, is_stated, is_labelled)
         evidence = either_error(evidence, hidden, is_labelled)
     if source is None:
         return evidence
     evidence = with_source_shares(evidence, is_labelled, source)
     habits = score_source_habits(mean, has_tag, is_stated & is_labelled[:, None], source)
     return either_error(evidence, habits, is_labelled)
+
+
+def _apart_from_sets(one_wrong: Evidence, sets: SetEvidence) -> Evidence:
+    """Lowers the share of single wrong tags, since a swapped or replaced set passes for one too.
+
+    It keeps the part of the share that the model of sets gives to such errors.
+    """
+    all_errors = sets.one_wrong_share + sets.several_wrong.share
+    part = sets.one_wrong_share / max(all_errors, assume.FLOOR**2)
+    return one_wrong._replace(share=part * one_wrong.share)
 
 
 def _score_hidden_errors(

@@ -240,6 +240,25 @@ def test_tags_that_were_swapped_for_one_another_are_found_and_swapped_back():
     assert (result.corrected("all").iloc[:, 1:4].to_numpy() == np.eye(3)[colour]).all()
 
 
+def test_a_swap_that_breaks_up_tags_which_go_together_is_found_from_weak_predictions():
+    """Twelve tags come in six pairs. A row has two pairs, of which the model is far from sure."""
+    random = np.random.default_rng(0)
+    has_pair = random.permuted(np.tile(np.arange(6) < 2, (400, 1)), axis=1)
+    truth = has_pair.repeat(2, axis=1)
+    given = truth.copy()
+    for row in range(40):
+        dropped = random.choice(np.flatnonzero(truth[row]))
+        added = random.choice(np.flatnonzero(~truth[row]))
+        given[row, [dropped, added]] = False, True
+    by_pair = 0.15 + 0.15 * has_pair + 0.3 * random.random(has_pair.shape)
+    result = run_audit(labels=given.astype(int), probabilities=by_pair.repeat(2, axis=1))
+    rows = result.labels.sort_index()
+    assert np.flatnonzero(rows["flagged"]).tolist() == [*range(40)]
+    # The swap back is one of two that would make pairs again, and the model tells which.
+    corrected = result.corrected("all").iloc[:, 1:].to_numpy()
+    assert np.sum((corrected == truth).all(axis=1)[:40]) >= 20
+
+
 def test_a_saved_model_predicts_tags(tmp_path):
     frame = pd.DataFrame(X).assign(label=joined(GIVEN))
     run_audit(frame, folds=3, progress=False, out=tmp_path, save_model=True)
