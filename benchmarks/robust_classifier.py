@@ -2,7 +2,8 @@
 
     python -m benchmarks.robust_classifier
 
-Each is fitted to three fifths of a table, and scored on the true labels of the rest.
+Each is fitted to three fifths of a table, and scored on the true labels of the rest. The
+estimator is also fitted without exactly the flipped rows, which shows what there is to gain.
 """
 
 import itertools
@@ -67,10 +68,10 @@ def _accuracies(estimator: Any, x: np.ndarray, y: np.ndarray, share: float, seed
             clone(estimator), seed=0, find_label_issues_kwargs={"n_jobs": 1}
         ),
     }
-    return {
-        name: 100 * np.mean(model.fit(x, labels).predict(x_test) == y_test)
-        for name, model in models.items()
-    }
+    fitted = {name: model.fit(x, labels) for name, model in models.items()}
+    is_right = labels == y
+    fitted["without the flipped rows"] = clone(estimator).fit(x[is_right], labels[is_right])
+    return {name: 100 * np.mean(model.predict(x_test) == y_test) for name, model in fitted.items()}
 
 
 def main(_: list[str]) -> None:

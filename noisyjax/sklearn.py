@@ -1,5 +1,6 @@
 """The audit as a scikit-learn estimator."""
 
+import contextlib
 import itertools
 from collections.abc import Iterator, ValuesView
 from typing import Any
@@ -23,6 +24,7 @@ from sklearn.utils.validation import (
 from noisyjax.audit.audit import run_audit
 from noisyjax.audit.leaving_out import rows_to_leave_out
 from noisyjax.audit.predicting.estimators import Estimator
+from noisyjax.audit.predicting.second_opinions import best_mixture, judges_beside
 from noisyjax.data.formats.frames import as_pandas
 from noisyjax.data.groups import assign_folds, join, without_coincidences
 from noisyjax.errors import InputError, check_int
@@ -46,8 +48,12 @@ _MOST_KEYS = 128  # Dicts with more keys in all are bags of words or the like, a
 class RobustClassifier(ClassifierMixin, BaseEstimator):
     """Finds the labels that are probably wrong, and fits a classifier to the other rows.
 
-    It leaves out the flagged rows whose `p_wrong_` is over a half. If cross-validation shows that
-    this predicts held-out labels worse, it leaves out only those of at least 0.9.
+    The labels are judged by held-out predictions of the estimator, of a forest and of a logistic
+    regression. Those two get the features that the last step of a pipeline gets, and are left out
+    if these are no numbers, or are a precomputed kernel.
+
+    It leaves out the rows that an audit of those predictions flags. If cross-validation shows that
+    this predicts held-out labels worse, it leaves out only those whose `p_wrong_` is at least 0.9.
 
     Args:
         estimator: Any classifier or pipeline that has `predict_proba`. It is given the rows and the
@@ -115,7 +121,8 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
             )
             estimator = Estimator(type(base).__name__, learner, inputs=lambda: X)
             fold_of = assign_folds(_groups(X, groups), codes, folds, seed)
-            self._audit(estimator, codes, fold_of, weights)
+            judges = None if is_pairwise(base) else judges_beside(learner, X, seed)
+            self._audit(estimator, judges, codes, fold_of, weights)
 
         kept = np.flatnonzero(~self.flagged_)
         rows = take_rows(X, kept, columns=kept if is_pairwise(base) else None)
@@ -180,6 +187,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
     def _audit(
         self,
         estimator: Estimator,
+        judges: Estimator | None,
         codes: np.ndarray,
         fold_of: np.ndarray,
         weights: np.ndarray | None,
@@ -190,18 +198,24 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         if len(folds) < 2:  # Nothing can be held out.
             return
 
-        def cross_validated(is_trained_on: np.ndarray) -> np.ndarray:
-            """Returns each row's probabilities [N, K], from a fit to other folds' rows."""
-            probabilities = np.zeros((len(codes), len(self.classes_)))
-            for fold, predictions in estimator.predict_folds(is_trained_on, fold_of, folds):
+        def cross_validated(model: Estimator, is_trained_on: np.ndarray) -> np.ndarray:
+            """Returns each row's probabilities [N, ..., K], from a fit to other folds' rows."""
+            by_fold = dict(model.predict_folds(is_trained_on, fold_of, folds))
+            probabilities = np.zeros((len(codes), *by_fold[folds[0]].shape[1:]))
+            for fold, predictions in by_fold.items():
                 probabilities[fold_of == fold] = predictions
             return probabilities
 
-        probabilities = cross_validated(is_used)
+        probabilities = cross_validated(estimator, is_used)
+        members = [probabilities[:, None]]
+        if judges is not None:
+            with contextlib.suppress(InputError):  # Only the user's estimator can read these rows.
+                members.append(cross_validated(judges, is_used))
+        mixture = best_mixture(np.hstack(members), codes, weights)
         used_classes = np.unique(codes[is_used])
         result = run_audit(
             labels=codes[is_used],
-            probabilities=probabilities[is_used][:, used_classes],
+            probabilities=mixture[is_used][:, used_classes],
             task=DEFAULT_TASK,
         )
 
@@ -211,7 +225,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         def hurts(is_left_out: np.ndarray) -> bool:
             is_kept = is_used.copy()
             is_kept[is_used] = ~is_left_out
-            return agreement(cross_validated(is_kept)) < agreement(probabilities)
+            return agreement(cross_validated(estimator, is_kept)) < agreement(probabilities)
 
         self.p_wrong_[is_used] = result.labels.sort_index()["p_wrong"]
         self.flagged_[is_used] = rows_to_leave_out(result, hurts)

@@ -12,7 +12,7 @@ from noisyjax.scoring.assumptions import CONFIDENT
 
 
 def rows_to_leave_out(result: AuditResult, hurts: Callable[[np.ndarray], bool]) -> np.ndarray:
-    """Returns [N] bool: the flagged rows whose label is more likely wrong than right.
+    """Returns [N] bool: the flagged rows, or only the most suspect of them.
 
     Where classes overlap, many of those are only hard rows, from which a model should learn. So if
     leaving them out hurts, only the rows whose label is very probably wrong are returned.
@@ -25,8 +25,7 @@ def rows_to_leave_out(result: AuditResult, hurts: Callable[[np.ndarray], bool]) 
     rows = result.labels.sort_index()
     is_flagged = rows["flagged"].to_numpy() == 1
     p_wrong = rows["p_wrong"].to_numpy()
-    is_likely = is_flagged & (p_wrong > 0.5)
     is_very_likely = is_flagged & (p_wrong >= CONFIDENT)
-    if np.array_equal(is_likely, is_very_likely) or hurts(is_likely):
+    if np.array_equal(is_flagged, is_very_likely) or hurts(is_flagged):
         return is_very_likely
-    return is_likely
+    return is_flagged

@@ -6,10 +6,11 @@ import pytest
 import scipy.sparse
 from scipy.spatial.distance import cdist
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction import DictVectorizer
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import cross_val_score
+from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
@@ -55,10 +56,10 @@ def test_rows_of_any_kind_reach_the_estimator(reader, rows):
 @pytest.mark.parametrize("container", [np.asarray, np.ndarray.tolist, pd.DataFrame])
 def test_precomputed_distances_give_what_the_features_give(container):
     new = X[:40] + 0.5
-    direct = RobustClassifier(KNeighborsClassifier(25), folds=3).fit(X, Y)
     model = RobustClassifier(KNeighborsClassifier(25, metric="precomputed"), folds=3)
     model.fit(container(cdist(X, X)), Y)
-    assert model.flagged_.any() and (model.flagged_ == direct.flagged_).all()
+    assert np.sum(model.flagged_ != WRONG) <= 3
+    direct = KNeighborsClassifier(25).fit(X[~model.flagged_], Y[~model.flagged_])
     assert np.allclose(model.predict_proba(container(cdist(new, X))), direct.predict_proba(new))
     with pytest.raises(InputError, match="each of the 300 rows"):
         model.predict(cdist(new, X[~model.flagged_]))
@@ -70,3 +71,24 @@ def test_a_calibrated_kernel_machine_can_be_cross_validated():
     assert cross_val_score(model, X @ X.T, Y, cv=2).mean() == pytest.approx(0.9, abs=0.02)
     with pytest.raises(InputError, match="a column for each of its rows"):
         model.fit(scipy.sparse.csr_array(X), Y)
+
+
+def test_an_estimator_that_cannot_fit_the_classes_is_not_their_only_judge():
+    """A line cannot tell a disc from the ring around it. The pipeline hides a giveaway column."""
+    random = np.random.default_rng(0)
+    angle = random.uniform(0, 2 * np.pi, 300)
+    is_ring = np.arange(300) % 2 == 1
+    radius = random.uniform(0, 1, 300) + 3 * is_ring
+    is_wrong = np.arange(300) < 30
+    labels = is_ring ^ is_wrong
+    frame = pd.DataFrame({"u": radius * np.cos(angle), "v": radius * np.sin(angle), "y": labels})
+    without_giveaway = make_column_transformer(("passthrough", ["u", "v"]))
+    model = RobustClassifier(make_pipeline(without_giveaway, LogisticRegression()), folds=3)
+    most_suspect = np.argsort(-model.fit(frame, labels).p_wrong_)[:30]
+    assert is_wrong[most_suspect].sum() >= 26
+
+
+def test_rows_that_are_no_numbers_are_judged_by_the_estimator_alone():
+    words = make_pipeline(CountVectorizer(analyzer=list), LogisticRegression())
+    search = GridSearchCV(words, {"logisticregression__C": [1]}, cv=2)  # It hides the pipeline.
+    assert (RobustClassifier(search, folds=3).fit(TOKENS, Y).flagged_ == WRONG).all()
