@@ -55,24 +55,27 @@ def source_table(data: Dataset, evidence: Evidence, decisions: Decisions) -> pd.
     for name, values in evidence.source_columns.items():
         table[name] = values[present]
     if data.task.repeating_labels(data.y) is not None:  # Among numbers, hardly a change repeats.
-        table["confusion"] = pd.Series(_commonest_changes(data, decisions), dtype="str")
+        table["confusion"] = pd.Series(_confusion_by_source(data, decisions), dtype="str")
     return table.sort_values("noise_rate", ascending=False, kind="stable", ignore_index=True)
 
 
-def _commonest_changes(data: Dataset, decisions: Decisions) -> dict[int, str]:
+def count_changes(data: Dataset, decisions: Decisions, rows: np.ndarray) -> collections.Counter:
+    """Counts the changes that the flags suggest in these rows. Ties go by the changes' names."""
+    is_changed = decisions.verdict.flagged[rows] & (decisions.suggested[rows] != NO_CLASS_CELL)
+    changed_rows = rows[is_changed]
+    pairs = zip(data.names(data.y[changed_rows]), decisions.suggested[changed_rows], strict=True)
+    return collections.Counter(sorted(data.task.change(old, new) for old, new in pairs))
+
+
+def _confusion_by_source(data: Dataset, decisions: Decisions) -> dict[int, str]:
     """Returns, by the number of a source, the change that its flags most often suggest."""
     assert data.labels.source is not None
-    is_changed = decisions.verdict.flagged & (decisions.suggested != NO_CLASS_CELL)
-    counts: dict[int, collections.Counter] = collections.defaultdict(collections.Counter)
-    for row in np.flatnonzero(is_changed):
-        change = data.task.change(data.classes[data.y[row]], decisions.suggested[row])
-        counts[data.labels.source[row]][change] += 1
-
-    commonest = {}
-    for source, changes in counts.items():
-        [((given, suggested), _)] = changes.most_common(1)
-        commonest[source] = f"{given or NO_TAGS_CELL} in place of {suggested or NO_TAGS_CELL}"
-    return commonest
+    flagged_rows = pd.Series(np.flatnonzero(decisions.verdict.flagged))
+    confusions = {}
+    for source, rows in flagged_rows.groupby(data.labels.source[flagged_rows]):
+        for (given, suggested), _ in count_changes(data, decisions, rows.to_numpy()).most_common(1):
+            confusions[source] = f"{given or NO_TAGS_CELL} in place of {suggested or NO_TAGS_CELL}"
+    return confusions
 
 
 def find_gathering(data: Dataset, flagged: np.ndarray) -> Gathering | None:
@@ -104,6 +107,8 @@ def _columns_of_few_values(data: Dataset) -> Iterator[tuple[str, pd.Series]]:
     """Yields the name and the N cells of each column that might say who gave a label."""
     assert data.source.table is not None
     names = {column.name for column in data.columns if column.role in _SEARCHED_ROLES}
+    if not names:  # A table of nothing but text need not be read again.
+        return
     for name, cells in data.source.table.read().items():
         if name not in names:
             continue

@@ -28,10 +28,8 @@ TAILS = 4.0
 SOMEWHAT_OFF = 0.15
 # This share of a prediction's distance from the median is taken for an error that was learned.
 LEARNED_ERROR = 0.05
-# A second model of errors counts only for the share of rows to which it gives this probability.
+# Where a wrong guess does harm, a label counts as wrong only at this probability.
 CONFIDENT = 0.9
-# The odds of swapping two given tags are shrunk towards those of all swaps, as if by so many swaps.
-PRIOR_SWAPS = 2.0
 # A source's own record is shrunk towards that of all sources, as if by so many rows.
 SOURCE_ROWS = 10
 # The confidence of intervals, bounds and tests.

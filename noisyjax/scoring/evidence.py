@@ -15,7 +15,7 @@ import scipy
 
 from noisyjax.core.ambiguity import TopTwo
 from noisyjax.core.seeds import Stream, shuffled
-from noisyjax.scoring.assumptions import FITTED_ROWS, LEVEL, PER_SLIP, UNSEEN
+from noisyjax.scoring.assumptions import FITTED_ROWS, HIDDEN, LEVEL, PER_SLIP, UNSEEN
 from noisyjax.scoring.calibration import with_share
 
 FALSE_ALARMS = (1 - LEVEL) / 2  # How often a one-sided test may find what is not there.
@@ -107,12 +107,15 @@ def _p_of(suggestion: np.ndarray, evidence: Evidence) -> np.ndarray:
     return np.where(equal_parts.all(axis=1), evidence.p_suggestion, 0)
 
 
-def most_hidden(visible_share: float, labelled_rows: int) -> float:
-    """Returns the cap on the share of errors that hide in the members' doubt.
+def hidden_share(
+    doubt: float, visible_share: float, is_labelled: np.ndarray, *, from_text: bool
+) -> float:
+    """Returns the share of errors that the members have learned, and show only as their doubt.
 
-    It is a multiple of the visible errors, plus a fixed number of rows.
+    It is at most a multiple of the visible errors, plus a fixed number of rows.
     """
-    return PER_SLIP * visible_share + UNSEEN / labelled_rows
+    hidden_in_doubt = doubt if from_text else HIDDEN * doubt
+    return min(hidden_in_doubt, PER_SLIP * visible_share + UNSEEN / is_labelled.sum())
 
 
 def rows_to_fit(is_labelled: np.ndarray, width: int = 1) -> np.ndarray:

@@ -37,8 +37,8 @@ from noisyjax.scoring.evidence import (
     Evidence,
     Predictions,
     beats_chance,
+    hidden_share,
     minimise,
-    most_hidden,
     rows_to_fit,
 )
 
@@ -189,10 +189,9 @@ def pool_members(predictions: Predictions, labels: np.ndarray) -> Pool:
     odds = jax.device_get(label_odds(systematic.logits, labels, systematic_q))
     # The share of wrong labels that the labels themselves show. More may hide on hard rows.
     visible_share = scipy.special.expit(odds.log_odds)[is_labelled].mean(dtype=float)
-    hidden_per_doubt = 1 if predictions.from_text else assume.HIDDEN
-    hidden_share = hidden_per_doubt * _doubt(systematic.logits[rows])
-    hidden_share = min(hidden_share, most_hidden(visible_share, is_labelled.sum()))
-    systematic_share = np.hypot(visible_share, hidden_share)
+    doubt = _doubt(systematic.logits[rows])
+    hidden = hidden_share(doubt, visible_share, is_labelled, from_text=predictions.from_text)
+    systematic_share = np.hypot(visible_share, hidden)
 
     # By Schwarz's criterion, a free Q must earn its K * (K - 1) parameters.
     free_parameters = classes * (classes - 1)

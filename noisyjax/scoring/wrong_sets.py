@@ -30,6 +30,7 @@ from noisyjax.scoring.evidence import FITTED_CELLS, Evidence, rows_to_fit
 _FACTORS = np.geomspace(0.5, 4, 7)  # On the members' logits. The one that fits best is taken.
 _EM_STEPS = 12
 _FIRST_SHARE = 0.04  # Of each of the four kinds of error, where EM starts.
+_PRIOR_SWAPS = 2.0  # One swap's odds are shrunk towards those of all, as if by so many swaps.
 _MOST_SETS = 500  # Only so many of the commonest sets are known.
 _FOLDS = 50  # A row is judged by the sets of the rows in the other folds.
 _NEVER = -1000.0  # The log odds of what cannot be.
@@ -387,8 +388,8 @@ def _refit_errors(
     edit_odds = np.ones_like(counts)
     for kind in (_ADDITIONS, _DROPS, _SWAPS):
         edit_odds[kind] = (counts[kind].sum() + assume.FLOOR) / (chances[kind].sum() + 1)
-    prior_chances = assume.PRIOR_SWAPS / edit_odds[_SWAPS]
-    edit_odds[_SWAPS] = (counts[_SWAPS] + assume.PRIOR_SWAPS) / (chances[_SWAPS] + prior_chances)
+    prior_chances = _PRIOR_SWAPS / edit_odds[_SWAPS]
+    edit_odds[_SWAPS] = (counts[_SWAPS] + _PRIOR_SWAPS) / (chances[_SWAPS] + prior_chances)
     replaced_share = (posterior.replaced.sum() + assume.FLOOR) / (len(labels.fold) + 1)
     return _Errors(edit_odds, replaced_share)
 

@@ -29,8 +29,8 @@ from noisyjax.scoring.evidence import (
     Predictions,
     beats_chance,
     either_error,
+    hidden_share,
     minimise,
-    most_hidden,
     rows_to_fit,
 )
 from noisyjax.scoring.source_tags import score_source_habits
@@ -102,14 +102,14 @@ def _score_hidden_errors(
     cross_entropy = -np.log(p_label, dtype=float).sum(axis=1, where=is_stated)
     p_same_set = np.prod(mean**2 + (1 - mean) ** 2, axis=1)  # In two draws from the probabilities.
     doubt = 1 - p_same_set[is_labelled].mean()
-    hidden_share = min(doubt, most_hidden(visible.share, is_labelled.sum()))
+    hidden = hidden_share(doubt, visible.share, is_labelled, from_text=True)
     # The visible share's density if errors are systematic, against 1 if they are slips at any rate.
     odds = scipy.stats.expon.pdf(visible.share, scale=assume.RARE_SLIPS)
     p_systematic = odds / (1 + odds)
     return visible._replace(
         log_odds=cross_entropy,  # Up to a constant, which the share sets.
         p_suggestion=np.zeros(len(mean)),
-        share=float(p_systematic * hidden_share),
+        share=float(p_systematic * hidden),
     )
 
 

@@ -345,6 +345,13 @@ class Task(abc.ABC):
         """Returns the values of the labels of these names, which need not be among the data's."""
         raise NotImplementedError
 
+    def stand_ins(self, evidence: Evidence) -> np.ndarray | None:
+        """Returns the values [N, ...] under which a saved model trains on rows with doubted labels.
+
+        By default it is None, and those rows are left out.
+        """
+        return None
+
     def decoding(self) -> dict[str, Any] | None:
         """Returns what `decode` needs of this task, as plain JSON values for a model's file.
 

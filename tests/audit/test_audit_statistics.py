@@ -3,10 +3,11 @@
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import expit, softmax
 
-from noisyjax import Dataset
+from noisyjax import Dataset, run_audit
 from noisyjax.audit.duplicates import Duplicates
 from noisyjax.data.groups import assign_folds, identical_rows
 from noisyjax.scoring import assumptions
@@ -116,3 +117,14 @@ def test_folds_keep_twins_together_and_classes_even():
 def test_typos_are_told_from_similar_names(common, rare, typo):
     data = Dataset.from_arrays(np.zeros(60), [common] * 50 + [rare] * 10)
     assert any("typo" in warning for warning in data.task.label_warnings(data.y)) == typo
+
+
+def test_the_doubt_of_your_own_model_counts_for_more_errors_if_it_has_read_a_text(no_forest):
+    """The labels are drawn from the model's probabilities, sharpened, so that no slip shows."""
+    random = np.random.default_rng(0)
+    p = random.dirichlet(np.full(3, 0.2), 300)
+    labels = random.multinomial(1, softmax(2 * np.log(p), axis=1)).argmax(axis=1)
+    texts = [f"the sentence number {row} says something or other" for row in range(300)]
+    on_text = run_audit(pd.DataFrame({"text": texts, "label": labels}), probabilities=p)
+    on_table = run_audit(labels=labels, probabilities=p)
+    assert on_text.summary["noise_rate"] > 1.5 * on_table.summary["noise_rate"] > 0

@@ -36,9 +36,10 @@ def train_final_model(
     misses = [data.task.misses(member, data.labels) for member in network_predictions]
     best_member = int(np.argmin(misses))
     jitter = crossfit.networks.jitters[best_member]
+    stand_ins = data.task.stand_ins(findings.scores.evidence)
 
     def hurts(is_left_out: np.ndarray) -> bool:
-        if data.task.recipe.drops_outliers:  # The members have trained without such rows too.
+        if stand_ins is not None:  # No row is lost.
             return False
         trial = plan.crossfit_without_rows(is_left_out).one_network(jitter)
         try:
@@ -48,20 +49,19 @@ def train_final_model(
         return data.task.misses(without_those_rows, data.labels) > misses[best_member]
 
     verified = findings.verified
-    is_used = data.labels.is_labelled & ~rows_to_leave_out(result, hurts)
-    is_used[verified.rows] = False
+    is_unchecked = data.labels.is_labelled
+    is_unchecked[verified.rows] = False
+    is_doubted = is_unchecked & rows_to_leave_out(result, hurts)
+    values = data.task.values[data.y]
+    if stand_ins is None:
+        is_used = is_unchecked & ~is_doubted
+    else:
+        is_used = is_unchecked
+        values[is_doubted] = stand_ins[is_doubted]
+
     if data.task.has_transition_matrix:
         job, run = _robust_run(crossfit, is_used, verified)
     else:
-        values = data.task.values[data.y]
-        evidence = findings.scores.evidence
-        if evidence.is_prediction is not None:
-            # Whole groups of numbers can be wrong, and a model must still learn such rows. So they
-            # train under the held-out predictions.
-            is_replaced = data.labels.is_labelled & ~is_used
-            is_replaced[verified.rows] = False
-            values[is_replaced] = evidence.suggestion[is_replaced]
-            is_used |= is_replaced
         job, run = _plain_run(crossfit, values, is_used, verified)
     run = dataclasses.replace(run, jitter=jitter)
     [trained] = fit(job, [run], wave_width=execution.wave_width, progress=execution.progress)

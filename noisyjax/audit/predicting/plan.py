@@ -140,9 +140,10 @@ def _with_given_predictions(plan: PredictionPlan, data: Dataset, source: Any) ->
     honest_error = None if is_featureless(data) else functools.partial(quick_forest_error, data)
     members = predictions[None]  # [1, N, outputs]
     digest = _short_hash(predictions.tobytes())
+    from_text = data.source.text_encoding is not None
     return dataclasses.replace(
         plan,
-        given=Predictions(members, is_plain=np.ones(1, bool)),
+        given=Predictions(members, is_plain=np.ones(1, bool), from_text=from_text),
         setup=plan.setup | {"model": f"probabilities {digest}"},
         warnings=data.task.prediction_warnings(predictions, data.y, honest_error),
     )

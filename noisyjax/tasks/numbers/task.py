@@ -234,6 +234,10 @@ class Numbers(Task):
     def values_of(self, names: np.ndarray) -> np.ndarray:
         return np.array(names, float)
 
+    def stand_ins(self, evidence: Evidence) -> np.ndarray:
+        """Returns the suggestions. A whole group of rows may be wrong, yet must be learned."""
+        return evidence.suggestion
+
     def decoding(self) -> dict[str, Any]:
         scale = self._scale
         plain_scale = TargetScale(scale.is_logarithmic, float(scale.centre), float(scale.spread))
