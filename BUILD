@@ -37,6 +37,7 @@ py_library(
     for name in [
         "audit",
         "predict",
+        "review",
         "sweep",
     ]
 ]

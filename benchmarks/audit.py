@@ -19,7 +19,7 @@ from benchmarks.cases import drawn_errors, real_errors
 from benchmarks.cases.case import Case
 from benchmarks.peers import cleanlab_peer
 from benchmarks.peers.cleanlab_peer import Row
-from noisyjax.scoring.sampling import Checks, share_interval
+from noisyjax.scoring.sampling import Checks, bound_errors
 
 _DRAWS = 2000
 
@@ -60,9 +60,11 @@ def _with_random_rows(result: noisyjax.AuditResult, wrong: np.ndarray) -> Row:
     draws = []
     for _ in range(_DRAWS):
         drawn = random.permutation(len(wrong)) < FLAGS.verified
-        checks = Checks(drawn, drawn & wrong, skipped=np.zeros_like(drawn), random=drawn)
-        low, high = share_interval(ranking, checks)
-        draws.append((low <= wrong.mean() <= high, high - low))
+        nobody = np.zeros_like(drawn)
+        checks = Checks(drawn, drawn & wrong, skipped=nobody, random=drawn, queued=nobody)
+        bounds = bound_errors(ranking, result.waiting.queue.draws, checks)
+        width = (bounds.most - bounds.fewest) / len(wrong)
+        draws.append((bounds.fewest <= wrong.sum() <= bounds.most, width))
     covers, width = np.mean(draws, 0)
     return {"covers": covers, "width": width}
 

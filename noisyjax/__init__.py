@@ -12,6 +12,7 @@ from noisyjax.version import __version__
 if TYPE_CHECKING:  # Type checkers and editors do not run `__getattr__`, so they read these.
     from noisyjax.audit.audit import run_audit
     from noisyjax.audit.audit_result import AuditResult
+    from noisyjax.audit.serving.serve import run_review
     from noisyjax.core.ambiguity import Ambiguity
     from noisyjax.core.counts import fit_q, label_counts, posterior, q_error, shrunk_q
     from noisyjax.core.losses import elr_loss, gce_loss, q_loss, top_down_loss
@@ -90,6 +91,7 @@ _MODULE_OF = {
     "q_error": "noisyjax.core.counts",
     "q_loss": "noisyjax.core.losses",
     "run_audit": "noisyjax.audit.audit",
+    "run_review": "noisyjax.audit.serving.serve",
     "run_sweep": "noisyjax.sweep.sweep",
     "selection_scores": "noisyjax.core.selection",
     "shrunk_q": "noisyjax.core.counts",
@@ -143,6 +145,7 @@ __all__ = [
     "q_error",
     "q_loss",
     "run_audit",
+    "run_review",
     "run_sweep",
     "selection_scores",
     "shrunk_q",

@@ -2,5 +2,8 @@
 
 - Load: `admission.py`, with `votes.py` and `duplicates.py`.
 - Predict out of sample, score, and decide: `steps.py`. `predicting/` trains the models.
+- Learn from checked rows, and pick the next: `reviewing.py`. `progress.py` says how far that is.
 - Write: `findings.py` and `cautions.py` make the result, and `export/` the files.
+
+`serving/` has `run_review`, which repeats the last two parts as a person checks rows.
 """

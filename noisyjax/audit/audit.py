@@ -7,26 +7,26 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from noisyjax.audit.admission import admit, as_dataset
 from noisyjax.audit.audit_folder import AuditFolder, open_folder
 from noisyjax.audit.audit_result import AuditResult, Corrections
-from noisyjax.audit.export.audit_files import write_audit
+from noisyjax.audit.export.audit_files import with_files, write_audit
 from noisyjax.audit.export.exports import Exports
-from noisyjax.audit.findings import Findings, build_result
+from noisyjax.audit.findings import build_result
 from noisyjax.audit.predicting.crossfit import CrossFit, ModelSettings
 from noisyjax.audit.predicting.plan import plan_predictions
-from noisyjax.audit.steps import decide, predict_out_of_sample, score
+from noisyjax.audit.reviewing import ScoredAudit
+from noisyjax.audit.steps import predict_out_of_sample
 from noisyjax.data.dataset import Dataset
 from noisyjax.data.encoders.images import PIXELS
 from noisyjax.data.load import LoadOptions
 from noisyjax.errors import InputError
 from noisyjax.fitting.options import ExecutionOptions
 from noisyjax.models.wrapping import needs_pixels
-from noisyjax.review.random_sample import draw_orders, weigh_review
-from noisyjax.review.staleness import check_row_numbers
 from noisyjax.review.verified import Verified
 from noisyjax.review.verified_files import VerifiedSource, add_rounds, read_rounds
 from noisyjax.scoring.evidence import Predictions
@@ -66,7 +66,8 @@ def run_audit(
             None or NaN is no label. Tags may be lists or a 0/1 array. With `probabilities`,
             they need no `data`.
         verified: One or more tables of rows that a person has checked: columns `id`, `label` and
-            optionally `sample`, which says `random` or `chosen`. The folder `out` keeps them.
+            optionally `sample`, which says `queue`, `random` or `chosen`. The folder `out` keeps
+            them, and the audit learns from them.
         probabilities: Your own model's, out of sample, in place of training: [N, K] in sorted
             class order, or a table headed by the class names. For numbers, [N] predictions.
         model: As for `run_sweep`, or a scikit-learn classifier or pipeline with `predict_proba`,
@@ -75,7 +76,8 @@ def run_audit(
         training: The recipe. By default its length suits the number of rows.
         folds: Each row is scored by models that trained on the other folds.
         seed: Sets the folds, the training and the random sample.
-        out: A folder for the files. A second audit of the same data there trains nothing.
+        out: A folder for the files. A second audit of the same data there trains nothing. It
+            also takes a later version of that data, with corrected labels or added rows.
         save_corrected: Also write `corrected.csv` in `out` and, under `corrected/`, a copy of
             the data's own file in which only the labels differ.
         corrected_folder: Copy the image files into this new tree, by their corrected labels.
@@ -126,7 +128,8 @@ def run_audit(
     plan = plan_predictions(audited, probabilities, settings)
     exports.check_data(dataset, plan, out_path)
 
-    with open_folder(out_path, dataset, plan.setup, execution.checkpoint_seconds) as folder:
+    checkpoint_seconds = execution.checkpoint_seconds
+    with open_folder(out_path, audited.reviewed, plan.setup, checkpoint_seconds) as folder:
         stored = Verified() if folder is None else folder.verified()
         checked = add_rounds(stored, rounds, dataset.ids).with_ground_truth(dataset)
         if corrections == "verified" and not checked.decisions:
@@ -135,32 +138,24 @@ def run_audit(
         # Predict out of sample.
         held_out = predict_out_of_sample(plan, functools.partial(_train, execution, folder))
 
-        # Score.
-        checked_labels = checked.labels_by_row(len(dataset.y))
-        scores = score(dataset.task, dataset.labels, held_out, audited.votes, checked_labels)
-        if scores.with_all_columns is not None:
-            check_row_numbers(dataset, scores.with_all_columns, checked)
-
-        # Decide.
-        orders = draw_orders(audited.reviewed, settings.seed)
-        review = weigh_review(dataset, scores.evidence, checked, orders)
-        decisions = decide(dataset.task, dataset.labels, scores.evidence, review, audited.votes)
-
-        # Write.
-        findings = Findings(
+        # Score, learn from the checked rows, and decide.
+        scored = ScoredAudit.of(
             audited=audited,
-            verified=checked,
             held_out=held_out,
-            scores=scores,
-            review=review,
-            decisions=decisions,
+            seed=settings.seed,
+            is_new=np.zeros(len(dataset.y), bool) if folder is None else folder.version.is_new,
             model_warnings=plan.warnings,
         )
+        findings = scored.findings(checked)
+
+        # Write.
         result = build_result(findings)
         if folder is not None:
+            folder.keep_verified(checked)
+            folder.keep_for_review(held_out, plan.warnings)
             write_audit(result, findings, folder)
         exports.write(result, findings, plan, execution, folder)
-    return result if folder is None else _with_files(result, folder)
+    return result if folder is None else with_files(result, folder)
 
 
 def _as_path(path: _Path | None) -> Path | None:
@@ -178,13 +173,4 @@ def _train(
         finished=folder.read_predictions(crossfit.name, crossfit.models),
         on_finished=functools.partial(folder.write_predictions, crossfit.name),
         checkpoints=folder.checkpoints,
-    )
-
-
-def _with_files(result: AuditResult, folder: AuditFolder) -> AuditResult:
-    """Returns the result with the places of its files, and any warnings from writing them."""
-    summary = result.summary.copy()
-    summary["warnings"] = [*summary["warnings"], *folder.outputs.warnings]
-    return dataclasses.replace(
-        result, summary=summary, folder=folder.path, files=folder.outputs.places
     )

@@ -1,10 +1,13 @@
 """An audit's folder, and the names of the files in it.
 
 Beside its outputs, the folder keeps each model's held-out predictions and every verified row. So a
-second audit there trains nothing, and rounds of review add up.
+second audit there trains nothing, and rounds of review add up. When the data is corrected or
+grows, the decisions carry over, and a sub-folder keeps the earlier audit's record.
 """
 
 import contextlib
+import itertools
+import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -12,10 +15,13 @@ from typing import Any
 import numpy as np
 
 from noisyjax.audit.predicting.crossfit import FoldModel
+from noisyjax.audit.steps import HeldOut
+from noisyjax.audit.stored_predictions import StoredPredictions, write_held_out
+from noisyjax.audit.versions import DataVersion, read_version, write_version
 from noisyjax.data.dataset import Dataset
 from noisyjax.devices import environment
 from noisyjax.errors import InputError
-from noisyjax.fitting.checkpoints import Checkpoints
+from noisyjax.fitting.checkpoints import CHECKPOINTS, Checkpoints
 from noisyjax.review.label_summary import ReviewedData
 from noisyjax.review.verified import Verified
 from noisyjax.review.verified_store import VERIFIED, load_verified, store_verified
@@ -27,11 +33,12 @@ from noisyjax.storage.migrate.audits import (
     plan_upgrade,
 )
 from noisyjax.storage.outputs import Outputs
-from noisyjax.storage.result_folder import Folder
+from noisyjax.storage.result_folder import CONFIG, Folder
 
 LABELS = "labels.csv"
 SUMMARY = "summary.json"
 REPORT = "report.html"
+NEXT_ROWS = "next_rows.csv"
 TO_VERIFY = "to_verify.csv"
 TO_SETTLE = "to_settle.csv"
 SKIPPED = "skipped.csv"
@@ -41,25 +48,27 @@ CONFUSIONS = "confusions.csv"
 CORRECTED = "corrected.csv"
 CHANGES = "changes.csv"
 MODEL = "model.npz"
+ROWS = "rows.npz"
+HELD_OUT = "held_out.npz"
 COPIES = "corrected"  # The sub-folder of corrected copies, each in its original's format.
 _PREDICTIONS = "beliefs"  # The sub-folder of held-out predictions, with a file for each model.
 
 
 @contextlib.contextmanager
 def open_folder(
-    path: Path | None, data: Dataset, setup: dict[str, Any], checkpoint_seconds: float
+    path: Path | None, reviewed: ReviewedData, setup: dict[str, Any], checkpoint_seconds: float
 ) -> Iterator["AuditFolder | None"]:
     """Yields the locked folder, or None without a `path`. Signals wait until the work is saved."""
     if path is None:
         yield None
         return
     config = {
-        "dataset": data.name,
-        "loaded_with": data.options,
+        "dataset": reviewed.data.name,
+        "loaded_with": reviewed.data.options,
         "setup": setup,
         "environment": environment(),
     }
-    folder = AuditFolder(path, config, data, checkpoint_seconds)
+    folder = AuditFolder(path, config, reviewed, checkpoint_seconds)
     with folder.open(), folder.checkpoints.catching_signals():
         yield folder
 
@@ -70,37 +79,64 @@ class AuditFolder(Folder):
     Attributes:
         checkpoints: The saved state of models that have not finished training.
         outputs: The files for the user. It exists once the folder is open.
+        version: The version of the data that is being audited.
     """
 
     outputs: Outputs
+    version: DataVersion
 
     def __init__(
-        self, path: Path, config: dict[str, Any], data: Dataset, checkpoint_seconds: float
+        self, path: Path, config: dict[str, Any], reviewed: ReviewedData, checkpoint_seconds: float
     ) -> None:
-        self._data = data
-        self._labels = _audited_labels(data)
+        self._reviewed = reviewed
+        self._labels = _audited_labels(reviewed.data)
+        self._is_later_version = False
         self._backup_for_models: Path | None = None
         super().__init__(path, schemas.AUDIT, config)
         self.checkpoints = Checkpoints(path, checkpoint_seconds)
 
+    def check(self) -> None:
+        """Also compares the data with the version that the folder has last audited."""
+        self._last_version = read_version(self.path / ROWS)
+        self.version = DataVersion.of(
+            self._reviewed, self.config["setup"]["data"], self._last_version
+        )
+        super().check()
+
     def refuse_change(self, section: str) -> None:
         """Refuses a folder in which this section of the configuration differs from ours.
 
-        But if an older release trained its models, `prepare` moves them to a backup instead.
+        But if our data is a later version of the folder's, or if an older release trained its
+        models, `prepare` moves those out of the way instead.
         """
         try:
             super().refuse_change(section)
         except InputError:
+            self._is_later_version = self._takes_other_version()
+            if self._is_later_version:
+                return
             self._backup_for_models = backup_for_outdated_models(
                 self.path, self.stored, self._labels
             )
             if self._backup_for_models is None:
                 raise
 
+    def _takes_other_version(self) -> bool:
+        last = self._last_version
+        digest = self.version.digest
+        if last is None or self.stored is None or self.stored["setup"]["data"] == digest:
+            return False
+        # With the last audit's own digest, the user has stopped a later one and gone back.
+        return digest == last.digest or self.version.follows(last)
+
     def prepare(self) -> None:
         """Tidies the folder, and carries out any migration that it needs."""
         super().prepare()
         self.outputs = Outputs(self.path)
+        if self._reviewed.data.source.file.path is not None:
+            self.outputs.protect(self._reviewed.data.source.file.path)
+        if self._is_later_version:
+            self._set_earlier_audit_aside()
         upgrade = plan_upgrade(self.path, self.stored, self._labels)
         if upgrade:
             if upgrade.verified:
@@ -111,15 +147,37 @@ class AuditFolder(Folder):
             self._backup_for_models.mkdir(exist_ok=True)
             predictions.rename(self._backup_for_models / _PREDICTIONS)
 
+    def _set_earlier_audit_aside(self) -> None:
+        """Copies its record to a new sub-folder, and deletes what its models had predicted."""
+        if (self.path / HELD_OUT).exists():  # Otherwise it never finished.
+            backups = (self.path / f"earlier-{number}" for number in itertools.count(1))
+            backup = next(path for path in backups if not path.exists())
+            backup.mkdir()
+            for name in (CONFIG, SUMMARY, LABELS, VERIFIED):
+                if (self.path / name).exists():
+                    shutil.copy2(self.path / name, backup)
+            (self.path / HELD_OUT).unlink()
+        for name in (_PREDICTIONS, CHECKPOINTS):
+            if (self.path / name).exists():
+                shutil.rmtree(self.path / name)
+
+    def keep_for_review(self, held_out: HeldOut, model_warnings: list[str]) -> None:
+        """Stores what `noisyjax review`, and an audit of the data's next version, start from."""
+        write_version(self.path / ROWS, self.version)
+        write_held_out(self.path / HELD_OUT, StoredPredictions(held_out, model_warnings))
+
     def verified(self) -> Verified:
         """Returns the decisions that earlier audits in this folder were given."""
         path = self.path / VERIFIED
-        return load_verified(path, self._data) if path.exists() else Verified()
+        if not path.exists():
+            return Verified()
+        return load_verified(path, self._reviewed, self.version.digest)
 
-    def keep_verified(self, verified: Verified, reviewed: ReviewedData) -> None:
+    def keep_verified(self, verified: Verified) -> None:
         """Stores the decisions for the next audit."""
-        if verified.decisions:
-            store_verified(self.path / VERIFIED, verified, reviewed)
+        path = self.path / VERIFIED
+        if verified.decisions or path.exists():
+            store_verified(path, verified, self._reviewed, self.version.digest)
 
     def read_predictions(
         self, ensemble: str, models: Iterable[FoldModel]

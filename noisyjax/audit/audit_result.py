@@ -3,13 +3,18 @@
 import dataclasses
 import enum
 from pathlib import Path
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NamedTuple, TypedDict
 
+import numpy as np
 import pandas as pd
 
+from noisyjax.audit.progress import ModelAccuracy
 from noisyjax.data.labels.written import WrittenLabels
-from noisyjax.errors import check_choice
+from noisyjax.errors import check_choice, check_int
 from noisyjax.fitting.display import summary_table, summary_text
+from noisyjax.review.handout import Handout
+from noisyjax.review.verified import Sample
+from noisyjax.scoring.queue import Queue
 from noisyjax.tasks.base import Task
 
 CORRECTIONS = ("sure", "verified", "all")
@@ -25,6 +30,18 @@ class IntervalKind(enum.StrEnum):
     CONFIDENCE = "95% interval"
 
 
+class NewRows(TypedDict):
+    """The summary's figures for the rows that have been added since the folder's earlier audit."""
+
+    rows: int
+    flagged: int
+    noise_rate: float
+    fixed: int
+    remaining: int
+    remaining_interval: list[int]
+    progress: str
+
+
 class AuditSummary(TypedDict):
     """`summary.json`. docs/reference/audit.md defines its figures."""
 
@@ -37,6 +54,13 @@ class AuditSummary(TypedDict):
     noise_rate_interval: list[float]
     interval_kind: IntervalKind
     random_verified_rows: int
+    fixed: int
+    remaining: int
+    remaining_interval: list[int]
+    next_checks_find: int
+    progress: str
+    model_accuracy: ModelAccuracy | None
+    new_rows: NewRows | None
     flagged: int
     cut: float
     ambiguous: int
@@ -51,6 +75,7 @@ class AuditSummary(TypedDict):
     poor_sources: list[str]
     suspects_gather_in: dict[str, Any] | None
     model_agreement: float
+    model_agreement_corrected: float
     sample_rows: int
     sample_margin: float
     classes: list[dict[str, Any]]
@@ -65,6 +90,15 @@ class AuditSummary(TypedDict):
     warnings: list[str]
 
 
+class NextRows(NamedTuple):
+    """What `AuditResult.next_rows` needs."""
+
+    queue: Queue
+    is_seen: np.ndarray  # [N] bool
+    is_new: np.ndarray  # [N] bool
+    handout: Handout
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class AuditResult:
     """A finished audit. It prints as a short summary, and shows its top suspects in a notebook.
@@ -74,9 +108,10 @@ class AuditResult:
             the data, so `labels.sort_index()` restores that order.
         summary: The contents of `summary.json`: `noise_rate`, `noise_rate_interval`, `warnings`
             and more.
-        to_verify: A random sample. Fill in its `label` column, and pass it as `verified`.
+        to_verify: A plain random sample. Fill in its `label` column, and pass it as `verified`.
         to_settle: Spot checks: suggestions drawn at random, which can show that others like them
             are safe to apply. It is filled in and passed like `to_verify`.
+        waiting: The queue behind `next_rows`.
         annotators: With votes, the rows of `annotators.csv`.
         sources: With a `source_column`, the rows of `sources.csv`.
         index: If the data was a frame, its index, in the data's order.
@@ -91,6 +126,7 @@ class AuditResult:
     summary: AuditSummary
     to_verify: pd.DataFrame
     to_settle: pd.DataFrame
+    waiting: NextRows
     annotators: pd.DataFrame | None = None
     sources: pd.DataFrame | None = None
     index: pd.Index | None = None
@@ -121,11 +157,41 @@ class AuditResult:
         }
         if summary["verified_rows"]:
             facts["verified"] = f"{summary['verified_rows']:,} rows"
+            facts["progress"] = summary["progress"]
+        if summary["new_rows"]:
+            new_rows = summary["new_rows"]
+            facts["new rows"] = f"{new_rows['rows']:,}, of which {new_rows['flagged']:,} flagged"
         if summary["warnings"]:
             facts["warnings"] = f"{len(summary['warnings'])}, in summary['warnings']"
         if self.folder is not None:
             facts["folder"] = str(self.folder)
         return facts
+
+    def next_rows(self, n: int = 100, *, only_new: bool = False) -> pd.DataFrame:
+        """Returns the next rows to check. Fill in the column `label`, and pass it as `verified`.
+
+        They mix the likeliest errors with rows that are drawn at random, and `sample` is `queue`
+        for both. Go through them from the top, and stop where you like. The index is each row's
+        place in the data.
+
+        Args:
+            n: How many. There are fewer if fewer are unchecked.
+            only_new: Take only rows that have been added since the folder's earlier audit.
+
+        Example:
+            >>> import noisyjax
+            >>> truth = np.arange(200) % 2
+            >>> audit = {"labels": truth, "probabilities": 0.8 * np.eye(2)[truth] + 0.1}
+            >>> rows = noisyjax.run_audit(**audit).next_rows(150)
+            >>> checked = rows.assign(label=truth[rows.index])
+            >>> noisyjax.run_audit(**audit, verified=checked).summary["fixed"]
+            0
+        """
+        queue = self.waiting.queue
+        if only_new:
+            queue = queue.among(self.waiting.is_new, with_draws=True)
+        rows = queue.next_rows(check_int("n", n, 0), self.waiting.is_seen)
+        return self.waiting.handout.table(rows, Sample.QUEUE.value)
 
     def corrected(self, corrections: Corrections = "sure") -> pd.DataFrame:
         """Returns `id` and `label` in the data's order, under a data frame's own index.

@@ -12,7 +12,7 @@ from noisyjax.core.ambiguity import TopTwo
 from noisyjax.data.dataset import Dataset
 from noisyjax.errors import listing
 from noisyjax.scoring.evidence import Evidence
-from noisyjax.scoring.sampling import SAMPLE_ROWS, Checks, widest_margin
+from noisyjax.scoring.sampling import SAMPLE_ROWS, Checks, leading, widest_margin
 from noisyjax.scoring.verdict import Verdict
 
 _FIRST_CHECKS = 100
@@ -32,7 +32,7 @@ def headline(verdict: Verdict, checks: Checks, is_labelled: np.ndarray, informat
     It follows "Wrong labels:" in every output.
     """
     rows = int(is_labelled.sum())
-    if verdict.is_bounded:
+    if verdict.bounds.is_bounded:
         return _with_interval(verdict, checks, is_labelled)
 
     known_wrong = int(checks.wrong.sum())
@@ -59,9 +59,17 @@ def _with_interval(verdict: Verdict, checks: Checks, is_labelled: np.ndarray) ->
     high_per_cent = math.ceil(1000 * high) / 10
     interval = f"{low_per_cent:.1f}% to {high_per_cent:.1f}%"
     if not known_wrong:
-        sampled = np.sum(checks.random & checks.decided)
+        sampled = random_checks(verdict, checks)
         return f"none found in {sampled:,} random rows (95% interval: {interval})"
     return f"about {max(verdict.share, _LEAST_SHOWN_SHARE):.1%} (95% interval: {interval})"
+
+
+def random_checks(verdict: Verdict, checks: Checks) -> int:
+    """Returns the number of decided rows that were drawn at random, by the queue or as a sample."""
+    is_random = checks.random.copy()
+    if checks.queued.any():
+        is_random[leading(verdict.draws.order, checks.seen)] = True
+    return int(np.sum(is_random & checks.decided))
 
 
 def _checks_needed(rows: int) -> str:

@@ -2,40 +2,27 @@
 
 import collections
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from noisyjax.audit import cautions
-from noisyjax.audit.admission import AuditedData
-from noisyjax.audit.audit_result import AuditResult, AuditSummary, IntervalKind
+from noisyjax.audit.audit_result import AuditResult, AuditSummary, IntervalKind, NewRows, NextRows
 from noisyjax.audit.duplicates import Duplicates
 from noisyjax.audit.predicting.leaks import grouping_leak
+from noisyjax.audit.progress import measure_progress, model_accuracy
+from noisyjax.audit.reviewing import Findings
 from noisyjax.audit.sources import Gathering, find_gathering, source_table
-from noisyjax.audit.steps import Decisions, HeldOut, Scores
+from noisyjax.audit.steps import Decisions
 from noisyjax.audit.votes import annotator_table, consensus_columns
 from noisyjax.data.dataset import Dataset
-from noisyjax.review.fingerprints import FINGERPRINT
-from noisyjax.review.label_summary import MADE_FOR, ReviewedData
-from noisyjax.review.verified import Verified
-from noisyjax.scoring.sampling import SAMPLE_ROWS, Review, widest_margin
+from noisyjax.review.handout import Handout
+from noisyjax.scoring.sampling import SAMPLE_ROWS, widest_margin
 from noisyjax.scoring.verdict import Verdict
 from noisyjax.tasks.base import NO_CLASS_CELL
 
 _MOST_CONFUSIONS = 10
-
-
-class Findings(NamedTuple):
-    """All that an audit has worked out."""
-
-    audited: AuditedData
-    verified: Verified
-    held_out: HeldOut
-    scores: Scores
-    review: Review
-    decisions: Decisions
-    model_warnings: list[str]  # On the features, or on the user's own probabilities.
 
 
 def build_result(findings: Findings) -> AuditResult:
@@ -57,11 +44,18 @@ def build_result(findings: Findings) -> AuditResult:
         annotators = annotator_table(findings.scores.crowd, audited.votes)
     sources = source_table(data, findings.scores.evidence, findings.decisions)
     random_rows = findings.review.orders.sample[:SAMPLE_ROWS]
+    handout = Handout.of(audited.reviewed)
     result = AuditResult(
         labels=table.iloc[verdict.order],
         summary=_summary(findings, sources),
-        to_verify=_rows_to_fill_in(audited.reviewed, random_rows, "random"),
-        to_settle=_rows_to_fill_in(audited.reviewed, verdict.certainty.spot_checks, "chosen"),
+        to_verify=handout.table(random_rows, "random"),
+        to_settle=handout.table(verdict.certainty.spot_checks, "chosen"),
+        waiting=NextRows(
+            queue=findings.queue,
+            is_seen=findings.review.checks.seen,
+            is_new=findings.scored.is_new,
+            handout=handout,
+        ),
         annotators=annotators,
         sources=sources,
         index=index,
@@ -73,18 +67,6 @@ def build_result(findings: Findings) -> AuditResult:
     summary = result.summary.copy()
     summary["changes"] = {"yours": int(is_yours.sum()), "model": int((~is_yours).sum())}
     return dataclasses.replace(result, summary=summary)
-
-
-def _rows_to_fill_in(reviewed: ReviewedData, rows: np.ndarray, sample: str) -> pd.DataFrame:
-    """Returns a table of verified rows whose column `label` is still empty."""
-    columns = {
-        "id": reviewed.data.ids[rows],
-        "label": None,
-        "sample": sample,
-        FINGERPRINT: reviewed.fingerprints[rows],
-        MADE_FOR: str(reviewed.label_summary),
-    }
-    return pd.DataFrame(columns, index=rows)
 
 
 def _label_table(findings: Findings) -> pd.DataFrame:
@@ -111,6 +93,8 @@ def _label_table(findings: Findings) -> pd.DataFrame:
         "sure": verdict.certainty.sure.astype(int),
         **evidence.columns,
     }
+    if findings.scored.is_new.any():
+        columns["new"] = findings.scored.is_new.astype(int)
     labellers = data.source.rows.labellers
     if labellers is not None:
         columns["source"] = labellers.names[data.labels.source]
@@ -119,7 +103,9 @@ def _label_table(findings: Findings) -> pd.DataFrame:
         columns["predicted"] = (evidence.is_prediction & has_suggestion).astype(int)
     if findings.scores.crowd is not None:
         columns["consensus_label"] = columns["suggested_label"]
-        columns |= consensus_columns(findings.scores.crowd, evidence, verdict, checks.decided)
+        columns |= consensus_columns(
+            findings.scores.crowd, findings.learned, verdict, checks.decided
+        )
     return pd.DataFrame(columns)
 
 
@@ -145,10 +131,13 @@ def _summary(findings: Findings, sources: pd.DataFrame | None) -> AuditSummary:
     is_labelled = data.labels.is_labelled
     labelled_rows = int(is_labelled.sum())
     sample_rows = min(SAMPLE_ROWS, labelled_rows)
+    first = findings.scored.first_scores.evidence
     label_column = data.source.labels.column if data.columns else data.options.get("label_column")
     is_left_for_review = verdict.flagged & ~checks.seen & ~verdict.certainty.sure
     gathering = find_gathering(data, verdict.flagged) if sources is None else None
     poor_sources = [] if sources is None else sources.query("poor == 1")["source"].tolist()
+    is_bounded = verdict.bounds.is_bounded
+    progress = measure_progress(findings)
     return AuditSummary(
         dataset=data.name,
         task=data.task.name,
@@ -157,15 +146,23 @@ def _summary(findings: Findings, sources: pd.DataFrame | None) -> AuditSummary:
         unlabelled_rows=len(data.y) - labelled_rows,
         noise_rate=verdict.share,
         noise_rate_interval=list(verdict.interval),
-        interval_kind=IntervalKind.CONFIDENCE if verdict.is_bounded else IntervalKind.UNBOUNDED,
-        random_verified_rows=int(np.sum(checks.random & checks.decided)),
+        interval_kind=IntervalKind.CONFIDENCE if is_bounded else IntervalKind.UNBOUNDED,
+        random_verified_rows=cautions.random_checks(verdict, checks),
+        fixed=progress.fixed,
+        remaining=progress.remaining,
+        remaining_interval=list(progress.remaining_interval),
+        next_checks_find=progress.next_errors,
+        progress=progress.in_words(),
+        model_accuracy=model_accuracy(findings),
+        new_rows=_new_rows(findings),
         flagged=int(verdict.flagged.sum()),
         cut=verdict.cut,
         ambiguous=0 if evidence.top_two is None else int(evidence.top_two.ambiguous.sum()),
         informative=evidence.informative,
-        undetermined=not verdict.is_bounded,
+        undetermined=not is_bounded,
         verdict=cautions.headline(verdict, checks, is_labelled, evidence.informative),
-        model_agreement=float(evidence.agrees[is_labelled].mean()),
+        model_agreement=float(first.agrees[is_labelled].mean()),
+        model_agreement_corrected=_agreement_with_corrections(findings),
         sample_rows=sample_rows,
         sample_margin=widest_margin(labelled_rows, sample_rows),
         classes=_figures_by_class(data, verdict),
@@ -186,6 +183,37 @@ def _summary(findings: Findings, sources: pd.DataFrame | None) -> AuditSummary:
         warnings=_warnings(findings, sources, gathering),
         changes={},
     )
+
+
+def _new_rows(findings: Findings) -> NewRows | None:
+    """Returns the figures of the rows that have been added, or None if there are none."""
+    is_new = findings.scored.is_new
+    if not is_new.any():
+        return None
+    progress = measure_progress(findings, only_new=True)
+    expected_errors = findings.queue.p_wrong[is_new].sum()
+    fewest, most = progress.fixed + np.array(progress.remaining_interval)
+    return NewRows(
+        rows=int(is_new.sum()),
+        flagged=int(findings.decisions.verdict.flagged[is_new].sum()),
+        noise_rate=float(np.clip(expected_errors, fewest, most) / max(progress.rows, 1)),
+        fixed=progress.fixed,
+        remaining=progress.remaining,
+        remaining_interval=list(progress.remaining_interval),
+        progress=progress.in_words(),
+    )
+
+
+def _agreement_with_corrections(findings: Findings) -> float:
+    """Returns how often the members agree with the labels, once the person's corrections are in."""
+    data = findings.audited.data
+    first = findings.scored.first_scores.evidence
+    agrees = np.array(first.agrees)
+    rows = np.flatnonzero(findings.review.checks.wrong)
+    if len(rows):
+        is_suggested = data.task.names_of(first.suggestion[rows]) == findings.review.labels[rows]
+        agrees[rows] = ~agrees[rows] & is_suggested
+    return float(agrees[data.labels.is_labelled].mean())
 
 
 def _grouping_column(findings: Findings) -> str | None:
@@ -238,7 +266,7 @@ def _warnings(
     warnings += data.task.label_warnings(data.y)
     warnings += cautions.about_duplicates(data, findings.audited.duplicates)
     warnings += data.source.notes
-    warnings += findings.model_warnings
+    warnings += findings.scored.model_warnings
     warnings += findings.review.warnings
     warnings += findings.verified.warnings
     return warnings

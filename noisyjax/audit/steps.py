@@ -5,7 +5,7 @@
 2. The task's model of errors compares those with the labels, and gives the odds that each is wrong.
    A task is a kind of label. For classes, `task.score` leads to `scoring/wrong_classes.py`.
 3. The odds become `p_wrong` and flags, in the light of any rows that a person has checked. That
-   is `scoring/verdict.py`.
+   is `scoring/verdict.py`. Such rows first teach a small model, in `scoring/learning/`.
 
 Each step takes values and returns values. The caller says how models train, and may store them.
 """
@@ -20,8 +20,9 @@ from noisyjax.audit.predicting.crossfit import CrossFit
 from noisyjax.audit.predicting.leaks import Leak
 from noisyjax.audit.predicting.plan import PredictionPlan
 from noisyjax.audit.votes import RowVotes
-from noisyjax.scoring.consensus import Crowd, fit_crowd, score_votes
+from noisyjax.scoring.consensus import Crowd, fit_crowd, score_answers
 from noisyjax.scoring.evidence import Evidence, Predictions, either_error
+from noisyjax.scoring.learning.teaching import CheckedRows, as_prior, teach
 from noisyjax.scoring.looked_up import score_hidden_by_leaks
 from noisyjax.scoring.sampling import Review
 from noisyjax.scoring.verdict import AuditedRows, Verdict, reach_verdict
@@ -123,7 +124,7 @@ def _score_with_votes(
     crowd = fit_crowd(votes.ballots, prior_logits, checked_answers)
 
     label_answers = voting.answers_of(_names(task, labels.y))
-    evidence = score_votes(crowd, label_answers, labels.unknown)
+    evidence = score_answers(crowd.log_posterior(), label_answers, labels.unknown)
     evidence = evidence._replace(
         suggestion=voting.values_of(evidence.suggestion),
         top_two=voting.top_two(crowd.fitted.log_posterior),
@@ -131,12 +132,77 @@ def _score_with_votes(
     return Scores(evidence, crowd=crowd)
 
 
+def learn(
+    task: Task,
+    labels: RowLabels,
+    held_out: HeldOut,
+    *,
+    first: Scores,
+    scores: Scores,
+    review: Review,
+    features: np.ndarray,
+) -> Evidence:
+    """Returns the evidence as the checked rows revise it.
+
+    Args:
+        task: It names the model that learns.
+        labels: The labels of the N rows.
+        held_out: The predictions for those rows.
+        first: Their scores before any row was checked.
+        scores: The same, except that with votes the checks have refined the annotators' model.
+        review: The person's work.
+        features: [N, D], from `row_features`.
+    """
+    evidence = scores.evidence
+    expected = None  # [N, I, C], the probabilities of the answers to each item of a label.
+    if first.crowd is not None and scores.crowd is not None:
+        # The refined model has been told the checked rows' answers, so those keep the first one's.
+        is_decided = review.checks.decided
+        evidence = evidence._replace(
+            log_odds=_rows_from(is_decided, first.evidence.log_odds, evidence.log_odds),
+            suggestion=_rows_from(is_decided, first.evidence.suggestion, evidence.suggestion),
+            p_suggestion=_rows_from(is_decided, first.evidence.p_suggestion, evidence.p_suggestion),
+        )
+        log_expected = _rows_from(
+            is_decided, first.crowd.log_posterior(), scores.crowd.log_posterior()
+        )
+        expected = np.exp(log_expected)
+    elif task.voting is not None and held_out.predictions is not None:
+        expected = task.voting.by_answer(held_out.predictions.values.mean(0))
+
+    rows = np.flatnonzero(review.teaches)
+    checked = CheckedRows(
+        rows=rows,
+        names=review.labels[rows],
+        wrong=review.checks.wrong[rows],
+        judges_label=review.weights[rows] > 0,
+    )
+    model = task.review_model(as_prior(evidence, labels.is_labelled), labels, features, expected)
+    return teach(model, evidence, checked)
+
+
+def _rows_from(mask: np.ndarray, inside: np.ndarray, outside: np.ndarray) -> np.ndarray:
+    """Returns [N, ...]: the rows of `inside` under the mask [N], and elsewhere `outside`'s."""
+    rows = outside.copy()
+    rows[mask] = inside[mask]
+    return rows
+
+
 def decide(
-    task: Task, labels: RowLabels, evidence: Evidence, review: Review, votes: RowVotes | None
+    task: Task,
+    labels: RowLabels,
+    first: Evidence,
+    learned: Evidence,
+    review: Review,
+    votes: RowVotes | None,
 ) -> Decisions:
-    """Returns each row's `p_wrong`, flag and suggested label, and the share of wrong labels."""
+    """Returns each row's `p_wrong`, flag and suggested label, and the share of wrong labels.
+
+    The evidence is given as it `first` was, and as it was `learned` from the checked rows.
+    """
     given = _names(task, labels.y)
-    suggestions = task.names_of(evidence.suggestion)
+    first_suggestions = task.names_of(first.suggestion)
+    suggestions = first_suggestions if learned is first else task.names_of(learned.suggestion)
     needs_label = ~labels.is_labelled
     if labels.is_odd is not None:  # A cell such as Cat;Dog is no label, but is left as it is.
         needs_label &= ~labels.is_odd
@@ -144,12 +210,13 @@ def decide(
         is_labelled=labels.is_labelled,
         needs_label=needs_label,
         classes=task.class_numbers(labels.y),
-        change=_number_changes(task, given, suggestions),
-        confirmed=review.checks.decided & (review.labels == suggestions),
+        change=_number_changes(task, given, first_suggestions),
+        confirmed=review.checks.decided & (review.labels == first_suggestions),
+        keeps_suggestion=suggestions == first_suggestions,
         has_votes=votes is not None,
         is_majority_of_votes=votes is not None and votes.are_the_labels,
     )
-    verdict = reach_verdict(rows, evidence, review)
+    verdict = reach_verdict(rows, first, learned, review)
 
     by_model = np.where(verdict.flagged | needs_label, suggestions, given)
     suggested = np.where(review.checks.decided, review.labels, by_model)

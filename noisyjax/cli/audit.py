@@ -2,14 +2,14 @@
 
 import functools
 import shlex
-from pathlib import Path
+import sys
 
-from absl.flags import DEFINE_bool, DEFINE_integer, DEFINE_list, DEFINE_multi_string, DEFINE_string
+from absl.flags import DEFINE_bool, DEFINE_float, DEFINE_integer, DEFINE_list, DEFINE_string
 
 from noisyjax import AuditResult, Training, load_dataset, run_audit
 from noisyjax.cli import shared_flags
 from noisyjax.cli.command import Command, Flag, Options
-from noisyjax.errors import listing
+from noisyjax.errors import InputError, listing
 from noisyjax.models.wrapping import needs_pixels
 
 _USAGE = """\
@@ -25,12 +25,7 @@ _FLAG_GROUPS = {
         shared_flags.DATASET,
         shared_flags.LABEL_COLUMN,
         shared_flags.OUT,
-        Flag(
-            DEFINE_multi_string,
-            "verified",
-            [],
-            "Files of id,label with the rows that a person has checked.",
-        ),
+        shared_flags.VERIFIED,
         Flag(
             DEFINE_bool,
             "save_corrected",
@@ -49,7 +44,7 @@ _FLAG_GROUPS = {
         ),
     ],
     "What is written": [
-        Flag(DEFINE_string, "corrections", "sure", "Which labels change: sure, verified or all."),
+        shared_flags.CORRECTIONS,
         Flag(
             DEFINE_string,
             "corrected_folder",
@@ -61,6 +56,15 @@ _FLAG_GROUPS = {
             "save_model",
             default=False,
             help="Train a noise-robust model, and keep it as model.npz.",
+        ),
+    ],
+    "In continuous integration": [
+        Flag(
+            DEFINE_float,
+            "fail_above",
+            None,
+            "Exit with code 4 if the estimated share of wrong labels is above this, such as 0.05. "
+            "If rows have been added since the folder's last audit, only they count.",
         ),
     ],
     "The models": [
@@ -83,11 +87,12 @@ _FLAG_GROUPS = {
     "Speed and progress": shared_flags.EXECUTION,
 }
 
+_EXIT_TOO_MANY_ERRORS = 4
 _SUSPECTS_SHOWN = 5
 _SOURCES_SHOWN = 8
 _SUSPECT_COLUMNS_SHOWN = 4  # The first ones hold the id, both labels and the score.
 _FILE_TITLES = {
-    "report.html": "Start here",
+    "report.html": "Report",
     "labels.csv": "Every row",
     "annotators.csv": "Annotators",
     "sources.csv": "Sources",
@@ -99,6 +104,8 @@ _FILE_TITLES = {
 
 def _audit(options: Options) -> None:
     """Runs the audit that the flags describe, and prints its findings."""
+    if options.fail_above is not None and not 0 <= options.fail_above < 1:
+        raise InputError(f"fail_above must be a share such as 0.05, not {options.fail_above:g}.")
     training = _training(options)
     keep_pixels = needs_pixels(options.model) or options.probabilities is not None
     if options.votes is not None and "dataset" not in options.explicit:
@@ -114,7 +121,7 @@ def _audit(options: Options) -> None:
 
     result = run_audit(
         dataset,
-        verified=_verified_files(options.verified),
+        verified=shared_flags.verified_files(options),
         training=training,
         out=shared_flags.result_folder(options, "audit"),
         model=shared_flags.chosen_model(options),
@@ -129,11 +136,11 @@ def _audit(options: Options) -> None:
     _print_sources(result)
     _print_suspects(result)
     print()
-    is_unreviewed = not result.summary["verified_rows"]
-    has_spot_checks_to_do = result.summary["spot_checks_cover"]
-    if is_unreviewed or has_spot_checks_to_do:
+    if result.summary["verified_rows"] < result.summary["rows"]:
         _print_next_step(result)
     _print_files(result, options)
+    if options.fail_above is not None:
+        _check_share(result, options.fail_above)
 
 
 def _training(options: Options) -> Training:
@@ -146,17 +153,6 @@ def _training(options: Options) -> Training:
         learning_rate=learning_rate,
         **options.keywords("epochs", "steps", "batch_size", "convolutions"),
     )
-
-
-def _verified_files(flag_values: list[str]) -> list[str]:
-    """Returns the files of `--verified`, which may be repeated or list its files with commas."""
-    files = []
-    for value in flag_values:
-        if Path(value).expanduser().exists():  # A file's name may have a comma in it.
-            files.append(value)
-        else:
-            files.extend(value.split(","))
-    return files
 
 
 def _print_changes(result: AuditResult, options: Options) -> None:
@@ -201,6 +197,13 @@ def _print_summary(result: AuditResult) -> None:
     if summary["verified_rows"]:
         wrong = len(result.labels.query("verified == 1 and flagged == 1"))
         print(f"Verified:     {summary['verified_rows']:,} rows, of which {wrong:,} were wrong")
+        print(f"Progress:     {summary['progress']}")
+    new_rows = summary["new_rows"]
+    if new_rows:
+        print(
+            f"New rows:     {new_rows['rows']:,}, of which {new_rows['flagged']:,} are flagged. "
+            f"The model guesses that {new_rows['noise_rate']:.1%} are wrong."
+        )
 
 
 def _print_sources(result: AuditResult) -> None:
@@ -229,15 +232,21 @@ def _print_suspects(result: AuditResult) -> None:
 
 
 def _print_next_step(result: AuditResult) -> None:
-    print("Next: check rows in report.html, export your decisions, and repeat this command with")
-    print(f"      --verified=THE_EXPORT --out={shlex.quote(str(result.folder))} --save_corrected")
-    covered = result.summary["spot_checks_cover"]
-    if covered:
-        print(
-            f"      Begin with its {len(result.to_settle)} spot checks. If nearly all of those "
-            f"suggestions are right, {covered:,} more become sure."
-        )
+    print("Next, check the labels and write a corrected copy:")
+    print(f"  noisyjax review {shlex.quote(str(result.folder))}")
     print()
+
+
+def _check_share(result: AuditResult, limit: float) -> None:
+    """Exits with an error if the estimated share of wrong labels is above the limit."""
+    new_rows = result.summary["new_rows"]
+    share = (new_rows or result.summary)["noise_rate"]
+    rows = "the new rows" if new_rows else "all rows"
+    finding = f"An estimated {share:.2%} of {rows} have a wrong label"
+    if share > limit:
+        print(f"\n{finding}, which is above --fail_above={limit:g}.", file=sys.stderr)
+        sys.exit(_EXIT_TOO_MANY_ERRORS)
+    print(f"\n{finding}, which is within --fail_above={limit:g}.")
 
 
 def _print_files(result: AuditResult, options: Options) -> None:

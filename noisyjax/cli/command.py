@@ -80,6 +80,7 @@ class Command:
         flag_groups: Its flags, under the headings of `--help`. The most used ones come first.
         epilogue: The end of its `--help`.
         job: The function that does its work.
+        argument: The name of its one argument that is no flag, if it has one.
     """
 
     name: str
@@ -87,6 +88,7 @@ class Command:
     flag_groups: Mapping[str, Sequence[Flag]]
     epilogue: str
     job: Callable[[Options], None]
+    argument: str | None = None
 
     def run(self, words: Sequence[str]) -> None:
         """Parses the flags and does the work. A user's mistake exits with one line."""
@@ -115,13 +117,21 @@ class Command:
             raise InputError(self._unknown_flag_message(error.flagname)) from error
         except (flags.Error, ValueError) as error:
             raise InputError(f"Cannot read the flags: {error}") from error
+        values = parsed.flag_values_dict()
+        if self.argument is not None:
+            if not other_words:
+                raise InputError(
+                    f"The {self.argument} is missing. Give it as in "
+                    f"`noisyjax {self.name} {self.argument.upper()}`."
+                )
+            values[self.argument] = other_words.pop(0)
         if other_words:
             raise InputError(
                 f"Unexpected argument {other_words[0]!r}. Write flags like --dataset=mine.csv, and "
                 "lists without spaces."
             )
         explicit = frozenset(name for name in parsed if parsed[name].present)
-        return Options(parsed.flag_values_dict(), explicit)
+        return Options(values, explicit)
 
     def help_text(self) -> str:
         """Returns the text of `--help`."""

@@ -18,6 +18,7 @@ from noisyjax.version import __version__
 COMMANDS = {
     "sweep": "Measure how accuracy falls as label noise grows, for several methods.",
     "audit": "Find the labels of your data that are probably wrong.",
+    "review": "Check those labels in your browser, and write a corrected copy.",
     "predict": "Label new data with a model that an audit or a sweep saved.",
 }
 
@@ -72,7 +73,8 @@ def _overview() -> str:
         "",
         "Examples:",
         "  noisyjax sweep",
-        "  noisyjax audit --dataset=mine.csv --label_column=species",
+        "  noisyjax audit --dataset=mine.csv --label_column=species --out=results/mine",
+        "  noisyjax review results/mine",
         "",
         "`noisyjax COMMAND --help` lists its flags. `noisyjax --version` shows the release.",
     ]

@@ -4,7 +4,14 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
-from absl.flags import DEFINE_bool, DEFINE_float, DEFINE_integer, DEFINE_list, DEFINE_string
+from absl.flags import (
+    DEFINE_bool,
+    DEFINE_float,
+    DEFINE_integer,
+    DEFINE_list,
+    DEFINE_multi_string,
+    DEFINE_string,
+)
 
 from noisyjax import Training
 from noisyjax.cli.command import Flag, Options
@@ -38,6 +45,15 @@ MODEL = Flag(
     f"One of {', '.join(ARCHITECTURES)}; your own, as mine.py:Net; or a saved model.npz.",
 )
 PROGRESS = Flag(DEFINE_bool, "progress", default=True, help="Show no progress bar.")
+VERIFIED = Flag(
+    DEFINE_multi_string,
+    "verified",
+    [],
+    "Files of id,label with the rows that a person has checked.",
+)
+CORRECTIONS = Flag(
+    DEFINE_string, "corrections", "sure", "Which labels change: sure, verified or all."
+)
 
 READING = [
     Flag(
@@ -137,6 +153,17 @@ def chosen_model(options: Options) -> Any:
     if not options.model:
         return options.model
     return load_if_code(options.model)
+
+
+def verified_files(options: Options) -> list[str]:
+    """Returns the files of `--verified`, which may be repeated or list its files with commas."""
+    files = []
+    for value in options.verified:
+        if Path(value).expanduser().exists():  # A file's name may have a comma in it.
+            files.append(value)
+        else:
+            files.extend(value.split(","))
+    return files
 
 
 def result_folder(options: Options, job_name: str) -> Path:

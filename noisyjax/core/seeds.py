@@ -23,6 +23,8 @@ class Stream(enum.IntEnum):
     SAMPLE = 9  # The audit's random sample.
     METHOD = 10  # `RunInfo.key`.
     SPOT_CHECKS = 11  # The audit's spot checks of its suggestions.
+    QUEUE_DRAWS = 12  # The rows that a review's queue draws at random.
+    QUEUE_PATTERN = 13  # Where in that queue they come.
 
 
 class StepStream(enum.IntEnum):

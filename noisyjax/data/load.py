@@ -3,12 +3,19 @@
 import dataclasses
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from noisyjax.data.dataset import Dataset, select_classes, with_label_source, with_row_names
+from noisyjax.data.dataset import (
+    Dataset,
+    select_classes,
+    with_label_source,
+    with_row_names,
+    with_source,
+)
 from noisyjax.data.encoders.images import PIXELS, read_images
 from noisyjax.data.encoders.pretrained import DEFAULT_SIZE
 from noisyjax.data.encoders.text import with_text
@@ -179,7 +186,7 @@ def _as_list(names: str | Sequence[Any] | None) -> list[str]:
 def load(source: str | os.PathLike[str] | pd.DataFrame, options: LoadOptions) -> Dataset:
     """Does the work of `load_dataset`."""
     data = read_source(as_pandas(source), _request(options))
-    return _prepared(data, options)
+    return with_source(_prepared(data, options), loaded_from=_arguments(source, options))
 
 
 def load_votes(options: LoadOptions) -> Dataset:
@@ -188,7 +195,28 @@ def load_votes(options: LoadOptions) -> Dataset:
     assert request.votes is not None
     ids = request.votes.votes[["id"]].drop_duplicates(ignore_index=True)
     data = read_frame(request.votes.name, ids, request)
-    return _prepared(with_row_names(data, frame_index=None), options)
+    data = _prepared(with_row_names(data, frame_index=None), options)
+    return with_source(data, loaded_from=_arguments(None, options) | {"has_only_votes": True})
+
+
+def _arguments(source: object, options: LoadOptions) -> dict[str, Any]:
+    """Returns what `Source.loaded_from` holds."""
+    arguments = {"source": _whole_path(source)}
+    for field in dataclasses.fields(options):
+        value = getattr(options, field.name)
+        if field.name in ("votes", "encoder"):
+            arguments[field.name] = _whole_path(value)
+        else:
+            arguments[field.name] = np.asarray(value).tolist()  # Any sequence becomes a list.
+    return arguments
+
+
+def _whole_path(source: object) -> Any:
+    """Returns a path so that it holds in any folder, any other name as it is, and else None."""
+    if not isinstance(source, str | os.PathLike):
+        return None
+    path = Path(source).expanduser()
+    return str(path.absolute()) if path.exists() else os.fspath(source)
 
 
 def _request(options: LoadOptions) -> Request:

@@ -108,6 +108,9 @@ class Source:
     labels: LabelSource = dataclasses.field(default_factory=LabelSource)
     rows: RowNames = dataclasses.field(default_factory=RowNames)
     notes: Sequence[str] = ()  # For the user, on how the data was read.
+    # The arguments of `load_dataset` as JSON values, with whole paths, to load the data again.
+    # `source` is None for a data frame or for votes alone, and `votes` for a data frame of votes.
+    loaded_from: Mapping[str, Any] | None = None
 
     # What the inputs were made from, and how.
     table: Table | None = None

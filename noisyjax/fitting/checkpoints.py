@@ -18,6 +18,7 @@ from noisyjax.storage.schemas import CHECKPOINT
 from noisyjax.training.engine.waves import Snapshot, Wave
 from noisyjax.training.plan import Lane, Plan
 
+CHECKPOINTS = "checkpoints"  # Their sub-folder.
 _KEPT = 2  # Snapshots of each run. The one before the latest stands in if that is damaged.
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -47,7 +48,7 @@ class Checkpoints:
 
     def __init__(self, folder: Path, seconds: float) -> None:
         self._folder = folder
-        self._root = folder / "checkpoints"
+        self._root = folder / CHECKPOINTS
         self._seconds = seconds
         self._last_save = time.monotonic()
         self._received_signal: int | None = None

@@ -17,10 +17,16 @@ _IMPORT_OR_EXPORT = re.compile(r"^import [^;]*;\n|^export ", re.MULTILINE)
 
 
 def write_page(path: Path, template: Path, modules: Sequence[Path] = (), **values: Any) -> None:
+    """Writes the page that `render_page` returns."""
+    page = render_page(template, modules, **values)
+    with replacing(path) as temporary_path:
+        temporary_path.write_text(page, "utf-8")
+
+
+def render_page(template: Path, modules: Sequence[Path] = (), **values: Any) -> str:
     """Fills in a template that extends page.html. All text in the values is escaped.
 
     Args:
-        path: The page to write.
         template: A Jinja template. It may include the files beside it, and those of this package.
         modules: JavaScript files, each after those that it imports. The page's security policy
             names their hash, so no other script can run in it.
@@ -30,9 +36,7 @@ def write_page(path: Path, template: Path, modules: Sequence[Path] = (), **value
     if script:
         values["script"] = script
         values["script_hash"] = hashlib.sha256(script.encode()).digest()
-    page = _environment(template.parent).get_template(template.name).render(values)
-    with replacing(path) as temporary_path:
-        temporary_path.write_text(page, "utf-8")
+    return _environment(template.parent).get_template(template.name).render(values)
 
 
 @functools.cache

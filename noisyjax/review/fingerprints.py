@@ -33,6 +33,11 @@ def has_weak_ids(data: Dataset) -> bool:
     return is_numbered(data) or data.source.has_files or data.source.rows.guessed_ids
 
 
+def spell_fingerprints(values: np.ndarray) -> list[str]:
+    """Returns hashes as text. The "r" keeps a spreadsheet from reading one as a number."""
+    return [f"r{value:016x}" for value in values.tolist()]
+
+
 class Fingerprints:
     """The fingerprints of N rows, computed when first needed. Only copies of a photo share one."""
 
@@ -40,8 +45,21 @@ class Fingerprints:
         self._data = data
 
     def __getitem__(self, rows: np.ndarray | slice) -> list[str]:
-        """Returns these rows' fingerprints as text. The "r" keeps spreadsheets from parsing it."""
-        return [f"r{value:016x}" for value in self._values[rows]]
+        """Returns these rows' fingerprints as text."""
+        return spell_fingerprints(self.values[rows])
+
+    @functools.cached_property
+    def lasting_keys(self) -> np.ndarray:
+        """[N] uint64: a distinct key for each row, which outlasts corrections and added rows.
+
+        It is a hash of the row's content, of its id if the user gave one, and of how many rows
+        with both come before it. A photo's name is no part of it, since that holds its class.
+        """
+        parts = pd.DataFrame({"content": self._content_hashes})
+        if not is_numbered(self._data) and not self._data.source.has_files:
+            parts["id"] = self._data.ids
+        earlier_copies = parts.groupby(list(parts.columns), sort=False).cumcount()
+        return _hash_rows(parts.assign(copy=earlier_copies))
 
     @functools.cached_property
     def row_keys(self) -> np.ndarray:
@@ -81,7 +99,7 @@ class Fingerprints:
         return _hash_cells(self._data)
 
     @functools.cached_property
-    def _values(self) -> np.ndarray:
+    def values(self) -> np.ndarray:
         """[N] uint64: a hash of each row's content, and of what tells it from equal rows."""
         data = self._data
         if data.source.has_files:

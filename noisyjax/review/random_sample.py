@@ -1,7 +1,9 @@
 """Drawing rows for a person to check, and settling which checked rows are a random sample.
 
-Only a random sample of today's labels can bound the share of wrong ones. Rows that were *chosen*,
-such as the top suspects, still help to calibrate the odds of the other rows, but weigh less.
+Only rows that were drawn at random from today's labels can bound the share of wrong ones. The
+queue's draws need no word from the person's file, since their order follows from the data and the
+seed. A sample of the person's own does. Rows that were *chosen* by hand still teach the model and
+help to calibrate its odds, but weigh less.
 """
 
 import numpy as np
@@ -36,7 +38,12 @@ def draw_orders(reviewed: ReviewedData, seed: int) -> Orders:
     version = int(reviewed.label_summary.version, 16)
     sample_order = shuffled(seed, Stream.SAMPLE, len(labelled_rows), version)
     spot_check_order = shuffled(seed, Stream.SPOT_CHECKS, len(rows), version)
-    return Orders(sample=labelled_rows[sample_order], spot_checks=rows[spot_check_order])
+    generator = np.random.default_rng([seed, Stream.QUEUE_DRAWS.value, version])
+    clocks = np.zeros(len(rows))
+    clocks[labelled_rows] = generator.exponential(size=len(labelled_rows))
+    return Orders(
+        sample=labelled_rows[sample_order], spot_checks=rows[spot_check_order], clocks=clocks
+    )
 
 
 def weigh_review(data: Dataset, evidence: Evidence, verified: Verified, orders: Orders) -> Review:
@@ -58,13 +65,16 @@ def weigh_review(data: Dataset, evidence: Evidence, verified: Verified, orders: 
         )
 
     is_stale = _mask(data, verified.stale)
-    is_chosen = is_decided & is_labelled & ~is_random & ~is_stale
+    is_queued = _mask(data, verified.of_sample(Sample.QUEUE)) & ~is_stale
+    is_chosen = is_decided & is_labelled & ~is_random & ~is_queued & ~is_stale
+    teaches = is_decided
     if _are_only_corrections(
         evidence.log_odds[is_labelled],
         evidence.share,
         is_chosen[is_labelled],
         is_wrong[is_labelled],
     ):
+        teaches = is_decided & ~is_chosen
         is_chosen = np.zeros(row_count, bool)
         warnings.append(
             "Nearly all chosen rows are wrong, so they do not calibrate the flags. If you listed "
@@ -72,20 +82,32 @@ def weigh_review(data: Dataset, evidence: Evidence, verified: Verified, orders: 
         )
 
     weights = np.zeros(row_count)
-    weights[is_random & is_decided] = 1
+    weights[(is_random | is_queued) & is_decided & is_labelled] = 1
     # However many rows were chosen, together they weigh less than CHOSEN_ROWS random ones.
     weights[is_chosen] = CHOSEN_ROWS / (CHOSEN_ROWS + is_chosen.sum())
     labels = verified.labels_by_row(row_count)
     checks = Checks(
-        decided=is_decided, wrong=is_wrong, skipped=_mask(data, verified.skipped), random=is_random
+        decided=is_decided,
+        wrong=is_wrong,
+        skipped=_mask(data, verified.skipped),
+        random=is_random,
+        queued=is_queued,
     )
-    return Review(checks=checks, labels=labels, weights=weights, orders=orders, warnings=warnings)
+    return Review(
+        checks=checks,
+        labels=labels,
+        weights=weights,
+        teaches=teaches,
+        orders=orders,
+        warnings=warnings,
+    )
 
 
 def _mask(data: Dataset, rows: np.ndarray) -> np.ndarray:
     """Returns [N] bool, which is true at these rows."""
-    all_rows = np.arange(len(data.y))
-    return np.isin(all_rows, rows)
+    mask = np.zeros(len(data.y), bool)
+    mask[rows] = True
+    return mask
 
 
 def _random_sample(

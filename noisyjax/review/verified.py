@@ -24,6 +24,7 @@ class Sample(enum.StrEnum):
     """How a row came to be checked, from the weakest claim to being random to the strongest."""
 
     CHOSEN = "chosen"  # Picked by hand, or drawn when the data had other labels.
+    QUEUE = "queue"  # Handed out by the queue, as a suspect or as one of its draws.
     CLAIMED = "claimed"  # Drawn at random, but its file does not say from which labels.
     RANDOM = "random"  # Drawn at random from the labels as they now are.
 
@@ -49,7 +50,7 @@ class Decision(NamedTuple):
         """
         if self.withdrawn or later.withdrawn:
             return later
-        weakest_first = list(Sample)  # By their claim to be random: chosen, claimed, random.
+        weakest_first = list(Sample)  # By their claim to be random.
         sample = max(self.sample, later.sample, key=weakest_first.index)
         if later.label is None and self.label is not None:
             return self._replace(sample=sample)

@@ -1,6 +1,6 @@
 """Reading a table of verified rows into decisions on the data as it now is.
 
-The table may be the review page's export, a filled-in `to_verify.csv`, a file or a data frame of
+The table may be the review page's export, a filled-in `next_rows.csv`, a file or a data frame of
 the user's own, or another folder's `verified.json`. Its rows are called *lines* here, to tell them
 from the rows of the data. The frame `lines` has these columns:
 
@@ -42,7 +42,7 @@ from noisyjax.tasks.base import NO_CLASS_CELL, Task
 
 _COLUMNS = ("id", "label", "sample", FINGERPRINT, MADE_FOR, DECIDED_AT)
 _UNDECIDED = ("skipped", "withdrawn")  # What `sample` may say of a line with no label.
-_SAMPLES = ("random", "chosen", *_UNDECIDED)
+_SAMPLES = ("queue", "random", "chosen", *_UNDECIDED)
 
 VerifiedSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
@@ -186,7 +186,7 @@ def _decisions(file: _VerifiedFile, reviewed: ReviewedData) -> Verified:
     lines, warnings = with_todays_ids(file.name, file.lines, file.id_column, reviewed)
     _check_lines(file.name, lines)
     lines, unreached_count = _without_unreached(lines)
-    if unreached_count:
+    if unreached_count and not (lines["sample"] == "queue").any():  # Those simply come again.
         warnings.append(f"{unreached_count:,} rows to verify have no label yet, and are left out.")
 
     is_filled = lines["label"].notna()
@@ -206,7 +206,7 @@ def _decisions(file: _VerifiedFile, reviewed: ReviewedData) -> Verified:
         decisions[row] = decision
 
     verified = Verified(decisions, file.name)
-    has_random_lines = (lines["sample"] == "random").any()
+    has_random_lines = lines["sample"].isin(["queue", "random"]).any()
     warnings += _warnings_about_stale(verified, data, has_random_lines)
     return dataclasses.replace(verified, warnings=warnings)
 
@@ -231,7 +231,7 @@ def _check_lines(name: str, lines: pd.DataFrame) -> None:
     unknown = filled_samples[~filled_samples.isin(_SAMPLES)].fillna("")
     if not unknown.empty:
         raise InputError(
-            f"{name} has the sample {unknown.iloc[0]!r}. Each must be random or chosen."
+            f"{name} has the sample {unknown.iloc[0]!r}. Each must be queue, random or chosen."
         )
 
 
@@ -253,11 +253,13 @@ def _without_unreached(lines: pd.DataFrame) -> tuple[pd.DataFrame, int]:
 
 
 def _decision_of_line(line: dict[Any, Any], todays: LabelSummary) -> Decision:
-    """Returns a line's decision. A random row of outdated labels counts as chosen."""
+    """Returns a line's decision. Any row of outdated labels counts as chosen."""
     summary = line["label_summary"]
     is_stale = isinstance(summary, LabelSummary) and summary.version != todays.version
-    if line["sample"] != "random" or is_stale:
+    if line["sample"] not in ("queue", "random") or is_stale:
         sample = Sample.CHOSEN
+    elif line["sample"] == "queue":
+        sample = Sample.QUEUE
     elif line["states_version"]:
         sample = Sample.RANDOM
     else:
@@ -298,7 +300,7 @@ def _warnings_about_stale(verified: Verified, data: Dataset, has_random_lines: b
     if has_random_lines:
         warnings.append(
             f"{changed} Its decisions still apply, but its random rows are no sample of the data "
-            "as it now is. For an interval, check the rows of the new to_verify.csv."
+            "as it now is. For an interval, review on, or check the new to_verify.csv."
         )
     overturned = np.intersect1d(verified.overturned(data), verified.stale)
     if len(overturned):

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from noisyjax.data.dataset import Dataset
-from noisyjax.errors import InputError
-from noisyjax.review.fingerprints import FINGERPRINT
+from noisyjax.errors import InputError, listing
+from noisyjax.review.fingerprints import FINGERPRINT, spell_fingerprints
 from noisyjax.review.label_summary import MADE_FOR, LabelSummary, ReviewedData
 from noisyjax.review.verified import DECIDED_AT, Decision, Sample, Verified
 from noisyjax.storage import schemas
@@ -15,45 +15,117 @@ from noisyjax.storage.archive import read_json, write_json
 from noisyjax.storage.migrate import Content
 from noisyjax.storage.migrate.verified import complete_verified
 from noisyjax.storage.spreadsheet import escape_formula
-from noisyjax.tasks.base import NO_TAGS_CELL
+from noisyjax.tasks.base import NO_CLASS_CELL, NO_TAGS_CELL, Task
 
 VERIFIED = "verified.json"
 _VERSION_OF_OTHER_LABELS = "0" * 16  # No labels have it, so it marks a decision as stale.
 
 
-def store_verified(path: Path, verified: Verified, reviewed: ReviewedData) -> None:
-    """Writes the decisions. Each names its row three times: by place, by id and by fingerprint."""
+def store_verified(path: Path, verified: Verified, reviewed: ReviewedData, digest: str) -> None:
+    """Writes the decisions.
+
+    Each names its row by place, by id, by fingerprint and by lasting key, so that it can be found
+    in this data, in a later version of it, and by another audit. `digest` is the hash by which the
+    folder knows its data.
+    """
+    data = reviewed.data
     rows = np.array(sorted(verified.decisions), int)
     decisions = [verified.decisions[row] for row in rows.tolist()]
     content = {
         "rows": rows.tolist(),
-        "ids": reviewed.data.ids[rows].astype(str).tolist(),
+        "ids": data.ids[rows].astype(str).tolist(),
         "fingerprints": reviewed.fingerprints[rows],
+        "keys": spell_fingerprints(reviewed.fingerprints.lasting_keys[rows]),
+        "given": data.names(data.y[rows]).tolist(),
         "labels": [decision.label for decision in decisions],
         "samples": [decision.sample for decision in decisions],
         "withdrawn": [decision.withdrawn for decision in decisions],
         "stale": [decision.stale for decision in decisions],
         "times": [decision.time for decision in decisions],
         "made_for": str(reviewed.label_summary),
+        "data": digest,
         "undated": {name: list(labels.items()) for name, labels in verified.undated.items()},
     }
     write_json(path, schemas.VERIFIED, content)
 
 
-def load_verified(path: Path, data: Dataset) -> Verified:
-    """Reads the decisions for the folder's own data, whose rows cannot have moved."""
-    stored = _read(path, data)
+def load_verified(path: Path, reviewed: ReviewedData, digest: str) -> Verified:
+    """Reads the folder's own decisions, which may have been made on an earlier version of its data.
+
+    Those are then stale: they still hold for their rows, but are no sample of today's labels.
+    """
+    stored = _read(path, reviewed.data)
+    summary = LabelSummary.parse(stored["made_for"]) if stored["made_for"] else None
+    is_outdated = summary is not None and summary.version != reviewed.label_summary.version
+    has_same_rows = stored["data"] in (digest, None)  # Earlier releases took no other rows.
+    todays_rows = stored["rows"] if has_same_rows else _todays_rows(stored, reviewed)
+    row_of_stored_row = dict(zip(stored["rows"], todays_rows, strict=True))
+
     decisions = {}
-    for place, row in enumerate(stored["rows"]):
-        decisions[row] = Decision(
+    lost_ids = []
+    for place, row in enumerate(row_of_stored_row.values()):
+        decision = Decision(
             label=stored["labels"][place],
-            sample=Sample(stored["samples"][place]),
+            sample=Sample.CHOSEN if is_outdated else Sample(stored["samples"][place]),
             withdrawn=stored["withdrawn"][place],
-            stale=stored["stale"][place],
+            stale=is_outdated or stored["stale"][place],
             time=stored["times"][place],
         )
-    undated = {name: dict(labels) for name, labels in stored["undated"].items()}
-    return Verified(decisions, undated=undated)
+        if row is not None:
+            decisions[row] = decision
+        elif not decision.withdrawn:
+            lost_ids.append(stored["ids"][place])
+
+    undated: dict[str, dict[int, str | None]] = {}
+    for name, labels in stored["undated"].items():
+        undated[name] = {}
+        for stored_row, label in labels:
+            row = row_of_stored_row.get(stored_row)
+            if row is not None:
+                undated[name][row] = label
+
+    warnings = []
+    if lost_ids:
+        warnings.append(
+            f"{len(lost_ids):,} earlier decisions no longer apply, since their rows are gone or "
+            f"have been edited. They had the ids {listing(lost_ids, 5)}, and are kept with the "
+            "earlier audit."
+        )
+    return Verified(decisions, warnings=warnings, undated=undated)
+
+
+def _todays_rows(stored: Content, reviewed: ReviewedData) -> list[int | None]:
+    """Returns the row of each stored decision, or None if it no longer has one.
+
+    A label that is neither the one that was checked nor the person's answer has been edited since,
+    and that edit is the later word.
+    """
+    data = reviewed.data
+    all_keys = pd.Index(spell_fingerprints(reviewed.fingerprints.lasting_keys))
+    rows = all_keys.get_indexer(stored["keys"])
+    todays_labels = data.names(data.y[rows])
+
+    todays_rows = []
+    checks = zip(rows.tolist(), todays_labels, stored["given"], stored["labels"], strict=True)
+    for row, todays_label, given, answer in checks:
+        corrected = None if answer == NO_CLASS_CELL else answer
+        is_unedited = todays_label == given or (answer is not None and todays_label == corrected)
+        is_usable = answer in (None, todays_label) or as_label(data.task, answer) == answer
+        todays_rows.append(row if row >= 0 and is_unedited and is_usable else None)
+    return todays_rows
+
+
+def as_label(task: Task, name: object) -> str | None:
+    """Returns the task's spelling of a label that a program wrote, or None if it is no label."""
+    if name == task.no_label:
+        return task.no_label
+    if not isinstance(name, str):
+        return None
+    try:
+        [label] = task.read_typed("", [name], are_plain=True)
+    except InputError:
+        return None
+    return label
 
 
 def stored_as_table(path: Path, data: Dataset) -> pd.DataFrame:
@@ -67,11 +139,11 @@ def stored_as_table(path: Path, data: Dataset) -> pd.DataFrame:
     labels = pd.Series(stored["labels"], dtype=object)
     samples = pd.Series(stored["samples"])
     is_withdrawn = np.array(stored["withdrawn"])
-    is_random = samples != Sample.CHOSEN
+    is_random = samples.isin([Sample.CLAIMED, Sample.RANDOM])
     is_skipped = labels.isna()
     sample_cells = np.select(  # The first condition that holds gives the cell.
-        [is_withdrawn, is_random, is_skipped],
-        ["withdrawn", "random", "skipped"],
+        [is_withdrawn, is_random, is_skipped, samples == Sample.QUEUE],
+        ["withdrawn", "random", "skipped", "queue"],
         default="chosen",
     )
     table = pd.DataFrame(

@@ -32,6 +32,11 @@ class Crowd(NamedTuple):
         """
         return values.reshape(-1, self.items)
 
+    def log_posterior(self) -> np.ndarray:
+        """Returns [N, I, C]: the log probability that each answer is its item's true one."""
+        _, _, answers = self.ballots.shape
+        return self.fitted.log_posterior.reshape(-1, self.items, answers)
+
     def consensus(self) -> np.ndarray:
         """Returns [N, I]: each item's most probable answer."""
         return self.by_row(self.fitted.log_posterior.argmax(1))
@@ -106,39 +111,40 @@ def fit_crowd(ballots: Ballots, logits: np.ndarray | None, checked_answers: np.n
     return Crowd(ballots, fitted, items=checked_answers.shape[1])
 
 
-def score_votes(crowd: Crowd, answers: np.ndarray, is_unknown: np.ndarray | None) -> Evidence:
+def score_answers(
+    log_posterior: np.ndarray, answers: np.ndarray, is_unknown: np.ndarray | None
+) -> Evidence:
     """Returns the evidence against labels [N, I]. Its suggestions are answers [N, I] too.
 
+    `log_posterior` [N, I, C] is that of each item's true answer, such as the annotators' model's.
     `is_unknown` [N, I] marks the items that a label leaves unknown. Those have the answer 0, and
     no vote can make that wrong.
     """
     is_labelled = answers[:, 0] >= 0
-    labels = answers.ravel()
-    log_posterior = crowd.fitted.log_posterior
+    _, items, answer_count = log_posterior.shape
     if is_unknown is not None:
         surely_answer_0 = [0.0, -np.inf]  # As log probabilities of a tag's two answers.
-        log_posterior = np.where(is_unknown.reshape(-1, 1), surely_answer_0, log_posterior)
+        log_posterior = np.where(is_unknown[..., None], surely_answer_0, log_posterior)
 
     def log_probability(item_answers: np.ndarray) -> np.ndarray:
-        """Returns [N]: the log probability that all of a row's answers [N * I] are right."""
-        of_items = log_posterior[np.arange(len(item_answers)), item_answers]
-        return crowd.by_row(of_items).sum(1)
+        """Returns [N]: the log probability that all of a row's answers [N, I] are right."""
+        of_items = np.take_along_axis(log_posterior, item_answers[..., None], axis=-1)
+        return of_items.sum((1, 2))
 
-    log_right = log_probability(labels).clip(-50, -1e-20)  # The bounds keep the log odds finite.
+    log_right = log_probability(answers).clip(-50, -1e-20)  # The bounds keep the log odds finite.
     p_wrong = -np.expm1(log_right)  # 1 - exp(log_right), with no loss of precision.
     log_odds = np.log(p_wrong) - log_right
-    consensus = log_posterior.argmax(1)
-    agrees = np.all(crowd.by_row(consensus == labels), axis=1)
+    consensus = log_posterior.argmax(-1)
+    agrees = np.all(consensus == answers, axis=1)
 
     # The suggestion is the consensus. Where that is the label, its least sure item is changed.
-    is_label = labels[:, None] == np.arange(log_posterior.shape[1])  # [N * I, C], one-hot.
+    is_label = answers[..., None] == np.arange(answer_count)  # [N, I, C], one-hot.
     log_others = np.where(is_label, -np.inf, log_posterior)
-    log_best_other = log_others.max(1)  # [N * I]
-    least_sure_item = crowd.by_row(log_best_other).argmax(1)
-    is_least_sure = least_sure_item[:, None] == np.arange(crowd.items)  # [N, I], one-hot.
+    log_best_other = log_others.max(-1)  # [N, I]
+    is_least_sure = log_best_other.argmax(1, keepdims=True) == np.arange(items)  # [N, I], one-hot.
     has_other_answer = np.isfinite(log_best_other)
-    is_changed = (agrees[:, None] & is_least_sure).ravel() & has_other_answer
-    suggestion = np.where(is_changed, log_others.argmax(1), consensus)
+    is_changed = agrees[:, None] & is_least_sure & has_other_answer
+    suggestion = np.where(is_changed, log_others.argmax(-1), consensus)
 
     # A suggestion's probability is conditional on a wrong label, or on nothing if there is none.
     log_wrong = log_odds + log_right
@@ -146,9 +152,9 @@ def score_votes(crowd: Crowd, answers: np.ndarray, is_unknown: np.ndarray | None
     p_suggestion = np.exp(log_probability(suggestion) - log_wrong_or_missing)
     return Evidence(
         log_odds=log_odds,
-        suggestion=crowd.by_row(suggestion),
+        suggestion=suggestion,
         p_suggestion=p_suggestion.clip(0, 1),
-        share=float(scipy.special.expit(log_odds[is_labelled]).mean()),
+        share=float(p_wrong[is_labelled].sum() / max(is_labelled.sum(), 1)),
         informative=True,
         agrees=agrees,
     )

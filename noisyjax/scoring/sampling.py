@@ -1,7 +1,9 @@
-"""What a random sample of checked rows proves about the other rows. No model enters these bounds.
+"""What checked rows prove about the other rows. No model can make these bounds false.
 
-Rows are drawn without replacement, so the count in a sample is hypergeometric. Inverting its tails
-gives exact bounds, which are Clopper and Pearson's for a finite population.
+There are two ways to check rows at random. The queue's draws are one, and `sequential.py` has their
+bounds. The other is a sample whose size was fixed beforehand, in which all rows are equally likely.
+Its count is hypergeometric, and inverting the tails gives exact bounds, which are Clopper and
+Pearson's for a finite population.
 """
 
 import bisect
@@ -12,6 +14,7 @@ import numpy as np
 import scipy
 
 from noisyjax.scoring.assumptions import LEVEL
+from noisyjax.scoring.sequential import Draws, error_bounds
 
 SAMPLE_ROWS = 500  # The length of the random sample that is handed out.
 _RISK = (1 - LEVEL) / 2  # The chance that the truth lies beyond one end of an interval.
@@ -24,6 +27,7 @@ class Checks(NamedTuple):
     wrong: np.ndarray  # The row has a label, and the person gave another.
     skipped: np.ndarray  # The person saw the row, and left it undecided.
     random: np.ndarray  # The row is in a random sample of the present labels, decided or not.
+    queued: np.ndarray  # The row was handed out by the queue for the present labels.
 
     @property
     def seen(self) -> np.ndarray:
@@ -36,6 +40,7 @@ class Orders(NamedTuple):
 
     sample: np.ndarray  # The labelled rows. Any first part of them is a random sample.
     spot_checks: np.ndarray  # All rows.
+    clocks: np.ndarray  # [N] standard exponential numbers, from which the queue's draws follow.
 
 
 class Review(NamedTuple):
@@ -44,8 +49,18 @@ class Review(NamedTuple):
     checks: Checks
     labels: np.ndarray  # [N], the label that the person gave, or None.
     weights: np.ndarray  # [N], how much a row counts in calibrating the odds of the others.
+    teaches: np.ndarray  # [N] bool, the decided rows from which a model may learn.
     orders: Orders
     warnings: list[str]
+
+
+class ErrorBounds(NamedTuple):
+    """How many labels of some rows are wrong, including those that a person has found."""
+
+    found: int
+    fewest: int
+    most: int
+    is_bounded: bool  # Whether random checks limit `most`. If not, it counts every unchecked row.
 
 
 @functools.lru_cache(maxsize=1024)
@@ -81,30 +96,40 @@ def leading(rows: np.ndarray, seen: np.ndarray) -> np.ndarray:
     return rows[all_seen_so_far]
 
 
-def share_interval(ranking: np.ndarray, checks: Checks) -> tuple[float, float]:
-    """Returns bounds on the share of wrong labels among the rows of `ranking`.
+def bound_errors(ranking: np.ndarray, draws: Draws, checks: Checks) -> ErrorBounds:
+    """Returns 95% bounds on the number of wrong labels among the rows of `ranking`.
 
-    `ranking` lists the most suspect row first. The top suspects that were all seen are counted,
-    and the random rows speak for the rest. Other hand-picked rows are no fair sample, and only rule
-    out shares that they contradict. An undecided row may be right or wrong. With no random row, the
-    upper end is 1.
+    `ranking` lists the most suspect row first, and `draws` holds the same rows. Hand-picked rows
+    are no fair sample, and only rule out numbers that they contradict. An undecided row may be
+    right or wrong.
     """
     known_wrong = int(checks.wrong[ranking].sum())
     undecided = int(np.sum(~checks.decided[ranking]))
-    if undecided and not checks.random.any():
-        return known_wrong / len(ranking), 1.0
+    has_sample = checks.random[ranking].any()
+    has_draws = checks.queued[ranking].any()
+    risk = _RISK / 2 if has_sample and has_draws else _RISK  # Two sets of bounds share the risk.
 
+    bounds = [(known_wrong, known_wrong + undecided)]
+    if has_sample:
+        bounds.append(_bounds_from_sample(ranking, checks, risk))
+    if has_draws:
+        bounds.append(error_bounds(draws, checks.wrong, checks.decided, risk))
+    lower_bounds, upper_bounds = np.clip(bounds, known_wrong, known_wrong + undecided).T
+    # The two ends cross only if one of them is false. The interval then spans both.
+    fewest, most = sorted([int(lower_bounds.max()), int(upper_bounds.min())])
+    is_bounded = has_sample or undecided == 0 or most < known_wrong + undecided
+    return ErrorBounds(known_wrong, fewest, most, is_bounded=bool(is_bounded))
+
+
+def _bounds_from_sample(ranking: np.ndarray, checks: Checks, risk: float) -> tuple[int, int]:
+    """Counts the top suspects that were all seen, and lets the random rows speak for the rest."""
     top = leading(ranking, checks.seen)
     rest = ranking[len(top) :]
     sample = rest[checks.random[rest]]
     maybe_wrong = checks.wrong | ~checks.decided
-    fewest = fewest_in_population(len(rest), len(sample), checks.wrong[sample].sum(), _RISK)
-    most = most_in_population(len(rest), len(sample), maybe_wrong[sample].sum(), _RISK)
-    fewest_wrong = checks.wrong[top].sum() + fewest
-    most_wrong = maybe_wrong[top].sum() + most
-    possible_counts = np.clip([fewest_wrong, most_wrong], known_wrong, known_wrong + undecided)
-    low, high = possible_counts / len(ranking)
-    return float(low), float(high)
+    fewest = fewest_in_population(len(rest), len(sample), checks.wrong[sample].sum(), risk)
+    most = most_in_population(len(rest), len(sample), maybe_wrong[sample].sum(), risk)
+    return checks.wrong[top].sum() + fewest, maybe_wrong[top].sum() + most
 
 
 def widest_margin(population: int, sample: int) -> float:

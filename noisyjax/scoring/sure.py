@@ -1,17 +1,22 @@
 """Which suggestions are safe to apply unseen. Only a person's checks of others like them show it.
 
 Suggestions fall into groups of like ones. A group is sure if a random sample of it shows, by a
-lower confidence bound, that nine in ten of its unchecked suggestions are right.
+lower confidence bound, that nine in ten of its unchecked suggestions are right. That bound is
+looked at after every check, so it is one that holds at all sizes of the sample at once.
 """
 
+import bisect
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
 from noisyjax.scoring.assumptions import LEVEL, SURE
-from noisyjax.scoring.sampling import Checks, fewest_in_population, leading
+from noisyjax.scoring.sampling import Checks, leading
 
-SPOT_CHECKS = 60  # So many make a large group sure, even if one of their suggestions is wrong.
+SPOT_CHECKS = 60  # They are handed out in rounds of so many.
+# The Beta distribution of the share of right suggestions in a group that deserves to be sure.
+_GOOD_GROUP = (40, 0.7)
 _LIKELY = 0.9  # The model's probability from which suggestions form a group of their own.
 
 
@@ -42,6 +47,8 @@ class Certainty(NamedTuple):
     spot_checks: np.ndarray  # The rows to check next.
     covered: int  # The further suggestions that those could make sure.
     failures: list[tuple[int, int]]  # For each group that failed: right, and checked, suggestions.
+    # Whether they could, and are of labels so likely wrong that they can stand in for suspects.
+    are_likely_errors: bool = False
 
 
 class _Tally(NamedTuple):
@@ -55,11 +62,24 @@ class _Tally(NamedTuple):
 
     def is_sure(self) -> bool:
         """Tests whether, at the lower bound, enough of the unchecked suggestions are right."""
-        fewest_right = fewest_in_population(
-            self.size, self.sampled, self.right_in_sample, risk=1 - LEVEL
-        )
-        fewest_right_among_unchecked = fewest_right - self.maybe_right_among_seen
+        fewest_right_among_unchecked = self._fewest_right() - self.maybe_right_among_seen
         return fewest_right_among_unchecked >= SURE * self.unchecked
+
+    def _fewest_right(self) -> int:
+        """Returns a lower bound on the group's right suggestions.
+
+        A count is ruled out if the sample is twenty times as likely from a good group. By Ville's
+        inequality, that ever happens to the true count at most once in twenty.
+        """
+        p_if_good = scipy.stats.betabinom.pmf(self.right_in_sample, self.sampled, *_GOOD_GROUP)
+
+        def is_plausible(count: int) -> bool:
+            is_under_the_sample = count * self.sampled < self.right_in_sample * self.size
+            p = scipy.stats.hypergeom.pmf(self.right_in_sample, self.size, count, self.sampled)
+            return not is_under_the_sample or p > (1 - LEVEL) * p_if_good
+
+        # A binary search for the first count that is plausible.
+        return bisect.bisect_left(range(self.size), x=True, key=is_plausible)
 
     def after_right_checks(self, count: int) -> "_Tally":
         """Returns the tally that so many more checks would give if all confirmed the suggestion."""
@@ -107,6 +127,7 @@ def certify(
         spot_checks=next_group[:SPOT_CHECKS],
         covered=len(next_group) - SPOT_CHECKS,
         failures=failures,
+        are_likely_errors=bool(suggestions.groups()[0][next_group].all()),
     )
 
 

@@ -4,8 +4,9 @@
 
 The log odds come from the evidence. Before any row is checked, the slope is 1, and the shift makes
 the mean of p_wrong equal to the model's guess at the share (`with_share`). Once a person has
-checked some rows, both are fitted to those (`calibrated`), which get a p_wrong of 0 or 1
-themselves. A row is flagged above the cut that gives the best expected F1 (`best_cut`).
+checked some rows, the evidence has learned from those, and slope and shift are fitted to them
+(`calibrated`). They get a p_wrong of 0 or 1 themselves. A row is flagged above the cut that gives
+the best expected F1 (`best_cut`).
 
 Two results come from checked rows alone: the interval around the share, and the sure suggestions,
 which are those that are safe to apply unseen.
@@ -18,7 +19,8 @@ import scipy
 
 from noisyjax.scoring.calibration import best_cut, calibrated, with_share
 from noisyjax.scoring.evidence import Evidence
-from noisyjax.scoring.sampling import Review, share_interval
+from noisyjax.scoring.sampling import ErrorBounds, Review, bound_errors
+from noisyjax.scoring.sequential import Draws, draw
 from noisyjax.scoring.sure import Certainty, Suggestions, certify
 
 _CUT_WITH_VOTES = 0.5  # A label is flagged where the votes make it more likely wrong than right.
@@ -32,6 +34,7 @@ class AuditedRows(NamedTuple):
     classes: np.ndarray | None  # [N], each row's class or -1, if the labels are classes.
     change: np.ndarray  # [N], a number shared by the rows whose suggestion makes the same change.
     confirmed: np.ndarray  # [N] bool: a person gave the row the suggested label.
+    keeps_suggestion: np.ndarray  # [N] bool: learning from checked rows left it as it was.
     has_votes: bool = False
     is_majority_of_votes: bool = False  # The user gave only votes, and no labels.
 
@@ -45,9 +48,17 @@ class Verdict(NamedTuple):
     certainty: Certainty  # Its sure rows are those whose suggestion the default copy takes.
     cut: float  # Rows are flagged above this p_wrong.
     share: float  # The estimated share of wrong labels.
-    interval: tuple[float, float]
-    is_bounded: bool  # Whether checked rows give the interval an upper end.
+    bounds: ErrorBounds
+    draws: Draws
+    first_order: np.ndarray  # [N], as `order`, by the model alone.
     doubted_classes: np.ndarray  # The classes in which every label was over the cut.
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """The 95% interval of the share of wrong labels. With no random checks, it ends at 1."""
+        labelled_rows = len(self.draws.order)
+        high = self.bounds.most / labelled_rows if self.bounds.is_bounded else 1.0
+        return self.bounds.fewest / labelled_rows, high
 
 
 class _Flags(NamedTuple):
@@ -60,26 +71,26 @@ class _Flags(NamedTuple):
     doubted_classes: np.ndarray
 
 
-def reach_verdict(rows: AuditedRows, evidence: Evidence, review: Review) -> Verdict:
-    """Flags the rows by the model alone, and then again in the light of the checked rows."""
+def reach_verdict(rows: AuditedRows, first: Evidence, learned: Evidence, review: Review) -> Verdict:
+    """Flags the rows by the `first` evidence, and then by what was `learned` from checked rows."""
     is_labelled = rows.is_labelled
     checks = review.checks
 
-    model_log_odds = np.full(len(is_labelled), np.nan)
-    model_log_odds[is_labelled] = with_share(evidence.log_odds[is_labelled], evidence.share)
-    by_model = _flag(rows, evidence, model_log_odds)
+    first_log_odds = np.full(len(is_labelled), np.nan)
+    first_log_odds[is_labelled] = with_share(first.log_odds[is_labelled], first.share)
+    by_model = _flag(rows, first, first_log_odds)
 
-    ranking = by_model.order
-    labelled_ranking = ranking[is_labelled[ranking]]
-    low, high = share_interval(labelled_ranking, checks)
+    draws = draw(np.nan_to_num(by_model.p_wrong), review.orders.clocks, is_labelled)
+    labelled_ranking = by_model.order[is_labelled[by_model.order]]
+    bounds = bound_errors(labelled_ranking, draws, checks)
     log_odds = np.full(len(is_labelled), np.nan)
-    log_odds[is_labelled] = _log_odds_after_review(evidence, review, is_labelled, (low, high))
-    final = _flag(rows, evidence, log_odds, most_flags=round(high * is_labelled.sum()))
+    log_odds[is_labelled] = _log_odds_after_review(learned, review, is_labelled, bounds)
+    final = _flag(rows, learned, log_odds, most_flags=bounds.most)
 
     # Checks can only test suggestions that they had no part in choosing.
-    suggestions = _suggestions(rows, evidence, by_model)
+    suggestions = _suggestions(rows, first, by_model)
     certainty = certify(suggestions, checks, by_model.order, review.orders.spot_checks)
-    sure = certainty.sure & (final.flagged | ~is_labelled)
+    sure = certainty.sure & rows.keeps_suggestion & (final.flagged | ~is_labelled)
     if rows.is_majority_of_votes:  # The user gave no label that the consensus could spoil.
         sure |= final.flagged & ~checks.seen
 
@@ -90,16 +101,17 @@ def reach_verdict(rows: AuditedRows, evidence: Evidence, review: Review) -> Verd
         certainty=certainty._replace(sure=sure),
         cut=final.cut,
         share=float(scipy.special.expit(log_odds[is_labelled]).mean()),
-        interval=(low, high),
-        is_bounded=bool(checks.random.any() or checks.decided[is_labelled].all()),
+        bounds=bounds,
+        draws=draws,
+        first_order=by_model.order,
         doubted_classes=final.doubted_classes,
     )
 
 
 def _log_odds_after_review(
-    evidence: Evidence, review: Review, is_labelled: np.ndarray, interval: tuple[float, float]
+    evidence: Evidence, review: Review, is_labelled: np.ndarray, bounds: ErrorBounds
 ) -> np.ndarray:
-    """Returns the labelled rows' log odds, calibrated, and with a share within the interval.
+    """Returns the labelled rows' log odds, calibrated, and with a share within the bounds.
 
     A row that a person has decided gets +inf if its label is wrong, and -inf if it is right.
     """
@@ -109,10 +121,8 @@ def _log_odds_after_review(
     log_odds = calibrated(evidence.log_odds[is_labelled], evidence.share, wrong, weights)
 
     if undecided.any():
-        low, high = interval
         expected_errors = wrong.sum() + scipy.special.expit(log_odds[undecided]).sum()
-        row_count = len(wrong)
-        allowed_errors = np.clip(expected_errors, low * row_count, high * row_count)
+        allowed_errors = np.clip(expected_errors, bounds.fewest, bounds.most)
         if allowed_errors != expected_errors:
             undecided_share = (allowed_errors - wrong.sum()) / undecided.sum()
             log_odds[undecided] = with_share(log_odds[undecided], undecided_share)

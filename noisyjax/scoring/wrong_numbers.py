@@ -179,7 +179,7 @@ def _score_by_mixture(
     p_repair = np.where(may_repair, np.exp(log_shifted.max(0) - log_wrong), 0)
     is_repair = p_repair > 0.5
     likeliest_shift = _SHIFTS[log_shifted.argmax(0)]
-    suggestion = _rounded_like(expected, labels[rows]).astype(float)
+    suggestion = rounded_like(expected, labels[rows]).astype(float)
     repaired = labels[is_repair] / likeliest_shift[is_repair]
     suggestion[is_repair] = _without_rounding_error(repaired)
 
@@ -387,7 +387,7 @@ def _ranks(values: np.ndarray) -> np.ndarray:
     return scipy.stats.rankdata(values)[:, None] / len(values)
 
 
-def _rounded_like(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def rounded_like(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Returns the values within the labels' range, and to as many decimals as the labels have."""
     values = values.clip(labels.min(), labels.max())
     for decimals in range(_MOST_DIGITS):

@@ -84,6 +84,12 @@ class Outputs:
             self._hashes[name] = [present_hash]
         self._save_hashes()
 
+    def protect(self, path: Path) -> None:
+        """Never replaces the output at this path, if it is one, since it is now the job's input."""
+        for name in list(self._hashes):
+            if (self._folder / name).resolve() == path.resolve():
+                del self._hashes[name]
+
     def _move_in(self, staged: dict[str, Path], outdating: Collection[str], trash: Path) -> None:
         """Moves the staged outputs into the folder, and those that they replace into `trash`."""
         moves = []

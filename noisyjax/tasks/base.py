@@ -21,6 +21,9 @@ from jax import Array
 from noisyjax.core.ambiguity import TopTwo
 from noisyjax.errors import InputError
 from noisyjax.scoring.evidence import Evidence, Predictions
+from noisyjax.scoring.learning.errors import ErrorModel
+from noisyjax.scoring.learning.teaching import ReviewModel
+from noisyjax.scoring.learning.true_answers import AnswerModel
 from noisyjax.tasks.cells import LabelCells, LabelColumn
 from noisyjax.tasks.learners import DefaultLearners, Learner
 from noisyjax.tasks.spellings import match_classes
@@ -143,6 +146,9 @@ class Voting(Protocol):
 
     def values_of(self, answers: np.ndarray) -> np.ndarray:
         """Returns the values of the labels that have these answers [n, I]."""
+
+    def by_answer(self, predicted: np.ndarray) -> np.ndarray:
+        """Turns a model's probabilities [N, outputs] into those of the answers, [N, I, C]."""
 
     def logits_from_features(
         self, predictions: Predictions, labels: RowLabels
@@ -395,6 +401,31 @@ class Task(abc.ABC):
     def score(self, predictions: Predictions, labels: RowLabels) -> Evidence:
         """Applies the task's model of errors. The suggestions in the evidence are values."""
 
+    def review_model(
+        self, prior: Evidence, labels: RowLabels, features: np.ndarray, expected: np.ndarray | None
+    ) -> ReviewModel:
+        """Returns the model that learns from checked rows.
+
+        Args:
+            prior: The evidence that it corrects, from `as_prior`.
+            labels: The labels of the N rows.
+            features: [N, D], with a mean length of about 1.
+            expected: [N, I, C], the probabilities of the answers, if the task has a `voting`.
+        """
+        voting = self.voting
+        if voting is None or expected is None:
+            return ErrorModel(prior=prior, features=features)
+        names_then_none = np.array([*self.names, None], object)
+        return AnswerModel(
+            prior=prior,
+            expected=expected,
+            label_answers=voting.answers_of(names_then_none)[labels.y],  # y = -1 takes the last.
+            is_unknown=labels.unknown,
+            features=features,
+            answers_of=voting.answers_of,
+            values_of=voting.values_of,
+        )
+
     @property
     def voting(self) -> Voting | None:
         """How votes bear on the labels, or None if the task takes no votes."""
@@ -444,6 +475,10 @@ class Task(abc.ABC):
         The figures by class or tag are counted from them. By default both are empty.
         """
         return np.zeros(0, int), np.zeros(0, int)
+
+    def has_output(self, values: np.ndarray, output: int) -> np.ndarray:
+        """Returns [n] bool: the labels, given as values, that have this class or tag."""
+        return np.zeros(len(values), bool)
 
     def show(self, label: Any) -> str:
         """Returns one of the `typed_labels` as the user's own column would write it."""

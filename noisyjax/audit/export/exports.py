@@ -11,9 +11,9 @@ from noisyjax.audit.audit_result import CORRECTIONS, AuditResult, Corrections
 from noisyjax.audit.export.corrected import corrected_table, write_copy
 from noisyjax.audit.export.final_model import train_final_model
 from noisyjax.audit.export.tree import check_tree, write_tree
-from noisyjax.audit.findings import Findings
 from noisyjax.audit.predicting.estimators import is_estimator
 from noisyjax.audit.predicting.plan import PredictionPlan
+from noisyjax.audit.reviewing import Findings
 from noisyjax.data.dataset import Dataset
 from noisyjax.errors import InputError, check_choice
 from noisyjax.fitting.options import ExecutionOptions
@@ -23,12 +23,12 @@ from noisyjax.storage.spreadsheet import write_csv
 class Exports(NamedTuple):
     """The arguments of `run_audit` that ask for exports. They are checked before any training."""
 
-    corrections: Corrections
-    save_corrected: bool
-    corrected_folder: Path | None
-    save_model: bool
-    before_correcting: Callable[[AuditResult], object] | None
-    votes: object  # With no data file, the file of votes is copied, with the consensus added.
+    corrections: Corrections = "sure"
+    save_corrected: bool = False
+    corrected_folder: Path | None = None
+    save_model: bool = False
+    before_correcting: Callable[[AuditResult], object] | None = None
+    votes: object = None  # With no data file, the file of votes is copied, with the consensus.
 
     def check(self, out: Path | None, model: object, probabilities: object) -> None:
         """Refuses what the other settings rule out."""
@@ -66,7 +66,7 @@ class Exports(NamedTuple):
         if self.before_correcting and (self.save_corrected or self.corrected_folder):
             self.before_correcting(result)
         if self.save_corrected and folder:
-            self._write_corrected(result, data, folder)
+            self.write_corrected(result, data, folder)
         if self.save_model and folder and plan.crossfit:
             model = train_final_model(plan, result, findings, execution)
             with folder.outputs.together() as stage:
@@ -74,7 +74,8 @@ class Exports(NamedTuple):
         if self.corrected_folder:
             write_tree(self.corrected_folder, data, result, self.corrections)
 
-    def _write_corrected(self, result: AuditResult, data: Dataset, folder: AuditFolder) -> None:
+    def write_corrected(self, result: AuditResult, data: Dataset, folder: AuditFolder) -> None:
+        """Writes the corrected table, the copy of the data's own file, and the list of changes."""
         corrected = result.corrected(self.corrections)
         changes = result.changes(self.corrections)
         with folder.outputs.together() as stage:

@@ -6,10 +6,10 @@ import functools
 import numpy as np
 
 from noisyjax.audit.audit_result import AuditResult
-from noisyjax.audit.findings import Findings
 from noisyjax.audit.leaving_out import rows_to_leave_out
 from noisyjax.audit.predicting.crossfit import CrossFit, job_and_method
 from noisyjax.audit.predicting.plan import PredictionPlan
+from noisyjax.audit.reviewing import Findings
 from noisyjax.errors import InputError
 from noisyjax.fitting.fit import fit
 from noisyjax.fitting.job import Job

@@ -29,6 +29,9 @@ def to_version_2(verified: Content) -> Content:
         "times": [0.0] * count,
         "ids": None,
         "fingerprints": None,
+        "keys": None,
+        "given": None,
+        "data": None,
         "made_for": None,
         "undated": {},
     }

@@ -263,6 +263,9 @@ class Classes(Task):
         rows = np.flatnonzero(y != UNLABELLED)
         return rows, y[rows]
 
+    def has_output(self, values: np.ndarray, output: int) -> np.ndarray:
+        return values == output
+
     def page_data(self) -> dict[str, Any]:
         return super().page_data() | {"classes": self.names}
 
@@ -321,6 +324,9 @@ class ClassVoting:
 
     def values_of(self, answers: np.ndarray) -> np.ndarray:
         return answers[:, 0]  # A label has one answer, which is its class's number.
+
+    def by_answer(self, predicted: np.ndarray) -> np.ndarray:
+        return predicted[:, None]
 
     def logits_from_features(
         self, predictions: Predictions, labels: RowLabels

@@ -13,6 +13,7 @@ from jax import Array
 
 from noisyjax.errors import InputError
 from noisyjax.scoring.evidence import Evidence, Predictions
+from noisyjax.scoring.learning.errors import NumberModel
 from noisyjax.scoring.wrong_numbers import score_numbers
 from noisyjax.tasks import learners
 from noisyjax.tasks.base import (
@@ -256,6 +257,12 @@ class Numbers(Task):
         values = np.where(labels.is_labelled, self.values[labels.y], np.nan)
         return score_numbers(predictions, values, labels.source)
 
+    def review_model(
+        self, prior: Evidence, labels: RowLabels, features: np.ndarray, expected: np.ndarray | None
+    ) -> NumberModel:
+        values = np.where(labels.is_labelled, self.values[labels.y], np.nan)
+        return NumberModel(prior, values, features)
+
     def magnitudes(self, y: np.ndarray) -> np.ndarray:
         return np.where(y == UNLABELLED, np.nan, abs(self.values[y]))
 
@@ -269,8 +276,8 @@ class Numbers(Task):
                 shown[key] = self.show(row[key])
         if row["predicted"]:  # The suggestion is the model's prediction, and no exact repair.
             shown["suggested_label"] = f"predicted: {shown['suggested_label']}"
-        low = self.form.write(f"{row['expected_low']:.4g}")
-        high = self.form.write(f"{row['expected_high']:.4g}")
+        low = self.show(float(f"{row['expected_low']:.4g}"))  # To four digits, with no exponent.
+        high = self.show(float(f"{row['expected_high']:.4g}"))
         return shown | {"expected": f"{low} to {high}"}
 
     def page_data(self) -> dict[str, Any]:

@@ -331,9 +331,17 @@ class Tags(Task):
         rows, tags = np.nonzero(has_tag)
         return rows, tags
 
+    def has_output(self, values: np.ndarray, output: int) -> np.ndarray:
+        return values[:, output].astype(bool)
+
     def show_row(self, row: Mapping[str, Any]) -> dict[str, str]:
-        """Returns the words that the page shows in place of an empty set of tags."""
-        return {key: NO_TAGS_CELL for key in ("given_label", "suggested_label") if not row[key]}
+        """Returns the label's tags, and in place of the suggested ones only those that change."""
+        given = row["given_label"]
+        shown = {"given_label": ", ".join(tags_in(given)) or NO_TAGS_CELL}
+        removed, added = self.change(given, row["suggested_label"])
+        changes = [f"add {tag}" for tag in tags_in(added)]
+        changes += [f"remove {tag}" for tag in tags_in(removed)]
+        return shown | {"suggested_label": ", ".join(changes) or shown["given_label"]}
 
     def page_data(self) -> dict[str, Any]:
         return super().page_data() | {"classes": self.tags}
@@ -395,6 +403,10 @@ class TagVoting:
 
     def values_of(self, answers: np.ndarray) -> np.ndarray:
         return answers == YES
+
+    def by_answer(self, predicted: np.ndarray) -> np.ndarray:
+        present = predicted.clip(0, 1)  # A forest's mean may be a rounding error outside.
+        return np.stack([1 - present, present], axis=-1)
 
     def logits_from_features(
         self, predictions: Predictions, labels: RowLabels

@@ -1,6 +1,6 @@
 // One example as the reader sees it: its picture, text or cells, its votes, and typical examples.
-// A blind card, as in the random sample, gives no hint of the model's opinion.
-import { NONE, SKIP } from "./decisions.js";
+// Every card is alike, so that none shows what the model thinks or why the row is in the queue.
+import { NONE, SKIP } from "./choices.js";
 import { $, bold, data, element } from "./dom.js";
 import { task } from "./tasks.js";
 
@@ -25,28 +25,32 @@ const picture = (row) => element("img", { src: row.picture, alt: row.id, title: 
 const quotation = (text) => element("blockquote", { dir: "auto" }, text);
 const quietLine = (text) => element("p", { className: "quiet" }, text);
 
-// `row` is undefined if the page does not hold that row's content.
 export function thumbnail(row) {
-  if (row?.picture) return picture(row);
-  const text = row?.text ?? row?.cells?.join(", ") ?? "";
+  if (row.picture) return picture(row);
+  const text = row.text ?? row.cells?.join(", ") ?? "";
   return element("span", { className: "quiet", dir: "auto" }, text.slice(0, THUMBNAIL_CHARACTERS));
 }
 
-// Returns a {title, rows} of typical examples for the given label, and one for the suggestion.
-function typicalGroups(row, blind) {
-  const labels = blind ? [row.given] : [row.given, row.suggested];
+// Returns the example's picture or text, for a dialog that covers its card.
+export function reminder(row) {
+  if (row.picture) return [picture(row)];
+  return hasText(row) ? [quotation(row.text)] : [];
+}
+
+// Returns a {title, rows} of typical examples for the given label, and one for the other.
+function typicalGroups(row) {
   const groups = [];
-  for (const label of labels.filter((label) => typicalRows.has(label))) {
-    const rows = typicalRows.get(label).map((place) => data.rows[place]);
-    groups.push({ title: `typical ${nameOf(label)}`, rows: rows.filter((other) => other !== row) });
+  for (const label of [row.given, row.suggested].filter((label) => typicalRows.has(label))) {
+    const rows = typicalRows.get(label).filter((other) => other.key !== row.key);
+    groups.push({ title: `typical ${nameOf(label)}`, rows });
   }
   return groups;
 }
 
 // Returns a table with a line for each column of the data, which compares the row with `groups`.
 // Where there is room, its lines are dealt out to several tables that stand side by side.
-function cellTables(row, groups, blind) {
-  const order = row.order && !blind ? row.order : [...data.columns.keys()];
+function cellTables(row, groups) {
+  const order = row.order ?? [...data.columns.keys()];
   const roomForTables = Math.max(Math.floor($("review-view").clientWidth / TABLE_PIXELS), 1);
   const isLong = !hasText(row) && order.length > MAX_UNSPLIT_LINES;
   const tableCount = isLong ? roomForTables : 1;
@@ -57,10 +61,9 @@ function cellTables(row, groups, blind) {
     if (rows.length > 0) shownGroups.push({ title, rows: rows.slice(0, rowsPerGroup) });
   }
   const shownRows = shownGroups.flatMap((group) => group.rows);
-  const lines = order.map((column, rank) => {
+  const lines = order.map((column) => {
     const cells = shownRows.map((shown) => element("td", { dir: "auto" }, shown.cells[column]));
-    const className = !blind && rank < row.boldCells ? "against-label" : "";
-    return element("tr", { className }, element("th", {}, data.columns[column]), ...cells);
+    return element("tr", {}, element("th", {}, data.columns[column]), ...cells);
   });
 
   const tables = [];
@@ -104,12 +107,12 @@ function typicalExamples(groups, rowsPerGroup) {
 }
 
 // Returns the elements that show the example.
-export function card(row, blind) {
-  const groups = typicalGroups(row, blind);
+export function card(row) {
+  const groups = typicalGroups(row);
   const details = [];
   if (hasText(row)) details.push(quotation(row.text));
   if (row.votes) details.push(voteList(row));
-  if (data.columns.length > 0) details.push(cellTables(row, hasText(row) ? [] : groups, blind));
+  if (data.columns.length > 0) details.push(cellTables(row, hasText(row) ? [] : groups));
 
   const parts = [];
   if (row.picture) parts.push(element("div", { className: "subject" }, picture(row)));
@@ -122,16 +125,10 @@ export function card(row, blind) {
   return parts;
 }
 
-function modelOpinion(row) {
-  const hasPWrong = row.p >= 0;
-  return task.opinion(row, hasPWrong ? ` (p_wrong ${row.p.toFixed(2)}).` : ".");
-}
-
 // Returns the pieces of the sentence above the example.
-export function caption(row, blind, decision) {
+export function caption(row, decision) {
   const words = row.given === null ? ["No label."] : ["Labelled ", bold(nameOf(row.given)), "."];
   if (row.unknown?.length) words.push(` Unknown until you tick them: ${row.unknown.join(", ")}.`);
-  if (!blind) words.push(...modelOpinion(row));
   if (decision?.choice === SKIP) words.push(" You skipped it.");
   else if (decision) words.push(" You chose ", bold(nameOf(decision.choice)), ".");
   return words;

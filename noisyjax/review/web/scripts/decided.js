@@ -1,11 +1,12 @@
 // The list of the decisions made, the latest first.
 import { nameOf, thumbnail } from "./card.js";
-import { idsOf, WITHDRAWN } from "./decisions.js";
-import { $, bold, data, element, onSingleClick } from "./dom.js";
+import { WITHDRAWN } from "./choices.js";
+import { source } from "./decisions.js";
+import { $, bold, element, onSingleClick } from "./dom.js";
 import { pickLabel } from "./picker.js";
 
 const LISTED_AT_ONCE = 100;
-const rowOfKey = new Map(Object.values(data.rows).map((row) => [row.key, row]));
+const listedRows = new Map(); // By their keys.
 let listedCount = LISTED_AT_ONCE;
 
 // Returns the words that stand before the choice.
@@ -14,34 +15,38 @@ function changeInWords(given, choice) {
   return given === choice ? "kept " : `${nameOf(given)} → `;
 }
 
-function decisionItem(key, { choice, isFiled }, onChange) {
-  const row = rowOfKey.get(key); // Undefined if the page does not hold that row's content.
-  const id = row?.id ?? idsOf.get(key)[0];
-  const given = row?.given ?? null;
+function decisionItem(row, { choice, isFiled }, onChange) {
   const description = element(
     "span",
     { className: "what" },
-    element("span", { className: "quiet" }, id, isFiled ? " (verified)" : ""),
+    element("span", { className: "quiet" }, row.id, isFiled ? " (verified)" : ""),
     element("br", {}),
-    changeInWords(given, choice),
+    changeInWords(row.given, choice),
     bold(nameOf(choice)),
   );
-  const button = (text) => element("button", { type: "button", ariaLabel: `${text} ${id}` }, text);
+  const button = (text) =>
+    element("button", { type: "button", ariaLabel: `${text} ${row.id}` }, text);
   const change = onSingleClick(button("Change"), () =>
-    pickLabel(choice, given, (picked) => onChange([key], picked)),
+    pickLabel(choice, row, (picked) => onChange([row.key], picked)),
   );
-  const remove = onSingleClick(button("Remove"), () => onChange([key], WITHDRAWN));
+  const remove = onSingleClick(button("Remove"), () => onChange([row.key], WITHDRAWN));
   return element("li", {}, description, thumbnail(row), change, remove);
 }
 
-// `onChange(keys, choice)` must record a decision, and draw the page again.
-export function drawDecided(decisions, onChange) {
+export function listMore() {
+  listedCount += LISTED_AT_ONCE;
+}
+
+// `onChange(keys, choice)` must keep a decision, and draw the page again.
+export async function drawDecided(decisions, onChange) {
   const latest = [...decisions].reverse().slice(0, listedCount);
-  const items = latest.map(([key, decision]) => decisionItem(key, decision, onChange));
+  const missingKeys = latest.map(([key]) => key).filter((key) => !listedRows.has(key));
+  if (missingKeys.length > 0) {
+    for (const row of await source.cards(missingKeys)) listedRows.set(row.key, row);
+  }
+  const items = latest.map(([key, decision]) =>
+    decisionItem(listedRows.get(key), decision, onChange),
+  );
   $("review-list").replaceChildren(...items);
   $("review-more").hidden = decisions.size <= listedCount;
-  $("review-more").onclick = () => {
-    listedCount += LISTED_AT_ONCE;
-    drawDecided(decisions, onChange);
-  };
 }

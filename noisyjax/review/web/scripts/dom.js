@@ -3,6 +3,11 @@
 export const $ = (id) => document.getElementById(id);
 export const data = JSON.parse($("review-data").textContent);
 
+// The filters of the queue. Any other is the place of a class or tag in `data.classes`, as text.
+export const NO_FILTER = "";
+export const GAPS = "gaps"; // The rows with no label.
+export const NEW_ROWS = "new";
+
 export const tagsIn = (label) => (label ? label.split(";") : []);
 
 // Searches names for typed text. Returns `all` that hold the text, the closest first, and the `best`

@@ -2,8 +2,8 @@
 // page's counterpart of storage/migrate/, and the only script that knows an older record.
 import { data } from "./dom.js";
 
-// Returns the version of the labels from which a record's random sample was drawn.
-export const sampledVersion = (blind) => blind.version ?? data.version;
+// Returns whether the row was judged in that page's random sample of these very rows.
+export const wasInRandomSample = (record) => record.blind?.population === data.population;
 
 // Returns the record with its number as it would be read today, or null if that cannot be known.
 // Release 0.3.0 read 1.411 € as 1.411, and left rounding errors in per cents.

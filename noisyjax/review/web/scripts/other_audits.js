@@ -1,8 +1,9 @@
 // Decisions on the same examples that this browser holds from other audits. They may answer another
 // question, so the page offers them to the reader, and uses none unasked.
-import { decisionOn, idsOf, isLabel, NONE } from "./decisions.js";
+import { isLabel, NONE } from "./choices.js";
 import { data } from "./dom.js";
 import { upgradeRecord } from "./migrate.js";
+import { idsOf, recordedDecision } from "./records.js";
 import {
   readRecord,
   recall,
@@ -25,7 +26,7 @@ function isValidHere(choice) {
 function usableRecords(question, newerThan) {
   const usable = [];
   for (const key of recordedKeys(question)) {
-    if (!idsOf.has(key) || isLabel(decisionOn(key)?.choice)) continue;
+    if (!idsOf.has(key) || isLabel(recordedDecision(key)?.choice)) continue;
     const record = upgradeRecord(readRecord(key, question));
     if (isValidHere(record?.choice) && record.at > newerThan) usable.push({ key, record });
   }
@@ -50,9 +51,8 @@ export function answerOffer(isAccepted) {
   let latestTime = 0;
   for (const { key, record } of offer.records) {
     latestTime = Math.max(latestTime, record.at);
-    if (!isAccepted) continue;
-    const blind = record.blind?.version === data.version ? record.blind : undefined;
-    writeRecord(key, { ...record, blind });
+    // It may be of other labels, and so is no part of a sample of these.
+    if (isAccepted) writeRecord(key, { ...record, blind: undefined });
   }
   remember(ASKED_ITEM, { ...recall(ASKED_ITEM), [offer.id]: latestTime });
 }

@@ -1,6 +1,6 @@
 // The dialog in which any class can be chosen, by a click or by typing.
-import { nameOf } from "./card.js";
-import { NONE } from "./decisions.js";
+import { nameOf, reminder } from "./card.js";
+import { NONE } from "./choices.js";
 import { $, data, element, onSingleClick, searchNames } from "./dom.js";
 import { editLabel } from "./editor.js";
 import { task } from "./tasks.js";
@@ -32,10 +32,11 @@ function listClasses() {
 }
 
 // Opens the dialog that suits the task, and calls `onPick` with the choice. Tags or a number start
-// from the person's earlier choice, and else from the given label.
-export function pickLabel(earlierChoice, given, onPick) {
+// from the person's earlier choice, and else from the row's label.
+export function pickLabel(earlierChoice, row, onPick) {
   if (task.dialog !== "picker") {
-    const current = typeof earlierChoice === "string" ? earlierChoice : given;
+    const current = typeof earlierChoice === "string" ? earlierChoice : row.given;
+    $("review-reminder").replaceChildren(...reminder(row));
     editLabel(current ?? "", onPick);
     return;
   }

@@ -1,75 +1,64 @@
 // The review: which row is showing, and what each button and key does.
 import { caption, card } from "./card.js";
-import { drawDecided } from "./decided.js";
+import { SKIP, WITHDRAWN } from "./choices.js";
+import { drawDecided, listMore } from "./decided.js";
+import { canUndo, decide, source, undo } from "./decisions.js";
+import { $, data, element, GAPS, NEW_ROWS, NO_FILTER, onSingleClick } from "./dom.js";
 import {
-  allDecisions,
-  canUndo,
-  decide,
-  decisionOn,
-  isLabel,
-  SKIP,
-  undo,
-  WITHDRAWN,
-  withdrawnKeys,
-} from "./decisions.js";
-import { $, data, element, onSingleClick } from "./dom.js";
-import { download, passedOver } from "./export.js";
-import { answerOffer, waitingOffer } from "./other_audits.js";
+  drawNotices,
+  exportDecisions,
+  listenForCopies,
+  showProblem,
+  writeCorrected,
+} from "./notices.js";
+import { answerOffer } from "./other_audits.js";
 import { pickLabel } from "./picker.js";
-import { isAllSaved, recall, remember } from "./store.js";
+import { recall, remember } from "./store.js";
 import { task } from "./tasks.js";
 
-// A mode shows one of the queues, or else the list of decisions.
-const ALL_MODES = ["suspects", "spot", "random", "decided"];
-const VIEW_ITEM = `noisyjax-view-${data.question}`;
-const NO_FILTER = "";
-const NO_LABEL_FILTER = "-1";
+const VIEW_ITEM = `noisyjax-place-${data.question}`;
 
-let view = { mode: "suspects", filter: NO_FILTER };
-let place = 0; // In the queue. It equals the queue's length at the end.
+let view = { isList: false, filter: NO_FILTER }; // The list is that of the decisions.
+let trail = []; // The rows that have been shown in this view, in order.
+let place = 0; // In the trail. It equals the trail's length at the end of the queue.
+let isBusy = false;
 
-const isBlind = () => view.mode === "random";
-
-function isOffered(mode) {
-  return mode === "suspects" || mode === "decided" || data.queues[mode]?.length > 0;
+// Runs an action, and draws the page. A key that is pressed meanwhile does nothing, since it would
+// land on a row that the reader has not seen.
+async function run(action) {
+  if (isBusy) return;
+  isBusy = true;
+  $("review").ariaBusy = "true";
+  try {
+    await action();
+    showProblem(null);
+    await draw();
+  } catch (error) {
+    showProblem(error);
+  } finally {
+    isBusy = false;
+    $("review").ariaBusy = "false";
+  }
 }
 
-// A filter keeps the suspects of one class or tag. It is that name's place in the list, as text.
-const filterOfName = new Map(data.classes.map((name, index) => [name, String(index)]));
-
-// Returns the filters under which a row can be found.
-function filtersOf({ given }) {
-  if (given === null) return [NO_LABEL_FILTER];
-  return task.namesIn(given).map((name) => filterOfName.get(name));
+// Shows the row at this place of the trail, or the queue's next row if the trail ends before it.
+async function goTo(wantedPlace) {
+  if (wantedPlace >= trail.length) {
+    const decisions = source.decisions();
+    const passedKeys = trail.map((row) => row.key).filter((key) => !decisions.has(key));
+    const row = await source.next(view.filter, passedKeys);
+    wantedPlace = trail.length;
+    if (row) trail.push(row);
+  }
+  place = Math.max(wantedPlace, 0);
 }
 
-function queue() {
-  const rows = (data.queues[view.mode] ?? []).map((row) => data.rows[row]);
-  if (view.mode !== "suspects" || view.filter === NO_FILTER) return rows;
-  return rows.filter((row) => filtersOf(row).includes(view.filter));
-}
-
-// The random sample is judged blind, so what was decided elsewhere does not count there.
-function decisionHere(decisions, row) {
-  const decision = decisions.get(row.key);
-  return isBlind() && !decision?.random ? undefined : decision;
-}
-
-function goToUndecided(from) {
-  const decisions = allDecisions();
-  const rows = queue();
-  place = from;
-  while (place < rows.length && decisionHere(decisions, rows[place])) place++;
-  place = Math.min(place, rows.length);
-}
-
-// Changes these fields of the view, and shows its first undecided row.
-function show(changes = {}) {
+// Changes these fields of the view, and starts at its first undecided row.
+async function show(changes = {}) {
   view = { ...view, ...changes };
-  if (!isOffered(view.mode)) view.mode = "suspects";
   remember(VIEW_ITEM, view, "sessionStorage");
-  goToUndecided(0);
-  draw();
+  trail = [];
+  await goTo(0);
 }
 
 // Returns whether half of the example, or half a screen of it, is in the window.
@@ -83,160 +72,133 @@ const bringIntoView = () => $("review-card").scrollIntoView({ block: "nearest" }
 
 // Calls `action` with the row that is showing. One that is off the screen is only brought up.
 function withRow(action) {
-  const row = queue()[place];
-  if (row && isInView()) action(row);
+  if (view.isList || isBusy) return;
+  if (trail[place] && isInView()) action(trail[place]);
   else bringIntoView();
 }
 
 function decideAndGoOn(row, choice) {
-  decide([row.key], choice, isBlind(), { ...view, key: row.key });
-  goToUndecided(place + 1);
-  draw();
-  bringIntoView();
+  run(async () => {
+    await decide([row.key], choice, { ...view, key: row.key });
+    const decisions = source.decisions();
+    const openPlace = trail.findIndex((later, index) => index > place && !decisions.has(later.key));
+    await goTo(openPlace < 0 ? trail.length : openPlace);
+    bringIntoView();
+  });
 }
 
 function keepLabel(row) {
   if (row.given !== null) decideAndGoOn(row, row.given);
 }
 
-function acceptSuggestion(row) {
-  if (!isBlind()) decideAndGoOn(row, row.suggested);
+function takeAlternative(row) {
+  if (task.alternative(row)) decideAndGoOn(row, row.suggested);
 }
 
 function chooseOtherLabel(row) {
-  pickLabel(decisionOn(row.key)?.choice, row.given, (choice) => decideAndGoOn(row, choice));
-}
-
-function chooseNoClass(row) {
-  decideAndGoOn(row, task.noLabel);
+  const earlierChoice = source.decisions().get(row.key)?.choice;
+  pickLabel(earlierChoice, row, (choice) => decideAndGoOn(row, choice));
 }
 
 function changeDecisions(keys, choice) {
-  decide(keys, choice, false, view);
-  draw();
+  run(() => decide(keys, choice, view));
 }
 
-function takeBack() {
-  const earlierView = undo();
-  if (!earlierView) return;
-  show({ mode: earlierView.mode, filter: earlierView.filter });
-  const earlierPlace = queue().findIndex((row) => row.key === earlierView.key);
-  goTo(earlierPlace < 0 ? place : earlierPlace);
+async function takeBack() {
+  const earlier = await undo();
+  if (!earlier) return;
+  const isSameView = earlier.isList === view.isList && earlier.filter === view.filter;
+  if (!isSameView) await show({ isList: earlier.isList, filter: earlier.filter });
+  if (earlier.isList) return;
+  if (!trail.some((row) => row.key === earlier.key)) {
+    trail.unshift(...(await source.cards([earlier.key])));
+  }
+  place = trail.findIndex((row) => row.key === earlier.key);
+  bringIntoView();
 }
 
-function goTo(wantedPlace) {
-  place = Math.max(Math.min(wantedPlace, queue().length), 0);
-  draw();
-  if (view.mode !== "decided") bringIntoView();
+function move(steps) {
+  if (view.isList) return;
+  run(async () => {
+    await goTo(place + steps);
+    bringIntoView();
+  });
 }
+
+let drawnRow = null;
 
 // `row` is undefined at the end of the queue.
 function drawCard(row, decisions) {
-  const cellBox = () => $("review-view").querySelector(".scroll:has(.cells):not(:has(blockquote))");
-  $("review-place").textContent = row ? `Number ${place + 1}, id` : "";
   $("review-id").textContent = row?.id ?? "";
-  if (row) {
-    $("review-row").replaceChildren(...caption(row, isBlind(), decisionHere(decisions, row)));
-    const scrollTop = cellBox()?.scrollTop; // The next row's cells open at the same columns.
-    $("review-view").replaceChildren(...card(row, isBlind()));
+  $("review-place").textContent = row ? "id" : "";
+  if (row) $("review-row").replaceChildren(...caption(row, decisions.get(row.key)));
+  else $("review-row").textContent = source.endOfQueue;
+  if (row !== drawnRow) {
+    // The next row's cells open at the same columns.
+    const cellBox = () =>
+      $("review-view").querySelector(".scroll:has(.cells):not(:has(blockquote))");
+    const scrollTop = cellBox()?.scrollTop;
+    $("review-view").replaceChildren(...(row ? card(row) : []));
     cellBox()?.scrollTo({ top: scrollTop });
-  } else {
-    $("review-row").textContent =
-      "That is the end of this list. Export your decisions, or go back.";
-    $("review-view").replaceChildren();
+    drawnRow = row;
   }
+
+  const alternative = row && task.alternative(row);
+  $("review-accept").disabled = !alternative;
+  $("review-accept-words").textContent = alternative || "No other label on offer";
   for (const name of ["other", "none", "skip", "next"]) $(`review-${name}`).disabled = !row;
   $("review-keep").disabled = !row || row.given === null;
-  $("review-accept").disabled = !row || isBlind();
-  $("review-accept-words").textContent =
-    row?.predicted && !isBlind() ? "Use the prediction" : "Accept the suggestion";
   $("review-previous").disabled = place === 0;
 }
 
-function drawOffer(offer) {
-  $("review-offer").hidden = !offer;
-  if (!offer) return;
-  const source = offer.title ? `an audit of ${offer.title}` : "an earlier audit";
-  $("review-offer-text").textContent =
-    `This browser holds ${offer.records.length} decisions on these examples from ${source}.`;
-}
-
-function drawNotes(decisions) {
-  const notes = [];
-  if (!isAllSaved())
-    notes.push("This browser does not keep your decisions. Export before you leave.");
-  const passedCount = isBlind() ? passedOver(decisions).length : 0;
-  if (passedCount > 0) {
-    notes.push(`You passed over ${passedCount} of these rows. Each widens the interval.`);
-  }
-  $("review-note").textContent = notes.join(" ");
-  $("review-note").hidden = notes.length === 0;
-}
-
-function drawControls(decisions) {
-  for (const mode of ALL_MODES)
-    $(`review-${mode}`).setAttribute("aria-pressed", view.mode === mode);
-  $("review-filter").disabled = view.mode !== "suspects";
-  $("review-filter").value = view.mode === "suspects" ? view.filter : NO_FILTER;
+async function draw() {
+  const decisions = source.decisions();
+  $("review-queue").ariaPressed = !view.isList;
+  $("review-decided").ariaPressed = view.isList;
+  $("review-filter").disabled = view.isList;
+  $("review-filter").value = view.filter;
+  $("review-count").textContent = `${decisions.size.toLocaleString("en")} checked`;
   $("review-clear").disabled = decisions.size === 0;
-  $("review-export").disabled = decisions.size === 0 && withdrawnKeys().length === 0;
   $("review-undo").disabled = !canUndo();
   $("review-undo-list").disabled = !canUndo();
+  drawNotices(decisions);
+  $("review-card").hidden = view.isList;
+  $("review-made").hidden = !view.isList;
+  if (view.isList) await drawDecided(decisions, changeDecisions);
+  else drawCard(trail[place], decisions);
 }
 
-function draw() {
-  const decisions = allDecisions();
-  const isList = view.mode === "decided";
-  drawControls(decisions);
-  drawNotes(decisions);
-  drawOffer(waitingOffer());
-  $("review-card").hidden = isList;
-  $("review-made").hidden = !isList;
-  if (isList) {
-    $("review-count").textContent = `${decisions.size} decisions`;
-    drawDecided(decisions, changeDecisions);
-  } else {
-    const rows = queue();
-    const decidedRows = rows.filter((row) => isLabel(decisionHere(decisions, row)?.choice));
-    $("review-count").textContent = `${decidedRows.length} of ${rows.length} decided`;
-    drawCard(rows[place], decisions);
-  }
+function useOffer(isAccepted) {
+  answerOffer(isAccepted);
+  run(show);
 }
 
 // What each button does, by the end of its id. The second click of a double click must not repeat
 // one of these.
 const singleActions = {
   keep: () => withRow(keepLabel),
-  accept: () => withRow(acceptSuggestion),
+  accept: () => withRow(takeAlternative),
   other: () => withRow(chooseOtherLabel),
-  none: () => withRow(chooseNoClass),
+  none: () => withRow((row) => decideAndGoOn(row, task.noLabel)),
   skip: () => withRow((row) => decideAndGoOn(row, SKIP)),
   clear: () => $("review-confirm").showModal(),
-  export: () => {
-    if (!$("review-export").disabled) download();
-  },
-  carry: () => {
-    answerOffer(true);
-    show();
-  },
-  discard: () => {
-    answerOffer(false);
-    show();
-  },
+  export: exportDecisions,
+  write: () => run(writeCorrected),
+  carry: () => useOffer(true),
+  discard: () => useOffer(false),
 };
 const repeatableActions = {
-  undo: takeBack,
-  "undo-list": takeBack,
-  previous: () => goTo(place - 1),
-  next: () => goTo(place + 1),
-  suspects: () => show({ mode: "suspects" }),
-  spot: () => show({ mode: "spot" }),
-  random: () => show({ mode: "random" }),
-  decided: () => show({ mode: "decided" }),
+  undo: () => run(takeBack),
+  "undo-list": () => run(takeBack),
+  previous: () => move(-1),
+  next: () => move(1),
+  more: () => run(listMore),
+  queue: () => run(() => show({ isList: false })),
+  decided: () => run(() => show({ isList: true })),
   "clear-no": () => $("review-confirm").close(),
   "clear-yes": () => {
     $("review-confirm").close();
-    changeDecisions([...allDecisions().keys()], WITHDRAWN);
+    changeDecisions([...source.decisions().keys()], WITHDRAWN);
   },
 };
 const shortcuts = new Map([
@@ -246,8 +208,7 @@ const shortcuts = new Map([
   ["n", singleActions.none],
   ["s", singleActions.skip],
   ["e", singleActions.export],
-  ["u", takeBack],
-  ["m", () => show({ mode: isBlind() ? "suspects" : "random" })],
+  ["u", repeatableActions.undo],
   ["arrowleft", repeatableActions.previous],
   ["arrowright", repeatableActions.next],
 ]);
@@ -269,31 +230,43 @@ function onKeyDown(event) {
 }
 
 function listen() {
+  // Each form of the page has only one of the buttons "export" and "write".
   for (const [name, action] of Object.entries(singleActions)) {
-    onSingleClick($(`review-${name}`), action);
+    if ($(`review-${name}`)) onSingleClick($(`review-${name}`), action);
   }
   for (const [name, action] of Object.entries(repeatableActions)) {
     $(`review-${name}`).addEventListener("click", action);
   }
   $("review-filter").addEventListener("change", ({ target }) => {
     target.blur();
-    show({ filter: target.value });
+    const filter = target.value;
+    run(() => show({ filter }));
   });
   document.addEventListener("keydown", onKeyDown);
-  addEventListener("storage", draw); // Another tab has decided something.
+  listenForCopies();
 }
 
-function start() {
-  const usefulFilters = new Set(data.queues.suspects.flatMap((row) => filtersOf(data.rows[row])));
-  for (const [name, filter] of [["(no label)", NO_LABEL_FILTER], ...filterOfName]) {
-    if (usefulFilters.has(filter))
-      $("review-filter").append(element("option", { value: filter }, name));
+// Fills the menu of filters, and returns those that it offers.
+function listFilters() {
+  const nameOfFilter = new Map();
+  if (data.hasNewRows) nameOfFilter.set(NEW_ROWS, "(new rows)");
+  if (data.hasGaps) nameOfFilter.set(GAPS, "(no label)");
+  for (const [index, name] of data.classes.entries()) nameOfFilter.set(String(index), name);
+  const filters = [...nameOfFilter.keys()].filter(source.offers);
+  for (const filter of filters) {
+    $("review-filter").append(element("option", { value: filter }, nameOfFilter.get(filter)));
   }
-  $("review-spot").hidden = !isOffered("spot");
-  view = recall(VIEW_ITEM, "sessionStorage") ?? view;
-  if (!usefulFilters.has(view.filter)) view.filter = NO_FILTER;
-  listen();
-  show();
+  $("review-filter").hidden = filters.length === 0;
+  return filters;
 }
 
-start();
+async function start() {
+  const filters = listFilters();
+  view = recall(VIEW_ITEM, "sessionStorage") ?? view;
+  if (!filters.includes(view.filter)) view.filter = NO_FILTER;
+  await source.start(() => draw().catch(showProblem), showProblem);
+  await show();
+}
+
+listen();
+run(start);

@@ -2,7 +2,7 @@
 // content. So tabs never overwrite each other's decisions, and none reaches another example.
 //
 // The same example may be reviewed for several questions, such as two columns of labels, and has a
-// record for each. decisions.js describes a record.
+// record for each. records.js describes a record.
 import { data } from "./dom.js";
 
 const RECORD_PREFIX = "noisyjax-review-2:";

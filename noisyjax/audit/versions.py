@@ -1,0 +1,101 @@
+"""Data that grows: telling a later version of a folder's data from other data.
+
+A *later version* has corrected labels, or added or removed rows. Its *new* rows are those that the
+version before it lacked. The folder's `rows.npz` records the version that was last audited.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from noisyjax.review.label_summary import LabelSummary, ReviewedData
+from noisyjax.storage import schemas
+from noisyjax.storage.archive import read_archive, write_archive
+
+_LEAST_SHARE_KEPT = 0.5  # Data that has fewer of the earlier rows is other data.
+
+
+class DataVersion(NamedTuple):
+    """One version of the data."""
+
+    digest: str  # The hash of all that the models train on, as in the folder's configuration.
+    keys: np.ndarray  # [N] uint64, the rows' lasting keys.
+    is_new: np.ndarray  # [N] bool
+    label_summary: LabelSummary
+    vote_count: int
+    loaded_from: Mapping[str, Any] | None  # As `Source` has it.
+
+    @classmethod
+    def of(cls, reviewed: ReviewedData, digest: str, last: "DataVersion | None") -> "DataVersion":
+        """Describes the data, given the version that the folder has last audited, if any."""
+        source = reviewed.data.source
+        keys = reviewed.fingerprints.lasting_keys
+        version = cls(
+            digest=digest,
+            keys=keys,
+            is_new=np.zeros(len(keys), bool),
+            label_summary=reviewed.label_summary,
+            vote_count=0 if source.labels.votes is None else len(source.labels.votes.places),
+            loaded_from=source.loaded_from,
+        )
+        if last is None:
+            return version
+        if digest == last.digest:
+            return version._replace(is_new=last.is_new)
+        return version._replace(is_new=~np.isin(keys, last.keys))
+
+    @property
+    def is_on_disk(self) -> bool:
+        """Whether the data can be loaded again with no help from the user."""
+        arguments = self.loaded_from or {}
+        has_rows = arguments.get("source") or arguments.get("has_only_votes")
+        has_votes = arguments.get("votes") or arguments.get("annotator_columns")
+        return bool(has_rows and (has_votes or self.vote_count == 0))
+
+    def is_same_as(self, other: "DataVersion") -> bool:
+        """Returns whether both have the same rows in the same order, and the same labels."""
+        return np.array_equal(self.keys, other.keys) and self._has_labels_of(other)
+
+    def follows(self, earlier: "DataVersion") -> bool:
+        """Returns whether this is a later version of that data."""
+        is_kept = np.isin(earlier.keys, self.keys)
+        has_same_rows = is_kept.all() and len(self.keys) == len(earlier.keys)
+        if has_same_rows and self._has_labels_of(earlier):
+            return False  # If the folder cannot take it, it is only read in another way.
+        is_same_question = self.label_summary.matches(earlier.label_summary)
+        return is_same_question and bool(is_kept.mean() >= _LEAST_SHARE_KEPT)
+
+    def _has_labels_of(self, other: "DataVersion") -> bool:
+        has_same_votes = self.vote_count == other.vote_count
+        return has_same_votes and self.label_summary.version == other.label_summary.version
+
+
+def write_version(path: Path, version: DataVersion) -> None:
+    """Stores a version, in place of any other."""
+    header = {
+        "data": version.digest,
+        "made_for": str(version.label_summary),
+        "vote_count": version.vote_count,
+        "loaded_from": version.loaded_from,
+    }
+    arrays = {"keys": version.keys, "is_new": version.is_new}
+    write_archive(path, schemas.ROWS, header, arrays, compress=False)
+
+
+def read_version(path: Path) -> DataVersion | None:
+    """Returns the stored version, or None if no audit has finished there with this release."""
+    if not path.exists():
+        return None
+    stored = read_archive(path, schemas.ROWS)
+    label_summary = LabelSummary.parse(stored["made_for"])
+    assert label_summary is not None
+    return DataVersion(
+        digest=stored["data"],
+        keys=stored["arrays"]["keys"],
+        is_new=stored["arrays"]["is_new"],
+        label_summary=label_summary,
+        vote_count=stored["vote_count"],
+        loaded_from=stored["loaded_from"],
+    )

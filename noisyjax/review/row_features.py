@@ -1,0 +1,57 @@
+"""A short summary of each row's inputs, from which the checked rows can be learned."""
+
+import numpy as np
+
+from noisyjax.core.seeds import Stream, shuffled
+from noisyjax.data.dataset import Dataset
+from noisyjax.data.streamed import Stored, blocks
+
+_COMPONENTS = 96
+# The components are found on at most so many rows, and so many rows times columns.
+_SAMPLED_ROWS = 5000
+_SAMPLED_CELLS = 2**25
+_FARTHEST = 4  # In standard deviations. A rare category or a wild number must not rule the rest.
+_MOST_SOURCES = 100
+
+
+def row_features(data: Dataset) -> np.ndarray:
+    """Returns [N, D]: the inputs' principal components, and a 0/1 column for each large source."""
+    components = _principal_components(data.x)
+    source = data.labels.source
+    if source is None:
+        return components
+    largest_sources = np.argsort(-np.bincount(source), kind="stable")[:_MOST_SOURCES]
+    return np.hstack([components, source[:, None] == largest_sources], dtype=np.float32)
+
+
+def _principal_components(x: Stored) -> np.ndarray:
+    """Returns those of the standardised columns, scaled to a mean squared length of 1."""
+    width = int(np.prod(x.shape[1:]))
+    sample_size = min(_SAMPLED_ROWS, max(_SAMPLED_CELLS // width, _COMPONENTS))
+    sampled_rows = np.sort(shuffled(0, Stream.ROWS, len(x))[:sample_size])
+    sample = np.asarray(x[sampled_rows], np.float32).reshape(-1, width)
+    centre = sample.mean(0)
+    spread = sample.std(0)
+    spread[spread == 0] = np.inf  # A constant column becomes 0.
+
+    def standardised(rows: np.ndarray) -> np.ndarray:
+        deviations = (rows.reshape(-1, width) - centre) / spread
+        return deviations.clip(-_FARTHEST, _FARTHEST).astype(np.float32)
+
+    axes = _main_axes(standardised(sample))
+    components = np.concatenate([standardised(block) @ axes for block in blocks(x)])
+    mean_squared_length = np.square(components[sampled_rows]).sum(1).mean()
+    if mean_squared_length > 0:
+        components /= np.sqrt(mean_squared_length)
+    return components
+
+
+def _main_axes(sample: np.ndarray) -> np.ndarray:
+    """Returns [columns, components]: the directions in which centred rows vary most."""
+    _, width = sample.shape
+    if width <= _COMPONENTS:
+        return np.eye(width, dtype=np.float32)
+    from sklearn.utils.extmath import randomized_svd  # It is slow to import.
+
+    _, _, axes = randomized_svd(sample, _COMPONENTS, n_iter=3, random_state=0)
+    return axes.T

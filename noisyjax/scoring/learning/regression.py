@@ -1,0 +1,88 @@
+"""A multinomial logistic regression that starts from what the audit already believes.
+
+A label is made of I items, each with one of C answers, as `scoring/consensus.py` describes. The
+logits of an item's true answer t are
+
+    (1 + a) * log_posterior[t] + b * log_expected[t] + (v . u) * [t is the label's] + W[t] . z
+
+Here u and z are features of the row. The term in v learns where labels are wrong, and the term in W
+what they should be. All weights have a standard normal prior, so with no checked row they are 0,
+and the audit's posterior stands. A feature's scale is therefore the spread of its prior.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+# The prior spreads. They let a few hundred checked rows overrule the audit, but not a handful.
+POWER_SPREAD = 0.3  # Of a and b.
+FEATURE_SPREAD = 1.5  # Of the weights of the inputs, and of the constant in u.
+_MOST_STEPS = 100
+
+
+class Design(NamedTuple):
+    """The regression's inputs for n rows."""
+
+    log_posterior: np.ndarray  # [n, I, C], the audit's, given the row's label.
+    log_expected: np.ndarray  # [n, I, C], the members', whatever the label.
+    is_label: np.ndarray  # [n, I, C] bool, one-hot. An item with no label has no true entry.
+    error_features: np.ndarray  # [n, U], which is u.
+    answer_features: np.ndarray  # [n, Z], which is z.
+
+
+def fit_weights(design: Design, is_possible: np.ndarray) -> np.ndarray:
+    """Returns the most probable weights a, b, v and W, as one vector.
+
+    `is_possible` [n, I, C] marks the true answers. It has several for an item of which a person
+    has only said what it is not.
+    """
+    rows, items, answers = design.log_posterior.shape
+
+    def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        log_p = log_probabilities(design, weights)
+        p = np.exp(log_p)
+        p_if_possible = np.where(is_possible, p + np.finfo(float).tiny, 0)
+        likelihood = p_if_possible.sum(-1, keepdims=True)
+        residual = p - p_if_possible / likelihood  # The loss's gradient in the logits.
+        residual_of_label = residual.sum((1, 2), where=design.is_label)
+        gradients = [
+            POWER_SPREAD * np.sum(residual * design.log_posterior),
+            POWER_SPREAD * np.sum(residual * design.log_expected),
+            design.error_features.T @ residual_of_label,
+            design.answer_features.T @ residual.reshape(rows, items * answers),
+        ]
+        gradient = np.concatenate(gradients, axis=None)
+        return weights @ weights / 2 - np.log(likelihood).sum(), weights + gradient
+
+    size = 2 + design.error_features.shape[1] + design.answer_features.shape[1] * items * answers
+    result = scipy.optimize.minimize(
+        loss_and_gradient,
+        np.zeros(size),
+        jac=True,
+        method="L-BFGS-B",
+        tol=1e-5,
+        options={"maxiter": _MOST_STEPS},
+    )
+    return result.x
+
+
+def log_probabilities(design: Design, weights: np.ndarray) -> np.ndarray:
+    """Returns [n, I, C]: the log probability that each answer is the true one."""
+    rows, items, answers = design.log_posterior.shape
+    powers, v, w = np.split(weights, [2, 2 + design.error_features.shape[1]])
+    a, b = POWER_SPREAD * powers
+    trust_in_label = design.error_features @ v  # [n]
+    answer_logits = design.answer_features @ w.reshape(-1, items * answers)
+    logits = (
+        (1 + a) * design.log_posterior
+        + b * design.log_expected
+        + trust_in_label[:, None, None] * design.is_label
+        + answer_logits.reshape(rows, items, answers)
+    )
+    return scipy.special.log_softmax(logits, axis=-1)
+
+
+def with_constant(features: np.ndarray) -> np.ndarray:
+    """Returns [n, 1 + D]: a column of ones, and the features, at the spread of their prior."""
+    return FEATURE_SPREAD * np.column_stack([np.ones(len(features)), features])

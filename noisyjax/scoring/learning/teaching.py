@@ -1,0 +1,81 @@
+"""Fitting a model to the checked rows, and testing it on those that it has not seen."""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from noisyjax.core.seeds import Stream, shuffled
+from noisyjax.scoring.assumptions import FITTED_ROWS, FLOOR
+from noisyjax.scoring.calibration import with_share
+from noisyjax.scoring.evidence import Evidence
+
+_FOLDS = 4
+
+
+class CheckedRows(NamedTuple):
+    """The n rows whose true label a person has given. Each field is an array [n]."""
+
+    rows: np.ndarray
+    names: np.ndarray  # The name of the true label.
+    wrong: np.ndarray  # Whether the row's own label is wrong.
+    # Whether that label is the one that the person judged. If it is missing, or may have been
+    # corrected since, the row teaches only how its true label follows from its features.
+    judges_label: np.ndarray
+
+    def pick(self, places: np.ndarray) -> "CheckedRows":
+        """Returns those at these places, or under this mask."""
+        return CheckedRows(
+            rows=self.rows[places],
+            names=self.names[places],
+            wrong=self.wrong[places],
+            judges_label=self.judges_label[places],
+        )
+
+
+class Revision(NamedTuple):
+    """New values, for some rows, of these fields of the `Evidence`."""
+
+    log_odds: np.ndarray
+    suggestion: np.ndarray
+    p_suggestion: np.ndarray
+    agrees: np.ndarray  # Whether the label is the most probable one.
+
+
+class ReviewModel(Protocol):
+    """A model that corrects the evidence in the light of checked rows."""
+
+    def revise(self, checked: CheckedRows, rows: np.ndarray) -> Revision:
+        """Fits the model to `checked`, and returns what it then says of `rows`."""
+
+
+def as_prior(evidence: Evidence, is_labelled: np.ndarray) -> Evidence:
+    """Returns the evidence with log odds at its own share, from which a `ReviewModel` starts.
+
+    That share is kept above 0, so that checked rows can overrule a model that found nothing.
+    """
+    log_odds = np.zeros(len(is_labelled))
+    share = max(evidence.share, FLOOR)
+    log_odds[is_labelled] = with_share(evidence.log_odds[is_labelled], share)
+    return evidence._replace(log_odds=log_odds)
+
+
+def teach(model: ReviewModel, evidence: Evidence, checked: CheckedRows) -> Evidence:
+    """Returns the evidence as the model revises it.
+
+    A checked row gets what the model says when it is fitted without that row's fold. So those rows
+    can still calibrate the odds, and measure what has been learned.
+    """
+    row_count = len(evidence.log_odds)
+    # The order depends on the rows alone, so one more check moves no other row to another fold.
+    place_of_row = shuffled(0, Stream.ROWS, row_count)
+    in_random_order = np.argsort(place_of_row[checked.rows])
+    checked = checked.pick(in_random_order[:FITTED_ROWS])
+    revision = model.revise(checked, np.arange(row_count))
+
+    fold_of_row = place_of_row[checked.rows] % _FOLDS
+    for fold in np.unique(fold_of_row):
+        held_out_rows = checked.rows[fold_of_row == fold]
+        held_out = model.revise(checked.pick(fold_of_row != fold), held_out_rows)
+        for of_all_rows, of_held_out_rows in zip(revision, held_out, strict=True):
+            of_all_rows[held_out_rows] = of_held_out_rows
+    return evidence._replace(**revision._asdict())

@@ -1,0 +1,121 @@
+"""Bounds on the number of wrong labels that hold whenever a person chooses to stop.
+
+The queue draws rows without replacement, each with a probability in proportion to its weight.
+Every draw gives an unbiased estimate of the number of errors:
+
+    the errors in earlier draws + the guesses for all rows left
+        + (its outcome - its guess) * (the weight left / its weight)
+
+The guesses come from the model. Good ones narrow the bounds, but bad ones cannot make them false.
+
+To test a number of errors, imagine betting at each draw that the estimate will exceed it. If that
+number is the truth the bet is fair, and the chance that the stake ever grows 40-fold is at most
+1 in 40 (Ville's inequality). So numbers against which it does are ruled out for good. That is a
+confidence sequence (Waudby-Smith and Ramdas 2024).
+"""
+
+import bisect
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+_TILT = 2  # A row that is surely wrong has 1 + this times the weight of one that is surely right.
+_TRUST = 0.6  # A row's guess is this times its p_wrong, since the model is often too sure.
+# The stake is split among three bettors. The bold one wins soonest, and the others win on the
+# smaller differences that only a long review can show. A bet's size is its gain for an estimate
+# that is too high by all N rows.
+_BET_SIZES = np.array([1.3, 0.5, 0.2])
+_STAKES = np.array([0.7, 0.2, 0.1])
+_MOST_AT_RISK = 0.92  # No bet can lose more than this share of what a bettor has.
+
+
+class Draws(NamedTuple):
+    """The order in which the queue draws from N rows. No checked row has a part in it."""
+
+    order: np.ndarray  # The labelled rows, the first draw first.
+    p_wrong: np.ndarray  # [N], by the model alone.
+
+    @property
+    def weights(self) -> np.ndarray:
+        """[N]: how readily each row is drawn."""
+        return 1 + _TILT * self.p_wrong
+
+    def among(self, is_included: np.ndarray) -> "Draws":
+        """Returns the draws from a part of the rows, which are a fair draw from that part."""
+        return self._replace(order=self.order[is_included[self.order]])
+
+
+def draw(p_wrong: np.ndarray, clocks: np.ndarray, is_labelled: np.ndarray) -> Draws:
+    """Puts the labelled rows in order of clock / weight.
+
+    With `clocks` [N] from the standard exponential distribution, that is the same as drawing them
+    one by one in proportion to their weights.
+    """
+    rows = np.flatnonzero(is_labelled)
+    draws = Draws(rows, p_wrong)
+    times = clocks[rows] / draws.weights[rows]
+    return draws._replace(order=rows[np.argsort(times)])
+
+
+def error_bounds(
+    draws: Draws, wrong: np.ndarray, decided: np.ndarray, risk: float
+) -> tuple[int, int]:
+    """Returns the fewest and the most wrong labels that the draws so far allow among their rows.
+
+    A drawn row that is undecided counts as right for the lower bound, and wrong for the upper.
+
+    Args:
+        draws: The rows and their order.
+        wrong: [N] bool, the labels that a person found wrong.
+        decided: [N] bool, the rows whose true label is known.
+        risk: For each bound, the chance that it is ever false.
+    """
+    order = draws.order
+    weights = draws.weights[order]
+    guesses = _TRUST * draws.p_wrong[order]
+    # Past the point at which most draws are undecided, no bound gets any better.
+    is_mostly_decided = 2 * np.cumsum(decided[order]) > np.arange(len(order))
+    used = order[: np.flatnonzero(is_mostly_decided).max(initial=-1) + 1]
+
+    fewest_wrong = _fewest_with_trait(wrong[used], guesses, weights, risk)
+    fewest_right = _fewest_with_trait(decided[used] & ~wrong[used], 1 - guesses, weights, risk)
+    return fewest_wrong, len(order) - fewest_right
+
+
+def _fewest_with_trait(
+    outcomes: np.ndarray, guesses: np.ndarray, weights: np.ndarray, risk: float
+) -> int:
+    """Returns a lower bound on the rows that have some trait.
+
+    Args:
+        outcomes: [T] bool, whether each of the first T draws has it.
+        guesses: [N], a probability that a row has it, in the order of the draws.
+        weights: [N], in that order too.
+        risk: The chance that the bound is ever false.
+    """
+    count = len(outcomes)
+    if not outcomes.any():
+        return 0
+    found_before = np.cumsum(outcomes) - outcomes
+    weight_left = _sums_to_the_end(weights)[:count]
+    guessed_totals = found_before + _sums_to_the_end(guesses)[:count]
+    estimates = guessed_totals + (outcomes - guesses[:count]) * weight_left / weights[:count]
+    lowest_estimates = guessed_totals - weight_left * np.max(guesses / weights)
+
+    def is_plausible(total: int) -> bool:
+        if total < outcomes.sum():
+            return False
+        largest_shortfall = np.maximum(total - lowest_estimates, 1)
+        bets = np.minimum(_BET_SIZES[:, None] / len(weights), _MOST_AT_RISK / largest_shortfall)
+        log_wealth = np.log1p(bets * (estimates - total)).cumsum(axis=1)  # [bettors, T]
+        log_total_wealth = scipy.special.logsumexp(log_wealth, axis=0, b=_STAKES[:, None])
+        return log_total_wealth.max() < -np.log(risk)
+
+    # A binary search for the first total that is plausible.
+    return bisect.bisect_left(range(len(weights)), x=True, key=is_plausible)
+
+
+def _sums_to_the_end(values: np.ndarray) -> np.ndarray:
+    """Returns the array whose entry i is the sum of values[i:]."""
+    return values[::-1].cumsum()[::-1]
