@@ -96,7 +96,7 @@ def model_accuracy(findings: Findings) -> ModelAccuracy | None:
     """Returns the model's accuracy on the checked labels, or None if there are none to test on."""
     review = findings.review
     data = findings.audited.data
-    rows = np.flatnonzero(review.weights > 0)
+    rows = np.flatnonzero(review.judges_label)
     if len(rows) == 0:
         return None
 

@@ -175,10 +175,11 @@ def learn(
         rows=rows,
         names=review.labels[rows],
         wrong=review.checks.wrong[rows],
-        judges_label=review.weights[rows] > 0,
+        judges_label=review.judges_label[rows],
+        is_hand_picked=review.is_hand_picked[rows],
     )
     model = task.review_model(as_prior(evidence, labels.is_labelled), labels, features, expected)
-    return teach(model, evidence, checked)
+    return teach(model, evidence, checked, labels.is_labelled)
 
 
 def _rows_from(mask: np.ndarray, inside: np.ndarray, outside: np.ndarray) -> np.ndarray:

@@ -2,8 +2,8 @@
 
 Only rows that were drawn at random from today's labels can bound the share of wrong ones. The
 queue's draws need no word from the person's file, since their order follows from the data and the
-seed. A sample of the person's own does. Rows that were *chosen* by hand still teach the model and
-help to calibrate its odds, but weigh less.
+seed. A sample of the person's own does. Rows that were *chosen* by hand bound nothing, but
+still teach the model.
 """
 
 import numpy as np
@@ -14,7 +14,6 @@ from noisyjax.core.seeds import Stream, shuffled
 from noisyjax.data.dataset import Dataset
 from noisyjax.review.label_summary import ReviewedData
 from noisyjax.review.verified import Sample, Verified
-from noisyjax.scoring.assumptions import CHOSEN_ROWS
 from noisyjax.scoring.calibration import with_share
 from noisyjax.scoring.evidence import Evidence
 from noisyjax.scoring.sampling import SAMPLE_ROWS, Checks, Orders, Review, leading
@@ -47,7 +46,7 @@ def draw_orders(reviewed: ReviewedData, seed: int) -> Orders:
 
 
 def weigh_review(data: Dataset, evidence: Evidence, verified: Verified, orders: Orders) -> Review:
-    """Turns the decisions into arrays over all rows: which are random, and what each weighs."""
+    """Turns the decisions into arrays over all rows: which are random, and which can teach."""
     row_count = len(data.y)
     is_labelled = data.y != UNLABELLED
     is_decided = _mask(data, verified.rows)
@@ -77,14 +76,10 @@ def weigh_review(data: Dataset, evidence: Evidence, verified: Verified, orders: 
         teaches = is_decided & ~is_chosen
         is_chosen = np.zeros(row_count, bool)
         warnings.append(
-            "Nearly all chosen rows are wrong, so they do not calibrate the flags. If you listed "
-            "only corrections, add the rows that you checked and found right."
+            "Nearly all chosen rows are wrong, so the audit does not learn from them. If you "
+            "listed only corrections, add the rows that you checked and found right."
         )
 
-    weights = np.zeros(row_count)
-    weights[(is_random | is_queued) & is_decided & is_labelled] = 1
-    # However many rows were chosen, together they weigh less than CHOSEN_ROWS random ones.
-    weights[is_chosen] = CHOSEN_ROWS / (CHOSEN_ROWS + is_chosen.sum())
     labels = verified.labels_by_row(row_count)
     checks = Checks(
         decided=is_decided,
@@ -96,8 +91,9 @@ def weigh_review(data: Dataset, evidence: Evidence, verified: Verified, orders: 
     return Review(
         checks=checks,
         labels=labels,
-        weights=weights,
         teaches=teaches,
+        judges_label=teaches & is_labelled & (is_random | ~is_stale),
+        is_hand_picked=is_chosen,
         orders=orders,
         warnings=warnings,
     )
@@ -201,7 +197,7 @@ def _are_only_corrections(
 ) -> bool:
     """Returns whether the chosen rows seem to be listed because they were wrong.
 
-    Calibrating on such a list would teach that every label is wrong. But rows may also all be
+    Such a list would teach that every label is wrong. But rows may also all be
     wrong because the model was right: it expected that, or they are its top suspects in order.
     """
     if not is_chosen.any() or is_wrong[is_chosen].mean() < _NEARLY_ALL:

@@ -34,8 +34,6 @@ CONFIDENT = 0.9
 SOURCE_ROWS = 10
 # The confidence of intervals, bounds and tests.
 LEVEL = 0.95
-# In calibration, any number of hand-picked rows count for no more than this many random ones.
-CHOSEN_ROWS = 50
 # No row whose p_wrong is under this is flagged.
 LOWEST_CUT = 0.2
 # Checks must show this share of a group of suggestions to be right before it is applied unseen.

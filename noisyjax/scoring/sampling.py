@@ -48,8 +48,10 @@ class Review(NamedTuple):
 
     checks: Checks
     labels: np.ndarray  # [N], the label that the person gave, or None.
-    weights: np.ndarray  # [N], how much a row counts in calibrating the odds of the others.
-    teaches: np.ndarray  # [N] bool, the decided rows from which a model may learn.
+    # Three masks [N] of decided rows, each a part of the one before it:
+    teaches: np.ndarray  # A model may learn from the row.
+    judges_label: np.ndarray  # The row has a label, which is the one that the person judged.
+    is_hand_picked: np.ndarray  # Neither the queue nor chance has picked it.
     orders: Orders
     warnings: list[str]
 

@@ -1,12 +1,12 @@
 """The audit's decisions: each row's p_wrong and flag, and the share of wrong labels.
 
-    p_wrong = sigmoid(slope * log_odds + shift)
+    p_wrong = sigmoid(log_odds + shift)
 
-The log odds come from the evidence. Before any row is checked, the slope is 1, and the shift makes
-the mean of p_wrong equal to the model's guess at the share (`with_share`). Once a person has
-checked some rows, the evidence has learned from those, and slope and shift are fitted to them
-(`calibrated`). They get a p_wrong of 0 or 1 themselves. A row is flagged above the cut that gives
-the best expected F1 (`best_cut`).
+The log odds come from the evidence. Before any row is checked, the shift makes the mean of p_wrong
+equal to the model's guess at the share (`with_share`). Once a person has checked some rows, the
+evidence has learned from those, and a shift only keeps the share within its bounds. The checked
+rows get a p_wrong of 0 or 1 themselves. A row is flagged above the cut that gives the best expected
+F1 (`best_cut`).
 
 Two results come from checked rows alone: the interval around the share, and the sure suggestions,
 which are those that are safe to apply unseen.
@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from noisyjax.scoring.calibration import best_cut, calibrated, with_share
+from noisyjax.scoring.calibration import best_cut, with_share
 from noisyjax.scoring.evidence import Evidence
 from noisyjax.scoring.sampling import ErrorBounds, Review, bound_errors
 from noisyjax.scoring.sequential import Draws, draw
@@ -111,14 +111,13 @@ def reach_verdict(rows: AuditedRows, first: Evidence, learned: Evidence, review:
 def _log_odds_after_review(
     evidence: Evidence, review: Review, is_labelled: np.ndarray, bounds: ErrorBounds
 ) -> np.ndarray:
-    """Returns the labelled rows' log odds, calibrated, and with a share within the bounds.
+    """Returns the labelled rows' log odds, with a share within the bounds.
 
     A row that a person has decided gets +inf if its label is wrong, and -inf if it is right.
     """
     wrong = review.checks.wrong[is_labelled]
     undecided = ~review.checks.decided[is_labelled]
-    weights = review.weights[is_labelled]
-    log_odds = calibrated(evidence.log_odds[is_labelled], evidence.share, wrong, weights)
+    log_odds = with_share(evidence.log_odds[is_labelled], evidence.share)
 
     if undecided.any():
         expected_errors = wrong.sum() + scipy.special.expit(log_odds[undecided]).sum()

@@ -5,13 +5,13 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import expit, softmax
+from scipy.special import softmax
 
 from noisyjax import Dataset, run_audit
 from noisyjax.audit.duplicates import Duplicates
 from noisyjax.data.groups import assign_folds, identical_rows
 from noisyjax.scoring import assumptions
-from noisyjax.scoring.calibration import best_cut, calibrated
+from noisyjax.scoring.calibration import best_cut
 from noisyjax.scoring.evidence import Predictions, beats_chance
 from noisyjax.scoring.wrong_classes import label_odds, pool_members, unmix
 from tests.conftest import ROOT
@@ -75,21 +75,6 @@ def test_the_cut_is_half_the_best_expected_f1():
     # Flagging the first two expects 1.7 hits of 2 flags and 1.8 errors.
     assert best_cut(np.array([0.1, 0.9, 0.8])) == pytest.approx(1.7 / 3.8)
     assert best_cut(np.full(100, 0.01)) == pytest.approx(0.2)
-
-
-def test_verified_rows_calibrate_the_odds():
-    random = np.random.default_rng(0)
-    odds = -2 + 2 * random.normal(size=5000)
-    wrong = random.random(5000) < expit(odds)
-    # They start twice too steep, and with a third of the true share.
-    found = calibrated(2 * odds, wrong.mean() / 3, wrong, 1.0 * (np.arange(5000) < 1000))
-    assert abs(expit(found) - expit(odds)).mean() < 0.02
-
-
-def test_random_rows_overrule_a_model_that_is_sure_and_wrong():
-    log_odds, wrong = np.where(np.arange(5000) < 50, 9.0, -9.0), np.arange(5000) % 4 == 0
-    found = calibrated(log_odds, 0.01, wrong, 1.0 * (np.arange(5000) % 15 == 0))
-    assert expit(found).mean() == pytest.approx(0.25, abs=0.02)
 
 
 def test_folds_keep_twins_together_and_classes_even():

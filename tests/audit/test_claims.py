@@ -65,10 +65,15 @@ def draw_world(random):
     return dataclasses.replace(BLANK, y=labels), truth.astype(str), evidence
 
 
+def decided(data, evidence, verified, orders):
+    """The audit's decisions, from evidence that has learned nothing."""
+    review = weigh_review(data, evidence, verified, orders)
+    return decide(data.task, data.labels, evidence, evidence, review, votes=None)
+
+
 def draw_review(random, data, truth, evidence, orders):
     """A truthful person does some of each list in any order, and may skip the wrong labels."""
-    review = weigh_review(data, evidence, Verified(), orders)
-    first = decide(data.task, data.labels, evidence, review, votes=None).verdict
+    first = decided(data, evidence, Verified(), orders).verdict
     lists = [
         (first.order, Sample.CHOSEN, [0, 20, 60]),
         (first.order[data.y[first.order] == 0], Sample.CHOSEN, [0, 20, 60]),
@@ -90,13 +95,12 @@ def test_intervals_cover_and_sure_suggestions_are_repairs():
     random = np.random.default_rng(0)
     covered, widths, repairs = [], [], []
     for _ in range(500):
-        orders = Orders(random.permutation(ROWS), random.permutation(ROWS))
+        orders = Orders(random.permutation(ROWS), random.permutation(ROWS), clocks=np.ones(ROWS))
         data, truth, evidence = draw_world(random)
         verified = draw_review(random, data, truth, evidence, orders)
-        review = weigh_review(data, evidence, verified, orders)
-        verdict, suggested = decide(data.task, data.labels, evidence, review, votes=None)
+        verdict, suggested = decided(data, evidence, verified, orders)
         low, high = verdict.interval
-        assert verdict.is_bounded and low - 1e-6 <= verdict.share <= high + 1e-6
+        assert verdict.bounds.is_bounded and low - 1e-6 <= verdict.share <= high + 1e-6
         covered.append(low <= np.mean(data.y.astype(str) != truth) <= high)
         widths.append(high - low)
         if verdict.certainty.sure.any():
@@ -179,8 +183,8 @@ def test_a_group_that_fails_leaves_another_sure():
     shuffled = np.random.default_rng(0).permutation(ROWS)
     decisions, sure = {}, []
     for _ in range(3):
-        review = weigh_review(data, evidence, Verified(decisions), Orders(shuffled, shuffled))
-        certainty = decide(data.task, data.labels, evidence, review, votes=None).verdict.certainty
+        orders = Orders(shuffled, shuffled, clocks=np.ones(ROWS))
+        certainty = decided(data, evidence, Verified(decisions), orders).verdict.certainty
         decisions = decisions | {int(row): Decision(truth[row]) for row in certainty.spot_checks}
         sure.append(certainty.sure.sum())
     assert sure == [0, 140, 140] and len(certainty.failures) == 1

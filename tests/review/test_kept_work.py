@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from noisyjax import InputError, run_audit
-from noisyjax.audit.export import audit_files as files
+from noisyjax.audit.export import report
 from tests.synthetic import make_blobs
 
 pytestmark = pytest.mark.usefixtures("no_forest")
@@ -91,7 +91,7 @@ def test_an_audit_that_fails_leaves_the_last_one_whole(tmp_path, monkeypatch, fa
     before, rename, calls = contents(), type(tmp_path).rename, iter(range(99))
     (tmp_path / "labels.csv.123.partial").write_text("left by a killed job")
     if failing == "writing":
-        monkeypatch.setattr(files, "write_page", full)
+        monkeypatch.setattr(report, "write_page", full)
     else:
         monkeypatch.setattr(
             type(tmp_path), "rename", lambda *x: full(*x) if next(calls) == 5 else rename(*x)

@@ -35,7 +35,8 @@ class ErrorModel:
         """Fits the model to `checked`, and returns what it then says of `rows`."""
         judged = checked.pick(checked.judges_label)
         is_true_answer = np.column_stack([~judged.wrong, judged.wrong])[:, None]
-        weights = regression.fit_weights(self._design(judged.rows), is_true_answer)
+        design = self._design(judged.rows, judged.is_hand_picked)
+        weights = regression.fit_weights(design, is_true_answer)
         log_right, log_wrong = regression.log_probabilities(self._design(rows), weights)[:, 0].T
         return Revision(
             log_odds=log_wrong - log_right,
@@ -44,14 +45,16 @@ class ErrorModel:
             agrees=log_right > log_wrong,
         )
 
-    def _design(self, rows: np.ndarray) -> regression.Design:
+    def _design(
+        self, rows: np.ndarray, is_hand_picked: np.ndarray | None = None
+    ) -> regression.Design:
         log_odds = self.prior.log_odds[rows]
         log_posterior = scipy.special.log_expit(np.column_stack([-log_odds, log_odds]))[:, None]
         return regression.Design(
             log_posterior=log_posterior,
             log_expected=np.zeros_like(log_posterior),
             is_label=np.broadcast_to([True, False], log_posterior.shape),
-            error_features=regression.with_constant(self.features[rows]),
+            error_features=regression.error_features(self.features[rows], is_hand_picked),
             answer_features=np.zeros((len(rows), 0)),
         )
 

@@ -83,6 +83,12 @@ def log_probabilities(design: Design, weights: np.ndarray) -> np.ndarray:
     return scipy.special.log_softmax(logits, axis=-1)
 
 
-def with_constant(features: np.ndarray) -> np.ndarray:
-    """Returns [n, 1 + D]: a column of ones, and the features, at the spread of their prior."""
-    return FEATURE_SPREAD * np.column_stack([np.ones(len(features)), features])
+def error_features(features: np.ndarray, is_hand_picked: np.ndarray | None = None) -> np.ndarray:
+    """Returns u as [n, 2 + D], at the spread of its prior: a constant, a mask, and the features.
+
+    A person who picks rows may favour wrong labels. The mask [n] of those rows has a weight that
+    takes up that surplus, so that it is not all expected of the other rows too.
+    """
+    if is_hand_picked is None:
+        is_hand_picked = np.zeros(len(features), bool)
+    return FEATURE_SPREAD * np.column_stack([np.ones(len(features)), is_hand_picked, features])

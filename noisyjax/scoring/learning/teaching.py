@@ -3,6 +3,7 @@
 from typing import NamedTuple, Protocol
 
 import numpy as np
+import scipy
 
 from noisyjax.core.seeds import Stream, shuffled
 from noisyjax.scoring.assumptions import FITTED_ROWS, FLOOR
@@ -10,6 +11,7 @@ from noisyjax.scoring.calibration import with_share
 from noisyjax.scoring.evidence import Evidence
 
 _FOLDS = 4
+_BEND = 2.0  # Log odds grow only logarithmically from about here.
 
 
 class CheckedRows(NamedTuple):
@@ -21,6 +23,7 @@ class CheckedRows(NamedTuple):
     # Whether that label is the one that the person judged. If it is missing, or may have been
     # corrected since, the row teaches only how its true label follows from its features.
     judges_label: np.ndarray
+    is_hand_picked: np.ndarray  # Whether the person chose the row, and not the queue or chance.
 
     def pick(self, places: np.ndarray) -> "CheckedRows":
         """Returns those at these places, or under this mask."""
@@ -29,6 +32,7 @@ class CheckedRows(NamedTuple):
             names=self.names[places],
             wrong=self.wrong[places],
             judges_label=self.judges_label[places],
+            is_hand_picked=self.is_hand_picked[places],
         )
 
 
@@ -52,18 +56,23 @@ def as_prior(evidence: Evidence, is_labelled: np.ndarray) -> Evidence:
     """Returns the evidence with log odds at its own share, from which a `ReviewModel` starts.
 
     That share is kept above 0, so that checked rows can overrule a model that found nothing.
+    High log odds are drawn in, since odds of a million to one are hardly better borne out than
+    those of a hundred. Fitted as they are, they would flatten the odds of all other rows.
     """
     log_odds = np.zeros(len(is_labelled))
     share = max(evidence.share, FLOOR)
     log_odds[is_labelled] = with_share(evidence.log_odds[is_labelled], share)
-    return evidence._replace(log_odds=log_odds)
+    drawn_in = _BEND * np.arcsinh(log_odds / _BEND)
+    return evidence._replace(log_odds=np.where(log_odds > 0, drawn_in, log_odds))
 
 
-def teach(model: ReviewModel, evidence: Evidence, checked: CheckedRows) -> Evidence:
+def teach(
+    model: ReviewModel, evidence: Evidence, checked: CheckedRows, is_labelled: np.ndarray
+) -> Evidence:
     """Returns the evidence as the model revises it.
 
     A checked row gets what the model says when it is fitted without that row's fold. So those rows
-    can still calibrate the odds, and measure what has been learned.
+    can measure what has been learned.
     """
     row_count = len(evidence.log_odds)
     # The order depends on the rows alone, so one more check moves no other row to another fold.
@@ -78,4 +87,5 @@ def teach(model: ReviewModel, evidence: Evidence, checked: CheckedRows) -> Evide
         held_out = model.revise(checked.pick(fold_of_row != fold), held_out_rows)
         for of_all_rows, of_held_out_rows in zip(revision, held_out, strict=True):
             of_all_rows[held_out_rows] = of_held_out_rows
-    return evidence._replace(**revision._asdict())
+    share = float(scipy.special.expit(revision.log_odds[is_labelled]).mean())
+    return evidence._replace(share=share, **revision._asdict())

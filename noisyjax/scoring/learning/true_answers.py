@@ -17,7 +17,7 @@ from noisyjax.scoring.learning import regression
 from noisyjax.scoring.learning.teaching import CheckedRows, Revision
 
 _CELLS_AT_ONCE = 2**21  # Rows times answers. It bounds the memory that many classes take.
-_MOST_FOR_SUGGESTION = 0.9  # Of a wrong label's probability. The rest follows the members.
+_FOR_SUGGESTION = 0.5  # The suggestion is given this part of its probability outright.
 _LEAST_PROBABILITY = 1e-12
 
 
@@ -52,7 +52,7 @@ class AnswerModel:
         is_label &= checked.judges_label[:, None, None]
         # Only the answers that a checked label has can get a weight, so the others are left out.
         is_seen_answer = is_label.sum(0) > 0
-        design = self._design(checked.rows, is_label, is_seen_answer)
+        design = self._design(checked.rows, is_label, is_seen_answer, checked.is_hand_picked)
         weights = regression.fit_weights(design, is_possible)
 
         _, items, answers = self.expected.shape
@@ -86,7 +86,11 @@ class AnswerModel:
         return is_label
 
     def _design(
-        self, rows: np.ndarray, is_label: np.ndarray, is_seen_answer: np.ndarray
+        self,
+        rows: np.ndarray,
+        is_label: np.ndarray,
+        is_seen_answer: np.ndarray,
+        is_hand_picked: np.ndarray | None = None,
     ) -> regression.Design:
         """Returns the inputs of the regression. `is_seen_answer` is [I, C] bool."""
         expected = self.expected[rows].astype(float) + FLOOR
@@ -98,7 +102,7 @@ class AnswerModel:
             log_posterior=np.log(self._posterior(rows, expected, is_label) + _LEAST_PROBABILITY),
             log_expected=np.log(expected),
             is_label=is_label,
-            error_features=regression.with_constant(features),
+            error_features=regression.error_features(features, is_hand_picked),
             answer_features=np.hstack([label_features, regression.FEATURE_SPREAD * features]),
         )
 
@@ -108,14 +112,14 @@ class AnswerModel:
         """Returns [n, I, C]: probabilities of the true answers that bear out the audit's odds.
 
         The evidence has only a row's odds and its suggestion. So the blame for a wrong label is
-        shared among the other answers: the suggestion's get its probability, and all of them share
+        shared among the other answers: the suggestion's get a part of it, and all of them share
         the rest as the members expect. An item with no label keeps what the members expect.
         """
         has_label = is_label.any(-1, keepdims=True)  # [n, I, 1]
         is_other = has_label & ~is_label
         suggested_answers = self.prior.suggestion[rows].reshape(is_label.shape[:2])
         is_suggested = is_other & self._one_hot(suggested_answers)
-        for_suggestion = self.prior.p_suggestion[rows, None, None].clip(0, _MOST_FOR_SUGGESTION)
+        for_suggestion = _FOR_SUGGESTION * self.prior.p_suggestion[rows, None, None].clip(0, 1)
         by_members = _as_shares(np.where(is_other, expected, 0), axis=(1, 2))
         by_suggestion = _as_shares(is_suggested.astype(float), axis=(1, 2))
         blame = for_suggestion * by_suggestion + (1 - for_suggestion) * by_members
