@@ -110,15 +110,8 @@ class ScoredAudit:
             scores = steps.score(data.task, data.labels, self.held_out, votes, review.labels)
         learned = first.evidence
         if review.teaches.any():
-            learned = steps.learn(
-                data.task,
-                data.labels,
-                self.held_out,
-                first=first,
-                scores=scores,
-                review=review,
-                features=self.features(),
-            )
+            features = self.features()
+            learned = steps.learn(data.task, data.labels, self.held_out, scores, review, features)
         decisions = steps.decide(data.task, data.labels, first.evidence, learned, review, votes)
         return Findings(
             scored=self,

@@ -136,8 +136,6 @@ def learn(
     task: Task,
     labels: RowLabels,
     held_out: HeldOut,
-    *,
-    first: Scores,
     scores: Scores,
     review: Review,
     features: np.ndarray,
@@ -148,25 +146,14 @@ def learn(
         task: It names the model that learns.
         labels: The labels of the N rows.
         held_out: The predictions for those rows.
-        first: Their scores before any row was checked.
-        scores: The same, except that with votes the checks have refined the annotators' model.
+        scores: Their scores. With votes, the checks have refined the annotators' model.
         review: The person's work.
         features: [N, D], from `row_features`.
     """
     evidence = scores.evidence
     expected = None  # [N, I, C], the probabilities of the answers to each item of a label.
-    if first.crowd is not None and scores.crowd is not None:
-        # The refined model has been told the checked rows' answers, so those keep the first one's.
-        is_decided = review.checks.decided
-        evidence = evidence._replace(
-            log_odds=_rows_from(is_decided, first.evidence.log_odds, evidence.log_odds),
-            suggestion=_rows_from(is_decided, first.evidence.suggestion, evidence.suggestion),
-            p_suggestion=_rows_from(is_decided, first.evidence.p_suggestion, evidence.p_suggestion),
-        )
-        log_expected = _rows_from(
-            is_decided, first.crowd.log_posterior(), scores.crowd.log_posterior()
-        )
-        expected = np.exp(log_expected)
+    if scores.crowd is not None:
+        expected = np.exp(scores.crowd.log_posterior())
     elif task.voting is not None and held_out.predictions is not None:
         expected = task.voting.by_answer(held_out.predictions.values.mean(0))
 
@@ -180,13 +167,6 @@ def learn(
     )
     model = task.review_model(as_prior(evidence, labels.is_labelled), labels, features, expected)
     return teach(model, evidence, checked, labels.is_labelled)
-
-
-def _rows_from(mask: np.ndarray, inside: np.ndarray, outside: np.ndarray) -> np.ndarray:
-    """Returns [N, ...]: the rows of `inside` under the mask [N], and elsewhere `outside`'s."""
-    rows = outside.copy()
-    rows[mask] = inside[mask]
-    return rows
 
 
 def decide(

@@ -53,7 +53,7 @@ WITHDRAWN = -3
 # These keep the page small.
 _MAX_VERIFIED = 1000
 _MAX_TYPICAL = 1000
-_MAX_TYPICAL_PER_LABEL = 4
+_MAX_TYPICAL_PER_LABEL = 5  # A card shows four, of which none may be its own row.
 _MAX_TAG_SETS = 100
 _MAX_KEYS = 200_000  # With more rows, a page knows only those that it shows, and the verified.
 _MAX_WORD_LENGTH = 60  # Of each part of an export's file name.

@@ -67,11 +67,9 @@ def weigh_review(data: Dataset, evidence: Evidence, verified: Verified, orders: 
     is_queued = _mask(data, verified.of_sample(Sample.QUEUE)) & ~is_stale
     is_chosen = is_decided & is_labelled & ~is_random & ~is_queued & ~is_stale
     teaches = is_decided
+    p_wrong = scipy.special.expit(with_share(evidence.log_odds[is_labelled], evidence.share))
     if _are_only_corrections(
-        evidence.log_odds[is_labelled],
-        evidence.share,
-        is_chosen[is_labelled],
-        is_wrong[is_labelled],
+        evidence.log_odds[is_labelled], p_wrong, is_chosen[is_labelled], is_wrong[is_labelled]
     ):
         teaches = is_decided & ~is_chosen
         is_chosen = np.zeros(row_count, bool)
@@ -80,6 +78,7 @@ def weigh_review(data: Dataset, evidence: Evidence, verified: Verified, orders: 
             "listed only corrections, add the rows that you checked and found right."
         )
 
+    has_surplus = is_wrong[is_chosen].sum() > p_wrong[is_chosen[is_labelled]].sum()
     labels = verified.labels_by_row(row_count)
     checks = Checks(
         decided=is_decided,
@@ -93,7 +92,7 @@ def weigh_review(data: Dataset, evidence: Evidence, verified: Verified, orders: 
         labels=labels,
         teaches=teaches,
         judges_label=teaches & is_labelled & (is_random | ~is_stale),
-        is_hand_picked=is_chosen,
+        is_hand_picked=is_chosen & has_surplus,
         orders=orders,
         warnings=warnings,
     )
@@ -193,7 +192,7 @@ def _looks_random(log_odds: np.ndarray, in_sample: np.ndarray) -> bool:
 
 
 def _are_only_corrections(
-    log_odds: np.ndarray, share: float, is_chosen: np.ndarray, is_wrong: np.ndarray
+    log_odds: np.ndarray, p_wrong: np.ndarray, is_chosen: np.ndarray, is_wrong: np.ndarray
 ) -> bool:
     """Returns whether the chosen rows seem to be listed because they were wrong.
 
@@ -207,6 +206,5 @@ def _are_only_corrections(
     rows_seen = int(chosen_count / _NEARLY_ALL)  # The person may have skipped a few.
     top_suspects = ranking[:rows_seen]
     are_top_suspects = is_chosen[top_suspects].sum() >= _NEARLY_ALL * chosen_count
-    p_wrong = scipy.special.expit(with_share(log_odds, share))
     mean_p_wrong = p_wrong[is_chosen].mean()
     return mean_p_wrong < _LIKELY_WRONG and not are_top_suspects

@@ -10,7 +10,7 @@ import scipy
 
 from noisyjax.data.dataset import Dataset
 from noisyjax.errors import InputError
-from noisyjax.review.verified import Verified
+from noisyjax.review.verified import Sample, Verified
 from noisyjax.scoring.calibration import with_share
 from noisyjax.scoring.evidence import Evidence
 from noisyjax.tasks.base import UNLABELLED
@@ -51,9 +51,14 @@ def check_row_numbers(data: Dataset, evidence: Evidence, verified: Verified) -> 
     rows = rows[start:]
     codes = codes[start:]
     is_overturned = is_overturned[start:]
-    # Two other things could explain so many overturned labels: a file that lists only corrections,
-    # and classes that were swapped, which leaves a pattern.
-    is_explained = is_overturned.mean() >= _ONLY_CORRECTIONS or _are_related(classes[rows], codes)
+    # Three other things could explain so many overturned labels: a file that lists only
+    # corrections, a queue that has learned where the model is wrong, and classes that were swapped,
+    # which leaves a pattern.
+    is_explained = (
+        is_overturned.mean() >= _ONLY_CORRECTIONS
+        or np.isin(rows, verified.of_sample(Sample.QUEUE)).any()
+        or _are_related(classes[rows], codes)
+    )
     is_later = verified.rows >= rows[0]
     fit_a_shift = _fit_a_shift(
         classes, verified.rows[is_later], checked_codes[is_later], class_shares

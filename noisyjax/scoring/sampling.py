@@ -51,7 +51,8 @@ class Review(NamedTuple):
     # Three masks [N] of decided rows, each a part of the one before it:
     teaches: np.ndarray  # A model may learn from the row.
     judges_label: np.ndarray  # The row has a label, which is the one that the person judged.
-    is_hand_picked: np.ndarray  # Neither the queue nor chance has picked it.
+    # The person picked it, and such rows are wrong more often than the model expected.
+    is_hand_picked: np.ndarray
     orders: Orders
     warnings: list[str]
 

@@ -94,7 +94,7 @@ def draw_review(random, data, truth, evidence, orders):
 def test_intervals_cover_and_sure_suggestions_are_repairs():
     random = np.random.default_rng(0)
     covered, widths, repairs = [], [], []
-    for _ in range(500):
+    for _ in range(600):
         orders = Orders(random.permutation(ROWS), random.permutation(ROWS), clocks=np.ones(ROWS))
         data, truth, evidence = draw_world(random)
         verified = draw_review(random, data, truth, evidence, orders)

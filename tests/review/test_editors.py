@@ -1,11 +1,13 @@
 """The review of tags and of numbers, by real clicks and keys."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from noisyjax import load_dataset, run_audit
-from tests.review.test_review import PHONE, export, press
+from tests.review.test_review import PHONE, export, go_to, press
 from tests.synthetic import make_prices, make_tags
 
 
@@ -17,11 +19,11 @@ def test_tags_are_ticked_and_fed_back(open_page, tmp_path):
     run_audit(frame, **options)
     page = open_page(tmp_path, **PHONE)
     page.locator("#review-card").scroll_into_view_if_needed()
-    row = int(press(page))
+    row = int(go_to(page, *np.flatnonzero((given != truth).sum(1) == 1)))
     [tag] = np.flatnonzero(given[row] != truth[row])
-    assert f"{'add' if truth[row, tag] else 'remove'} {names[tag]}" in page.inner_text(
-        "#review-row"
-    )
+    change = f"{'add' if truth[row, tag] else 'remove'} {names[tag]}"
+    assert page.inner_text("#review-accept-words").lower() == change
+    assert change in page.locator("h2:text('Top suspects') ~ div table").first.inner_text()
 
     accepted, emptied, kept, ticked = (int(press(page, key)) for key in "ankr")
     boxes = [page.get_by_role("checkbox", name=name) for name in names]
@@ -49,12 +51,10 @@ def test_tags_are_ticked_and_fed_back(open_page, tmp_path):
 
 def test_a_number_is_typed_and_fed_back(open_page, tmp_path):
     x, expected, _, given = make_prices()
-    first = run_audit(x, given, probabilities=expected, out=tmp_path).labels
-    page = open_page(tmp_path)
-    page.locator("#review-card").scroll_into_view_if_needed()
-    assert f"Expected {first['expected_low'].iloc[0]:.4g} to" in page.inner_text("#review-row")
+    run_audit(x, given, probabilities=expected, out=tmp_path)
+    page = opened(open_page, tmp_path)
 
-    accepted, kept, void, typed = (int(press(page, key)) for key in "aknr")
+    kept, void, typed = (int(press(page, key)) for key in "knr")
     for text, hint in (("ask\n", "such as 1250.5"), ("19,105\n", "19105 for the whole")):
         page.fill("#review-value", "")
         page.keyboard.type(text)
@@ -64,10 +64,8 @@ def test_a_number_is_typed_and_fed_back(open_page, tmp_path):
 
     export(page, tmp_path / "v.csv")
     result = run_audit(x, given, probabilities=expected, out=tmp_path, verified=tmp_path / "v.csv")
-    labels = result.corrected("verified")["label"][[accepted, kept, void, typed]]
-    np.testing.assert_equal(
-        labels.to_numpy(), [first["suggested_label"][accepted], given[kept], np.nan, -12.5]
-    )
+    labels = result.corrected("verified")["label"][[kept, void, typed]]
+    np.testing.assert_equal(labels.to_numpy(), [given[kept], np.nan, -12.5])
     assert result.labels["p_wrong"][[kept, typed]].tolist() == [0, 1]
 
 
@@ -85,7 +83,8 @@ def test_a_typed_tag_is_ticked_and_the_editor_reopens_on_the_correction(open_pag
     run_audit(frame, out=tmp_path, **options)
     page = opened(open_page, tmp_path)
     page.select_option("#review-filter", label="a, b")
-    row = int(press(page, "r"))
+    row = int(go_to(page, *range(0, 60, 4)))
+    press(page, "r")
     for typed, hint in (("nothing\n", "No such tag"), ("bu\n", "Several"), ("Bug\n", "a, b, bug.")):
         page.fill("#review-value", "")
         page.keyboard.type(typed)
@@ -146,16 +145,37 @@ def test_numbers_are_shown_typed_and_written_in_their_columns_form(
     assert stored.corrected()["label"].tolist() == wanted
 
 
-def test_a_prediction_is_not_offered_as_a_repair(open_page, tmp_path):
-    x, expected, truth, given = make_prices()
-    run_audit(x, given, probabilities=expected, out=tmp_path)
-    page, words = opened(open_page, tmp_path), {}
-    for _ in range(20):
-        text = page.inner_text("#review-row"), page.inner_text("#review-accept-words")
-        words[int(press(page, "ArrowRight"))] = text
-    shifted, scaled = min(words), max(row for row in words if row < 24)
-    assert f"decimal point moved: {truth[shifted]:g}" in words[shifted][0]
-    assert "no measurement" in words[scaled][0] and words[scaled][1] == "Use the prediction"
+def test_only_a_row_with_no_number_is_offered_the_prediction(open_page, tmp_path):
+    x, expected, _, given = make_prices()
+    given[30] = np.nan
+    run_audit(x, 1000 * given, probabilities=1000 * expected, out=tmp_path)
+    page = opened(open_page, tmp_path)
+    go_to(page, 0)  # Its decimal point has slipped.
+    assert page.is_disabled("#review-accept") and "predict" not in page.inner_text("#review-card")
+    page.select_option("#review-filter", label="(no label)")
+    assert press(page) == "30" and "Use the prediction" in page.inner_text("#review-accept")
+    assert not re.search(r"\de\+\d", page.inner_text("main"))
+
+
+def test_a_phone_keeps_the_text_and_save_in_view_while_tags_are_ticked(open_page, tmp_path):
+    names = np.array([f"a tag with a long name, number {number}" for number in range(40)])
+    ticks = np.eye(40, dtype=bool)[np.arange(120) % 40]
+    frame = pd.DataFrame({"text": [f"note {row} " + "of some length " * 60 for row in range(120)]})
+    frame["label"] = [names[row].tolist() for row in ticks]
+    probabilities = pd.DataFrame(0.9 * np.roll(ticks, 1, axis=1) + 0.05, columns=names)
+    run_audit(frame, probabilities=probabilities, task="tags", out=tmp_path)
+    page = open_page(tmp_path, **PHONE | {"viewport": {"width": 360, "height": 640}})
+    page.select_option("#review-filter", label=names[5])
+    page.locator("#review-card").scroll_into_view_if_needed()
+    shown = {int(press(page, "ArrowRight")) % 40 for _ in range(4)}
+    assert shown == {4, 5}  # The rows that have the tag, and those for which it is suggested.
+
+    row = press(page, "r")
+    page.get_by_role("checkbox", name=names[-1]).check()
+    assert f"note {row} " in page.inner_text("#review-reminder")
+    for part in ("#review-reminder", "#review-save"):
+        box = page.locator(part).bounding_box()
+        assert 0 <= box["y"] < box["y"] + box["height"] <= 640
 
 
 def test_awkward_classes_and_ids_are_read_back_exactly(open_page, tmp_path):
@@ -172,28 +192,31 @@ def test_awkward_classes_and_ids_are_read_back_exactly(open_page, tmp_path):
     assert result.summary["verified_rows"] == 42 and result.changes().empty
 
 
-def test_spot_checks_in_the_page_make_the_other_suggestions_sure(open_page, tmp_path):
+def test_the_queue_in_the_page_makes_the_other_suggestions_sure(open_page, tmp_path):
     truth = np.arange(1500) % 3
     labels = (truth + (np.arange(1500) % 5 == 0)) % 3
     options = {"labels": labels, "probabilities": np.eye(3)[truth] * 0.85 + 0.05}
     run_audit(**options, out=tmp_path)
     page = opened(open_page, tmp_path)
-    page.click("#review-spot")
-    press(page, *"a" * 35)
+    mended = 0
+    while mended < 50:
+        is_wrong = int(press(page)) % 5 == 0
+        press(page, "a" if is_wrong else "k")
+        mended += is_wrong
     export(page, tmp_path / "v.csv")
     result = run_audit(**options, verified=tmp_path / "v.csv")
-    assert result.summary["changes"] == {"yours": 35, "model": 265}
+    assert result.summary["changes"] == {"yours": 50, "model": 250}
     assert result.corrected()["label"].tolist() == truth.tolist()
 
 
-def test_the_page_of_corrected_data_exports_no_old_row_as_random(open_page, tmp_path):
+def test_the_page_of_corrected_data_exports_no_old_row_as_queued(open_page, tmp_path):
     truth = np.arange(90) % 3
     frame = pd.DataFrame({"x": np.sqrt(range(90)), "label": (truth + (np.arange(90) < 3)) % 3})
     options = {"probabilities": np.eye(3)[truth] * 0.85 + 0.05}
     run_audit(frame, out=tmp_path / "a", **options)
     page = opened(open_page, tmp_path / "a")
-    press(page, "m", *"kkkkk")
-    assert {*export(page, tmp_path / "v.csv")["sample"]} == {"random"}
+    press(page, *"kkkkk")
+    assert {*export(page, tmp_path / "v.csv")["sample"]} == {"queue"}
 
     run_audit(frame.assign(label=truth), out=tmp_path / "b", **options)
     page = open_page(tmp_path / "b", page)

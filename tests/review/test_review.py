@@ -65,7 +65,15 @@ def press(page, *keys):
     shown = page.text_content("#review-id")
     for key in keys:
         page.keyboard.press(key)
+        page.wait_for_selector("#review[aria-busy=false]")
     return shown
+
+
+def go_to(page, *ids):
+    """Moves on, deciding nothing, until one of these rows is showing. Returns its id."""
+    while press(page) not in map(str, ids):
+        assert press(page, "ArrowRight")
+    return press(page)
 
 
 def export(page, path):
@@ -84,12 +92,14 @@ def count(page):
 
 
 def test_photos_are_reviewed_by_keyboard_and_fed_back(review, photos, tmp_path):
-    photos.audit()
+    queue = photos.audit().next_rows(10)["id"].tolist()
+    assert pd.read_csv(tmp_path / "out/next_rows.csv")["id"].str.lstrip("'")[:10].tolist() == queue
     page = review(tmp_path / "out")
     assert given(press(page)) in page.inner_text("#review-row")
     widths = page.eval_on_selector_all("#review-view img", "all => all.map(i => i.naturalWidth)")
-    assert widths == [48] * 9
+    assert widths == [48] * (1 + 4 + 4)  # The photo, and typical ones of two classes.
 
+    offered = page.inner_text("#review-accept-words").removeprefix("Change to ")
     accepted, kept, skipped, classless = (press(page, key) for key in "aksn")
     undone = press(page, "a", "u")
     assert press(page, "r") == undone
@@ -97,16 +107,14 @@ def test_photos_are_reviewed_by_keyboard_and_fed_back(review, photos, tmp_path):
     page.keyboard.type("IT'S\n")
     waiting = press(page)
     page.reload()
-    assert (press(page), page.inner_text("#review-count")) == (waiting, "4 of 50 decided")
+    assert (press(page), page.inner_text("#review-count")) == (waiting, "5 checked")
 
+    assert [accepted, kept, skipped, classless, undone, waiting] == queue[:6]
     page.select_option("#review-filter", label=NAMES[1])
-    assert given(press(page)) == NAMES[1]
-    press(page, "m")
-    assert "Suggested" not in page.inner_text("#review") and page.is_disabled("#review-accept")
-    assert page.locator("#review-view p").count() == 1
-    page.locator("#review-card").scroll_into_view_if_needed()
-    random = [press(page, "a", "k") for _ in range(5)]
-    assert random == [i.lstrip("'") for i in pd.read_csv(tmp_path / "out/to_verify.csv")["id"][:5]]
+    assert NAMES[1] in page.inner_text("#review-row") + page.inner_text("#review-accept")
+    page.select_option("#review-filter", label="All rows")
+    more = [press(page, "k") for _ in range(5)]
+    assert more == queue[5:10]
 
     exported = export(page, tmp_path / "verified.csv")
     assert not (tmp_path / "verified.csv").read_text("utf-8").count('"=')
@@ -120,13 +128,13 @@ def test_photos_are_reviewed_by_keyboard_and_fed_back(review, photos, tmp_path):
     )
     rows = result.labels.query("verified == 1").set_index("id")["suggested_label"].fillna("")
     expected = {
-        accepted: photos.truth(accepted),
+        accepted: offered,
         kept: given(kept),
         undone: NAMES[2],
         classless: "",
     }
-    assert rows.to_dict() == expected | {id_: given(id_) for id_ in random}
-    assert result.summary["random_verified_rows"] == 5
+    assert rows.to_dict() == expected | {id_: given(id_) for id_ in more}
+    assert set(exported["sample"]) == {"queue", "skipped"}
 
     moves = pd.read_csv(new / "moves.csv").map(lambda x: x.lstrip("'")).set_index("from")
     own = sum(label != given(id_) for id_, label in rows.items())
@@ -151,7 +159,6 @@ def test_decisions_follow_the_photos_and_not_their_names(review, photos, tmp_pat
     photos.audit()
     page = review(tmp_path / "out")
     made = {photos.seeds[press(page, "a")] for _ in range(3)}
-    press(page, "m")
     made |= {photos.seeds[press(page, "k")] for _ in range(3)}
     before = {photos.seeds[k]: v for k, v in labels(export(page, tmp_path / "v.csv")).items()}
     assert set(before) == made
@@ -160,7 +167,7 @@ def test_decisions_follow_the_photos_and_not_their_names(review, photos, tmp_pat
     renamed.audit("renamed", seed=1)
     after = export(review(tmp_path / "renamed", page), tmp_path / "w.csv")
     assert {renamed.seeds[k]: v for k, v in labels(after).items()} == before
-    assert after["label"].notna().all() and (after["sample"] == "random").sum() == 3
+    assert after["label"].notna().all() and (after["sample"] == "queue").all()
     rows = renamed.audit("renamed", seed=1, verified=tmp_path / "v.csv").labels.query(
         "verified == 1"
     )
@@ -178,14 +185,15 @@ def test_two_tabs_keep_each_others_decisions(review, photos, tmp_path):
     photos.audit()
     one = review(tmp_path / "out")
     two = review(tmp_path / "out", one)
-    first = press(one, "a")
+    first = press(one, "k")
+    one.wait_for_timeout(100)  # Until the other tab has heard of it.
     press(two, "ArrowRight", "ArrowRight")
     third = press(two, "k")
     second = press(one, "k", "u")  # Undo takes back this tab's own.
     assert press(one) == second
-    one.wait_for_selector("text=2 of 50 decided")
+    one.wait_for_selector("text=2 checked")
     assert labels(export(one, tmp_path / "v.csv")) == {
-        first: photos.truth(first),
+        first: given(first),
         third: given(third),
     }
 
@@ -282,7 +290,7 @@ def test_decisions_stay_with_their_question(review, photos, tmp_path):
 def test_the_last_releases_decisions_are_offered(review, photos, tmp_path):
     photos.audit()
     page = review(tmp_path / "out")
-    row = next(iter(json.loads(page.text_content("#review-data"))["rows"].values()))
+    row = json.loads(page.text_content("#review-data"))["queue"][0]
     stored = {
         "noisyjax-class-lists": ["0123456789abcdef"],
         f"noisyjax-review-2:{row['key']}:0123456789abcdef": {
@@ -307,16 +315,16 @@ def test_a_tables_rows_show_their_own_cells(review, tmp_path):
     frame.to_csv(tmp_path / "t.csv", index=False)
     audit(tmp_path / "t.csv", truth, tmp_path / "out")
     page = review(tmp_path / "out")
+    go_to(page, "41")
     lines = [line.split("\t")[:2] for line in page.locator("#review-view tr").all_inner_texts()]
     assert sorted(lines[1:]) == [["<i>size", str(frame["<i>size"][41])], ["note", "</script><b>x"]]
-    assert press(page, "a", "m", "s", "k") == "41"
-    assert "passed over 1" in page.inner_text("#review-note")
+    press(page, "a", "s")
     label, sample, fingerprint, *_ = export(page, tmp_path / "v.csv").loc["41"]
-    assert (label, sample) == (str(truth[41]), "chosen")
+    assert (label, sample) == (str(truth[41]), "queue")
     sample = pd.read_csv(tmp_path / "out/to_verify.csv", index_col=0)
     assert fingerprint == sample["fingerprint"][41]
     result = audit(tmp_path / "t.csv", truth, tmp_path / "out", verified=tmp_path / "v.csv")
-    assert any("1 rows of the random sample were passed" in w for w in result.summary["warnings"])
+    assert (result.summary["fixed"], result.labels["skipped"].sum()) == (1, 1)
 
     audit(frame[::-1], truth[::-1], tmp_path / "reversed")
     assert labels(export(review(tmp_path / "reversed", page), tmp_path / "w.csv"))["18"] == label
@@ -337,6 +345,7 @@ def test_the_main_path_in_firefox(photos, tmp_path):
         firefox.get((tmp_path / "out/report.html").as_uri())
         firefox.execute_script("document.getElementById('review-card').scrollIntoView()")
         accepted = firefox.find_element("id", "review-id").text
+        offered = firefox.find_element("id", "review-accept-words").text.removeprefix("Change to ")
         firefox.find_element("id", "review-accept").click()
         typed = firefox.find_element("id", "review-id").text
         webdriver.ActionChains(firefox).send_keys("r", "it", webdriver.Keys.ENTER).perform()
@@ -345,7 +354,7 @@ def test_the_main_path_in_firefox(photos, tmp_path):
         path = tmp_path / "verified-photos-label.csv"
         WebDriverWait(firefox, 20).until(lambda _: path.exists() and path.stat().st_size)
     rows = photos.audit(verified=path).labels.query("verified == 1").set_index("id")
-    assert rows["suggested_label"].to_dict() == {accepted: photos.truth(accepted), typed: NAMES[2]}
+    assert rows["suggested_label"].to_dict() == {accepted: offered, typed: NAMES[2]}
 
 
 @pytest.fixture(scope="module")

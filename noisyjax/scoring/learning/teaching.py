@@ -23,7 +23,7 @@ class CheckedRows(NamedTuple):
     # Whether that label is the one that the person judged. If it is missing, or may have been
     # corrected since, the row teaches only how its true label follows from its features.
     judges_label: np.ndarray
-    is_hand_picked: np.ndarray  # Whether the person chose the row, and not the queue or chance.
+    is_hand_picked: np.ndarray  # Whether the person may have picked the row for being wrong.
 
     def pick(self, places: np.ndarray) -> "CheckedRows":
         """Returns those at these places, or under this mask."""
