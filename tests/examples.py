@@ -165,7 +165,13 @@ def replace_everywhere(name, make_replacement):
 def shrink():
     """Patches the package to train for two steps, with no figures or trees, on tiny stand-ins."""
     # These import all that is patched below.
-    for name in ("cli.sweep", "cli.audit", "sweep.report.sweep_files", "data.encoders.text"):
+    for name in (
+        "cli.sweep",
+        "cli.audit",
+        "cli.review",
+        "sweep.report.sweep_files",
+        "data.encoders.text",
+    ):
         importlib.import_module(f"noisyjax.{name}")
 
     def fewer_digits(samples):
@@ -184,6 +190,7 @@ def shrink():
     replace_everywhere("complete_training", without_epochs)
     noisyjax.Trainer = with_two_steps(noisyjax.Trainer)
     replace_everywhere("with_footprint", lambda _: lambda plan, lane: plan)  # All are tiny.
+    replace_everywhere("_serve", lambda _: lambda session, *_, **__: session.write_corrected())
     replace_everywhere("_plots", lambda _: returning([]))
     replace_everywhere("default_estimators", lambda _: returning([]))
     replace_everywhere("_EMBEDDED", fewer_digits)
@@ -227,7 +234,10 @@ def run_command(name, words):
         else:
             smaller_words.append(word)
 
-    if "--verified" in values:  # As the reader would, audit first and check a few rows.
+    if name == "review":
+        if "--verified" in values:
+            write_verified_rows(Path(words[0]), Path(values["--verified"]).expanduser())
+    elif "--verified" in values:  # As the reader would, audit first and check a few rows.
         if not Path(values["--out"]).exists():
             later_flags = ("--verified", "--save")
             run_command(name, [word for word in words if not word.startswith(later_flags)])

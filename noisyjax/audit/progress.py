@@ -32,13 +32,13 @@ class Progress(NamedTuple):
         fixed = f"{self.fixed:,} fixed"
         if self.unchecked == 0:
             return f"{fixed}. Every label has been checked."
+        if not self.is_bounded:
+            return f"{fixed}. Too few rows have been checked to say how many are left."
         outlook = ""
         if self.next_checks:
             errors = f"about {self.next_errors}" if self.next_errors else "hardly any"
             checks = "check" if self.next_checks == 1 else f"{self.next_checks} checks"
             outlook = f" The next {checks} should find {errors}."
-        if not self.is_bounded:
-            return f"{fixed}, and too few rows are checked to say how many are left.{outlook}"
 
         fewest, most = self.remaining_interval
         low = _two_digits(fewest, decimal.ROUND_FLOOR)
@@ -123,8 +123,8 @@ def accuracy_in_words(accuracy: ModelAccuracy | None) -> str:
     if accuracy is None:
         return ""
     return (
-        f"The model is right about {accuracy['after']:.0%} of the labels that you have checked, "
-        f"and was about {accuracy['before']:.0%} before it learned from you."
+        f"The model's best guess is your answer on {accuracy['after']:.0%} of the rows that you "
+        f"have checked. Before it learned from you, that was {accuracy['before']:.0%}."
     )
 
 

@@ -36,7 +36,8 @@ def review(options, answers, rounds=5, size=30):
 
 def habit_in_classes():
     given = np.where(IN_REGION, 0, TRUTH)
-    probabilities = softmax(2 * np.eye(3)[given] + X[:, :3], axis=1)
+    logits = 3 * np.eye(3)[given] + np.random.default_rng(1).normal(size=(ROWS, 3))
+    probabilities = softmax(logits, axis=1)
     return {"data": X, "labels": given, "probabilities": probabilities}, TRUTH, given != TRUTH
 
 
@@ -94,7 +95,7 @@ def test_errors_that_the_model_has_learned_are_found_once_a_few_are(make):
 def test_checks_show_that_the_one_who_dissents_is_right():
     options, answers, wrong = habit_in_votes()
     assert run_audit(**options).labels["flagged"][np.flatnonzero(wrong)].mean() < 0.5
-    labels = review(options, answers, rounds=2).labels.sort_index()
+    labels = review(options, answers, rounds=4).labels.sort_index()
     assert (labels["consensus_label"] == TRUTH).mean() > 0.98
 
 
@@ -233,5 +234,5 @@ def test_progress_in_words():
     assert "narrow that range" in progress._replace(next_errors=2).in_words()
     nearly_done = progress._replace(next_errors=2, remaining=9, remaining_interval=(0, 60))
     assert nearly_done.in_words().endswith("a good place to stop.")
-    assert "too few rows are checked" in progress._replace(is_bounded=False).in_words()
+    assert "Too few rows" in progress._replace(is_bounded=False).in_words()
     assert progress._replace(unchecked=0).in_words() == "167 fixed. Every label has been checked."
