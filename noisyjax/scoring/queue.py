@@ -22,7 +22,7 @@ _COST_OF_DRAWS = 0.135
 _FEWEST_DRAWS = 0.1  # As shares of the checks.
 _MOST_DRAWS = 0.75
 _MOST_GAPS = 0.5
-_SUSPECTS_AHEAD = 50  # What a suspect yields is judged by so many.
+_SUSPECTS_AHEAD = 15  # What a suspect yields is judged by so many.
 _BLOCK = 20  # Each block of so many checks has its due share of each list.
 
 _SPREAD_GAPS = 500  # So many gaps are picked to be unlike each other,
