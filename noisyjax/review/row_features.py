@@ -1,9 +1,11 @@
 """A short summary of each row's inputs, from which the checked rows can be learned."""
 
 import numpy as np
+import pandas as pd
 
 from noisyjax.core.seeds import Stream, shuffled
 from noisyjax.data.dataset import Dataset
+from noisyjax.data.provenance import Votes
 from noisyjax.data.streamed import Stored, blocks
 
 _COMPONENTS = 96
@@ -15,13 +17,26 @@ _MOST_SOURCES = 100
 
 
 def row_features(data: Dataset) -> np.ndarray:
-    """Returns [N, D]: the inputs' principal components, and a 0/1 column for each large source."""
-    components = _principal_components(data.x)
+    """Returns [N, D]: the inputs' principal components, and what is known of how each label arose.
+
+    That is a 0/1 column for each large source, or for votes one that marks the disputed labels.
+    """
+    columns = [_principal_components(data.x)]
     source = data.labels.source
-    if source is None:
-        return components
-    largest_sources = np.argsort(-np.bincount(source), kind="stable")[:_MOST_SOURCES]
-    return np.hstack([components, source[:, None] == largest_sources], dtype=np.float32)
+    if source is not None:
+        largest_sources = np.argsort(-np.bincount(source), kind="stable")[:_MOST_SOURCES]
+        columns.append(source[:, None] == largest_sources)
+    if data.source.labels.votes is not None:
+        columns.append(_is_disputed(data, data.source.labels.votes))
+    return np.column_stack(columns).astype(np.float32, copy=False)
+
+
+def _is_disputed(data: Dataset, votes: Votes) -> np.ndarray:
+    """Returns [N] bool: the rows that have a vote for another label than their own."""
+    rows = pd.Index(data.origin).get_indexer(votes.places)  # It is -1 for a row that is left out.
+    voted_labels = data.codes(np.array(votes.classes, object))[votes.label]
+    is_dissent = (rows >= 0) & (voted_labels != data.y[rows])
+    return np.bincount(rows[is_dissent], minlength=len(data.y)) > 0
 
 
 def _principal_components(x: Stored) -> np.ndarray:
