@@ -1,6 +1,5 @@
 """From the results of the audit's steps to the tables and the summary that a user gets."""
 
-import collections
 import dataclasses
 from typing import Any
 
@@ -13,14 +12,13 @@ from noisyjax.audit.duplicates import Duplicates
 from noisyjax.audit.predicting.leaks import grouping_leak
 from noisyjax.audit.progress import measure_progress, model_accuracy
 from noisyjax.audit.reviewing import Findings
-from noisyjax.audit.sources import Gathering, find_gathering, source_table
+from noisyjax.audit.sources import Gathering, count_changes, find_gathering, source_table
 from noisyjax.audit.steps import Decisions
 from noisyjax.audit.votes import annotator_table, consensus_columns
 from noisyjax.data.dataset import Dataset
 from noisyjax.review.handout import Handout
 from noisyjax.scoring.sampling import SAMPLE_ROWS, widest_margin
 from noisyjax.scoring.verdict import Verdict
-from noisyjax.tasks.base import NO_CLASS_CELL
 
 _MOST_CONFUSIONS = 10
 
@@ -241,12 +239,8 @@ def _confusions(data: Dataset, decisions: Decisions) -> list[dict[str, Any]]:
     """Returns the commonest changes that the flags suggest."""
     if data.task.repeating_labels(data.y) is None:  # Among numbers, hardly any change repeats.
         return []
-    is_changed = decisions.verdict.flagged & (decisions.suggested != NO_CLASS_CELL)
-    old_names = data.names(data.y[is_changed])
-    new_names = decisions.suggested[is_changed]
-    pairs = zip(old_names, new_names, strict=True)
-    changes = sorted(data.task.change(old, new) for old, new in pairs)  # Ties go by their names.
-    commonest = collections.Counter(changes).most_common(_MOST_CONFUSIONS)
+    all_rows = np.arange(len(data.y))
+    commonest = count_changes(data, decisions, all_rows).most_common(_MOST_CONFUSIONS)
     return [{"given": old, "suggested": new, "rows": count} for (old, new), count in commonest]
 
 

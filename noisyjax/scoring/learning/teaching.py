@@ -11,7 +11,10 @@ from noisyjax.scoring.calibration import with_share
 from noisyjax.scoring.evidence import Evidence
 
 _FOLDS = 4
-_BEND = 2.0  # Log odds grow only logarithmically from about here.
+# Log odds from this to 0 stay as they are. Beyond either end, they grow only logarithmically once
+# they are about _BEND past it.
+_LOWEST_PLAIN_LOG_ODDS = -6.0
+_BEND = 2.0
 
 
 class CheckedRows(NamedTuple):
@@ -56,14 +59,15 @@ def as_prior(evidence: Evidence, is_labelled: np.ndarray) -> Evidence:
     """Returns the evidence with log odds at its own share, from which a `ReviewModel` starts.
 
     That share is kept above 0, so that checked rows can overrule a model that found nothing.
-    High log odds are drawn in, since odds of a million to one are hardly better borne out than
-    those of a hundred. Fitted as they are, they would flatten the odds of all other rows.
+    Extreme log odds are drawn in, since odds of a million to one are hardly better borne out than
+    those of a thousand. As they are, they would either overrule the checks or flatten all odds.
     """
     log_odds = np.zeros(len(is_labelled))
     share = max(evidence.share, FLOOR)
     log_odds[is_labelled] = with_share(evidence.log_odds[is_labelled], share)
-    drawn_in = _BEND * np.arcsinh(log_odds / _BEND)
-    return evidence._replace(log_odds=np.where(log_odds > 0, drawn_in, log_odds))
+    moderate = log_odds.clip(_LOWEST_PLAIN_LOG_ODDS, 0)
+    excess = log_odds - moderate
+    return evidence._replace(log_odds=moderate + _BEND * np.arcsinh(excess / _BEND))
 
 
 def teach(
