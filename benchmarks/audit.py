@@ -62,7 +62,7 @@ def _with_random_rows(result: noisyjax.AuditResult, wrong: np.ndarray) -> Row:
         drawn = random.permutation(len(wrong)) < FLAGS.verified
         nobody = np.zeros_like(drawn)
         checks = Checks(drawn, drawn & wrong, skipped=nobody, random=drawn, queued=nobody)
-        bounds = bound_errors(ranking, result.waiting.queue.draws, checks)
+        bounds = bound_errors(ranking, result.queue_state.queue.draws, checks)
         width = (bounds.most - bounds.fewest) / len(wrong)
         draws.append((bounds.fewest <= wrong.sum() <= bounds.most, width))
     covers, width = np.mean(draws, 0)

@@ -26,7 +26,7 @@ from noisyjax.review.label_summary import ReviewedData
 from noisyjax.review.verified import Verified
 from noisyjax.review.verified_store import VERIFIED, load_verified, store_verified
 from noisyjax.storage import schemas
-from noisyjax.storage.archive import read_archive, write_archive, write_json
+from noisyjax.storage.archive import read_archive, read_json, write_archive, write_json
 from noisyjax.storage.migrate.audits import (
     AuditedLabels,
     backup_for_outdated_models,
@@ -106,8 +106,8 @@ class AuditFolder(Folder):
     def refuse_change(self, section: str) -> None:
         """Refuses a folder in which this section of the configuration differs from ours.
 
-        But if our data is a later version of the folder's, or if an older release trained its
-        models, `prepare` moves those out of the way instead.
+        There are two exceptions: our data is a later version of the folder's, or an older release
+        trained its models. Either is noted here, and `prepare` then moves the models away.
         """
         try:
             super().refuse_change(section)
@@ -126,8 +126,13 @@ class AuditFolder(Folder):
         digest = self.version.digest
         if last is None or self.stored is None or self.stored["setup"]["data"] == digest:
             return False
-        # With the last audit's own digest, the user has stopped a later one and gone back.
-        return digest == last.digest or self.version.follows(last)
+        if (
+            digest == last.digest
+        ):  # The user has stopped an audit of a later version, and gone back.
+            return True
+        path = self.path / VERIFIED
+        decided_rows = read_json(path, schemas.VERIFIED)["rows"] if path.exists() else []
+        return self.version.follows(last, np.array(decided_rows, int))
 
     def prepare(self) -> None:
         """Tidies the folder, and carries out any migration that it needs."""

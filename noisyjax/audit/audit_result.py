@@ -90,7 +90,7 @@ class AuditSummary(TypedDict):
     warnings: list[str]
 
 
-class NextRows(NamedTuple):
+class QueueState(NamedTuple):
     """What `AuditResult.next_rows` needs."""
 
     queue: Queue
@@ -111,7 +111,7 @@ class AuditResult:
         to_verify: A plain random sample. Fill in its `label` column, and pass it as `verified`.
         to_settle: Spot checks: suggestions drawn at random, which can show that others like them
             are safe to apply. It is filled in and passed like `to_verify`.
-        waiting: The queue behind `next_rows`.
+        queue_state: The queue behind `next_rows`.
         annotators: With votes, the rows of `annotators.csv`.
         sources: With a `source_column`, the rows of `sources.csv`.
         index: If the data was a frame, its index, in the data's order.
@@ -126,7 +126,7 @@ class AuditResult:
     summary: AuditSummary
     to_verify: pd.DataFrame
     to_settle: pd.DataFrame
-    waiting: NextRows
+    queue_state: QueueState
     annotators: pd.DataFrame | None = None
     sources: pd.DataFrame | None = None
     index: pd.Index | None = None
@@ -187,11 +187,11 @@ class AuditResult:
             >>> noisyjax.run_audit(**audit, verified=checked).summary["fixed"]
             0
         """
-        queue = self.waiting.queue
+        queue = self.queue_state.queue
         if only_new:
-            queue = queue.among(self.waiting.is_new, with_draws=True)
-        rows = queue.next_rows(check_int("n", n, 0), self.waiting.is_seen)
-        return self.waiting.handout.table(rows, Sample.QUEUE.value)
+            queue = queue.among(self.queue_state.is_new, with_draws=True)
+        rows = queue.next_rows(check_int("n", n, 0), self.queue_state.is_seen)
+        return self.queue_state.handout.table(rows, Sample.QUEUE.value)
 
     def corrected(self, corrections: Corrections = "sure") -> pd.DataFrame:
         """Returns `id` and `label` in the data's order, under a data frame's own index.

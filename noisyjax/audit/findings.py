@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from noisyjax.audit import cautions
-from noisyjax.audit.audit_result import AuditResult, AuditSummary, IntervalKind, NewRows, NextRows
+from noisyjax.audit.audit_result import AuditResult, AuditSummary, IntervalKind, NewRows, QueueState
 from noisyjax.audit.duplicates import Duplicates
 from noisyjax.audit.predicting.leaks import grouping_leak
 from noisyjax.audit.progress import measure_progress, model_accuracy
@@ -48,7 +48,7 @@ def build_result(findings: Findings) -> AuditResult:
         summary=_summary(findings, sources),
         to_verify=handout.table(random_rows, "random"),
         to_settle=handout.table(verdict.certainty.spot_checks, "chosen"),
-        waiting=NextRows(
+        queue_state=QueueState(
             queue=findings.queue,
             is_seen=findings.review.checks.seen,
             is_new=findings.scored.is_new,

@@ -6,7 +6,6 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 
 from noisyjax.audit.reviewing import Findings
-from noisyjax.scoring.calibration import with_share
 from noisyjax.scoring.evidence import Evidence
 from noisyjax.scoring.sampling import bound_errors
 
@@ -57,7 +56,10 @@ class Progress(NamedTuple):
 
 
 class ModelAccuracy(TypedDict):
-    """How often the audit's best guess at a row's true label is the person's answer."""
+    """How often the audit is right about a checked row.
+
+    It must say whether the label is wrong and, unless it can only predict a number, what is true.
+    """
 
     checked_rows: int
     before: float  # By the model alone.
@@ -100,21 +102,18 @@ def model_accuracy(findings: Findings) -> ModelAccuracy | None:
     if len(rows) == 0:
         return None
 
-    def accuracy(evidence: Evidence, log_odds: np.ndarray) -> float:
+    def accuracy(evidence: Evidence) -> float:
+        log_odds = evidence.log_odds_at_share(data.labels.is_labelled)
         is_mended = data.task.names_of(evidence.suggestion[rows]) == review.labels[rows]
         if evidence.is_prediction is not None:  # No predicted number can be exact.
             is_mended |= evidence.is_prediction[rows]
         is_wrong = review.checks.wrong[rows]
         return float(np.where(log_odds[rows] > 0, is_wrong & is_mended, ~is_wrong).mean())
 
-    first = findings.scored.first_scores.evidence
-    is_labelled = data.labels.is_labelled
-    first_log_odds = np.zeros(len(is_labelled))
-    first_log_odds[is_labelled] = with_share(first.log_odds[is_labelled], first.share)
     return ModelAccuracy(
         checked_rows=len(rows),
-        before=accuracy(first, first_log_odds),
-        after=accuracy(findings.learned, findings.learned.log_odds),
+        before=accuracy(findings.scored.first_scores.evidence),
+        after=accuracy(findings.learned),
     )
 
 
@@ -123,8 +122,8 @@ def accuracy_in_words(accuracy: ModelAccuracy | None) -> str:
     if accuracy is None:
         return ""
     return (
-        f"The model's best guess is your answer on {accuracy['after']:.0%} of the rows that you "
-        f"have checked. Before it learned from you, that was {accuracy['before']:.0%}."
+        f"The model is right about {accuracy['after']:.0%} of the rows that you have checked. "
+        f"Before it learned from you, that was {accuracy['before']:.0%}."
     )
 
 

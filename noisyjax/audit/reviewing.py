@@ -12,6 +12,7 @@ import numpy as np
 
 from noisyjax.audit import steps
 from noisyjax.audit.admission import AuditedData
+from noisyjax.audit.learning import Learned, learn
 from noisyjax.audit.steps import Decisions, HeldOut, Scores
 from noisyjax.review.cards import Cards
 from noisyjax.review.random_sample import draw_orders, weigh_review
@@ -27,12 +28,12 @@ from noisyjax.scoring.verdict import Verdict
 class Findings(NamedTuple):
     """All that an audit has worked out."""
 
-    scored: "ScoredAudit"
-    verified: Verified
+    scored: "ScoredAudit"  # What no checked row changes.
+    verified: Verified  # The person's decisions.
     review: Review
     scores: Scores  # With votes, the checked rows have refined the model of the annotators.
     learned: Evidence  # After learning from the checked rows.
-    decisions: Decisions
+    decisions: Decisions  # The audit's own.
     queue: Queue
 
     @property
@@ -80,14 +81,13 @@ class ScoredAudit:
     ) -> "ScoredAudit":
         """Scores the labels by the predictions. The arguments are the attributes of those names."""
         data = audited.data
-        no_checks = Verified().labels_by_row(len(data.y))
         return cls(
             audited=audited,
             held_out=held_out,
             seed=seed,
             is_new=is_new,
             model_warnings=model_warnings,
-            first_scores=steps.score(data.task, data.labels, held_out, audited.votes, no_checks),
+            first_scores=steps.score(data.task, data.labels, held_out, audited.votes),
             features=functools.cache(functools.partial(row_features, data)),
         )
 
@@ -104,23 +104,20 @@ class ScoredAudit:
             check_row_numbers(data, first.with_all_columns, verified)
         review = weigh_review(data, first.evidence, verified, self._orders)
 
-        votes = self.audited.votes
-        scores = first
-        if votes is not None and review.checks.decided.any():  # They show who votes well.
-            scores = steps.score(data.task, data.labels, self.held_out, votes, review.labels)
-        learned = first.evidence
+        learned = Learned(first, first.evidence)
         if review.teaches.any():
-            features = self.features()
-            learned = steps.learn(data.task, data.labels, self.held_out, scores, review, features)
-        decisions = steps.decide(data.task, data.labels, first.evidence, learned, review, votes)
+            learned = learn(self.audited, self.held_out, first, review, self.features())
+        decisions = steps.decide(
+            data.task, data.labels, first.evidence, learned.evidence, review, self.audited.votes
+        )
         return Findings(
             scored=self,
             verified=verified,
             review=review,
-            scores=scores,
-            learned=learned,
+            scores=learned.scores,
+            learned=learned.evidence,
             decisions=decisions,
-            queue=self._queue(decisions.verdict, learned, review),
+            queue=self._queue(decisions.verdict, learned.evidence, review),
         )
 
     def _queue(self, verdict: Verdict, learned: Evidence, review: Review) -> Queue:

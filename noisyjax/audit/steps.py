@@ -5,7 +5,7 @@
 2. The task's model of errors compares those with the labels, and gives the odds that each is wrong.
    A task is a kind of label. For classes, `task.score` leads to `scoring/wrong_classes.py`.
 3. The odds become `p_wrong` and flags, in the light of any rows that a person has checked. That
-   is `scoring/verdict.py`. Such rows first teach a small model, in `scoring/learning/`.
+   is `scoring/verdict.py`. Such rows first teach a small model, as `learning.py` has it.
 
 Each step takes values and returns values. The caller says how models train, and may store them.
 """
@@ -22,7 +22,6 @@ from noisyjax.audit.predicting.plan import PredictionPlan
 from noisyjax.audit.votes import RowVotes
 from noisyjax.scoring.consensus import Crowd, fit_crowd, score_answers
 from noisyjax.scoring.evidence import Evidence, Predictions, either_error
-from noisyjax.scoring.learning.teaching import CheckedRows, as_prior, teach
 from noisyjax.scoring.looked_up import score_hidden_by_leaks
 from noisyjax.scoring.sampling import Review
 from noisyjax.scoring.verdict import AuditedRows, Verdict, reach_verdict
@@ -42,7 +41,8 @@ class Scores(NamedTuple):
     """The result of the second step."""
 
     evidence: Evidence
-    crowd: Crowd | None = None  # With votes, the model of the annotators.
+    crowd: Crowd | None = None  # With votes, the model of the annotators,
+    prior_logits: np.ndarray | None = None  # and [N * I, C], what the features alone say, if any.
     # Without votes, the evidence before leaks are allowed for.
     with_all_columns: Evidence | None = None
 
@@ -80,21 +80,20 @@ def predict_out_of_sample(
     return HeldOut(predictions, leaks, without_leaks=train(blind_crossfit))
 
 
-def score(
-    task: Task, labels: RowLabels, held_out: HeldOut, votes: RowVotes | None, checked: np.ndarray
-) -> Scores:
-    """Returns the evidence against each label.
+def score(task: Task, labels: RowLabels, held_out: HeldOut, votes: RowVotes | None) -> Scores:
+    """Returns the evidence against each label, before any row is checked.
 
     Args:
         task: Its model of errors is applied.
         labels: The labels of the N rows.
         held_out: The predictions for those rows.
         votes: Any annotators' votes. The predictions are then only their prior.
-        checked: [N], the name of the label that a person has verified, or None. It shows which
-            annotators are right.
     """
     if votes is not None:
-        return _score_with_votes(task, labels, held_out, votes, checked)
+        # A model that can look the consensus up in a leaking column would only echo the votes.
+        predictions = held_out.without_leaks if held_out.leaks else held_out.predictions
+        no_checks = np.full(len(labels.y), None, object)
+        return score_votes(task, labels, votes, votes.prior_logits(predictions), no_checks)
     assert held_out.predictions is not None
     with_all_columns = task.score(held_out.predictions, labels)
     evidence = with_all_columns
@@ -112,14 +111,16 @@ def score(
     return Scores(evidence, with_all_columns=with_all_columns)
 
 
-def _score_with_votes(
-    task: Task, labels: RowLabels, held_out: HeldOut, votes: RowVotes, checked: np.ndarray
+def score_votes(
+    task: Task,
+    labels: RowLabels,
+    votes: RowVotes,
+    prior_logits: np.ndarray | None,
+    checked: np.ndarray,
 ) -> Scores:
+    """Fits the model of the annotators. `checked` [N] has any true label's name, or None."""
     voting = task.voting
     assert voting is not None
-    # A model that can look the consensus up in a leaking column would only echo the votes.
-    predictions = held_out.without_leaks if held_out.leaks else held_out.predictions
-    prior_logits = votes.prior_logits(predictions)
     checked_answers = voting.answers_of(checked)
     crowd = fit_crowd(votes.ballots, prior_logits, checked_answers)
 
@@ -129,44 +130,7 @@ def _score_with_votes(
         suggestion=voting.values_of(evidence.suggestion),
         top_two=voting.top_two(crowd.fitted.log_posterior),
     )
-    return Scores(evidence, crowd=crowd)
-
-
-def learn(
-    task: Task,
-    labels: RowLabels,
-    held_out: HeldOut,
-    scores: Scores,
-    review: Review,
-    features: np.ndarray,
-) -> Evidence:
-    """Returns the evidence as the checked rows revise it.
-
-    Args:
-        task: It names the model that learns.
-        labels: The labels of the N rows.
-        held_out: The predictions for those rows.
-        scores: Their scores. With votes, the checks have refined the annotators' model.
-        review: The person's work.
-        features: [N, D], from `row_features`.
-    """
-    evidence = scores.evidence
-    expected = None  # [N, I, C], the probabilities of the answers to each item of a label.
-    if scores.crowd is not None:
-        expected = np.exp(scores.crowd.log_posterior())
-    elif task.voting is not None and held_out.predictions is not None:
-        expected = task.voting.by_answer(held_out.predictions.values.mean(0))
-
-    rows = np.flatnonzero(review.teaches)
-    checked = CheckedRows(
-        rows=rows,
-        names=review.labels[rows],
-        wrong=review.checks.wrong[rows],
-        judges_label=review.judges_label[rows],
-        is_hand_picked=review.is_hand_picked[rows],
-    )
-    model = task.review_model(as_prior(evidence, labels.is_labelled), labels, features, expected)
-    return teach(model, evidence, checked, labels.is_labelled)
+    return Scores(evidence, crowd=crowd, prior_logits=prior_logits)
 
 
 def decide(

@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
+from noisyjax.review.fingerprints import is_numbered
 from noisyjax.review.label_summary import LabelSummary, ReviewedData
 from noisyjax.storage import schemas
 from noisyjax.storage.archive import read_archive, write_archive
@@ -23,6 +25,8 @@ class DataVersion(NamedTuple):
     digest: str  # The hash of all that the models train on, as in the folder's configuration.
     keys: np.ndarray  # [N] uint64, the rows' lasting keys.
     is_new: np.ndarray  # [N] bool
+    # [N] uint64, a hash of each label, if the rows have nothing else: no content and no id.
+    bare_labels: np.ndarray | None
     label_summary: LabelSummary
     vote_count: int
     loaded_from: Mapping[str, Any] | None  # As `Source` has it.
@@ -36,6 +40,7 @@ class DataVersion(NamedTuple):
             digest=digest,
             keys=keys,
             is_new=np.zeros(len(keys), bool),
+            bare_labels=_bare_labels(reviewed),
             label_summary=reviewed.label_summary,
             vote_count=0 if source.labels.votes is None else len(source.labels.votes.places),
             loaded_from=source.loaded_from,
@@ -58,8 +63,16 @@ class DataVersion(NamedTuple):
         """Returns whether both have the same rows in the same order, and the same labels."""
         return np.array_equal(self.keys, other.keys) and self._has_labels_of(other)
 
-    def follows(self, earlier: "DataVersion") -> bool:
-        """Returns whether this is a later version of that data."""
+    def follows(self, earlier: "DataVersion", decided_rows: np.ndarray) -> bool:
+        """Returns whether this is a later version of that data, some of whose rows were decided."""
+        if self.bare_labels is not None and earlier.bare_labels is not None:
+            # Such rows are known only by their places, so none may have been removed or moved.
+            old_count = len(earlier.keys)
+            if len(self.keys) < old_count:
+                return False
+            changed_rows = np.flatnonzero(self.bare_labels[:old_count] != earlier.bare_labels)
+            if not np.isin(changed_rows, decided_rows).all():
+                return False
         is_kept = np.isin(earlier.keys, self.keys)
         has_same_rows = is_kept.all() and len(self.keys) == len(earlier.keys)
         if has_same_rows and self._has_labels_of(earlier):
@@ -72,6 +85,13 @@ class DataVersion(NamedTuple):
         return has_same_votes and self.label_summary.version == other.label_summary.version
 
 
+def _bare_labels(reviewed: ReviewedData) -> np.ndarray | None:
+    data = reviewed.data
+    if not (reviewed.fingerprints.are_of_labels and is_numbered(data)):
+        return None
+    return pd.util.hash_array(data.names(data.y).astype(str).astype(object))
+
+
 def write_version(path: Path, version: DataVersion) -> None:
     """Stores a version, in place of any other."""
     header = {
@@ -81,6 +101,8 @@ def write_version(path: Path, version: DataVersion) -> None:
         "loaded_from": version.loaded_from,
     }
     arrays = {"keys": version.keys, "is_new": version.is_new}
+    if version.bare_labels is not None:
+        arrays["bare_labels"] = version.bare_labels
     write_archive(path, schemas.ROWS, header, arrays, compress=False)
 
 
@@ -95,6 +117,7 @@ def read_version(path: Path) -> DataVersion | None:
         digest=stored["data"],
         keys=stored["arrays"]["keys"],
         is_new=stored["arrays"]["is_new"],
+        bare_labels=stored["arrays"].get("bare_labels"),
         label_summary=label_summary,
         vote_count=stored["vote_count"],
         loaded_from=stored["loaded_from"],

@@ -1,5 +1,6 @@
 """`noisyjax review`: serves an audit's review, and prints how far it has come."""
 
+import shlex
 import signal
 
 from absl.flags import DEFINE_bool, DEFINE_integer, DEFINE_string
@@ -54,7 +55,10 @@ def _review(options: Options) -> None:
         for warning in result.summary["warnings"]:
             print(f"Warning: {warning}")
     print(f"\n{result.summary['progress']}")
-    print(f"The files in {result.folder} are up to date.")
+    print(f"The tables and the report in {result.folder} have all your decisions.")
+    if "corrected.csv" not in result.files:
+        print("For a corrected copy with them:")
+        print(f"  noisyjax review {shlex.quote(str(result.folder))} --save_corrected")
 
 
 COMMAND = Command(

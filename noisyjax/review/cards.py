@@ -49,7 +49,7 @@ class Cards:
         fields: dict[str, list[Any]] = {
             "key": self._fingerprints[rows],
             "id": [str(row_id) for row_id in data.ids[rows]],
-            "given": self._label_names[data.y[rows]].tolist(),
+            "given": data.names(data.y[rows]).tolist(),
             "suggested": suggestions.tolist(),
             "isNew": self._is_new[rows].tolist(),
         }
@@ -62,11 +62,6 @@ class Cards:
         cards = row_views(data, rows)
         _add_fields(cards, fields)
         return cards
-
-    @functools.cached_property
-    def _label_names(self) -> np.ndarray:
-        """The name of each distinct label, and last None, which y = -1 takes."""
-        return np.array([*self._data.classes, None], object)
 
     @functools.cached_property
     def _column_order(self) -> ColumnOrder | None:

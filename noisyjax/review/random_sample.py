@@ -14,7 +14,6 @@ from noisyjax.core.seeds import Stream, shuffled
 from noisyjax.data.dataset import Dataset
 from noisyjax.review.label_summary import ReviewedData
 from noisyjax.review.verified import Sample, Verified
-from noisyjax.scoring.calibration import with_share
 from noisyjax.scoring.evidence import Evidence
 from noisyjax.scoring.sampling import SAMPLE_ROWS, Checks, Orders, Review, leading
 from noisyjax.tasks.base import UNLABELLED
@@ -67,7 +66,7 @@ def weigh_review(data: Dataset, evidence: Evidence, verified: Verified, orders: 
     is_queued = _mask(data, verified.of_sample(Sample.QUEUE)) & ~is_stale
     is_chosen = is_decided & is_labelled & ~is_random & ~is_queued & ~is_stale
     teaches = is_decided
-    p_wrong = scipy.special.expit(with_share(evidence.log_odds[is_labelled], evidence.share))
+    p_wrong = scipy.special.expit(evidence.log_odds_at_share(is_labelled))[is_labelled]
     if _are_only_corrections(
         evidence.log_odds[is_labelled], p_wrong, is_chosen[is_labelled], is_wrong[is_labelled]
     ):

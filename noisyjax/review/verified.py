@@ -98,11 +98,13 @@ class Verified:
     @property
     def stale(self) -> np.ndarray:
         """The rows that were checked when the data had other labels or rows."""
-        return self._rows_where(lambda decision: decision.stale)
+        return self._rows_where(lambda decision: decision.stale and not decision.withdrawn)
 
     def of_sample(self, sample: Sample) -> np.ndarray:
         """Returns the rows that were picked in this way."""
-        return self._rows_where(lambda decision: decision.sample == sample)
+        return self._rows_where(
+            lambda decision: decision.sample == sample and not decision.withdrawn
+        )
 
     def overturned(self, data: Dataset) -> np.ndarray:
         """Returns the rows whose label a person found wrong.

@@ -62,6 +62,12 @@ class Evidence(NamedTuple):
     columns: Mapping[str, np.ndarray] = {}
     source_columns: Mapping[str, np.ndarray] = {}
 
+    def log_odds_at_share(self, is_labelled: np.ndarray) -> np.ndarray:
+        """Returns [N]: the log odds with their constant set, and NaN for a row with no label."""
+        log_odds = np.full(len(is_labelled), np.nan)
+        log_odds[is_labelled] = with_share(self.log_odds[is_labelled], self.share)
+        return log_odds
+
 
 def either_error(first: Evidence, second: Evidence, is_labelled: np.ndarray) -> Evidence:
     """Joins the evidence of two kinds of error, each at its own share: a label's two odds add up.

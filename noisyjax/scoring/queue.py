@@ -4,7 +4,8 @@ It mixes three lists, in a pattern that the person cannot foresee:
 
 - The *suspects*, the likeliest error first. They repair.
 - The *draws* of `sequential.py`. They measure how many errors are left, and also find some.
-- The *gaps*, which are the rows with no label to judge, the most instructive first.
+- The *gaps*, which the model cannot judge: any row that is alone in its class, and then those with
+  no label, the most instructive first.
 """
 
 import itertools
@@ -65,10 +66,10 @@ class Queue(NamedTuple):
             draw_share = (1 - gap_share) * self._draw_share(suspects, draws)
 
             block, place = divmod(checks_so_far, _BLOCK)
-            for lot in self._lots(block)[place:]:
-                if lot < draw_share:
+            for uniform in self._stratified_uniforms(block)[place:]:
+                if uniform < draw_share:
                     by_preference = (draws, suspects, gaps)
-                elif lot < draw_share + gap_share:
+                elif uniform < draw_share + gap_share:
                     by_preference = (gaps, suspects, draws)
                 else:
                     by_preference = (suspects, draws, gaps)
@@ -80,7 +81,7 @@ class Queue(NamedTuple):
                 checks_so_far += 1
                 yield row
 
-    def _lots(self, block: int) -> np.ndarray:
+    def _stratified_uniforms(self, block: int) -> np.ndarray:
         """Returns a block's evenly spaced numbers from 0 to 1, in a random order."""
         steps = shuffled(self.seed, Stream.QUEUE_PATTERN, _BLOCK, turn=block)
         offset = np.random.default_rng([self.seed, block]).random()
@@ -92,6 +93,7 @@ class Queue(NamedTuple):
         yield_of_suspect = self.p_wrong[suspects[:_SUSPECTS_AHEAD]].mean()
         yield_of_draw = np.average(self.p_wrong[draws], weights=self.draws.weights[draws])
         cost_of_draw = yield_of_suspect - yield_of_draw
+        # Once the suspects run out, the errors found so far are the measure of what is at stake.
         budget = _COST_OF_DRAWS * max(yield_of_suspect, self.hit_rate)
         if budget >= _MOST_DRAWS * cost_of_draw:
             return _MOST_DRAWS

@@ -20,8 +20,8 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-_TILT = 2  # A row that is surely wrong has 1 + this times the weight of one that is surely right.
-_TRUST = 0.6  # A row's guess is this times its p_wrong, since the model is often too sure.
+_SUSPECT_WEIGHT = 2  # A row's weight is 1 + this times its p_wrong.
+_GUESS_SHRINKAGE = 0.6  # Its guess is this times its p_wrong, since the model is often too sure.
 # The stake is split among three bettors. The bold one wins soonest, and the others win on the
 # smaller differences that only a long review can show. A bet's size is its gain for an estimate
 # that is too high by all N rows.
@@ -39,7 +39,7 @@ class Draws(NamedTuple):
     @property
     def weights(self) -> np.ndarray:
         """[N]: how readily each row is drawn."""
-        return 1 + _TILT * self.p_wrong
+        return 1 + _SUSPECT_WEIGHT * self.p_wrong
 
     def among(self, is_included: np.ndarray) -> "Draws":
         """Returns the draws from a part of the rows, which are a fair draw from that part."""
@@ -73,7 +73,7 @@ def error_bounds(
     """
     order = draws.order
     weights = draws.weights[order]
-    guesses = _TRUST * draws.p_wrong[order]
+    guesses = _GUESS_SHRINKAGE * draws.p_wrong[order]
     # Past the point at which most draws are undecided, no bound gets any better.
     is_mostly_decided = 2 * np.cumsum(decided[order]) > np.arange(len(order))
     used = order[: np.flatnonzero(is_mostly_decided).max(initial=-1) + 1]

@@ -76,9 +76,7 @@ def reach_verdict(rows: AuditedRows, first: Evidence, learned: Evidence, review:
     is_labelled = rows.is_labelled
     checks = review.checks
 
-    first_log_odds = np.full(len(is_labelled), np.nan)
-    first_log_odds[is_labelled] = with_share(first.log_odds[is_labelled], first.share)
-    by_model = _flag(rows, first, first_log_odds)
+    by_model = _flag(rows, first, first.log_odds_at_share(is_labelled))
 
     draws = draw(np.nan_to_num(by_model.p_wrong), review.orders.clocks, is_labelled)
     labelled_ranking = by_model.order[is_labelled[by_model.order]]
@@ -117,7 +115,7 @@ def _log_odds_after_review(
     """
     wrong = review.checks.wrong[is_labelled]
     undecided = ~review.checks.decided[is_labelled]
-    log_odds = with_share(evidence.log_odds[is_labelled], evidence.share)
+    log_odds = evidence.log_odds_at_share(is_labelled)[is_labelled]
 
     if undecided.any():
         expected_errors = wrong.sum() + scipy.special.expit(log_odds[undecided]).sum()

@@ -95,8 +95,10 @@ def test_errors_that_the_model_has_learned_are_found_once_a_few_are(make):
 def test_checks_show_that_the_one_who_dissents_is_right():
     options, answers, wrong = habit_in_votes()
     assert run_audit(**options).labels["flagged"][np.flatnonzero(wrong)].mean() < 0.5
-    labels = review(options, answers, rounds=4).labels.sort_index()
-    assert (labels["consensus_label"] == TRUTH).mean() > 0.98
+    unchecked = review(options, answers, rounds=4).labels.query("verified == 0")
+    flagged = unchecked.query("flagged == 1")
+    assert wrong[unchecked.index[:100]].mean() > 0.95 and len(flagged) > 50
+    assert (flagged["consensus_label"] == TRUTH[flagged.index]).mean() > 0.95
 
 
 def test_the_regression_is_logistic_regression_under_its_prior():

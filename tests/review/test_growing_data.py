@@ -120,3 +120,15 @@ def test_fail_above_judges_the_new_rows_if_there_are_any(tmp_path, capsys):
         assert stop.value.code == code
     assert "of the new rows have a wrong label, which is above" in capsys.readouterr().err
     run(900, 0.25)
+
+
+def test_rows_with_nothing_but_a_label_may_only_be_appended_to(tmp_path):
+    table = TABLE[["label"]].iloc[np.argsort(TRUTH, kind="stable")]
+    rows = audit(table[:800], tmp_path).next_rows(40)
+    answers = rows.assign(label=TRUTH[table.index[rows.index]])
+    corrected = audit(table[:800], tmp_path, verified=answers).corrected()[["label"]]
+    grown = pd.concat([corrected, table[800:]])
+    with pytest.raises(InputError, match="other data"):
+        audit(grown.drop(grown.index[700]), tmp_path)
+    summary = audit(grown, tmp_path).summary
+    assert (summary["verified_rows"], summary["new_rows"]["rows"]) == (40, 100)

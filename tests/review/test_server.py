@@ -18,6 +18,7 @@ from noisyjax import InputError, run_audit, run_review
 from noisyjax.audit.serving import serve
 from noisyjax.audit.serving.app import make_app
 from noisyjax.cli.review import COMMAND
+from noisyjax.review.page_data import SKIP, WITHDRAWN
 from tests.conftest import find_program
 from tests.processes import Process
 from tests.review.test_review import Photos, export, press
@@ -282,6 +283,27 @@ def test_photos_get_a_corrected_tree_and_the_filter_finds_suggested_classes(with
     moves = pd.read_csv(tmp_path / "out/corrected-photos/moves.csv")["from"].str.lstrip("'")
     assert sorted(moves) == sorted(mended)
     assert all(id_.partition("/")[0] != photos.truth(id_) for id_ in mended)
+
+
+def test_no_skip_or_undo_loses_work_and_the_copy_keeps_up(with_client, folder):
+    options = {"label_column": "tree", "probabilities": PROBABILITIES}
+    sample = run_audit(folder.parent / "trees.csv", **options).to_verify[:100]
+    answers = sample.assign(label=NAMES[TRUTH[sample.index]])
+    choices = dict(zip(answers["fingerprint"], answers["label"], strict=True))
+    mended = []
+
+    def use(post):
+        post("/decide", choices=dict.fromkeys(choices, WITHDRAWN))
+        post("/undo", choices=choices)
+        post("/decide", choices=dict.fromkeys(choices, SKIP))  # From a tab that is behind.
+        post("/corrected")
+        card = post("/next", filter="0", passed=[]).json["card"]
+        post("/decide", choices={card["key"]: card["suggested"]})
+        mended.append(int(card["id"]))
+
+    summary = with_client(use, folder, verified=answers).summary
+    assert summary["verified_rows"] == 101 and summary["random_verified_rows"] >= 100
+    assert mended[0] in pd.read_csv(folder / "changes.csv")["id"].tolist()
 
 
 def test_what_cannot_be_served_is_refused_with_its_cause(folder):

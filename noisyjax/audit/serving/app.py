@@ -83,7 +83,12 @@ def make_app(session: Session, keys: Secrets) -> flask.Flask:
 
     @app.post("/decide")
     def decide() -> ResponseReturnValue:
-        session.decide(_field("choices", dict))
+        session.decide(_field("choices", dict), is_undo=False)
+        return {"state": session.state()}
+
+    @app.post("/undo")
+    def undo() -> ResponseReturnValue:
+        session.decide(_field("choices", dict), is_undo=True)
         return {"state": session.state()}
 
     @app.post("/corrected")

@@ -70,10 +70,10 @@ def run_review(
         session = Session(audit.scored, audit.folder, checked, exports)
         with contextlib.closing(session):
             audit.folder.keep_verified(checked)
-            if save_corrected:
-                print(session.write_corrected())
-            else:
+            if not save_corrected:
                 _serve(session, port, open_browser=browser)
+            if save_corrected or session.has_outdated_copy:
+                print(session.write_corrected())
             return session.write_files()
 
 

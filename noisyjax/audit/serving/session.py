@@ -58,6 +58,7 @@ class Session:
         self._exports = exports
         self._verified = verified
         self._learned = self._learn_from(verified)
+        self._copied: Verified | None = None  # The decisions in the last corrected copy.
         self._revision = 0  # It rises whenever the page should ask for the state again.
         self._lock = threading.Lock()  # It guards the decisions, and their file.
         self._learner = ThreadPoolExecutor(max_workers=1)
@@ -68,7 +69,8 @@ class Session:
 
     def page(self) -> str:
         """Returns the page, with all decisions so far."""
-        findings = self._latest_findings()
+        self._learner.submit(self._catch_up).result()
+        findings = self._learned.findings
         return served_page(build_result(findings), findings, self._folder)
 
     def state(self, known_revision: int | None = None) -> dict[str, Any] | None:
@@ -102,13 +104,18 @@ class Session:
         rows = np.array([self._rows(key)[0] for key in keys], int)
         return self._scored.cards.of(rows, self._learned.findings.learned)
 
-    def decide(self, choices: Mapping[str, str | int]) -> None:
-        """Stores a choice for each key, or none if any is refused."""
+    def decide(self, choices: Mapping[str, str | int], *, is_undo: bool) -> None:
+        """Stores a choice for each key, or none if any is refused.
+
+        A skip replaces a label only in an undo, since another tab may just have given that label.
+        """
         with self._lock:
             decisions = dict(self._verified.decisions)
             for key, choice in choices.items():
                 for row in self._rows(key):
-                    decisions[row] = self._decision(choice, earlier=decisions.get(row))
+                    earlier = decisions.get(row, Decision(None))
+                    if choice != SKIP or earlier.label is None or is_undo:
+                        decisions[row] = self._decision(choice, earlier)
             verified = dataclasses.replace(self._verified, decisions=decisions)
             self._folder.keep_verified(verified)
             self._verified = verified
@@ -123,6 +130,11 @@ class Session:
         """Writes those files and the corrected copy, and returns a sentence on where it is."""
         return self._learner.submit(self._write_corrected).result()
 
+    @property
+    def has_outdated_copy(self) -> bool:
+        """Whether a corrected copy has been written, and more has been decided since."""
+        return self._copied is not None and self._copied is not self._verified
+
     def close(self) -> None:
         """Waits for any learning to end."""
         self._learner.shutdown()
@@ -132,29 +144,25 @@ class Session:
             raise InputError("This audit has no such row. Load the page again.")
         return self._rows_of_key[key]
 
-    def _decision(self, choice: str | int, earlier: Decision | None) -> Decision:
-        """Returns the decision that a choice of the page stands for. It replaces `earlier`."""
-        now = time.time()
-        sample = Sample.QUEUE
-        if earlier is not None:
-            now = max(now, (earlier.time or 0) + _TICK)  # Another computer's clock may be ahead.
-            if earlier.sample in (Sample.CLAIMED, Sample.RANDOM):
-                sample = earlier.sample
-        if choice == WITHDRAWN:
-            return Decision(None, withdrawn=True, time=now)
-        if choice == SKIP:
-            return Decision(None, sample, time=now)
+    def _decision(self, choice: str | int, earlier: Decision) -> Decision:
+        """Returns the decision that a choice of the page stands for.
+
+        It keeps how the row first came to be checked, even through a withdrawal, which an undo may
+        take back.
+        """
+        now = max(time.time(), (earlier.time or 0) + _TICK)  # Another clock may have been ahead.
+        decision = earlier._replace(label=None, withdrawn=choice == WITHDRAWN, time=now)
+        if earlier.time is None:  # The row is decided for the first time.
+            decision = decision._replace(sample=Sample.QUEUE)
+        if choice in (SKIP, WITHDRAWN):
+            return decision
         task = self._scored.audited.data.task
         label = task.no_label if choice == NONE else as_label(task, choice)
         if label is None:
             raise InputError(f"{choice!r} is no label of this data.")
-        return Decision(label, sample, time=now)
+        return decision._replace(label=label)
 
     # The methods below run in the learner's thread, and so one at a time.
-
-    def _latest_findings(self) -> Findings:
-        self._learner.submit(self._catch_up).result()
-        return self._learned.findings
 
     def _catch_up(self) -> None:
         """Learns from the present decisions, unless that has been done."""
@@ -195,6 +203,7 @@ class Session:
         data = self._scored.audited.data
         corrections = self._exports.corrections
         self._exports.write_corrected(result, data, self._folder)
+        self._copied = self._learned.findings.verified
         places = self._folder.outputs.places
         copies = [path for name, path in places.items() if name.startswith(f"{COPIES}/")]
         copy = copies[0] if copies else places[CORRECTED]

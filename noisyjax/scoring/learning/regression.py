@@ -5,9 +5,10 @@ logits of an item's true answer t are
 
     (1 + a) * log_posterior[t] + b * log_expected[t] + (v . u) * [t is the label's] + W[t] . z
 
-Here u and z are features of the row. The term in v learns where labels are wrong, and the term in W
-what they should be. All weights have a standard normal prior, so with no checked row they are 0,
-and the audit's posterior stands. A feature's scale is therefore the spread of its prior.
+Here u and z are features of the row, and a is 0 for an item with no label. The term in v learns
+where labels are wrong, and the term in W what they should be. All weights have a standard normal
+prior, so with no checked row they are 0, and the audit's posterior stands. A feature's scale is
+therefore the spread of its prior.
 """
 
 from typing import NamedTuple
@@ -30,6 +31,11 @@ class Design(NamedTuple):
     error_features: np.ndarray  # [n, U], which is u.
     answer_features: np.ndarray  # [n, Z], which is z.
 
+    @property
+    def log_posterior_of_labelled(self) -> np.ndarray:
+        """[n, I, C]: what a multiplies."""
+        return np.where(self.is_label.any(-1, keepdims=True), self.log_posterior, 0)
+
 
 def fit_weights(design: Design, is_possible: np.ndarray) -> np.ndarray:
     """Returns the most probable weights a, b, v and W, as one vector.
@@ -47,7 +53,7 @@ def fit_weights(design: Design, is_possible: np.ndarray) -> np.ndarray:
         residual = p - p_if_possible / likelihood  # The loss's gradient in the logits.
         residual_of_label = residual.sum((1, 2), where=design.is_label)
         gradients = [
-            POWER_SPREAD * np.sum(residual * design.log_posterior),
+            POWER_SPREAD * np.sum(residual * design.log_posterior_of_labelled),
             POWER_SPREAD * np.sum(residual * design.log_expected),
             design.error_features.T @ residual_of_label,
             design.answer_features.T @ residual.reshape(rows, items * answers),
@@ -75,7 +81,8 @@ def log_probabilities(design: Design, weights: np.ndarray) -> np.ndarray:
     trust_in_label = design.error_features @ v  # [n]
     answer_logits = design.answer_features @ w.reshape(-1, items * answers)
     logits = (
-        (1 + a) * design.log_posterior
+        design.log_posterior
+        + a * design.log_posterior_of_labelled
         + b * design.log_expected
         + trust_in_label[:, None, None] * design.is_label
         + answer_logits.reshape(rows, items, answers)

@@ -7,7 +7,6 @@ import scipy
 
 from noisyjax.core.seeds import Stream, shuffled
 from noisyjax.scoring.assumptions import FITTED_ROWS, FLOOR
-from noisyjax.scoring.calibration import with_share
 from noisyjax.scoring.evidence import Evidence
 
 _FOLDS = 4
@@ -62,12 +61,16 @@ def as_prior(evidence: Evidence, is_labelled: np.ndarray) -> Evidence:
     Extreme log odds are drawn in, since odds of a million to one are hardly better borne out than
     those of a thousand. As they are, they would either overrule the checks or flatten all odds.
     """
-    log_odds = np.zeros(len(is_labelled))
-    share = max(evidence.share, FLOOR)
-    log_odds[is_labelled] = with_share(evidence.log_odds[is_labelled], share)
+    with_some_errors = evidence._replace(share=max(evidence.share, FLOOR))
+    log_odds = np.nan_to_num(with_some_errors.log_odds_at_share(is_labelled))
     moderate = log_odds.clip(_LOWEST_PLAIN_LOG_ODDS, 0)
     excess = log_odds - moderate
     return evidence._replace(log_odds=moderate + _BEND * np.arcsinh(excess / _BEND))
+
+
+def folds_of_rows(row_count: int) -> np.ndarray:
+    """Returns [N]: the fold that each row is in if it is checked. No check moves another row."""
+    return shuffled(0, Stream.ROWS, row_count) % _FOLDS
 
 
 def teach(
@@ -79,17 +82,17 @@ def teach(
     can measure what has been learned.
     """
     row_count = len(evidence.log_odds)
-    # The order depends on the rows alone, so one more check moves no other row to another fold.
-    place_of_row = shuffled(0, Stream.ROWS, row_count)
-    in_random_order = np.argsort(place_of_row[checked.rows])
-    checked = checked.pick(in_random_order[:FITTED_ROWS])
+    sampled_places = shuffled(0, Stream.ROWS, len(checked.rows))[:FITTED_ROWS]
+    checked = checked.pick(sampled_places)
     revision = model.revise(checked, np.arange(row_count))
 
-    fold_of_row = place_of_row[checked.rows] % _FOLDS
+    fold_of_row = folds_of_rows(row_count)[checked.rows]
     for fold in np.unique(fold_of_row):
         held_out_rows = checked.rows[fold_of_row == fold]
         held_out = model.revise(checked.pick(fold_of_row != fold), held_out_rows)
-        for of_all_rows, of_held_out_rows in zip(revision, held_out, strict=True):
-            of_all_rows[held_out_rows] = of_held_out_rows
+        revision.log_odds[held_out_rows] = held_out.log_odds
+        revision.suggestion[held_out_rows] = held_out.suggestion
+        revision.p_suggestion[held_out_rows] = held_out.p_suggestion
+        revision.agrees[held_out_rows] = held_out.agrees
     share = float(scipy.special.expit(revision.log_odds[is_labelled]).mean())
     return evidence._replace(share=share, **revision._asdict())

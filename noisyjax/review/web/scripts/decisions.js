@@ -4,7 +4,7 @@
 //   start(onChange, onProblem)  Gets ready, and from then on reports changes from elsewhere.
 //   next(filter, passedKeys)    Resolves to the first undecided row of the queue, if there is one.
 //   cards(keys)                 Resolves to the rows of these keys.
-//   save(choices)               Keeps a Map from keys to choices, and resolves once that is safe.
+//   save(choices, { isUndo })   Keeps a Map from keys to choices, and resolves once that is safe.
 //   decisions()                 Returns a Map from each key to its decision, the oldest first.
 //   sentences()                 Returns the latest words on the progress, if they can change.
 //   offers(filter)              Returns whether a filter may leave any row.
@@ -32,7 +32,7 @@ export async function decide(keys, choice, view) {
     // Skipping a row that has been judged must not lose that judgement.
     if (choice !== SKIP || !isLabel(before)) changes.push({ key, before });
   }
-  await source.save(new Map(changes.map(({ key }) => [key, choice])));
+  await source.save(new Map(changes.map(({ key }) => [key, choice])), { isUndo: false });
   const saved = source.decisions(); // A server may spell a label in another way.
   for (const change of changes) change.after = saved.get(change.key)?.choice ?? WITHDRAWN;
   const steps = [...undoSteps(), { changes, view }];
@@ -46,9 +46,8 @@ export async function undo() {
   if (!last) return null;
   const decisions = source.decisions();
   const isUntouched = ({ key, after }) => (decisions.get(key)?.choice ?? WITHDRAWN) === after;
-  await source.save(
-    new Map(last.changes.filter(isUntouched).map(({ key, before }) => [key, before])),
-  );
+  const earlierChoices = last.changes.filter(isUntouched).map(({ key, before }) => [key, before]);
+  await source.save(new Map(earlierChoices), { isUndo: true });
   remember(UNDO_ITEM, steps, "sessionStorage");
   return last.view;
 }

@@ -55,10 +55,12 @@ async function goTo(wantedPlace) {
 
 // Changes these fields of the view, and starts at its first undecided row.
 async function show(changes = {}) {
-  view = { ...view, ...changes };
+  const newView = { ...view, ...changes };
+  const row = await source.next(newView.filter, []);
+  view = newView;
+  trail = row ? [row] : [];
+  place = 0;
   remember(VIEW_ITEM, view, "sessionStorage");
-  trail = [];
-  await goTo(0);
 }
 
 // Returns whether half of the example, or half a screen of it, is in the window.

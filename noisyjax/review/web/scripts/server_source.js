@@ -38,13 +38,15 @@ export function serverSource() {
   }
 
   // The state also changes when the model has learned, and when another tab decides.
-  async function poll(onChange, onProblem) {
+  async function poll(onChange, onProblem, hadProblem = false) {
+    let problem = null;
     try {
       if (!document.hidden && (await refresh())) onChange();
-      setTimeout(poll, POLL_MS, onChange, onProblem);
     } catch (error) {
-      onProblem(error);
+      problem = error;
     }
+    if (problem || hadProblem) onProblem(problem);
+    setTimeout(poll, POLL_MS, onChange, onProblem, problem !== null);
   }
 
   return {
@@ -64,8 +66,10 @@ export function serverSource() {
       const answer = await askServer("/cards", { keys });
       return answer.cards;
     },
-    async save(choices) {
-      const answer = await askServer("/decide", { choices: Object.fromEntries(choices) });
+    async save(choices, { isUndo }) {
+      const answer = await askServer(isUndo ? "/undo" : "/decide", {
+        choices: Object.fromEntries(choices),
+      });
       adopt(answer.state);
     },
   };
