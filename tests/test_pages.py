@@ -139,7 +139,18 @@ def test_the_sweeps_page(read, folder):
     )
     page.look(".listing")
     assert page.ask("all('.listing td').every(x => x.getBoundingClientRect().right <= innerWidth)")
-    assert page.ask("$('.narrow').offsetHeight > 0") == (page.width == 360)
+    is_on_screen = "x.getBoundingClientRect().right <= innerWidth"
+    assert page.ask(
+        f"all('[data-name^=memorises], [data-name^=accuracy]').every(x => {is_on_screen})"
+    )
+
+    page.choose("#chart-setting", "uniform noise")
+    for figure, setting in (
+        ("over training", "uniform noise, level 0"),
+        ("against", "uniform noise"),
+    ):
+        page.choose("#chart-figure", figure)
+        assert page.ask("$('#chart-setting').value") == setting
 
     page.choose("#chart-figure", "Memorisation")
     page.choose("#chart-setting", "uniform noise, level 0.4")
@@ -152,7 +163,14 @@ def test_the_sweeps_page(read, folder):
     assert step in (30, 40) and page.text("#chart-value-0") == f"{100 * value:.2f}%"
     assert page.ask("all('#chart polyline').length") == 4  # One is hidden, and one has diverged.
     assert page.ask("$('#chart').getBoundingClientRect().width") > min(page.width - 50, 900)
-    assert "memorises from step" in page.text("main")
+    page.choose("#matrix-setting", "uniform noise, level 0.4")
+    page.choose("#matrix-method", "realised")
+    page.look("#matrices")
+    assert page.ask("all('#matrix tr')[2].cells[0].innerText") == CLASSES[1]
+    assert (
+        page.ask("all('#matrix tr')[2].cells[1].innerText") == f"{100 * run.realised_q[1, 0]:.1f}"
+    )
+    assert "memorises from step" in page.ask("$('main').textContent")
 
     figure = base64.b64decode(page.ask("$('.paths').src").partition(",")[2]).decode()
     assert all(words in figure for words in (*CLASSES, "seed 0", "C, the network"))

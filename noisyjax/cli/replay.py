@@ -15,7 +15,7 @@ from noisyjax.methods import METHODS
 from noisyjax.methods.fields import MethodLike, as_method, method_class
 from noisyjax.storage import schemas
 from noisyjax.storage.archive import read_json
-from noisyjax.sweep.config import DEFAULT_LEVELS
+from noisyjax.sweep.config import DEFAULT_LEVELS, REFINED
 from noisyjax.sweep.report.repeating import config_in_page
 
 # How a configuration's value begins if it stands for the author's own code, by flag.
@@ -136,9 +136,10 @@ def grids(stored: StoredSweep, overrides: Mapping[str, Any]) -> list[Grid]:
         fields = dict(record)
         fields["methods"] = [_method(stored, entry, classes) for entry in record["methods"]]
         fields["noise"] = [_noise(stored, entry, functions) for entry in record["noise"]]
-        had_default_levels = fields.pop(DEFAULT_LEVELS, False)
-        if had_default_levels and "noise" in overrides:
-            fields["noise_levels"] = None  # Another noise has other default levels.
+        default_levels = fields.pop(DEFAULT_LEVELS, False)
+        # Another noise has other default levels, and only default ones are refined.
+        if default_levels == REFINED or (default_levels and "noise" in overrides):
+            fields["noise_levels"] = None
         fields.update(overrides)
         replayed.append(Grid(**fields))
     return replayed

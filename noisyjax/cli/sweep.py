@@ -5,6 +5,7 @@ the stored sweep of `--config`, and the flag's default.
 """
 
 import dataclasses
+import functools
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -58,10 +59,11 @@ def _sweep(user_options: Options) -> None:
     options = user_options
     if preset:
         options = options.filled_from(COMMAND.parse(preset.flag_words(user_options)))
-    if options.config is None:
+    stored = None if options.config is None else replay.read(options.config)
+    if stored is None:
         grids = [Grid(**_grid_fields(options))]
     else:
-        options, grids = _replayed(options)
+        options, grids = _replayed(options, stored)
     training = _training(options, user_options)
     _refuse_idle_flags(options, user_options)
     ambiguity = _ambiguity(options)
@@ -80,6 +82,7 @@ def _sweep(user_options: Options) -> None:
     out = shared_flags.result_folder(options, options.experiment or "sweep")
     # A setting with no effect is refused only if the user typed it, and not if it was filled in.
     not_from_user = {name for name in options.values if not user_options.is_decided(name)}
+    print_table = functools.partial(_print_table, repeated=stored)
     for grid in grids:
         result = run_sweep(
             dataset,
@@ -90,9 +93,10 @@ def _sweep(user_options: Options) -> None:
             ambiguity=ambiguity,
             out=out,
             reference=preset.reference if preset else None,
-            before_report=_print_table if grid is grids[-1] else None,
+            before_report=print_table if grid is grids[-1] else None,
             may_be_unused=not_from_user,
-            **options.keywords("save_models", "save_labels", "table", "tensorboard", "plots"),
+            **options.keywords("save_models", "save_labels", "save_predictions"),
+            **options.keywords("table", "tensorboard", "plots"),
             **options.keywords("checkpoint_seconds", "wave_width", "progress"),
         )
 
@@ -115,7 +119,7 @@ def _chosen_preset(options: Options) -> Preset | None:
     return preset
 
 
-def _replayed(options: Options) -> tuple[Options, list[Grid]]:
+def _replayed(options: Options, stored: replay.StoredSweep) -> tuple[Options, list[Grid]]:
     """Returns the options and grids of the sweep in `--config`, as the other flags change it."""
     # `params` comes from `--param`, and is among the fields only if the user gave that flag.
     overrides = {
@@ -123,7 +127,6 @@ def _replayed(options: Options) -> tuple[Options, list[Grid]]:
         for name, value in _grid_fields(options).items()
         if name in options.explicit or name == "params"
     }
-    stored = replay.read(options.config)
     stored_options = COMMAND.parse(replay.flag_words(stored, options))
     return options.filled_from(stored_options), replay.grids(stored, overrides)
 
@@ -276,14 +279,19 @@ def _join_cluster(options: Options) -> None:
         ) from error
 
 
-def _print_table(result: SweepResult) -> None:
+def _print_table(result: SweepResult, repeated: replay.StoredSweep | None) -> None:
     """Prints the notes, the warnings, the mean accuracies and the first failures."""
-    table = result.named_table()
+    if repeated and repeated.config["setup"]["data"] != result.config["setup"]["data"]:
+        result.config["notes"].append(  # The report is written next, and shows it too.
+            f"The data is not the same as that of {repeated.path}: its rows, its labels or how "
+            "they are read differ. So these results do not repeat those."
+        )
+    table = result.headline_table()
     for note in result.config["notes"]:
         print(f"Note: {note}")
     for warning in tables.warnings(table):
         print(f"Warning: {warning}")
-    print("\nMean test accuracy (%) at each noise level:\n")
+    print(f"\nMean {result.headline_name} (%) at each noise level:\n")
     print(tables.overview_text(tables.overview(table)))
     failures = tables.failures(table)
     if failures:
@@ -309,6 +317,8 @@ def _print_files(
         print(f"Ambiguous rows ({count}): {folder / 'ambiguous.csv'}")
     if options.save_labels:
         print(f"Labels:  {folder / 'labels'}")
+    if options.save_predictions:
+        print(f"Predictions: {folder / 'predictions'}")
     if options.tensorboard:
         print(f"Events:  {folder / 'tensorboard'}")
     if options.save_models:

@@ -76,7 +76,7 @@ def fit(
     engine = Engine(job.inputs, job.test, groups, options.wave_width, DiskCache())
     total_steps = sum(plan.sizes.steps * len(group) for plan, group in groups.items())
     results = {}
-    with TrainingBar(f"0/{len(all_runs)} runs", total_steps, shown=progress) as bar:
+    with TrainingBar(f"0/{len(all_runs)} runs", total_steps, progress, len(groups)) as bar:
         for wave in TrainingLoop(job, engine, checkpoints, bar, on_evaluation).train(groups):
             for trained in wave:
                 results[trained.run] = keep(trained)

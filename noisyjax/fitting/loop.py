@@ -39,6 +39,7 @@ class TrainingLoop:
         """Yields the runs of each wave as it ends. A wave that overflows memory is halved."""
         for plan, runs in groups.items():
             size = self.engine.wave_size(plan, len(runs))
+            self.bar.begin_program()
             done = 0
             while done < len(runs):
                 try:

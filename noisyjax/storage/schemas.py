@@ -45,6 +45,8 @@ class Format(NamedTuple):
 SWEEP = Format("sweep", ["setup", "grid", "matrices", "classes", "notes", "test_labels_are_noisy"])
 # One finished run of a sweep.
 RUN = Format("run", ["run_id", "spec", "status", "environment"])
+# A run's probabilities for its training and test rows.
+RUN_PREDICTIONS = Format("predictions", ["classes"])
 # A trained model, with all that it needs to read new inputs.
 MODEL = Format(
     "model",

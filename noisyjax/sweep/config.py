@@ -15,12 +15,14 @@ from noisyjax.methods.fields import MethodKind, MethodLike, fields, method_class
 from noisyjax.noise.published import MAPS
 from noisyjax.storage import revisions
 from noisyjax.sweep.grid import RATES, Grid, RunSpec, trusted_rows
+from noisyjax.sweep.planning import long_tail
 from noisyjax.sweep.planning.problem import Problem
 from noisyjax.training.recipe import Training
 
 # The key that marks a stored grid whose levels nobody chose. They give way to other defaults if the
-# sweep is repeated with another noise.
+# sweep is repeated with another noise. Its value is REFINED if more were added where curves broke.
 DEFAULT_LEVELS = "default_levels"
+REFINED = "refined"
 
 
 class SweepConfig(TypedDict):
@@ -32,6 +34,7 @@ class SweepConfig(TypedDict):
         classes: The names of the classes.
         row_shape: The shape of one row's inputs.
         test_rows: The number of test rows.
+        chance_accuracy: The share of those that are of the commonest class.
         test_labels_are_noisy: Whether any run of the folder is scored against noisy labels.
         notes: Sentences that the user should read.
         grid: The latest grid.
@@ -48,6 +51,7 @@ class SweepConfig(TypedDict):
     classes: list[str]
     row_shape: list[int]
     test_rows: int
+    chance_accuracy: float
     test_labels_are_noisy: bool
     notes: list[str]
     grid: dict[str, Any]
@@ -113,8 +117,13 @@ def build_config(
         classes=list(problem.classes),
         row_shape=list(problem.row_shape),
         test_rows=len(test_labels),
+        chance_accuracy=float(np.bincount(test_labels).max() / len(test_labels)),
         test_labels_are_noisy=has_noisy_test,
-        notes=[*problem.notes, *_notes(specs, has_both_tests)],
+        notes=[
+            *problem.notes,
+            *_notes(specs, has_both_tests),
+            *_imbalance_notes(problem, grids[0]),
+        ],
         grid=all_records[-1],
         grids=all_records,
         superseded=superseded,
@@ -192,7 +201,7 @@ def _merged_records(
             chosen_levels.append(record["noise_levels"])
     for record in new:
         if has_default_levels and record["noise_levels"] not in chosen_levels:
-            merged.append(record | {DEFAULT_LEVELS: True})
+            merged.append(record | {DEFAULT_LEVELS: REFINED})
         else:
             merged.append(record)
     return merged
@@ -229,5 +238,27 @@ def _notes(specs: Collection[RunSpec], has_both_tests: bool) -> list[str]:
             notes.append(
                 f"The level of {name} is the share moved within five of the ten classes, so about "
                 "half as many labels are wrong in all. realised_noise has the true share."
+            )
+    return notes
+
+
+def _imbalance_notes(problem: Problem, grid: Grid) -> list[str]:
+    """Returns sentences on any imbalance that does not do what a user would expect."""
+    sizes = problem.class_sizes[problem.class_sizes > 0]
+    own_imbalance = sizes.max() / sizes.min()
+    notes = []
+    for imbalance in grid.imbalance:
+        if imbalance == 1:
+            continue
+        if imbalance < own_imbalance:
+            notes.append(
+                f"The data's own imbalance is {own_imbalance:.3g}, so imbalance {imbalance:g} "
+                "makes its classes more even than they are."
+            )
+        kept_rows = long_tail.most_rows(problem.class_sizes, imbalance, clean_count=0)
+        if None in grid.train_size and kept_rows < sizes.sum() / 2:
+            notes.append(
+                f"Imbalance {imbalance:g} keeps at most {kept_rows:,} of the {sizes.sum():,} "
+                "training rows, so its runs also have less data."
             )
     return notes

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import pandas as pd
@@ -16,8 +16,10 @@ from noisyjax.fitting.trained import load_model
 from noisyjax.storage.atomic import wait_until
 from noisyjax.sweep.grid import RunSpec
 from noisyjax.sweep.planning.layout import Layout
+from noisyjax.sweep.planning.refinement import finer_specs
+from noisyjax.sweep.predictions import predict_rows
 from noisyjax.sweep.report.events import step_and_scalars
-from noisyjax.sweep.results import SweepResult, in_order
+from noisyjax.sweep.results import SweepResult, headline_metric, in_order
 from noisyjax.sweep.revisions import still_to_train
 from noisyjax.sweep.run_result import RunResult
 from noisyjax.sweep.run_scores import reported_curve, score_run
@@ -27,6 +29,32 @@ from noisyjax.training.engine.sizing import check_memory
 
 # It is called with a run's spec, the step, and the scores at that step.
 OnEvaluation = Callable[[RunSpec, int, dict[str, float]], object]
+
+
+class Stores(NamedTuple):
+    """What a folder keeps of each run, besides its result."""
+
+    models: bool
+    predictions: bool
+
+
+def in_rounds(layout: Layout, train: Callable[[Layout], Sequence[RunResult]]) -> Layout:
+    """Trains the layout's runs and, if it asks for them, further levels where the curves break.
+
+    `train` trains the runs of a layout, and returns all results so far.
+
+    Returns:
+        The layout with the runs of all rounds.
+    """
+    results = train(layout)
+    while layout.refines_levels:
+        finer = finer_specs(layout.runs, results, headline_metric(results))
+        if not finer:
+            break
+        next_round = layout.at_other_levels(finer)
+        results = train(next_round)
+        layout = layout._replace(runs=layout.runs | next_round.runs)
+    return layout
 
 
 def train_in_memory(
@@ -43,22 +71,30 @@ def train_in_memory(
             return dataclasses.replace(result, model=trained.model, state=trained.state)
         return result
 
-    results = _train(layout, layout.runs, execution, listeners, keep=as_result)
+    results: list[RunResult] = []
+
+    def train(part: Layout) -> list[RunResult]:
+        results.extend(_train(part, part.runs, execution, listeners, keep=as_result))
+        return results
+
+    in_rounds(layout, train)
     return SweepResult(in_order(results), layout.config, None, layout.labels)
 
 
 def missing_runs(
-    layout: Layout, folder: SweepFolder, execution: ExecutionOptions, stores_models: bool
+    layout: Layout, folder: SweepFolder, execution: ExecutionOptions, stores: Stores
 ) -> list[RunSpec]:
-    """Returns the runs that the folder lacks. With `stores_models`, it must have their models too.
+    """Returns the runs that the folder lacks. It must also have all that it `stores` of them.
 
     Raises:
         InputError: If those runs would not fit in memory.
     """
     complete = set()
     for run in folder.runs.values():
-        needs_model = stores_models and not run.diverged
-        if not needs_model or folder.has_model(run):
+        lacks_model = stores.models and not run.diverged and not folder.has_model(run)
+        needs_predictions = stores.predictions and run.status == "ok"
+        lacks_predictions = needs_predictions and not folder.predictions_file(run.run_id).exists()
+        if not lacks_model and not lacks_predictions:
             complete.add(run.spec)
     missing = still_to_train(layout.runs, complete)
     groups = layout.job.group(_runs_by_seed(layout, missing))
@@ -73,7 +109,7 @@ def train_into_folder(
     execution: ExecutionOptions,
     listeners: Sequence[OnEvaluation],
     *,
-    stores_models: bool,
+    stores: Stores,
     keeps_states: bool,
 ) -> dict[RunSpec, Any]:
     """Trains and stores this process's share of the missing runs, and waits for the others' shares.
@@ -83,17 +119,20 @@ def train_into_folder(
     """
 
     def store(spec: RunSpec, trained: TrainedRun) -> tuple[RunSpec, Any]:
-        model = trained.model if stores_models else None
-        folder.save(score_run(layout, spec, trained), model)
+        model = trained.model if stores.models else None
+        predictions = None
+        if stores.predictions and trained.status == "ok":
+            predictions = predict_rows(layout.problem, trained, every_row=True)
+        folder.save(score_run(layout, spec, trained, predictions), model, predictions)
         state = trained.state if keeps_states else None
         return spec, state
 
     def is_stored(spec: RunSpec) -> bool:
         run_id = folder.run_id(spec)
-        # A run that the folder already had is missing only its model, so that is what to wait for.
-        trains_for_its_model = stores_models and spec in folder.runs
-        if trains_for_its_model and not folder.model_file(run_id).exists():
-            return False
+        if spec in folder.runs:  # It trains again only for its other files, so those are awaited.
+            lacks_model = stores.models and not folder.model_file(run_id).exists()
+            lacks_predictions = stores.predictions and not folder.predictions_file(run_id).exists()
+            return not lacks_model and not lacks_predictions
         return folder.run_file(run_id).exists()
 
     # The whole grid is shared out, since processes may see different runs as missing.

@@ -11,10 +11,11 @@ import pandas as pd
 
 from noisyjax.errors import InputError, check_choice
 from noisyjax.methods import METHODS
-from noisyjax.sweep.config import SweepConfig
+from noisyjax.sweep.config import DEFAULT_LEVELS, REFINED, SweepConfig
 from noisyjax.sweep.grid import RATES, RunSpec
-from noisyjax.sweep.report import tables
-from noisyjax.sweep.report.captions import with_names
+from noisyjax.sweep.predictions import read_predictions
+from noisyjax.sweep.report import selection, tables
+from noisyjax.sweep.report.captions import GIVEN_NOISE, with_names
 from noisyjax.sweep.report.latex import latex_table
 from noisyjax.sweep.report.statistics import breaking_points
 from noisyjax.sweep.run_result import DIGITS, MIN_EVALUATIONS_FOR_LAST_TEN, RunResult
@@ -26,14 +27,23 @@ ACCURACIES = (
     "balanced_accuracy",
     "best_accuracy",
 )
+TABLE_METRICS = (
+    *ACCURACIES,
+    "validation_accuracy",
+    "detection_auroc",
+    "detection_f1",
+    "ece",
+    "nll",
+)
 # What a recipe must have for its runs to get these accuracies.
 ACCURACY_NEEDS = {
     "selected_accuracy": "validation",
+    "validation_accuracy": "validation",
     "last_ten_accuracy": f"at least {MIN_EVALUATIONS_FOR_LAST_TEN} evaluations",
 }
 
 _FLOAT_COLUMNS = (
-    *ACCURACIES,
+    *TABLE_METRICS,
     *RATES,
     "realised_noise",
     "q_error",
@@ -67,6 +77,8 @@ _COLUMN_NAMES = {
     "family",
     "panel",
     "gain",
+    "setting",
+    "is_added_level",
 }
 _SHARED_FIELD_COLUMNS = ("alpha", "penalty")  # A field of these names does use that column.
 # A method's metric may not take one of these names either.
@@ -75,7 +87,6 @@ _CURVE_NAMES = {
     "train_loss",
     "q",
     "confusion",
-    "validation_accuracy",
     "validation_loss",
     "accuracy_on_right_labels",
     "accuracy_on_wrong_labels",
@@ -118,9 +129,9 @@ class SweepResult:
         run_count = "1 run" if len(self.runs) == 1 else f"{len(self.runs):,} runs"
         headline = (
             f"SweepResult of {run_count} on {self.config['dataset']}. "
-            "Mean test accuracy (%) at each noise level:"
+            f"Mean {self.headline_name} (%) at each noise level:"
         )
-        overview = tables.overview(self.named_table())
+        overview = tables.overview(self.headline_table())
         sentences = []
         if len(overview) > _CURVES_SHOWN:
             sentences.append(
@@ -151,40 +162,77 @@ class SweepResult:
         for name in _FLOAT_COLUMNS:
             if table[name].isna().all():  # Pandas would leave a column of None as objects.
                 dtypes[name] = "float64"
-        return table.astype(dtypes)
+        return _with_given_noise(table.astype(dtypes))
 
     def named_table(self) -> pd.DataFrame:
         """Returns `table`, with the names that the report gives each run's curve and panel."""
-        return with_names(self.table(), self.method_axes)
+        table = self.table()
+        chosen_levels = {level for grid in self.config["grids"] for level in grid["noise_levels"]}
+        is_refined = any(grid.get(DEFAULT_LEVELS) == REFINED for grid in self.config["grids"])
+        is_other_level = ~table["noise_level"].isin([0, *chosen_levels])
+        table["is_added_level"] = is_other_level & is_refined  # It was added where a curve broke.
+        return with_names(table, self.method_axes)
+
+    @property
+    def headline_name(self) -> str:
+        """The accuracy that the report leads with, in words."""
+        return headline_metric(self.runs).replace("_", " ")
+
+    def headline_table(self) -> pd.DataFrame:
+        """Returns `named_table`, whose `test_accuracy` is the one that the report leads with."""
+        table = self.named_table()
+        return table.assign(test_accuracy=table[headline_metric(self.runs)])
+
+    def selected(self) -> pd.DataFrame:
+        """Returns the rows of `table` of each method's best setting, by the validation rows.
+
+        For each method, noise, level and size of data, that is the combination of fields, rate,
+        decay and gamma with the highest mean `validation_accuracy` over the seeds.
+        """
+        table = self.named_table()
+        if not selection.has_validation(table):
+            raise InputError("selected() needs validation rows. Sweep with a validation share.")
+        if selection.has_settings(table):
+            table = selection.by_method(table)
+        return self.table().loc[table.index]
 
     def class_table(self) -> pd.DataFrame:
-        """Returns a row for each run and class, with its `test_accuracy`, as in `classes.csv`."""
+        """Returns a row for each run and class, as in `classes.csv`."""
         runs = [run for run in self.runs if run.class_accuracy is not None]
         index = pd.MultiIndex.from_product(
             [[run.run_id for run in runs], self.config["classes"]], names=["run_id", "class"]
         )
         accuracies = np.ravel([run.class_accuracy for run in runs])
         accuracies = accuracies.astype(float).round(DIGITS)
-        return pd.DataFrame({"test_accuracy": accuracies}, index).reset_index()
+        unknown = np.full(len(self.config["classes"]), np.nan)  # Earlier releases kept no counts.
+        counts = [unknown if run.class_rows is None else run.class_rows for run in runs]
+        table = pd.DataFrame(
+            {"test_accuracy": accuracies, "training_rows": np.ravel(counts)}, index
+        )
+        return table.astype({"training_rows": "Int64"}).reset_index()
 
     def breaking_points(self) -> pd.DataFrame:
         """Returns a row for each curve of accuracy against noise, with its `breaking_point`.
 
         That is the interpolated level at which the mean accuracy over seeds first falls under
         90% of its value at the lowest level, or NaN if it never does. A curve also breaks at
-        the first level at which a run failed.
+        the first level at which a run failed. With an imbalance, the accuracy is the balanced one.
         """
-        return breaking_points(self.table(), self.method_axes)
+        table = self.table()
+        table["test_accuracy"] = table[headline_metric(self.runs)]
+        return breaking_points(table, self.method_axes)
 
     def latex(self, metric: str | Sequence[str] | None = None, *more: str) -> str:
         """Returns a table for a paper: the mean and standard deviation over seeds, in per cent.
 
         A mean is bold if a paired t test supports its lead over each other method, oracles aside.
+        With validation rows, each method has only its `selected` setting, which the table names.
 
         Args:
             metric: test_accuracy, selected_accuracy, last_ten_accuracy, best_accuracy,
-                balanced_accuracy, or one of a method's own. The default is test_accuracy or, if
-                the grid has an imbalance, balanced_accuracy.
+                balanced_accuracy, validation_accuracy, detection_auroc, detection_f1, ece, nll, or
+                one of a method's own. The default is test_accuracy or, if the grid has an
+                imbalance, balanced_accuracy.
             *more: Other metrics to show beside it. They may also come as one list.
 
         Returns:
@@ -192,18 +240,32 @@ class SweepResult:
         """
         table = self.named_table()
         if not metric:
-            metrics = [_default_metric(table), *more]
+            metrics = [headline_metric(self.runs), *more]
         elif isinstance(metric, str):
             metrics = [metric, *more]
         else:
             metrics = [*metric, *more]
         for name in metrics:
-            check_choice("metric", name, [*ACCURACIES, *own_metrics(self.runs)])
+            check_choice("metric", name, [*TABLE_METRICS, *own_metrics(self.runs)])
             if name in ACCURACY_NEEDS and table[name].isna().all():
                 raise InputError(
                     f"No run has a {name}. It needs a Training with {ACCURACY_NEEDS[name]}."
                 )
-        return latex_table(table, metrics)
+        table = table[~table["is_added_level"]]
+        return latex_table(selection.by_method(table), metrics)
+
+    def predictions(self, run: RunResult) -> pd.DataFrame:
+        """Returns a run's last probabilities, if the sweep had `save_predictions`.
+
+        Args:
+            run: One of `runs`.
+
+        Returns:
+            Each row's `id`, its `role` (train, validation, trusted or test), the `label` that the
+            run was given, and for each class a column such as `p_cat`. Those are the probabilities
+            of the true classes, without any Q.
+        """
+        return read_predictions(self.folder, run.run_id)
 
     def noisy_labels(self, run: RunResult) -> pd.DataFrame:
         """Returns the rows and labels that a run saw, for use in another framework.
@@ -255,6 +317,11 @@ def _table_row(run: RunResult, has_noisy_test_labels: bool) -> dict[str, Any]:
         "best_accuracy": run.best_accuracy,
         "memorising_from": run.memorising_from,
         "imbalance": spec.imbalance,
+        "validation_accuracy": run.validation_accuracy,
+        "detection_auroc": run.detection_auroc,
+        "detection_f1": run.detection_f1,
+        "ece": run.ece,
+        "nll": run.nll,
         **_field_columns(spec),
         **run.metrics,
     }
@@ -289,11 +356,19 @@ def own_metrics(runs: Iterable[RunResult]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _default_metric(table: pd.DataFrame) -> str:
-    is_imbalanced = (table["imbalance"] > 1).any()
-    if is_imbalanced and table["balanced_accuracy"].notna().any():
-        return "balanced_accuracy"
-    return "test_accuracy"
+def headline_metric(runs: Sequence[RunResult]) -> str:
+    """Returns the accuracy to lead with. Under an imbalance, that is the balanced one."""
+    is_imbalanced = any(run.spec.imbalance > 1 for run in runs)
+    is_known = all(run.balanced_accuracy is not None for run in runs if run.status == "ok")
+    return "balanced_accuracy" if is_imbalanced and is_known else "test_accuracy"
+
+
+def _with_given_noise(table: pd.DataFrame) -> pd.DataFrame:
+    """Calls the noise `given` where the labels came noisy, and no run adds that kind of noise."""
+    is_never_added = table.groupby("noise")["noise_level"].transform("max") == 0
+    came_noisy = table["realised_noise"].isna() | (table["realised_noise"] > 0)
+    is_given = is_never_added & came_noisy & (table["train_size"] > 0)
+    return table.assign(noise=table["noise"].mask(is_given, GIVEN_NOISE))
 
 
 def in_order(runs: Iterable[RunResult]) -> tuple[RunResult, ...]:

@@ -32,6 +32,12 @@ class RunResult:
         status: `ok`, or what failed.
         test_accuracy: The accuracy on the test rows after the last step.
         class_accuracy: [K], the test accuracy of each class. It is NaN for one with no test row.
+        class_rows: [K], the untrusted training rows of each true class, or else of each label.
+        detection_auroc: How well the last probabilities rank the wrong training labels above the
+            right ones. It is None unless some are known to be wrong.
+        detection_f1: The F1 of flagging each training label that is not the predicted class.
+        ece: The expected calibration error on the test rows, in 15 bins.
+        nll: The negative log likelihood of the test labels, in nats.
         metrics: The last value of each of the method's own metrics, which are in the curve too.
         realised_noise: The share of untrusted labels that are wrong.
         q_error: sum |q - realised_q| / K.
@@ -55,6 +61,11 @@ class RunResult:
     status: str
     test_accuracy: float | None = None
     class_accuracy: np.ndarray | None = None
+    class_rows: np.ndarray | None = None
+    detection_auroc: float | None = None
+    detection_f1: float | None = None
+    ece: float | None = None
+    nll: float | None = None
     metrics: dict[str, float | None] = dataclasses.field(default_factory=dict)
     realised_noise: float | None = None
     q_error: float | None = None
@@ -126,6 +137,14 @@ class RunResult:
         return rounded(self.curve["test_accuracy"][best_point])
 
     @property
+    def validation_accuracy(self) -> float | None:
+        """The agreement with the held-out noisy labels after the last step."""
+        validation = self.curve.get("validation_accuracy")
+        if self.status != "ok" or validation is None or np.isnan(validation[-1]):
+            return None
+        return rounded(validation[-1])
+
+    @property
     def last_ten_accuracy(self) -> float | None:
         """The mean test accuracy of the last ten evaluations, if those lie in the second half."""
         accuracy = self.curve["test_accuracy"]
@@ -158,18 +177,24 @@ class RunResult:
         has_left_identity = np.diag(self.q).mean() < _IDENTITY_DIAGONAL
         if has_left_identity:
             return None
+        fields = dict(self.spec.params)  # Advice names only settings that this method has.
         loss = self.curve.get("validation_loss")
         if loss is not None and loss[-1] > _LOSS_RISE * np.nanmin(loss):
             step = self.curve["step"][np.nanargmin(loss)]
+            advice = ", so release Q before then" if "release" in fields else ""
             return (
                 "Q ended at the identity, although the loss on held-out noisy labels has risen "
-                f"since step {step}. The network memorised its labels, so release Q before then."
+                f"since step {step}. The network memorised its labels{advice}."
             )
         most_noise_in_q = 1 - _IDENTITY_DIAGONAL
         if self.realised_noise is not None and self.realised_noise > 2 * most_noise_in_q:
+            if "release" in fields and "penalty" in fields:
+                cause = "It was released too late, or under too weak a penalty."
+            else:
+                cause = "The network may be too weak to tell the classes apart, or memorise early."
             return (
                 f"Q ended at the identity, although {self.realised_noise:.0%} of the labels are "
-                "wrong. It was released too late, or under too weak a penalty."
+                f"wrong. {cause}"
             )
         return None
 

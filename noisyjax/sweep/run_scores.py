@@ -15,13 +15,24 @@ from noisyjax.sweep.config import run_id
 from noisyjax.sweep.grid import RunSpec
 from noisyjax.sweep.planning.layout import Layout
 from noisyjax.sweep.planning.problem import Problem
+from noisyjax.sweep.predictions import (
+    RunPredictions,
+    calibration_scores,
+    detection_scores,
+    predict_rows,
+)
 from noisyjax.sweep.results import metric_column
 from noisyjax.sweep.run_result import RunResult, rounded
 from noisyjax.training.engine.evaluation import METRIC_PREFIX
 
 
-def score_run(layout: Layout, spec: RunSpec, trained: TrainedRun) -> RunResult:
-    """Returns the run's result. A run that failed has its curve, but no final scores."""
+def score_run(
+    layout: Layout, spec: RunSpec, trained: TrainedRun, predictions: RunPredictions | None = None
+) -> RunResult:
+    """Returns the run's result. A run that failed has its curve, but no final scores.
+
+    Any `predictions` that the caller has already made of this run are used.
+    """
     curve = reported_curve(trained.curve, spec, layout.problem)
     class_accuracy = curve.pop("class_accuracy")[-1]  # [K]. Only the last evaluation's is kept.
 
@@ -33,6 +44,9 @@ def score_run(layout: Layout, spec: RunSpec, trained: TrainedRun) -> RunResult:
         realised_noise = float(np.mean(labels != truth))
         realised_q = counts.realised_q(labels, truth, len(layout.problem.classes))
 
+    true_classes = labels if truth is None else layout.problem.classes_of(trained.draw.noisy.rows)
+    class_rows = np.bincount(true_classes[true_classes >= 0], minlength=len(class_accuracy))
+
     ambiguous = {}
     if layout.ambiguity:
         ambiguous = _ambiguous_rows(trained, layout, layout.ambiguity)
@@ -43,14 +57,21 @@ def score_run(layout: Layout, spec: RunSpec, trained: TrainedRun) -> RunResult:
         status=trained.status,
         realised_noise=realised_noise,
         realised_q=realised_q,
+        class_rows=class_rows,
         curve=curve,
         ambiguous=ambiguous,
         environment=layout.config["environment"] | {"wave_width": trained.wave_width},
     )
     if trained.status != "ok":
         return result
+    if predictions is None:
+        predictions = predict_rows(layout.problem, trained, every_row=False)
+    test_q = trained.q if layout.problem.test_is_noisy else None
+    scores: dict[str, Any] = detection_scores(predictions, truth)
+    scores |= calibration_scores(predictions, test_q)
     return dataclasses.replace(
         result,
+        **scores,
         test_accuracy=rounded(curve["test_accuracy"][-1]),
         class_accuracy=class_accuracy,
         metrics=_last_own_metrics(trained.curve, spec),

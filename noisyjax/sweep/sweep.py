@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import jax
 
@@ -19,17 +19,19 @@ from noisyjax.models.wrapping import needs_pixels
 from noisyjax.sweep.config import SweepConfig
 from noisyjax.sweep.execution import (
     OnEvaluation,
+    Stores,
+    in_rounds,
     missing_runs,
     stored_result,
     train_in_memory,
     train_into_folder,
 )
-from noisyjax.sweep.grid import Grid
-from noisyjax.sweep.planning.layout import lay_out
+from noisyjax.sweep.grid import Grid, RunSpec
+from noisyjax.sweep.planning.layout import Layout, lay_out
 from noisyjax.sweep.planning.problem import build_problem
-from noisyjax.sweep.results import ACCURACIES, ACCURACY_NEEDS, SweepResult, in_order
+from noisyjax.sweep.results import ACCURACY_NEEDS, TABLE_METRICS, SweepResult, in_order
 from noisyjax.sweep.revisions import superseded_runs
-from noisyjax.sweep.run_result import MIN_EVALUATIONS_FOR_LAST_TEN
+from noisyjax.sweep.run_result import MIN_EVALUATIONS_FOR_LAST_TEN, RunResult
 from noisyjax.sweep.sweep_folder import (
     SweepFolder,
     current_runs,
@@ -55,6 +57,7 @@ def run_sweep(
     save_models: bool = False,
     keep_models: bool = False,
     save_labels: bool = False,
+    save_predictions: bool = False,
     table: Sequence[str] | None = None,
     tensorboard: bool = False,
     on_evaluation: OnEvaluation | None = None,
@@ -83,7 +86,9 @@ def run_sweep(
         save_models: Keep each run's model in `out`, for `load_model`.
         keep_models: Keep each run's model in memory, as its `model`, with its method's `state`.
         save_labels: Write the rows and noisy labels of each run to `labels/` in `out`.
-        table: The accuracies that `table.tex` shows side by side, as for `SweepResult.latex`.
+        save_predictions: Keep each run's probabilities for its training and test rows in `out`,
+            for `SweepResult.predictions`.
+        table: The scores that `table.tex` shows side by side, as for `SweepResult.latex`.
         tensorboard: Write each run's curve to `tensorboard/` in `out`, as it trains.
         on_evaluation: `f(spec, step, metrics)` is called at each point of each run's curve.
         reference: Named curves of {level: accuracy} to draw beside the measured ones.
@@ -112,7 +117,12 @@ def run_sweep(
     # Check everything, and list the runs. Nothing is written yet.
     execution = ExecutionOptions.checked(wave_width, checkpoint_seconds, progress)
     path = _result_path(
-        out, save_models=save_models, save_labels=save_labels, tensorboard=tensorboard, table=table
+        out,
+        save_models=save_models,
+        save_labels=save_labels,
+        save_predictions=save_predictions,
+        tensorboard=tensorboard,
+        table=table,
     )
     if grid is None:
         grid = Grid()
@@ -139,29 +149,31 @@ def run_sweep(
     # Find out what the folder lacks.
     folder = SweepFolder(path, layout.config)
     folder.set_aside(superseded_runs(folder.runs.values(), layout))
-    stores_models = save_models or keep_models
-    missing = missing_runs(layout, folder, execution, stores_models)
+    stores = Stores(models=save_models or keep_models, predictions=save_predictions)
+    first_missing = missing_runs(layout, folder, execution, stores)
     if tensorboard:
         listeners.append(folder.add_event)
 
+    states: dict[RunSpec, Any] = {}
+
+    def train(part: Layout) -> list[RunResult]:
+        missing = first_missing if part is layout else missing_runs(part, folder, execution, stores)
+        new_states = train_into_folder(
+            folder, part, missing, execution, listeners, stores=stores, keeps_states=keep_models
+        )
+        states.update(new_states)
+        return current_runs(path, folder.config)
+
     # Train those runs, and write every view of the folder afresh.
     with folder.open(jax.process_index()):
-        states = train_into_folder(
-            folder,
-            layout,
-            missing,
-            execution,
-            listeners,
-            stores_models=stores_models,
-            keeps_states=keep_models,
-        )
+        all_runs = in_rounds(layout, train).runs
         result = stored_result(folder, layout, states, keep_models)
         if not hosts.leads():
             return result
         if before_report:
             before_report(result)
         if save_labels:
-            folder.save_labels(layout.runs, layout.labels)
+            folder.save_labels(all_runs, layout.labels)
         if tensorboard:
             folder.rewrite_events(result.runs)
 
@@ -231,10 +243,10 @@ def _check_table(metrics: Sequence[str] | None, training: Training) -> None:
         metrics = [metrics]
     unavailable = set()
     if not training.validation:
-        unavailable.add("selected_accuracy")
+        unavailable.update(["selected_accuracy", "validation_accuracy"])
     if training.evaluations < MIN_EVALUATIONS_FOR_LAST_TEN:
         unavailable.add("last_ten_accuracy")
     for name in metrics:
-        check_choice("table", name, ACCURACIES)
+        check_choice("table", name, TABLE_METRICS)
         if name in unavailable:
             raise InputError(f"A table of {name} needs {ACCURACY_NEEDS[name]}.")

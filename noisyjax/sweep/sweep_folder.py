@@ -19,12 +19,13 @@ from noisyjax.storage.result_folder import CONFIG, Folder
 from noisyjax.storage.spreadsheet import unescape_formula, write_csv
 from noisyjax.sweep.config import SweepConfig, run_id
 from noisyjax.sweep.grid import RunSpec
+from noisyjax.sweep.predictions import RunPredictions, predictions_file
 from noisyjax.sweep.report.events import event_folder, points_of, write_events
 from noisyjax.sweep.revisions import with_old_revisions_renamed
 from noisyjax.sweep.run_result import RunResult
 
 # How the fields of a `RunResult` are stored. Those that are not listed go into the JSON header.
-_ARRAY_FIELDS = ("q", "realised_q", "class_accuracy")
+_ARRAY_FIELDS = ("q", "realised_q", "class_accuracy", "class_rows")
 _ARRAY_DICT_FIELDS = ("curve", "ambiguous")  # Their arrays get names like "curve/step".
 _UNSTORED_FIELDS = ("model", "state")
 
@@ -57,6 +58,10 @@ class SweepFolder(Folder):
         """Returns the file of a run's model."""
         return self.path / "models" / f"{run_id}.npz"
 
+    def predictions_file(self, run_id: str) -> Path:
+        """Returns the file of a run's probabilities."""
+        return predictions_file(self.path, run_id)
+
     def run_id(self, spec: RunSpec) -> str:
         """Returns the run's id. A stored run keeps its own when it trains again."""
         if spec in self.runs:
@@ -84,11 +89,17 @@ class SweepFolder(Folder):
                 "left out. They return if that code does."
             )
 
-    def save(self, run: RunResult, model: TrainedModel | None) -> None:
-        """Stores a finished run, and its model unless that diverged."""
+    def save(
+        self, run: RunResult, model: TrainedModel | None, predictions: RunPredictions | None
+    ) -> None:
+        """Stores a finished run, any predictions, and its model unless that diverged."""
         run = dataclasses.replace(run, run_id=self.run_id(run.spec))
         if model and not run.diverged:
             model.save(self.model_file(run.run_id))
+        if predictions is not None:
+            path = self.predictions_file(run.run_id)
+            header = {"classes": self.config["classes"]}
+            write_archive(path, schemas.RUN_PREDICTIONS, header, predictions._asdict())
         _write_run(self.run_file(run.run_id), run)
 
     def save_labels(

@@ -165,11 +165,14 @@ def test_many_classes_need_no_matrix():
         run_audit(data)
 
 
-def test_the_time_left_leaves_out_compilation(monkeypatch):
-    ticks = iter([0, 60, 61, 62, 63, 64])  # A minute to compile, then ten steps a second.
+def test_the_time_left_counts_compiling_once_for_each_program(monkeypatch):
+    # A minute to compile the steps, and nine seconds the scoring. Otherwise ten steps a second.
+    ticks = iter([0, 61, 71, 72, 73, 74])
     monkeypatch.setattr("noisyjax.progress.time", type("Clock", (), {"monotonic": ticks.__next__}))
-    with TrainingBar("0/1 runs", 350, True) as bar:
+    with TrainingBar("0/2 runs", 350, True, programs=2) as bar:
+        bar.begin_program()
         for _ in range(5):
             assert str(bar).endswith("? left")
+            bar.update(0)
             bar.update(10)
-        assert str(bar).endswith("00:30 left")
+        assert str(bar).endswith("01:39 left")  # 300 steps, and 69 seconds for the other program.

@@ -23,6 +23,11 @@ def _config_to_version_4(config: Content) -> Content:
     return config
 
 
+def _config_to_version_5(config: Content) -> Content:
+    """Takes the test classes to be equally large, since no earlier version counted them."""
+    return config | {"chance_accuracy": 1 / len(config["classes"])}
+
+
 def _remove_guarded(grid: Content) -> None:
     params = grid.get("params", {})
     grid["params"] = {
@@ -67,8 +72,14 @@ def _run_to_version_3(run: Content) -> Content:
     return run
 
 
-CONFIG_STEPS: list[Step] = [_config_to_version_2, unchanged, _config_to_version_4]
-RUN_STEPS: list[Step] = [_run_to_version_2, _run_to_version_3]
+CONFIG_STEPS: list[Step] = [
+    _config_to_version_2,
+    unchanged,
+    _config_to_version_4,
+    _config_to_version_5,
+]
+# Version 4 adds scores, which stay unknown for an earlier run.
+RUN_STEPS: list[Step] = [_run_to_version_2, _run_to_version_3, unchanged]
 
 
 def refuse_runs_on_scaled_ids(setup: Content, module_hash: str) -> None:

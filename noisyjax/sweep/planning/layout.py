@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import pandas as pd
@@ -35,6 +35,7 @@ class Layout(NamedTuple):
         runs: For each point of the grid, the run that `fit` takes.
         config: The contents of `config.json`.
         ambiguity: The filter for ambiguous rows, if there is one.
+        refines_levels: Whether levels are to be added where the curves break.
     """
 
     problem: Problem
@@ -43,6 +44,16 @@ class Layout(NamedTuple):
     runs: dict[RunSpec, Run]
     config: SweepConfig
     ambiguity: Ambiguity | None
+    refines_levels: bool = False
+
+    def at_other_levels(self, model_of: Mapping[RunSpec, RunSpec]) -> "Layout":
+        """Returns the layout of new specs. Each differs from the given one only in its level."""
+        runs = {}
+        for spec, model_spec in model_of.items():
+            method = self.job.method(self.runs[model_spec])
+            checked_spec, run = _checked_run(spec, method, self.job, self.sampler)
+            runs[checked_spec] = run
+        return self._replace(runs=runs)
 
     def labels(self, spec: RunSpec) -> pd.DataFrame:
         """Returns the rows and labels that a run sees."""
@@ -105,7 +116,13 @@ def lay_out(
     sampler = Sampler(problem, corruption)
     runs = dict(_checked_run(spec, method, job, sampler) for spec, method in method_of.items())
     return Layout(
-        problem=problem, job=job, sampler=sampler, runs=runs, config=config, ambiguity=ambiguity
+        problem=problem,
+        job=job,
+        sampler=sampler,
+        runs=runs,
+        config=config,
+        ambiguity=ambiguity,
+        refines_levels=grid.noise_levels is None,
     )
 
 

@@ -8,6 +8,7 @@ from noisyjax.sweep.grid import RATES
 from noisyjax.sweep.report.statistics import DATA_AXES, noisy_runs
 
 TRUSTED_ONLY = "trusted rows only"
+GIVEN_NOISE = "given"  # The noise of labels that came noisy, and were left as they are.
 
 
 def with_names(table: pd.DataFrame, method_axes: Sequence[str]) -> pd.DataFrame:
@@ -23,6 +24,12 @@ def with_names(table: pd.DataFrame, method_axes: Sequence[str]) -> pd.DataFrame:
         family=_curve_names(table, ["method", *fields]),
         panel=describe(table, DATA_AXES).mask(is_trusted_only, ""),
     )
+
+
+def method_names(table: pd.DataFrame) -> pd.Series:
+    """Returns what each run's series is called if it stands for its whole method."""
+    names = table["method"].mask(table["train_size"] == 0, TRUSTED_ONLY)
+    return names.mask(table["oracle"] == 1, other=names + " (oracle)")
 
 
 def describe(table: pd.DataFrame, axes: Sequence[str]) -> pd.Series:
@@ -58,7 +65,7 @@ def _phrase(axis: str, value: object, adds_noise: bool) -> str:
     if axis == "method":
         return str(value)
     if axis == "noise":
-        return f"{value} noise" if adds_noise else "labels as given"
+        return f"{value} noise" if adds_noise and value != GIVEN_NOISE else "labels as given"
     if isinstance(value, float):
         return f"{axis} {value:.12g}"
     return f"{axis} {value}"

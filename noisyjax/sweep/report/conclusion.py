@@ -40,6 +40,7 @@ class _Comparison(NamedTuple):
         best: The series with the highest mean.
         accuracy: That mean.
         leads: Its lead over each other series.
+        beats_chance: Whether that mean is clearly above what guessing gives.
     """
 
     level: float
@@ -48,22 +49,27 @@ class _Comparison(NamedTuple):
     best: str
     accuracy: float
     leads: Mapping[str, _Lead]
+    beats_chance: bool = True
 
 
-def conclusions(table: pd.DataFrame) -> dict[str, list[str]]:
-    """Returns sentences for each panel: which method is best where, and where each breaks."""
+def conclusions(table: pd.DataFrame, chance: float = 0.0) -> dict[str, list[str]]:
+    """Returns sentences for each panel: which method is best where, and where each breaks.
+
+    No method is called best unless its accuracy is above `chance`.
+    """
     sentences = {}
     for panel, runs in noisy_runs(table).groupby("panel", sort=False):
-        sentences[str(panel)] = _who_leads(runs) + _who_failed(runs) + _who_breaks(runs)
+        sentences[str(panel)] = _who_leads(runs, chance) + _who_failed(runs) + _who_breaks(runs)
     return sentences
 
 
-def _who_leads(runs: pd.DataFrame) -> list[str]:
+def _who_leads(runs: pd.DataFrame, chance: float) -> list[str]:
     """Returns sentences on the best series. Neighbouring levels with one outcome share them."""
+    runs = runs[~runs["is_added_level"]]  # Such a level has only the curves that broke near it.
     rivals = runs[runs["oracle"] == 0]
     if rivals.empty:  # Oracles compete only if there is nothing else.
         rivals = runs
-    comparisons = [_compare(level, part) for level, part in rivals.groupby("noise_level")]
+    comparisons = [_compare(level, part, chance) for level, part in rivals.groupby("noise_level")]
 
     adds_noise = runs["noise_level"].any()
     sentences = []
@@ -82,7 +88,7 @@ def _who_leads(runs: pd.DataFrame) -> list[str]:
     return sentences
 
 
-def _compare(level: float, runs: pd.DataFrame) -> _Comparison | None:
+def _compare(level: float, runs: pd.DataFrame, chance: float) -> _Comparison | None:
     """Compares the series that had no failure at this level. Returns None if there are none."""
     failed_series = runs.loc[runs["test_accuracy"].isna(), "series"]
     runs = runs[~runs["series"].isin(failed_series)]
@@ -106,6 +112,7 @@ def _compare(level: float, runs: pd.DataFrame) -> _Comparison | None:
         best=best,
         accuracy=means[best],
         leads=leads,
+        beats_chance=means[best] > chance,
     )
 
 
@@ -113,6 +120,8 @@ def _outcome(comparison: _Comparison | None) -> tuple[object, ...] | None:
     """Returns a key that is equal for comparisons whose sentences differ only in their figures."""
     if comparison is None:
         return None
+    if not comparison.beats_chance:
+        return ("chance",)
     leads = [(rival, lead.is_tie, lead.is_sure) for rival, lead in comparison.leads.items()]
     return comparison.seed_count, comparison.ignores_seeds, comparison.best, leads
 
@@ -123,6 +132,8 @@ def _verdict(batch: Sequence[_Comparison]) -> str:
     if first.seed_count == 0:
         return "the methods share no seed, so they cannot be compared."
     accuracies = _join([f"{comparison.accuracy:.1%}" for comparison in batch])
+    if not first.beats_chance:
+        return f"no method is clearly better than guessing. The highest mean is {accuracies}."
     if not first.leads:
         return f"{first.best} reaches {accuracies}."
 

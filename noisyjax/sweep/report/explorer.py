@@ -7,7 +7,7 @@ import pandas as pd
 
 from noisyjax.sweep.report.plots.style import line_styles
 from noisyjax.sweep.report.statistics import POINT_COLUMNS, noisy_runs, scores
-from noisyjax.sweep.results import SweepResult, own_metrics
+from noisyjax.sweep.results import SweepResult, headline_metric, own_metrics
 
 _CURVE_TITLES = {
     "test_accuracy": "Test accuracy over training",
@@ -28,6 +28,11 @@ def chart_data(table: pd.DataFrame, result: SweepResult) -> dict[str, Any]:
     means = scores(runs, POINT_COLUMNS)
     by_level = means.rename(columns={"noise_level": "x"}).sort_values("x")
     charts = [_chart("Test accuracy against noise", "Noise level", by_level, in_per_cent=True)]
+    if headline_metric(result.runs) == "balanced_accuracy":
+        balanced = scores(runs, POINT_COLUMNS, "balanced_accuracy")
+        by_level = balanced.rename(columns={"noise_level": "x"}).sort_values("x")
+        title = "Balanced accuracy against noise"
+        charts.insert(0, _chart(title, "Noise level", by_level, in_per_cent=True))
     for name, title in _CURVE_TITLES.items():
         charts.append(_chart(title, "Step", _mean_curves(runs, result, name), in_per_cent=True))
     for name in own_metrics(result.runs):

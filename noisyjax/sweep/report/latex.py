@@ -5,9 +5,19 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from noisyjax.sweep.report.selection import has_settings
 from noisyjax.sweep.report.statistics import surely_ahead
 
-_METRIC_TITLES = {"test_accuracy": "last", "last_ten_accuracy": "last ten"}
+_METRIC_TITLES = {
+    "test_accuracy": "last",
+    "last_ten_accuracy": "last ten",
+    "detection_auroc": "AUROC",
+    "detection_f1": "F1",
+    "ece": "ECE",
+    "nll": "NLL",
+}
+_LOWER_IS_BETTER = ("ece", "nll")
+_NO_SHARE = "nll"  # All other metrics are shown in per cent.
 
 _SPECIAL_CHARACTER = re.compile(r"[\\~^<>|\[&%$#_{}]")  # Any one of \ ~ ^ < > | [ & % $ # _ { }
 # The special characters for which a backslash in front is not enough.
@@ -25,17 +35,25 @@ _SPELLED_OUT = {
 def latex_table(table: pd.DataFrame, metrics: Sequence[str]) -> str:
     """Returns a booktabs table of the mean and standard deviation over seeds, from the named table.
 
-    It has a row for each series, and a column for each panel, level and metric.
+    It has a row for each series, and a column for each panel, level and metric. If the table has
+    chosen a `setting` for any series, each level also has a column that names those.
     """
+    has_choices = bool(table["setting"].any())
+    width = len(metrics) + 1 if has_choices else len(metrics)  # The columns of one level.
     panel_row = [""]
     level_row = ["Method"]
     metric_row = [""]
     columns = []
     for panel, panel_runs in table.groupby("panel", sort=False):
         by_level = panel_runs.groupby("noise_level")
-        panel_row.append(_heading(str(panel), width=by_level.ngroups * len(metrics)))
+        panel_row.append(_heading(str(panel), width=by_level.ngroups * width))
         for level, runs in by_level:
-            level_row.append(_heading(f"{level:g}", width=len(metrics)))
+            level_row.append(_heading(f"{level:g}", width=width))
+            if has_choices:
+                metric_row.append("setting")
+                columns.append(
+                    dict(zip(runs["series"], runs["setting"].map(_escaped), strict=True))
+                )
             for metric in metrics:
                 title = _METRIC_TITLES.get(metric, metric.removesuffix("_accuracy"))
                 metric_row.append(_escaped(title))
@@ -44,7 +62,7 @@ def latex_table(table: pd.DataFrame, metrics: Sequence[str]) -> str:
     alignment = "l" + "c" * len(columns)
     opening = r"\begin{tabular}{" + alignment + "}"
     lines = [opening, r"\toprule", _line(panel_row), _line(level_row)]
-    if len(metrics) > 1:
+    if width > 1:
         lines.append(_line(metric_row))
     lines.append(r"\midrule")
     for series in table["series"].unique():
@@ -55,6 +73,12 @@ def latex_table(table: pd.DataFrame, metrics: Sequence[str]) -> str:
         r"\end{tabular}",
         f"% {', '.join(metrics)} in per cent. A paired t test at 95% supports each bold lead.",
     ]
+    if _NO_SHARE in metrics:
+        lines.append(f"% Only {_NO_SHARE} is in nats.")
+    if has_choices:
+        lines.append("% Each method's setting was chosen on held-out noisy labels.")
+    elif has_settings(table):
+        lines.append("% With no validation rows, any best setting is picked on the test rows.")
     return "\n".join(lines) + "\n"
 
 
@@ -64,7 +88,7 @@ def _column(runs: pd.DataFrame, metric: str) -> dict[str, str]:
     cells = {}
     for series, series_runs in runs.groupby("series", sort=False):
         failed = series_runs["test_accuracy"].isna().sum()
-        values = series_runs[metric]
+        values = series_runs[metric] if metric == _NO_SHARE else 100 * series_runs[metric]
         if failed:
             cells[str(series)] = f"{failed} of {len(series_runs)} failed"
         elif values.notna().any():
@@ -80,6 +104,8 @@ def _sure_leader(runs: pd.DataFrame, metric: str) -> str | None:
     failed_series = runs.loc[runs["test_accuracy"].isna(), "series"]
     rivals = runs[(runs["oracle"] == 0) & ~runs["series"].isin(failed_series)]
     by_seed = rivals.pivot_table(values=metric, index="seed", columns="series")
+    if metric in _LOWER_IS_BETTER:
+        by_seed = -by_seed
     if len(by_seed.columns) < 2:
         return None
     for series in by_seed.columns:
@@ -89,11 +115,11 @@ def _sure_leader(runs: pd.DataFrame, metric: str) -> str | None:
 
 
 def _cell(mean: float, deviation: float, bold: bool) -> str:
-    text = f"{100 * mean:.2f}"
+    text = f"{mean:.2f}"
     if bold:
         text = r"\mathbf{" + text + "}"
     if pd.notna(deviation):
-        text += rf" \pm {100 * deviation:.2f}"
+        text += rf" \pm {deviation:.2f}"
     return f"${text}$"
 
 

@@ -88,6 +88,12 @@ def breaking_point(levels: np.ndarray, accuracies: np.ndarray) -> float:
     return float(np.interp(threshold, accuracies[around], levels[around]))
 
 
+def levels_around(levels: np.ndarray, point: float) -> tuple[float, float]:
+    """Returns the last of the rising levels up to a point, and the next one, within their ends."""
+    next_position = max(int(np.searchsorted(levels, point, "right")), 1)
+    return levels[next_position - 1], levels[min(next_position, len(levels) - 1)]
+
+
 def weak_from_the_start(runs: pd.DataFrame) -> set[str]:
     """Returns the series of a panel that, at their lowest level, are under 90% of the best there.
 

@@ -1,6 +1,7 @@
 """The files that show a sweep: the CSV files, the LaTeX table, the plots and `report.html`."""
 
 import json
+import math
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -16,7 +17,7 @@ from noisyjax.pages.render import write_page
 from noisyjax.storage.atomic import replacing
 from noisyjax.storage.spreadsheet import write_csv
 from noisyjax.sweep.planning.problem import Problem
-from noisyjax.sweep.report import repeating, tables
+from noisyjax.sweep.report import classes, repeating, selection, tables
 from noisyjax.sweep.report.ambiguous import ambiguous_table, galleries
 from noisyjax.sweep.report.conclusion import conclusions
 from noisyjax.sweep.report.explorer import chart_data
@@ -24,7 +25,7 @@ from noisyjax.sweep.report.plots import curves, matrices
 from noisyjax.sweep.report.plots.lines import ReferenceCurves
 from noisyjax.sweep.report.plots.style import RC_PARAMS, wrapped
 from noisyjax.sweep.report.statistics import with_gains
-from noisyjax.sweep.results import SweepResult
+from noisyjax.sweep.results import SweepResult, headline_metric
 
 _WEB = Path(__file__).with_name("web")
 _LETTERS_PER_INCH = 14
@@ -67,19 +68,21 @@ def write_files(
         problem: The data, for the labels and pictures of ambiguous rows.
         reference: Curves to draw beside the measured accuracy.
         with_plots: Whether to draw the figures.
-        table_metrics: The accuracies of `table.tex`.
+        table_metrics: The scores of `table.tex`.
     """
     write_csv(folder / "results.csv", result.table())
     write_csv(folder / "classes.csv", result.class_table())
     with replacing(folder / "table.tex") as file:
         file.write_text(result.latex(table_metrics), "utf-8")
 
-    table, baseline = with_gains(result.named_table())
+    headline, baseline = with_gains(result.headline_table())
+    table = result.named_table().assign(gain=headline["gain"])
+    by_method = selection.by_method(headline)
     plots = []
     if with_plots:
         plots = _write_plots(folder / "plots", table, baseline, result, reference)
 
-    scripts = [_WEB / "explorer.js"]
+    scripts = [_WEB / "explorer.js", _WEB / "matrices.js"]
     run_galleries = []
     rule = result.config["setup"]["ambiguity"]
     if rule:
@@ -94,21 +97,35 @@ def write_files(
         scripts,
         table=table,
         baseline=baseline,
-        conclusions=conclusions(table),
+        accuracy_name=result.headline_name,
+        conclusions=conclusions(by_method, _clearly_above_chance(result)),
+        chosen_settings=tables.chosen_settings(by_method),
+        picks_on_test=selection.has_settings(by_method),
+        class_tables=classes.class_tables(by_method, result),
+        matrices=classes.matrix_data(table, result),
         failures=tables.failures(table),
         warnings=tables.warnings(table),
         summaries=SUMMARIES | result.config["own_methods"],
-        overview=tables.overview(table),
+        overview=tables.overview(headline),
         chart=chart_data(table, result),
         plots=plots,
         rule=rule,
         galleries=run_galleries,
-        details=tables.details(table),
+        details=tables.accuracy_details(table),
+        other_details=tables.other_details(table),
         command=repeating.command(result.config),
         requirements=repeating.requirements(result.config),
         config=result.config,
         config_text=json.dumps(result.config, indent=2, ensure_ascii=False),
     )
+
+
+def _clearly_above_chance(result: SweepResult) -> float:
+    """Returns the accuracy of guessing, plus two standard errors of a score on the test rows."""
+    chance = result.config["chance_accuracy"]
+    if headline_metric(result.runs) == "balanced_accuracy":
+        chance = 1 / len(result.config["classes"])
+    return chance + 2 * math.sqrt(chance * (1 - chance) / result.config["test_rows"])
 
 
 def _write_plots(
@@ -142,9 +159,11 @@ def _plots(
     table: pd.DataFrame, baseline: str, result: SweepResult, reference: ReferenceCurves
 ) -> Iterator[tuple[str, str, Figure | None]]:
     """Yields each plot's file name, title and figure, which is None if there is nothing to show."""
-    yield "accuracy", "Accuracy against noise", curves.accuracy(table, reference)
+    figure = curves.accuracy(result.headline_table(), reference, result.headline_name)
+    yield "accuracy", "Accuracy against noise", figure
     yield "methods", "Each method against the others", curves.accuracy_by_method(table)
     yield "gain", f"Gain over {baseline}, paired by seed", curves.gain(table, baseline)
+    table = table[~table["is_added_level"]]  # The other figures compare methods level by level.
     yield "gamma", "Accuracy against gamma", curves.accuracy_by_gamma(table)
     yield "error_by_level", "Error against noise", curves.error_by_level(table)
     yield "error_by_size", "Error against training size", curves.error_by_size(table)

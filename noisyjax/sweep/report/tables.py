@@ -1,6 +1,7 @@
 """The short tables and lists that the terminal and the page show, made from the named table."""
 
 import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import pandas as pd
@@ -8,11 +9,14 @@ import pandas as pd
 from noisyjax.sweep.report.statistics import (
     POINT_COLUMNS,
     breaking_point,
+    levels_around,
     scores,
     weak_from_the_start,
 )
 
 _OVERVIEW_LEVELS = 6
+# The digits of a breaking point, by the widest gap between its two levels that supports them.
+_DIGITS_BY_GAP = [(0.02, 3), (0.2, 2), (1, 1)]
 
 
 class _Measure(NamedTuple):
@@ -25,13 +29,19 @@ class _Measure(NamedTuple):
     has_interval: bool = True
 
 
-_MEASURES = [
+_ACCURACY_MEASURES = [
     _Measure("wrong labels, %", "realised_noise", digits=1, has_interval=False),
     _Measure("accuracy, %", "test_accuracy"),
     _Measure("balanced, %", "balanced_accuracy"),
     _Measure("at the best validation, %", "selected_accuracy"),
     _Measure("last ten, %", "last_ten_accuracy"),
     _Measure("paired gain, points", "gain"),
+]
+_OTHER_MEASURES = [
+    _Measure("detection AUROC, %", "detection_auroc", digits=1),
+    _Measure("detection F1, %", "detection_f1", digits=1),
+    _Measure("calibration error, %", "ece", digits=1),
+    _Measure("NLL", "nll", factor=1, digits=3),
     _Measure("Q error", "q_error", factor=1, digits=3),
     _Measure("before refit", "q_error_before_refit", factor=1, digits=3),
 ]
@@ -43,9 +53,8 @@ def overview(table: pd.DataFrame) -> pd.DataFrame:
     The cells are text, in per cent. Each panel has its own levels, and NaN under the others'.
     """
     points = scores(table, POINT_COLUMNS)
-    levels_by_panel = {
-        panel: _spread_out(part["noise_level"]) for panel, part in points.groupby("panel")
-    }
+    shared_levels = table[~table["is_added_level"]].groupby("panel")["noise_level"]
+    levels_by_panel = {panel: _spread_out(levels) for panel, levels in shared_levels}
     weak_by_panel = {panel: weak_from_the_start(runs) for panel, runs in table.groupby("panel")}
 
     rows = []
@@ -101,25 +110,28 @@ def describe_break(accuracy_by_level: pd.Series) -> str:
         return f"none up to {levels[-1]:g}" if len(levels) > 1 else "-"
     if point in levels and pd.isna(accuracy_by_level[point]):
         return f"{point:g} (runs failed)"
-    levels_up_to_point = int(levels.searchsorted(point, "right"))
-    # The two levels are the last one up to the point and the one after it, within the curve's ends.
-    next_position = max(levels_up_to_point, 1)
-    below = levels[next_position - 1]
-    above = levels[min(next_position, len(levels) - 1)]
-    return f"{point:.3f} (between {below:g} and {above:g})"
+    below, above = levels_around(levels.to_numpy(), point)
+    digits = next(digits for gap, digits in _DIGITS_BY_GAP if round(above - below, 9) <= gap)
+    return f"{point:.{digits}f} (between {below:g} and {above:g})"
 
 
-def details(table: pd.DataFrame) -> pd.DataFrame:
-    """Returns a row for each curve and level, with intervals. Empty columns are left out.
+def accuracy_details(table: pd.DataFrame) -> pd.DataFrame:
+    """Returns the accuracies of each curve and level. The table must have `gain`."""
+    return _details(table, _counts_and_memorising(table), _ACCURACY_MEASURES)
 
-    The table must have the column `gain`, from `with_gains`.
-    """
+
+def other_details(table: pd.DataFrame) -> pd.DataFrame:
+    """Returns the detection, the calibration and the Q error of each curve and level."""
+    return _details(table, {}, _OTHER_MEASURES)
+
+
+def _details(
+    table: pd.DataFrame, first_columns: dict[str, pd.Series], measures: Sequence[_Measure]
+) -> pd.DataFrame:
+    """Returns a row for each curve and level, with intervals. Empty columns are left out."""
     counts = scores(table, POINT_COLUMNS).set_index(POINT_COLUMNS)
-    columns = {"seeds": counts["runs"]}
-    if counts["failed"].any():
-        columns["failed"] = counts["failed"]
-
-    for measure in _MEASURES:
+    columns = dict(first_columns)
+    for measure in measures:
         if table[measure.column].isna().all():
             continue
         summary = scores(table, POINT_COLUMNS, measure.column).dropna(subset="mean")
@@ -129,14 +141,34 @@ def details(table: pd.DataFrame) -> pd.DataFrame:
         points = summary.set_index(POINT_COLUMNS).index
         columns[measure.title] = pd.Series(cells, points).reindex(counts.index)
 
+    rows = pd.DataFrame(columns, counts.index).fillna("").reset_index()
+    return rows.rename(columns={"panel": "data", "series": "method", "noise_level": "level"})
+
+
+def _counts_and_memorising(table: pd.DataFrame) -> dict[str, pd.Series]:
+    counts = scores(table, POINT_COLUMNS).set_index(POINT_COLUMNS)
+    columns = {"seeds": counts["runs"]}
+    if counts["failed"].any():
+        columns["failed"] = counts["failed"]
     by_point = table.astype({"memorising_from": float}).groupby(POINT_COLUMNS)
-    memorising = by_point["memorising_from"].apply(_memorising_cell)
-    memorising = memorising.reindex(counts.index)
+    memorising = by_point["memorising_from"].apply(_memorising_cell).reindex(counts.index)
     if memorising.any():
         columns["memorises from step"] = memorising
+    return columns
 
-    rows = pd.DataFrame(columns).fillna("").reset_index()
-    return rows.rename(columns={"panel": "data", "series": "method", "noise_level": "level"})
+
+def chosen_settings(table: pd.DataFrame) -> pd.DataFrame:
+    """Returns each method's validated setting at each level, from `selection.by_method`."""
+    chosen = table[table["setting"] != ""]
+    means = scores(chosen, [*POINT_COLUMNS, "setting"], "validation_accuracy")
+    columns = {
+        "data": means["panel"],
+        "method": means["series"],
+        "level": means["noise_level"],
+        "setting": means["setting"],
+        "validation, %": [f"{100 * mean:.2f}" if pd.notna(mean) else "" for mean in means["mean"]],
+    }
+    return pd.DataFrame(columns)
 
 
 def _interval_cell(measure: _Measure, mean: float, margin: float) -> str:

@@ -40,9 +40,10 @@ _DATA_AXES_BUT_SIZE = [axis for axis in DATA_AXES if axis != "train_size"]
 _MAX_PANELS_IN_TWO_COLUMNS = 8
 
 
-def accuracy(table: pd.DataFrame, reference: ReferenceCurves) -> Figure | None:
-    """Draws accuracy against the noise level, beside any reference curves."""
-    return lines_figure(table, _LEVEL, _ACCURACY, reference)
+def accuracy(table: pd.DataFrame, reference: ReferenceCurves, name: str) -> Figure | None:
+    """Draws the accuracy of this name against the noise level, beside any reference curves."""
+    quantity = Quantity("test_accuracy", f"{name.capitalize()} (%)")
+    return lines_figure(table, _LEVEL, quantity, reference)
 
 
 def accuracy_by_method(table: pd.DataFrame) -> Figure | None:

@@ -13,6 +13,7 @@ const PADDING_PARTS = 25; // An axis reaches beyond its values by their range ov
 const STEP_OF_KEY = { ArrowLeft: -1, ArrowRight: 1 };
 
 const hiddenSeries = new Set();
+let settingWithLevel; // The last such setting that the reader had.
 let pointedX; // The x that the reader last pointed at.
 
 function svgElement(tag, attributes, text = "") {
@@ -140,12 +141,18 @@ function draw() {
   byId("chart-place").textContent = `${chosenChart().axis} ${layout.cursorX}`;
 }
 
-// Lists the chosen figure's settings. The reader's setting stays, if this figure has it too.
+// A setting's name is its panel's, such as "pair noise", and in some figures then a level.
+const panelOf = (setting) => setting.replace(/, level [^,]*$/, "");
+
+// Lists the chosen figure's settings. The reader's panel stays, and their level where there is one.
 function showFigure() {
-  const previous = settingChooser.value;
+  const panel = panelOf(settingChooser.value);
+  if (settingChooser.value !== panel) settingWithLevel = settingChooser.value;
   const names = chosenChart().settings.map(([name]) => name);
   settingChooser.replaceChildren(...names.map((name) => new Option(name)));
-  if (names.includes(previous)) settingChooser.value = previous;
+  const ofPanel = names.filter((name) => panelOf(name) === panel);
+  if (ofPanel.includes(settingWithLevel)) settingChooser.value = settingWithLevel;
+  else if (ofPanel.length > 0) settingChooser.value = ofPanel[0];
   draw();
 }
 

@@ -1,0 +1,48 @@
+"""How good a model's probabilities are: at finding wrong labels, and as probabilities."""
+
+import numpy as np
+import scipy
+
+_BINS = 15  # The usual number, after Guo et al. 2017.
+_LEAST_PROBABILITY = 1e-12
+
+
+def auroc(scores: np.ndarray, is_positive: np.ndarray) -> float:
+    """Returns the chance that a positive row scores higher than a negative one. A tie counts half.
+
+    >>> auroc(np.array([0.1, 0.4, 0.4, 0.9]), np.array([False, False, True, True]))
+    0.875
+    """
+    positives = int(is_positive.sum())
+    negatives = len(is_positive) - positives
+    rank_sum = scipy.stats.rankdata(scores)[is_positive].sum()
+    lowest_rank_sum = positives * (positives + 1) / 2
+    return float((rank_sum - lowest_rank_sum) / (positives * negatives))
+
+
+def f1(is_flagged: np.ndarray, is_positive: np.ndarray) -> float:
+    """Returns the harmonic mean of the flags' precision and recall."""
+    hits = np.sum(is_flagged & is_positive)
+    return float(2 * hits / (is_flagged.sum() + is_positive.sum()))
+
+
+def calibration_error(probabilities: np.ndarray, labels: np.ndarray) -> float:
+    """Returns the expected calibration error of probabilities [N, K], given labels [N].
+
+    The rows are put into 15 equal bins by their top probability. The error is the gap between a
+    bin's mean top probability and its accuracy, averaged over the rows.
+
+    >>> calibration_error(np.array([[1.0, 0.0], [1.0, 0.0]]), np.array([0, 1]))
+    0.5
+    """
+    confidence = probabilities.max(1).astype(float)
+    is_right = probabilities.argmax(1) == labels
+    bins = np.ceil(confidence * _BINS).clip(1, _BINS).astype(int)
+    gap_by_bin = np.bincount(bins, weights=confidence - is_right)
+    return float(abs(gap_by_bin).sum() / len(labels))
+
+
+def negative_log_likelihood(probabilities: np.ndarray, labels: np.ndarray) -> float:
+    """Returns the mean of -log p[label], in nats."""
+    p_of_label = probabilities[np.arange(len(labels)), labels].astype(float)
+    return float(-np.log(np.maximum(p_of_label, _LEAST_PROBABILITY)).mean())

@@ -1,0 +1,114 @@
+"""A run's last probabilities for its training and test rows, and the scores that they give."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from noisyjax.core import quality
+from noisyjax.data.streamed import joined, on_demand, pick
+from noisyjax.errors import InputError
+from noisyjax.fitting.runs import TrainedRun
+from noisyjax.storage import schemas
+from noisyjax.storage.archive import read_archive
+from noisyjax.sweep.planning.problem import Problem
+from noisyjax.sweep.run_result import rounded
+
+_MOST_SCORED_CELLS = 2**24  # Detection is scored on at most so many rows times classes.
+
+
+class RunPredictions(NamedTuple):
+    """The probabilities of the true classes for n rows. Each array leads with those rows."""
+
+    probabilities: np.ndarray  # [n, K]
+    ids: np.ndarray
+    labels: np.ndarray  # The class numbers that the run was given.
+    roles: np.ndarray  # train, validation, trusted or test.
+
+
+def predict_rows(problem: Problem, trained: TrainedRun, *, every_row: bool) -> RunPredictions:
+    """Predicts the test rows, and either every row that the run saw or those that scoring needs.
+
+    The untrusted training rows come first, in the order of the run's draw.
+    """
+    draw = trained.draw
+    if every_row:
+        by_role = {"train": draw.noisy, "validation": draw.validation, "trusted": draw.trusted}
+    else:
+        has_errors = draw.truth is not None and (draw.noisy.labels != draw.truth).any()
+        scored_rows = _scored_rows(len(problem.classes)) if has_errors else 0
+        by_role = {"train": draw.noisy.pick(slice(scored_rows))}
+    rows = np.concatenate([part.rows for part in by_role.values()])
+    test_x, test_labels = problem.test_split()
+    test_ids = problem.data.test_ids
+    assert test_ids is not None
+
+    inputs = joined([pick(on_demand(problem.data.x), rows), on_demand(test_x)])
+    labels = [part.labels for part in by_role.values()]
+    row_counts = [len(part.rows) for part in by_role.values()]
+    ids = np.concatenate([problem.data.ids[rows], test_ids])
+    return RunPredictions(
+        probabilities=trained.model.summarise(inputs),
+        ids=ids.astype(str) if ids.dtype == object else ids,  # Objects would need a pickle.
+        labels=np.concatenate([*labels, test_labels]),
+        roles=np.repeat([*by_role, "test"], [*row_counts, len(test_labels)]),
+    )
+
+
+def detection_scores(predictions: RunPredictions, truth: np.ndarray | None) -> dict[str, float]:
+    """Returns how well the probabilities find the wrong training labels, if some are wrong.
+
+    A label is the more suspect the lower its probability, and is flagged if another class has a
+    higher one. `truth` has the true labels of the untrusted training rows.
+    """
+    classes = predictions.probabilities.shape[1]
+    count = min(np.sum(predictions.roles == "train"), _scored_rows(classes))
+    if truth is None:
+        return {}
+    labels = predictions.labels[:count]
+    is_wrong = labels != truth[:count]
+    if not is_wrong.any() or is_wrong.all():
+        return {}
+    probabilities = predictions.probabilities[:count]
+    p_of_label = probabilities[np.arange(count), labels]
+    return {
+        "detection_auroc": rounded(quality.auroc(-p_of_label, is_wrong)),
+        "detection_f1": rounded(quality.f1(probabilities.argmax(1) != labels, is_wrong)),
+    }
+
+
+def calibration_scores(predictions: RunPredictions, q: np.ndarray | None) -> dict[str, float]:
+    """Returns the calibration on the test rows. With `q` [K, K], that of their noisy labels."""
+    is_test = predictions.roles == "test"
+    probabilities = predictions.probabilities[is_test]
+    if q is not None:
+        probabilities = probabilities @ q.T
+    labels = predictions.labels[is_test]
+    return {
+        "ece": rounded(quality.calibration_error(probabilities, labels)),
+        "nll": rounded(quality.negative_log_likelihood(probabilities, labels)),
+    }
+
+
+def predictions_file(folder: Path, run_id: str) -> Path:
+    """Returns where a result folder keeps a run's predictions."""
+    return folder / "predictions" / f"{run_id}.npz"
+
+
+def read_predictions(folder: Path | None, run_id: str) -> pd.DataFrame:
+    """Returns a run's stored predictions, as `SweepResult.predictions` describes them."""
+    if folder is None or not predictions_file(folder, run_id).exists():
+        raise InputError("That run's predictions were not kept. Sweep with save_predictions.")
+    archive = read_archive(predictions_file(folder, run_id), schemas.RUN_PREDICTIONS)
+    arrays = archive["arrays"]
+    classes = archive["classes"]
+    rows = pd.DataFrame(
+        {"id": arrays["ids"], "role": arrays["roles"], "label": np.array(classes)[arrays["labels"]]}
+    )
+    probabilities = pd.DataFrame(arrays["probabilities"], columns=classes).add_prefix("p_")
+    return pd.concat([rows, probabilities], axis=1)
+
+
+def _scored_rows(classes: int) -> int:
+    return _MOST_SCORED_CELLS // classes

@@ -1,0 +1,80 @@
+"""The page's tables of single classes, and the numbers behind its view of each Q.
+
+The index of the named table is each run's position in `result.runs`.
+"""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from noisyjax.sweep.report.statistics import noisy_runs
+from noisyjax.sweep.results import SweepResult
+
+# These keep the page small.
+_MOST_TABLE_CELLS = 20_000
+_MOST_MATRIX_ENTRIES = 200_000
+_MOST_MATRIX_CLASSES = 100
+
+
+def class_tables(table: pd.DataFrame, result: SweepResult) -> list[tuple[str, pd.DataFrame]]:
+    """Returns a title and a table for each panel and level, with the commonest class first.
+
+    A table has each class's training rows, and each series' mean accuracy on it in per cent.
+    """
+    classes = result.config["classes"]
+    tables = []
+    cells = 0
+    for (panel, level), runs in _by_setting(table):
+        columns: dict[str, Any] = {"class": classes}
+        counts = [result.runs[place].class_rows for place in runs.index]
+        known_counts = [count for count in counts if count is not None]
+        if known_counts:
+            columns["training rows"] = np.mean(known_counts, axis=0).round().astype(int)
+        for series, series_runs in runs.groupby("series", sort=False):
+            accuracies = [result.runs[place].class_accuracy for place in series_runs.index]
+            known = [accuracy for accuracy in accuracies if accuracy is not None]
+            if len(known) == len(accuracies):
+                means = np.mean(known, axis=0)  # It is NaN for a class with no test row.
+                columns[f"{series}, %"] = ["" if np.isnan(x) else f"{100 * x:.1f}" for x in means]
+        frame = pd.DataFrame(columns)
+        if known_counts:
+            frame = frame.sort_values("training rows", ascending=False, kind="stable")
+        cells += frame.size
+        if cells > _MOST_TABLE_CELLS:
+            break
+        tables.append((f"{panel}, level {level:g}", frame))
+    return tables
+
+
+def matrix_data(table: pd.DataFrame, result: SweepResult) -> dict[str, Any]:
+    """Returns the JSON for web/matrices.js: the `classes`, and the `settings` of the lowest seed.
+
+    A setting is a pair [name, matrices], and a matrix is a pair [name, rows in per cent].
+    """
+    classes = result.config["classes"]
+    settings = []
+    entries = 0
+    for (panel, level), runs in _by_setting(table):
+        first_seed_runs = runs[runs["seed"] == runs["seed"].min()]
+        by_name = {row.series: result.runs[row.Index].q for row in first_seed_runs.itertuples()}
+        by_name["realised"] = result.runs[first_seed_runs.index[0]].realised_q
+        matrices = {name: q for name, q in by_name.items() if q is not None}
+        entries += len(matrices) * len(classes) ** 2
+        if len(classes) > _MOST_MATRIX_CLASSES or entries > _MOST_MATRIX_ENTRIES:
+            break
+        in_per_cent = [[name, _in_per_cent(q)] for name, q in matrices.items()]
+        if in_per_cent:
+            settings.append([f"{panel}, level {level:g}", in_per_cent])
+    return {"classes": classes, "settings": settings}
+
+
+def _by_setting(table: pd.DataFrame) -> Any:
+    """Groups the runs by panel and level, without the levels that were added for one curve."""
+    runs = noisy_runs(table)
+    runs = runs[~runs["is_added_level"]].sort_values("noise_level", kind="stable")
+    return runs.groupby(["panel", "noise_level"])
+
+
+def _in_per_cent(q: np.ndarray) -> list[list[float]]:
+    return (100 * q.astype(float)).round(1).tolist()
