@@ -86,7 +86,7 @@ def test_the_csv_and_the_store_hold_what_was_returned(first):
 
 def test_the_report_is_self_contained_and_users_text_stays_text(first):
     page = (first.folder / "report.html").read_text("utf-8")
-    assert page.count("<script") == 2  # The page's own, and its chart's numbers.
+    assert page.count("<script") == 3  # The page's own, and the numbers of its chart and its Qs.
     assert "&lt;script&gt;" in page
     assert "known_q (oracle)" in page
     assert set(re.findall(r'(?:src|href)="(\w+):?', page)) == {"data"}
