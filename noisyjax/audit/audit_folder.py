@@ -111,15 +111,21 @@ class AuditFolder(Folder):
         """
         try:
             super().refuse_change(section)
-        except InputError:
+        except InputError as error:
             self._is_later_version = self._takes_other_version()
             if self._is_later_version:
                 return
             self._backup_for_models = backup_for_outdated_models(
                 self.path, self.stored, self._labels
             )
-            if self._backup_for_models is None:
+            if self._backup_for_models is not None:
+                return
+            if not (self.path / VERIFIED).exists():
                 raise
+            raise InputError(
+                f"{error} If you have only added a column or changed a setting, take your "
+                f"decisions along with --verified={self.path / VERIFIED}."
+            ) from error
 
     def _takes_other_version(self) -> bool:
         last = self._last_version
@@ -158,7 +164,7 @@ class AuditFolder(Folder):
             backups = (self.path / f"earlier-{number}" for number in itertools.count(1))
             backup = next(path for path in backups if not path.exists())
             backup.mkdir()
-            for name in (CONFIG, SUMMARY, LABELS, VERIFIED):
+            for name in (CONFIG, SUMMARY, LABELS, CHANGES, VERIFIED):
                 if (self.path / name).exists():
                     shutil.copy2(self.path / name, backup)
             (self.path / HELD_OUT).unlink()

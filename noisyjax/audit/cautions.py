@@ -138,6 +138,17 @@ def about_gathering(gathering: Gathering | None) -> list[str]:
     ]
 
 
+def about_the_queue(verdict: Verdict, checks: Checks) -> list[str]:
+    """Says why many checks of the queue's rows have given no interval."""
+    if verdict.bounds.is_bounded or checks.queued.sum() < _FIRST_CHECKS:
+        return []
+    return [
+        "Your checks give no interval, since they leave out the first rows that the queue drew at "
+        "random. Go through the whole queue in its own order, and fill in the right labels too. "
+        "Those rows come again."
+    ]
+
+
 def about_spot_checks(failures: list[tuple[int, int]]) -> list[str]:
     """Warns of each group of suggestions of which too few were right."""
     return [

@@ -256,6 +256,7 @@ def _warnings(
         warnings += cautions.about_the_model(
             data, findings.scores.evidence, verdict.doubted_classes
         )
+    warnings += cautions.about_the_queue(verdict, findings.review.checks)
     warnings += cautions.about_spot_checks(verdict.certainty.failures)
     warnings += data.task.label_warnings(data.y)
     warnings += cautions.about_duplicates(data, findings.audited.duplicates)

@@ -52,7 +52,7 @@ class Progress(NamedTuple):
         _, most = self.remaining_interval
         if most <= _FEW_LEFT * self.rows:
             return " This is a good place to stop."
-        return " Further checks will mainly narrow that range."
+        return " The model may be missing some, and only more checks can rule that out."
 
 
 class ModelAccuracy(TypedDict):
@@ -122,8 +122,8 @@ def accuracy_in_words(accuracy: ModelAccuracy | None) -> str:
     if accuracy is None:
         return ""
     return (
-        f"The model is right about {accuracy['after']:.0%} of the rows that you have checked. "
-        f"Before it learned from you, that was {accuracy['before']:.0%}."
+        f"The model's verdict is right on {accuracy['after']:.0%} of the rows that you have "
+        f"checked. Before it learned from you, that was {accuracy['before']:.0%}."
     )
 
 

@@ -1,7 +1,9 @@
 """Data that grows: telling a later version of a folder's data from other data.
 
 A *later version* has corrected labels, or added or removed rows. Its *new* rows are those that the
-version before it lacked. The folder's `rows.npz` records the version that was last audited.
+version before it lacked, and they stay new until the data grows again.
+
+The folder's `rows.npz` records the version that was last audited.
 """
 
 from collections.abc import Mapping
@@ -49,7 +51,10 @@ class DataVersion(NamedTuple):
             return version
         if digest == last.digest:
             return version._replace(is_new=last.is_new)
-        return version._replace(is_new=~np.isin(keys, last.keys))
+        has_grown = len(keys) > len(last.keys)
+        # Mending or removing some of the new rows must not make the others pass for old ones.
+        old_keys = last.keys if has_grown else last.keys[~last.is_new]
+        return version._replace(is_new=~np.isin(keys, old_keys))
 
     @property
     def is_on_disk(self) -> bool:

@@ -21,6 +21,7 @@ from noisyjax.scoring.evidence import Evidence
 
 _MAX_COLUMNS = 60
 _MAX_CELL_LENGTH = 300
+_MAX_TEXT_LENGTH = 2000  # In a spreadsheet. A card has the whole text.
 _MAX_VOTES = 100
 _COMPARED_ROWS = 1000  # An array whose first rows are all alike is not shown.
 _COUNTED_ROWS = 10_000  # The frequencies of a column's values are counted on this many rows.
@@ -95,6 +96,19 @@ def row_views(data: Dataset, rows: np.ndarray) -> list[dict[str, Any]]:
     views: list[dict[str, Any]] = [{} for _ in rows]
     _add_fields(views, fields)
     return views
+
+
+def examples_as_text(data: Dataset, rows: np.ndarray) -> list[str]:
+    """Returns each row's text and cells in one line, for a spreadsheet. A picture has none."""
+    if _has_pictures(data):
+        return [""] * len(rows)
+    columns = _cells(data, rows).columns
+    lines = []
+    for view in row_views(data, rows):
+        parts = [view["text"][:_MAX_TEXT_LENGTH]] if "text" in view else []
+        parts += [f"{name}: {cell}" for name, cell in zip(columns, view["cells"], strict=True)]
+        lines.append(" ".join(" | ".join(parts).split()))
+    return lines
 
 
 def _add_fields(records: list[dict[str, Any]], fields: dict[str, list[Any]]) -> None:

@@ -17,6 +17,7 @@ from noisyjax.scoring.assumptions import LEVEL
 from noisyjax.scoring.sequential import Draws, error_bounds
 
 SAMPLE_ROWS = 500  # The length of the random sample that is handed out.
+_FEWEST_DRAWS = 10  # From so many on there is an interval, even if all unchecked rows may be wrong.
 _RISK = (1 - LEVEL) / 2  # The chance that the truth lies beyond one end of an interval.
 
 
@@ -63,7 +64,7 @@ class ErrorBounds(NamedTuple):
     found: int
     fewest: int
     most: int
-    is_bounded: bool  # Whether random checks limit `most`. If not, it counts every unchecked row.
+    is_bounded: bool  # Whether random checks bear on `most`. If not, it counts all unchecked rows.
 
 
 @functools.lru_cache(maxsize=1024)
@@ -120,7 +121,9 @@ def bound_errors(ranking: np.ndarray, draws: Draws, checks: Checks) -> ErrorBoun
     lower_bounds, upper_bounds = np.clip(bounds, known_wrong, known_wrong + undecided).T
     # The two ends cross only if one of them is false. The interval then spans both.
     fewest, most = sorted([int(lower_bounds.max()), int(upper_bounds.min())])
-    is_bounded = has_sample or undecided == 0 or most < known_wrong + undecided
+    has_enough_draws = has_draws and len(leading(draws.order, checks.seen)) >= _FEWEST_DRAWS
+    is_limited = most < known_wrong + undecided
+    is_bounded = has_sample or has_enough_draws or is_limited or undecided == 0
     return ErrorBounds(known_wrong, fewest, most, is_bounded=bool(is_bounded))
 
 

@@ -233,7 +233,7 @@ def test_progress_in_words():
     assert progress.in_words() == (
         "167 fixed, about 120 left (70 to 190). The next 100 checks should find about 35."
     )
-    assert "narrow that range" in progress._replace(next_errors=2).in_words()
+    assert "may be missing some" in progress._replace(next_errors=2).in_words()
     nearly_done = progress._replace(next_errors=2, remaining=9, remaining_interval=(0, 60))
     assert nearly_done.in_words().endswith("a good place to stop.")
     assert "Too few rows" in progress._replace(is_bounded=False).in_words()

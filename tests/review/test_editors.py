@@ -146,12 +146,19 @@ def test_numbers_are_shown_typed_and_written_in_their_columns_form(
 
 
 def test_only_a_row_with_no_number_is_offered_the_prediction(open_page, tmp_path):
-    x, expected, _, given = make_prices()
+    x, expected, truth, given = make_prices()
     given[30] = np.nan
     run_audit(x, 1000 * given, probabilities=1000 * expected, out=tmp_path)
     page = opened(open_page, tmp_path)
     go_to(page, 0)  # Its decimal point has slipped.
-    assert page.is_disabled("#review-accept") and "predict" not in page.inner_text("#review-card")
+    assert float(page.inner_text("#review-accept-words").split()[-1]) == pytest.approx(
+        1000 * truth[0]
+    )
+    right_row = int(go_to(page, *range(31, len(given))))  # It is offered such a change too.
+    factor = float(page.inner_text("#review-accept-words").split()[-1]) / (1000 * given[right_row])
+    assert abs(np.log10(factor)) == pytest.approx(1) and "predict" not in page.inner_text(
+        "#review-card"
+    )
     page.select_option("#review-filter", label="(no label)")
     assert press(page) == "30" and "Use the prediction" in page.inner_text("#review-accept")
     assert not re.search(r"\de\+\d", page.inner_text("main"))

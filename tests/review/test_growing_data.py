@@ -120,6 +120,8 @@ def test_fail_above_judges_the_new_rows_if_there_are_any(tmp_path, capsys):
         assert stop.value.code == code
     assert "of the new rows have a wrong label, which is above" in capsys.readouterr().err
     run(900, 0.25)
+    with pytest.raises(SystemExit):  # Dropping a few of them leaves the others new.
+        run(890, 0.15)
 
 
 def test_rows_with_nothing_but_a_label_may_only_be_appended_to(tmp_path):

@@ -238,6 +238,9 @@ def test_no_row_is_decided_unseen(review, photos, tmp_path):
     page.get_by_text("Configuration").scroll_into_view_if_needed()
     shown = press(page, "a")
     assert (count(page), press(page, "a"), count(page)) == (2, shown, 3)
+    page.get_by_text("Configuration").scroll_into_view_if_needed()
+    press(page, "r", *"snakes")
+    assert count(page) == 3 and page.input_value("#review-class") == "snakes"
 
 
 def test_a_phone_shows_the_picture_and_all_buttons_at_once(review, photos, tmp_path):

@@ -306,6 +306,16 @@ def test_no_skip_or_undo_loses_work_and_the_copy_keeps_up(with_client, folder):
     assert mended[0] in pd.read_csv(folder / "changes.csv")["id"].tolist()
 
 
+def test_a_spreadsheet_has_what_it_takes_to_judge_its_rows_and_must_keep_their_order(folder):
+    sheet = pd.read_csv(folder / "next_rows.csv")
+    row = sheet["id"][0]
+    assert sheet["example"][0] == " | ".join(f"{name}: {TABLE[name][row]!s}" for name in "abc")
+    assert sheet["given_label"].str.lstrip("'").tolist() == NAMES[GIVEN[sheet["id"]]].tolist()
+    late_rows = sheet[-120:].assign(label=NAMES[TRUTH[sheet["id"][-120:]]])
+    summary = run_review(folder, verified=late_rows, save_corrected=True).summary
+    assert summary["undetermined"] and any("own order" in w for w in summary["warnings"])
+
+
 def test_what_cannot_be_served_is_refused_with_its_cause(folder):
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(InputError, match="port"):
         run_review(folder, port=taken.getsockname()[1])

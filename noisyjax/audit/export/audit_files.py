@@ -21,9 +21,12 @@ from noisyjax.audit.audit_result import AuditResult
 from noisyjax.audit.export.report import write_report
 from noisyjax.audit.reviewing import Findings
 from noisyjax.audit.votes import confusion_table
+from noisyjax.data.dataset import Dataset
+from noisyjax.review.cards import examples_as_text
 from noisyjax.storage import schemas
 from noisyjax.storage.archive import write_json
 from noisyjax.storage.spreadsheet import write_csv
+from noisyjax.tasks.base import NO_TAGS_CELL
 
 _NEXT_ROWS_IN_FILE = 500
 
@@ -43,7 +46,7 @@ def _tables(result: AuditResult, findings: Findings) -> dict[str, pd.DataFrame]:
     data = findings.audited.data
     tables = {
         LABELS: result.labels,
-        NEXT_ROWS: result.next_rows(_NEXT_ROWS_IN_FILE),
+        NEXT_ROWS: _next_rows_with_content(result, data),
         TO_VERIFY: result.to_verify,
     }
     if data.source.images.skipped:
@@ -57,6 +60,16 @@ def _tables(result: AuditResult, findings: Findings) -> dict[str, pd.DataFrame]:
     if findings.scores.crowd is not None and findings.audited.votes is not None:
         tables[CONFUSIONS] = confusion_table(findings.scores.crowd, findings.audited.votes)
     return tables
+
+
+def _next_rows_with_content(result: AuditResult, data: Dataset) -> pd.DataFrame:
+    """Returns the queue's next rows, with what a person needs to judge them in a spreadsheet."""
+    table = result.next_rows(_NEXT_ROWS_IN_FILE)
+    given_labels = result.labels["given_label"].loc[table.index]
+    written_labels = given_labels.dropna().map(data.task.show).replace("", NO_TAGS_CELL)
+    table.insert(1, "given_label", written_labels)
+    table.insert(1, "example", examples_as_text(data, table.index.to_numpy()))
+    return table
 
 
 def with_files(result: AuditResult, folder: AuditFolder) -> AuditResult:

@@ -59,6 +59,7 @@ class Session:
         self._verified = verified
         self._learned = self._learn_from(verified)
         self._copied: Verified | None = None  # The decisions in the last corrected copy.
+        self._tree: Path | None = None  # Where that copy is, if it is a folder of photos.
         self._revision = 0  # It rises whenever the page should ask for the state again.
         self._lock = threading.Lock()  # It guards the decisions, and their file.
         self._learner = ThreadPoolExecutor(max_workers=1)
@@ -203,13 +204,17 @@ class Session:
         data = self._scored.audited.data
         corrections = self._exports.corrections
         self._exports.write_corrected(result, data, self._folder)
-        self._copied = self._learned.findings.verified
+        verified = self._learned.findings.verified
         places = self._folder.outputs.places
         copies = [path for name, path in places.items() if name.startswith(f"{COPIES}/")]
         copy = copies[0] if copies else places[CORRECTED]
         if data.source.file.folder is not None and data.task.class_numbers(data.y) is not None:
-            copy = _free_tree(self._folder.path)
-            write_tree(copy, data, result, corrections)
+            if self._tree is None or self._copied is not verified:
+                tree = _free_tree(self._folder.path)
+                write_tree(tree, data, result, corrections)
+                self._tree = tree
+            copy = self._tree
+        self._copied = verified
 
         is_yours = result.changes(corrections)["verified"] == 1
         return (

@@ -10,6 +10,9 @@ from noisyjax.scoring.assumptions import FITTED_ROWS, FLOOR
 from noisyjax.scoring.evidence import Evidence
 
 _FOLDS = 4
+# The prior on the share of labels that are wrong for no reason that the model can see: a grid whose
+# points are equally likely, and which is dense near 0.
+_UNFORESEEN_SHARES = 0.5 * np.linspace(0.005, 1, 200) ** 6
 # Log odds from this to 0 stay as they are. Beyond either end, they grow only logarithmically once
 # they are about _BEND past it.
 _LOWEST_PLAIN_LOG_ODDS = -6.0
@@ -94,5 +97,25 @@ def teach(
         revision.suggestion[held_out_rows] = held_out.suggestion
         revision.p_suggestion[held_out_rows] = held_out.p_suggestion
         revision.agrees[held_out_rows] = held_out.agrees
+    is_fair = checked.judges_label & ~checked.is_hand_picked
+    fair = checked.pick(is_fair)
+    unforeseen = _unforeseen_share(revision.log_odds[fair.rows], fair.wrong)
+    # If p_wrong becomes p + u * (1 - p), the odds become (odds + u) / (1 - u).
+    log_odds = np.logaddexp(revision.log_odds, np.log(unforeseen)) - np.log1p(-unforeseen)
+    revision = revision._replace(log_odds=log_odds)
     share = float(scipy.special.expit(revision.log_odds[is_labelled]).mean())
     return evidence._replace(share=share, **revision._asdict())
+
+
+def _unforeseen_share(log_odds: np.ndarray, wrong: np.ndarray) -> float:
+    """Returns the posterior mean of the share of labels that look right, and are wrong anyway.
+
+    A logistic model cannot say that: it takes odds that are low enough for certain. `log_odds` [n]
+    must come from models that have not seen their rows.
+    """
+    if len(wrong) == 0:
+        return float(_UNFORESEEN_SHARES[0])
+    p_right = scipy.special.expit(-log_odds) * (1 - _UNFORESEEN_SHARES[:, None])  # [shares, n]
+    likelihoods = np.where(wrong, 1 - p_right, p_right) + np.finfo(float).tiny
+    posterior = scipy.special.softmax(np.log(likelihoods).sum(1))
+    return float(posterior @ _UNFORESEEN_SHARES)

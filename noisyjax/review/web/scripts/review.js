@@ -94,7 +94,8 @@ function keepLabel(row) {
 }
 
 function takeAlternative(row) {
-  if (task.alternative(row)) decideAndGoOn(row, row.suggested);
+  const alternative = task.alternative(row);
+  if (alternative) decideAndGoOn(row, alternative.label);
 }
 
 function chooseOtherLabel(row) {
@@ -147,7 +148,7 @@ function drawCard(row, decisions) {
 
   const alternative = row && task.alternative(row);
   $("review-accept").disabled = !alternative;
-  $("review-accept-words").textContent = alternative || "No other label on offer";
+  $("review-accept-words").textContent = alternative?.words ?? "No other label on offer";
   for (const name of ["other", "none", "skip", "next"]) $(`review-${name}`).disabled = !row;
   $("review-keep").disabled = !row || row.given === null;
   $("review-previous").disabled = place === 0;
@@ -180,7 +181,10 @@ function useOffer(isAccepted) {
 const singleActions = {
   keep: () => withRow(keepLabel),
   accept: () => withRow(takeAlternative),
-  other: () => withRow(chooseOtherLabel),
+  other: () => {
+    bringIntoView(); // The dialog must open in any case, or a typed name would be taken for keys.
+    withRow(chooseOtherLabel);
+  },
   none: () => withRow((row) => decideAndGoOn(row, task.noLabel)),
   skip: () => withRow((row) => decideAndGoOn(row, SKIP)),
   clear: () => $("review-confirm").showModal(),

@@ -18,9 +18,11 @@ const CLASSES = {
   isValid: (label) => knownNames.has(label),
   // Returns a label as the file of verified rows has it.
   exported: (label) => label,
-  // Returns the words on the button that gives the row its likeliest other label, or "" for none.
-  alternative: (row) =>
-    row.given === null ? `Label it ${row.suggested}` : `Change to ${row.suggested}`,
+  // Returns the {label, words} of the button that gives the row its likeliest other label, if any.
+  alternative: (row) => ({
+    label: row.suggested,
+    words: row.given === null ? `Label it ${row.suggested}` : `Change to ${row.suggested}`,
+  }),
 };
 
 const TAGS = {
@@ -31,7 +33,7 @@ const TAGS = {
   namesIn: tagsIn,
   isValid: (label) => tagsIn(label).every((tag) => knownNames.has(tag)),
   exported: (label) => (label === "" ? data.noTags : label),
-  alternative: changedTags,
+  alternative: (row) => ({ label: row.suggested, words: changedTags(row) }),
 };
 
 const NUMBER = {
@@ -41,9 +43,7 @@ const NUMBER = {
   nameOf: showNumber,
   isValid: (label) => Number.isFinite(Number(label)),
   exported: unambiguousNumber,
-  // Beside a label, a prediction would lean the answer, and show whether the row is a suspect.
-  alternative: (row) =>
-    row.given === null ? `Use the prediction, ${showNumber(row.suggested)}` : "",
+  alternative: otherNumber,
 };
 
 export const task = { classes: CLASSES, tags: TAGS, number: NUMBER }[data.task];
@@ -57,4 +57,18 @@ function changedTags(row) {
   const removed = before.filter((tag) => !after.includes(tag)).map((tag) => `remove ${tag}`);
   const changes = [...added, ...removed].join(", ");
   return changes.charAt(0).toUpperCase() + changes.slice(1);
+}
+
+// Beside a label, a prediction would lean the answer, and show whether the row is a suspect. So every
+// label is offered the same kind of repair: its decimal point moved towards the suggestion.
+function otherNumber({ given, suggested }) {
+  if (given === null) {
+    return { label: suggested, words: `Use the prediction, ${showNumber(suggested)}` };
+  }
+  const powers = Math.log10(Math.abs(Number(suggested) / Number(given)));
+  if (!Number.isFinite(powers)) return null; // One of them is zero.
+  const places = Math.max(Math.round(Math.abs(powers)), 1) * (powers > 0 ? 1 : -1);
+  const [digits, exponent] = Number(given).toExponential().split("e");
+  const label = String(Number(`${digits}e${Number(exponent) + places}`));
+  return { label, words: `Change to ${showNumber(label)}` };
 }
