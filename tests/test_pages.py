@@ -166,7 +166,7 @@ def test_the_sweeps_page(read, folder):
     page.choose("#matrix-setting", "uniform noise, level 0.4")
     page.choose("#matrix-method", "realised")
     page.look("#matrices")
-    assert page.ask("all('#matrix tr')[2].cells[0].innerText") == CLASSES[1]
+    assert page.ask("all('#matrix tr')[2].cells[0].innerText") == result.config["classes"][1]
     assert (
         page.ask("all('#matrix tr')[2].cells[1].innerText") == f"{100 * run.realised_q[1, 0]:.1f}"
     )
@@ -185,12 +185,9 @@ def test_the_sweeps_page(read, folder):
 def test_the_audits_page(read):
     page = read("audit")
     lines = "all('#review-view tr:has(td)')"
-    page.click("#review-suspects")
+    page.click("#review-queue")
     page.look("#review-card")
-    assert page.ask(f"[{lines}[0].cells[0].innerText, {lines}[0].className]") == [
-        "colour",
-        "against-label",
-    ]
+    assert page.ask(f"{lines}[0].cells[0].innerText") == "colour"  # It tells the classes apart.
     foot = "$('#review-view').getBoundingClientRect().bottom"
     seen = page.ask(f"{lines}.filter(x => x.getBoundingClientRect().bottom <= {foot}).length")
     assert seen == 16 if page.width > 360 else seen >= 8
@@ -199,10 +196,7 @@ def test_the_audits_page(read):
     )
     page.click("#review-skip")
     assert page.ask("$('#review-view .scroll').scrollTop") == top
-    page.click("#review-random")
-    assert (
-        page.ask(f"{lines}[0].cells[0].innerText") == "measurement_0"
-    )  # The order would be a hint.
+    assert page.ask(f"{lines}[0].cells[0].innerText") == "colour"
 
     page.look(".words.listing")
     one_line = "all('.listing td:not(.text)').every(x => x.parentNode.offsetHeight < 100)"

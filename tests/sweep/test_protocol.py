@@ -17,8 +17,10 @@ from noisyjax import (
 )
 from noisyjax.core.quality import calibration_error
 from noisyjax.sweep.planning.refinement import finer_specs
+from noisyjax.sweep.report import sweep_files
 from noisyjax.sweep.report.conclusion import conclusions
 from noisyjax.sweep.report.selection import by_method
+from noisyjax.sweep.report.statistics import with_gains
 from noisyjax.sweep.report.tables import describe_break
 from tests.experiments.test_command import command
 from tests.sweep.test_conclusion import rows_of
@@ -166,6 +168,17 @@ def test_a_sweep_on_default_levels_refines_resumes_and_repeats(tmp_path, capsys)
     assert "The data is not the same" in (tmp_path / "c/report.html").read_text()
     with pytest.raises(InputError, match="save_predictions"):
         first.predictions(first.runs[0])
+
+
+def test_every_figure_of_a_refined_sweep_is_made(monkeypatch):
+    grid = Grid(methods=["known_q"], seeds=[0], learning_rate=[0.01])
+    result = run_sweep(Dataset.from_arrays(X, Y), grid, RECIPE, progress=False)
+    table, baseline = with_gains(result.named_table())
+    monkeypatch.undo()
+    figures = {name: figure for name, _, figure in sweep_files._plots(table, baseline, result, {})}
+    assert table["is_added_level"].any() and figures["matrices"]
+    assert len(figures["learning"].axes) == 4
+    assert len(figures["accuracy"].axes[0].lines[0].get_xdata()) == len(table)
 
 
 def test_an_imbalance_leads_with_balanced_accuracy_and_says_what_it_does(tmp_path):

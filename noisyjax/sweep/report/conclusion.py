@@ -52,14 +52,22 @@ class _Comparison(NamedTuple):
     beats_chance: bool = True
 
 
-def conclusions(table: pd.DataFrame, chance: float = 0.0) -> dict[str, list[str]]:
+def conclusions(
+    table: pd.DataFrame, chance: float = 0.0, compared: pd.DataFrame | None = None
+) -> dict[str, list[str]]:
     """Returns sentences for each panel: which method is best where, and where each breaks.
 
-    No method is called best unless its accuracy is above `chance`.
+    Args:
+        table: All runs. Each series has its own breaking point.
+        chance: No method is called best unless its accuracy is above this.
+        compared: The runs that compete at each level, if not all do.
     """
+    if compared is None:
+        compared = table
     sentences = {}
     for panel, runs in noisy_runs(table).groupby("panel", sort=False):
-        sentences[str(panel)] = _who_leads(runs, chance) + _who_failed(runs) + _who_breaks(runs)
+        leads = _who_leads(compared[compared["panel"] == panel], chance)
+        sentences[str(panel)] = leads + _who_failed(runs) + _who_breaks(runs)
     return sentences
 
 

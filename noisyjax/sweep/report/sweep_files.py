@@ -98,7 +98,7 @@ def write_files(
         table=table,
         baseline=baseline,
         accuracy_name=result.headline_name,
-        conclusions=conclusions(by_method, _clearly_above_chance(result)),
+        conclusions=conclusions(headline, _clearly_above_chance(result), compared=by_method),
         chosen_settings=tables.chosen_settings(by_method),
         picks_on_test=selection.has_settings(by_method),
         class_tables=classes.class_tables(by_method, result),

@@ -159,7 +159,7 @@ def _counts_and_memorising(table: pd.DataFrame) -> dict[str, pd.Series]:
 
 def chosen_settings(table: pd.DataFrame) -> pd.DataFrame:
     """Returns each method's validated setting at each level, from `selection.by_method`."""
-    chosen = table[table["setting"] != ""]
+    chosen = table[table["setting"] != ""].sort_values("noise_level", kind="stable")
     means = scores(chosen, [*POINT_COLUMNS, "setting"], "validation_accuracy")
     columns = {
         "data": means["panel"],

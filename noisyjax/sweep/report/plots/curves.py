@@ -130,7 +130,8 @@ def _by_evaluation(table: pd.DataFrame, result: SweepResult, curve_name: str) ->
     """Returns a row for each evaluation of each run, with the curve's `step` and `accuracy`."""
     steps = []
     accuracies = []
-    for run in result.runs:
+    for place in table.index:
+        run = result.runs[place]
         steps.append(run.curve["step"])
         not_measured = np.full(len(run.curve["step"]), np.nan)
         accuracies.append(run.curve.get(curve_name, not_measured))

@@ -150,7 +150,7 @@ def _q_moves(curve: dict[str, np.ndarray]) -> bool:
 
 def _first_seed_with_q(table: pd.DataFrame, result: SweepResult) -> pd.DataFrame:
     """Returns the runs that have a Q, at the lowest of their seeds."""
-    has_q = [run.q is not None for run in result.runs]
+    has_q = [result.runs[position].q is not None for position in table.index]
     runs = table[has_q]
     return runs[runs["seed"] == runs["seed"].min()]
 

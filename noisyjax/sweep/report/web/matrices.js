@@ -49,7 +49,7 @@ function showMatrixSetting() {
 if (matrixData.settings.length > 0) {
   document.getElementById("matrices").hidden = false;
   matrixSetting.replaceChildren(...matrixData.settings.map(([name]) => new Option(name)));
-  matrixSetting.selectedIndex = matrixData.settings.length - 1;
+  matrixSetting.selectedIndex = Math.floor(matrixData.settings.length / 2);
   matrixSetting.addEventListener("change", showMatrixSetting);
   matrixMethod.addEventListener("change", drawMatrix);
   showMatrixSetting();
