@@ -97,7 +97,8 @@ def test_a_sweep_of_real_digits_from_end_to_end(tmp_path, monkeypatch):
     assert done.returncode == 0, done.stderr
     clean, broken = pd.read_csv(tmp_path / "results.csv")["test_accuracy"]
     assert clean > 0.95 > 0.1 > broken
-    assert f"{0.7 * 0.1 * clean / (clean - broken):.3f}" in done.stdout  # The breaking point.
+    breaking_point = 0.7 * 0.1 * clean / (clean - broken)
+    assert f"{breaking_point:.1f} (between" in done.stdout
     assert str(tmp_path / "report.html") in done.stdout
     assert "left" in done.stderr
 
