@@ -27,11 +27,35 @@ class _Stretch(NamedTuple):
 class TrainingBar(tqdm):
     """A bar whose time left counts the pauses to compile once for each program, and not by step."""
 
-    def __init__(self, description: str, steps: int, shown: bool, programs: int = 1) -> None:
+    def __init__(
+        self, runs: int, steps: int, shown: bool, programs: int = 1, is_estimate: bool = False
+    ) -> None:
+        """Opens the bar.
+
+        Args:
+            runs: The number of runs to train.
+            steps: The sum of their steps.
+            shown: Whether to draw the bar.
+            programs: The number of programs that they need.
+            is_estimate: Whether the number of runs is only expected, which shows as "~24".
+        """
+        self._runs = runs
+        self._finished_runs = 0
+        self._is_estimate = is_estimate
         self._programs = programs
         self._stretches: list[list[_Stretch]] = []  # For each program that has begun.
         self._last_update = time.monotonic()
-        super().__init__(desc=description, total=steps, disable=not shown, **_BAR_OPTIONS)
+        super().__init__(total=steps, disable=not shown, **_BAR_OPTIONS)
+
+    def set_goal(self, runs: int, steps: int, is_estimate: bool) -> None:
+        """Changes the numbers of runs and of steps at which the bar is full."""
+        self._runs = runs
+        self.total = steps
+        self._is_estimate = is_estimate
+
+    def finish_runs(self, count: int) -> None:
+        """Notes that so many more runs have ended."""
+        self._finished_runs += count
 
     def begin_program(self) -> None:
         """Notes that the next steps are those of another program."""
@@ -50,6 +74,8 @@ class TrainingBar(tqdm):
         values = super().format_dict
         seconds = self.seconds_left()
         left = "?" if seconds is None else self.format_interval(seconds)
+        about = "~" if self._is_estimate else ""
+        values["prefix"] = f"{self._finished_runs}/{about}{self._runs} runs"
         values["bar_format"] = _BAR.replace("{remaining}", left)
         return values
 
@@ -68,5 +94,5 @@ class TrainingBar(tqdm):
         step_seconds = sum(part.seconds for part in steady) / sum(part.steps for part in steady)
         compiling = sum(max(pause.seconds - pause.steps * step_seconds, 0) for pause in pauses)
         programs_begun = sum(len(stretches) > 0 for stretches in self._stretches)
-        programs_left = self._programs - programs_begun
+        programs_left = max(self._programs - programs_begun, 0)  # One may begin a second time.
         return (self.total - self.n) * step_seconds + programs_left * compiling / programs_begun

@@ -15,7 +15,7 @@ from noisyjax.methods import METHODS
 from noisyjax.methods.fields import MethodLike, as_method, method_class
 from noisyjax.storage import schemas
 from noisyjax.storage.archive import read_json
-from noisyjax.sweep.config import DEFAULT_LEVELS, REFINED
+from noisyjax.sweep.config import DEFAULT_LEVELS, REFINED, Repetition
 from noisyjax.sweep.report.repeating import config_in_page
 
 # How a configuration's value begins if it stands for the author's own code, by flag.
@@ -113,14 +113,17 @@ def _data_flags(stored: StoredSweep, options: Options) -> dict[str, Any]:
     return values
 
 
-def grids(stored: StoredSweep, overrides: Mapping[str, Any]) -> list[Grid]:
-    """Returns the stored grids, with the fields that the user's flags set.
+def grids(
+    stored: StoredSweep, overrides: Mapping[str, Any], has_other_data: bool
+) -> list[tuple[Grid, Repetition]]:
+    """Returns the stored grids, with the fields that the user's flags set, and what each repeats.
 
     Args:
         stored: The sweep to repeat.
         overrides: Keywords for `Grid`, which replace the stored values. There is one exception:
             if `methods` or `noise` lists any of the user's code, the stored list stays, and that
             code stands for the classes and functions that the stored list names.
+        has_other_data: Whether the user has named a data set in place of the stored one.
     """
     overrides = dict(overrides)
     user_code = {}  # The overrides that bring code, which are taken out of the others.
@@ -137,11 +140,17 @@ def grids(stored: StoredSweep, overrides: Mapping[str, Any]) -> list[Grid]:
         fields["methods"] = [_method(stored, entry, classes) for entry in record["methods"]]
         fields["noise"] = [_noise(stored, entry, functions) for entry in record["noise"]]
         default_levels = fields.pop(DEFAULT_LEVELS, False)
-        # Another noise has other default levels, and only default ones are refined.
-        if default_levels == REFINED or (default_levels and "noise" in overrides):
+        is_refined = default_levels == REFINED and "noise_levels" not in overrides
+        # Another noise, or data with other classes, has other default levels.
+        if (default_levels and "noise" in overrides) or (is_refined and has_other_data):
             fields["noise_levels"] = None
         fields.update(overrides)
-        replayed.append(Grid(**fields))
+        repetition = Repetition(
+            source=str(stored.path),
+            data_digest=stored.config["setup"]["data"],
+            has_default_levels=is_refined,
+        )
+        replayed.append((Grid(**fields), repetition))
     return replayed
 
 

@@ -5,9 +5,8 @@ the stored sweep of `--config`, and the flag's default.
 """
 
 import dataclasses
-import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +31,7 @@ from noisyjax.cli.user_code import load_if_code
 from noisyjax.data.load import load_like
 from noisyjax.errors import check_choice, check_int
 from noisyjax.models.wrapping import needs_pixels
+from noisyjax.sweep.config import Repetition
 from noisyjax.sweep.report import tables
 
 _USAGE = """\
@@ -59,18 +59,20 @@ def _sweep(user_options: Options) -> None:
     options = user_options
     if preset:
         options = options.filled_from(COMMAND.parse(preset.flag_words(user_options)))
-    stored = None if options.config is None else replay.read(options.config)
-    if stored is None:
-        grids = [Grid(**_grid_fields(options))]
+    grids: Sequence[tuple[Grid, Repetition | None]]
+    if options.config is None:
+        grids = [(Grid(**_grid_fields(options)), None)]
     else:
-        options, grids = _replayed(options, stored)
+        options, grids = _replayed(options, replay.read(options.config))
+    first_grid, _ = grids[0]
+    last_grid, _ = grids[-1]
     training = _training(options, user_options)
     _refuse_idle_flags(options, user_options)
     ambiguity = _ambiguity(options)
 
     dataset, extra_dataset = _load_datasets(options, preset)
     if preset:
-        preset.check_data(options.experiment, dataset, grids[0])
+        preset.check_data(options.experiment, dataset, first_grid)
         uses_presets_cnn = user_options.model is None and user_options.config is None
         holds_images = dataset.x.ndim == 4
         if uses_presets_cnn and not holds_images:
@@ -82,8 +84,7 @@ def _sweep(user_options: Options) -> None:
     out = shared_flags.result_folder(options, options.experiment or "sweep")
     # A setting with no effect is refused only if the user typed it, and not if it was filled in.
     not_from_user = {name for name in options.values if not user_options.is_decided(name)}
-    print_table = functools.partial(_print_table, repeated=stored)
-    for grid in grids:
+    for grid, repetition in grids:
         result = run_sweep(
             dataset,
             grid,
@@ -93,8 +94,9 @@ def _sweep(user_options: Options) -> None:
             ambiguity=ambiguity,
             out=out,
             reference=preset.reference if preset else None,
-            before_report=print_table if grid is grids[-1] else None,
+            before_report=_print_table if grid is last_grid else None,
             may_be_unused=not_from_user,
+            repetition=repetition,
             **options.keywords("save_models", "save_labels", "save_predictions"),
             **options.keywords("table", "tensorboard", "plots"),
             **options.keywords("checkpoint_seconds", "wave_width", "progress"),
@@ -119,7 +121,9 @@ def _chosen_preset(options: Options) -> Preset | None:
     return preset
 
 
-def _replayed(options: Options, stored: replay.StoredSweep) -> tuple[Options, list[Grid]]:
+def _replayed(
+    options: Options, stored: replay.StoredSweep
+) -> tuple[Options, list[tuple[Grid, Repetition]]]:
     """Returns the options and grids of the sweep in `--config`, as the other flags change it."""
     # `params` comes from `--param`, and is among the fields only if the user gave that flag.
     overrides = {
@@ -128,7 +132,8 @@ def _replayed(options: Options, stored: replay.StoredSweep) -> tuple[Options, li
         if name in options.explicit or name == "params"
     }
     stored_options = COMMAND.parse(replay.flag_words(stored, options))
-    return options.filled_from(stored_options), replay.grids(stored, overrides)
+    grids = replay.grids(stored, overrides, has_other_data=options.is_decided("dataset"))
+    return options.filled_from(stored_options), grids
 
 
 def _parse_size(word: str) -> Any:
@@ -279,15 +284,10 @@ def _join_cluster(options: Options) -> None:
         ) from error
 
 
-def _print_table(result: SweepResult, repeated: replay.StoredSweep | None) -> None:
+def _print_table(result: SweepResult) -> None:
     """Prints the notes, the warnings, the mean accuracies and the first failures."""
-    if repeated and repeated.config["setup"]["data"] != result.config["setup"]["data"]:
-        result.config["notes"].append(  # The report is written next, and shows it too.
-            f"The data is not the same as that of {repeated.path}: its rows, its labels or how "
-            "they are read differ. So these results do not repeat those."
-        )
-    table = result.headline_table()
-    for note in result.config["notes"]:
+    table = result.named_table()
+    for note in result.notes:
         print(f"Note: {note}")
     for warning in tables.warnings(table):
         print(f"Warning: {warning}")

@@ -1,5 +1,6 @@
 """`fit`, which trains a list of runs on a data set. The sweep and the audit train through it."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -32,6 +33,7 @@ def fit(
     keep: Callable[[TrainedRun], Any] = lambda trained: trained,
     on_evaluation: Callable[[Run, dict[str, Any]], object] = lambda run, point: None,
     checkpoints: Checkpoints | None = None,
+    bar: TrainingBar | None = None,
 ) -> list[Any]:
     """Trains models on your labels as they are, in memory, and all in batched programs.
 
@@ -46,6 +48,7 @@ def fit(
         keep: Is given each `TrainedRun` as soon as it ends, and returns what to keep of it.
         on_evaluation: Is given a run and each point of its curve, as soon as that is known.
         checkpoints: Where the sweep and the audit save unfinished runs.
+        bar: A progress bar that spans several calls, to use in place of a new one.
 
     Returns:
         A `TrainedRun` for each of `runs`, in their order, or what `keep` returned for it.
@@ -76,13 +79,16 @@ def fit(
     engine = Engine(job.inputs, job.test, groups, options.wave_width, DiskCache())
     total_steps = sum(plan.sizes.steps * len(group) for plan, group in groups.items())
     results = {}
-    with TrainingBar(f"0/{len(all_runs)} runs", total_steps, progress, len(groups)) as bar:
+    with contextlib.ExitStack() as stack:
+        if bar is None:
+            bar = TrainingBar(len(all_runs), total_steps, progress, len(groups))
+            stack.enter_context(bar)
         for wave in TrainingLoop(job, engine, checkpoints, bar, on_evaluation).train(groups):
             for trained in wave:
                 results[trained.run] = keep(trained)
             if checkpoints:
                 checkpoints.clear()
-            bar.set_description_str(f"{len(results)}/{len(all_runs)} runs", refresh=False)
+            bar.finish_runs(len(wave))
     return [results[run] for run in all_runs]
 
 

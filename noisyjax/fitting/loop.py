@@ -138,7 +138,7 @@ class TrainingLoop:
                 source = RowSource(noisy=len(rows.rows), trusted=0, draw=draw, scored=False)
                 key_of_run[Run("plain", seed, source=source)] = key
 
-        hidden_bar = TrainingBar("", steps=0, shown=False)
+        hidden_bar = TrainingBar(runs=0, steps=0, shown=False)
         quiet_loop = dataclasses.replace(self, bar=hidden_bar)
         groups = self.job.group(list(key_of_run))
         for wave in quiet_loop.train(groups):

@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import json
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
@@ -25,6 +25,32 @@ DEFAULT_LEVELS = "default_levels"
 REFINED = "refined"
 
 
+class CompleteGrid(NamedTuple):
+    """A grid with its defaults filled in.
+
+    Attributes:
+        grid: The grid. All its kinds of noise have the same levels.
+        has_default_levels: Whether nobody chose those, so that more are added where curves break.
+    """
+
+    grid: Grid
+    has_default_levels: bool
+
+
+class Repetition(NamedTuple):
+    """What a grid must know of the stored one that it repeats.
+
+    Attributes:
+        source: The file that holds the stored configuration.
+        data_digest: The digest of that sweep's data.
+        has_default_levels: Whether the grid's levels count as defaults, although it lists them.
+    """
+
+    source: str
+    data_digest: str
+    has_default_levels: bool
+
+
 class SweepConfig(TypedDict):
     """The contents of `config.json`. A run's result depends on `setup`, `matrices` and its spec.
 
@@ -34,11 +60,12 @@ class SweepConfig(TypedDict):
         classes: The names of the classes.
         row_shape: The shape of one row's inputs.
         test_rows: The number of test rows.
-        chance_accuracy: The share of those that are of the commonest class.
         test_labels_are_noisy: Whether any run of the folder is scored against noisy labels.
         notes: Sentences that the user should read.
+        lasting_notes: Those of them that only one grid could tell, and that later ones carry on.
         grid: The latest grid.
         grids: Every grid that was run in the folder.
+        added_runs: The ids of runs that no grid asked for, at levels added where a curve broke.
         superseded: The ids of runs of a user's earlier code, which no table shows.
         own_methods: The first paragraph of the docstring of each of the user's methods.
         setup: What all runs share: the data's digest, the model and the recipe.
@@ -51,11 +78,12 @@ class SweepConfig(TypedDict):
     classes: list[str]
     row_shape: list[int]
     test_rows: int
-    chance_accuracy: float
     test_labels_are_noisy: bool
     notes: list[str]
+    lasting_notes: list[str]
     grid: dict[str, Any]
     grids: list[dict[str, Any]]
+    added_runs: list[str]
     superseded: list[str]
     own_methods: dict[str, str]
     setup: dict[str, Any]
@@ -67,12 +95,12 @@ def build_config(
     *,
     problem: Problem,
     job: Job,
-    grids: Sequence[Grid],
-    has_default_levels: bool,
+    grids: Sequence[CompleteGrid],
     specs: Collection[RunSpec],
     matrices: Mapping[str, np.ndarray],
     ambiguity: Ambiguity | None,
     stored: SweepConfig | None,
+    repetition: Repetition | None,
 ) -> SweepConfig:
     """Returns the configuration of a sweep.
 
@@ -80,11 +108,11 @@ def build_config(
         problem: Its data.
         job: Its model and recipe.
         grids: Its grids, with their defaults filled in.
-        has_default_levels: Whether the user left the noise levels open.
         specs: Its runs.
         matrices: The user's noise matrices [K, K], by name.
         ambiguity: Its filter for ambiguous rows.
         stored: The configuration that its folder already has, which is carried on.
+        repetition: The stored grid that this one repeats.
     """
     # A folder may have begun on noisy labels at level 0, and now get runs with added noise.
     began_noisy = stored["test_labels_are_noisy"] if stored else False
@@ -99,17 +127,38 @@ def build_config(
         "ambiguity": dataclasses.asdict(ambiguity) if ambiguity else None,
     }
     stored_grids = []
+    lasting_notes = []
+    added_runs = []
     superseded = []
     own_methods = {}
     if stored:
         stored_grids = stored["grids"]
+        lasting_notes = list(stored["lasting_notes"])
+        added_runs = stored["added_runs"]
         superseded = stored["superseded"]
         own_methods = stored["own_methods"]
         for name in RATES:  # Each run has its own rates, so a folder keeps the first that it had.
             setup[name] = stored["setup"][name]
 
-    records = [_grid_record(grid, job.training) for grid in grids]
-    all_records = _merged_records(stored_grids, records, has_default_levels)
+    all_records = _merged_records(stored_grids, grids, job.training)
+
+    lasting_notes += _gamma_notes(specs)
+    if repetition and repetition.data_digest != setup["data"]:
+        lasting_notes.append(
+            f"The data is not the same as that of {repetition.source}: its rows, its labels or how "
+            "they are read differ. So these results do not repeat those."
+        )
+    notes = list(problem.notes)
+    if has_both_tests:
+        notes.append(
+            "The runs whose test_labels are noisy are from before noise was added. They predict "
+            "those labels through their Q."
+        )
+    for record in all_records:
+        notes += _map_notes(record)
+        notes += _imbalance_notes(problem, record)
+    notes += lasting_notes
+
     _, test_labels = problem.test_split()
     return SweepConfig(
         dataset=problem.name,
@@ -117,17 +166,14 @@ def build_config(
         classes=list(problem.classes),
         row_shape=list(problem.row_shape),
         test_rows=len(test_labels),
-        chance_accuracy=float(np.bincount(test_labels).max() / len(test_labels)),
         test_labels_are_noisy=has_noisy_test,
-        notes=[
-            *problem.notes,
-            *_notes(specs, has_both_tests),
-            *_imbalance_notes(problem, grids[0]),
-        ],
+        notes=list(dict.fromkeys(notes)),
+        lasting_notes=list(dict.fromkeys(lasting_notes)),
         grid=all_records[-1],
         grids=all_records,
+        added_runs=added_runs,
         superseded=superseded,
-        own_methods=own_methods | _own_method_summaries(grids[0].methods or ()),
+        own_methods=own_methods | _own_method_summaries(grids[0].grid.methods or ()),
         setup=setup,
         matrices={name: short_digest(matrix.tobytes()) for name, matrix in matrices.items()},
         environment=environment(),
@@ -185,25 +231,21 @@ def rate_axes(grid: Grid, training: Training) -> dict[str, list[float | None]]:
 
 
 def _merged_records(
-    stored: Sequence[dict[str, Any]], new: Sequence[dict[str, Any]], has_default_levels: bool
+    stored: Sequence[dict[str, Any]], grids: Sequence[CompleteGrid], training: Training
 ) -> list[dict[str, Any]]:
     """Returns the records of a folder's grids: the stored ones that are not repeated, then the new.
 
-    A new one is marked with `DEFAULT_LEVELS`, unless the user has ever chosen its levels.
+    A refined grid has more runs than the same one on chosen levels, so that does not repeat it.
     """
-    merged = []
-    chosen_levels = []
-    for record in stored:
-        axes = {name: value for name, value in record.items() if name != DEFAULT_LEVELS}
-        if axes not in new:
-            merged.append(record)
-        if not record.get(DEFAULT_LEVELS):
-            chosen_levels.append(record["noise_levels"])
-    for record in new:
-        if has_default_levels and record["noise_levels"] not in chosen_levels:
-            merged.append(record | {DEFAULT_LEVELS: REFINED})
-        else:
-            merged.append(record)
+    merged = list(stored)
+    for grid, has_default_levels in grids:
+        record = _grid_record(grid, training)
+        repeated = [record, record | {DEFAULT_LEVELS: True}]
+        if has_default_levels:
+            record = record | {DEFAULT_LEVELS: REFINED}
+            repeated.append(record)
+        merged = [earlier for earlier in merged if earlier not in repeated]
+        merged.append(record)
     return merged
 
 
@@ -222,19 +264,19 @@ def _own_method_summaries(methods: Sequence[MethodLike]) -> dict[str, str]:
     return summaries
 
 
-def _notes(specs: Collection[RunSpec], has_both_tests: bool) -> list[str]:
-    """Returns sentences about what could mislead a reader of these runs' results."""
-    notes = []
+def _gamma_notes(specs: Collection[RunSpec]) -> list[str]:
+    """Returns a sentence if some run's gamma has no trusted rows to weigh the others against."""
     with_gamma = [spec for spec in specs if spec.gamma not in (None, 1)]
     if any(trusted_rows(spec) == 0 for spec in with_gamma):
-        notes.append("Without trusted training rows gamma only scales the loss, which Adam undoes.")
-    if has_both_tests:
-        notes.append(
-            "The runs whose test_labels are noisy are from before noise was added. They predict "
-            "those labels through their Q."
-        )
-    for name in sorted({spec.noise for spec in specs}):
-        if name in MAPS and name != "superclass":  # The superclass map moves every class.
+        return ["Without trusted training rows gamma only scales the loss, which Adam undoes."]
+    return []
+
+
+def _map_notes(record: Mapping[str, Any]) -> list[str]:
+    """Returns a sentence on each noise of a stored grid that leaves half of the classes alone."""
+    notes = []
+    for name in MAPS:
+        if name in record["noise"] and name != "superclass":  # That map moves every class.
             notes.append(
                 f"The level of {name} is the share moved within five of the ten classes, so about "
                 "half as many labels are wrong in all. realised_noise has the true share."
@@ -242,12 +284,12 @@ def _notes(specs: Collection[RunSpec], has_both_tests: bool) -> list[str]:
     return notes
 
 
-def _imbalance_notes(problem: Problem, grid: Grid) -> list[str]:
-    """Returns sentences on any imbalance that does not do what a user would expect."""
+def _imbalance_notes(problem: Problem, record: Mapping[str, Any]) -> list[str]:
+    """Returns sentences on a stored grid's imbalance, if that would surprise a user."""
     sizes = problem.class_sizes[problem.class_sizes > 0]
     own_imbalance = sizes.max() / sizes.min()
     notes = []
-    for imbalance in grid.imbalance:
+    for imbalance in record["imbalance"]:
         if imbalance == 1:
             continue
         if imbalance < own_imbalance:
@@ -256,7 +298,7 @@ def _imbalance_notes(problem: Problem, grid: Grid) -> list[str]:
                 "makes its classes more even than they are."
             )
         kept_rows = long_tail.most_rows(problem.class_sizes, imbalance, clean_count=0)
-        if None in grid.train_size and kept_rows < sizes.sum() / 2:
+        if None in record["train_size"] and kept_rows < sizes.sum() / 2:
             notes.append(
                 f"Imbalance {imbalance:g} keeps at most {kept_rows:,} of the {sizes.sum():,} "
                 "training rows, so its runs also have less data."

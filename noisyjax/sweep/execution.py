@@ -18,6 +18,7 @@ from noisyjax.sweep.grid import RunSpec
 from noisyjax.sweep.planning.layout import Layout
 from noisyjax.sweep.planning.refinement import finer_specs
 from noisyjax.sweep.predictions import predict_rows
+from noisyjax.sweep.progress import SweepProgress
 from noisyjax.sweep.report.events import step_and_scalars
 from noisyjax.sweep.results import SweepResult, headline_metric, in_order
 from noisyjax.sweep.revisions import still_to_train
@@ -38,7 +39,7 @@ class Stores(NamedTuple):
     predictions: bool
 
 
-def in_rounds(layout: Layout, train: Callable[[Layout], Sequence[RunResult]]) -> Layout:
+def _in_rounds(layout: Layout, train: Callable[[Layout], Sequence[RunResult]]) -> Layout:
     """Trains the layout's runs and, if it asks for them, further levels where the curves break.
 
     `train` trains the runs of a layout, and returns all results so far.
@@ -47,14 +48,13 @@ def in_rounds(layout: Layout, train: Callable[[Layout], Sequence[RunResult]]) ->
         The layout with the runs of all rounds.
     """
     results = train(layout)
-    while layout.refines_levels:
-        finer = finer_specs(layout.runs, results, headline_metric(results))
+    while True:
+        finer = finer_specs(layout.refined_specs(), results, headline_metric(results))
         if not finer:
-            break
+            return layout
         next_round = layout.at_other_levels(finer)
         results = train(next_round)
         layout = layout._replace(runs=layout.runs | next_round.runs)
-    return layout
 
 
 def train_in_memory(
@@ -72,13 +72,17 @@ def train_in_memory(
         return result
 
     results: list[RunResult] = []
+    progress = SweepProgress(layout, stored=[], shown=execution.progress)
 
     def train(part: Layout) -> list[RunResult]:
-        results.extend(_train(part, part.runs, execution, listeners, keep=as_result))
+        results.extend(_train(part, part.runs, execution, listeners, progress, keep=as_result))
         return results
 
-    in_rounds(layout, train)
-    return SweepResult(in_order(results), layout.config, None, layout.labels)
+    with progress:
+        _in_rounds(layout, train)
+    config = layout.config.copy()
+    config["added_runs"] = sorted(run.run_id for run in results if run.spec not in layout.runs)
+    return SweepResult(in_order(results), config, None, layout.labels)
 
 
 def missing_runs(
@@ -111,21 +115,67 @@ def train_into_folder(
     *,
     stores: Stores,
     keeps_states: bool,
-) -> dict[RunSpec, Any]:
+) -> tuple[list[RunSpec], dict[RunSpec, Any]]:
+    """Trains and stores the layout's `missing` runs, and then those that later rounds lack.
+
+    Returns:
+        The specs of all rounds, and the method's last state for each run that this process
+        trained, which is None unless `keeps_states`.
+    """
+    states: dict[RunSpec, Any] = {}
+    shown = execution.progress and hosts.leads()
+    progress = SweepProgress(layout, stored=folder.runs.values(), shown=shown)
+
+    def train(part: Layout) -> list[RunResult]:
+        if part is layout:
+            specs = missing
+        else:
+            specs = missing_runs(part, folder, execution, stores)
+            if hosts.leads():
+                folder.mark_added(part.runs)
+        results = _train_my_share(
+            folder,
+            part,
+            specs,
+            execution,
+            listeners,
+            progress,
+            stores=stores,
+            keeps_states=keeps_states,
+        )
+        states.update({run.spec: run.state for run in results})
+        return current_runs(folder.path, folder.config)
+
+    with progress:
+        all_rounds = _in_rounds(layout, train)
+    return list(all_rounds.runs), states
+
+
+def _train_my_share(
+    folder: SweepFolder,
+    layout: Layout,
+    missing: Sequence[RunSpec],
+    execution: ExecutionOptions,
+    listeners: Sequence[OnEvaluation],
+    progress: SweepProgress,
+    *,
+    stores: Stores,
+    keeps_states: bool,
+) -> list[RunResult]:
     """Trains and stores this process's share of the missing runs, and waits for the others' shares.
 
     Returns:
-        The method's last state for each run that it trained, or None unless `keeps_states`.
+        The runs that it trained. With `keeps_states`, each has its method's last state.
     """
 
-    def store(spec: RunSpec, trained: TrainedRun) -> tuple[RunSpec, Any]:
+    def store(spec: RunSpec, trained: TrainedRun) -> RunResult:
         model = trained.model if stores.models else None
         predictions = None
         if stores.predictions and trained.status == "ok":
             predictions = predict_rows(layout.problem, trained, every_row=True)
-        folder.save(score_run(layout, spec, trained, predictions), model, predictions)
-        state = trained.state if keeps_states else None
-        return spec, state
+        result = score_run(layout, spec, trained, predictions)
+        folder.save(result, model, predictions)
+        return dataclasses.replace(result, state=trained.state if keeps_states else None)
 
     def is_stored(spec: RunSpec) -> bool:
         run_id = folder.run_id(spec)
@@ -140,11 +190,13 @@ def train_into_folder(
     my_specs = set(my_share).intersection(missing)
     checkpoints = Checkpoints(folder.path, execution.checkpoint_seconds)
     with checkpoints.catching_signals():
-        states = _train(layout, my_specs, execution, listeners, keep=store, checkpoints=checkpoints)
+        results = _train(
+            layout, my_specs, execution, listeners, progress, keep=store, checkpoints=checkpoints
+        )
     if jax.process_count() > 1:
         for spec in missing:
             wait_until(functools.partial(is_stored, spec))
-    return dict(states)
+    return results
 
 
 def stored_result(
@@ -173,12 +225,21 @@ def _train(
     specs: Iterable[RunSpec],
     execution: ExecutionOptions,
     listeners: Sequence[OnEvaluation],
+    progress: SweepProgress,
     *,
-    keep: Callable[[RunSpec, TrainedRun], Any],
+    keep: Callable[[RunSpec, TrainedRun], RunResult],
     checkpoints: Checkpoints | None = None,
-) -> list[Any]:
+) -> list[RunResult]:
     """Trains these runs, and returns what `keep` makes of each as it ends."""
+    runs = _runs_by_seed(layout, specs)
+    if not runs:
+        return []
     spec_of = {run: spec for spec, run in layout.runs.items()}
+
+    def finish(trained: TrainedRun) -> RunResult:
+        result = keep(spec_of[trained.run], trained)
+        progress.add_result(result)
+        return result
 
     def tell_listeners(run: Run, point: dict[str, Any]) -> None:
         spec = spec_of[run]
@@ -188,10 +249,10 @@ def _train(
 
     return fit(
         layout.job,
-        _runs_by_seed(layout, specs),
+        runs,
         wave_width=execution.wave_width,
-        progress=execution.progress and hosts.leads(),
-        keep=lambda trained: keep(spec_of[trained.run], trained),
+        bar=progress.begin_round(layout, [spec_of[run] for run in runs]),
+        keep=finish,
         on_evaluation=tell_listeners,
         checkpoints=checkpoints,
     )

@@ -19,6 +19,7 @@ from noisyjax.noise.user_function import NoiseFunction
 
 MAX_RUNS = 10_000
 RATES = ("learning_rate", "weight_decay")  # The axes whose default is the recipe's value.
+GIVEN_NOISE = "given"  # The noise of labels that came noisy, and were left as they are.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -178,6 +179,19 @@ class RunSpec:
     revision: int = 1
     method_code: str | None = None
     noise_code: str | None = None
+
+
+def recorded_noise(spec: RunSpec, labels_are_all_true: bool) -> str:
+    """Returns the name of the run's noise, which is `given` if it came with the labels.
+
+    Args:
+        spec: The run.
+        labels_are_all_true: Whether all its untrusted labels are known to be true.
+    """
+    adds_noise = spec.noise_level > 0 or spec.noise_code is not None  # A function may at any level.
+    if adds_noise or labels_are_all_true or spec.train_size == 0:
+        return spec.noise
+    return GIVEN_NOISE
 
 
 def trusted_rows(spec: RunSpec) -> int:

@@ -11,11 +11,11 @@ import pandas as pd
 
 from noisyjax.errors import InputError, check_choice
 from noisyjax.methods import METHODS
-from noisyjax.sweep.config import DEFAULT_LEVELS, REFINED, SweepConfig
+from noisyjax.sweep.config import SweepConfig
 from noisyjax.sweep.grid import RATES, RunSpec
 from noisyjax.sweep.predictions import read_predictions
 from noisyjax.sweep.report import selection, tables
-from noisyjax.sweep.report.captions import GIVEN_NOISE, with_names
+from noisyjax.sweep.report.captions import with_names
 from noisyjax.sweep.report.latex import latex_table
 from noisyjax.sweep.report.statistics import breaking_points
 from noisyjax.sweep.run_result import DIGITS, MIN_EVALUATIONS_FOR_LAST_TEN, RunResult
@@ -78,6 +78,8 @@ _COLUMN_NAMES = {
     "panel",
     "gain",
     "setting",
+    "chosen_setting",
+    "headline_accuracy",
     "is_added_level",
 }
 _SHARED_FIELD_COLUMNS = ("alpha", "penalty")  # A field of these names does use that column.
@@ -131,7 +133,7 @@ class SweepResult:
             f"SweepResult of {run_count} on {self.config['dataset']}. "
             f"Mean {self.headline_name} (%) at each noise level:"
         )
-        overview = tables.overview(self.headline_table())
+        overview = tables.overview(self.named_table())
         sentences = []
         if len(overview) > _CURVES_SHOWN:
             sentences.append(
@@ -162,39 +164,63 @@ class SweepResult:
         for name in _FLOAT_COLUMNS:
             if table[name].isna().all():  # Pandas would leave a column of None as objects.
                 dtypes[name] = "float64"
-        return _with_given_noise(table.astype(dtypes))
+        return table.astype(dtypes)
 
     def named_table(self) -> pd.DataFrame:
-        """Returns `table`, with the names that the report gives each run's curve and panel."""
+        """Returns `table`, with the columns that the report adds. `sweep.report` lists them."""
+        return with_names(self._curve_table(), self.method_axes)
+
+    def compared_table(self) -> pd.DataFrame:
+        """Returns the runs of `named_table` on which methods are compared, level by level."""
+        return selection.by_method(self.named_table(), self.has_validation)
+
+    def _curve_table(self) -> pd.DataFrame:
+        """Returns `table` with `headline_accuracy` and `is_added_level`, and with whole curves.
+
+        Where other runs add noise to labels that came noisy, those as given begin that curve.
+        """
         table = self.table()
-        chosen_levels = {level for grid in self.config["grids"] for level in grid["noise_levels"]}
-        is_refined = any(grid.get(DEFAULT_LEVELS) == REFINED for grid in self.config["grids"])
-        is_other_level = ~table["noise_level"].isin([0, *chosen_levels])
-        table["is_added_level"] = is_other_level & is_refined  # It was added where a curve broke.
-        return with_names(table, self.method_axes)
+        noise_of_spec = pd.Series([run.spec.noise for run in self.runs])
+        is_ever_added = table["noise_level"].groupby(noise_of_spec).transform("max") > 0
+        return table.assign(
+            noise=table["noise"].mask(is_ever_added, noise_of_spec),
+            headline_accuracy=table[headline_metric(self.runs)],
+            is_added_level=table["run_id"].isin(self.config["added_runs"]),
+        )
+
+    @property
+    def has_validation(self) -> bool:
+        """Whether the runs held out validation rows."""
+        return bool(self.config["setup"]["validation"])
+
+    @property
+    def notes(self) -> list[str]:
+        """Sentences that the user should read: the configuration's, and any on missing scores."""
+        notes = list(self.config["notes"])
+        unscored = sum(run.status == "ok" and run.ece is None for run in self.runs)
+        if unscored:
+            notes.append(
+                f"Detection and calibration are unknown for {unscored:,} of {len(self.runs):,} "
+                "runs, which an earlier release trained. A mean that lacks such seeds says so. "
+                "Sweeping with save_predictions trains those runs again, and scores them."
+            )
+        return notes
 
     @property
     def headline_name(self) -> str:
         """The accuracy that the report leads with, in words."""
         return headline_metric(self.runs).replace("_", " ")
 
-    def headline_table(self) -> pd.DataFrame:
-        """Returns `named_table`, whose `test_accuracy` is the one that the report leads with."""
-        table = self.named_table()
-        return table.assign(test_accuracy=table[headline_metric(self.runs)])
-
     def selected(self) -> pd.DataFrame:
         """Returns the rows of `table` of each method's best setting, by the validation rows.
 
         For each method, noise, level and size of data, that is the combination of fields, rate,
-        decay and gamma with the highest mean `validation_accuracy` over the seeds.
+        decay and gamma with the highest mean `validation_accuracy` over the seeds. Levels that
+        were added where a curve broke are left out.
         """
-        table = self.named_table()
-        if not selection.has_validation(table):
+        if not self.has_validation:
             raise InputError("selected() needs validation rows. Sweep with a validation share.")
-        if selection.has_settings(table):
-            table = selection.by_method(table)
-        return self.table().loc[table.index]
+        return self.table().loc[self.compared_table().index]
 
     def class_table(self) -> pd.DataFrame:
         """Returns a row for each run and class, as in `classes.csv`."""
@@ -218,9 +244,7 @@ class SweepResult:
         90% of its value at the lowest level, or NaN if it never does. A curve also breaks at
         the first level at which a run failed. With an imbalance, the accuracy is the balanced one.
         """
-        table = self.table()
-        table["test_accuracy"] = table[headline_metric(self.runs)]
-        return breaking_points(table, self.method_axes)
+        return breaking_points(self._curve_table(), self.method_axes)
 
     def latex(self, metric: str | Sequence[str] | None = None, *more: str) -> str:
         """Returns a table for a paper: the mean and standard deviation over seeds, in per cent.
@@ -238,7 +262,7 @@ class SweepResult:
         Returns:
             A `tabular` that needs the package booktabs.
         """
-        table = self.named_table()
+        table = self.compared_table()
         if not metric:
             metrics = [headline_metric(self.runs), *more]
         elif isinstance(metric, str):
@@ -247,12 +271,17 @@ class SweepResult:
             metrics = [*metric, *more]
         for name in metrics:
             check_choice("metric", name, [*TABLE_METRICS, *own_metrics(self.runs)])
-            if name in ACCURACY_NEEDS and table[name].isna().all():
+            if name in ACCURACY_NEEDS and not self._could_have(name):
                 raise InputError(
                     f"No run has a {name}. It needs a Training with {ACCURACY_NEEDS[name]}."
                 )
-        table = table[~table["is_added_level"]]
-        return latex_table(selection.by_method(table), metrics)
+        return latex_table(table, metrics)
+
+    def _could_have(self, accuracy: str) -> bool:
+        """Returns whether the recipe gives its runs this one of `ACCURACY_NEEDS`."""
+        if accuracy == "last_ten_accuracy":
+            return self.config["setup"]["evaluations"] >= MIN_EVALUATIONS_FOR_LAST_TEN
+        return self.has_validation
 
     def predictions(self, run: RunResult) -> pd.DataFrame:
         """Returns a run's last probabilities, if the sweep had `save_predictions`.
@@ -289,7 +318,7 @@ def _table_row(run: RunResult, has_noisy_test_labels: bool) -> dict[str, Any]:
     scored_on_noisy_labels = has_noisy_test_labels and run.realised_noise is None
     return {
         "method": spec.method,
-        "noise": spec.noise,
+        "noise": run.noise,
         "noise_level": spec.noise_level,
         "seed": spec.seed,
         "train_size": spec.train_size,
@@ -356,19 +385,17 @@ def own_metrics(runs: Iterable[RunResult]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+def metric_for_grid(specs: Iterable[RunSpec]) -> str:
+    """Returns the accuracy that suits these runs. Under an imbalance, that is the balanced one."""
+    is_imbalanced = any(spec.imbalance > 1 for spec in specs)
+    return "balanced_accuracy" if is_imbalanced else "test_accuracy"
+
+
 def headline_metric(runs: Sequence[RunResult]) -> str:
-    """Returns the accuracy to lead with. Under an imbalance, that is the balanced one."""
-    is_imbalanced = any(run.spec.imbalance > 1 for run in runs)
-    is_known = all(run.balanced_accuracy is not None for run in runs if run.status == "ok")
-    return "balanced_accuracy" if is_imbalanced and is_known else "test_accuracy"
-
-
-def _with_given_noise(table: pd.DataFrame) -> pd.DataFrame:
-    """Calls the noise `given` where the labels came noisy, and no run adds that kind of noise."""
-    is_never_added = table.groupby("noise")["noise_level"].transform("max") == 0
-    came_noisy = table["realised_noise"].isna() | (table["realised_noise"] > 0)
-    is_given = is_never_added & came_noisy & (table["train_size"] > 0)
-    return table.assign(noise=table["noise"].mask(is_given, GIVEN_NOISE))
+    """Returns the accuracy to lead with: the one that suits the runs, if all of them have it."""
+    if any(run.status == "ok" and run.balanced_accuracy is None for run in runs):
+        return "test_accuracy"
+    return metric_for_grid(run.spec for run in runs)
 
 
 def in_order(runs: Iterable[RunResult]) -> tuple[RunResult, ...]:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from noisyjax.fitting.trained import TrainedModel
-from noisyjax.sweep.grid import RunSpec
+from noisyjax.sweep.grid import GIVEN_NOISE, RunSpec, recorded_noise
 
 DIGITS = 7  # Scores are rounded to what a float32 holds.
 MIN_EVALUATIONS_FOR_LAST_TEN = 20  # With so many, the last ten lie in the second half of the run.
@@ -84,10 +84,11 @@ class RunResult:
         else:
             outcome = f"test accuracy {self.test_accuracy:.2%}"
         spec = self.spec
-        return (
-            f"RunResult({spec.method}, {spec.noise} noise at {spec.noise_level:g}, "
-            f"seed {spec.seed}: {outcome})"
-        )
+        if self.noise == GIVEN_NOISE:
+            labels = "labels as given"
+        else:
+            labels = f"{spec.noise} noise at {spec.noise_level:g}"
+        return f"RunResult({spec.method}, {labels}, seed {spec.seed}: {outcome})"
 
     def _repr_html_(self) -> str:
         """Returns the run's settings and scores as a table, for a notebook."""
@@ -95,7 +96,7 @@ class RunResult:
         entries = [
             ("method", spec.method),
             *spec.params,
-            ("noise", spec.noise),
+            ("noise", self.noise),
             ("noise_level", spec.noise_level),
             ("seed", spec.seed),
             ("train_size", spec.train_size),
@@ -112,6 +113,11 @@ class RunResult:
         known = [(name, value) for name, value in entries if value is not None]
         table = pd.DataFrame(known, dtype=object)
         return table.to_html(header=False, index=False, escape=True, float_format="{:.4g}".format)
+
+    @property
+    def noise(self) -> str:
+        """The spec's kind of noise, or `given` if the labels came noisy and the run added none."""
+        return recorded_noise(self.spec, labels_are_all_true=self.realised_noise == 0)
 
     @property
     def balanced_accuracy(self) -> float | None:

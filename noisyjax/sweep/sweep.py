@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import jax
 
@@ -16,22 +16,21 @@ from noisyjax.errors import InputError, check_choice
 from noisyjax.fitting.options import ExecutionOptions
 from noisyjax.fitting.warm_start import Start
 from noisyjax.models.wrapping import needs_pixels
-from noisyjax.sweep.config import SweepConfig
+from noisyjax.sweep.config import Repetition, SweepConfig
 from noisyjax.sweep.execution import (
     OnEvaluation,
     Stores,
-    in_rounds,
     missing_runs,
     stored_result,
     train_in_memory,
     train_into_folder,
 )
-from noisyjax.sweep.grid import Grid, RunSpec
-from noisyjax.sweep.planning.layout import Layout, lay_out
+from noisyjax.sweep.grid import Grid
+from noisyjax.sweep.planning.layout import lay_out
 from noisyjax.sweep.planning.problem import build_problem
 from noisyjax.sweep.results import ACCURACY_NEEDS, TABLE_METRICS, SweepResult, in_order
 from noisyjax.sweep.revisions import superseded_runs
-from noisyjax.sweep.run_result import MIN_EVALUATIONS_FOR_LAST_TEN, RunResult
+from noisyjax.sweep.run_result import MIN_EVALUATIONS_FOR_LAST_TEN
 from noisyjax.sweep.sweep_folder import (
     SweepFolder,
     current_runs,
@@ -68,6 +67,7 @@ def run_sweep(
     plots: bool = True,
     before_report: Callable[[SweepResult], object] | None = None,
     may_be_unused: Collection[str] = (),
+    repetition: Repetition | None = None,
 ) -> SweepResult:
     """Trains every run of a grid, and returns the results.
 
@@ -99,6 +99,7 @@ def run_sweep(
         before_report: Called with the results once they are in `out`, before anything is drawn.
         may_be_unused: Names of settings that may have no effect, as those of a preset may. Any
             other setting that no run would use is refused.
+        repetition: For `--config`: what is known of the stored grid that this one repeats.
 
     Returns:
         Every run of the grid, and any others that `out` already held.
@@ -139,6 +140,7 @@ def run_sweep(
         ambiguity=ambiguity,
         stored=stored_config,
         may_be_unused=may_be_unused,
+        repetition=repetition,
     )
     _check_table(table, layout.job.training)
 
@@ -149,24 +151,17 @@ def run_sweep(
     # Find out what the folder lacks.
     folder = SweepFolder(path, layout.config)
     folder.set_aside(superseded_runs(folder.runs.values(), layout))
+    folder.mark_asked_for(layout.runs)
     stores = Stores(models=save_models or keep_models, predictions=save_predictions)
-    first_missing = missing_runs(layout, folder, execution, stores)
+    missing = missing_runs(layout, folder, execution, stores)
     if tensorboard:
         listeners.append(folder.add_event)
 
-    states: dict[RunSpec, Any] = {}
-
-    def train(part: Layout) -> list[RunResult]:
-        missing = first_missing if part is layout else missing_runs(part, folder, execution, stores)
-        new_states = train_into_folder(
-            folder, part, missing, execution, listeners, stores=stores, keeps_states=keep_models
-        )
-        states.update(new_states)
-        return current_runs(path, folder.config)
-
     # Train those runs, and write every view of the folder afresh.
     with folder.open(jax.process_index()):
-        all_runs = in_rounds(layout, train).runs
+        all_runs, states = train_into_folder(
+            folder, layout, missing, execution, listeners, stores=stores, keeps_states=keep_models
+        )
         result = stored_result(folder, layout, states, keep_models)
         if not hosts.leads():
             return result

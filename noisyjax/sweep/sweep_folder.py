@@ -14,11 +14,11 @@ from absl import logging
 from noisyjax.errors import InputError
 from noisyjax.fitting.trained import TrainedModel
 from noisyjax.storage import schemas
-from noisyjax.storage.archive import Damaged, read_archive, read_json, write_archive
+from noisyjax.storage.archive import Damaged, read_archive, read_json, write_archive, write_json
 from noisyjax.storage.result_folder import CONFIG, Folder
 from noisyjax.storage.spreadsheet import unescape_formula, write_csv
 from noisyjax.sweep.config import SweepConfig, run_id
-from noisyjax.sweep.grid import RunSpec
+from noisyjax.sweep.grid import GIVEN_NOISE, RunSpec, recorded_noise
 from noisyjax.sweep.predictions import RunPredictions, predictions_file
 from noisyjax.sweep.report.events import event_folder, points_of, write_events
 from noisyjax.sweep.revisions import with_old_revisions_renamed
@@ -89,6 +89,17 @@ class SweepFolder(Folder):
                 "left out. They return if that code does."
             )
 
+    def mark_asked_for(self, specs: Iterable[RunSpec]) -> None:
+        """Notes that a grid lists these runs, so that none counts as being at an added level."""
+        asked_for = {self.run_id(spec) for spec in specs}
+        self.config["added_runs"] = sorted(set(self.config["added_runs"]) - asked_for)
+
+    def mark_added(self, specs: Iterable[RunSpec]) -> None:
+        """Records these runs as being at added levels. One that is stored stays what it was."""
+        new_ids = {self.run_id(spec) for spec in specs if spec not in self.runs}
+        self.config["added_runs"] = sorted(new_ids.union(self.config["added_runs"]))
+        write_json(self.path / CONFIG, schemas.SWEEP, self.config)
+
     def save(
         self, run: RunResult, model: TrainedModel | None, predictions: RunPredictions | None
     ) -> None:
@@ -107,9 +118,15 @@ class SweepFolder(Folder):
     ) -> None:
         """Writes each run's labels, unless the run of another method has written the same."""
         for spec in specs:
-            path = _labels_file(self.path, spec)
-            if not path.exists():
-                write_csv(path, labels_of(spec))
+            if _stored_labels_file(self.path, spec) is not None:
+                continue
+            labels = labels_of(spec)
+            untrusted = labels[labels["role"] != "trusted"]
+            are_all_true = "true_label" in labels and untrusted["label"].equals(
+                untrusted["true_label"]
+            )
+            noise = recorded_noise(spec, are_all_true)
+            write_csv(_labels_file(self.path, spec, noise), labels)
 
     def add_event(self, spec: RunSpec, step: int, metrics: dict[str, float]) -> None:
         """Shows one point of a run in TensorBoard, while the run trains."""
@@ -146,8 +163,8 @@ def current_runs(folder: Path, config: SweepConfig) -> list[RunResult]:
 
 def read_labels(folder: Path, spec: RunSpec) -> pd.DataFrame:
     """Returns a run's labels, as `save_labels` wrote them."""
-    path = _labels_file(folder, spec)
-    if not path.exists():
+    path = _stored_labels_file(folder, spec)
+    if path is None:
         raise InputError(
             f"{folder} does not hold that run's labels. Repeat its sweep with save_labels, which "
             "trains nothing again."
@@ -156,7 +173,16 @@ def read_labels(folder: Path, spec: RunSpec) -> pd.DataFrame:
     return table.map(lambda cell: unescape_formula(cell) if isinstance(cell, str) else cell)
 
 
-def _labels_file(folder: Path, spec: RunSpec) -> Path:
+def _stored_labels_file(folder: Path, spec: RunSpec) -> Path | None:
+    """Returns the file of a run's labels, under whichever name the folder has it."""
+    for noise in (spec.noise, GIVEN_NOISE):
+        path = _labels_file(folder, spec, noise)
+        if path.exists():
+            return path
+    return None
+
+
+def _labels_file(folder: Path, spec: RunSpec, noise: str) -> Path:
     """Returns the file of a run's labels, which all methods on the same labels share.
 
     Its name spells out the noise, the level and the seed. A digest stands for the rest.
@@ -165,7 +191,7 @@ def _labels_file(folder: Path, spec: RunSpec) -> Path:
     if spec.imbalance > 1:
         rest += f" {spec.imbalance}"
     digest = hashlib.sha256(rest.encode()).hexdigest()[:6]
-    noise = re.sub(r"\W+", "_", Path(spec.noise).stem)  # "data/my noise.csv" becomes "my_noise".
+    noise = re.sub(r"\W+", "_", Path(noise).stem)  # "data/my noise.csv" becomes "my_noise".
     noise = noise[:_MAX_NOISE_LETTERS]
     return folder / "labels" / f"{noise}-level{spec.noise_level}-seed{spec.seed}-{digest}.csv"
 

@@ -8,8 +8,11 @@ import pytest
 from scipy.stats import ttest_rel
 
 from noisyjax import RunResult, RunSpec
+from noisyjax.sweep.report.chance import Chance
 from noisyjax.sweep.report.conclusion import conclusions
 from noisyjax.sweep.report.plots.style import line_styles, short_names
+
+NO_CHANCE = Chance("guessing", accuracy=0, standard_error=0)
 
 
 def rows_of(accuracies, levels):
@@ -19,9 +22,8 @@ def rows_of(accuracies, levels):
         for level, by_seed in zip(levels, curve, strict=True):
             for seed, accuracy in enumerate(by_seed):
                 row = {"series": name, "noise_level": level, "seed": seed, "method": name}
-                rows.append(
-                    row | {"test_accuracy": accuracy, "is_added_level": False, "setting": ""}
-                )
+                row |= {"test_accuracy": accuracy, "headline_accuracy": accuracy}
+                rows.append(row | {"setting": "", "chosen_setting": ""})
     return rows
 
 
@@ -33,7 +35,8 @@ def test_the_conclusion_says_who_leads_how_surely_and_where_each_breaks():
     }
     rows = rows_of(accuracies, levels=[0, 0.4])
     table = pd.DataFrame(rows).assign(panel="pair noise", train_size=9)
-    [sentences] = conclusions(table.assign(oracle=table["series"].str.contains("oracle"))).values()
+    table = table.assign(oracle=table["series"].str.contains("oracle"))
+    [sentences] = conclusions(table, table, NO_CHANCE).values()
     assert sentences == [
         "At noise level 0, plain is best, with 90.0%. It leads mine by 1.00 points. "
         "That may be luck.",
@@ -82,7 +85,9 @@ def random_results(random):
                 accuracy = start * (1 - slope * level) + spread * random.normal()
                 rows.append((name, level, seed, accuracy if random.random() > 0.02 else np.nan))
     table = pd.DataFrame(rows, columns=["series", "noise_level", "seed", "test_accuracy"])
-    return table.assign(panel="p", train_size=9, oracle=0, is_added_level=False)
+    return table.assign(
+        panel="p", train_size=9, oracle=0, setting="", headline_accuracy=table["test_accuracy"]
+    )
 
 
 def check_leads(table, sentence, levels):
@@ -109,7 +114,7 @@ def test_the_conclusion_holds_for_any_results(seed):
     table = random_results(np.random.default_rng(seed))
     means = table.pivot_table("test_accuracy", "noise_level", "series", dropna=False)
     starts = table.groupby("series")["noise_level"].min()
-    [sentences] = conclusions(table).values()
+    [sentences] = conclusions(table, table, NO_CHANCE).values()
     assert sentences
     for sentence in sentences:
         about_leads = re.match(r"At noise levels? (.*?), \w (is best|reaches)", sentence)

@@ -169,7 +169,7 @@ def test_the_time_left_counts_compiling_once_for_each_program(monkeypatch):
     # A minute to compile the steps, and nine seconds the scoring. Otherwise ten steps a second.
     ticks = iter([0, 61, 71, 72, 73, 74])
     monkeypatch.setattr("noisyjax.progress.time", type("Clock", (), {"monotonic": ticks.__next__}))
-    with TrainingBar("0/2 runs", 350, True, programs=2) as bar:
+    with TrainingBar(2, 350, True, programs=2) as bar:
         bar.begin_program()
         for _ in range(5):
             assert str(bar).endswith("? left")

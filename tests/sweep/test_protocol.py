@@ -1,5 +1,7 @@
 """What a reviewer asks for: a fair choice of settings, detection, calibration, single classes."""
 
+import dataclasses
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,21 +11,15 @@ from noisyjax import (
     Dataset,
     Grid,
     InputError,
-    RunResult,
-    RunSpec,
     Training,
     load_results,
     run_sweep,
 )
 from noisyjax.core.quality import calibration_error
-from noisyjax.sweep.planning.refinement import finer_specs
+from noisyjax.sweep.planning.layout import lay_out
+from noisyjax.sweep.planning.problem import build_problem
 from noisyjax.sweep.report import sweep_files
-from noisyjax.sweep.report.conclusion import conclusions
-from noisyjax.sweep.report.selection import by_method
-from noisyjax.sweep.report.statistics import with_gains
 from noisyjax.sweep.report.tables import describe_break
-from tests.experiments.test_command import command
-from tests.sweep.test_conclusion import rows_of
 from tests.synthetic import make_blobs
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -93,38 +89,6 @@ def test_the_table_and_the_conclusion_have_the_validated_setting(tuned):
     assert f"{noisy['test_accuracy'].mean():.1%}" in page and "picked here on the test" not in page
 
 
-def named(accuracies, validation):
-    table = pd.DataFrame(rows_of(accuracies, levels=[0.4]))
-    return table.assign(
-        method=table["series"].str.partition(",")[0],
-        validation_accuracy=table["series"].map(validation),
-        status=np.where(table["test_accuracy"].isna(), "diverged", "ok"),
-        panel="p",
-        train_size=9,
-        oracle=0,
-    )
-
-
-def test_no_test_label_chooses_a_setting():
-    accuracies = {
-        "plain": [[0.70, 0.70]],
-        "gce, q 0.5": [[0.75, 0.75]],
-        "gce, q 0.7": [[0.783, 0.783]],
-        "gce, q 0.9": [[0.9, np.nan]],
-    }
-    validation = {"plain": 0.4, "gce, q 0.5": 0.5, "gce, q 0.7": 0.45, "gce, q 0.9": 0.6}
-    [[sentence]] = conclusions(by_method(named(accuracies, validation))).values()
-    assert "gce is best, with 75.0%. It leads plain by 5.00 points" in sentence
-
-
-def test_no_method_is_best_where_none_beats_chance():
-    table = named({"plain": [[0.11, 0.12]], "gce": [[0.09, 0.1]]}, {})
-    [[sentence]] = conclusions(table, chance=0.12).values()
-    assert sentence.endswith(
-        "no method is clearly better than guessing. The highest mean is 11.5%."
-    )
-
-
 @pytest.mark.parametrize(
     ("levels", "text"), [([0, 0.64], "0.1 ("), ([0.5, 0.6], "0.52 ("), ([0.5, 0.52], "0.504 (")]
 )
@@ -132,50 +96,12 @@ def test_a_breaking_point_has_the_digits_that_its_levels_support(levels, text):
     assert describe_break(pd.Series([1.0, 0.5], levels)).startswith(text)
 
 
-def test_levels_are_added_until_a_bent_curve_breaks_where_it_should():
-    def result(spec):
-        accuracy = 1 - (spec.noise_level / 0.96) ** 4  # It is 0.9 at the level 0.54.
-        fields = {"status": "ok", "curve": {}, "ambiguous": {}, "environment": {}}
-        return RunResult(run_id="", spec=spec, test_accuracy=accuracy, **fields)
-
-    fields = {"method": "sce", "noise": "uniform", "train_size": 9, "clean_size": 0}
-    specs = [RunSpec(noise_level=x, seed=s, **fields) for x in (0, 0.64, 0.96) for s in (0, 1)]
-    while finer := finer_specs(specs, map(result, specs), "test_accuracy"):
-        specs += finer
-    assert [spec.noise_level for spec in specs[6:]] == [0.32, 0.32, 0.48, 0.48, 0.56, 0.56]
-
-
-def test_a_sweep_on_default_levels_refines_resumes_and_repeats(tmp_path, capsys):
-    np.savez(tmp_path / "d.npz", x=X, y=Y)
-    words = [f"--dataset={tmp_path}/d.npz", "--methods=gce", "--seeds=0", "--steps=40"]
-    words += ["--evaluations=2", "--validation=0.2", "--learning_rate=0.01", "--noplots"]
-    command(*words, f"--out={tmp_path}/a")
-    first = load_results(tmp_path / "a")
-    levels = first.table()["noise_level"]
-    [point] = first.breaking_points()["breaking_point"]
-    assert len(levels) > 4 and levels[levels > point].min() - levels[levels <= point].max() < 0.101
-    assert first.latex().splitlines()[3] == r"Method & 0 & 0.44 & 0.56 & 0.67 \\"
-
-    written = {path: path.stat().st_mtime_ns for path in tmp_path.glob("a/runs/*")}
-    command(*words, f"--out={tmp_path}/a")
-    assert {path: path.stat().st_mtime_ns for path in tmp_path.glob("a/runs/*")} == written
-    command(f"--config={tmp_path}/a/report.html", f"--out={tmp_path}/b", "--noplots")
-    assert load_results(tmp_path / "b").table().equals(first.table())
-    assert "not the same" not in capsys.readouterr().out
-
-    np.savez(tmp_path / "d.npz", x=X + 1, y=Y)
-    command(f"--config={tmp_path}/a", f"--out={tmp_path}/c", "--noise_levels=0", "--noplots")
-    assert "The data is not the same" in (tmp_path / "c/report.html").read_text()
-    with pytest.raises(InputError, match="save_predictions"):
-        first.predictions(first.runs[0])
-
-
 def test_every_figure_of_a_refined_sweep_is_made(monkeypatch):
     grid = Grid(methods=["known_q"], seeds=[0], learning_rate=[0.01])
     result = run_sweep(Dataset.from_arrays(X, Y), grid, RECIPE, progress=False)
-    table, baseline = with_gains(result.named_table())
+    table = result.named_table()
     monkeypatch.undo()
-    figures = {name: figure for name, _, figure in sweep_files._plots(table, baseline, result, {})}
+    figures = {name: figure for name, _, figure in sweep_files._plots(result, {})}
     assert table["is_added_level"].any() and figures["matrices"]
     assert len(figures["learning"].axes) == 4
     assert len(figures["accuracy"].axes[0].lines[0].get_xdata()) == len(table)
@@ -189,16 +115,57 @@ def test_an_imbalance_leads_with_balanced_accuracy_and_says_what_it_does(tmp_pat
     [run] = result.runs
     page = (tmp_path / "report.html").read_text()
     assert run.balanced_accuracy != pytest.approx(run.test_accuracy, abs=0.002)
-    assert f"gce reaches {run.balanced_accuracy:.1%}" in page and "Mean balanced" in repr(result)
+    # The rare class has just two test rows, so a guess could score as much.
+    assert f"guessing, which gives 33.3%. The highest mean is {run.balanced_accuracy:.1%}" in page
+    assert "Mean balanced" in repr(result)
     assert "more even than they are" in page and f"keeps at most {run.spec.train_size} of" in page
     assert f'"training rows">{run.class_rows[2]}<' in page
     assert pd.read_csv(tmp_path / "classes.csv")["training_rows"].sum() == run.spec.train_size
     with pytest.raises(InputError, match="validation"):
         result.selected()
+    with pytest.raises(InputError, match="save_predictions"):
+        result.predictions(run)
+    assert "The paired gain is in balanced accuracy" in page
 
 
-def test_labels_that_came_noisy_are_recorded_as_given():
+def test_a_later_grid_keeps_the_notes_on_earlier_ones():
+    is_kept = (Y < 2) | (np.arange(500) < 30)
+    problem = build_problem(Dataset.from_arrays(X[is_kept], Y[is_kept]), None)
+    grid = Grid(methods=["plain"], noise_levels=[0.3], seeds=[0])
+    first = lay_out(problem, dataclasses.replace(grid, imbalance=[3], gamma=[2]), RECIPE).config
+    assert [note.split()[0] for note in first["notes"][1:]] == ["The", "Imbalance", "Without"]
+    assert lay_out(problem, grid, RECIPE, stored=first).config["notes"] == first["notes"]
+
+
+def test_a_sweep_in_which_all_settings_diverge_still_had_validation_rows(tmp_path):
+    grid = Grid(methods=["gce"], noise_levels=[0], seeds=[0], learning_rate=[1e30, 1e31])
+    options = {"out": tmp_path, "table": ["validation_accuracy"], "progress": False}
+    result = run_sweep(Dataset.from_arrays(X, Y), grid, RECIPE, **options)
+    assert all(run.diverged for run in result.runs)
+    for name in ("report.html", "table.tex"):
+        text = (tmp_path / name).read_text()
+        assert "no validation rows" not in text and "1e+30 (all failed)" in text
+
+
+def test_labels_that_came_noisy_are_recorded_as_given(tmp_path):
     noisy = np.where(np.arange(500) % 4 == 0, (Y + 1) % 3, Y)
     data = Dataset.from_arrays(X, noisy, y_clean=Y)
-    table = run_sweep(data, Grid(methods=["gce"], seeds=[0]), RECIPE, progress=False).table()
-    assert table["noise"].tolist() == ["given"] and table["detection_auroc"][0] > 0.6
+    options = {"out": tmp_path, "save_labels": True, "progress": False}
+    result = run_sweep(data, Grid(methods=["gce"], seeds=[0]), RECIPE, **options)
+    assert result.table()["noise"].tolist() == ["given"] and result.runs[0].detection_auroc > 0.6
+    assert repr(result.runs[0]).startswith("RunResult(gce, labels as given, seed 0")
+    assert result.named_table()["panel"].tolist() == ["labels as given"]
+
+    result = run_sweep(
+        data, Grid(methods=["gce"], seeds=[0], noise_levels=[0.2]), RECIPE, **options
+    )
+    assert result.table()["noise"].tolist() == ["given", "uniform"]
+    assert result.named_table()["panel"].tolist() == ["uniform noise"] * 2  # They are one curve.
+    assert len(result.breaking_points()) == 1
+    given, added = sorted(tmp_path.glob("labels/*"))
+    assert given.name.startswith("given-level0.0") and added.name.startswith("uniform-level0.2")
+
+    labels = load_results(tmp_path).noisy_labels(result.runs[0])
+    assert (labels["label"] == noisy[labels["id"]]).all()
+    given.rename(given.with_name(given.name.replace("given", "uniform")))  # As 0.3.0 named it.
+    assert load_results(tmp_path).noisy_labels(result.runs[0]).equals(labels)

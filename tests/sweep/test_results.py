@@ -22,8 +22,7 @@ from noisyjax import (
     run_sweep,
 )
 from noisyjax.sweep import execution
-from noisyjax.sweep.report.captions import with_names
-from noisyjax.sweep.report.statistics import breaking_point, over_seeds, with_gains
+from noisyjax.sweep.report.statistics import breaking_point, over_seeds
 from tests.synthetic import make_pictures
 
 CLASSES = np.array(["<script>alert(1)</script>", "=SUM(A1)", r"$\oops{$ 猫"])
@@ -61,13 +60,6 @@ def test_intervals_are_students():
     summary = over_seeds(table, ["group"], "value")
     assert summary[["mean", "seeds"]].to_numpy().tolist() == [[2, 3], [5, 1]]
     np.testing.assert_allclose(summary["margin"], [4.303 / 3**0.5, np.nan], rtol=1e-3)
-
-
-def test_gains_are_paired_by_seed(first):
-    table = first.table().assign(test_accuracy=[0.9, 0.8, 0.7, np.nan, 0.91, 0.83, 0.75, 0.6])
-    gains, baseline = with_gains(with_names(table, first.method_axes))
-    assert baseline == "plain"
-    np.testing.assert_allclose(gains["gain"], [np.nan] * 4 + [0.01, 0.03, 0.05, np.nan])
 
 
 def test_the_csv_and_the_store_hold_what_was_returned(first):

@@ -111,7 +111,7 @@ def test_the_latex_table():
             "test_accuracy": [0.5, 0.7, 0.1, 0.3, 0.9],
         }
     ).assign(panel="pair noise", noise_level=0.4)
-    table = table.assign(setting="", method=table["series"])
+    table = table.assign(chosen_setting="", method=table["series"])
     assert latex_table(table, ["test_accuracy"]).splitlines()[2:8] == [
         r" & pair noise \\",
         r"Method & 0.4 \\",

@@ -23,9 +23,10 @@ def _config_to_version_4(config: Content) -> Content:
     return config
 
 
-def _config_to_version_5(config: Content) -> Content:
-    """Takes the test classes to be equally large, since no earlier version counted them."""
-    return config | {"chance_accuracy": 1 / len(config["classes"])}
+def _config_to_version_6(config: Content) -> Content:
+    """Takes every run to be one that a grid asked for."""
+    config.pop("chance_accuracy", None)  # Only version 5 had it.
+    return config | {"added_runs": [], "lasting_notes": []}
 
 
 def _remove_guarded(grid: Content) -> None:
@@ -76,7 +77,8 @@ CONFIG_STEPS: list[Step] = [
     _config_to_version_2,
     unchanged,
     _config_to_version_4,
-    _config_to_version_5,
+    unchanged,
+    _config_to_version_6,
 ]
 # Version 4 adds scores, which stay unknown for an earlier run.
 RUN_STEPS: list[Step] = [_run_to_version_2, _run_to_version_3, unchanged]

@@ -6,12 +6,12 @@ its rows. No method can recover that class from there on.
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from noisyjax.core.counts import MAX_MATRIX_CLASSES
-from noisyjax.sweep.config import SweepConfig, noise_record
+from noisyjax.sweep.config import DEFAULT_LEVELS, CompleteGrid, SweepConfig, noise_record
 from noisyjax.sweep.grid import Grid
 from noisyjax.sweep.planning.corruption import Corruption
 from noisyjax.sweep.planning.problem import Problem
@@ -20,19 +20,28 @@ _SHARES_OF_CRITICAL_LEVEL = (0, 2 / 3, 5 / 6, 1)  # The default levels.
 _SEEDS_LOOKED_AT = 10  # For the critical level of a noise whose matrix depends on the seed.
 
 
+class _Levels(NamedTuple):
+    """The levels of one kind of noise, and whether nobody has chosen them."""
+
+    values: tuple[float, ...]
+    are_default: bool
+
+
 def complete_grids(
     grid: Grid, problem: Problem, corruption: Corruption, stored: SweepConfig | None
-) -> list[Grid]:
+) -> list[CompleteGrid]:
     """Returns the grid with its defaults, split into one grid for each set of noise levels."""
     methods = grid.methods or _default_methods(problem)
-    noises_by_levels: dict[tuple[float, ...], list[Any]] = {}
+    noises_by_levels: dict[_Levels, list[Any]] = {}
     for noise in corruption.name_of:
         levels = _levels(noise, grid, problem, corruption, stored)
-        noises_by_levels.setdefault(tuple(levels), []).append(noise)
-    return [
-        dataclasses.replace(grid, methods=methods, noise=noises, noise_levels=levels)
-        for levels, noises in noises_by_levels.items()
-    ]
+        noises_by_levels.setdefault(levels, []).append(noise)
+
+    grids = []
+    for levels, noises in noises_by_levels.items():
+        part = dataclasses.replace(grid, methods=methods, noise=noises, noise_levels=levels.values)
+        grids.append(CompleteGrid(part, has_default_levels=levels.are_default))
+    return grids
 
 
 def has_own_noise(problem: Problem) -> bool:
@@ -50,19 +59,20 @@ def _default_methods(problem: Problem) -> tuple[str, ...]:
 
 def _levels(
     noise: Any, grid: Grid, problem: Problem, corruption: Corruption, stored: SweepConfig | None
-) -> Sequence[float]:
+) -> _Levels:
     """Returns the levels at which to sweep one kind of noise."""
     if grid.noise_levels:
-        return grid.noise_levels
+        return _Levels(tuple(grid.noise_levels), are_default=False)
     if has_own_noise(problem):
-        return [0.0]
+        return _Levels((0.0,), are_default=True)
     if stored:  # A folder that is resumed keeps the levels that this noise last had.
         for record in reversed(stored["grids"]):
             if noise_record(noise) in record["noise"]:
-                return record["noise_levels"]
+                return _Levels(tuple(record["noise_levels"]), are_default=DEFAULT_LEVELS in record)
     name = corruption.name_of[noise]
     critical_level = _critical_level(corruption, name, grid.seeds, len(problem.classes))
-    return [round(share * critical_level, 2) for share in _SHARES_OF_CRITICAL_LEVEL]
+    values = [round(share * critical_level, 2) for share in _SHARES_OF_CRITICAL_LEVEL]
+    return _Levels(tuple(values), are_default=True)
 
 
 def _critical_level(corruption: Corruption, name: str, seeds: Sequence[int], classes: int) -> float:

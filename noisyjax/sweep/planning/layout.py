@@ -14,7 +14,7 @@ from noisyjax.fitting.runs import Run
 from noisyjax.fitting.warm_start import Start
 from noisyjax.methods import Method
 from noisyjax.storage.migrate.sweeps import refuse_runs_on_scaled_ids
-from noisyjax.sweep.config import SweepConfig, build_config
+from noisyjax.sweep.config import CompleteGrid, Repetition, SweepConfig, build_config
 from noisyjax.sweep.grid import MAX_RUNS, Grid, RunSpec
 from noisyjax.sweep.planning.corruption import Corruption, check_could_be_cifar
 from noisyjax.sweep.planning.defaults import complete_grids, has_own_noise
@@ -35,7 +35,7 @@ class Layout(NamedTuple):
         runs: For each point of the grid, the run that `fit` takes.
         config: The contents of `config.json`.
         ambiguity: The filter for ambiguous rows, if there is one.
-        refines_levels: Whether levels are to be added where the curves break.
+        refined_noises: The kinds of noise that get more levels where their curves break.
     """
 
     problem: Problem
@@ -44,13 +44,21 @@ class Layout(NamedTuple):
     runs: dict[RunSpec, Run]
     config: SweepConfig
     ambiguity: Ambiguity | None
-    refines_levels: bool = False
+    refined_noises: frozenset[str]
 
-    def at_other_levels(self, model_of: Mapping[RunSpec, RunSpec]) -> "Layout":
-        """Returns the layout of new specs. Each differs from the given one only in its level."""
+    def refined_specs(self) -> list[RunSpec]:
+        """Returns the runs of the curves that get more levels where they break."""
+        return [spec for spec in self.runs if spec.noise in self.refined_noises]
+
+    def at_other_levels(self, template_of: Mapping[RunSpec, RunSpec]) -> "Layout":
+        """Returns the layout of new specs.
+
+        Args:
+            template_of: For each new spec, one of `runs` that differs from it only in its level.
+        """
         runs = {}
-        for spec, model_spec in model_of.items():
-            method = self.job.method(self.runs[model_spec])
+        for spec, template in template_of.items():
+            method = self.job.method(self.runs[template])
             checked_spec, run = _checked_run(spec, method, self.job, self.sampler)
             runs[checked_spec] = run
         return self._replace(runs=runs)
@@ -70,6 +78,7 @@ def lay_out(
     ambiguity: Ambiguity | None = None,
     stored: SweepConfig | None = None,
     may_be_unused: Collection[str] = (),
+    repetition: Repetition | None = None,
 ) -> Layout:
     """Checks a sweep's settings together, and returns its runs. Nothing is trained or written.
 
@@ -82,6 +91,7 @@ def lay_out(
         stored: The configuration that the result folder already has. Its jitter and its noise
             levels are the defaults.
         may_be_unused: Names of settings that are not refused if they have no effect.
+        repetition: As for `run_sweep`.
     """
     if stored and training.jitter is None:
         training = dataclasses.replace(training, jitter=stored["setup"]["jitter"])
@@ -94,10 +104,12 @@ def lay_out(
     if "cifar_asymmetric" in corruption.names and not _has_used(stored, "cifar_asymmetric"):
         check_could_be_cifar(problem.parts[0])
     grids = complete_grids(grid, problem, corruption, stored)
+    if repetition and repetition.has_default_levels:
+        grids = [part._replace(has_default_levels=True) for part in grids]
     method_of = _all_points(grids, problem, corruption, job.training)
 
     # Refuse any setting that would have no effect, and say what it would need.
-    methods = grids[0].methods or ()  # All of the grids have the same methods.
+    methods = grids[0].grid.methods or ()  # All of the grids have the same methods.
     unmet_needs = job.unmet_needs(methods) | _unmet_needs(grid, problem, method_of)
     for settings in (training, grid):
         exempt = _settings_as_stored(settings, stored).union(may_be_unused)
@@ -107,11 +119,11 @@ def lay_out(
         problem=problem,
         job=job,
         grids=grids,
-        has_default_levels=grid.noise_levels is None,
         specs=method_of,
         matrices=corruption.matrices,
         ambiguity=ambiguity,
         stored=stored,
+        repetition=repetition,
     )
     sampler = Sampler(problem, corruption)
     runs = dict(_checked_run(spec, method, job, sampler) for spec, method in method_of.items())
@@ -122,8 +134,18 @@ def lay_out(
         runs=runs,
         config=config,
         ambiguity=ambiguity,
-        refines_levels=grid.noise_levels is None,
+        refined_noises=_noises_on_default_levels(grids, corruption),
     )
+
+
+def _noises_on_default_levels(
+    grids: Sequence[CompleteGrid], corruption: Corruption
+) -> frozenset[str]:
+    names: set[str] = set()
+    for grid, has_default_levels in grids:
+        if has_default_levels:
+            names.update(corruption.name_of[noise] for noise in grid.noise)
+    return frozenset(names)
 
 
 def _has_used(stored: SweepConfig | None, noise: str) -> bool:
@@ -132,11 +154,11 @@ def _has_used(stored: SweepConfig | None, noise: str) -> bool:
 
 
 def _all_points(
-    grids: Sequence[Grid], problem: Problem, corruption: Corruption, training: Training
+    grids: Sequence[CompleteGrid], problem: Problem, corruption: Corruption, training: Training
 ) -> dict[RunSpec, Method]:
     """Returns the distinct points of all the grids, each with its method."""
     method_of: dict[RunSpec, Method] = {}
-    for grid in grids:
+    for grid, _ in grids:
         noise_names = [corruption.name_of[noise] for noise in grid.noise]
         method_of |= expand(grid, noise_names, training, len(problem.classes), problem.row_counts)
         if len(method_of) > MAX_RUNS:

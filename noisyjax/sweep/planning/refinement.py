@@ -5,16 +5,19 @@ close. Each round adds, for each curve, the level halfway between those two.
 """
 
 import dataclasses
-from collections.abc import Collection, Iterable
+import math
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
-import pandas as pd
 
 from noisyjax.sweep.grid import RunSpec
-from noisyjax.sweep.report.statistics import breaking_point, levels_around
+from noisyjax.sweep.report.statistics import first_broken
 from noisyjax.sweep.run_result import RunResult
 
 _WIDEST_GAP = 0.1  # Levels that are closer than this need none between them.
+_USUAL_ROUNDS = 2  # The default levels leave gaps that take from one round to three.
+
+_Accuracies = dict[float, list[float | None]]  # Of one curve's seeds, by level. None is a failure.
 
 
 def finer_specs(
@@ -23,37 +26,123 @@ def finer_specs(
     """Returns the runs of the next round. Each is paired with one that differs only in its level.
 
     Args:
-        specs: The runs of this sweep so far.
+        specs: The runs so far of the curves to refine.
         runs: Their results, and any others that the folder holds.
         metric: The accuracy by which curves break, as an attribute of `RunResult`.
     """
     accuracy_of = {run.spec: getattr(run, metric) for run in runs}
-    specs_by_curve: dict[RunSpec, list[RunSpec]] = {}
-    for spec in specs:
-        if spec in accuracy_of:  # Otherwise the folder has it from an earlier revision.
-            curve = dataclasses.replace(spec, noise_level=0, seed=0, noise_code=None)
-            specs_by_curve.setdefault(curve, []).append(spec)
-
+    # A run with no result is one that the folder has from an earlier revision.
+    trained = [spec for spec in specs if spec in accuracy_of]
     finer = {}
-    for curve_specs in specs_by_curve.values():
-        levels = [spec.noise_level for spec in curve_specs]
-        accuracies = pd.Series([accuracy_of[spec] for spec in curve_specs], levels, float)
-        level = _level_to_add(accuracies.groupby(level=0).mean(skipna=False))
-        if level is None:
-            continue
+    for curve_specs in _by_curve(trained).values():
+        accuracies: _Accuracies = {}
         for spec in curve_specs:
-            if spec.noise_level == min(levels):  # There is one such run for each seed.
-                finer[dataclasses.replace(spec, noise_level=level)] = spec
+            accuracies.setdefault(spec.noise_level, []).append(accuracy_of[spec])
+        below, above = _breaking_gap(accuracies)
+        if _rounds_to_close(above - below) == 0:
+            continue
+        middle = round((below + above) / 2, 2)
+        for spec in curve_specs:
+            if spec.noise_level == min(accuracies):  # There is one such run for each seed.
+                finer[dataclasses.replace(spec, noise_level=middle)] = spec
     return finer
 
 
-def _level_to_add(accuracy_by_level: pd.Series) -> float | None:
-    """Returns the middle of the gap in which a curve breaks, if that gap is too wide."""
-    levels = accuracy_by_level.index.to_numpy()
-    point = breaking_point(levels, accuracy_by_level.to_numpy())
-    if np.isnan(point) or accuracy_by_level.hasnans:
-        return None
-    below, above = levels_around(levels, point)
-    if round(above - below, 2) <= _WIDEST_GAP:
-        return None
-    return round(float(below + above) / 2, 2)
+class _CurveSoFar:
+    """What is known of one curve while the sweep trains.
+
+    Attributes:
+        first_spec: One of its runs in the first round.
+        seeds: Its seeds.
+        accuracies: Those so far, at each level of the first round.
+        rounds: The further rounds that it takes, once each of those levels has an accuracy.
+        added: Its runs at other levels that are stored or have begun.
+    """
+
+    def __init__(self, first_round: Sequence[RunSpec]) -> None:
+        self.first_spec = first_round[0]
+        self.seeds = {spec.seed for spec in first_round}
+        self.accuracies: _Accuracies = {spec.noise_level: [] for spec in first_round}
+        self.rounds: int | None = None
+        self.added: set[RunSpec] = set()
+
+
+class Forecast:
+    """How many runs the later rounds will add to each curve, as far as the results so far tell."""
+
+    def __init__(self, specs: Iterable[RunSpec], metric: str) -> None:
+        """Takes the first round's runs of the curves to refine, and the `metric` that breaks."""
+        self._metric = metric
+        self._curves = {}
+        for key, first_round in _by_curve(specs).items():
+            curve = _CurveSoFar(first_round)
+            if len(curve.accuracies) > 1:  # A single level has no gap.
+                self._curves[key] = curve
+
+    def add_run(self, spec: RunSpec) -> None:
+        """Notes that a run is stored or about to train, so that it is no longer to come."""
+        curve = self._curve_of(spec)
+        if curve and spec.noise_level not in curve.accuracies:
+            curve.added.add(spec)
+
+    def add_result(self, run: RunResult) -> None:
+        """Learns from a finished run where its curve breaks."""
+        self.add_run(run.spec)
+        curve = self._curve_of(run.spec)
+        if not curve or run.spec.noise_level not in curve.accuracies:
+            return
+        curve.accuracies[run.spec.noise_level].append(getattr(run, self._metric))
+        if all(curve.accuracies.values()):
+            below, above = _breaking_gap(curve.accuracies)
+            curve.rounds = _rounds_to_close(above - below)
+
+    def runs_to_come(self) -> dict[RunSpec, float]:
+        """Returns the expected number of further runs of each curve, under one run of that curve.
+
+        A curve whose break is not yet known is expected to take as many rounds as the others.
+        """
+        known_rounds = [curve.rounds for curve in self._curves.values() if curve.rounds is not None]
+        usual_rounds = sum(known_rounds) / len(known_rounds) if known_rounds else _USUAL_ROUNDS
+        counts = {}
+        for curve in self._curves.values():
+            rounds = usual_rounds if curve.rounds is None else curve.rounds
+            counts[curve.first_spec] = max(rounds * len(curve.seeds) - len(curve.added), 0)
+        return counts
+
+    def _curve_of(self, spec: RunSpec) -> _CurveSoFar | None:
+        """Returns None for a stored run of another curve or another seed."""
+        curve = self._curves.get(_curve_key(spec))
+        return curve if curve and spec.seed in curve.seeds else None
+
+
+def _curve_key(spec: RunSpec) -> RunSpec:
+    """Returns a key that runs share if they differ only in their level and their seed."""
+    return dataclasses.replace(spec, noise_level=0, seed=0, noise_code=None)
+
+
+def _by_curve(specs: Iterable[RunSpec]) -> dict[RunSpec, list[RunSpec]]:
+    specs_by_curve: dict[RunSpec, list[RunSpec]] = {}
+    for spec in specs:
+        specs_by_curve.setdefault(_curve_key(spec), []).append(spec)
+    return specs_by_curve
+
+
+def _breaking_gap(accuracies: _Accuracies) -> tuple[float, float]:
+    """Returns a curve's last level that holds and its first that is broken, or else 0 and 0.
+
+    A level at which a run failed is broken, but the curve may well break before it.
+    """
+    levels = sorted(accuracies)
+    means = [np.array(accuracies[level], float).mean() for level in levels]  # None becomes NaN.
+    position = first_broken(np.array(means))
+    if position is None or position == 0:
+        return 0, 0
+    return levels[position - 1], levels[position]
+
+
+def _rounds_to_close(gap: float) -> int:
+    """Returns how often a gap between two levels must be halved."""
+    gap = round(gap, 2)
+    if gap <= _WIDEST_GAP:
+        return 0
+    return math.ceil(math.log2(gap / _WIDEST_GAP))

@@ -4,31 +4,36 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from noisyjax.sweep.grid import RATES
+from noisyjax.sweep.grid import GIVEN_NOISE, RATES
 from noisyjax.sweep.report.statistics import DATA_AXES, noisy_runs
 
 TRUSTED_ONLY = "trusted rows only"
-GIVEN_NOISE = "given"  # The noise of labels that came noisy, and were left as they are.
 
 
 def with_names(table: pd.DataFrame, method_axes: Sequence[str]) -> pd.DataFrame:
-    """Returns the table with three names for each run in place of the methods' fields.
+    """Returns the table with four names for each run in place of the methods' fields.
 
-    The `series` names its curve: the method, with any settings that vary. The `family` is that name
-    without gamma. The `panel` names its data and noise.
+    The `setting` has its values on the axes that vary within its method. The `series` names its
+    curve: the method with that setting. The `family` is that name without gamma. The `panel` names
+    its data and noise.
     """
-    fields = [axis for axis in method_axes if axis not in ("method", "gamma")]
+    setting_axes = [axis for axis in method_axes if axis != "method"]
+    fields = [axis for axis in setting_axes if axis != "gamma"]
+    settings = _settings(table, setting_axes)
     is_trusted_only = table["train_size"] == 0
     return table.drop(columns=fields).assign(
-        series=_curve_names(table, method_axes),
-        family=_curve_names(table, ["method", *fields]),
+        setting=settings,
+        series=curve_names(table, settings),
+        family=curve_names(table, _settings(table, fields)),
         panel=describe(table, DATA_AXES).mask(is_trusted_only, ""),
     )
 
 
-def method_names(table: pd.DataFrame) -> pd.Series:
-    """Returns what each run's series is called if it stands for its whole method."""
+def curve_names(table: pd.DataFrame, settings: pd.Series | None = None) -> pd.Series:
+    """Returns each run's method, with any setting, as in "known_q, gamma 0.5 (oracle)"."""
     names = table["method"].mask(table["train_size"] == 0, TRUSTED_ONLY)
+    if settings is not None:
+        names = names.mask(settings != "", other=names + ", " + settings)
     return names.mask(table["oracle"] == 1, other=names + " (oracle)")
 
 
@@ -71,13 +76,9 @@ def _phrase(axis: str, value: object, adds_noise: bool) -> str:
     return f"{axis} {value}"
 
 
-def _curve_names(table: pd.DataFrame, axes: Sequence[str]) -> pd.Series:
-    """Returns each run's method, with its values on the axes that vary within that method."""
+def _settings(table: pd.DataFrame, axes: Sequence[str]) -> pd.Series:
+    """Returns each run's values on those of the axes that vary within its method."""
     parts = [describe(runs, axes) for _, runs in noisy_runs(table).groupby("method")]
-    rates = describe(table[table["train_size"] == 0], RATES)
-    # A run on trusted rows alone has no method to speak of, and is named by its rates.
-    parts.append(rates.map(lambda text: f"{TRUSTED_ONLY}, {text}" if text else TRUSTED_ONLY))
-    in_table_order = pd.concat(parts).reindex(table.index)
-    names = in_table_order.astype(str)
-    is_oracle = table["oracle"] == 1
-    return names.mask(is_oracle, other=names + " (oracle)")
+    # A run on trusted rows alone has no method to speak of, so its setting is its rates.
+    parts.append(describe(table[table["train_size"] == 0], RATES))
+    return pd.concat(parts).reindex(table.index).astype(str)

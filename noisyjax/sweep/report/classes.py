@@ -3,12 +3,13 @@
 The index of the named table is each run's position in `result.runs`.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from noisyjax.sweep.report.statistics import noisy_runs
+from noisyjax.sweep.report.chance import Chance
+from noisyjax.sweep.report.statistics import noisy_runs, scores
 from noisyjax.sweep.results import SweepResult
 
 # These keep the page small.
@@ -17,15 +18,21 @@ _MOST_MATRIX_ENTRIES = 200_000
 _MOST_MATRIX_CLASSES = 100
 
 
-def class_tables(table: pd.DataFrame, result: SweepResult) -> list[tuple[str, pd.DataFrame]]:
-    """Returns a title and a table for each panel and level, with the commonest class first.
+class ClassTable(NamedTuple):
+    """Each class's training rows, and each series' mean accuracy on it in per cent."""
 
-    A table has each class's training rows, and each series' mean accuracy on it in per cent.
-    """
+    title: str
+    frame: pd.DataFrame
+    is_open: bool  # Whether the page shows it at first.
+
+
+def class_tables(compared: pd.DataFrame, result: SweepResult, chance: Chance) -> list[ClassTable]:
+    """Returns a table for each panel and level, with the commonest class first."""
+    open_place = _place_to_open(compared, chance)
     classes = result.config["classes"]
     tables = []
     cells = 0
-    for (panel, level), runs in _by_setting(table):
+    for (panel, level), runs in _by_panel_and_level(compared):
         columns: dict[str, Any] = {"class": classes}
         counts = [result.runs[place].class_rows for place in runs.index]
         known_counts = [count for count in counts if count is not None]
@@ -43,8 +50,26 @@ def class_tables(table: pd.DataFrame, result: SweepResult) -> list[tuple[str, pd
         cells += frame.size
         if cells > _MOST_TABLE_CELLS:
             break
-        tables.append((f"{panel}, level {level:g}", frame))
+        is_open = (panel, level) == open_place
+        tables.append(ClassTable(f"{panel}, level {level:g}", frame, is_open))
     return tables
+
+
+def _place_to_open(compared: pd.DataFrame, chance: Chance) -> tuple[str, float] | None:
+    """Returns the panel and the level whose classes tell the most, if the sweep has an imbalance.
+
+    That is the highest imbalance, and then the highest level, at which some method beats chance.
+    """
+    runs = noisy_runs(compared)
+    if not (runs["imbalance"] > 1).any():
+        return None
+    means = scores(runs[runs["oracle"] == 0], ["imbalance", "noise_level", "panel", "series"])
+    for point in means.sort_values(["imbalance", "noise_level"], ascending=False).to_dict(
+        "records"
+    ):
+        if chance.is_beaten_by(point["mean"]):
+            return point["panel"], point["noise_level"]
+    return None
 
 
 def matrix_data(table: pd.DataFrame, result: SweepResult) -> dict[str, Any]:
@@ -55,7 +80,7 @@ def matrix_data(table: pd.DataFrame, result: SweepResult) -> dict[str, Any]:
     classes = result.config["classes"]
     settings = []
     entries = 0
-    for (panel, level), runs in _by_setting(table):
+    for (panel, level), runs in _by_panel_and_level(table):
         first_seed_runs = runs[runs["seed"] == runs["seed"].min()]
         by_name = {row.series: result.runs[row.Index].q for row in first_seed_runs.itertuples()}
         by_name["realised"] = result.runs[first_seed_runs.index[0]].realised_q
@@ -69,7 +94,7 @@ def matrix_data(table: pd.DataFrame, result: SweepResult) -> dict[str, Any]:
     return {"classes": classes, "settings": settings}
 
 
-def _by_setting(table: pd.DataFrame) -> Any:
+def _by_panel_and_level(table: pd.DataFrame) -> Any:
     """Groups the runs by panel and level, without the levels that were added for one curve."""
     runs = noisy_runs(table)
     runs = runs[~runs["is_added_level"]].sort_values("noise_level", kind="stable")

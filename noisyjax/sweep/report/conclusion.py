@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from noisyjax.sweep.report.chance import Chance
 from noisyjax.sweep.report.statistics import (
     breaking_point,
     mean_by_level,
@@ -53,17 +54,15 @@ class _Comparison(NamedTuple):
 
 
 def conclusions(
-    table: pd.DataFrame, chance: float = 0.0, compared: pd.DataFrame | None = None
+    table: pd.DataFrame, compared: pd.DataFrame, chance: Chance
 ) -> dict[str, list[str]]:
     """Returns sentences for each panel: which method is best where, and where each breaks.
 
     Args:
         table: All runs. Each series has its own breaking point.
-        chance: No method is called best unless its accuracy is above this.
-        compared: The runs that compete at each level, if not all do.
+        compared: The runs that compete at each level.
+        chance: No method is called best unless its accuracy is clearly above this.
     """
-    if compared is None:
-        compared = table
     sentences = {}
     for panel, runs in noisy_runs(table).groupby("panel", sort=False):
         leads = _who_leads(compared[compared["panel"] == panel], chance)
@@ -71,9 +70,8 @@ def conclusions(
     return sentences
 
 
-def _who_leads(runs: pd.DataFrame, chance: float) -> list[str]:
+def _who_leads(runs: pd.DataFrame, chance: Chance) -> list[str]:
     """Returns sentences on the best series. Neighbouring levels with one outcome share them."""
-    runs = runs[~runs["is_added_level"]]  # Such a level has only the curves that broke near it.
     rivals = runs[runs["oracle"] == 0]
     if rivals.empty:  # Oracles compete only if there is nothing else.
         rivals = runs
@@ -92,17 +90,19 @@ def _who_leads(runs: pd.DataFrame, chance: float) -> list[str]:
                 opening = f"At noise levels {levels}"
             else:
                 opening = f"At noise level {levels}"
-            sentences.append(f"{opening}, {_verdict(batch)}")
+            sentences.append(f"{opening}, {_verdict(batch, chance)}")
     return sentences
 
 
-def _compare(level: float, runs: pd.DataFrame, chance: float) -> _Comparison | None:
+def _compare(level: float, runs: pd.DataFrame, chance: Chance) -> _Comparison | None:
     """Compares the series that had no failure at this level. Returns None if there are none."""
     failed_series = runs.loc[runs["test_accuracy"].isna(), "series"]
     runs = runs[~runs["series"].isin(failed_series)]
     if runs.empty:
         return None
-    by_seed = runs.pivot_table(values="test_accuracy", index="seed", columns="series", sort=False)
+    by_seed = runs.pivot_table(
+        values="headline_accuracy", index="seed", columns="series", sort=False
+    )
     paired = by_seed.dropna()
     if paired.empty:
         return _Comparison(level, seed_count=0, ignores_seeds=True, best="", accuracy=0.0, leads={})
@@ -120,7 +120,7 @@ def _compare(level: float, runs: pd.DataFrame, chance: float) -> _Comparison | N
         best=best,
         accuracy=means[best],
         leads=leads,
-        beats_chance=means[best] > chance,
+        beats_chance=chance.is_beaten_by(means[best]),
     )
 
 
@@ -134,14 +134,17 @@ def _outcome(comparison: _Comparison | None) -> tuple[object, ...] | None:
     return comparison.seed_count, comparison.ignores_seeds, comparison.best, leads
 
 
-def _verdict(batch: Sequence[_Comparison]) -> str:
+def _verdict(batch: Sequence[_Comparison], chance: Chance) -> str:
     """Returns the words for comparisons with one outcome. Figures are in the levels' order."""
     first = batch[0]
     if first.seed_count == 0:
         return "the methods share no seed, so they cannot be compared."
     accuracies = _join([f"{comparison.accuracy:.1%}" for comparison in batch])
     if not first.beats_chance:
-        return f"no method is clearly better than guessing. The highest mean is {accuracies}."
+        return (
+            f"no method is clearly better than {chance.strategy}, which gives "
+            f"{chance.accuracy:.1%}. The highest mean is {accuracies}."
+        )
     if not first.leads:
         return f"{first.best} reaches {accuracies}."
 
@@ -183,7 +186,14 @@ def _who_failed(runs: pd.DataFrame) -> list[str]:
     counts = failure_counts(runs)
     if not counts:
         return []
-    return [f"{_join(counts)}. A method does not compete at a level at which it failed."]
+    failed_runs = runs[runs["test_accuracy"].isna()]
+    if failed_runs["setting"].any():
+        rule = (
+            "A setting does not compete at a level at which it failed, but its method's others do."
+        )
+    else:
+        rule = "A method does not compete at a level at which it failed."
+    return [f"{_join(counts)}. {rule}"]
 
 
 def _who_breaks(runs: pd.DataFrame) -> list[str]:

@@ -25,7 +25,7 @@ def chart_data(table: pd.DataFrame, result: SweepResult) -> dict[str, Any]:
     line is a pair [series, points], and a point is a pair [x, mean over the seeds].
     """
     runs = noisy_runs(table)
-    means = scores(runs, POINT_COLUMNS)
+    means = scores(runs, POINT_COLUMNS, "test_accuracy")
     by_level = means.rename(columns={"noise_level": "x"}).sort_values("x")
     charts = [_chart("Test accuracy against noise", "Noise level", by_level, in_per_cent=True)]
     if headline_metric(result.runs) == "balanced_accuracy":
@@ -51,7 +51,7 @@ def _mean_curves(runs: pd.DataFrame, result: SweepResult, name: str) -> pd.DataF
     Each level gets a panel of its own. The index of `runs` is their position in `result.runs`.
     """
     points = []
-    for run in runs.itertuples():
+    for run in runs.sort_values(["panel", "noise_level"], kind="stable").itertuples():
         curve = result.runs[run.Index].curve
         if name not in curve:
             continue

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from noisyjax.sweep.report.selection import has_settings
-from noisyjax.sweep.report.statistics import surely_ahead
+from noisyjax.sweep.report.statistics import seeds_remark, surely_ahead
 
 _METRIC_TITLES = {
     "test_accuracy": "last",
@@ -33,12 +33,12 @@ _SPELLED_OUT = {
 
 
 def latex_table(table: pd.DataFrame, metrics: Sequence[str]) -> str:
-    """Returns a booktabs table of the mean and standard deviation over seeds, from the named table.
+    """Returns a booktabs table of the mean and standard deviation over seeds.
 
-    It has a row for each series, and a column for each panel, level and metric. If the table has
-    chosen a `setting` for any series, each level also has a column that names those.
+    It has a row for each series of the compared table, and a column for each panel, level and
+    metric. If any series has a `chosen_setting`, each level also has a column that names those.
     """
-    has_choices = bool(table["setting"].any())
+    has_choices = bool(table["chosen_setting"].any())
     width = len(metrics) + 1 if has_choices else len(metrics)  # The columns of one level.
     panel_row = [""]
     level_row = ["Method"]
@@ -52,7 +52,7 @@ def latex_table(table: pd.DataFrame, metrics: Sequence[str]) -> str:
             if has_choices:
                 metric_row.append("setting")
                 columns.append(
-                    dict(zip(runs["series"], runs["setting"].map(_escaped), strict=True))
+                    dict(zip(runs["series"], runs["chosen_setting"].map(_escaped), strict=True))
                 )
             for metric in metrics:
                 title = _METRIC_TITLES.get(metric, metric.removesuffix("_accuracy"))
@@ -92,7 +92,8 @@ def _column(runs: pd.DataFrame, metric: str) -> dict[str, str]:
         if failed:
             cells[str(series)] = f"{failed} of {len(series_runs)} failed"
         elif values.notna().any():
-            cells[str(series)] = _cell(values.mean(), values.std(), bold=series == leader)
+            cell = _cell(values.mean(), values.std(), bold=series == leader)
+            cells[str(series)] = cell + seeds_remark(values)
     return cells
 
 

@@ -6,14 +6,9 @@ one noise level. All functions take the named table.
 
 import pandas as pd
 
-from noisyjax.sweep.report.captions import method_names
+from noisyjax.sweep.report.captions import curve_names
 
 _CELL = ["method", "oracle", "panel", "noise_level"]
-
-
-def has_validation(table: pd.DataFrame) -> bool:
-    """Returns whether runs were scored on validation rows."""
-    return bool(table["validation_accuracy"].notna().any())
 
 
 def has_settings(table: pd.DataFrame) -> bool:
@@ -21,34 +16,45 @@ def has_settings(table: pd.DataFrame) -> bool:
     return bool((table.groupby(_CELL)["series"].nunique() > 1).any())
 
 
-def best_validated(table: pd.DataFrame) -> pd.DataFrame:
-    """Returns the runs of each cell's setting with the highest mean `validation_accuracy`.
+def by_method(table: pd.DataFrame, has_validation: bool) -> pd.DataFrame:
+    """Returns the compared table, which has a new column `chosen_setting`.
+
+    It leaves out the added levels, which have only the curves that broke near them. With validation
+    rows, it has only each cell's best setting, under its method's name. Otherwise all settings stay
+    as series of their own, and `chosen_setting` is empty.
+    """
+    table = table[~table["is_added_level"]]
+    if not (has_validation and has_settings(table)):
+        return table.assign(chosen_setting="")
+    cells = [_best_validated(runs) for _, runs in table.groupby(_CELL, sort=False)]
+    chosen = pd.concat(cells).sort_index()
+    names = curve_names(chosen)
+    return chosen.assign(series=names, family=names)
+
+
+def _best_validated(runs: pd.DataFrame) -> pd.DataFrame:
+    """Returns the runs of one cell's setting with the highest mean `validation_accuracy`.
 
     Settings are compared on the seeds that all of them have, if there are any. One with a failed
-    run is chosen only if all have one. Of equally good ones, the first is chosen.
+    run is chosen only if all have one. Of equally good ones, the first is chosen. The column
+    `chosen_setting` names it, and says if validation had no part in the choice.
     """
-    chosen = []
-    for _, runs in table.groupby(_CELL, sort=False):
-        is_shared = runs.groupby("seed")["series"].transform("nunique") == runs["series"].nunique()
-        compared = runs[is_shared] if is_shared.any() else runs
-        by_setting = compared.groupby("series", sort=False)["validation_accuracy"]
-        means = by_setting.mean(skipna=False).fillna(-1)
-        has_failed = runs["status"].ne("ok").groupby(runs["series"]).any()
-        best = means.mask(has_failed, -2).idxmax()
-        chosen.append(runs[runs["series"] == best])
-    return pd.concat(chosen).sort_index()
+    setting_count = runs["setting"].nunique()
+    is_shared = runs.groupby("seed")["setting"].transform("nunique") == setting_count
+    compared = runs[is_shared] if is_shared.any() else runs
+    by_setting = compared.groupby("setting", sort=False)["validation_accuracy"]
+    means = by_setting.mean(skipna=False)
+    has_failed = runs["status"].ne("ok").groupby(runs["setting"]).any()
+    best = str(means.fillna(-1).mask(has_failed, -2).idxmax())
 
-
-def by_method(table: pd.DataFrame) -> pd.DataFrame:
-    """Returns the table on which methods are compared, with a new column `setting`.
-
-    With validation rows, it has only each cell's best setting, under its method's name. Otherwise
-    all settings stay as series of their own, and `setting` is empty.
-    """
-    if not (has_validation(table) and has_settings(table)):
-        return table.assign(setting="")
-    # A level that was added for one setting's curve has no other setting to choose from.
-    chosen = best_validated(table[~table["is_added_level"]])
-    names = method_names(chosen)
-    settings = [series.removesuffix(" (oracle)").partition(", ")[2] for series in chosen["series"]]
-    return chosen.assign(series=names, family=names, setting=settings)
+    if not best:
+        name = ""  # The method has no setting that varies.
+    elif setting_count == 1:
+        name = f"{best} (the only one run)"
+    elif has_failed.all():
+        name = f"{best} (all failed)"
+    elif pd.isna(means[best]):
+        name = f"{best} (not validated)"
+    else:
+        name = best
+    return runs[runs["setting"] == best].assign(chosen_setting=name)

@@ -33,7 +33,9 @@ def over_seeds(table: pd.DataFrame, by: Sequence[str], column: str) -> pd.DataFr
     return pd.DataFrame(columns).reset_index()
 
 
-def scores(table: pd.DataFrame, by: Sequence[str], column: str = "test_accuracy") -> pd.DataFrame:
+def scores(
+    table: pd.DataFrame, by: Sequence[str], column: str = "headline_accuracy"
+) -> pd.DataFrame:
     """Returns a row for each group, with a column's `mean` over seeds and its 95% `margin`.
 
     It also has the numbers of `runs` and of `failed` ones. A group in which a run failed has no
@@ -47,6 +49,13 @@ def scores(table: pd.DataFrame, by: Sequence[str], column: str = "test_accuracy"
     summary["failed"] = summary["runs"] - summary["seeds"]
     summary.loc[summary["failed"] > 0, ["mean", "margin"]] = np.nan
     return summary
+
+
+def seeds_remark(values: pd.Series) -> str:
+    """Returns words such as " (1 of 2 seeds)" if some seeds have no value, and otherwise none."""
+    if values.hasnans:
+        return f" ({values.count()} of {len(values)} seeds)"
+    return ""
 
 
 def surely_ahead(by_seed: pd.DataFrame, leader: str, rival: str) -> bool:
@@ -65,7 +74,7 @@ def _t_quantile(degrees_of_freedom: Any) -> Any:
 
 def mean_by_level(runs: pd.DataFrame) -> pd.Series:
     """Returns a curve's mean accuracy by rising level. It is NaN where a run failed."""
-    by_level = runs.groupby("noise_level")["test_accuracy"]
+    by_level = runs.groupby("noise_level")["headline_accuracy"]
     return by_level.agg(lambda accuracies: accuracies.mean(skipna=False))
 
 
@@ -77,15 +86,20 @@ def breaking_point(levels: np.ndarray, accuracies: np.ndarray) -> float:
     >>> round(breaking_point(np.array([0.0, 0.4]), np.array([1.0, 0.6])), 3)
     0.1
     """
-    threshold = _BROKEN_SHARE * accuracies[0]
-    is_broken = np.isnan(accuracies) | (accuracies < threshold)
-    if not is_broken.any():
+    position = first_broken(accuracies)
+    if position is None:
         return np.nan
-    first_broken = int(is_broken.argmax())
-    if np.isnan(accuracies[first_broken]):
-        return float(levels[first_broken])
-    around = [first_broken, first_broken - 1]  # np.interp needs them by rising accuracy.
+    if np.isnan(accuracies[position]):
+        return float(levels[position])
+    around = [position, position - 1]  # np.interp needs them by rising accuracy.
+    threshold = _BROKEN_SHARE * accuracies[0]
     return float(np.interp(threshold, accuracies[around], levels[around]))
+
+
+def first_broken(accuracies: np.ndarray) -> int | None:
+    """Returns the first position at which a curve is NaN or under 90% of its first value."""
+    is_broken = np.isnan(accuracies) | (accuracies < _BROKEN_SHARE * accuracies[0])
+    return int(is_broken.argmax()) if is_broken.any() else None
 
 
 def levels_around(levels: np.ndarray, point: float) -> tuple[float, float]:
@@ -99,7 +113,7 @@ def weak_from_the_start(runs: pd.DataFrame) -> set[str]:
 
     Such a curve may never fall further, which is no merit. Oracles do not count as the best.
     """
-    means = runs.pivot_table(values="test_accuracy", index="noise_level", columns="series")
+    means = runs.pivot_table(values="headline_accuracy", index="noise_level", columns="series")
     oracles = runs.loc[runs["oracle"] == 1, "series"].unique()
     best_by_level = means.drop(columns=oracles, errors="ignore").max(axis=1)
     lowest_levels = runs.groupby("series")["noise_level"].min()
@@ -124,33 +138,39 @@ def breaking_points(table: pd.DataFrame, method_axes: Sequence[str]) -> pd.DataF
     return pd.DataFrame(rows, columns=[*axes, "breaking_point", "failed_runs"])
 
 
-def with_gains(table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
-    """Adds each run's `gain` in accuracy over the baseline run that saw the same labels.
+def baseline_runs(compared: pd.DataFrame) -> tuple[pd.DataFrame, str]:
+    """Returns the runs of the compared table that gains are measured from, and words for them.
 
-    The baseline is the first method, with the first of its settings and the gamma nearest to 1.
-
-    Returns:
-        The named table, in which the baseline's own gain is NaN, and the baseline's method.
+    They are the first method's. If validation has not chosen its setting, that is the first one
+    among those whose gamma is nearest to 1.
     """
-    runs = noisy_runs(table)
+    runs = noisy_runs(compared)
     if runs.empty:
-        return table.assign(gain=np.nan), "plain"
-    method = runs["method"].iloc[0]
-    candidates = runs[runs["method"] == method]
+        return runs, "plain"
+    candidates = runs[runs["method"] == runs["method"].iloc[0]]
     candidates = candidates.sort_values("gamma", key=lambda gamma: abs(gamma - 1), kind="stable")
-    baseline_series = candidates["series"].iloc[0]
-    baseline = candidates[candidates["series"] == baseline_series]
+    series = candidates["series"].iloc[0]
+    baseline = candidates[candidates["series"] == series]
+    if baseline["chosen_setting"].any():
+        return baseline, f"{series} at its validated setting"
+    return baseline, series
 
+
+def with_gains(table: pd.DataFrame, baseline: pd.DataFrame) -> pd.DataFrame:
+    """Adds each run's `gain` in headline accuracy over the baseline run that saw the same labels.
+
+    It is NaN for the baseline's own runs, and where the baseline has none.
+    """
     # Runs that share these saw the same labels.
     label_columns = [*DATA_AXES, "noise_level", "seed"]
     baseline = baseline.drop_duplicates(label_columns)
     paired = table.merge(
-        baseline[[*label_columns, "test_accuracy"]],
+        baseline[[*label_columns, "headline_accuracy"]],
         how="left",
         on=label_columns,
         suffixes=("", "_of_baseline"),
     )
-    gain = paired["test_accuracy"] - paired["test_accuracy_of_baseline"]
+    gain = paired["headline_accuracy"] - paired["headline_accuracy_of_baseline"]
     gain = gain.set_axis(table.index)  # The merge has renumbered the rows.
     is_baseline = table.index.isin(baseline.index)
-    return table.assign(gain=gain.mask(is_baseline)), method
+    return table.assign(gain=gain.mask(is_baseline))

@@ -1,7 +1,6 @@
 """The files that show a sweep: the CSV files, the LaTeX table, the plots and `report.html`."""
 
 import json
-import math
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -19,12 +18,13 @@ from noisyjax.storage.spreadsheet import write_csv
 from noisyjax.sweep.planning.problem import Problem
 from noisyjax.sweep.report import classes, repeating, selection, tables
 from noisyjax.sweep.report.ambiguous import ambiguous_table, galleries
+from noisyjax.sweep.report.chance import chance_on
 from noisyjax.sweep.report.conclusion import conclusions
 from noisyjax.sweep.report.explorer import chart_data
 from noisyjax.sweep.report.plots import curves, matrices
 from noisyjax.sweep.report.plots.lines import ReferenceCurves
 from noisyjax.sweep.report.plots.style import RC_PARAMS, wrapped
-from noisyjax.sweep.report.statistics import with_gains
+from noisyjax.sweep.report.statistics import baseline_runs, with_gains
 from noisyjax.sweep.results import SweepResult, headline_metric
 
 _WEB = Path(__file__).with_name("web")
@@ -75,12 +75,14 @@ def write_files(
     with replacing(folder / "table.tex") as file:
         file.write_text(result.latex(table_metrics), "utf-8")
 
-    headline, baseline = with_gains(result.headline_table())
-    table = result.named_table().assign(gain=headline["gain"])
-    by_method = selection.by_method(headline)
+    compared = result.compared_table()
+    baseline, baseline_name = baseline_runs(compared)
+    table = with_gains(result.named_table(), baseline)
+    _, test_labels = problem.test_split()
+    chance = chance_on(test_labels, headline_metric(result.runs))
     plots = []
     if with_plots:
-        plots = _write_plots(folder / "plots", table, baseline, result, reference)
+        plots = _write_plots(folder / "plots", result, reference)
 
     scripts = [_WEB / "explorer.js", _WEB / "matrices.js"]
     run_galleries = []
@@ -96,17 +98,18 @@ def write_files(
         _WEB / "sweep.html",
         scripts,
         table=table,
-        baseline=baseline,
+        baseline=baseline_name,
+        notes=result.notes,
         accuracy_name=result.headline_name,
-        conclusions=conclusions(headline, _clearly_above_chance(result), compared=by_method),
-        chosen_settings=tables.chosen_settings(by_method),
-        picks_on_test=selection.has_settings(by_method),
-        class_tables=classes.class_tables(by_method, result),
+        conclusions=conclusions(table, compared, chance),
+        chosen_settings=tables.chosen_settings(compared),
+        picks_on_test=selection.has_settings(compared),
+        class_tables=classes.class_tables(compared, result, chance),
         matrices=classes.matrix_data(table, result),
         failures=tables.failures(table),
         warnings=tables.warnings(table),
         summaries=SUMMARIES | result.config["own_methods"],
-        overview=tables.overview(headline),
+        overview=tables.overview(table),
         chart=chart_data(table, result),
         plots=plots,
         rule=rule,
@@ -120,26 +123,15 @@ def write_files(
     )
 
 
-def _clearly_above_chance(result: SweepResult) -> float:
-    """Returns the accuracy of guessing, plus two standard errors of a score on the test rows."""
-    chance = result.config["chance_accuracy"]
-    if headline_metric(result.runs) == "balanced_accuracy":
-        chance = 1 / len(result.config["classes"])
-    return chance + 2 * math.sqrt(chance * (1 - chance) / result.config["test_rows"])
-
-
 def _write_plots(
-    folder: Path,
-    table: pd.DataFrame,
-    baseline: str,
-    result: SweepResult,
-    reference: ReferenceCurves,
+    folder: Path, result: SweepResult, reference: ReferenceCurves
 ) -> list[dict[str, Any]]:
     """Saves each figure that has something to show, and returns what the page needs of each."""
+    table = result.named_table()
     entries = []
     with matplotlib.rc_context(RC_PARAMS), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The page has the names in full.
-        for name, title, figure in _plots(table, baseline, result, reference):
+        for name, title, figure in _plots(result, reference):
             if figure is None:
                 continue
             _mention_failures(figure, table)
@@ -156,15 +148,21 @@ def _write_plots(
 
 
 def _plots(
-    table: pd.DataFrame, baseline: str, result: SweepResult, reference: ReferenceCurves
+    result: SweepResult, reference: ReferenceCurves
 ) -> Iterator[tuple[str, str, Figure | None]]:
     """Yields each plot's file name, title and figure, which is None if there is nothing to show."""
-    figure = curves.accuracy(result.headline_table(), reference, result.headline_name)
-    yield "accuracy", "Accuracy against noise", figure
-    yield "methods", "Each method against the others", curves.accuracy_by_method(table)
-    yield "gain", f"Gain over {baseline}, paired by seed", curves.gain(table, baseline)
+    table = result.named_table()
+    name = result.headline_name
+    yield "accuracy", "Accuracy against noise", curves.accuracy(table, reference, name)
+    yield "methods", "Each method against the others", curves.accuracy_by_method(table, name)
+
+    compared = result.compared_table()
+    baseline, baseline_name = baseline_runs(compared)
+    figure = curves.gain(with_gains(compared, baseline), baseline_name, name)
+    yield "gain", f"Gain over {baseline_name}, paired by seed", figure
+
     table = table[~table["is_added_level"]]  # The other figures compare methods level by level.
-    yield "gamma", "Accuracy against gamma", curves.accuracy_by_gamma(table)
+    yield "gamma", "Accuracy against gamma", curves.accuracy_by_gamma(table, name)
     yield "error_by_level", "Error against noise", curves.error_by_level(table)
     yield "error_by_size", "Error against training size", curves.error_by_size(table)
     title = "Error against the counts of correct and incorrect labels"

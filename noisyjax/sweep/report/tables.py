@@ -11,6 +11,7 @@ from noisyjax.sweep.report.statistics import (
     breaking_point,
     levels_around,
     scores,
+    seeds_remark,
     weak_from_the_start,
 )
 
@@ -130,6 +131,7 @@ def _details(
 ) -> pd.DataFrame:
     """Returns a row for each curve and level, with intervals. Empty columns are left out."""
     counts = scores(table, POINT_COLUMNS).set_index(POINT_COLUMNS)
+    by_point = table.groupby(POINT_COLUMNS)
     columns = dict(first_columns)
     for measure in measures:
         if table[measure.column].isna().all():
@@ -139,7 +141,8 @@ def _details(
             continue
         cells = [_interval_cell(measure, row.mean, row.margin) for row in summary.itertuples()]
         points = summary.set_index(POINT_COLUMNS).index
-        columns[measure.title] = pd.Series(cells, points).reindex(counts.index)
+        remarks = by_point[measure.column].apply(seeds_remark).reindex(points)
+        columns[measure.title] = (pd.Series(cells, points) + remarks).reindex(counts.index)
 
     rows = pd.DataFrame(columns, counts.index).fillna("").reset_index()
     return rows.rename(columns={"panel": "data", "series": "method", "noise_level": "level"})
@@ -158,14 +161,14 @@ def _counts_and_memorising(table: pd.DataFrame) -> dict[str, pd.Series]:
 
 
 def chosen_settings(table: pd.DataFrame) -> pd.DataFrame:
-    """Returns each method's validated setting at each level, from `selection.by_method`."""
-    chosen = table[table["setting"] != ""].sort_values("noise_level", kind="stable")
-    means = scores(chosen, [*POINT_COLUMNS, "setting"], "validation_accuracy")
+    """Returns each method's validated setting at each level, from the compared table."""
+    chosen = table[table["chosen_setting"] != ""].sort_values("noise_level", kind="stable")
+    means = scores(chosen, [*POINT_COLUMNS, "chosen_setting"], "validation_accuracy")
     columns = {
         "data": means["panel"],
         "method": means["series"],
         "level": means["noise_level"],
-        "setting": means["setting"],
+        "setting": means["chosen_setting"],
         "validation, %": [f"{100 * mean:.2f}" if pd.notna(mean) else "" for mean in means["mean"]],
     }
     return pd.DataFrame(columns)
@@ -182,10 +185,7 @@ def _memorising_cell(steps: pd.Series) -> str:
     """Returns the median step of the seeds that memorise. The others have NaN."""
     if steps.count() == 0:
         return ""
-    text = f"{steps.median():.0f}"
-    if steps.hasnans:
-        text += f" ({steps.count()} of {len(steps)} seeds)"
-    return text
+    return f"{steps.median():.0f}{seeds_remark(steps)}"
 
 
 def failures(table: pd.DataFrame) -> list[str]:

@@ -33,7 +33,6 @@ from noisyjax.sweep.results import SweepResult
 
 _LEVEL = Quantity("noise_level", "Noise level")
 _STEP = Quantity("step", "Step")
-_ACCURACY = Quantity("test_accuracy", "Test accuracy (%)")
 _ERROR = Quantity("error", "Test error (%)")
 
 _DATA_AXES_BUT_SIZE = [axis for axis in DATA_AXES if axis != "train_size"]
@@ -41,12 +40,11 @@ _MAX_PANELS_IN_TWO_COLUMNS = 8
 
 
 def accuracy(table: pd.DataFrame, reference: ReferenceCurves, name: str) -> Figure | None:
-    """Draws the accuracy of this name against the noise level, beside any reference curves."""
-    quantity = Quantity("test_accuracy", f"{name.capitalize()} (%)")
-    return lines_figure(table, _LEVEL, quantity, reference)
+    """Draws the headline accuracy, of this name, against the level, beside any reference curves."""
+    return lines_figure(table, _LEVEL, _headline(name), reference)
 
 
-def accuracy_by_method(table: pd.DataFrame) -> Figure | None:
+def accuracy_by_method(table: pd.DataFrame, name: str) -> Figure | None:
     """Draws a panel for each of many series, with the others in grey, for the first noise."""
     runs = noisy_runs(table)
     means = scores(runs, POINT_COLUMNS)
@@ -67,14 +65,20 @@ def accuracy_by_method(table: pd.DataFrame) -> Figure | None:
         for points in curves.values():
             axes.plot(points["noise_level"], 100 * points["mean"], color="0.85", linewidth=1)
         draw_line(axes, curves[series], "noise_level", styles[series], is_share=True)
-        axes.set(title=wrapped(series, TITLE_LETTERS), xlabel=_LEVEL.label, ylabel=_ACCURACY.label)
+        axes.set(
+            title=wrapped(series, TITLE_LETTERS), xlabel=_LEVEL.label, ylabel=_headline(name).label
+        )
     figure.suptitle(figure_title(first_panel, len(curves)))
     return figure
 
 
-def gain(table: pd.DataFrame, baseline: str) -> Figure | None:
-    """Draws each method's gain over the baseline on the same labels."""
-    return lines_figure(table, _LEVEL, Quantity("gain", f"Gain over {baseline} (points)"))
+def gain(table: pd.DataFrame, baseline: str, name: str) -> Figure | None:
+    """Draws each series' gain in the accuracy of this name, over the baseline on its labels."""
+    figure = lines_figure(table, _LEVEL, Quantity("gain", f"Gain in {name} (points)"))
+    if figure is not None:
+        title = wrapped(f"Gain over {baseline}", TITLE_LETTERS)
+        figure.suptitle(f"{title}\n{figure.get_suptitle()}".strip(), fontsize=9)
+    return figure
 
 
 def error_by_level(table: pd.DataFrame) -> Figure | None:
@@ -95,19 +99,21 @@ def error_by_size(table: pd.DataFrame) -> Figure | None:
     return lines_figure(table, Quantity("train_size", "Untrusted training rows"), _ERROR)
 
 
-def accuracy_by_gamma(table: pd.DataFrame) -> Figure | None:
+def accuracy_by_gamma(table: pd.DataFrame, name: str) -> Figure | None:
     """Draws accuracy against the weight of the untrusted rows, with a panel for each level."""
     if table["gamma"].nunique() < 2:
         return None
     # A family is a series without its gamma, so each line runs over all values of gamma.
     table = table.assign(series=table["family"], panel=describe(table, [*DATA_AXES, "noise_level"]))
-    return lines_figure(table, Quantity("gamma", "Weight of untrusted rows (gamma)"), _ACCURACY)
+    return lines_figure(
+        table, Quantity("gamma", "Weight of untrusted rows (gamma)"), _headline(name)
+    )
 
 
 def learning(table: pd.DataFrame, result: SweepResult) -> Figure | None:
     """Draws accuracy over training, with a panel for each level."""
     evaluations = _by_evaluation(table, result, "test_accuracy")
-    return lines_figure(evaluations, _STEP, Quantity("accuracy", _ACCURACY.label))
+    return lines_figure(evaluations, _STEP, Quantity("accuracy", "Test accuracy (%)"))
 
 
 def memorisation(table: pd.DataFrame, result: SweepResult) -> Figure | None:
@@ -199,6 +205,11 @@ def _draw_heat_map(
         linewidths=0.5,
         **colour_scale,
     )
+
+
+def _headline(name: str) -> Quantity:
+    """Returns the axis of the accuracy that the report leads with, which has this name."""
+    return Quantity("headline_accuracy", f"{name.capitalize()} (%)")
 
 
 def _sizes_vary(table: pd.DataFrame) -> bool:
