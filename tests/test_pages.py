@@ -144,6 +144,10 @@ def test_the_sweeps_page(read, folder):
         f"all('[data-name^=memorises], [data-name^=accuracy]').every(x => {is_on_screen})"
     )
 
+    page.ask("$('#all-levels th:last-child').style.minWidth = '25rem'")  # As with more columns.
+    page.look("#all-levels")
+    assert page.ask("all('#all-levels .scroll').every(x => x.scrollWidth <= x.clientWidth + 1)")
+
     page.choose("#chart-setting", "uniform noise")
     for figure, setting in (
         ("over training", "uniform noise, level 0"),

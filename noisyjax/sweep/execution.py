@@ -93,17 +93,23 @@ def missing_runs(
     Raises:
         InputError: If those runs would not fit in memory.
     """
-    complete = set()
+    complete = {run.spec for run in _complete_runs(folder, stores)}
+    missing = still_to_train(layout.runs, complete)
+    groups = layout.job.group(_runs_by_seed(layout, missing))
+    check_memory(groups, execution.wave_width)
+    return missing
+
+
+def _complete_runs(folder: SweepFolder, stores: Stores) -> list[RunResult]:
+    """Returns the stored runs of which the folder has all that it `stores`."""
+    complete = []
     for run in folder.runs.values():
         lacks_model = stores.models and not run.diverged and not folder.has_model(run)
         needs_predictions = stores.predictions and run.status == "ok"
         lacks_predictions = needs_predictions and not folder.predictions_file(run.run_id).exists()
         if not lacks_model and not lacks_predictions:
-            complete.add(run.spec)
-    missing = still_to_train(layout.runs, complete)
-    groups = layout.job.group(_runs_by_seed(layout, missing))
-    check_memory(groups, execution.wave_width)
-    return missing
+            complete.append(run)
+    return complete
 
 
 def train_into_folder(
@@ -124,7 +130,8 @@ def train_into_folder(
     """
     states: dict[RunSpec, Any] = {}
     shown = execution.progress and hosts.leads()
-    progress = SweepProgress(layout, stored=folder.runs.values(), shown=shown)
+    stored = _complete_runs(folder, stores) if layout.refined_noises else []
+    progress = SweepProgress(layout, stored, shown)
 
     def train(part: Layout) -> list[RunResult]:
         if part is layout:
