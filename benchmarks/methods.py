@@ -61,14 +61,14 @@ def _sweep(case: Case) -> noisyjax.SweepResult:
 
 
 def _runs(case: Case) -> pd.DataFrame:
-    """Returns a row for each run, with its cell and, if the case names one, a class's recall."""
+    """Returns a row for each run, with its cell and perhaps the rarest class's recall."""
     result = _sweep(case)
     runs = result.table()
     runs = runs[runs["method"].isin(FLAGS.methods) & (runs["seed"] < FLAGS.seeds)]
 
     classes = result.class_table()
-    rarest = classes[classes["class"] == case.rarest_class]
-    recalls = rarest.set_index("run_id")["test_accuracy"]
+    rarest = classes.sort_values("training_rows").drop_duplicates("run_id")  # Of each run.
+    recalls = rarest.set_index("run_id")["test_accuracy"] if case.shows_rarest else {}
 
     noise = runs["noise"] + " " + runs["noise_level"].map("{:g}".format)
     noise = noise.mask(runs["noise_level"] == 0, "as given")

@@ -38,6 +38,7 @@ if TYPE_CHECKING:  # Type checkers and editors do not run `__getattr__`, so they
         TrainingModel,
     )
     from noisyjax.methods.guard import Guard
+    from noisyjax.methods.noise_estimate import NoiseEstimate
     from noisyjax.noise.matrix import corrupt, noise_matrix
     from noisyjax.sweep.grid import Grid, RunSpec
     from noisyjax.sweep.results import SweepResult
@@ -56,6 +57,7 @@ _MODULE_OF = {
     "FitPlain": "noisyjax.methods.base",
     "Grid": "noisyjax.sweep.grid",
     "Guard": "noisyjax.methods.guard",
+    "NoiseEstimate": "noisyjax.methods.noise_estimate",
     "InputError": "noisyjax.errors",
     "METHODS": "noisyjax.methods",
     "Method": "noisyjax.methods.base",
@@ -112,6 +114,7 @@ __all__ = [
     "Guard",
     "InputError",
     "Method",
+    "NoiseEstimate",
     "Prepared",
     "Rows",
     "Run",

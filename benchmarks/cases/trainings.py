@@ -25,7 +25,7 @@ class Case:
     rows: int | None = None
     learning_rate: float | None = None
     imbalance: float = 1
-    rarest_class: str | None = None  # If the classes are unbalanced, the one whose recall is shown.
+    shows_rarest: bool = False  # Whether the recall of the rarest class is reported.
 
 
 def common(folder: Path) -> Iterator[Case]:
@@ -39,7 +39,7 @@ def common(folder: Path) -> Iterator[Case]:
     for epochs in (4, 20, 100):
         yield Case(f"few features, {epochs}", clean, epochs, _USUAL_NOISE, 4_000)
     long_tail = partial(_long_tail, features)
-    yield Case("long tail", long_tail, 20, {"uniform": [0, 0.4]}, rarest_class="9")
+    yield Case("long tail", long_tail, 20, {"uniform": [0, 0.4]}, shows_rarest=True)
     yield Case("two classes", partial(clean, classes=["3", "5"]), 20, {"uniform": [0, 0.3]}, 4_000)
     yield Case("100 classes", partial(_pairs, features), 20, {"uniform": [0, 0.5]})
     digits = partial(load_dataset, "mnist_sample")
@@ -66,9 +66,9 @@ def difficult(folder: Path) -> Iterator[Case]:
         yield Case(f"features, {rows} rows", clean, None, _USUAL_NOISE, rows)
     yield Case("features, slow", clean, 10, {"uniform": [0, 0.4]}, 3_000, learning_rate=3e-4)
     digits = partial(load_dataset, "mnist_sample")
-    yield Case("digits, tail", digits, None, {"uniform": [0.6]}, imbalance=10, rarest_class="9")
+    yield Case("digits, tail", digits, None, {"uniform": [0.6]}, imbalance=10, shows_rarest=True)
     cats_and_dogs = partial(_ninety_five_to_five, features, classes=["3", "5"])
-    yield Case("two classes, 95 to 5", cats_and_dogs, 20, {"uniform": [0, 0.2]}, rarest_class="1")
+    yield Case("two classes, 95 to 5", cats_and_dogs, 20, {"uniform": [0, 0.2]}, shows_rarest=True)
     wine = partial(load_dataset, tables / "wine.csv", label_column="quality")
     yield Case("wine", wine, 20, _USUAL_NOISE)
 
@@ -81,9 +81,11 @@ def unseen(folder: Path) -> Iterator[Case]:
     yield Case("fashion", clothes, 10, _USUAL_NOISE, 5_000)
     yield Case("fashion, 250 rows", clothes, None, clean_and_noisy, 250)
     yield Case("fashion, slow", clothes, 5, clean_and_noisy, 5_000, learning_rate=6e-4)
-    yield Case("fashion, tail", clothes, 10, clean_and_noisy, 3_000, imbalance=20, rarest_class="9")
+    yield Case(
+        "fashion, tail", clothes, 10, clean_and_noisy, 3_000, imbalance=20, shows_rarest=True
+    )
     coats_and_shirts = partial(_ninety_five_to_five, fashion, classes=["4", "6"])
-    yield Case("fashion, 95 to 5", coats_and_shirts, 5, {"uniform": [0, 0.2]}, rarest_class="1")
+    yield Case("fashion, 95 to 5", coats_and_shirts, 5, {"uniform": [0, 0.2]}, shows_rarest=True)
     telco = partial(load_dataset, tables / "telco.csv", label_column="Churn")
     yield Case("telco, 500 rows", telco, None, clean_and_noisy, 500)
     columns: dict[str, Any] = {"label_column": "label", "text_column": "text"}
@@ -101,9 +103,9 @@ def _long_tail(path: Path) -> Dataset:
 
 
 def _ninety_five_to_five(path: Path, classes: Sequence[str]) -> Dataset:
-    """Two classes, of which the second has a twentieth of the training rows and of the test rows."""
+    """Two classes, of which the second has a twentieth of the training and of the test rows."""
     data = load_dataset(path, classes=classes)
-    assert data.x_test is not None and data.y_test is not None  # noqa: PT018
+    assert data.x_test is not None and data.y_test is not None
     train, test = _first_rows(data.y, [3800, 200]), _first_rows(data.y_test, [950, 50])
     return Dataset.from_arrays(data.x[train], data.y[train], data.x_test[test], data.y_test[test])
 

@@ -54,6 +54,9 @@ REVISIONS = {
     "dividemix": 2,
     "learned_q": 2,
     "mixup": 2,
+    "posterior_q": 2,
     "sce": 2,
     "volminnet": 2,
 }
+# The defaults that a revision has changed. A stored run with these was trained at its defaults.
+EARLIER_DEFAULTS = {"posterior_q": {"sharpening": 1.5, "momentum": 0.5}}

@@ -20,10 +20,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from noisyjax.core.counts import label_counts, posterior, shrunk_q
-from noisyjax.methods.base import Batch
+from noisyjax.methods.base import Batch, RunInfo
 
-_HOLD_EVERY = 10  # One row in so many is held out.
-_HOLD_UNTIL = 0.7  # After this share of the steps those rows train too, and counting stops.
+HOLD_EVERY = 10  # One row in so many is held out.
+_COUNT_UNTIL = 0.7  # After this share of the steps counting stops, and all rows train.
 # A count fades over half an epoch, or over so many rows for each class if that is longer.
 _ROWS_PER_CLASS = 400
 _CONFIDENT_MARGIN = 0.6  # In standard deviations above the mean margin of the predicted class.
@@ -73,7 +73,12 @@ class Guard(NamedTuple):
         return cls(tally)
 
     def watch(
-        self, batch: Batch, logits: Array, q: Array, softness: Array
+        self,
+        batch: Batch,
+        logits: Array,
+        q: Array,
+        softness: Array,
+        hold_until: float = _COUNT_UNTIL,
     ) -> tuple["Guard", Array]:
         """Counts a batch. Returns the new guard, and which rows [B] are held out of training.
 
@@ -84,22 +89,17 @@ class Guard(NamedTuple):
             softness: [], from 0 to 1. At 0 a row counts for its predicted class, and at 1 for its
                 posterior under `q`. The posterior allows for the network's own mistakes, but it is
                 right only once the network has adapted to `q`.
+            hold_until: The share of the run from which the held-out rows train too, at most 0.7.
         """
         run = batch.run
-        is_counting = batch.step < _HOLD_UNTIL * run.steps
+        is_counting = batch.step < _COUNT_UNTIL * run.steps
         # No row is memorised before it has been seen, so a run of a single pass holds none out.
-        revisits_rows = _HOLD_UNTIL * run.epochs > 1
-        may_be_held_out = is_counting & ~batch.trusted
-        is_tenth_row = batch.rows % _HOLD_EVERY == 0
+        revisits_rows = hold_until * run.epochs > 1
+        may_be_held_out = (batch.step < hold_until * run.steps) & ~batch.trusted
+        is_tenth_row = batch.rows % HOLD_EVERY == 0
         held_out = may_be_held_out & is_tenth_row & revisits_rows
         trained = ~held_out & ~batch.trusted  # A trusted row is in neither group.
         groups = jnp.stack([held_out, trained])
-
-        # The tally forgets old rows: each step multiplies it by `decay`.
-        remembered_rows = max(run.rows / 2, _ROWS_PER_CLASS * run.classes)
-        eighth_of_run = run.epochs * run.rows / 8
-        remembered_rows = min(remembered_rows, eighth_of_run)
-        decay = max(1 - run.batch_size / remembered_rows, 0)
 
         # The softness acts as a temperature: near 0, all probability lies on the predicted class.
         probabilities = jax.nn.softmax(logits / jnp.maximum(softness, 1e-3))
@@ -107,11 +107,11 @@ class Guard(NamedTuple):
         is_soft = softness > 0
         hard_classes = jax.nn.one_hot(logits.argmax(-1), run.classes)
         true_classes = jnp.where(is_soft, soft_classes, hard_classes)
-        tally = _count_batch(self.tally, logits, batch.labels, true_classes, groups, decay)
+        tally = _count_batch(self.tally, logits, batch.labels, true_classes, groups, fading(run))
 
         # In the first epoch the trained rows are as new to the network as the held-out ones. A
         # sample of 0 rows keeps the test from finding anything then.
-        held_out_rows = jnp.where(batch.epoch >= 1, run.rows / _HOLD_EVERY, 0)
+        held_out_rows = jnp.where(batch.epoch >= 1, run.rows / HOLD_EVERY, 0)
         tally = _test_for_memorising(tally, held_out_rows)
 
         tally = jax.tree.map(lambda new, old: jnp.where(is_counting, new, old), tally, self.tally)
@@ -153,6 +153,16 @@ class Guard(NamedTuple):
         noise *= jnp.minimum(factor, jnp.maximum(largest_factor, 1))
         return noise + jnp.diag(1 - noise.sum(0))  # The diagonal fills each column up to 1.
 
+    def q_of_distinct_rows(self, run: RunInfo) -> Array:
+        """Returns `q`, shrunk as far as it would be if no row had been counted twice.
+
+        With few rows, the tally spans many epochs. Its counts then look far surer than they are.
+        """
+        # A fading sum is as precise as a plain one over twice its rows.
+        weight = min(2, run.rows / _remembered_rows(run))
+        tally = self.tally._replace(counts=weight * self.tally.counts)
+        return Guard(tally).q
+
     @staticmethod
     def undrifted(by_em: Array, counted: Array) -> Array:
         """Returns a second estimate of Q, unless it has drifted towards the identity.
@@ -168,6 +178,17 @@ class Guard(NamedTuple):
         zero_and_one = jnp.arange(2.0)
         weight = jnp.interp(excess_diagonal, drift_range, zero_and_one)
         return by_em + weight * (counted - by_em)
+
+
+def _remembered_rows(run: RunInfo) -> float:
+    """Returns how many visits to rows a fading sum comes to hold."""
+    eighth_of_run = run.epochs * run.rows / 8
+    return min(max(run.rows / 2, _ROWS_PER_CLASS * run.classes), eighth_of_run)
+
+
+def fading(run: RunInfo) -> float:
+    """Returns the factor by which each step multiplies a sum, so that it forgets old rows."""
+    return max(1 - run.batch_size / _remembered_rows(run), 0)
 
 
 def _count_batch(

@@ -7,6 +7,7 @@ method or noise has a hash instead, and runs with another hash are superseded.
 import dataclasses
 from collections.abc import Collection, Iterable
 
+from noisyjax.methods import EARLIER_DEFAULTS, METHODS
 from noisyjax.sweep.grid import RunSpec
 from noisyjax.sweep.planning.layout import Layout
 from noisyjax.sweep.run_result import RunResult
@@ -20,6 +21,11 @@ def still_to_train(specs: Collection[RunSpec], stored: Collection[RunSpec]) -> l
     then all are brought up to the present one.
     """
     stored_at_any_revision = {_without_revision(spec) for spec in stored}
+    present_revisions = {spec.method: spec.revision for spec in specs}
+    for spec in stored:
+        if spec.revision < present_revisions.get(spec.method, 0):
+            stored_at_any_revision.add(_without_revision(_with_present_defaults(spec)))
+
     methods_to_update = set()
     for spec in specs:
         is_up_to_date = spec in stored
@@ -31,6 +37,15 @@ def still_to_train(specs: Collection[RunSpec], stored: Collection[RunSpec]) -> l
 
 def _without_revision(spec: RunSpec) -> RunSpec:
     return dataclasses.replace(spec, revision=0)
+
+
+def _with_present_defaults(spec: RunSpec) -> RunSpec:
+    """Returns the spec with today's default in place of each that an earlier revision had."""
+    params = dict(spec.params)
+    for field, earlier_default in EARLIER_DEFAULTS.get(spec.method, {}).items():
+        if params[field] == earlier_default:
+            params[field] = getattr(METHODS[spec.method], field)
+    return dataclasses.replace(spec, params=tuple(params.items()))
 
 
 def with_old_revisions_renamed(runs: Collection[RunResult]) -> list[RunResult]:

@@ -12,7 +12,7 @@ from scipy.special import log_softmax, softmax
 from scipy.stats import norm
 from sklearn.neighbors import KNeighborsClassifier
 
-from noisyjax import CleanBatch, Guard, mixup_share
+from noisyjax import CleanBatch, mixup_share
 from noisyjax.methods import (
     CoTeaching,
     DivideMix,
@@ -192,30 +192,24 @@ def kept_rows(losses):
     return np.flatnonzero(np.asarray(losses)).tolist()
 
 
-@pytest.mark.parametrize("memorised", [False, True])
-def test_posterior_q(memorised, lopsided_q):
-    """At this step no row is held out. The noise is 0.425 of labels at random, so all blend.
-
-    A gap of 6 points begins the second phase. One of 3 does not, however significant it is.
-    """
+@pytest.mark.parametrize(("gap", "strength"), [(-0.02, 0), (0.025, 0.25), (0.2, 1)])
+def test_posterior_q(gap, strength, lopsided_q):
+    """At this step no row is held out. The noise is 0.425 of labels at random."""
     method, batch = PosteriorQ(), batch_of(X, Y, 3, step=90)
     state, earlier = method.init(batch.run), np.log(RANDOM.dirichlet(np.ones(3), 10))
-    agreement = jnp.array([[3000.0, 10_000], [3600 if memorised else 3300, 10_000]])
-    guard = Guard(state.guard.tally._replace(memorised=jnp.array(True), agreement=agreement))
     prior = np.array([0.6, 0.3, 0.1])
-    state = state._replace(
-        q=jnp.asarray(lopsided_q), guard=guard, log_teacher=jnp.asarray(earlier), prior=prior
-    )
-    p, shares = softmax(X @ WEIGHTS[0], 1), np.zeros((10, 1))
-    q = np.array([[0.8417, 0, 0], [0.1583, 1, 0.2083], [0, 0, 0.7917]])  # Less 0.85 / 6.
-    if memorised:
-        prior = 0.98 * prior + 0.02 * p.mean(0)
-        p, q = np.sqrt(p * np.exp(earlier)) ** 1.5 / prior**0.5, lopsided_q
-        shares = 0.3 + 0.2 * np.asarray(jax.random.uniform(batch.key, (2, 10)))[1, :, None]
-    targets = p * (0.9999 * q + 1e-4 / 3)[Y]
+    estimate = state.estimate._replace(lopsided=jnp.asarray(lopsided_q), gap=jnp.float32(gap))
+    state = state._replace(estimate=estimate, log_teacher=jnp.asarray(earlier), prior=prior)
+
+    memory = 0.3 * strength
+    p = softmax(memory * earlier + (1 - memory) * X @ WEIGHTS[0], 1)
+    prior = 0.9 * prior + 0.1 * p.mean(0)
+    targets = p * (p / prior) ** strength * (0.9999 * lopsided_q + 1e-4 / 3)[Y]
     targets /= targets.sum(1, keepdims=True)
+    blend_draws, share_draws = np.asarray(jax.random.uniform(batch.key, (2, 10)))[..., None]
+    shares = (blend_draws < strength * (0.425 / 0.4) ** 2) * (0.3 + 0.2 * share_draws)
     x, targets = ((1 - shares) * z + shares * np.roll(z, 1, 0) for z in (X, targets))
-    check(method, lambda w, _: entropy(x @ w[0], targets).mean(), batch, state)
+    check(method, lambda w, _: entropy(x @ w[0], targets).mean() / 0.575, batch, state)
 
 
 def test_sop_plus():

@@ -75,9 +75,8 @@ def test_it_learns_the_true_classes_and_finds_q(sweep, blobs, name, lopsided_q):
     assert run.test_accuracy > 0.95
     # Plain training takes the noise into its probabilities, and smoothing and blending add to it.
     sureness = run.model.predict_proba(blobs.x_test).max(1).mean()
-    # With no memorising, posterior_q leaves in the part of the noise that is uniform.
     ranges = {"plain": (0.68, 0.78), "top_down": (0.48, 0.58), "mixup": (0.6, 0.78)}
-    low, high = (ranges | {"posterior_q": (0.75, 0.9)}).get(name, (0.8, 1))
+    low, high = ranges.get(name, (0.8, 1))
     assert low < sureness <= high
     assert (run.q is None) == (run.q_error is None) == (name not in WITH_Q)
     assert (run.q_error_before_refit is None) == (

@@ -146,17 +146,27 @@ def test_a_users_method_and_module_of_the_third_release_are_still_known(tmp_path
 
 
 def test_an_interrupted_sweep_of_the_third_release_goes_on_from_its_checkpoint(tmp_path):
-    folder = shutil.copytree(THIRD / "interrupted", tmp_path / "interrupted")
+    folder = shutil.copytree(THIRD / "interrupted_elr", tmp_path / "interrupted")
     [checkpoint] = folder.glob("checkpoints/*/*.npz")
     steps = []
-    result = third.stoppable_sweep(folder, on_evaluation=lambda _, step, __: steps.append(step))
+    result = third.stoppable_sweep(
+        folder, "elr", on_evaluation=lambda _, step, __: steps.append(step)
+    )
     assert steps[-1] == 80 and min(steps) > 20 and int(checkpoint.stem) >= 40
 
     [resumed] = result.runs
-    [uninterrupted] = load_results(THIRD / "uninterrupted").runs
+    [uninterrupted] = load_results(THIRD / "uninterrupted_elr").runs
     assert resumed.run_id == uninterrupted.run_id and not (folder / "checkpoints").exists()
-    for name in ("step", "train_loss", "q"):
+    for name in ("step", "train_loss"):
         np.testing.assert_allclose(resumed.curve[name], uninterrupted.curve[name], atol=1e-3)
+
+
+def test_an_interrupted_run_of_a_method_that_has_changed_since_starts_again(tmp_path):
+    folder = shutil.copytree(THIRD / "interrupted", tmp_path / "interrupted")
+    steps = []
+    result = third.stoppable_sweep(folder, on_evaluation=lambda _, step, __: steps.append(step))
+    assert steps == [20, 40, 60, 80]
+    assert [(run.spec.revision, run.status) for run in result.runs] == [(2, "ok")]
 
 
 def test_per_cents_of_the_third_release_keep_their_decisions(tmp_path):

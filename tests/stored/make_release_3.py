@@ -87,17 +87,19 @@ def own_sweep(out, **options):
     return noisyjax.run_sweep(blobs(), grid, training, out=out, **options)
 
 
-def stoppable_sweep(out, **options):
-    grid = noisyjax.Grid(methods=["posterior_q"], noise=["pair"], noise_levels=[0.3], seeds=[0])
+def stoppable_sweep(out, method="posterior_q", **options):
+    grid = noisyjax.Grid(methods=[method], noise=["pair"], noise_levels=[0.3], seeds=[0])
     training = noisyjax.Training(steps=80, batch_size=32, evaluations=4)
     return noisyjax.run_sweep(blobs(), grid, training, out=out, **options)
 
 
 def sweeps():
-    """The last one is written twice: to its end, and stopped by a signal at step 40."""
     finished_sweep("sweep", plots=False)
     own_sweep("own_sweep", plots=False)
-    stoppable_sweep("uninterrupted", plots=False)
+
+
+def stopped_sweeps():
+    """Two are stopped by a signal at step 40. The second of them is also run to its end."""
 
     def stop_half_way(spec, step, metrics):
         if step == 40:
@@ -105,12 +107,15 @@ def sweeps():
 
     with contextlib.suppress(KeyboardInterrupt):
         stoppable_sweep("interrupted", plots=False, on_evaluation=stop_half_way)
+    with contextlib.suppress(KeyboardInterrupt):
+        stoppable_sweep("interrupted_elr", "elr", plots=False, on_evaluation=stop_half_way)
+    stoppable_sweep("uninterrupted_elr", "elr", plots=False)
 
 
 def main(root, parts):
     """Writes the named parts, or all of them."""
     os.chdir(root)
-    for write in (classes, per_cents, sweeps):
+    for write in (classes, per_cents, sweeps, stopped_sweeps):
         if not parts or write.__name__ in parts:
             write()
     for view in [*Path().glob("*/report.html"), *Path().glob("*/.*.lock")]:

@@ -1,0 +1,171 @@
+"""What held-out rows say of the noise in the labels, and of how far a network has memorised it.
+
+A network's mistakes look like wrong labels: either way, label and prediction disagree. But they
+fall in different places. A mistake gives the true class the second or third highest probability,
+while a label that was drawn at random falls as often on a class that the network rules out. So the
+transition matrix Q is estimated in two parts.
+
+1. The uniform noise is the share u of labels that were drawn at random. It is fitted to the labels
+   of rows that the network has not trained on, by their likelihood.
+2. The lopsided noise moves labels between particular classes. No likelihood tells it from a
+   network's mistakes, so it is counted on the most confident rows alone. The guard does that.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from noisyjax.methods.base import Batch, RunInfo
+from noisyjax.methods.guard import HOLD_EVERY, Guard, fading
+
+# These are shares of the run.
+_HOLD_UNTIL = 0.4  # Held-out rows that joined any later would hardly be learned.
+_SOFTEN = (0.35, 0.55)  # Between these, the `softness` of `Guard.watch` rises from 0 to 1.
+
+# The likelihood is summed on a grid of u, and of powers of the network's probabilities. The power
+# lets a network be too sure or too unsure, which would otherwise pass for more or less noise.
+_POWERS = np.geomspace(0.25, 16, 13, dtype=np.float32)
+# The values of u are the quantiles of Jeffreys' prior, so they lie closer together near 0 and 1.
+_UNIFORM_SHARES = np.sin(np.linspace(0.03, np.pi / 2 - 0.03, 24, dtype=np.float32)) ** 2
+
+
+class _HeldOutFit(NamedTuple):
+    """Sums over recent untrusted rows, which fade at each step."""
+
+    log_likelihood: Array  # [power, u], of the held-out rows' labels.
+    label_probability: Array  # [2], the network's, over the held-out rows and the trained ones.
+    rows: Array  # [2], how many of each those sums are over.
+
+
+class NoiseEstimate(NamedTuple):
+    """A part of a method's state that estimates Q, and measures memorising.
+
+    Call `watch` at each step, and do not train on the rows that it holds out.
+
+    Attributes:
+        lopsided: [K, K], the transition matrix of the lopsided noise alone.
+        uniform_share: [], the share of labels that were drawn at random.
+        gap: [], how much more probability the network gives to the label of a row that it has
+            trained on than to that of a held-out row.
+
+    Example:
+        >>> print(NoiseEstimate.empty(2).q)
+        [[1. 0.]
+         [0. 1.]]
+    """
+
+    lopsided: Array
+    uniform_share: Array
+    gap: Array
+    guard: Guard
+    counted_q: Array  # [K, K], the guard's estimate. Its uniform part includes mistakes.
+    fit: _HeldOutFit
+
+    @classmethod
+    def empty(cls, classes: int) -> "NoiseEstimate":
+        """Returns the estimate before the first step, which is that there is no noise."""
+        fit = _HeldOutFit(
+            log_likelihood=jnp.zeros((len(_POWERS), len(_UNIFORM_SHARES))),
+            label_probability=jnp.zeros(2),
+            rows=jnp.zeros(2),
+        )
+        return cls(
+            lopsided=jnp.eye(classes),
+            uniform_share=jnp.zeros(()),
+            gap=jnp.zeros(()),
+            guard=Guard.empty(classes),
+            counted_q=jnp.eye(classes),
+            fit=fit,
+        )
+
+    @property
+    def q(self) -> Array:
+        """[K, K], the estimate of q[noisy, true]."""
+        return (1 - self.uniform_share) * self.lopsided + self.uniform_share / len(self.lopsided)
+
+    def watch(self, batch: Batch, log_p: Array, ready: Array) -> tuple["NoiseEstimate", Array]:
+        """Counts a batch. Returns the new estimate, and which rows [B] are held out of training.
+
+        Args:
+            batch: The step's rows.
+            log_p: [B, K], the network's log probabilities for those rows.
+            ready: [] bool, whether the network has learned enough for Q to rest on it. Until then,
+                or until it memorises, Q stays the identity.
+        """
+        progress = batch.step / batch.run.steps
+        softness = jnp.interp(progress, jnp.array(_SOFTEN), jnp.arange(2.0))
+        guard, held_out = self.guard.watch(batch, log_p, self.counted_q, softness, _HOLD_UNTIL)
+        counted_q = guard.q_of_distinct_rows(batch.run)
+
+        next_fit = _add_batch(self.fit, batch, log_p, self.lopsided, held_out)
+        is_holding = progress < _HOLD_UNTIL
+        fit = jax.tree.map(lambda new, old: jnp.where(is_holding, new, old), next_fit, self.fit)
+        held_out_mean, trained_mean = fit.label_probability / jnp.maximum(fit.rows, 1)
+
+        ready = ready | guard.memorised
+        estimate = NoiseEstimate(
+            lopsided=jnp.where(ready, _lopsided_part(counted_q), self.lopsided),
+            uniform_share=jnp.where(ready, _uniform_share(fit, batch.run), self.uniform_share),
+            # In the first epoch, all rows are new to the network.
+            gap=jnp.where((batch.epoch >= 1) & is_holding, trained_mean - held_out_mean, self.gap),
+            guard=guard,
+            counted_q=jnp.where(ready, counted_q, self.counted_q),
+            fit=fit,
+        )
+        return estimate, held_out
+
+
+def _add_batch(
+    fit: _HeldOutFit, batch: Batch, log_p: Array, lopsided: Array, held_out: Array
+) -> _HeldOutFit:
+    """Fades the sums, and adds a batch to them."""
+    # A run that is too short to hold rows out is still in its first epoch, so no row is known yet.
+    is_new = ~batch.trusted & (batch.epoch < 1) & (batch.rows % HOLD_EVERY == 0)
+    is_unseen = held_out | is_new
+    groups = jnp.stack([is_unseen, ~is_unseen & ~batch.trusted])  # [2, B]
+    log_p_label = jnp.take_along_axis(log_p, batch.labels[:, None], axis=1)[:, 0]
+
+    # The grid is costly, so it is worked out for a quarter of the batch, the unseen rows first.
+    some = jnp.argsort(~is_unseen)[: max(len(is_unseen) // 4, 1)]
+    log_likelihoods = _log_likelihoods(log_p[some], lopsided[batch.labels[some]])
+    sums = _HeldOutFit(
+        log_likelihood=jnp.sum(log_likelihoods, axis=-1, where=is_unseen[some][None, None]),
+        label_probability=(groups * jnp.exp(log_p_label)[None]).sum(1),
+        rows=groups.sum(1),
+    )
+    return jax.tree.map(lambda old, new: fading(batch.run) * old + new, fit, sums)
+
+
+def _log_likelihoods(log_p: Array, label_given_class: Array) -> Array:
+    """Returns [power, u, n]: the log probability of each row's label, at each point of the grid.
+
+    Args:
+        log_p: [n, K], the network's log probabilities of the true classes.
+        label_given_class: [n, K], the probability of the row's label under the lopsided noise.
+    """
+    classes = log_p.shape[-1]
+    p_true = jax.nn.softmax(_POWERS[:, None, None] * log_p[None])  # [power, n, K]
+    p_label = (p_true * label_given_class[None]).sum(-1)  # [power, n], before the uniform noise.
+    u = _UNIFORM_SHARES[None, :, None]
+    return jnp.log((1 - u) * p_label[:, None] + u / classes)
+
+
+def _uniform_share(fit: _HeldOutFit, run: RunInfo) -> Array:
+    """Returns the mean of u under its posterior, in which the power is summed out."""
+    # A fading sum is as precise as a plain one over twice its rows, but no row counts twice.
+    held_out_rows = run.rows / HOLD_EVERY
+    weight = jnp.minimum(2, held_out_rows / jnp.maximum(fit.rows[0], 1))
+    grid_posterior = jax.nn.softmax(weight * fit.log_likelihood, axis=(0, 1))
+    return jnp.sum(grid_posterior.sum(0) * _UNIFORM_SHARES)
+
+
+def _lopsided_part(q: Array) -> Array:
+    """Returns Q without its uniform noise: the mean of the smaller off-diagonal entries."""
+    is_noise = ~jnp.eye(len(q), dtype=bool)
+    is_large = is_noise & (q > q.mean(where=is_noise) + 1e-6)  # The slack allows for rounding.
+    uniform_entry = q.mean(where=is_noise & ~is_large)
+    excess = jnp.where(is_large, q - uniform_entry, 0)
+    return excess + jnp.diag(1 - excess.sum(0))  # The diagonal fills each column up to 1.

@@ -1,0 +1,74 @@
+"""The estimate of the noise, on a made-up network whose probabilities are known."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy.special import log_softmax
+
+from noisyjax import Dataset, Grid, NoiseEstimate, Training, run_sweep
+from tests.one_step import batch_of
+
+ROWS, CLASSES, STEPS = 5000, 10, 20
+
+
+@jax.jit
+def watched(log_p, labels):
+    """The estimate after the whole run, in which each step sees all rows, and the rows held out."""
+    batch = batch_of(log_p, labels, CLASSES, steps=STEPS)
+
+    def step(estimate, number):
+        return estimate.watch(batch._replace(step=number), log_p, ready=jnp.array(1, bool))
+
+    return jax.lax.scan(step, NoiseEstimate.empty(CLASSES), jnp.arange(STEPS))
+
+
+def weak_network(random):
+    """Log probabilities, and true classes drawn from them. It is wrong about half of the time."""
+    log_p = log_softmax(2 * random.normal(size=(ROWS, CLASSES)), 1)
+    truth = (log_p + random.gumbel(size=log_p.shape)).argmax(1)
+    assert 0.4 < np.mean(log_p.argmax(1) != truth) < 0.55
+    return log_p, truth
+
+
+@pytest.mark.parametrize("share", [0, 0.5])
+@pytest.mark.parametrize("power", [0.3, 3])
+def test_a_weak_networks_mistakes_are_not_taken_for_uniform_noise(share, power):
+    random = np.random.default_rng(0)
+    log_p, truth = weak_network(random)
+    labels = np.where(random.random(ROWS) < share, random.integers(CLASSES, size=ROWS), truth)
+    estimate, _ = watched(log_softmax(power * log_p, 1), labels)
+    assert estimate.uniform_share == pytest.approx(share, abs=0.1)  # 500 rows give ±0.04.
+    assert np.trace(estimate.lopsided) / CLASSES > 0.95
+    assert abs(estimate.gap) < 0.05
+
+
+def test_noise_in_one_direction_is_found_in_full():
+    random = np.random.default_rng(0)
+    truth = random.integers(CLASSES, size=ROWS)
+    log_p = log_softmax(8 * np.eye(CLASSES)[truth] + random.normal(size=(ROWS, CLASSES)), 1)
+    labels = np.where(random.random(ROWS) < 0.4, (truth + 1) % CLASSES, truth)
+    q = np.asarray(watched(log_p, labels)[0].q)
+    assert np.diag(np.roll(q, -1, 0)).mean() == pytest.approx(0.4, abs=0.04)
+    assert np.diag(q).mean() == pytest.approx(0.6, abs=0.04)
+
+
+def test_the_gap_is_between_trained_rows_and_those_held_out_for_two_fifths_of_the_run():
+    labels = np.arange(ROWS) // 10 % CLASSES
+    p_label = np.where(np.arange(ROWS) % 10 == 0, 0.55, 0.82)[:, None]
+    log_p = np.log(np.where(np.eye(CLASSES)[labels], p_label, (1 - p_label) / 9))
+    estimate, held_out = watched(log_p, labels)
+    assert estimate.gap == pytest.approx(0.27, abs=1e-3)
+    assert np.flatnonzero(held_out[0]).tolist() == list(range(0, ROWS, 10))
+    assert held_out.any(1).tolist() == [True] * 8 + [False] * 12
+
+
+def test_posterior_q_keeps_up_with_plain_training_on_few_clean_rows_that_it_learns_slowly():
+    random = np.random.default_rng(0)
+    y = np.arange(2260) % 26
+    x = random.normal(size=(26, 16))[y] + 1.3 * random.normal(size=(len(y), 16))
+    data = Dataset.from_arrays(x[:260], y[:260], x[260:], y[260:])
+    grid = Grid(methods=["plain", "posterior_q"], noise_levels=[0], seeds=[0])
+    plain, robust = run_sweep(data, grid, Training(evaluations=1), progress=False).runs
+    assert plain.test_accuracy < 0.65  # So the network's own mistakes are many.
+    assert robust.test_accuracy > plain.test_accuracy - 0.01
