@@ -28,8 +28,9 @@ _SOFTEN = (0.35, 0.55)  # Between these, the `softness` of `Guard.watch` rises f
 # The likelihood is summed on a grid of u, and of powers of the network's probabilities. The power
 # lets a network be too sure or too unsure, which would otherwise pass for more or less noise.
 _POWERS = np.geomspace(0.25, 16, 13, dtype=np.float32)
-# The values of u are the quantiles of Jeffreys' prior, so they lie closer together near 0 and 1.
-_UNIFORM_SHARES = np.sin(np.linspace(0.03, np.pi / 2 - 0.03, 24, dtype=np.float32)) ** 2
+# The values of u are spaced as in Jeffreys' prior, closest near 0. They stop at 0.9, because a
+# network that knows nothing yet suggests 1, and would never learn through such a Q.
+_UNIFORM_SHARES = np.sin(np.linspace(0.03, 1.25, 20, dtype=np.float32)) ** 2
 
 
 class _HeldOutFit(NamedTuple):
@@ -37,6 +38,7 @@ class _HeldOutFit(NamedTuple):
 
     log_likelihood: Array  # [power, u], of the held-out rows' labels.
     label_probability: Array  # [2], the network's, over the held-out rows and the trained ones.
+    squared_probability: Array  # [], the same probabilities squared, over the held-out rows.
     rows: Array  # [2], how many of each those sums are over.
 
 
@@ -49,7 +51,8 @@ class NoiseEstimate(NamedTuple):
         lopsided: [K, K], the transition matrix of the lopsided noise alone.
         uniform_share: [], the share of labels that were drawn at random.
         gap: [], how much more probability the network gives to the label of a row that it has
-            trained on than to that of a held-out row.
+            trained on than to that of a held-out row, less one standard error. It is the largest
+            such gap so far, so it does not fall when a method succeeds in stopping the memorising.
 
     Example:
         >>> print(NoiseEstimate.empty(2).q)
@@ -70,6 +73,7 @@ class NoiseEstimate(NamedTuple):
         fit = _HeldOutFit(
             log_likelihood=jnp.zeros((len(_POWERS), len(_UNIFORM_SHARES))),
             label_probability=jnp.zeros(2),
+            squared_probability=jnp.zeros(()),
             rows=jnp.zeros(2),
         )
         return cls(
@@ -103,14 +107,15 @@ class NoiseEstimate(NamedTuple):
         next_fit = _add_batch(self.fit, batch, log_p, self.lopsided, held_out)
         is_holding = progress < _HOLD_UNTIL
         fit = jax.tree.map(lambda new, old: jnp.where(is_holding, new, old), next_fit, self.fit)
-        held_out_mean, trained_mean = fit.label_probability / jnp.maximum(fit.rows, 1)
+
+        # In the first epoch, all rows are new to the network.
+        gap = jnp.where((batch.epoch >= 1) & is_holding, _gap(fit, batch.run), 0)
 
         ready = ready | guard.memorised
         estimate = NoiseEstimate(
             lopsided=jnp.where(ready, _lopsided_part(counted_q), self.lopsided),
             uniform_share=jnp.where(ready, _uniform_share(fit, batch.run), self.uniform_share),
-            # In the first epoch, all rows are new to the network.
-            gap=jnp.where((batch.epoch >= 1) & is_holding, trained_mean - held_out_mean, self.gap),
+            gap=jnp.maximum(gap, self.gap),
             guard=guard,
             counted_q=jnp.where(ready, counted_q, self.counted_q),
             fit=fit,
@@ -126,14 +131,15 @@ def _add_batch(
     is_new = ~batch.trusted & (batch.epoch < 1) & (batch.rows % HOLD_EVERY == 0)
     is_unseen = held_out | is_new
     groups = jnp.stack([is_unseen, ~is_unseen & ~batch.trusted])  # [2, B]
-    log_p_label = jnp.take_along_axis(log_p, batch.labels[:, None], axis=1)[:, 0]
+    p_label = jnp.exp(jnp.take_along_axis(log_p, batch.labels[:, None], axis=1)[:, 0])
 
     # The grid is costly, so it is worked out for a quarter of the batch, the unseen rows first.
     some = jnp.argsort(~is_unseen)[: max(len(is_unseen) // 4, 1)]
     log_likelihoods = _log_likelihoods(log_p[some], lopsided[batch.labels[some]])
     sums = _HeldOutFit(
         log_likelihood=jnp.sum(log_likelihoods, axis=-1, where=is_unseen[some][None, None]),
-        label_probability=(groups * jnp.exp(log_p_label)[None]).sum(1),
+        label_probability=(groups * p_label[None]).sum(1),
+        squared_probability=jnp.sum(p_label**2, where=is_unseen),
         rows=groups.sum(1),
     )
     return jax.tree.map(lambda old, new: fading(batch.run) * old + new, fit, sums)
@@ -153,11 +159,23 @@ def _log_likelihoods(log_p: Array, label_given_class: Array) -> Array:
     return jnp.log((1 - u) * p_label[:, None] + u / classes)
 
 
+def _sample_size(fit: _HeldOutFit, run: RunInfo) -> Array:
+    """Returns how many independent held-out rows the sums are worth."""
+    # A fading sum is as precise as a plain one over twice its rows, but no row counts twice.
+    return jnp.maximum(jnp.minimum(2 * fit.rows[0], run.rows / HOLD_EVERY), 1)
+
+
+def _gap(fit: _HeldOutFit, run: RunInfo) -> Array:
+    """Returns the trained rows' mean, less that of the held-out ones and its standard error."""
+    rows = jnp.maximum(fit.rows, 1)
+    held_out_mean, trained_mean = fit.label_probability / rows
+    variance = jnp.maximum(fit.squared_probability / rows[0] - held_out_mean**2, 0)
+    return trained_mean - held_out_mean - jnp.sqrt(variance / _sample_size(fit, run))
+
+
 def _uniform_share(fit: _HeldOutFit, run: RunInfo) -> Array:
     """Returns the mean of u under its posterior, in which the power is summed out."""
-    # A fading sum is as precise as a plain one over twice its rows, but no row counts twice.
-    held_out_rows = run.rows / HOLD_EVERY
-    weight = jnp.minimum(2, held_out_rows / jnp.maximum(fit.rows[0], 1))
+    weight = _sample_size(fit, run) / jnp.maximum(fit.rows[0], 1)
     grid_posterior = jax.nn.softmax(weight * fit.log_likelihood, axis=(0, 1))
     return jnp.sum(grid_posterior.sum(0) * _UNIFORM_SHARES)
 

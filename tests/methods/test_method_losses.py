@@ -192,24 +192,28 @@ def kept_rows(losses):
     return np.flatnonzero(np.asarray(losses)).tolist()
 
 
-@pytest.mark.parametrize(("gap", "strength"), [(-0.02, 0), (0.025, 0.25), (0.2, 1)])
+@pytest.mark.parametrize(("gap", "strength"), [(0, 0), (0.025, 0.5), (0.2, 1)])
 def test_posterior_q(gap, strength, lopsided_q):
-    """At this step no row is held out. The noise is 0.425 of labels at random."""
+    """At this step no row is held out. The lopsided noise is 0.425 of labels at random."""
     method, batch = PosteriorQ(), batch_of(X, Y, 3, step=90)
     state, earlier = method.init(batch.run), np.log(RANDOM.dirichlet(np.ones(3), 10))
     prior = np.array([0.6, 0.3, 0.1])
-    estimate = state.estimate._replace(lopsided=jnp.asarray(lopsided_q), gap=jnp.float32(gap))
+    estimate = state.estimate._replace(
+        lopsided=jnp.asarray(lopsided_q), uniform_share=jnp.float32(0.2), gap=jnp.float32(gap)
+    )
     state = state._replace(estimate=estimate, log_teacher=jnp.asarray(earlier), prior=prior)
 
-    memory = 0.3 * strength
+    q = (1 - 0.2 * strength) * lopsided_q + 0.2 * strength / 3
+    noise = 1 - 0.575 * (1 - 0.2 * strength)
+    memory = 0.3 * strength**2
     p = softmax(memory * earlier + (1 - memory) * X @ WEIGHTS[0], 1)
     prior = 0.9 * prior + 0.1 * p.mean(0)
-    targets = p * (p / prior) ** strength * (0.9999 * lopsided_q + 1e-4 / 3)[Y]
+    targets = p * (p / prior) ** strength**2 * (0.9999 * q + 1e-4 / 3)[Y]
     targets /= targets.sum(1, keepdims=True)
     blend_draws, share_draws = np.asarray(jax.random.uniform(batch.key, (2, 10)))[..., None]
-    shares = (blend_draws < strength * (0.425 / 0.4) ** 2) * (0.3 + 0.2 * share_draws)
+    shares = (blend_draws < (strength * noise / 0.4) ** 2) * (0.3 + 0.2 * share_draws)
     x, targets = ((1 - shares) * z + shares * np.roll(z, 1, 0) for z in (X, targets))
-    check(method, lambda w, _: entropy(x @ w[0], targets).mean() / 0.575, batch, state)
+    check(method, lambda w, _: entropy(x @ w[0], targets).mean() / (1 - noise), batch, state)
 
 
 def test_sop_plus():

@@ -40,7 +40,7 @@ def test_a_weak_networks_mistakes_are_not_taken_for_uniform_noise(share, power):
     estimate, _ = watched(log_softmax(power * log_p, 1), labels)
     assert estimate.uniform_share == pytest.approx(share, abs=0.1)  # 500 rows give ±0.04.
     assert np.trace(estimate.lopsided) / CLASSES > 0.95
-    assert abs(estimate.gap) < 0.05
+    assert estimate.gap < 0.05
 
 
 def test_noise_in_one_direction_is_found_in_full():

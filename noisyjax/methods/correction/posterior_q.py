@@ -9,13 +9,15 @@ two give the row's posterior, which is the probability of each true class given 
 The network trains by cross-entropy with that target. If the teacher is the network's own
 probabilities p, that is forward correction, whose loss is -log (Q p)[y].
 
-But forward correction only slows the memorising of wrong labels. So the method also has a strength,
-from 0 to 1, which rises and falls with how much better the network fits its training rows than
-held-out ones. The greater the strength, the more it does three things:
+A network that is still learning needs little of that, and one that memorises wrong labels needs
+more. So the method has a strength, from 0 to 1, which grows with how much better the network fits
+its training rows than held-out ones. At 0 it corrects only the lopsided noise, which moves labels
+between particular classes. As the strength grows, four things set in:
 
-1. The teacher remembers the row's earlier visits.
-2. The teacher is sharpened, so a label that it doubts loses weight at each visit.
-3. Rows are blended in pairs, as in mixup, so that the network cannot learn one row by heart.
+1. Q includes the uniform noise too.
+2. The teacher remembers the row's earlier visits.
+3. The teacher is sharpened, so a label that it doubts loses weight at each visit.
+4. Rows are blended in pairs, as in mixup, so that the network cannot learn one row by heart.
 """
 
 import dataclasses
@@ -34,7 +36,7 @@ from noisyjax.methods.noise_estimate import NoiseEstimate
 _USE_Q_FROM = 0.2  # Q is the identity for this share of the run, unless memorising begins sooner.
 _FULL_GAP = 0.05  # The `NoiseEstimate.gap` at which the strength reaches 1.
 _PRIOR_MOMENTUM = 0.9  # Class shares that lag by more than some ten batches make the teacher swing.
-_MOST_LOSS_FACTOR = 10
+_MOST_LOSS_FACTOR = 3
 
 _LEAST_PARTNER_SHARE = 0.3  # Of a blend. Lighter blends cost as much accuracy and protect less.
 _MOST_PARTNER_SHARE = 0.5
@@ -74,20 +76,23 @@ class PosteriorQ(Method):
 
     def objective(self, model: TrainingModel, state: _State, batch: Batch) -> tuple[Array, _State]:
         classes = batch.run.classes
-        q = state.estimate.q
+        strength = jnp.minimum(state.estimate.gap / _FULL_GAP, 1)
+        # A weak teacher would confirm its own mistakes, so its part sets in later than Q's.
+        teacher_strength = strength**2
+        uniform_share = strength * state.estimate.uniform_share
+        q = state.estimate._replace(uniform_share=uniform_share).q
         noise = (classes - jnp.trace(q)) / (classes - 1)  # 0 for right labels, 1 for random ones.
-        strength = jnp.clip(state.estimate.gap / _FULL_GAP, 0, 1) ** 2
 
         log_p = jax.lax.stop_gradient(jax.nn.log_softmax(model(batch.x)))
         is_ready = batch.step >= _USE_Q_FROM * batch.run.steps
         estimate, held_out = state.estimate.watch(batch, log_p, is_ready)
 
         # At a strength of 0, the teacher is just the network.
-        momentum = strength * self.momentum
+        momentum = teacher_strength * self.momentum
         log_teacher = momentum * state.log_teacher[batch.rows] + (1 - momentum) * log_p
         class_shares = jax.nn.softmax(log_teacher).mean(0)
         prior = _PRIOR_MOMENTUM * state.prior + (1 - _PRIOR_MOMENTUM) * class_shares
-        teacher = _sharpened(log_teacher, prior, extra_power=strength * (self.sharpening - 1))
+        teacher = _sharpened(log_teacher, prior, teacher_strength * (self.sharpening - 1))
 
         # An untrusted row's target is its posterior, and a trusted row's is its label.
         posteriors = posterior(teacher, batch.labels, q)
@@ -96,7 +101,7 @@ class PosteriorQ(Method):
 
         # Some rows are blended with a partner, and so are their targets. Few are when there is
         # little noise, because blending costs accuracy. A held-out row must not be a partner.
-        blend_probability = strength * (noise / _HEAVY_NOISE) ** 2
+        blend_probability = teacher_strength * (noise / _HEAVY_NOISE) ** 2
         shares = _partner_shares(batch.key, blend_probability, may_blend=~_of_partner(held_out))
         logits = model(batch.x, blend=lambda rows: _blended(rows, shares))
         losses = -(_blended(targets, shares) * jax.nn.log_softmax(logits)).sum(-1)
