@@ -61,6 +61,10 @@ class TrainingBar(tqdm):
         """Notes that the next steps are those of another program."""
         self._stretches.append([])
 
+    def skip(self, steps: int) -> None:
+        """Counts the steps that a checkpoint already holds. They say nothing of the speed."""
+        super().update(steps)
+
     def update(self, n: int = 1) -> None:
         if n > 0:
             now = time.monotonic()

@@ -74,7 +74,8 @@ class TrainingLoop:
 
         is_scored = job.is_scored(runs[0])
         monitoring = [job.monitoring(run, draws[i]) for i, run in enumerate(runs)]
-        shown_steps = 0
+        shown_steps = wave.step
+        self.bar.skip(shown_steps * len(runs))
         evaluation_count = plan.training.evaluations if is_scored else 1
         for stop in wave.evaluation_steps(evaluation_count):
             for step in wave.train_until(stop):

@@ -176,3 +176,14 @@ def test_the_time_left_counts_compiling_once_for_each_program(monkeypatch):
             bar.update(0)
             bar.update(10)
         assert str(bar).endswith("01:39 left")  # 300 steps, and 69 seconds for the other program.
+
+
+def test_the_steps_in_a_checkpoint_do_not_shorten_the_time_left(monkeypatch):
+    ticks = iter(range(6))  # Ten steps a second.
+    monkeypatch.setattr("noisyjax.progress.time", type("Clock", (), {"monotonic": ticks.__next__}))
+    with TrainingBar(1, 1000, True) as bar:
+        bar.begin_program()
+        bar.skip(650)
+        for _ in range(5):
+            bar.update(10)
+        assert str(bar).startswith(" 70%") and str(bar).endswith("00:30 left")
