@@ -6,8 +6,8 @@ those rows then say that there is no noise. The guard has two answers to that.
 1. It counts Q only on confident rows: about the quarter of each predicted class with the widest
    margin. Nearly all of them truly are of that class, so their labels sample its column of Q.
 2. It holds a tenth of the rows out of training. If the trained rows agree with their labels more
-   often than those do, the network is memorising. From then on, the held-out rows say how much of
-   Q lies off its diagonal, and all rows say where.
+   often than those do, the network is memorising. From then on, the counts of the held-out rows say
+   how much of Q lies off its diagonal, and those of all rows say where.
 
 To count Q is to tally rows by (label, probable true class), and scale each column to sum to 1.
 `shrunk_q` does the scaling, and draws the result towards uniform noise where the counts are few.
@@ -24,7 +24,8 @@ from noisyjax.methods.base import Batch, RunInfo
 
 HOLD_EVERY = 10  # One row in so many is held out.
 _COUNT_UNTIL = 0.7  # After this share of the steps counting stops, and all rows train.
-# A count fades over half an epoch, or over so many rows for each class if that is longer.
+# A count fades over half an epoch, or over so many rows for each class if that is longer. It never
+# lasts longer than an eighth of the run.
 _ROWS_PER_CLASS = 400
 _CONFIDENT_MARGIN = 0.6  # In standard deviations above the mean margin of the predicted class.
 _SIGNIFICANT = 2.5  # Standard errors by which trained rows must fit better, to count as memorised.
@@ -93,11 +94,12 @@ class Guard(NamedTuple):
         """
         run = batch.run
         is_counting = batch.step < _COUNT_UNTIL * run.steps
-        # No row is memorised before it has been seen, so a run of a single pass holds none out.
+        is_holding = batch.step < hold_until * run.steps
+        # No row is memorised before it has been seen. So none is held out if the holding would end
+        # within the first epoch.
         revisits_rows = hold_until * run.epochs > 1
-        may_be_held_out = (batch.step < hold_until * run.steps) & ~batch.trusted
-        is_tenth_row = batch.rows % HOLD_EVERY == 0
-        held_out = may_be_held_out & is_tenth_row & revisits_rows
+        is_tenth_row = batch.rows % HOLD_EVERY == 0  # A run's rows are in a random order.
+        held_out = is_holding & ~batch.trusted & is_tenth_row & revisits_rows
         trained = ~held_out & ~batch.trusted  # A trusted row is in neither group.
         groups = jnp.stack([held_out, trained])
 
@@ -109,9 +111,13 @@ class Guard(NamedTuple):
         true_classes = jnp.where(is_soft, soft_classes, hard_classes)
         tally = _count_batch(self.tally, logits, batch.labels, true_classes, groups, fading(run))
 
+        # Once the holding ends, nothing adds to the held-out rows' counts. They must not fade away.
+        held_counts = jnp.where(is_holding, tally.held_counts, self.tally.held_counts)
+        tally = tally._replace(held_counts=held_counts)
+
         # In the first epoch the trained rows are as new to the network as the held-out ones. A
-        # sample of 0 rows keeps the test from finding anything then.
-        held_out_rows = jnp.where(batch.epoch >= 1, run.rows / HOLD_EVERY, 0)
+        # sample of 0 rows keeps the test from finding anything then, or after the holding.
+        held_out_rows = jnp.where((batch.epoch >= 1) & is_holding, run.rows / HOLD_EVERY, 0)
         tally = _test_for_memorising(tally, held_out_rows)
 
         tally = jax.tree.map(lambda new, old: jnp.where(is_counting, new, old), tally, self.tally)

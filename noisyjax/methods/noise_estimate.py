@@ -8,7 +8,8 @@ transition matrix Q is estimated in two parts.
 1. The uniform noise is the share u of labels that were drawn at random. It is fitted to the labels
    of rows that the network has not trained on, by their likelihood.
 2. The lopsided noise moves labels between particular classes. No likelihood tells it from a
-   network's mistakes, so it is counted on the most confident rows alone. The guard does that.
+   network's mistakes, so it is counted on the most confident rows alone. `methods/guard.py` does
+   that.
 """
 
 from typing import NamedTuple
@@ -23,7 +24,9 @@ from noisyjax.methods.guard import HOLD_EVERY, Guard, fading
 
 # These are shares of the run.
 _HOLD_UNTIL = 0.4  # Held-out rows that joined any later would hardly be learned.
-_SOFTEN = (0.35, 0.55)  # Between these, the `softness` of `Guard.watch` rises from 0 to 1.
+# Between these, the guard goes from counting a row for its predicted class to counting it for each
+# class by its posterior.
+_SOFTEN = (0.35, 0.55)
 
 # The likelihood is summed on a grid of u, and of powers of the network's probabilities. The power
 # lets a network be too sure or too unsure, which would otherwise pass for more or less noise.
@@ -53,6 +56,7 @@ class NoiseEstimate(NamedTuple):
         gap: [], how much more probability the network gives to the label of a row that it has
             trained on than to that of a held-out row, less one standard error. It is the largest
             such gap so far, so it does not fall when a method succeeds in stopping the memorising.
+            It stays as it is once the held-out rows join the training, at 0.4 of the run.
 
     Example:
         >>> print(NoiseEstimate.empty(2).q)
@@ -108,8 +112,10 @@ class NoiseEstimate(NamedTuple):
         is_holding = progress < _HOLD_UNTIL
         fit = jax.tree.map(lambda new, old: jnp.where(is_holding, new, old), next_fit, self.fit)
 
-        # In the first epoch, all rows are new to the network.
-        gap = jnp.where((batch.epoch >= 1) & is_holding, _gap(fit, batch.run), 0)
+        # In the first epoch, all rows are new to the network. If nearly all rows are trusted, there
+        # may be no held-out row to compare with.
+        can_compare = (batch.epoch >= 1) & is_holding & (fit.rows[0] >= 1)
+        gap = jnp.where(can_compare, _gap(fit, batch.run), 0)
 
         ready = ready | guard.memorised
         estimate = NoiseEstimate(
@@ -127,7 +133,7 @@ def _add_batch(
     fit: _HeldOutFit, batch: Batch, log_p: Array, lopsided: Array, held_out: Array
 ) -> _HeldOutFit:
     """Fades the sums, and adds a batch to them."""
-    # A run that is too short to hold rows out is still in its first epoch, so no row is known yet.
+    # A very short run holds no rows out. The same tenth serves there, at its first visit.
     is_new = ~batch.trusted & (batch.epoch < 1) & (batch.rows % HOLD_EVERY == 0)
     is_unseen = held_out | is_new
     groups = jnp.stack([is_unseen, ~is_unseen & ~batch.trusted])  # [2, B]
@@ -166,7 +172,7 @@ def _sample_size(fit: _HeldOutFit, run: RunInfo) -> Array:
 
 
 def _gap(fit: _HeldOutFit, run: RunInfo) -> Array:
-    """Returns the trained rows' mean, less that of the held-out ones and its standard error."""
+    """Returns the trained rows' mean, minus the held-out rows' mean, minus one standard error."""
     rows = jnp.maximum(fit.rows, 1)
     held_out_mean, trained_mean = fit.label_probability / rows
     variance = jnp.maximum(fit.squared_probability / rows[0] - held_out_mean**2, 0)
@@ -181,9 +187,12 @@ def _uniform_share(fit: _HeldOutFit, run: RunInfo) -> Array:
 
 
 def _lopsided_part(q: Array) -> Array:
-    """Returns Q without its uniform noise: the mean of the smaller off-diagonal entries."""
+    """Returns L, where q = (1 - u) L + u / K. The smaller off-diagonal entries stand for u / K."""
     is_noise = ~jnp.eye(len(q), dtype=bool)
     is_large = is_noise & (q > q.mean(where=is_noise) + 1e-6)  # The slack allows for rounding.
     uniform_entry = q.mean(where=is_noise & ~is_large)
-    excess = jnp.where(is_large, q - uniform_entry, 0)
-    return excess + jnp.diag(1 - excess.sum(0))  # The diagonal fills each column up to 1.
+    # Under heavy uniform noise the excess is mostly sampling error, so it is at most doubled.
+    unmixed_share = jnp.maximum(1 - len(q) * uniform_entry, 0.5)
+    noise = jnp.where(is_large, q - uniform_entry, 0) / unmixed_share
+    noise /= jnp.maximum(noise.sum(0, keepdims=True), 1)
+    return noise + jnp.diag(1 - noise.sum(0))  # The diagonal fills each column up to 1.

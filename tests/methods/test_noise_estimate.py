@@ -10,12 +10,13 @@ from noisyjax import Dataset, Grid, NoiseEstimate, Training, run_sweep
 from tests.one_step import batch_of
 
 ROWS, CLASSES, STEPS = 5000, 10, 20
+NONE_TRUSTED = np.zeros(ROWS, bool)
 
 
 @jax.jit
-def watched(log_p, labels):
+def watched(log_p, labels, trusted=NONE_TRUSTED):
     """The estimate after the whole run, in which each step sees all rows, and the rows held out."""
-    batch = batch_of(log_p, labels, CLASSES, steps=STEPS)
+    batch = batch_of(log_p, labels, CLASSES, steps=STEPS)._replace(trusted=trusted)
 
     def step(estimate, number):
         return estimate.watch(batch._replace(step=number), log_p, ready=jnp.array(1, bool))
@@ -51,6 +52,35 @@ def test_noise_in_one_direction_is_found_in_full():
     q = np.asarray(watched(log_p, labels)[0].q)
     assert np.diag(np.roll(q, -1, 0)).mean() == pytest.approx(0.4, abs=0.04)
     assert np.diag(q).mean() == pytest.approx(0.6, abs=0.04)
+
+
+def test_uniform_noise_on_top_does_not_hide_noise_in_one_direction():
+    random = np.random.default_rng(0)
+    truth = random.integers(CLASSES, size=ROWS)
+    log_p = log_softmax(8 * np.eye(CLASSES)[truth] + random.normal(size=(ROWS, CLASSES)), 1)
+    labels = np.where(random.random(ROWS) < 0.4, (truth + 1) % CLASSES, truth)
+    labels = np.where(random.random(ROWS) < 0.4, random.integers(CLASSES, size=ROWS), labels)
+    q = np.asarray(watched(log_p, labels)[0].q)
+    assert np.diag(np.roll(q, -1, 0)).mean() == pytest.approx(0.6 * 0.4 + 0.04, abs=0.04)
+
+
+def test_the_estimate_lasts_through_a_long_run_in_which_the_network_memorises():
+    random = np.random.default_rng(0)
+    truth = random.integers(CLASSES, size=ROWS)
+    labels = np.where(random.random(ROWS) < 0.3, (truth + 1) % CLASSES, truth)
+    is_memorised = (np.arange(ROWS) % 10 > 0) & (random.random(ROWS) < 0.6)
+    predicted = np.where(is_memorised, labels, truth)
+    log_p = log_softmax(8 * np.eye(CLASSES)[predicted] + random.normal(size=(ROWS, CLASSES)), 1)
+    estimate, _ = watched(log_p, labels)
+    assert estimate.guard.memorised
+    assert np.trace(estimate.lopsided) / CLASSES == pytest.approx(0.7, abs=0.07)
+
+
+def test_there_is_no_gap_if_every_row_that_would_be_held_out_is_trusted():
+    labels = np.arange(ROWS) % CLASSES
+    log_p = log_softmax(8 * np.eye(CLASSES)[labels], 1)
+    estimate, _ = watched(log_p, labels, trusted=np.arange(ROWS) % 10 == 0)
+    assert estimate.gap == 0
 
 
 def test_the_gap_is_between_trained_rows_and_those_held_out_for_two_fifths_of_the_run():

@@ -11,10 +11,11 @@ probabilities p, that is forward correction, whose loss is -log (Q p)[y].
 
 A network that is still learning needs little of that, and one that memorises wrong labels needs
 more. So the method has a strength, from 0 to 1, which grows with how much better the network fits
-its training rows than held-out ones. At 0 it corrects only the lopsided noise, which moves labels
-between particular classes. As the strength grows, four things set in:
+its training rows than a tenth that are held out of the first 0.4 of the run. At 0 it corrects only
+the lopsided noise, which moves labels between particular classes. As the strength grows, four
+things set in:
 
-1. Q includes the uniform noise too.
+1. Q includes the uniform noise too, which replaces labels by random ones.
 2. The teacher remembers the row's earlier visits.
 3. The teacher is sharpened, so a label that it doubts loses weight at each visit.
 4. Rows are blended in pairs, as in mixup, so that the network cannot learn one row by heart.
@@ -36,7 +37,7 @@ from noisyjax.methods.noise_estimate import NoiseEstimate
 _USE_Q_FROM = 0.2  # Q is the identity for this share of the run, unless memorising begins sooner.
 _FULL_GAP = 0.05  # The `NoiseEstimate.gap` at which the strength reaches 1.
 _PRIOR_MOMENTUM = 0.9  # Class shares that lag by more than some ten batches make the teacher swing.
-_MOST_LOSS_FACTOR = 3
+_MOST_LOSS_FACTOR = 3  # The loss is scaled up by at most this, to make up for the noise.
 
 _LEAST_PARTNER_SHARE = 0.3  # Of a blend. Lighter blends cost as much accuracy and protect less.
 _MOST_PARTNER_SHARE = 0.5
@@ -114,7 +115,7 @@ class PosteriorQ(Method):
         return jnp.where(held_out, 0, losses), next_state
 
     def transition_matrix(self, state: _State, params: object) -> Array:
-        return state.estimate.q
+        return state.estimate.q  # With all of the uniform noise, whatever the strength.
 
     def refit(self, q: Array, probabilities: Array, labels: Array, trusted: Array) -> Array:
         """Counts Q again, on the surer half of each predicted class's untrusted rows.
