@@ -54,7 +54,7 @@ class NoiseEstimate(NamedTuple):
         lopsided: [K, K], the transition matrix of the lopsided noise alone.
         uniform_share: [], the share of labels that were drawn at random.
         gap: [], how much more probability the network gives to the label of a row that it has
-            trained on than to that of a held-out row, less one standard error. It is the largest
+            trained on than to that of a held-out row, less a margin for chance. It is the largest
             such gap so far, so it does not fall when a method succeeds in stopping the memorising.
             It stays as it is once the held-out rows join the training, at 0.4 of the run.
 
@@ -172,11 +172,15 @@ def _sample_size(fit: _HeldOutFit, run: RunInfo) -> Array:
 
 
 def _gap(fit: _HeldOutFit, run: RunInfo) -> Array:
-    """Returns the trained rows' mean, minus the held-out rows' mean, minus one standard error."""
+    """Returns the trained rows' mean, minus the held-out rows' mean, minus a margin for chance."""
     rows = jnp.maximum(fit.rows, 1)
     held_out_mean, trained_mean = fit.label_probability / rows
     variance = jnp.maximum(fit.squared_probability / rows[0] - held_out_mean**2, 0)
-    return trained_mean - held_out_mean - jnp.sqrt(variance / _sample_size(fit, run))
+    sample_size = _sample_size(fit, run)
+    # Half a row is the usual continuity correction. Without it, one hard row among three that are
+    # held out would pass for memorising.
+    margin = jnp.sqrt(variance / sample_size) + 0.5 / sample_size
+    return trained_mean - held_out_mean - margin
 
 
 def _uniform_share(fit: _HeldOutFit, run: RunInfo) -> Array:

@@ -83,12 +83,20 @@ def test_there_is_no_gap_if_every_row_that_would_be_held_out_is_trusted():
     assert estimate.gap == 0
 
 
+def test_one_hard_row_among_three_held_out_is_no_sign_of_memorising():
+    labels = np.zeros(30, int)
+    p_label = np.where(np.arange(30) == 0, 0.3, 0.95)[:, None]
+    log_p = np.log(np.where(np.eye(CLASSES)[labels], p_label, (1 - p_label) / 9))
+    estimate, _ = watched(log_p, labels, trusted=np.zeros(30, bool))
+    assert estimate.gap == 0
+
+
 def test_the_gap_is_between_trained_rows_and_those_held_out_for_two_fifths_of_the_run():
     labels = np.arange(ROWS) // 10 % CLASSES
     p_label = np.where(np.arange(ROWS) % 10 == 0, 0.55, 0.82)[:, None]
     log_p = np.log(np.where(np.eye(CLASSES)[labels], p_label, (1 - p_label) / 9))
     estimate, held_out = watched(log_p, labels)
-    assert estimate.gap == pytest.approx(0.27, abs=1e-3)
+    assert estimate.gap == pytest.approx(0.82 - 0.55 - 0.5 / 500, abs=2e-4)
     assert np.flatnonzero(held_out[0]).tolist() == list(range(0, ROWS, 10))
     assert held_out.any(1).tolist() == [True] * 8 + [False] * 12
 
