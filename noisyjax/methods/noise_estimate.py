@@ -51,7 +51,7 @@ class NoiseEstimate(NamedTuple):
     Call `watch` at each step, and do not train on the rows that it holds out.
 
     Attributes:
-        lopsided: [K, K], the transition matrix of the lopsided noise alone.
+        lopsided: [K, K], the counted transition matrix, less its uniform noise.
         uniform_share: [], the share of labels that were drawn at random.
         gap: [], how much more probability the network gives to the label of a row that it has
             trained on than to that of a held-out row, less a margin for chance. It is the largest
@@ -92,7 +92,13 @@ class NoiseEstimate(NamedTuple):
     @property
     def q(self) -> Array:
         """[K, K], the estimate of q[noisy, true]."""
-        return (1 - self.uniform_share) * self.lopsided + self.uniform_share / len(self.lopsided)
+        classes = len(self.lopsided)
+        u = self.uniform_share
+        # The lopsided noise was counted on all labels, though a share u of them were then drawn at
+        # random. Under heavy uniform noise it is mostly sampling error, so it is at most doubled.
+        counted_noise = self.lopsided * (1 - jnp.eye(classes))
+        before_uniform = _with_diagonal(counted_noise / jnp.maximum(1 - u, 0.5))
+        return (1 - u) * before_uniform + u / classes
 
     def watch(self, batch: Batch, log_p: Array, ready: Array) -> tuple["NoiseEstimate", Array]:
         """Counts a batch. Returns the new estimate, and which rows [B] are held out of training.
@@ -191,12 +197,14 @@ def _uniform_share(fit: _HeldOutFit, run: RunInfo) -> Array:
 
 
 def _lopsided_part(q: Array) -> Array:
-    """Returns L, where q = (1 - u) L + u / K. The smaller off-diagonal entries stand for u / K."""
+    """Returns Q less its uniform noise, which is taken as the mean of its smaller noise entries."""
     is_noise = ~jnp.eye(len(q), dtype=bool)
     is_large = is_noise & (q > q.mean(where=is_noise) + 1e-6)  # The slack allows for rounding.
     uniform_entry = q.mean(where=is_noise & ~is_large)
-    # Under heavy uniform noise the excess is mostly sampling error, so it is at most doubled.
-    unmixed_share = jnp.maximum(1 - len(q) * uniform_entry, 0.5)
-    noise = jnp.where(is_large, q - uniform_entry, 0) / unmixed_share
+    return _with_diagonal(jnp.where(is_large, q - uniform_entry, 0))
+
+
+def _with_diagonal(noise: Array) -> Array:
+    """Returns the transition matrix with these off-diagonal entries. Its columns sum to 1."""
     noise /= jnp.maximum(noise.sum(0, keepdims=True), 1)
-    return noise + jnp.diag(1 - noise.sum(0))  # The diagonal fills each column up to 1.
+    return noise + jnp.diag(1 - noise.sum(0))
