@@ -179,7 +179,7 @@ def _train_my_share(
         model = trained.model if stores.models else None
         predictions = None
         if stores.predictions and trained.status == "ok":
-            predictions = predict_rows(layout.problem, trained, every_row=True)
+            predictions = predict_rows(layout.job.data, trained, every_row=True)
         result = score_run(layout, spec, trained, predictions)
         folder.save(result, model, predictions)
         return dataclasses.replace(result, state=trained.state if keeps_states else None)

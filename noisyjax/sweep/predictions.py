@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from noisyjax.core import quality
+from noisyjax.data.dataset import Dataset
 from noisyjax.data.streamed import joined, on_demand, pick
 from noisyjax.errors import InputError
 from noisyjax.fitting.runs import TrainedRun
 from noisyjax.storage import schemas
 from noisyjax.storage.archive import read_archive
-from noisyjax.sweep.planning.problem import Problem
 from noisyjax.sweep.run_result import rounded
 
 _MOST_SCORED_CELLS = 2**24  # Detection is scored on at most so many rows times classes.
@@ -27,32 +27,31 @@ class RunPredictions(NamedTuple):
     roles: np.ndarray  # train, validation, trusted or test.
 
 
-def predict_rows(problem: Problem, trained: TrainedRun, *, every_row: bool) -> RunPredictions:
+def predict_rows(data: Dataset, trained: TrainedRun, *, every_row: bool) -> RunPredictions:
     """Predicts the test rows, and either every row that the run saw or those that scoring needs.
 
-    The untrusted training rows come first, in the order of the run's draw.
+    `data` is the job's, which has the rows as the network reads them. The untrusted training rows
+    come first, in the order of the run's draw.
     """
     draw = trained.draw
     if every_row:
         by_role = {"train": draw.noisy, "validation": draw.validation, "trusted": draw.trusted}
     else:
         has_errors = draw.truth is not None and (draw.noisy.labels != draw.truth).any()
-        scored_rows = _scored_rows(len(problem.classes)) if has_errors else 0
+        scored_rows = _scored_rows(len(data.classes)) if has_errors else 0
         by_role = {"train": draw.noisy.pick(slice(scored_rows))}
     rows = np.concatenate([part.rows for part in by_role.values()])
-    test_x, test_labels = problem.test_split()
-    test_ids = problem.data.test_ids
-    assert test_ids is not None
+    assert data.x_test is not None and data.y_test is not None and data.test_ids is not None
 
-    inputs = joined([pick(on_demand(problem.data.x), rows), on_demand(test_x)])
+    inputs = joined([pick(on_demand(data.x), rows), on_demand(data.x_test)])
     labels = [part.labels for part in by_role.values()]
     row_counts = [len(part.rows) for part in by_role.values()]
-    ids = np.concatenate([problem.data.ids[rows], test_ids])
+    ids = np.concatenate([data.ids[rows], data.test_ids])
     return RunPredictions(
         probabilities=trained.model.summarise(inputs),
         ids=ids.astype(str) if ids.dtype == object else ids,  # Objects would need a pickle.
-        labels=np.concatenate([*labels, test_labels]),
-        roles=np.repeat([*by_role, "test"], [*row_counts, len(test_labels)]),
+        labels=np.concatenate([*labels, data.y_test]),
+        roles=np.repeat([*by_role, "test"], [*row_counts, len(data.y_test)]),
     )
 
 

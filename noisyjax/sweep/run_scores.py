@@ -65,7 +65,7 @@ def score_run(
     if trained.status != "ok":
         return result
     if predictions is None:
-        predictions = predict_rows(layout.problem, trained, every_row=False)
+        predictions = predict_rows(layout.job.data, trained, every_row=False)
     test_q = trained.q if layout.problem.test_is_noisy else None
     scores: dict[str, Any] = detection_scores(predictions, truth)
     scores |= calibration_scores(predictions, test_q)

@@ -203,8 +203,9 @@ def test_posterior_q(gap, strength, lopsided_q):
     )
     state = state._replace(estimate=estimate, log_teacher=jnp.asarray(earlier), prior=prior)
 
-    q = (1 - 0.2 * strength) * lopsided_q + 0.2 * strength / 3
-    noise = 1 - 0.575 * (1 - 0.2 * strength)
+    u = 0.2 * strength
+    q = lopsided_q + u * (1 / 3 - np.eye(3))  # The uniform noise takes its share from the diagonal.
+    noise = 0.425 + u
     memory = 0.3 * strength**2
     p = softmax(memory * earlier + (1 - memory) * X @ WEIGHTS[0], 1)
     prior = 0.9 * prior + 0.1 * p.mean(0)

@@ -87,7 +87,8 @@ def test_a_users_own_sweep_is_within_a_point_of_the_engines(method):
     ).table()
     engines = table.groupby("noise_level")["test_accuracy"].mean()
     np.testing.assert_allclose(ours.mean(1), engines, atol=0.01)
-    assert len(np.unique(ours[1])) > 1
+    # The seeds differ. The default method may get every test row right, but never the same Q.
+    assert len(np.unique(ours[1] if q_error is None else q_error[1])) > 1
     assert method == "plain" or q_error[1].mean() < 0.15  # The identity has 0.6.
 
 

@@ -49,6 +49,10 @@ class AnswerModel:
         is_label = self._is_label(checked.rows)
         # A row that is of none of the classes may have any answer but its label's.
         is_possible = np.where(true_answers[..., None] < 0, ~is_label, self._one_hot(true_answers))
+        if self.is_unknown is not None:
+            # An unknown item that the person left as it was is still unknown, and teaches nothing.
+            is_unchanged = true_answers == self.label_answers[checked.rows]
+            is_possible |= (self.is_unknown[checked.rows] & is_unchanged)[..., None]
         is_label &= checked.judges_label[:, None, None]
         # Only the answers that a checked label has can get a weight, so the others are left out.
         is_seen_answer = is_label.sum(0) > 0

@@ -4,7 +4,8 @@
 const matrixData = JSON.parse(document.getElementById("matrix-data").textContent);
 const matrixSetting = document.getElementById("matrix-setting");
 const matrixMethod = document.getElementById("matrix-method");
-const DARK_FROM_PER_CENT = 45; // A cell that is shaded this much gets white text.
+// From this shade on, a cell gets white text. Here both black and white have a contrast over 4.5.
+const DARK_FROM_PER_CENT = 43;
 
 function headingCell(text, scope) {
   return Object.assign(document.createElement("th"), { textContent: text, scope });
