@@ -132,9 +132,7 @@ class AuditFolder(Folder):
         digest = self.version.digest
         if last is None or self.stored is None or self.stored["setup"]["data"] == digest:
             return False
-        if (
-            digest == last.digest
-        ):  # The user has stopped an audit of a later version, and gone back.
+        if digest == last.digest:  # The user stopped an audit of a later version, and went back.
             return True
         path = self.path / VERIFIED
         decided_rows = read_json(path, schemas.VERIFIED)["rows"] if path.exists() else []
@@ -189,6 +187,14 @@ class AuditFolder(Folder):
         path = self.path / VERIFIED
         if verified.decisions or path.exists():
             store_verified(path, verified, self._reviewed, self.version.digest)
+
+    def has_copy_older_than_decisions(self) -> bool:
+        """Returns whether the corrected table was written before the decisions were last stored."""
+        copy = self.path / CORRECTED
+        decisions = self.path / VERIFIED
+        if not (copy.exists() and decisions.exists()):
+            return False
+        return copy.stat().st_mtime_ns < decisions.stat().st_mtime_ns
 
     def read_predictions(
         self, ensemble: str, models: Iterable[FoldModel]

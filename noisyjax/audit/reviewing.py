@@ -127,7 +127,8 @@ class ScoredAudit:
         suspects = verdict.order[is_judged[verdict.order]]
         if verdict.certainty.are_likely_errors:
             # They are nearly as often wrong as the top suspects, and may make many others sure.
-            suspects = np.concatenate([verdict.certainty.spot_checks, suspects])
+            spot_checks = verdict.certainty.spot_checks
+            suspects = np.concatenate([spot_checks, suspects[~np.isin(suspects, spot_checks)]])
 
         gaps = np.flatnonzero(is_labelled & ~is_judged)  # Each is alone in its class.
         if not is_labelled.all():

@@ -164,6 +164,13 @@ def test_spot_checks_make_the_rest_sure_and_the_top_suspects_do_not():
     assert result.summary["noise_rate_interval"] == [60 / 1500, 1]
 
 
+def test_spot_checks_lead_the_queues_suspects_and_are_not_counted_twice():
+    result = run_audit(labels=Y, probabilities=P)
+    suspects = result.queue_state.queue.suspects
+    assert suspects[:60].tolist() == result.to_settle["id"].tolist()
+    assert sorted(suspects) == list(range(1500))
+
+
 def test_spot_checks_that_fail_make_nothing_sure():
     truth = np.where(np.arange(1500) % 20 == 0, Y, TRUTH)  # A quarter of the suggestions are wrong.
     first = run_audit(labels=Y, probabilities=P)

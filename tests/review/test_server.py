@@ -305,6 +305,17 @@ def test_no_skip_or_undo_loses_work_and_the_copy_keeps_up(with_client, folder):
     assert summary["verified_rows"] == 101 and summary["random_verified_rows"] >= 100
     assert mended[0] in pd.read_csv(folder / "changes.csv")["id"].tolist()
 
+    def resume(post):
+        card = post("/next", filter="0", passed=[]).json["card"]
+        post("/decide", choices={card["key"]: card["suggested"]})
+        mended.append(int(card["id"]))
+
+    with_client(resume, folder)
+    assert mended[1] in pd.read_csv(folder / "changes.csv")["id"].tolist()
+    written_at = (folder / "changes.csv").stat().st_mtime_ns
+    with_client(lambda post: None, folder)
+    assert (folder / "changes.csv").stat().st_mtime_ns == written_at
+
 
 def test_a_spreadsheet_has_what_it_takes_to_judge_its_rows_and_must_keep_their_order(folder):
     sheet = pd.read_csv(folder / "next_rows.csv")

@@ -69,7 +69,8 @@ def run_review(
         checked = add_rounds(audit.folder.verified(), rounds, reviewed.data.ids)
         session = Session(audit.scored, audit.folder, checked, exports)
         with contextlib.closing(session):
-            audit.folder.keep_verified(checked)
+            if rounds:
+                audit.folder.keep_verified(checked)
             if not save_corrected:
                 _serve(session, port, open_browser=browser)
             if save_corrected or session.has_outdated_copy:

@@ -58,7 +58,7 @@ class Session:
         self._exports = exports
         self._verified = verified
         self._learned = self._learn_from(verified)
-        self._copied: Verified | None = None  # The decisions in the last corrected copy.
+        self._copied: Verified | None = None  # The decisions in the last copy that it wrote.
         self._tree: Path | None = None  # Where that copy is, if it is a folder of photos.
         self._revision = 0  # It rises whenever the page should ask for the state again.
         self._lock = threading.Lock()  # It guards the decisions, and their file.
@@ -134,7 +134,9 @@ class Session:
     @property
     def has_outdated_copy(self) -> bool:
         """Whether a corrected copy has been written, and more has been decided since."""
-        return self._copied is not None and self._copied is not self._verified
+        if self._copied is None:  # An earlier review may have written one.
+            return self._folder.has_copy_older_than_decisions()
+        return self._copied is not self._verified
 
     def close(self) -> None:
         """Waits for any learning to end."""
