@@ -26,7 +26,7 @@ from noisyjax.audit.leaving_out import rows_to_leave_out
 from noisyjax.audit.predicting.estimators import Estimator
 from noisyjax.audit.predicting.second_opinions import best_mixture, judges_beside
 from noisyjax.data.formats.frames import as_pandas
-from noisyjax.data.groups import assign_folds, join, without_coincidences
+from noisyjax.data.groups import WIDEST_COINCIDENCE, assign_folds, join, without_coincidences
 from noisyjax.errors import InputError, check_int
 from noisyjax.tasks import DEFAULT_TASK
 from noisyjax.tasks.learners import (
@@ -260,9 +260,9 @@ def _groups(X: Any, users_groups: Any) -> np.ndarray:
     cells = cells.astype(dict.fromkeys(text_columns, str))
     row_hashes = pd.util.hash_pandas_object(cells, index=False)
     groups, _ = pd.factorize(row_hashes)
-    # Rows of several columns may be equal by chance. One column is a text or the like, and there
-    # every repeat is a copy.
-    if cells.shape[1] > 1:
+    # Rows may be equal by chance, unless each is just a text or the like. Then a repeat is a copy.
+    is_one_text = cells.shape[1] == len(text_columns) == 1
+    if not is_one_text:
         groups = without_coincidences(groups, cells.to_numpy(), widths=[])
     if users_groups is None:
         return groups
@@ -273,7 +273,9 @@ def _groups(X: Any, users_groups: Any) -> np.ndarray:
 def _as_table(X: Any) -> pd.DataFrame:
     """Returns the rows as a table in which copies are equal. It serves only to find those."""
     if scipy.sparse.issparse(X):
-        return pd.DataFrame(_sparse_row_hashes(X))
+        if X.shape[1] > WIDEST_COINCIDENCE:
+            return pd.DataFrame(_sparse_row_hashes(X))
+        X = X.toarray()
     X = as_pandas(X)
     if isinstance(X, pd.DataFrame):
         cells = X.set_axis(range(X.shape[1]), axis=1)
@@ -290,13 +292,13 @@ def _as_table(X: Any) -> pd.DataFrame:
     return cells.apply(_with_arrays_hashed)
 
 
-def _sparse_row_hashes(matrix: Any) -> list[int]:
+def _sparse_row_hashes(matrix: Any) -> list[str]:
     """Returns a hash of each row of a CSR matrix, from its filled columns and their values."""
     matrix = matrix.sorted_indices()
     hashes = []
     for start, stop in itertools.pairwise(matrix.indptr):
         content = (matrix.indices[start:stop].tobytes(), matrix.data[start:stop].tobytes())
-        hashes.append(hash(content))
+        hashes.append(str(hash(content)))
     return hashes
 
 
@@ -318,6 +320,6 @@ def _with_arrays_hashed(column: pd.Series) -> pd.Series:
     """Replaces each array in a column by a hash, since NumPy abridges the text of a long one."""
 
     def comparable(cell: Any) -> Any:
-        return hash(repr(cell.tolist())) if isinstance(cell, np.ndarray) else cell
+        return str(hash(repr(cell.tolist()))) if isinstance(cell, np.ndarray) else cell
 
     return column.map(comparable) if column.dtype == object else column

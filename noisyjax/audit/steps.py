@@ -42,7 +42,7 @@ class Scores(NamedTuple):
 
     evidence: Evidence
     crowd: Crowd | None = None  # With votes, the model of the annotators,
-    prior_logits: np.ndarray | None = None  # and [N * I, C], what the features alone say, if any.
+    prior_logits: np.ndarray | None = None  # and any prior that the features give its items.
     # Without votes, the evidence before leaks are allowed for.
     with_all_columns: Evidence | None = None
 

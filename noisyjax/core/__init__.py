@@ -3,7 +3,7 @@
 One convention holds everywhere: the transition matrix is
 `q[noisy, true] = P(noisy label | true label)`, so its columns sum to 1.
 
-The whole package writes shapes with these letters:
+The package writes shapes with these letters, unless a file or its folder defines its own:
 
     N  rows of a data set           K  classes
     M  rows that one run trains on  E  networks that a method trains together

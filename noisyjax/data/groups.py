@@ -11,7 +11,7 @@ from noisyjax.core.seeds import Stream, shuffled
 from noisyjax.data.dataset import Dataset
 from noisyjax.data.streamed import Stored
 
-_WIDEST_COINCIDENCE = 128  # Rows of more columns than this are never equal by chance.
+WIDEST_COINCIDENCE = 128  # Rows of more columns than this are never equal by chance.
 
 
 def row_groups(data: Dataset, alike: np.ndarray | None = None) -> np.ndarray:
@@ -58,7 +58,7 @@ def without_coincidences(alike: np.ndarray, x: Stored, widths: list[int]) -> np.
     further_features = x.shape[-1] - sum(widths)
     widths = widths + [1] * further_features
     all_differ = alike.max() + 1 == rows
-    if all_differ or x.ndim != 2 or len(widths) > _WIDEST_COINCIDENCE:
+    if all_differ or x.ndim != 2 or len(widths) > WIDEST_COINCIDENCE:
         return alike
 
     # A row expects as many twins as there are rows, times the chance of a match in every column.

@@ -1,4 +1,7 @@
-"""The model that `save_model` keeps: a network that trains on all rows but the likely errors."""
+"""The model that `save_model` keeps: a network that is not trained on the likely errors.
+
+Their rows are left out or, if the labels are numbers, get the prediction in place of their label.
+"""
 
 import dataclasses
 import functools
@@ -51,7 +54,10 @@ def train_final_model(
     verified = findings.verified
     is_unchecked = data.labels.is_labelled
     is_unchecked[verified.rows] = False
-    is_doubted = is_unchecked & rows_to_leave_out(result, hurts)
+    if findings.audited.votes is None:
+        is_doubted = is_unchecked & rows_to_leave_out(result, hurts)
+    else:  # The model trains on the votes' consensus, and not on the labels that were flagged.
+        is_doubted = is_unchecked & (findings.decisions.suggested != data.names(data.y))
     values = data.task.values[data.y]
     if stand_ins is None:
         is_used = is_unchecked & ~is_doubted
