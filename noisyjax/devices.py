@@ -52,21 +52,23 @@ def aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     return memory[start : start + size].view(dtype).reshape(shape)
 
 
+def shareable(array: np.ndarray) -> np.ndarray:
+    """Returns the array or, if CPU devices could not share its memory, a copy that they can."""
+    if np.ndim(array) == 0:
+        return array
+    is_aligned = array.ctypes.data % _ALIGNMENT == 0  # `ctypes.data` is its address.
+    if array.flags.c_contiguous and is_aligned:
+        return array
+    copy = aligned(array.shape, array.dtype)
+    copy[...] = array
+    return copy
+
+
 def replicate(mesh: Mesh, tree: Any) -> Any:
     """Puts arrays on every device of the mesh. CPU devices share one copy."""
-
-    def shareable(array: np.ndarray) -> np.ndarray:
-        if not is_cpu(mesh.devices.flat[0]) or np.ndim(array) == 0:
-            return array
-        is_aligned = array.ctypes.data % _ALIGNMENT == 0  # `ctypes.data` is its address.
-        if array.flags.c_contiguous and is_aligned:
-            return array
-        copy = aligned(array.shape, array.dtype)
-        copy[...] = array
-        return copy
-
-    on_every_device = NamedSharding(mesh, PartitionSpec())
-    return jax.device_put(jax.tree.map(shareable, tree), on_every_device)
+    if is_cpu(mesh.devices.flat[0]):
+        tree = jax.tree.map(shareable, tree)
+    return jax.device_put(tree, NamedSharding(mesh, PartitionSpec()))
 
 
 def is_cpu(device: Any) -> bool:

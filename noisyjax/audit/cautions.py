@@ -104,9 +104,10 @@ def about_leaks(leaks: list[Leak]) -> list[str]:
     together = "" if grouped_by is None else f", with rows held out together by {grouped_by.name!r}"
     warnings.append(
         f"Rows that are alike in {listing(names)} share their "
-        f"label, so each label was judged a second time without that{together}. For a surer "
-        "answer, give a column that was filled in from the label as ignore_columns, and one "
-        "that names a patient, a session or the like as group_column, in a new folder."
+        f"label, so each label was judged a second time without that{together}. If it is an "
+        "honest feature, as a date is for the season, nothing need be done. Otherwise give a "
+        "column that was filled in from the label as ignore_columns, and one that names a "
+        "patient, a session or the like as group_column, in a new folder."
     )
     return warnings
 

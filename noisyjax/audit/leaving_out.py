@@ -14,8 +14,8 @@ from noisyjax.scoring.assumptions import CONFIDENT
 def rows_to_leave_out(result: AuditResult, hurts: Callable[[np.ndarray], bool]) -> np.ndarray:
     """Returns [N] bool: the flagged rows, or only the most suspect of them.
 
-    Where classes overlap, many flagged rows are only hard ones, from which a model should learn. So if
-    leaving them out hurts, only the rows whose label is very probably wrong are returned.
+    Where classes overlap, many flagged rows are only hard, and a model should learn from them. So
+    if leaving them out hurts, only the rows whose label is very probably wrong are returned.
 
     Args:
         result: The audit of N rows.

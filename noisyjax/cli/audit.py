@@ -151,7 +151,8 @@ def _training(options: Options) -> Training:
         learning_rate = shared_flags.parse_value(",".join(options.learning_rate))
     return Training(
         learning_rate=learning_rate,
-        **options.keywords("epochs", "steps", "batch_size", "convolutions"),
+        finetune=shared_flags.parse_value(options.finetune) if options.finetune else None,
+        **options.keywords("epochs", "steps", "batch_size", "convolutions", "backbone_rate"),
     )
 
 

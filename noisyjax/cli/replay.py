@@ -78,7 +78,7 @@ def _training_flags(stored: StoredSweep, options: Options) -> dict[str, Any]:
     """Returns the stored model and recipe, by flag."""
     setup = stored.config["setup"]
     values = {field.name: setup.get(field.name) for field in dataclasses.fields(Training)}
-    values["model"] = setup["model"]
+    values["model"] = None if values["finetune"] else setup["model"]
     for name, prefix in _USER_CODE_PREFIXES.items():
         text = str(values[name])
         # Either it is stored like "own module ...", or it names code as in mine.py:Net.

@@ -13,7 +13,6 @@ from absl.flags import (
     DEFINE_string,
 )
 
-from noisyjax import Training
 from noisyjax.cli.command import Flag, Options
 from noisyjax.cli.running import new_result_path
 from noisyjax.cli.user_code import load_if_code
@@ -98,13 +97,20 @@ READING = [
 TRAINING = [
     Flag(DEFINE_float, "epochs", None, "Passes over the rows. Default: suits their number."),
     Flag(DEFINE_integer, "steps", None, "Training steps, in place of --epochs."),
-    Flag(DEFINE_integer, "batch_size", Training.batch_size, "Rows per step."),
+    Flag(DEFINE_integer, "batch_size", None, "Rows per step. Default: 128, or 32 with --finetune."),
     Flag(
         DEFINE_list,
         "learning_rate",
         None,
         "The peak rate. A sweep takes several. Default: suits the model.",
     ),
+    Flag(
+        DEFINE_string,
+        "finetune",
+        None,
+        "Train the encoder: a number of its last blocks, all, or lora. Default: it stays frozen.",
+    ),
+    Flag(DEFINE_float, "backbone_rate", None, "The encoder's peak rate, with --finetune."),
 ]
 
 EXECUTION = [

@@ -160,6 +160,7 @@ _WORD_PARSERS: dict[str, Callable[[str], Any]] = {
     "learning_rate": parse_value,
     "weight_decay": parse_value,
     "milestones": parse_value,
+    "finetune": parse_value,
 }
 
 

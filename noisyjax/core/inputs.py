@@ -17,6 +17,7 @@ class Inputs(NamedTuple):
     centre: Any  # [C], is subtracted from each channel or feature.
     spread: Any  # [C], then divides it.
     bound: Any = UNBOUNDED  # [], the scaled values are clipped to plus or minus this.
+    frozen: Any = None  # Any pretrained weights of the network, which are shared like the rows.
 
     def take(self, rows: Array) -> Array:
         """Returns the scaled float32 inputs of these rows."""

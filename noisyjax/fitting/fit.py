@@ -18,6 +18,7 @@ from noisyjax.fitting.warm_start import Start
 from noisyjax.methods.fields import MethodLike
 from noisyjax.progress import TrainingBar
 from noisyjax.training.engine.scheduler import Engine
+from noisyjax.training.engine.sizing import check_memory
 from noisyjax.training.recipe import Training
 from noisyjax.training.settings import refuse_idle
 
@@ -76,6 +77,8 @@ def fit(
         refuse_idle(job.training, job.unmet_needs([run.method for run in all_runs]))
 
     groups = job.group(all_runs)
+    check_memory(groups, options.wave_width)
+    job.prepare_inputs(progress)
     engine = Engine(job.inputs, job.test, groups, options.wave_width, DiskCache())
     total_steps = sum(plan.sizes.steps * len(group) for plan, group in groups.items())
     results = {}

@@ -14,13 +14,14 @@ from noisyjax.data.scaling import input_scaling
 from noisyjax.data.streamed import Stored
 from noisyjax.errors import InputError
 from noisyjax.fitting import rows as run_rows
-from noisyjax.fitting.ids import check_vocabulary, find_ids
+from noisyjax.fitting.finetuning import TunedData
+from noisyjax.fitting.ids import Ids, check_vocabulary, find_ids
 from noisyjax.fitting.runs import Draw, RowSource, Run, TrainedRun
 from noisyjax.fitting.trained import TrainedModel, describe_model
 from noisyjax.fitting.warm_start import Start, check_start, starting_model
 from noisyjax.methods.base import Method, Prepared, Rows, RunInfo, Sample
 from noisyjax.methods.fields import MethodKind, MethodLike, as_method, float_fields
-from noisyjax.models.network import ensemble, in_precision
+from noisyjax.models.network import Network, ensemble, in_precision
 from noisyjax.models.wrapping import Model, as_network, module_code, module_hash
 from noisyjax.training.engine.evaluation import Monitoring, Outcome
 from noisyjax.training.engine.faults import describe_failure
@@ -42,6 +43,7 @@ from noisyjax.training.whole_ids import check_augment_keeps_ids, check_method_ke
 # The stored name of a module that looks up ids ends with this, to tell its runs from any that were
 # trained on scaled ids.
 ON_IDS = " on whole ids"
+FINETUNED = "the fine-tuned encoder"  # The stored name of that model.
 
 
 class Job:
@@ -55,9 +57,10 @@ class Job:
             jitter.
 
     Attributes:
-        data: The data as the network reads it. Ids are unscaled there.
+        data: The data as the network reads it. Ids are unscaled there, and a fine-tuned encoder
+            reads hidden states, once `prepare_inputs` has been called.
         training: The recipe, with its defaults filled in.
-        model: The built-in name or the module.
+        model: The built-in name or the module. It is None if the encoder is fine-tuned.
         takes_ids: Whether the module looks its inputs up, as an embedding does.
     """
 
@@ -67,20 +70,17 @@ class Job:
         self.scored = scored
         self._original_data = data
         self._start = starting_model(model)
-        self.model = self._choose_model(model)
-        is_built_in = isinstance(self.model, str) and self._start is None
-        self._built_in_name = str(self.model) if is_built_in else None
-
-        self._ids = find_ids(self.model, data)
+        self._ids: Ids | None = None
+        self._tuned: TunedData | None = None
+        self.model: Model | None = None
+        if training.finetune is None:
+            self._set_up_model(self._choose_model(model), training)
+        elif model is None:
+            self._set_up_finetuning(training)
+        else:
+            raise InputError("finetune trains the encoder as the model. Leave out model.")
         self.takes_ids = self._ids is not None
-        self.data = data if self._ids is None else self._ids.data
         self._row_shape = self.data.x.shape[1:]
-
-        if self._start is not None:
-            check_start(self._start, self.data, training, self.takes_ids)
-        self._float32_network = as_network(self.model, self._row_shape, data.outputs, to_train=True)
-        if self._start is not None:
-            self._float32_network = self._start.starting_from_weights(self._float32_network)
         self._network = in_precision(self._float32_network, training.precision, self.takes_ids)
 
         if scored and training.jitter is None:
@@ -96,6 +96,30 @@ class Job:
         self._plan_of_run: dict[Run, Plan] = {}
         self._traced_plans: dict[Plan, Plan] = {}  # Each bare plan, with what tracing it showed.
 
+    def _set_up_model(self, model: Model, training: Training) -> None:
+        self.model = model
+        is_built_in = isinstance(model, str) and self._start is None
+        self._built_in_name = str(model) if is_built_in else None
+        self._ids = find_ids(model, self._original_data)
+        self.data = self._original_data if self._ids is None else self._ids.data
+        if self._start is not None:
+            check_start(self._start, self.data, training, takes_ids=self._ids is not None)
+        network = as_network(model, self.data.x.shape[1:], self.data.outputs, to_train=True)
+        if self._start is not None:
+            network = self._start.starting_from_weights(network)
+        self._float32_network: Network = network
+
+    def _set_up_finetuning(self, training: Training) -> None:
+        self._tuned = TunedData(self._original_data, training)
+        self.data = self._tuned.data
+        self._float32_network = self._tuned.network
+        self._built_in_name = repr(self._tuned.network)
+
+    def prepare_inputs(self, progress: bool) -> None:
+        """Does any slow work that the rows need. Call it once all else has been checked."""
+        if self._tuned is not None:
+            self._tuned.compute(progress)
+
     def _choose_model(self, model: Start | None) -> Model:
         if self._start is not None:
             return self._start.module
@@ -106,6 +130,8 @@ class Job:
     @functools.cached_property
     def inputs(self) -> Inputs:
         """The training rows, and how they are scaled for the network."""
+        if self._tuned is not None:
+            return self._tuned.inputs
         if self._start is not None:
             return self._start.inputs(self.data.x)
         if self._ids is not None:
@@ -114,8 +140,8 @@ class Job:
 
     @property
     def scaled_inputs(self) -> Inputs:
-        """The inputs as measurements even if they are ids, for noise that depends on features."""
-        if self.takes_ids:
+        """The data's own features, scaled as measurements, for noise that depends on features."""
+        if self.takes_ids or self._tuned is not None:
             return _scaled_inputs(self._original_data, self.training.standardise)
         return self.inputs
 
@@ -132,11 +158,13 @@ class Job:
 
     @functools.cached_property
     def _module_code(self) -> dict[str, str]:
+        if self.model is None:
+            return {}
         return module_code(self.model, self._float32_network, self._row_shape)
 
     def describe(self) -> dict[str, Any]:
         """Returns the model and the recipe as a folder stores them, without `convolutions`."""
-        model_name = self._built_in_name
+        model_name = self._built_in_name if self._tuned is None else FINETUNED
         if model_name is None:
             model_name = module_hash(self._network, self._row_shape)
         if self.takes_ids:
@@ -146,6 +174,8 @@ class Job:
         description["augment"] = self._augment_name
         description["milestones"] = list(self.training.milestones)
         del description["convolutions"]  # It changes only speed and rounding.
+        if self._tuned is None:  # A run's id is a hash of this, and must stay what it was.
+            del description["finetune"], description["backbone_rate"]
         return description
 
     def unmet_needs(self, methods: Sequence[MethodLike]) -> dict[str, str]:
@@ -242,11 +272,13 @@ class Job:
         convolutions = self.training.convolutions
         header = describe_model(self.model, networks, self.data, self.inputs, convolutions)
         header["code"] = self._module_code
+        header["finetune"] = None if self._tuned is None else self._tuned.tuning.for_header()
         header["id_columns"] = []
         if self._ids is not None:
             header["id_columns"] = np.flatnonzero(self._ids.looked_up).tolist()
         network = ensemble(self._float32_network, networks)
-        return TrainedModel(network, outcome.variables, header, self.model)
+        variables = outcome.variables._replace(frozen=self.inputs.frozen)
+        return TrainedModel(network, variables, header, self.model)
 
     def _source(self, run: Run) -> RowSource:
         if run.source is not None:
@@ -270,7 +302,13 @@ class Job:
         """
         peak = self.training.learning_rate if run.learning_rate is None else run.learning_rate
         decay = self.training.weight_decay if run.weight_decay is None else run.weight_decay
-        return Rates.of(peak or 0, decay or 0, steps)
+        rates = Rates.of(peak or 0, decay or 0, steps)
+        if self._tuned is None:
+            return rates
+        factor = self._tuned.default_rate_factor
+        if peak and self.training.backbone_rate:
+            factor = self.training.backbone_rate / peak
+        return rates._replace(backbone_factor=np.float32(factor))
 
     def _bare_plan(self, run: Run) -> Plan:
         """Returns the run's plan, without the fields that tracing finds."""
@@ -280,7 +318,7 @@ class Job:
         sizes = RunInfo(
             classes=self.data.outputs,
             rows=rows,
-            batch_size=min(self.training.batch_size, rows),
+            batch_size=min(self.training.batch_rows, rows),
             steps=count_steps(self.training, rows),
         )
         return Plan(
@@ -335,7 +373,8 @@ class Job:
 
 def _default_jitter(data: Dataset, training: Training) -> float:
     is_embedded = bool(data.source.image_encoding or data.source.text_encoding)
-    return EMBEDDING_JITTER if is_embedded and training.standardise else 0.0
+    reads_embeddings = is_embedded and training.finetune is None
+    return EMBEDDING_JITTER if reads_embeddings and training.standardise else 0.0
 
 
 def _scaled_inputs(data: Dataset, standardise: bool) -> Inputs:

@@ -1,12 +1,13 @@
 """Turning new tables, texts and images into rows of the form that a model trained on."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from noisyjax.data.encoders.embed import ImageInputs
+from noisyjax.data.encoders.hub import check_weights
 from noisyjax.data.encoders.images import PIXELS, reader
 from noisyjax.data.encoders.text import encode_texts
 from noisyjax.data.formats.frames import tidy
@@ -20,9 +21,20 @@ from noisyjax.data.tables.columns import texts_of
 from noisyjax.data.tables.features import Features, encode_columns
 from noisyjax.data.tables.roles import FEATURES, Column, Role
 from noisyjax.errors import InputError
+from noisyjax.fitting.finetuning import Tuning
 from noisyjax.fitting.ids import check_ids
 
 _TABLE = "The table"  # What messages call it.
+
+
+@dataclasses.dataclass(frozen=True)
+class _Ready:
+    """Rows that were made for a fine-tuned network, and so need no check."""
+
+    rows: Stored
+
+    def __len__(self) -> int:
+        return len(self.rows)
 
 
 class ModelInputs:
@@ -30,12 +42,13 @@ class ModelInputs:
 
     def __init__(self, header: dict[str, Any]) -> None:
         self._header = header
+        self._tuning = Tuning.from_header(header) if header["finetune"] else None
         self.columns = []  # Empty unless the model trained on a table.
         for stored in header["columns"]:
             fields = stored | {"role": Role(stored["role"])}
             self.columns.append(Column(**fields))
 
-    def encode(self, x: Any) -> Features:
+    def encode(self, x: Any, progress: bool = False) -> Features:
         """Returns the features of `x`, and any problem of each row. Columns are found by name."""
         if not self.columns:
             return Features(in_order("x", x, self._header["feature_names"]), {})
@@ -48,10 +61,12 @@ class ModelInputs:
         if not encoder:
             return features
         texts = texts_of(_TABLE, frame, self.columns)
-        embeddings, encoding, _ = encode_texts(
-            texts, encoder["name"], progress=False, size=encoder["size"]
-        )
-        _check_encoder_weights(encoder, encoding)
+        if self._tuning is not None:
+            rows, _ = self._tuning.text_rows(features.x, texts)
+            rows.compute(progress)
+            return features._replace(x=_Ready(rows.x))
+        embeddings, encoding, _ = encode_texts(texts, encoder["name"], progress, encoder["size"])
+        check_weights(Encoding(**encoder), encoding.digest)
         return features._replace(x=np.hstack([features.x, embeddings]))
 
     def _with_training_names(self, frame: pd.DataFrame) -> pd.DataFrame:
@@ -65,10 +80,20 @@ class ModelInputs:
     def checked(self, x: ArrayLike) -> Stored:
         """Returns the rows as the network takes them. Refuses another shape or scale."""
         header = self._header
+        if isinstance(x, _Ready):
+            return x.rows
         rows = as_inputs("x", x)
         are_images = rows.ndim == 4 and rows.dtype == np.uint8
+        if self._tuning is not None:
+            if not are_images:
+                raise InputError(
+                    f"A fine-tuned model needs the images themselves, as uint8 [N, H, W, C], but x "
+                    f"has shape {np.shape(x)} and type {rows.dtype}."
+                )
+            ready, _ = self.read_images(rows, progress=False)
+            return ready.rows
         if header["encoder"] and are_images:
-            rows = self.read_images(rows, progress=False).x
+            rows, _ = self.read_images(rows, progress=False)
 
         row_shape = tuple(header["shape"])
         if rows.shape[1:] != row_shape:
@@ -102,14 +127,17 @@ class ModelInputs:
             )
         return x
 
-    def read_images(self, photos: Stored, progress: bool) -> ImageInputs:
-        """Returns image files or arrays as the embeddings or pixels that the network trained on."""
+    def read_images(self, photos: Stored, progress: bool) -> tuple[Any, dict[int, str]]:
+        """Returns rows for `checked` from image files or arrays, and why any cannot be read."""
         header = self._header
         grey_levels = header["grey_levels"]
+        if header["encoder"] and self._tuning is not None:
+            rows = self._tuning.photo_rows(photos, grey_levels)
+            return _Ready(rows.x), rows.compute(progress)
         if header["encoder"]:
-            wanted = header["encoder"]
-            read, encoder = reader(wanted["name"], wanted["size"], grey_levels, progress)
-            _check_encoder_weights(wanted, encoder.encoding if encoder else None)
+            wanted = Encoding(**header["encoder"])
+            read, encoder = reader(wanted.name, wanted.size, grey_levels, progress)
+            check_weights(wanted, encoder.encoding.digest if encoder else None)
             return read(photos)
         if self.columns:
             raise InputError("The model was trained on a table, and cannot read images.")
@@ -123,12 +151,4 @@ class ModelInputs:
             )
         read, _ = reader(PIXELS, side, grey_levels, progress)
         pixels, failures = read(photos)
-        return ImageInputs(grey(pixels) if shape[-1] == 1 else pixels, failures)
-
-
-def _check_encoder_weights(wanted: dict[str, Any], loaded: Encoding | None) -> None:
-    if loaded is None or loaded.digest != wanted["digest"]:
-        raise InputError(
-            f"{wanted['name']} lacks the weights that the model trained with. Give their folder "
-            "as encoder."
-        )
+        return grey(pixels) if shape[-1] == 1 else pixels, failures

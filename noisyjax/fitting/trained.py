@@ -23,6 +23,7 @@ from noisyjax.data.streamed import Stored, blocks
 from noisyjax.data.unlabelled import read_unlabelled
 from noisyjax.errors import InputError, listing
 from noisyjax.fitting.display import summary_table, summary_text
+from noisyjax.fitting.finetuning import Tuning
 from noisyjax.fitting.model_inputs import ModelInputs
 from noisyjax.models.last_layer import Headless
 from noisyjax.models.network import (
@@ -39,6 +40,7 @@ from noisyjax.storage.schemas import MODEL
 from noisyjax.tasks import task_named
 
 _BATCH_SIZE = 128
+_FINETUNED_BATCH_SIZE = 32
 _NO_LABEL = -1
 _predict = jax.jit(predict, static_argnums=(0, 1))
 
@@ -49,11 +51,11 @@ class TrainedModel:
     Attributes:
         classes: The class or the tag of each column of `predict_proba`, as text.
         header: All that its file holds besides the weights. See `describe_model`.
-        module: The built-in name or the user's module.
+        module: The built-in name or the user's module, or None for a fine-tuned encoder.
     """
 
     def __init__(
-        self, network: Network, variables: Variables, header: dict[str, Any], module: Model
+        self, network: Network, variables: Variables, header: dict[str, Any], module: Model | None
     ) -> None:
         self.classes: tuple[str, ...] = tuple(header["classes"])
         self.header = header
@@ -71,7 +73,9 @@ class TrainedModel:
 
     def _facts(self) -> dict[str, str]:
         network = self.module
-        if not isinstance(network, str):
+        if network is None:
+            network = "a fine-tuned encoder"
+        elif not isinstance(network, str):
             network = getattr(network, "__name__", type(network).__name__)
         weights = sum(leaf.size for leaf in jax.tree.leaves(self._variables.params))
         facts = {
@@ -81,6 +85,8 @@ class TrainedModel:
         }
         if not self._task.predicts_probabilities:
             facts[self._task.name] = "predicted"
+        if self.header["encoder"]:
+            facts["inputs"] = "photos"
         if self.header["columns"]:
             facts["inputs"] = "a table"
         encoder = self.header["encoder"] or self.header["text_encoder"]
@@ -127,7 +133,7 @@ class TrainedModel:
             source: An image, a folder of images at any depth, a table or an `.npy` array.
             sheet: Which sheet of a workbook to read.
             encoding: The text encoding of a CSV or JSON Lines file. By default UTF-8, or a guess.
-            progress: Show a progress bar while images are read.
+            progress: Show a progress bar while images or texts are read.
         """
         source = as_pandas(source)
         reader = self._reader
@@ -144,7 +150,7 @@ class TrainedModel:
                 )
         elif isinstance(rows, pd.DataFrame) and not reader.columns:
             rows = reader.as_numbers(rows)
-        x, problems = reader.encode(rows)
+        x, problems = reader.encode(rows, progress)
 
         labels, probability = self._predicted(reader.checked(x))
         # Each row of the table takes one of those labels, or none. Skipped files are no images.
@@ -164,8 +170,11 @@ class TrainedModel:
         return table
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes a file for `load_model`. Of a user's module it keeps only the arrays."""
-        arrays = _by_name(self._variables)
+        """Writes a file for `load_model`. Of a user's module it keeps only the arrays.
+
+        Of a fine-tuned encoder it keeps only what was trained, and the encoder's name.
+        """
+        arrays = _by_name(self._variables._replace(frozen=None))
         for name, array in arrays.items():
             if array.dtype == jnp.bfloat16:  # NumPy cannot store it, and float32 holds it exactly.
                 arrays[name] = array.astype(np.float32)
@@ -178,6 +187,7 @@ class TrainedModel:
             centre=np.float32(self.header["centre"]),
             spread=np.float32(self.header["spread"]),
             bound=np.float32(self.header["bound"]),
+            frozen=self._variables.frozen,
         )
 
     def starting_from_weights(self, network: Network) -> Network:
@@ -185,7 +195,7 @@ class TrainedModel:
 
         If this model has several networks, those are the first one's weights.
         """
-        params, buffers = self._variables
+        params, buffers, _ = self._variables
         if self.header["networks"] > 1:
             return StartsFrom(network, Variables(params[0], buffers[0]))
         return StartsFrom(network, Variables(params, buffers))
@@ -198,19 +208,20 @@ class TrainedModel:
     ) -> Any:
         """Returns `summary(logits)`, for unchecked rows in the form of the training rows."""
         network = self._network if network is None else network
+        batch_size = _FINETUNED_BATCH_SIZE if self.header["finetune"] else _BATCH_SIZE
 
         def summarise_block(block: np.ndarray) -> Any:
             # Padding to whole batches keeps the shapes to compile few. There are at least two
             # batches, because XLA unrolls a loop of one turn, which then rounds differently.
-            batches = max(math.ceil(len(block) / _BATCH_SIZE), 2)
-            rows = np.arange(batches * _BATCH_SIZE)
+            batches = max(math.ceil(len(block) / batch_size), 2)
+            rows = np.arange(batches * batch_size)
             padded_block = block[rows % len(block)]  # The block repeats to fill the batches.
             inputs = self.inputs(padded_block)
-            places = rows.reshape(batches, _BATCH_SIZE)
+            places = rows.reshape(batches, batch_size)
             outputs = _predict(network, summary, inputs, places, self._variables)
             return jax.tree.map(lambda array: np.asarray(array)[: len(block)], outputs)
 
-        parts = [summarise_block(block) for block in blocks(x)]
+        parts = [summarise_block(block) for block in blocks(x, multiple=2 * batch_size)]
         return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
 
     def _rows(self, x: ArrayLike) -> Stored:
@@ -253,7 +264,7 @@ class TrainedModel:
 
 
 def describe_model(
-    model: Model, networks: int, data: Dataset, inputs: Inputs, convolutions: str
+    model: Model | None, networks: int, data: Dataset, inputs: Inputs, convolutions: str
 ) -> dict[str, Any]:
     """Returns a model's header: all that it needs besides its weights, as its file stores it."""
     decoding = data.task.decoding()
@@ -330,15 +341,20 @@ def load_model(
         raise InputError(
             f"{path} holds a model that diverged. Train it with a lower learning_rate."
         )
+    stored_encoder = header["encoder"] or header["text_encoder"]
+    if encoder and stored_encoder:
+        stored_encoder["name"] = os.fspath(encoder)
+    row_shape = tuple(header["shape"])
+    if header["finetune"]:
+        tuned = Tuning.from_header(header).network(len(header["classes"]))
+        network = ensemble(tuned, header["networks"])
+        variables = _as_variables(path, arrays, network, row_shape)
+        return TrainedModel(network, variables._replace(frozen=tuned.frozen), header, module=None)
+
     if model is None:
         model = header["model"]
     if model is None:
         raise InputError(f"{path} holds the weights of your own module. Pass that as `model`.")
-    stored_encoder = header["encoder"] or header["text_encoder"]
-    if encoder and stored_encoder:
-        stored_encoder["name"] = os.fspath(encoder)
-
-    row_shape = tuple(header["shape"])
     member = as_network(model, row_shape, len(header["classes"]))
     network = ensemble(member, header["networks"])
     variables = _as_variables(path, arrays, network, row_shape)

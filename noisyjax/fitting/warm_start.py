@@ -34,7 +34,10 @@ def starting_model(model: Start | None) -> TrainedModel | None:
     """Returns `model` if it is trained, loads it if it names a file, and else returns None."""
     if not is_trained(model):
         return None
-    return model if isinstance(model, TrainedModel) else load_model(str(model))
+    start = model if isinstance(model, TrainedModel) else load_model(str(model))
+    if start.header["finetune"]:
+        raise InputError("Training cannot start from a fine-tuned model. Give finetune instead.")
+    return start
 
 
 def check_start(start: TrainedModel, data: Dataset, training: Training, takes_ids: bool) -> None:

@@ -23,10 +23,13 @@ class Variables(NamedTuple):
     Attributes:
         params: The tree of weights that the optimiser moves.
         buffers: The tree of arrays that the forward pass updates, such as batch statistics.
+        frozen: Any pretrained weights that never change. They are no part of a run's state, and
+            join its variables from `Inputs.frozen` for each pass.
     """
 
     params: Any
     buffers: Any
+    frozen: Any = None
 
 
 class Network(Protocol):
@@ -67,6 +70,7 @@ def predict(
     Returns:
         The summary's tree, with arrays [batches * B, ...].
     """
+    variables = variables._replace(frozen=inputs.frozen)
 
     def summarise_batch(batch_rows: Array) -> Any:
         logits, _ = network.apply(variables, inputs.take(batch_rows), None)
@@ -88,10 +92,10 @@ class _Bfloat16:
         return self.inner.init(key, x)
 
     def apply(self, variables: Variables, x: Array, key: Array | None) -> tuple[Array, Any]:
-        params = optax.tree.cast(variables.params, jnp.bfloat16)
+        params, frozen = optax.tree.cast((variables.params, variables.frozen), jnp.bfloat16)
         if not self.takes_ids:  # bfloat16 holds the whole numbers only up to 256.
             x = optax.tree.cast(x, jnp.bfloat16)
-        logits, buffers = self.inner.apply(Variables(params, variables.buffers), x, key)
+        logits, buffers = self.inner.apply(Variables(params, variables.buffers, frozen), x, key)
         return logits.astype(jnp.float32), buffers
 
 
@@ -179,7 +183,7 @@ def variables_of_members(network: Network, variables: Variables) -> list[Variabl
     if not isinstance(network, Ensemble):
         return [variables]
     pairs = zip(variables.params, variables.buffers, strict=True)
-    return [Variables(params, buffers) for params, buffers in pairs]
+    return [Variables(params, buffers, variables.frozen) for params, buffers in pairs]
 
 
 def ensemble(network: Network, count: int) -> Network:

@@ -25,6 +25,7 @@ class Unit(NamedTuple):
     centre: np.ndarray | float  # If it is [N], NaN marks a row that is in no such unit.
     spread: float
     usual_centre: float  # That of the labels in the usual unit.
+    standard_error: np.ndarray | float  # Of the difference between the two centres.
 
 
 class _TwoPeaks(NamedTuple):
@@ -102,7 +103,8 @@ def _unit_of_sources(ratios: np.ndarray, source: np.ndarray) -> Unit | None:
     if not has_own_unit.any():
         return None
     centres = np.where(has_own_unit, medians, np.nan)
-    return Unit(centres[source], spread, usual_median)
+    # The usual median is taken to be as uncertain as the source's own.
+    return Unit(centres[source], spread, usual_median, np.sqrt(2) * standard_errors[source])
 
 
 def _shared_unit(ratios: np.ndarray) -> Unit | None:
@@ -124,7 +126,9 @@ def _shared_unit(ratios: np.ndarray) -> Unit | None:
     at_peak, at_midpoint = two_peaks.densities(np.array([rarer_centre, midpoint])).sum(axis=0)
     if at_midpoint >= at_peak:
         return None
-    return Unit(rarer_centre, two_peaks.spread, usual_centre)
+    rows_by_peak = two_peaks.shares * len(ratios)
+    standard_error = two_peaks.spread * np.sqrt(np.sum(np.pi / 2 / rows_by_peak))
+    return Unit(rarer_centre, two_peaks.spread, usual_centre, standard_error)
 
 
 def _fit_peaks(values: np.ndarray, first_centre: float, second_centre: float) -> _TwoPeaks:

@@ -34,11 +34,14 @@ from noisyjax.scoring.sources import with_source_shares
 _SHIFTS = np.array([0.01, 0.1, 10, 100])  # The factors by which a decimal point may slip.
 _KNEES = (0.03, 1, 30)  # Times a typical label. The one that fits best is taken.
 _SLIGHT_DISAGREEMENT = 0.1  # Members whose scaled predictions differ by less count as agreeing.
-_SPIKE_SHARE = 0.2  # A value that has over this share of the rows is a spike,
-_FEW_VALUES = 20  # unless the labels take no more values than this.
+_SPIKE_SHARE = 0.2  # A value that has over this share of the rows is a spike.
+_FEW_VALUES = 20  # Among no more values than this, it needs over half of the rows,
+_FEWEST_VALUES = 5  # and among fewer than this there is none.
 _MOST_WRONG = 0.5  # If more labels than this seem wrong, it is the model that does not fit.
 _IN_ANY_UNIT = 0.05  # Beside a unit that many rows share, all other units have this share.
-_NEAR_SHIFT = 0.1  # A factor whose logarithm is this near to a shift's counts as that shift.
+# A factor counts as a shift if its logarithm is within both of these distances of the shift's.
+_NEAR_SHIFT = 0.1
+_NEAR_SHIFT_ERRORS = 3  # In standard errors. Square feet in square metres are 0.093, and no shift.
 _MOST_DIGITS = 15  # float64 holds no more.
 _ROUNDED_SHARE = 0.9  # The labels have so many decimals as this share of them needs.
 
@@ -102,12 +105,11 @@ def score_numbers(
     If `source` [N] numbers who gave each label, a source may have its own unit and its own share.
     """
     members = predictions.values[..., 0].astype(float)  # [E, N], since each has just one output.
-    distinct, counts = np.unique(labels[np.isfinite(labels)], return_counts=True)
-    has_spike = len(distinct) > _FEW_VALUES and counts.max() > _SPIKE_SHARE * counts.sum()
-    if has_spike:
-        evidence = _score_with_spike(members, labels, source, spike=distinct[counts.argmax()])
-    else:
+    spike = _find_spike(labels)
+    if spike is None:
         evidence = _score_by_mixture(members, labels, source)
+    else:
+        evidence = _score_with_spike(members, labels, source, spike)
     if evidence.share > _MOST_WRONG:
         return evidence._replace(share=0.0, informative=False)
 
@@ -120,6 +122,15 @@ def score_numbers(
         factors[agreement_of_signs < 0] = np.nan  # Most of its labels have the other sign.
         evidence = evidence._replace(source_columns={"factor": factors})
     return with_source_shares(evidence, np.isfinite(labels), source)
+
+
+def _find_spike(labels: np.ndarray) -> float | None:
+    """Returns the value that far more of the labels have than a smooth spread would give, if any."""
+    distinct, counts = np.unique(labels[np.isfinite(labels)], return_counts=True)
+    least_share = _SPIKE_SHARE if len(distinct) > _FEW_VALUES else 0.5
+    if len(distinct) < _FEWEST_VALUES or counts.max() <= least_share * counts.sum():
+        return None
+    return distinct[counts.argmax()]
 
 
 def _with_somewhat_off(
@@ -212,7 +223,8 @@ def _log_density_in_other_unit(
         # A factor of 10 or 100 is left to the slipped decimal point, which has an exact repair.
         log_factor = np.atleast_1d(unit.centre - unit.usual_centre)
         distance_to_shift = abs(log_factor[:, None] - np.log(_SHIFTS)).min(axis=1)
-        in_shared_unit = np.where(distance_to_shift < _NEAR_SHIFT, 0, in_shared_unit)
+        tolerance = np.minimum(_NEAR_SHIFT, _NEAR_SHIFT_ERRORS * unit.standard_error)
+        in_shared_unit = np.where(distance_to_shift < tolerance, 0, in_shared_unit)
         density = _IN_ANY_UNIT * density + (1 - _IN_ANY_UNIT) * np.nan_to_num(in_shared_unit)
     # Dividing by the label turns a density of its logarithm into one of the label itself.
     with np.errstate(divide="ignore"):

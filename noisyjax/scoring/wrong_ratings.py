@@ -4,7 +4,7 @@ A 6 where a 7 is expected is no sign of an error, and a 2 is. So a right rating 
 to a normal draw around the expected one, and a wrong rating is any step.
 
 Class numbers look just like ratings, so the members' predictions tell the two apart: on a scale,
-they hesitate between neighbouring steps.
+they confuse steps that are near each other.
 """
 
 from typing import NamedTuple
@@ -17,6 +17,9 @@ from noisyjax.scoring.evidence import Evidence, rows_to_fit
 
 _FEWEST_STEPS = 5  # On a shorter scale, most classes are neighbours by chance.
 _NEIGHBOURS = 0.8  # The share of the rows whose two most probable classes must be neighbours.
+_ORDERLY = (
+    -0.8
+)  # Or else the correlation of two classes' confusion with their distance is this low.
 
 
 class _Parameters(NamedTuple):
@@ -49,10 +52,10 @@ class _Parameters(NamedTuple):
         return p_class + 1e-12
 
 
-def are_ratings(probabilities: np.ndarray, steps: np.ndarray) -> bool:
-    """Tests whether probabilities [N, K] hesitate between neighbours, as they do on a scale.
+def are_ratings(probabilities: np.ndarray, labels: np.ndarray, steps: np.ndarray) -> bool:
+    """Tests whether probabilities [N, K] confuse near classes most, as they do on a scale.
 
-    `steps` [K] is each class's place on that scale, from 0.
+    `steps` [K] is each class's place on that scale, from 0. A row with no label has -1.
     """
     if len(steps) < _FEWEST_STEPS:
         return False
@@ -63,7 +66,28 @@ def are_ratings(probabilities: np.ndarray, steps: np.ndarray) -> bool:
     top_two_classes = top_two_first[:, :2]  # [N, 2]
     top_two_steps = steps[top_two_classes]
     are_neighbours = abs(top_two_steps[:, 0] - top_two_steps[:, 1]) == 1
-    return bool(are_neighbours.mean() >= _NEIGHBOURS)
+    if are_neighbours.mean() >= _NEIGHBOURS:
+        return True
+    # The predictions for single rows may be too rough to show the order, and their sums not.
+    return _confusion_by_distance(probabilities, labels, steps) <= _ORDERLY
+
+
+def _confusion_by_distance(
+    probabilities: np.ndarray, labels: np.ndarray, steps: np.ndarray
+) -> float:
+    """Returns the correlation, over pairs of classes, of their confusion with their distance."""
+    is_labelled = labels >= 0
+    joint = np.full((len(steps), len(steps)), 1e-12)  # [label, predicted class]
+    np.add.at(joint, labels[is_labelled], probabilities[is_labelled])
+    by_chance = np.outer(joint.sum(1), joint.sum(0)) / joint.sum()
+    joint = joint + joint.T  # A pair's confusion counts both directions.
+    by_chance = by_chance + by_chance.T
+
+    first, second = np.triu_indices(len(steps), 1)
+    confusion = np.log(joint / by_chance)[first, second]
+    distance = abs(steps[first] - steps[second])
+    covariance = np.cov(confusion, distance, aweights=by_chance[first, second])
+    return covariance[0, 1] / np.sqrt(covariance[0, 0] * covariance[1, 1] + 1e-24)
 
 
 def score_ratings(

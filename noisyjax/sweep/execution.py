@@ -241,6 +241,7 @@ def _train(
     runs = _runs_by_seed(layout, specs)
     if not runs:
         return []
+    layout.job.prepare_inputs(execution.progress)  # Before the runs' own bar opens.
     spec_of = {run: spec for spec, run in layout.runs.items()}
 
     def finish(trained: TrainedRun) -> RunResult:

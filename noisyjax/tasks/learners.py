@@ -262,7 +262,10 @@ def fit_classifier(
 
 def _weight_keyword(model: Any) -> str:
     """Returns the keyword of `fit` that takes weights to the last step of any pipeline."""
-    if not hasattr(model, "steps"):
+    from sklearn import get_config
+
+    # With metadata routing, a pipeline hands the weights to the steps that have asked for them.
+    if not hasattr(model, "steps") or get_config()["enable_metadata_routing"]:
         return "sample_weight"
     name, last_step = model.steps[-1]
     return f"{name}__{_weight_keyword(last_step)}"

@@ -9,6 +9,7 @@ import numpy as np
 import optax
 
 from noisyjax.errors import InputError
+from noisyjax.models.finetuned import BACKBONE
 from noisyjax.training.recipe import Training
 
 _WARM_UP = 0.1  # The share of the run over which the cosine schedule rises.
@@ -22,6 +23,7 @@ class Rates(NamedTuple):
     peak: Any  # The highest learning rate.
     first_less_peak: Any  # The first rate of a warm-up, less the peak. It is worked out in float64.
     weight_decay: Any
+    backbone_factor: Any = None  # The rate of a fine-tuned encoder, over that of the output layer.
 
     @classmethod
     def of(cls, peak: float, weight_decay: float, steps: int) -> "Rates":
@@ -37,6 +39,22 @@ class Rates(NamedTuple):
 
 def optimizer(training: Training, steps: int, rates: Rates) -> optax.GradientTransformation:
     """Returns the recipe's optimiser, on its schedule."""
+    chosen = _chosen_optimizer(training, steps, rates)
+    if rates.backbone_factor is None:
+        return chosen
+    return optax.chain(chosen, _scale_backbone(rates.backbone_factor))
+
+
+def _scale_backbone(factor: Any) -> optax.GradientTransformation:
+    """Scales the updates of a fine-tuned encoder, and leaves those of the output layer."""
+
+    def scaled(path: tuple[Any, ...], update: Any) -> Any:
+        return factor * update if jax.tree_util.DictKey(BACKBONE) in path else update
+
+    return optax.stateless(lambda updates, _params: jax.tree.map_with_path(scaled, updates))
+
+
+def _chosen_optimizer(training: Training, steps: int, rates: Rates) -> optax.GradientTransformation:
     chosen = training.optimizer
     if isinstance(chosen, optax.GradientTransformation):
         return chosen

@@ -119,7 +119,7 @@ class Passes:
 
         # A pass with other weights may lie inside a `jax.grad`, whose tracers must not be kept.
         if train and weights is None:
-            self._variables[network] = Variables(variables.params, buffers)
+            self._variables[network] = variables._replace(buffers=buffers)
             unblended_x = x if blend is None else None
             self._history[network].append(_TrainingPass(unblended_x, logits))
         return logits, features
@@ -135,7 +135,7 @@ class Passes:
         if jax.tree.structure(weights) != expected_structure:
             example = "model.weights[network]" if self._is_ensemble else "model.weights"
             raise TypeError(f"weights must be a tree like {example}.")
-        return Variables(weights, variables.buffers)
+        return variables._replace(params=weights)
 
     def _next_key(self) -> Array:
         """Returns the step's key for the first training pass, and a new one for each later pass."""

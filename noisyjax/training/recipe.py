@@ -16,6 +16,8 @@ from noisyjax.models.wrapping import Model
 DEFAULT_EPOCHS = 4
 MIN_DEFAULT_STEPS = 250
 MAX_STEPS = 100_000_000
+_BATCH_SIZE = 128
+_FINETUNING_BATCH_SIZE = 32
 _USER_MODEL_LEARNING_RATE = 1e-3
 _SGD_LEARNING_RATES = {"sgd": 0.02, "convnet_sgd": 0.001}
 _WEIGHT_DECAYS = {"adamw": 0.05, "sgd": 5e-4, "convnet_sgd": 0.004}
@@ -34,7 +36,7 @@ class Training:
     Attributes:
         epochs: Passes over the training rows. By default 4, or as many as make 250 steps.
         steps: Training steps, in place of epochs.
-        batch_size: Rows per step.
+        batch_size: Rows per step. By default 128, or 32 with `finetune`.
         learning_rate: The peak learning rate. By default, the one that suits the model.
         schedule: cosine (after a linear warm-up over the first tenth), constant, or step.
         milestones: The shares of the run at which the step schedule divides the rate by ten.
@@ -62,6 +64,10 @@ class Training:
         convolutions: How the convolutions and pools of a module are computed, which changes only
             speed and rounding. xla leaves them as they are. patches and winograd rewrite them as
             matrix products. auto is winograd on a CPU, and the fastest in a short timing elsewhere.
+        finetune: Train the encoder that embedded the photos or the text, in place of a model on
+            its embeddings: so many of its last blocks, all of them, or low-rank adapters (lora).
+        backbone_rate: The encoder's peak learning rate. `learning_rate` is then the output
+            layer's. By default the adapters share that, and blocks take a fraction of it.
 
     Example:
         >>> Training(optimizer="sgd", schedule="step", milestones=[0.5], epochs=100).weight_decay
@@ -70,7 +76,7 @@ class Training:
 
     epochs: float | None = None
     steps: int | None = None
-    batch_size: int = 128
+    batch_size: int | None = None
     learning_rate: float | None = None
     schedule: Literal["cosine", "constant", "step"] = "cosine"
     weight_decay: float | None = None
@@ -88,8 +94,11 @@ class Training:
     validation: float = 0.0
     convolutions: Literal["auto", "xla", "patches", "winograd"] = "auto"
     augment: str | Callable[..., Any] | None = None
+    finetune: int | Literal["all", "lora"] | None = None
+    backbone_rate: float | None = None
 
     def __post_init__(self) -> None:
+        self._check_finetuning()
         self._check_length()
         self._check_optimizer()
         self._check_inputs()
@@ -103,6 +112,22 @@ class Training:
         """Replaces a field by its checked value, so that equal settings are stored alike."""
         object.__setattr__(self, name, value)
 
+    def _check_finetuning(self) -> None:
+        if isinstance(self.finetune, str):
+            if self.finetune not in ("all", "lora"):
+                raise InputError(
+                    f"finetune must be a number of blocks, all or lora, not {self.finetune!r}."
+                )
+        elif self.finetune is not None:
+            self._store("finetune", check_int("finetune", self.finetune, 1))
+        if self.backbone_rate is None:
+            return
+        if self.finetune is None:
+            raise InputError("backbone_rate would have no effect. It needs finetune.")
+        if self.has_own_rates:
+            raise InputError(OWN_RATES)
+        self._store("backbone_rate", check_float("backbone_rate", self.backbone_rate, 1e-12))
+
     def _check_length(self) -> None:
         if self.epochs is not None and self.steps is not None:
             raise InputError(f"Give epochs ({self.epochs}) or steps ({self.steps}), not both.")
@@ -110,6 +135,9 @@ class Training:
             self._store("epochs", check_float("epochs", self.epochs, 0.001, MAX_STEPS))
         if self.steps is not None:
             self._store("steps", check_int("steps", self.steps, 1, MAX_STEPS))
+        if self.batch_size is None:
+            is_finetuned = self.finetune is not None
+            self._store("batch_size", _FINETUNING_BATCH_SIZE if is_finetuned else _BATCH_SIZE)
         self._store("batch_size", check_int("batch_size", self.batch_size, 1, 65_536))
         self._store("evaluations", check_int("evaluations", self.evaluations, 1, 1000))
         self._store("validation", check_float("validation", self.validation, 0, 0.9))
@@ -143,15 +171,23 @@ class Training:
             check_choice("augment", self.augment, ("cutout", "randaugment"))
 
     @property
+    def batch_rows(self) -> int:
+        """`batch_size`, which is never None once the recipe has been built."""
+        assert self.batch_size is not None
+        return self.batch_size
+
+    @property
     def has_own_rates(self) -> bool:
         """Whether the optimiser came with its learning rate and weight decay built in."""
         return isinstance(self.optimizer, optax.GradientTransformation)
 
 
-def complete_training(training: Training, model: Model, row_shape: tuple[int, ...]) -> Training:
+def complete_training(
+    training: Training, model: Model | None, row_shape: tuple[int, ...]
+) -> Training:
     """Checks the recipe against the shape of a row, and fills in the default learning rate."""
     if len(row_shape) != 3:
-        advice = f"each row has shape {row_shape}. For photos, set encoder to none."
+        advice = f"each row has shape {row_shape}. For photos, set encoder to none, or finetune."
         if isinstance(training.augment, str):
             raise InputError(f"{training.augment} needs images, but {advice}")
         if training.crop or training.flip:
@@ -161,7 +197,7 @@ def complete_training(training: Training, model: Model, row_shape: tuple[int, ..
     return dataclasses.replace(training, learning_rate=_default_learning_rate(training, model))
 
 
-def _default_learning_rate(training: Training, model: Model) -> float:
+def _default_learning_rate(training: Training, model: Model | None) -> float:
     if isinstance(training.optimizer, str) and training.optimizer in _SGD_LEARNING_RATES:
         return _SGD_LEARNING_RATES[training.optimizer]
     if isinstance(model, str):
@@ -173,7 +209,7 @@ def count_steps(training: Training, rows: int) -> int:
     """Returns the length of a run on so many rows."""
     if training.steps is not None:
         return training.steps
-    steps_per_epoch = rows / min(training.batch_size, rows)
+    steps_per_epoch = rows / min(training.batch_rows, rows)
     if training.epochs is None:
         return max(math.ceil(DEFAULT_EPOCHS * steps_per_epoch), MIN_DEFAULT_STEPS)
     steps = math.ceil(training.epochs * steps_per_epoch)

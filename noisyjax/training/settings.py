@@ -47,6 +47,8 @@ def unmet_needs(
         needs["milestones"] = "the schedule step"
     if training.has_own_rates:
         needs["schedule"] = "the function that builds an optimiser: a finished one has its own"
+    if training.finetune is not None:
+        needs["standardise"] = "a model on embeddings: a fine-tuned encoder keeps its own scaling"
     if is_scaled:
         needs["standardise"] = "arrays or images: a table's columns are always scaled"
     return needs

@@ -104,7 +104,7 @@ def differentiate(
     def batch_loss(weights: Any, method_params: Any) -> tuple[Array, tuple[Any, Any]]:
         model = Passes(
             plan.network,
-            Variables(weights, state.variables.buffers),
+            Variables(weights, state.variables.buffers, inputs.frozen),
             method_params,
             network_key,
             takes_ids=plan.takes_ids,

@@ -93,7 +93,7 @@ def augment_name(training: Training, row_shape: tuple[int, ...]) -> str | None:
     augment = training.augment
     if not callable(augment):
         return augment
-    x = jax.ShapeDtypeStruct((training.batch_size, *row_shape), np.float32)
+    x = jax.ShapeDtypeStruct((training.batch_rows, *row_shape), np.float32)
     try:
         # The lambda keeps the function's own name out of the hash.
         traced = jax.jit(lambda key, x: augment(key, x)).trace(jax.random.key(0), x)  # noqa: PLW0108

@@ -64,7 +64,7 @@ def check_augment_keeps_ids(training: Training, row_shape: tuple[int, ...]) -> N
     if augment is None:
         return
     if callable(augment):
-        ids = jax.ShapeDtypeStruct((training.batch_size, *row_shape), jnp.float32)
+        ids = jax.ShapeDtypeStruct((training.batch_rows, *row_shape), jnp.float32)
         program = jax.make_jaxpr(lambda ids: augment(jax.random.key(0), ids))(ids).jaxpr
         flow = follow(program, [Content.IDS], only_moves)
         if flow.content(program.outvars[0]) != Content.COMPUTED:

@@ -3,9 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scipy
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
 from noisyjax import InputError, load_model, run_audit
+from noisyjax.scoring.wrong_ratings import are_ratings
 from tests.audit.test_tags import WRITERS
 from tests.synthetic import make_prices
 
@@ -54,6 +56,26 @@ def test_amounts_that_mostly_lie_at_a_limit_are_judged_on_both_sides_of_it(limit
         given, predictions = 100 - given, 100 - predictions
     labels = run_audit(labels=given, probabilities=predictions, task="number").labels
     assert {*labels.index[:6]} == {*zeroed, *invented} and 3 <= labels["flagged"].sum() <= 8
+
+
+def test_amounts_that_are_mostly_zero_need_not_take_many_values():
+    gifts = np.array([5, 10, 15, 20, 30])[np.digitize(X[:, 1], [-1, -0.3, 0.3, 1])]
+    truth = np.where(X[:, 0] > 0.3, gifts, 0)
+    slipped = np.flatnonzero(truth)[:5]
+    given = truth * np.where(np.isin(np.arange(400), slipped), 100, 1)
+    predictions = np.where(X[:, 0] > 0.3, gifts, 0.1) * np.resize([0.8, 1, 1.25], 400)
+    labels = run_audit(labels=given, probabilities=predictions, task="number").labels
+    assert {*labels.query("flagged == 1").index} == {*slipped}
+
+
+def test_a_scale_shows_in_predictions_that_are_too_rough_to_pick_neighbours():
+    random = np.random.default_rng(0)
+    steps = np.arange(6)
+    labels = np.rint(2.5 + 2 * X[:, 0] + random.normal(size=400)).clip(0, 5).astype(int)
+    logits = -((steps - 2.5 - 2 * X[:, :1]) ** 2) / 4 + random.normal(size=(400, 6))
+    probabilities = scipy.special.softmax(logits, axis=1)
+    assert are_ratings(probabilities, labels, steps)
+    assert not are_ratings(probabilities, labels, np.array([3, 0, 5, 1, 4, 2]))
 
 
 def test_ratings_are_judged_by_their_distance_from_the_expected_one():

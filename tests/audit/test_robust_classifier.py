@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+import sklearn
 from scipy.spatial.distance import cdist
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
@@ -92,3 +93,18 @@ def test_rows_that_are_no_numbers_are_judged_by_the_estimator_alone():
     words = make_pipeline(CountVectorizer(analyzer=list), LogisticRegression())
     search = GridSearchCV(words, {"logisticregression__C": [1]}, cv=2)  # It hides the pipeline.
     assert (RobustClassifier(search, folds=3).fit(TOKENS, Y).flagged_ == WRONG).all()
+
+
+@pytest.mark.parametrize("container", [np.asarray, scipy.sparse.csr_array])
+def test_equal_values_of_one_number_are_no_copies(container):
+    x = np.arange(300)[:, None] // 150
+    y = np.where(WRONG, 1 - x[:, 0], x[:, 0])
+    model = RobustClassifier(LogisticRegression(), random_state=0).fit(container(x), y)
+    assert model.flagged_.tolist() == WRONG.tolist()
+
+
+def test_weights_reach_a_pipeline_under_metadata_routing():
+    with sklearn.config_context(enable_metadata_routing=True):
+        pipeline = make_pipeline(LogisticRegression().set_fit_request(sample_weight=True))
+        model = RobustClassifier(pipeline).fit(X, Y, sample_weight=np.where(Y == 2, 0, 1.0))
+    assert 2 not in model.predict(X)

@@ -134,6 +134,14 @@ def test_a_source_in_another_unit_is_found_with_its_factor():
     assert np.sum(result.labels.sort_index()["flagged"] != is_off) <= 5
 
 
+@pytest.mark.parametrize(("factor", "is_repaired"), [(10, True), (10.76, False)])
+def test_only_a_factor_of_just_ten_is_repaired_as_a_slipped_point(factor, is_repaired):
+    frame, expected, is_off = prices_by_site(factor)  # A square metre is 10.76 square feet.
+    rows = run_audit(frame, probabilities=expected, source_column="site").labels.sort_index()
+    assert rows["flagged"][is_off].all()
+    assert np.mean(rows["predicted"][is_off] == 0) == pytest.approx(float(is_repaired), abs=0.1)
+
+
 def test_a_site_whose_unit_a_model_would_learn_is_judged_without_its_column():
     frame, _, is_off = prices_by_site(145)
     result = run_audit(frame, model=LinearRegression(), task="number", progress=False)

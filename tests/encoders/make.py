@@ -13,6 +13,28 @@ MEAN, SPREAD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 CASES = {"dinov2": 42, "resnet": 37, "facebook/dinov2-small": 168, "microsoft/resnet-50": 96}
 REAL_TEXT_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 TEXTS = ["My card has not arrived", "", "返金をお願いします", "so long " * 100]
+READOUT = np.cos(np.arange(24), dtype=np.float32)
+# Some weights of each tiny encoder: their place in a fine-tuned network, and their name in PyTorch.
+GRADIENTS = {
+    "bert": {
+        ("blocks", 0, "query", "kernel"): "encoder.layer.0.attention.self.query.weight",
+        ("blocks", 0, "fc1", "kernel"): "encoder.layer.0.intermediate.dense.weight",
+        ("blocks", 0, "norm1", "scale"): "encoder.layer.0.attention.output.LayerNorm.weight",
+        ("blocks", 1, "key", "kernel"): "encoder.layer.1.attention.self.key.weight",
+        ("blocks", 1, "value", "kernel"): "encoder.layer.1.attention.self.value.weight",
+    },
+    "dinov2": {
+        ("blocks", 0, "key", "kernel"): "encoder.layer.0.attention.k_proj.weight",
+        ("blocks", 1, "query", "kernel"): "encoder.layer.1.attention.q_proj.weight",
+        ("blocks", 1, "norm1", "bias"): "encoder.layer.1.norm1.bias",
+        ("norm", "scale"): "layernorm.weight",
+    },
+    "resnet": {
+        ("encoder.stages.1.layers.0.layer.1", "bias"): (
+            "encoder.stages.1.layers.0.layer.1.normalization.bias"
+        ),
+    },
+}
 
 
 def picture(size):
@@ -77,6 +99,36 @@ def make_text_encoder():
     np.savez(HERE / "expected_text.npz", **expected)
 
 
+def make_gradients():
+    """For each tiny encoder: its embeddings, and the gradients of their sum.
+
+    The sum has the weights `READOUT`, since that of a layer norm's outputs would be constant.
+    """
+    import torch
+    import transformers as hf
+
+    tokens = hf.AutoTokenizer.from_pretrained(HERE / "bert", pad_token="[UNK]")(
+        TEXTS, truncation=True, max_length=40, padding=True, return_tensors="pt"
+    )
+    expected = {}
+    for name in ("bert", "dinov2", "resnet"):
+        model = hf.AutoModel.from_pretrained(HERE / name)
+        if name == "bert":
+            output = model(**tokens)
+            embeddings = output.last_hidden_state[:, 0]
+        else:
+            pixels = torch.tensor((picture(CASES[name]) / 255 - MEAN) / SPREAD).float()
+            output = model(pixels.permute(2, 0, 1)[None])
+            embeddings = output.pooler_output.flatten(1)
+        (embeddings * torch.tensor(READOUT[: embeddings.shape[1]])).sum().backward()
+        expected[name] = embeddings.detach().numpy()
+        for key, weights in model.named_parameters():
+            if key in GRADIENTS[name].values():
+                expected[f"{name} {key}"] = weights.grad.numpy()
+    np.savez_compressed(HERE / "expected_gradients.npz", **expected)
+
+
 if __name__ == "__main__":
     main()
     make_text_encoder()
+    make_gradients()

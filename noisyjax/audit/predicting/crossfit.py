@@ -43,6 +43,7 @@ from noisyjax.training.recipe import DEFAULT_EPOCHS, Training
 # These inputs have their own recipe, whatever the task. Wide embeddings tolerate far more jitter.
 _EMBEDDINGS = Recipe(steps_per_root_row=20, jitters=(0.8, 1.6, 2.6))
 _IMAGES = Recipe(steps_per_root_row=7, jitters=(None, None))
+_FINETUNING = Recipe(steps_per_root_row=0, jitters=(None,))  # One network, for the default epochs.
 _MIN_STEPS = 200
 _TABLE_STEPS = 1000  # A table that would take more steps trains at a higher rate instead.
 
@@ -244,6 +245,8 @@ def plan_crossfit(
     """Deals the `groups` [N] of rows into folds, and checks the models against the data."""
     if settings.training.validation:
         raise InputError("An audit takes no validation split: its folds hold out every row.")
+    if is_estimator(settings.model) and settings.training.finetune is not None:
+        raise InputError("finetune trains the encoder as the model. Leave out your estimator.")
     if is_trained(settings.model):
         raise InputError(
             "An audit cannot start from a trained model, which may have seen these labels. "
@@ -283,8 +286,8 @@ def _plan_networks(data: Dataset, fold_of: np.ndarray, settings: ModelSettings) 
     """Settles how many networks train, on what loss, and for how long."""
     fold_sizes = np.bincount(fold_of[data.labels.is_labelled])
     rows = int(fold_sizes.sum() - fold_sizes.min())  # The most that any network can train on.
-    recipe = _recipe(data)
     training = settings.training
+    recipe = _recipe(data) if training.finetune is None else _FINETUNING
     jitters = recipe.jitters
     if training.jitter is not None:  # The user's own strength holds for all members.
         jitters = (None,) * len(jitters)
@@ -302,7 +305,7 @@ def _plan_networks(data: Dataset, fold_of: np.ndarray, settings: ModelSettings) 
             if training.learning_rate is None and not training.has_own_rates:
                 rate = speedup * ARCHITECTURES["mlp"].learning_rate
                 training = dataclasses.replace(training, learning_rate=rate)
-        steps_of_default_epochs = DEFAULT_EPOCHS * rows / training.batch_size
+        steps_of_default_epochs = DEFAULT_EPOCHS * rows / training.batch_rows
         steps = max(steps, steps_of_default_epochs, _MIN_STEPS)
         training = dataclasses.replace(training, steps=round(steps))
 

@@ -115,6 +115,8 @@ def plan_predictions(
         setup={"recipe": AUDIT_TRAINING, "seed": settings.seed, "data": digest},
     )
     if probabilities is not None:
+        if settings.training.finetune is not None:
+            raise InputError("finetune would have no effect, since probabilities are given.")
         return _with_given_predictions(plan, data, probabilities)
     if is_featureless(data) and audited.votes is not None:
         return plan

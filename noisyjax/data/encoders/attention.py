@@ -30,10 +30,16 @@ def attend(query: Array, key: Array, value: Array, heads: int, mask: Array | Non
 
     head_width = query.shape[-1] // heads
     scores = by_head(query) @ by_head(key).mT / math.sqrt(head_width)  # [B, H, Q, T]
-    if mask is not None:
-        scores = jnp.where(mask[:, None], scores, _HIDDEN_SCORE)  # One mask serves all heads.
-    mixed = nn.softmax(scores) @ by_head(value)  # [B, H, Q, D]
+    mask_of_heads = None if mask is None else mask[:, None]  # One mask serves all heads.
+    mixed = masked_softmax(scores, mask_of_heads) @ by_head(value)  # [B, H, Q, D]
     return mixed.swapaxes(1, 2).reshape(query.shape)
+
+
+def masked_softmax(scores: Array, mask: Array | None) -> Array:
+    """Returns the softmax along the last axis, which is 0 wherever the mask is false."""
+    if mask is not None:
+        scores = jnp.where(mask, scores, _HIDDEN_SCORE)
+    return nn.softmax(scores)
 
 
 def gelu(x: Array) -> Array:

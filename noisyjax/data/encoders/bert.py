@@ -4,11 +4,14 @@ from collections.abc import Mapping
 from typing import Any
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from noisyjax.data.encoders.attention import attend, gelu, layer_norm
+from noisyjax.data.encoders.split import Split, TunedBlocks, first_tuned_block
+from noisyjax.data.encoders.tuned_transformer import TunedTransformer
 
 # The names of a block's layers here, and in Hugging Face's weights.
 _DENSE_LAYERS = {
@@ -63,6 +66,8 @@ class Bert(nn.Module):
         shape = (1, self.max_tokens, words.shape[-1])
         position_vectors = self.param("positions", nn.initializers.zeros, shape)
         x = layer_norm(self.epsilon, "norm")(words + position_vectors[0, positions])
+        if self.layers == 0:
+            return x
         # The blocks' parameters are stacked along a first axis, so one block is compiled.
         stack = nn.scan(
             _Block, variable_axes={"params": 0}, in_axes=nn.broadcast, length=self.layers
@@ -117,3 +122,25 @@ def build(
         max_tokens=len(position_vectors),
     )
     return network, params, weights["embeddings.word_embeddings.weight"]
+
+
+def split(network: Bert, params: dict[str, Any], tuned_blocks: TunedBlocks) -> Split:
+    """Cuts the network before its tuned blocks."""
+    first = first_tuned_block(network.layers, tuned_blocks)
+
+    def blocks_at(index: int | slice) -> dict[str, Any]:
+        return jax.tree.map(lambda stacked: stacked[index], params["blocks"])
+
+    top = TunedTransformer(
+        width=params["positions"].shape[-1],
+        heads=network.heads,
+        epsilon=network.epsilon,
+        norm_first=False,
+    )
+    return Split(
+        trunk=network.clone(layers=first),
+        trunk_params=params | {"blocks": blocks_at(slice(first))},
+        top=top,
+        top_weights={"blocks": [blocks_at(layer) for layer in range(first, network.layers)]},
+        depth=network.layers - first,
+    )

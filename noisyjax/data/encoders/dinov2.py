@@ -10,6 +10,8 @@ import numpy as np
 from jax import Array
 
 from noisyjax.data.encoders.attention import attend, gelu, layer_norm
+from noisyjax.data.encoders.split import Split, TunedBlocks, first_tuned_block
+from noisyjax.data.encoders.tuned_transformer import TunedTransformer
 
 Weights = Mapping[str, np.ndarray]
 _CUBIC_A = -0.75  # The free parameter of PyTorch's bicubic kernel. JAX's has -0.5.
@@ -39,7 +41,10 @@ class _Block(nn.Module):
 
 
 class Dinov2(nn.Module):
-    """Takes images [B, S, S, 3] to the last vector [B, W] of their class token, the first token."""
+    """Takes images [B, S, S, 3] to the last vector [B, W] of their class token, the first token.
+
+    A trunk returns the vectors [B, T, W] of all tokens instead, with no last norm.
+    """
 
     patch_size: int
     width: int
@@ -47,6 +52,7 @@ class Dinov2(nn.Module):
     heads: int
     hidden_width: int
     epsilon: float
+    is_trunk: bool = False
 
     @nn.compact
     def __call__(self, images: Array) -> Array:
@@ -55,7 +61,8 @@ class Dinov2(nn.Module):
         x = jnp.pad(x, [(0, 0), (1, 0), (0, 0)])
         x += self.param("positions", nn.initializers.zeros, (1, x.shape[1], self.width))
         for layer in range(self.layers):
-            is_last = layer == self.layers - 1  # It need only compute the class token.
+            # The last block need only compute the class token.
+            is_last = layer == self.layers - 1 and not self.is_trunk
             block = _Block(
                 heads=self.heads,
                 hidden_width=self.hidden_width,
@@ -64,7 +71,7 @@ class Dinov2(nn.Module):
                 name=str(layer),
             )
             x = block(x)
-        return layer_norm(self.epsilon, "norm")(x[:, 0])
+        return x if self.is_trunk else layer_norm(self.epsilon, "norm")(x[:, 0])
 
 
 def _patches(images: Array, patch_size: int) -> Array:
@@ -102,6 +109,24 @@ def build(
     for layer in range(network.layers):
         params[str(layer)] = _block(weights, f"encoder.layer.{layer}")
     return network, params
+
+
+def split(network: Dinov2, params: dict[str, Any], tuned_blocks: TunedBlocks) -> Split:
+    """Cuts the network before its tuned blocks."""
+    first = first_tuned_block(network.layers, tuned_blocks)
+    trunk_params = dict(params)
+    blocks = [trunk_params.pop(str(layer)) for layer in range(first, network.layers)]
+    top_weights = {"blocks": blocks, "norm": trunk_params.pop("norm")}
+    top = TunedTransformer(
+        width=network.width, heads=network.heads, epsilon=network.epsilon, norm_first=True
+    )
+    return Split(
+        trunk=network.clone(layers=first, is_trunk=True),
+        trunk_params=trunk_params,
+        top=top,
+        top_weights=top_weights,
+        depth=len(blocks),
+    )
 
 
 def _block(weights: Weights, name: str) -> dict[str, Any]:

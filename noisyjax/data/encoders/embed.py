@@ -1,7 +1,7 @@
 """From images, as files or arrays, to a network's inputs: embeddings, or squares of pixels."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -42,37 +42,70 @@ def read_pixels(photos: Stored, size: int, levels: GreyLevels, progress: bool) -
 
 def embed(photos: Stored, encoder: Encoder, levels: GreyLevels, progress: bool) -> ImageInputs:
     """Returns float32 [N, D]. Only images that are not in the cache are decoded and encoded."""
-    count = len(photos)
-    size = encoder.encoding.size
-    failed: dict[int, str] = {}
-    digests = _with_progress(in_parallel(digest, photos), count, progress, "reading")
-    keys = dict(_readable(range(count), digests, failed))  # By row.
+    keys, failed = content_keys(photos, progress)
+
+    def as_bytes(embedding: np.ndarray) -> bytes:
+        if not np.isfinite(embedding).all():
+            raise InputError(f"The encoder {encoder.encoding.name} returns NaN or infinity.")
+        return embedding.astype(_CACHED_TYPE).tobytes()
 
     with open_cache("images", encoder.cache_name, levels) as cache:
-        # Copies of an image share a key, so only one of them is encoded.
-        row_of_new_key = {key: row for row, key in keys.items() if cache.get(key) is None}
-        new_rows = list(row_of_new_key.values())
-        squares = in_parallel(lambda row: read_square(photos[row], size, levels), new_rows)
-        squares = _with_progress(squares, len(new_rows), progress, "encoding")
-        readable_squares = _readable(new_rows, squares, failed)
-        keyed_squares = ((keys[row], square) for row, square in readable_squares)
-        _encode_into_cache(keyed_squares, encoder, cache)
-
-        x = np.zeros((count, 0), np.float32)  # The first embedding shows the width.
+        failed |= encode_missing(
+            photos, keys, encoder, levels, cache, progress=progress, as_bytes=as_bytes
+        )
+        x = np.zeros((len(photos), 0), np.float32)  # The first embedding shows the width.
         for row, key in keys.items():
             cached = cache.get(key)
             if cached is None:
-                failed[row] = failed[row_of_new_key[key]]  # It is a copy of an image that failed.
                 continue
             embedding = np.frombuffer(cached, _CACHED_TYPE)
             if x.shape[1] == 0:
-                x = np.zeros((count, len(embedding)), np.float32)
+                x = np.zeros((len(photos), len(embedding)), np.float32)
             x[row] = embedding
     return ImageInputs(x, failed)
 
 
+def content_keys(photos: Stored, progress: bool) -> tuple[dict[int, bytes], dict[int, str]]:
+    """Returns each row's key in a cache and, for each row that has none, the reason."""
+    failed: dict[int, str] = {}
+    digests = _with_progress(in_parallel(digest, photos), len(photos), progress, "reading")
+    return dict(_readable(range(len(photos)), digests, failed)), failed
+
+
+def encode_missing(
+    photos: Stored,
+    keys: Mapping[int, bytes],
+    encoder: Encoder,
+    levels: GreyLevels,
+    cache: Cache,
+    *,
+    progress: bool,
+    as_bytes: Callable[[np.ndarray], bytes],
+) -> dict[int, str]:
+    """Adds the encoder's output for each of these rows to the cache, unless it is there.
+
+    Returns:
+        The reason for each row whose image cannot be decoded.
+    """
+    size = encoder.encoding.size
+    # Copies of an image share a key, so only one of them is encoded.
+    row_of_new_key = {key: row for row, key in keys.items() if not cache.has(key)}
+    new_rows = list(row_of_new_key.values())
+    squares = in_parallel(lambda row: read_square(photos[row], size, levels), new_rows)
+    squares = _with_progress(squares, len(new_rows), progress, "encoding")
+    failed: dict[int, str] = {}
+    keyed_squares = ((keys[row], square) for row, square in _readable(new_rows, squares, failed))
+    _encode_into_cache(keyed_squares, encoder, cache, as_bytes)
+
+    reason_of_key = {keys[row]: reason for row, reason in failed.items()}
+    return {row: reason_of_key[key] for row, key in keys.items() if key in reason_of_key}
+
+
 def _encode_into_cache(
-    images: Iterator[tuple[bytes, np.ndarray]], encoder: Encoder, cache: Cache
+    images: Iterator[tuple[bytes, np.ndarray]],
+    encoder: Encoder,
+    cache: Cache,
+    as_bytes: Callable[[np.ndarray], bytes],
 ) -> None:
     """Encodes these pairs of a key and an image. It saves as it goes, so that a job can resume."""
     first = next(images, None)
@@ -84,10 +117,8 @@ def _encode_into_cache(
         keys, pixels = zip(*batch, strict=True)
         # The program takes only full batches, so np.resize fills a short one with repeats.
         full_batch = np.resize(pixels, (batch_size, *pixels[0].shape))
-        embeddings = np.asarray(encode(full_batch), _CACHED_TYPE)[: len(keys)]
-        if not np.isfinite(embeddings).all():
-            raise InputError(f"The encoder {encoder.encoding.name} returns NaN or infinity.")
-        unsaved.extend(zip(keys, map(bytes, embeddings), strict=True))
+        outputs = np.asarray(encode(full_batch))[: len(keys)]
+        unsaved.extend(zip(keys, map(as_bytes, outputs), strict=True))
         if len(unsaved) >= _BATCHES_PER_WRITE * batch_size:
             cache.put(unsaved)
             unsaved = []

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 import safetensors.numpy
 
+from noisyjax.data.provenance import Encoding
 from noisyjax.errors import InputError, listing
 
 NO_ENCODER = "none"  # In place of an encoder's name.
@@ -66,6 +67,15 @@ def find_files(name: str, files: Sequence[str], alternative: str) -> ModelFiles:
 def _digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def check_weights(wanted: Encoding, digest: str | None) -> None:
+    """Refuses an encoder whose weights, of this digest, are not those that a model trained with."""
+    if digest != wanted.digest:
+        raise InputError(
+            f"{wanted.name} lacks the weights that the model trained with. Give their folder as "
+            "encoder."
+        )
 
 
 def unusable(name: str, error: Exception) -> InputError:

@@ -17,7 +17,9 @@ from jax.sharding import Mesh, PartitionSpec
 
 from noisyjax.data.encoders import bert
 from noisyjax.data.encoders.hub import ModelFiles, unusable
+from noisyjax.data.encoders.split import TunedBlocks
 from noisyjax.devices import local_devices, replicate
+from noisyjax.storage import revisions
 
 FILES = ("config.json", "tokenizer.json", "model.safetensors")
 WINDOW_TOKENS = 128  # Sentence encoders train on about this length.
@@ -30,21 +32,31 @@ Window = list[int]  # The ids of its tokens.
 
 
 class TextEncoder:
-    """A sentence encoder that has been read from its `FILES`."""
+    """A sentence encoder that has been read from its `FILES`.
 
-    def __init__(self, files: ModelFiles) -> None:
+    With `tuned_blocks`, it stops before those, and its `split` has them.
+    """
+
+    def __init__(self, files: ModelFiles, tuned_blocks: TunedBlocks = 0) -> None:
         import tokenizers  # Only text needs it.
 
         config_path, tokenizer_path, _ = files.paths
         try:
             config = json.loads(config_path.read_bytes())
             network, params, self._word_vectors = bert.build(config, files.weights("bert"))
+            if tuned_blocks:
+                self.split = bert.split(network, params, tuned_blocks)
+                network = self.split.trunk
+                params = self.split.trunk_params
             self.tokenizer = tokenizers.Tokenizer.from_file(str(tokenizer_path))
         except Exception as error:  # The files are the user's, and may be wrong in any way.
             raise unusable(files.name, error) from error
         self.tokenizer.no_padding()
         self.tokenizer.no_truncation()
         self._line_length = min(WINDOW_TOKENS, network.max_tokens)
+        self.width = self._word_vectors.shape[1]
+        revision = revisions.TEXT_EMBEDDINGS
+        self.hidden_cache_name = f"before-last-{tuned_blocks}-{revision}-{files.cache_key}"
 
         mesh = Mesh(local_devices(), ("lines",))
         by_line = PartitionSpec("lines")
@@ -90,9 +102,10 @@ class TextEncoder:
         token_counts = np.bincount(text_of_window, weights=window_lengths)  # By text.
 
         # A text's embedding is the mean of its tokens' vectors. It is known after its last window.
-        sums = np.zeros((len(texts), self._word_vectors.shape[1]))
-        for batch_windows, window_sums in self._window_sums(windows):
-            batch_texts = text_of_window[batch_windows]
+        sums = np.zeros((len(texts), self.width))
+        for batch in self.token_vectors(windows):
+            batch_texts = text_of_window[list(batch)]
+            window_sums = np.stack([vectors.sum(axis=0) for vectors in batch.values()])
             np.add.at(sums, batch_texts, window_sums)
             np.subtract.at(windows_left, batch_texts, 1)
             is_finished = windows_left[batch_texts] == 0
@@ -100,8 +113,19 @@ class TextEncoder:
             means = sums[finished] / token_counts[finished, None]
             yield finished, np.column_stack([means, is_cut[finished]]).astype("<f4")
 
-    def _window_sums(self, windows: Sequence[Window]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yields each batch's places in `windows` [n], and the sums of their vectors [n, D].
+    def first_windows(self, texts: Sequence[str]) -> tuple[list[Window], int]:
+        """Returns the first window of each text, and the number of texts that have more."""
+        first_windows = []
+        cut_count = 0
+        for start in range(0, len(texts), _TEXTS_AT_ONCE):
+            for tokens in self.tokenizer.encode_batch(texts[start : start + _TEXTS_AT_ONCE]):
+                first, *others = _split_into_windows(tokens, self._line_length)
+                first_windows.append(first)
+                cut_count += bool(others)
+        return first_windows, cut_count
+
+    def token_vectors(self, windows: Sequence[Window]) -> Iterator[dict[int, np.ndarray]]:
+        """Yields batches. Each maps some places in `windows` to their tokens' vectors [length, D].
 
         A line is one row of the network's input, in which several short windows lie end to end.
         """
@@ -122,8 +146,7 @@ class TextEncoder:
                     spans[place] = span
                     start += length
             vectors = np.asarray(self._network(self._word_vectors[token_ids], positions))
-            window_sums = [vectors[span].sum(axis=0) for span in spans.values()]
-            yield np.array(list(spans)), np.stack(window_sums)
+            yield {place: vectors[span] for place, span in spans.items()}
 
 
 def _split_into_windows(tokens: Any, max_length: int) -> list[Window]:

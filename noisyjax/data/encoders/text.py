@@ -83,7 +83,7 @@ def encode_texts(
             encoding=Encoding(name=NO_ENCODER, size=size, digest=""),
             cut=np.zeros(len(texts), bool),
         )
-    files = find_files(encoder, FILES, "use the text's own n-grams")
+    files = find_text_encoder(encoder)
     results = _cached_embeddings(texts, files, size, progress)
     # The last column is no feature. It is 1 for a text that was too long to be read whole.
     return Encoded(
@@ -93,15 +93,25 @@ def encode_texts(
     )
 
 
+def find_text_encoder(name: str) -> ModelFiles:
+    """Returns the files of a sentence encoder, on Hugging Face or in a folder."""
+    return find_files(name, FILES, "use the text's own n-grams")
+
+
+def text_key(text: str) -> bytes:
+    """Returns a text's key in a cache."""
+    return hashlib.sha256(text.encode(errors="replace")).digest()
+
+
 def _cached_embeddings(
     texts: np.ndarray, files: ModelFiles, max_tokens: int, progress: bool
 ) -> np.ndarray:
     """Returns [N, D + 1], as `TextEncoder.embed` gives them. It encodes only uncached texts."""
-    keys = [hashlib.sha256(text.encode(errors="replace")).digest() for text in texts]
+    keys = [text_key(text) for text in texts]
     cache_name = f"{revisions.TEXT_EMBEDDINGS}-{max_tokens}-{files.cache_key}"
     with open_cache("texts", cache_name) as cache:
         text_of_key = dict(zip(keys, texts, strict=True))
-        new_keys = [key for key in text_of_key if cache.get(key) is None]
+        new_keys = [key for key in text_of_key if not cache.has(key)]
         if new_keys:  # Otherwise the weights are never read.
             new_texts = [text_of_key[key] for key in new_keys]
             description = f"encoding {len(new_texts):,} texts"

@@ -63,6 +63,11 @@ class Cache:
         row = self._connection.execute("SELECT value FROM items WHERE key = ?", (key,)).fetchone()
         return None if row is None else row[0]
 
+    def has(self, key: bytes) -> bool:
+        """Returns whether there is a value, without reading it."""
+        row = self._connection.execute("SELECT 1 FROM items WHERE key = ?", (key,)).fetchone()
+        return row is not None
+
     def put(self, items: Iterable[tuple[bytes, bytes]]) -> None:
         """Stores all of these pairs, or none."""
         with self._connection:

@@ -46,4 +46,9 @@ def _to_version_5(model: Content) -> Content:
     return model | {"id_columns": [], "task": "classes", "decoding": None}
 
 
-STEPS = [_to_version_2, _to_version_3, _to_version_4, _to_version_5]
+def _to_version_6(model: Content) -> Content:
+    """Records that any encoder was frozen."""
+    return model | {"finetune": None}
+
+
+STEPS = [_to_version_2, _to_version_3, _to_version_4, _to_version_5, _to_version_6]

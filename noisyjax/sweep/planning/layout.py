@@ -95,6 +95,8 @@ def lay_out(
     """
     if stored and training.jitter is None:
         training = dataclasses.replace(training, jitter=stored["setup"]["jitter"])
+    if training.finetune is not None and len(problem.parts) > 1:
+        raise InputError("finetune takes one data set. Leave out extra_dataset.")
     job = Job(problem.data, training, model)
     if stored and job.takes_ids:
         module_hash = job.describe()["model"].removesuffix(ON_IDS)

@@ -231,7 +231,7 @@ class Classes(Task):
         ascending_classes = numbers.argsort()
         steps = ascending_classes.argsort()  # Each class's place on the scale.
         probabilities = predictions.values.mean(0)
-        if are_ratings(probabilities, steps):
+        if are_ratings(probabilities, labels.y, steps):
             evidence = score_ratings(evidence, probabilities, labels.y, steps)
             return with_source_shares(evidence, labels.is_labelled, labels.source)
         return evidence

@@ -15,7 +15,7 @@ from jax.sharding import Mesh
 from noisyjax.devices import is_cpu, local_devices
 from noisyjax.errors import InputError
 from noisyjax.memory import available_bytes
-from noisyjax.models.network import Network, Variables
+from noisyjax.models.network import Network
 from noisyjax.training.footprint import tree_bytes
 from noisyjax.training.plan import Plan
 
@@ -113,14 +113,16 @@ def _network_bytes(network: Network, batch_shape: tuple[int, ...]) -> tuple[int,
     """Returns the size of the weights, and of what a forward pass keeps for the backward pass."""
 
     def weights_and_backward_pass(key: Array, x: Array) -> tuple[Any, Any]:
-        params, buffers = network.init(key, x)
+        variables = network.init(key, x)
 
         def forward(params: Any) -> Array:
-            logits, _ = network.apply(Variables(params, buffers), x, key)
+            logits, _ = network.apply(variables._replace(params=params), x, key)
             return logits
 
-        _, backward = jax.vjp(forward, params)  # It is a tree of the arrays that it keeps.
-        return params, backward
+        _, backward = jax.vjp(
+            forward, variables.params
+        )  # It is a tree of the arrays that it keeps.
+        return variables.params, backward
 
     x = jax.ShapeDtypeStruct(batch_shape, jnp.float32)
     weights, backward = jax.eval_shape(weights_and_backward_pass, jax.random.key(0), x)

@@ -359,7 +359,9 @@ class Wave:
         count = rows.shape[-1]
         batch_size = self.plan.sizes.batch_size
         batch_rows = batch_size if rows_are_shared else batch_size * len(rows)
-        batches = source.batches_at_once(batch_rows, wanted=math.ceil(count / batch_size))
+        all_batches = math.ceil(count / batch_size)
+        part_count = math.ceil(all_batches / source.batches_at_once(batch_rows, all_batches))
+        batches = math.ceil(all_batches / part_count)  # Even parts leave the least padding.
         part_size = batches * batch_size
         program = batched(
             predict, (network, summary), self.resources.mesh, shared=2 if rows_are_shared else 1

@@ -1,0 +1,142 @@
+"""The hidden states of a data set's texts or photos: computed once, cached, and read on demand.
+
+They are far larger than embeddings, so they are stored as float16, and stay in the cache on disk.
+"""
+
+import dataclasses
+import functools
+import math
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+from absl import logging
+
+from noisyjax.data.encoders.embed import content_keys, encode_missing
+from noisyjax.data.encoders.packing import TextLengths
+from noisyjax.data.encoders.pretrained import Encoder
+from noisyjax.data.encoders.sentence_encoder import TextEncoder
+from noisyjax.data.encoders.text import text_key
+from noisyjax.data.encoders.tuned_transformer import TOKEN_MARK
+from noisyjax.data.images.content_cache import Cache, open_cache
+from noisyjax.data.images.decode import GreyLevels
+from noisyjax.data.streamed import Stored, Streamed
+from noisyjax.errors import InputError
+from noisyjax.progress import progress_bar
+from noisyjax.storage.atomic import cache_folder
+
+_STORED_TYPE = np.dtype("<f2")
+_TOKEN_MULTIPLE = 16  # Texts are padded to a multiple of this, so that few programs serve.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class HiddenStates:
+    """The hidden states of N rows.
+
+    Attributes:
+        rows: [N, values]. They can be read once `compute` has been called.
+        compute: Encodes the rows that the cache lacks, and shows its progress if it is given True.
+            It returns the reason for each row that is an unreadable image.
+        lengths: Of the texts.
+    """
+
+    rows: Streamed
+    compute: Callable[[bool], dict[int, str]]
+    lengths: TextLengths | None = None
+
+
+def of_texts(texts: Sequence[str], encoder: TextEncoder) -> HiddenStates:
+    """Returns rows of [T, W + 1] values, flattened. Each token's vector ends with `TOKEN_MARK`."""
+    keys = [text_key(text) for text in texts]
+    windows, cut_count = encoder.first_windows(texts)
+    lengths = np.array([len(window) for window in windows])
+    shape = (_TOKEN_MULTIPLE * math.ceil(lengths.max() / _TOKEN_MULTIPLE), encoder.width + 1)
+    opened = functools.partial(open_cache, "texts", encoder.hidden_cache_name)
+
+    def compute(progress: bool) -> dict[int, str]:
+        if cut_count:
+            logging.warning(
+                f"A fine-tuned encoder reads only the first {lengths.max()} tokens of a text, and "
+                f"{cut_count:,} of {len(texts):,} texts have more."
+            )
+        with opened() as cache:
+            row_of_new_key = {key: row for row, key in enumerate(keys) if not cache.has(key)}
+            rows = list(row_of_new_key.values())
+            _check_disk(lengths[rows].sum() * encoder.width)
+            shown = progress and bool(rows)
+            with progress_bar(f"frozen blocks on {len(rows):,} texts", len(rows), shown) as bar:
+                for batch in encoder.token_vectors([windows[row] for row in rows]):
+                    states = {keys[rows[place]]: vectors for place, vectors in batch.items()}
+                    cache.put((key, _stored(vectors)) for key, vectors in states.items())
+                    bar.update(len(batch))
+        return {}
+
+    def read(rows: np.ndarray) -> np.ndarray:
+        x = np.zeros((len(rows), *shape), _STORED_TYPE)
+        with opened() as cache:
+            for place, values in enumerate(_cached(cache, [keys[row] for row in rows])):
+                vectors = values.reshape(-1, encoder.width)
+                x[place, : len(vectors), :-1] = vectors
+                x[place, : len(vectors), -1] = TOKEN_MARK
+        return x.reshape(len(rows), math.prod(shape))
+
+    return HiddenStates(
+        rows=Streamed((len(texts), math.prod(shape)), _STORED_TYPE, read),
+        compute=compute,
+        lengths=TextLengths(float(lengths.mean()), float(lengths.std())),
+    )
+
+
+def of_photos(photos: Stored, encoder: Encoder, levels: GreyLevels) -> HiddenStates:
+    """Returns the rows of an encoder that stops after its trunk. An unreadable photo has zeros."""
+    size = encoder.hidden_size
+    opened = functools.partial(open_cache, "images", encoder.cache_name, levels)
+    keys: dict[int, bytes] = {}  # By row. `compute` fills it in.
+
+    def compute(progress: bool) -> dict[int, str]:
+        all_keys, failed = content_keys(photos, progress)
+        with opened() as cache:
+            new_keys = {key for key in all_keys.values() if not cache.has(key)}
+            _check_disk(len(new_keys) * size)
+            failed |= encode_missing(
+                photos, all_keys, encoder, levels, cache, progress=progress, as_bytes=_stored
+            )
+        keys.update({row: key for row, key in all_keys.items() if row not in failed})
+        return failed
+
+    def read(rows: np.ndarray) -> np.ndarray:
+        x = np.zeros((len(rows), size), _STORED_TYPE)
+        places = [place for place, row in enumerate(rows) if row in keys]
+        with opened() as cache:
+            states = _cached(cache, [keys[rows[place]] for place in places])
+            for place, values in zip(places, states, strict=True):
+                x[place] = values
+        return x
+
+    return HiddenStates(rows=Streamed((len(photos), size), _STORED_TYPE, read), compute=compute)
+
+
+def _stored(values: np.ndarray) -> bytes:
+    if not (abs(values) <= np.finfo(_STORED_TYPE).max).all():
+        raise InputError("The encoder's hidden states are NaN, or too large to store as float16.")
+    return values.astype(_STORED_TYPE).tobytes()
+
+
+def _cached(cache: Cache, keys: Sequence[bytes]) -> Iterator[np.ndarray]:
+    for key in keys:
+        content = cache.get(key)
+        if content is None:
+            raise InputError("The cache was emptied while it was being read. Repeat the job.")
+        yield np.frombuffer(content, _STORED_TYPE)
+
+
+def _check_disk(values: int) -> None:
+    """Refuses hidden states of so many values in all, if the cache's disk has no room for them."""
+    folder = cache_folder("")
+    needed = values * _STORED_TYPE.itemsize
+    free = shutil.disk_usage(folder).free
+    if needed > free:
+        raise InputError(
+            f"The frozen blocks' output takes {needed / 2**30:,.1f} GiB, but {folder} has only "
+            f"{free / 2**30:,.1f} GiB free. Use fewer rows, or set XDG_CACHE_HOME to another disk."
+        )

@@ -1,0 +1,146 @@
+"""The last blocks of BERT or DINOv2, as they are fine-tuned.
+
+A row's embedding is the last vector of its first token. A dense layer may have a low-rank adapter
+(Hu et al. 2022), and then computes `x @ (kernel + down @ up) + bias`.
+
+Shapes: B is the batch, T the tokens, W the width, and H the heads, each of width D = W / H.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from noisyjax.data.encoders.attention import attend, gelu, masked_softmax
+from noisyjax.data.encoders.packing import Layout, Packed, Padded, TextLengths
+
+# In a text's hidden state, each token's vector is followed by this number, and padding by 0. It is
+# so large that noise on the inputs cannot hide it.
+TOKEN_MARK = 1024
+
+Weights = Mapping[str, Any]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TunedTransformer:
+    """A `Top`. Its weights are a list of `blocks` and, with `norm_first`, a last `norm`.
+
+    Attributes:
+        width: W.
+        heads: H.
+        epsilon: Of the layer norms.
+        norm_first: Whether a layer's input is normalised, as in DINOv2, or its sum, as in BERT.
+        lengths: Of the texts. It is None for images, whose hidden states have no marks.
+    """
+
+    width: int
+    heads: int
+    epsilon: float
+    norm_first: bool
+    lengths: TextLengths | None = None
+
+    def __call__(self, weights: Weights, hidden: Array, *, train: bool) -> Array:
+        batch_size = len(hidden)
+        if self.lengths is None:
+            tokens = hidden.reshape(batch_size, -1, self.width)
+            return self._embed(weights, tokens, Padded(None, batch_size))
+
+        marked_tokens = hidden.reshape(batch_size, -1, self.width + 1)
+        tokens = marked_tokens[..., :-1]
+        # A blend of two texts thus has the length of the one that has the larger share.
+        is_token = marked_tokens[..., -1] > TOKEN_MARK / 2
+        is_token = is_token.at[:, 0].set(True)  # An augmentation may have hidden it.
+        capacity = self.lengths.capacity(batch_size)
+
+        def padded() -> Array:
+            return self._embed(weights, tokens, Padded(is_token, batch_size))
+
+        def packed() -> Array:
+            return self._embed(weights, tokens, Packed.of(is_token, capacity))
+
+        if capacity >= is_token.size or len(weights["blocks"]) == 1:
+            return padded()
+        if train:  # The rare batch that is over the capacity loses the ends of its longest texts.
+            return packed()
+        return jax.lax.cond(is_token.sum() <= capacity, packed, padded)
+
+    def _embed(self, weights: Weights, tokens: Array, layout: Layout) -> Array:
+        *blocks, last_block = weights["blocks"]
+        x = layout.pack(tokens)
+        for block in blocks:
+            x = self._block(block, x, layout)
+        first_tokens = self._last_block(last_block, x, layout)
+        return self._norm(weights["norm"], first_tokens) if self.norm_first else first_tokens
+
+    def _block(self, block: Weights, x: Array, layout: Layout) -> Array:
+        """Returns the next vectors of all tokens, which lie as the layout has them."""
+        mask = None if layout.is_token is None else layout.is_token[:, None]
+
+        def attention(x: Array) -> Array:
+            query = layout.unpack(_dense(block["query"], x))
+            key = layout.unpack(_dense(block["key"], x))
+            value = layout.unpack(_dense(block["value"], x))
+            return _dense(block["out"], layout.pack(attend(query, key, value, self.heads, mask)))
+
+        x = self._residual(block["norm1"], attention, x)
+        return self._residual(block["norm2"], functools.partial(_feed_forward, block), x)
+
+    def _last_block(self, block: Weights, x: Array, layout: Layout) -> Array:
+        """Returns the next vector [B, W] of only each row's first token."""
+        seen = self._norm(block["norm1"], x) if self.norm_first else x
+        attended = self._attend_from_first_token(block, layout.unpack(seen), layout.is_token)
+        first_tokens = layout.unpack(x)[:, 0] + _dense(block["out"], attended)
+        if not self.norm_first:
+            first_tokens = self._norm(block["norm1"], first_tokens)
+        return self._residual(block["norm2"], functools.partial(_feed_forward, block), first_tokens)
+
+    def _attend_from_first_token(self, block: Weights, x: Array, is_token: Array | None) -> Array:
+        """Returns [B, W], what the first token of each row of x [B, T, W] draws from all tokens.
+
+        With a single query, no token needs its key or its value. The key's kernel is applied to
+        the query instead, and the value's to the tokens' weighted mean. The key's bias would add
+        the same to each score, and so changes nothing.
+        """
+        by_head = (self.heads, self.width // self.heads)
+        query = _dense(block["query"], x[:, 0]).reshape(-1, *by_head) / math.sqrt(by_head[1])
+        key_kernel = _kernel(block["key"]).reshape(self.width, *by_head)
+        value_kernel = _kernel(block["value"]).reshape(self.width, *by_head)
+
+        sought = jnp.einsum("bhd,whd->bhw", query, key_kernel)
+        scores = jnp.einsum("bhw,btw->bht", sought, x)
+        shares = masked_softmax(scores, None if is_token is None else is_token[:, None])
+        means = jnp.einsum("bht,btw->bhw", shares, x)
+        values = jnp.einsum("bhw,whd->bhd", means, value_kernel)
+        return values.reshape(-1, self.width) + block["value"]["bias"][None]
+
+    def _residual(self, norm: Weights, layer: Callable[[Array], Array], x: Array) -> Array:
+        if self.norm_first:
+            return x + layer(self._norm(norm, x))
+        return self._norm(norm, x + layer(x))
+
+    def _norm(self, norm: Weights, x: Array) -> Array:
+        wide = x.astype(jnp.float32)  # bfloat16 has too few digits for a variance.
+        standardised = jax.nn.standardize(wide, epsilon=self.epsilon, algorithm="stable")
+        return standardised.astype(x.dtype) * norm["scale"][None] + norm["bias"][None]
+
+
+def _feed_forward(block: Weights, x: Array) -> Array:
+    return _dense(block["fc2"], gelu(_dense(block["fc1"], x)))
+
+
+def _dense(layer: Weights, x: Array) -> Array:
+    y = x @ layer["kernel"] + layer["bias"][None]
+    if "down" in layer:  # In this order, the gradient of the whole kernel is never formed.
+        y += (x @ layer["down"]) @ layer["up"]
+    return y
+
+
+def _kernel(layer: Weights) -> Array:
+    if "down" in layer:
+        return layer["kernel"] + layer["down"] @ layer["up"]
+    return layer["kernel"]
