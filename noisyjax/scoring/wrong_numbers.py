@@ -125,7 +125,7 @@ def score_numbers(
 
 
 def _find_spike(labels: np.ndarray) -> float | None:
-    """Returns the value that far more of the labels have than a smooth spread would give, if any."""
+    """Returns the value that far more labels have than a smooth spread would give, if any."""
     distinct, counts = np.unique(labels[np.isfinite(labels)], return_counts=True)
     least_share = _SPIKE_SHARE if len(distinct) > _FEW_VALUES else 0.5
     if len(distinct) < _FEWEST_VALUES or counts.max() <= least_share * counts.sum():

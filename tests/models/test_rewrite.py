@@ -234,3 +234,67 @@ def test_a_rewritten_resnet_trains_like_an_untouched_one(tmp_path):
         jax.make_jaxpr(loaded._network.apply)(loaded._variables, 1.0 * x, None)
     )
     np.testing.assert_allclose(fast.model.predict_proba(x), loaded.predict_proba(x), atol=5e-3)
+
+
+def by_hand(query, key, value, mask):
+    scores = jnp.where(mask[:, 0], query[:, :, 0] @ key[:, :, 0].mT / 3, -1e9)
+    return jax.nn.softmax(scores) @ value[:, :, 0]
+
+
+def with_its_weights(query, key, value, mask):
+    weights = jax.nn.softmax(query[:, :, 0] @ key[:, :, 0].mT)
+    return weights @ value[:, :, 0] + weights.max()
+
+
+def over_the_queries(query, key, value, mask):
+    return jax.nn.softmax(query[:, :, 0] @ key[:, :, 0].mT, axis=1) @ value[:, :, 0]
+
+
+ATTENTIONS = {
+    "flax": (lambda q, k, v, _: nn.dot_product_attention(q, k, v), True),
+    "masked": (lambda q, k, v, mask: nn.dot_product_attention(q, k, v, mask=mask), True),
+    "one mask": (lambda q, k, v, mask: nn.dot_product_attention(q, k, v, mask=mask[:1]), True),
+    "by hand": (by_hand, True),
+    "biased": (lambda q, k, v, mask: nn.dot_product_attention(q, k, v, bias=1.0 * mask), False),
+    "weights read again": (with_its_weights, False),
+    "another axis": (over_the_queries, False),
+}
+
+
+@pytest.mark.parametrize("name", ATTENTIONS)
+def test_attention_is_replaced_only_where_that_changes_nothing(name, monkeypatch):
+    monkeypatch.setattr(chunks, "_CACHED_VALUES", 60)  # The five rows then make several chunks.
+    attend, is_replaced = ATTENTIONS[name]
+    mask = np.random.default_rng(0).random((5, 1, 4, 6)) < 0.6
+    mask[0, 0, 0] = False  # This query sees no key.
+
+    def function(*arrays):
+        return attend(*arrays, mask)
+
+    arrays = normal((5, 4, 2, 3), (5, 6, 2, 3), (5, 6, 2, 7))
+    assert_alike(function, *arrays)
+    assert ("name=attend" in str(jax.make_jaxpr(rewritten(function))(*arrays))) == is_replaced
+
+
+def test_a_transformers_dense_layers_and_gelu_match_flax_to_the_second_derivative():
+    def block(x, kernel):
+        heads = jnp.tensordot(x, kernel, 1)
+        attended = nn.dot_product_attention(heads, heads, heads)
+        return nn.gelu(jnp.tensordot(attended, kernel.transpose(1, 2, 0), 2), approximate=False)
+
+    def curvature(function, x, kernel):
+        gradient = jax.grad(lambda kernel: function(x, kernel).sum())
+        return jax.grad(lambda kernel: jnp.square(gradient(kernel)).sum())(kernel)
+
+    x, kernel = normal((3, 5, 4), (4, 2, 3))
+    kernel /= 3
+    assert_alike(block, x, kernel)
+    program = str(jax.make_jaxpr(rewritten(block))(x, kernel))
+    assert "erfc" not in program and "name=as_matrices" in program
+    expected = jax.jit(functools.partial(curvature, block))(x, kernel)
+    found = jax.jit(functools.partial(curvature, rewritten(block)))(x, kernel)
+    np.testing.assert_allclose(found, expected, atol=TOLERANCE * abs(expected).max())
+
+
+def test_a_large_dense_layer_matches_lax():
+    assert_alike(jnp.matmul, *normal((1024, 256), (256, 256)))

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 import jax
 from jax import Array
-from jax.extend.core import JaxprEqn, Literal
+from jax.extend.core import JaxprEqn
 
 from noisyjax.models.fast.layers import FEW_CHANNELS
 from noisyjax.models.fast.layers.patches import patch_conv_pool
 from noisyjax.models.fast.layers.spectral import is_spectral_faster, spectral_conv_pool
+from noisyjax.models.fast.patterns import Fused, Graph
 
 _EQUATION_COUNT = 4
 # How `lax` describes Flax's layout: images are NHWC, and kernels HWIO.
@@ -51,22 +52,16 @@ def block(x: Array, kernel: Array, bias: Array) -> Array:
     return pooled.transpose(3, 0, 1, 2)  # The batch comes first again.
 
 
-def block_ending_at(last: JaxprEqn, producers: Mapping[Any, JaxprEqn]) -> BlockEquations | None:
-    """Returns the block that ends with this equation, if there is one.
-
-    Args:
-        last: Any equation of a program.
-        producers: The equation that makes each variable that is read only once. A block cannot
-            swallow a value that something else reads too.
-    """
+def block_ending_at(last: JaxprEqn, graph: Graph) -> Fused | None:
+    """Returns the block that ends with this equation, if there is one."""
     # Walk back from `last`, each time to the equation that makes the first operand.
     chain = [last]
     while len(chain) < _EQUATION_COUNT:
         operands = chain[0].invars
-        reads_a_variable = bool(operands) and not isinstance(operands[0], Literal)
-        if not reads_a_variable or operands[0] not in producers:
+        producer = graph.producer(operands[0]) if operands else None
+        if producer is None:
             return None
-        chain.insert(0, producers[operands[0]])
+        chain.insert(0, producer)
 
     conv, add_bias, third, fourth = chain  # The last two are the pool and the ReLU, in any order.
     if conv.primitive.name != "conv_general_dilated" or add_bias.primitive.name != "add":
@@ -77,7 +72,10 @@ def block_ending_at(last: JaxprEqn, producers: Mapping[Any, JaxprEqn]) -> BlockE
         equations = BlockEquations(conv, add_bias, relu=third, pool=fourth)
     if equations.pool.primitive.name != "reduce_window_max" or not _is_relu(equations.relu):
         return None
-    return equations if _has_block_geometry(equations) else None
+    if not graph.is_self_contained(chain, last) or not _has_block_geometry(equations):
+        return None
+    _, bias = add_bias.invars
+    return Fused(block, operands=[*conv.invars, bias], equations=chain)
 
 
 def _is_relu(equation: JaxprEqn) -> bool:

@@ -11,6 +11,12 @@ import jax.numpy as jnp
 from jax import Array
 from jax.lax import PrecisionLike
 
+from noisyjax.models.fast.fusion import unfused
+
+# With at least so many rows and columns, a copy of the transposed operand pays for itself.
+_MANY_ROWS = 1024
+_MANY_COLUMNS = 256
+
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
 def product(a: Array, b: Array, precision: PrecisionLike) -> Array:
@@ -28,7 +34,9 @@ def _backward(
     a, b = operands
     # This is `grad @ b.mT`, without the transpose.
     a_grad = jnp.einsum("...ik,...jk->...ij", grad, b, precision=precision)
-    b_grad = jnp.matmul(a.mT, grad, precision=precision)
+    is_large = a.shape[-2] >= _MANY_ROWS and min(b.shape[-2:]) >= _MANY_COLUMNS
+    transposed = unfused(jnp.matrix_transpose, a) if is_large else a.mT
+    b_grad = jnp.matmul(transposed, grad, precision=precision)
     return a_grad, b_grad
 
 

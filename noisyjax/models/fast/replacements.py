@@ -122,9 +122,15 @@ def pool(kind: str, x: Any, **params: Any) -> Replacement | None:
 
 
 @functools.cache
-def dense(precision: Any) -> Replacement:
-    """Returns a jitted stand-in for the product of two matrices."""
-    return jax.jit(lambda a, b: product(a, b, precision))
+def dense(precision: Any, summed_count: int) -> Replacement:
+    """Returns a jitted stand-in for a product over so many last axes of a, and first axes of b."""
+
+    def as_matrices(a: Array, b: Array) -> Array:
+        summed_size = math.prod(b.shape[:summed_count])
+        result = product(a.reshape(-1, summed_size), b.reshape(summed_size, -1), precision)
+        return result.reshape(*a.shape[:-summed_count], *b.shape[summed_count:])
+
+    return jax.jit(as_matrices)
 
 
 @jax.jit
@@ -133,6 +139,12 @@ def normalisation(x: Array, mean: Array, scale: Array) -> Array:
     scaled = x * scale
     shift = -mean * scale
     return scaled + shift
+
+
+@jax.jit
+def gelu(x: Array) -> Array:
+    """Returns the exact GELU by `erf`, which takes half the time of the `erfc` that JAX uses."""
+    return x * (1 + jax.lax.erf(x * 0.5**0.5)) / 2
 
 
 def _best_layer(

@@ -1,26 +1,25 @@
-"""Replacing the convolutions, pools and batch norm of any traced function by faster ones.
+"""Replacing the convolutions, pools, norms and attention of any traced function by faster ones.
 
 The function is traced to a jaxpr. Each equation that has a faster stand-in becomes a call of that
 stand-in, on the same variables. Then the changed jaxpr runs in the function's place.
 """
 
-import collections
 import functools
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from absl import logging
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxpr_as_fun
 
-from noisyjax.models.dataflow import variables_among
 from noisyjax.models.fast import replacements
-from noisyjax.models.fast.blocks import BlockEquations, block, block_ending_at
+from noisyjax.models.fast.attending import attention_ending_at
+from noisyjax.models.fast.blocks import block_ending_at
+from noisyjax.models.fast.patterns import Fused, Graph, match
 
 _CONVOLUTION = "conv_general_dilated"
 _POOL_KINDS = {"reduce_window_max": "max", "reduce_window_min": "min", "reduce_window_sum": "sum"}
-_MATRIX_PRODUCT_AXES = (((1,), (0,)), ((), ()))  # How `dot_general` describes `a @ b`.
 
 
 def rewritten(function: Callable[..., Any], with_winograd: bool = True) -> Callable[..., Any]:
@@ -46,18 +45,23 @@ def rewritten(function: Callable[..., Any], with_winograd: bool = True) -> Calla
 
 
 def _rewrite_if_dense(equation: JaxprEqn) -> JaxprEqn:
-    """Returns a stand-in for a product of two float matrices, and any other equation as it is."""
+    """Returns a stand-in for a dense layer of floats, and any other equation as it is.
+
+    That is a product over the last axes of its left operand and the first axes of its right one.
+    """
     if equation.primitive.name != "dot_general":
         return equation
     a: Any = equation.invars[0].aval
     b: Any = equation.invars[1].aval
     result: Any = equation.outvars[0].aval
-    are_matrices = a.ndim == 2 and b.ndim == 2
-    is_plain_product = equation.params["dimension_numbers"] == _MATRIX_PRODUCT_AXES
+    summed_count = len(equation.params["dimension_numbers"][0][0])
+    summed_axes = (tuple(range(a.ndim - summed_count, a.ndim)), tuple(range(summed_count)))
+    is_dense = equation.params["dimension_numbers"] == (summed_axes, ((), ()))
+    are_matrices = 0 < summed_count < min(a.ndim, b.ndim) and a.size > 0 and b.size > 0
     has_one_type = a.dtype == b.dtype == result.dtype
     is_float = jnp.issubdtype(a.dtype, jnp.floating)
-    if are_matrices and is_plain_product and has_one_type and is_float:
-        return _as_call(replacements.dense(equation.params["precision"]), equation)
+    if is_dense and are_matrices and has_one_type and is_float:
+        return _as_call(replacements.dense(equation.params["precision"], summed_count), equation)
     return equation
 
 
@@ -80,50 +84,55 @@ def _rewrite_programs_in(value: Any, with_winograd: bool) -> Any:
 
 def _rewrite_equations(program: Jaxpr, with_winograd: bool) -> list[JaxprEqn]:
     """Returns the program's equations, with stand-ins for those that have one."""
-    producers = {}
+    graph = Graph(program)
+    fused_by_last: dict[int, Fused] = {}  # By the `id` of the last of its equations.
+    fused_ids: set[int] = set()
     for equation in program.eqns:
-        for var in equation.outvars:
-            producers[var] = equation
-    blocks = _find_blocks(program, producers)
-    ids_in_blocks: set[int] = set()
-    for block_equations in blocks.values():
-        ids_in_blocks.update(id(equation) for equation in block_equations)
+        fused = _fused_layer_ending_at(equation, graph)
+        if fused is not None and fused_ids.isdisjoint(map(id, fused.equations)):
+            fused_by_last[id(equation)] = fused
+            fused_ids.update(map(id, fused.equations))
 
     equations = []
     for equation in program.eqns:
-        if id(equation) in blocks:  # One call takes the place of the block's last equation.
-            block_equations = blocks[id(equation)]
-            x, kernel = block_equations.conv.invars
-            _, bias = block_equations.add_bias.invars
-            with_block_inputs = equation.replace(invars=[x, kernel, bias])
-            equations.append(_as_call(block, with_block_inputs))
-        elif id(equation) not in ids_in_blocks:
-            equations.append(_rewrite_equation(equation, producers, with_winograd))
+        if id(equation) in fused_by_last:  # One call takes the place of the layer's last equation.
+            fused = fused_by_last[id(equation)]
+            equations.append(_as_call(fused.function, equation.replace(invars=fused.operands)))
+        elif id(equation) not in fused_ids:
+            equations.append(_rewrite_equation(equation, graph, with_winograd))
     return equations
 
 
-def _find_blocks(program: Jaxpr, producers: Mapping[Any, JaxprEqn]) -> dict[int, BlockEquations]:
-    """Returns each block of the program, by the `id` of its last equation."""
-    read_counts = collections.Counter(variables_among(program.outvars))
-    for equation in program.eqns:
-        read_counts.update(variables_among(equation.invars))
-    read_once = {var: equation for var, equation in producers.items() if read_counts[var] == 1}
-
-    blocks = {}
-    for equation in program.eqns:
-        block_equations = block_ending_at(equation, read_once)
-        if block_equations is not None:
-            blocks[id(equation)] = block_equations
-    return blocks
+def _fused_layer_ending_at(equation: JaxprEqn, graph: Graph) -> Fused | None:
+    """Returns the layer of several equations that ends with this one, if there is one."""
+    for find in (block_ending_at, attention_ending_at, _gelu_ending_at):
+        fused = find(equation, graph)
+        if fused is not None:
+            return fused
+    return None
 
 
-def _rewrite_equation(
-    equation: JaxprEqn, producers: Mapping[Any, JaxprEqn], with_winograd: bool
-) -> JaxprEqn:
+def _gelu_ending_at(last: JaxprEqn, graph: Graph) -> Fused | None:
+    if "erfc" not in graph.operations or len(last.outvars) != 1:
+        return None
+    result: Any = last.outvars[0]
+    if result.aval.dtype != jnp.float32:
+        return None
+    gelu = match(graph, result, _exact_gelu, result.aval)
+    if gelu is None or not graph.is_self_contained(gelu.equations, last):
+        return None
+    return Fused(replacements.gelu, gelu.operands, gelu.equations)
+
+
+def _exact_gelu(x: jax.Array) -> jax.Array:
+    return jax.nn.gelu(x, approximate=False)
+
+
+def _rewrite_equation(equation: JaxprEqn, graph: Graph, with_winograd: bool) -> JaxprEqn:
     """Returns the stand-in for one equation, or the equation with its inner programs rewritten."""
     name = equation.primitive.name
     if name == "mul":
-        return _rewrite_if_batch_norm(equation, producers)
+        return _rewrite_if_batch_norm(equation, graph)
     if name == _CONVOLUTION or name in _POOL_KINDS:
         operand_types = tuple(var.aval for var in equation.invars)
         backend = jax.default_backend()
@@ -140,15 +149,15 @@ def _rewrite_equation(
     return equation.replace(params=params)
 
 
-def _rewrite_if_batch_norm(multiplication: JaxprEqn, producers: Mapping[Any, JaxprEqn]) -> JaxprEqn:
+def _rewrite_if_batch_norm(multiplication: JaxprEqn, graph: Graph) -> JaxprEqn:
     """Returns a stand-in for batch norm's `(x - mean) * scale`, and any other product as it is."""
     centred, scale = multiplication.invars
-    if _operation_behind(centred, producers) != "sub":
+    if graph.operation_behind(centred) != "sub":
         return multiplication
-    x, mean = producers[centred].invars
+    x, mean = graph.producers[centred].invars
     # Take only a convolution's output, or a sum such as its bias makes. Raw inputs may lie so far
     # from zero that the stand-in would lose their digits.
-    if _operation_behind(x, producers) not in (_CONVOLUTION, "add"):
+    if graph.operation_behind(x) not in (_CONVOLUTION, "add"):
         return multiplication
 
     operands: list[Any] = [x, mean, scale]
@@ -159,13 +168,6 @@ def _rewrite_if_batch_norm(multiplication: JaxprEqn, producers: Mapping[Any, Jax
     if means.shape != one_per_channel or scales.shape != one_per_channel:
         return multiplication
     return _as_call(replacements.normalisation, multiplication.replace(invars=operands))
-
-
-def _operation_behind(operand: Any, producers: Mapping[Any, JaxprEqn]) -> str | None:
-    """Returns the name of the primitive that makes an operand. An input or a literal has none."""
-    if isinstance(operand, Literal) or operand not in producers:
-        return None
-    return producers[operand].primitive.name
 
 
 @functools.lru_cache(maxsize=1024)  # A layer that recurs is then traced and lowered once.

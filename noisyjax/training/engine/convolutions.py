@@ -24,6 +24,8 @@ from noisyjax.training.engine.lowered import Cache
 from noisyjax.training.plan import Plan
 
 _REPEATS = 5
+# The operations of a convolution, of a pool, and of the softmax in attention.
+_SIGNS_OF_SLOW_LAYERS = ("conv_general_dilated", "reduce_window", "reduce_max")
 
 
 def choose_convolutions(
@@ -45,7 +47,7 @@ def choose_convolutions(
 
 @functools.lru_cache(maxsize=16)
 def can_be_rewritten(network: Network, row_shape: tuple[int, ...]) -> bool:
-    """Returns whether the network has convolutions or pools, and the fast layers can replace them.
+    """Returns whether the network has layers that the fast ones can replace.
 
     They cannot if the module fails when it is traced twice, as when a custom derivative rule
     closes over a traced value.
@@ -54,7 +56,7 @@ def can_be_rewritten(network: Network, row_shape: tuple[int, ...]) -> bool:
     key = jax.random.key(0)
     variables = variable_shapes(network, x)
     program_text = str(jax.make_jaxpr(network.apply)(variables, x, key))
-    if "conv_general_dilated" not in program_text and "reduce_window" not in program_text:
+    if not any(operation in program_text for operation in _SIGNS_OF_SLOW_LAYERS):
         return False
 
     # Try the rewrite. It has failed if tracing raises, or leaks a tracer into the constants.
