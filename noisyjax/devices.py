@@ -25,11 +25,12 @@ def local_devices() -> list[Any]:
     is_set_in_config = jax.config.values["jax_num_cpu_devices"] >= 0
     if not is_set_by_flag and not is_set_in_config:
         with contextlib.suppress(RuntimeError):  # JAX has already started.
-            jax.config.update("jax_num_cpu_devices", _count_cores())
+            jax.config.update("jax_num_cpu_devices", count_cores())
     return jax.local_devices()
 
 
-def _count_cores() -> int:
+def count_cores() -> int:
+    """Returns how many cores this process may use."""
     if hasattr(os, "sched_getaffinity"):  # On Linux, a job may be confined to some cores.
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1

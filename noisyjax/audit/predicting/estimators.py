@@ -9,17 +9,20 @@ import hashlib
 import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import scipy
+import threadpoolctl
 
 from noisyjax.core.seeds import Stream, shuffled
 from noisyjax.data.dataset import Dataset
 from noisyjax.data.tables.cells import Cells, as_text
 from noisyjax.data.tables.columns import texts_of
 from noisyjax.data.tables.roles import BARRED, Role
+from noisyjax.devices import count_cores
 from noisyjax.errors import InputError
 from noisyjax.memory import check_size
 from noisyjax.tasks import learners
@@ -47,23 +50,34 @@ class Estimator(NamedTuple):
     learner: Learner
     inputs: Callable[[], Any]  # Makes the inputs of all N rows, which may be large or slow.
     most_rows: int | None = None  # With more training rows, it is fitted to a sample of them.
+    # Whether each fold gets a thread, in place of OpenMP's threads within a fit. Those spin while
+    # they wait for each other, and so crawl on a machine that has other work.
+    folds_in_parallel: bool = False
 
     def predict_folds(
         self, is_labelled: np.ndarray, fold_of: np.ndarray, folds: Sequence[int]
     ) -> Iterator[tuple[int, np.ndarray]]:
         """Yields each fold with its rows' predictions, from a fit to the other labelled rows."""
         inputs = self.inputs()
-        for fold in folds:
+
+        def predict(fold: int) -> tuple[int, np.ndarray]:
             rows = np.flatnonzero(is_labelled & (fold_of != fold))
             shuffled_rows = rows[shuffled(0, Stream.ROWS, len(rows))]
             training_rows = np.sort(shuffled_rows[: self.most_rows])
             held_out_rows = np.flatnonzero(fold_of == fold)
-            yield fold, self._predict(Fold(inputs, training_rows, held_out_rows))
+            return fold, self._predict(Fold(inputs, training_rows, held_out_rows))
+
+        with warnings.catch_warnings(action="ignore"):  # Each fold would repeat them.
+            if not self.folds_in_parallel:
+                yield from map(predict, folds)
+                return
+            self.learner.build()  # Only an OpenMP library that has been loaded can be limited.
+            with ThreadPoolExecutor(count_cores(), initializer=_use_one_openmp_thread) as threads:
+                yield from threads.map(predict, folds)
 
     def _predict(self, fold: Fold) -> np.ndarray:
         try:
-            with warnings.catch_warnings(action="ignore"):  # Each fold would repeat them.
-                predictions = self.learner.predict_held_out(fold)
+            predictions = self.learner.predict_held_out(fold)
         except Exception as error:  # The user's estimator may raise anything.
             raise InputError(
                 f"The model {self.name} fails. {type(error).__name__}: {error}"
@@ -71,6 +85,11 @@ class Estimator(NamedTuple):
         if not np.isfinite(predictions).all():
             raise InputError(f"The model {self.name} gives probabilities that are not finite.")
         return predictions
+
+
+def _use_one_openmp_thread() -> None:
+    """Limits OpenMP in the calling thread alone."""
+    threadpoolctl.threadpool_limits(1, user_api="openmp")
 
 
 def table_width(data: Dataset) -> int:
@@ -96,7 +115,13 @@ def default_estimators(data: Dataset, seed: int) -> list[Estimator]:
     if width and data.outputs <= _MOST_BOOSTED_OUTPUTS:
         rows = max(_BOOSTED_CELLS // (width * data.outputs), _SMALLEST_SAMPLE)
         estimators.append(
-            Estimator("boosted trees", task_learners.boosted_trees, table_features, rows)
+            Estimator(
+                "boosted trees",
+                task_learners.boosted_trees,
+                table_features,
+                rows,
+                folds_in_parallel=True,
+            )
         )
     if width:
         affordable_rows = min(learners.FOREST_ROWS, _FOREST_CELLS // data.outputs)
