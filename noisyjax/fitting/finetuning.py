@@ -33,8 +33,7 @@ from noisyjax.errors import InputError
 from noisyjax.models.finetuned import Finetuned
 from noisyjax.training.recipe import Training
 
-# The changes of several blocks add up, so each gets this over their number.
-_RATE_FACTOR_OF_ONE_BLOCK = 1.2
+_RATE_FACTOR = 30  # For one tuned block whose weights have a spread of 1.
 _LARGEST_FEATURE = float(np.finfo(np.float16).max)
 
 
@@ -188,12 +187,19 @@ class TunedData:
             raise InputError(f"A photo of {self.data.name} can no longer be read: {reason}.")
         self._is_computed = True
 
-    @property
+    @functools.cached_property
     def default_rate_factor(self) -> float:
-        """The encoder's learning rate, over that of the output layer."""
+        """The encoder's learning rate, over that of the output layer.
+
+        Adam's steps do not depend on the size of the weights, so small weights get a lower rate.
+        The changes of several blocks add up, so the blocks share it.
+        """
         if self.network.has_adapters:
             return 1.0
-        return _RATE_FACTOR_OF_ONE_BLOCK / self.tuning.split().depth
+        split = self.tuning.split()
+        kernels = [array for array in jax.tree.leaves(split.top_weights) if array.ndim > 1]
+        spread = np.median([kernel.std() for kernel in kernels])
+        return float(_RATE_FACTOR * spread / split.depth)
 
     @property
     def inputs(self) -> Inputs:
