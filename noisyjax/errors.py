@@ -22,7 +22,10 @@ def listing(values: Iterable[object], most: int = 12, last: int = 0) -> str:
 def check_choice(
     name: str, value: object, choices: Collection[str], synonyms: Mapping[str, str] | None = None
 ) -> None:
-    """Refuses a value outside `choices`. Suggests the choice that it is a synonym of, or near."""
+    """Refuses a value outside `choices`.
+
+    If it is a synonym or a near spelling of a choice, the message suggests that choice.
+    """
     if not isinstance(value, str) or value not in choices:
         word = str(value).lower()
         if synonyms is not None:

@@ -44,6 +44,7 @@ FIRST_FILES = [
     "test_command.py",
     "test_methods.py",
     "test_accelerators.py",
+    "test_finetuning.py",
     "test_audit.py",
     "test_trainer.py",
     "test_own_models.py",

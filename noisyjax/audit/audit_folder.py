@@ -6,6 +6,7 @@ grows, the decisions carry over, and a sub-folder keeps the earlier audit's reco
 """
 
 import contextlib
+import hashlib
 import itertools
 import shutil
 from collections.abc import Iterable, Iterator
@@ -14,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from noisyjax.audit.audit_result import Corrections
 from noisyjax.audit.predicting.crossfit import FoldModel
 from noisyjax.audit.steps import HeldOut
 from noisyjax.audit.stored_predictions import StoredPredictions, write_held_out
@@ -51,6 +53,7 @@ MODEL = "model.npz"
 ROWS = "rows.npz"
 HELD_OUT = "held_out.npz"
 COPIES = "corrected"  # The sub-folder of corrected copies, each in its original's format.
+_COPY_RECORD = ".copy.json"
 _PREDICTIONS = "beliefs"  # The sub-folder of held-out predictions, with a file for each model.
 
 
@@ -188,13 +191,18 @@ class AuditFolder(Folder):
         if verified.decisions or path.exists():
             store_verified(path, verified, self._reviewed, self.version.digest)
 
-    def has_copy_older_than_decisions(self) -> bool:
-        """Returns whether the corrected table was written before the decisions were last stored."""
-        copy = self.path / CORRECTED
-        decisions = self.path / VERIFIED
-        if not (copy.exists() and decisions.exists()):
-            return False
-        return copy.stat().st_mtime_ns < decisions.stat().st_mtime_ns
+    def record_copy(self, corrections: Corrections, verified: Verified) -> None:
+        """Notes what the corrected copy has just been made from."""
+        record = {"corrections": corrections, "decisions": _decisions_digest(verified)}
+        write_json(self.path / _COPY_RECORD, schemas.COPY, record)
+
+    def corrections_of_outdated_copy(self, verified: Verified) -> Corrections | None:
+        """Returns how the corrected copy was made, if there is one and it has other decisions."""
+        path = self.path / _COPY_RECORD
+        if not (path.exists() and (self.path / CORRECTED).exists()):
+            return None
+        record = read_json(path, schemas.COPY)
+        return None if record["decisions"] == _decisions_digest(verified) else record["corrections"]
 
     def read_predictions(
         self, ensemble: str, models: Iterable[FoldModel]
@@ -220,6 +228,14 @@ class AuditFolder(Folder):
     def _predictions_path(self, ensemble: str, model: FoldModel) -> Path:
         prefix = f"{ensemble}-" if ensemble else ""
         return self.path / _PREDICTIONS / f"{prefix}fold{model.fold}-member{model.member}.npz"
+
+
+def _decisions_digest(verified: Verified) -> str:
+    decisions = sorted(
+        (int(row), str(decision.label), bool(decision.withdrawn))
+        for row, decision in verified.decisions.items()
+    )
+    return hashlib.sha256(repr(decisions).encode()).hexdigest()
 
 
 def _audited_labels(data: Dataset) -> AuditedLabels:

@@ -75,7 +75,7 @@ class Preset:
         return words + self.source_flags.split()
 
     def _array_words(self, user_options: Options) -> list[str]:
-        """Returns those of `array_flags`, such as --label_column=NAME, whose array the data has.
+        """Returns each flag in `array_flags` that names an array in the user's file.
 
         They apply only if the user's data set is an .npz file with an array of noisy labels.
         """

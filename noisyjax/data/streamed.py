@@ -113,7 +113,10 @@ class _ArrayFile:
 
 
 def blocks(x: Stored, multiple: int = 1) -> Iterator[np.ndarray]:
-    """Yields all rows in order, a few megabytes at a time, in multiples of so many but the last."""
+    """Yields all rows in order, a few megabytes at a time.
+
+    Each block but the last has a multiple of `multiple` rows.
+    """
     fitting_rows = _BLOCK_BYTES * len(x) // max(x.nbytes, 1)
     rows_per_block = multiple * max(fitting_rows // multiple, 1)
     for start in range(0, len(x), rows_per_block):

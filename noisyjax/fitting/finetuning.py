@@ -7,8 +7,7 @@ within the network.
 
 import dataclasses
 import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -18,6 +17,7 @@ from noisyjax.core.inputs import Inputs
 from noisyjax.data.dataset import Dataset, originals
 from noisyjax.data.encoders import hidden_states
 from noisyjax.data.encoders.embed import read_pixels
+from noisyjax.data.encoders.hidden_states import LazyRows
 from noisyjax.data.encoders.hub import NO_ENCODER, check_weights
 from noisyjax.data.encoders.packing import TextLengths
 from noisyjax.data.encoders.pretrained import Encoder
@@ -35,13 +35,6 @@ from noisyjax.training.recipe import Training
 
 _RATE_FACTOR = 30  # For one tuned block whose weights have a spread of 1.
 _LARGEST_FEATURE = float(np.finfo(np.float16).max)
-
-
-class LazyRows(NamedTuple):
-    """Rows for a fine-tuned network. They can be read once `compute(progress)` has been called."""
-
-    x: Stored
-    compute: Callable[[bool], dict[int, str]]  # It returns the reason for each unreadable photo.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -117,11 +110,10 @@ class Tuning:
         """Returns the encoder of photos, which stops after its frozen blocks."""
         return _image_encoder(self.encoding, self._blocks)
 
-    def photo_rows(self, photos: Stored, levels: GreyLevels) -> LazyRows:
-        """Returns the rows that the network reads of these photos."""
+    def photo_rows(self, photos: Stored, levels: GreyLevels, *, keep: bool) -> LazyRows:
+        """Returns what the network reads of these photos. With `keep`, it stays in the cache."""
         if self.reads == "photos":
-            states = hidden_states.of_photos(photos, self.image_encoder(), levels)
-            return LazyRows(states.rows, states.compute)
+            return hidden_states.of_photos(photos, self.image_encoder(), levels, keep=keep)
 
         size = self.encoding.size
         squares: list[np.ndarray] = []  # `compute` adds the one array of them all.
@@ -132,21 +124,20 @@ class Tuning:
             return failed
 
         shape = (len(photos), size, size, 3)
-        return LazyRows(Streamed(shape, np.dtype(np.uint8), lambda rows: squares[0][rows]), compute)
+        x = Streamed(shape, np.dtype(np.uint8), lambda rows: squares[0][rows])
+        return LazyRows(x=x, compute=compute)
 
-    def text_rows(
-        self, table: np.ndarray, texts: np.ndarray
-    ) -> tuple[LazyRows, TextLengths | None]:
-        """Returns the rows of these texts and the table's other features, and their lengths."""
-        states = hidden_states.of_texts(list(texts), self.text_encoder())
-        hidden = states.rows
+    def text_rows(self, table: np.ndarray, texts: np.ndarray, *, keep: bool) -> LazyRows:
+        """Returns the rows that the network reads of a table's other features and its texts."""
+        states = hidden_states.of_texts(list(texts), self.text_encoder(), keep=keep)
+        hidden = states.x
         features = table.clip(-_LARGEST_FEATURE, _LARGEST_FEATURE).astype(hidden.dtype)
         shape = (len(texts), features.shape[1] + hidden.shape[1])
 
         def read(rows: np.ndarray) -> np.ndarray:
             return np.hstack([features[rows], hidden[rows]])
 
-        return LazyRows(Streamed(shape, hidden.dtype, read), states.compute), states.lengths
+        return dataclasses.replace(states, x=Streamed(shape, hidden.dtype, read))
 
 
 class TunedData:
@@ -155,6 +146,7 @@ class TunedData:
     Attributes:
         tuning: How its encoder is fine-tuned.
         network: The network.
+        warnings: For the user.
         data: The data set with other inputs, which can be read once `compute` has been called.
     """
 
@@ -166,10 +158,12 @@ class TunedData:
             self.tuning, self._rows = _of_texts(data, training)
         else:
             raise InputError(
-                f"finetune needs photos or text that an encoder has embedded, but {data.name} has "
-                "none. For an array of images, name an encoder."
+                f"finetune needs photos or text that an encoder has embedded, and {data.name} was "
+                "read with no encoder. If it has photos or text, leave out encoder=none. For an "
+                "array of images, name an encoder."
             )
         self.network = self.tuning.network(data.outputs)
+        self.warnings = list(self._rows.warnings)
         self._is_computed = False
 
         train_count = len(data.x)  # The test rows come after these.
@@ -223,12 +217,16 @@ def _of_photos(data: Dataset, training: Training) -> tuple[Tuning, LazyRows]:
     if data.x_test is not None:
         splits.append(originals(data, test=True))
     photos = joined([on_demand(split) for split in splits])
-    return tuning, tuning.photo_rows(photos, data.source.images.grey_levels)
+    return tuning, tuning.photo_rows(photos, data.source.images.grey_levels, keep=True)
 
 
 def _of_texts(data: Dataset, training: Training) -> tuple[Tuning, LazyRows]:
     assert data.source.text_encoding is not None and data.source.table is not None
     assert training.finetune is not None
+    if training.crop or training.flip or isinstance(training.augment, str):
+        raise InputError(
+            f"crop, flip, cutout and randaugment need images, but {data.name} is text."
+        )
     tuning = Tuning(
         finetune=training.finetune,
         reads="text",
@@ -241,8 +239,8 @@ def _of_texts(data: Dataset, training: Training) -> tuple[Tuning, LazyRows]:
         places = np.concatenate([places, data.test_origin])
         features = np.concatenate([features, data.x_test[:]])
     texts = texts_of(data.name, data.source.table.read(), data.columns)[places]
-    rows, lengths = tuning.text_rows(features[:, : tuning.table_features], texts)
-    return dataclasses.replace(tuning, lengths=lengths), rows
+    rows = tuning.text_rows(features[:, : tuning.table_features], texts, keep=True)
+    return dataclasses.replace(tuning, lengths=rows.lengths), rows
 
 
 @functools.lru_cache(maxsize=1)  # An audit makes several jobs, and a model predicts many times.

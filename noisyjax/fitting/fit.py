@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from absl import logging
 from numpy.typing import ArrayLike
 
 from noisyjax.data.dataset import Dataset, check_classes, check_features
@@ -75,6 +76,8 @@ def fit(
     else:
         job = Job(_as_dataset(data), training or Training(), model)
         refuse_idle(job.training, job.unmet_needs([run.method for run in all_runs]))
+        for warning in job.warnings:
+            logging.warning(warning)
 
     groups = job.group(all_runs)
     check_memory(groups, options.wave_width)

@@ -113,7 +113,20 @@ class Job:
         self._tuned = TunedData(self._original_data, training)
         self.data = self._tuned.data
         self._float32_network = self._tuned.network
-        self._built_in_name = repr(self._tuned.network)
+        self._built_in_name = repr(self._tuned.network)  # Its traces are cached under this.
+
+    @property
+    def warnings(self) -> list[str]:
+        """What the user should know of how the network reads the rows."""
+        return [] if self._tuned is None else self._tuned.warnings
+
+    @property
+    def notes(self) -> list[str]:
+        """The warnings, and any default of the recipe that `describe` cannot show."""
+        if self._tuned is None or self.training.backbone_rate is not None:
+            return self.warnings
+        factor = self._tuned.default_rate_factor
+        return [*self.warnings, f"The encoder's backbone_rate is {factor:.3g} times learning_rate."]
 
     def prepare_inputs(self, progress: bool) -> None:
         """Does any slow work that the rows need. Call it once all else has been checked."""
@@ -122,6 +135,7 @@ class Job:
 
     def _choose_model(self, model: Start | None) -> Model:
         if self._start is not None:
+            assert self._start.module is not None, "A fine-tuned model is refused as a start."
             return self._start.module
         if model is not None:
             return cast(Model, model)

@@ -1,12 +1,13 @@
 """Turning new tables, texts and images into rows of the form that a model trained on."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from absl import logging
 from numpy.typing import ArrayLike
 
+from noisyjax.data.encoders.hidden_states import LazyRows
 from noisyjax.data.encoders.hub import check_weights
 from noisyjax.data.encoders.images import PIXELS, reader
 from noisyjax.data.encoders.text import encode_texts
@@ -25,16 +26,6 @@ from noisyjax.fitting.finetuning import Tuning
 from noisyjax.fitting.ids import check_ids
 
 _TABLE = "The table"  # What messages call it.
-
-
-@dataclasses.dataclass(frozen=True)
-class _Ready:
-    """Rows that were made for a fine-tuned network, and so need no check."""
-
-    rows: Stored
-
-    def __len__(self) -> int:
-        return len(self.rows)
 
 
 class ModelInputs:
@@ -62,9 +53,11 @@ class ModelInputs:
             return features
         texts = texts_of(_TABLE, frame, self.columns)
         if self._tuning is not None:
-            rows, _ = self._tuning.text_rows(features.x, texts)
+            rows: Any = self._tuning.text_rows(features.x, texts, keep=False)
+            for warning in rows.warnings:
+                logging.warning(warning)
             rows.compute(progress)
-            return features._replace(x=_Ready(rows.x))
+            return features._replace(x=rows)
         embeddings, encoding, _ = encode_texts(texts, encoder["name"], progress, encoder["size"])
         check_weights(Encoding(**encoder), encoding.digest)
         return features._replace(x=np.hstack([features.x, embeddings]))
@@ -80,8 +73,8 @@ class ModelInputs:
     def checked(self, x: ArrayLike) -> Stored:
         """Returns the rows as the network takes them. Refuses another shape or scale."""
         header = self._header
-        if isinstance(x, _Ready):
-            return x.rows
+        if isinstance(x, LazyRows):  # They were made for this network.
+            return x.x
         rows = as_inputs("x", x)
         are_images = rows.ndim == 4 and rows.dtype == np.uint8
         if self._tuning is not None:
@@ -91,7 +84,7 @@ class ModelInputs:
                     f"has shape {np.shape(x)} and type {rows.dtype}."
                 )
             ready, _ = self.read_images(rows, progress=False)
-            return ready.rows
+            return ready.x
         if header["encoder"] and are_images:
             rows, _ = self.read_images(rows, progress=False)
 
@@ -132,8 +125,8 @@ class ModelInputs:
         header = self._header
         grey_levels = header["grey_levels"]
         if header["encoder"] and self._tuning is not None:
-            rows = self._tuning.photo_rows(photos, grey_levels)
-            return _Ready(rows.x), rows.compute(progress)
+            rows = self._tuning.photo_rows(photos, grey_levels, keep=False)
+            return rows, rows.compute(progress)
         if header["encoder"]:
             wanted = Encoding(**header["encoder"])
             read, encoder = reader(wanted.name, wanted.size, grey_levels, progress)

@@ -75,7 +75,8 @@ class Finetuned:
         # Unless they come as an argument, the pretrained weights are compiled into the program.
         frozen = self.frozen if variables.frozen is None else variables.frozen
         inputs = self._head_inputs(frozen, variables.params[BACKBONE], x, train=key is not None)
-        return _Head(self.classes).apply({"params": variables.params["head"]}, *inputs), ()
+        logits: Any = _Head(self.classes).apply({"params": variables.params["head"]}, *inputs)
+        return logits, ()
 
     def _head_inputs(
         self, frozen: dict[str, Any], changes: Any, x: Array, train: bool = True

@@ -130,7 +130,7 @@ class _Rewritten:
 
 @functools.lru_cache(maxsize=8)
 def _fast_apply(network: Network, with_winograd: bool) -> Callable[..., Any]:
-    """Returns the network's rewritten `apply`. While it is kept, JAX keeps the network's traces."""
+    """Returns the network's rewritten `apply`. JAX reuses traces only of the very same function."""
     return rewritten(network.apply, with_winograd)
 
 
@@ -169,7 +169,7 @@ def variable_shapes(network: Network, x: Any) -> Variables:
 
 @functools.lru_cache(maxsize=8)
 def _jitted_init(network: Network) -> Any:
-    """Returns the network's jitted `init`. While it is kept, JAX keeps its traces."""
+    """Returns the network's jitted `init`. JAX reuses traces only of the very same function."""
     return jax.jit(network.init)
 
 

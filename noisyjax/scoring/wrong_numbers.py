@@ -41,7 +41,7 @@ _MOST_WRONG = 0.5  # If more labels than this seem wrong, it is the model that d
 _IN_ANY_UNIT = 0.05  # Beside a unit that many rows share, all other units have this share.
 # A factor counts as a shift if its logarithm is within both of these distances of the shift's.
 _NEAR_SHIFT = 0.1
-_NEAR_SHIFT_ERRORS = 3  # In standard errors. Square feet in square metres are 0.093, and no shift.
+_NEAR_SHIFT_ERRORS = 3  # In standard errors. So 0.093, from feet to metres squared, is not 0.1.
 _MOST_DIGITS = 15  # float64 holds no more.
 _ROUNDED_SHARE = 0.9  # The labels have so many decimals as this share of them needs.
 

@@ -17,9 +17,8 @@ from noisyjax.scoring.evidence import Evidence, rows_to_fit
 
 _FEWEST_STEPS = 5  # On a shorter scale, most classes are neighbours by chance.
 _NEIGHBOURS = 0.8  # The share of the rows whose two most probable classes must be neighbours.
-_ORDERLY = (
-    -0.8
-)  # Or else the correlation of two classes' confusion with their distance is this low.
+# Or else the correlation of two classes' confusion with their distance must be this low.
+_ORDERLY = -0.8
 
 
 class _Parameters(NamedTuple):

@@ -77,5 +77,7 @@ ROWS = Format("rows", ["data", "made_for", "vote_count", "loaded_from"])
 VERIFIED = Format("verified", ["rows", "labels"])
 # The hashes of a folder's outputs, by which an edit is noticed.
 WRITTEN = Format("written", ["hashes"])
+# What an audit's corrected copy was made from.
+COPY = Format("copy", ["corrections", "decisions"])
 # An audit's summary.json.
 SUMMARY = Format("summary")

@@ -148,7 +148,7 @@ def build_config(
             f"The data is not the same as that of {repetition.source}: its rows, its labels or how "
             "they are read differ. So these results do not repeat those."
         )
-    notes = list(problem.notes)
+    notes = [*problem.notes, *job.notes]
     if has_both_tests:
         notes.append(
             "The runs whose test_labels are noisy are from before noise was added. They predict "

@@ -67,7 +67,8 @@ class Training:
         finetune: Train the encoder that embedded the photos or the text, in place of a model on
             its embeddings: so many of its last blocks, all of them, or low-rank adapters (lora).
         backbone_rate: The encoder's peak learning rate. `learning_rate` is then the output
-            layer's. By default the adapters share that, and blocks take a fraction of it.
+            layer's. By default adapters share that, and blocks get a multiple that suits their
+            number and the size of their weights.
 
     Example:
         >>> Training(optimizer="sgd", schedule="step", milestones=[0.5], epochs=100).weight_decay
@@ -113,13 +114,13 @@ class Training:
         object.__setattr__(self, name, value)
 
     def _check_finetuning(self) -> None:
-        if isinstance(self.finetune, str):
-            if self.finetune not in ("all", "lora"):
+        if self.finetune not in (None, "all", "lora"):
+            try:
+                self._store("finetune", check_int("finetune", self.finetune, 1))
+            except InputError:
                 raise InputError(
                     f"finetune must be a number of blocks, all or lora, not {self.finetune!r}."
-                )
-        elif self.finetune is not None:
-            self._store("finetune", check_int("finetune", self.finetune, 1))
+                ) from None
         if self.backbone_rate is None:
             return
         if self.finetune is None:

@@ -76,7 +76,7 @@ class _Model(NamedTuple):
 
     network: Network  # One network, even if the method trains several.
     takes_ids: bool
-    has_convolutions: bool  # Whether it has any that the fast layers can replace.
+    is_rewritable: bool  # Whether it has layers that the fast ones can replace.
 
 
 class Trainer:
@@ -227,7 +227,7 @@ class Trainer:
         x = self._as_rows(x)
         model = self._model(np.shape(x)[1:])
         network = ensemble(model.network, self._kind.networks)
-        if model.has_convolutions:
+        if model.is_rewritable:
             network = with_convolutions(network, "auto")
         weights = self.method.scored_weights(state.method_state, state.params)
         variables = Variables(weights, state.run.variables.buffers)
@@ -298,7 +298,7 @@ class Trainer:
             self._models[row_shape] = _Model(
                 network=network,
                 takes_ids=lookups is not None and not lookups.rescaled,
-                has_convolutions=can_be_rewritten(network, row_shape),
+                is_rewritable=can_be_rewritten(network, row_shape),
             )
         return self._models[row_shape]
 
@@ -328,7 +328,7 @@ class Trainer:
                 f"{self._kind.name} needs rows whose labels are known to be true. Give init a mask "
                 "of them, as trusted."
             )
-        if model.has_convolutions:
+        if model.is_rewritable:
             plan = plan.with_convolutions(plan.training.convolutions)
         self._plans[shape, has_trusted] = plan
         return plan

@@ -9,6 +9,7 @@ import pytest
 from noisyjax import InputError, load_dataset, run_audit
 from noisyjax.core.annotators import Ballots, fit_annotators, value_of_a_vote
 from noisyjax.data.labels import votes as limits
+from tests.synthetic import make_blobs
 
 CLASSES = np.array(["ant", "bee", "cat"])
 
@@ -172,3 +173,20 @@ def test_a_file_of_votes_gets_the_consensus_beside_each_vote(tmp_path):
     run_audit(votes=tmp_path / "votes.csv", save_corrected=True, out=tmp_path / "out")
     head, *rest = (tmp_path / "out/corrected/votes.csv").read_text().splitlines()[2:]
     assert (head, rest) == ("id;annotator;label;consensus_label", [f"{x};{x[-1]}" for x in lines])
+
+
+def test_a_saved_model_keeps_the_rows_that_the_consensus_has_mended(monkeypatch, tmp_path):
+    x, truth = make_blobs(120)
+    given = np.where(np.arange(120) < 20, (truth + 1) % 3, truth)
+    frame = pd.DataFrame(x).assign(label=given, ann=truth, bo=truth, cy=truth)
+    trained_on = []
+
+    def record(job, runs, **_):
+        trained_on.append(runs[0].source.draw().noisy)
+        raise InputError("Recorded.")
+
+    monkeypatch.setattr("noisyjax.audit.export.final_model.fit", record)
+    options = {"label_column": "label", "annotator_columns": ["ann", "bo", "cy"], "folds": 2}
+    with pytest.raises(InputError, match="Recorded"):
+        run_audit(frame, model="mlp", out=tmp_path, save_model=True, progress=False, **options)
+    assert trained_on[0].labels.tolist() == truth.tolist()

@@ -10,6 +10,7 @@ import pyarrow
 import pytest
 
 from noisyjax import InputError, load_dataset, run_audit
+from noisyjax.data.formats.frames import read_table
 
 
 @pytest.fixture
@@ -108,3 +109,9 @@ def test_a_column_named_like_an_id_names_the_rows(frame):
 def test_an_arrow_table_is_read_as_its_frame_is(frame):
     expected, found = load_dataset(frame), load_dataset(pyarrow.table(frame))
     np.testing.assert_equal((found.x, found.y), (expected.x, expected.y))
+
+
+def test_semicolons_in_one_text_make_no_header(tmp_path):
+    path = tmp_path / "texts.csv"
+    path.write_text("body,topic\nno rain,sun\nquot;so; wet; cold,rain\nclear,sun\nwarm,sun\n")
+    assert read_table(path, ["path"], None, None).columns.tolist() == ["body", "topic"]

@@ -241,6 +241,10 @@ def by_hand(query, key, value, mask):
     return jax.nn.softmax(scores) @ value[:, :, 0]
 
 
+def scaled_first(query, key, value, mask):
+    return jax.nn.softmax(0.3 * (query[:, :, 0] @ key[:, :, 0].mT)) @ value[:, :, 0]
+
+
 def with_its_weights(query, key, value, mask):
     weights = jax.nn.softmax(query[:, :, 0] @ key[:, :, 0].mT)
     return weights @ value[:, :, 0] + weights.max()
@@ -255,6 +259,7 @@ ATTENTIONS = {
     "masked": (lambda q, k, v, mask: nn.dot_product_attention(q, k, v, mask=mask), True),
     "one mask": (lambda q, k, v, mask: nn.dot_product_attention(q, k, v, mask=mask[:1]), True),
     "by hand": (by_hand, True),
+    "scaled first": (scaled_first, True),
     "biased": (lambda q, k, v, mask: nn.dot_product_attention(q, k, v, bias=1.0 * mask), False),
     "weights read again": (with_its_weights, False),
     "another axis": (over_the_queries, False),

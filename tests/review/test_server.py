@@ -310,8 +310,10 @@ def test_no_skip_or_undo_loses_work_and_the_copy_keeps_up(with_client, folder):
         post("/decide", choices={card["key"]: card["suggested"]})
         mended.append(int(card["id"]))
 
+    run_review(folder, save_corrected=True, corrections="all")
     with_client(resume, folder)
-    assert mended[1] in pd.read_csv(folder / "changes.csv")["id"].tolist()
+    changes = pd.read_csv(folder / "changes.csv", index_col="id")
+    assert changes["verified"][mended[1]] == 1 and len(changes) == 60  # It still has all of them.
     written_at = (folder / "changes.csv").stat().st_mtime_ns
     with_client(lambda post: None, folder)
     assert (folder / "changes.csv").stat().st_mtime_ns == written_at

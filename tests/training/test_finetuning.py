@@ -31,6 +31,7 @@ from noisyjax.data.encoders.sentence_encoder import TextEncoder
 from noisyjax.data.encoders.text import encode_texts
 from noisyjax.fitting.finetuning import Tuning
 from noisyjax.fitting.job import Job
+from noisyjax.storage.atomic import cache_folder
 from noisyjax.training.plan import BatchIndices
 from noisyjax.training.step import differentiate, init_state, init_variables
 from tests.encoders.make import CASES, GRADIENTS, HERE, MEAN, READOUT, SPREAD, TEXTS, picture
@@ -60,7 +61,7 @@ def network_and_rows(name, finetune, lengths=None):
     if name == "bert":
         encoding = encode_texts(np.array(TEXTS, object), BERT, progress=False).encoding
         tuning = Tuning(finetune=finetune, reads="text", encoding=encoding, lengths=lengths)
-        rows, _ = tuning.text_rows(np.zeros((len(TEXTS), 0)), np.array(TEXTS, object))
+        rows = tuning.text_rows(np.zeros((len(TEXTS), 0)), np.array(TEXTS, object), keep=True)
         rows.compute(False)
         return tuning.network(classes=2), rows.x[:].astype(np.float32)
     encoding = Encoder(str(HERE / name), CASES[name]).encoding
@@ -127,6 +128,7 @@ def test_a_sweep_learns_shares_the_frozen_part_and_saves_only_what_it_trained(
     grid = Grid(methods=["posterior_q"], noise_levels=[0.1], seeds=[0, 1])
     result = run_sweep(data, grid, RECIPE, out=tmp_path / "out", save_models=True, progress=False)
     assert min(run.test_accuracy for run in result.runs) >= 0.9
+    assert any("backbone_rate is" in note for note in result.notes)
 
     with monkeypatch.context() as patch:  # The frozen blocks' output now comes from the cache.
         patch.setattr(TextEncoder, "token_vectors", lambda _, windows: iter(1 / 0 for _ in windows))
@@ -141,7 +143,9 @@ def test_a_sweep_learns_shares_the_frozen_part_and_saves_only_what_it_trained(
     names = np.load(path).files
     assert any("backbone" in name for name in names) and not any("frozen" in n for n in names)
     new = pd.DataFrame({"hours": [1, 2], "body": ["b c b d", "a c " * 30]})
+    cached_files = set(cache_folder("").rglob("*.sqlite"))
     assert load_model(path).predict(new).tolist() == ["b", "a"]
+    assert set(cache_folder("").rglob("*.sqlite")) == cached_files
     moved = folder.rename(tmp_path / "moved")
     assert load_model(path, encoder=moved).predictions(new)["label"].tolist() == ["b", "a"]
     with pytest.raises(InputError, match=r"cannot start from a fine-tuned"):
@@ -199,10 +203,12 @@ def test_photos_are_tuned_and_predicted_from_their_pixels(augmentation, tmp_path
 
 def test_an_audit_tunes_its_members_and_its_saved_model(tmp_path):
     frame = orders()
+    frame.loc[20, "body"] *= 5
     frame.loc[:9, "label"] = frame["label"][1:11].to_numpy()
     options = {"text_column": "body", "encoder": BERT, "folds": 2, "progress": False}
     result = run_audit(frame, training=RECIPE, out=tmp_path, save_model=True, **options)
     assert sorted(result.labels.index[:10]) == list(range(10))
+    assert any("1 of 200 texts have more" in warning for warning in result.summary["warnings"])
     assert json.loads((tmp_path / "config.json").read_text())["setup"]["finetune"] == 2
     assert load_model(tmp_path / "model.npz").predict(frame[:2]).tolist() == ["a", "b"]
 

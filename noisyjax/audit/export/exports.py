@@ -66,7 +66,7 @@ class Exports(NamedTuple):
         if self.before_correcting and (self.save_corrected or self.corrected_folder):
             self.before_correcting(result)
         if self.save_corrected and folder:
-            self.write_corrected(result, data, folder)
+            self.write_corrected(result, findings, folder)
         if self.save_model and folder and plan.crossfit:
             model = train_final_model(plan, result, findings, execution)
             with folder.outputs.together() as stage:
@@ -74,14 +74,16 @@ class Exports(NamedTuple):
         if self.corrected_folder:
             write_tree(self.corrected_folder, data, result, self.corrections)
 
-    def write_corrected(self, result: AuditResult, data: Dataset, folder: AuditFolder) -> None:
+    def write_corrected(self, result: AuditResult, findings: Findings, folder: AuditFolder) -> None:
         """Writes the corrected table, the copy of the data's own file, and the list of changes."""
+        data = findings.audited.data
         corrected = result.corrected(self.corrections)
         changes = result.changes(self.corrections)
         with folder.outputs.together() as stage:
             write_csv(stage / CORRECTED, corrected_table(data, corrected), digits=None)
             write_copy(stage / COPIES, data, corrected, changes, self.votes)
             write_csv(stage / CHANGES, _as_the_data_writes(changes, data))
+        folder.record_copy(self.corrections, findings.verified)
 
 
 def _as_the_data_writes(changes: pd.DataFrame, data: Dataset) -> pd.DataFrame:

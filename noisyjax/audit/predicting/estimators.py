@@ -67,13 +67,16 @@ class Estimator(NamedTuple):
             held_out_rows = np.flatnonzero(fold_of == fold)
             return fold, self._predict(Fold(inputs, training_rows, held_out_rows))
 
-        with warnings.catch_warnings(action="ignore"):  # Each fold would repeat them.
-            if not self.folds_in_parallel:
-                yield from map(predict, folds)
-                return
-            self.learner.build()  # Only an OpenMP library that has been loaded can be limited.
-            with ThreadPoolExecutor(count_cores(), initializer=_use_one_openmp_thread) as threads:
-                yield from threads.map(predict, folds)
+        def predict_quietly(fold: int) -> tuple[int, np.ndarray]:
+            with warnings.catch_warnings(action="ignore"):  # Each fold would repeat them.
+                return predict(fold)
+
+        if not self.folds_in_parallel:
+            yield from map(predict_quietly, folds)
+            return
+        self.learner.build()  # Only an OpenMP library that has been loaded can be limited.
+        with ThreadPoolExecutor(count_cores(), initializer=_use_one_openmp_thread) as threads:
+            yield from threads.map(predict, folds)  # Threads cannot each hide their warnings.
 
     def _predict(self, fold: Fold) -> np.ndarray:
         try:

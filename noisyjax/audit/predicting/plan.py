@@ -125,11 +125,14 @@ def plan_predictions(
     if is_featureless(data):
         raise InputError("The rows have no features that differ. Give some, or probabilities.")
     crossfit = plan_crossfit(plan.data, plan.groups, settings, plan.variant_name(plan.groups))
+    warnings = [column.warning for column in data.columns if column.warning]
+    if crossfit.networks is not None:
+        warnings += crossfit.networks.job.warnings
     return dataclasses.replace(
         plan,
         crossfit=crossfit,
         setup=plan.setup | crossfit.setup,
-        warnings=[column.warning for column in data.columns if column.warning],
+        warnings=warnings,
     )
 
 

@@ -69,12 +69,12 @@ def run_review(
         checked = add_rounds(audit.folder.verified(), rounds, reviewed.data.ids)
         session = Session(audit.scored, audit.folder, checked, exports)
         with contextlib.closing(session):
-            if rounds:
-                audit.folder.keep_verified(checked)
+            audit.folder.keep_verified(checked)
             if not save_corrected:
                 _serve(session, port, open_browser=browser)
-            if save_corrected or session.has_outdated_copy:
-                print(session.write_corrected())
+            message = session.write_corrected() if save_corrected else session.update_corrected()
+            if message:
+                print(message)
             return session.write_files()
 
 

@@ -129,14 +129,18 @@ class Session:
 
     def write_corrected(self) -> str:
         """Writes those files and the corrected copy, and returns a sentence on where it is."""
-        return self._learner.submit(self._write_corrected).result()
+        return self._learner.submit(self._write_corrected, self._exports).result()
 
-    @property
-    def has_outdated_copy(self) -> bool:
-        """Whether a corrected copy has been written, and more has been decided since."""
-        if self._copied is None:  # An earlier review may have written one.
-            return self._folder.has_copy_older_than_decisions()
-        return self._copied is not self._verified
+    def update_corrected(self) -> str | None:
+        """Writes the corrected copy again, if there is one and more has been decided since.
+
+        It keeps the `corrections` that it had, even if an earlier job wrote it.
+        """
+        corrections = self._folder.corrections_of_outdated_copy(self._verified)
+        if corrections is None:
+            return None
+        exports = self._exports._replace(corrections=corrections)
+        return self._learner.submit(self._write_corrected, exports).result()
 
     def close(self) -> None:
         """Waits for any learning to end."""
@@ -201,11 +205,11 @@ class Session:
         write_audit(result, findings, self._folder)
         return with_files(result, self._folder)
 
-    def _write_corrected(self) -> str:
+    def _write_corrected(self, exports: Exports) -> str:
         result = self._write_files()
         data = self._scored.audited.data
-        corrections = self._exports.corrections
-        self._exports.write_corrected(result, data, self._folder)
+        corrections = exports.corrections
+        exports.write_corrected(result, self._learned.findings, self._folder)
         verified = self._learned.findings.verified
         places = self._folder.outputs.places
         copies = [path for name, path in places.items() if name.startswith(f"{COPIES}/")]

@@ -4,13 +4,15 @@ They are far larger than embeddings, so they are stored as float16, and stay in 
 """
 
 import dataclasses
-import functools
 import math
 import shutil
+import tempfile
+import weakref
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
 
 import numpy as np
-from absl import logging
 
 from noisyjax.data.encoders.embed import content_keys, encode_missing
 from noisyjax.data.encoders.packing import TextLengths
@@ -30,35 +32,38 @@ _TOKEN_MULTIPLE = 16  # Texts are padded to a multiple of this, so that few prog
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
-class HiddenStates:
-    """The hidden states of N rows.
+class LazyRows:
+    """N rows for a fine-tuned network.
 
     Attributes:
-        rows: [N, values]. They can be read once `compute` has been called.
+        x: [N, ...]. They can be read once `compute` has been called.
         compute: Encodes the rows that the cache lacks, and shows its progress if it is given True.
             It returns the reason for each row that is an unreadable image.
         lengths: Of the texts.
+        warnings: For the user.
     """
 
-    rows: Streamed
+    x: Streamed
     compute: Callable[[bool], dict[int, str]]
     lengths: TextLengths | None = None
+    warnings: Sequence[str] = ()
+
+    def __len__(self) -> int:
+        return len(self.x)
 
 
-def of_texts(texts: Sequence[str], encoder: TextEncoder) -> HiddenStates:
-    """Returns rows of [T, W + 1] values, flattened. Each token's vector ends with `TOKEN_MARK`."""
+def of_texts(texts: Sequence[str], encoder: TextEncoder, *, keep: bool) -> LazyRows:
+    """Returns rows of [T, W + 1] values, flattened. Each token's vector ends with `TOKEN_MARK`.
+
+    Unless they are to `keep`, they are deleted from the disk along with the returned object.
+    """
     keys = [text_key(text) for text in texts]
     windows, cut_count = encoder.first_windows(texts)
     lengths = np.array([len(window) for window in windows])
     shape = (_TOKEN_MULTIPLE * math.ceil(lengths.max() / _TOKEN_MULTIPLE), encoder.width + 1)
-    opened = functools.partial(open_cache, "texts", encoder.hidden_cache_name)
+    opened = _cache_opener("texts", encoder.hidden_cache_name, levels=None, keep=keep)
 
     def compute(progress: bool) -> dict[int, str]:
-        if cut_count:
-            logging.warning(
-                f"A fine-tuned encoder reads only the first {lengths.max()} tokens of a text, and "
-                f"{cut_count:,} of {len(texts):,} texts have more."
-            )
         with opened() as cache:
             row_of_new_key = {key: row for row, key in enumerate(keys) if not cache.has(key)}
             rows = list(row_of_new_key.values())
@@ -80,17 +85,22 @@ def of_texts(texts: Sequence[str], encoder: TextEncoder) -> HiddenStates:
                 x[place, : len(vectors), -1] = TOKEN_MARK
         return x.reshape(len(rows), math.prod(shape))
 
-    return HiddenStates(
-        rows=Streamed((len(texts), math.prod(shape)), _STORED_TYPE, read),
+    warning = (
+        f"With finetune, only the first {lengths.max()} tokens of a text are trained on and "
+        f"predicted from. {cut_count:,} of {len(texts):,} texts have more."
+    )
+    return LazyRows(
+        x=Streamed((len(texts), math.prod(shape)), _STORED_TYPE, read),
         compute=compute,
         lengths=TextLengths(float(lengths.mean()), float(lengths.std())),
+        warnings=[warning] if cut_count else [],
     )
 
 
-def of_photos(photos: Stored, encoder: Encoder, levels: GreyLevels) -> HiddenStates:
+def of_photos(photos: Stored, encoder: Encoder, levels: GreyLevels, *, keep: bool) -> LazyRows:
     """Returns the rows of an encoder that stops after its trunk. An unreadable photo has zeros."""
     size = encoder.hidden_size
-    opened = functools.partial(open_cache, "images", encoder.cache_name, levels)
+    opened = _cache_opener("images", encoder.cache_name, levels, keep=keep)
     keys: dict[int, bytes] = {}  # By row. `compute` fills it in.
 
     def compute(progress: bool) -> dict[int, str]:
@@ -113,7 +123,23 @@ def of_photos(photos: Stored, encoder: Encoder, levels: GreyLevels) -> HiddenSta
                 x[place] = values
         return x
 
-    return HiddenStates(rows=Streamed((len(photos), size), _STORED_TYPE, read), compute=compute)
+    return LazyRows(x=Streamed((len(photos), size), _STORED_TYPE, read), compute=compute)
+
+
+def _cache_opener(
+    kind: str, name: str, levels: GreyLevels | None, *, keep: bool
+) -> Callable[[], AbstractContextManager[Cache]]:
+    """Returns a function that opens the lasting cache, or one that goes when that function does."""
+    if keep:
+        return lambda: open_cache(kind, name, levels)
+    cache_folder("").mkdir(parents=True, exist_ok=True)
+    scratch = tempfile.mkdtemp(dir=cache_folder(""))
+
+    def open_scratch() -> AbstractContextManager[Cache]:
+        return open_cache(Path(scratch).name, name, levels)
+
+    weakref.finalize(open_scratch, shutil.rmtree, scratch, ignore_errors=True)
+    return open_scratch
 
 
 def _stored(values: np.ndarray) -> bytes:

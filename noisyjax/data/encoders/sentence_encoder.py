@@ -11,6 +11,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import flax.linen as nn
 import jax
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
@@ -43,9 +44,10 @@ class TextEncoder:
         config_path, tokenizer_path, _ = files.paths
         try:
             config = json.loads(config_path.read_bytes())
-            network, params, self._word_vectors = bert.build(config, files.weights("bert"))
+            whole, params, self._word_vectors = bert.build(config, files.weights("bert"))
+            network: nn.Module = whole
             if tuned_blocks:
-                self.split = bert.split(network, params, tuned_blocks)
+                self.split = bert.split(whole, params, tuned_blocks)
                 network = self.split.trunk
                 params = self.split.trunk_params
             self.tokenizer = tokenizers.Tokenizer.from_file(str(tokenizer_path))
@@ -53,7 +55,7 @@ class TextEncoder:
             raise unusable(files.name, error) from error
         self.tokenizer.no_padding()
         self.tokenizer.no_truncation()
-        self._line_length = min(WINDOW_TOKENS, network.max_tokens)
+        self._line_length = min(WINDOW_TOKENS, whole.max_tokens)
         self.width = self._word_vectors.shape[1]
         revision = revisions.TEXT_EMBEDDINGS
         self.hidden_cache_name = f"before-last-{tuned_blocks}-{revision}-{files.cache_key}"

@@ -125,7 +125,9 @@ class TunedTransformer:
 
     def _norm(self, norm: Weights, x: Array) -> Array:
         wide = x.astype(jnp.float32)  # bfloat16 has too few digits for a variance.
-        standardised = jax.nn.standardize(wide, epsilon=self.epsilon, algorithm="stable")
+        centred = wide - wide.mean(-1, keepdims=True)
+        variance = jnp.square(centred).mean(-1, keepdims=True)
+        standardised = centred * jax.lax.rsqrt(variance + self.epsilon)
         return standardised.astype(x.dtype) * norm["scale"][None] + norm["bias"][None]
 
 

@@ -71,20 +71,25 @@ def read_csv(path: Path, expected: Collection[str], encoding: str | None = None)
 def find_layout(path: Path, expected: Collection[str], encoding: str | None = None) -> Layout:
     """Finds the encoding unless it is given, and from the first lines the separator and header.
 
-    Of the possible headers, one with an `expected` name wins, and then the one with most names.
+    Of the possible headers, one with an `expected` name wins, then one whose separator splits most
+    lines, and then the one with most names.
     """
     encoding = encoding_of(path, encoding)
     lines = _first_lines(path, encoding)
     layouts = []
+    splits_most_lines = {}
     for separator in _SEPARATORS:
-        for header in _header_rows(split_lines(lines, separator), expected):
+        rows = split_lines(lines, separator)
+        cell_counts = [len(row.cells) for row in rows if row.cells]
+        splits_most_lines[separator] = cell_counts.count(1) < len(cell_counts) / 2
+        for header in _header_rows(rows, expected):
             layouts.append(Layout(separator, header.last_line, header.cells, encoding))
     if not layouts:
         raise InputError(f"{path} is empty.")
 
-    def merit(layout: Layout) -> tuple[bool, int]:
+    def merit(layout: Layout) -> tuple[bool, bool, int]:
         names = [name for name in layout.names if name]
-        return has_any_name(names, expected), len(names)
+        return has_any_name(names, expected), splits_most_lines[layout.separator], len(names)
 
     best = max(layouts, key=merit)
     if best.names[-2:] == ["Approve", "Reject"]:  # Mechanical Turk writes no cells under these.

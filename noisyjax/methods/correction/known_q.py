@@ -15,7 +15,8 @@ class KnownQ(Method):
         return run.true_q
 
     def objective(self, model: TrainingModel, state: Array, batch: Batch) -> tuple[Array, Array]:
-        return q_loss(model(batch.x), batch.labels, state), state
+        q = state
+        return q_loss(model(batch.x), batch.labels, q), state
 
     def transition_matrix(self, state: Array, params: object) -> Array:
         return state

@@ -63,6 +63,8 @@ def _find_scores(result: Any, graph: Graph) -> _Scores | None:
     factor = 1.0
     if equation is not None and equation.primitive.name in ("mul", "div"):
         unscaled, number = equation.invars
+        if equation.primitive.name == "mul" and isinstance(unscaled, Literal):
+            unscaled, number = number, unscaled
         if not isinstance(number, Literal):
             return None
         equations.append(equation)

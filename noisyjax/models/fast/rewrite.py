@@ -151,7 +151,8 @@ def _rewrite_equation(equation: JaxprEqn, graph: Graph, with_winograd: bool) -> 
 
 def _rewrite_if_batch_norm(multiplication: JaxprEqn, graph: Graph) -> JaxprEqn:
     """Returns a stand-in for batch norm's `(x - mean) * scale`, and any other product as it is."""
-    centred, scale = multiplication.invars
+    centred: Any = multiplication.invars[0]
+    scale = multiplication.invars[1]
     if graph.operation_behind(centred) != "sub":
         return multiplication
     x, mean = graph.producers[centred].invars

@@ -61,8 +61,8 @@ def as_prior(evidence: Evidence, is_labelled: np.ndarray) -> Evidence:
     """Returns the evidence with log odds at its own share, from which a `ReviewModel` starts.
 
     That share is kept above 0, so that checked rows can overrule a model that found nothing.
-    Extreme log odds are drawn in, since odds of a million to one are hardly better borne out than
-    those of a thousand. As they are, they would either overrule the checks or flatten all odds.
+    Extreme log odds are compressed, since a million to one is hardly more reliable than a thousand
+    to one. Uncompressed, they would overrule the checks, or make the fit flatten all odds.
     """
     with_some_errors = evidence._replace(share=max(evidence.share, FLOOR))
     log_odds = np.nan_to_num(with_some_errors.log_odds_at_share(is_labelled))

@@ -67,8 +67,8 @@ def can_be_rewritten(network: Network, row_shape: tuple[int, ...]) -> bool:
         if not leaks_a_tracer:
             return True
     logging.warning(
-        "The model's convolutions cannot be rewritten, perhaps because a derivative rule closes "
-        "over a traced value. They are left to XLA, which runs them very slowly on a CPU."
+        "The model's layers cannot be rewritten, perhaps because a derivative rule closes "
+        "over a traced value. They are left to XLA, which runs convolutions very slowly on a CPU."
     )
     return False
 

@@ -119,9 +119,8 @@ def _network_bytes(network: Network, batch_shape: tuple[int, ...]) -> tuple[int,
             logits, _ = network.apply(variables._replace(params=params), x, key)
             return logits
 
-        _, backward = jax.vjp(
-            forward, variables.params
-        )  # It is a tree of the arrays that it keeps.
+        # The backward pass is a tree of the arrays that it keeps.
+        _, backward = jax.vjp(forward, variables.params)
         return variables.params, backward
 
     x = jax.ShapeDtypeStruct(batch_shape, jnp.float32)
