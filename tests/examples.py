@@ -74,7 +74,10 @@ def write_tables(frame, x, y):
     pd.DataFrame({"label": y}).to_csv("labels.csv", index=False)
 
     complaints = ["late parcel", "wrong bill", "lost key"]
-    texts = [f"{complaints[label]} number {row}" for row, label in enumerate(y)]
+    # The tiny encoder knows no digits, and would take all texts of a class for copies.
+    texts = [
+        f"{complaints[label]} {'x' * (row % 12)} {'y' * (row // 12)}" for row, label in enumerate(y)
+    ]
     pd.DataFrame({"subject": texts, "body": texts, "team": y}).to_excel("tickets.xlsx", index=False)
 
 

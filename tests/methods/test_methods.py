@@ -14,7 +14,7 @@ import noisyjax
 from noisyjax import Dataset, Grid, Rows, Sample, Training, estimate_q, run_sweep
 from noisyjax.methods import METHODS, CoTeaching, CountedQ, Elr, EstimatedQ, Gce, LearnedQ, TopDown
 from noisyjax.methods.correction.counted_q import RunningQ
-from noisyjax.models.network import predict
+from noisyjax.models.network import predict, variables_of_members
 from noisyjax.training import hooks
 from noisyjax.training.plan import BatchIndices
 from noisyjax.training.step import train_step
@@ -140,7 +140,7 @@ def test_gamma_weighs_noisy_rows_and_trusted_rows_get_cross_entropy(name):
     loss = jax.jit(jax.vmap(lambda gamma: first_step(plan, inputs, lane._replace(gamma=gamma))[1]))
     none, fifth, full = loss(jnp.array([0, 0.2, 1])).tolist()
     variables, x = first_state(plan, inputs, lane).variables, inputs.take(lane.rows[:8])
-    members = [*map(type(variables), *variables)] if name == "co_teaching" else [variables]
+    members = variables_of_members(plan.network, variables)
     logits = np.array([plan.member.apply(v, x, None)[0] for v in members])
     entropy = np.log(np.exp(logits).sum(-1)) - logits[:, np.arange(8), lane.labels[:8]]
     assert none == pytest.approx(np.mean(entropy * np.asarray(lane.trusted[:8])), rel=1e-5)
