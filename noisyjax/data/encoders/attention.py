@@ -6,7 +6,6 @@ Shapes: B is the batch, T the tokens, W the width, and H the heads, each of widt
 import math
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -40,11 +39,6 @@ def masked_softmax(scores: Array, mask: Array | None) -> Array:
     if mask is not None:
         scores = jnp.where(mask, scores, _HIDDEN_SCORE)
     return nn.softmax(scores)
-
-
-def gelu(x: Array) -> Array:
-    """Returns x times the standard normal's distribution function at x, as PyTorch computes it."""
-    return x * (1 + jax.lax.erf(x * 0.5**0.5)) / 2
 
 
 def layer_norm(epsilon: float, name: str) -> nn.LayerNorm:

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from noisyjax.data.encoders.attention import attend, gelu, layer_norm
+from noisyjax.core.activations import gelu
+from noisyjax.data.encoders.attention import attend, layer_norm
 from noisyjax.data.encoders.split import Split, TunedBlocks, first_tuned_block
 from noisyjax.data.encoders.tuned_transformer import TunedTransformer
 

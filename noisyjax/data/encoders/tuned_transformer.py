@@ -16,7 +16,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from noisyjax.data.encoders.attention import attend, gelu, masked_softmax
+from noisyjax.core.activations import gelu
+from noisyjax.data.encoders.attention import attend, masked_softmax
 from noisyjax.data.encoders.packing import Layout, Packed, Padded, TextLengths
 
 # In a text's hidden state, each token's vector is followed by this number, and padding by 0. It is

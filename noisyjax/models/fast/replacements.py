@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from noisyjax.core import activations
 from noisyjax.models.fast.layers import FEW_CHANNELS
 from noisyjax.models.fast.layers.channelwise import depthwise, max_pool, sum_pool
 from noisyjax.models.fast.layers.direct import direct
@@ -141,10 +142,7 @@ def normalisation(x: Array, mean: Array, scale: Array) -> Array:
     return scaled + shift
 
 
-@jax.jit
-def gelu(x: Array) -> Array:
-    """Returns the exact GELU by `erf`, which takes half the time of the `erfc` that JAX uses."""
-    return x * (1 + jax.lax.erf(x * 0.5**0.5)) / 2
+gelu = jax.jit(activations.gelu)
 
 
 def _best_layer(
