@@ -7,6 +7,7 @@ scikit-learn models, on the audit's own features. With votes the peer is CROWDLA
 """
 
 import tempfile
+import time
 import warnings
 from pathlib import Path
 
@@ -32,6 +33,7 @@ flags.DEFINE_list(
 )
 flags.DEFINE_list("only", None, "Only the data sets of these names.")
 flags.DEFINE_integer("verified", 0, "Also check so many random rows, and a round of spot checks.")
+flags.DEFINE_integer("finetune", None, "Fine-tune so many blocks of the encoder. It needs text.")
 flags.DEFINE_bool("peer", default=True, help="Run the peers too.")
 
 
@@ -95,8 +97,12 @@ def _peers_figures(case: Case, data: noisyjax.Dataset, wrong: np.ndarray) -> Row
 def _compare(case: Case, folder: str) -> Row:
     data = case.load()
     out = folder if FLAGS.verified else None  # Spot checks reuse the folder's models.
-    result = noisyjax.run_audit(data, probabilities=case.probabilities, out=out, progress=False)
-    figures = _our_figures(case, result)
+    training = noisyjax.Training(finetune=FLAGS.finetune) if FLAGS.finetune else None
+    started = time.process_time()
+    result = noisyjax.run_audit(
+        data, probabilities=case.probabilities, training=training, out=out, progress=False
+    )
+    figures = _our_figures(case, result) | {"CPU seconds": time.process_time() - started}
     wrong = case.wrong_labels(result)
     if FLAGS.verified and wrong.any():
         figures |= _with_random_rows(result, wrong)
