@@ -29,6 +29,12 @@ def local_devices() -> list[Any]:
     return jax.local_devices()
 
 
+def count_threads() -> int:
+    """Returns how many waves a CPU trains at once: one for each core, unless the user has said."""
+    device_count = jax.config.values["jax_num_cpu_devices"]
+    return device_count if device_count > 0 else count_cores()
+
+
 def count_cores() -> int:
     """Returns how many cores this process may use."""
     if hasattr(os, "sched_getaffinity"):  # On Linux, a job may be confined to some cores.
@@ -69,7 +75,14 @@ def replicate(mesh: Mesh, tree: Any) -> Any:
     """Puts arrays on every device of the mesh. CPU devices share one copy."""
     if is_cpu(mesh.devices.flat[0]):
         tree = jax.tree.map(shareable, tree)
-    return jax.device_put(tree, NamedSharding(mesh, PartitionSpec()))
+    return put(mesh, tree, PartitionSpec())
+
+
+def put(mesh: Mesh, tree: Any, spec: PartitionSpec) -> Any:
+    """Puts arrays on the mesh, split as `spec` says. On a single device they are plain arrays."""
+    if mesh.size == 1:
+        return jax.device_put(tree, mesh.devices.item())
+    return jax.device_put(tree, NamedSharding(mesh, spec))
 
 
 def is_cpu(device: Any) -> bool:

@@ -43,7 +43,8 @@ class TrainingBar(tqdm):
         self._finished_runs = 0
         self._is_estimate = is_estimate
         self._programs = programs
-        self._stretches: list[list[_Stretch]] = []  # For each program that has begun.
+        self._programs_begun = 0
+        self._stretches: list[_Stretch] = []
         self._last_update = time.monotonic()
         super().__init__(total=steps, disable=not shown, **_BAR_OPTIONS)
 
@@ -58,8 +59,8 @@ class TrainingBar(tqdm):
         self._finished_runs += count
 
     def begin_program(self) -> None:
-        """Notes that the next steps are those of another program."""
-        self._stretches.append([])
+        """Notes that another program is about to compile."""
+        self._programs_begun += 1
 
     def skip(self, steps: int) -> None:
         """Counts the steps that a checkpoint already holds. They say nothing of the speed."""
@@ -68,7 +69,7 @@ class TrainingBar(tqdm):
     def update(self, n: int = 1) -> None:
         if n > 0:
             now = time.monotonic()
-            self._stretches[-1].append(_Stretch(now - self._last_update, n))
+            self._stretches.append(_Stretch(now - self._last_update, n))
             self._last_update = now
         super().update(n)
 
@@ -87,16 +88,13 @@ class TrainingBar(tqdm):
         """Returns the time for the steps and the programs that are left, if it can be told."""
         if self.n >= self.total:
             return 0
-        pauses = []
-        steady = []
-        for stretches in self._stretches:
-            slowest_first = sorted(stretches, reverse=True)
-            pauses += slowest_first[:_PAUSES_PER_PROGRAM]
-            steady += slowest_first[_PAUSES_PER_PROGRAM:]
+        programs_begun = self._programs_begun
+        slowest_first = sorted(self._stretches, reverse=True)
+        pauses = slowest_first[: _PAUSES_PER_PROGRAM * programs_begun]
+        steady = slowest_first[len(pauses) :]
         if len(steady) < _FEWEST_TIMINGS:
             return None
         step_seconds = sum(part.seconds for part in steady) / sum(part.steps for part in steady)
         compiling = sum(max(pause.seconds - pause.steps * step_seconds, 0) for pause in pauses)
-        programs_begun = sum(len(stretches) > 0 for stretches in self._stretches)
         programs_left = max(self._programs - programs_begun, 0)  # One may begin a second time.
         return (self.total - self.n) * step_seconds + programs_left * compiling / programs_begun

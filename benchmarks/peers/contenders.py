@@ -1,12 +1,14 @@
 """The sides of the speed benchmarks. Each is set up once, and then trains a round when called."""
 
 import contextlib
+import itertools
 import json
 import os
 import subprocess
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -18,7 +20,8 @@ from benchmarks.workload import CLASSES, NETWORKS, ROWS
 from noisyjax import Dataset, Prepared, Run, Training
 from noisyjax.devices import local_devices
 from noisyjax.fitting.job import Job
-from noisyjax.training.engine.scheduler import Engine
+from noisyjax.training.engine.scheduler import engines_on
+from noisyjax.training.engine.sizing import choose_devices
 
 # glibc otherwise returns each large tensor to the system, and PyTorch pays to fault it in again.
 KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**32)}
@@ -61,14 +64,17 @@ def noisyjax(
     [plan] = groups = job.group(runs)
     lanes = [job.lane(plan, run, job.draw(run), Prepared()) for run in runs]
 
-    engine = Engine(job.inputs, None, groups, width)
-    size = engine.wave_size(plan, len(runs))
-    waves = [engine.start(plan, lanes[i : i + size], size) for i in range(0, len(runs), size)]
+    engines = engines_on(choose_devices(groups, width), job.inputs, None, width)
+    size = engines[0].wave_size(plan, len(runs))
+    starts = range(0, len(runs), size)
+    waves = [
+        engine.start(plan, lanes[start : start + size], size)
+        for start, engine in zip(starts, itertools.cycle(engines))
+    ]
+    threads = ThreadPoolExecutor(len(engines))
 
     def train(steps: int = task.steps) -> None:
-        for wave in waves:
-            for _ in wave.train_until(wave.step + steps):
-                pass
+        list(threads.map(lambda wave: list(wave.train_until(wave.step + steps)), waves))
 
     train(1 if jax.default_backend() == "cpu" else task.steps)  # It compiles.
     variables = jax.eval_shape(plan.network.init, jax.random.key(0), jnp.zeros((1, *shape)))

@@ -112,13 +112,10 @@ class _ArrayFile:
             buffer = buffer[count:]
 
 
-def blocks(x: Stored, multiple: int = 1) -> Iterator[np.ndarray]:
-    """Yields all rows in order, a few megabytes at a time.
-
-    Each block but the last has a multiple of `multiple` rows.
-    """
+def blocks(x: Stored) -> Iterator[np.ndarray]:
+    """Yields all rows in order, a few megabytes at a time."""
     fitting_rows = _BLOCK_BYTES * len(x) // max(x.nbytes, 1)
-    rows_per_block = multiple * max(fitting_rows // multiple, 1)
+    rows_per_block = max(fitting_rows, 1)
     for start in range(0, len(x), rows_per_block):
         yield np.ascontiguousarray(x[start : start + rows_per_block])
 

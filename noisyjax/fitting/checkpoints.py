@@ -50,7 +50,8 @@ class Checkpoints:
         self._folder = folder
         self._root = folder / CHECKPOINTS
         self._seconds = seconds
-        self._last_save = time.monotonic()
+        self._last_save: dict[str, float] = {}  # Of each wave, by the name of its first run.
+        self._writing = threading.Lock()  # Waves may train in threads.
         self._received_signal: int | None = None
         self._finished: set[str] = set()
 
@@ -70,26 +71,29 @@ class Checkpoints:
 
     def offer(self, wave: Wave, names: Sequence[str]) -> None:
         """Saves the wave's runs if that is due. Then raises `Stopped` if a signal has come."""
-        is_due = time.monotonic() - self._last_save >= self._seconds
+        last_save = self._last_save.setdefault(names[0], time.monotonic())
+        is_due = time.monotonic() - last_save >= self._seconds
         must_stop = self._received_signal is not None
         if wave.step > 0 and (is_due or must_stop):
-            for name, snapshot in zip(names, wave.snapshots(), strict=True):
-                self._save(name, wave.step, snapshot)
-            self._last_save = time.monotonic()
+            with self._writing:
+                for name, snapshot in zip(names, wave.snapshots(), strict=True):
+                    self._save(name, wave.step, snapshot)
+            self._last_save[names[0]] = time.monotonic()
         self.stop_if_asked()
 
     def mark_finished(self, names: Iterable[str]) -> None:
         """Notes that the next `clear` may remove these runs' snapshots."""
-        self._finished.update(names)
+        with self._writing:
+            self._finished.update(names)
 
     def clear(self) -> None:
         """Removes the snapshots of the finished runs. Call it once their results are stored."""
-        for name in self._finished:
-            shutil.rmtree(self._root / name, ignore_errors=True)
-        self._finished.clear()
-        with contextlib.suppress(OSError):  # Other runs' snapshots may remain.
-            self._root.rmdir()
-        self._last_save = time.monotonic()
+        with self._writing:
+            for name in self._finished:
+                shutil.rmtree(self._root / name, ignore_errors=True)
+            self._finished.clear()
+            with contextlib.suppress(OSError):  # Other runs' snapshots may remain.
+                self._root.rmdir()
 
     @contextlib.contextmanager
     def catching_signals(self) -> Iterator[None]:
@@ -130,12 +134,13 @@ class Checkpoints:
 
     def _latest(self, name: str) -> Snapshot | None:
         """Returns the run's newest snapshot that is whole."""
-        for path in self._newest_first(name):
-            try:
-                return read_archive(path, CHECKPOINT)["arrays"]
-            except Damaged:
-                logging.warning("The checkpoint %s is damaged. The steps in it train again.", path)
-                path.unlink()
+        with self._writing:
+            for path in self._newest_first(name):
+                try:
+                    return read_archive(path, CHECKPOINT)["arrays"]
+                except Damaged:
+                    logging.warning("The checkpoint %s is damaged. Its steps train again.", path)
+                    path.unlink()
         return None
 
     def _newest_first(self, name: str) -> list[Path]:

@@ -14,12 +14,13 @@ from noisyjax.fitting.disk_cache import DiskCache
 from noisyjax.fitting.job import Job
 from noisyjax.fitting.loop import TrainingLoop
 from noisyjax.fitting.options import ExecutionOptions
+from noisyjax.fitting.plain_models import PlainModels
 from noisyjax.fitting.runs import Run, TrainedRun
 from noisyjax.fitting.warm_start import Start
 from noisyjax.methods.fields import MethodLike
 from noisyjax.progress import TrainingBar
-from noisyjax.training.engine.scheduler import Engine
-from noisyjax.training.engine.sizing import check_memory
+from noisyjax.training.engine.scheduler import engines_on
+from noisyjax.training.engine.sizing import choose_devices
 from noisyjax.training.recipe import Training
 from noisyjax.training.settings import refuse_idle
 
@@ -80,21 +81,32 @@ def fit(
             logging.warning(warning)
 
     groups = job.group(all_runs)
-    check_memory(groups, options.wave_width)
+    meshes = choose_devices(groups, options.wave_width)
     job.prepare_inputs(progress)
-    engine = Engine(job.inputs, job.test, groups, options.wave_width, DiskCache())
+    engines = engines_on(meshes, job.inputs, job.test, options.wave_width, DiskCache())
     total_steps = sum(plan.sizes.steps * len(group) for plan, group in groups.items())
     results = {}
     with contextlib.ExitStack() as stack:
         if bar is None:
             bar = TrainingBar(len(all_runs), total_steps, progress, len(groups))
             stack.enter_context(bar)
-        for wave in TrainingLoop(job, engine, checkpoints, bar, on_evaluation).train(groups):
+
+        def keep_wave(wave: list[TrainedRun]) -> None:
             for trained in wave:
                 results[trained.run] = keep(trained)
             if checkpoints:
                 checkpoints.clear()
             bar.finish_runs(len(wave))
+
+        loop = TrainingLoop(
+            job=job,
+            checkpoints=checkpoints,
+            plain_models=PlainModels(job.data.x),
+            bar=bar,
+            on_evaluation=on_evaluation,
+            on_finished=keep_wave,
+        )
+        loop.train(groups, engines)
     return [results[run] for run in all_runs]
 
 

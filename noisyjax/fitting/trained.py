@@ -1,6 +1,7 @@
 """A run's trained model: saved without pickle, loaded anywhere, and used to predict."""
 
 import dataclasses
+import functools
 import math
 import os
 from collections.abc import Callable
@@ -14,12 +15,13 @@ import pandas as pd
 from absl import logging
 from numpy.typing import ArrayLike
 
+from noisyjax import devices
 from noisyjax.core.inputs import UNBOUNDED, Inputs
 from noisyjax.data.dataset import Dataset
 from noisyjax.data.formats.frames import as_pandas
 from noisyjax.data.labels.values import Values, as_spelled, from_stored, take_labels, to_stored
 from noisyjax.data.provenance import Encoding
-from noisyjax.data.streamed import Stored, blocks
+from noisyjax.data.streamed import Stored
 from noisyjax.data.unlabelled import read_unlabelled
 from noisyjax.errors import InputError, listing
 from noisyjax.fitting.display import summary_table, summary_text
@@ -30,6 +32,7 @@ from noisyjax.models.network import (
     Network,
     StartsFrom,
     Variables,
+    batches_per_call,
     ensemble,
     predict,
     with_convolutions,
@@ -42,7 +45,13 @@ from noisyjax.tasks import task_named
 _BATCH_SIZE = 128
 _FINETUNED_BATCH_SIZE = 32
 _NO_LABEL = -1
-_predict = jax.jit(predict, static_argnums=(0, 1))
+_BYTES_PER_CALL = 2**24  # Of the rows that are predicted at once.
+_predict = jax.jit(predict, static_argnums=0)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _summarise(summary: Callable[[jax.Array], Any], logits: jax.Array) -> Any:
+    return summary(logits)
 
 
 class TrainedModel:
@@ -209,19 +218,28 @@ class TrainedModel:
         """Returns `summary(logits)`, for unchecked rows in the form of the training rows."""
         network = self._network if network is None else network
         batch_size = _FINETUNED_BATCH_SIZE if self.header["finetune"] else _BATCH_SIZE
+        batch_bytes = max(batch_size * x.nbytes // len(x), 1)
+        batches = batches_per_call(batch_size, len(self.classes))
+        batches = max(min(batches, _BYTES_PER_CALL // batch_bytes), 1)
+        block_size = batches * batch_size
 
-        def summarise_block(block: np.ndarray) -> Any:
-            # Padding to whole batches keeps the shapes to compile few. There are at least two
-            # batches, because XLA unrolls a loop of one turn, which then rounds differently.
-            batches = max(math.ceil(len(block) / batch_size), 2)
-            rows = np.arange(batches * batch_size)
-            padded_block = block[rows % len(block)]  # The block repeats to fill the batches.
-            inputs = self.inputs(padded_block)
-            places = rows.reshape(batches, batch_size)
-            outputs = _predict(network, summary, inputs, places, self._variables)
-            return jax.tree.map(lambda array: np.asarray(array)[: len(block)], outputs)
+        def summarise_block(rows: np.ndarray) -> Any:
+            # Every block has the same shape, so that one program serves any number of rows.
+            block = devices.aligned((block_size, *x.shape[1:]), x.dtype)
+            block[: len(rows)] = rows
+            places = np.arange(block_size) % len(rows)  # The rows repeat to fill the last batch.
+            logits = _predict(
+                network,
+                self.inputs(block),
+                batch_count=math.ceil(len(rows) / batch_size),
+                rows=places.reshape(batches, batch_size),
+                variables=self._variables,
+            )
+            outputs = _summarise(summary, logits)
+            return jax.tree.map(lambda array: np.asarray(array)[: len(rows)], outputs)
 
-        parts = [summarise_block(block) for block in blocks(x, multiple=2 * batch_size)]
+        starts = range(0, len(x), block_size)
+        parts = [summarise_block(x[start : start + block_size]) for start in starts]
         return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
 
     def _rows(self, x: ArrayLike) -> Stored:

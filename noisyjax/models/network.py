@@ -15,6 +15,8 @@ from noisyjax.models.fast.rewrite import rewritten
 
 # The ways to compute convolutions. Checkpoints store a position in this list, so keep its order.
 CONVOLUTIONS = ("xla", "patches", "winograd")
+_ROWS_PER_CALL = 4096
+_LOGITS_PER_CALL = 2**18
 
 
 class Variables(NamedTuple):
@@ -49,36 +51,38 @@ class Network(Protocol):
 
 
 def predict(
-    network: Network,
-    summary: Callable[..., Any],
-    inputs: Inputs,
-    rows: Array,
-    variables: Variables,
-    *extra: Any,
-) -> Any:
-    """Returns `summary(logits, *extra)` for many rows, which are predicted a batch at a time.
+    network: Network, inputs: Inputs, batch_count: Array | int, rows: Array, variables: Variables
+) -> Array:
+    """Returns the logits [S * B, K] of many rows, which are predicted a batch at a time.
 
     Args:
         network: The model, which runs in inference mode.
-        summary: Turns logits [B, K] into a tree of arrays [B, ...]. If those are small, the logits
-            of all rows never have to be held at once.
         inputs: The data.
-        rows: [batches, B], the numbers of the rows in `inputs`.
+        batch_count: How many of the batches to predict. The others get logits of zero. This
+            number may be data, so that one compiled program serves any number up to S.
+        rows: [S, B], the numbers of each batch's rows in `inputs`.
         variables: The network's arrays.
-        *extra: Further arguments of `summary`.
-
-    Returns:
-        The summary's tree, with arrays [batches * B, ...].
     """
     variables = variables._replace(frozen=inputs.frozen)
 
-    def summarise_batch(batch_rows: Array) -> Any:
+    @jax.jit  # It is then traced once, for its shape and for the loop.
+    def logits_of(batch_rows: Array) -> Array:
         logits, _ = network.apply(variables, inputs.take(batch_rows), None)
-        return summary(logits, *extra)
+        return logits
 
-    by_batch = jax.lax.map(summarise_batch, rows)
-    # Merge the first two axes, [batches, B], into one.
-    return jax.tree.map(lambda array: jax.lax.collapse(array, 0, 2), by_batch)
+    def add_batch(number: Array, by_batch: Array) -> Array:
+        return by_batch.at[number].set(logits_of(jnp.asarray(rows)[number]))
+
+    one_batch = logits_of.eval_shape(rows[0])
+    by_batch = jnp.zeros((len(rows), *one_batch.shape), one_batch.dtype)
+    by_batch = jax.lax.fori_loop(0, batch_count, add_batch, by_batch)
+    return by_batch.reshape(rows.size, -1)
+
+
+def batches_per_call(batch_size: int, classes: int) -> int:
+    """Returns S for `predict`: enough batches to be worth a call, and few enough logits to hold."""
+    rows = min(_ROWS_PER_CALL, _LOGITS_PER_CALL // classes)
+    return max(rows // batch_size, 1)
 
 
 @dataclasses.dataclass(frozen=True)

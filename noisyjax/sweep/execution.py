@@ -26,7 +26,7 @@ from noisyjax.sweep.run_result import RunResult
 from noisyjax.sweep.run_scores import reported_curve, score_run
 from noisyjax.sweep.sweep_folder import SweepFolder, current_runs, read_labels
 from noisyjax.training.engine import hosts
-from noisyjax.training.engine.sizing import check_memory
+from noisyjax.training.engine.sizing import choose_devices
 
 # It is called with a run's spec, the step, and the scores at that step.
 OnEvaluation = Callable[[RunSpec, int, dict[str, float]], object]
@@ -71,6 +71,7 @@ def train_in_memory(
             return dataclasses.replace(result, model=trained.model, state=trained.state)
         return result
 
+    _check_memory(layout, layout.runs, execution)
     results: list[RunResult] = []
     progress = SweepProgress(layout, stored=[], shown=execution.progress)
 
@@ -95,9 +96,14 @@ def missing_runs(
     """
     complete = {run.spec for run in _complete_runs(folder, stores)}
     missing = still_to_train(layout.runs, complete)
-    groups = layout.job.group(_runs_by_seed(layout, missing))
-    check_memory(groups, execution.wave_width)
+    _check_memory(layout, missing, execution)
     return missing
+
+
+def _check_memory(layout: Layout, specs: Iterable[RunSpec], execution: ExecutionOptions) -> None:
+    """Refuses runs that would not fit, before anything is written or encoded for them."""
+    groups = layout.job.group(_runs_by_seed(layout, specs))
+    choose_devices(groups, execution.wave_width)
 
 
 def _complete_runs(folder: SweepFolder, stores: Stores) -> list[RunResult]:

@@ -399,5 +399,5 @@ def _logits_of(
     """Returns the logits [n, K] of these rows, which pass through the network a batch at a time."""
     padding = -len(rows) % batch_size  # The rows that the last batch lacks.
     batches = jnp.pad(rows, (0, padding)).reshape(-1, batch_size)
-    logits = predict(network, summary=jnp.asarray, inputs=inputs, rows=batches, variables=variables)
+    logits = predict(network, inputs, batch_count=len(batches), rows=batches, variables=variables)
     return logits[: len(rows)]

@@ -174,7 +174,8 @@ def test_a_thousand_classes_need_no_array_of_rows_by_k_by_k(name):
 
     def whole(lane):
         state, _ = first_step(plan, inputs, lane)
-        p = predict(plan.network, jax.nn.softmax, inputs, lane.rows.reshape(2, 32), state.variables)
+        logits = predict(plan.network, inputs, 2, lane.rows.reshape(2, 32), state.variables)
+        p = jax.nn.softmax(logits)
         q = hooks.transition_matrix(plan, lane, state)
         return q is None or hooks.refit(plan, lane, q, p)
 

@@ -58,7 +58,7 @@ def training_step(precision, way="xla", method="counted_q", model=None):
     )
     state = jax.eval_shape(jax.vmap(lambda lane: first_state(plan, inputs, lane)), lanes)
     plan = dataclasses.replace(plan, network=with_convolutions(plan.network, way))
-    train = batched_training(plan, sizing.choose_mesh(4, 1, 2), 2, True)
+    train = batched_training(plan, sizing._mesh_of(jax.devices()[:2]), 2, True)
     indices = BatchIndices(positions, positions, BatchIndices(positions, positions))
     return train, (inputs, 0, np.full(4, 10), lanes, state, indices)
 
@@ -145,7 +145,7 @@ def test_the_step_holds_no_collective_operation():
 def test_blocks_of_lanes_with_one_seed_are_found(monkeypatch, seeds, alike):
     monkeypatch.setattr(batching, "is_cpu", lambda _: False)
     lanes = [types.SimpleNamespace(seed=seed, rows=[1, 2]) for seed in seeds]
-    mesh = sizing.choose_mesh(8, 1, 4)
+    mesh = sizing._mesh_of(jax.devices()[:2])
     assert batching.lanes_per_block(lanes, mesh) == alike
     lanes[1].rows = [2, 1]
     assert batching.lanes_per_block(lanes, mesh) == 1

@@ -103,12 +103,12 @@ def test_an_accelerators_waves_fit_its_memory_and_are_even(runs, run_bytes, widt
 
 def test_a_wave_too_wide_for_memory_is_refused():
     with pytest.raises(InputError, match="wave of width 1000 needs"):
-        sizing.choose_mesh(1000, 2**30, 1000)
+        sizing.count_fitting_waves(jax.devices()[0], 2**30, 1000)
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="is about CPU devices")
 def test_runs_spread_over_all_devices_which_share_one_copy_of_the_images():
-    mesh = sizing.choose_mesh(8, 1, None)
+    mesh = sizing._mesh_of(jax.devices())
     images = devices.replicate(mesh, np.ones(100_001, np.uint8)[1:])
     assert (mesh.size, images.dtype) == (2, np.uint8)
     assert len({shard.data.unsafe_buffer_pointer() for shard in images.addressable_shards}) == 1

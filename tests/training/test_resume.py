@@ -5,6 +5,7 @@ import os
 import random
 import signal
 import socket
+import threading
 import time
 
 import jax
@@ -14,12 +15,14 @@ import pytest
 
 from noisyjax import Grid, InputError, Training, load_results, run_audit, run_sweep
 from noisyjax.fitting.checkpoints import Checkpoints, Stopped
+from noisyjax.training.engine import sizing
 from noisyjax.training.engine.scheduler import Engine
 from tests.processes import Process
 from tests.synthetic import make_blobs
 
 GRID = Grid(methods=["counted_q"], noise_levels=[0.3], seeds=[0, 1, 2])
-LONG = Training(steps=600, evaluations=2)  # Chunks start at 0, 128, 256, 300, 428 and 556.
+LONG = Training(steps=600, evaluations=2)
+STARTS = [0, 128, 256, 300, 428, 556]  # Of its chunks.
 FLAGS = [
     "--methods=counted_q",
     "--noise_levels=0.3",
@@ -43,7 +46,11 @@ def undisturbed(blobs):
 
 @pytest.fixture
 def chunks(monkeypatch):
-    """Lists the first step of each chunk, and sends SIGTERM before those numbered in `stops`."""
+    """Lists the first step of each chunk, and sends SIGTERM before those numbered in `stops`.
+
+    The waves train in turn, so that their chunks have an order.
+    """
+    monkeypatch.setattr(sizing, "count_threads", lambda: 1)
 
     class Chunks(list):
         stops = ()
@@ -66,22 +73,41 @@ def sweep(data, out, **options):
 
 def test_a_stopped_sweep_goes_on_inside_its_runs(blobs, undisturbed, tmp_path, chunks):
     chunks.stops = (4, 8)
-    for step, finished in ((["428"] * 2, 0), (["128"], 2)):
+    for step, finished in ((["428"], 0), (["128"], 1)):
         with pytest.raises(Stopped):
             sweep(blobs, tmp_path)
         assert [path.stem for path in tmp_path.glob("checkpoints/*/*")] == step
         assert len(list(tmp_path.glob("runs/*"))) == finished
     assert_same_runs(sweep(blobs, tmp_path), undisturbed)
-    assert chunks == [0, 128, 256, 300, 428, 428, 556, 0, 128, 128, 256, 300, 428, 556]
+    assert chunks == [*STARTS[:5], *STARTS[4:], *STARTS[:2], *STARTS[1:], *STARTS]
     assert not (tmp_path / "checkpoints").exists()
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="is about a CPU's threads")
+def test_a_signal_saves_the_wave_of_every_thread(blobs, undisturbed, tmp_path, monkeypatch):
+    offer = Checkpoints.offer
+    both_have_come = threading.Barrier(2)
+
+    def stop_at_the_second_chunk(self, wave, names):
+        if wave.step == 128:
+            both_have_come.wait(timeout=60)
+            self._received_signal = signal.SIGTERM
+        offer(self, wave, names)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Checkpoints, "offer", stop_at_the_second_chunk)
+        with pytest.raises(Stopped):
+            sweep(blobs, tmp_path)
+    assert [path.stem for path in tmp_path.glob("checkpoints/*/*")] == ["128", "128"]
+    assert_same_runs(sweep(blobs, tmp_path), undisturbed)
 
 
 @pytest.mark.parametrize(("before", "after", "again"), [(1, 2, [556, 0]), (2, 1, [556, 556])])
 def test_a_sweep_goes_on_at_another_width(
     blobs, undisturbed, tmp_path, chunks, before, after, again
 ):
-    """Two runs are saved at the first width, and all three at the second."""
+    """As many runs are saved as the first width holds."""
     resume = functools.partial(run_sweep, blobs, GRID, LONG, out=tmp_path, progress=False)
     chunks.stops = (5,)
     with pytest.raises(Stopped):
@@ -144,17 +170,17 @@ def test_a_full_disk_gets_a_message_and_keeps_earlier_work(blobs, tmp_path, chun
     monkeypatch.setattr(np, "savez", full)
     with pytest.raises(InputError, match=r"No space left.*Earlier work is kept"):
         sweep(blobs, tmp_path, checkpoint_seconds=0)
-    assert [path.name for path in tmp_path.glob("checkpoints/*/*")] == ["128.npz"] * 2
+    assert [path.name for path in tmp_path.glob("checkpoints/*/*")] == ["128.npz"]
 
 
 def test_a_stopped_audit_goes_on(tmp_path, chunks):
     x, y = make_blobs(200)
-    options = {"folds": 2, "wave_width": 1, "progress": False}  # Three waves of two chunks.
+    options = {"folds": 2, "wave_width": 1, "progress": False}  # Six waves of two chunks.
     chunks.stops = (3,)
     with pytest.raises(Stopped):
         run_audit(x, y, out=tmp_path, **options)
     resumed = run_audit(x, y, out=tmp_path, **options)
-    assert len(chunks) == 7
+    assert len(chunks) == 13
     pd.testing.assert_frame_equal(
         resumed.labels, run_audit(x, y, **options).labels, check_exact=True
     )

@@ -13,7 +13,7 @@ from noisyjax.training.engine.feed import BatchSource
 
 @pytest.mark.parametrize(("free_bytes", "rows_sent"), [(10_000, 100), (3_000, 3)])
 def test_data_in_memory_streams_if_it_would_fill_the_device(monkeypatch, free_bytes, rows_sent):
-    mesh = sizing.choose_mesh(1, 1, 1)
+    mesh = sizing._mesh_of(jax.devices()[:1])
     monkeypatch.setattr(sizing, "is_cpu", lambda _: False)
     monkeypatch.setattr(sizing, "_free_bytes", lambda _: free_bytes)
     x = np.arange(1000, dtype=np.float32).reshape(100, 10)  # It takes 4,000 bytes.

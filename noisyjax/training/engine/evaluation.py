@@ -1,6 +1,5 @@
 """Scoring a wave as it trains, and collecting its results. Nothing flows back into training."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -22,7 +21,6 @@ from noisyjax.training.engine.sizing import MAX_REFIT_CELLS
 from noisyjax.training.engine.waves import Wave, of_lane, padded, stacked
 
 METRIC_PREFIX = "metric_"  # It stands before the names of a method's own metrics, in a curve.
-_MONITOR_ROWS = 512  # Monitored rows are padded to a multiple of this, so that few programs serve.
 
 
 class Monitoring(NamedTuple):
@@ -73,10 +71,7 @@ def _monitor_scores(
     rows_by_run = []
     for monitors in monitors_by_run:
         rows_by_run.append(np.concatenate([monitor.rows for monitor in monitors.values()]))
-    # Pad all runs to one round length, so that few programs have to be compiled.
-    longest = max(len(rows) for rows in rows_by_run)
-    multiples = max(math.ceil(longest / _MONITOR_ROWS), 1)
-    length = _MONITOR_ROWS * multiples
+    length = max(1, *map(len, rows_by_run))
     padded_rows = np.stack([np.pad(rows, (0, length - len(rows))) for rows in rows_by_run])
 
     plan = wave.plan

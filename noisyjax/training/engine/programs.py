@@ -160,6 +160,8 @@ def _over_devices(
     """Gives each device the first few arguments whole, and its own runs' part of the others."""
 
     def sharded(*arguments: Any) -> Any:
+        if mesh.size == 1:
+            return function(*arguments)
         unshared = len(arguments) - shared
         in_specs = (_ON_EVERY_DEVICE,) * shared + (BY_RUN,) * unshared
         # check_vma would refuse loops whose carry starts as a constant. Runs never communicate.

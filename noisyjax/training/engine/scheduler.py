@@ -1,10 +1,11 @@
 """`Engine`, which holds one job's inputs on its devices and starts waves that fit them."""
 
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from absl import logging
+from jax.sharding import Mesh
 
 from noisyjax.core.inputs import Inputs
 from noisyjax.errors import InputError
@@ -16,26 +17,26 @@ from noisyjax.training.plan import Lane, Plan
 
 
 class Engine:
-    """Chooses the devices for a job, and puts its inputs on them.
+    """Puts a job's inputs on some devices, and starts waves there. Threads may share it.
 
     Args:
+        mesh: The devices, from `sizing.choose_devices`.
         inputs: The training rows, and their scaling.
         test: The test rows and their labels, if the runs are scored on any.
-        groups: The runs of each plan.
         width: The runs per device in a wave. By default it suits the device and its memory.
         cache: Where traced programs and timings are kept between processes.
     """
 
     def __init__(
         self,
+        mesh: Mesh,
         inputs: Inputs,
         test: tuple[Any, np.ndarray] | None,
-        groups: Mapping[Plan, Sized],
         width: int | None,
         cache: Cache | None = None,
     ) -> None:
         self._width = width
-        self.mesh = sizing.check_memory(groups, width)
+        self.mesh = mesh
         test_split = None
         if test is not None:
             x_test, y_test = test
@@ -64,3 +65,15 @@ class Engine:
     ) -> Wave:
         """Returns a wave of `size` lanes. Any beyond the given ones are padding."""
         return Wave(self._resources, plan, lanes, size, snapshots)
+
+
+def engines_on(
+    meshes: Sequence[Mesh],
+    inputs: Inputs,
+    test: tuple[Any, np.ndarray] | None,
+    width: int | None,
+    cache: Cache | None = None,
+) -> list[Engine]:
+    """Returns an engine for each mesh. Equal meshes get the same one, with one copy of the data."""
+    engine_of = {mesh: Engine(mesh, inputs, test, width, cache) for mesh in set(meshes)}
+    return [engine_of[mesh] for mesh in meshes]

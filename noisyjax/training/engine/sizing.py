@@ -3,7 +3,7 @@
 import functools
 import math
 import re
-from collections.abc import Mapping, Sized
+from collections.abc import Mapping, Sequence, Sized
 from typing import Any
 
 import jax
@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
-from noisyjax.devices import is_cpu, local_devices
+from noisyjax.devices import count_threads, is_cpu, local_devices
 from noisyjax.errors import InputError
 from noisyjax.memory import available_bytes
 from noisyjax.models.network import Network
@@ -22,6 +22,7 @@ from noisyjax.training.plan import Plan
 RUNS = "runs"  # The name of the mesh's one axis.
 MAX_REFIT_CELLS = 2**26  # Bounds the rows times classes of the probabilities that refit Q.
 _MAX_WIDTH = 64  # On an accelerator. It bounds the work that an interruption can lose.
+_THREADS_PER_DEVICE = 32  # XLA runs no more programs at once on one CPU device.
 _HEADROOM = 2  # Times the estimate, for the allocator's waste and the libraries' work space.
 
 _ROWS_PER_CHUNK = 16_384
@@ -37,30 +38,44 @@ _COPIES_OF_Q = 8
 _COPIES_IN_RANDAUGMENT = 8
 
 
-def check_memory(groups: Mapping[Plan, Sized], width: int | None) -> Mesh:
-    """Returns the devices for these groups of runs. Refuses a wave that cannot fit."""
-    most_runs = max((len(runs) for runs in groups.values()), default=1)
-    most_bytes = max((run_bytes(plan) for plan in groups), default=1)
-    return choose_mesh(most_runs, most_bytes, width)
+def choose_devices(groups: Mapping[Plan, Sized], width: int | None) -> list[Mesh]:
+    """Returns the devices of each wave that can train at a time. Refuses a wave that cannot fit.
 
-
-def choose_mesh(runs: int, run_bytes: int, width: int | None) -> Mesh:
-    """Returns as many devices as the runs can fill, and as memory allows."""
+    Accelerators train one wave, which is spread over all that it can fill. A CPU trains a wave on
+    each core, as far as the memory allows.
+    """
     devices = local_devices()
     runs_per_device = 1 if width is None else width
+    most_bytes = max((run_bytes(plan) for plan in groups), default=1)
+    fitting_waves = count_fitting_waves(devices[0], most_bytes, width)
+    devices_by_group = [math.ceil(len(runs) / runs_per_device) for runs in groups.values()]
+    if not is_cpu(devices[0]):
+        return [_mesh_of(devices[: max(devices_by_group, default=1)])]
+
+    thread_count = min(count_threads(), fitting_waves, sum(devices_by_group))
+    meshes = []
+    for thread in range(thread_count):
+        device_number = min(thread // _THREADS_PER_DEVICE, len(devices) - 1)
+        meshes.append(_mesh_of([devices[device_number]]))
+    return meshes
+
+
+def count_fitting_waves(device: Any, run_bytes: int, width: int | None) -> int:
+    """Returns how many waves fit in the device's free memory. Refuses them if none does."""
+    runs_per_device = 1 if width is None else width
     needed = _HEADROOM * run_bytes * runs_per_device
-    free = _free_bytes(devices[0])
+    free = _free_bytes(device)
     if needed > free:
         advice = "Lower wave_width." if width else "Lower batch_size, image_size or train_size."
         raise InputError(
             f"A wave of width {runs_per_device} needs about {needed / 2**30:.1f} GiB, "
             f"but only {free / 2**30:.1f} GiB are free. {advice}"
         )
-    # At least two, since XLA's program for one device rounds differently from that for several.
-    count = max(math.ceil(runs / runs_per_device), 2)
-    if is_cpu(devices[0]):  # CPU devices all draw on the same memory.
-        count = min(count, free // needed)
-    return Mesh(np.array(devices[:count]), (RUNS,))
+    return free // needed
+
+
+def _mesh_of(devices: Sequence[Any]) -> Mesh:
+    return Mesh(np.array(devices), (RUNS,))
 
 
 def choose_width(mesh: Mesh, runs: int, run_bytes: int) -> int:

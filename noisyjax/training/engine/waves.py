@@ -3,18 +3,25 @@
 import collections
 import functools
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.sharding import Mesh, NamedSharding
+from jax.sharding import Mesh
 
 from noisyjax.core.inputs import Inputs
-from noisyjax.devices import is_cpu
-from noisyjax.models.network import CONVOLUTIONS, Network, Variables, predict, variables_of_members
+from noisyjax.devices import is_cpu, put
+from noisyjax.models.network import (
+    CONVOLUTIONS,
+    Network,
+    Variables,
+    batches_per_call,
+    predict,
+    variables_of_members,
+)
 from noisyjax.training import hooks
 from noisyjax.training.batches import batch_positions
 from noisyjax.training.engine import faults
@@ -188,20 +195,22 @@ class Wave:
         rows = np.stack([lane.rows for lane in self.lanes])
         logits = []
         for variables in variables_of_members(self.plan.network, self.state.variables):
-            parts = self._predict_in_parts(
-                self.plan.member, variables, self.resources.train, rows, jnp.asarray
-            )
-            with_padding = jnp.concatenate(parts, axis=1)
+            parts = self._logits_in_parts(self.plan.member, variables, self.resources.train, rows)
+            with_padding = jnp.concatenate(list(parts), axis=1)
             logits.append(with_padding[:, : rows.shape[1]])
         return jnp.stack(logits, axis=1)
 
-    def predict(self, source: BatchSource, rows: np.ndarray, summary: Hashable, *extra: Any) -> Any:
+    def predict(
+        self, source: BatchSource, rows: np.ndarray, summary: Callable[..., Any], *extra: Any
+    ) -> Any:
         """Returns `summary(logits, *extra)` as NumPy arrays [R, n, ...].
 
         The rows are [n] if all runs share them, and else [R, n].
         """
         variables = self.scored_variables()
-        parts = self._predict_in_parts(self.plan.network, variables, source, rows, summary, extra)
+        summarise = batched(summary, (), self.resources.mesh, shared=0)
+        all_logits = self._logits_in_parts(self.plan.network, variables, source, rows)
+        parts = [summarise(logits, *extra) for logits in all_logits]
         count = rows.shape[-1]
 
         def join_without_padding(*arrays: Array) -> np.ndarray:
@@ -344,42 +353,38 @@ class Wave:
 
         return self._to_devices(jax.tree.map(moved_to_front, indices))
 
-    def _predict_in_parts(
-        self,
-        network: Network,
-        variables: Variables,
-        source: BatchSource,
-        rows: np.ndarray,
-        summary: Hashable,
-        extra: tuple[Any, ...] = (),
-    ) -> list[Any]:
-        """Returns the summaries [R, rows, ...] of equal parts of the rows. The last is padded."""
+    def _logits_in_parts(
+        self, network: Network, variables: Variables, source: BatchSource, rows: np.ndarray
+    ) -> Iterator[Array]:
+        """Yields the logits [R, n, K] of equal parts of the rows. The last part is padded.
+
+        The size of a part does not depend on the number of rows, and nor does the program.
+        """
         rows_are_shared = rows.ndim == 1
         run_axis = rows.shape[:-1]  # It is () if the runs share their rows, and else (R,).
-        count = rows.shape[-1]
         batch_size = self.plan.sizes.batch_size
         batch_rows = batch_size if rows_are_shared else batch_size * len(rows)
-        all_batches = math.ceil(count / batch_size)
-        part_count = math.ceil(all_batches / source.batches_at_once(batch_rows, all_batches))
-        batches = math.ceil(all_batches / part_count)  # Even parts leave the least padding.
+        wanted = batches_per_call(batch_size, self.plan.sizes.classes)
+        batches = source.batches_at_once(batch_rows, wanted)
         part_size = batches * batch_size
-        program = batched(
-            predict, (network, summary), self.resources.mesh, shared=2 if rows_are_shared else 1
-        )
+        shared = 3 if rows_are_shared else 2
+        program = batched(predict, (network,), self.resources.mesh, shared)
 
-        parts: list[Any] = []
-        for start in range(0, count, part_size):
+        logits = None
+        for start in range(0, rows.shape[-1], part_size):
             real_rows = rows[..., start : start + part_size]
+            real_count = real_rows.shape[-1]
             part = np.zeros((*run_axis, part_size), rows.dtype)  # Row 0 serves as padding.
-            part[..., : real_rows.shape[-1]] = real_rows
+            part[..., :real_count] = real_rows
             inputs, places = source.fetch(part.reshape(*run_axis, batches, batch_size))
-            jax.block_until_ready(parts[-1:])  # The host reads one part ahead, and no more.
-            parts.append(program(inputs, places, variables, *extra))
-        return parts
+            jax.block_until_ready(logits)  # The host reads one part ahead, and no more.
+            real_batches = np.int32(math.ceil(real_count / batch_size))
+            logits = program(inputs, real_batches, places, variables)
+            yield logits
 
     def _to_devices(self, tree: Any) -> Any:
         """Gives each device its own runs' part of arrays that lead with the run axis."""
-        return jax.device_put(tree, NamedSharding(self.resources.mesh, BY_RUN))
+        return put(self.resources.mesh, tree, BY_RUN)
 
 
 def padded(items: Sequence[Item], size: int) -> list[Item]:

@@ -1,0 +1,77 @@
+"""The plain models that methods ask for while they prepare, such as to estimate the noise."""
+
+import functools
+import hashlib
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import Any
+
+import numpy as np
+
+from noisyjax.data.streamed import Stored
+from noisyjax.fitting.runs import Draw, RowSource, Run, TrainedRun
+from noisyjax.methods.base import Rows
+
+# It trains these runs, and hands each to the function as it ends.
+TrainRuns = Callable[[Sequence[Run], Callable[[TrainedRun], None]], None]
+
+
+class PlainModels:
+    """Keeps their predictions for the rows `x`, so that equal requests share one model."""
+
+    def __init__(self, x: Stored) -> None:
+        self._x = x
+        self._classes: dict[str, Future[np.ndarray]] = {}  # By `_request_key`.
+        self._lock = threading.Lock()
+
+    def predict(self, train: TrainRuns, requests: Sequence[tuple[int, Rows]]) -> list[np.ndarray]:
+        """Returns the class of every row, under a plain model of each (seed, rows).
+
+        It trains the models that are new, and waits for those that another thread is training.
+        """
+        keys = [_request_key(seed, rows) for seed, rows in requests]
+        unfinished: dict[Run, Future[np.ndarray]] = {}
+        with self._lock:
+            for key, (seed, rows) in zip(keys, requests, strict=True):
+                if key not in self._classes:
+                    self._classes[key] = Future()
+                    unfinished[_plain_run(seed, rows)] = self._classes[key]
+            futures = [self._classes[key] for key in keys]
+
+        def keep_classes(trained: TrainedRun) -> None:
+            classes = trained.model.summarise(self._x, _predicted_class)
+            unfinished.pop(trained.run).set_result(classes)
+
+        try:
+            train(list(unfinished), keep_classes)
+        except BaseException as error:
+            self._forget(list(unfinished.values()), error)
+            raise
+        return [future.result() for future in futures]
+
+    def _forget(self, futures: list[Future[np.ndarray]], error: BaseException) -> None:
+        """Fails those who wait for these models. A later request trains them again."""
+        with self._lock:
+            for key, future in list(self._classes.items()):
+                if future in futures:
+                    del self._classes[key]
+        for future in futures:
+            future.set_exception(error)
+
+
+def _plain_run(seed: int, rows: Rows) -> Run:
+    draw = functools.partial(Draw, rows)
+    source = RowSource(noisy=len(rows.rows), trusted=0, draw=draw, scored=False)
+    return Run("plain", seed, source=source)
+
+
+def _request_key(seed: int, rows: Rows) -> str:
+    """Returns a text that two requests share only if they would train the same model."""
+    rows_and_labels = np.stack([rows.rows, rows.labels])
+    digest = hashlib.sha256(rows_and_labels.data).hexdigest()
+    return f"{seed} {digest}"
+
+
+def _predicted_class(logits: Any) -> Any:
+    return logits.argmax(-1)

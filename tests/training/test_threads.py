@@ -1,0 +1,126 @@
+"""A CPU trains a wave on each core, in threads that the user's callbacks never see."""
+
+import dataclasses
+import threading
+
+import jax
+import numpy as np
+import pytest
+
+from noisyjax import Run, Training, fit
+from noisyjax.fitting.plain_models import PlainModels
+from noisyjax.methods.base import Rows
+from noisyjax.training.engine import sizing
+from noisyjax.training.engine.scheduler import Engine
+
+pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="is about a CPU's threads")
+SHORT = Training(steps=20, evaluations=2)
+
+
+@pytest.fixture
+def starts(monkeypatch):
+    """Lists the thread in which each wave starts."""
+    threads = []
+    start = Engine.start
+
+    def noting_the_thread(*arguments):
+        threads.append(threading.current_thread())
+        return start(*arguments)
+
+    monkeypatch.setattr(Engine, "start", noting_the_thread)
+    return threads
+
+
+def test_two_methods_train_at_once_and_as_they_would_alone(blobs, monkeypatch):
+    methods = ["plain", "counted_q"]
+    alone = [fit(blobs, [method], SHORT, progress=False)[0] for method in methods]
+
+    start = Engine.start
+    both_have_come = threading.Barrier(2)
+
+    def start_together(*arguments):
+        both_have_come.wait(timeout=60)
+        return start(*arguments)
+
+    monkeypatch.setattr(Engine, "start", start_together)
+    together = fit(blobs, methods, SHORT, progress=False)
+    for ours, theirs in zip(together, alone, strict=True):
+        np.testing.assert_equal((ours.curve, ours.q), (theirs.curve, theirs.q))
+
+
+def test_callbacks_come_in_the_callers_thread_and_in_each_runs_order(blobs, starts):
+    runs = [Run("plain", seed) for seed in range(3)]
+    heard = {run: [] for run in runs}
+
+    def note(run, what):
+        assert threading.current_thread() is threading.main_thread()
+        heard[run].append(what)
+
+    fit(
+        blobs,
+        runs,
+        SHORT,
+        progress=False,
+        on_evaluation=lambda run, point: note(run, point["step"]),
+        keep=lambda trained: note(trained.run, "end"),
+    )
+    assert list(heard.values()) == [[10, 20, "end"]] * 3
+    assert threading.main_thread() not in starts
+
+
+def test_a_callbacks_error_ends_the_job_and_its_threads(blobs, starts):
+    def fail(run, point):
+        raise ZeroDivisionError
+
+    runs = [Run("plain", seed) for seed in range(200)]
+    with pytest.raises(ZeroDivisionError):
+        fit(blobs, runs, SHORT, progress=False, on_evaluation=fail)
+    assert 0 < len(starts) < 50
+    assert not any(thread.is_alive() for thread in starts)
+
+
+def test_a_threads_error_reaches_the_caller(blobs, monkeypatch):
+    monkeypatch.setattr(Engine, "start", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        fit(blobs, [Run("plain", seed) for seed in range(5)], SHORT, progress=False)
+
+
+def test_an_option_that_holds_in_one_thread_keeps_the_waves_there(blobs, starts):
+    with jax.log_compiles():
+        fit(blobs, [Run("plain", 0), Run("plain", 1)], SHORT, progress=False)
+    assert starts == [threading.main_thread()] * 2
+
+
+@pytest.mark.parametrize(
+    ("cores", "fitting", "runs", "threads_by_device"),
+    [(8, 99, 3, [3]), (8, 2, 30, [2]), (8, 99, 30, [8]), (40, 99, 50, [32, 8])],
+)
+def test_threads_are_limited_by_cores_memory_and_runs(
+    monkeypatch, cores, fitting, runs, threads_by_device
+):
+    monkeypatch.setattr(sizing, "count_threads", lambda: cores)
+    monkeypatch.setattr(sizing, "run_bytes", lambda plan: 100)
+    monkeypatch.setattr(sizing, "available_bytes", lambda: 200 * fitting)
+    meshes = sizing.choose_devices({"a": range(1), "b": range(runs - 1)}, width=None)
+    assert np.bincount([mesh.devices.item().id for mesh in meshes]).tolist() == threads_by_device
+
+
+def test_a_plain_model_is_trained_once_unless_that_failed(blobs):
+    [model] = fit(blobs, ["plain"], SHORT, progress=False)
+    asked = []
+
+    def train(runs, keep):
+        asked.append(len(runs))
+        if len(asked) == 1:
+            raise MemoryError
+        for run in runs:
+            keep(dataclasses.replace(model, run=run))
+
+    models = PlainModels(blobs.x)
+    rows = Rows(np.arange(5), np.zeros(5, int))
+    with pytest.raises(MemoryError):
+        models.predict(train, [(0, rows)])
+    first, _ = models.predict(train, [(0, rows), (0, rows)])
+    again, _ = models.predict(train, [(0, rows), (1, rows)])
+    assert asked == [1, 1, 1] and again is first
+    np.testing.assert_array_equal(first, model.model.predict(blobs.x))
