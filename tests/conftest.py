@@ -3,20 +3,24 @@ import functools
 import gc
 import os
 import shutil
+import threading
 from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
+from _pytest import runner
 from jax._src.interpreters import mlir
 
 import noisyjax
+from tests.stack import with_room
 from tests.synthetic import make_blobs
 
 # Tiny programs spend their time compiling. Commands that tests start inherit this too.
 QUICK = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
 if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it has dropped.
     QUICK += " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+    QUICK += " --xla_cpu_opt_preset=CPU_OPT_PRESET_FAST_COMPILE"
     # Making an MLIR context takes a fifth of the time to lower a program. Later releases reuse it.
     mlir.make_ir_context = functools.cache(mlir.make_ir_context)
 os.environ["XLA_FLAGS"] = f"{QUICK} {os.environ.get('XLA_FLAGS', '')}"
@@ -27,6 +31,8 @@ jax.config.update("jax_traceback_in_locations_limit", 0)  # Pytest's stacks are 
 jax.config.update("jax_num_cpu_devices", 2)
 jax.config.update("jax_enable_compilation_cache", False)
 gc.set_threshold(100_000)  # Tracing makes many objects, and little garbage.
+runner.runtestprotocol = with_room(runner.runtestprotocol)
+threading.Thread.run = with_room(threading.Thread.run)
 if os.environ.get("NOISYJAX_TF32"):
     from tests import tf32
 

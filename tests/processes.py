@@ -12,9 +12,12 @@ import os
 import runpy
 import sys
 import tempfile
+import threading
 from pathlib import Path
 
 import jax
+
+from tests.stack import with_room
 
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(["flax.linen", "matplotlib.figure", "optax", "pandas", "scipy.stats"])
@@ -69,7 +72,8 @@ def _run_module(module, words, cwd, variables, outputs):
     jax.config.update("jax_num_cpu_devices", int(variables.get("JAX_NUM_CPU_DEVICES", -1)))
     jax.config.update("jax_platforms", variables.get("JAX_PLATFORMS"))
     sys.argv[1:] = words
+    threading.Thread.run = with_room(threading.Thread.run)
     try:
-        runpy.run_module(module, run_name="__main__", alter_sys=True)
+        with_room(runpy.run_module)(module, run_name="__main__", alter_sys=True)
     finally:
         atexit._run_exitfuncs()  # A fork would skip them. One of them leaves JAX's cluster.

@@ -1,6 +1,7 @@
 """What a sweep returns, and the columns of its table."""
 
 import dataclasses
+import functools
 import html
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -168,6 +169,10 @@ class SweepResult:
 
     def named_table(self) -> pd.DataFrame:
         """Returns `table`, with the columns that the report adds. `sweep.report` lists them."""
+        return self._named_table.copy()
+
+    @functools.cached_property
+    def _named_table(self) -> pd.DataFrame:
         return with_names(self._curve_table(), self.method_axes)
 
     def compared_table(self) -> pd.DataFrame:
