@@ -2,7 +2,7 @@
 
     python -m benchmarks.finetuning --texts=news.csv.gz
 
-Both sides start with nothing cached but the encoder's files, and have the same test rows.
+Both sides start with nothing cached but the encoder's files, and have the same labels.
 """
 
 import json
@@ -20,21 +20,19 @@ import psutil
 from absl import app, flags
 
 from benchmarks.peers.contenders import KEEP_MEMORY
-from noisyjax import load_dataset
+from noisyjax import SweepResult, load_results
 from noisyjax.data.encoders.text import DEFAULT_TEXT_ENCODER, find_text_encoder
-from noisyjax.sweep.planning.problem import build_problem
 
 FLAGS = flags.FLAGS
 flags.DEFINE_string("texts", None, "A table with the columns text and clean.", required=True)
 flags.DEFINE_integer("rows", 1000, "How many of its first rows are used.")
 flags.DEFINE_string("finetune", "2", "A number of blocks, or lora.")
 flags.DEFINE_integer("steps", 75, "Steps of 32 rows in each run.")
+flags.DEFINE_list("methods", ["plain", "gce"], "The peer knows these two.")
+flags.DEFINE_list("noise_levels", ["0", "0.2", "0.4"], "Of uniform noise.")
+flags.DEFINE_list("seeds", ["0", "1"], "The seeds.")
 
-_GRID: dict[str, list[Any]] = {
-    "methods": ["plain", "gce"],
-    "noise_levels": [0, 0.2, 0.4],
-    "seeds": [0, 1],
-}
+_AXES = ("methods", "noise_levels", "seeds")
 _LEARNING_RATE = 1e-3
 _RATE_OF_BLOCKS = 6e-4  # About the default for two blocks of this encoder.
 _SAMPLE_SECONDS = 0.5
@@ -62,43 +60,58 @@ def _measured(words: list[str], settings: dict[str, str], results: Path) -> dict
     seconds = time.perf_counter() - started
     ended.set()
     assert code == 0, f"{words[0]} failed."
-    accuracy = 100 * pd.read_csv(results)["test_accuracy"].mean()
-    return {"seconds": seconds, "GB": max(sizes) / 1e9, "accuracy": accuracy}
+    accuracies = 100 * pd.read_csv(results)["test_accuracy"]
+    print(words[0], *accuracies.round(1), flush=True)
+    return {"seconds": seconds, "GB": max(sizes) / 1e9, "accuracy": accuracies.mean()}
+
+
+def _peers_settings(table: Path, result: SweepResult) -> dict[str, Any]:
+    """Returns what the peer needs in order to train the sweep's runs, on the very same labels."""
+    runs = []
+    for run in result.runs:
+        seen = result.noisy_labels(run)
+        runs.append(
+            {
+                "method": run.spec.method,
+                "seed": run.spec.seed,
+                "rows": seen["id"].astype(int).tolist(),
+                "labels": seen["label"].astype(int).tolist(),
+            }
+        )
+    test_rows = pd.read_csv(table).index.difference(runs[0]["rows"])
+    return {
+        "table": str(table),
+        "test_rows": test_rows.tolist(),
+        "encoder": str(find_text_encoder(DEFAULT_TEXT_ENCODER).paths[0].parent),
+        "runs": runs,
+    }
 
 
 def _compare(folder: Path) -> pd.DataFrame:
     table = folder / "texts.csv"
     texts = pd.read_csv(FLAGS.texts, nrows=FLAGS.rows)
-    texts[["text"]].assign(label=texts["clean"]).to_csv(table, index=False)
-    # The rows that a sweep holds out depend only on the labels, and on which texts are equal.
-    test_ids = build_problem(load_dataset(table, encoder="none"), extra=None).data.test_ids
-    assert test_ids is not None
+    class_numbers, _ = pd.factorize(texts["clean"])
+    texts[["text"]].assign(label=class_numbers).to_csv(table, index=False)
     recipe = {
         "finetune": FLAGS.finetune,
         "steps": FLAGS.steps,
         "learning_rate": _LEARNING_RATE,
         "backbone_rate": _LEARNING_RATE if FLAGS.finetune == "lora" else _RATE_OF_BLOCKS,
     }
-    peer_settings = recipe | {
-        "table": str(table),
-        "test_rows": test_ids.tolist(),
-        "encoder": str(find_text_encoder(DEFAULT_TEXT_ENCODER).paths[0].parent),
-        "grid": _GRID,
-    }
-    (folder / "settings.json").write_text(json.dumps(peer_settings))
-
-    sweep = ["noisyjax", "sweep", f"--dataset={table}", f"--out={folder / 'out'}"]
-    sweep += [f"--{name}={','.join(map(str, values))}" for name, values in _GRID.items()]
+    out = folder / "out"
+    sweep = ["noisyjax", "sweep", f"--dataset={table}", f"--out={out}"]
+    sweep += [f"--{name}={','.join(FLAGS[name].value)}" for name in _AXES]
     sweep += [f"--{name}={value}" for name, value in recipe.items()]
-    sweep += ["--evaluations=1", "--noplots", "--noprogress"]
+    sweep += ["--evaluations=1", "--save_labels", "--noplots", "--noprogress"]
     hub = os.environ.get("HF_HOME", str(Path.home() / ".cache/huggingface"))
     empty_cache = {"XDG_CACHE_HOME": str(folder / "cache"), "HF_HOME": hub}
-    peer = ["benchmarks.peers.torch_finetune", str(folder / "settings.json")]
-    sides = {
-        "noisyjax": _measured(sweep, empty_cache, folder / "out/results.csv"),
-        "PyTorch": _measured(peer, KEEP_MEMORY, folder / "results.csv"),
-    }
-    return pd.DataFrame(sides).T
+    ours = _measured(sweep, empty_cache, out / "results.csv")
+
+    settings = folder / "settings.json"
+    settings.write_text(json.dumps(recipe | _peers_settings(table, load_results(out))))
+    peer = ["benchmarks.peers.torch_finetune", str(settings)]
+    theirs = _measured(peer, KEEP_MEMORY, folder / "results.csv")
+    return pd.DataFrame({"noisyjax": ours, "PyTorch": theirs}).T
 
 
 def main(_: list[str]) -> None:

@@ -7,7 +7,6 @@ to its longest text, and the last block computes only the first token. It has fu
 AdamW, and a process for each core. The recipe is noisyjax's, with its rates given in the settings.
 """
 
-import itertools
 import json
 import math
 import multiprocessing
@@ -125,13 +124,15 @@ def _loss(method: str, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tens
     return ((1 - p**0.7) / 0.7).mean()
 
 
-def _accuracy(method: str, level: float, seed: int) -> float:
-    torch.manual_seed(seed)
+def _accuracy(run: dict[str, Any]) -> float:
+    """Trains a run, which has a `method`, a `seed`, and the `rows` and `labels` to train on."""
+    torch.manual_seed(run["seed"])
     settings = _shared["settings"]
     truth = _shared["labels"]
     classes = int(truth.max()) + 1
-    is_flipped = torch.rand(len(truth), device=_DEVICE) < level
-    labels = (truth + is_flipped * torch.randint_like(truth, 1, classes)) % classes
+    train_rows = torch.tensor(run["rows"])
+    labels = truth.clone()
+    labels[train_rows] = torch.tensor(run["labels"], device=_DEVICE)
 
     blocks, trained = _trainable_blocks(with_adapters=settings["finetune"] == "lora")
     head = torch.nn.Linear(len(blocks[0]["output.dense.bias"]), classes, device=_DEVICE)
@@ -156,12 +157,11 @@ def _accuracy(method: str, level: float, seed: int) -> float:
         return head(x[:, 0])
 
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, share_of_peak)
-    train_rows = _shared["train_rows"]
     epochs = math.ceil(steps * _BATCH_SIZE / len(train_rows))
     order = torch.cat([train_rows[torch.randperm(len(train_rows))] for _ in range(epochs)])
     for rows in order.split(_BATCH_SIZE)[:steps]:
         optimizer.zero_grad()
-        _loss(method, logits_of(rows), labels[rows]).backward()
+        _loss(run["method"], logits_of(rows), labels[rows]).backward()
         optimizer.step()
         schedule.step()
     test_rows = _shared["test_rows"]
@@ -181,18 +181,17 @@ def main() -> None:
     test_rows = sorted(settings["test_rows"], key=lambda row: len(_shared["hidden"][row]))
     _shared.update(
         settings=settings,
-        labels=torch.tensor(pd.factorize(table["label"])[0], device=_DEVICE),
-        train_rows=torch.tensor(table.index.difference(test_rows)),
+        labels=torch.tensor(table["label"].tolist(), device=_DEVICE),
         test_rows=torch.tensor(test_rows),
     )
 
-    runs = list(itertools.product(*settings["grid"].values()))
+    runs = settings["runs"]
     torch.set_num_threads(1)
     if _DEVICE == "cpu":
         with multiprocessing.get_context("fork").Pool(cores) as pool:
-            accuracies = pool.starmap(_accuracy, runs, chunksize=1)
+            accuracies = pool.map(_accuracy, runs, chunksize=1)
     else:
-        accuracies = list(itertools.starmap(_accuracy, runs))
+        accuracies = [_accuracy(run) for run in runs]
     pd.DataFrame({"test_accuracy": accuracies}).to_csv(path.with_name("results.csv"))
 
 
