@@ -77,17 +77,19 @@ def either_error(first: Evidence, second: Evidence, is_labelled: np.ndarray) -> 
     """
     if not second.informative or second.share == 0:
         return first
-    first_odds = with_share(first.log_odds[is_labelled], first.share)
-    second_odds = with_share(second.log_odds[is_labelled], second.share)
+    first_log_odds = with_share(first.log_odds[is_labelled], first.share)
+    second_log_odds = with_share(second.log_odds[is_labelled], second.share)
     log_odds = first.log_odds.copy()
-    log_odds[is_labelled] = np.logaddexp(first_odds, second_odds)
+    log_odds[is_labelled] = np.logaddexp(first_log_odds, second_log_odds)
     p_second = np.zeros(len(log_odds))  # That a wrong label is of the second kind.
-    p_second[is_labelled] = scipy.special.expit(second_odds - first_odds)
+    p_second[is_labelled] = scipy.special.expit(second_log_odds - first_log_odds)
 
     second_wins = p_second > 0.5
     suggestion = first.suggestion.copy()
     suggestion[second_wins] = second.suggestion[second_wins]
-    p_suggestion = (1 - p_second) * _p_of(suggestion, first) + p_second * _p_of(suggestion, second)
+    p_if_first = _p_of_suggestion(suggestion, first)
+    p_if_second = _p_of_suggestion(suggestion, second)
+    p_suggestion = (1 - p_second) * p_if_first + p_second * p_if_second
     is_prediction = None
     if first.is_prediction is not None and second.is_prediction is not None:
         is_prediction = np.where(second_wins, second.is_prediction, first.is_prediction)
@@ -106,7 +108,7 @@ def either_error(first: Evidence, second: Evidence, is_labelled: np.ndarray) -> 
     )
 
 
-def _p_of(suggestion: np.ndarray, evidence: Evidence) -> np.ndarray:
+def _p_of_suggestion(suggestion: np.ndarray, evidence: Evidence) -> np.ndarray:
     """Returns [N]: the evidence's probability of these suggestions, or 0 where it has another."""
     equal_parts = suggestion == evidence.suggestion
     equal_parts = equal_parts.reshape(len(suggestion), -1)  # [N, 1], or [N, K] for a set of tags.
@@ -118,10 +120,12 @@ def hidden_share(
 ) -> float:
     """Returns the share of errors that the members have learned, and show only as their doubt.
 
-    It is at most a multiple of the visible errors, plus a fixed number of rows.
+    `doubt` is the mean chance that two draws from a row's predicted probabilities differ.
+    The result is at most a multiple of the visible errors, plus a fixed number of rows.
     """
     hidden_in_doubt = doubt if from_text else HIDDEN * doubt
-    return min(hidden_in_doubt, PER_SLIP * visible_share + UNSEEN / is_labelled.sum())
+    highest_share = PER_SLIP * visible_share + UNSEEN / is_labelled.sum()
+    return min(hidden_in_doubt, highest_share)
 
 
 def rows_to_fit(is_labelled: np.ndarray, width: int = 1) -> np.ndarray:

@@ -33,9 +33,10 @@ def score_hidden_by_leaks(
     may_be_hidden = is_labelled & (with_all_columns.log_odds < 0)
     if classes is not None:
         # Models that cannot recognise a class take all of its rows for errors.
-        rows = np.bincount(classes[is_labelled])
-        recognised_rows = np.bincount(classes[is_labelled], without_leaks.agrees[is_labelled])
-        is_recognised = recognised_rows > rows / 2
+        labels = classes[is_labelled]
+        class_sizes = np.bincount(labels)
+        recognised_rows = np.bincount(labels, weights=without_leaks.agrees[is_labelled])
+        is_recognised = recognised_rows > class_sizes / 2  # [K]
         may_be_hidden &= is_recognised[classes]
 
     threshold = CONFIDENT if only_times else 0.5

@@ -43,7 +43,8 @@ class Queue(NamedTuple):
 
     def next_rows(self, count: int, is_seen: np.ndarray) -> np.ndarray:
         """Returns up to `count` rows that are not in the mask `is_seen` [N], in order."""
-        return np.fromiter(itertools.islice(self._rows(is_seen), count), int)
+        first_rows = itertools.islice(self._rows(is_seen), count)
+        return np.fromiter(first_rows, dtype=int)
 
     def among(self, is_included: np.ndarray, *, with_draws: bool) -> "Queue":
         """Returns the queue of the rows under this mask [N]."""
@@ -55,6 +56,7 @@ class Queue(NamedTuple):
         )
 
     def _rows(self, is_seen: np.ndarray) -> Iterator[int]:
+        """Yields each unseen row once. A list that has run out is replaced by the others."""
         is_taken = is_seen.copy()
         checks_so_far = int(is_seen.sum())
         while True:
@@ -88,6 +90,11 @@ class Queue(NamedTuple):
         return (steps + offset) / _BLOCK
 
     def _draw_share(self, suspects: np.ndarray, draws: np.ndarray) -> float:
+        """Returns the share of draws at which they cost as many errors as the budget allows.
+
+        A check's yield is the chance that it finds an error. A draw costs the yield of the suspect
+        whose place it takes, less its own.
+        """
         if len(suspects) == 0 or len(draws) == 0:
             return 0.0
         yield_of_suspect = self.p_wrong[suspects[:_SUSPECTS_AHEAD]].mean()
@@ -100,7 +107,7 @@ class Queue(NamedTuple):
         return max(budget / cost_of_draw, _FEWEST_DRAWS)
 
     def _gap_share(self, gap_count: int, suspects: np.ndarray) -> float:
-        """Returns the gaps' part of the work that is left, which is they and the wrong labels."""
+        """Returns the share of checks that go to gaps: gaps / (gaps + errors left), up to a cap."""
         if gap_count == 0:
             return 0.0
         errors_left = self.p_wrong[suspects].sum()
@@ -132,13 +139,16 @@ def by_instructiveness(
         distances = np.linalg.norm(candidate_features - features[row], axis=1)
         np.minimum(novelty, _LEAST_NOVELTY + distances, out=novelty)
 
-    for row in rows[is_decided[rows]][:_SPREAD_GAPS]:
+    decided_rows = rows[is_decided[rows]]
+    for row in decided_rows[:_SPREAD_GAPS]:
         lower_novelty_near(row)
     is_picked = np.zeros(len(candidates), bool)
     picked_rows = np.zeros(min(_SPREAD_GAPS, len(candidates)), int)
     for turn in range(len(picked_rows)):
-        best = np.argmax(np.where(is_picked, -1, doubt[candidates] * novelty))
+        instructiveness = doubt[candidates] * novelty
+        best = np.argmax(np.where(is_picked, -1, instructiveness))
         is_picked[best] = True
         picked_rows[turn] = candidates[best]
         lower_novelty_near(candidates[best])
-    return np.concatenate([picked_rows, by_doubt[~np.isin(by_doubt, picked_rows)]])
+    other_rows = by_doubt[~np.isin(by_doubt, picked_rows)]
+    return np.concatenate([picked_rows, other_rows])

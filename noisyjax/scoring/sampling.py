@@ -113,22 +113,27 @@ def bound_errors(ranking: np.ndarray, draws: Draws, checks: Checks) -> ErrorBoun
     has_draws = checks.queued[ranking].any()
     risk = _RISK / 2 if has_sample and has_draws else _RISK  # Two sets of bounds share the risk.
 
-    bounds = [(known_wrong, known_wrong + undecided)]
+    most_possible = known_wrong + undecided
+    bounds = [(known_wrong, most_possible)]  # Pairs of a lower and an upper bound.
     if has_sample:
         bounds.append(_bounds_from_sample(ranking, checks, risk))
     if has_draws:
         bounds.append(error_bounds(draws, checks.wrong, checks.decided, risk))
-    lower_bounds, upper_bounds = np.clip(bounds, known_wrong, known_wrong + undecided).T
+    lower_bounds, upper_bounds = np.clip(bounds, known_wrong, most_possible).T
     # The two ends cross only if one of them is false. The interval then spans both.
     fewest, most = sorted([int(lower_bounds.max()), int(upper_bounds.min())])
     has_enough_draws = has_draws and len(leading(draws.order, checks.seen)) >= _FEWEST_DRAWS
-    is_limited = most < known_wrong + undecided
+    is_limited = most < most_possible
     is_bounded = has_sample or has_enough_draws or is_limited or undecided == 0
-    return ErrorBounds(known_wrong, fewest, most, is_bounded=bool(is_bounded))
+    return ErrorBounds(found=known_wrong, fewest=fewest, most=most, is_bounded=bool(is_bounded))
 
 
 def _bounds_from_sample(ranking: np.ndarray, checks: Checks, risk: float) -> tuple[int, int]:
-    """Counts the top suspects that were all seen, and lets the random rows speak for the rest."""
+    """Returns the fewest and the most wrong labels that a random sample allows.
+
+    The errors among the top suspects, up to the first unseen one, are counted. Those among the
+    other rows are bounded by the part of the sample that lies there.
+    """
     top = leading(ranking, checks.seen)
     rest = ranking[len(top) :]
     sample = rest[checks.random[rest]]

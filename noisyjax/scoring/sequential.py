@@ -75,11 +75,15 @@ def error_bounds(
     weights = draws.weights[order]
     guesses = _GUESS_SHRINKAGE * draws.p_wrong[order]
     # Past the point at which most draws are undecided, no bound gets any better.
-    is_mostly_decided = 2 * np.cumsum(decided[order]) > np.arange(len(order))
-    used = order[: np.flatnonzero(is_mostly_decided).max(initial=-1) + 1]
+    decided_so_far = np.cumsum(decided[order])
+    is_mostly_decided = 2 * decided_so_far > np.arange(len(order))
+    last_useful_draw = np.flatnonzero(is_mostly_decided).max(initial=-1)
+    drawn_rows = order[: last_useful_draw + 1]
 
-    fewest_wrong = _fewest_with_trait(wrong[used], guesses, weights, risk)
-    fewest_right = _fewest_with_trait(decided[used] & ~wrong[used], 1 - guesses, weights, risk)
+    found_wrong = wrong[drawn_rows]
+    found_right = decided[drawn_rows] & ~found_wrong
+    fewest_wrong = _fewest_with_trait(found_wrong, guesses, weights, risk)
+    fewest_right = _fewest_with_trait(found_right, 1 - guesses, weights, risk)
     return fewest_wrong, len(order) - fewest_right
 
 
@@ -97,18 +101,25 @@ def _fewest_with_trait(
     count = len(outcomes)
     if not outcomes.any():
         return 0
+    # These are all [T]. Each draw's estimate follows the formula at the top of this file.
     found_before = np.cumsum(outcomes) - outcomes
     weight_left = _sums_to_the_end(weights)[:count]
     guessed_totals = found_before + _sums_to_the_end(guesses)[:count]
     estimates = guessed_totals + (outcomes - guesses[:count]) * weight_left / weights[:count]
+    # No row that might have been drawn would have given a lower estimate than this.
     lowest_estimates = guessed_totals - weight_left * np.max(guesses / weights)
 
     def is_plausible(total: int) -> bool:
+        """Tests whether bets against this total never multiply the stake by 1 / risk."""
         if total < outcomes.sum():
             return False
         largest_shortfall = np.maximum(total - lowest_estimates, 1)
-        bets = np.minimum(_BET_SIZES[:, None] / len(weights), _MOST_AT_RISK / largest_shortfall)
-        log_wealth = np.log1p(bets * (estimates - total)).cumsum(axis=1)  # [bettors, T]
+        wanted_bets = _BET_SIZES[:, None] / len(weights)  # [bettors, 1]
+        affordable_bets = _MOST_AT_RISK / largest_shortfall  # [T]
+        bets = np.minimum(wanted_bets, affordable_bets)
+        gains = bets * (estimates - total)  # [bettors, T], as shares of the bettor's wealth.
+        log_wealth = np.log1p(gains).cumsum(axis=1)
+        # [T]: the log of the sum over the bettors of stake * wealth.
         log_total_wealth = scipy.special.logsumexp(log_wealth, axis=0, b=_STAKES[:, None])
         return log_total_wealth.max() < -np.log(risk)
 

@@ -26,13 +26,15 @@ def score_source_habits(
     if_added = _odds_of_omission(1 - mean, ~has_tag, is_stated, source)
     tag_odds = if_dropped + if_added + assume.FLOOR**3  # [N, K]
     odds = tag_odds.sum(axis=1)
-    is_most_suspect = tag_odds.argmax(axis=1)[:, None] == np.arange(has_tag.shape[1])
+    most_suspect_tag = tag_odds.argmax(axis=1)
+    is_most_suspect = most_suspect_tag[:, None] == np.arange(has_tag.shape[1])  # [N, K], one-hot.
+    is_flipped = is_most_suspect & is_stated
 
     has_habit = if_dropped.any() or if_added.any()
     share = np.mean(odds / (1 + odds), where=is_stated.any(axis=1))
     return Evidence(
         log_odds=np.log(odds),
-        suggestion=has_tag ^ (is_most_suspect & is_stated),
+        suggestion=has_tag ^ is_flipped,
         p_suggestion=tag_odds.max(axis=1) / odds,
         share=float(share) if has_habit else 0.0,
         informative=True,
@@ -48,16 +50,16 @@ def _odds_of_omission(
     given = sum_by_group(is_given & is_stated, source)
     expected = sum_by_group(p * is_stated, source)
     variance = sum_by_group(p * (1 - p) * is_stated, source)
-    # [K]: how many times its prediction the middle source gives the tag. That is taken as true.
     ratios = (given + 1) / (expected + 1)
-    rows = np.bincount(source, weights=is_stated.any(axis=1))
-    usual_ratio = np.quantile(ratios, 0.5, axis=0, weights=rows, method="inverted_cdf")
-    due = usual_ratio * expected
-
-    # The variance counts twice, as the middle source's ratio is uncertain too.
+    source_sizes = np.bincount(source, weights=is_stated.any(axis=1))  # [S]
+    # [K]: the median of the sources' ratios, weighted by their sizes. It is taken as the true one.
+    usual_ratio = np.quantile(ratios, 0.5, axis=0, weights=source_sizes, method="inverted_cdf")
+    due = usual_ratio * expected  # [S, K]: how often a source with no habit would give the tag.
+    # The variance counts twice, as the median ratio is uncertain too.
     standard_error = np.sqrt(2 * variance + 1)
     tests = 2 * given.size  # Additions are tested as well.
-    is_habit = due - given > scipy.stats.norm.isf(FALSE_ALARMS / tests) * standard_error
+    critical_z = scipy.stats.norm.isf(FALSE_ALARMS / tests)  # With Bonferroni's correction.
+    is_habit = due - given > critical_z * standard_error
 
     omission_rate = np.where(is_habit, 1 - given / np.maximum(due, 1), 0)
     p_true = np.minimum(usual_ratio * p, 1 - assume.FLOOR)

@@ -48,10 +48,14 @@ def source_shifts(log_odds: np.ndarray, is_labelled: np.ndarray, source: np.ndar
     # How much more likely each label is if it is wrong than if it is right, whatever its source.
     log_ratios = log_odds - scipy.special.logit(prior_share)
 
-    [common_share], fit_of_one = _fit_shares(log_ratios, np.zeros_like(source), 1, prior_share)
-    shares, fit_of_each = _fit_shares(log_ratios, source, source_count, prior_share)
+    all_as_one_source = np.zeros_like(source)
+    [common_share], common_log_likelihood = _fit_shares(
+        log_ratios, all_as_one_source, source_count=1, prior_share=prior_share
+    )
+    shares, log_likelihood = _fit_shares(log_ratios, source, source_count, prior_share)
     degrees_of_freedom = max(len(np.unique(source)) - 1, 1)
-    p_value = scipy.stats.chi2.sf(2 * (fit_of_each - fit_of_one), degrees_of_freedom)
+    statistic = 2 * (log_likelihood - common_log_likelihood)
+    p_value = scipy.stats.chi2.sf(statistic, degrees_of_freedom)
     if p_value > FALSE_ALARMS:
         return np.zeros(source_count)
     return scipy.special.logit(shares) - scipy.special.logit(common_share)
@@ -89,14 +93,16 @@ def label_likelihoods(
     """
     classes = len(q)
     error_factor = np.exp(shifts[source])[:, None]  # [N, 1], on all entries off Q's diagonal.
-    is_label = labels[:, None] == np.arange(classes)
-    column_sums = q.diagonal() + error_factor * (1 - q.diagonal())
-    start = np.where(is_label, 1, error_factor) * q[labels] / column_sums
+    is_label = labels[:, None] == np.arange(classes)  # [N, K], one-hot.
+    scaled_q_of_label = np.where(is_label, 1, error_factor) * q[labels]  # [N, K]
+    column_sums = q.diagonal() + error_factor * (1 - q.diagonal())  # [N, K], of each scaled Q.
+    with_own_rate = scaled_q_of_label / column_sums
 
-    for_each, fit_of_each = _learn_confusions(p, labels, source, start)
-    _, fit_of_one = _learn_confusions(p, labels, np.zeros_like(source), start)
-    is_clearly_better = fit_of_each - fit_of_one > _LEAST_GAIN
-    return for_each if is_clearly_better else start
+    with_own_confusions, log_likelihood = _learn_confusions(p, labels, source, start=with_own_rate)
+    all_as_one_source = np.zeros_like(source)
+    _, common_log_likelihood = _learn_confusions(p, labels, all_as_one_source, start=with_own_rate)
+    is_clearly_better = log_likelihood - common_log_likelihood > _LEAST_GAIN
+    return with_own_confusions if is_clearly_better else with_own_rate
 
 
 def _learn_confusions(
@@ -107,6 +113,7 @@ def _learn_confusions(
     A row's own label is left out of the counts that judge it.
     """
     classes = p.shape[1]
+    # [N]: a number that the rows of one source and one label share.
     _, source_and_label = np.unique(source * classes + labels, return_inverse=True)
     prior_rows = assume.SOURCE_ROWS * classes  # In each column of a source's Q.
     likelihoods = start
@@ -156,9 +163,10 @@ def stand_out(
 
     share = p_wrong.mean()
     # Probabilities vary less than flags of 0 or 1 do, so a row is worth this many coin flips.
-    flips = share * (1 - share) / p_wrong.var()
-    # The binomial tail, of at least so many errors if every group had the same share.
-    heads = flips * errors + assume.FLOOR
-    tails = flips * (rows - errors)
-    p_value = scipy.special.betainc(heads, np.maximum(tails, 0) + 1, share)
-    return is_much_higher & (p_value * len(rows) * searches < FALSE_ALARMS)
+    flips_per_row = share * (1 - share) / p_wrong.var()
+    heads = flips_per_row * errors + assume.FLOOR
+    tails = np.maximum(flips_per_row * (rows - errors), 0)
+    # The binomial chance of at least so many heads, if every group had the same share.
+    p_value = scipy.special.betainc(heads, tails + 1, share)
+    corrected_p_value = p_value * len(rows) * searches  # Bonferroni's correction, for all tests.
+    return is_much_higher & (corrected_p_value < FALSE_ALARMS)

@@ -74,9 +74,12 @@ class _Tally(NamedTuple):
         p_if_good = scipy.stats.betabinom.pmf(self.right_in_sample, self.sampled, *_GOOD_GROUP)
 
         def is_plausible(count: int) -> bool:
-            is_under_the_sample = count * self.sampled < self.right_in_sample * self.size
-            p = scipy.stats.hypergeom.pmf(self.right_in_sample, self.size, count, self.sampled)
-            return not is_under_the_sample or p > (1 - LEVEL) * p_if_good
+            # This is count / size >= right_in_sample / sampled, without a division by zero.
+            reaches_share_in_sample = count * self.sampled >= self.right_in_sample * self.size
+            p_if_count = scipy.stats.hypergeom.pmf(
+                self.right_in_sample, self.size, count, self.sampled
+            )
+            return reaches_share_in_sample or p_if_count > (1 - LEVEL) * p_if_good
 
         # A binary search for the first count that is plausible.
         return bisect.bisect_left(range(self.size), x=True, key=is_plausible)
@@ -122,12 +125,13 @@ def certify(
     if not promising:
         return Certainty(sure, spot_checks=too_few[:SPOT_CHECKS], covered=0, failures=failures)
     next_group = promising[0]
+    is_likely_error = suggestions.groups()[0]  # The likely suggestions for rows that have a label.
     return Certainty(
         sure,
         spot_checks=next_group[:SPOT_CHECKS],
         covered=len(next_group) - SPOT_CHECKS,
         failures=failures,
-        are_likely_errors=bool(suggestions.groups()[0][next_group].all()),
+        are_likely_errors=bool(is_likely_error[next_group].all()),
     )
 
 

@@ -37,7 +37,9 @@ class _TwoPeaks(NamedTuple):
 
     def densities(self, values: np.ndarray) -> np.ndarray:
         """Returns [2, n]: the density of each value, jointly with each peak."""
-        pdf = scipy.stats.t.pdf(values, assume.TAILS, self.centres[:, None], self.spread)
+        pdf = scipy.stats.t.pdf(
+            values, df=assume.TAILS, loc=self.centres[:, None], scale=self.spread
+        )
         return self.shares[:, None] * pdf
 
     def log_likelihood(self, values: np.ndarray) -> float:
@@ -57,7 +59,8 @@ def find_unit(ratios: np.ndarray, source: np.ndarray | None) -> Unit | None:
         unit = _unit_of_sources(ratios, source)
         if unit is not None:
             return unit
-    return _shared_unit(ratios[rows_to_fit(np.isfinite(ratios))])
+    sampled_rows = rows_to_fit(np.isfinite(ratios))
+    return _shared_unit(ratios[sampled_rows])
 
 
 def source_factors(ratios: np.ndarray, source: np.ndarray) -> np.ndarray:
@@ -74,7 +77,10 @@ def _medians_by_source(ratios: np.ndarray, source: np.ndarray) -> np.ndarray:
     is_finite = np.isfinite(ratios)
     if not is_finite.any():
         return np.full(source_count, np.nan)
-    medians = scipy.ndimage.median(ratios[is_finite], source[is_finite], np.arange(source_count))
+    # SciPy's median by group, which calls the groups "labels".
+    medians = scipy.ndimage.median(
+        ratios[is_finite], labels=source[is_finite], index=np.arange(source_count)
+    )
     rows = np.bincount(source[is_finite], minlength=source_count)
     return np.where(rows >= _FEWEST_IN_SOURCE, medians, np.nan)
 
@@ -98,13 +104,19 @@ def _unit_of_sources(ratios: np.ndarray, source: np.ndarray) -> Unit | None:
     distances = abs(medians - usual_median)
     rows = np.bincount(source, weights=np.isfinite(ratios)).clip(min=1)
     standard_errors = spread * np.sqrt(np.pi / 2 / rows)  # Of the median of normal draws.
+    # Each source is tested on two sides, and all those tests share the false alarms.
     critical_z = scipy.stats.norm.isf(FALSE_ALARMS / 2 / len(medians))
     has_own_unit = (distances > spread) & (distances > critical_z * standard_errors)
     if not has_own_unit.any():
         return None
     centres = np.where(has_own_unit, medians, np.nan)
-    # The usual median is taken to be as uncertain as the source's own.
-    return Unit(centres[source], spread, usual_median, np.sqrt(2) * standard_errors[source])
+    return Unit(
+        centre=centres[source],
+        spread=spread,
+        usual_centre=usual_median,
+        # The usual median is taken to be as uncertain as the source's own.
+        standard_error=np.sqrt(2) * standard_errors[source],
+    )
 
 
 def _shared_unit(ratios: np.ndarray) -> Unit | None:
@@ -112,7 +124,7 @@ def _shared_unit(ratios: np.ndarray) -> Unit | None:
     if len(ratios) < _FEWEST_ROWS:
         return None
     median = np.median(ratios)
-    one_peak = _fit_peaks(ratios, median, median)
+    one_peak = _fit_peaks(ratios, first_centre=median, second_centre=median)
     fits = [_fit_peaks(ratios, median, start) for start in np.quantile(ratios, _FIRST_QUANTILES)]
     two_peaks = max(fits, key=lambda fit: fit.log_likelihood(ratios))
 
@@ -123,10 +135,12 @@ def _shared_unit(ratios: np.ndarray) -> Unit | None:
     # A skewed distribution also fits better as two, but has no valley between them.
     rarer_centre, usual_centre = two_peaks.centres[two_peaks.shares.argsort()]
     midpoint = two_peaks.centres.mean()
-    at_peak, at_midpoint = two_peaks.densities(np.array([rarer_centre, midpoint])).sum(axis=0)
-    if at_midpoint >= at_peak:
+    points = np.array([rarer_centre, midpoint])
+    density_at_peak, density_at_midpoint = two_peaks.densities(points).sum(axis=0)
+    if density_at_midpoint >= density_at_peak:
         return None
     rows_by_peak = two_peaks.shares * len(ratios)
+    # The variances of the two centres add up. Each is that of a median: spread^2 * pi / (2 * rows).
     standard_error = two_peaks.spread * np.sqrt(np.sum(np.pi / 2 / rows_by_peak))
     return Unit(rarer_centre, two_peaks.spread, usual_centre, standard_error)
 
@@ -134,7 +148,9 @@ def _shared_unit(ratios: np.ndarray) -> Unit | None:
 def _fit_peaks(values: np.ndarray, first_centre: float, second_centre: float) -> _TwoPeaks:
     """Fits the mixture by EM. Peaks that start at one centre stay there together, as one."""
     spread = max(scipy.stats.median_abs_deviation(values), assume.FLOOR)
-    peaks = _TwoPeaks(np.array([first_centre, second_centre]), np.array([0.8, 0.2]), spread)
+    peaks = _TwoPeaks(
+        centres=np.array([first_centre, second_centre]), shares=np.array([0.8, 0.2]), spread=spread
+    )
     for _ in range(_EM_STEPS):
         densities = peaks.densities(values)
         membership = densities / densities.sum(axis=0)  # [2, n]

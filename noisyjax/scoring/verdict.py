@@ -88,7 +88,8 @@ def reach_verdict(rows: AuditedRows, first: Evidence, learned: Evidence, review:
     # Checks can only test suggestions that they had no part in choosing.
     suggestions = _suggestions(rows, first, by_model)
     certainty = certify(suggestions, checks, by_model.order, review.orders.spot_checks)
-    sure = certainty.sure & rows.keeps_suggestion & (final.flagged | ~is_labelled)
+    still_needs_change = final.flagged | ~is_labelled
+    sure = certainty.sure & rows.keeps_suggestion & still_needs_change
     if rows.is_majority_of_votes:  # The user gave no label that the consensus could spoil.
         sure |= final.flagged & ~checks.seen
 

@@ -123,7 +123,8 @@ def _with_sources(
         source=source[is_labelled],
         shifts=shifts,
     )
-    odds = jax.device_get(_odds_of_joint(np.log(likelihoods) + pool.logits, labels))
+    log_joint = np.log(likelihoods) + pool.logits
+    odds = jax.device_get(_odds_of_joint(log_joint, labels))
     # Only the change is added, since a lone member may have reordered the evidence's odds.
     log_odds = evidence.log_odds + (odds.log_odds - common_log_odds)
     evidence = evidence._replace(suggestion=odds.suggestion, p_suggestion=odds.p_suggestion)

@@ -117,8 +117,11 @@ def score_numbers(
     evidence = _with_somewhat_off(evidence, members, labels, usual_odds)
     if source is not None:
         mean_prediction = members.mean(0)
-        factors = units.source_factors(units.log_ratios(labels, mean_prediction), source)
-        agreement_of_signs = np.bincount(source, np.nan_to_num(np.sign(labels * mean_prediction)))
+        log_ratios = units.log_ratios(labels, mean_prediction)
+        factors = units.source_factors(log_ratios, source)  # [S]
+        # [N]: 1 if a label has the sign of its prediction, -1 if it has the other, and else 0.
+        signs = np.nan_to_num(np.sign(labels * mean_prediction))
+        agreement_of_signs = np.bincount(source, weights=signs)  # [S]
         factors[agreement_of_signs < 0] = np.nan  # Most of its labels have the other sign.
         evidence = evidence._replace(source_columns={"factor": factors})
     return with_source_shares(evidence, np.isfinite(labels), source)
@@ -145,16 +148,21 @@ def _with_somewhat_off(
     median = np.nanmedian(labels)
     # An error that grows with the reading is learned, so the predictions are drawn back a little.
     drawn_back = members + assume.LEARNED_ERROR * (median - members)
-    squared_residuals = np.mean((np.where(is_labelled, labels, median) - drawn_back) ** 2, axis=0)
+    filled_labels = np.where(is_labelled, labels, median)
+    residuals = filled_labels - drawn_back  # [E, N]
+    squared_residuals = np.mean(residuals**2, axis=0)
     is_no_gross_error = is_labelled & (evidence.log_odds < 0)
-    usual = squared_residuals[is_no_gross_error].mean()
-    unbounded_odds = usual_odds * (squared_residuals / usual + assume.FLOOR)
-    log_odds = np.logaddexp(evidence.log_odds, np.log(unbounded_odds / (1 + unbounded_odds)))
+    usual_squared_residual = squared_residuals[is_no_gross_error].mean()
+    unbounded_odds = usual_odds * (squared_residuals / usual_squared_residual + assume.FLOOR)
+    odds_somewhat_off = unbounded_odds / (1 + unbounded_odds)
+    log_odds = np.logaddexp(evidence.log_odds, np.log(odds_somewhat_off))
+    # The suggestion mends only a gross error. This is the chance of that, if the label is wrong.
+    p_gross_if_wrong = np.exp(evidence.log_odds - log_odds)
 
     share = float(scipy.special.expit(log_odds[is_labelled]).mean())
     return evidence._replace(
         log_odds=log_odds,
-        p_suggestion=evidence.p_suggestion * np.exp(evidence.log_odds - log_odds),
+        p_suggestion=evidence.p_suggestion * p_gross_if_wrong,
         share=share if evidence.informative else 0.0,
     )
 
@@ -219,9 +227,11 @@ def _log_density_in_other_unit(
     density = scipy.stats.norm.pdf(ratios)
     unit = units.find_unit(ratios, source)
     if unit is not None:
-        in_shared_unit = scipy.stats.t.pdf(ratios, assume.TAILS, unit.centre, unit.spread)
+        in_shared_unit = scipy.stats.t.pdf(
+            ratios, df=assume.TAILS, loc=unit.centre, scale=unit.spread
+        )
         # A factor of 10 or 100 is left to the slipped decimal point, which has an exact repair.
-        log_factor = np.atleast_1d(unit.centre - unit.usual_centre)
+        log_factor = np.atleast_1d(unit.centre - unit.usual_centre)  # [N], or [1] for all rows.
         distance_to_shift = abs(log_factor[:, None] - np.log(_SHIFTS)).min(axis=1)
         tolerance = np.minimum(_NEAR_SHIFT, _NEAR_SHIFT_ERRORS * unit.standard_error)
         in_shared_unit = np.where(distance_to_shift < tolerance, 0, in_shared_unit)
@@ -338,7 +348,8 @@ def _score_with_spike(
     """
     is_labelled = np.isfinite(labels)
     at_spike = labels == spike
-    amounts = _score_by_mixture(members, np.where(at_spike, np.nan, labels), source)
+    labels_off_spike = np.where(at_spike, np.nan, labels)
+    amounts = _score_by_mixture(members, labels_off_spike, source)
     assert amounts.is_prediction is not None
     p_spike = _p_spike(members, spike, at_spike, is_labelled)
 

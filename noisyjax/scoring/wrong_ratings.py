@@ -78,15 +78,17 @@ def _confusion_by_distance(
     is_labelled = labels >= 0
     joint = np.full((len(steps), len(steps)), 1e-12)  # [label, predicted class]
     np.add.at(joint, labels[is_labelled], probabilities[is_labelled])
+    # The same table, if labels and predictions were independent.
     by_chance = np.outer(joint.sum(1), joint.sum(0)) / joint.sum()
     joint = joint + joint.T  # A pair's confusion counts both directions.
     by_chance = by_chance + by_chance.T
 
-    first, second = np.triu_indices(len(steps), 1)
+    first, second = np.triu_indices(len(steps), k=1)  # The two classes of each pair.
     confusion = np.log(joint / by_chance)[first, second]
     distance = abs(steps[first] - steps[second])
     covariance = np.cov(confusion, distance, aweights=by_chance[first, second])
-    return covariance[0, 1] / np.sqrt(covariance[0, 0] * covariance[1, 1] + 1e-24)
+    product_of_variances = covariance[0, 0] * covariance[1, 1]
+    return covariance[0, 1] / np.sqrt(product_of_variances + 1e-24)
 
 
 def score_ratings(

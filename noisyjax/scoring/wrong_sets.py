@@ -9,6 +9,8 @@ than twice, the known sets, gets a weight of its own on top of the weight that e
 
     P(t) is proportional to (base_weight + weight[t]) * I(t).
 
+Its two terms are counted apart: a set is true by way of the base weight, or of its own weight.
+
 Some share of the labels is replaced by the set of another row. Any other label is the true set
 after one edit. The edit (k, j) adds tag k and drops tag j, and the place K stands for no tag. So
 (K, K) leaves the label right, (k, K) only adds, (K, j) only drops, and (k, j) is a swap. An edit
@@ -67,16 +69,22 @@ class _Allowed(NamedTuple):
     lose: scipy.sparse.csr_array  # A set has few of many tags, so products with this are quick.
 
     @classmethod
-    def by(cls, has_tag: np.ndarray, lacks_tag: np.ndarray) -> "_Allowed":
+    def of_sets(cls, has_tag: np.ndarray, lacks_tag: np.ndarray) -> "_Allowed":
         """Returns the edits of the sets that have and lack these tags [n, K]."""
-        lose = scipy.sparse.csr_array(_with_last_place(has_tag), dtype=float)
-        return cls(_with_last_place(lacks_tag).astype(float), lose)
+        return cls(
+            gain=_with_last_place(lacks_tag).astype(float),
+            lose=scipy.sparse.csr_array(_with_last_place(has_tag), dtype=float),
+        )
 
-    def sum_of(self, edit_odds: np.ndarray) -> np.ndarray:
-        """Returns [n]: the sum of the odds of each set's edits, which turns odds into chances."""
-        return np.sum(self.gain * (self.lose @ edit_odds.T), axis=1)
+    def total_odds(self, edit_odds: np.ndarray) -> np.ndarray:
+        """Returns [n]: for each set, the sum over k and j of gain[k] * edit_odds[k, j] * lose[j].
 
-    def tally(self, weights: np.ndarray) -> np.ndarray:
+        An edit's probability is its odds divided by this total.
+        """
+        by_added_tag = self.lose @ edit_odds.T  # [n, K + 1]
+        return np.sum(self.gain * by_added_tag, axis=1)
+
+    def opportunities(self, weights: np.ndarray) -> np.ndarray:
         """Returns [K + 1, K + 1]: the summed weights [n] of the sets that allow each edit."""
         return (self.gain.T * weights) @ self.lose
 
@@ -150,12 +158,15 @@ def score_sets(
     """Returns the evidence that a set is swapped or replaced, from probabilities `mean` [N, K]."""
     logits = scipy.special.logit(mean.astype(float))
     is_stated = is_stated & is_labelled[:, None]
-    frequency = (np.sum(has_tag & is_stated, axis=0) + 0.5) / (is_stated.sum(axis=0) + 1)  # [K]
-    fitted_rows = rows_to_fit(is_labelled, has_tag.shape[1])
+    rows_with_tag = np.sum(has_tag & is_stated, axis=0)  # [K]
+    frequency = (rows_with_tag + 0.5) / (is_stated.sum(axis=0) + 1)  # It is never 0 or 1.
+    fitted_rows = rows_to_fit(is_labelled, width=has_tag.shape[1])
     known = _known_sets(has_tag[fitted_rows])
 
     def labels_of(rows: np.ndarray) -> _Labels:
-        return _relate(has_tag[rows], is_stated[rows], rows % _FOLDS, known, frequency)
+        return _relate_to_known_sets(
+            has_tag[rows], is_stated[rows], fold=rows % _FOLDS, known=known, frequency=frequency
+        )
 
     factor, prior, errors = _fit(logits[fitted_rows], labels_of(fitted_rows))
 
@@ -163,8 +174,8 @@ def score_sets(
     p_one_wrong = np.zeros(len(logits))
     suggestion = has_tag.copy()
     p_suggestion = np.zeros(len(logits))
-    blocks = 1 + is_labelled.sum() * len(known) // FITTED_CELLS  # They bound the memory.
-    for rows in np.array_split(np.flatnonzero(is_labelled), blocks):
+    block_count = 1 + is_labelled.sum() * len(known) // FITTED_CELLS  # Blocks bound the memory.
+    for rows in np.array_split(np.flatnonzero(is_labelled), block_count):
         labels = labels_of(rows)
         members = _independent(factor * logits[rows], labels)
         judgement = _judge(prior, errors, members, labels)
@@ -185,29 +196,40 @@ def score_sets(
 
 
 def _known_sets(has_tag: np.ndarray) -> np.ndarray:
-    """Returns [S, K]: the commonest of the sets that occur more than twice, and at least one."""
+    """Returns [S, K]: the commonest sets that occur more than twice, or else the commonest one."""
     sets, counts = np.unique(has_tag, axis=0, return_counts=True)
     known_count = np.clip(np.sum(counts > 2), 1, _MOST_SETS)
     commonest_first = np.argsort(-counts, kind="stable")
     return sets[commonest_first[:known_count]]
 
 
-def _relate(
+def _relate_to_known_sets(
     has_tag: np.ndarray,
     is_stated: np.ndarray,
     fold: np.ndarray,
     known: np.ndarray,
     frequency: np.ndarray,
 ) -> _Labels:
-    """Finds the known sets that are at most one edit away from each label."""
+    """Finds the known sets that are at most one edit away from each label.
+
+    Args:
+        has_tag: [N, K] bool, the labels.
+        is_stated: [N, K] bool, the tags that they do not leave unknown.
+        fold: [N], each row's fold.
+        known: [S, K] bool, the known sets.
+        frequency: [K], the share of all labels that have each tag.
+    """
     lacks_tag = is_stated & ~has_tag
     has_tag = is_stated & has_tag
-    added_count = has_tag.astype(np.float32) @ ~known.T  # [N, S]
+    # [N, S]: how many tags must be added to each known set, and dropped from it, to give the label.
+    added_count = has_tag.astype(np.float32) @ ~known.T
     dropped_count = lacks_tag.astype(np.float32) @ known.T
     row, known_set = np.nonzero((added_count <= 1) & (dropped_count <= 1))
-    # The first place that is True is the one tag that differs, or else the last place.
-    added = _with_last_place(has_tag[row] & ~known[known_set]).argmax(axis=1)
-    dropped = _with_last_place(lacks_tag[row] & known[known_set]).argmax(axis=1)
+    is_added = has_tag[row] & ~known[known_set]  # [P, K], with at most one True for each pair.
+    is_dropped = lacks_tag[row] & known[known_set]
+    # argmax finds the first True: the one tag that differs, or else the place for no tag.
+    added = _with_last_place(is_added).argmax(axis=1)
+    dropped = _with_last_place(is_dropped).argmax(axis=1)
     no_tag = has_tag.shape[1]
     is_right = (added == no_tag) & (dropped == no_tag)
     is_swap = (added != no_tag) & (dropped != no_tag)
@@ -217,9 +239,9 @@ def _relate(
         lacks_tag=lacks_tag,
         fold=fold,
         log_by_chance=np.log(p_by_chance).sum(axis=1, where=is_stated),
-        allowed=_Allowed.by(has_tag, lacks_tag),
+        allowed=_Allowed.of_sets(has_tag, lacks_tag),
         known=known,
-        allowed_by_known=_Allowed.by(known, ~known),
+        allowed_by_known=_Allowed.of_sets(has_tag=known, lacks_tag=~known),
         pairs=_Pairs(row, known_set, added, dropped, is_right, is_swap),
     )
 
@@ -231,7 +253,9 @@ def _with_last_place(by_tag: np.ndarray) -> np.ndarray:
 
 def _independent(logits: np.ndarray, labels: _Labels) -> _Independent:
     """Returns what these logits [N, K] say of the labels, and of the known sets."""
-    log_absent = scipy.special.log_expit(-logits)
+    # As log p = logit + log(1 - p), log I of a set is the sum of its tags' logits, plus that of
+    # log(1 - p) over all tags.
+    log_absent = scipy.special.log_expit(-logits)  # [N, K], log(1 - p).
     is_stated = labels.has_tag | labels.lacks_tag
     log_known = logits @ labels.known.T + log_absent.sum(axis=1, keepdims=True)
     return _Independent(
@@ -247,28 +271,35 @@ def _independent(logits: np.ndarray, labels: _Labels) -> _Independent:
 def _judge(prior: _Prior, errors: _Errors, members: _Independent, labels: _Labels) -> _Judgement:
     """Applies Bayes' rule to each row."""
     pairs = labels.pairs
-    total_weight = prior.base_weight + np.sum(prior.weights[labels.fold] * members.known, axis=1)
+    own_weight_terms = prior.weights[labels.fold] * members.known  # [N, S], weight[t] * I(t).
+    total_weight = prior.base_weight + np.sum(own_weight_terms, axis=1)
     log_of_other_row = _log_chance_of_other_row(prior, labels)
-    # A set of many tags has a tiny probability. So a row's are all given in a unit of its own.
-    log_unit = np.maximum(members.log_label, log_of_other_row)
+    # A set of many tags has a tiny probability. Against underflow, all probabilities of a row are
+    # divided by exp(log_unit).
+    log_unit = np.maximum(members.log_label, log_of_other_row)  # [N]
 
     # P(t) of the label by way of the base weight, and of each pair's set by way of its own weight.
     p_base = prior.base_weight * np.exp(members.log_label - log_unit) / total_weight
     log_pairs = members.log_known[pairs.row, pairs.known_set] - log_unit[pairs.row]
     pair_weights = prior.weights[labels.fold[pairs.row], pairs.known_set]
     p_pairs = pair_weights * np.exp(log_pairs) / total_weight[pairs.row]
-    p_label_is_true = (p_base + _sum_by_row(p_pairs * pairs.is_right, labels)) * np.exp(log_unit)
+    p_label_by_own_weight = _sum_by_row(p_pairs * pairs.is_right, labels)
+    p_label_is_true = (p_base + p_label_by_own_weight) * np.exp(log_unit)
 
+    # The label's probability jointly with each of the three ways that `_Posterior` lists.
     # By way of the base weight, a true set is taken to allow the same edits as the label does.
     edited_share = 1 - errors.replaced_share
-    base = edited_share * p_base / labels.allowed.sum_of(errors.edit_odds)
-    known_sums = labels.allowed_by_known.sum_of(errors.edit_odds)
-    pair_chances = errors.edit_odds[pairs.added, pairs.dropped] / known_sums[pairs.known_set]
-    by_pair = edited_share * p_pairs * pair_chances
-    replaced = errors.replaced_share * np.exp(log_of_other_row - log_unit)
+    base = edited_share * p_base / labels.allowed.total_odds(errors.edit_odds)  # [N]
+    total_odds_of_known = labels.allowed_by_known.total_odds(errors.edit_odds)  # [S]
+    p_edit = errors.edit_odds[pairs.added, pairs.dropped] / total_odds_of_known[pairs.known_set]
+    by_pair = edited_share * p_pairs * p_edit  # [P]
+    replaced = errors.replaced_share * np.exp(log_of_other_row - log_unit)  # [N]
 
     def by_base(edits: tuple[slice, slice]) -> np.ndarray:
-        """Returns [N]: the label's chance by way of the base weight and any of these edits."""
+        """Returns [N]: the label's chance by way of the base weight and any of these edits.
+
+        It is the sum over the edits (k, j) of base * if_added[k] * edit_odds[k, j] * if_dropped[j].
+        """
         added, dropped = edits
         by_dropped_tag = members.if_added[:, added] @ errors.edit_odds[edits]
         return base * np.sum(by_dropped_tag * members.if_dropped[:, dropped], axis=1)
@@ -282,7 +313,9 @@ def _judge(prior: _Prior, errors: _Errors, members: _Independent, labels: _Label
     several_wrong += replaced * np.maximum(1 - p_label_is_true, 0)
     total = right + one_wrong + several_wrong
     return _Judgement(
-        posterior=_Posterior(by_pair / total[pairs.row], base / total, replaced / total),
+        posterior=_Posterior(
+            pairs=by_pair / total[pairs.row], base=base / total, replaced=replaced / total
+        ),
         p_right=right / total + _SMALLEST,
         p_one_wrong=one_wrong / total,
         p_several_wrong=several_wrong / total + _SMALLEST,
@@ -293,7 +326,7 @@ def _judge(prior: _Prior, errors: _Errors, members: _Independent, labels: _Label
 
 def _sum_by_row(by_pair: np.ndarray, labels: _Labels) -> np.ndarray:
     """Returns [N]: the sum of an array [P] over each row's pairs."""
-    return np.bincount(labels.pairs.row, by_pair, minlength=len(labels.fold))
+    return np.bincount(labels.pairs.row, weights=by_pair, minlength=len(labels.fold))
 
 
 def _log_chance_of_other_row(prior: _Prior, labels: _Labels) -> np.ndarray:
@@ -331,18 +364,20 @@ def _first_prior(members: _Independent, labels: _Labels) -> _Prior:
     """Returns the prior that counts each label as true, or nearly so."""
     pairs = labels.pairs
     rows = len(labels.fold)
-    equal_sets = _sum_by_row(pairs.is_right, labels)  # With unknown tags, a row may have several.
-    counts = (1 - _FIRST_SHARE) * pairs.is_right / np.maximum(equal_sets[pairs.row], 1)
-    posterior = _Posterior(counts, base=np.zeros(rows), replaced=np.zeros(rows))
-    return _refit_prior(posterior, np.ones(rows), members, labels)
+    # [N]: how many known sets match each label. With unknown tags, there may be several.
+    match_count = _sum_by_row(pairs.is_right, labels)
+    p_pairs = (1 - _FIRST_SHARE) * pairs.is_right / np.maximum(match_count[pairs.row], 1)
+    posterior = _Posterior(pairs=p_pairs, base=np.zeros(rows), replaced=np.zeros(rows))
+    return _refit_prior(posterior, total_weight=np.ones(rows), members=members, labels=labels)
 
 
 def _first_errors(labels: _Labels) -> _Errors:
     """Returns errors whose kinds are equally common, and strike all tags alike."""
-    chances = labels.allowed.tally(np.ones(len(labels.fold)))
-    edit_odds = np.ones_like(chances)
+    rows = len(labels.fold)
+    opportunities = labels.allowed.opportunities(weights=np.ones(rows))  # [K + 1, K + 1]
+    edit_odds = np.ones_like(opportunities)
     for kind in (_ADDITIONS, _DROPS, _SWAPS):
-        edit_odds[kind] = _FIRST_SHARE * len(labels.fold) / (chances[kind].sum() + 1)
+        edit_odds[kind] = _FIRST_SHARE * rows / (opportunities[kind].sum() + 1)
     return _Errors(edit_odds, replaced_share=_FIRST_SHARE)
 
 
@@ -355,17 +390,19 @@ def _refit_prior(
     its `total_weight` [N]. A replaced label says nothing of its row's true set.
     """
     pairs = labels.pairs
-    in_fold = np.zeros((_FOLDS, len(labels.known)))
+    in_fold = np.zeros((_FOLDS, len(labels.known)))  # [folds, S]: how often each set is true.
     np.add.at(in_fold, (labels.fold[pairs.row], pairs.known_set), posterior.pairs)
     # The same error may strike twice, so one other row does not yet vouch for a set.
     in_other_folds = np.maximum(in_fold.sum(axis=0) - in_fold - 1, 0)
     p_edited = 1 - posterior.replaced
     per_unit_weight = p_edited / total_weight  # [N]
-    at_unit_weight = per_unit_weight @ members.known + assume.FLOOR**2  # [S]
+    count_at_unit_weight = per_unit_weight @ members.known + assume.FLOOR**2  # [S]
     counted_rows = p_edited.sum() + 1  # One more row keeps a new set possible.
+    rows_by_own_weight = in_other_folds.sum(axis=1).mean()
+    rows_by_base_weight = counted_rows - rows_by_own_weight
     return _Prior(
-        base_weight=(counted_rows - in_other_folds.sum(axis=1).mean()) / per_unit_weight.sum(),
-        weights=in_other_folds / at_unit_weight,
+        base_weight=rows_by_base_weight / per_unit_weight.sum(),
+        weights=in_other_folds / count_at_unit_weight,
         frequencies=in_other_folds / counted_rows,
     )
 
@@ -379,17 +416,20 @@ def _refit_errors(
     its own, which are shrunk towards those of all swaps.
     """
     pairs = labels.pairs
-    counts = errors.edit_odds * (
-        members.if_added.T @ (posterior.base[:, None] * members.if_dropped)
-    )
+    # The expected count of each edit, [K + 1, K + 1]. By way of the base weight, it is the sum over
+    # the rows of base * if_added[k] * edit_odds[k, j] * if_dropped[j]. The pairs add the rest.
+    base_if_dropped = posterior.base[:, None] * members.if_dropped  # [N, K + 1]
+    counts = errors.edit_odds * (members.if_added.T @ base_if_dropped)
     np.add.at(counts, (pairs.added, pairs.dropped), posterior.pairs)
     p_unedited = posterior.base + _sum_by_row(posterior.pairs * pairs.is_right, labels)
-    chances = labels.allowed.tally(p_unedited)
+    opportunities = labels.allowed.opportunities(weights=p_unedited)
     edit_odds = np.ones_like(counts)
     for kind in (_ADDITIONS, _DROPS, _SWAPS):
-        edit_odds[kind] = (counts[kind].sum() + assume.FLOOR) / (chances[kind].sum() + 1)
-    prior_chances = _PRIOR_SWAPS / edit_odds[_SWAPS]
-    edit_odds[_SWAPS] = (counts[_SWAPS] + _PRIOR_SWAPS) / (chances[_SWAPS] + prior_chances)
+        edit_odds[kind] = (counts[kind].sum() + assume.FLOOR) / (opportunities[kind].sum() + 1)
+    prior_opportunities = _PRIOR_SWAPS / edit_odds[_SWAPS]
+    swap_counts = counts[_SWAPS] + _PRIOR_SWAPS
+    swap_opportunities = opportunities[_SWAPS] + prior_opportunities
+    edit_odds[_SWAPS] = swap_counts / swap_opportunities
     replaced_share = (posterior.replaced.sum() + assume.FLOOR) / (len(labels.fold) + 1)
     return _Errors(edit_odds, replaced_share)
 
@@ -408,9 +448,11 @@ def _suggest(
     predicted, weight = _predicted_set(prior, members, labels)
     predicted &= labels.has_tag | labels.lacks_tag  # An unknown tag is left as it is.
     p_predicted = judgement.posterior.replaced * weight / judgement.total_weight
-    p_predicted[(predicted == labels.has_tag).all(axis=1)] = 0
+    predicts_own_label = (predicted == labels.has_tag).all(axis=1)
+    p_predicted[predicts_own_label] = 0
 
-    suggestion = np.where((p_predicted > p_unswapped)[:, None], predicted, unswapped)
+    prefers_predicted = p_predicted > p_unswapped
+    suggestion = np.where(prefers_predicted[:, None], predicted, unswapped)
     are_equal = (predicted == unswapped).all(axis=1)
     p_true = np.where(are_equal, p_predicted + p_unswapped, np.maximum(p_predicted, p_unswapped))
     return suggestion, np.minimum(p_true / judgement.p_several_wrong, 1)
@@ -427,19 +469,26 @@ def _undo_likeliest_swap(
     rows = np.arange(len(labels.fold))
     swap_odds = errors.edit_odds[_SWAPS]
     if_added = members.if_added.toarray()[:, :-1]  # [N, K]
-    if_dropped = members.if_dropped[:, :-1]
+    if_dropped = members.if_dropped[:, :-1]  # [N, K]
     base = posterior.base[:, None]
-    swaps = _Pairs(*(field[labels.pairs.is_swap] for field in labels.pairs))
-    p_swaps = posterior.pairs[labels.pairs.is_swap]
+    is_swap = labels.pairs.is_swap
+    swaps = _Pairs._make(field[is_swap] for field in labels.pairs)  # Only the pairs that are swaps.
+    p_swaps = posterior.pairs[is_swap]
 
+    # [N, K]: the probability that a swap added each tag, whichever tag it dropped.
     p_added = base * if_added * (if_dropped @ swap_odds.T)
     np.add.at(p_added, (swaps.row, swaps.added), p_swaps)
     is_added = _most_probable(p_added, labels.has_tag, fallback=if_added)
     added = is_added.argmax(axis=1)
+
+    # [N, K]: the probability that a swap added the chosen tag, and dropped each tag.
     p_dropped = base * if_added[rows, added, None] * swap_odds[added] * if_dropped
-    np.add.at(p_dropped, (swaps.row, swaps.dropped), p_swaps * (swaps.added == added[swaps.row]))
+    adds_chosen_tag = swaps.added == added[swaps.row]
+    np.add.at(p_dropped, (swaps.row, swaps.dropped), p_swaps * adds_chosen_tag)
     is_dropped = _most_probable(p_dropped, labels.lacks_tag, fallback=if_dropped)
-    return labels.has_tag ^ is_added ^ is_dropped, p_dropped.max(axis=1)
+
+    unswapped = labels.has_tag ^ is_added ^ is_dropped  # Both tags are flipped back.
+    return unswapped, p_dropped.max(axis=1)
 
 
 def _most_probable(p: np.ndarray, is_allowed: np.ndarray, fallback: np.ndarray) -> np.ndarray:
@@ -453,9 +502,15 @@ def _predicted_set(
     prior: _Prior, members: _Independent, labels: _Labels
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns the set [N, K] of the highest P(t), and that probability times the total weight."""
-    of_known = (prior.base_weight + prior.weights[labels.fold]) * members.known  # [N, S]
-    best_known = labels.known[of_known.argmax(axis=1)]
-    of_likeliest = prior.base_weight * scipy.special.expit(abs(members.logits)).prod(axis=1)
-    is_known = of_known.max(axis=1) > of_likeliest
-    predicted = np.where(is_known[:, None], best_known, members.logits > 0)
-    return predicted, np.maximum(of_known.max(axis=1), of_likeliest)
+    weight_of_known = (prior.base_weight + prior.weights[labels.fold]) * members.known  # [N, S]
+    best_known = labels.known[weight_of_known.argmax(axis=1)]
+    weight_of_best_known = weight_of_known.max(axis=1)
+
+    # The other candidate is the set of the highest I(t), which has each tag with p over a half.
+    best_by_tag = members.logits > 0
+    p_likelier_answer = scipy.special.expit(abs(members.logits))  # The larger of p and 1 - p.
+    weight_of_best_by_tag = prior.base_weight * p_likelier_answer.prod(axis=1)
+
+    prefers_known = weight_of_best_known > weight_of_best_by_tag
+    predicted = np.where(prefers_known[:, None], best_known, best_by_tag)
+    return predicted, np.maximum(weight_of_best_known, weight_of_best_by_tag)

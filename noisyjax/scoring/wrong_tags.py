@@ -65,7 +65,8 @@ def score_tags(
         return one_wrong
     mean = _clipped(predictions.values.mean(0))
     sets = score_sets(mean, has_tag, is_stated, is_labelled)
-    evidence = either_error(_apart_from_sets(one_wrong, sets), sets.several_wrong, is_labelled)
+    only_one_wrong = _apart_from_sets(one_wrong, sets)
+    evidence = either_error(only_one_wrong, sets.several_wrong, is_labelled)
     if predictions.from_text:
         hidden = _score_hidden_errors(one_wrong, mean, has_tag, is_stated, is_labelled)
         evidence = either_error(evidence, hidden, is_labelled)
@@ -79,11 +80,11 @@ def score_tags(
 def _apart_from_sets(one_wrong: Evidence, sets: SetEvidence) -> Evidence:
     """Lowers the share of single wrong tags, since a swapped or replaced set passes for one too.
 
-    It keeps the part of the share that the model of sets gives to such errors.
+    The share is multiplied by the fraction of all errors that the model of sets takes to be single.
     """
     all_errors = sets.one_wrong_share + sets.several_wrong.share
-    part = sets.one_wrong_share / max(all_errors, assume.FLOOR**2)
-    return one_wrong._replace(share=part * one_wrong.share)
+    single_fraction = sets.one_wrong_share / max(all_errors, assume.FLOOR**2)
+    return one_wrong._replace(share=single_fraction * one_wrong.share)
 
 
 def _score_hidden_errors(
@@ -103,9 +104,10 @@ def _score_hidden_errors(
     p_same_set = np.prod(mean**2 + (1 - mean) ** 2, axis=1)  # In two draws from the probabilities.
     doubt = 1 - p_same_set[is_labelled].mean()
     hidden = hidden_share(doubt, visible.share, is_labelled, from_text=True)
-    # The visible share's density if errors are systematic, against 1 if they are slips at any rate.
-    odds = scipy.stats.expon.pdf(visible.share, scale=assume.RARE_SLIPS)
-    p_systematic = odds / (1 + odds)
+    # If errors are systematic, the visible share has an exponential prior. If they are slips, its
+    # prior is flat, with the density 1. The odds are the ratio of those two densities.
+    odds_systematic = scipy.stats.expon.pdf(visible.share, scale=assume.RARE_SLIPS)
+    p_systematic = odds_systematic / (1 + odds_systematic)
     return visible._replace(
         log_odds=cross_entropy,  # Up to a constant, which the share sets.
         p_suggestion=np.zeros(len(mean)),

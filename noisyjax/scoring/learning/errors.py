@@ -34,10 +34,14 @@ class ErrorModel:
     def revise(self, checked: CheckedRows, rows: np.ndarray) -> Revision:
         """Fits the model to `checked`, and returns what it then says of `rows`."""
         judged = checked.pick(checked.judges_label)
+        # [n, 1, 2]: a single item, with the answers "right" and "wrong".
         is_true_answer = np.column_stack([~judged.wrong, judged.wrong])[:, None]
         design = self._design(judged.rows, judged.is_hand_picked)
         weights = regression.fit_weights(design, is_true_answer)
-        log_right, log_wrong = regression.log_probabilities(self._design(rows), weights)[:, 0].T
+
+        log_posterior = regression.log_probabilities(self._design(rows), weights)  # [n, 1, 2]
+        log_right = log_posterior[:, 0, 0]
+        log_wrong = log_posterior[:, 0, 1]
         return Revision(
             log_odds=log_wrong - log_right,
             suggestion=self.prior.suggestion[rows],
@@ -48,8 +52,10 @@ class ErrorModel:
     def _design(
         self, rows: np.ndarray, is_hand_picked: np.ndarray | None = None
     ) -> regression.Design:
+        """Returns the inputs of the regression, in which every label gives the answer "right"."""
         log_odds = self.prior.log_odds[rows]
-        log_posterior = scipy.special.log_expit(np.column_stack([-log_odds, log_odds]))[:, None]
+        right_and_wrong = np.column_stack([-log_odds, log_odds])  # [n, 2], the log odds of each.
+        log_posterior = scipy.special.log_expit(right_and_wrong)[:, None]  # [n, 1, 2]
         return regression.Design(
             log_posterior=log_posterior,
             log_expected=np.zeros_like(log_posterior),
@@ -71,7 +77,8 @@ class NumberModel:
         residuals = self._labels - prior.suggestion
         distances = abs(self._labels - np.median(self._known_labels))
         sizes = [_standardised(values) for values in (self._labels, residuals, distances)]
-        self._features = np.column_stack([_SIZE_SCALE * np.transpose(sizes), features])
+        size_features = _SIZE_SCALE * np.transpose(sizes)  # [N, 3]
+        self._features = np.column_stack([size_features, features])
 
     def revise(self, checked: CheckedRows, rows: np.ndarray) -> Revision:
         """Fits the model to `checked`, whose names are numbers, and returns it for `rows`."""
@@ -84,12 +91,15 @@ class NumberModel:
         if len(corrected_rows) < _FEWEST_CORRECTIONS:
             return revision
 
-        misses = true_numbers[is_correction] - self._prior.suggestion[corrected_rows]
-        predicted_misses = _ridge(self._features[corrected_rows], misses, self._features[rows])
-        moved = rounded_like(revision.suggestion + predicted_misses, self._known_labels)
-        # A row with no label says nothing of wrong ones, and a moved decimal point is exact.
-        is_moved = is_prediction[rows] & (self._labels[rows] != revision.suggestion)
-        return revision._replace(suggestion=np.where(is_moved, moved, revision.suggestion))
+        residuals = true_numbers[is_correction] - self._prior.suggestion[corrected_rows]
+        adjustments = _predict_by_ridge(
+            self._features[corrected_rows], residuals, new_features=self._features[rows]
+        )
+        adjusted = rounded_like(revision.suggestion + adjustments, self._known_labels)
+        # Two kinds of suggestion stay. The repair of a decimal point is exact. And corrections say
+        # nothing of a row with no label, whose entry in `_labels` is its suggestion.
+        is_adjusted = is_prediction[rows] & (self._labels[rows] != revision.suggestion)
+        return revision._replace(suggestion=np.where(is_adjusted, adjusted, revision.suggestion))
 
 
 def _standardised(values: np.ndarray) -> np.ndarray:
@@ -102,14 +112,16 @@ def _standardised(values: np.ndarray) -> np.ndarray:
 
 
 def _as_number(name: str) -> float:
-    """Returns NaN for a row that has no valid number."""
+    """Returns the number that a label's name spells, or NaN if it spells none."""
     try:
         return float(name)
     except ValueError:
         return np.nan
 
 
-def _ridge(features: np.ndarray, targets: np.ndarray, new_features: np.ndarray) -> np.ndarray:
+def _predict_by_ridge(
+    features: np.ndarray, targets: np.ndarray, new_features: np.ndarray
+) -> np.ndarray:
     """Predicts the targets of new rows. It predicts 0 if that does better on left-out rows."""
     from sklearn.linear_model import RidgeCV  # It is slow to import.
 

@@ -33,8 +33,9 @@ class Design(NamedTuple):
 
     @property
     def log_posterior_of_labelled(self) -> np.ndarray:
-        """[n, I, C]: what a multiplies."""
-        return np.where(self.is_label.any(-1, keepdims=True), self.log_posterior, 0)
+        """[n, I, C]: `log_posterior`, but 0 for an item with no label. Its weight is `a`."""
+        has_label = self.is_label.any(-1, keepdims=True)  # [n, I, 1]
+        return np.where(has_label, self.log_posterior, 0)
 
 
 def fit_weights(design: Design, is_possible: np.ndarray) -> np.ndarray:
@@ -46,22 +47,26 @@ def fit_weights(design: Design, is_possible: np.ndarray) -> np.ndarray:
     rows, items, answers = design.log_posterior.shape
 
     def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        """Returns minus the log posterior of the weights, and its gradient."""
         log_p = log_probabilities(design, weights)
         p = np.exp(log_p)
         p_if_possible = np.where(is_possible, p + np.finfo(float).tiny, 0)
-        likelihood = p_if_possible.sum(-1, keepdims=True)
+        likelihood = p_if_possible.sum(-1, keepdims=True)  # [n, I, 1]
         residual = p - p_if_possible / likelihood  # The loss's gradient in the logits.
-        residual_of_label = residual.sum((1, 2), where=design.is_label)
+        residual_of_label = residual.sum((1, 2), where=design.is_label)  # [n]
         gradients = [
-            POWER_SPREAD * np.sum(residual * design.log_posterior_of_labelled),
-            POWER_SPREAD * np.sum(residual * design.log_expected),
-            design.error_features.T @ residual_of_label,
-            design.answer_features.T @ residual.reshape(rows, items * answers),
+            POWER_SPREAD * np.sum(residual * design.log_posterior_of_labelled),  # For a.
+            POWER_SPREAD * np.sum(residual * design.log_expected),  # For b.
+            design.error_features.T @ residual_of_label,  # For v.
+            design.answer_features.T @ residual.reshape(rows, items * answers),  # For W.
         ]
-        gradient = np.concatenate(gradients, axis=None)
-        return weights @ weights / 2 - np.log(likelihood).sum(), weights + gradient
+        gradient = np.concatenate(gradients, axis=None)  # It flattens each part.
+        penalty = weights @ weights / 2  # From the prior. Its gradient is `weights`.
+        return penalty - np.log(likelihood).sum(), weights + gradient
 
-    size = 2 + design.error_features.shape[1] + design.answer_features.shape[1] * items * answers
+    v_size = design.error_features.shape[1]
+    w_size = design.answer_features.shape[1] * items * answers
+    size = 2 + v_size + w_size  # The first two weights are a and b.
     result = scipy.optimize.minimize(
         loss_and_gradient,
         np.zeros(size),
@@ -74,12 +79,16 @@ def fit_weights(design: Design, is_possible: np.ndarray) -> np.ndarray:
 
 
 def log_probabilities(design: Design, weights: np.ndarray) -> np.ndarray:
-    """Returns [n, I, C]: the log probability that each answer is the true one."""
+    """Returns [n, I, C]: the log probability that each answer is the true one.
+
+    The weights have the names that the formula at the top of this file gives them.
+    """
     rows, items, answers = design.log_posterior.shape
-    powers, v, w = np.split(weights, [2, 2 + design.error_features.shape[1]])
+    v_size = design.error_features.shape[1]
+    powers, v, w = np.split(weights, [2, 2 + v_size])
     a, b = POWER_SPREAD * powers
     trust_in_label = design.error_features @ v  # [n]
-    answer_logits = design.answer_features @ w.reshape(-1, items * answers)
+    answer_logits = design.answer_features @ w.reshape(-1, items * answers)  # [n, I * C]
     logits = (
         design.log_posterior
         + a * design.log_posterior_of_labelled

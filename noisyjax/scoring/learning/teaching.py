@@ -31,7 +31,7 @@ class CheckedRows(NamedTuple):
     is_hand_picked: np.ndarray  # Whether the person may have picked the row for being wrong.
 
     def pick(self, places: np.ndarray) -> "CheckedRows":
-        """Returns those at these places, or under this mask."""
+        """Returns the checked rows that a mask or a list of positions selects."""
         return CheckedRows(
             rows=self.rows[places],
             names=self.names[places],
@@ -65,10 +65,12 @@ def as_prior(evidence: Evidence, is_labelled: np.ndarray) -> Evidence:
     to one. Uncompressed, they would overrule the checks, or make the fit flatten all odds.
     """
     with_some_errors = evidence._replace(share=max(evidence.share, FLOOR))
-    log_odds = np.nan_to_num(with_some_errors.log_odds_at_share(is_labelled))
+    log_odds = with_some_errors.log_odds_at_share(is_labelled)
+    log_odds = np.nan_to_num(log_odds)  # A row with no label gets 0.
     moderate = log_odds.clip(_LOWEST_PLAIN_LOG_ODDS, 0)
     excess = log_odds - moderate
-    return evidence._replace(log_odds=moderate + _BEND * np.arcsinh(excess / _BEND))
+    compressed_excess = _BEND * np.arcsinh(excess / _BEND)  # Linear near 0, and then logarithmic.
+    return evidence._replace(log_odds=moderate + compressed_excess)
 
 
 def folds_of_rows(row_count: int) -> np.ndarray:
@@ -97,10 +99,11 @@ def teach(
         revision.suggestion[held_out_rows] = held_out.suggestion
         revision.p_suggestion[held_out_rows] = held_out.p_suggestion
         revision.agrees[held_out_rows] = held_out.agrees
-    is_fair = checked.judges_label & ~checked.is_hand_picked
-    fair = checked.pick(is_fair)
-    unforeseen = _unforeseen_share(revision.log_odds[fair.rows], fair.wrong)
-    # If p_wrong becomes p + u * (1 - p), the odds become (odds + u) / (1 - u).
+    is_unbiased = checked.judges_label & ~checked.is_hand_picked
+    unbiased = checked.pick(is_unbiased)
+    unforeseen = _unforeseen_share(revision.log_odds[unbiased.rows], unbiased.wrong)
+    # A share u of the labels that look right is wrong anyway. So p_wrong rises from p to
+    # p + u * (1 - p), and the odds to (odds + u) / (1 - u).
     log_odds = np.logaddexp(revision.log_odds, np.log(unforeseen)) - np.log1p(-unforeseen)
     revision = revision._replace(log_odds=log_odds)
     share = float(scipy.special.expit(revision.log_odds[is_labelled]).mean())
@@ -110,12 +113,13 @@ def teach(
 def _unforeseen_share(log_odds: np.ndarray, wrong: np.ndarray) -> float:
     """Returns the posterior mean of the share of labels that look right, and are wrong anyway.
 
-    A logistic model cannot say that: it takes odds that are low enough for certain. `log_odds` [n]
-    must come from models that have not seen their rows.
+    A logistic model has no such share, since its p_wrong falls to 0 as its log odds fall.
+    `log_odds` [n] must come from models that have not seen their rows.
     """
     if len(wrong) == 0:
         return float(_UNFORESEEN_SHARES[0])
     p_right = scipy.special.expit(-log_odds) * (1 - _UNFORESEEN_SHARES[:, None])  # [shares, n]
     likelihoods = np.where(wrong, 1 - p_right, p_right) + np.finfo(float).tiny
-    posterior = scipy.special.softmax(np.log(likelihoods).sum(1))
+    log_likelihood_of_shares = np.log(likelihoods).sum(1)  # [shares]
+    posterior = scipy.special.softmax(log_likelihood_of_shares)
     return float(posterior @ _UNFORESEEN_SHARES)

@@ -45,14 +45,17 @@ class AnswerModel:
 
     def revise(self, checked: CheckedRows, rows: np.ndarray) -> Revision:
         """Fits the model to `checked`, and returns what it then says of `rows`."""
-        true_answers = self.answers_of(checked.names)
-        is_label = self._is_label(checked.rows)
+        true_answers = self.answers_of(checked.names)  # [n, I]
+        is_label = self._is_label(checked.rows)  # [n, I, C]
         # A row that is of none of the classes may have any answer but its label's.
-        is_possible = np.where(true_answers[..., None] < 0, ~is_label, self._one_hot(true_answers))
+        has_no_answer = true_answers[..., None] < 0
+        is_possible = np.where(has_no_answer, ~is_label, self._one_hot(true_answers))
         if self.is_unknown is not None:
             # An unknown item that the person left as it was is still unknown, and teaches nothing.
             is_unchanged = true_answers == self.label_answers[checked.rows]
-            is_possible |= (self.is_unknown[checked.rows] & is_unchanged)[..., None]
+            is_still_unknown = self.is_unknown[checked.rows] & is_unchanged  # [n, I]
+            is_possible |= is_still_unknown[..., None]
+        # A label that is not the one that the person judged counts as missing.
         is_label &= checked.judges_label[:, None, None]
         # Only the answers that a checked label has can get a weight, so the others are left out.
         is_seen_answer = is_label.sum(0) > 0
@@ -64,11 +67,17 @@ class AnswerModel:
         revisions = []
         for block in np.array_split(rows, block_count):
             design = self._design(block, self._is_label(block), is_seen_answer)
-            revisions.append(self._revision(block, regression.log_probabilities(design, weights)))
-        blocks_by_field = zip(*revisions, strict=True)
-        return Revision._make(np.concatenate(blocks) for blocks in blocks_by_field)
+            log_posterior = regression.log_probabilities(design, weights)
+            revisions.append(self._revision(block, log_posterior))
+        return Revision(
+            log_odds=np.concatenate([revision.log_odds for revision in revisions]),
+            suggestion=np.concatenate([revision.suggestion for revision in revisions]),
+            p_suggestion=np.concatenate([revision.p_suggestion for revision in revisions]),
+            agrees=np.concatenate([revision.agrees for revision in revisions]),
+        )
 
     def _revision(self, rows: np.ndarray, log_posterior: np.ndarray) -> Revision:
+        """Scores these rows' labels by the log posterior [n, I, C] of their true answers."""
         is_unknown = None if self.is_unknown is None else self.is_unknown[rows]
         evidence = score_answers(log_posterior, self.label_answers[rows], is_unknown)
         return Revision(
@@ -101,9 +110,12 @@ class AnswerModel:
         features = self.features[rows]
         # With the label among the features, the model learns which labels stand for which others.
         # Each answer of a tag counts half, since that tag's other answer says the same again.
-        label_features = is_label[:, is_seen_answer] / min(is_label.shape[1], 2)
+        _, items, _ = is_label.shape
+        divisor = min(items, 2)  # It is 1 for a class, and 2 for a set of tags.
+        label_features = is_label[:, is_seen_answer] / divisor  # [n, seen answers]
+        posterior = self._posterior(rows, expected, is_label)
         return regression.Design(
-            log_posterior=np.log(self._posterior(rows, expected, is_label) + _LEAST_PROBABILITY),
+            log_posterior=np.log(posterior + _LEAST_PROBABILITY),
             log_expected=np.log(expected),
             is_label=is_label,
             error_features=regression.error_features(features, is_hand_picked),
@@ -121,18 +133,21 @@ class AnswerModel:
         """
         has_label = is_label.any(-1, keepdims=True)  # [n, I, 1]
         is_other = has_label & ~is_label
-        suggested_answers = self.prior.suggestion[rows].reshape(is_label.shape[:2])
+        suggested_answers = self.prior.suggestion[rows].reshape(is_label.shape[:2])  # [n, I]
         is_suggested = is_other & self._one_hot(suggested_answers)
-        for_suggestion = _FOR_SUGGESTION * self.prior.p_suggestion[rows, None, None].clip(0, 1)
+        p_suggestion = self.prior.p_suggestion[rows, None, None].clip(0, 1)  # [n, 1, 1]
+        suggestion_part = _FOR_SUGGESTION * p_suggestion
         by_members = _as_shares(np.where(is_other, expected, 0), axis=(1, 2))
         by_suggestion = _as_shares(is_suggested.astype(float), axis=(1, 2))
-        blame = for_suggestion * by_suggestion + (1 - for_suggestion) * by_members
-        blame = _as_shares(blame, axis=(1, 2))
+        blame = suggestion_part * by_suggestion + (1 - suggestion_part) * by_members
+        blame = _as_shares(blame, axis=(1, 2))  # [n, I, C]. A labelled row's adds up to 1.
 
         # The label is right if all its items are, so their log probabilities add up to the row's.
         log_p_right = scipy.special.log_expit(-self.prior.log_odds[rows, None, None])
-        log_p_item_right = blame.sum(-1, keepdims=True) * log_p_right
-        p_other = -np.expm1(log_p_item_right) * _as_shares(blame, axis=-1)
+        blame_of_item = blame.sum(-1, keepdims=True)  # [n, I, 1]
+        log_p_item_right = blame_of_item * log_p_right
+        p_item_wrong = -np.expm1(log_p_item_right)  # 1 - exp(x), with no loss of precision.
+        p_other = p_item_wrong * _as_shares(blame, axis=-1)
         given_label = np.where(is_label, np.exp(log_p_item_right), p_other)
         return np.where(has_label, given_label, expected)
 
