@@ -201,13 +201,14 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         def cross_validated(model: Estimator, is_trained_on: np.ndarray) -> np.ndarray:
             """Returns each row's probabilities [N, ..., K], from a fit to other folds' rows."""
             by_fold = dict(model.predict_folds(is_trained_on, fold_of, folds))
-            probabilities = np.zeros((len(codes), *by_fold[folds[0]].shape[1:]))
+            shape_of_row = by_fold[folds[0]].shape[1:]  # [K], or [2, K] for the two judges.
+            probabilities = np.zeros((len(codes), *shape_of_row))
             for fold, predictions in by_fold.items():
                 probabilities[fold_of == fold] = predictions
             return probabilities
 
         probabilities = cross_validated(estimator, is_used)
-        members = [probabilities[:, None]]
+        members = [probabilities[:, None]]  # Each entry is [N, models, K].
         if judges is not None:
             with contextlib.suppress(InputError):  # Only the user's estimator can read these rows.
                 members.append(cross_validated(judges, is_used))
@@ -223,9 +224,11 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
             return np.average(probabilities.argmax(axis=1) == codes, weights=weights)
 
         def hurts(is_left_out: np.ndarray) -> bool:
+            """Tests whether the estimator predicts worse without these of the used rows."""
             is_kept = is_used.copy()
             is_kept[is_used] = ~is_left_out
-            return agreement(cross_validated(estimator, is_kept)) < agreement(probabilities)
+            trial_probabilities = cross_validated(estimator, is_kept)
+            return agreement(trial_probabilities) < agreement(probabilities)
 
         self.p_wrong_[is_used] = result.labels.sort_index()["p_wrong"]
         self.flagged_[is_used] = rows_to_leave_out(result, hurts)
@@ -261,7 +264,7 @@ def _groups(X: Any, users_groups: Any) -> np.ndarray:
     row_hashes = pd.util.hash_pandas_object(cells, index=False)
     groups, _ = pd.factorize(row_hashes)
     # Rows may be equal by chance, unless each is just a text or the like. Then a repeat is a copy.
-    is_one_text = cells.shape[1] == len(text_columns) == 1
+    is_one_text = cells.shape[1] == 1 and len(text_columns) == 1
     if not is_one_text:
         groups = without_coincidences(groups, cells.to_numpy(), widths=[])
     if users_groups is None:

@@ -136,7 +136,8 @@ def run_audit(
             raise InputError("corrections is verified, but no verified rows are given.")
 
         # Predict out of sample.
-        held_out = predict_out_of_sample(plan, functools.partial(_train, execution, folder))
+        train = functools.partial(_train, execution, folder)
+        held_out = predict_out_of_sample(plan, train)
 
         # Score, learn from the checked rows, and decide.
         scored = ScoredAudit.of(

@@ -7,7 +7,6 @@ grows, the decisions carry over, and a sub-folder keeps the earlier audit's reco
 
 import contextlib
 import hashlib
-import itertools
 import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -102,7 +101,7 @@ class AuditFolder(Folder):
         """Also compares the data with the version that the folder has last audited."""
         self._last_version = read_version(self.path / ROWS)
         self.version = DataVersion.of(
-            self._reviewed, self.config["setup"]["data"], self._last_version
+            self._reviewed, digest=self.config["setup"]["data"], last=self._last_version
         )
         super().check()
 
@@ -131,6 +130,7 @@ class AuditFolder(Folder):
             ) from error
 
     def _takes_other_version(self) -> bool:
+        """Tests whether our data is another version of the folder's, to which it may move on."""
         last = self._last_version
         digest = self.version.digest
         if last is None or self.stored is None or self.stored["setup"]["data"] == digest:
@@ -162,8 +162,10 @@ class AuditFolder(Folder):
     def _set_earlier_audit_aside(self) -> None:
         """Copies its record to a new sub-folder, and deletes what its models had predicted."""
         if (self.path / HELD_OUT).exists():  # Otherwise it never finished.
-            backups = (self.path / f"earlier-{number}" for number in itertools.count(1))
-            backup = next(path for path in backups if not path.exists())
+            number = 1
+            while (self.path / f"earlier-{number}").exists():
+                number += 1
+            backup = self.path / f"earlier-{number}"
             backup.mkdir()
             for name in (CONFIG, SUMMARY, LABELS, CHANGES, VERIFIED):
                 if (self.path / name).exists():
@@ -202,7 +204,8 @@ class AuditFolder(Folder):
         if not (path.exists() and (self.path / CORRECTED).exists()):
             return None
         record = read_json(path, schemas.COPY)
-        return None if record["decisions"] == _decisions_digest(verified) else record["corrections"]
+        is_up_to_date = record["decisions"] == _decisions_digest(verified)
+        return None if is_up_to_date else record["corrections"]
 
     def read_predictions(
         self, ensemble: str, models: Iterable[FoldModel]

@@ -148,6 +148,7 @@ class AuditResult:
         return f"{tables}\n<p>Top suspects</p>\n{shown.to_html(index=False, escape=True)}"
 
     def _facts(self) -> dict[str, str]:
+        """Returns the lines of the printed summary, by their headings."""
         summary = self.summary
         facts = {
             "data": summary["dataset"],
@@ -190,7 +191,8 @@ class AuditResult:
         queue = self.queue_state.queue
         if only_new:
             queue = queue.among(self.queue_state.is_new, with_draws=True)
-        rows = queue.next_rows(check_int("n", n, 0), self.queue_state.is_seen)
+        count = check_int("n", n, low=0)
+        rows = queue.next_rows(count, self.queue_state.is_seen)
         return self.queue_state.handout.table(rows, Sample.QUEUE.value)
 
     def corrected(self, corrections: Corrections = "sure") -> pd.DataFrame:

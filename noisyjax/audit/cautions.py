@@ -61,14 +61,16 @@ def _with_interval(verdict: Verdict, checks: Checks, is_labelled: np.ndarray) ->
     if not known_wrong:
         sampled = random_checks(verdict, checks)
         return f"none found in {sampled:,} random rows (95% interval: {interval})"
-    return f"about {max(verdict.share, _LEAST_SHOWN_SHARE):.1%} (95% interval: {interval})"
+    shown_share = max(verdict.share, _LEAST_SHOWN_SHARE)
+    return f"about {shown_share:.1%} (95% interval: {interval})"
 
 
 def random_checks(verdict: Verdict, checks: Checks) -> int:
     """Returns the number of decided rows that were drawn at random, by the queue or as a sample."""
     is_random = checks.random.copy()
     if checks.queued.any():
-        is_random[leading(verdict.draws.order, checks.seen)] = True
+        draws_seen_in_turn = leading(verdict.draws.order, checks.seen)
+        is_random[draws_seen_in_turn] = True
     return int(np.sum(is_random & checks.decided))
 
 

@@ -129,7 +129,7 @@ def _summary(findings: Findings, sources: pd.DataFrame | None) -> AuditSummary:
     is_labelled = data.labels.is_labelled
     labelled_rows = int(is_labelled.sum())
     sample_rows = min(SAMPLE_ROWS, labelled_rows)
-    first = findings.scored.first_scores.evidence
+    before_checks = findings.scored.first_scores.evidence
     label_column = data.source.labels.column if data.columns else data.options.get("label_column")
     is_left_for_review = verdict.flagged & ~checks.seen & ~verdict.certainty.sure
     gathering = find_gathering(data, verdict.flagged) if sources is None else None
@@ -159,7 +159,7 @@ def _summary(findings: Findings, sources: pd.DataFrame | None) -> AuditSummary:
         informative=evidence.informative,
         undetermined=not is_bounded,
         verdict=cautions.headline(verdict, checks, is_labelled, evidence.informative),
-        model_agreement=float(first.agrees[is_labelled].mean()),
+        model_agreement=float(before_checks.agrees[is_labelled].mean()),
         model_agreement_corrected=_agreement_with_corrections(findings),
         sample_rows=sample_rows,
         sample_margin=widest_margin(labelled_rows, sample_rows),
@@ -190,11 +190,12 @@ def _new_rows(findings: Findings) -> NewRows | None:
         return None
     progress = measure_progress(findings, only_new=True)
     expected_errors = findings.queue.p_wrong[is_new].sum()
-    fewest, most = progress.fixed + np.array(progress.remaining_interval)
+    fewest_errors, most_errors = progress.fixed + np.array(progress.remaining_interval)
+    errors = np.clip(expected_errors, fewest_errors, most_errors)
     return NewRows(
         rows=int(is_new.sum()),
         flagged=int(findings.decisions.verdict.flagged[is_new].sum()),
-        noise_rate=float(np.clip(expected_errors, fewest, most) / max(progress.rows, 1)),
+        noise_rate=float(errors / max(progress.rows, 1)),
         fixed=progress.fixed,
         remaining=progress.remaining,
         remaining_interval=list(progress.remaining_interval),
@@ -205,12 +206,14 @@ def _new_rows(findings: Findings) -> NewRows | None:
 def _agreement_with_corrections(findings: Findings) -> float:
     """Returns how often the members agree with the labels, once the person's corrections are in."""
     data = findings.audited.data
-    first = findings.scored.first_scores.evidence
-    agrees = np.array(first.agrees)
-    rows = np.flatnonzero(findings.review.checks.wrong)
-    if len(rows):
-        is_suggested = data.task.names_of(first.suggestion[rows]) == findings.review.labels[rows]
-        agrees[rows] = ~agrees[rows] & is_suggested
+    before_checks = findings.scored.first_scores.evidence
+    agrees = np.array(before_checks.agrees)
+    corrected_rows = np.flatnonzero(findings.review.checks.wrong)
+    if len(corrected_rows):
+        suggestions = data.task.names_of(before_checks.suggestion[corrected_rows])
+        is_suggested = suggestions == findings.review.labels[corrected_rows]
+        # A suggestion is the members' first choice only where the old label was not.
+        agrees[corrected_rows] = ~agrees[corrected_rows] & is_suggested
     return float(agrees[data.labels.is_labelled].mean())
 
 

@@ -49,7 +49,8 @@ def learn(
         judges_label=review.judges_label[rows],
         is_hand_picked=review.is_hand_picked[rows],
     )
-    model = task.review_model(as_prior(evidence, labels.is_labelled), labels, features, expected)
+    prior = as_prior(evidence, labels.is_labelled)
+    model = task.review_model(prior, labels, features, expected)
     return Learned(scores, teach(model, evidence, checked, labels.is_labelled))
 
 

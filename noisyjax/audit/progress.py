@@ -47,6 +47,7 @@ class Progress(NamedTuple):
         return f"{fixed}, {left} ({low:,} to {high:,}).{outlook}{self._advice()}"
 
     def _advice(self) -> str:
+        """Returns a sentence on whether to stop, or "" while checks still find enough errors."""
         if self.next_errors >= _LOW_YIELD * self.next_checks:
             return ""
         _, most = self.remaining_interval
@@ -80,14 +81,16 @@ def measure_progress(findings: Findings, *, only_new: bool = False) -> Progress:
         bounds = bound_errors(ranking, queue.draws, checks)
 
     is_unchecked = is_included & ~checks.decided
-    interval = (bounds.fewest - bounds.found, bounds.most - bounds.found)
+    fewest_left = bounds.fewest - bounds.found
+    most_left = bounds.most - bounds.found
+    expected_left = queue.p_wrong[is_unchecked].sum()
     next_rows = queue.next_rows(_CHECKS_AHEAD, checks.seen)
     return Progress(
         rows=int(is_included.sum()),
         unchecked=int(is_unchecked.sum()),
         fixed=bounds.found,
-        remaining=round(np.clip(queue.p_wrong[is_unchecked].sum(), *interval)),
-        remaining_interval=interval,
+        remaining=round(np.clip(expected_left, fewest_left, most_left)),
+        remaining_interval=(fewest_left, most_left),
         is_bounded=bounds.is_bounded,
         next_checks=len(next_rows),
         next_errors=round(queue.p_wrong[next_rows].sum()),
@@ -108,7 +111,9 @@ def model_accuracy(findings: Findings) -> ModelAccuracy | None:
         if evidence.is_prediction is not None:  # No predicted number can be exact.
             is_mended |= evidence.is_prediction[rows]
         is_wrong = review.checks.wrong[rows]
-        return float(np.where(log_odds[rows] > 0, is_wrong & is_mended, ~is_wrong).mean())
+        model_says_wrong = log_odds[rows] > 0
+        model_is_right = np.where(model_says_wrong, is_wrong & is_mended, ~is_wrong)
+        return float(model_is_right.mean())
 
     return ModelAccuracy(
         checked_rows=len(rows),

@@ -104,7 +104,7 @@ class ScoredAudit:
             check_row_numbers(data, first.with_all_columns, verified)
         review = weigh_review(data, first.evidence, verified, self._orders)
 
-        learned = Learned(first, first.evidence)
+        learned = Learned(scores=first, evidence=first.evidence)
         if review.teaches.any():
             learned = learn(self.audited, self.held_out, first, review, self.features())
         decisions = steps.decide(
@@ -121,6 +121,7 @@ class ScoredAudit:
         )
 
     def _queue(self, verdict: Verdict, learned: Evidence, review: Review) -> Queue:
+        """Returns the suspects, the random draws and the gaps, each in the order of checking."""
         checks = review.checks
         is_labelled = self.audited.data.labels.is_labelled
         is_judged = ~np.isnan(verdict.p_wrong)
@@ -128,7 +129,8 @@ class ScoredAudit:
         if verdict.certainty.are_likely_errors:
             # They are nearly as often wrong as the top suspects, and may make many others sure.
             spot_checks = verdict.certainty.spot_checks
-            suspects = np.concatenate([spot_checks, suspects[~np.isin(suspects, spot_checks)]])
+            other_suspects = suspects[~np.isin(suspects, spot_checks)]
+            suspects = np.concatenate([spot_checks, other_suspects])
 
         gaps = np.flatnonzero(is_labelled & ~is_judged)  # Each is alone in its class.
         if not is_labelled.all():

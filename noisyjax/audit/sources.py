@@ -63,8 +63,10 @@ def count_changes(data: Dataset, decisions: Decisions, rows: np.ndarray) -> coll
     """Counts the changes that the flags suggest in these rows. Ties go by the changes' names."""
     is_changed = decisions.verdict.flagged[rows] & (decisions.suggested[rows] != NO_CLASS_CELL)
     changed_rows = rows[is_changed]
-    pairs = zip(data.names(data.y[changed_rows]), decisions.suggested[changed_rows], strict=True)
-    return collections.Counter(sorted(data.task.change(old, new) for old, new in pairs))
+    old_labels = data.names(data.y[changed_rows])
+    new_labels = decisions.suggested[changed_rows]
+    changes = [data.task.change(old, new) for old, new in zip(old_labels, new_labels, strict=True)]
+    return collections.Counter(sorted(changes))  # `most_common` keeps this order among ties.
 
 
 def _confusion_by_source(data: Dataset, decisions: Decisions) -> dict[int, str]:
@@ -73,13 +75,19 @@ def _confusion_by_source(data: Dataset, decisions: Decisions) -> dict[int, str]:
     flagged_rows = pd.Series(np.flatnonzero(decisions.verdict.flagged))
     confusions = {}
     for source, rows in flagged_rows.groupby(data.labels.source[flagged_rows]):
-        for (given, suggested), _ in count_changes(data, decisions, rows.to_numpy()).most_common(1):
+        changes = count_changes(data, decisions, rows.to_numpy())
+        if changes:
+            commonest_change, _ = changes.most_common(1)[0]
+            given, suggested = commonest_change
             confusions[source] = f"{given or NO_TAGS_CELL} in place of {suggested or NO_TAGS_CELL}"
     return confusions
 
 
 def find_gathering(data: Dataset, flagged: np.ndarray) -> Gathering | None:
-    """Returns the value of a column that holds the most flags beyond its due, if any stands out."""
+    """Returns a value of a column whose rows are flagged far more often than the others, or None.
+
+    Of several, it is the one with the most flags beyond what the other rows' share would give.
+    """
     if data.source.table is None or not flagged.any():
         return None
     is_labelled = data.labels.is_labelled
@@ -94,8 +102,15 @@ def find_gathering(data: Dataset, flagged: np.ndarray) -> Gathering | None:
             is_minority = has_value.mean() < 0.5
             if is_minority:
                 value = "" if pd.isna(values[number]) else values[number]
-                shares = (flags[has_value].mean(), flags[~has_value].mean())
-                gatherings.append(Gathering(name, value, int(has_value.sum()), *shares))
+                gatherings.append(
+                    Gathering(
+                        column=name,
+                        value=value,
+                        rows=int(has_value.sum()),
+                        flagged_share=flags[has_value].mean(),
+                        others_flagged_share=flags[~has_value].mean(),
+                    )
+                )
 
     def surplus_flags(gathering: Gathering) -> float:
         return gathering.rows * (gathering.flagged_share - gathering.others_flagged_share)

@@ -143,7 +143,7 @@ def decide(
 ) -> Decisions:
     """Returns each row's `p_wrong`, flag and suggested label, and the share of wrong labels.
 
-    The evidence is given as it `first` was, and as it was `learned` from the checked rows.
+    `first` is the evidence before any row was checked, and `learned` is what the checks made of it.
     """
     given = _names(task, labels.y)
     first_suggestions = task.names_of(first.suggestion)

@@ -53,7 +53,11 @@ def read_held_out(path: Path) -> StoredPredictions:
     archive = read_archive(path, schemas.HELD_OUT)
     arrays = archive["arrays"]
     ensembles = {
-        name: Predictions(arrays[name], np.array(ensemble["is_plain"]), ensemble["from_text"])
+        name: Predictions(
+            values=arrays[name],
+            is_plain=np.array(ensemble["is_plain"]),
+            from_text=ensemble["from_text"],
+        )
         for name, ensemble in archive["ensembles"].items()
     }
     leaks = [

@@ -69,7 +69,11 @@ class DataVersion(NamedTuple):
         return np.array_equal(self.keys, other.keys) and self._has_labels_of(other)
 
     def follows(self, earlier: "DataVersion", decided_rows: np.ndarray) -> bool:
-        """Returns whether this is a later version of that data, some of whose rows were decided."""
+        """Returns whether this is a later version of the `earlier` data.
+
+        `decided_rows` are the earlier rows on which a person decided. If the rows hold nothing but
+        labels, only those may have changed.
+        """
         if self.bare_labels is not None and earlier.bare_labels is not None:
             # Such rows are known only by their places, so none may have been removed or moved.
             old_count = len(earlier.keys)
@@ -81,9 +85,9 @@ class DataVersion(NamedTuple):
         is_kept = np.isin(earlier.keys, self.keys)
         has_same_rows = is_kept.all() and len(self.keys) == len(earlier.keys)
         if has_same_rows and self._has_labels_of(earlier):
-            return False  # If the folder cannot take it, it is only read in another way.
-        is_same_question = self.label_summary.matches(earlier.label_summary)
-        return is_same_question and bool(is_kept.mean() >= _LEAST_SHARE_KEPT)
+            return False  # It is the same data, loaded with other options.
+        is_same_labelling = self.label_summary.matches(earlier.label_summary)
+        return is_same_labelling and bool(is_kept.mean() >= _LEAST_SHARE_KEPT)
 
     def _has_labels_of(self, other: "DataVersion") -> bool:
         has_same_votes = self.vote_count == other.vote_count
@@ -91,10 +95,12 @@ class DataVersion(NamedTuple):
 
 
 def _bare_labels(reviewed: ReviewedData) -> np.ndarray | None:
+    """Returns [N] uint64: a hash of each label, or None if the rows have content or ids."""
     data = reviewed.data
     if not (reviewed.fingerprints.are_of_labels and is_numbered(data)):
         return None
-    return pd.util.hash_array(data.names(data.y).astype(str).astype(object))
+    names = data.names(data.y).astype(str)  # A missing label becomes "None".
+    return pd.util.hash_array(names.astype(object))
 
 
 def write_version(path: Path, version: DataVersion) -> None:

@@ -66,7 +66,8 @@ def _next_rows_with_content(result: AuditResult, data: Dataset) -> pd.DataFrame:
     """Returns the queue's next rows, with what a person needs to judge them in a spreadsheet."""
     table = result.next_rows(_NEXT_ROWS_IN_FILE)
     given_labels = result.labels["given_label"].loc[table.index]
-    written_labels = given_labels.dropna().map(data.task.show).replace("", NO_TAGS_CELL)
+    written_labels = given_labels.dropna().map(data.task.show)
+    written_labels = written_labels.replace("", NO_TAGS_CELL)  # An empty cell would mean no label.
     table.insert(1, "given_label", written_labels)
     table.insert(1, "example", examples_as_text(data, table.index.to_numpy()))
     return table

@@ -42,14 +42,15 @@ def train_final_model(
     stand_ins = data.task.stand_ins(findings.scores.evidence)
 
     def hurts(is_left_out: np.ndarray) -> bool:
-        if stand_ins is not None:  # No row is lost.
+        """Tests whether the best network predicts worse if it trains without these rows [N]."""
+        if stand_ins is not None:  # The rows get other labels, and none is left out.
             return False
         trial = plan.crossfit_without_rows(is_left_out).one_network(jitter)
         try:
-            [without_those_rows] = trial.train(execution).values
+            [trial_predictions] = trial.train(execution).values
         except InputError:  # It diverged. If the final model does too, that is reported.
             return True
-        return data.task.misses(without_those_rows, data.labels) > misses[best_member]
+        return data.task.misses(trial_predictions, data.labels) > misses[best_member]
 
     verified = findings.verified
     is_unchecked = data.labels.is_labelled
@@ -57,7 +58,8 @@ def train_final_model(
     if findings.audited.votes is None:
         is_doubted = is_unchecked & rows_to_leave_out(result, hurts)
     else:  # The model trains on the votes' consensus, and not on the labels that were flagged.
-        is_doubted = is_unchecked & (findings.decisions.suggested != data.names(data.y))
+        has_other_suggestion = findings.decisions.suggested != data.names(data.y)
+        is_doubted = is_unchecked & has_other_suggestion
     values = data.task.values[data.y]
     if stand_ins is None:
         is_used = is_unchecked & ~is_doubted
@@ -88,7 +90,7 @@ def _robust_run(crossfit: CrossFit, is_used: np.ndarray, verified: Verified) -> 
         labels=crossfit.data.codes(verified.labels).astype(np.int32),
     )
     trusted = checked.pick(checked.labels != UNLABELLED)
-    draw = functools.partial(Draw, Rows(rows, crossfit.data.y[rows]), trusted)
+    draw = functools.partial(Draw, noisy=Rows(rows, crossfit.data.y[rows]), trusted=trusted)
     source = RowSource(noisy=len(rows), trusted=len(trusted.rows), draw=draw)
     return crossfit.networks.job, Run("posterior_q", crossfit.seed, source=source)
 
@@ -116,5 +118,6 @@ def _plain_run(
     members_job = crossfit.networks.job
     job, method = job_and_method(corrected, labels, members_job.training, members_job.model)
     rows = np.flatnonzero(is_used).astype(np.int32)
-    draw = functools.partial(Draw, Rows(rows, job.data.y[rows]))
-    return job, Run(method, crossfit.seed, source=RowSource(noisy=len(rows), trusted=0, draw=draw))
+    draw = functools.partial(Draw, noisy=Rows(rows, job.data.y[rows]))
+    source = RowSource(noisy=len(rows), trusted=0, draw=draw)
+    return job, Run(method, crossfit.seed, source=source)

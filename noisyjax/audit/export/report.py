@@ -36,11 +36,13 @@ def write_report(path: Path, result: AuditResult, findings: Findings, folder: Au
     is_seen = findings.review.checks.seen
     is_flagged_or_gap = findings.decisions.verdict.flagged.copy()
     is_flagged_or_gap[findings.queue.gaps] = True
-    wanted = _QUEUED_PER_FLAG * np.sum(is_flagged_or_gap & ~is_seen)
-    queue = findings.queue.next_rows(int(np.clip(wanted, _MIN_QUEUED, _MAX_QUEUED)), is_seen)
+    wanted_length = _QUEUED_PER_FLAG * np.sum(is_flagged_or_gap & ~is_seen)
+    queue_length = int(np.clip(wanted_length, _MIN_QUEUED, _MAX_QUEUED))
+    queue = findings.queue.next_rows(queue_length, is_seen)
     inputs = _page_inputs(findings)
     review = common_data(inputs) | file_data(inputs, queue, findings.verified)
-    write_page(path, TEMPLATE, MODULES, review=review, **_template_values(result, findings, folder))
+    values = _template_values(result, findings, folder)
+    write_page(path, TEMPLATE, MODULES, review=review, **values)
 
 
 def served_page(result: AuditResult, findings: Findings, folder: AuditFolder) -> str:
@@ -64,6 +66,7 @@ def _page_inputs(findings: Findings) -> PageInputs:
 def _template_values(
     result: AuditResult, findings: Findings, folder: AuditFolder
 ) -> dict[str, Any]:
+    """Returns the variables of the page's template, other than the review's data."""
     source = findings.audited.data.source
     duplicates = findings.audited.duplicates
     table = result.labels

@@ -127,7 +127,8 @@ class CrossFit:
                 self, name=name, networks=None, estimators=self.estimators[:1]
             )
         assert self.networks is not None
-        return dataclasses.replace(self.one_network(self.networks.jitters[0]), name=name)
+        first_network = self.one_network(jitter=self.networks.jitters[0])
+        return dataclasses.replace(first_network, name=name)
 
     def one_network(self, jitter: float | None) -> "CrossFit":
         """Returns an ensemble of a single network, which has this strength of noise."""

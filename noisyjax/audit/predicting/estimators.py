@@ -119,17 +119,18 @@ def default_estimators(data: Dataset, seed: int) -> list[Estimator]:
         rows = max(_BOOSTED_CELLS // (width * data.outputs), _SMALLEST_SAMPLE)
         estimators.append(
             Estimator(
-                "boosted trees",
-                task_learners.boosted_trees,
-                table_features,
-                rows,
+                name="boosted trees",
+                learner=task_learners.boosted_trees,
+                inputs=table_features,
+                most_rows=rows,
                 folds_in_parallel=True,
             )
         )
     if width:
         affordable_rows = min(learners.FOREST_ROWS, _FOREST_CELLS // data.outputs)
         rows = max(affordable_rows, _SMALLEST_SAMPLE)
-        estimators.append(Estimator("a forest", task_learners.forest, table_features, rows))
+        forest = Estimator("a forest", task_learners.forest, table_features, most_rows=rows)
+        estimators.append(forest)
     if data.source.text_encoding:
         name = "a linear model of n-grams"
         ngrams = functools.partial(ngrams_of, data)
@@ -151,11 +152,11 @@ def ngrams_of(data: Dataset) -> Any:
     openings = [_opening(text) for text in texts]
     letters = sum(len(text) for text in [*texts, *openings])
     check_size(f"The n-grams of {len(texts):,} texts", _BYTES_PER_LETTER * letters, copies=3)
-    return scipy.sparse.hstack([_tf_idf(texts), _tf_idf(openings)], "csr")
+    return scipy.sparse.hstack([_tf_idf(texts), _tf_idf(openings)], format="csr")
 
 
 def _opening(text: str) -> str:
-    """Returns the start of a text. One that is all opening has none, or it would count twice."""
+    """Returns a text's opening, or "" if that is the whole text, which would then count twice."""
     opening = _END_OF_OPENING.split(text[:_OPENING_LETTERS])[0]
     return "" if opening == text else opening
 

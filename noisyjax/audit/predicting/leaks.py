@@ -103,7 +103,8 @@ def find_unit_leaks(data: Dataset, magnitudes: np.ndarray) -> list[Leak]:
 
 def _factor_apart(log_sizes: np.ndarray, other_log_sizes: np.ndarray) -> float | None:
     """Returns the ratio of a minority's median to the others', if their ranges lie far apart."""
-    if not _FEWEST_IN_UNIT <= len(log_sizes) < len(other_log_sizes):
+    is_minority = len(log_sizes) < len(other_log_sizes)
+    if len(log_sizes) < _FEWEST_IN_UNIT or not is_minority:
         return None
     low, median, high = np.quantile(log_sizes, [0.05, 0.5, 0.95])
     other_low, other_median, other_high = np.quantile(other_log_sizes, [0.05, 0.5, 0.95])

@@ -124,7 +124,7 @@ def plan_predictions(
     check_features(data)
     if is_featureless(data):
         raise InputError("The rows have no features that differ. Give some, or probabilities.")
-    crossfit = plan_crossfit(plan.data, plan.groups, settings, plan.variant_name(plan.groups))
+    crossfit = plan_crossfit(plan.data, plan.groups, settings, name=plan.variant_name(plan.groups))
     warnings = [column.warning for column in data.columns if column.warning]
     if crossfit.networks is not None:
         warnings += crossfit.networks.job.warnings

@@ -34,8 +34,10 @@ class _Judges(NamedTuple):
         features = self._features(fold)
         rows = fold.training_rows
         weights = None if self.users.weights is None else self.users.weights[rows]
-        places = np.arange(features.shape[0])  # The training rows come first.
-        own_fold = Fold(features, places[: len(rows)], places[len(rows) :])
+        places = np.arange(features.shape[0])
+        own_fold = Fold(
+            inputs=features, training_rows=places[: len(rows)], held_out_rows=places[len(rows) :]
+        )
         builders = [
             lambda: _forest(len(rows), self.seed),
             lambda: _logistic_regression(scipy.sparse.issparse(features)),
@@ -47,12 +49,13 @@ class _Judges(NamedTuple):
         return np.stack(predictions, axis=1)
 
     def _features(self, fold: Fold) -> Any:
-        """Returns the numbers of the training rows, and under them those of the held-out rows."""
+        """Returns one matrix of features: the training rows first, and then the held-out rows."""
         from sklearn.utils import check_array
 
         model = self.build()
         training = learners.take_rows(fold.inputs, fold.training_rows)
         held_out = learners.take_rows(fold.inputs, fold.held_out_rows)
+        # Apply all steps of a pipeline but the last, which may itself be a pipeline.
         while hasattr(model, "steps"):
             if len(model.steps) > 1:
                 preparation = model[:-1]
@@ -70,7 +73,12 @@ class _Judges(NamedTuple):
 
 def judges_beside(users: ClassLearner, inputs: Any, seed: int) -> Estimator:
     """Returns both judges as one member. It fails where the features are not numbers."""
-    return Estimator("the judges", _Judges(users, seed), lambda: inputs, learners.FOREST_ROWS)
+    return Estimator(
+        name="the judges",
+        learner=_Judges(users, seed),
+        inputs=lambda: inputs,
+        most_rows=learners.FOREST_ROWS,
+    )
 
 
 def _forest(rows: int, seed: int) -> Any:
@@ -95,5 +103,7 @@ def best_mixture(members: np.ndarray, labels: np.ndarray, weights: np.ndarray | 
     shares = np.full(member_count, 1 / member_count)
     for _ in range(_EM_STEPS):
         joint = shares * p_label
-        shares = np.average(joint / joint.sum(axis=1, keepdims=True), axis=0, weights=weights)
+        # [N, E]: the posterior probability that each member is the one that gave the row's label.
+        responsibilities = joint / joint.sum(axis=1, keepdims=True)
+        shares = np.average(responsibilities, axis=0, weights=weights)
     return np.einsum("e,nek->nk", shares, members)

@@ -45,7 +45,7 @@ class Secrets:
         self.ticket = secrets.token_urlsafe()
 
     def is_token(self, text: str) -> bool:
-        """Compares in a time that tells nothing of the token."""
+        """Returns whether this is the token. The comparison takes constant time."""
         return secrets.compare_digest(text.encode(), self.token.encode())
 
     def use_ticket(self, text: str) -> bool:
@@ -124,6 +124,7 @@ def _field(name: str, kind: type) -> Any:
 
 
 def _texts(name: str) -> list[str]:
+    """Returns a list in the request's JSON, with its entries as text."""
     return [str(entry) for entry in _field(name, list)]
 
 

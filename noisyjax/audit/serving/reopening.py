@@ -78,15 +78,17 @@ def _stored_arguments(
     """Returns the source that the audit loaded, and how to load it or the user's `data`."""
     stored = version.loaded_from or {}
     keywords = {}
-    if not isinstance(data, Dataset):  # That is loaded already.
+    if not isinstance(data, Dataset):  # A Dataset is loaded already, and needs no keywords.
         names = [field.name for field in dataclasses.fields(LoadOptions)]
         keywords = {name: stored[name] for name in names if name in stored}
     if labels is not None:
         keywords.pop("label_column", None)
-    return stored.get("source"), LoadOptions(**(keywords | dict(loading)))
+    keywords.update(loading)  # The user's keywords replace the stored ones.
+    return stored.get("source"), LoadOptions(**keywords)
 
 
 def _load(data: Any, labels: Any, options: LoadOptions, *, was_given: bool) -> Dataset:
+    """Loads the data. Unless it `was_given` by the user, it is the source that the audit stored."""
     is_path = isinstance(data, str) and Path(data).is_absolute()
     if not was_given and is_path and not Path(data).exists():
         raise InputError(f"The audited data is no longer at {data}. Give its place as --dataset.")

@@ -91,7 +91,8 @@ def _serve(session: Session, port: int, *, open_browser: bool) -> None:
     server = waitress.create_server(
         make_app(session, keys), sockets=[listener], max_request_body_size=MAX_REQUEST_BYTES
     )
-    address = f"http://{HOST}:{listener.getsockname()[1]}/"
+    _, bound_port = listener.getsockname()  # For port 0, the system has chosen one.
+    address = f"http://{HOST}:{bound_port}/"
     with contextlib.closing(server), contextlib.suppress(KeyboardInterrupt):
         print(f"Review at {address}?token={keys.token}")
         print("Each decision is saved as you make it. Press Ctrl-C to stop.", flush=True)

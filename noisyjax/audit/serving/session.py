@@ -6,7 +6,6 @@ of its own, and until it ends the queue goes on in its previous order.
 
 import collections
 import dataclasses
-import itertools
 import threading
 import time
 from collections.abc import Collection, Mapping, Sequence
@@ -58,14 +57,15 @@ class Session:
         self._exports = exports
         self._verified = verified
         self._learned = self._learn_from(verified)
-        self._copied: Verified | None = None  # The decisions in the last copy that it wrote.
+        self._verified_in_copy: Verified | None = None  # The decisions in the last corrected copy.
         self._tree: Path | None = None  # Where that copy is, if it is a folder of photos.
         self._revision = 0  # It rises whenever the page should ask for the state again.
         self._lock = threading.Lock()  # It guards the decisions, and their file.
         self._learner = ThreadPoolExecutor(max_workers=1)
         self._learning: Future[None] = self._learner.submit(self._prepare_cards)
         self._rows_of_key = collections.defaultdict(list)  # Copies of a photo share their key.
-        for row, key in enumerate(scored.audited.reviewed.fingerprints[:]):
+        all_keys = scored.audited.reviewed.fingerprints[:]
+        for row, key in enumerate(all_keys):
             self._rows_of_key[key].append(row)
 
     def page(self) -> str:
@@ -75,7 +75,7 @@ class Session:
         return served_page(build_result(findings), findings, self._folder)
 
     def state(self, known_revision: int | None = None) -> dict[str, Any] | None:
-        """Returns the decisions and the progress, or None if they are still those of a revision."""
+        """Returns the decisions and the progress, or None if unchanged since `known_revision`."""
         revision = self._revision
         if self._learning.done():
             self._learning.result()  # If learning has failed, the person should hear of it.
@@ -91,7 +91,7 @@ class Session:
         """Returns the next card under a filter, other than those that the page has gone past."""
         verified = self._verified
         findings = self._learned.findings
-        is_seen = np.zeros(len(self._scored.is_new), bool)
+        is_seen = np.zeros(len(self._scored.audited.data.y), bool)
         is_seen[verified.rows] = True
         is_seen[verified.skipped] = True
         for key in passed_keys:
@@ -114,8 +114,9 @@ class Session:
             decisions = dict(self._verified.decisions)
             for key, choice in choices.items():
                 for row in self._rows(key):
-                    earlier = decisions.get(row, Decision(None))
-                    if choice != SKIP or earlier.label is None or is_undo:
+                    earlier = decisions.get(row, Decision(label=None))
+                    would_erase_label = choice == SKIP and earlier.label is not None
+                    if is_undo or not would_erase_label:
                         decisions[row] = self._decision(choice, earlier)
             verified = dataclasses.replace(self._verified, decisions=decisions)
             self._folder.keep_verified(verified)
@@ -147,6 +148,7 @@ class Session:
         self._learner.shutdown()
 
     def _rows(self, key: str) -> list[int]:
+        """Returns the rows that have this key. There are several for copies of a photo."""
         if key not in self._rows_of_key:
             raise InputError("This audit has no such row. Load the page again.")
         return self._rows_of_key[key]
@@ -157,7 +159,9 @@ class Session:
         It keeps how the row first came to be checked, even through a withdrawal, which an undo may
         take back.
         """
-        now = max(time.time(), (earlier.time or 0) + _TICK)  # Another clock may have been ahead.
+        # The new decision must count as the later one, even if the earlier one's clock was ahead.
+        just_after_earlier = (earlier.time or 0) + _TICK
+        now = max(time.time(), just_after_earlier)
         decision = earlier._replace(label=None, withdrawn=choice == WITHDRAWN, time=now)
         if earlier.time is None:  # The row is decided for the first time.
             decision = decision._replace(sample=Sample.QUEUE)
@@ -193,6 +197,7 @@ class Session:
         return _Learned(findings, sentences)
 
     def _prepare_cards(self) -> None:
+        """Makes the next few cards and discards them, so that their pictures are in the cache."""
         findings = self._learned.findings
         rows = findings.queue.next_rows(_CARDS_AHEAD, findings.review.checks.seen)
         self._scored.cards.of(rows, findings.learned)
@@ -214,13 +219,14 @@ class Session:
         places = self._folder.outputs.places
         copies = [path for name, path in places.items() if name.startswith(f"{COPIES}/")]
         copy = copies[0] if copies else places[CORRECTED]
-        if data.source.file.folder is not None and data.task.class_numbers(data.y) is not None:
-            if self._tree is None or self._copied is not verified:
+        is_photo_folder = data.source.file.folder is not None
+        if is_photo_folder and data.task.class_numbers(data.y) is not None:
+            if self._tree is None or self._verified_in_copy is not verified:
                 tree = _free_tree(self._folder.path)
                 write_tree(tree, data, result, corrections)
                 self._tree = tree
             copy = self._tree
-        self._copied = verified
+        self._verified_in_copy = verified
 
         is_yours = result.changes(corrections)["verified"] == 1
         return (
@@ -239,17 +245,22 @@ def _filtered_queue(findings: Findings, row_filter: str) -> Queue:
         return queue.among(findings.scored.is_new, with_draws=True)
     if row_filter == _GAPS:
         return queue.among(~data.labels.is_labelled, with_draws=False)
-    if row_filter not in map(str, range(data.outputs)):
+    output_filters = [str(number) for number in range(data.outputs)]
+    if row_filter not in output_filters:
         raise InputError("This audit has no such filter. Load the page again.")
 
     output = int(row_filter)
-    is_given = data.task.has_output(data.task.values, output)[data.y] & data.labels.is_labelled
+    label_has_output = data.task.has_output(data.task.values, output)  # For each distinct label.
+    is_given = label_has_output[data.y] & data.labels.is_labelled
     is_suggested = data.task.has_output(findings.learned.suggestion, output)
     return queue.among(is_given | is_suggested, with_draws=False)
 
 
 def _free_tree(folder: Path) -> Path:
     """Returns the first of corrected-photos, corrected-photos-2 and so on that does not exist."""
-    numbered = (f"corrected-photos-{number}" for number in itertools.count(2))
-    names = itertools.chain(["corrected-photos"], numbered)
-    return next(folder / name for name in names if not (folder / name).exists())
+    tree = folder / "corrected-photos"
+    number = 1
+    while tree.exists():
+        number += 1
+        tree = folder / f"corrected-photos-{number}"
+    return tree
