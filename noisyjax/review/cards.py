@@ -39,7 +39,8 @@ class Cards:
     @property
     def columns(self) -> list[str]:
         """The names of the columns whose cells a card has."""
-        return list(_cells(self._data, np.zeros(0, int)).columns)
+        no_rows = np.zeros(0, int)
+        return list(_cells(self._data, no_rows).columns)
 
     def of(self, rows: np.ndarray, evidence: Evidence) -> list[dict[str, Any]]:
         """Returns the cards of these rows, with the suggestions of this evidence."""
@@ -56,7 +57,9 @@ class Cards:
         }
         if self._column_order is not None:
             pairs = zip(data.y[rows], evidence.suggestion[rows], strict=True)
-            fields["order"] = [self._column_order.between(*classes) for classes in pairs]
+            fields["order"] = [
+                self._column_order.between(given, suggested) for given, suggested in pairs
+            ]
         if data.labels.unknown is not None:
             outputs = np.array(data.task.output_names)
             fields["unknown"] = [outputs[unknown].tolist() for unknown in data.labels.unknown[rows]]
@@ -66,13 +69,18 @@ class Cards:
 
     @functools.cached_property
     def _column_order(self) -> ColumnOrder | None:
+        """Which columns tell two classes apart, or None if there are no classes or no columns."""
         data = self._data
         classes = data.task.class_numbers(data.y)
         if classes is None or not self.columns:
             return None
         evenly_spaced = np.linspace(0, len(data.y) - 1, _COUNTED_ROWS).astype(int)
         counted_rows = np.unique(evenly_spaced)
-        return ColumnOrder(_cells(data, counted_rows), classes[counted_rows], len(data.classes))
+        return ColumnOrder(
+            table=_cells(data, counted_rows),
+            labels=classes[counted_rows],
+            class_count=len(data.classes),
+        )
 
 
 def row_views(data: Dataset, rows: np.ndarray) -> list[dict[str, Any]]:
@@ -107,7 +115,8 @@ def examples_as_text(data: Dataset, rows: np.ndarray) -> list[str]:
     for view in row_views(data, rows):
         parts = [view["text"][:_MAX_TEXT_LENGTH]] if "text" in view else []
         parts += [f"{name}: {cell}" for name, cell in zip(columns, view["cells"], strict=True)]
-        lines.append(" ".join(" | ".join(parts).split()))
+        line = " | ".join(parts)
+        lines.append(" ".join(line.split()))  # Any run of white space becomes one blank.
     return lines
 
 
@@ -121,7 +130,8 @@ def _add_fields(records: list[dict[str, Any]], fields: dict[str, list[Any]]) -> 
 def _votes_on(votes: Votes, places: list[int]) -> list[list[tuple[str, str]]]:
     """Returns the pairs of an annotator and a label for each of these rows of the source."""
     pairs: dict[int, list[tuple[str, str]]] = {place: [] for place in places}
-    for vote in np.flatnonzero(np.isin(votes.places, places)):
+    is_on_these_rows = np.isin(votes.places, places)
+    for vote in np.flatnonzero(is_on_these_rows):
         annotator = votes.annotators[votes.annotator[vote]]
         label = votes.classes[votes.label[vote]]
         pairs[votes.places[vote]].append((annotator, label))
@@ -129,7 +139,8 @@ def _votes_on(votes: Votes, places: list[int]) -> list[list[tuple[str, str]]]:
 
 
 def _has_pictures(data: Dataset) -> bool:
-    return data.source.images.photos is not None or data.x.ndim == 4
+    is_array_of_images = data.x.ndim == 4  # [N, H, W, C]
+    return data.source.images.photos is not None or is_array_of_images
 
 
 def _cells(data: Dataset, rows: np.ndarray) -> pd.DataFrame:
@@ -142,7 +153,7 @@ def _cells(data: Dataset, rows: np.ndarray) -> pd.DataFrame:
         names = [column.name for column in data.columns if column.role not in hidden_roles]
         source_rows = data.source.table.read().iloc[data.origin[rows]]
         return source_rows[names[:_MAX_COLUMNS]]
-    is_only_a_summary = data.source.sparse is not None
+    is_only_a_summary = data.source.sparse is not None  # `data.x` then condenses a sparse matrix.
     first_rows = data.x[:_COMPARED_ROWS][:, :_MAX_COLUMNS]
     are_all_alike = (first_rows == first_rows[0]).all()
     if is_only_a_summary or are_all_alike:

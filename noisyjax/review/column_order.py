@@ -25,18 +25,27 @@ class ColumnOrder:
         self._shares = (counts + overall_shares) / (class_sizes + 1)
 
     def between(self, first: int, second: int) -> list[int]:
-        """Returns the columns, by the total variation distance between the two classes' values."""
-        distances = abs(self._shares[first] - self._shares[second]).sum(-1)
+        """Returns the columns' numbers, starting with the one that best tells two classes apart.
+
+        The measure is the total variation distance between the two classes' values in a column.
+        """
+        distances = abs(self._shares[first] - self._shares[second]).sum(-1)  # [C]
         return np.argsort(-distances, kind="stable").tolist()
 
 
 def _value_groups(cells: pd.Series) -> np.ndarray:
-    """Returns [N]: each number's quantile, or the rank of another value among the commonest."""
+    """Returns [N]: each cell's group, from 0 to `_GROUPS`.
+
+    Numbers are grouped by their quantile, and the last group has the cells that are no number. In
+    any other column each of the commonest values has a group, and the rest share the last.
+    """
     numbers = pd.to_numeric(cells, errors="coerce").astype(float)
     is_mostly_numbers = numbers.count() > cells.count() / 2
     if is_mostly_numbers and numbers.nunique() > _GROUPS:
-        quantiles = np.ceil(numbers.rank(pct=True) * _GROUPS) - 1
-        return quantiles.fillna(_GROUPS).to_numpy(int)
+        quantiles = numbers.rank(pct=True)  # Above 0, and up to 1.
+        groups = np.ceil(quantiles * _GROUPS) - 1
+        return groups.fillna(_GROUPS).to_numpy(int)
     texts = cells.astype("str").fillna("")
     commonest_first = texts.value_counts().index
-    return commonest_first.get_indexer(pd.Index(texts)).clip(max=_GROUPS)
+    ranks = commonest_first.get_indexer(pd.Index(texts))  # 0 for the commonest value.
+    return ranks.clip(max=_GROUPS)

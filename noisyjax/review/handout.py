@@ -18,8 +18,12 @@ class Handout(NamedTuple):
 
     @classmethod
     def of(cls, reviewed: ReviewedData) -> "Handout":
-        """Takes those from the data."""
-        return cls(reviewed.data.ids, reviewed.fingerprints.values, str(reviewed.label_summary))
+        """Returns the handout for the rows of this data."""
+        return cls(
+            ids=reviewed.data.ids,
+            fingerprints=reviewed.fingerprints.values,
+            made_for=str(reviewed.label_summary),
+        )
 
     def table(self, rows: np.ndarray, sample: str) -> pd.DataFrame:
         """Returns a table of verified rows whose column `label` is still empty."""

@@ -80,7 +80,8 @@ def common_data(audit: PageInputs) -> dict[str, Any]:
     card_of_row = dict(zip(typical_rows, audit.cards.of(typical_rows, audit.evidence), strict=True))
     typical_cards = [(label, [card_of_row[row] for row in rows]) for label, rows in typical.items()]
 
-    population = _short_hash(sorted(audit.reviewed.fingerprints[:]))
+    all_keys = audit.reviewed.fingerprints[:]
+    population = _short_hash(sorted(all_keys))  # It names the set of rows, in any order.
     # The browser keeps its decisions under the hash "question", which tells this labelling of the
     # rows from any other. So the way in which it is computed must not change.
     labels_id = (summary.label_count, summary.column_hash, summary.header_hash, summary.sketch)

@@ -31,11 +31,11 @@ def draw_orders(reviewed: ReviewedData, seed: int) -> Orders:
     a corrected table would get the very rows that were corrected as its sample.
     """
     key_hashes = pd.util.hash_array(reviewed.fingerprints.row_keys, categorize=False)
-    rows = np.argsort(key_hashes, kind="stable")
+    rows = np.argsort(key_hashes, kind="stable")  # In an order that no sorting of the data changes.
     labelled_rows = rows[reviewed.data.y[rows] != UNLABELLED]
-    version = int(reviewed.label_summary.version, 16)
-    sample_order = shuffled(seed, Stream.SAMPLE, len(labelled_rows), version)
-    spot_check_order = shuffled(seed, Stream.SPOT_CHECKS, len(rows), version)
+    version = int(reviewed.label_summary.version, base=16)  # A hash of the labels.
+    sample_order = shuffled(seed, Stream.SAMPLE, len(labelled_rows), turn=version)
+    spot_check_order = shuffled(seed, Stream.SPOT_CHECKS, len(rows), turn=version)
     generator = np.random.default_rng([seed, Stream.QUEUE_DRAWS.value, version])
     clocks = np.zeros(len(rows))
     clocks[labelled_rows] = generator.exponential(size=len(labelled_rows))
@@ -66,9 +66,12 @@ def weigh_review(data: Dataset, evidence: Evidence, verified: Verified, orders: 
     is_queued = _mask(data, verified.of_sample(Sample.QUEUE)) & ~is_stale
     is_chosen = is_decided & is_labelled & ~is_random & ~is_queued & ~is_stale
     teaches = is_decided
-    p_wrong = scipy.special.expit(evidence.log_odds_at_share(is_labelled))[is_labelled]
+    p_wrong = scipy.special.expit(evidence.log_odds_at_share(is_labelled))  # NaN for no label.
     if _are_only_corrections(
-        evidence.log_odds[is_labelled], p_wrong, is_chosen[is_labelled], is_wrong[is_labelled]
+        log_odds=evidence.log_odds[is_labelled],
+        p_wrong=p_wrong[is_labelled],
+        is_chosen=is_chosen[is_labelled],
+        is_wrong=is_wrong[is_labelled],
     ):
         teaches = is_decided & ~is_chosen
         is_chosen = np.zeros(row_count, bool)
@@ -77,7 +80,7 @@ def weigh_review(data: Dataset, evidence: Evidence, verified: Verified, orders: 
             "listed only corrections, add the rows that you checked and found right."
         )
 
-    has_surplus = is_wrong[is_chosen].sum() > p_wrong[is_chosen[is_labelled]].sum()
+    has_more_errors_than_expected = is_wrong[is_chosen].sum() > p_wrong[is_chosen].sum()
     labels = verified.labels_by_row(row_count)
     checks = Checks(
         decided=is_decided,
@@ -91,7 +94,7 @@ def weigh_review(data: Dataset, evidence: Evidence, verified: Verified, orders: 
         labels=labels,
         teaches=teaches,
         judges_label=teaches & is_labelled & (is_random | ~is_stale),
-        is_hand_picked=is_chosen & has_surplus,
+        is_hand_picked=is_chosen & has_more_errors_than_expected,
         orders=orders,
         warnings=warnings,
     )

@@ -24,8 +24,9 @@ def row_features(data: Dataset) -> np.ndarray:
     columns = [_principal_components(data.x)]
     source = data.labels.source
     if source is not None:
-        largest_sources = np.argsort(-np.bincount(source), kind="stable")[:_MOST_SOURCES]
-        columns.append(source[:, None] == largest_sources)
+        source_sizes = np.bincount(source)
+        largest_sources = np.argsort(-source_sizes, kind="stable")[:_MOST_SOURCES]
+        columns.append(source[:, None] == largest_sources)  # [N, sources], one-hot.
     if data.source.labels.votes is not None:
         columns.append(_is_disputed(data, data.source.labels.votes))
     return np.column_stack(columns).astype(np.float32, copy=False)
@@ -33,16 +34,22 @@ def row_features(data: Dataset) -> np.ndarray:
 
 def _is_disputed(data: Dataset, votes: Votes) -> np.ndarray:
     """Returns [N] bool: the rows that have a vote for another label than their own."""
-    rows = pd.Index(data.origin).get_indexer(votes.places)  # It is -1 for a row that is left out.
-    voted_labels = data.codes(np.array(votes.classes, object))[votes.label]
+    # [V]: the row that each vote is on, or -1 if that row is left out of the data.
+    rows = pd.Index(data.origin).get_indexer(votes.places)
+    code_of_voted_class = data.codes(np.array(votes.classes, object))
+    voted_labels = code_of_voted_class[votes.label]  # [V], numbered as in `data.y`.
     is_dissent = (rows >= 0) & (voted_labels != data.y[rows])
     return np.bincount(rows[is_dissent], minlength=len(data.y)) > 0
 
 
 def _principal_components(x: Stored) -> np.ndarray:
-    """Returns those of the standardised columns, scaled to a mean squared length of 1."""
+    """Returns [N, components]: the principal components of the standardised columns.
+
+    They are scaled so that a row's mean squared length is 1.
+    """
     width = int(np.prod(x.shape[1:]))
-    sample_size = min(_SAMPLED_ROWS, max(_SAMPLED_CELLS // width, _COMPONENTS))
+    affordable_rows = max(_SAMPLED_CELLS // width, _COMPONENTS)
+    sample_size = min(_SAMPLED_ROWS, affordable_rows)
     sampled_rows = np.sort(shuffled(0, Stream.ROWS, len(x))[:sample_size])
     sample = np.asarray(x[sampled_rows], np.float32).reshape(-1, width)
     centre = sample.mean(0)

@@ -186,7 +186,8 @@ def _decisions(file: _VerifiedFile, reviewed: ReviewedData) -> Verified:
     lines, warnings = with_todays_ids(file.name, file.lines, file.id_column, reviewed)
     _check_lines(file.name, lines)
     lines, unreached_count = _without_unreached(lines)
-    if unreached_count and not (lines["sample"] == "queue").any():  # Those simply come again.
+    is_from_queue = (lines["sample"] == "queue").any()
+    if unreached_count and not is_from_queue:  # The queue simply offers its unreached rows again.
         warnings.append(f"{unreached_count:,} rows to verify have no label yet, and are left out.")
 
     is_filled = lines["label"].notna()

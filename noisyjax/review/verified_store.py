@@ -98,18 +98,20 @@ def _todays_rows(stored: Content, reviewed: ReviewedData) -> list[int | None]:
     """Returns the row of each stored decision, or None if it no longer has one.
 
     A label that is neither the one that was checked nor the person's answer has been edited since,
-    and that edit is the later word.
+    and that edit replaces the decision.
     """
     data = reviewed.data
     all_keys = pd.Index(spell_fingerprints(reviewed.fingerprints.lasting_keys))
-    rows = all_keys.get_indexer(stored["keys"])
+    rows = all_keys.get_indexer(stored["keys"])  # It is -1 for a row that is gone.
     todays_labels = data.names(data.y[rows])
 
     todays_rows = []
     checks = zip(rows.tolist(), todays_labels, stored["given"], stored["labels"], strict=True)
     for row, todays_label, given, answer in checks:
         corrected = None if answer == NO_CLASS_CELL else answer
-        is_unedited = todays_label == given or (answer is not None and todays_label == corrected)
+        has_taken_answer = answer is not None and todays_label == corrected
+        is_unedited = todays_label == given or has_taken_answer
+        # The answer must still be a label of this data, unless the row was skipped.
         is_usable = answer in (None, todays_label) or as_label(data.task, answer) == answer
         todays_rows.append(row if row >= 0 and is_unedited and is_usable else None)
     return todays_rows
@@ -122,7 +124,7 @@ def as_label(task: Task, name: object) -> str | None:
     if not isinstance(name, str):
         return None
     try:
-        [label] = task.read_typed("", [name], are_plain=True)
+        [label] = task.read_typed(source="", texts=[name], are_plain=True)
     except InputError:
         return None
     return label

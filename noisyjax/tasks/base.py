@@ -339,7 +339,8 @@ class Task(abc.ABC):
 
     def misses(self, predictions: np.ndarray, labels: RowLabels) -> float:
         """Returns how far predictions [N, outputs] are from the labels, to compare two models."""
-        distances = abs(predictions - self.values[labels.y].reshape(predictions.shape))
+        label_values = self.values[labels.y].reshape(predictions.shape)
+        distances = abs(predictions - label_values)
         is_known = labels.is_labelled[:, None]
         if labels.unknown is not None:
             is_known = is_known & ~labels.unknown

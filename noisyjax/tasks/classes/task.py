@@ -214,7 +214,8 @@ class Classes(Task):
         return cautions.about_probabilities(self.names, predictions, y, honest_error)
 
     def misses(self, predictions: np.ndarray, labels: RowLabels) -> float:
-        return float(np.mean(predictions.argmax(-1) != labels.y, where=labels.is_labelled))
+        is_missed = predictions.argmax(-1) != labels.y
+        return float(np.mean(is_missed, where=labels.is_labelled))
 
     def decoding(self) -> None:
         return None
@@ -326,7 +327,7 @@ class ClassVoting:
         return answers[:, 0]  # A label has one answer, which is its class's number.
 
     def by_answer(self, predicted: np.ndarray) -> np.ndarray:
-        return predicted[:, None]
+        return predicted[:, None]  # [N, 1, K], since a class is a single item.
 
     def logits_from_features(
         self, predictions: Predictions, labels: RowLabels

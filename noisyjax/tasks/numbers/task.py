@@ -248,8 +248,10 @@ class Numbers(Task):
     @classmethod
     def decode(cls, decoding: Mapping[str, Any], activated: np.ndarray) -> Decoded:
         """Keeps each number within the range of the training labels."""
-        numbers = TargetScale(**decoding["scale"]).back(activated[:, 0])
-        return Decoded(numbers.clip(*decoding["range"]), probability=None)
+        scale = TargetScale(**decoding["scale"])
+        numbers = scale.back(activated[:, 0])
+        lowest, highest = decoding["range"]
+        return Decoded(numbers.clip(lowest, highest), probability=None)
 
     # Judging the labels, and showing the results.
 

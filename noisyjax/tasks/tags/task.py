@@ -290,9 +290,11 @@ class Tags(Task):
     @classmethod
     def decode(cls, decoding: Mapping[str, Any], activated: np.ndarray) -> Decoded:
         """Gives each row the tags that are more likely than not."""
-        names = [join_tags(itertools.compress(decoding["tags"], row > 0.5)) for row in activated]
+        names = []
+        for has_tag in activated > 0.5:
+            likely_tags = itertools.compress(decoding["tags"], has_tag)
+            names.append(join_tags(likely_tags) or NO_TAGS_CELL)
         p_each_tag_right = np.maximum(activated, 1 - activated)
-        names = [name if name else NO_TAGS_CELL for name in names]
         return Decoded(np.array(names, object), probability=p_each_tag_right.prod(axis=1))
 
     # Judging the labels.
@@ -337,11 +339,12 @@ class Tags(Task):
     def show_row(self, row: Mapping[str, Any]) -> dict[str, str]:
         """Returns the label's tags, and in place of the suggested ones only those that change."""
         given = row["given_label"]
-        shown = {"given_label": ", ".join(tags_in(given)) or NO_TAGS_CELL}
+        shown_given = ", ".join(tags_in(given)) or NO_TAGS_CELL
         removed, added = self.change(given, row["suggested_label"])
         changes = [f"add {tag}" for tag in tags_in(added)]
         changes += [f"remove {tag}" for tag in tags_in(removed)]
-        return shown | {"suggested_label": ", ".join(changes) or shown["given_label"]}
+        shown_suggestion = ", ".join(changes) if changes else shown_given
+        return {"given_label": shown_given, "suggested_label": shown_suggestion}
 
     def page_data(self) -> dict[str, Any]:
         return super().page_data() | {"classes": self.tags}
