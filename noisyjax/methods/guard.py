@@ -164,8 +164,10 @@ class Guard(NamedTuple):
 
         With few rows, the tally spans many epochs. Its counts then look far surer than they are.
         """
-        # A fading sum is as precise as a plain one over twice its rows.
-        weight = min(2, run.rows / _remembered_rows(run))
+        # A fading sum is as precise as a plain one over twice its rows, so the counts are doubled.
+        # But they are never scaled beyond one visit to each of the run's rows.
+        weight_of_one_visit_each = run.rows / _remembered_rows(run)
+        weight = min(2, weight_of_one_visit_each)
         tally = self.tally._replace(counts=weight * self.tally.counts)
         return Guard(tally).q
 
@@ -187,9 +189,11 @@ class Guard(NamedTuple):
 
 
 def _remembered_rows(run: RunInfo) -> float:
-    """Returns how many visits to rows a fading sum comes to hold."""
+    """Returns over how many recent rows a fading sum extends. A row counts at each visit."""
+    half_an_epoch = run.rows / 2
+    enough_for_all_classes = _ROWS_PER_CLASS * run.classes
     eighth_of_run = run.epochs * run.rows / 8
-    return min(max(run.rows / 2, _ROWS_PER_CLASS * run.classes), eighth_of_run)
+    return min(max(half_an_epoch, enough_for_all_classes), eighth_of_run)
 
 
 def fading(run: RunInfo) -> float:

@@ -35,6 +35,8 @@ _POWERS = np.geomspace(0.25, 16, 13, dtype=np.float32)
 # network that knows nothing yet suggests 1, and would never learn through such a Q.
 _UNIFORM_SHARES = np.sin(np.linspace(0.03, 1.25, 20, dtype=np.float32)) ** 2
 
+_HELD_OUT = 0  # Where a pair of sums has that of the held-out rows. The trained rows' comes second.
+
 
 class _HeldOutFit(NamedTuple):
     """Sums over recent untrusted rows, which fade at each step."""
@@ -96,8 +98,9 @@ class NoiseEstimate(NamedTuple):
         u = self.uniform_share
         # The lopsided noise was counted on all labels, though a share u of them were then drawn at
         # random. Under heavy uniform noise it is mostly sampling error, so it is at most doubled.
-        counted_noise = self.lopsided * (1 - jnp.eye(classes))
-        before_uniform = _with_diagonal(counted_noise / jnp.maximum(1 - u, 0.5))
+        off_diagonal = self.lopsided * (1 - jnp.eye(classes))
+        share_not_redrawn = jnp.maximum(1 - u, 0.5)
+        before_uniform = _with_diagonal(off_diagonal / share_not_redrawn)
         return (1 - u) * before_uniform + u / classes
 
     def watch(self, batch: Batch, log_p: Array, ready: Array) -> tuple["NoiseEstimate", Array]:
@@ -110,8 +113,13 @@ class NoiseEstimate(NamedTuple):
                 or until it memorises, Q stays the identity.
         """
         progress = batch.step / batch.run.steps
-        softness = jnp.interp(progress, jnp.array(_SOFTEN), jnp.arange(2.0))
-        guard, held_out = self.guard.watch(batch, log_p, self.counted_q, softness, _HOLD_UNTIL)
+        # The softness rises from 0 to 1 as the progress crosses the range _SOFTEN.
+        softening_range = jnp.array(_SOFTEN)
+        zero_and_one = jnp.arange(2.0)
+        softness = jnp.interp(progress, softening_range, zero_and_one)
+        guard, held_out = self.guard.watch(
+            batch, logits=log_p, q=self.counted_q, softness=softness, hold_until=_HOLD_UNTIL
+        )
         counted_q = guard.q_of_distinct_rows(batch.run)
 
         next_fit = _add_batch(self.fit, batch, log_p, self.lopsided, held_out)
@@ -120,7 +128,7 @@ class NoiseEstimate(NamedTuple):
 
         # In the first epoch, all rows are new to the network. If nearly all rows are trusted, there
         # may be no held-out row to compare with.
-        can_compare = (batch.epoch >= 1) & is_holding & (fit.rows[0] >= 1)
+        can_compare = (batch.epoch >= 1) & is_holding & (fit.rows[_HELD_OUT] >= 1)
         gap = jnp.where(can_compare, _gap(fit, batch.run), 0)
 
         ready = ready | guard.memorised
@@ -138,18 +146,34 @@ class NoiseEstimate(NamedTuple):
 def _add_batch(
     fit: _HeldOutFit, batch: Batch, log_p: Array, lopsided: Array, held_out: Array
 ) -> _HeldOutFit:
-    """Fades the sums, and adds a batch to them."""
-    # A very short run holds no rows out. The same tenth serves there, at its first visit.
+    """Fades the sums, and adds a batch to them.
+
+    Args:
+        fit: The sums so far.
+        batch: The step's rows.
+        log_p: [B, K], the network's log probabilities for those rows.
+        lopsided: [K, K], the transition matrix without its uniform noise.
+        held_out: [B] bool, the rows that the guard holds out of training.
+    """
+    # A very short run holds no rows out. The rows that it would hold out still serve as unseen
+    # ones in the first epoch, because the network has not yet trained on them.
     is_new = ~batch.trusted & (batch.epoch < 1) & (batch.rows % HOLD_EVERY == 0)
     is_unseen = held_out | is_new
-    groups = jnp.stack([is_unseen, ~is_unseen & ~batch.trusted])  # [2, B]
-    p_label = jnp.exp(jnp.take_along_axis(log_p, batch.labels[:, None], axis=1)[:, 0])
+    is_trained = ~is_unseen & ~batch.trusted
+    groups = jnp.stack([is_unseen, is_trained])  # [2, B]
+    log_p_label = jnp.take_along_axis(log_p, batch.labels[:, None], axis=1)[:, 0]  # [B]
+    p_label = jnp.exp(log_p_label)
 
-    # The grid is costly, so it is worked out for a quarter of the batch, the unseen rows first.
-    some = jnp.argsort(~is_unseen)[: max(len(is_unseen) // 4, 1)]
-    log_likelihoods = _log_likelihoods(log_p[some], lopsided[batch.labels[some]])
+    # The grid is costly, so it is worked out for only n rows, which are a quarter of the batch.
+    quarter = max(len(is_unseen) // 4, 1)
+    unseen_first = jnp.argsort(~is_unseen)  # False sorts before True.
+    picked = unseen_first[:quarter]  # [n]
+    log_likelihoods = _log_likelihoods(
+        log_p[picked], label_given_class=lopsided[batch.labels[picked]]
+    )  # [power, u, n]
+    picked_is_unseen = is_unseen[picked][None, None]  # [1, 1, n]
     sums = _HeldOutFit(
-        log_likelihood=jnp.sum(log_likelihoods, axis=-1, where=is_unseen[some][None, None]),
+        log_likelihood=jnp.sum(log_likelihoods, axis=-1, where=picked_is_unseen),
         label_probability=(groups * p_label[None]).sum(1),
         squared_probability=jnp.sum(p_label**2, where=is_unseen),
         rows=groups.sum(1),
@@ -174,14 +198,20 @@ def _log_likelihoods(log_p: Array, label_given_class: Array) -> Array:
 def _sample_size(fit: _HeldOutFit, run: RunInfo) -> Array:
     """Returns how many independent held-out rows the sums are worth."""
     # A fading sum is as precise as a plain one over twice its rows, but no row counts twice.
-    return jnp.maximum(jnp.minimum(2 * fit.rows[0], run.rows / HOLD_EVERY), 1)
+    effective_rows = 2 * fit.rows[_HELD_OUT]
+    distinct_rows = run.rows / HOLD_EVERY
+    return jnp.maximum(jnp.minimum(effective_rows, distinct_rows), 1)
 
 
 def _gap(fit: _HeldOutFit, run: RunInfo) -> Array:
-    """Returns the trained rows' mean, minus the held-out rows' mean, minus a margin for chance."""
+    """Returns by how much the trained rows' labels are more probable than the held-out rows'.
+
+    That is the difference of the two mean probabilities, less a margin for chance.
+    """
     rows = jnp.maximum(fit.rows, 1)
     held_out_mean, trained_mean = fit.label_probability / rows
-    variance = jnp.maximum(fit.squared_probability / rows[0] - held_out_mean**2, 0)
+    held_out_mean_square = fit.squared_probability / rows[_HELD_OUT]
+    variance = jnp.maximum(held_out_mean_square - held_out_mean**2, 0)
     sample_size = _sample_size(fit, run)
     # Half a row is the usual continuity correction. Without it, one hard row among three that are
     # held out would pass for memorising.
@@ -190,21 +220,29 @@ def _gap(fit: _HeldOutFit, run: RunInfo) -> Array:
 
 
 def _uniform_share(fit: _HeldOutFit, run: RunInfo) -> Array:
-    """Returns the mean of u under its posterior, in which the power is summed out."""
-    weight = _sample_size(fit, run) / jnp.maximum(fit.rows[0], 1)
-    grid_posterior = jax.nn.softmax(weight * fit.log_likelihood, axis=(0, 1))
-    return jnp.sum(grid_posterior.sum(0) * _UNIFORM_SHARES)
+    """Returns the posterior mean of u, the share of labels that were drawn at random."""
+    # The summed log likelihood is rescaled to the number of independent rows that it is worth.
+    weight = _sample_size(fit, run) / jnp.maximum(fit.rows[_HELD_OUT], 1)
+    grid_posterior = jax.nn.softmax(weight * fit.log_likelihood, axis=(0, 1))  # [power, u]
+    posterior_of_u = grid_posterior.sum(0)
+    return jnp.sum(posterior_of_u * _UNIFORM_SHARES)
 
 
 def _lopsided_part(q: Array) -> Array:
-    """Returns Q less its uniform noise, which is taken as the mean of its smaller noise entries."""
+    """Returns Q [K, K] without its uniform noise.
+
+    Off the diagonal, the entries up to the average are taken as uniform noise alone, and become 0.
+    Their mean is subtracted from the larger ones.
+    """
     is_noise = ~jnp.eye(len(q), dtype=bool)
-    is_large = is_noise & (q > q.mean(where=is_noise) + 1e-6)  # The slack allows for rounding.
+    average_noise = q.mean(where=is_noise)
+    is_large = is_noise & (q > average_noise + 1e-6)  # The slack allows for rounding.
     uniform_entry = q.mean(where=is_noise & ~is_large)
     return _with_diagonal(jnp.where(is_large, q - uniform_entry, 0))
 
 
 def _with_diagonal(noise: Array) -> Array:
     """Returns the transition matrix with these off-diagonal entries. Its columns sum to 1."""
-    noise /= jnp.maximum(noise.sum(0, keepdims=True), 1)
+    column_sums = noise.sum(0, keepdims=True)
+    noise /= jnp.maximum(column_sums, 1)  # Only a column whose sum is above 1 changes.
     return noise + jnp.diag(1 - noise.sum(0))

@@ -93,7 +93,8 @@ class PosteriorQ(Method):
         log_teacher = momentum * state.log_teacher[batch.rows] + (1 - momentum) * log_p
         class_shares = jax.nn.softmax(log_teacher).mean(0)
         prior = _PRIOR_MOMENTUM * state.prior + (1 - _PRIOR_MOMENTUM) * class_shares
-        teacher = _sharpened(log_teacher, prior, teacher_strength * (self.sharpening - 1))
+        extra_power = teacher_strength * (self.sharpening - 1)
+        teacher = _sharpened(log_teacher, prior, extra_power)
 
         # An untrusted row's target is its posterior, and a trusted row's is its label.
         posteriors = posterior(teacher, batch.labels, q)
@@ -105,13 +106,15 @@ class PosteriorQ(Method):
         blend_probability = teacher_strength * (noise / _HEAVY_NOISE) ** 2
         shares = _partner_shares(batch.key, blend_probability, may_blend=~_of_partner(held_out))
         logits = model(batch.x, blend=lambda rows: _blended(rows, shares))
-        losses = -(_blended(targets, shares) * jax.nn.log_softmax(logits)).sum(-1)
+        blended_targets = _blended(targets, shares)
+        losses = -(blended_targets * jax.nn.log_softmax(logits)).sum(-1)  # [B], cross-entropies.
 
         # Q shrinks the gradient to about 1 - noise of its size, which would slow the learning.
         # Adam does not make up for that, since it remembers the larger gradients for long.
         losses /= jnp.maximum(1 - noise, 1 / _MOST_LOSS_FACTOR)
 
-        next_state = _State(estimate, state.log_teacher.at[batch.slots].set(log_teacher), prior)
+        log_teacher_of_all_rows = state.log_teacher.at[batch.slots].set(log_teacher)
+        next_state = _State(estimate=estimate, log_teacher=log_teacher_of_all_rows, prior=prior)
         return jnp.where(held_out, 0, losses), next_state
 
     def transition_matrix(self, state: _State, params: object) -> Array:
@@ -126,15 +129,17 @@ class PosteriorQ(Method):
         class_sizes = jnp.zeros(len(q)).at[predicted].add(~trusted)  # [K], of untrusted rows.
 
         # Sort by predicted class. Within a class the untrusted rows come first, the surest leading.
-        order = jnp.lexsort((-probabilities.max(-1), trusted, predicted))
-        predicted = predicted[order]
-        class_starts = jnp.searchsorted(predicted, predicted)  # Where each row's class begins.
-        rank_in_class = jnp.arange(len(predicted)) - class_starts
-        is_sure = rank_in_class < class_sizes[predicted] / 2
+        confidence = probabilities.max(-1)
+        order = jnp.lexsort((-confidence, trusted, predicted))  # The last key is the main one.
+        sorted_classes = predicted[order]
+        # For each row, the position of the first row of its class.
+        class_starts = jnp.searchsorted(sorted_classes, sorted_classes)
+        rank_in_class = jnp.arange(len(sorted_classes)) - class_starts
+        is_sure = rank_in_class < class_sizes[sorted_classes] / 2
 
         # Count the sure rows by (label, predicted class).
-        counts = jnp.zeros_like(q).at[labels[order], predicted].add(is_sure)
-        return Guard.undrifted(shrunk_q(counts), q)
+        counts = jnp.zeros_like(q).at[labels[order], sorted_classes].add(is_sure)
+        return Guard.undrifted(shrunk_q(counts), counted=q)
 
 
 def _sharpened(log_teacher: Array, prior: Array, extra_power: Array) -> Array:
@@ -147,7 +152,7 @@ def _sharpened(log_teacher: Array, prior: Array, extra_power: Array) -> Array:
 
 
 def _partner_shares(key: Array, blend_probability: Array, may_blend: Array) -> Array:
-    """Returns the share [B] of its partner in each row, which is 0 if the row is not blended."""
+    """Returns how much [B] of each row is replaced by its partner: 0 if it is not blended."""
     blend_draw, share_draw = jax.random.uniform(key, (2, len(may_blend)))
     is_blended = may_blend & (blend_draw < blend_probability)
     shares = _LEAST_PARTNER_SHARE + share_draw * (_MOST_PARTNER_SHARE - _LEAST_PARTNER_SHARE)
