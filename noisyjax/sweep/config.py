@@ -117,8 +117,9 @@ def build_config(
     # A folder may have begun on noisy labels at level 0, and now get runs with added noise.
     began_noisy = stored["test_labels_are_noisy"] if stored else False
     has_noisy_test = problem.test_is_noisy or (began_noisy and problem.has_no_true_labels)
-    # Its earlier runs were then scored on noisy test labels, which the new ones take as true.
-    has_both_tests = has_noisy_test and not problem.test_is_noisy
+    # In that case the earlier runs took the test labels as noisy, and the new ones take them as
+    # true.
+    mixes_noisy_and_true_tests = has_noisy_test and not problem.test_is_noisy
 
     setup = {
         "recipe": revisions.SWEEP_TRAINING,
@@ -149,7 +150,7 @@ def build_config(
             "they are read differ. So these results do not repeat those."
         )
     notes = [*problem.notes, *job.notes]
-    if has_both_tests:
+    if mixes_noisy_and_true_tests:
         notes.append(
             "The runs whose test_labels are noisy are from before noise was added. They predict "
             "those labels through their Q."
@@ -235,16 +236,17 @@ def _merged_records(
 ) -> list[dict[str, Any]]:
     """Returns the records of a folder's grids: the stored ones that are not repeated, then the new.
 
-    A refined grid has more runs than the same one on chosen levels, so that does not repeat it.
+    A stored grid that was refined has runs at added levels. So only another refined grid replaces
+    it, and not one for which the user chose the same levels.
     """
     merged = list(stored)
     for grid, has_default_levels in grids:
         record = _grid_record(grid, training)
-        repeated = [record, record | {DEFAULT_LEVELS: True}]
+        replaced_records = [record, record | {DEFAULT_LEVELS: True}]
         if has_default_levels:
             record = record | {DEFAULT_LEVELS: REFINED}
-            repeated.append(record)
-        merged = [earlier for earlier in merged if earlier not in repeated]
+            replaced_records.append(record)
+        merged = [earlier for earlier in merged if earlier not in replaced_records]
         merged.append(record)
     return merged
 

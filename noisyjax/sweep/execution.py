@@ -75,12 +75,13 @@ def train_in_memory(
     results: list[RunResult] = []
     progress = SweepProgress(layout, stored=[], shown=execution.progress)
 
-    def train(part: Layout) -> list[RunResult]:
-        results.extend(_train(part, part.runs, execution, listeners, progress, keep=as_result))
+    def train_round(round_layout: Layout) -> list[RunResult]:
+        specs = round_layout.runs
+        results.extend(_train(round_layout, specs, execution, listeners, progress, keep=as_result))
         return results
 
     with progress:
-        _in_rounds(layout, train)
+        _in_rounds(layout, train_round)
     config = layout.config.copy()
     config["added_runs"] = sorted(run.run_id for run in results if run.spec not in layout.runs)
     return SweepResult(in_order(results), config, None, layout.labels)
@@ -89,7 +90,7 @@ def train_in_memory(
 def missing_runs(
     layout: Layout, folder: SweepFolder, execution: ExecutionOptions, stores: Stores
 ) -> list[RunSpec]:
-    """Returns the runs that the folder lacks. It must also have all that it `stores` of them.
+    """Returns the runs that the folder lacks, or whose wanted model or predictions it lacks.
 
     Raises:
         InputError: If those runs would not fit in memory.
@@ -107,7 +108,7 @@ def _check_memory(layout: Layout, specs: Iterable[RunSpec], execution: Execution
 
 
 def _complete_runs(folder: SweepFolder, stores: Stores) -> list[RunResult]:
-    """Returns the stored runs of which the folder has all that it `stores`."""
+    """Returns the stored runs that also have the model and predictions that `stores` asks for."""
     complete = []
     for run in folder.runs.values():
         lacks_model = stores.models and not run.diverged and not folder.has_model(run)
@@ -139,16 +140,17 @@ def train_into_folder(
     stored = _complete_runs(folder, stores) if layout.refined_noises else []
     progress = SweepProgress(layout, stored, shown)
 
-    def train(part: Layout) -> list[RunResult]:
-        if part is layout:
+    def train_round(round_layout: Layout) -> list[RunResult]:
+        is_first_round = round_layout is layout
+        if is_first_round:
             specs = missing
         else:
-            specs = missing_runs(part, folder, execution, stores)
+            specs = missing_runs(round_layout, folder, execution, stores)
             if hosts.leads():
-                folder.mark_added(part.runs)
+                folder.mark_added(round_layout.runs)
         results = _train_my_share(
             folder,
-            part,
+            round_layout,
             specs,
             execution,
             listeners,
@@ -160,7 +162,7 @@ def train_into_folder(
         return current_runs(folder.path, folder.config)
 
     with progress:
-        all_rounds = _in_rounds(layout, train)
+        all_rounds = _in_rounds(layout, train_round)
     return list(all_rounds.runs), states
 
 
@@ -192,7 +194,8 @@ def _train_my_share(
 
     def is_stored(spec: RunSpec) -> bool:
         run_id = folder.run_id(spec)
-        if spec in folder.runs:  # It trains again only for its other files, so those are awaited.
+        if spec in folder.runs:
+            # Its result was already there. It trains again only to get a model or predictions.
             lacks_model = stores.models and not folder.model_file(run_id).exists()
             lacks_predictions = stores.predictions and not folder.predictions_file(run_id).exists()
             return not lacks_model and not lacks_predictions

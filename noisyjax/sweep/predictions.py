@@ -38,8 +38,8 @@ def predict_rows(data: Dataset, trained: TrainedRun, *, every_row: bool) -> RunP
         by_role = {"train": draw.noisy, "validation": draw.validation, "trusted": draw.trusted}
     else:
         has_errors = draw.truth is not None and (draw.noisy.labels != draw.truth).any()
-        scored_rows = _scored_rows(len(data.classes)) if has_errors else 0
-        by_role = {"train": draw.noisy.pick(slice(scored_rows))}
+        row_limit = _most_scored_rows(len(data.classes)) if has_errors else 0
+        by_role = {"train": draw.noisy.pick(slice(0, row_limit))}
     rows = np.concatenate([part.rows for part in by_role.values()])
     assert data.x_test is not None and data.y_test is not None and data.test_ids is not None
 
@@ -62,7 +62,8 @@ def detection_scores(predictions: RunPredictions, truth: np.ndarray | None) -> d
     higher one. `truth` has the true labels of the untrusted training rows.
     """
     classes = predictions.probabilities.shape[1]
-    count = min(np.sum(predictions.roles == "train"), _scored_rows(classes))
+    training_rows = np.sum(predictions.roles == "train")  # They come first.
+    count = min(training_rows, _most_scored_rows(classes))
     if truth is None:
         return {}
     labels = predictions.labels[:count]
@@ -71,9 +72,10 @@ def detection_scores(predictions: RunPredictions, truth: np.ndarray | None) -> d
         return {}
     probabilities = predictions.probabilities[:count]
     p_of_label = probabilities[np.arange(count), labels]
+    is_flagged = probabilities.argmax(1) != labels
     return {
         "detection_auroc": rounded(quality.auroc(-p_of_label, is_wrong)),
-        "detection_f1": rounded(quality.f1(probabilities.argmax(1) != labels, is_wrong)),
+        "detection_f1": rounded(quality.f1(is_flagged, is_wrong)),
     }
 
 
@@ -102,12 +104,12 @@ def read_predictions(folder: Path | None, run_id: str) -> pd.DataFrame:
     archive = read_archive(predictions_file(folder, run_id), schemas.RUN_PREDICTIONS)
     arrays = archive["arrays"]
     classes = archive["classes"]
-    rows = pd.DataFrame(
-        {"id": arrays["ids"], "role": arrays["roles"], "label": np.array(classes)[arrays["labels"]]}
-    )
+    label_names = np.array(classes)[arrays["labels"]]
+    rows = pd.DataFrame({"id": arrays["ids"], "role": arrays["roles"], "label": label_names})
     probabilities = pd.DataFrame(arrays["probabilities"], columns=classes).add_prefix("p_")
     return pd.concat([rows, probabilities], axis=1)
 
 
-def _scored_rows(classes: int) -> int:
+def _most_scored_rows(classes: int) -> int:
+    """Returns on how many training rows, at most, the detection of wrong labels is scored."""
     return _MOST_SCORED_CELLS // classes

@@ -24,8 +24,8 @@ class SweepProgress:
         self._layout = layout
         self._shown = shown
         self._bar: TrainingBar | None = None
-        self._runs = 0  # Of the rounds that have begun.
-        self._steps = 0
+        self._begun_runs = 0
+        self._begun_steps = 0
         self._forecast = Forecast(layout.refined_specs(), metric_for_grid(layout.runs))
         for run in stored:
             self._forecast.add_result(run)
@@ -37,7 +37,7 @@ class SweepProgress:
         if self._bar is None:
             return
         if error_type is None:
-            self._bar.set_goal(self._runs, self._steps, is_estimate=False)
+            self._bar.set_goal(self._begun_runs, self._begun_steps, is_estimate=False)
         self._bar.close()
 
     def begin_round(self, layout: Layout, specs: Sequence[RunSpec]) -> TrainingBar:
@@ -45,12 +45,16 @@ class SweepProgress:
         for spec in layout.runs:
             self._forecast.add_run(spec)
         plans = [layout.job.plan(layout.runs[spec]) for spec in specs]
-        self._runs += len(plans)
-        self._steps += sum(plan.sizes.steps for plan in plans)
+        self._begun_runs += len(plans)
+        self._begun_steps += sum(plan.sizes.steps for plan in plans)
         if self._bar is None:
             runs, steps = self._goal()
             self._bar = TrainingBar(
-                runs, steps, self._shown, programs=len(set(plans)), is_estimate=runs > self._runs
+                runs,
+                steps,
+                self._shown,
+                programs=len(set(plans)),
+                is_estimate=runs > self._begun_runs,
             )
         self._update_goal()
         return self._bar
@@ -64,12 +68,12 @@ class SweepProgress:
     def _update_goal(self) -> None:
         assert self._bar is not None
         runs, steps = self._goal()
-        self._bar.set_goal(runs, steps, is_estimate=runs > self._runs)
+        self._bar.set_goal(runs, steps, is_estimate=runs > self._begun_runs)
 
     def _goal(self) -> tuple[int, int]:
         """Returns the numbers of runs and of steps that this process is expected to train."""
-        runs = float(self._runs)
-        steps = float(self._steps)
+        runs = float(self._begun_runs)
+        steps = float(self._begun_steps)
         for spec, count in self._forecast.runs_to_come().items():
             plan = self._layout.job.plan(self._layout.runs[spec])
             my_count = count / jax.process_count()

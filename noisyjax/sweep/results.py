@@ -180,15 +180,16 @@ class SweepResult:
         return selection.by_method(self.named_table(), self.has_validation)
 
     def _curve_table(self) -> pd.DataFrame:
-        """Returns `table` with `headline_accuracy` and `is_added_level`, and with whole curves.
+        """Returns `table` with the columns `headline_accuracy` and `is_added_level`.
 
-        Where other runs add noise to labels that came noisy, those as given begin that curve.
+        In `table`, a run that adds no noise to labels that came noisy has the noise `given`. If its
+        kind of noise also has levels above 0, it gets that name here, so that it begins that curve.
         """
         table = self.table()
         noise_of_spec = pd.Series([run.spec.noise for run in self.runs])
-        is_ever_added = table["noise_level"].groupby(noise_of_spec).transform("max") > 0
+        highest_level_of_noise = table["noise_level"].groupby(noise_of_spec).transform("max")
         return table.assign(
-            noise=table["noise"].mask(is_ever_added, noise_of_spec),
+            noise=table["noise"].mask(highest_level_of_noise > 0, other=noise_of_spec),
             headline_accuracy=table[headline_metric(self.runs)],
             is_added_level=table["run_id"].isin(self.config["added_runs"]),
         )
@@ -238,7 +239,7 @@ class SweepResult:
         unknown = np.full(len(self.config["classes"]), np.nan)  # Earlier releases kept no counts.
         counts = [unknown if run.class_rows is None else run.class_rows for run in runs]
         table = pd.DataFrame(
-            {"test_accuracy": accuracies, "training_rows": np.ravel(counts)}, index
+            {"test_accuracy": accuracies, "training_rows": np.ravel(counts)}, index=index
         )
         return table.astype({"training_rows": "Int64"}).reset_index()
 
@@ -283,7 +284,7 @@ class SweepResult:
         return latex_table(table, metrics)
 
     def _could_have(self, accuracy: str) -> bool:
-        """Returns whether the recipe gives its runs this one of `ACCURACY_NEEDS`."""
+        """Returns whether the recipe measures this accuracy, which is a key of `ACCURACY_NEEDS`."""
         if accuracy == "last_ten_accuracy":
             return self.config["setup"]["evaluations"] >= MIN_EVALUATIONS_FOR_LAST_TEN
         return self.has_validation

@@ -22,6 +22,7 @@ def still_to_train(specs: Collection[RunSpec], stored: Collection[RunSpec]) -> l
     """
     stored_at_any_revision = {_without_revision(spec) for spec in stored}
     present_revisions = {spec.method: spec.revision for spec in specs}
+    # A run with the defaults of an earlier revision stands for the run with today's defaults.
     for spec in stored:
         if spec.revision < present_revisions.get(spec.method, 0):
             stored_at_any_revision.add(_without_revision(_with_present_defaults(spec)))

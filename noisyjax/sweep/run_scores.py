@@ -44,8 +44,10 @@ def score_run(
         realised_noise = float(np.mean(labels != truth))
         realised_q = counts.realised_q(labels, truth, len(layout.problem.classes))
 
-    true_classes = labels if truth is None else layout.problem.classes_of(trained.draw.noisy.rows)
-    class_rows = np.bincount(true_classes[true_classes >= 0], minlength=len(class_accuracy))
+    # Count the untrusted training rows of each class: by the true class, or else by the label.
+    row_classes = labels if truth is None else layout.problem.classes_of(trained.draw.noisy.rows)
+    has_class = row_classes >= 0
+    class_rows = np.bincount(row_classes[has_class], minlength=len(class_accuracy))
 
     ambiguous = {}
     if layout.ambiguity:

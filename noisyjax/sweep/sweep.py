@@ -175,7 +175,7 @@ def run_sweep(
         # This imports Matplotlib, which is slow, and which a sweep in memory does not need.
         from noisyjax.sweep.report.sweep_files import write_files
 
-        write_files(result, path, problem, reference or {}, plots, table)
+        write_files(result, path, problem, reference or {}, with_plots=plots, table_metrics=table)
     return result
 
 

@@ -95,7 +95,7 @@ class SweepFolder(Folder):
         self.config["added_runs"] = sorted(set(self.config["added_runs"]) - asked_for)
 
     def mark_added(self, specs: Iterable[RunSpec]) -> None:
-        """Records these runs as being at added levels. One that is stored stays what it was."""
+        """Records these runs as being at added levels, except those that are already stored."""
         new_ids = {self.run_id(spec) for spec in specs if spec not in self.runs}
         self.config["added_runs"] = sorted(new_ids.union(self.config["added_runs"]))
         write_json(self.path / CONFIG, schemas.SWEEP, self.config)
@@ -122,9 +122,8 @@ class SweepFolder(Folder):
                 continue
             labels = labels_of(spec)
             untrusted = labels[labels["role"] != "trusted"]
-            are_all_true = "true_label" in labels and untrusted["label"].equals(
-                untrusted["true_label"]
-            )
+            knows_truth = "true_label" in labels
+            are_all_true = knows_truth and untrusted["label"].equals(untrusted["true_label"])
             noise = recorded_noise(spec, are_all_true)
             write_csv(_labels_file(self.path, spec, noise), labels)
 

@@ -23,7 +23,7 @@ _Accuracies = dict[float, list[float | None]]  # Of one curve's seeds, by level.
 def finer_specs(
     specs: Collection[RunSpec], runs: Iterable[RunResult], metric: str
 ) -> dict[RunSpec, RunSpec]:
-    """Returns the runs of the next round. Each is paired with one that differs only in its level.
+    """Maps each run of the next round to an earlier one that differs from it only in its level.
 
     Args:
         specs: The runs so far of the curves to refine.
@@ -42,8 +42,9 @@ def finer_specs(
         if _rounds_to_close(above - below) == 0:
             continue
         middle = round((below + above) / 2, 2)
+        lowest_level = min(accuracies)
         for spec in curve_specs:
-            if spec.noise_level == min(accuracies):  # There is one such run for each seed.
+            if spec.noise_level == lowest_level:  # There is one such run for each seed.
                 finer[dataclasses.replace(spec, noise_level=middle)] = spec
     return finer
 
@@ -66,12 +67,16 @@ class _CurveSoFar:
         self.rounds: int | None = None
         self.added: set[RunSpec] = set()
 
+    def is_in_first_round(self, spec: RunSpec) -> bool:
+        """Returns whether a run of this curve is at one of the levels that it began with."""
+        return spec.noise_level in self.accuracies
+
 
 class Forecast:
     """How many runs the later rounds will add to each curve, as far as the results so far tell."""
 
     def __init__(self, specs: Iterable[RunSpec], metric: str) -> None:
-        """Takes the first round's runs of the curves to refine, and the `metric` that breaks."""
+        """Takes the first round's runs of the curves to refine, and the accuracy to judge by."""
         self._metric = metric
         self._curves = {}
         for key, first_round in _by_curve(specs).items():
@@ -82,22 +87,23 @@ class Forecast:
     def add_run(self, spec: RunSpec) -> None:
         """Notes that a run is stored or about to train, so that it is no longer to come."""
         curve = self._curve_of(spec)
-        if curve and spec.noise_level not in curve.accuracies:
+        if curve and not curve.is_in_first_round(spec):
             curve.added.add(spec)
 
     def add_result(self, run: RunResult) -> None:
         """Learns from a finished run where its curve breaks."""
         self.add_run(run.spec)
         curve = self._curve_of(run.spec)
-        if not curve or run.spec.noise_level not in curve.accuracies:
+        if not curve or not curve.is_in_first_round(run.spec):
             return
         curve.accuracies[run.spec.noise_level].append(getattr(run, self._metric))
-        if all(curve.accuracies.values()):
+        every_level_has_a_result = all(curve.accuracies.values())
+        if every_level_has_a_result:
             below, above = _breaking_gap(curve.accuracies)
             curve.rounds = _rounds_to_close(above - below)
 
     def runs_to_come(self) -> dict[RunSpec, float]:
-        """Returns the expected number of further runs of each curve, under one run of that curve.
+        """Returns the expected number of further runs of each curve, keyed by its first run.
 
         A curve whose break is not yet known is expected to take as many rounds as the others.
         """
@@ -106,11 +112,12 @@ class Forecast:
         counts = {}
         for curve in self._curves.values():
             rounds = usual_rounds if curve.rounds is None else curve.rounds
-            counts[curve.first_spec] = max(rounds * len(curve.seeds) - len(curve.added), 0)
+            expected_in_all = rounds * len(curve.seeds)
+            counts[curve.first_spec] = max(expected_in_all - len(curve.added), 0)
         return counts
 
     def _curve_of(self, spec: RunSpec) -> _CurveSoFar | None:
-        """Returns None for a stored run of another curve or another seed."""
+        """Returns the run's curve, or None if that curve or that seed is not being refined."""
         curve = self._curves.get(_curve_key(spec))
         return curve if curve and spec.seed in curve.seeds else None
 
@@ -128,7 +135,7 @@ def _by_curve(specs: Iterable[RunSpec]) -> dict[RunSpec, list[RunSpec]]:
 
 
 def _breaking_gap(accuracies: _Accuracies) -> tuple[float, float]:
-    """Returns a curve's last level that holds and its first that is broken, or else 0 and 0.
+    """Returns the two neighbouring levels between which a curve breaks, or (0, 0) if none do.
 
     A level at which a run failed is broken, but the curve may well break before it.
     """
@@ -141,7 +148,7 @@ def _breaking_gap(accuracies: _Accuracies) -> tuple[float, float]:
 
 
 def _rounds_to_close(gap: float) -> int:
-    """Returns how often a gap between two levels must be halved."""
+    """Returns how often a gap between two levels must be halved to be at most `_WIDEST_GAP`."""
     gap = round(gap, 2)
     if gap <= _WIDEST_GAP:
         return 0

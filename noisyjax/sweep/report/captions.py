@@ -31,7 +31,8 @@ def with_names(table: pd.DataFrame, method_axes: Sequence[str]) -> pd.DataFrame:
 
 def curve_names(table: pd.DataFrame, settings: pd.Series | None = None) -> pd.Series:
     """Returns each run's method, with any setting, as in "known_q, gamma 0.5 (oracle)"."""
-    names = table["method"].mask(table["train_size"] == 0, TRUSTED_ONLY)
+    is_trusted_only = table["train_size"] == 0
+    names = table["method"].mask(is_trusted_only, other=TRUSTED_ONLY)
     if settings is not None:
         names = names.mask(settings != "", other=names + ", " + settings)
     return names.mask(table["oracle"] == 1, other=names + " (oracle)")
@@ -79,6 +80,7 @@ def _phrase(axis: str, value: object, adds_noise: bool) -> str:
 def _settings(table: pd.DataFrame, axes: Sequence[str]) -> pd.Series:
     """Returns each run's values on those of the axes that vary within its method."""
     parts = [describe(runs, axes) for _, runs in noisy_runs(table).groupby("method")]
-    # A run on trusted rows alone has no method to speak of, so its setting is its rates.
-    parts.append(describe(table[table["train_size"] == 0], RATES))
+    # Runs on trusted rows alone differ only in their learning rate and weight decay.
+    trusted_only = table[table["train_size"] == 0]
+    parts.append(describe(trusted_only, RATES))
     return pd.concat(parts).reindex(table.index).astype(str)

@@ -27,7 +27,7 @@ class Chance(NamedTuple):
 
 
 def chance_on(test_labels: np.ndarray, metric: str) -> Chance:
-    """Returns the chance for `test_accuracy` or for `balanced_accuracy`.
+    """Returns what guessing scores in `test_accuracy` or in `balanced_accuracy`.
 
     The balanced accuracy is a mean over the K classes that have test rows. A guess is right for
     p = 1/K of each, so a class with n rows has the variance p (1 - p) / n. Rare ones dominate.
@@ -36,7 +36,8 @@ def chance_on(test_labels: np.ndarray, metric: str) -> Chance:
     if metric == "balanced_accuracy":
         share = 1 / len(class_rows)
         class_variances = share * (1 - share) / class_rows
-        return Chance("guessing", share, math.sqrt(class_variances.sum()) / len(class_rows))
+        standard_error = math.sqrt(class_variances.sum()) / len(class_rows)
+        return Chance("guessing", share, standard_error)
     share = float(class_rows.max() / len(test_labels))
     standard_error = math.sqrt(share * (1 - share) / len(test_labels))
     return Chance("always answering the commonest class", share, standard_error)

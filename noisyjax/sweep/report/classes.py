@@ -28,7 +28,7 @@ class ClassTable(NamedTuple):
 
 def class_tables(compared: pd.DataFrame, result: SweepResult, chance: Chance) -> list[ClassTable]:
     """Returns a table for each panel and level, with the commonest class first."""
-    open_place = _place_to_open(compared, chance)
+    panel_and_level_to_open = _panel_and_level_to_open(compared, chance)
     classes = result.config["classes"]
     tables = []
     cells = 0
@@ -41,32 +41,31 @@ def class_tables(compared: pd.DataFrame, result: SweepResult, chance: Chance) ->
         for series, series_runs in runs.groupby("series", sort=False):
             accuracies = [result.runs[place].class_accuracy for place in series_runs.index]
             known = [accuracy for accuracy in accuracies if accuracy is not None]
-            if len(known) == len(accuracies):
-                means = np.mean(known, axis=0)  # It is NaN for a class with no test row.
-                columns[f"{series}, %"] = ["" if np.isnan(x) else f"{100 * x:.1f}" for x in means]
+            if len(known) == len(accuracies):  # A series in which a run failed gets no column.
+                means = np.mean(known, axis=0)  # [K]. It is NaN for a class with no test row.
+                columns[f"{series}, %"] = [_per_cent_cell(mean) for mean in means]
         frame = pd.DataFrame(columns)
         if known_counts:
             frame = frame.sort_values("training rows", ascending=False, kind="stable")
         cells += frame.size
         if cells > _MOST_TABLE_CELLS:
             break
-        is_open = (panel, level) == open_place
+        is_open = (panel, level) == panel_and_level_to_open
         tables.append(ClassTable(f"{panel}, level {level:g}", frame, is_open))
     return tables
 
 
-def _place_to_open(compared: pd.DataFrame, chance: Chance) -> tuple[str, float] | None:
-    """Returns the panel and the level whose classes tell the most, if the sweep has an imbalance.
+def _panel_and_level_to_open(compared: pd.DataFrame, chance: Chance) -> tuple[str, float] | None:
+    """Returns which table of classes the page shows at first, if the sweep has an imbalance.
 
-    That is the highest imbalance, and then the highest level, at which some method beats chance.
+    It is that of the highest imbalance, and then the highest level, at which a method beats chance.
     """
     runs = noisy_runs(compared)
     if not (runs["imbalance"] > 1).any():
         return None
     means = scores(runs[runs["oracle"] == 0], ["imbalance", "noise_level", "panel", "series"])
-    for point in means.sort_values(["imbalance", "noise_level"], ascending=False).to_dict(
-        "records"
-    ):
+    hardest_first = means.sort_values(["imbalance", "noise_level"], ascending=False)
+    for point in hardest_first.to_dict("records"):
         if chance.is_beaten_by(point["mean"]):
             return point["panel"], point["noise_level"]
     return None
@@ -99,6 +98,10 @@ def _by_panel_and_level(table: pd.DataFrame) -> Any:
     runs = noisy_runs(table)
     runs = runs[~runs["is_added_level"]].sort_values("noise_level", kind="stable")
     return runs.groupby(["panel", "noise_level"])
+
+
+def _per_cent_cell(share: float) -> str:
+    return "" if np.isnan(share) else f"{100 * share:.1f}"
 
 
 def _in_per_cent(q: np.ndarray) -> list[list[float]]:

@@ -82,15 +82,15 @@ def _who_leads(runs: pd.DataFrame, chance: Chance) -> list[str]:
     for _, group in itertools.groupby(comparisons, key=_outcome):
         alike = [comparison for comparison in group if comparison is not None]
         for start in range(0, len(alike), _LEVELS_PER_SENTENCE):
-            batch = alike[start : start + _LEVELS_PER_SENTENCE]
-            levels = _join([f"{comparison.level:g}" for comparison in batch])
+            in_sentence = alike[start : start + _LEVELS_PER_SENTENCE]
+            levels = _join([f"{comparison.level:g}" for comparison in in_sentence])
             if not adds_noise:
                 opening = "On the labels as given"
-            elif len(batch) > 1:
+            elif len(in_sentence) > 1:
                 opening = f"At noise levels {levels}"
             else:
                 opening = f"At noise level {levels}"
-            sentences.append(f"{opening}, {_verdict(batch, chance)}")
+            sentences.append(f"{opening}, {_verdict(in_sentence, chance)}")
     return sentences
 
 
@@ -134,12 +134,12 @@ def _outcome(comparison: _Comparison | None) -> tuple[object, ...] | None:
     return comparison.seed_count, comparison.ignores_seeds, comparison.best, leads
 
 
-def _verdict(batch: Sequence[_Comparison], chance: Chance) -> str:
+def _verdict(comparisons: Sequence[_Comparison], chance: Chance) -> str:
     """Returns the words for comparisons with one outcome. Figures are in the levels' order."""
-    first = batch[0]
+    first = comparisons[0]
     if first.seed_count == 0:
         return "the methods share no seed, so they cannot be compared."
-    accuracies = _join([f"{comparison.accuracy:.1%}" for comparison in batch])
+    accuracies = _join([f"{comparison.accuracy:.1%}" for comparison in comparisons])
     if not first.beats_chance:
         return (
             f"no method is clearly better than {chance.strategy}, which gives "
@@ -160,10 +160,10 @@ def _verdict(batch: Sequence[_Comparison], chance: Chance) -> str:
         sentences = [f"{first.best} is best, with {accuracies}."]
         subject = "It leads"
     if surely_behind:
-        sentences.append(f"{subject} {_describe_leads(batch, surely_behind)}.")
+        sentences.append(f"{subject} {_describe_leads(comparisons, surely_behind)}.")
         sentences.append("That is more than the spread over seeds.")
     if perhaps_behind:
-        sentences.append(f"{subject} {_describe_leads(batch, perhaps_behind)}.")
+        sentences.append(f"{subject} {_describe_leads(comparisons, perhaps_behind)}.")
         if first.seed_count > 1:
             sentences.append("That may be luck.")
         else:
@@ -173,11 +173,11 @@ def _verdict(batch: Sequence[_Comparison], chance: Chance) -> str:
     return " ".join(sentences)
 
 
-def _describe_leads(batch: Sequence[_Comparison], rivals: Sequence[str]) -> str:
+def _describe_leads(comparisons: Sequence[_Comparison], rivals: Sequence[str]) -> str:
     """Returns words such as "plain by 1.20 and 3.40 points; gce by 0.10 and 0.30 points"."""
     phrases = []
     for rival in rivals:
-        points = [f"{100 * comparison.leads[rival].size:.2f}" for comparison in batch]
+        points = [f"{100 * comparison.leads[rival].size:.2f}" for comparison in comparisons]
         phrases.append(f"{rival} by {_join(points)} points")
     return "; ".join(phrases)
 

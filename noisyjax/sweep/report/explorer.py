@@ -61,8 +61,8 @@ def _mean_curves(runs: pd.DataFrame, result: SweepResult, name: str) -> pd.DataF
         for i in shown_evaluations:
             points.append((panel, run.series, int(curve["step"][i]), float(curve[name][i])))
     frame = pd.DataFrame(points, columns=["panel", "series", "x", "mean"])
-    means = frame.groupby(["panel", "series", "x"], sort=False)["mean"].mean(skipna=False)
-    return means.reset_index()
+    by_point = frame.groupby(["panel", "series", "x"], sort=False)["mean"]
+    return by_point.mean(skipna=False).reset_index()
 
 
 def _chart(title: str, axis: str, means: pd.DataFrame, in_per_cent: bool) -> dict[str, Any]:

@@ -17,7 +17,7 @@ _METRIC_TITLES = {
     "nll": "NLL",
 }
 _LOWER_IS_BETTER = ("ece", "nll")
-_NO_SHARE = "nll"  # All other metrics are shown in per cent.
+_METRIC_IN_NATS = "nll"  # All other metrics are shown in per cent.
 
 _SPECIAL_CHARACTER = re.compile(r"[\\~^<>|\[&%$#_{}]")  # Any one of \ ~ ^ < > | [ & % $ # _ { }
 # The special characters for which a backslash in front is not enough.
@@ -51,9 +51,9 @@ def latex_table(table: pd.DataFrame, metrics: Sequence[str]) -> str:
             level_row.append(_heading(f"{level:g}", width=width))
             if has_choices:
                 metric_row.append("setting")
-                columns.append(
-                    dict(zip(runs["series"], runs["chosen_setting"].map(_escaped), strict=True))
-                )
+                settings = runs["chosen_setting"].map(_escaped)
+                setting_by_series = dict(zip(runs["series"], settings, strict=True))
+                columns.append(setting_by_series)
             for metric in metrics:
                 title = _METRIC_TITLES.get(metric, metric.removesuffix("_accuracy"))
                 metric_row.append(_escaped(title))
@@ -73,8 +73,8 @@ def latex_table(table: pd.DataFrame, metrics: Sequence[str]) -> str:
         r"\end{tabular}",
         f"% {', '.join(metrics)} in per cent. A paired t test at 95% supports each bold lead.",
     ]
-    if _NO_SHARE in metrics:
-        lines.append(f"% Only {_NO_SHARE} is in nats.")
+    if _METRIC_IN_NATS in metrics:
+        lines.append(f"% Only {_METRIC_IN_NATS} is in nats.")
     if has_choices:
         lines.append("% Each method's setting was chosen on held-out noisy labels.")
     elif has_settings(table):
@@ -88,7 +88,7 @@ def _column(runs: pd.DataFrame, metric: str) -> dict[str, str]:
     cells = {}
     for series, series_runs in runs.groupby("series", sort=False):
         failed = series_runs["test_accuracy"].isna().sum()
-        values = series_runs[metric] if metric == _NO_SHARE else 100 * series_runs[metric]
+        values = series_runs[metric] if metric == _METRIC_IN_NATS else 100 * series_runs[metric]
         if failed:
             cells[str(series)] = f"{failed} of {len(series_runs)} failed"
         elif values.notna().any():

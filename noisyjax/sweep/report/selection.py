@@ -13,7 +13,8 @@ _CELL = ["method", "oracle", "panel", "noise_level"]
 
 def has_settings(table: pd.DataFrame) -> bool:
     """Returns whether some cell has several settings to choose among."""
-    return bool((table.groupby(_CELL)["series"].nunique() > 1).any())
+    settings_per_cell = table.groupby(_CELL)["series"].nunique()
+    return bool((settings_per_cell > 1).any())
 
 
 def by_method(table: pd.DataFrame, has_validation: bool) -> pd.DataFrame:
@@ -40,12 +41,18 @@ def _best_validated(runs: pd.DataFrame) -> pd.DataFrame:
     `chosen_setting` names it, and says if validation had no part in the choice.
     """
     setting_count = runs["setting"].nunique()
-    is_shared = runs.groupby("seed")["setting"].transform("nunique") == setting_count
-    compared = runs[is_shared] if is_shared.any() else runs
+    settings_with_this_seed = runs.groupby("seed")["setting"].transform("nunique")  # For each run.
+    has_shared_seed = settings_with_this_seed == setting_count
+    compared = runs[has_shared_seed] if has_shared_seed.any() else runs
     by_setting = compared.groupby("setting", sort=False)["validation_accuracy"]
     means = by_setting.mean(skipna=False)
-    has_failed = runs["status"].ne("ok").groupby(runs["setting"]).any()
-    best = str(means.fillna(-1).mask(has_failed, -2).idxmax())
+    run_failed = runs["status"] != "ok"
+    has_failed = run_failed.groupby(runs["setting"]).any()  # For each setting.
+
+    # Any accuracy ranks above a setting that has none, and that ranks above one that failed.
+    ranking = means.fillna(-1)
+    ranking = ranking.mask(has_failed, other=-2)
+    best = str(ranking.idxmax())
 
     if not best:
         name = ""  # The method has no setting that varies.

@@ -103,9 +103,15 @@ def first_broken(accuracies: np.ndarray) -> int | None:
 
 
 def levels_around(levels: np.ndarray, point: float) -> tuple[float, float]:
-    """Returns the last of the rising levels up to a point, and the next one, within their ends."""
-    next_position = max(int(np.searchsorted(levels, point, "right")), 1)
-    return levels[next_position - 1], levels[min(next_position, len(levels) - 1)]
+    """Returns the two neighbours among the rising `levels` for which below <= point < above.
+
+    A point before the first level gets the first two, and one from the last level on gets that
+    level twice.
+    """
+    levels_up_to_point = int(np.searchsorted(levels, point, side="right"))
+    below = max(levels_up_to_point - 1, 0)
+    above = min(below + 1, len(levels) - 1)
+    return levels[below], levels[above]
 
 
 def weak_from_the_start(runs: pd.DataFrame) -> set[str]:
@@ -147,7 +153,8 @@ def baseline_runs(compared: pd.DataFrame) -> tuple[pd.DataFrame, str]:
     runs = noisy_runs(compared)
     if runs.empty:
         return runs, "plain"
-    candidates = runs[runs["method"] == runs["method"].iloc[0]]
+    first_method = runs["method"].iloc[0]
+    candidates = runs[runs["method"] == first_method]
     candidates = candidates.sort_values("gamma", key=lambda gamma: abs(gamma - 1), kind="stable")
     series = candidates["series"].iloc[0]
     baseline = candidates[candidates["series"] == series]

@@ -152,17 +152,18 @@ def _plots(
 ) -> Iterator[tuple[str, str, Figure | None]]:
     """Yields each plot's file name, title and figure, which is None if there is nothing to show."""
     table = result.named_table()
-    name = result.headline_name
-    yield "accuracy", "Accuracy against noise", curves.accuracy(table, reference, name)
-    yield "methods", "Each method against the others", curves.accuracy_by_method(table, name)
+    accuracy_name = result.headline_name
+    yield "accuracy", "Accuracy against noise", curves.accuracy(table, reference, accuracy_name)
+    title = "Each method against the others"
+    yield "methods", title, curves.accuracy_by_method(table, accuracy_name)
 
     compared = result.compared_table()
     baseline, baseline_name = baseline_runs(compared)
-    figure = curves.gain(with_gains(compared, baseline), baseline_name, name)
+    figure = curves.gain(with_gains(compared, baseline), baseline_name, accuracy_name)
     yield "gain", f"Gain over {baseline_name}, paired by seed", figure
 
     table = table[~table["is_added_level"]]  # The other figures compare methods level by level.
-    yield "gamma", "Accuracy against gamma", curves.accuracy_by_gamma(table, name)
+    yield "gamma", "Accuracy against gamma", curves.accuracy_by_gamma(table, accuracy_name)
     yield "error_by_level", "Error against noise", curves.error_by_level(table)
     yield "error_by_size", "Error against training size", curves.error_by_size(table)
     title = "Error against the counts of correct and incorrect labels"

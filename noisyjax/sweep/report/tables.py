@@ -54,7 +54,8 @@ def overview(table: pd.DataFrame) -> pd.DataFrame:
     The cells are text, in per cent. Each panel has its own levels, and NaN under the others'.
     """
     points = scores(table, POINT_COLUMNS)
-    shared_levels = table[~table["is_added_level"]].groupby("panel")["noise_level"]
+    asked_for = table[~table["is_added_level"]]
+    shared_levels = asked_for.groupby("panel")["noise_level"]
     levels_by_panel = {panel: _spread_out(levels) for panel, levels in shared_levels}
     weak_by_panel = {panel: weak_from_the_start(runs) for panel, runs in table.groupby("panel")}
 
@@ -112,7 +113,9 @@ def describe_break(accuracy_by_level: pd.Series) -> str:
     if point in levels and pd.isna(accuracy_by_level[point]):
         return f"{point:g} (runs failed)"
     below, above = levels_around(levels.to_numpy(), point)
-    digits = next(digits for gap, digits in _DIGITS_BY_GAP if round(above - below, 9) <= gap)
+    gap = round(above - below, 9)  # Without rounding, 0.8 - 0.6 would be wider than 0.2.
+    supported_digits = [digits for widest_gap, digits in _DIGITS_BY_GAP if gap <= widest_gap]
+    digits = max(supported_digits)
     return f"{point:.{digits}f} (between {below:g} and {above:g})"
 
 
@@ -123,7 +126,7 @@ def accuracy_details(table: pd.DataFrame) -> pd.DataFrame:
 
 def other_details(table: pd.DataFrame) -> pd.DataFrame:
     """Returns the detection, the calibration and the Q error of each curve and level."""
-    return _details(table, {}, _OTHER_MEASURES)
+    return _details(table, first_columns={}, measures=_OTHER_MEASURES)
 
 
 def _details(
@@ -142,13 +145,15 @@ def _details(
         cells = [_interval_cell(measure, row.mean, row.margin) for row in summary.itertuples()]
         points = summary.set_index(POINT_COLUMNS).index
         remarks = by_point[measure.column].apply(seeds_remark).reindex(points)
-        columns[measure.title] = (pd.Series(cells, points) + remarks).reindex(counts.index)
+        cells_with_remarks = pd.Series(cells, index=points) + remarks
+        columns[measure.title] = cells_with_remarks.reindex(counts.index)
 
-    rows = pd.DataFrame(columns, counts.index).fillna("").reset_index()
+    rows = pd.DataFrame(columns, index=counts.index).fillna("").reset_index()
     return rows.rename(columns={"panel": "data", "series": "method", "noise_level": "level"})
 
 
 def _counts_and_memorising(table: pd.DataFrame) -> dict[str, pd.Series]:
+    """Returns columns of each point's seeds, any failures, and any step at which it memorises."""
     counts = scores(table, POINT_COLUMNS).set_index(POINT_COLUMNS)
     columns = {"seeds": counts["runs"]}
     if counts["failed"].any():

@@ -39,12 +39,12 @@ _DATA_AXES_BUT_SIZE = [axis for axis in DATA_AXES if axis != "train_size"]
 _MAX_PANELS_IN_TWO_COLUMNS = 8
 
 
-def accuracy(table: pd.DataFrame, reference: ReferenceCurves, name: str) -> Figure | None:
-    """Draws the headline accuracy, of this name, against the level, beside any reference curves."""
-    return lines_figure(table, _LEVEL, _headline(name), reference)
+def accuracy(table: pd.DataFrame, reference: ReferenceCurves, accuracy_name: str) -> Figure | None:
+    """Draws the headline accuracy against the level, beside any reference curves."""
+    return lines_figure(table, _LEVEL, _headline(accuracy_name), reference)
 
 
-def accuracy_by_method(table: pd.DataFrame, name: str) -> Figure | None:
+def accuracy_by_method(table: pd.DataFrame, accuracy_name: str) -> Figure | None:
     """Draws a panel for each of many series, with the others in grey, for the first noise."""
     runs = noisy_runs(table)
     means = scores(runs, POINT_COLUMNS)
@@ -66,15 +66,17 @@ def accuracy_by_method(table: pd.DataFrame, name: str) -> Figure | None:
             axes.plot(points["noise_level"], 100 * points["mean"], color="0.85", linewidth=1)
         draw_line(axes, curves[series], "noise_level", styles[series], is_share=True)
         axes.set(
-            title=wrapped(series, TITLE_LETTERS), xlabel=_LEVEL.label, ylabel=_headline(name).label
+            title=wrapped(series, TITLE_LETTERS),
+            xlabel=_LEVEL.label,
+            ylabel=_headline(accuracy_name).label,
         )
     figure.suptitle(figure_title(first_panel, len(curves)))
     return figure
 
 
-def gain(table: pd.DataFrame, baseline: str, name: str) -> Figure | None:
-    """Draws each series' gain in the accuracy of this name, over the baseline on its labels."""
-    figure = lines_figure(table, _LEVEL, Quantity("gain", f"Gain in {name} (points)"))
+def gain(table: pd.DataFrame, baseline: str, accuracy_name: str) -> Figure | None:
+    """Draws each series' gain in headline accuracy over the baseline run on the same labels."""
+    figure = lines_figure(table, _LEVEL, Quantity("gain", f"Gain in {accuracy_name} (points)"))
     if figure is not None:
         title = wrapped(f"Gain over {baseline}", TITLE_LETTERS)
         figure.suptitle(f"{title}\n{figure.get_suptitle()}".strip(), fontsize=9)
@@ -99,15 +101,14 @@ def error_by_size(table: pd.DataFrame) -> Figure | None:
     return lines_figure(table, Quantity("train_size", "Untrusted training rows"), _ERROR)
 
 
-def accuracy_by_gamma(table: pd.DataFrame, name: str) -> Figure | None:
+def accuracy_by_gamma(table: pd.DataFrame, accuracy_name: str) -> Figure | None:
     """Draws accuracy against the weight of the untrusted rows, with a panel for each level."""
     if table["gamma"].nunique() < 2:
         return None
     # A family is a series without its gamma, so each line runs over all values of gamma.
     table = table.assign(series=table["family"], panel=describe(table, [*DATA_AXES, "noise_level"]))
-    return lines_figure(
-        table, Quantity("gamma", "Weight of untrusted rows (gamma)"), _headline(name)
-    )
+    gamma = Quantity("gamma", "Weight of untrusted rows (gamma)")
+    return lines_figure(table, gamma, _headline(accuracy_name))
 
 
 def learning(table: pd.DataFrame, result: SweepResult) -> Figure | None:
@@ -207,9 +208,9 @@ def _draw_heat_map(
     )
 
 
-def _headline(name: str) -> Quantity:
-    """Returns the axis of the accuracy that the report leads with, which has this name."""
-    return Quantity("headline_accuracy", f"{name.capitalize()} (%)")
+def _headline(accuracy_name: str) -> Quantity:
+    """Returns the axis of the accuracy that the report leads with, such as "test accuracy"."""
+    return Quantity("headline_accuracy", f"{accuracy_name.capitalize()} (%)")
 
 
 def _sizes_vary(table: pd.DataFrame) -> bool:
