@@ -108,7 +108,8 @@ def _audit(options: Options) -> None:
         raise InputError(f"fail_above must be a share such as 0.05, not {options.fail_above:g}.")
     training = _training(options)
     keep_pixels = needs_pixels(options.model) or options.probabilities is not None
-    if options.votes is not None and "dataset" not in options.explicit:
+    has_only_votes = options.votes is not None and "dataset" not in options.explicit
+    if has_only_votes:
         dataset = None
         vote_keywords = options.keywords("votes", "annotator_columns", "task")
     else:
@@ -147,7 +148,8 @@ def _training(options: Options) -> Training:
     """Returns the recipe that the flags describe."""
     learning_rate = None
     if options.learning_rate is not None:
-        # The flag is a list for the sweep's sake. Several rates stay text, which Training refuses.
+        # The flag is a list, because the sweep takes several rates. Joined, a single rate parses
+        # as a number, while several stay text, which Training refuses.
         learning_rate = shared_flags.parse_value(",".join(options.learning_rate))
     return Training(
         learning_rate=learning_rate,
@@ -241,8 +243,12 @@ def _print_next_step(result: AuditResult) -> None:
 def _check_share(result: AuditResult, limit: float) -> None:
     """Exits with an error if the estimated share of wrong labels is above the limit."""
     new_rows = result.summary["new_rows"]
-    share = (new_rows or result.summary)["noise_rate"]
-    rows = "the new rows" if new_rows else "all rows"
+    if new_rows:
+        share = new_rows["noise_rate"]
+        rows = "the new rows"
+    else:
+        share = result.summary["noise_rate"]
+        rows = "all rows"
     finding = f"An estimated {share:.2%} of {rows} have a wrong label"
     if share > limit:
         print(f"\n{finding}, which is above --fail_above={limit:g}.", file=sys.stderr)

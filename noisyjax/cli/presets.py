@@ -80,8 +80,8 @@ class Preset:
         They apply only if the user's data set is an .npz file with an array of noisy labels.
         """
         arrays = _array_names(Path(user_options.dataset).expanduser())
-        noisy_labels = user_options.label_column or "aggregate"
-        if noisy_labels not in arrays:
+        noisy_label_array = user_options.label_column or "aggregate"
+        if noisy_label_array not in arrays:
             return []
         words = []
         for word in self.array_flags.split():

@@ -139,10 +139,12 @@ def grids(
         fields = dict(record)
         fields["methods"] = [_method(stored, entry, classes) for entry in record["methods"]]
         fields["noise"] = [_noise(stored, entry, functions) for entry in record["noise"]]
-        default_levels = fields.pop(DEFAULT_LEVELS, False)
+        default_levels = fields.pop(DEFAULT_LEVELS, False)  # False, True or REFINED.
         is_refined = default_levels == REFINED and "noise_levels" not in overrides
         # Another noise, or data with other classes, has other default levels.
-        if (default_levels and "noise" in overrides) or (is_refined and has_other_data):
+        is_reset_by_noise = default_levels and "noise" in overrides
+        is_reset_by_data = is_refined and has_other_data
+        if is_reset_by_noise or is_reset_by_data:
             fields["noise_levels"] = None
         fields.update(overrides)
         repetition = Repetition(

@@ -40,6 +40,7 @@ _FLAG_GROUPS = {
 
 def _review(options: Options) -> None:
     """Serves the review until Ctrl-C or SIGTERM, and then prints its state."""
+    # With this handler SIGTERM raises KeyboardInterrupt, as Ctrl-C does.
     previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         result = run_review(

@@ -114,7 +114,7 @@ class Dataset:
         if unknown is not None:
             added_outputs = self.outputs - unknown.shape[1]  # Votes may have added tags.
             unknown = np.pad(unknown, ((0, 0), (0, added_outputs)))  # A column of False for each.
-        return RowLabels(self.y, unknown, written.is_odd, source)
+        return RowLabels(self.y, unknown, written.is_odd, source=source)
 
     def names(self, codes: np.ndarray) -> np.ndarray:
         """Returns the names of labels, with None for -1."""

@@ -57,7 +57,8 @@ def without_coincidences(alike: np.ndarray, x: Stored, widths: list[int]) -> np.
     rows = len(x)
     further_features = x.shape[-1] - sum(widths)
     widths = widths + [1] * further_features
-    all_differ = alike.max() + 1 == rows
+    group_count = alike.max() + 1
+    all_differ = group_count == rows
     if all_differ or x.ndim != 2 or len(widths) > WIDEST_COINCIDENCE:
         return alike
 

@@ -196,11 +196,12 @@ def load_votes(options: LoadOptions) -> Dataset:
     ids = request.votes.votes[["id"]].drop_duplicates(ignore_index=True)
     data = read_frame(request.votes.name, ids, request)
     data = _prepared(with_row_names(data, frame_index=None), options)
-    return with_source(data, loaded_from=_arguments(None, options) | {"has_only_votes": True})
+    loaded_from = _arguments(source=None, options=options) | {"has_only_votes": True}
+    return with_source(data, loaded_from=loaded_from)
 
 
 def _arguments(source: object, options: LoadOptions) -> dict[str, Any]:
-    """Returns what `Source.loaded_from` holds."""
+    """Returns the arguments that would load the data again, for `Source.loaded_from`."""
     arguments = {"source": _whole_path(source)}
     for field in dataclasses.fields(options):
         value = getattr(options, field.name)
@@ -212,7 +213,10 @@ def _arguments(source: object, options: LoadOptions) -> dict[str, Any]:
 
 
 def _whole_path(source: object) -> Any:
-    """Returns a path so that it holds in any folder, any other name as it is, and else None."""
+    """Returns an existing path as an absolute one, and any other name as it is.
+
+    Anything else, such as a data frame, gives None.
+    """
     if not isinstance(source, str | os.PathLike):
         return None
     path = Path(source).expanduser()

@@ -85,7 +85,7 @@ class Outputs:
         self._save_hashes()
 
     def protect(self, path: Path) -> None:
-        """Never replaces the output at this path, if it is one, since it is now the job's input."""
+        """Forgets any output at this path, which is now an input, so that it is never replaced."""
         for name in list(self._hashes):
             if (self._folder / name).resolve() == path.resolve():
                 del self._hashes[name]

@@ -81,7 +81,8 @@ def find_layout(path: Path, expected: Collection[str], encoding: str | None = No
     for separator in _SEPARATORS:
         rows = split_lines(lines, separator)
         cell_counts = [len(row.cells) for row in rows if row.cells]
-        splits_most_lines[separator] = cell_counts.count(1) < len(cell_counts) / 2
+        unsplit_lines = cell_counts.count(1)
+        splits_most_lines[separator] = unsplit_lines < len(cell_counts) / 2
         for header in _header_rows(rows, expected):
             layouts.append(Layout(separator, header.last_line, header.cells, encoding))
     if not layouts:

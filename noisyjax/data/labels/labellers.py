@@ -13,7 +13,8 @@ def read_labellers(cells: pd.Series) -> Labellers:
 
     Names that differ only in letter case or in spaces are one source, under its first spelling.
     """
-    spellings = as_text(cells).str.strip().replace("", None).fillna(_UNKNOWN)
+    stripped = as_text(cells).str.strip()
+    spellings = stripped.replace("", None).fillna(_UNKNOWN)  # An empty cell counts as missing.
     plain_names = spellings.str.casefold().str.replace(r"\s+", " ", regex=True)
     numbers, _ = pd.factorize(plain_names)
     first_spellings = spellings[~plain_names.duplicated()]

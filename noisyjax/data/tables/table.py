@@ -113,7 +113,8 @@ def from_table(
     data = dataclasses.replace(data, ids=ids, origin=frame.index.to_numpy(), columns=columns)
     label_column = ",".join(special.labels) if special.labels else None
     data = with_label_source(data, column=label_column, voters=special.voters)
-    rows = RowNames(groups=groups, labellers=labellers, guessed_ids=id_column != special.id)
+    guessed_ids = id_column != special.id
+    rows = RowNames(groups=groups, labellers=labellers, guessed_ids=guessed_ids)
     return with_source(data, rows=rows, notes=[*notes, *data.source.notes])
 
 

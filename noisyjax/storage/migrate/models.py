@@ -42,7 +42,7 @@ def _to_version_4(model: Content) -> Content:
 
 
 def _to_version_5(model: Content) -> Content:
-    """Records that the model predicts classes, and that even inputs that are ids were scaled."""
+    """Records that the model predicts classes, and that it scales all inputs, even any ids."""
     return model | {"id_columns": [], "task": "classes", "decoding": None}
 
 
