@@ -2,15 +2,19 @@
 
     python -m benchmarks.accelerator --out=accelerator.md
 
-For each network and precision it times each way to convolve, then the fastest way at other wave
-widths, and PyTorch beside them. Each case has its own process, so that it finds the memory empty,
-and the table is written again after each. Cases that the time does not reach are marked so.
+It first times a sweep that fine-tunes an encoder, as `benchmarks.finetuning` does. For each network
+and precision it then times each way to convolve, the fastest way at other wave widths, and PyTorch
+beside them. Each case has its own process, so that it finds the memory empty, and the table is
+written again after each. Cases that the time does not reach are marked so.
 """
 
 import contextlib
 import itertools
 import multiprocessing
 import os
+import signal
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -35,7 +39,9 @@ flags.DEFINE_multi_string(
     "A network and its wave widths. The ways and the peers are compared at the first.",
 )
 flags.DEFINE_integer("steps", 20, "Steps per model in each of three rounds.")
+flags.DEFINE_list("finetuning", ["steps=250"], "The flags for benchmarks.finetuning.")
 
+_FINETUNING_SHARE = 0.4  # Of the time, at the most.
 _PEERS = {"tuned": "PyTorch loop", "graph": "PyTorch loop, CUDA graphs", "vmap": "torch.func.vmap"}
 _RUNS_PER_SEED = 4  # As in a sweep of four noise levels.
 
@@ -130,6 +136,20 @@ def _table(rates: dict[_Case, _Speed | str]) -> str:
     return "\n".join(lines)
 
 
+def _finetuning_report(seconds: float) -> str:
+    """Returns what `benchmarks.finetuning` prints for a random encoder, or why it did not."""
+    words = [f"--{flag}" for flag in FLAGS.finetuning]
+    command = [sys.executable, "-m", "benchmarks.finetuning", *words]
+    # It gets a process group of its own, so that the sides that it starts can be ended with it.
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, process_group=0) as process:
+        try:
+            output, _ = process.communicate(timeout=seconds)
+        except subprocess.TimeoutExpired:
+            os.killpg(process.pid, signal.SIGKILL)
+            return "out of time"
+    return output.strip() if process.returncode == 0 else "failed"
+
+
 def _device_kind() -> str:
     return jax.devices()[0].device_kind
 
@@ -143,6 +163,8 @@ def main(_: list[str]) -> None:
     with fresh.Pool(1) as pool:
         kind = pool.apply(_device_kind)
     title = f"{kind}, JAX {version('jax')}, PyTorch {version('torch')}, batch 128."
+    finetuning = _finetuning_report(_FINETUNING_SHARE * 60 * FLAGS.minutes)
+    title += f"\n\nA sweep that fine-tunes a random encoder:\n\n```\n{finetuning}\n```"
     rates: dict[_Case, _Speed | str] = {}
     for case in _cases(rates):
         rates[case] = "not reached"

@@ -19,12 +19,17 @@ import pandas as pd
 import psutil
 from absl import app, flags
 
+from benchmarks import stand_ins
 from benchmarks.peers.contenders import KEEP_MEMORY
 from noisyjax import SweepResult, load_results
 from noisyjax.data.encoders.text import DEFAULT_TEXT_ENCODER, find_text_encoder
 
 FLAGS = flags.FLAGS
-flags.DEFINE_string("texts", None, "A table with the columns text and clean.", required=True)
+flags.DEFINE_string(
+    "texts",
+    None,
+    "A table with the columns text and clean. Without it, the texts and the encoder are random.",
+)
 flags.DEFINE_integer("rows", 1000, "How many of its first rows are used.")
 flags.DEFINE_string("finetune", "2", "A number of blocks, or lora.")
 flags.DEFINE_integer("steps", 75, "Steps of 32 rows in each run.")
@@ -61,11 +66,10 @@ def _measured(words: list[str], settings: dict[str, str], results: Path) -> dict
     ended.set()
     assert code == 0, f"{words[0]} failed."
     accuracies = 100 * pd.read_csv(results)["test_accuracy"]
-    print(words[0], *accuracies.round(1), flush=True)
     return {"seconds": seconds, "GB": max(sizes) / 1e9, "accuracy": accuracies.mean()}
 
 
-def _peers_settings(table: Path, result: SweepResult) -> dict[str, Any]:
+def _peers_settings(table: Path, encoder: str, result: SweepResult) -> dict[str, Any]:
     """Returns what the peer needs in order to train the sweep's runs, on the very same labels."""
     runs = []
     for run in result.runs:
@@ -82,14 +86,20 @@ def _peers_settings(table: Path, result: SweepResult) -> dict[str, Any]:
     return {
         "table": str(table),
         "test_rows": test_rows.tolist(),
-        "encoder": str(find_text_encoder(DEFAULT_TEXT_ENCODER).paths[0].parent),
+        "encoder": str(find_text_encoder(encoder).paths[0].parent),
         "runs": runs,
     }
 
 
 def _compare(folder: Path) -> pd.DataFrame:
     table = folder / "texts.csv"
-    texts = pd.read_csv(FLAGS.texts, nrows=FLAGS.rows)
+    if FLAGS.texts:
+        texts = pd.read_csv(FLAGS.texts, nrows=FLAGS.rows)
+        encoder = DEFAULT_TEXT_ENCODER
+    else:
+        texts = stand_ins.random_texts(FLAGS.rows)
+        stand_ins.write_random_encoder(folder / "encoder")
+        encoder = str(folder / "encoder")
     class_numbers, _ = pd.factorize(texts["clean"])
     texts[["text"]].assign(label=class_numbers).to_csv(table, index=False)
     recipe = {
@@ -99,7 +109,7 @@ def _compare(folder: Path) -> pd.DataFrame:
         "backbone_rate": _LEARNING_RATE if FLAGS.finetune == "lora" else _RATE_OF_BLOCKS,
     }
     out = folder / "out"
-    sweep = ["noisyjax", "sweep", f"--dataset={table}", f"--out={out}"]
+    sweep = ["noisyjax", "sweep", f"--dataset={table}", f"--encoder={encoder}", f"--out={out}"]
     sweep += [f"--{name}={','.join(FLAGS[name].value)}" for name in _AXES]
     sweep += [f"--{name}={value}" for name, value in recipe.items()]
     sweep += ["--evaluations=1", "--save_labels", "--noplots", "--noprogress"]
@@ -108,7 +118,7 @@ def _compare(folder: Path) -> pd.DataFrame:
     ours = _measured(sweep, empty_cache, out / "results.csv")
 
     settings = folder / "settings.json"
-    settings.write_text(json.dumps(recipe | _peers_settings(table, load_results(out))))
+    settings.write_text(json.dumps(recipe | _peers_settings(table, encoder, load_results(out))))
     peer = ["benchmarks.peers.torch_finetune", str(settings)]
     theirs = _measured(peer, KEEP_MEMORY, folder / "results.csv")
     return pd.DataFrame({"noisyjax": ours, "PyTorch": theirs}).T

@@ -19,7 +19,7 @@ from noisyjax.training.engine.waves import Snapshot, Wave
 from noisyjax.training.plan import Lane, Plan
 
 CHECKPOINTS = "checkpoints"  # Their sub-folder.
-_KEPT = 2  # Snapshots of each run. The one before the latest stands in if that is damaged.
+_SNAPSHOTS_KEPT = 2  # Of each run. The one before the latest stands in if that is damaged.
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
@@ -31,12 +31,14 @@ class Stopped(KeyboardInterrupt):
         self.number = number
 
 
-def checkpoint_name(plan: Plan, lane: Lane) -> str:
+def checkpoint_name(plan: Plan, lane: Lane, is_helper: bool) -> str:
     """Returns a name that tells a run from the others of its folder.
 
     The folder itself fixes the data and the recipe, so the name need not cover those.
     """
     description = repr((plan.method.label, plan.sizes.steps))
+    if is_helper:  # It may train just as a plain run does, but has no curve.
+        description += " helper"
     digest = hashlib.sha256(description.encode())
     for leaf in jax.tree.leaves(lane):
         digest.update(np.asarray(leaf).tobytes())
@@ -51,9 +53,8 @@ class Checkpoints:
         self._root = folder / CHECKPOINTS
         self._seconds = seconds
         self._last_save: dict[str, float] = {}  # Of each wave, by the name of its first run.
-        self._writing = threading.Lock()  # Waves may train in threads.
+        self._files_lock = threading.Lock()  # Waves may train in threads.
         self._received_signal: int | None = None
-        self._finished: set[str] = set()
 
     def next_wave(self, names: Sequence[str]) -> tuple[int, list[Snapshot]]:
         """Returns how many of these runs, from the first on, can train as one wave.
@@ -69,29 +70,23 @@ class Checkpoints:
             snapshots.append(snapshot)
         return len(snapshots), [snapshot for snapshot in snapshots if snapshot is not None]
 
-    def offer(self, wave: Wave, names: Sequence[str]) -> None:
+    def save_if_due(self, wave: Wave, names: Sequence[str]) -> None:
         """Saves the wave's runs if that is due. Then raises `Stopped` if a signal has come."""
         last_save = self._last_save.setdefault(names[0], time.monotonic())
         is_due = time.monotonic() - last_save >= self._seconds
         must_stop = self._received_signal is not None
         if wave.step > 0 and (is_due or must_stop):
-            with self._writing:
+            with self._files_lock:
                 for name, snapshot in zip(names, wave.snapshots(), strict=True):
                     self._save(name, wave.step, snapshot)
             self._last_save[names[0]] = time.monotonic()
         self.stop_if_asked()
 
-    def mark_finished(self, names: Iterable[str]) -> None:
-        """Notes that the next `clear` may remove these runs' snapshots."""
-        with self._writing:
-            self._finished.update(names)
-
-    def clear(self) -> None:
-        """Removes the snapshots of the finished runs. Call it once their results are stored."""
-        with self._writing:
-            for name in self._finished:
+    def remove(self, names: Iterable[str]) -> None:
+        """Removes the snapshots of finished runs. Call it once their results are stored."""
+        with self._files_lock:
+            for name in names:
                 shutil.rmtree(self._root / name, ignore_errors=True)
-            self._finished.clear()
             with contextlib.suppress(OSError):  # Other runs' snapshots may remain.
                 self._root.rmdir()
 
@@ -129,12 +124,12 @@ class Checkpoints:
         path = self._root / name / f"{step}.npz"
         if not path.exists():
             write_archive(path, CHECKPOINT, {}, snapshot, compress=False)
-        for older in self._newest_first(name)[_KEPT:]:
+        for older in self._newest_first(name)[_SNAPSHOTS_KEPT:]:
             older.unlink()
 
     def _latest(self, name: str) -> Snapshot | None:
         """Returns the run's newest snapshot that is whole."""
-        with self._writing:
+        with self._files_lock:
             for path in self._newest_first(name):
                 try:
                     return read_archive(path, CHECKPOINT)["arrays"]

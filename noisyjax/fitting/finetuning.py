@@ -59,10 +59,11 @@ class Tuning:
     def from_header(cls, header: dict[str, Any]) -> "Tuning":
         """Returns what a saved model's header describes."""
         stored = header["finetune"]
+        stored_encoding = header["encoder"] or header["text_encoder"]  # It has one or the other.
         return cls(
             finetune=stored["finetune"],
             reads=stored["reads"],
-            encoding=Encoding(**(header["encoder"] or header["text_encoder"])),
+            encoding=Encoding(**stored_encoding),
             table_features=stored["table_features"],
             lengths=None if stored["lengths"] is None else TextLengths(*stored["lengths"]),
         )
@@ -116,15 +117,15 @@ class Tuning:
             return hidden_states.of_photos(photos, self.image_encoder(), levels, keep=keep)
 
         size = self.encoding.size
-        squares: list[np.ndarray] = []  # `compute` adds the one array of them all.
+        pixels = np.zeros(0, np.uint8)  # `compute` replaces this.
 
         def compute(progress: bool) -> dict[int, str]:
+            nonlocal pixels
             pixels, failed = read_pixels(photos, size, levels, progress)
-            squares.append(pixels)
             return failed
 
         shape = (len(photos), size, size, 3)
-        x = Streamed(shape, np.dtype(np.uint8), lambda rows: squares[0][rows])
+        x = Streamed(shape, np.dtype(np.uint8), lambda rows: pixels[rows])
         return LazyRows(x=x, compute=compute)
 
     def text_rows(self, table: np.ndarray, texts: np.ndarray, *, keep: bool) -> LazyRows:

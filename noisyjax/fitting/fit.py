@@ -12,7 +12,7 @@ from noisyjax.errors import InputError
 from noisyjax.fitting.checkpoints import Checkpoints
 from noisyjax.fitting.disk_cache import DiskCache
 from noisyjax.fitting.job import Job
-from noisyjax.fitting.loop import TrainingLoop
+from noisyjax.fitting.loop import FinishedWave, TrainingLoop
 from noisyjax.fitting.options import ExecutionOptions
 from noisyjax.fitting.plain_models import PlainModels
 from noisyjax.fitting.runs import Run, TrainedRun
@@ -91,12 +91,12 @@ def fit(
             bar = TrainingBar(len(all_runs), total_steps, progress, len(groups))
             stack.enter_context(bar)
 
-        def keep_wave(wave: list[TrainedRun]) -> None:
-            for trained in wave:
+        def keep_wave(wave: FinishedWave) -> None:
+            for trained in wave.runs:
                 results[trained.run] = keep(trained)
             if checkpoints:
-                checkpoints.clear()
-            bar.finish_runs(len(wave))
+                checkpoints.remove(wave.checkpoint_names)
+            bar.finish_runs(len(wave.runs))
 
         loop = TrainingLoop(
             job=job,

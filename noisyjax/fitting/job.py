@@ -204,7 +204,7 @@ class Job:
 
     def is_scored(self, run: Run) -> bool:
         """Returns whether the run has a validation split, a learning curve and a final Q."""
-        return self.scored and (run.source is None or run.source.scored)
+        return self.scored and not run.is_helper
 
     def group(self, runs: Sequence[Run]) -> dict[Plan, list[Run]]:
         """Sorts the runs into groups that share a compiled program."""
@@ -316,7 +316,9 @@ class Job:
         """
         peak = self.training.learning_rate if run.learning_rate is None else run.learning_rate
         decay = self.training.weight_decay if run.weight_decay is None else run.weight_decay
-        rates = Rates.of(peak or 0, decay or 0, steps)
+        if peak is None:
+            peak = 0
+        rates = Rates.of(peak, 0 if decay is None else decay, steps)
         if self._tuned is None:
             return rates
         factor = self._tuned.default_rate_factor

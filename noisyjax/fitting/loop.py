@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import itertools
 import operator
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -15,13 +16,13 @@ from noisyjax.fitting.job import Job
 from noisyjax.fitting.plain_models import PlainModels
 from noisyjax.fitting.runs import Draw, Run, TrainedRun
 from noisyjax.fitting.threads import Workers, threads_have_my_options
-from noisyjax.methods.base import Prepared
+from noisyjax.methods.base import Prepared, Rows
 from noisyjax.methods.fields import fields
 from noisyjax.progress import TrainingBar
 from noisyjax.training.engine.evaluation import evaluate, outcomes
 from noisyjax.training.engine.scheduler import Engine
 from noisyjax.training.engine.sizing import is_out_of_memory
-from noisyjax.training.engine.waves import Snapshot
+from noisyjax.training.engine.waves import Snapshot, Wave
 from noisyjax.training.plan import Plan
 
 Groups = Mapping[Plan, Sequence[Run]]
@@ -34,6 +35,13 @@ class _PlannedWave(NamedTuple):
     is_first_of_group: bool
 
 
+class FinishedWave(NamedTuple):
+    """The runs of a wave, and the checkpoints to remove once those runs are stored."""
+
+    runs: list[TrainedRun]
+    checkpoint_names: list[str]
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TrainingLoop:
     """Trains the runs of one job.
@@ -44,8 +52,12 @@ class TrainingLoop:
         plain_models: Those that the methods have asked for.
         bar: It counts the steps of all runs.
         on_evaluation: Is given a run and each point of its curve.
-        on_finished: Is given the runs of each wave as it ends.
-        tell: `tell(function, *arguments)` calls the bar or one of those two, in the user's thread.
+        on_finished: Is given each wave as it ends.
+        call_back: `call_back(function, *arguments)` calls the bar or one of those two. In a worker
+            thread, it leaves that call to the user's thread.
+        raise_if_cancelled: In a worker thread, it ends the work if the job has failed elsewhere.
+        user_code_lock: A noise function or a `prepare` may use global state, such as NumPy's seed.
+            So only one thread at a time runs either.
     """
 
     job: Job
@@ -53,24 +65,30 @@ class TrainingLoop:
     plain_models: PlainModels
     bar: TrainingBar
     on_evaluation: Callable[[Run, dict[str, Any]], object]
-    on_finished: Callable[[list[TrainedRun]], object]
-    tell: Callable[..., object] = operator.call
+    on_finished: Callable[[FinishedWave], object]
+    call_back: Callable[..., object] = operator.call
+    raise_if_cancelled: Callable[[], None] = lambda: None
+    user_code_lock: threading.Lock = dataclasses.field(default_factory=threading.Lock)
 
     def train(self, groups: Groups, engines: Sequence[Engine]) -> None:
         """Trains all runs. With several engines, each takes waves in a thread of its own."""
         if len(engines) == 1 or not threads_have_my_options():
             engine = engines[0]
             for plan, runs in groups.items():
-                self.tell(self.bar.begin_program)
+                self.bar.begin_program()
                 self.train_runs(engine, plan, runs, engine.wave_size(plan, len(runs)))
             return
 
         workers = Workers(engines)
-        loop = dataclasses.replace(self, tell=workers.call_in_main_thread)
+        loop = dataclasses.replace(
+            self,
+            call_back=workers.call_in_main_thread,
+            raise_if_cancelled=workers.raise_if_cancelled,
+        )
 
         def train_wave(wave: _PlannedWave, engine: Engine) -> None:
             if wave.is_first_of_group:
-                loop.tell(loop.bar.begin_program)
+                loop.call_back(loop.bar.begin_program)
             loop.train_runs(engine, wave.plan, wave.runs, wave.size)
 
         waves = _waves_in_order(groups, engines[0])
@@ -81,69 +99,71 @@ class TrainingLoop:
         done = 0
         while done < len(runs):
             try:
-                trained, names = self._train_wave(engine, plan, runs[done : done + size], size)
+                finished = self._train_wave(engine, plan, runs[done : done + size], size)
             except (jax.errors.JaxRuntimeError, ValueError, MemoryError) as error:
                 if not is_out_of_memory(error):
                     raise
                 size = engine.halved(size)
             else:
-                done += len(trained)
-                self.tell(self._finish, trained, names)
-
-    def _finish(self, trained: list[TrainedRun], checkpoint_names: list[str]) -> None:
-        if self.checkpoints:
-            self.checkpoints.mark_finished(checkpoint_names)
-        self.on_finished(trained)
+                done += len(finished.runs)
+                self.call_back(self.on_finished, finished)
 
     def _train_wave(
         self, engine: Engine, plan: Plan, runs: Sequence[Run], size: int
-    ) -> tuple[list[TrainedRun], list[str]]:
-        """Trains these runs side by side. Returns them, and the names of their checkpoints.
+    ) -> FinishedWave:
+        """Trains these runs side by side.
 
         A wave's runs must all be at the same step. So if their checkpoints are not, it trains only
         the first few that are.
         """
         job = self.job
-        draws = [job.draw(run) for run in runs]
-        prepared = self._prepare(engine, runs, draws)
+        with self.user_code_lock:
+            draws = [job.draw(run) for run in runs]
+            prepared, helpers_names = self._prepare(engine, runs, draws)
         lanes = [job.lane(plan, run, draws[i], prepared[i]) for i, run in enumerate(runs)]
 
         names: list[str] = []
         snapshots: list[Snapshot] = []
         if self.checkpoints:
-            names = [checkpoint_name(plan, lane) for lane in lanes]
+            names = [checkpoint_name(plan, lane, runs[0].is_helper) for lane in lanes]
             count, snapshots = self.checkpoints.next_wave(names)
             runs = runs[:count]
             names = names[:count]
         wave = engine.start(plan, lanes[: len(runs)], size, snapshots)
+        self._train_and_score(wave, runs, draws, names)
 
-        is_scored = job.is_scored(runs[0])
-        monitoring = [job.monitoring(run, draws[i]) for i, run in enumerate(runs)]
-        shown_steps = wave.step
-        self.tell(self.bar.skip, shown_steps * len(runs))
-        evaluation_count = plan.training.evaluations if is_scored else 1
-        for stop in wave.evaluation_steps(evaluation_count):
-            for step in wave.train_until(stop):
-                self.tell(self.bar.update, (step - shown_steps) * len(runs))
-                shown_steps = step
-                if self.checkpoints:
-                    self.checkpoints.offer(wave, names)
-            self.tell(self.bar.update, (stop - shown_steps) * len(runs))
-            shown_steps = stop
-
-            if is_scored:
-                point = wave.add_point(evaluate(wave, monitoring))
-                self.tell(self._announce, runs, point)
-            else:
-                wave.add_point({"finite": wave.weights_finite})
-
-        results = outcomes(wave, with_q=is_scored)
+        results = outcomes(wave, with_q=job.is_scored(runs[0]))
         width = size // engine.mesh.size
         trained = [
             job.trained(plan, run, draws[i], prepared[i], results[i], width)
             for i, run in enumerate(runs)
         ]
-        return trained, names
+        return FinishedWave(trained, checkpoint_names=names + helpers_names)
+
+    def _train_and_score(
+        self, wave: Wave, runs: Sequence[Run], draws: Sequence[Draw], checkpoint_names: list[str]
+    ) -> None:
+        """Takes the wave to its last step, with a pause for each point of its curve."""
+        is_scored = self.job.is_scored(runs[0])
+        monitoring = [self.job.monitoring(run, draws[i]) for i, run in enumerate(runs)]
+        steps_on_bar = wave.step  # A resumed wave has taken some already.
+        self.call_back(self.bar.skip, steps_on_bar * len(runs))
+        evaluation_count = wave.plan.training.evaluations if is_scored else 1
+        for stop in wave.evaluation_steps(evaluation_count):
+            for step in wave.train_until(stop):
+                self.call_back(self.bar.update, (step - steps_on_bar) * len(runs))
+                steps_on_bar = step
+                if self.checkpoints:
+                    self.checkpoints.save_if_due(wave, checkpoint_names)
+                self.raise_if_cancelled()
+            self.call_back(self.bar.update, (stop - steps_on_bar) * len(runs))
+            steps_on_bar = stop
+
+            if is_scored:
+                point = wave.add_point(evaluate(wave, monitoring))
+                self.call_back(self._announce, runs, point)
+            else:
+                wave.add_point({"finite": wave.weights_finite})
 
     def _announce(self, runs: Sequence[Run], point: Mapping[str, np.ndarray]) -> None:
         """Tells the caller each run's part of a new point of the wave's curve."""
@@ -152,12 +172,24 @@ class TrainingLoop:
 
     def _prepare(
         self, engine: Engine, runs: Sequence[Run], draws: Sequence[Draw]
-    ) -> list[Prepared]:
-        """Calls `Method.prepare`, once for each stretch of runs whose methods have equal fields."""
+    ) -> tuple[list[Prepared], list[str]]:
+        """Calls `Method.prepare`, once for each stretch of runs whose methods have equal fields.
+
+        The caller holds `user_code_lock`. Also returns the checkpoint names of any helper models.
+        """
         job = self.job
-        train_helpers = functools.partial(self._train_helpers, engine)
-        fit_plain = functools.partial(self.plain_models.predict, train_helpers)
         prepared: list[Prepared] = []
+        helpers_names: list[str] = []
+
+        def train_helpers(helpers: Sequence[Run], keep: Callable[[TrainedRun], None]) -> None:
+            helpers_names.extend(self._train_helpers(engine, helpers, keep))
+
+        def fit_plain(requests: Sequence[tuple[int, Rows]]) -> list[np.ndarray]:
+            self.user_code_lock.release()  # Other threads may prepare while these models train.
+            try:
+                return self.plain_models.predict(train_helpers, requests)
+            finally:
+                self.user_code_lock.acquire()
 
         def fields_at(place: int) -> dict[str, Any]:
             return fields(job.method(runs[place]))
@@ -168,42 +200,41 @@ class TrainingLoop:
             samples = [job.sample(runs[i], draws[i]) for i in places]
             method = job.method(runs[places[0]])
             prepared += method.prepare(samples, fit_plain)
-        return prepared
+        return prepared, helpers_names
 
     def _train_helpers(
-        self, engine: Engine, runs: Sequence[Run], keep: Callable[[TrainedRun], None]
-    ) -> None:
-        """Trains models that only help a method to prepare, in this thread and with no bar."""
+        self, engine: Engine, helpers: Sequence[Run], keep: Callable[[TrainedRun], None]
+    ) -> list[str]:
+        """Trains helper models in this thread, with no bar. Returns their checkpoints' names."""
+        names = []
 
-        def keep_each(wave: list[TrainedRun]) -> None:
-            for trained in wave:
+        def keep_wave(wave: FinishedWave) -> None:
+            for trained in wave.runs:
                 keep(trained)
-
-        def call_here(function: Callable[..., object], *arguments: Any) -> None:
-            self.tell(self.bar.update, 0)  # This ends the thread if the job has failed.
-            function(*arguments)
+            names.extend(wave.checkpoint_names)
 
         hidden_bar = TrainingBar(runs=0, steps=0, shown=False)
         quiet_loop = dataclasses.replace(
-            self, bar=hidden_bar, on_finished=keep_each, tell=call_here
+            self, bar=hidden_bar, on_finished=keep_wave, call_back=operator.call
         )
-        quiet_loop.train(self.job.group(runs), [engine])
+        quiet_loop.train(self.job.group(helpers), [engine])
+        return names
 
 
 def _waves_in_order(groups: Groups, engine: Engine) -> list[_PlannedWave]:
     """Cuts the groups into waves, in the order in which they start.
 
-    A group's first wave goes before the later waves of the group before it. So its program
-    compiles while those train.
+    For two groups A and B of three waves, that is A1, B1, A2, A3, B2, B3. So B's program compiles
+    while A's waves train.
     """
-    waves = []
-    held_back: list[_PlannedWave] = []
+    ordered = []
+    rest_of_last_group: list[_PlannedWave] = []
     for plan, runs in groups.items():
         size = engine.wave_size(plan, len(runs))
-        first, *later = [
+        waves = [
             _PlannedWave(plan, runs[start : start + size], size, is_first_of_group=start == 0)
             for start in range(0, len(runs), size)
         ]
-        waves += [first, *held_back]
-        held_back = later
-    return waves + held_back
+        ordered += [waves[0], *rest_of_last_group]
+        rest_of_last_group = waves[1:]
+    return ordered + rest_of_last_group

@@ -144,4 +144,6 @@ class ModelInputs:
             )
         read, _ = reader(PIXELS, side, grey_levels, progress)
         pixels, failures = read(photos)
-        return grey(pixels) if shape[-1] == 1 else pixels, failures
+        if shape[-1] == 1:
+            pixels = grey(pixels)
+        return pixels, failures

@@ -1,6 +1,5 @@
 """The plain models that methods ask for while they prepare, such as to estimate the noise."""
 
-import functools
 import hashlib
 import threading
 from collections.abc import Callable, Sequence
@@ -18,11 +17,11 @@ TrainRuns = Callable[[Sequence[Run], Callable[[TrainedRun], None]], None]
 
 
 class PlainModels:
-    """Keeps their predictions for the rows `x`, so that equal requests share one model."""
+    """Caches plain models' classes for the rows `x`, so that equal requests share one model."""
 
     def __init__(self, x: Stored) -> None:
         self._x = x
-        self._classes: dict[str, Future[np.ndarray]] = {}  # By `_request_key`.
+        self._predictions: dict[str, Future[np.ndarray]] = {}  # By `_request_key`.
         self._lock = threading.Lock()
 
     def predict(self, train: TrainRuns, requests: Sequence[tuple[int, Rows]]) -> list[np.ndarray]:
@@ -31,38 +30,37 @@ class PlainModels:
         It trains the models that are new, and waits for those that another thread is training.
         """
         keys = [_request_key(seed, rows) for seed, rows in requests]
-        unfinished: dict[Run, Future[np.ndarray]] = {}
+        mine_to_train: dict[Run, Future[np.ndarray]] = {}
         with self._lock:
             for key, (seed, rows) in zip(keys, requests, strict=True):
-                if key not in self._classes:
-                    self._classes[key] = Future()
-                    unfinished[_plain_run(seed, rows)] = self._classes[key]
-            futures = [self._classes[key] for key in keys]
+                if key not in self._predictions:
+                    self._predictions[key] = Future()
+                    mine_to_train[_plain_run(seed, rows)] = self._predictions[key]
+            futures = [self._predictions[key] for key in keys]
 
         def keep_classes(trained: TrainedRun) -> None:
             classes = trained.model.summarise(self._x, _predicted_class)
-            unfinished.pop(trained.run).set_result(classes)
+            mine_to_train.pop(trained.run).set_result(classes)
 
         try:
-            train(list(unfinished), keep_classes)
+            train(list(mine_to_train), keep_classes)
         except BaseException as error:
-            self._forget(list(unfinished.values()), error)
+            self._forget(list(mine_to_train.values()), error)
             raise
         return [future.result() for future in futures]
 
     def _forget(self, futures: list[Future[np.ndarray]], error: BaseException) -> None:
         """Fails those who wait for these models. A later request trains them again."""
         with self._lock:
-            for key, future in list(self._classes.items()):
+            for key, future in list(self._predictions.items()):
                 if future in futures:
-                    del self._classes[key]
+                    del self._predictions[key]
         for future in futures:
             future.set_exception(error)
 
 
 def _plain_run(seed: int, rows: Rows) -> Run:
-    draw = functools.partial(Draw, rows)
-    source = RowSource(noisy=len(rows.rows), trusted=0, draw=draw, scored=False)
+    source = RowSource(noisy=len(rows.rows), trusted=0, draw=lambda: Draw(noisy=rows), scored=False)
     return Run("plain", seed, source=source)
 
 

@@ -72,6 +72,11 @@ class Run:
         if self.jitter is not None:
             check_float("jitter", self.jitter, 0)
 
+    @property
+    def is_helper(self) -> bool:
+        """Whether it is a model that only helps a method to prepare."""
+        return self.source is not None and not self.source.scored
+
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class TrainedRun:

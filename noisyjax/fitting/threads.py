@@ -1,13 +1,13 @@
-"""Training several waves at once, each in a thread, while the caller's thread hears of them.
+"""Training several waves at once, each in a thread. The caller's thread runs their callbacks.
 
-XLA runs the programs of different threads at the same time, and Python's lock is free meanwhile.
+XLA runs the programs of different threads at the same time, and holds no GIL while it does.
 """
 
 import functools
 import queue
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -17,8 +17,12 @@ from noisyjax.training.engine.scheduler import Engine
 
 Task = Callable[[Engine], None]
 
-_MOST_CALLS_WAITING = 32  # They may hold trained models, so no task starts while there are more.
+_MOST_CALLS_WAITING = 32
 _PAUSE_SECONDS = 0.01
+
+
+class Cancelled(BaseException):
+    """Ends a task whose job has failed elsewhere. A user's `except Exception` lets it pass."""
 
 
 def threads_have_my_options() -> bool:
@@ -36,29 +40,37 @@ class Workers:
 
     def __init__(self, engines: Sequence[Engine]) -> None:
         self._engines = engines
+        self._tasks: queue.SimpleQueue[Task] = queue.SimpleQueue()
         # What the workers leave for the caller's thread to do. None says that a worker has ended.
         self._calls: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._errors: list[BaseException] = []
-        self._abandoned = threading.Event()
+        self._stop: Stopped | None = None
+        self._cancelled = threading.Event()
 
     def run(self, tasks: Sequence[Task]) -> None:
         """Has the next free worker do each task. Raises the first error that any of them met."""
-        waiting_tasks = iter(tasks)
+        for task in tasks:
+            self._tasks.put(task)
         with ThreadPoolExecutor(len(self._engines)) as threads:
             try:
                 for engine in self._engines:
-                    threads.submit(self._work, engine, waiting_tasks)
+                    threads.submit(self._work, engine)
                 self._make_calls()
             finally:
-                self._abandoned.set()
+                self._cancelled.set()
         if self._errors:
             raise self._errors[0]
+        if self._stop is not None:
+            raise self._stop
 
     def call_in_main_thread(self, function: Callable[..., object], *arguments: Any) -> None:
-        """Leaves a call for the thread that called `run`, or ends the task of a failed job."""
-        if self._abandoned.is_set():
-            raise CancelledError
+        """Queues a call for the thread that called `run`, and returns at once."""
         self._calls.put(functools.partial(function, *arguments))
+
+    def raise_if_cancelled(self) -> None:
+        """Ends the task that calls this, if another task or a callback has failed."""
+        if self._cancelled.is_set():
+            raise Cancelled
 
     def _make_calls(self) -> None:
         working = len(self._engines)
@@ -69,18 +81,28 @@ class Workers:
             else:
                 call()
 
-    def _work(self, engine: Engine, waiting_tasks: Iterator[Task]) -> None:
+    def _work(self, engine: Engine) -> None:
         try:
-            for task in waiting_tasks:
-                while self._calls.qsize() > _MOST_CALLS_WAITING and not self._abandoned.is_set():
-                    self._abandoned.wait(_PAUSE_SECONDS)
-                if self._errors or self._abandoned.is_set():
+            while self._stop is None:
+                self._wait_for_backlog()
+                try:
+                    task = self._tasks.get_nowait()
+                except queue.Empty:
                     return
                 task(engine)
+        except Cancelled:
+            return
         except Stopped as stop:  # The other workers see the same signal, and save their work too.
-            self._errors.append(stop)
+            self._stop = stop
         except BaseException as error:
             self._errors.append(error)
-            self._abandoned.set()
+            self._cancelled.set()
         finally:
             self._calls.put(None)
+
+    def _wait_for_backlog(self) -> None:
+        """Waits until few calls are queued, since each may hold a trained model."""
+        self.raise_if_cancelled()
+        while self._calls.qsize() > _MOST_CALLS_WAITING:
+            self._cancelled.wait(_PAUSE_SECONDS)
+            self.raise_if_cancelled()

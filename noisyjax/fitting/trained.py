@@ -163,7 +163,7 @@ class TrainedModel:
 
         labels, probability = self._predicted(reader.checked(x))
         # Each row of the table takes one of those labels, or none. Skipped files are no images.
-        places = np.r_[np.arange(len(ids)), np.full(len(skipped), _NO_LABEL)]
+        places = np.concatenate([np.arange(len(ids)), np.full(len(skipped), _NO_LABEL)])
         places[list(unreadable)] = _NO_LABEL
         labels = take_labels(labels, places)
         dtype = object if labels.dtype == object else None  # Pandas would turn None into NaN.
@@ -175,7 +175,8 @@ class TrainedModel:
             table = pd.concat([table, skipped_files], ignore_index=True)
         table.insert(1, "label", pd.Series(labels, dtype=dtype))
         if probability is not None:
-            table.insert(2, "probability", np.where(places < 0, np.nan, probability[places]))
+            probability_by_row = np.where(places == _NO_LABEL, np.nan, probability[places])
+            table.insert(2, "probability", probability_by_row)
         return table
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -219,8 +220,9 @@ class TrainedModel:
         network = self._network if network is None else network
         batch_size = _FINETUNED_BATCH_SIZE if self.header["finetune"] else _BATCH_SIZE
         batch_bytes = max(batch_size * x.nbytes // len(x), 1)
-        batches = batches_per_call(batch_size, len(self.classes))
-        batches = max(min(batches, _BYTES_PER_CALL // batch_bytes), 1)
+        most_by_logits = batches_per_call(batch_size, len(self.classes))
+        most_by_bytes = max(_BYTES_PER_CALL // batch_bytes, 1)
+        batches = min(most_by_logits, most_by_bytes)
         block_size = batches * batch_size
 
         def summarise_block(rows: np.ndarray) -> Any:

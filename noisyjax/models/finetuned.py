@@ -100,10 +100,11 @@ def _new_adapters(key: Array, weights: Any) -> list[dict[str, Any]]:
     shape = (len(blocks), len(_ADAPTED_LAYERS), width, LORA_RANK)
     all_downs = jax.random.normal(key, shape) / math.sqrt(width)
     up = jnp.zeros((LORA_RANK, width))
-    return [
-        {name: {"down": down, "up": up} for name, down in zip(_ADAPTED_LAYERS, downs, strict=True)}
-        for downs in all_downs
-    ]
+    adapters = []
+    for downs_of_block in all_downs:
+        named_downs = zip(_ADAPTED_LAYERS, downs_of_block, strict=True)
+        adapters.append({name: {"down": down, "up": up} for name, down in named_downs})
+    return adapters
 
 
 def _with_adapters(weights: Any, adapters: list[dict[str, Any]]) -> Any:

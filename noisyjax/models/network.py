@@ -71,7 +71,8 @@ def predict(
         return logits
 
     def add_batch(number: Array, by_batch: Array) -> Array:
-        return by_batch.at[number].set(logits_of(jnp.asarray(rows)[number]))
+        batch_rows = jnp.asarray(rows)[number]
+        return by_batch.at[number].set(logits_of(batch_rows))
 
     one_batch = logits_of.eval_shape(rows[0])
     by_batch = jnp.zeros((len(rows), *one_batch.shape), one_batch.dtype)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -24,7 +25,8 @@ def cache_folder(part: str) -> Path:
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a temporary path to write, which replaces `path` if the block ends without error."""
-    partial = path.with_name(f"{path.name}.{os.getpid()}{PARTIAL}")
+    writer = f"{os.getpid()}-{threading.get_native_id()}"
+    partial = path.with_name(f"{path.name}.{writer}{PARTIAL}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield partial

@@ -55,15 +55,15 @@ def chunks(monkeypatch):
     class Chunks(list):
         stops = ()
 
-    seen, offer = Chunks(), Checkpoints.offer
+    seen, save_if_due = Chunks(), Checkpoints.save_if_due
 
     def watched(self, wave, names):
         if len(seen) in seen.stops:
             signal.raise_signal(signal.SIGTERM)
         seen.append(wave.step)
-        offer(self, wave, names)
+        save_if_due(self, wave, names)
 
-    monkeypatch.setattr(Checkpoints, "offer", watched)
+    monkeypatch.setattr(Checkpoints, "save_if_due", watched)
     return seen
 
 
@@ -86,17 +86,17 @@ def test_a_stopped_sweep_goes_on_inside_its_runs(blobs, undisturbed, tmp_path, c
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="is about a CPU's threads")
 def test_a_signal_saves_the_wave_of_every_thread(blobs, undisturbed, tmp_path, monkeypatch):
-    offer = Checkpoints.offer
+    save_if_due = Checkpoints.save_if_due
     both_have_come = threading.Barrier(2)
 
     def stop_at_the_second_chunk(self, wave, names):
         if wave.step == 128:
             both_have_come.wait(timeout=60)
             self._received_signal = signal.SIGTERM
-        offer(self, wave, names)
+        save_if_due(self, wave, names)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Checkpoints, "offer", stop_at_the_second_chunk)
+        patch.setattr(Checkpoints, "save_if_due", stop_at_the_second_chunk)
         with pytest.raises(Stopped):
             sweep(blobs, tmp_path)
     assert [path.stem for path in tmp_path.glob("checkpoints/*/*")] == ["128", "128"]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import threading
+import time
 
 import jax
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 
 from noisyjax import Run, Training, fit
 from noisyjax.fitting.plain_models import PlainModels
+from noisyjax.fitting.runs import Draw, RowSource
 from noisyjax.methods.base import Rows
 from noisyjax.training.engine import sizing
 from noisyjax.training.engine.scheduler import Engine
@@ -103,6 +105,23 @@ def test_threads_are_limited_by_cores_memory_and_runs(
     monkeypatch.setattr(sizing, "available_bytes", lambda: 200 * fitting)
     meshes = sizing.choose_devices({"a": range(1), "b": range(runs - 1)}, width=None)
     assert np.bincount([mesh.devices.item().id for mesh in meshes]).tolist() == threads_by_device
+
+
+def test_one_thread_at_a_time_draws_its_labels(blobs):
+    inside = []
+
+    def draw(seed):
+        inside.append(seed)
+        time.sleep(0.02)
+        assert inside.pop() == seed and not inside
+        return Draw(Rows(np.arange(len(blobs.y), dtype=np.int32), blobs.y))
+
+    def run(seed):
+        source = RowSource(noisy=len(blobs.y), trusted=0, draw=lambda: draw(seed))
+        return Run("plain", seed, source=source)
+
+    trained = fit(blobs, [run(seed) for seed in range(4)], SHORT, progress=False)
+    assert [run.status for run in trained] == ["ok"] * 4
 
 
 def test_a_plain_model_is_trained_once_unless_that_failed(blobs):

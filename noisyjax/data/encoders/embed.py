@@ -69,7 +69,8 @@ def content_keys(photos: Stored, progress: bool) -> tuple[dict[int, bytes], dict
     """Returns each row's key in a cache and, for each row that has none, the reason."""
     failed: dict[int, str] = {}
     digests = _with_progress(in_parallel(digest, photos), len(photos), progress, "reading")
-    return dict(_readable(range(len(photos)), digests, failed)), failed
+    keys = dict(_readable(range(len(photos)), digests, failed))  # This also fills in `failed`.
+    return keys, failed
 
 
 def encode_missing(

@@ -61,28 +61,28 @@ def of_texts(texts: Sequence[str], encoder: TextEncoder, *, keep: bool) -> LazyR
     windows, cut_count = encoder.first_windows(texts)
     lengths = np.array([len(window) for window in windows])
     shape = (_TOKEN_MULTIPLE * math.ceil(lengths.max() / _TOKEN_MULTIPLE), encoder.width + 1)
-    opened = _cache_opener("texts", encoder.hidden_cache_name, levels=None, keep=keep)
+    open_states = _cache_opener("texts", encoder.hidden_cache_name, levels=None, keep=keep)
 
     def compute(progress: bool) -> dict[int, str]:
-        with opened() as cache:
+        with open_states() as cache:
             row_of_new_key = {key: row for row, key in enumerate(keys) if not cache.has(key)}
+            new_keys = list(row_of_new_key)
             rows = list(row_of_new_key.values())
             _check_disk(lengths[rows].sum() * encoder.width)
             shown = progress and bool(rows)
             with progress_bar(f"frozen blocks on {len(rows):,} texts", len(rows), shown) as bar:
                 for batch in encoder.token_vectors([windows[row] for row in rows]):
-                    states = {keys[rows[place]]: vectors for place, vectors in batch.items()}
-                    cache.put((key, _stored(vectors)) for key, vectors in states.items())
+                    cache.put((new_keys[place], _stored(batch[place])) for place in batch)
                     bar.update(len(batch))
         return {}
 
     def read(rows: np.ndarray) -> np.ndarray:
         x = np.zeros((len(rows), *shape), _STORED_TYPE)
-        with opened() as cache:
+        with open_states() as cache:
             for place, values in enumerate(_cached(cache, [keys[row] for row in rows])):
                 vectors = values.reshape(-1, encoder.width)
-                x[place, : len(vectors), :-1] = vectors
-                x[place, : len(vectors), -1] = TOKEN_MARK
+                marks = np.full((len(vectors), 1), TOKEN_MARK, _STORED_TYPE)
+                x[place, : len(vectors)] = np.hstack([vectors, marks])
         return x.reshape(len(rows), math.prod(shape))
 
     warning = (
@@ -100,12 +100,12 @@ def of_texts(texts: Sequence[str], encoder: TextEncoder, *, keep: bool) -> LazyR
 def of_photos(photos: Stored, encoder: Encoder, levels: GreyLevels, *, keep: bool) -> LazyRows:
     """Returns the rows of an encoder that stops after its trunk. An unreadable photo has zeros."""
     size = encoder.hidden_size
-    opened = _cache_opener("images", encoder.cache_name, levels, keep=keep)
+    open_states = _cache_opener("images", encoder.cache_name, levels, keep=keep)
     keys: dict[int, bytes] = {}  # By row. `compute` fills it in.
 
     def compute(progress: bool) -> dict[int, str]:
         all_keys, failed = content_keys(photos, progress)
-        with opened() as cache:
+        with open_states() as cache:
             new_keys = {key for key in all_keys.values() if not cache.has(key)}
             _check_disk(len(new_keys) * size)
             failed |= encode_missing(
@@ -117,7 +117,7 @@ def of_photos(photos: Stored, encoder: Encoder, levels: GreyLevels, *, keep: boo
     def read(rows: np.ndarray) -> np.ndarray:
         x = np.zeros((len(rows), size), _STORED_TYPE)
         places = [place for place, row in enumerate(rows) if row in keys]
-        with opened() as cache:
+        with open_states() as cache:
             states = _cached(cache, [keys[rows[place]] for place in places])
             for place, values in zip(places, states, strict=True):
                 x[place] = values
@@ -129,7 +129,10 @@ def of_photos(photos: Stored, encoder: Encoder, levels: GreyLevels, *, keep: boo
 def _cache_opener(
     kind: str, name: str, levels: GreyLevels | None, *, keep: bool
 ) -> Callable[[], AbstractContextManager[Cache]]:
-    """Returns a function that opens the lasting cache, or one that goes when that function does."""
+    """Returns a function that opens a cache.
+
+    Unless it is to `keep`, that is a new one, which is deleted when the function is collected.
+    """
     if keep:
         return lambda: open_cache(kind, name, levels)
     cache_folder("").mkdir(parents=True, exist_ok=True)

@@ -57,8 +57,10 @@ class Packed(NamedTuple):
         """
         number_in_text = jnp.cumsum(is_token, axis=1)  # It counts from 1.
         lengths = number_in_text[:, -1]
+        # For each limit on the length, count the tokens that are left if all texts are cut to it.
         limits = jnp.arange(1, is_token.shape[1] + 1)
-        tokens_under_limit = jnp.minimum(lengths[None, :], limits[:, None]).sum(axis=1)
+        cut_lengths = jnp.minimum(lengths[None, :], limits[:, None])  # [T, B]
+        tokens_under_limit = cut_lengths.sum(axis=1)
         highest_limit = jnp.sum(tokens_under_limit <= capacity)
         is_token &= number_in_text <= highest_limit
 

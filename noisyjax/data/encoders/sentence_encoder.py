@@ -123,7 +123,8 @@ class TextEncoder:
             for tokens in self.tokenizer.encode_batch(texts[start : start + _TEXTS_AT_ONCE]):
                 first, *others = _split_into_windows(tokens, self._line_length)
                 first_windows.append(first)
-                cut_count += bool(others)
+                if others:
+                    cut_count += 1
         return first_windows, cut_count
 
     def token_vectors(self, windows: Sequence[Window]) -> Iterator[dict[int, np.ndarray]]:

@@ -75,7 +75,8 @@ def encode_texts(
         progress: Whether to show a progress bar.
         size: The most tokens to read of a text or, for n-grams, the number of features.
     """
-    float32_bytes = 4 * len(texts) * min(size, _BUCKETS)
+    most_features = min(size, _BUCKETS)  # An encoder's embeddings are seldom wider.
+    float32_bytes = 4 * len(texts) * most_features
     check_size(f"The features of {len(texts):,} texts", float32_bytes)
     if encoder.lower() == NO_ENCODER:
         return Encoded(

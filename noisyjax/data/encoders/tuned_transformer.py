@@ -53,7 +53,7 @@ class TunedTransformer:
 
         marked_tokens = hidden.reshape(batch_size, -1, self.width + 1)
         tokens = marked_tokens[..., :-1]
-        # A blend of two texts thus has the length of the one that has the larger share.
+        # Blending two texts also blends their marks, so the larger share decides the length.
         is_token = marked_tokens[..., -1] > TOKEN_MARK / 2
         is_token = is_token.at[:, 0].set(True)  # An augmentation may have hidden it.
         capacity = self.lengths.capacity(batch_size)
@@ -93,8 +93,10 @@ class TunedTransformer:
 
     def _last_block(self, block: Weights, x: Array, layout: Layout) -> Array:
         """Returns the next vector [B, W] of only each row's first token."""
-        seen = self._norm(block["norm1"], x) if self.norm_first else x
-        attended = self._attend_from_first_token(block, layout.unpack(seen), layout.is_token)
+        attention_input = self._norm(block["norm1"], x) if self.norm_first else x
+        attended = self._attend_from_first_token(
+            block, layout.unpack(attention_input), layout.is_token
+        )
         first_tokens = layout.unpack(x)[:, 0] + _dense(block["out"], attended)
         if not self.norm_first:
             first_tokens = self._norm(block["norm1"], first_tokens)
@@ -107,13 +109,14 @@ class TunedTransformer:
         the query instead, and the value's to the tokens' weighted mean. The key's bias would add
         the same to each score, and so changes nothing.
         """
-        by_head = (self.heads, self.width // self.heads)
-        query = _dense(block["query"], x[:, 0]).reshape(-1, *by_head) / math.sqrt(by_head[1])
+        head_width = self.width // self.heads
+        by_head = (self.heads, head_width)
+        query = _dense(block["query"], x[:, 0]).reshape(-1, *by_head) / math.sqrt(head_width)
         key_kernel = _kernel(block["key"]).reshape(self.width, *by_head)
         value_kernel = _kernel(block["value"]).reshape(self.width, *by_head)
 
-        sought = jnp.einsum("bhd,whd->bhw", query, key_kernel)
-        scores = jnp.einsum("bhw,btw->bht", sought, x)
+        query_in_token_space = jnp.einsum("bhd,whd->bhw", query, key_kernel)
+        scores = jnp.einsum("bhw,btw->bht", query_in_token_space, x)
         shares = masked_softmax(scores, None if is_token is None else is_token[:, None])
         means = jnp.einsum("bht,btw->bhw", shares, x)
         values = jnp.einsum("bhw,whd->bhd", means, value_kernel)

@@ -31,10 +31,10 @@ def attention_ending_at(last: JaxprEqn, graph: Graph) -> Fused | None:
     """Returns the attention whose product with the values is this equation, if there is one."""
     if not _is_batched_product(last):
         return None
-    for side in (0, 1):  # The weights may be either operand.
-        weights: Any = last.invars[side]
+    for weight_side, value_side in ((0, 1), (1, 0)):  # The weights may be either operand.
+        weights: Any = last.invars[weight_side]
         in_order = list(range(weights.aval.ndim))
-        is_summed_over_keys = _axes(last, side) == in_order
+        is_summed_over_keys = _batch_free_summed_axes(last, weight_side) == in_order
         if not is_summed_over_keys or graph.operation_behind(weights) is None:
             continue
         softmax = match(graph, weights, jax.nn.softmax, weights.aval)
@@ -43,10 +43,10 @@ def attention_ending_at(last: JaxprEqn, graph: Graph) -> Fused | None:
             continue
         equations = [last, *softmax.equations, *scores.equations]
         if graph.is_self_contained(equations, last):
-            operands = [*scores.product.invars, last.invars[1 - side]]
+            operands = [*scores.product.invars, last.invars[value_side]]
             if scores.mask is not None:
                 operands.append(scores.mask)
-            return Fused(_stand_in(scores, last, value_side=1 - side), operands, equations)
+            return Fused(_stand_in(scores, last, value_side), operands, equations)
     return None
 
 
@@ -100,7 +100,7 @@ def _is_batched_product(equation: JaxprEqn) -> bool:
     return bool(batch_axes) and len(summed_axes) == 1 and are_stacks and are_float32
 
 
-def _axes(product: JaxprEqn, side: int) -> list[int]:
+def _batch_free_summed_axes(product: JaxprEqn, side: int) -> list[int]:
     """Returns an operand's axes: those of the batch, the free one, and then the summed one."""
     summed_axes, batch_axes = product.params["dimension_numbers"]
     batch: Sequence[int] = batch_axes[side]
@@ -111,9 +111,11 @@ def _axes(product: JaxprEqn, side: int) -> list[int]:
 
 def _stand_in(scores: _Scores, last: JaxprEqn, value_side: int) -> Callable[..., Array]:
     def attend(query: Array, key: Array, value: Array, mask: Any = True) -> Array:
-        query = scores.factor * query.transpose(_axes(scores.product, 0))
-        key = key.transpose(_axes(scores.product, 1))
-        value = value.transpose(_axes(last, value_side)).mT  # Its summed axis is that of the keys.
+        query = query.transpose(_batch_free_summed_axes(scores.product, 0))  # [B, ..., Q, D]
+        query = scores.factor * query
+        key = key.transpose(_batch_free_summed_axes(scores.product, 1))  # [B, ..., K, D]
+        # The values are summed over the keys, so this gives [B, ..., D, K] and then [B, ..., K, D].
+        value = value.transpose(_batch_free_summed_axes(last, value_side)).mT
         mask = jnp.array(mask, ndmin=query.ndim)
         mask = jnp.broadcast_to(mask, (len(query), *mask.shape[1:]))
         output = attention(query, key, value, mask)

@@ -61,11 +61,11 @@ class Fused(NamedTuple):
 
 def match(graph: Graph, result: Any, function: Callable[..., Any], *types: Any) -> Match | None:
     """Returns how the program makes `result` by this function of operands of these types."""
-    known, known_graph = _traced(function, types)
+    pattern, pattern_graph = _traced(function, types)
     counterpart: dict[Any, Any] = {}  # From the function's variables to the program's.
     equations: list[JaxprEqn] = []
 
-    def agree(expected: Any, found: Any) -> bool:
+    def matches(expected: Any, found: Any) -> bool:
         if isinstance(expected, Literal):
             return isinstance(found, Literal) and np.array_equal(expected.val, found.val)
         if expected in counterpart:
@@ -73,18 +73,18 @@ def match(graph: Graph, result: Any, function: Callable[..., Any], *types: Any) 
         counterpart[expected] = found
         if (expected.aval.shape, expected.aval.dtype) != (found.aval.shape, found.aval.dtype):
             return False
-        expected_equation = known_graph.producer(expected)
+        expected_equation = pattern_graph.producer(expected)
         if expected_equation is None:  # It is one of the function's arguments.
             return True
         equation = graph.producer(found)
         if equation is None or not _same_operation(expected_equation, equation):
             return False
         equations.append(equation)
-        return all(map(agree, expected_equation.invars, equation.invars))
+        return all(map(matches, expected_equation.invars, equation.invars))
 
-    if not agree(known.outvars[0], result):
+    if not matches(pattern.outvars[0], result):
         return None
-    return Match([counterpart[var] for var in known.invars], equations)
+    return Match([counterpart[var] for var in pattern.invars], equations)
 
 
 @functools.lru_cache(maxsize=256)

@@ -54,9 +54,11 @@ def _rewrite_if_dense(equation: JaxprEqn) -> JaxprEqn:
     a: Any = equation.invars[0].aval
     b: Any = equation.invars[1].aval
     result: Any = equation.outvars[0].aval
-    summed_count = len(equation.params["dimension_numbers"][0][0])
-    summed_axes = (tuple(range(a.ndim - summed_count, a.ndim)), tuple(range(summed_count)))
-    is_dense = equation.params["dimension_numbers"] == (summed_axes, ((), ()))
+    (summed_in_a, summed_in_b), (batch_axes, _) = equation.params["dimension_numbers"]
+    summed_count = len(summed_in_a)
+    sums_last_of_a = summed_in_a == tuple(range(a.ndim - summed_count, a.ndim))
+    sums_first_of_b = summed_in_b == tuple(range(summed_count))
+    is_dense = sums_last_of_a and sums_first_of_b and not batch_axes
     are_matrices = 0 < summed_count < min(a.ndim, b.ndim) and a.size > 0 and b.size > 0
     has_one_type = a.dtype == b.dtype == result.dtype
     is_float = jnp.issubdtype(a.dtype, jnp.floating)

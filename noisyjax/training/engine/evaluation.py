@@ -71,7 +71,8 @@ def _monitor_scores(
     rows_by_run = []
     for monitors in monitors_by_run:
         rows_by_run.append(np.concatenate([monitor.rows for monitor in monitors.values()]))
-    length = max(1, *map(len, rows_by_run))
+    longest = max(len(rows) for rows in rows_by_run)
+    length = max(longest, 1)  # A run on trusted rows alone monitors none.
     padded_rows = np.stack([np.pad(rows, (0, length - len(rows))) for rows in rows_by_run])
 
     plan = wave.plan

@@ -39,20 +39,22 @@ _COPIES_IN_RANDAUGMENT = 8
 
 
 def choose_devices(groups: Mapping[Plan, Sized], width: int | None) -> list[Mesh]:
-    """Returns the devices of each wave that can train at a time. Refuses a wave that cannot fit.
+    """Returns a mesh for each thread that is to train waves. Refuses a wave that cannot fit.
 
-    Accelerators train one wave, which is spread over all that it can fill. A CPU trains a wave on
-    each core, as far as the memory allows.
+    Accelerators have one thread, whose waves spread over all that the largest group can fill. A
+    CPU has a thread for each core, as far as there are waves and memory for them.
     """
     devices = local_devices()
     runs_per_device = 1 if width is None else width
     most_bytes = max((run_bytes(plan) for plan in groups), default=1)
     fitting_waves = count_fitting_waves(devices[0], most_bytes, width)
-    devices_by_group = [math.ceil(len(runs) / runs_per_device) for runs in groups.values()]
     if not is_cpu(devices[0]):
-        return [_mesh_of(devices[: max(devices_by_group, default=1)])]
+        most_runs = max((len(runs) for runs in groups.values()), default=1)
+        device_count = math.ceil(most_runs / runs_per_device)
+        return [_mesh_of(devices[:device_count])]
 
-    thread_count = min(count_threads(), fitting_waves, sum(devices_by_group))
+    wave_count = sum(math.ceil(len(runs) / runs_per_device) for runs in groups.values())
+    thread_count = min(count_threads(), fitting_waves, wave_count)
     meshes = []
     for thread in range(thread_count):
         device_number = min(thread // _THREADS_PER_DEVICE, len(devices) - 1)
@@ -60,10 +62,10 @@ def choose_devices(groups: Mapping[Plan, Sized], width: int | None) -> list[Mesh
     return meshes
 
 
-def count_fitting_waves(device: Any, run_bytes: int, width: int | None) -> int:
+def count_fitting_waves(device: Any, bytes_per_run: int, width: int | None) -> int:
     """Returns how many waves fit in the device's free memory. Refuses them if none does."""
     runs_per_device = 1 if width is None else width
-    needed = _HEADROOM * run_bytes * runs_per_device
+    needed = _HEADROOM * bytes_per_run * runs_per_device
     free = _free_bytes(device)
     if needed > free:
         advice = "Lower wave_width." if width else "Lower batch_size, image_size or train_size."
@@ -78,7 +80,7 @@ def _mesh_of(devices: Sequence[Any]) -> Mesh:
     return Mesh(np.array(devices), (RUNS,))
 
 
-def choose_width(mesh: Mesh, runs: int, run_bytes: int) -> int:
+def choose_width(mesh: Mesh, runs: int, bytes_per_run: int) -> int:
     """Returns the runs per device in each wave of a group.
 
     A core is kept busy by one run, and more would only crowd its cache. An accelerator takes as
@@ -87,7 +89,7 @@ def choose_width(mesh: Mesh, runs: int, run_bytes: int) -> int:
     device = mesh.devices.flat[0]
     if is_cpu(device):
         return 1
-    fitting = _free_bytes(device) // (_HEADROOM * run_bytes)
+    fitting = _free_bytes(device) // (_HEADROOM * bytes_per_run)
     widest = max(min(fitting, _MAX_WIDTH), 1)
     runs_per_device = math.ceil(runs / mesh.size)
     waves = math.ceil(runs_per_device / widest)

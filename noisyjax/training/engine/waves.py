@@ -367,6 +367,7 @@ class Wave:
         wanted = batches_per_call(batch_size, self.plan.sizes.classes)
         batches = source.batches_at_once(batch_rows, wanted)
         part_size = batches * batch_size
+        # All runs share the inputs and the number of batches, and perhaps the rows' places.
         shared = 3 if rows_are_shared else 2
         program = batched(predict, (network,), self.resources.mesh, shared)
 

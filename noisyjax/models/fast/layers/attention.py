@@ -42,6 +42,7 @@ def _forward(
 
 
 def _backward(saved: tuple[Array, ...], grad: Array) -> tuple[Array, Array, Array, None]:
+    """For weights P and an output O, the scores' gradient is dS = P * (dP - sum(dO * O))."""
     query, key, value, mask, output, highest, total = saved
 
     def of_chunk(*arrays: Array) -> tuple[tuple, None]:
@@ -59,6 +60,7 @@ def _backward(saved: tuple[Array, ...], grad: Array) -> tuple[Array, Array, Arra
     mean_grad = (grad * output).sum(-1, keepdims=True)
     arrays = (query, key, value, mask, highest, grad, mean_grad)
     (query_grad, key_grad, value_grad), _ = in_chunks(of_chunk, arrays, _scores_per_row(query, key))
+    # The chunks gave the keys' and the values' gradients transposed, as [B, ..., D, K].
     return query_grad, key_grad.mT, value_grad.mT, None
 
 
