@@ -49,7 +49,7 @@ class TrainingLoop:
     Attributes:
         job: The data, the network and the recipe.
         checkpoints: Where unfinished runs are saved.
-        plain_models: Those that the methods have asked for.
+        plain_models: The helper models, trained plainly, that methods ask for in `prepare`.
         bar: It counts the steps of all runs.
         on_evaluation: Is given a run and each point of its curve.
         on_finished: Is given each wave as it ends.
@@ -57,7 +57,7 @@ class TrainingLoop:
             thread, it leaves that call to the user's thread.
         raise_if_cancelled: In a worker thread, it ends the work if the job has failed elsewhere.
         user_code_lock: A noise function or a `prepare` may use global state, such as NumPy's seed.
-            So only one thread at a time runs either.
+            So only one thread at a time runs either, except while `prepare` waits for its helpers.
     """
 
     job: Job
@@ -71,7 +71,7 @@ class TrainingLoop:
     user_code_lock: threading.Lock = dataclasses.field(default_factory=threading.Lock)
 
     def train(self, groups: Groups, engines: Sequence[Engine]) -> None:
-        """Trains all runs. With several engines, each takes waves in a thread of its own."""
+        """Trains all runs, in a thread for each entry of `engines`. On a CPU, those repeat."""
         if len(engines) == 1 or not threads_have_my_options():
             engine = engines[0]
             for plan, runs in groups.items():
@@ -82,7 +82,7 @@ class TrainingLoop:
         workers = Workers(engines)
         loop = dataclasses.replace(
             self,
-            call_back=workers.call_in_main_thread,
+            call_back=workers.call_back,
             raise_if_cancelled=workers.raise_if_cancelled,
         )
 

@@ -30,12 +30,13 @@ class PlainModels:
         It trains the models that are new, and waits for those that another thread is training.
         """
         keys = [_request_key(seed, rows) for seed, rows in requests]
+        runs = [_plain_run(seed, rows) for seed, rows in requests]  # This may refuse a seed.
         mine_to_train: dict[Run, Future[np.ndarray]] = {}
         with self._lock:
-            for key, (seed, rows) in zip(keys, requests, strict=True):
+            for key, run in zip(keys, runs, strict=True):
                 if key not in self._predictions:
                     self._predictions[key] = Future()
-                    mine_to_train[_plain_run(seed, rows)] = self._predictions[key]
+                    mine_to_train[run] = self._predictions[key]
             futures = [self._predictions[key] for key in keys]
 
         def keep_classes(trained: TrainedRun) -> None:

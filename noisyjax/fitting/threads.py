@@ -15,14 +15,14 @@ import jax
 from noisyjax.fitting.checkpoints import Stopped
 from noisyjax.training.engine.scheduler import Engine
 
-Task = Callable[[Engine], None]
+_Work = Callable[[Engine], None]
 
 _MOST_CALLS_WAITING = 32
 _PAUSE_SECONDS = 0.01
 
 
 class Cancelled(BaseException):
-    """Ends a task whose job has failed elsewhere. A user's `except Exception` lets it pass."""
+    """Ends a task whose job has failed elsewhere. A user's `except Exception` does not catch it."""
 
 
 def threads_have_my_options() -> bool:
@@ -36,18 +36,21 @@ def threads_have_my_options() -> bool:
 
 
 class Workers:
-    """A thread for each engine. They serve one call of `run`."""
+    """A thread for each entry of a list of engines, in which one engine may stand many times.
+
+    They serve one call of `run`.
+    """
 
     def __init__(self, engines: Sequence[Engine]) -> None:
         self._engines = engines
-        self._tasks: queue.SimpleQueue[Task] = queue.SimpleQueue()
+        self._tasks: queue.SimpleQueue[_Work] = queue.SimpleQueue()
         # What the workers leave for the caller's thread to do. None says that a worker has ended.
         self._calls: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._errors: list[BaseException] = []
         self._stop: Stopped | None = None
         self._cancelled = threading.Event()
 
-    def run(self, tasks: Sequence[Task]) -> None:
+    def run(self, tasks: Sequence[_Work]) -> None:
         """Has the next free worker do each task. Raises the first error that any of them met."""
         for task in tasks:
             self._tasks.put(task)
@@ -63,7 +66,7 @@ class Workers:
         if self._stop is not None:
             raise self._stop
 
-    def call_in_main_thread(self, function: Callable[..., object], *arguments: Any) -> None:
+    def call_back(self, function: Callable[..., object], *arguments: Any) -> None:
         """Queues a call for the thread that called `run`, and returns at once."""
         self._calls.put(functools.partial(function, *arguments))
 

@@ -10,6 +10,9 @@ transition matrix Q is estimated in two parts.
 2. The lopsided noise moves labels between particular classes. No likelihood tells it from a
    network's mistakes, so it is counted on the most confident rows alone. `methods/guard.py` does
    that.
+
+So each step has the guard count `counted_q`, strips the uniform noise from that to get `lopsided`,
+and fits `uniform_share`. The estimate `q` is the last two put together.
 """
 
 from typing import NamedTuple
@@ -59,6 +62,7 @@ class NoiseEstimate(NamedTuple):
             trained on than to that of a held-out row, less a margin for chance. It is the largest
             such gap so far, so it does not fall when a method succeeds in stopping the memorising.
             It stays as it is once the held-out rows join the training, at 0.4 of the run.
+            `Guard.gap` is a coarser measure, which compares accuracies and not probabilities.
 
     Example:
         >>> print(NoiseEstimate.empty(2).q)

@@ -49,7 +49,7 @@ class Cards:
         data = self._data
         suggestions = data.task.names_of(evidence.suggestion[rows])
         fields: dict[str, list[Any]] = {
-            "key": self._fingerprints[rows],
+            "key": self._fingerprints.as_text(rows),
             "id": [str(row_id) for row_id in data.ids[rows]],
             "given": data.names(data.y[rows]).tolist(),
             "suggested": suggestions.tolist(),

@@ -44,8 +44,8 @@ class Fingerprints:
     def __init__(self, data: Dataset) -> None:
         self._data = data
 
-    def __getitem__(self, rows: np.ndarray | slice) -> list[str]:
-        """Returns these rows' fingerprints as text."""
+    def as_text(self, rows: np.ndarray | slice = slice(None)) -> list[str]:
+        """Returns these rows' fingerprints as text, and by default all."""
         return spell_fingerprints(self.values[rows])
 
     @functools.cached_property

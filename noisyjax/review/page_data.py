@@ -80,7 +80,7 @@ def common_data(audit: PageInputs) -> dict[str, Any]:
     card_of_row = dict(zip(typical_rows, audit.cards.of(typical_rows, audit.evidence), strict=True))
     typical_cards = [(label, [card_of_row[row] for row in rows]) for label, rows in typical.items()]
 
-    all_keys = audit.reviewed.fingerprints[:]
+    all_keys = audit.reviewed.fingerprints.as_text()
     population = _short_hash(sorted(all_keys))  # It names the set of rows, in any order.
     # The browser keeps its decisions under the hash "question", which tells this labelling of the
     # rows from any other. So the way in which it is computed must not change.
@@ -107,7 +107,7 @@ def file_data(audit: PageInputs, queue: np.ndarray, verified: Verified) -> dict[
     if len(known_rows) > _MAX_KEYS:
         known_rows = np.union1d(queue, verified_rows)
     return {
-        "keys": audit.reviewed.fingerprints[known_rows],
+        "keys": audit.reviewed.fingerprints.as_text(known_rows),
         "ids": [escape_formula(str(row_id)) for row_id in data.ids[known_rows]],
         "title": summary.title,
         "madeFor": str(summary),
@@ -126,7 +126,7 @@ def decision_entries(
     """Returns the key and the decision of each row that has one, as decisions.js takes them."""
     rows = np.concatenate([verified.rows, verified.skipped])
     entries = []
-    for key, row in zip(reviewed.fingerprints[rows], rows.tolist(), strict=True):
+    for key, row in zip(reviewed.fingerprints.as_text(rows), rows.tolist(), strict=True):
         decision = verified.decisions[row]
         entry = {
             "choice": _choice(decision),

@@ -119,7 +119,7 @@ def _match_by_content(
     name: str, lines: pd.DataFrame, data: Dataset, fingerprints: Fingerprints
 ) -> tuple[pd.DataFrame, list[str]]:
     """Returns the lines under the ids that their fingerprints have now, and warnings."""
-    fingerprint_of_id = pd.Series(fingerprints[:], index=data.ids.astype(str))
+    fingerprint_of_id = pd.Series(fingerprints.as_text(), index=data.ids.astype(str))
     distinct = fingerprint_of_id.drop_duplicates()
     id_of_fingerprint = pd.Series(distinct.index, index=distinct.to_numpy())
     matched_ids = lines[FINGERPRINT].map(id_of_fingerprint)
@@ -147,9 +147,10 @@ def _match_by_content(
         warnings.append(
             f"{is_lost.sum():,} rows of {name} have changed or are gone, and are left out."
         )
+    is_tied_by_content = matched_ids.notna()
     lines = lines.assign(
         id=lines["id"].where(keeps_id, other=matched_ids),
-        by_number=lines["by_number"] & matched_ids.isna(),  # Only where no fingerprint matched.
+        by_number=lines["by_number"] & ~is_tied_by_content,
     )
     return lines[~is_lost], warnings
 

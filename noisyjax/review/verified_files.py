@@ -105,7 +105,9 @@ def _read_file(source: VerifiedSource, reviewed: ReviewedData) -> _VerifiedFile:
     # Labels are usually compared by their sketch, a rough hash. But if the rows hold only labels,
     # the fingerprints hash all of those, so equal fingerprints prove equal labels.
     fingerprints = reviewed.fingerprints
-    has_same_labels = fingerprints.are_of_labels and lines[FINGERPRINT].isin(fingerprints[:]).all()
+    has_same_labels = (
+        fingerprints.are_of_labels and lines[FINGERPRINT].isin(fingerprints.as_text()).all()
+    )
     export = upgrade_export(
         lines,
         label_count=reviewed.label_summary.label_count,

@@ -34,7 +34,7 @@ def store_verified(path: Path, verified: Verified, reviewed: ReviewedData, diges
     content = {
         "rows": rows.tolist(),
         "ids": data.ids[rows].astype(str).tolist(),
-        "fingerprints": reviewed.fingerprints[rows],
+        "fingerprints": reviewed.fingerprints.as_text(rows),
         "keys": spell_fingerprints(reviewed.fingerprints.lasting_keys[rows]),
         "given": data.names(data.y[rows]).tolist(),
         "labels": [decision.label for decision in decisions],

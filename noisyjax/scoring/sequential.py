@@ -76,8 +76,9 @@ def error_bounds(
     guesses = _GUESS_SHRINKAGE * draws.p_wrong[order]
     # Past the point at which most draws are undecided, no bound gets any better.
     decided_so_far = np.cumsum(decided[order])
-    is_mostly_decided = 2 * decided_so_far > np.arange(len(order))
-    last_useful_draw = np.flatnonzero(is_mostly_decided).max(initial=-1)
+    draws_so_far = np.arange(1, len(order) + 1)
+    is_half_decided = decided_so_far >= draws_so_far / 2
+    last_useful_draw = np.flatnonzero(is_half_decided).max(initial=-1)
     drawn_rows = order[: last_useful_draw + 1]
 
     found_wrong = wrong[drawn_rows]

@@ -167,7 +167,12 @@ def two_most_probable(logits: Array) -> TopTwo:
 
 
 def pool_members(predictions: Predictions, labels: np.ndarray) -> Pool:
-    """Fits p and Q under both hypotheses, picks one, and guesses the share of wrong labels."""
+    """Fits p and Q under both hypotheses, picks one, and guesses the share of wrong labels.
+
+    Each hypothesis has its own guess. If errors are uniform slips, it is `slip_share`. If they are
+    systematic, it is `systematic_share`: those that the fit shows, and more that it has learned.
+    The result is a blend of the two, by how probable each hypothesis is.
+    """
     classes = predictions.values.shape[-1]
     is_labelled = labels >= 0
     rows = rows_to_fit(is_labelled, classes)
@@ -192,7 +197,7 @@ def pool_members(predictions: Predictions, labels: np.ndarray) -> Pool:
     visible_share = scipy.special.expit(odds.log_odds)[is_labelled].mean(dtype=float)
     doubt = _doubt(systematic.logits[rows])
     hidden = hidden_share(doubt, visible_share, is_labelled, from_text=predictions.from_text)
-    systematic_share = np.hypot(visible_share, hidden)
+    systematic_share = np.hypot(visible_share, hidden)  # A smooth maximum of the two.
 
     # By Schwarz's criterion, a free Q must earn its K * (K - 1) parameters.
     free_parameters = classes * (classes - 1)

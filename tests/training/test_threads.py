@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import pytest
 
-from noisyjax import Run, Training, fit
+from noisyjax import InputError, Run, Training, fit
 from noisyjax.fitting.plain_models import PlainModels
 from noisyjax.fitting.runs import Draw, RowSource
 from noisyjax.methods.base import Rows
@@ -137,6 +137,9 @@ def test_a_plain_model_is_trained_once_unless_that_failed(blobs):
 
     models = PlainModels(blobs.x)
     rows = Rows(np.arange(5), np.zeros(5, int))
+    for _ in range(2):  # A refused request leaves nothing for the next one to wait for.
+        with pytest.raises(InputError, match="seed"):
+            models.predict(train, [(-1, rows)])
     with pytest.raises(MemoryError):
         models.predict(train, [(0, rows)])
     first, _ = models.predict(train, [(0, rows), (0, rows)])

@@ -64,7 +64,7 @@ class Session:
         self._learner = ThreadPoolExecutor(max_workers=1)
         self._learning: Future[None] = self._learner.submit(self._prepare_cards)
         self._rows_of_key = collections.defaultdict(list)  # Copies of a photo share their key.
-        all_keys = scored.audited.reviewed.fingerprints[:]
+        all_keys = scored.audited.reviewed.fingerprints.as_text()
         for row, key in enumerate(all_keys):
             self._rows_of_key[key].append(row)
 

@@ -93,7 +93,7 @@ def zone_of(cells: pd.Series) -> Zone:
     has_zone = cells.str.count(_CLOCK_AND_ZONE) > 0
     is_utc = in_utc(cells[has_zone])
     names_utc = is_utc.any()
-    names_other_zone = not is_utc.all()
+    names_other_zone = (~is_utc).any()
     if names_utc == names_other_zone:  # Both, or neither.
         return ""
     return "utc" if names_utc else "local"

@@ -19,6 +19,14 @@ things set in:
 2. The teacher remembers the row's earlier visits.
 3. The teacher is sharpened, so a label that it doubts loses weight at each visit.
 4. Rows are blended in pairs, as in mixup, so that the network cannot learn one row by heart.
+
+In shares of the run's steps, the estimate of Q goes through these stages:
+
+    0            A tenth of the rows is held out, and Q is the identity.
+    0.2          Q is used from here on, or from when the network memorises, if that is sooner.
+    0.35 - 0.55  The count of Q moves from each row's predicted class to its posterior.
+    0.4          The held-out rows join the training. The strength and the uniform noise are final.
+    0.7          The counting stops, and Q is final.
 """
 
 import dataclasses
@@ -81,9 +89,12 @@ class PosteriorQ(Method):
         # A weak teacher would confirm its own mistakes, so its part sets in later than Q's.
         teacher_strength = strength**2
         uniform_share = strength * state.estimate.uniform_share
+        # The Q to train with has all the lopsided noise, and that part of the uniform noise.
         q = state.estimate._replace(uniform_share=uniform_share).q
         noise = (classes - jnp.trace(q)) / (classes - 1)  # 0 for right labels, 1 for random ones.
 
+        # The first pass sees the rows unblended. It feeds the estimate and the teacher, and gives
+        # no gradient.
         log_p = jax.lax.stop_gradient(jax.nn.log_softmax(model(batch.x)))
         is_ready = batch.step >= _USE_Q_FROM * batch.run.steps
         estimate, held_out = state.estimate.watch(batch, log_p, is_ready)

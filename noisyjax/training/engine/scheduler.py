@@ -55,7 +55,8 @@ class Engine:
         width = size // self.mesh.size // 2
         if width == 0:
             raise InputError(
-                "One run does not fit in a device's memory. Lower batch_size or image_size."
+                "One run does not fit in a device's memory. Lower batch_size or image_size. On a "
+                "CPU, JAX_NUM_CPU_DEVICES=1 leaves all the memory to one run at a time."
             )
         logging.warning("A wave ran out of memory. Going on with wave_width %d.", width)
         return self.mesh.size * width
