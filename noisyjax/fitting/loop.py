@@ -1,5 +1,6 @@
 """The main loop: it trains each group of runs in waves, scores them and saves checkpoints."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -55,9 +56,10 @@ class TrainingLoop:
         on_finished: Is given each wave as it ends.
         call_back: `call_back(function, *arguments)` calls the bar or one of those two. In a worker
             thread, it leaves that call to the user's thread.
-        raise_if_cancelled: In a worker thread, it ends the work if the job has failed elsewhere.
-        user_code_lock: A noise function or a `prepare` may use global state, such as NumPy's seed.
-            So only one thread at a time runs either, except while `prepare` waits for its helpers.
+        keep_pace: In a worker thread, it waits while many of those calls are left to make, and
+            ends the work if the job has failed elsewhere.
+        user_code_lock: A user's noise function or `prepare` may use global state, like NumPy's seed.
+            So only one thread at a time runs either.
     """
 
     job: Job
@@ -67,7 +69,7 @@ class TrainingLoop:
     on_evaluation: Callable[[Run, dict[str, Any]], object]
     on_finished: Callable[[FinishedWave], object]
     call_back: Callable[..., object] = operator.call
-    raise_if_cancelled: Callable[[], None] = lambda: None
+    keep_pace: Callable[[], None] = lambda: None
     user_code_lock: threading.Lock = dataclasses.field(default_factory=threading.Lock)
 
     def train(self, groups: Groups, engines: Sequence[Engine]) -> None:
@@ -83,7 +85,7 @@ class TrainingLoop:
         loop = dataclasses.replace(
             self,
             call_back=workers.call_back,
-            raise_if_cancelled=workers.raise_if_cancelled,
+            keep_pace=workers.keep_pace,
         )
 
         def train_wave(wave: _PlannedWave, engine: Engine) -> None:
@@ -119,6 +121,7 @@ class TrainingLoop:
         job = self.job
         with self.user_code_lock:
             draws = [job.draw(run) for run in runs]
+        with contextlib.nullcontext() if plan.method.built_in else self.user_code_lock:
             prepared, helpers_names = self._prepare(engine, runs, draws)
         lanes = [job.lane(plan, run, draws[i], prepared[i]) for i, run in enumerate(runs)]
 
@@ -155,7 +158,7 @@ class TrainingLoop:
                 steps_on_bar = step
                 if self.checkpoints:
                     self.checkpoints.save_if_due(wave, checkpoint_names)
-                self.raise_if_cancelled()
+                self.keep_pace()
             self.call_back(self.bar.update, (stop - steps_on_bar) * len(runs))
             steps_on_bar = stop
 
@@ -175,7 +178,7 @@ class TrainingLoop:
     ) -> tuple[list[Prepared], list[str]]:
         """Calls `Method.prepare`, once for each stretch of runs whose methods have equal fields.
 
-        The caller holds `user_code_lock`. Also returns the checkpoint names of any helper models.
+        Also returns the checkpoint names of any helper models.
         """
         job = self.job
         prepared: list[Prepared] = []
@@ -185,11 +188,7 @@ class TrainingLoop:
             helpers_names.extend(self._train_helpers(engine, helpers, keep))
 
         def fit_plain(requests: Sequence[tuple[int, Rows]]) -> list[np.ndarray]:
-            self.user_code_lock.release()  # Other threads may prepare while these models train.
-            try:
-                return self.plain_models.predict(train_helpers, requests)
-            finally:
-                self.user_code_lock.acquire()
+            return self.plain_models.predict(train_helpers, requests)
 
         def fields_at(place: int) -> dict[str, Any]:
             return fields(job.method(runs[place]))
@@ -215,7 +214,11 @@ class TrainingLoop:
 
         hidden_bar = TrainingBar(runs=0, steps=0, shown=False)
         quiet_loop = dataclasses.replace(
-            self, bar=hidden_bar, on_finished=keep_wave, call_back=operator.call
+            self,
+            bar=hidden_bar,
+            on_finished=keep_wave,
+            call_back=operator.call,
+            user_code_lock=threading.Lock(),  # Helpers run no user's code, and ours may be held.
         )
         quiet_loop.train(self.job.group(helpers), [engine])
         return names

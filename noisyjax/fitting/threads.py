@@ -17,7 +17,7 @@ from noisyjax.training.engine.scheduler import Engine
 
 _Work = Callable[[Engine], None]
 
-_MOST_CALLS_WAITING = 32
+_CALLS_PER_WORKER = 6  # About two evaluations' worth.
 _PAUSE_SECONDS = 0.01
 
 
@@ -70,8 +70,14 @@ class Workers:
         """Queues a call for the thread that called `run`, and returns at once."""
         self._calls.put(functools.partial(function, *arguments))
 
-    def raise_if_cancelled(self) -> None:
-        """Ends the task that calls this, if another task or a callback has failed."""
+    def keep_pace(self) -> None:
+        """Waits until few calls are queued. Raises `Cancelled` if a task or a call has failed.
+
+        A long queue would hold many trained models, and delay the end after a signal.
+        """
+        most_calls = _CALLS_PER_WORKER * len(self._engines)
+        while self._calls.qsize() > most_calls and not self._cancelled.is_set():
+            self._cancelled.wait(_PAUSE_SECONDS)
         if self._cancelled.is_set():
             raise Cancelled
 
@@ -87,7 +93,7 @@ class Workers:
     def _work(self, engine: Engine) -> None:
         try:
             while self._stop is None:
-                self._wait_for_backlog()
+                self.keep_pace()
                 try:
                     task = self._tasks.get_nowait()
                 except queue.Empty:
@@ -102,10 +108,3 @@ class Workers:
             self._cancelled.set()
         finally:
             self._calls.put(None)
-
-    def _wait_for_backlog(self) -> None:
-        """Waits until few calls are queued, since each may hold a trained model."""
-        self.raise_if_cancelled()
-        while self._calls.qsize() > _MOST_CALLS_WAITING:
-            self._cancelled.wait(_PAUSE_SECONDS)
-            self.raise_if_cancelled()

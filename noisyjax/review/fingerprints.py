@@ -65,7 +65,7 @@ class Fingerprints:
     def row_keys(self) -> np.ndarray:
         """[N]: a name for each row that survives sorting. It is the id, or else the fingerprint."""
         if has_weak_ids(self._data) and not self.are_of_labels:
-            all_fingerprints = self[:]
+            all_fingerprints = self.as_text()
             return np.array(all_fingerprints, object)
         return self._data.ids
 

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import pytest
 
-from noisyjax import InputError, Run, Training, fit
+from noisyjax import InputError, Method, Prepared, Run, Training, fit
 from noisyjax.fitting.plain_models import PlainModels
 from noisyjax.fitting.runs import Draw, RowSource
 from noisyjax.methods.base import Rows
@@ -122,6 +122,28 @@ def test_one_thread_at_a_time_draws_its_labels(blobs):
 
     trained = fit(blobs, [run(seed) for seed in range(4)], SHORT, progress=False)
     assert [run.status for run in trained] == ["ok"] * 4
+
+
+@dataclasses.dataclass(frozen=True)
+class SeedsNumpy(Method):
+    """It keeps a number that it draws from NumPy's global state after its helper has trained."""
+
+    def prepare(self, samples, fit_plain):
+        prepared = []
+        for sample in samples:
+            np.random.seed(sample.seed)  # noqa: NPY002
+            fit_plain([(sample.seed, sample.noisy)])
+            prepared.append(Prepared(np.float32(np.random.rand())))  # noqa: NPY002
+        return prepared
+
+    def init(self, run):
+        return run.prepared
+
+
+def test_a_users_prepare_keeps_numpys_seed_while_its_helper_trains(blobs):
+    trained = fit(blobs, [Run(SeedsNumpy, seed) for seed in range(3)], SHORT, progress=False)
+    expected = [np.random.RandomState(seed).rand() for seed in range(3)]
+    np.testing.assert_allclose([run.state for run in trained], expected, rtol=1e-6)
 
 
 def test_a_plain_model_is_trained_once_unless_that_failed(blobs):
