@@ -58,8 +58,8 @@ class TrainingLoop:
             thread, it leaves that call to the user's thread.
         keep_pace: In a worker thread, it waits while many of those calls are left to make, and
             ends the work if the job has failed elsewhere.
-        user_code_lock: A user's noise function or `prepare` may use global state, like NumPy's seed.
-            So only one thread at a time runs either.
+        user_code_lock: A user's noise function or `prepare` may use global state, such as NumPy's
+            seed. So only one thread at a time runs either.
     """
 
     job: Job
