@@ -76,8 +76,9 @@ class Checkpoints:
         is_due = time.monotonic() - last_save >= self._seconds
         must_stop = self._received_signal is not None
         if wave.step > 0 and (is_due or must_stop):
+            snapshots = wave.snapshots()
             with self._files_lock:
-                for name, snapshot in zip(names, wave.snapshots(), strict=True):
+                for name, snapshot in zip(names, snapshots, strict=True):
                     self._save(name, wave.step, snapshot)
             self._last_save[names[0]] = time.monotonic()
         self.stop_if_asked()

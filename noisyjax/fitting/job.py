@@ -318,7 +318,9 @@ class Job:
         decay = self.training.weight_decay if run.weight_decay is None else run.weight_decay
         if peak is None:
             peak = 0
-        rates = Rates.of(peak, 0 if decay is None else decay, steps)
+        if decay is None:
+            decay = 0
+        rates = Rates.of(peak, decay, steps)
         if self._tuned is None:
             return rates
         factor = self._tuned.default_rate_factor

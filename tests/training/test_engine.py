@@ -107,8 +107,10 @@ def test_a_wave_too_wide_for_memory_is_refused():
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="is about CPU devices")
-def test_runs_spread_over_all_devices_which_share_one_copy_of_the_images():
-    mesh = sizing._mesh_of(jax.devices())
+def test_runs_spread_over_all_devices_which_share_one_copy_of_the_images(monkeypatch):
+    monkeypatch.setattr(sizing, "is_cpu", lambda _: False)  # Only accelerators spread a wave.
+    monkeypatch.setattr(sizing, "run_bytes", lambda plan: 1)
+    [mesh] = sizing.choose_devices({"plan": range(8)}, width=None)
     images = devices.replicate(mesh, np.ones(100_001, np.uint8)[1:])
     assert (mesh.size, images.dtype) == (2, np.uint8)
     assert len({shard.data.unsafe_buffer_pointer() for shard in images.addressable_shards}) == 1

@@ -81,8 +81,9 @@ def of_texts(texts: Sequence[str], encoder: TextEncoder, *, keep: bool) -> LazyR
         with open_states() as cache:
             for place, values in enumerate(_cached(cache, [keys[row] for row in rows])):
                 vectors = values.reshape(-1, encoder.width)
-                marks = np.full((len(vectors), 1), TOKEN_MARK, _STORED_TYPE)
-                x[place, : len(vectors)] = np.hstack([vectors, marks])
+                tokens = x[place, : len(vectors)]  # A view [length, W + 1], without the padding.
+                tokens[:, : encoder.width] = vectors
+                tokens[:, encoder.width] = TOKEN_MARK
         return x.reshape(len(rows), math.prod(shape))
 
     warning = (
