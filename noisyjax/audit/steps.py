@@ -5,7 +5,7 @@
 2. The task's model of errors compares those with the labels, and gives the odds that each is wrong.
    A task is a kind of label. For classes, `task.score` leads to `scoring/wrong_classes.py`.
 3. The odds become `p_wrong` and flags, in the light of any rows that a person has checked. That
-   is `scoring/verdict.py`. Such rows first teach a small model, as `learning.py` has it.
+   is `scoring/verdict.py`. Such rows first teach a small model, in `audit/learning.py`.
 
 Each step takes values and returns values. The caller says how models train, and may store them.
 """

@@ -17,7 +17,12 @@ and the weights are fitted to the labels under two hypotheses:
 - Systematic errors: Q is any matrix, and more errors hide among the rows that are hard.
 
 The systematic fit supplies p and Q if it is the more probable, or if its free Q fits much better.
-Otherwise the uniform fit does. Both enter the guess at the share of wrong labels.
+Otherwise the uniform fit does. `class_share.py` weighs the two, and guesses the share of wrong
+labels from both.
+
+Two cases change the odds afterwards. If errors are uniform and there is one plain member, such as
+the user's own probabilities, the rows are ranked by that member. And each source of labels may get
+a Q of its own.
 """
 
 from typing import NamedTuple
@@ -32,12 +37,11 @@ from noisyjax.core.ambiguity import Ambiguity, TopTwo, top_two
 from noisyjax.core.counts import expected_counts, pair_counts, shrunk_q, uniform_q
 from noisyjax.core.losses import floored
 from noisyjax.scoring import assumptions as assume
-from noisyjax.scoring import sources
+from noisyjax.scoring import class_share, sources
 from noisyjax.scoring.evidence import (
     Evidence,
     Predictions,
     beats_chance,
-    hidden_share,
     minimise,
     rows_to_fit,
 )
@@ -46,9 +50,6 @@ _MOST_REDRAWN = 0.99  # The highest share of redrawn labels that is fitted.
 _ROUNDS = 4  # Under systematic errors, the weights and Q are fitted in turn so many times.
 _REFIT_STEPS = 10
 _UNMIX_STEPS = 20
-# The grid over which the hypotheses are compared: shares of redrawn labels, and factors on logits.
-_REDRAWN_SHARES = np.linspace(0.005, 0.995, 100) ** 2
-_LOGIT_SCALES = np.geomspace(0.4, 2.5, 21)
 
 
 class LabelOdds(NamedTuple):
@@ -167,27 +168,11 @@ def two_most_probable(logits: Array) -> TopTwo:
 
 
 def pool_members(predictions: Predictions, labels: np.ndarray) -> Pool:
-    """Fits p and Q under both hypotheses, picks one, and guesses the share of wrong labels.
-
-    Each hypothesis has its own guess. If errors are uniform slips, it is `slip_share`. If they are
-    systematic, it is `systematic_share`: those that the fit shows, and more that it has learned.
-    The result is a blend of the two, by how probable each hypothesis is.
-    """
+    """Fits p and Q under both hypotheses, picks one, and guesses the share of wrong labels."""
     classes = predictions.values.shape[-1]
     is_labelled = labels >= 0
     rows = rows_to_fit(is_labelled, classes)
-    all_plain = predictions.is_plain.all()
-
-    # A tree may give a class the probability 0, which would overrule every other member.
-    floors = np.where(predictions.is_plain, assume.FLOOR, 0).astype(np.float32)  # [E]
-    members = predictions.values + floors[:, None, None]
-    mean_of_members = members[:, rows].mean(0)
-    first_q = _confident_q(mean_of_members, labels[rows])
-    if all_plain:
-        # A plain member estimates Q p and not p. Beside networks, its weight makes up for that.
-        # With no networks there is just one member, and it is pooled with a copy of itself that
-        # has the noise taken out.
-        members = np.stack([members[0], unmix(members[0], first_q)])
+    members, first_q = _members_to_pool(predictions, labels, rows)
     log_members = np.log(members + np.float32(assume.FLOOR**2))
 
     uniform = _fit_uniform(log_members, labels, rows)
@@ -195,38 +180,51 @@ def pool_members(predictions: Predictions, labels: np.ndarray) -> Pool:
     odds = jax.device_get(label_odds(systematic.logits, labels, systematic_q))
     # The share of wrong labels that the labels themselves show. More may hide on hard rows.
     visible_share = scipy.special.expit(odds.log_odds)[is_labelled].mean(dtype=float)
-    doubt = _doubt(systematic.logits[rows])
-    hidden = hidden_share(doubt, visible_share, is_labelled, from_text=predictions.from_text)
-    systematic_share = np.hypot(visible_share, hidden)  # A smooth maximum of the two.
 
     # By Schwarz's criterion, a free Q must earn its K * (K - 1) parameters.
     free_parameters = classes * (classes - 1)
     price_of_free_q = free_parameters / 2 * np.log(len(rows))
     needs_free_q = uniform.loss - systematic.loss > price_of_free_q
-    median_slips, p_systematic = _weigh_hypotheses(uniform, labels, rows)
-    slip_share = visible_share if needs_free_q else min(visible_share, median_slips)
+    median_slips, p_systematic = class_share.weigh_hypotheses(
+        uniform.logits[rows], labels[rows], uniform.weights.sum()
+    )
+    seeming_slips = visible_share if needs_free_q else min(visible_share, median_slips)
 
     is_uniform = p_systematic < 0.5 and not needs_free_q
     if is_uniform:
         logits = uniform.logits
-        q = np.asarray(uniform_q(jnp.float32(1 - slip_share), classes))
+        q = np.asarray(uniform_q(jnp.float32(1 - seeming_slips), classes))
     else:
         logits = systematic.logits
         q = systematic_q
 
-    # Some right labels on hard rows pass for slips, and the more so the more the model doubts.
-    false_slip_share = assume.SURPRISE * _doubt(logits[rows]) / (classes - 1)
-    slip_share -= false_slip_share
+    if_slips = class_share.share_if_slips(seeming_slips, logits[rows])
+    if_systematic = class_share.share_if_systematic(
+        visible_share, systematic.logits[rows], is_labelled, from_text=predictions.from_text
+    )
     return Pool(
         logits=logits,
         q=q,
-        share=_blended_share(slip_share, systematic_share, p_systematic),
+        share=class_share.guess_share(if_slips, if_systematic, p_systematic),
         informative=_is_informative(log_members[:, rows], labels[rows]),
-        lone_member=members[0] if all_plain and is_uniform else None,
+        lone_member=members[0] if is_uniform and predictions.is_plain.all() else None,
     )
 
 
-# Fitting p and Q.
+def _members_to_pool(
+    predictions: Predictions, labels: np.ndarray, rows: np.ndarray
+) -> tuple[np.ndarray, Array]:
+    """Returns the members' probabilities [E, N, K], and a first Q from their mean on these rows."""
+    # A tree may give a class the probability 0, which would overrule every other member.
+    floors = np.where(predictions.is_plain, assume.FLOOR, 0).astype(np.float32)  # [E]
+    members = predictions.values + floors[:, None, None]
+    first_q = _confident_q(members[:, rows].mean(0), labels[rows])
+    if predictions.is_plain.all():
+        # A plain member estimates Q p and not p. Beside networks, its weight makes up for that.
+        # With no networks there is just one member, and it is pooled with a copy of itself that
+        # has the noise taken out.
+        members = np.stack([members[0], unmix(members[0], first_q)])
+    return members, first_q
 
 
 def _pooled_logits(weights: np.ndarray, log_members: np.ndarray) -> np.ndarray:
@@ -383,84 +381,3 @@ def _in_order_of_member(
     reordered = log_odds.copy()
     reordered[least_suspect_first] = lowest_first
     return reordered
-
-
-# Guessing the share of wrong labels.
-
-
-def _doubt(logits: np.ndarray) -> float:
-    """Returns the mean chance that two draws from a row's probabilities differ."""
-    probabilities = scipy.special.softmax(logits, 1)
-    p_same_class = np.sum(probabilities**2, 1)
-    return float(1 - p_same_class.mean())
-
-
-def _blended_share(slip_share: float, systematic_share: float, p_systematic: float) -> float:
-    """Returns the share of wrong labels, from the guesses under uniform and systematic errors.
-
-    It is `slip_share`, the first guess, until `p_systematic` is over a half, as a median would be.
-    From there it moves up towards `systematic_share`, which it reaches at 1.
-    """
-    towards_systematic = 2 - 1 / max(p_systematic, 0.5)  # From 0 to 1.
-    gap = max(systematic_share - slip_share, 0)
-    share = slip_share + towards_systematic * gap
-    return float(np.clip(share, 0, 1))
-
-
-def _weigh_hypotheses(uniform: _Fit, labels: np.ndarray, rows: np.ndarray) -> tuple[float, float]:
-    """Returns the median share of slips, and the probability that errors are systematic.
-
-    A slip is a wrong label that was drawn from all classes alike. Two signs speak for systematic
-    errors: slips are very rare, or the wrong labels are careless, which is to say that they favour
-    the classes that the model finds plausible. Each of the likelihoods is summed over a grid of the
-    share of redrawn labels and of the scale of the logits.
-    """
-    logits = uniform.logits[rows]
-    if_uniform, if_careless = np.asarray(_grid_log_likelihoods(logits, labels[rows]), float)
-
-    # [scales], the sum of the weights at each scale, relative to its log-normal prior's median.
-    sharpness = _LOGIT_SCALES * (uniform.weights.sum() / assume.SHARPNESS)
-    sharpness_penalty = np.log(sharpness)[:, None] ** 2 / (2 * assume.SHARPNESS_SPREAD**2)
-    cell_widths = np.gradient(_REDRAWN_SHARES)  # The grid is uneven, and the shares' prior flat.
-    log_prior = np.log(cell_widths) - sharpness_penalty
-    log_prior_of_rare = scipy.stats.expon.logpdf(_REDRAWN_SHARES, scale=assume.RARE_SLIPS)
-
-    # The log joint probability of the labels and each hypothesis, [scales, shares].
-    any_slips = if_uniform + log_prior
-    rare_slips = if_uniform + log_prior_of_rare + log_prior
-    careless = if_careless + np.log(assume.CARELESS_ODDS) + log_prior
-    log_marginals = scipy.special.logsumexp([any_slips, rare_slips, careless], axis=(1, 2))
-    p_uniform, _, _ = scipy.special.softmax(log_marginals)
-
-    log_posterior = scipy.special.logsumexp(any_slips, axis=0)  # [shares], summed over the scales.
-    posterior = scipy.special.softmax(log_posterior)
-    cumulative = posterior.cumsum() - posterior / 2  # Up to the middle of each cell.
-    wrong_shares = _REDRAWN_SHARES * (1 - 1 / logits.shape[1])  # A redrawn label may be right.
-    median = np.interp(0.5, cumulative, wrong_shares)
-    return float(median), float(1 - p_uniform)
-
-
-@jax.jit
-def _grid_log_likelihoods(logits: Array, labels: Array) -> Array:
-    """Returns [2, scales, shares]: the labels' log likelihood at each point of the grid.
-
-    A point scales the logits, and redraws a share of the labels. In the first grid they are redrawn
-    uniformly. In the second they are redrawn carelessly: from the softmax of shrunken logits.
-    """
-    redrawn = jnp.asarray(_REDRAWN_SHARES)[:, None]  # [shares, 1]
-
-    def at_scale(scale: Array) -> Array:
-        # Factors on the logits: 1 gives p itself, 0 a uniform draw, and the last a careless one.
-        factors = scale * jnp.array([1, 0, assume.CARELESS])
-        p = jax.nn.softmax(factors[:, None, None] * logits)  # [3, N, K]
-        # Each is [N]: the probability of the row's own label.
-        p_kept, p_uniform, p_careless = p[:, jnp.arange(len(labels)), labels]
-
-        def log_likelihood(p_redrawn: Array) -> Array:
-            p_label = (1 - redrawn) * p_kept + redrawn * p_redrawn  # [shares, N]
-            return jnp.log(p_label + 1e-12).sum(1)
-
-        return jnp.stack([log_likelihood(p_uniform), log_likelihood(p_careless)])
-
-    by_scale = jax.lax.map(at_scale, jnp.asarray(_LOGIT_SCALES))  # [scales, 2, shares]
-    return by_scale.swapaxes(0, 1)

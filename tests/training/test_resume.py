@@ -216,10 +216,10 @@ def launch(tmp_path):
     np.savez(tmp_path / "b.npz", **dict(zip(["x", "y", "x_test", "y_test"], arrays, strict=True)))
     started = []
 
-    def start(*words, devices=2):
+    def start(*words, devices=2, module="experiments.sweep"):
         words = (f"--dataset={tmp_path / 'b.npz'}", *FLAGS, *words)
         settings = {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
-        started.append(Process("experiments.sweep", *words, **settings))
+        started.append(Process(module, *words, **settings))
         return started[-1]
 
     yield start
@@ -255,11 +255,11 @@ def test_a_killed_sweep_ends_like_one_left_alone(blobs, undisturbed, tmp_path, l
     assert_same_runs(sweep(blobs, out), undisturbed)
 
 
-def cluster(launch, *words):
+def cluster(launch, *words, **options):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     words = (*words, f"--coordinator={address}", "--num_processes=2")
-    return [launch(*words, f"--process_id={number}") for number in range(2)]
+    return [launch(*words, f"--process_id={number}", **options) for number in range(2)]
 
 
 def test_one_device_eight_devices_and_two_processes_agree(tmp_path, launch):
@@ -275,9 +275,14 @@ def test_one_device_eight_devices_and_two_processes_agree(tmp_path, launch):
             np.testing.assert_allclose(ours.curve["train_loss"], theirs.curve["train_loss"], 1e-4)
 
 
-def test_a_process_that_dies_ends_the_job_with_a_message(tmp_path, launch):
+def test_a_process_that_dies_ends_the_job_with_a_message(tmp_path, launch, monkeypatch):
     """It dies before it has compiled anything, so the leader waits for its runs in vain."""
-    leader, other = cluster(launch, "--steps=20", f"--out={tmp_path / 'out'}")
+    (tmp_path / "impatient.py").write_text(
+        "import runpy, noisyjax.cli.sweep as sweep; sweep._HEARTBEAT_SECONDS //= 4; "
+        "runpy.run_module('experiments.sweep', run_name='__main__')"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    leader, other = cluster(launch, "--steps=20", f"--out={tmp_path / 'out'}", module="impatient")
     wait_for((tmp_path / "out/config.json").exists, leader)
     other.kill()
     leader.wait(120)

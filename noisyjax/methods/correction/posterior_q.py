@@ -26,7 +26,8 @@ In shares of the run's steps, the estimate of Q goes through these stages:
     0.2          Q is used from here on, or from when the network memorises, if that is sooner.
     0.35 - 0.55  The count of Q moves from each row's predicted class to its posterior.
     0.4          The held-out rows join the training. The strength and the uniform noise are final.
-    0.7          The counting stops, and Q is final.
+    0.7          The counting stops, and the network trains with that Q to the end.
+    1            `refit` counts Q once more, from the trained network. That is the Q reported.
 """
 
 import dataclasses

@@ -1,0 +1,125 @@
+"""The share of class labels that are wrong, as guessed before any row is checked.
+
+The labels show only the errors that the models disagree with. How many more there are depends on
+their kind, and each of two hypotheses has its own guess:
+
+- The errors are slips: wrong labels that were drawn from all classes alike. The models disagree
+  with nearly all of them, and with a few right labels besides, which are taken off.
+- The errors are systematic. The models have then learned some of them, which show only as doubt.
+  Those are added.
+
+`weigh_hypotheses` says how probable each is, and `guess_share` blends their guesses by that.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy
+from jax import Array
+
+from noisyjax.scoring import assumptions as assume
+from noisyjax.scoring.evidence import hidden_share
+
+# The grid over which the hypotheses are compared: shares of redrawn labels, and factors on logits.
+_REDRAWN_SHARES = np.linspace(0.005, 0.995, 100) ** 2
+_LOGIT_SCALES = np.geomspace(0.4, 2.5, 21)
+
+
+def guess_share(if_slips: float, if_systematic: float, p_systematic: float) -> float:
+    """Returns the share of wrong labels, from the guesses under the two hypotheses.
+
+    It is the first guess until `p_systematic` is over a half, as a median would be. From there it
+    moves up towards the second, which it reaches at 1.
+    """
+    towards_systematic = 2 - 1 / max(p_systematic, 0.5)  # From 0 to 1.
+    gap = max(if_systematic - if_slips, 0)
+    share = if_slips + towards_systematic * gap
+    return float(np.clip(share, 0, 1))
+
+
+def share_if_slips(seeming_share: float, logits: np.ndarray) -> float:
+    """Returns the share of labels that seem to be slips, less the right ones among them.
+
+    Right labels on hard rows pass for slips, and the more so the more the logits [N, K] doubt.
+    """
+    other_classes = logits.shape[1] - 1
+    return seeming_share - assume.SURPRISE * _doubt(logits) / other_classes
+
+
+def share_if_systematic(
+    visible_share: float, logits: np.ndarray, is_labelled: np.ndarray, *, from_text: bool
+) -> float:
+    """Returns the share of errors that the labels show, with those that hide in the doubt."""
+    hidden = hidden_share(_doubt(logits), visible_share, is_labelled, from_text=from_text)
+    return np.hypot(visible_share, hidden)  # A smooth maximum of the two.
+
+
+def _doubt(logits: np.ndarray) -> float:
+    """Returns the mean chance that two draws from a row's probabilities differ."""
+    probabilities = scipy.special.softmax(logits, 1)
+    p_same_class = np.sum(probabilities**2, 1)
+    return float(1 - p_same_class.mean())
+
+
+def weigh_hypotheses(
+    logits: np.ndarray, labels: np.ndarray, sum_of_weights: float
+) -> tuple[float, float]:
+    """Returns the median share of slips, and the probability that errors are systematic.
+
+    Two signs speak for systematic errors: slips are very rare, or the wrong labels are careless,
+    which is to say that they favour the classes that the model finds plausible. Each of the
+    likelihoods is summed over a grid of the share of redrawn labels and of the scale of the logits.
+
+    Args:
+        logits: [N, K], pooled from the members as if all errors were slips.
+        labels: [N].
+        sum_of_weights: Of the members in that pool.
+    """
+    if_uniform, if_careless = np.asarray(_grid_log_likelihoods(logits, labels), float)
+
+    # [scales], the sum of the weights at each scale, relative to its log-normal prior's median.
+    sharpness = _LOGIT_SCALES * (sum_of_weights / assume.SHARPNESS)
+    sharpness_penalty = np.log(sharpness)[:, None] ** 2 / (2 * assume.SHARPNESS_SPREAD**2)
+    cell_widths = np.gradient(_REDRAWN_SHARES)  # The grid is uneven, and the shares' prior flat.
+    log_prior = np.log(cell_widths) - sharpness_penalty
+    log_prior_of_rare = scipy.stats.expon.logpdf(_REDRAWN_SHARES, scale=assume.RARE_SLIPS)
+
+    # The log joint probability of the labels and each hypothesis, [scales, shares].
+    any_slips = if_uniform + log_prior
+    rare_slips = if_uniform + log_prior_of_rare + log_prior
+    careless = if_careless + np.log(assume.CARELESS_ODDS) + log_prior
+    log_marginals = scipy.special.logsumexp([any_slips, rare_slips, careless], axis=(1, 2))
+    p_uniform, _, _ = scipy.special.softmax(log_marginals)
+
+    log_posterior = scipy.special.logsumexp(any_slips, axis=0)  # [shares], summed over the scales.
+    posterior = scipy.special.softmax(log_posterior)
+    cumulative = posterior.cumsum() - posterior / 2  # Up to the middle of each cell.
+    wrong_shares = _REDRAWN_SHARES * (1 - 1 / logits.shape[1])  # A redrawn label may be right.
+    median = np.interp(0.5, cumulative, wrong_shares)
+    return float(median), float(1 - p_uniform)
+
+
+@jax.jit
+def _grid_log_likelihoods(logits: Array, labels: Array) -> Array:
+    """Returns [2, scales, shares]: the labels' log likelihood at each point of the grid.
+
+    A point scales the logits, and redraws a share of the labels. In the first grid they are redrawn
+    uniformly. In the second they are redrawn carelessly: from the softmax of shrunken logits.
+    """
+    redrawn = jnp.asarray(_REDRAWN_SHARES)[:, None]  # [shares, 1]
+
+    def at_scale(scale: Array) -> Array:
+        # Factors on the logits: 1 gives p itself, 0 a uniform draw, and the last a careless one.
+        factors = scale * jnp.array([1, 0, assume.CARELESS])
+        p = jax.nn.softmax(factors[:, None, None] * logits)  # [3, N, K]
+        # Each is [N]: the probability of the row's own label.
+        p_kept, p_uniform, p_careless = p[:, jnp.arange(len(labels)), labels]
+
+        def log_likelihood(p_redrawn: Array) -> Array:
+            p_label = (1 - redrawn) * p_kept + redrawn * p_redrawn  # [shares, N]
+            return jnp.log(p_label + 1e-12).sum(1)
+
+        return jnp.stack([log_likelihood(p_uniform), log_likelihood(p_careless)])
+
+    by_scale = jax.lax.map(at_scale, jnp.asarray(_LOGIT_SCALES))  # [scales, 2, shares]
+    return by_scale.swapaxes(0, 1)
