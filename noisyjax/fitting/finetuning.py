@@ -14,12 +14,12 @@ import numpy as np
 
 from noisyjax import devices
 from noisyjax.core.inputs import Inputs
+from noisyjax.core.packing import TextLengths
 from noisyjax.data.dataset import Dataset, originals
 from noisyjax.data.encoders import hidden_states
 from noisyjax.data.encoders.embed import read_pixels
 from noisyjax.data.encoders.hidden_states import LazyRows
 from noisyjax.data.encoders.hub import NO_ENCODER, check_weights
-from noisyjax.data.encoders.packing import TextLengths
 from noisyjax.data.encoders.pretrained import Encoder
 from noisyjax.data.encoders.sentence_encoder import TextEncoder
 from noisyjax.data.encoders.split import Split, TunedBlocks

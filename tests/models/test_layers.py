@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from noisyjax.core.packing import attend_within_texts
 from noisyjax.models.fast.layers.patches import patch_conv_pool
 from noisyjax.models.fast.layers.spectral import spectral_conv_pool
 from noisyjax.models.fast.rewrite import rewritten
@@ -84,6 +85,35 @@ def test_a_users_block_is_computed_as_one_unless_a_part_of_it_is_read(relu_first
         plain = functools.partial(network, reads_more=reads_more)
         assert ("name=block" in str(jax.make_jaxpr(rewritten(plain))(*arguments))) != reads_more
         assert_close(both(rewritten(plain), *arguments), both(plain, *arguments))
+
+
+# The first texts leave places free, the second fill all, and the third end in the last window.
+LENGTHS = [[1, 14, 4, 5], [14, 9, 1, 8], [13, 12, 3, 2]]
+
+
+def test_texts_that_lie_end_to_end_each_attend_to_themselves():
+    query, key, value = np.random.default_rng(0).normal(size=(3, 32, 2, 4)).astype(np.float32)
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def both(function, is_token):
+        return value_and_gradients(lambda *arrays: function(*arrays, is_token), query, key, value)
+
+    fast = rewritten(functools.partial(attend_within_texts))  # It traces the call, as in a network.
+    for lengths in LENGTHS:
+        is_token = np.arange(14) < np.array(lengths)[:, None]
+        # Flax's attention sees all 32 places as one text, under a mask of blocks.
+        text = np.searchsorted(np.cumsum(lengths), np.arange(32), side="right")
+        is_same_text = text[:, None] == text
+        expected = both(attention_under_mask, (is_same_text, text < 4))
+        assert_close(both(attend_within_texts, is_token), expected)
+        assert_close(both(fast, is_token), expected)
+    program = str(jax.make_jaxpr(fast)(query, key, value, is_token))
+    assert ("text_attention" in program) == (jax.default_backend() == "cpu")
+
+
+def attention_under_mask(query, key, value, masks):
+    is_seen, is_used = masks
+    return nn.dot_product_attention(query, key, value, mask=is_seen[None]) * is_used[:, None, None]
 
 
 def test_dense_layers_match_plain_products():

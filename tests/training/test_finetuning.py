@@ -25,7 +25,7 @@ from noisyjax import (
 )
 from noisyjax.cli import replay
 from noisyjax.cli.sweep import COMMAND
-from noisyjax.data.encoders.packing import TextLengths
+from noisyjax.core.packing import TextLengths
 from noisyjax.data.encoders.pretrained import Encoder
 from noisyjax.data.encoders.sentence_encoder import TextEncoder
 from noisyjax.data.encoders.text import encode_texts

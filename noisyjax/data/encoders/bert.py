@@ -10,7 +10,8 @@ import numpy as np
 from jax import Array
 
 from noisyjax.core.activations import gelu
-from noisyjax.data.encoders.attention import attend, layer_norm
+from noisyjax.core.attention import attend, by_head
+from noisyjax.data.encoders.layer_norm import layer_norm
 from noisyjax.data.encoders.split import Split, TunedBlocks, first_tuned_block
 from noisyjax.data.encoders.tuned_transformer import TunedTransformer
 
@@ -37,10 +38,10 @@ class _Block(nn.Module):
     def __call__(self, x: Array, mask: Array) -> tuple[Array, None]:
         """Takes [B, T, W], and a mask [B, T, T]. `nn.scan` wants a second result, which is None."""
         width = x.shape[-1]
-        query = nn.Dense(width, name="query")(x)
-        key = nn.Dense(width, name="key")(x)
-        value = nn.Dense(width, name="value")(x)
-        x += nn.Dense(width, name="out")(attend(query, key, value, self.heads, mask))
+        query = by_head(nn.Dense(width, name="query")(x), self.heads)
+        key = by_head(nn.Dense(width, name="key")(x), self.heads)
+        value = by_head(nn.Dense(width, name="value")(x), self.heads)
+        x += nn.Dense(width, name="out")(attend(query, key, value, mask).reshape(x.shape))
         x = layer_norm(self.epsilon, "norm1")(x)
         hidden = gelu(nn.Dense(self.hidden_width, name="fc1")(x))
         x += nn.Dense(width, name="fc2")(hidden)

@@ -10,7 +10,8 @@ import numpy as np
 from jax import Array
 
 from noisyjax.core.activations import gelu
-from noisyjax.data.encoders.attention import attend, layer_norm
+from noisyjax.core.attention import attend, by_head
+from noisyjax.data.encoders.layer_norm import layer_norm
 from noisyjax.data.encoders.split import Split, TunedBlocks, first_tuned_block
 from noisyjax.data.encoders.tuned_transformer import TunedTransformer
 
@@ -34,8 +35,8 @@ class _Block(nn.Module):
         query = nn.Dense(width, name="query")(normalised[:, : self.kept_tokens])
         key = nn.Dense(width, name="key")(normalised)
         value = nn.Dense(width, name="value")(normalised)
-        attended = nn.Dense(width, name="out")(attend(query, key, value, self.heads))
-        x = x[:, : self.kept_tokens] + attended
+        attended = attend(*(by_head(tokens, self.heads) for tokens in (query, key, value)))
+        x = x[:, : self.kept_tokens] + nn.Dense(width, name="out")(attended.reshape(query.shape))
         normalised = layer_norm(self.epsilon, "norm2")(x)
         hidden = gelu(nn.Dense(self.hidden_width, name="fc1")(normalised))
         return x + nn.Dense(width, name="fc2")(hidden)

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import numpy as np
 
+from noisyjax.core.packing import TextLengths
 from noisyjax.data.encoders.embed import content_keys, encode_missing
-from noisyjax.data.encoders.packing import TextLengths
 from noisyjax.data.encoders.pretrained import Encoder
 from noisyjax.data.encoders.sentence_encoder import TextEncoder
 from noisyjax.data.encoders.text import text_key

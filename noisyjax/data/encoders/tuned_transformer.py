@@ -17,8 +17,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from noisyjax.core.activations import gelu
-from noisyjax.data.encoders.attention import attend, masked_softmax
-from noisyjax.data.encoders.packing import Layout, Packed, Padded, TextLengths
+from noisyjax.core.attention import by_head, masked_softmax
+from noisyjax.core.packing import Layout, Packed, Padded, TextLengths
 
 # In a text's hidden state, each token's vector is followed by this number, and padding by 0. It is
 # so large that noise on the inputs cannot hide it.
@@ -80,13 +80,12 @@ class TunedTransformer:
 
     def _block(self, block: Weights, x: Array, layout: Layout) -> Array:
         """Returns the next vectors of all tokens, which lie as the layout has them."""
-        mask = None if layout.is_token is None else layout.is_token[:, None]
 
         def attention(x: Array) -> Array:
-            query = layout.unpack(_dense(block["query"], x))
-            key = layout.unpack(_dense(block["key"], x))
-            value = layout.unpack(_dense(block["value"], x))
-            return _dense(block["out"], layout.pack(attend(query, key, value, self.heads, mask)))
+            query = by_head(_dense(block["query"], x), self.heads)
+            key = by_head(_dense(block["key"], x), self.heads)
+            value = by_head(_dense(block["value"], x), self.heads)
+            return _dense(block["out"], layout.attend(query, key, value).reshape(x.shape))
 
         x = self._residual(block["norm1"], attention, x)
         return self._residual(block["norm2"], functools.partial(_feed_forward, block), x)
@@ -94,31 +93,31 @@ class TunedTransformer:
     def _last_block(self, block: Weights, x: Array, layout: Layout) -> Array:
         """Returns the next vector [B, W] of only each row's first token."""
         attention_input = self._norm(block["norm1"], x) if self.norm_first else x
-        attended = self._attend_from_first_token(
-            block, layout.unpack(attention_input), layout.is_token
-        )
-        first_tokens = layout.unpack(x)[:, 0] + _dense(block["out"], attended)
+        attended = self._attend_from_first_token(block, attention_input, layout)
+        first_tokens = layout.first_tokens(x) + _dense(block["out"], attended)
         if not self.norm_first:
             first_tokens = self._norm(block["norm1"], first_tokens)
         return self._residual(block["norm2"], functools.partial(_feed_forward, block), first_tokens)
 
-    def _attend_from_first_token(self, block: Weights, x: Array, is_token: Array | None) -> Array:
-        """Returns [B, W], what the first token of each row of x [B, T, W] draws from all tokens.
+    def _attend_from_first_token(self, block: Weights, x: Array, layout: Layout) -> Array:
+        """Returns [B, W], what the first token of each row draws from all the tokens of that row.
 
         With a single query, no token needs its key or its value. The key's kernel is applied to
         the query instead, and the value's to the tokens' weighted mean. The key's bias would add
         the same to each score, and so changes nothing.
         """
         head_width = self.width // self.heads
-        by_head = (self.heads, head_width)
-        query = _dense(block["query"], x[:, 0]).reshape(-1, *by_head) / math.sqrt(head_width)
-        key_kernel = _kernel(block["key"]).reshape(self.width, *by_head)
-        value_kernel = _kernel(block["value"]).reshape(self.width, *by_head)
+        query = _dense(block["query"], layout.first_tokens(x))
+        query = by_head(query, self.heads) / math.sqrt(head_width)
+        key_kernel = by_head(_kernel(block["key"]), self.heads)
+        value_kernel = by_head(_kernel(block["value"]), self.heads)
+        tokens = layout.unpack(x)
+        mask = None if layout.is_token is None else layout.is_token[:, None]
 
         query_in_token_space = jnp.einsum("bhd,whd->bhw", query, key_kernel)
-        scores = jnp.einsum("bhw,btw->bht", query_in_token_space, x)
-        shares = masked_softmax(scores, None if is_token is None else is_token[:, None])
-        means = jnp.einsum("bht,btw->bhw", shares, x)
+        scores = jnp.einsum("bhw,btw->bht", query_in_token_space, tokens)
+        shares = masked_softmax(scores, mask)
+        means = jnp.einsum("bht,btw->bhw", shares, tokens)
         values = jnp.einsum("bhw,whd->bhd", means, value_kernel)
         return values.reshape(-1, self.width) + block["value"]["bias"][None]
 

@@ -19,6 +19,7 @@ from noisyjax.models.fast.layers import FEW_CHANNELS
 from noisyjax.models.fast.layers.channelwise import depthwise, max_pool, sum_pool
 from noisyjax.models.fast.layers.direct import direct
 from noisyjax.models.fast.layers.spectral import is_spectral_faster, spectral
+from noisyjax.models.fast.layers.text_attention import text_attention
 from noisyjax.models.fast.layers.winograd import products_per_output, winograd
 from noisyjax.models.fast.product import product
 from noisyjax.models.fast.window import Axis, Window, tap_count, under_taps
@@ -143,6 +144,7 @@ def normalisation(x: Array, mean: Array, scale: Array) -> Array:
 
 
 gelu = jax.jit(activations.gelu)
+attention_within_texts = jax.jit(text_attention)
 
 
 def _best_layer(

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from absl import logging
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxpr_as_fun
 
+from noisyjax.core.packing import attend_within_texts
 from noisyjax.models.fast import replacements
 from noisyjax.models.fast.attending import attention_ending_at
 from noisyjax.models.fast.blocks import block_ending_at
@@ -135,6 +136,8 @@ def _rewrite_equation(equation: JaxprEqn, graph: Graph, with_winograd: bool) -> 
     name = equation.primitive.name
     if name == "mul":
         return _rewrite_if_batch_norm(equation, graph)
+    if _calls(equation, attend_within_texts) and jax.default_backend() == "cpu":
+        return _as_call(replacements.attention_within_texts, equation)
     if name == _CONVOLUTION or name in _POOL_KINDS:
         operand_types = tuple(var.aval for var in equation.invars)
         backend = jax.default_backend()
@@ -149,6 +152,11 @@ def _rewrite_equation(equation: JaxprEqn, graph: Graph, with_winograd: bool) -> 
     if name.startswith(("custom_jvp", "custom_vjp")):
         return _as_call(_keeping_derivative_rule(equation, with_winograd), equation)
     return equation.replace(params=params)
+
+
+def _calls(equation: JaxprEqn, jitted: Any) -> bool:
+    """Returns whether the equation is a call of this jitted function."""
+    return equation.params.get("name") == jitted.__name__
 
 
 def _rewrite_if_batch_norm(multiplication: JaxprEqn, graph: Graph) -> JaxprEqn:

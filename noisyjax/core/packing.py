@@ -1,14 +1,18 @@
 """Laying the tokens of a batch of texts end to end, so that no dense layer works on padding.
 
 A program's shapes are fixed, so there is room for a fixed number of tokens, the *capacity*.
-Shapes: B is the batch, T the most tokens of a text, W the width, and n the capacity.
+Shapes: B is the batch, T the most tokens of a text, n the capacity, and H the heads, each of
+width D.
 """
 
 import math
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
+
+from noisyjax.core.attention import attend
 
 _MARGIN = 2.5  # In standard deviations of a batch's tokens. About one batch in a hundred has more.
 _ROUND_TO = 32
@@ -33,12 +37,21 @@ class Padded(NamedTuple):
     batch_size: int
 
     def pack(self, x: Array) -> Array:
-        """Takes [B, T, W] to [B * T, W]."""
-        return x.reshape(-1, x.shape[-1])
+        """Takes [B, T, ...] to [B * T, ...]."""
+        return x.reshape(-1, *x.shape[2:])
 
     def unpack(self, x: Array) -> Array:
-        """Takes [B * T, W] back to [B, T, W]."""
-        return x.reshape(self.batch_size, -1, x.shape[-1])
+        """Takes [B * T, ...] back to [B, T, ...]."""
+        return x.reshape(self.batch_size, -1, *x.shape[1:])
+
+    def first_tokens(self, x: Array) -> Array:
+        """Takes [B * T, ...] to the first token of each text, [B, ...]."""
+        return self.unpack(x)[:, 0]
+
+    def attend(self, query: Array, key: Array, value: Array) -> Array:
+        """Returns what each token draws from its own text. All arrays are [B * T, H, D]."""
+        mask = None if self.is_token is None else self.is_token[:, None]
+        return self.pack(attend(self.unpack(query), self.unpack(key), self.unpack(value), mask))
 
 
 class Packed(NamedTuple):
@@ -69,12 +82,31 @@ class Packed(NamedTuple):
         return cls(is_token, source, slot)
 
     def pack(self, x: Array) -> Array:
-        """Takes [B, T, W] to [n, W]."""
-        return x.reshape(-1, x.shape[-1])[self.source]
+        """Takes [B, T, ...] to [n, ...]."""
+        return x.reshape(-1, *x.shape[2:])[self.source]
 
     def unpack(self, x: Array) -> Array:
-        """Takes [n, W] back to [B, T, W]."""
+        """Takes [n, ...] back to [B, T, ...]."""
         return x[self.slot]
+
+    def first_tokens(self, x: Array) -> Array:
+        """Takes [n, ...] to the first token of each text, [B, ...]."""
+        return x[self.slot[:, 0]]
+
+    def attend(self, query: Array, key: Array, value: Array) -> Array:
+        """Returns what each token draws from its own text. All arrays are [n, H, D]."""
+        return attend_within_texts(query, key, value, self.is_token)
 
 
 Layout = Padded | Packed
+
+
+@jax.jit  # It is then one operation, for which the fast layers have a stand-in.
+def attend_within_texts(query: Array, key: Array, value: Array, is_token: Array) -> Array:
+    """Does the work of `Packed.attend`. The places after the last text get zeros."""
+    capacity = len(query)
+    layout = Packed.of(is_token, capacity)
+    query, key, value = (layout.unpack(tokens) for tokens in (query, key, value))
+    attended = layout.pack(attend(query, key, value, is_token[:, None]))
+    is_used = jnp.arange(capacity) < is_token.sum()
+    return jnp.where(is_used[:, None, None], attended, 0)
