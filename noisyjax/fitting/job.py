@@ -279,6 +279,7 @@ class Job:
             q_before_refit=outcome.q_before_refit,
             draw=draw,
             wave_width=width,
+            logits=outcome.logits,
         )
 
     def _trained_model(self, plan: Plan, outcome: Outcome) -> TrainedModel:

@@ -20,7 +20,7 @@ from noisyjax.fitting.threads import Workers, threads_have_my_options
 from noisyjax.methods.base import Prepared, Rows
 from noisyjax.methods.fields import fields
 from noisyjax.progress import TrainingBar
-from noisyjax.training.engine.evaluation import evaluate, outcomes
+from noisyjax.training.engine.evaluation import Evaluation, Outcome, unscored_outcomes
 from noisyjax.training.engine.scheduler import Engine
 from noisyjax.training.engine.sizing import is_out_of_memory
 from noisyjax.training.engine.waves import Snapshot, Wave
@@ -133,40 +133,49 @@ class TrainingLoop:
             runs = runs[:count]
             names = names[:count]
         wave = engine.start(plan, lanes[: len(runs)], size, snapshots)
-        self._train_and_score(wave, runs, draws, names)
+        outcomes = self._train_and_score(wave, runs, draws, names)
 
-        results = outcomes(wave, with_q=job.is_scored(runs[0]))
         width = size // engine.mesh.size
         trained = [
-            job.trained(plan, run, draws[i], prepared[i], results[i], width)
+            job.trained(plan, run, draws[i], prepared[i], outcomes[i], width)
             for i, run in enumerate(runs)
         ]
         return FinishedWave(trained, checkpoint_names=names + helpers_names)
 
     def _train_and_score(
         self, wave: Wave, runs: Sequence[Run], draws: Sequence[Draw], checkpoint_names: list[str]
-    ) -> None:
+    ) -> list[Outcome]:
         """Takes the wave to its last step, with a pause for each point of its curve."""
-        is_scored = self.job.is_scored(runs[0])
-        monitoring = [self.job.monitoring(run, draws[i]) for i, run in enumerate(runs)]
-        steps_on_bar = wave.step  # A resumed wave has taken some already.
-        self.call_back(self.bar.skip, steps_on_bar * len(runs))
-        evaluation_count = wave.plan.training.evaluations if is_scored else 1
-        for stop in wave.evaluation_steps(evaluation_count):
-            for step in wave.train_until(stop):
-                self.call_back(self.bar.update, (step - steps_on_bar) * len(runs))
-                steps_on_bar = step
-                if self.checkpoints:
-                    self.checkpoints.save_if_due(wave, checkpoint_names)
-                self.keep_pace()
-            self.call_back(self.bar.update, (stop - steps_on_bar) * len(runs))
-            steps_on_bar = stop
+        self.call_back(self.bar.skip, wave.step * len(runs))  # A resumed wave has taken some.
+        if not self.job.is_scored(runs[0]):
+            self._train_until(wave.plan.sizes.steps, wave, checkpoint_names)
+            wave.add_point({"finite": wave.weights_finite})
+            return unscored_outcomes(wave)
 
-            if is_scored:
-                point = wave.add_point(evaluate(wave, monitoring))
-                self.call_back(self._announce, runs, point)
-            else:
-                wave.add_point({"finite": wave.weights_finite})
+        monitoring = [self.job.monitoring(run, draws[i]) for i, run in enumerate(runs)]
+
+        def train_and_evaluate(stop: int) -> Evaluation:
+            self._train_until(stop, wave, checkpoint_names)
+            evaluation = Evaluation(wave, monitoring)
+            point = wave.add_point(evaluation.scores())
+            self.call_back(self._announce, runs, point)
+            return evaluation
+
+        *earlier_stops, last_stop = wave.evaluation_steps()
+        for stop in earlier_stops:
+            train_and_evaluate(stop)
+        return train_and_evaluate(last_stop).outcomes()
+
+    def _train_until(self, stop: int, wave: Wave, checkpoint_names: list[str]) -> None:
+        """Trains up to this step. Between chunks, it moves the bar and saves any checkpoint."""
+        steps_on_bar = wave.step
+        for step in wave.train_until(stop):
+            self.call_back(self.bar.update, (step - steps_on_bar) * wave.count)
+            steps_on_bar = step
+            if self.checkpoints:
+                self.checkpoints.save_if_due(wave, checkpoint_names)
+            self.keep_pace()
+        self.call_back(self.bar.update, (stop - steps_on_bar) * wave.count)
 
     def _announce(self, runs: Sequence[Run], point: Mapping[str, np.ndarray]) -> None:
         """Tells the caller each run's part of a new point of the wave's curve."""

@@ -11,6 +11,7 @@ from noisyjax.fitting.display import summary_table, summary_text
 from noisyjax.fitting.trained import TrainedModel
 from noisyjax.methods.base import Rows
 from noisyjax.methods.fields import MethodKind, MethodLike, as_method
+from noisyjax.training.engine.evaluation import LastLogits
 
 NO_ROWS = Rows(np.zeros(0, np.int32), np.zeros(0, np.int32))
 
@@ -92,6 +93,7 @@ class TrainedRun:
         q_before_refit: [K, K], its transition matrix at the last step, if it was refitted after.
         draw: The rows that it trained and validated on.
         wave_width: How many runs shared its device.
+        logits: Any that were computed to score its last step, for the sweep to use again.
     """
 
     run: Run
@@ -103,6 +105,7 @@ class TrainedRun:
     q_before_refit: np.ndarray | None
     draw: Draw
     wave_width: int
+    logits: LastLogits | None
 
     def __repr__(self) -> str:
         return summary_text("TrainedRun", self._facts())

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy
 
 from noisyjax.core import quality
 from noisyjax.data.dataset import Dataset
@@ -41,18 +42,28 @@ def predict_rows(data: Dataset, trained: TrainedRun, *, every_row: bool) -> RunP
         row_limit = _most_scored_rows(len(data.classes)) if has_errors else 0
         by_role = {"train": draw.noisy.pick(slice(0, row_limit))}
     rows = np.concatenate([part.rows for part in by_role.values()])
-    assert data.x_test is not None and data.y_test is not None and data.test_ids is not None
+    assert data.y_test is not None and data.test_ids is not None
 
-    inputs = joined([pick(on_demand(data.x), rows), on_demand(data.x_test)])
     labels = [part.labels for part in by_role.values()]
     row_counts = [len(part.rows) for part in by_role.values()]
     ids = np.concatenate([data.ids[rows], data.test_ids])
     return RunPredictions(
-        probabilities=trained.model.summarise(inputs),
+        probabilities=_probabilities(data, trained, rows),
         ids=ids.astype(str) if ids.dtype == object else ids,  # Objects would need a pickle.
         labels=np.concatenate([*labels, data.y_test]),
         roles=np.repeat([*by_role, "test"], [*row_counts, len(data.y_test)]),
     )
+
+
+def _probabilities(data: Dataset, trained: TrainedRun, rows: np.ndarray) -> np.ndarray:
+    """Returns those of these training rows, and then of the test rows."""
+    if trained.logits is not None:
+        logits = np.concatenate([trained.logits.train[rows], trained.logits.test])
+        if not np.isnan(logits).any():  # Training has already predicted them all.
+            return scipy.special.softmax(logits, axis=1)
+    assert data.x_test is not None
+    inputs = joined([pick(on_demand(data.x), rows), on_demand(data.x_test)])
+    return trained.model.summarise(inputs)
 
 
 def detection_scores(predictions: RunPredictions, truth: np.ndarray | None) -> dict[str, float]:

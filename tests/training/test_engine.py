@@ -8,7 +8,8 @@ import pytest
 
 from noisyjax import Dataset, Grid, InputError, Training, devices, run_sweep
 from noisyjax.fitting import disk_cache
-from noisyjax.training.engine import chunks, lowered, sizing
+from noisyjax.training.engine import chunks, evaluation, lowered, sizing
+from noisyjax.training.engine.predictor import Predictor
 from noisyjax.training.footprint import with_footprint
 from tests.one_step import one_run
 from tests.synthetic import make_pictures
@@ -38,6 +39,38 @@ def test_a_run_is_the_same_alone_and_in_a_grid(pictures):
 
     narrow = sweep(pictures, 1, **lone)[spec]  # Another width only rounds differently.
     np.testing.assert_allclose(narrow.curve["train_loss"], alone.curve["train_loss"], rtol=1e-3)
+
+
+def test_the_last_step_predicts_no_row_twice(pictures, tmp_path, monkeypatch, no_plots):
+    counts = []
+    predicted_parts = Predictor._predicted_parts
+
+    def counted(self, rows):
+        counts.append(rows.shape[1])
+        return predicted_parts(self, rows)
+
+    def one_sweep(out):
+        counts.clear()
+        grid = Grid(methods=["counted_q"], noise_levels=[0.4], seeds=[1])
+        recipe = dataclasses.replace(SHORT, evaluations=1)
+        options = {"keep_models": True, "save_predictions": True, "progress": False}
+        result = run_sweep(pictures, grid, recipe, out=out, wave_width=1, **options)
+        [run] = result.runs
+        rows = result.predictions(run)
+        by_model = run.model.predict_proba(pictures.x[rows["id"]])
+        np.testing.assert_allclose(rows.filter(like="p_"), by_model, atol=1e-5)
+        return run
+
+    monkeypatch.setattr(Predictor, "_predicted_parts", counted)
+    remembered = one_sweep(tmp_path / "remembered")
+    assert sum(counts) == len(pictures.x)
+
+    monkeypatch.setattr(evaluation, "_MOST_KEPT_CELLS", 0)
+    repeated = one_sweep(tmp_path / "repeated")
+    assert sum(counts) > len(pictures.x)
+    np.testing.assert_equal(remembered.curve, repeated.curve)
+    np.testing.assert_allclose(remembered.q, repeated.q, atol=1e-6)
+    assert remembered.detection_auroc == pytest.approx(repeated.detection_auroc, abs=1e-3)
 
 
 def test_the_training_step_compiles_once_per_group(blobs, caplog):

@@ -9,6 +9,8 @@ import numpy as np
 from noisyjax.models.dataflow import reached_from
 from noisyjax.models.network import Variables
 from noisyjax.training import hooks
+from noisyjax.training.engine.feed import BatchSource
+from noisyjax.training.engine.predictor import Predictor, padded_rows
 from noisyjax.training.engine.scores import (
     MAX_CURVE_CLASSES,
     Monitor,
@@ -21,6 +23,7 @@ from noisyjax.training.engine.sizing import MAX_REFIT_CELLS
 from noisyjax.training.engine.waves import Wave, of_lane, padded, stacked
 
 METRIC_PREFIX = "metric_"  # It stands before the names of a method's own metrics, in a curve.
+_MOST_KEPT_CELLS = 2**24  # Of a split: its rows, times the classes, times the runs of the wave.
 
 
 class Monitoring(NamedTuple):
@@ -28,6 +31,13 @@ class Monitoring(NamedTuple):
 
     monitors: Mapping[str, Monitor]
     true_labels: np.ndarray | None  # [M], in its lane's order. Only `Method.metrics` sees them.
+
+
+class LastLogits(NamedTuple):
+    """A finished run's logits [N, K] for each split. A row that was not predicted has NaN."""
+
+    train: np.ndarray
+    test: np.ndarray
 
 
 class Outcome(NamedTuple):
@@ -39,47 +49,116 @@ class Outcome(NamedTuple):
     method_state: Any
     q: Any = None  # [K, K], if the method has one.
     q_before_refit: Any = None  # [K, K], if the method refits it.
+    logits: LastLogits | None = None
 
 
-def evaluate(wave: Wave, monitoring: Sequence[Monitoring]) -> dict[str, np.ndarray]:
-    """Returns the wave's scores at its present step, as arrays [R, ...]."""
-    monitoring = padded(monitoring, len(wave.lanes))
-    classes = wave.plan.sizes.classes
-    q = wave.transition_matrix()
+class Evaluation:
+    """A wave at its present step, as it is scored.
 
-    scores = {}
-    if q is not None and classes <= MAX_CURVE_CLASSES:
-        scores["q"] = np.array(q)
-    test = wave.resources.test
-    if test is None:
-        scores["finite"] = wave.weights_finite
-    else:
-        predicted = wave.predict(test.source, np.arange(len(test.labels)), classify, q)
-        scores |= score_test_rows(predicted, test.labels, classes)
-    if monitoring[0].monitors:
-        scores |= _monitor_scores(wave, q, [run.monitors for run in monitoring])
-    if wave.plan.method.overrides("metrics"):
-        true_labels = stacked([run.true_labels for run in monitoring])
-        scores |= _method_metrics(wave, true_labels)
-    return scores
+    The last step is scored several times over: for the curve, for refitting Q and for finding wrong
+    labels. So its logits are kept, unless they are very many.
+    """
+
+    def __init__(self, wave: Wave, monitoring: Sequence[Monitoring]) -> None:
+        self._wave = wave
+        self._monitoring = padded(monitoring, len(wave.lanes))
+        self._q = wave.transition_matrix()
+        self._variables = wave.scored_variables()
+        self._train = self._predictor(wave.resources.train)
+        test = wave.resources.test
+        self._test = None if test is None else self._predictor(test.source)
+
+    def _predictor(self, source: BatchSource) -> Predictor:
+        wave = self._wave
+        predictor = wave.predictor(wave.plan.network, self._variables, source)
+        runs = len(wave.lanes)
+        cells = runs * source.row_count * wave.plan.sizes.classes
+        is_last_step = wave.step == wave.plan.sizes.steps
+        if is_last_step and cells <= _MOST_KEPT_CELLS:
+            return predictor.remembering(runs)
+        return predictor
+
+    def scores(self) -> dict[str, np.ndarray]:
+        """Returns a point of the runs' learning curves, as arrays [R, ...]."""
+        wave = self._wave
+        scores = self._test_scores()
+        if self._q is not None and wave.plan.sizes.classes <= MAX_CURVE_CLASSES:
+            scores["q"] = np.array(self._q)
+        if self._monitoring[0].monitors:
+            scores |= self._monitor_scores()
+        if wave.plan.method.overrides("metrics"):
+            true_labels = stacked([run.true_labels for run in self._monitoring])
+            scores |= _method_metrics(wave, true_labels)
+        return scores
+
+    def _test_scores(self) -> dict[str, np.ndarray]:
+        wave = self._wave
+        test = wave.resources.test
+        if test is None or self._test is None:
+            return {"finite": wave.weights_finite}
+        all_rows = np.tile(np.arange(len(test.labels)), (len(wave.lanes), 1))
+        predicted = self._test.summarise(all_rows, classify, self._q)
+        return score_test_rows(predicted, test.labels, wave.plan.sizes.classes)
+
+    def _monitor_scores(self) -> dict[str, np.ndarray]:
+        """Returns each monitor's scores [R], from one prediction of all the monitored rows."""
+        monitors_by_run = [run.monitors for run in self._monitoring]
+        rows_by_run = []
+        for monitors in monitors_by_run:
+            rows_by_run.append(np.concatenate([monitor.rows for monitor in monitors.values()]))
+        longest = max(len(rows) for rows in rows_by_run)
+        rows = padded_rows(rows_by_run, max(longest, 1))  # A run on trusted rows monitors none.
+
+        plan = self._wave.plan
+        has_loss = plan.training.validation > 0 and plan.sizes.classes <= MAX_CURVE_CLASSES
+        summary = classify_with_probabilities if has_loss else classify
+        return score_monitors(self._train.summarise(rows, summary, self._q), monitors_by_run)
+
+    def outcomes(self) -> list[Outcome]:
+        """Returns the outcome of each run of a wave that has finished."""
+        wave = self._wave
+        outcome = _bare_outcome(wave, self._variables)._replace(q=self._q)
+        if self._q is not None and wave.plan.method.overrides("refit"):
+            outcome = outcome._replace(q=self._refitted_q(), q_before_refit=self._q)
+        if self._test is not None:
+            outcome = outcome._replace(logits=self._last_logits(self._test))
+        return _by_run(outcome, wave)
+
+    def _refitted_q(self) -> jax.Array:
+        wave = self._wave
+        most_rows = MAX_REFIT_CELLS // wave.plan.sizes.classes
+        rows = np.stack([lane.rows[:most_rows] for lane in wave.lanes])
+        return wave.call(hooks.refit, self._q, self._train.summarise(rows, jax.nn.softmax))
+
+    def _last_logits(self, test: Predictor) -> LastLogits | None:
+        """Returns the logits that were kept. A run with wrong labels gets those of all its rows."""
+        if self._train.known is None or test.known is None:
+            return None
+        rows_by_run = []
+        for lane, run in zip(self._wave.lanes, self._monitoring, strict=True):
+            has_errors = run.true_labels is not None and (run.true_labels != lane.labels).any()
+            rows_by_run.append(lane.rows if has_errors else lane.rows[:0])
+        self._train.remember(rows_by_run)
+        return LastLogits(train=self._train.known, test=test.known)
 
 
-def _monitor_scores(
-    wave: Wave, q: Any, monitors_by_run: Sequence[Mapping[str, Monitor]]
-) -> dict[str, np.ndarray]:
-    """Returns each monitor's scores [R], from one prediction of all the monitored rows."""
-    rows_by_run = []
-    for monitors in monitors_by_run:
-        rows_by_run.append(np.concatenate([monitor.rows for monitor in monitors.values()]))
-    longest = max(len(rows) for rows in rows_by_run)
-    length = max(longest, 1)  # A run on trusted rows alone monitors none.
-    padded_rows = np.stack([np.pad(rows, (0, length - len(rows))) for rows in rows_by_run])
+def unscored_outcomes(wave: Wave) -> list[Outcome]:
+    """Returns the outcome of each run of a finished wave that gets no scores and no final Q."""
+    return _by_run(_bare_outcome(wave, wave.scored_variables()), wave)
 
-    plan = wave.plan
-    has_validation_loss = plan.training.validation > 0 and plan.sizes.classes <= MAX_CURVE_CLASSES
-    summary = classify_with_probabilities if has_validation_loss else classify
-    predicted = wave.predict(wave.resources.train, padded_rows, summary, q)
-    return score_monitors(predicted, monitors_by_run)
+
+def _bare_outcome(wave: Wave, variables: Variables) -> Outcome:
+    return Outcome(
+        variables=variables,
+        curve={name: np.stack(points, axis=1) for name, points in wave.curve.items()},
+        fault=wave.faults,
+        method_state=wave.state.method_state,
+    )
+
+
+def _by_run(outcome: Outcome, wave: Wave) -> list[Outcome]:
+    on_host = jax.device_get(outcome)
+    return [of_lane(on_host, lane) for lane in range(wave.count)]
 
 
 def _method_metrics(wave: Wave, true_labels: np.ndarray | None) -> dict[str, np.ndarray]:
@@ -104,23 +183,3 @@ def _metrics_read_logits(wave: Wave, true_labels: np.ndarray | None) -> bool:
     logits_variable = program.invars[-1]
     dependants = reached_from(program, [logits_variable]) - {logits_variable}
     return bool(dependants)
-
-
-def outcomes(wave: Wave, with_q: bool) -> list[Outcome]:
-    """Returns the outcome of each run of a wave that has finished."""
-    plan = wave.plan
-    outcome = Outcome(
-        variables=wave.scored_variables(),
-        curve={name: np.stack(points, axis=1) for name, points in wave.curve.items()},
-        fault=wave.faults,
-        method_state=wave.state.method_state,
-        q=wave.transition_matrix() if with_q else None,
-    )
-    if outcome.q is not None and plan.method.overrides("refit"):
-        most_rows = MAX_REFIT_CELLS // plan.sizes.classes
-        rows = np.stack([lane.rows[:most_rows] for lane in wave.lanes])
-        probabilities = wave.predict(wave.resources.train, rows, jax.nn.softmax)
-        refitted = wave.call(hooks.refit, outcome.q, probabilities)
-        outcome = outcome._replace(q=refitted, q_before_refit=outcome.q)
-    outcome = jax.device_get(outcome)
-    return [of_lane(outcome, lane) for lane in range(wave.count)]

@@ -21,6 +21,7 @@ class BatchSource:
     def __init__(self, mesh: Mesh, inputs: Inputs) -> None:
         self._mesh = mesh
         self._x = inputs.x
+        self.row_count = len(inputs.x)
         is_on_disk = not isinstance(inputs.x, np.ndarray)
         self._streams = must_stream(mesh, inputs.x.nbytes, is_on_disk)
         resident_rows = None if self._streams else inputs.x[:]
@@ -30,7 +31,7 @@ class BatchSource:
         """Returns how many batches of so many rows to fetch at once, up to the number wanted."""
         if not self._streams:
             return wanted
-        batch_bytes = batch_rows * self._x.nbytes // len(self._x)
+        batch_bytes = batch_rows * self._x.nbytes // self.row_count
         batches_that_fit = _CHUNK_BYTES // batch_bytes
         return max(min(batches_that_fit, wanted), 1)
 

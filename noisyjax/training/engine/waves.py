@@ -18,8 +18,6 @@ from noisyjax.models.network import (
     CONVOLUTIONS,
     Network,
     Variables,
-    batches_per_call,
-    predict,
     variables_of_members,
 )
 from noisyjax.training import hooks
@@ -29,6 +27,7 @@ from noisyjax.training.engine.chunks import Report
 from noisyjax.training.engine.convolutions import choose_convolutions
 from noisyjax.training.engine.feed import BatchSource
 from noisyjax.training.engine.lowered import Cache
+from noisyjax.training.engine.predictor import Predictor
 from noisyjax.training.engine.programs import (
     BY_RUN,
     batched,
@@ -148,10 +147,10 @@ class Wave:
                 self.state = self.call(hooks.after_epoch, self.state, self.training_logits())
         self._check_chunks()
 
-    def evaluation_steps(self, evaluations: int) -> list[int]:
-        """Spreads so many evaluations evenly over the run, and returns the steps yet to come."""
+    def evaluation_steps(self) -> list[int]:
+        """Spreads the evaluations evenly over the run, and returns the steps yet to come."""
         steps = self.plan.sizes.steps
-        count = min(evaluations, steps)
+        count = min(self.plan.training.evaluations, steps)
         boundaries = np.linspace(0, steps, count + 1).round().astype(int)
         stops = boundaries[1:]  # There is no evaluation at step 0.
         done = len(self.curve.get("step", []))
@@ -195,28 +194,21 @@ class Wave:
         rows = np.stack([lane.rows for lane in self.lanes])
         logits = []
         for variables in variables_of_members(self.plan.network, self.state.variables):
-            parts = self._logits_in_parts(self.plan.member, variables, self.resources.train, rows)
-            with_padding = jnp.concatenate(list(parts), axis=1)
-            logits.append(with_padding[:, : rows.shape[1]])
+            predictor = self.predictor(self.plan.member, variables, self.resources.train)
+            logits.append(predictor.logits(rows))
         return jnp.stack(logits, axis=1)
 
-    def predict(
-        self, source: BatchSource, rows: np.ndarray, summary: Callable[..., Any], *extra: Any
-    ) -> Any:
-        """Returns `summary(logits, *extra)` as NumPy arrays [R, n, ...].
-
-        The rows are [n] if all runs share them, and else [R, n].
-        """
-        variables = self.scored_variables()
-        summarise = batched(summary, (), self.resources.mesh, shared=0)
-        all_logits = self._logits_in_parts(self.plan.network, variables, source, rows)
-        parts = [summarise(logits, *extra) for logits in all_logits]
-        count = rows.shape[-1]
-
-        def join_without_padding(*arrays: Array) -> np.ndarray:
-            return np.concatenate(arrays, axis=1)[:, :count]
-
-        return jax.tree.map(join_without_padding, *parts)
+    def predictor(self, network: Network, variables: Variables, source: BatchSource) -> Predictor:
+        """Returns what predicts the source's rows. All runs have the same test rows."""
+        is_test = source is not self.resources.train
+        return Predictor(
+            mesh=self.resources.mesh,
+            network=network,
+            variables=variables,
+            sizes=self.plan.sizes,
+            source=source,
+            same_rows=is_test or len(self.lanes) == 1,
+        )
 
     def snapshots(self) -> list[Snapshot]:
         """Returns a snapshot of each run, from which it can go on beside any other runs."""
@@ -352,36 +344,6 @@ class Wave:
             return rolled[:, :1] if self._on_accelerator else rolled
 
         return self._to_devices(jax.tree.map(moved_to_front, indices))
-
-    def _logits_in_parts(
-        self, network: Network, variables: Variables, source: BatchSource, rows: np.ndarray
-    ) -> Iterator[Array]:
-        """Yields the logits [R, n, K] of equal parts of the rows. The last part is padded.
-
-        The size of a part does not depend on the number of rows, and nor does the program.
-        """
-        rows_are_shared = rows.ndim == 1
-        run_axis = rows.shape[:-1]  # It is () if the runs share their rows, and else (R,).
-        batch_size = self.plan.sizes.batch_size
-        batch_rows = batch_size if rows_are_shared else batch_size * len(rows)
-        wanted = batches_per_call(batch_size, self.plan.sizes.classes)
-        batches = source.batches_at_once(batch_rows, wanted)
-        part_size = batches * batch_size
-        # All runs share the inputs and the number of batches, and perhaps the rows' places.
-        shared = 3 if rows_are_shared else 2
-        program = batched(predict, (network,), self.resources.mesh, shared)
-
-        logits = None
-        for start in range(0, rows.shape[-1], part_size):
-            real_rows = rows[..., start : start + part_size]
-            real_count = real_rows.shape[-1]
-            part = np.zeros((*run_axis, part_size), rows.dtype)  # Row 0 serves as padding.
-            part[..., :real_count] = real_rows
-            inputs, places = source.fetch(part.reshape(*run_axis, batches, batch_size))
-            jax.block_until_ready(logits)  # The host reads one part ahead, and no more.
-            real_batches = np.int32(math.ceil(real_count / batch_size))
-            logits = program(inputs, real_batches, places, variables)
-            yield logits
 
     def _to_devices(self, tree: Any) -> Any:
         """Gives each device its own runs' part of arrays that lead with the run axis."""
