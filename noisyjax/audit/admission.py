@@ -34,7 +34,7 @@ from noisyjax.tasks import task_named
 MAX_CELLS = 2**27  # Rows x outputs.
 _WIDEST_SPARSE = 1024  # The networks get a summary of a wider sparse matrix,
 _COMPONENTS = 256  # in so many dimensions.
-_OPTIONS_FOR_ARRAYS = ("encoder", "progress", "votes", "task")
+_OPTIONS_FOR_ARRAYS = ("encoder", "for_finetune", "progress", "votes", "task")
 
 
 class AuditedData(NamedTuple):

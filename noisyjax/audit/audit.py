@@ -106,6 +106,8 @@ def run_audit(
     """
     execution = ExecutionOptions.checked(wave_width, checkpoint_seconds, progress)
     settings = ModelSettings.checked(model, training, folds, seed)
+    if training is not None:
+        loading.setdefault("for_finetune", training.finetune)
     options = LoadOptions(progress=progress, **loading)
     # No pretrained encoder is needed if the model reads pixels, or if nothing trains.
     if not options.encoder and (needs_pixels(model) or probabilities is not None):

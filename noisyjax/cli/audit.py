@@ -117,6 +117,7 @@ def _audit(options: Options) -> None:
             options.dataset,
             **options.keywords("label_column", "votes", "annotator_columns"),
             **shared_flags.loading_keywords(options, keep_pixels),
+            for_finetune=training.finetune,
         )
         vote_keywords = {}  # The data set holds any votes.
 

@@ -70,7 +70,7 @@ def _sweep(user_options: Options) -> None:
     _refuse_idle_flags(options, user_options)
     ambiguity = _ambiguity(options)
 
-    dataset, extra_dataset = _load_datasets(options, preset)
+    dataset, extra_dataset = _load_datasets(options, preset, training)
     if preset:
         preset.check_data(options.experiment, dataset, first_grid)
         uses_presets_cnn = user_options.model is None and user_options.config is None
@@ -235,10 +235,13 @@ def _refuse_idle_flags(options: Options, user_options: Options) -> None:
             raise InputError(f"--{name} would have no effect. It needs --{required}.")
 
 
-def _load_datasets(options: Options, preset: Preset | None) -> tuple[Dataset, Dataset | None]:
+def _load_datasets(
+    options: Options, preset: Preset | None, training: Training
+) -> tuple[Dataset, Dataset | None]:
     """Returns the main data set, and the extra one if there is one."""
     keywords = shared_flags.loading_keywords(options, keep_pixels=needs_pixels(options.model))
     keywords["classes"] = options.classes
+    keywords["for_finetune"] = training.finetune
     # These belong to whichever data set is the noisy one.
     label_columns = options.keywords("label_column", "clean_column")
     try:

@@ -51,6 +51,7 @@ def load_dataset(
     encoding: str | None = None,
     votes: VoteSource | None = None,
     annotator_columns: Sequence[str] = (),
+    for_finetune: int | str | None = None,
     progress: bool = True,
 ) -> Dataset:
     """Reads and checks a data set.
@@ -82,6 +83,8 @@ def load_dataset(
         votes: A table of `id`, `annotator` and `label`. Unless `label_column` is given, a table's
             or a folder's labels are then the majority of the votes.
         annotator_columns: The same votes as columns of the table, one for each annotator.
+        for_finetune: The `finetune` of the recipe that will train on it. This only saves time: new
+            texts then pass through the encoder once, and not twice.
         progress: Show a progress bar while images or texts are read.
 
     Returns:
@@ -108,6 +111,7 @@ def load_dataset(
         encoding=encoding,
         votes=votes,
         annotator_columns=annotator_columns,
+        for_finetune=for_finetune,
         progress=progress,
     )
     return load(source, options)
@@ -133,6 +137,7 @@ class LoadOptions:
     encoding: str | None = None
     votes: VoteSource | None = None
     annotator_columns: Sequence[str] = ()
+    for_finetune: int | str | None = None
     progress: bool = True
 
     @property
@@ -144,6 +149,12 @@ class LoadOptions:
     def names_an_encoder(self) -> bool:
         """Whether the user asks for embeddings, and does not merely accept the default."""
         return self.encoder_name is not None and self.encoder_name.lower() != PIXELS
+
+    def tuned_blocks(self) -> int:
+        """Returns how many blocks will be tuned, or 0 if that is all of them or none."""
+        if self.for_finetune in (None, "all", "lora"):
+            return 0
+        return check_int("for_finetune", self.for_finetune, 1)
 
     def checked_image_size(self) -> int | None:
         """Returns `image_size` as an int. Refuses one that is out of range."""
@@ -247,7 +258,7 @@ def _prepared(data: Dataset, options: LoadOptions) -> Dataset:
 
     image_size = options.checked_image_size()
     if any(column.role == Role.TEXT for column in data.columns):
-        data = with_text(data, options.encoder_name, options.progress)
+        data = with_text(data, options.encoder_name, options.progress, options.tuned_blocks())
     elif data.source.has_files or options.names_an_encoder:
         data = read_images(data, options.encoder_name, image_size, options.progress)
     elif image_size is not None:

@@ -130,7 +130,7 @@ def run_sweep(
     if training is None:
         training = Training()
     stored_config = read_config_if_any(path)
-    main_data, extra_data = _load(dataset, extra_dataset, model, progress)
+    main_data, extra_data = _load(dataset, extra_dataset, model, training, progress)
     problem = build_problem(main_data, extra_data, _adds_noise(grid, stored_config))
     layout = lay_out(
         problem,
@@ -209,12 +209,18 @@ def _result_path(out: str | os.PathLike[str] | None, **outputs: object) -> Path 
 
 
 def _load(
-    main: _DataSource, extra: _DataSource | None, model: Start | None, progress: bool
+    main: _DataSource,
+    extra: _DataSource | None,
+    model: Start | None,
+    training: Training,
+    progress: bool,
 ) -> tuple[Dataset, Dataset | None]:
     """Returns the main and the extra data set, loading each that is given by its source."""
     if not isinstance(main, Dataset):
         encoder = PIXELS if needs_pixels(model) else None
-        main = load_dataset(main, encoder=encoder, progress=progress)
+        main = load_dataset(
+            main, encoder=encoder, for_finetune=training.finetune, progress=progress
+        )
     if extra is not None and not isinstance(extra, Dataset):
         extra = load_like(extra, main, progress=progress)
     return main, extra

@@ -29,7 +29,7 @@ from noisyjax.core.packing import TextLengths
 from noisyjax.data.encoders.pretrained import Encoder
 from noisyjax.data.encoders.sentence_encoder import TextEncoder
 from noisyjax.data.encoders.text import encode_texts
-from noisyjax.fitting.finetuning import Tuning
+from noisyjax.fitting.finetuning import TunedData, Tuning
 from noisyjax.fitting.job import Job
 from noisyjax.storage.atomic import cache_folder
 from noisyjax.training.plan import BatchIndices
@@ -150,6 +150,26 @@ def test_a_sweep_learns_shares_the_frozen_part_and_saves_only_what_it_trained(
     assert load_model(path, encoder=moved).predictions(new)["label"].tolist() == ["b", "a"]
     with pytest.raises(InputError, match=r"cannot start from a fine-tuned"):
         fit(data, ["plain"], model=load_model(path, encoder=moved))
+
+
+def test_new_texts_pass_through_the_encoder_once(tmp_path, monkeypatch):
+    frame = orders(40)
+    frame.loc[0, "body"] = "a b c d " * 40  # It has several windows.
+
+    def load_and_tune(cache, **keywords):
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / cache))
+        data = load_dataset(frame, text_column="body", encoder=BERT, progress=False, **keywords)
+        return data, TunedData(data, Training(finetune=1))
+
+    data, twice = load_and_tune("twice")
+    twice.compute(progress=False)
+    expected = twice.data.x[:]
+
+    same_data, once = load_and_tune("once", for_finetune=1)
+    monkeypatch.setattr(TextEncoder, "token_vectors", lambda _, windows: (1 / 0 for _ in windows))
+    once.compute(progress=False)
+    np.testing.assert_allclose(same_data.x, data.x, atol=1e-6)
+    np.testing.assert_allclose(once.data.x[:], expected, atol=4e-3)  # They are float16.
 
 
 def test_the_backbone_moves_at_its_own_rate(texts):

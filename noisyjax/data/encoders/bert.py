@@ -35,8 +35,9 @@ class _Block(nn.Module):
     epsilon: float
 
     @nn.compact
-    def __call__(self, x: Array, mask: Array) -> tuple[Array, None]:
-        """Takes [B, T, W], and a mask [B, T, T]. `nn.scan` wants a second result, which is None."""
+    def __call__(self, x: Array, mask: Array) -> tuple[Array, Array]:
+        """Takes [B, T, W], and a mask [B, T, T]. Returns its output and its input."""
+        block_input = x
         width = x.shape[-1]
         query = by_head(nn.Dense(width, name="query")(x), self.heads)
         key = by_head(nn.Dense(width, name="key")(x), self.heads)
@@ -45,7 +46,7 @@ class _Block(nn.Module):
         x = layer_norm(self.epsilon, "norm1")(x)
         hidden = gelu(nn.Dense(self.hidden_width, name="fc1")(x))
         x += nn.Dense(width, name="fc2")(hidden)
-        return layer_norm(self.epsilon, "norm2")(x), None
+        return layer_norm(self.epsilon, "norm2")(x), block_input
 
 
 class Bert(nn.Module):
@@ -53,6 +54,9 @@ class Bert(nn.Module):
 
     A row may hold several texts, end to end. `positions` [B, T] counts from 0 within each of them,
     and a token attends only to its own text.
+
+    With `with_input_of`, it gives [B, T, 2 W]: each last vector, and then the one that entered the
+    block of that number.
     """
 
     layers: int
@@ -60,6 +64,7 @@ class Bert(nn.Module):
     hidden_width: int
     epsilon: float
     max_tokens: int
+    with_input_of: int | None = None
 
     @nn.compact
     def __call__(self, words: Array, positions: Array) -> Array:
@@ -75,8 +80,10 @@ class Bert(nn.Module):
             _Block, variable_axes={"params": 0}, in_axes=nn.broadcast, length=self.layers
         )
         blocks = stack(self.heads, self.hidden_width, self.epsilon, name="blocks")
-        x, _ = blocks(x, is_same_text)
-        return x
+        x, inputs_of_blocks = blocks(x, is_same_text)
+        if self.with_input_of is None:
+            return x
+        return jnp.concatenate([x, inputs_of_blocks[self.with_input_of]], axis=-1)
 
 
 def build(

@@ -8,7 +8,7 @@ import math
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 
@@ -18,9 +18,8 @@ from noisyjax.core.packing import TextLengths
 from noisyjax.data.encoders.embed import content_keys, encode_missing
 from noisyjax.data.encoders.pretrained import Encoder
 from noisyjax.data.encoders.sentence_encoder import TextEncoder
-from noisyjax.data.encoders.text import text_key
 from noisyjax.data.encoders.tuned_transformer import TOKEN_MARK
-from noisyjax.data.images.content_cache import Cache, open_cache
+from noisyjax.data.images.content_cache import Cache, open_cache, text_key
 from noisyjax.data.images.decode import GreyLevels
 from noisyjax.data.streamed import Stored, Streamed
 from noisyjax.errors import InputError
@@ -96,6 +95,20 @@ def of_texts(texts: Sequence[str], encoder: TextEncoder, *, keep: bool) -> LazyR
         lengths=TextLengths(float(lengths.mean()), float(lengths.std())),
         warnings=[warning] if cut_count else [],
     )
+
+
+def check_disk_for_texts(texts: Sequence[str], encoder: TextEncoder) -> None:
+    """Refuses texts whose hidden states would not fit on the cache's disk."""
+    windows, _ = encoder.first_windows(texts)
+    _check_disk(sum(len(window) for window in windows) * encoder.width)
+
+
+def keep_for_texts(
+    keys: Sequence[bytes], state_by_place: Mapping[int, np.ndarray], encoder: TextEncoder
+) -> None:
+    """Caches hidden states that came with embeddings, where `of_texts` will find them."""
+    with open_cache("texts", encoder.hidden_cache_name) as cache:
+        cache.put((keys[place], _stored(state)) for place, state in state_by_place.items())
 
 
 def of_photos(photos: Stored, encoder: Encoder, levels: GreyLevels, *, keep: bool) -> LazyRows:

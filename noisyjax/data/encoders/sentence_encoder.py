@@ -9,7 +9,7 @@ import functools
 import itertools
 import json
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -18,7 +18,7 @@ from jax.sharding import Mesh, PartitionSpec
 
 from noisyjax.data.encoders import bert
 from noisyjax.data.encoders.hub import ModelFiles, unusable
-from noisyjax.data.encoders.split import TunedBlocks
+from noisyjax.data.encoders.split import TunedBlocks, first_tuned_block
 from noisyjax.devices import local_devices, replicate
 from noisyjax.storage import revisions
 
@@ -32,13 +32,27 @@ _TEXTS_AT_ONCE = 2048
 Window = list[int]  # The ids of its tokens.
 
 
+class EmbeddedBatch(NamedTuple):
+    """What one batch of windows has finished. A place is a text's position in the caller's list."""
+
+    places: np.ndarray  # [n], of the texts whose last window was in it.
+    # [n, D + 1] float32: each one's embedding, and then 1 if it was too long to read whole, or 0.
+    embeddings: np.ndarray
+    # By place, for the texts whose first window was in it: that window's vectors [length, D] before
+    # the tuned blocks. It is empty without `tuned_blocks`.
+    hidden_states: dict[int, np.ndarray]
+
+
 class TextEncoder:
     """A sentence encoder that has been read from its `FILES`.
 
-    With `tuned_blocks`, it stops before those, and its `split` has them.
+    With `tuned_blocks`, it stops before those, and its `split` has them. If it `also_embeds`, it
+    goes on through them, and `embed` gives the hidden states along with the embeddings.
     """
 
-    def __init__(self, files: ModelFiles, tuned_blocks: TunedBlocks = 0) -> None:
+    def __init__(
+        self, files: ModelFiles, tuned_blocks: TunedBlocks = 0, *, also_embeds: bool = False
+    ) -> None:
         import tokenizers  # Only text needs it.
 
         config_path, tokenizer_path, _ = files.paths
@@ -46,7 +60,9 @@ class TextEncoder:
             config = json.loads(config_path.read_bytes())
             whole, params, self._word_vectors = bert.build(config, files.weights("bert"))
             network: nn.Module = whole
-            if tuned_blocks:
+            if tuned_blocks and also_embeds:
+                network = whole.clone(with_input_of=first_tuned_block(whole.layers, tuned_blocks))
+            elif tuned_blocks:
                 self.split = bert.split(whole, params, tuned_blocks)
                 network = self.split.trunk
                 params = self.split.trunk_params
@@ -73,23 +89,15 @@ class TextEncoder:
         device_tokens = _CPU_TOKENS if jax.default_backend() == "cpu" else _ACCELERATOR_TOKENS
         self._lines_per_batch = mesh.size * (device_tokens // WINDOW_TOKENS)
 
-    def embed(
-        self, texts: Sequence[str], max_tokens: int
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yields texts as they are finished, which is not in their order.
-
-        Yields:
-            [n], their places in `texts`; and float32 [n, D + 1], each one's embedding and then a 1
-            if it had more than `max_tokens`, or else a 0.
-        """
+    def embed(self, texts: Sequence[str], max_tokens: int) -> Iterator[EmbeddedBatch]:
+        """Yields texts as they are finished, which is not in their order."""
         for start in range(0, len(texts), _TEXTS_AT_ONCE):
             block = texts[start : start + _TEXTS_AT_ONCE]
-            for places, results in self._embed_block(block, max_tokens // WINDOW_TOKENS):
-                yield start + places, results
+            yield from self._embed_block(block, start, max_tokens // WINDOW_TOKENS)
 
     def _embed_block(
-        self, texts: Sequence[str], max_windows: int
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        self, texts: Sequence[str], first_place: int, max_windows: int
+    ) -> Iterator[EmbeddedBatch]:
         """Yields as `embed` does, reading only the first `max_windows` windows of each text."""
         all_windows = [
             _split_into_windows(tokens, self._line_length)
@@ -100,20 +108,27 @@ class TextEncoder:
         windows = list(itertools.chain.from_iterable(windows_by_text))
         windows_left = np.array([len(text_windows) for text_windows in windows_by_text])  # By text.
         text_of_window = np.repeat(np.arange(len(texts)), windows_left)
+        first_window = np.cumsum(windows_left) - windows_left  # By text.
         window_lengths = [len(window) for window in windows]
         token_counts = np.bincount(text_of_window, weights=window_lengths)  # By text.
 
         # A text's embedding is the mean of its tokens' vectors. It is known after its last window.
         sums = np.zeros((len(texts), self.width))
         for batch in self.token_vectors(windows):
+            hidden_states = {}
+            for window, vectors in batch.items():
+                text = text_of_window[window]
+                last_vectors, hidden_state = np.hsplit(vectors, [self.width])
+                sums[text] += last_vectors.sum(axis=0)
+                if hidden_state.size and window == first_window[text]:
+                    hidden_states[first_place + text] = hidden_state
             batch_texts = text_of_window[list(batch)]
-            window_sums = np.stack([vectors.sum(axis=0) for vectors in batch.values()])
-            np.add.at(sums, batch_texts, window_sums)
             np.subtract.at(windows_left, batch_texts, 1)
             is_finished = windows_left[batch_texts] == 0
             finished = np.unique(batch_texts[is_finished])
             means = sums[finished] / token_counts[finished, None]
-            yield finished, np.column_stack([means, is_cut[finished]]).astype("<f4")
+            embeddings = np.column_stack([means, is_cut[finished]]).astype("<f4")
+            yield EmbeddedBatch(first_place + finished, embeddings, hidden_states)
 
     def first_windows(self, texts: Sequence[str]) -> tuple[list[Window], int]:
         """Returns the first window of each text, and the number of texts that have more."""

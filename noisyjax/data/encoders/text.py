@@ -1,16 +1,16 @@
 """From free text to features: a sentence encoder's embeddings, or hashed character n-grams."""
 
 import dataclasses
-import hashlib
 from typing import NamedTuple
 
 import numpy as np
 import scipy
 
 from noisyjax.data.dataset import Dataset, with_source
+from noisyjax.data.encoders import hidden_states
 from noisyjax.data.encoders.hub import NO_ENCODER, ModelFiles, find_files
 from noisyjax.data.encoders.sentence_encoder import FILES, WINDOW_TOKENS, TextEncoder
-from noisyjax.data.images.content_cache import open_cache
+from noisyjax.data.images.content_cache import open_cache, text_key
 from noisyjax.data.provenance import Encoding
 from noisyjax.data.tables.columns import texts_of
 from noisyjax.data.tables.roles import MAX_CHARACTERS
@@ -36,7 +36,7 @@ class Encoded(NamedTuple):
     cut: np.ndarray  # [N] bool, the texts that had more tokens than were read.
 
 
-def with_text(data: Dataset, encoder: str | None, progress: bool) -> Dataset:
+def with_text(data: Dataset, encoder: str | None, progress: bool, tuned_blocks: int) -> Dataset:
     """Appends the features of a table's text columns to those of its other columns."""
     assert data.source.table is not None
     texts = texts_of(data.name, data.source.table.read(), data.columns)[data.origin]
@@ -47,7 +47,7 @@ def with_text(data: Dataset, encoder: str | None, progress: bool) -> Dataset:
     else:
         size = MAX_TOKENS
         limit = f"{MAX_TOKENS:,} tokens or {MAX_CHARACTERS:,} characters"
-    encoded = encode_texts(texts, encoder, progress, size)
+    encoded = encode_texts(texts, encoder, progress, size, tuned_blocks)
 
     notes = list(data.source.notes)
     has_too_many_characters = np.array([len(text) >= MAX_CHARACTERS for text in texts])
@@ -65,7 +65,11 @@ def with_text(data: Dataset, encoder: str | None, progress: bool) -> Dataset:
 
 
 def encode_texts(
-    texts: np.ndarray, encoder: str, progress: bool, size: int = WINDOW_TOKENS
+    texts: np.ndarray,
+    encoder: str,
+    progress: bool,
+    size: int = WINDOW_TOKENS,
+    tuned_blocks: int = 0,
 ) -> Encoded:
     """Returns the texts' features.
 
@@ -74,6 +78,7 @@ def encode_texts(
         encoder: A Hugging Face name, a folder, or "none" for hashed n-grams.
         progress: Whether to show a progress bar.
         size: The most tokens to read of a text or, for n-grams, the number of features.
+        tuned_blocks: Unless it is 0, the hidden states before so many last blocks are cached too.
     """
     most_features = min(size, _BUCKETS)  # An encoder's embeddings are seldom wider.
     float32_bytes = 4 * len(texts) * most_features
@@ -85,7 +90,7 @@ def encode_texts(
             cut=np.zeros(len(texts), bool),
         )
     files = find_text_encoder(encoder)
-    results = _cached_embeddings(texts, files, size, progress)
+    results = _cached_embeddings(texts, files, size, progress, tuned_blocks)
     # The last column is no feature. It is 1 for a text that was too long to be read whole.
     return Encoded(
         x=results[:, :-1],
@@ -99,13 +104,8 @@ def find_text_encoder(name: str) -> ModelFiles:
     return find_files(name, FILES, "use the text's own n-grams")
 
 
-def text_key(text: str) -> bytes:
-    """Returns a text's key in a cache."""
-    return hashlib.sha256(text.encode(errors="replace")).digest()
-
-
 def _cached_embeddings(
-    texts: np.ndarray, files: ModelFiles, max_tokens: int, progress: bool
+    texts: np.ndarray, files: ModelFiles, max_tokens: int, progress: bool, tuned_blocks: int
 ) -> np.ndarray:
     """Returns [N, D + 1], as `TextEncoder.embed` gives them. It encodes only uncached texts."""
     keys = [text_key(text) for text in texts]
@@ -115,12 +115,17 @@ def _cached_embeddings(
         new_keys = [key for key in text_of_key if not cache.has(key)]
         if new_keys:  # Otherwise the weights are never read.
             new_texts = [text_of_key[key] for key in new_keys]
+            encoder = TextEncoder(files, tuned_blocks, also_embeds=True)
+            if tuned_blocks:
+                hidden_states.check_disk_for_texts(new_texts, encoder)
             description = f"encoding {len(new_texts):,} texts"
             with progress_bar(description, len(new_texts), progress) as bar:
-                for places, results in TextEncoder(files).embed(new_texts, max_tokens):
-                    finished_keys = [new_keys[place] for place in places]
-                    cache.put(zip(finished_keys, map(bytes, results), strict=True))
-                    bar.update(len(places))
+                for batch in encoder.embed(new_texts, max_tokens):
+                    if batch.hidden_states:
+                        hidden_states.keep_for_texts(new_keys, batch.hidden_states, encoder)
+                    finished_keys = [new_keys[place] for place in batch.places]
+                    cache.put(zip(finished_keys, map(bytes, batch.embeddings), strict=True))
+                    bar.update(len(batch.places))
         cached = (cache.get(key) or b"" for key in keys)  # By now the cache has every key.
         return np.stack([np.frombuffer(content, "<f4") for content in cached])
 

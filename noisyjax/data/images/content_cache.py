@@ -51,6 +51,11 @@ def digest(photo: Photo) -> bytes:
     return hashlib.sha256(read_bytes(photo)).digest()
 
 
+def text_key(text: str) -> bytes:
+    """Returns a text's key, which is its SHA-256."""
+    return hashlib.sha256(text.encode(errors="replace")).digest()
+
+
 class Cache:
     """A table of bytes by key, in SQLite. Any number of jobs may share one."""
 
