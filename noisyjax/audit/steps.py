@@ -8,6 +8,7 @@
    is `scoring/verdict.py`. Such rows first teach a small model, in `audit/learning.py`.
 
 Each step takes values and returns values. The caller says how models train, and may store them.
+`audit/audit.py` calls the first step, and `audit/reviewing.py` the other two.
 """
 
 import functools

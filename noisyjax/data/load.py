@@ -83,8 +83,9 @@ def load_dataset(
         votes: A table of `id`, `annotator` and `label`. Unless `label_column` is given, a table's
             or a folder's labels are then the majority of the votes.
         annotator_columns: The same votes as columns of the table, one for each annotator.
-        for_finetune: The `finetune` of the recipe that will train on it. This only saves time: new
-            texts then pass through the encoder once, and not twice.
+        for_finetune: The `finetune` of the recipe that will train on it. If that is a number
+            of blocks, new texts' hidden states are cached as they are embedded, which saves a
+            second pass through the encoder. The data set is the same.
         progress: Show a progress bar while images or texts are read.
 
     Returns:
@@ -150,9 +151,9 @@ class LoadOptions:
         """Whether the user asks for embeddings, and does not merely accept the default."""
         return self.encoder_name is not None and self.encoder_name.lower() != PIXELS
 
-    def tuned_blocks(self) -> int:
-        """Returns how many blocks will be tuned, or 0 if that is all of them or none."""
-        if self.for_finetune in (None, "all", "lora"):
+    def blocks_to_cache_before(self) -> int:
+        """Returns before how many last blocks to cache the hidden states, or 0 to cache none."""
+        if self.for_finetune in (None, "all", "lora"):  # With the last two, no block is frozen.
             return 0
         return check_int("for_finetune", self.for_finetune, 1)
 
@@ -215,6 +216,8 @@ def _arguments(source: object, options: LoadOptions) -> dict[str, Any]:
     """Returns the arguments that would load the data again, for `Source.loaded_from`."""
     arguments = {"source": _whole_path(source)}
     for field in dataclasses.fields(options):
+        if field.name == "for_finetune":  # A review loads the data again, and trains nothing.
+            continue
         value = getattr(options, field.name)
         if field.name in ("votes", "encoder"):
             arguments[field.name] = _whole_path(value)
@@ -258,7 +261,9 @@ def _prepared(data: Dataset, options: LoadOptions) -> Dataset:
 
     image_size = options.checked_image_size()
     if any(column.role == Role.TEXT for column in data.columns):
-        data = with_text(data, options.encoder_name, options.progress, options.tuned_blocks())
+        data = with_text(
+            data, options.encoder_name, options.progress, options.blocks_to_cache_before()
+        )
     elif data.source.has_files or options.names_an_encoder:
         data = read_images(data, options.encoder_name, image_size, options.progress)
     elif image_size is not None:

@@ -101,8 +101,8 @@ def _modification_times(path: Path) -> dict[Path, int]:
 def expected_header(named: NamedColumns) -> list[str]:
     """Returns the names by which a reader finds a table's header, which must have one of them."""
     names = [name for name in (named.label, named.clean, *named.annotators) if name]
-    if named.label:
-        names += named.label.split(",")[1:]  # It may name several columns, between commas.
+    if named.label and "," in named.label:  # It may name several columns.
+        names += named.label.split(",")
     if names:
         return names
     return ["id"] if named.has_votes else list(LABEL_NAMES)

@@ -16,7 +16,7 @@ from noisyjax.errors import InputError
 from noisyjax.fitting import rows as run_rows
 from noisyjax.fitting.finetuning import TunedData
 from noisyjax.fitting.ids import Ids, check_vocabulary, find_ids
-from noisyjax.fitting.runs import Draw, RowSource, Run, TrainedRun
+from noisyjax.fitting.runs import NO_ROWS, Draw, RowSource, Run, TrainedRun
 from noisyjax.fitting.trained import TrainedModel, describe_model
 from noisyjax.fitting.warm_start import Start, check_start, starting_model
 from noisyjax.methods.base import Method, Prepared, Rows, RunInfo, Sample
@@ -55,6 +55,8 @@ class Job:
         model: A built-in name, a module, or a trained model to start from. None is the default.
         scored: If not, the runs have no validation split, learning curve, final Q or default
             jitter.
+        keeps_logits: Whether a run ends with its logits for the test rows and, if it has wrong
+            labels, for its untrusted rows. It has none if they would take much memory.
 
     Attributes:
         data: The data as the network reads it. Ids are unscaled there, and a fine-tuned encoder
@@ -65,9 +67,16 @@ class Job:
     """
 
     def __init__(
-        self, data: Dataset, training: Training, model: Start | None, scored: bool = True
+        self,
+        data: Dataset,
+        training: Training,
+        model: Start | None,
+        scored: bool = True,
+        keeps_logits: bool = False,
     ) -> None:
         self.scored = scored
+        # In bfloat16 they would differ from those of the trained model, which predicts in float32.
+        self._keeps_logits = keeps_logits and training.precision == "float32"
         self._original_data = data
         self._start = starting_model(model)
         self._ids: Ids | None = None
@@ -256,7 +265,10 @@ class Job:
     def monitoring(self, run: Run, draw: Draw) -> Monitoring:
         """Returns what the run is scored on as it trains, besides the test rows."""
         monitors = run_rows.monitors(draw, validates=self.training.validation > 0)
-        return Monitoring(monitors, run_rows.mixed_true_labels(draw, run.seed))
+        last_rows = None
+        if self._keeps_logits:
+            last_rows = draw.noisy.rows if draw.has_wrong_labels else NO_ROWS.rows
+        return Monitoring(monitors, run_rows.mixed_true_labels(draw, run.seed), last_rows)
 
     def trained(
         self, plan: Plan, run: Run, draw: Draw, prepared: Prepared, outcome: Outcome, width: int

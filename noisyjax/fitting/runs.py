@@ -26,6 +26,11 @@ class Draw(NamedTuple):
     true_q: np.ndarray | None = None  # [K, K], for an oracle.
     validation: Rows = NO_ROWS  # Untrusted rows that are held out of training.
 
+    @property
+    def has_wrong_labels(self) -> bool:
+        """Whether the true labels are known, and show some untrusted label to be wrong."""
+        return self.truth is not None and bool((self.noisy.labels != self.truth).any())
+
 
 class RowSource(NamedTuple):
     """A run's rows, which are drawn when its wave starts, so that many runs take no memory."""
@@ -93,7 +98,7 @@ class TrainedRun:
         q_before_refit: [K, K], its transition matrix at the last step, if it was refitted after.
         draw: The rows that it trained and validated on.
         wave_width: How many runs shared its device.
-        logits: Any that were computed to score its last step, for the sweep to use again.
+        logits: In a sweep, any that were kept of its last step. Otherwise None.
     """
 
     run: Run

@@ -219,8 +219,8 @@ class Method:
     def objective(self, model: TrainingModel, state: Any, batch: Batch) -> tuple[Array, Any]:
         """Returns each row's loss in this step, [B] or [networks, B], and the next state.
 
-        The engine weighs untrusted rows by gamma, gives trusted rows plain cross-entropy in place
-        of these losses, and descends on the mean.
+        The training step weighs untrusted rows by gamma, gives trusted rows plain cross-entropy in
+        place of these losses, and descends on the mean.
         """
         return self.loss(model(batch.x), batch.labels), state
 

@@ -152,7 +152,9 @@ def _typical_rows(audit: PageInputs) -> dict[str, list[int]]:
     data = audit.reviewed.data
     if data.task.repeating_labels(data.y) is None:
         return {}
-    rows = pd.DataFrame({"label": data.names(data.y), "copy_group": audit.copies})
+    rows = pd.DataFrame(
+        {"number": range(len(data.y)), "label": data.names(data.y), "copy_group": audit.copies}
+    )
     most_trusted_first = np.argsort(audit.evidence.log_odds, kind="stable")
     rows = rows.iloc[most_trusted_first]
     is_flagged = audit.flagged[most_trusted_first]
@@ -164,7 +166,7 @@ def _typical_rows(audit: PageInputs) -> dict[str, list[int]]:
     per_label = int(np.clip(_MAX_TYPICAL // data.outputs, 1, _MAX_TYPICAL_PER_LABEL))
     typical = {}
     for label, group in rows.groupby("label"):
-        typical[str(label)] = group.index[:per_label].tolist()
+        typical[str(label)] = group["number"].head(per_label).tolist()  # The most trusted.
     return typical
 
 

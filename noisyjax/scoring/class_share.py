@@ -6,9 +6,10 @@ their kind, and each of two hypotheses has its own guess:
 - The errors are slips: wrong labels that were drawn from all classes alike. The models disagree
   with nearly all of them, and with a few right labels besides, which are taken off.
 - The errors are systematic. The models have then learned some of them, which show only as doubt.
-  Those are added.
+  The guess is a smooth maximum of those and of the errors that show.
 
-`weigh_hypotheses` says how probable each is, and `guess_share` blends their guesses by that.
+`weigh_hypotheses` says how probable each is, and `guess_share` blends their guesses by that. If the
+models predict no better than chance, `score_classes` takes the share to be 0.
 """
 
 import jax
@@ -75,7 +76,8 @@ def weigh_hypotheses(
         labels: [N].
         sum_of_weights: Of the members in that pool.
     """
-    if_uniform, if_careless = np.asarray(_grid_log_likelihoods(logits, labels), float)
+    log_likelihoods = np.asarray(_grid_log_likelihoods(logits, labels), float)
+    of_uniform_errors, of_careless_errors = log_likelihoods
 
     # [scales], the sum of the weights at each scale, relative to its log-normal prior's median.
     sharpness = _LOGIT_SCALES * (sum_of_weights / assume.SHARPNESS)
@@ -85,9 +87,9 @@ def weigh_hypotheses(
     log_prior_of_rare = scipy.stats.expon.logpdf(_REDRAWN_SHARES, scale=assume.RARE_SLIPS)
 
     # The log joint probability of the labels and each hypothesis, [scales, shares].
-    any_slips = if_uniform + log_prior
-    rare_slips = if_uniform + log_prior_of_rare + log_prior
-    careless = if_careless + np.log(assume.CARELESS_ODDS) + log_prior
+    any_slips = of_uniform_errors + log_prior
+    rare_slips = of_uniform_errors + log_prior_of_rare + log_prior
+    careless = of_careless_errors + np.log(assume.CARELESS_ODDS) + log_prior
     log_marginals = scipy.special.logsumexp([any_slips, rare_slips, careless], axis=(1, 2))
     p_uniform, _, _ = scipy.special.softmax(log_marginals)
 

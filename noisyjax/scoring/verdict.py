@@ -3,10 +3,10 @@
     p_wrong = sigmoid(log_odds + shift)
 
 The log odds come from the evidence. Before any row is checked, the shift makes the mean of p_wrong
-equal to the model's guess at the share (`with_share`). Once a person has checked some rows, the
-evidence has learned from those, and a shift only keeps the share within its bounds. The checked
-rows get a p_wrong of 0 or 1 themselves. A row is flagged above the cut that gives the best expected
-F1 (`best_cut`).
+equal to the model's guess at the share (`Evidence.log_odds_at_share`). Once a person has checked
+some rows, the evidence has learned from those, and a shift only keeps the share within its bounds
+(`with_share`). The checked rows get a p_wrong of 0 or 1 themselves. A row is flagged above the cut
+that gives the best expected F1 (`best_cut`) or, with votes, above a half.
 
 Two results come from checked rows alone: the interval around the share, and the sure suggestions,
 which are those that are safe to apply unseen.

@@ -188,6 +188,7 @@ def pool_members(predictions: Predictions, labels: np.ndarray) -> Pool:
     median_slips, p_systematic = class_share.weigh_hypotheses(
         uniform.logits[rows], labels[rows], uniform.weights.sum()
     )
+    # The share of labels that look like slips. It sets the uniform Q.
     seeming_slips = visible_share if needs_free_q else min(visible_share, median_slips)
 
     is_uniform = p_systematic < 0.5 and not needs_free_q
@@ -198,6 +199,7 @@ def pool_members(predictions: Predictions, labels: np.ndarray) -> Pool:
         logits = systematic.logits
         q = systematic_q
 
+    # The share of wrong labels under each hypothesis, whichever one supplied p and Q.
     if_slips = class_share.share_if_slips(seeming_slips, logits[rows])
     if_systematic = class_share.share_if_systematic(
         visible_share, systematic.logits[rows], is_labelled, from_text=predictions.from_text

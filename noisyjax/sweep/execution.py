@@ -102,7 +102,7 @@ def missing_runs(
 
 
 def _check_memory(layout: Layout, specs: Iterable[RunSpec], execution: ExecutionOptions) -> None:
-    """Refuses runs that would not fit, before anything is written or encoded for them."""
+    """Refuses runs that would not fit, before the result folder is written."""
     groups = layout.job.group(_runs_by_seed(layout, specs))
     choose_devices(groups, execution.wave_width)
 

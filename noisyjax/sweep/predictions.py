@@ -38,8 +38,7 @@ def predict_rows(data: Dataset, trained: TrainedRun, *, every_row: bool) -> RunP
     if every_row:
         by_role = {"train": draw.noisy, "validation": draw.validation, "trusted": draw.trusted}
     else:
-        has_errors = draw.truth is not None and (draw.noisy.labels != draw.truth).any()
-        row_limit = _most_scored_rows(len(data.classes)) if has_errors else 0
+        row_limit = _most_scored_rows(len(data.classes)) if draw.has_wrong_labels else 0
         by_role = {"train": draw.noisy.pick(slice(0, row_limit))}
     rows = np.concatenate([part.rows for part in by_role.values()])
     assert data.y_test is not None and data.test_ids is not None
@@ -56,7 +55,7 @@ def predict_rows(data: Dataset, trained: TrainedRun, *, every_row: bool) -> RunP
 
 
 def _probabilities(data: Dataset, trained: TrainedRun, rows: np.ndarray) -> np.ndarray:
-    """Returns those of these training rows, and then of the test rows."""
+    """Returns the probabilities [n, K] of these training rows, and then of the test rows."""
     if trained.logits is not None:
         logits = np.concatenate([trained.logits.train[rows], trained.logits.test])
         if not np.isnan(logits).any():  # Training has already predicted them all.

@@ -2,12 +2,12 @@
 
 `train_step` does four things:
 
-1. It reads the batch's rows, scales them and augments them (`make_batch`).
+1. It reads the rows that its caller has picked, scales them and augments them (`make_batch`).
 2. It calls the method's `objective`, which runs the network and returns a loss for each row.
 3. It weighs the untrusted rows' losses by `lane.gamma`, and gives trusted rows plain cross-entropy
    (`row_losses`).
 4. It differentiates the mean of those losses (`differentiate`), lets the optimiser update the
-   weights, and keeps the method's new state.
+   weights and any parameters of the method's own, and keeps the method's new state.
 
 `Plan`, `Lane` and `State` are in `plan.py`. The `model` that the objective calls is a `Passes`. It
 runs the network, and remembers each pass's logits and batch statistics until the step ends.

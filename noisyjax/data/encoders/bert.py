@@ -35,9 +35,8 @@ class _Block(nn.Module):
     epsilon: float
 
     @nn.compact
-    def __call__(self, x: Array, mask: Array) -> tuple[Array, Array]:
-        """Takes [B, T, W], and a mask [B, T, T]. Returns its output and its input."""
-        block_input = x
+    def __call__(self, x: Array, mask: Array) -> tuple[Array, None]:
+        """Takes [B, T, W], and a mask [B, T, T]. `nn.scan` wants a second result, which is None."""
         width = x.shape[-1]
         query = by_head(nn.Dense(width, name="query")(x), self.heads)
         key = by_head(nn.Dense(width, name="key")(x), self.heads)
@@ -46,7 +45,7 @@ class _Block(nn.Module):
         x = layer_norm(self.epsilon, "norm1")(x)
         hidden = gelu(nn.Dense(self.hidden_width, name="fc1")(x))
         x += nn.Dense(width, name="fc2")(hidden)
-        return layer_norm(self.epsilon, "norm2")(x), block_input
+        return layer_norm(self.epsilon, "norm2")(x), None
 
 
 class Bert(nn.Module):
@@ -55,8 +54,7 @@ class Bert(nn.Module):
     A row may hold several texts, end to end. `positions` [B, T] counts from 0 within each of them,
     and a token attends only to its own text.
 
-    With `with_input_of`, it gives [B, T, 2 W]: each last vector, and then the one that entered the
-    block of that number.
+    If it `starts_midway`, it has only blocks, and takes the output of earlier ones.
     """
 
     layers: int
@@ -64,15 +62,16 @@ class Bert(nn.Module):
     hidden_width: int
     epsilon: float
     max_tokens: int
-    with_input_of: int | None = None
+    starts_midway: bool = False
 
     @nn.compact
-    def __call__(self, words: Array, positions: Array) -> Array:
+    def __call__(self, x: Array, positions: Array) -> Array:
         text_numbers = jnp.cumsum(positions == 0, axis=1)  # [B, T]. Each 0 starts a new text.
         is_same_text = text_numbers[:, :, None] == text_numbers[:, None, :]  # [B, T, T]
-        shape = (1, self.max_tokens, words.shape[-1])
-        position_vectors = self.param("positions", nn.initializers.zeros, shape)
-        x = layer_norm(self.epsilon, "norm")(words + position_vectors[0, positions])
+        if not self.starts_midway:
+            shape = (1, self.max_tokens, x.shape[-1])
+            position_vectors = self.param("positions", nn.initializers.zeros, shape)
+            x = layer_norm(self.epsilon, "norm")(x + position_vectors[0, positions])
         if self.layers == 0:
             return x
         # The blocks' parameters are stacked along a first axis, so one block is compiled.
@@ -80,10 +79,19 @@ class Bert(nn.Module):
             _Block, variable_axes={"params": 0}, in_axes=nn.broadcast, length=self.layers
         )
         blocks = stack(self.heads, self.hidden_width, self.epsilon, name="blocks")
-        x, inputs_of_blocks = blocks(x, is_same_text)
-        if self.with_input_of is None:
-            return x
-        return jnp.concatenate([x, inputs_of_blocks[self.with_input_of]], axis=-1)
+        x, _ = blocks(x, is_same_text)
+        return x
+
+
+class BertWithHiddenStates(nn.Module):
+    """Gives [B, T, 2 W]: each token's last vector, and then its hidden state."""
+
+    trunk: Bert
+    top: Bert
+
+    def __call__(self, words: Array, positions: Array) -> Array:
+        hidden = self.trunk(words, positions)
+        return jnp.concatenate([self.top(hidden, positions), hidden], axis=-1)
 
 
 def build(
@@ -133,23 +141,39 @@ def build(
     return network, params, weights["embeddings.word_embeddings.weight"]
 
 
+def with_hidden_states(
+    network: Bert, params: dict[str, Any], tuned_blocks: int
+) -> tuple[BertWithHiddenStates, dict[str, Any]]:
+    """Returns the network in a form that also gives its tuned blocks' input, and its parameters."""
+    first = first_tuned_block(network.layers, tuned_blocks)
+    both = BertWithHiddenStates(
+        trunk=network.clone(layers=first),
+        top=network.clone(layers=tuned_blocks, starts_midway=True),
+    )
+    return both, {
+        "trunk": params | {"blocks": _blocks_at(params, slice(first))},
+        "top": {"blocks": _blocks_at(params, slice(first, None))},
+    }
+
+
+def _blocks_at(params: dict[str, Any], index: int | slice) -> dict[str, Any]:
+    return jax.tree.map(lambda stacked: stacked[index], params["blocks"])
+
+
 def split(network: Bert, params: dict[str, Any], tuned_blocks: TunedBlocks) -> Split:
     """Cuts the network before its tuned blocks."""
     first = first_tuned_block(network.layers, tuned_blocks)
-
-    def blocks_at(index: int | slice) -> dict[str, Any]:
-        return jax.tree.map(lambda stacked: stacked[index], params["blocks"])
-
     top = TunedTransformer(
         width=params["positions"].shape[-1],
         heads=network.heads,
         epsilon=network.epsilon,
         norm_first=False,
     )
+    tuned = [_blocks_at(params, layer) for layer in range(first, network.layers)]
     return Split(
         trunk=network.clone(layers=first),
-        trunk_params=params | {"blocks": blocks_at(slice(first))},
+        trunk_params=params | {"blocks": _blocks_at(params, slice(first))},
         top=top,
-        top_weights={"blocks": [blocks_at(layer) for layer in range(first, network.layers)]},
+        top_weights={"blocks": tuned},
         depth=network.layers - first,
     )

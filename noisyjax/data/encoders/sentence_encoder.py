@@ -18,7 +18,7 @@ from jax.sharding import Mesh, PartitionSpec
 
 from noisyjax.data.encoders import bert
 from noisyjax.data.encoders.hub import ModelFiles, unusable
-from noisyjax.data.encoders.split import TunedBlocks, first_tuned_block
+from noisyjax.data.encoders.split import TunedBlocks
 from noisyjax.devices import local_devices, replicate
 from noisyjax.storage import revisions
 
@@ -39,19 +39,19 @@ class EmbeddedBatch(NamedTuple):
     # [n, D + 1] float32: each one's embedding, and then 1 if it was too long to read whole, or 0.
     embeddings: np.ndarray
     # By place, for the texts whose first window was in it: that window's vectors [length, D] before
-    # the tuned blocks. It is empty without `tuned_blocks`.
+    # the tuned blocks. It is empty without `hidden_before`.
     hidden_states: dict[int, np.ndarray]
 
 
 class TextEncoder:
     """A sentence encoder that has been read from its `FILES`.
 
-    With `tuned_blocks`, it stops before those, and its `split` has them. If it `also_embeds`, it
-    goes on through them, and `embed` gives the hidden states along with the embeddings.
+    With `tuned_blocks`, it stops before those, and its `split` has them. With `hidden_before`
+    instead, it is whole, and `embed` also gives the hidden states before so many last blocks.
     """
 
     def __init__(
-        self, files: ModelFiles, tuned_blocks: TunedBlocks = 0, *, also_embeds: bool = False
+        self, files: ModelFiles, tuned_blocks: TunedBlocks = 0, *, hidden_before: int = 0
     ) -> None:
         import tokenizers  # Only text needs it.
 
@@ -60,8 +60,8 @@ class TextEncoder:
             config = json.loads(config_path.read_bytes())
             whole, params, self._word_vectors = bert.build(config, files.weights("bert"))
             network: nn.Module = whole
-            if tuned_blocks and also_embeds:
-                network = whole.clone(with_input_of=first_tuned_block(whole.layers, tuned_blocks))
+            if hidden_before:
+                network, params = bert.with_hidden_states(whole, params, hidden_before)
             elif tuned_blocks:
                 self.split = bert.split(whole, params, tuned_blocks)
                 network = self.split.trunk
@@ -74,7 +74,8 @@ class TextEncoder:
         self._line_length = min(WINDOW_TOKENS, whole.max_tokens)
         self.width = self._word_vectors.shape[1]
         revision = revisions.TEXT_EMBEDDINGS
-        self.hidden_cache_name = f"before-last-{tuned_blocks}-{revision}-{files.cache_key}"
+        last_blocks = tuned_blocks or hidden_before
+        self.hidden_cache_name = f"before-last-{last_blocks}-{revision}-{files.cache_key}"
 
         mesh = Mesh(local_devices(), ("lines",))
         by_line = PartitionSpec("lines")
@@ -145,6 +146,7 @@ class TextEncoder:
     def token_vectors(self, windows: Sequence[Window]) -> Iterator[dict[int, np.ndarray]]:
         """Yields batches. Each maps some places in `windows` to their tokens' vectors [length, D].
 
+        With `hidden_before` they are [length, 2 D], with the hidden states as their second half.
         A line is one row of the network's input, in which several short windows lie end to end.
         """
         lines = _pack_into_lines([len(window) for window in windows], self._line_length)

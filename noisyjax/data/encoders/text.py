@@ -115,7 +115,7 @@ def _cached_embeddings(
         new_keys = [key for key in text_of_key if not cache.has(key)]
         if new_keys:  # Otherwise the weights are never read.
             new_texts = [text_of_key[key] for key in new_keys]
-            encoder = TextEncoder(files, tuned_blocks, also_embeds=True)
+            encoder = TextEncoder(files, hidden_before=tuned_blocks)
             if tuned_blocks:
                 hidden_states.check_disk_for_texts(new_texts, encoder)
             description = f"encoding {len(new_texts):,} texts"

@@ -169,8 +169,9 @@ def _with_ids_from_input(data: Dataset, table: VoteTable) -> VoteTable:
     candidates = {}
     for key in inputs:
         cells = as_text(votes[key])
-        tells_hits_apart = 2 * cells.nunique() >= hit_count  # Some HITs may show the same row.
-        if cells.isin(ids).all() and tells_hits_apart:
+        # A column of ids differs between most HITs, though some HITs may show the same row.
+        has_enough_values = cells.nunique() >= hit_count / 2
+        if cells.isin(ids).all() and has_enough_values:
             candidates[key] = cells
     if not candidates:
         return table

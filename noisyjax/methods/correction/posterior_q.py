@@ -20,6 +20,9 @@ things set in:
 3. The teacher is sharpened, so a label that it doubts loses weight at each visit.
 4. Rows are blended in pairs, as in mixup, so that the network cannot learn one row by heart.
 
+So a step has two forward passes: one for the teacher, and one on the blended rows, which trains. A
+run of at most 2.5 epochs holds no row out, so its strength stays 0.
+
 In shares of the run's steps, the estimate of Q goes through these stages:
 
     0            A tenth of the rows is held out, and Q is the identity.
@@ -151,7 +154,7 @@ class PosteriorQ(Method):
 
         # Count the sure rows by (label, predicted class).
         counts = jnp.zeros_like(q).at[labels[order], sorted_classes].add(is_sure)
-        return Guard.undrifted(shrunk_q(counts), counted=q)
+        return Guard.undrifted(shrunk_q(counts), q)
 
 
 def _sharpened(log_teacher: Array, prior: Array, extra_power: Array) -> Array:

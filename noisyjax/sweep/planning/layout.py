@@ -97,7 +97,7 @@ def lay_out(
         training = dataclasses.replace(training, jitter=stored["setup"]["jitter"])
     if training.finetune is not None and len(problem.parts) > 1:
         raise InputError("finetune takes one data set. Leave out extra_dataset.")
-    job = Job(problem.data, training, model)
+    job = Job(problem.data, training, model, keeps_logits=True)
     if stored and job.takes_ids:
         module_hash = job.describe()["model"].removesuffix(ON_IDS)
         refuse_runs_on_scaled_ids(stored["setup"], module_hash)

@@ -10,7 +10,7 @@ from noisyjax.models.dataflow import reached_from
 from noisyjax.models.network import Variables
 from noisyjax.training import hooks
 from noisyjax.training.engine.feed import BatchSource
-from noisyjax.training.engine.predictor import Predictor, padded_rows
+from noisyjax.training.engine.predictor import Predictor
 from noisyjax.training.engine.scores import (
     MAX_CURVE_CLASSES,
     Monitor,
@@ -23,7 +23,7 @@ from noisyjax.training.engine.sizing import MAX_REFIT_CELLS
 from noisyjax.training.engine.waves import Wave, of_lane, padded, stacked
 
 METRIC_PREFIX = "metric_"  # It stands before the names of a method's own metrics, in a curve.
-_MOST_KEPT_CELLS = 2**24  # Of a split: its rows, times the classes, times the runs of the wave.
+_MOST_KEPT_CELLS = 2**26  # The rows of both splits, times the classes, times the wave's runs.
 
 
 class Monitoring(NamedTuple):
@@ -31,13 +31,15 @@ class Monitoring(NamedTuple):
 
     monitors: Mapping[str, Monitor]
     true_labels: np.ndarray | None  # [M], in its lane's order. Only `Method.metrics` sees them.
+    # The training rows whose last logits its outcome is to have. With None, it has no logits.
+    last_rows: np.ndarray | None
 
 
 class LastLogits(NamedTuple):
     """A finished run's logits [N, K] for each split. A row that was not predicted has NaN."""
 
-    train: np.ndarray
-    test: np.ndarray
+    train: Any
+    test: Any
 
 
 class Outcome(NamedTuple):
@@ -64,19 +66,16 @@ class Evaluation:
         self._monitoring = padded(monitoring, len(wave.lanes))
         self._q = wave.transition_matrix()
         self._variables = wave.scored_variables()
-        self._train = self._predictor(wave.resources.train)
+        self._keeps_logits = wave.step == wave.plan.sizes.steps and _has_room_for_logits(wave)
+        # Each run has its own training rows, but all have the same test rows.
+        self._train = self._predictor(wave.resources.train, same_rows=False)
         test = wave.resources.test
-        self._test = None if test is None else self._predictor(test.source)
+        self._test = None if test is None else self._predictor(test.source, same_rows=True)
 
-    def _predictor(self, source: BatchSource) -> Predictor:
+    def _predictor(self, source: BatchSource, *, same_rows: bool) -> Predictor:
         wave = self._wave
-        predictor = wave.predictor(wave.plan.network, self._variables, source)
-        runs = len(wave.lanes)
-        cells = runs * source.row_count * wave.plan.sizes.classes
-        is_last_step = wave.step == wave.plan.sizes.steps
-        if is_last_step and cells <= _MOST_KEPT_CELLS:
-            return predictor.remembering(runs)
-        return predictor
+        predictor = wave.predictor(wave.plan.network, self._variables, source, same_rows=same_rows)
+        return predictor.remembering() if self._keeps_logits else predictor
 
     def scores(self) -> dict[str, np.ndarray]:
         """Returns a point of the runs' learning curves, as arrays [R, ...]."""
@@ -94,8 +93,9 @@ class Evaluation:
     def _test_scores(self) -> dict[str, np.ndarray]:
         wave = self._wave
         test = wave.resources.test
-        if test is None or self._test is None:
+        if test is None:
             return {"finite": wave.weights_finite}
+        assert self._test is not None
         all_rows = np.tile(np.arange(len(test.labels)), (len(wave.lanes), 1))
         predicted = self._test.summarise(all_rows, classify, self._q)
         return score_test_rows(predicted, test.labels, wave.plan.sizes.classes)
@@ -107,12 +107,14 @@ class Evaluation:
         for monitors in monitors_by_run:
             rows_by_run.append(np.concatenate([monitor.rows for monitor in monitors.values()]))
         longest = max(len(rows) for rows in rows_by_run)
-        rows = padded_rows(rows_by_run, max(longest, 1))  # A run on trusted rows monitors none.
+        length = max(longest, 1)  # A run on trusted rows alone monitors none.
+        padded_rows = np.stack([np.resize(rows, length) for rows in rows_by_run])
 
         plan = self._wave.plan
         has_loss = plan.training.validation > 0 and plan.sizes.classes <= MAX_CURVE_CLASSES
         summary = classify_with_probabilities if has_loss else classify
-        return score_monitors(self._train.summarise(rows, summary, self._q), monitors_by_run)
+        predicted = self._train.summarise(padded_rows, summary, self._q)
+        return score_monitors(predicted, monitors_by_run)
 
     def outcomes(self) -> list[Outcome]:
         """Returns the outcome of each run of a wave that has finished."""
@@ -120,8 +122,8 @@ class Evaluation:
         outcome = _bare_outcome(wave, self._variables)._replace(q=self._q)
         if self._q is not None and wave.plan.method.overrides("refit"):
             outcome = outcome._replace(q=self._refitted_q(), q_before_refit=self._q)
-        if self._test is not None:
-            outcome = outcome._replace(logits=self._last_logits(self._test))
+        if self._keeps_logits:
+            outcome = outcome._replace(logits=self._predict_last_rows())
         return _by_run(outcome, wave)
 
     def _refitted_q(self) -> jax.Array:
@@ -130,16 +132,19 @@ class Evaluation:
         rows = np.stack([lane.rows[:most_rows] for lane in wave.lanes])
         return wave.call(hooks.refit, self._q, self._train.summarise(rows, jax.nn.softmax))
 
-    def _last_logits(self, test: Predictor) -> LastLogits | None:
-        """Returns the logits that were kept. A run with wrong labels gets those of all its rows."""
-        if self._train.known is None or test.known is None:
+    def _predict_last_rows(self) -> LastLogits | None:
+        """Predicts those of the runs' `last_rows` that no score needed, and returns all logits."""
+        rows_by_run = [run.last_rows for run in self._monitoring if run.last_rows is not None]
+        if not rows_by_run or self._test is None:
             return None
-        rows_by_run = []
-        for lane, run in zip(self._wave.lanes, self._monitoring, strict=True):
-            has_errors = run.true_labels is not None and (run.true_labels != lane.labels).any()
-            rows_by_run.append(lane.rows if has_errors else lane.rows[:0])
         self._train.remember(rows_by_run)
-        return LastLogits(train=self._train.known, test=test.known)
+        return LastLogits(train=self._train.known, test=self._test.known)
+
+
+def _has_room_for_logits(wave: Wave) -> bool:
+    test = wave.resources.test
+    rows = wave.resources.train.row_count + (0 if test is None else test.source.row_count)
+    return len(wave.lanes) * rows * wave.plan.sizes.classes <= _MOST_KEPT_CELLS
 
 
 def unscored_outcomes(wave: Wave) -> list[Outcome]:

@@ -30,7 +30,7 @@ class Predictor:
         source: The split's inputs.
         same_rows: Whether all runs ask for the same rows, which are then fetched only once.
         known: If given, the logits [R, N, K] are kept in it, and no row is predicted twice. It
-            has NaN for the rows that have not been predicted.
+            has NaN for the rows that have not been predicted, so a diverged run's are never known.
     """
 
     mesh: Mesh
@@ -41,8 +41,9 @@ class Predictor:
     same_rows: bool
     known: np.ndarray | None = None
 
-    def remembering(self, runs: int) -> "Predictor":
-        """Returns a copy that keeps the logits of so many runs."""
+    def remembering(self) -> "Predictor":
+        """Returns a copy that keeps its logits."""
+        runs = len(jax.tree.leaves(self.variables)[0])
         shape = (runs, self.source.row_count, self.sizes.classes)
         return dataclasses.replace(self, known=np.full(shape, np.nan, np.float32))
 
@@ -71,7 +72,7 @@ class Predictor:
         longest = max(len(rows) for rows in new_by_run)
         if longest == 0:
             return
-        parts = self._predicted_parts(padded_rows(new_by_run, longest))
+        parts = self._predicted_parts(_padded_rows(new_by_run, longest))
         logits = np.concatenate(list(parts), axis=1)
         for run, rows in enumerate(new_by_run):
             self.known[run, rows] = logits[run, : len(rows)]
@@ -108,9 +109,9 @@ class Predictor:
         part_size = batch_size * self.source.batches_at_once(batch_rows, wanted_batches)
         for start in range(0, rows.shape[1], part_size):
             real_rows = rows[:, start : start + part_size]
-            yield padded_rows(list(real_rows), part_size), real_rows.shape[1]
+            yield _padded_rows(list(real_rows), part_size), real_rows.shape[1]
 
 
-def padded_rows(rows_by_run: Sequence[np.ndarray], length: int) -> np.ndarray:
+def _padded_rows(rows_by_run: Sequence[np.ndarray], length: int) -> np.ndarray:
     """Returns the runs' rows as [R, length]. Row 0 serves as padding."""
     return np.stack([np.pad(rows, (0, length - len(rows))) for rows in rows_by_run])

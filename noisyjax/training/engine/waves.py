@@ -198,16 +198,22 @@ class Wave:
             logits.append(predictor.logits(rows))
         return jnp.stack(logits, axis=1)
 
-    def predictor(self, network: Network, variables: Variables, source: BatchSource) -> Predictor:
-        """Returns what predicts the source's rows. All runs have the same test rows."""
-        is_test = source is not self.resources.train
+    def predictor(
+        self,
+        network: Network,
+        variables: Variables,
+        source: BatchSource,
+        *,
+        same_rows: bool = False,
+    ) -> Predictor:
+        """Returns what predicts the source's rows, as `Predictor` describes it."""
         return Predictor(
             mesh=self.resources.mesh,
             network=network,
             variables=variables,
             sizes=self.plan.sizes,
             source=source,
-            same_rows=is_test or len(self.lanes) == 1,
+            same_rows=same_rows or len(self.lanes) == 1,  # So a lone run needs only one program.
         )
 
     def snapshots(self) -> list[Snapshot]:

@@ -1,8 +1,10 @@
 """Attention within texts that lie end to end, computed a text at a time.
 
 `core/packing.py` pads every text to T tokens for this, and the work grows with the square of that.
-Here a text is padded only to the next multiple of a few tokens. The backward pass computes the
-scores again. The queries, keys and values are [n, H, D], as in that file.
+Here a text is padded only to the next multiple of T / 4. The backward pass computes the scores
+again. The queries, keys and values are [n, H, D], as in that file.
+
+Under `vmap` every size is computed for every text, so this suits a wave of one run, as a CPU has.
 """
 
 import functools
@@ -59,8 +61,8 @@ def _text_by_text(
 ) -> list[Array]:
     """Calls the function on each text, and lays its results end to end, as arrays [n, H, D].
 
-    A text is read through a window of T places, which starts with it unless the arrays end too
-    soon. The function is given the shortest part of that window that reaches to the text's end.
+    A text is read through a window of T places. The window starts at the text, or earlier if it
+    would overrun the arrays. The function is given only as much of it as reaches the text's end.
     """
     capacity = len(arrays[0])
     window_size = min(is_token.shape[1], capacity)
