@@ -137,6 +137,49 @@ def browser():
         yield playwright.chromium.launch(executable_path=path, args=quiet)
 
 
+@pytest.fixture(scope="session")
+def downloads(tmp_path_factory):
+    """The folder into which Firefox saves files."""
+    return tmp_path_factory.mktemp("downloads")
+
+
+@pytest.fixture(scope="session")
+def running_firefox(downloads):
+    """One Firefox for all tests, since it takes seconds to start."""
+    from selenium import webdriver
+
+    options = webdriver.FirefoxOptions()
+    options.binary_location = find_program("NOISYJAX_FIREFOX", "firefox-esr", "firefox")
+    options.add_argument("--headless")
+    options.enable_bidi = True  # A window cannot be as narrow as a phone, but its viewport can.
+    preferences = {
+        "browser.download.folderList": 2,  # It stands for the folder on the next line.
+        "browser.download.dir": str(downloads),
+        # These start processes that no test needs.
+        "browser.newtab.preload": False,
+        "dom.ipc.processPrelaunch.enabled": False,
+        "extensions.webextensions.remote": False,
+    }
+    for name, value in preferences.items():
+        options.set_preference(name, value)
+    service = webdriver.FirefoxService(find_program("NOISYJAX_GECKODRIVER", "geckodriver"))
+    with webdriver.Firefox(options, service) as driver:
+        yield driver
+
+
+@pytest.fixture
+def firefox(running_firefox):
+    """Firefox, with a desktop's viewport. The test's page is closed after it."""
+    set_firefox_width(running_firefox, 1280)
+    yield running_firefox
+    running_firefox.get("about:blank")
+
+
+def set_firefox_width(firefox, width):
+    viewport = {"width": width, "height": 800}
+    firefox.browsing_context.set_viewport(firefox.current_window_handle, viewport=viewport)
+
+
 @pytest.fixture
 def open_page(browser):
     """Opens a folder's report in a new browser, or `beside` a page. No page may fail or fetch."""

@@ -125,8 +125,9 @@ def make_files():
     write_tables(frame, x, y)
     write_annotations(features, y)
     write_images()
-    for name in ("mine.npz", "features.npz"):
-        np.savez(name, x=x, y_train=y, crowd=y)
+    np.savez("features.npz", x=x, y_train=y)
+    with np.load("digits.npz") as digits:  # Their sweeps then share the digits' programs.
+        np.savez("mine.npz", **digits, crowd=digits["y_train"])
     np.save("held_out.npy", probabilities)
     return {
         "__name__": __name__,

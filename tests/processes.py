@@ -1,8 +1,8 @@
 """Our commands in processes of their own, without the seconds that importing JAX takes each time.
 
-Each process is forked from one that has imported the large libraries, and has done nothing else. So
-it imports this package, starts JAX and reads its environment by itself. A test of what happens
-during the imports needs `subprocess`.
+Each process is forked from one that has imported the commands, and has done nothing else. So it
+starts JAX and reads its environment by itself. A test of what happens during the imports needs
+`subprocess`.
 """
 
 import atexit
@@ -20,7 +20,9 @@ import jax
 from tests.stack import with_room
 
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["flax.linen", "matplotlib.figure", "optax", "pandas", "scipy.stats"])
+_FORKS.set_forkserver_preload(
+    ["matplotlib.figure", "noisyjax.cli.review", "noisyjax.cli.sweep", "scipy.stats"]
+)
 
 
 class Process:

@@ -13,7 +13,7 @@ import pytest
 
 from noisyjax import Ambiguity, Dataset, Grid, Method, Training, load_results, run_audit, run_sweep
 from noisyjax.sweep.report import sweep_files
-from tests.conftest import find_program
+from tests.conftest import set_firefox_width
 from tests.experiments.test_command import command
 from tests.synthetic import make_blobs
 
@@ -59,19 +59,6 @@ def folder(tmp_path_factory):
     return root
 
 
-@pytest.fixture(scope="module")
-def firefox():
-    from selenium import webdriver
-
-    options = webdriver.FirefoxOptions()
-    options.binary_location = find_program("NOISYJAX_FIREFOX", "firefox-esr", "firefox")
-    options.add_argument("--headless")
-    options.enable_bidi = True  # Only so can its viewport be as narrow as a phone's.
-    service = webdriver.FirefoxService(find_program("NOISYJAX_GECKODRIVER", "geckodriver"))
-    with webdriver.Firefox(options, service) as driver:
-        yield driver
-
-
 class Reader:
     """The few actions that these tests need, in either browser."""
 
@@ -82,9 +69,7 @@ class Reader:
             self.page = request.getfixturevalue("open_page")(folder, viewport=size)
         else:
             self.page = request.getfixturevalue("firefox")
-            self.page.browsing_context.set_viewport(
-                context=self.page.current_window_handle, viewport=size
-            )
+            set_firefox_width(self.page, self.width)
             self.page.get((folder / "report.html").as_uri())
 
     def ask(self, expression):

@@ -17,6 +17,7 @@ from sklearn.svm import LinearSVC
 from sklearn.utils.estimator_checks import check_estimator
 
 from noisyjax import InputError, run_audit
+from noisyjax.audit.predicting import second_opinions
 from noisyjax.sklearn import RobustClassifier
 from tests.synthetic import make_blobs
 
@@ -112,7 +113,12 @@ def test_copies_and_groups_cannot_vouch_for_each_other(named):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_the_classifier_passes_scikit_learns_checks():
+def test_the_classifier_passes_scikit_learns_checks(monkeypatch):
+    # They fit it some hundred times to a few rows, and nothing that they check needs many trees.
+    forest = second_opinions._forest
+    monkeypatch.setattr(
+        second_opinions, "_forest", lambda *a: forest(*a).set_params(n_estimators=9)
+    )
     check_estimator(RobustClassifier(folds=2))
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from noisyjax import Dataset, InputError, run_audit
-from tests.conftest import ROOT, find_program
+from tests.conftest import ROOT
 from tests.synthetic import make_blobs, save_photo
 
 NAMES = ["<img src=x onerror=alert(1)>", '=SUM("a, b")', "it's <!--<script>"]
@@ -333,29 +333,22 @@ def test_a_tables_rows_show_their_own_cells(review, tmp_path):
     assert labels(export(review(tmp_path / "reversed", page), tmp_path / "w.csv"))["18"] == label
 
 
-def test_the_main_path_in_firefox(photos, tmp_path):
+def test_the_main_path_in_firefox(photos, firefox, downloads, tmp_path):
     from selenium import webdriver
     from selenium.webdriver.support.wait import WebDriverWait
 
-    options = webdriver.FirefoxOptions()
-    options.binary_location = find_program("NOISYJAX_FIREFOX", "firefox-esr", "firefox")
-    options.add_argument("--headless")
-    options.set_preference("browser.download.folderList", 2)
-    options.set_preference("browser.download.dir", str(tmp_path))
-    service = webdriver.FirefoxService(find_program("NOISYJAX_GECKODRIVER", "geckodriver"))
     photos.audit()
-    with webdriver.Firefox(options, service) as firefox:
-        firefox.get((tmp_path / "out/report.html").as_uri())
-        firefox.execute_script("document.getElementById('review-card').scrollIntoView()")
-        accepted = firefox.find_element("id", "review-id").text
-        offered = firefox.find_element("id", "review-accept-words").text.removeprefix("Change to ")
-        firefox.find_element("id", "review-accept").click()
-        typed = firefox.find_element("id", "review-id").text
-        webdriver.ActionChains(firefox).send_keys("r", "it", webdriver.Keys.ENTER).perform()
-        firefox.refresh()
-        firefox.find_element("id", "review-export").click()
-        path = tmp_path / "verified-photos-label.csv"
-        WebDriverWait(firefox, 20).until(lambda _: path.exists() and path.stat().st_size)
+    firefox.get((tmp_path / "out/report.html").as_uri())
+    firefox.execute_script("document.getElementById('review-card').scrollIntoView()")
+    accepted = firefox.find_element("id", "review-id").text
+    offered = firefox.find_element("id", "review-accept-words").text.removeprefix("Change to ")
+    firefox.find_element("id", "review-accept").click()
+    typed = firefox.find_element("id", "review-id").text
+    webdriver.ActionChains(firefox).send_keys("r", "it", webdriver.Keys.ENTER).perform()
+    firefox.refresh()
+    firefox.find_element("id", "review-export").click()
+    path = downloads / "verified-photos-label.csv"
+    WebDriverWait(firefox, 20).until(lambda _: path.exists() and path.stat().st_size)
     rows = photos.audit(verified=path).labels.query("verified == 1").set_index("id")
     assert rows["suggested_label"].to_dict() == {accepted: offered, typed: NAMES[2]}
 

@@ -19,7 +19,7 @@ from noisyjax.audit.serving import serve
 from noisyjax.audit.serving.app import make_app
 from noisyjax.cli.review import COMMAND
 from noisyjax.review.page_data import SKIP, WITHDRAWN
-from tests.conftest import find_program
+from tests.conftest import set_firefox_width
 from tests.processes import Process
 from tests.review.test_review import Photos, export, press
 from tests.synthetic import make_blobs, make_prices
@@ -125,7 +125,7 @@ def check_refusals(link, folder):
         run_review(folder, save_corrected=True)
 
 
-def test_a_review_outlasts_a_kill_and_ends_in_a_corrected_copy(browser, folder):
+def test_a_review_outlasts_a_kill_and_ends_in_a_corrected_copy(browser, firefox, folder):
     screen = {"width": 1280, "height": 800}
     with browser.new_context(viewport=screen) as desktop, serving(folder) as (process, link):
         assert urlsplit(link).hostname == "127.0.0.1"
@@ -164,7 +164,7 @@ def test_a_review_outlasts_a_kill_and_ends_in_a_corrected_copy(browser, folder):
         page.wait_for_selector("text=30 checked")
         page.click("#review-write")
         page.wait_for_selector("text=changes of your own")
-        check_in_firefox(link, folder, decided)
+        check_in_firefox(firefox, link, folder, decided)
         process.send_signal(signal.SIGTERM)
         assert process.wait().returncode == 0 and "fixed, about" in process.stdout
 
@@ -174,37 +174,29 @@ def test_a_review_outlasts_a_kill_and_ends_in_a_corrected_copy(browser, folder):
     assert json.loads((folder / "summary.json").read_text())["verified_rows"] == len(decided)
 
 
-def check_in_firefox(link, folder, decided):
+def check_in_firefox(firefox, link, folder, decided):
     """Decides a row at each of two widths, adds those to `decided`, and writes the copy."""
-    from selenium import webdriver
     from selenium.webdriver.support.wait import WebDriverWait
 
-    options = webdriver.FirefoxOptions()
-    options.binary_location = find_program("NOISYJAX_FIREFOX", "firefox-esr", "firefox")
-    options.add_argument("--headless")
-    options.enable_bidi = True  # A window cannot be as narrow as a phone, but its viewport can.
-    service = webdriver.FirefoxService(find_program("NOISYJAX_GECKODRIVER", "geckodriver"))
-    with webdriver.Firefox(options, service) as firefox:
-        wait = WebDriverWait(firefox, 20, poll_frequency=0.05)
+    wait = WebDriverWait(firefox, 20, poll_frequency=0.05)
 
-        def text(name):
-            return firefox.find_element("id", f"review-{name}").text
+    def text(name):
+        return firefox.find_element("id", f"review-{name}").text
 
-        for width in (1280, 360):
-            viewport = {"width": width, "height": 700}
-            firefox.browsing_context.set_viewport(firefox.current_window_handle, viewport=viewport)
-            firefox.get(link)
-            row = int(wait.until(lambda _: text("id")))
-            widths = "return [innerWidth, document.documentElement.scrollWidth <= innerWidth]"
-            assert firefox.execute_script(widths) == [width, True]
-            firefox.execute_script("document.getElementById('review-card').scrollIntoView()")
-            button = "keep" if GIVEN[row] == TRUTH[row] else "accept"
-            firefox.find_element("id", f"review-{button}").click()
-            wait.until(lambda _, row=row: text("id") != str(row))
-            assert stored_labels(folder)[row] == NAMES[TRUTH[row]]
-            decided.append(row)
-        firefox.find_element("id", "review-write").click()
-        wait.until(lambda _: "changes of your own" in text("note"))
+    for width in (1280, 360):
+        set_firefox_width(firefox, width)
+        firefox.get(link)
+        row = int(wait.until(lambda _: text("id")))
+        widths = "return [innerWidth, document.documentElement.scrollWidth <= innerWidth]"
+        assert firefox.execute_script(widths) == [width, True]
+        firefox.execute_script("document.getElementById('review-card').scrollIntoView()")
+        button = "keep" if GIVEN[row] == TRUTH[row] else "accept"
+        firefox.find_element("id", f"review-{button}").click()
+        wait.until(lambda _, row=row: text("id") != str(row))
+        assert stored_labels(folder)[row] == NAMES[TRUTH[row]]
+        decided.append(row)
+    firefox.find_element("id", "review-write").click()
+    wait.until(lambda _: "changes of your own" in text("note"))
 
 
 def test_the_files_own_command_turns_its_export_into_a_copy(open_page, folder, monkeypatch):
