@@ -155,6 +155,10 @@ class LoadOptions:
         """Returns before how many last blocks to cache the hidden states, or 0 to cache none."""
         if self.for_finetune in (None, "all", "lora"):  # With the last two, no block is frozen.
             return 0
+        if isinstance(self.for_finetune, str):
+            raise InputError(
+                f"for_finetune must be a number of blocks, all or lora, not {self.for_finetune!r}."
+            )
         return check_int("for_finetune", self.for_finetune, 1)
 
     def checked_image_size(self) -> int | None:

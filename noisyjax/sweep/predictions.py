@@ -56,13 +56,16 @@ def predict_rows(data: Dataset, trained: TrainedRun, *, every_row: bool) -> RunP
 
 def _probabilities(data: Dataset, trained: TrainedRun, rows: np.ndarray) -> np.ndarray:
     """Returns the probabilities [n, K] of these training rows, and then of the test rows."""
-    if trained.logits is not None:
-        logits = np.concatenate([trained.logits.train[rows], trained.logits.test])
-        if not np.isnan(logits).any():  # Training has already predicted them all.
-            return scipy.special.softmax(logits, axis=1)
     assert data.x_test is not None
     inputs = joined([pick(on_demand(data.x), rows), on_demand(data.x_test)])
-    return trained.model.summarise(inputs)
+    if trained.logits is None:
+        return trained.model.summarise(inputs)
+    kept_logits = np.concatenate([trained.logits.train[rows], trained.logits.test])
+    probabilities = scipy.special.softmax(kept_logits, axis=1)
+    missing = np.flatnonzero(np.isnan(kept_logits[:, 0]))
+    if len(missing):
+        probabilities[missing] = trained.model.summarise(pick(inputs, missing))
+    return probabilities
 
 
 def detection_scores(predictions: RunPredictions, truth: np.ndarray | None) -> dict[str, float]:

@@ -49,9 +49,9 @@ def test_the_last_step_predicts_no_row_twice(pictures, tmp_path, monkeypatch, no
         counts.append(rows.shape[1])
         return predicted_parts(self, rows)
 
-    def one_sweep(out):
+    def one_sweep(out, method="counted_q", level=0.4):
         counts.clear()
-        grid = Grid(methods=["counted_q"], noise_levels=[0.4], seeds=[1])
+        grid = Grid(methods=[method], noise_levels=[level], seeds=[1])
         recipe = dataclasses.replace(SHORT, evaluations=1)
         options = {"keep_models": True, "save_predictions": True, "progress": False}
         result = run_sweep(pictures, grid, recipe, out=out, wave_width=1, **options)
@@ -64,6 +64,11 @@ def test_the_last_step_predicts_no_row_twice(pictures, tmp_path, monkeypatch, no
     monkeypatch.setattr(Predictor, "_predicted_parts", counted)
     remembered = one_sweep(tmp_path / "remembered")
     assert sum(counts) == len(pictures.x)
+
+    with monkeypatch.context() as patch:  # Then no score needs most rows, and the model adds them.
+        patch.setattr("noisyjax.fitting.rows._FEWEST_MONITORED", 20)
+        one_sweep(tmp_path / "partly", method="plain", level=0)
+    assert sum(counts) < len(pictures.x) / 2
 
     monkeypatch.setattr(evaluation, "_MOST_KEPT_CELLS", 0)
     repeated = one_sweep(tmp_path / "repeated")

@@ -249,6 +249,15 @@ def test_what_cannot_be_tuned_is_refused(texts, blobs, monkeypatch):
     ]:
         with pytest.raises(InputError, match=cause):
             fit(data, ["plain"], Training(**settings), model=model)
+    votes = pd.DataFrame({"id": [0, 0, 1, 1], "annotator": [*"abab"], "label": [*"xxyy"]})
+    for keywords in (
+        {"votes": votes},
+        {"labels": [0, 1] * 5, "probabilities": np.eye(2)[[0] * 10]},
+    ):
+        with pytest.raises(InputError, match="finetune would have no effect"):
+            run_audit(training=Training(finetune=1), **keywords)
+    with pytest.raises(InputError, match="number of blocks, all or lora"):
+        load_dataset(orders(), text_column="body", encoder=BERT, for_finetune="some")
     with pytest.raises(InputError, match="adapts a transformer"):
         network_and_rows("resnet", "lora")
 

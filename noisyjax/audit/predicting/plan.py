@@ -119,6 +119,8 @@ def plan_predictions(
             raise InputError("finetune would have no effect, since probabilities are given.")
         return _with_given_predictions(plan, data, probabilities)
     if is_featureless(data) and audited.votes is not None:
+        if settings.training.finetune is not None:
+            raise InputError("finetune would have no effect, since the votes have no features.")
         return plan
 
     check_features(data)
