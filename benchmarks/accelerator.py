@@ -39,7 +39,7 @@ flags.DEFINE_multi_string(
     "A network and its wave widths. The ways and the peers are compared at the first.",
 )
 flags.DEFINE_integer("steps", 20, "Steps per model in each of three rounds.")
-flags.DEFINE_list("finetuning", ["steps=250"], "The flags for benchmarks.finetuning.")
+flags.DEFINE_list("finetuning", [], "Flags for benchmarks.finetuning, such as steps=100.")
 
 _FINETUNING_SHARE = 0.4  # Of the time, at the most.
 _PEERS = {"tuned": "PyTorch loop", "graph": "PyTorch loop, CUDA graphs", "vmap": "torch.func.vmap"}

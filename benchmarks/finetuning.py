@@ -32,7 +32,8 @@ flags.DEFINE_string(
 )
 flags.DEFINE_integer("rows", 1000, "How many of its first rows are used.")
 flags.DEFINE_string("finetune", "2", "A number of blocks, or lora.")
-flags.DEFINE_integer("steps", 75, "Steps of 32 rows in each run.")
+flags.DEFINE_integer("steps", 250, "Steps of 32 rows in each run.")
+flags.DEFINE_enum("precision", "float32", ["float32", "bfloat16"], "PyTorch gets it by autocast.")
 flags.DEFINE_list("methods", ["plain", "gce"], "The peer knows these two.")
 flags.DEFINE_list("noise_levels", ["0", "0.2", "0.4"], "Of uniform noise.")
 flags.DEFINE_list("seeds", ["0", "1"], "The seeds.")
@@ -105,6 +106,7 @@ def _compare(folder: Path) -> pd.DataFrame:
     recipe = {
         "finetune": FLAGS.finetune,
         "steps": FLAGS.steps,
+        "precision": FLAGS.precision,
         "learning_rate": _LEARNING_RATE,
         "backbone_rate": _LEARNING_RATE if FLAGS.finetune == "lora" else _RATE_OF_BLOCKS,
     }

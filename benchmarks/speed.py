@@ -33,6 +33,7 @@ flags.DEFINE_list(
 flags.DEFINE_integer("models", 2, "Models that each side trains.")
 flags.DEFINE_integer("seeds", 0, "Seeds that noisyjax's models share. Default: one for each.")
 flags.DEFINE_integer("batch_size", 128, "Rows per step.")
+flags.DEFINE_enum("precision", "float32", ["float32", "bfloat16"], "PyTorch gets it by autocast.")
 flags.DEFINE_integer("steps", None, "Steps per model in a round. Default: by the network's cost.")
 flags.DEFINE_integer("rounds", 11, "Timed rounds.")
 flags.DEFINE_integer("wave_width", None, "Runs per device. Default: the engine's choice.")
@@ -69,7 +70,7 @@ def _compare(network: str, peak: float, stack: contextlib.ExitStack) -> None:
     steps = math.ceil(_ROUND_SECONDS * peak / per_step / FLAGS.models)
     steps = FLAGS.steps or min(max(steps, _ROUND_STEPS[0]), _ROUND_STEPS[1])
     rounds, setups, parameters = {}, {}, set()
-    task = Task(network, FLAGS.models, steps, FLAGS.batch_size)
+    task = Task(network, FLAGS.models, steps, FLAGS.batch_size, FLAGS.precision)
     for name, build in _contenders(task, stack).items():
         started = time.perf_counter()
         if (built := build()) is None:
@@ -104,7 +105,8 @@ def main(_: list[str]) -> None:
         f"{len(devices)} x {devices[0].device_kind},",
         *(f"{name} {version(name)}" for name in ("jax", "torch")),
     )
-    print(f"{FLAGS.models} models, batch {FLAGS.batch_size}, float32; ms per model and step")
+    print(f"{FLAGS.models} models, batch {FLAGS.batch_size}, {FLAGS.precision}")
+    print("Times are in ms per model and step.")
     peak = contenders.matmul_peak()
     print(f"Matmul peak: {peak / 1e9:,.0f} GFLOP/s")
     for network in FLAGS.networks:

@@ -33,6 +33,11 @@ _DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 _shared: dict[str, Any] = {}  # What the forked processes inherit.
 
 
+def _in_precision() -> torch.autocast:
+    is_bfloat16 = _shared["settings"]["precision"] == "bfloat16"
+    return torch.autocast(_DEVICE, torch.bfloat16, enabled=is_bfloat16)
+
+
 def _dense(weights: Weights, name: str, x: torch.Tensor) -> torch.Tensor:
     y = functional.linear(x, weights[f"{name}.weight"], weights[f"{name}.bias"])
     if f"{name}.down" in weights:
@@ -152,9 +157,10 @@ def _accuracy(run: dict[str, Any]) -> float:
 
     def logits_of(rows: torch.Tensor) -> torch.Tensor:
         x, mask = _padded([_shared["hidden"][row] for row in rows.tolist()])
-        for block in blocks:
-            x = _block(block, x, mask, is_last=block is blocks[-1])
-        return head(x[:, 0])
+        with _in_precision():
+            for block in blocks:
+                x = _block(block, x, mask, is_last=block is blocks[-1])
+            return head(x[:, 0]).float()
 
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, share_of_peak)
     epochs = math.ceil(steps * _BATCH_SIZE / len(train_rows))
@@ -177,10 +183,11 @@ def main() -> None:
     table = pd.read_csv(settings["table"])
     cores = len(os.sched_getaffinity(0))
     torch.set_num_threads(cores)
-    _frozen_part(table["text"].tolist(), Path(settings["encoder"]), settings["finetune"])
+    _shared["settings"] = settings
+    with _in_precision():
+        _frozen_part(table["text"].tolist(), Path(settings["encoder"]), settings["finetune"])
     test_rows = sorted(settings["test_rows"], key=lambda row: len(_shared["hidden"][row]))
     _shared.update(
-        settings=settings,
         labels=torch.tensor(table["label"].tolist(), device=_DEVICE),
         test_rows=torch.tensor(test_rows),
     )

@@ -11,7 +11,7 @@ import optax
 from jax import Array
 
 from noisyjax.core.inputs import Inputs
-from noisyjax.models.fast.rewrite import rewritten
+from noisyjax.models.fast.rewrite import Options, rewritten
 
 # The ways to compute convolutions. Checkpoints store a position in this list, so keep its order.
 CONVOLUTIONS = ("xla", "patches", "winograd")
@@ -88,7 +88,10 @@ def batches_per_call(batch_size: int, classes: int) -> int:
 
 @dataclasses.dataclass(frozen=True)
 class _Bfloat16:
-    """A network that computes in bfloat16. Its stored weights and its logits stay float32."""
+    """A network that computes in bfloat16. Its stored weights and its logits stay float32.
+
+    On a CPU, `with_convolutions` replaces it by a network that rounds only in its dense layers.
+    """
 
     inner: Network
     takes_ids: bool
@@ -123,20 +126,20 @@ class _Rewritten:
     """A network whose layers are replaced by those of `fast/`."""
 
     inner: Network
-    with_winograd: bool
+    options: Options
 
     def init(self, key: Array, x: Array) -> Variables:
         return self.inner.init(key, x)
 
     def apply(self, variables: Variables, x: Array, key: Array | None) -> tuple[Array, Any]:
-        fast_apply = _fast_apply(self.inner, self.with_winograd)
+        fast_apply = _fast_apply(self.inner, self.options)
         return fast_apply(variables, x, key)
 
 
 @functools.lru_cache(maxsize=8)
-def _fast_apply(network: Network, with_winograd: bool) -> Callable[..., Any]:
+def _fast_apply(network: Network, options: Options) -> Callable[..., Any]:
     """Returns the network's rewritten `apply`. JAX reuses traces only of the very same function."""
-    return rewritten(network.apply, with_winograd)
+    return rewritten(network.apply, options)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -213,4 +216,8 @@ def with_convolutions(network: Network, algorithm: str) -> Network:
         algorithm = "winograd" if jax.default_backend() == "cpu" else "xla"
     if algorithm == "xla":
         return network
-    return _Rewritten(network, with_winograd=algorithm != "patches")
+    with_winograd = algorithm != "patches"
+    if isinstance(network, _Bfloat16) and jax.default_backend() == "cpu":
+        # On a CPU only dense layers gain from bfloat16, so the rest of the network keeps float32.
+        return _Rewritten(network.inner, Options(with_winograd, dense_in_bfloat16=True))
+    return _Rewritten(network, Options(with_winograd))

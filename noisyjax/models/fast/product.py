@@ -1,4 +1,4 @@
-"""A matrix product whose gradients come out in their operands' layout.
+"""Matrix products whose gradients come out in their operands' layout.
 
 JAX's own rule computes the right operand's gradient transposed. XLA then fuses the transpose into
 whatever reads it, such as each of Adam's updates, and those loops run at a third of their speed.
@@ -41,3 +41,32 @@ def _backward(
 
 
 product.defvjp(_forward, _backward)
+
+
+@jax.custom_vjp
+def bfloat16_product(a: Array, b: Array) -> Array:
+    """Returns `a @ b` for float32 a [I, J] and b [J, K], which are first rounded to bfloat16.
+
+    XLA uses a CPU's bfloat16 instructions only if the result is float32 and the left operand is
+    not transposed. Any other product of bfloat16 matrices is slower than one in float32.
+    """
+    result, _ = _bfloat16_forward(a, b)
+    return result
+
+
+def _bfloat16_forward(a: Array, b: Array) -> tuple[Array, tuple[Array, Array]]:
+    a = a.astype(jnp.bfloat16)
+    b = b.astype(jnp.bfloat16)
+    return jnp.matmul(a, b, preferred_element_type=jnp.float32), (a, b)
+
+
+def _bfloat16_backward(operands: tuple[Array, Array], grad: Array) -> tuple[Array, Array]:
+    a, b = operands
+    grad = grad.astype(jnp.bfloat16)
+    a_grad = jnp.einsum("ik,jk->ij", grad, b, preferred_element_type=jnp.float32)
+    transposed = unfused(jnp.matrix_transpose, a)
+    b_grad = jnp.matmul(transposed, grad, preferred_element_type=jnp.float32)
+    return a_grad, b_grad
+
+
+bfloat16_product.defvjp(_bfloat16_forward, _bfloat16_backward)

@@ -4,7 +4,6 @@
 They return a function of the operands, or None if the operation is best left to XLA.
 """
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -121,18 +120,6 @@ def pool(kind: str, x: Any, **params: Any) -> Replacement | None:
         return y.reshape(output_shape)
 
     return pooled
-
-
-@functools.cache
-def dense(precision: Any, summed_count: int) -> Replacement:
-    """Returns a jitted stand-in for a product over so many last axes of a, and first axes of b."""
-
-    def as_matrices(a: Array, b: Array) -> Array:
-        summed_size = math.prod(b.shape[:summed_count])
-        result = product(a.reshape(-1, summed_size), b.reshape(summed_size, -1), precision)
-        return result.reshape(*a.shape[:-summed_count], *b.shape[summed_count:])
-
-    return jax.jit(as_matrices)
 
 
 @jax.jit

@@ -1,4 +1,4 @@
-"""Replacing the convolutions, pools, norms and attention of any traced function by faster ones.
+"""Replacing the layers of any traced function, such as convolutions and attention, by faster ones.
 
 The function is traced to a jaxpr. Each equation that has a faster stand-in becomes a call of that
 stand-in, on the same variables. Then the changed jaxpr runs in the function's place.
@@ -6,7 +6,7 @@ stand-in, on the same variables. Then the changed jaxpr runs in the function's p
 
 import functools
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from absl import logging
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxpr_as_fun
 
 from noisyjax.core.packing import attend_within_texts
-from noisyjax.models.fast import replacements
+from noisyjax.models.fast import dense, replacements
 from noisyjax.models.fast.attending import attention_ending_at
 from noisyjax.models.fast.blocks import block_ending_at
 from noisyjax.models.fast.patterns import Fused, Graph, match
@@ -23,21 +23,31 @@ _CONVOLUTION = "conv_general_dilated"
 _POOL_KINDS = {"reduce_window_max": "max", "reduce_window_min": "min", "reduce_window_sum": "sum"}
 
 
-def rewritten(function: Callable[..., Any], with_winograd: bool = True) -> Callable[..., Any]:
-    """Returns the same function of arrays, computed with the layers of this folder.
+class Options(NamedTuple):
+    """What the stand-ins may do.
 
-    Args:
-        function: Any function that JAX can trace.
+    Attributes:
         with_winograd: Whether convolutions may use Winograd's method and the Fourier transform.
             Otherwise they multiply patches by a matrix.
+        dense_in_bfloat16: Whether dense layers round their operands to bfloat16.
     """
+
+    with_winograd: bool = True
+    dense_in_bfloat16: bool = False
+
+
+_DEFAULTS = Options()
+
+
+def rewritten(function: Callable[..., Any], options: Options = _DEFAULTS) -> Callable[..., Any]:
+    """Returns the same function of arrays, computed with the layers of this folder."""
 
     def call(*arrays: Any) -> Any:
         program, output_shapes = jax.make_jaxpr(function, return_shape=True)(*arrays)
-        # Dense layers are replaced only at the top level, outside the user's derivative rules.
+        program = _rewrite_programs_in(program, options)
+        # A dense layer that is not rounded gains little, so it is replaced only at the top level.
         equations = [_rewrite_if_dense(equation) for equation in program.eqns]
         program = program.replace(jaxpr=program.jaxpr.replace(eqns=equations))
-        program = _rewrite_programs_in(program, with_winograd)
         run = jaxpr_as_fun(program)
         outputs = run(*jax.tree.leaves(arrays))
         return jax.tree.unflatten(jax.tree.structure(output_shapes), outputs)
@@ -46,46 +56,27 @@ def rewritten(function: Callable[..., Any], with_winograd: bool = True) -> Calla
 
 
 def _rewrite_if_dense(equation: JaxprEqn) -> JaxprEqn:
-    """Returns a stand-in for a dense layer of floats, and any other equation as it is.
-
-    That is a product over the last axes of its left operand and the first axes of its right one.
-    """
-    if equation.primitive.name != "dot_general":
-        return equation
-    a: Any = equation.invars[0].aval
-    b: Any = equation.invars[1].aval
-    result: Any = equation.outvars[0].aval
-    (summed_in_a, summed_in_b), (batch_axes, _) = equation.params["dimension_numbers"]
-    summed_count = len(summed_in_a)
-    sums_last_of_a = summed_in_a == tuple(range(a.ndim - summed_count, a.ndim))
-    sums_first_of_b = summed_in_b == tuple(range(summed_count))
-    is_dense = sums_last_of_a and sums_first_of_b and not batch_axes
-    are_matrices = 0 < summed_count < min(a.ndim, b.ndim) and a.size > 0 and b.size > 0
-    has_one_type = a.dtype == b.dtype == result.dtype
-    is_float = jnp.issubdtype(a.dtype, jnp.floating)
-    if is_dense and are_matrices and has_one_type and is_float:
-        return _as_call(replacements.dense(equation.params["precision"], summed_count), equation)
-    return equation
+    return _as_call(dense.stand_in(equation), equation) if dense.is_dense(equation) else equation
 
 
-def _rewrite_programs_in(value: Any, with_winograd: bool) -> Any:
+def _rewrite_programs_in(value: Any, options: Options) -> Any:
     """Returns a program, or a parameter of an equation, with all programs in it rewritten.
 
     If nothing changes, the result is the same object, so that JAX's caches still know it.
     """
     if isinstance(value, Jaxpr):
-        equations = _rewrite_equations(value, with_winograd)
+        equations = _rewrite_equations(value, options)
         return value if _same_objects(equations, value.eqns) else value.replace(eqns=equations)
     if isinstance(value, ClosedJaxpr):
-        inner = _rewrite_programs_in(value.jaxpr, with_winograd)
+        inner = _rewrite_programs_in(value.jaxpr, options)
         return value if inner is value.jaxpr else value.replace(jaxpr=inner)
     if type(value) is tuple:  # The branches of a `cond`. Named tuples hold no programs.
-        branches = tuple(_rewrite_programs_in(branch, with_winograd) for branch in value)
+        branches = tuple(_rewrite_programs_in(branch, options) for branch in value)
         return value if _same_objects(branches, value) else branches
     return value
 
 
-def _rewrite_equations(program: Jaxpr, with_winograd: bool) -> list[JaxprEqn]:
+def _rewrite_equations(program: Jaxpr, options: Options) -> list[JaxprEqn]:
     """Returns the program's equations, with stand-ins for those that have one."""
     graph = Graph(program)
     fused_by_last: dict[int, Fused] = {}  # By the `id` of the last of its equations.
@@ -102,7 +93,7 @@ def _rewrite_equations(program: Jaxpr, with_winograd: bool) -> list[JaxprEqn]:
             fused = fused_by_last[id(equation)]
             equations.append(_as_call(fused.function, equation.replace(invars=fused.operands)))
         elif id(equation) not in fused_ids:
-            equations.append(_rewrite_equation(equation, graph, with_winograd))
+            equations.append(_rewrite_equation(equation, graph, options))
     return equations
 
 
@@ -131,26 +122,26 @@ def _exact_gelu(x: jax.Array) -> jax.Array:
     return jax.nn.gelu(x, approximate=False)
 
 
-def _rewrite_equation(equation: JaxprEqn, graph: Graph, with_winograd: bool) -> JaxprEqn:
+def _rewrite_equation(equation: JaxprEqn, graph: Graph, options: Options) -> JaxprEqn:
     """Returns the stand-in for one equation, or the equation with its inner programs rewritten."""
     name = equation.primitive.name
     if name == "mul":
         return _rewrite_if_batch_norm(equation, graph)
+    if options.dense_in_bfloat16 and dense.is_dense(equation) and dense.may_round(equation):
+        return _as_call(dense.stand_in(equation, in_bfloat16=True), equation)
     if _calls(equation, attend_within_texts) and jax.default_backend() == "cpu":
         return _as_call(replacements.attention_within_texts, equation)
     if name == _CONVOLUTION or name in _POOL_KINDS:
         operand_types = tuple(var.aval for var in equation.invars)
         backend = jax.default_backend()
-        layer = _fast_layer(name, operand_types, with_winograd, backend, **equation.params)
+        layer = _fast_layer(name, operand_types, options.with_winograd, backend, **equation.params)
         return equation if layer is None else _as_call(layer, equation)
 
-    params = {
-        key: _rewrite_programs_in(value, with_winograd) for key, value in equation.params.items()
-    }
+    params = {key: _rewrite_programs_in(value, options) for key, value in equation.params.items()}
     if _same_objects(params.values(), equation.params.values()):
         return equation
     if name.startswith(("custom_jvp", "custom_vjp")):
-        return _as_call(_keeping_derivative_rule(equation, with_winograd), equation)
+        return _as_call(_keeping_derivative_rule(equation, options), equation)
     return equation.replace(params=params)
 
 
@@ -210,7 +201,7 @@ def _warn_of_slow_path() -> None:
     )
 
 
-def _keeping_derivative_rule(equation: JaxprEqn, with_winograd: bool) -> Callable[..., Any]:
+def _keeping_derivative_rule(equation: JaxprEqn, options: Options) -> Callable[..., Any]:
     """Returns a stand-in for a function with a user's derivative rule, which is rewritten too.
 
     The rule is Python code, and not yet a program. So the stand-in gets a rule of its own, which
@@ -238,9 +229,9 @@ def _keeping_derivative_rule(equation: JaxprEqn, with_winograd: bool) -> Callabl
         no_gradients = (None,) * constant_count
         return no_gradients + pullback(grads)
 
-    fast_body = _rewrite_programs_in(body, with_winograd)
+    fast_body = _rewrite_programs_in(body, options)
     function = jax.custom_vjp(jaxpr_as_fun(fast_body))
-    function.defvjp(rewritten(forward, with_winograd), rewritten(backward, with_winograd))
+    function.defvjp(rewritten(forward, options), rewritten(backward, options))
     return jax.jit(function)
 
 

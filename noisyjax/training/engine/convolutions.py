@@ -24,8 +24,8 @@ from noisyjax.training.engine.lowered import Cache
 from noisyjax.training.plan import Plan
 
 _REPEATS = 5
-# The operations of a convolution, of a pool, and of the softmax in attention.
-_SIGNS_OF_SLOW_LAYERS = ("conv_general_dilated", "reduce_window", "reduce_max")
+# How a program names a convolution, a pool, the softmax in attention, and an array of bfloat16.
+_SIGNS_OF_SLOW_LAYERS = ("conv_general_dilated", "reduce_window", "reduce_max", "bf16[")
 
 
 def choose_convolutions(
