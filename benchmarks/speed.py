@@ -98,6 +98,8 @@ def _compare(network: str, peak: float, stack: contextlib.ExitStack) -> None:
 def main(_: list[str]) -> None:
     """Prints a table for each network."""
     logging.set_verbosity(logging.WARNING)
+    if FLAGS.precision != "float32" and "jax" in FLAGS.peers:
+        raise app.UsageError("The obvious JAX code runs only in float32.")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the GPU.
     devices = local_devices()
     FLAGS.models += -FLAGS.models % len(devices)  # Neither side leaves a device idle.
@@ -108,7 +110,7 @@ def main(_: list[str]) -> None:
     print(f"{FLAGS.models} models, batch {FLAGS.batch_size}, {FLAGS.precision}")
     print("Times are in ms per model and step.")
     peak = contenders.matmul_peak()
-    print(f"Matmul peak: {peak / 1e9:,.0f} GFLOP/s")
+    print(f"Matmul peak in float32: {peak / 1e9:,.0f} GFLOP/s")
     for network in FLAGS.networks:
         with contextlib.ExitStack() as stack:
             _compare(network, peak, stack)

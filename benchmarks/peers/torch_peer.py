@@ -125,7 +125,9 @@ def _tutorial(args: argparse.Namespace) -> Step:
     def step() -> None:
         x, y = (tensor.to(args.device) for tensor in next(batches))
         optimizer.zero_grad()
-        nn.functional.cross_entropy(model(x), y).backward()
+        with _precision(args):
+            loss = nn.functional.cross_entropy(model(x), y)
+        loss.backward()
         optimizer.step()
 
     return step

@@ -88,10 +88,7 @@ def batches_per_call(batch_size: int, classes: int) -> int:
 
 @dataclasses.dataclass(frozen=True)
 class _Bfloat16:
-    """A network that computes in bfloat16. Its stored weights and its logits stay float32.
-
-    On a CPU, `with_convolutions` replaces it by a network that rounds only in its dense layers.
-    """
+    """A network that computes in bfloat16. Its stored weights and its logits stay float32."""
 
     inner: Network
     takes_ids: bool
@@ -105,6 +102,19 @@ class _Bfloat16:
             x = optax.tree.cast(x, jnp.bfloat16)
         logits, buffers = self.inner.apply(Variables(params, variables.buffers, frozen), x, key)
         return logits.astype(jnp.float32), buffers
+
+
+@dataclasses.dataclass(frozen=True)
+class RoundsDenseLayers:
+    """A float32 network whose dense layers multiply in bfloat16, once it has the fast layers."""
+
+    inner: Network
+
+    def init(self, key: Array, x: Array) -> Variables:
+        return self.inner.init(key, x)
+
+    def apply(self, variables: Variables, x: Array, key: Array | None) -> tuple[Array, Any]:
+        return self.inner.apply(variables, x, key)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -203,21 +213,26 @@ def ensemble(network: Network, count: int) -> Network:
 
 def in_precision(network: Network, precision: str, takes_ids: bool = False) -> Network:
     """Returns the network with its passes in float32 or bfloat16. Ids are never rounded."""
-    if precision == "bfloat16":
-        return _Bfloat16(network, takes_ids)
-    return network
+    if precision == "float32":
+        return network
+    if jax.default_backend() == "cpu":  # All else would be slower there in bfloat16.
+        return RoundsDenseLayers(network)
+    return _Bfloat16(network, takes_ids)
 
 
 def with_convolutions(network: Network, algorithm: str) -> Network:
-    """Returns the network on one of `CONVOLUTIONS`. With "auto" it is rewritten only on a CPU."""
+    """Returns the network with the fast layers, and with one of `CONVOLUTIONS`.
+
+    With "xla" no layer is replaced, and with "auto" only on a CPU.
+    """
     if isinstance(network, Ensemble):
         return Ensemble(with_convolutions(network.member, algorithm), network.count)
     if algorithm == "auto":
         algorithm = "winograd" if jax.default_backend() == "cpu" else "xla"
     if algorithm == "xla":
         return network
-    with_winograd = algorithm != "patches"
-    if isinstance(network, _Bfloat16) and jax.default_backend() == "cpu":
-        # On a CPU only dense layers gain from bfloat16, so the rest of the network keeps float32.
-        return _Rewritten(network.inner, Options(with_winograd, dense_in_bfloat16=True))
-    return _Rewritten(network, Options(with_winograd))
+    options = Options(
+        with_winograd=algorithm != "patches",
+        dense_in_bfloat16=isinstance(network, RoundsDenseLayers),
+    )
+    return _Rewritten(network, options)

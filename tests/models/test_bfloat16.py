@@ -33,7 +33,7 @@ def rounded(array):
 
 
 def assert_multiplies(layer, x, kernel, grad):
-    """Checks that on the exact arrays, the layer gives NumPy's results for these ones."""
+    """Checks that the layer, given X, KERNEL and GRAD, equals NumPy on x, kernel and grad."""
     fast = rewritten(layer, Options(dense_in_bfloat16=True))
     output, backward = jax.vjp(fast, X, KERNEL)
     expected = (x @ kernel, grad @ kernel.T, np.einsum("bti,bto->io", x, grad))
@@ -51,17 +51,31 @@ def test_a_layer_that_asks_for_a_precision_keeps_it():
     assert_multiplies(lambda x, kernel: jnp.matmul(x, kernel, precision="highest"), X, KERNEL, GRAD)
 
 
-def test_every_product_of_a_users_mlp_is_of_the_kind_that_a_cpu_does_quickly():
-    module = nn.Sequential([nn.Dense(16), nn.relu, nn.Dense(3)])
+def test_a_users_derivative_rule_is_kept():
+    @jax.custom_vjp
+    def doubling(x, kernel):
+        return x @ kernel
+
+    doubling.defvjp(
+        lambda x, kernel: (x @ kernel, kernel), lambda kernel, grad: (2 * grad @ kernel.T, None)
+    )
+    output, backward = jax.vjp(rewritten(doubling, Options(dense_in_bfloat16=True)), X, KERNEL)
+    np.testing.assert_allclose(output, rounded(X) @ rounded(KERNEL), atol=1e-4)
+    np.testing.assert_allclose(backward(GRAD)[0], 2 * rounded(GRAD) @ rounded(KERNEL).T, atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [None, jnp.bfloat16])
+def test_every_product_of_a_users_mlp_is_of_the_kind_that_a_cpu_does_quickly(dtype):
+    module = nn.Sequential([nn.Dense(16, dtype=dtype), nn.relu, nn.Dense(3)])
     network = in_precision(as_network(module, (40,), 3), "bfloat16")
     assert can_be_rewritten(network, (40,))
+    variables = network.init(jax.random.key(0), X[0])
 
     def loss(params):
         fast = with_convolutions(network, "auto")
         logits, _ = fast.apply(Variables(params, variables.buffers), X[0], None)
         return jnp.square(logits).sum()
 
-    variables = network.init(jax.random.key(0), X[0])
     program = jax.jit(jax.grad(loss)).lower(variables.params).as_text()
     products = re.findall(r"stablehlo.dot_general .*", program)
     assert len(products) == 5  # Two forward, two for the kernels, and one between the layers.

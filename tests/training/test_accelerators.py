@@ -120,7 +120,8 @@ def test_an_accelerators_counts_and_projection_are_the_cpus(monkeypatch):
     )
 
 
-def test_the_cpus_layers_take_bfloat16_and_return_float32():
+def test_a_network_in_bfloat16_returns_float32(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     network, x = as_network("small_cnn", (8, 8, 3), 3), make_pictures()[0] / np.float32(255)
     variables = jax.jit(network.init)(jax.random.key(0), x)
     full, half = (

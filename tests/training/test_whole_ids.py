@@ -77,7 +77,9 @@ def blended(key, x):
 @pytest.fixture(scope="module")
 def trained():
     training = dataclasses.replace(TRAINING, precision="bfloat16", jitter=0.1)
-    [run] = fit((X, Y), ["mixup"], training, model=Bag(), progress=False)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(jax, "default_backend", lambda: "gpu")  # A CPU rounds no inputs.
+        [run] = fit((X, Y), ["mixup"], training, model=Bag(), progress=False)
     return run.model
 
 

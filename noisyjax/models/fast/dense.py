@@ -34,25 +34,28 @@ def is_dense(equation: JaxprEqn) -> bool:
     return has_dense_axes and are_matrices and has_one_type and is_float
 
 
-def may_round(dense: JaxprEqn) -> bool:
-    """Returns whether a dense layer is in float32, and asks for no precision of its own."""
-    result: Any = dense.outvars[0].aval
-    return result.dtype == jnp.float32 and dense.params["precision"] is None
+def may_round(equation: JaxprEqn) -> bool:
+    """Returns whether the equation is a dense layer that asks for no precision of its own."""
+    return is_dense(equation) and equation.params["precision"] is None
 
 
-def stand_in(dense: JaxprEqn, in_bfloat16: bool = False) -> Callable[..., Array]:
+def stand_in(equation: JaxprEqn, *, in_bfloat16: bool) -> Callable[..., Array]:
     """Returns a jitted function that computes a dense layer as one product of two matrices."""
-    (summed_axes, _), _ = dense.params["dimension_numbers"]
-    return _stand_in(len(summed_axes), dense.params["precision"], in_bfloat16)
+    (summed_axes, _), _ = equation.params["dimension_numbers"]
+    return _stand_in(len(summed_axes), equation.params["precision"], in_bfloat16)
 
 
 @functools.cache  # A layer that recurs is then traced and lowered once.
 def _stand_in(summed_count: int, precision: Any, in_bfloat16: bool) -> Callable[..., Array]:
+    def multiply(a: Array, b: Array) -> Array:
+        if not in_bfloat16:
+            return product(a, b, precision)
+        result = bfloat16_product(a.astype(jnp.float32), b.astype(jnp.float32))
+        return result.astype(a.dtype)  # A module may have a type of its own.
+
     def as_matrices(a: Array, b: Array) -> Array:
         summed_size = math.prod(b.shape[:summed_count])
-        left = a.reshape(-1, summed_size)
-        right = b.reshape(summed_size, -1)
-        result = bfloat16_product(left, right) if in_bfloat16 else product(left, right, precision)
+        result = multiply(a.reshape(-1, summed_size), b.reshape(summed_size, -1))
         return result.reshape(*a.shape[:-summed_count], *b.shape[summed_count:])
 
     return jax.jit(as_matrices)

@@ -47,8 +47,10 @@ product.defvjp(_forward, _backward)
 def bfloat16_product(a: Array, b: Array) -> Array:
     """Returns `a @ b` for float32 a [I, J] and b [J, K], which are first rounded to bfloat16.
 
-    XLA uses a CPU's bfloat16 instructions only if the result is float32 and the left operand is
-    not transposed. Any other product of bfloat16 matrices is slower than one in float32.
+    The backward pass also rounds the result's gradient. The sums are in float32.
+
+    The XLA of JAX 0.10 uses a CPU's `avx512_bf16` instructions only if the result is float32 and
+    the left operand is not transposed. Other products in bfloat16 are no faster than in float32.
     """
     result, _ = _bfloat16_forward(a, b)
     return result
@@ -64,7 +66,7 @@ def _bfloat16_backward(operands: tuple[Array, Array], grad: Array) -> tuple[Arra
     a, b = operands
     grad = grad.astype(jnp.bfloat16)
     a_grad = jnp.einsum("ik,jk->ij", grad, b, preferred_element_type=jnp.float32)
-    transposed = unfused(jnp.matrix_transpose, a)
+    transposed = unfused(jnp.matrix_transpose, a)  # A real copy, or XLA would not use bfloat16.
     b_grad = jnp.matmul(transposed, grad, preferred_element_type=jnp.float32)
     return a_grad, b_grad
 

@@ -40,13 +40,14 @@ _DEFAULTS = Options()
 
 
 def rewritten(function: Callable[..., Any], options: Options = _DEFAULTS) -> Callable[..., Any]:
-    """Returns the same function of arrays, computed with the layers of this folder."""
+    """Returns the function of arrays, computed with the layers of this folder."""
 
     def call(*arrays: Any) -> Any:
         program, output_shapes = jax.make_jaxpr(function, return_shape=True)(*arrays)
         program = _rewrite_programs_in(program, options)
-        # A dense layer that is not rounded gains little, so it is replaced only at the top level.
-        equations = [_rewrite_if_dense(equation) for equation in program.eqns]
+        # Rounded dense layers are now replaced, at any depth. The others gain little, so only those
+        # at the top level are.
+        equations = [_rewrite_if_unrounded_dense(equation) for equation in program.eqns]
         program = program.replace(jaxpr=program.jaxpr.replace(eqns=equations))
         run = jaxpr_as_fun(program)
         outputs = run(*jax.tree.leaves(arrays))
@@ -55,8 +56,10 @@ def rewritten(function: Callable[..., Any], options: Options = _DEFAULTS) -> Cal
     return call
 
 
-def _rewrite_if_dense(equation: JaxprEqn) -> JaxprEqn:
-    return _as_call(dense.stand_in(equation), equation) if dense.is_dense(equation) else equation
+def _rewrite_if_unrounded_dense(equation: JaxprEqn) -> JaxprEqn:
+    if not dense.is_dense(equation):
+        return equation
+    return _as_call(dense.stand_in(equation, in_bfloat16=False), equation)
 
 
 def _rewrite_programs_in(value: Any, options: Options) -> Any:
@@ -127,7 +130,7 @@ def _rewrite_equation(equation: JaxprEqn, graph: Graph, options: Options) -> Jax
     name = equation.primitive.name
     if name == "mul":
         return _rewrite_if_batch_norm(equation, graph)
-    if options.dense_in_bfloat16 and dense.is_dense(equation) and dense.may_round(equation):
+    if options.dense_in_bfloat16 and dense.may_round(equation):
         return _as_call(dense.stand_in(equation, in_bfloat16=True), equation)
     if _calls(equation, attend_within_texts) and jax.default_backend() == "cpu":
         return _as_call(replacements.attention_within_texts, equation)

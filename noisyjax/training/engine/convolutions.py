@@ -16,6 +16,7 @@ from noisyjax.devices import is_cpu
 from noisyjax.models.network import (
     CONVOLUTIONS,
     Network,
+    RoundsDenseLayers,
     Variables,
     variable_shapes,
     with_convolutions,
@@ -24,8 +25,8 @@ from noisyjax.training.engine.lowered import Cache
 from noisyjax.training.plan import Plan
 
 _REPEATS = 5
-# How a program names a convolution, a pool, the softmax in attention, and an array of bfloat16.
-_SIGNS_OF_SLOW_LAYERS = ("conv_general_dilated", "reduce_window", "reduce_max", "bf16[")
+# The operations of a convolution, of a pool, and of the softmax in attention.
+_SIGNS_OF_SLOW_LAYERS = ("conv_general_dilated", "reduce_window", "reduce_max")
 
 
 def choose_convolutions(
@@ -56,7 +57,8 @@ def can_be_rewritten(network: Network, row_shape: tuple[int, ...]) -> bool:
     key = jax.random.key(0)
     variables = variable_shapes(network, x)
     program_text = str(jax.make_jaxpr(network.apply)(variables, x, key))
-    if not any(operation in program_text for operation in _SIGNS_OF_SLOW_LAYERS):
+    has_slow_layers = any(operation in program_text for operation in _SIGNS_OF_SLOW_LAYERS)
+    if not has_slow_layers and not isinstance(network, RoundsDenseLayers):
         return False
 
     # Try the rewrite. It has failed if tracing raises, or leaks a tracer into the constants.
@@ -68,7 +70,8 @@ def can_be_rewritten(network: Network, row_shape: tuple[int, ...]) -> bool:
             return True
     logging.warning(
         "The model's layers cannot be rewritten, perhaps because a derivative rule closes "
-        "over a traced value. They are left to XLA, which runs convolutions very slowly on a CPU."
+        "over a traced value. They are left to XLA. On a CPU that makes any convolution very "
+        "slow, and precision=bfloat16 has no effect."
     )
     return False
 
