@@ -98,6 +98,18 @@ def test_any_convolution_matches_lax(seed, small_cache):
     assert_alike(convolve, *normal(*shapes, seed=seed))
 
 
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+def test_a_depthwise_kernels_gradient_counts_every_row(backend, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    layer = nn.Conv(3, (3, 3), strides=2, feature_group_count=3, use_bias=False)
+
+    def convolve(x, kernel):
+        return layer.apply({"params": {"kernel": kernel}}, x)
+
+    # A CPU sums four rows in a pass, so eleven leave some over.
+    assert_alike(convolve, *normal((11, 6, 5, 3), (3, 3, 1, 3)))
+
+
 @pytest.mark.parametrize("seed", range(CASES // 3))
 def test_any_pool_matches_lax(seed):
     random = np.random.default_rng(seed)

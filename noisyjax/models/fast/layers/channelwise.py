@@ -13,11 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from noisyjax.models.fast.chunks import in_chunks
 from noisyjax.models.fast.fusion import unfused
 from noisyjax.models.fast.window import NOWHERE, Axis, Window, padded, tap_count, under_taps
 
-_MAX_BANDS = 16  # A band is a horizontal strip of an image.
+_ROWS_PER_PASS = 4  # A running sum is read and written once for so many rows.
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
@@ -55,27 +54,30 @@ def _depthwise_backward(
 
 def _depthwise_kernel_grad(window: Window, padded_x: Array, grad: Array) -> Array:
     """Returns [T, C]: for each tap, its shifted image times `grad`, summed over rows and pixels."""
-    height = window[0].outputs
-    # Cut the image into as many horizontal bands of equal height as are allowed.
-    band_count = max(count for count in range(1, _MAX_BANDS + 1) if height % count == 0)
-
-    def band_sums(x: Array, grad: Array) -> list[Array]:
-        # XLA's reductions would copy each shifted image. Adding up its bands needs no copy.
-        images = under_taps(window, x, first_axis=1)
-        sums = []
-        for image in images:
-            bands = jnp.split(image * grad, band_count, axis=1)
-            sums.append(_add_up(bands))
-        return sums
-
-    def sum_chunk(x: Array, grad: Array) -> tuple[None, list[Array]]:
-        return None, unfused(band_sums, x, grad)
-
-    values_per_row = 2 * padded_x.size // len(padded_x)  # A row's image, and its gradient.
-    _, sums_by_tap = in_chunks(sum_chunk, (padded_x, grad), values_per_row)
+    if jax.default_backend() == "cpu":
+        products = _products_summed_over_rows(window, padded_x, grad)
+    else:
+        products = [image * grad for image in under_taps(window, padded_x, first_axis=1)]
     channels = grad.shape[-1]
-    by_pixel = jnp.stack(sums_by_tap).reshape(tap_count(window), -1, channels)  # [T, pixels, C]
-    return by_pixel.sum(axis=1)
+    return jnp.stack([product.reshape(-1, channels).sum(axis=0) for product in products])
+
+
+def _products_summed_over_rows(window: Window, padded_x: Array, grad: Array) -> list[Array]:
+    """Returns [..., C] for each tap: its shifted image times `grad`, summed over the batch's rows.
+
+    On a CPU, XLA's own sum would first copy each shifted image. This loop needs no copy.
+    """
+
+    def add_row(row: Array, sums: list[Array]) -> list[Array]:
+        def read(array: Array) -> Array:
+            return jax.lax.dynamic_index_in_dim(array, row, allow_negative_indices=False)
+
+        images = under_taps(window, read(padded_x), first_axis=1)
+        row_grad = read(grad)
+        return [total + image * row_grad for total, image in zip(sums, images, strict=True)]
+
+    zeros = [jnp.zeros_like(grad[:1])] * tap_count(window)
+    return jax.lax.fori_loop(0, len(grad), add_row, zeros, unroll=_ROWS_PER_PASS)
 
 
 depthwise.defvjp(_depthwise_forward, _depthwise_backward)
