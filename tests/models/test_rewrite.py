@@ -106,7 +106,7 @@ def test_a_depthwise_kernels_gradient_counts_every_row(backend, monkeypatch):
     def convolve(x, kernel):
         return layer.apply({"params": {"kernel": kernel}}, x)
 
-    # A CPU sums four rows in a pass, so eleven leave some over.
+    # A CPU's loop adds four rows at a time, so eleven leave some over.
     assert_alike(convolve, *normal((11, 6, 5, 3), (3, 3, 1, 3)))
 
 

@@ -16,7 +16,7 @@ from jax import Array
 from noisyjax.models.fast.fusion import unfused
 from noisyjax.models.fast.window import NOWHERE, Axis, Window, padded, tap_count, under_taps
 
-_ROWS_PER_PASS = 4  # A running sum is read and written once for so many rows.
+_UNROLLED_ROWS = 4  # The kernel gradient's loop adds this many rows before it stores its sums.
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
@@ -53,9 +53,9 @@ def _depthwise_backward(
 
 
 def _depthwise_kernel_grad(window: Window, padded_x: Array, grad: Array) -> Array:
-    """Returns [T, C]: for each tap, its shifted image times `grad`, summed over rows and pixels."""
+    """Returns [T, C]: for each tap, its shifted image times `grad`, summed over batch and pixels."""
     if jax.default_backend() == "cpu":
-        products = _products_summed_over_rows(window, padded_x, grad)
+        products = _products_summed_over_rows(window, padded_x, grad)  # Each is [1, ..., C].
     else:
         products = [image * grad for image in under_taps(window, padded_x, first_axis=1)]
     channels = grad.shape[-1]
@@ -63,21 +63,22 @@ def _depthwise_kernel_grad(window: Window, padded_x: Array, grad: Array) -> Arra
 
 
 def _products_summed_over_rows(window: Window, padded_x: Array, grad: Array) -> list[Array]:
-    """Returns [..., C] for each tap: its shifted image times `grad`, summed over the batch's rows.
+    """Returns [1, ..., C] for each tap: its shifted image times `grad`, summed over the batch.
 
     On a CPU, XLA's own sum would first copy each shifted image. This loop needs no copy.
     """
 
-    def add_row(row: Array, sums: list[Array]) -> list[Array]:
+    def add_row(index: Array, sums: list[Array]) -> list[Array]:
         def read(array: Array) -> Array:
-            return jax.lax.dynamic_index_in_dim(array, row, allow_negative_indices=False)
+            """Returns the row as [1, ..., C]. The index needs no check for being negative."""
+            return jax.lax.dynamic_index_in_dim(array, index, allow_negative_indices=False)
 
         images = under_taps(window, read(padded_x), first_axis=1)
         row_grad = read(grad)
         return [total + image * row_grad for total, image in zip(sums, images, strict=True)]
 
     zeros = [jnp.zeros_like(grad[:1])] * tap_count(window)
-    return jax.lax.fori_loop(0, len(grad), add_row, zeros, unroll=_ROWS_PER_PASS)
+    return jax.lax.fori_loop(0, len(grad), add_row, zeros, unroll=_UNROLLED_ROWS)
 
 
 depthwise.defvjp(_depthwise_forward, _depthwise_backward)
