@@ -53,7 +53,7 @@ def _depthwise_backward(
 
 
 def _depthwise_kernel_grad(window: Window, padded_x: Array, grad: Array) -> Array:
-    """Returns [T, C]: for each tap, its shifted image times `grad`, summed over batch and pixels."""
+    """Returns [T, C]: each tap's shifted image times `grad`, summed over batch and pixels."""
     if jax.default_backend() == "cpu":
         products = _products_summed_over_rows(window, padded_x, grad)  # Each is [1, ..., C].
     else:
