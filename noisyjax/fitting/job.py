@@ -75,8 +75,7 @@ class Job:
         keeps_logits: bool = False,
     ) -> None:
         self.scored = scored
-        # In bfloat16 they would differ from those of the trained model, which predicts in float32.
-        self._keeps_logits = keeps_logits and training.precision == "float32"
+        self._keeps_logits = keeps_logits
         self._original_data = data
         self._start = starting_model(model)
         self._ids: Ids | None = None

@@ -88,7 +88,7 @@ def batches_per_call(batch_size: int, classes: int) -> int:
 
 @dataclasses.dataclass(frozen=True)
 class _Bfloat16:
-    """A network that computes in bfloat16. Its stored weights and its logits stay float32."""
+    """A network that trains in bfloat16. Its stored weights and its logits stay float32."""
 
     inner: Network
     takes_ids: bool
@@ -97,6 +97,8 @@ class _Bfloat16:
         return self.inner.init(key, x)
 
     def apply(self, variables: Variables, x: Array, key: Array | None) -> tuple[Array, Any]:
+        if key is None:
+            return self.inner.apply(variables, x, None)
         params, frozen = optax.tree.cast((variables.params, variables.frozen), jnp.bfloat16)
         if not self.takes_ids:  # bfloat16 holds the whole numbers only up to 256.
             x = optax.tree.cast(x, jnp.bfloat16)
@@ -106,7 +108,7 @@ class _Bfloat16:
 
 @dataclasses.dataclass(frozen=True)
 class RoundsDenseLayers:
-    """A float32 network whose dense layers multiply in bfloat16, once it has the fast layers."""
+    """A float32 network whose dense layers train in bfloat16, once it has the fast layers."""
 
     inner: Network
 
@@ -142,7 +144,9 @@ class _Rewritten:
         return self.inner.init(key, x)
 
     def apply(self, variables: Variables, x: Array, key: Array | None) -> tuple[Array, Any]:
-        fast_apply = _fast_apply(self.inner, self.options)
+        is_training = key is not None
+        rounds = self.options.dense_in_bfloat16 and is_training
+        fast_apply = _fast_apply(self.inner, self.options._replace(dense_in_bfloat16=rounds))
         return fast_apply(variables, x, key)
 
 
@@ -212,7 +216,10 @@ def ensemble(network: Network, count: int) -> Network:
 
 
 def in_precision(network: Network, precision: str, takes_ids: bool = False) -> Network:
-    """Returns the network with its passes in float32 or bfloat16. Ids are never rounded."""
+    """Returns the network with its training mode in float32 or bfloat16. Ids are never rounded.
+
+    Inference mode stays in float32, so that a run's scores are those of the model that it keeps.
+    """
     if precision == "float32":
         return network
     if jax.default_backend() == "cpu":  # All else would be slower there in bfloat16.

@@ -47,8 +47,9 @@ class Training:
         weight_decay: By default 0.05 for adamw, 0.0005 for sgd, 0.004 for convnet_sgd, else 0.
         validation: A share of the untrusted rows to hold out, with their noisy labels. It adds
             `selected_accuracy`: the test accuracy at the point of the best validation accuracy.
-        precision: float32, or bfloat16 for the network's passes. Weights, the optimiser, losses
-            and Q stay float32. A CPU uses it only in dense layers, and not with convolutions=xla.
+        precision: float32, or bfloat16 for the network's training passes. Weights, the optimiser,
+            losses, Q and predictions stay float32. A CPU uses it only in dense layers, and not
+            with convolutions=xla.
         standardise: Give each channel or feature mean 0 and variance 1. Otherwise uint8
             values are divided by 255, and others are left as they are.
         crop: Shift each training image at random by up to this many pixels, filling with black.

@@ -73,7 +73,7 @@ def test_every_product_of_a_users_mlp_is_of_the_kind_that_a_cpu_does_quickly(dty
 
     def loss(params):
         fast = with_convolutions(network, "auto")
-        logits, _ = fast.apply(Variables(params, variables.buffers), X[0], None)
+        logits, _ = fast.apply(Variables(params, variables.buffers), X[0], jax.random.key(0))
         return jnp.square(logits).sum()
 
     program = jax.jit(jax.grad(loss)).lower(variables.params).as_text()
@@ -81,3 +81,19 @@ def test_every_product_of_a_users_mlp_is_of_the_kind_that_a_cpu_does_quickly(dty
     assert len(products) == 5  # Two forward, two for the kernels, and one between the layers.
     for product in products:
         assert re.search(r"contracting_dims = \[1\].*bf16>, .*bf16>\) -> .*f32>", product)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+def test_only_training_is_rounded_so_a_score_is_that_of_the_kept_model(backend, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    network = in_precision(as_network(nn.Dense(7), (40,), 7), "bfloat16")
+    network = with_convolutions(network, "auto")
+    x = X[0] + 200  # Here bfloat16 holds only whole numbers.
+    variables = network.init(jax.random.key(0), x)
+    _bias, kernel = jax.tree.leaves(variables.params)  # The bias starts at zero.
+    exact = np.float64(x) @ np.float64(kernel)
+
+    predicted, _ = network.apply(variables, x, None)
+    trained_on, _ = network.apply(variables, x, jax.random.key(0))
+    np.testing.assert_allclose(predicted, exact, atol=1e-3)
+    assert abs(trained_on - exact).max() > 0.1

@@ -98,7 +98,9 @@ def test_bfloat16_leaves_neighbouring_ids_apart(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")  # A CPU rounds no inputs.
     network = in_precision(as_network(Reads(indexed), (1,), 3), "bfloat16", takes_ids=True)
     x = np.arange(990, 1000, dtype=np.float32)[:, None]
-    logits, _ = jax.jit(network.apply)(jax.jit(network.init)(jax.random.key(0), x), x, None)
+    logits, _ = jax.jit(network.apply)(
+        jax.jit(network.init)(jax.random.key(0), x), x, jax.random.key(0)
+    )
     assert len(np.unique(logits, axis=0)) == 10
 
 

@@ -125,7 +125,7 @@ def test_a_network_in_bfloat16_returns_float32(monkeypatch):
     network, x = as_network("small_cnn", (8, 8, 3), 3), make_pictures()[0] / np.float32(255)
     variables = jax.jit(network.init)(jax.random.key(0), x)
     full, half = (
-        jax.jit(in_precision(network, precision).apply)(variables, x, None)[0]
+        jax.jit(in_precision(network, precision).apply)(variables, x, jax.random.key(0))[0]
         for precision in ("float32", "bfloat16")
     )
     assert half.dtype == np.float32 and 0 < abs(half - full).max() < 0.02
