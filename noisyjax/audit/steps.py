@@ -7,6 +7,12 @@
 3. The odds become `p_wrong` and flags, in the light of any rows that a person has checked. That
    is `scoring/verdict.py`. Such rows first teach a small model, in `audit/learning.py`.
 
+Say that a row is labelled dog. Step 1 gives cat 0.9 and dog 0.1. Step 2 estimates from all rows
+that 20% of cats and 80% of dogs are labelled dog. So the odds that the label is wrong are 0.9 * 0.2
+to 0.1 * 0.8, or 2.25. Step 2 also guesses the share of wrong labels, and step 3 multiplies all odds
+by the one factor that makes the mean of `p_wrong` equal that share. If the factor is 4/3, the odds
+become 3, and the row's `p_wrong` is 0.75.
+
 Each step takes values and returns values. The caller says how models train, and may store them.
 `audit/audit.py` calls the first step, and `audit/reviewing.py` the other two.
 """
@@ -74,6 +80,7 @@ def predict_out_of_sample(
         crossfit = plan.crossfit_without_rows(log_odds > threshold)
     predictions = train(crossfit)
 
+    # If a column may give the labels away, the models train a second time without it.
     leaks = plan.find_leaks()
     blind_crossfit = plan.crossfit_without_leaks(leaks) if leaks else None
     if blind_crossfit is None:
@@ -95,20 +102,21 @@ def score(task: Task, labels: RowLabels, held_out: HeldOut, votes: RowVotes | No
         predictions = held_out.without_leaks if held_out.leaks else held_out.predictions
         no_checks = np.full(len(labels.y), None, object)
         return score_votes(task, labels, votes, votes.prior_logits(predictions), no_checks)
+
     assert held_out.predictions is not None
     with_all_columns = task.score(held_out.predictions, labels)
-    evidence = with_all_columns
-    if held_out.without_leaks is not None:
-        without_leaks = task.score(held_out.without_leaks, labels)
-        only_times = all(leak.is_time for leak in held_out.leaks)
-        hidden = score_hidden_by_leaks(
-            with_all_columns,
-            without_leaks,
-            labels.is_labelled,
-            classes=task.class_numbers(labels.y),
-            only_times=only_times,
-        )
-        evidence = either_error(with_all_columns, hidden, labels.is_labelled)
+    if held_out.without_leaks is None:  # The usual case.
+        return Scores(evidence=with_all_columns, with_all_columns=with_all_columns)
+
+    # A column that repeats a wrong label hides it from the models that read that column.
+    hidden = score_hidden_by_leaks(
+        with_all_columns,
+        task.score(held_out.without_leaks, labels),
+        labels.is_labelled,
+        classes=task.class_numbers(labels.y),
+        only_times=all(leak.is_time for leak in held_out.leaks),
+    )
+    evidence = either_error(with_all_columns, hidden, labels.is_labelled)
     return Scores(evidence, with_all_columns=with_all_columns)
 
 

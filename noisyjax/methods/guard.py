@@ -29,8 +29,8 @@ _COUNT_UNTIL = 0.7  # After this share of the steps counting stops, and all rows
 _ROWS_PER_CLASS = 400
 _CONFIDENT_MARGIN = 0.6  # In standard deviations above the mean margin of the predicted class.
 _SIGNIFICANT = 2.5  # Standard errors by which trained rows must fit better, to count as memorised.
-# `undrifted` measures how far a second estimate's mean diagonal exceeds the guard's. Under the
-# first of these it takes the second estimate, over the last the guard's, and between them a blend.
+# `undrifted` measures how far the preferred Q's mean diagonal exceeds the fallback's. Under the
+# first of these it takes the preferred Q, over the second the fallback, and between them a blend.
 _DRIFT = (0.02, 0.05)
 
 
@@ -172,20 +172,20 @@ class Guard(NamedTuple):
         return Guard(tally).q
 
     @staticmethod
-    def undrifted(by_em: Array, counted: Array) -> Array:
-        """Returns a second estimate of Q, unless it has drifted towards the identity.
+    def undrifted(preferred_q: Array, fallback_q: Array) -> Array:
+        """Returns the preferred estimate of Q, unless it has drifted towards the identity.
 
         Args:
-            by_em: [K, K], an estimate that rests on more rows than the guard's, such as one from
-                expectation-maximisation (EM). It drifts when the network has memorised its labels.
-            counted: [K, K], the guard's estimate, which is returned in that case.
+            preferred_q: [K, K], an estimate that rests on more rows than the guard's. It drifts
+                when the network has memorised its labels.
+            fallback_q: [K, K], an estimate that rests on the guard's. It is returned in that case.
         """
-        excess_diagonal = jnp.trace(by_em - counted) / len(counted)
-        # The guard's weight rises from 0 to 1 as the excess crosses the range _DRIFT.
+        excess_diagonal = jnp.trace(preferred_q - fallback_q) / len(fallback_q)
+        # The fallback's weight rises from 0 to 1 as the excess crosses the range _DRIFT.
         drift_range = jnp.array(_DRIFT)
         zero_and_one = jnp.arange(2.0)
         weight = jnp.interp(excess_diagonal, drift_range, zero_and_one)
-        return by_em + weight * (counted - by_em)
+        return preferred_q + weight * (fallback_q - preferred_q)
 
 
 def _remembered_rows(run: RunInfo) -> float:

@@ -7,12 +7,22 @@ transition matrix Q is estimated in two parts.
 
 1. The uniform noise is the share u of labels that were drawn at random. It is fitted to the labels
    of rows that the network has not trained on, by their likelihood.
-2. The lopsided noise moves labels between particular classes. No likelihood tells it from a
-   network's mistakes, so it is counted on the most confident rows alone. `methods/guard.py` does
-   that.
+2. The asymmetric noise moves labels between particular classes. No likelihood tells it from a
+   network's mistakes, so it is counted on the most confident rows alone, by `guard.py`.
 
-So each step has the guard count `counted_q`, strips the uniform noise from that to get `lopsided`,
-and fits `uniform_share`. The estimate `q` is the last two put together.
+So there are three matrices, and each step makes each from the one before:
+
+    counted_q     The guard's count. Part of what looks like uniform noise in it is mistakes.
+    asymmetric_q  That count, with all of its uniform noise taken out.
+    q             The estimate: `asymmetric_q`, with the fitted uniform noise u put in.
+
+In shares of the run's steps, `posterior_q` takes the estimate through these stages:
+
+    0            A tenth of the rows is held out, and all three matrices are the identity.
+    0.2          They are estimated from here on, or from when the network memorises, if sooner.
+    0.35 - 0.55  The guard goes from counting a row's predicted class to counting its posterior.
+    0.4          The held-out rows join the training. The gap and u are final.
+    0.7          The counting stops, so Q is final.
 """
 
 from typing import NamedTuple
@@ -56,7 +66,7 @@ class NoiseEstimate(NamedTuple):
     Call `watch` at each step, and do not train on the rows that it holds out.
 
     Attributes:
-        lopsided: [K, K], the counted transition matrix, less its uniform noise.
+        asymmetric_q: [K, K], the counted transition matrix, less its uniform noise.
         uniform_share: [], the share of labels that were drawn at random.
         gap: [], how much more probability the network gives to the label of a row that it has
             trained on than to that of a held-out row, less a margin for chance. It is the largest
@@ -70,11 +80,11 @@ class NoiseEstimate(NamedTuple):
          [0. 1.]]
     """
 
-    lopsided: Array
+    asymmetric_q: Array
     uniform_share: Array
     gap: Array
     guard: Guard
-    counted_q: Array  # [K, K], the guard's estimate. Its uniform part includes mistakes.
+    counted_q: Array  # [K, K]
     fit: _HeldOutFit
 
     @classmethod
@@ -87,7 +97,7 @@ class NoiseEstimate(NamedTuple):
             rows=jnp.zeros(2),
         )
         return cls(
-            lopsided=jnp.eye(classes),
+            asymmetric_q=jnp.eye(classes),
             uniform_share=jnp.zeros(()),
             gap=jnp.zeros(()),
             guard=Guard.empty(classes),
@@ -98,11 +108,14 @@ class NoiseEstimate(NamedTuple):
     @property
     def q(self) -> Array:
         """[K, K], the estimate of q[noisy, true]."""
-        classes = len(self.lopsided)
-        u = self.uniform_share
-        # The lopsided noise was counted on all labels, though a share u of them were then drawn at
-        # random. Under heavy uniform noise it is mostly sampling error, so it is at most doubled.
-        off_diagonal = self.lopsided * (1 - jnp.eye(classes))
+        return self.q_with_uniform(self.uniform_share)
+
+    def q_with_uniform(self, u: Array) -> Array:
+        """Returns the Q [K, K] of the asymmetric noise, after which a share `u` is redrawn."""
+        classes = len(self.asymmetric_q)
+        # Only the labels that were not redrawn still show the asymmetric noise, so it was larger
+        # before. Under heavy uniform noise it is mostly sampling error, so it is at most doubled.
+        off_diagonal = self.asymmetric_q * (1 - jnp.eye(classes))
         share_not_redrawn = jnp.maximum(1 - u, 0.5)
         before_uniform = _with_diagonal(off_diagonal / share_not_redrawn)
         return (1 - u) * before_uniform + u / classes
@@ -117,7 +130,8 @@ class NoiseEstimate(NamedTuple):
                 or until it memorises, Q stays the identity.
         """
         progress = batch.step / batch.run.steps
-        # The softness rises from 0 to 1 as the progress crosses the range _SOFTEN.
+
+        # The guard counts Q. Its softness rises from 0 to 1 as the progress crosses _SOFTEN.
         softening_range = jnp.array(_SOFTEN)
         zero_and_one = jnp.arange(2.0)
         softness = jnp.interp(progress, softening_range, zero_and_one)
@@ -126,7 +140,8 @@ class NoiseEstimate(NamedTuple):
         )
         counted_q = guard.q_of_distinct_rows(batch.run)
 
-        next_fit = _add_batch(self.fit, batch, log_p, self.lopsided, held_out)
+        # The held-out rows' labels are added to the sums from which u and the gap are worked out.
+        next_fit = _add_batch(self.fit, batch, log_p, self.asymmetric_q, held_out)
         is_holding = progress < _HOLD_UNTIL
         fit = jax.tree.map(lambda new, old: jnp.where(is_holding, new, old), next_fit, self.fit)
 
@@ -137,7 +152,7 @@ class NoiseEstimate(NamedTuple):
 
         ready = ready | guard.memorised
         estimate = NoiseEstimate(
-            lopsided=jnp.where(ready, _lopsided_part(counted_q), self.lopsided),
+            asymmetric_q=jnp.where(ready, _without_uniform(counted_q), self.asymmetric_q),
             uniform_share=jnp.where(ready, _uniform_share(fit, batch.run), self.uniform_share),
             gap=jnp.maximum(gap, self.gap),
             guard=guard,
@@ -148,7 +163,7 @@ class NoiseEstimate(NamedTuple):
 
 
 def _add_batch(
-    fit: _HeldOutFit, batch: Batch, log_p: Array, lopsided: Array, held_out: Array
+    fit: _HeldOutFit, batch: Batch, log_p: Array, asymmetric_q: Array, held_out: Array
 ) -> _HeldOutFit:
     """Fades the sums, and adds a batch to them.
 
@@ -156,7 +171,7 @@ def _add_batch(
         fit: The sums so far.
         batch: The step's rows.
         log_p: [B, K], the network's log probabilities for those rows.
-        lopsided: [K, K], the transition matrix without its uniform noise.
+        asymmetric_q: [K, K], the transition matrix without its uniform noise.
         held_out: [B] bool, the rows that the guard holds out of training.
     """
     # A very short run holds no rows out. The rows that it would hold out still serve as unseen
@@ -173,7 +188,7 @@ def _add_batch(
     unseen_first = jnp.argsort(~is_unseen)  # False sorts before True.
     picked = unseen_first[:quarter]  # [n]
     log_likelihoods = _log_likelihoods(
-        log_p[picked], label_given_class=lopsided[batch.labels[picked]]
+        log_p[picked], label_given_class=asymmetric_q[batch.labels[picked]]
     )  # [power, u, n]
     picked_is_unseen = is_unseen[picked][None, None]  # [1, 1, n]
     sums = _HeldOutFit(
@@ -190,7 +205,7 @@ def _log_likelihoods(log_p: Array, label_given_class: Array) -> Array:
 
     Args:
         log_p: [n, K], the network's log probabilities of the true classes.
-        label_given_class: [n, K], the probability of the row's label under the lopsided noise.
+        label_given_class: [n, K], the probability of the row's label under the asymmetric noise.
     """
     classes = log_p.shape[-1]
     p_true = jax.nn.softmax(_POWERS[:, None, None] * log_p[None])  # [power, n, K]
@@ -232,7 +247,7 @@ def _uniform_share(fit: _HeldOutFit, run: RunInfo) -> Array:
     return jnp.sum(posterior_of_u * _UNIFORM_SHARES)
 
 
-def _lopsided_part(q: Array) -> Array:
+def _without_uniform(q: Array) -> Array:
     """Returns Q [K, K] without its uniform noise.
 
     Off the diagonal, the entries up to the average are taken as uniform noise alone, and become 0.

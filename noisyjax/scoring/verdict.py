@@ -76,8 +76,10 @@ def reach_verdict(rows: AuditedRows, first: Evidence, learned: Evidence, review:
     is_labelled = rows.is_labelled
     checks = review.checks
 
+    # 1. The model alone gives each row a p_wrong. If no row has been checked, that is final.
     by_model = _flag(rows, first, first.log_odds_at_share(is_labelled))
 
+    # 2. Checked rows bound the number of wrong labels, and p_wrong is set again within the bounds.
     draws = draw(np.nan_to_num(by_model.p_wrong), review.orders.clocks, is_labelled)
     labelled_ranking = by_model.order[is_labelled[by_model.order]]
     bounds = bound_errors(labelled_ranking, draws, checks)
@@ -85,7 +87,8 @@ def reach_verdict(rows: AuditedRows, first: Evidence, learned: Evidence, review:
     log_odds[is_labelled] = _log_odds_after_review(learned, review, is_labelled, bounds)
     final = _flag(rows, learned, log_odds, most_flags=bounds.most)
 
-    # Checks can only test suggestions that they had no part in choosing.
+    # 3. Checked rows may show suggestions to be safe. They can only test the first ones, which
+    # they had no part in choosing.
     suggestions = _suggestions(rows, first, by_model)
     certainty = certify(suggestions, checks, by_model.order, review.orders.spot_checks)
     still_needs_change = final.flagged | ~is_labelled

@@ -106,37 +106,16 @@ def score_classes(
     return _with_sources(evidence, pool, odds.log_odds, labels, source)
 
 
-def _with_sources(
-    evidence: Evidence,
-    pool: Pool,
-    common_log_odds: np.ndarray,
-    labels: np.ndarray,
-    source: np.ndarray,
-) -> Evidence:
-    """Applies Bayes' rule again, with each source's own Q in place of the common one."""
-    is_labelled = labels >= 0
-    shifts = sources.source_shifts(common_log_odds.astype(float), is_labelled, source)
-    likelihoods = np.ones(pool.logits.shape)  # [N, K]. They stay 1 for a row with no label.
-    likelihoods[is_labelled] = sources.label_likelihoods(
-        p=scipy.special.softmax(pool.logits[is_labelled].astype(float), axis=1),
-        labels=labels[is_labelled],
-        q=np.asarray(floored(jnp.asarray(pool.q)), float),
-        source=source[is_labelled],
-        shifts=shifts,
-    )
-    log_joint = np.log(likelihoods) + pool.logits
-    odds = jax.device_get(_odds_of_joint(log_joint, labels))
-    # Only the change is added, since a lone member may have reordered the evidence's odds.
-    log_odds = evidence.log_odds + (odds.log_odds - common_log_odds)
-    evidence = evidence._replace(suggestion=odds.suggestion, p_suggestion=odds.p_suggestion)
-    return sources.with_log_odds(evidence, log_odds, is_labelled)
-
-
 @jax.jit
 def label_odds(logits: Array, labels: Array, q: Array) -> LabelOdds:
     """Applies Bayes' rule to logits [N, K], labels [N] and q [K, K].
 
     A row whose label is -1 has only p, so its suggestion is its most probable class.
+
+    >>> q = jnp.array([[0.8, 0.2], [0.2, 0.8]])
+    >>> odds = label_odds(jnp.log(jnp.array([[0.9, 0.1]])), jnp.array([1]), q)
+    >>> print(f"{jnp.exp(odds.log_odds[0]):.2f}")
+    2.25
     """
     has_no_label = labels[:, None] < 0
     log_q_of_label = jnp.where(has_no_label, 0, jnp.log(floored(q[labels])))  # [N, K]
@@ -167,6 +146,9 @@ def two_most_probable(logits: Array) -> TopTwo:
     return top_two(Ambiguity.top, Ambiguity.second, probabilities)
 
 
+# How p and Q are found.
+
+
 def pool_members(predictions: Predictions, labels: np.ndarray) -> Pool:
     """Fits p and Q under both hypotheses, picks one, and guesses the share of wrong labels."""
     classes = predictions.values.shape[-1]
@@ -175,13 +157,14 @@ def pool_members(predictions: Predictions, labels: np.ndarray) -> Pool:
     members, first_q = _members_to_pool(predictions, labels, rows)
     log_members = np.log(members + np.float32(assume.FLOOR**2))
 
+    # 1. Fit both hypotheses.
     uniform = _fit_uniform(log_members, labels, rows)
     systematic, systematic_q = _fit_systematic(log_members, labels, rows, first_q)
     odds = jax.device_get(label_odds(systematic.logits, labels, systematic_q))
     # The share of wrong labels that the labels themselves show. More may hide on hard rows.
     visible_share = scipy.special.expit(odds.log_odds)[is_labelled].mean(dtype=float)
 
-    # By Schwarz's criterion, a free Q must earn its K * (K - 1) parameters.
+    # 2. Choose one. By Schwarz's criterion, a free Q must earn its K * (K - 1) parameters.
     free_parameters = classes * (classes - 1)
     price_of_free_q = free_parameters / 2 * np.log(len(rows))
     needs_free_q = uniform.loss - systematic.loss > price_of_free_q
@@ -199,7 +182,7 @@ def pool_members(predictions: Predictions, labels: np.ndarray) -> Pool:
         logits = systematic.logits
         q = systematic_q
 
-    # The share of wrong labels under each hypothesis, whichever one supplied p and Q.
+    # 3. Guess the share of wrong labels from both, whichever one supplied p and Q.
     if_slips = class_share.share_if_slips(seeming_slips, logits[rows])
     if_systematic = class_share.share_if_systematic(
         visible_share, systematic.logits[rows], is_labelled, from_text=predictions.from_text
@@ -366,6 +349,35 @@ def _is_informative(log_members: np.ndarray, labels: np.ndarray) -> bool:
     one_hot = np.eye(classes)[labels]
     # Skill on a rare class shows only in the logarithms.
     return beats_chance(mean, one_hot) or beats_chance(np.log(mean), one_hot)
+
+
+# The two cases that change the odds afterwards.
+
+
+def _with_sources(
+    evidence: Evidence,
+    pool: Pool,
+    common_log_odds: np.ndarray,
+    labels: np.ndarray,
+    source: np.ndarray,
+) -> Evidence:
+    """Applies Bayes' rule again, with each source's own Q in place of the common one."""
+    is_labelled = labels >= 0
+    shifts = sources.source_shifts(common_log_odds.astype(float), is_labelled, source)
+    likelihoods = np.ones(pool.logits.shape)  # [N, K]. They stay 1 for a row with no label.
+    likelihoods[is_labelled] = sources.label_likelihoods(
+        p=scipy.special.softmax(pool.logits[is_labelled].astype(float), axis=1),
+        labels=labels[is_labelled],
+        q=np.asarray(floored(jnp.asarray(pool.q)), float),
+        source=source[is_labelled],
+        shifts=shifts,
+    )
+    log_joint = np.log(likelihoods) + pool.logits
+    odds = jax.device_get(_odds_of_joint(log_joint, labels))
+    # Only the change is added, since a lone member may have reordered the evidence's odds.
+    log_odds = evidence.log_odds + (odds.log_odds - common_log_odds)
+    evidence = evidence._replace(suggestion=odds.suggestion, p_suggestion=odds.p_suggestion)
+    return sources.with_log_odds(evidence, log_odds, is_labelled)
 
 
 def _in_order_of_member(

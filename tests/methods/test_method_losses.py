@@ -194,12 +194,12 @@ def kept_rows(losses):
 
 @pytest.mark.parametrize(("gap", "strength"), [(0, 0), (0.025, 0.5), (0.2, 1)])
 def test_posterior_q(gap, strength, lopsided_q):
-    """At this step no row is held out. The lopsided noise is 0.425 of labels at random."""
+    """At this step no row is held out. The asymmetric noise is 0.425 of labels at random."""
     method, batch = PosteriorQ(), batch_of(X, Y, 3, step=90)
     state, earlier = method.init(batch.run), np.log(RANDOM.dirichlet(np.ones(3), 10))
     prior = np.array([0.6, 0.3, 0.1])
     estimate = state.estimate._replace(
-        lopsided=jnp.asarray(lopsided_q), uniform_share=jnp.float32(0.2), gap=jnp.float32(gap)
+        asymmetric_q=jnp.asarray(lopsided_q), uniform_share=jnp.float32(0.2), gap=jnp.float32(gap)
     )
     state = state._replace(estimate=estimate, log_teacher=jnp.asarray(earlier), prior=prior)
 

@@ -40,7 +40,7 @@ def test_a_weak_networks_mistakes_are_not_taken_for_uniform_noise(share, power):
     labels = np.where(random.random(ROWS) < share, random.integers(CLASSES, size=ROWS), truth)
     estimate, _ = watched(log_softmax(power * log_p, 1), labels)
     assert estimate.uniform_share == pytest.approx(share, abs=0.1)  # 500 rows give ±0.04.
-    assert np.trace(estimate.lopsided) / CLASSES > 0.95
+    assert np.trace(estimate.asymmetric_q) / CLASSES > 0.95
     assert estimate.gap < 0.05
 
 
@@ -73,7 +73,7 @@ def test_the_estimate_lasts_through_a_long_run_in_which_the_network_memorises():
     log_p = log_softmax(8 * np.eye(CLASSES)[predicted] + random.normal(size=(ROWS, CLASSES)), 1)
     estimate, _ = watched(log_p, labels)
     assert estimate.guard.memorised
-    assert np.trace(estimate.lopsided) / CLASSES == pytest.approx(0.7, abs=0.07)
+    assert np.trace(estimate.asymmetric_q) / CLASSES == pytest.approx(0.7, abs=0.07)
 
 
 def test_there_is_no_gap_if_every_row_that_would_be_held_out_is_trusted():

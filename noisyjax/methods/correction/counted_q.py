@@ -93,7 +93,7 @@ class CountedQ(RunningQ):
         early_q = guard.q
         kept_noise = jnp.where(lost, predictions_per_label / _REGAINED, 1)
         early_q = _with_less_noise(early_q, kept_noise)
-        late_q = Guard.undrifted(shrunk_q(counts), guard.q)
+        late_q = Guard.undrifted(shrunk_q(counts), fallback_q=guard.q)
         q = jnp.where(progress < _EM_FROM, early_q, late_q)
 
         still_learning = (~guard.memorised).astype(float)  # 1 until memorising begins, then 0.
@@ -103,7 +103,7 @@ class CountedQ(RunningQ):
 
     def refit(self, q: Array, probabilities: Array, labels: Array, trusted: Array) -> Array:
         by_em = fit_q(probabilities, labels, q, weights=~trusted)
-        return Guard.undrifted(by_em, q)
+        return Guard.undrifted(by_em, fallback_q=q)
 
 
 def _count_batch(state: _State, batch: Batch, logits: Array, progress: Array) -> Array:

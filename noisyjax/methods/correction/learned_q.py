@@ -49,7 +49,7 @@ class _State(NamedTuple):
 class LearnedQ(Method):
     """Q is held at the identity, then released under a penalty.
 
-    Under lopsided noise the identity is a local minimum. Once the network has absorbed pair
+    Under asymmetric noise the identity is a local minimum. Once the network has absorbed pair
     noise, moving Q towards the truth first predicts labels two classes on, which never occur.
     The penalty must outweigh that slope, about (noise level) / K, to get Q across.
 
@@ -120,7 +120,7 @@ class LearnedQ(Method):
 
     def refit(self, q: Array, probabilities: Array, labels: Array, trusted: Array) -> Array:
         by_em = fit_q(probabilities, labels, q, weights=~trusted)
-        return Guard.undrifted(by_em, q)
+        return Guard.undrifted(by_em, fallback_q=q)
 
     def _descend(self, state: _State, batch: Batch, p: Array) -> Array:
         """Returns Q after one step of projected gradient descent, given probabilities [B, K]."""

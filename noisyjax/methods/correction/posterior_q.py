@@ -1,36 +1,29 @@
 """`posterior_q`, the default method: it trains on each row's probable true class.
 
-The transition matrix Q[noisy, true] says how labels go wrong, and `methods/noise_estimate.py`
-estimates it during training. A teacher gives each row's class probabilities. By Bayes' rule, the
-two give the row's posterior, which is the probability of each true class given its label y:
+The transition matrix Q[noisy, true] says how labels go wrong. A teacher gives each row's class
+probabilities. By Bayes' rule, the two give the row's posterior, which is the probability of each
+true class given its label y. The network trains by cross-entropy with that posterior as the target:
 
     target is proportional to teacher * Q[y, :]
 
-The network trains by cross-entropy with that target. If the teacher is the network's own
-probabilities p, that is forward correction, whose loss is -log (Q p)[y].
+Say that a row is labelled dog, and the teacher gives cat 0.7 and dog 0.3. If Q says that 40% of
+cats and all dogs are labelled dog, the target is in the ratio 0.7 * 0.4 to 0.3 * 1, or 48% cat.
 
-A network that is still learning needs little of that, and one that memorises wrong labels needs
-more. So the method has a strength, from 0 to 1, which grows with how much better the network fits
-its training rows than a tenth that are held out of the first 0.4 of the run. At 0 it corrects only
-the lopsided noise, which moves labels between particular classes. As the strength grows, four
-things set in:
+The teacher comes from the network itself, and so does the estimate of Q (`noise_estimate.py`). A
+network that is still learning is harmed by strong remedies, and one that memorises wrong labels
+needs them. So a tenth of the rows are held out of the first 0.4 of the run. The better the network
+fits its training rows than those, the higher is the method's strength, from 0 to 1:
 
-1. Q includes the uniform noise too, which replaces labels by random ones.
-2. The teacher remembers the row's earlier visits.
-3. The teacher is sharpened, so a label that it doubts loses weight at each visit.
-4. Rows are blended in pairs, as in mixup, so that the network cannot learn one row by heart.
+              At strength 0                   At strength 1
+    Q         Only the asymmetric noise,      Also the uniform noise, which replaces labels by
+              between particular classes      random ones
+    Teacher   The network's probabilities     Their running mean over the row's visits, sharpened
+    Inputs    The rows as they are            Blends of two rows (mixup), more under more noise
 
-So a step has two forward passes: one for the teacher, and one on the blended rows, which trains. A
-run of at most 2.5 epochs holds no row out, so its strength stays 0.
+At strength 0 this is forward correction, whose loss is -log (Q p)[y] for the network's p. A run of
+at most 2.5 epochs holds no row out, so its strength stays 0.
 
-In shares of the run's steps, the estimate of Q goes through these stages:
-
-    0            A tenth of the rows is held out, and Q is the identity.
-    0.2          Q is used from here on, or from when the network memorises, if that is sooner.
-    0.35 - 0.55  The count of Q moves from each row's predicted class to its posterior.
-    0.4          The held-out rows join the training. The strength and the uniform noise are final.
-    0.7          The counting stops, and the network trains with that Q to the end.
-    1            `refit` counts Q once more, from the trained network. That is the Q reported.
+`PosteriorQ.objective` is one step of all this, in five parts.
 """
 
 import dataclasses
@@ -40,7 +33,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from noisyjax.core.counts import posterior, shrunk_q
+from noisyjax.core.counts import pair_counts, posterior, shrunk_q
 from noisyjax.errors import InputError
 from noisyjax.methods.base import Batch, Method, RunInfo, TrainingModel
 from noisyjax.methods.guard import Guard
@@ -89,21 +82,20 @@ class PosteriorQ(Method):
 
     def objective(self, model: TrainingModel, state: _State, batch: Batch) -> tuple[Array, _State]:
         classes = batch.run.classes
+
+        # 1. Take the strength and Q from what the earlier steps have estimated.
         strength = jnp.minimum(state.estimate.gap / _FULL_GAP, 1)
         # A weak teacher would confirm its own mistakes, so its part sets in later than Q's.
         teacher_strength = strength**2
-        uniform_share = strength * state.estimate.uniform_share
-        # The Q to train with has all the lopsided noise, and that part of the uniform noise.
-        q = state.estimate._replace(uniform_share=uniform_share).q
+        q = state.estimate.q_with_uniform(strength * state.estimate.uniform_share)
         noise = (classes - jnp.trace(q)) / (classes - 1)  # 0 for right labels, 1 for random ones.
 
-        # The first pass sees the rows unblended. It feeds the estimate and the teacher, and gives
-        # no gradient.
+        # 2. Predict the rows, without a gradient, and add them to the estimate.
         log_p = jax.lax.stop_gradient(jax.nn.log_softmax(model(batch.x)))
         is_ready = batch.step >= _USE_Q_FROM * batch.run.steps
         estimate, held_out = state.estimate.watch(batch, log_p, is_ready)
 
-        # At a strength of 0, the teacher is just the network.
+        # 3. Make the teacher from those predictions. At a strength of 0, it equals them.
         momentum = teacher_strength * self.momentum
         log_teacher = momentum * state.log_teacher[batch.rows] + (1 - momentum) * log_p
         class_shares = jax.nn.softmax(log_teacher).mean(0)
@@ -111,19 +103,15 @@ class PosteriorQ(Method):
         extra_power = teacher_strength * (self.sharpening - 1)
         teacher = _sharpened(log_teacher, prior, extra_power)
 
-        # An untrusted row's target is its posterior, and a trusted row's is its label.
+        # 4. An untrusted row's target is its posterior, and a trusted row's is its label.
         posteriors = posterior(teacher, batch.labels, q)
         one_hot_labels = jax.nn.one_hot(batch.labels, classes)
         targets = jnp.where(batch.trusted[:, None], one_hot_labels, posteriors)
 
-        # Some rows are blended with a partner, and so are their targets. Few are when there is
-        # little noise, because blending costs accuracy. A held-out row must not be a partner.
+        # 5. Train on the targets, in a second forward pass. Blending keeps the network from
+        # learning a row by heart, but costs accuracy. So few rows are blended under little noise.
         blend_probability = teacher_strength * (noise / _HEAVY_NOISE) ** 2
-        shares = _partner_shares(batch.key, blend_probability, may_blend=~_of_partner(held_out))
-        logits = model(batch.x, blend=lambda rows: _blended(rows, shares))
-        blended_targets = _blended(targets, shares)
-        losses = -(blended_targets * jax.nn.log_softmax(logits)).sum(-1)  # [B], cross-entropies.
-
+        losses = _blended_cross_entropy(model, batch, targets, blend_probability, held_out)
         # Q shrinks the gradient to about 1 - noise of its size, which would slow the learning.
         # Adam does not make up for that, since it remembers the larger gradients for long.
         losses /= jnp.maximum(1 - noise, 1 / _MOST_LOSS_FACTOR)
@@ -136,25 +124,12 @@ class PosteriorQ(Method):
         return state.estimate.q  # With all of the uniform noise, whatever the strength.
 
     def refit(self, q: Array, probabilities: Array, labels: Array, trusted: Array) -> Array:
-        """Counts Q again, on the surer half of each predicted class's untrusted rows.
+        """Counts Q again after training, for the report alone.
 
-        If memorising has made those rows agree with their labels, the running estimate `q` stands.
+        If memorising has made the rows agree with their labels, the running estimate `q` stands.
         """
-        predicted = probabilities.argmax(-1)
-        class_sizes = jnp.zeros(len(q)).at[predicted].add(~trusted)  # [K], of untrusted rows.
-
-        # Sort by predicted class. Within a class the untrusted rows come first, the surest leading.
-        confidence = probabilities.max(-1)
-        order = jnp.lexsort((-confidence, trusted, predicted))  # The last key is the main one.
-        sorted_classes = predicted[order]
-        # For each row, the position of the first row of its class.
-        class_starts = jnp.searchsorted(sorted_classes, sorted_classes)
-        rank_in_class = jnp.arange(len(sorted_classes)) - class_starts
-        is_sure = rank_in_class < class_sizes[sorted_classes] / 2
-
-        # Count the sure rows by (label, predicted class).
-        counts = jnp.zeros_like(q).at[labels[order], sorted_classes].add(is_sure)
-        return Guard.undrifted(shrunk_q(counts), q)
+        counts = _count_surer_half(probabilities, labels, trusted)
+        return Guard.undrifted(shrunk_q(counts), fallback_q=q)
 
 
 def _sharpened(log_teacher: Array, prior: Array, extra_power: Array) -> Array:
@@ -164,6 +139,17 @@ def _sharpened(log_teacher: Array, prior: Array, extra_power: Array) -> Array:
     """
     log_ratio = log_teacher - jnp.log(prior + 1e-12)[None]
     return jax.nn.softmax(log_teacher + extra_power * log_ratio)
+
+
+def _blended_cross_entropy(
+    model: TrainingModel, batch: Batch, targets: Array, blend_probability: Array, held_out: Array
+) -> Array:
+    """Returns the losses [B], after some rows and their targets are blended with a partner's."""
+    partner_is_held_out = _of_partner(held_out)  # It must not reach the training through a blend.
+    shares = _partner_shares(batch.key, blend_probability, may_blend=~partner_is_held_out)
+    logits = model(batch.x, blend=lambda rows: _blended(rows, shares))
+    blended_targets = _blended(targets, shares)
+    return -(blended_targets * jax.nn.log_softmax(logits)).sum(-1)
 
 
 def _partner_shares(key: Array, blend_probability: Array, may_blend: Array) -> Array:
@@ -183,3 +169,20 @@ def _blended(rows: Array, shares: Array) -> Array:
     """Moves each of the rows [B, ...] towards its partner, by its share [B]."""
     shares = jnp.expand_dims(shares, range(1, rows.ndim))  # [B, 1, ...]
     return rows + shares * (_of_partner(rows) - rows)
+
+
+def _count_surer_half(probabilities: Array, labels: Array, trusted: Array) -> Array:
+    """Returns counts [label, predicted class] of each predicted class's surer untrusted half."""
+    classes = probabilities.shape[-1]
+    predicted = probabilities.argmax(-1)
+    class_sizes = jnp.zeros(classes).at[predicted].add(~trusted)  # [K], of untrusted rows.
+
+    # Sort by predicted class. Within a class the untrusted rows come first, the surest leading.
+    confidence = probabilities.max(-1)
+    order = jnp.lexsort((-confidence, trusted, predicted))  # The last key is the main one.
+    sorted_classes = predicted[order]
+    # For each row, the position of the first row of its class.
+    class_starts = jnp.searchsorted(sorted_classes, sorted_classes)
+    rank_in_class = jnp.arange(len(sorted_classes)) - class_starts
+    is_sure = rank_in_class < class_sizes[sorted_classes] / 2
+    return pair_counts(labels[order], sorted_classes, classes, weights=is_sure)
