@@ -29,6 +29,7 @@ def with_declared_task(question: Question, named: NamedColumns) -> NamedColumns:
     """
     label = "label" if named.label is None else named.label.casefold()
     labels_are_answers = label in ("label", question.name.casefold())
+    # Choices such as 1 to 5 are left open, since they may be meant as numbers.
     has_words = any(_NO_PART_OF_A_NUMBER.search(choice) for choice in question.choices)
     is_one_class = has_words and not question.several
     if named.task is None and labels_are_answers and is_one_class:

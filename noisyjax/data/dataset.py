@@ -256,20 +256,21 @@ def labelled_dataset(
     """Finds the labels' task, has it read them, and returns them with the checked inputs."""
     is_named = labels.task_name is not None
     if labels.task_name is None:
-        kind = recognise_task(labels.cells)
+        task_type = recognise_task(labels.cells)  # None if the labels fit several tasks.
     else:
-        kind = task_named(labels.task_name)
-    is_ambiguous = kind is None
-    if kind is None:
-        kind = task_named(DEFAULT_TASK)
-    read = kind.read(labels.cells, labels.other_cells, is_named=is_named)
+        task_type = task_named(labels.task_name)
+    is_ambiguous = task_type is None
+    if task_type is None:
+        task_type = task_named(DEFAULT_TASK)
+    read = task_type.read(labels.cells, labels.other_cells, is_named=is_named)
 
     label_source = LabelSource(is_ambiguous=is_ambiguous, marks_unlabelled=read.marks_unlabelled)
-    if read.cells_are_labels:
+    if read.cells_are_labels:  # Then one typed value for each class can give back every label.
         codes = {"y": read.y, **read.others}
-        columns = [(labels.originals[key], codes[key]) for key in codes]
-        label_source = label_source._replace(typed=LabelValues.of(read.task.names, columns))
-    else:
+        originals_and_codes = [(labels.originals[key], codes[key]) for key in codes]
+        typed = LabelValues.of(read.task.names, originals_and_codes)
+        label_source = label_source._replace(typed=typed)
+    else:  # The cells themselves are kept, so that corrections can be written alike.
         is_odd = np.zeros(len(x), bool) if read.is_odd is None else read.is_odd
         written = WrittenLabels(labels.frame, is_odd, read.unknown)
         label_source = label_source._replace(written=written)
@@ -421,6 +422,7 @@ def select_test_rows(data: Dataset, kept: np.ndarray) -> Dataset:
 
 def with_test_rows(data: Dataset, kept: np.ndarray, held: np.ndarray) -> Dataset:
     """Splits the training rows by two masks [N]: `kept` stay, and `held` become the test rows."""
+    # Every row first goes into both splits, and then each split keeps its own.
     all_in_both = dataclasses.replace(
         data, x_test=data.x, y_test=data.best_labels, test_ids=data.ids, test_origin=data.origin
     )
@@ -462,4 +464,6 @@ def select_classes(data: Dataset, names: Sequence[object]) -> Dataset:
     data = relabel(data, [name for name in data.classes if name in wanted])
     if data.y_test is not None:
         data = select_test_rows(data, data.y_test != UNLABELLED)
-    return select_rows(data, (data.y != UNLABELLED) & (data.best_labels != UNLABELLED))
+    has_wanted_label = data.y != UNLABELLED  # `relabel` has given the other classes -1.
+    has_wanted_true_label = data.best_labels != UNLABELLED
+    return select_rows(data, has_wanted_label & has_wanted_true_label)

@@ -45,8 +45,8 @@ def identical_rows(x: Stored) -> np.ndarray:
 def without_coincidences(alike: np.ndarray, x: Stored, widths: list[int]) -> np.ndarray:
     """Returns the groups `alike`, in which rows that are equal only by chance now stand alone.
 
-    Where columns take few values, a row may be expected to have a twin even if the columns were
-    shuffled one by one. Such twins are no copies.
+    A row's *twin* is another row with the same inputs. Where columns take few values, a row may be
+    expected to have one even if the columns were independent. Such twins are no copies.
 
     Args:
         alike: [N], a number that equal rows share.
@@ -106,6 +106,7 @@ def connected_rows(starts: np.ndarray, ends: np.ndarray, rows: int) -> np.ndarra
 
 def assign_folds(groups: np.ndarray, labels: np.ndarray, folds: int, seed: int) -> np.ndarray:
     """Returns [N]: each row's fold. Groups are shuffled, and dealt out in turn, class by class."""
+    # A group of several classes counts as the one with the highest number.
     label_of_group = pd.Series(labels).groupby(groups).max().to_numpy()
     order = shuffled(seed, Stream.HOLD_OUT, len(label_of_group))
     by_class = np.argsort(-label_of_group[order], kind="stable")  # Each class stays shuffled.

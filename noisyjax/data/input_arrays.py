@@ -66,6 +66,7 @@ def as_inputs(what: str, values: ArrayLike | Streamed) -> Stored:
     if not is_one_byte:
         x = converted(x, lambda rows: rows.astype(np.float32, copy=False))
 
+    # In [N, C, H, W], axis 1 is short enough for channels, and the last axis is too long.
     has_channels_first = x.ndim == 4 and x.shape[1] <= _MAX_CHANNELS < x.shape[3]
     if has_channels_first:
         return converted(x, lambda rows: np.moveaxis(rows, 1, 3))

@@ -152,20 +152,23 @@ class LoadOptions:
         return self.encoder_name is not None and self.encoder_name.lower() != PIXELS
 
     def blocks_to_cache_before(self) -> int:
-        """Returns before how many last blocks to cache the hidden states, or 0 to cache none."""
+        """Returns how many of the encoder's last blocks will be tuned, so their input is cached.
+
+        It returns 0 if there is nothing to cache.
+        """
         if self.for_finetune in (None, "all", "lora"):  # With the last two, no block is frozen.
             return 0
         if isinstance(self.for_finetune, str):
             raise InputError(
                 f"for_finetune must be a number of blocks, all or lora, not {self.for_finetune!r}."
             )
-        return check_int("for_finetune", self.for_finetune, 1)
+        return check_int("for_finetune", self.for_finetune, low=1)
 
     def checked_image_size(self) -> int | None:
         """Returns `image_size` as an int. Refuses one that is out of range."""
         if self.image_size is None:
             return None
-        return check_int("image_size", self.image_size, 1, _LARGEST_IMAGE)
+        return check_int("image_size", self.image_size, low=1, high=_LARGEST_IMAGE)
 
     def named_columns(self) -> NamedColumns:
         """Returns those of the options that name a table's columns."""
@@ -211,7 +214,8 @@ def load_votes(options: LoadOptions) -> Dataset:
     assert request.votes is not None
     ids = request.votes.votes[["id"]].drop_duplicates(ignore_index=True)
     data = read_frame(request.votes.name, ids, request)
-    data = _prepared(with_row_names(data, frame_index=None), options)
+    data = with_row_names(data, frame_index=None)  # The frame of ids is not the user's own.
+    data = _prepared(data, options)
     loaded_from = _arguments(source=None, options=options) | {"has_only_votes": True}
     return with_source(data, loaded_from=loaded_from)
 
@@ -317,7 +321,8 @@ def _bytes_when_resized(images: Stored, size: int) -> int:
     """Returns the new memory that a split will take: none if it stays as it is, or on disk."""
     if images.shape[1:3] == (size, size):
         return 0
-    needed = len(images) * size**2 * images.shape[3] * images.dtype.itemsize
+    channels = images.shape[3]
+    needed = len(images) * size**2 * channels * images.dtype.itemsize
     stays_on_disk = isinstance(images, Streamed) and needed > RESIDENT_BYTES
     return 0 if stays_on_disk else needed
 

@@ -143,7 +143,8 @@ def _check_all_used(data: Dataset, request: Request) -> None:
         raise InputError(f"{data.name} has no column {named.group} to group its rows by.")
     if named.source and data.source.rows.labellers is None:
         raise InputError(f"{data.name} has no column {named.source} that names sources.")
-    if request.encoding and data.source.file.encoding is None and request.votes is None:
+    may_use_encoding = data.source.file.encoding is not None or request.votes is not None
+    if request.encoding and not may_use_encoding:
         raise InputError(
             f"encoding is {request.encoding!r}, but {data.name} is no CSV or JSON Lines file."
         )
@@ -268,14 +269,15 @@ def _from_tfds(
     if named.clean and class_names[named.clean] != names:
         raise InputError(f"{named.label} and {named.clean} of {name} have different classes.")
 
-    # The set's own target is the truth, unless the labels are of another kind, such as coarser.
-    is_other_kind = names != class_names["y_train"]
-    if named.clean or is_other_kind:
-        truth = named.clean or naming_feature
-        if f"{truth}_test" in arrays:
-            arrays["y_test"] = arrays[f"{truth}_test"]
-        if is_other_kind and not named.label:
-            arrays["y_train"] = arrays[truth]
+    # The set's own target gives the test labels, unless the user has named the true labels, or
+    # the named feature has other classes, such as coarser ones.
+    has_other_classes = names != class_names["y_train"]
+    if named.clean or has_other_classes:
+        true_feature = named.clean or naming_feature
+        if f"{true_feature}_test" in arrays:
+            arrays["y_test"] = arrays[f"{true_feature}_test"]
+        if has_other_classes and not named.label:
+            arrays["y_train"] = arrays[true_feature]
 
     used = chosen if named.label else ["y_train", *chosen]
     if any((arrays[feature] < 0).any() for feature in used):

@@ -24,7 +24,7 @@ def input_scaling(x: Stored, standardise: bool) -> tuple[np.ndarray, np.ndarray,
 
     # A fixed random sample of the rows is enough, and the same for every run.
     row_count = max(_SCALING_CELLS // x[0].size, 2)
-    rows = shuffled(0, Stream.HOLD_OUT, len(x))[:row_count]
+    rows = shuffled(seed=0, stream=Stream.HOLD_OUT, size=len(x))[:row_count]
     sample = x[rows].reshape(-1, channels)
     centre = sample.mean(0, dtype=np.float64)
     spread = sample.std(0, dtype=np.float64)

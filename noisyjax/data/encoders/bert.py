@@ -41,7 +41,8 @@ class _Block(nn.Module):
         query = by_head(nn.Dense(width, name="query")(x), self.heads)
         key = by_head(nn.Dense(width, name="key")(x), self.heads)
         value = by_head(nn.Dense(width, name="value")(x), self.heads)
-        x += nn.Dense(width, name="out")(attend(query, key, value, mask).reshape(x.shape))
+        attended = attend(query, key, value, mask).reshape(x.shape)
+        x += nn.Dense(width, name="out")(attended)
         x = layer_norm(self.epsilon, "norm1")(x)
         hidden = gelu(nn.Dense(self.hidden_width, name="fc1")(x))
         x += nn.Dense(width, name="fc2")(hidden)
@@ -84,7 +85,7 @@ class Bert(nn.Module):
 
 
 class BertWithHiddenStates(nn.Module):
-    """Gives [B, T, 2 W]: each token's last vector, and then its hidden state."""
+    """Gives [B, T, 2 W]: each token's vector after the `top`, and then that after the `trunk`."""
 
     trunk: Bert
     top: Bert
@@ -157,6 +158,7 @@ def with_hidden_states(
 
 
 def _blocks_at(params: dict[str, Any], index: int | slice) -> dict[str, Any]:
+    """Returns the parameters of one block or of several, out of the stack of all blocks."""
     return jax.tree.map(lambda stacked: stacked[index], params["blocks"])
 
 

@@ -35,8 +35,11 @@ class _Block(nn.Module):
         query = nn.Dense(width, name="query")(normalised[:, : self.kept_tokens])
         key = nn.Dense(width, name="key")(normalised)
         value = nn.Dense(width, name="value")(normalised)
-        attended = attend(*(by_head(tokens, self.heads) for tokens in (query, key, value)))
-        x = x[:, : self.kept_tokens] + nn.Dense(width, name="out")(attended.reshape(query.shape))
+        attended = attend(
+            by_head(query, self.heads), by_head(key, self.heads), by_head(value, self.heads)
+        )
+        kept = x[:, : self.kept_tokens]
+        x = kept + nn.Dense(width, name="out")(attended.reshape(query.shape))
         normalised = layer_norm(self.epsilon, "norm2")(x)
         hidden = gelu(nn.Dense(self.hidden_width, name="fc1")(normalised))
         return x + nn.Dense(width, name="fc2")(hidden)
@@ -132,9 +135,13 @@ def split(network: Dinov2, params: dict[str, Any], tuned_blocks: TunedBlocks) ->
 
 
 def _block(weights: Weights, name: str) -> dict[str, Any]:
-    """Returns a block's parameters. Its two learned scales are folded into the layers before."""
+    """Returns a block's parameters.
+
+    DINOv2 multiplies the outputs of `out` and `fc2` by learned scales. Here those are multiplied
+    into the two layers' weights instead.
+    """
     attention_scale = weights[f"{name}.layer_scale1.lambda1"]
-    network_scale = weights[f"{name}.layer_scale2.lambda1"]
+    mlp_scale = weights[f"{name}.layer_scale2.lambda1"]
     return {
         "norm1": _norm(weights, f"{name}.norm1"),
         "query": _dense(weights, f"{name}.attention.attention.query"),
@@ -143,7 +150,7 @@ def _block(weights: Weights, name: str) -> dict[str, Any]:
         "out": _dense(weights, f"{name}.attention.output.dense", attention_scale),
         "norm2": _norm(weights, f"{name}.norm2"),
         "fc1": _dense(weights, f"{name}.mlp.fc1"),
-        "fc2": _dense(weights, f"{name}.mlp.fc2", network_scale),
+        "fc2": _dense(weights, f"{name}.mlp.fc2", mlp_scale),
     }
 
 

@@ -30,7 +30,8 @@ class ImageInputs(NamedTuple):
 def read_pixels(photos: Stored, size: int, levels: GreyLevels, progress: bool) -> ImageInputs:
     """Returns the images' centre squares, as uint8 [N, size, size, 3]."""
     count = len(photos)
-    check_images(f"A set of {count:,} images", size, count * size**2 * 3)
+    rgb_bytes = count * size**2 * 3
+    check_images(f"A set of {count:,} images", size, rgb_bytes)
     x = np.zeros((count, size, size, 3), np.uint8)
     failed: dict[int, str] = {}
     squares = in_parallel(lambda row: read_square(photos[row], size, levels), range(count))
@@ -98,6 +99,7 @@ def encode_missing(
     keyed_squares = ((keys[row], square) for row, square in _readable(new_rows, squares, failed))
     _encode_into_cache(keyed_squares, encoder, cache, as_bytes)
 
+    # If an image has failed, so have its copies.
     reason_of_key = {keys[row]: reason for row, reason in failed.items()}
     return {row: reason_of_key[key] for row, key in keys.items() if key in reason_of_key}
 

@@ -54,12 +54,13 @@ class LazyRows:
 def of_texts(texts: Sequence[str], encoder: TextEncoder, *, keep: bool) -> LazyRows:
     """Returns rows of [T, W + 1] values, flattened. Each token's vector ends with `TOKEN_MARK`.
 
-    Unless they are to `keep`, they are deleted from the disk along with the returned object.
+    With `keep` they stay in the cache. Otherwise they are deleted along with the returned object.
     """
     keys = [text_key(text) for text in texts]
     windows, cut_count = encoder.first_windows(texts)
     lengths = np.array([len(window) for window in windows])
-    shape = (_TOKEN_MULTIPLE * math.ceil(lengths.max() / _TOKEN_MULTIPLE), encoder.width + 1)
+    padded_length = _TOKEN_MULTIPLE * math.ceil(lengths.max() / _TOKEN_MULTIPLE)
+    shape = (padded_length, encoder.width + 1)
     open_states = _cache_opener("texts", encoder.hidden_cache_name, levels=None, keep=keep)
 
     def compute(progress: bool) -> dict[int, str]:
@@ -71,14 +72,15 @@ def of_texts(texts: Sequence[str], encoder: TextEncoder, *, keep: bool) -> LazyR
             shown = progress and bool(rows)
             with progress_bar(f"frozen blocks on {len(rows):,} texts", len(rows), shown) as bar:
                 for batch in encoder.token_vectors([windows[row] for row in rows]):
-                    cache.put((new_keys[place], _stored(batch[place])) for place in batch)
+                    cache.put((new_keys[place], _as_bytes(state)) for place, state in batch.items())
                     bar.update(len(batch))
         return {}
 
     def read(rows: np.ndarray) -> np.ndarray:
         x = np.zeros((len(rows), *shape), _STORED_TYPE)
         with open_states() as cache:
-            for place, values in enumerate(_cached(cache, [keys[row] for row in rows])):
+            states = _cached(cache, [keys[row] for row in rows])
+            for place, values in enumerate(states):
                 vectors = values.reshape(-1, encoder.width)
                 tokens = x[place, : len(vectors)]  # A view [length, W + 1], without the padding.
                 tokens[:, : encoder.width] = vectors
@@ -108,11 +110,14 @@ def keep_for_texts(
 ) -> None:
     """Caches hidden states that came with embeddings, where `of_texts` will find them."""
     with open_cache("texts", encoder.hidden_cache_name) as cache:
-        cache.put((keys[place], _stored(state)) for place, state in state_by_place.items())
+        cache.put((keys[place], _as_bytes(state)) for place, state in state_by_place.items())
 
 
 def of_photos(photos: Stored, encoder: Encoder, levels: GreyLevels, *, keep: bool) -> LazyRows:
-    """Returns the rows of an encoder that stops after its trunk. An unreadable photo has zeros."""
+    """Returns the photos' hidden states, flattened. An unreadable photo has zeros.
+
+    `encoder` must stop before its tuned blocks. `keep` is as in `of_texts`.
+    """
     size = encoder.hidden_size
     open_states = _cache_opener("images", encoder.cache_name, levels, keep=keep)
     keys: dict[int, bytes] = {}  # By row. `compute` fills it in.
@@ -123,7 +128,7 @@ def of_photos(photos: Stored, encoder: Encoder, levels: GreyLevels, *, keep: boo
             new_keys = {key for key in all_keys.values() if not cache.has(key)}
             _check_disk(len(new_keys) * size)
             failed |= encode_missing(
-                photos, all_keys, encoder, levels, cache, progress=progress, as_bytes=_stored
+                photos, all_keys, encoder, levels, cache, progress=progress, as_bytes=_as_bytes
             )
         keys.update({row: key for row, key in all_keys.items() if row not in failed})
         return failed
@@ -145,7 +150,7 @@ def _cache_opener(
 ) -> Callable[[], AbstractContextManager[Cache]]:
     """Returns a function that opens a cache.
 
-    Unless it is to `keep`, that is a new one, which is deleted when the function is collected.
+    Without `keep`, it is a temporary cache, which is deleted once the function is unreferenced.
     """
     if keep:
         return lambda: open_cache(kind, name, levels)
@@ -159,8 +164,9 @@ def _cache_opener(
     return open_scratch
 
 
-def _stored(values: np.ndarray) -> bytes:
-    if not (abs(values) <= np.finfo(_STORED_TYPE).max).all():
+def _as_bytes(values: np.ndarray) -> bytes:
+    fits_float16 = abs(values) <= np.finfo(_STORED_TYPE).max  # It is false for NaN too.
+    if not fits_float16.all():
         raise InputError("The encoder's hidden states are NaN, or too large to store as float16.")
     return values.astype(_STORED_TYPE).tobytes()
 

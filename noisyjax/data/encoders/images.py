@@ -104,7 +104,7 @@ def _with_inputs_as_photos(data: Dataset) -> Dataset:
     images = joined(splits)
     # A source's photos go by place in the file, which for the training rows is `origin`. They keep
     # those places, where a corrected copy looks for their labels. Test rows get the next ones.
-    image_of_place = np.zeros(data.origin.max() + 1, int)
+    image_of_place = np.zeros(data.origin.max() + 1, int)  # A place with no row keeps image 0.
     image_of_place[data.origin] = np.arange(len(data.x))
     test_images = np.arange(len(data.x), len(images))
     test_places = len(image_of_place) + np.arange(len(test_images))

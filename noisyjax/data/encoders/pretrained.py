@@ -55,7 +55,8 @@ class Encoder:
         by_row = PartitionSpec("rows")
         sharding = NamedSharding(mesh, by_row)
         device_pixels = _CPU_PIXELS if jax.default_backend() == "cpu" else _ACCELERATOR_PIXELS
-        batch_size = mesh.size * max(device_pixels // size**2, 1)
+        images_per_device = max(device_pixels // size**2, 1)
+        batch_size = mesh.size * images_per_device
         batch = jax.ShapeDtypeStruct((batch_size, size, size, 3), np.uint8, sharding=sharding)
         try:
             encode, params = self._read()
@@ -93,9 +94,9 @@ class Encoder:
         """How many values the frozen blocks give for an image."""
         size = self.encoding.size
         image = jax.ShapeDtypeStruct((1, size, size, 3), np.float32)
-        return jax.eval_shape(
-            self.split.trunk.apply, {"params": self.split.trunk_params}, image
-        ).size
+        variables = {"params": self.split.trunk_params}
+        hidden_state = jax.eval_shape(self.split.trunk.apply, variables, image)
+        return hidden_state.size
 
     def _build(self) -> tuple[Any, nn.Module, Any]:
         """Returns the Python module of the network's kind, the network and its parameters."""

@@ -46,7 +46,7 @@ class ResNet(nn.Module):
 
 @dataclasses.dataclass(frozen=True)
 class _TunedResNet:
-    """A `Top`. The statistics of its batch norms stay as they were pretrained."""
+    """A ResNet's last blocks, as a `split.Top`. Batch norms keep their pretrained statistics."""
 
     module: ResNet
     channels: int  # Of its square input.
@@ -109,7 +109,8 @@ def split(network: ResNet, params: dict[str, Any], tuned_blocks: TunedBlocks) ->
     tuned = network.blocks[first:]
     prefixes = tuple(f"{block.name}." for block in tuned)
     top_weights = {name: layer for name, layer in params.items() if name.startswith(prefixes)}
-    channels = network.blocks[first - 1].width if first else network.stem_width
+    # The top takes the channels of the last frozen block, or of the stem if no block is frozen.
+    channels = network.blocks[first - 1].width if first > 0 else network.stem_width
     assert channels is not None
     return Split(
         trunk=network.clone(blocks=network.blocks[:first], pools=False),

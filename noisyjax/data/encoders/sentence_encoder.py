@@ -119,12 +119,13 @@ class TextEncoder:
             hidden_states = {}
             for window, vectors in batch.items():
                 text = text_of_window[window]
-                last_vectors, hidden_state = np.hsplit(vectors, [self.width])
+                last_vectors = vectors[:, : self.width]
+                hidden_state = vectors[:, self.width :]  # It is empty without `hidden_before`.
                 sums[text] += last_vectors.sum(axis=0)
                 if hidden_state.size and window == first_window[text]:
                     hidden_states[first_place + text] = hidden_state
             batch_texts = text_of_window[list(batch)]
-            np.subtract.at(windows_left, batch_texts, 1)
+            np.subtract.at(windows_left, batch_texts, 1)  # Unlike -=, it counts a repeated text.
             is_finished = windows_left[batch_texts] == 0
             finished = np.unique(batch_texts[is_finished])
             means = sums[finished] / token_counts[finished, None]
@@ -156,16 +157,17 @@ class TextEncoder:
             positions = np.zeros(shape, np.int32)
             spans = {}  # For each window, its line and its slice of that line.
             batch_lines = lines[first_line : first_line + self._lines_per_batch]
-            for number, line in enumerate(batch_lines):
+            for line_number, line in enumerate(batch_lines):
                 start = 0
                 for place in line:
                     length = len(windows[place])
-                    span = (number, slice(start, start + length))
+                    span = (line_number, slice(start, start + length))
                     token_ids[span] = windows[place]
                     positions[span] = np.arange(length)
                     spans[place] = span
                     start += length
-            vectors = np.asarray(self._network(self._word_vectors[token_ids], positions))
+            word_vectors = self._word_vectors[token_ids]  # [lines, line length, D]
+            vectors = np.asarray(self._network(word_vectors, positions))
             yield {place: vectors[span] for place, span in spans.items()}
 
 

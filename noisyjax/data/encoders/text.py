@@ -42,7 +42,8 @@ def with_text(data: Dataset, encoder: str | None, progress: bool, tuned_blocks: 
     texts = texts_of(data.name, data.source.table.read(), data.columns)[data.origin]
     encoder = encoder or DEFAULT_TEXT_ENCODER
     if encoder.lower() == NO_ENCODER:
-        size = _BUCKETS if len(texts) * _BUCKETS <= _MAX_HASHED_CELLS else _FEWER_BUCKETS
+        has_room_for_all_buckets = len(texts) * _BUCKETS <= _MAX_HASHED_CELLS
+        size = _BUCKETS if has_room_for_all_buckets else _FEWER_BUCKETS
         limit = f"{MAX_CHARACTERS:,} characters"
     else:
         size = MAX_TOKENS

@@ -29,7 +29,9 @@ Weights = Mapping[str, Any]
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TunedTransformer:
-    """A `Top`. Its weights are a list of `blocks` and, with `norm_first`, a last `norm`.
+    """A transformer's last blocks, as a `split.Top`.
+
+    Its weights are a list of `blocks` and, with `norm_first`, a last `norm`.
 
     Attributes:
         width: W.
@@ -49,14 +51,14 @@ class TunedTransformer:
         batch_size = len(hidden)
         if self.lengths is None:
             tokens = hidden.reshape(batch_size, -1, self.width)
-            return self._embed(weights, tokens, Padded(None, batch_size))
+            return self._embed(weights, tokens, Padded(is_token=None, batch_size=batch_size))
 
         marked_tokens = hidden.reshape(batch_size, -1, self.width + 1)
         tokens = marked_tokens[..., :-1]
         # Blending two texts also blends their marks, so the larger share decides the length.
         is_token = marked_tokens[..., -1] > TOKEN_MARK / 2
         is_token = is_token.at[:, 0].set(True)  # An augmentation may have hidden it.
-        capacity = self.lengths.capacity(batch_size)
+        capacity = self.lengths.capacity(batch_size)  # How many tokens a packed batch holds.
 
         def padded() -> Array:
             return self._embed(weights, tokens, Padded(is_token, batch_size))
@@ -64,6 +66,7 @@ class TunedTransformer:
         def packed() -> Array:
             return self._embed(weights, tokens, Packed.of(is_token, capacity))
 
+        # Packing saves work in all blocks but the last, and only if it takes fewer places.
         if capacity >= is_token.size or len(weights["blocks"]) == 1:
             return padded()
         if train:  # The rare batch that is over the capacity loses the ends of its longest texts.
@@ -85,7 +88,8 @@ class TunedTransformer:
             query = by_head(_dense(block["query"], x), self.heads)
             key = by_head(_dense(block["key"], x), self.heads)
             value = by_head(_dense(block["value"], x), self.heads)
-            return _dense(block["out"], layout.attend(query, key, value).reshape(x.shape))
+            attended = layout.attend(query, key, value).reshape(x.shape)
+            return _dense(block["out"], attended)
 
         x = self._residual(block["norm1"], attention, x)
         return self._residual(block["norm2"], functools.partial(_feed_forward, block), x)
@@ -112,7 +116,7 @@ class TunedTransformer:
         key_kernel = by_head(_kernel(block["key"]), self.heads)
         value_kernel = by_head(_kernel(block["value"]), self.heads)
         tokens = layout.unpack(x)
-        mask = None if layout.is_token is None else layout.is_token[:, None]
+        mask = None if layout.is_token is None else layout.is_token[:, None]  # [B, 1, T]
 
         query_in_token_space = jnp.einsum("bhd,whd->bhw", query, key_kernel)
         scores = jnp.einsum("bhw,btw->bht", query_in_token_space, tokens)
@@ -139,6 +143,7 @@ def _feed_forward(block: Weights, x: Array) -> Array:
 
 
 def _dense(layer: Weights, x: Array) -> Array:
+    """Applies a dense layer, with its low-rank adapter `down @ up` if it has one."""
     y = x @ layer["kernel"] + layer["bias"][None]
     if "down" in layer:  # In this order, the gradient of the whole kernel is never formed.
         y += (x @ layer["down"]) @ layer["up"]
@@ -146,6 +151,7 @@ def _dense(layer: Weights, x: Array) -> Array:
 
 
 def _kernel(layer: Weights) -> Array:
+    """Returns a dense layer's kernel, plus its low-rank adapter if it has one."""
     if "down" in layer:
         return layer["kernel"] + layer["down"] @ layer["up"]
     return layer["kernel"]

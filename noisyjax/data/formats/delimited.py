@@ -189,18 +189,20 @@ def _read_blocks(path: Path, layout: Layout) -> list[list[pa.Array]]:
         ragged_rows.append(row)
         return "error"
 
-    numbers = [str(place) for place in range(len(layout.names))]
+    # Arrow knows the columns by their places, since the header's names may repeat.
+    column_keys = [str(place) for place in range(len(layout.names))]
     read_options = pyarrow.csv.ReadOptions(
         use_threads=False,
         block_size=MAX_ROW_BYTES,
         skip_rows=layout.header_end,
-        column_names=numbers,
+        column_names=column_keys,
         encoding=layout.encoding,
     )
     parse_options = pyarrow.csv.ParseOptions(
         delimiter=layout.separator, newlines_in_values=True, invalid_row_handler=skip_if_blank
     )
-    convert_options = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(numbers, pa.string()))
+    all_as_text = dict.fromkeys(column_keys, pa.string())
+    convert_options = pyarrow.csv.ConvertOptions(column_types=all_as_text)
     try:
         with pa.input_stream(path, "gzip" if is_gzipped(path) else None) as file:
             reader = pyarrow.csv.open_csv(file, read_options, parse_options, convert_options)
@@ -211,7 +213,7 @@ def _read_blocks(path: Path, layout: Layout) -> list[list[pa.Array]]:
             raise _long_row_error(path) from error
         row = ragged_rows[0]
         raise InputError(
-            f"{path} has a row of {row.actual_columns} cells under a header of {len(numbers)}, "
+            f"{path} has a row of {row.actual_columns} cells under a header of {len(column_keys)}, "
             f"near line {row.number}: {row.text[:60]!r}. Mend or remove that row."
         ) from error
 
@@ -259,7 +261,8 @@ def _refuse_stray_quotes(path: Path, columns: list[pa.ChunkedArray], layout: Lay
             rows = [line.split(layout.separator) for line in lines]
             if _are_rows_of_the_table(rows, place, column_values):
                 line_number = _line_of_quote(path, layout.encoding, lines[0])
-                first_words = rows[0][0][:30]
+                first_piece = rows[0][0]  # What the cell would be without the stray quote.
+                first_words = first_piece[:30]
                 raise InputError(
                     f"In {path}, line {line_number}, the quote before {first_words!r} is not "
                     f"closed on its line, and takes in {len(lines) - 1} more. Remove or close it. "

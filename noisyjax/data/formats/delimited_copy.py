@@ -11,7 +11,11 @@ from noisyjax.data.formats.text_files import Edit, open_text, write_edited
 from noisyjax.storage.spreadsheet import escape_formula
 
 # Such as -$5.10 or -3 kg. With no bracket, bar or operator, it can call nothing as a formula.
-_NEGATIVE_AMOUNT = re.compile(r"-[^\d\s=+(|!@-]{0,4} ?\d[\d.,'\u2019\s]*[^\d=+(|!@-]{0,12}")
+_NEGATIVE_AMOUNT = re.compile(
+    r"-[^\d\s=+(|!@-]{0,4} ?"  # The minus, and any currency.
+    r"\d[\d.,'\u2019\s]*"  # The digits, with any marks between them.
+    r"[^\d=+(|!@-]{0,12}"  # Any unit.
+)
 
 
 def copy_csv(

@@ -120,7 +120,7 @@ def _members(text: str, start: int, parents: tuple[str, ...] = ()) -> list[_Memb
     """Returns where each value of the object at `start` lies. `parents` is its own key path."""
     members = []
     match = _NEXT_KEY.match(text, start)
-    while match:
+    while match:  # A value starts where the match of its key ends.
         _, end = _DECODER.raw_decode(text, match.end())
         members.append(_Member(key_path=(*parents, match["key"]), start=match.end(), end=end))
         match = _NEXT_KEY.match(text, end)

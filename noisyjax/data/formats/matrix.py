@@ -28,8 +28,9 @@ def read_matrix(path: Path, classes: Sequence[str]) -> np.ndarray:
     widths = {len(row) for row in rows}
     has_usable_width = widths in ({size}, {size + 1})  # The extra cell names the row.
     if len(rows) != size or not has_usable_width:
+        shown_widths = listing(sorted(widths)) if widths else "0"
         raise InputError(
-            f"{path} has {row_count} rows of {listing(sorted(widths)) or 0} cells, "
+            f"{path} has {row_count} rows of {shown_widths} cells, "
             f"but the data has {size} classes and needs a {size} x {size} matrix."
         )
     row_names = [row[0] for row in rows] if widths == {size + 1} else None
@@ -105,9 +106,9 @@ def _probability(path: Path, cell: str, separator: str) -> float:
 
 def _class_places(path: Path, names: list[str], classes: Sequence[str]) -> list[int]:
     """Returns each class's place among the file's names. Those may also just count 0 to K - 1."""
-    for spelling in (str, str.casefold):  # First as they are, and then in any letter case.
-        file_names = list(map(spelling, names))
-        class_names = list(map(spelling, classes))
+    for normalise in (str, str.casefold):  # First as they are, and then in any letter case.
+        file_names = [normalise(name) for name in names]
+        class_names = [normalise(name) for name in classes]
         if sorted(file_names) == sorted(set(class_names)):
             return [file_names.index(name) for name in class_names]
     if names == [str(place) for place in range(len(classes))]:

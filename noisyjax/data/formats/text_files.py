@@ -71,7 +71,8 @@ def text_bytes(path: Path) -> int:
     with path.open("rb") as file:
         file.seek(-4, os.SEEK_END)
         stated_size = int.from_bytes(file.read(), "little")
-    if stated_size > _MAX_DEFLATE_RATIO * size:  # A file that is cut short ends with anything.
+    is_impossible = stated_size > _MAX_DEFLATE_RATIO * size
+    if is_impossible:  # The file is cut short, so its last bytes are no size.
         return size
     return max(size, stated_size)
 
@@ -109,8 +110,8 @@ def encoding_of(path: Path, stated: str | None = None) -> str:
         # Valid UTF-8 is never left to the guess, which takes labels such as €5 for a code page.
         guess = charset_normalizer.from_bytes(
             content,
-            cp_isolation=_GUESSED_ENCODINGS,
-            steps=1,
+            cp_isolation=_GUESSED_ENCODINGS,  # Only these are tried.
+            steps=1,  # The number of chunks that are sampled.
             chunk_size=_SAMPLED_BYTES,
             threshold=0.5,  # Tables have more digits and signs than the prose that it expects.
         ).best()

@@ -69,6 +69,7 @@ def local_paths(export: Path, cells: pd.Series) -> pd.Series | None:
         if path is None:
             paths.append(str(Path(_FOLDER, address.steps[-1])))
             continue
+        # Two different addresses must not lead to one file.
         first_text = first_text_of_path.setdefault(path, text)
         if Address.of(first_text) != address:
             raise InputError(

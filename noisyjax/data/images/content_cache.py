@@ -36,7 +36,8 @@ def in_parallel(
         except Unreadable as error:
             return Unreadable(str(error))  # Without the traceback, which holds the image.
 
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool:
+    thread_count = min(os.cpu_count() or 1, _MAX_THREADS)
+    with ThreadPoolExecutor(thread_count) as pool:
         pending: collections.deque[Future[Result | Unreadable]] = collections.deque()
         for item in items:
             pending.append(pool.submit(attempt, item))

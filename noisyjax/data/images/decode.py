@@ -156,7 +156,7 @@ def _in_8_bits(image: Image.Image, levels: GreyLevels) -> Image.Image:
     value_type = _value_type(image)
     if value_type in levels:
         black, white = levels[value_type]
-    elif image.mode.startswith("I;16"):
+    elif image.mode.startswith("I;16"):  # Unsigned integers of 16 bits.
         black = 0
         white = 2**16 - 1
     else:

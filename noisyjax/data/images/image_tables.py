@@ -86,7 +86,8 @@ def locate(name: str, frame: pd.DataFrame, column: str, base: Path) -> pd.DataFr
         raise InputError(
             f"{name} lists {paths[is_repeat].iloc[0]!r} twice. Keep one, or add a column id."
         )
-    with_ids = located.assign(id=paths.mask(is_header, "id"))
+    ids = paths.mask(is_header, "id")  # A repeated header must spell the new column's name too.
+    with_ids = located.assign(id=ids)
     return with_ids[["id", *frame.columns]]
 
 

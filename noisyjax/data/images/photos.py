@@ -85,7 +85,8 @@ def classify(root: Path, photos: Listing) -> Listing:
 
     folders_and_splits = zip(class_folders, splits, strict=True)
     used = {folder for folder, split in folders_and_splits if split == "train"}
-    empty = [name for name in _visible_folders(root / training_folder) if name not in used]
+    parent_of_classes = root / training_folder  # With no training folder, that is the root.
+    empty = [name for name in _visible_folders(parent_of_classes) if name not in used]
     if empty:
         notes.append(f"These folders hold no image, so they form no class: {listing(empty)}.")
     labels = [_label_of(folder) for folder in class_folders]
@@ -151,7 +152,8 @@ def _walk(
 ) -> Iterator[str]:
     """Yields the ids of the images under a folder, and adds what it leaves out to `skipped`.
 
-    `prefix` is the folder's own id with a slash after it, and is empty for the root.
+    `prefix` is the folder's own id with a slash after it, and is empty for the root. `ancestors`
+    has the resolved paths of this folder and of those that led to it.
     """
     try:
         names = sorted(path.name for path in folder.iterdir())
@@ -159,7 +161,8 @@ def _walk(
         skipped.append((prefix or ".", str(error.strerror).lower()))
         return
     is_result_folder = FIRST_LOCK in names
-    if prefix and is_result_folder:
+    is_subfolder = prefix != ""
+    if is_subfolder and is_result_folder:
         return
     for name in itertools.filterfalse(_is_clutter, names):
         path = folder / name
@@ -172,5 +175,5 @@ def _walk(
                 yield from _walk(path, f"{entry_id}/", ancestors | {path.resolve()}, skipped)
         elif is_photo(name):
             yield entry_id
-        elif prefix and path.suffix.lower() not in _SIDECARS:
+        elif is_subfolder and path.suffix.lower() not in _SIDECARS:
             skipped.append((entry_id, "its name does not end as an image's does"))

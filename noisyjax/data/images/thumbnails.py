@@ -44,7 +44,8 @@ def _of_files(files: dict[int, Photo], levels: GreyLevels) -> dict[int, bytes]:
         uncached = {key: files[row] for row, key in keys.items() if cache.get(key) is None}
         results = zip(uncached, in_parallel(thumbnail_of, uncached.values()), strict=True)
         # As a list, so that the cache is not locked while images are decoded.
-        cache.put([(key, result) for key, result in results if not isinstance(result, Unreadable)])
+        made = [(key, result) for key, result in results if not isinstance(result, Unreadable)]
+        cache.put(made)
         cached = {row: cache.get(key) for row, key in keys.items()}
     return {row: content for row, content in cached.items() if content}
 

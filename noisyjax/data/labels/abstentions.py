@@ -49,9 +49,11 @@ def find_abstentions(
 
     none_abstains = pd.Series(data=False, index=votes.index)
     voted = set(spelling_of.values())
+    # Beside the classes -1 and 1, a 0 may abstain, or be a third class.
     zero_is_doubtful = known == {"-1", "1"} and voted == {"-1", "0", "1"}
     if zero_is_doubtful and not is_task_named:
         raise _unclear_mark(name, "0", voted)
+    # With no classes to go by, a -1 may abstain, or be the low end of a scale.
     minus_one_is_doubtful = not known and voted in ({"-1", "0", "1"}, {"-1", "0"})
     if not minus_one_is_doubtful:
         return none_abstains, []

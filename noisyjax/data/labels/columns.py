@@ -21,7 +21,8 @@ def cells_of_table(
     columns = tuple(label_column(table[name]) for name in names)
     decimal_marks: set[str] = set()
     if any("." in text or "," in text for text in columns[0].texts):
-        decimal_marks = Cells("", table).decimal_marks
+        # The other columns may show whether a label such as 1,234 has a decimal comma.
+        decimal_marks = Cells(name="", frame=table).decimal_marks
     return LabelCells(what, columns, ids, in_table=True, table_decimal_marks=decimal_marks)
 
 
@@ -39,7 +40,8 @@ def cells_of_array(what: str, labels: Any, rows: int) -> tuple[pd.DataFrame, Lab
     if frame.shape[1] > 1:
         columns = tuple(label_column(cells) for _, cells in frame.items())
     else:
-        columns = (label_column(frame.iloc[:, 0], _as_given(labels, rows)),)
+        only_column = label_column(frame.iloc[:, 0], _as_given(labels, rows))
+        columns = (only_column,)
     return frame, LabelCells(what, columns, ids=np.arange(rows))
 
 
@@ -132,7 +134,8 @@ def _distinct_codes(cells: pd.Series, values: np.ndarray | None) -> np.ndarray:
     """Numbers the distinct cells in the order of their first rows. A missing cell is one too."""
     holds_objects = cells.dtype == object or (values is not None and values.dtype == object)
     if not holds_objects:
-        return pd.factorize(cells, use_na_sentinel=False)[0]
+        codes, _ = pd.factorize(cells, use_na_sentinel=False)
+        return codes
 
     # Python objects may be equal and yet read differently, as 1 and True do, or the reverse.
     text_codes, _ = pd.factorize(as_text(cells), use_na_sentinel=False)
@@ -141,7 +144,8 @@ def _distinct_codes(cells: pd.Series, values: np.ndarray | None) -> np.ndarray:
     except TypeError:  # Lists cannot be hashed.
         return text_codes
     pair_codes = text_codes * len(cells) + value_codes  # Equal only where both codes are.
-    return pd.factorize(pair_codes)[0]
+    codes, _ = pd.factorize(pair_codes)
+    return codes
 
 
 def _storage(cells: pd.Series) -> Storage:

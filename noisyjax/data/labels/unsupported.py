@@ -47,7 +47,7 @@ def check_supported(what: str, cells: pd.Series, table: pd.DataFrame | None = No
     if split.form.width:  # The lists have a 0 or 1 for each tag.
         return
     if split.form.has_lists:
-        lists = [split.items[code] for code in split.codes]
+        lists = [split.items[code] for code in split.codes]  # Each row's items, or None.
         items = pd.Series([[] if row is None else row for row in lists], text.index)
         if _are_probabilities(items):
             raise InputError(

@@ -39,13 +39,13 @@ class LabelValues(NamedTuple):
                 continue
             seen = set(names)
             example_rows = _example_rows(values, codes, classes)
-            rows = [row for row in example_rows if classes[codes[row]] not in seen]  # New classes.
-            if not rows:
+            rows_of_new_classes = [row for row in example_rows if classes[codes[row]] not in seen]
+            if not rows_of_new_classes:
                 continue
-            examples = values.take(rows)
+            examples = values.take(rows_of_new_classes)
             if any(isinstance(value, bytes) for value in examples):
                 return None
-            names += [classes[code] for code in codes[rows]]
+            names += [classes[code] for code in codes[rows_of_new_classes]]
             if isinstance(labels, list | tuple):
                 examples = _in_common_type(examples)
             parts.append(examples)
@@ -91,6 +91,7 @@ def to_stored(values: Values) -> dict[str, Any]:
         if all(isinstance(value, bool | int | float | str) for value in plain):
             return {"values": plain, "dtype": values.dtype.str}
 
+    # Other types, such as dates, are stored in Arrow's format, as base64 text.
     try:
         frame = pd.Series(values, dtype=values.dtype).to_frame("label")
         table = pa.Table.from_pandas(frame)

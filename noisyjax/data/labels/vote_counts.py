@@ -49,7 +49,9 @@ def refuse_counts(name: str, cells: pd.DataFrame, classes: Collection[str]) -> N
 def _why_counts(table: pd.DataFrame, classes: set[str]) -> str | None:
     """Returns the reason to take these numbers for counts, if there is one."""
     is_named_by_class = all(plain_spelling(key) in classes for key in table)
-    if is_named_by_class and not all(name.isdigit() for name in classes):
+    # Annotators may be numbered too, so classes such as 0, 1 and 2 prove nothing.
+    classes_are_numbered = all(name.isdigit() for name in classes)
+    if is_named_by_class and not classes_are_numbered:
         return "they are named after the classes"
     if len(table) < _FEWEST_ROWS:
         return None
@@ -67,7 +69,8 @@ def _constant_total(table: pd.DataFrame) -> float | None:
     usual_total = totals.median()
     # Counts add up exactly. Shares and per cents, which add up to 1 or 100, may be rounded.
     may_be_rounded = np.isclose(usual_total, [1, 100], rtol=_ROUNDING).any()
-    has_total = np.isclose(totals, usual_total, rtol=_ROUNDING if may_be_rounded else 0)
+    tolerance = _ROUNDING if may_be_rounded else 0
+    has_total = np.isclose(totals, usual_total, rtol=tolerance)
     filled = table.fillna(0)
     has_constant_column = (filled.nunique() == 1).any()
     cells_differ = filled.nunique(axis=1) > 1  # Within each row.
@@ -77,7 +80,7 @@ def _constant_total(table: pd.DataFrame) -> float | None:
 
     # Annotators who nearly always vote for one class also give most rows the same sum. But then
     # the rows with any other vote have a different sum, whereas rows of counts keep theirs.
-    commonest = table.stack().mode().iloc[0]
+    commonest = table.stack().mode().iloc[0]  # The commonest number in the whole table.
     is_other = table.notna() & (table != commonest)
     has_other = is_other.any(axis=1).to_numpy()
     if not has_other.any() or has_total[has_other].mean() < 0.5:

@@ -118,10 +118,11 @@ def _with_one_spelling(what: str, names: pd.Series, partners: pd.Series) -> _Nam
     # From each spelling to the commonest of those that are loosely the same.
     alike_spellings = pd.Series(spellings, index=spellings).groupby(loose_spellings)
     commonest = alike_spellings.transform("first")
-    twins = [f"{old!r} and {new!r}" for old, new in commonest.items() if old != new]
-    if not twins:
+    variants = [f"{old!r} and {new!r}" for old, new in commonest.items() if old != new]
+    if not variants:
         return _Names(names, are_exact=False, notes=[])
 
+    examples = listing(variants, 4)
     merged = names.map(commonest)
     pairs = pd.DataFrame({"name": names, "merged": merged, "partner": partners}).dropna()
     distinct_pairs = pairs.drop_duplicates()
@@ -129,10 +130,10 @@ def _with_one_spelling(what: str, names: pd.Series, partners: pd.Series) -> _Nam
     if would_vote_twice:
         note = (
             f"Some {what} differ only by letter case or spaces, and are kept apart because they "
-            f"have votes side by side: {listing(twins, 4)}. If they are the same, spell them alike."
+            f"have votes side by side: {examples}. If they are the same, spell them alike."
         )
         return _Names(names, are_exact=True, notes=[note])
-    note = f"These {what} differ only by letter case or spaces, and are one: {listing(twins, 4)}."
+    note = f"These {what} differ only by letter case or spaces, and are one: {examples}."
     return _Names(merged, are_exact=False, notes=[note])
 
 

@@ -58,17 +58,17 @@ def with_votes(data: Dataset, table: VoteTable, task_name: str | None = None) ->
     rows = _rows_of_votes(data, table)
     annotator_of_vote, annotators = pd.factorize(table.votes["annotator"], sort=True)
 
-    # Reading the votes as a table of labels gives them one spelling, and leaves out any odd ones.
+    # Reading the votes as a table of labels gives them one spelling. An unusable one gets no label.
     as_labels = _read_as_labels(data, table, task_name)
     data = with_notes(data, _notes_on_reading(as_labels, table))
     is_label = as_labels.y != UNLABELLED
-    kept = as_labels.origin[is_label]
-    rows = rows[kept]
+    kept_votes = as_labels.origin[is_label]
+    rows = rows[kept_votes]
     labels = as_labels.y[is_label]
     _check_limits(table.name, len(labels), len(annotators), as_labels.outputs)
 
     if data.source.labels.column is None:
-        voted = as_labels.classes
+        voted_classes = as_labels.classes
         majority = _majority(rows, labels, len(data.y))
         data = dataclasses.replace(data, task=as_labels.task, y=majority, noisy=True)
         data = with_label_source(
@@ -78,17 +78,17 @@ def with_votes(data: Dataset, table: VoteTable, task_name: str | None = None) ->
         voting = data.task.voting
         if voting is None:
             raise _takes_no_votes(table, data)
-        task, voted, notes = voting.with_voted_labels(
+        task, voted_classes, notes = voting.with_voted_labels(
             table.name, as_labels.classes, labels, data.y[rows]
         )
         data = with_notes(dataclasses.replace(data, task=task), notes)
 
     votes = Votes(
         places=data.origin[rows],
-        annotator=annotator_of_vote[kept],
+        annotator=annotator_of_vote[kept_votes],
         label=labels,
         annotators=tuple(annotators),
-        classes=voted,
+        classes=voted_classes,
     )
     return with_label_source(data, votes=votes)
 
@@ -159,7 +159,10 @@ def _with_ids_from_input(data: Dataset, table: VoteTable) -> VoteTable:
     votes = table.votes
     ids = pd.Index(data.ids).astype("str")
     inputs = [key for key in votes if is_input(key)]
-    if not inputs or votes["written_id"].isin(ids).any():
+    if not inputs:
+        return table
+    already_has_data_ids = votes["written_id"].isin(ids).any()
+    if already_has_data_ids:
         return table
     ids_are_row_numbers = data.ids.dtype != object
     if ids_are_row_numbers:  # Any column of small numbers would pass for them.

@@ -42,10 +42,10 @@ class WrittenLabels(NamedTuple):
 
         changed_columns = {}
         for place, (name, cells) in enumerate(self.cells.items()):
-            mixed = cells.to_numpy(object, copy=True)
+            values = cells.to_numpy(object, copy=True)
             # Unlike np.array, this leaves a cell that is a list whole.
-            mixed[rows] = np.fromiter((row[place] for row in new_rows), object, len(rows))
-            new_cells = pd.Series(mixed, index=cells.index, dtype=object)
+            values[rows] = np.fromiter((row[place] for row in new_rows), object, len(rows))
+            new_cells = pd.Series(values, index=cells.index, dtype=object)
             changed_columns[name] = _in_type_of(cells, new_cells)
         return pd.DataFrame(changed_columns)
 

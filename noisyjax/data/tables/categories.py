@@ -56,6 +56,8 @@ def find_categories(
     unsettled = np.flatnonzero(is_unsettled)  # Places in `values`, as those in `unknown` are.
     canonical = _canonical(values.iloc[unsettled].tolist())
     places[unsettled] = _places_by_meaning(canonical, known)
+
+    # A value is unknown if it means neither a category nor a rare value of training.
     has_no_category = places[unsettled] < 0
     is_rare = np.isin(_canonical_hashes(canonical), rare_hashes)
     unknown = unsettled[has_no_category & ~is_rare]

@@ -79,7 +79,7 @@ class Cells:
         """Returns whether nearly all of the column's filled cells are numbers."""
         number_count = np.isfinite(self.numbers(column)).sum()
         if number_count == len(self.frame):
-            return number_count > 0
+            return number_count > 0  # A table with no rows has no numeric column.
         is_missing = stands_for_missing(as_text(self.frame[column]))
         filled_count = (~is_missing).sum()
         return number_count > MOSTLY * filled_count
@@ -109,7 +109,10 @@ class Cells:
         if otherwise is not None or starts_with_year(text):
             return otherwise
         orders = self._orders_by_marks.get(order_marks(text), set())
-        return next(iter(orders)) if len(orders) == 1 else None
+        if len(orders) != 1:  # No such column shows an order, or they disagree.
+            return None
+        [shared_order] = orders
+        return shared_order
 
     @functools.cached_property
     def _orders_by_marks(self) -> dict[str, set[bool]]:

@@ -22,8 +22,10 @@ from noisyjax.errors import listing
 MAX_CATEGORIES = 100  # A column's rarer values share the code of a missing one.
 _MANY_VALUES = 20  # Fewer distinct values are no sign of an id or of a measurement.
 _WORDS_EXAMINED = 1000
-# Such as id, order_id, row index, "Unnamed: 0" or customerID, but not paid.
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index)$|^unnamed: \d+$)|[a-z]I[dD]$")
+_ID_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|uuid|index)$|^unnamed: \d+$)"  # id, order_id or "Unnamed: 0", but not paid.
+    r"|[a-z]I[dD]$"  # customerID or PassengerId.
+)
 _MEASURE = r"[<>~+-]?\s*\d[\d.,]*\s*\D{0,8}"  # Such as <4 or 70.3 kg.
 _NUMBER_AND_UNIT = r"^[+-]?\d[\d.,]*\s*(?P<unit>[^\d\s.,]\D{0,7}[23]?)$"  # 70.3 kg, or 12 m2.
 # Two words, or four letters of Thai, Lao, Japanese or Chinese, which put no spaces between words.
@@ -37,7 +39,7 @@ def describe(cells: Cells, name: str) -> Column:
     if not np.isnan(values).any():
         return _number_column(cells, name, values, words=[])
     text = cells.text(name)
-    words = _cells_without_value(text, values)
+    words = _cells_without_value(text, values)  # The filled cells that are no number.
     numbers = values[~np.isnan(values)]
     # Many distinct numbers outweigh a few distinct words, however often those repeat.
     has_many_values = len(np.unique(numbers)) >= _MANY_VALUES + 2 * words.nunique()
@@ -62,7 +64,8 @@ def as_category(name: str, text: pd.Series) -> Column:
     if hardly_repeats or never_repeats:
         return Column(name, Role.DISTINCT)
     categories = counts[counts > 1].head(MAX_CATEGORIES).index.tolist()
-    rare = pack_rare(counts.index[len(categories) :])
+    rare_values = counts.index[len(categories) :]
+    rare = pack_rare(rare_values)
     return Column(name, Role.CATEGORY, gaps=bool(text.hasnans), categories=categories, rare=rare)
 
 
@@ -159,6 +162,7 @@ def _time_column(name: str, text: pd.Series) -> Column:
 def _measure_column(cells: Cells, name: str, words: pd.Series) -> Column | None:
     """Describes a column such as 70.3 kg as numbers, if nearly all of its words have one unit."""
     unit_counts = words.str.extract(_NUMBER_AND_UNIT)["unit"].value_counts()
+    # The commonest unit comes first.
     if unit_counts.empty or unit_counts.iloc[0] < MOSTLY * len(words):
         return None
     unit = unit_counts.index[0]
@@ -177,7 +181,8 @@ def _number_column(cells: Cells, name: str, values: np.ndarray, words: list[str]
     """Describes a column of numbers. `words` are its filled cells that are no number."""
     numbers = np.sort(values[~np.isnan(values)])
     has_no_gaps = len(numbers) == len(values)
-    if numbers[0] == numbers[-1] and has_no_gaps:
+    all_are_equal = numbers[0] == numbers[-1]
+    if all_are_equal and has_no_gaps:
         return Column(name, Role.CONSTANT)
     if _are_row_numbers(name, numbers):
         return Column(name, Role.ROW_NUMBER)

@@ -90,7 +90,7 @@ def starts_with_year(cells: pd.Series, year: float | None = None) -> bool:
 
 def zone_of(cells: pd.Series) -> Zone:
     """Returns "utc" if the dates name only UTC, "local" if only other zones, and else ""."""
-    has_zone = cells.str.count(_CLOCK_AND_ZONE) > 0
+    has_zone = cells.str.count(_CLOCK_AND_ZONE) > 0  # `contains` would warn of the pattern's group.
     is_utc = in_utc(cells[has_zone])
     names_utc = is_utc.any()
     names_other_zone = (~is_utc).any()

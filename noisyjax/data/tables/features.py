@@ -135,7 +135,8 @@ def _on_scale_of_training(
     it puts over twice as many there as the other does, the cells are also reported as doubtful.
     """
     had_sign = column.unit == "%"
-    has_changed = (has_sign != had_sign) & (abs(values) > 0)
+    is_nonzero = abs(values) > 0  # It is false for NaN too.
+    has_changed = (has_sign != had_sign) & is_nonzero
     other_reading = values / 100 if had_sign else values * 100
     rescaled = np.where(has_changed, other_reading, values)
     low, high = column.usual
@@ -161,9 +162,9 @@ def _read_dates(cells: Cells, column: Column) -> tuple[np.ndarray, Faults]:
     is_spelled_as_in_training = separators.issubset(column.marks or "")
     assumed_order = column.day_first if is_spelled_as_in_training else usual_order(text)
     day_first = cells.day_first(column.name, otherwise=assumed_order)
-    days = to_days(text, bool(day_first), column.zone)
+    days = to_days(text, bool(day_first), column.zone)  # An unknown order is read month first.
 
-    usual_year = 1970 + column.centre / DAYS_A_YEAR
+    usual_year = 1970 + column.centre / DAYS_A_YEAR  # That of training's median date.
     if not is_spelled_as_in_training and starts_with_year(text, usual_year):
         is_ambiguous = ~np.isnan(days)
     elif day_first is None:

@@ -52,6 +52,7 @@ def totals_of_answers(answers: pd.DataFrame, others: pd.DataFrame) -> dict[int, 
     rows = edge[_has_cell_like(others.loc[edge], _CAPTION)]
     if rows.empty:  # That spares reading the whole table.
         return {}
+    # A word that the ordinary rows have too is a value of its column, and no caption.
     ordinary = others.drop(index=edge)
     rows = rows[_has_cell_like(others.loc[rows], _CAPTION, ordinary=ordinary)]
     text = answers.apply(as_text)
@@ -141,7 +142,8 @@ def _totals_and_remarks(name: str, frame: pd.DataFrame, label: str | None) -> di
     A row whose label other rows share counts only if the numbers show that it holds sums.
     """
     labels = as_text(frame[label]) if label else pd.Series(None, index=frame.index, dtype="str")
-    has_lone_label = labels.isna() | ~labels.duplicated(keep=False)
+    shares_label = labels.duplicated(keep=False)
+    has_lone_label = labels.isna() | ~shares_label
     features = frame.drop(columns=label) if label else frame
     numeric = _NumericColumns(name, features)
     if not numeric.names:
@@ -165,7 +167,8 @@ def _totals_and_remarks(name: str, frame: pd.DataFrame, label: str | None) -> di
             kinds[row] = REMARK
 
     # A row with no caption holds totals too if its numbers are the sums of the examples.
-    is_example = ~is_subtotal & ~frame.index.isin(edge[has_caption])
+    is_captioned = frame.index.isin(edge[has_caption])
+    is_example = ~is_subtotal & ~is_captioned
     first_and_last_two = {edge[0], *edge[-2:]}
     for row in first_and_last_two:
         other_examples = is_example & (frame.index != row)

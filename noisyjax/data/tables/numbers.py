@@ -75,6 +75,7 @@ def to_numbers(cells: pd.Series, marks: set[str]) -> np.ndarray:
     >>> to_numbers(pd.Series(["1.234,5", "12 %", "n/a"]), marks=set()).tolist()
     [1234.5, 0.12, nan]
     """
+    # The quick way is unsafe in a table of decimal commas, where 1.234 may mean 1234.
     if marks != {","}:
         with contextlib.suppress(pa.ArrowInvalid):  # Most columns hold only plain numbers.
             return _parse_plain(cells)
@@ -130,11 +131,13 @@ def settle_marks(what: str, cells: pd.Series, marks: set[str], trained: str | No
         marks: The decimal marks that the table shows.
         trained: What `marks_in_use` gave for the column in training, if that is known.
     """
-    if len(marks) == 1:
+    if len(marks) == 1:  # The table settles it.
         return marks
     with_marks = _undecorated(cells[cells.str.contains("[.,]", na=False)])
     ambiguous = with_marks[with_marks.str.fullmatch(_AMBIGUOUS)]
-    if ambiguous.empty or len(decimal_marks(cells)) == 1:
+    if ambiguous.empty:
+        return marks
+    if len(decimal_marks(cells)) == 1:  # The column's other cells settle it.
         return marks
     ambiguous_marks = set(ambiguous.str[-4])  # The mark stands before the last three digits.
     if trained and ambiguous_marks.issubset(trained):

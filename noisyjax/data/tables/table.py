@@ -346,4 +346,6 @@ def _features(name: str, frame: pd.DataFrame, columns: tuple[Column, ...]) -> St
     float32_bytes = 4 * len(frame) * width
     check_size(f"{name}, as features,", float32_bytes, copies=2)
     x = encode_columns(name, frame, columns).x
-    return as_inputs(f"x of {name}", x if x.size else np.zeros(len(x)))
+    if x.size == 0:
+        x = np.zeros(len(x))
+    return as_inputs(f"x of {name}", x)

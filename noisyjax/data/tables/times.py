@@ -46,7 +46,7 @@ def has_minutes_first(cells: pd.Series) -> bool:
     distinct = pd.Series(cells.dropna().unique(), dtype="str")
     parts = distinct.str.extract(_TIME)
     lead = parts["lead"].astype(float)  # The number before the first colon.
-    has_two_parts = parts["last"].isna()
+    has_two_parts = parts["last"].isna()  # As 59:30 has, and 1:02:03 has not.
     are_too_large_for_hours = lead[has_two_parts].median() > lead[~has_two_parts].max()
     has_am_or_pm = parts["half"].notna().any()
     return bool(are_too_large_for_hours and not has_am_or_pm)

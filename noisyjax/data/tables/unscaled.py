@@ -33,7 +33,7 @@ def unscaled(data: Dataset) -> Dataset:
     def inputs(places: np.ndarray) -> np.ndarray:
         x = numbers[places]
         if np.isnan(x).any():
-            row, column = np.argwhere(np.isnan(x))[0]
+            row, column = np.argwhere(np.isnan(x))[0]  # The first missing cell.
             raise InputError(
                 f"The model looks its inputs up as ids, but column {names[column]!r} of "
                 f"{data.name} has no number in row {places[row]}. Fill it in, for example with the "

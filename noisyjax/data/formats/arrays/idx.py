@@ -51,8 +51,9 @@ def label_file(folder: Path) -> Path:
 
 def _find_file(folder: Path, array_name: str) -> Path | None:
     """Returns the array's file. Only those of the test split may be missing."""
-    # The name may have a prefix, as in emnist-digits-train-images-idx3-ubyte.gz, but is not hidden.
-    pattern = re.compile(rf"(?!\.).*{_NAMES[array_name]}.idx\d.\w+(\.gz)?", re.IGNORECASE)
+    prefix = r"(?!\.).*"  # Such as emnist-digits-. A leading point would mark a hidden file.
+    ending = r".idx\d.\w+(\.gz)?"  # Such as -idx3-ubyte.gz.
+    pattern = re.compile(prefix + _NAMES[array_name] + ending, re.IGNORECASE)
     paths = sorted(
         path for path in folder.iterdir() if path.is_file() and pattern.fullmatch(path.name)
     )

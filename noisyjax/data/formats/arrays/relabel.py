@@ -20,7 +20,7 @@ def copy_archive(source: Path, target: Path, label: str, exemplars: Exemplars) -
     labels = _relabelled(Archive(source)[label], exemplars)
     with zipfile.ZipFile(source) as old, zipfile.ZipFile(target, "w") as new:
         new.comment = old.comment
-        for member in old.infolist():
+        for member in old.infolist():  # Writing changes a member's record, so it gets a copy.
             with (
                 old.open(member) as old_file,
                 new.open(copy.copy(member), "w", force_zip64=True) as new_file,
@@ -52,7 +52,7 @@ def _relabelled(labels: np.ndarray, exemplars: Exemplars) -> np.ndarray:
 
     A row with no label gets -1, NaN or empty text, or zeros in a one-hot row.
     """
-    rows = source_rows(len(labels), exemplars)
+    rows = source_rows(len(labels), exemplars)  # Whose label each row takes, or -1 for none.
     labels = _with_values_appended(labels, new_values(exemplars))
     has_no_label = rows < 0
     if not has_no_label.any():
@@ -85,7 +85,7 @@ def _type_with_missing_value(labels: np.ndarray) -> np.dtype:
     if labels.dtype.kind in "bu":  # Booleans and unsigned integers cannot hold -1.
         return np.dtype(np.int64)
     if labels.dtype.kind == "i":
-        is_scale_around_zero = labels.min() < 0 and labels.max() <= 1
+        is_scale_around_zero = labels.min() < 0 and labels.max() <= 1  # Such as -1, 0 and 1.
         minus_one_is_class = labels.min() < -1 or is_scale_around_zero
         if minus_one_is_class:
             return np.dtype(float)  # Then NaN stands for "no label".

@@ -97,7 +97,7 @@ def read_tfds(
     train_split, test_split = _choose_splits(image_set, split)
     sizes = [image_set.image_bytes(used) for used in (train_split, test_split) if used]
     resident_bytes = sum(size for size in sizes if size <= streamed.RESIDENT_BYTES)
-    check_images(name, image_set.shape[0], resident_bytes)
+    check_images(name, side=image_set.shape[0], size=resident_bytes)
 
     images, labels = image_set.read(train_split)
     arrays = {**labels, "x_train": images, "y_train": labels[image_set.target_feature]}

@@ -105,8 +105,10 @@ def _changes_in_sheet(
             continue
         for row in rows:
             changes.setdefault(row, row_holding_label_of(row))
+        # A range shows only its top left cell, which must then be one of these labels.
         starts_at_a_label = cells.left == column and cells.top == rows[0]
         has_one_label = len({changes[row] for row in rows}) == 1
-        if not (starts_at_a_label and has_one_label):
+        can_stay_merged = starts_at_a_label and has_one_label
+        if not can_stay_merged:
             split_ranges.add(cells)
     return changes, split_ranges

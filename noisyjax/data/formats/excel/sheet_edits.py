@@ -37,6 +37,7 @@ def with_new_labels(xml: str, column: int, exemplars: Exemplars) -> str:
     edits = list(_unshare_formulas(xml, column, exemplars))
     for number, exemplar in exemplars.items():
         place = reference(number, column)
+        # `value_cell` is the cell that holds the new label.
         if exemplar is None:
             value_cell = None
         elif isinstance(exemplar, NewCell):

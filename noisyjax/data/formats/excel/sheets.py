@@ -107,7 +107,8 @@ class Workbook:
         """Returns the row and the column of each formula whose value was never computed."""
         stored = formula_values(xml)
         # XlsxWriter stores 0 for every formula, and leaves the rest to the spreadsheet.
-        if self._is_set("calcPr", "fullCalcOnLoad") and set(stored.values()) == {"0"}:
+        calculates_on_opening = self._is_set("calcPr", "fullCalcOnLoad")
+        if calculates_on_opening and set(stored.values()) == {"0"}:
             return list(stored)
         return [cell for cell, value in stored.items() if value is None]
 

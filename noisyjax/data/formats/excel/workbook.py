@@ -18,7 +18,10 @@ from noisyjax.errors import InputError, listing
 _FIRST_LIKELY_DAY = 10_000  # In 1927, as a spreadsheet counts days.
 _LAST_LIKELY_DAY = 80_000  # In 2119.
 # The word "date" in a name such as start_date or StartDate, but not in update or sales_to_date.
-_DATE_NAME = re.compile(r"(?i:(?<![a-z])(?<!to[ _-])date(?![a-z]))|[a-z](?<!To)Date(?![a-z])")
+_DATE_NAME = re.compile(
+    r"(?i:(?<![a-z])(?<!to[ _-])date(?![a-z]))"  # As a word of its own, unless it follows "to".
+    r"|[a-z](?<!To)Date(?![a-z])"  # The same in camel case.
+)
 _TIME_TYPES = (datetime.date, datetime.time, datetime.timedelta)
 
 
@@ -51,6 +54,7 @@ def find_table(path: Path, expected: Collection[str], sheet: str | None) -> Tabl
     If some sheets have an `expected` name in their header, only those fit.
     """
     with open_workbook(path) as book:
+        # If no sheet has the name, `find` gives None, and no sheet is read.
         titles = [find(str(path), book.titles, sheet)] if sheet else list(book.visible)
         sheets = {title: book.sheet(title) for title in titles if title}
     tables = {title: _table_in(cells, expected) for title, cells in sheets.items() if cells.rows}
@@ -95,7 +99,9 @@ def _find_header_row(sheet: Sheet, expected: Collection[str]) -> int:
     texts = []
     for number in row_numbers:
         texts.append(["" if cell is None else str(cell).strip() for cell in sheet.rows[number]])
-    best = max(possible_headers(texts), key=lambda place: has_any_name(texts[place], expected))
+    candidates = possible_headers(texts)
+    # This takes the first candidate that has an expected name, or else the first of all.
+    best = max(candidates, key=lambda place: has_any_name(texts[place], expected))
     return row_numbers[best]
 
 
@@ -134,7 +140,8 @@ def _check_uncomputed(path: Path, table: Table, needed: Collection[str]) -> list
         "compute them."
     )
     are_in_one_row = all(row == first_row for row, _ in cells)
-    are_totals = are_in_one_row and first_row >= max(table.rows, default=0)
+    last_row_of_table = max(table.rows, default=0)
+    are_totals = are_in_one_row and first_row >= last_row_of_table
     features = {name for name in table.header.values() if not has_any_name([name], needed)}
     hinders_reading = has_any_name(names, needed) or features.issubset(names)
     if hinders_reading and not are_totals:

@@ -84,6 +84,7 @@ def choose_question(
     _check_whole_tasks(name, chosen, annotations)
     if named or not unreadable:
         return chosen, []
+    # The user has named no question, so the project may really be about an unreadable one.
     if chosen.kind not in _CHOICES:
         raise InputError(
             f"{name} answers {described(unreadable)}, a kind that noisyjax does not audit. Beside "

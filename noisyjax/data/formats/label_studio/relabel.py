@@ -69,7 +69,8 @@ def _field(data: Json, column: str) -> tuple[Json, str]:
     outer, _, rest = column.partition(".")
     if column not in data and isinstance(data.get(outer), dict):
         return _field(data[outer], rest)
-    if column not in data and outer == "data":  # A field id is the column data.id.
+    # A field whose name is taken, such as id, was read as the column data.id.
+    if column not in data and outer == "data":
         return data, rest
     return data, column
 

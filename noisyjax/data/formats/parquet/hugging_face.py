@@ -52,7 +52,7 @@ def _item_type(feature: Any) -> Any:
     if isinstance(feature, list) and feature:
         feature = feature[0]
     if isinstance(feature, dict) and isinstance(feature.get("_type"), str):
-        return feature.get("feature", feature)
+        return feature.get("feature", feature)  # Only a list has the key "feature".
     return feature
 
 
@@ -79,7 +79,7 @@ def _as_names(cells: pd.Series, classes: Sequence[str]) -> pd.Series:
         return cells.map(lambda cell: _tag_names(cell, classes)) if can_be_named else cells
     if can_be_named:
         return cells.map(dict(enumerate(classes)))
-    return cells.mask(cells.isin([_NO_LABEL]))
+    return cells.mask(cells.isin([_NO_LABEL]))  # The numbers stay, but -1 becomes missing.
 
 
 def _tag_names(cell: Any, classes: Sequence[str]) -> list[str] | None:

@@ -114,7 +114,7 @@ def _new_parts(root: Path, label: str, exemplars: Exemplars) -> Iterator[_NewPar
         if not old_folder:
             yield _NewPart(original=part, relative_path=paths[place], table=table)
             continue
-        column, _, _ = old_folder.partition("=")
+        column, _, _ = old_folder.partition("=")  # The folder is named like label=cat.
         no_label_folder = f"{column}={NO_VALUE}"
         folders = []
         for label_row in label_rows[part_of_row == place]:
@@ -248,20 +248,22 @@ def _write_like(source: Path, target: Path, table: pa.Table) -> None:
     groups = [old.row_group(place) for place in range(old.num_row_groups)]
     columns = [old.schema.column(place) for place in range(old.num_columns)]
     metadata = dict(old.metadata or {})
-    has_arrow_schema = metadata.pop(b"ARROW:schema", None) is not None
+    arrow_schema = metadata.pop(b"ARROW:schema", None)  # The writer stores the new table's own.
     has_integer_decimals = any(
         column.logical_type.type == "DECIMAL" and column.physical_type.startswith("INT")
         for column in columns
     )
+    # Older writers call a list's items "item", and the Parquet standard calls them "element".
+    has_old_style_lists = any(".list.item" in column.path for column in columns)
     with pyarrow.parquet.ParquetWriter(
         target,
         table.schema,
         version=old.format_version,
         compression=groups[0].column(0).compression.replace("UNCOMPRESSED", "NONE"),
         use_deprecated_int96_timestamps=any(column.physical_type == "INT96" for column in columns),
-        use_compliant_nested_type=not any(".list.item" in column.path for column in columns),
+        use_compliant_nested_type=not has_old_style_lists,
         store_decimal_as_integer=has_integer_decimals,
-        store_schema=has_arrow_schema,
+        store_schema=arrow_schema is not None,
     ) as writer:
         start = 0
         for group in groups:
