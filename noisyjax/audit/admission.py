@@ -128,7 +128,8 @@ def _from_arrays(x: Any, labels: Any, options: LoadOptions) -> Dataset:
     sparse = None
     if x is None:
         cells = as_frame(labels)
-        x = np.zeros(1 if cells is None else len(cells))  # A constant stands in for the features.
+        row_count = 1 if cells is None else len(cells)
+        x = np.zeros(row_count)  # A constant stands in for the features.
     elif _needs_summary(x):
         sparse = scipy.sparse.csr_matrix(x, dtype=np.float32)
         x = _dense_summary(sparse)
@@ -139,7 +140,7 @@ def _from_arrays(x: Any, labels: Any, options: LoadOptions) -> Dataset:
     else:
         data = Dataset.from_arrays(x, labels, task=options.task)
     if labels is not None and options.votes is not None:
-        # Labels that have no column's name would be replaced by the votes.
+        # The votes' majority would replace labels that have no column name, so they are given one.
         data = with_label_source(data, column="y")
     if isinstance(labels, pd.Series | pd.DataFrame):
         data = with_row_names(data, frame_index=labels.index)
@@ -203,11 +204,13 @@ def _check_size(data: Dataset) -> None:
 
 
 def _find_duplicates(data: Dataset) -> Duplicates:
-    # Rows with no features are all alike, and yet no copies.
-    identical = np.arange(len(data.y)) if is_featureless(data) else identical_rows(data.x)
+    if is_featureless(data):  # Such rows are all alike, but are not copies of each other.
+        group_of_row = np.arange(len(data.y))
+    else:
+        group_of_row = identical_rows(data.x)
     if data.source.image_encoding:
-        return find_near_copies(data, identical)
-    return Duplicates.exact(identical)
+        return find_near_copies(data, group_of_row)
+    return Duplicates.exact(group_of_row)
 
 
 def is_featureless(data: Dataset) -> bool:

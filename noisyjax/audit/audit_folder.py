@@ -133,7 +133,9 @@ class AuditFolder(Folder):
         """Tests whether our data is another version of the folder's, to which it may move on."""
         last = self._last_version
         digest = self.version.digest
-        if last is None or self.stored is None or self.stored["setup"]["data"] == digest:
+        if last is None or self.stored is None:
+            return False
+        if self.stored["setup"]["data"] == digest:  # It is the same data, and no other version.
             return False
         if digest == last.digest:  # The user stopped an audit of a later version, and went back.
             return True
@@ -160,7 +162,7 @@ class AuditFolder(Folder):
             predictions.rename(self._backup_for_models / _PREDICTIONS)
 
     def _set_earlier_audit_aside(self) -> None:
-        """Copies its record to a new sub-folder, and deletes what its models had predicted."""
+        """Copies the earlier audit's record to a new sub-folder, and deletes its predictions."""
         if (self.path / HELD_OUT).exists():  # Otherwise it never finished.
             number = 1
             while (self.path / f"earlier-{number}").exists():
@@ -199,7 +201,7 @@ class AuditFolder(Folder):
         write_json(self.path / _COPY_RECORD, schemas.COPY, record)
 
     def corrections_of_outdated_copy(self, verified: Verified) -> Corrections | None:
-        """Returns how the corrected copy was made, if there is one and it has other decisions."""
+        """Returns the corrected copy's `corrections`, or None if it is missing or up to date."""
         path = self.path / _COPY_RECORD
         if not (path.exists() and (self.path / CORRECTED).exists()):
             return None

@@ -215,8 +215,8 @@ class AuditResult:
             cells = labels.to_frame()
         else:
             changes = self.changes(corrections)
-            decided = changes["verified"].to_numpy(bool)
-            cells = self.written_labels.changed(self.task, changes["label"], decided)
+            is_decided = changes["verified"].to_numpy(bool)
+            cells = self.written_labels.changed(self.task, changes["label"], is_decided)
         if cells.shape[1] == 1:
             cells = cells.set_axis(["label"], axis=1)
         table = pd.concat([rows["id"], cells], axis=1)

@@ -69,8 +69,9 @@ def random_checks(verdict: Verdict, checks: Checks) -> int:
     """Returns the number of decided rows that were drawn at random, by the queue or as a sample."""
     is_random = checks.random.copy()
     if checks.queued.any():
-        draws_seen_in_turn = leading(verdict.draws.order, checks.seen)
-        is_random[draws_seen_in_turn] = True
+        # The queue's draws count only up to the first one that the person has not seen.
+        counted_draws = leading(verdict.draws.order, checks.seen)
+        is_random[counted_draws] = True
     return int(np.sum(is_random & checks.decided))
 
 
@@ -79,8 +80,9 @@ def _checks_needed(rows: int) -> str:
     if rows <= _FIRST_CHECKS:
         return f"Checking all {rows} rows would settle it"
 
-    def points(sample: int) -> int:
-        return math.ceil(100 * widest_margin(rows, sample))
+    def points(sample_size: int) -> int:
+        """Returns the margin of error in percentage points, rounded up."""
+        return math.ceil(100 * widest_margin(rows, sample_size))
 
     sentence = (
         f"Checking {_FIRST_CHECKS} random rows would bound the share to ±{points(_FIRST_CHECKS)} "
@@ -123,8 +125,8 @@ def about_sources(sources: pd.DataFrame | None) -> list[str]:
     shares = [f"{row.source!r} ({row.noise_rate:.0%})" for row in poor.itertuples()]
     others_share = np.average(others["noise_rate"], weights=others["rows"])
     return [
-        f"Labels look wrong far more often from {listing(shares, 5)} than from the other sources "
-        f"({others_share:.0%})."
+        f"Labels look wrong far more often from {listing(shares, most=5)} than from the other "
+        f"sources ({others_share:.0%})."
     ]
 
 
@@ -183,13 +185,15 @@ def about_the_model(data: Dataset, evidence: Evidence, doubted_classes: np.ndarr
 def _about_predicted_classes(data: Dataset, top_two: TopTwo) -> list[str]:
     is_labelled = data.labels.is_labelled
     labels = data.y[is_labelled]
-    agrees = top_two.classes[is_labelled, 0] == labels
+    predicted_classes = top_two.classes[is_labelled, 0]
+    agrees = predicted_classes == labels
     class_sizes = np.bincount(labels, minlength=len(data.classes))
     agreement = np.mean(agrees)
     commonest_share = class_sizes.max() / len(labels)
     confidence = top_two.probabilities[is_labelled, 0].mean()
     gain_over_guessing = agreement - commonest_share
-    gains_little = gain_over_guessing < _WEAK_GAIN * (1 - commonest_share)
+    highest_possible_gain = 1 - commonest_share
+    gains_little = gain_over_guessing < _WEAK_GAIN * highest_possible_gain
     if confidence < _WEAK_CONFIDENCE or gains_little:
         return [
             f"The model may be too weak to judge: it agrees with {agreement:.0%} of the labels, "
@@ -202,9 +206,10 @@ def _about_predicted_classes(data: Dataset, top_two: TopTwo) -> list[str]:
     missed = np.flatnonzero(has_low_recall & (class_sizes >= _FEWEST_ROWS))
     if len(missed) == 0:
         return []
+    missed_names = listing(map(repr, data.names(missed)), most=8)
     return [
-        f"The model hardly recognises {listing(map(repr, data.names(missed)), 8)}. Flags there may "
-        "only mean that the class is rare or hard."
+        f"The model hardly recognises {missed_names}. Flags there may only mean that the class is "
+        "rare or hard."
     ]
 
 

@@ -19,10 +19,10 @@ from noisyjax.tasks.base import UNLABELLED
 
 _MOST_NEIGHBOURS = 10
 _BLOCK_CELLS = 2**24  # So many distances are computed at a time.
-# A copy is within _CLOSE, and also within _CLOSER times the distance to the farthest neighbour.
-# Without the second rule, a collection of similar pictures would be all copies.
-_CLOSE = 0.2
-_CLOSER = 0.4
+# A copy lies within a fixed radius of a row, and also within a share of the distance to the row's
+# farthest neighbour. Without the second rule, a collection of similar pictures would be all copies.
+_LARGEST_RADIUS = 0.2
+_SHARE_OF_FARTHEST = 0.4
 _MOST_COPIES = 0.05  # Of the rows. A larger cluster is a kind of picture.
 _OUTLYING = 3.0  # The remoteness from which a row is an outlier.
 
@@ -58,7 +58,10 @@ class Duplicates(NamedTuple):
 
 
 def find_near_copies(data: Dataset, identical: np.ndarray) -> Duplicates:
-    """Joins the groups of `identical` rows with their near copies, and looks for outliers."""
+    """Joins the groups of identical rows with their near copies, and looks for outliers.
+
+    `identical` [N] has a number that identical rows share.
+    """
     embeddings = data.x[:]
     row_count = len(embeddings)
     centre = embeddings.mean(0)
@@ -73,23 +76,24 @@ def find_near_copies(data: Dataset, identical: np.ndarray) -> Duplicates:
     # A row's copies are close, and much closer than its farthest neighbour. But all neighbours of a
     # row with many copies are close, so that distance is at least a quarter of the usual one.
     floored_farthest = np.maximum(farthest, np.median(farthest) / 4)
-    radius = np.minimum(_CLOSER * floored_farthest, _CLOSE)  # [N]: a row's copies lie within it.
+    radius = np.minimum(_SHARE_OF_FARTHEST * floored_farthest, _LARGEST_RADIUS)  # [N]
 
     # A graph links two neighbours if each is within the other's radius. It also links each row to
     # the first of its identical rows.
     smaller_radius = np.minimum(radius[:, None], radius[neighbours])  # [N, neighbours]
     rows, ranks = np.nonzero(distances <= smaller_radius)
     _, first_row_of_group = np.unique(identical, return_index=True)
-    starts = np.concatenate([rows, np.arange(row_count)])
-    ends = np.concatenate([neighbours[rows, ranks], first_row_of_group[identical]])
-    clusters = connected_rows(starts, ends, row_count)
+    link_starts = np.concatenate([rows, np.arange(row_count)])
+    link_ends = np.concatenate([neighbours[rows, ranks], first_row_of_group[identical]])
+    clusters = connected_rows(link_starts, link_ends, row_count)
 
     # A cluster that is too large falls apart into its identical rows, under unused numbers.
     cluster_sizes = np.bincount(clusters)
     largest_size = max(_MOST_COPIES * row_count, neighbour_count)
     is_too_large = cluster_sizes[clusters] > largest_size
-    numbers = np.where(is_too_large, row_count + identical, clusters)
-    _, groups = np.unique(numbers, return_inverse=True)
+    unused_numbers = row_count + identical  # Every cluster's number is below `row_count`.
+    numbers = np.where(is_too_large, unused_numbers, clusters)
+    _, groups = np.unique(numbers, return_inverse=True)  # Numbered from 0 again, with no gaps.
 
     test_twin = np.full(row_count, -1)
     if data.x_test is not None:

@@ -74,6 +74,7 @@ def _label_table(findings: Findings) -> pd.DataFrame:
     evidence = findings.scores.evidence
     verdict = findings.decisions.verdict
     checks = findings.review.checks
+    # With no test split no row has a twin there, and `data.ids` only gives the column its type.
     test_ids = data.ids if data.test_ids is None else data.test_ids
     columns = {
         "id": data.ids,
@@ -130,7 +131,10 @@ def _summary(findings: Findings, sources: pd.DataFrame | None) -> AuditSummary:
     labelled_rows = int(is_labelled.sum())
     sample_rows = min(SAMPLE_ROWS, labelled_rows)
     before_checks = findings.scored.first_scores.evidence
-    label_column = data.source.labels.column if data.columns else data.options.get("label_column")
+    if data.columns:  # The data is a table.
+        label_column: object = data.source.labels.column
+    else:
+        label_column = data.options.get("label_column")
     is_left_for_review = verdict.flagged & ~checks.seen & ~verdict.certainty.sure
     gathering = find_gathering(data, verdict.flagged) if sources is None else None
     poor_sources = [] if sources is None else sources.query("poor == 1")["source"].tolist()
@@ -212,8 +216,10 @@ def _agreement_with_corrections(findings: Findings) -> float:
     if len(corrected_rows):
         suggestions = data.task.names_of(before_checks.suggestion[corrected_rows])
         is_suggested = suggestions == findings.review.labels[corrected_rows]
-        # A suggestion is the members' first choice only where the old label was not.
-        agrees[corrected_rows] = ~agrees[corrected_rows] & is_suggested
+        # A suggestion is the best label other than the old one. So it is the members' first choice
+        # only where they disagreed with the old label.
+        is_first_choice = ~agrees[corrected_rows]
+        agrees[corrected_rows] = is_first_choice & is_suggested
     return float(agrees[data.labels.is_labelled].mean())
 
 

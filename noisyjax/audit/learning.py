@@ -34,12 +34,14 @@ def learn(
     labels = audited.data.labels
     scores = first
     evidence = first.evidence
-    expected = None  # [N, I, C], the probabilities of the answers to each item of a label.
+    # [N, I, C]. A label has I items (its class, or each of its tags), with C possible answers each.
+    answer_probabilities = None
     if audited.votes is not None:  # The checks show which annotators are right.
         scores = score_votes(task, labels, audited.votes, first.prior_logits, review.labels)
-        evidence, expected = _cross_fitted_votes(audited, scores, review)
+        evidence, answer_probabilities = _cross_fitted_votes(audited, scores, review)
     elif task.voting is not None and held_out.predictions is not None:
-        expected = task.voting.by_answer(held_out.predictions.values.mean(0))
+        mean_of_members = held_out.predictions.values.mean(0)
+        answer_probabilities = task.voting.by_answer(mean_of_members)
 
     rows = np.flatnonzero(review.teaches)
     checked = CheckedRows(
@@ -50,8 +52,9 @@ def learn(
         is_hand_picked=review.is_hand_picked[rows],
     )
     prior = as_prior(evidence, labels.is_labelled)
-    model = task.review_model(prior, labels, features, expected)
-    return Learned(scores, teach(model, evidence, checked, labels.is_labelled))
+    model = task.review_model(prior, labels, features, answer_probabilities)
+    revised_evidence = teach(model, evidence, checked, labels.is_labelled)
+    return Learned(scores, revised_evidence)
 
 
 def _cross_fitted_votes(
@@ -71,7 +74,8 @@ def _cross_fitted_votes(
     log_posterior = scores.crowd.log_posterior().copy()
 
     fold_of_row = folds_of_rows(len(data.y))
-    for fold in np.unique(fold_of_row[review.teaches]):
+    folds_with_checks = np.unique(fold_of_row[review.teaches])
+    for fold in folds_with_checks:
         in_fold = review.teaches & (fold_of_row == fold)
         other_checks = review.labels.copy()
         other_checks[in_fold] = None

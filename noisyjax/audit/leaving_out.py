@@ -26,6 +26,6 @@ def rows_to_leave_out(result: AuditResult, hurts: Callable[[np.ndarray], bool]) 
     is_flagged = rows["flagged"].to_numpy() == 1
     p_wrong = rows["p_wrong"].to_numpy()
     is_very_likely = is_flagged & (p_wrong >= CONFIDENT)
-    if np.array_equal(is_flagged, is_very_likely) or hurts(is_flagged):
+    if np.array_equal(is_flagged, is_very_likely):  # There is no choice, so no trial is trained.
         return is_very_likely
-    return is_flagged
+    return is_very_likely if hurts(is_flagged) else is_flagged

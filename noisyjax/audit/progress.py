@@ -77,8 +77,9 @@ def measure_progress(findings: Findings, *, only_new: bool = False) -> Progress:
     if only_new:
         is_included = is_included & findings.scored.is_new
         queue = queue.among(findings.scored.is_new, with_draws=True)
-        ranking = verdict.first_order[is_included[verdict.first_order]]
-        bounds = bound_errors(ranking, queue.draws, checks)
+        all_rows_ranked = verdict.first_order  # By the model alone, the most suspect first.
+        new_rows_ranked = all_rows_ranked[is_included[all_rows_ranked]]
+        bounds = bound_errors(new_rows_ranked, queue.draws, checks)
 
     is_unchecked = is_included & ~checks.decided
     fewest_left = bounds.fewest - bounds.found
@@ -107,12 +108,13 @@ def model_accuracy(findings: Findings) -> ModelAccuracy | None:
 
     def accuracy(evidence: Evidence) -> float:
         log_odds = evidence.log_odds_at_share(data.labels.is_labelled)
-        is_mended = data.task.names_of(evidence.suggestion[rows]) == review.labels[rows]
+        suggestions = data.task.names_of(evidence.suggestion[rows])
+        suggests_the_truth = suggestions == review.labels[rows]
         if evidence.is_prediction is not None:  # No predicted number can be exact.
-            is_mended |= evidence.is_prediction[rows]
+            suggests_the_truth |= evidence.is_prediction[rows]
         is_wrong = review.checks.wrong[rows]
         model_says_wrong = log_odds[rows] > 0
-        model_is_right = np.where(model_says_wrong, is_wrong & is_mended, ~is_wrong)
+        model_is_right = np.where(model_says_wrong, is_wrong & suggests_the_truth, ~is_wrong)
         return float(model_is_right.mean())
 
     return ModelAccuracy(

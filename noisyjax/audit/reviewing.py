@@ -100,7 +100,7 @@ class ScoredAudit:
         """Learns from these decisions, decides on every label, and picks the next rows."""
         data = self.audited.data
         first = self.first_scores
-        if first.with_all_columns is not None:
+        if first.with_all_columns is not None:  # There are no votes.
             check_row_numbers(data, first.with_all_columns, verified)
         review = weigh_review(data, first.evidence, verified, self._orders)
 
@@ -121,13 +121,17 @@ class ScoredAudit:
         )
 
     def _queue(self, verdict: Verdict, learned: Evidence, review: Review) -> Queue:
-        """Returns the suspects, the random draws and the gaps, each in the order of checking."""
+        """Returns the suspects, the random draws and the gaps, each in the order of checking.
+
+        A gap is a row with no `p_wrong`: it has no label, or is alone in its class.
+        """
         checks = review.checks
         is_labelled = self.audited.data.labels.is_labelled
         is_judged = ~np.isnan(verdict.p_wrong)
         suspects = verdict.order[is_judged[verdict.order]]
         if verdict.certainty.are_likely_errors:
-            # They are nearly as often wrong as the top suspects, and may make many others sure.
+            # The spot checks go first. They are nearly as often wrong as the top suspects, and
+            # confirming them may make many other suggestions sure.
             spot_checks = verdict.certainty.spot_checks
             other_suspects = suspects[~np.isin(suspects, spot_checks)]
             suspects = np.concatenate([spot_checks, other_suspects])

@@ -54,7 +54,7 @@ def source_table(data: Dataset, evidence: Evidence, decisions: Decisions) -> pd.
     table["poor"] = is_poor[present].astype(int)
     for name, values in evidence.source_columns.items():
         table[name] = values[present]
-    if data.task.repeating_labels(data.y) is not None:  # Among numbers, hardly a change repeats.
+    if data.task.repeating_labels(data.y) is not None:  # Among numbers, hardly any change repeats.
         table["confusion"] = pd.Series(_confusion_by_source(data, decisions), dtype="str")
     return table.sort_values("noise_rate", ascending=False, kind="stable", ignore_index=True)
 
@@ -95,10 +95,11 @@ def find_gathering(data: Dataset, flagged: np.ndarray) -> Gathering | None:
     columns = dict(_columns_of_few_values(data))
     gatherings = []
     for name, cells in columns.items():
-        group, values = pd.factorize(cells[is_labelled], use_na_sentinel=False)
-        is_high = stand_out(flags, group, _RATIO_OF_GATHERING, searches=len(columns))
-        for number in np.flatnonzero(is_high):
-            has_value = group == number
+        # `value_of_row` indexes the distinct `values`, among which an empty cell counts too.
+        value_of_row, values = pd.factorize(cells[is_labelled], use_na_sentinel=False)
+        has_many_flags = stand_out(flags, value_of_row, _RATIO_OF_GATHERING, searches=len(columns))
+        for number in np.flatnonzero(has_many_flags):
+            has_value = value_of_row == number
             is_minority = has_value.mean() < 0.5
             if is_minority:
                 value = "" if pd.isna(values[number]) else values[number]

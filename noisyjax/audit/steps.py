@@ -101,7 +101,8 @@ def score(task: Task, labels: RowLabels, held_out: HeldOut, votes: RowVotes | No
         # A model that can look the consensus up in a leaking column would only echo the votes.
         predictions = held_out.without_leaks if held_out.leaks else held_out.predictions
         no_checks = np.full(len(labels.y), None, object)
-        return score_votes(task, labels, votes, votes.prior_logits(predictions), no_checks)
+        prior_logits = votes.prior_logits(predictions)
+        return score_votes(task, labels, votes, prior_logits, checked=no_checks)
 
     assert held_out.predictions is not None
     with_all_columns = task.score(held_out.predictions, labels)
@@ -109,14 +110,15 @@ def score(task: Task, labels: RowLabels, held_out: HeldOut, votes: RowVotes | No
         return Scores(evidence=with_all_columns, with_all_columns=with_all_columns)
 
     # A column that repeats a wrong label hides it from the models that read that column.
-    hidden = score_hidden_by_leaks(
+    without_leaks = task.score(held_out.without_leaks, labels)
+    hidden_errors = score_hidden_by_leaks(
         with_all_columns,
-        task.score(held_out.without_leaks, labels),
+        without_leaks,
         labels.is_labelled,
         classes=task.class_numbers(labels.y),
         only_times=all(leak.is_time for leak in held_out.leaks),
     )
-    evidence = either_error(with_all_columns, hidden, labels.is_labelled)
+    evidence = either_error(with_all_columns, hidden_errors, labels.is_labelled)
     return Scores(evidence, with_all_columns=with_all_columns)
 
 
@@ -127,7 +129,11 @@ def score_votes(
     prior_logits: np.ndarray | None,
     checked: np.ndarray,
 ) -> Scores:
-    """Fits the model of the annotators. `checked` [N] has any true label's name, or None."""
+    """Fits the model of the annotators, and scores the labels by its posterior.
+
+    `checked` [N] has the name of the label that a person gave each row, or None. `audit/votes.py`
+    explains items and answers.
+    """
     voting = task.voting
     assert voting is not None
     checked_answers = voting.answers_of(checked)

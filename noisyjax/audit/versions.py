@@ -52,7 +52,7 @@ class DataVersion(NamedTuple):
         if digest == last.digest:
             return version._replace(is_new=last.is_new)
         has_grown = len(keys) > len(last.keys)
-        # Mending or removing some of the new rows must not make the others pass for old ones.
+        # New rows stay new until the data grows again, even if some are corrected or removed.
         old_keys = last.keys if has_grown else last.keys[~last.is_new]
         return version._replace(is_new=~np.isin(keys, old_keys))
 
@@ -60,9 +60,10 @@ class DataVersion(NamedTuple):
     def is_on_disk(self) -> bool:
         """Whether the data can be loaded again with no help from the user."""
         arguments = self.loaded_from or {}
-        has_rows = arguments.get("source") or arguments.get("has_only_votes")
-        has_votes = arguments.get("votes") or arguments.get("annotator_columns")
-        return bool(has_rows and (has_votes or self.vote_count == 0))
+        can_load_rows = arguments.get("source") or arguments.get("has_only_votes")
+        can_load_votes = arguments.get("votes") or arguments.get("annotator_columns")
+        needs_no_votes = self.vote_count == 0
+        return bool(can_load_rows and (can_load_votes or needs_no_votes))
 
     def is_same_as(self, other: "DataVersion") -> bool:
         """Returns whether both have the same rows in the same order, and the same labels."""
@@ -97,7 +98,8 @@ class DataVersion(NamedTuple):
 def _bare_labels(reviewed: ReviewedData) -> np.ndarray | None:
     """Returns [N] uint64: a hash of each label, or None if the rows have content or ids."""
     data = reviewed.data
-    if not (reviewed.fingerprints.are_of_labels and is_numbered(data)):
+    has_only_labels = reviewed.fingerprints.are_of_labels and is_numbered(data)
+    if not has_only_labels:
         return None
     names = data.names(data.y).astype(str)  # A missing label becomes "None".
     return pd.util.hash_array(names.astype(object))

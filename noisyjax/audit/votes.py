@@ -1,4 +1,10 @@
-"""Several annotators' votes in an audit: the labels that they settle, and the tables on them."""
+"""Several annotators' votes in an audit: the labels that they settle, and the tables on them.
+
+A label consists of *items*: its one class, or each of its tags. A vote gives an *answer* to each
+item of its row, and each such answer is a *ballot*.
+
+Shapes: N rows, V votes, I items in a label, and C possible answers to an item.
+"""
 
 import dataclasses
 from typing import NamedTuple
@@ -53,15 +59,14 @@ def settle_votes(data: Dataset, votes: Votes) -> SettledVotes:
     ballots = _ballots(data, votes)
     label_answers = voting.answers_of(data.names(data.y))
     prior_logits = _logits_without_features(voting, ballots, len(data.y))
-    crowd = fit_crowd(
-        ballots, prior_logits, checked_answers=np.full_like(label_answers, UNLABELLED)
-    )
+    no_checks = np.full_like(label_answers, UNLABELLED)
+    crowd = fit_crowd(ballots, prior_logits, checked_answers=no_checks)
     has_votes = crowd.votes_per_row() > 0
 
     def labelled_by(voted_answers: np.ndarray) -> Dataset:
         """Returns the data under these answers [N, I]. A row with no votes keeps its label."""
         answers = np.where(has_votes[:, None], voted_answers, label_answers)
-        is_labelled = answers[:, 0] != UNLABELLED
+        is_labelled = answers[:, 0] != UNLABELLED  # A missing label shows in its first item.
         task, y = data.task.with_row_values(voting.values_of(answers), is_labelled)
         return dataclasses.replace(data, task=task, y=y)
 
@@ -92,7 +97,8 @@ def _ballots(data: Dataset, votes: Votes) -> Ballots:
     rows = pd.Index(data.origin).get_indexer(votes.places)
     answers_of_classes = voting.answers_of(np.array(votes.classes, object))
     answers = answers_of_classes[votes.label]  # [V, I]
-    is_kept = (rows >= 0) & (answers[:, 0] != UNLABELLED)
+    has_known_label = answers[:, 0] != UNLABELLED  # An unknown label shows in its first item.
+    is_kept = (rows >= 0) & has_known_label
     shape = (len(data.y), len(votes.annotators), len(voting.answer_names))
     return ballots_of_items(rows[is_kept], votes.annotator[is_kept], answers[is_kept], shape)
 
@@ -129,9 +135,10 @@ def consensus_columns(
 ) -> dict[str, np.ndarray]:
     """Returns the columns that `labels.csv` gains beside `consensus_label`."""
     keeps_label = ~verdict.flagged & ~np.isnan(verdict.p_wrong)
+    # `evidence.p_suggestion` is conditional on the row's own label being wrong or missing.
     p_wrong_or_missing = np.nan_to_num(verdict.p_wrong, nan=1)
-    p_suggestion = p_wrong_or_missing * evidence.p_suggestion
-    confidence = np.where(keeps_label, 1 - verdict.p_wrong, p_suggestion)
+    p_suggestion_is_true = p_wrong_or_missing * evidence.p_suggestion
+    confidence = np.where(keeps_label, 1 - verdict.p_wrong, p_suggestion_is_true)
     return {
         "confidence": np.where(is_decided, 1.0, confidence),
         "votes": crowd.votes_per_row(),
@@ -146,9 +153,11 @@ def annotator_table(crowd: Crowd, votes: RowVotes) -> pd.DataFrame:
     log_p_item_right = crowd.fitted.log_posterior[ballots.row, ballots.label]
     log_p_vote_right = crowd.by_row(log_p_item_right).sum(1)  # All of its items must be right.
     p_vote_right = np.exp(log_p_vote_right)
-    annotator_of_vote = crowd.by_row(ballots.annotator)[:, 0]
+    annotator_of_vote = crowd.by_row(ballots.annotator)[:, 0]  # Its ballots all have the same.
     vote_counts = np.bincount(annotator_of_vote, minlength=len(votes.annotators))
-    right_votes = np.bincount(annotator_of_vote, p_vote_right, minlength=len(votes.annotators))
+    right_votes = np.bincount(
+        annotator_of_vote, weights=p_vote_right, minlength=len(votes.annotators)
+    )
 
     answers = votes.voting.answer_names
     table = pd.DataFrame(
@@ -166,7 +175,8 @@ def annotator_table(crowd: Crowd, votes: RowVotes) -> pd.DataFrame:
 
 def _commonest_confusions(counts: np.ndarray, answers: tuple[str, ...]) -> str:
     """Describes the largest errors in one annotator's expected counts [vote, true]."""
-    mistakes = np.where(np.eye(len(answers), dtype=bool), 0, counts)
+    is_right_vote = np.eye(len(answers), dtype=bool)
+    mistakes = np.where(is_right_vote, 0, counts)
     confusions = []
     largest_first = np.argsort(-mistakes, axis=None, kind="stable")  # Places in the flat matrix.
     for cell in largest_first[:_MOST_CONFUSIONS]:

@@ -9,4 +9,5 @@ def gelu(x: Array) -> Array:
 
     On a CPU, `erf` takes half the time of the `erfc` that JAX's own exact GELU uses.
     """
-    return x * (1 + jax.lax.erf(x * 0.5**0.5)) / 2
+    inverse_root_two = 0.5**0.5
+    return x * (1 + jax.lax.erf(x * inverse_root_two)) / 2

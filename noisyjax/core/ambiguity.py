@@ -34,8 +34,8 @@ class Ambiguity:
     def __post_init__(self) -> None:
         check_choice("split for the ambiguity filter", self.split, ("train", "test"))
         for name in ("top", "second"):
-            threshold = check_float(f"ambiguous_{name}", getattr(self, name), 0, 1)
-            object.__setattr__(self, name, threshold)
+            threshold = check_float(f"ambiguous_{name}", getattr(self, name), low=0, high=1)
+            object.__setattr__(self, name, threshold)  # The class is frozen.
 
 
 def top_two(top: float, second: float, probabilities: Array) -> TopTwo:

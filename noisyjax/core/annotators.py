@@ -91,9 +91,10 @@ def fit_annotators(
 
         # The E step: the posterior, given the matrices and the prior.
         log_q = np.log(q)
-        log_silence = np.zeros(classes)
+        log_silence = np.zeros(classes)  # [K], the log likelihood that no rule votes on a row.
         if rules is not None:
-            log_q[rules.annotators], log_silence = rules.log_likelihoods(counts, class_sizes)
+            log_q_of_rules, log_silence = rules.log_likelihoods(counts, class_sizes)
+            log_q[rules.annotators] = log_q_of_rules
         log_q_by_vote = log_q.reshape(-1, classes)  # [A * K, K]
         log_likelihood = vote_matrix @ log_q_by_vote + log_silence
         if log_p is not None:
@@ -129,14 +130,16 @@ def _is_unsupported(tally: np.ndarray) -> np.ndarray:
     """
     totals = tally.sum(0)
     is_leading = tally == tally.max(1, keepdims=True)
-    winner = np.where(is_leading, totals, 0).argmax(1)  # A tie goes to the commoner class.
+    totals_of_leaders = np.where(is_leading, totals, 0)
+    winner = totals_of_leaders.argmax(1)  # So a tie goes to the commoner class.
     wins = winner[:, None] == np.arange(len(totals))  # [N, K], the winner as a one-hot mask.
     winning_votes = np.where(wins, tally, 0).sum(0)
     # Some extra votes count against each class, so that a few winning votes show no agreement.
     extra_votes = min(_MOST_EXTRA_VOTES, _AGREED_SHARE * totals.mean())
     is_agreed = winning_votes >= _AGREED_SHARE * (totals + extra_votes)
     has_votes = tally.any(1, keepdims=True)
-    return ~is_agreed & ~wins & has_votes
+    is_allowed = is_agreed | wins
+    return has_votes & ~is_allowed
 
 
 def _shrunk(counts: np.ndarray) -> np.ndarray:
@@ -150,8 +153,7 @@ def _shrunk(counts: np.ndarray) -> np.ndarray:
     # Each annotator's accuracy counts `_ACCURACY_PRIOR` more votes, of the shared accuracy.
     right_votes = np.trace(counts, axis1=1, axis2=2) + _ACCURACY_PRIOR * shared_accuracy
     all_votes = counts.sum((1, 2)) + _ACCURACY_PRIOR
-    accuracy = right_votes / all_votes
-    accuracy = accuracy[:, None, None]
+    accuracy = (right_votes / all_votes)[:, None, None]  # [A, 1, 1]
     # Each annotator's prior is the shared matrix, rescaled to that annotator's accuracy.
     on_diagonal = accuracy / shared_accuracy
     off_diagonal = (1 - accuracy) / (1 - shared_accuracy)
@@ -170,7 +172,7 @@ def _prior_with_features(
 
     The power is the one under which the votes, whose `log_likelihood` is [N, K], are most likely.
     """
-    stride = max(log_p.size // _POWER_CELLS, 1)  # Of many rows, only one in so many is fitted.
+    stride = max(log_p.size // _POWER_CELLS, 1)  # The power is fitted on every stride-th row.
 
     def log_prior(power: float, log_p: np.ndarray) -> np.ndarray:
         return scipy.special.log_softmax((1 - power) * log_shares + power * log_p, 1)
@@ -180,7 +182,7 @@ def _prior_with_features(
         return -scipy.special.logsumexp(log_joint, 1).sum()
 
     best = scipy.optimize.minimize_scalar(loss, bounds=_POWERS, options={"xatol": 0.01})
-    return log_prior(best.x, log_p)
+    return log_prior(power=best.x, log_p=log_p)
 
 
 def value_of_a_vote(posterior: np.ndarray, q: np.ndarray) -> np.ndarray:
@@ -190,5 +192,7 @@ def value_of_a_vote(posterior: np.ndarray, q: np.ndarray) -> np.ndarray:
     """
     vote_probabilities = posterior @ q.T  # [N, K]
     entropy = scipy.special.entr(vote_probabilities).sum(1)
-    entropy_given_class = posterior @ scipy.special.entr(q).sum(0)
-    return np.maximum(entropy - entropy_given_class, 0) / np.log(2)
+    entropy_of_each_class = scipy.special.entr(q).sum(0)  # [K], of the vote, given the true class.
+    entropy_given_class = posterior @ entropy_of_each_class
+    nats = np.maximum(entropy - entropy_given_class, 0)
+    return nats / np.log(2)

@@ -99,7 +99,9 @@ def shrunk_q(counts: Array) -> Array:
     by_chance = classes * (classes - 1)  # The statistic's mean if the noise is uniform.
     # Each column gets rows of uniform noise added: the mean column's rows, times
     # by_chance / (chi_squared - by_chance). The floor on the divisor caps that factor at 100.
-    prior_rows = totals.mean() * by_chance / jnp.maximum(chi_squared - by_chance, 0.01 * by_chance)
+    scaled_mean_rows = totals.mean() * by_chance
+    beyond_chance = jnp.maximum(chi_squared - by_chance, 0.01 * by_chance)
+    prior_rows = scaled_mean_rows / beyond_chance
     return normalise_columns(counts + prior_rows * uniform)
 
 

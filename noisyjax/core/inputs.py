@@ -37,7 +37,8 @@ def random_crop(key: Array, images: Array, margin: int, fill: Array | float = 0.
     is_inside = np.pad(np.ones(images.shape[1:], bool), border)  # False on the added border.
     padded = jnp.pad(images, [(0, 0), *border])
     padded = jnp.where(is_inside[None], padded, jnp.broadcast_to(fill, padded.shape))
-    corners = jax.random.randint(key, (len(images), 2), 0, 2 * margin + 1)
+    # [B, 2], the top left corner of each crop within its padded image.
+    corners = jax.random.randint(key, (len(images), 2), minval=0, maxval=2 * margin + 1)
 
     def crop(image: Array, corner: Array) -> Array:
         top, left = corner
@@ -53,7 +54,10 @@ def random_flip(key: Array, images: Array) -> Array:
 
 
 def random_swap(key: Array, x: Array, share: float) -> Array:
-    """Replaces this share of the values by those of the previous row, so that ids stay valid."""
+    """Replaces this share of the values by those of the previous row.
+
+    Unlike added noise, this keeps integer inputs, such as the ids of tokens, valid.
+    """
     is_swapped = jax.random.bernoulli(key, share, x.shape)
     return jnp.where(is_swapped, jnp.roll(x, 1, axis=0), x)
 

@@ -26,8 +26,9 @@ class TextLengths(NamedTuple):
 
     def capacity(self, batch_size: int) -> int:
         """Returns a number of tokens that few random batches exceed."""
-        tokens = batch_size * self.mean + _MARGIN * math.sqrt(batch_size) * self.deviation
-        return _ROUND_TO * math.ceil(tokens / _ROUND_TO)
+        mean_tokens = batch_size * self.mean
+        margin = _MARGIN * math.sqrt(batch_size) * self.deviation
+        return _ROUND_TO * math.ceil((mean_tokens + margin) / _ROUND_TO)
 
 
 class Padded(NamedTuple):
@@ -50,8 +51,9 @@ class Padded(NamedTuple):
 
     def attend(self, query: Array, key: Array, value: Array) -> Array:
         """Returns what each token draws from its own text. All arrays are [B * T, H, D]."""
-        mask = None if self.is_token is None else self.is_token[:, None]
-        return self.pack(attend(self.unpack(query), self.unpack(key), self.unpack(value), mask))
+        mask = None if self.is_token is None else self.is_token[:, None]  # [B, 1, T]
+        attended = attend(self.unpack(query), self.unpack(key), self.unpack(value), mask)
+        return self.pack(attended)
 
 
 class Packed(NamedTuple):
@@ -74,16 +76,19 @@ class Packed(NamedTuple):
         limits = jnp.arange(1, is_token.shape[1] + 1)
         cut_lengths = jnp.minimum(lengths[None, :], limits[:, None])  # [T, B]
         tokens_under_limit = cut_lengths.sum(axis=1)
+        # The limits are 1, 2, 3 and so on, so the number of those that fit is the highest of them.
         highest_limit = jnp.sum(tokens_under_limit <= capacity)
         is_token &= number_in_text <= highest_limit
 
         (source,) = jnp.nonzero(is_token.ravel(), size=capacity)
-        slot = jnp.cumsum(is_token.ravel()).reshape(is_token.shape) - 1
+        tokens_so_far = jnp.cumsum(is_token.ravel()).reshape(is_token.shape)  # Over all texts.
+        slot = tokens_so_far - 1
         return cls(is_token, source, slot)
 
     def pack(self, x: Array) -> Array:
         """Takes [B, T, ...] to [n, ...]."""
-        return x.reshape(-1, *x.shape[2:])[self.source]
+        padded_tokens = x.reshape(-1, *x.shape[2:])  # [B * T, ...]
+        return padded_tokens[self.source]
 
     def unpack(self, x: Array) -> Array:
         """Takes [n, ...] back to [B, T, ...]."""
@@ -107,6 +112,7 @@ def attend_within_texts(query: Array, key: Array, value: Array, is_token: Array)
     capacity = len(query)
     layout = Packed.of(is_token, capacity)
     query, key, value = (layout.unpack(tokens) for tokens in (query, key, value))
-    attended = layout.pack(attend(query, key, value, is_token[:, None]))
+    mask = is_token[:, None]  # [B, 1, T]
+    attended = layout.pack(attend(query, key, value, mask))
     is_used = jnp.arange(capacity) < is_token.sum()
     return jnp.where(is_used[:, None, None], attended, 0)

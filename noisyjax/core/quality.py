@@ -17,7 +17,8 @@ def auroc(scores: np.ndarray, is_positive: np.ndarray) -> float:
     negatives = len(is_positive) - positives
     rank_sum = scipy.stats.rankdata(scores)[is_positive].sum()
     lowest_rank_sum = positives * (positives + 1) / 2
-    return float((rank_sum - lowest_rank_sum) / (positives * negatives))
+    pairs_won = rank_sum - lowest_rank_sum  # By the positive row. It is Mann and Whitney's U.
+    return float(pairs_won / (positives * negatives))
 
 
 def f1(is_flagged: np.ndarray, is_positive: np.ndarray) -> float:
@@ -38,7 +39,7 @@ def calibration_error(probabilities: np.ndarray, labels: np.ndarray) -> float:
     confidence = probabilities.max(1).astype(float)
     is_right = probabilities.argmax(1) == labels
     bins = np.ceil(confidence * _BINS).clip(1, _BINS).astype(int)
-    gap_by_bin = np.bincount(bins, weights=confidence - is_right)
+    gap_by_bin = np.bincount(bins, weights=confidence - is_right)  # Summed over each bin's rows.
     return float(abs(gap_by_bin).sum() / len(labels))
 
 

@@ -29,16 +29,18 @@ Recolouring = Callable[[Array, Array], Array]  # From images and strengths [B, 1
 def randaugment(key: Array, images: Array) -> Array:
     """Applies two of the fourteen operations to each image, at random strengths as in FixMatch."""
     count = len(images)
+    operation_count = _MOVES + len(RECOLOURINGS)
     for operation_key in jax.random.split(key, _OPERATIONS_PER_IMAGE):
         choice_key, strength_key = jax.random.split(operation_key)
-        choice = jax.random.randint(choice_key, (count,), 0, _MOVES + len(RECOLOURINGS))
+        choice = jax.random.randint(choice_key, (count,), minval=0, maxval=operation_count)
         strength = jax.random.uniform(strength_key, (count,), minval=-1)
 
         # The first choices are the moves. For any later one `one_hot` gives zeros: no move.
         move_strengths = jax.nn.one_hot(choice, _MOVES) * strength[:, None]
         images = moved(images, move_strengths)
 
-        # An image whose choice is a move gets recolouring 0, the identity.
+        # Every recolouring is computed, and each image picks its own. An image whose choice is a
+        # move picks recolouring 0, the identity.
         candidates = [recolour(images, _per_image(strength)) for recolour in RECOLOURINGS.values()]
         recolouring = _per_image(jnp.maximum(choice - _MOVES, 0))
         images = jax.lax.select_n(jnp.broadcast_to(recolouring, images.shape), *candidates)
@@ -50,7 +52,7 @@ def cutout(key: Array, images: Array) -> Array:
     """Greys out a box of half the side in each image. The box may hang over the edge."""
     sides = np.array(images.shape[1:3])
     height, width = sides
-    # [B, 2, 1], each box's centre: a row below the height, and a column below the width.
+    # [B, 2, 1], the row and the column of each box's centre, which may be any pixel.
     centres = jax.random.randint(key, (len(images), 2, 1), minval=0, maxval=sides[None, :, None])
     # Each pixel's distance from the box's edge, which lies a quarter of the side before its centre.
     from_top = np.arange(height)[None] + height // 4 - centres[:, 0]  # [B, H]
@@ -78,10 +80,11 @@ def moved(images: Array, strengths: Array) -> Array:
     # Each pixel's source is its place times a rotation matrix, with the shears off the diagonal.
     source_x = jnp.cos(angle) * x + (_MOST_SHEAR * shear_x - jnp.sin(angle)) * y
     source_y = jnp.cos(angle) * y + (_MOST_SHEAR * shear_y + jnp.sin(angle)) * x
+    # The source is then shifted. Half the side is added, to measure from the corner again.
     column = jnp.floor(source_x + width * (0.5 + _MOST_SHIFT * shift_x)).astype(int)
     row = jnp.floor(source_y + height * (0.5 + _MOST_SHIFT * shift_y)).astype(int)
     is_inside = (column >= 0) & (column < width) & (row >= 0) & (row < height)
-    sources = jnp.where(is_inside, row * width + column, 0)
+    sources = jnp.where(is_inside, row * width + column, 0)  # [B, H * W], places in a flat image.
 
     pixels = images.reshape(count, -1, channels)
     copied = jax.vmap(lambda image, places: image[places])(pixels, sources)
@@ -112,7 +115,10 @@ def _blurred(images: Array) -> Array:
     """Averages 3x3 pixels, of which the middle one counts five times. The border stays."""
     height, width = images.shape[1:3]
     # Nine shifted copies of the interior add up to the sum of each 3x3 window.
-    window_sum = sum(images[:, i : height - 2 + i, j : width - 2 + j] for i, j in np.ndindex(3, 3))
+    shifted_copies = (
+        images[:, top : top + height - 2, left : left + width - 2] for top, left in np.ndindex(3, 3)
+    )
+    window_sum = sum(shifted_copies)
     interior = images[:, 1:-1, 1:-1]
     # The window has the middle pixel once already, and the weights add up to 8 + 5.
     blurred_interior = (window_sum + 4 * interior) / 13
@@ -136,7 +142,9 @@ def _autocontrast(images: Array, strength: Array) -> Array:
     """Stretches each channel of each image to run from 0 to 1."""
     low = images.min((1, 2), keepdims=True)
     high = images.max((1, 2), keepdims=True)
-    return jnp.where(high > low, (images - low) / jnp.maximum(high - low, 1e-6), images)
+    has_contrast = high > low
+    stretched = (images - low) / jnp.maximum(high - low, 1e-6)
+    return jnp.where(has_contrast, stretched, images)
 
 
 def _equalize(images: Array, strength: Array) -> Array:
@@ -145,7 +153,8 @@ def _equalize(images: Array, strength: Array) -> Array:
     def equalize_channel(levels: Array) -> Array:
         histogram = jnp.bincount(levels.ravel(), length=256)
         # As in Pillow, all pixels but the brightest are dealt out evenly over 255 levels.
-        pixels_per_level = (levels.size - histogram[levels.max()]) // 255
+        brightest_pixels = histogram[levels.max()]
+        pixels_per_level = (levels.size - brightest_pixels) // 255
         # cumsum - histogram counts the pixels below each level. The added half of a level makes the
         # division round to nearest.
         darker_pixels = pixels_per_level // 2 + histogram.cumsum() - histogram

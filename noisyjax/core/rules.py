@@ -61,10 +61,11 @@ class Rules(NamedTuple):
         vote_given_true = true_given_vote * cast / sizes  # By Bayes' rule.
         # A rule's coverage is how often it votes at all. Capping it keeps silence possible.
         coverage = vote_given_true.sum(1, keepdims=True)
-        vote_given_true /= np.maximum(coverage / _MOST_COVERAGE, 1)
+        excess_factor = np.maximum(coverage / _MOST_COVERAGE, 1)
+        vote_given_true /= excess_factor
 
         log_silence = np.log1p(-vote_given_true.sum(1))  # [R, true], log(1 - coverage).
-        log_vote = np.log(vote_given_true.clip(1e-12)) - log_silence[:, None]
+        log_vote = np.log(vote_given_true.clip(min=1e-12)) - log_silence[:, None]
         log_all_silent = self.weights @ log_silence
         return self.weights[:, None, None] * log_vote, log_all_silent
 
@@ -78,17 +79,18 @@ def find_rules(cast: scipy.sparse.csr_array, classes: int) -> Rules | None:
     """
     rows = cast.shape[0]
     votes = cast.sum(0).reshape(-1, classes)  # [A, K], each annotator's votes for each class.
-    totals = votes.sum(1)
+    totals = votes.sum(1)  # [A]
     # [A * K, A]. A product with it sums each annotator's K columns.
     by_annotator = scipy.sparse.kron(scipy.sparse.eye_array(len(votes)), np.ones((classes, 1)))
     fired = scipy.sparse.csr_array(cast @ by_annotator)  # [N, A], 1 where the annotator voted.
     abstains = totals < _MOST_COVERAGE * rows
-    is_lopsided = abstains & _leaves_out_a_class(votes)
+    is_lopsided = abstains & _leaves_out_a_class(votes)  # [A], those who may be rules.
     if not is_lopsided.any():
         return None
     has_one_class = np.count_nonzero(votes, axis=1) == 1
-    # The reference is the annotators against whom the lopsided ones are compared. One busy
-    # annotator of a single class can make all the others look lopsided.
+    # The lopsided annotators are compared with a reference, which is usually all the others. But
+    # one busy annotator of a single class can make everyone look lopsided. The reference is then
+    # those who vote for several classes.
     all_voters_are_lopsided = is_lopsided[totals > 0].all()
     if all_voters_are_lopsided:
         is_reference = ~has_one_class
@@ -184,4 +186,5 @@ def _weights(fired: scipy.sparse.csr_array) -> np.ndarray:
     covariance = together.data / rows - rates[first] * rates[second]
     variance = rates * (1 - rates)
     squared_correlation = np.maximum(covariance, 0) ** 2 / (variance[first] * variance[second])
-    return 1 / np.bincount(first, weights=squared_correlation, minlength=len(rates))
+    sum_by_rule = np.bincount(first, weights=squared_correlation, minlength=len(rates))
+    return 1 / sum_by_rule

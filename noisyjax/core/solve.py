@@ -169,7 +169,7 @@ def estimate_q(
     sparsity = sparsities[errors.argmin()]
     solution = solve_r(c_clean, c_noisy, sparsity)
     true_given_noisy = normalise_columns(solution.r).T
-    rows_per_label = noisy_counts.sum((0, 1))
+    rows_per_label = noisy_counts.sum((0, 1))  # [K], over all folds and predictions.
     q = normalise_columns(true_given_noisy * rows_per_label[:, None])
     return Estimate(q=q, sparsity=sparsity, solution=solution)
 

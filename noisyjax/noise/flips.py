@@ -36,7 +36,9 @@ def sparse(key: Array, classes: int) -> Array:
     """Each class has three random other classes to which its labels go, with random weights."""
     choice_key, weight_key = jax.random.split(key)
     is_diagonal = jnp.eye(classes, dtype=bool)
-    draws = jnp.where(is_diagonal, jnp.inf, jax.random.uniform(choice_key, (classes, classes)))
+    # A column's targets are its lowest draws, so its own class is given the highest.
+    draws = jax.random.uniform(choice_key, (classes, classes))
+    draws = jnp.where(is_diagonal, jnp.inf, draws)
     rank_in_column = draws.argsort(0).argsort(0)  # The lowest draw of a column has rank 0.
     is_target = (rank_in_column < _SPARSE_TARGETS) & ~is_diagonal
     log_weights = jax.random.normal(weight_key, (classes, classes))

@@ -28,7 +28,7 @@ def draw_from_features(
     def logits_of(row: Array) -> Array:
         scores = jnp.matmul(features(row).ravel(), projection, precision="highest")
         logits = _SHARPNESS * jax.nn.standardize(scores)
-        return logits.at[labels[row]].set(-jnp.inf)
+        return logits.at[labels[row]].set(-jnp.inf)  # The true class is never drawn.
 
     return draw_by_row(draw_key, logits_of, jnp.arange(len(labels)), first_row)
 
@@ -46,7 +46,7 @@ def part_dependent(
     has a random projection, and the softmax of a row under it chooses among the other classes.
     `features(rows)` yields the scaled inputs of those rows, a block at a time.
     """
-    if level == 0:  # The cut would otherwise leave a mean rate of 8%.
+    if level == 0:  # Rates that are normal around 0, and cut at 0, would still have a mean of 8%.
         return labels
     flip_rates = scipy.stats.truncnorm.ppf(
         random.random(len(labels)),
@@ -88,4 +88,4 @@ def _draw_other_class(scores: np.ndarray, true_class: int, quantiles: np.ndarray
     boundaries = probabilities.cumsum(1)[:, :-1]  # [n, K - 2], between neighbouring classes.
     is_passed = boundaries < quantiles[:, None]
     place = is_passed.sum(1)  # [n], counted among the other classes.
-    return np.where(place >= true_class, place + 1, place)
+    return np.where(place >= true_class, place + 1, place)  # Steps over the true class.

@@ -41,13 +41,13 @@ def noise_matrix(kind: str, level: ArrayLike, classes: int, *, key: Array | None
     if kind in _KINDS_WITHOUT_MATRIX:
         raise InputError(f"The noise {kind} depends on the features, so it has no matrix.")
     check_choice("noise", kind, [*FLIPS, *MAPS], SYNONYMS)
-    classes = check_int("classes", classes, 2)
+    classes = check_int("classes", classes, low=2)
     if np.ndim(level) != 0:
         raise InputError(
             f"level must be one number, but has shape {np.shape(level)}. For several, use jax.vmap."
         )
     if not _is_traced(level):
-        check_float("level", np.asarray(level).item(), 0, 1)
+        check_float("level", np.asarray(level).item(), low=0, high=1)
     if kind in SEEDED and key is None:
         raise InputError(f"The noise {kind} is drawn at random. Give it key=jax.random.key(seed).")
 
@@ -91,7 +91,7 @@ def check_labels(name: str, labels: Any, classes: int) -> None:
     """Refuses labels that are not class numbers [N]. JAX would clip them without a word."""
     if not _is_traced(labels):
         labels = np.asarray(labels)
-    if labels.ndim != 1 or labels.dtype.kind not in "iu":
+    if labels.ndim != 1 or labels.dtype.kind not in "iu":  # Signed or unsigned integers.
         raise InputError(
             f"{name} must hold one integer for each row, but is {labels.dtype} of shape "
             f"{labels.shape}."

@@ -68,8 +68,9 @@ def published_flips(kind: str, classes: Sequence[str]) -> np.ndarray:
     """Returns `flips[new, true]` for classes that have the data set's names or its numbers."""
     data_set, targets = MAPS[kind]
     names = [name.casefold().replace(" ", "_") for name in classes]
-    if names == [str(number) for number in range(len(targets))]:
-        names = sorted(targets)  # Each of these data sets numbers its classes by name.
+    numbers = [str(number) for number in range(len(targets))]
+    if names == numbers:
+        names = sorted(targets)  # Each of these data sets numbers its classes alphabetically.
     if sorted(names) != sorted(targets):
         raise InputError(
             f"{kind} needs {data_set}'s classes, by name or as 0 to {len(targets) - 1}, but the "

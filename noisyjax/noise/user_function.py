@@ -42,8 +42,9 @@ def call_noise(
 
     is_one_integer_per_row = noisy.shape == labels.shape and noisy.dtype.kind in "iu"
     if not is_one_integer_per_row or noisy.min() < 0 or noisy.max() >= classes:
+        examples = listing(np.unique(noisy), most=3, last=1)
         raise InputError(
             f"The noise {name} must return {len(labels)} integers from 0 to {classes - 1}, but "
-            f"gave {noisy.dtype} of shape {noisy.shape}: {listing(np.unique(noisy), 3, last=1)}."
+            f"gave {noisy.dtype} of shape {noisy.shape}: {examples}."
         )
     return noisy.astype(labels.dtype)

@@ -61,8 +61,9 @@ class Cards:
                 self._column_order.between(given, suggested) for given, suggested in pairs
             ]
         if data.labels.unknown is not None:
-            outputs = np.array(data.task.output_names)
-            fields["unknown"] = [outputs[unknown].tolist() for unknown in data.labels.unknown[rows]]
+            tags = np.array(data.task.output_names)
+            unknown_masks = data.labels.unknown[rows]  # [rows, tags] bool
+            fields["unknown"] = [tags[is_unknown].tolist() for is_unknown in unknown_masks]
         cards = row_views(data, rows)
         _add_fields(cards, fields)
         return cards
@@ -100,7 +101,7 @@ def row_views(data: Dataset, rows: np.ndarray) -> list[dict[str, Any]]:
         source_rows = data.source.table.read().iloc[data.origin[rows]]
         fields["text"] = texts_of(data.name, source_rows, data.columns).tolist()
     if data.source.labels.votes:
-        fields["votes"] = _votes_on(data.source.labels.votes, data.origin[rows].tolist())
+        fields["votes"] = _votes_on(data.source.labels.votes, places=data.origin[rows].tolist())
     views: list[dict[str, Any]] = [{} for _ in rows]
     _add_fields(views, fields)
     return views

@@ -18,7 +18,8 @@ class ColumnOrder:
         # [K + 1, C, groups + 1]. The last class is that of the rows with no label.
         counts = np.zeros((class_count + 1, table.shape[1], _GROUPS + 1))
         for column, (_, cells) in enumerate(table.items()):
-            np.add.at(counts[:, column], (labels, _value_groups(cells)), 1)
+            groups = _value_groups(cells)
+            np.add.at(counts[:, column], (labels, groups), 1)  # Each row adds 1 at (class, group).
         # One imagined row, spread as all rows are, keeps a tiny class from standing out by chance.
         overall_shares = counts.sum(0) / len(table)
         class_sizes = counts.sum(-1, keepdims=True)

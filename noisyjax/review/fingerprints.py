@@ -56,7 +56,8 @@ class Fingerprints:
         with both come before it. A photo's name is no part of it, since that holds its class.
         """
         parts = pd.DataFrame({"content": self._content_hashes})
-        if not is_numbered(self._data) and not self._data.source.has_files:
+        has_users_ids = not is_numbered(self._data) and not self._data.source.has_files
+        if has_users_ids:
             parts["id"] = self._data.ids
         earlier_copies = parts.groupby(list(parts.columns), sort=False).cumcount()
         return _hash_rows(parts.assign(copy=earlier_copies))
@@ -106,6 +107,7 @@ class Fingerprints:
             return self._content_hashes
         hashes = self._content_hashes
         if self._have_no_content:
+            # The votes or the labels stand in for the content.
             hashes = _hash_first_votes(data) if data.source.labels.votes else _hash_all_labels(data)
         parts = pd.DataFrame({"content": hashes})
         if not is_numbered(data):
@@ -126,8 +128,9 @@ class Fingerprints:
 
 def _hash_files(data: Dataset) -> np.ndarray:
     """Returns [N] hashes of the image files' bytes. A file that cannot be read gets 0."""
-    digests = in_parallel(digest, originals(data))
-    return _as_integers(result if isinstance(result, bytes) else b"" for result in digests)
+    results = in_parallel(digest, originals(data))
+    digests = (result if isinstance(result, bytes) else b"" for result in results)
+    return _as_integers(digests)
 
 
 def _hash_arrays(data: Dataset) -> np.ndarray:
@@ -141,7 +144,7 @@ def _hash_cells(data: Dataset) -> np.ndarray:
     """Returns [N] hashes of a table's rows. They ignore column order and number formats."""
     assert data.source.table is not None
     table = data.source.table.read()
-    if len(data.origin) < len(table):
+    if len(data.origin) < len(table):  # Only some of the table's rows are in the data.
         table = table.iloc[data.origin]
     cells = Cells(data.name, table)
     top_cells = Cells(data.name, table.head(_TOP_ROWS))
@@ -193,7 +196,8 @@ def _hash_first_votes(data: Dataset) -> np.ndarray:
         }
     )
     hashes = pd.Series(_hash_rows(table), index=votes.places)
-    first_hashes = hashes[~hashes.index.duplicated()]
+    is_first_vote_on_row = ~hashes.index.duplicated()
+    first_hashes = hashes[is_first_vote_on_row]
     return first_hashes.reindex(data.origin, fill_value=0).to_numpy(np.uint64)
 
 

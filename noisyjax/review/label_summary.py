@@ -70,6 +70,7 @@ class LabelSummary(NamedTuple):
         column = data.source.labels.column
         votes = data.source.labels.votes
         if votes and column is None:
+            # The row that each vote is on, or -1 if that row is left out of the data.
             rows = pd.Index(data.origin).get_indexer(votes.places)
             labels = votes.label
             classes = votes.classes
@@ -133,9 +134,9 @@ def _version(row_keys: np.ndarray, data: Dataset) -> str:
     row_hashes = pd.util.hash_array(row_keys[is_labelled], categorize=False)
     class_hashes = pd.util.hash_array(np.array(data.classes, object))
     label_hashes = class_hashes[data.y[is_labelled]]
-    # The factor keeps a row and a label from being interchangeable. The sum ignores the order.
+    # Without the factor 2, a row "a" with the label "b" would hash like a row "b" labelled "a".
     pair_hashes = pd.util.hash_array(row_hashes + 2 * label_hashes)
-    return f"{pair_hashes.sum():016x}"
+    return f"{pair_hashes.sum():016x}"  # A sum does not depend on the order.
 
 
 def _sketch(row_keys: np.ndarray, labels: np.ndarray, classes: tuple[str, ...]) -> str:

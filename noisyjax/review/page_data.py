@@ -75,19 +75,17 @@ def common_data(audit: PageInputs) -> dict[str, Any]:
     data = audit.reviewed.data
     summary = audit.reviewed.label_summary
     task_data = data.task.page_data()
-    typical = _typical_rows(audit)
-    typical_rows = np.array([row for rows in typical.values() for row in rows], int)
-    card_of_row = dict(zip(typical_rows, audit.cards.of(typical_rows, audit.evidence), strict=True))
-    typical_cards = [(label, [card_of_row[row] for row in rows]) for label, rows in typical.items()]
+    typical_cards = _typical_cards(audit)
 
     all_keys = audit.reviewed.fingerprints.as_text()
     population = _short_hash(sorted(all_keys))  # It names the set of rows, in any order.
     # The browser keeps its decisions under the hash "question", which tells this labelling of the
     # rows from any other. So the way in which it is computed must not change.
     labels_id = (summary.label_count, summary.column_hash, summary.header_hash, summary.sketch)
+    question = _short_hash((population, labels_id, sorted(task_data["classes"])))
     return {
         "population": population,
-        "question": _short_hash((population, labels_id, sorted(task_data["classes"]))),
+        "question": question,
         "version": summary.version,
         "task": data.task.name,
         **task_data,
@@ -130,7 +128,8 @@ def decision_entries(
         decision = verified.decisions[row]
         entry = {
             "choice": _choice(decision),
-            # The folder remembers a claim to be random, which an export must not turn into a fact.
+            # The page's export says which labels it was made for. A row that only claims to be
+            # random would then pass for a proven one, so the page is told that it was chosen.
             "sample": Sample.CHOSEN if decision.sample == Sample.CLAIMED else decision.sample,
             "at": round(1000 * (decision.time or 0)),  # In milliseconds.
         }
@@ -147,10 +146,23 @@ def _choice(decision: Decision) -> str | int:
     return decision.label
 
 
+def _typical_cards(audit: PageInputs) -> list[tuple[str, list[dict[str, Any]]]]:
+    """Returns each label with the cards of its typical rows."""
+    rows_of_label = _typical_rows(audit)
+    all_rows = np.array([row for rows in rows_of_label.values() for row in rows], int)
+    all_cards = audit.cards.of(all_rows, audit.evidence)
+    card_of_row = dict(zip(all_rows, all_cards, strict=True))
+    labels_with_cards = []
+    for label, rows in rows_of_label.items():
+        cards = [card_of_row[row] for row in rows]
+        labels_with_cards.append((label, cards))
+    return labels_with_cards
+
+
 def _typical_rows(audit: PageInputs) -> dict[str, list[int]]:
     """Returns, for each class or common set of tags, the rows whose label the model trusts most."""
     data = audit.reviewed.data
-    if data.task.repeating_labels(data.y) is None:
+    if data.task.repeating_labels(data.y) is None:  # The labels are numbers.
         return {}
     rows = pd.DataFrame(
         {"number": range(len(data.y)), "label": data.names(data.y), "copy_group": audit.copies}

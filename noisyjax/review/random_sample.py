@@ -37,7 +37,7 @@ def draw_orders(reviewed: ReviewedData, seed: int) -> Orders:
     sample_order = shuffled(seed, Stream.SAMPLE, len(labelled_rows), turn=version)
     spot_check_order = shuffled(seed, Stream.SPOT_CHECKS, len(rows), turn=version)
     generator = np.random.default_rng([seed, Stream.QUEUE_DRAWS.value, version])
-    clocks = np.zeros(len(rows))
+    clocks = np.zeros(len(rows))  # Random waiting times, from which the queue's draws follow.
     clocks[labelled_rows] = generator.exponential(size=len(labelled_rows))
     return Orders(
         sample=labelled_rows[sample_order], spot_checks=rows[spot_check_order], clocks=clocks
@@ -139,7 +139,8 @@ def _random_sample(
 
     warnings = []
     has_unproven_claims = (is_claimed & ~is_top_row).any()
-    if has_unproven_claims and not is_wrong[is_claimed].any():
+    claimed_rows_are_all_right = not is_wrong[is_claimed].any()
+    if has_unproven_claims and claimed_rows_are_all_right:
         in_sample = is_drawn | is_proven
         warnings.append(
             "Your random rows give no interval, because they may have been corrected already: all "
@@ -170,8 +171,8 @@ def _up_to_last_answer(
     handed_out = sample_order[:SAMPLE_ROWS]
     is_answered = is_drawn & is_decided
     answered_places = np.flatnonzero(is_answered[handed_out])  # In the file.
-    is_of_another_seed = is_drawn[handed_out].sum() < is_drawn.sum()
-    if len(answered_places) == 0 or is_of_another_seed:
+    has_rows_of_another_file = is_drawn[handed_out].sum() < is_drawn.sum()
+    if len(answered_places) == 0 or has_rows_of_another_file:
         return is_drawn
     last_answer = answered_places[-1]
     return _mask(data, handed_out[: last_answer + 1])
@@ -190,7 +191,8 @@ def _looks_random(log_odds: np.ndarray, in_sample: np.ndarray) -> bool:
     # The chance that a random draw misses one given stretch as long as the longest gap.
     p_one_gap = scipy.stats.hypergeom.pmf(0, len(in_sample), gaps.max(), len(places))
     p_any_gap = len(gaps) * p_one_gap  # At most, since any of the gaps could be that long.
-    return not (p_ranks < _NOT_RANDOM_P_VALUE or p_any_gap < _NOT_RANDOM_P_VALUE)
+    fails_a_test = p_ranks < _NOT_RANDOM_P_VALUE or p_any_gap < _NOT_RANDOM_P_VALUE
+    return not fails_a_test
 
 
 def _are_only_corrections(
@@ -198,8 +200,8 @@ def _are_only_corrections(
 ) -> bool:
     """Returns whether the chosen rows seem to be listed because they were wrong.
 
-    Such a list would teach that every label is wrong. But rows may also all be
-    wrong because the model was right: it expected that, or they are its top suspects in order.
+    Such a list would teach that every label is wrong. But an honest list is all wrong too if the
+    model found its rows: if their mean `p_wrong` is high, or if they are its top suspects.
     """
     if not is_chosen.any() or is_wrong[is_chosen].mean() < _NEARLY_ALL:
         return False

@@ -39,7 +39,8 @@ def _is_disputed(data: Dataset, votes: Votes) -> np.ndarray:
     code_of_voted_class = data.codes(np.array(votes.classes, object))
     voted_labels = code_of_voted_class[votes.label]  # [V], numbered as in `data.y`.
     is_dissent = (rows >= 0) & (voted_labels != data.y[rows])
-    return np.bincount(rows[is_dissent], minlength=len(data.y)) > 0
+    dissenting_votes = np.bincount(rows[is_dissent], minlength=len(data.y))
+    return dissenting_votes > 0
 
 
 def _principal_components(x: Stored) -> np.ndarray:
@@ -50,7 +51,8 @@ def _principal_components(x: Stored) -> np.ndarray:
     width = int(np.prod(x.shape[1:]))
     affordable_rows = max(_SAMPLED_CELLS // width, _COMPONENTS)
     sample_size = min(_SAMPLED_ROWS, affordable_rows)
-    sampled_rows = np.sort(shuffled(0, Stream.ROWS, len(x))[:sample_size])
+    shuffled_rows = shuffled(0, Stream.ROWS, len(x))
+    sampled_rows = np.sort(shuffled_rows[:sample_size])
     sample = np.asarray(x[sampled_rows], np.float32).reshape(-1, width)
     centre = sample.mean(0)
     spread = sample.std(0)

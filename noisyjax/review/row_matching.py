@@ -43,12 +43,13 @@ def find_rows(name: str, ids: Sequence[str] | pd.Series, data: Dataset) -> np.nd
     data_ids = pd.Index(data.ids).astype("str")
     wanted = pd.Series(ids, dtype="str").fillna("")
     # An id that the data lacks may have been escaped, so that no spreadsheet runs it as a formula.
-    unescaped = wanted.where(wanted.isin(data_ids), other=wanted.map(unescape_formula))
+    is_known = wanted.isin(data_ids)
+    unescaped = wanted.where(is_known, other=wanted.map(unescape_formula))
     rows = data_ids.get_indexer(unescaped)
     unknown_ids = wanted[rows < 0]
     if len(unknown_ids):
         raise InputError(
-            f"{name} has ids that {data.name} lacks: {listing(map(repr, unknown_ids), 3)}. "
+            f"{name} has ids that {data.name} lacks: {listing(map(repr, unknown_ids), most=3)}. "
             f"Its ids are like {listing(map(repr, data_ids[:2]))}. A spreadsheet may have changed "
             "them: import that column as text."
         )
@@ -97,7 +98,7 @@ def with_todays_ids(
     if data.source.has_files:  # People delete and move photos as they review.
         is_gone = ~lines["id"].fillna("").isin(data.ids)
         if is_gone.any() and is_gone.mean() < _MAX_SHARE_GONE:  # Else `find_rows` refuses them.
-            examples = listing(map(repr, lines["id"][is_gone]), 3)
+            examples = listing(map(repr, lines["id"][is_gone]), most=3)
             warnings.append(
                 f"{is_gone.sum():,} verified images are not there, and are left out: {examples}."
             )
@@ -125,7 +126,8 @@ def _match_by_content(
     matched_ids = lines[FINGERPRINT].map(id_of_fingerprint)
 
     has_no_fingerprint = lines[FINGERPRINT].isna()
-    id_still_fits = lines["id"].map(fingerprint_of_id) == lines[FINGERPRINT]
+    todays_fingerprints = lines["id"].map(fingerprint_of_id)
+    id_still_fits = todays_fingerprints == lines[FINGERPRINT]
     keeps_id = has_no_fingerprint | id_still_fits
     if is_numbered(data):
         keeps_id |= _names_unmoved_copy(lines, matched_ids, data, fingerprints.have_copies)
@@ -173,7 +175,7 @@ def _names_unmoved_copy(
     is_landmark = matched_rows.isin(np.flatnonzero(~has_copies))
     has_moved = matched_rows != stated_rows
     if not is_landmark.any() or has_moved[is_landmark].any():
-        return pd.Series(data=False, index=lines.index)
+        return pd.Series(data=False, index=lines.index)  # Any copy may have moved.
 
     summaries = lines["label_summary"].dropna()
     has_shrunk = any(summary.label_count > row_count for summary in summaries)

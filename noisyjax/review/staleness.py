@@ -26,6 +26,7 @@ _LARGEST_SHIFT = 50  # In rows, up or down.
 
 def check_row_numbers(data: Dataset, evidence: Evidence, verified: Verified) -> None:
     """Refuses verified labels that, from some row on, fit their rows no better than chance."""
+    # For each verified row, whether nothing but its row number ties the decision to it.
     by_number = np.array([verified.decisions[row].by_number for row in verified.rows], bool)
     classes = data.task.class_numbers(data.y)
     if classes is None or not by_number.any() or not evidence.informative:
@@ -35,7 +36,8 @@ def check_row_numbers(data: Dataset, evidence: Evidence, verified: Verified) -> 
     checked_codes = data.codes(verified.labels)
     log_odds = with_share(evidence.log_odds, evidence.share)
     is_trusted = (log_odds < _TRUSTED_LOG_ODDS) & evidence.agrees
-    is_tested = is_trusted[verified.rows] & by_number & (checked_codes >= 0)
+    names_a_class = checked_codes >= 0
+    is_tested = is_trusted[verified.rows] & by_number & names_a_class
     if not is_tested.any():
         return
 
@@ -60,10 +62,10 @@ def check_row_numbers(data: Dataset, evidence: Evidence, verified: Verified) -> 
         or _are_related(classes[rows], codes)
     )
     is_later = verified.rows >= rows[0]
-    fit_a_shift = _fit_a_shift(
+    match_shifted_rows = _match_shifted_rows(
         classes, verified.rows[is_later], checked_codes[is_later], class_shares
     )
-    if fit_a_shift or not is_explained:
+    if match_shifted_rows or not is_explained:
         raise InputError(
             f"The verified rows seem made for another version of {data.name}: from row "
             f"{data.ids[rows[0]]} on, they overturn {is_overturned.sum()} of {len(rows)} labels of "
@@ -95,12 +97,12 @@ def _start_of_chance_agreement(is_overturned: np.ndarray, chance: np.ndarray) ->
 
 
 def _are_related(given_codes: np.ndarray, checked_codes: np.ndarray) -> bool:
-    """Returns whether a chi-squared test finds that the two labels of a row are not independent."""
+    """Returns whether the checked labels depend on the given ones, by a chi-squared test."""
     counts = scipy.stats.contingency.crosstab(given_codes, checked_codes).count
     return scipy.stats.chi2_contingency(counts).pvalue < _PATTERN_P_VALUE
 
 
-def _fit_a_shift(
+def _match_shifted_rows(
     given_codes: np.ndarray, rows: np.ndarray, checked_codes: np.ndarray, class_shares: np.ndarray
 ) -> bool:
     """Returns whether the checked labels match the data's labels a few rows up or down.

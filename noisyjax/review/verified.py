@@ -52,7 +52,7 @@ class Decision(NamedTuple):
             return later
         weakest_first = list(Sample)  # By their claim to be random.
         sample = max(self.sample, later.sample, key=weakest_first.index)
-        if later.label is None and self.label is not None:
+        if later.label is None and self.label is not None:  # A skip follows a label.
             return self._replace(sample=sample)
         if later.label == self.label:
             stale = self.stale or later.stale
@@ -175,12 +175,12 @@ class Verified:
         if replaced_rows:
             warnings.append(
                 f"{later.name} replaces or withdraws {len(replaced_rows):,} decisions that were "
-                f"given before it, on the ids {listing(ids[replaced_rows], 5)}."
+                f"given before it, on the ids {listing(ids[replaced_rows], most=5)}."
             )
         if outdated_rows:
             warnings.append(
                 f"{later.name} has {len(outdated_rows):,} decisions that you have changed since, "
-                f"on the ids {listing(ids[outdated_rows], 5)}. The newer ones stay."
+                f"on the ids {listing(ids[outdated_rows], most=5)}. The newer ones stay."
             )
         names = [name for name in (self.name, later.name) if name]
         return Verified(

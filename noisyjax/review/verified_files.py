@@ -76,7 +76,8 @@ def add_rounds(stored: Verified, rounds: Sequence[Verified], ids: np.ndarray) ->
 
 def _read_round(source: VerifiedSource, reviewed: ReviewedData) -> Verified:
     """Returns one table's decisions. For a file, it also notes those that have no time."""
-    verified = _decisions_if_same_labelling(_read_file(source, reviewed), reviewed)
+    file = _read_file(source, reviewed)
+    verified = _decisions_if_same_labelling(file, reviewed)
     if isinstance(source, pd.DataFrame):
         return verified
     undated_labels = {}
@@ -89,14 +90,14 @@ def _read_round(source: VerifiedSource, reviewed: ReviewedData) -> Verified:
 
 def _read_file(source: VerifiedSource, reviewed: ReviewedData) -> _VerifiedFile:
     name = "verified" if isinstance(source, pd.DataFrame) else os.fspath(source)
-    is_stored = name.lower().endswith(".json")
+    is_stored = name.lower().endswith(".json")  # It is the `verified.json` of an audit's folder.
     if is_stored:
         frame = stored_as_table(Path(name).expanduser(), reviewed.data)
     else:
         frame = read_list(source, name, ["id"], reviewed.data.source.file.encoding)
     headings = _find_headings(name, frame, reviewed.data)
     lines = pd.DataFrame({column: as_text(frame[heading]) for column, heading in headings.items()})
-    lines = lines.reindex(columns=_COLUMNS)
+    lines = lines.reindex(columns=_COLUMNS)  # A column that the file lacks is added, empty.
     if "sample" in headings:
         lines["sample"] = lines["sample"].str.lower()
     else:
@@ -108,7 +109,7 @@ def _read_file(source: VerifiedSource, reviewed: ReviewedData) -> _VerifiedFile:
     has_same_labels = (
         fingerprints.are_of_labels and lines[FINGERPRINT].isin(fingerprints.as_text()).all()
     )
-    export = upgrade_export(
+    export = upgrade_export(  # The file may be an export of an earlier release.
         lines,
         label_count=reviewed.label_summary.label_count,
         sketch=None if has_same_labels else reviewed.label_summary.sketch,
@@ -163,11 +164,13 @@ def _decisions_if_same_labelling(file: _VerifiedFile, reviewed: ReviewedData) ->
     much was corrected that it no longer looks the same.
     """
     data = reviewed.data
-    summaries = dict.fromkeys(file.lines["label_summary"].dropna())
-    others = [summary for summary in summaries if not summary.matches(reviewed.label_summary)]
-    if not others:
+    todays = reviewed.label_summary
+    distinct_summaries = dict.fromkeys(file.lines["label_summary"].dropna())
+    mismatches = [summary for summary in distinct_summaries if not summary.matches(todays)]
+    if not mismatches:
         return _decisions(file, reviewed)
-    is_of_same_column = others[0].column_hash == reviewed.label_summary.column_hash
+    mismatch = mismatches[0]
+    is_of_same_column = mismatch.column_hash == todays.column_hash
     if is_of_same_column:
         with contextlib.suppress(InputError):
             verified = _decisions(file, reviewed)
@@ -177,8 +180,8 @@ def _decisions_if_same_labelling(file: _VerifiedFile, reviewed: ReviewedData) ->
                 return verified
     raise InputError(
         f"{file.name} was made for {other_data_in_words(data)} or other labels: "
-        f"{others[0].title}. This audit is of {reviewed.label_summary.title}, and their labels do "
-        f"not agree. {HOW_TO_APPLY_ANYWAY}"
+        f"{mismatch.title}. This audit is of {todays.title}, and their labels do not agree. "
+        f"{HOW_TO_APPLY_ANYWAY}"
     )
 
 
@@ -256,7 +259,7 @@ def _without_unreached(lines: pd.DataFrame) -> tuple[pd.DataFrame, int]:
 
 
 def _decision_of_line(line: dict[Any, Any], todays: LabelSummary) -> Decision:
-    """Returns a line's decision. Any row of outdated labels counts as chosen."""
+    """Returns a line's decision. A line that was made for outdated labels counts as chosen."""
     summary = line["label_summary"]
     is_stale = isinstance(summary, LabelSummary) and summary.version != todays.version
     if line["sample"] not in ("queue", "random") or is_stale:
@@ -289,7 +292,7 @@ def _settle_repeat(name: str, row_id: object, first: Decision, second: Decision)
     both_have_labels = first.label is not None and second.label is not None
     if both_have_labels and first.label != second.label:
         raise InputError(f"{name} gives two labels for the id {str(row_id)!r}.")
-    if second.withdrawn:
+    if second.withdrawn:  # With no time to order them, a withdrawal counts as the earlier one.
         return second.followed_by(first)
     return first.followed_by(second)
 
@@ -309,7 +312,7 @@ def _warnings_about_stale(verified: Verified, data: Dataset, has_random_lines: b
     if len(overturned):
         warnings.append(
             f"{changed} It overturns {len(overturned):,} of today's labels, on the ids "
-            f"{listing(data.ids[overturned], 5)}. If you have decided on those again, give the "
-            "newer file too."
+            f"{listing(data.ids[overturned], most=5)}. If you have decided on those again, give "
+            "the newer file too."
         )
     return warnings

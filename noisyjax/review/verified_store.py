@@ -57,7 +57,8 @@ def load_verified(path: Path, reviewed: ReviewedData, digest: str) -> Verified:
     stored = _read(path, reviewed.data)
     summary = LabelSummary.parse(stored["made_for"]) if stored["made_for"] else None
     is_outdated = summary is not None and summary.version != reviewed.label_summary.version
-    has_same_rows = stored["data"] in (digest, None)  # Earlier releases took no other rows.
+    # Earlier releases stored no digest, but their folders never took another version of the data.
+    has_same_rows = stored["data"] in (digest, None)
     todays_rows = stored["rows"] if has_same_rows else _todays_rows(stored, reviewed)
     row_of_stored_row = dict(zip(stored["rows"], todays_rows, strict=True))
 
@@ -88,8 +89,8 @@ def load_verified(path: Path, reviewed: ReviewedData, digest: str) -> Verified:
     if lost_ids:
         warnings.append(
             f"{len(lost_ids):,} earlier decisions no longer apply, since their rows are gone or "
-            f"have been edited. They had the ids {listing(lost_ids, 5)}, and are kept with the "
-            "earlier audit."
+            f"have been edited. They had the ids {listing(lost_ids, most=5)}, and are kept with "
+            "the earlier audit."
         )
     return Verified(decisions, warnings=warnings, undated=undated)
 
@@ -108,12 +109,13 @@ def _todays_rows(stored: Content, reviewed: ReviewedData) -> list[int | None]:
     todays_rows = []
     checks = zip(rows.tolist(), todays_labels, stored["given"], stored["labels"], strict=True)
     for row, todays_label, given, answer in checks:
-        corrected = None if answer == NO_CLASS_CELL else answer
-        has_taken_answer = answer is not None and todays_label == corrected
-        is_unedited = todays_label == given or has_taken_answer
+        label_if_corrected = None if answer == NO_CLASS_CELL else answer
+        was_corrected = answer is not None and todays_label == label_if_corrected
+        has_expected_label = todays_label == given or was_corrected
         # The answer must still be a label of this data, unless the row was skipped.
         is_usable = answer in (None, todays_label) or as_label(data.task, answer) == answer
-        todays_rows.append(row if row >= 0 and is_unedited and is_usable else None)
+        still_applies = row >= 0 and has_expected_label and is_usable
+        todays_rows.append(row if still_applies else None)
     return todays_rows
 
 

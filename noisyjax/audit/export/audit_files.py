@@ -68,8 +68,9 @@ def _next_rows_with_content(result: AuditResult, data: Dataset) -> pd.DataFrame:
     given_labels = result.labels["given_label"].loc[table.index]
     written_labels = given_labels.dropna().map(data.task.show)
     written_labels = written_labels.replace("", NO_TAGS_CELL)  # An empty cell would mean no label.
-    table.insert(1, "given_label", written_labels)
-    table.insert(1, "example", examples_as_text(data, table.index.to_numpy()))
+    examples = examples_as_text(data, table.index.to_numpy())
+    table.insert(1, "example", examples)  # Right after the id.
+    table.insert(2, "given_label", written_labels)
     return table
 
 

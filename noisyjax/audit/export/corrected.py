@@ -43,7 +43,7 @@ def corrected_table(data: Dataset, corrected: pd.DataFrame) -> pd.DataFrame:
     column = data.source.labels.column
     if column:
         labels = table[column].to_numpy(object, copy=True)
-    else:
+    else:  # The table has no column of labels, so it gets one.
         labels = np.full(len(table), None)
         name_is_taken = "label" in table and not data.source.has_files
         column = _CONSENSUS if name_is_taken else "label"
@@ -66,11 +66,12 @@ def write_copy(
     elif source is None or label_column is None:
         return
     elif data.source.labels.written is not None:
-        # Labels with a form of their own, such as lists, get new cells. Others are copied, below.
+        # The labels have a form of their own, such as lists, so each new cell is spelled out.
         rows = changes.index
         new_cells = _new_cells(data, changed=corrected.iloc[rows], places=data.origin[rows])
         _copy_column_by_column(source, folder / source.name, new_cells, file)
     else:
+        # Each changed row gets the cell of an exemplar: a row that already has the new class.
         exemplars = _exemplars(data, corrected["label"])
         write_relabelled(
             source, folder / source.name, label_column, exemplars, file.sheet, file.encoding
@@ -117,7 +118,8 @@ def _places_with_usual_spelling(data: Dataset) -> dict[int, int]:
 def _label_columns(written: WrittenLabels, corrected: pd.DataFrame) -> dict[str, pd.Series]:
     """Returns the corrected cells of each column of labels, by the column's name in the source."""
     label_cells = corrected.iloc[:, 1:]  # The first column holds the ids.
-    return {name: label_cells.iloc[:, number] for number, name in enumerate(written.cells)}
+    source_names = written.cells.columns
+    return {name: label_cells.iloc[:, number] for number, name in enumerate(source_names)}
 
 
 def _as_python(cell: object) -> object:
@@ -157,7 +159,8 @@ def _copy_column_by_column(
 ) -> None:
     """Writes one copy for each column that holds labels, each from the copy before it."""
     target.parent.mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=target.parent.parent) as workspace:
+    beside_the_copies = target.parent.parent
+    with tempfile.TemporaryDirectory(dir=beside_the_copies) as workspace:
         for step, (column, cells) in enumerate(new_cells.items(), start=1):
             is_last = step == len(new_cells)
             copy = target if is_last else Path(workspace, f"{step}-{source.name}")

@@ -39,6 +39,7 @@ def train_final_model(
     misses = [data.task.misses(member, data.labels) for member in network_predictions]
     best_member = int(np.argmin(misses))
     jitter = crossfit.networks.jitters[best_member]
+    # [N], the values that replace doubted labels. It is None if the task leaves those rows out.
     stand_ins = data.task.stand_ins(findings.scores.evidence)
 
     def hurts(is_left_out: np.ndarray) -> bool:
@@ -60,7 +61,7 @@ def train_final_model(
     else:  # The model trains on the votes' consensus, and not on the labels that were flagged.
         has_other_suggestion = findings.decisions.suggested != data.names(data.y)
         is_doubted = is_unchecked & has_other_suggestion
-    values = data.task.values[data.y]
+    values = data.task.values[data.y]  # [N, ...], each row's class, tags or number.
     if stand_ins is None:
         is_used = is_unchecked & ~is_doubted
     else:
@@ -90,7 +91,8 @@ def _robust_run(crossfit: CrossFit, is_used: np.ndarray, verified: Verified) -> 
         labels=crossfit.data.codes(verified.labels).astype(np.int32),
     )
     trusted = checked.pick(checked.labels != UNLABELLED)
-    draw = functools.partial(Draw, noisy=Rows(rows, crossfit.data.y[rows]), trusted=trusted)
+    noisy = Rows(rows=rows, labels=crossfit.data.y[rows])
+    draw = functools.partial(Draw, noisy=noisy, trusted=trusted)
     source = RowSource(noisy=len(rows), trusted=len(trusted.rows), draw=draw)
     return crossfit.networks.job, Run("posterior_q", crossfit.seed, source=source)
 
@@ -118,6 +120,7 @@ def _plain_run(
     members_job = crossfit.networks.job
     job, method = job_and_method(corrected, labels, members_job.training, members_job.model)
     rows = np.flatnonzero(is_used).astype(np.int32)
-    draw = functools.partial(Draw, noisy=Rows(rows, job.data.y[rows]))
+    noisy = Rows(rows=rows, labels=job.data.y[rows])
+    draw = functools.partial(Draw, noisy=noisy)
     source = RowSource(noisy=len(rows), trusted=0, draw=draw)
     return job, Run(method, crossfit.seed, source=source)

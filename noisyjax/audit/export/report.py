@@ -35,7 +35,7 @@ def write_report(path: Path, result: AuditResult, findings: Findings, folder: Au
     """Writes the page as one file, which holds the start of the queue."""
     is_seen = findings.review.checks.seen
     is_flagged_or_gap = findings.decisions.verdict.flagged.copy()
-    is_flagged_or_gap[findings.queue.gaps] = True
+    is_flagged_or_gap[findings.queue.gaps] = True  # A gap has no label, or is alone in its class.
     wanted_length = _QUEUED_PER_FLAG * np.sum(is_flagged_or_gap & ~is_seen)
     queue_length = int(np.clip(wanted_length, _MIN_QUEUED, _MAX_QUEUED))
     queue = findings.queue.next_rows(queue_length, is_seen)

@@ -123,7 +123,8 @@ def _plan_images(data: Dataset, result: AuditResult, corrections: Corrections) -
 
     copies = []
     for place, (photo, label) in enumerate(zip(photos, labels, strict=True)):
-        if not (os.access(photo, os.R_OK) and photo.is_file()):
+        is_readable = os.access(photo, os.R_OK) and photo.is_file()
+        if not is_readable:
             continue
         if place in places_of_no_class:
             folder = NO_CLASS_FOLDER
@@ -131,7 +132,7 @@ def _plan_images(data: Dataset, result: AuditResult, corrections: Corrections) -
             folder = folder_of_class.get(label, "")
         if root is None:
             target = Path(split_folders[place], folder, photo.name)
-        elif place in reasons:
+        elif place in reasons:  # Its label changes.
             target = _path_in_new_class(root, photo, root_has_splits, folder, str(label))
         else:
             target = photo.relative_to(root)
@@ -143,10 +144,10 @@ def _class_names(data: Dataset, table: pd.DataFrame) -> pd.Series:
     """Returns each row's class as text, or a missing value. The cells may hold them in lists."""
     cells = table[data.source.labels.column or "label"]
     if data.source.labels.written is not None:
-        single = find_single_items(label_column(cells))
-        if single is not None:
-            class_of_distinct_cell = pd.Series(single.items, dtype=object)
-            cells = class_of_distinct_cell.take(single.codes)
+        one_item_lists = find_single_items(label_column(cells))
+        if one_item_lists is not None:  # Such as ["cat"], which stands for the class cat.
+            class_of_distinct_cell = pd.Series(one_item_lists.items, dtype=object)
+            cells = class_of_distinct_cell.take(one_item_lists.codes)
     return cells.astype(object).map(str, na_action="ignore")
 
 
@@ -176,7 +177,9 @@ def _path_in_new_class(root: Path, photo: Path, has_splits: bool, folder: str, l
     safe name for it. `has_splits` says whether the top folders are splits, as train is.
     """
     folders = list(photo.relative_to(root).parent.parts)
-    split = folders.pop(0) if has_splits and folders else ""
+    split = ""
+    if has_splits and folders:
+        split = folders.pop(0)
     sub_folders = folders[1:]  # The first is the old class, if the image had one.
     existing_folders = {entry.name for entry in (root / split).iterdir()}
     if label in existing_folders:
@@ -194,7 +197,7 @@ def _folder_names(classes: Iterable[str]) -> dict[str, str]:
     taken: set[str] = set()
     for name in sorted(classes):
         folder = _UNSAFE.sub(_percent_encoded, name)
-        if folder.casefold() in taken:
+        if folder.casefold() in taken:  # It differs from another only in case: encode all of it.
             folder = "".join(f"%{byte:02X}" for byte in name.encode())
         folder_of_class[name] = folder
         taken.add(folder.casefold())

@@ -64,8 +64,8 @@ class ModelSettings(NamedTuple):
         return cls(
             model=model,
             training=Training() if training is None else training,
-            folds=check_int("folds", folds, 2, 100),
-            seed=check_int("seed", seed, 0, 2**32 - 1),
+            folds=check_int("folds", folds, low=2, high=100),
+            seed=check_int("seed", seed, low=0, high=2**32 - 1),
         )
 
 
@@ -166,7 +166,8 @@ class CrossFit:
             folds = [model.fold for model in missing if model.member == member]
             if not folds:
                 continue
-            by_fold = estimator.predict_folds(self.data.y != UNLABELLED, self.fold_of, folds)
+            is_labelled = self.data.y != UNLABELLED
+            by_fold = estimator.predict_folds(is_labelled, self.fold_of, folds)
             with progress_bar(f"fitting {estimator.name}", len(folds), execution.progress) as bar:
                 for fold, predictions in by_fold:
                     record(FoldModel(fold, member), predictions)
@@ -234,7 +235,7 @@ class CrossFit:
             rows = np.flatnonzero(is_training_row).astype(np.int32)
             order = shuffled(seed, Stream.ROWS, len(rows))
             rows = np.resize(rows[order], networks.rows)  # It starts over to reach that length.
-            return Draw(Rows(rows, y[rows]))
+            return Draw(noisy=Rows(rows=rows, labels=y[rows]))
 
         source = RowSource(noisy=networks.rows, trusted=0, draw=draw)
         return Run(networks.method, seed, source=source, jitter=networks.jitters[model.member])
@@ -290,13 +291,13 @@ def _plan_networks(data: Dataset, fold_of: np.ndarray, settings: ModelSettings) 
     training = settings.training
     recipe = _recipe(data) if training.finetune is None else _FINETUNING
     jitters = recipe.jitters
-    if training.jitter is not None:  # The user's own strength holds for all members.
-        jitters = (None,) * len(jitters)
+    if training.jitter is not None:
+        jitters = (None,) * len(jitters)  # With None, each member takes the user's own strength.
 
     if training.epochs is None and training.steps is None:
         steps = recipe.steps_per_root_row * math.sqrt(rows)
-        is_plain_table = settings.model is None and table_width(data) == data.x.shape[-1]
-        if is_plain_table and recipe.most_speedup > 1:
+        is_default_model_on_table = settings.model is None and table_width(data) == data.x.shape[-1]
+        if is_default_model_on_table and recipe.most_speedup > 1:
             # A network does not memorise many rows. So it can take a higher learning rate for
             # fewer steps, and the members with the most jitter are left out.
             speedup = float(np.clip(steps / _TABLE_STEPS, 1, recipe.most_speedup))
@@ -317,7 +318,7 @@ def _plan_networks(data: Dataset, fold_of: np.ndarray, settings: ModelSettings) 
 def job_and_method(
     data: Dataset, labels: RowLabels, training: Training, model: Any
 ) -> tuple[Job, Method]:
-    """Returns what networks train on, and their loss: under a running Q, or the task's own."""
+    """Returns the networks' job and method: `RunningQ` for classes, or else the task's own loss."""
     targets = data.task.targets(labels)
     method: Method = RunningQ()
     if not data.task.has_transition_matrix:
@@ -329,7 +330,7 @@ def job_and_method(
 def _recipe(data: Dataset) -> Recipe:
     if data.source.image_encoding or data.source.text_encoding:
         return _EMBEDDINGS
-    has_pixels = data.x.ndim == 4
+    has_pixels = data.x.ndim == 4  # [N, H, W, C]
     return _IMAGES if has_pixels else data.task.recipe
 
 

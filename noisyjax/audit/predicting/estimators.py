@@ -116,7 +116,8 @@ def default_estimators(data: Dataset, seed: int) -> list[Estimator]:
 
     estimators = []
     if width and data.outputs <= _MOST_BOOSTED_OUTPUTS:
-        rows = max(_BOOSTED_CELLS // (width * data.outputs), _SMALLEST_SAMPLE)
+        affordable_rows = _BOOSTED_CELLS // (width * data.outputs)
+        rows = max(affordable_rows, _SMALLEST_SAMPLE)
         estimators.append(
             Estimator(
                 name="boosted trees",
@@ -166,10 +167,12 @@ def _tf_idf(texts: Iterable[str]) -> Any:
     from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
 
     parts = []
-    for analyzer, lengths in (("char_wb", (2, 5)), ("word", (1, 2))):
+    # Runs of 2 to 5 characters within a word, and runs of 1 or 2 words.
+    ngram_ranges = {"char_wb": (2, 5), "word": (1, 2)}
+    for analyzer, ngram_range in ngram_ranges.items():
         hashing = HashingVectorizer(
             analyzer=analyzer,
-            ngram_range=lengths,
+            ngram_range=ngram_range,
             n_features=2**17,
             alternate_sign=False,
             norm=None,
@@ -202,7 +205,8 @@ def quick_forest_error(data: Dataset) -> float:
         n_estimators=100, bootstrap=True, oob_score=True, max_features="sqrt", min_samples_leaf=1
     )
     with warnings.catch_warnings(action="ignore"):
-        forest.fit(data.x[rows].reshape(len(rows), -1), data.y[rows])
+        flat_features = data.x[rows].reshape(len(rows), -1)
+        forest.fit(flat_features, data.y[rows])
     out_of_bag_accuracy = float(forest.oob_score_)
     return 1 - out_of_bag_accuracy
 
@@ -221,8 +225,8 @@ def users_estimator(model: Any, data: Dataset, seed: int) -> tuple[Estimator, st
         model = model()
     model = learners.seeded(model, seed)
     name = type(model).__name__
-    all_labels = np.arange(len(data.classes))
-    typed_labels = np.asarray(data.decode(all_labels))
+    all_codes = np.arange(len(data.classes))
+    typed_labels = np.asarray(data.decode(all_codes))
     learner = data.task.users_learner(model, data.labels, typed_labels)
     estimator = Estimator(name, learner, functools.partial(_users_inputs, model, data))
     return estimator, f"{name} {_hash_of_parameters(model, data.classes)}"

@@ -91,8 +91,9 @@ def find_unit_leaks(data: Dataset, magnitudes: np.ndarray) -> list[Leak]:
     leaks = []
     first_feature = 0
     for column in data.columns:
-        for feature in range(first_feature, first_feature + len(column.categories)):
-            has_value = features[is_positive, feature] > 0  # The feature is one-hot.
+        one_hot_features = range(first_feature, first_feature + len(column.categories))
+        for feature in one_hot_features:
+            has_value = features[is_positive, feature] > 0
             factor = _factor_apart(log_sizes[has_value], log_sizes[~has_value])
             if factor is not None:
                 leaks.append(Leak(column.name, change_rate=0, groups=None, factor=factor))
@@ -108,10 +109,11 @@ def _factor_apart(log_sizes: np.ndarray, other_log_sizes: np.ndarray) -> float |
         return None
     low, median, high = np.quantile(log_sizes, [0.05, 0.5, 0.95])
     other_low, other_median, other_high = np.quantile(other_log_sizes, [0.05, 0.5, 0.95])
-    overlap = low <= other_high and other_low <= high
-    if overlap or abs(median - other_median) < np.log(_UNIT_FACTOR):
+    ranges_overlap = low <= other_high and other_low <= high
+    log_factor = median - other_median
+    if ranges_overlap or abs(log_factor) < np.log(_UNIT_FACTOR):
         return None
-    return float(np.exp(median - other_median))
+    return float(np.exp(log_factor))
 
 
 def _as_leak(column: _Candidate, rows: np.ndarray, labels: np.ndarray) -> Leak | None:
@@ -140,7 +142,8 @@ def _as_leak(column: _Candidate, rows: np.ndarray, labels: np.ndarray) -> Leak |
     if is_leaking_id or equals_share_labels:
         return Leak(column.name, rate_among_equals, _as_groups(column.values))
 
-    # A column may also sort the labels apart. With K labels, no order avoids K - 1 changes.
+    # A column also leaks if sorting by it puts the rows of each label together. With K labels,
+    # even a perfect order has K - 1 changes, so that many are not counted.
     label_count = len(np.unique(labels))
     unavoidable = np.flatnonzero(label_changes)[: label_count - 1]
     avoidable_rate = _change_rate(np.delete(label_changes, unavoidable), labels)
@@ -175,7 +178,7 @@ def _as_groups(values: np.ndarray) -> np.ndarray | None:
 def _candidates(data: Dataset) -> Iterator[_Candidate]:
     """Yields each feature, and each column that is named like an id."""
     numeric_names = set()
-    first_feature = 0
+    first_feature = 0  # Of the present column. Each column makes `width` features.
     for column in data.columns:
         is_numeric_feature = column.width > 0 and column.role != Role.CATEGORY
         if is_numeric_feature and not is_id_name(column.name):
@@ -184,7 +187,8 @@ def _candidates(data: Dataset) -> Iterator[_Candidate]:
             never_falls = bool((np.diff(values) >= 0).all())
             # A column that only rises, through enough values to make folds, is taken for a time.
             counts_up = never_falls and _as_groups(values) is not None
-            yield _Candidate(column.name, values, is_time=column.role == Role.DATE or counts_up)
+            is_time = column.role == Role.DATE or counts_up
+            yield _Candidate(column.name, values, is_time)
             numeric_names.add(column.name)
         first_feature += column.width
     if data.source.table is None:
@@ -196,7 +200,9 @@ def _candidates(data: Dataset) -> Iterator[_Candidate]:
     excluded_roles = {Role.TEXT, *BARRED}
     feature_names = {column.name for column in data.columns if column.role not in excluded_roles}
     for name, cells in data.source.table.read().items():
-        if name not in skipped and (name in feature_names or is_id_name(name)):
+        if name in skipped:
+            continue
+        if name in feature_names or is_id_name(name):
             codes = _scrambled_codes(cells.iloc[data.origin])
             yield _Candidate(name, codes, is_time=False)
 
@@ -204,7 +210,7 @@ def _candidates(data: Dataset) -> Iterator[_Candidate]:
 def _scrambled_codes(cells: pd.Series) -> np.ndarray:
     """Returns [N]: a random number for each distinct text, and NaN for a missing cell.
 
-    Text has no order, and that of its first appearance may be the order of the labels.
+    Numbering the texts as they first appear would look like a leak in a table sorted by its label.
     """
     codes, distinct = pd.factorize(as_text(cells))
     number_of_code = shuffled(0, Stream.ROWS, len(distinct) + 1)  # The last is for the code -1.

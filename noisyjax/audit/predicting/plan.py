@@ -49,13 +49,14 @@ class PredictionPlan:
     crossfit: CrossFit | None = None
 
     def rough_crossfit(self) -> CrossFit:
-        """Returns one member of the ensemble alone."""
+        """Returns one member of the ensemble alone, which is enough to find wild labels."""
         assert self.crossfit is not None
         return self.crossfit.first_member(self.variant_name(self.groups, "rough"))
 
     def crossfit_without_rows(self, is_dropped: np.ndarray) -> CrossFit:
         """Returns the ensemble that predicts all rows, but trains on none of this mask."""
-        data = dataclasses.replace(self.data, y=np.where(is_dropped, UNLABELLED, self.data.y))
+        kept_labels = np.where(is_dropped, UNLABELLED, self.data.y)
+        data = dataclasses.replace(self.data, y=kept_labels)
         mask_hash = _short_hash(is_dropped.tobytes())
         name = self.variant_name(self.groups, mask_hash)
         return plan_crossfit(data, self.groups, self.settings, name)
@@ -63,7 +64,7 @@ class PredictionPlan:
     def find_leaks(self) -> list[leaks.Leak]:
         """Returns the columns through which a model could look the labels up."""
         magnitudes = self.data.task.magnitudes(self.data.y)
-        if magnitudes is not None:
+        if magnitudes is not None:  # The labels are numbers.
             return leaks.find_unit_leaks(self.data, magnitudes)
         labels = self.data.task.repeating_labels(self.data.y)
         return [] if labels is None else leaks.find_leaks(self.data, labels, self.groups)
@@ -144,7 +145,8 @@ def _with_given_predictions(plan: PredictionPlan, data: Dataset, source: Any) ->
     That member counts as plain: it was fitted as if all labels were right.
     """
     predictions = read_probabilities(source, data)
-    honest_error = None if is_featureless(data) else functools.partial(quick_forest_error, data)
+    # Predictions that err far less often than a quick forest were probably made in sample.
+    forest_error = None if is_featureless(data) else functools.partial(quick_forest_error, data)
     members = predictions[None]  # [1, N, outputs]
     digest = _short_hash(predictions.tobytes())
     from_text = data.source.text_encoding is not None
@@ -152,16 +154,16 @@ def _with_given_predictions(plan: PredictionPlan, data: Dataset, source: Any) ->
         plan,
         given=Predictions(members, is_plain=np.ones(1, bool), from_text=from_text),
         setup=plan.setup | {"model": f"probabilities {digest}"},
-        warnings=data.task.prediction_warnings(predictions, data.y, honest_error),
+        warnings=data.task.prediction_warnings(predictions, data.y, forest_error),
     )
 
 
 def _ambiguous_task(data: Dataset) -> InputError:
     examples = listing(map(repr, data.classes[-4:]))
-    choices = sorted(task.name for task in TASKS)
+    *other_tasks, last_task = sorted(task.name for task in TASKS)
     return InputError(
         f"The labels of {data.name} ({examples}) may be {data.task.name}, or else of another kind. "
-        f"Say which, with --task={', '.join(choices[:-1])} or {choices[-1]}."
+        f"Say which, with --task={', '.join(other_tasks)} or {last_task}."
     )
 
 

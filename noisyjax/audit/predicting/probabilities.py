@@ -29,8 +29,8 @@ def read_probabilities(
         if path.suffix.lower() == ".npy":
             source = read_npy(path)
         else:
-            expected = [*data.task.output_names, "id"]
-            source = read_list(path, name, expected, data.source.file.encoding)
+            expected_columns = [*data.task.output_names, "id"]
+            source = read_list(path, name, expected_columns, data.source.file.encoding)
     # A frame whose columns are only numbered has no header, and is read as an array.
     if isinstance(source, pd.DataFrame) and not isinstance(source.columns, pd.RangeIndex):
         source = _by_header(name, tidy(name, source), data)
@@ -49,7 +49,7 @@ def _check_shape(name: str, shape: tuple[int, ...], data: Dataset) -> None:
     if shape != (len(data.y), data.outputs):
         raise InputError(
             f"{name} has shape {shape}, but {data.name} has {len(data.y)} rows and "
-            f"{data.outputs} {data.task.name} ({listing(data.task.output_names, 6)})."
+            f"{data.outputs} {data.task.name} ({listing(data.task.output_names, most=6)})."
         )
 
 
@@ -59,7 +59,8 @@ def _by_header(name: str, frame: pd.DataFrame, data: Dataset) -> np.ndarray:
     data_id_columns = [column.name for column in data.columns if column.role == Role.ID]
     id_column = find(name, other_columns, "id", *data_id_columns)
     header = [column for column in frame if column != id_column and not _is_filler(frame[column])]
-    outputs = data.task.match_header(name, [unescape_formula(column) for column in header])
+    output_names = [unescape_formula(column) for column in header]
+    outputs = data.task.match_header(name, output_names)  # The output that each column stands for.
     _check_shape(name, (len(frame), len(header)), data)
 
     rows = np.arange(len(frame))

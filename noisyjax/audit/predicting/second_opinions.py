@@ -21,7 +21,7 @@ _EM_STEPS = 30
 class _Judges(NamedTuple):
     """Fits the judges to the features that the last step of the user's pipeline would get."""
 
-    users: ClassLearner
+    users: ClassLearner  # The user's own classifier, with the labels and their weights.
     seed: int
 
     @property
@@ -34,9 +34,11 @@ class _Judges(NamedTuple):
         features = self._features(fold)
         rows = fold.training_rows
         weights = None if self.users.weights is None else self.users.weights[rows]
-        places = np.arange(features.shape[0])
-        own_fold = Fold(
-            inputs=features, training_rows=places[: len(rows)], held_out_rows=places[len(rows) :]
+        # The same fold, with its rows numbered as in `features`, where the training rows are first.
+        renumbered_fold = Fold(
+            inputs=features,
+            training_rows=np.arange(len(rows)),
+            held_out_rows=np.arange(len(rows), features.shape[0]),
         )
         builders = [
             lambda: _forest(len(rows), self.seed),
@@ -45,7 +47,7 @@ class _Judges(NamedTuple):
         predictions = []
         for build in builders:
             judge = ClassLearner(build, self.users.y[rows], self.users.class_count, weights=weights)
-            predictions.append(judge.predict_held_out(own_fold))
+            predictions.append(judge.predict_held_out(renumbered_fold))
         return np.stack(predictions, axis=1)
 
     def _features(self, fold: Fold) -> Any:

@@ -41,8 +41,8 @@ def reopen(path: Path, data: Any, labels: Any, loading: Mapping[str, Any]) -> Re
             f"--out={path}. It keeps its decisions, and the models that it has trained."
         )
 
-    is_given = data is not None or labels is not None or loading.get("votes") is not None
-    if not is_given and not audited_version.is_on_disk:
+    user_gave_data = data is not None or labels is not None or loading.get("votes") is not None
+    if not user_gave_data and not audited_version.is_on_disk:
         raise InputError(
             f"The audit in {path} was of data in memory, of which the folder has no copy. In "
             f"Python, call noisyjax.run_review({str(path)!r}, data) with the same data."
@@ -50,7 +50,7 @@ def reopen(path: Path, data: Any, labels: Any, loading: Mapping[str, Any]) -> Re
     stored_source, options = _stored_arguments(audited_version, data, labels, loading)
     if data is None and labels is None:
         data = stored_source
-    dataset = _load(data, labels, options, was_given=is_given)
+    dataset = _load(data, labels, options, was_given=user_gave_data)
     audited = admit(dataclasses.replace(dataset, name=config["dataset"]))
 
     settings = {name: config[name] for name in ("dataset", "loaded_with", "setup", "environment")}

@@ -57,7 +57,7 @@ def run_review(
     Raises:
         InputError: If the folder holds no finished audit of this data, or the port is taken.
     """
-    port = check_int("port", port, 0, _HIGHEST_PORT)
+    port = check_int("port", port, low=0, high=_HIGHEST_PORT)
     path = Path(folder).expanduser()
     audit = reopen(path, data, labels, loading)
     exports = Exports(corrections=corrections, votes=audit.votes)
@@ -70,9 +70,12 @@ def run_review(
         session = Session(audit.scored, audit.folder, checked, exports)
         with contextlib.closing(session):
             audit.folder.keep_verified(checked)
-            if not save_corrected:
+            message: str | None
+            if save_corrected:
+                message = session.write_corrected()
+            else:
                 _serve(session, port, open_browser=browser)
-            message = session.write_corrected() if save_corrected else session.update_corrected()
+                message = session.update_corrected()
             if message:
                 print(message)
             return session.write_files()

@@ -102,8 +102,9 @@ class Session:
 
     def cards(self, keys: Sequence[str]) -> list[dict[str, Any]]:
         """Returns the cards of these keys."""
-        rows = np.array([self._rows(key)[0] for key in keys], int)
-        return self._scored.cards.of(rows, self._learned.findings.learned)
+        first_row_of_each_key = np.array([self._rows(key)[0] for key in keys], int)
+        evidence = self._learned.findings.learned
+        return self._scored.cards.of(first_row_of_each_key, evidence)
 
     def decide(self, choices: Mapping[str, str | int], *, is_undo: bool) -> None:
         """Stores a choice for each key, or none if any is refused.
@@ -220,8 +221,9 @@ class Session:
         copies = [path for name, path in places.items() if name.startswith(f"{COPIES}/")]
         copy = copies[0] if copies else places[CORRECTED]
         is_photo_folder = data.source.file.folder is not None
-        if is_photo_folder and data.task.class_numbers(data.y) is not None:
-            if self._tree is None or self._verified_in_copy is not verified:
+        if is_photo_folder and data.task.class_numbers(data.y) is not None:  # It has classes.
+            decisions_have_changed = self._verified_in_copy is not verified
+            if self._tree is None or decisions_have_changed:
                 tree = _free_tree(self._folder.path)
                 write_tree(tree, data, result, corrections)
                 self._tree = tree
@@ -249,7 +251,7 @@ def _filtered_queue(findings: Findings, row_filter: str) -> Queue:
     if row_filter not in output_filters:
         raise InputError("This audit has no such filter. Load the page again.")
 
-    output = int(row_filter)
+    output = int(row_filter)  # The number of a class or of a tag.
     label_has_output = data.task.has_output(data.task.values, output)  # For each distinct label.
     is_given = label_has_output[data.y] & data.labels.is_labelled
     is_suggested = data.task.has_output(findings.learned.suggestion, output)
