@@ -88,13 +88,23 @@ class TrainingBar(tqdm):
         """Returns the time for the steps and the programs that are left, if it can be told."""
         if self.n >= self.total:
             return 0
+        # The slowest stretches are taken to be those that paused to compile.
         programs_begun = self._programs_begun
         slowest_first = sorted(self._stretches, reverse=True)
         pauses = slowest_first[: _PAUSES_PER_PROGRAM * programs_begun]
         steady = slowest_first[len(pauses) :]
         if len(steady) < _FEWEST_TIMINGS:
             return None
-        step_seconds = sum(part.seconds for part in steady) / sum(part.steps for part in steady)
-        compiling = sum(max(pause.seconds - pause.steps * step_seconds, 0) for pause in pauses)
+        steady_seconds = sum(stretch.seconds for stretch in steady)
+        steady_steps = sum(stretch.steps for stretch in steady)
+        seconds_per_step = steady_seconds / steady_steps
+
+        compile_seconds_so_far = 0.0
+        for pause in pauses:
+            seconds_in_steps = pause.steps * seconds_per_step
+            compile_seconds_so_far += max(pause.seconds - seconds_in_steps, 0)
+
+        steps_left = self.total - self.n
         programs_left = max(self._programs - programs_begun, 0)  # One may begin a second time.
-        return (self.total - self.n) * step_seconds + programs_left * compiling / programs_begun
+        compile_seconds_left = programs_left * compile_seconds_so_far / programs_begun
+        return steps_left * seconds_per_step + compile_seconds_left

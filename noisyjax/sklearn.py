@@ -121,11 +121,13 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
             )
             estimator = Estimator(type(base).__name__, learner, inputs=lambda: X)
             fold_of = assign_folds(_groups(X, groups), codes, folds, seed)
+            # The judges are the forest and the logistic regression, which need features.
             judges = None if is_pairwise(base) else judges_beside(learner, X, seed)
             self._audit(estimator, judges, codes, fold_of, weights)
 
         kept = np.flatnonzero(~self.flagged_)
-        rows = take_rows(X, kept, columns=kept if is_pairwise(base) else None)
+        kept_columns = kept if is_pairwise(base) else None
+        rows = take_rows(X, kept, columns=kept_columns)
         kept_weights = None if weights is None else weights[kept]
         self.estimator_ = fit_classifier(
             clone(base), rows, codes[kept], self.classes_, kept_weights
@@ -192,7 +194,15 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         fold_of: np.ndarray,
         weights: np.ndarray | None,
     ) -> None:
-        """Sets `p_wrong_` and `flagged_` for the rows whose weight is not zero."""
+        """Sets `p_wrong_` and `flagged_` for the rows whose weight is not zero.
+
+        Args:
+            estimator: The user's classifier.
+            judges: The forest and the logistic regression, as one model with two predictions.
+            codes: [N], each row's label as an index into `classes_`.
+            fold_of: [N], each row's fold.
+            weights: [N], each row's weight, or None.
+        """
         is_used = np.ones(len(codes), bool) if weights is None else weights != 0
         folds = np.unique(fold_of[is_used]).tolist()
         if len(folds) < 2:  # Nothing can be held out.
@@ -203,16 +213,16 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
             by_fold = dict(model.predict_folds(is_trained_on, fold_of, folds))
             shape_of_row = by_fold[folds[0]].shape[1:]  # [K], or [2, K] for the two judges.
             probabilities = np.zeros((len(codes), *shape_of_row))
-            for fold, predictions in by_fold.items():
-                probabilities[fold_of == fold] = predictions
+            for fold, fold_probabilities in by_fold.items():
+                probabilities[fold_of == fold] = fold_probabilities
             return probabilities
 
         probabilities = cross_validated(estimator, is_used)
-        members = [probabilities[:, None]]  # Each entry is [N, models, K].
+        predictions = [probabilities[:, None]]  # Each entry is [N, models, K].
         if judges is not None:
             with contextlib.suppress(InputError):  # Only the user's estimator can read these rows.
-                members.append(cross_validated(judges, is_used))
-        mixture = best_mixture(np.hstack(members), codes, weights)
+                predictions.append(cross_validated(judges, is_used))
+        mixture = best_mixture(np.hstack(predictions), codes, weights)  # [N, K]
         used_classes = np.unique(codes[is_used])
         result = run_audit(
             labels=codes[is_used],
@@ -263,7 +273,7 @@ def _groups(X: Any, users_groups: Any) -> np.ndarray:
     cells = cells.astype(dict.fromkeys(text_columns, str))
     row_hashes = pd.util.hash_pandas_object(cells, index=False)
     groups, _ = pd.factorize(row_hashes)
-    # Rows may be equal by chance, unless each is just a text or the like. Then a repeat is a copy.
+    # Rows of a few columns may be equal by chance. But a text that is repeated is always a copy.
     is_one_text = cells.shape[1] == 1 and len(text_columns) == 1
     if not is_one_text:
         groups = without_coincidences(groups, cells.to_numpy(), widths=[])
@@ -276,7 +286,7 @@ def _groups(X: Any, users_groups: Any) -> np.ndarray:
 def _as_table(X: Any) -> pd.DataFrame:
     """Returns the rows as a table in which copies are equal. It serves only to find those."""
     if scipy.sparse.issparse(X):
-        if X.shape[1] > WIDEST_COINCIDENCE:
+        if X.shape[1] > WIDEST_COINCIDENCE:  # Such wide rows are never equal by chance.
             return pd.DataFrame(_sparse_row_hashes(X))
         X = X.toarray()
     X = as_pandas(X)
@@ -300,7 +310,9 @@ def _sparse_row_hashes(matrix: Any) -> list[str]:
     matrix = matrix.sorted_indices()
     hashes = []
     for start, stop in itertools.pairwise(matrix.indptr):
-        content = (matrix.indices[start:stop].tobytes(), matrix.data[start:stop].tobytes())
+        filled_columns = matrix.indices[start:stop]
+        values = matrix.data[start:stop]
+        content = (filled_columns.tobytes(), values.tobytes())
         hashes.append(str(hash(content)))
     return hashes
 
@@ -323,6 +335,9 @@ def _with_arrays_hashed(column: pd.Series) -> pd.Series:
     """Replaces each array in a column by a hash, since NumPy abridges the text of a long one."""
 
     def comparable(cell: Any) -> Any:
-        return str(hash(repr(cell.tolist()))) if isinstance(cell, np.ndarray) else cell
+        if not isinstance(cell, np.ndarray):
+            return cell
+        full_text = repr(cell.tolist())
+        return str(hash(full_text))
 
     return column.map(comparable) if column.dtype == object else column

@@ -225,8 +225,8 @@ def _print_suspects(result: AuditResult) -> None:
     suspects = result.labels.query("flagged == 1 and verified == 0").head(_SUSPECTS_SHOWN)
     if suspects.empty:
         return
-    labels = ["given_label", "suggested_label"]
-    suspects[labels] = suspects[labels].map(result.task.show)
+    label_columns = ["given_label", "suggested_label"]
+    suspects[label_columns] = suspects[label_columns].map(result.task.show)
     if "predicted" in suspects:
         is_predicted = suspects["predicted"] == 1
         suspects.loc[is_predicted, "suggested_label"] += " (predicted)"

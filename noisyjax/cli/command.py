@@ -58,7 +58,7 @@ class Options:
         return {name: self.values[name] for name in names}
 
     def is_decided(self, name: str) -> bool:
-        """Returns whether a flag was set. `--epochs` and `--steps` each decide the other too."""
+        """Returns whether a flag was set. Setting `--epochs` or `--steps` counts for both."""
         if name in ("epochs", "steps"):
             return "epochs" in self.explicit or "steps" in self.explicit
         return name in self.explicit
@@ -112,6 +112,7 @@ class Command:
         for flag in self._flags():
             flag.define(flag.name, flag.default, flag.help, flag_values=parsed)
         try:
+            # The call sets the flags, and returns the name and the words that are no flags.
             _, *other_words = parsed([self.name, *words])
         except flags.UnrecognizedFlagError as error:
             raise InputError(self._unknown_flag_message(error.flagname)) from error

@@ -95,9 +95,10 @@ class Preset:
         rows = len(data.y)
         if data.y_test is None:
             rows -= rows // 5  # A fifth will be held out for testing.
-        train_size = max(size or 0 for size in grid.train_size)
-        clean_size = max(size or 0 for size in grid.clean_size)
-        rows_needed = max(train_size, 1) + clean_size
+        largest_train_size = max(size or 0 for size in grid.train_size)
+        largest_clean_size = max(size or 0 for size in grid.clean_size)
+        # A train_size of None takes whatever rows are left, of which there must be one.
+        rows_needed = max(largest_train_size, 1) + largest_clean_size
         if rows < rows_needed and not self.needs_extra_dataset:
             raise InputError(
                 f"{name} is meant for {self.data_needed}, and its splits take {rows_needed:,} "
@@ -244,6 +245,7 @@ def _list_wrong_labels(data: Dataset, folder: Path, progress: bool) -> None:
     if data.y_clean is not None:
         is_wrong = data.y != data.y_clean
         rightly_flagged = np.sum(is_flagged & is_wrong)
-        f1 = 2 * rightly_flagged / max(is_flagged.sum() + is_wrong.sum(), 1)
+        flagged_plus_wrong = is_flagged.sum() + is_wrong.sum()
+        f1 = 2 * rightly_flagged / max(flagged_plus_wrong, 1)
         outcome += f", F1 {f1:.3f}"
     print(f"Wrong labels: {folder / 'labels.csv'} ({outcome})")

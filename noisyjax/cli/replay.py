@@ -139,7 +139,9 @@ def grids(
         fields = dict(record)
         fields["methods"] = [_method(stored, entry, classes) for entry in record["methods"]]
         fields["noise"] = [_noise(stored, entry, functions) for entry in record["noise"]]
-        default_levels = fields.pop(DEFAULT_LEVELS, False)  # False, True or REFINED.
+        # This is False if the user chose the stored levels, and True if they were the defaults. It
+        # is REFINED if they were the defaults, and more were added where the curves broke.
+        default_levels = fields.pop(DEFAULT_LEVELS, False)
         is_refined = default_levels == REFINED and "noise_levels" not in overrides
         # Another noise, or data with other classes, has other default levels.
         is_reset_by_noise = default_levels and "noise" in overrides

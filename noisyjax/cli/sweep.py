@@ -58,7 +58,8 @@ def _sweep(user_options: Options) -> None:
     preset = _chosen_preset(user_options)
     options = user_options
     if preset:
-        options = options.filled_from(COMMAND.parse(preset.flag_words(user_options)))
+        preset_options = COMMAND.parse(preset.flag_words(user_options))
+        options = options.filled_from(preset_options)
     grids: Sequence[tuple[Grid, Repetition | None]]
     if options.config is None:
         grids = [(Grid(**_grid_fields(options)), None)]
@@ -74,7 +75,7 @@ def _sweep(user_options: Options) -> None:
     if preset:
         preset.check_data(options.experiment, dataset, first_grid)
         uses_presets_cnn = user_options.model is None and user_options.config is None
-        holds_images = dataset.x.ndim == 4
+        holds_images = dataset.x.ndim == 4  # [rows, height, width, channels]
         if uses_presets_cnn and not holds_images:
             # A CNN cannot read rows of features, so the flags are filled in again without it.
             words = preset.flag_words(user_options, with_network=False)
@@ -83,7 +84,7 @@ def _sweep(user_options: Options) -> None:
 
     out = shared_flags.result_folder(options, options.experiment or "sweep")
     # A setting with no effect is refused only if the user typed it, and not if it was filled in.
-    not_from_user = {name for name in options.values if not user_options.is_decided(name)}
+    filled_in_flags = {name for name in options.values if not user_options.is_decided(name)}
     for grid, repetition in grids:
         result = run_sweep(
             dataset,
@@ -95,7 +96,7 @@ def _sweep(user_options: Options) -> None:
             out=out,
             reference=preset.reference if preset else None,
             before_report=_print_table if grid is last_grid else None,
-            may_be_unused=not_from_user,
+            may_be_unused=filled_in_flags,
             repetition=repetition,
             **options.keywords("save_models", "save_labels", "save_predictions"),
             **options.keywords("table", "tensorboard", "plots"),

@@ -47,13 +47,17 @@ def _import(source: str) -> types.ModuleType:
 def _search_current_folder() -> None:
     """Puts the current folder first on the path, as `python -m` does and a script does not."""
     folder = str(Path.cwd())
-    if not sys.flags.safe_path and sys.path[:1] != [folder]:
+    if sys.flags.safe_path:  # `python -P` asks to keep the current folder off the path.
+        return
+    is_already_first = sys.path[:1] == [folder]
+    if not is_already_first:
         sys.path.insert(0, folder)
 
 
 @functools.cache
 def _run_file(path: Path, text: bytes) -> types.ModuleType:
     """Runs a file's text as a new module. `import` might use stale bytecode after a quick edit."""
+    # The digest keeps apart two files that have the same name in different folders.
     path_digest = hashlib.sha256(bytes(path)).hexdigest()[:8]
     module = types.ModuleType(f"{path.stem}_{path_digest}")
     module.__file__ = str(path)

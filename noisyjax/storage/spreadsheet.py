@@ -26,7 +26,7 @@ _FORMULA = re.compile(
     r"""
     (?! [+-] (\d+[.,]?\d* | \.\d+) ([eE][+-]?\d+)? \Z )  # A signed number is no formula.
     '*  # Text that already starts with apostrophes gets one more, so that taking one off is exact.
-    [=+\-@\t\r]
+    [=+\-@\t\r]  # A spreadsheet takes text that starts with one of these for a formula.
     """,
     re.VERBOSE,
 )
@@ -63,7 +63,8 @@ def csv_text(table: pd.DataFrame, digits: int | None = 7, header: bool = True) -
     escaped_cells = escape_all(text.to_numpy(object))
     escaped = pd.DataFrame(escaped_cells, index=table.index, columns=text.columns, dtype=object)
     numbers = table.drop(columns=text.columns)
-    safe_table = pd.concat([numbers, escaped], axis=1)[table.columns]  # In their first order.
+    safe_table = pd.concat([numbers, escaped], axis=1)
+    safe_table = safe_table[table.columns]  # This restores the order of the columns.
     safe_table = safe_table.rename(columns=escape_formula)
     float_format = f"%.{digits}g" if digits else None
     return safe_table.to_csv(index=False, header=header, float_format=float_format)
@@ -83,7 +84,8 @@ def write_csv(path: Path, table: pd.DataFrame, digits: int | None = 7) -> None:
     with replacing(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
         for start in starts:
             block = table.iloc[start : start + block_rows]
-            file.write(csv_text(block, digits, header=start == 0))
+            is_first_block = start == 0
+            file.write(csv_text(block, digits, header=is_first_block))
 
 
 def _with_all_digits(number: float) -> str | None:

@@ -115,15 +115,17 @@ def build_config(
         repetition: The stored grid that this one repeats.
     """
     # A folder may have begun on noisy labels at level 0, and now get runs with added noise.
+    # The earlier runs then took the test labels as noisy, and the new ones take them as true.
     began_noisy = stored["test_labels_are_noisy"] if stored else False
-    has_noisy_test = problem.test_is_noisy or (began_noisy and problem.has_no_true_labels)
-    # In that case the earlier runs took the test labels as noisy, and the new ones take them as
-    # true.
-    mixes_noisy_and_true_tests = has_noisy_test and not problem.test_is_noisy
+    earlier_test_is_noisy = began_noisy and problem.has_no_true_labels
+    has_noisy_test = problem.test_is_noisy or earlier_test_is_noisy
+    mixes_noisy_and_true_tests = earlier_test_is_noisy and not problem.test_is_noisy
 
+    # Such a folder keeps the digest that it began with, when no label counted as true.
+    truth_known = problem.truth_known and not has_noisy_test
     setup = {
         "recipe": revisions.SWEEP_TRAINING,
-        "data": problem.digest(truth_known=problem.truth_known and not has_noisy_test),
+        "data": problem.digest(truth_known=truth_known),
         **job.describe(),
         "ambiguity": dataclasses.asdict(ambiguity) if ambiguity else None,
     }
@@ -160,6 +162,7 @@ def build_config(
         notes += _imbalance_notes(problem, record)
     notes += lasting_notes
 
+    methods = grids[0].grid.methods or ()  # All of the grids have the same methods.
     _, test_labels = problem.test_split()
     return SweepConfig(
         dataset=problem.name,
@@ -174,7 +177,7 @@ def build_config(
         grids=all_records,
         added_runs=added_runs,
         superseded=superseded,
-        own_methods=own_methods | _own_method_summaries(grids[0].grid.methods or ()),
+        own_methods=own_methods | _own_method_summaries(methods),
         setup=setup,
         matrices={name: short_digest(matrix.tobytes()) for name, matrix in matrices.items()},
         environment=environment(),
@@ -242,7 +245,8 @@ def _merged_records(
     merged = list(stored)
     for grid, has_default_levels in grids:
         record = _grid_record(grid, training)
-        replaced_records = [record, record | {DEFAULT_LEVELS: True}]
+        with_unrefined_defaults = record | {DEFAULT_LEVELS: True}
+        replaced_records = [record, with_unrefined_defaults]
         if has_default_levels:
             record = record | {DEFAULT_LEVELS: REFINED}
             replaced_records.append(record)
@@ -300,7 +304,8 @@ def _imbalance_notes(problem: Problem, record: Mapping[str, Any]) -> list[str]:
                 "makes its classes more even than they are."
             )
         kept_rows = long_tail.most_rows(problem.class_sizes, imbalance, clean_count=0)
-        if None in record["train_size"] and kept_rows < sizes.sum() / 2:
+        asks_for_all_rows = None in record["train_size"]
+        if asks_for_all_rows and kept_rows < sizes.sum() / 2:
             notes.append(
                 f"Imbalance {imbalance:g} keeps at most {kept_rows:,} of the {sizes.sum():,} "
                 "training rows, so its runs also have less data."

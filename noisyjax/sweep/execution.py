@@ -49,10 +49,10 @@ def _in_rounds(layout: Layout, train: Callable[[Layout], Sequence[RunResult]]) -
     """
     results = train(layout)
     while True:
-        finer = finer_specs(layout.refined_specs(), results, headline_metric(results))
-        if not finer:
+        next_specs = finer_specs(layout.refined_specs(), results, headline_metric(results))
+        if not next_specs:
             return layout
-        next_round = layout.at_other_levels(finer)
+        next_round = layout.at_other_levels(next_specs)
         results = train(next_round)
         layout = layout._replace(runs=layout.runs | next_round.runs)
 
@@ -84,7 +84,7 @@ def train_in_memory(
         _in_rounds(layout, train_round)
     config = layout.config.copy()
     config["added_runs"] = sorted(run.run_id for run in results if run.spec not in layout.runs)
-    return SweepResult(in_order(results), config, None, layout.labels)
+    return SweepResult(in_order(results), config, folder=None, _labels_of=layout.labels)
 
 
 def missing_runs(
@@ -104,18 +104,20 @@ def missing_runs(
 def _check_memory(layout: Layout, specs: Iterable[RunSpec], execution: ExecutionOptions) -> None:
     """Refuses runs that would not fit, before the result folder is written."""
     groups = layout.job.group(_runs_by_seed(layout, specs))
-    choose_devices(groups, execution.wave_width)
+    choose_devices(groups, execution.wave_width)  # It raises if a run does not fit.
 
 
 def _complete_runs(folder: SweepFolder, stores: Stores) -> list[RunResult]:
     """Returns the stored runs that also have the model and predictions that `stores` asks for."""
     complete = []
     for run in folder.runs.values():
-        lacks_model = stores.models and not run.diverged and not folder.has_model(run)
+        needs_model = stores.models and not run.diverged
+        lacks_model = needs_model and not folder.has_model(run)
         needs_predictions = stores.predictions and run.status == "ok"
         lacks_predictions = needs_predictions and not folder.predictions_file(run.run_id).exists()
-        if not lacks_model and not lacks_predictions:
-            complete.append(run)
+        if lacks_model or lacks_predictions:
+            continue
+        complete.append(run)
     return complete
 
 
@@ -137,6 +139,7 @@ def train_into_folder(
     """
     states: dict[RunSpec, Any] = {}
     shown = execution.progress and hosts.leads()
+    # The bar needs the stored runs only to foresee how many levels will be added.
     stored = _complete_runs(folder, stores) if layout.refined_noises else []
     progress = SweepProgress(layout, stored, shown)
 
@@ -198,7 +201,7 @@ def _train_my_share(
             # Its result was already there. It trains again only to get a model or predictions.
             lacks_model = stores.models and not folder.model_file(run_id).exists()
             lacks_predictions = stores.predictions and not folder.predictions_file(run_id).exists()
-            return not lacks_model and not lacks_predictions
+            return not (lacks_model or lacks_predictions)
         return folder.run_file(run_id).exists()
 
     # The whole grid is shared out, since processes may see different runs as missing.

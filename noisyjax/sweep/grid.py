@@ -188,7 +188,8 @@ def recorded_noise(spec: RunSpec, labels_are_all_true: bool) -> str:
         spec: The run.
         labels_are_all_true: Whether all its untrusted labels are known to be true.
     """
-    adds_noise = spec.noise_level > 0 or spec.noise_code is not None  # A function may at any level.
+    has_noise_function = spec.noise_code is not None  # It may change labels even at level 0.
+    adds_noise = spec.noise_level > 0 or has_noise_function
     if adds_noise or labels_are_all_true or spec.train_size == 0:
         return spec.noise
     return GIVEN_NOISE

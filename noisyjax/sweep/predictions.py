@@ -38,6 +38,7 @@ def predict_rows(data: Dataset, trained: TrainedRun, *, every_row: bool) -> RunP
     if every_row:
         by_role = {"train": draw.noisy, "validation": draw.validation, "trusted": draw.trusted}
     else:
+        # Training rows serve only to score the detection of wrong labels.
         row_limit = _most_scored_rows(len(data.classes)) if draw.has_wrong_labels else 0
         by_role = {"train": draw.noisy.pick(slice(0, row_limit))}
     rows = np.concatenate([part.rows for part in by_role.values()])
@@ -59,10 +60,10 @@ def _probabilities(data: Dataset, trained: TrainedRun, rows: np.ndarray) -> np.n
     assert data.x_test is not None
     inputs = joined([pick(on_demand(data.x), rows), on_demand(data.x_test)])
     if trained.logits is None:
-        return trained.model.summarise(inputs)
+        return trained.model.summarise(inputs)  # By default, the summary is the softmax.
     kept_logits = np.concatenate([trained.logits.train[rows], trained.logits.test])
     probabilities = scipy.special.softmax(kept_logits, axis=1)
-    missing = np.flatnonzero(np.isnan(kept_logits[:, 0]))
+    missing = np.flatnonzero(np.isnan(kept_logits[:, 0]))  # Rows that training did not predict.
     if len(missing):
         probabilities[missing] = trained.model.summarise(pick(inputs, missing))
     return probabilities
@@ -97,7 +98,7 @@ def calibration_scores(predictions: RunPredictions, q: np.ndarray | None) -> dic
     is_test = predictions.roles == "test"
     probabilities = predictions.probabilities[is_test]
     if q is not None:
-        probabilities = probabilities @ q.T
+        probabilities = probabilities @ q.T  # From true classes to labels, as q is [noisy, true].
     labels = predictions.labels[is_test]
     return {
         "ece": rounded(quality.calibration_error(probabilities, labels)),

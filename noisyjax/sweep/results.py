@@ -203,6 +203,7 @@ class SweepResult:
     def notes(self) -> list[str]:
         """Sentences that the user should read: the configuration's, and any on missing scores."""
         notes = list(self.config["notes"])
+        # A run that ended well lacks its calibration error only if an earlier release trained it.
         unscored = sum(run.status == "ok" and run.ece is None for run in self.runs)
         if unscored:
             notes.append(
@@ -226,7 +227,7 @@ class SweepResult:
         """
         if not self.has_validation:
             raise InputError("selected() needs validation rows. Sweep with a validation share.")
-        return self.table().loc[self.compared_table().index]
+        return self.table().loc[self.compared_table().index]  # The two tables share their index.
 
     def class_table(self) -> pd.DataFrame:
         """Returns a row for each run and class, as in `classes.csv`."""
@@ -321,7 +322,8 @@ def _table_row(run: RunResult, has_noisy_test_labels: bool) -> dict[str, Any]:
     """Returns the run's row of `results.csv`. A new column also goes into `_COLUMN_NAMES`."""
     spec = run.spec
     # A run with added noise took the given labels as true, in the test rows too.
-    scored_on_noisy_labels = has_noisy_test_labels and run.realised_noise is None
+    knows_no_truth = run.realised_noise is None
+    scored_on_noisy_labels = has_noisy_test_labels and knows_no_truth
     return {
         "method": spec.method,
         "noise": run.noise,

@@ -41,7 +41,7 @@ def _without_revision(spec: RunSpec) -> RunSpec:
 
 
 def _with_present_defaults(spec: RunSpec) -> RunSpec:
-    """Returns the spec with today's default in place of each that an earlier revision had."""
+    """Returns the spec, in which each field that has an earlier default now has today's."""
     params = dict(spec.params)
     for field, earlier_default in EARLIER_DEFAULTS.get(spec.method, {}).items():
         if params[field] == earlier_default:
@@ -87,7 +87,7 @@ def superseded_runs(stored: Iterable[RunResult], layout: Layout) -> list[str]:
         if spec.noise in layout.sampler.corruption.functions:
             if layout.sampler.noise_code(spec) != spec.noise_code:
                 has_changed = True
-        elif spec.noise_code:
+        elif spec.noise_code:  # Its noise was a function that this sweep does not have.
             has_unknown_code = True
 
         stays_superseded = has_unknown_code and run.run_id in layout.config["superseded"]

@@ -16,7 +16,7 @@ _IDENTITY_DIAGONAL = 0.95  # A Q whose diagonal has at least this mean counts as
 _LOSS_RISE = 1.2  # A validation loss has risen if it ends above this many times its lowest value.
 
 # For `memorising_from`. They are about 1 and 2.5 standard errors of `accuracy_on_wrong_labels`.
-_STILL_LEVEL = 0.02
+_NEAR_LOWEST = 0.02
 _MEMORISED_RISE = 0.05
 
 
@@ -172,7 +172,8 @@ class RunResult:
         has_risen = accuracy[-1] > lowest + _MEMORISED_RISE  # This is false if any value is NaN.
         if not has_risen:
             return None
-        steps_near_lowest = self.curve["step"][accuracy <= lowest + _STILL_LEVEL]
+        is_near_lowest = accuracy <= lowest + _NEAR_LOWEST
+        steps_near_lowest = self.curve["step"][is_near_lowest]
         return int(steps_near_lowest[-1])
 
     @property
@@ -193,7 +194,8 @@ class RunResult:
                 f"since step {step}. The network memorised its labels{advice}."
             )
         most_noise_in_q = 1 - _IDENTITY_DIAGONAL
-        if self.realised_noise is not None and self.realised_noise > 2 * most_noise_in_q:
+        clearly_more_noise = 2 * most_noise_in_q
+        if self.realised_noise is not None and self.realised_noise > clearly_more_noise:
             if "release" in fields and "penalty" in fields:
                 cause = "It was released too late, or under too weak a penalty."
             else:

@@ -68,6 +68,7 @@ def score_run(
         return result
     if predictions is None:
         predictions = predict_rows(layout.job.data, trained, every_row=False)
+    # Noisy test labels are predicted through the method's Q.
     test_q = trained.q if layout.problem.test_is_noisy else None
     scores: dict[str, Any] = detection_scores(predictions, truth)
     scores |= calibration_scores(predictions, test_q)
@@ -135,7 +136,8 @@ def _ambiguous_rows(trained: TrainedRun, layout: Layout, rule: Ambiguity) -> dic
 
     predicted = trained.model.summarise(x, _top_two_function(rule))
     positions = np.flatnonzero(predicted.ambiguous[rows])  # These index `rows` and `labels`.
-    top_probability = predicted.probabilities[rows[positions], 0]
+    top_two_probabilities = predicted.probabilities[rows[positions]]  # [ambiguous rows, 2]
+    top_probability = top_two_probabilities[:, 0]
     least_sure_first = np.argsort(top_probability, kind="stable")
     positions = positions[least_sure_first]
     ambiguous_rows = rows[positions]

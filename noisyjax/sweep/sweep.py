@@ -231,7 +231,8 @@ def _adds_noise(grid: Grid, stored_config: SweepConfig | None) -> bool:
 
     Once a folder has taken its labels as true, it keeps doing so, even for a grid at level 0.
     """
-    if stored_config and not stored_config["test_labels_are_noisy"]:
+    folder_took_labels_as_true = stored_config and not stored_config["test_labels_are_noisy"]
+    if folder_took_labels_as_true:
         return True
     return grid.noise_levels is not None and max(grid.noise_levels) > 0
 

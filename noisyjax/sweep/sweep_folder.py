@@ -235,5 +235,6 @@ def _read_run(path: Path, config: SweepConfig) -> RunResult:
 
     # JSON has turned the tuples into lists, and a spec must be hashable.
     params = tuple((name, value) for name, value in content["spec"]["params"])
-    fields["spec"] = RunSpec(**(content["spec"] | {"params": params}))
+    spec_fields = content["spec"] | {"params": params}
+    fields["spec"] = RunSpec(**spec_fields)
     return RunResult(**fields)

@@ -68,7 +68,7 @@ def plan_upgrade(folder: Path, config: Content | None, labels: AuditedLabels) ->
 
     `config` is the folder's stored configuration after `STEPS`, or None if the folder is new.
     """
-    if not config or not config.get("earlier_release"):
+    if not config or not config.get("earlier_release"):  # `_to_version_4` leaves that mark.
         return None
     copies = [f"corrected/{copy.name}" for copy in folder.glob("corrected/*")]
     is_same_file = Path(config["dataset"]).name == Path(labels.dataset_name).name
@@ -88,8 +88,10 @@ def backup_for_outdated_models(
     from today's although the data is the same. For any other folder, this returns None.
     """
     upgrade = plan_upgrade(folder, config, labels)
+    # Decisions are recovered only from a folder whose rows and labels are today's.
     if upgrade and upgrade.verified:
         return upgrade.backup
+    # `_to_version_5` leaves the mark "inexact_per_cents", whose value is the folder's release.
     if not config or "inexact_per_cents" not in config or labels.per_cents is None:
         return None
     if _equal_but_for_rounding(folder / "labels.csv", labels.per_cents):
@@ -112,10 +114,11 @@ def _recover_verified(labels_csv: Path, labels: AuditedLabels) -> Content | None
         table = pd.read_csv(labels_csv, dtype=str, keep_default_na=False).map(unescape_formula)
         # An earlier release may have numbered the rows where today's finds a column of ids.
         for ids in (labels.ids, labels.row_numbers):
-            lines = pd.Index(table["id"]).get_indexer(ids.astype(str))  # Each row's, or -1.
-            in_data_order = table.iloc[lines].reset_index(drop=True)
+            line_of_row = pd.Index(table["id"]).get_indexer(ids.astype(str))  # [N], -1 for none.
+            has_every_row = (line_of_row >= 0).all()
+            in_data_order = table.iloc[line_of_row].reset_index(drop=True)
             given_codes = pd.Index(labels.classes).get_indexer(in_data_order["given_label"])
-            if (lines >= 0).all() and np.array_equal(given_codes, labels.codes):
+            if has_every_row and np.array_equal(given_codes, labels.codes):
                 return _decisions_in(in_data_order, labels.classes)
     except (OSError, ValueError, KeyError):
         pass

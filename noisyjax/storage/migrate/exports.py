@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-# A `made_for` cell of 0.3.0, which does not end with a version of the labels.
+# A `made_for` cell of 0.3.0: a title, " #", the count of labels, and three hashes after hyphens.
+# Today's cell also ends with the labels' version. `review/label_summary.py` explains the parts.
 _UNVERSIONED = re.compile(
     r"(?P<text>.* #(?P<count>\d+)-[0-9a-f]{8}-[0-9a-f]{8}-(?P<sketch>[0-9a-f]{64}))-?", re.DOTALL
 )
@@ -44,7 +45,7 @@ def upgrade_export(
         sketch: Today's sketch of them, or None if the sketches need not be compared.
         version: Today's version of them.
     """
-    upgraded = {}
+    upgraded = {}  # From each `made_for` of 0.3.0 to the same with a version.
     for made_for in cells["made_for"].dropna().unique():
         parts = _UNVERSIONED.fullmatch(made_for.strip())
         if parts is None:
@@ -88,6 +89,7 @@ def _are_row_numbers(
     checked_labels: pd.Series, given_labels: pd.Series, row_numbers: np.ndarray
 ) -> bool:
     """Returns whether the index of `checked_labels` fits as row numbers, and not as ids."""
+    # The data's row for each line, under either reading. It is -1 if no row matches.
     rows_by_id = given_labels.index.get_indexer(checked_labels.index)
     rows_by_number = pd.Index(row_numbers).astype("str").get_indexer(checked_labels.index)
     if (rows_by_number < 0).any():

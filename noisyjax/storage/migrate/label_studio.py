@@ -8,5 +8,9 @@ def is_unmarked_consensus(task: Content, annotation: Content) -> bool:
 
     That release left no mark, but its annotation is the only one of the task that names no user.
     """
-    is_bare = annotation.keys() == {"result", "was_cancelled", "ground_truth"}
-    return is_bare and annotation["ground_truth"] and "completed_by" in task["annotations"][0]
+    has_consensus_keys = annotation.keys() == {"result", "was_cancelled", "ground_truth"}
+    looks_like_consensus = has_consensus_keys and annotation["ground_truth"]
+    if not looks_like_consensus:
+        return False
+    first_annotation = task["annotations"][0]
+    return "completed_by" in first_annotation  # That key names the user.

@@ -16,9 +16,10 @@ def to_version_2(verified: Content) -> Content:
     its random rows are only `claimed` to be random.
     """
     skipped = verified.pop("skipped", [])
-    passed_over = verified.pop("passed", [])
-    is_random = verified.pop("random", [])  # For the decided rows, and then for the skipped ones.
-    is_random = is_random + [row in passed_over for row in skipped]
+    skipped_random_rows = verified.pop("passed", [])
+    decided_is_random = verified.pop("random", [])
+    skipped_is_random = [row in skipped_random_rows for row in skipped]
+    is_random = decided_is_random + skipped_is_random
     count = len(is_random)
     return verified | {
         "rows": verified["rows"] + skipped,
@@ -55,7 +56,7 @@ def complete_verified(
         The content with exact labels and with `ids`. That list is empty if the file's row numbers
         cannot be shown to belong to this data.
     """
-    if verified["made_for"] is not None:
+    if verified["made_for"] is not None:  # `to_version_2` sets it to None.
         return verified
     labels = verified["labels"]
     if are_per_cents:
@@ -71,7 +72,7 @@ def _without_rounding_error(label: str | None) -> str | None:
     """
     if label is None or not label[-1].isdigit():  # It is no number.
         return label
-    rounded = float(f"{float(label):.15g}")
+    rounded = float(f"{float(label):.15g}")  # The error lies beyond 15 significant digits.
     return repr(rounded).removesuffix(".0")
 
 

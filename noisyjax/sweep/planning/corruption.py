@@ -128,7 +128,7 @@ class Corruption:
         """Returns the noisy labels under a noise that has no flip matrix."""
         if spec.noise == "instance":
             return _replace_some(spec, untrusted.labels, self._favoured_labels(spec, untrusted))
-        if spec.noise in flips.SHIFTS:  # There are too many classes for its matrix.
+        if spec.noise in flips.SHIFTS:  # It only gets here if its matrix would be too large.
             replacements = flips.draw_by_shifting(
                 key_for(spec.seed, Stream.REPLACEMENTS),
                 jnp.asarray(untrusted.labels),
@@ -183,17 +183,20 @@ class Corruption:
         """Yields the inputs of these rows a block at a time, scaled as the network sees them."""
         inputs = self._inputs
         for x in self._blocks(rows):
-            yield np.clip((x - inputs.centre) / inputs.spread, -inputs.bound, inputs.bound)
+            standardised = (x - inputs.centre) / inputs.spread
+            yield np.clip(standardised, -inputs.bound, inputs.bound)
 
 
 def check_could_be_cifar(data: Dataset) -> None:
     """Refuses to take the classes 0 to 9 for CIFAR-10's, unless the images could be its own."""
-    if data.classes != tuple("0123456789"):
+    digits = tuple(str(digit) for digit in range(10))
+    if data.classes != digits:
         return  # Other names are either CIFAR-10's own, or have been refused already.
     [first_image] = originals(data)[:1]
     if data.source.has_files:
         with Image.open(first_image) as image:
-            shape = (image.width, image.height, Image.getmodebands(image.mode))
+            channels = Image.getmodebands(image.mode)
+            shape = (image.width, image.height, channels)
     else:
         shape = first_image.shape
     if shape != _CIFAR_SHAPE:

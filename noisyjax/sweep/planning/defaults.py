@@ -80,7 +80,7 @@ def _critical_level(corruption: Corruption, name: str, seeds: Sequence[int], cla
 
     A noise with no matrix is treated as uniform.
     """
-    if name == "next_biased":
+    if name == "next_biased":  # A label stays with chance 1 - p, and goes to the next with 2 p / K.
         return classes / (classes + 2)
     if name == "pair":
         return 0.5
@@ -92,8 +92,9 @@ def _critical_level(corruption: Corruption, name: str, seeds: Sequence[int], cla
     # the largest other entry `rival`. In Q they meet where 1 - p + p stay = p rival, which is at
     # p = 1 / closing_rate.
     flips = np.array(matrices, float)  # [seeds, K, K]
-    stay = np.diagonal(flips, axis1=1, axis2=2)
+    stay = np.diagonal(flips, axis1=1, axis2=2)  # [seeds, K]
     off_diagonal = flips * (1 - np.eye(classes))
-    rival = off_diagonal.max(axis=1)
+    rival = off_diagonal.max(axis=1)  # [seeds, K]
     closing_rate = 1 - stay + rival
-    return 1 / max(float(closing_rate.max()), 1)
+    fastest_rate = float(closing_rate.max())
+    return 1 / max(fastest_rate, 1)  # No level is above 1.

@@ -46,7 +46,8 @@ def expand(
     """
     assert grid.noise_levels is not None
     methods = _method_variants(grid, training, classes)
-    method_names = distinct_names((type(method) for method in methods), _class_name, METHODS)
+    method_classes = [type(method) for method in methods]
+    method_names = distinct_names(method_classes, _class_name, reserved=METHODS)
     rates = rate_axes(grid, training)
     axes: _Axes = {
         "noise": noise_names,
@@ -166,9 +167,10 @@ def _method_variants(grid: Grid, training: Training, classes: int) -> list[Metho
         variants += [as_method(method, **point) for point in _points(axes)]
 
     if unused_keys:
-        fields_by_method = {
-            _class_name(type(method)): listing(fields(method)) or "none" for method in variants
-        }
+        fields_by_method = {}
+        for variant in variants:
+            method_name = _class_name(type(variant))
+            fields_by_method[method_name] = listing(fields(variant)) or "none"
         described = "; ".join(f"{name}: {names}" for name, names in fields_by_method.items())
         raise InputError(
             f"No chosen method has the field {listing(sorted(unused_keys))}. "
@@ -194,7 +196,10 @@ def _param_keys(method: MethodLike) -> dict[str, str]:
 def _named_field_axes(
     method: MethodLike, grid: Grid, training: Training, classes: int
 ) -> dict[str, Sequence[Any]]:
-    """Returns the values of the method's fields that the grid or the recipe has a keyword for."""
+    """Returns the values of the method's fields that have a keyword in the grid or the recipe.
+
+    For example, `Grid.alpha` sets top_down's alpha, and `Training.release` learned_q's release.
+    """
     default_penalty = round(PENALTY_TIMES_CLASSES / classes, 9)
     axes: dict[str, Sequence[Any]] = {name: [value] for name, value in vars(training).items()}
     axes["alpha"] = grid.alpha
@@ -204,7 +209,8 @@ def _named_field_axes(
 
 def _points(axes: _Axes) -> list[dict[str, Any]]:
     """Returns every combination of the axes' values. The last axis changes fastest."""
-    return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+    combinations = itertools.product(*axes.values())
+    return [dict(zip(axes, values, strict=True)) for values in combinations]
 
 
 def _check_count(axes: Iterable[Collection[Any]]) -> None:

@@ -65,7 +65,8 @@ class Layout(NamedTuple):
 
     def labels(self, spec: RunSpec) -> pd.DataFrame:
         """Returns the rows and labels that a run sees."""
-        draw = self.job.draw(Run(source=self.sampler.source(spec)))
+        run = Run(source=self.sampler.source(spec))  # The rows do not depend on the method.
+        draw = self.job.draw(run)
         return label_table(self.problem, draw)
 
 
@@ -98,11 +99,12 @@ def lay_out(
     if training.finetune is not None and len(problem.parts) > 1:
         raise InputError("finetune takes one data set. Leave out extra_dataset.")
     job = Job(problem.data, training, model, keeps_logits=True)
-    if stored and job.takes_ids:
+    if stored and job.takes_ids:  # The module looks up its inputs, as an embedding does.
         module_hash = job.describe()["model"].removesuffix(ON_IDS)
         refuse_runs_on_scaled_ids(stored["setup"], module_hash)
 
     corruption = Corruption(problem, grid.noise, job.scaled_inputs)
+    # A folder that already has runs of this noise is not checked again.
     if "cifar_asymmetric" in corruption.names and not _has_used(stored, "cifar_asymmetric"):
         check_could_be_cifar(problem.parts[0])
     grids = complete_grids(grid, problem, corruption, stored)
@@ -171,7 +173,7 @@ def _all_points(
 def _unmet_needs(grid: Grid, problem: Problem, specs: Collection[RunSpec]) -> dict[str, str]:
     """Returns, for each setting that could not act in this grid, what it would need."""
     needs = {}
-    for field, method in FIELD_OWNERS.items():
+    for field, method in FIELD_OWNERS.items():  # Settings that stand for one method's field.
         if field in grid.params or f"{method}.{field}" in grid.params:
             needs[field] = "params to leave that field alone, since params outrank it"
     if not any(spec.clean_size for spec in specs):

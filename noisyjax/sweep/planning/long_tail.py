@@ -34,7 +34,8 @@ def quotas(class_sizes: np.ndarray, imbalance: float, tail_count: int) -> np.nda
     by_falling_remainder = np.argsort(-remainders, kind="stable")
     left_over = tail_count - counts.sum()
     counts[by_falling_remainder[:left_over]] += 1
-    if not counts[class_sizes > 0].all():
+    counts_of_present_classes = counts[class_sizes > 0]
+    if (counts_of_present_classes == 0).any():
         raise InputError(
             f"At imbalance {imbalance:g}, {tail_count} rows leave the rarest class with none."
         )
@@ -57,7 +58,7 @@ def split(
     clean = np.flatnonzero(rank_in_class < reserved)[:clean_count]
     is_in_tail = (reserved <= rank_in_class) & (rank_in_class < reserved + quota)
     tail = np.flatnonzero(is_in_tail)
-    # The rare classes fill their quotas first, so the order would give them away.
+    # Rare classes fill their quotas first. Without a shuffle, their rows would all come early.
     return clean, np.random.default_rng(0).permutation(tail)
 
 
@@ -68,7 +69,8 @@ def _shares(class_sizes: np.ndarray, imbalance: float) -> np.ndarray:
     """
     largest_first = np.argsort(-class_sizes, kind="stable")
     rank = np.argsort(largest_first)  # Each class's place in that order.
-    last_rank = max(int(np.count_nonzero(class_sizes)) - 1, 1)
+    present_classes = int(np.count_nonzero(class_sizes))
+    last_rank = max(present_classes - 1, 1)  # A single class must not divide by zero.
     weights = np.where(class_sizes > 0, imbalance ** (-rank / last_rank), 0)
     return weights / weights.sum()
 

@@ -102,7 +102,7 @@ class Problem:
     @property
     def pool_is_noisy(self) -> bool:
         """Whether the pool's labels came with noise of their own."""
-        return self.parts[-1].noisy
+        return self.parts[-1].noisy  # The pool is from the extra data set, if there is one.
 
     @functools.cached_property
     def class_sizes(self) -> np.ndarray:
@@ -116,7 +116,8 @@ class Problem:
 
     def classes_of(self, rows: np.ndarray) -> np.ndarray:
         """Returns each row's true class or, if that is none of the K classes, its label."""
-        return np.where(self.truth[rows] < 0, self.labels[rows], self.truth[rows])
+        truth = self.truth[rows]
+        return np.where(truth < 0, self.labels[rows], truth)
 
     def pictures(self, rows: np.ndarray, test: bool) -> dict[int, str]:
         """Returns a picture for a person to see of each of these training or test rows.
@@ -215,7 +216,7 @@ def build_problem(data: Dataset, extra: Dataset | None, adds_noise: bool = False
     check_features(data)
 
     has_true_labels = data.y_test is not None or data.y_clean is not None or not data.noisy
-    has_no_true_labels = extra is None and not has_true_labels
+    has_no_true_labels = extra is None and not has_true_labels  # With `extra`, `data` is trusted.
     test_is_noisy = has_no_true_labels and not adds_noise
     if has_no_true_labels and adds_noise:
         data = dataclasses.replace(data, noisy=False)

@@ -39,7 +39,8 @@ def finer_specs(
         for spec in curve_specs:
             accuracies.setdefault(spec.noise_level, []).append(accuracy_of[spec])
         below, above = _breaking_gap(accuracies)
-        if _rounds_to_close(above - below) == 0:
+        is_narrow_enough = _rounds_to_close(above - below) == 0
+        if is_narrow_enough:
             continue
         middle = round((below + above) / 2, 2)
         lowest_level = min(accuracies)
@@ -108,7 +109,9 @@ class Forecast:
         A curve whose break is not yet known is expected to take as many rounds as the others.
         """
         known_rounds = [curve.rounds for curve in self._curves.values() if curve.rounds is not None]
-        usual_rounds = sum(known_rounds) / len(known_rounds) if known_rounds else _USUAL_ROUNDS
+        usual_rounds: float = _USUAL_ROUNDS
+        if known_rounds:
+            usual_rounds = sum(known_rounds) / len(known_rounds)
         counts = {}
         for curve in self._curves.values():
             rounds = usual_rounds if curve.rounds is None else curve.rounds

@@ -34,10 +34,10 @@ def galleries(
     picture_of = problem.pictures(shown_rows, test=of_test_rows)
 
     entries = []
-    for run, names in zip(runs, table.itertuples(), strict=False):
+    for run, named in zip(runs, table.itertuples(), strict=False):  # The table has a row per run.
         cards = _rows_of_run(run, problem, of_test_rows)
         cards["picture"] = [picture_of.get(row, "") for row in run.ambiguous["row"]]
-        title = f"{names.series}, {names.panel}, level {names.noise_level:g}, seed {names.seed}"
+        title = f"{named.series}, {named.panel}, level {named.noise_level:g}, seed {named.seed}"
         entries.append(
             {
                 "title": title,
@@ -60,7 +60,7 @@ def _rows_of_run(run: RunResult, problem: Problem, of_test_rows: bool) -> pd.Dat
     else:
         users_labels = problem.labels[rows]
         true_labels = problem.truth[rows]
-    # A label that the sweep injected is neither the user's nor, as on a trusted row, the true one.
+    # A run gets the user's label or, on a trusted row, the true one. Any other is injected noise.
     is_injected = (ambiguous["label"] != users_labels) & (ambiguous["label"] != true_labels)
 
     class_names = np.array([*problem.classes, ""])  # The label -1 gets the empty name.

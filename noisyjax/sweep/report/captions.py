@@ -18,14 +18,14 @@ def with_names(table: pd.DataFrame, method_axes: Sequence[str]) -> pd.DataFrame:
     its data and noise.
     """
     setting_axes = [axis for axis in method_axes if axis != "method"]
-    fields = [axis for axis in setting_axes if axis != "gamma"]
+    axes_but_gamma = [axis for axis in setting_axes if axis != "gamma"]
     settings = _settings(table, setting_axes)
     is_trusted_only = table["train_size"] == 0
-    return table.drop(columns=fields).assign(
+    return table.drop(columns=axes_but_gamma).assign(
         setting=settings,
         series=curve_names(table, settings),
-        family=curve_names(table, _settings(table, fields)),
-        panel=describe(table, DATA_AXES).mask(is_trusted_only, ""),
+        family=curve_names(table, _settings(table, axes_but_gamma)),
+        panel=describe(table, DATA_AXES).mask(is_trusted_only, other=""),
     )
 
 
@@ -51,18 +51,19 @@ def describe(table: pd.DataFrame, axes: Sequence[str]) -> pd.Series:
         axis for axis in axes if axis in ("method", "noise") or _varies(compared_runs[axis])
     ]
     if not shown_axes:
-        return pd.Series("", table.index, str)
+        return pd.Series("", index=table.index, dtype=str)
 
     adds_noise = bool(table["noise_level"].any())
     texts = []
     for run in table[shown_axes].to_dict("records"):
-        phrases = [_phrase(axis, run[axis], adds_noise) for axis in run if pd.notna(run[axis])]
+        known_axes = [axis for axis in run if pd.notna(run[axis])]
+        phrases = [_phrase(axis, run[axis], adds_noise) for axis in known_axes]
         texts.append(", ".join(phrases))
-    return pd.Series(texts, table.index, str)
+    return pd.Series(texts, index=table.index, dtype=str)
 
 
 def _varies(values: pd.Series) -> bool:
-    """Returns whether a column has two values. For a method's field, None counts as a value."""
+    """Returns whether a column has several values. In a method's field, None counts as one."""
     is_data_axis = values.name in DATA_AXES
     return values.nunique(dropna=is_data_axis) > 1
 
@@ -71,7 +72,9 @@ def _phrase(axis: str, value: object, adds_noise: bool) -> str:
     if axis == "method":
         return str(value)
     if axis == "noise":
-        return f"{value} noise" if adds_noise and value != GIVEN_NOISE else "labels as given"
+        if adds_noise and value != GIVEN_NOISE:
+            return f"{value} noise"
+        return "labels as given"
     if isinstance(value, float):
         return f"{axis} {value:.12g}"
     return f"{axis} {value}"

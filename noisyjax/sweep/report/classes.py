@@ -63,7 +63,8 @@ def _panel_and_level_to_open(compared: pd.DataFrame, chance: Chance) -> tuple[st
     runs = noisy_runs(compared)
     if not (runs["imbalance"] > 1).any():
         return None
-    means = scores(runs[runs["oracle"] == 0], ["imbalance", "noise_level", "panel", "series"])
+    without_oracles = runs[runs["oracle"] == 0]
+    means = scores(without_oracles, by=["imbalance", "noise_level", "panel", "series"])
     hardest_first = means.sort_values(["imbalance", "noise_level"], ascending=False)
     for point in hardest_first.to_dict("records"):
         if chance.is_beaten_by(point["mean"]):
@@ -82,7 +83,8 @@ def matrix_data(table: pd.DataFrame, result: SweepResult) -> dict[str, Any]:
     for (panel, level), runs in _by_panel_and_level(table):
         first_seed_runs = runs[runs["seed"] == runs["seed"].min()]
         by_name = {row.series: result.runs[row.Index].q for row in first_seed_runs.itertuples()}
-        by_name["realised"] = result.runs[first_seed_runs.index[0]].realised_q
+        any_run = result.runs[first_seed_runs.index[0]]  # They all saw the same labels.
+        by_name["realised"] = any_run.realised_q
         matrices = {name: q for name, q in by_name.items() if q is not None}
         entries += len(matrices) * len(classes) ** 2
         if len(classes) > _MOST_MATRIX_CLASSES or entries > _MOST_MATRIX_ENTRIES:
@@ -105,4 +107,5 @@ def _per_cent_cell(share: float) -> str:
 
 
 def _in_per_cent(q: np.ndarray) -> list[list[float]]:
-    return (100 * q.astype(float)).round(1).tolist()
+    per_cents = 100 * q.astype(float)
+    return per_cents.round(1).tolist()

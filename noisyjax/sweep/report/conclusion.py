@@ -103,7 +103,7 @@ def _compare(level: float, runs: pd.DataFrame, chance: Chance) -> _Comparison | 
     by_seed = runs.pivot_table(
         values="headline_accuracy", index="seed", columns="series", sort=False
     )
-    paired = by_seed.dropna()
+    paired = by_seed.dropna()  # The seeds that every series has.
     if paired.empty:
         return _Comparison(level, seed_count=0, ignores_seeds=True, best="", accuracy=0.0, leads={})
 
@@ -187,7 +187,8 @@ def _who_failed(runs: pd.DataFrame) -> list[str]:
     if not counts:
         return []
     failed_runs = runs[runs["test_accuracy"].isna()]
-    if failed_runs["setting"].any():
+    has_named_setting = failed_runs["setting"].any()  # It is empty if the method has only one.
+    if has_named_setting:
         rule = (
             "A setting does not compete at a level at which it failed, but its method's others do."
         )

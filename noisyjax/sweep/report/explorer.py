@@ -58,8 +58,10 @@ def _mean_curves(runs: pd.DataFrame, result: SweepResult, name: str) -> pd.DataF
         panel = f"{run.panel}, level {run.noise_level:g}"
         evenly_spaced = np.linspace(0, len(curve["step"]) - 1, _POINTS_PER_CURVE)
         shown_evaluations = np.unique(evenly_spaced.round().astype(int))
-        for i in shown_evaluations:
-            points.append((panel, run.series, int(curve["step"][i]), float(curve[name][i])))
+        for evaluation in shown_evaluations:
+            step = int(curve["step"][evaluation])
+            value = float(curve[name][evaluation])
+            points.append((panel, run.series, step, value))
     frame = pd.DataFrame(points, columns=["panel", "series", "x", "mean"])
     by_point = frame.groupby(["panel", "series", "x"], sort=False)["mean"]
     return by_point.mean(skipna=False).reset_index()
@@ -73,9 +75,9 @@ def _chart(title: str, axis: str, means: pd.DataFrame, in_per_cent: bool) -> dic
     means = means[np.isfinite(values)]
     settings = []
     for panel, panel_means in means.groupby("panel", sort=False):
-        lines = [
-            [series, points[["x", "mean"]].to_numpy().tolist()]
-            for series, points in panel_means.groupby("series")
-        ]
+        lines = []
+        for series, series_means in panel_means.groupby("series"):
+            points = series_means[["x", "mean"]].to_numpy().tolist()
+            lines.append([series, points])
         settings.append([panel, lines])
     return {"title": title, "axis": axis, "unit": "%" if in_per_cent else "", "settings": settings}

@@ -92,7 +92,8 @@ def _column(runs: pd.DataFrame, metric: str) -> dict[str, str]:
         if failed:
             cells[str(series)] = f"{failed} of {len(series_runs)} failed"
         elif values.notna().any():
-            cell = _cell(values.mean(), values.std(), bold=series == leader)
+            is_leader = series == leader
+            cell = _cell(values.mean(), values.std(), bold=is_leader)
             cells[str(series)] = cell + seeds_remark(values)
     return cells
 
@@ -103,14 +104,17 @@ def _sure_leader(runs: pd.DataFrame, metric: str) -> str | None:
     Neither an oracle nor a series with a failed run takes part.
     """
     failed_series = runs.loc[runs["test_accuracy"].isna(), "series"]
-    rivals = runs[(runs["oracle"] == 0) & ~runs["series"].isin(failed_series)]
+    is_oracle = runs["oracle"] == 1
+    has_failed = runs["series"].isin(failed_series)
+    rivals = runs[~is_oracle & ~has_failed]
     by_seed = rivals.pivot_table(values=metric, index="seed", columns="series")
     if metric in _LOWER_IS_BETTER:
         by_seed = -by_seed
     if len(by_seed.columns) < 2:
         return None
     for series in by_seed.columns:
-        if all(surely_ahead(by_seed, series, other) for other in by_seed.columns.drop(series)):
+        others = by_seed.columns.drop(series)
+        if all(surely_ahead(by_seed, series, other) for other in others):
             return series
     return None
 
@@ -128,7 +132,7 @@ def _heading(text: str, width: int) -> str:
     """Returns a heading that spans so many columns."""
     if width == 1:
         return _escaped(text)
-    return rf"\multicolumn{{{width}}}{{c}}{{{_escaped(text)}}}"  # As in \multicolumn{2}{c}{text}.
+    return r"\multicolumn{" + str(width) + "}{c}{" + _escaped(text) + "}"
 
 
 def _line(cells: Sequence[str]) -> str:

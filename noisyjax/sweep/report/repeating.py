@@ -91,7 +91,7 @@ def _own_code(config: SweepConfig) -> dict[str, list[str]]:
     """Returns the names of the classes and functions that the author wrote, by their flag."""
     names_by_flag = {}
     for flag in ("model", "optimizer", "augment"):
-        if str(config["setup"][flag]).startswith("own "):
+        if str(config["setup"][flag]).startswith("own "):  # As in "own module ...".
             names_by_flag[flag] = ["NAME"]  # The configuration has only a hash of these.
 
     methods = {

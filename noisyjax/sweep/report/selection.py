@@ -25,7 +25,8 @@ def by_method(table: pd.DataFrame, has_validation: bool) -> pd.DataFrame:
     as series of their own, and `chosen_setting` is empty.
     """
     table = table[~table["is_added_level"]]
-    if not (has_validation and has_settings(table)):
+    can_choose = has_validation and has_settings(table)
+    if not can_choose:
         return table.assign(chosen_setting="")
     cells = [_best_validated(runs) for _, runs in table.groupby(_CELL, sort=False)]
     chosen = pd.concat(cells).sort_index()
@@ -49,7 +50,7 @@ def _best_validated(runs: pd.DataFrame) -> pd.DataFrame:
     run_failed = runs["status"] != "ok"
     has_failed = run_failed.groupby(runs["setting"]).any()  # For each setting.
 
-    # Any accuracy ranks above a setting that has none, and that ranks above one that failed.
+    # Accuracies are at least 0. Below them rank a setting with none (-1), and one that failed (-2).
     ranking = means.fillna(-1)
     ranking = ranking.mask(has_failed, other=-2)
     best = str(ranking.idxmax())

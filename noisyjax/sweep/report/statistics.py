@@ -28,7 +28,8 @@ def over_seeds(table: pd.DataFrame, by: Sequence[str], column: str) -> pd.DataFr
     """
     values = table.groupby(list(by), dropna=False, sort=False)[column]
     seeds = values.count()
-    margin = values.sem() * _t_quantile(np.maximum(seeds.to_numpy() - 1, 1))
+    degrees_of_freedom = np.maximum(seeds.to_numpy() - 1, 1)
+    margin = values.sem() * _t_quantile(degrees_of_freedom)  # `sem` is the mean's standard error.
     columns = {"mean": values.mean(), "seeds": seeds, "margin": margin, "runs": values.size()}
     return pd.DataFrame(columns).reset_index()
 
@@ -46,7 +47,7 @@ def scores(
     has_failed = ~has_value & table["test_accuracy"].isna()
     counted = table.loc[has_failed | has_value, [*by, column]]
     summary = over_seeds(counted, by, column)
-    summary["failed"] = summary["runs"] - summary["seeds"]
+    summary["failed"] = summary["runs"] - summary["seeds"]  # `seeds` counts those with a value.
     summary.loc[summary["failed"] > 0, ["mean", "margin"]] = np.nan
     return summary
 
@@ -63,7 +64,8 @@ def surely_ahead(by_seed: pd.DataFrame, leader: str, rival: str) -> bool:
     leads = (by_seed[leader] - by_seed[rival]).dropna()
     if len(leads) < 2:
         return False
-    margin = leads.sem() * _t_quantile(len(leads) - 1)
+    standard_error = leads.sem()
+    margin = standard_error * _t_quantile(degrees_of_freedom=len(leads) - 1)
     return leads.mean() > margin
 
 

@@ -190,8 +190,10 @@ def _save(figure: Figure, stem: Path) -> bytes:
     png_path = stem.with_suffix(".png")
     has_class_names = stem.name in _PLOTS_WITH_CLASS_NAMES
 
+    # With "none" the SVG keeps its text as text, and with "path" it has the letters' outlines.
     font_setting: dict[Any, str] = {"svg.fonttype": "none" if has_class_names else "path"}
     with replacing(svg_path) as file, matplotlib.rc_context(font_setting):
+        # Without a date, equal results give equal files.
         figure.savefig(file, format="svg", metadata={"Date": None})
 
     figure.set_layout_engine("none")  # It is laid out now, and that is most of the cost.

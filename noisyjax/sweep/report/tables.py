@@ -71,8 +71,9 @@ def overview(table: pd.DataFrame) -> pd.DataFrame:
             row[f"at {level:g}"] = _accuracy_cell(curve, level)
         rows.append(row)
 
-    all_levels = sorted(set(itertools.chain.from_iterable(levels_by_panel.values())))
-    level_columns = dict.fromkeys(f"at {level:g}" for level in all_levels)
+    all_levels = set(itertools.chain.from_iterable(levels_by_panel.values()))
+    # Two close levels may print alike, and then share a column.
+    level_columns = dict.fromkeys(f"at {level:g}" for level in sorted(all_levels))
     return pd.DataFrame(rows, columns=["data", "method", "breaking point", *level_columns])
 
 
@@ -144,8 +145,8 @@ def _details(
             continue
         cells = [_interval_cell(measure, row.mean, row.margin) for row in summary.itertuples()]
         points = summary.set_index(POINT_COLUMNS).index
-        remarks = by_point[measure.column].apply(seeds_remark).reindex(points)
-        cells_with_remarks = pd.Series(cells, index=points) + remarks
+        remarks = by_point[measure.column].apply(seeds_remark)  # Such as " (1 of 2 seeds)".
+        cells_with_remarks = pd.Series(cells, index=points) + remarks.reindex(points)
         columns[measure.title] = cells_with_remarks.reindex(counts.index)
 
     rows = pd.DataFrame(columns, index=counts.index).fillna("").reset_index()
@@ -180,9 +181,10 @@ def chosen_settings(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _interval_cell(measure: _Measure, mean: float, margin: float) -> str:
-    text = f"{measure.factor * mean:.{measure.digits}f}"
+    number_format = f".{measure.digits}f"
+    text = format(measure.factor * mean, number_format)
     if measure.has_interval and margin > 0:
-        text += f" ± {measure.factor * margin:.{measure.digits}f}"
+        text += " ± " + format(measure.factor * margin, number_format)
     return text
 
 

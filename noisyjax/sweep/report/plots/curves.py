@@ -79,7 +79,8 @@ def gain(table: pd.DataFrame, baseline: str, accuracy_name: str) -> Figure | Non
     figure = lines_figure(table, _LEVEL, Quantity("gain", f"Gain in {accuracy_name} (points)"))
     if figure is not None:
         title = wrapped(f"Gain over {baseline}", TITLE_LETTERS)
-        figure.suptitle(f"{title}\n{figure.get_suptitle()}".strip(), fontsize=9)
+        earlier_title = figure.get_suptitle()
+        figure.suptitle(f"{title}\n{earlier_title}".strip(), fontsize=9)
     return figure
 
 
@@ -124,7 +125,8 @@ def memorisation(table: pd.DataFrame, result: SweepResult) -> Figure | None:
         part = _by_evaluation(table, result, f"accuracy_on_{kind}_labels")
         part = part[part["realised_noise"] > 0]
         # No test labels come into this figure, so its axis must not say that they are noisy.
-        parts.append(part.assign(panel=part["panel"] + f"\n{kind} labels", test_labels="clean"))
+        part = part.assign(test_labels="clean")
+        parts.append(part.assign(panel=part["panel"] + f"\n{kind} labels"))
     # Sorting by run puts each level's two panels side by side.
     by_run = pd.concat(parts).sort_index(kind="stable")
     evaluations = by_run.reset_index(drop=True)
@@ -183,10 +185,13 @@ def error_by_counts(table: pd.DataFrame) -> Figure | None:
 def _draw_heat_map(
     axes: Axes, points: pd.DataFrame, colour_scale: dict[str, Any]
 ) -> PathCollection:
-    """Draws a dot for each (size, level), and shades between the sizes that have every level."""
+    """Draws a dot for each (size, level), and shades between the sizes that have every level.
+
+    `points` is indexed by those pairs, and has the columns `correct`, `incorrect` and `error`.
+    """
     by_size = points.unstack()  # A row for each size, and a column for each level.
     complete_sizes = by_size.dropna()
-    grid = complete_sizes.sort_index().sort_index(axis=1)
+    grid = complete_sizes.sort_index(axis="index").sort_index(axis="columns")
     size_count, level_count = grid["error"].shape
     if size_count > 1 and level_count > 1:
         axes.pcolormesh(

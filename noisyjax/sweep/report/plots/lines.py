@@ -114,7 +114,8 @@ def draw_line(
         high = high.clip(0, 100)
     axes.plot(x, mean, label=str(points["series"].iloc[0]), **style)
     axes.fill_between(x, low, high, color=style["color"], alpha=0.15, linewidth=0)
-    _draw_crosses(axes, x[points["failed"] > 0], style)
+    has_failure = points["failed"] > 0
+    _draw_crosses(axes, x[has_failure], style)
 
 
 def _draw_lines(
@@ -150,14 +151,15 @@ def _draw_crosses(axes: Axes, x: Collection[float], style: LineStyle) -> None:
     if len(x) == 0:
         return
     rows_so_far = sum(line.get_gid() == "failed" for line in axes.lines)
-    height = _CROSS_HEIGHT + _CROSS_ROW_STEP * (rows_so_far % MAX_BANDS)
+    row = rows_so_far % MAX_BANDS  # After so many rows, they begin again at the foot.
+    height = _CROSS_HEIGHT + _CROSS_ROW_STEP * row
     axes.plot(
         list(x),
         [height] * len(x),
         "X",
         color=style["color"],
         markersize=7,
-        transform=axes.get_xaxis_transform(),
+        transform=axes.get_xaxis_transform(),  # It takes y as a share of the panel's height.
         gid="failed",
     )
 
@@ -170,10 +172,12 @@ def _draw_reference(axes: Axes, reference: ReferenceCurves) -> None:
 
 
 def _draw_trusted_only(axes: Axes, table: pd.DataFrame, panel: str, y_column: str) -> None:
-    """Draws a level line for the runs that trained on nothing but this panel's clean rows."""
+    """Draws a horizontal line for the runs that trained on nothing but this panel's clean rows."""
     runs = noisy_runs(table)
     clean_sizes = runs.loc[runs["panel"] == panel, "clean_size"]
-    trusted_only = table[(table["train_size"] == 0) & table["clean_size"].isin(clean_sizes)]
+    is_trusted_only = table["train_size"] == 0
+    has_same_clean_size = table["clean_size"].isin(clean_sizes)
+    trusted_only = table[is_trusted_only & has_same_clean_size]
     values = trusted_only[y_column]
     if not values.empty and values.notna().all():
         axes.axhline(100 * values.mean(), color="0.4", linestyle="-.", label=TRUSTED_ONLY)

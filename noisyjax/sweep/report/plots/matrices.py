@@ -109,16 +109,17 @@ def paths(table: pd.DataFrame, result: SweepResult) -> Figure | None:
     if run is None:
         return None
     curve = result.runs[run.name].curve  # A row's `name` is its index in the table.
-    q = curve["q"]
+    q = curve["q"]  # [evaluations, K, K], as are the next two.
     confusion = curve["confusion"]
     product = q @ confusion
     shown = _evenly_spaced(range(len(curve["step"])), _MAX_COLUMNS)
+    q_cells = [_Cell(f"step {curve['step'][i]}", q[i]) for i in shown]
+    confusion_cells = [_Cell(title="", matrix=confusion[i]) for i in shown]
+    product_cells = [_Cell(title="", matrix=product[i]) for i in shown]
     rows = [
-        _Row(
-            "Q, the noise\n\nnoisy label", [_Cell(f"step {curve['step'][i]}", q[i]) for i in shown]
-        ),
-        _Row("C, the network\n\npredicted class", [_Cell("", confusion[i]) for i in shown]),
-        _Row("Q C, both together\n\nnoisy label", [_Cell("", product[i]) for i in shown]),
+        _Row("Q, the noise\n\nnoisy label", q_cells),
+        _Row("C, the network\n\npredicted class", confusion_cells),
+        _Row("Q C, both together\n\nnoisy label", product_cells),
     ]
     figure = _draw_grid(rows, result.config["classes"])
     title = f"{run['series']}, {run['panel']}, level {run['noise_level']:g}, seed {run['seed']}"
@@ -138,7 +139,8 @@ def _run_with_moving_q(table: pd.DataFrame, result: SweepResult) -> pd.Series | 
     runs = runs[runs["method"] == method]
     levels = np.sort(runs["noise_level"].unique())
     middle_level = levels[len(levels) // 2]
-    return runs[runs["noise_level"] == middle_level].iloc[-1]
+    at_middle_level = runs[runs["noise_level"] == middle_level]
+    return at_middle_level.iloc[-1]
 
 
 def _q_moves(curve: dict[str, np.ndarray]) -> bool:
@@ -194,13 +196,13 @@ def _draw_grid(rows: Sequence[_Row], classes: Sequence[str]) -> Figure:
     if any(len(name) > 1 for name in names):
         rotation = {"rotation": 90, "rotation_mode": "anchor", "ha": "right", "va": "center"}
     for column_axes in grid.T:
-        used_axes = [axes for axes in column_axes if axes.axison]
+        used_axes = [axes for axes in column_axes if axes.axison]  # Unused ones were turned off.
         lowest = used_axes[-1]
         lowest.set_xlabel("true class")
         lowest.set_xticks(range(len(names)), names, fontsize=font_size, **rotation)
 
-    two_rows = min(1, 2 / len(rows))  # The bar's height, as a share of the figure's.
-    bar = figure.colorbar(image, ax=grid, shrink=two_rows, label="probability")
+    share_of_height = min(1, 2 / len(rows))  # The bar is at most as tall as two rows.
+    bar = figure.colorbar(image, ax=grid, shrink=share_of_height, label="probability")
     tick_positions = np.sqrt(_COLOUR_BAR_TICKS).tolist()  # The cells show square roots.
     bar.set_ticks(tick_positions, labels=[f"{tick:g}" for tick in _COLOUR_BAR_TICKS])
     return figure
@@ -220,7 +222,8 @@ def _figure_size(
     """Returns a width and a height that leave room for the titles and the class names."""
     side = max(_MIN_CELL_SIDE, _SIDE_PER_CLASS * len(names) + _CELL_PADDING)
     longest_name = max((_printed_width(name) for name in names), default=0)
-    name_margin = font_size / _FONT_POINTS_PER_LETTER_INCH * longest_name
+    letter_width = font_size / _FONT_POINTS_PER_LETTER_INCH
+    name_margin = letter_width * longest_name
     extra_title_lines = 0
     for row in rows:
         titles = [wrapped(cell.title, _TITLE_LETTERS) for cell in row.cells]
@@ -233,4 +236,8 @@ def _figure_size(
 
 def _printed_width(name: str) -> int:
     """Returns the name's width in Latin letters. A wide East Asian character counts as two."""
-    return sum(2 if unicodedata.east_asian_width(letter) in ("W", "F") else 1 for letter in name)
+    width = 0
+    for letter in name:
+        is_wide = unicodedata.east_asian_width(letter) in ("W", "F")  # Wide or full-width.
+        width += 2 if is_wide else 1
+    return width

@@ -72,7 +72,12 @@ def short_names(names: Sequence[str], letters: int) -> list[str]:
     """
     head = letters // 2
     tail = head - 1  # The ellipsis takes one place.
-    short = [name if len(name) <= letters else f"{name[:head]}…{name[-tail:]}" for name in names]
+    short = []
+    for name in names:
+        if len(name) <= letters:
+            short.append(name)
+        else:
+            short.append(f"{name[:head]}…{name[-tail:]}")
     if len(set(short)) == len(short):
         return short
     return [f"{number}. {name}" for number, name in enumerate(short, start=1)]
@@ -83,14 +88,15 @@ def panels(
 ) -> tuple[Figure, list[Axes]]:
     """Returns a new figure and its panels. By default they stand in rows of up to three."""
     if columns is None:
-        columns = 2 if count == 4 else min(count, 3)
+        columns = 2 if count == 4 else min(count, 3)  # Four panels form a square.
     rows = math.ceil(count / columns)
     if count == 1:
         size = _SINGLE_PANEL_SIZE
     else:
         size = (_PANEL_WIDTH * columns, _PANEL_HEIGHT * rows + _TITLE_HEIGHT)
     figure = Figure(size, layout="constrained")
-    all_axes = list(figure.subplots(rows, columns, sharey=share_y, squeeze=False).flat)
+    grid = figure.subplots(rows, columns, sharey=share_y, squeeze=False)
+    all_axes = list(grid.flat)
     for unused in all_axes[count:]:
         unused.remove()
     return figure, all_axes[:count]
