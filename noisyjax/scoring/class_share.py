@@ -29,8 +29,8 @@ _LOGIT_SCALES = np.geomspace(0.4, 2.5, 21)
 def guess_share(if_slips: float, if_systematic: float, p_systematic: float) -> float:
     """Returns the share of wrong labels, from the guesses under the two hypotheses.
 
-    It is the first guess until `p_systematic` is over a half, as a median would be. From there it
-    moves up towards the second, which it reaches at 1.
+    It is `if_slips` while slips are the likelier hypothesis. As `p_systematic` rises from a half to
+    1, it moves all the way to `if_systematic`, if that is higher.
     """
     towards_systematic = 2 - 1 / max(p_systematic, 0.5)  # From 0 to 1.
     gap = max(if_systematic - if_slips, 0)
@@ -44,7 +44,8 @@ def share_if_slips(seeming_share: float, logits: np.ndarray) -> float:
     Right labels on hard rows pass for slips, and the more so the more the logits [N, K] doubt.
     """
     other_classes = logits.shape[1] - 1
-    return seeming_share - assume.SURPRISE * _doubt(logits) / other_classes
+    right_but_surprising_share = assume.SURPRISE * _doubt(logits) / other_classes
+    return seeming_share - right_but_surprising_share
 
 
 def share_if_systematic(

@@ -120,7 +120,7 @@ def score_answers(
     `is_unknown` [N, I] marks the items that a label leaves unknown. Those have the answer 0, and
     no vote can make that wrong.
     """
-    is_labelled = answers[:, 0] >= 0
+    is_labelled = answers[:, 0] >= 0  # A row with no label has -1 for every item.
     _, items, answer_count = log_posterior.shape
     if is_unknown is not None:
         surely_answer_0 = [0.0, -np.inf]  # As log probabilities of a tag's two answers.
@@ -141,7 +141,8 @@ def score_answers(
     is_label = answers[..., None] == np.arange(answer_count)  # [N, I, C], one-hot.
     log_others = np.where(is_label, -np.inf, log_posterior)
     log_best_other = log_others.max(-1)  # [N, I]
-    is_least_sure = log_best_other.argmax(1, keepdims=True) == np.arange(items)  # [N, I], one-hot.
+    least_sure_item = log_best_other.argmax(1, keepdims=True)  # [N, 1]
+    is_least_sure = least_sure_item == np.arange(items)  # [N, I], one-hot.
     has_other_answer = np.isfinite(log_best_other)
     is_changed = agrees[:, None] & is_least_sure & has_other_answer
     suggestion = np.where(is_changed, log_others.argmax(-1), consensus)

@@ -121,7 +121,8 @@ def hidden_share(
     """Returns the share of errors that the members have learned, and show only as their doubt.
 
     `doubt` is the mean chance that two draws from a row's predicted probabilities differ.
-    The result is at most a multiple of the visible errors, plus a fixed number of rows.
+    `visible_share` is the share of errors that the members do find. The result is at most a
+    multiple of that, plus a fixed number of rows.
     """
     hidden_in_doubt = doubt if from_text else HIDDEN * doubt
     highest_share = PER_SLIP * visible_share + UNSEEN / is_labelled.sum()
@@ -129,7 +130,10 @@ def hidden_share(
 
 
 def rows_to_fit(is_labelled: np.ndarray, width: int = 1) -> np.ndarray:
-    """Returns a fixed random sample of the labelled rows, each of which holds `width` numbers."""
+    """Returns a fixed random sample of the labelled rows, on which to fit a model of errors.
+
+    `width` is how many numbers the fit holds for each row. The wider the rows, the fewer are taken.
+    """
     rows = np.flatnonzero(is_labelled)
     count = min(FITTED_ROWS, FITTED_CELLS // width)
     order = shuffled(0, Stream.ROWS, len(rows))

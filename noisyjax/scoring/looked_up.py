@@ -20,7 +20,8 @@ def score_hidden_by_leaks(
 ) -> Evidence:
     """Returns the second judgement, with the share of labels that only it finds wrong.
 
-    Models that lose an honest column grow unsure, and so that share is next to nothing.
+    If a supposed leak is an honest column, models without it only grow unsure. They then find few
+    labels wrong, and that share is next to nothing.
 
     Args:
         with_all_columns: The first judgement.
@@ -30,7 +31,8 @@ def score_hidden_by_leaks(
         only_times: Whether every leak is a time. A time is usually honest, so the second judgement
             must then be confident.
     """
-    may_be_hidden = is_labelled & (with_all_columns.log_odds < 0)
+    looks_right_with_leaks = with_all_columns.log_odds < 0
+    may_be_hidden = is_labelled & looks_right_with_leaks
     if classes is not None:
         # Models that cannot recognise a class take all of its rows for errors.
         labels = classes[is_labelled]

@@ -23,12 +23,12 @@ _COST_OF_DRAWS = 0.135
 _FEWEST_DRAWS = 0.1  # As shares of the checks.
 _MOST_DRAWS = 0.75
 _MOST_GAPS = 0.5
-_SUSPECTS_AHEAD = 15  # What a suspect yields is judged by so many.
+_SUSPECTS_AHEAD = 15  # The chance that a suspect is wrong is averaged over so many of the next.
 _BLOCK = 20  # Each block of so many checks has its due share of each list.
 
-_SPREAD_GAPS = 500  # So many gaps are picked to be unlike each other,
-_CANDIDATE_GAPS = 2000  # from so many of the most doubtful.
-_LEAST_NOVELTY = 0.05
+_SPREAD_GAPS = 500  # So many gaps are picked to be unlike each other.
+_CANDIDATE_GAPS = 2000  # They are picked from so many of the most doubtful.
+_LEAST_NOVELTY = 0.05  # That of a row with the same features as an earlier one.
 
 
 class Queue(NamedTuple):
@@ -47,11 +47,11 @@ class Queue(NamedTuple):
         return np.fromiter(first_rows, dtype=int)
 
     def among(self, is_included: np.ndarray, *, with_draws: bool) -> "Queue":
-        """Returns the queue of the rows under this mask [N]."""
-        is_drawn = is_included if with_draws else np.zeros_like(is_included)
+        """Returns the queue of the rows under this mask [N], with or without its random draws."""
+        may_be_drawn = is_included if with_draws else np.zeros_like(is_included)
         return self._replace(
             suspects=self.suspects[is_included[self.suspects]],
-            draws=self.draws.among(is_drawn),
+            draws=self.draws.among(may_be_drawn),
             gaps=self.gaps[is_included[self.gaps]],
         )
 
@@ -67,8 +67,9 @@ class Queue(NamedTuple):
             gap_share = self._gap_share(len(gaps), suspects)
             draw_share = (1 - gap_share) * self._draw_share(suspects, draws)
 
-            block, place = divmod(checks_so_far, _BLOCK)
-            for uniform in self._stratified_uniforms(block)[place:]:
+            # Each check that is left in the block has a number from 0 to 1, which picks its list.
+            block, checks_in_block = divmod(checks_so_far, _BLOCK)
+            for uniform in self._stratified_uniforms(block)[checks_in_block:]:
                 if uniform < draw_share:
                     by_preference = (draws, suspects, gaps)
                 elif uniform < draw_share + gap_share:
@@ -146,7 +147,7 @@ def by_instructiveness(
     picked_rows = np.zeros(min(_SPREAD_GAPS, len(candidates)), int)
     for turn in range(len(picked_rows)):
         instructiveness = doubt[candidates] * novelty
-        best = np.argmax(np.where(is_picked, -1, instructiveness))
+        best = np.argmax(np.where(is_picked, -1, instructiveness))  # No row is picked twice.
         is_picked[best] = True
         picked_rows[turn] = candidates[best]
         lower_novelty_near(candidates[best])

@@ -119,12 +119,13 @@ def bound_errors(ranking: np.ndarray, draws: Draws, checks: Checks) -> ErrorBoun
         bounds.append(_bounds_from_sample(ranking, checks, risk))
     if has_draws:
         bounds.append(error_bounds(draws, checks.wrong, checks.decided, risk))
-    lower_bounds, upper_bounds = np.clip(bounds, known_wrong, most_possible).T
+    possible_bounds = np.clip(bounds, known_wrong, most_possible)  # [pairs, 2]
+    lower_bounds, upper_bounds = possible_bounds.T
     # The two ends cross only if one of them is false. The interval then spans both.
     fewest, most = sorted([int(lower_bounds.max()), int(upper_bounds.min())])
     has_enough_draws = has_draws and len(leading(draws.order, checks.seen)) >= _FEWEST_DRAWS
-    is_limited = most < most_possible
-    is_bounded = has_sample or has_enough_draws or is_limited or undecided == 0
+    checks_lower_the_bound = most < most_possible
+    is_bounded = has_sample or has_enough_draws or checks_lower_the_bound or undecided == 0
     return ErrorBounds(found=known_wrong, fewest=fewest, most=most, is_bounded=bool(is_bounded))
 
 

@@ -106,14 +106,16 @@ def _fewest_with_trait(
     found_before = np.cumsum(outcomes) - outcomes
     weight_left = _sums_to_the_end(weights)[:count]
     guessed_totals = found_before + _sums_to_the_end(guesses)[:count]
-    estimates = guessed_totals + (outcomes - guesses[:count]) * weight_left / weights[:count]
-    # No row that might have been drawn would have given a lower estimate than this.
+    guess_errors = outcomes - guesses[:count]
+    estimates = guessed_totals + guess_errors * weight_left / weights[:count]
+    # The worst case is to draw the row with the highest guess / weight, and find the outcome 0.
     lowest_estimates = guessed_totals - weight_left * np.max(guesses / weights)
 
     def is_plausible(total: int) -> bool:
         """Tests whether bets against this total never multiply the stake by 1 / risk."""
         if total < outcomes.sum():
             return False
+        # A bet loses if the estimate falls short of the total. So the worst case limits its size.
         largest_shortfall = np.maximum(total - lowest_estimates, 1)
         wanted_bets = _BET_SIZES[:, None] / len(weights)  # [bettors, 1]
         affordable_bets = _MOST_AT_RISK / largest_shortfall  # [T]

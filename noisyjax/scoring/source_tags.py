@@ -24,7 +24,7 @@ def score_source_habits(
     if_dropped = _odds_of_omission(mean, has_tag, is_stated, source)
     # To add a tag is to omit its absence.
     if_added = _odds_of_omission(1 - mean, ~has_tag, is_stated, source)
-    tag_odds = if_dropped + if_added + assume.FLOOR**3  # [N, K]
+    tag_odds = if_dropped + if_added + assume.FLOOR**3  # [N, K]. The floor keeps the log finite.
     odds = tag_odds.sum(axis=1)
     most_suspect_tag = tag_odds.argmax(axis=1)
     is_most_suspect = most_suspect_tag[:, None] == np.arange(has_tag.shape[1])  # [N, K], one-hot.
@@ -50,14 +50,14 @@ def _odds_of_omission(
     given = sum_by_group(is_given & is_stated, source)
     expected = sum_by_group(p * is_stated, source)
     variance = sum_by_group(p * (1 - p) * is_stated, source)
-    ratios = (given + 1) / (expected + 1)
+    ratios = (given + 1) / (expected + 1)  # Adding 1 keeps a rare tag's ratio finite.
     source_sizes = np.bincount(source, weights=is_stated.any(axis=1))  # [S]
     # [K]: the median of the sources' ratios, weighted by their sizes. It is taken as the true one.
     usual_ratio = np.quantile(ratios, 0.5, axis=0, weights=source_sizes, method="inverted_cdf")
     due = usual_ratio * expected  # [S, K]: how often a source with no habit would give the tag.
     # The variance counts twice, as the median ratio is uncertain too.
     standard_error = np.sqrt(2 * variance + 1)
-    tests = 2 * given.size  # Additions are tested as well.
+    tests = 2 * given.size  # Each source and tag is tested for omissions, and for additions.
     critical_z = scipy.stats.norm.isf(FALSE_ALARMS / tests)  # With Bonferroni's correction.
     is_habit = due - given > critical_z * standard_error
 

@@ -161,8 +161,9 @@ def stand_out(
     if np.count_nonzero(rows) < 2 or not is_much_higher.any():
         return np.zeros(len(rows), bool)
 
+    # Could chance explain it? The test treats the errors as heads, in flips of a biased coin.
     share = p_wrong.mean()
-    # Probabilities vary less than flags of 0 or 1 do, so a row is worth this many coin flips.
+    # A flag of 0 or 1 is one flip. A probability varies less, as the mean of several flips does.
     flips_per_row = share * (1 - share) / p_wrong.var()
     heads = flips_per_row * errors + assume.FLOOR
     tails = np.maximum(flips_per_row * (rows - errors), 0)

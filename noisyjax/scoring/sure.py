@@ -47,7 +47,8 @@ class Certainty(NamedTuple):
     spot_checks: np.ndarray  # The rows to check next.
     covered: int  # The further suggestions that those could make sure.
     failures: list[tuple[int, int]]  # For each group that failed: right, and checked, suggestions.
-    # Whether they could, and are of labels so likely wrong that they can stand in for suspects.
+    # Whether the spot checks could make a group sure, and are of labels so likely wrong that they
+    # can stand in for the queue's suspects.
     are_likely_errors: bool = False
 
 
@@ -71,7 +72,8 @@ class _Tally(NamedTuple):
         A count is ruled out if the sample is twenty times as likely from a good group. By Ville's
         inequality, that ever happens to the true count at most once in twenty.
         """
-        p_if_good = scipy.stats.betabinom.pmf(self.right_in_sample, self.sampled, *_GOOD_GROUP)
+        alpha, beta = _GOOD_GROUP
+        p_if_good = scipy.stats.betabinom.pmf(self.right_in_sample, self.sampled, alpha, beta)
 
         def is_plausible(count: int) -> bool:
             # This is count / size >= right_in_sample / sampled, without a division by zero.
@@ -108,22 +110,24 @@ def certify(
     """
     sure = np.zeros(len(ranking), bool)
     promising = []  # The unchecked rows of each group that one more round could make sure.
-    too_few = np.zeros(0, int)  # The unchecked rows of the groups that one round would use up.
+    # The unchecked rows of the groups that are so small that one round would check them all.
+    in_small_groups = np.zeros(0, int)
     failures = []
     for group in suggestions.groups():
         tally, unchecked = _tally_group(group, suggestions.confirmed, checks, ranking, random_order)
         if tally.is_sure():
-            is_rejected = _rejected(suggestions, checked=group & checks.decided)
-            sure[unchecked] = ~is_rejected[unchecked]
+            is_poor_change = _has_poor_record(suggestions, checked=group & checks.decided)
+            sure[unchecked] = ~is_poor_change[unchecked]
         elif len(unchecked) <= SPOT_CHECKS:
-            too_few = np.append(too_few, unchecked)
+            in_small_groups = np.append(in_small_groups, unchecked)
         elif tally.after_right_checks(SPOT_CHECKS).is_sure():
             promising.append(unchecked)
         elif tally.right_in_sample < tally.sampled:
             failures.append((tally.right_in_sample, tally.sampled))
 
     if not promising:
-        return Certainty(sure, spot_checks=too_few[:SPOT_CHECKS], covered=0, failures=failures)
+        spot_checks = in_small_groups[:SPOT_CHECKS]
+        return Certainty(sure, spot_checks=spot_checks, covered=0, failures=failures)
     next_group = promising[0]
     is_likely_error = suggestions.groups()[0]  # The likely suggestions for rows that have a label.
     return Certainty(
@@ -175,7 +179,7 @@ def _tally_group(
     return tally, unchecked
 
 
-def _rejected(suggestions: Suggestions, checked: np.ndarray) -> np.ndarray:
+def _has_poor_record(suggestions: Suggestions, checked: np.ndarray) -> np.ndarray:
     """Returns [N] bool: the rows whose suggested change, such as cat to dog, has a poor record.
 
     Its record is poor if, on the rows of the mask `checked`, a person confirmed that change less

@@ -87,7 +87,8 @@ def _medians_by_source(ratios: np.ndarray, source: np.ndarray) -> np.ndarray:
 
 def _usual_median(medians: np.ndarray, ratios: np.ndarray, source: np.ndarray) -> float:
     """Returns the median of the middle source, where each counts once for every label it gave."""
-    by_row = medians[source[np.isfinite(ratios)]]
+    sources_of_rows = source[np.isfinite(ratios)]
+    by_row = medians[sources_of_rows]
     return float(np.nanquantile(by_row, 0.5, method="lower"))  # It never lies between two sources.
 
 
@@ -125,10 +126,12 @@ def _shared_unit(ratios: np.ndarray) -> Unit | None:
         return None
     median = np.median(ratios)
     one_peak = _fit_peaks(ratios, first_centre=median, second_centre=median)
-    fits = [_fit_peaks(ratios, median, start) for start in np.quantile(ratios, _FIRST_QUANTILES)]
+    starts = np.quantile(ratios, _FIRST_QUANTILES)
+    fits = [_fit_peaks(ratios, first_centre=median, second_centre=start) for start in starts]
     two_peaks = max(fits, key=lambda fit: fit.log_likelihood(ratios))
 
-    # By Schwarz's criterion, the second peak must earn its centre and its share.
+    # Schwarz's criterion asks a gain of log(rows) / 2 for each further parameter. The second peak
+    # has two: its centre and its share.
     gain = two_peaks.log_likelihood(ratios) - one_peak.log_likelihood(ratios)
     if gain < np.log(len(ratios)):
         return None
@@ -146,7 +149,7 @@ def _shared_unit(ratios: np.ndarray) -> Unit | None:
 
 
 def _fit_peaks(values: np.ndarray, first_centre: float, second_centre: float) -> _TwoPeaks:
-    """Fits the mixture by EM. Peaks that start at one centre stay there together, as one."""
+    """Fits the mixture by EM. Peaks that start at the same centre never part, and act as one."""
     spread = max(scipy.stats.median_abs_deviation(values), assume.FLOOR)
     peaks = _TwoPeaks(
         centres=np.array([first_centre, second_centre]), shares=np.array([0.8, 0.2]), spread=spread

@@ -87,13 +87,13 @@ def reach_verdict(rows: AuditedRows, first: Evidence, learned: Evidence, review:
     log_odds[is_labelled] = _log_odds_after_review(learned, review, is_labelled, bounds)
     final = _flag(rows, learned, log_odds, most_flags=bounds.most)
 
-    # 3. Checked rows may show suggestions to be safe. They can only test the first ones, which
-    # they had no part in choosing.
+    # 3. Checked rows may show suggestions to be safe. They are a fair test only of the suggestions
+    # in `first`, since those in `learned` were fitted to them.
     suggestions = _suggestions(rows, first, by_model)
     certainty = certify(suggestions, checks, by_model.order, review.orders.spot_checks)
     still_needs_change = final.flagged | ~is_labelled
     sure = certainty.sure & rows.keeps_suggestion & still_needs_change
-    if rows.is_majority_of_votes:  # The user gave no label that the consensus could spoil.
+    if rows.is_majority_of_votes:  # No label of the user's is overwritten, so no check is needed.
         sure |= final.flagged & ~checks.seen
 
     return Verdict(
@@ -137,7 +137,8 @@ def _flag(
 ) -> _Flags:
     """Flags the rows above the best cut, but no more than `most_flags`, and never a whole class."""
     if rows.classes is not None and not rows.has_votes:
-        # No model has seen another row of a lone row's class, so none can judge it.
+        # A row that is alone in its class was predicted by models that never saw that class. So it
+        # cannot be judged, unless a person has decided it, which makes its log odds infinite.
         class_sizes = np.bincount(rows.classes[rows.is_labelled])
         is_lone = class_sizes[rows.classes] == 1
         log_odds = np.where(is_lone & np.isfinite(log_odds), np.nan, log_odds)

@@ -164,7 +164,8 @@ def pool_members(predictions: Predictions, labels: np.ndarray) -> Pool:
     # The share of wrong labels that the labels themselves show. More may hide on hard rows.
     visible_share = scipy.special.expit(odds.log_odds)[is_labelled].mean(dtype=float)
 
-    # 2. Choose one. By Schwarz's criterion, a free Q must earn its K * (K - 1) parameters.
+    # 2. Choose one. By Schwarz's criterion, a free Q must lower the loss by log(rows) / 2 for each
+    # of its parameters.
     free_parameters = classes * (classes - 1)
     price_of_free_q = free_parameters / 2 * np.log(len(rows))
     needs_free_q = uniform.loss - systematic.loss > price_of_free_q
@@ -187,12 +188,13 @@ def pool_members(predictions: Predictions, labels: np.ndarray) -> Pool:
     if_systematic = class_share.share_if_systematic(
         visible_share, systematic.logits[rows], is_labelled, from_text=predictions.from_text
     )
+    has_lone_member = predictions.is_plain.all()  # With no networks there is just one member.
     return Pool(
         logits=logits,
         q=q,
         share=class_share.guess_share(if_slips, if_systematic, p_systematic),
         informative=_is_informative(log_members[:, rows], labels[rows]),
-        lone_member=members[0] if is_uniform and predictions.is_plain.all() else None,
+        lone_member=members[0] if is_uniform and has_lone_member else None,
     )
 
 
@@ -205,10 +207,11 @@ def _members_to_pool(
     members = predictions.values + floors[:, None, None]
     first_q = _confident_q(members[:, rows].mean(0), labels[rows])
     if predictions.is_plain.all():
-        # A plain member estimates Q p and not p. Beside networks, its weight makes up for that.
-        # With no networks there is just one member, and it is pooled with a copy of itself that
-        # has the noise taken out.
-        members = np.stack([members[0], unmix(members[0], first_q)])
+        # A plain member predicts the noisy label, Q p, and not the true class, p. Beside networks,
+        # its weight makes up for that. With no networks there is just one member, and it is pooled
+        # with a copy of itself that has the noise taken out.
+        lone_member = members[0]
+        members = np.stack([lone_member, unmix(lone_member, first_q)])
     return members, first_q
 
 
@@ -264,12 +267,14 @@ def _fit_weights(
 
     `q` stays fixed, and that share is at most `most_redrawn`. Returns the weights and the loss.
     """
-    start = [*weights, most_redrawn / 10]  # The vector's last entry is the share of redrawn labels.
+    first_redrawn = most_redrawn / 10
+    start = [*weights, first_redrawn]
     weight_bounds = [(0, None)] * len(weights)  # No weight is negative.
     redrawn_bounds = (most_redrawn * 1e-4, most_redrawn)
     bounds = [*weight_bounds, redrawn_bounds]
     best, loss = minimise(_loss, start, (log_members, labels, q), steps=steps, bounds=bounds)
-    return best[:-1], loss
+    best_weights = best[:-1]  # The last entry is the share of redrawn labels.
+    return best_weights, loss
 
 
 @jax.jit
@@ -285,11 +290,13 @@ def _loss(vector: Array, log_members: Array, labels: Array, q: Array) -> Array:
     p = jax.nn.softmax(logits)
     # A label y either comes from Q, with the probability sum over t of Q[y, t] * p[t], or is
     # redrawn from the K classes.
-    p_label = (1 - redrawn) * jnp.sum(q[labels] * p, -1) + redrawn / len(q)
+    classes = len(q)
+    p_label = (1 - redrawn) * jnp.sum(q[labels] * p, -1) + redrawn / classes
     # The z-score of the weights' sum under its log-normal prior.
     sharpness_z = jnp.log(weights.sum() / assume.SHARPNESS + 1e-3) / assume.SHARPNESS_SPREAD
-    # The second term is the sum of the weights' squared distances from their mean.
-    penalty = (sharpness_z**2 + len(weights) * weights.var()) / 2
+    sharpness_penalty = sharpness_z**2
+    imbalance_penalty = len(weights) * weights.var()  # Their squared distances from their mean.
+    penalty = (sharpness_penalty + imbalance_penalty) / 2
     return penalty - jnp.log(p_label + 1e-12).sum()
 
 
@@ -302,7 +309,7 @@ def _confident_q(probabilities: Array, labels: Array) -> Array:
     classes = probabilities.shape[-1]
     top_class = probabilities.argmax(-1)
     top_probability = probabilities.max(-1)
-    sums = jnp.bincount(top_class, top_probability, length=classes)
+    sums = jnp.bincount(top_class, weights=top_probability, length=classes)
     means = sums / jnp.bincount(top_class, length=classes)
     is_confident = top_probability >= 0.999 * means[top_class]  # Rounding must not exclude ties.
     counts = pair_counts(labels, top_class, classes, weights=is_confident)
@@ -361,7 +368,10 @@ def _with_sources(
     labels: np.ndarray,
     source: np.ndarray,
 ) -> Evidence:
-    """Applies Bayes' rule again, with each source's own Q in place of the common one."""
+    """Applies Bayes' rule again, with each source's own Q in place of the common one.
+
+    `common_log_odds` [N] are those under the common Q. `source` [N] numbers who gave each label.
+    """
     is_labelled = labels >= 0
     shifts = sources.source_shifts(common_log_odds.astype(float), is_labelled, source)
     likelihoods = np.ones(pool.logits.shape)  # [N, K]. They stay 1 for a row with no label.

@@ -35,8 +35,8 @@ _SHIFTS = np.array([0.01, 0.1, 10, 100])  # The factors by which a decimal point
 _KNEES = (0.03, 1, 30)  # Times a typical label. The one that fits best is taken.
 _SLIGHT_DISAGREEMENT = 0.1  # Members whose scaled predictions differ by less count as agreeing.
 _SPIKE_SHARE = 0.2  # A value that has over this share of the rows is a spike.
-_FEW_VALUES = 20  # Among no more values than this, it needs over half of the rows,
-_FEWEST_VALUES = 5  # and among fewer than this there is none.
+_FEW_VALUES = 20  # Among no more distinct values than this, a spike needs over half of the rows.
+_FEWEST_VALUES = 5  # Among fewer distinct values than this, none is a spike.
 _MOST_WRONG = 0.5  # If more labels than this seem wrong, it is the model that does not fit.
 _IN_ANY_UNIT = 0.05  # Beside a unit that many rows share, all other units have this share.
 # A factor counts as a shift if its logarithm is within both of these distances of the shift's.
@@ -64,7 +64,8 @@ class _Scale(NamedTuple):
             spread = 1.0
         # The appended value makes one step even if all labels are equal.
         steps = np.diff(np.unique(bent), append=bent.max() + spread)
-        return cls(knee, centre, spread, smallest_step=steps.min() / spread + assume.FLOOR)
+        smallest_step = steps.min() / spread + assume.FLOOR
+        return cls(knee, centre, spread, smallest_step)
 
     def forward(self, values: np.ndarray) -> np.ndarray:
         """Brings values onto the scale, which is linear near 0 and logarithmic past the knee."""
@@ -146,13 +147,14 @@ def _with_somewhat_off(
     """
     is_labelled = np.isfinite(labels)
     median = np.nanmedian(labels)
-    # An error that grows with the reading is learned, so the predictions are drawn back a little.
+    # If an instrument's error grows with its reading, the members learn it as the truth. To undo
+    # that, the predictions are drawn a little towards the median.
     drawn_back = members + assume.LEARNED_ERROR * (median - members)
     filled_labels = np.where(is_labelled, labels, median)
     residuals = filled_labels - drawn_back  # [E, N]
     squared_residuals = np.mean(residuals**2, axis=0)
-    is_no_gross_error = is_labelled & (evidence.log_odds < 0)
-    usual_squared_residual = squared_residuals[is_no_gross_error].mean()
+    looks_right = is_labelled & (evidence.log_odds < 0)
+    usual_squared_residual = squared_residuals[looks_right].mean()
     unbounded_odds = usual_odds * (squared_residuals / usual_squared_residual + assume.FLOOR)
     odds_somewhat_off = unbounded_odds / (1 + unbounded_odds)
     log_odds = np.logaddexp(evidence.log_odds, np.log(odds_somewhat_off))
@@ -191,11 +193,13 @@ def _score_by_mixture(
     low = scale.back(mixture.centre - margin)
     high = scale.back(mixture.centre + margin)
 
-    # Only a slipped decimal point has an exact repair, and only where zero is not expected.
-    log_shifted = mixture.log_joint[1 : 1 + len(_SHIFTS)]
+    # Only a slipped decimal point has an exact repair. But if the expected range holds zero, any
+    # label fits once it is divided enough, so none is repaired.
+    log_shifted = mixture.log_joint[1 : 1 + len(_SHIFTS)]  # [shifts, N]
     excludes_zero = low * high > 0
     may_repair = is_labelled & excludes_zero
-    p_repair = np.where(may_repair, np.exp(log_shifted.max(0) - log_wrong), 0)
+    p_likeliest_shift = np.exp(log_shifted.max(0) - log_wrong)  # Given that the label is wrong.
+    p_repair = np.where(may_repair, p_likeliest_shift, 0)
     is_repair = p_repair > 0.5
     likeliest_shift = _SHIFTS[log_shifted.argmax(0)]
     suggestion = rounded_like(expected, labels[rows]).astype(float)
@@ -224,7 +228,7 @@ def _log_density_in_other_unit(
     If many rows share a unit, it has most of the probability. The rest is for any unit.
     """
     ratios = units.log_ratios(labels, members.mean(0))
-    density = scipy.stats.norm.pdf(ratios)
+    density = scipy.stats.norm.pdf(ratios)  # In an arbitrary unit, a log ratio is standard normal.
     unit = units.find_unit(ratios, source)
     if unit is not None:
         in_shared_unit = scipy.stats.t.pdf(
@@ -232,7 +236,8 @@ def _log_density_in_other_unit(
         )
         # A factor of 10 or 100 is left to the slipped decimal point, which has an exact repair.
         log_factor = np.atleast_1d(unit.centre - unit.usual_centre)  # [N], or [1] for all rows.
-        distance_to_shift = abs(log_factor[:, None] - np.log(_SHIFTS)).min(axis=1)
+        distances = abs(log_factor[:, None] - np.log(_SHIFTS))  # A column for each shift.
+        distance_to_shift = distances.min(axis=1)
         tolerance = np.minimum(_NEAR_SHIFT, _NEAR_SHIFT_ERRORS * unit.standard_error)
         in_shared_unit = np.where(distance_to_shift < tolerance, 0, in_shared_unit)
         density = _IN_ANY_UNIT * density + (1 - _IN_ANY_UNIT) * np.nan_to_num(in_shared_unit)
@@ -250,8 +255,8 @@ def _fit(
     """
     equal_weights = np.full(len(members), 1 / len(members))
     offset = 0
-    spread_slopes = [-1, 0, 0]
-    error_log_odds = [-4, -4, -4]
+    spread_slopes = [-1, 0, 0]  # The spread starts as a constant, exp(-1).
+    error_log_odds = [-4, -4, -4]  # Each kind of error starts at about 2% of the labels.
     start = np.r_[equal_weights, offset, spread_slopes, error_log_odds]
 
     scales = [_Scale.of(labels, knee * typical_size) for knee in _KNEES]
@@ -314,11 +319,13 @@ def _mixture(parameters: Array, rows: _ScaledRows) -> _Mixture:
     log_spread = jnp.matmul(slopes, rows.spread_features, precision="highest")
     spread = jnp.exp(log_spread) + rows.least_spread
     # [1 + shifts, N], each label's log density if it is right, or would be with a shift undone.
-    log_near_centre = stats.t.logpdf(rows.labels, assume.TAILS, centre, spread) + rows.log_slopes
+    log_on_scale = stats.t.logpdf(rows.labels, df=assume.TAILS, loc=centre, scale=spread)
+    log_near_centre = log_on_scale + rows.log_slopes
 
     # The shifts share the first kind's odds equally. All odds are relative to a right label, whose
     # own log odds are therefore 0.
-    shift_log_odds = jnp.full(len(_SHIFTS), error_log_odds[0] - np.log(len(_SHIFTS)))
+    any_shift_log_odds = error_log_odds[0]
+    shift_log_odds = jnp.full(len(_SHIFTS), any_shift_log_odds - np.log(len(_SHIFTS)))
     log_odds = jnp.concatenate([jnp.zeros(1), shift_log_odds, error_log_odds[1:]])
     log_shares = jax.nn.log_softmax(log_odds)
     log_densities = jnp.concatenate([log_near_centre, rows.log_misrecorded])
@@ -328,7 +335,10 @@ def _mixture(parameters: Array, rows: _ScaledRows) -> _Mixture:
 @jax.jit
 @jax.value_and_grad
 def _loss(parameters: Array, rows: _ScaledRows) -> Array:
-    """Returns minus the log posterior. The prior holds the kinds of error to be about as common."""
+    """Returns minus the log posterior of the parameters that `_mixture` lists.
+
+    The prior expects small coefficients, and the three kinds of error to be about equally common.
+    """
     coefficients = parameters[:-3]  # The weights, the offset and the slopes.
     coefficient_penalty = jnp.sum(coefficients**2) / 2
     error_log_odds = parameters[-3:]  # Of the three kinds of error.
@@ -359,11 +369,9 @@ def _score_with_spike(
     # A label at the spike has no amount to judge, so it starts from the amounts' rate of errors.
     error_rate = np.clip(amounts.share, assume.RARE_SLIPS, 0.5)
     prior_log_odds = scipy.special.logit(error_rate)
-    log_odds = np.where(
-        at_spike,
-        prior_log_odds + np.log(share_at_spike / p_spike),
-        amounts.log_odds + np.log((1 - share_at_spike) / (1 - p_spike)),
-    )
+    if_at_spike = prior_log_odds + np.log(share_at_spike / p_spike)
+    if_off_spike = amounts.log_odds + np.log((1 - share_at_spike) / (1 - p_spike))
+    log_odds = np.where(at_spike, if_at_spike, if_off_spike)
 
     low = amounts.columns["expected_low"]
     high = amounts.columns["expected_high"]
@@ -414,8 +422,8 @@ def rounded_like(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Returns the values within the labels' range, and to as many decimals as the labels have."""
     values = values.clip(labels.min(), labels.max())
     for decimals in range(_MOST_DIGITS):
-        needs_no_more = labels.round(decimals) == labels
-        if needs_no_more.mean() >= _ROUNDED_SHARE:
+        survives_rounding = labels.round(decimals) == labels
+        if survives_rounding.mean() >= _ROUNDED_SHARE:
             return values.round(decimals)
     return values.round(_MOST_DIGITS)
 

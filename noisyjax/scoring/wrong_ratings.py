@@ -54,20 +54,21 @@ class _Parameters(NamedTuple):
 def are_ratings(probabilities: np.ndarray, labels: np.ndarray, steps: np.ndarray) -> bool:
     """Tests whether probabilities [N, K] confuse near classes most, as they do on a scale.
 
-    `steps` [K] is each class's place on that scale, from 0. A row with no label has -1.
+    `steps` [K] is each class's place on that scale, from 0. `labels` [N] are class numbers, or -1
+    for no label.
     """
     if len(steps) < _FEWEST_STEPS:
         return False
     mean_confidence = probabilities.max(1).mean()
     if mean_confidence > Ambiguity.top:  # The members can tell a step from the next.
         return False
-    top_two_first = np.argpartition(-probabilities, 1, axis=1)
+    top_two_first = np.argpartition(-probabilities, kth=1, axis=1)
     top_two_classes = top_two_first[:, :2]  # [N, 2]
     top_two_steps = steps[top_two_classes]
     are_neighbours = abs(top_two_steps[:, 0] - top_two_steps[:, 1]) == 1
     if are_neighbours.mean() >= _NEIGHBOURS:
         return True
-    # The predictions for single rows may be too rough to show the order, and their sums not.
+    # The predictions for single rows may be too rough to show the order. Their sums may still.
     return _confusion_by_distance(probabilities, labels, steps) <= _ORDERLY
 
 
@@ -103,7 +104,7 @@ def score_ratings(
         steps: [K], each class's place on the scale.
     """
     is_labelled = labels >= 0
-    expected = probabilities @ steps
+    expected = probabilities @ steps  # [N], the mean step under each row's probabilities.
     standardised = (expected - expected.mean()) / expected.std()
     rows = rows_to_fit(is_labelled)
 

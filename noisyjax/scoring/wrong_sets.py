@@ -174,8 +174,10 @@ def score_sets(
     p_one_wrong = np.zeros(len(logits))
     suggestion = has_tag.copy()
     p_suggestion = np.zeros(len(logits))
-    block_count = 1 + is_labelled.sum() * len(known) // FITTED_CELLS  # Blocks bound the memory.
-    for rows in np.array_split(np.flatnonzero(is_labelled), block_count):
+    labelled_rows = np.flatnonzero(is_labelled)
+    # The rows are judged in blocks, to bound the memory of the arrays [N, S].
+    block_count = 1 + len(labelled_rows) * len(known) // FITTED_CELLS
+    for rows in np.array_split(labelled_rows, block_count):
         labels = labels_of(rows)
         members = _independent(factor * logits[rows], labels)
         judgement = _judge(prior, errors, members, labels)
@@ -198,7 +200,8 @@ def score_sets(
 def _known_sets(has_tag: np.ndarray) -> np.ndarray:
     """Returns [S, K]: the commonest sets that occur more than twice, or else the commonest one."""
     sets, counts = np.unique(has_tag, axis=0, return_counts=True)
-    known_count = np.clip(np.sum(counts > 2), 1, _MOST_SETS)
+    repeated_set_count = np.sum(counts > 2)
+    known_count = np.clip(repeated_set_count, 1, _MOST_SETS)
     commonest_first = np.argsort(-counts, kind="stable")
     return sets[commonest_first[:known_count]]
 
@@ -258,13 +261,18 @@ def _independent(logits: np.ndarray, labels: _Labels) -> _Independent:
     log_absent = scipy.special.log_expit(-logits)  # [N, K], log(1 - p).
     is_stated = labels.has_tag | labels.lacks_tag
     log_known = logits @ labels.known.T + log_absent.sum(axis=1, keepdims=True)
+    log_label = np.sum(logits * labels.has_tag + log_absent * is_stated, axis=1)
+
+    # To undo an addition multiplies I by (1 - p) / p, and to undo a drop by p / (1 - p).
+    if_added = np.exp(-logits) * labels.has_tag
+    if_dropped = np.exp(logits) * labels.lacks_tag
     return _Independent(
         logits=logits,
-        log_label=np.sum(logits * labels.has_tag + log_absent * is_stated, axis=1),
+        log_label=log_label,
         log_known=log_known,
         known=np.exp(log_known),
-        if_added=scipy.sparse.csr_array(_with_last_place(np.exp(-logits) * labels.has_tag)),
-        if_dropped=_with_last_place(np.exp(logits) * labels.lacks_tag),
+        if_added=scipy.sparse.csr_array(_with_last_place(if_added)),
+        if_dropped=_with_last_place(if_dropped),
     )
 
 
@@ -281,7 +289,8 @@ def _judge(prior: _Prior, errors: _Errors, members: _Independent, labels: _Label
     # P(t) of the label by way of the base weight, and of each pair's set by way of its own weight.
     p_base = prior.base_weight * np.exp(members.log_label - log_unit) / total_weight
     log_pairs = members.log_known[pairs.row, pairs.known_set] - log_unit[pairs.row]
-    pair_weights = prior.weights[labels.fold[pairs.row], pairs.known_set]
+    fold_of_pair = labels.fold[pairs.row]
+    pair_weights = prior.weights[fold_of_pair, pairs.known_set]
     p_pairs = pair_weights * np.exp(log_pairs) / total_weight[pairs.row]
     p_label_by_own_weight = _sum_by_row(p_pairs * pairs.is_right, labels)
     p_label_is_true = (p_base + p_label_by_own_weight) * np.exp(log_unit)
@@ -332,7 +341,8 @@ def _sum_by_row(by_pair: np.ndarray, labels: _Labels) -> np.ndarray:
 def _log_chance_of_other_row(prior: _Prior, labels: _Labels) -> np.ndarray:
     """Returns [N]: the log probability that a random row's true set is the label."""
     pairs = labels.pairs
-    frequencies = prior.frequencies[labels.fold[pairs.row], pairs.known_set]
+    fold_of_pair = labels.fold[pairs.row]
+    frequencies = prior.frequencies[fold_of_pair, pairs.known_set]  # [P]
     as_known_set = _sum_by_row(frequencies * pairs.is_right, labels)
     share_of_other_sets = 1 - prior.frequencies.sum(axis=1)  # [folds]
     log_as_other_set = np.log(share_of_other_sets[labels.fold]) + labels.log_by_chance
@@ -366,7 +376,8 @@ def _first_prior(members: _Independent, labels: _Labels) -> _Prior:
     rows = len(labels.fold)
     # [N]: how many known sets match each label. With unknown tags, there may be several.
     match_count = _sum_by_row(pairs.is_right, labels)
-    p_pairs = (1 - _FIRST_SHARE) * pairs.is_right / np.maximum(match_count[pairs.row], 1)
+    matches_of_pair = np.maximum(match_count[pairs.row], 1)  # [P]. They share the probability.
+    p_pairs = (1 - _FIRST_SHARE) * pairs.is_right / matches_of_pair
     posterior = _Posterior(pairs=p_pairs, base=np.zeros(rows), replaced=np.zeros(rows))
     return _refit_prior(posterior, total_weight=np.ones(rows), members=members, labels=labels)
 
@@ -375,9 +386,10 @@ def _first_errors(labels: _Labels) -> _Errors:
     """Returns errors whose kinds are equally common, and strike all tags alike."""
     rows = len(labels.fold)
     opportunities = labels.allowed.opportunities(weights=np.ones(rows))  # [K + 1, K + 1]
-    edit_odds = np.ones_like(opportunities)
+    errors_of_each_kind = _FIRST_SHARE * rows
+    edit_odds = np.ones_like(opportunities)  # The edit that changes nothing keeps the odds 1.
     for kind in (_ADDITIONS, _DROPS, _SWAPS):
-        edit_odds[kind] = _FIRST_SHARE * rows / (opportunities[kind].sum() + 1)
+        edit_odds[kind] = errors_of_each_kind / (opportunities[kind].sum() + 1)
     return _Errors(edit_odds, replaced_share=_FIRST_SHARE)
 
 
@@ -392,9 +404,10 @@ def _refit_prior(
     pairs = labels.pairs
     in_fold = np.zeros((_FOLDS, len(labels.known)))  # [folds, S]: how often each set is true.
     np.add.at(in_fold, (labels.fold[pairs.row], pairs.known_set), posterior.pairs)
-    # The same error may strike twice, so one other row does not yet vouch for a set.
+    # One row is taken off each count. The same error may strike twice, so a single other row does
+    # not yet vouch for a set.
     in_other_folds = np.maximum(in_fold.sum(axis=0) - in_fold - 1, 0)
-    p_edited = 1 - posterior.replaced
+    p_edited = 1 - posterior.replaced  # [N], that the label comes from the row's own true set.
     per_unit_weight = p_edited / total_weight  # [N]
     count_at_unit_weight = per_unit_weight @ members.known + assume.FLOOR**2  # [S]
     counted_rows = p_edited.sum() + 1  # One more row keeps a new set possible.
@@ -426,6 +439,8 @@ def _refit_errors(
     edit_odds = np.ones_like(counts)
     for kind in (_ADDITIONS, _DROPS, _SWAPS):
         edit_odds[kind] = (counts[kind].sum() + assume.FLOOR) / (opportunities[kind].sum() + 1)
+
+    # Each swap gets `_PRIOR_SWAPS` more counts, and the opportunities that would yield so many.
     prior_opportunities = _PRIOR_SWAPS / edit_odds[_SWAPS]
     swap_counts = counts[_SWAPS] + _PRIOR_SWAPS
     swap_opportunities = opportunities[_SWAPS] + prior_opportunities
@@ -447,6 +462,7 @@ def _suggest(
     unswapped, p_unswapped = _undo_likeliest_swap(errors, members, labels, judgement.posterior)
     predicted, weight = _predicted_set(prior, members, labels)
     predicted &= labels.has_tag | labels.lacks_tag  # An unknown tag is left as it is.
+    # [N]: the probability that the label is another row's, and the predicted set is the true one.
     p_predicted = judgement.posterior.replaced * weight / judgement.total_weight
     predicts_own_label = (predicted == labels.has_tag).all(axis=1)
     p_predicted[predicts_own_label] = 0
@@ -454,8 +470,10 @@ def _suggest(
     prefers_predicted = p_predicted > p_unswapped
     suggestion = np.where(prefers_predicted[:, None], predicted, unswapped)
     are_equal = (predicted == unswapped).all(axis=1)
-    p_true = np.where(are_equal, p_predicted + p_unswapped, np.maximum(p_predicted, p_unswapped))
-    return suggestion, np.minimum(p_true / judgement.p_several_wrong, 1)
+    p_preferred = np.maximum(p_predicted, p_unswapped)
+    p_true = np.where(are_equal, p_predicted + p_unswapped, p_preferred)
+    p_if_several_wrong = np.minimum(p_true / judgement.p_several_wrong, 1)
+    return suggestion, p_if_several_wrong
 
 
 def _undo_likeliest_swap(
@@ -468,8 +486,9 @@ def _undo_likeliest_swap(
     """
     rows = np.arange(len(labels.fold))
     swap_odds = errors.edit_odds[_SWAPS]
-    if_added = members.if_added.toarray()[:, :-1]  # [N, K]
-    if_dropped = members.if_dropped[:, :-1]  # [N, K]
+    # [N, K]: without the last place, which stands for no tag.
+    if_added = members.if_added.toarray()[:, :-1]
+    if_dropped = members.if_dropped[:, :-1]
     base = posterior.base[:, None]
     is_swap = labels.pairs.is_swap
     swaps = _Pairs._make(field[is_swap] for field in labels.pairs)  # Only the pairs that are swaps.
@@ -482,7 +501,8 @@ def _undo_likeliest_swap(
     added = is_added.argmax(axis=1)
 
     # [N, K]: the probability that a swap added the chosen tag, and dropped each tag.
-    p_dropped = base * if_added[rows, added, None] * swap_odds[added] * if_dropped
+    if_chosen_added = if_added[rows, added, None]  # [N, 1]
+    p_dropped = base * if_chosen_added * swap_odds[added] * if_dropped
     adds_chosen_tag = swaps.added == added[swaps.row]
     np.add.at(p_dropped, (swaps.row, swaps.dropped), p_swaps * adds_chosen_tag)
     is_dropped = _most_probable(p_dropped, labels.lacks_tag, fallback=if_dropped)
@@ -492,9 +512,13 @@ def _undo_likeliest_swap(
 
 
 def _most_probable(p: np.ndarray, is_allowed: np.ndarray, fallback: np.ndarray) -> np.ndarray:
-    """Returns [N, K] bool: the allowed tag of the highest `p`, or of `fallback` if all are 0."""
+    """Returns [N, K] bool: marks each row's tag of the highest `p`, if that tag is allowed.
+
+    In a row whose `p` are all 0, the scores `fallback` take their place.
+    """
     scores = np.where(p.any(axis=1, keepdims=True), p, fallback)
-    is_highest = scores.argmax(axis=1)[:, None] == np.arange(p.shape[1])
+    best_tag = scores.argmax(axis=1)
+    is_highest = best_tag[:, None] == np.arange(p.shape[1])  # [N, K], one-hot.
     return is_highest & is_allowed
 
 

@@ -161,10 +161,10 @@ def pool_tags(
 ) -> TagPool:
     """Fits the features' weights and the rates of errors. `members` [E, N, K] are probabilities."""
     tags = has_tag.shape[1]
-    rows = rows_to_fit(is_labelled, tags * len(members))
+    rows = rows_to_fit(is_labelled, width=tags * len(members))
     mean = _clipped(members.mean(0))
 
-    features = list(scipy.special.logit(_clipped(members)))
+    features = list(scipy.special.logit(_clipped(members)))  # An array [N, K] for each member.
     prior_weights = np.full(len(members), assume.SHARPNESS / len(members))
     if use_other_tags:
         likely_has_tag = np.where(is_stated, has_tag, mean > 0.5)
@@ -184,7 +184,8 @@ def pool_tags(
 
     weighted = [weight * feature for weight, feature in zip(weights, features, strict=True)]
     # In the test against chance, an unknown tag counts as that tag's average over the rows.
-    observed = np.where(is_stated[rows], has_tag[rows], mean[rows].mean(0))
+    average_by_tag = mean[rows].mean(0)  # [K]
+    observed = np.where(is_stated[rows], has_tag[rows], average_by_tag)
     return TagPool(
         logits=sum(weighted) + offsets,
         added=added,
@@ -202,8 +203,9 @@ def _unpack(vector: Array, has_tag: Array) -> tuple[Array, Array, Array]:
     has. A tag's three numbers are its offset, and how far its two rates depart from the even share.
     """
     tags = has_tag.shape[1]
-    borders = [len(vector) - 3 * tags - 2, len(vector) - 2]
-    weights, per_tag, row_log_odds = jnp.split(vector, borders)
+    end_of_per_tag = len(vector) - 2
+    end_of_weights = end_of_per_tag - 3 * tags
+    weights, per_tag, row_log_odds = jnp.split(vector, [end_of_weights, end_of_per_tag])
     per_tag = per_tag.reshape(3, tags)
     offsets = per_tag[0]
     departures = per_tag[1:]
@@ -212,7 +214,8 @@ def _unpack(vector: Array, has_tag: Array) -> tuple[Array, Array, Array]:
     # [2]: how many tags an average row could gain, and how many it could lose.
     candidates = jnp.maximum(jnp.array([tags - tags_per_row, tags_per_row]), 1)
     even_log_odds = row_log_odds - jnp.log(candidates)
-    rates = jax.nn.sigmoid(even_log_odds[:, None] + departures / 2) / 2  # Each is under a half.
+    tag_log_odds = even_log_odds[:, None] + departures / 2  # [2, K]
+    rates = jax.nn.sigmoid(tag_log_odds) / 2  # Each is under a half.
     return weights, offsets, rates
 
 
@@ -223,9 +226,9 @@ def _loss(
 ) -> Array:
     """Returns minus the log posterior of the vector that `_unpack` describes.
 
-    The labels cannot tell errors from an unsure model, so they only bound the rates of errors from
-    above. If some tags are plain to see, the true rates are at that bound. So the prior leans to
-    sharp probabilities and to high rates.
+    An unsure model with few errors explains the labels as well as a sure one with many. So the
+    labels only bound the rates of errors from above. If some rows leave no doubt about a tag, the
+    true rates are at that bound. So the prior leans to sure probabilities and to high rates.
     """
     weights, offsets, (added, dropped) = _unpack(vector, has_tag)
     weighted_sum = jnp.tensordot(weights, features, 1, precision="highest")  # [N, K]
@@ -235,7 +238,7 @@ def _loss(
 
     row_log_odds = vector[-2:]  # That a row gains a tag by mistake, and that it loses one.
     weight_penalty = jnp.sum((weights - prior_weights) ** 2)
-    per_tag = vector[len(prior_weights) : -2]
+    per_tag = vector[len(prior_weights) : -2]  # Between the weights and `row_log_odds`.
     tag_penalty = jnp.sum(per_tag**2)
     imbalance_penalty = (row_log_odds[0] - row_log_odds[1]) ** 2
     penalty = (weight_penalty + tag_penalty + imbalance_penalty) / 2
@@ -253,7 +256,7 @@ def _features_of_other_tags(
     What a row's tags suggest is learned only from other rows. `mean` [N, K] is the members' mean
     probability.
     """
-    other_tag_count = has_tag.sum(1, keepdims=True) - has_tag
+    other_tag_count = has_tag.sum(1, keepdims=True) - has_tag  # The row's tags, apart from tag k.
     residual = _residual_from_other_tags(mean, has_tag, is_labelled)
     adjusted_mean = _clipped(mean + residual)
     logit_change = scipy.special.logit(adjusted_mean) - scipy.special.logit(mean)
@@ -298,6 +301,7 @@ def _log_ratio_of_set_counts(has_tag: np.ndarray, is_labelled: np.ndarray) -> np
         """Returns [N, K]: how many other rows have the row's set with tag k set to 1, or to 0."""
         tag_change = tag_value - has_tag  # 1 adds the tag, -1 removes it, and 0 leaves the set.
         hashes = set_hashes[:, None] + tag_codes * tag_change
+        # Look each hash up among the known ones, which are sorted.
         places = np.searchsorted(known_hashes, hashes).clip(max=len(known_hashes) - 1)
         set_occurs = known_hashes[places] == hashes
         all_rows = np.where(set_occurs, counts[places], 0)

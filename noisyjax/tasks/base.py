@@ -353,7 +353,7 @@ class Task(abc.ABC):
         raise NotImplementedError
 
     def stand_ins(self, evidence: Evidence) -> np.ndarray | None:
-        """Returns the values [N, ...] under which a saved model trains on rows with doubted labels.
+        """Returns values [N, ...] for a saved model to train on, in place of the doubted labels.
 
         By default it is None, and those rows are left out.
         """
@@ -416,11 +416,13 @@ class Task(abc.ABC):
         voting = self.voting
         if voting is None or expected is None:
             return ErrorModel(prior=prior, features=features)
+        # A row with no label has y = -1, and so takes the answers of the None at the end.
         names_then_none = np.array([*self.names, None], object)
+        answers_by_label = voting.answers_of(names_then_none)  # [L + 1, I]
         return AnswerModel(
             prior=prior,
             expected=expected,
-            label_answers=voting.answers_of(names_then_none)[labels.y],  # y = -1 takes the last.
+            label_answers=answers_by_label[labels.y],
             is_unknown=labels.unknown,
             features=features,
             answers_of=voting.answers_of,

@@ -125,12 +125,12 @@ class LabelCells(NamedTuple):
         """Tests whether the labels are a 0/1 array of several columns, with one 1 in each row."""
         if self.in_table or len(self.columns) == 1:
             return False
-        ones = np.zeros(len(self.ids))
+        ones_per_row = np.zeros(len(self.ids))
         for column in self.columns:
             has_text = any(isinstance(cell, str) for cell in column.cells)
             if column.storage == Storage.TEXT and has_text:
                 return False
             if not np.isin(column.numbers, (0, 1)).all():
                 return False
-            ones += column.numbers[column.codes]
-        return bool((ones == 1).all())
+            ones_per_row += column.numbers[column.codes]
+        return bool((ones_per_row == 1).all())

@@ -193,7 +193,7 @@ def linear_classifier(seed: int) -> Any:
     from sklearn.linear_model import SGDClassifier
 
     return SGDClassifier(
-        "log_loss", alpha=1e-4, max_iter=15, tol=None, average=True, random_state=seed
+        loss="log_loss", alpha=1e-4, max_iter=15, tol=None, average=True, random_state=seed
     )
 
 
@@ -255,6 +255,8 @@ def fit_classifier(
         names_a_class = any("pos_label" in repr(value) for value in model.get_params().values())
         if names_a_class:  # With numbers for classes, that parameter would mean something else.
             raise
+
+    # The model has refused the typed classes.
     model = with_numbered_class_weights(model, typed_classes).fit(inputs, y, **options)
     setattr(model, _BY_NUMBERS, True)  # This tells in which order its probabilities come.
     return model
@@ -277,7 +279,10 @@ def with_numbered_class_weights(model: Any, classes: Iterable[Any]) -> Any:
     model = fresh_copy(model)
     for key, weights in model.get_params().items():
         if key.endswith("class_weight") and isinstance(weights, dict):
-            numbered = {number_of.get(str(name), name): weight for name, weight in weights.items()}
+            numbered = {}
+            for name, weight in weights.items():
+                number = number_of.get(str(name), name)  # A name that is no class stays as it is.
+                numbered[number] = weight
             model.set_params(**{key: numbered})
     return model
 

@@ -30,11 +30,12 @@ def respell(names: Iterable[str], classes: Sequence[str]) -> list[str]:
     A name stays as it is if it matches no class, or several.
     """
     known = set(classes)
-    equal_row_counts = dict.fromkeys(classes, 1)
+    equal_row_counts = dict.fromkeys(classes, 1)  # Only the groups matter here, not their order.
     class_of_spelling = {}
     for group in _spelled_alike(equal_row_counts, keep_case=False):
         if len(group) == 1:
-            class_of_spelling[plain_spelling(group[0])] = group[0]
+            [only_class] = group
+            class_of_spelling[plain_spelling(only_class)] = only_class
 
     respelled = []
     for name in names:
@@ -52,7 +53,8 @@ def match_classes(source: str, names: Sequence[str], classes: Sequence[str]) -> 
         InputError: If a name matches no class, or several.
     """
     place_of = {name: place for place, name in enumerate(classes)}
-    for name in sorted(set(names) - place_of.keys()):
+    inexact_names = set(names) - place_of.keys()
+    for name in sorted(inexact_names):
         key = _spreadsheet_key(name)
         matches = [place for place, known in enumerate(classes) if _spreadsheet_key(known) == key]
         if len(matches) != 1:
@@ -81,7 +83,8 @@ def merge_spellings(row_counts: Mapping[str, int]) -> tuple[dict[str, str], list
     notes = []
     groups = _spelled_alike(row_counts, keep_case=False)
     if _are_symbols(row_counts, groups):
-        twins = [" and ".join(map(repr, group)) for group in groups if len(group) > 1]
+        twin_groups = [group for group in groups if len(group) > 1]
+        twins = [" and ".join(map(repr, group)) for group in twin_groups]  # Such as 'a' and 'A'.
         notes.append(
             f"Letter case tells these short labels apart: {listing(twins, 4)}. If it should not, "
             "spell them alike."
@@ -90,7 +93,8 @@ def merge_spellings(row_counts: Mapping[str, int]) -> tuple[dict[str, str], list
 
     commonest = {}
     for group in groups:
-        commonest.update(dict.fromkeys(group, group[0]))
+        for label in group:
+            commonest[label] = group[0]  # A group's commonest spelling comes first.
     changes = [f"{old!r} as {new!r}" for old, new in commonest.items() if old != new]
     if changes:
         notes.append(
@@ -129,7 +133,8 @@ def _are_symbols(row_counts: Mapping[str, int], groups: list[list[str]]) -> bool
     if len(groups) > _FEW_LABELS:
         fewest_twins = 2
     else:
-        fewest_twins = min(3, len(groups))  # Three groups or, if there are fewer, all of them.
+        # Two twins may be just y, Y, n and N. So it takes three, or all groups if there are fewer.
+        fewest_twins = min(3, len(groups))
     is_like_yes_and_no = len(twins) == 2 and len(groups) == 2
     if not twins or len(twins) < fewest_twins or is_like_yes_and_no:
         return False

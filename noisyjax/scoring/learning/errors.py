@@ -35,7 +35,7 @@ class ErrorModel:
         """Fits the model to `checked`, and returns what it then says of `rows`."""
         judged = checked.pick(checked.judges_label)
         # [n, 1, 2]: a single item, with the answers "right" and "wrong".
-        is_true_answer = np.column_stack([~judged.wrong, judged.wrong])[:, None]
+        is_true_answer = np.column_stack([~judged.wrong, judged.wrong])[:, None, :]
         design = self._design(judged.rows, judged.is_hand_picked)
         weights = regression.fit_weights(design, is_true_answer)
 
@@ -52,7 +52,11 @@ class ErrorModel:
     def _design(
         self, rows: np.ndarray, is_hand_picked: np.ndarray | None = None
     ) -> regression.Design:
-        """Returns the inputs of the regression, in which every label gives the answer "right"."""
+        """Returns the inputs of the regression.
+
+        Its one item is whether the row's label is right. Every label claims to be, so `is_label`
+        marks the answer "right" in every row.
+        """
         log_odds = self.prior.log_odds[rows]
         right_and_wrong = np.column_stack([-log_odds, log_odds])  # [n, 2], the log odds of each.
         log_posterior = scipy.special.log_expit(right_and_wrong)[:, None]  # [n, 1, 2]
@@ -98,7 +102,8 @@ class NumberModel:
         adjusted = rounded_like(revision.suggestion + adjustments, self._known_labels)
         # Two kinds of suggestion stay. The repair of a decimal point is exact. And corrections say
         # nothing of a row with no label, whose entry in `_labels` is its suggestion.
-        is_adjusted = is_prediction[rows] & (self._labels[rows] != revision.suggestion)
+        differs_from_label = self._labels[rows] != revision.suggestion
+        is_adjusted = is_prediction[rows] & differs_from_label
         return revision._replace(suggestion=np.where(is_adjusted, adjusted, revision.suggestion))
 
 

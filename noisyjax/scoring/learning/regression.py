@@ -50,9 +50,10 @@ def fit_weights(design: Design, is_possible: np.ndarray) -> np.ndarray:
         """Returns minus the log posterior of the weights, and its gradient."""
         log_p = log_probabilities(design, weights)
         p = np.exp(log_p)
-        p_if_possible = np.where(is_possible, p + np.finfo(float).tiny, 0)
+        p_if_possible = np.where(is_possible, p + np.finfo(float).tiny, 0)  # No sum may be 0.
         likelihood = p_if_possible.sum(-1, keepdims=True)  # [n, I, 1]
-        residual = p - p_if_possible / likelihood  # The loss's gradient in the logits.
+        p_after_check = p_if_possible / likelihood  # It is one-hot if only one answer is possible.
+        residual = p - p_after_check  # The loss's gradient in the logits.
         residual_of_label = residual.sum((1, 2), where=design.is_label)  # [n]
         gradients = [
             POWER_SPREAD * np.sum(residual * design.log_posterior_of_labelled),  # For a.
@@ -85,8 +86,8 @@ def log_probabilities(design: Design, weights: np.ndarray) -> np.ndarray:
     """
     rows, items, answers = design.log_posterior.shape
     v_size = design.error_features.shape[1]
-    powers, v, w = np.split(weights, [2, 2 + v_size])
-    a, b = POWER_SPREAD * powers
+    unscaled_a_and_b, v, w = np.split(weights, [2, 2 + v_size])
+    a, b = POWER_SPREAD * unscaled_a_and_b
     trust_in_label = design.error_features @ v  # [n]
     answer_logits = design.answer_features @ w.reshape(-1, items * answers)  # [n, I * C]
     logits = (

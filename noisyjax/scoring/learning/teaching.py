@@ -99,6 +99,7 @@ def teach(
         revision.suggestion[held_out_rows] = held_out.suggestion
         revision.p_suggestion[held_out_rows] = held_out.p_suggestion
         revision.agrees[held_out_rows] = held_out.agrees
+
     is_unbiased = checked.judges_label & ~checked.is_hand_picked
     unbiased = checked.pick(is_unbiased)
     unforeseen = _unforeseen_share(revision.log_odds[unbiased.rows], unbiased.wrong)

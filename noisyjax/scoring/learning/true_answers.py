@@ -57,13 +57,15 @@ class AnswerModel:
             is_possible |= is_still_unknown[..., None]
         # A label that is not the one that the person judged counts as missing.
         is_label &= checked.judges_label[:, None, None]
-        # Only the answers that a checked label has can get a weight, so the others are left out.
+        # [I, C]: the answers that some checked row's label has. Only those become features, since
+        # the fit can learn no weight for the others.
         is_seen_answer = is_label.sum(0) > 0
         design = self._design(checked.rows, is_label, is_seen_answer, checked.is_hand_picked)
         weights = regression.fit_weights(design, is_possible)
 
         _, items, answers = self.expected.shape
-        block_count = 1 + len(rows) * items * answers // _CELLS_AT_ONCE
+        cell_count = len(rows) * items * answers
+        block_count = 1 + cell_count // _CELLS_AT_ONCE
         revisions = []
         for block in np.array_split(rows, block_count):
             design = self._design(block, self._is_label(block), is_seen_answer)
@@ -125,11 +127,12 @@ class AnswerModel:
     def _posterior(
         self, rows: np.ndarray, expected: np.ndarray, is_label: np.ndarray
     ) -> np.ndarray:
-        """Returns [n, I, C]: probabilities of the true answers that bear out the audit's odds.
+        """Returns [n, I, C]: probabilities of the true answers that agree with the audit's odds.
 
-        The evidence has only a row's odds and its suggestion. So the blame for a wrong label is
-        shared among the other answers: the suggestion's get a part of it, and all of them share
-        the rest as the members expect. An item with no label keeps what the members expect.
+        The evidence says only how likely a label is wrong, and what it suggests instead. So that
+        probability, the blame, is shared out among the answers that are not the label's. A part
+        goes to the suggested answers, and the rest to all in proportion to `expected` [n, I, C].
+        An item with no label keeps `expected`.
         """
         has_label = is_label.any(-1, keepdims=True)  # [n, I, 1]
         is_other = has_label & ~is_label
@@ -148,8 +151,8 @@ class AnswerModel:
         log_p_item_right = blame_of_item * log_p_right
         p_item_wrong = -np.expm1(log_p_item_right)  # 1 - exp(x), with no loss of precision.
         p_other = p_item_wrong * _as_shares(blame, axis=-1)
-        given_label = np.where(is_label, np.exp(log_p_item_right), p_other)
-        return np.where(has_label, given_label, expected)
+        if_labelled = np.where(is_label, np.exp(log_p_item_right), p_other)
+        return np.where(has_label, if_labelled, expected)
 
 
 def _as_shares(amounts: np.ndarray, axis: int | tuple[int, ...]) -> np.ndarray:

@@ -92,7 +92,8 @@ def _keys_without_one_letter(words: list[str]) -> list[tuple[str, ...]]:
     digits = re.findall(r"\d", letters)
     lone_letters = [word for word in words if len(word) == 1]
     shortened = [letters[:gap] + letters[gap + 1 :] for gap in range(len(letters))]
-    return [(text, *digits, *lone_letters) for text in [*shortened, letters]]
+    variants = [*shortened, letters]
+    return [(variant, *digits, *lone_letters) for variant in variants]
 
 
 def about_probabilities(
@@ -101,7 +102,11 @@ def about_probabilities(
     y: np.ndarray,
     honest_error: Callable[[], float] | None,
 ) -> list[str]:
-    """Warns of probabilities [N, K] that fit other classes, or fit the labels suspiciously well."""
+    """Warns of probabilities [N, K] that fit other classes, or fit the labels suspiciously well.
+
+    `honest_error()` is how often a quick forest misses a label in rows that it has not seen. It is
+    None if the rows have no features.
+    """
     is_labelled = y >= 0
     labels = y[is_labelled]
     predicted = probabilities.argmax(1)[is_labelled]
@@ -118,7 +123,7 @@ def about_probabilities(
     expected_error = np.mean(1 - probabilities.max(1)[is_labelled])
     is_far_under_expected = error < min(_LOW_ERROR, expected_error / 3)
     is_too_good = error < _NEAR_ZERO_ERROR or is_far_under_expected
-    # The suspicion is dropped if a quick forest does nearly as well on rows that it has not seen.
+    # The suspicion is dropped if the forest does nearly as well.
     nearly_as_low = 2 * error + _FOREST_SLACK
     if is_too_good and (honest_error is None or honest_error() > nearly_as_low):
         warnings.append(

@@ -124,9 +124,11 @@ def _with_numbers_recognised(
 
     is_whole = np.isfinite(values) & (values == values.round())
     _check_discrete(what, list(value_of), len(column.codes), has_fractions=not is_whole.all())
+    number_texts = [text if text in value_of else None for text in texts]
     if all(INTEGER.fullmatch(text) for text in value_of):
-        return [int(text) if text in value_of else None for text in texts], {}
-    return [text if text in value_of else None for text in texts], value_of
+        integers = [None if text is None else int(text) for text in number_texts]
+        return integers, {}
+    return number_texts, value_of
 
 
 def _as_class(what: str, label: object) -> Class:
@@ -141,8 +143,9 @@ def _as_class(what: str, label: object) -> Class:
     if isinstance(label, list | dict | set | np.ndarray):
         raise InputError(f"{what} must hold numbers or UTF-8 text, not a {type(label).__name__}.")
     if isinstance(label, float | np.floating):
-        # A float32 goes by its text, so that 0.1 stays 0.1.
-        return int(label) if float(label).is_integer() else float(str(label))
+        if float(label).is_integer():
+            return int(label)
+        return float(str(label))  # By way of its text, a float32's 0.1 stays 0.1.
     if isinstance(label, int | np.integer) and not isinstance(label, bool):
         return int(label)
     return str(label) if str(label).strip() else ""
@@ -164,7 +167,8 @@ def number_classes(training: ClassColumn, others: Mapping[str, ClassColumn]) -> 
     """Sorts the classes of all sets of labels together, and numbers each set by them."""
     row_counts: collections.Counter[str] = collections.Counter()
     for column in (training, *others.values()):
-        counts = np.bincount(column.codes[column.codes >= 0], minlength=len(column.classes))
+        labelled_codes = column.codes[column.codes >= 0]
+        counts = np.bincount(labelled_codes, minlength=len(column.classes))
         names = map(str, column.classes)
         row_counts.update(dict(zip(names, counts.tolist(), strict=True)))
     spelling_of, notes = merge_spellings(row_counts)
@@ -176,7 +180,7 @@ def number_classes(training: ClassColumn, others: Mapping[str, ClassColumn]) -> 
     for column in others.values():
         _check_goes_with(column, training)
         all_classes.update(column.classes)
-    if any(isinstance(label, str) for label in all_classes):
+    if any(isinstance(label, str) for label in all_classes):  # Text and numbers do not sort.
         all_classes = {str(label) for label in all_classes}
     if len(all_classes) > MAX_CLASSES:
         raise InputError(
@@ -227,7 +231,7 @@ def _without_minus_one(
         return training, []
     rest = set(names) - {"-1"}
     # The classes -1 and 1, or -1, 0 and 1, are a scale, as is any with other negative numbers.
-    has_other_negatives = any(re.match(r"-\d", name) for name in rest)
+    has_other_negatives = any(re.match(r"-\d", name) for name in rest)  # Such as -2.
     is_scale = rest.issubset({"0", "1"}) or has_other_negatives
     if is_scale:
         return training, []

@@ -109,6 +109,7 @@ class Classes(Task):
             others=numbered.others,
             is_odd=None if single is None else single.is_odd,
             cells_are_labels=single is None,
+            # With no empty cell, a row can only have lost its label by saying -1.
             marks_unlabelled=UNLABELLED not in training.codes,
         )
 
@@ -125,7 +126,8 @@ class Classes(Task):
             return form.spellings.get(name, name)
         if not form.holds_ticks:
             return form.write([name])
-        # The lists are one-hot, and a class is named after its place in them.
+        # The lists are one-hot, and a class is named after its place in them. They are written with
+        # the column's own items for yes and no, such as "1" and "0", or "True" and "False".
         yes = next(item for item in form.spellings if tick_of(item) == YES)
         no = next(item for item in form.spellings if tick_of(item) == NO)
         ticks = [yes if place == int(name) else no for place in range(form.width)]
@@ -348,6 +350,7 @@ def _is_integer(name: str) -> bool:
 
 
 def _single_items(cells: LabelCells, *, are_classes: bool) -> SingleItems | None:
+    """Applies `find_single_items` to labels that are one column. Returns None for several."""
     if len(cells.columns) > 1:
         return None
     return find_single_items(cells.columns[0], are_classes=are_classes)

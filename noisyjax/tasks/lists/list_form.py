@@ -141,9 +141,10 @@ def _list_items(text: str, parsed: ListText | None) -> list[str]:
 
 def _form_of_stored_lists(column: LabelColumn) -> ListForm:
     """Returns the form of a column whose cells are lists, and not the text of lists."""
-    lists = [cell.tolist() if isinstance(cell, np.ndarray) else cell for cell in column.cells]
-    lists = [cell for cell in lists if is_list(cell)]
-    spellings = {str(item).strip(): item for item in itertools.chain.from_iterable(lists)}
+    cells = [cell.tolist() if isinstance(cell, np.ndarray) else cell for cell in column.cells]
+    lists = [cell for cell in cells if is_list(cell)]
+    all_items = itertools.chain.from_iterable(lists)
+    spellings = {str(item).strip(): item for item in all_items}
     return ListForm(opening="[", closing="]", container=type(lists[0]), spellings=spellings)
 
 
@@ -239,6 +240,7 @@ def _find_strays(parts: set[str], rows_beside_others: Mapping[str, int]) -> dict
     """
     strays = {}
     for part in parts:
+        # A part that often stands beside other tags is a tag itself, as "food, drink" may be.
         is_rare = rows_beside_others.get(part, 0) <= _MOST_SLIPS
         for mark in JOINING_MARKS:
             if mark not in part:

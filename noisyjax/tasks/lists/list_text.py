@@ -24,8 +24,10 @@ _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""  # Such as 'calm' or "a \"
 # Such as -1.5e3, True or null.
 _PLAIN_VALUE = r"(?i:[+-]?\d+(?:\.\d*)?(?:e[+-]?\d+)?|true|false|none|null|nan)"
 _NUMPY_SCALAR = rf"np\.\w+\((?:{_QUOTED}|{_PLAIN_VALUE})\)"  # Such as np.str_('calm').
-# A token as a program writes it, and one that may also be bare words, as in [calm, very sad].
+# A token as a program writes it. After a plain value comes a space, a comma or the end.
 _LITERAL = re.compile(rf"{_NUMPY_SCALAR}|{_QUOTED}|{_PLAIN_VALUE}(?![^\s,])")
+# A token that is quoted or is bare words, as in [calm, very sad]. Bare words hold no comma and no
+# square or curly bracket, have no outer spaces, and do not start with a quote.
 _WORDS = re.compile(rf"""{_QUOTED}|[^\s,'"\[\]{{}}](?:[^,\[\]{{}}]*[^\s,\[\]{{}}])?""")
 _GAP = re.compile(r"\s*,\s*|\s+|$")  # What follows a token: a comma, spaces or the end.
 _DICT_KEY = re.compile(rf"\s*(?:{_QUOTED})\s*:")  # Such as 'calm':
@@ -66,7 +68,7 @@ def parse_list(cell: str) -> ListText | None:
     if len(matches) > 1:
         first_gap = inside[matches[0].end() : matches[1].start()]
         separator = re.sub(r"\s+", " ", first_gap)  # Any run of white space becomes one space.
-    tokens = [match[0] for match in matches if match[0] not in _NO_ITEM]
+    tokens = [match.group() for match in matches if match.group() not in _NO_ITEM]
     return ListText(brackets, tokens, separator, is_literal)
 
 

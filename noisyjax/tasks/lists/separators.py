@@ -28,12 +28,12 @@ def find_mark(cells: Sequence[str]) -> str | None:
     """
     best = None
     most_joined = 0
-    unexplained = cells  # Those that hold none of the marks that were candidates so far.
+    unexplained = cells  # The cells that hold none of the earlier marks that could be the best.
     for mark in JOINING_MARKS + _NAME_MARKS:
         is_settled = best is not None and best in JOINING_MARKS and most_joined >= _FEWEST_JOINS
         if is_settled and mark in _NAME_MARKS:
             break
-        joined = sum(mark in cell for cell in unexplained)
+        joined = sum(mark in cell for cell in unexplained)  # How many cells it would explain.
         if joined <= most_joined:
             continue
         if mark not in USUAL_MARKS and not _recombines(cells, mark):
@@ -62,8 +62,8 @@ def _recombines(cells: Sequence[str], mark: str) -> bool:
     stand_alone = {parts[0] for parts in split_cells if len(parts) == 1}
     joined_cells = [parts for parts in split_cells if len(parts) > 1]
     # The cells whose items are all whole cells elsewhere, as "a b" is beside "a" and "b".
-    joins = sum(stand_alone.issuperset(parts) for parts in joined_cells)
-    if joins >= _FEWEST_JOINS and item_count < len(cells):
+    join_count = sum(stand_alone.issuperset(parts) for parts in joined_cells)
+    if join_count >= _FEWEST_JOINS and item_count < len(cells):
         return True
     lengths = {len(parts) for parts in split_cells}
     has_many_lengths = len(lengths) > 2

@@ -88,7 +88,7 @@ def _distinct_names(items: list[str] | None, form: ListForm) -> list[str]:
     if not form.holds_ticks:
         return list(dict.fromkeys(items))
     ticks = [tick_of(item) for item in items]
-    if UNKNOWN in ticks:  # Then any class may hold.
+    if UNKNOWN in ticks:  # Then the row may be of any class, so it counts as naming them all.
         return [str(place) for place in range(form.width)]
     return [str(place) for place, tick in enumerate(ticks) if tick == YES]
 
@@ -99,10 +99,12 @@ def _from_text(column: LabelColumn) -> SingleItems:
     A cell such as Cat;Dog is odd if each of its parts is the class of some other row.
     """
     texts = column.texts
-    # The cell 1,5 may be one number.
+    # The cells that hold a mark such as ; or |. A number such as 1,5 is not one of them.
     marked = [text for text in texts if _JOINING_MARK.search(text) and not is_bare_number(text)]
-    classes = {plain_spelling(text) for text in texts} if marked else set()
-    odd_texts = {text for text in marked if _joins_classes(text, classes)}
+    odd_texts: set[str] = set()
+    if marked:
+        classes = {plain_spelling(text) for text in texts}
+        odd_texts = {text for text in marked if _joins_classes(text, classes)}
 
     spellings = {text: cell for text, cell in zip(texts, column.cells, strict=True) if text}
     cell_is_odd = np.array([text in odd_texts for text in texts], bool)

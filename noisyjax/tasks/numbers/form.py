@@ -38,7 +38,7 @@ class NumberForm(NamedTuple):
     @property
     def unit(self) -> str:
         """Its prefix and suffix, as `WrittenNumber.unit` spells them."""
-        example = split_number(self.write("12"))
+        example = split_number(self.write("12"))  # Any number would do.
         assert example is not None
         return example.unit
 
@@ -137,7 +137,7 @@ def _typed_decimal_mark(
         # in another language saves every number with the other mark.
         if form.decimal in typed_marks or not typed_marks:
             return form.decimal
-    elif len(typed_marks) == 1:
+    elif len(typed_marks) == 1:  # The column does not tell, but the other typed numbers agree.
         [mark] = typed_marks
         return mark
     raise InputError(

@@ -77,7 +77,8 @@ class WrittenNumber(NamedTuple):
         if mark not in self.decimal_marks:
             return math.nan
         without_thousands = self.bare.replace(OTHER_MARK[mark], "")
-        size = float(without_thousands.replace(mark, ".") + self.exponent)
+        with_point = without_thousands.replace(mark, ".")
+        size = float(with_point + self.exponent)
         if math.isinf(size):
             return math.nan
         return -size if self.is_negative else size
@@ -185,8 +186,8 @@ def _patterns() -> _Patterns:
     letter = rf"[^\W\d_{numerals}]"  # A word character, but no digit, underscore or numeral.
     # Such as €, US$, CHF or kr.
     currency = rf"[A-Z]{{0,3}}[{currency_signs}]|{_CURRENCY_CODES}|(?:[Kk]r|Rs|Rp|Fr)\.?|zł|Kč"
-    unit_start = rf"(?:{letter}|[{currency_signs}%‰°/])"
-    unit_end = rf"(?:{letter}|[{currency_signs}%.²³23])"
+    unit_start = rf"(?:{letter}|[{currency_signs}%‰°/])"  # The slash is that of 5/day.
+    unit_end = rf"(?:{letter}|[{currency_signs}%.²³23])"  # The digits are those of m2 and m3.
     # Up to 13 characters, and as few as will do: such as %, kg, °C or km/h.
     unit = rf"{unit_start}(?:[^0-9()]{{0,11}}?{unit_end})??"
     gap = "[ \t\n\f\r\u00a0\u2009\u202f]*"  # Spaces, also unbreakable and thin ones.

@@ -71,7 +71,8 @@ def read_numbers(cells: LabelCells) -> ReadNumbers:
     word_rows = column.counts[is_word].sum()
     examples = _examples([column.texts[place] for place in np.flatnonzero(is_word)])
     fault = f"{cells.what} is no number in {word_rows:,} of its cells ({examples})."
-    if word_rows >= column.counts[np.isfinite(numbers.values)].sum():
+    number_rows = column.counts[np.isfinite(numbers.values)].sum()
+    if word_rows >= number_rows:
         raise InputError(f"{fault} Write each as a number, in one unit.")
     return numbers._replace(notes=[*numbers.notes, f"{fault} They count as no label."])
 
@@ -84,11 +85,13 @@ def _read_plain_text(what: str, column: LabelColumn, table_marks: Set[str]) -> R
     """
     first_place_of_shape: dict[str, int] = {}
     rows_at_place: collections.Counter[int] = collections.Counter()
-    for place, (text, rows) in enumerate(zip(column.texts, column.counts.tolist(), strict=True)):
+    row_counts = column.counts.tolist()
+    for place, text in enumerate(column.texts):
         shape = text.translate(_TO_SHAPE)
         first_place = first_place_of_shape.setdefault(shape, place)
-        rows_at_place[first_place] += rows
-    form = _find_form(what, _split_cells(column, rows_at_place), table_marks)
+        rows_at_place[first_place] += row_counts[place]
+    cell_of_each_shape = _split_cells(column, rows_at_place)
+    form = _find_form(what, cell_of_each_shape, table_marks)
     values = np.where(np.isfinite(column.numbers), column.numbers, np.nan)
     return ReadNumbers(form, values, notes=[])
 
@@ -186,15 +189,17 @@ def _check_one_unit(what: str, cells: list[_Cell], unit: str) -> None:
 
 def _decimal_mark(what: str, cells: list[_Cell], unit: str, table_marks: Set[str]) -> str:
     """Returns the column's decimal mark. Refuses numbers that can be read with either."""
+    # The rows that can be read with only one of the marks, as 1,5 can, vote for that mark.
     rows_with_mark = _count_rows(cells, WrittenNumber.certain_decimal_mark)
     decimal = "," if rows_with_mark[","] > rows_with_mark["."] else "."
     is_the_only_mark = rows_with_mark[decimal] > 0 and rows_with_mark[OTHER_MARK[decimal]] == 0
     if is_the_only_mark:
         return decimal
 
-    unclear = [(cell, cell.number.unclear_mark()) for cell in cells]
-    unclear_marks = {mark for _, mark in unclear if mark is not None}
-    if rows_with_mark[decimal]:
+    # A number such as 1,234 can be read with either. It is refused unless its mark is settled.
+    cells_and_marks = [(cell, cell.number.unclear_mark()) for cell in cells]
+    unclear_marks = {mark for _, mark in cells_and_marks if mark is not None}
+    if rows_with_mark[decimal] > 0:
         # The column mixes both marks. Its commoner decimal mark is trusted, and the other is not.
         unclear_marks.discard(decimal)
     elif len(unclear_marks) == 1:
@@ -203,7 +208,7 @@ def _decimal_mark(what: str, cells: list[_Cell], unit: str, table_marks: Set[str
         if settled is not None:
             return settled
 
-    for cell, unclear_mark in unclear:
+    for cell, unclear_mark in cells_and_marks:
         if unclear_mark is not None and unclear_mark in unclear_marks:
             raise InputError(
                 f"{what} has {cell.text!r}, whose {MARK_NAMES[unclear_mark]} may mark decimals or "
@@ -224,7 +229,8 @@ def _settle_by_context(
     is_money = is_currency(unit)
     if is_money and _are_whole_amounts(cells, mark):
         return OTHER_MARK[mark]
-    is_english = _commonest(cells, lambda number: number.prefix) in _ENGLISH_CURRENCIES
+    usual_prefix = _commonest(cells, lambda number: number.prefix)
+    is_english = usual_prefix in _ENGLISH_CURRENCIES
     if mark == ",":
         if is_english:
             return "."

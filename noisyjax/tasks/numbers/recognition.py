@@ -61,7 +61,7 @@ def _by_histogram(values: np.ndarray, counts: np.ndarray) -> Match:
     rows = counts.sum()
     if distinct <= FEW_CLASSES:
         return Match.NO
-    has_fractions = (values % 1).any()
+    has_fractions = (values % 1 != 0).any()
     if has_fractions:  # Fractions are seldom classes, unless each value repeats very often.
         return Match.YES if distinct > np.sqrt(rows) else Match.MAYBE
 
@@ -74,7 +74,8 @@ def _by_histogram(values: np.ndarray, counts: np.ndarray) -> Match:
     are_like_class_numbers = starts_near_zero and has_few_gaps
     if are_like_row_numbers or are_like_class_numbers:
         return Match.MAYBE if is_smooth else Match.NO
-    has_many_values = distinct > min(4 * np.sqrt(rows), rows / 2)
+    most_classes = min(4 * np.sqrt(rows), rows / 2)  # That are plausible in so many rows.
+    has_many_values = distinct > most_classes
     seldom_repeats = has_many_values and np.median(counts) <= 2
     return Match.YES if is_smooth or seldom_repeats else Match.MAYBE
 

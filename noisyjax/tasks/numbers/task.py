@@ -132,6 +132,7 @@ class Numbers(Task):
         return [[cell] for cell in new_cells]  # There is one column.
 
     def _cell(self, label: float) -> str | int | float:
+        """Returns the cell that has this number: as text if the column holds text."""
         if self.is_text:
             return self.show(label)
         return json.loads(spell_number(label))  # A whole number becomes an integer.
@@ -161,6 +162,7 @@ class Numbers(Task):
         return [name_of[text] for text in texts]
 
     def _name_of_plain(self, text: str) -> str:
+        """Returns the name of a number that a program wrote, such as 0.33."""
         value = float(text)
         if self.form.per_cent:
             # A program that divides by 100 leaves an error, as in 4.4030000000000005.
@@ -236,7 +238,7 @@ class Numbers(Task):
         return np.array(names, float)
 
     def stand_ins(self, evidence: Evidence) -> np.ndarray:
-        """Returns the suggestions. A whole group of rows may be wrong, yet must be learned."""
+        """Returns the suggestions. To leave doubted rows out could lose a whole group of rows."""
         return evidence.suggestion
 
     def decoding(self) -> dict[str, Any]:

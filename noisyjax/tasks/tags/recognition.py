@@ -34,7 +34,7 @@ def holds_tags(column: LabelColumn) -> Match:
         return _by_recombination(column)
     if single.form.has_lists:
         return Match.YES if single.odd_share > MOST_ODD else _by_odd_rows(single)
-    # If only the odd rows look like tags, it is their number that decides.
+    # If the column looks like classes without its odd rows, the share of those rows decides.
     without_odd_rows = column.take(~single.is_odd)
     if _by_recombination(without_odd_rows) == Match.NO:
         return _by_odd_rows(single)
@@ -91,7 +91,7 @@ def _may_be_tags(split: SplitCells) -> bool:
     """
     lists = [items for items in split.items if items]
     has_items = [bool(items) for items in split.items]
-    row_counts = split.counts[has_items]
+    row_counts = split.counts[has_items]  # How many rows have each of the `lists`.
     has_repeats = [len(set(items)) < len(items) for items in lists]
     share_with_repeats = np.average(has_repeats, weights=row_counts)
     if share_with_repeats > MOST_ODD:  # The grade 3+3 repeats an item, which tags never do.

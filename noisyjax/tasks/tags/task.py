@@ -193,7 +193,8 @@ class Tags(Task):
         if parsed is not None:
             return [item_of(token) for token in parsed.tokens]
         marks = [mark for mark in JOINING_MARKS if mark in text]
-        return split_at(text, marks[0] if marks else None)
+        first_mark = marks[0] if marks else None
+        return split_at(text, first_mark)
 
     def read_answer(self, parts: Sequence[str]) -> str | None:
         tags = respell(parts, self.tags)
@@ -234,7 +235,8 @@ class Tags(Task):
         rows = np.flatnonzero(labels.is_labelled)
         has_tag = self.values[labels.y[rows]]
         unknown = labels.unknown[rows]
-        # Rows get equal keys if they have the same tags, and leave the same ones unknown.
+        # Rows get equal keys if they have the same tags, and leave the same ones unknown. The key
+        # "calm;sad;;loud" says that a row has calm and sad, and that loud is unknown.
         keys = self.names_of(has_tag) + ";;" + self.names_of(unknown)
         _, first_rows, places = np.unique(keys, return_index=True, return_inverse=True)
         y = np.full(len(labels.y), UNLABELLED, np.int32)
@@ -375,7 +377,7 @@ class TagLearner(NamedTuple):
                 probabilities = learner.predict_held_out(fold._replace(training_rows=rows))
                 columns.append(probabilities[:, 0])
             else:  # All of those rows agree, or there are none.
-                probability = seen_ticks[0] if len(seen_ticks) else 0.5
+                probability = seen_ticks[0] if len(seen_ticks) else 0.5  # YES is 1, and NO is 0.
                 columns.append(np.full(len(fold.held_out_rows), probability))
         return np.column_stack(columns)
 

@@ -113,11 +113,11 @@ class TickForm(NamedTuple):
         old_ticks = _ticks(columns)
         had_label = (old_ticks != _EMPTY).any(axis=1, keepdims=True)
         had_tag = old_ticks == YES
-        stays = had_label & (has_tag == had_tag)
+        keeps_cell = had_label & (has_tag == had_tag)  # [R, K]
         if self.has_unknown:
             is_ticked_by_person = decided[:, None] & has_tag
-            stays = np.where(old_ticks == UNKNOWN, ~is_ticked_by_person, stays)
-        return np.where(stays, old_cells, new_cells)
+            keeps_cell = np.where(old_ticks == UNKNOWN, ~is_ticked_by_person, keeps_cell)
+        return np.where(keeps_cell, old_cells, new_cells)
 
 
 def find_tick_form(what: str, columns: list[TickColumn]) -> TickForm:
@@ -170,7 +170,9 @@ def check_not_ragged(what: str, split: SplitCells) -> None:
     has_repeats = any(len(set(items)) < len(items) for items in lists)
     distinct_items = set(itertools.chain.from_iterable(lists))
     are_ticks = all(tick_of(item) is not None for item in distinct_items)
-    if not (are_ticks and has_repeats):  # With no repeats, [0, 1] may well be two tags.
+    # A set of tags repeats no item. So [0, 1, 0] must be ticks, but [0, 1] may well be two tags.
+    must_be_ticks = are_ticks and has_repeats
+    if not must_be_ticks:
         return
     lengths = [len(items) for items in lists]
     count = str(min(lengths))
