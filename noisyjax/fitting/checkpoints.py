@@ -68,11 +68,14 @@ class Checkpoints:
             if _progress(snapshot) != _progress(first):
                 break
             snapshots.append(snapshot)
-        return len(snapshots), [snapshot for snapshot in snapshots if snapshot is not None]
+        # Either all of these runs have a snapshot, or none has.
+        existing = [snapshot for snapshot in snapshots if snapshot is not None]
+        return len(snapshots), existing
 
     def save_if_due(self, wave: Wave, names: Sequence[str]) -> None:
         """Saves the wave's runs if that is due. Then raises `Stopped` if a signal has come."""
-        last_save = self._last_save.setdefault(names[0], time.monotonic())
+        wave_name = names[0]
+        last_save = self._last_save.setdefault(wave_name, time.monotonic())
         is_due = time.monotonic() - last_save >= self._seconds
         must_stop = self._received_signal is not None
         if wave.step > 0 and (is_due or must_stop):
@@ -80,7 +83,7 @@ class Checkpoints:
             with self._files_lock:
                 for name, snapshot in zip(names, snapshots, strict=True):
                     self._save(name, wave.step, snapshot)
-            self._last_save[names[0]] = time.monotonic()
+            self._last_save[wave_name] = time.monotonic()
         self.stop_if_asked()
 
     def remove(self, names: Iterable[str]) -> None:

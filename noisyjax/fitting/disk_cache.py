@@ -54,5 +54,6 @@ class DiskCache:
 
 def _path(section: str, key: str) -> Path:
     """Returns an entry's file, whose name changes with the code, the libraries and the device."""
-    name = hashlib.sha256(f"{key} {environment()} {_PACKAGE_HASH}".encode()).hexdigest()
+    full_key = f"{key} {environment()} {_PACKAGE_HASH}"
+    name = hashlib.sha256(full_key.encode()).hexdigest()
     return cache_folder(section) / name

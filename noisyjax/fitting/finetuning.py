@@ -74,10 +74,14 @@ class Tuning:
 
     @property
     def _blocks(self) -> TunedBlocks:
+        """How many blocks are tuned. With lora, that is all of them."""
         return self.finetune if isinstance(self.finetune, int) else "all"
 
     def network(self, classes: int) -> Finetuned:
-        """Returns the network, with the encoder's pretrained weights."""
+        """Returns the network, with the encoder's pretrained weights.
+
+        The encoder's frozen blocks are called its trunk, and the tuned ones its top.
+        """
         split = self.split()
         top = split.top
         if isinstance(top, TunedTransformer):
@@ -100,7 +104,7 @@ class Tuning:
         )
 
     def split(self) -> Split:
-        """Returns the encoder's frozen part and its tuned one."""
+        """Returns the encoder's frozen part, the trunk, and its tuned part, the top."""
         return self.text_encoder().split if self.reads == "text" else self.image_encoder().split
 
     def text_encoder(self) -> TextEncoder:
@@ -132,6 +136,7 @@ class Tuning:
         """Returns the rows that the network reads of a table's other features and its texts."""
         states = hidden_states.of_texts(list(texts), self.text_encoder(), keep=keep)
         hidden = states.x
+        # The features take the type of the hidden states, and must not overflow if it is float16.
         features = table.clip(-_LARGEST_FEATURE, _LARGEST_FEATURE).astype(hidden.dtype)
         shape = (len(texts), features.shape[1] + hidden.shape[1])
 
@@ -187,7 +192,7 @@ class TunedData:
         """The encoder's learning rate, over that of the output layer.
 
         Adam's steps do not depend on the size of the weights, so small weights get a lower rate.
-        The changes of several blocks add up, so the blocks share it.
+        The changes of several blocks add up, so the rate is divided by their number.
         """
         if self.network.has_adapters:
             return 1.0
@@ -234,13 +239,15 @@ def _of_texts(data: Dataset, training: Training) -> tuple[Tuning, LazyRows]:
         encoding=data.source.text_encoding,
         table_features=sum(column.width for column in data.columns),
     )
-    places = data.origin
+    table_rows = data.origin  # Each row's number in the table that it was read from.
     features = data.x[:]
     if data.x_test is not None and data.test_origin is not None:
-        places = np.concatenate([places, data.test_origin])
+        table_rows = np.concatenate([table_rows, data.test_origin])
         features = np.concatenate([features, data.x_test[:]])
-    texts = texts_of(data.name, data.source.table.read(), data.columns)[places]
-    rows = tuning.text_rows(features[:, : tuning.table_features], texts, keep=True)
+    all_texts = texts_of(data.name, data.source.table.read(), data.columns)
+    texts = all_texts[table_rows]
+    table_features = features[:, : tuning.table_features]  # The text's embedding comes after them.
+    rows = tuning.text_rows(table_features, texts, keep=True)
     return dataclasses.replace(tuning, lengths=rows.lengths), rows
 
 

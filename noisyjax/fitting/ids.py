@@ -67,7 +67,7 @@ def check_ids(what: str, x: Stored, looked_up: np.ndarray, names: Sequence[str])
     The message calls the data `what`, and a column by its entry in `names` or else by its number.
     """
 
-    def refuse_first(values: np.ndarray, is_faulty: np.ndarray, fault: str) -> None:
+    def refuse_first(values: np.ndarray, *, is_faulty: np.ndarray, fault: str) -> None:
         faulty_cells = np.argwhere(is_faulty & looked_up)
         if len(faulty_cells):
             row, column = faulty_cells[0]
@@ -80,23 +80,23 @@ def check_ids(what: str, x: Stored, looked_up: np.ndarray, names: Sequence[str])
         values = block.reshape(-1, block.shape[-1]).astype(np.float32, copy=False)
         refuse_first(
             values,
-            values % 1 != 0,
-            "is no whole number. If that column holds a measurement, let the module cast only the "
-            "others, as in x[:, :2].astype(int)",
+            is_faulty=values % 1 != 0,
+            fault="is no whole number. If that column holds a measurement, let the module cast "
+            "only the others, as in x[:, :2].astype(int)",
         )
         refuse_first(
             values,
-            abs(values) >= _ID_LIMIT,
-            f"is past the limit of {_ID_LIMIT - 1:,}. Number the ids from 0, or take their "
+            is_faulty=abs(values) >= _ID_LIMIT,
+            fault=f"is past the limit of {_ID_LIMIT - 1:,}. Number the ids from 0, or take their "
             "remainder beforehand",
         )
 
 
 def check_vocabulary(network: Network, inputs: Inputs, ids: Ids) -> None:
     """Refuses an id past the end of the embedding. Its NaN would pass for divergence."""
-    first = inputs.x[0].astype(np.float32)
-    with_highest_ids = np.where(ids.looked_up, ids.highest, first)
-    rows = np.stack([first, with_highest_ids])
+    first_row = inputs.x[0].astype(np.float32)
+    with_highest_ids = np.where(ids.looked_up, ids.highest, first_row)
+    rows = np.stack([first_row, with_highest_ids])
 
     def logits_of(rows: jax.Array) -> jax.Array:
         x = inputs.scaled(rows)
@@ -120,7 +120,8 @@ def _lookups(model: Model, data: Dataset) -> Lookups | None:
     """
     shapes = [data.x.shape[1:]]
     if data.columns:
-        shapes.insert(0, (len(input_columns(data)),))
+        one_value_per_column = (len(input_columns(data)),)
+        shapes.insert(0, one_value_per_column)
     for shape in dict.fromkeys(shapes):  # Each distinct shape, in order.
         lookups = lookups_of(model, shape, data.outputs)
         if lookups is None:
@@ -144,8 +145,9 @@ def _checked(lookups: Lookups, data: Dataset) -> Ids:
             lowest = np.minimum(lowest, values.min(0))
             highest = np.maximum(highest, values.max(0))
             whole &= (values % 1 == 0).all(0)
-    looked_up = lookups.looked_up_columns(data.x[0].astype(np.float32), lowest, highest)
-    if not looked_up.any():  # The first row may be masked throughout.
+    first_row = data.x[0].astype(np.float32)
+    looked_up = lookups.looked_up_columns(first_row, lowest, highest)
+    if not looked_up.any():  # The module may mask all of that row. Then take every column for ids.
         looked_up = np.ones(width, bool)
     for x in splits:
         check_ids(data.name, x, looked_up, data.feature_names)

@@ -94,7 +94,7 @@ class Job:
         if scored and training.jitter is None:
             training = dataclasses.replace(training, jitter=_default_jitter(data, training))
         self.training = complete_training(training, self.model, self._row_shape)
-        # Naming a user's optimiser or augmentation also tries it.
+        # A user's optimiser or augmentation is named by a hash of its trace, which also checks it.
         self._optimizer_name = optimizer_name(self.training)
         self._augment_name = augment_name(self.training, self._row_shape)
         if self._ids is not None:
@@ -102,7 +102,8 @@ class Job:
             check_vocabulary(self._float32_network, self.inputs, self._ids)
 
         self._plan_of_run: dict[Run, Plan] = {}
-        self._traced_plans: dict[Plan, Plan] = {}  # Each bare plan, with what tracing it showed.
+        # From each result of `_bare_plan` to that plan with what tracing it showed.
+        self._traced_plans: dict[Plan, Plan] = {}
 
     def _set_up_model(self, model: Model, training: Training) -> None:
         self.model = model
@@ -147,7 +148,8 @@ class Job:
             return self._start.module
         if model is not None:
             return cast(Model, model)
-        return "small_cnn" if self._original_data.x.ndim == 4 else "mlp"
+        are_images = self._original_data.x.ndim == 4
+        return "small_cnn" if are_images else "mlp"
 
     @functools.cached_property
     def inputs(self) -> Inputs:
@@ -196,14 +198,15 @@ class Job:
         description["augment"] = self._augment_name
         description["milestones"] = list(self.training.milestones)
         del description["convolutions"]  # It changes only speed and rounding.
-        if self._tuned is None:  # A run's id is a hash of this, and must stay what it was.
+        # A run's id is a hash of the description. Leaving these out keeps the ids of stored runs.
+        if self._tuned is None:
             del description["finetune"], description["backbone_rate"]
         return description
 
     def unmet_needs(self, methods: Sequence[MethodLike]) -> dict[str, str]:
         """Returns the settings that could have no effect with these methods, for `refuse_idle`."""
-        is_scaled = bool(self.data.columns) and not self.data.source.text_encoding
-        return unmet_needs(self.training, methods, is_scaled)
+        is_table_without_text = bool(self.data.columns) and not self.data.source.text_encoding
+        return unmet_needs(self.training, methods, is_scaled=is_table_without_text)
 
     def method(self, run: Run) -> Method:
         """Returns the run's method, with those of its fields that the recipe sets."""
@@ -265,7 +268,7 @@ class Job:
         """Returns what the run is scored on as it trains, besides the test rows."""
         monitors = run_rows.monitors(draw, validates=self.training.validation > 0)
         last_rows = None
-        if self._keeps_logits:
+        if self._keeps_logits:  # The training rows' logits serve only to find wrong labels.
             last_rows = draw.noisy.rows if draw.has_wrong_labels else NO_ROWS.rows
         return Monitoring(monitors, run_rows.mixed_true_labels(draw, run.seed), last_rows)
 
@@ -380,7 +383,9 @@ class Job:
             return self._traced_plans[plan]
         draw = self.draw(run)
         with explained(plan.method):
-            [prepared] = self.method(run).prepare([self.sample(run, draw)], self._fit_nothing)
+            method = self.method(run)
+            sample = self.sample(run, draw)
+            [prepared] = method.prepare([sample], self._fit_nothing)
             lane = self.lane(plan, run, draw, prepared)
         if plan in self._traced_plans:  # Only `prepare` was left to try.
             return self._traced_plans[plan]
@@ -408,8 +413,9 @@ def _default_jitter(data: Dataset, training: Training) -> float:
 
 
 def _scaled_inputs(data: Dataset, standardise: bool) -> Inputs:
-    """Returns the rows with their scaling. The features made of a table's columns need no more."""
-    has_unscaled_features = not data.columns or bool(data.source.text_encoding)
+    """Returns the rows with their scaling. Features made of a table's columns come scaled."""
+    is_table = bool(data.columns)
+    has_unscaled_features = not is_table or bool(data.source.text_encoding)
     centre, spread, bound = input_scaling(data.x, standardise and has_unscaled_features)
     table_features = sum(column.width for column in data.columns)  # They come first.
     centre[:table_features] = 0

@@ -121,17 +121,19 @@ class TrainingLoop:
         job = self.job
         with self.user_code_lock:
             draws = [job.draw(run) for run in runs]
-        with contextlib.nullcontext() if plan.method.built_in else self.user_code_lock:
+        lock_if_needed = contextlib.nullcontext() if plan.method.built_in else self.user_code_lock
+        with lock_if_needed:
             prepared, helpers_names = self._prepare(engine, runs, draws)
         lanes = [job.lane(plan, run, draws[i], prepared[i]) for i, run in enumerate(runs)]
 
-        names: list[str] = []
+        names: list[str] = []  # Of the runs' checkpoints.
         snapshots: list[Snapshot] = []
         if self.checkpoints:
-            names = [checkpoint_name(plan, lane, runs[0].is_helper) for lane in lanes]
-            count, snapshots = self.checkpoints.next_wave(names)
-            runs = runs[:count]
-            names = names[:count]
+            are_helpers = runs[0].is_helper  # Helper models train in waves of their own.
+            names = [checkpoint_name(plan, lane, are_helpers) for lane in lanes]
+            count_at_same_step, snapshots = self.checkpoints.next_wave(names)
+            runs = runs[:count_at_same_step]
+            names = names[:count_at_same_step]
         wave = engine.start(plan, lanes[: len(runs)], size, snapshots)
         outcomes = self._train_and_score(wave, runs, draws, names)
 
@@ -146,7 +148,8 @@ class TrainingLoop:
         self, wave: Wave, runs: Sequence[Run], draws: Sequence[Draw], checkpoint_names: list[str]
     ) -> list[Outcome]:
         """Takes the wave to its last step, with a pause for each point of its curve."""
-        self.call_back(self.bar.skip, wave.step * len(runs))  # A resumed wave has taken some.
+        steps_before_resuming = wave.step * len(runs)
+        self.call_back(self.bar.skip, steps_before_resuming)
         if not self.job.is_scored(runs[0]):
             self._train_until(wave.plan.sizes.steps, wave, checkpoint_names)
             wave.add_point({"finite": wave.weights_finite})
@@ -227,7 +230,8 @@ class TrainingLoop:
             bar=hidden_bar,
             on_finished=keep_wave,
             call_back=operator.call,
-            user_code_lock=threading.Lock(),  # Helpers run no user's code, and ours may be held.
+            # This thread may already hold the shared lock. Helpers run none of the user's code.
+            user_code_lock=threading.Lock(),
         )
         quiet_loop.train(self.job.group(helpers), [engine])
         return names
@@ -240,13 +244,13 @@ def _waves_in_order(groups: Groups, engine: Engine) -> list[_PlannedWave]:
     while A's waves train.
     """
     ordered = []
-    rest_of_last_group: list[_PlannedWave] = []
+    rest_of_previous_group: list[_PlannedWave] = []
     for plan, runs in groups.items():
         size = engine.wave_size(plan, len(runs))
         waves = [
             _PlannedWave(plan, runs[start : start + size], size, is_first_of_group=start == 0)
             for start in range(0, len(runs), size)
         ]
-        ordered += [waves[0], *rest_of_last_group]
-        rest_of_last_group = waves[1:]
-    return ordered + rest_of_last_group
+        ordered += [waves[0], *rest_of_previous_group]
+        rest_of_previous_group = waves[1:]
+    return ordered + rest_of_previous_group

@@ -67,8 +67,9 @@ class ModelInputs:
         feature_names = [column.name for column in self.columns if column.role in FEATURES]
         other_names = [column.name for column in self.columns if column.role not in FEATURES]
         candidates = frame.columns.difference(other_names, sort=False)
-        matches = match_columns(_TABLE, candidates, feature_names)
-        return frame.rename(columns=dict(zip(matches, feature_names, strict=True)))
+        spellings = match_columns(_TABLE, candidates, feature_names)
+        training_name_of = dict(zip(spellings, feature_names, strict=True))
+        return frame.rename(columns=training_name_of)
 
     def checked(self, x: ArrayLike) -> Stored:
         """Returns the rows as the network takes them. Refuses another shape or scale."""
@@ -83,8 +84,8 @@ class ModelInputs:
                     f"A fine-tuned model needs the images themselves, as uint8 [N, H, W, C], but x "
                     f"has shape {np.shape(x)} and type {rows.dtype}."
                 )
-            ready, _ = self.read_images(rows, progress=False)
-            return ready.x
+            lazy_rows, _ = self.read_images(rows, progress=False)
+            return lazy_rows.x
         if header["encoder"] and are_images:
             rows, _ = self.read_images(rows, progress=False)
 
@@ -126,7 +127,8 @@ class ModelInputs:
         grey_levels = header["grey_levels"]
         if header["encoder"] and self._tuning is not None:
             rows = self._tuning.photo_rows(photos, grey_levels, keep=False)
-            return rows, rows.compute(progress)
+            unreadable = rows.compute(progress)
+            return rows, unreadable
         if header["encoder"]:
             wanted = Encoding(**header["encoder"])
             read, encoder = reader(wanted.name, wanted.size, grey_levels, progress)
@@ -144,6 +146,7 @@ class ModelInputs:
             )
         read, _ = reader(PIXELS, side, grey_levels, progress)
         pixels, failures = read(photos)
-        if shape[-1] == 1:
+        channels = shape[-1]
+        if channels == 1:
             pixels = grey(pixels)
         return pixels, failures

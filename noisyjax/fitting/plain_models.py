@@ -41,7 +41,8 @@ class PlainModels:
 
         def keep_classes(trained: TrainedRun) -> None:
             classes = trained.model.summarise(self._x, _predicted_class)
-            mine_to_train.pop(trained.run).set_result(classes)
+            future = mine_to_train.pop(trained.run)
+            future.set_result(classes)
 
         try:
             train(list(mine_to_train), keep_classes)
@@ -51,7 +52,7 @@ class PlainModels:
         return [future.result() for future in futures]
 
     def _forget(self, futures: list[Future[np.ndarray]], error: BaseException) -> None:
-        """Fails those who wait for these models. A later request trains them again."""
+        """Raises the error in any thread that waits for these models. A later request retrains."""
         with self._lock:
             for key, future in list(self._predictions.items()):
                 if future in futures:

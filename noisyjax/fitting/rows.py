@@ -53,10 +53,11 @@ def with_validation(draw: Draw, count: int, group_of_row: np.ndarray) -> Draw:
     # Groups are numbered as they first appear, so sorting by number keeps their random order.
     groups, _ = pd.factorize(group_of_row[draw.noisy.rows])
     by_group = np.argsort(groups, kind="stable")
-    train = by_group[:-count]
+    train = by_group[:-count]  # This and `validation` are positions among the untrusted rows.
     validation = by_group[-count:]
     last_training_group = groups[train[-1]]  # Only this one can lie on both sides of the cut.
-    validation = validation[groups[validation] != last_training_group]
+    is_in_another_group = groups[validation] != last_training_group
+    validation = validation[is_in_another_group]
     if len(validation) == 0:
         raise InputError("validation is too small to hold out a whole group of rows.")
     return draw._replace(
@@ -100,7 +101,8 @@ def monitors(draw: Draw, validates: bool) -> dict[str, Monitor]:
         rows, labels = draw.validation
         chosen["validation_accuracy"] = Monitor(rows, labels, through_q=True)
     if draw.truth is not None:
-        count = int(np.clip(_MONITORED_SHARE * len(draw.truth), _FEWEST_MONITORED, _MOST_MONITORED))
+        wanted = _MONITORED_SHARE * len(draw.truth)
+        count = int(np.clip(wanted, _FEWEST_MONITORED, _MOST_MONITORED))
         each_kind = count // 2
         is_right = draw.noisy.labels == draw.truth
         right_positions = np.flatnonzero(is_right)[:each_kind]

@@ -162,7 +162,8 @@ class TrainedModel:
         x, problems = reader.encode(rows, progress)
 
         labels, probability = self._predicted(reader.checked(x))
-        # Each row of the table takes one of those labels, or none. Skipped files are no images.
+        # The table has a row for each id, and then one for each file that was skipped as no image.
+        # `places` has each row's index into `labels`, or `_NO_LABEL`.
         places = np.concatenate([np.arange(len(ids)), np.full(len(skipped), _NO_LABEL)])
         places[list(unreadable)] = _NO_LABEL
         labels = take_labels(labels, places)
@@ -205,7 +206,8 @@ class TrainedModel:
 
         If this model has several networks, those are the first one's weights.
         """
-        params, buffers, _ = self._variables
+        params = self._variables.params
+        buffers = self._variables.buffers
         if self.header["networks"] > 1:
             return StartsFrom(network, Variables(params[0], buffers[0]))
         return StartsFrom(network, Variables(params, buffers))
@@ -222,8 +224,8 @@ class TrainedModel:
         batch_bytes = max(batch_size * x.nbytes // len(x), 1)
         most_by_logits = batches_per_call(batch_size, len(self.classes))
         most_by_bytes = max(_BYTES_PER_CALL // batch_bytes, 1)
-        batches = min(most_by_logits, most_by_bytes)
-        block_size = batches * batch_size
+        batches_per_block = min(most_by_logits, most_by_bytes)
+        block_size = batches_per_block * batch_size
 
         def summarise_block(rows: np.ndarray) -> Any:
             # Every block has the same shape, so that one program serves any number of rows.
@@ -234,7 +236,7 @@ class TrainedModel:
                 network,
                 self.inputs(block),
                 batch_count=math.ceil(len(rows) / batch_size),
-                rows=places.reshape(batches, batch_size),
+                rows=places.reshape(batches_per_block, batch_size),
                 variables=self._variables,
             )
             outputs = _summarise(summary, logits)
@@ -274,7 +276,7 @@ class TrainedModel:
     def _predicted(self, x: Stored) -> tuple[Values, np.ndarray | None]:
         """Returns the labels of checked rows, and the probability of each if it has one."""
         activated = self._finite_outputs(x, self._task.activation, self._network)
-        if self.header["decoding"] is not None:
+        if self.header["decoding"] is not None:  # The outputs are tags or a number, not classes.
             return self._task.decode(self.header["decoding"], activated)
         if self.header["labels"]:
             values = from_stored(self.header["labels"])
@@ -403,9 +405,9 @@ def _warn_of_differences(path: Path, header: dict[str, Any], model: Model, membe
     """Warns if the module has changed since it trained, or was given ids that were scaled."""
     row_shape = tuple(header["shape"])
     # A hash can be compared only with one that the same versions of JAX and Flax made.
-    for versions, code in module_code(model, member, row_shape).items():
-        is_comparable = versions in header["code"]
-        if is_comparable and header["code"][versions] != code:
+    for versions, code_hash in module_code(model, member, row_shape).items():
+        stored_hashes = header["code"]
+        if versions in stored_hashes and stored_hashes[versions] != code_hash:
             logging.warning(
                 "%s was trained with a module whose code differs from this one's.", path
             )

@@ -31,10 +31,10 @@ class _NudgedPasses(Passes):
 
     def _forward(self, x: Array, **options: Any) -> tuple[Array, Any]:
         logits, features = super()._forward(x, **options)
-        nudge = min(self._pass_count, _NUDGES - 1)
+        nudge_number = min(self._pass_count, _NUDGES - 1)
         self._pass_count += 1
-        self.rows_by_nudge[nudge] += len(x)
-        return logits + self.nudges[nudge], features
+        self.rows_by_nudge[nudge_number] += len(x)
+        return logits + self.nudges[nudge_number], features
 
 
 def with_footprint(plan: Plan, lane: Lane) -> Plan:
@@ -42,7 +42,7 @@ def with_footprint(plan: Plan, lane: Lane) -> Plan:
     leaves, structure = jax.tree.flatten(lane)
     shapes = [jax.ShapeDtypeStruct(jnp.shape(leaf), jnp.result_type(leaf)) for leaf in leaves]
     traced = _traced_footprint(plan.as_traced(), structure, tuple(shapes))
-    return dataclasses.replace(traced, training=plan.training)
+    return dataclasses.replace(traced, training=plan.training)  # This undoes `as_traced`.
 
 
 @functools.lru_cache(maxsize=64)

@@ -43,7 +43,7 @@ _HOOKS = [
 ]
 # A method that uses any of these depends on the network's insides, so no stand-in will do.
 _NEED_REAL_NETWORK = {"weights", "with_features", "init_from_weights", "scored_weights"}
-_MOST_LETTERS = 300  # Of a tree's description in a message.
+_MAX_DESCRIPTION_LENGTH = 300  # A message describes a tree in at most so many characters.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,7 +59,8 @@ class _StandIn:
         return Variables(jnp.zeros(self.classes), ())
 
     def apply(self, variables: Variables, x: Array, key: Array | None) -> tuple[Array, Any]:
-        scale = 1 if key is None else 2  # So that a change of `train` changes the hash.
+        # Only a training pass has a key. Its logits differ, so that the hash shows its mode.
+        scale = 1 if key is None else 2
         row_sums = x.reshape(len(x), -1).sum(1)
         logits = scale * jnp.outer(row_sums, variables.params)  # The weights are one [K] vector.
         return logits, ()
@@ -85,7 +86,9 @@ class _Trace(NamedTuple):
     """What tracing all of a method's hooks has shown."""
 
     program: str  # The lowered program.
-    used: set[str]  # The hooks that ran, the attributes of `model` that they read, and "clean".
+    # The names of the hooks that ran, and of the attributes of `model` that they read. It also has
+    # "clean" if they read `batch.clean`.
+    used: set[str]
 
 
 class _HashedState(NamedTuple):
@@ -137,9 +140,10 @@ def inspected(plan: Plan, lane: Lane, knows_true_labels: bool) -> Plan:
     trace = None
     with contextlib.suppress(InputError):  # The method may need what the stand-in lacks.
         trace = trace_with(network)
-    if trace is not None and kind.built_in and plan.built_in_model is not None:
-        return dataclasses.replace(plan, reads_clean="clean" in trace.used)  # No user's code runs.
-    if trace is None or trace.used & _NEED_REAL_NETWORK:
+    is_all_built_in = kind.built_in and plan.built_in_model is not None
+    if trace is not None and is_all_built_in:  # There is no user's code to check or to hash.
+        return dataclasses.replace(plan, reads_clean="clean" in trace.used)
+    if trace is None or trace.used.intersection(_NEED_REAL_NETWORK):
         network = plan.member
         trace = trace_with(network)
     _refuse_idle_hooks(kind, trace.used)
@@ -147,14 +151,14 @@ def inspected(plan: Plan, lane: Lane, knows_true_labels: bool) -> Plan:
     training = plan.training
     try:
         trace_with(_ReverseModeOnly(network))
-    except InputError:  # The method takes a forward-mode derivative.
+    except InputError:  # The method takes a forward-mode derivative, which needs XLA's layers.
         training = dataclasses.replace(training, convolutions="xla")
 
     if not kind.built_in:
         host_code = _bytecode(kind.cls.prepare.__code__) if kind.overrides("prepare") else ""
         all_code = f"{trace.program} {host_code}"
-        code = hashlib.sha256(all_code.encode()).hexdigest()[:16]
-        kind = dataclasses.replace(kind, code=code)
+        digest = hashlib.sha256(all_code.encode()).hexdigest()[:16]
+        kind = dataclasses.replace(kind, code=digest)
     reads_clean = "clean" in trace.used
     return dataclasses.replace(plan, method=kind, training=training, reads_clean=reads_clean)
 
@@ -176,27 +180,28 @@ def _trace_hooks(plan: Plan, lane: Lane, member: Network, knows_true_labels: boo
         inputs = Inputs(x, centre=ones, spread=ones)
         indices = BatchIndices(positions=rows, places=rows)
         variables = init_variables(plan.network, inputs, lane.seed)
-        first = init_state(plan, lane, variables)
-        stepped, loss = train_step(plan, inputs, lane, first, step, indices)
-        _check_like(kind, "objective", first.method_state, stepped.method_state)
-        _check_gradients(plan, inputs, lane, first, indices)
+        first_state = init_state(plan, lane, variables)
+        after_step, loss = train_step(plan, inputs, lane, first_state, step, indices)
+        _check_like(kind, "objective", first_state.method_state, after_step.method_state)
+        _check_gradients(plan, inputs, lane, first_state, indices)
 
         # Any traced value will do for the logits, since nothing is computed.
         logits = jnp.broadcast_to(loss, (kind.networks, sizes.rows, sizes.classes))
-        ended = hooks.after_epoch(plan, lane, stepped, logits)
-        _check_like(kind, "after_epoch", first.method_state, ended.method_state)
+        after_epoch = hooks.after_epoch(plan, lane, after_step, logits)
+        _check_like(kind, "after_epoch", first_state.method_state, after_epoch.method_state)
 
-        scored_weights = hooks.scored_variables(plan, lane, ended).params
-        _check_like(kind, "scored_weights", first.variables.params, scored_weights)
+        scored_weights = hooks.scored_variables(plan, lane, after_epoch).params
+        _check_like(kind, "scored_weights", first_state.variables.params, scored_weights)
         true_labels = lane.labels if knows_true_labels else None  # Only their shape matters.
-        metrics = hooks.metrics(plan, lane, ended, true_labels, logits)
+        metrics = hooks.metrics(plan, lane, after_epoch, true_labels, logits)
 
-        results: list[Any] = [_HashedState.of(stepped), _HashedState.of(ended)]
-        q = hooks.transition_matrix(plan, lane, ended)
+        results: list[Any] = [_HashedState.of(after_step), _HashedState.of(after_epoch)]
+        q = hooks.transition_matrix(plan, lane, after_epoch)
         if q is not None:
             square = (sizes.classes, sizes.classes)
             _check_shape(kind, "transition_matrix", q, square, "a matrix")
-            final_q = hooks.refit(plan, lane, q, logits[0])
+            probabilities = logits[0]  # [M, K]. Again, any traced value will do.
+            final_q = hooks.refit(plan, lane, q, probabilities)
             _check_shape(kind, "refit", final_q, square, "a matrix")
             results += [q, final_q]
         if kind.overrides("scored_weights"):
@@ -255,8 +260,8 @@ def _refuse_misspelled_hooks(kind: MethodKind) -> None:
     for name in sorted(names):
         if name in _HOOKS or name.startswith("_"):
             continue
-        near = difflib.get_close_matches(name, _HOOKS, n=1, cutoff=0.8)
-        is_misspelled = bool(near) and not kind.overrides(near[0])
+        similar_hooks = difflib.get_close_matches(name, _HOOKS, n=1, cutoff=0.8)
+        is_misspelled = bool(similar_hooks) and not kind.overrides(similar_hooks[0])
         if is_misspelled or not _overridden_hooks(kind):
             raise InputError(
                 f"{kind.name} has {name}, which is no hook. The hooks are {listing(_HOOKS)}. If it "
@@ -320,7 +325,7 @@ def _recording_subclass(kind: MethodKind, used: set[str]) -> type[Method]:
             if hook == "objective" and not isinstance(arguments[0], _RecordingModel):
                 model, state, batch = arguments
                 arguments = (_RecordingModel(model, used), state, _recording_batch(batch, used))
-            users_hook = getattr(super(subclass, self), hook)
+            users_hook = getattr(super(subclass, self), hook)  # `subclass` is made below.
             result = users_hook(*arguments, **keywords)
             if hook == "loss" and arguments:
                 logits = arguments[0]
@@ -348,9 +353,10 @@ def _check_gradients(
 
     # The gradient of a network that the loss does not reach is a constant zero.
     program = jax.make_jaxpr(gradient_sums)(state).jaxpr
-    not_constant = reached_from(program, [*program.invars, *program.constvars])
+    computed_from_inputs = reached_from(program, [*program.invars, *program.constvars])
     for network, gradient_sum in enumerate(program.outvars):
-        if isinstance(gradient_sum, Literal) or gradient_sum not in not_constant:
+        is_constant = isinstance(gradient_sum, Literal) or gradient_sum not in computed_from_inputs
+        if is_constant:
             raise InputError(
                 f"{plan.method.name}.objective returns losses that do not depend on network "
                 f"{network}, so that would never train. For an averaged teacher, keep its weights "
@@ -377,8 +383,8 @@ def _check_like(kind: MethodKind, hook: str, template: Any, result: Any) -> None
     actual = jax.tree.map(describe, result)
     if actual != expected:
         what = "a tree like weights" if hook == "scored_weights" else "a state like init's"
-        expected = textwrap.shorten(str(expected), _MOST_LETTERS)
-        actual = textwrap.shorten(str(actual), _MOST_LETTERS)
+        expected = textwrap.shorten(str(expected), _MAX_DESCRIPTION_LENGTH)
+        actual = textwrap.shorten(str(actual), _MAX_DESCRIPTION_LENGTH)
         raise InputError(f"{kind.name}.{hook} must return {what}, {expected}, but gave {actual}.")
 
 

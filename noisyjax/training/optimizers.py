@@ -49,7 +49,8 @@ def _scale_backbone(factor: Any) -> optax.GradientTransformation:
     """Scales the updates of a fine-tuned encoder, and leaves those of the output layer."""
 
     def scaled(path: tuple[Any, ...], update: Any) -> Any:
-        return factor * update if jax.tree_util.DictKey(BACKBONE) in path else update
+        is_in_encoder = jax.tree_util.DictKey(BACKBONE) in path
+        return factor * update if is_in_encoder else update
 
     return optax.stateless(lambda updates, _params: jax.tree.map_with_path(scaled, updates))
 
@@ -87,9 +88,10 @@ def optimizer_name(training: Training) -> str:
         return transformation.update(grads, after_one_step, params)
 
     params = {"kernel": np.ones((2, 2), np.float32), "bias": np.ones(2, np.float32)}
+    grads = params  # Only their shapes matter.
     rates = Rates.of(peak=1, weight_decay=1, steps=steps)
     try:
-        program = jax.jit(update).lower(rates, params, params).as_text()
+        program = jax.jit(update).lower(rates, params, grads).as_text()
     except Exception as error:  # The user's code may raise anything.
         raise InputError(
             f"The optimizer cannot be used. {type(error).__name__}: {error}"

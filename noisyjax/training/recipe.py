@@ -145,7 +145,8 @@ class Training:
         self._store("validation", check_float("validation", self.validation, 0, 0.9))
 
     def _check_optimizer(self) -> None:
-        if not callable(self.optimizer) and not self.has_own_rates:
+        is_users_optimizer = callable(self.optimizer) or self.has_own_rates
+        if not is_users_optimizer:
             check_choice("optimizer", self.optimizer, _WEIGHT_DECAYS)
         if self.learning_rate is not None:
             self._store("learning_rate", check_float("learning_rate", self.learning_rate, 1e-12))
@@ -188,7 +189,8 @@ def complete_training(
     training: Training, model: Model | None, row_shape: tuple[int, ...]
 ) -> Training:
     """Checks the recipe against the shape of a row, and fills in the default learning rate."""
-    if len(row_shape) != 3:
+    are_images = len(row_shape) == 3
+    if not are_images:
         advice = f"each row has shape {row_shape}. For photos, set encoder to none, or finetune."
         if isinstance(training.augment, str):
             raise InputError(f"{training.augment} needs images, but {advice}")

@@ -139,6 +139,7 @@ def make_batch(
 
     def draw_clean() -> CleanBatch:
         # `indices.clean` is None in the trace that finds out whether the method reads clean rows.
+        # That computes nothing, so the step's own rows can stand in.
         clean = indices if indices.clean is None else indices.clean
         clean_x = inputs.take(clean.places)
         clean_key = key_within_step(step_key, StepStream.TRUSTED_BATCH)
@@ -155,7 +156,8 @@ def make_batch(
         run=run,
         draw_clean=draw_clean,
     )
-    # `view` splits the step's key in the same way, and takes the first two for its crop and flip.
+    # `view` also splits the step's key in three, and uses the first two for its crop and flip.
+    # The third is left for the network.
     network_key = jax.random.split(step_key, 3)[2]
     return batch, network_key
 

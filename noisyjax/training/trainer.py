@@ -266,7 +266,7 @@ class Trainer:
         weights = 1.0 if trusted is None else ~trusted  # A trusted row is not counted.
         counts = pair_counts(jnp.asarray(labels), jnp.asarray(true_labels), self.classes, weights)
         true_q = normalise_columns(counts)
-        noise_rate = 1 - jnp.trace(counts) / counts.sum()
+        noise_rate = 1 - jnp.trace(counts) / counts.sum()  # The diagonal counts the right labels.
         return true_q, noise_rate
 
     def _inputs(self, x: ArrayLike) -> Inputs:
@@ -297,6 +297,7 @@ class Trainer:
             lookups = lookups_of(self.module, row_shape, self.classes)
             self._models[row_shape] = _Model(
                 network=network,
+                # A module that rescales its inputs before it looks them up may take measurements.
                 takes_ids=lookups is not None and not lookups.rescaled,
                 is_rewritable=can_be_rewritten(network, row_shape),
             )

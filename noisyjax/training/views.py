@@ -33,7 +33,7 @@ def view(
     takes_ids: bool = False,
 ) -> Array:
     """Augments the scaled batch `x`. Ids get their jitter later, after the embedding."""
-    crop_key, flip_key, _ = jax.random.split(key, 3)
+    crop_key, flip_key, _ = jax.random.split(key, 3)  # `make_batch` gives the network the third.
     if training.crop:
         black = inputs.scaled(jnp.zeros(x.shape[-1]))
         x = random_crop(crop_key, x, training.crop, fill=black)
@@ -46,7 +46,8 @@ def view(
     strong_key = key_within_step(key, StepStream.STRONG_AUGMENTATION)
     if takes_ids:
         return random_swap(strong_key, x, _HIDDEN_SHARE) if strong else x
-    if strong and x.ndim == 4:
+    are_images = x.ndim == 4
+    if strong and are_images:
         x = _change_pixels([randaugment, cutout], inputs, x, strong_key)
     elif strong:
         is_kept = jax.random.bernoulli(strong_key, 1 - _HIDDEN_SHARE, x.shape)
@@ -73,11 +74,11 @@ def _change_pixels(
     """Applies each change to the scaled images `x`, as pixels from 0 to 1, and scales them back."""
     centre = jnp.broadcast_to(inputs.centre, x.shape)
     spread = jnp.broadcast_to(inputs.spread, x.shape)
-    stored = x * spread + centre
+    unscaled = x * spread + centre
     is_bytes = inputs.x.dtype == np.uint8  # Other images span the batch's own range of values.
-    black = 0 if is_bytes else stored.min()
-    white = 255 if is_bytes else stored.max()
-    pixels = (stored - black) / jnp.maximum(white - black, 1e-30)
+    black = 0 if is_bytes else unscaled.min()
+    white = 255 if is_bytes else unscaled.max()
+    pixels = (unscaled - black) / jnp.maximum(white - black, 1e-30)
     pixels = pixels.clip(0, 1)
     keys = jax.random.split(key, len(changes))
     for change, change_key in zip(changes, keys, strict=True):

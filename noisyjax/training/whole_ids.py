@@ -47,10 +47,14 @@ def check_method_keeps_ids(plan: Plan, lane: Lane) -> None:
     # The program's first input is the ids. The others are the lane's arrays, which hold no ids.
     lane_contents = [Content.NOTHING] * (len(program.invars) - 1)
     flow = follow(program, [Content.IDS, *lane_contents], only_moves)
-    for equation, operands, _ in flow.operations:
+    for operation in flow.operations:
+        equation = operation.equation
         # `_NamedPasses` has marked the input of each pass with a `name` operation.
         is_input = equation.primitive.name == "name" and equation.params["name"] == _INPUT
-        if is_input and operands[0] == Content.COMPUTED:
+        if not is_input:
+            continue
+        [input_content] = operation.operands
+        if input_content == Content.COMPUTED:
             raise InputError(
                 f"{plan.method.name}.objective computes with batch.x, but the model looks its "
                 "inputs up as ids. To blend or perturb rows, call model(batch.x, blend=f), which "
@@ -67,7 +71,9 @@ def check_augment_keeps_ids(training: Training, row_shape: tuple[int, ...]) -> N
         ids = jax.ShapeDtypeStruct((training.batch_rows, *row_shape), jnp.float32)
         program = jax.make_jaxpr(lambda ids: augment(jax.random.key(0), ids))(ids).jaxpr
         flow = follow(program, [Content.IDS], only_moves)
-        if flow.content(program.outvars[0]) != Content.COMPUTED:
+        augmented = program.outvars[0]
+        keeps_ids = flow.content(augmented) != Content.COMPUTED
+        if keeps_ids:
             return
     name = getattr(augment, "__name__", augment)
     raise InputError(

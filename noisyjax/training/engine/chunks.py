@@ -11,7 +11,7 @@ from noisyjax.training import hooks
 from noisyjax.training.plan import BatchIndices, Lane, Plan, State
 from noisyjax.training.step import train_step
 
-_MOST_JOINED = 2**18  # An array with more values is not worth copying.
+_MAX_SMALL_SIZE = 2**18  # An array with more values is not worth copying, to join it with others.
 
 
 class Report(NamedTuple):
@@ -66,15 +66,19 @@ def _method_state_is_finite(plan: Plan, lane: Lane, state: State) -> Array:
     """Checks only the entries that began finite, since a state may begin at infinity on purpose."""
     first_state = hooks.first_method_state(plan, lane, state.variables)
     pairs = zip(_floats_of(first_state), _floats_of(state.method_state), strict=True)
-    return all_finite([jnp.where(jnp.isfinite(first), latest, 0) for first, latest in pairs])
+    to_check = []
+    for first, latest in pairs:
+        began_finite = jnp.isfinite(first)
+        to_check.append(jnp.where(began_finite, latest, 0))
+    return all_finite(to_check)
 
 
 def _floats_of(tree: Any) -> list[Array]:
     """Returns a tree's arrays of floats, with the small ones joined into one vector.
 
-    XLA compiles a few kernels for each array that is checked.
+    Fewer arrays compile faster, since XLA makes a few kernels for each one that is checked.
     """
     arrays = [leaf for leaf in jax.tree.leaves(tree) if jnp.issubdtype(leaf.dtype, jnp.floating)]
-    large = [array for array in arrays if array.size > _MOST_JOINED]
-    small = [array.ravel() for array in arrays if array.size <= _MOST_JOINED]
+    large = [array for array in arrays if array.size > _MAX_SMALL_SIZE]
+    small = [array.ravel() for array in arrays if array.size <= _MAX_SMALL_SIZE]
     return [*large, jnp.concatenate(small)] if small else large

@@ -35,14 +35,16 @@ def choose_convolutions(
     """Returns one of `CONVOLUTIONS`. On an accelerator, a resumed wave keeps the one it had."""
     if plan.training.convolutions != "auto":
         return plan.training.convolutions
-    if plan.built_in_model is None and not can_be_rewritten(plan.member, plan.row_shape):
+    is_users_module = plan.built_in_model is None
+    if is_users_module and not can_be_rewritten(plan.member, plan.row_shape):
         return "xla"
     device = mesh.devices.flat[0]
     if is_cpu(device):
         return "winograd"
     if resumed_with is not None:
         return resumed_with
-    shape = (wave_size // mesh.size, plan.sizes.batch_size, *plan.row_shape)
+    runs_per_device = wave_size // mesh.size
+    shape = (runs_per_device, plan.sizes.batch_size, *plan.row_shape)
     return _fastest(plan.member, shape, device, cache)
 
 
@@ -58,7 +60,8 @@ def can_be_rewritten(network: Network, row_shape: tuple[int, ...]) -> bool:
     variables = variable_shapes(network, x)
     program_text = str(jax.make_jaxpr(network.apply)(variables, x, key))
     has_slow_layers = any(operation in program_text for operation in _SIGNS_OF_SLOW_LAYERS)
-    if not has_slow_layers and not isinstance(network, RoundsDenseLayers):
+    needs_rewrite = has_slow_layers or isinstance(network, RoundsDenseLayers)
+    if not needs_rewrite:
         return False
 
     # Try the rewrite. It has failed if tracing raises, or leaks a tracer into the constants.

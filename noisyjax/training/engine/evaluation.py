@@ -31,7 +31,7 @@ class Monitoring(NamedTuple):
 
     monitors: Mapping[str, Monitor]
     true_labels: np.ndarray | None  # [M], in its lane's order. Only `Method.metrics` sees them.
-    # The training rows whose last logits its outcome is to have. With None, it has no logits.
+    # The training rows to predict after the last step, for `Outcome.logits`. None keeps no logits.
     last_rows: np.ndarray | None
 
 
@@ -66,7 +66,8 @@ class Evaluation:
         self._monitoring = padded(monitoring, len(wave.lanes))
         self._q = wave.transition_matrix()
         self._variables = wave.scored_variables()
-        self._keeps_logits = wave.step == wave.plan.sizes.steps and _has_room_for_logits(wave)
+        is_last_step = wave.step == wave.plan.sizes.steps
+        self._keeps_logits = is_last_step and _has_room_for_logits(wave)
         # Each run has its own training rows, but all have the same test rows.
         self._train = self._predictor(wave.resources.train, same_rows=False)
         test = wave.resources.test
@@ -83,7 +84,7 @@ class Evaluation:
         scores = self._test_scores()
         if self._q is not None and wave.plan.sizes.classes <= MAX_CURVE_CLASSES:
             scores["q"] = np.array(self._q)
-        if self._monitoring[0].monitors:
+        if self._monitoring[0].monitors:  # A wave's runs all have the same kinds of monitor.
             scores |= self._monitor_scores()
         if wave.plan.method.overrides("metrics"):
             true_labels = stacked([run.true_labels for run in self._monitoring])
@@ -96,8 +97,9 @@ class Evaluation:
         if test is None:
             return {"finite": wave.weights_finite}
         assert self._test is not None
-        all_rows = np.tile(np.arange(len(test.labels)), (len(wave.lanes), 1))
-        predicted = self._test.summarise(all_rows, classify, self._q)
+        test_rows = np.arange(len(test.labels))
+        rows_by_run = np.tile(test_rows, (len(wave.lanes), 1))  # [R, N]
+        predicted = self._test.summarise(rows_by_run, classify, self._q)
         return score_test_rows(predicted, test.labels, wave.plan.sizes.classes)
 
     def _monitor_scores(self) -> dict[str, np.ndarray]:
@@ -108,11 +110,12 @@ class Evaluation:
             rows_by_run.append(np.concatenate([monitor.rows for monitor in monitors.values()]))
         longest = max(len(rows) for rows in rows_by_run)
         length = max(longest, 1)  # A run on trusted rows alone monitors none.
-        padded_rows = np.stack([np.resize(rows, length) for rows in rows_by_run])
+        padded_rows = np.stack([np.resize(rows, length) for rows in rows_by_run])  # [R, length]
 
         plan = self._wave.plan
-        has_loss = plan.training.validation > 0 and plan.sizes.classes <= MAX_CURVE_CLASSES
-        summary = classify_with_probabilities if has_loss else classify
+        validates = plan.training.validation > 0
+        has_validation_loss = validates and plan.sizes.classes <= MAX_CURVE_CLASSES
+        summary = classify_with_probabilities if has_validation_loss else classify
         predicted = self._train.summarise(padded_rows, summary, self._q)
         return score_monitors(predicted, monitors_by_run)
 
@@ -130,10 +133,11 @@ class Evaluation:
         wave = self._wave
         most_rows = MAX_REFIT_CELLS // wave.plan.sizes.classes
         rows = np.stack([lane.rows[:most_rows] for lane in wave.lanes])
-        return wave.call(hooks.refit, self._q, self._train.summarise(rows, jax.nn.softmax))
+        probabilities = self._train.summarise(rows, jax.nn.softmax)  # [R, n, K]
+        return wave.call(hooks.refit, self._q, probabilities)
 
     def _predict_last_rows(self) -> LastLogits | None:
-        """Predicts those of the runs' `last_rows` that no score needed, and returns all logits."""
+        """Predicts any of the runs' `last_rows` that are still unknown. Returns all kept logits."""
         rows_by_run = [run.last_rows for run in self._monitoring if run.last_rows is not None]
         if not rows_by_run or self._test is None:
             return None
@@ -143,7 +147,9 @@ class Evaluation:
 
 def _has_room_for_logits(wave: Wave) -> bool:
     test = wave.resources.test
-    rows = wave.resources.train.row_count + (0 if test is None else test.source.row_count)
+    rows = wave.resources.train.row_count
+    if test is not None:
+        rows += test.source.row_count
     return len(wave.lanes) * rows * wave.plan.sizes.classes <= _MOST_KEPT_CELLS
 
 

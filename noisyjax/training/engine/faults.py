@@ -54,10 +54,11 @@ def value_that_failed(
     """
     bad_loss = ~np.isfinite(report.loss)
     bad_weights = ~report.weights_finite
-    bad_gradient = is_faulty & ~bad_loss & bad_weights
-    if bad_gradient.any():  # So far, these are only the runs whose gradient may be bad.
+    gradient_is_suspect = is_faulty & ~bad_loss & bad_weights
+    bad_gradient = np.zeros_like(gradient_is_suspect)
+    if gradient_is_suspect.any():
         gradient_finite = np.asarray(check_gradients())
-        bad_gradient &= ~gradient_finite
+        bad_gradient = gradient_is_suspect & ~gradient_finite
     # For each run, the first condition that holds decides.
     conditions = [bad_loss, bad_gradient, bad_weights]
     return np.select(conditions, [_LOSS, _GRADIENT, _WEIGHTS], default=_STATE)
@@ -73,14 +74,14 @@ def describe_failure(
         steps: [points], the step of each point of its curve.
         is_finite: [points] bool, whether its loss and its predictions were finite there.
     """
-    fault_step, value = fault
+    fault_step, failed_value = fault
     is_healthy = is_finite
     # A method's state may hold an infinity on purpose, so that alone does not fail a run.
-    if value not in (_NONE, _STATE):
+    if failed_value not in (_NONE, _STATE):
         is_healthy = is_healthy & (steps <= fault_step)
     if is_healthy.all():
         return None, is_healthy
-    first_bad_point = steps[~is_healthy][0]
-    if value != _NONE and fault_step < first_bad_point:
-        return f"diverged at step {fault_step}: {_VALUES[value]} not finite", is_healthy
-    return f"diverged by step {first_bad_point}: the predictions were not finite", is_healthy
+    first_bad_step = steps[~is_healthy][0]
+    if failed_value != _NONE and fault_step < first_bad_step:
+        return f"diverged at step {fault_step}: {_VALUES[failed_value]} not finite", is_healthy
+    return f"diverged by step {first_bad_step}: the predictions were not finite", is_healthy

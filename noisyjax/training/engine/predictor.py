@@ -26,7 +26,7 @@ class Predictor:
         mesh: The devices.
         network: The runs' network.
         variables: Its arrays, which lead with the run axis.
-        sizes: Those of each run.
+        sizes: The batch size and the number of classes, which all runs share.
         source: The split's inputs.
         same_rows: Whether all runs ask for the same rows, which are then fetched only once.
         known: If given, the logits [R, N, K] are kept in it, and no row is predicted twice. It
@@ -54,7 +54,7 @@ class Predictor:
 
     def summarise(self, rows: np.ndarray, summary: Callable[..., Any], *extra: Any) -> Any:
         """Returns each run's `summary(logits, *extra)`, as NumPy arrays [R, n, ...]."""
-        summarise = batched(summary, (), self.mesh, shared=0)
+        summarise = batched(summary, (), self.mesh, shared=0)  # So `extra` leads with a run axis.
         parts = [summarise(logits, *extra) for logits in self._logits_in_parts(rows)]
 
         def join_without_padding(*arrays: Array) -> np.ndarray:
@@ -63,17 +63,18 @@ class Predictor:
         return jax.tree.map(join_without_padding, *parts)
 
     def remember(self, rows_by_run: Sequence[np.ndarray]) -> None:
-        """Adds to `known` those of each run's rows that it lacks."""
+        """Predicts those of each run's rows that `known` lacks, and stores their logits there."""
         assert self.known is not None
         new_by_run = []
         for known, rows in zip(self.known, rows_by_run, strict=True):
-            is_new = np.isnan(known[rows, 0])
+            is_new = np.isnan(known[rows, 0])  # An unknown row has NaN for every class.
             new_by_run.append(rows[is_new])
         longest = max(len(rows) for rows in new_by_run)
         if longest == 0:
             return
-        parts = self._predicted_parts(_padded_rows(new_by_run, longest))
-        logits = np.concatenate(list(parts), axis=1)
+        new_rows = _padded_rows(new_by_run, longest)
+        parts = list(self._predicted_parts(new_rows))
+        logits = np.concatenate(parts, axis=1)  # [R, n with padding, K]
         for run, rows in enumerate(new_by_run):
             self.known[run, rows] = logits[run, : len(rows)]
 
@@ -84,25 +85,30 @@ class Predictor:
             return
         self.remember(list(rows))
         for part, _ in self._parts(rows):
+            # For each run, this is `known[run, part[run]]`.
             logits = np.take_along_axis(self.known, part[..., None], axis=1)
             yield put(self.mesh, logits, BY_RUN)
 
     def _predicted_parts(self, rows: np.ndarray) -> Iterator[Array]:
-        """Yields as `_logits_in_parts` does, by running the networks."""
+        """Runs the networks on equal parts of the rows, and yields the logits [R, part, K]."""
         batch_size = self.sizes.batch_size
-        # All runs share the inputs and the number of batches, and perhaps the rows' places.
-        program = batched(predict, (self.network,), self.mesh, shared=3 if self.same_rows else 2)
+        # All runs share the program's `inputs` and `real_batches`, and with `same_rows` `places`.
+        shared_arguments = 3 if self.same_rows else 2
+        program = batched(predict, (self.network,), self.mesh, shared=shared_arguments)
         logits = None
         for part, real_count in self._parts(rows):
             batches = part.reshape(len(part), -1, batch_size)  # [R, S, B]
-            inputs, places = self.source.fetch(batches[0] if self.same_rows else batches)
-            jax.block_until_ready(logits)  # The host reads one part ahead, and no more.
+            if self.same_rows:
+                batches = batches[0]  # [S, B]. The first run's rows serve all runs.
+            inputs, places = self.source.fetch(batches)
+            # Wait for the previous part, so that the host reads no more than one part ahead.
+            jax.block_until_ready(logits)
             real_batches = np.int32(math.ceil(real_count / batch_size))
             logits = program(inputs, real_batches, places, self.variables)
             yield logits
 
     def _parts(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
-        """Yields each part [R, part] of the rows, and how many of a run's rows in it are real."""
+        """Yields each padded part [R, part] of the rows, and its length without the padding."""
         batch_size = self.sizes.batch_size
         batch_rows = batch_size if self.same_rows else batch_size * len(rows)
         wanted_batches = batches_per_call(batch_size, self.sizes.classes)

@@ -31,7 +31,10 @@ _ON_EVERY_DEVICE = PartitionSpec()
 def batched(
     function: Callable[..., Any], static: tuple[Hashable, ...], mesh: Mesh, shared: int
 ) -> Callable[..., Any]:
-    """Compiles `function(*static, *arrays)` for a wave, whose runs share the first few arrays."""
+    """Compiles `function(*static, *arrays)` for a wave. Its runs share the first `shared` arrays.
+
+    The other arrays lead with a run axis.
+    """
     on_one_device = _over_runs(functools.partial(function, *static), shared)
     return jax.jit(_over_devices(on_one_device, function.__name__, mesh, shared))
 
@@ -54,8 +57,9 @@ def batched_training(
 ) -> Callable[..., Any]:
     """Compiles `chunks.train` for a wave in which each block of lanes has the same batches.
 
-    In place of the pair of steps, the program takes the first step and each lane's end step [R].
-    A device goes on to the latest end among its lanes, so one that holds only padding can rest.
+    The program takes `(inputs, first_step, end_steps, lanes, states, indices)`, where `end_steps`
+    [R] has the step at which each lane stops. A device goes on to the latest end among its lanes,
+    so one that holds only padding can rest.
     """
     train = functools.partial(chunks.train, plan, fixed_length=fixed_length)
     if block_size > 1:
@@ -64,11 +68,12 @@ def batched_training(
         train_lanes = _over_runs(train, shared=2)
 
     def on_one_device(inputs: Inputs, first_step: Any, end_steps: Any, *by_run: Any) -> Any:
-        return train_lanes(inputs, (first_step, end_steps.max()), *by_run)
+        steps = (first_step, end_steps.max())
+        return train_lanes(inputs, steps, *by_run)
 
     program = _over_devices(on_one_device, "train", mesh, shared=2)
 
-    # A user's code would have to be traced to tell whether it has changed.
+    # The trace of a user's code is not cached, as only tracing it would show that it has changed.
     if cache is not None and not _has_user_code(plan):
         signature = repr((plan, mesh.size, block_size, fixed_length))
         program = with_cached_trace(program, cache, signature, results_like=_training_results)
@@ -100,14 +105,17 @@ def lanes_per_block(lanes: Sequence[Lane], mesh: Mesh) -> int:
         return 1
     block_size = len(lanes) // mesh.size
     for place in range(1, len(lanes)):
-        same_seed = lanes[place].seed == lanes[place - 1].seed
-        if not (same_seed and np.array_equal(lanes[place].rows, lanes[place - 1].rows)):
-            block_size = math.gcd(block_size, place)  # A block must end here.
+        lane = lanes[place]
+        previous = lanes[place - 1]
+        has_same_batches = lane.seed == previous.seed and np.array_equal(lane.rows, previous.rows)
+        if not has_same_batches:
+            # A new block must begin here, so the size of the blocks must divide `place`.
+            block_size = math.gcd(block_size, place)
     return block_size
 
 
 def _over_runs(function: Callable[..., Any], shared: int) -> Callable[..., Any]:
-    """Maps the function over the leading axis of all arguments but the first few."""
+    """Maps the function over the leading axis of all arguments but the first `shared`."""
 
     def mapped(*arguments: Any) -> Any:
         of_one_run = functools.partial(function, *arguments[:shared])
@@ -157,7 +165,7 @@ def _over_blocks(train: Callable[..., Any], block_size: int) -> Callable[..., An
 def _over_devices(
     function: Callable[..., Any], name: str, mesh: Mesh, shared: int
 ) -> Callable[..., Any]:
-    """Gives each device the first few arguments whole, and its own runs' part of the others."""
+    """Gives each device the first `shared` arguments whole, and its runs' part of the others."""
 
     def sharded(*arguments: Any) -> Any:
         if mesh.size == 1:

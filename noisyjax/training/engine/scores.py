@@ -48,12 +48,15 @@ def classify(logits: Array, q: Array | None) -> Predicted:
 def score_monitors(
     predicted: Predicted, monitors_by_run: Sequence[Mapping[str, Monitor]]
 ) -> dict[str, np.ndarray]:
-    """Returns each monitor's accuracy [R]. A run's predictions cover its monitors, end to end."""
+    """Returns each monitor's accuracy [R] and, given the probabilities, the validation loss [R].
 
-    def unknown() -> np.ndarray:
+    A run's predictions are for the rows of its first monitor, then those of its second, and so on.
+    """
+
+    def nan_for_each_run() -> np.ndarray:
         return np.full(len(monitors_by_run), np.nan, np.float32)
 
-    scores = {name: unknown() for name in monitors_by_run[0]}
+    scores = {name: nan_for_each_run() for name in monitors_by_run[0]}
     for run, monitors in enumerate(monitors_by_run):
         start = 0
         for name, monitor in monitors.items():
@@ -65,8 +68,8 @@ def score_monitors(
             scores[name][run] = np.mean(predictions[run, places] == monitor.labels)
             if monitor.through_q and predicted.noisy_probabilities is not None:
                 likelihoods = predicted.noisy_probabilities[run, places, monitor.labels]
-                losses = scores.setdefault("validation_loss", unknown())
-                losses[run] = -np.log(likelihoods + 1e-6).mean()
+                losses = scores.setdefault("validation_loss", nan_for_each_run())
+                losses[run] = -np.log(likelihoods + 1e-6).mean()  # The 1e-6 avoids log(0).
     return scores
 
 
@@ -95,19 +98,19 @@ def score_test_rows(
 
 def _class_accuracy(predictions_by_run: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
     """Returns the accuracy [R, K] on each class, which is NaN for a class with no test row."""
-    rows = np.bincount(labels, minlength=classes)
-    right = np.zeros((len(predictions_by_run), len(rows)), int)
+    class_sizes = np.bincount(labels, minlength=classes)
+    right_counts = np.zeros((len(predictions_by_run), len(class_sizes)), int)
     for run, predictions in enumerate(predictions_by_run):
         is_right = predictions == labels
-        right[run] = np.bincount(labels[is_right], minlength=classes)
-    accuracy = right / np.maximum(rows, 1)
-    return np.where(rows > 0, accuracy, np.nan).astype(np.float32)
+        right_counts[run] = np.bincount(labels[is_right], minlength=classes)
+    accuracy = right_counts / np.maximum(class_sizes, 1)
+    return np.where(class_sizes > 0, accuracy, np.nan).astype(np.float32)
 
 
 def _confusion(predictions: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
     """Returns c[predicted, label], whose columns sum to 1. A label with no row counts as right."""
     cells = predictions * classes + labels  # Each row's index in the flattened matrix.
     counts = np.bincount(cells, minlength=classes**2).reshape(classes, classes)
-    rows = counts.sum(0, keepdims=True)
-    shares = counts / np.maximum(rows, 1)
-    return np.where(rows > 0, shares, np.eye(classes)).astype(np.float32)
+    class_sizes = counts.sum(0, keepdims=True)  # [1, K]
+    shares = counts / np.maximum(class_sizes, 1)
+    return np.where(class_sizes > 0, shares, np.eye(classes)).astype(np.float32)

@@ -89,8 +89,8 @@ def choose_width(mesh: Mesh, runs: int, bytes_per_run: int) -> int:
     device = mesh.devices.flat[0]
     if is_cpu(device):
         return 1
-    fitting = _free_bytes(device) // (_HEADROOM * bytes_per_run)
-    widest = max(min(fitting, _MAX_WIDTH), 1)
+    runs_that_fit = _free_bytes(device) // (_HEADROOM * bytes_per_run)
+    widest = max(min(runs_that_fit, _MAX_WIDTH), 1)
     runs_per_device = math.ceil(runs / mesh.size)
     waves = math.ceil(runs_per_device / widest)
     return math.ceil(runs_per_device / waves)
@@ -109,7 +109,8 @@ def run_bytes(plan: Plan) -> int:
     total += plan.method.networks * _COPIES_OF_LOGITS * _FLOAT_BYTES * _logits_between_steps(plan)
     if plan.method.overrides("transition_matrix"):
         total += _COPIES_OF_Q * _FLOAT_BYTES * sizes.classes**2
-    if len(plan.row_shape) == 3:
+    are_images = len(plan.row_shape) == 3
+    if are_images:  # Their strong views go through RandAugment.
         batch_bytes = _FLOAT_BYTES * math.prod(batch_shape)
         total += plan.strong_views * _COPIES_IN_RANDAUGMENT * batch_bytes
     return total
@@ -155,11 +156,13 @@ def steps_per_chunk(plan: Plan, mesh: Mesh) -> int:
         steps_by_bytes = max(_BYTES_PER_CHUNK // run_bytes(plan), 1)
         return min(longest, steps_by_bytes)
 
-    # An accelerator takes the steps that are left before a pause one by one. So the chunks should
-    # divide the steps between two pauses as evenly as they can.
+    # Training pauses for each evaluation, and for a method's `after_epoch`. An accelerator takes
+    # the steps that are left before a pause one by one. So the chunks should divide the steps
+    # between two pauses as evenly as they can.
     between_pauses = sizes.steps // plan.training.evaluations
     if plan.method.overrides("after_epoch"):
-        between_pauses = min(between_pauses, sizes.rows // sizes.batch_size)
+        steps_per_epoch = sizes.rows // sizes.batch_size
+        between_pauses = min(between_pauses, steps_per_epoch)
     between_pauses = max(between_pauses, 1)
     chunks = math.ceil(between_pauses / longest)
     return between_pauses // chunks
@@ -193,4 +196,5 @@ def is_out_of_memory(error: Exception) -> bool:
         return True
     if isinstance(error, InputError):
         return False
-    return re.search(r"(?i)RESOURCE_EXHAUSTED|out[ _]of[ _]memory", str(error)) is not None
+    match = re.search(r"RESOURCE_EXHAUSTED|out[ _]of[ _]memory", str(error), re.IGNORECASE)
+    return match is not None

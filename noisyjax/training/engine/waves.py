@@ -98,7 +98,9 @@ class Wave:
         self._on_accelerator = not is_cpu(mesh.devices.flat[0])
         self._block_size = lanes_per_block(self.lanes, mesh)
 
-        resumed_with = CONVOLUTIONS[snapshots[0]["convolutions"]] if snapshots else None
+        resumed_with = None
+        if snapshots:  # They all name the same algorithm, by its place in `CONVOLUTIONS`.
+            resumed_with = CONVOLUTIONS[snapshots[0]["convolutions"]]
         self._convolutions = choose_convolutions(plan, mesh, size, resumed_with, resources.cache)
         self.plan = plan.with_convolutions(self._convolutions)
         self._traced_plan = self.plan.as_traced()
@@ -124,18 +126,21 @@ class Wave:
         batch_rows = len(self.lanes) * self.plan.sizes.batch_size
         if self.plan.reads_clean:
             batch_rows *= 2  # Each step also reads a batch of trusted rows.
-        length = self.resources.train.batches_at_once(batch_rows, self._chunk_length)
+        full_length = self.resources.train.batches_at_once(batch_rows, self._chunk_length)
 
         while self.step < stop:
             epoch_end = self._next_epoch_end()
-            steps = range(self.step, min(self.step + length, stop, epoch_end))
+            chunk_end = min(self.step + full_length, stop, epoch_end)
+            steps = range(self.step, chunk_end)
             if self._on_accelerator:
-                if len(steps) < length:
-                    steps = steps[:1]  # Each length of chunk would be a program of its own.
+                if len(steps) < full_length:
+                    # Take a single step, since each length of chunk would be a program of its own.
+                    steps = steps[:1]
                 inputs, indices = self._fetch(steps.start, len(steps))
                 self._check_chunks(leaving=1)
             else:
-                inputs, indices = self._fetch(steps.start, length)
+                # A CPU's one program takes a full chunk's batches, even if it stops before the end.
+                inputs, indices = self._fetch(steps.start, full_length)
                 self._check_chunks()
             yield self.step
 
@@ -153,8 +158,8 @@ class Wave:
         count = min(self.plan.training.evaluations, steps)
         boundaries = np.linspace(0, steps, count + 1).round().astype(int)
         stops = boundaries[1:]  # There is no evaluation at step 0.
-        done = len(self.curve.get("step", []))
-        return stops[done:].tolist()
+        evaluations_done = len(self.curve.get("step", []))
+        return stops[evaluations_done:].tolist()
 
     def add_point(self, scores: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Adds the step, the mean loss and these scores to the curve. Returns that point."""
@@ -247,7 +252,7 @@ class Wave:
         self.state = self._to_devices(jax.tree.unflatten(structure, leaves))
 
     def _first_weights(self, plan: Plan) -> Variables:
-        name = None
+        name = None  # The program's name in the cache. That of a user's module is not cached.
         if plan.built_in_model is not None:
             name = f"{plan.built_in_model} {plan.sizes.classes} {plan.method.networks}"
         program = batched_weights(plan.network, name, self.resources.mesh, self.resources.cache)
@@ -278,8 +283,9 @@ class Wave:
 
         clean_positions = np.empty_like(positions)
         for number, lane in enumerate(self.lanes):
-            trusted = np.flatnonzero(lane.trusted)
-            clean_positions[number] = trusted[positions_for(int(lane.seed), len(trusted))]
+            trusted_positions = np.flatnonzero(lane.trusted)
+            among_trusted = positions_for(int(lane.seed), len(trusted_positions))  # [S, B]
+            clean_positions[number] = trusted_positions[among_trusted]
         both_rows = np.stack([self._rows_at(positions), self._rows_at(clean_positions)])
         inputs, (places, clean_places) = self.resources.train.fetch(both_rows)
         clean = BatchIndices(clean_positions, clean_places)
@@ -316,18 +322,19 @@ class Wave:
             if is_faulty.any():
                 self._replay(chunk, is_faulty)
 
-    def _replay(self, chunk: _Chunk, is_sought: np.ndarray) -> None:
-        """Repeats a chunk step by step, and records where each of the sought runs [R] failed."""
+    def _replay(self, chunk: _Chunk, is_faulty: np.ndarray) -> None:
+        """Repeats a chunk step by step, and records where each run of the mask [R] failed."""
         check_gradients = batched(
             faults.gradient_is_finite, (self._traced_plan,), self.resources.mesh, shared=2
         )
         self.faults = self.faults.copy()
+        left_to_find = is_faulty
         state = chunk.state_before
         for step in chunk.steps:
             indices = self._starting_at(chunk.indices, step - chunk.steps.start)
             next_state, report = self._train(range(step, step + 1), state, chunk.inputs, indices)
             report = jax.device_get(report)
-            fails_here = is_sought & faults.newly_faulty(self.faults, report)
+            fails_here = left_to_find & faults.newly_faulty(self.faults, report)
             if fails_here.any():
                 arguments = (chunk.inputs, np.int32(step), self._stacked_lanes, state, indices)
                 values = faults.value_that_failed(
@@ -336,8 +343,8 @@ class Wave:
                 # A run's fault is its step, and the value that failed.
                 self.faults[fails_here, 0] = step
                 self.faults[fails_here, 1] = values[fails_here]
-                is_sought = is_sought & ~fails_here
-            if not is_sought.any():
+                left_to_find = left_to_find & ~fails_here
+            if not left_to_find.any():
                 return
             state = next_state
 
