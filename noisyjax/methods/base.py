@@ -110,7 +110,8 @@ class Batch(NamedTuple):
         is_same_row = self.rows[:, None] == self.rows[None]  # [B, B]
         is_same_and_later = jnp.triu(is_same_row, k=1)
         comes_again = is_same_and_later.any(axis=1)
-        return jnp.where(comes_again, self.run.rows, self.rows)
+        out_of_range = self.run.rows  # M, one past the last row.
+        return jnp.where(comes_again, out_of_range, self.rows)
 
     @property
     def epoch(self) -> Array:
@@ -194,7 +195,9 @@ class Method:
 
         @functools.wraps(check_fields)
         def check_unless_traced(self: Method, *arguments: Any) -> None:
-            if not any(isinstance(value, jax.core.Tracer) for value in vars(self).values()):
+            field_values = vars(self).values()
+            has_traced_field = any(isinstance(value, jax.core.Tracer) for value in field_values)
+            if not has_traced_field:
                 check_fields(self, *arguments)
 
         cls.__post_init__ = check_unless_traced  # type: ignore[attr-defined]

@@ -153,7 +153,9 @@ def _checked_value(method: Method, field: dataclasses.Field[Any]) -> Any:
         if isinstance(value, numbers.Integral) and not allows_float:
             return int(value)
         return float(value)
-    if field.type in (float, "float") or not isinstance(value, Hashable):
+    # The value is no number, so it is compiled into the program, and must be hashable for that.
+    must_be_number = field.type in (float, "float")  # An annotation may be a string.
+    if must_be_number or not isinstance(value, Hashable):
         expected = "a number" if allows_float else "a number, text, a tuple or a function"
         raise InputError(f"{what} must be {expected}, not {value!r}.")
     return value

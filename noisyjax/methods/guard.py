@@ -32,6 +32,7 @@ _SIGNIFICANT = 2.5  # Standard errors by which trained rows must fit better, to 
 # `undrifted` measures how far the preferred Q's mean diagonal exceeds the fallback's. Under the
 # first of these it takes the preferred Q, over the second the fallback, and between them a blend.
 _DRIFT = (0.02, 0.05)
+_HELD_OUT = 0  # The held-out rows' place on an axis of the two groups. The trained rows come next.
 
 
 class Tally(NamedTuple):
@@ -120,6 +121,7 @@ class Guard(NamedTuple):
         held_out_rows = jnp.where((batch.epoch >= 1) & is_holding, run.rows / HOLD_EVERY, 0)
         tally = _test_for_memorising(tally, held_out_rows)
 
+        # Once the counting ends, the whole tally stays as it was.
         tally = jax.tree.map(lambda new, old: jnp.where(is_counting, new, old), tally, self.tally)
         return Guard(tally), held_out
 
@@ -156,7 +158,8 @@ class Guard(NamedTuple):
         # That factor scales up each column's noise, but not past that of labels drawn at random.
         noise = q * (1 - jnp.eye(classes))  # Q without its diagonal.
         largest_factor = (1 - 1 / classes) / jnp.maximum(noise.sum(0, keepdims=True), 1e-6)
-        noise *= jnp.minimum(factor, jnp.maximum(largest_factor, 1))
+        largest_factor = jnp.maximum(largest_factor, 1)  # [1, K]. No column is scaled down.
+        noise *= jnp.minimum(factor, largest_factor)
         return noise + jnp.diag(1 - noise.sum(0))  # The diagonal fills each column up to 1.
 
     def q_of_distinct_rows(self, run: RunInfo) -> Array:
@@ -212,25 +215,27 @@ def _count_batch(
     predicted = logits.argmax(-1)
     is_predicted = jax.nn.one_hot(predicted, logits.shape[-1])
     top_logit = logits.max(-1)
-    other_logits = jax.nn.logsumexp(logits, -1, where=is_predicted == 0)
-    margin = top_logit - other_logits  # [B], the log odds of the predicted class.
+    logit_of_all_others = jax.nn.logsumexp(logits, -1, where=is_predicted == 0)
+    margin = top_logit - logit_of_all_others  # [B], the log odds of the predicted class.
 
     # Sum the powers 0, 1 and 2 of the margins by group and predicted class, [2, 3, K]. That gives
     # their count, their total and the total of their squares.
     in_group = groups[:, None]  # [2, 1, B]
     moments = in_group * jnp.stack([margin**0, margin**1, margin**2])[None]  # [2, 3, B]
     margins = decay * tally.margins + jnp.matmul(moments, is_predicted[None], precision="highest")
-    threshold = _confidence_threshold(margins)
+    threshold = _confidence_threshold(margins)  # [2, K]
     # The slack keeps rounding from dropping a class whose margins are all equal.
-    confident = groups & (margin[None] >= threshold[:, predicted] - 1e-3)  # [2, B]
+    reaches_threshold = margin[None] >= threshold[:, predicted] - 1e-3  # [2, B]
+    confident = groups & reaches_threshold
 
     is_counted = confident.any(0)[:, None]  # [B, 1], confident in either group.
     counts = label_counts(labels, true_classes * is_counted)
     # [B], the share with which each row counts for the class of its own label.
     label_is_right = jnp.take_along_axis(true_classes, labels[:, None], 1)[:, 0]
-    held_out_right = jnp.sum(label_is_right, where=confident[0])  # Group 0 is held out.
-    held_counts = jnp.stack([held_out_right, confident[0].sum()])
-    agrees = groups & (predicted == labels)[None]
+    held_out_right = jnp.sum(label_is_right, where=confident[_HELD_OUT])
+    held_out_rows = confident[_HELD_OUT].sum()
+    held_counts = jnp.stack([held_out_right, held_out_rows])
+    agrees = groups & (predicted == labels)[None]  # [2, B]
     agreement = jnp.stack([agrees.sum(1), groups.sum(1)], 1)  # Each group's agreeing rows, and all.
     return Tally(
         margins=margins,
@@ -257,11 +262,11 @@ def _test_for_memorising(tally: Tally, held_out_rows: Array) -> Tally:
     """Sets `memorised` if trained rows fit their labels significantly better than held-out ones.
 
     The test is z = gap / standard error, where the standard error of a share of n rows is at most
-    1 / (2 sqrt(n)). A fading sum is as precise as a plain sum over twice as many rows as it counts,
-    but n is at most `held_out_rows`, the number of distinct ones.
+    1 / (2 sqrt(n)). So z = 2 gap sqrt(n). A fading sum is as precise as a plain sum over twice as
+    many rows as it counts, but n is at most `held_out_rows`, the number of distinct ones.
     """
     doubled_gap = 2 * Guard(tally).gap
-    counted_held_out_rows = tally.agreement[0, 1]  # Group 0 is held out. Column 1 has all its rows.
+    counted_held_out_rows = tally.agreement[_HELD_OUT, 1]  # Column 1 counts all of a group's rows.
     sample_size = jnp.minimum(2 * counted_held_out_rows, held_out_rows)
     z_score = doubled_gap * jnp.sqrt(sample_size)
     return tally._replace(memorised=tally.memorised | (z_score > _SIGNIFICANT))

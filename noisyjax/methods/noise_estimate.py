@@ -183,7 +183,8 @@ def _add_batch(
     log_p_label = jnp.take_along_axis(log_p, batch.labels[:, None], axis=1)[:, 0]  # [B]
     p_label = jnp.exp(log_p_label)
 
-    # The grid is costly, so it is worked out for only n rows, which are a quarter of the batch.
+    # The likelihood on the grid of powers and u is costly. So it is worked out for only n rows, a
+    # quarter of the batch, among which the unseen rows come first.
     quarter = max(len(is_unseen) // 4, 1)
     unseen_first = jnp.argsort(~is_unseen)  # False sorts before True.
     picked = unseen_first[:quarter]  # [n]

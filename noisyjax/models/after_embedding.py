@@ -95,7 +95,7 @@ def _find_embedded_rows(
         shape_if_longer = (row_count + 1, *array.shape[1:])
         grows_with_batch = shape_if_longer in longer_shapes
         first_axis_is_rows = array.shape[:1] == (row_count,) and grows_with_batch
-        # A table that is fixed, and not trained, gives values that hold NOTHING of the batch.
+        # Looked-up values count as LEARNED if their table is trained, and otherwise as NOTHING.
         is_looked_up = flow.content(bottleneck.var) in (Content.NOTHING, Content.LEARNED)
         if first_axis_is_rows and is_looked_up and jnp.issubdtype(array.dtype, jnp.floating):
             return bottleneck
@@ -111,13 +111,13 @@ def _bottlenecks(program: Jaxpr) -> list[_Bottleneck]:
     bottlenecks = []
     still_needed: set[Any] = {program.invars[0]}
     for position, equation in enumerate(program.eqns):
-        new_vars = {var for var in equation.outvars if var in last_read}
-        if not new_vars:
+        results_on_path = {var for var in equation.outvars if var in last_read}
+        if not results_on_path:
             continue
         read_later = {var for var in still_needed if last_read[var] > position}
-        still_needed = read_later | new_vars
+        still_needed = read_later | results_on_path
         if len(still_needed) == 1:
-            bottlenecks.append(_Bottleneck(position, new_vars.pop()))
+            bottlenecks.append(_Bottleneck(position, results_on_path.pop()))
     return bottlenecks
 
 
@@ -131,7 +131,8 @@ def _last_reads(program: Jaxpr) -> dict[Any, int]:
         equation = program.eqns[position]
         leads_to_logits = any(var in last_read for var in equation.outvars)
         if leads_to_logits:
-            for var in from_batch.intersection(variables_among(equation.invars)):
+            operands_from_batch = from_batch.intersection(variables_among(equation.invars))
+            for var in operands_from_batch:
                 last_read.setdefault(var, position)  # Going backwards, the last read is met first.
     return last_read
 

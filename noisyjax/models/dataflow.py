@@ -53,11 +53,11 @@ KeepsIds = Callable[[JaxprEqn], bool]
 
 # Of these operations, only some operands give values. The others say which values are taken.
 _VALUE_OPERANDS = {
-    "select_n": slice(1, None),
-    "gather": slice(0, 1),
-    "dynamic_slice": slice(0, 1),
-    "dynamic_update_slice": slice(0, 2),
-    "scatter": slice(0, None, 2),
+    "select_n": slice(1, None),  # Of (which, *cases).
+    "gather": slice(0, 1),  # Of (array, indices).
+    "dynamic_slice": slice(0, 1),  # Of (array, *starts).
+    "dynamic_update_slice": slice(0, 2),  # Of (array, update, *starts).
+    "scatter": slice(0, None, 2),  # Of (array, indices, updates).
 }
 _MOVING_OPERATIONS = {
     *_VALUE_OPERANDS,
@@ -136,6 +136,7 @@ def _runs_inner_programs(equation: JaxprEqn) -> bool:
     programs = _inner_programs(equation)
     if not programs:
         return False
+    # Each program must take the equation's operands and give its results, one for one.
     input_count = len(equation.invars) - _control_operand_count(equation)
     return all(
         len(program.invars) == input_count and len(program.outvars) == len(equation.outvars)
@@ -187,6 +188,7 @@ def _inputs_of_next_turn(
     The loop's state may hold what it held before or what came out, so it gets the higher `Content`.
     The inputs of anything but a loop stay as they are.
     """
+    # A body's inputs begin with constants, and the state follows. Its outputs begin with the state.
     if equation.primitive.name == "scan":
         state_start = equation.params["num_consts"]
         state = outputs[: equation.params["num_carry"]]

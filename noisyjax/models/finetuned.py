@@ -32,7 +32,8 @@ class _Head(nn.Module):
 
     @nn.compact
     def __call__(self, embedding: Array, table: Array) -> Array:
-        if table.shape[1]:
+        has_table_features = table.shape[1] > 0
+        if has_table_features:
             table_units = nn.relu(nn.Dense(_TABLE_UNITS, name="table")(table))
             embedding = jnp.hstack([embedding, table_units])
         first_weights = nn.initializers.normal(_HEAD_SPREAD)
@@ -81,7 +82,10 @@ class Finetuned:
     def _head_inputs(
         self, frozen: dict[str, Any], changes: Any, x: Array, train: bool = True
     ) -> tuple[Array, Array]:
-        """Returns the embeddings [B, D], and the table's features."""
+        """Returns the embeddings [B, D], and the table's features [B, table_features].
+
+        `frozen` holds the pretrained weights, and `changes` the run's own changes to them.
+        """
         if self.trunk is not None:
             hidden: Any = self.trunk.apply({"params": frozen["trunk"]}, x)
             x = hidden.reshape(len(x), -1)
@@ -94,7 +98,11 @@ class Finetuned:
 
 
 def _new_adapters(key: Array, weights: Any) -> list[dict[str, Any]]:
-    """Returns the adapters of each of a transformer's blocks. They start with a product of zero."""
+    """Returns the adapters of each of a transformer's blocks.
+
+    An adapter changes a layer by the product of two matrices, `down` [width, rank] and `up`
+    [rank, width]. `up` starts at zero, so at first nothing is changed.
+    """
     blocks = weights["blocks"]
     width = len(blocks[0]["query"]["kernel"])
     shape = (len(blocks), len(_ADAPTED_LAYERS), width, LORA_RANK)

@@ -72,13 +72,15 @@ def _also_returning_features(program: Jaxpr, batch_inputs: Iterable[Any]) -> Jax
             continue
 
         features: Any
+        batch_operand_count = sum(is_from_batch)
         if equation.primitive.name in _CALLS:
             equations[position] = _call_also_returning_features(equation, is_from_batch)
             features = equations[position].outvars[-1]
-        elif equation.primitive.name in _LOOPS_AND_BRANCHES or sum(is_from_batch) > 1:
+        elif equation.primitive.name in _LOOPS_AND_BRANCHES or batch_operand_count > 1:
             break  # The last product is out of reach, or is no dense layer.
         else:
-            features = equation.invars[is_from_batch.index(True)]
+            batch_side = is_from_batch.index(True)
+            features = equation.invars[batch_side]
         return Jaxpr(
             constvars=program.constvars,
             invars=program.invars,

@@ -86,6 +86,7 @@ def _bound_parts(module: nn.Module, copy: nn.Module) -> Iterator[tuple[ModulePat
 
 def _submodules(module: nn.Module) -> list[nn.Module]:
     """Returns the modules in this one's fields, also those within lists and dictionaries."""
+    # Linen gives every module the field `parent`, which holds the module around it.
     names = [
         field.name for field in dataclasses.fields(module) if field.init and field.name != "parent"
     ]
@@ -116,4 +117,5 @@ def _with_bound_arrays(fresh: Collections, bound: dict[ModulePath, Collections])
 
 
 def _in_type_of(fresh: Array, bound: Any) -> Array:
+    """Returns the bound array, in the type of the fresh one that it replaces."""
     return jnp.asarray(bound, fresh.dtype)

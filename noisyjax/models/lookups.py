@@ -162,8 +162,9 @@ def _is_one_hot(comparison: Operation) -> bool:
     if comparison.operands.count(Content.NOTHING) != 1:
         return False
     constant_side = comparison.operands.index(Content.NOTHING)
+    value_side = 1 - constant_side
     constants: Any = comparison.equation.invars[constant_side].aval
-    values: Any = comparison.equation.invars[1 - constant_side].aval
+    values: Any = comparison.equation.invars[value_side].aval
     # Along the list's axis, the values are broadcast. A scalar has no axes to compare.
     lengths = zip(values.shape, constants.shape, strict=False)
     return any(value_length == 1 and list_length > 1 for value_length, list_length in lengths)

@@ -97,7 +97,7 @@ class _Bfloat16:
         return self.inner.init(key, x)
 
     def apply(self, variables: Variables, x: Array, key: Array | None) -> tuple[Array, Any]:
-        if key is None:
+        if key is None:  # Inference mode stays in float32.
             return self.inner.apply(variables, x, None)
         params, frozen = optax.tree.cast((variables.params, variables.frozen), jnp.bfloat16)
         if not self.takes_ids:  # bfloat16 holds the whole numbers only up to 256.
@@ -108,7 +108,10 @@ class _Bfloat16:
 
 @dataclasses.dataclass(frozen=True)
 class RoundsDenseLayers:
-    """A float32 network whose dense layers train in bfloat16, once it has the fast layers."""
+    """A float32 network whose dense layers train in bfloat16, once it has the fast layers.
+
+    It changes nothing itself. It is a mark, which `with_convolutions` looks for.
+    """
 
     inner: Network
 
@@ -145,8 +148,9 @@ class _Rewritten:
 
     def apply(self, variables: Variables, x: Array, key: Array | None) -> tuple[Array, Any]:
         is_training = key is not None
-        rounds = self.options.dense_in_bfloat16 and is_training
-        fast_apply = _fast_apply(self.inner, self.options._replace(dense_in_bfloat16=rounds))
+        dense_in_bfloat16 = self.options.dense_in_bfloat16 and is_training
+        options = self.options._replace(dense_in_bfloat16=dense_in_bfloat16)
+        fast_apply = _fast_apply(self.inner, options)
         return fast_apply(variables, x, key)
 
 

@@ -44,7 +44,7 @@ class _NnxNetwork:
         train = key is not None
         # A new module is built only for its graph and this step's random streams. Its weights are
         # never used, so the compiler drops their initialisation.
-        rngs = nnx.Rngs(0 if key is None else key)
+        rngs = nnx.Rngs(0 if key is None else key)  # Inference has no key, and takes a fixed seed.
         fresh = _take_apart(self.build(rngs))
         module = nnx.merge(
             fresh.graph, variables.params, fresh.random_streams, variables.buffers, copy=True

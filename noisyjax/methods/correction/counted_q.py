@@ -85,11 +85,14 @@ class CountedQ(RunningQ):
         guard, held_out = state.guard.watch(batch, logits, state.q, softness)
         q_is_ready = (progress >= _USE_Q_FROM) | guard.memorised
 
-        # [K], how often each class is predicted, over how often it is the label.
-        predictions_per_label = (counts.sum(0) + 1) / (counts.sum(1) + 1)
+        times_predicted = counts.sum(0) + 1  # [K]. The added 1 keeps the ratio finite.
+        times_labelled = counts.sum(1) + 1
+        predictions_per_label = times_predicted / times_labelled
         # A class is lost once it is hardly ever predicted, because another has taken its rows.
         lost = state.lost | (q_is_ready & (predictions_per_label < _LOST))
-        # Q allows less noise into a lost class's label, until that class is predicted again.
+
+        # Early in the run Q is the guard's, but allows less noise into a lost class's label, until
+        # that class is predicted again. Later it rests on the counts of all untrusted rows.
         early_q = guard.q
         kept_noise = jnp.where(lost, predictions_per_label / _REGAINED, 1)
         early_q = _with_less_noise(early_q, kept_noise)
@@ -102,6 +105,7 @@ class CountedQ(RunningQ):
         return jnp.where(held_out, 0, losses), _State(q=q, counts=counts, guard=guard, lost=lost)
 
     def refit(self, q: Array, probabilities: Array, labels: Array, trusted: Array) -> Array:
+        """Fits Q again by EM on the untrusted rows. If memorising misleads that, `q` stands."""
         by_em = fit_q(probabilities, labels, q, weights=~trusted)
         return Guard.undrifted(by_em, fallback_q=q)
 

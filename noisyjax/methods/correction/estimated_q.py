@@ -26,6 +26,7 @@ class EstimatedQ(Method):
     """Half of the clean rows train a model, and the other half measure its confusion."""
 
     def prepare(self, samples: Sequence[Sample], fit_plain: FitPlain) -> list[Prepared]:
+        """Returns each run's Q, from a plain model that is trained on half of its clean rows."""
         halves = [_split_clean_rows(sample) for sample in samples]
         requests = [(sample.seed, half.train) for sample, half in zip(samples, halves, strict=True)]
         predictions = fit_plain(requests)
@@ -38,14 +39,18 @@ class EstimatedQ(Method):
     def _predict_noisy_rows(
         self, samples: Sequence[Sample], fit_plain: FitPlain, clean_predictions: list[np.ndarray]
     ) -> list[np.ndarray]:
-        """Returns the predicted classes that are counted against each run's noisy labels."""
+        """Returns the predicted classes that are counted against each run's noisy labels.
+
+        Here they are those of the clean rows' model, which has predicted every row of the data.
+        """
         return clean_predictions
 
     def init(self, run: RunInfo) -> Array:
         return run.prepared
 
     def objective(self, model: TrainingModel, state: Array, batch: Batch) -> tuple[Array, Array]:
-        return q_loss(model(batch.x), batch.labels, state), state
+        q = state
+        return q_loss(model(batch.x), batch.labels, q), state
 
     def transition_matrix(self, state: Array, params: object) -> Array:
         return state
@@ -92,7 +97,7 @@ def _solve_for_q(
     classes = len(sample.classes)
     held_out_predictions = clean_predictions[held_out.rows]
     right = (held_out_predictions == held_out.labels).sum()
-    right_by_guessing = np.bincount(held_out.labels).max()
+    right_by_guessing = np.bincount(held_out.labels).max()  # Always guess the commonest class.
     if right <= right_by_guessing:
         status = "no estimate of Q: the clean rows' model is no better than a guess"
         return Prepared(np.eye(classes, dtype=np.float32), status)

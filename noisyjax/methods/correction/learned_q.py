@@ -111,7 +111,7 @@ class LearnedQ(Method):
             losses = jnp.where(validates, 0, losses)
 
         progress = _progress_since(state.release, batch)
-        softness = 1 - _fade(progress, _SOFTEN_FROM, _SOFTEN_UNTIL)
+        softness = 1 - _fade(progress, _SOFTEN_FROM, _SOFTEN_UNTIL)  # It rises from 0 to 1.
         guard, held_out = state.guard.watch(batch, logits, state.q, softness)
         return jnp.where(held_out, 0, losses), _State(q=q, release=release, guard=guard)
 
@@ -119,6 +119,7 @@ class LearnedQ(Method):
         return state.q
 
     def refit(self, q: Array, probabilities: Array, labels: Array, trusted: Array) -> Array:
+        """Fits Q again by EM on the untrusted rows. If memorising misleads that, `q` stands."""
         by_em = fit_q(probabilities, labels, q, weights=~trusted)
         return Guard.undrifted(by_em, fallback_q=q)
 
@@ -132,7 +133,9 @@ class LearnedQ(Method):
         # A row's loss is -log (Q p)[y], whose gradient in row y of Q is -p / (Q p)[y].
         likelihood = jnp.sum(q[batch.labels] * p, axis=-1, keepdims=True)  # [B, 1]
         likelihood = jnp.maximum(likelihood, _MIN_LIKELIHOOD)
-        loss_gradient = -label_counts(batch.labels, p / likelihood * untrusted[:, None])
+        row_terms = p / likelihood * untrusted[:, None]  # [B, K], and 0 for a trusted row.
+        loss_gradient = -label_counts(batch.labels, row_terms)  # [K, K], summed by label.
+
         # The penalty is trace(Q), whose gradient is I, or half the sum of squares, with gradient Q.
         penalty_gradient = jnp.eye(run.classes) if self.penalty_kind == "trace" else q
         # [1, K]. A column is penalised only until its diagonal has fallen to the guard's.
@@ -147,7 +150,8 @@ class LearnedQ(Method):
         rate = min(_TRAVEL * run.classes / run.steps, highest_rate)
         faded_rate = rate * _fade(progress, _RATE_FADES_FROM, 1.0)
         is_released = progress >= 0
-        return jnp.where(is_released, project_columns(q - faded_rate * gradient), q)
+        stepped_q = project_columns(q - faded_rate * gradient)
+        return jnp.where(is_released, stepped_q, q)
 
 
 def project_columns(matrix: Array) -> Array:
@@ -178,8 +182,9 @@ def _by_michelot(matrix: Array) -> Array:
         higher = excess / is_above.sum(0)
         return jnp.maximum(higher, thresholds), jnp.any(higher > thresholds)
 
-    lowest = (matrix.sum(0) - 1) / len(matrix)
-    thresholds, _ = jax.lax.while_loop(has_risen, raise_thresholds, (lowest, jnp.ones((), bool)))
+    lowest = (matrix.sum(0) - 1) / len(matrix)  # The thresholds if all entries stayed positive.
+    rose = jnp.ones((), bool)  # True, so that the loop starts.
+    thresholds, _ = jax.lax.while_loop(has_risen, raise_thresholds, (lowest, rose))
     return jnp.maximum(matrix - thresholds, 0)
 
 

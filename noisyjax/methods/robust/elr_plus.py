@@ -57,19 +57,19 @@ class ElrPlus(Method):
         ramp_left = jnp.maximum(1 - batch.step / (_RAMP * batch.run.steps), 0)  # From 1 to 0.
         averaging = self.averaging * jnp.exp(-5 * ramp_left**2)  # The ramp rises from e^-5 to 1.
         weights = jax.lax.stop_gradient(model.weights)
-        averages = optax.incremental_update(weights, state.averages, 1 - averaging)
+        averages = optax.incremental_update(weights, state.averages, step_size=1 - averaging)
 
         def predict_with_average(network: int) -> Array:
             return jax.nn.softmax(model(batch.x, network, weights=averages[network]))
 
-        # Each network's targets come from the other network.
+        # Each network's targets come from the other network. Both arrays are [2, B, K].
         predictions = jnp.stack([predict_with_average(1), predict_with_average(0)])
         targets = self.momentum * state.targets[:, batch.rows] + (1 - self.momentum) * predictions
 
         def losses_of(network: int, key: Array) -> Array:
             share_key, partner_key = jax.random.split(key)
             share = mixup_share(share_key, self.alpha)
-            share = jnp.maximum(share, 1 - share)
+            share = jnp.maximum(share, 1 - share)  # A row outweighs its partner.
             partner = jax.random.permutation(partner_key, len(batch.x))
 
             def blend(rows: Array) -> Array:

@@ -66,7 +66,10 @@ class Sop(Method):
 
 @dataclasses.dataclass(frozen=True)
 class SopPlus(Sop):
-    """SOP, with a strong view that must agree with the weak one, and classes kept in balance."""
+    """SOP, in which two views of a row must get the same prediction, and classes stay in balance.
+
+    The weak view is the row as the batch has it, and the strong view is strongly augmented.
+    """
 
     consistency: float = 0.9
     balance: float = 0.1
@@ -97,6 +100,7 @@ def _losses_with_absorption(logits: Array, uv: Array, batch: Batch) -> tuple[Arr
 
     # Cross-entropy must not train v, and the squared error below must not train u.
     p = jax.nn.softmax(logits) + u_term - jax.lax.stop_gradient(v_term)
+    # The terms may have made p negative, and have changed its sum. Make it a distribution again.
     p = jnp.maximum(p, _LEAST_PROBABILITY)
     p = jnp.maximum(p / p.sum(-1, keepdims=True), _LEAST_PROBABILITY)
     predicted = jax.nn.one_hot(logits.argmax(-1), batch.run.classes)

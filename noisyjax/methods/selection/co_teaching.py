@@ -51,6 +51,7 @@ class CoTeaching(Method):
 
     @property
     def oracle(self) -> bool:
+        # The type is tested first, because a number may be a traced array.
         return isinstance(self.forget_rate, str) and self.forget_rate == "oracle"
 
     @property
@@ -67,14 +68,15 @@ class CoTeaching(Method):
         return _State(rate=jnp.asarray(rate), kept=jnp.ones((2, run.rows), bool))
 
     def objective(self, model: TrainingModel, state: _State, batch: Batch) -> tuple[Array, _State]:
-        logits = jnp.stack([model(batch.x, network=0), model(batch.x, network=1)])
+        logits = jnp.stack([model(batch.x, network=0), model(batch.x, network=1)])  # [2, B, K]
         losses = jnp.stack([self.loss(network_logits, batch.labels) for network_logits in logits])
 
         ramp_epochs = jnp.minimum(self.ramp_epochs, _LONGEST_RAMP * batch.run.epochs)
         dropped_share = state.rate * jnp.minimum(batch.epoch / ramp_epochs, 1)
-        candidates = ~batch.trusted
+        candidates = ~batch.trusted  # [B], the rows among which the networks choose.
         rate = state.rate
         if self._estimates_rate:
+            # One row in every `spacing` never trains, and serves to estimate the rate.
             spacing = max(batch.run.rows // _HELD_OUT_ROWS, _LEAST_SPACING)
             held_out = batch.rows % spacing == 0
             held_out_candidates = candidates & held_out
@@ -85,13 +87,15 @@ class CoTeaching(Method):
         # Each network keeps the candidates on which its own loss is smallest.
         kept_count = jnp.floor((1 - dropped_share) * candidates.sum())
         kept_count = jnp.maximum(kept_count, 1)
-        loss_rank = _rank(jnp.where(candidates[None], losses, jnp.inf))
+        candidate_losses = jnp.where(candidates[None], losses, jnp.inf)  # Other rows rank last.
+        loss_rank = _rank(candidate_losses)
         kept = candidates[None] & (loss_rank < kept_count)  # [2, B]
         all_kept = state.kept.at[:, batch.slots].set(kept | batch.trusted[None])
 
         # The kept rows are scaled up, so that together they weigh as much as all untrusted rows.
         kept_by_other = kept[::-1]  # This swaps the two networks.
-        scaled_losses = losses * (~batch.trusted).sum() / kept_count
+        untrusted_count = (~batch.trusted).sum()
+        scaled_losses = losses * untrusted_count / kept_count
         return jnp.where(kept_by_other, scaled_losses, 0), _State(rate=rate, kept=all_kept)
 
     def metrics(
@@ -102,7 +106,8 @@ class CoTeaching(Method):
 
 def _rank(values: Array) -> Array:
     """Returns each value's rank along the last axis, from 0. Equal values go by their place."""
-    return values.argsort(-1).argsort(-1)
+    order = values.argsort(-1)  # For each rank, the position of its value.
+    return order.argsort(-1)  # The inverse: for each position, the rank.
 
 
 def _updated_rate(rate: Array, batch: Batch, held_out: Array, probabilities: Array) -> Array:

@@ -56,6 +56,7 @@ class DivideMix(Method):
 
     def after_epoch(self, state: _State, logits: Array, run: RunInfo) -> _State:
         def p_right_by(network_logits: Array) -> Array:
+            """Returns [M]. A label is probably right if its loss is among the low ones."""
             return _posterior_of_low_losses(self.loss(network_logits, run.labels))
 
         by_network = jax.vmap(p_right_by)(logits)  # [2, M]
@@ -73,22 +74,26 @@ class DivideMix(Method):
         ramp = jnp.clip((batch.epoch - warm_up_epochs) / (_RAMP * run.epochs), 0, 1)
         unlabelled_weight = self.unlabelled_weight * ramp
 
+        # A view is one augmentation of the batch's rows.
         views = jnp.concatenate([batch.x, batch.augment(view_key)])  # [2 B, ...]
-        label = jax.nn.one_hot(batch.labels, run.classes)
+        one_hot_labels = jax.nn.one_hot(batch.labels, run.classes)
 
         def predict(network: int, train: bool) -> Array:
             """Returns a network's probabilities [B, K], as the mean over both views."""
             logits = model(views, network, train=train)
             p = jax.lax.stop_gradient(jax.nn.softmax(logits))
-            return p.reshape(2, -1, run.classes).mean(0)
+            by_view = p.reshape(2, -1, run.classes)  # [2, B, K]
+            return by_view.mean(0)
 
         def losses_of(network: int) -> Array:
+            """Returns a network's losses [B]. In the warm-up, it takes every label as right."""
+            other_network = 1 - network
             this_prediction = predict(network, train=True)
-            other_prediction = predict(1 - network, train=False)
+            other_prediction = predict(other_network, train=False)
             p_right = jnp.where(is_warming_up, 1, state.p_right[network, batch.rows])
             p_right = p_right[:, None]  # [B, 1]
             is_labelled = p_right > self.threshold
-            refined_label = p_right * label + (1 - p_right) * this_prediction
+            refined_label = p_right * one_hot_labels + (1 - p_right) * this_prediction
             guessed_label = (this_prediction + other_prediction) / 2
             targets = jnp.where(is_labelled, refined_label, guessed_label)
             targets = targets ** (1 / self.temperature)  # This sharpens them.
@@ -97,7 +102,8 @@ class DivideMix(Method):
 
             share_key, partner_key = jax.random.split(network_keys[network])
             share = mixup_share(share_key, self.alpha)
-            share = jnp.where(is_warming_up, 1, jnp.maximum(share, 1 - share))
+            share = jnp.maximum(share, 1 - share)  # A row outweighs its partner.
+            share = jnp.where(is_warming_up, 1, share)  # The warm-up blends nothing.
             partner = jax.random.permutation(partner_key, len(views))
 
             def blend(rows: Array) -> Array:
@@ -160,7 +166,8 @@ def _posterior_of_low_losses(losses: Array) -> Array:
         variance = (weights * squares).sum(1, keepdims=True) / mass + _LEAST_VARIANCE
         # The log of each Gaussian's weight times its density, up to a constant.
         log_joint = jnp.log(mass / variance**0.5) - squares / (2 * variance)
-        return jax.nn.softmax(log_joint, axis=0)[0]
+        posteriors = jax.nn.softmax(log_joint, axis=0)  # [2, M]
+        return posteriors[0]  # That of the lower Gaussian.
 
     is_below_mean = (scaled < scaled.mean()).astype(scaled.dtype)
     return jax.lax.fori_loop(0, _EM_STEPS, em_step, is_below_mean)

@@ -76,8 +76,8 @@ class Ssr(Method):
         weights = kept / kept_in_own_class
         share_key, partner_key = jax.random.split(batch.key)
         share = mixup_share(share_key, self.alpha)
-        share = jnp.maximum(share, 1 - share)
-        partner = jax.random.choice(partner_key, len(kept), kept.shape, p=weights)
+        share = jnp.maximum(share, 1 - share)  # A row outweighs its partner.
+        partner = jax.random.choice(partner_key, len(kept), shape=kept.shape, p=weights)
 
         def blend(rows: Array) -> Array:
             return share * rows + (1 - share) * rows[partner]
@@ -97,10 +97,11 @@ class Ssr(Method):
         self, features: Array, pool_features: Array, pool_labels: Array, classes: int
     ) -> Array:
         """Returns [B, K]: the share of each class's pool rows that are a row's neighbours."""
-        pool_classes = jax.nn.one_hot(pool_labels, classes)
+        pool_classes = jax.nn.one_hot(pool_labels, classes)  # [P, K]
         is_filled = pool_labels[None] >= 0  # [1, P]. An empty place of the pool has the label -1.
         similarity = jnp.where(is_filled, features @ pool_features.T, -jnp.inf)
-        _, neighbours = jax.lax.top_k(similarity, min(self.neighbours, len(pool_labels)))
+        neighbour_count = min(self.neighbours, len(pool_labels))
+        _, neighbours = jax.lax.top_k(similarity, neighbour_count)  # Their places in the pool.
         neighbours_per_class = pool_classes[neighbours].sum(1)  # [B, K]
         pool_rows_per_class = pool_classes.sum(0, keepdims=True)  # [1, K]
         return neighbours_per_class / (pool_rows_per_class + 1e-10)

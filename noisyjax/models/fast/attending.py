@@ -2,6 +2,9 @@
 
 It is a product of queries and keys, perhaps a constant factor, perhaps a mask, a softmax, and a
 product with values. Attention with a bias or with dropout on its weights is left to XLA.
+
+Each operand of such a product is a stack of matrices. It has batch axes, one axis that is summed
+over, and one free axis, which goes into the result. Its side is 0 on the left and 1 on the right.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,7 +18,7 @@ from jax.extend.core import JaxprEqn, Literal
 from noisyjax.models.fast.layers.attention import attention
 from noisyjax.models.fast.patterns import Fused, Graph, match
 
-_HIDES = -1e9  # A masked score must be no higher, so that its weight is zero.
+_HIGHEST_HIDDEN_SCORE = -1e9  # A masked score must be no higher, so that its weight is zero.
 
 
 class _Scores(NamedTuple):
@@ -33,13 +36,16 @@ def attention_ending_at(last: JaxprEqn, graph: Graph) -> Fused | None:
         return None
     for weight_side, value_side in ((0, 1), (1, 0)):  # The weights may be either operand.
         weights: Any = last.invars[weight_side]
-        in_order = list(range(weights.aval.ndim))
-        is_summed_over_keys = _batch_free_summed_axes(last, weight_side) == in_order
+        # The weights must be [..., queries, keys], since the softmax is over their last axis.
+        axes_in_order = list(range(weights.aval.ndim))
+        is_summed_over_keys = _batch_free_summed_axes(last, weight_side) == axes_in_order
         if not is_summed_over_keys or graph.operation_behind(weights) is None:
             continue
         softmax = match(graph, weights, jax.nn.softmax, weights.aval)
-        scores = None if softmax is None else _find_scores(softmax.operands[0], graph)
-        if softmax is None or scores is None:
+        if softmax is None:
+            continue
+        scores = _find_scores(softmax.operands[0], graph)
+        if scores is None:
             continue
         equations = [last, *softmax.equations, *scores.equations]
         if graph.is_self_contained(equations, last):
@@ -63,12 +69,13 @@ def _find_scores(result: Any, graph: Graph) -> _Scores | None:
     factor = 1.0
     if equation is not None and equation.primitive.name in ("mul", "div"):
         unscaled, number = equation.invars
-        if equation.primitive.name == "mul" and isinstance(unscaled, Literal):
+        is_multiplication = equation.primitive.name == "mul"
+        if is_multiplication and isinstance(unscaled, Literal):  # The factor is on the left.
             unscaled, number = number, unscaled
         if not isinstance(number, Literal):
             return None
         equations.append(equation)
-        factor = float(number.val) if equation.primitive.name == "mul" else 1 / float(number.val)
+        factor = float(number.val) if is_multiplication else 1 / float(number.val)
         equation = graph.producer(unscaled)
 
     if equation is None or not _is_batched_product(equation):
@@ -81,11 +88,11 @@ def _find_scores(result: Any, graph: Graph) -> _Scores | None:
 
 def _is_masking(equation: JaxprEqn) -> bool:
     """Returns whether it is `jnp.where(mask, scores, a very low number)`."""
-    if equation.params.get("name") != "_where":
+    if equation.params.get("name") != "_where":  # `jnp.where` calls a jitted function of this name.
         return False
     mask: Any = equation.invars[0]
     hidden_score = equation.invars[2]
-    is_low = isinstance(hidden_score, Literal) and hidden_score.val <= _HIDES
+    is_low = isinstance(hidden_score, Literal) and hidden_score.val <= _HIGHEST_HIDDEN_SCORE
     return is_low and mask.aval.dtype == bool
 
 
@@ -95,7 +102,8 @@ def _is_batched_product(equation: JaxprEqn) -> bool:
         return False
     (summed_axes, _), (batch_axes, _) = equation.params["dimension_numbers"]
     arrays: list[Any] = [var.aval for var in (*equation.invars, *equation.outvars)]
-    are_stacks = all(array.ndim == len(batch_axes) + 2 and array.size for array in arrays)
+    stack_ndim = len(batch_axes) + 2
+    are_stacks = all(array.ndim == stack_ndim and array.size > 0 for array in arrays)
     are_float32 = all(array.dtype == jnp.float32 for array in arrays)
     return bool(batch_axes) and len(summed_axes) == 1 and are_stacks and are_float32
 
@@ -105,17 +113,21 @@ def _batch_free_summed_axes(product: JaxprEqn, side: int) -> list[int]:
     summed_axes, batch_axes = product.params["dimension_numbers"]
     batch: Sequence[int] = batch_axes[side]
     [summed] = summed_axes[side]
-    [free] = set(range(len(batch) + 2)).difference([*batch, summed])
+    all_axes = set(range(len(batch) + 2))
+    [free] = all_axes - {*batch, summed}
     return [*batch, free, summed]
 
 
 def _stand_in(scores: _Scores, last: JaxprEqn, value_side: int) -> Callable[..., Array]:
+    """Returns the fast `attention`, for arrays whose axes are in the program's own order."""
+
     def attend(query: Array, key: Array, value: Array, mask: Any = True) -> Array:
-        query = query.transpose(_batch_free_summed_axes(scores.product, 0))  # [B, ..., Q, D]
+        query = query.transpose(_batch_free_summed_axes(scores.product, side=0))  # [B, ..., Q, D]
         query = scores.factor * query
-        key = key.transpose(_batch_free_summed_axes(scores.product, 1))  # [B, ..., K, D]
+        key = key.transpose(_batch_free_summed_axes(scores.product, side=1))  # [B, ..., K, D]
         # The values are summed over the keys, so this gives [B, ..., D, K] and then [B, ..., K, D].
         value = value.transpose(_batch_free_summed_axes(last, value_side)).mT
+        # The mask gets as many axes as the queries, and an entry for each row of the batch.
         mask = jnp.array(mask, ndmin=query.ndim)
         mask = jnp.broadcast_to(mask, (len(query), *mask.shape[1:]))
         output = attention(query, key, value, mask)

@@ -93,18 +93,21 @@ def _has_block_geometry(equations: BlockEquations) -> bool:
     kernel: Any = equations.conv.invars[1].aval
     bias: Any = equations.add_bias.invars[1].aval
     with_bias: Any = equations.add_bias.outvars[0].aval
-    if tuple(equations.conv.params["dimension_numbers"]) != _FLAX_DIMENSION_NUMBERS or x.size == 0:
+    has_flax_layout = tuple(equations.conv.params["dimension_numbers"]) == _FLAX_DIMENSION_NUMBERS
+    if not has_flax_layout or x.size == 0:
         return False
 
     _, height, width, channels = x.shape
     pool_padding = ((0, 0), (0, height % 2), (0, width % 2), (0, 0))  # An odd edge is pooled too.
     dtypes = {array.dtype.name for array in (x, kernel, bias, with_bias)}
+    has_one_float_type = dtypes in ({"float32"}, {"bfloat16"})
+    features = kernel.shape[-1]
     return (
         _has_params(equations.conv, _CONV_PARAMS)
         and _has_params(equations.pool, _POOL_PARAMS | {"padding": pool_padding})
         and kernel.shape[:3] == (5, 5, channels)
-        and bias.shape == (1, 1, 1, kernel.shape[3])
-        and dtypes in ({"float32"}, {"bfloat16"})
+        and bias.shape == (1, 1, 1, features)
+        and has_one_float_type
         and (channels <= FEW_CHANNELS or is_spectral_faster(height, width))
     )
 

@@ -28,7 +28,9 @@ def is_dense(equation: JaxprEqn) -> bool:
     sums_last_of_a = summed_in_a == tuple(range(a.ndim - summed_count, a.ndim))
     sums_first_of_b = summed_in_b == tuple(range(summed_count))
     has_dense_axes = sums_last_of_a and sums_first_of_b and not batch_axes
-    are_matrices = 0 < summed_count < min(a.ndim, b.ndim) and a.size > 0 and b.size > 0
+    # To reshape into a matrix, each operand needs an axis that is summed over and one that is not.
+    has_both_kinds_of_axes = 0 < summed_count < min(a.ndim, b.ndim)
+    are_matrices = has_both_kinds_of_axes and a.size > 0 and b.size > 0
     has_one_type = a.dtype == b.dtype == result.dtype
     is_float = jnp.issubdtype(a.dtype, jnp.floating)
     return has_dense_axes and are_matrices and has_one_type and is_float
@@ -47,6 +49,8 @@ def stand_in(equation: JaxprEqn, *, in_bfloat16: bool) -> Callable[..., Array]:
 
 @functools.cache  # A layer that recurs is then traced and lowered once.
 def _stand_in(summed_count: int, precision: Any, in_bfloat16: bool) -> Callable[..., Array]:
+    """Returns the product over the last `summed_count` axes of `a` and the first of `b`."""
+
     def multiply(a: Array, b: Array) -> Array:
         if not in_bfloat16:
             return product(a, b, precision)

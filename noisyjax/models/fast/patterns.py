@@ -66,6 +66,7 @@ def match(graph: Graph, result: Any, function: Callable[..., Any], *types: Any) 
     equations: list[JaxprEqn] = []
 
     def matches(expected: Any, found: Any) -> bool:
+        """Returns whether the program makes `found` just as the function makes `expected`."""
         if isinstance(expected, Literal):
             return isinstance(found, Literal) and np.array_equal(expected.val, found.val)
         if expected in counterpart:
@@ -80,7 +81,8 @@ def match(graph: Graph, result: Any, function: Callable[..., Any], *types: Any) 
         if equation is None or not _same_operation(expected_equation, equation):
             return False
         equations.append(equation)
-        return all(map(matches, expected_equation.invars, equation.invars))
+        operand_pairs = zip(expected_equation.invars, equation.invars, strict=False)
+        return all(matches(*pair) for pair in operand_pairs)
 
     if not matches(pattern.outvars[0], result):
         return None

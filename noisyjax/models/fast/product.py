@@ -35,7 +35,7 @@ def _backward(
     # This is `grad @ b.mT`, without the transpose.
     a_grad = jnp.einsum("...ik,...jk->...ij", grad, b, precision=precision)
     is_large = a.shape[-2] >= _MANY_ROWS and min(b.shape[-2:]) >= _MANY_COLUMNS
-    transposed = unfused(jnp.matrix_transpose, a) if is_large else a.mT
+    transposed = unfused(jnp.matrix_transpose, a) if is_large else a.mT  # `unfused` makes a copy.
     b_grad = jnp.matmul(transposed, grad, precision=precision)
     return a_grad, b_grad
 

@@ -143,6 +143,7 @@ def _best_layer(
         if channels_per_group == 1 and _suits_shifted_images(window):
             return _depthwise
         return direct
+    # A pointwise convolution has one tap and any stride, but no padding or dilation.
     is_pointwise = all(axis == Axis(axis.size, taps=1, stride=axis.stride) for axis in window)
     if is_pointwise:
         return _pointwise
@@ -166,14 +167,18 @@ def _pointwise(window: Window, x: Array, kernel: Array) -> Array:
     """Computes a convolution with a single tap as one matrix product."""
     [pixels] = under_taps(window, x, first_axis=1)
     all_pixels = pixels.reshape(-1, pixels.shape[-1])  # [B * pixels, C]
-    y = product(all_pixels, kernel[0], None)
+    default_precision = None
+    y = product(all_pixels, kernel[0], default_precision)  # The kernel is [1, C, O].
     return y.reshape(*pixels.shape[:-1], -1)
 
 
 def _suits_shifted_images(window: Window) -> bool:
     """Returns whether the layers of channelwise.py can take this window."""
-    is_plain = all(min(axis.padding) >= 0 and axis.input_dilation == 1 for axis in window)
-    return is_plain and tap_count(window) <= _MAX_SHIFTED_IMAGES
+    for axis in window:
+        is_cropped = min(axis.padding) < 0
+        if is_cropped or axis.input_dilation != 1:
+            return False
+    return tap_count(window) <= _MAX_SHIFTED_IMAGES
 
 
 def _suits_spectral(window: Window) -> bool:
@@ -189,8 +194,8 @@ def _suits_winograd(window: Window) -> bool:
     if len(window) > 2:
         return False
     for axis in window:
-        is_dense = axis.stride == 1 and axis.dilation == 1 and axis.input_dilation == 1
-        if not is_dense or axis.taps > _MAX_WINOGRAD_TAPS:
+        has_unit_steps = axis.stride == 1 and axis.dilation == 1 and axis.input_dilation == 1
+        if not has_unit_steps or axis.taps > _MAX_WINOGRAD_TAPS:
             return False
     plain_products = tap_count(window)
     return products_per_output(window) <= _MAX_WINOGRAD_SHARE * plain_products

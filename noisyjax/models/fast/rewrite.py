@@ -45,8 +45,8 @@ def rewritten(function: Callable[..., Any], options: Options = _DEFAULTS) -> Cal
     def call(*arrays: Any) -> Any:
         program, output_shapes = jax.make_jaxpr(function, return_shape=True)(*arrays)
         program = _rewrite_programs_in(program, options)
-        # Rounded dense layers are now replaced, at any depth. The others gain little, so only those
-        # at the top level are.
+        # That has replaced the dense layers that round to bfloat16, at any depth. The others
+        # gain little, so they are replaced only here, outside all calls, loops and branches.
         equations = [_rewrite_if_unrounded_dense(equation) for equation in program.eqns]
         program = program.replace(jaxpr=program.jaxpr.replace(eqns=equations))
         run = jaxpr_as_fun(program)
@@ -82,13 +82,18 @@ def _rewrite_programs_in(value: Any, options: Options) -> Any:
 def _rewrite_equations(program: Jaxpr, options: Options) -> list[JaxprEqn]:
     """Returns the program's equations, with stand-ins for those that have one."""
     graph = Graph(program)
+
+    # First find the layers that consist of several equations. No equation may belong to two.
     fused_by_last: dict[int, Fused] = {}  # By the `id` of the last of its equations.
     fused_ids: set[int] = set()
     for equation in program.eqns:
         fused = _fused_layer_ending_at(equation, graph)
-        if fused is not None and fused_ids.isdisjoint(map(id, fused.equations)):
+        if fused is None:
+            continue
+        layer_ids = {id(member) for member in fused.equations}
+        if fused_ids.isdisjoint(layer_ids):
             fused_by_last[id(equation)] = fused
-            fused_ids.update(map(id, fused.equations))
+            fused_ids.update(layer_ids)
 
     equations = []
     for equation in program.eqns:
@@ -110,7 +115,9 @@ def _fused_layer_ending_at(equation: JaxprEqn, graph: Graph) -> Fused | None:
 
 
 def _gelu_ending_at(last: JaxprEqn, graph: Graph) -> Fused | None:
-    if "erfc" not in graph.operations or len(last.outvars) != 1:
+    """Returns the exact GELU in float32 that ends with this equation, if there is one."""
+    may_have_gelu = "erfc" in graph.operations  # JAX computes it by that function.
+    if not may_have_gelu or len(last.outvars) != 1:
         return None
     result: Any = last.outvars[0]
     if result.aval.dtype != jnp.float32:
@@ -143,7 +150,8 @@ def _rewrite_equation(equation: JaxprEqn, graph: Graph, options: Options) -> Jax
     params = {key: _rewrite_programs_in(value, options) for key, value in equation.params.items()}
     if _same_objects(params.values(), equation.params.values()):
         return equation
-    if name.startswith(("custom_jvp", "custom_vjp")):
+    has_own_derivative_rule = name.startswith(("custom_jvp", "custom_vjp"))
+    if has_own_derivative_rule:
         return _as_call(_keeping_derivative_rule(equation, options), equation)
     return equation.replace(params=params)
 
@@ -212,10 +220,9 @@ def _keeping_derivative_rule(equation: JaxprEqn, options: Options) -> Callable[.
     """
     body: ClosedJaxpr = equation.params["call_jaxpr"]
     # A program of just this equation is the original function, still with the user's rule.
-    lone_equation = body.jaxpr.replace(
-        eqns=[equation.replace(invars=body.jaxpr.invars)], outvars=equation.outvars
-    )
-    original = jaxpr_as_fun(body.replace(jaxpr=lone_equation))
+    lone_equation = equation.replace(invars=body.jaxpr.invars)
+    lone_program = body.jaxpr.replace(eqns=[lone_equation], outvars=equation.outvars)
+    original = jaxpr_as_fun(body.replace(jaxpr=lone_program))
     # What the function closes over comes first among its operands, and gets no gradient.
     constant_count = equation.params["num_consts"]
 

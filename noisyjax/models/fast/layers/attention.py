@@ -29,12 +29,19 @@ def attention(query: Array, key: Array, value: Array, mask: Array) -> Array:
 def _forward(
     query: Array, key: Array, value: Array, mask: Array
 ) -> tuple[Array, tuple[Array, ...]]:
+    """Returns the output, and what the backward pass needs to compute the softmax again.
+
+    Beside the operands and the output, that is each query's `highest` score and the `total` of its
+    exponentials, both [B, ..., Q, 1].
+    """
+
     def of_chunk(query: Array, key: Array, value: Array, mask: Array) -> tuple[tuple, None]:
         scores = _scores(query, key, mask)
         highest = jax.lax.stop_gradient(scores.max(-1, keepdims=True))
         exponentials = jnp.exp(scores - highest)
         total = exponentials.sum(-1, keepdims=True)
-        return ((exponentials @ value) / total, highest, total), None
+        output = (exponentials @ value) / total
+        return (output, highest, total), None  # There are no sums over the rows.
 
     operands = (query, key, value, mask)
     (output, highest, total), _ = in_chunks(of_chunk, operands, _scores_per_row(query, key))
@@ -42,7 +49,11 @@ def _forward(
 
 
 def _backward(saved: tuple[Array, ...], grad: Array) -> tuple[Array, Array, Array, None]:
-    """For weights P and an output O, the scores' gradient is dS = P * (dP - sum(dO * O))."""
+    """Returns the gradients of the queries, the keys and the values. The mask has none.
+
+    For the softmax's weights P and the output O, the scores' gradient is P * (dP - sum(dO * O)),
+    where d marks a gradient. That sum is the mean of dP under the weights, hence `mean_grad`.
+    """
     query, key, value, mask, output, highest, total = saved
 
     def of_chunk(*arrays: Array) -> tuple[tuple, None]:
@@ -52,8 +63,10 @@ def _backward(saved: tuple[Array, ...], grad: Array) -> tuple[Array, Array, Arra
         scores_grad = jnp.where(mask, exponentials * (weights_grad - mean_grad), 0)
         # XLA has no quick product whose left operand is transposed, so these two are copied.
         query_by_column, grad_by_column = unfused(lambda a, b: (a.mT, b.mT), query, grad)
-        grads = (scores_grad @ key, query_by_column @ scores_grad, grad_by_column @ exponentials)
-        return grads, None
+        query_grad = scores_grad @ key
+        key_grad = query_by_column @ scores_grad
+        value_grad = grad_by_column @ exponentials
+        return (query_grad, key_grad, value_grad), None
 
     # The softmax's division is moved from the scores to the gradient, which has fewer values.
     grad = grad / total
@@ -68,8 +81,11 @@ attention.defvjp(_forward, _backward)
 
 
 def _scores(query: Array, key: Array, mask: Array) -> Array:
-    return jnp.where(mask, jnp.einsum("...qd,...kd->...qk", query, key), _HIDDEN_SCORE)
+    scores = jnp.einsum("...qd,...kd->...qk", query, key)
+    return jnp.where(mask, scores, _HIDDEN_SCORE)
 
 
 def _scores_per_row(query: Array, key: Array) -> int:
-    return math.prod(query.shape[1:-1]) * key.shape[-2]
+    queries_of_all_heads = math.prod(query.shape[1:-1])
+    key_count = key.shape[-2]
+    return queries_of_all_heads * key_count

@@ -41,6 +41,7 @@ def _depthwise_forward(
 def _depthwise_backward(
     window: Window, saved: tuple[Array, Array], grad: Array
 ) -> tuple[Array, Array]:
+    """Gives each output's gradient to the pixels under its window, times their taps' weights."""
     padded_x, kernel = saved
     kernel_grad = _depthwise_kernel_grad(window, padded_x, grad)
     weights = jnp.pad(kernel, [(0, 1), (0, 0)])  # NOWHERE is -1, and so picks this row of zeros.
@@ -172,13 +173,14 @@ def _spread_to_pixels(
 
     def sum_by_block(*padded_arrays: Array) -> Array:
         terms = []
+        # Each turn of the loop takes, for all blocks at once, one of the outputs that reach them.
         shifted = [under_taps(output_window, array, first_axis=1) for array in padded_arrays]
         for taps, *values in zip(_taps_over_block(window), *shifted, strict=True):
             if (taps == NOWHERE).all():  # A dilated window may pass a whole block by.
                 continue
             # These broadcast together: the values vary by block, and the taps by place in a block.
             values_by_block = [jnp.expand_dims(value, stride_axes) for value in values]
-            taps_by_place = np.expand_dims(taps, (0, *block_axes, -1))
+            taps_by_place = np.expand_dims(taps, (0, *block_axes, -1))  # [1, 1, stride, ..., 1]
             terms.append(contribution(taps_by_place, *values_by_block))
         return _add_up(terms)
 

@@ -31,9 +31,9 @@ def direct(window: Window, x: Array, kernel: Array) -> Array:
     """Returns the convolution [B, ..., O] of x [B, ..., C] with a kernel [T, C / G, O]."""
     _, group_channels, features = kernel.shape
     groups = x.shape[-1] // group_channels
-    pixels = pixels_read(window)
-    phases = _phases(window, pixels)
+    pixels = pixels_read(window)  # [N, T]
     # A phase is a set of outputs that use the same taps, and so the same part of the kernel.
+    phases = _phases(window, pixels)
     matrices = []
     for phase in phases:
         phase_kernel = kernel[phase.taps].reshape(-1, groups, features // groups)
@@ -80,7 +80,8 @@ def _backward(window: Window, saved: tuple[Array, Array], grad: Array) -> tuple[
 
     def sum_chunk(x: Array, grad: Array) -> tuple[None, Array]:
         """Returns no results by row, and the gradient of each group's matrix."""
-        grad_by_group = grad.reshape(-1, groups, features // groups).swapaxes(0, 1)
+        grad_by_output = grad.reshape(-1, groups, features // groups)
+        grad_by_group = grad_by_output.swapaxes(0, 1)  # [G, B * N, O / G]
         patches = _patches(x, pixels, groups)  # [G, B * N, T * C / G]
         return None, jnp.einsum("gnc,gno->gco", patches, grad_by_group)
 
@@ -94,7 +95,7 @@ def _backward(window: Window, saved: tuple[Array, Array], grad: Array) -> tuple[
 
     # The inputs' gradient is a convolution of `grad`. Its kernel has the taps reversed, and within
     # each group the channels that enter and those that leave are swapped.
-    by_group = kernel[::-1].reshape(taps, group_channels, groups, -1)
+    by_group = kernel[::-1].reshape(taps, group_channels, groups, -1)  # [T, C / G, G, O / G]
     swapped = by_group.transpose(0, 3, 2, 1)  # [T, O / G, G, C / G]
     back_kernel = swapped.reshape(taps, -1, groups * group_channels)
     x_grad = direct(transposed(window), grad, back_kernel)
@@ -136,7 +137,8 @@ def _gather_pixels(x: Array, pixels: np.ndarray) -> Array:
     row_count = len(x)
     image_size = math.prod(x.shape[1:-1])
     all_pixels = x.reshape(row_count * image_size, -1)
-    if np.array_equal(pixels, np.arange(image_size)):
+    takes_each_pixel_in_order = np.array_equal(pixels, np.arange(image_size))
+    if takes_each_pixel_in_order:
         return all_pixels
 
     # NOWHERE reads one more pixel, of zeros, that is put after those of all the images.

@@ -43,7 +43,7 @@ def patch_conv_pool(x: Array, kernel: Array, bias: Array) -> Array:
     def pooled_row(row: Array) -> Array:
         """Returns [w, O, B], one row of the result."""
         corners = convolve(row)
-        if mask is not None:
+        if mask is not None:  # Corners that hang over an odd edge must not win the pool.
             masks_by_row = jnp.asarray(mask.swapaxes(2, 3), corners.dtype)  # [h, 2, 2, w]
             row_mask = masks_by_row[row]
             corners = corners.reshape(CORNERS, features, pooled_width, batch)

@@ -29,7 +29,8 @@ def overhang_mask(height: int, width: int) -> np.ndarray | None:
         return None
     mask = np.zeros((height, width), np.float32)
     mask = np.pad(mask, [(0, height % 2), (0, width % 2)], constant_values=-np.inf)
-    return mask.reshape(len(mask) // 2, 2, -1, 2)
+    pooled_height = len(mask) // 2
+    return mask.reshape(pooled_height, 2, -1, 2)
 
 
 def pool_bias_relu(
@@ -87,7 +88,8 @@ def _outputs_and_winners(windows_shape: _Shape, z: Array, bias: Array) -> tuple[
     winner = jnp.where(bottom_left_wins, _BOTTOM_LEFT, _BOTTOM_RIGHT)
     winner = jnp.where(top_right_wins, _TOP_RIGHT, winner)
     winner = jnp.where(top_left_wins, _TOP_LEFT, winner)
-    return outputs, jnp.where(outputs > 0, winner, _INACTIVE).astype(jnp.int8)
+    winner = jnp.where(outputs > 0, winner, _INACTIVE)
+    return outputs, winner.astype(jnp.int8)
 
 
 def _backward(

@@ -25,7 +25,10 @@ _OfText = Callable[..., Sequence[Array]]
 
 @jax.custom_vjp
 def text_attention(query: Array, key: Array, value: Array, is_token: Array) -> Array:
-    """Returns what `attend_within_texts` does."""
+    """Returns each token's attention [n, H, D] to its own text, as `attend_within_texts` does.
+
+    `is_token` [B, T] marks the tokens of each of the B texts, and so gives their lengths.
+    """
     [output] = _text_by_text(_output_of_text, (query, key, value), is_token, result_count=1)
     return output
 
@@ -44,6 +47,8 @@ text_attention.defvjp(_forward, _backward)
 
 
 def _output_of_text(is_own: Array, query: Array, key: Array, value: Array) -> list[Array]:
+    """Returns one text's attention [size, H, D]. `is_own` [size] marks the text's own tokens."""
+    # `attend` takes a batch, so the text becomes a batch of one.
     [output] = attend(query[None], key[None], value[None], mask=is_own[None, None])
     return [output]
 
@@ -51,6 +56,7 @@ def _output_of_text(is_own: Array, query: Array, key: Array, value: Array) -> li
 def _grads_of_text(
     is_own: Array, query: Array, key: Array, value: Array, grad: Array
 ) -> Sequence[Array]:
+    """Returns the gradients of one text's queries, keys and values, from its own tokens alone."""
     _, pullback = jax.vjp(functools.partial(_output_of_text, is_own), query, key, value)
     own_grad = jnp.where(is_own[:, None, None], grad, 0)
     return pullback([own_grad])
@@ -66,10 +72,11 @@ def _text_by_text(
     """
     capacity = len(arrays[0])
     window_size = min(is_token.shape[1], capacity)
-    step = math.ceil(window_size / _SIZES)
-    sizes = [*range(step, window_size, step), window_size]
+    size_step = math.ceil(window_size / _SIZES)
+    sizes = [*range(size_step, window_size, size_step), window_size]  # Such as 16, 32, 48 and 64.
 
     def on_part(size: int, window_start: Array, is_own: Array) -> list[Array]:
+        """Calls the function on the window's first `size` places, and pads to the whole window."""
         parts = [_read(array, window_start, size) for array in arrays]
         results = function(is_own[:size], *parts)
         return [jnp.pad(result, [(0, window_size - size), (0, 0), (0, 0)]) for result in results]
@@ -81,8 +88,10 @@ def _text_by_text(
         window_start = jnp.minimum(start, capacity - window_size)
         places = window_start + jnp.arange(window_size)
         is_own = (start <= places) & (places < end)
-        shortest_that_reaches = (end - window_start - 1) // step
-        windows = jax.lax.switch(shortest_that_reaches, branches, window_start, is_own)
+        # Take the branch of the smallest size that still holds the text's last token.
+        last_token = end - window_start - 1  # Its place in the window.
+        branch_number = last_token // size_step
+        windows = jax.lax.switch(branch_number, branches, window_start, is_own)
         # If a branch itself wrote to the results, XLA would copy them whole for each text.
         pairs = zip(results, windows, strict=True)
         return [_write(result, window, window_start, is_own) for result, window in pairs], None
@@ -90,7 +99,8 @@ def _text_by_text(
     lengths = is_token.sum(axis=1)
     ends = jnp.cumsum(lengths)
     zeros = [jnp.zeros_like(arrays[0])] * result_count
-    results, _ = jax.lax.scan(add_text, zeros, (ends - lengths, ends))
+    starts = ends - lengths
+    results, _ = jax.lax.scan(add_text, zeros, (starts, ends))
     return results
 
 

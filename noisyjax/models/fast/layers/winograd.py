@@ -81,8 +81,10 @@ def _backward(window: Window, saved: tuple[Array, Array], grad: Array) -> tuple[
         grad_tiles = _transform_input(tiling, grad)
         products = _einsum("sno,sco->snc", grad_tiles, transformed_kernel)
         x_grad = _transform_output(tiling, products)
+        # `x` has the shape of that convolution's output, so it is cut into output tiles.
         x_tiles = _transform_output_transposed(tiling, x)
-        return x_grad, _einsum("scn,sno->sco", x_tiles, grad_tiles)
+        transformed_kernel_grad = _einsum("scn,sno->sco", x_tiles, grad_tiles)
+        return x_grad, transformed_kernel_grad
 
     x_grad, transformed_kernel_grad = in_chunks(
         gradients_of_chunk, (x, grad), _values_per_row(tiling, kernel), transformed_kernel.size
@@ -99,7 +101,10 @@ def products_per_output(window: Window) -> float:
 
     A plain convolution takes one for each tap.
     """
-    by_axis = [_products(axis, _best_tile_outputs(axis)) / axis.outputs for axis in window]
+    by_axis = []
+    for axis in window:
+        products = _products(axis, _best_tile_outputs(axis))
+        by_axis.append(products / axis.outputs)
     return math.prod(by_axis)
 
 
