@@ -38,6 +38,14 @@ class Stores(NamedTuple):
     models: bool
     predictions: bool
 
+    def keeps_model_of(self, run: RunResult) -> bool:
+        """Returns whether the folder is to hold this run's model."""
+        return self.models and not run.diverged
+
+    def keeps_predictions_of(self, run: RunResult) -> bool:
+        """Returns whether the folder is to hold this run's predictions."""
+        return self.predictions and run.status == "ok"
+
 
 def _in_rounds(layout: Layout, train: Callable[[Layout], Sequence[RunResult]]) -> Layout:
     """Trains the layout's runs and, if it asks for them, further levels where the curves break.
@@ -111,10 +119,8 @@ def _complete_runs(folder: SweepFolder, stores: Stores) -> list[RunResult]:
     """Returns the stored runs that also have the model and predictions that `stores` asks for."""
     complete = []
     for run in folder.runs.values():
-        needs_model = stores.models and not run.diverged
-        lacks_model = needs_model and not folder.has_model(run)
-        needs_predictions = stores.predictions and run.status == "ok"
-        lacks_predictions = needs_predictions and not folder.predictions_file(run.run_id).exists()
+        lacks_model = stores.keeps_model_of(run) and not folder.has_model(run)
+        lacks_predictions = stores.keeps_predictions_of(run) and not folder.has_predictions(run)
         if lacks_model or lacks_predictions:
             continue
         complete.append(run)
@@ -195,15 +201,6 @@ def _train_my_share(
         folder.save(result, model, predictions)
         return dataclasses.replace(result, state=trained.state if keeps_states else None)
 
-    def is_stored(spec: RunSpec) -> bool:
-        run_id = folder.run_id(spec)
-        if spec in folder.runs:
-            # Its result was already there. It trains again only to get a model or predictions.
-            lacks_model = stores.models and not folder.model_file(run_id).exists()
-            lacks_predictions = stores.predictions and not folder.predictions_file(run_id).exists()
-            return not (lacks_model or lacks_predictions)
-        return folder.run_file(run_id).exists()
-
     # The whole grid is shared out, since processes may see different runs as missing.
     my_share = hosts.my_part(list(layout.runs))
     my_specs = set(my_share).intersection(missing)
@@ -214,8 +211,21 @@ def _train_my_share(
         )
     if jax.process_count() > 1:
         for spec in missing:
-            wait_until(functools.partial(is_stored, spec))
+            wait_until(functools.partial(_has_arrived, folder, stores, spec))
     return results
+
+
+def _has_arrived(folder: SweepFolder, stores: Stores, spec: RunSpec) -> bool:
+    """Returns whether some process has stored the run, with all the files that it is to have.
+
+    Those depend on how the run ended, so its result is read afresh.
+    """
+    run = folder.read_run(spec)
+    if run is None:
+        return False
+    lacks_model = stores.keeps_model_of(run) and not folder.model_file(run.run_id).exists()
+    lacks_predictions = stores.keeps_predictions_of(run) and not folder.has_predictions(run)
+    return not (lacks_model or lacks_predictions)
 
 
 def stored_result(

@@ -68,6 +68,15 @@ class SweepFolder(Folder):
             return self.runs[spec].run_id
         return run_id(self.config, spec)
 
+    def read_run(self, spec: RunSpec) -> RunResult | None:
+        """Returns the run's result as it is on disk now, or None if there is none."""
+        path = self.run_file(self.run_id(spec))
+        return _read_run(path, self.config) if path.exists() else None
+
+    def has_predictions(self, run: RunResult) -> bool:
+        """Returns whether that run's probabilities are stored."""
+        return self.predictions_file(run.run_id).exists()
+
     def has_model(self, run: RunResult) -> bool:
         """Returns whether an undamaged model of that run is stored."""
         path = self.model_file(run.run_id)

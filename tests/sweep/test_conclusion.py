@@ -53,6 +53,11 @@ def test_names_and_lines_stay_distinct():
     assert len({x["color"] for x in styles}) == len({x["marker"] for x in styles}) == 15
 
 
+def test_only_an_oracles_line_is_dashed():
+    styles = line_styles(["oracle_free", "known_q (oracle)"])
+    assert [style["linestyle"] for style in styles.values()] == ["-", "--"]
+
+
 def test_a_q_that_stays_at_the_identity_against_the_signs_is_reported():
     def warning(losses, q=((1, 0), (0, 1)), noise=None):
         spec = RunSpec(

@@ -7,14 +7,25 @@ import signal
 import socket
 import threading
 import time
+import types
 
 import jax
 import numpy as np
 import pandas as pd
 import pytest
 
-from noisyjax import Grid, InputError, Training, load_results, run_audit, run_sweep
+from noisyjax import (
+    Grid,
+    InputError,
+    Method,
+    Prepared,
+    Training,
+    load_results,
+    run_audit,
+    run_sweep,
+)
 from noisyjax.fitting.checkpoints import Checkpoints, Stopped
+from noisyjax.sweep import execution
 from noisyjax.training.engine import sizing
 from noisyjax.training.engine.scheduler import Engine
 from tests.processes import Process
@@ -273,6 +284,24 @@ def test_one_device_eight_devices_and_two_processes_agree(tmp_path, launch):
     for runs in others:
         for ours, theirs in zip(runs, one, strict=True):
             np.testing.assert_allclose(ours.curve["train_loss"], theirs.curve["train_loss"], 1e-4)
+
+
+class Unprepared(Method):
+    def prepare(self, samples, fit_plain):
+        return [Prepared(status="no estimate")] * len(samples)
+
+
+def test_no_process_waits_for_the_predictions_of_a_failed_run(blobs, tmp_path, monkeypatch):
+    """The run trains again to get its model. Having failed, it gets no predictions."""
+    grid = Grid(methods=[Unprepared()], noise_levels=[0.3], seeds=[0])
+    run_sweep(blobs, grid, LONG, out=tmp_path, progress=False)
+
+    answers = []
+    monkeypatch.setattr(execution, "jax", types.SimpleNamespace(process_count=lambda: 2))
+    monkeypatch.setattr(execution, "wait_until", lambda done: answers.append(done()))
+    stores = {"save_models": True, "save_predictions": True}
+    run_sweep(blobs, grid, LONG, out=tmp_path, progress=False, **stores)
+    assert answers == [True]
 
 
 def test_a_process_that_dies_ends_the_job_with_a_message(tmp_path, launch, monkeypatch):

@@ -8,6 +8,7 @@ from noisyjax.sweep.grid import GIVEN_NOISE, RATES
 from noisyjax.sweep.report.statistics import DATA_AXES, noisy_runs
 
 TRUSTED_ONLY = "trusted rows only"
+ORACLE_MARK = " (oracle)"  # It ends the name of an oracle's curve.
 
 
 def with_names(table: pd.DataFrame, method_axes: Sequence[str]) -> pd.DataFrame:
@@ -35,7 +36,7 @@ def curve_names(table: pd.DataFrame, settings: pd.Series | None = None) -> pd.Se
     names = table["method"].mask(is_trusted_only, other=TRUSTED_ONLY)
     if settings is not None:
         names = names.mask(settings != "", other=names + ", " + settings)
-    return names.mask(table["oracle"] == 1, other=names + " (oracle)")
+    return names.mask(table["oracle"] == 1, other=names + ORACLE_MARK)
 
 
 def describe(table: pd.DataFrame, axes: Sequence[str]) -> pd.Series:

@@ -8,6 +8,8 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from noisyjax.sweep.report.captions import ORACLE_MARK
+
 RC_PARAMS: dict[Any, Any] = {
     "font.size": 9,
     "axes.titlesize": 9,
@@ -54,7 +56,7 @@ def line_styles(series: Iterable[str]) -> dict[str, LineStyle]:
         styles[name] = {
             "color": _COLOURS[number % len(_COLOURS)],
             "marker": _MARKERS[number % len(_MARKERS)],
-            "linestyle": "--" if "oracle" in name else dashes,
+            "linestyle": "--" if name.endswith(ORACLE_MARK) else dashes,
         }
     return styles
 
