@@ -1,11 +1,11 @@
 """The audit in three steps: predict out of sample, score, decide.
 
 1. Each row gets predictions from models that did not train on it, and so cannot have learned its
-   label.
-2. The task's model of errors compares those with the labels, and gives the odds that each is wrong.
-   A task is a kind of label. For classes, `task.score` leads to `scoring/wrong_classes.py`.
-3. The odds become `p_wrong` and flags, in the light of any rows that a person has checked. That
-   is `scoring/verdict.py`. Such rows first teach a small model, in `audit/learning.py`.
+   label. By default those are a few networks and, on tables and text, scikit-learn's models.
+2. Each kind of label, or task, has a model of errors. It compares the predictions with the labels,
+   and gives the odds that each is wrong. For classes, that is `scoring/wrong_classes.py`.
+3. The odds become `p_wrong` and flags, in `scoring/verdict.py`. If a person has checked some rows,
+   `audit/learning.py` first adjusts the odds from those.
 
 Say that a row is labelled dog. Step 1 gives cat 0.9 and dog 0.1. Step 2 estimates from all rows
 that 20% of cats and 80% of dogs are labelled dog. So the odds that the label is wrong are 0.9 * 0.2

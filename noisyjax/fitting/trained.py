@@ -404,7 +404,8 @@ def _as_variables(
 def _warn_of_differences(path: Path, header: dict[str, Any], model: Model, member: Network) -> None:
     """Warns if the module has changed since it trained, or was given ids that were scaled."""
     row_shape = tuple(header["shape"])
-    # A hash can be compared only with one that the same versions of JAX and Flax made.
+    # A user's module has one hash, and a built-in one none. It can be compared only with a hash
+    # that the same versions of JAX and Flax made.
     for versions, code_hash in module_code(model, member, row_shape).items():
         stored_hashes = header["code"]
         if versions in stored_hashes and stored_hashes[versions] != code_hash:
@@ -413,7 +414,9 @@ def _warn_of_differences(path: Path, header: dict[str, Any], model: Model, membe
             )
     if had_scaled_inputs(header):
         lookups = lookups_of(model, row_shape, len(header["classes"]))
-        if lookups is not None and not lookups.rescaled:
+        # A module that itself rescales its inputs before the lookup may take measurements.
+        takes_ids = lookups is not None and not lookups.rescaled
+        if takes_ids:
             logging.warning(
                 "%s was trained on scaled inputs, which its module looks up as ids. It predicts "
                 "as it did, but most ids are alike to it. Train it again.",

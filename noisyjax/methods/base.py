@@ -84,7 +84,7 @@ class CleanBatch(NamedTuple):
 class Batch(NamedTuple):
     """The rows of one training step."""
 
-    x: Array  # [B, ...], scaled and augmented. Ids are whole numbers, as they were given.
+    x: Array  # [B, ...], scaled and augmented. Ids keep their values, as float32.
     labels: Array  # [B]
     rows: Array  # [B], each row's index among the run's M rows, for state that is kept per row.
     trusted: Array  # [B] bool
@@ -133,9 +133,10 @@ class TrainingModel(Protocol):
         weights: Any = None,
         blend: Blend | None = None,
     ) -> Array:
-        """Returns the logits [B, K]. Without `train`, dropout is off and batch statistics stay.
+        """Returns the logits [B, K].
 
-        A pass with other `weights` leaves the statistics alone too, and may lie inside `jax.grad`.
+        With `train=False`, dropout is off and the batch statistics are not updated. A pass that is
+        given its own `weights` does not update them either, so it may be called inside `jax.grad`.
 
         With `blend`, the pass is on `blend(x)`. If the module looks `x` up as ids, `blend` is
         applied after its embedding instead.
@@ -223,7 +224,7 @@ class Method:
         """Returns each row's loss in this step, [B] or [networks, B], and the next state.
 
         The training step weighs untrusted rows by gamma, gives trusted rows plain cross-entropy in
-        place of these losses, and descends on the mean.
+        place of these losses, and descends on each network's mean.
         """
         return self.loss(model(batch.x), batch.labels), state
 

@@ -3,8 +3,8 @@
 A network memorises when it comes to predict the wrong labels of its own training rows. Counts on
 those rows then say that there is no noise. The guard has two answers to that.
 
-1. It counts Q only on confident rows: about the quarter of each predicted class with the widest
-   margin. Nearly all of them truly are of that class, so their labels sample its column of Q.
+1. It counts Q only on confident rows: the quarter or so of each predicted class that the network is
+   surest of. Nearly all of them truly are of that class, so their labels sample its column of Q.
 2. It holds a tenth of the rows out of training. If the trained rows agree with their labels more
    often than those do, the network is memorising. From then on, the counts of the held-out rows say
    how much of Q lies off its diagonal, and those of all rows say where.
@@ -131,7 +131,7 @@ class Guard(NamedTuple):
         return self.tally.memorised
 
     @property
-    def gap(self) -> Array:
+    def agreement_gap(self) -> Array:
         """[], the share of trained rows that agree with their label, less that of held-out ones."""
         agreeing = self.tally.agreement[:, 0]  # [2], among the held-out and the trained rows.
         rows = self.tally.agreement[:, 1]
@@ -265,7 +265,7 @@ def _test_for_memorising(tally: Tally, held_out_rows: Array) -> Tally:
     1 / (2 sqrt(n)). So z = 2 gap sqrt(n). A fading sum is as precise as a plain sum over twice as
     many rows as it counts, but n is at most `held_out_rows`, the number of distinct ones.
     """
-    doubled_gap = 2 * Guard(tally).gap
+    doubled_gap = 2 * Guard(tally).agreement_gap
     counted_held_out_rows = tally.agreement[_HELD_OUT, 1]  # Column 1 counts all of a group's rows.
     sample_size = jnp.minimum(2 * counted_held_out_rows, held_out_rows)
     z_score = doubled_gap * jnp.sqrt(sample_size)

@@ -2,15 +2,15 @@
 
 A network's mistakes look like wrong labels: either way, label and prediction disagree. But they
 fall in different places. A mistake gives the true class the second or third highest probability,
-while a label that was drawn at random falls as often on a class that the network rules out. So the
-transition matrix Q is estimated in two parts.
+while a random label is as likely to name a class that the network rules out as any other. So the
+transition matrix Q is estimated in two parts, each from sums in which older rows fade.
 
 1. The uniform noise is the share u of labels that were drawn at random. It is fitted to the labels
    of rows that the network has not trained on, by their likelihood.
 2. The asymmetric noise moves labels between particular classes. No likelihood tells it from a
    network's mistakes, so it is counted on the most confident rows alone, by `guard.py`.
 
-So there are three matrices, and each step makes each from the one before:
+At every step three matrices are computed, each from the one above it:
 
     counted_q     The guard's count. Part of what looks like uniform noise in it is mistakes.
     asymmetric_q  That count, with all of its uniform noise taken out.
@@ -21,7 +21,7 @@ In shares of the run's steps, `posterior_q` takes the estimate through these sta
     0            A tenth of the rows is held out, and all three matrices are the identity.
     0.2          They are estimated from here on, or from when the network memorises, if sooner.
     0.35 - 0.55  The guard goes from counting a row's predicted class to counting its posterior.
-    0.4          The held-out rows join the training. The gap and u are final.
+    0.4          The held-out rows join the training. The measure of memorising and u are final.
     0.7          The counting stops, so Q is final.
 """
 
@@ -72,7 +72,6 @@ class NoiseEstimate(NamedTuple):
             trained on than to that of a held-out row, less a margin for chance. It is the largest
             such gap so far, so it does not fall when a method succeeds in stopping the memorising.
             It stays as it is once the held-out rows join the training, at 0.4 of the run.
-            `Guard.gap` is a coarser measure, which compares accuracies and not probabilities.
 
     Example:
         >>> print(NoiseEstimate.empty(2).q)
@@ -113,8 +112,8 @@ class NoiseEstimate(NamedTuple):
     def q_with_uniform(self, u: Array) -> Array:
         """Returns the Q [K, K] of the asymmetric noise, after which a share `u` is redrawn."""
         classes = len(self.asymmetric_q)
-        # Only the labels that were not redrawn still show the asymmetric noise, so it was larger
-        # before. Under heavy uniform noise it is mostly sampling error, so it is at most doubled.
+        # Redrawing hides a share u of the asymmetric noise, so dividing by 1 - u recovers it. It is
+        # at most doubled, since under heavy uniform noise the count is mostly sampling error.
         off_diagonal = self.asymmetric_q * (1 - jnp.eye(classes))
         share_not_redrawn = jnp.maximum(1 - u, 0.5)
         before_uniform = _with_diagonal(off_diagonal / share_not_redrawn)

@@ -163,8 +163,9 @@ class Verified:
             incoming = later.decisions[row]
             if incoming.is_older_than(present):
                 decisions[row] = incoming.followed_by(present)
-                label_if_newer = present.followed_by(incoming).label
-                if label_if_newer != decisions[row].label:  # Only its age keeps it from counting.
+                # Note the row if the incoming decision would have counted, had it been the newer.
+                label_if_incoming_were_newer = present.followed_by(incoming).label
+                if label_if_incoming_were_newer != decisions[row].label:
                     outdated_rows.append(row)
             else:
                 decisions[row] = present.followed_by(incoming)

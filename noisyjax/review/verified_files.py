@@ -61,7 +61,8 @@ def read_rounds(
 ) -> list[Verified]:
     """Returns the decisions of each table, in the order of `sources`."""
     listed = sources if isinstance(sources, list | tuple) else [sources]
-    return [_read_round(as_pandas(source), reviewed) for source in listed if source is not None]
+    tables = [source for source in listed if source is not None]  # None stands for no table.
+    return [_read_round(as_pandas(table), reviewed) for table in tables]
 
 
 def add_rounds(stored: Verified, rounds: Sequence[Verified], ids: np.ndarray) -> Verified:

@@ -86,10 +86,11 @@ def _medians_by_source(ratios: np.ndarray, source: np.ndarray) -> np.ndarray:
 
 
 def _usual_median(medians: np.ndarray, ratios: np.ndarray, source: np.ndarray) -> float:
-    """Returns the median of the middle source, where each counts once for every label it gave."""
+    """Returns the median of the sources' medians, each weighted by its number of labels."""
     sources_of_rows = source[np.isfinite(ratios)]
-    by_row = medians[sources_of_rows]
-    return float(np.nanquantile(by_row, 0.5, method="lower"))  # It never lies between two sources.
+    median_by_row = medians[sources_of_rows]
+    # With "lower", the result is one source's own median, and never the mean of two.
+    return float(np.nanquantile(median_by_row, 0.5, method="lower"))
 
 
 def _unit_of_sources(ratios: np.ndarray, source: np.ndarray) -> Unit | None:

@@ -4,12 +4,15 @@
 
 The log odds come from the evidence. Before any row is checked, the shift makes the mean of p_wrong
 equal to the model's guess at the share (`Evidence.log_odds_at_share`). Once a person has checked
-some rows, the evidence has learned from those, and a shift only keeps the share within its bounds
-(`with_share`). The checked rows get a p_wrong of 0 or 1 themselves. A row is flagged above the cut
-that gives the best expected F1 (`best_cut`) or, with votes, above a half.
+some rows, the evidence has learned from those. The odds are then shifted again only if the expected
+number of errors lies outside the bounds that the checks give. A row that the person has decided
+gets a p_wrong of 0 or 1. A row with no label, or alone in its class, gets NaN.
 
-Two results come from checked rows alone: the interval around the share, and the sure suggestions,
-which are those that are safe to apply unseen.
+A row is flagged above the cut that gives the best expected F1 (`best_cut`), which is at least 0.2.
+With votes, the cut is a half.
+
+Two results need checked rows: the upper bound of the share, and which suggestions are sure, that
+is, safe to apply unchecked in place of a label that the user gave.
 """
 
 from typing import NamedTuple

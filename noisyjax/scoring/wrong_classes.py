@@ -6,23 +6,25 @@ y with the probability Q[y, t], where Q is the transition matrix. By Bayes' rule
     odds that y is wrong = (sum over t != y of Q[y, t] * p[t]) / (Q[y, y] * p[y]).
 
 `label_odds` computes that. `pool_members` finds p and Q. The members are the E classifiers that
-have predicted each row without training on it. A plain member was fitted as if all labels were
-right, and the others allowed for wrong ones as they trained. Their probabilities are pooled as
+have predicted each row without training on it. A member is plain if it was trained as if all labels
+were right. The networks are not, since they correct for wrong labels. The members are pooled as
 
     p = softmax(sum over members e of weight[e] * log p_e),
 
 and the weights are fitted to the labels under two hypotheses:
 
 - Uniform errors, or slips: some share of the labels is redrawn from all classes alike.
-- Systematic errors: Q is any matrix, and more errors hide among the rows that are hard.
+- Systematic errors: Q is any matrix.
 
-The systematic fit supplies p and Q if it is the more probable, or if its free Q fits much better.
-Otherwise the uniform fit does. `class_share.py` weighs the two, and guesses the share of wrong
-labels from both.
+The systematic fit supplies p and Q if its free Q fits much better, or if `class_share.py` finds
+signs of such errors, as when wrong labels favour plausible classes. Otherwise the uniform fit does.
 
-Two cases change the odds afterwards. If errors are uniform and there is one plain member, such as
-the user's own probabilities, the rows are ranked by that member. And each source of labels may get
-a Q of its own.
+That file also guesses the share of wrong labels. It starts from the errors that the members show.
+The likelier systematic errors are, the more it adds for errors that the members have learned.
+
+Two cases change the odds afterwards. If errors are uniform and the only member is a plain one, such
+as the user's own probabilities, the rows are ranked by that member. And each source of labels may
+get a Q of its own.
 """
 
 from typing import NamedTuple
@@ -96,7 +98,8 @@ def score_classes(
         log_odds=log_odds.astype(float),
         suggestion=odds.suggestion,
         p_suggestion=odds.p_suggestion,
-        share=pool.share if pool.informative else 0.0,  # Any Q fits a model that knows nothing.
+        # Members that predict no better than chance cannot show any noise.
+        share=pool.share if pool.informative else 0.0,
         informative=pool.informative,
         agrees=top.classes[:, 0] == labels,  # The label is the most probable class.
         top_two=top,
@@ -172,7 +175,8 @@ def pool_members(predictions: Predictions, labels: np.ndarray) -> Pool:
     median_slips, p_systematic = class_share.weigh_hypotheses(
         uniform.logits[rows], labels[rows], uniform.weights.sum()
     )
-    # The share of labels that look like slips. It sets the uniform Q.
+    # The share of labels that look like slips, which sets the uniform Q. `median_slips` is the
+    # uniform fit's estimate of it. That fit cannot be believed where a free Q is needed.
     seeming_slips = visible_share if needs_free_q else min(visible_share, median_slips)
 
     is_uniform = p_systematic < 0.5 and not needs_free_q

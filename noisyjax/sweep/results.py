@@ -176,7 +176,10 @@ class SweepResult:
         return with_names(self._curve_table(), self.method_axes)
 
     def compared_table(self) -> pd.DataFrame:
-        """Returns the runs of `named_table` on which methods are compared, level by level."""
+        """Returns the runs of `named_table` on which methods are compared, level by level.
+
+        With validation rows, those are the runs of each method's best setting.
+        """
         return selection.by_method(self.named_table(), self.has_validation)
 
     def _curve_table(self) -> pd.DataFrame:

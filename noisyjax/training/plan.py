@@ -32,7 +32,7 @@ class Plan:
     has_lane_jitter: bool = False  # Whether each run has its own jitter, in place of the recipe's.
     takes_ids: bool = False  # Whether the inputs are token ids, which must stay whole numbers.
 
-    # Tracing a step finds these four. The last three give an estimate of a run's memory.
+    # The next four fields are filled in by tracing a step. The last three estimate a run's memory.
     reads_clean: bool = False  # Whether each step also needs a batch of trusted rows.
     state_bytes: int = 0  # The size of the `State`.
     passes: float = 1  # How many batches pass through a network and are differentiated in a step.
@@ -87,7 +87,7 @@ class Lane(NamedTuple):
 
 
 class State(NamedTuple):
-    """All that a run carries from step to step, and so all that a checkpoint holds."""
+    """All that one step of a run hands to the next."""
 
     variables: Variables  # The network's weights and batch statistics.
     optimizer_state: optax.OptState
@@ -99,7 +99,8 @@ class State(NamedTuple):
 class BatchIndices(NamedTuple):
     """Which rows a step trains on, [B]. For a chunk of steps the arrays are [S, B]."""
 
-    positions: Any  # Indices into the lane's arrays [M]. A method sees them as `Batch.rows`.
+    # Indices into the lane's arrays [M], such as `Lane.labels`. A method sees them as `Batch.rows`.
+    positions: Any
     # The same rows as indices into `Inputs.x`. That holds all the data or, if the data streams
     # from disk, only the rows of these steps.
     places: Any

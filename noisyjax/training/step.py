@@ -6,11 +6,12 @@
 2. It calls the method's `objective`, which runs the network and returns a loss for each row.
 3. It weighs the untrusted rows' losses by `lane.gamma`, and gives trusted rows plain cross-entropy
    (`row_losses`).
-4. It differentiates the mean of those losses (`differentiate`), lets the optimiser update the
-   weights and any parameters of the method's own, and keeps the method's new state.
+4. It differentiates the mean of those losses, summed over the networks (`differentiate`).
+   The optimiser updates the weights, and any parameters of the method's own.
 
 `Plan`, `Lane` and `State` are in `plan.py`. The `model` that the objective calls is a `Passes`. It
-runs the network, and remembers each pass's logits and batch statistics until the step ends.
+runs the network, and carries its batch statistics from pass to pass. It also keeps each pass's
+logits, so that the trusted rows' cross-entropy can reuse them.
 """
 
 from typing import Any, NamedTuple
@@ -138,8 +139,8 @@ def make_batch(
         )
 
     def draw_clean() -> CleanBatch:
-        # `indices.clean` is None in the trace that finds out whether the method reads clean rows.
-        # That computes nothing, so the step's own rows can stand in.
+        # Before training, a step is traced to see whether the method reads `batch.clean`.
+        # `indices.clean` is None then. Only shapes matter there, so the step's own rows stand in.
         clean = indices if indices.clean is None else indices.clean
         clean_x = inputs.take(clean.places)
         clean_key = key_within_step(step_key, StepStream.TRUSTED_BATCH)

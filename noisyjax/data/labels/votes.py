@@ -129,8 +129,10 @@ def _without_votes_that_are_no_labels(
     An example is a vote for several classes, where the data's labels are single classes.
     """
     is_named = task_name is not None
-    named_task = data.task if task_name is None else task_named(task_name)
-    if named_task.reads_abstentions and data.task.reads_abstentions:
+    may_abstain = data.task.reads_abstentions
+    if task_name is not None:  # The task that the user named must allow it too.
+        may_abstain = task_named(task_name).reads_abstentions and may_abstain
+    if may_abstain:
         abstains, notes = find_abstentions(
             table.name, table.votes, _data_labels(data), is_task_named=is_named
         )

@@ -11,17 +11,19 @@ cats and all dogs are labelled dog, the target is in the ratio 0.7 * 0.4 to 0.3 
 
 The teacher comes from the network itself, and so does the estimate of Q (`noise_estimate.py`). A
 network that is still learning is harmed by strong remedies, and one that memorises wrong labels
-needs them. So a tenth of the rows are held out of the first 0.4 of the run. The better the network
-fits its training rows than those, the higher is the method's strength, from 0 to 1:
+needs them. So a tenth of the rows are held out of the first 0.4 of the run. The gap is how much
+more probability the network gives to the label of a trained row than to that of a held-out row. As
+it grows from 0 to 0.05, the method's strength grows from 0 to 1:
 
               At strength 0                   At strength 1
     Q         Only the asymmetric noise,      Also the uniform noise, which replaces labels by
               between particular classes      random ones
-    Teacher   The network's probabilities     Their running mean over the row's visits, sharpened
+    Teacher   The network's probabilities     A geometric mean over the row's visits, sharpened
     Inputs    The rows as they are            Blends of two rows (mixup), more under more noise
 
-At strength 0 this is forward correction, whose loss is -log (Q p)[y] for the network's p. A run of
-at most 2.5 epochs holds no row out, so its strength stays 0.
+At strength 0, the gradient points as in forward correction, whose loss is -log (Q p)[y] for the
+network's p. A run of at most 2.5 epochs holds no row out, so its strength stays 0. The Q that is
+reported has all of the uniform noise, whatever the strength, and is counted again after training.
 
 `PosteriorQ.objective` is one step of all this, in five parts.
 """
@@ -60,7 +62,8 @@ class PosteriorQ(Method):
     """Cross-entropy with each row's posterior as its target. It is told nothing of the noise.
 
     Attributes:
-        sharpening: The power to which the teacher's odds are raised, at full strength.
+        sharpening: The power to which the teacher is raised at full strength, relative to the
+            classes' overall shares.
         momentum: The weight of a row's earlier visits in its teacher, at full strength.
     """
 
@@ -85,12 +88,12 @@ class PosteriorQ(Method):
 
         # 1. Take the strength and Q from what the earlier steps have estimated.
         strength = jnp.minimum(state.estimate.gap / _FULL_GAP, 1)
-        # A weak teacher would confirm its own mistakes, so its part sets in later than Q's.
+        # A weak teacher would confirm its own mistakes, so it gains strength more slowly than Q.
         teacher_strength = strength**2
         q = state.estimate.q_with_uniform(strength * state.estimate.uniform_share)
         noise = (classes - jnp.trace(q)) / (classes - 1)  # 0 for right labels, 1 for random ones.
 
-        # 2. Predict the rows, without a gradient, and add them to the estimate.
+        # 2. Predict the rows, and add them to the estimate. No gradient flows through `log_p`.
         log_p = jax.lax.stop_gradient(jax.nn.log_softmax(model(batch.x)))
         is_ready = batch.step >= _USE_Q_FROM * batch.run.steps
         estimate, held_out = state.estimate.watch(batch, log_p, is_ready)
@@ -103,7 +106,8 @@ class PosteriorQ(Method):
         extra_power = teacher_strength * (self.sharpening - 1)
         teacher = _sharpened(log_teacher, prior, extra_power)
 
-        # 4. An untrusted row's target is its posterior, and a trusted row's is its label.
+        # 4. A row's target is its posterior. A trusted row gets its own loss from the training
+        # step, but may be blended into another row, to which it then brings its label.
         posteriors = posterior(teacher, batch.labels, q)
         one_hot_labels = jax.nn.one_hot(batch.labels, classes)
         targets = jnp.where(batch.trusted[:, None], one_hot_labels, posteriors)
@@ -113,7 +117,7 @@ class PosteriorQ(Method):
         blend_probability = teacher_strength * (noise / _HEAVY_NOISE) ** 2
         losses = _blended_cross_entropy(model, batch, targets, blend_probability, held_out)
         # Q shrinks the gradient to about 1 - noise of its size, which would slow the learning.
-        # Adam does not make up for that, since it remembers the larger gradients for long.
+        # Adam does not undo that, since its running scale still reflects the earlier gradients.
         losses /= jnp.maximum(1 - noise, 1 / _MOST_LOSS_FACTOR)
 
         log_teacher_of_all_rows = state.log_teacher.at[batch.slots].set(log_teacher)
