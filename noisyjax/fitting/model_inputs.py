@@ -42,7 +42,9 @@ class ModelInputs:
     def encode(self, x: Any, progress: bool = False) -> Features:
         """Returns the features of `x`, and any problem of each row. Columns are found by name."""
         if not self.columns:
-            return Features(in_order("x", x, self._header["feature_names"]), {})
+            # A data frame gets its columns in the training order. An array stays as it is.
+            ordered = in_order("x", x, self._header["feature_names"])
+            return Features(ordered, {})
         if not isinstance(x, pd.DataFrame):
             raise InputError("The model was trained on a table, so x must be a data frame.")
         frame = self._with_training_names(tidy(_TABLE, x))
@@ -53,11 +55,12 @@ class ModelInputs:
             return features
         texts = texts_of(_TABLE, frame, self.columns)
         if self._tuning is not None:
-            rows: Any = self._tuning.text_rows(features.x, texts, keep=False)
-            for warning in rows.warnings:
+            # These rows are not kept in the cache. `compute` runs the encoder's frozen blocks.
+            lazy_rows: Any = self._tuning.text_rows(features.x, texts, keep=False)
+            for warning in lazy_rows.warnings:
                 logging.warning(warning)
-            rows.compute(progress)
-            return features._replace(x=rows)
+            lazy_rows.compute(progress)
+            return features._replace(x=lazy_rows)
         embeddings, encoding, _ = encode_texts(texts, encoder["name"], progress, encoder["size"])
         check_weights(Encoding(**encoder), encoding.digest)
         return features._replace(x=np.hstack([features.x, embeddings]))
@@ -74,8 +77,9 @@ class ModelInputs:
     def checked(self, x: ArrayLike) -> Stored:
         """Returns the rows as the network takes them. Refuses another shape or scale."""
         header = self._header
-        if isinstance(x, LazyRows):  # They were made for this network.
-            return x.x
+        if isinstance(x, LazyRows):
+            # `encode` or `read_images` made these for this network, so they need no check.
+            return x.x  # Their array, which is read on demand.
         rows = as_inputs("x", x)
         are_images = rows.ndim == 4 and rows.dtype == np.uint8
         if self._tuning is not None:
@@ -86,7 +90,7 @@ class ModelInputs:
                 )
             lazy_rows, _ = self.read_images(rows, progress=False)
             return lazy_rows.x
-        if header["encoder"] and are_images:
+        if header["encoder"] and are_images:  # The network takes their embeddings.
             rows, _ = self.read_images(rows, progress=False)
 
         row_shape = tuple(header["shape"])
@@ -107,12 +111,14 @@ class ModelInputs:
         return rows
 
     def as_numbers(self, table: pd.DataFrame) -> np.ndarray:
-        """Reads a table for a model that trained on a data frame of numbers, given as `x`."""
+        """Returns a table's features [N, D], for a model that trained on a frame of numbers."""
         names = self._header["feature_names"]
         if not names:
             raise InputError("The model was not trained on a table. Name images in a column path.")
         cells = Cells(_TABLE, in_order(_TABLE, table, names))
-        x = np.column_stack([cells.clear_numbers(name) for name in cells.frame])
+        # A cell that is no number becomes NaN. One that is unclear, as 1,234 may be, is refused.
+        numbers_by_column = [cells.clear_numbers(name) for name in cells.frame.columns]
+        x = np.column_stack(numbers_by_column)
         if np.isnan(x).any():
             row, column = np.argwhere(np.isnan(x))[0]
             name = cells.frame.columns[column]
@@ -122,7 +128,10 @@ class ModelInputs:
         return x
 
     def read_images(self, photos: Stored, progress: bool) -> tuple[Any, dict[int, str]]:
-        """Returns rows for `checked` from image files or arrays, and why any cannot be read."""
+        """Returns rows for `checked` from image files or arrays, and why any cannot be read.
+
+        The rows are `LazyRows` for a fine-tuned encoder, embeddings for a frozen one, or pixels.
+        """
         header = self._header
         grey_levels = header["grey_levels"]
         if header["encoder"] and self._tuning is not None:
@@ -132,7 +141,9 @@ class ModelInputs:
         if header["encoder"]:
             wanted = Encoding(**header["encoder"])
             read, encoder = reader(wanted.name, wanted.size, grey_levels, progress)
-            check_weights(wanted, encoder.encoding.digest if encoder else None)
+            # `encoder` is None only if the name is "pixels", which has no weights and is refused.
+            digest = encoder.encoding.digest if encoder else None
+            check_weights(wanted, digest)
             return read(photos)
         if self.columns:
             raise InputError("The model was trained on a table, and cannot read images.")

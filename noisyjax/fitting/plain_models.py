@@ -30,24 +30,25 @@ class PlainModels:
         It trains the models that are new, and waits for those that another thread is training.
         """
         keys = [_request_key(seed, rows) for seed, rows in requests]
-        runs = [_plain_run(seed, rows) for seed, rows in requests]  # This may refuse a seed.
-        mine_to_train: dict[Run, Future[np.ndarray]] = {}
+        # A run refuses a bad seed. That must come before any future exists for others to wait on.
+        runs = [_plain_run(seed, rows) for seed, rows in requests]
+        my_unfinished: dict[Run, Future[np.ndarray]] = {}  # What this call has yet to train.
         with self._lock:
             for key, run in zip(keys, runs, strict=True):
                 if key not in self._predictions:
                     self._predictions[key] = Future()
-                    mine_to_train[run] = self._predictions[key]
+                    my_unfinished[run] = self._predictions[key]
             futures = [self._predictions[key] for key in keys]
 
         def keep_classes(trained: TrainedRun) -> None:
             classes = trained.model.summarise(self._x, _predicted_class)
-            future = mine_to_train.pop(trained.run)
+            future = my_unfinished.pop(trained.run)
             future.set_result(classes)
 
         try:
-            train(list(mine_to_train), keep_classes)
+            train(list(my_unfinished), keep_classes)
         except BaseException as error:
-            self._forget(list(mine_to_train.values()), error)
+            self._forget(list(my_unfinished.values()), error)
             raise
         return [future.result() for future in futures]
 

@@ -99,6 +99,7 @@ def monitors(draw: Draw, validates: bool) -> dict[str, Monitor]:
     chosen = {}
     if validates:
         rows, labels = draw.validation
+        # These labels are noisy, so the predictions first pass through the transition matrix Q.
         chosen["validation_accuracy"] = Monitor(rows, labels, through_q=True)
     if draw.truth is not None:
         wanted = _MONITORED_SHARE * len(draw.truth)

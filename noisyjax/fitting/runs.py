@@ -68,7 +68,7 @@ class Run:
     source: RowSource | None = dataclasses.field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        as_method(self.method)
+        as_method(self.method)  # Only as a check: it refuses a method that it cannot build.
         check_int("seed", self.seed, 0, 2**32 - 1)
         check_float("gamma", self.gamma, 0)
         if self.learning_rate is not None:

@@ -60,6 +60,7 @@ class Workers:
                     threads.submit(self._work, engine)
                 self._make_calls()
             finally:
+                # If a callback has raised, the workers still run, and the pool would wait for them.
                 self._cancelled.set()
         if self._errors:
             raise self._errors[0]

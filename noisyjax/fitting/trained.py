@@ -87,13 +87,15 @@ class TrainedModel:
         elif not isinstance(network, str):
             network = getattr(network, "__name__", type(network).__name__)
         weights = sum(leaf.size for leaf in jax.tree.leaves(self._variables.params))
+        if self._task.predicts_probabilities:
+            outputs = f"{len(self.classes):,} ({listing(self.classes, 5)})"
+        else:
+            outputs = "predicted"  # A number has no classes or tags to list.
         facts = {
             "network": f"{network}, with {weights:,} weights",
-            self._task.name: f"{len(self.classes):,} ({listing(self.classes, 5)})",
+            self._task.name: outputs,
             "inputs": f"rows of shape {tuple(self.header['shape'])}",
         }
-        if not self._task.predicts_probabilities:
-            facts[self._task.name] = "predicted"
         if self.header["encoder"]:
             facts["inputs"] = "photos"
         if self.header["columns"]:
@@ -123,7 +125,8 @@ class TrainedModel:
 
     def features(self, x: ArrayLike) -> np.ndarray:
         """Returns the input of the last dense layer [N, D], concatenated over the networks."""
-        return self._finite_outputs(self._rows(x), jnp.asarray, Headless(self._network))
+        no_activation = jnp.asarray
+        return self._finite_outputs(self._rows(x), no_activation, Headless(self._network))
 
     def predictions(
         self,
@@ -162,19 +165,20 @@ class TrainedModel:
         x, problems = reader.encode(rows, progress)
 
         labels, probability = self._predicted(reader.checked(x))
-        # The table has a row for each id, and then one for each file that was skipped as no image.
-        # `places` has each row's index into `labels`, or `_NO_LABEL`.
+        # The table has a row for each id, and then one for each skipped file, such as one that is
+        # not an image. `places` has each row's index into `labels`, or `_NO_LABEL`.
         places = np.concatenate([np.arange(len(ids)), np.full(len(skipped), _NO_LABEL)])
         places[list(unreadable)] = _NO_LABEL
         labels = take_labels(labels, places)
-        dtype = object if labels.dtype == object else None  # Pandas would turn None into NaN.
+        # Objects must stay objects. If pandas inferred their type, a missing one would become NaN.
+        label_dtype = object if labels.dtype == object else None
 
         table = pd.DataFrame({"id": ids})
         table["problem"] = pd.Series(unreadable | problems, dtype="str")
         if skipped:
             skipped_files = pd.DataFrame(skipped, columns=["id", "problem"])
             table = pd.concat([table, skipped_files], ignore_index=True)
-        table.insert(1, "label", pd.Series(labels, dtype=dtype))
+        table.insert(1, "label", pd.Series(labels, dtype=label_dtype))
         if probability is not None:
             probability_by_row = np.where(places == _NO_LABEL, np.nan, probability[places])
             table.insert(2, "probability", probability_by_row)
@@ -218,29 +222,34 @@ class TrainedModel:
         summary: Callable[[jax.Array], Any] = jax.nn.softmax,
         network: Network | None = None,
     ) -> Any:
-        """Returns `summary(logits)`, for unchecked rows in the form of the training rows."""
+        """Returns `summary(logits)`, for unchecked rows in the form of the training rows.
+
+        Each call of the compiled program predicts a block, which is several batches of rows.
+        """
         network = self._network if network is None else network
         batch_size = _FINETUNED_BATCH_SIZE if self.header["finetune"] else _BATCH_SIZE
         batch_bytes = max(batch_size * x.nbytes // len(x), 1)
-        most_by_logits = batches_per_call(batch_size, len(self.classes))
-        most_by_bytes = max(_BYTES_PER_CALL // batch_bytes, 1)
-        batches_per_block = min(most_by_logits, most_by_bytes)
+        batches_whose_logits_fit = batches_per_call(batch_size, len(self.classes))
+        batches_whose_inputs_fit = max(_BYTES_PER_CALL // batch_bytes, 1)
+        batches_per_block = min(batches_whose_logits_fit, batches_whose_inputs_fit)
         block_size = batches_per_block * batch_size
 
-        def summarise_block(rows: np.ndarray) -> Any:
+        def summarise_block(x_part: np.ndarray) -> Any:
+            row_count = len(x_part)
             # Every block has the same shape, so that one program serves any number of rows.
             block = devices.aligned((block_size, *x.shape[1:]), x.dtype)
-            block[: len(rows)] = rows
-            places = np.arange(block_size) % len(rows)  # The rows repeat to fill the last batch.
+            block[:row_count] = x_part
+            # The rest of the block is unset, so the row numbers wrap round to fill the last batch.
+            row_numbers = np.arange(block_size) % row_count
             logits = _predict(
                 network,
                 self.inputs(block),
-                batch_count=math.ceil(len(rows) / batch_size),
-                rows=places.reshape(batches_per_block, batch_size),
+                batch_count=math.ceil(row_count / batch_size),
+                rows=row_numbers.reshape(batches_per_block, batch_size),
                 variables=self._variables,
             )
             outputs = _summarise(summary, logits)
-            return jax.tree.map(lambda array: np.asarray(array)[: len(rows)], outputs)
+            return jax.tree.map(lambda array: np.asarray(array)[:row_count], outputs)
 
         starts = range(0, len(x), block_size)
         parts = [summarise_block(x[start : start + block_size]) for start in starts]
@@ -260,7 +269,10 @@ class TrainedModel:
     def _finite_outputs(
         self, x: Stored, summary: Callable[[jax.Array], Any], network: Network
     ) -> np.ndarray:
-        """Calls `summarise`, and refuses an unknown id. Its NaN would be read as class 0."""
+        """Returns what `summarise` does, but refuses a row with an id that the model lacks.
+
+        An embedding gives NaN for such an id, and `argmax` would read that NaN as class 0.
+        """
         outputs = self.summarise(x, summary, network)
         id_columns = self.header["id_columns"]
         if id_columns and not np.isfinite(outputs).all():
@@ -280,7 +292,7 @@ class TrainedModel:
             return self._task.decode(self.header["decoding"], activated)
         if self.header["labels"]:
             values = from_stored(self.header["labels"])
-        else:
+        else:  # An older file has only the names of the classes.
             values = as_spelled(self.classes, self.header["integer_classes"])
         return take_labels(values, activated.argmax(-1)), activated.max(-1)
 
@@ -289,10 +301,11 @@ def describe_model(
     model: Model | None, networks: int, data: Dataset, inputs: Inputs, convolutions: str
 ) -> dict[str, Any]:
     """Returns a model's header: all that it needs besides its weights, as its file stores it."""
-    decoding = data.task.decoding()
+    decoding = data.task.decoding()  # How outputs become tags or a number. None for classes.
     labels = None
-    if decoding is None:  # Each output stands for a label, which is kept in its type.
-        labels = to_stored(data.decode(np.arange(len(data.classes))))
+    if decoding is None:
+        label_of_class = data.decode(np.arange(len(data.classes)))  # In the user's own type.
+        labels = to_stored(label_of_class)
     return {
         "model": model if isinstance(model, str) else None,
         "networks": networks,
@@ -320,8 +333,8 @@ def _describe_encoder(encoding: Encoding | None) -> dict[str, Any] | None:
 
 
 def had_scaled_inputs(header: dict[str, Any]) -> bool:
-    """Returns whether a model's inputs were scaled or encoded, and not left as they were given."""
-    if header["id_columns"]:
+    """Returns whether any ids among a model's inputs would have been scaled or encoded."""
+    if header["id_columns"]:  # Training knew them for ids, and left them as they were.
         return False
     is_shifted = any(centre != 0 for centre in header["centre"])
     is_divided = any(spread != 1 for spread in header["spread"])
@@ -404,11 +417,11 @@ def _as_variables(
 def _warn_of_differences(path: Path, header: dict[str, Any], model: Model, member: Network) -> None:
     """Warns if the module has changed since it trained, or was given ids that were scaled."""
     row_shape = tuple(header["shape"])
-    # A user's module has one hash, and a built-in one none. It can be compared only with a hash
-    # that the same versions of JAX and Flax made.
-    for versions, code_hash in module_code(model, member, row_shape).items():
+    hash_by_versions = module_code(model, member, row_shape)  # One entry, or none if built in.
+    for versions, code_hash in hash_by_versions.items():
         stored_hashes = header["code"]
-        if versions in stored_hashes and stored_hashes[versions] != code_hash:
+        is_comparable = versions in stored_hashes  # The same JAX and Flax made both hashes.
+        if is_comparable and stored_hashes[versions] != code_hash:
             logging.warning(
                 "%s was trained with a module whose code differs from this one's.", path
             )

@@ -41,13 +41,16 @@ def starting_model(model: Start | None) -> TrainedModel | None:
 
 
 def check_start(start: TrainedModel, data: Dataset, training: Training, takes_ids: bool) -> None:
-    """Refuses a model whose weights do not suit this data."""
+    """Refuses a model whose weights do not suit this data.
+
+    `takes_ids` says whether its module looks its inputs up, as an embedding does.
+    """
     if takes_ids and had_scaled_inputs(start.header):
         raise InputError(
             "Training cannot start from that model: its module looks up ids, but it was trained "
             "on scaled ones. Give the module itself."
         )
-    if not training.standardise:
+    if not training.standardise:  # It is on by default, so the user has asked to turn it off.
         raise InputError("standardise would have no effect. A trained model keeps its scaling.")
 
     inputs = start.inputs(data.x)

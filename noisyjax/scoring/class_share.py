@@ -41,7 +41,8 @@ def guess_share(if_slips: float, if_systematic: float, p_systematic: float) -> f
 def share_if_slips(seeming_share: float, logits: np.ndarray) -> float:
     """Returns the share of labels that seem to be slips, less the right ones among them.
 
-    Right labels on hard rows pass for slips, and the more so the more the logits [N, K] doubt.
+    Right labels on hard rows pass for slips. Their share is taken to rise with the doubt of the
+    logits [N, K], and to fall with the number of classes.
     """
     other_classes = logits.shape[1] - 1
     right_but_surprising_share = assume.SURPRISE * _doubt(logits) / other_classes
@@ -68,9 +69,13 @@ def weigh_hypotheses(
 ) -> tuple[float, float]:
     """Returns the median share of slips, and the probability that errors are systematic.
 
-    Two signs speak for systematic errors: slips are very rare, or the wrong labels are careless,
-    which is to say that they favour the classes that the model finds plausible. Each of the
-    likelihoods is summed over a grid of the share of redrawn labels and of the scale of the logits.
+    It compares three accounts of the wrong labels. The last two speak for systematic errors.
+
+    1. They are slips, at any share.
+    2. They are slips, but very rare ones.
+    3. They are careless: they favour the classes that the model finds plausible.
+
+    Each likelihood is summed over a grid of the share of redrawn labels and the logits' scale.
 
     Args:
         logits: [N, K], pooled from the members as if all errors were slips.
@@ -80,26 +85,28 @@ def weigh_hypotheses(
     log_likelihoods = np.asarray(_grid_log_likelihoods(logits, labels), float)
     of_uniform_errors, of_careless_errors = log_likelihoods
 
-    # [scales], the sum of the weights at each scale, relative to its log-normal prior's median.
-    sharpness = _LOGIT_SCALES * (sum_of_weights / assume.SHARPNESS)
-    sharpness_penalty = np.log(sharpness)[:, None] ** 2 / (2 * assume.SHARPNESS_SPREAD**2)
+    # Scaling the logits scales the sum of the weights, which is called the pool's sharpness.
+    # The prior on the sharpness is log-normal, with the median SHARPNESS.
+    sharpness_over_median = _LOGIT_SCALES * (sum_of_weights / assume.SHARPNESS)
+    log_deviation = np.log(sharpness_over_median)[:, None]  # [scales, 1]
+    sharpness_penalty = log_deviation**2 / (2 * assume.SHARPNESS_SPREAD**2)
     cell_widths = np.gradient(_REDRAWN_SHARES)  # The grid is uneven, and the shares' prior flat.
     log_prior = np.log(cell_widths) - sharpness_penalty
     log_prior_of_rare = scipy.stats.expon.logpdf(_REDRAWN_SHARES, scale=assume.RARE_SLIPS)
 
-    # The log joint probability of the labels and each hypothesis, [scales, shares].
+    # The log joint probability of the labels and each account, [scales, shares].
     any_slips = of_uniform_errors + log_prior
     rare_slips = of_uniform_errors + log_prior_of_rare + log_prior
     careless = of_careless_errors + np.log(assume.CARELESS_ODDS) + log_prior
     log_marginals = scipy.special.logsumexp([any_slips, rare_slips, careless], axis=(1, 2))
-    p_uniform, _, _ = scipy.special.softmax(log_marginals)
+    p_any_slips, _, _ = scipy.special.softmax(log_marginals)
 
     log_posterior = scipy.special.logsumexp(any_slips, axis=0)  # [shares], summed over the scales.
     posterior = scipy.special.softmax(log_posterior)
     cumulative = posterior.cumsum() - posterior / 2  # Up to the middle of each cell.
     wrong_shares = _REDRAWN_SHARES * (1 - 1 / logits.shape[1])  # A redrawn label may be right.
     median = np.interp(0.5, cumulative, wrong_shares)
-    return float(median), float(1 - p_uniform)
+    return float(median), float(1 - p_any_slips)
 
 
 @jax.jit
@@ -112,7 +119,7 @@ def _grid_log_likelihoods(logits: Array, labels: Array) -> Array:
     redrawn = jnp.asarray(_REDRAWN_SHARES)[:, None]  # [shares, 1]
 
     def at_scale(scale: Array) -> Array:
-        # Factors on the logits: 1 gives p itself, 0 a uniform draw, and the last a careless one.
+        # Factors on the logits, for a label that is kept, redrawn uniformly or redrawn carelessly.
         factors = scale * jnp.array([1, 0, assume.CARELESS])
         p = jax.nn.softmax(factors[:, None, None] * logits)  # [3, N, K]
         # Each is [N]: the probability of the row's own label.

@@ -26,9 +26,9 @@ class Crowd(NamedTuple):
     items: int  # I
 
     def by_row(self, values: np.ndarray) -> np.ndarray:
-        """Reshapes an array over the items, or over the votes on them, to [-1, I].
+        """Reshapes a value for each item [N * I] to [N, I].
 
-        A row has I items, which are voted on one by one: its class, or each of its tags.
+        V votes on rows are V * I votes on items, whose values it likewise reshapes to [V, I].
         """
         return values.reshape(-1, self.items)
 
@@ -53,7 +53,9 @@ class Crowd(NamedTuple):
 
     def votes_per_row(self) -> np.ndarray:
         """Returns [N]: the number of votes on each row."""
-        votes_per_item = np.bincount(self.ballots.row, minlength=self.ballots.shape[0])
+        item_count, _, _ = self.ballots.shape
+        item_of_vote = self.ballots.row
+        votes_per_item = np.bincount(item_of_vote, minlength=item_count)
         return self.by_row(votes_per_item)[:, 0]  # Each vote on a row is on all of its items.
 
     def value_of_another_vote(self) -> np.ndarray:
@@ -137,7 +139,8 @@ def score_answers(
     consensus = log_posterior.argmax(-1)
     agrees = np.all(consensus == answers, axis=1)
 
-    # The suggestion is the consensus. Where that is the label, its least sure item is changed.
+    # The suggestion is the consensus, but must differ from the label. So where the two agree, one
+    # item is changed: the least sure, which is the one whose best other answer is most probable.
     is_label = answers[..., None] == np.arange(answer_count)  # [N, I, C], one-hot.
     log_others = np.where(is_label, -np.inf, log_posterior)
     log_best_other = log_others.max(-1)  # [N, I]
@@ -147,9 +150,9 @@ def score_answers(
     is_changed = agrees[:, None] & is_least_sure & has_other_answer
     suggestion = np.where(is_changed, log_others.argmax(-1), consensus)
 
-    # A suggestion's probability is conditional on a wrong label, or on nothing if there is none.
-    log_wrong = log_odds + log_right
-    log_wrong_or_missing = np.where(is_labelled, log_wrong, 0)
+    # A suggestion's probability is conditional on the label's being wrong or missing.
+    log_wrong = log_odds + log_right  # Since the odds are p_wrong / p_right.
+    log_wrong_or_missing = np.where(is_labelled, log_wrong, 0)  # 0 is the log of certainty.
     p_suggestion = np.exp(log_probability(suggestion) - log_wrong_or_missing)
     return Evidence(
         log_odds=log_odds,

@@ -121,11 +121,13 @@ def hidden_share(
     """Returns the share of errors that the members have learned, and show only as their doubt.
 
     `doubt` is the mean chance that two draws from a row's predicted probabilities differ.
-    `visible_share` is the share of errors that the members do find. The result is at most a
-    multiple of that, plus a fixed number of rows.
+    On text all of it is taken for errors, and elsewhere only the fraction `HIDDEN`.
+    `visible_share` is the share of errors that the members do find. At most `PER_SLIP` errors
+    hide for each of those, plus `UNSEEN` errors in all.
     """
     hidden_in_doubt = doubt if from_text else HIDDEN * doubt
-    highest_share = PER_SLIP * visible_share + UNSEEN / is_labelled.sum()
+    labelled_count = is_labelled.sum()
+    highest_share = PER_SLIP * visible_share + UNSEEN / labelled_count
     return min(hidden_in_doubt, highest_share)
 
 

@@ -33,6 +33,7 @@ class ErrorModel:
 
     def revise(self, checked: CheckedRows, rows: np.ndarray) -> Revision:
         """Fits the model to `checked`, and returns what it then says of `rows`."""
+        # A check teaches nothing here if the row's label is missing, or may have changed since.
         judged = checked.pick(checked.judges_label)
         # [n, 1, 2]: a single item, with the answers "right" and "wrong".
         is_true_answer = np.column_stack([~judged.wrong, judged.wrong])[:, None, :]
@@ -55,7 +56,8 @@ class ErrorModel:
         """Returns the inputs of the regression.
 
         Its one item is whether the row's label is right. Every label claims to be, so `is_label`
-        marks the answer "right" in every row.
+        marks the answer "right" in every row. Two terms of the regression are switched off, by
+        zeros or no features: the answer that the members expect, and what the label should be.
         """
         log_odds = self.prior.log_odds[rows]
         right_and_wrong = np.column_stack([-log_odds, log_odds])  # [n, 2], the log odds of each.
@@ -85,11 +87,12 @@ class NumberModel:
         self._features = np.column_stack([size_features, features])
 
     def revise(self, checked: CheckedRows, rows: np.ndarray) -> Revision:
-        """Fits the model to `checked`, whose names are numbers, and returns it for `rows`."""
+        """Fits the model to `checked`, and returns what it then says of `rows`."""
         revision = ErrorModel(prior=self._prior, features=self._features).revise(checked, rows)
         is_prediction = self._prior.is_prediction
         assert is_prediction is not None
-        true_numbers = np.array([_as_number(name) for name in checked.names])
+        true_numbers = np.array([_as_number(true_label) for true_label in checked.names])
+        # Only predicted suggestions teach and are adjusted. The repair of a decimal point is exact.
         is_correction = checked.wrong & is_prediction[checked.rows] & np.isfinite(true_numbers)
         corrected_rows = checked.rows[is_correction]
         if len(corrected_rows) < _FEWEST_CORRECTIONS:
@@ -100,10 +103,10 @@ class NumberModel:
             self._features[corrected_rows], residuals, new_features=self._features[rows]
         )
         adjusted = rounded_like(revision.suggestion + adjustments, self._known_labels)
-        # Two kinds of suggestion stay. The repair of a decimal point is exact. And corrections say
-        # nothing of a row with no label, whose entry in `_labels` is its suggestion.
-        differs_from_label = self._labels[rows] != revision.suggestion
-        is_adjusted = is_prediction[rows] & differs_from_label
+        # Corrections come from wrong labels, so they apply only where a label is disputed. A row
+        # with no label is never disputed, since `_labels` holds its suggestion.
+        is_disputed = self._labels[rows] != revision.suggestion
+        is_adjusted = is_prediction[rows] & is_disputed
         return revision._replace(suggestion=np.where(is_adjusted, adjusted, revision.suggestion))
 
 
