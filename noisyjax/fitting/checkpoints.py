@@ -37,7 +37,9 @@ def checkpoint_name(plan: Plan, lane: Lane, is_helper: bool) -> str:
     The folder itself fixes the data and the recipe, so the name need not cover those.
     """
     description = repr((plan.method.label, plan.sizes.steps))
-    if is_helper:  # It may train just as a plain run does, but has no curve.
+    # A helper model may equal a plain run in all else. But its snapshots hold no learning curve,
+    # so the plain run must not resume from them.
+    if is_helper:
         description += " helper"
     digest = hashlib.sha256(description.encode())
     for leaf in jax.tree.leaves(lane):
@@ -51,7 +53,7 @@ class Checkpoints:
     def __init__(self, folder: Path, seconds: float) -> None:
         self._folder = folder
         self._root = folder / CHECKPOINTS
-        self._seconds = seconds
+        self._seconds_between_saves = seconds
         self._last_save: dict[str, float] = {}  # Of each wave, by the name of its first run.
         self._files_lock = threading.Lock()  # Waves may train in threads.
         self._received_signal: int | None = None
@@ -76,7 +78,7 @@ class Checkpoints:
         """Saves the wave's runs if that is due. Then raises `Stopped` if a signal has come."""
         wave_name = names[0]
         last_save = self._last_save.setdefault(wave_name, time.monotonic())
-        is_due = time.monotonic() - last_save >= self._seconds
+        is_due = time.monotonic() - last_save >= self._seconds_between_saves
         must_stop = self._received_signal is not None
         if wave.step > 0 and (is_due or must_stop):
             snapshots = wave.snapshots()

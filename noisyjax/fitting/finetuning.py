@@ -116,26 +116,30 @@ class Tuning:
         return _image_encoder(self.encoding, self._blocks)
 
     def photo_rows(self, photos: Stored, levels: GreyLevels, *, keep: bool) -> LazyRows:
-        """Returns what the network reads of these photos. With `keep`, it stays in the cache."""
+        """Returns what the network reads of these photos: their hidden states, or their pixels.
+
+        With `keep`, hidden states stay in the cache.
+        """
         if self.reads == "photos":
             return hidden_states.of_photos(photos, self.image_encoder(), levels, keep=keep)
 
         size = self.encoding.size
-        pixels = np.zeros(0, np.uint8)  # `compute` replaces this.
+        pixels = np.zeros(0, np.uint8)  # Empty until `decode_photos` is called, before any read.
 
-        def compute(progress: bool) -> dict[int, str]:
+        def decode_photos(progress: bool) -> dict[int, str]:
+            """Fills `pixels`. Returns, by row, why any photo could not be read."""
             nonlocal pixels
             pixels, failed = read_pixels(photos, size, levels, progress)
             return failed
 
         shape = (len(photos), size, size, 3)
         x = Streamed(shape, np.dtype(np.uint8), lambda rows: pixels[rows])
-        return LazyRows(x=x, compute=compute)
+        return LazyRows(x=x, compute=decode_photos)
 
     def text_rows(self, table: np.ndarray, texts: np.ndarray, *, keep: bool) -> LazyRows:
-        """Returns the rows that the network reads of a table's other features and its texts."""
-        states = hidden_states.of_texts(list(texts), self.text_encoder(), keep=keep)
-        hidden = states.x
+        """Returns rows that hold the features in `table`, and then the texts' hidden states."""
+        encoded_texts = hidden_states.of_texts(list(texts), self.text_encoder(), keep=keep)
+        hidden = encoded_texts.x
         # The features take the type of the hidden states, and must not overflow if it is float16.
         features = table.clip(-_LARGEST_FEATURE, _LARGEST_FEATURE).astype(hidden.dtype)
         shape = (len(texts), features.shape[1] + hidden.shape[1])
@@ -143,7 +147,7 @@ class Tuning:
         def read(rows: np.ndarray) -> np.ndarray:
             return np.hstack([features[rows], hidden[rows]])
 
-        return dataclasses.replace(states, x=Streamed(shape, hidden.dtype, read))
+        return dataclasses.replace(encoded_texts, x=Streamed(shape, hidden.dtype, read))
 
 
 class TunedData:
@@ -212,6 +216,7 @@ class TunedData:
 
 
 def _of_photos(data: Dataset, training: Training) -> tuple[Tuning, LazyRows]:
+    """Returns how the encoder of photos is tuned, and the training rows, then the test rows."""
     assert data.source.image_encoding is not None and training.finetune is not None
     is_augmented = training.crop or training.flip or training.augment is not None
     tuning = Tuning(
@@ -219,17 +224,19 @@ def _of_photos(data: Dataset, training: Training) -> tuple[Tuning, LazyRows]:
         reads="pixels" if is_augmented else "photos",
         encoding=data.source.image_encoding,
     )
-    splits = [originals(data)]
+    photo_sets = [originals(data)]  # `data.x` holds only the photos' embeddings.
     if data.x_test is not None:
-        splits.append(originals(data, test=True))
-    photos = joined([on_demand(split) for split in splits])
+        photo_sets.append(originals(data, test=True))
+    photos = joined([on_demand(photo_set) for photo_set in photo_sets])  # This copies no photo.
     return tuning, tuning.photo_rows(photos, data.source.images.grey_levels, keep=True)
 
 
 def _of_texts(data: Dataset, training: Training) -> tuple[Tuning, LazyRows]:
+    """Returns how the encoder of texts is tuned, and the training rows, then the test rows."""
     assert data.source.text_encoding is not None and data.source.table is not None
     assert training.finetune is not None
-    if training.crop or training.flip or isinstance(training.augment, str):
+    has_built_in_augment = isinstance(training.augment, str)  # cutout or randaugment.
+    if training.crop or training.flip or has_built_in_augment:
         raise InputError(
             f"crop, flip, cutout and randaugment need images, but {data.name} is text."
         )

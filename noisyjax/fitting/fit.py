@@ -76,7 +76,9 @@ def fit(
         job = data
     else:
         job = Job(_as_dataset(data), training or Training(), model)
-        refuse_idle(job.training, job.unmet_needs([run.method for run in all_runs]))
+        # Refuse any setting that was given, but would have no effect with these methods and data.
+        unmet_needs = job.unmet_needs([run.method for run in all_runs])
+        refuse_idle(job.training, unmet_needs)
         for warning in job.warnings:
             logging.warning(warning)
 

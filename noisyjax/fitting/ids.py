@@ -54,7 +54,9 @@ def find_ids(model: Model, data: Dataset) -> Ids | None:
     try:
         ids = _checked(lookups, unscaled(data) if data.columns else data)
     except InputError:
-        if lookups.rescaled:  # Then the module sorts measurements into bins.
+        # Some value is no id. That is no fault if the module rescales before it looks up, as in
+        # `(x / 10).astype(int)`. It then takes measurements, and sorts them into bins.
+        if lookups.rescaled:
             return None
         raise
     _warn_of_large_numbers(ids)
@@ -93,7 +95,10 @@ def check_ids(what: str, x: Stored, looked_up: np.ndarray, names: Sequence[str])
 
 
 def check_vocabulary(network: Network, inputs: Inputs, ids: Ids) -> None:
-    """Refuses an id past the end of the embedding. Its NaN would pass for divergence."""
+    """Refuses an id past the end of the embedding, by trying the network on the highest ids.
+
+    Looking up such an id gives NaN, which in training would be mistaken for divergence.
+    """
     first_row = inputs.x[0].astype(np.float32)
     with_highest_ids = np.where(ids.looked_up, ids.highest, first_row)
     rows = np.stack([first_row, with_highest_ids])
@@ -117,6 +122,9 @@ def _lookups(model: Model, data: Dataset) -> Lookups | None:
 
     A module for a table's ids may accept only rows with one value for each column, and not the
     wider rows of features that are made from them. So the narrower shape is tried first.
+
+    A module that rescales an image's pixels and then looks them up does not count. It sorts
+    measurements into bins.
     """
     shapes = [data.x.shape[1:]]
     if data.columns:
@@ -126,7 +134,8 @@ def _lookups(model: Model, data: Dataset) -> Lookups | None:
         lookups = lookups_of(model, shape, data.outputs)
         if lookups is None:
             continue
-        sorts_pixels_into_bins = lookups.rescaled and len(shape) == 3
+        is_image = len(shape) == 3
+        sorts_pixels_into_bins = lookups.rescaled and is_image
         if not sorts_pixels_into_bins:
             return lookups
     return None
@@ -145,9 +154,11 @@ def _checked(lookups: Lookups, data: Dataset) -> Ids:
             lowest = np.minimum(lowest, values.min(0))
             highest = np.maximum(highest, values.max(0))
             whole &= (values % 1 == 0).all(0)
+    # The columns are found by changing one row's values. If the module masks that whole row, no
+    # change shows. Every column is then taken to hold ids.
     first_row = data.x[0].astype(np.float32)
     looked_up = lookups.looked_up_columns(first_row, lowest, highest)
-    if not looked_up.any():  # The module may mask all of that row. Then take every column for ids.
+    if not looked_up.any():
         looked_up = np.ones(width, bool)
     for x in splits:
         check_ids(data.name, x, looked_up, data.feature_names)

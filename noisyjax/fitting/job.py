@@ -77,16 +77,16 @@ class Job:
         self.scored = scored
         self._keeps_logits = keeps_logits
         self._original_data = data
-        self._start = starting_model(model)
+        self._starting_model = starting_model(model)  # None unless `model` is already trained.
         self._ids: Ids | None = None
         self._tuned: TunedData | None = None
         self.model: Model | None = None
+        if training.finetune is not None and model is not None:
+            raise InputError("finetune trains the encoder as the model. Leave out model.")
         if training.finetune is None:
             self._set_up_model(self._choose_model(model), training)
-        elif model is None:
-            self._set_up_finetuning(training)
         else:
-            raise InputError("finetune trains the encoder as the model. Leave out model.")
+            self._set_up_finetuning(training)
         self.takes_ids = self._ids is not None
         self._row_shape = self.data.x.shape[1:]
         self._network = in_precision(self._float32_network, training.precision, self.takes_ids)
@@ -107,22 +107,23 @@ class Job:
 
     def _set_up_model(self, model: Model, training: Training) -> None:
         self.model = model
-        is_built_in = isinstance(model, str) and self._start is None
+        is_built_in = isinstance(model, str) and self._starting_model is None
         self._built_in_name = str(model) if is_built_in else None
         self._ids = find_ids(model, self._original_data)
         self.data = self._original_data if self._ids is None else self._ids.data
-        if self._start is not None:
-            check_start(self._start, self.data, training, takes_ids=self._ids is not None)
+        if self._starting_model is not None:
+            check_start(self._starting_model, self.data, training, takes_ids=self._ids is not None)
         network = as_network(model, self.data.x.shape[1:], self.data.outputs, to_train=True)
-        if self._start is not None:
-            network = self._start.starting_from_weights(network)
+        if self._starting_model is not None:
+            network = self._starting_model.starting_from_weights(network)
         self._float32_network: Network = network
 
     def _set_up_finetuning(self, training: Training) -> None:
         self._tuned = TunedData(self._original_data, training)
         self.data = self._tuned.data
         self._float32_network = self._tuned.network
-        self._built_in_name = repr(self._tuned.network)  # Its traces are cached under this.
+        # The encoder counts as a built-in network, so the cache of programs knows it by a name.
+        self._built_in_name = repr(self._tuned.network)
 
     @property
     def warnings(self) -> list[str]:
@@ -131,7 +132,10 @@ class Job:
 
     @property
     def notes(self) -> list[str]:
-        """The warnings, and any default of the recipe that `describe` cannot show."""
+        """The warnings, and a note of a fine-tuned encoder's rate if the user gave none.
+
+        That default depends on the encoder's weights, so `describe` cannot show it.
+        """
         if self._tuned is None or self.training.backbone_rate is not None:
             return self.warnings
         factor = self._tuned.default_rate_factor
@@ -143,9 +147,11 @@ class Job:
             self._tuned.compute(progress)
 
     def _choose_model(self, model: Start | None) -> Model:
-        if self._start is not None:
-            assert self._start.module is not None, "A fine-tuned model is refused as a start."
-            return self._start.module
+        if self._starting_model is not None:
+            assert self._starting_model.module is not None, (
+                "A fine-tuned model is refused as a start."
+            )
+            return self._starting_model.module
         if model is not None:
             return cast(Model, model)
         are_images = self._original_data.x.ndim == 4
@@ -156,8 +162,8 @@ class Job:
         """The training rows, and how they are scaled for the network."""
         if self._tuned is not None:
             return self._tuned.inputs
-        if self._start is not None:
-            return self._start.inputs(self.data.x)
+        if self._starting_model is not None:
+            return self._starting_model.inputs(self.data.x)
         if self._ids is not None:
             return self._ids.inputs(self.training.standardise)
         return _scaled_inputs(self._original_data, self.training.standardise)
@@ -178,10 +184,12 @@ class Job:
 
     @functools.cached_property
     def _row_groups(self) -> np.ndarray:
+        """[N]: each row's group. Copies share one, and so do rows that the user has grouped."""
         return row_groups(self._original_data)
 
     @functools.cached_property
     def _module_code(self) -> dict[str, str]:
+        """A hash of a user's module, for a saved model's header. It is empty for other models."""
         if self.model is None:
             return {}
         return module_code(self.model, self._float32_network, self._row_shape)
@@ -204,7 +212,8 @@ class Job:
         return description
 
     def unmet_needs(self, methods: Sequence[MethodLike]) -> dict[str, str]:
-        """Returns the settings that could have no effect with these methods, for `refuse_idle`."""
+        """Returns each setting that could have no effect here, with words for what it needs."""
+        # A table with no text comes fully scaled, which leaves nothing for `standardise` to do.
         is_table_without_text = bool(self.data.columns) and not self.data.source.text_encoding
         return unmet_needs(self.training, methods, is_scaled=is_table_without_text)
 
@@ -267,10 +276,14 @@ class Job:
     def monitoring(self, run: Run, draw: Draw) -> Monitoring:
         """Returns what the run is scored on as it trains, besides the test rows."""
         monitors = run_rows.monitors(draw, validates=self.training.validation > 0)
-        last_rows = None
-        if self._keeps_logits:  # The training rows' logits serve only to find wrong labels.
-            last_rows = draw.noisy.rows if draw.has_wrong_labels else NO_ROWS.rows
-        return Monitoring(monitors, run_rows.mixed_true_labels(draw, run.seed), last_rows)
+        if not self._keeps_logits:
+            rows_to_predict_at_end = None
+        elif draw.has_wrong_labels:  # The training rows' logits serve only to find wrong labels.
+            rows_to_predict_at_end = draw.noisy.rows
+        else:
+            rows_to_predict_at_end = NO_ROWS.rows  # Unlike None, this keeps the test rows' logits.
+        true_labels = run_rows.mixed_true_labels(draw, run.seed)
+        return Monitoring(monitors, true_labels, rows_to_predict_at_end)
 
     def trained(
         self, plan: Plan, run: Run, draw: Draw, prepared: Prepared, outcome: Outcome, width: int
@@ -297,15 +310,15 @@ class Job:
         )
 
     def _trained_model(self, plan: Plan, outcome: Outcome) -> TrainedModel:
-        networks = plan.method.networks
+        network_count = plan.method.networks
         convolutions = self.training.convolutions
-        header = describe_model(self.model, networks, self.data, self.inputs, convolutions)
+        header = describe_model(self.model, network_count, self.data, self.inputs, convolutions)
         header["code"] = self._module_code
         header["finetune"] = None if self._tuned is None else self._tuned.tuning.for_header()
         header["id_columns"] = []
         if self._ids is not None:
             header["id_columns"] = np.flatnonzero(self._ids.looked_up).tolist()
-        network = ensemble(self._float32_network, networks)
+        network = ensemble(self._float32_network, network_count)
         variables = outcome.variables._replace(frozen=self.inputs.frozen)
         return TrainedModel(network, variables, header, self.model)
 
@@ -325,9 +338,9 @@ class Job:
         return count
 
     def _rates(self, run: Run, steps: int) -> Rates:
-        """Returns the run's own rates, or else the recipe's.
+        """Returns the run's peak learning rate and weight decay, or else the recipe's.
 
-        They are 0 for an optax optimiser that has its rates built in, and ignores these.
+        An optax optimiser with built-in rates needs neither, so both are then 0.
         """
         peak = self.training.learning_rate if run.learning_rate is None else run.learning_rate
         decay = self.training.weight_decay if run.weight_decay is None else run.weight_decay
@@ -369,6 +382,7 @@ class Job:
     def _check_run(self, plan: Plan, run: Run) -> None:
         if self.training.has_own_rates and (run.learning_rate or run.weight_decay):
             raise InputError(OWN_RATES)
+        # A run with a source of its own gets any true labels from there, and not from `y_clean`.
         lacks_true_labels = run.source is None and self.data.y_clean is None
         if self.method(run).oracle and lacks_true_labels:
             raise InputError(
@@ -378,18 +392,13 @@ class Job:
 
     def _traced_plan(self, plan: Plan, run: Run) -> Plan:
         """Returns the plan with what tracing a step shows. Each plan is traced once."""
-        # `prepare` is tried for every run, since it may refuse that run's rows.
-        if plan in self._traced_plans and not plan.method.overrides("prepare"):
-            return self._traced_plans[plan]
-        draw = self.draw(run)
-        with explained(plan.method):
-            method = self.method(run)
-            sample = self.sample(run, draw)
-            [prepared] = method.prepare([sample], self._fit_nothing)
-            lane = self.lane(plan, run, draw, prepared)
-        if plan in self._traced_plans:  # Only `prepare` was left to try.
+        if plan in self._traced_plans:
+            if plan.method.overrides("prepare"):  # The method may still refuse this run's rows.
+                self._try_prepare(plan, run, self.draw(run))
             return self._traced_plans[plan]
 
+        draw = self.draw(run)
+        lane = self._try_prepare(plan, run, draw)
         traced = inspected(plan, lane, knows_true_labels=draw.truth is not None)
         if traced.reads_clean and not plan.has_trusted:
             raise InputError(
@@ -400,6 +409,14 @@ class Job:
             check_method_keeps_ids(plan, lane)
         self._traced_plans[plan] = with_footprint(traced, lane)
         return self._traced_plans[plan]
+
+    def _try_prepare(self, plan: Plan, run: Run, draw: Draw) -> Lane:
+        """Calls the method's `prepare` without training any helper model. Returns a trial lane."""
+        with explained(plan.method):
+            method = self.method(run)
+            sample = self.sample(run, draw)
+            [prepared] = method.prepare([sample], self._fit_nothing)
+            return self.lane(plan, run, draw, prepared)
 
     def _fit_nothing(self, requests: Sequence[tuple[int, Rows]]) -> list[np.ndarray]:
         """Stands in for `FitPlain` while a method is tried. It predicts class 0 for every row."""
@@ -413,10 +430,13 @@ def _default_jitter(data: Dataset, training: Training) -> float:
 
 
 def _scaled_inputs(data: Dataset, standardise: bool) -> Inputs:
-    """Returns the rows with their scaling. Features made of a table's columns come scaled."""
-    is_table = bool(data.columns)
-    has_unscaled_features = not is_table or bool(data.source.text_encoding)
-    centre, spread, bound = input_scaling(data.x, standardise and has_unscaled_features)
+    """Returns the rows with their scaling.
+
+    Features made of a table's columns come scaled, and are left as they are. So of a table, only
+    the embedding of its text is standardised.
+    """
+    is_table_without_text = bool(data.columns) and not data.source.text_encoding
+    centre, spread, bound = input_scaling(data.x, standardise and not is_table_without_text)
     table_features = sum(column.width for column in data.columns)  # They come first.
     centre[:table_features] = 0
     spread[:table_features] = 1

@@ -73,7 +73,11 @@ class TrainingLoop:
     user_code_lock: threading.Lock = dataclasses.field(default_factory=threading.Lock)
 
     def train(self, groups: Groups, engines: Sequence[Engine]) -> None:
-        """Trains all runs, in a thread for each entry of `engines`. On a CPU, those repeat."""
+        """Trains all runs, in a thread for each entry of `engines`.
+
+        A CPU's threads share one engine, which is then listed once for each. No thread is started
+        if it would lose JAX options that hold only in this one, as in `with jax.debug_nans():`.
+        """
         if len(engines) == 1 or not threads_have_my_options():
             engine = engines[0]
             for plan, runs in groups.items():
@@ -123,7 +127,7 @@ class TrainingLoop:
             draws = [job.draw(run) for run in runs]
         lock_if_needed = contextlib.nullcontext() if plan.method.built_in else self.user_code_lock
         with lock_if_needed:
-            prepared, helpers_names = self._prepare(engine, runs, draws)
+            prepared, helper_checkpoints = self._prepare(engine, runs, draws)
         lanes = [job.lane(plan, run, draws[i], prepared[i]) for i, run in enumerate(runs)]
 
         names: list[str] = []  # Of the runs' checkpoints.
@@ -133,8 +137,9 @@ class TrainingLoop:
             names = [checkpoint_name(plan, lane, are_helpers) for lane in lanes]
             count_at_same_step, snapshots = self.checkpoints.next_wave(names)
             runs = runs[:count_at_same_step]
+            lanes = lanes[:count_at_same_step]
             names = names[:count_at_same_step]
-        wave = engine.start(plan, lanes[: len(runs)], size, snapshots)
+        wave = engine.start(plan, lanes, size, snapshots)
         outcomes = self._train_and_score(wave, runs, draws, names)
 
         width = size // engine.mesh.size
@@ -142,7 +147,7 @@ class TrainingLoop:
             job.trained(plan, run, draws[i], prepared[i], outcomes[i], width)
             for i, run in enumerate(runs)
         ]
-        return FinishedWave(trained, checkpoint_names=names + helpers_names)
+        return FinishedWave(trained, checkpoint_names=names + helper_checkpoints)
 
     def _train_and_score(
         self, wave: Wave, runs: Sequence[Run], draws: Sequence[Draw], checkpoint_names: list[str]
@@ -152,6 +157,7 @@ class TrainingLoop:
         self.call_back(self.bar.skip, steps_before_resuming)
         if not self.job.is_scored(runs[0]):
             self._train_until(wave.plan.sizes.steps, wave, checkpoint_names)
+            # Even a run with no scores gets one point at its end, to show whether it diverged.
             wave.add_point({"finite": wave.weights_finite})
             return unscored_outcomes(wave)
 
@@ -171,14 +177,15 @@ class TrainingLoop:
 
     def _train_until(self, stop: int, wave: Wave, checkpoint_names: list[str]) -> None:
         """Trains up to this step. Between chunks, it moves the bar and saves any checkpoint."""
+        run_count = wave.count
         steps_on_bar = wave.step
-        for step in wave.train_until(stop):
-            self.call_back(self.bar.update, (step - steps_on_bar) * wave.count)
+        for step in wave.train_until(stop):  # It yields the step at which each chunk starts.
+            self.call_back(self.bar.update, (step - steps_on_bar) * run_count)
             steps_on_bar = step
             if self.checkpoints:
                 self.checkpoints.save_if_due(wave, checkpoint_names)
             self.keep_pace()
-        self.call_back(self.bar.update, (stop - steps_on_bar) * wave.count)
+        self.call_back(self.bar.update, (stop - steps_on_bar) * run_count)  # The last chunk.
 
     def _announce(self, runs: Sequence[Run], point: Mapping[str, np.ndarray]) -> None:
         """Tells the caller each run's part of a new point of the wave's curve."""
@@ -190,16 +197,19 @@ class TrainingLoop:
     ) -> tuple[list[Prepared], list[str]]:
         """Calls `Method.prepare`, once for each stretch of runs whose methods have equal fields.
 
-        Also returns the checkpoint names of any helper models.
+        A method may ask for plain helper models there, through `fit_plain`. The names of their
+        checkpoints are returned too.
         """
         job = self.job
         prepared: list[Prepared] = []
-        helpers_names: list[str] = []
+        helper_checkpoints: list[str] = []
 
         def train_helpers(helpers: Sequence[Run], keep: Callable[[TrainedRun], None]) -> None:
-            helpers_names.extend(self._train_helpers(engine, helpers, keep))
+            checkpoint_names = self._train_helpers(engine, helpers, keep)
+            helper_checkpoints.extend(checkpoint_names)
 
         def fit_plain(requests: Sequence[tuple[int, Rows]]) -> list[np.ndarray]:
+            """Returns the classes that a plain model of each (seed, rows) predicts for the data."""
             return self.plain_models.predict(train_helpers, requests)
 
         def fields_at(place: int) -> dict[str, Any]:
@@ -211,7 +221,7 @@ class TrainingLoop:
             samples = [job.sample(runs[i], draws[i]) for i in places]
             method = job.method(runs[places[0]])
             prepared += method.prepare(samples, fit_plain)
-        return prepared, helpers_names
+        return prepared, helper_checkpoints
 
     def _train_helpers(
         self, engine: Engine, helpers: Sequence[Run], keep: Callable[[TrainedRun], None]

@@ -52,7 +52,8 @@ def store_verified(path: Path, verified: Verified, reviewed: ReviewedData, diges
 def load_verified(path: Path, reviewed: ReviewedData, digest: str) -> Verified:
     """Reads the folder's own decisions, which may have been made on an earlier version of its data.
 
-    Those are then stale: they still hold for their rows, but are no sample of today's labels.
+    If the labels have changed since, the decisions are stale. They still hold for their rows, but
+    are no sample of today's labels, so each counts as chosen by hand.
     """
     stored = _read(path, reviewed.data)
     summary = LabelSummary.parse(stored["made_for"]) if stored["made_for"] else None
@@ -60,11 +61,11 @@ def load_verified(path: Path, reviewed: ReviewedData, digest: str) -> Verified:
     # Earlier releases stored no digest, but their folders never took another version of the data.
     has_same_rows = stored["data"] in (digest, None)
     todays_rows = stored["rows"] if has_same_rows else _todays_rows(stored, reviewed)
-    row_of_stored_row = dict(zip(stored["rows"], todays_rows, strict=True))
+    todays_row_of = dict(zip(stored["rows"], todays_rows, strict=True))
 
     decisions = {}
     lost_ids = []
-    for place, row in enumerate(row_of_stored_row.values()):
+    for place, stored_row in enumerate(stored["rows"]):
         decision = Decision(
             label=stored["labels"][place],
             sample=Sample.CHOSEN if is_outdated else Sample(stored["samples"][place]),
@@ -72,18 +73,20 @@ def load_verified(path: Path, reviewed: ReviewedData, digest: str) -> Verified:
             stale=is_outdated or stored["stale"][place],
             time=stored["times"][place],
         )
+        row = todays_row_of[stored_row]
         if row is not None:
             decisions[row] = decision
         elif not decision.withdrawn:
             lost_ids.append(stored["ids"][place])
 
+    # The folder also keeps the labels of each file that gave no times. Move them to today's rows.
     undated: dict[str, dict[int, str | None]] = {}
-    for name, labels in stored["undated"].items():
-        undated[name] = {}
+    for file_name, labels in stored["undated"].items():
+        undated[file_name] = {}
         for stored_row, label in labels:
-            row = row_of_stored_row.get(stored_row)
+            row = todays_row_of.get(stored_row)
             if row is not None:
-                undated[name][row] = label
+                undated[file_name][row] = label
 
     warnings = []
     if lost_ids:
@@ -96,10 +99,10 @@ def load_verified(path: Path, reviewed: ReviewedData, digest: str) -> Verified:
 
 
 def _todays_rows(stored: Content, reviewed: ReviewedData) -> list[int | None]:
-    """Returns the row of each stored decision, or None if it no longer has one.
+    """Returns today's row for each stored decision, or None if the decision no longer applies.
 
-    A label that is neither the one that was checked nor the person's answer has been edited since,
-    and that edit replaces the decision.
+    The row's label must be unchanged, or corrected to the person's answer. Any other edit of the
+    label replaces the decision. The answer must also still be a possible label of this data.
     """
     data = reviewed.data
     all_keys = pd.Index(spell_fingerprints(reviewed.fingerprints.lasting_keys))
@@ -109,13 +112,16 @@ def _todays_rows(stored: Content, reviewed: ReviewedData) -> list[int | None]:
     todays_rows = []
     checks = zip(rows.tolist(), todays_labels, stored["given"], stored["labels"], strict=True)
     for row, todays_label, given, answer in checks:
-        label_if_corrected = None if answer == NO_CLASS_CELL else answer
-        was_corrected = answer is not None and todays_label == label_if_corrected
-        has_expected_label = todays_label == given or was_corrected
-        # The answer must still be a label of this data, unless the row was skipped.
-        is_usable = answer in (None, todays_label) or as_label(data.task, answer) == answer
-        still_applies = row >= 0 and has_expected_label and is_usable
-        todays_rows.append(row if still_applies else None)
+        is_unchanged = todays_label == given
+        if answer is None:  # The row was skipped, or its decision was withdrawn.
+            still_applies = is_unchanged
+        else:
+            label_if_corrected = None if answer == NO_CLASS_CELL else answer
+            was_corrected = todays_label == label_if_corrected
+            is_possible_label = answer == todays_label or as_label(data.task, answer) == answer
+            still_applies = (is_unchanged or was_corrected) and is_possible_label
+        row_exists = row >= 0
+        todays_rows.append(row if row_exists and still_applies else None)
     return todays_rows
 
 
@@ -126,6 +132,7 @@ def as_label(task: Task, name: object) -> str | None:
     if not isinstance(name, str):
         return None
     try:
+        # `source` serves only the error's message. `are_plain` means written by a program.
         [label] = task.read_typed(source="", texts=[name], are_plain=True)
     except InputError:
         return None
@@ -160,8 +167,8 @@ def stored_as_table(path: Path, data: Dataset) -> pd.DataFrame:
             DECIDED_AT: pd.to_datetime(stored["times"], unit="s", utc=True).astype("str"),
         }
     )
-    # The rows with no label go first, since a random one is read as passed over only if it stands
-    # above a filled one.
+    # The reader of this table drops blank random rows below the last filled one, as not yet
+    # reached. These were reached and skipped, so the blank rows go first.
     return table.sort_values("label", na_position="first", ignore_index=True)
 
 
@@ -169,19 +176,21 @@ def _made_for_cells(stored: Content) -> np.ndarray:
     """Returns each decision's cell in the column `made_for`.
 
     That cell says which labels a decision was made for, and reading the table must give the same
-    decisions again. So a decision whose own file had no such cell (`Sample.CLAIMED`) gets none.
-    One that was made for older labels gets a version that today's labels cannot have.
+    decisions again. So a decision that came without such a cell (`Sample.CLAIMED`) gets none, and
+    a stale, chosen one gets a version that today's labels cannot have.
     """
     samples = np.array(stored["samples"])
     cells = np.full(len(samples), None, object)
     summary = LabelSummary.parse(stored["made_for"]) if stored["made_for"] else None
     if summary:
         cells[samples != Sample.CLAIMED] = str(summary)
-        is_stale = (samples == Sample.CHOSEN) & np.array(stored["stale"])
-        cells[is_stale] = str(summary._replace(version=_VERSION_OF_OTHER_LABELS))
+        # A row marked as stale is read back as chosen. So marking any other would lose its sample.
+        is_stale_and_chosen = (samples == Sample.CHOSEN) & np.array(stored["stale"])
+        cells[is_stale_and_chosen] = str(summary._replace(version=_VERSION_OF_OTHER_LABELS))
     return cells
 
 
 def _read(path: Path, data: Dataset) -> Content:
+    """Reads the file. One of version 1 has no ids or exact per cents, so `data` completes it."""
     stored = read_json(path, schemas.VERIFIED)
     return complete_verified(path, stored, data.ids, data.task.is_per_cent)
