@@ -76,7 +76,7 @@ class Cards:
         if classes is None or not self.columns:
             return None
         evenly_spaced = np.linspace(0, len(data.y) - 1, _COUNTED_ROWS).astype(int)
-        counted_rows = np.unique(evenly_spaced)
+        counted_rows = np.unique(evenly_spaced)  # In a small table, `evenly_spaced` repeats rows.
         return ColumnOrder(
             table=_cells(data, counted_rows),
             labels=classes[counted_rows],
@@ -97,7 +97,8 @@ def row_views(data: Dataset, rows: np.ndarray) -> list[dict[str, Any]]:
         cells = _cells(data, rows).astype("str").fillna("")
         shortened = cells.map(lambda cell: cell[:_MAX_CELL_LENGTH])
         fields["cells"] = shortened.to_numpy().tolist()
-    if data.source.text_encoding and data.source.table:
+    has_free_text = data.source.text_encoding is not None
+    if has_free_text and data.source.table:
         source_rows = data.source.table.read().iloc[data.origin[rows]]
         fields["text"] = texts_of(data.name, source_rows, data.columns).tolist()
     if data.source.labels.votes:

@@ -14,15 +14,16 @@ class ColumnOrder:
     """How the values of each column are spread in each class."""
 
     def __init__(self, table: pd.DataFrame, labels: np.ndarray, class_count: int) -> None:
-        """Counts the cells of a table [N, C], whose rows have the classes [N], or -1 for none."""
+        """Counts the cells of `table` [N, C]. `labels` [N] has each row's class, or -1 for none."""
         # [K + 1, C, groups + 1]. The last class is that of the rows with no label.
         counts = np.zeros((class_count + 1, table.shape[1], _GROUPS + 1))
         for column, (_, cells) in enumerate(table.items()):
             groups = _value_groups(cells)
             np.add.at(counts[:, column], (labels, groups), 1)  # Each row adds 1 at (class, group).
-        # One imagined row, spread as all rows are, keeps a tiny class from standing out by chance.
-        overall_shares = counts.sum(0) / len(table)
+        overall_shares = counts.sum(0) / len(table)  # [C, groups + 1], over all classes.
         class_sizes = counts.sum(-1, keepdims=True)
+        # The share of each class's rows that falls in each group. Each class gets one imagined row,
+        # spread as all rows are, so that a tiny class does not stand out by chance.
         self._shares = (counts + overall_shares) / (class_sizes + 1)
 
     def between(self, first: int, second: int) -> list[int]:

@@ -16,7 +16,6 @@ from noisyjax.data.dataset import Dataset, originals
 from noisyjax.data.images.content_cache import digest, in_parallel
 from noisyjax.data.tables.cells import Cells
 from noisyjax.data.tables.roles import FEATURES, Column, Role
-from noisyjax.errors import InputError
 
 FINGERPRINT = "fingerprint"  # The name of their column in a table of verified rows.
 _TOP_ROWS = 2000  # These settle whether a column that is no feature holds numbers.
@@ -52,8 +51,8 @@ class Fingerprints:
     def lasting_keys(self) -> np.ndarray:
         """[N] uint64: a distinct key for each row, which outlasts corrections and added rows.
 
-        It is a hash of the row's content, of its id if the user gave one, and of how many rows
-        with both come before it. A photo's name is no part of it, since that holds its class.
+        A key hashes the row's content, its id if the user gave one, and the number of earlier rows
+        with the same content and id. A photo's path is left out, because the path names the class.
         """
         parts = pd.DataFrame({"content": self._content_hashes})
         has_users_ids = not is_numbered(self._data) and not self._data.source.has_files
@@ -64,7 +63,10 @@ class Fingerprints:
 
     @functools.cached_property
     def row_keys(self) -> np.ndarray:
-        """[N]: a name for each row that survives sorting. It is the id, or else the fingerprint."""
+        """[N]: each row's name, which survives sorting: its id, or its fingerprint if ids are weak.
+
+        Fingerprints that hash the labels change with any correction, so even weak ids are better.
+        """
         if has_weak_ids(self._data) and not self.are_of_labels:
             all_fingerprints = self.as_text()
             return np.array(all_fingerprints, object)
@@ -113,6 +115,7 @@ class Fingerprints:
         if not is_numbered(data):
             return _hash_rows(parts.assign(id=data.ids))
 
+        # A row that is no copy gets the plain hash of its content, and never that of a stand-in.
         is_copy = parts["content"].duplicated(keep=False)
         if not is_copy.any():
             return self._content_hashes
@@ -134,14 +137,17 @@ def _hash_files(data: Dataset) -> np.ndarray:
 
 
 def _hash_arrays(data: Dataset) -> np.ndarray:
-    """Returns [N] hashes of the rows of an array, each with the name of the array of labels."""
+    """Returns [N] hashes of an array's rows. The label array's name goes into each hash."""
     label_name = str(data.source.labels.column).encode()
     digests = (hashlib.sha256(label_name + row.tobytes()).digest() for row in originals(data))
     return _as_integers(digests)
 
 
 def _hash_cells(data: Dataset) -> np.ndarray:
-    """Returns [N] hashes of a table's rows. They ignore column order and number formats."""
+    """Returns [N] hashes of a table's rows. The label column's name goes into each hash.
+
+    The order of the columns and the format of numbers make no difference.
+    """
     assert data.source.table is not None
     table = data.source.table.read()
     if len(data.origin) < len(table):  # Only some of the table's rows are in the data.
@@ -159,8 +165,8 @@ def _hash_cells(data: Dataset) -> np.ndarray:
         else:
             values = cells.text(column.name).fillna("").to_numpy(object)
         value_hashes = pd.util.hash_array(values, categorize=False)
-        with_column_name = value_hashes ^ _hash_name(column.name)
-        total += pd.util.hash_array(with_column_name)
+        # Each cell is hashed again with its column's name, so that swapping two changes the sum.
+        total += pd.util.hash_array(value_hashes ^ _hash_name(column.name))
     label_column = str(data.source.labels.column)
     return total + _hash_name(label_column)
 
@@ -169,10 +175,7 @@ def _holds_numbers(column: Column, top_cells: Cells) -> bool:
     """Tests whether a column is hashed as numbers. If it is no feature, its first cells decide."""
     if column.role in FEATURES:
         return column.role == Role.NUMBER
-    try:
-        return top_cells.is_numeric(column.name)
-    except InputError:
-        return False
+    return top_cells.is_numeric(column.name)
 
 
 def _hash_all_labels(data: Dataset) -> np.ndarray:
@@ -185,7 +188,8 @@ def _hash_all_labels(data: Dataset) -> np.ndarray:
 def _hash_first_votes(data: Dataset) -> np.ndarray:
     """Returns [N] hashes of each row's first vote, or 0 where it has none.
 
-    The first vote stays as more are collected, and tells the row from one of another batch.
+    Two batches of votes may use the same ids, and the first vote helps to tell their rows apart.
+    Later votes are left out, so that collecting more of them changes no hash.
     """
     votes = data.source.labels.votes
     assert votes is not None

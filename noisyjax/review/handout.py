@@ -26,7 +26,10 @@ class Handout(NamedTuple):
         )
 
     def table(self, rows: np.ndarray, sample: str) -> pd.DataFrame:
-        """Returns a table of verified rows whose column `label` is still empty."""
+        """Returns a table of these rows, with an empty column `label` for a person to fill in.
+
+        `sample` says how the rows were picked: "random", "queue" or "chosen".
+        """
         columns = {
             "id": self.ids[rows],
             "label": None,

@@ -104,9 +104,9 @@ class LabelSummary(NamedTuple):
         # The correlation is highest if the smaller set of labels is a part of the larger.
         fewer, more = sorted([self.label_count, other.label_count])
         highest = np.sqrt(fewer / max(more, 1))
-        # It must come near that, or at least within the sketches' own error.
-        needed = min(_LEAST_SHARE_OF_CORRELATION * highest, highest - _CORRELATION_MARGIN)
-        return bool(correlation >= needed)
+        is_near_highest = correlation >= _LEAST_SHARE_OF_CORRELATION * highest
+        is_within_sketch_error = correlation >= highest - _CORRELATION_MARGIN
+        return bool(is_near_highest or is_within_sketch_error)
 
 
 class ReviewedData(NamedTuple):
@@ -150,6 +150,7 @@ def _sketch(row_keys: np.ndarray, labels: np.ndarray, classes: tuple[str, ...]) 
         labels: [L], indices into `classes`.
         classes: The K names.
     """
+    # A class has a weight for each bit of the sketch: one byte of the hash of its name.
     class_bytes = [_hash(name.casefold(), size=_SKETCH_BITS) for name in classes]
     weights = np.array([np.frombuffer(digest, np.uint8) for digest in class_bytes])  # [K, bits]
     class_sizes = np.bincount(labels, minlength=len(classes))

@@ -128,8 +128,8 @@ def decision_entries(
         decision = verified.decisions[row]
         entry = {
             "choice": _choice(decision),
-            # The page's export says which labels it was made for. A row that only claims to be
-            # random would then pass for a proven one, so the page is told that it was chosen.
+            # A claimed row is said to be random, but nothing shows from which labels it was drawn.
+            # The page's export would add today's `made_for` as proof, so the row goes as chosen.
             "sample": Sample.CHOSEN if decision.sample == Sample.CLAIMED else decision.sample,
             "at": round(1000 * (decision.time or 0)),  # In milliseconds.
         }
@@ -164,20 +164,24 @@ def _typical_rows(audit: PageInputs) -> dict[str, list[int]]:
     data = audit.reviewed.data
     if data.task.repeating_labels(data.y) is None:  # The labels are numbers.
         return {}
-    rows = pd.DataFrame(
+    all_rows = pd.DataFrame(
         {"number": range(len(data.y)), "label": data.names(data.y), "copy_group": audit.copies}
     )
     most_trusted_first = np.argsort(audit.evidence.log_odds, kind="stable")
-    rows = rows.iloc[most_trusted_first]
+    ranked = all_rows.iloc[most_trusted_first]
     is_flagged = audit.flagged[most_trusted_first]
-    rows = rows[~is_flagged].drop_duplicates("copy_group")  # Of equal rows, one is enough.
-    commonest_first = rows["label"].value_counts().index
-    label_limit = max(data.outputs, _MAX_TAG_SETS)  # Every class, but not every set of tags.
+    candidates = ranked[~is_flagged].drop_duplicates("copy_group")  # Of equal rows, one is enough.
+
+    # Sets of tags can be very many, so only the commonest labels are kept. The limit is never below
+    # the number of classes, `data.outputs`, so that no class is left out.
+    commonest_first = candidates["label"].value_counts().index
+    label_limit = max(data.outputs, _MAX_TAG_SETS)
     common_labels = commonest_first[:label_limit]
-    rows = rows[rows["label"].isin(common_labels)]
+    candidates = candidates[candidates["label"].isin(common_labels)]
+
     per_label = int(np.clip(_MAX_TYPICAL // data.outputs, 1, _MAX_TYPICAL_PER_LABEL))
     typical = {}
-    for label, group in rows.groupby("label"):
+    for label, group in candidates.groupby("label"):
         typical[str(label)] = group["number"].head(per_label).tolist()  # The most trusted.
     return typical
 

@@ -80,7 +80,11 @@ def weigh_review(data: Dataset, evidence: Evidence, verified: Verified, orders: 
             "listed only corrections, add the rows that you checked and found right."
         )
 
-    has_more_errors_than_expected = is_wrong[is_chosen].sum() > p_wrong[is_chosen].sum()
+    # If the chosen rows hold more errors than the model expected, the person favoured wrong labels.
+    person_favoured_errors = is_wrong[is_chosen].sum() > p_wrong[is_chosen].sum()
+    # A stale decision may be about a label that has been corrected since. But the random sample is
+    # always drawn from today's labels.
+    may_be_of_earlier_label = is_stale & ~is_random
     labels = verified.labels_by_row(row_count)
     checks = Checks(
         decided=is_decided,
@@ -93,8 +97,8 @@ def weigh_review(data: Dataset, evidence: Evidence, verified: Verified, orders: 
         checks=checks,
         labels=labels,
         teaches=teaches,
-        judges_label=teaches & is_labelled & (is_random | ~is_stale),
-        is_hand_picked=is_chosen & has_more_errors_than_expected,
+        judges_label=teaches & is_labelled & ~may_be_of_earlier_label,
+        is_hand_picked=is_chosen & person_favoured_errors,
         orders=orders,
         warnings=warnings,
     )
@@ -133,14 +137,14 @@ def _random_sample(
     in_sample = is_drawn | is_claimed
 
     # An unbroken run from the top of to_verify.csv is random, whatever its file says.
-    is_top_row = _mask(data, leading(sample_order, in_sample))
-    run_is_long_enough = is_top_row.sum() >= _FEWEST_TOP_ROWS
-    is_proven = is_top_row & run_is_long_enough
+    in_top_run = _mask(data, leading(sample_order, in_sample))
+    run_is_long_enough = in_top_run.sum() >= _FEWEST_TOP_ROWS
+    is_proven = in_top_run & run_is_long_enough
 
     warnings = []
-    has_unproven_claims = (is_claimed & ~is_top_row).any()
+    has_claims_outside_run = (is_claimed & ~in_top_run).any()
     claimed_rows_are_all_right = not is_wrong[is_claimed].any()
-    if has_unproven_claims and claimed_rows_are_all_right:
+    if has_claims_outside_run and claimed_rows_are_all_right:
         in_sample = is_drawn | is_proven
         warnings.append(
             "Your random rows give no interval, because they may have been corrected already: all "
@@ -148,8 +152,8 @@ def _random_sample(
             "the rows of to_verify.csv. Or, if yours were drawn from these very labels, copy its "
             "column made_for into your file."
         )
-    has_other_rows = (in_sample & ~is_top_row).any()
-    if has_other_rows and not _looks_random(evidence.log_odds[is_labelled], in_sample[is_labelled]):
+    exceeds_run = (in_sample & ~in_top_run).any()
+    if exceeds_run and not _looks_random(evidence.log_odds[is_labelled], in_sample[is_labelled]):
         in_sample = is_proven
         warnings.append(
             "The verified rows do not look like a random sample, going by their ranks and their "
@@ -164,9 +168,11 @@ def _up_to_last_answer(
 ) -> np.ndarray:
     """Returns [N] bool: all rows of to_verify.csv, from its top to the last one that was answered.
 
-    The person may have sorted that file or deleted rows from it, so that its own order shows no
-    gaps. `is_drawn` [N] marks the rows that they gave back as random. If those are not all from
-    this audit's file, that mask is returned as it is.
+    This goes by the order in which the rows were handed out, because a person who sorts the file
+    or deletes lines from it hides which rows they passed over.
+
+    `is_drawn` [N] marks the rows that the person gave back as random. It is returned unchanged if
+    none of them is answered, or if some are not from this audit's to_verify.csv.
     """
     handed_out = sample_order[:SAMPLE_ROWS]
     is_answered = is_drawn & is_decided

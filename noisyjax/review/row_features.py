@@ -13,20 +13,21 @@ _COMPONENTS = 96
 _SAMPLED_ROWS = 5000
 _SAMPLED_CELLS = 2**25
 _FARTHEST = 4  # In standard deviations. A rare category or a wild number must not rule the rest.
-_MOST_SOURCES = 100
+_MOST_LABELLERS = 100
 
 
 def row_features(data: Dataset) -> np.ndarray:
     """Returns [N, D]: the inputs' principal components, and what is known of how each label arose.
 
-    That is a 0/1 column for each large source, or for votes one that marks the disputed labels.
+    Each large labeller, such as a vendor or a site, gets a 0/1 column. With votes, another such
+    column marks the disputed labels.
     """
     columns = [_principal_components(data.x)]
-    source = data.labels.source
-    if source is not None:
-        source_sizes = np.bincount(source)
-        largest_sources = np.argsort(-source_sizes, kind="stable")[:_MOST_SOURCES]
-        columns.append(source[:, None] == largest_sources)  # [N, sources], one-hot.
+    labeller_of_row = data.labels.source
+    if labeller_of_row is not None:
+        label_counts = np.bincount(labeller_of_row)
+        largest_labellers = np.argsort(-label_counts, kind="stable")[:_MOST_LABELLERS]
+        columns.append(labeller_of_row[:, None] == largest_labellers)  # [N, labellers], one-hot.
     if data.source.labels.votes is not None:
         columns.append(_is_disputed(data, data.source.labels.votes))
     return np.column_stack(columns).astype(np.float32, copy=False)

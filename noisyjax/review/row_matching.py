@@ -87,12 +87,13 @@ def with_todays_ids(
     if _can_match_by_content(lines, reviewed):
         lines, warnings = _match_by_content(name, lines, data, reviewed.fingerprints)
     elif data.source.rows.guessed_ids and id_column != id_column_name(data):
-        # The file may date from an audit that knew the rows by their numbers, and not by these ids.
+        # The data's ids come from a guessed column, whose name the file does not use. So the file
+        # may date from an audit that knew the rows only by their numbers.
         label_names = np.array([*data.classes, ""], object)[data.y]  # No label, y = -1, gets "".
         given_labels = pd.Series(label_names, index=data.ids)
-        ids = ids_from_row_numbers(lines, given_labels, data.origin)
-        if ids is not None:
-            lines = lines.assign(id=ids)
+        todays_ids = ids_from_row_numbers(lines, given_labels, data.origin)
+        if todays_ids is not None:  # The file's ids are indeed row numbers.
+            lines = lines.assign(id=todays_ids)
             warnings.append(f"The ids of {name} fit its labels as row numbers, and are read so.")
 
     if data.source.has_files:  # People delete and move photos as they review.
@@ -110,9 +111,11 @@ def _can_match_by_content(lines: pd.DataFrame, reviewed: ReviewedData) -> bool:
     """Returns whether the file has fingerprints, and they are a better guide than its ids."""
     if lines[FINGERPRINT].isna().all() or reviewed.fingerprints.are_of_labels:
         return False
-    # A new column changes every fingerprint, and then the user's own ids are the better guide.
-    header_hashes = {summary.header_hash for summary in lines["label_summary"].dropna()}
-    has_same_columns = header_hashes.issubset([reviewed.label_summary.header_hash])
+    summaries = lines["label_summary"].dropna()
+    todays_header_hash = reviewed.label_summary.header_hash
+    has_same_columns = all(summary.header_hash == todays_header_hash for summary in summaries)
+    # A new column changes every fingerprint. The ids are then the better guide, unless they are
+    # weak ones, which may have passed to other rows.
     return has_same_columns or has_weak_ids(reviewed.data)
 
 

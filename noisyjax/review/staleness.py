@@ -33,25 +33,26 @@ def check_row_numbers(data: Dataset, evidence: Evidence, verified: Verified) -> 
         return
 
     # Only labels that the model trusts are tested, since a person seldom overturns those.
-    checked_codes = data.codes(verified.labels)
+    verified_codes = data.codes(verified.labels)
     log_odds = with_share(evidence.log_odds, evidence.share)
     is_trusted = (log_odds < _TRUSTED_LOG_ODDS) & evidence.agrees
-    names_a_class = checked_codes >= 0
+    names_a_class = verified_codes >= 0
     is_tested = is_trusted[verified.rows] & by_number & names_a_class
     if not is_tested.any():
         return
 
-    rows = verified.rows[is_tested]
-    codes = checked_codes[is_tested]
+    tested_rows = verified.rows[is_tested]
+    tested_codes = verified_codes[is_tested]
     given_codes = classes[classes != UNLABELLED]
     class_shares = np.bincount(given_codes) / len(given_codes)
-    is_overturned = codes != classes[rows]
-    start = _start_of_chance_agreement(is_overturned, chance=class_shares[codes])
+    is_overturned = tested_codes != classes[tested_rows]
+    start = _start_of_chance_agreement(is_overturned, chance=class_shares[tested_codes])
     if start is None:
         return
 
-    rows = rows[start:]
-    codes = codes[start:]
+    # Keep the stretch whose row numbers seem shifted, which runs from `start` to the end.
+    rows = tested_rows[start:]
+    codes = tested_codes[start:]
     is_overturned = is_overturned[start:]
     # Three other things could explain so many overturned labels: a file that lists only
     # corrections, a queue that has learned where the model is wrong, and classes that were swapped,
@@ -61,11 +62,12 @@ def check_row_numbers(data: Dataset, evidence: Evidence, verified: Verified) -> 
         or np.isin(rows, verified.of_sample(Sample.QUEUE)).any()
         or _are_related(classes[rows], codes)
     )
-    is_later = verified.rows >= rows[0]
-    match_shifted_rows = _match_shifted_rows(
-        classes, verified.rows[is_later], checked_codes[is_later], class_shares
+    # A shift that fits outweighs those explanations. The search for one uses untested rows too.
+    is_in_stretch = verified.rows >= rows[0]
+    some_shift_fits = _fit_after_a_shift(
+        classes, verified.rows[is_in_stretch], verified_codes[is_in_stretch], class_shares
     )
-    if match_shifted_rows or not is_explained:
+    if some_shift_fits or not is_explained:
         raise InputError(
             f"The verified rows seem made for another version of {data.name}: from row "
             f"{data.ids[rows[0]]} on, they overturn {is_overturned.sum()} of {len(rows)} labels of "
@@ -102,7 +104,7 @@ def _are_related(given_codes: np.ndarray, checked_codes: np.ndarray) -> bool:
     return scipy.stats.chi2_contingency(counts).pvalue < _PATTERN_P_VALUE
 
 
-def _match_shifted_rows(
+def _fit_after_a_shift(
     given_codes: np.ndarray, rows: np.ndarray, checked_codes: np.ndarray, class_shares: np.ndarray
 ) -> bool:
     """Returns whether the checked labels match the data's labels a few rows up or down.

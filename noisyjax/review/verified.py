@@ -118,12 +118,12 @@ class Verified:
 
     def with_ground_truth(self, data: Dataset) -> "Verified":
         """Adds the rows that the data's own file marks as checked, unless they have a decision."""
-        ground_truth = data.source.labels.ground_truth
-        places = list(ground_truth)  # In the source. One that is not in the data gets the row -1.
+        label_of_place = data.source.labels.ground_truth  # A place is a row's number in the source.
+        places = list(label_of_place)
         rows = pd.Index(data.origin).get_indexer(places).tolist()
         marked = {}
-        for row, label in zip(rows, ground_truth.values(), strict=True):
-            if row >= 0:
+        for row, label in zip(rows, label_of_place.values(), strict=True):
+            if row >= 0:  # A place that is left out of the data has the row -1.
                 marked[row] = Decision(label, time=LONG_AGO)
         return dataclasses.replace(self, decisions={**marked, **self.decisions})
 

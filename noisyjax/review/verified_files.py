@@ -95,7 +95,8 @@ def _read_file(source: VerifiedSource, reviewed: ReviewedData) -> _VerifiedFile:
     if is_stored:
         frame = stored_as_table(Path(name).expanduser(), reviewed.data)
     else:
-        frame = read_list(source, name, ["id"], reviewed.data.source.file.encoding)
+        encoding = reviewed.data.source.file.encoding
+        frame = read_list(source, name, expected=["id"], data_encoding=encoding)
     headings = _find_headings(name, frame, reviewed.data)
     lines = pd.DataFrame({column: as_text(frame[heading]) for column, heading in headings.items()})
     lines = lines.reindex(columns=_COLUMNS)  # A column that the file lacks is added, empty.
@@ -110,10 +111,11 @@ def _read_file(source: VerifiedSource, reviewed: ReviewedData) -> _VerifiedFile:
     has_same_labels = (
         fingerprints.are_of_labels and lines[FINGERPRINT].isin(fingerprints.as_text()).all()
     )
+    sketch_to_compare = None if has_same_labels else reviewed.label_summary.sketch
     export = upgrade_export(  # The file may be an export of an earlier release.
         lines,
         label_count=reviewed.label_summary.label_count,
-        sketch=None if has_same_labels else reviewed.label_summary.sketch,
+        sketch=sketch_to_compare,
         version=reviewed.label_summary.version,
     )
     lines = export.cells
@@ -131,14 +133,14 @@ def _read_file(source: VerifiedSource, reviewed: ReviewedData) -> _VerifiedFile:
     )
 
 
-def _find_headings(name: str, frame: pd.DataFrame, data: Dataset) -> dict[str, str]:
+def _find_headings(file_name: str, frame: pd.DataFrame, data: Dataset) -> dict[str, str]:
     """Returns how the file spells each of `_COLUMNS` that it has."""
-    headings = {column: find(name, frame.columns, column) for column in _COLUMNS}
-    if not headings["id"]:
-        headings["id"] = find(name, frame.columns, id_column_name(data))
+    headings = {column: find(file_name, frame.columns, column) for column in _COLUMNS}
+    if not headings["id"]:  # The file may use the data's own name for that column.
+        headings["id"] = find(file_name, frame.columns, id_column_name(data))
     if not headings["id"] or not headings["label"]:
         raise InputError(
-            f"{name} needs the columns id and label. It has: {listing(frame.columns)}."
+            f"{file_name} needs the columns id and label. It has: {listing(frame.columns)}."
         )
     return {column: heading for column, heading in headings.items() if heading}
 
@@ -173,6 +175,7 @@ def _decisions_if_same_labelling(file: _VerifiedFile, reviewed: ReviewedData) ->
     mismatch = mismatches[0]
     is_of_same_column = mismatch.column_hash == todays.column_hash
     if is_of_same_column:
+        # If the lines do not fit the data either, the error below says better what is wrong.
         with contextlib.suppress(InputError):
             verified = _decisions(file, reviewed)
             names = np.array([*data.classes, NO_CLASS_CELL], object)  # y = -1 takes the last.
@@ -213,6 +216,7 @@ def _decisions(file: _VerifiedFile, reviewed: ReviewedData) -> Verified:
         decisions[row] = decision
 
     verified = Verified(decisions, file.name)
+    # The queue counts as random here, since some of its rows are random draws.
     has_random_lines = lines["sample"].isin(["queue", "random"]).any()
     warnings += _warnings_about_stale(verified, data, has_random_lines)
     return dataclasses.replace(verified, warnings=warnings)
