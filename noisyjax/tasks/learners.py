@@ -84,14 +84,16 @@ class ClassLearner(NamedTuple):
         weights = None if self.weights is None else self.weights[fold.training_rows]
         model = fit_classifier(model, fold.training_inputs(model), y, self.typed_classes, weights)
         was_fitted_to_numbers = hasattr(model, _BY_NUMBERS)
-        if self.typed_classes is not None and not was_fitted_to_numbers:
-            # The model's columns follow the order of the typed classes.
-            column_order = np.argsort(self.typed_classes[seen_classes])
-            seen_classes = seen_classes[column_order]
+        # `predict_proba` has a column for each label that the model was fitted to, in sorted order.
+        if self.typed_classes is None or was_fitted_to_numbers:
+            class_of_column = seen_classes
+        else:
+            typed_order = np.argsort(self.typed_classes[seen_classes])
+            class_of_column = seen_classes[typed_order]
         for first in range(0, len(held_out), _ROWS_AT_ONCE):
             block = slice(first, first + _ROWS_AT_ONCE)
             inputs = fold.inputs_of(held_out[block], model)
-            probabilities[block, seen_classes] = model.predict_proba(inputs)
+            probabilities[block, class_of_column] = model.predict_proba(inputs)
         return probabilities
 
 
@@ -252,6 +254,7 @@ def fit_classifier(
     try:
         return model.fit(inputs, typed_classes[y], **options)
     except (ValueError, TypeError):
+        # A parameter such as the scorer make_scorer(f1_score, pos_label="spam") names a class.
         names_a_class = any("pos_label" in repr(value) for value in model.get_params().values())
         if names_a_class:  # With numbers for classes, that parameter would mean something else.
             raise
@@ -317,7 +320,7 @@ def take_rows(inputs: Any, rows: np.ndarray, columns: np.ndarray | None = None) 
 
 
 def take_columns(matrix: Any, columns: np.ndarray) -> Any:
-    """Returns those columns of a pairwise matrix. A frame's header names rows, and is dropped."""
+    """Returns those columns of a pairwise matrix. A data frame becomes a plain array."""
     if scipy.sparse.issparse(matrix):
         return matrix.tocsr()[:, columns]
     return np.asarray(matrix)[:, columns]

@@ -58,8 +58,9 @@ def _typos(rows_of: Mapping[str, int]) -> list[str]:
     commoner. `rows_of` has each class's number of rows.
     """
     typos = []
-    class_with_letters: dict[str, str] = {}
-    class_with_key: dict[tuple[str, ...], str] = {}
+    # Each class is compared with the commoner ones, which earlier turns have put in these dicts.
+    commoner_by_letters: dict[str, str] = {}
+    commoner_by_key: dict[tuple[str, ...], str] = {}
     commonest_first = sorted(rows_of, key=lambda name: -rows_of[name])
     for name in commonest_first:
         words = re.split(r"[\s_]+", plain_spelling(name))  # At spaces and underscores.
@@ -67,18 +68,18 @@ def _typos(rows_of: Mapping[str, int]) -> list[str]:
         if len(letters) < _SHORTEST_WORD:
             continue
         keys = _keys_without_one_letter(words)  # Names that differ by one letter share a key.
-        similar = [class_with_key[key] for key in keys if key in class_with_key]
+        similar = [commoner_by_key[key] for key in keys if key in commoner_by_key]
         far_commoner = [
             other for other in similar if rows_of[other] >= _TYPO_RARITY * rows_of[name]
         ]
-        if letters in class_with_letters:
-            typos.append(f"{name!r} for {class_with_letters[letters]!r}")
+        if letters in commoner_by_letters:  # The two differ only in spacing.
+            typos.append(f"{name!r} for {commoner_by_letters[letters]!r}")
         elif far_commoner:
             typos.append(f"{name!r} for {far_commoner[0]!r}")
 
-        class_with_letters.setdefault(letters, name)
+        commoner_by_letters.setdefault(letters, name)
         for key in keys:
-            class_with_key.setdefault(key, name)
+            commoner_by_key.setdefault(key, name)
     return typos
 
 
@@ -123,9 +124,9 @@ def about_probabilities(
     expected_error = np.mean(1 - probabilities.max(1)[is_labelled])
     is_far_under_expected = error < min(_LOW_ERROR, expected_error / 3)
     is_too_good = error < _NEAR_ZERO_ERROR or is_far_under_expected
-    # The suspicion is dropped if the forest does nearly as well.
-    nearly_as_low = 2 * error + _FOREST_SLACK
-    if is_too_good and (honest_error is None or honest_error() > nearly_as_low):
+    far_higher_error = 2 * error + _FOREST_SLACK
+    # Easy labels give a low error too. So a forest, if there is one, must miss far more of them.
+    if is_too_good and (honest_error is None or honest_error() > far_higher_error):
         warnings.append(
             f"The probabilities look in-sample: they agree with {1 - error:.1%} of the labels. A "
             "model that trained on these rows hides their wrong labels. Use cross-validation."
@@ -142,7 +143,9 @@ def _misplaced_columns(
     misplaced = []
     for column, label_counts in enumerate(counts):
         agreeing_rows = label_counts[column]
-        if label_counts.max() >= max(3 * agreeing_rows, TINY_CLASS):
+        commonest_label_rows = label_counts.max()
+        are_enough_to_tell = commonest_label_rows >= TINY_CLASS
+        if are_enough_to_tell and commonest_label_rows >= 3 * agreeing_rows:
             commonest = classes[int(label_counts.argmax())]
             misplaced.append(f"the column of {classes[column]!r} fits {commonest!r}")
     return misplaced

@@ -51,7 +51,8 @@ def read_class_column(
 
     Args:
         cells: One column, or one-hot rows.
-        single: That column as one item to a row, if its cells are not classes as they stand.
+        single: The one class in each cell, if the cells are lists such as ['Cat'], or if a few
+            hold several, as Cat;Dog does. It is None if each cell is a class as it stands.
         training_rows: The size of the training split. Labels are refused if they seldom repeat,
             but a small test split may have one row to a class. So it is judged by this size.
     """
@@ -63,13 +64,15 @@ def read_class_column(
         labels = range(len(cells.columns))
         codes = _one_hot_places(cells)
     elif single is not None:
-        if single.odd_share > 0.5:
+        most_rows_hold_several = single.odd_share > 0.5
+        if most_rows_hold_several:
             raise InputError(f"{cells.what} holds several classes in most rows. Give --task=tags.")
         labels = single.items
         codes = single.codes
 
     sort_keys: dict[str, float] = {}
     is_text = all(label is None or isinstance(label, str) for label in labels)
+    # A table's text may spell numbers, whereas an array's text stays text.
     if cells.in_table and (is_text or column.storage == Storage.CATEGORIES):
         texts = column.texts
         if single is not None:
@@ -111,6 +114,7 @@ def _with_numbers_recognised(
 
     Among numbers, "nan" and the empty text become None.
     """
+    # A cell's sort key is the number that it spells, or NaN if it spells none.
     value_of_cell = dict(zip(column.texts, column.sort_keys.tolist(), strict=True))
     value_of = {}
     for text in texts:

@@ -81,15 +81,20 @@ class Classes(Task):
     def read(
         cls, cells: LabelCells, others: Mapping[str, LabelCells], *, is_named: bool
     ) -> ReadLabels:
+        """Numbers the classes of the training labels and of any `others`, all alike.
+
+        `is_named` says that the user or the file has named this task. Text such as Cat;Dog is then
+        one class, and not two.
+        """
         rows = len(cells.ids)
         # This is None unless the classes stand in lists, or a few rows hold several.
         single = _single_items(cells, are_classes=is_named)
         training = read_class_column(cells, single, rows)
+        # Beside an array of plain classes, the other labels are taken as they stand too.
+        is_plain_array = single is None and not cells.in_table
         other_columns = {}
         for key, other in others.items():
-            other_single = None
-            if single is not None or cells.in_table:
-                other_single = _single_items(other, are_classes=is_named)
+            other_single = None if is_plain_array else _single_items(other, are_classes=is_named)
             other_columns[key] = read_class_column(other, other_single, rows)
         numbered = number_classes(training, other_columns)
 
@@ -102,6 +107,7 @@ class Classes(Task):
         notes = numbered.notes
         if single is not None and single.is_odd.any():
             notes = [*notes, _note_on_odd_rows(cells, single)]
+        has_no_empty_cell = UNLABELLED not in training.codes
         return ReadLabels(
             task=task,
             y=numbered.y,
@@ -109,8 +115,8 @@ class Classes(Task):
             others=numbered.others,
             is_odd=None if single is None else single.is_odd,
             cells_are_labels=single is None,
-            # With no empty cell, a row can only have lost its label by saying -1.
-            marks_unlabelled=UNLABELLED not in training.codes,
+            # With no empty cell, each row that has no label was marked so, by a cell of -1.
+            marks_unlabelled=has_no_empty_cell,
         )
 
     def write(
@@ -156,7 +162,7 @@ class Classes(Task):
     def with_row_values(
         self, values: np.ndarray, is_labelled: np.ndarray
     ) -> tuple[Self, np.ndarray]:
-        """Returns the task unchanged, and the rows' `y`. Each class stays an output of a model."""
+        """Returns the task and the rows' `y`. The task keeps even the classes that no row has."""
         return self, np.where(is_labelled, values, UNLABELLED).astype(np.int32)
 
     def with_labels(self, names: Sequence[str]) -> Self:
@@ -170,7 +176,7 @@ class Classes(Task):
         return self.with_labels([name for name in self.names if name in used_names])
 
     def with_outputs_in_order(self, order: Sequence[str]) -> Self:
-        if not set(self.names) <= set(order):
+        if any(name not in order for name in self.names):
             return self
         return self.with_labels(sorted(self.names, key=order.index))
 
@@ -220,7 +226,7 @@ class Classes(Task):
         return float(np.mean(is_missed, where=labels.is_labelled))
 
     def decoding(self) -> None:
-        return None
+        """Returns None: a saved model's outputs need no decoding, since each is one class."""
 
     # Judging the labels.
 
@@ -233,9 +239,10 @@ class Classes(Task):
             return evidence
         ascending_classes = numbers.argsort()
         steps = ascending_classes.argsort()  # Each class's place on the scale.
-        probabilities = predictions.values.mean(0)
+        probabilities = predictions.values.mean(0)  # [N, K], the mean of the ensemble's members.
         if are_ratings(probabilities, labels.y, steps):
             evidence = score_ratings(evidence, probabilities, labels.y, steps)
+            # Raises or lowers each row's odds by how often the source of its label is wrong.
             return with_source_shares(evidence, labels.is_labelled, labels.source)
         return evidence
 
@@ -244,17 +251,19 @@ class Classes(Task):
         return ClassVoting(self)
 
     def unusable_votes(self, votes: LabelColumn) -> np.ndarray:
-        """Finds the votes such as Cat;Dog that name several classes, and are no class."""
+        """Returns [V] bool: the votes such as Cat;Dog, unless that whole text is a class."""
         single = find_single_items(votes)
-        if single is None:
+        if single is None:  # Each vote is a class as it stands, so none is unusable.
             return super().unusable_votes(votes)
+        names_several_classes = single.is_odd
         cell_is_class = np.isin(votes.texts, self.names)
-        return single.is_odd & ~cell_is_class[votes.codes]
+        return names_several_classes & ~cell_is_class[votes.codes]
 
     def class_numbers(self, y: np.ndarray) -> np.ndarray:
         return y
 
     def repeating_labels(self, y: np.ndarray) -> np.ndarray:
+        """Returns [N]: a number that rows of equal labels share, which is their class number."""
         return y
 
     def label_warnings(self, y: np.ndarray) -> list[str]:
@@ -263,6 +272,7 @@ class Classes(Task):
     # Showing the results.
 
     def memberships(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the rows that have a class, and the class of each."""
         rows = np.flatnonzero(y != UNLABELLED)
         return rows, y[rows]
 
@@ -286,7 +296,17 @@ class ClassVoting:
     def with_voted_labels(
         self, source: str, voted: Sequence[str], votes: np.ndarray, row_labels: np.ndarray
     ) -> tuple[Task, tuple[str, ...], list[str]]:
-        """Adds the classes that only votes have, unless they are other names for the data's own."""
+        """Adds the classes that only votes have, unless they are other names for the data's own.
+
+        Args:
+            source: What messages call the votes.
+            voted: The distinct names among the votes.
+            votes: [V], each vote's place among those names.
+            row_labels: [V], the label `y` of the row that each vote is on.
+
+        Returns:
+            The task with the new classes, `voted` in the task's spelling, and notes.
+        """
         classes = self.task.names
         voted = tuple(self._in_own_spelling(name) for name in voted)
         new_classes = [name for name in voted if name not in classes]
@@ -315,8 +335,8 @@ class ClassVoting:
     def _in_own_spelling(self, name: str) -> str:
         """Returns the data's class that a voted name stands for, or else that name."""
         try:
-            [place] = match_classes("", [name], self.task.names)
-        except InputError:
+            [place] = match_classes(source="", names=[name], classes=self.task.names)
+        except InputError:  # No class matches, or several do.
             return name
         return self.task.names[place]
 
@@ -350,7 +370,11 @@ def _is_integer(name: str) -> bool:
 
 
 def _single_items(cells: LabelCells, *, are_classes: bool) -> SingleItems | None:
-    """Applies `find_single_items` to labels that are one column. Returns None for several."""
+    """Takes the class out of cells such as ['Cat'], and finds the odd ones, such as Cat;Dog.
+
+    Returns None if each cell is a class as it stands, or if the labels are several columns. With
+    `are_classes`, text such as Cat;Dog is one class.
+    """
     if len(cells.columns) > 1:
         return None
     return find_single_items(cells.columns[0], are_classes=are_classes)

@@ -85,7 +85,8 @@ class SplitCells(NamedTuple):
 def split_cells(column: LabelColumn) -> SplitCells:
     """Finds the column's form, and splits each cell into its items.
 
-    Among lists, a missing cell is no label. Among text it is the only way to say "no tags".
+    Among lists, a missing cell is read as no label, since [] can say "no tags". Plain text has no
+    such spelling, so there a missing cell is read as no tags.
     """
     column = column.distinct_by_text()
     lists = [parse_list(text) for text in column.texts]
@@ -106,8 +107,9 @@ def split_cells(column: LabelColumn) -> SplitCells:
 def _are_lists(column: LabelColumn, lists: Sequence[ListText | None]) -> bool:
     """Tests whether most cells are the text of lists.
 
-    Cells such as [spam] or (1, 2) may be classes. They count as lists only if they vary in length,
-    and share items or may be empty. `lists` has each distinct cell as `parse_list` returns it.
+    Cells such as [spam] or (1, 2) may be classes. To count as lists, they must vary in length.
+    Besides, one must be empty, or some item must occur twice. `lists` has each distinct cell as
+    `parse_list` returns it.
     """
     if any(_HALF_OPEN_INTERVAL.fullmatch(text) for text in column.texts):
         return False  # Beside (5,9], the cell [0,5] is no list.
@@ -193,11 +195,13 @@ def _split_joined_text(column: LabelColumn) -> SplitCells:
         if len(parts) > 1:
             rows_beside_others.update(dict.fromkeys(parts, count))
 
-    # A cell such as NA means no tags, unless a cell such as NA;EU shows that NA is a tag.
-    blank_places = np.flatnonzero(column.is_blank).tolist()
-    empty_places = [place for place in blank_places if texts[place] not in rows_beside_others]
-    for place in empty_places:
-        parts_of_cells[place] = []
+    # A blank cell, such as "" or NA, has no tags, unless a cell such as NA;EU shows NA to be a tag.
+    no_tag_places = []
+    for place in np.flatnonzero(column.is_blank).tolist():
+        is_tag_elsewhere = texts[place] in rows_beside_others
+        if not is_tag_elsewhere:
+            no_tag_places.append(place)
+            parts_of_cells[place] = []
 
     distinct_parts = set(itertools.chain.from_iterable(parts_of_cells))
     # A stray joins tags by another mark than the column's, as "calm,sad" does among semicolons.
@@ -206,9 +210,9 @@ def _split_joined_text(column: LabelColumn) -> SplitCells:
 
     notes = []
     empty_cell = None
-    if empty_places:
-        notes.append(_note_on_empty_cells(column, empty_places))
-        commonest_place = max(empty_places, key=lambda place: column.counts[place])
+    if no_tag_places:
+        notes.append(_note_on_empty_cells(column, no_tag_places))
+        commonest_place = max(no_tag_places, key=lambda place: column.counts[place])
         commonest_text = texts[commonest_place]
         empty_cell = commonest_text if commonest_text else None
     if strays:
