@@ -18,18 +18,18 @@ def score_hidden_by_leaks(
     classes: np.ndarray | None,
     only_times: bool,
 ) -> Evidence:
-    """Returns the second judgement, with the share of labels that only it finds wrong.
+    """Returns the evidence against the labels that look wrong only without the leaks.
 
-    If a supposed leak is an honest column, models without it only grow unsure. They then find few
-    labels wrong, and that share is next to nothing.
+    Its share is that of those labels. If a supposed leak is an honest column, models without it
+    only grow unsure. They then find few labels wrong, and the share is next to nothing.
 
     Args:
-        with_all_columns: The first judgement.
-        without_leaks: The second.
+        with_all_columns: The evidence of the models that read every column.
+        without_leaks: The evidence of the models that read no leak.
         is_labelled: [N] bool.
         classes: [N], each row's class or -1, if the labels are classes.
-        only_times: Whether every leak is a time. A time is usually honest, so the second judgement
-            must then be confident.
+        only_times: Whether every leak is a time. A time is usually honest, so a label then counts
+            as wrong only if `without_leaks` is confident of it.
     """
     looks_right_with_leaks = with_all_columns.log_odds < 0
     may_be_hidden = is_labelled & looks_right_with_leaks
@@ -44,6 +44,7 @@ def score_hidden_by_leaks(
     threshold = CONFIDENT if only_times else 0.5
     looks_wrong = scipy.special.expit(without_leaks.log_odds) > threshold
     share = np.mean(may_be_hidden & looks_wrong, where=is_labelled)
+    # The rows that cannot hide an error go to the bottom of this ranking.
     lowest_log_odds = without_leaks.log_odds[is_labelled].min()
     log_odds = np.where(may_be_hidden, without_leaks.log_odds, lowest_log_odds)
     return without_leaks._replace(log_odds=log_odds, share=float(share))

@@ -28,6 +28,7 @@ _BLOCK = 20  # Each block of so many checks has its due share of each list.
 
 _SPREAD_GAPS = 500  # So many gaps are picked to be unlike each other.
 _CANDIDATE_GAPS = 2000  # They are picked from so many of the most doubtful.
+_COMPARED_DECIDED_GAPS = 500  # A candidate is compared with at most so many decided gaps.
 _LEAST_NOVELTY = 0.05  # That of a row with the same features as an earlier one.
 
 
@@ -103,9 +104,11 @@ class Queue(NamedTuple):
         cost_of_draw = yield_of_suspect - yield_of_draw
         # Once the suspects run out, the errors found so far are the measure of what is at stake.
         budget = _COST_OF_DRAWS * max(yield_of_suspect, self.hit_rate)
-        if budget >= _MOST_DRAWS * cost_of_draw:
+        cost_of_most_draws = _MOST_DRAWS * cost_of_draw
+        if budget >= cost_of_most_draws:
             return _MOST_DRAWS
-        return max(budget / cost_of_draw, _FEWEST_DRAWS)
+        affordable_share = budget / cost_of_draw
+        return max(affordable_share, _FEWEST_DRAWS)
 
     def _gap_share(self, gap_count: int, suspects: np.ndarray) -> float:
         """Returns the share of checks that go to gaps: gaps / (gaps + errors left), up to a cap."""
@@ -141,8 +144,10 @@ def by_instructiveness(
         np.minimum(novelty, _LEAST_NOVELTY + distances, out=novelty)
 
     decided_rows = rows[is_decided[rows]]
-    for row in decided_rows[:_SPREAD_GAPS]:
+    for row in decided_rows[:_COMPARED_DECIDED_GAPS]:
         lower_novelty_near(row)
+
+    # The first rows are picked one at a time. The others follow in the order of their doubt.
     is_picked = np.zeros(len(candidates), bool)
     picked_rows = np.zeros(min(_SPREAD_GAPS, len(candidates)), int)
     for turn in range(len(picked_rows)):

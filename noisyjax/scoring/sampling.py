@@ -123,9 +123,14 @@ def bound_errors(ranking: np.ndarray, draws: Draws, checks: Checks) -> ErrorBoun
     lower_bounds, upper_bounds = possible_bounds.T
     # The two ends cross only if one of them is false. The interval then spans both.
     fewest, most = sorted([int(lower_bounds.max()), int(upper_bounds.min())])
+
+    # `most` counts as a bound if enough random checks lie behind it, or if it says more than that
+    # every undecided row may be wrong.
     has_enough_draws = has_draws and len(leading(draws.order, checks.seen)) >= _FEWEST_DRAWS
-    checks_lower_the_bound = most < most_possible
-    is_bounded = has_sample or has_enough_draws or checks_lower_the_bound or undecided == 0
+    has_enough_random_checks = has_sample or has_enough_draws
+    rules_something_out = most < most_possible
+    is_exact = undecided == 0
+    is_bounded = has_enough_random_checks or rules_something_out or is_exact
     return ErrorBounds(found=known_wrong, fewest=fewest, most=most, is_bounded=bool(is_bounded))
 
 

@@ -74,7 +74,8 @@ def error_bounds(
     order = draws.order
     weights = draws.weights[order]
     guesses = _GUESS_SHRINKAGE * draws.p_wrong[order]
-    # Past the point at which most draws are undecided, no bound gets any better.
+    # The bounds use the longest run of draws, from the first on, of which at least half are
+    # decided. Later draws would not make them any better.
     decided_so_far = np.cumsum(decided[order])
     draws_so_far = np.arange(1, len(order) + 1)
     is_half_decided = decided_so_far >= draws_so_far / 2

@@ -1,8 +1,7 @@
 """The errors of a source that gives one tag far less often, or far more often, than it should.
 
 The members learn such a habit as doubt about that tag in every row. But the source then falls short
-of their predictions, or exceeds them, where most sources do not. The arrays are those of
-`wrong_tags.py`, and `source` [N] numbers who gave each label.
+of their predictions, or exceeds them, where most sources do not.
 """
 
 import numpy as np
@@ -18,7 +17,12 @@ def score_source_habits(
 ) -> Evidence:
     """Returns the evidence that a label's source has dropped or added a tag out of habit.
 
-    `mean` [N, K] has the members' probabilities. `is_stated` is False in rows with no label.
+    Args:
+        mean: [N, K], the members' mean probability of each tag.
+        has_tag: [N, K] bool, the labels.
+        is_stated: [N, K] bool, whether the label says yes or no to the tag. It is False in rows
+            with no label.
+        source: [N], the number of each label's source, from 0 to S - 1.
     """
     mean = mean.astype(float)
     if_dropped = _odds_of_omission(mean, has_tag, is_stated, source)
@@ -45,7 +49,11 @@ def score_source_habits(
 def _odds_of_omission(
     p: np.ndarray, is_given: np.ndarray, is_stated: np.ndarray, source: np.ndarray
 ) -> np.ndarray:
-    """Returns [N, K]: the odds that a tag which is not given is true, and was omitted by habit."""
+    """Returns [N, K]: the odds that a tag which is not given is true, and was omitted by habit.
+
+    `p` has the predicted probability of each tag, `is_given` marks the tags that the labels have,
+    and `is_stated` those to which they say yes or no. All three are [N, K].
+    """
     # Each of these is [S, K], for a source and a tag.
     given = sum_by_group(is_given & is_stated, source)
     expected = sum_by_group(p * is_stated, source)
@@ -62,6 +70,9 @@ def _odds_of_omission(
     is_habit = due - given > critical_z * standard_error
 
     omission_rate = np.where(is_habit, 1 - given / np.maximum(due, 1), 0)
+    # A tag is absent from a label because it is true and was omitted, or because it is not true.
+    # The odds are the ratio of those two chances.
     p_true = np.minimum(usual_ratio * p, 1 - assume.FLOOR)
-    odds = omission_rate[source] * p_true / (1 - p_true)
+    p_true_and_omitted = omission_rate[source] * p_true
+    odds = p_true_and_omitted / (1 - p_true)
     return np.where(is_stated & ~is_given, odds, 0)

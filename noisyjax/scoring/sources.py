@@ -164,7 +164,8 @@ def stand_out(
     # Could chance explain it? The test treats the errors as heads, in flips of a biased coin.
     share = p_wrong.mean()
     # A flag of 0 or 1 is one flip. A probability varies less, as the mean of several flips does.
-    flips_per_row = share * (1 - share) / p_wrong.var()
+    variance_of_one_flip = share * (1 - share)
+    flips_per_row = variance_of_one_flip / p_wrong.var()
     heads = flips_per_row * errors + assume.FLOOR
     tails = np.maximum(flips_per_row * (rows - errors), 0)
     # The binomial chance of at least so many heads, if every group had the same share.

@@ -81,7 +81,9 @@ class _Tally(NamedTuple):
             p_if_count = scipy.stats.hypergeom.pmf(
                 self.right_in_sample, self.size, count, self.sampled
             )
-            return reaches_share_in_sample or p_if_count > (1 - LEVEL) * p_if_good
+            risk = 1 - LEVEL  # One in twenty.
+            # The bound is a lower one, so no count is ruled out for being too high.
+            return reaches_share_in_sample or p_if_count > risk * p_if_good
 
         # A binary search for the first count that is plausible.
         return bisect.bisect_left(range(self.size), x=True, key=is_plausible)
@@ -123,6 +125,8 @@ def certify(
         elif tally.after_right_checks(SPOT_CHECKS).is_sure():
             promising.append(unchecked)
         elif tally.right_in_sample < tally.sampled:
+            # One more round cannot make the group sure. That is reported as a failure only if some
+            # suggestion in the sample was not confirmed.
             failures.append((tally.right_in_sample, tally.sampled))
 
     if not promising:

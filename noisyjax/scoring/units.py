@@ -64,7 +64,10 @@ def find_unit(ratios: np.ndarray, source: np.ndarray | None) -> Unit | None:
 
 
 def source_factors(ratios: np.ndarray, source: np.ndarray) -> np.ndarray:
-    """Returns [S]: each source's median of label / prediction, over that of the usual source."""
+    """Returns [S]: the factor by which each source's labels exceed those of a typical source.
+
+    Sources are compared by their median of label / prediction. One with too few labels gets NaN.
+    """
     medians = _medians_by_source(ratios, source)
     if np.isnan(medians).all():
         return medians

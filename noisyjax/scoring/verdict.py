@@ -151,6 +151,7 @@ def _flag(
 
     if rows.has_votes:
         cut = _CUT_WITH_VOTES
+        # A label that is still the most probable one is not flagged, unless a person overruled it.
         is_consensus = is_estimated & evidence.agrees
         flagged = (p_wrong > cut) & ~is_consensus
     else:
@@ -189,6 +190,7 @@ def _suggestions(rows: AuditedRows, evidence: Evidence, flags: _Flags) -> Sugges
     if not rows.is_majority_of_votes:
         offered = offered | changes_label
     if evidence.is_prediction is not None:
+        # A predicted number is a mere estimate. Only an exact repair can be safe to apply.
         offered = offered & ~evidence.is_prediction
 
     p_wrong_or_missing = np.where(rows.needs_label, 1, flags.p_wrong)

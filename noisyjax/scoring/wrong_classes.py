@@ -172,12 +172,14 @@ def pool_members(predictions: Predictions, labels: np.ndarray) -> Pool:
     free_parameters = classes * (classes - 1)
     price_of_free_q = free_parameters / 2 * np.log(len(rows))
     needs_free_q = uniform.loss - systematic.loss > price_of_free_q
-    median_slips, p_systematic = class_share.weigh_hypotheses(
+    fitted_slips, p_systematic = class_share.weigh_hypotheses(
         uniform.logits[rows], labels[rows], uniform.weights.sum()
     )
-    # The share of labels that look like slips, which sets the uniform Q. `median_slips` is the
-    # uniform fit's estimate of it. That fit cannot be believed where a free Q is needed.
-    seeming_slips = visible_share if needs_free_q else min(visible_share, median_slips)
+    # The share of labels that look like slips, which sets the uniform Q.
+    if needs_free_q:
+        seeming_slips = visible_share  # The uniform fit is too poor for its estimate to count.
+    else:
+        seeming_slips = min(visible_share, fitted_slips)
 
     is_uniform = p_systematic < 0.5 and not needs_free_q
     if is_uniform:
@@ -228,8 +230,9 @@ def _fit_uniform(log_members: np.ndarray, labels: np.ndarray, rows: np.ndarray) 
     """Fits the weights of members [E, N, K] on these rows, given that errors are uniform."""
     members, _, classes = log_members.shape
     equal_weights = np.full(members, 1 / members)
+    first_weights = assume.SHARPNESS * equal_weights  # They add up to what the prior expects.
     weights, loss = _fit_weights(
-        assume.SHARPNESS * equal_weights,
+        first_weights,
         log_members[:, rows],
         labels[rows],
         q=np.eye(classes),  # Only redrawing makes a label wrong.

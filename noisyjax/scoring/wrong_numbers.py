@@ -114,6 +114,7 @@ def score_numbers(
     if evidence.share > _MOST_WRONG:
         return evidence._replace(share=0.0, informative=False)
 
+    # A rating of a text is somewhat off far more often than a number in a table is.
     usual_odds = assume.SOMEWHAT_OFF if predictions.from_text else assume.RARE_SLIPS
     evidence = _with_somewhat_off(evidence, members, labels, usual_odds)
     if source is not None:
@@ -225,7 +226,7 @@ def _log_density_in_other_unit(
 ) -> np.ndarray:
     """Returns [N]: each label's log density if it is in another unit, or NaN if it cannot be.
 
-    If many rows share a unit, it has most of the probability. The rest is for any unit.
+    If many rows share a unit, that unit gets most of the probability, and arbitrary units the rest.
     """
     ratios = units.log_ratios(labels, members.mean(0))
     density = scipy.stats.norm.pdf(ratios)  # In an arbitrary unit, a log ratio is standard normal.
@@ -240,7 +241,9 @@ def _log_density_in_other_unit(
         distance_to_shift = distances.min(axis=1)
         tolerance = np.minimum(_NEAR_SHIFT, _NEAR_SHIFT_ERRORS * unit.standard_error)
         in_shared_unit = np.where(distance_to_shift < tolerance, 0, in_shared_unit)
-        density = _IN_ANY_UNIT * density + (1 - _IN_ANY_UNIT) * np.nan_to_num(in_shared_unit)
+        # A source that has no unit of its own has the centre NaN, and its rows get the density 0.
+        in_shared_unit = np.nan_to_num(in_shared_unit)
+        density = _IN_ANY_UNIT * density + (1 - _IN_ANY_UNIT) * in_shared_unit
     # Dividing by the label turns a density of its logarithm into one of the label itself.
     with np.errstate(divide="ignore"):
         return np.log(density) - np.log(abs(labels))
@@ -289,7 +292,8 @@ def _scale_rows(
 
     # The label's log density if it is another row's value, which spreads as all labels do.
     as_other_row = scipy.stats.t.logpdf(scaled_labels[0], df=assume.TAILS) + log_slopes[0]
-    # No unit explains a zero, or a label whose sign differs from the prediction's.
+    # A zero, or a label whose sign differs from the prediction's, has no density in another unit.
+    # Its density as another row's value stands in.
     in_other_unit = np.where(np.isfinite(in_other_unit), in_other_unit, as_other_row)
 
     # The spread of a right label may depend on these two. Both are squashed, against outliers.
@@ -385,10 +389,12 @@ def _score_with_spike(
         p_spike[is_labelled, None], at_spike[is_labelled, None]
     )
     share = float(scipy.special.expit(log_odds[is_labelled]).mean())
+    # Only an exact repair is given a probability, and a suggested spike is a mere prediction.
+    p_repair = np.where(suggests_spike, 0, amounts.p_suggestion)
     return Evidence(
         log_odds=log_odds,
         suggestion=np.where(suggests_spike, spike, amounts.suggestion),
-        p_suggestion=np.where(suggests_spike, 0, amounts.p_suggestion),
+        p_suggestion=p_repair,
         share=share if informative else 0.0,
         informative=informative,
         agrees=(low <= labels) & (labels <= high),

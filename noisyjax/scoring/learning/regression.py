@@ -101,10 +101,11 @@ def log_probabilities(design: Design, weights: np.ndarray) -> np.ndarray:
 
 
 def error_features(features: np.ndarray, is_hand_picked: np.ndarray | None = None) -> np.ndarray:
-    """Returns u as [n, 2 + D], at the spread of its prior: a constant, a mask, and the features.
+    """Returns u [n, 2 + D]: a constant, `is_hand_picked` and the features, times their spread.
 
-    A person who picks rows may favour wrong labels. The mask [n] of those rows has a weight that
-    takes up that surplus, so that it is not all expected of the other rows too.
+    Rows that a person picks by hand may be wrong more often than others. With `is_hand_picked` [n]
+    as a feature, the model can put their extra errors down to the picking, and need not expect as
+    many errors among the other rows.
     """
     if is_hand_picked is None:
         is_hand_picked = np.zeros(len(features), bool)

@@ -58,9 +58,11 @@ class ReviewModel(Protocol):
 
 
 def as_prior(evidence: Evidence, is_labelled: np.ndarray) -> Evidence:
-    """Returns the evidence with log odds at its own share, from which a `ReviewModel` starts.
+    """Returns the evidence from which a `ReviewModel` starts.
 
-    That share is kept above 0, so that checked rows can overrule a model that found nothing.
+    The log odds are shifted so that the mean p_wrong is the guessed share of wrong labels. That
+    share is kept above 0, so that checked rows can overrule a model that found nothing.
+
     Extreme log odds are compressed, since a million to one is hardly more reliable than a thousand
     to one. Uncompressed, they would overrule the checks, or make the fit flatten all odds.
     """
@@ -74,7 +76,7 @@ def as_prior(evidence: Evidence, is_labelled: np.ndarray) -> Evidence:
 
 
 def folds_of_rows(row_count: int) -> np.ndarray:
-    """Returns [N]: the fold that each row is in if it is checked. No check moves another row."""
+    """Returns [N]: a fixed fold for every row, which does not depend on which rows are checked."""
     return shuffled(0, Stream.ROWS, row_count) % _FOLDS
 
 
@@ -87,8 +89,8 @@ def teach(
     can measure what has been learned.
     """
     row_count = len(evidence.log_odds)
-    sampled_places = shuffled(0, Stream.ROWS, len(checked.rows))[:FITTED_ROWS]
-    checked = checked.pick(sampled_places)
+    random_order = shuffled(0, Stream.ROWS, len(checked.rows))
+    checked = checked.pick(random_order[:FITTED_ROWS])  # Of very many rows, a sample is enough.
     revision = model.revise(checked, np.arange(row_count))
 
     fold_of_row = folds_of_rows(row_count)[checked.rows]
@@ -100,6 +102,8 @@ def teach(
         revision.p_suggestion[held_out_rows] = held_out.p_suggestion
         revision.agrees[held_out_rows] = held_out.agrees
 
+    # The errors that the model misses are counted without the hand-picked rows, which have more
+    # than their share of errors.
     is_unbiased = checked.judges_label & ~checked.is_hand_picked
     unbiased = checked.pick(is_unbiased)
     unforeseen = _unforeseen_share(revision.log_odds[unbiased.rows], unbiased.wrong)

@@ -129,10 +129,10 @@ class AnswerModel:
     ) -> np.ndarray:
         """Returns [n, I, C]: probabilities of the true answers that agree with the audit's odds.
 
-        The evidence says only how likely a label is wrong, and what it suggests instead. So that
-        probability, the blame, is shared out among the answers that are not the label's. A part
-        goes to the suggested answers, and the rest to all in proportion to `expected` [n, I, C].
-        An item with no label keeps `expected`.
+        The evidence says only how likely a label is wrong, and what it suggests instead. So the
+        chance of an error is shared out among the answers that are not the label's, and an answer's
+        share is called its blame. A part of the blame goes to the suggested answers, and the rest
+        to all in proportion to `expected` [n, I, C]. An item with no label keeps `expected`.
         """
         has_label = is_label.any(-1, keepdims=True)  # [n, I, 1]
         is_other = has_label & ~is_label
@@ -146,6 +146,7 @@ class AnswerModel:
         blame = _as_shares(blame, axis=(1, 2))  # [n, I, C]. A labelled row's adds up to 1.
 
         # The label is right if all its items are, so their log probabilities add up to the row's.
+        # Each item takes a part of that sum, in proportion to its blame.
         log_p_right = scipy.special.log_expit(-self.prior.log_odds[rows, None, None])
         blame_of_item = blame.sum(-1, keepdims=True)  # [n, I, 1]
         log_p_item_right = blame_of_item * log_p_right
