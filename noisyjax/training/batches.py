@@ -64,7 +64,8 @@ def _permutation_at(key: Array, size: int, index: Array) -> Array:
         swaps = _scrambled(pair ^ coin_word) % 2 == 1  # The hash's lowest bit is the coin.
         return jnp.where(swaps, partner, index), None
 
-    # Each round doubles the places that an index can reach, so this reaches each many times over.
+    # A round doubles the places that an index can reach, so `size.bit_length()` rounds could just
+    # reach them all. The further rounds even out their chances.
     rounds = 2 * size.bit_length() + 8
     words_by_round = jax.random.bits(key, (rounds, 2), jnp.uint32)
     index, _ = jax.lax.scan(swap_or_not, index, words_by_round)

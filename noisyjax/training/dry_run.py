@@ -26,10 +26,10 @@ class DryRun(NamedTuple):
 def dry_run(plan: Plan, lane: Lane) -> DryRun:
     """Returns a run's first state and batch. Call it while tracing, so that nothing is computed."""
     inputs = Inputs(jnp.zeros((1, *plan.row_shape)), centre=0, spread=1)
-    rows = jnp.zeros(plan.sizes.batch_size, int)
+    all_row_zero = jnp.zeros(plan.sizes.batch_size, int)  # The batch repeats the inputs' one row.
     variables = _initialiser(plan.network)(inputs, lane.seed)
     state = init_state(plan, lane, variables)
-    indices = BatchIndices(positions=rows, places=rows)
+    indices = BatchIndices(positions=all_row_zero, places=all_row_zero)
     batch, network_key = make_batch(plan, inputs, lane, step=jnp.int32(0), indices=indices)
     return DryRun(state, batch, network_key)
 

@@ -119,10 +119,13 @@ class Tags(Task):
     def _read_sets(cls, what: str, split: SplitCells) -> ReadLabels:
         """Reads cells that name their tags."""
         check_not_ragged(what, split)
+        # There is a set for each distinct cell, and not for each row.
         written_sets = [[] if items is None else items for items in split.items]
         row_counts: collections.Counter[str] = collections.Counter()  # Of each tag, as written.
-        for items, count in zip(written_sets, split.counts.tolist(), strict=True):
-            row_counts.update(dict.fromkeys(items, count))
+        for items, rows_with_cell in zip(written_sets, split.counts.tolist(), strict=True):
+            distinct_tags = dict.fromkeys(items)
+            for tag in distinct_tags:
+                row_counts[tag] += rows_with_cell
         for tag in row_counts:
             check_tag(tag)
         spelling_of, notes = merge_spellings(row_counts)
@@ -136,7 +139,8 @@ class Tags(Task):
         no_values = has_tag[:0]  # [0, K]. The task gets its labels from the cells, below.
         empty_task = cls(names=(), values=no_values, tags=tags, list_form=split.form)
         task, label_of_cell = empty_task.with_row_values(has_tag, is_labelled)
-        return ReadLabels(task, label_of_cell[split.codes], notes=[*notes, *split.notes])
+        cell_of_row = split.codes
+        return ReadLabels(task, label_of_cell[cell_of_row], notes=[*notes, *split.notes])
 
     def write(
         self, cells: LabelCells, rows: np.ndarray, labels: Sequence[Any], decided: np.ndarray
@@ -162,7 +166,8 @@ class Tags(Task):
         # A tag that occurs only among the votes has no column, and cannot be written.
         sets = [set(form.tags).intersection(tags_in(label)) for label in labels]
         has_tag = tag_matrix(sets, form.tags)
-        if not self.list_form.holds_ticks:
+        ticks_are_in_lists = self.list_form.holds_ticks
+        if not ticks_are_in_lists:
             columns = columns_of_table(cells.columns)
             return form.write(columns, rows, has_tag, decided).tolist()
         split = split_cells(cells.columns[0])
@@ -184,11 +189,12 @@ class Tags(Task):
         return names
 
     def _split_typed(self, text: str) -> list[str]:
-        """Returns the tags in text that may be the name of a set, a list, or joined by any mark."""
+        """Returns the tags that a person typed, as "calm;sad", "['calm', 'sad']" or "calm, sad"."""
         if text.lower() == NO_TAGS_CELL:
             return []
-        if set(tags_in(text)) <= set(self.tags):
-            return tags_in(text)
+        parts_between_semicolons = tags_in(text)
+        if all(part in self.tags for part in parts_between_semicolons):
+            return parts_between_semicolons
         parsed = parse_list(text)
         if parsed is not None:
             return [item_of(token) for token in parsed.tokens]
@@ -197,6 +203,10 @@ class Tags(Task):
         return split_at(text, first_mark)
 
     def read_answer(self, parts: Sequence[str]) -> str | None:
+        """Returns the name of the set of tags that an annotation tool has stored as `parts`.
+
+        It is None if one of them is not among the data's tags.
+        """
         tags = respell(parts, self.tags)
         return join_tags(tags) if set(tags) <= set(self.tags) else None
 
@@ -219,7 +229,8 @@ class Tags(Task):
         return join_tags(present_tags)
 
     def with_outputs_in_order(self, order: Sequence[str]) -> Self:
-        if not set(self.tags) <= set(order):
+        """Returns the task with its tags in this order, or unchanged if `order` lacks one."""
+        if any(tag not in order for tag in self.tags):
             return self
         tags = tuple(sorted(self.tags, key=order.index))
         places = [self.tags.index(tag) for tag in tags]
@@ -263,6 +274,7 @@ class Tags(Task):
 
         return DefaultLearners(
             boosted_trees=learner(boosted_trees),
+            # One forest fits all tags at once. Its mean of 0s and 1s serves as a probability.
             forest=learner(lambda: learners.forest_regressor(rows, seed)),
             linear_model=learner(lambda: _for_each_tag(learners.linear_classifier(seed))),
         )
@@ -277,7 +289,7 @@ class Tags(Task):
 
     def check_predictions(self, source: str, predictions: np.ndarray) -> np.ndarray:
         check_probabilities(source, predictions)
-        return predictions.clip(max=1)
+        return predictions.clip(max=1)  # The check allows a rounding error above 1.
 
     # A saved model of the labels.
 
@@ -311,15 +323,17 @@ class Tags(Task):
         return TagVoting(self)
 
     def repeating_labels(self, y: np.ndarray) -> np.ndarray:
+        """Returns [N]: a number that rows with the same set of tags share."""
         return y
 
     def overturns(self, labels: RowLabels, rows: np.ndarray, checked: np.ndarray) -> np.ndarray:
         """Returns [R] bool: whether each checked set differs from its label in a known tag."""
-        has_tag = tag_matrix([tags_in(name) for name in checked], self.tags)
+        checked_has_tag = tag_matrix([tags_in(name) for name in checked], self.tags)
         if labels.unknown is not None:
-            has_tag &= ~labels.unknown[rows]
+            # A label holds False for an unknown tag. With False here too, that tag cannot differ.
+            checked_has_tag &= ~labels.unknown[rows]
         label_has_tag = self.values[labels.y[rows]]
-        return (has_tag != label_has_tag).any(axis=1)
+        return (checked_has_tag != label_has_tag).any(axis=1)
 
     # Showing the results.
 
@@ -399,7 +413,9 @@ class TagVoting:
         new_tags = sorted_tags(voted_tags - set(task.tags))
         values = np.pad(task.values, ((0, 0), (0, len(new_tags))))  # A False column for each.
         task = dataclasses.replace(task, tags=(*task.tags, *new_tags), values=values)
-        return task, tuple(join_tags(tags) for tags in voted_sets), []
+        respelled_names = tuple(join_tags(tags) for tags in voted_sets)
+        notes: list[str] = []
+        return task, respelled_names, notes
 
     def answers_of(self, names: np.ndarray) -> np.ndarray:
         has_tag = tag_matrix([tags_in(name) for name in names], self.task.tags)
@@ -418,7 +434,8 @@ class TagVoting:
     ) -> np.ndarray | None:
         has_tag = self.task.values[labels.y]
         is_stated = _is_stated(labels, has_tag.shape)
-        # The other tags come from the votes, which must not be counted twice.
+        # A row's other tags must not help to predict a tag. They come from the votes, which would
+        # then be counted twice.
         pool = pool_tags(
             predictions.values, has_tag, is_stated, labels.is_labelled, use_other_tags=False
         )
@@ -452,5 +469,5 @@ def _for_each_tag(classifier: Any) -> Any:
     from sklearn.multioutput import ClassifierChain, MultiOutputClassifier
 
     if isinstance(classifier, MultiOutputClassifier | ClassifierChain):
-        classifier = classifier.estimator
+        classifier = classifier.estimator  # The wrapper below replaces the user's own.
     return OneVsRestClassifier(classifier)

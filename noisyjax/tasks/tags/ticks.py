@@ -76,12 +76,12 @@ class TickForm(NamedTuple):
     def read(self, columns: list[TickColumn]) -> ReadTicks:
         """Returns the rows' tags. An empty cell means no.
 
-        But if some cells say no outright, a row whose cells are all empty has no label.
+        But in data that has a 0 or a -1 anywhere, a row whose cells are all empty has no label.
         """
         ticks = _ticks(columns)
         is_labelled = np.ones(len(ticks), bool)
-        some_say_no = np.isin(ticks, (NO, UNKNOWN)).any()  # With a 0 or a -1.
-        if some_say_no:
+        has_zero_or_minus_one = np.isin(ticks, (NO, UNKNOWN)).any()
+        if has_zero_or_minus_one:
             is_labelled = (ticks != _EMPTY).any(axis=1)
 
         unknown = None
@@ -111,9 +111,11 @@ class TickForm(NamedTuple):
         new_cells = np.where(has_tag, np.array(self.yes, object), np.array(self.no, object))
 
         old_ticks = _ticks(columns)
-        had_label = (old_ticks != _EMPTY).any(axis=1, keepdims=True)
         had_tag = old_ticks == YES
-        keeps_cell = had_label & (has_tag == had_tag)  # [R, K]
+        is_unchanged = has_tag == had_tag  # [R, K]
+        # A row whose cells were all empty is written in full, so that it shows its new label.
+        row_had_ticks = (old_ticks != _EMPTY).any(axis=1, keepdims=True)
+        keeps_cell = row_had_ticks & is_unchanged
         if self.has_unknown:
             is_ticked_by_person = decided[:, None] & has_tag
             keeps_cell = np.where(old_ticks == UNKNOWN, ~is_ticked_by_person, keeps_cell)
@@ -133,10 +135,11 @@ def find_tick_form(what: str, columns: list[TickColumn]) -> TickForm:
 
     ticks = _ticks(columns)
     has_minus_one = bool((ticks == UNKNOWN).any())
-    minus_one_is_no = has_minus_one and not (ticks == NO).any()
+    minus_one_is_no = has_minus_one and not (ticks == NO).any()  # As in a table of -1 and 1.
+    # That reading is in doubt if a row has empty cells beside its ticks, since those may mean no.
     is_empty = ticks == _EMPTY
-    is_partly_filled = is_empty.any(axis=1) & ~is_empty.all(axis=1)
-    if minus_one_is_no and is_partly_filled.any():
+    row_is_partly_filled = is_empty.any(axis=1) & ~is_empty.all(axis=1)
+    if minus_one_is_no and row_is_partly_filled.any():
         raise InputError(
             f"{what} has -1, 1 and empty cells, but no 0. So -1 may mean no, or else unknown. "
             "Write 0 for no, and -1 for unknown."
@@ -165,7 +168,10 @@ def _cells_that_say(tick: int, columns: list[TickColumn]) -> tuple[Any, ...]:
 
 
 def check_not_ragged(what: str, split: SplitCells) -> None:
-    """Refuses lists of ticks that differ in length, which would be read as the tags 0 and 1."""
+    """Refuses cells that are about to be read as the names of tags, but are really ticks.
+
+    Lists of ticks get here if they differ in length, lack brackets, or have words such as "yes".
+    """
     lists = [items for items in split.items if items]
     has_repeats = any(len(set(items)) < len(items) for items in lists)
     distinct_items = set(itertools.chain.from_iterable(lists))

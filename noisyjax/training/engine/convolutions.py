@@ -50,9 +50,9 @@ def choose_convolutions(
 
 @functools.lru_cache(maxsize=16)
 def can_be_rewritten(network: Network, row_shape: tuple[int, ...]) -> bool:
-    """Returns whether the network has layers that the fast ones can replace.
+    """Returns whether the network has layers to replace by fast ones, and the rewrite works.
 
-    They cannot if the module fails when it is traced twice, as when a custom derivative rule
+    The rewrite traces the module twice. That fails if, for example, a custom derivative rule
     closes over a traced value.
     """
     x = jax.ShapeDtypeStruct((2, *row_shape), jnp.float32)
@@ -60,7 +60,8 @@ def can_be_rewritten(network: Network, row_shape: tuple[int, ...]) -> bool:
     variables = variable_shapes(network, x)
     program_text = str(jax.make_jaxpr(network.apply)(variables, x, key))
     has_slow_layers = any(operation in program_text for operation in _SIGNS_OF_SLOW_LAYERS)
-    needs_rewrite = has_slow_layers or isinstance(network, RoundsDenseLayers)
+    wants_fast_bfloat16_layers = isinstance(network, RoundsDenseLayers)
+    needs_rewrite = has_slow_layers or wants_fast_bfloat16_layers
     if not needs_rewrite:
         return False
 
@@ -92,9 +93,10 @@ def _fastest(network: Network, shape: tuple[int, ...], device: Any, cache: Cache
     if "convolution" not in program:
         return "xla"
 
-    stored = None if cache is None else cache.read("timings", program)  # The program is the key.
-    if stored is not None:
-        return stored.decode()
+    # The cache keeps the winner of earlier timings, with the program's text as its key.
+    earlier_winner = None if cache is None else cache.read("timings", program)
+    if earlier_winner is not None:
+        return earlier_winner.decode()
     seconds = {
         algorithm: _seconds(with_convolutions(network, algorithm), arguments)
         for algorithm in CONVOLUTIONS

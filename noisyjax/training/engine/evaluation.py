@@ -99,6 +99,7 @@ class Evaluation:
         assert self._test is not None
         test_rows = np.arange(len(test.labels))
         rows_by_run = np.tile(test_rows, (len(wave.lanes), 1))  # [R, N]
+        # This applies `classify(logits, q)` to each run's logits for those rows.
         predicted = self._test.summarise(rows_by_run, classify, self._q)
         return score_test_rows(predicted, test.labels, wave.plan.sizes.classes)
 
@@ -109,7 +110,8 @@ class Evaluation:
         for monitors in monitors_by_run:
             rows_by_run.append(np.concatenate([monitor.rows for monitor in monitors.values()]))
         longest = max(len(rows) for rows in rows_by_run)
-        length = max(longest, 1)  # A run on trusted rows alone monitors none.
+        length = max(longest, 1)  # If runs train only on trusted rows, `longest` can be 0.
+        # `np.resize` pads a run's rows by repeating them. The padding is not scored.
         padded_rows = np.stack([np.resize(rows, length) for rows in rows_by_run])  # [R, length]
 
         plan = self._wave.plan
@@ -137,11 +139,14 @@ class Evaluation:
         return wave.call(hooks.refit, self._q, probabilities)
 
     def _predict_last_rows(self) -> LastLogits | None:
-        """Predicts any of the runs' `last_rows` that are still unknown. Returns all kept logits."""
+        """Returns the kept logits of both splits, or None without `last_rows` or test rows.
+
+        Scoring has already predicted the test rows, and perhaps some of the runs' `last_rows`.
+        """
         rows_by_run = [run.last_rows for run in self._monitoring if run.last_rows is not None]
         if not rows_by_run or self._test is None:
             return None
-        self._train.remember(rows_by_run)
+        self._train.remember(rows_by_run)  # Predicts the rows that `known` still lacks.
         return LastLogits(train=self._train.known, test=self._test.known)
 
 
@@ -168,6 +173,7 @@ def _bare_outcome(wave: Wave, variables: Variables) -> Outcome:
 
 
 def _by_run(outcome: Outcome, wave: Wave) -> list[Outcome]:
+    """Splits an outcome whose arrays lead with the run axis, and drops the wave's padding."""
     on_host = jax.device_get(outcome)
     return [of_lane(on_host, lane) for lane in range(wave.count)]
 

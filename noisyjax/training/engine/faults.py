@@ -75,13 +75,17 @@ def describe_failure(
         is_finite: [points] bool, whether its loss and its predictions were finite there.
     """
     fault_step, failed_value = fault
-    is_healthy = is_finite
+    has_fault = failed_value != _NONE
     # A method's state may hold an infinity on purpose, so that alone does not fail a run.
-    if failed_value not in (_NONE, _STATE):
+    fault_is_fatal = has_fault and failed_value != _STATE
+    is_healthy = is_finite
+    if fault_is_fatal:
         is_healthy = is_healthy & (steps <= fault_step)
     if is_healthy.all():
         return None, is_healthy
+
+    # The run has failed. Any fault before its first bad point, fatal or not, is named as the cause.
     first_bad_step = steps[~is_healthy][0]
-    if failed_value != _NONE and fault_step < first_bad_step:
+    if has_fault and fault_step < first_bad_step:
         return f"diverged at step {fault_step}: {_VALUES[failed_value]} not finite", is_healthy
     return f"diverged by step {first_bad_step}: the predictions were not finite", is_healthy

@@ -24,7 +24,7 @@ class BatchSource:
         self.row_count = len(inputs.x)
         is_on_disk = not isinstance(inputs.x, np.ndarray)
         self._streams = must_stream(mesh, inputs.x.nbytes, is_on_disk)
-        resident_rows = None if self._streams else inputs.x[:]
+        resident_rows = None if self._streams else inputs.x[:]  # Loads rows that are on disk.
         self._inputs: Inputs = devices.replicate(mesh, inputs._replace(x=resident_rows))
 
     def batches_at_once(self, batch_rows: int, wanted: int) -> int:
@@ -44,8 +44,10 @@ class BatchSource:
         if not self._streams:
             return self._inputs, rows.astype(np.int32)
         distinct_rows, places = np.unique(rows, return_inverse=True)
-        # The chunk's shape follows that of `rows` alone, so that one program serves every chunk.
-        chunk = devices.aligned((math.prod(rows.shape), *self._x.shape[1:]), self._x.dtype)
+        # The chunk has room for all of `rows`, however many repeat. So its shape does not vary, and
+        # one program serves every chunk.
+        chunk_shape = (math.prod(rows.shape), *self._x.shape[1:])
+        chunk = devices.aligned(chunk_shape, self._x.dtype)  # As `np.empty`, but CPUs can share it.
         chunk[: len(distinct_rows)] = self._x[distinct_rows]
         inputs = self._inputs._replace(x=devices.replicate(self._mesh, chunk))
         return inputs, places.astype(np.int32)
