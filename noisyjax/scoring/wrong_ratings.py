@@ -16,6 +16,8 @@ from noisyjax.core.ambiguity import Ambiguity
 from noisyjax.scoring.evidence import Evidence, rows_to_fit
 
 _FEWEST_STEPS = 5  # On a shorter scale, most classes are neighbours by chance.
+# Members whose top probability has a higher mean than this can tell a step from the next.
+_MOST_CONFIDENCE = Ambiguity.top
 _NEIGHBOURS = 0.8  # The share of the rows whose two most probable classes must be neighbours.
 # Or else the correlation of two classes' confusion with their distance must be this low.
 _ORDERLY = -0.8
@@ -60,7 +62,7 @@ def are_ratings(probabilities: np.ndarray, labels: np.ndarray, steps: np.ndarray
     if len(steps) < _FEWEST_STEPS:
         return False
     mean_confidence = probabilities.max(1).mean()
-    if mean_confidence > Ambiguity.top:  # The members can tell a step from the next.
+    if mean_confidence > _MOST_CONFIDENCE:
         return False
     top_two_first = np.argpartition(-probabilities, kth=1, axis=1)
     top_two_classes = top_two_first[:, :2]  # [N, 2]
@@ -69,13 +71,18 @@ def are_ratings(probabilities: np.ndarray, labels: np.ndarray, steps: np.ndarray
     if are_neighbours.mean() >= _NEIGHBOURS:
         return True
     # The predictions for single rows may be too rough to show the order. Their sums may still.
-    return _confusion_by_distance(probabilities, labels, steps) <= _ORDERLY
+    correlation = _confusion_by_distance(probabilities, labels, steps)
+    return correlation <= _ORDERLY  # On a scale, confusion falls as the distance grows.
 
 
 def _confusion_by_distance(
     probabilities: np.ndarray, labels: np.ndarray, steps: np.ndarray
 ) -> float:
-    """Returns the correlation, over pairs of classes, of their confusion with their distance."""
+    """Returns the correlation, over pairs of classes, of their confusion with their distance.
+
+    A pair's confusion is the log of how often one class is predicted for the other, relative to
+    chance. Pairs of common classes weigh more in the correlation.
+    """
     is_labelled = labels >= 0
     joint = np.full((len(steps), len(steps)), 1e-12)  # [label, predicted class]
     np.add.at(joint, labels[is_labelled], probabilities[is_labelled])
@@ -87,7 +94,8 @@ def _confusion_by_distance(
     first, second = np.triu_indices(len(steps), k=1)  # The two classes of each pair.
     confusion = np.log(joint / by_chance)[first, second]
     distance = abs(steps[first] - steps[second])
-    covariance = np.cov(confusion, distance, aweights=by_chance[first, second])
+    pair_weights = by_chance[first, second]
+    covariance = np.cov(confusion, distance, aweights=pair_weights)
     product_of_variances = covariance[0, 0] * covariance[1, 1]
     return covariance[0, 1] / np.sqrt(product_of_variances + 1e-24)
 

@@ -17,8 +17,7 @@ after one edit. The edit (k, j) adds tag k and drops tag j, and the place K stan
 that the true set allows has the odds `edit_odds[k, j]` against a right label.
 
 The swaps and the replacements are this model's errors. All of it is fitted by
-expectation-maximisation (EM), and no row is judged by weights that count its own label. The other
-arrays are those of `wrong_tags.py`.
+expectation-maximisation (EM), and no row is judged by weights that count its own label.
 """
 
 from typing import NamedTuple
@@ -155,7 +154,14 @@ class _Judgement(NamedTuple):
 def score_sets(
     mean: np.ndarray, has_tag: np.ndarray, is_stated: np.ndarray, is_labelled: np.ndarray
 ) -> SetEvidence:
-    """Returns the evidence that a set is swapped or replaced, from probabilities `mean` [N, K]."""
+    """Returns the evidence that a label has a tag swapped, or is another row's set.
+
+    Args:
+        mean: [N, K], the members' mean probability of each tag.
+        has_tag: [N, K] bool, the labels.
+        is_stated: [N, K] bool. It is False where a label leaves a tag unknown.
+        is_labelled: [N] bool, the rows that have a label.
+    """
     logits = scipy.special.logit(mean.astype(float))
     is_stated = is_stated & is_labelled[:, None]
     rows_with_tag = np.sum(has_tag & is_stated, axis=0)  # [K]
@@ -293,6 +299,7 @@ def _judge(prior: _Prior, errors: _Errors, members: _Independent, labels: _Label
     pair_weights = prior.weights[fold_of_pair, pairs.known_set]
     p_pairs = pair_weights * np.exp(log_pairs) / total_weight[pairs.row]
     p_label_by_own_weight = _sum_by_row(p_pairs * pairs.is_right, labels)
+    # [N]: P(t) of the label by both ways. This one is needed undivided, hence the exp(log_unit).
     p_label_is_true = (p_base + p_label_by_own_weight) * np.exp(log_unit)
 
     # The label's probability jointly with each of the three ways that `_Posterior` lists.
@@ -408,13 +415,16 @@ def _refit_prior(
     # not yet vouch for a set.
     in_other_folds = np.maximum(in_fold.sum(axis=0) - in_fold - 1, 0)
     p_edited = 1 - posterior.replaced  # [N], that the label comes from the row's own true set.
-    per_unit_weight = p_edited / total_weight  # [N]
-    count_at_unit_weight = per_unit_weight @ members.known + assume.FLOOR**2  # [S]
+    # At a weight of 1, a row adds p_edited * I(t) / total_weight to the count of the set t.
+    row_factors = p_edited / total_weight  # [N]
+    i_of_known_sets = members.known  # [N, S]
+    count_at_unit_weight = row_factors @ i_of_known_sets + assume.FLOOR**2  # [S]
     counted_rows = p_edited.sum() + 1  # One more row keeps a new set possible.
     rows_by_own_weight = in_other_folds.sum(axis=1).mean()
     rows_by_base_weight = counted_rows - rows_by_own_weight
+    count_at_unit_base_weight = row_factors.sum()  # Since I(t) adds up to 1 over all sets.
     return _Prior(
-        base_weight=rows_by_base_weight / per_unit_weight.sum(),
+        base_weight=rows_by_base_weight / count_at_unit_base_weight,
         weights=in_other_folds / count_at_unit_weight,
         frequencies=in_other_folds / counted_rows,
     )
@@ -460,15 +470,16 @@ def _suggest(
     It is the label with a swap undone, or else the set that is predicted for the row.
     """
     unswapped, p_unswapped = _undo_likeliest_swap(errors, members, labels, judgement.posterior)
-    predicted, weight = _predicted_set(prior, members, labels)
+    predicted, weight_of_predicted = _predicted_set(prior, members, labels)
     predicted &= labels.has_tag | labels.lacks_tag  # An unknown tag is left as it is.
     # [N]: the probability that the label is another row's, and the predicted set is the true one.
-    p_predicted = judgement.posterior.replaced * weight / judgement.total_weight
+    p_predicted = judgement.posterior.replaced * weight_of_predicted / judgement.total_weight
     predicts_own_label = (predicted == labels.has_tag).all(axis=1)
-    p_predicted[predicts_own_label] = 0
+    p_predicted[predicts_own_label] = 0  # The label itself is no correction.
 
     prefers_predicted = p_predicted > p_unswapped
     suggestion = np.where(prefers_predicted[:, None], predicted, unswapped)
+    # If both candidates are the same set, it can be true in either way, so their chances add up.
     are_equal = (predicted == unswapped).all(axis=1)
     p_preferred = np.maximum(p_predicted, p_unswapped)
     p_true = np.where(are_equal, p_predicted + p_unswapped, p_preferred)
@@ -481,8 +492,10 @@ def _undo_likeliest_swap(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns each label with a swap undone [N, K], and the probability of that swap [N].
 
-    The added tag is chosen first, and then the dropped one that goes best with it. An empty or a
-    full set is no swap, so it has its most suspect tag changed, with the probability 0.
+    The added tag is chosen first, and then the dropped one that goes best with it.
+
+    No swap can lead to a label that has no tag, or that lacks none. Such a label gets only its most
+    suspect tag flipped, and the probability 0.
     """
     rows = np.arange(len(labels.fold))
     swap_odds = errors.edit_odds[_SWAPS]

@@ -59,13 +59,17 @@ def score_tags(
     is_labelled: np.ndarray,
     source: np.ndarray | None = None,
 ) -> Evidence:
-    """Returns the evidence against each set of tags. `source` [N] may number who gave each."""
+    """Returns the evidence against each set of tags, joined over the kinds of error.
+
+    A label may have one wrong tag, or several. On text, it may have an error that the members have
+    learned. If `source` [N] numbers who gave each label, it may also follow a habit of its source.
+    """
     one_wrong = _score_single_tags(predictions.values, has_tag, is_stated, is_labelled)
     if not one_wrong.informative:
         return one_wrong
     mean = _clipped(predictions.values.mean(0))
     sets = score_sets(mean, has_tag, is_stated, is_labelled)
-    only_one_wrong = _apart_from_sets(one_wrong, sets)
+    only_one_wrong = _without_share_of_several_wrong(one_wrong, sets)
     evidence = either_error(only_one_wrong, sets.several_wrong, is_labelled)
     if predictions.from_text:
         hidden = _score_hidden_errors(one_wrong, mean, has_tag, is_stated, is_labelled)
@@ -77,7 +81,7 @@ def score_tags(
     return either_error(evidence, habits, is_labelled)
 
 
-def _apart_from_sets(one_wrong: Evidence, sets: SetEvidence) -> Evidence:
+def _without_share_of_several_wrong(one_wrong: Evidence, sets: SetEvidence) -> Evidence:
     """Lowers the share of single wrong tags, since a swapped or replaced set passes for one too.
 
     The share is multiplied by the fraction of all errors that the model of sets takes to be single.
@@ -96,8 +100,9 @@ def _score_hidden_errors(
 ) -> Evidence:
     """Returns the evidence of errors that the members have learned, and show only as doubt.
 
-    The odds rank the labels by their plain cross-entropy under the probabilities `mean` [N, K]. As
-    with classes, such errors are the likelier the rarer visible ones are.
+    The odds rank the labels by their plain cross-entropy under the probabilities `mean` [N, K].
+    Only systematic errors can be learned, and few `visible` errors are a sign that errors are
+    systematic. So the share of hidden errors is multiplied by `p_systematic`.
     """
     p_label = np.where(has_tag, mean, 1 - mean)
     cross_entropy = -np.log(p_label, dtype=float).sum(axis=1, where=is_stated)
@@ -198,9 +203,12 @@ def pool_tags(
 def _unpack(vector: Array, has_tag: Array) -> tuple[Array, Array, Array]:
     """Returns the features' weights, the tags' offsets [K], and their rates of errors [2, K].
 
-    The vector holds the weights, three numbers for each tag, and at its end the log odds that a row
-    gains a tag and that it loses one. Those are shared evenly among the tags that a row lacks or
-    has. A tag's three numbers are its offset, and how far its two rates depart from the even share.
+    The two rates are `added` and `dropped`. The vector has three parts:
+
+    1. The features' weights.
+    2. [3, K], flattened: each tag's offset, and how far its two rates depart from even rates.
+    3. [2]: the log odds that a row gains some tag by mistake, and that it loses one. Even rates
+       divide those odds equally among the tags that a row could gain, or could lose.
     """
     tags = has_tag.shape[1]
     end_of_per_tag = len(vector) - 2

@@ -138,7 +138,8 @@ class Voting(Protocol):
             row_labels: [V], the label `y` of the row that each vote is on.
 
         Returns:
-            The task with whatever only the votes have, `voted` in its spelling, and notes.
+            The task, with any classes or tags added that occur only in votes; the names `voted`, as
+            that task spells them; and notes for the user.
         """
 
     def answers_of(self, names: np.ndarray) -> np.ndarray:
@@ -156,7 +157,10 @@ class Voting(Protocol):
         """Returns [N * I, C]: what the features alone say, or None if they say nothing."""
 
     def logits_without_features(self, vote_answers: np.ndarray, rows: int) -> np.ndarray | None:
-        """Returns [N * I, C]: a prior from the votes [V, I] alone, if items need their own."""
+        """Returns [N * I, C]: a prior for each item, from the votes [V, I] alone.
+
+        It is None if one prior serves all items.
+        """
 
     def top_two(self, log_posterior: np.ndarray) -> TopTwo | None:
         """Returns each row's two most probable classes, if the labels are classes."""
@@ -224,16 +228,19 @@ class Task(abc.ABC):
     def read_typed(self, source: str, texts: Sequence[str], *, are_plain: bool) -> list[str]:
         """Returns the names of labels that a person typed in the file `source`, or refuses them.
 
-        With `are_plain` a program wrote the texts, and did not imitate the form of the user's
-        column.
+        `are_plain` says that a program wrote the texts. Numbers then have their plain form, such
+        as 0.33, even if the user's column writes 33%.
         """
 
     def read_answer(self, parts: Sequence[str]) -> str | None:
-        """Returns the name of the label that an annotation tool has stored, or else None."""
+        """Returns the name of the label that an annotation tool has stored, or None if unreadable.
+
+        The tool stores a label as a list of `parts`. By default a label has exactly one.
+        """
         if len(parts) != 1:
             return None
         try:
-            [name] = self.read_typed("", parts, are_plain=True)
+            [name] = self.read_typed(source="", texts=parts, are_plain=True)
         except InputError:
             return None
         return name
@@ -362,7 +369,8 @@ class Task(abc.ABC):
     def decoding(self) -> dict[str, Any] | None:
         """Returns what `decode` needs of this task, as plain JSON values for a model's file.
 
-        It is None if each output stands for one of the labels.
+        By default `decode` needs nothing. A task returns None if it has no use for `decode` at
+        all, because each output stands for one of its labels.
         """
         return {}
 
@@ -439,7 +447,7 @@ class Task(abc.ABC):
         return np.zeros(len(votes.codes), bool)
 
     def class_numbers(self, y: np.ndarray) -> np.ndarray | None:
-        """Returns [N]: the one class of each row, by which rows can be compared class by class."""
+        """Returns [N]: the class of each row, or None if the labels are not classes."""
         return None
 
     def repeating_labels(self, y: np.ndarray) -> np.ndarray | None:
@@ -473,9 +481,9 @@ class Task(abc.ABC):
         return old, new
 
     def memberships(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Returns which rows have which class or tag, as equally long arrays of rows and outputs.
+        """Returns two arrays, `rows` and `outputs`: row `rows[i]` has class or tag `outputs[i]`.
 
-        The figures by class or tag are counted from them. By default both are empty.
+        The figures by class or tag are counted from these pairs. By default there are none.
         """
         return np.zeros(0, int), np.zeros(0, int)
 
@@ -495,7 +503,11 @@ class Task(abc.ABC):
         return {}
 
     def page_data(self) -> dict[str, Any]:
-        """Returns what the page's editor needs, as plain JSON values."""
+        """Returns what the page's editor needs, as plain JSON values.
+
+        `classes` lists any classes or tags to choose from. If the labels are numbers, `numberForm`
+        says how the user's column writes them.
+        """
         return {"classes": (), "numberForm": None}
 
 

@@ -46,7 +46,7 @@ class LabelColumn:
         texts: [D], each as text with no outer spaces, or "" if it is missing. Two cells may have
             the same text.
         is_blank: [D] bool, the cells that are empty or say that they are missing, as n/a does.
-        numbers: [D], the value of each cell that is one number, and otherwise NaN.
+        numbers: [D], the value of each cell that can be read as a number, and otherwise NaN.
         sort_keys: [D], the same, but a comma that may mark decimals is taken to mark them.
     """
 
@@ -73,6 +73,7 @@ class LabelColumn:
     def is_number(self) -> np.ndarray:
         """[D] bool: the cells that are one finite number."""
         is_number = np.isfinite(self.numbers)
+        # Text such as "16 0" may have been read as one number, though it lists several.
         for place, text in enumerate(self.texts):
             if " " in text and _SEVERAL_NUMBERS.fullmatch(text):
                 is_number[place] = False
