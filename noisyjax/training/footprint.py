@@ -41,13 +41,15 @@ def with_footprint(plan: Plan, lane: Lane) -> Plan:
     """Returns the plan, with its `state_bytes`, `passes` and `strong_views` filled in."""
     leaves, structure = jax.tree.flatten(lane)
     shapes = [jax.ShapeDtypeStruct(jnp.shape(leaf), jnp.result_type(leaf)) for leaf in leaves]
+    # `as_traced` clears the training settings that a trace never reads, so more plans share one.
     traced = _traced_footprint(plan.as_traced(), structure, tuple(shapes))
-    return dataclasses.replace(traced, training=plan.training)  # This undoes `as_traced`.
+    return dataclasses.replace(traced, training=plan.training)  # This restores those settings.
 
 
 @functools.lru_cache(maxsize=64)
 def _traced_footprint(plan: Plan, lane_structure: Any, lane_shapes: tuple[Any, ...]) -> Plan:
     """Traces a step. The lane comes as its shapes, so that a later job can reuse the result."""
+    # These three are filled in while `trace_step` is traced.
     rows_by_nudge = [0] * _NUDGES
     differentiated_rows = 0
     strong_views = 0
@@ -79,7 +81,7 @@ def _traced_footprint(plan: Plan, lane_structure: Any, lane_shapes: tuple[Any, .
             return jnp.sum(jnp.stack(losses))
 
         # A nudge is a scalar added to one pass's logits, to see if a gradient flows through it.
-        differentiated_nudges = _nudges_that_matter(loss)
+        differentiated_nudges = _nudges_that_matter(loss)  # Tracing `loss` fills `rows_by_nudge`.
         differentiated_rows = sum(rows_by_nudge[nudge] for nudge in differentiated_nudges)
         return state
 

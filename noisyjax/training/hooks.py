@@ -15,7 +15,8 @@ from noisyjax.training.plan import Lane, Plan, State, method_of
 
 def run_info(plan: Plan, lane: Lane) -> RunInfo:
     """Returns what the method may know of its run."""
-    return plan.sizes._replace(
+    info_with_only_sizes: RunInfo = plan.sizes
+    return info_with_only_sizes._replace(
         labels=lane.labels,
         trusted=lane.trusted,
         key=key_for(lane.seed, Stream.METHOD),

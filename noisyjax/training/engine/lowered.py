@@ -15,7 +15,7 @@ class Cache(Protocol):
     """Bytes that outlast a process, for as long as the code and the machine stay the same."""
 
     def __hash__(self) -> int:
-        """Equal caches share their compiled programs."""
+        """A cache must be hashable, since it is an argument of functions under `lru_cache`."""
 
     def read(self, section: str, key: str) -> bytes | None:
         """Returns what was written under this key, or None."""
@@ -31,8 +31,8 @@ def with_cached_trace(
 
     Args:
         function: A function of arrays.
-        cache: Where its traces are kept.
-        signature: A text that tells it from every other function of this package.
+        cache: Where the traces are kept.
+        signature: The function's name in the cache. No other function may have the same one.
         results_like: Takes the function's arguments, and returns a tree like its results.
     """
 
@@ -68,6 +68,7 @@ def cached_jit(
     function: Callable[..., Any], cache: Cache, signature: str = ""
 ) -> Callable[..., Any]:
     """`jax.jit` with a cached trace, for a function that is quick to trace but slow to lower."""
+    # `eval_shape` still traces the function, to find its results' tree. Only lowering is spared.
     results_like = functools.partial(jax.eval_shape, function)
     signature = f"{function.__qualname__} {signature}"
     return jax.jit(with_cached_trace(function, cache, signature, results_like))

@@ -53,9 +53,12 @@ class Predictor:
         return with_padding[:, : rows.shape[1]]
 
     def summarise(self, rows: np.ndarray, summary: Callable[..., Any], *extra: Any) -> Any:
-        """Returns each run's `summary(logits, *extra)`, as NumPy arrays [R, n, ...]."""
-        summarise = batched(summary, (), self.mesh, shared=0)  # So `extra` leads with a run axis.
-        parts = [summarise(logits, *extra) for logits in self._logits_in_parts(rows)]
+        """Returns each run's `summary(logits, *extra)`, as NumPy arrays [R, n, ...].
+
+        `summary` is a function of one run. The arrays of `extra` lead with a run axis.
+        """
+        summary_of_all_runs = batched(summary, (), self.mesh, shared=0)
+        parts = [summary_of_all_runs(logits, *extra) for logits in self._logits_in_parts(rows)]
 
         def join_without_padding(*arrays: Array) -> np.ndarray:
             return np.concatenate(arrays, axis=1)[:, : rows.shape[1]]
@@ -92,7 +95,8 @@ class Predictor:
     def _predicted_parts(self, rows: np.ndarray) -> Iterator[Array]:
         """Runs the networks on equal parts of the rows, and yields the logits [R, part, K]."""
         batch_size = self.sizes.batch_size
-        # All runs share the program's `inputs` and `real_batches`, and with `same_rows` `places`.
+        # The program takes (inputs, real_batches, places, variables). All runs share the first two
+        # arguments. If they ask for the same rows, they share the third too.
         shared_arguments = 3 if self.same_rows else 2
         program = batched(predict, (self.network,), self.mesh, shared=shared_arguments)
         logits = None
@@ -110,10 +114,11 @@ class Predictor:
     def _parts(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
         """Yields each padded part [R, part] of the rows, and its length without the padding."""
         batch_size = self.sizes.batch_size
-        batch_rows = batch_size if self.same_rows else batch_size * len(rows)
+        runs, rows_per_run = rows.shape
+        fetched_per_batch = batch_size if self.same_rows else batch_size * runs
         wanted_batches = batches_per_call(batch_size, self.sizes.classes)
-        part_size = batch_size * self.source.batches_at_once(batch_rows, wanted_batches)
-        for start in range(0, rows.shape[1], part_size):
+        part_size = batch_size * self.source.batches_at_once(fetched_per_batch, wanted_batches)
+        for start in range(0, rows_per_run, part_size):
             real_rows = rows[:, start : start + part_size]
             yield _padded_rows(list(real_rows), part_size), real_rows.shape[1]
 

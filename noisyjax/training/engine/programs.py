@@ -55,11 +55,11 @@ def batched_weights(
 def batched_training(
     plan: Plan, mesh: Mesh, block_size: int, fixed_length: bool, cache: Cache | None = None
 ) -> Callable[..., Any]:
-    """Compiles `chunks.train` for a wave in which each block of lanes has the same batches.
+    """Compiles `chunks.train` for a wave. Blocks of `block_size` lanes share their batches.
 
-    The program takes `(inputs, first_step, end_steps, lanes, states, indices)`, where `end_steps`
-    [R] has the step at which each lane stops. A device goes on to the latest end among its lanes,
-    so one that holds only padding can rest.
+    The program takes `(inputs, first_step, end_steps, lanes, states, indices)`. All runs share the
+    first two. `end_steps` [R] has the step at which each lane may stop. A device trains until the
+    latest end among its lanes, so a device that holds only padding can rest.
     """
     train = functools.partial(chunks.train, plan, fixed_length=fixed_length)
     if block_size > 1:
@@ -101,7 +101,8 @@ def lanes_per_block(lanes: Sequence[Lane], mesh: Mesh) -> int:
 
     No block spans two devices.
     """
-    if is_cpu(mesh.devices.flat[0]):  # There a run must round alike in any grid.
+    # Blocks change the rounding, and on a CPU a run's result must not depend on its neighbours.
+    if is_cpu(mesh.devices.flat[0]):
         return 1
     block_size = len(lanes) // mesh.size
     for place in range(1, len(lanes)):
@@ -146,7 +147,9 @@ def _over_blocks(train: Callable[..., Any], block_size: int) -> Callable[..., An
         shared_indices = jax.tree.map(lambda leaf: leaf[0], indices)
 
         def train_lane(lane: Lane, state: State) -> Any:
-            return train(inputs, steps, lane._replace(seed=seed), state, shared_indices)
+            # The lane's own seed is equal, but `vmap` would draw from it anew for every lane.
+            with_shared_seed = lane._replace(seed=seed)
+            return train(inputs, steps, with_shared_seed, state, shared_indices)
 
         return jax.vmap(train_lane)(lanes, states)
 
@@ -172,7 +175,8 @@ def _over_devices(
             return function(*arguments)
         unshared = len(arguments) - shared
         in_specs = (_ON_EVERY_DEVICE,) * shared + (BY_RUN,) * unshared
-        # check_vma would refuse loops whose carry starts as a constant. Runs never communicate.
+        # `check_vma` would refuse loops whose carry starts as a constant. That check guards the
+        # communication between devices, and runs have none.
         on_all_devices = jax.shard_map(
             function, mesh=mesh, in_specs=in_specs, out_specs=BY_RUN, check_vma=False
         )

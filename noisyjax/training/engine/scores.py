@@ -66,7 +66,8 @@ def score_monitors(
                 continue
             predictions = predicted.noisy_label if monitor.through_q else predicted.true_class
             scores[name][run] = np.mean(predictions[run, places] == monitor.labels)
-            if monitor.through_q and predicted.noisy_probabilities is not None:
+            is_validation = monitor.through_q  # No other monitor predicts the noisy label.
+            if is_validation and predicted.noisy_probabilities is not None:
                 likelihoods = predicted.noisy_probabilities[run, places, monitor.labels]
                 losses = scores.setdefault("validation_loss", nan_for_each_run())
                 losses[run] = -np.log(likelihoods + 1e-6).mean()  # The 1e-6 avoids log(0).
@@ -108,7 +109,10 @@ def _class_accuracy(predictions_by_run: np.ndarray, labels: np.ndarray, classes:
 
 
 def _confusion(predictions: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
-    """Returns c[predicted, label], whose columns sum to 1. A label with no row counts as right."""
+    """Returns the confusion matrix c[predicted, label], whose columns sum to 1.
+
+    A label that no row has gets its column from the identity matrix.
+    """
     cells = predictions * classes + labels  # Each row's index in the flattened matrix.
     counts = np.bincount(cells, minlength=classes**2).reshape(classes, classes)
     class_sizes = counts.sum(0, keepdims=True)  # [1, K]

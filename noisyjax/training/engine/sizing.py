@@ -41,13 +41,13 @@ _COPIES_IN_RANDAUGMENT = 8
 def choose_devices(groups: Mapping[Plan, Sized], width: int | None) -> list[Mesh]:
     """Returns a mesh for each thread that is to train waves. Refuses a wave that cannot fit.
 
-    Accelerators have one thread, whose waves spread over all that the largest group can fill. A
+    One thread drives all accelerators, and uses as many of them as the largest group can fill. A
     CPU has a thread for each core, as far as there are waves and memory for them.
     """
     devices = local_devices()
     runs_per_device = 1 if width is None else width
     most_bytes = max((run_bytes(plan) for plan in groups), default=1)
-    fitting_waves = count_fitting_waves(devices[0], most_bytes, width)
+    fitting_waves = count_fitting_waves(devices[0], most_bytes, width)  # Raises if none fits.
     if not is_cpu(devices[0]):
         most_runs = max((len(runs) for runs in groups.values()), default=1)
         device_count = math.ceil(most_runs / runs_per_device)
@@ -57,6 +57,7 @@ def choose_devices(groups: Mapping[Plan, Sized], width: int | None) -> list[Mesh
     thread_count = min(count_threads(), fitting_waves, wave_count)
     meshes = []
     for thread in range(thread_count):
+        # The threads fill one device after another, and the last device takes any that are left.
         device_number = min(thread // _THREADS_PER_DEVICE, len(devices) - 1)
         meshes.append(_mesh_of([devices[device_number]]))
     return meshes
@@ -117,7 +118,7 @@ def run_bytes(plan: Plan) -> int:
 
 
 def _logits_between_steps(plan: Plan) -> int:
-    """Returns how many logits of one network the method's other hooks are given at once."""
+    """Returns the most logits of one network that the method is given between training steps."""
     all_logits = plan.sizes.rows * plan.sizes.classes
     if plan.method.overrides("after_epoch") or plan.method.overrides("metrics"):
         return all_logits
@@ -194,7 +195,7 @@ def is_out_of_memory(error: Exception) -> bool:
     """Returns whether the error says that memory ran out, which XLA words in several ways."""
     if isinstance(error, MemoryError):
         return True
-    if isinstance(error, InputError):
+    if isinstance(error, InputError):  # It is not from XLA, whatever words its message has.
         return False
     match = re.search(r"RESOURCE_EXHAUSTED|out[ _]of[ _]memory", str(error), re.IGNORECASE)
     return match is not None

@@ -96,14 +96,14 @@ class Wave:
         self.lanes = padded(lanes, size)
         self._stacked_lanes: Lane = self._to_devices(stacked(self.lanes))
         self._on_accelerator = not is_cpu(mesh.devices.flat[0])
-        self._block_size = lanes_per_block(self.lanes, mesh)
+        self._block_size = lanes_per_block(self.lanes, mesh)  # A block's lanes share their batches.
 
         resumed_with = None
         if snapshots:  # They all name the same algorithm, by its place in `CONVOLUTIONS`.
             resumed_with = CONVOLUTIONS[snapshots[0]["convolutions"]]
         self._convolutions = choose_convolutions(plan, mesh, size, resumed_with, resources.cache)
         self.plan = plan.with_convolutions(self._convolutions)
-        self._traced_plan = self.plan.as_traced()
+        self._traced_plan = self.plan.as_traced()  # Without the settings that no program reads.
         self._chunk_length = steps_per_chunk(plan, mesh)
 
         self.step = 0
@@ -129,7 +129,7 @@ class Wave:
         full_length = self.resources.train.batches_at_once(batch_rows, self._chunk_length)
 
         while self.step < stop:
-            epoch_end = self._next_epoch_end()
+            epoch_end = self._next_epoch_end()  # The last step, if the method has no `after_epoch`.
             chunk_end = min(self.step + full_length, stop, epoch_end)
             steps = range(self.step, chunk_end)
             if self._on_accelerator:
@@ -148,7 +148,8 @@ class Wave:
             self._unchecked.append(_Chunk(steps, self.state, inputs, indices, report))
             self.state = state
             self.step = steps.stop
-            if self.step == epoch_end and self.step < self.plan.sizes.steps:
+            is_finished = self.step >= self.plan.sizes.steps
+            if self.step == epoch_end and not is_finished:
                 self.state = self.call(hooks.after_epoch, self.state, self.training_logits())
         self._check_chunks()
 
@@ -211,14 +212,16 @@ class Wave:
         *,
         same_rows: bool = False,
     ) -> Predictor:
-        """Returns what predicts the source's rows, as `Predictor` describes it."""
+        """Returns a predictor for the source. Give `same_rows` if all runs ask for equal rows."""
+        # Each value of `same_rows` compiles its own program. For a lone run, True always serves.
+        is_lone_run = len(self.lanes) == 1
         return Predictor(
             mesh=self.resources.mesh,
             network=network,
             variables=variables,
             sizes=self.plan.sizes,
             source=source,
-            same_rows=same_rows or len(self.lanes) == 1,  # So a lone run needs only one program.
+            same_rows=same_rows or is_lone_run,
         )
 
     def snapshots(self) -> list[Snapshot]:
@@ -252,7 +255,7 @@ class Wave:
         self.state = self._to_devices(jax.tree.unflatten(structure, leaves))
 
     def _first_weights(self, plan: Plan) -> Variables:
-        name = None  # The program's name in the cache. That of a user's module is not cached.
+        name = None  # The program's name in the cache. A user's module gets none, so is not cached.
         if plan.built_in_model is not None:
             name = f"{plan.built_in_model} {plan.sizes.classes} {plan.method.networks}"
         program = batched_weights(plan.network, name, self.resources.mesh, self.resources.cache)
@@ -281,6 +284,7 @@ class Wave:
             inputs, places = self.resources.train.fetch(self._rows_at(positions))
             return inputs, self._to_devices(BatchIndices(positions, places))
 
+        # Each step also reads a clean batch, which is drawn from the lane's trusted rows alone.
         clean_positions = np.empty_like(positions)
         for number, lane in enumerate(self.lanes):
             trusted_positions = np.flatnonzero(lane.trusted)
@@ -324,7 +328,8 @@ class Wave:
 
     def _replay(self, chunk: _Chunk, is_faulty: np.ndarray) -> None:
         """Repeats a chunk step by step, and records where each run of the mask [R] failed."""
-        check_gradients = batched(
+        # All runs share this program's first two arguments: the inputs and the step.
+        gradient_program = batched(
             faults.gradient_is_finite, (self._traced_plan,), self.resources.mesh, shared=2
         )
         self.faults = self.faults.copy()
@@ -337,12 +342,11 @@ class Wave:
             fails_here = left_to_find & faults.newly_faulty(self.faults, report)
             if fails_here.any():
                 arguments = (chunk.inputs, np.int32(step), self._stacked_lanes, state, indices)
-                values = faults.value_that_failed(
-                    report, fails_here, functools.partial(check_gradients, *arguments)
-                )
+                check_gradients = functools.partial(gradient_program, *arguments)
+                failed_values = faults.value_that_failed(report, fails_here, check_gradients)
                 # A run's fault is its step, and the value that failed.
                 self.faults[fails_here, 0] = step
-                self.faults[fails_here, 1] = values[fails_here]
+                self.faults[fails_here, 1] = failed_values[fails_here]
                 left_to_find = left_to_find & ~fails_here
             if not left_to_find.any():
                 return
