@@ -130,13 +130,13 @@ def _are_symbols(row_counts: Mapping[str, int], groups: list[list[str]]) -> bool
     the labels that are spelled alike but for case, the commonest first.
     """
     twins = [group for group in groups if _differs_by_case(group)]
-    if len(groups) > _FEW_LABELS:
-        fewest_twins = 2
+    if len(groups) == 1:  # Only case can tell any labels apart.
+        fewest_twins = 1
+    elif len(groups) <= _FEW_LABELS:  # Two twins may be just y and Y, and n and N.
+        fewest_twins = 3
     else:
-        # Two twins may be just y, Y, n and N. So it takes three, or all groups if there are fewer.
-        fewest_twins = min(3, len(groups))
-    is_like_yes_and_no = len(twins) == 2 and len(groups) == 2
-    if not twins or len(twins) < fewest_twins or is_like_yes_and_no:
+        fewest_twins = 2
+    if len(twins) < fewest_twins:
         return False
 
     shares_of_rarer = []

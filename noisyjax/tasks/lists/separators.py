@@ -19,29 +19,31 @@ def split_at(cell: str, mark: str | None) -> list[str]:
 def find_mark(cells: Sequence[str]) -> str | None:
     """Returns the mark that joins the items of these cells, or None.
 
-    The marks are tried in order, and the first that occurs is the best so far. A later mark
-    replaces the best if it joins more cells, and splits them into fewer distinct items. So a tag
-    may hold a comma among semicolons, but a stray semicolon among commas counts for nothing.
+    The marks are tried in order. Each claims the unclaimed cells that hold it, if those are more
+    than the best mark so far has claimed. It then replaces the best if it splits the column into
+    fewer distinct items. So a tag may hold a comma among semicolons, but a stray semicolon among
+    commas counts for nothing.
 
-    A mark outside `USUAL_MARKS` counts only if the items that it parts recombine. A mark that often
-    stands within names, such as a space, never replaces a joining mark that several cells have.
+    A mark outside `USUAL_MARKS` counts only if it shows the cells to be combinations of a few
+    items. A mark that often stands within names, such as a space, never replaces a joining mark
+    that several cells have.
     """
     best = None
-    most_joined = 0
-    unexplained = cells  # The cells that hold none of the earlier marks that could be the best.
+    claimed_by_best = 0
+    unclaimed = cells
     for mark in JOINING_MARKS + _NAME_MARKS:
-        is_settled = best is not None and best in JOINING_MARKS and most_joined >= _FEWEST_JOINS
+        is_settled = best is not None and best in JOINING_MARKS and claimed_by_best >= _FEWEST_JOINS
         if is_settled and mark in _NAME_MARKS:
             break
-        joined = sum(mark in cell for cell in unexplained)  # How many cells it would explain.
-        if joined <= most_joined:
+        claimed_by_mark = sum(mark in cell for cell in unclaimed)
+        if claimed_by_mark <= claimed_by_best:
             continue
         if mark not in USUAL_MARKS and not _recombines(cells, mark):
             continue
         if best is None or _count_items(cells, mark) < _count_items(cells, best):
             best = mark
-            most_joined = joined
-        unexplained = [cell for cell in unexplained if mark not in cell]
+            claimed_by_best = claimed_by_mark
+        unclaimed = [cell for cell in unclaimed if mark not in cell]
     return best
 
 
@@ -56,15 +58,20 @@ def written_separator(cells: Sequence[str], mark: str) -> str:
 
 
 def _recombines(cells: Sequence[str], mark: str) -> bool:
-    """Tests whether the cells are made of the same few items, in changing number."""
+    """Tests whether the cells are combinations of a few items. Either of two signs shows that.
+
+    - Several cells join items that are whole cells elsewhere, as "a b" does beside "a" and "b".
+      There must also be fewer distinct items than cells.
+    - The cells come in many lengths, and there are at most half as many distinct items as cells.
+    """
     split_cells = [split_at(cell, mark) for cell in cells]
     item_count = _count_items(cells, mark)
     stand_alone = {parts[0] for parts in split_cells if len(parts) == 1}
     joined_cells = [parts for parts in split_cells if len(parts) > 1]
-    # The cells whose items are all whole cells elsewhere, as "a b" is beside "a" and "b".
-    join_count = sum(stand_alone.issuperset(parts) for parts in joined_cells)
-    if join_count >= _FEWEST_JOINS and item_count < len(cells):
+    joins_of_lone_items = sum(stand_alone.issuperset(parts) for parts in joined_cells)
+    if joins_of_lone_items >= _FEWEST_JOINS and item_count < len(cells):
         return True
+
     lengths = {len(parts) for parts in split_cells}
     has_many_lengths = len(lengths) > 2
     has_few_items = item_count <= len(cells) / 2

@@ -39,8 +39,10 @@ def find_single_items(column: LabelColumn, *, are_classes: bool = False) -> Sing
     """Reads the column as one item to a row. Returns None if each cell is a class as it stands.
 
     The items may stand alone in lists, such as ['Cat']. A few odd rows may hold several, such as
-    Cat;Dog. But where the user or the file has said that the labels `are_classes`, that text is one
-    class too.
+    Cat;Dog. If many rows of text hold several, each such cell is taken for a class of its own.
+
+    With `are_classes`, the user or the file has said that the labels are classes. Cat;Dog is then
+    one class, however rare it is.
     """
     if column.storage != Storage.TEXT:
         return None
@@ -54,7 +56,9 @@ def find_single_items(column: LabelColumn, *, are_classes: bool = False) -> Sing
     if are_classes:
         return None
     single = _from_text(column.distinct_by_text())
-    return single if 0 < single.odd_share <= MOST_ODD else None
+    if single.odd_share == 0:  # Plain text with no odd row has nothing to take apart.
+        return None
+    return single if single.odd_share <= MOST_ODD else None
 
 
 def _from_lists(split: SplitCells) -> SingleItems:
@@ -107,11 +111,12 @@ def _from_text(column: LabelColumn) -> SingleItems:
         odd_texts = {text for text in marked if _joins_classes(text, classes)}
 
     spellings = {text: cell for text, cell in zip(texts, column.cells, strict=True) if text}
+    lone_classes = set(texts) - odd_texts - {""}
     cell_is_odd = np.array([text in odd_texts for text in texts], bool)
     cell_is_empty = np.array([not text for text in texts], bool)
     return SingleItems(
         form=ListForm(spellings=spellings),
-        items=[text if text and text not in odd_texts else None for text in texts],
+        items=[text if text in lone_classes else None for text in texts],
         codes=column.codes,
         is_odd=cell_is_odd[column.codes],
         is_empty=cell_is_empty[column.codes],

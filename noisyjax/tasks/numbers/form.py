@@ -37,7 +37,7 @@ class NumberForm(NamedTuple):
 
     @property
     def unit(self) -> str:
-        """Its prefix and suffix, as `WrittenNumber.unit` spells them."""
+        """Its prefix and suffix, spelled for comparison with a cell's unit: "day" for " Days"."""
         example = split_number(self.write("12"))  # Any number would do.
         assert example is not None
         return example.unit
@@ -76,7 +76,7 @@ class NumberForm(NamedTuple):
 
 
 def read_typed(what: str, texts: Sequence[str], form: NumberForm) -> list[str | None]:
-    """Returns the numbers that a person typed in noisyjax's spelling, and None for other text.
+    """Turns each typed number into noisyjax's own spelling, and any other text into None.
 
     The column's currency, unit or per cent sign may be left out.
 
@@ -93,12 +93,13 @@ def read_typed(what: str, texts: Sequence[str], form: NumberForm) -> list[str | 
         if number is not None:
             _check_unit(what, text, number, form)
             number_of[text] = number
+    # The decimal marks that are beyond doubt in some typed number, as the comma is in 1,5.
     certain_marks = {number.certain_decimal_mark() for number in number_of.values()}
     typed_marks = {mark for mark in certain_marks if mark is not None}
 
     name_of = {}
     for text, number in number_of.items():
-        unclear_mark = number.unclear_mark()
+        unclear_mark = number.unclear_mark()  # The comma of 1,234 may part decimals or thousands.
         if unclear_mark is None:
             value = number.likeliest_value()
         else:
@@ -132,12 +133,13 @@ def _typed_decimal_mark(
     """
     is_the_columns_decimal = unclear_mark == form.decimal and not form.whole
     column_marks_thousands = form.thousands in (".", ",")
-    if is_the_columns_decimal or column_marks_thousands:
-        # The column's mark holds, unless the other typed numbers all contradict it: a spreadsheet
-        # in another language saves every number with the other mark.
-        if form.decimal in typed_marks or not typed_marks:
-            return form.decimal
-    elif len(typed_marks) == 1:  # The column does not tell, but the other typed numbers agree.
+    column_tells = is_the_columns_decimal or column_marks_thousands
+    # A spreadsheet in another language saves every number with the other mark than the column's.
+    others_contradict_column = len(typed_marks) > 0 and form.decimal not in typed_marks
+    if column_tells and not others_contradict_column:
+        return form.decimal
+    others_agree = len(typed_marks) == 1
+    if not column_tells and others_agree:
         [mark] = typed_marks
         return mark
     raise InputError(

@@ -114,6 +114,8 @@ def split_number(text: str) -> WrittenNumber | None:
     parts = _patterns().number.fullmatch(text)
     if parts is None:
         return None
+    # The parts are, in order: opening, prefix, before, digits, exponent, after, suffix, closing.
+    # Four of them may hold a sign, as in "-$5", "$-5", "5- €" and "5 €-".
     signs = parts["opening"] + parts["before"] + parts["after"] + parts["closing"]
     signs = signs.translate(_WITHOUT_SPACING)
     is_negative = signs in ("-", "\N{MINUS SIGN}", "()")  # Accountants write (5) for -5.
@@ -188,12 +190,14 @@ def _patterns() -> _Patterns:
     currency = rf"[A-Z]{{0,3}}[{currency_signs}]|{_CURRENCY_CODES}|(?:[Kk]r|Rs|Rp|Fr)\.?|zł|Kč"
     unit_start = rf"(?:{letter}|[{currency_signs}%‰°/])"  # The slash is that of 5/day.
     unit_end = rf"(?:{letter}|[{currency_signs}%.²³23])"  # The digits are those of m2 and m3.
-    # Up to 13 characters, and as few as will do: such as %, kg, °C or km/h.
-    unit = rf"{unit_start}(?:[^0-9()]{{0,11}}?{unit_end})??"
+    unit_middle = "[^0-9()]{0,11}?"  # Up to 11 characters, and as few as will do.
+    unit_rest = f"(?:{unit_middle}{unit_end})??"  # It is left out if the start alone will do.
+    unit = unit_start + unit_rest  # Such as %, kg, °C or km/h.
     gap = "[ \t\n\f\r\u00a0\u2009\u202f]*"  # Spaces, also unbreakable and thin ones.
     signs = "[-+\u2212() \t\n\f\r\u00a0\u202f']*"  # Plus, minus and brackets, among spaces.
-    # In "($1,200.50)" the opening is "(", the prefix "$", and ")" comes after the digits.
-    # In "-1.5e3 kg" the opening is "-", the exponent "e3" and the suffix " kg".
+    # `opening` and `closing` are the outermost signs. `before` and `after` stand by the digits.
+    # In "($1,200.50)", `opening` is "(", `prefix` is "$" and `after` is ")".
+    # In "$-1.5e3 net", `before` is "-", `exponent` is "e3" and `suffix` is " net".
     number = (
         rf"(?P<opening>{signs})"
         rf"(?P<prefix>(?:(?:{currency}|%){gap})?)"

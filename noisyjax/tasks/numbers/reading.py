@@ -117,21 +117,21 @@ def _read_text(what: str, column: LabelColumn, table_marks: Set[str]) -> ReadNum
 
     unit = form.unit
     values = np.full(len(column.texts), np.nan)
-    in_other_unit = []
+    unconverted = []  # Cells that lack the column's unit, but are read all the same.
     for cell in cells:
-        if not _fits_unit(unit, cell.number):
+        if not _fits_unit(unit, cell.number):  # Among kg, "5 lb" is skipped, and "5" is read.
             continue
         value = cell.number.value(form.decimal)
         is_per_cent = cell.number.suffix.strip() == "%"
         values[cell.place] = as_fraction(value) if is_per_cent else value
         if cell.number.unit != unit and abs(value) > 0:  # Zero is the same in any unit.
-            in_other_unit.append(cell)
+            unconverted.append(cell)
 
     notes = []
-    if in_other_unit:
-        examples = _examples([cell.text for cell in in_other_unit])
+    if unconverted:
+        examples = _examples([cell.text for cell in unconverted])
         notes.append(
-            f"{what} has {_rows(in_other_unit):,} cells with another sign or unit than the rest "
+            f"{what} has {_rows(unconverted):,} cells with another sign or unit than the rest "
             f"({examples}). Each is read as it stands, and is not converted."
         )
     return ReadNumbers(form, values, notes)
@@ -148,10 +148,12 @@ def _find_form(what: str, cells: list[_Cell], table_marks: Set[str]) -> NumberFo
         return NumberForm()
     unit = _commonest(cells, lambda number: number.unit)
     _check_one_unit(what, cells, unit)
-    cells = [cell for cell in cells if _fits_unit(unit, cell.number)]
-    decimal = _decimal_mark(what, cells, unit, table_marks)
+    # The decimal mark is found from every cell that will be read, even one that lacks the unit.
+    readable = [cell for cell in cells if _fits_unit(unit, cell.number)]
+    decimal = _decimal_mark(what, readable, unit, table_marks)
 
-    in_unit = [cell for cell in cells if cell.number.unit == unit]
+    # The rest of the form is copied from the cells that have exactly that unit and that mark.
+    in_unit = [cell for cell in readable if cell.number.unit == unit]
     usual = [cell for cell in in_unit if cell.number.is_readable_with(decimal)]
     if not usual:
         return NumberForm()
@@ -198,18 +200,18 @@ def _decimal_mark(what: str, cells: list[_Cell], unit: str, table_marks: Set[str
 
     # A number such as 1,234 can be read with either. It is refused unless its mark is settled.
     cells_and_marks = [(cell, cell.number.unclear_mark()) for cell in cells]
-    unclear_marks = {mark for _, mark in cells_and_marks if mark is not None}
+    unsettled_marks = {mark for _, mark in cells_and_marks if mark is not None}
     if rows_with_mark[decimal] > 0:
         # The column mixes both marks. Its commoner decimal mark is trusted, and the other is not.
-        unclear_marks.discard(decimal)
-    elif len(unclear_marks) == 1:
-        [mark] = unclear_marks
+        unsettled_marks.discard(decimal)
+    elif len(unsettled_marks) == 1:
+        [mark] = unsettled_marks
         settled = _settle_by_context(mark, cells, unit, table_marks)
         if settled is not None:
             return settled
 
     for cell, unclear_mark in cells_and_marks:
-        if unclear_mark is not None and unclear_mark in unclear_marks:
+        if unclear_mark is not None and unclear_mark in unsettled_marks:
             raise InputError(
                 f"{what} has {cell.text!r}, whose {MARK_NAMES[unclear_mark]} may mark decimals or "
                 "thousands. Save the numbers with no thousands mark, and any decimals to 2 or 4 "
@@ -284,13 +286,15 @@ def _fewest_decimals(cells: list[_Cell], decimal: str) -> int:
     In a column that pads its decimals with zeros, a few cells that were typed without do not count.
     """
     fractions = [cell.number.bare.partition(decimal)[2] for cell in cells]  # What follows the mark.
-    places = np.array([len(fraction) for fraction in fractions])
+    lengths = np.array([len(fraction) for fraction in fractions])
     row_counts = [cell.rows for cell in cells]
-    places_of_rows = np.sort(places.repeat(row_counts))  # One entry for each row, fewest first.
-    ignored_rows = math.floor(_UNPADDED_SHARE * (len(places_of_rows) - 1))
-    usual_places = places_of_rows[ignored_rows]  # The fewest, once those rows are ignored.
-    is_padded = any(len(text) == usual_places and text.endswith("0") for text in fractions)
-    return int(usual_places if is_padded else places.min())
+    row_lengths = np.sort(lengths.repeat(row_counts))  # One entry for each row, shortest first.
+    # The usual length is the shortest but for the first few rows, which may be unpadded.
+    skipped_rows = math.floor(_UNPADDED_SHARE * (len(row_lengths) - 1))
+    usual_length = row_lengths[skipped_rows]
+    usual_fractions = [fraction for fraction in fractions if len(fraction) == usual_length]
+    is_padded = any(fraction.endswith("0") for fraction in usual_fractions)  # As 12.50 is.
+    return int(usual_length if is_padded else lengths.min())
 
 
 def _rows(cells: list[_Cell]) -> int:

@@ -33,7 +33,7 @@ def holds_measurements(column: LabelColumn) -> Match:
 
 def _has_measurements_with_units(column: LabelColumn) -> bool:
     """Tests for numbers with a unit, such as 70.3 kg, that spread as measurements do."""
-    units = []
+    units = []  # One for each distinct cell that is a number. It is "" for a bare number.
     rows_of_value: collections.Counter[float] = collections.Counter()
     for text, rows in zip(column.texts, column.counts.tolist(), strict=True):
         number = split_number(text)
@@ -44,8 +44,10 @@ def _has_measurements_with_units(column: LabelColumn) -> bool:
         if not math.isnan(value):
             rows_of_value[value] += rows
 
-    are_mostly_numbers = len(units) > MOSTLY * np.sum(~column.is_blank)
-    most_lack_a_unit = units.count("") > len(units) / 2
+    number_cells = len(units)
+    filled_cells = np.sum(~column.is_blank)
+    are_mostly_numbers = number_cells > MOSTLY * filled_cells
+    most_lack_a_unit = units.count("") > number_cells / 2
     if not are_mostly_numbers or most_lack_a_unit:
         return False
     if len(rows_of_value) <= FEW_CLASSES or len(set(units)) > _MOST_UNITS:

@@ -29,7 +29,8 @@ from noisyjax.tasks.base import (
 )
 from noisyjax.tasks.cells import LabelCells, LabelColumn
 from noisyjax.tasks.learners import DefaultLearners, Learner, TargetLearner
-from noisyjax.tasks.numbers.form import NumberForm, read_typed
+from noisyjax.tasks.numbers.form import NumberForm
+from noisyjax.tasks.numbers.form import read_typed as read_typed_numbers
 from noisyjax.tasks.numbers.parts import spell_number
 from noisyjax.tasks.numbers.reading import read_numbers
 from noisyjax.tasks.numbers.recognition import holds_measurements
@@ -121,8 +122,9 @@ class Numbers(Task):
         empty_task = cls(
             names=(), values=np.zeros(0), form=numbers.form, is_text=_is_mostly_text(column)
         )
-        # Adding zero turns -0.0 into 0.0.
-        task, label_of_cell = empty_task.with_row_values(numbers.values + 0.0, is_labelled)
+        value_of_cell = numbers.values + 0.0  # Adding zero turns -0.0 into 0.0.
+        # The distinct values become the task's labels, and each cell gets its place among them.
+        task, label_of_cell = empty_task.with_row_values(value_of_cell, is_labelled)
         return ReadLabels(task, label_of_cell[column.codes], notes=numbers.notes)
 
     def write(
@@ -140,7 +142,8 @@ class Numbers(Task):
     def read_typed(self, source: str, texts: Sequence[str], *, are_plain: bool) -> list[str]:
         """Returns the names of typed numbers, which are read in the column's form.
 
-        With `are_plain` that form is ignored: 27.935 has a decimal point, and 0.33 means 33%.
+        `are_plain` says that a program wrote the texts, with no regard for the column's form. Then
+        27.935 has a decimal point, and 0.33 means 33%.
         """
         name_of: dict[str, str] = {}
         if are_plain:
@@ -154,7 +157,7 @@ class Numbers(Task):
                     f"{source} has the label {text!r}, which may be a per cent or a fraction. "
                     f"Write it with its sign, as in {self.form.write('0.125')!r}."
                 )
-        typed_names = read_typed(f"The label of {source}", typed, self.form)
+        typed_names = read_typed_numbers(f"The label of {source}", typed, self.form)
         for text, name in zip(typed, typed_names, strict=True):
             if name is None:
                 raise InputError(f"{source} has the label {text!r}, which is no number.")
@@ -238,10 +241,14 @@ class Numbers(Task):
         return np.array(names, float)
 
     def stand_ins(self, evidence: Evidence) -> np.ndarray:
-        """Returns the suggestions. To leave doubted rows out could lose a whole group of rows."""
+        """Returns [N]: the suggestions, on which a saved model trains in place of doubted labels.
+
+        Leaving the doubted rows out instead could lose a whole group of rows.
+        """
         return evidence.suggestion
 
     def decoding(self) -> dict[str, Any]:
+        """Returns what `decode` needs, in plain Python types, for a saved model's JSON file."""
         scale = self._scale
         plain_scale = TargetScale(scale.is_logarithmic, float(scale.centre), float(scale.spread))
         label_range = [float(self.values.min()), float(self.values.max())]

@@ -25,12 +25,12 @@ def holds_tags(column: LabelColumn) -> Match:
     is_filled = cell_is_filled[column.codes]
     if not is_filled.any():
         return Match.NO
-    if column.stores_lists:
+    if column.stores_lists:  # Among lists a missing cell is no label, so it tells nothing.
         column = column.take(is_filled)
 
     # The column may hold classes, one to a list or with a few odd rows that have several.
     single = find_single_items(column)
-    if single is None:
+    if single is None:  # It does not read that way, so the marks within its cells decide.
         return _by_recombination(column)
     if single.form.has_lists:
         return Match.YES if single.odd_share > MOST_ODD else _by_odd_rows(single)
@@ -64,11 +64,12 @@ def _by_recombination(column: LabelColumn) -> Match:
         return Match.YES
     if mark is None:
         return Match.NO
-    if mark not in JOINING_MARKS:
+    if mark not in JOINING_MARKS:  # A mark such as + or a space may well be part of a class's name.
         return Match.MAYBE if _may_be_tags(split) else Match.NO
-    if mark not in USUAL_MARKS:  # It was chosen only because its items recombine.
+    if mark not in USUAL_MARKS:  # A mark such as # is chosen only if its items recombine.
         return Match.YES
 
+    # The mark is a semicolon, a bar or a comma, which is chosen even if nothing recombines.
     lists = [items for items in split.items if items]
     places_of_item = collections.defaultdict(set)
     for items in lists:
@@ -92,16 +93,18 @@ def _may_be_tags(split: SplitCells) -> bool:
     lists = [items for items in split.items if items]
     has_items = [bool(items) for items in split.items]
     row_counts = split.counts[has_items]  # How many rows have each of the `lists`.
+    most_slips = MOST_ODD  # A pattern in no more than this share of the rows may be mere slips.
+
     has_repeats = [len(set(items)) < len(items) for items in lists]
     share_with_repeats = np.average(has_repeats, weights=row_counts)
-    if share_with_repeats > MOST_ODD:  # The grade 3+3 repeats an item, which tags never do.
+    if share_with_repeats > most_slips:  # The grade 3+3 repeats an item, which tags never do.
         return False
 
     # Look for cells such as A+B, whose items A and B are whole cells elsewhere.
     stand_alone = {items[0] for items in lists if len(items) == 1}
     joins_lone_items = [len(items) > 1 and stand_alone.issuperset(items) for items in lists]
     share_of_joins = np.average(joins_lone_items, weights=row_counts)
-    if share_of_joins > MOST_ODD:
+    if share_of_joins > most_slips:
         return True
     distinct_items = set(itertools.chain.from_iterable(lists))
     return len(distinct_items) <= len(lists) / 2  # A few items make many cells.
