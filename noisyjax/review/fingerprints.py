@@ -63,13 +63,12 @@ class Fingerprints:
 
     @functools.cached_property
     def row_keys(self) -> np.ndarray:
-        """[N]: each row's name, which survives sorting: its id, or its fingerprint if ids are weak.
+        """[N]: a name for each row that survives sorting: its id, or a hash if the ids are weak.
 
-        Fingerprints that hash the labels change with any correction, so even weak ids are better.
+        Hashes of the labels change with any correction, so even weak ids are better than those.
         """
         if has_weak_ids(self._data) and not self.are_of_labels:
-            all_fingerprints = self.as_text()
-            return np.array(all_fingerprints, object)
+            return np.array(spell_fingerprints(self.coarse_values), object)
         return self._data.ids
 
     @property
@@ -84,6 +83,14 @@ class Fingerprints:
     def have_copies(self) -> np.ndarray:
         """[N] bool: the rows whose content another row has too."""
         return pd.Series(self._content_hashes).duplicated(keep=False).to_numpy()
+
+    @property
+    def blank(self) -> str | None:
+        """The hash of no content, as text. It names no row. None if the rows have content."""
+        if not self._have_no_content:
+            return None
+        [text] = spell_fingerprints(self._content_hashes[:1])
+        return text
 
     @property
     def _have_no_content(self) -> bool:
@@ -102,20 +109,33 @@ class Fingerprints:
         return _hash_cells(self._data)
 
     @functools.cached_property
+    def _content_or_stand_in(self) -> np.ndarray:
+        """[N] uint64: a hash of each row's content or, if there is none, of its votes or labels."""
+        if not self._have_no_content:
+            return self._content_hashes
+        if self._data.source.labels.votes:
+            return _hash_first_votes(self._data)
+        return _hash_all_labels(self._data)
+
+    @functools.cached_property
     def values(self) -> np.ndarray:
         """[N] uint64: a hash of each row's content, and of what tells it from equal rows."""
+        has_content_hash_alone = self.coarse_values == self._content_hashes
+        return np.where(has_content_hash_alone, self._content_or_stand_in, self.coarse_values)
+
+    @functools.cached_property
+    def coarse_values(self) -> np.ndarray:
+        """[N] uint64: the `values`, except that rows of mere votes may share the `blank` hash.
+
+        They serve to hash all rows together, where a few equal ones do no harm.
+        """
         data = self._data
         if data.source.has_files:
             return self._content_hashes
-        hashes = self._content_hashes
-        if self._have_no_content:
-            # The votes or the labels stand in for the content.
-            hashes = _hash_first_votes(data) if data.source.labels.votes else _hash_all_labels(data)
-        parts = pd.DataFrame({"content": hashes})
+        parts = pd.DataFrame({"content": self._content_or_stand_in})
         if not is_numbered(data):
             return _hash_rows(parts.assign(id=data.ids))
 
-        # A row that is no copy gets the plain hash of its content, and never that of a stand-in.
         is_copy = parts["content"].duplicated(keep=False)
         if not is_copy.any():
             return self._content_hashes

@@ -15,6 +15,7 @@ import pandas as pd
 
 from noisyjax.data.dataset import Dataset
 from noisyjax.review.cards import Cards
+from noisyjax.review.fingerprints import spell_fingerprints
 from noisyjax.review.label_summary import ReviewedData
 from noisyjax.review.verified import Decision, Sample, Verified
 from noisyjax.scoring.evidence import Evidence
@@ -77,8 +78,8 @@ def common_data(audit: PageInputs) -> dict[str, Any]:
     task_data = data.task.page_data()
     typical_cards = _typical_cards(audit)
 
-    all_keys = audit.reviewed.fingerprints.as_text()
-    population = _short_hash(sorted(all_keys))  # It names the set of rows, in any order.
+    row_hashes = spell_fingerprints(audit.reviewed.fingerprints.coarse_values)
+    population = _short_hash(sorted(row_hashes))  # It names the set of rows, in any order.
     # The browser keeps its decisions under the hash "question", which tells this labelling of the
     # rows from any other. So the way in which it is computed must not change.
     labels_id = (summary.label_count, summary.column_hash, summary.header_hash, summary.sketch)

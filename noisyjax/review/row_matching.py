@@ -128,7 +128,7 @@ def _match_by_content(
     id_of_fingerprint = pd.Series(distinct.index, index=distinct.to_numpy())
     matched_ids = lines[FINGERPRINT].map(id_of_fingerprint)
 
-    has_no_fingerprint = lines[FINGERPRINT].isna()
+    has_no_fingerprint = lines[FINGERPRINT].isna() | (lines[FINGERPRINT] == fingerprints.blank)
     todays_fingerprints = lines["id"].map(fingerprint_of_id)
     id_still_fits = todays_fingerprints == lines[FINGERPRINT]
     keeps_id = has_no_fingerprint | id_still_fits

@@ -1,0 +1,34 @@
+"""Rows that hold nothing but votes must still be told apart."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from noisyjax import load_dataset, run_audit
+from noisyjax.review.fingerprints import Fingerprints
+
+ANNOTATORS = ["ann", "bo", "cy"]
+
+
+@pytest.fixture
+def votes():
+    """No other row has the first vote of row 7, or that of row 8."""
+    labels = np.array(["cat", "dog"] * 20, object)
+    table = pd.DataFrame(dict.fromkeys(ANNOTATORS, labels))
+    table.loc[[7, 8], "ann"] = None
+    return table
+
+
+def test_rows_with_rare_first_votes_have_fingerprints_of_their_own(votes):
+    data = load_dataset(votes, annotator_columns=ANNOTATORS)
+    assert len(set(Fingerprints(data).as_text())) == 40
+
+
+def test_a_line_with_the_blank_fingerprint_goes_by_its_id(votes):
+    """Release 0.3.0 gave that one to both rare rows."""
+    blank = Fingerprints(load_dataset(votes, annotator_columns=ANNOTATORS)).blank
+    verified = pd.DataFrame({"id": [8], "label": ["dog"], "fingerprint": [blank]})
+    result = run_audit(votes, annotator_columns=ANNOTATORS, verified=verified, progress=False)
+    p_wrong = result.labels.set_index("id")["p_wrong"]
+    assert p_wrong[8] == 1
+    assert 0 < p_wrong[7] < 0.5
