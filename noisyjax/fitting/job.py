@@ -403,7 +403,7 @@ class Job:
         if traced.reads_clean and not plan.has_trusted:
             raise InputError(
                 f"{plan.method.name}.objective reads batch.clean, but the run has no trusted rows. "
-                "Give clean_size, with the clean_use train or both."
+                "Give clean_size, and set clean_use to 'train' or 'both'."
             )
         if self.takes_ids and not plan.method.built_in:
             check_method_keeps_ids(plan, lane)

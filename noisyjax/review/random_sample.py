@@ -176,8 +176,9 @@ def _up_to_last_answer(
     """
     handed_out = sample_order[:SAMPLE_ROWS]
     is_answered = is_drawn & is_decided
-    answered_places = np.flatnonzero(is_answered[handed_out])  # In the file.
-    has_rows_of_another_file = is_drawn[handed_out].sum() < is_drawn.sum()
+    answered_places = np.flatnonzero(is_answered[handed_out])  # Positions in to_verify.csv.
+    is_handed_out = _mask(data, handed_out)
+    has_rows_of_another_file = (is_drawn & ~is_handed_out).any()
     if len(answered_places) == 0 or has_rows_of_another_file:
         return is_drawn
     last_answer = answered_places[-1]

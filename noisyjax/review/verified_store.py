@@ -191,6 +191,9 @@ def _made_for_cells(stored: Content) -> np.ndarray:
 
 
 def _read(path: Path, data: Dataset) -> Content:
-    """Reads the file. One of version 1 has no ids or exact per cents, so `data` completes it."""
+    """Reads the file. A file of version 1 has no ids, and rounds labels that are percentages.
+
+    `data` serves to mend both.
+    """
     stored = read_json(path, schemas.VERIFIED)
     return complete_verified(path, stored, data.ids, data.task.is_per_cent)

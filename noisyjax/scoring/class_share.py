@@ -32,7 +32,9 @@ def guess_share(if_slips: float, if_systematic: float, p_systematic: float) -> f
     It is `if_slips` while slips are the likelier hypothesis. As `p_systematic` rises from a half to
     1, it moves all the way to `if_systematic`, if that is higher.
     """
-    towards_systematic = 2 - 1 / max(p_systematic, 0.5)  # From 0 to 1.
+    p_at_least_half = max(p_systematic, 0.5)
+    odds_of_slips = (1 - p_at_least_half) / p_at_least_half  # From 1 down to 0.
+    towards_systematic = 1 - odds_of_slips
     gap = max(if_systematic - if_slips, 0)
     share = if_slips + towards_systematic * gap
     return float(np.clip(share, 0, 1))

@@ -47,7 +47,7 @@ class Crowd(NamedTuple):
         return self.by_row(log_posterior.argmax(1))
 
     def is_tied(self) -> np.ndarray:
-        """Returns [N] bool: the rows that have votes, but an item with no commonest answer."""
+        """Returns [N] bool: the rows that have votes, and in which some item's top answers tie."""
         item_is_tied = self._is_leading().sum(1) > 1
         return self.by_row(item_is_tied).any(1) & (self.votes_per_row() > 0)
 

@@ -75,7 +75,8 @@ def _split_clean_rows(sample: Sample) -> _Halves:
     clean = sample.clean
     if not len(clean.rows):
         raise InputError(
-            "Estimating Q needs clean rows: set clean_size, with clean_use estimate or both."
+            "Estimating Q needs clean rows: set clean_size, and set clean_use to 'estimate' or "
+            "'both'."
         )
     counts = np.bincount(clean.labels, minlength=len(sample.classes))
     if counts.min() < 2:
