@@ -128,6 +128,7 @@ def inspected(plan: Plan, lane: Lane, knows_true_labels: bool) -> Plan:
     hash changes. The program includes the training step, so reordering the step changes it too.
     """
     kind = plan.method
+    # A built-in method is traced only if it may read `batch.clean`. `INSPECTED` lists those.
     if kind.built_in and kind.cls not in INSPECTED:
         return plan
     _refuse_misspelled_hooks(kind)
@@ -174,10 +175,11 @@ def _trace_hooks(plan: Plan, lane: Lane, member: Network, knows_true_labels: boo
         method=MethodKind(_recording_subclass(kind, used), kind.static),
         training=Training(jitter=1),  # A fixed recipe, so that the user's does not change the hash.
     )
-    ones = np.ones(plan.row_shape[-1], np.float32)
+    # Any centre and spread would do for the inputs, but stored hashes depend on these.
+    made_up_scaling = np.ones(plan.row_shape[-1], np.float32)
 
     def run(lane: Lane, x: Array, step: Array, rows: Array) -> tuple[Any, ...]:
-        inputs = Inputs(x, centre=ones, spread=ones)
+        inputs = Inputs(x, centre=made_up_scaling, spread=made_up_scaling)
         indices = BatchIndices(positions=rows, places=rows)
         variables = init_variables(plan.network, inputs, lane.seed)
         first_state = init_state(plan, lane, variables)
@@ -249,9 +251,10 @@ def _overridden_hooks(kind: MethodKind) -> list[str]:
 
 
 def _refuse_misspelled_hooks(kind: MethodKind) -> None:
-    """Refuses a public function whose name is near a hook's, as it is probably a typo.
+    """Refuses a public function that is probably a hook with a typo in its name.
 
-    If the method overrides no hook at all, every public function is refused.
+    That is one whose name is near that of a hook which the method does not override. If the method
+    overrides no hook at all, every public function is refused.
     """
     names: set[str] = set()
     for cls in kind.cls.__mro__:
@@ -274,13 +277,13 @@ def _refuse_idle_hooks(kind: MethodKind, used: set[str]) -> None:
     for hook in _overridden_hooks(kind):
         if hook in used or hook == "prepare":  # `prepare` runs on the host, and is not traced.
             continue
-        if hook != "loss":
-            reason = "it has nothing to work on"
-        elif _depth(kind, "loss") <= _depth(kind, "objective"):
-            # The loss comes from the class that defines the objective, or from a subclass of it.
+        if hook == "loss":
+            is_loss_of_parent = _depth(kind, "loss") > _depth(kind, "objective")
+            if is_loss_of_parent:  # A subclass's objective may leave its parent's loss unused.
+                continue
             reason = "objective never calls it"
-        else:  # A subclass's objective may leave its parent's loss unused.
-            continue
+        else:
+            reason = "it has nothing to work on"
         raise InputError(f"{kind.name} overrides {hook}, but {reason}, so it would be ignored.")
 
 
@@ -327,7 +330,7 @@ def _recording_subclass(kind: MethodKind, used: set[str]) -> type[Method]:
                 arguments = (_RecordingModel(model, used), state, _recording_batch(batch, used))
             users_hook = getattr(super(subclass, self), hook)  # `subclass` is made below.
             result = users_hook(*arguments, **keywords)
-            if hook == "loss" and arguments:
+            if hook == "loss" and arguments:  # A call with only keywords goes unchecked.
                 logits = arguments[0]
                 _check_shape(kind, hook, result, logits.shape[:-1], "a loss for each row")
             if hook == "metrics":

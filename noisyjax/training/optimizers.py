@@ -56,6 +56,7 @@ def _scale_backbone(factor: Any) -> optax.GradientTransformation:
 
 
 def _chosen_optimizer(training: Training, steps: int, rates: Rates) -> optax.GradientTransformation:
+    """Builds `training.optimizer`: a finished optimiser, a name, or a function that makes one."""
     chosen = training.optimizer
     if isinstance(chosen, optax.GradientTransformation):
         return chosen
@@ -68,8 +69,9 @@ def _chosen_optimizer(training: Training, steps: int, rates: Rates) -> optax.Gra
     if callable(chosen) and "weight_decay" in inspect.signature(chosen).parameters:
         return chosen(schedule, weight_decay=rates.weight_decay)
 
-    # As in PyTorch, any other optimiser has the decay added to its gradient.
+    # What is left is a function that takes no `weight_decay`, or the name "sgd".
     base = chosen(schedule) if callable(chosen) else optax.sgd(schedule, training.momentum)
+    # As in PyTorch, these have the decay added to their gradient.
     return optax.chain(optax.add_decayed_weights(rates.weight_decay), base)
 
 

@@ -38,13 +38,16 @@ class Passes:
         jitter: Array | float | None = None,
     ) -> None:
         """`jitter` is used only if the network `takes_ids`. Other inputs come already jittered."""
+        # To a method, `params` are its own parameters, and the network's are called `weights`.
         self.params = method_params
         self.weights = variables.params
+
         self._key = key
         self._takes_ids = takes_ids
         self._jitter = jitter
         self._is_ensemble = isinstance(network, Ensemble)
         self._member = member_of(network)
+        # These two lists have an entry for each network.
         self._variables = variables_of_members(network, variables)
         self._history: list[list[_TrainingPass]] = [[] for _ in self._variables]
         self._keys_used = 0
@@ -106,7 +109,7 @@ class Passes:
         key = self._next_key() if train else None
 
         member = self._member
-        if self._takes_ids:
+        if self._takes_ids:  # Ids cannot be blended or jittered, so their embeddings are instead.
             member = self._changed_after_embedding(blend, key)
         elif blend is not None:
             x = blend(x)
@@ -145,16 +148,18 @@ class Passes:
 
     def _changed_after_embedding(self, blend: Blend | None, key: Array | None) -> Network:
         """Returns the network with the jitter and the blend applied after its embedding of ids."""
-        jitter = None if key is None else self._jitter  # Only a training pass is jittered.
+        # Only a training pass has a key, and only such a pass is jittered.
+        jitter = None if key is None else self._jitter
         if blend is None and jitter is None:
             return self._member
 
-        def change(rows: Array) -> Array:
-            if jitter is not None and key is not None:
-                # The jitter is meant for inputs of variance 1, so it is scaled to these rows.
-                scale = jnp.sqrt(rows.var(0).mean() + 1e-12)
+        def change(embedded: Array) -> Array:
+            if jitter is not None:
+                assert key is not None
+                # The jitter is meant for inputs of variance 1, so it is scaled to the embeddings.
+                scale = jnp.sqrt(embedded.var(0).mean() + 1e-12)
                 jitter_key = jax.random.fold_in(key, _JITTER_STREAM)
-                rows = random_jitter(jitter_key, rows, jitter * scale)
-            return rows if blend is None else blend(rows)
+                embedded = random_jitter(jitter_key, embedded, jitter * scale)
+            return embedded if blend is None else blend(embedded)
 
         return AfterEmbedding(self._member, change)

@@ -44,7 +44,7 @@ class Plan:
         return member_of(self.network)
 
     def as_traced(self) -> "Plan":
-        """Returns the plan without the settings that no traced function reads.
+        """Returns the plan with defaults for the settings that no traced function reads.
 
         Jobs that differ only in those then share their programs. The length of a run is in
         `sizes`, its rates are in its lane, and the host does the scaling and the evaluations.
@@ -55,7 +55,7 @@ class Plan:
             steps=None,
             learning_rate=None,
             weight_decay=None,
-            standardise=Training.standardise,
+            standardise=Training.standardise,  # A dataclass's attribute is the field's default.
             evaluations=Training.evaluations,
             validation=Training.validation,
         )

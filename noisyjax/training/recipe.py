@@ -21,6 +21,7 @@ _FINETUNING_BATCH_SIZE = 32
 _USER_MODEL_LEARNING_RATE = 1e-3
 _SGD_LEARNING_RATES = {"sgd": 0.02, "convnet_sgd": 0.001}
 _WEIGHT_DECAYS = {"adamw": 0.05, "sgd": 5e-4, "convnet_sgd": 0.004}
+_OPTIMIZER_NAMES = tuple(_WEIGHT_DECAYS)
 # A few thousand wide embeddings are memorised within an epoch or two, before any Q can help.
 EMBEDDING_JITTER = 2.0
 OWN_RATES = (
@@ -102,6 +103,7 @@ class Training:
     def __post_init__(self) -> None:
         self._check_finetuning()
         self._check_length()
+        self._check_evaluation()
         self._check_optimizer()
         self._check_inputs()
         check_choice("precision", self.precision, ("float32", "bfloat16"))
@@ -141,13 +143,15 @@ class Training:
             is_finetuned = self.finetune is not None
             self._store("batch_size", _FINETUNING_BATCH_SIZE if is_finetuned else _BATCH_SIZE)
         self._store("batch_size", check_int("batch_size", self.batch_size, 1, 65_536))
+
+    def _check_evaluation(self) -> None:
         self._store("evaluations", check_int("evaluations", self.evaluations, 1, 1000))
         self._store("validation", check_float("validation", self.validation, 0, 0.9))
 
     def _check_optimizer(self) -> None:
         is_users_optimizer = callable(self.optimizer) or self.has_own_rates
         if not is_users_optimizer:
-            check_choice("optimizer", self.optimizer, _WEIGHT_DECAYS)
+            check_choice("optimizer", self.optimizer, _OPTIMIZER_NAMES)
         if self.learning_rate is not None:
             self._store("learning_rate", check_float("learning_rate", self.learning_rate, 1e-12))
         if self.has_own_rates and (self.learning_rate or self.weight_decay):

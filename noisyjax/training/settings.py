@@ -31,16 +31,19 @@ def fields_for(method: MethodLike, settings: Mapping[str, Any]) -> dict[str, Any
 def unmet_needs(
     training: Training, methods: Sequence[MethodLike], is_scaled: bool
 ) -> dict[str, str]:
-    """Returns each setting that could have no effect, with words for what it would need.
+    """Returns the settings that would have no effect with this recipe, these methods and this data.
+
+    Each setting's name maps to the words that complete the message "It needs ...".
 
     `is_scaled` says that the data comes already standardised, as a table with no text does.
     """
-    needs = {
-        name: f"the method {owner}, given by its name. For another method's field, set it in the "
-        "method or in params"
-        for name, owner in FIELD_OWNERS.items()
-        if owner not in methods
-    }
+    needs: dict[str, str] = {}
+    for name, owner in FIELD_OWNERS.items():
+        if owner not in methods:
+            needs[name] = (
+                f"the method {owner}, given by its name. For another method's field, set it in the "
+                "method or in params"
+            )
     if training.optimizer not in ("sgd", "convnet_sgd"):
         needs["momentum"] = "the optimizer sgd or convnet_sgd. For a method's field, use params"
     if training.schedule != "step":
@@ -55,7 +58,13 @@ def unmet_needs(
 
 
 def refuse_idle(settings: Any, needs: Mapping[str, str], exempt: Collection[str] = ()) -> None:
-    """Refuses a field of a recipe or a grid that was changed, but whose need is unmet."""
+    """Refuses a field that was changed from its default, but would have no effect.
+
+    Args:
+        settings: A `Training` or a `Grid`.
+        needs: The fields that would have no effect, each with what it lacks, from `unmet_needs`.
+        exempt: The fields that are never refused.
+    """
     for field in dataclasses.fields(settings):
         if field.name not in needs or field.name in exempt:
             continue

@@ -61,6 +61,7 @@ def init_state(plan: Plan, lane: Lane, variables: Variables) -> State:
     )
     if not plan.method.overrides("init_params"):
         return state
+    # A Python number among the parameters gets a fixed dtype, or the step would compile twice.
     method_params = hooks.strongly_typed(method_of(plan, lane).init_params(run))
     return state._replace(
         method_params=method_params,
@@ -103,9 +104,10 @@ def differentiate(
     batch, network_key = make_batch(plan, inputs, lane, step, indices)
 
     def batch_loss(weights: Any, method_params: Any) -> tuple[Array, tuple[Any, Any]]:
+        pretrained_weights = inputs.frozen  # All runs share them, so they are kept with the inputs.
         model = Passes(
             plan.network,
-            Variables(weights, state.variables.buffers, inputs.frozen),
+            Variables(weights, state.variables.buffers, frozen=pretrained_weights),
             method_params,
             network_key,
             takes_ids=plan.takes_ids,

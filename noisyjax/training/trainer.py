@@ -174,7 +174,7 @@ class Trainer:
         self._check_labels(labels, x)
         _check_finite(x)
         seed = jax.random.bits(key, dtype=jnp.uint32)
-        # Methods hold out every tenth row, which must not follow the order of the user's data.
+        # Some methods hold out every tenth row. Shuffling makes those rows a random sample.
         rows = jax.random.permutation(key_for(seed, Stream.ROWS), np.shape(x)[0])
         if trusted is not None:
             _check_mask(trusted, x)
@@ -220,7 +220,8 @@ class Trainer:
         run, loss = train_step(plan, inputs, lane, state.run, state.step, indices)
         if plan.method.overrides("after_epoch"):
             run = _after_any_epoch(plan, inputs, lane, run, state.step)
-        return state._replace(step=state.step + 1, run=run), StepInfo(loss, indices.places)
+        info = StepInfo(loss, rows=indices.places)  # `places` are the batch's indices into `x`.
+        return state._replace(step=state.step + 1, run=run), info
 
     def predict(self, state: TrainerState, x: ArrayLike) -> Array:
         """Returns the logits [n, K] of the true classes, for rows [n, ...]. Dropout is off."""
@@ -282,7 +283,7 @@ class Trainer:
             rows=state.rows,
             labels=jnp.asarray(labels, jnp.int32)[state.rows],
             trusted=jnp.zeros(len(state.rows), bool) if state.trusted is None else state.trusted,
-            gamma=np.float32(1),
+            gamma=np.float32(1),  # The untrusted rows' losses have full weight.
             rates=Rates.of(peak=0, weight_decay=0, steps=self.steps),  # The optimiser has its own.
             method_floats={name: jnp.asarray(value, jnp.float32) for name, value in floats.items()},
             true_q=state.true_q,
@@ -297,7 +298,8 @@ class Trainer:
             lookups = lookups_of(self.module, row_shape, self.classes)
             self._models[row_shape] = _Model(
                 network=network,
-                # A module that rescales its inputs before it looks them up may take measurements.
+                # Inputs that are rescaled before a lookup, as in `(x / 10).astype(int)`, are not
+                # ids. The module is sorting measurements into bins.
                 takes_ids=lookups is not None and not lookups.rescaled,
                 is_rewritable=can_be_rewritten(network, row_shape),
             )
@@ -330,6 +332,7 @@ class Trainer:
                 "of them, as trusted."
             )
         if model.is_rewritable:
+            # So far only the recipe names an algorithm. This makes the network use it.
             plan = plan.with_convolutions(plan.training.convolutions)
         self._plans[shape, has_trusted] = plan
         return plan
@@ -360,7 +363,10 @@ def _check_mask(trusted: ArrayLike, x: ArrayLike) -> None:
 
 
 def _draw_batch(plan: Plan, lane: Lane, step: Array) -> BatchIndices:
-    """Returns the step's rows and, if the method reads `batch.clean`, B random trusted rows."""
+    """Returns the step's rows and, if the method reads `batch.clean`, B random trusted rows.
+
+    Each row is given twice: by its position in the lane's shuffled order, and by its place in `x`.
+    """
     sizes = plan.sizes
     positions = traced_batch_positions(lane.seed, sizes.rows, sizes.batch_size, step)
     indices = BatchIndices(positions, places=lane.rows[positions])
