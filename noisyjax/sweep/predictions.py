@@ -56,9 +56,15 @@ def predict_rows(data: Dataset, trained: TrainedRun, *, every_row: bool) -> RunP
 
 
 def _probabilities(data: Dataset, trained: TrainedRun, rows: np.ndarray) -> np.ndarray:
-    """Returns the probabilities [n, K] of these training rows, and then of the test rows."""
+    """Returns the probabilities [n, K] of these training rows, and then of the test rows.
+
+    If training kept the logits of its last step, only the rows that have none are predicted.
+    """
     assert data.x_test is not None
-    inputs = joined([pick(on_demand(data.x), rows), on_demand(data.x_test)])
+    # `on_demand` puts off copying a row until the model reads it.
+    train_inputs = pick(on_demand(data.x), rows)
+    test_inputs = on_demand(data.x_test)
+    inputs = joined([train_inputs, test_inputs])
     if trained.logits is None:
         return trained.model.summarise(inputs)  # By default, the summary is the softmax.
     kept_logits = np.concatenate([trained.logits.train[rows], trained.logits.test])

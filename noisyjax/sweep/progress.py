@@ -41,7 +41,12 @@ class SweepProgress:
         self._bar.close()
 
     def begin_round(self, layout: Layout, specs: Sequence[RunSpec]) -> TrainingBar:
-        """Notes that these runs of the round's layout train now, and returns the bar."""
+        """Notes that a round begins, and returns the bar.
+
+        Args:
+            layout: All of the round's runs. The forecast stops counting them as still to come.
+            specs: Those of them that this process trains now, which the bar counts.
+        """
         for spec in layout.runs:
             self._forecast.add_run(spec)
         plans = [layout.job.plan(layout.runs[spec]) for spec in specs]

@@ -38,9 +38,9 @@ def finer_specs(
         accuracies: _Accuracies = {}
         for spec in curve_specs:
             accuracies.setdefault(spec.noise_level, []).append(accuracy_of[spec])
-        below, above = _breaking_gap(accuracies)
-        is_narrow_enough = _rounds_to_close(above - below) == 0
-        if is_narrow_enough:
+        below, above = _breaking_gap(accuracies)  # Both are 0 if there is no gap to refine.
+        rounds_needed = _rounds_to_close(above - below)
+        if rounds_needed == 0:
             continue
         middle = round((below + above) / 2, 2)
         lowest_level = min(accuracies)
@@ -126,7 +126,10 @@ class Forecast:
 
 
 def _curve_key(spec: RunSpec) -> RunSpec:
-    """Returns a key that runs share if they differ only in their level and their seed."""
+    """Returns a key that runs share if they differ only in their level and their seed.
+
+    `noise_code` is a hash of the noisy labels, and so varies with the level and the seed.
+    """
     return dataclasses.replace(spec, noise_level=0, seed=0, noise_code=None)
 
 
@@ -140,12 +143,12 @@ def _by_curve(specs: Iterable[RunSpec]) -> dict[RunSpec, list[RunSpec]]:
 def _breaking_gap(accuracies: _Accuracies) -> tuple[float, float]:
     """Returns the two neighbouring levels between which a curve breaks, or (0, 0) if none do.
 
-    A level at which a run failed is broken, but the curve may well break before it.
+    A level at which a run failed counts as broken, so the gap below it is refined like any other.
     """
     levels = sorted(accuracies)
     means = [np.array(accuracies[level], float).mean() for level in levels]  # None becomes NaN.
     position = first_broken(np.array(means))
-    if position is None or position == 0:
+    if position is None or position == 0:  # No level is broken, or already the lowest is.
         return 0, 0
     return levels[position - 1], levels[position]
 

@@ -50,10 +50,12 @@ class Sampler:
             if true_q is None or problem.pool_is_noisy:
                 true_q = realised_q(noisy.labels, truth, len(problem.classes))
         trusted_count = trusted_rows(spec)  # The run trains on all of its clean rows, or on none.
+        may_estimate_q = spec.clean_use != "train"  # The other uses are "estimate" and "both".
+        rows_for_estimating_q = clean if may_estimate_q else NO_ROWS
         return Draw(
             noisy=noisy,
             trusted=clean.pick(slice(trusted_count)),
-            clean=NO_ROWS if spec.clean_use == "train" else clean,
+            clean=rows_for_estimating_q,
             truth=truth,
             true_q=true_q,
         )
@@ -86,7 +88,11 @@ class Sampler:
         return noisy.labels
 
     def _split(self, spec: RunSpec) -> tuple[Rows, Rows]:
-        """Returns the clean rows with true labels, and the untrusted rows with labels as given."""
+        """Returns the clean rows with true labels, and the untrusted rows with labels as given.
+
+        The untrusted rows come from the problem's pool. So do the clean rows, unless the problem
+        has a separate set of `trusted` rows to draw them from.
+        """
         problem = self._problem
         clean_from_pool = spec.clean_size if problem.trusted is None else 0
 

@@ -34,10 +34,13 @@ def galleries(
     picture_of = problem.pictures(shown_rows, test=of_test_rows)
 
     entries = []
-    for run, named in zip(runs, table.itertuples(), strict=False):  # The table has a row per run.
+    # The table has a row for each of `result.runs`, so it may be longer than `runs`.
+    for run, caption in zip(runs, table.itertuples(), strict=False):
         cards = _rows_of_run(run, problem, of_test_rows)
         cards["picture"] = [picture_of.get(row, "") for row in run.ambiguous["row"]]
-        title = f"{named.series}, {named.panel}, level {named.noise_level:g}, seed {named.seed}"
+        title = (
+            f"{caption.series}, {caption.panel}, level {caption.noise_level:g}, seed {caption.seed}"
+        )
         entries.append(
             {
                 "title": title,

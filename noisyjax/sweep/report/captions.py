@@ -16,7 +16,7 @@ def with_names(table: pd.DataFrame, method_axes: Sequence[str]) -> pd.DataFrame:
 
     The `setting` has its values on the axes that vary within its method. The `series` names its
     curve: the method with that setting. The `family` is that name without gamma. The `panel` names
-    its data and noise.
+    its data and noise. Of the `method_axes`, only the columns `method` and `gamma` stay.
     """
     setting_axes = [axis for axis in method_axes if axis != "method"]
     axes_but_gamma = [axis for axis in setting_axes if axis != "gamma"]
@@ -45,11 +45,12 @@ def describe(table: pd.DataFrame, axes: Sequence[str]) -> pd.Series:
     It has the run's values on those of the axes that vary in the table. The method and the noise
     are named even if they do not vary.
     """
-    compared_runs = noisy_runs(table)
-    if compared_runs.empty:
-        compared_runs = table
+    # Runs on trusted rows alone have a train_size of 0, which must not make that axis vary.
+    deciding_runs = noisy_runs(table)
+    if deciding_runs.empty:
+        deciding_runs = table
     shown_axes = [
-        axis for axis in axes if axis in ("method", "noise") or _varies(compared_runs[axis])
+        axis for axis in axes if axis in ("method", "noise") or _varies(deciding_runs[axis])
     ]
     if not shown_axes:
         return pd.Series("", index=table.index, dtype=str)
@@ -64,9 +65,10 @@ def describe(table: pd.DataFrame, axes: Sequence[str]) -> pd.Series:
 
 
 def _varies(values: pd.Series) -> bool:
-    """Returns whether a column has several values. In a method's field, None counts as one."""
-    is_data_axis = values.name in DATA_AXES
-    return values.nunique(dropna=is_data_axis) > 1
+    """Returns whether an axis's column has several values."""
+    if values.name in DATA_AXES:
+        return values.nunique(dropna=True) > 1
+    return values.nunique(dropna=False) > 1  # In a method's field, None is a value like any other.
 
 
 def _phrase(axis: str, value: object, adds_noise: bool) -> str:

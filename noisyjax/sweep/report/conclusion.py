@@ -80,6 +80,7 @@ def _who_leads(runs: pd.DataFrame, chance: Chance) -> list[str]:
     adds_noise = runs["noise_level"].any()
     sentences = []
     for _, group in itertools.groupby(comparisons, key=_outcome):
+        # A level at which every series failed has None as its comparison, and gets no sentence.
         alike = [comparison for comparison in group if comparison is not None]
         for start in range(0, len(alike), _LEVELS_PER_SENTENCE):
             in_sentence = alike[start : start + _LEVELS_PER_SENTENCE]
@@ -145,7 +146,8 @@ def _verdict(comparisons: Sequence[_Comparison], chance: Chance) -> str:
             f"no method is clearly better than {chance.strategy}, which gives "
             f"{chance.accuracy:.1%}. The highest mean is {accuracies}."
         )
-    if not first.leads:
+    has_rivals = bool(first.leads)
+    if not has_rivals:
         return f"{first.best} reaches {accuracies}."
 
     tied = [rival for rival, lead in first.leads.items() if lead.is_tie]
@@ -187,8 +189,9 @@ def _who_failed(runs: pd.DataFrame) -> list[str]:
     if not counts:
         return []
     failed_runs = runs[runs["test_accuracy"].isna()]
-    has_named_setting = failed_runs["setting"].any()  # It is empty if the method has only one.
-    if has_named_setting:
+    # A run's `setting` is an empty text unless its method was run with several settings.
+    has_several_settings = failed_runs["setting"].any()
+    if has_several_settings:
         rule = (
             "A setting does not compete at a level at which it failed, but its method's others do."
         )

@@ -39,16 +39,16 @@ def latex_table(table: pd.DataFrame, metrics: Sequence[str]) -> str:
     metric. If any series has a `chosen_setting`, each level also has a column that names those.
     """
     has_choices = bool(table["chosen_setting"].any())
-    width = len(metrics) + 1 if has_choices else len(metrics)  # The columns of one level.
+    columns_per_level = len(metrics) + 1 if has_choices else len(metrics)
     panel_row = [""]
     level_row = ["Method"]
     metric_row = [""]
     columns = []
     for panel, panel_runs in table.groupby("panel", sort=False):
         by_level = panel_runs.groupby("noise_level")
-        panel_row.append(_heading(str(panel), width=by_level.ngroups * width))
+        panel_row.append(_heading(str(panel), width=by_level.ngroups * columns_per_level))
         for level, runs in by_level:
-            level_row.append(_heading(f"{level:g}", width=width))
+            level_row.append(_heading(f"{level:g}", width=columns_per_level))
             if has_choices:
                 metric_row.append("setting")
                 settings = runs["chosen_setting"].map(_escaped)
@@ -62,7 +62,7 @@ def latex_table(table: pd.DataFrame, metrics: Sequence[str]) -> str:
     alignment = "l" + "c" * len(columns)
     opening = r"\begin{tabular}{" + alignment + "}"
     lines = [opening, r"\toprule", _line(panel_row), _line(level_row)]
-    if width > 1:
+    if columns_per_level > 1:
         lines.append(_line(metric_row))
     lines.append(r"\midrule")
     for series in table["series"].unique():

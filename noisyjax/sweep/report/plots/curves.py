@@ -1,7 +1,7 @@
 """Figures of accuracy: against noise, training size, gamma, label counts and time.
 
 Each public function takes the named table. It returns a figure, or None if the sweep has nothing to
-show there.
+show there. The table's index is each run's position in `result.runs`.
 """
 
 from typing import Any
@@ -45,7 +45,10 @@ def accuracy(table: pd.DataFrame, reference: ReferenceCurves, accuracy_name: str
 
 
 def accuracy_by_method(table: pd.DataFrame, accuracy_name: str) -> Figure | None:
-    """Draws a panel for each of many series, with the others in grey, for the first noise."""
+    """Draws each series on axes of its own, if there are too many series to draw together.
+
+    Behind each lie the others, in grey. Only the runs of the table's first `panel` are drawn.
+    """
     runs = noisy_runs(table)
     means = scores(runs, POINT_COLUMNS)
     fit_in_one_panel = means["series"].nunique() <= MAX_BANDS
@@ -219,6 +222,9 @@ def _headline(accuracy_name: str) -> Quantity:
 
 
 def _sizes_vary(table: pd.DataFrame) -> bool:
-    """Returns whether the training size was swept. An imbalance alone also changes it."""
+    """Returns whether the training size was swept.
+
+    Sizes are counted within each imbalance, since another imbalance alone gives another size.
+    """
     sizes_per_imbalance = noisy_runs(table).groupby("imbalance")["train_size"].nunique()
     return sizes_per_imbalance.max() > 1

@@ -29,6 +29,7 @@ _NOTE_LETTERS = 80
 # shares of the panel's height.
 _CROSS_HEIGHT = 0.03
 _CROSS_ROW_STEP = 0.04
+_CROSS_ROW_ID = "failed"  # Tells a row of crosses from the other lines of its panel.
 
 
 class Quantity(NamedTuple):
@@ -68,9 +69,9 @@ def lines_figure(
         y_label += ", on noisy labels"
 
     panel_names = means["panel"].unique()[:MAX_PANELS]
-    # Unless x is the level, each level has its own panel, and their accuracies lie far apart.
-    share_y = x.column == "noise_level"
-    figure, all_axes = panels(len(panel_names), share_y=share_y, columns=columns)
+    # Accuracies at different levels lie far apart, so a level's panel has its own y axis.
+    has_panel_per_level = x.column != "noise_level"
+    figure, all_axes = panels(len(panel_names), share_y=not has_panel_per_level, columns=columns)
     for axes, panel in zip(all_axes, panel_names, strict=True):
         panel_means = means[means["panel"] == panel]
         x_values = panel_means[x.column]
@@ -150,7 +151,7 @@ def _draw_crosses(axes: Axes, x: Collection[float], style: LineStyle) -> None:
     """Marks where a series' runs failed, in a row of its own at the foot of the panel."""
     if len(x) == 0:
         return
-    rows_so_far = sum(line.get_gid() == "failed" for line in axes.lines)
+    rows_so_far = sum(line.get_gid() == _CROSS_ROW_ID for line in axes.lines)
     row = rows_so_far % MAX_BANDS  # After so many rows, they begin again at the foot.
     height = _CROSS_HEIGHT + _CROSS_ROW_STEP * row
     axes.plot(
@@ -160,7 +161,7 @@ def _draw_crosses(axes: Axes, x: Collection[float], style: LineStyle) -> None:
         color=style["color"],
         markersize=7,
         transform=axes.get_xaxis_transform(),  # It takes y as a share of the panel's height.
-        gid="failed",
+        gid=_CROSS_ROW_ID,
     )
 
 

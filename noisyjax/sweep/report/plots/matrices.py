@@ -63,9 +63,9 @@ def side_by_side(table: pd.DataFrame, result: SweepResult) -> Figure | None:
     series_count = max(len(runs) for _, runs in settings)
     cell_count = min(series_count, MAX_PANELS) + 1  # The realised matrix comes first.
     rows_per_setting = math.ceil(cell_count / _MAX_COLUMNS)
-    setting_count = max(_MAX_ROWS // rows_per_setting, 1)
+    most_settings = max(_MAX_ROWS // rows_per_setting, 1)
     # Counting from the end keeps the noisiest setting, even if there is room for only one.
-    from_the_end = _evenly_spaced(settings[::-1], setting_count)
+    from_the_end = _evenly_spaced(settings[::-1], most_settings)
     shown_settings = from_the_end[::-1]
 
     rows = []
@@ -202,6 +202,7 @@ def _draw_grid(rows: Sequence[_Row], classes: Sequence[str]) -> Figure:
         lowest.set_xticks(range(len(names)), names, fontsize=font_size, **rotation)
 
     share_of_height = min(1, 2 / len(rows))  # The bar is at most as tall as two rows.
+    # All cells have the same colour scale, so the last cell's `image` stands for them all.
     bar = figure.colorbar(image, ax=grid, shrink=share_of_height, label="probability")
     tick_positions = np.sqrt(_COLOUR_BAR_TICKS).tolist()  # The cells show square roots.
     bar.set_ticks(tick_positions, labels=[f"{tick:g}" for tick in _COLOUR_BAR_TICKS])
