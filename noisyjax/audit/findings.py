@@ -97,7 +97,7 @@ def _label_table(findings: Findings) -> pd.DataFrame:
     labellers = data.source.rows.labellers
     if labellers is not None:
         columns["source"] = labellers.names[data.labels.source]
-    if evidence.is_prediction is not None:
+    if evidence.is_prediction is not None:  # Some suggestions are estimates, not exact repairs.
         has_suggestion = (verdict.flagged | ~data.labels.is_labelled) & ~checks.decided
         columns["predicted"] = (evidence.is_prediction & has_suggestion).astype(int)
     if findings.scores.crowd is not None:
@@ -136,6 +136,7 @@ def _summary(findings: Findings, sources: pd.DataFrame | None) -> AuditSummary:
     else:
         label_column = data.options.get("label_column")
     is_left_for_review = verdict.flagged & ~checks.seen & ~verdict.certainty.sure
+    # If the labels' sources are not given, a column in which the flags gather may hint at one.
     gathering = find_gathering(data, verdict.flagged) if sources is None else None
     poor_sources = [] if sources is None else sources.query("poor == 1")["source"].tolist()
     is_bounded = verdict.bounds.is_bounded

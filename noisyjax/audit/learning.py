@@ -40,6 +40,7 @@ def learn(
         scores = score_votes(task, labels, audited.votes, first.prior_logits, review.labels)
         evidence, answer_probabilities = _cross_fitted_votes(audited, scores, review)
     elif task.voting is not None and held_out.predictions is not None:
+        # No votes are given. The task's `voting` only arranges the predictions by item and answer.
         mean_of_members = held_out.predictions.values.mean(0)
         answer_probabilities = task.voting.by_answer(mean_of_members)
 
@@ -74,9 +75,10 @@ def _cross_fitted_votes(
     log_posterior = scores.crowd.log_posterior().copy()
 
     fold_of_row = folds_of_rows(len(data.y))
-    folds_with_checks = np.unique(fold_of_row[review.teaches])
+    is_checked = review.teaches  # Only the checks from which a model may learn.
+    folds_with_checks = np.unique(fold_of_row[is_checked])
     for fold in folds_with_checks:
-        in_fold = review.teaches & (fold_of_row == fold)
+        in_fold = is_checked & (fold_of_row == fold)
         other_checks = review.labels.copy()
         other_checks[in_fold] = None
         refit = score_votes(

@@ -96,9 +96,12 @@ def _copy_files(copies: list[_Copy], root: Path | None, tree: Path) -> pd.DataFr
         target = _free_path(tree / copy.target)
         shutil.copy2(copy.source, target)
         new_path = target.relative_to(tree)
+        reason = copy.reason
+        # Without a root there is no old tree, so only a new label counts as a move.
         has_new_path = root is not None and new_path != old_path(copy)
-        if copy.reason or has_new_path:
-            reason = copy.reason if copy.reason else "its label stays, but its name was taken"
+        if has_new_path and not reason:  # `_free_path` has renamed the file.
+            reason = "its label stays, but its name was taken"
+        if reason:
             moves.append([_printable(old_path(copy)), _printable(new_path), reason])
     return pd.DataFrame(moves, columns=["from", "to", "reason"])
 
@@ -116,10 +119,11 @@ def _plan_images(data: Dataset, result: AuditResult, corrections: Corrections) -
     root_has_splits = root is not None and _lie_in_split_folders(photos, root)
 
     changes = result.changes(corrections)
-    changed_places = data.origin[changes.index]
+    place_of_row = data.origin
+    changed_places = place_of_row[changes.index]
     reasons = dict(zip(changed_places, changes["reason"], strict=True))
     rows_of_no_class = result.labels.index[result.labels["suggested_label"].isna()]
-    places_of_no_class = set(data.origin[rows_of_no_class])
+    places_of_no_class = set(place_of_row[rows_of_no_class])
 
     copies = []
     for place, (photo, label) in enumerate(zip(photos, labels, strict=True)):
@@ -143,7 +147,8 @@ def _plan_images(data: Dataset, result: AuditResult, corrections: Corrections) -
 def _class_names(data: Dataset, table: pd.DataFrame) -> pd.Series:
     """Returns each row's class as text, or a missing value. The cells may hold them in lists."""
     cells = table[data.source.labels.column or "label"]
-    if data.source.labels.written is not None:
+    cells_are_bare_labels = data.source.labels.written is None
+    if not cells_are_bare_labels:
         one_item_lists = find_single_items(label_column(cells))
         if one_item_lists is not None:  # Such as ["cat"], which stands for the class cat.
             class_of_distinct_cell = pd.Series(one_item_lists.items, dtype=object)
@@ -151,9 +156,9 @@ def _class_names(data: Dataset, table: pd.DataFrame) -> pd.Series:
     return cells.astype(object).map(str, na_action="ignore")
 
 
-def _split_folders(name: str, table: pd.DataFrame) -> list[str]:
+def _split_folders(data_name: str, table: pd.DataFrame) -> list[str]:
     """Returns the name of each row's split, or empty text if the table has only one split."""
-    column = find(name, table.columns, "split")
+    column = find(data_name, table.columns, "split")
     splits = [split_named(cell) for cell in table[column]] if column else []
     if len(set(splits)) < 2:
         return [""] * len(table)

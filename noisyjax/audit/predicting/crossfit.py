@@ -82,7 +82,7 @@ class _Networks(NamedTuple):
     job: Job
     method: Method
     jitters: tuple[float | None, ...]  # One for each member.
-    rows: int  # That each trains on.
+    rows: int  # How many rows each trains on.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -184,6 +184,7 @@ class CrossFit:
             values[model.member, self.fold_of == model.fold] = predictions
         is_estimator_member = np.arange(members) >= self.network_count  # The networks come first.
         from_text = self.data.source.text_encoding is not None
+        # The estimators are plain: they were fitted as if all labels were right.
         return Predictions(values, is_plain=is_estimator_member, from_text=from_text)
 
     def _train_networks(
@@ -201,7 +202,8 @@ class CrossFit:
         def predict_its_fold(trained: TrainedRun) -> None:
             model = model_of_run[trained.run]
             rows = np.flatnonzero(self.fold_of == model.fold)
-            inputs = pick(on_demand(networks.job.data.x), rows)
+            inputs = pick(on_demand(networks.job.data.x), rows)  # Rows are copied only when read.
+            # This predicts the rows, and applies the task's activation to the network's outputs.
             predicted_targets = trained.model.summarise(inputs, task.activation)
             predictions = task.from_targets(predicted_targets)
             if trained.status != "ok" or not np.isfinite(predictions).all():
@@ -217,7 +219,7 @@ class CrossFit:
                 list(model_of_run),
                 wave_width=execution.wave_width,
                 progress=execution.progress,
-                keep=predict_its_fold,
+                keep=predict_its_fold,  # Is called with each run as soon as it ends.
                 checkpoints=checkpoints,
             )
 
@@ -229,15 +231,16 @@ class CrossFit:
         seed_sequence = np.random.SeedSequence([self.seed, model.fold, model.member])
         seed = int(seed_sequence.generate_state(1)[0])
         y = networks.job.data.y
+        row_count = networks.rows
 
         def draw() -> Draw:
             is_training_row = (y != UNLABELLED) & (self.fold_of != model.fold)
             rows = np.flatnonzero(is_training_row).astype(np.int32)
             order = shuffled(seed, Stream.ROWS, len(rows))
-            rows = np.resize(rows[order], networks.rows)  # It starts over to reach that length.
+            rows = np.resize(rows[order], row_count)  # It starts over to reach that length.
             return Draw(noisy=Rows(rows=rows, labels=y[rows]))
 
-        source = RowSource(noisy=networks.rows, trusted=0, draw=draw)
+        source = RowSource(noisy=row_count, trusted=0, draw=draw)
         return Run(networks.method, seed, source=source, jitter=networks.jitters[model.member])
 
 
@@ -296,8 +299,7 @@ def _plan_networks(data: Dataset, fold_of: np.ndarray, settings: ModelSettings) 
 
     if training.epochs is None and training.steps is None:
         steps = recipe.steps_per_root_row * math.sqrt(rows)
-        is_default_model_on_table = settings.model is None and table_width(data) == data.x.shape[-1]
-        if is_default_model_on_table and recipe.most_speedup > 1:
+        if settings.model is None and _has_only_table_features(data) and recipe.most_speedup > 1:
             # A network does not memorise many rows. So it can take a higher learning rate for
             # fewer steps, and the members with the most jitter are left out.
             speedup = float(np.clip(steps / _TABLE_STEPS, 1, recipe.most_speedup))
@@ -313,6 +315,10 @@ def _plan_networks(data: Dataset, fold_of: np.ndarray, settings: ModelSettings) 
 
     job, method = job_and_method(data, data.labels, training, settings.model)
     return _Networks(job, method, jitters, rows)
+
+
+def _has_only_table_features(data: Dataset) -> bool:
+    return table_width(data) == data.x.shape[-1]
 
 
 def job_and_method(

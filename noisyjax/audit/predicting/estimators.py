@@ -74,7 +74,8 @@ class Estimator(NamedTuple):
         if not self.folds_in_parallel:
             yield from map(predict_quietly, folds)
             return
-        self.learner.build()  # Only an OpenMP library that has been loaded can be limited.
+        # Building an estimator loads its OpenMP library, whose threads can only then be limited.
+        self.learner.build()
         with ThreadPoolExecutor(count_cores(), initializer=_use_one_openmp_thread) as threads:
             yield from threads.map(predict, folds)  # Threads cannot each hide their warnings.
 
@@ -184,6 +185,7 @@ def _tf_idf(texts: Iterable[str]) -> Any:
 
 
 def _with_unit_rows(matrix: Any) -> Any:
+    """Returns the matrix with each row scaled to a Euclidean length of 1."""
     from sklearn.preprocessing import normalize
 
     return normalize(matrix)
@@ -225,9 +227,9 @@ def users_estimator(model: Any, data: Dataset, seed: int) -> tuple[Estimator, st
         model = model()
     model = learners.seeded(model, seed)
     name = type(model).__name__
-    all_codes = np.arange(len(data.classes))
-    typed_labels = np.asarray(data.decode(all_codes))
-    learner = data.task.users_learner(model, data.labels, typed_labels)
+    class_numbers = np.arange(len(data.classes))
+    classes_as_given = np.asarray(data.decode(class_numbers))  # In the type of the user's labels.
+    learner = data.task.users_learner(model, data.labels, classes_as_given)
     estimator = Estimator(name, learner, functools.partial(_users_inputs, model, data))
     return estimator, f"{name} {_hash_of_parameters(model, data.classes)}"
 

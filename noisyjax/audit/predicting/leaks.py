@@ -177,7 +177,7 @@ def _as_groups(values: np.ndarray) -> np.ndarray | None:
 
 def _candidates(data: Dataset) -> Iterator[_Candidate]:
     """Yields each feature, and each column that is named like an id."""
-    numeric_names = set()
+    already_yielded = set()
     first_feature = 0  # Of the present column. Each column makes `width` features.
     for column in data.columns:
         is_numeric_feature = column.width > 0 and column.role != Role.CATEGORY
@@ -189,14 +189,14 @@ def _candidates(data: Dataset) -> Iterator[_Candidate]:
             counts_up = never_falls and _as_groups(values) is not None
             is_time = column.role == Role.DATE or counts_up
             yield _Candidate(column.name, values, is_time)
-            numeric_names.add(column.name)
+            already_yielded.add(column.name)
         first_feature += column.width
     if data.source.table is None:
         return
 
     # The other features, and the ids, are compared by their text.
     label_names = {column.name for column in data.columns if column.role == Role.LABEL}
-    skipped = {*numeric_names, *label_names, data.source.labels.column}
+    skipped = {*already_yielded, *label_names, data.source.labels.column}
     excluded_roles = {Role.TEXT, *BARRED}
     feature_names = {column.name for column in data.columns if column.role not in excluded_roles}
     for name, cells in data.source.table.read().items():
@@ -213,8 +213,10 @@ def _scrambled_codes(cells: pd.Series) -> np.ndarray:
     Numbering the texts as they first appear would look like a leak in a table sorted by its label.
     """
     codes, distinct = pd.factorize(as_text(cells))
-    number_of_code = shuffled(0, Stream.ROWS, len(distinct) + 1)  # The last is for the code -1.
-    return np.where(codes < 0, np.nan, number_of_code[codes])
+    is_missing = codes < 0
+    # One number is spare, so that the lookup works even if all cells are missing.
+    number_of_code = shuffled(0, Stream.ROWS, len(distinct) + 1)
+    return np.where(is_missing, np.nan, number_of_code[codes])
 
 
 def grouping_leak(leaks: list[Leak]) -> Leak | None:
@@ -233,13 +235,14 @@ def without_leaks(data: Dataset, leaks: list[Leak]) -> Dataset:
     names = [leak.name for leak in leaks]
     is_leak = [column.name in names for column in data.columns]
     widths = [column.width for column in data.columns]
-    feature_leaks = np.repeat(is_leak, widths)  # Each column makes `width` features.
-    leaking_features = np.flatnonzero(feature_leaks)
+    is_leaking_feature = np.repeat(is_leak, widths)  # Each column makes `width` features.
+    leaking_features = np.flatnonzero(is_leaking_feature)
     if len(leaking_features):
         x = data.x[:].copy()  # The slice reads any streamed rows into an array.
         x[:, leaking_features] = 0
         data = dataclasses.replace(data, x=x)
 
+    # A user's pipeline may read the table's own cells in place of the features.
     assert data.source.table is not None
     table = data.source.table.read()
     for name in names:

@@ -108,12 +108,13 @@ def plan_predictions(
         raise _ambiguous_task(data)
 
     digest = _digest(audited.training_data)
+    training_revision = AUDIT_TRAINING
     plan = PredictionPlan(
         data=audited.training_data,
         settings=settings,
         copies=audited.duplicates.groups,
         groups=row_groups(data, audited.duplicates.groups),
-        setup={"recipe": AUDIT_TRAINING, "seed": settings.seed, "data": digest},
+        setup={"recipe": training_revision, "seed": settings.seed, "data": digest},
     )
     if probabilities is not None:
         if settings.training.finetune is not None:
@@ -146,7 +147,9 @@ def _with_given_predictions(plan: PredictionPlan, data: Dataset, source: Any) ->
     """
     predictions = read_probabilities(source, data)
     # Predictions that err far less often than a quick forest were probably made in sample.
-    forest_error = None if is_featureless(data) else functools.partial(quick_forest_error, data)
+    measure_forest_error = (
+        None if is_featureless(data) else functools.partial(quick_forest_error, data)
+    )
     members = predictions[None]  # [1, N, outputs]
     digest = _short_hash(predictions.tobytes())
     from_text = data.source.text_encoding is not None
@@ -154,7 +157,7 @@ def _with_given_predictions(plan: PredictionPlan, data: Dataset, source: Any) ->
         plan,
         given=Predictions(members, is_plain=np.ones(1, bool), from_text=from_text),
         setup=plan.setup | {"model": f"probabilities {digest}"},
-        warnings=data.task.prediction_warnings(predictions, data.y, forest_error),
+        warnings=data.task.prediction_warnings(predictions, data.y, measure_forest_error),
     )
 
 

@@ -54,7 +54,10 @@ def _check_shape(name: str, shape: tuple[int, ...], data: Dataset) -> None:
 
 
 def _by_header(name: str, frame: pd.DataFrame, data: Dataset) -> np.ndarray:
-    """Orders the columns by their names, and the rows by a column of ids if there is one."""
+    """Orders the columns by their names, and the rows by a column of ids if there is one.
+
+    `name` is what error messages call the frame.
+    """
     other_columns = [column for column in frame if column not in data.task.output_names]
     data_id_columns = [column.name for column in data.columns if column.role == Role.ID]
     id_column = find(name, other_columns, "id", *data_id_columns)
@@ -77,7 +80,7 @@ def _by_header(name: str, frame: pd.DataFrame, data: Dataset) -> np.ndarray:
         values = cells.numbers(column)
         bad_rows = np.flatnonzero(np.isnan(values))
         if len(bad_rows):
-            raise _no_number(name, frame, column, int(bad_rows[0]), id_column)
+            raise _no_number_error(name, frame, column, int(bad_rows[0]), id_column)
         predictions[rows, output] = values
     return predictions
 
@@ -90,7 +93,7 @@ def _is_filler(cells: pd.Series) -> bool:
     return is_saved_index or (has_no_header and cells.isna().all())
 
 
-def _no_number(
+def _no_number_error(
     name: str, frame: pd.DataFrame, column: str, row: int, id_column: str | None
 ) -> InputError:
     cell = as_text(frame[column]).iloc[row]
