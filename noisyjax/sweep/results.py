@@ -185,8 +185,9 @@ class SweepResult:
     def _curve_table(self) -> pd.DataFrame:
         """Returns `table` with the columns `headline_accuracy` and `is_added_level`.
 
-        In `table`, a run that adds no noise to labels that came noisy has the noise `given`. If its
-        kind of noise also has levels above 0, it gets that name here, so that it begins that curve.
+        In `table`, a run at level 0 on labels that came noisy has the noise `given`, though its
+        spec may say `pair`. If `pair` also has runs above level 0, the run has the noise `pair`
+        here, and so is the first point of their curve.
         """
         table = self.table()
         noise_of_spec = pd.Series([run.spec.noise for run in self.runs])
@@ -324,9 +325,9 @@ class SweepResult:
 def _table_row(run: RunResult, has_noisy_test_labels: bool) -> dict[str, Any]:
     """Returns the run's row of `results.csv`. A new column also goes into `_COLUMN_NAMES`."""
     spec = run.spec
-    # A run with added noise took the given labels as true, in the test rows too.
-    knows_no_truth = run.realised_noise is None
-    scored_on_noisy_labels = has_noisy_test_labels and knows_no_truth
+    # A run with added noise takes the given labels as its truth, in the test rows too.
+    has_truth = run.realised_noise is not None
+    scored_on_noisy_labels = has_noisy_test_labels and not has_truth
     return {
         "method": spec.method,
         "noise": run.noise,
@@ -404,6 +405,7 @@ def metric_for_grid(specs: Iterable[RunSpec]) -> str:
 
 def headline_metric(runs: Sequence[RunResult]) -> str:
     """Returns the accuracy to lead with: the one that suits the runs, if all of them have it."""
+    # A run that ended well lacks its balanced accuracy only if an earlier release trained it.
     if any(run.status == "ok" and run.balanced_accuracy is None for run in runs):
         return "test_accuracy"
     return metric_for_grid(run.spec for run in runs)

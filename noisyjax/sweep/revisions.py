@@ -27,11 +27,12 @@ def still_to_train(specs: Collection[RunSpec], stored: Collection[RunSpec]) -> l
         if spec.revision < present_revisions.get(spec.method, 0):
             stored_at_any_revision.add(_without_revision(_with_present_defaults(spec)))
 
+    # One run that is at the present revision, or must train at it, takes its whole method along.
     methods_to_update = set()
     for spec in specs:
-        is_up_to_date = spec in stored
+        is_stored_at_present_revision = spec in stored
         was_never_trained = _without_revision(spec) not in stored_at_any_revision
-        if is_up_to_date or was_never_trained:
+        if is_stored_at_present_revision or was_never_trained:
             methods_to_update.add(spec.method)
     return [spec for spec in specs if spec not in stored and spec.method in methods_to_update]
 
@@ -97,8 +98,9 @@ def superseded_runs(stored: Iterable[RunResult], layout: Layout) -> list[str]:
 
 
 def _method_program(spec: RunSpec) -> tuple[object, ...]:
-    """Returns a key that runs share if their method's hash can differ only through its code.
+    """Returns the settings that enter the hash of a user's method, besides the method's code.
 
+    So if two runs have the same key but different hashes, the code was edited between them.
     A float field is data to the compiled program, so it does not enter the hash or the key.
     """
     static_fields = tuple(

@@ -184,7 +184,9 @@ class RunResult:
         has_left_identity = np.diag(self.q).mean() < _IDENTITY_DIAGONAL
         if has_left_identity:
             return None
-        fields = dict(self.spec.params)  # Advice names only settings that this method has.
+        # Advice names only settings that this method has. Its field `release` says when Q, which is
+        # held at the identity at first, may start to move.
+        fields = dict(self.spec.params)
         loss = self.curve.get("validation_loss")
         if loss is not None and loss[-1] > _LOSS_RISE * np.nanmin(loss):
             step = self.curve["step"][np.nanargmin(loss)]
@@ -194,8 +196,7 @@ class RunResult:
                 f"since step {step}. The network memorised its labels{advice}."
             )
         most_noise_in_q = 1 - _IDENTITY_DIAGONAL
-        clearly_more_noise = 2 * most_noise_in_q
-        if self.realised_noise is not None and self.realised_noise > clearly_more_noise:
+        if self.realised_noise is not None and self.realised_noise > 2 * most_noise_in_q:
             if "release" in fields and "penalty" in fields:
                 cause = "It was released too late, or under too weak a penalty."
             else:

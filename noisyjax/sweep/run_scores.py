@@ -88,7 +88,8 @@ def reported_curve(curve: Mapping[str, Any], spec: RunSpec, problem: Problem) ->
     """Returns the engine's curve, or one point of it, under the names that a result has.
 
     Beside a test score, the engine has one with the prefix `noisy_`, which predicts through the
-    method's Q. That one is reported in its place if the test labels are noisy.
+    method's Q. That one is reported in its place if the test labels are noisy. The entry `finite`
+    is no score: it only shows whether the run has diverged.
     """
     reported = {}
     for name, values in curve.items():

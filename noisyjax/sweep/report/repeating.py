@@ -60,7 +60,8 @@ def requirements(config: SweepConfig) -> list[tuple[str, str]]:
         entries.append(("Noise matrices", f"The files {', '.join(matrix_files)}."))
 
     for flag, names in _own_code(config).items():
-        what = f"{flag}: {', '.join(names)}" if flag in ("methods", "noise") else flag
+        has_real_names = flag in ("methods", "noise")  # The other flags have only a placeholder.
+        what = f"{flag}: {', '.join(names)}" if has_real_names else flag
         sentence = f"The Python file with the author's own {what}. This page holds no code."
         entries.append(("Code", sentence))
     return entries
@@ -76,7 +77,8 @@ def _data_requirement(config: SweepConfig) -> str:
 
 def _was_in_memory(config: SweepConfig) -> bool:
     """Returns whether the sweep's data was given as arrays or a data frame, and not as a file."""
-    return not config["loaded_with"] or config["dataset"] == "the data frame"
+    was_arrays = not config["loaded_with"]  # Only data that `load_dataset` read has its keywords.
+    return was_arrays or config["dataset"] == "the data frame"
 
 
 def _all_entries(config: SweepConfig, axis: str) -> list:
@@ -94,6 +96,7 @@ def _own_code(config: SweepConfig) -> dict[str, list[str]]:
         if str(config["setup"][flag]).startswith("own "):  # As in "own module ...".
             names_by_flag[flag] = ["NAME"]  # The configuration has only a hash of these.
 
+    # A grid stores a method as its name, or as {"method": name, "params": fields}.
     methods = {
         entry if isinstance(entry, str) else entry["method"]
         for entry in _all_entries(config, "methods")
@@ -102,6 +105,7 @@ def _own_code(config: SweepConfig) -> dict[str, list[str]]:
     if own_methods:
         names_by_flag["methods"] = sorted(own_methods)
 
+    # A grid stores a noise function as {"function": name}, and no other noise as a dict.
     own_noises = {
         entry["function"] for entry in _all_entries(config, "noise") if isinstance(entry, dict)
     }

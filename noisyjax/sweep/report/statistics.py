@@ -21,10 +21,10 @@ def noisy_runs(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def over_seeds(table: pd.DataFrame, by: Sequence[str], column: str) -> pd.DataFrame:
-    """Returns a row for each group: a column's `mean`, its `seeds`, and the `margin` of the mean.
+    """Returns a row for each group, with a column's `mean` and the `margin` of that mean.
 
-    The margin is half the width of a 95% t interval. It is NaN for a single seed. The seeds are
-    those of the group's `runs` that have a value.
+    The margin is half the width of a 95% t interval. It is NaN for a single seed. `runs` counts
+    all of the group's runs, and `seeds` only those that have a value.
     """
     values = table.groupby(list(by), dropna=False, sort=False)[column]
     seeds = values.count()
@@ -39,12 +39,12 @@ def scores(
 ) -> pd.DataFrame:
     """Returns a row for each group, with a column's `mean` over seeds and its 95% `margin`.
 
-    It also has the numbers of `runs` and of `failed` ones. A group in which a run failed has no
-    mean, since that of the survivors would flatter it. A run that ended well but has no value in
-    this column is not counted.
+    It also has the number of `runs`, and of those that `failed` and left no value in this column.
+    A group with such a failure has no mean, since that of the survivors would flatter it. A run
+    that ended well but has no value in this column is not counted.
     """
     has_value = table[column].notna()
-    has_failed = ~has_value & table["test_accuracy"].isna()
+    has_failed = table["test_accuracy"].isna()
     counted = table.loc[has_failed | has_value, [*by, column]]
     summary = over_seeds(counted, by, column)
     summary["failed"] = summary["runs"] - summary["seeds"]  # `seeds` counts those with a value.
@@ -149,8 +149,8 @@ def breaking_points(table: pd.DataFrame, method_axes: Sequence[str]) -> pd.DataF
 def baseline_runs(compared: pd.DataFrame) -> tuple[pd.DataFrame, str]:
     """Returns the runs of the compared table that gains are measured from, and words for them.
 
-    They are the first method's. If validation has not chosen its setting, that is the first one
-    among those whose gamma is nearest to 1.
+    They are the first method's runs, at the setting that validation chose. Without such a choice,
+    the setting with the gamma nearest to 1 is taken, and the earliest in a tie.
     """
     runs = noisy_runs(compared)
     if runs.empty:

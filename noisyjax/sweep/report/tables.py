@@ -16,7 +16,7 @@ from noisyjax.sweep.report.statistics import (
 )
 
 _OVERVIEW_LEVELS = 6
-# The digits of a breaking point, by the widest gap between its two levels that supports them.
+# Pairs (gap, digits). A breaking point between levels at most that gap apart may show those digits.
 _DIGITS_BY_GAP = [(0.02, 3), (0.2, 2), (1, 1)]
 
 
@@ -54,9 +54,10 @@ def overview(table: pd.DataFrame) -> pd.DataFrame:
     The cells are text, in per cent. Each panel has its own levels, and NaN under the others'.
     """
     points = scores(table, POINT_COLUMNS)
-    asked_for = table[~table["is_added_level"]]
-    shared_levels = asked_for.groupby("panel")["noise_level"]
-    levels_by_panel = {panel: _spread_out(levels) for panel, levels in shared_levels}
+    # A level that was added where a curve broke gets no column, since other curves may lack it.
+    grid_runs = table[~table["is_added_level"]]
+    grid_levels = grid_runs.groupby("panel")["noise_level"]
+    levels_by_panel = {panel: _spread_out(levels) for panel, levels in grid_levels}
     weak_by_panel = {panel: weak_from_the_start(runs) for panel, runs in table.groupby("panel")}
 
     rows = []
@@ -134,7 +135,7 @@ def _details(
     table: pd.DataFrame, first_columns: dict[str, pd.Series], measures: Sequence[_Measure]
 ) -> pd.DataFrame:
     """Returns a row for each curve and level, with intervals. Empty columns are left out."""
-    counts = scores(table, POINT_COLUMNS).set_index(POINT_COLUMNS)
+    all_points = scores(table, POINT_COLUMNS).set_index(POINT_COLUMNS).index
     by_point = table.groupby(POINT_COLUMNS)
     columns = dict(first_columns)
     for measure in measures:
@@ -147,9 +148,9 @@ def _details(
         points = summary.set_index(POINT_COLUMNS).index
         remarks = by_point[measure.column].apply(seeds_remark)  # Such as " (1 of 2 seeds)".
         cells_with_remarks = pd.Series(cells, index=points) + remarks.reindex(points)
-        columns[measure.title] = cells_with_remarks.reindex(counts.index)
+        columns[measure.title] = cells_with_remarks.reindex(all_points)
 
-    rows = pd.DataFrame(columns, index=counts.index).fillna("").reset_index()
+    rows = pd.DataFrame(columns, index=all_points).fillna("").reset_index()
     return rows.rename(columns={"panel": "data", "series": "method", "noise_level": "level"})
 
 

@@ -119,14 +119,17 @@ def add_legend(figure: Figure) -> None:
         for handle, label in zip(handles, labels, strict=True):
             handles_by_label[wrapped(label, _LEGEND_LETTERS)] = handle
 
-    lines = []
+    text_lines = []
     for label in handles_by_label:
-        lines.extend(label.split("\n"))
-    longest = max((len(line) for line in lines), default=0)
+        text_lines.extend(label.split("\n"))
+    longest = max((len(line) for line in text_lines), default=0)
     column_width = _LEGEND_SYMBOL_WIDTH + _LEGEND_LETTER_WIDTH * longest
     columns = max(int(figure.get_figwidth() / column_width), 1)
-    legend_height = _LEGEND_LINE_HEIGHT * (len(lines) // columns)
+    legend_height = _LEGEND_LINE_HEIGHT * (len(text_lines) // columns)
     figure.set_figheight(figure.get_figheight() + legend_height)
     figure.legend(
-        handles_by_label.values(), handles_by_label, loc="outside lower center", ncols=columns
+        handles_by_label.values(),
+        handles_by_label.keys(),
+        loc="outside lower center",
+        ncols=columns,
     )
