@@ -81,7 +81,7 @@ def as_dataset(data: Any, labels: Any, options: LoadOptions) -> Dataset:
 
 def _with_label_columns(features: pd.DataFrame, labels: Any) -> tuple[pd.DataFrame, list[str]]:
     """Returns one table of the features and their labels, and the names of the labels' columns."""
-    cells = as_frame(labels)
+    cells = as_frame(labels)  # One column, or one for each tag. It is None for any other shape.
     if cells is None or len(cells) != len(features):
         shown_labels = labels if cells is None else cells.squeeze(axis=1)  # One column is [N].
         shape = np.shape(shown_labels)
@@ -89,8 +89,9 @@ def _with_label_columns(features: pd.DataFrame, labels: Any) -> tuple[pd.DataFra
     if cells.shape[1] == 1:
         cells = cells.set_axis(["label"], axis=1)
 
-    # A column called label is replaced. Any other feature that is named like a tag is renamed.
-    clashes = [name for name in features if str(name) in cells and name != "label"]
+    # The labels overwrite a column called label. Any other feature that shares its name with one
+    # of their columns gets a prefix, and so is kept.
+    clashes = [name for name in features.columns if str(name) in cells.columns and name != "label"]
     table = features.rename(columns={name: f"x{name}" for name in clashes})
     label_columns = {name: cells[name].array for name in cells}  # Arrays ignore the index.
     return table.assign(**label_columns), list(label_columns)
@@ -102,8 +103,9 @@ def _refuse_options_for_tables(options: LoadOptions) -> None:
     for field in dataclasses.fields(options):
         value = getattr(options, field.name)
         is_unset = value is None or np.size(value) == 0
-        is_default_text = isinstance(value, str) and value == field.default
-        if field.name not in _OPTIONS_FOR_ARRAYS and not is_unset and not is_default_text:
+        is_default_text = isinstance(value, str) and value == field.default  # As split="train".
+        is_given = not (is_unset or is_default_text)
+        if is_given and field.name not in _OPTIONS_FOR_ARRAYS:
             unusable.append(field.name)
     if unusable:
         raise InputError(f"{listing(unusable)} needs a file or a data frame.")
@@ -127,7 +129,7 @@ def _from_arrays(x: Any, labels: Any, options: LoadOptions) -> Dataset:
         raise InputError("An array needs its labels.")
     sparse = None
     if x is None:
-        cells = as_frame(labels)
+        cells = as_frame(labels)  # It is None for labels of a wrong shape, which are refused below.
         row_count = 1 if cells is None else len(cells)
         x = np.zeros(row_count)  # A constant stands in for the features.
     elif _needs_summary(x):
@@ -166,6 +168,7 @@ def _dense_summary(sparse: Any) -> np.ndarray:
 def admit(data: Dataset) -> AuditedData:
     """Checks that the training rows can be audited, settles any votes, and finds the copies."""
     check_variety(data)
+    # An audit judges the training labels alone, with no help from true labels or test labels.
     data = dataclasses.replace(data, y_clean=None, y_test=None)
     used_codes = np.unique(data.y)
     used_labels = set(data.names(used_codes))
@@ -191,7 +194,8 @@ def admit(data: Dataset) -> AuditedData:
 
 
 def _check_size(data: Dataset) -> None:
-    outputs = f"{data.outputs:,} {data.task.name}"
+    """Refuses data that has too many classes or tags, in all or for its number of rows."""
+    outputs = f"{data.outputs:,} {data.task.name}"  # Such as "1,200 classes" or "80 tags".
     if data.outputs > MAX_MATRIX_CLASSES:
         raise InputError(
             f"{data.name} has {outputs}, past the audit's limit of {MAX_MATRIX_CLASSES:,}."

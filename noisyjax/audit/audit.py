@@ -126,14 +126,15 @@ def run_audit(
     # Load. All that can be refused is refused before anything trains.
     audited = admit(as_dataset(data, labels, options))
     dataset = audited.data
-    rounds = read_rounds(verified, audited.reviewed)
+    rounds = read_rounds(verified, audited.reviewed)  # Each table is one round of review.
     plan = plan_predictions(audited, probabilities, settings)
     exports.check_data(dataset, plan, out_path)
 
     checkpoint_seconds = execution.checkpoint_seconds
     with open_folder(out_path, audited.reviewed, plan.setup, checkpoint_seconds) as folder:
         stored = Verified() if folder is None else folder.verified()
-        checked = add_rounds(stored, rounds, dataset.ids).with_ground_truth(dataset)
+        checked = add_rounds(stored, rounds, dataset.ids)
+        checked = checked.with_ground_truth(dataset)  # The data's file may mark rows as checked.
         if corrections == "verified" and not checked.decisions:
             raise InputError("corrections is verified, but no verified rows are given.")
 

@@ -131,31 +131,36 @@ class AuditFolder(Folder):
 
     def _takes_other_version(self) -> bool:
         """Tests whether our data is another version of the folder's, to which it may move on."""
-        last = self._last_version
-        digest = self.version.digest
-        if last is None or self.stored is None:
+        last_finished = self._last_version
+        if last_finished is None or self.stored is None:
             return False
-        if self.stored["setup"]["data"] == digest:  # It is the same data, and no other version.
+        our_digest = self.version.digest
+        last_started_digest = self.stored["setup"]["data"]
+        if our_digest == last_started_digest:  # The folder is already on our version.
             return False
-        if digest == last.digest:  # The user stopped an audit of a later version, and went back.
-            return True
+        if our_digest == last_finished.digest:
+            return True  # The user stopped an audit of a later version, and went back to ours.
         path = self.path / VERIFIED
         decided_rows = read_json(path, schemas.VERIFIED)["rows"] if path.exists() else []
-        return self.version.follows(last, np.array(decided_rows, int))
+        return self.version.follows(last_finished, np.array(decided_rows, int))
 
     def prepare(self) -> None:
         """Tidies the folder, and carries out any migration that it needs."""
         super().prepare()
         self.outputs = Outputs(self.path)
-        if self._reviewed.data.source.file.path is not None:
-            self.outputs.protect(self._reviewed.data.source.file.path)
+        data_file = self._reviewed.data.source.file.path
+        if data_file is not None:  # It may be an earlier output, and must not be overwritten.
+            self.outputs.protect(data_file)
         if self._is_later_version:
             self._set_earlier_audit_aside()
+
         upgrade = plan_upgrade(self.path, self.stored, self._labels)
-        if upgrade:
-            if upgrade.verified:
+        if upgrade:  # An early release wrote the folder.
+            if upgrade.verified:  # The user's decisions could be recovered.
                 write_json(self.path / VERIFIED, schemas.VERIFIED, upgrade.verified)
+            # That release's outputs may hold edits, so they are backed up before they are replaced.
             self.outputs.adopt(upgrade.outputs, upgrade.backup)
+
         predictions = self.path / _PREDICTIONS
         if self._backup_for_models and predictions.exists():
             self._backup_for_models.mkdir(exist_ok=True)
@@ -163,7 +168,8 @@ class AuditFolder(Folder):
 
     def _set_earlier_audit_aside(self) -> None:
         """Copies the earlier audit's record to a new sub-folder, and deletes its predictions."""
-        if (self.path / HELD_OUT).exists():  # Otherwise it never finished.
+        earlier_audit_finished = (self.path / HELD_OUT).exists()
+        if earlier_audit_finished:
             number = 1
             while (self.path / f"earlier-{number}").exists():
                 number += 1

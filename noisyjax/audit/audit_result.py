@@ -119,7 +119,8 @@ class AuditResult:
         files: Where this audit wrote each of them, by its usual name. That place is another if
             you have edited the file of the usual name.
         task: The kind of label.
-        written_labels: The labels' cells as they came in, unless each is its label as it stands.
+        written_labels: The labels' cells as they came in, such as lists or tag columns. It is None
+            if each cell is simply its label.
     """
 
     labels: pd.DataFrame
@@ -209,11 +210,11 @@ class AuditResult:
                 only if you chose it.
         """
         rows = self.labels.sort_index()
-        if self.written_labels is None:
+        if self.written_labels is None:  # Each cell is simply its label.
             is_taken = _is_taken(rows, corrections)
             labels = rows["suggested_label"].where(is_taken, other=rows["given_label"])
             cells = labels.to_frame()
-        else:
+        else:  # The new labels are written in the form of the old cells.
             changes = self.changes(corrections)
             is_decided = changes["verified"].to_numpy(bool)
             cells = self.written_labels.changed(self.task, changes["label"], is_decided)
@@ -236,7 +237,8 @@ class AuditResult:
         gets_other_label = old.notna() & are_unequal
         differs = gains_or_loses_label | gets_other_label
         if self.written_labels is not None:
-            # An odd cell, such as Cat;Dog among classes, is no label. Only a person changes it.
+            # An odd cell, such as Cat;Dog among classes, is no label, so it cannot be compared.
+            # It changes exactly if a person has decided on its row.
             is_decided = rows["verified"] == 1
             differs = differs.mask(self.written_labels.is_odd, other=is_decided)
 

@@ -95,15 +95,17 @@ def _checks_needed(rows: int) -> str:
 
 def about_leaks(leaks: list[Leak]) -> list[str]:
     """Says what was done about columns through which a label can be looked up."""
+    # Either one value of the column has labels of another size, or alike rows share their label.
+    unit_leaks = [leak for leak in leaks if leak.factor is not None]
+    lookup_leaks = [leak for leak in leaks if leak.factor is None]
     warnings = [
         f"One value of {leak.name!r} has labels about {leak.factor:.3g} times the others, as if in "
         "another unit. So each label was judged a second time without that column."
-        for leak in leaks
-        if leak.factor is not None
+        for leak in unit_leaks
     ]
-    names = [repr(leak.name) for leak in leaks if leak.factor is None]
-    if not names:
+    if not lookup_leaks:
         return warnings
+    names = [repr(leak.name) for leak in lookup_leaks]
     grouped_by = grouping_leak(leaks)
     together = "" if grouped_by is None else f", with rows held out together by {grouped_by.name!r}"
     warnings.append(

@@ -67,10 +67,10 @@ def find_near_copies(data: Dataset, identical: np.ndarray) -> Duplicates:
     centre = embeddings.mean(0)
     directions = _unit_rows(embeddings - centre)
 
-    # The neighbours should be of a row's own class. The first of them is the row itself.
+    # A row's neighbours should all be of its class, so they are far fewer than a class's rows.
     third_of_a_class = row_count // (3 * len(data.classes))
     other_neighbours = int(np.clip(third_of_a_class, 2, _MOST_NEIGHBOURS))
-    neighbour_count = min(other_neighbours + 1, row_count)
+    neighbour_count = min(other_neighbours + 1, row_count)  # A row is its own first neighbour.
     distances, neighbours = _nearest(directions, directions, neighbour_count)
     farthest = distances[:, -1]
     # A row's copies are close, and much closer than its farthest neighbour. But all neighbours of a

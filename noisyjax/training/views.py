@@ -32,7 +32,10 @@ def view(
     strong: bool = False,
     takes_ids: bool = False,
 ) -> Array:
-    """Augments the scaled batch `x`. Ids get their jitter later, after the embedding."""
+    """Augments the scaled batch `x`. Ids get their jitter later, after the embedding.
+
+    A strong view's changes replace any augmentation that the recipe names, such as cutout.
+    """
     crop_key, flip_key, _ = jax.random.split(key, 3)  # `make_batch` gives the network the third.
     if training.crop:
         black = inputs.scaled(jnp.zeros(x.shape[-1]))
@@ -43,17 +46,17 @@ def view(
         user_key = key_within_step(key, StepStream.USER_AUGMENTATION)
         x = training.augment(user_key, x).astype(x.dtype)
 
-    strong_key = key_within_step(key, StepStream.STRONG_AUGMENTATION)
+    change_key = key_within_step(key, StepStream.STRONG_AUGMENTATION)
     if takes_ids:
-        return random_swap(strong_key, x, _HIDDEN_SHARE) if strong else x
+        return random_swap(change_key, x, _HIDDEN_SHARE) if strong else x
     are_images = x.ndim == 4
     if strong and are_images:
-        x = _change_pixels([randaugment, cutout], inputs, x, strong_key)
+        x = _change_pixels([randaugment, cutout], inputs, x, change_key)
     elif strong:
-        is_kept = jax.random.bernoulli(strong_key, 1 - _HIDDEN_SHARE, x.shape)
+        is_kept = jax.random.bernoulli(change_key, 1 - _HIDDEN_SHARE, x.shape)
         x = x * is_kept  # A hidden feature becomes 0.
     elif isinstance(training.augment, str):
-        x = _change_pixels([_NAMED[training.augment]], inputs, x, strong_key)
+        x = _change_pixels([_NAMED[training.augment]], inputs, x, change_key)
 
     spread = jitter_spread(training, lane_jitter)
     if spread is not None:

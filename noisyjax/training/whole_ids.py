@@ -1,4 +1,8 @@
-"""Refusing a method or an augmentation that would do arithmetic on token ids, and so spoil them."""
+"""Refusing a method or an augmentation that would do arithmetic on token ids, and so spoil them.
+
+The code is traced, and `follow` then tells what each array of its program holds. `Content.IDS`
+means that the ids were only moved about, and `Content.COMPUTED` that they went through arithmetic.
+"""
 
 from typing import Any
 
@@ -31,7 +35,8 @@ def check_method_keeps_ids(plan: Plan, lane: Lane) -> None:
     """Refuses an objective that does more than pick, join, swap or mask the ids of a pass."""
 
     def objective(ids: Array, lane: Lane) -> Any:
-        state, batch, network_key = dry_run(plan, lane)
+        state, batch, network_key = dry_run(plan, lane)  # A made-up first step.
+        # However the method asks the batch for inputs, it gets the ids that are being followed.
         clean = CleanBatch(ids, batch.labels)
         batch = batch._replace(
             x=ids, augment=lambda key, strong=False: ids, draw_clean=lambda: clean
@@ -46,7 +51,7 @@ def check_method_keeps_ids(plan: Plan, lane: Lane) -> None:
         program = jax.make_jaxpr(objective)(ids, lane).jaxpr
     # The program's first input is the ids. The others are the lane's arrays, which hold no ids.
     lane_contents = [Content.NOTHING] * (len(program.invars) - 1)
-    flow = follow(program, [Content.IDS, *lane_contents], only_moves)
+    flow = follow(program, [Content.IDS, *lane_contents], keeps_ids=only_moves)
     for operation in flow.operations:
         equation = operation.equation
         # `_NamedPasses` has marked the input of each pass with a `name` operation.
@@ -70,7 +75,7 @@ def check_augment_keeps_ids(training: Training, row_shape: tuple[int, ...]) -> N
     if callable(augment):
         ids = jax.ShapeDtypeStruct((training.batch_rows, *row_shape), jnp.float32)
         program = jax.make_jaxpr(lambda ids: augment(jax.random.key(0), ids))(ids).jaxpr
-        flow = follow(program, [Content.IDS], only_moves)
+        flow = follow(program, [Content.IDS], keeps_ids=only_moves)
         augmented = program.outvars[0]
         keeps_ids = flow.content(augmented) != Content.COMPUTED
         if keeps_ids:

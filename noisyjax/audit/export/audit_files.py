@@ -34,7 +34,9 @@ _NEXT_ROWS_IN_FILE = 500
 def write_audit(result: AuditResult, findings: Findings, folder: AuditFolder) -> None:
     """Writes the tables, the summary and the page together."""
     tables = _tables(result, findings)
-    with folder.outputs.together(outdating=[SKIPPED, SOURCES, TO_SETTLE]) as stage:
+    # If this audit lacks one of these tables, an earlier audit's unedited file of it is removed.
+    optional_tables = [SKIPPED, SOURCES, TO_SETTLE]
+    with folder.outputs.together(outdating=optional_tables) as stage:
         for name, table in tables.items():
             write_csv(stage / name, table)
         write_json(stage / SUMMARY, schemas.SUMMARY, result.summary)

@@ -45,6 +45,7 @@ def corrected_table(data: Dataset, corrected: pd.DataFrame) -> pd.DataFrame:
         labels = table[column].to_numpy(object, copy=True)
     else:  # The table has no column of labels, so it gets one.
         labels = np.full(len(table), None)
+        # A column called label is kept, unless the table is a list of image files.
         name_is_taken = "label" in table and not data.source.has_files
         column = _CONSENSUS if name_is_taken else "label"
     labels[data.origin] = corrected["label"].to_numpy(object)
@@ -159,6 +160,7 @@ def _copy_column_by_column(
 ) -> None:
     """Writes one copy for each column that holds labels, each from the copy before it."""
     target.parent.mkdir(exist_ok=True)
+    # All that lies in the target's folder counts as an output, so the steps are kept outside it.
     beside_the_copies = target.parent.parent
     with tempfile.TemporaryDirectory(dir=beside_the_copies) as workspace:
         for step, (column, cells) in enumerate(new_cells.items(), start=1):
@@ -179,6 +181,8 @@ def _copy_with_consensus(
     if data.source.file.path and data.source.table:
         source = data.source.file.path
         table = data.source.table.read()
+        # The writer finds the table again by these names. In an export of Label Studio, the option
+        # `label_column` names the question that was voted on.
         header = [*table.columns, str(data.options.get("label_column"))]
         places = data.origin
     elif isinstance(votes, str | os.PathLike) and not data.source.has_files:

@@ -49,7 +49,8 @@ class Exports(NamedTuple):
             )
         if self.corrected_folder:
             check_tree(self.corrected_folder, data, out)
-        has_dense_features = plan.crossfit is not None and data.source.sparse is None
+        trains_on_features = plan.crossfit is not None  # With votes alone, nothing trains.
+        has_dense_features = trains_on_features and data.source.sparse is None
         if self.save_model and not has_dense_features:
             raise InputError("save_model needs features: a table, images, text or a dense array.")
 
@@ -65,6 +66,7 @@ class Exports(NamedTuple):
         data = findings.audited.data
         if self.before_correcting and (self.save_corrected or self.corrected_folder):
             self.before_correcting(result)
+        # The checks above have refused an export that lacks its `folder` or its `crossfit`.
         if self.save_corrected and folder:
             self.write_corrected(result, findings, folder)
         if self.save_model and folder and plan.crossfit:

@@ -35,7 +35,7 @@ def train_final_model(
     predictions = findings.held_out.predictions
     assert crossfit is not None and crossfit.networks is not None and predictions is not None
     data = crossfit.data
-    network_predictions = predictions.values[: crossfit.network_count]
+    network_predictions = predictions.values[: crossfit.network_count]  # The networks come first.
     misses = [data.task.misses(member, data.labels) for member in network_predictions]
     best_member = int(np.argmin(misses))
     jitter = crossfit.networks.jitters[best_member]
@@ -54,9 +54,10 @@ def train_final_model(
         return data.task.misses(trial_predictions, data.labels) > misses[best_member]
 
     verified = findings.verified
-    is_unchecked = data.labels.is_labelled
+    is_unchecked = data.labels.is_labelled.copy()
     is_unchecked[verified.rows] = False
     if findings.audited.votes is None:
+        # The flagged rows are doubted or, if training without them hurts, only the most suspect.
         is_doubted = is_unchecked & rows_to_leave_out(result, hurts)
     else:  # The model trains on the votes' consensus, and not on the labels that were flagged.
         has_other_suggestion = findings.decisions.suggested != data.names(data.y)
@@ -92,6 +93,7 @@ def _robust_run(crossfit: CrossFit, is_used: np.ndarray, verified: Verified) -> 
     )
     trusted = checked.pick(checked.labels != UNLABELLED)
     noisy = Rows(rows=rows, labels=crossfit.data.y[rows])
+    # A run takes its rows as a function that draws them, and the counts that it will give.
     draw = functools.partial(Draw, noisy=noisy, trusted=trusted)
     source = RowSource(noisy=len(rows), trusted=len(trusted.rows), draw=draw)
     return crossfit.networks.job, Run("posterior_q", crossfit.seed, source=source)
@@ -110,6 +112,7 @@ def _plain_run(
     is_used = is_used.copy()
     is_used[checked_rows] = True
 
+    # `y` numbers the task's distinct labels. Some values are new, so both are made afresh.
     task, y = data.task.with_row_values(values, is_used)
     corrected = dataclasses.replace(data, task=task, y=y)
     labels = corrected.labels

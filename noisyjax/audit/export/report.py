@@ -71,9 +71,11 @@ def _template_values(
     duplicates = findings.audited.duplicates
     table = result.labels
     top_two = findings.scores.evidence.top_two
-    top_probability = np.zeros(len(table))
     if top_two:
         top_probability = np.asarray(top_two.probabilities)[:, 0]
+    else:  # The model predicts no classes. Equal values leave the rows in the table's order.
+        top_probability = np.zeros(len(table))
+    # The least confident rows come first, copies stand together, and the most remote come first.
     ambiguous = _marked_rows(table, "ambiguous", sort_by=top_probability)
     conflicting = _marked_rows(table, "conflict", sort_by=duplicates.groups)
     outliers = _marked_rows(table, "outlier", sort_by=-duplicates.remoteness)
@@ -134,7 +136,8 @@ def _cards(findings: Findings, rows: pd.DataFrame) -> list[Card]:
         if top_two:
             names = data.names(np.asarray(top_two.classes[row]))
             card["top_two"] = list(zip(names, top_two.probabilities[row], strict=True))
-        card.update(data.task.show_row(card))
+        reworded_cells = data.task.show_row(card)  # The task's own wording of the labels.
+        card.update(reworded_cells)
     return cards
 
 
