@@ -27,8 +27,9 @@ def with_declared_task(question: Question, named: NamedColumns) -> NamedColumns:
 
     Otherwise a choice such as "food, drink" could be read as two tags.
     """
-    label = "label" if named.label is None else named.label.casefold()
-    labels_are_answers = label in ("label", question.name.casefold())
+    # The answers are in the column called "label", or in one named after the question.
+    label_column = "label" if named.label is None else named.label.casefold()
+    labels_are_answers = label_column in ("label", question.name.casefold())
     # Choices such as 1 to 5 are left open, since they may be meant as numbers.
     has_words = any(_NO_PART_OF_A_NUMBER.search(choice) for choice in question.choices)
     is_one_class = has_words and not question.several
@@ -38,7 +39,10 @@ def with_declared_task(question: Question, named: NamedColumns) -> NamedColumns:
 
 
 def with_voters(name: str, frame: pd.DataFrame, named: NamedColumns) -> NamedColumns:
-    """Marks the annotators' columns as votes, if Label Studio's tasks have several annotations."""
+    """Marks the annotators' columns as votes, if Label Studio's tasks have several annotations.
+
+    `name` is what an error message calls the table.
+    """
     voters = [column for column in frame if column.startswith(VOTER)]
     if not voters:
         return named
@@ -81,6 +85,8 @@ def with_image_files(
     if on_disk:
         return frame.drop(columns=on_disk).assign(path=paths_of[on_disk[0]]), []
 
+    # No image is on disk. That is an error if the question seems to be about the images, as it must
+    # be if there is no text to ask about.
     has_text = any(is_prose(frame[field]) for field in fields if field not in image_fields)
     asks_about_images = subject in image_fields or _IMAGE_NAME.search(subject) or not has_text
     if candidates and asks_about_images:

@@ -83,6 +83,7 @@ class Dataset:
     @property
     def integer_classes(self) -> bool:
         """Whether the labels were given as integers."""
+        # All classes have the same type, so it is enough to convert one.
         first_class = self.task.typed_labels(self.classes[:1])
         return first_class.dtype.kind == "i"
 
@@ -106,15 +107,15 @@ class Dataset:
     def labels(self) -> RowLabels:
         """The labels as the task's methods take them."""
         labellers = self.source.rows.labellers
-        source = None if labellers is None else labellers.numbers[self.origin]
+        labeller_of_row = None if labellers is None else labellers.numbers[self.origin]
         written = self.written_labels
         if written is None:
-            return RowLabels(self.y, source=source)
-        unknown = written.unknown
+            return RowLabels(self.y, source=labeller_of_row)
+        unknown = written.unknown  # [N, outputs]: the parts, such as tags, that are left open.
         if unknown is not None:
             added_outputs = self.outputs - unknown.shape[1]  # Votes may have added tags.
             unknown = np.pad(unknown, ((0, 0), (0, added_outputs)))  # A column of False for each.
-        return RowLabels(self.y, unknown, written.is_odd, source=source)
+        return RowLabels(self.y, unknown, written.is_odd, source=labeller_of_row)
 
     def names(self, codes: np.ndarray) -> np.ndarray:
         """Returns the names of labels, with None for -1."""
@@ -130,7 +131,11 @@ class Dataset:
         return take_labels(self._typed(self.classes), np.asarray(codes))
 
     def typed_labels(self, names: np.ndarray) -> Values:
-        """Returns labels in the type that came in, from names that need not be among `classes`."""
+        """Returns labels in the type that came in, from names that need not be among `classes`.
+
+        None gives a missing label. So does `NO_CLASS_CELL`, by which a person says that a row
+        should have no label.
+        """
         is_label = pd.notna(names) & (names != NO_CLASS_CELL)
         is_new = is_label & (self.codes(names) < 0)
         new_names = pd.unique(names[is_new])
@@ -145,10 +150,10 @@ class Dataset:
         """
         file = self.source.file
         is_text_file = file.path is not None and plain_suffix(file.path) in _UNTYPED_SUFFIXES
-        typed = self.source.labels.typed
+        given_values = self.source.labels.typed
         source_has_types = not is_text_file and file.folder is None
-        if typed is not None and source_has_types:
-            values = typed.pick(names)
+        if given_values is not None and source_has_types:
+            values = given_values.pick(names)  # None if the source lacks one of these labels.
             if values is not None:
                 return values
         return self.task.typed_labels(names)
@@ -220,7 +225,8 @@ def _as_test_inputs(
 ) -> Stored:
     """Checks test rows, and that they are like the training `inputs`."""
     what = f"x_test of {name}"
-    test = as_inputs(what, in_order(what, x_test, feature_names))
+    with_columns_in_order = in_order(what, x_test, feature_names)  # Only a data frame can change.
+    test = as_inputs(what, with_columns_in_order)
     if (test.shape[1:], test.dtype) != (inputs.shape[1:], inputs.dtype):
         raise InputError(
             f"{name} has training rows of shape {inputs.shape[1:]} and type {inputs.dtype}, "
@@ -278,7 +284,9 @@ def labelled_dataset(
     y_clean = read.others.get("y_clean")
     if y_clean is not None:
         noisy = not np.array_equal(y_clean, read.y)
-    else:  # Only labels to which a sweep can add noise, by a transition matrix, count as true.
+    else:
+        # Labels are taken as true so that a sweep can add noise, which needs a transition matrix.
+        # So the labels of a task with no such matrix always count as noisy.
         noisy = labels.are_noisy or not read.task.has_transition_matrix
     data = Dataset(
         name=name,

@@ -131,7 +131,7 @@ def run_sweep(
         training = Training()
     stored_config = read_config_if_any(path)
     main_data, extra_data = _load(dataset, extra_dataset, model, training, progress)
-    problem = build_problem(main_data, extra_data, _adds_noise(grid, stored_config))
+    problem = build_problem(main_data, extra_data, _takes_labels_as_true(grid, stored_config))
     layout = lay_out(
         problem,
         grid,
@@ -163,7 +163,7 @@ def run_sweep(
             folder, layout, missing, execution, listeners, stores=stores, keeps_states=keep_models
         )
         result = stored_result(folder, layout, states, keep_models)
-        if not hosts.leads():
+        if not hosts.leads():  # Of several processes, only the first writes the views.
             return result
         if before_report:
             before_report(result)
@@ -226,7 +226,7 @@ def _load(
     return main, extra
 
 
-def _adds_noise(grid: Grid, stored_config: SweepConfig | None) -> bool:
+def _takes_labels_as_true(grid: Grid, stored_config: SweepConfig | None) -> bool:
     """Returns whether the labels must count as true, because noise is added to them.
 
     Once a folder has taken its labels as true, it keeps doing so, even for a grid at level 0.

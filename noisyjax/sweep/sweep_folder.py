@@ -44,7 +44,10 @@ class SweepFolder(Folder):
         self.runs = {run.spec: run for run in _read_runs(path, self.config)}
 
     def check(self) -> None:
-        """Also refuses a noise matrix that has changed under its name."""
+        """Checks the folder as `Folder` does, and refuses a noise matrix changed under its name.
+
+        The new configuration then takes over the matrices of the `stored` one, if there is one.
+        """
         super().check()
         self.refuse_change("matrices")
         if self.stored:
@@ -178,11 +181,16 @@ def read_labels(folder: Path, spec: RunSpec) -> pd.DataFrame:
             "trains nothing again."
         )
     table = pd.read_csv(path, keep_default_na=False, na_values=[""])
+    # A cell that a spreadsheet would run as a formula was written with an apostrophe in front.
     return table.map(lambda cell: unescape_formula(cell) if isinstance(cell, str) else cell)
 
 
 def _stored_labels_file(folder: Path, spec: RunSpec) -> Path | None:
-    """Returns the file of a run's labels, under whichever name the folder has it."""
+    """Returns the file of a run's labels, or None if the folder has none.
+
+    The file is named after the spec's noise, or after `given` if the labels came noisy and the run
+    added no noise. The spec alone does not tell which, so both names are tried.
+    """
     for noise in (spec.noise, GIVEN_NOISE):
         path = _labels_file(folder, spec, noise)
         if path.exists():

@@ -85,7 +85,11 @@ class Bert(nn.Module):
 
 
 class BertWithHiddenStates(nn.Module):
-    """Gives [B, T, 2 W]: each token's vector after the `top`, and then that after the `trunk`."""
+    """BERT in two parts: first the `trunk`, and then the `top`, which has the last blocks.
+
+    It gives [B, T, 2 W]. For each token, the first half is the top's output, and the second half
+    is the trunk's, which is the hidden state.
+    """
 
     trunk: Bert
     top: Bert
@@ -145,7 +149,10 @@ def build(
 def with_hidden_states(
     network: Bert, params: dict[str, Any], tuned_blocks: int
 ) -> tuple[BertWithHiddenStates, dict[str, Any]]:
-    """Returns the network in a form that also gives its tuned blocks' input, and its parameters."""
+    """Returns a network that gives the hidden states beside its output, with its parameters.
+
+    The hidden states are the vectors that enter the first of the tuned blocks.
+    """
     first = first_tuned_block(network.layers, tuned_blocks)
     both = BertWithHiddenStates(
         trunk=network.clone(layers=first),

@@ -66,13 +66,13 @@ class Dinov2(nn.Module):
         x = jnp.pad(x, [(0, 0), (1, 0), (0, 0)])
         x += self.param("positions", nn.initializers.zeros, (1, x.shape[1], self.width))
         for layer in range(self.layers):
-            # The last block need only compute the class token.
-            is_last = layer == self.layers - 1 and not self.is_trunk
+            is_last = layer == self.layers - 1
+            needs_only_class_token = is_last and not self.is_trunk
             block = _Block(
                 heads=self.heads,
                 hidden_width=self.hidden_width,
                 epsilon=self.epsilon,
-                kept_tokens=1 if is_last else None,
+                kept_tokens=1 if needs_only_class_token else None,
                 name=str(layer),
             )
             x = block(x)
@@ -155,8 +155,12 @@ def _block(weights: Weights, name: str) -> dict[str, Any]:
 
 
 def _dense(weights: Weights, name: str, scale: np.ndarray | float = 1.0) -> dict[str, np.ndarray]:
-    """Converts PyTorch's [out, in], or a convolution's [out, in, H, W], to [values, out]."""
-    channels_last = np.moveaxis(weights[f"{name}.weight"], 1, -1)
+    """Returns one of PyTorch's layers as a dense layer of Flax, with its outputs times `scale`.
+
+    A dense kernel [out, in] becomes [in, out]. A convolution's [out, in, H, W] becomes
+    [H * W * in, out], to take a flattened patch.
+    """
+    channels_last = np.moveaxis(weights[f"{name}.weight"], 1, -1)  # [out, in] or [out, H, W, in]
     kernel = channels_last.reshape(len(channels_last), -1).T
     return {"kernel": kernel * scale, "bias": weights[f"{name}.bias"] * scale}
 

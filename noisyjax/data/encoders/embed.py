@@ -57,7 +57,7 @@ def embed(photos: Stored, encoder: Encoder, levels: GreyLevels, progress: bool) 
         x = np.zeros((len(photos), 0), np.float32)  # The first embedding shows the width.
         for row, key in keys.items():
             cached = cache.get(key)
-            if cached is None:
+            if cached is None:  # The image could not be decoded.
                 continue
             embedding = np.frombuffer(cached, _CACHED_TYPE)
             if x.shape[1] == 0:
@@ -95,7 +95,7 @@ def encode_missing(
     new_rows = list(row_of_new_key.values())
     squares = in_parallel(lambda row: read_square(photos[row], size, levels), new_rows)
     squares = _with_progress(squares, len(new_rows), progress, "encoding")
-    failed: dict[int, str] = {}
+    failed: dict[int, str] = {}  # `_readable` fills it in while the squares are being encoded.
     keyed_squares = ((keys[row], square) for row, square in _readable(new_rows, squares, failed))
     _encode_into_cache(keyed_squares, encoder, cache, as_bytes)
 
@@ -113,7 +113,7 @@ def _encode_into_cache(
     """Encodes these pairs of a key and an image. It saves as it goes, so that a job can resume."""
     first = next(images, None)
     if first is None:
-        return  # The weights are never read.
+        return  # With nothing to encode, the encoder's weights need not be read.
     encode, batch_size = encoder.compile()
     unsaved: list[tuple[bytes, bytes]] = []
     for batch in _batches(itertools.chain([first], images), batch_size):

@@ -1,6 +1,7 @@
 """The hidden states of a data set's texts or photos: computed once, cached, and read on demand.
 
 They are far larger than embeddings, so they are stored as float16, and stay in the cache on disk.
+A *window* is as many of a text's tokens as the encoder takes at once. Only a text's first is used.
 """
 
 import dataclasses
@@ -52,9 +53,10 @@ class LazyRows:
 
 
 def of_texts(texts: Sequence[str], encoder: TextEncoder, *, keep: bool) -> LazyRows:
-    """Returns rows of [T, W + 1] values, flattened. Each token's vector ends with `TOKEN_MARK`.
+    """Returns the texts' hidden states, each zero-padded to [tokens, W + 1] and flattened.
 
-    With `keep` they stay in the cache. Otherwise they are deleted along with the returned object.
+    A token's W values are followed by the number `TOKEN_MARK`, which tells it from padding.
+    With `keep` the states stay in the cache. Otherwise they are deleted with the returned object.
     """
     keys = [text_key(text) for text in texts]
     windows, cut_count = encoder.first_windows(texts)
@@ -135,6 +137,7 @@ def of_photos(photos: Stored, encoder: Encoder, levels: GreyLevels, *, keep: boo
 
     def read(rows: np.ndarray) -> np.ndarray:
         x = np.zeros((len(rows), size), _STORED_TYPE)
+        # An unreadable photo has no key, and keeps its zeros.
         places = [place for place, row in enumerate(rows) if row in keys]
         with open_states() as cache:
             states = _cached(cache, [keys[rows[place]] for place in places])
@@ -154,11 +157,13 @@ def _cache_opener(
     """
     if keep:
         return lambda: open_cache(kind, name, levels)
-    cache_folder("").mkdir(parents=True, exist_ok=True)
-    scratch = tempfile.mkdtemp(dir=cache_folder(""))
+    cache_root = cache_folder("")
+    cache_root.mkdir(parents=True, exist_ok=True)
+    scratch = tempfile.mkdtemp(dir=cache_root)
 
     def open_scratch() -> AbstractContextManager[Cache]:
-        return open_cache(Path(scratch).name, name, levels)
+        sub_folder = Path(scratch).name  # A lasting cache lies in the sub-folder `kind` instead.
+        return open_cache(sub_folder, name, levels)
 
     weakref.finalize(open_scratch, shutil.rmtree, scratch, ignore_errors=True)
     return open_scratch
