@@ -102,7 +102,7 @@ def model_accuracy(findings: Findings) -> ModelAccuracy | None:
     """Returns the model's accuracy on the checked labels, or None if there are none to test on."""
     review = findings.review
     data = findings.audited.data
-    rows = np.flatnonzero(review.judges_label)
+    rows = np.flatnonzero(review.judges_label)  # Rows whose present label a person has judged.
     if len(rows) == 0:
         return None
 
@@ -110,7 +110,8 @@ def model_accuracy(findings: Findings) -> ModelAccuracy | None:
         log_odds = evidence.log_odds_at_share(data.labels.is_labelled)
         suggestions = data.task.names_of(evidence.suggestion[rows])
         suggests_the_truth = suggestions == review.labels[rows]
-        if evidence.is_prediction is not None:  # No predicted number can be exact.
+        if evidence.is_prediction is not None:
+            # A predicted number cannot be exact, so any such suggestion counts as right.
             suggests_the_truth |= evidence.is_prediction[rows]
         is_wrong = review.checks.wrong[rows]
         model_says_wrong = log_odds[rows] > 0

@@ -101,6 +101,7 @@ class ScoredAudit:
         data = self.audited.data
         first = self.first_scores
         if first.with_all_columns is not None:  # There are no votes.
+            # Decisions known only by row number are refused if they seem to be on the wrong rows.
             check_row_numbers(data, first.with_all_columns, verified)
         review = weigh_review(data, first.evidence, verified, self._orders)
 

@@ -97,6 +97,7 @@ def find_gathering(data: Dataset, flagged: np.ndarray) -> Gathering | None:
     for name, cells in columns.items():
         # `value_of_row` indexes the distinct `values`, among which an empty cell counts too.
         value_of_row, values = pd.factorize(cells[is_labelled], use_na_sentinel=False)
+        # The more columns are searched, the stricter the test, to keep false alarms rare.
         has_many_flags = stand_out(flags, value_of_row, _RATIO_OF_GATHERING, searches=len(columns))
         for number in np.flatnonzero(has_many_flags):
             has_value = value_of_row == number

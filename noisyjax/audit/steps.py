@@ -141,8 +141,9 @@ def score_votes(
 
     label_answers = voting.answers_of(_names(task, labels.y))
     evidence = score_answers(crowd.log_posterior(), label_answers, labels.unknown)
+    suggested_answers = evidence.suggestion  # [N, I]. They are turned back into labels.
     evidence = evidence._replace(
-        suggestion=voting.values_of(evidence.suggestion),
+        suggestion=voting.values_of(suggested_answers),
         top_two=voting.top_two(crowd.fitted.log_posterior),
     )
     return Scores(evidence, crowd=crowd, prior_logits=prior_logits)

@@ -52,14 +52,17 @@ class DataVersion(NamedTuple):
         if digest == last.digest:
             return version._replace(is_new=last.is_new)
         has_grown = len(keys) > len(last.keys)
-        # New rows stay new until the data grows again, even if some are corrected or removed.
-        old_keys = last.keys if has_grown else last.keys[~last.is_new]
+        if has_grown:  # Only the rows that have just been added are new.
+            old_keys = last.keys
+        else:  # The rows that were new stay new, even if some were corrected or removed.
+            old_keys = last.keys[~last.is_new]
         return version._replace(is_new=~np.isin(keys, old_keys))
 
     @property
     def is_on_disk(self) -> bool:
         """Whether the data can be loaded again with no help from the user."""
         arguments = self.loaded_from or {}
+        # Data that has only votes needs no source, since its rows are made from the votes.
         can_load_rows = arguments.get("source") or arguments.get("has_only_votes")
         can_load_votes = arguments.get("votes") or arguments.get("annotator_columns")
         needs_no_votes = self.vote_count == 0
@@ -91,6 +94,7 @@ class DataVersion(NamedTuple):
         return is_same_labelling and bool(is_kept.mean() >= _LEAST_SHARE_KEPT)
 
     def _has_labels_of(self, other: "DataVersion") -> bool:
+        """Compares the numbers of votes, and each summary's `version`: a hash of all labels."""
         has_same_votes = self.vote_count == other.vote_count
         return has_same_votes and self.label_summary.version == other.label_summary.version
 

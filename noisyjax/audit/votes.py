@@ -104,7 +104,7 @@ def _ballots(data: Dataset, votes: Votes) -> Ballots:
 
 
 def _logits_without_features(voting: Voting, ballots: Ballots, rows: int) -> np.ndarray | None:
-    """Returns each item's prior [N * I, C] from the votes alone, if items need their own."""
+    """Returns each item's prior [N * I, C] from the votes alone, or None if all share one."""
     item_count, _, _ = ballots.shape
     items_per_row = item_count // rows
     vote_answers = ballots.label.reshape(-1, items_per_row)  # [V, I]
@@ -119,7 +119,7 @@ def _notes_on_majority(data: Dataset, crowd: Crowd) -> list[str]:
     unvoted_rows = np.sum(crowd.votes_per_row() == 0)
     if unvoted_rows:
         notes.append(f"{unvoted_rows:,} rows have no vote, and so no label. They get a suggestion.")
-    voted_labels = {name.lower() for name in data.classes}
+    voted_labels = {name.lower() for name in data.classes}  # Categories are kept in lower case.
     for column in data.columns:
         if set(column.categories) == voted_labels:
             notes.append(
@@ -150,10 +150,12 @@ def annotator_table(crowd: Crowd, votes: RowVotes) -> pd.DataFrame:
     """Returns `annotators.csv`, the least accurate annotator first."""
     ballots = crowd.ballots
     # A vote on a row is a ballot on each of the row's items: its class, or each of its tags.
-    log_p_item_right = crowd.fitted.log_posterior[ballots.row, ballots.label]
-    log_p_vote_right = crowd.by_row(log_p_item_right).sum(1)  # All of its items must be right.
+    by_vote = crowd.by_row  # It reshapes a value for each ballot to [V, I].
+    item_of_ballot = ballots.row
+    log_p_ballot_right = crowd.fitted.log_posterior[item_of_ballot, ballots.label]
+    log_p_vote_right = by_vote(log_p_ballot_right).sum(1)  # All of a vote's ballots must be right.
     p_vote_right = np.exp(log_p_vote_right)
-    annotator_of_vote = crowd.by_row(ballots.annotator)[:, 0]  # Its ballots all have the same.
+    annotator_of_vote = by_vote(ballots.annotator)[:, 0]  # A vote's ballots have one annotator.
     vote_counts = np.bincount(annotator_of_vote, minlength=len(votes.annotators))
     right_votes = np.bincount(
         annotator_of_vote, weights=p_vote_right, minlength=len(votes.annotators)

@@ -55,7 +55,8 @@ def reopen(path: Path, data: Any, labels: Any, loading: Mapping[str, Any]) -> Re
 
     settings = {name: config[name] for name in ("dataset", "loaded_with", "setup", "environment")}
     folder = AuditFolder(path, settings, audited.reviewed, checkpoint_seconds=0)
-    if not folder.version.is_same_as(audited_version):
+    loaded_version = folder.version  # It describes the data that the folder has just been given.
+    if not loaded_version.is_same_as(audited_version):
         raise InputError(
             f"{dataset.name} does not have the rows and labels that the audit in {path} was of. If "
             "you have corrected it or added rows, audit it in that folder again, which keeps "

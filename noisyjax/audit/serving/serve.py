@@ -61,9 +61,9 @@ def run_review(
     path = Path(folder).expanduser()
     audit = reopen(path, data, labels, loading)
     exports = Exports(corrections=corrections, votes=audit.votes)
-    exports.check(path, model=None, probabilities=None)
+    exports.check(path, model=None, probabilities=None)  # Refuses an unknown `corrections`.
     reviewed = audit.scored.audited.reviewed
-    rounds = read_rounds(verified, reviewed)
+    rounds = read_rounds(verified, reviewed)  # A round is the decisions of one table.
 
     with audit.folder.open():
         checked = add_rounds(audit.folder.verified(), rounds, reviewed.data.ids)

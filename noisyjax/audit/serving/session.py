@@ -62,6 +62,7 @@ class Session:
         self._revision = 0  # It rises whenever the page should ask for the state again.
         self._lock = threading.Lock()  # It guards the decisions, and their file.
         self._learner = ThreadPoolExecutor(max_workers=1)
+        # The learner's latest job. There is nothing to learn yet, so it starts on the first cards.
         self._learning: Future[None] = self._learner.submit(self._prepare_cards)
         self._rows_of_key = collections.defaultdict(list)  # Copies of a photo share their key.
         all_keys = scored.audited.reviewed.fingerprints.as_text()
@@ -157,8 +158,8 @@ class Session:
     def _decision(self, choice: str | int, earlier: Decision) -> Decision:
         """Returns the decision that a choice of the page stands for.
 
-        It keeps how the row first came to be checked, even through a withdrawal, which an undo may
-        take back.
+        The decision keeps the earlier one's `sample`, which says how the row came to be checked.
+        Even a withdrawal keeps it, since an undo may bring the row's label back.
         """
         # The new decision must count as the later one, even if the earlier one's clock was ahead.
         just_after_earlier = (earlier.time or 0) + _TICK
@@ -207,7 +208,7 @@ class Session:
         self._catch_up()
         findings = self._learned.findings
         result = build_result(findings)
-        self._folder.outputs.warnings.clear()
+        self._folder.outputs.warnings.clear()  # Or those of the last writing would repeat.
         write_audit(result, findings, self._folder)
         return with_files(result, self._folder)
 
@@ -217,9 +218,10 @@ class Session:
         corrections = exports.corrections
         exports.write_corrected(result, self._learned.findings, self._folder)
         verified = self._learned.findings.verified
-        places = self._folder.outputs.places
-        copies = [path for name, path in places.items() if name.startswith(f"{COPIES}/")]
-        copy = copies[0] if copies else places[CORRECTED]
+        written = self._folder.outputs.places  # The path of each file that was written, by name.
+        # The message names a copy in the data's own format if there is one, and else the plain CSV.
+        in_own_format = [path for name, path in written.items() if name.startswith(f"{COPIES}/")]
+        copy = in_own_format[0] if in_own_format else written[CORRECTED]
         is_photo_folder = data.source.file.folder is not None
         if is_photo_folder and data.task.class_numbers(data.y) is not None:  # It has classes.
             decisions_have_changed = self._verified_in_copy is not verified
@@ -233,7 +235,7 @@ class Session:
         is_yours = result.changes(corrections)["verified"] == 1
         return (
             f"Wrote {copy}, with {is_yours.sum():,} changes of your own and {(~is_yours).sum():,} "
-            f"of the model's. {places[CHANGES]} lists them."
+            f"of the model's. {written[CHANGES]} lists them."
         )
 
 
