@@ -114,14 +114,14 @@ def build_config(
         stored: The configuration that its folder already has, which is carried on.
         repetition: The stored grid that this one repeats.
     """
-    # A folder may have begun on noisy labels at level 0, and now get runs with added noise.
-    # The earlier runs then took the test labels as noisy, and the new ones take them as true.
+    # On data with no true labels, a folder may have begun at level 0, and now get runs with added
+    # noise. The earlier runs then took the test labels as noisy, and new ones take them as true.
     began_noisy = stored["test_labels_are_noisy"] if stored else False
     earlier_test_is_noisy = began_noisy and problem.has_no_true_labels
     has_noisy_test = problem.test_is_noisy or earlier_test_is_noisy
     mixes_noisy_and_true_tests = earlier_test_is_noisy and not problem.test_is_noisy
 
-    # Such a folder keeps the digest that it began with, when no label counted as true.
+    # A folder that began with a noisy test keeps its digest, in which no label counts as true.
     truth_known = problem.truth_known and not has_noisy_test
     setup = {
         "recipe": revisions.SWEEP_TRAINING,
@@ -244,12 +244,14 @@ def _merged_records(
     """
     merged = list(stored)
     for grid, has_default_levels in grids:
-        record = _grid_record(grid, training)
-        with_unrefined_defaults = record | {DEFAULT_LEVELS: True}
-        replaced_records = [record, with_unrefined_defaults]
+        # The three forms in which a folder may hold this grid.
+        with_chosen_levels = _grid_record(grid, training)
+        with_unrefined_defaults = with_chosen_levels | {DEFAULT_LEVELS: True}
+        with_refined_defaults = with_chosen_levels | {DEFAULT_LEVELS: REFINED}
+        record = with_refined_defaults if has_default_levels else with_chosen_levels
+        replaced_records = [with_chosen_levels, with_unrefined_defaults]
         if has_default_levels:
-            record = record | {DEFAULT_LEVELS: REFINED}
-            replaced_records.append(record)
+            replaced_records.append(with_refined_defaults)
         merged = [earlier for earlier in merged if earlier not in replaced_records]
         merged.append(record)
     return merged

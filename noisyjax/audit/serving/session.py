@@ -208,7 +208,7 @@ class Session:
         self._catch_up()
         findings = self._learned.findings
         result = build_result(findings)
-        self._folder.outputs.warnings.clear()  # Or those of the last writing would repeat.
+        self._folder.outputs.warnings.clear()  # The warnings of earlier writes would repeat.
         write_audit(result, findings, self._folder)
         return with_files(result, self._folder)
 
