@@ -137,7 +137,10 @@ def train_into_folder(
     stores: Stores,
     keeps_states: bool,
 ) -> tuple[list[RunSpec], dict[RunSpec, Any]]:
-    """Trains and stores the layout's `missing` runs, and then those that later rounds lack.
+    """Trains and stores the layout's `missing` runs, as the first round.
+
+    Each later round adds noise levels where the curves break, and trains the runs that the folder
+    lacks at those levels.
 
     Returns:
         The specs of all rounds, and the method's last state for each run that this process
@@ -155,7 +158,7 @@ def train_into_folder(
             specs = missing
         else:
             specs = missing_runs(round_layout, folder, execution, stores)
-            if hosts.leads():
+            if hosts.leads():  # Of several processes, only the first writes the shared files.
                 folder.mark_added(round_layout.runs)
         results = _train_my_share(
             folder,
@@ -218,7 +221,7 @@ def _train_my_share(
 def _has_arrived(folder: SweepFolder, stores: Stores, spec: RunSpec) -> bool:
     """Returns whether some process has stored the run, with all the files that it is to have.
 
-    Those depend on how the run ended, so its result is read afresh.
+    The run's result is read afresh, since a run that diverged, for example, is to have no model.
     """
     run = folder.read_run(spec)
     if run is None:

@@ -190,9 +190,10 @@ def recorded_noise(spec: RunSpec, labels_are_all_true: bool) -> str:
     """
     has_noise_function = spec.noise_code is not None  # It may change labels even at level 0.
     adds_noise = spec.noise_level > 0 or has_noise_function
-    if adds_noise or labels_are_all_true or spec.train_size == 0:
-        return spec.noise
-    return GIVEN_NOISE
+    may_have_come_noisy = not labels_are_all_true and spec.train_size != 0
+    if may_have_come_noisy and not adds_noise:
+        return GIVEN_NOISE
+    return spec.noise
 
 
 def trusted_rows(spec: RunSpec) -> int:

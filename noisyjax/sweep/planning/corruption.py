@@ -54,6 +54,7 @@ class Corruption:
         self._problem = problem
         self._inputs = inputs
         self._class_count = len(problem.classes)
+        # A built-in name is reserved for the noise of that name, so that no function can take it.
         reserved = {name: name for name in (*NOISE_KINDS, NO_NOISE)}
         self.name_of = distinct_names(noises, _noise_name, reserved)
         self.names = list(self.name_of.values())
@@ -69,6 +70,7 @@ class Corruption:
             elif _is_path(noise):
                 self.matrices[name] = read_matrix(Path(noise).expanduser(), problem.classes)
             else:
+                # The last entry is only there for the error message, which lists the choices.
                 choices = (*NOISE_KINDS, "or the path of a CSV matrix")
                 check_choice("noise", noise, choices, flips.SYNONYMS)
 
@@ -188,7 +190,7 @@ class Corruption:
 
 
 def check_could_be_cifar(data: Dataset) -> None:
-    """Refuses to take the classes 0 to 9 for CIFAR-10's, unless the images could be its own."""
+    """Refuses data whose classes are just 0 to 9, unless its images have CIFAR-10's shape."""
     digits = tuple(str(digit) for digit in range(10))
     if data.classes != digits:
         return  # Other names are either CIFAR-10's own, or have been refused already.
@@ -264,4 +266,4 @@ def _favoured_in_block(
 ) -> Array:
     """Returns the favoured wrong labels of the block of rows that begins at position `start`."""
     key = key_for(seed, Stream.REPLACEMENTS)
-    return draw_from_features(key, labels, classes, inputs.take, start)
+    return draw_from_features(key, labels, classes, features=inputs.take, first_row=start)

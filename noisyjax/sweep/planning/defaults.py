@@ -46,7 +46,8 @@ def complete_grids(
 
 def has_own_noise(problem: Problem) -> bool:
     """Returns whether the untrusted labels are swept as they are, unless levels are given."""
-    return problem.pool_is_noisy or problem.trusted is not None
+    has_extra_dataset = problem.trusted is not None
+    return problem.pool_is_noisy or has_extra_dataset
 
 
 def _default_methods(problem: Problem) -> tuple[str, ...]:

@@ -77,7 +77,7 @@ def expand(
                     **row_fields,
                     **point,
                 )
-                method_of[spec] = Method()
+                method_of[spec] = Method()  # The base class is the method plain.
             continue
         for method in methods:
             method_fields = _spec_fields(method, method_names[type(method)], training)
@@ -201,6 +201,7 @@ def _named_field_axes(
     For example, `Grid.alpha` sets top_down's alpha, and `Training.release` learned_q's release.
     """
     default_penalty = round(PENALTY_TIMES_CLASSES / classes, 9)
+    # Every setting becomes an axis. `fields_for` then keeps those that set a field of this method.
     axes: dict[str, Sequence[Any]] = {name: [value] for name, value in vars(training).items()}
     axes["alpha"] = grid.alpha
     axes["penalty"] = [default_penalty if penalty is None else penalty for penalty in grid.penalty]

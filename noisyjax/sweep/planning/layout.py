@@ -100,6 +100,8 @@ def lay_out(
         raise InputError("finetune takes one data set. Leave out extra_dataset.")
     job = Job(problem.data, training, model, keeps_logits=True)
     if stored and job.takes_ids:  # The module looks up its inputs, as an embedding does.
+        # Its stored name is its hash and then ON_IDS. A folder that has the bare hash is from a
+        # release that scaled the ids.
         module_hash = job.describe()["model"].removesuffix(ON_IDS)
         refuse_runs_on_scaled_ids(stored["setup"], module_hash)
 
@@ -171,7 +173,10 @@ def _all_points(
 
 
 def _unmet_needs(grid: Grid, problem: Problem, specs: Collection[RunSpec]) -> dict[str, str]:
-    """Returns, for each setting that could not act in this grid, what it would need."""
+    """Returns, for each setting that could not act in this grid, what it would need.
+
+    Each text completes the message "It needs ...".
+    """
     needs = {}
     for field, method in FIELD_OWNERS.items():  # Settings that stand for one method's field.
         if field in grid.params or f"{method}.{field}" in grid.params:

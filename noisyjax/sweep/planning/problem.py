@@ -215,8 +215,8 @@ def build_problem(data: Dataset, extra: Dataset | None, adds_noise: bool = False
     check_classes(data)
     check_features(data)
 
-    has_true_labels = data.y_test is not None or data.y_clean is not None or not data.noisy
-    has_no_true_labels = extra is None and not has_true_labels  # With `extra`, `data` is trusted.
+    comes_with_truth = data.y_test is not None or data.y_clean is not None or not data.noisy
+    has_no_true_labels = extra is None and not comes_with_truth  # With `extra`, `data` is trusted.
     test_is_noisy = has_no_true_labels and not adds_noise
     if has_no_true_labels and adds_noise:
         data = dataclasses.replace(data, noisy=False)
@@ -231,7 +231,7 @@ def build_problem(data: Dataset, extra: Dataset | None, adds_noise: bool = False
         truth_known = data.y_clean is not None or not data.noisy
     else:
         data = dataclasses.replace(data, y=data.best_labels)  # All its rows are now trusted.
-        data = with_row_names(data, groups=None)
+        data = with_row_names(data, groups=None)  # Its groups would not cover the extra rows.
         extra, new_notes = _admitted_extra_rows(extra, data)
         notes += new_notes
         parts = (data, extra)
@@ -273,7 +273,10 @@ def _concatenated(parts: tuple[Dataset, ...]) -> Dataset:
 
 
 def _without_unlabelled_rows(data: Dataset) -> tuple[Dataset, list[str]]:
-    """Returns the rows that have a label, and notes. A missing label in an array is refused."""
+    """Returns the rows that have a label, and notes.
+
+    A missing label is refused, unless the data is a table or marks each such row with -1.
+    """
     is_unlabelled = data.y == UNLABELLED
     if not is_unlabelled.any():
         return data, []
@@ -345,7 +348,9 @@ def _admitted_extra_rows(extra: Dataset, main: Dataset) -> tuple[Dataset, list[s
             f"{is_repeat.sum():,} extra rows repeat trusted or test rows, and are left out."
         )
 
-    extra = rename_classes(extra, respell(extra.classes, main.classes))
+    names_as_main_spells_them = respell(extra.classes, main.classes)
+    extra = rename_classes(extra, names_as_main_spells_them)
+    # The labels take the main set's class numbers, or -1 for a class that it lacks.
     admitted = relabel(select_rows(extra, ~is_repeat), main.classes)
     is_outside = admitted.y < 0
     if is_outside.all():
