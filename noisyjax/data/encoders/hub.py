@@ -49,7 +49,8 @@ class ModelFiles(NamedTuple):
 def find_files(name: str, files: Sequence[str], alternative: str) -> ModelFiles:
     """Finds these files of a model, and downloads them if need be.
 
-    `alternative` says what the user could do with no encoder, for when a download fails.
+    `alternative` says what the user could do with no encoder, such as "train from pixels". It is
+    part of the advice when a download fails.
     """
     folder = Path(name).expanduser()
     if folder.is_dir():
@@ -59,7 +60,10 @@ def find_files(name: str, files: Sequence[str], alternative: str) -> ModelFiles:
         if missing:
             raise InputError(f"The encoder's folder {name} lacks {listing(missing)}.")
     else:
-        advice = f"put {listing(files)} in a folder and give that as encoder, or {alternative}"
+        advice = (
+            f"Check the name and the network, or put {listing(files)} in a folder and give that as "
+            f"encoder, or {alternative} with encoder {NO_ENCODER}."
+        )
         paths = [_from_hub(name, file, advice) for file in files]
     return ModelFiles(name=name, paths=paths, digests=[_digest(path) for path in paths])
 
@@ -90,11 +94,13 @@ def _from_hub(name: str, file: str, advice: str) -> Path:
 
     try:
         cached = hub.try_to_load_from_cache(name, file)
-        return Path(cached if isinstance(cached, str) else hub.hf_hub_download(name, file))
+        if isinstance(cached, str):  # A file that is not in the cache gives None or a marker.
+            return Path(cached)
+        return Path(hub.hf_hub_download(name, file))
     except hub.errors.HFValidationError as error:
         raise InputError(f"The encoder {name!r} is no folder, and no Hugging Face name.") from error
     except Exception as error:  # Its HTTP client's own errors come through too.
         raise InputError(
             f"Cannot get {file} of the encoder {name} from Hugging Face ({type(error).__name__}). "
-            f"Check the name and the network, or {advice} with encoder {NO_ENCODER}."
+            f"{advice}"
         ) from error

@@ -45,10 +45,11 @@ def read_images(data: Dataset, encoder: str | None, size: int | None, progress: 
     if not data.source.has_files:
         data = _with_inputs_as_photos(data)
     if len(data.classes) < 2:
-        check_variety(data)  # Before minutes of encoding.
+        check_variety(data)  # It refuses a single class now, and not after minutes of encoding.
     photos = data.source.images.photos
     assert photos is not None
-    # Both splits are read as one, with the training rows first.
+    # Both splits are read as one, with the training rows first. A row's `origin` is the place of
+    # its image among the photos.
     train_count = len(data.y)
     has_test = data.test_origin is not None
     places = np.concatenate([data.origin, data.test_origin]) if has_test else data.origin
@@ -102,8 +103,8 @@ def _with_inputs_as_photos(data: Dataset) -> Dataset:
         )
     splits = [on_demand(split) for split in (data.x, data.x_test) if split is not None]
     images = joined(splits)
-    # A source's photos go by place in the file, which for the training rows is `origin`. They keep
-    # those places, where a corrected copy looks for their labels. Test rows get the next ones.
+    # Photos are looked up by a row's `origin`, its place in the user's file. The training rows keep
+    # their places, since a corrected copy finds their labels there. Test rows get the next places.
     image_of_place = np.zeros(data.origin.max() + 1, int)  # A place with no row keeps image 0.
     image_of_place[data.origin] = np.arange(len(data.x))
     test_images = np.arange(len(data.x), len(images))

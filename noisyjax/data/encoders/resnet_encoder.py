@@ -52,6 +52,7 @@ class _TunedResNet:
     channels: int  # Of its square input.
 
     def __call__(self, weights: Any, hidden: Array, *, train: bool) -> Array:
+        """Returns the embeddings [B, D] of flattened hidden states [B, side * side * channels]."""
         side = math.isqrt(hidden.shape[1] // self.channels)
         images = hidden.reshape(len(hidden), side, side, self.channels)
         embeddings: Any = self.module.apply({"params": weights}, images)

@@ -46,8 +46,11 @@ class EmbeddedBatch(NamedTuple):
 class TextEncoder:
     """A sentence encoder that has been read from its `FILES`.
 
-    With `tuned_blocks`, it stops before those, and its `split` has them. With `hidden_before`
-    instead, it is whole, and `embed` also gives the hidden states before so many last blocks.
+    For fine-tuning, give the number of last blocks that are tuned, in one of two ways:
+
+    - As `tuned_blocks`. The network then stops before those blocks, which are left in `split`.
+    - As `hidden_before`. The whole network then runs, and `embed` also gives the hidden states
+      that enter those blocks.
     """
 
     def __init__(
@@ -74,7 +77,7 @@ class TextEncoder:
         self._line_length = min(WINDOW_TOKENS, whole.max_tokens)
         self.width = self._word_vectors.shape[1]
         revision = revisions.TEXT_EMBEDDINGS
-        last_blocks = tuned_blocks or hidden_before
+        last_blocks = tuned_blocks or hidden_before  # Both ways give the same hidden states.
         self.hidden_cache_name = f"before-last-{last_blocks}-{revision}-{files.cache_key}"
 
         mesh = Mesh(local_devices(), ("lines",))
@@ -100,21 +103,22 @@ class TextEncoder:
         self, texts: Sequence[str], first_place: int, max_windows: int
     ) -> Iterator[EmbeddedBatch]:
         """Yields as `embed` does, reading only the first `max_windows` windows of each text."""
-        all_windows = [
+        uncut_windows_by_text = [
             _split_into_windows(tokens, self._line_length)
             for tokens in self.tokenizer.encode_batch(texts)
         ]
-        is_cut = np.array([len(windows) > max_windows for windows in all_windows])
-        windows_by_text = [windows[:max_windows] for windows in all_windows]
+        is_cut = np.array([len(uncut) > max_windows for uncut in uncut_windows_by_text])
+        windows_by_text = [uncut[:max_windows] for uncut in uncut_windows_by_text]
         windows = list(itertools.chain.from_iterable(windows_by_text))
-        windows_left = np.array([len(text_windows) for text_windows in windows_by_text])  # By text.
-        text_of_window = np.repeat(np.arange(len(texts)), windows_left)
-        first_window = np.cumsum(windows_left) - windows_left  # By text.
+        window_counts = np.array([len(text_windows) for text_windows in windows_by_text])
+        text_of_window = np.repeat(np.arange(len(texts)), window_counts)
+        first_window = np.cumsum(window_counts) - window_counts  # By text.
         window_lengths = [len(window) for window in windows]
         token_counts = np.bincount(text_of_window, weights=window_lengths)  # By text.
 
         # A text's embedding is the mean of its tokens' vectors. It is known after its last window.
         sums = np.zeros((len(texts), self.width))
+        windows_left = window_counts.copy()
         for batch in self.token_vectors(windows):
             hidden_states = {}
             for window, vectors in batch.items():

@@ -30,7 +30,7 @@ class Split(NamedTuple):
 
 
 def first_tuned_block(depth: int, tuned_blocks: TunedBlocks) -> int:
-    """Returns how many of an encoder's blocks stay frozen."""
+    """Returns the index of the first tuned block, in an encoder of `depth` blocks."""
     if tuned_blocks == "all":
         return 0
     if tuned_blocks > depth:

@@ -43,12 +43,12 @@ def with_text(data: Dataset, encoder: str | None, progress: bool, tuned_blocks: 
     encoder = encoder or DEFAULT_TEXT_ENCODER
     if encoder.lower() == NO_ENCODER:
         has_room_for_all_buckets = len(texts) * _BUCKETS <= _MAX_HASHED_CELLS
-        size = _BUCKETS if has_room_for_all_buckets else _FEWER_BUCKETS
+        buckets_or_tokens = _BUCKETS if has_room_for_all_buckets else _FEWER_BUCKETS
         limit = f"{MAX_CHARACTERS:,} characters"
     else:
-        size = MAX_TOKENS
+        buckets_or_tokens = MAX_TOKENS
         limit = f"{MAX_TOKENS:,} tokens or {MAX_CHARACTERS:,} characters"
-    encoded = encode_texts(texts, encoder, progress, size, tuned_blocks)
+    encoded = encode_texts(texts, encoder, progress, buckets_or_tokens, tuned_blocks)
 
     notes = list(data.source.notes)
     has_too_many_characters = np.array([len(text) >= MAX_CHARACTERS for text in texts])
@@ -57,10 +57,10 @@ def with_text(data: Dataset, encoder: str | None, progress: bool, tuned_blocks: 
         notes.append(
             f"{cut_count:,} of {len(texts):,} texts are read only up to the limit of {limit}."
         )
-    # A table of nothing but text has a placeholder for inputs, which this leaves out.
     other_width = sum(column.width for column in data.columns)
-    in_memory = data.x[:]
-    other_features = in_memory[:, :other_width]
+    inputs = data.x[:]  # Inputs that lie on disk are read into memory.
+    # A table of nothing but text has a placeholder for inputs. Its `other_width` is 0.
+    other_features = inputs[:, :other_width]
     data = dataclasses.replace(data, x=np.hstack([other_features, encoded.x]))
     return with_source(data, text_encoding=encoded.encoding, notes=notes)
 
@@ -81,8 +81,9 @@ def encode_texts(
         size: The most tokens to read of a text or, for n-grams, the number of features.
         tuned_blocks: Unless it is 0, the hidden states before so many last blocks are cached too.
     """
-    most_features = min(size, _BUCKETS)  # An encoder's embeddings are seldom wider.
-    float32_bytes = 4 * len(texts) * most_features
+    # The width is exact for n-grams. For an encoder, whose files are not yet read, it is a guess.
+    estimated_width = min(size, _BUCKETS)
+    float32_bytes = 4 * len(texts) * estimated_width
     check_size(f"The features of {len(texts):,} texts", float32_bytes)
     if encoder.lower() == NO_ENCODER:
         return Encoded(
@@ -102,13 +103,16 @@ def encode_texts(
 
 def find_text_encoder(name: str) -> ModelFiles:
     """Returns the files of a sentence encoder, on Hugging Face or in a folder."""
-    return find_files(name, FILES, "use the text's own n-grams")
+    return find_files(name, FILES, alternative="use the text's own n-grams")
 
 
 def _cached_embeddings(
     texts: np.ndarray, files: ModelFiles, max_tokens: int, progress: bool, tuned_blocks: int
 ) -> np.ndarray:
-    """Returns [N, D + 1], as `TextEncoder.embed` gives them. It encodes only uncached texts."""
+    """Returns [N, D + 1]: each text's embedding, and then 1 if it was cut short, or else 0.
+
+    Only the texts that are not in the cache are encoded.
+    """
     keys = [text_key(text) for text in texts]
     cache_name = f"{revisions.TEXT_EMBEDDINGS}-{max_tokens}-{files.cache_key}"
     with open_cache("texts", cache_name) as cache:

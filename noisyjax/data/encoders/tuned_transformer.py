@@ -57,7 +57,7 @@ class TunedTransformer:
         tokens = marked_tokens[..., :-1]
         # Blending two texts also blends their marks, so the larger share decides the length.
         is_token = marked_tokens[..., -1] > TOKEN_MARK / 2
-        is_token = is_token.at[:, 0].set(True)  # An augmentation may have hidden it.
+        is_token = is_token.at[:, 0].set(True)  # Even if an augmentation has erased its mark.
         capacity = self.lengths.capacity(batch_size)  # How many tokens a packed batch holds.
 
         def padded() -> Array:
@@ -66,8 +66,9 @@ class TunedTransformer:
         def packed() -> Array:
             return self._embed(weights, tokens, Packed.of(is_token, capacity))
 
-        # Packing saves work in all blocks but the last, and only if it takes fewer places.
-        if capacity >= is_token.size or len(weights["blocks"]) == 1:
+        packing_saves_no_room = capacity >= is_token.size
+        has_only_last_block = len(weights["blocks"]) == 1  # Packing saves no work in that block.
+        if packing_saves_no_room or has_only_last_block:
             return padded()
         if train:  # The rare batch that is over the capacity loses the ends of its longest texts.
             return packed()

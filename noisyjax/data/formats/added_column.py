@@ -45,7 +45,7 @@ def write_with_column(
             add_workbook_column(source, partial, name, cells, header, sheet)
         elif reader is read_parquet:
             add_parquet_column(source, partial, name, cells)
-        elif reader is read_label_studio:
+        elif reader is read_label_studio:  # It has no columns, so a cell becomes a task's answer.
             add_consensus(source, partial, header, cells)
         elif reader is read_json_lines:
             add_key(source, partial, name, cells, encoding)

@@ -36,7 +36,11 @@ def with_views(table: pa.Table, original: pa.Schema) -> pa.Table:
     for field in original:
         place = table.schema.get_field_index(field.name)
         plain = plain_type(field.type)
-        if plain != field.type and table.field(place).type == plain:
+        had_views = plain != field.type
+        if not had_views:
+            continue
+        is_unchanged = table.field(place).type == plain
+        if is_unchanged:
             restored = table.field(place).with_type(field.type)
             table = table.set_column(place, restored, table.column(place).cast(field.type))
     return table

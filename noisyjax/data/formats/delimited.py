@@ -101,7 +101,9 @@ def find_layout(path: Path, expected: Collection[str], encoding: str | None = No
 
 
 def separator_of(line: str) -> str:
-    """Returns the separator of a line of numbers. A comma beside another one is a decimal comma.
+    """Returns the separator of a line of numbers.
+
+    If the line has commas and also another separator, then the commas are decimal commas.
 
     >>> separator_of("0,9;0,1")
     ';'
@@ -135,7 +137,8 @@ def _first_lines(path: Path, encoding: str) -> list[str]:
                 break
             lines.append(line.removeprefix(BOM))
     if any("\0" in line for line in lines[:2]):
-        raise UnicodeError  # It is no text, or UTF-16 without a byte-order mark.
+        # It is no text, or UTF-16 without a byte-order mark.
+        raise UnicodeError  # The caller's `with reading(path)` words the message.
     if any(len(line) > MAX_ROW_BYTES for line in lines):
         raise _long_row_error(path)
     return lines
@@ -145,8 +148,10 @@ def _header_rows(rows: list[ParsedRow], expected: Collection[str]) -> list[Parse
     """Returns the rows that may be the header."""
     places = possible_headers([row.cells for row in rows])
     headers = [rows[place] for place in places]
-    # Pandas starts the header with a blank cell for each unnamed level of an index.
-    if rows and rows[0].cells[:2] == ["", ""] and has_any_name(rows[0].cells, expected):
+    # Pandas starts the header with a blank cell for each unnamed level of an index. With two or
+    # more blanks, the header has so few filled cells that it may have been taken for a title.
+    starts_with_two_blanks = bool(rows) and rows[0].cells[:2] == ["", ""]
+    if starts_with_two_blanks and has_any_name(rows[0].cells, expected):
         headers.append(rows[0])
     return headers
 
@@ -293,7 +298,13 @@ class _ColumnValues:
 
 
 def _are_rows_of_the_table(rows: list[list[str]], place: int, columns: _ColumnValues) -> bool:
-    """Returns whether the lines of a cell in column `place`, split into `rows`, are table rows."""
+    """Returns whether the lines of a cell in column `place`, split into `rows`, are table rows.
+
+    Here the stray quotes make one cell in column 1, whose `rows` are [big, cat] and [2, small]:
+
+        1,"big,cat
+        2,small",dog
+    """
     first, *others = rows
     whole_rows = sum(len(row) == columns.width for row in others)
     # Two or more lines as wide as the table settle it, if at most one other is not.
@@ -304,7 +315,7 @@ def _are_rows_of_the_table(rows: list[list[str]], place: int, columns: _ColumnVa
     # Otherwise the first line must end the cell's own row, and the last must begin the row in
     # which the next quote stands. The pieces that would be other columns' cells decide.
     last = others[-1]
-    first_ends_a_row = len(first) == columns.width - place
+    first_ends_a_row = place + len(first) == columns.width
     last_begins_a_row = len(last) == place + 1
     if not (first_ends_a_row and last_begins_a_row):
         return False

@@ -37,6 +37,7 @@ class Archive(Mapping[str, np.ndarray]):
                 members = archive.infolist()
         except zipfile.BadZipFile as error:
             raise InputError(f"{path} is truncated, or is not an .npz archive.") from error
+        # Only compressed arrays must fit into memory. A large uncompressed one is mapped from disk.
         compressed = [member for member in members if member.compress_type != zipfile.ZIP_STORED]
         check_size(str(path), sum(member.file_size for member in compressed))
         self._path = path

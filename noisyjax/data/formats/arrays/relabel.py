@@ -34,7 +34,8 @@ def copy_archive(source: Path, target: Path, label: str, exemplars: Exemplars) -
 def copy_arrays_folder(source: Path, target: Path, label: str, exemplars: Exemplars) -> None:
     """Copies the files of a folder of IDX or `.npy` files."""
     labels_path = label_file(source) if has_idx_files(source) else source / f"{label}.npy"
-    labels_name = labels_path.name.removesuffix(".gz")  # The folder may hold it in both forms.
+    # The folder may hold the labels twice, gzipped and not. Then both files are relabelled.
+    labels_name = labels_path.name.removesuffix(".gz")
     target.mkdir(parents=True, exist_ok=True)
     for path in filter(Path.is_file, source.iterdir()):
         with replacing(target / path.name) as partial:
@@ -52,7 +53,9 @@ def _relabelled(labels: np.ndarray, exemplars: Exemplars) -> np.ndarray:
 
     A row with no label gets -1, NaN or empty text, or zeros in a one-hot row.
     """
-    rows = source_rows(len(labels), exemplars)  # Whose label each row takes, or -1 for none.
+    # `rows` says whose label each row takes, or is -1 for none. A label that no row has yet is
+    # taken from an extra row at the end.
+    rows = source_rows(len(labels), exemplars)
     labels = _with_values_appended(labels, new_values(exemplars))
     has_no_label = rows < 0
     if not has_no_label.any():
@@ -85,8 +88,10 @@ def _type_with_missing_value(labels: np.ndarray) -> np.dtype:
     if labels.dtype.kind in "bu":  # Booleans and unsigned integers cannot hold -1.
         return np.dtype(np.int64)
     if labels.dtype.kind == "i":
+        # Among integers, -1 reads as "no label" unless it is a point on the labels' own scale.
         is_scale_around_zero = labels.min() < 0 and labels.max() <= 1  # Such as -1, 0 and 1.
-        minus_one_is_class = labels.min() < -1 or is_scale_around_zero
+        goes_below_minus_one = labels.min() < -1
+        minus_one_is_class = goes_below_minus_one or is_scale_around_zero
         if minus_one_is_class:
             return np.dtype(float)  # Then NaN stands for "no label".
     return labels.dtype
@@ -102,8 +107,8 @@ def _relabelled_idx(path: Path, exemplars: Exemplars) -> bytes:
     header_size = 4 + 4 * rank
     row_count = int.from_bytes(content[4:8])  # The length of the first axis.
     labels = np.frombuffer(content, np.uint8, offset=header_size).reshape(row_count, -1)
-    # IDX has no way to say that a row has no label, so such a row keeps its own.
-    possible = {row: exemplar for row, exemplar in exemplars.items() if exemplar is not None}
-    relabelled = labels[source_rows(row_count, possible)]
+    # An exemplar of None asks for no label. IDX cannot say that, so such a row keeps its old one.
+    kept_changes = {row: exemplar for row, exemplar in exemplars.items() if exemplar is not None}
+    relabelled = labels[source_rows(row_count, kept_changes)]
     content = content[:header_size] + relabelled.tobytes()
     return gzip.compress(content, mtime=0) if is_gzipped(path) else content

@@ -95,8 +95,9 @@ def read_tfds(
     """
     image_set = _open_set(name, image_size)
     train_split, test_split = _choose_splits(image_set, split)
-    sizes = [image_set.image_bytes(used) for used in (train_split, test_split) if used]
-    resident_bytes = sum(size for size in sizes if size <= streamed.RESIDENT_BYTES)
+    split_sizes = [image_set.image_bytes(used) for used in (train_split, test_split) if used]
+    # Only the small splits must fit into memory. A larger one stays on disk.
+    resident_bytes = sum(size for size in split_sizes if size <= streamed.RESIDENT_BYTES)
     check_images(name, side=image_set.shape[0], size=resident_bytes)
 
     images, labels = image_set.read(train_split)
