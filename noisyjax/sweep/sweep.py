@@ -88,7 +88,8 @@ def run_sweep(
         save_labels: Write the rows and noisy labels of each run to `labels/` in `out`.
         save_predictions: Keep each run's probabilities for its training and test rows in `out`,
             for `SweepResult.predictions`.
-        table: The scores that `table.tex` shows side by side, as for `SweepResult.latex`.
+        table: The scores that `table.tex` shows side by side. They are named as for
+            `SweepResult.latex`, which alone also takes a method's own metrics.
         tensorboard: Write each run's curve to `tensorboard/` in `out`, as it trains.
         on_evaluation: `f(spec, step, metrics)` is called at each point of each run's curve.
         reference: Named curves of {level: accuracy} to draw beside the measured ones.
