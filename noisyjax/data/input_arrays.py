@@ -16,19 +16,19 @@ _MAX_CHANNELS = 4  # Of a picture. It tells [N, C, H, W] from [N, H, W, C].
 
 
 def in_order(what: str, x: Any, names: Sequence[str]) -> Any:
-    """Returns a data frame's columns of these names, in their order.
+    """Returns a data frame's columns of these names, in the order of `names`.
 
-    An array is returned as it is, and so is a frame whose columns can only go by position.
+    An array is returned as it is. `what` is what messages call `x`.
     """
     if not names or not isinstance(x, pd.DataFrame):
         return x
     present = [str(column) for column in x.columns]
     if present == list(names):
         return x
-    is_unnamed = _are_positions(names) or _are_positions(present)
+    one_side_is_unnamed = _are_positions(names) or _are_positions(present)
     has_all_names = set(names).issubset(present)
-    if is_unnamed and not has_all_names:
-        return x
+    if one_side_is_unnamed and not has_all_names:
+        return x  # Names cannot be matched with 0, 1, 2, so the columns go by their position.
     _check_distinct(what, names)
     _check_distinct(what, [column for column in present if column in names])
     with_text_names = x.set_axis(present, axis=1)

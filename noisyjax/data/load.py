@@ -300,10 +300,10 @@ def _recorded_options(data: Dataset, options: LoadOptions) -> dict[str, object]:
     }
     recorded.update({name: value for name, value in if_set.items() if value})
     recorded["image_size"] = options.checked_image_size()
-    encoding = data.source.image_encoding
-    if encoding is None:
-        encoding = data.source.text_encoding
-    recorded["encoder"] = None if encoding is None else dataclasses.asdict(encoding)
+    used_encoder = data.source.image_encoding
+    if used_encoder is None:
+        used_encoder = data.source.text_encoding
+    recorded["encoder"] = None if used_encoder is None else dataclasses.asdict(used_encoder)
     return recorded
 
 
@@ -312,7 +312,8 @@ def _with_resized_images(data: Dataset, size: int) -> Dataset:
     if data.x.ndim != 4:
         raise InputError(f"image_size is {size}, but {data.name} holds features, not images.")
     splits = [x for x in (data.x, data.x_test) if x is not None]
-    check_images(data.name, size, sum(_bytes_when_resized(x, size) for x in splits))
+    needed_bytes = sum(_bytes_when_resized(x, size) for x in splits)
+    check_images(data.name, size, needed_bytes)  # It refuses images that memory cannot hold.
     x_test = None if data.x_test is None else _resized(data.x_test, size)
     return dataclasses.replace(data, x=_resized(data.x, size), x_test=x_test)
 
@@ -339,18 +340,19 @@ def _resized(images: Stored, size: int) -> Stored:
     goes_into_memory = _bytes_when_resized(images, size) > 0
     if goes_into_memory:
         return resize_all(images)
-    return converted(images, resize_all)
+    return converted(images, resize_all)  # They stay on disk, and are resized as they are read.
 
 
 def load_like(source: str | os.PathLike[str], main: Dataset, **options: Any) -> Dataset:
     """Loads a second data set, with its images in the form of the main one's."""
-    encoding = main.source.image_encoding
-    if encoding is not None:
-        return load_dataset(source, encoder=encoding.name, image_size=encoding.size, **options)
+    encoder = main.source.image_encoding  # The network that embedded its images, if any did.
+    if encoder is not None:
+        return load_dataset(source, encoder=encoder.name, image_size=encoder.size, **options)
     is_square = main.x.ndim == 4 and main.x.shape[1] == main.x.shape[2]
     size = main.x.shape[1] if is_square else None
     data = load_dataset(source, encoder=PIXELS, image_size=size, **options)
     main_is_grey = main.x.shape[3:] == (1,)  # Images with one channel. Features have no such axis.
-    if data.source.has_files and main_is_grey:
-        return dataclasses.replace(data, x=grey(data.x[:]))
+    if data.source.has_files and main_is_grey:  # Image files are always read in colour.
+        pixels = data.x[:]  # An array, even if the rows were on disk.
+        return dataclasses.replace(data, x=grey(pixels))
     return data

@@ -1,4 +1,7 @@
-"""Tables whose rows are images, either as the paths of files or as their content."""
+"""Tables whose rows are images, either as the paths of files or as their content.
+
+Throughout, `name` is what messages call the table.
+"""
 
 import dataclasses
 import os
@@ -97,14 +100,19 @@ def as_paths(cells: pd.Series) -> np.ndarray:
 
 
 def as_image_set(data: Dataset, frame: pd.DataFrame, photos: np.ndarray) -> Dataset:
-    """Gives a table's rows their images, which are not read yet, and follows its column `split`."""
+    """Makes the `photos`, which are not read yet, the data's inputs in place of any features.
+
+    If the table `frame` has a column `split`, that divides the rows into training and test rows.
+    """
     data = with_images(dataclasses.replace(data, columns=()), photos=photos)
     column = find(data.name, frame.columns, "split")
     if not column:
         return data
-    splits = _split_names(data.name, column, frame[column].iloc[data.origin])
+    split_cells = frame[column].iloc[data.origin]  # Those of the table's rows that the data kept.
+    splits = _split_names(data.name, column, split_cells)
     is_training = splits == "train"
-    if is_training.all() or not is_training.any():
+    is_divided = is_training.any() and not is_training.all()
+    if not is_divided:  # A table with no training row is also used whole.
         return data
 
     is_test = _test_rows(splits, is_labelled=data.best_labels != UNLABELLED)

@@ -21,6 +21,7 @@ MAX_PHOTOS = 2_000_000
 NO_CLASS_FOLDER = "_none_of_these"  # Its images have no label.
 TEST_NAMES = ("test", "val", "valid", "validation")  # In order of preference.
 _CLUTTER = {"__macosx", "@eadir", "thumbs.db", "desktop.ini"}
+# Files that often lie beside images, to describe them.
 _SIDECARS = {".aae", ".csv", ".json", ".md", ".txt", ".xml", ".xmp", ".yaml", ".yml"}
 
 
@@ -74,19 +75,22 @@ def classify(root: Path, photos: Listing) -> Listing:
 
     training_folder = _training_folder(root, subfolders)
     if training_folder:
+        # Paths are split/class/image. An image with a shorter path has no class, and one that lies
+        # in the root counts as a training image.
         split_of = {top: split_named(top) for top in subfolders}
         splits = [split_of[folders[0]] if folders else "train" for folders in folders_above]
         class_folders = [folders[1] if len(folders) > 1 else None for folders in folders_above]
         notes = []
     else:
+        # Paths are class/image. An image that lies in the root has no class.
         splits = ["train"] * len(folders_above)
         class_folders = [folders[0] if folders else None for folders in folders_above]
         notes = _check_class_folders(root, subfolders)
 
     folders_and_splits = zip(class_folders, splits, strict=True)
-    used = {folder for folder, split in folders_and_splits if split == "train"}
+    with_images = {folder for folder, split in folders_and_splits if split == "train"}
     parent_of_classes = root / training_folder  # With no training folder, that is the root.
-    empty = [name for name in _visible_folders(parent_of_classes) if name not in used]
+    empty = [name for name in _visible_folders(parent_of_classes) if name not in with_images]
     if empty:
         notes.append(f"These folders hold no image, so they form no class: {listing(empty)}.")
     labels = [_label_of(folder) for folder in class_folders]
@@ -176,4 +180,5 @@ def _walk(
         elif is_photo(name):
             yield entry_id
         elif is_subfolder and path.suffix.lower() not in _SIDECARS:
+            # Sidecars and the root's own files are not meant as images, so they go unreported.
             skipped.append((entry_id, "its name does not end as an image's does"))

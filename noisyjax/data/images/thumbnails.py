@@ -19,7 +19,8 @@ _JPEG_QUALITY = 70
 def pictures(photos: Stored, rows: Iterable[int], levels: GreyLevels) -> dict[int, str]:
     """Returns a picture for each of these rows that has a readable image.
 
-    `photos` is either [N] files, whose pictures are cached, or [N, H, W, C] pixels.
+    `photos` is [N] files, whose pictures are cached, or [N, H, W, C] pixels. Any other shape gives
+    no pictures. `levels` says how grey files of over eight bits are brought to eight.
     """
     distinct_rows = list(dict.fromkeys(map(int, rows)))
     if photos.ndim == 1:
@@ -38,6 +39,8 @@ def _of_files(files: dict[int, Photo], levels: GreyLevels) -> dict[int, bytes]:
     def thumbnail_of(file: Photo) -> bytes:
         return _encoded(read_image(file, _SIDE, levels))
 
+    # A file's key in the cache is the digest of its content. For a file that cannot be read,
+    # `in_parallel` yields an `Unreadable` in place of the result.
     digests = zip(files, in_parallel(digest, files.values()), strict=True)
     keys = {row: key for row, key in digests if not isinstance(key, Unreadable)}
     with open_cache("images", f"pictures-{_SIDE}", levels) as cache:
@@ -54,8 +57,8 @@ def _of_array(image: np.ndarray) -> bytes:
     """Returns the thumbnail of [H, W, C]. Any type but uint8 is stretched to span 0 to 255."""
     if image.dtype != np.uint8:
         image = image.astype(float) - image.min()
-        brightest = image.max() if image.any() else 1
-        image = (255 * image / brightest).astype(np.uint8)
+        span = image.max() if image.any() else 1  # An image of one value must not divide by 0.
+        image = (255 * image / span).astype(np.uint8)
     has_colour = image.shape[-1] >= 3
     pixels = image[..., :3] if has_colour else image[..., 0]
     return _encoded(Image.fromarray(pixels))

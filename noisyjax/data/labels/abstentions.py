@@ -81,11 +81,12 @@ def _clear_mark(votes: pd.DataFrame, known: set[str]) -> str | None:
     for mark in _MARKS:
         if mark in unknown and _is_silence_of_rules(votes, mark):
             return mark
-    # A -1 also abstains if it is the only vote that is no class of the data, unless other negative
-    # votes show it to be a step of a scale.
+    # A -1 also abstains if it is the only vote that is no class of the data. But beside a single
+    # other vote it may be the second class, and beside negative votes a step of a scale.
     others = voted - {"-1"}
+    may_be_second_class = len(others) <= 1
     is_on_scale = any(label.startswith("-") for label in others)
-    if unknown == {"-1"} and len(others) > 1 and not is_on_scale:
+    if unknown == {"-1"} and not may_be_second_class and not is_on_scale:
         return "-1"
     return None
 

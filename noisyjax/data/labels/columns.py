@@ -66,13 +66,16 @@ def as_frame(labels: Any) -> pd.DataFrame | None:
 
 
 def _holds_lists_as_cells(labels: list | tuple) -> bool:
-    """Tests whether each inner list is one row's label, and not a row of an array [N, K]."""
+    """Tests whether there are inner lists, and each is one row's label, such as its set of tags.
+
+    Inner lists are taken so unless they form an array: a column [N, 1], or ticks [N, K].
+    """
     if not any(is_list(label) for label in labels):
         return False
-    if not all(is_list(label) for label in labels):
+    if not all(is_list(label) for label in labels):  # Lists among other labels form no array.
         return True
     lengths = {len(label) for label in labels}
-    if len(lengths) > 1:
+    if len(lengths) > 1:  # Nor do lists of different lengths.
         return True
     if lengths == {1}:  # It is a column, [N, 1].
         return False
@@ -81,7 +84,10 @@ def _holds_lists_as_cells(labels: list | tuple) -> bool:
 
 
 def _as_given(labels: Any, rows: int) -> np.ndarray | None:
-    """Returns [N]: one column of labels in their own types, which a frame may have changed."""
+    """Returns [N]: one column of labels in their own types, which a frame may have changed.
+
+    It returns None if NumPy does not find one value for each row, as with equally long lists.
+    """
     dtype = object if isinstance(labels, list | tuple) else None
     values = np.asarray(labels, dtype)
     return values.reshape(-1) if values.size == rows else None
@@ -99,13 +105,15 @@ def label_column(cells: pd.Series, values: np.ndarray | None = None) -> LabelCol
     is_missing = pd.isna(stored)
 
     storage = _storage(distinct)
+    # Of Python objects, only bytes have the storage OTHER.
     holds_bytes = storage == Storage.OTHER and distinct.dtype == object
     if holds_bytes:
         distinct = distinct.map(lambda cell: cell.decode(errors="replace"), na_action="ignore")
     text = as_text(distinct)
     is_blank = stands_for_missing(text).to_numpy(bool)
 
-    # A float32 goes by its text, so that 0.1 stays 0.1.
+    # `numbers` has each cell's value, or NaN if it is no number. A float32 is read from its text,
+    # so that 0.1 does not become 0.10000000149.
     is_float32 = str(distinct.dtype).lower() == "float32"
     if pd.api.types.is_numeric_dtype(distinct) and not is_float32:
         numbers = distinct.to_numpy(np.float64, na_value=np.nan)
@@ -137,7 +145,8 @@ def _distinct_codes(cells: pd.Series, values: np.ndarray | None) -> np.ndarray:
         codes, _ = pd.factorize(cells, use_na_sentinel=False)
         return codes
 
-    # Python objects may be equal and yet read differently, as 1 and True do, or the reverse.
+    # Two Python objects are one cell only if both their texts and their values are equal. So 1
+    # differs from True, which has its value, and from "1", which has its text.
     text_codes, _ = pd.factorize(as_text(cells), use_na_sentinel=False)
     try:
         value_codes, _ = pd.factorize(cells if values is None else values, use_na_sentinel=False)

@@ -44,10 +44,11 @@ def check_supported(what: str, cells: pd.Series, table: pd.DataFrame | None = No
 
     filled_cells = cells.loc[text.index]
     split = split_cells(label_column(filled_cells))
-    if split.form.width:  # The lists have a 0 or 1 for each tag.
+    if split.form.holds_ticks:  # The lists have a 0 or 1 for each tag.
         return
     if split.form.has_lists:
-        lists = [split.items[code] for code in split.codes]  # Each row's items, or None.
+        # `split` has the items of each distinct cell, and `codes` says which cell each row has.
+        lists = [split.items[code] for code in split.codes]
         items = pd.Series([[] if row is None else row for row in lists], text.index)
         if _are_probabilities(items):
             raise InputError(
@@ -65,7 +66,9 @@ def check_supported(what: str, cells: pd.Series, table: pd.DataFrame | None = No
 def _are_probabilities(items: pd.Series) -> bool:
     """Tests whether the rows' lists are equally long, and hold fractions from 0 to 1."""
     lengths = {len(row) for row in items if row}
-    if len(lengths) != 1 or lengths == {1}:
+    are_equally_long = len(lengths) == 1
+    are_single_items = lengths == {1}
+    if not are_equally_long or are_single_items:
         return False
     values = pd.to_numeric(items.explode().dropna(), errors="coerce")
     has_fractions = (values % 1 > 0).any()
@@ -92,8 +95,8 @@ def _are_token_labels(items: pd.Series, others: pd.DataFrame | None, *, in_brack
 
 
 def _has_as_many_tokens(table: pd.DataFrame, lengths: pd.Series) -> bool:
-    """Tests whether some column has as many items or words in each row as it has labels."""
-    if lengths.nunique() < 2:
+    """Tests whether some column has as many items or words in each row as the row has labels."""
+    if lengths.nunique() < 2:  # If all rows have the same number, a column may match by chance.
         return False
     text_columns = table.loc[lengths.index].select_dtypes(exclude=["number", "bool"])
     for _, cells in text_columns.items():

@@ -24,7 +24,7 @@ class LabelValues(NamedTuple):
     def of(
         cls, classes: Sequence[str], columns: Iterable[tuple[Any, np.ndarray]]
     ) -> "LabelValues | None":
-        """Finds the values in some columns of labels. Returns None if they have no usable type.
+        """Finds the values in some columns of labels. Returns None for bytes, or if it finds none.
 
         Args:
             classes: The names of the classes.
@@ -39,13 +39,14 @@ class LabelValues(NamedTuple):
                 continue
             seen = set(names)
             example_rows = _example_rows(values, codes, classes)
-            rows_of_new_classes = [row for row in example_rows if classes[codes[row]] not in seen]
+            class_of_row = {row: classes[codes[row]] for row in example_rows}
+            rows_of_new_classes = [row for row in example_rows if class_of_row[row] not in seen]
             if not rows_of_new_classes:
                 continue
             examples = values.take(rows_of_new_classes)
             if any(isinstance(value, bytes) for value in examples):
                 return None
-            names += [classes[code] for code in codes[rows_of_new_classes]]
+            names += [class_of_row[row] for row in rows_of_new_classes]
             if isinstance(labels, list | tuple):
                 examples = _in_common_type(examples)
             parts.append(examples)
@@ -151,7 +152,7 @@ def _concatenated(parts: list[Values]) -> Values:
     if len(parts) == 1:
         return parts[0]
     are_numpy_text = all(isinstance(part, np.ndarray) and part.dtype.kind == "U" for part in parts)
-    if are_numpy_text:
+    if are_numpy_text:  # pandas would give it another type.
         return np.concatenate(parts)
     columns = [pd.Series(part) for part in parts]
     return _unwrapped(pd.concat(columns))

@@ -64,18 +64,20 @@ def _why_counts(table: pd.DataFrame, classes: set[str]) -> str | None:
 
 
 def _constant_total(table: pd.DataFrame) -> float | None:
-    """Returns the sum of nearly every row, if the rows reach it in different ways."""
+    """Returns the sum that nearly all rows share, as rows of counts do, or else None."""
     totals = table.sum(axis=1)
     usual_total = totals.median()
     # Counts add up exactly. Shares and per cents, which add up to 1 or 100, may be rounded.
     may_be_rounded = np.isclose(usual_total, [1, 100], rtol=_ROUNDING).any()
     tolerance = _ROUNDING if may_be_rounded else 0
     has_total = np.isclose(totals, usual_total, rtol=tolerance)
+
+    # A shared sum proves nothing if a column never varies, or if a row repeats a single number.
     filled = table.fillna(0)
     has_constant_column = (filled.nunique() == 1).any()
     cells_differ = filled.nunique(axis=1) > 1  # Within each row.
-    fitting_share = (has_total & cells_differ).mean()
-    if usual_total <= 0 or has_constant_column or fitting_share < MOSTLY:
+    share_like_counts = (has_total & cells_differ).mean()
+    if usual_total <= 0 or has_constant_column or share_like_counts < MOSTLY:
         return None
 
     # Annotators who nearly always vote for one class also give most rows the same sum. But then

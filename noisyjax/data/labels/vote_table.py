@@ -84,9 +84,10 @@ def read_votes(source: VoteSource, data_encoding: str | None = None) -> VoteTabl
             raise InputError(f"{name} has a vote with no {role}, in row {is_gap.idxmax() + 1}.")
     votes = votes.dropna(subset="id")
 
+    # A CSV may have '=A1 for the id =A1, so that a spreadsheet does not take it for a formula.
     written_ids = votes["id"].map(unescape_formula)
-    annotators = _with_one_spelling("annotators", votes["annotator"], written_ids)
-    ids = _with_one_spelling("ids", written_ids, annotators.names)
+    annotators = _with_one_spelling("annotators", votes["annotator"], partners=written_ids)
+    ids = _with_one_spelling("ids", written_ids, partners=annotators.names)
     votes = votes.assign(id=ids.names, annotator=annotators.names, written_id=written_ids)
     return VoteTable(
         name=name,
@@ -97,7 +98,7 @@ def read_votes(source: VoteSource, data_encoding: str | None = None) -> VoteTabl
 
 
 def _find_columns(name: str, frame: pd.DataFrame) -> dict[str, str | None]:
-    """Returns what the table calls the id, the annotator and the label."""
+    """Returns what the table calls the id, the annotator and the label: None if it lacks one."""
     columns = {role: find(name, frame.columns, *names) for role, names in _COLUMN_NAMES.items()}
     named_like_ids = [key for key in frame if is_id_name(key) and key not in columns.values()]
     if columns["id"] is None and len(named_like_ids) == 1:
@@ -108,9 +109,14 @@ def _find_columns(name: str, frame: pd.DataFrame) -> dict[str, str | None]:
 def _with_one_spelling(what: str, names: pd.Series, partners: pd.Series) -> _Names:
     """Merges the names that differ only by case or spaces, such as Ann and ann.
 
-    The commonest spelling stays. If `names` are the votes' annotators, `partners` are their ids,
-    and the reverse. Nobody votes twice on a row under two spellings. So if merging would make
-    someone do that, the names are codes in which case matters, and none is merged.
+    The commonest spelling stays. But if Ann and ann both vote on one id, they must be two people.
+    Then case and spaces matter, and no name is merged. The same holds if one annotator votes on
+    both of the ids A1 and a1.
+
+    Args:
+        what: What messages call the names.
+        names: Each vote's annotator, or else each vote's id.
+        partners: The other of those two columns.
     """
     counts = names.value_counts(sort=False)
     spellings = counts.sort_values(ascending=False, kind="stable").index
@@ -125,7 +131,7 @@ def _with_one_spelling(what: str, names: pd.Series, partners: pd.Series) -> _Nam
     examples = listing(variants, 4)
     merged = names.map(commonest)
     pairs = pd.DataFrame({"name": names, "merged": merged, "partner": partners}).dropna()
-    distinct_pairs = pairs.drop_duplicates()
+    distinct_pairs = pairs.drop_duplicates()  # A repeat under one spelling is not due to merging.
     would_vote_twice = distinct_pairs.duplicated(["merged", "partner"]).any()
     if would_vote_twice:
         note = (

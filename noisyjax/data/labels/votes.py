@@ -29,7 +29,7 @@ MAX_VOTE_CELLS = 2**27  # Votes x classes.
 def votes_in_columns(data: Dataset) -> VoteTable:
     """Returns the votes of a table that has a column for each annotator."""
     assert data.source.table is not None
-    table = data.source.table.read().iloc[data.origin]
+    table = data.source.table.read().iloc[data.origin]  # The table's rows that the data kept.
     voters = list(data.source.labels.voters)
     if not voters[0].startswith(VOTER):  # Label Studio's columns are known to be annotators.
         refuse_counts(data.name, table[voters], _data_labels(data))
@@ -62,12 +62,13 @@ def with_votes(data: Dataset, table: VoteTable, task_name: str | None = None) ->
     as_labels = _read_as_labels(data, table, task_name)
     data = with_notes(data, _notes_on_reading(as_labels, table))
     is_label = as_labels.y != UNLABELLED
-    kept_votes = as_labels.origin[is_label]
+    kept_votes = as_labels.origin[is_label]  # Their places in `table.votes`.
     rows = rows[kept_votes]
     labels = as_labels.y[is_label]
     _check_limits(table.name, len(labels), len(annotators), as_labels.outputs)
 
-    if data.source.labels.column is None:
+    has_only_votes = data.source.labels.column is None
+    if has_only_votes:
         voted_classes = as_labels.classes
         majority = _majority(rows, labels, len(data.y))
         data = dataclasses.replace(data, task=as_labels.task, y=majority, noisy=True)
@@ -78,6 +79,7 @@ def with_votes(data: Dataset, table: VoteTable, task_name: str | None = None) ->
         voting = data.task.voting
         if voting is None:
             raise _takes_no_votes(table, data)
+        # The task gains the classes or tags that occur only in the votes.
         task, voted_classes, notes = voting.with_voted_labels(
             table.name, as_labels.classes, labels, data.y[rows]
         )
@@ -128,17 +130,18 @@ def _without_votes_that_are_no_labels(
 
     An example is a vote for several classes, where the data's labels are single classes.
     """
-    is_named = task_name is not None
+    is_task_named = task_name is not None
     may_abstain = data.task.reads_abstentions
     if task_name is not None:  # The task that the user named must allow it too.
         may_abstain = task_named(task_name).reads_abstentions and may_abstain
     if may_abstain:
         abstains, notes = find_abstentions(
-            table.name, table.votes, _data_labels(data), is_task_named=is_named
+            table.name, table.votes, _data_labels(data), is_task_named=is_task_named
         )
         table = _without(table, abstains, notes)
 
-    if not is_named and data.source.labels.column is not None:
+    has_own_labels = data.source.labels.column is not None
+    if has_own_labels and not is_task_named:  # The data's labels then decide what a vote can be.
         is_unusable = data.task.unusable_votes(label_column(table.votes["label"]))
         if is_unusable.any():
             table = _without(table, is_unusable, [_note_on_odd_votes(table.votes[is_unusable])])
@@ -232,8 +235,8 @@ def _takes_no_votes(table: VoteTable, data: Dataset) -> InputError:
 def _notes_on_reading(as_labels: Dataset, table: VoteTable) -> list[str]:
     """Returns the notes from reading the votes as labels.
 
-    A vote is odd if it names several classes. The note on those, which is the one that mentions
-    --task=tags, names them by row number. So one with their annotators and ids replaces it.
+    The note on odd votes, which name several classes, is rewritten to give their annotators and
+    ids in place of row numbers. That note is recognised by its mention of --task=tags.
     """
     is_odd = as_labels.labels.is_odd
     if is_odd is None or not is_odd.any():
