@@ -35,7 +35,7 @@ def copy_csv(
             new_cell = ""
         elif isinstance(exemplar, NewCell):
             new_cell = _csv_cell(exemplar.value, layout.separator)
-        else:
+        else:  # The exemplar is the row whose label is copied.
             new_cell = body[spans[exemplar]]
         span = spans[row]
         edit = Edit(span.start, span.stop, _styled_like(body[span], new_cell))
@@ -58,7 +58,8 @@ def add_csv_column(
     header_end = len(head.rstrip("\r\n"))
     edits = [Edit(header_end, header_end, separator + _csv_cell(name, separator))]
 
-    # The header may have more names than the rows have cells, as in Mechanical Turk's files.
+    # A row has a cell for each of `layout.names`, but the written header may have more names, as in
+    # Mechanical Turk's files. Each row then needs empty cells before its new one.
     rows_of_head = split_lines(head.splitlines(keepends=True), separator)
     written_header = rows_of_head[-1]  # Any others are a title.
     missing_cells = max(len(written_header.cells) - len(layout.names), 0)
@@ -119,12 +120,13 @@ def _styled_like(old: str, new: str) -> str:
     """
     new = new.strip()
     old_content = old.strip()
-    if new.startswith('"'):
-        # Padding before a quote would make that quote part of the text.
-        trailing_padding = old[len(old.rstrip()) :] if old_content else ""
+    # A quoted cell gets no padding in front, which would make its quote part of the text.
+    new_is_quoted = new.startswith('"')
+    if not old_content:  # The old cell is empty, or nothing but padding.
+        return new if new_is_quoted else old + new
+    if new_is_quoted:
+        trailing_padding = old[len(old.rstrip()) :]
         return new + trailing_padding
-    if not old_content:
-        return old + new
     if old.startswith('"'):
         new = _quoted(new)
     return old.replace(old_content, new, 1)

@@ -173,7 +173,8 @@ def tidy(name: str, frame: pd.DataFrame, labels: Collection[str] = ()) -> pd.Dat
 def _levels_to_keep(frame: pd.DataFrame) -> dict[int, Any]:
     """Returns the names of the index's levels that become columns, by their places.
 
-    An index of one level counts only if it has a name. No level counts if a column has its name.
+    A named level is kept unless a column already has that name. An unnamed level is kept only if
+    the index has several levels.
     """
     taken_names = header_names(list(frame.columns))
     levels = {}

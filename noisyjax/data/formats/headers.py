@@ -15,17 +15,17 @@ def possible_headers(rows: list[list[str]]) -> list[int]:
     """Returns the places of two rows that may be the header, or none if all rows are empty.
 
     A title has fewer filled cells than the rows below it. So one candidate is the first row with
-    over half as many as the fullest row, and the other is the first row with as many.
+    over half as many as the fullest row. The other is the first row that is as full as the fullest.
     """
     filled_counts = np.array([len(cells) - cells.count("") for cells in rows], int)
     if not filled_counts.any():
         return []
     most = filled_counts.max()
+    # A header may leave its first cell blank, above a column of row names, so that cell counts.
     has_blank_first_cell = np.array([cells[:1] == [""] for cells in rows])
     starts_blank = has_blank_first_cell & (filled_counts > 0)
-    is_wide = filled_counts > most / 2
-    # A header may leave its first cell blank, above a column of row names, so that cell counts.
     counts_with_corner = np.where(starts_blank, filled_counts + 1, filled_counts)
+    is_wide = filled_counts > most / 2
     is_full = counts_with_corner >= most
     first_wide_row = int(is_wide.argmax())
     first_full_row = int(is_full.argmax())
@@ -57,5 +57,6 @@ def column_names(header: Sequence[Any]) -> list[str]:
 
 
 def _join_levels(levels: tuple[Any, ...]) -> str:
+    """Joins the levels that are not blank. Pandas reads a blank one as "Unnamed: 0_level_1"."""
     words = [str(level).strip() for level in levels if not pd.isna(level)]
     return ".".join(word for word in words if word and not word.startswith("Unnamed: "))

@@ -77,9 +77,9 @@ def copy_json_lines(
             copied = _members_by_column(exemplar_text)[label]
             copied_json = exemplar_text[copied.start : copied.end]
             edit = _edit_that_sets(line.text, copied.key_path, copied_json)
-        elif old_label:
+        elif old_label:  # The row is to have no label.
             edit = Edit(old_label.start, old_label.end, "null")
-        else:
+        else:  # The row is to have no label, and already has none.
             continue
         edits.append(edit.shifted(line.offset))
     write_edited(source, target, encoding, edits)

@@ -55,7 +55,9 @@ def add_workbook_column(
     """Appends a cell to the table's header, and to each of these rows."""
     table = find_table(source, expected, sheet)
     values: dict[int, str | int] = {table.header_row: name}
-    values.update({table.rows[row]: value for row, value in cells.items()})
+    for row, value in cells.items():
+        sheet_row = table.rows[row]
+        values[sheet_row] = value
     with zipfile.ZipFile(source) as archive:
         xml = archive.read(table.sheet.member).decode()
         _copy_archive(archive, target, {table.sheet.member: with_new_column(xml, values)})
@@ -80,35 +82,37 @@ def _changes_in_sheet(
     get a value of their own, and the range is split unless they all get the same.
     """
     rows_of_range = {}
-    top_of_row = {}
-    for cells in table.sheet.merged:
-        covers_labels = cells.left <= column <= cells.right and cells.top > table.header_row
+    top_of_merged_row = {}  # For each row in a merged range, the top row of that range.
+    for merged in table.sheet.merged:
+        covers_labels = merged.left <= column <= merged.right and merged.top > table.header_row
         if covers_labels:
-            rows_of_range[cells] = filled_rows_in(table.sheet, cells)
-            top_of_row.update(dict.fromkeys(rows_of_range[cells], cells.top))
+            rows_of_range[merged] = filled_rows_in(table.sheet, merged)
+            top_of_merged_row.update(dict.fromkeys(rows_of_range[merged], merged.top))
 
     def row_holding_label_of(row: int) -> int | None:
         """Returns the row whose cell stores this row's label, or None if it has no label."""
         has_label = table.sheet.rows[row][column - 1] is not None
-        return top_of_row.get(row, row) if has_label else None
+        return top_of_merged_row.get(row, row) if has_label else None
 
     changes: dict[int, int | NewCell | None] = {}
     for row, exemplar in exemplars.items():
-        if isinstance(exemplar, int):
-            changes[table.rows[row]] = row_holding_label_of(table.rows[exemplar])
+        sheet_row = table.rows[row]
+        if isinstance(exemplar, int):  # It is the row of the table whose label is copied.
+            exemplar_sheet_row = table.rows[exemplar]
+            changes[sheet_row] = row_holding_label_of(exemplar_sheet_row)
         else:
-            changes[table.rows[row]] = exemplar
+            changes[sheet_row] = exemplar
 
     split_ranges = set()
-    for cells, rows in rows_of_range.items():
+    for merged, rows in rows_of_range.items():
         if changes.keys().isdisjoint(rows):
             continue
         for row in rows:
             changes.setdefault(row, row_holding_label_of(row))
         # A range shows only its top left cell, which must then be one of these labels.
-        starts_at_a_label = cells.left == column and cells.top == rows[0]
+        starts_at_a_label = merged.left == column and merged.top == rows[0]
         has_one_label = len({changes[row] for row in rows}) == 1
         can_stay_merged = starts_at_a_label and has_one_label
         if not can_stay_merged:
-            split_ranges.add(cells)
+            split_ranges.add(merged)
     return changes, split_ranges

@@ -43,14 +43,14 @@ def with_new_labels(xml: str, column: int, exemplars: Exemplars) -> str:
         elif isinstance(exemplar, NewCell):
             cell_xml = _new_cell(rows[number]["prefix"], place, exemplar.value)
             value_cell = CELL.match(cell_xml)
-        else:
+        else:  # The exemplar is the row whose label is copied.
             value_cell = cells_in(rows[exemplar])[column]
 
         old_cell = cells_in(rows[number]).get(column)
         if old_cell:
             new_cell = _cell_like(place, style_cell=old_cell, value_cell=value_cell)
             edits.append(Edit(old_cell.start(), old_cell.end(), new_cell))
-        elif value_cell:
+        elif value_cell:  # The XML leaves out empty cells, so this row needs one inserted.
             gap = _gap_for_cell(rows[number], column)
             new_cell = _cell_like(place, style_cell=value_cell, value_cell=value_cell)
             edits.append(Edit(gap, gap, new_cell))
@@ -58,7 +58,10 @@ def with_new_labels(xml: str, column: int, exemplars: Exemplars) -> str:
 
 
 def with_new_column(xml: str, values: Mapping[int, str | int]) -> str:
-    """Gives each of these rows a cell in a new column, to the right even of empty, styled cells."""
+    """Gives each of these rows a cell in a new column.
+
+    That column lies to the right of every cell, even of one that has a style but no value.
+    """
     last_cells = {}
     last_column = 0
     for number, row in rows_in(xml):
@@ -172,7 +175,8 @@ def _unshare_formulas(xml: str, column: int, rows: Collection[int]) -> Iterator[
         group = attribute(formula, "si")
         place = reference(cell.row, cell.column)
         is_replaced = cell.column == column and cell.row in rows
-        if is_replaced and formula["inner"]:
+        holds_text_of_group = bool(formula["inner"])
+        if is_replaced and holds_text_of_group:
             # A translator shifts a formula's references from its own cell to another.
             lost_formulas[group] = Translator("=" + html.unescape(formula["inner"]), place)
         elif not is_replaced and group in lost_formulas:

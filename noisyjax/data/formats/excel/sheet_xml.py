@@ -128,8 +128,9 @@ def last_row_and_column(xml: str) -> tuple[int, int]:
         letters, row = cell.groups()
         column_letters.add(letters)
         last_row = max(last_row, int(row))
-    top_cells = [Range.parse(f"{letters}1") for letters in column_letters]  # Such as AB1.
-    return last_row, max(cell.left for cell in top_cells)
+    # The letters AB become the number 28, as the column of the cell AB1.
+    column_numbers = [Range.parse(f"{letters}1").left for letters in column_letters]
+    return last_row, max(column_numbers)
 
 
 def with_edits(xml: str, edits: Iterable[Edit]) -> str:

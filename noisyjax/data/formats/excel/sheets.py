@@ -143,7 +143,8 @@ def _relationships(archive: zipfile.ZipFile, member: str) -> dict[str, _Relation
 
 def _filled_rows(grid: list[list[Any]], uncomputed: list[tuple[int, int]]) -> dict[int, list[Any]]:
     """Returns the rows that are not empty, by their numbers. An empty cell is None."""
-    for row, column in uncomputed:  # They count from 1, and their cells are emptied.
+    # An uncomputed formula counts as an empty cell. Its row and column count from 1.
+    for row, column in uncomputed:
         if row <= len(grid) and column <= len(grid[row - 1]):
             grid[row - 1][column - 1] = ""
     rows = {}

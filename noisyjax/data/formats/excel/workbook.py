@@ -2,7 +2,7 @@
 
 import datetime
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -54,8 +54,10 @@ def find_table(path: Path, expected: Collection[str], sheet: str | None) -> Tabl
     If some sheets have an `expected` name in their header, only those fit.
     """
     with open_workbook(path) as book:
-        # If no sheet has the name, `find` gives None, and no sheet is read.
-        titles = [find(str(path), book.titles, sheet)] if sheet else list(book.visible)
+        titles: Sequence[str | None] = book.visible
+        if sheet:
+            matching_title = find(str(path), book.titles, sheet)  # None if no sheet has that name.
+            titles = [matching_title]
         sheets = {title: book.sheet(title) for title in titles if title}
     tables = {title: _table_in(cells, expected) for title, cells in sheets.items() if cells.rows}
     if not tables:
@@ -75,7 +77,7 @@ def find_table(path: Path, expected: Collection[str], sheet: str | None) -> Tabl
 
 
 def filled_rows_in(sheet: Sheet, cells: Range) -> list[int]:
-    """Returns the numbers of the range's rows that are not empty across the sheet."""
+    """Returns the numbers of the range's rows that have a value in any column of the sheet."""
     return [row for row in range(cells.top, cells.bottom + 1) if row in sheet.rows]
 
 
@@ -133,17 +135,18 @@ def _check_uncomputed(path: Path, table: Table, needed: Collection[str]) -> list
         return []
     first_row, first_column = cells[0]
     columns = dict.fromkeys(column for _, column in cells)
-    names = [table.header[column] for column in columns]
+    affected_names = [table.header[column] for column in columns]
     message = (
-        f"{path} has formulas whose values were never saved, in {listing(map(repr, names), 4)}, "
-        f"such as {reference(first_row, first_column)}. Open it in a spreadsheet and save it, to "
-        "compute them."
+        f"{path} has formulas whose values were never saved, in "
+        f"{listing(map(repr, affected_names), 4)}, such as {reference(first_row, first_column)}. "
+        "Open it in a spreadsheet and save it, to compute them."
     )
     are_in_one_row = all(row == first_row for row, _ in cells)
     last_row_of_table = max(table.rows, default=0)
     are_totals = are_in_one_row and first_row >= last_row_of_table
     features = {name for name in table.header.values() if not has_any_name([name], needed)}
-    hinders_reading = has_any_name(names, needed) or features.issubset(names)
+    affects_needed_column = has_any_name(affected_names, needed)
+    hinders_reading = affects_needed_column or features.issubset(affected_names)
     if hinders_reading and not are_totals:
         raise InputError(message)
     return [f"{message} Until then they count as missing."]

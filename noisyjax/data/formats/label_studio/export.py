@@ -70,14 +70,15 @@ def is_consensus(task: Json, annotation: Json) -> bool:
     results = annotation["result"]
     if any(str(result.get("id")).startswith(_CONSENSUS_PREFIX) for result in results):
         return all(result.get("id") == consensus_id(result) for result in results)
-    return is_unmarked_consensus(task, annotation)
+    return is_unmarked_consensus(task, annotation)  # Release 0.3.0 gave its results no such ids.
 
 
 def is_checked(annotation: Json) -> bool:
     """Returns whether the annotation is a ground truth that a person made in Label Studio.
 
     An import marks every annotation as ground truth unless its file says otherwise. Nobody spent
-    time on such an annotation, so its `lead_time` is null.
+    time on such an annotation, so its `lead_time` is null. One that names no user, in
+    `completed_by`, counts as imported too.
     """
     has_null_time = "lead_time" in annotation and annotation["lead_time"] is None
     is_imported = has_null_time or annotation.get("completed_by") is None

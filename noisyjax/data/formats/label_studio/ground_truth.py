@@ -28,14 +28,16 @@ def ground_truths(export: Export) -> tuple[dict[int, Any], list[str]]:
     for place, task in enumerate(export.tasks):
         annotations = annotations_by_task[place]
         marked = [annotation for annotation in annotations if annotation.get("ground_truth")]
+        # An import sets the mark too. Only a mark that a person has set counts as a check.
         checked = [annotation for annotation in marked if is_checked(annotation)]
+        has_imported_mark = len(checked) < len(marked)
         answers = [export.question.answer(annotation) for annotation in checked]
         answers = [answer for answer in answers if answer is not None]
         if not all(same_answer(answer, answers[0]) for answer in answers):
             disputed.append(task.get("id", place))
         elif answers:
             truths[place] = answers[0]
-        elif len(checked) < len(marked):
+        elif has_imported_mark:
             imported.append(task.get("id", place))
     notes = []
     if disputed:

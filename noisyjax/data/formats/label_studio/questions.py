@@ -64,6 +64,7 @@ def choose_question(
     results_of = _results_by_question(annotations)
     kind_of = {question: results[0]["type"] for question, results in results_of.items()}
     readable = [question for question, kind in kind_of.items() if kind in _KINDS]
+    # Remarks, such as a box for comments, are in neither list.
     unreadable = [question for question, kind in kind_of.items() if kind not in _KINDS + _REMARKS]
     wanted = {wanted_name.casefold() for wanted_name in expected}
     named = [question for question in readable if question.casefold() in wanted]
@@ -85,7 +86,8 @@ def choose_question(
     if named or not unreadable:
         return chosen, []
     # The user has named no question, so the project may really be about an unreadable one.
-    if chosen.kind not in _CHOICES:
+    is_rating_or_number = chosen.kind not in _CHOICES
+    if is_rating_or_number:
         raise InputError(
             f"{name} answers {described(unreadable)}, a kind that noisyjax does not audit. Beside "
             f"it, {described(candidates)} may only say how sure the annotator was. To audit that "
@@ -102,6 +104,7 @@ def _results_by_question(annotations: Sequence[Json]) -> dict[str, list[Json]]:
     for annotation in annotations:
         for result in annotation["result"]:
             # `from_name` is the question. A relation between two regions has none, and is skipped.
+            # A result of a readable kind must have one, or the KeyError gets the export refused.
             if "from_name" in result or result.get("type") in _KINDS:
                 results_of.setdefault(result["from_name"], []).append(result)
     return results_of

@@ -26,7 +26,8 @@ def copy_label_studio(source: Path, target: Path, label: str, exemplars: Exempla
     """Gives each of these tasks a new label: its annotation's answer, or a field of its data."""
     export = read_export(source, [label])
     tasks = export.tasks
-    labels_are_answers = label == label_name(export.question, [label])
+    column_of_answers = label_name(export.question, expected=[label])
+    labels_are_answers = label == column_of_answers
     if labels_are_answers:
         old_labels = [_first_answer(export.question, task) for task in tasks]
         for row, answer in _new_labels(exemplars, old_labels).items():
@@ -97,6 +98,7 @@ def _change_answer(question: Question, task: Json, answer: Any) -> None:
 def _set_consensus(question: Question, task: Json, answer: Any) -> None:
     """Adds an annotation with this answer, unless a person's ground truth gives it already."""
     ground_truths = _unmark_contradictions(question, task, answer)
+    # Each remaining ground truth either gives this very answer, or leaves the question unanswered.
     is_confirmed = any(
         is_checked(annotation) and question.answer(annotation) is not None
         for annotation in ground_truths
