@@ -1,4 +1,7 @@
-"""Finding a column or an array by its name."""
+"""Finding a column or an array by its name.
+
+`present` has the names that a table or an archive has, and `source` is what messages call it.
+"""
 
 import collections
 import re
@@ -26,7 +29,8 @@ def find(source: str, present: Collection[str], *names: str) -> str | None:
 def match_columns(source: str, present: Collection[str], names: Sequence[str]) -> list[str]:
     """Returns how `present` spells each name: exactly, or but for case, spaces and underscores."""
     wanted = set(names)
-    unclaimed = collections.defaultdict(list)  # The other columns, by their loose spelling.
+    # The columns that no name matches exactly, by their loose spelling.
+    unclaimed = collections.defaultdict(list)
     for key in present:
         if key not in wanted:
             unclaimed[_loose(key)].append(key)
@@ -36,7 +40,7 @@ def match_columns(source: str, present: Collection[str], names: Sequence[str]) -
     for name in names:
         if name in exact:
             matches.append([name])
-        else:
+        else:  # The columns are taken out, so that no later name gets them too.
             matches.append(unclaimed.pop(_loose(name), []))
     absent = [name for name, keys in zip(names, matches, strict=True) if not keys]
     if absent:

@@ -70,7 +70,7 @@ def read_source(source: str | os.PathLike[str] | pd.DataFrame, request: Request)
         )
     name = os.fspath(source)
     path = _EMBEDDED.get(name, Path(name).expanduser())
-    if name and path.exists():
+    if name and path.exists():  # As a path, an empty name would be the working folder.
         rows = _rows_of_split(name, request.split)
         data = _select_split(_read_path(name, path, request), rows, request.split)
     elif isinstance(source, str) and _TFDS_NAME.fullmatch(name):
@@ -97,6 +97,7 @@ def _read_path(name: str, path: Path, request: Request) -> Dataset:
     named = request.named
     if is_table(path) and reader_of(path) is read_label_studio:
         export = read_export(path, expected_header(named))
+        # The question that the annotators answered may settle the task, if the user named none.
         named = with_declared_task(export.question, named)
         data = from_table_file(name, path, named, request.sheet, request.encoding, export)
         data = _with_any_votes(data, request._replace(named=named))
@@ -151,8 +152,10 @@ def _check_all_used(data: Dataset, request: Request) -> None:
     for_tables = [*named.text, *named.ignored, *named.annotators]
     if request.sheet:
         for_tables.append(request.sheet)
-    # A table of images has no features, but it may have a sheet, votes and columns to ignore.
-    can_use_them = bool(data.columns) or (data.source.table is not None and not named.text)
+    is_table_of_features = bool(data.columns)
+    is_table_of_images = not is_table_of_features and data.source.table is not None
+    # A table of images may have a sheet, votes and columns to ignore, but no text.
+    can_use_them = is_table_of_features or (is_table_of_images and not named.text)
     if for_tables and not can_use_them:
         raise InputError(
             f"{data.name} is no table of features, so it cannot use {listing(for_tables)}."
@@ -169,9 +172,9 @@ def _from_class_folders(name: str, path: Path, named: NamedColumns) -> Dataset:
         raise InputError(
             f"{name} holds no class folders of images, no Parquet files, and no IDX or .npy files."
         )
-    if not named.has_votes:
+    if not named.has_votes:  # Without votes, the folders' names are the labels.
         photos = classify(path, photos)
-        if named.task is None:
+        if named.task is None:  # They are classes, even if they look like numbers or tags.
             named = named._replace(task=DEFAULT_TASK)
 
     table, skipped, notes = photos
@@ -228,7 +231,7 @@ def _from_arrays(name: str, arrays: Arrays, named: NamedColumns) -> Dataset:
         arrays[label],
         x_test=arrays[key_of("x_test")] if has_test else None,
         y_test=arrays[key_of("y_test")] if has_test else None,
-        noisy=bool(named.label),
+        noisy=bool(named.label),  # Labels count as noisy only if the user names their array.
         y_clean=arrays[key_of(named.clean)] if named.clean else None,
         name=name,
         task=named.task,
@@ -256,10 +259,11 @@ def _from_arrays(name: str, arrays: Arrays, named: NamedColumns) -> Dataset:
 def _from_tfds(
     name: str, arrays: dict[str, np.ndarray], class_names: dict[str, list[str]], named: NamedColumns
 ) -> Dataset:
-    """Picks the test labels that go with the named features, and names the classes as TFDS does.
+    """Makes a data set of a TFDS set's arrays, and names the classes as TFDS does.
 
-    `class_names` has the classes of each feature that holds labels. `y_train` is the set's own
-    target.
+    A feature is TFDS's word for a column. `arrays` has the set's own target as `y_train` and
+    `y_test`, and each feature that holds labels as `<feature>` and `<feature>_test`. `class_names`
+    has the classes of those features, and of `y_train`.
     """
     chosen = [feature for feature in (named.label, named.clean) if feature]
     for feature in chosen:
@@ -276,11 +280,14 @@ def _from_tfds(
         true_feature = named.clean or naming_feature
         if f"{true_feature}_test" in arrays:
             arrays["y_test"] = arrays[f"{true_feature}_test"]
+        # With no label named, `y_train` is trained on, so it must have the same classes.
         if has_other_classes and not named.label:
             arrays["y_train"] = arrays[true_feature]
 
-    used = chosen if named.label else ["y_train", *chosen]
-    if any((arrays[feature] < 0).any() for feature in used):
+    used_features = list(chosen)
+    if not named.label:
+        used_features.insert(0, "y_train")
+    if any((arrays[feature] < 0).any() for feature in used_features):
         raise InputError(f"{name} has rows without a label. Choose a labelled split.")
     label_arrays = NamedColumns(label=named.label, clean=named.clean, task=DEFAULT_TASK)
     data = _from_arrays(name, arrays, label_arrays)

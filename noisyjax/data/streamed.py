@@ -65,7 +65,8 @@ def from_memmap(array: np.memmap) -> Stored:
     """Returns the array itself if it is small, and otherwise its rows on demand."""
     if array.nbytes <= RESIDENT_BYTES:
         return np.asarray(array)
-    # A view or a private copy of the file differs from what plain reads would give.
+    # Reading the file itself takes the least memory. But the array's rows may differ from the
+    # file's if it is a view or a private copy, and then they must come from the array.
     is_view = not isinstance(array.base, mmap.mmap)
     is_private_copy = array.mode == "c"  # NumPy's mode for copy-on-write.
     if is_view or is_private_copy or not array.flags.c_contiguous or not array.filename:
@@ -83,7 +84,7 @@ class _ArrayFile:
     shape: tuple[int, ...]
     dtype: np.dtype
     offset: int  # Where its first row begins, in bytes.
-    modified: int  # When the file had last been changed as it was opened.
+    modified: int  # The file's time of last change, as noted when it was opened.
 
     def read(self, rows: np.ndarray) -> np.ndarray:
         """Returns these rows. Each stretch of consecutive ones takes a single read."""

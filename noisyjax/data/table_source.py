@@ -49,7 +49,7 @@ class FileTable:
         encoding: Of a text file, if the user named one.
         expected: Names of which the header has one.
         label_columns: The columns that may hold labels.
-        modified: When each of its parts had last been changed as it was first read.
+        modified: The time of last change of each of its files, as noted before the first read.
     """
 
     path: Path
@@ -82,7 +82,7 @@ class FileTable:
         # Messages keep the user's own name for the file, as long as that still finds it.
         path = self.path if self.path.absolute() == self.absolute_path else self.absolute_path
         frame = without_formula_escapes(read_table(path, self.expected, self.sheet, self.encoding))
-        frame = without_errors(frame, self.label_columns)
+        frame = without_errors(frame, self.label_columns)  # A label such as #N/A becomes missing.
         if reader_of(path) is read_parquet:
             return with_class_names(frame, self.class_names(), self.label_columns)
         return frame
@@ -105,7 +105,9 @@ def expected_header(named: NamedColumns) -> list[str]:
         names += named.label.split(",")
     if names:
         return names
-    return ["id"] if named.has_votes else list(LABEL_NAMES)
+    if named.has_votes:  # The table then needs no labels, and the votes find its rows by id.
+        return ["id"]
+    return list(LABEL_NAMES)
 
 
 def _label_columns(named: NamedColumns) -> list[str]:
@@ -119,8 +121,11 @@ def _label_columns(named: NamedColumns) -> list[str]:
 def from_frame(name: str, frame: pd.DataFrame, named: NamedColumns) -> Dataset:
     """Makes a data set of the user's data frame, which is left as it is."""
     label_columns = _label_columns(named)
-    cells = tidy(name, frame.copy(deep=False), [*label_columns, *LABEL_NAMES])
-    table = FrameTable(without_errors(cells, label_columns))
+    # The index and nested cells become columns, but a list of labels must stay in one cell.
+    columns_kept_whole = [*label_columns, *LABEL_NAMES]
+    cells = tidy(name, frame.copy(deep=False), columns_kept_whole)
+    cells = without_errors(cells, label_columns)  # A label such as #N/A becomes missing.
+    table = FrameTable(cells)
     data = _from_cells(name, table, table.read(), named, base=Path(), class_names={})
     return with_row_names(data, frame_index=frame.index)
 
@@ -138,8 +143,10 @@ def from_table_file(
     frame = table.read()
     notes = frame.attrs.pop(NOTES, [])
     if export is not None:
-        named = with_voters(name, frame, named)
+        named = with_voters(name, frame, named)  # The annotators' columns, if any, count as votes.
     if export is not None and not named.text:
+        # The images that the question asks about become a column `path`. `unread` names the other
+        # columns of images, such as avatars.
         frame, unread = with_image_files(path, frame, export.question.subject, named.ignored)
         if unread:
             named = named._replace(ignored=[*named.ignored, *unread])
@@ -172,7 +179,7 @@ def _from_cells(
         class_names: Those that the file declares for the class numbers in its columns.
     """
     photos = None
-    if not named.text:
+    if not named.text:  # Text that the user has named goes before any images in the cells.
         frame, photos = stored_images(name, frame, base, named.ignored)
     if photos is not None:
         frame = with_class_names(frame, class_names, columns=list(class_names))
@@ -185,11 +192,13 @@ def _from_cells(
         if not holds_lists:
             named = named._replace(task=DEFAULT_TASK)
 
-    # Images may also be files, which a column names. The user may have said to ignore it.
+    # Images may also be files, which a column names.
     column_of_paths = path_column(name, frame)
-    if photos is None and column_of_paths and not find(name, named.ignored, column_of_paths):
-        frame = locate(name, frame, column_of_paths, base)
-        photos = as_paths(frame[column_of_paths])
+    if photos is None and column_of_paths:
+        is_ignored = bool(find(name, named.ignored, column_of_paths))
+        if not is_ignored:
+            frame = locate(name, frame, column_of_paths, base)  # The paths become absolute.
+            photos = as_paths(frame[column_of_paths])
 
     if photos is None:
         data = with_source(from_table(name, frame, named), table=table)

@@ -24,7 +24,10 @@ _MAY_BE_TIME = r"\d(?::| day|s$)"  # As in 1:30, 2 days or pt5s.
 
 
 def pack_rare(values: Sequence[str]) -> str:
-    """Returns short hashes of the rare values as one text, by which a model knows them again."""
+    """Returns short hashes of the rare values as one text, by which a model knows them again.
+
+    Each value has two hashes: one of its exact spelling, and one of its canonical spelling.
+    """
     hashes = np.concatenate([_hashes(values), _canonical_hashes(_canonical(values))])
     packed = np.unique(hashes).astype("<u4").tobytes()
     return base64.b64encode(packed).decode()
@@ -44,34 +47,39 @@ def find_categories(
     Returns:
         [N], each cell's place among the categories or -1; and [N] bool, whether its value is new.
     """
+    # Each distinct value is looked up once, and the result is spread to the cells at the end.
     value_of_cell, distinct = pd.factorize(cells)  # An empty cell gets -1.
     values = pd.Series(distinct, dtype="str")
     known = pd.Series(categories, dtype="str")
     rare_hashes = np.frombuffer(base64.b64decode(rare), "<u4")
 
     # A value that training spelled the same way is settled. The others go by what they mean.
-    places = pd.Index(known).get_indexer(values)
+    category_of_value = pd.Index(known).get_indexer(values)  # It is -1 where there is none.
     is_spelled_as_rare = np.isin(_hashes(values), rare_hashes)
-    is_unsettled = (places < 0) & ~is_spelled_as_rare
-    unsettled = np.flatnonzero(is_unsettled)  # Places in `values`, as those in `unknown` are.
+    is_unsettled = (category_of_value < 0) & ~is_spelled_as_rare
+    unsettled = np.flatnonzero(is_unsettled)  # Their places in `values`.
     canonical = _canonical(values.iloc[unsettled].tolist())
-    places[unsettled] = _places_by_meaning(canonical, known)
+    category_of_value[unsettled] = _places_by_meaning(canonical, known)
 
     # A value is unknown if it means neither a category nor a rare value of training.
-    has_no_category = places[unsettled] < 0
+    has_no_category = category_of_value[unsettled] < 0
     is_rare = np.isin(_canonical_hashes(canonical), rare_hashes)
-    unknown = unsettled[has_no_category & ~is_rare]
+    unknown = unsettled[has_no_category & ~is_rare]  # Their places in `values`.
 
     # Programs empty a cell such as NA, or write NA for an empty one. So if training had one such
     # category and no empty cell, that category takes all cells that are missing.
     missing_categories = np.flatnonzero(stands_for_missing(known))
     one_takes_missing = len(missing_categories) == 1 and not gaps
-    place_of_missing = missing_categories[0] if one_takes_missing else -1
+    category_of_missing = missing_categories[0] if one_takes_missing else -1
     means_missing = stands_for_missing(values.iloc[unknown]).to_numpy(bool)
-    places[unknown[means_missing]] = place_of_missing
-    is_new = np.isin(value_of_cell, unknown[~means_missing])
-    places = np.append(places, place_of_missing)  # An empty cell's -1 takes this last one.
-    return places[value_of_cell], is_new
+    missing_values = unknown[means_missing]
+    new_values = unknown[~means_missing]
+    category_of_value[missing_values] = category_of_missing
+
+    is_new = np.isin(value_of_cell, new_values)
+    # An empty cell's -1 takes the entry that is appended.
+    category_of_value = np.append(category_of_value, category_of_missing)
+    return category_of_value[value_of_cell], is_new
 
 
 def _places_by_meaning(canonical: pd.Series, categories: pd.Series) -> pd.Series:

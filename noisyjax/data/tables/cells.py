@@ -106,8 +106,10 @@ class Cells:
         order = shown_order(text)
         if order is not None:
             return order
-        if otherwise is not None or starts_with_year(text):
+        if otherwise is not None:
             return otherwise
+        if starts_with_year(text):  # No other column can settle a date such as 24-03-15.
+            return None
         orders = self._orders_by_marks.get(order_marks(text), set())
         if len(orders) != 1:  # No such column shows an order, or they disagree.
             return None

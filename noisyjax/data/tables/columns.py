@@ -114,15 +114,18 @@ def _describe_text(cells: Cells, name: str, text: pd.Series, words: pd.Series) -
         return _date_column(cells, name, text)
     category_column = as_category(name, text)
     distinct_count = text.nunique()
+    has_one_value = distinct_count <= 1
     # A few times that all repeat, such as shifts, lose nothing as categories.
-    categories_hold_all = distinct_count <= max(len(category_column.categories), 1)
-    if are_times and not categories_hold_all:
+    categories_hold_all = distinct_count <= len(category_column.categories)
+    if are_times and not has_one_value and not categories_hold_all:
         return _time_column(name, text)
     if distinct_count <= _MANY_VALUES:
         return category_column
     measure_column = _measure_column(cells, name, words)
     if measure_column:
         return measure_column
+
+    # Cells such as <4, or in mixed units, look like measures and yet gave no column of them.
     share_of_measures = text.dropna().str.fullmatch(_MEASURE).mean()
     if share_of_measures > 0.5:
         warning = (
@@ -187,6 +190,7 @@ def _number_column(cells: Cells, name: str, values: np.ndarray, words: list[str]
     if _are_row_numbers(name, numbers):
         return Column(name, Role.ROW_NUMBER)
 
+    # A zero is the same with or without a per cent sign, so only the other numbers count here.
     is_nonzero = abs(values) > 0  # It is false for NaN too.
     is_per_cent = has_per_cent(cells.frame[name])[is_nonzero]
     all_or_none_are_per_cent = len(np.unique(is_per_cent)) == 1

@@ -43,15 +43,16 @@ def shown_order(cells: pd.Series) -> bool | None:
 def usual_order(cells: pd.Series) -> bool | None:
     """Returns whether the day comes first by custom, or None if no custom applies.
 
-    Dates with points, such as 01.02.2024, start with the day. And if one of the two numbers is 1
-    in every date, over several years, then it is the day: the dates are monthly.
+    Dates with points, such as 01.02.2024, start with the day. And dates of several years are
+    taken to be monthly if one of their first two numbers is always 1, so that number is the day.
     """
     parts = _year_last_parts(cells)
     if _may_start_with_year(parts):
         return None
     order_does_not_matter = (parts["first"] == parts["second"]).all()
-    has_points = (parts["mark"] == ".").all() and (parts["second"] <= _MONTHS).all()
-    if order_does_not_matter or has_points:
+    has_points = (parts["mark"] == ".").all()
+    second_may_be_month = (parts["second"] <= _MONTHS).all()
+    if order_does_not_matter or (has_points and second_may_be_month):
         return True
     first_is_always_1 = bool((parts["first"] == 1).all())
     second_is_always_1 = bool((parts["second"] == 1).all())
@@ -61,7 +62,10 @@ def usual_order(cells: pd.Series) -> bool | None:
 
 
 def order_marks(cells: pd.Series) -> str:
-    """Returns the separators, such as "/", of the dates like 01/02/2024 but not 02/02/2024."""
+    """Returns the separators of the dates that end in the year, such as "/" for 01/02/2024.
+
+    A date such as 02/02/2024 does not count, since it reads the same in either order.
+    """
     parts = _year_last_parts(cells)
     order_matters = parts["first"] != parts["second"]
     separators = parts["mark"][order_matters].unique()
@@ -157,8 +161,8 @@ def _year_last_parts(cells: pd.Series) -> pd.DataFrame:
 def _may_start_with_year(parts: pd.DataFrame) -> bool:
     """Returns whether dates such as 24-03-15 may have the year first, and the day last.
 
-    The sign of that is a last number, `parts["year"]`, of two digits that varies more than the
-    first.
+    A column usually has more distinct days than years. So the last number, `parts["year"]`, may
+    be the day if it has two digits and takes more values than the first.
     """
     has_two_digits = (parts["year"].str.len() == 2).all()
     return bool(has_two_digits and parts["first"].nunique() < parts["year"].nunique())

@@ -117,7 +117,8 @@ def _read_numbers(cells: Cells, column: Column) -> tuple[np.ndarray, Faults]:
     """Returns a column's numbers, read as in training. A binary one takes yes and no as 1 and 0."""
     if column.role == Role.MEASURE:
         cells = cells.without_unit(column.name, column.unit)
-    values = cells.clear_numbers(column.name, column.marks)
+    # This refuses a cell such as 1,234 unless the table or training settles what its mark means.
+    values = cells.clear_numbers(column.name, trained=column.marks)
     if column.binary and np.isnan(values).any():
         truth_values = cells.text(column.name).map(TRUTH).to_numpy(float)
         values = np.where(np.isnan(values), truth_values, values)
@@ -137,6 +138,8 @@ def _on_scale_of_training(
     had_sign = column.unit == "%"
     is_nonzero = abs(values) > 0  # It is false for NaN too.
     has_changed = (has_sign != had_sign) & is_nonzero
+    # A bare 12 was read as 12, and may mean training's 12 %, which is 0.12. Where training had no
+    # sign, a 12 % was read as 0.12, and may mean 12.
     other_reading = values / 100 if had_sign else values * 100
     rescaled = np.where(has_changed, other_reading, values)
     low, high = column.usual
@@ -166,6 +169,7 @@ def _read_dates(cells: Cells, column: Column) -> tuple[np.ndarray, Faults]:
 
     usual_year = 1970 + column.centre / DAYS_A_YEAR  # That of training's median date.
     if not is_spelled_as_in_training and starts_with_year(text, usual_year):
+        # A date such as 24-03-15 was read with its year last, so none can be trusted.
         is_ambiguous = ~np.isnan(days)
     elif day_first is None:
         days_if_day_first = to_days(text, day_first=True, zone=column.zone)
