@@ -36,12 +36,16 @@ class Graph:
         return None if equation is None else equation.primitive.name
 
     def is_self_contained(self, equations: list[JaxprEqn], last: JaxprEqn) -> bool:
-        """Returns whether nothing else reads what these equations make, except for the last."""
+        """Returns whether the equations' intermediate results are read only among themselves.
+
+        Only then can they be replaced as a whole. The result of `last` may be read anywhere.
+        """
         inner_reads = collections.Counter(
             var for equation in equations for var in variables_among(equation.invars)
         )
-        made = [var for equation in equations if equation is not last for var in equation.outvars]
-        return all(self.read_counts[var] == inner_reads[var] for var in made)
+        earlier_equations = [equation for equation in equations if equation is not last]
+        intermediates = [var for equation in earlier_equations for var in equation.outvars]
+        return all(self.read_counts[var] == inner_reads[var] for var in intermediates)
 
 
 class Match(NamedTuple):
@@ -60,7 +64,10 @@ class Fused(NamedTuple):
 
 
 def match(graph: Graph, result: Any, function: Callable[..., Any], *types: Any) -> Match | None:
-    """Returns how the program makes `result` by this function of operands of these types."""
+    """Returns where the program computes `result` as `function` does, or None if it does not.
+
+    `types` are the shapes and dtypes of the function's arguments.
+    """
     pattern, pattern_graph = _traced(function, types)
     counterpart: dict[Any, Any] = {}  # From the function's variables to the program's.
     equations: list[JaxprEqn] = []
@@ -69,7 +76,7 @@ def match(graph: Graph, result: Any, function: Callable[..., Any], *types: Any) 
         """Returns whether the program makes `found` just as the function makes `expected`."""
         if isinstance(expected, Literal):
             return isinstance(found, Literal) and np.array_equal(expected.val, found.val)
-        if expected in counterpart:
+        if expected in counterpart:  # The function reads it again, so the program must do likewise.
             return counterpart[expected] is found
         counterpart[expected] = found
         if (expected.aval.shape, expected.aval.dtype) != (found.aval.shape, found.aval.dtype):

@@ -34,7 +34,9 @@ def _backward(
     a, b = operands
     # This is `grad @ b.mT`, without the transpose.
     a_grad = jnp.einsum("...ik,...jk->...ij", grad, b, precision=precision)
-    is_large = a.shape[-2] >= _MANY_ROWS and min(b.shape[-2:]) >= _MANY_COLUMNS
+    a_rows, a_columns = a.shape[-2:]
+    b_columns = b.shape[-1]
+    is_large = a_rows >= _MANY_ROWS and min(a_columns, b_columns) >= _MANY_COLUMNS
     transposed = unfused(jnp.matrix_transpose, a) if is_large else a.mT  # `unfused` makes a copy.
     b_grad = jnp.matmul(transposed, grad, precision=precision)
     return a_grad, b_grad

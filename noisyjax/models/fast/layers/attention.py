@@ -36,12 +36,13 @@ def _forward(
     """
 
     def of_chunk(query: Array, key: Array, value: Array, mask: Array) -> tuple[tuple, None]:
+        """Returns the two things that `in_chunks` collects: results by row, and no sums."""
         scores = _scores(query, key, mask)
         highest = jax.lax.stop_gradient(scores.max(-1, keepdims=True))
         exponentials = jnp.exp(scores - highest)
         total = exponentials.sum(-1, keepdims=True)
         output = (exponentials @ value) / total
-        return (output, highest, total), None  # There are no sums over the rows.
+        return (output, highest, total), None
 
     operands = (query, key, value, mask)
     (output, highest, total), _ = in_chunks(of_chunk, operands, _scores_per_row(query, key))
@@ -57,24 +58,26 @@ def _backward(saved: tuple[Array, ...], grad: Array) -> tuple[Array, Array, Arra
     query, key, value, mask, output, highest, total = saved
 
     def of_chunk(*arrays: Array) -> tuple[tuple, None]:
-        query, key, value, mask, highest, grad, mean_grad = arrays
+        """Returns the three gradients by row, and no sums. The last two are [rows, ..., D, K]."""
+        query, key, value, mask, highest, scaled_grad, mean_grad = arrays
         exponentials = jnp.exp(_scores(query, key, mask) - highest)
-        weights_grad = jnp.einsum("...qd,...kd->...qk", grad, value)
+        weights_grad = jnp.einsum("...qd,...kd->...qk", scaled_grad, value)
         scores_grad = jnp.where(mask, exponentials * (weights_grad - mean_grad), 0)
         # XLA has no quick product whose left operand is transposed, so these two are copied.
-        query_by_column, grad_by_column = unfused(lambda a, b: (a.mT, b.mT), query, grad)
+        query_by_column, grad_by_column = unfused(lambda a, b: (a.mT, b.mT), query, scaled_grad)
         query_grad = scores_grad @ key
-        key_grad = query_by_column @ scores_grad
-        value_grad = grad_by_column @ exponentials
-        return (query_grad, key_grad, value_grad), None
+        key_grad_by_column = query_by_column @ scores_grad
+        value_grad_by_column = grad_by_column @ exponentials
+        return (query_grad, key_grad_by_column, value_grad_by_column), None
 
-    # The softmax's division is moved from the scores to the gradient, which has fewer values.
-    grad = grad / total
-    mean_grad = (grad * output).sum(-1, keepdims=True)
-    arrays = (query, key, value, mask, highest, grad, mean_grad)
-    (query_grad, key_grad, value_grad), _ = in_chunks(of_chunk, arrays, _scores_per_row(query, key))
-    # The chunks gave the keys' and the values' gradients transposed, as [B, ..., D, K].
-    return query_grad, key_grad.mT, value_grad.mT, None
+    # P is exponentials / total. The chunks use the bare exponentials in its place, and dO is
+    # divided by the total instead, since dO has fewer values than P.
+    scaled_grad = grad / total
+    mean_grad = (scaled_grad * output).sum(-1, keepdims=True)
+    arrays = (query, key, value, mask, highest, scaled_grad, mean_grad)
+    grads, _ = in_chunks(of_chunk, arrays, _scores_per_row(query, key))
+    query_grad, key_grad_by_column, value_grad_by_column = grads
+    return query_grad, key_grad_by_column.mT, value_grad_by_column.mT, None
 
 
 attention.defvjp(_forward, _backward)

@@ -44,10 +44,12 @@ def _depthwise_backward(
     """Gives each output's gradient to the pixels under its window, times their taps' weights."""
     padded_x, kernel = saved
     kernel_grad = _depthwise_kernel_grad(window, padded_x, grad)
-    weights = jnp.pad(kernel, [(0, 1), (0, 0)])  # NOWHERE is -1, and so picks this row of zeros.
+    # A pixel that is under no tap has the tap number NOWHERE, or -1. A last row of zeros serves it.
+    weights_by_tap = jnp.pad(kernel, [(0, 1), (0, 0)])  # [T + 1, C]
 
     def contribution(tap: np.ndarray, grad: Array) -> Array:
-        tap_weights = weights[tap[..., 0]]  # `tap` is [..., 1], and this is [..., C].
+        tap_numbers = tap[..., 0]  # Drop the axis of length 1 that stands in for the channels.
+        tap_weights = weights_by_tap[tap_numbers]  # [..., C]
         return tap_weights * grad
 
     return _spread_to_pixels(window, contribution, [grad]), kernel_grad
@@ -153,6 +155,9 @@ def _spread_to_pixels(
     of a block lie in the windows of the same few outputs. Which tap of such a window a pixel is
     under depends only on its place in the block. So the sum is again one of shifted images.
 
+    With 3 taps at stride 2, for example, block b has two pixels. Output b reads them with its taps
+    0 and 1, and output b - 1 reads only the first, with its tap 2.
+
     Args:
         window: The layer's window.
         contribution: `contribution(tap, *values)` is what one output adds to a pixel. `tap` is the
@@ -168,14 +173,19 @@ def _spread_to_pixels(
         for axis, block_count in zip(window, block_counts, strict=True)
     )
     # After the batch, the axes alternate: [B, blocks, stride, blocks, stride, ..., C].
-    block_axes = range(1, 2 * len(window), 2)
-    stride_axes = range(2, 2 * len(window) + 1, 2)
+    channel_axis = 1 + 2 * len(window)
+    block_axes = range(1, channel_axis, 2)
+    stride_axes = range(2, channel_axis, 2)
 
     def sum_by_block(*padded_arrays: Array) -> Array:
+        """Returns the gradient of the padded image, as [B, blocks, stride, ..., C]."""
+        slices_by_array = [
+            under_taps(output_window, array, first_axis=1) for array in padded_arrays
+        ]
         terms = []
-        # Each turn of the loop takes, for all blocks at once, one of the outputs that reach them.
-        shifted = [under_taps(output_window, array, first_axis=1) for array in padded_arrays]
-        for taps, *values in zip(_taps_over_block(window), *shifted, strict=True):
+        # Each turn takes, for all blocks at once, one of the outputs that reach a block. `values`
+        # has that output's slice [B, blocks, ..., C] of each array.
+        for taps, *values in zip(_taps_over_block(window), *slices_by_array, strict=True):
             if (taps == NOWHERE).all():  # A dilated window may pass a whole block by.
                 continue
             # These broadcast together: the values vary by block, and the taps by place in a block.

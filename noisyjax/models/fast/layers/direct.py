@@ -45,6 +45,7 @@ def direct(window: Window, x: Array, kernel: Array) -> Array:
     output_sizes = [axis.outputs for axis in window]
 
     def convolve_chunk(x: Array) -> tuple[Array, None]:
+        """Returns the convolution of some rows, and no sums over the rows."""
         results = []
         for phase, matrix in zip(phases, matrices, strict=True):
             phase_pixels = pixels[phase.outputs][:, phase.taps]  # [its outputs, its taps]
@@ -114,9 +115,10 @@ def _in_chunks_if_worthwhile(
     output_values: int,
     weight_count: int,
 ) -> Any:
-    """Does what `in_chunks` does, unless a row's patches are no larger than its outputs.
+    """Returns `function(*arrays)`, computed a few rows at a time where that pays.
 
-    That is so in a network's first layer, where chunks do not pay.
+    It does not pay if a row's patches are no larger than its outputs, as in a network's first
+    layer. The function returns a pair: its results by row, and its sums over the rows.
     """
     if patch_values <= output_values:
         return function(*arrays)

@@ -32,12 +32,13 @@ def patch_conv_pool(x: Array, kernel: Array, bias: Array) -> Array:
     mask = overhang_mask(height, width)
     # The pool's loops vectorise best over the batch alone. So a row of w windows with O channels is
     # pooled as one window with O * w channels, each of which needs its bias.
-    biases = jnp.repeat(bias, pooled_width)
+    biases_of_row = jnp.repeat(bias, pooled_width)
 
     @jax.checkpoint  # The backward pass slices again, which is cheaper than keeping the patches.
     def convolve(row: Array) -> Array:
         """Returns [4 * O, w * B], the four corners of each pool window in one row of them."""
-        patches = jax.lax.dynamic_slice_in_dim(strips, row, radius + 1)
+        strips_per_patch = radius + 1  # A patch is S + 1 pixels high, and a strip is two.
+        patches = jax.lax.dynamic_slice_in_dim(strips, row, strips_per_patch)
         return weights @ patches.reshape(-1, pooled_width * batch)
 
     def pooled_row(row: Array) -> Array:
@@ -48,7 +49,8 @@ def patch_conv_pool(x: Array, kernel: Array, bias: Array) -> Array:
             row_mask = masks_by_row[row]
             corners = corners.reshape(CORNERS, features, pooled_width, batch)
             corners = corners + row_mask.reshape(CORNERS, 1, pooled_width, 1)
-        pooled = pool_bias_relu(corners, biases, pooled_size=(1, 1), mask=None)
+        # The whole row counts as one window with O * w channels, and is masked already.
+        pooled = pool_bias_relu(corners, biases_of_row, pooled_size=(1, 1), mask=None)
         return pooled.reshape(features, pooled_width, batch).swapaxes(0, 1)
 
     # One row at a time stays in a core's cache. An accelerator takes all rows at once.
@@ -60,9 +62,12 @@ def patch_conv_pool(x: Array, kernel: Array, bias: Array) -> Array:
 def _strips(x: Array, radius: int) -> Array:
     """Lays the images out so that the patches of one row of pool windows are a contiguous slice.
 
+    The padded image is cut into strips that are two pixels high. From each strip, every one of the
+    w columns of windows gets its own copy of the S + 1 pixels across that its patch covers. The
+    patches of row i of the windows are then the strips from i to i + radius.
+
     Returns:
-        [h + radius, 2 * (S + 1) * C, w * B]. A strip holds two rows of pixels of the patches in
-        every column, so a row's patches are radius + 1 neighbouring strips.
+        [strips, 2 * (S + 1) * C, w * B], with h + radius strips.
     """
     height, width, _, batch = x.shape
     strip_count = (height + 1) // 2 + radius

@@ -73,7 +73,8 @@ def _forward(z_shape: _Shape, windows_shape: _Shape, z: Array, bias: Array) -> t
 
 def _outputs_and_winners(windows_shape: _Shape, z: Array, bias: Array) -> tuple[Array, Array]:
     """Returns the outputs [h, w, O, B], and for each the number of the corner that it came from."""
-    windows = z.reshape(windows_shape)  # Reshaping before `unfused` would cost a copy.
+    # The callers run this function in `unfused`. A reshape outside of that would cost a copy.
+    windows = z.reshape(windows_shape)  # [h, 2, w, 2, O, B]
     top_left = windows[:, 0, :, 0]
     top_right = windows[:, 0, :, 1]
     bottom_left = windows[:, 1, :, 0]
@@ -81,10 +82,10 @@ def _outputs_and_winners(windows_shape: _Shape, z: Array, bias: Array) -> tuple[
     maxima = jnp.maximum(jnp.maximum(top_left, top_right), jnp.maximum(bottom_left, bottom_right))
     outputs = jnp.maximum(maxima + bias[None, None, :, None], 0)
 
-    # Going from the last corner to the first lets the first of equal corners win.
     top_left_wins = top_left == maxima
     top_right_wins = top_right == maxima
     bottom_left_wins = bottom_left == maxima
+    # Each line overrides those above it, so the first of equal corners wins.
     winner = jnp.where(bottom_left_wins, _BOTTOM_LEFT, _BOTTOM_RIGHT)
     winner = jnp.where(top_right_wins, _TOP_RIGHT, winner)
     winner = jnp.where(top_left_wins, _TOP_LEFT, winner)

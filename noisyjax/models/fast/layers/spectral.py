@@ -42,6 +42,7 @@ def spectral_conv_pool(x: Array, kernel: Array, bias: Array) -> Array:
     height, width = x.shape[:2]
     pooled_height = (height + 1) // 2
     pooled_width = (width + 1) // 2
+    # The pool needs whole windows, so an odd side gets one more output, which the mask then hides.
     z = _convolve(x, kernel, output_height=2 * pooled_height, output_width=2 * pooled_width)
     mask = overhang_mask(height, width)
     pooled = pool_bias_relu(z, bias.astype(z.dtype), (pooled_height, pooled_width), mask)
@@ -71,8 +72,8 @@ def _convolve(x: Array, kernel: Array, output_height: int, output_width: int) ->
     # A Fourier transform treats the image as periodic. The periods, 2 * F down and G across, exceed
     # the image by at least the kernel's radius, so that only the padding wraps around.
     radius = kernel.shape[0] // 2
-    down_count = (height + radius + 1) // 2
-    across_count = width + radius
+    down_count = (height + radius + 1) // 2  # F is half of height + radius, rounded up.
+    across_count = width + radius  # G
     down = np.pi * (2 * np.arange(down_count) + 1) / (2 * down_count)  # [F], the odd frequencies.
     across = 2 * np.pi * np.arange(across_count) / across_count  # [G], the usual frequencies.
     pair_count = down_count * across_count
@@ -102,7 +103,8 @@ def _kernel_spectrum(kernel: Array, down: np.ndarray, across: np.ndarray) -> Arr
     """
     size, _, channels, features = kernel.shape
     pair_count = len(down) * len(across)
-    # From +radius down to -radius: a true convolution flips its kernel, and a layer does not.
+    # A product of spectra is a true convolution, which flips its kernel, and a layer must not.
+    # So the kernel is flipped beforehand: its taps are placed from +radius down to -radius.
     tap_offsets = size // 2 - np.arange(size)
     waves = np.kron(_waves(down, tap_offsets), _waves(across, tap_offsets))  # [F * G, S * S]
     basis = _as_real(waves) / pair_count  # [F * G, 2, 2, S * S]

@@ -47,9 +47,13 @@ text_attention.defvjp(_forward, _backward)
 
 
 def _output_of_text(is_own: Array, query: Array, key: Array, value: Array) -> list[Array]:
-    """Returns one text's attention [size, H, D]. `is_own` [size] marks the text's own tokens."""
+    """Returns a list of one result: the text's attention [size, H, D].
+
+    `is_own` [size] marks the text's own tokens.
+    """
     # `attend` takes a batch, so the text becomes a batch of one.
-    [output] = attend(query[None], key[None], value[None], mask=is_own[None, None])
+    batch_of_one = attend(query[None], key[None], value[None], mask=is_own[None, None])
+    [output] = batch_of_one
     return [output]
 
 

@@ -54,6 +54,7 @@ def winograd(window: Window, x: Array, kernel: Array) -> Array:
     transformed_kernel = _einsum("st,tco->sco", tiling.kernel_transform, kernel)
 
     def convolve_chunk(x: Array) -> tuple[Array, None]:
+        """Returns the convolution of some rows, and no sums over the rows."""
         x_tiles = _transform_input(tiling, x)
         products = _einsum("snc,sco->sno", x_tiles, transformed_kernel)
         return _transform_output(tiling, products), None
@@ -70,18 +71,21 @@ def _forward(window: Window, x: Array, kernel: Array) -> tuple[Array, tuple[Arra
 def _backward(window: Window, saved: tuple[Array, Array], grad: Array) -> tuple[Array, Array]:
     """Returns the gradients of `x` and of the kernel.
 
-    That of `x` is a convolution of `grad`, whose transformed tiles also serve for the kernel's.
+    The gradient of `x` is the transposed convolution of `grad`, so `grad` is cut into tiles and
+    transformed. The kernel's gradient is computed from the same tiles.
     """
     x, kernel = saved
     tiling = _tiling(transposed(window))
-    kernel_transform = tiling.kernel_transform[:, ::-1]  # That convolution has its taps reversed.
+    # The transposed convolution reads the kernel's taps in reverse.
+    kernel_transform = tiling.kernel_transform[:, ::-1]
     transformed_kernel = _einsum("st,tco->sco", kernel_transform, kernel)
 
     def gradients_of_chunk(x: Array, grad: Array) -> tuple[Array, Array]:
+        """Returns the gradient of `x` by row, and the transformed kernel's summed over the rows."""
         grad_tiles = _transform_input(tiling, grad)
         products = _einsum("sno,sco->snc", grad_tiles, transformed_kernel)
         x_grad = _transform_output(tiling, products)
-        # `x` has the shape of that convolution's output, so it is cut into output tiles.
+        # `x` has the shape of the transposed convolution's output, so it is cut into output tiles.
         x_tiles = _transform_output_transposed(tiling, x)
         transformed_kernel_grad = _einsum("scn,sno->sco", x_tiles, grad_tiles)
         return x_grad, transformed_kernel_grad
@@ -118,11 +122,12 @@ def _transform_input(tiling: _Tiling, x: Array) -> Array:
     # The pixels of one tile and the number of tiles, over the axes transformed so far.
     tile_size = 1
     tile_count = 1
-    for matrix, axis, size in zip(
+    for matrix, axis, padded_size in zip(
         tiling.input_transforms, tiling.input_tiles, padded_sizes, strict=True
     ):
-        # Axis 3 has the pixels to transform, and axis 1 will take each tile's transformed values.
-        shape = (tile_size, 1, tile_count, size, -1)
+        # The step cuts the `padded_size` pixels into tiles. Each tile's transformed values spread
+        # along the axis of length 1, and so join `tile_size`. The tiles join `tile_count`.
+        shape = (tile_size, 1, tile_count, padded_size, -1)
         transform = functools.partial(_transform_along_axis, matrix, axis, shape)
         x = unfused(transform, x)
         tile_size *= axis.taps
@@ -135,8 +140,11 @@ def _transform_along_axis(
 ) -> Array:
     """Multiplies the pixels of each tile along one spatial axis by the matrix.
 
-    `x.reshape(shape)` is [a, 1, b, pixels, c], and the result is [a, len(matrix), b, tiles, c].
-    The tiles overlap, so this is a sum of shifted slices, and not one matrix product.
+    The tiles overlap, so this is a sum of shifted slices, and not one matrix product. The tile
+    size and count in these shapes are those of the spatial axes that are transformed already:
+
+        x.reshape(shape)  [tile size, 1,           tile count, this axis's pixels, the rest]
+        the result        [tile size, len(matrix), tile count, this axis's tiles,  the rest]
     """
     # Each of the matrix's columns lies along axis 1, to broadcast against one slice.
     columns = matrix.T.reshape(tiles.taps, 1, -1, 1, 1, 1).astype(x.dtype)
@@ -199,8 +207,9 @@ def _transform_output_transposed(tiling: _Tiling, x: Array) -> Array:
 def _values_per_row(tiling: _Tiling, kernel: Array) -> int:
     """Returns the size of one row's transformed tiles, on the side with more channels."""
     _, channels, features = kernel.shape
-    tile_pixels = math.prod(axis.outputs * axis.taps for axis in tiling.input_tiles)
-    return tile_pixels * max(channels, features)
+    tile_count = math.prod(axis.outputs for axis in tiling.input_tiles)
+    tile_pixels = math.prod(axis.taps for axis in tiling.input_tiles)
+    return tile_count * tile_pixels * max(channels, features)
 
 
 def _tiling(window: Window) -> _Tiling:
