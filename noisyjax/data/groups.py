@@ -31,7 +31,7 @@ def row_groups(data: Dataset, alike: np.ndarray | None = None) -> np.ndarray:
     is_one_group = joined.max() == 0
     if is_one_group:  # Copies chain all the named groups together, so the copies are ignored.
         each_alone = np.arange(len(named))
-        return join(each_alone, named)
+        return join(each_alone, named)  # The named groups, and one for each row that has none.
     return joined
 
 
@@ -59,7 +59,8 @@ def without_coincidences(alike: np.ndarray, x: Stored, widths: list[int]) -> np.
     widths = widths + [1] * further_features
     group_count = alike.max() + 1
     all_differ = group_count == rows
-    if all_differ or x.ndim != 2 or len(widths) > WIDEST_COINCIDENCE:
+    could_match_by_chance = x.ndim == 2 and len(widths) <= WIDEST_COINCIDENCE  # A narrow table.
+    if all_differ or not could_match_by_chance:
         return alike
 
     # A row expects as many twins as there are rows, times the chance of a match in every column.
@@ -108,9 +109,10 @@ def assign_folds(groups: np.ndarray, labels: np.ndarray, folds: int, seed: int) 
     """Returns [N]: each row's fold. Groups are shuffled, and dealt out in turn, class by class."""
     # A group of several classes counts as the one with the highest number.
     label_of_group = pd.Series(labels).groupby(groups).max().to_numpy()
-    order = shuffled(seed, Stream.HOLD_OUT, len(label_of_group))
-    by_class = np.argsort(-label_of_group[order], kind="stable")  # Each class stays shuffled.
-    order = order[by_class]
-    turn_of_group = np.argsort(order)  # Each group's place in `order`.
+    shuffled_groups = shuffled(seed, Stream.HOLD_OUT, len(label_of_group))
+    # The highest class comes first. The sort is stable, so each class stays shuffled.
+    by_class = np.argsort(-label_of_group[shuffled_groups], kind="stable")
+    dealing_order = shuffled_groups[by_class]
+    turn_of_group = np.argsort(dealing_order)  # Each group's place in that order.
     fold_of_group = turn_of_group % folds
     return fold_of_group[groups]

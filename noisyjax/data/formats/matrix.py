@@ -38,10 +38,12 @@ def read_matrix(path: Path, classes: Sequence[str]) -> np.ndarray:
     matrix = np.zeros((size, size))
     for place, row in enumerate(rows):
         matrix[place] = [_probability(path, cell, separator) for cell in row[-size:]]
-    names = row_names or column_names  # If only one axis is named, the other has the same order.
-    if names:
-        row_order = _class_places(path, row_names or names, classes)
-        column_order = _class_places(path, column_names or names, classes)
+    # If only one axis is named, the other has the same order.
+    row_names = row_names or column_names
+    column_names = column_names or row_names
+    if row_names and column_names:
+        row_order = _class_places(path, row_names, classes)
+        column_order = _class_places(path, column_names, classes)
         matrix = matrix[np.ix_(row_order, column_order)]
     return as_matrix(str(path), matrix, classes)
 
@@ -77,9 +79,10 @@ def _read_rows(path: Path, classes: Sequence[str]) -> tuple[str, list[list[str]]
             all_lines = file.read().removeprefix(BOM).splitlines()
     lines = []
     for line in all_lines:
-        # NumPy writes a header as a comment. One that names the classes sets their order.
         is_comment = line.startswith("# ")
-        if not is_comment or all(name in line for name in classes):
+        if not is_comment:
+            lines.append(line)
+        elif all(name in line for name in classes):  # NumPy writes the header as a comment.
             lines.append(line.removeprefix("# "))
 
     # Nearly any line of probabilities has a 0 or a 1. The last such line shows the separator.
@@ -109,6 +112,7 @@ def _class_places(path: Path, names: list[str], classes: Sequence[str]) -> list[
     for normalise in (str, str.casefold):  # First as they are, and then in any letter case.
         file_names = [normalise(name) for name in names]
         class_names = [normalise(name) for name in classes]
+        # Classes such as a and A become one name, and then the set is too short to match.
         if sorted(file_names) == sorted(set(class_names)):
             return [file_names.index(name) for name in class_names]
     if names == [str(place) for place in range(len(classes))]:

@@ -135,7 +135,8 @@ def _chosen_buttons(answers: pd.DataFrame) -> pd.Series | None:
         group = parts[0]
         value = parts[-1]  # With no full stop, both are the button's whole name.
         values.append(value)
-        if group != value:
+        names_its_group = group != value
+        if names_its_group:
             groups.add(group)
     if len(groups) > 1:
         return None

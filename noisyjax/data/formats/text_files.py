@@ -74,7 +74,7 @@ def text_bytes(path: Path) -> int:
     is_impossible = stated_size > _MAX_DEFLATE_RATIO * size
     if is_impossible:  # The file is cut short, so its last bytes are no size.
         return size
-    return max(size, stated_size)
+    return max(size, stated_size)  # Past 4 GiB the stated size wraps round, and may be tiny.
 
 
 @contextlib.contextmanager
@@ -95,7 +95,8 @@ def reading(path: Path) -> Iterator[None]:
 def encoding_of(path: Path, stated: str | None = None) -> str:
     """Returns the encoding that the user `stated`, or else UTF-8, or else a guess.
 
-    The whole file is valid in it. It is named so that a byte-order mark stays in the text.
+    The whole file is valid in that encoding. The name is of a codec that leaves a byte-order mark
+    in the text, such as utf-8 in place of utf-8-sig.
     """
     with _open_bytes(path) as file:
         content = file.read()
@@ -153,7 +154,8 @@ def write_edited(source: Path, target: Path, encoding: str, edits: Iterable[Edit
     """Writes a copy with these edits, which must be in order. Every other byte stays."""
     with _open_bytes(source) as file:
         content = file.read()
-    # Some code pages have two codes for one character, so the text only serves for counting bytes.
+    # Some code pages have two codes for one character, so encoding the text again could change its
+    # bytes. What is kept is therefore cut from `content`, and the text only shows where to cut.
     text = content.decode(encoding)
     pieces = []
     characters_done = 0

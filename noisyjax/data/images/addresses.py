@@ -39,7 +39,8 @@ class Address(NamedTuple):
                 file_address = base64.urlsafe_b64decode(options["fileuri"]).decode()
                 return cls.of(file_address)
         path = urllib.parse.unquote(url.path)
-        if "d" in options and not is_photo(path):  # A file on the server's own disk.
+        # A file on the server's own disk has an address such as /data/local-files/?d=cats/1.png.
+        if "d" in options and not is_photo(path):
             path = options["d"]
         relative_path = path.replace("\\", "/").lstrip("/")
         steps = PurePosixPath(relative_path).parts or ("",)

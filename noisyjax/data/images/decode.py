@@ -60,12 +60,14 @@ def is_image(content: bytes) -> bool:
 def grey_levels(files: Iterable[Path | bytes]) -> GreyLevels:
     """Returns the values to show as black and white, in the grey images of over 8 bits a pixel.
 
-    All such images of a type share them, so that their brightness still compares. Integers get
-    the fewest bits that hold them, since a 12-bit scan is saved in 16.
+    All such images of a type share one pair of values, so that their brightness still compares.
+    For integers the values, and not the type, decide white: it is 4095 for a 12-bit scan, even
+    though that is saved in 16 bits.
     """
     extremes: dict[str, list[float]] = {}
     for file in files:
-        if not isinstance(file, bytes) and file.suffix.lower() not in _DEEP_SUFFIXES:
+        may_be_deep = isinstance(file, bytes) or file.suffix.lower() in _DEEP_SUFFIXES
+        if not may_be_deep:
             continue
         source = io.BytesIO(file) if isinstance(file, bytes) else file
         # A file that cannot be read is reported when its turn comes.

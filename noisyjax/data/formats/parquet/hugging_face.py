@@ -69,7 +69,10 @@ def with_class_names(
 
 
 def _as_names(cells: pd.Series, classes: Sequence[str]) -> pd.Series:
-    """Returns the cells with names for numbers. Numbers stay if some have no name, or share one."""
+    """Returns the cells with each class number replaced by its name.
+
+    All the numbers stay if any of them has no name, or if two classes have the same name.
+    """
     numbers = cells.explode().dropna()
     names_are_distinct = len(set(classes)) == len(classes)
     known_numbers = range(_NO_LABEL, len(classes))  # -1, and then those of the classes.
@@ -78,7 +81,7 @@ def _as_names(cells: pd.Series, classes: Sequence[str]) -> pd.Series:
     if holds_lists:
         return cells.map(lambda cell: _tag_names(cell, classes)) if can_be_named else cells
     if can_be_named:
-        return cells.map(dict(enumerate(classes)))
+        return cells.map(dict(enumerate(classes)))  # -1 is not a key, so it becomes missing.
     return cells.mask(cells.isin([_NO_LABEL]))  # The numbers stay, but -1 becomes missing.
 
 
@@ -106,15 +109,15 @@ def check_configurations(root: Path, schemas: Mapping[Path, pa.Schema]) -> list[
     Several are one table only if all of them name the same classes.
     """
     names_of_part = {part: class_names(schema) for part, schema in schemas.items()}
-    named_parts = [part for part in schemas if names_of_part[part]]
-    differing_parts = [
-        part for part in named_parts if names_of_part[part] != names_of_part[named_parts[0]]
-    ]
+    parts_with_classes = [part for part in schemas if names_of_part[part]]
+    first_names = names_of_part[parts_with_classes[0]] if parts_with_classes else {}
+    differing_parts = [part for part in parts_with_classes if names_of_part[part] != first_names]
     hub_parts = [part for part, schema in schemas.items() if _is_from_hugging_face(part, schema)]
     folders = sorted({_configuration(root, part) for part in hub_parts})
 
-    has_unnamed_parts = len(named_parts) < len(schemas)
-    if len(folders) > 1 and (differing_parts or has_unnamed_parts):
+    has_several_configurations = len(folders) > 1
+    has_parts_without_classes = len(parts_with_classes) < len(schemas)
+    if has_several_configurations and (differing_parts or has_parts_without_classes):
         verdict = "differ" if differing_parts else "may differ"
         raise InputError(
             f"{root} holds several configurations of a data set, whose classes {verdict}: "
@@ -126,7 +129,7 @@ def check_configurations(root: Path, schemas: Mapping[Path, pa.Schema]) -> list[
             f"one table. Give one file, such as {differing_parts[0]}, or a folder of those that "
             "agree."
         )
-    if len(folders) > 1:
+    if has_several_configurations:
         return [f"The configurations {listing(folders)} have the same classes, and are one table."]
     return []
 

@@ -34,15 +34,19 @@ def read_parquet(path: Path, expected: Collection[str]) -> pd.DataFrame:
     tables = read_parts(path, parts)
     schemas = {part: table.schema for part, table in zip(parts, tables, strict=True)}
     notes = check_configurations(path, schemas)
-    by_part = pd.DataFrame([partition_values(path, part) for part in parts], dtype="str")
-    partitions = by_part.iloc[part_of_each_row(tables)]  # A row for each row of the table.
+    # A partition is a folder such as year=2024, which gives a value to all the rows inside it.
+    partitions_by_part = pd.DataFrame([partition_values(path, part) for part in parts], dtype="str")
+    partitions_by_row = partitions_by_part.iloc[part_of_each_row(tables)]
     table = joined_parts(path, tables)
     del tables  # So that each column is freed as it is converted.
 
     stored_columns = set(table.column_names)
     frame = _to_pandas(path, table)
-    added = {name: cells.array for name, cells in partitions.items() if name not in stored_columns}
-    frame = frame.assign(**added)
+    partition_columns = {}
+    for name, cells in partitions_by_row.items():
+        if name not in stored_columns:  # A stored column wins over a partition of the same name.
+            partition_columns[name] = cells.array
+    frame = frame.assign(**partition_columns)
     frame.attrs[NOTES] = notes
     return frame
 
@@ -197,5 +201,6 @@ def _to_pandas(path: Path, table: pa.Table) -> pd.DataFrame:
         frame = table.to_pandas(self_destruct=True, split_blocks=True, integer_object_nulls=True)
     except pa.ArrowException as error:
         raise InputError(f"Cannot read {path}: {error}") from error
+    # A stored column that has become the frame's index is not brought back as a column.
     restored = {name: cells for name, cells in integers_with_gaps.items() if name in frame}
     return frame.assign(**restored)

@@ -40,7 +40,8 @@ class _NewPart(NamedTuple):
 
 def copy_parquet(source: Path, target: Path, label: str, exemplars: Exemplars) -> None:
     """Gives each of these rows its new label, or a null for none."""
-    [table] = _relabelled(source, read_parts(source, [source]), label, exemplars)
+    tables = read_parts(source, parts=[source])  # A single file is its own only part.
+    [table] = _relabelled(source, tables, label, exemplars)
     _write_like(source, target, table)
 
 
@@ -76,6 +77,7 @@ def copy_parquet_folder(source: Path, target: Path, label: str, exemplars: Exemp
 def _result_folders(parent: str, names: list[str]) -> list[str]:
     """Returns those of a folder's entries that are our own result folders."""
     folders = [name for name in names if Path(parent, name).is_dir()]
+    # A result folder is known by its lock file.
     return [name for name in folders if Path(parent, name, FIRST_LOCK).exists()]
 
 
@@ -111,7 +113,7 @@ def _new_parts(root: Path, label: str, exemplars: Exemplars) -> Iterator[_NewPar
         part = parts[place]
         table = tables[place]
         old_folder = label_folders[place]
-        if not old_folder:
+        if not old_folder:  # No folder gives its labels, so none of its rows moves.
             yield _NewPart(original=part, relative_path=paths[place], table=table)
             continue
         column, _, _ = old_folder.partition("=")  # The folder is named like label=cat.
@@ -121,7 +123,8 @@ def _new_parts(root: Path, label: str, exemplars: Exemplars) -> Iterator[_NewPar
             if label_row < 0:
                 folders.append(no_label_folder)
             else:
-                folders.append(label_folders[part_of_row[label_row]])
+                part_with_label = part_of_row[label_row]
+                folders.append(label_folders[part_with_label])
         new_folders = np.array(folders)  # The partition in which each of its rows now belongs.
         staying_rows = table.filter(new_folders == old_folder)
         yield _NewPart(original=part, relative_path=paths[place], table=staying_rows)
@@ -157,14 +160,14 @@ def _relabelled(
     field_path = _field_paths(whole.schema).get(label)
     if field_path is None:
         return list(tables)
-    values = new_values(exemplars)
+    new_labels = new_values(exemplars)  # Those that are not copied from another row.
     classes = class_names(tables[0].schema).get(label)
     if classes:
-        values = [as_numbers(value, classes) for value in values]
+        new_labels = [as_numbers(new_label, classes) for new_label in new_labels]
     name = field_path[0]
     path_in_column = field_path[1:]  # Empty, unless the labels are a field of a struct.
-    rows = source_rows(len(whole), exemplars)
-    column = _take(whole[name].combine_chunks(), path_in_column, rows, values)
+    label_rows = source_rows(len(whole), exemplars)  # Whose label each row takes, or -1.
+    column = _take(whole[name].combine_chunks(), path_in_column, label_rows, new_labels)
 
     relabelled = []
     start = 0
@@ -193,6 +196,7 @@ def _field_paths(schema: pa.Schema) -> dict[str, FieldPath]:
     frame_name_of = dict(zip(stored_names, frame_names, strict=True))
     paths = {}
     for field in schema:
+        # A field of the index is no column of the frame, so it keeps its own name.
         name = frame_name_of.get(field.name, field.name.strip())
         paths.update(_nested_paths(field, name, (field.name,)))
     return paths
@@ -237,7 +241,8 @@ def _with_values_appended(column: pa.Array, values: list) -> pa.Array:
     if pa.types.is_integer(column.type) and any(value % 1 != 0 for value in values):
         column = column.cast(pa.float64())
     if pa.types.is_list_view(column.type) or pa.types.is_large_list_view(column.type):
-        return pa.concat_arrays([column, pa.array(values, column.type)])  # No cast gives these.
+        # Arrow cannot cast to a list view, so the values are built in that type.
+        return pa.concat_arrays([column, pa.array(values, column.type)])
     return pa.concat_arrays([column, pa.array(values).cast(column.type)])
 
 
