@@ -86,9 +86,11 @@ def _read_cells(
     encoding: str | None,
 ) -> pd.DataFrame:
     """Reads a table. For a model of images, an export of Label Studio gains a column `path`."""
+    # The reader finds the header by any one of these names.
     expected = [column.name for column in columns] + [*feature_names, "path"]
     frame = without_formula_escapes(read_table(path, expected, sheet, encoding))
-    if reader_of(path) is read_label_studio and not columns:
+    was_trained_on_table = bool(columns)
+    if reader_of(path) is read_label_studio and not was_trained_on_table:
         subject = read_export(path, expected).question.subject
         frame, _ = with_image_files(path, frame, subject)
     return frame
@@ -106,8 +108,9 @@ def _from_frame(
     if column_of_paths:
         frame = locate(name, frame, column_of_paths, base)
 
-    trained_ids = [column.name for column in columns if column.role == Role.ID]
-    id_column = find(name, frame.columns, trained_ids[0] if trained_ids else "id")
+    id_names_in_training = [column.name for column in columns if column.role == Role.ID]
+    id_name = id_names_in_training[0] if id_names_in_training else "id"
+    id_column = find(name, frame.columns, id_name)  # As this table spells it, or None.
     ids = as_text(frame[id_column]).to_numpy(object) if id_column else np.arange(len(frame))
     rows = as_paths(frame[column_of_paths]) if column_of_paths else frame
     return Unlabelled(ids, rows, skipped)

@@ -45,7 +45,8 @@ class AfterEmbedding:
     def apply(self, variables: Variables, x: Array, key: Array | None) -> tuple[Array, Any]:
         """Runs the program up to the embedded rows, changes those, and runs the rest."""
         program, output_shapes = self._trace(variables, x, key)
-        # Only another batch size tells the axis of the rows from another axis of the same length.
+        # An axis may be as long as the batch by chance. A second trace, with one more row, shows
+        # which axes really are the rows.
         longer_batch = jax.ShapeDtypeStruct((len(x) + 1, *x.shape[1:]), x.dtype)
         longer_program, _ = self._trace(variables, longer_batch, key)
         embedded = _find_embedded_rows(program, longer_program, variables)
@@ -95,7 +96,8 @@ def _find_embedded_rows(
         shape_if_longer = (row_count + 1, *array.shape[1:])
         grows_with_batch = shape_if_longer in longer_shapes
         first_axis_is_rows = array.shape[:1] == (row_count,) and grows_with_batch
-        # Looked-up values count as LEARNED if their table is trained, and otherwise as NOTHING.
+        # Before the look-up, an array holds IDS or numbers COMPUTED from them. After it, the array
+        # holds a table's values: LEARNED if that table is trained, and else NOTHING of the batch.
         is_looked_up = flow.content(bottleneck.var) in (Content.NOTHING, Content.LEARNED)
         if first_axis_is_rows and is_looked_up and jnp.issubdtype(array.dtype, jnp.floating):
             return bottleneck

@@ -67,7 +67,8 @@ _MOVING_OPERATIONS = {
 }  # fmt: skip
 # These give masks or positions.
 _VALUELESS_OPERATIONS = {"eq", "ne", "lt", "le", "gt", "ge", "is_finite", "argmax", "argmin"}
-# A loop's body is followed so often, which carries a value from its inputs into its state and on.
+# A loop's body is followed up to this many times, since what one turn puts into the loop's state
+# reaches the body's other arrays only in the next.
 _LOOP_TURNS = 3
 
 

@@ -49,17 +49,17 @@ def totals_of_answers(answers: pd.DataFrame, others: pd.DataFrame) -> dict[int, 
     `others`, the table's other columns. Its `answers` are all numbers that no ordinary row has.
     """
     edge = _edge(others)
-    rows = edge[_has_cell_like(others.loc[edge], _CAPTION)]
-    if rows.empty:  # That spares reading the whole table.
+    candidates = edge[_has_cell_like(others.loc[edge], _CAPTION)]
+    if candidates.empty:  # That spares reading the whole table.
         return {}
     # A word that the ordinary rows have too is a value of its column, and no caption.
     ordinary = others.drop(index=edge)
-    rows = rows[_has_cell_like(others.loc[rows], _CAPTION, ordinary=ordinary)]
+    captioned = candidates[_has_cell_like(others.loc[candidates], _CAPTION, ordinary=ordinary)]
     text = answers.apply(as_text)
-    other_answers = text.drop(index=rows).stack()  # All their cells, as one series.
-    ordinary_answers = other_answers.dropna().unique()
+    uncaptioned_cells = text.drop(index=captioned).stack()  # As one series.
+    ordinary_answers = uncaptioned_cells.dropna().unique()
     totals = {}
-    for row in rows:
+    for row in captioned:
         cells = text.loc[row].dropna().astype("str")
         are_numbers = np.isfinite(to_numbers(cells, marks=set())).all()
         if are_numbers and not cells.isin(ordinary_answers).any():
@@ -114,12 +114,12 @@ class _NumericColumns:
         values = {name: self._ordinary.numbers_like(name, rows[name]) for name in self.names}
         return pd.DataFrame(values, index=rows.index)
 
-    def are_sums(self, values: pd.Series, summed_rows: ArrayLike, has_lone_label: bool) -> bool:
+    def are_sums(self, values: pd.Series, summed_rows: ArrayLike, is_suspect: bool) -> bool:
         """Returns whether most of a row's values are the sums of the rows in this mask.
 
         A column of mostly zeros may match by chance, so a sum must also be far larger than every
-        number in its column. One such column is enough if the row shares its label with no other
-        (`has_lone_label`). Otherwise it takes two.
+        number in its column. One such column is enough if the row `is_suspect` already, as one with
+        a lone label is. Otherwise it takes two.
         """
         values = values.dropna().head(_COLUMNS_SUMMED)
         matching = 0
@@ -132,7 +132,7 @@ class _NumericColumns:
             largest = np.nanmax(abs(numbers), initial=0)
             if largest > 0 and abs(value) > _OUTSIZE * largest:
                 outsized += 1
-        fewest_outsized = 1 if has_lone_label else 2
+        fewest_outsized = 1 if is_suspect else 2
         return matching > len(values) / 2 and outsized >= fewest_outsized
 
 
@@ -160,8 +160,10 @@ def _totals_and_remarks(name: str, frame: pd.DataFrame, label: str | None) -> di
     for row in edge:
         if not has_lone_label[row]:
             continue
-        # If the table has no column of labels, a caption counts only in the bottom rows.
-        if has_caption[row] and (label or row >= edge[-_EDGE_ROWS]):
+        # Without a column of labels every row is lone, so a caption then counts only at the bottom.
+        is_at_bottom = row in edge[-_EDGE_ROWS:]
+        may_be_total = bool(label) or is_at_bottom
+        if has_caption[row] and may_be_total:
             kinds[row] = _TOTALS
         elif is_remark[row]:
             kinds[row] = REMARK
@@ -169,12 +171,14 @@ def _totals_and_remarks(name: str, frame: pd.DataFrame, label: str | None) -> di
     # A row with no caption holds totals too if its numbers are the sums of the examples.
     is_captioned = frame.index.isin(edge[has_caption])
     is_example = ~is_subtotal & ~is_captioned
-    first_and_last_two = {edge[0], *edge[-2:]}
-    for row in first_and_last_two:
+    usual_rows_of_totals = {edge[0], *edge[-2:]}  # The first row, and the last two.
+    for row in usual_rows_of_totals:
         other_examples = is_example & (frame.index != row)
         has_enough_rows = other_examples.sum() >= _FEWEST_TO_SUM
         values = edge_values.loc[row]
-        if has_enough_rows and numeric.are_sums(values, other_examples, has_lone_label[row]):
+        if not has_enough_rows:
+            continue
+        if numeric.are_sums(values, other_examples, is_suspect=has_lone_label[row]):
             kinds[row] = _TOTALS
     return kinds
 
@@ -189,13 +193,15 @@ def _are_subtotals(
     has_subtotal_label = labels.str.fullmatch(_SUBTOTAL, na=False)
     is_subtotal |= has_subtotal_label & has_lone_label
 
-    # A label that several rows share may be a class, such as "Subtotal gastrectomy".
+    # A label that several rows share may be a class, such as "Subtotal gastrectomy". So such rows
+    # count only if the first of them holds the sums of the rows above it.
     shares_such_a_label = has_subtotal_label & ~has_lone_label
     if shares_such_a_label.any():
         first_row = shares_such_a_label.idxmax()
         values = numeric.values_in(features.loc[[first_row]]).iloc[0]
         is_above = features.index < first_row
-        if numeric.are_sums(values, is_above, has_lone_label=True):
+        # The label's wording is a sign already, so one outsized sum is enough.
+        if numeric.are_sums(values, is_above, is_suspect=True):
             is_subtotal |= shares_such_a_label
     return is_subtotal
 

@@ -46,8 +46,10 @@ def decimal_marks(cells: pd.Series) -> set[str]:
         shown.add(",")
     if shown or not cells.str.contains(_CURRENCY).any():
         return shown
+
+    # The cells are amounts of money, and each that fits the point also fits the comma. A mark that
+    # groups their thousands shows that the other one marks decimals.
     amounts = plain[fits_point].str.lstrip("+-")
-    # In amounts of money, a mark that groups thousands shows that the other marks decimals.
     for decimal, thousands in OTHER_MARK.items():
         if marks_thousands(amounts, thousands):
             shown.add(decimal)
@@ -55,10 +57,12 @@ def decimal_marks(cells: pd.Series) -> set[str]:
 
 
 def marks_thousands(amounts: pd.Series, mark: str) -> bool:
-    """Returns whether the mark groups thousands, in amounts of money with three digits after it.
+    """Returns whether the mark groups thousands, in amounts of money such as 5.440 and 882.
 
-    It does if 5.440 stands beside 882. A program that wrote three decimals, even a last zero,
-    would have written 882.000. And no amount without the mark may have over three digits.
+    Three signs must all show:
+    - An amount with the mark ends in 0. If those were decimals, 882 would be written 882.000.
+    - Several amounts without the mark have three digits.
+    - None without it has more, since that one would have been grouped too.
     """
     has_mark = amounts.str.contains(mark, regex=False)
     keeps_last_zero = amounts[has_mark].str.endswith("0").any()
@@ -109,7 +113,8 @@ def marks_in_use(cells: pd.Series, marks: set[str]) -> str:
     def is_used(mark: str) -> bool:
         return cells.str.contains(mark, regex=False).any()
 
-    if "," not in marks and not is_used(","):
+    comma_plays_a_part = "," in marks or is_used(",")
+    if not comma_plays_a_part:  # Then a point can only mark decimals.
         return "." if is_used(".") else ""
     decimal = _decimal_mark(cells, marks)
     thousands = OTHER_MARK[decimal]
@@ -147,7 +152,8 @@ def settle_marks(what: str, cells: pd.Series, marks: set[str], trained: str | No
     if "," in ambiguous_marks:
         with_comma = ambiguous[ambiguous.str.contains(",")]
         raise _ambiguity_error(what, with_comma.iloc[0], "comma")
-    may_be_whole = trained is not None or cells.str.fullmatch(r"\d+").any()
+    had_no_point_in_training = trained is not None  # A point there would have settled it above.
+    may_be_whole = had_no_point_in_training or cells.str.fullmatch(r"\d+").any()
     all_marks_are_ambiguous = len(ambiguous) == len(with_marks)
     if may_be_whole and all_marks_are_ambiguous:
         raise _ambiguity_error(what, ambiguous.iloc[0], "point")

@@ -95,7 +95,7 @@ class Column:
     def width(self) -> int:
         """The number of features that the column becomes. Those of free text are not counted."""
         if self.role not in (Role.NUMBER, Role.MEASURE, Role.DATE, Role.TIME):
-            return len(self.categories)
+            return len(self.categories)  # Only a CATEGORY has any, so the other roles give 0.
         value_features = 2 if self.gaps else 1  # The second marks a missing value.
         cycle_features = 2 * len(self.cycles)  # A sine and a cosine for each.
         return value_features + cycle_features

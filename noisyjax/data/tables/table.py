@@ -1,4 +1,7 @@
-"""A table as a data set: which column plays which role."""
+"""A table as a data set: which column plays which role.
+
+Throughout, `name` is what messages call the table.
+"""
 
 import dataclasses
 from collections.abc import Collection, Sequence
@@ -86,6 +89,7 @@ def from_table(
     Without `features` none is, because the rows stand for images.
     """
     special = _find_special_columns(name, frame, named)
+    # Groups and labellers go by a row's place in the source, so they are read before any row goes.
     groups = None
     if special.group is not None:
         groups, _ = pd.factorize(as_text(frame[special.group]))
@@ -186,19 +190,22 @@ def _default_label_column(
         return usual_label
     if clean is not None:
         return clean
-    # Naming a column would not help if it held token labels, so that is said first.
+
+    # The table has no labels, and is refused. Naming a column would not help if it held token
+    # labels, so that is said first.
     for column in frame.select_dtypes(object):
         text = as_text(frame[column].head(100))
         if text.str.contains(r"^\[.*'B-").any():  # Such as ['O', 'B-PER'].
             check_supported(_columns_in_words(name, [column]), frame[column], frame)
-    return find_column(name, frame, *LABEL_NAMES)
+    return find_column(name, frame, *LABEL_NAMES)  # It raises, with the list of columns.
 
 
 def _without_non_data_rows(
     name: str, frame: pd.DataFrame, special: _SpecialColumns
 ) -> tuple[pd.DataFrame, list[str]]:
     """Drops totals, remarks and the like. The other rows keep their index. Also returns notes."""
-    if len(special.labels) > 1:
+    has_column_for_each_tag = len(special.labels) > 1
+    if has_column_for_each_tag:  # A row of totals would sum their ticks, as it would sum votes.
         non_data = find_non_data_rows(name, frame, label=None, answer_columns=special.labels)
     else:
         label = special.labels[0] if special.labels else None
@@ -299,7 +306,7 @@ def _given_labels(
         other_cells=other_cells,
         originals=originals,
         task_name=named.task,
-        are_noisy=bool(named.label),
+        are_noisy=bool(named.label),  # Labels count as noisy only if the user names their column.
     )
 
 
@@ -323,10 +330,12 @@ def _describe_columns(
         may_be_text = role == Role.CATEGORY or role not in FEATURES
         if may_be_text and is_prose(frame[column]):
             prose.append(column)
-    has_other_features = any(described[key].width for key in candidates if key not in prose)
+    feature_counts = [described[column].width for column in candidates if column not in prose]
+    has_other_features = any(feature_counts)
     if not texts and not has_other_features:
         texts = prose
 
+    # Long prose gets a hint. Where it is used as text after all, its description is replaced below.
     for column in prose:
         first_cells = as_text(frame[column].head(1000))
         if first_cells.str.len().mean() >= _LONG_TEXT:

@@ -47,7 +47,9 @@ def has_minutes_first(cells: pd.Series) -> bool:
     parts = distinct.str.extract(_TIME)
     lead = parts["lead"].astype(float)  # The number before the first colon.
     has_two_parts = parts["last"].isna()  # As 59:30 has, and 1:02:03 has not.
-    are_too_large_for_hours = lead[has_two_parts].median() > lead[~has_two_parts].max()
+    usual_short_lead = lead[has_two_parts].median()
+    most_hours = lead[~has_two_parts].max()  # NaN if no cell has three parts, which gives False.
+    are_too_large_for_hours = usual_short_lead > most_hours
     has_am_or_pm = parts["half"].notna().any()
     return bool(are_too_large_for_hours and not has_am_or_pm)
 
@@ -64,6 +66,7 @@ def _clock_seconds(parts: pd.DataFrame, minutes_first: bool) -> pd.Series:
     seconds = 3600 * hours + 60 * minutes + _number_or_zero(parts["last"])
     # A fraction belongs to seconds, so 1:02.5 starts with minutes too.
     starts_with_minutes = parts["last"].isna() & (parts["fraction"].notna() | minutes_first)
+    # In such a clock, minutes were counted as hours and seconds as minutes: 60 times too much.
     seconds = seconds.mask(starts_with_minutes, seconds / 60)
     return seconds + _number_or_zero("0." + parts["fraction"])
 

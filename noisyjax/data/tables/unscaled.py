@@ -31,6 +31,7 @@ def unscaled(data: Dataset) -> Dataset:
     numbers = np.column_stack([cells.clear_numbers(name) for name in names])
 
     def inputs(places: np.ndarray) -> np.ndarray:
+        """Returns the numbers in these rows of the table, and refuses a missing one."""
         x = numbers[places]
         if np.isnan(x).any():
             row, column = np.argwhere(np.isnan(x))[0]  # The first missing cell.
@@ -39,7 +40,7 @@ def unscaled(data: Dataset) -> Dataset:
                 f"{data.name} has no number in row {places[row]}. Fill it in, for example with the "
                 "padding id."
             )
-        return as_inputs(data.name, x)[:]
+        return as_inputs(data.name, x)[:]  # The slice only narrows the type to an array.
 
     return dataclasses.replace(
         data,

@@ -39,7 +39,9 @@ def attention_ending_at(last: JaxprEqn, graph: Graph) -> Fused | None:
         # The weights must be [..., queries, keys], since the softmax is over their last axis.
         axes_in_order = list(range(weights.aval.ndim))
         is_summed_over_keys = _batch_free_summed_axes(last, weight_side) == axes_in_order
-        if not is_summed_over_keys or graph.operation_behind(weights) is None:
+        if not is_summed_over_keys:
+            continue
+        if graph.producer(weights) is None:  # They are an input or a constant, and so no softmax.
             continue
         softmax = match(graph, weights, jax.nn.softmax, weights.aval)
         if softmax is None:
@@ -48,7 +50,7 @@ def attention_ending_at(last: JaxprEqn, graph: Graph) -> Fused | None:
         if scores is None:
             continue
         equations = [last, *softmax.equations, *scores.equations]
-        if graph.is_self_contained(equations, last):
+        if graph.is_self_contained(equations, last):  # Nothing else reads the scores or weights.
             operands = [*scores.product.invars, last.invars[value_side]]
             if scores.mask is not None:
                 operands.append(scores.mask)
@@ -130,8 +132,9 @@ def _stand_in(scores: _Scores, last: JaxprEqn, value_side: int) -> Callable[...,
         # The mask gets as many axes as the queries, and an entry for each row of the batch.
         mask = jnp.array(mask, ndmin=query.ndim)
         mask = jnp.broadcast_to(mask, (len(query), *mask.shape[1:]))
-        output = attention(query, key, value, mask)
-        # A product's result has the left operand's free axis before the right one's.
+        output = attention(query, key, value, mask)  # [B, ..., Q, D]
+        # A product's result has the left operand's free axis first. So with the values on the left,
+        # the program expects [B, ..., D, Q].
         return output.mT if value_side == 0 else output
 
     return jax.jit(attend)

@@ -72,7 +72,9 @@ def block_ending_at(last: JaxprEqn, graph: Graph) -> Fused | None:
         equations = BlockEquations(conv, add_bias, relu=third, pool=fourth)
     if equations.pool.primitive.name != "reduce_window_max" or not _is_relu(equations.relu):
         return None
-    if not graph.is_self_contained(chain, last) or not _has_block_geometry(equations):
+    if not graph.is_self_contained(chain, last):  # Something else reads a result along the way.
+        return None
+    if not _has_block_geometry(equations):
         return None
     _, bias = add_bias.invars
     return Fused(block, operands=[*conv.invars, bias], equations=chain)
@@ -88,7 +90,11 @@ def _is_relu(equation: JaxprEqn) -> bool:
 
 
 def _has_block_geometry(equations: BlockEquations) -> bool:
-    """Returns whether the shapes, types, strides and padding are those that `block` computes."""
+    """Returns whether the shapes, types, strides and padding are those that `block` computes.
+
+    With more than a few channels `block` takes a Fourier transform, so that must also be the faster
+    way for images of this size.
+    """
     x: Any = equations.conv.invars[0].aval
     kernel: Any = equations.conv.invars[1].aval
     bias: Any = equations.add_bias.invars[1].aval

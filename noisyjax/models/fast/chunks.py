@@ -25,7 +25,8 @@ def in_chunks(
             those sums.
         arrays: Its arguments, each [B, ...].
         values_per_row: How many values it makes for each row along the way.
-        weight_count: How many weights it reads for every chunk. A chunk is never much smaller.
+        weight_count: How many weights it reads again for every chunk. A chunk gets about as many
+            values or more, so that reading the weights does not take most of the time.
     """
     row_count = len(arrays[0])
     chunk_count = _chunk_count(row_count, values_per_row, weight_count)
@@ -68,8 +69,9 @@ def in_chunks(
 
 
 def _chunk_count(row_count: int, values_per_row: int, weight_count: int) -> int:
-    """Returns how many chunks to split the rows into, so that each fits the cache.
+    """Returns how many chunks to split the rows into.
 
+    A chunk has about as many values as fit the cache, or as there are weights if those are more.
     A count that divides the rows evenly is preferred, if it is less than twice the fewest.
     """
     values_per_chunk = max(_CACHED_VALUES, weight_count)

@@ -54,6 +54,7 @@ def _stand_in(summed_count: int, precision: Any, in_bfloat16: bool) -> Callable[
     def multiply(a: Array, b: Array) -> Array:
         if not in_bfloat16:
             return product(a, b, precision)
+        # This product takes and returns float32, and rounds its operands to bfloat16 itself.
         result = bfloat16_product(a.astype(jnp.float32), b.astype(jnp.float32))
         return result.astype(a.dtype)  # A module may have a type of its own.
 
