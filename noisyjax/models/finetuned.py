@@ -86,14 +86,16 @@ class Finetuned:
 
         `frozen` holds the pretrained weights, and `changes` the run's own changes to them.
         """
-        if self.trunk is not None:
-            hidden: Any = self.trunk.apply({"params": frozen["trunk"]}, x)
-            x = hidden.reshape(len(x), -1)
+        if self.trunk is None:
+            rows = x
+        else:  # `x` holds images, which the trunk turns into rows of hidden states.
+            trunk_output: Any = self.trunk.apply({"params": frozen["trunk"]}, x)
+            rows = trunk_output.reshape(len(x), -1)
         if self.has_adapters:
             weights = _with_adapters(frozen["top"], changes)
         else:
             weights = jax.tree.map(jnp.add, frozen["top"], changes)
-        table, hidden = jnp.split(x, [self.table_features], axis=1)
+        table, hidden = jnp.split(rows, [self.table_features], axis=1)
         return self.top(weights, hidden, train=train), table
 
 

@@ -15,6 +15,7 @@ from noisyjax.models.network import Network, Variables, member_of, variables_of_
 
 _CALLS = ("jit", "remat2", "checkpoint")  # The search for the last layer goes on inside these.
 _LOOPS_AND_BRANCHES = ("scan", "while", "cond")  # It cannot go on inside these.
+_NO_FEATURES = "The model has no features, since it does not end in a dense layer."
 
 
 def apply_with_features(
@@ -27,6 +28,7 @@ def apply_with_features(
     """
 
     def forward(x: Array, variables: Variables, key: Array | None) -> tuple[Array, Any]:
+        """Takes the batch first, so that it is the first input of the traced program."""
         return network.apply(variables, x, key)
 
     traced, output_shapes = jax.make_jaxpr(forward, return_shape=True)(x, variables, key)
@@ -71,13 +73,14 @@ def _also_returning_features(program: Jaxpr, batch_inputs: Iterable[Any]) -> Jax
         if not any(is_from_batch) or not _has_matrix_product(equation):
             continue
 
+        is_out_of_reach = equation.primitive.name in _LOOPS_AND_BRANCHES
+        multiplies_batch_by_itself = sum(is_from_batch) > 1
         features: Any
-        batch_operand_count = sum(is_from_batch)
         if equation.primitive.name in _CALLS:
             equations[position] = _call_also_returning_features(equation, is_from_batch)
             features = equations[position].outvars[-1]
-        elif equation.primitive.name in _LOOPS_AND_BRANCHES or batch_operand_count > 1:
-            break  # The last product is out of reach, or is no dense layer.
+        elif is_out_of_reach or multiplies_batch_by_itself:
+            raise InputError(_NO_FEATURES)
         else:
             batch_side = is_from_batch.index(True)
             features = equation.invars[batch_side]
@@ -89,13 +92,13 @@ def _also_returning_features(program: Jaxpr, batch_inputs: Iterable[Any]) -> Jax
             effects=program.effects,
             debug_info=program.debug_info.with_unknown_names(),
         )
-    raise InputError("The model has no features, since it does not end in a dense layer.")
+    raise InputError(_NO_FEATURES)
 
 
 def _call_also_returning_features(call: JaxprEqn, is_from_batch: list[bool]) -> JaxprEqn:
     """Returns a call on the same variables, with the features inside it as one more result."""
     body = call.params["jaxpr"]
-    if not isinstance(body, ClosedJaxpr):
+    if not isinstance(body, ClosedJaxpr):  # A checkpoint holds a bare program, with no constants.
         body = ClosedJaxpr(body, ())
     inputs = zip(body.jaxpr.invars, is_from_batch, strict=True)
     batch_inputs = [var for var, comes_from_batch in inputs if comes_from_batch]

@@ -45,12 +45,15 @@ class LinenNetwork:
 
     def apply(self, variables: Variables, x: Array, key: Array | None) -> tuple[Array, Any]:
         train = key is not None
+        # Given any list of collections that may change, even an empty one, Flax returns a pair:
+        # the logits, and those collections.
+        changing_collections = list(variables.buffers) if train else []
         # Flax draws every random stream that it is not given from the one named "params".
         return self.module.apply(
             {"params": variables.params, **variables.buffers},
             x,
             rngs={"params": key} if key is not None else None,
-            mutable=list(variables.buffers) if train else [],
+            mutable=changing_collections,
             **mode_keywords(self.module, train),
         )
 
@@ -109,6 +112,7 @@ def _with_bound_arrays(fresh: Collections, bound: dict[ModulePath, Collections])
                 continue
             key_in_module = (collection, *path[depth:])
             if key_in_module in bound_arrays:
+                # An entry may be a small tree, such as an array that is boxed with metadata.
                 arrays[key] = jax.tree.map(_in_type_of, arrays[key], bound_arrays[key_in_module])
             elif collection == "params":
                 # This continues the sentence "The model ... fails on a batch:".

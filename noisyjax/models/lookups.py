@@ -63,6 +63,7 @@ class Lookups:
 
         def indices_of(row: Array) -> list[Array]:
             _batch_type, *variable_types = program.in_avals
+            # The indices depend on no trained weight, so zeros can stand in for the variables.
             variables = [jnp.zeros(array.shape, array.dtype) for array in variable_types]
             batch = jnp.stack([row, row])  # The program was traced on two rows.
             return jaxpr_as_fun(program)(batch, *variables)
@@ -113,10 +114,11 @@ def find_lookups(network: Network, shape: tuple[int, ...]) -> Lookups | None:
     # Make a copy of the program that returns those indices in place of the logits.
     debug_info = program.jaxpr.debug_info.with_unknown_names()
     to_indices = program.jaxpr.replace(outvars=indices, debug_info=debug_info)
-    return Lookups(
-        indices=program.replace(jaxpr=to_indices),
-        rescaled=all(_index_content(lookup) == Content.COMPUTED for lookup in lookups),
-    )
+    indices_program = program.replace(jaxpr=to_indices)
+
+    # Each index holds either the batch's own IDS, or numbers that were COMPUTED from them.
+    looks_up_own_ids = any(_index_content(lookup) == Content.IDS for lookup in lookups)
+    return Lookups(indices=indices_program, rescaled=not looks_up_own_ids)
 
 
 def follow_ids(program: ClosedJaxpr, variables: Variables) -> Flow:
@@ -139,18 +141,21 @@ def _keeps_ids(equation: JaxprEqn) -> bool:
 
 
 def _index_content(operation: Operation) -> Content:
-    """Returns what the operation's index holds. An operation that is no look-up has NOTHING."""
+    """Returns what the operation's index holds. An operation that is no look-up has NOTHING.
+
+    Of several indices, the highest content counts: NOTHING < IDS < COMPUTED < LEARNED.
+    """
     name = operation.equation.primitive.name
     if name in ("gather", "dynamic_slice"):
-        indices = operation.operands[1:]  # All that follows the table.
+        contents = operation.operands[1:]  # All that follows the table.
     elif name.startswith("scatter"):  # As in counting the ids of a row.
         _table, index, _updates = operation.operands
-        indices = [index]
+        contents = [index]
     elif name == "eq" and _is_one_hot(operation):
-        indices = operation.operands
+        contents = operation.operands
     else:
-        indices = []
-    return max(indices, default=Content.NOTHING)
+        contents = []
+    return max(contents, default=Content.NOTHING)
 
 
 def _is_one_hot(comparison: Operation) -> bool:

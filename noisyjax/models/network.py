@@ -170,7 +170,8 @@ class Ensemble:
     def init(self, key: Array, x: Array) -> Variables:
         """Returns fresh variables for each member.
 
-        The first member starts as a lone network would, so that methods compare pair by pair.
+        The first member starts as a lone network would. At one seed, a method with several networks
+        and a method with one then share that start, which makes their comparison fairer.
         """
         keys = [key, *jax.random.split(key, self.count - 1)]
         members = [self.member.init(member_key, x) for member_key in keys]
@@ -180,7 +181,10 @@ class Ensemble:
         )
 
     def apply(self, variables: Variables, x: Array, key: Array | None) -> tuple[Array, Any]:
-        """Returns the members' mean logits in inference mode. A method trains each by itself."""
+        """Returns the members' mean logits, in inference mode whatever the key.
+
+        A method trains each member by itself, and not through this function.
+        """
         logits_by_member = []
         for member_variables in variables_of_members(self, variables):
             logits, _ = self.member.apply(member_variables, x, None)
@@ -226,7 +230,7 @@ def in_precision(network: Network, precision: str, takes_ids: bool = False) -> N
     """
     if precision == "float32":
         return network
-    if jax.default_backend() == "cpu":  # All else would be slower there in bfloat16.
+    if jax.default_backend() == "cpu":  # There, only dense layers are faster in bfloat16.
         return RoundsDenseLayers(network)
     return _Bfloat16(network, takes_ids)
 
@@ -234,7 +238,7 @@ def in_precision(network: Network, precision: str, takes_ids: bool = False) -> N
 def with_convolutions(network: Network, algorithm: str) -> Network:
     """Returns the network with the fast layers, and with one of `CONVOLUTIONS`.
 
-    With "xla" no layer is replaced, and with "auto" only on a CPU.
+    "xla" leaves the network as it is. "auto" means "winograd" on a CPU, and "xla" elsewhere.
     """
     if isinstance(network, Ensemble):
         return Ensemble(with_convolutions(network.member, algorithm), network.count)

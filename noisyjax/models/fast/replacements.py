@@ -67,9 +67,10 @@ def convolution(x: Any, kernel: Any, *, with_winograd: bool, **params: Any) -> R
     # A CPU multiplies in float32 anyway, and Winograd's transforms need its digits.
     if jax.default_backend() == "cpu" or layer is winograd:
         working_type = jnp.promote_types(output_type, jnp.float32)
-    # The layer's result is [B, ..., O]. This permutation takes it to the layout that was asked for.
+    # The layer's result is [B, ..., O], but the operation may ask for another order of axes.
     output_batch_axis, output_feature_axis, *output_pixel_axes = output_axes
-    to_output_layout = np.argsort([output_batch_axis, *output_pixel_axes, output_feature_axis])
+    to_layer_layout = [output_batch_axis, *output_pixel_axes, output_feature_axis]
+    to_output_layout = np.argsort(to_layer_layout)  # The inverse permutation.
 
     def convolve(x: Array, kernel: Array) -> Array:
         x = x.transpose(batch_axis, *pixel_axes, channel_axis).astype(working_type)
@@ -137,7 +138,10 @@ attention_within_texts = jax.jit(text_attention)
 def _best_layer(
     window: Window, channels: int, channels_per_group: int, with_winograd: bool
 ) -> _Layer:
-    """Returns the fastest layer for a convolution."""
+    """Returns the fastest layer for a convolution.
+
+    `with_winograd` allows both layers that transform the image: `winograd` and `spectral`.
+    """
     is_grouped = channels_per_group < channels
     if is_grouped:
         if channels_per_group == 1 and _suits_shifted_images(window):
@@ -183,8 +187,9 @@ def _suits_shifted_images(window: Window) -> bool:
 
 def _suits_spectral(window: Window) -> bool:
     """Returns whether it is a 5x5 convolution with SAME padding, of a small enough image."""
-    has_five_taps = all(axis == Axis(axis.size, taps=5, padding=(2, 2)) for axis in window)
-    if len(window) != 2 or not has_five_taps:
+    # The defaults of `Axis` also demand a stride of 1, and no dilation.
+    each_axis_suits = all(axis == Axis(axis.size, taps=5, padding=(2, 2)) for axis in window)
+    if len(window) != 2 or not each_axis_suits:
         return False
     return is_spectral_faster(height=window[0].size, width=window[1].size)
 

@@ -45,9 +45,9 @@ def rewritten(function: Callable[..., Any], options: Options = _DEFAULTS) -> Cal
     def call(*arrays: Any) -> Any:
         program, output_shapes = jax.make_jaxpr(function, return_shape=True)(*arrays)
         program = _rewrite_programs_in(program, options)
-        # That has replaced the dense layers that round to bfloat16, at any depth. The others
-        # gain little, so they are replaced only here, outside all calls, loops and branches.
-        equations = [_rewrite_if_unrounded_dense(equation) for equation in program.eqns]
+        # Dense layers that round to bfloat16 are replaced by now, at any depth. One that does not
+        # round gains little, so it is replaced only here, outside all calls, loops and branches.
+        equations = [_rewrite_if_dense(equation) for equation in program.eqns]
         program = program.replace(jaxpr=program.jaxpr.replace(eqns=equations))
         run = jaxpr_as_fun(program)
         outputs = run(*jax.tree.leaves(arrays))
@@ -56,7 +56,8 @@ def rewritten(function: Callable[..., Any], options: Options = _DEFAULTS) -> Cal
     return call
 
 
-def _rewrite_if_unrounded_dense(equation: JaxprEqn) -> JaxprEqn:
+def _rewrite_if_dense(equation: JaxprEqn) -> JaxprEqn:
+    """Returns a dense layer's stand-in, which does not round, and any other equation as it is."""
     if not dense.is_dense(equation):
         return equation
     return _as_call(dense.stand_in(equation, in_bfloat16=False), equation)
@@ -116,7 +117,7 @@ def _fused_layer_ending_at(equation: JaxprEqn, graph: Graph) -> Fused | None:
 
 def _gelu_ending_at(last: JaxprEqn, graph: Graph) -> Fused | None:
     """Returns the exact GELU in float32 that ends with this equation, if there is one."""
-    may_have_gelu = "erfc" in graph.operations  # JAX computes it by that function.
+    may_have_gelu = "erfc" in graph.operations  # JAX's exact GELU always has an `erfc`.
     if not may_have_gelu or len(last.outvars) != 1:
         return None
     result: Any = last.outvars[0]
@@ -174,11 +175,12 @@ def _rewrite_if_batch_norm(multiplication: JaxprEqn, graph: Graph) -> JaxprEqn:
         return multiplication
 
     operands: list[Any] = [x, mean, scale]
-    images, means, scales = [var.aval for var in operands]
-    if images.ndim < 3 or images.dtype != jnp.float32:
+    x_type, mean_type, scale_type = [var.aval for var in operands]
+    has_spatial_axes = x_type.ndim >= 3  # Between the batch and the channels.
+    if not has_spatial_axes or x_type.dtype != jnp.float32:
         return multiplication
-    one_per_channel = (1,) * (images.ndim - 1) + images.shape[-1:]  # Such as (1, 1, 1, C).
-    if means.shape != one_per_channel or scales.shape != one_per_channel:
+    one_per_channel = (1,) * (x_type.ndim - 1) + x_type.shape[-1:]  # Such as (1, 1, 1, C).
+    if mean_type.shape != one_per_channel or scale_type.shape != one_per_channel:
         return multiplication
     return _as_call(replacements.normalisation, multiplication.replace(invars=operands))
 
@@ -219,7 +221,8 @@ def _keeping_derivative_rule(equation: JaxprEqn, options: Options) -> Callable[.
     traces the original function's derivative and rewrites that.
     """
     body: ClosedJaxpr = equation.params["call_jaxpr"]
-    # A program of just this equation is the original function, still with the user's rule.
+    # The body lacks the rule, which only the equation holds. So the original function is rebuilt as
+    # a program of just this equation. It borrows the body's inputs, which have the right types.
     lone_equation = equation.replace(invars=body.jaxpr.invars)
     lone_program = body.jaxpr.replace(eqns=[lone_equation], outvars=equation.outvars)
     original = jaxpr_as_fun(body.replace(jaxpr=lone_program))

@@ -67,10 +67,16 @@ class Axis(NamedTuple):
         return np.where(is_on_a_pixel, pixel, NOWHERE)
 
     def transposed(self) -> "Axis":
-        """Returns the window from the outputs' gradient to the inputs', with reversed taps."""
-        # The gradient is padded to the length over which the window has `size` outputs.
+        """Returns the window of the backward pass, which slides over the outputs' gradient.
+
+        With the kernel's taps reversed, it gives the inputs' gradient. Inputs and outputs change
+        roles, and so do the stride and the input dilation.
+        """
+        # The gradient is padded to the length over which the new window has `size` outputs.
         padded_length = self.input_span + self.kernel_span - 1
-        before = self.kernel_span - 1 - self.padding[0]
+        # Full padding would give a gradient for the input's padding too, so that much is left off.
+        full_padding = self.kernel_span - 1
+        before = full_padding - self.padding[0]
         after = padded_length - self.output_span - before
         return Axis(
             size=self.outputs,
@@ -100,6 +106,7 @@ def pixels_read(window: Window) -> np.ndarray:
 
     Outputs, taps and pixels are each numbered over all spatial axes, in row-major order.
     """
+    # The table takes in one axis at a time. With none, one output has one tap, which reads pixel 0.
     pixels = np.zeros((1, 1), int)
     for axis in window:
         # Both broadcast to [earlier outputs, this axis's outputs, earlier taps, this axis's taps].
