@@ -107,6 +107,7 @@ def _audit(options: Options) -> None:
     if options.fail_above is not None and not 0 <= options.fail_above < 1:
         raise InputError(f"fail_above must be a share such as 0.05, not {options.fail_above:g}.")
     training = _training(options)
+    # Images need no encoder if the model reads pixels, or if given probabilities replace training.
     keep_pixels = needs_pixels(options.model) or options.probabilities is not None
     has_only_votes = options.votes is not None and "dataset" not in options.explicit
     if has_only_votes:
@@ -192,7 +193,8 @@ def _print_summary(result: AuditResult) -> None:
 
     task_title = summary["task"].capitalize() + ":"
     class_names = listing(entry["class"] for entry in summary["classes"])
-    print(f"{task_title:<14}{class_names or result.task.words.each_label}")
+    kind_of_labels = class_names or result.task.words.each_label  # As "each label is a number".
+    print(f"{task_title:<14}{kind_of_labels}")
     print(f"Wrong labels: {summary['verdict']}.")
     print(f"Flagged:      {summary['flagged']:,} of {summary['rows']:,} rows")
     if summary["changes"]["model"]:
@@ -227,7 +229,7 @@ def _print_suspects(result: AuditResult) -> None:
         return
     label_columns = ["given_label", "suggested_label"]
     suspects[label_columns] = suspects[label_columns].map(result.task.show)
-    if "predicted" in suspects:
+    if "predicted" in suspects:  # It marks a suggested number that is an estimate, not a repair.
         is_predicted = suspects["predicted"] == 1
         suspects.loc[is_predicted, "suggested_label"] += " (predicted)"
     shown = suspects.iloc[:, :_SUSPECT_COLUMNS_SHOWN]
@@ -266,7 +268,7 @@ def _print_files(result: AuditResult, options: Options) -> None:
 
     if result.summary["label_column"]:
         difference = "only labels differ"
-    else:
+    else:  # The user's file had only votes.
         difference = "with the consensus added"
     for name, path in result.files.items():
         if name.startswith("corrected/"):

@@ -25,6 +25,7 @@ _WANG_PER_CENT = {
     0.86: 21.38, 0.88: 7.44, 0.9: 2.70, 0.92: 1.09, 0.94: 0.56, 0.96: 0.10, 0.98: 0.12, 1.0: 0.07,
 }  # fmt: skip
 _WANG_ACCURACY = {level: per_cent / 100 for level, per_cent in _WANG_PER_CENT.items()}
+_DEFAULT_NOISY_ARRAY = "aggregate"  # CIFAR-10N's labels by majority vote.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -80,7 +81,7 @@ class Preset:
         They apply only if the user's data set is an .npz file with an array of noisy labels.
         """
         arrays = _array_names(Path(user_options.dataset).expanduser())
-        noisy_label_array = user_options.label_column or "aggregate"
+        noisy_label_array = user_options.label_column or _DEFAULT_NOISY_ARRAY
         if noisy_label_array not in arrays:
             return []
         words = []
@@ -99,12 +100,14 @@ class Preset:
         largest_clean_size = max(size or 0 for size in grid.clean_size)
         # A train_size of None takes whatever rows are left, of which there must be one.
         rows_needed = max(largest_train_size, 1) + largest_clean_size
-        if rows < rows_needed and not self.needs_extra_dataset:
+        supplies_all_rows = not self.needs_extra_dataset
+        if rows < rows_needed and supplies_all_rows:
             raise InputError(
                 f"{name} is meant for {self.data_needed}, and its splits take {rows_needed:,} "
                 f"training rows, but {data.name} has about {rows:,}. Lower --train_size or "
                 "--clean_size."
             )
+        # Image files bring their own labels. Other data is `noisy` once --label_column names some.
         has_labels_to_audit = data.noisy or data.source.has_files
         if self.audits and not has_labels_to_audit:
             raise InputError(
@@ -214,13 +217,15 @@ def finish_with_audit(result: SweepResult, data: Dataset, out: Path, options: Op
     """After a preset's sweep, keeps its best model and lists the wrong training labels."""
     if options.save_models:
         _keep_best_model(result)
-    if jax.process_count() == 1:
+    if jax.process_count() == 1:  # An audit cannot run in a job of several processes.
         _list_wrong_labels(data, out / "audit", options.progress)
 
 
 def _keep_best_model(result: SweepResult) -> None:
     """Copies the model that best predicts the held-out noisy labels, and says which it is."""
     assert result.folder is not None
+    # A run has no `selected_accuracy` if it failed, or if no rows were held out for validation.
+    # An oracle is left out because it was told the true noise.
     candidates = [
         run for run in result.runs if run.selected_accuracy is not None and not run.spec.oracle
     ]

@@ -46,7 +46,10 @@ _SUPERCLASSES = """
 
 
 def _next_in_superclass() -> dict[str, str]:
-    """Returns CIFAR-100's map, in which each class goes to the next one on its line above."""
+    """Returns CIFAR-100's map, in which each class goes to the next one of its superclass.
+
+    Each line of `_SUPERCLASSES` is a superclass, whose last class goes to its first.
+    """
     targets = {}
     for line in _SUPERCLASSES.splitlines():
         names = line.split()
@@ -65,7 +68,10 @@ MAPS = {
 
 
 def published_flips(kind: str, classes: Sequence[str]) -> np.ndarray:
-    """Returns `flips[new, true]` for classes that have the data set's names or its numbers."""
+    """Returns the map as a matrix: `flips[new, true]` is 1 if `true` goes to `new`, and else 0.
+
+    The `classes` must be those of the map's data set, by name or by number.
+    """
     data_set, targets = MAPS[kind]
     names = [name.casefold().replace(" ", "_") for name in classes]
     numbers = [str(number) for number in range(len(targets))]

@@ -70,7 +70,7 @@ def read_archive(path: Path, kind: Format, **context: Any) -> Content:
     """
     try:
         arrays = _load_arrays(path)
-        header = json.loads(str(arrays.pop(_HEADER, "null")))
+        header = json.loads(str(arrays.pop(_HEADER, "null")))  # None, if the file has no header.
     except (InputError, MemoryError):
         raise
     except Exception as error:  # ZIP, zlib, NumPy and JSON each have their own errors for damage.
@@ -80,7 +80,7 @@ def read_archive(path: Path, kind: Format, **context: Any) -> Content:
                 f"Cannot read {path}: {error.strerror}. It is kept as it is."
             ) from error
         raise Damaged(f"{path} is truncated or damaged, or is not an .npz archive.") from error
-    if isinstance(header, dict):
+    if isinstance(header, dict):  # Otherwise the file is not ours, and `upgrade` refuses it.
         header = header | context | {"arrays": arrays}
     return kind.upgrade(path, header)
 

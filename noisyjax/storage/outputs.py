@@ -102,15 +102,15 @@ class Outputs:
                 moves.append(_Move(path, trash / f"outdated-{number}"))
 
         for number, (name, source) in enumerate(staged.items()):
-            free_name, needs_writing = self._claim_name(name, _hash(source))
-            target = self._folder / free_name
+            claimed_name, needs_writing = self._claim_name(name, _hash(source))
+            target = self._folder / claimed_name
             self.places[name] = target
             if needs_writing:
                 target.parent.mkdir(exist_ok=True)
                 if target.exists():
                     moves.append(_Move(target, trash / str(number)))
                 moves.append(_Move(source, target))
-            if free_name != name:
+            if claimed_name != name:
                 self.warnings.append(
                     f"You have edited {self._folder / name}, so it stays as it is. The new one is "
                     f"{target}."
@@ -131,10 +131,13 @@ class Outputs:
             recorded = self._hashes.get(candidate, [])
             holds_no_edit = present_hash in (None, new_hash, *recorded)
             if holds_no_edit:
-                # Both count as unedited, in case the job is killed before the output has moved.
-                self._hashes[candidate] = [known for known in (present_hash, new_hash) if known]
+                # The present hash stays on record, in case the job is killed before the new output
+                # has replaced the present one.
+                unedited_hashes = (present_hash, new_hash)
+                self._hashes[candidate] = [digest for digest in unedited_hashes if digest]
                 return candidate, True
-            if recorded and recorded[-1] == new_hash:  # It was written here, and then edited.
+            is_edit_of_same_content = recorded and recorded[-1] == new_hash
+            if is_edit_of_same_content:
                 return candidate, False
             number += 1
             candidate = _numbered(name, number)

@@ -103,7 +103,7 @@ class Folder:
     def prepare(self) -> None:
         """Removes what a killed job left half written. It runs first, once the lock is held."""
         shutil.rmtree(self.path / PARTIAL, ignore_errors=True)
-        # `replacing` names a half-written file <name>.<process id>.partial.
+        # `replacing` names a half-written file <name>.<process id>-<thread id>.partial.
         for path in list(self.path.rglob(f"*.[0-9]*{PARTIAL}")):
             path.unlink(missing_ok=True)
 

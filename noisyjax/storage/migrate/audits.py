@@ -88,7 +88,8 @@ def backup_for_outdated_models(
     from today's although the data is the same. For any other folder, this returns None.
     """
     upgrade = plan_upgrade(folder, config, labels)
-    # Decisions are recovered only from a folder whose rows and labels are today's.
+    # The upgrade has `verified` only if the folder's rows and labels are today's, which shows that
+    # the models were trained on this data.
     if upgrade and upgrade.verified:
         return upgrade.backup
     # `_to_version_5` leaves the mark "inexact_per_cents", whose value is the folder's release.

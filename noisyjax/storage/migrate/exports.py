@@ -61,7 +61,8 @@ def upgrade_export(
             made_for=cells["made_for"].replace(upgraded),
             decided_at=cells["decided_at"].astype(object).mask(is_old, _LONG_AGO),
         )
-    return UpgradedExport(cells, version_is_inferred=is_old, has_plain_numbers=bool(upgraded))
+    has_plain_numbers = bool(upgraded)  # Release 0.3.0 wrote 0.125 even if the data had 12.5%.
+    return UpgradedExport(cells, version_is_inferred=is_old, has_plain_numbers=has_plain_numbers)
 
 
 def ids_from_row_numbers(

@@ -13,7 +13,10 @@ def _config_to_version_2(config: Content) -> Content:
 
 
 def _config_to_version_4(config: Content) -> Content:
-    """Removes the field `guarded` from the grids, and the mode `first_release` that set it."""
+    """Adds the settings that are new in version 4, and removes two that are gone.
+
+    Gone are the methods' field `guarded`, and the mode `first_release` that set it.
+    """
     for grid in (config["grid"], *config["grids"]):
         grid["imbalance"] = [1.0]
         _remove_guarded(grid)
@@ -30,12 +33,14 @@ def _config_to_version_6(config: Content) -> Content:
 
 
 def _remove_guarded(grid: Content) -> None:
-    params = grid.get("params", {})
+    """Removes the field from the grid's swept values, and from the methods that set it."""
+    params = grid.get("params", {})  # A name here is `guarded`, or such as `learned_q.guarded`.
     grid["params"] = {
         name: values for name, values in params.items() if not name.endswith("guarded")
     }
     for method in grid["methods"]:
-        if isinstance(method, dict) and method["method"] in _ONCE_GUARDED:
+        has_own_params = isinstance(method, dict)  # Otherwise it is just the method's name.
+        if has_own_params and method["method"] in _ONCE_GUARDED:
             method["params"].pop("guarded", None)
 
 
@@ -85,9 +90,10 @@ RUN_STEPS: list[Step] = [_run_to_version_2, _run_to_version_3, unchanged]
 
 
 def refuse_runs_on_scaled_ids(setup: Content, module_hash: str) -> None:
-    """Refuses a folder in which release 0.3.0 or earlier trained a module that looks up ids.
+    """Refuses a folder in which release 0.3.0 or earlier trained this module, which looks up ids.
 
-    Those releases scaled the ids like any other inputs, and stored the module under its bare hash.
+    Those releases scaled the ids like any other inputs. They stored the module's hash alone as the
+    setup's model, whereas today's adds " on whole ids" to it.
     """
     if setup["model"] == module_hash:
         raise InputError(

@@ -67,8 +67,8 @@ def complete_verified(
 def _without_rounding_error(label: str | None) -> str | None:
     """Mends a per cent that was divided by 100, such as 4.4030000000000005.
 
-    The last line repeats `spell_number` on purpose. It must go on giving the spelling of version
-    2, even if a later version spells numbers another way.
+    The result is spelled as in version 2, where a whole number has no ".0". Today's `spell_number`
+    does the same, but is not called, since a later version may change it.
     """
     if label is None or not label[-1].isdigit():  # It is no number.
         return label
