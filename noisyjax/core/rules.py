@@ -26,7 +26,7 @@ _PRIOR_PRECISION = 0.6
 # seldom overlap cannot check each other, however often they vote, and EM would drift without that.
 _PRIOR_VOTES = 4.0
 _PRIOR_SHARE = 0.4
-_MOST_COVERAGE = 0.99
+_MOST_COVERAGE = 0.99  # A rule votes on less than this share of the rows.
 
 
 class Rules(NamedTuple):
@@ -39,10 +39,11 @@ class Rules(NamedTuple):
     def log_likelihoods(
         self, counts: np.ndarray, sizes: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Returns two log likelihoods, given each true class.
+        """Returns the two parts of the log likelihood of a row's votes, given each true class.
 
-        The first, [R, vote, true], is that of each rule's vote, less that of its silence. The
-        second, [K], is that of all rules being silent.
+        The first, [R, vote, true], is what a rule adds by casting a vote instead of being silent.
+        The second, [K], is what every row starts from: the log likelihood that all rules are
+        silent. In both, each rule's term is multiplied by its weight.
 
         Args:
             counts: [A, vote, true], each annotator's expected votes.
@@ -96,7 +97,9 @@ def find_rules(cast: scipy.sparse.csr_array, classes: int) -> Rules | None:
         is_reference = ~has_one_class
     else:
         is_reference = ~is_lopsided
-    sum_over_reference = np.kron(is_reference[:, None], np.eye(classes))  # [A * K, K]
+    # [A * K, K], a block for each annotator: the identity if it is in the reference, or else zeros.
+    # A product with these blocks sums the reference's votes for each class.
+    sum_over_reference = np.kron(is_reference[:, None], np.eye(classes))
     reference_votes = cast @ sum_over_reference  # [N, K]
     is_biased = _is_merely_biased(fired, votes, reference_votes)
 
@@ -109,7 +112,8 @@ def find_rules(cast: scipy.sparse.csr_array, classes: int) -> Rules | None:
     has_few_votes = totals[is_rule].sum() < _SHARE_OF_VOTES * totals.sum()
     if has_few_votes and has_only_rule_votes(is_rule).mean() < _SHARE_OF_ROWS:
         return None
-    # Where there are clear rules, an annotator whose few votes are all for one class is one too.
+    # There are clear rules. So an annotator who votes for a single class now counts as a rule too,
+    # even if its votes were too few to show that it is lopsided.
     is_rule |= abstains & ~is_biased & has_one_class
     annotators = np.flatnonzero(is_rule)
     # [A], each annotator's count of rows on which only rules voted, so that nobody checks them.
@@ -158,7 +162,7 @@ def _is_merely_biased(
     fired = fired[has_reference]
     reference_shares = reference_votes / reference_votes.sum(1, keepdims=True)
 
-    # An annotator's favourite is the class that it votes for most above the overall shares.
+    # An annotator's favourite is the class in which it most exceeds the votes expected of it.
     expected_votes = votes.sum(1, keepdims=True) * votes.sum(0) / votes.sum()
     favourite = (votes - expected_votes).argmax(1)
     shared_rows = fired.sum(0)  # [A], each annotator's rows on which the reference voted too.
@@ -166,7 +170,7 @@ def _is_merely_biased(
     agreement = support[np.arange(len(votes)), favourite]  # [A], those for its favourite.
     usual_share = reference_shares.mean(0)[favourite]  # [A], the favourite's share on all rows.
 
-    # It is no rule if its agreement falls short of a rule's by more than chance would explain.
+    # An annotator is no rule if its agreement is below a rule's by more than chance would explain.
     two_standard_errors = 2 * reference_shares.std(0)[favourite] * np.sqrt(shared_rows)
     least_share_for_a_rule = usual_share + _LEAST_LIFT * (1 - usual_share)
     least_for_a_rule = shared_rows * least_share_for_a_rule

@@ -85,8 +85,9 @@ def solve_r(
     def iterate(state: _Fista) -> _Fista:
         gradient = _matmul(gram, state.ahead) - offset
         r = jnp.maximum(state.ahead - rate * gradient, 0)
-        # [1, K]. A column goes uphill if its latest move points against its gradient step.
-        is_uphill = jnp.sum((state.ahead - r) * (r - state.r), axis=0, keepdims=True) > 0
+        uphill = state.ahead - r  # The reverse of the gradient step that led to r.
+        # [1, K], whether each column's change from the previous iterate points partly uphill.
+        is_uphill = jnp.sum(uphill * (r - state.r), axis=0, keepdims=True) > 0
         since_restart = jnp.where(is_uphill, 0, state.since_restart + 1)
         momentum = since_restart / (since_restart + 3)  # Nesterov's schedule, k / (k + 3).
         return _Fista(
@@ -168,9 +169,9 @@ def estimate_q(
     errors = errors_by_fold.sum(0)  # One for each sparsity.
     sparsity = sparsities[errors.argmin()]
     solution = solve_r(c_clean, c_noisy, sparsity)
-    true_given_noisy = normalise_columns(solution.r).T
-    rows_per_label = noisy_counts.sum((0, 1))  # [K], over all folds and predictions.
-    q = normalise_columns(true_given_noisy * rows_per_label[:, None])
+    true_given_noisy = normalise_columns(solution.r).T  # [noisy, true], laid out as Q is.
+    rows_per_label = noisy_counts.sum((0, 1))  # [noisy], over all folds and predictions.
+    q = normalise_columns(true_given_noisy * rows_per_label[:, None])  # By Bayes' rule.
     return Estimate(q=q, sparsity=sparsity, solution=solution)
 
 

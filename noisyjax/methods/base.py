@@ -186,9 +186,9 @@ class Method:
     networks: ClassVar[int] = 1
 
     def __init_subclass__(cls) -> None:
-        """Lets a subclass's fields be traced, by skipping its `__post_init__` when one is.
+        """Makes a subclass skip its `__post_init__` whenever one of its fields is traced.
 
-        That function checks the fields, and Python cannot branch on a traced value.
+        `__post_init__` checks the fields' values, and Python cannot branch on a traced value.
         """
         check_fields = vars(cls).get("__post_init__")
         if check_fields is None:
@@ -223,8 +223,9 @@ class Method:
     def objective(self, model: TrainingModel, state: Any, batch: Batch) -> tuple[Array, Any]:
         """Returns each row's loss in this step, [B] or [networks, B], and the next state.
 
-        The training step weighs untrusted rows by gamma, gives trusted rows plain cross-entropy in
-        place of these losses, and descends on each network's mean.
+        The training step multiplies the untrusted rows' losses by a weight, the run's `gamma`. It
+        replaces the trusted rows' losses by plain cross-entropy, and then descends on each
+        network's mean loss.
         """
         return self.loss(model(batch.x), batch.labels), state
 

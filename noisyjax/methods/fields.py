@@ -55,7 +55,8 @@ class MethodKind:
     @property
     def networks(self) -> int:
         """How many networks the method trains."""
-        return self.build({}).networks
+        without_floats = self.build({})  # The number may depend on the static fields.
+        return without_floats.networks
 
     def build(self, floats: Mapping[str, Any]) -> Method:
         """Returns a method with these floats. They may be traced, so `__init__` is bypassed."""
@@ -90,11 +91,12 @@ def as_method(method: MethodLike, **changes: Any) -> Method:
 def _refuse_undeclared_constants(method: Method, changes: Mapping[str, Any]) -> None:
     """Refuses a constant that is no dataclass field, because `MethodKind.build` would lose it."""
     cls = type(method)
-    attributes = changes.keys() | vars(method).keys()
-    undeclared = attributes - fields(method).keys()
-    is_decorated = "__dataclass_fields__" in vars(cls)
-    if not undeclared and not is_decorated:
-        # Without the decorator, the class's annotated constants have not become fields.
+    passed_or_stored = changes.keys() | vars(method).keys()
+    undeclared = passed_or_stored - fields(method).keys()
+    lacks_decorator = "__dataclass_fields__" not in vars(cls)  # `vars` omits what is inherited.
+    if lacks_decorator and not undeclared:
+        # The instance shows no such constant, but its class may: without @dataclass, the constants
+        # that a class annotates have not become fields.
         annotated: set[str] = set()
         for base in cls.__mro__:
             annotated.update(inspect.get_annotations(base))
@@ -134,7 +136,10 @@ def _is_float(value: object) -> bool:
 
 
 def _checked_value(method: Method, field: dataclasses.Field[Any]) -> Any:
-    """Returns a field's value. A whole number counts as a float if the field's type allows one."""
+    """Returns a field's value, and refuses one that the field cannot hold.
+
+    A whole number becomes a float if the field's type allows one.
+    """
     value = getattr(method, field.name)
     what = f"{field.name} of {type(method).__name__}"
     type_names = re.findall(r"\w+", str(field.type))  # "float | None" gives "float" and "None".
@@ -153,9 +158,11 @@ def _checked_value(method: Method, field: dataclasses.Field[Any]) -> Any:
         if isinstance(value, numbers.Integral) and not allows_float:
             return int(value)
         return float(value)
-    # The value is no number, so it is compiled into the program, and must be hashable for that.
-    must_be_number = field.type in (float, "float")  # An annotation may be a string.
-    if must_be_number or not isinstance(value, Hashable):
+
+    # The value is no number. If the field allows that, the value is compiled into the program.
+    allows_only_float = field.type in (float, "float")  # An annotation may be a string.
+    can_be_compiled = isinstance(value, Hashable)
+    if allows_only_float or not can_be_compiled:
         expected = "a number" if allows_float else "a number, text, a tuple or a function"
         raise InputError(f"{what} must be {expected}, not {value!r}.")
     return value

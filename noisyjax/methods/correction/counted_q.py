@@ -55,8 +55,8 @@ class RunningQ(Method):
         counts = _count_batch(state, batch, jax.lax.stop_gradient(logits), progress)
         counted_q = shrunk_q(counts)
         q_is_ready = progress >= _USE_Q_FROM
-        q = _mixed_with_identity(counted_q, progress, q_is_ready, _IDENTITY_SHARE)
-        return q_loss(logits, batch.labels, state.q), _State(q=q, counts=counts)
+        next_q = _mixed_with_identity(counted_q, progress, q_is_ready, _IDENTITY_SHARE)
+        return q_loss(logits, batch.labels, state.q), _State(q=next_q, counts=counts)
 
     def transition_matrix(self, state: _State, params: object) -> Array:
         return state.q
@@ -81,6 +81,9 @@ class CountedQ(RunningQ):
 
         logits = jax.lax.stop_gradient(logits)
         counts = _count_batch(state, batch, logits, progress)
+
+        # The guard counts a Q of its own on confident rows, and holds some rows out of training to
+        # detect memorising. It counts predicted classes at a softness of 0, and posteriors at 1.
         softness = jnp.clip((progress - _SOFTEN_FROM) / (_SOFTEN_UNTIL - _SOFTEN_FROM), 0, 1)
         guard, held_out = state.guard.watch(batch, logits, state.q, softness)
         q_is_ready = (progress >= _USE_Q_FROM) | guard.memorised
@@ -92,7 +95,8 @@ class CountedQ(RunningQ):
         lost = state.lost | (q_is_ready & (predictions_per_label < _LOST))
 
         # Early in the run Q is the guard's, but allows less noise into a lost class's label, until
-        # that class is predicted again. Later it rests on the counts of all untrusted rows.
+        # that class is predicted again. Later Q rests on the counts of all untrusted rows, unless
+        # memorising has made those drift towards the identity.
         early_q = guard.q
         kept_noise = jnp.where(lost, predictions_per_label / _REGAINED, 1)
         early_q = _with_less_noise(early_q, kept_noise)
@@ -127,7 +131,7 @@ def _mixed_with_identity(
     q: Array, progress: Array, q_is_ready: Array, share: Array | float
 ) -> Array:
     """Returns the identity until Q is ready, and then Q with a fading share of the identity."""
-    # It falls evenly from `share` at _USE_Q_FROM to 0 at _EM_FROM.
+    # The identity's share falls evenly from `share` at _USE_Q_FROM to 0 at _EM_FROM.
     fading_share = share * jnp.maximum(_EM_FROM - progress, 0) / (_EM_FROM - _USE_Q_FROM)
     identity_share = jnp.where(q_is_ready, fading_share, 1)
     return identity_share * jnp.eye(len(q)) + (1 - identity_share) * q
@@ -136,7 +140,8 @@ def _mixed_with_identity(
 def _with_less_noise(q: Array, kept: Array) -> Array:
     """Keeps the share `kept` [K] of the noise into each label, and puts the rest on the diagonal.
 
-    The network can then explain such a label only by predicting that class.
+    A share above 1 counts as 1. With less noise into a label, the network can explain that label
+    only by predicting its class.
     """
     noise = q * (1 - jnp.eye(len(q)))
     removed = noise * jnp.maximum(1 - kept, 0)[:, None]

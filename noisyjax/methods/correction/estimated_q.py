@@ -27,12 +27,14 @@ class EstimatedQ(Method):
 
     def prepare(self, samples: Sequence[Sample], fit_plain: FitPlain) -> list[Prepared]:
         """Returns each run's Q, from a plain model that is trained on half of its clean rows."""
-        halves = [_split_clean_rows(sample) for sample in samples]
-        requests = [(sample.seed, half.train) for sample, half in zip(samples, halves, strict=True)]
-        predictions = fit_plain(requests)
-        noisy_predictions = self._predict_noisy_rows(samples, fit_plain, predictions)
+        splits = [_split_clean_rows(sample) for sample in samples]
+        seeds_and_rows = [(sample.seed, splits[run].train) for run, sample in enumerate(samples)]
+        clean_predictions = fit_plain(seeds_and_rows)  # Each model predicts every row of the data.
+        noisy_predictions = self._predict_noisy_rows(samples, fit_plain, clean_predictions)
         return [
-            _solve_for_q(sample, halves[run].held_out, predictions[run], noisy_predictions[run])
+            _solve_for_q(
+                sample, splits[run].held_out, clean_predictions[run], noisy_predictions[run]
+            )
             for run, sample in enumerate(samples)
         ]
 

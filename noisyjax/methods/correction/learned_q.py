@@ -84,12 +84,13 @@ class LearnedQ(Method):
             raise InputError(f"{self} needs a penalty of at least 0.")
 
     def init(self, run: RunInfo) -> _State:
-        # Q starts to move after this share of the steps. With "plateau", it may start sooner.
+        # Q starts to move after this share of the steps. A string can only be "plateau", with
+        # which Q may start sooner.
         share = _LATEST_RELEASE if isinstance(self.release, str) else self.release
         # Rounding to three decimals first keeps float32's error from deciding a tie, as at 37.5.
-        exact_step = jnp.round(share * run.steps, 3)
+        fractional_step = jnp.round(share * run.steps, 3)
         release = _Release(
-            step=jnp.round(exact_step).astype(jnp.int32),
+            step=jnp.round(fractional_step).astype(jnp.int32),
             window=jnp.zeros(2),
             best=jnp.float32(jnp.inf),
         )
@@ -110,6 +111,8 @@ class LearnedQ(Method):
             release = _release_on_plateau(release, batch, validates, losses)
             losses = jnp.where(validates, 0, losses)
 
+        # The guard counts a Q of its own on confident rows, and holds some rows out of training to
+        # detect memorising. It counts predicted classes at a softness of 0, and posteriors at 1.
         progress = _progress_since(state.release, batch)
         softness = 1 - _fade(progress, _SOFTEN_FROM, _SOFTEN_UNTIL)  # It rises from 0 to 1.
         guard, held_out = state.guard.watch(batch, logits, state.q, softness)
@@ -141,6 +144,7 @@ class LearnedQ(Method):
         # [1, K]. A column is penalised only until its diagonal has fallen to the guard's.
         is_penalised = (jnp.diag(q) > jnp.diag(state.guard.q))[None]
         penalty = PENALTY_TIMES_CLASSES / run.classes if self.penalty is None else self.penalty
+        # The loss's gradient is a sum over the untrusted rows, so the penalty counts once for each.
         penalty_weight = penalty * is_penalised.astype(float) * untrusted.sum()
         gradient = (loss_gradient + penalty_weight * penalty_gradient) / run.batch_size
 
@@ -157,8 +161,9 @@ class LearnedQ(Method):
 def project_columns(matrix: Array) -> Array:
     """Returns the nearest matrix whose columns are probability distributions.
 
-    Optax's projection sorts, which on a CPU with hundreds of classes costs far more than the rest
-    of a step. On an accelerator, a loop of unknown length would wait for the host.
+    A CPU uses Michelot's loop, because with hundreds of classes sorting would cost far more than
+    the rest of a step. An accelerator uses Optax's projection, which sorts, because there a loop
+    of unknown length would wait for the host.
     """
     by_sorting = jax.vmap(optax.projections.projection_simplex, in_axes=1, out_axes=1)
     return jax.lax.platform_dependent(matrix, cpu=_by_michelot, default=by_sorting)

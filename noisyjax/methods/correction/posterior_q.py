@@ -95,8 +95,8 @@ class PosteriorQ(Method):
 
         # 2. Predict the rows, and add them to the estimate. No gradient flows through `log_p`.
         log_p = jax.lax.stop_gradient(jax.nn.log_softmax(model(batch.x)))
-        is_ready = batch.step >= _USE_Q_FROM * batch.run.steps
-        estimate, held_out = state.estimate.watch(batch, log_p, is_ready)
+        is_time_to_use_q = batch.step >= _USE_Q_FROM * batch.run.steps
+        estimate, held_out = state.estimate.watch(batch, log_p, is_time_to_use_q)
 
         # 3. Make the teacher from those predictions. At a strength of 0, it equals them.
         momentum = teacher_strength * self.momentum
@@ -149,7 +149,8 @@ def _blended_cross_entropy(
     model: TrainingModel, batch: Batch, targets: Array, blend_probability: Array, held_out: Array
 ) -> Array:
     """Returns the losses [B], after some rows and their targets are blended with a partner's."""
-    partner_is_held_out = _of_partner(held_out)  # It must not reach the training through a blend.
+    # A held-out row must not reach the training by being blended into another row.
+    partner_is_held_out = _of_partner(held_out)
     shares = _partner_shares(batch.key, blend_probability, may_blend=~partner_is_held_out)
     logits = model(batch.x, blend=lambda rows: _blended(rows, shares))
     blended_targets = _blended(targets, shares)
@@ -176,7 +177,10 @@ def _blended(rows: Array, shares: Array) -> Array:
 
 
 def _count_surer_half(probabilities: Array, labels: Array, trusted: Array) -> Array:
-    """Returns counts [label, predicted class] of each predicted class's surer untrusted half."""
+    """Returns counts [label, predicted class] of the untrusted rows that the network is surest of.
+
+    Among the untrusted rows that are predicted as each class, only the surer half is counted.
+    """
     classes = probabilities.shape[-1]
     predicted = probabilities.argmax(-1)
     class_sizes = jnp.zeros(classes).at[predicted].add(~trusted)  # [K], of untrusted rows.

@@ -37,7 +37,9 @@ class VolMinNet(Method):
 
     def init_params(self, run: RunInfo) -> Array:
         """Returns the logits [K, K] of a Q whose diagonal is 1/2, or 2/3 with two classes."""
-        logit = -math.log(max(run.classes - 2, 1))  # With K > 2, its sigmoid is 1 / (K - 1).
+        # With K > 2, this logit's sigmoid is 1 / (K - 1). So the K - 1 sigmoids of a column sum to
+        # 1, and weigh as much as the 1 on its diagonal. With two classes, the sigmoid is 1/2.
+        logit = -math.log(max(run.classes - 2, 1))
         return jnp.full((run.classes, run.classes), logit)
 
     def optimizer(self, run: RunInfo) -> optax.GradientTransformation:
