@@ -66,18 +66,20 @@ def fit_annotators(
     sum_over_annotators = np.tile(np.eye(classes), (annotators, 1))  # [A * K, K]
     tally = vote_matrix @ sum_over_annotators  # [N, K], each row's votes for each class.
     has_votes = tally.any(1)
+    # The annotators who vote for only some classes and otherwise abstain, or None.
     rules = find_rules(vote_matrix[has_votes], classes)
 
     # [N, K], terms to add to a row's logits, which rule out the classes that it cannot have.
     log_allowed = np.where(_is_unsupported(tally), _RULED_OUT, 0.0)
-    log_allowed_if_verified = log_allowed.copy()
+    # During the fit, a verified row is also held to its verified class.
+    log_allowed_in_fit = log_allowed.copy()
     if verified is not None:
         is_verified = verified[:, None] >= 0
         is_other_class = verified[:, None] != np.arange(classes)  # [N, K]
-        log_allowed_if_verified[is_verified & is_other_class] = -np.inf
+        log_allowed_in_fit[is_verified & is_other_class] = -np.inf
 
     # EM starts from each row's smoothed votes, and from the model of the features at half weight.
-    first_logits = np.log(tally + 0.01) + log_allowed_if_verified
+    first_logits = np.log(tally + 0.01) + log_allowed_in_fit
     if log_p is not None:
         first_logits += log_p / 2
     posterior = scipy.special.softmax(first_logits, 1)
@@ -101,9 +103,11 @@ def fit_annotators(
             log_prior = _prior_with_features(log_prior, log_p, log_likelihood)
         log_joint = log_prior + log_likelihood
         previous = posterior
-        posterior = scipy.special.softmax(log_joint + log_allowed_if_verified, 1)
+        posterior = scipy.special.softmax(log_joint + log_allowed_in_fit, 1)
         if abs(posterior - previous).max() < _TOLERANCE:
             break
+
+    # The result leaves out each row's own verified class, and so shows what the votes say of it.
     log_posterior = scipy.special.log_softmax(log_joint + log_allowed, axis=1)
     return Consensus(log_posterior, q, counts)
 
@@ -123,10 +127,11 @@ def _vote_matrix(votes: Ballots) -> Any:
 def _is_unsupported(tally: np.ndarray) -> np.ndarray:
     """Returns [N, K] bool: the classes that each row is not allowed to have.
 
-    `tally` [N, K] counts each row's votes, and the class with the most wins the row. Annotators
-    agree on a class if enough of its votes lie in rows that it wins. Any other class is allowed
-    only in the rows that it wins. Nothing pins down its column of Q, so EM would otherwise make it
-    the class of the rows with split votes.
+    `tally` [N, K] counts each row's votes, and the class with the most wins the row. A class is
+    *agreed* if enough of its votes lie in rows that it wins, and is then allowed in every row.
+
+    A class that is not agreed is allowed only in rows that it wins, or that have no votes. Nothing
+    pins down its column of Q, so EM would otherwise make it the class of the rows with split votes.
     """
     totals = tally.sum(0)
     is_leading = tally == tally.max(1, keepdims=True)

@@ -97,11 +97,13 @@ def shrunk_q(counts: Array) -> Array:
     expected = totals * uniform
     chi_squared = jnp.sum((counts - expected) ** 2 / jnp.maximum(expected, 1e-6))
     by_chance = classes * (classes - 1)  # The statistic's mean if the noise is uniform.
-    # Each column gets rows of uniform noise added: the mean column's rows, times
-    # by_chance / (chi_squared - by_chance). The floor on the divisor caps that factor at 100.
-    scaled_mean_rows = totals.mean() * by_chance
+
+    # Each column gets `prior_rows` of uniform noise added, where
+    #     prior_rows = mean rows of a column * by_chance / beyond_chance.
+    # The floor on `beyond_chance` caps them at 100 times the mean rows.
+    mean_rows_times_chance = totals.mean() * by_chance
     beyond_chance = jnp.maximum(chi_squared - by_chance, 0.01 * by_chance)
-    prior_rows = scaled_mean_rows / beyond_chance
+    prior_rows = mean_rows_times_chance / beyond_chance
     return normalise_columns(counts + prior_rows * uniform)
 
 

@@ -32,11 +32,15 @@ class Inputs(NamedTuple):
 
 
 def random_crop(key: Array, images: Array, margin: int, fill: Array | float = 0.0) -> Array:
-    """Shifts each image of [B, H, W, C] by up to `margin` pixels each way. `fill` may be [C]."""
+    """Shifts each image of [B, H, W, C] by up to `margin` pixels each way.
+
+    The pixels that a shift leaves empty get `fill`, which is one value or one for each channel.
+    """
     border = [(margin, margin), (margin, margin), (0, 0)]
     is_inside = np.pad(np.ones(images.shape[1:], bool), border)  # False on the added border.
-    padded = jnp.pad(images, [(0, 0), *border])
-    padded = jnp.where(is_inside[None], padded, jnp.broadcast_to(fill, padded.shape))
+    # `jnp.pad` takes no value for each channel, so the border is filled in a second step.
+    zero_padded = jnp.pad(images, [(0, 0), *border])
+    padded = jnp.where(is_inside[None], zero_padded, jnp.broadcast_to(fill, zero_padded.shape))
     # [B, 2], the top left corner of each crop within its padded image.
     corners = jax.random.randint(key, (len(images), 2), minval=0, maxval=2 * margin + 1)
 

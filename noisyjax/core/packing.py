@@ -76,8 +76,8 @@ class Packed(NamedTuple):
         limits = jnp.arange(1, is_token.shape[1] + 1)
         cut_lengths = jnp.minimum(lengths[None, :], limits[:, None])  # [T, B]
         tokens_under_limit = cut_lengths.sum(axis=1)
-        # The limits are 1, 2, 3 and so on, so the number of those that fit is the highest of them.
-        highest_limit = jnp.sum(tokens_under_limit <= capacity)
+        limit_fits = tokens_under_limit <= capacity
+        highest_limit = jnp.sum(limit_fits)  # If five limits fit, they are those from 1 to 5.
         is_token &= number_in_text <= highest_limit
 
         (source,) = jnp.nonzero(is_token.ravel(), size=capacity)
@@ -108,7 +108,11 @@ Layout = Padded | Packed
 
 @jax.jit  # It is then one operation, for which the fast layers have a stand-in.
 def attend_within_texts(query: Array, key: Array, value: Array, is_token: Array) -> Array:
-    """Does the work of `Packed.attend`. The places after the last text get zeros."""
+    """Returns what each packed token draws from its own text.
+
+    The queries, keys, values and result are [n, H, D], and `is_token` [B, T] gives the texts'
+    lengths. The places after the last text get zeros.
+    """
     capacity = len(query)
     layout = Packed.of(is_token, capacity)
     query, key, value = (layout.unpack(tokens) for tokens in (query, key, value))

@@ -39,8 +39,9 @@ def calibration_error(probabilities: np.ndarray, labels: np.ndarray) -> float:
     confidence = probabilities.max(1).astype(float)
     is_right = probabilities.argmax(1) == labels
     bins = np.ceil(confidence * _BINS).clip(1, _BINS).astype(int)
-    gap_by_bin = np.bincount(bins, weights=confidence - is_right)  # Summed over each bin's rows.
-    return float(abs(gap_by_bin).sum() / len(labels))
+    # A bin's summed gap is its mean gap times its rows, which is how it weighs in the average.
+    summed_gaps = np.bincount(bins, weights=confidence - is_right)
+    return float(abs(summed_gaps).sum() / len(labels))
 
 
 def negative_log_likelihood(probabilities: np.ndarray, labels: np.ndarray) -> float:

@@ -54,7 +54,8 @@ def cutout(key: Array, images: Array) -> Array:
     height, width = sides
     # [B, 2, 1], the row and the column of each box's centre, which may be any pixel.
     centres = jax.random.randint(key, (len(images), 2, 1), minval=0, maxval=sides[None, :, None])
-    # Each pixel's distance from the box's edge, which lies a quarter of the side before its centre.
+    # The box's top edge is at centre - height // 4, so a row lies row + height // 4 - centre below
+    # that edge. Likewise for the columns and the left edge.
     from_top = np.arange(height)[None] + height // 4 - centres[:, 0]  # [B, H]
     from_left = np.arange(width)[None] + width // 4 - centres[:, 1]  # [B, W]
     in_rows = (from_top >= 0) & (from_top < height // 2)
@@ -153,12 +154,14 @@ def _equalize(images: Array, strength: Array) -> Array:
     def equalize_channel(levels: Array) -> Array:
         histogram = jnp.bincount(levels.ravel(), length=256)
         # As in Pillow, all pixels but the brightest are dealt out evenly over 255 levels.
-        brightest_pixels = histogram[levels.max()]
-        pixels_per_level = (levels.size - brightest_pixels) // 255
-        # cumsum - histogram counts the pixels below each level. The added half of a level makes the
-        # division round to nearest.
-        darker_pixels = pixels_per_level // 2 + histogram.cumsum() - histogram
-        new_level = darker_pixels // jnp.maximum(pixels_per_level, 1)
+        brightest_count = histogram[levels.max()]
+        pixels_per_level = (levels.size - brightest_count) // 255
+        # An old level's new one is its number of darker pixels, divided by `pixels_per_level`.
+        half_level = pixels_per_level // 2  # Adding it makes that division round to nearest.
+        pixels_up_to_level = histogram.cumsum()
+        darker_plus_half = half_level + pixels_up_to_level - histogram
+        new_level = darker_plus_half // jnp.maximum(pixels_per_level, 1)
+        # A channel with too few pixels to deal out stays as it is.
         return jnp.where(pixels_per_level > 0, new_level[levels], levels) / 255
 
     equalize_image = jax.vmap(equalize_channel, in_axes=-1, out_axes=-1)

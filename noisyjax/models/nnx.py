@@ -25,7 +25,8 @@ class _Parts(NamedTuple):
 def nnx_network(model: nnx.Module | Callable[..., Any]) -> Network:
     """Returns an NNX module, or a function that builds one, as a network.
 
-    A function gives each seed its own first weights. A module starts every run from its own.
+    With a function, each seed gets different first weights. With a module, every run starts from
+    the weights that the module holds.
     """
     if isinstance(model, nnx.Module):
         return _NnxNetwork(_builder_of_copies(model))

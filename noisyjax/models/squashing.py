@@ -49,6 +49,7 @@ def _random_outputs(forward: Callable[..., Any], params: Any, buffers: Any, x: A
     def random_like(array: Any) -> np.ndarray:
         draws = generator.standard_normal(_DISTINCT_VALUES, np.float32)
         values = np.resize(draws, array.shape)  # It repeats them as often as needed.
+        # Scale every array like a layer's first weights, so that deep networks do not overflow.
         fan_in = np.prod(array.shape[:-1])
         return (values / np.sqrt(fan_in)).astype(array.dtype)
 

@@ -76,7 +76,10 @@ def needs_pixels(model: object) -> bool:
 
 
 def lookups_of(model: Model, shape: tuple[int, ...], classes: int) -> Lookups | None:
-    """Returns how the model looks up its inputs as ids, or None if it does not or fails on them."""
+    """Returns how the model looks up its inputs as ids.
+
+    It is None for a model that reads them as numbers, and for one that fails on such rows.
+    """
     if isinstance(model, str):
         return None
     network = _user_network(model, classes)
@@ -94,10 +97,10 @@ def module_hash(network: Network, shape: tuple[int, ...]) -> str:
 
 
 def module_code(model: Model, network: Network, shape: tuple[int, ...]) -> dict[str, str]:
-    """Returns a hash of a user's module without its weights, which a saved model keeps.
+    """Returns `{library versions: hash of the module's code}`, to be kept with a saved model.
 
-    The hash is the dictionary's one value. Its key names the library versions, since only hashes
-    under equal versions can be compared. A built-in model has none.
+    The hash leaves out the weights. Only hashes under equal versions can be compared. A built-in
+    model gets an empty dictionary.
     """
     if isinstance(model, str):
         return {}
@@ -165,7 +168,7 @@ def _on_accepted_input_type(
 ) -> tuple[Network, tuple[int, ...]]:
     """Returns the network and its output's shape. If it refuses floats, it is given integers.
 
-    If it fails on both, the error that explains more is raised.
+    If it fails on both, the error on floats is raised, unless that error merely asks for integers.
     """
     try:
         return network, _output_shape(network, shape)
@@ -176,8 +179,8 @@ def _on_accepted_input_type(
         return on_integers, _output_shape(on_integers, shape)
     except Exception:
         wants_integers = "integer" in str(error_on_floats)
-        if wants_integers:  # Then this second error names its real fault.
-            raise
+        if wants_integers:
+            raise  # The error on integers names the real fault.
     raise error_on_floats
 
 
@@ -197,7 +200,8 @@ def _output_kind(
     key, example = _example_inputs(shape)
 
     def forward(params: Any, buffers: Any, x: Array) -> Array:
-        if takes_ids:  # Small random numbers would all be taken for padding.
+        # `kind_of_output` passes small random numbers. As ids, most would be 0, which is padding.
+        if takes_ids:
             x = jnp.ones_like(x)
         output, _ = network.apply(Variables(params, buffers), x, key if train else None)
         return output
