@@ -30,7 +30,11 @@ def local_devices() -> list[Any]:
 
 
 def count_threads() -> int:
-    """Returns how many waves a CPU trains at once: one for each core, unless the user has said."""
+    """Returns how many waves a CPU trains at once.
+
+    That is JAX's number of CPU devices, which the user may choose. If it is unset, each core
+    gets one wave.
+    """
     device_count = jax.config.values["jax_num_cpu_devices"]
     return device_count if device_count > 0 else count_cores()
 

@@ -32,7 +32,7 @@ _VERSION_2 = _GroupFiles("memory.max", "memory.current", ("active_file", "inacti
 
 
 def check_size(what: str, size: float, copies: float = 1, advice: str = _ADVICE_TO_STREAM) -> None:
-    """Refuses data that is past the limit, or of which so many copies would not fit in memory.
+    """Refuses a `size` above `MAX_BYTES`, or one that does not fit `copies` times in memory.
 
     `size` is in bytes. A reader takes it from the file's header, and calls this before it reads.
     """

@@ -86,7 +86,8 @@ class TrainingBar(tqdm):
 
     def seconds_left(self) -> float | None:
         """Returns the time for the steps and the programs that are left, if it can be told."""
-        if self.n >= self.total:
+        steps_done = self.n  # This is tqdm's counter.
+        if steps_done >= self.total:
             return 0
         # The slowest stretches are taken to be those that paused to compile.
         programs_begun = self._programs_begun
@@ -104,7 +105,7 @@ class TrainingBar(tqdm):
             seconds_in_steps = pause.steps * seconds_per_step
             compile_seconds_so_far += max(pause.seconds - seconds_in_steps, 0)
 
-        steps_left = self.total - self.n
+        steps_left = self.total - steps_done
         programs_left = max(self._programs - programs_begun, 0)  # One may begin a second time.
         compile_seconds_left = programs_left * compile_seconds_so_far / programs_begun
         return steps_left * seconds_per_step + compile_seconds_left

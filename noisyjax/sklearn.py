@@ -104,7 +104,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
             check_square(X)
         weights = None if sample_weight is None else _check_sample_weight(sample_weight, y)
         has_weight = np.ones(len(y), bool) if weights is None else weights != 0
-        if self.estimator is None:
+        if self.estimator is None:  # `base` is the default forest.
             base.set_params(min_weight_fraction_leaf=_two_rows_as_share(has_weight, weights))
 
         self.classes_, codes = np.unique(y, return_inverse=True)
@@ -137,7 +137,8 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         """Returns [N, K]: the probability of each true class."""
         check_is_fitted(self)
-        if self.estimator is None:
+        uses_default_forest = self.estimator is None
+        if uses_default_forest:
             X = validate_data(
                 self, as_pandas(X), reset=False, accept_sparse="csr", ensure_all_finite="allow-nan"
             )
@@ -155,6 +156,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags = get_tags(self._base()).input_tags
+        # Some wrappers of a pairwise estimator leave this tag false, so it is worked out afresh.
         tags.input_tags.pairwise = is_pairwise(self._base())
         return tags
 
@@ -234,7 +236,10 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
             return np.average(probabilities.argmax(axis=1) == codes, weights=weights)
 
         def hurts(is_left_out: np.ndarray) -> bool:
-            """Tests whether the estimator predicts worse without these of the used rows."""
+            """Tests whether the estimator predicts worse if some rows are left out of its fits.
+
+            `is_left_out` has an entry for each used row only.
+            """
             is_kept = is_used.copy()
             is_kept[is_used] = ~is_left_out
             trial_probabilities = cross_validated(estimator, is_kept)
@@ -249,14 +254,14 @@ def _two_rows_as_share(has_weight: np.ndarray, weights: np.ndarray | None) -> fl
 
     A row of weight 2 counts as two rows.
     """
-    rows = max(has_weight.sum(), 4)  # scikit-learn takes no share over a half.
+    rows = max(has_weight.sum(), 4)  # Two of four is a half, the most that scikit-learn takes.
     if weights is not None:
         rows = max(rows, weights.sum())
     return 1.99 / rows  # Just under 2, so that rounding cannot ask for a third row.
 
 
 def _sliceable(X: Any) -> Any:
-    """Returns the rows as they came, unless their container cannot give some of them by number."""
+    """Returns the rows in a container that can be indexed: their own, if it already can be."""
     if isinstance(X, Iterator | ValuesView):
         return list(X)
     frame = narwhals.from_native(X, pass_through=True)
@@ -276,6 +281,7 @@ def _groups(X: Any, users_groups: Any) -> np.ndarray:
     # Rows of a few columns may be equal by chance. But a text that is repeated is always a copy.
     is_one_text = cells.shape[1] == 1 and len(text_columns) == 1
     if not is_one_text:
+        # With no `widths`, each column of cells counts by itself.
         groups = without_coincidences(groups, cells.to_numpy(), widths=[])
     if users_groups is None:
         return groups
@@ -286,7 +292,9 @@ def _groups(X: Any, users_groups: Any) -> np.ndarray:
 def _as_table(X: Any) -> pd.DataFrame:
     """Returns the rows as a table in which copies are equal. It serves only to find those."""
     if scipy.sparse.issparse(X):
-        if X.shape[1] > WIDEST_COINCIDENCE:  # Such wide rows are never equal by chance.
+        # Cells are needed only to tell copies from rows that are equal by chance. Wide rows never
+        # are, so a hash of each is enough.
+        if X.shape[1] > WIDEST_COINCIDENCE:
             return pd.DataFrame(_sparse_row_hashes(X))
         X = X.toarray()
     X = as_pandas(X)

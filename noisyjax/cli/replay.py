@@ -78,6 +78,7 @@ def _training_flags(stored: StoredSweep, options: Options) -> dict[str, Any]:
     """Returns the stored model and recipe, by flag."""
     setup = stored.config["setup"]
     values = {field.name: setup.get(field.name) for field in dataclasses.fields(Training)}
+    # A fine-tuned encoder is itself the model, so `--finetune` takes no `--model`.
     values["model"] = None if values["finetune"] else setup["model"]
     for name, prefix in _USER_CODE_PREFIXES.items():
         text = str(values[name])
@@ -126,7 +127,7 @@ def grids(
         has_other_data: Whether the user has named a data set in place of the stored one.
     """
     overrides = dict(overrides)
-    user_code = {}  # The overrides that bring code, which are taken out of the others.
+    user_code = {}  # Each list that holds a class or a function moves here from `overrides`.
     for name in ("methods", "noise"):
         has_code = any(callable(entry) for entry in overrides.get(name, ()))
         user_code[name] = overrides.pop(name) if has_code else []
@@ -143,8 +144,9 @@ def grids(
         # is REFINED if they were the defaults, and more were added where the curves broke.
         default_levels = fields.pop(DEFAULT_LEVELS, False)
         is_refined = default_levels == REFINED and "noise_levels" not in overrides
-        # Another noise, or data with other classes, has other default levels.
+        # Another noise has other default levels.
         is_reset_by_noise = default_levels and "noise" in overrides
+        # Refined levels came from the stored data's classes and curves, so they suit no other data.
         is_reset_by_data = is_refined and has_other_data
         if is_reset_by_noise or is_reset_by_data:
             fields["noise_levels"] = None
@@ -165,11 +167,10 @@ def _method(
     name = entry if isinstance(entry, str) else entry["method"]
     if name not in classes:
         raise _missing_code(stored, f"your method {name}", flag="methods", name=name)
-    if not isinstance(entry, str):
-        return as_method(classes[name], **entry["params"])
-    if name in METHODS:
-        return name
-    return classes[name]
+    if isinstance(entry, str):
+        # A grid knows a built-in method by its name, but needs the class of a user's.
+        return name if name in METHODS else classes[name]
+    return as_method(classes[name], **entry["params"])
 
 
 def _noise(stored: StoredSweep, entry: Any, functions: Mapping[str, Any]) -> Any:

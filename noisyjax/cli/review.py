@@ -52,7 +52,7 @@ def _review(options: Options) -> None:
         )
     finally:
         signal.signal(signal.SIGTERM, previous_handler)
-    if options.verified:  # Otherwise the page has shown them.
+    if options.verified:  # Without such files, the page has already shown every warning.
         for warning in result.summary["warnings"]:
             print(f"Warning: {warning}")
     print(f"\n{result.summary['progress']}")

@@ -54,8 +54,8 @@ def new_result_path(name: str, suffix: str = "") -> Path:
 def _caching_compiled_programs() -> Iterator[None]:
     """Turns on JAX's persistent cache, in the user's cache folder, unless the user has set one.
 
-    JAX neither writes an entry atomically nor replaces a damaged one, and warns of it each time.
-    So the first such warning empties the cache, and the others are hidden.
+    A killed job can leave an entry damaged. JAX never replaces such an entry, and warns each time
+    it reads one. So the first warning about the cache empties it, and later ones are hidden.
     """
     if jax.config.values["jax_compilation_cache_dir"] is not None:
         yield

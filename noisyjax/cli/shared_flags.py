@@ -150,7 +150,7 @@ def loading_keywords(options: Options, keep_pixels: bool) -> dict[str, Any]:
     reading_flags = [flag.name for flag in READING]
     keywords = options.keywords(*reading_flags, "progress")
     if not options.encoder:
-        keywords["encoder"] = PIXELS if keep_pixels else None
+        keywords["encoder"] = PIXELS if keep_pixels else None  # None picks one that suits the data.
     return keywords
 
 

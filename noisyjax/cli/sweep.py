@@ -63,7 +63,7 @@ def _sweep(user_options: Options) -> None:
     grids: Sequence[tuple[Grid, Repetition | None]]
     if options.config is None:
         grids = [(Grid(**_grid_fields(options)), None)]
-    else:
+    else:  # A stored sweep may have several grids.
         options, grids = _replayed(options, replay.read(options.config))
     first_grid, _ = grids[0]
     last_grid, _ = grids[-1]
@@ -85,6 +85,7 @@ def _sweep(user_options: Options) -> None:
     out = shared_flags.result_folder(options, options.experiment or "sweep")
     # A setting with no effect is refused only if the user typed it, and not if it was filled in.
     filled_in_flags = {name for name in options.values if not user_options.is_decided(name)}
+    # Each result also has the runs that `out` already holds, so the last one covers every grid.
     for grid, repetition in grids:
         result = run_sweep(
             dataset,
@@ -126,7 +127,8 @@ def _replayed(
     options: Options, stored: replay.StoredSweep
 ) -> tuple[Options, list[tuple[Grid, Repetition]]]:
     """Returns the options and grids of the sweep in `--config`, as the other flags change it."""
-    # `params` comes from `--param`, and is among the fields only if the user gave that flag.
+    # Only flags that were set replace stored values. `explicit` never lists the field `params`,
+    # whose flag is `--param`, but `_grid_fields` returns that field only if its flag was set.
     overrides = {
         name: value
         for name, value in _grid_fields(options).items()

@@ -56,7 +56,10 @@ def _search_current_folder() -> None:
 
 @functools.cache
 def _run_file(path: Path, text: bytes) -> types.ModuleType:
-    """Runs a file's text as a new module. `import` might use stale bytecode after a quick edit."""
+    """Runs a file's text as a new module, once for each version of that text.
+
+    The file is not simply imported, since `import` might use stale bytecode after a quick edit.
+    """
     # The digest keeps apart two files that have the same name in different folders.
     path_digest = hashlib.sha256(bytes(path)).hexdigest()[:8]
     module = types.ModuleType(f"{path.stem}_{path_digest}")
