@@ -105,6 +105,7 @@ class Guard(NamedTuple):
         groups = jnp.stack([held_out, trained])
 
         # The softness acts as a temperature: near 0, all probability lies on the predicted class.
+        # At exactly 0 the posterior is not used, so that a row's label has no say in its class.
         probabilities = jax.nn.softmax(logits / jnp.maximum(softness, 1e-3))
         soft_classes = posterior(probabilities, batch.labels, q)
         is_soft = softness > 0
@@ -116,10 +117,11 @@ class Guard(NamedTuple):
         held_counts = jnp.where(is_holding, tally.held_counts, self.tally.held_counts)
         tally = tally._replace(held_counts=held_counts)
 
-        # In the first epoch the trained rows are as new to the network as the held-out ones. A
-        # sample of 0 rows keeps the test from finding anything then, or after the holding.
-        held_out_rows = jnp.where((batch.epoch >= 1) & is_holding, run.rows / HOLD_EVERY, 0)
-        tally = _test_for_memorising(tally, held_out_rows)
+        # In the first epoch the trained rows are as new to the network as the held-out ones.
+        can_compare = (batch.epoch >= 1) & is_holding
+        # The test's sample is at most all held-out rows. A sample of 0 rows finds nothing.
+        largest_sample = jnp.where(can_compare, run.rows / HOLD_EVERY, 0)
+        tally = _test_for_memorising(tally, largest_sample)
 
         # Once the counting ends, the whole tally stays as it was.
         tally = jax.tree.map(lambda new, old: jnp.where(is_counting, new, old), tally, self.tally)
@@ -163,12 +165,13 @@ class Guard(NamedTuple):
         return noise + jnp.diag(1 - noise.sum(0))  # The diagonal fills each column up to 1.
 
     def q_of_distinct_rows(self, run: RunInfo) -> Array:
-        """Returns `q`, shrunk as far as it would be if no row had been counted twice.
+        """Returns `q`, with the counts rescaled to the number of distinct rows that they are worth.
 
-        With few rows, the tally spans many epochs. Its counts then look far surer than they are.
+        The smaller the counts, the further Q is shrunk towards uniform noise.
         """
-        # A fading sum is as precise as a plain one over twice its rows, so the counts are doubled.
-        # But they are never scaled beyond one visit to each of the run's rows.
+        # A fading sum is as precise as a plain one over twice its rows, which gives a weight of 2.
+        # But in a run with few rows the tally spans many epochs, and has counted the same rows
+        # again and again. So the counts may weigh at most as much as one visit to each row.
         weight_of_one_visit_each = run.rows / _remembered_rows(run)
         weight = min(2, weight_of_one_visit_each)
         tally = self.tally._replace(counts=weight * self.tally.counts)
@@ -222,8 +225,9 @@ def _count_batch(
     # their count, their total and the total of their squares.
     in_group = groups[:, None]  # [2, 1, B]
     moments = in_group * jnp.stack([margin**0, margin**1, margin**2])[None]  # [2, 3, B]
-    margins = decay * tally.margins + jnp.matmul(moments, is_predicted[None], precision="highest")
-    threshold = _confidence_threshold(margins)  # [2, K]
+    faded_sums = decay * tally.margins
+    margin_sums = faded_sums + jnp.matmul(moments, is_predicted[None], precision="highest")
+    threshold = _confidence_threshold(margin_sums)  # [2, K]
     # The slack keeps rounding from dropping a class whose margins are all equal.
     reaches_threshold = margin[None] >= threshold[:, predicted] - 1e-3  # [2, B]
     confident = groups & reaches_threshold
@@ -231,14 +235,14 @@ def _count_batch(
     is_counted = confident.any(0)[:, None]  # [B, 1], confident in either group.
     counts = label_counts(labels, true_classes * is_counted)
     # [B], the share with which each row counts for the class of its own label.
-    label_is_right = jnp.take_along_axis(true_classes, labels[:, None], 1)[:, 0]
-    held_out_right = jnp.sum(label_is_right, where=confident[_HELD_OUT])
+    share_for_label = jnp.take_along_axis(true_classes, labels[:, None], 1)[:, 0]
+    held_out_right = jnp.sum(share_for_label, where=confident[_HELD_OUT])
     held_out_rows = confident[_HELD_OUT].sum()
     held_counts = jnp.stack([held_out_right, held_out_rows])
     agrees = groups & (predicted == labels)[None]  # [2, B]
     agreement = jnp.stack([agrees.sum(1), groups.sum(1)], 1)  # Each group's agreeing rows, and all.
     return Tally(
-        margins=margins,
+        margins=margin_sums,
         agreement=decay * tally.agreement + agreement,
         counts=decay * tally.counts + counts,
         held_counts=decay * tally.held_counts + held_counts,
@@ -258,15 +262,15 @@ def _confidence_threshold(margins: Array) -> Array:
     return mean + _CONFIDENT_MARGIN * deviation
 
 
-def _test_for_memorising(tally: Tally, held_out_rows: Array) -> Tally:
+def _test_for_memorising(tally: Tally, largest_sample: Array) -> Tally:
     """Sets `memorised` if trained rows fit their labels significantly better than held-out ones.
 
     The test is z = gap / standard error, where the standard error of a share of n rows is at most
     1 / (2 sqrt(n)). So z = 2 gap sqrt(n). A fading sum is as precise as a plain sum over twice as
-    many rows as it counts, but n is at most `held_out_rows`, the number of distinct ones.
+    many rows as it counts, so n is twice the counted held-out rows, up to `largest_sample`.
     """
     doubled_gap = 2 * Guard(tally).agreement_gap
     counted_held_out_rows = tally.agreement[_HELD_OUT, 1]  # Column 1 counts all of a group's rows.
-    sample_size = jnp.minimum(2 * counted_held_out_rows, held_out_rows)
+    sample_size = jnp.minimum(2 * counted_held_out_rows, largest_sample)
     z_score = doubled_gap * jnp.sqrt(sample_size)
     return tally._replace(memorised=tally.memorised | (z_score > _SIGNIFICANT))

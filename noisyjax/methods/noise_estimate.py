@@ -112,8 +112,8 @@ class NoiseEstimate(NamedTuple):
     def q_with_uniform(self, u: Array) -> Array:
         """Returns the Q [K, K] of the asymmetric noise, after which a share `u` is redrawn."""
         classes = len(self.asymmetric_q)
-        # Redrawing hides a share u of the asymmetric noise, so dividing by 1 - u recovers it. It is
-        # at most doubled, since under heavy uniform noise the count is mostly sampling error.
+        # Redrawing hides a share u of the asymmetric noise, so dividing by 1 - u recovers it. The
+        # divisor stops at 0.5, since under heavy uniform noise the count is mostly sampling error.
         off_diagonal = self.asymmetric_q * (1 - jnp.eye(classes))
         share_not_redrawn = jnp.maximum(1 - u, 0.5)
         before_uniform = _with_diagonal(off_diagonal / share_not_redrawn)
@@ -137,6 +137,7 @@ class NoiseEstimate(NamedTuple):
         guard, held_out = self.guard.watch(
             batch, logits=log_p, q=self.counted_q, softness=softness, hold_until=_HOLD_UNTIL
         )
+        # This is the guard's Q, allowing for its having counted some rows more than once.
         counted_q = guard.q_of_distinct_rows(batch.run)
 
         # The held-out rows' labels are added to the sums from which u and the gap are worked out.

@@ -40,6 +40,7 @@ def sparse(key: Array, classes: int) -> Array:
     draws = jax.random.uniform(choice_key, (classes, classes))
     draws = jnp.where(is_diagonal, jnp.inf, draws)
     rank_in_column = draws.argsort(0).argsort(0)  # The lowest draw of a column has rank 0.
+    # With three classes or fewer, even the highest draw ranks low enough, and must be ruled out.
     is_target = (rank_in_column < _SPARSE_TARGETS) & ~is_diagonal
     log_weights = jax.random.normal(weight_key, (classes, classes))
     return jax.nn.softmax(log_weights, axis=0, where=is_target)
@@ -73,9 +74,13 @@ def draw_from_columns(key: Array, labels: Array, matrix: Array) -> Array:
 
 def draw_by_shifting(key: Array, labels: Array, kind: str, classes: int) -> Array:
     """Returns a wrong label for each of the `labels` [N], with no matrix: for very many classes."""
-    # The new label lies from `least` to `most` classes after the true one, wrapping around.
-    least = 0 if kind == "next_biased" else 1
-    most = 1 if kind == "pair" else classes - 1
+    # A label is shifted onwards by `least` to `most` classes, wrapping around.
+    if kind == "pair":
+        least, most = 1, 1
+    elif kind == "next_biased":
+        least, most = 0, classes - 1
+    else:  # The kind is "uniform".
+        least, most = 1, classes - 1
     shift = jax.random.randint(key, labels.shape, least, most + 1)
     return (labels + jnp.maximum(shift, 1)) % classes  # A shift of 0 moves on to the next class.
 

@@ -22,7 +22,8 @@ def draw_from_features(
     `features(row)` gives the scaled inputs of one row. `first_row` is as in `draw_by_row`.
     """
     projection_key, draw_key = jax.random.split(key)
-    feature_count = jax.eval_shape(features, labels[0]).size  # Any integer stands for a row here.
+    dummy_row = labels[0]  # Any integer will do, since `eval_shape` looks only at its type.
+    feature_count = jax.eval_shape(features, dummy_row).size
     projection = jax.random.normal(projection_key, (feature_count, classes))
 
     def logits_of(row: Array) -> Array:

@@ -40,7 +40,7 @@ def noise_matrix(kind: str, level: ArrayLike, classes: int, *, key: Array | None
     """
     if kind in _KINDS_WITHOUT_MATRIX:
         raise InputError(f"The noise {kind} depends on the features, so it has no matrix.")
-    check_choice("noise", kind, [*FLIPS, *MAPS], SYNONYMS)
+    check_choice("noise", kind, [*FLIPS, *MAPS], SYNONYMS)  # A synonym is refused with a hint.
     classes = check_int("classes", classes, low=2)
     if np.ndim(level) != 0:
         raise InputError(

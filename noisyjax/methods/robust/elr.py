@@ -39,4 +39,5 @@ class Elr(Method):
         logits = model(batch.x)
         targets = self.momentum * state[batch.rows] + (1 - self.momentum) * jax.nn.softmax(logits)
         losses = elr_loss(logits, batch.labels, targets, self.weight)
+        # The slots are the batch's rows, except that a row that comes twice is written only once.
         return losses, state.at[batch.slots].set(targets)

@@ -55,7 +55,8 @@ class ElrPlus(Method):
     def objective(self, model: TrainingModel, state: _State, batch: Batch) -> tuple[Array, _State]:
         # Update the running mean of each network's weights. Its memory is short at first.
         ramp_left = jnp.maximum(1 - batch.step / (_RAMP * batch.run.steps), 0)  # From 1 to 0.
-        averaging = self.averaging * jnp.exp(-5 * ramp_left**2)  # The ramp rises from e^-5 to 1.
+        ramp = jnp.exp(-5 * ramp_left**2)  # From e^-5 to 1.
+        averaging = self.averaging * ramp
         weights = jax.lax.stop_gradient(model.weights)
         averages = optax.incremental_update(weights, state.averages, step_size=1 - averaging)
 

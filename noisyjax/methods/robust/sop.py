@@ -93,6 +93,9 @@ def _losses_with_absorption(logits: Array, uv: Array, batch: Batch) -> tuple[Arr
 
     Here y is the one-hot label. `uv` [B, 1 + K] holds each row's own trained parameters, which can
     absorb a wrong label: u in column 0, and v in the others.
+
+    The loss is a cross-entropy plus a squared error, both against y. For the first, the u and v
+    terms are added to the probabilities. For the second, they are added to the one-hot prediction.
     """
     label = jax.nn.one_hot(batch.labels, batch.run.classes)
     u_term = jnp.minimum(uv[:, :1] ** 2, 1) * label
@@ -107,4 +110,5 @@ def _losses_with_absorption(logits: Array, uv: Array, batch: Batch) -> tuple[Arr
 
     cross_entropy = -jnp.log((p * label).sum(-1))
     error = predicted + jax.lax.stop_gradient(u_term) - v_term - label
-    return cross_entropy + (error**2).sum(-1), p
+    squared_error = (error**2).sum(-1)
+    return cross_entropy + squared_error, p

@@ -30,7 +30,7 @@ class CoTeaching(Method):
 
     The share that is dropped rises to `forget_rate` over `ramp_epochs`. That rate is a number,
     "oracle" for the true noise rate, or "estimated". For the estimate, about a thousand
-    rows never train, since a network would come to agree with them. It is how often
+    rows never train, since a network would come to agree with them. The estimate is how often
     the networks contradict those labels, among the half of a batch of which they are surest.
     """
 
@@ -90,9 +90,11 @@ class CoTeaching(Method):
         candidate_losses = jnp.where(candidates[None], losses, jnp.inf)  # Other rows rank last.
         loss_rank = _rank(candidate_losses)
         kept = candidates[None] & (loss_rank < kept_count)  # [2, B]
+        # Record the choice for `metrics`. A trusted row always trains, so it counts as kept.
         all_kept = state.kept.at[:, batch.slots].set(kept | batch.trusted[None])
 
-        # The kept rows are scaled up, so that together they weigh as much as all untrusted rows.
+        # Each network trains on the rows that the other kept. Their losses are scaled up, so that
+        # together they weigh as much as all untrusted rows.
         kept_by_other = kept[::-1]  # This swaps the two networks.
         untrusted_count = (~batch.trusted).sum()
         scaled_losses = losses * untrusted_count / kept_count

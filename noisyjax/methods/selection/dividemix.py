@@ -110,6 +110,7 @@ class DivideMix(Method):
                 return share * rows + (1 - share) * rows[partner]
 
             log_p = jax.nn.log_softmax(model(views, network, blend=blend))
+            # After the warm-up, the loss also penalises predicting some classes more than others.
             return _mix_match_losses(
                 log_p,
                 blend(targets),
@@ -135,7 +136,9 @@ def _mix_match_losses(
 ) -> Array:
     """Returns each row's loss [B], from the log probabilities and targets of two views [2 B, K].
 
-    The losses are scaled so that their mean is the labelled rows' mean plus the unlabelled rows'.
+    A labelled row's loss is its cross-entropy, and an unlabelled row's is its squared error times
+    `unlabelled_weight`. Every row also pays `balance_weight` times a penalty on a batch whose
+    mean prediction is far from uniform.
     """
 
     def mean_over_views(values: Array) -> Array:
@@ -149,6 +152,8 @@ def _mix_match_losses(
     imbalance = -jnp.log(classes * p.mean(0) + 1e-12).mean()
 
     losses = jnp.where(is_labelled, cross_entropy, unlabelled_weight * squared_error)
+    # Divide each loss by its group's share of the batch. The mean of all losses is then the
+    # labelled rows' mean plus the unlabelled rows' mean, however many rows each group has.
     labelled_share = is_labelled.mean()
     losses /= jnp.where(is_labelled, labelled_share, 1 - labelled_share)
     return losses + balance_weight * imbalance

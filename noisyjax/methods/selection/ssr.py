@@ -44,7 +44,8 @@ class Ssr(Method):
             )
 
     def init(self, run: RunInfo) -> _State:
-        pool_size = max(min(self.pool, run.rows), run.batch_size)
+        pool_size = min(self.pool, run.rows)
+        pool_size = max(pool_size, run.batch_size)  # Each step adds a whole batch, which must fit.
         return _State(
             pool_features=jnp.zeros((pool_size, run.features)),
             pool_labels=jnp.full(pool_size, -1),
@@ -96,7 +97,10 @@ class Ssr(Method):
     def _votes(
         self, features: Array, pool_features: Array, pool_labels: Array, classes: int
     ) -> Array:
-        """Returns [B, K]: the share of each class's pool rows that are a row's neighbours."""
+        """Returns each row's votes [B, K], which are its neighbours of each class.
+
+        Each count is divided by that class's rows in the pool, so that classes weigh alike.
+        """
         pool_classes = jax.nn.one_hot(pool_labels, classes)  # [P, K]
         is_filled = pool_labels[None] >= 0  # [1, P]. An empty place of the pool has the label -1.
         similarity = jnp.where(is_filled, features @ pool_features.T, -jnp.inf)
