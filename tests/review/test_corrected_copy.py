@@ -70,6 +70,26 @@ def test_copies_of_arrays_keep_their_encoding(tmp_path):
     assert gzip.decompress(labels.read_bytes()) == idx_bytes(np.array([1, 1, 0, 1], np.uint8))
 
 
+def test_an_idx_copy_takes_any_number_that_a_byte_can_hold(tmp_path):
+    ages = np.arange(20, 60, dtype=np.uint8)
+    source = tmp_path / "faces"
+    source.mkdir()
+    images = np.arange(160, dtype=np.uint8).reshape(40, 2, 2)
+    (source / "train-images-idx3-ubyte").write_bytes(idx_bytes(images))
+    (source / "train-labels-idx1-ubyte").write_bytes(idx_bytes(ages))
+
+    def labels_with_first_age(age):
+        out = tmp_path / f"out_{age}"
+        verified = pd.DataFrame({"id": [0], "label": [age], "sample": "chosen"})
+        options = {"task": "number", "verified": verified, "save_corrected": True}
+        run_audit(source, probabilities=ages + np.cos(ages), out=out, **options)
+        return (out / "corrected/faces/train-labels-idx1-ubyte").read_bytes()
+
+    assert labels_with_first_age(99) == idx_bytes(np.array([99, *ages[1:]], np.uint8))
+    with pytest.raises(InputError, match="whole numbers from 0 to 255"):
+        labels_with_first_age(300)
+
+
 @pytest.fixture(scope="module")
 def table():
     """A table without ids, good probabilities for it, and its true labels."""

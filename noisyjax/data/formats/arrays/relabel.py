@@ -12,6 +12,7 @@ from noisyjax.data.formats.arrays.idx import has_idx_files, label_file
 from noisyjax.data.formats.arrays.npz import Archive, read_npy
 from noisyjax.data.formats.label_changes import Exemplars, new_values, source_rows
 from noisyjax.data.formats.text_files import is_gzipped
+from noisyjax.errors import InputError
 from noisyjax.storage.atomic import replacing
 
 
@@ -109,6 +110,10 @@ def _relabelled_idx(path: Path, exemplars: Exemplars) -> bytes:
     labels = np.frombuffer(content, np.uint8, offset=header_size).reshape(row_count, -1)
     # An exemplar of None asks for no label. IDX cannot say that, so such a row keeps its old one.
     kept_changes = {row: exemplar for row, exemplar in exemplars.items() if exemplar is not None}
-    relabelled = labels[source_rows(row_count, kept_changes)]
+    relabelled = _relabelled(labels, kept_changes)
+    if relabelled.dtype != np.uint8:
+        raise InputError(
+            f"{path} holds only whole numbers from 0 to 255, and a corrected label is none."
+        )
     content = content[:header_size] + relabelled.tobytes()
     return gzip.compress(content, mtime=0) if is_gzipped(path) else content
