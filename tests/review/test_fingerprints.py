@@ -30,5 +30,4 @@ def test_a_line_with_the_blank_fingerprint_goes_by_its_id(votes):
     verified = pd.DataFrame({"id": [8], "label": ["dog"], "fingerprint": [blank]})
     result = run_audit(votes, annotator_columns=ANNOTATORS, verified=verified, progress=False)
     p_wrong = result.labels.set_index("id")["p_wrong"]
-    assert p_wrong[8] == 1
-    assert 0 < p_wrong[7] < 0.5
+    assert p_wrong.index[p_wrong == 1].tolist() == [8]

@@ -35,7 +35,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from noisyjax.core.counts import pair_counts, posterior, shrunk_q
+from noisyjax.core.counts import posterior, shrunk_q
 from noisyjax.errors import InputError
 from noisyjax.methods.base import Batch, Method, RunInfo, TrainingModel
 from noisyjax.methods.guard import Guard
@@ -193,4 +193,4 @@ def _count_surer_half(probabilities: Array, labels: Array, trusted: Array) -> Ar
     class_starts = jnp.searchsorted(sorted_classes, sorted_classes)
     rank_in_class = jnp.arange(len(sorted_classes)) - class_starts
     is_sure = rank_in_class < class_sizes[sorted_classes] / 2
-    return pair_counts(labels[order], sorted_classes, classes, weights=is_sure)
+    return jnp.zeros((classes, classes)).at[labels[order], sorted_classes].add(is_sure)

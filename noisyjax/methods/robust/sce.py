@@ -23,7 +23,9 @@ class Sce(Method):
 
     def __post_init__(self) -> None:
         if self.alpha < 0 or self.beta < 0 or self.log_zero > 0:
-            raise InputError(f"{self} needs alpha and beta of at least 0, and a negative log_zero.")
+            raise InputError(
+                f"{self} needs alpha and beta of at least 0, and a log_zero of at most 0."
+            )
 
     def loss(self, logits: Array, labels: Array) -> Array:
         """Returns alpha * -log p[y] + beta * log_zero * (p[y] - 1)."""

@@ -44,10 +44,12 @@ class DivideMix(Method):
     networks = 2
 
     def __post_init__(self) -> None:
-        if min(self.temperature, self.alpha) <= 0 or not 0 <= self.threshold < 1:
-            raise InputError(
-                f"{self} needs a temperature and alpha above 0, and a threshold under 1."
-            )
+        if self.temperature <= 0 or self.alpha <= 0:
+            raise InputError(f"{self} needs a temperature and alpha above 0.")
+        if not 0 <= self.threshold < 1:
+            raise InputError(f"{self} needs a threshold from 0 to under 1.")
+        if self.unlabelled_weight < 0:
+            raise InputError(f"{self} needs an unlabelled_weight of at least 0.")
         if self.warm_up_epochs is not None and self.warm_up_epochs < 1:
             raise InputError(f"{self} needs a warm-up of at least one epoch.")
 
