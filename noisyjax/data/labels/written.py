@@ -57,7 +57,9 @@ def _in_type_of(old: pd.Series, new: pd.Series) -> pd.Series:
     if old.dtype.kind in "iub" and new.hasnans:  # Integers and booleans cannot be missing.
         return new.convert_dtypes()
     if old.dtype.kind in "iu":  # Integers, signed or not.
-        has_fractions = (new.astype(float) % 1).any()
-        if has_fractions:
+        numbers = new.astype(float)
+        limits = np.iinfo(getattr(old.dtype, "numpy_dtype", old.dtype))  # Also of pandas' types.
+        has_fractions = (numbers % 1 != 0).any()
+        if has_fractions or not numbers.between(limits.min, limits.max).all():
             return new.convert_dtypes()
     return new.astype(old.dtype)
