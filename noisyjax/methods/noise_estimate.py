@@ -19,9 +19,9 @@ At every step three matrices are computed, each from the one above it:
 In shares of the run's steps, `posterior_q` takes the estimate through these stages:
 
     0            A tenth of the rows is held out, and all three matrices are the identity.
-    0.2          They are estimated from here on, or from when the network memorises, if sooner.
+    0.2          They are estimated from here on, or sooner if the guard's test finds memorising.
     0.35 - 0.55  The guard goes from counting a row's predicted class to counting its posterior.
-    0.4          The held-out rows join the training. The measure of memorising and u are final.
+    0.4          The held-out rows join the training. From here on, u and the `gap` are final.
     0.7          The counting stops, so Q is final.
 """
 

@@ -97,7 +97,8 @@ class _Bfloat16:
         return self.inner.init(key, x)
 
     def apply(self, variables: Variables, x: Array, key: Array | None) -> tuple[Array, Any]:
-        if key is None:  # Inference mode stays in float32.
+        is_training = key is not None
+        if not is_training:  # Inference stays in float32.
             return self.inner.apply(variables, x, None)
         params, frozen = optax.tree.cast((variables.params, variables.frozen), jnp.bfloat16)
         if not self.takes_ids:  # bfloat16 holds the whole numbers only up to 256.

@@ -66,6 +66,7 @@ class Fingerprints:
         """[N]: a name for each row that survives sorting: its id, or a hash if the ids are weak.
 
         Hashes of the labels change with any correction, so even weak ids are better than those.
+        Copies of a photo share their key, and so may rows that hold only votes.
         """
         if has_weak_ids(self._data) and not self.are_of_labels:
             return np.array(spell_fingerprints(self.coarse_values), object)
@@ -120,14 +121,16 @@ class Fingerprints:
     @functools.cached_property
     def values(self) -> np.ndarray:
         """[N] uint64: a hash of each row's content, and of what tells it from equal rows."""
-        has_content_hash_alone = self.coarse_values == self._content_hashes
-        return np.where(has_content_hash_alone, self._content_or_stand_in, self.coarse_values)
+        # A row with no id and no copy has only its content's hash in `coarse_values`. If there is
+        # no content, all such rows would share that. So each takes the hash of its stand-in.
+        is_lone = self.coarse_values == self._content_hashes
+        return np.where(is_lone, self._content_or_stand_in, self.coarse_values)
 
     @functools.cached_property
     def coarse_values(self) -> np.ndarray:
-        """[N] uint64: the `values`, except that rows of mere votes may share the `blank` hash.
+        """[N] uint64: the `values`, except that rows that hold only votes may share `blank`.
 
-        They serve to hash all rows together, where a few equal ones do no harm.
+        Exports and browsers know a whole data set by hashes of these, so they must not change.
         """
         data = self._data
         if data.source.has_files:

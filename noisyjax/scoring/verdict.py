@@ -6,10 +6,11 @@ The log odds come from the evidence. Before any row is checked, the shift makes 
 equal to the model's guess at the share (`Evidence.log_odds_at_share`). Once a person has checked
 some rows, the evidence has learned from those. The odds are then shifted again only if the expected
 number of errors lies outside the bounds that the checks give. A row that the person has decided
-gets a p_wrong of 0 or 1. A row with no label, or alone in its class, gets NaN.
+gets a p_wrong of 0 or 1. A row with no label gets NaN, as does one that is alone in its class,
+unless there are votes.
 
 A row is flagged above the cut that gives the best expected F1 (`best_cut`), which is at least 0.2.
-With votes, the cut is a half.
+With votes, the cut is a half. `_flag` has two exceptions, in which a row above it is not flagged.
 
 Two results need checked rows: the upper bound of the share, and which suggestions are sure, that
 is, safe to apply unchecked in place of a label that the user gave.

@@ -226,6 +226,7 @@ def _has_arrived(folder: SweepFolder, stores: Stores, spec: RunSpec) -> bool:
     run = folder.read_run(spec)
     if run is None:
         return False
+    # This is asked again and again, so it does not open the model's file as `has_model` would.
     lacks_model = stores.keeps_model_of(run) and not folder.model_file(run.run_id).exists()
     lacks_predictions = stores.keeps_predictions_of(run) and not folder.has_predictions(run)
     return not (lacks_model or lacks_predictions)

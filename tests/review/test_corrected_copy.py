@@ -70,6 +70,15 @@ def test_copies_of_arrays_keep_their_encoding(tmp_path):
     assert gzip.decompress(labels.read_bytes()) == idx_bytes(np.array([1, 1, 0, 1], np.uint8))
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "UInt8", "Sparse[uint8]"])
+def test_a_column_of_bytes_widens_for_a_corrected_number(dtype):
+    ages = np.arange(20, 60)
+    verified = pd.DataFrame({"id": [0], "label": [300], "sample": "chosen"})
+    options = {"task": "number", "probabilities": ages + np.cos(ages), "verified": verified}
+    result = run_audit(labels=pd.Series(ages).astype(dtype), **options)
+    assert result.corrected()["label"].tolist() == [300, *ages[1:]]
+
+
 def test_an_idx_copy_takes_any_number_that_a_byte_can_hold(tmp_path):
     ages = np.arange(20, 60, dtype=np.uint8)
     source = tmp_path / "faces"
@@ -86,7 +95,7 @@ def test_an_idx_copy_takes_any_number_that_a_byte_can_hold(tmp_path):
         return (out / "corrected/faces/train-labels-idx1-ubyte").read_bytes()
 
     assert labels_with_first_age(99) == idx_bytes(np.array([99, *ages[1:]], np.uint8))
-    with pytest.raises(InputError, match="whole numbers from 0 to 255"):
+    with pytest.raises(InputError, match="cannot take the corrected label 300"):
         labels_with_first_age(300)
 
 

@@ -58,7 +58,8 @@ def _in_type_of(old: pd.Series, new: pd.Series) -> pd.Series:
         return new.convert_dtypes()
     if old.dtype.kind in "iu":  # Integers, signed or not.
         numbers = new.astype(float)
-        limits = np.iinfo(getattr(old.dtype, "numpy_dtype", old.dtype))  # Also of pandas' types.
+        numpy_type = old.dropna().to_numpy().dtype  # Pandas' own integer types have no `iinfo`.
+        limits = np.iinfo(numpy_type)
         has_fractions = (numbers % 1 != 0).any()
         if has_fractions or not numbers.between(limits.min, limits.max).all():
             return new.convert_dtypes()

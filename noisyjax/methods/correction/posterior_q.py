@@ -48,7 +48,8 @@ _MOST_LOSS_FACTOR = 3  # The loss is scaled up by at most this, to make up for t
 
 _LEAST_PARTNER_SHARE = 0.3  # Of a blend. Lighter blends cost as much accuracy and protect less.
 _MOST_PARTNER_SHARE = 0.5
-_HEAVY_NOISE = 0.4  # From this much noise on, where 1 is labels at random, every row is blended.
+# From this much noise on, where 1 is labels at random, full strength blends every row that it may.
+_HEAVY_NOISE = 0.4
 
 
 class _State(NamedTuple):

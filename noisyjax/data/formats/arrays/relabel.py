@@ -111,9 +111,11 @@ def _relabelled_idx(path: Path, exemplars: Exemplars) -> bytes:
     # An exemplar of None asks for no label. IDX cannot say that, so such a row keeps its old one.
     kept_changes = {row: exemplar for row, exemplar in exemplars.items() if exemplar is not None}
     relabelled = _relabelled(labels, kept_changes)
-    if relabelled.dtype != np.uint8:
+    unfit = relabelled[~np.isin(relabelled, range(256))]
+    if len(unfit):
         raise InputError(
-            f"{path} holds only whole numbers from 0 to 255, and a corrected label is none."
+            f"{path} holds only whole numbers from 0 to 255, so it cannot take the corrected label "
+            f"{unfit[0]:g}. Change that decision, or save the data as .npy files and audit those."
         )
-    content = content[:header_size] + relabelled.tobytes()
+    content = content[:header_size] + relabelled.astype(np.uint8).tobytes()
     return gzip.compress(content, mtime=0) if is_gzipped(path) else content
