@@ -79,6 +79,18 @@ def test_a_column_of_bytes_widens_for_a_corrected_number(dtype):
     assert result.corrected()["label"].tolist() == [300, *ages[1:]]
 
 
+@pytest.mark.parametrize(("dtype", "age"), [("int8", 300), ("UInt8", -1), ("UInt8", 2.5)])
+def test_a_parquet_column_of_bytes_widens_and_stays_readable(tmp_path, dtype, age):
+    ages = np.arange(20, 60)
+    table = pd.DataFrame({"x": np.sin(ages), "label": pd.Series(ages).astype(dtype)})
+    table.to_parquet(tmp_path / "t.parquet")
+    verified = pd.DataFrame({"id": [0], "label": [age], "sample": "chosen"})
+    options = {"task": "number", "probabilities": ages + np.cos(ages), "verified": verified}
+    run_audit(tmp_path / "t.parquet", out=tmp_path / "out", save_corrected=True, **options)
+    copy = pd.read_parquet(tmp_path / "out/corrected/t.parquet")
+    assert copy["label"].tolist() == [age, *ages[1:]]
+
+
 def test_an_idx_copy_takes_any_number_that_a_byte_can_hold(tmp_path):
     ages = np.arange(20, 60, dtype=np.uint8)
     source = tmp_path / "faces"

@@ -79,8 +79,10 @@ def _with_values_appended(labels: np.ndarray, values: list) -> np.ndarray:
         return labels
     added = np.reshape(values, (-1, *labels.shape[1:]))  # [n] or [n, K], as the labels are.
     are_floats = labels.dtype.kind == "f"  # Rounding to a shorter float counts as no loss.
-    if are_floats or np.array_equal(added.astype(labels.dtype), added):
-        added = added.astype(labels.dtype)
+    with np.errstate(invalid="ignore"):  # A number may be too large for the type.
+        in_own_type = added.astype(labels.dtype)
+    if are_floats or np.array_equal(in_own_type, added):
+        added = in_own_type
     return np.concatenate([labels, added])
 
 

@@ -1,5 +1,6 @@
 """A copy of a Parquet file or folder with other labels, or with one more column."""
 
+import json
 import os
 import shutil
 import stat
@@ -237,23 +238,55 @@ def _take(column: pa.Array, path: FieldPath, rows: np.ndarray, values: list) -> 
 
 
 def _with_values_appended(column: pa.Array, values: list) -> pa.Array:
-    """Returns the column and then the values. A column of integers turns to floats if it must."""
-    if pa.types.is_integer(column.type) and any(value % 1 != 0 for value in values):
-        column = column.cast(pa.float64())
+    """Returns the column and then the values. A column of integers widens if it must."""
+    if pa.types.is_integer(column.type):
+        column = column.cast(_type_that_holds(values, column.type))
     if pa.types.is_list_view(column.type) or pa.types.is_large_list_view(column.type):
         # Arrow cannot cast to a list view, so the values are built in that type.
         return pa.concat_arrays([column, pa.array(values, column.type)])
     return pa.concat_arrays([column, pa.array(values).cast(column.type)])
 
 
+def _type_that_holds(values: list, integer_type: pa.DataType) -> pa.DataType:
+    """Returns the first of this type, int64 and float64 that can hold the values."""
+    if all(value % 1 == 0 for value in values):
+        for candidate in (integer_type, pa.int64()):
+            limits = np.iinfo(candidate.to_pandas_dtype())
+            if all(limits.min <= value <= limits.max for value in values):
+                return candidate
+    return pa.float64()
+
+
+def _with_present_types(pandas_metadata: bytes, old: pa.Schema, new: pa.Schema) -> bytes:
+    """Updates pandas' own record of each column's type, by which it reads the file."""
+    widened = {}
+    for old_field, new_field in zip(old, new, strict=False):
+        is_same_column = old_field.name == new_field.name
+        has_new_type = is_same_column and old_field.type != new_field.type
+        if has_new_type and pa.types.is_integer(old_field.type):
+            widened[new_field.name] = np.dtype(new_field.type.to_pandas_dtype()).name
+    if not widened:
+        return pandas_metadata
+    record = json.loads(pandas_metadata)
+    for column in record["columns"]:
+        if column["field_name"] in widened:
+            type_name = widened[column["field_name"]]
+            column.update(pandas_type=type_name, numpy_type=type_name)
+    return json.dumps(record).encode()
+
+
 def _write_like(source: Path, target: Path, table: pa.Table) -> None:
     """Writes the table with the source's row groups, compression, physical types and metadata."""
     old = pyarrow.parquet.read_metadata(source)
-    table = with_views(table, pyarrow.parquet.read_schema(source))
+    old_schema = pyarrow.parquet.read_schema(source)
+    table = with_views(table, old_schema)
     groups = [old.row_group(place) for place in range(old.num_row_groups)]
     columns = [old.schema.column(place) for place in range(old.num_columns)]
     metadata = dict(old.metadata or {})
     arrow_schema = metadata.pop(b"ARROW:schema", None)  # The writer stores the new table's own.
+    if b"pandas" in metadata:
+        metadata[b"pandas"] = _with_present_types(metadata[b"pandas"], old_schema, table.schema)
+        table = table.replace_schema_metadata(metadata)
     has_integer_decimals = any(
         column.logical_type.type == "DECIMAL" and column.physical_type.startswith("INT")
         for column in columns
