@@ -128,6 +128,10 @@ def _match_by_content(
     id_of_fingerprint = pd.Series(distinct.index, index=distinct.to_numpy())
     matched_ids = lines[FINGERPRINT].map(id_of_fingerprint)
 
+    rows_have_only_votes = is_numbered(data) and fingerprints.blank is not None
+    if rows_have_only_votes:
+        _check_same_order(name, lines["id"], matched_ids, data)
+
     has_no_fingerprint = lines[FINGERPRINT].isna() | (lines[FINGERPRINT] == fingerprints.blank)
     todays_fingerprints = lines["id"].map(fingerprint_of_id)
     id_still_fits = todays_fingerprints == lines[FINGERPRINT]
@@ -158,6 +162,22 @@ def _match_by_content(
         by_number=lines["by_number"] & ~is_tied_by_content,
     )
     return lines[~is_lost], warnings
+
+
+def _check_same_order(
+    name: str, stated_ids: pd.Series, matched_ids: pd.Series, data: Dataset
+) -> None:
+    """Refuses a file for a table of votes alone, if the table has been sorted since.
+
+    Its rows with equal first votes are told apart only by their order, so they would be mixed up.
+    """
+    row_numbers = pd.DataFrame({"then": stated_ids, "now": matched_ids})
+    row_numbers = row_numbers.apply(pd.to_numeric, errors="coerce").dropna()
+    if not row_numbers.sort_values("then")["now"].is_monotonic_increasing:
+        raise InputError(
+            f"The rows of {data.name} are in another order than when {name} was made, and hold "
+            "only votes to know them by. Restore their order. A column id lets you sort freely."
+        )
 
 
 def _names_unmoved_copy(

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from noisyjax import load_dataset, run_audit
+from noisyjax import InputError, load_dataset, run_audit
 from noisyjax.review.fingerprints import Fingerprints
 
 ANNOTATORS = ["ann", "bo", "cy"]
@@ -22,6 +22,14 @@ def votes():
 def test_rows_with_rare_first_votes_have_fingerprints_of_their_own(votes):
     data = load_dataset(votes, annotator_columns=ANNOTATORS)
     assert len(set(Fingerprints(data).as_text())) == 40
+
+
+def test_decisions_on_a_table_that_was_sorted_since_are_refused(votes):
+    fingerprints = Fingerprints(load_dataset(votes, annotator_columns=ANNOTATORS)).as_text()
+    verified = pd.DataFrame({"id": range(40), "label": votes["bo"], "fingerprint": fingerprints})
+    in_reverse = votes.iloc[::-1].reset_index(drop=True)
+    with pytest.raises(InputError, match="in another order"):
+        run_audit(in_reverse, annotator_columns=ANNOTATORS, verified=verified)
 
 
 def test_a_line_with_the_blank_fingerprint_goes_by_its_id(votes):
