@@ -232,8 +232,8 @@ def _takes_labels_as_true(grid: Grid, stored_config: SweepConfig | None) -> bool
 
     Once a folder has taken its labels as true, it keeps doing so, even for a grid at level 0.
     """
-    folder_took_labels_as_true = stored_config and not stored_config["test_labels_are_noisy"]
-    if folder_took_labels_as_true:
+    # A folder marks its test labels as noisy unless it took the data's labels as true.
+    if stored_config and not stored_config["test_labels_are_noisy"]:
         return True
     return grid.noise_levels is not None and max(grid.noise_levels) > 0
 

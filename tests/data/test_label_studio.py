@@ -156,6 +156,13 @@ def test_a_nested_choice_is_one_class_and_goes_back_as_a_path(tmp_path, kind):
     assert results == [[result([paths[k]], kind)] for k in (2, 1, 1)]
 
 
+def test_nested_choices_that_read_alike_are_refused(tmp_path):
+    paths = [["a / b", "c"], ["a", "b / c"]]
+    tasks = [[{"completed_by": 1, "result": [result([path], "taxonomy")]}] for path in paths]
+    with pytest.raises(InputError, match="read alike"):
+        load_dataset(export(tmp_path, tasks))
+
+
 def test_a_label_among_the_data_is_corrected_there(tmp_path):
     made = [[annotation(1, "yes")], [annotation(1, "no")]]
     path = export(tmp_path, made, [{"x": k, "meta": {"team": x}} for k, x in enumerate("ab")])

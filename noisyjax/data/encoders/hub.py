@@ -46,11 +46,11 @@ class ModelFiles(NamedTuple):
         }
 
 
-def find_files(name: str, files: Sequence[str], alternative: str) -> ModelFiles:
+def find_files(name: str, files: Sequence[str], advice_if_offline: str) -> ModelFiles:
     """Finds these files of a model, and downloads them if need be.
 
-    `alternative` says what the user could do with no encoder, such as "train from pixels". It is
-    part of the advice when a download fails.
+    `advice_if_offline` says what the user could do with no encoder, such as "train from pixels". It
+    is part of the message when a download fails.
     """
     folder = Path(name).expanduser()
     if folder.is_dir():
@@ -62,7 +62,7 @@ def find_files(name: str, files: Sequence[str], alternative: str) -> ModelFiles:
     else:
         advice = (
             f"Check the name and the network, or put {listing(files)} in a folder and give that as "
-            f"encoder, or {alternative} with encoder {NO_ENCODER}."
+            f"encoder, or {advice_if_offline} with encoder {NO_ENCODER}."
         )
         paths = [_from_hub(name, file, advice) for file in files]
     return ModelFiles(name=name, paths=paths, digests=[_digest(path) for path in paths])

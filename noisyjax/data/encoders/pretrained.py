@@ -41,7 +41,7 @@ class Encoder:
     """
 
     def __init__(self, name: str, size: int, tuned_blocks: TunedBlocks = 0) -> None:
-        files = find_files(name, _FILES, "train from pixels")
+        files = find_files(name, _FILES, advice_if_offline="train from pixels")
         self._files = files
         self._tuned_blocks = tuned_blocks
         self.encoding = Encoding(name=files.name, size=size, digest=files.weights_digest)

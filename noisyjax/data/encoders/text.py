@@ -103,7 +103,7 @@ def encode_texts(
 
 def find_text_encoder(name: str) -> ModelFiles:
     """Returns the files of a sentence encoder, on Hugging Face or in a folder."""
-    return find_files(name, FILES, alternative="use the text's own n-grams")
+    return find_files(name, FILES, advice_if_offline="use the text's own n-grams")
 
 
 def _cached_embeddings(

@@ -95,17 +95,20 @@ def read_list(
 ) -> pd.DataFrame:
     """Returns a table about the data, such as its verified rows, as a tidy frame.
 
-    It may be several exports joined, so any repeats of its header are left out. The
-    `data_encoding`, which the user named for the data set, applies unless this file is UTF-8, as
-    the review page's exports are.
+    It may be several exports joined, so any repeats of its header are left out.
+
+    A UTF-8 file, such as an export of the review page, is read as UTF-8. Any other text file is
+    read in `data_encoding`, which the user named for the data set.
     """
     if isinstance(source, pd.DataFrame):
         frame = tidy(name, source, expected)
     else:
         path = Path(source).expanduser()
         is_text = reader_of(path) in (read_csv, read_json_lines)
-        has_data_encoding = data_encoding is not None and is_text and not is_utf_8(path)
-        frame = read_table(path, expected, encoding=data_encoding if has_data_encoding else None)
+        encoding = None
+        if data_encoding is not None and is_text and not is_utf_8(path):
+            encoding = data_encoding
+        frame = read_table(path, expected, encoding=encoding)
         frame.attrs = {}
     frame = frame.drop(index=repeated_headers(frame))
     return without_errors(frame, ["label"])

@@ -34,7 +34,8 @@ def _config_to_version_6(config: Content) -> Content:
 
 def _remove_guarded(grid: Content) -> None:
     """Removes the field from the grid's swept values, and from the methods that set it."""
-    params = grid.get("params", {})  # A name here is `guarded`, or such as `learned_q.guarded`.
+    params = grid.get("params", {})
+    # The field appears as `guarded`, or after a method's name, as in `learned_q.guarded`.
     grid["params"] = {
         name: values for name, values in params.items() if not name.endswith("guarded")
     }

@@ -110,6 +110,11 @@ def _results_by_question(annotations: Sequence[Json]) -> dict[str, list[Json]]:
     return results_of
 
 
+def _stripped(nested_choice: list[Any]) -> list[str]:
+    """Returns a nested choice's name at each level, without outer spaces."""
+    return [str(level).strip() for level in nested_choice]
+
+
 def _question_from(name: str, results: Sequence[Json]) -> Question:
     """Returns what all the results of one question show of it."""
     kind = results[0]["type"]
@@ -118,12 +123,12 @@ def _question_from(name: str, results: Sequence[Json]) -> Question:
     choices: dict[str, Any] = {}
     for choice in itertools.chain.from_iterable(answers):
         label = str(_as_label(choice)).strip()
-        known = choices.setdefault(label, choice)
+        first_with_label = choices.setdefault(label, choice)
         # The nested choices ["a / b"] and ["a", "b"] would get the same label.
-        are_nested = isinstance(known, list) and isinstance(choice, list)
-        if are_nested and len(known) != len(choice):
+        are_nested = isinstance(first_with_label, list) and isinstance(choice, list)
+        if are_nested and _stripped(first_with_label) != _stripped(choice):
             raise InputError(
-                f"{name} has the choices {known} and {choice}, which read alike. Take "
+                f"{name} has the choices {first_with_label} and {choice}, which read alike. Take "
                 f"{PATH_JOINT!r} out of their names."
             )
     return Question(
