@@ -91,6 +91,28 @@ def test_a_parquet_column_of_bytes_widens_and_stays_readable(tmp_path, dtype, ag
     assert copy["label"].tolist() == [age, *ages[1:]]
 
 
+def test_all_parts_of_a_parquet_folder_widen_alike(tmp_path):
+    ages = np.arange(20, 60)
+    table = pd.DataFrame({"x": np.sin(ages), "label": ages.astype(np.int8)})
+    source = tmp_path / "parts"
+    source.mkdir()
+    table[:20].to_parquet(source / "a.parquet", index=False)
+    table[20:].to_parquet(source / "b.parquet", index=False)
+    verified = pd.DataFrame({"id": [39], "label": [300], "sample": "chosen"})
+    options = {"task": "number", "probabilities": ages + np.cos(ages), "verified": verified}
+    run_audit(source, out=tmp_path / "out", save_corrected=True, **options)
+    assert pd.read_parquet(tmp_path / "out/corrected/parts")["label"].tolist() == [*ages[:39], 300]
+
+
+def test_a_fraction_among_integers_too_large_for_floats_is_refused(tmp_path):
+    labels = 2**60 + 1 + 2**50 * np.arange(40)
+    pd.DataFrame({"x": np.arange(40) % 7, "label": labels}).to_parquet(tmp_path / "t.parquet")
+    verified = pd.DataFrame({"id": [0], "label": [2.5], "sample": "chosen"})
+    options = {"task": "number", "probabilities": labels * 1.001, "verified": verified}
+    with pytest.raises(InputError, match="very large integers"):
+        run_audit(tmp_path / "t.parquet", out=tmp_path / "out", save_corrected=True, **options)
+
+
 def test_an_idx_copy_takes_any_number_that_a_byte_can_hold(tmp_path):
     ages = np.arange(20, 60, dtype=np.uint8)
     source = tmp_path / "faces"

@@ -54,7 +54,7 @@ def add_parquet_column(source: Path, target: Path, name: str, cells: AddedCells)
 
 
 def copy_parquet_folder(source: Path, target: Path, label: str, exemplars: Exemplars) -> None:
-    """Copies a folder, and writes anew only the parts in which a label changes.
+    """Copies a folder, and writes anew only the parts in which a label or its type changes.
 
     The copy appears whole, or not at all.
     """
@@ -100,7 +100,8 @@ def _new_parts(root: Path, label: str, exemplars: Exemplars) -> Iterator[_NewPar
     folder of the row whose label it takes.
     """
     parts = parts_of(root)
-    tables = _relabelled(root, read_parts(root, parts), label, exemplars)
+    old_tables = read_parts(root, parts)
+    tables = _relabelled(root, old_tables, label, exemplars)
     if new_values(exemplars) and label in partition_values(root, parts[0]):
         raise InputError(f"{root} is partitioned by its labels, so a copy can take no new ones.")
     part_of_row = part_of_each_row(tables)
@@ -109,8 +110,12 @@ def _new_parts(root: Path, label: str, exemplars: Exemplars) -> Iterator[_NewPar
     label_folders = [_label_folder(path, label) for path in paths]
     taken_paths = set(paths)
 
-    changed_parts = np.unique(part_of_row[list(exemplars)])
-    for place in changed_parts:
+    changed_parts = set(part_of_row[list(exemplars)].tolist())
+    if new_values(exemplars):  # They may have widened the column, and all parts must agree on it.
+        for place, table in enumerate(tables):
+            if table.schema != old_tables[place].schema:
+                changed_parts.add(place)
+    for place in sorted(changed_parts):
         part = parts[place]
         table = tables[place]
         old_folder = label_folders[place]
@@ -240,7 +245,13 @@ def _take(column: pa.Array, path: FieldPath, rows: np.ndarray, values: list) -> 
 def _with_values_appended(column: pa.Array, values: list) -> pa.Array:
     """Returns the column and then the values. A column of integers widens if it must."""
     if pa.types.is_integer(column.type):
-        column = column.cast(_type_that_holds(values, column.type))
+        try:
+            column = column.cast(_type_that_holds(values, column.type))
+        except pa.ArrowInvalid as error:
+            raise InputError(
+                "No type of Parquet holds both the corrected labels and the file's very large "
+                "integers exactly. Save the labels as floats, and audit that file."
+            ) from error
     if pa.types.is_list_view(column.type) or pa.types.is_large_list_view(column.type):
         # Arrow cannot cast to a list view, so the values are built in that type.
         return pa.concat_arrays([column, pa.array(values, column.type)])
