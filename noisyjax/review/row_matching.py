@@ -14,7 +14,7 @@ import pandas as pd
 from noisyjax.data.dataset import Dataset
 from noisyjax.data.tables.roles import Role
 from noisyjax.errors import InputError, listing
-from noisyjax.review.fingerprints import FINGERPRINT, Fingerprints, has_weak_ids, is_numbered
+from noisyjax.review.fingerprints import FINGERPRINT, has_weak_ids, is_numbered
 from noisyjax.review.label_summary import MADE_FOR, ReviewedData
 from noisyjax.storage.migrate.exports import ids_from_row_numbers
 from noisyjax.storage.spreadsheet import unescape_formula
@@ -85,7 +85,7 @@ def with_todays_ids(
 
     warnings: list[str] = []
     if _can_match_by_content(lines, reviewed):
-        lines, warnings = _match_by_content(name, lines, data, reviewed.fingerprints)
+        lines, warnings = _match_by_content(name, lines, reviewed)
     elif data.source.rows.guessed_ids and id_column != id_column_name(data):
         # The data's ids come from a guessed column, whose name the file does not use. So the file
         # may date from an audit that knew the rows only by their numbers.
@@ -120,9 +120,11 @@ def _can_match_by_content(lines: pd.DataFrame, reviewed: ReviewedData) -> bool:
 
 
 def _match_by_content(
-    name: str, lines: pd.DataFrame, data: Dataset, fingerprints: Fingerprints
+    name: str, lines: pd.DataFrame, reviewed: ReviewedData
 ) -> tuple[pd.DataFrame, list[str]]:
     """Returns the lines under the ids that their fingerprints have now, and warnings."""
+    data = reviewed.data
+    fingerprints = reviewed.fingerprints
     fingerprint_of_id = pd.Series(fingerprints.as_text(), index=data.ids.astype(str))
     distinct = fingerprint_of_id.drop_duplicates()
     id_of_fingerprint = pd.Series(distinct.index, index=distinct.to_numpy())
@@ -130,7 +132,7 @@ def _match_by_content(
 
     rows_have_only_votes = is_numbered(data) and fingerprints.blank is not None
     if rows_have_only_votes:
-        _check_same_order(name, lines["id"], matched_ids, data)
+        _check_same_order(name, lines, matched_ids, reviewed)
 
     has_no_fingerprint = lines[FINGERPRINT].isna() | (lines[FINGERPRINT] == fingerprints.blank)
     todays_fingerprints = lines["id"].map(fingerprint_of_id)
@@ -165,18 +167,24 @@ def _match_by_content(
 
 
 def _check_same_order(
-    name: str, stated_ids: pd.Series, matched_ids: pd.Series, data: Dataset
+    name: str, lines: pd.DataFrame, matched_ids: pd.Series, reviewed: ReviewedData
 ) -> None:
     """Refuses a file for a table of votes alone, if the table has been sorted since.
 
     Its rows with equal first votes are told apart only by their order, so they would be mixed up.
     """
-    row_numbers = pd.DataFrame({"then": stated_ids, "now": matched_ids})
+    row_numbers = pd.DataFrame({"then": lines["id"], "now": matched_ids})
     row_numbers = row_numbers.apply(pd.to_numeric, errors="coerce").dropna()
-    if not row_numbers.sort_values("then")["now"].is_monotonic_increasing:
+    have_swapped = not row_numbers.sort_values("then")["now"].is_monotonic_increasing
+    # Rows also move when others are added or removed, but that changes the number of votes.
+    have_moved = (row_numbers["then"] != row_numbers["now"]).any()
+    vote_counts = {summary.label_count for summary in lines["label_summary"].dropna()}
+    has_as_many_votes = vote_counts == {reviewed.label_summary.label_count}
+    if have_swapped or (have_moved and has_as_many_votes):
         raise InputError(
-            f"The rows of {data.name} are in another order than when {name} was made, and hold "
-            "only votes to know them by. Restore their order. A column id lets you sort freely."
+            f"The rows of {reviewed.data.name} are in another order than when {name} was made. "
+            "They have no ids, so restore their order. To sort such a table, give it a column "
+            "named id before its first audit."
         )
 
 

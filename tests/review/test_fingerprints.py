@@ -32,6 +32,14 @@ def test_decisions_on_a_table_that_was_sorted_since_are_refused(votes):
         run_audit(in_reverse, annotator_columns=ANNOTATORS, verified=verified)
 
 
+def test_a_single_decision_on_a_sorted_table_is_refused_too(votes):
+    options = {"annotator_columns": ANNOTATORS, "progress": False}
+    verified = run_audit(votes, **options).next_rows(1).assign(label="cat")
+    shifted = pd.concat([votes.iloc[9:], votes.iloc[:9]], ignore_index=True)
+    with pytest.raises(InputError, match="in another order"):
+        run_audit(shifted, verified=verified, **options)
+
+
 def test_a_line_with_the_blank_fingerprint_goes_by_its_id(votes):
     """Release 0.3.0 gave that one to both rare rows."""
     blank = Fingerprints(load_dataset(votes, annotator_columns=ANNOTATORS)).blank
