@@ -26,7 +26,8 @@ def in_chunks(
         arrays: Its arguments, each [B, ...].
         values_per_row: How many values it makes for each row along the way.
         weight_count: How many weights it reads again for every chunk. A chunk is made large enough
-            to compute about `weight_count` values, so that reading does not take most of the time.
+            to compute about `weight_count` values, so that reading the weights does not take most
+            of the time.
     """
     row_count = len(arrays[0])
     chunk_count = _chunk_count(row_count, values_per_row, weight_count)

@@ -255,10 +255,10 @@ class Classes(Task):
         single = find_single_items(votes)
         if single is None:  # Each vote is a class as it stands, so none is unusable.
             return super().unusable_votes(votes)
-        vote_has_several = single.is_odd  # [V]
+        vote_has_several_classes = single.is_odd  # [V]
         cell_is_class = np.isin(votes.texts, self.names)  # For each distinct cell.
         vote_is_class = cell_is_class[votes.codes]  # [V]
-        return vote_has_several & ~vote_is_class
+        return vote_has_several_classes & ~vote_is_class
 
     def class_numbers(self, y: np.ndarray) -> np.ndarray:
         return y
