@@ -188,9 +188,7 @@ class Guard(NamedTuple):
         """
         excess_diagonal = jnp.trace(preferred_q - fallback_q) / len(fallback_q)
         # The fallback's weight rises from 0 to 1 as the excess crosses the range _DRIFT.
-        drift_range = jnp.array(_DRIFT)
-        zero_and_one = jnp.arange(2.0)
-        weight = jnp.interp(excess_diagonal, drift_range, zero_and_one)
+        weight = ramp(excess_diagonal, *_DRIFT)
         return preferred_q + weight * (fallback_q - preferred_q)
 
 
@@ -205,6 +203,16 @@ def _remembered_rows(run: RunInfo) -> float:
 def fading(run: RunInfo) -> float:
     """Returns the factor by which each step multiplies a sum, so that it forgets old rows."""
     return max(1 - run.batch_size / _remembered_rows(run), 0)
+
+
+def ramp(value: Array, start: float, end: float) -> Array:
+    """Returns 0 for a value up to `start` and 1 from `end` on. In between it rises in a line.
+
+    >>> print(ramp(jnp.array([1.0, 3.0, 7.0]), start=2, end=6))
+    [0.   0.25 1.  ]
+    """
+    # `jnp.interp` would do the same, but XLA can fail to compile it for a GPU inside a loop.
+    return jnp.clip((value - start) / (end - start), 0, 1)
 
 
 def _count_batch(

@@ -33,7 +33,7 @@ import numpy as np
 from jax import Array
 
 from noisyjax.methods.base import Batch, RunInfo
-from noisyjax.methods.guard import HOLD_EVERY, Guard, fading
+from noisyjax.methods.guard import HOLD_EVERY, Guard, fading, ramp
 
 # These are shares of the run.
 _HOLD_UNTIL = 0.4  # Held-out rows that joined any later would hardly be learned.
@@ -131,9 +131,7 @@ class NoiseEstimate(NamedTuple):
         progress = batch.step / batch.run.steps
 
         # The guard counts Q. Its softness rises from 0 to 1 as the progress crosses _SOFTEN.
-        softening_range = jnp.array(_SOFTEN)
-        zero_and_one = jnp.arange(2.0)
-        softness = jnp.interp(progress, softening_range, zero_and_one)
+        softness = ramp(progress, *_SOFTEN)
         guard, held_out = self.guard.watch(
             batch, logits=log_p, q=self.counted_q, softness=softness, hold_until=_HOLD_UNTIL
         )

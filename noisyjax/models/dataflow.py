@@ -191,8 +191,8 @@ def _inputs_of_next_turn(
     """
     # A body's inputs begin with constants, and the state follows. Its outputs begin with the state.
     if equation.primitive.name == "scan":
-        state_start = equation.params["num_consts"]
-        state = outputs[: equation.params["num_carry"]]
+        state_start, state_size = _state_of_scan(equation)
+        state = outputs[:state_size]
     elif equation.primitive.name == "while":
         state_start = equation.params["body_nconsts"]
         state = outputs
@@ -202,3 +202,20 @@ def _inputs_of_next_turn(
     for position, content in enumerate(state, start=state_start):
         next_inputs[position] = max(inputs[position], content)
     return next_inputs
+
+
+def _state_of_scan(equation: JaxprEqn) -> tuple[int, int]:
+    """Returns where a scan's state starts among its operands, and how many arrays it has.
+
+    JAX's releases record this in different ways, so it is read from the shapes. The arrays that are
+    scanned over, and those that collect each turn's results, have one axis more than in the body.
+    """
+    body = equation.params["jaxpr"].jaxpr
+
+    def count_unscanned(outside: Sequence[Any], inside: Sequence[Any]) -> int:
+        pairs = zip(outside, inside, strict=True)
+        return sum(outer.aval.ndim == inner.aval.ndim for outer, inner in pairs)
+
+    constants_and_state = count_unscanned(equation.invars, body.invars)
+    state_size = count_unscanned(equation.outvars, body.outvars)
+    return constants_and_state - state_size, state_size
