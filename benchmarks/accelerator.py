@@ -1,59 +1,53 @@
-"""Measures one GPU within ten minutes, with no download, and writes a Markdown table.
+"""Measures one GPU within ten minutes, with no download, and writes a Markdown page.
 
     python -m benchmarks.accelerator --out=accelerator.md
 
-It first times a sweep that fine-tunes an encoder, as `benchmarks.finetuning` does. For each network
-and precision it then times each way to convolve, the fastest way at other wave widths, and PyTorch
-beside them. Each case has its own process, so that it finds the memory empty, and the table is
-written again after each. Cases that the time does not reach are marked so.
+It first runs `benchmarks.whole_sweep` and `benchmarks.finetuning`. It then times the training steps
+of some networks beside PyTorch. Each network and precision has its own process, so that it finds
+the memory empty, and the page grows after each. Whatever the time does not reach is
+marked so.
 """
 
 import contextlib
-import itertools
 import multiprocessing
 import os
 import signal
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
-from typing import NamedTuple
 
 import jax
 import numpy as np
 from absl import app, flags
 
 from benchmarks.peers import contenders
-from benchmarks.peers.contenders import Task
-from noisyjax.models.network import CONVOLUTIONS
+from benchmarks.peers.contenders import Contender, Task
 
 FLAGS = flags.FLAGS
-flags.DEFINE_string("out", "accelerator.md", "Where the table goes.")
+flags.DEFINE_string("out", "accelerator.md", "Where the page goes.")
 flags.DEFINE_float("minutes", 9.5, "The limit on the whole command's time.")
-flags.DEFINE_multi_string(
-    "case",
-    ["small_cnn=64,16,4,1", "resnet18=4,1,16"],
-    "A network and its wave widths. The ways and the peers are compared at the first.",
+flags.DEFINE_list(
+    "sweeps", ["whole_sweep", "finetuning"], "The benchmarks that time a whole command."
 )
-flags.DEFINE_integer("steps", 20, "Steps per model in each of three rounds.")
-flags.DEFINE_list("finetuning", [], "Flags for benchmarks.finetuning, such as steps=100.")
+flags.DEFINE_list(
+    "networks",
+    ["small_cnn=12", "vit=12", "depthwise=12", "resnet18=4"],
+    "Each network, and how many models of it each side trains.",
+)
+flags.DEFINE_list("precisions", ["float32", "bfloat16"], "PyTorch gets bfloat16 by autocast.")
+flags.DEFINE_integer("steps", 20, "Steps per model in a round.")
 
-_FINETUNING_SHARE = 0.4  # Of the time, at the most.
-_PEERS = {"tuned": "PyTorch loop", "graph": "PyTorch loop, CUDA graphs", "vmap": "torch.func.vmap"}
+_ROUNDS = 3
 _RUNS_PER_SEED = 4  # As in a sweep of four noise levels.
-
-
-class _Case(NamedTuple):
-    task: Task
-    side: str  # One of `CONVOLUTIONS` or of `_PEERS`.
-
-
-class _Speed(NamedTuple):
-    rate: float  # Steps of one run per second, over all runs.
-    idle: float | None  # The share of our time in which the device runs nothing.
+_LARGEST_SHARE = 0.3  # Of the time, for any one sweep or network.
+_PEERS = {"tuned": "PyTorch loop", "graph": "With CUDA graphs", "vmap": "`torch.func.vmap`"}
+_COLUMNS = ["Network", "Models", "Precision", "noisyjax", *_PEERS.values(), "Ratio", "Idle"]
 
 
 def _idle_share(work: Callable[[], object]) -> float:
@@ -75,112 +69,104 @@ def _idle_share(work: Callable[[], object]) -> float:
     return np.maximum(starts[1:] - reached[:-1], 0).sum() / (reached[-1] - starts[0])
 
 
-def _speed(case: _Case) -> _Speed:
-    task, side = case
+def _steps_per_second(task: Task, sides: dict[str, Contender]) -> dict[str, float]:
+    """Returns each side's median rate, counted over all its models. The sides take turns."""
+    rates: dict[str, list[float]] = {name: [] for name in sides}
+    for _ in range(_ROUNDS):
+        for name, side in sides.items():
+            rates[name].append(task.models * task.steps / contenders.seconds(side.train))
+    return {name: statistics.median(own_rates) for name, own_rates in rates.items()}
+
+
+def _compare(task: Task) -> list[str]:
+    """Returns the cells of a row, from our rate on. The ratio is ours to the fastest peer's."""
     with contextlib.ExitStack() as stack:
-        if side in _PEERS:
-            ready = contenders.pytorch(task, stack, side)
-        else:
-            seeds = max(task.models // _RUNS_PER_SEED, 1)
-            ready = contenders.noisyjax(task, width=task.models, seeds=seeds, convolutions=side)
-        if ready is None:
-            raise RuntimeError("PyTorch did not start.")
-        seconds = min(contenders.seconds(ready.train) for _ in range(3))
-        idle = None
-        with contextlib.suppress(
-            Exception
-        ):  # A GPU's profiler needs a library that may be missing.
-            idle = None if side in _PEERS else _idle_share(ready.train)
-        return _Speed(task.models * task.steps / seconds, idle)
+        # The peers start at once, to save time. We start after them, on an idle device.
+        with ThreadPoolExecutor() as threads:
+            peers = list(threads.map(lambda style: contenders.pytorch(task, stack, style), _PEERS))
+        sides = {style: peer for style, peer in zip(_PEERS, peers, strict=True) if peer is not None}
+        ours = contenders.noisyjax(task, seeds=max(task.models // _RUNS_PER_SEED, 1))
+        rates = _steps_per_second(task, {"ours": ours, **sides})
+
+    our_rate = rates.pop("ours")
+    peer_cells = [f"{rates[style]:,.0f}" if style in rates else "failed" for style in _PEERS]
+    ratio = f"{our_rate / max(rates.values()):.2f}" if rates else ""
+    idle = ""
+    with contextlib.suppress(Exception):  # A GPU's profiler needs a library that may be missing.
+        idle = f"{_idle_share(ours.train):.0%}"
+    return [f"{our_rate:,.0f}", *peer_cells, ratio, idle]
 
 
-def _cases(rates: dict[_Case, _Speed | str]) -> Iterator[_Case]:
-    """The most telling first. The later ones depend on the `rates` so far."""
-    widths = {name: values.split(",") for name, values in (x.split("=") for x in FLAGS.case)}
-    for precision in ("float32", "bfloat16"):
-        tasks = [
-            Task(name, int(own[0]), FLAGS.steps, precision=precision)
-            for name, own in widths.items()
-        ]
-        yield from itertools.starmap(_Case, itertools.product(tasks, [*CONVOLUTIONS, *_PEERS]))
-        for task in tasks if precision == "float32" else ():
-            found = {way: rates[_Case(task, way)] for way in CONVOLUTIONS}
-            best = max(found, key=lambda way: x.rate if isinstance(x := found[way], _Speed) else 0)
-            for width in widths[task.network][1:]:
-                yield _Case(task._replace(models=int(width)), best)
+def _compare_in_own_process(task: Task, seconds: float) -> list[str]:
+    """Returns the cells of `_compare`, or one that says why there are none."""
+    if seconds <= 0:
+        return ["not reached"]
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        try:
+            return pool.apply_async(_compare, [task]).get(seconds)
+        except multiprocessing.TimeoutError:
+            return ["out of time"]
+        except Exception as error:  # Such as a run that does not fit.
+            print(f"{task} failed: {error}")
+            return ["failed"]
 
 
-def _table(rates: dict[_Case, _Speed | str]) -> str:
-    loops = {
-        (task.network, task.precision): rate.rate
-        for (task, side), rate in rates.items()
-        if side == "tuned" and isinstance(rate, _Speed)
-    }
-    lines = [
-        "| Network | Precision | Trained by | At once | Steps a second | Times the loop | Idle |",
-        "|---|---|---|---|---|---|---|",
-    ]
-    for (task, side), rate in rates.items():
-        loop = loops.get((task.network, task.precision))
-        ratio = f"{rate.rate / loop:.2f}" if loop and isinstance(rate, _Speed) else ""
-        cells = (
-            f"`{task.network}`",
-            task.precision,
-            _PEERS.get(side, f"noisyjax, {side}"),
-            "1" if side in ("tuned", "graph") else str(task.models),
-            f"{rate.rate:,.1f}" if isinstance(rate, _Speed) else rate,
-            ratio,
-            f"{rate.idle:.0%}" if isinstance(rate, _Speed) and rate.idle is not None else "",
-        )
-        lines.append(f"| {' | '.join(cells)} |")
-    return "\n".join(lines)
-
-
-def _finetuning_report(seconds: float) -> str:
-    """Returns what `benchmarks.finetuning` prints for a random encoder, or why it did not."""
-    words = [f"--{flag}" for flag in FLAGS.finetuning]
-    command = [sys.executable, "-m", "benchmarks.finetuning", *words]
+def _sweep_report(benchmark: str, seconds: float) -> str:
+    """Returns what the benchmark prints for a round with an empty cache and one with a warm one."""
+    command = [sys.executable, "-m", f"benchmarks.{benchmark}", "--rounds=2"]
     # It gets a process group of its own, so that the sides that it starts can be ended with it.
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, process_group=0) as process:
         try:
             output, _ = process.communicate(timeout=seconds)
         except subprocess.TimeoutExpired:
             os.killpg(process.pid, signal.SIGKILL)
-            return "out of time"
-    return output.strip() if process.returncode == 0 else "failed"
+            output, _ = process.communicate()
+            return f"{output}out of time"
+    return output.strip() if process.returncode == 0 else f"{output}failed"
 
 
 def _device_kind() -> str:
     return jax.devices()[0].device_kind
 
 
+def _table_row(cells: list[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
 def main(_: list[str]) -> None:
-    """Prints and writes the table."""
-    deadline, fresh = time.monotonic() + 60 * FLAGS.minutes, multiprocessing.get_context("spawn")
-    one_device = {"CUDA_VISIBLE_DEVICES": "0", "JAX_NUM_CPU_DEVICES": "1"}
-    for name, value in (one_device | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}).items():
-        os.environ.setdefault(name, value)
-    with fresh.Pool(1) as pool:
+    """Prints and writes the page."""
+    all_seconds = 60 * FLAGS.minutes
+    deadline = time.monotonic() + all_seconds
+
+    def seconds_allowed() -> float:
+        return min(deadline - time.monotonic(), _LARGEST_SHARE * all_seconds)
+
+    os.environ.setdefault("CUDA_VISIBLE_DEVICES", "0")
+    os.environ.setdefault("JAX_NUM_CPU_DEVICES", "1")
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the GPU.
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
         kind = pool.apply(_device_kind)
-    title = f"{kind}, JAX {version('jax')}, PyTorch {version('torch')}, batch 128."
-    finetuning = _finetuning_report(_FINETUNING_SHARE * 60 * FLAGS.minutes)
-    title += f"\n\nA sweep that fine-tunes a random encoder:\n\n```\n{finetuning}\n```"
-    rates: dict[_Case, _Speed | str] = {}
-    for case in _cases(rates):
-        rates[case] = "not reached"
-        if (left := deadline - time.monotonic()) > 0:
-            with fresh.Pool(1) as pool:
-                try:
-                    rates[case] = pool.apply_async(_speed, [case]).get(
-                        min(left, 15 * FLAGS.minutes)
-                    )
-                except multiprocessing.TimeoutError:
-                    rates[case] = "out of time"
-                except Exception as error:  # Such as a wave that does not fit.
-                    print(f"{case} failed: {error}")
-                    rates[case] = "failed"
-        Path(FLAGS.out).write_text(text := f"{title}\n\n{_table(rates)}\n")
-    print(text)
+    page = Path(FLAGS.out)
+    page.write_text("")
+
+    def add(text: str) -> None:
+        print(text, flush=True)
+        page.write_text(f"{page.read_text()}{text}\n")
+
+    add(f"{kind}, JAX {version('jax')}, PyTorch {version('torch')}.\n")
+    for benchmark in FLAGS.sweeps:
+        report = _sweep_report(benchmark, seconds_allowed())
+        add(f"`benchmarks.{benchmark}`:\n\n```\n{report}\n```\n")
+
+    add("Training steps a second at batch 128, counted over all models:\n")
+    add(_table_row(_COLUMNS))
+    add(_table_row(["---"] * len(_COLUMNS)))
+    for precision in FLAGS.precisions:
+        for entry in FLAGS.networks:
+            network, models = entry.split("=")
+            task = Task(network, int(models), FLAGS.steps, precision=precision)
+            cells = _compare_in_own_process(task, seconds_allowed())
+            add(_table_row([f"`{network}`", models, precision, *cells]))
 
 
 if __name__ == "__main__":

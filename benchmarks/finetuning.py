@@ -2,7 +2,7 @@
 
     python -m benchmarks.finetuning --texts=news.csv.gz
 
-Both sides start with nothing cached but the encoder's files, and have the same labels.
+Both sides have the same labels. In the first round, nothing is cached but the encoder's files.
 """
 
 import json
@@ -36,6 +36,7 @@ flags.DEFINE_integer("steps", 250, "Steps of 32 rows in each run.")
 flags.DEFINE_enum("precision", "float32", ["float32", "bfloat16"], "PyTorch gets it by autocast.")
 flags.DEFINE_list("methods", ["plain", "gce"], "The peer knows these two.")
 flags.DEFINE_list("noise_levels", ["0", "0.2", "0.4"], "Of uniform noise.")
+flags.DEFINE_integer("rounds", 1, "Turns that each side takes. The first finds the cache empty.")
 flags.DEFINE_list("seeds", ["0", "1"], "The seeds.")
 
 _AXES = ("methods", "noise_levels", "seeds")
@@ -92,7 +93,7 @@ def _peers_settings(table: Path, encoder: str, result: SweepResult) -> dict[str,
     }
 
 
-def _compare(folder: Path) -> pd.DataFrame:
+def _compare(folder: Path, cache: str) -> pd.DataFrame:
     table = folder / "texts.csv"
     if FLAGS.texts:
         texts = pd.read_csv(FLAGS.texts, nrows=FLAGS.rows)
@@ -116,8 +117,7 @@ def _compare(folder: Path) -> pd.DataFrame:
     sweep += [f"--{name}={value}" for name, value in recipe.items()]
     sweep += ["--evaluations=1", "--save_labels", "--noplots", "--noprogress"]
     hub = os.environ.get("HF_HOME", str(Path.home() / ".cache/huggingface"))
-    empty_cache = {"XDG_CACHE_HOME": str(folder / "cache"), "HF_HOME": hub}
-    ours = _measured(sweep, empty_cache, out / "results.csv")
+    ours = _measured(sweep, {"XDG_CACHE_HOME": cache, "HF_HOME": hub}, out / "results.csv")
 
     settings = folder / "settings.json"
     settings.write_text(json.dumps(recipe | _peers_settings(table, encoder, load_results(out))))
@@ -127,11 +127,14 @@ def _compare(folder: Path) -> pd.DataFrame:
 
 
 def main(_: list[str]) -> None:
-    """Prints each side's figures, and the ratio of their times."""
-    with tempfile.TemporaryDirectory() as folder:
-        sides = _compare(Path(folder))
-    print(sides.round(2))
-    print(f"Ratio {sides['seconds']['PyTorch'] / sides['seconds']['noisyjax']:.2f}")
+    """Prints each side's figures in each round, and the ratio of their times."""
+    with tempfile.TemporaryDirectory() as cache:
+        for _turn in range(FLAGS.rounds):
+            with tempfile.TemporaryDirectory() as folder:
+                sides = _compare(Path(folder), cache)
+            print(sides.round(2))
+            seconds = sides["seconds"]
+            print(f"Ratio {seconds['PyTorch'] / seconds['noisyjax']:.2f}", flush=True)
 
 
 if __name__ == "__main__":

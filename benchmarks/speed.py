@@ -37,6 +37,7 @@ flags.DEFINE_enum("precision", "float32", ["float32", "bfloat16"], "PyTorch gets
 flags.DEFINE_integer("steps", None, "Steps per model in a round. Default: by the network's cost.")
 flags.DEFINE_integer("rounds", 11, "Timed rounds.")
 flags.DEFINE_integer("wave_width", None, "Runs per device. Default: the engine's choice.")
+flags.DEFINE_string("convolutions", "auto", "As for the sweep.")
 
 _ROUND_SECONDS = 0.5  # At the matmul peak.
 _ROUND_STEPS = 4, 512
@@ -47,7 +48,12 @@ def _contenders(
 ) -> dict[str, Callable[[], Contender | None]]:
     found: dict[str, Callable[[], Contender | None]] = {
         f"noisyjax, {method}": partial(
-            contenders.noisyjax, task, method, FLAGS.wave_width, FLAGS.seeds
+            contenders.noisyjax,
+            task,
+            method,
+            FLAGS.wave_width,
+            FLAGS.seeds,
+            convolutions=FLAGS.convolutions,
         )
         for method in FLAGS.methods
     }

@@ -92,3 +92,8 @@ def put(mesh: Mesh, tree: Any, spec: PartitionSpec) -> Any:
 def is_cpu(device: Any) -> bool:
     """Returns whether the device is a core of the host, and not an accelerator."""
     return device.platform == "cpu"
+
+
+def is_gpu(device: Any) -> bool:
+    """Returns whether the device is a GPU, and neither a core of the host nor a TPU."""
+    return device.platform == "gpu"

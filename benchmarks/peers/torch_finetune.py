@@ -22,6 +22,8 @@ import torch
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
+from benchmarks.peers.torch_peer import use_fast_gpu_kernels
+
 Weights = dict[str, torch.Tensor]
 
 _BATCH_SIZE = 32
@@ -183,6 +185,7 @@ def main() -> None:
     table = pd.read_csv(settings["table"])
     cores = len(os.sched_getaffinity(0))
     torch.set_num_threads(cores)
+    use_fast_gpu_kernels()
     _shared["settings"] = settings
     with _in_precision():
         _frozen_part(table["text"].tolist(), Path(settings["encoder"]), settings["finetune"])

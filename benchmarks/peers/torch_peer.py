@@ -49,6 +49,12 @@ class _Transposed(nn.Sequential):
         return self[0](x.mT).mT
 
 
+def use_fast_gpu_kernels() -> None:
+    """Turns on TF32 products and timed convolutions, which are JAX's defaults on a GPU."""
+    torch.backends.cuda.matmul.allow_tf32 = True
+    torch.backends.cudnn.benchmark = True
+
+
 def build(name: str, pool_first: bool = True) -> nn.Module:
     """The PyTorch twin of a workload's network."""
     (height, width, depth), layers, _ = NETWORKS[name]
@@ -189,9 +195,7 @@ def main() -> None:
         parser.add_argument(name, type=int)
     args = parser.parse_args()
     torch.set_num_threads(args.threads)
-    # TF32 products and tuned convolutions, which are JAX's defaults on a GPU.
-    torch.backends.cuda.matmul.allow_tf32 = True
-    torch.backends.cudnn.benchmark = True
+    use_fast_gpu_kernels()
 
     each = _tutorial if args.style == "tutorial" else _tuned
     steps = [_vmapped(args)] if args.style == "vmap" else [each(args) for _ in range(args.models)]

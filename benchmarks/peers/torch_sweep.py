@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from benchmarks.peers.torch_peer import build
+from benchmarks.peers.torch_peer import build, use_fast_gpu_kernels
 from benchmarks.workload import CLASSES, SWEEP
 
 _DIGITS = Path(__file__).parents[2] / "noisyjax/data/sample/mnist_sample.npz"
@@ -71,6 +71,7 @@ def main() -> None:
     """Writes `results.csv` to the folder that the first argument names."""
     runs = list(itertools.product(*SWEEP.values()))
     torch.set_num_threads(1)
+    use_fast_gpu_kernels()
     if _DEVICE == "cpu":
         with multiprocessing.get_context("fork").Pool(len(os.sched_getaffinity(0))) as pool:
             found = pool.starmap(_accuracy, runs, chunksize=1)

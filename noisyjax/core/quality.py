@@ -1,7 +1,6 @@
 """How good a model's probabilities are: at finding wrong labels, and as probabilities."""
 
 import numpy as np
-import scipy
 
 _BINS = 15  # The usual number, after Guo et al. 2017.
 _LEAST_PROBABILITY = 1e-12
@@ -13,12 +12,13 @@ def auroc(scores: np.ndarray, is_positive: np.ndarray) -> float:
     >>> auroc(np.array([0.1, 0.4, 0.4, 0.9]), np.array([False, False, True, True]))
     0.875
     """
-    positives = int(is_positive.sum())
-    negatives = len(is_positive) - positives
-    rank_sum = scipy.stats.rankdata(scores)[is_positive].sum()
-    lowest_rank_sum = positives * (positives + 1) / 2
-    pairs_won = rank_sum - lowest_rank_sum  # By the positive row. It is Mann and Whitney's U.
-    return float(pairs_won / (positives * negatives))
+    positives = scores[is_positive]
+    negatives = np.sort(scores[~is_positive])
+    # For each positive row, count the negative rows that score lower, and those that tie as well.
+    lower = np.searchsorted(negatives, positives, side="left")
+    lower_or_tied = np.searchsorted(negatives, positives, side="right")
+    pairs_won = (lower.sum() + lower_or_tied.sum()) / 2
+    return float(pairs_won / (len(positives) * len(negatives)))
 
 
 def f1(is_flagged: np.ndarray, is_positive: np.ndarray) -> float:

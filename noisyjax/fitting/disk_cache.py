@@ -1,4 +1,4 @@
-"""The user's cache folder, as the engine's `Cache` of traced programs and timings."""
+"""The user's cache folder, as the engine's `Cache` of traced programs."""
 
 import contextlib
 import dataclasses

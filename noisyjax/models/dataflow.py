@@ -66,7 +66,9 @@ _MOVING_OPERATIONS = {
     "convert_element_type", "copy", "device_put", "name", "stop_gradient",
 }  # fmt: skip
 # These give masks or positions.
-_VALUELESS_OPERATIONS = {"eq", "ne", "lt", "le", "gt", "ge", "is_finite", "argmax", "argmin"}
+_VALUELESS_OPERATIONS = {
+    "eq", "ne", "lt", "le", "gt", "ge", "is_finite", "argmax", "argmin", "SearchSorted", "Nonzero",
+}  # fmt: skip
 # A loop's body is followed up to this many times, since what one turn puts into the loop's state
 # reaches the body's other arrays only in the next.
 _LOOP_TURNS = 3
@@ -114,6 +116,8 @@ def _result_contents(
 ) -> list[Content]:
     """Returns what each result of a simple equation holds."""
     name = equation.primitive.name
+    if name == "call_hi_primitive":  # From JAX 0.12 on, it stands for some functions of `jnp`.
+        name = type(equation.params["_prim"]).__name__
     if name in _VALUELESS_OPERATIONS:
         return [Content.NOTHING] * len(equation.outvars)
     if name == "sort":  # Each operand comes back in another order.

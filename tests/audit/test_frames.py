@@ -18,7 +18,7 @@ TRUTH = np.arange(300) % 3
 CELLS = {"colour": np.array(["red", "tan", "sky"])[TRUTH].tolist(), "size": np.arange(300.0) % 7}
 LABELS = np.where(np.arange(300) < 15, (TRUTH + 1) % 3, TRUTH)
 PIPELINE = make_pipeline(
-    make_column_transformer((OneHotEncoder(), ["colour"])), LogisticRegression(C=100)
+    make_column_transformer((OneHotEncoder(), ["colour"])), LogisticRegression()
 )
 
 

@@ -91,7 +91,9 @@ def test_an_estimator_that_cannot_fit_the_classes_is_not_their_only_judge():
 
 def test_rows_that_are_no_numbers_are_judged_by_the_estimator_alone():
     words = make_pipeline(CountVectorizer(analyzer=list), LogisticRegression())
-    search = GridSearchCV(words, {"logisticregression__C": [1]}, cv=2)  # It hides the pipeline.
+    search = GridSearchCV(
+        words, {"logisticregression__max_iter": [100]}, cv=2
+    )  # It hides the pipeline.
     assert (RobustClassifier(search, folds=3).fit(TOKENS, Y).flagged_ == WRONG).all()
 
 

@@ -71,7 +71,11 @@ def test_each_lane_of_a_vmap_uses_its_own_kernel(layer):
 
 @pytest.mark.parametrize("relu_first", [True, False])
 @pytest.mark.parametrize("channels", [3, 8])
-def test_a_users_block_is_computed_as_one_unless_a_part_of_it_is_read(relu_first, channels):
+def test_a_users_block_is_computed_as_one_unless_a_part_of_it_is_read(
+    monkeypatch, relu_first, channels
+):
+    monkeypatch.setattr(jax, "default_backend", lambda: "cpu")  # Only it takes wide blocks.
+
     def network(x, kernel, bias, reads_more):
         z = nn.Conv(4, (5, 5)).apply({"params": {"kernel": kernel, "bias": bias}}, x)
         pooled = nn.max_pool(nn.relu(z) if relu_first else z, (2, 2), (2, 2), "SAME")

@@ -199,7 +199,9 @@ def test_batch_norm_matches_flax():
     assert_alike(normalise, x)
 
 
-def test_a_slow_path_is_left_alone_and_named_once(caplog):
+def test_a_slow_path_is_left_alone_and_named_once(caplog, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "cpu")  # Only there is it slow.
+
     def by_batch_groups(x, kernel):
         return lax.conv_general_dilated(x, kernel, (1,), "SAME", batch_group_count=2)
 

@@ -9,8 +9,7 @@ import jax
 import numpy as np
 import pytest
 
-from noisyjax import Dataset, Grid, Run, Training, fit, label_counts, run_sweep
-from noisyjax.fitting.disk_cache import DiskCache
+from noisyjax import Dataset, Grid, Run, Training, compiling, fit, label_counts, run_sweep
 from noisyjax.methods import METHODS
 from noisyjax.methods.correction.learned_q import project_columns
 from noisyjax.models.network import in_precision, with_convolutions
@@ -79,6 +78,8 @@ def test_the_step_lowers_for_accelerators(monkeypatch, precision, way):
 def test_on_a_gpu_every_loop_has_a_known_length_and_none_calls_the_host(method):
     train, arguments = training_step("float32", method=method, model="mlp")
     text = jax.export.export(train, platforms=["cuda"])(*arguments).mlir_module()
+    # From JAX 0.11 on, a cumulative sum is written as a loop, which XLA's compiler removes.
+    text = re.sub(r"func\.func private @chlo\.scan\.impl.*?\n  \}", "", text, flags=re.S)
     conditions = re.findall(r"\bcond \{\n(.*?)\} do", text, re.S)
     assert len(conditions) == text.count("stablehlo.while") > 0 and "callback" not in text
     for condition in conditions:
@@ -171,46 +172,74 @@ def test_runs_that_share_their_batches_train_as_they_would_apart(monkeypatch, bl
     assert set(asked) == {2} and len(np.unique(apart)) == 16
 
 
-class OneConvolution(nn.Module):
+def gpus(count=1, free_bytes=2**36, platform="gpu"):
+    """A stand-in for a mesh."""
+    stats = {"bytes_limit": free_bytes, "bytes_in_use": 0}
+    card = types.SimpleNamespace(platform=platform, memory_stats=lambda: stats)
+    return types.SimpleNamespace(size=count, devices=np.array([card] * count))
+
+
+class TwoConvolutions(nn.Module):
     @nn.compact
     def __call__(self, x):
-        return nn.Conv(3, (3, 3))(x).mean((1, 2))
+        x = nn.Conv(4, (3, 3))(x)
+        return nn.remat(nn.Conv)(3, (5, 1), strides=2)(x).mean((1, 2))
 
 
-def test_the_fastest_algorithm_is_timed_once_and_kept_by_a_resumed_run(
-    monkeypatch, tmp_path, no_plots
+def plan_of(model, batch_size=16):
+    plan, _, _ = one_run("plain", *make_pictures(), model=model, steps=10, batch_size=batch_size)
+    return plan
+
+
+def test_a_run_with_large_convolutions_has_a_gpu_to_itself(monkeypatch):
+    plan = plan_of(TwoConvolutions())
+    # Each of 16 images has 8 x 8 patches of 3 x 3 x 3 values, and then 4 x 4 of 5 x 1 x 4.
+    patch_values = 16 * (64 * 27 + 16 * 20)
+    monkeypatch.setattr(convolutions, "_MOST_PATCH_VALUES", patch_values)
+    assert sizing.choose_width(gpus(), plan, runs=12) == 12
+    monkeypatch.setattr(convolutions, "_MOST_PATCH_VALUES", patch_values - 1)
+    assert sizing.choose_width(gpus(), plan, runs=12) == 1
+    assert sizing.choose_width(gpus(platform="tpu"), plan, runs=12) == 12
+
+
+@pytest.mark.parametrize(
+    ("model", "mesh", "wave_size", "resumed_with", "expected"),
+    [
+        ("small_cnn", gpus(), 2, None, "patches"),
+        (TwoConvolutions(), gpus(2), 4, None, "patches"),
+        ("small_cnn", gpus(2), 2, None, "xla"),
+        ("mlp", gpus(), 2, None, "xla"),
+        ("small_cnn", gpus(platform="tpu"), 2, None, "xla"),
+        ("small_cnn", gpus(), 1, "patches", "patches"),
+    ],
+)
+def test_runs_that_share_a_gpu_multiply_patches(model, mesh, wave_size, resumed_with, expected):
+    plan = plan_of(model)
+    assert convolutions.choose_convolutions(plan, mesh, wave_size, resumed_with) == expected
+
+
+@pytest.mark.parametrize(
+    ("groups", "free_bytes", "threads"), [(1, 10**6, 1), (3, 10**6, 3), (9, 10**6, 4), (3, 8000, 2)]
+)
+def test_an_accelerator_has_a_thread_for_each_group_that_fits(
+    monkeypatch, groups, free_bytes, threads
 ):
-    monkeypatch.setattr(convolutions, "is_cpu", lambda _: False)
-    measure, times, chosen = convolutions._seconds, [2.0, 1.0, 3.0], []
-    monkeypatch.setattr(convolutions, "_seconds", lambda *x: 0 < measure(*x) < 60 and times.pop(0))
-    train_until, write, written = waves.Wave.train_until, DiskCache.write, []
-    monkeypatch.setattr(DiskCache, "write", lambda *x: written.append(x[1:3]) or write(*x))
+    """A wave of ten runs counts as 2,000 bytes, and the waves may take half of the memory."""
+    mesh = gpus(free_bytes=free_bytes, platform="tpu")
+    monkeypatch.setattr(sizing, "run_bytes", lambda plan: 100)
+    monkeypatch.setattr(sizing, "count_cores", lambda: 16)
+    runs_by_plan = {plan: range(10) for plan in range(groups)}
+    assert sizing._count_accelerator_threads(mesh, runs_by_plan, width=None) == threads
 
-    def stop_half_way(wave, until):
-        chosen.append(wave._convolutions)
-        yield from train_until(wave, until)
-        if until == 4:
-            raise KeyboardInterrupt
 
-    def sweep(folder):
-        convolutions._fastest.cache_clear()
-        grid, data = Grid(methods=["plain"], noise_levels=[0], seeds=[0]), make_pictures()
-        options = {"model": OneConvolution(), "checkpoint_seconds": 0, "progress": False}
-        with pytest.raises(KeyboardInterrupt):
-            run_sweep(
-                Dataset.from_arrays(*data),
-                grid,
-                Training(steps=4, evaluations=2),
-                out=tmp_path / folder,
-                **options,
-            )
-        return chosen[-1]
-
-    monkeypatch.setattr(waves.Wave, "train_until", stop_half_way)
-    assert sweep("first") == "patches" and not times
-    [(section, key)] = written
-    DiskCache().write(section, key, b"winograd")
-    assert (sweep("first"), sweep("second")) == ("patches", "winograd")
+@pytest.mark.parametrize(("steps", "has_options"), [(9_999, True), (10_000, False)])
+def test_only_a_long_run_waits_for_the_search_for_kernels(monkeypatch, steps, has_options):
+    """It also shows that this release of XLA knows the options."""
+    jit, asked = jax.jit, []
+    monkeypatch.setattr(jax, "jit", lambda f, **options: asked.append(options) or jit(f, **options))
+    with_search = compiling.repays_search(gpus(), steps)
+    assert compiling.jit_for(gpus(), lambda x: x + 1, with_search=with_search)(1) == 2
+    assert bool(asked[0]) == has_options
 
 
 @pytest.mark.parametrize(
@@ -228,6 +257,8 @@ def test_the_memory_estimate_is_within_a_third_of_xlas(model, method):
     program = jax.jit(chunks.train, static_argnames=("plan", "fixed_length"))
     found = program.lower(plan, inputs, (0, 2), lane, state, indices, fixed_length=True).compile()
     sizes = found.memory_analysis()
-    assert estimate == pytest.approx(
-        2 * sizes.output_size_in_bytes + sizes.temp_size_in_bytes, 1 / 3
-    )
+    needed = 2 * sizes.output_size_in_bytes + sizes.temp_size_in_bytes
+    if jax.default_backend() == "cpu":
+        assert estimate == pytest.approx(needed, 1 / 3)
+    else:  # There it errs on the high side, but leaves out cuBLAS's work space of 32 MiB a wave.
+        assert estimate > 2 / 3 * (needed - 2**25)

@@ -132,11 +132,12 @@ def test_a_diverged_run_gets_a_status_and_spoils_no_other(blobs):
     ("runs", "run_bytes", "width"),
     [(15, 1, 8), (100, 100, 10), (26, 100, 7), (1000, 1, 63), (9, 5000, 1)],
 )
-def test_an_accelerators_waves_fit_its_memory_and_are_even(runs, run_bytes, width):
+def test_an_accelerators_waves_fit_its_memory_and_are_even(monkeypatch, runs, run_bytes, width):
+    monkeypatch.setattr(sizing, "run_bytes", lambda plan: run_bytes)
     stats = {"bytes_limit": 2200, "bytes_in_use": 200}
-    card = types.SimpleNamespace(platform="gpu", memory_stats=lambda: stats)
+    card = types.SimpleNamespace(platform="tpu", memory_stats=lambda: stats)
     mesh = types.SimpleNamespace(size=2, devices=np.array([card, card]))
-    assert sizing.choose_width(mesh, runs, run_bytes) == width
+    assert sizing.choose_width(mesh, "plan", runs) == width
 
 
 def test_a_wave_too_wide_for_memory_is_refused():

@@ -1,13 +1,11 @@
-"""What an accelerator does when it lacks room or a kernel, forced on whatever device is here."""
-
-import math
+"""What an accelerator does when it lacks room, forced on whatever device is here."""
 
 import jax
 import numpy as np
 import pytest
 
 from noisyjax.core.inputs import Inputs
-from noisyjax.training.engine import convolutions, sizing
+from noisyjax.training.engine import sizing
 from noisyjax.training.engine.feed import BatchSource
 
 
@@ -22,11 +20,3 @@ def test_data_in_memory_streams_if_it_would_fill_the_device(monkeypatch, free_by
 
     assert len(inputs.x) == rows_sent
     np.testing.assert_array_equal(np.asarray(inputs.x)[places], x[[70, 3, 70]])
-
-
-def test_a_way_to_convolve_that_fails_counts_as_the_slowest(monkeypatch):
-    def missing_kernel():
-        raise jax.errors.JaxRuntimeError("INTERNAL: No valid config found!")
-
-    monkeypatch.setattr(convolutions, "_wave_gradient", lambda _: missing_kernel)
-    assert convolutions._seconds(None, ()) == math.inf

@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from noisyjax.compiling import jit_for
 from noisyjax.data.encoders import dinov2, resnet_encoder
 from noisyjax.data.encoders.hub import find_files, unusable
 from noisyjax.data.encoders.split import Split, TunedBlocks
@@ -64,7 +65,7 @@ class Encoder:
             on_all_devices = jax.shard_map(
                 encode, mesh=mesh, in_specs=(PartitionSpec(), by_row), out_specs=by_row
             )
-            traced = jax.jit(on_all_devices).trace(params, batch)
+            traced = jit_for(mesh, on_all_devices).trace(params, batch)
         except Exception as error:  # The files are the user's, and may be wrong in any way.
             raise unusable(self.encoding.name, error) from error
         program = traced.lower().compile()

@@ -16,6 +16,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
+from noisyjax.compiling import jit_for
 from noisyjax.data.encoders import bert
 from noisyjax.data.encoders.hub import ModelFiles, unusable
 from noisyjax.data.encoders.split import TunedBlocks
@@ -89,7 +90,7 @@ class TextEncoder:
             out_specs=by_line,
         )
         variables = replicate(mesh, {"params": params})
-        self._network = functools.partial(jax.jit(on_all_devices), variables)
+        self._network = functools.partial(jit_for(mesh, on_all_devices), variables)
         device_tokens = _CPU_TOKENS if jax.default_backend() == "cpu" else _ACCELERATOR_TOKENS
         self._lines_per_batch = mesh.size * (device_tokens // WINDOW_TOKENS)
 

@@ -1,51 +1,93 @@
-"""Choosing how a wave computes its convolutions: on an accelerator, by timing each algorithm."""
+"""Choosing how a wave computes its convolutions.
+
+Under `vmap`, the convolutions of several runs become one grouped convolution, whose gradient a GPU
+computes slowly. So on a GPU, runs that share a wave multiply patches by a matrix. A patch holds the
+inputs under the kernel at one place. But large convolutions are faster in XLA's own way, and fill
+the GPU anyway, so such runs train one at a time.
+"""
 
 import contextlib
 import functools
 import math
-import timeit
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from absl import logging
 from jax import Array
+from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 from jax.sharding import Mesh
 
-from noisyjax.devices import is_cpu
+from noisyjax.devices import is_cpu, is_gpu
 from noisyjax.models.network import (
-    CONVOLUTIONS,
     Network,
     RoundsDenseLayers,
     Variables,
     variable_shapes,
     with_convolutions,
 )
-from noisyjax.training.engine.lowered import Cache
 from noisyjax.training.plan import Plan
 
-_REPEATS = 5
+# On an H100, the two ways are about equally fast when a batch's patches have so many values.
+_MOST_PATCH_VALUES = 80_000_000
 # The operations of a convolution, of a pool, and of the softmax in attention.
 _SIGNS_OF_SLOW_LAYERS = ("conv_general_dilated", "reduce_window", "reduce_max")
 
 
-def choose_convolutions(
-    plan: Plan, mesh: Mesh, wave_size: int, resumed_with: str | None, cache: Cache | None
-) -> str:
+def choose_convolutions(plan: Plan, mesh: Mesh, wave_size: int, resumed_with: str | None) -> str:
     """Returns one of `CONVOLUTIONS`. On an accelerator, a resumed wave keeps the one it had."""
     if plan.training.convolutions != "auto":
         return plan.training.convolutions
-    is_users_module = plan.built_in_model is None
-    if is_users_module and not can_be_rewritten(plan.member, plan.row_shape):
-        return "xla"
     device = mesh.devices.flat[0]
     if is_cpu(device):
-        return "winograd"
-    if resumed_with is not None:
-        return resumed_with
-    runs_per_device = wave_size // mesh.size
-    shape = (runs_per_device, plan.sizes.batch_size, *plan.row_shape)
-    return _fastest(plan.member, shape, device, cache)
+        algorithm = "winograd"
+    elif resumed_with is not None:
+        algorithm = resumed_with
+    else:
+        runs_share_a_gpu = is_gpu(device) and wave_size > mesh.size
+        needs_patches = runs_share_a_gpu and _patch_values(plan.member, plan.row_shape) > 0
+        algorithm = "patches" if needs_patches else "xla"
+
+    is_users_module = plan.built_in_model is None
+    if algorithm != "xla" and is_users_module and not can_be_rewritten(plan.member, plan.row_shape):
+        return "xla"
+    return algorithm
+
+
+def has_large_convolutions(plan: Plan) -> bool:
+    """Returns whether a GPU trains the plan's runs fastest one at a time."""
+    return plan.sizes.batch_size * _patch_values(plan.member, plan.row_shape) > _MOST_PATCH_VALUES
+
+
+@functools.lru_cache(maxsize=16)
+def _patch_values(network: Network, row_shape: tuple[int, ...]) -> int:
+    """Returns how many values the patches of all the network's convolutions have, for one row."""
+    x = jax.ShapeDtypeStruct((2, *row_shape), jnp.float32)
+    program = jax.make_jaxpr(network.apply)(variable_shapes(network, x), x, jax.random.key(0))
+    return _patch_values_in(program.jaxpr) // len(x)
+
+
+def _patch_values_in(program: Jaxpr) -> int:
+    """Counts them in a program and in those that it calls. A loop's body counts once."""
+    total = 0
+    for equation in program.eqns:
+        if equation.primitive.name == "conv_general_dilated":
+            total += _patch_values_of(equation)
+        total += sum(_patch_values_in(inner) for inner in jaxprs_in_params(equation.params))
+    return total
+
+
+def _patch_values_of(convolution: JaxprEqn) -> int:
+    x: Any = convolution.invars[0].aval
+    kernel: Any = convolution.invars[1].aval
+    output: Any = convolution.outvars[0].aval
+    # Each of these lists two axes of rows or features, and then the spatial axes.
+    x_axes, kernel_axes, output_axes = convolution.params["dimension_numbers"]
+    rows = x.shape[x_axes[0]]
+    channels = x.shape[x_axes[1]]
+    taps = math.prod(kernel.shape[axis] for axis in kernel_axes[2:])
+    places = math.prod(output.shape[axis] for axis in output_axes[2:])
+    return rows * places * taps * channels
 
 
 @functools.lru_cache(maxsize=16)
@@ -80,61 +122,9 @@ def can_be_rewritten(network: Network, row_shape: tuple[int, ...]) -> bool:
     return False
 
 
-@functools.lru_cache(maxsize=16)
-def _fastest(network: Network, shape: tuple[int, ...], device: Any, cache: Cache | None) -> str:
-    """Returns the algorithm that gives the gradients of batches [R, B, ...] in the least time."""
-    x = jnp.ones(shape, device=device)
-    keys = jax.random.split(jax.random.key(0), len(x))
-    keys = jax.device_put(keys, device)
-    init_each_run = jax.jit(jax.vmap(network.init))
-    variables = init_each_run(keys, x[:, :1])  # One row of each run's batch is enough.
-    arguments = (variables, x, keys)
-    program = _wave_gradient(network).lower(*arguments).as_text()
-    if "convolution" not in program:
-        return "xla"
-
-    # The cache keeps the winner of earlier timings, with the program's text as its key.
-    earlier_winner = None if cache is None else cache.read("timings", program)
-    if earlier_winner is not None:
-        return earlier_winner.decode()
-    seconds = {
-        algorithm: _seconds(with_convolutions(network, algorithm), arguments)
-        for algorithm in CONVOLUTIONS
-    }
-    fastest = min(CONVOLUTIONS, key=lambda algorithm: seconds[algorithm])
-    # A choice that a failure forced is not kept, since there may be more memory next time.
-    any_failed = math.inf in seconds.values()
-    if cache is not None and not any_failed:
-        cache.write("timings", program, fastest.encode())
-    return fastest
-
-
 def _gradient(network: Network, variables: Variables, x: Array, key: Array) -> Any:
     def loss(params: Any) -> Array:
         logits, _ = network.apply(Variables(params, variables.buffers), x, key)
         return jnp.square(logits).sum()
 
     return jax.grad(loss)(variables.params)
-
-
-def _wave_gradient(network: Network) -> Any:
-    """Returns the jitted function that computes `_gradient` for every run of a wave."""
-    of_one_run = functools.partial(_gradient, network)
-    return jax.jit(jax.vmap(of_one_run))
-
-
-def _seconds(network: Network, arguments: tuple[Any, ...]) -> float:
-    """Returns the time of the quickest of a few calls, or infinity if they fail.
-
-    If every algorithm fails, training takes the first, and meets the error again.
-    """
-    program = _wave_gradient(network)
-
-    def call() -> None:
-        jax.block_until_ready(program(*arguments))
-
-    try:
-        return min(timeit.repeat(call, number=1, repeat=_REPEATS))
-    except (jax.errors.JaxRuntimeError, ValueError) as error:
-        logging.info("One way to convolve is left out, since it failed: %s", error)
-        return math.inf

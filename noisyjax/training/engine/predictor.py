@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
+from noisyjax.compiling import repays_search
 from noisyjax.devices import put
 from noisyjax.methods.base import RunInfo
 from noisyjax.models.network import Network, Variables, batches_per_call, predict
@@ -98,7 +99,8 @@ class Predictor:
         # The program takes (inputs, real_batches, places, variables). All runs share the first two
         # arguments. If they ask for the same rows, they share the third too.
         shared_arguments = 3 if self.same_rows else 2
-        program = batched(predict, (self.network,), self.mesh, shared=shared_arguments)
+        with_search = repays_search(self.mesh, self.sizes.steps)
+        program = batched(predict, (self.network,), self.mesh, shared_arguments, with_search)
         logits = None
         for part, real_count in self._parts(rows):
             batches = part.reshape(len(part), -1, batch_size)  # [R, S, B]

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
+from noisyjax.compiling import jit_for, repays_search
 from noisyjax.core.inputs import Inputs
 from noisyjax.devices import is_cpu
 from noisyjax.models.network import Network
@@ -29,14 +30,19 @@ _ON_EVERY_DEVICE = PartitionSpec()
 
 @functools.lru_cache(maxsize=64)
 def batched(
-    function: Callable[..., Any], static: tuple[Hashable, ...], mesh: Mesh, shared: int
+    function: Callable[..., Any],
+    static: tuple[Hashable, ...],
+    mesh: Mesh,
+    shared: int,
+    with_search: bool = False,
 ) -> Callable[..., Any]:
     """Compiles `function(*static, *arrays)` for a wave. Its runs share the first `shared` arrays.
 
-    The other arrays lead with a run axis.
+    The other arrays lead with a run axis. `with_search` is as for `jit_for`.
     """
     on_one_device = _over_runs(functools.partial(function, *static), shared)
-    return jax.jit(_over_devices(on_one_device, function.__name__, mesh, shared))
+    program = _over_devices(on_one_device, function.__name__, mesh, shared)
+    return jit_for(mesh, program, with_search=with_search)
 
 
 @functools.lru_cache(maxsize=64)
@@ -77,7 +83,8 @@ def batched_training(
     if cache is not None and not _has_user_code(plan):
         signature = repr((plan, mesh.size, block_size, fixed_length))
         program = with_cached_trace(program, cache, signature, results_like=_training_results)
-    return jax.jit(program)  # The state is not donated, since a chunk that diverges is replayed.
+    # The state is not donated, since a chunk that diverges is replayed.
+    return jit_for(mesh, program, with_search=repays_search(mesh, plan.sizes.steps))
 
 
 def _has_user_code(plan: Plan) -> bool:

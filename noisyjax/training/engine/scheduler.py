@@ -24,7 +24,7 @@ class Engine:
         inputs: The training rows, and their scaling.
         test: The test rows and their labels, if the runs are scored on any.
         width: The runs per device in a wave. By default it suits the device and its memory.
-        cache: Where traced programs and timings are kept between processes.
+        cache: Where traced programs are kept between processes.
     """
 
     def __init__(
@@ -47,7 +47,7 @@ class Engine:
         """Returns how many of a group's runs train at once, over all devices."""
         width = self._width
         if width is None:
-            width = sizing.choose_width(self.mesh, runs, sizing.run_bytes(plan))
+            width = sizing.choose_width(self.mesh, plan, runs)
         return self.mesh.size * width
 
     def halved(self, size: int) -> int:

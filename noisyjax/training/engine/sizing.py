@@ -12,10 +12,11 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
-from noisyjax.devices import count_threads, is_cpu, local_devices
+from noisyjax.devices import count_cores, count_threads, is_cpu, is_gpu, local_devices
 from noisyjax.errors import InputError
 from noisyjax.memory import available_bytes
 from noisyjax.models.network import Network
+from noisyjax.training.engine.convolutions import has_large_convolutions
 from noisyjax.training.footprint import tree_bytes
 from noisyjax.training.plan import Plan
 
@@ -23,6 +24,7 @@ RUNS = "runs"  # The name of the mesh's one axis.
 MAX_REFIT_CELLS = 2**26  # Bounds the rows times classes of the probabilities that refit Q.
 _MAX_WIDTH = 64  # On an accelerator. It bounds the work that an interruption can lose.
 _THREADS_PER_DEVICE = 32  # XLA runs no more programs at once on one CPU device.
+_MAX_ACCELERATOR_THREADS = 4  # More would only wait for the GIL, which tracing holds.
 _HEADROOM = 2  # Times the estimate, for the allocator's waste and the libraries' work space.
 
 _ROWS_PER_CHUNK = 16_384
@@ -41,8 +43,8 @@ _COPIES_IN_RANDAUGMENT = 8
 def choose_devices(groups: Mapping[Plan, Sized], width: int | None) -> list[Mesh]:
     """Returns a mesh for each thread that is to train waves. Refuses a wave that cannot fit.
 
-    One thread drives all accelerators, and uses as many of them as the largest group can fill. A
-    CPU has a thread for each core, as far as there are waves and memory for them.
+    Each of an accelerator's threads uses as many devices as the largest group can fill. A CPU has
+    a thread for each core, as far as there are waves and memory for them.
     """
     devices = local_devices()
     runs_per_device = 1 if width is None else width
@@ -51,7 +53,8 @@ def choose_devices(groups: Mapping[Plan, Sized], width: int | None) -> list[Mesh
     if not is_cpu(devices[0]):
         most_runs = max((len(runs) for runs in groups.values()), default=1)
         device_count = math.ceil(most_runs / runs_per_device)
-        return [_mesh_of(devices[:device_count])]
+        mesh = _mesh_of(devices[:device_count])
+        return [mesh] * _count_accelerator_threads(mesh, groups, width)
 
     wave_count = sum(math.ceil(len(runs) / runs_per_device) for runs in groups.values())
     thread_count = min(count_threads(), fitting_waves, wave_count)
@@ -61,6 +64,17 @@ def choose_devices(groups: Mapping[Plan, Sized], width: int | None) -> list[Mesh
         device_number = min(thread // _THREADS_PER_DEVICE, len(devices) - 1)
         meshes.append(_mesh_of([devices[device_number]]))
     return meshes
+
+
+def _count_accelerator_threads(mesh: Mesh, groups: Mapping[Plan, Sized], width: int | None) -> int:
+    """Returns how many waves are under way at once, so that their programs compile side by side."""
+    device = mesh.devices.flat[0]
+    thread_count = min(len(groups), count_cores(), _MAX_ACCELERATOR_THREADS)
+    for plan, runs in groups.items():
+        own_width = width or choose_width(mesh, plan, len(runs))
+        fitting_waves = count_fitting_waves(device, run_bytes(plan), own_width)
+        thread_count = min(thread_count, fitting_waves // 2)  # The data may take the other half.
+    return max(thread_count, 1)
 
 
 def count_fitting_waves(device: Any, bytes_per_run: int, width: int | None) -> int:
@@ -81,16 +95,16 @@ def _mesh_of(devices: Sequence[Any]) -> Mesh:
     return Mesh(np.array(devices), (RUNS,))
 
 
-def choose_width(mesh: Mesh, runs: int, bytes_per_run: int) -> int:
+def choose_width(mesh: Mesh, plan: Plan, runs: int) -> int:
     """Returns the runs per device in each wave of a group.
 
-    A core is kept busy by one run, and more would only crowd its cache. An accelerator takes as
-    many as fit, evened out so that the last wave holds little padding.
+    A core is kept busy by one run, and so is a GPU if the run has large convolutions. Otherwise an
+    accelerator takes as many as fit, evened out so that the last wave holds little padding.
     """
     device = mesh.devices.flat[0]
-    if is_cpu(device):
+    if is_cpu(device) or (is_gpu(device) and has_large_convolutions(plan)):
         return 1
-    runs_that_fit = _free_bytes(device) // (_HEADROOM * bytes_per_run)
+    runs_that_fit = _free_bytes(device) // (_HEADROOM * run_bytes(plan))
     widest = max(min(runs_that_fit, _MAX_WIDTH), 1)
     runs_per_device = math.ceil(runs / mesh.size)
     waves = math.ceil(runs_per_device / widest)

@@ -101,7 +101,7 @@ class Wave:
         resumed_with = None
         if snapshots:  # They all name the same algorithm, by its place in `CONVOLUTIONS`.
             resumed_with = CONVOLUTIONS[snapshots[0]["convolutions"]]
-        self._convolutions = choose_convolutions(plan, mesh, size, resumed_with, resources.cache)
+        self._convolutions = choose_convolutions(plan, mesh, size, resumed_with)
         self.plan = plan.with_convolutions(self._convolutions)
         self._traced_plan = self.plan.as_traced()  # Without the settings that no program reads.
         self._chunk_length = steps_per_chunk(plan, mesh)

@@ -1,0 +1,33 @@
+"""How much time XLA spends on compiling a program for a GPU.
+
+By default XLA has the Triton compiler write many versions of each matrix product and layer norm,
+and times them all. That search makes a training step up to a quarter shorter, but adds from a few
+seconds to half a minute to each program's compilation. Only a long run repays it.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax.sharding import Mesh
+
+from noisyjax.devices import is_gpu
+
+_LONG_RUN_STEPS = 10_000
+_WITHOUT_SEARCH = {
+    "xla_gpu_enable_triton_gemm": False,
+    "xla_gpu_experimental_enable_fusion_autotuner": False,
+    "xla_disable_hlo_passes": "triton-softmax-rewriter",
+}
+
+
+def repays_search(mesh: Mesh, steps: int) -> bool:
+    """Returns whether runs of so many steps repay the search, on these devices."""
+    return is_gpu(mesh.devices.flat[0]) and steps >= _LONG_RUN_STEPS
+
+
+def jit_for(mesh: Mesh, function: Callable[..., Any], *, with_search: bool = False) -> Any:
+    """Returns `jax.jit(function)`, which for a GPU skips the search unless it is asked for."""
+    if is_gpu(mesh.devices.flat[0]) and not with_search:
+        return jax.jit(function, compiler_options=_WITHOUT_SEARCH)
+    return jax.jit(function)
