@@ -13,7 +13,9 @@ from jax.sharding import Mesh
 
 from noisyjax.devices import is_gpu
 
-_LONG_RUN_STEPS = 10_000
+# On an accelerator, a run of so many steps is compiled for the speed of its steps. A shorter one
+# spends much of its time in compiling, so that is kept short.
+LONG_RUN_STEPS = 10_000
 _WITHOUT_SEARCH = {
     "xla_gpu_enable_triton_gemm": False,
     "xla_gpu_experimental_enable_fusion_autotuner": False,
@@ -23,7 +25,7 @@ _WITHOUT_SEARCH = {
 
 def repays_search(mesh: Mesh, steps: int) -> bool:
     """Returns whether runs of so many steps repay the search, on these devices."""
-    return is_gpu(mesh.devices.flat[0]) and steps >= _LONG_RUN_STEPS
+    return is_gpu(mesh.devices.flat[0]) and steps >= LONG_RUN_STEPS
 
 
 def jit_for(mesh: Mesh, function: Callable[..., Any], *, with_search: bool = False) -> Any:

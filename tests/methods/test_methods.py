@@ -133,7 +133,7 @@ def test_only_an_oracle_is_told_the_noise():
 
 
 @pytest.mark.parametrize("name", ["plain", "known_q", "mixup", "co_teaching", "sop"])
-def test_gamma_weighs_noisy_rows_and_trusted_rows_get_cross_entropy(name):
+def test_gamma_weighs_noisy_rows_and_trusted_rows_get_cross_entropy(name, exact):
     """The engine does both, so these stand for each way of calling the model."""
     plan, inputs, lane = small_run(name)
     lane = jax.tree.map(jnp.asarray, lane)

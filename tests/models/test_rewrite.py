@@ -178,7 +178,10 @@ def test_a_module_that_cannot_be_traced_apart_still_trains(caplog):
             return sign(h) + h
 
     recipe = Training(steps=4, evaluations=1)
-    [trained] = fit(make_pictures(), ["plain"], recipe, model=StraightThrough(), progress=False)
+    # A GPU rewrites a module only for a wave of several runs.
+    width = 1 if jax.default_backend() == "cpu" else 2
+    options = {"model": StraightThrough(), "wave_width": width, "progress": False}
+    [trained] = fit(make_pictures(), ["plain"], recipe, **options)
     assert trained.status == "ok" and caplog.text.count("cannot be rewritten") == 1
 
 
@@ -236,7 +239,7 @@ def test_a_rewritten_resnet_trains_like_an_untouched_one(tmp_path):
         return trained
 
     plain = train("xla")
-    fast = train("auto")
+    fast = train("winograd")
     losses = plain.curve["train_loss"]
     assert losses[-1] < 0.9 * losses[0]
     assert not np.array_equal(fast.model.predict_proba(x), plain.model.predict_proba(x))

@@ -3,6 +3,7 @@
 import dataclasses
 import re
 import types
+from unittest.mock import Mock
 
 import flax.linen as nn
 import jax
@@ -22,6 +23,13 @@ from noisyjax.training.footprint import with_footprint
 from noisyjax.training.plan import BatchIndices
 from tests.one_step import first_state, one_run
 from tests.synthetic import make_pictures
+
+
+def gpus(count=1, free_bytes=2**36, platform="gpu"):
+    """A stand-in for a mesh."""
+    stats = {"bytes_limit": free_bytes, "bytes_in_use": 0}
+    card = types.SimpleNamespace(platform=platform, memory_stats=lambda: stats)
+    return types.SimpleNamespace(size=count, devices=np.array([card] * count))
 
 
 def small_cnn():
@@ -88,8 +96,17 @@ def test_on_a_gpu_every_loop_has_a_known_length_and_none_calls_the_host(method):
         assert {*re.findall(r"stablehlo\.(\w+)", condition)} <= {"constant", "compare", "return"}
 
 
-def test_an_accelerator_runs_ahead_of_its_checks_and_trains_alike(monkeypatch, blobs):
-    """The second run diverges. Stops are 135 or 136 steps apart, so single steps are left over."""
+@pytest.mark.parametrize(
+    ("long_run_steps", "first_chunks", "lengths"),
+    [
+        (271, [range(67), range(67, 134)], {67, 1}),
+        (272, [range(128), range(128, 136)], {128, 8, 7, 1}),
+    ],
+)
+def test_an_accelerator_runs_ahead_of_its_checks_and_trains_alike(
+    monkeypatch, blobs, long_run_steps, first_chunks, lengths
+):
+    """Stops are 136 and 135 steps apart. The second run diverges, and is replayed step by step."""
 
     def train():
         runs = [Run("plain"), Run("plain", learning_rate=1e30)]
@@ -98,13 +115,14 @@ def test_an_accelerator_runs_ahead_of_its_checks_and_trains_alike(monkeypatch, b
     expected, events, send, get = train(), [], waves.Wave._train, jax.device_get
     for module in (waves, sizing):
         monkeypatch.setattr(module, "is_cpu", lambda _: False)
+    monkeypatch.setattr(sizing, "LONG_RUN_STEPS", long_run_steps)
     monkeypatch.setattr(waves.Wave, "_train", lambda *x: events.append(x[1]) or send(*x))
     monkeypatch.setattr(jax, "device_get", lambda x: events.append(type(x)) or get(x))
     good, bad = train()
     np.testing.assert_allclose(good.curve["train_loss"], expected[0].curve["train_loss"], 1e-4)
     assert bad.status == expected[1].status != "ok"
-    assert events[:3] == [range(67), range(67, 134), chunks.Report]
-    assert {len(x) for x in events if isinstance(x, range)} == {67, 1}
+    assert events[:3] == [*first_chunks, chunks.Report]
+    assert {len(x) for x in events if isinstance(x, range)} == lengths
 
 
 def test_an_accelerators_counts_and_projection_are_the_cpus(monkeypatch):
@@ -144,10 +162,9 @@ def test_the_step_holds_no_collective_operation():
     ("seeds", "alike"),
     [("00001111", 4), ("00112233", 2), ("00011122", 1), ("00000011", 2), ("00000000", 4)],
 )
-def test_blocks_of_lanes_with_one_seed_are_found(monkeypatch, seeds, alike):
-    monkeypatch.setattr(batching, "is_cpu", lambda _: False)
+def test_blocks_of_lanes_with_one_seed_are_found(seeds, alike):
     lanes = [types.SimpleNamespace(seed=seed, rows=[1, 2]) for seed in seeds]
-    mesh = sizing._mesh_of(jax.devices()[:2])
+    mesh = gpus(2)
     assert batching.lanes_per_block(lanes, mesh) == alike
     lanes[1].rows = [2, 1]
     assert batching.lanes_per_block(lanes, mesh) == 1
@@ -170,13 +187,6 @@ def test_runs_that_share_their_batches_train_as_they_would_apart(monkeypatch, bl
     monkeypatch.setattr(waves, "batched_training", noting_the_block_size)
     np.testing.assert_allclose(curves(), apart, rtol=1e-4)
     assert set(asked) == {2} and len(np.unique(apart)) == 16
-
-
-def gpus(count=1, free_bytes=2**36, platform="gpu"):
-    """A stand-in for a mesh."""
-    stats = {"bytes_limit": free_bytes, "bytes_in_use": 0}
-    card = types.SimpleNamespace(platform=platform, memory_stats=lambda: stats)
-    return types.SimpleNamespace(size=count, devices=np.array([card] * count))
 
 
 class TwoConvolutions(nn.Module):
@@ -219,16 +229,23 @@ def test_runs_that_share_a_gpu_multiply_patches(model, mesh, wave_size, resumed_
 
 
 @pytest.mark.parametrize(
-    ("groups", "free_bytes", "threads"), [(1, 10**6, 1), (3, 10**6, 3), (9, 10**6, 4), (3, 8000, 2)]
+    ("steps", "free_bytes", "threads"),
+    [
+        ([9], 10**6, 1),
+        ([1, 2, 3], 10**6, 3),
+        (range(1, 9), 10**6, 4),
+        ([1, 2, 3], 8000, 2),
+        ([1, 10_000], 10**6, 1),
+    ],
 )
-def test_an_accelerator_has_a_thread_for_each_group_that_fits(
-    monkeypatch, groups, free_bytes, threads
+def test_an_accelerator_has_a_thread_for_each_short_group_that_fits(
+    monkeypatch, steps, free_bytes, threads
 ):
     """A wave of ten runs counts as 2,000 bytes, and the waves may take half of the memory."""
     mesh = gpus(free_bytes=free_bytes, platform="tpu")
     monkeypatch.setattr(sizing, "run_bytes", lambda plan: 100)
     monkeypatch.setattr(sizing, "count_cores", lambda: 16)
-    runs_by_plan = {plan: range(10) for plan in range(groups)}
+    runs_by_plan = {Mock(sizes=Mock(steps=count)): range(10) for count in steps}
     assert sizing._count_accelerator_threads(mesh, runs_by_plan, width=None) == threads
 
 

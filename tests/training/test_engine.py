@@ -1,6 +1,7 @@
 import dataclasses
 import logging
 import types
+from unittest.mock import Mock
 
 import jax
 import numpy as np
@@ -149,7 +150,7 @@ def test_a_wave_too_wide_for_memory_is_refused():
 def test_runs_spread_over_all_devices_which_share_one_copy_of_the_images(monkeypatch):
     monkeypatch.setattr(sizing, "is_cpu", lambda _: False)  # Only accelerators spread a wave.
     monkeypatch.setattr(sizing, "run_bytes", lambda plan: 1)
-    [mesh] = sizing.choose_devices({"plan": range(8)}, width=None)
+    [mesh] = sizing.choose_devices({Mock(sizes=Mock(steps=1)): range(8)}, width=None)
     images = devices.replicate(mesh, np.ones(100_001, np.uint8)[1:])
     assert (mesh.size, images.dtype) == (2, np.uint8)
     assert len({shard.data.unsafe_buffer_pointer() for shard in images.addressable_shards}) == 1

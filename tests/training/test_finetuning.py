@@ -261,7 +261,7 @@ def test_what_cannot_be_tuned_is_refused(texts, blobs, monkeypatch):
     with pytest.raises(InputError, match="adapts a transformer"):
         network_and_rows("resnet", "lora")
 
-    monkeypatch.setattr("noisyjax.training.engine.sizing.available_bytes", lambda: 1000)
+    monkeypatch.setattr("noisyjax.training.engine.sizing._free_bytes", lambda device: 1000)
     monkeypatch.delattr(TextEncoder, "token_vectors")  # The refusal comes before any encoding.
     with pytest.raises(InputError, match="GiB"):
         fit(texts, ["plain"], Training(finetune=1))

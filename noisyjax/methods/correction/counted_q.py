@@ -10,7 +10,7 @@ from jax import Array
 from noisyjax.core.counts import fit_q, label_counts, posterior, shrunk_q
 from noisyjax.core.losses import q_loss
 from noisyjax.methods.base import Batch, Method, RunInfo, TrainingModel
-from noisyjax.methods.guard import Guard, ramp
+from noisyjax.methods.guard import Guard
 
 # These five are shares of the run.
 _USE_Q_FROM = 0.2  # The loss uses the identity until then, unless memorising begins sooner.
@@ -84,7 +84,7 @@ class CountedQ(RunningQ):
 
         # The guard counts a Q of its own on confident rows, and holds some rows out of training to
         # detect memorising. It counts predicted classes at a softness of 0, and posteriors at 1.
-        softness = ramp(progress, _SOFTEN_FROM, _SOFTEN_UNTIL)
+        softness = jnp.clip((progress - _SOFTEN_FROM) / (_SOFTEN_UNTIL - _SOFTEN_FROM), 0, 1)
         guard, held_out = state.guard.watch(batch, logits, state.q, softness)
         q_is_ready = (progress >= _USE_Q_FROM) | guard.memorised
 

@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
+from noisyjax.compiling import LONG_RUN_STEPS
 from noisyjax.devices import count_cores, count_threads, is_cpu, is_gpu, local_devices
 from noisyjax.errors import InputError
 from noisyjax.memory import available_bytes
@@ -67,7 +68,12 @@ def choose_devices(groups: Mapping[Plan, Sized], width: int | None) -> list[Mesh
 
 
 def _count_accelerator_threads(mesh: Mesh, groups: Mapping[Plan, Sized], width: int | None) -> int:
-    """Returns how many waves are under way at once, so that their programs compile side by side."""
+    """Returns how many waves are under way at once, so that their programs compile side by side.
+
+    Long runs compile in turn, since XLA times its kernels best on an idle device.
+    """
+    if any(plan.sizes.steps >= LONG_RUN_STEPS for plan in groups):
+        return 1
     device = mesh.devices.flat[0]
     thread_count = min(len(groups), count_cores(), _MAX_ACCELERATOR_THREADS)
     for plan, runs in groups.items():
@@ -161,6 +167,15 @@ def _network_bytes(network: Network, batch_shape: tuple[int, ...]) -> tuple[int,
     return tree_bytes(weights), tree_bytes(backward)
 
 
+def has_fixed_chunks(plan: Plan, mesh: Mesh) -> bool:
+    """Returns whether the length of a chunk is compiled into the program, and is not data.
+
+    A GPU then need not report to the host after each step. But the steps that are left before a
+    pause need a second program, which only a long run repays.
+    """
+    return not is_cpu(mesh.devices.flat[0]) and plan.sizes.steps >= LONG_RUN_STEPS
+
+
 def steps_per_chunk(plan: Plan, mesh: Mesh) -> int:
     """Returns the steps between two returns to Python, which shows progress and obeys Ctrl-C."""
     sizes = plan.sizes
@@ -170,9 +185,11 @@ def steps_per_chunk(plan: Plan, mesh: Mesh) -> int:
         # A step's memory stands in for its time, so that a large network gets short chunks.
         steps_by_bytes = max(_BYTES_PER_CHUNK // run_bytes(plan), 1)
         return min(longest, steps_by_bytes)
+    if not has_fixed_chunks(plan, mesh):
+        return longest
 
-    # Training pauses for each evaluation, and for a method's `after_epoch`. An accelerator takes
-    # the steps that are left before a pause one by one. So the chunks should divide the steps
+    # Training pauses for each evaluation, and for a method's `after_epoch`. The steps that are left
+    # before a pause are taken one by one. So the chunks should divide the steps
     # between two pauses as evenly as they can.
     between_pauses = sizes.steps // plan.training.evaluations
     if plan.method.overrides("after_epoch"):

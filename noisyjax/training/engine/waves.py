@@ -35,7 +35,7 @@ from noisyjax.training.engine.programs import (
     batched_weights,
     lanes_per_block,
 )
-from noisyjax.training.engine.sizing import steps_per_chunk
+from noisyjax.training.engine.sizing import has_fixed_chunks, steps_per_chunk
 from noisyjax.training.plan import BatchIndices, Lane, Plan, State
 from noisyjax.training.step import init_state
 
@@ -104,6 +104,7 @@ class Wave:
         self._convolutions = choose_convolutions(plan, mesh, size, resumed_with)
         self.plan = plan.with_convolutions(self._convolutions)
         self._traced_plan = self.plan.as_traced()  # Without the settings that no program reads.
+        self._has_fixed_chunks = has_fixed_chunks(plan, mesh)
         self._chunk_length = steps_per_chunk(plan, mesh)
 
         self.step = 0
@@ -132,16 +133,15 @@ class Wave:
             epoch_end = self._next_epoch_end()  # The last step, if the method has no `after_epoch`.
             chunk_end = min(self.step + full_length, stop, epoch_end)
             steps = range(self.step, chunk_end)
-            if self._on_accelerator:
+            if self._has_fixed_chunks:
                 if len(steps) < full_length:
                     # Take a single step, since each length of chunk would be a program of its own.
                     steps = steps[:1]
                 inputs, indices = self._fetch(steps.start, len(steps))
-                self._check_chunks(leaving=1)
             else:
-                # A CPU's one program takes a full chunk's batches, even if it stops before the end.
+                # The one program takes a full chunk's batches, even if it stops before the end.
                 inputs, indices = self._fetch(steps.start, full_length)
-                self._check_chunks()
+            self._check_chunks(leaving=1 if self._on_accelerator else 0)
             yield self.step
 
             state, report = self._train(steps, self.state, inputs, indices)
@@ -307,7 +307,7 @@ class Wave:
             self._traced_plan,
             self.resources.mesh,
             block_size=self._block_size,
-            fixed_length=self._on_accelerator,
+            fixed_length=self._has_fixed_chunks,
             cache=self.resources.cache,
         )
         end_steps = np.full(len(self.lanes), steps.stop, np.int32)
@@ -357,8 +357,8 @@ class Wave:
 
         def moved_to_front(array: Array) -> np.ndarray:
             rolled = np.roll(array, -batch, axis=1)  # [R, S, B]
-            # An accelerator has a program for a single step. A CPU's takes a whole chunk's indices.
-            return rolled[:, :1] if self._on_accelerator else rolled
+            # Fixed chunks have a program for a single step. Others take a whole chunk's indices.
+            return rolled[:, :1] if self._has_fixed_chunks else rolled
 
         return self._to_devices(jax.tree.map(moved_to_front, indices))
 
