@@ -1,8 +1,8 @@
 """How much time XLA spends on compiling a program for a GPU.
 
 By default XLA has the Triton compiler write many versions of each matrix product and layer norm,
-and times them all. That search makes a training step up to a quarter shorter, but adds from a few
-seconds to half a minute to each program's compilation. Only a long run repays it.
+and times them all. That search makes a training step up to a quarter shorter, but adds several
+seconds to each program's compilation. Only a long run repays it.
 """
 
 from collections.abc import Callable

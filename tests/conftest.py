@@ -26,6 +26,7 @@ if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it has dropped.
 os.environ["XLA_FLAGS"] = f"{QUICK} {os.environ.get('XLA_FLAGS', '')}"
 os.environ["OMP_NUM_THREADS"] = "1"  # Each core has its own test process, and idle threads spin.
 os.environ["LOKY_MAX_CPU_COUNT"] = "1"  # The same for scikit-learn's forests.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The processes share any GPU.
 os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
 jax.config.update("jax_traceback_in_locations_limit", 0)  # Pytest's stacks are deep.
 jax.config.update("jax_num_cpu_devices", 2)

@@ -75,7 +75,7 @@ class TrainingLoop:
     def train(self, groups: Groups, engines: Sequence[Engine]) -> None:
         """Trains all runs, in a thread for each entry of `engines`.
 
-        A CPU's threads share one engine, which is then listed once for each. No thread is started
+        Threads may share one engine, which is then listed once for each. No thread is started
         if it would lose JAX options that hold only in this one, as in `with jax.debug_nans():`.
         """
         if len(engines) == 1 or not threads_have_my_options():
