@@ -122,6 +122,9 @@ def _sweep_report(benchmark: str, seconds: float) -> str:
             os.killpg(process.pid, signal.SIGKILL)
             output, _ = process.communicate()
             return f"{output}out of time"
+        except KeyboardInterrupt:  # Ctrl-C does not reach another process group.
+            os.killpg(process.pid, signal.SIGKILL)
+            raise
     return output.strip() if process.returncode == 0 else f"{output}failed"
 
 
@@ -142,7 +145,6 @@ def main(_: list[str]) -> None:
         return min(deadline - time.monotonic(), _LARGEST_SHARE * all_seconds)
 
     os.environ.setdefault("CUDA_VISIBLE_DEVICES", "0")
-    os.environ.setdefault("JAX_NUM_CPU_DEVICES", "1")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the GPU.
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         kind = pool.apply(_device_kind)

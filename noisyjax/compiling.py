@@ -1,4 +1,4 @@
-"""How much time XLA spends on compiling a program for a GPU.
+"""What counts as a long run, and whether XLA searches for a GPU's fastest kernels.
 
 By default XLA has the Triton compiler write many versions of each matrix product and layer norm,
 and times them all. That search makes a training step up to a quarter shorter, but adds several
@@ -13,9 +13,7 @@ from jax.sharding import Mesh
 
 from noisyjax.devices import is_gpu
 
-# On an accelerator, a run of so many steps is compiled for the speed of its steps. A shorter one
-# spends much of its time in compiling, so that is kept short.
-LONG_RUN_STEPS = 10_000
+_LONG_RUN_STEPS = 10_000
 _WITHOUT_SEARCH = {
     "xla_gpu_enable_triton_gemm": False,
     "xla_gpu_experimental_enable_fusion_autotuner": False,
@@ -23,9 +21,14 @@ _WITHOUT_SEARCH = {
 }
 
 
+def is_long_run(steps: int) -> bool:
+    """Returns whether an accelerator should compile for fast steps, and not for a quick start."""
+    return steps >= _LONG_RUN_STEPS
+
+
 def repays_search(mesh: Mesh, steps: int) -> bool:
     """Returns whether runs of so many steps repay the search, on these devices."""
-    return is_gpu(mesh.devices.flat[0]) and steps >= LONG_RUN_STEPS
+    return is_gpu(mesh.devices.flat[0]) and is_long_run(steps)
 
 
 def jit_for(mesh: Mesh, function: Callable[..., Any], *, with_search: bool = False) -> Any:

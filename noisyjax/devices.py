@@ -30,7 +30,7 @@ def local_devices() -> list[Any]:
 
 
 def count_threads() -> int:
-    """Returns how many waves a CPU trains at once.
+    """Returns how many waves may train at once, each in a thread.
 
     That is JAX's number of CPU devices, which the user may choose. If it is unset, each core
     gets one wave.

@@ -54,7 +54,8 @@ def noisyjax(
     data = Dataset.from_arrays(x, y := random.integers(CLASSES, size=ROWS), y_clean=y)
     recipe |= {"batch_size": task.batch_size, "precision": task.precision, "learning_rate": 1e-3}
     model = task.network if built_in else Plain(task.network)
-    # A round is the stretch between two evaluations, which sets an accelerator's length of chunk.
+    # A round is the stretch between two evaluations. With 50 steps or more in each, an accelerator
+    # compiles as for a long run.
     job = Job(
         data, Training(steps=_MOST_ROUNDS * task.steps, evaluations=_MOST_ROUNDS, **recipe), model
     )

@@ -65,7 +65,8 @@ class Training:
         penalty_kind: The field of that name of the method learned_q: trace or decay.
         convolutions: How the convolutions and pools of a module are computed, which changes only
             speed and rounding. xla leaves them as they are. patches and winograd rewrite them as
-            matrix products. auto is winograd on a CPU, patches for runs that share a GPU, or xla.
+            matrix products. auto is winograd on a CPU, patches for runs that share a wave on a GPU,
+            and otherwise xla.
         finetune: Train the encoder that embedded the photos or the text, in place of a model on
             its embeddings: so many of its last blocks, all of them, or low-rank adapters (lora).
         backbone_rate: The encoder's peak learning rate. `learning_rate` is then the output

@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import threading
 import types
 from unittest.mock import Mock
 
@@ -19,6 +20,7 @@ from noisyjax.models.wrapping import as_network
 from noisyjax.training.engine import chunks, convolutions, sizing, waves
 from noisyjax.training.engine import programs as batching
 from noisyjax.training.engine.programs import batched_training
+from noisyjax.training.engine.scheduler import Engine
 from noisyjax.training.footprint import with_footprint
 from noisyjax.training.plan import BatchIndices
 from tests.one_step import first_state, one_run
@@ -115,7 +117,7 @@ def test_an_accelerator_runs_ahead_of_its_checks_and_trains_alike(
     expected, events, send, get = train(), [], waves.Wave._train, jax.device_get
     for module in (waves, sizing):
         monkeypatch.setattr(module, "is_cpu", lambda _: False)
-    monkeypatch.setattr(sizing, "LONG_RUN_STEPS", long_run_steps)
+    monkeypatch.setattr(compiling, "_LONG_RUN_STEPS", long_run_steps)
     monkeypatch.setattr(waves.Wave, "_train", lambda *x: events.append(x[1]) or send(*x))
     monkeypatch.setattr(jax, "device_get", lambda x: events.append(type(x)) or get(x))
     good, bad = train()
@@ -244,9 +246,33 @@ def test_an_accelerator_has_a_thread_for_each_short_group_that_fits(
     """A wave of ten runs counts as 2,000 bytes, and the waves may take half of the memory."""
     mesh = gpus(free_bytes=free_bytes, platform="tpu")
     monkeypatch.setattr(sizing, "run_bytes", lambda plan: 100)
-    monkeypatch.setattr(sizing, "count_cores", lambda: 16)
+    monkeypatch.setattr(sizing, "count_threads", lambda: 16)
     runs_by_plan = {Mock(sizes=Mock(steps=count)): range(10) for count in steps}
     assert sizing._count_accelerator_threads(mesh, runs_by_plan, width=None) == threads
+    assert sizing._count_accelerator_threads(mesh, runs_by_plan, width=1) == 1
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_an_accelerators_groups_train_in_threads_unless_one_is_allowed(monkeypatch, blobs, threads):
+    def train():
+        runs = [Run(method, seed) for method in ("plain", "gce") for seed in (0, 1)]
+        return fit(blobs, runs, Training(steps=20, evaluations=2), wave_width=2, progress=False)
+
+    expected, start, used = train(), Engine.start, set()
+    all_have_come = threading.Barrier(threads)
+
+    def start_together(*arguments):
+        used.add(threading.current_thread())
+        all_have_come.wait(timeout=60)
+        return start(*arguments)
+
+    for module in (waves, sizing):
+        monkeypatch.setattr(module, "is_cpu", lambda _: False)
+    monkeypatch.setattr(sizing, "count_threads", lambda: threads)
+    monkeypatch.setattr(Engine, "start", start_together)
+    for ours, theirs in zip(train(), expected, strict=True):
+        np.testing.assert_allclose(ours.curve["train_loss"], theirs.curve["train_loss"], 1e-4)
+    assert (used == {threading.main_thread()}) == (threads == 1)
 
 
 @pytest.mark.parametrize(("steps", "has_options"), [(9_999, True), (10_000, False)])

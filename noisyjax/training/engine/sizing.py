@@ -12,8 +12,8 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
-from noisyjax.compiling import LONG_RUN_STEPS
-from noisyjax.devices import count_cores, count_threads, is_cpu, is_gpu, local_devices
+from noisyjax.compiling import is_long_run
+from noisyjax.devices import count_threads, is_cpu, is_gpu, local_devices
 from noisyjax.errors import InputError
 from noisyjax.memory import available_bytes
 from noisyjax.models.network import Network
@@ -31,8 +31,8 @@ _HEADROOM = 2  # Times the estimate, for the allocator's waste and the libraries
 _ROWS_PER_CHUNK = 16_384
 _BYTES_PER_CHUNK = 2**33  # A step of ResNet-18 takes a core seconds, so its chunk has only a few.
 
-# What a step holds, as a share of what JAX keeps for its backward pass. The fast layers convolve a
-# few rows at a time, and XLA's own may hold the patches of a whole batch.
+# What a step holds, as a share of what JAX keeps for its backward pass. A CPU convolves a few rows
+# at a time, and an accelerator may hold the patches of a whole batch.
 _HELD_ON_CPU = 0.6
 _HELD_ON_ACCELERATOR = 2.0
 _FLOAT_BYTES = 4
@@ -44,8 +44,8 @@ _COPIES_IN_RANDAUGMENT = 8
 def choose_devices(groups: Mapping[Plan, Sized], width: int | None) -> list[Mesh]:
     """Returns a mesh for each thread that is to train waves. Refuses a wave that cannot fit.
 
-    Each of an accelerator's threads uses as many devices as the largest group can fill. A CPU has
-    a thread for each core, as far as there are waves and memory for them.
+    On accelerators all threads share one mesh, of as many devices as the largest group can fill. A
+    CPU has a thread for each core, as far as there are waves and memory for them.
     """
     devices = local_devices()
     runs_per_device = 1 if width is None else width
@@ -68,16 +68,15 @@ def choose_devices(groups: Mapping[Plan, Sized], width: int | None) -> list[Mesh
 
 
 def _count_accelerator_threads(mesh: Mesh, groups: Mapping[Plan, Sized], width: int | None) -> int:
-    """Returns how many waves are under way at once, so that their programs compile side by side.
-
-    Long runs compile in turn, since XLA times its kernels best on an idle device.
-    """
-    if any(plan.sizes.steps >= LONG_RUN_STEPS for plan in groups):
-        return 1
+    """Returns how many waves are under way at once, so that their programs compile side by side."""
     device = mesh.devices.flat[0]
-    thread_count = min(len(groups), count_cores(), _MAX_ACCELERATOR_THREADS)
+    thread_count = min(len(groups), count_threads(), _MAX_ACCELERATOR_THREADS)
     for plan, runs in groups.items():
+        if is_long_run(plan.sizes.steps):
+            return 1  # XLA times its kernels best on an idle device.
         own_width = width or choose_width(mesh, plan, len(runs))
+        if own_width == 1:
+            return 1  # The wave could not be halved, if others took its memory.
         fitting_waves = count_fitting_waves(device, run_bytes(plan), own_width)
         thread_count = min(thread_count, fitting_waves // 2)  # The data may take the other half.
     return max(thread_count, 1)
@@ -173,7 +172,7 @@ def has_fixed_chunks(plan: Plan, mesh: Mesh) -> bool:
     A GPU then need not report to the host after each step. But the steps that are left before a
     pause need a second program, which only a long run repays.
     """
-    return not is_cpu(mesh.devices.flat[0]) and plan.sizes.steps >= LONG_RUN_STEPS
+    return not is_cpu(mesh.devices.flat[0]) and is_long_run(plan.sizes.steps)
 
 
 def steps_per_chunk(plan: Plan, mesh: Mesh) -> int:
@@ -189,8 +188,8 @@ def steps_per_chunk(plan: Plan, mesh: Mesh) -> int:
         return longest
 
     # Training pauses for each evaluation, and for a method's `after_epoch`. The steps that are left
-    # before a pause are taken one by one. So the chunks should divide the steps
-    # between two pauses as evenly as they can.
+    # before a pause are taken one by one. So the chunks should divide the steps between two pauses
+    # as evenly as they can.
     between_pauses = sizes.steps // plan.training.evaluations
     if plan.method.overrides("after_epoch"):
         steps_per_epoch = sizes.rows // sizes.batch_size

@@ -133,14 +133,12 @@ class Wave:
             epoch_end = self._next_epoch_end()  # The last step, if the method has no `after_epoch`.
             chunk_end = min(self.step + full_length, stop, epoch_end)
             steps = range(self.step, chunk_end)
-            if self._has_fixed_chunks:
-                if len(steps) < full_length:
-                    # Take a single step, since each length of chunk would be a program of its own.
-                    steps = steps[:1]
-                inputs, indices = self._fetch(steps.start, len(steps))
-            else:
-                # The one program takes a full chunk's batches, even if it stops before the end.
-                inputs, indices = self._fetch(steps.start, full_length)
+            batch_count = full_length  # The program takes so many, even if it stops sooner.
+            if self._has_fixed_chunks and len(steps) < full_length:
+                # Take a single step, since each length of chunk would be a program of its own.
+                steps = steps[:1]
+                batch_count = 1
+            inputs, indices = self._fetch(steps.start, batch_count)
             self._check_chunks(leaving=1 if self._on_accelerator else 0)
             yield self.step
 
