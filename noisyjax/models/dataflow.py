@@ -67,7 +67,7 @@ _MOVING_OPERATIONS = {
 }  # fmt: skip
 # These give masks or positions.
 _VALUELESS_OPERATIONS = {
-    "eq", "ne", "lt", "le", "gt", "ge", "is_finite", "argmax", "argmin", "SearchSorted", "Nonzero",
+    "eq", "ne", "lt", "le", "gt", "ge", "is_finite", "argmax", "argmin", "Nonzero",
 }  # fmt: skip
 # A loop's body is followed up to this many times, since what one turn puts into the loop's state
 # reaches the body's other arrays only in the next.
@@ -118,6 +118,10 @@ def _result_contents(
     name = equation.primitive.name
     if name == "call_hi_primitive":  # From JAX 0.12 on, it stands for some functions of `jnp`.
         name = type(equation.params["_prim"]).__name__
+    if _is_search(equation):
+        # Searching for integers maps ids to other ids. Searching for floats sorts them into bins.
+        queries: Any = equation.invars[1].aval
+        return [operands[1] if queries.dtype.kind in "iu" else Content.NOTHING]
     if name in _VALUELESS_OPERATIONS:
         return [Content.NOTHING] * len(equation.outvars)
     if name == "sort":  # Each operand comes back in another order.
@@ -134,10 +138,17 @@ def _result_contents(
     return [content] * len(equation.outvars)
 
 
+def _is_search(equation: JaxprEqn) -> bool:
+    """Returns whether it is a call of `jnp.searchsorted(sorted_values, queries)`."""
+    return equation.params.get("name") == "searchsorted" and len(equation.invars) >= 2
+
+
 def _runs_inner_programs(equation: JaxprEqn) -> bool:
     """Returns whether it is a call, a branch or a loop, which hands its operands to programs."""
     if equation.primitive.name.startswith(("scatter", "reduce")):
         return False  # Their programs only combine two scalars.
+    if _is_search(equation):
+        return False  # Its program differs between its methods, and between JAX's releases.
     programs = _inner_programs(equation)
     if not programs:
         return False

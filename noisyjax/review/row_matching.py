@@ -176,11 +176,14 @@ def _check_same_order(
     row_numbers = pd.DataFrame({"then": lines["id"], "now": matched_ids})
     row_numbers = row_numbers.apply(pd.to_numeric, errors="coerce").dropna()
     have_swapped = not row_numbers.sort_values("then")["now"].is_monotonic_increasing
-    # Rows also move when others are added or removed, but that changes the number of votes.
-    have_moved = (row_numbers["then"] != row_numbers["now"]).any()
-    vote_counts = {summary.label_count for summary in lines["label_summary"].dropna()}
-    has_as_many_votes = vote_counts == {reviewed.label_summary.label_count}
-    if have_swapped or (have_moved and has_as_many_votes):
+    # Adding rows also moves others down, and removing rows moves them up. But each row has a vote,
+    # so none moves further than the number of votes that were gained or lost.
+    shifts = row_numbers["now"] - row_numbers["then"]
+    vote_count = reviewed.label_summary.label_count
+    summaries = lines["label_summary"].dropna()
+    gains = [0, *(vote_count - summary.label_count for summary in summaries)]
+    have_moved_too_far = not summaries.empty and not shifts.between(min(gains), max(gains)).all()
+    if have_swapped or have_moved_too_far:
         raise InputError(
             f"The rows of {reviewed.data.name} are in another order than when {name} was made. "
             "They have no ids, so restore their order. To sort such a table, give it a column "

@@ -61,6 +61,7 @@ LOOKS_UP = {
     "compared": lambda table, x: (x[..., None] == np.arange(1000)) @ table,
     "hashed": lambda table, x: indexed(table, (x - 1).round() % 100),
     "counted": lambda table, x: jax.vmap(lambda row: jnp.bincount(row, length=9))(x.astype(int)),
+    "mapped": lambda table, x: table[jnp.searchsorted(2 * jnp.arange(500), x.astype(int))],
     "recurrent": recurrent,
     "remat": jax.checkpoint(masked_mean),
 }
@@ -70,6 +71,10 @@ READS_NUMBERS = {
     "routed": lambda table, x: table[jax.lax.top_k(x, 2)[1]] + table[x.argmax(1)][:, None],
     "learned_place": lambda table, x: indexed(table, x @ table[:4]),
     "binned": lambda table, x: table[jnp.digitize(x, jnp.arange(3.0))],
+    "binned_at_once": lambda table, x: table[
+        jnp.digitize(x, jnp.arange(3.0), method="compare_all")
+    ],
+    "not_zero": lambda table, x: x * table[jnp.nonzero(x[0], size=1)[0]],
     "positions": lambda table, x: x[..., None] + table[jnp.arange(4)],
 }
 

@@ -98,10 +98,13 @@ def test_all_parts_of_a_parquet_folder_widen_alike(tmp_path):
     source.mkdir()
     table[:20].to_parquet(source / "a.parquet", index=False)
     table[20:].to_parquet(source / "b.parquet", index=False)
+    schema = pyarrow.parquet.read_schema(source / "a.parquet")
+    pyarrow.parquet.write_metadata(schema, source / "_common_metadata")
     verified = pd.DataFrame({"id": [39], "label": [300], "sample": "chosen"})
     options = {"task": "number", "probabilities": ages + np.cos(ages), "verified": verified}
     run_audit(source, out=tmp_path / "out", save_corrected=True, **options)
     assert pd.read_parquet(tmp_path / "out/corrected/parts")["label"].tolist() == [*ages[:39], 300]
+    assert not (tmp_path / "out/corrected/parts/_common_metadata").exists()  # It would say int8.
 
 
 def test_a_fraction_among_integers_too_large_for_floats_is_refused(tmp_path):

@@ -32,10 +32,12 @@ def test_decisions_on_a_table_that_was_sorted_since_are_refused(votes):
         run_audit(in_reverse, annotator_columns=ANNOTATORS, verified=verified)
 
 
-def test_a_single_decision_on_a_sorted_table_is_refused_too(votes):
+@pytest.mark.parametrize("added_rows", [0, 1])
+def test_a_single_decision_on_a_sorted_table_is_refused_too(votes, added_rows):
     options = {"annotator_columns": ANNOTATORS, "progress": False}
     verified = run_audit(votes, **options).next_rows(1).assign(label="cat")
-    shifted = pd.concat([votes.iloc[9:], votes.iloc[:9]], ignore_index=True)
+    added = votes.iloc[[7] * added_rows].assign(bo=None)  # Its first vote is like no other row's.
+    shifted = pd.concat([votes.iloc[9:], votes.iloc[:9], added], ignore_index=True)
     with pytest.raises(InputError, match="in another order"):
         run_audit(shifted, verified=verified, **options)
 

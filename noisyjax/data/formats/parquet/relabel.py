@@ -66,6 +66,8 @@ def copy_parquet_folder(source: Path, target: Path, label: str, exemplars: Exemp
             Path(folder).chmod(mode | stat.S_IRWXU)  # The source may be read-only.
         for part in _new_parts(source, label, exemplars):
             _replace_part(partial, part)
+        if new_values(exemplars):  # They may have widened the type that this file states.
+            (partial / "_common_metadata").unlink(missing_ok=True)
         if target.exists():
             shutil.rmtree(target)  # Its parts would add their rows to the new ones.
         partial.rename(target)
