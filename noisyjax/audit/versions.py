@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from noisyjax.review.fingerprints import is_numbered
+from noisyjax.review.fingerprints import is_numbered, vote_bits
 from noisyjax.review.label_summary import LabelSummary, ReviewedData
 from noisyjax.storage import schemas
 from noisyjax.storage.archive import read_archive, write_archive
@@ -27,7 +27,7 @@ class DataVersion(NamedTuple):
     digest: str  # The hash of all that the models train on, as in the folder's configuration.
     keys: np.ndarray  # [N] uint64, the rows' lasting keys.
     is_new: np.ndarray  # [N] bool
-    # [N] uint64, a hash of each label, if the rows have nothing else: no content and no id.
+    # [N] uint64, a hash of each row's label or votes, if the rows have no content and no id.
     bare_labels: np.ndarray | None
     label_summary: LabelSummary
     vote_count: int
@@ -76,22 +76,23 @@ class DataVersion(NamedTuple):
         """Returns whether this is a later version of the `earlier` data.
 
         `decided_rows` are the earlier rows on which a person decided. If the rows hold nothing but
-        labels, only those may have changed.
+        labels or votes, only those may have changed, though any row may have gained votes.
         """
-        if self.bare_labels is not None and earlier.bare_labels is not None:
-            # Such rows are known only by their places, so none may have been removed or moved.
-            old_count = len(earlier.keys)
-            if len(self.keys) < old_count:
-                return False
-            changed_rows = np.flatnonzero(self.bare_labels[:old_count] != earlier.bare_labels)
-            if not np.isin(changed_rows, decided_rows).all():
-                return False
         is_kept = np.isin(earlier.keys, self.keys)
         has_same_rows = is_kept.all() and len(self.keys) == len(earlier.keys)
         if has_same_rows and self._has_labels_of(earlier):
             return False  # It is the same data, loaded with other options.
-        is_same_labelling = self.label_summary.matches(earlier.label_summary)
-        return is_same_labelling and bool(is_kept.mean() >= _LEAST_SHARE_KEPT)
+        if self.bare_labels is None or earlier.bare_labels is None:
+            is_same_labelling = self.label_summary.matches(earlier.label_summary)
+            return is_same_labelling and bool(is_kept.mean() >= _LEAST_SHARE_KEPT)
+
+        # Such rows are known only by their places, so none may have been removed or moved.
+        if not is_kept.all():
+            return False
+        # Another label or vote clears some bit of a row's hash. A further vote only sets one.
+        cleared_bits = earlier.bare_labels & ~self.bare_labels[: len(earlier.keys)]
+        changed_rows = np.flatnonzero(cleared_bits)
+        return bool(np.isin(changed_rows, decided_rows).all())
 
     def _has_labels_of(self, other: "DataVersion") -> bool:
         """Compares the numbers of votes, and each summary's `version`: a hash of all labels."""
@@ -100,11 +101,13 @@ class DataVersion(NamedTuple):
 
 
 def _bare_labels(reviewed: ReviewedData) -> np.ndarray | None:
-    """Returns [N] uint64: a hash of each label, or None if the rows have content or ids."""
+    """Returns [N] uint64: a hash of each row's label or votes. None if it has content or an id."""
     data = reviewed.data
-    has_only_labels = reviewed.fingerprints.are_of_labels and is_numbered(data)
-    if not has_only_labels:
+    has_content = reviewed.fingerprints.blank is None
+    if has_content or not is_numbered(data):
         return None
+    if data.source.labels.votes is not None:
+        return vote_bits(data)
     names = data.names(data.y).astype(str)  # A missing label becomes "None".
     return pd.util.hash_array(names.astype(object))
 

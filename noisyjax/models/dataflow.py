@@ -119,9 +119,7 @@ def _result_contents(
     if name == "call_hi_primitive":  # From JAX 0.12 on, it stands for some functions of `jnp`.
         name = type(equation.params["_prim"]).__name__
     if _is_search(equation):
-        # Searching for integers maps ids to other ids. Searching for floats sorts them into bins.
-        queries: Any = equation.invars[1].aval
-        return [operands[1] if queries.dtype.kind in "iu" else Content.NOTHING]
+        return [_content_of_search(equation, operands)]
     if name in _VALUELESS_OPERATIONS:
         return [Content.NOTHING] * len(equation.outvars)
     if name == "sort":  # Each operand comes back in another order.
@@ -139,8 +137,21 @@ def _result_contents(
 
 
 def _is_search(equation: JaxprEqn) -> bool:
-    """Returns whether it is a call of `jnp.searchsorted(sorted_values, queries)`."""
-    return equation.params.get("name") == "searchsorted" and len(equation.invars) >= 2
+    """Returns whether it is a call of `jnp.searchsorted` or of `jnp.digitize`."""
+    return equation.params.get("name") in ("searchsorted", "digitize") and len(equation.invars) >= 2
+
+
+def _content_of_search(search: JaxprEqn, operands: list[Content]) -> Content:
+    """Returns what the positions hold that a search finds.
+
+    A search among floats sorts measurements into bins, and so does `digitize`. One among integers
+    may instead map ids to other ids, so its result counts as computed from them.
+    """
+    sorted_values: Any = search.invars[0].aval
+    if search.params["name"] == "digitize" or sorted_values.dtype.kind not in "iu":
+        return Content.NOTHING
+    queries = operands[1]
+    return Content.COMPUTED if queries == Content.IDS else queries
 
 
 def _runs_inner_programs(equation: JaxprEqn) -> bool:

@@ -214,6 +214,27 @@ def _hash_first_votes(data: Dataset) -> np.ndarray:
     Two batches of votes may use the same ids, and the first vote helps to tell their rows apart.
     Later votes are left out, so that collecting more of them changes no hash.
     """
+    hashes = _hash_votes(data)
+    is_first_vote_on_row = ~hashes.index.duplicated()
+    first_hashes = hashes[is_first_vote_on_row]
+    return first_hashes.reindex(data.origin, fill_value=0).to_numpy(np.uint64)
+
+
+def vote_bits(data: Dataset) -> np.ndarray:
+    """Returns [N] uint64, in which each of a row's votes sets one bit, chosen by its hash.
+
+    A row that gains votes keeps its bits. A row that takes its place seldom has them all.
+    """
+    hashes = _hash_votes(data)
+    rows = pd.Index(data.origin).get_indexer(hashes.index)  # It is -1 for a row that is left out.
+    bit_of_vote = np.uint64(1) << (hashes.to_numpy() % 64)
+    bits = np.zeros(len(data.origin), np.uint64)
+    np.bitwise_or.at(bits, rows[rows >= 0], bit_of_vote[rows >= 0])
+    return bits
+
+
+def _hash_votes(data: Dataset) -> pd.Series:
+    """Returns a hash of each vote's annotator and label, indexed by the place of its row."""
     votes = data.source.labels.votes
     assert votes is not None
     table = pd.DataFrame(
@@ -222,10 +243,7 @@ def _hash_first_votes(data: Dataset) -> np.ndarray:
             "label": np.array(votes.classes, object)[votes.label],
         }
     )
-    hashes = pd.Series(_hash_rows(table), index=votes.places)
-    is_first_vote_on_row = ~hashes.index.duplicated()
-    first_hashes = hashes[is_first_vote_on_row]
-    return first_hashes.reindex(data.origin, fill_value=0).to_numpy(np.uint64)
+    return pd.Series(_hash_rows(table), index=votes.places)
 
 
 def _hash_rows(table: pd.DataFrame) -> np.ndarray:

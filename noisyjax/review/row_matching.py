@@ -185,9 +185,9 @@ def _check_same_order(
     have_moved_too_far = not summaries.empty and not shifts.between(min(gains), max(gains)).all()
     if have_swapped or have_moved_too_far:
         raise InputError(
-            f"The rows of {reviewed.data.name} are in another order than when {name} was made. "
-            "They have no ids, so restore their order. To sort such a table, give it a column "
-            "named id before its first audit."
+            f"The rows of {reviewed.data.name} are in another order than when {name} was made, or "
+            "some were added or removed. They have no ids, so restore them. To edit such a table, "
+            "give it a column named id before its first audit."
         )
 
 

@@ -61,7 +61,6 @@ LOOKS_UP = {
     "compared": lambda table, x: (x[..., None] == np.arange(1000)) @ table,
     "hashed": lambda table, x: indexed(table, (x - 1).round() % 100),
     "counted": lambda table, x: jax.vmap(lambda row: jnp.bincount(row, length=9))(x.astype(int)),
-    "mapped": lambda table, x: table[jnp.searchsorted(2 * jnp.arange(500), x.astype(int))],
     "recurrent": recurrent,
     "remat": jax.checkpoint(masked_mean),
 }
@@ -74,9 +73,20 @@ READS_NUMBERS = {
     "binned_at_once": lambda table, x: table[
         jnp.digitize(x, jnp.arange(3.0), method="compare_all")
     ],
+    "rounded_and_binned": lambda table, x: table[jnp.digitize(x.astype(int), jnp.arange(3))],
+    "searched": lambda table, x: table[jnp.searchsorted(jnp.arange(3.0), x)],
     "not_zero": lambda table, x: x * table[jnp.nonzero(x[0], size=1)[0]],
     "positions": lambda table, x: x[..., None] + table[jnp.arange(4)],
 }
+
+
+@pytest.mark.parametrize("method", ["scan", "compare_all"])
+@pytest.mark.parametrize("dtype", [int, float])
+def test_a_search_among_integers_may_map_ids_or_bin_measurements(method, dtype):
+    def mapped(table, x):
+        return table[jnp.searchsorted(2 * jnp.arange(500), x.astype(dtype), method=method)]
+
+    assert lookups_of(Reads(mapped), (4,), 3).rescaled
 
 
 @pytest.mark.parametrize("name", [*LOOKS_UP, *READS_NUMBERS])

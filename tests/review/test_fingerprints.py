@@ -49,3 +49,17 @@ def test_a_line_with_the_blank_fingerprint_goes_by_its_id(votes):
     result = run_audit(votes, annotator_columns=ANNOTATORS, verified=verified, progress=False)
     p_wrong = result.labels.set_index("id")["p_wrong"]
     assert p_wrong.index[p_wrong == 1].tolist() == [8]
+
+
+def test_a_folder_takes_more_votes_and_rows_but_no_rows_that_have_moved(votes, tmp_path):
+    options = {"annotator_columns": ANNOTATORS, "out": tmp_path, "progress": False}
+    votes = pd.concat([votes] * 5, ignore_index=True)
+    run_audit(votes, verified=pd.DataFrame({"id": [100], "label": ["dog"]}), **options)
+
+    with pytest.raises(InputError, match="other data"):
+        run_audit(pd.concat([votes[1:], votes[:1]], ignore_index=True), **options)
+
+    grown = pd.concat([votes, votes[:1]], ignore_index=True)
+    grown.loc[7, "ann"] = "dog"
+    labels = run_audit(grown, **options).labels
+    assert labels.query("verified == 1")["id"].tolist() == [100]
