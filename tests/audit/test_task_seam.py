@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import clone
 from sklearn.neighbors import KNeighborsRegressor
 
 from noisyjax import InputError, Training, fit, load_dataset, run_audit, tasks
@@ -64,7 +65,7 @@ class Bearings(Task):
         return DefaultLearners(learner, learner, learner)
 
     def users_learner(self, model, labels, typed_labels):
-        return TargetLearner(lambda: model, *self.targets(labels))
+        return TargetLearner(lambda: clone(model), *self.targets(labels))
 
     def score(self, predictions, labels):
         north, east = predictions.values.mean(0).T
