@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from noisyjax.review.fingerprints import is_numbered, vote_bits
+from noisyjax.review.fingerprints import vote_bits
 from noisyjax.review.label_summary import LabelSummary, ReviewedData
 from noisyjax.storage import schemas
 from noisyjax.storage.archive import read_archive, write_archive
@@ -103,11 +103,10 @@ class DataVersion(NamedTuple):
 def _bare_labels(reviewed: ReviewedData) -> np.ndarray | None:
     """Returns [N] uint64: a hash of each row's label or votes. None if it has content or an id."""
     data = reviewed.data
-    has_content = reviewed.fingerprints.blank is None
-    if has_content or not is_numbered(data):
+    if not reviewed.fingerprints.rows_are_bare:
         return None
     if data.source.labels.votes is not None:
-        return vote_bits(data)
+        return vote_bits(data, data.source.labels.votes)
     names = data.names(data.y).astype(str)  # A missing label becomes "None".
     return pd.util.hash_array(names.astype(object))
 

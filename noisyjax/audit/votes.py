@@ -93,8 +93,7 @@ def _voting(data: Dataset) -> Voting:
 def _ballots(data: Dataset, votes: Votes) -> Ballots:
     """Returns the votes whose row and whose label the data still has, as votes on items."""
     voting = _voting(data)
-    # [V], the row that each vote is on, or -1 if the data no longer has it.
-    rows = pd.Index(data.origin).get_indexer(votes.places)
+    rows = votes.rows_in(data.origin)
     answers_of_classes = voting.answers_of(np.array(votes.classes, object))
     answers = answers_of_classes[votes.label]  # [V, I]
     has_known_label = answers[:, 0] != UNLABELLED  # An unknown label shows in its first item.

@@ -53,6 +53,10 @@ class Votes(NamedTuple):
     annotators: tuple[str, ...]
     classes: tuple[str, ...]  # The names of the labels that were voted for.
 
+    def rows_in(self, origin: np.ndarray) -> np.ndarray:
+        """Returns [V]: each vote's row, given each row's place. It is -1 for a row left out."""
+        return pd.Index(origin).get_indexer(self.places)
+
 
 class LabelSource(NamedTuple):
     """Where the labels came from."""

@@ -1,7 +1,7 @@
 """Following a batch's values through a jaxpr, to see what is done to them on the way."""
 
 import enum
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, jaxprs_in_params
@@ -77,6 +77,15 @@ _LOOP_TURNS = 3
 def variables_among(atoms: Iterable[Any]) -> list[Any]:
     """Returns those operands or results that are variables. Literals cannot be hashed."""
     return [atom for atom in atoms if not isinstance(atom, Literal)]
+
+
+def find_equations(name: str, equations: Iterable[JaxprEqn]) -> Iterator[JaxprEqn]:
+    """Yields the operations of this name, among the equations or at any depth inside them."""
+    for equation in equations:
+        if equation.primitive.name == name:
+            yield equation
+        for program in jaxprs_in_params(equation.params):
+            yield from find_equations(name, program.eqns)
 
 
 def reached_from(program: Jaxpr, sources: Iterable[Any]) -> set[Any]:

@@ -7,10 +7,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxpr_as_fun, jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxpr_as_fun
 
 from noisyjax.errors import InputError
-from noisyjax.models.dataflow import reached_from
+from noisyjax.models.dataflow import find_equations, reached_from
 from noisyjax.models.network import Network, Variables, member_of, variables_of_members
 
 _CALLS = ("jit", "remat2", "checkpoint")  # The search for the last layer goes on inside these.
@@ -114,9 +114,4 @@ def _call_also_returning_features(call: JaxprEqn, is_from_batch: list[bool]) -> 
 
 def _has_matrix_product(equation: JaxprEqn) -> bool:
     """Returns whether the equation is a matrix product, or contains one at any depth."""
-    if equation.primitive.name == "dot_general":
-        return True
-    for program in jaxprs_in_params(equation.params):
-        if any(_has_matrix_product(inner) for inner in program.eqns):
-            return True
-    return False
+    return any(find_equations("dot_general", [equation]))

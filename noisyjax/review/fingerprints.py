@@ -14,6 +14,7 @@ import pandas as pd
 
 from noisyjax.data.dataset import Dataset, originals
 from noisyjax.data.images.content_cache import digest, in_parallel
+from noisyjax.data.provenance import Votes
 from noisyjax.data.tables.cells import Cells
 from noisyjax.data.tables.roles import FEATURES, Column, Role
 
@@ -79,6 +80,11 @@ class Fingerprints:
         Any correction then changes all of them.
         """
         return self._have_no_content and self._data.source.labels.votes is None
+
+    @property
+    def rows_are_bare(self) -> bool:
+        """Whether the rows hold only labels or votes, with no content and no id."""
+        return self._have_no_content and is_numbered(self._data)
 
     @property
     def have_copies(self) -> np.ndarray:
@@ -214,36 +220,35 @@ def _hash_first_votes(data: Dataset) -> np.ndarray:
     Two batches of votes may use the same ids, and the first vote helps to tell their rows apart.
     Later votes are left out, so that collecting more of them changes no hash.
     """
-    hashes = _hash_votes(data)
+    votes = data.source.labels.votes
+    assert votes is not None
+    hashes = pd.Series(_hash_votes(votes), index=votes.places)
     is_first_vote_on_row = ~hashes.index.duplicated()
     first_hashes = hashes[is_first_vote_on_row]
     return first_hashes.reindex(data.origin, fill_value=0).to_numpy(np.uint64)
 
 
-def vote_bits(data: Dataset) -> np.ndarray:
+def vote_bits(data: Dataset, votes: Votes) -> np.ndarray:
     """Returns [N] uint64, in which each of a row's votes sets one bit, chosen by its hash.
 
     A row that gains votes keeps its bits. A row that takes its place seldom has them all.
     """
-    hashes = _hash_votes(data)
-    rows = pd.Index(data.origin).get_indexer(hashes.index)  # It is -1 for a row that is left out.
-    bit_of_vote = np.uint64(1) << (hashes.to_numpy() % 64)
+    rows = votes.rows_in(data.origin)
+    bit_of_vote = np.uint64(1) << (_hash_votes(votes) % 64)
     bits = np.zeros(len(data.origin), np.uint64)
     np.bitwise_or.at(bits, rows[rows >= 0], bit_of_vote[rows >= 0])
     return bits
 
 
-def _hash_votes(data: Dataset) -> pd.Series:
-    """Returns a hash of each vote's annotator and label, indexed by the place of its row."""
-    votes = data.source.labels.votes
-    assert votes is not None
+def _hash_votes(votes: Votes) -> np.ndarray:
+    """Returns [V] hashes of each vote's annotator and label."""
     table = pd.DataFrame(
         {
             "annotator": np.array(votes.annotators, object)[votes.annotator],
             "label": np.array(votes.classes, object)[votes.label],
         }
     )
-    return pd.Series(_hash_rows(table), index=votes.places)
+    return _hash_rows(table)
 
 
 def _hash_rows(table: pd.DataFrame) -> np.ndarray:

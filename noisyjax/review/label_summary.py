@@ -70,8 +70,7 @@ class LabelSummary(NamedTuple):
         column = data.source.labels.column
         votes = data.source.labels.votes
         if votes and column is None:
-            # The row that each vote is on, or -1 if that row is left out of the data.
-            rows = pd.Index(data.origin).get_indexer(votes.places)
+            rows = votes.rows_in(data.origin)
             labels = votes.label
             classes = votes.classes
         else:

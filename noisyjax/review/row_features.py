@@ -1,7 +1,6 @@
 """A short summary of each row's inputs, from which the checked rows can be learned."""
 
 import numpy as np
-import pandas as pd
 
 from noisyjax.core.seeds import Stream, shuffled
 from noisyjax.data.dataset import Dataset
@@ -35,8 +34,7 @@ def row_features(data: Dataset) -> np.ndarray:
 
 def _is_disputed(data: Dataset, votes: Votes) -> np.ndarray:
     """Returns [N] bool: the rows that have a vote for another label than their own."""
-    # [V]: the row that each vote is on, or -1 if that row is left out of the data.
-    rows = pd.Index(data.origin).get_indexer(votes.places)
+    rows = votes.rows_in(data.origin)
     code_of_voted_class = data.codes(np.array(votes.classes, object))
     voted_labels = code_of_voted_class[votes.label]  # [V], numbered as in `data.y`.
     is_dissent = (rows >= 0) & (voted_labels != data.y[rows])

@@ -130,8 +130,7 @@ def _match_by_content(
     id_of_fingerprint = pd.Series(distinct.index, index=distinct.to_numpy())
     matched_ids = lines[FINGERPRINT].map(id_of_fingerprint)
 
-    rows_have_only_votes = is_numbered(data) and fingerprints.blank is not None
-    if rows_have_only_votes:
+    if fingerprints.rows_are_bare:
         _check_same_order(name, lines, matched_ids, reviewed)
 
     has_no_fingerprint = lines[FINGERPRINT].isna() | (lines[FINGERPRINT] == fingerprints.blank)

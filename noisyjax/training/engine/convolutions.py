@@ -15,10 +15,11 @@ import jax
 import jax.numpy as jnp
 from absl import logging
 from jax import Array
-from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
+from jax.extend.core import JaxprEqn
 from jax.sharding import Mesh
 
 from noisyjax.devices import is_cpu, is_gpu
+from noisyjax.models.dataflow import find_equations
 from noisyjax.models.network import (
     Network,
     RoundsDenseLayers,
@@ -64,17 +65,9 @@ def _patch_values(network: Network, row_shape: tuple[int, ...]) -> int:
     """Returns how many values the patches of all the network's convolutions have, for one row."""
     x = jax.ShapeDtypeStruct((2, *row_shape), jnp.float32)
     program = jax.make_jaxpr(network.apply)(variable_shapes(network, x), x, jax.random.key(0))
-    return _patch_values_in(program.jaxpr) // len(x)
-
-
-def _patch_values_in(program: Jaxpr) -> int:
-    """Counts them in a program and in those that it calls. A loop's body counts once."""
-    total = 0
-    for equation in program.eqns:
-        if equation.primitive.name == "conv_general_dilated":
-            total += _patch_values_of(equation)
-        total += sum(_patch_values_in(inner) for inner in jaxprs_in_params(equation.params))
-    return total
+    # A convolution inside a loop is counted only once.
+    convolutions = find_equations("conv_general_dilated", program.eqns)
+    return sum(_patch_values_of(convolution) for convolution in convolutions) // len(x)
 
 
 def _patch_values_of(convolution: JaxprEqn) -> int:
