@@ -26,7 +26,7 @@ from noisyjax import (
 )
 from noisyjax.fitting.checkpoints import Checkpoints, Stopped
 from noisyjax.sweep import execution
-from noisyjax.training.engine import sizing
+from noisyjax.training.engine import sizing, waves
 from noisyjax.training.engine.scheduler import Engine
 from tests.processes import Process
 from tests.synthetic import make_blobs
@@ -50,7 +50,8 @@ def assert_same_runs(found, expected):
         if jax.default_backend() == "cpu":
             np.testing.assert_equal((ours.curve, ours.q), (theirs.curve, theirs.q))
         else:  # An accelerator's sums have no fixed order.
-            np.testing.assert_allclose(ours.curve["train_loss"], theirs.curve["train_loss"], 1e-5)
+            close = functools.partial(np.testing.assert_allclose, rtol=1e-5)
+            jax.tree.map(close, (ours.curve, ours.q), (theirs.curve, theirs.q))
 
 
 @pytest.fixture(scope="module")
@@ -143,6 +144,23 @@ def test_trained_parameters_and_work_between_epochs_resume(blobs, tmp_path, chun
         again()
     assert_same_runs(again(), whole)
     assert chunks[3] == chunks[2] > 0
+
+
+def test_a_checkpoint_keeps_the_way_to_convolve(blobs, tmp_path, chunks, monkeypatch):
+    chunks.stops = (1,)
+    monkeypatch.setattr(waves, "choose_convolutions", lambda *_: "patches")
+    with pytest.raises(Stopped):
+        sweep(blobs, tmp_path)
+
+    told = []
+
+    def choose(plan, mesh, size, resumed_with):
+        told.append(resumed_with)
+        return "patches"
+
+    monkeypatch.setattr(waves, "choose_convolutions", choose)
+    sweep(blobs, tmp_path)
+    assert told == ["patches", None, None]
 
 
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(
