@@ -9,6 +9,7 @@ import pytest
 from noisyjax.core.packing import attend_within_texts
 from noisyjax.models.fast.layers.patches import patch_conv_pool
 from noisyjax.models.fast.layers.spectral import spectral_conv_pool
+from noisyjax.models.fast.product import product
 from noisyjax.models.fast.rewrite import rewritten
 from noisyjax.models.networks.architectures import ARCHITECTURES
 
@@ -118,6 +119,26 @@ def test_texts_that_lie_end_to_end_each_attend_to_themselves():
 def attention_under_mask(query, key, value, masks):
     is_seen, is_used = masks
     return nn.dot_product_attention(query, key, value, mask=is_seen[None]) * is_used[:, None, None]
+
+
+@pytest.mark.parametrize(
+    ("a_shape", "outputs"),
+    [((6, 12), 3), ((2, 6, 12), 1), ((6, 12), 4), ((1024, 256), 256)],
+    ids=["narrow", "narrow and batched", "wide", "large"],
+)
+def test_each_form_of_a_products_gradient_matches_numpy(a_shape, outputs):
+    *batch, rows, inputs = a_shape
+    random = np.random.default_rng(0)
+    a = random.normal(size=a_shape)
+    b = random.normal(size=(*batch, inputs, outputs))
+    grad = random.normal(size=(*batch, rows, outputs))
+
+    @jax.jit
+    def gradients(a, b, grad):
+        _, pullback = jax.vjp(lambda a, b: product(a, b, "highest"), a, b)
+        return pullback(grad)
+
+    assert_close(gradients(a, b, grad), (grad @ b.mT, a.mT @ grad))
 
 
 def test_dense_layers_match_plain_products():

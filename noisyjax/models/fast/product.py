@@ -16,6 +16,9 @@ from noisyjax.models.fast.fusion import unfused
 # With at least so many rows and columns, a copy of the transposed operand pays for itself.
 _MANY_ROWS = 1024
 _MANY_COLUMNS = 256
+# A narrow layer, such as an output layer, has at most so many outputs, and far more inputs.
+_NARROW_COLUMNS = 64
+_NARROWING = 4  # Its inputs for each output, at least.
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
@@ -34,12 +37,25 @@ def _backward(
     a, b = operands
     # This is `grad @ b.mT`, without the transpose.
     a_grad = jnp.einsum("...ik,...jk->...ij", grad, b, precision=precision)
-    a_rows, a_columns = a.shape[-2:]
-    b_columns = b.shape[-1]
-    is_large = a_rows >= _MANY_ROWS and min(a_columns, b_columns) >= _MANY_COLUMNS
-    transposed = unfused(jnp.matrix_transpose, a) if is_large else a.mT  # `unfused` makes a copy.
-    b_grad = jnp.matmul(transposed, grad, precision=precision)
-    return a_grad, b_grad
+    return a_grad, _right_operand_grad(a, grad, precision)
+
+
+def _right_operand_grad(a: Array, grad: Array, precision: PrecisionLike) -> Array:
+    """Returns `a.mT @ grad`. On a CPU, XLA is slow to read a left operand transposed."""
+    rows, inputs = a.shape[-2:]
+    outputs = grad.shape[-1]
+    is_narrow = outputs <= _NARROW_COLUMNS and _NARROWING * outputs <= inputs
+    if is_narrow:  # Then `grad` and the result are small, and are transposed in place of `a`.
+        transposed_result = jnp.matmul(_transposed_copy(grad), a, precision=precision)
+        return _transposed_copy(transposed_result)
+    is_large = rows >= _MANY_ROWS and min(inputs, outputs) >= _MANY_COLUMNS
+    transposed = _transposed_copy(a) if is_large else a.mT
+    return jnp.matmul(transposed, grad, precision=precision)
+
+
+def _transposed_copy(matrices: Array) -> Array:
+    """Returns `matrices.mT`, which XLA must write out, and cannot fold into a product."""
+    return unfused(jnp.matrix_transpose, matrices)
 
 
 product.defvjp(_forward, _backward)
@@ -68,7 +84,7 @@ def _bfloat16_backward(operands: tuple[Array, Array], grad: Array) -> tuple[Arra
     a, b = operands
     grad = grad.astype(jnp.bfloat16)
     a_grad = jnp.einsum("ik,jk->ij", grad, b, preferred_element_type=jnp.float32)
-    transposed = unfused(jnp.matrix_transpose, a)  # A real copy, or XLA would not use bfloat16.
+    transposed = _transposed_copy(a)  # A real copy, or XLA would not use bfloat16.
     b_grad = jnp.matmul(transposed, grad, preferred_element_type=jnp.float32)
     return a_grad, b_grad
 
