@@ -24,7 +24,7 @@ COMMANDS = {
 
 _HELP_FLAGS = {"-h", "-?", "-help", "--help", "--helpshort", "--helpfull"}
 
-# Importing and tracing make many objects and little garbage, so the collector should run rarely.
+# Tracing makes many objects and little garbage, so the collector should run rarely.
 _ALLOCATIONS_PER_COLLECTION = 50_000
 
 
@@ -48,10 +48,12 @@ def main(words: Sequence[str] | None = None) -> None:
     except InputError as error:
         sys.exit(f"Error: {error}")
 
-    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    gc.disable()  # Importing makes many objects, and next to no garbage.
     with _exiting_on_ctrl_c():
         command = importlib.import_module(f"noisyjax.cli.{name}").COMMAND
     gc.freeze()  # The imported modules stay to the end, so the collector need not search them.
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    gc.enable()
     if _HELP_FLAGS.intersection(flag_words):
         print(command.help_text())
     else:

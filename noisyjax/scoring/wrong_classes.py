@@ -184,7 +184,7 @@ def pool_members(predictions: Predictions, labels: np.ndarray) -> Pool:
     is_uniform = p_systematic < 0.5 and not needs_free_q
     if is_uniform:
         logits = uniform.logits
-        q = np.asarray(uniform_q(jnp.float32(1 - seeming_slips), classes))
+        q = np.asarray(_uniform_q(jnp.float32(1 - seeming_slips), classes))
     else:
         logits = systematic.logits
         q = systematic_q
@@ -305,6 +305,9 @@ def _loss(vector: Array, log_members: Array, labels: Array, q: Array) -> Array:
     imbalance_penalty = len(weights) * weights.var()  # Their squared distances from their mean.
     penalty = (sharpness_penalty + imbalance_penalty) / 2
     return penalty - jnp.log(p_label + 1e-12).sum()
+
+
+_uniform_q = jax.jit(uniform_q, static_argnames="classes")  # One program, in place of nine.
 
 
 @jax.jit

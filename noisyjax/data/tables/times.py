@@ -24,6 +24,8 @@ def to_seconds(cells: pd.Series, minutes_first: bool = False) -> np.ndarray:
     [48600.0, 86405.0, 120.0]
     """
     value_of_cell, distinct = pd.factorize(cells)  # An empty cell gets -1.
+    if len(distinct) == 0:  # The steps below take long even for no cell.
+        return np.full(len(cells), np.nan)
     text = without_zone(pd.Series(distinct, dtype="str"))
     parts = text.str.extract(_TIME)
     has_days = parts["days"].notna()
