@@ -23,7 +23,7 @@ from sklearn.utils.validation import (
 
 from noisyjax.audit.audit import run_audit
 from noisyjax.audit.leaving_out import rows_to_leave_out
-from noisyjax.audit.predicting.estimators import Estimator
+from noisyjax.audit.predicting.fold_fits import Estimator
 from noisyjax.audit.predicting.second_opinions import best_mixture, judges_beside
 from noisyjax.data.formats.frames import as_pandas
 from noisyjax.data.groups import WIDEST_COINCIDENCE, assign_folds, join, without_coincidences

@@ -8,7 +8,9 @@ A change to how a file is laid out needs a step in `migrate/` instead.
 """
 
 SWEEP_TRAINING = 1  # How a sweep trains its runs.
-AUDIT_TRAINING = 1  # How an audit trains the models of its folds.
+# How an audit trains the models of its folds. A refusal would cost the user a review in progress,
+# so raise it only if the stored predictions are wrong, and not if other models would merely differ.
+AUDIT_TRAINING = 1
 IMAGE_EMBEDDINGS = 1  # What a pretrained encoder computes from an image.
 TEXT_EMBEDDINGS = 2  # What a pretrained encoder computes from a text.
 

@@ -6,6 +6,7 @@ so a pipeline may take a data frame or text. scikit-learn is slow to import, so 
 imports it.
 """
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, Protocol
 
@@ -15,7 +16,10 @@ import scipy
 from noisyjax.errors import InputError
 
 FOREST_ROWS = 20_000  # The default forest is fitted to at most so many.
+FOREST_HALVINGS = 5  # How often the audit splits the rows in two, and fits trees to each half.
 _FOREST_WORK = 300_000  # Rows times trees. A tree on many rows varies less, and costs more.
+_MOST_TREES = 100
+_TREE_SETTINGS = {"min_samples_leaf": 2, "max_features": 0.4}
 _MANY_ROWS = 10_000
 _ROWS_AT_ONCE = 65_536  # So many are predicted at a time.
 # `fit_classifier` sets this attribute on an estimator that it had to fit to class numbers.
@@ -57,7 +61,7 @@ class DefaultLearners(NamedTuple):
     """A task's own versions of the audit's three estimators."""
 
     boosted_trees: Learner
-    forest: Learner
+    forest: Learner  # It has the trees of one halving.
     linear_model: Learner
 
 
@@ -128,15 +132,15 @@ class TargetLearner(NamedTuple):
 # The default estimators.
 
 
-def boosted_classifier(rows: int, outputs: int, seed: int) -> Any:
-    """Returns gradient-boosted trees for a table of so many rows, and classes or tags."""
+def boosted_classifier(rows: int, seed: int) -> Any:
+    """Returns gradient-boosted trees for the classes, or for one tag, of so many rows."""
     from sklearn.ensemble import HistGradientBoostingClassifier
 
     if rows > _MANY_ROWS:  # Many rows allow fewer and deeper trees, which take less time.
         rounds = 18
         depth = 5
     else:
-        rounds = 60 if outputs <= 10 else 30
+        rounds = 30
         depth = 4
     return HistGradientBoostingClassifier(
         max_iter=rounds,
@@ -164,30 +168,30 @@ def boosted_regressor(seed: int) -> Any:
     )
 
 
-def forest_classifier(rows: int, seed: int) -> Any:
-    """Returns extremely randomised trees for the classes of so many rows."""
-    from sklearn.ensemble import ExtraTreesClassifier
-
-    return ExtraTreesClassifier(**_forest_settings(rows, seed))
-
-
-def forest_regressor(rows: int, seed: int) -> Any:
-    """Returns extremely randomised trees for the numeric targets of so many rows."""
-    from sklearn.ensemble import ExtraTreesRegressor
-
-    return ExtraTreesRegressor(**_forest_settings(rows, seed))
-
-
-def _forest_settings(rows: int, seed: int) -> dict[str, Any]:
+def forest_size(rows: int) -> int:
+    """Returns how many trees should predict each row of a table that has so many rows."""
     fitted_rows = min(rows, FOREST_ROWS)
     affordable_trees = _FOREST_WORK // fitted_rows
-    return {
-        "n_estimators": min(affordable_trees, 100),
-        "min_samples_leaf": 2,
-        "max_features": 0.4,
-        "n_jobs": -1,
-        "random_state": seed,
-    }
+    return min(affordable_trees, _MOST_TREES)
+
+
+def trees_per_halving(rows: int) -> int:
+    """Returns how many of those trees the audit fits to each half of the rows, in one halving."""
+    return math.ceil(forest_size(rows) / FOREST_HALVINGS)
+
+
+def forest_classifier(trees: int, seed: int) -> Any:
+    """Returns so many extremely randomised trees, for classes."""
+    from sklearn.ensemble import ExtraTreesClassifier
+
+    return ExtraTreesClassifier(trees, random_state=seed, **_TREE_SETTINGS)
+
+
+def forest_regressor(trees: int, seed: int) -> Any:
+    """Returns so many extremely randomised trees, for numeric targets."""
+    from sklearn.ensemble import ExtraTreesRegressor
+
+    return ExtraTreesRegressor(trees, random_state=seed, **_TREE_SETTINGS)
 
 
 def linear_classifier(seed: int) -> Any:

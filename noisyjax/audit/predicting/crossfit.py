@@ -4,8 +4,10 @@ The members are a few networks, and then any scikit-learn estimators. All networ
 the runs of one group, so they share one compiled program.
 """
 
+import contextlib
 import dataclasses
 import hashlib
+import importlib
 import math
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,12 +17,12 @@ import numpy as np
 from jax import Array
 
 from noisyjax.audit.predicting.estimators import (
-    Estimator,
     default_estimators,
     is_estimator,
     table_width,
     users_estimator,
 )
+from noisyjax.audit.predicting.fold_fits import FoldPredictions, Member
 from noisyjax.core.seeds import Stream, shuffled
 from noisyjax.data.dataset import Dataset
 from noisyjax.data.groups import assign_folds
@@ -85,6 +87,15 @@ class _Networks(NamedTuple):
     rows: int  # How many rows each trains on.
 
 
+class _StartedEstimator(NamedTuple):
+    """A member that is an estimator, whose predictions are yet to be collected."""
+
+    member: int
+    name: str
+    fold_count: int
+    by_fold: FoldPredictions
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class CrossFit:
     """An ensemble and its folds, ready to train.
@@ -106,7 +117,7 @@ class CrossFit:
     folds: int
     seed: int
     networks: _Networks | None
-    estimators: list[Estimator]
+    estimators: list[Member]
     setup: dict[str, Any]
 
     @property
@@ -143,7 +154,7 @@ class CrossFit:
         on_finished: Callable[[FoldModel, np.ndarray], None] | None = None,
         checkpoints: Checkpoints | None = None,
     ) -> Predictions:
-        """Trains the networks and then the estimators, and returns all held-out predictions.
+        """Trains the networks and the estimators, and returns all held-out predictions.
 
         Args:
             execution: How to run the networks.
@@ -159,22 +170,35 @@ class CrossFit:
             if on_finished is not None:
                 on_finished(model, predictions)
 
-        missing_networks = [model for model in missing if model.member < self.network_count]
-        if missing_networks:
-            self._train_networks(missing_networks, record, execution, checkpoints)
-        for member, estimator in enumerate(self.estimators, start=self.network_count):
-            folds = [model.fold for model in missing if model.member == member]
-            if not folds:
-                continue
-            is_labelled = self.data.y != UNLABELLED
-            by_fold = estimator.predict_folds(is_labelled, self.fold_of, folds)
-            with progress_bar(f"fitting {estimator.name}", len(folds), execution.progress) as bar:
-                for fold, predictions in by_fold:
-                    record(FoldModel(fold, member), predictions)
-                    if checkpoints is not None:
-                        checkpoints.stop_if_asked()
-                    bar.update()
+        with contextlib.ExitStack() as stack:
+            started = self._start_estimators(missing, stack)
+            missing_networks = [model for model in missing if model.member < self.network_count]
+            if missing_networks:
+                self._train_networks(missing_networks, record, execution, checkpoints)
+            # The first estimator may still be fitting in the background, so it is read last.
+            for member, name, fold_count, by_fold in reversed(started):
+                with progress_bar(f"fitting {name}", fold_count, execution.progress) as bar:
+                    for fold, predictions in by_fold:
+                        record(FoldModel(fold, member), predictions)
+                        if checkpoints is not None:
+                            checkpoints.stop_if_asked()
+                        bar.update()
         return self._assemble(by_model)
+
+    def _start_estimators(
+        self, models: list[FoldModel], stack: contextlib.ExitStack
+    ) -> list[_StartedEstimator]:
+        """Starts the estimators among these models. Any threads of theirs end with the stack."""
+        is_labelled = self.data.y != UNLABELLED
+        started = []
+        for member, estimator in enumerate(self.estimators, start=self.network_count):
+            folds = [model.fold for model in models if model.member == member]
+            if folds:
+                by_fold = stack.enter_context(
+                    estimator.start_folds(is_labelled, self.fold_of, folds)
+                )
+                started.append(_StartedEstimator(member, estimator.name, len(folds), by_fold))
+        return started
 
     def _assemble(self, by_model: Mapping[FoldModel, np.ndarray]) -> Predictions:
         """Joins each model's predictions for its fold into one array, [members, N, outputs]."""
@@ -212,8 +236,8 @@ class CrossFit:
 
         with ThreadPoolExecutor(1) as thread:
             # Python is idle while the networks train, so scikit-learn's slow import happens now.
-            for estimator in self.estimators:
-                thread.submit(estimator.learner.build)
+            if self.estimators:
+                thread.submit(importlib.import_module, "sklearn.ensemble")
             fit(
                 networks.job,
                 list(model_of_run),
@@ -268,10 +292,11 @@ def plan_crossfit(
     networks = None
     if is_estimator(settings.model):
         estimator, description = users_estimator(settings.model, data, settings.seed)
-        estimators = [estimator]
+        estimators: list[Member] = [estimator]
         network_setup = {"members": 0, "model": description}
     else:
-        estimators = default_estimators(data, settings.seed) if settings.model is None else []
+        has_default_model = settings.model is None
+        estimators = default_estimators(data, groups, settings.seed) if has_default_model else []
         networks = _plan_networks(data, fold_of, settings)
         network_setup = {"members": len(networks.jitters), **networks.job.describe()}
     names = [estimator.name for estimator in estimators]

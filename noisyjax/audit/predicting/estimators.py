@@ -8,25 +8,26 @@ import functools
 import hashlib
 import re
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy
-import threadpoolctl
 
+from noisyjax.audit.predicting.fold_fits import (
+    BackgroundEstimator,
+    Estimator,
+    HalvingEstimator,
+    Member,
+)
 from noisyjax.core.seeds import Stream, shuffled
 from noisyjax.data.dataset import Dataset
 from noisyjax.data.tables.cells import Cells, as_text
 from noisyjax.data.tables.columns import texts_of
 from noisyjax.data.tables.roles import BARRED, Role
-from noisyjax.devices import count_cores
-from noisyjax.errors import InputError
 from noisyjax.memory import check_size
 from noisyjax.tasks import learners
-from noisyjax.tasks.learners import Fold, Learner
 
 _WIDEST_ARRAY = 128  # A wider array holds embeddings or pixels, on which trees are slow and weak.
 _MOST_BOOSTED_OUTPUTS = 50  # Boosting grows a tree for each output in each round.
@@ -43,59 +44,6 @@ _END_OF_OPENING = re.compile(r"[\n:.!?]")
 _OPENING_LETTERS = 80
 
 
-class Estimator(NamedTuple):
-    """One member. It is fitted to the labels as if all were right."""
-
-    name: str
-    learner: Learner
-    inputs: Callable[[], Any]  # Makes the inputs of all N rows, which may be large or slow.
-    most_rows: int | None = None  # With more training rows, it is fitted to a sample of them.
-    # Whether each fold gets a thread, in place of OpenMP's threads within a fit. Those spin while
-    # they wait for each other, and so crawl on a machine that has other work.
-    folds_in_parallel: bool = False
-
-    def predict_folds(
-        self, is_labelled: np.ndarray, fold_of: np.ndarray, folds: Sequence[int]
-    ) -> Iterator[tuple[int, np.ndarray]]:
-        """Yields each fold with its rows' predictions, from a fit to the other labelled rows."""
-        inputs = self.inputs()
-
-        def predict(fold: int) -> tuple[int, np.ndarray]:
-            rows = np.flatnonzero(is_labelled & (fold_of != fold))
-            shuffled_rows = rows[shuffled(0, Stream.ROWS, len(rows))]
-            training_rows = np.sort(shuffled_rows[: self.most_rows])
-            held_out_rows = np.flatnonzero(fold_of == fold)
-            return fold, self._predict(Fold(inputs, training_rows, held_out_rows))
-
-        def predict_quietly(fold: int) -> tuple[int, np.ndarray]:
-            with warnings.catch_warnings(action="ignore"):  # Each fold would repeat them.
-                return predict(fold)
-
-        if not self.folds_in_parallel:
-            yield from map(predict_quietly, folds)
-            return
-        # Building an estimator loads its OpenMP library, whose threads can only then be limited.
-        self.learner.build()
-        with ThreadPoolExecutor(count_cores(), initializer=_use_one_openmp_thread) as threads:
-            yield from threads.map(predict, folds)  # Threads cannot each hide their warnings.
-
-    def _predict(self, fold: Fold) -> np.ndarray:
-        try:
-            predictions = self.learner.predict_held_out(fold)
-        except Exception as error:  # The user's estimator may raise anything.
-            raise InputError(
-                f"The model {self.name} fails. {type(error).__name__}: {error}"
-            ) from error
-        if not np.isfinite(predictions).all():
-            raise InputError(f"The model {self.name} gives probabilities that are not finite.")
-        return predictions
-
-
-def _use_one_openmp_thread() -> None:
-    """Limits OpenMP in the calling thread alone."""
-    threadpoolctl.threadpool_limits(1, user_api="openmp")
-
-
 def table_width(data: Dataset) -> int:
     """Returns how many of the first features are a table's, which suit trees."""
     if data.columns:
@@ -106,8 +54,8 @@ def table_width(data: Dataset) -> int:
     return 0
 
 
-def default_estimators(data: Dataset, seed: int) -> list[Estimator]:
-    """Returns the task's default estimators that suit the data's features."""
+def default_estimators(data: Dataset, groups: np.ndarray, seed: int) -> list[Member]:
+    """Returns the task's default estimators that suit the data, whose rows have `groups` [N]."""
     task_learners = data.task.default_learners(data.labels, seed)
     width = table_width(data)
 
@@ -115,24 +63,15 @@ def default_estimators(data: Dataset, seed: int) -> list[Estimator]:
         features = data.x[:]  # The slice reads any streamed rows into an array.
         return features[:, :width]
 
-    estimators = []
+    estimators: list[Member] = []
     if width and data.outputs <= _MOST_BOOSTED_OUTPUTS:
         affordable_rows = _BOOSTED_CELLS // (width * data.outputs)
         rows = max(affordable_rows, _SMALLEST_SAMPLE)
         estimators.append(
-            Estimator(
-                name="boosted trees",
-                learner=task_learners.boosted_trees,
-                inputs=table_features,
-                most_rows=rows,
-                folds_in_parallel=True,
-            )
+            BackgroundEstimator("boosted trees", task_learners.boosted_trees, table_features, rows)
         )
     if width:
-        affordable_rows = min(learners.FOREST_ROWS, _FOREST_CELLS // data.outputs)
-        rows = max(affordable_rows, _SMALLEST_SAMPLE)
-        forest = Estimator("a forest", task_learners.forest, table_features, most_rows=rows)
-        estimators.append(forest)
+        estimators.append(_forest(data, table_features, groups, seed))
     if data.source.text_encoding:
         name = "a linear model of n-grams"
         ngrams = functools.partial(ngrams_of, data)
@@ -143,6 +82,25 @@ def default_estimators(data: Dataset, seed: int) -> list[Estimator]:
             Estimator("a linear model", task_learners.linear_model, unit_rows, _LINEAR_ROWS)
         )
     return estimators
+
+
+def _forest(
+    data: Dataset, inputs: Callable[[], np.ndarray], groups: np.ndarray, seed: int
+) -> HalvingEstimator:
+    """Returns the default forest. Each halving has its own seed, so that its trees differ."""
+    halving_seeds = np.random.SeedSequence(seed).generate_state(learners.FOREST_HALVINGS).tolist()
+    affordable_rows = min(learners.FOREST_ROWS, _FOREST_CELLS // data.outputs)
+    return HalvingEstimator(
+        name="a forest",
+        learner_of_seed={
+            halving_seed: data.task.default_learners(data.labels, halving_seed).forest
+            for halving_seed in halving_seeds
+        },
+        inputs=inputs,
+        most_rows=max(affordable_rows, _SMALLEST_SAMPLE),
+        groups=groups,
+        outputs=data.outputs,
+    )
 
 
 def ngrams_of(data: Dataset) -> Any:
@@ -203,8 +161,8 @@ def quick_forest_error(data: Dataset) -> float:
     rows = np.flatnonzero(data.labels.is_labelled)
     order = shuffled(0, Stream.ROWS, len(rows))
     rows = rows[order[:_QUICK_FOREST_ROWS]]
-    forest = learners.forest_classifier(len(rows), seed=0).set_params(
-        n_estimators=100, bootstrap=True, oob_score=True, max_features="sqrt", min_samples_leaf=1
+    forest = learners.forest_classifier(trees=100, seed=0).set_params(
+        bootstrap=True, oob_score=True, max_features="sqrt", min_samples_leaf=1, n_jobs=-1
     )
     with warnings.catch_warnings(action="ignore"):
         flat_features = data.x[rows].reshape(len(rows), -1)

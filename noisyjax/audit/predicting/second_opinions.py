@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 
-from noisyjax.audit.predicting.estimators import Estimator
+from noisyjax.audit.predicting.fold_fits import Estimator
 from noisyjax.scoring.assumptions import FLOOR
 from noisyjax.tasks import learners
 from noisyjax.tasks.learners import ClassLearner, Fold
@@ -85,7 +85,8 @@ def judges_beside(users: ClassLearner, inputs: Any, seed: int) -> Estimator:
 
 def _forest(rows: int, seed: int) -> Any:
     # The features may be many thousands of words, of which a split can afford to try only a few.
-    return learners.forest_classifier(rows, seed).set_params(max_features="sqrt", n_jobs=None)
+    trees = learners.forest_size(rows)
+    return learners.forest_classifier(trees, seed).set_params(max_features="sqrt")
 
 
 def _logistic_regression(is_sparse: bool) -> Any:

@@ -189,10 +189,11 @@ class Classes(Task):
     def default_learners(self, labels: RowLabels, seed: int) -> DefaultLearners:
         rows = len(labels.y)
         classes = len(self.names)
+        trees = learners.trees_per_halving(rows)
         learner = functools.partial(ClassLearner, y=labels.y, class_count=classes)
         return DefaultLearners(
-            boosted_trees=learner(lambda: learners.boosted_classifier(rows, classes, seed)),
-            forest=learner(lambda: learners.forest_classifier(rows, seed)),
+            boosted_trees=learner(lambda: learners.boosted_classifier(rows, seed)),
+            forest=learner(lambda: learners.forest_classifier(trees, seed)),
             linear_model=learner(lambda: learners.linear_classifier(seed)),
         )
 

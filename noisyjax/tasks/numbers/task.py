@@ -210,6 +210,7 @@ class Numbers(Task):
         return self._scale.back(predicted)
 
     def default_learners(self, labels: RowLabels, seed: int) -> DefaultLearners:
+        trees = learners.trees_per_halving(len(labels.y))
         learner = functools.partial(
             TargetLearner,
             y=labels.y,
@@ -218,7 +219,7 @@ class Numbers(Task):
         )
         return DefaultLearners(
             boosted_trees=learner(lambda: learners.boosted_regressor(seed)),
-            forest=learner(lambda: learners.forest_regressor(len(labels.y), seed)),
+            forest=learner(lambda: learners.forest_regressor(trees, seed)),
             linear_model=learner(lambda: learners.linear_regressor(seed)),
         )
 

@@ -267,15 +267,16 @@ class Tags(Task):
 
     def default_learners(self, labels: RowLabels, seed: int) -> DefaultLearners:
         rows = len(labels.y)
+        trees = learners.trees_per_halving(rows)
         learner = functools.partial(TagLearner, targets=self.targets(labels))
 
         def boosted_trees() -> Any:
-            return _for_each_tag(learners.boosted_classifier(rows, len(self.tags), seed))
+            return _for_each_tag(learners.boosted_classifier(rows, seed))
 
         return DefaultLearners(
             boosted_trees=learner(boosted_trees),
             # One forest fits all tags at once. Its mean of 0s and 1s serves as a probability.
-            forest=learner(lambda: learners.forest_regressor(rows, seed)),
+            forest=learner(lambda: learners.forest_regressor(trees, seed)),
             linear_model=learner(lambda: _for_each_tag(learners.linear_classifier(seed))),
         )
 
