@@ -74,7 +74,8 @@ def run_audit(
             or for numbers a regressor.
             By default a pool of networks and, on tables, trees.
         training: The recipe. By default its length suits the number of rows.
-        folds: Each row is scored by models that trained on the other folds.
+        folds: Into how many parts the rows are split. Models that trained on the other parts score
+            each one. The default forest splits the rows in its own way.
         seed: Sets the folds, the training and the random sample.
         out: A folder for the files. A second audit of the same data there trains nothing. It
             also takes a later version of that data, with corrected labels or added rows.

@@ -27,7 +27,8 @@ class DataVersion(NamedTuple):
     digest: str  # The hash of all that the models train on, as in the folder's configuration.
     keys: np.ndarray  # [N] uint64, the rows' lasting keys.
     is_new: np.ndarray  # [N] bool
-    # [N] uint64, a hash of each row's label or votes, if the rows have no content and no id.
+    # [N] uint64, if the rows have no content and no id: a hash of each row's label or, if there are
+    # votes, a bit for each of its votes.
     bare_labels: np.ndarray | None
     label_summary: LabelSummary
     vote_count: int
@@ -76,7 +77,8 @@ class DataVersion(NamedTuple):
         """Returns whether this is a later version of the `earlier` data.
 
         `decided_rows` are the earlier rows on which a person decided. If the rows hold nothing but
-        labels or votes, only those may have changed, though any row may have gained votes.
+        a label, only those rows may have another one. The same goes for votes, though any row may
+        have gained some. A label beside the votes is not compared, since no model trains on it.
         """
         is_kept = np.isin(earlier.keys, self.keys)
         has_same_rows = is_kept.all() and len(self.keys) == len(earlier.keys)
@@ -89,7 +91,7 @@ class DataVersion(NamedTuple):
         # Such rows are known only by their places, so none may have been removed or moved.
         if not is_kept.all():
             return False
-        # Another label or vote clears some bit of a row's hash. A further vote only sets one.
+        # A changed label or vote clears some of a row's bits, while an added vote only sets one.
         cleared_bits = earlier.bare_labels & ~self.bare_labels[: len(earlier.keys)]
         changed_rows = np.flatnonzero(cleared_bits)
         return bool(np.isin(changed_rows, decided_rows).all())

@@ -79,7 +79,8 @@ _FLAG_GROUPS = {
             DEFINE_integer,
             "folds",
             5,
-            "Each row is scored by models that trained on the other folds.",
+            "Into how many parts the rows are split. Models that trained on the other parts score "
+            "each one. The default forest splits the rows in its own way.",
         ),
         Flag(DEFINE_integer, "seed", 0, "Sets the folds, the training and the random sample."),
         *shared_flags.TRAINING,

@@ -151,7 +151,7 @@ def _is_search(equation: JaxprEqn) -> bool:
 
 
 def _content_of_search(search: JaxprEqn, operands: list[Content]) -> Content:
-    """Returns what the positions hold that a search finds.
+    """Returns the content of a search's result.
 
     A search among floats sorts measurements into bins, and so does `digitize`. One among integers
     may instead map ids to other ids, so its result counts as computed from them.

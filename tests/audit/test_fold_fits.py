@@ -1,6 +1,8 @@
 """The ways in which an estimator is fitted, so that it predicts only rows that it has not seen."""
 
 import threading
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -9,12 +11,14 @@ from noisyjax import Dataset
 from noisyjax.audit.predicting import fold_fits
 from noisyjax.audit.predicting.estimators import default_estimators
 from noisyjax.audit.predicting.fold_fits import BackgroundEstimator, HalvingEstimator
+from noisyjax.tasks.base import UNLABELLED
 from tests.synthetic import make_blobs
 
 ROWS = 40
 GROUPS = np.arange(ROWS) // 2
 FOLD_OF = GROUPS % 4
 IS_LABELLED = np.arange(ROWS) >= 6
+NUMBERS = np.arange(ROWS)  # Labels that all differ.
 PATIENCE_SECONDS = 60
 
 
@@ -31,17 +35,19 @@ class Witness(NamedTuple):
 
 
 def predictions_of(member, folds=range(4)):
-    with member.start_folds(IS_LABELLED, FOLD_OF, folds) as by_fold:
-        return dict(by_fold)
+    with member.start_folds(IS_LABELLED, FOLD_OF, folds) as finished:
+        [by_fold] = finished
+    return by_fold
 
 
-def halving_witness(seeds, most_rows=ROWS):
+def halving_witness(seeds, most_rows=ROWS, y=NUMBERS):
     return HalvingEstimator(
         name="a witness",
         learner_of_seed=dict.fromkeys(seeds, Witness()),
         inputs=lambda: None,
         most_rows=most_rows,
         groups=GROUPS,
+        y=np.where(IS_LABELLED, y, UNLABELLED),
         outputs=ROWS,
     )
 
@@ -61,6 +67,12 @@ def test_halvings_show_a_row_every_labelled_row_but_those_of_its_group():
     # Of the 17 labelled pairs of rows, the other half has 8 or 9.
     assert (shares.sum(1) >= 16).all()
     assert (shares.sum(1) <= 18).all()
+
+
+def test_the_two_rows_of_a_rare_class_always_see_each_other():
+    y = np.isin(np.arange(ROWS), [10, 20]).astype(int)
+    shares = shares_seen(halving_witness(seeds=range(10), y=y))
+    assert shares[10, 20] == shares[20, 10] == 1
 
 
 def test_a_large_half_is_sampled():
@@ -84,14 +96,15 @@ def test_the_default_forest_resumes_with_the_same_predictions_and_no_two_halving
 def test_a_background_estimator_fits_before_it_is_read():
     has_fitted = threading.Event()
     member = BackgroundEstimator("a witness", Witness(has_fitted.set), inputs=lambda: None)
-    with member.start_folds(IS_LABELLED, FOLD_OF, [3, 1]) as by_fold:
+    with member.start_folds(IS_LABELLED, FOLD_OF, [3, 1]) as finished:
         assert has_fitted.wait(PATIENCE_SECONDS)
-        for fold, predictions in by_fold:
-            assert (predictions == IS_LABELLED & np.not_equal(FOLD_OF, fold)).all()
+        [by_fold] = finished
+    assert list(by_fold) == [3, 1]
+    for fold, predictions in by_fold.items():
+        assert (predictions == IS_LABELLED & np.not_equal(FOLD_OF, fold)).all()
 
 
-def test_an_audit_that_stops_does_not_fit_the_folds_that_wait(monkeypatch):
-    monkeypatch.setattr(fold_fits, "count_cores", lambda: 1)
+def test_leaving_a_background_estimator_ends_its_fit_and_drops_the_waiting_folds(monkeypatch):
     fits = []
     has_begun = threading.Event()
     may_end = threading.Event()
@@ -101,15 +114,25 @@ def test_an_audit_that_stops_does_not_fit_the_folds_that_wait(monkeypatch):
         has_begun.set()
         may_end.wait(PATIENCE_SECONDS)
 
-    join = threading.Thread.join
+    class Pool(ThreadPoolExecutor):
+        """Lets the first fit end only once the pool has been told what to do with the others."""
 
-    def end_fit_and_join(thread):
-        may_end.set()
-        join(thread)
+        def shutdown(self, wait=True, cancel_futures=False):
+            super().shutdown(wait=False, cancel_futures=cancel_futures)
+            may_end.set()
+            super().shutdown(wait)
 
-    monkeypatch.setattr(threading.Thread, "join", end_fit_and_join)
+    monkeypatch.setattr(fold_fits, "ThreadPoolExecutor", Pool)
+    monkeypatch.setattr(fold_fits, "count_cores", lambda: 1)
     member = BackgroundEstimator("a witness", Witness(fit), inputs=lambda: None)
     with member.start_folds(IS_LABELLED, FOLD_OF, range(4)):
         assert has_begun.wait(PATIENCE_SECONDS)
     [thread] = fits
     assert not thread.is_alive()
+
+
+def test_warning_filters_that_a_thread_leaves_behind_are_undone():
+    filters = list(warnings.filters)
+    careless = Witness(lambda: warnings.simplefilter("error", BytesWarning))
+    predictions_of(BackgroundEstimator("a witness", careless, inputs=lambda: None))
+    assert warnings.filters == filters

@@ -24,6 +24,7 @@ from noisyjax import (
     run_audit,
     run_sweep,
 )
+from noisyjax.audit.predicting.fold_fits import HalvingEstimator
 from noisyjax.fitting.checkpoints import Checkpoints, Stopped
 from noisyjax.sweep import execution
 from noisyjax.training.engine import sizing, waves
@@ -216,6 +217,20 @@ def test_a_stopped_audit_goes_on(tmp_path, chunks):
     pd.testing.assert_frame_equal(
         resumed.labels, run_audit(x, y, **options).labels, check_exact=True
     )
+
+
+def test_an_audit_that_is_stopped_in_its_forest_keeps_every_fold(tmp_path, monkeypatch):
+    x, y = make_blobs(200)
+    predict = HalvingEstimator._predict_all_rows
+
+    def interrupted(*arguments):
+        signal.raise_signal(signal.SIGINT)
+        return predict(*arguments)
+
+    monkeypatch.setattr(HalvingEstimator, "_predict_all_rows", interrupted)
+    with pytest.raises(Stopped):
+        run_audit(x, y, out=tmp_path, folds=2, wave_width=1, progress=False)
+    assert len(list(tmp_path.glob("*/fold*-member*.npz"))) == 10  # Five members in two folds.
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Cross-fitting: each member of an ensemble trains once per fold, and predicts the held-out rows.
+"""Cross-fitting: each member of an ensemble predicts each fold's rows, without training on them.
 
 The members are a few networks, and then any scikit-learn estimators. All networks of all folds are
 the runs of one group, so they share one compiled program.
@@ -22,7 +22,7 @@ from noisyjax.audit.predicting.estimators import (
     table_width,
     users_estimator,
 )
-from noisyjax.audit.predicting.fold_fits import FoldPredictions, Member
+from noisyjax.audit.predicting.fold_fits import FinishedFolds, Member
 from noisyjax.core.seeds import Stream, shuffled
 from noisyjax.data.dataset import Dataset
 from noisyjax.data.groups import assign_folds
@@ -72,7 +72,7 @@ class ModelSettings(NamedTuple):
 
 
 class FoldModel(NamedTuple):
-    """One member of the ensemble, trained without one fold."""
+    """One member of the ensemble, as it predicts one fold."""
 
     fold: int
     member: int
@@ -93,7 +93,22 @@ class _StartedEstimator(NamedTuple):
     member: int
     name: str
     fold_count: int
-    by_fold: FoldPredictions
+    finished: FinishedFolds
+
+    def collect(
+        self,
+        record: Callable[[FoldModel, np.ndarray], None],
+        execution: ExecutionOptions,
+        checkpoints: Checkpoints | None,
+    ) -> None:
+        """Records each fold's predictions. After a signal, it records the finished ones first."""
+        with progress_bar(f"fitting {self.name}", self.fold_count, execution.progress) as bar:
+            for by_fold in self.finished:
+                for fold, predictions in by_fold.items():
+                    record(FoldModel(fold, self.member), predictions)
+                if checkpoints is not None:
+                    checkpoints.stop_if_asked()
+                bar.update(len(by_fold))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -170,19 +185,18 @@ class CrossFit:
             if on_finished is not None:
                 on_finished(model, predictions)
 
+        missing_networks = [model for model in missing if model.member < self.network_count]
         with contextlib.ExitStack() as stack:
             started = self._start_estimators(missing, stack)
-            missing_networks = [model for model in missing if model.member < self.network_count]
-            if missing_networks:
-                self._train_networks(missing_networks, record, execution, checkpoints)
-            # The first estimator may still be fitting in the background, so it is read last.
-            for member, name, fold_count, by_fold in reversed(started):
-                with progress_bar(f"fitting {name}", fold_count, execution.progress) as bar:
-                    for fold, predictions in by_fold:
-                        record(FoldModel(fold, member), predictions)
-                        if checkpoints is not None:
-                            checkpoints.stop_if_asked()
-                        bar.update()
+            # Python is idle while the networks train, so scikit-learn's slow import happens then.
+            # It must end before this thread imports another part of scikit-learn, or either fails.
+            with ThreadPoolExecutor(1) as thread:
+                if started:
+                    thread.submit(importlib.import_module, "sklearn.ensemble")
+                if missing_networks:
+                    self._train_networks(missing_networks, record, execution, checkpoints)
+            for estimator in started:
+                estimator.collect(record, execution, checkpoints)
         return self._assemble(by_model)
 
     def _start_estimators(
@@ -194,10 +208,9 @@ class CrossFit:
         for member, estimator in enumerate(self.estimators, start=self.network_count):
             folds = [model.fold for model in models if model.member == member]
             if folds:
-                by_fold = stack.enter_context(
-                    estimator.start_folds(is_labelled, self.fold_of, folds)
-                )
-                started.append(_StartedEstimator(member, estimator.name, len(folds), by_fold))
+                fits = estimator.start_folds(is_labelled, self.fold_of, folds)
+                finished = stack.enter_context(fits)
+                started.append(_StartedEstimator(member, estimator.name, len(folds), finished))
         return started
 
     def _assemble(self, by_model: Mapping[FoldModel, np.ndarray]) -> Predictions:
@@ -234,18 +247,14 @@ class CrossFit:
                 raise InputError("Training diverged. Lower learning_rate, and use a new folder.")
             record(model, predictions)
 
-        with ThreadPoolExecutor(1) as thread:
-            # Python is idle while the networks train, so scikit-learn's slow import happens now.
-            if self.estimators:
-                thread.submit(importlib.import_module, "sklearn.ensemble")
-            fit(
-                networks.job,
-                list(model_of_run),
-                wave_width=execution.wave_width,
-                progress=execution.progress,
-                keep=predict_its_fold,  # Is called with each run as soon as it ends.
-                checkpoints=checkpoints,
-            )
+        fit(
+            networks.job,
+            list(model_of_run),
+            wave_width=execution.wave_width,
+            progress=execution.progress,
+            keep=predict_its_fold,  # Is called with each run as soon as it ends.
+            checkpoints=checkpoints,
+        )
 
     def _run(self, networks: _Networks, model: FoldModel) -> Run:
         """Returns the run of one network.

@@ -99,6 +99,7 @@ def _forest(
         inputs=inputs,
         most_rows=max(affordable_rows, _SMALLEST_SAMPLE),
         groups=groups,
+        y=data.y,
         outputs=data.outputs,
     )
 

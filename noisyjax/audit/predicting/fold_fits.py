@@ -7,7 +7,6 @@ networks train. `HalvingEstimator` needs no fit for each fold, and so costs a fo
 import contextlib
 import dataclasses
 import functools
-import itertools
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -20,9 +19,11 @@ from noisyjax.core.seeds import Stream, shuffled
 from noisyjax.data.groups import assign_folds
 from noisyjax.devices import count_cores
 from noisyjax.errors import InputError
+from noisyjax.tasks.base import UNLABELLED
 from noisyjax.tasks.learners import Fold, Learner
 
-FoldPredictions = Iterator[tuple[int, np.ndarray]]  # Each fold, with the predictions for its rows.
+# Each item maps the folds that have just been finished to the predictions for their rows.
+FinishedFolds = Iterator[dict[int, np.ndarray]]
 
 
 class Member(Protocol):
@@ -34,8 +35,8 @@ class Member(Protocol):
 
     def start_folds(
         self, is_labelled: np.ndarray, fold_of: np.ndarray, folds: Sequence[int]
-    ) -> contextlib.AbstractContextManager[FoldPredictions]:
-        """Returns a context in which these folds' predictions can be read, one after another.
+    ) -> contextlib.AbstractContextManager[FinishedFolds]:
+        """Returns a context in which these folds' predictions can be read.
 
         The fits may start as soon as the context is entered, and none outlasts it.
         """
@@ -50,38 +51,28 @@ class Estimator:
     inputs: Callable[[], Any]  # Makes the inputs of all N rows, which may be large or slow.
     most_rows: int | None = None  # With more training rows, it is fitted to a sample of them.
 
+    @contextlib.contextmanager
     def start_folds(
         self, is_labelled: np.ndarray, fold_of: np.ndarray, folds: Sequence[int]
-    ) -> contextlib.AbstractContextManager[FoldPredictions]:
-        return contextlib.nullcontext(self.predict_folds(is_labelled, fold_of, folds))
+    ) -> Iterator[FinishedFolds]:
+        by_fold = self.predict_folds(is_labelled, fold_of, folds)
+        yield ({fold: predictions} for fold, predictions in by_fold)
 
     def predict_folds(
         self, is_labelled: np.ndarray, fold_of: np.ndarray, folds: Sequence[int]
-    ) -> FoldPredictions:
+    ) -> Iterator[tuple[int, np.ndarray]]:
         """Yields each fold with its rows' predictions, from a fit to the other labelled rows."""
         inputs = self.inputs()
         for fold in folds:
             with warnings.catch_warnings(action="ignore"):  # Each fold would repeat them.
-                predictions = self.predict_fold(inputs, is_labelled, fold_of, fold)
+                predictions = self._predict_fold(inputs, is_labelled, fold_of, fold)
             yield fold, predictions
 
-    def predict_fold(
+    def _predict_fold(
         self, inputs: Any, is_labelled: np.ndarray, fold_of: np.ndarray, fold: int
     ) -> np.ndarray:
-        """Returns the predictions for one fold's rows, from a fit to the other labelled rows."""
-        rows = np.flatnonzero(is_labelled & (fold_of != fold))
-        shuffled_rows = rows[shuffled(0, Stream.ROWS, len(rows))]
-        training_rows = np.sort(shuffled_rows[: self.most_rows])
-        held_out_rows = np.flatnonzero(fold_of == fold)
-        try:
-            predictions = self.learner.predict_held_out(Fold(inputs, training_rows, held_out_rows))
-        except Exception as error:  # The user's estimator may raise anything.
-            raise InputError(
-                f"The model {self.name} fails. {type(error).__name__}: {error}"
-            ) from error
-        if not np.isfinite(predictions).all():
-            raise InputError(f"The model {self.name} gives probabilities that are not finite.")
-        return predictions
+        split = _split(inputs, is_labelled, fold_of == fold, self.most_rows)
+        return _checked_predictions(self.name, self.learner, split)
 
 
 class BackgroundEstimator(Estimator):
@@ -95,10 +86,15 @@ class BackgroundEstimator(Estimator):
     @contextlib.contextmanager
     def start_folds(
         self, is_labelled: np.ndarray, fold_of: np.ndarray, folds: Sequence[int]
-    ) -> Iterator[FoldPredictions]:
-        predict = functools.partial(self.predict_fold, self.inputs(), is_labelled, fold_of)
+    ) -> Iterator[FinishedFolds]:
+        def all_at_once(predictions: Iterator[np.ndarray]) -> FinishedFolds:
+            yield dict(zip(folds, predictions, strict=True))
+
         with _thread_for_each_core(initializer=self._use_one_openmp_thread) as threads:
-            yield zip(folds, threads.map(predict, folds), strict=True)
+            predict = functools.partial(self._predict_fold, self.inputs(), is_labelled, fold_of)
+            predictions = threads.map(predict, folds)  # This starts the fits, and does not wait.
+            del predict  # The inputs may be a large copy, which is freed when the last fit ends.
+            yield all_at_once(predictions)
 
     def _use_one_openmp_thread(self) -> None:
         """Limits OpenMP in the calling thread alone."""
@@ -120,6 +116,7 @@ class HalvingEstimator:
         inputs: Makes the inputs of all N rows.
         most_rows: If a half has more labelled rows, it is fitted to a sample of them.
         groups: [N], each row's group.
+        y: [N], each row's label. The rows of one label are split evenly.
         outputs: How many numbers are predicted for each row.
     """
 
@@ -128,37 +125,68 @@ class HalvingEstimator:
     inputs: Callable[[], Any]
     most_rows: int
     groups: np.ndarray
+    y: np.ndarray
     outputs: int
 
+    @contextlib.contextmanager
     def start_folds(
         self, is_labelled: np.ndarray, fold_of: np.ndarray, folds: Sequence[int]
-    ) -> contextlib.AbstractContextManager[FoldPredictions]:
-        def by_fold() -> FoldPredictions:
+    ) -> Iterator[FinishedFolds]:
+        def all_at_once() -> FinishedFolds:
             predictions = self._predict_all_rows(is_labelled)
-            for fold in folds:
-                yield fold, predictions[fold_of == fold]
+            yield {fold: predictions[fold_of == fold] for fold in folds}
 
-        return contextlib.nullcontext(by_fold())
+        yield all_at_once()
 
     def _predict_all_rows(self, is_labelled: np.ndarray) -> np.ndarray:
         """Returns [N, outputs]: each row's mean prediction over the halvings."""
         inputs = self.inputs()
+        strata = _with_lone_labels_joined(self.y)
 
-        def predict_half(seed: int, half: int) -> tuple[np.ndarray, np.ndarray]:
-            """Returns a mask [N] of the rows of this half, and their predictions."""
-            # The halves are balanced only in their labelled groups. To balance the labels too would
-            # give the same halves every time, if no two labels are equal.
-            half_of = assign_folds(self.groups, is_labelled.astype(int), folds=2, seed=seed)
-            learner = self.learner_of_seed[seed]
-            estimator = Estimator(self.name, learner, self.inputs, self.most_rows)
-            return half_of == half, estimator.predict_fold(inputs, is_labelled, half_of, half)
+        def predict_both_halves(seed: int, learner: Learner) -> np.ndarray:
+            half_of = assign_folds(self.groups, strata, folds=2, seed=seed)
+            predictions = np.zeros((len(half_of), self.outputs), np.float32)
+            for half in (0, 1):
+                split = _split(inputs, is_labelled, half_of == half, self.most_rows)
+                predictions[split.held_out_rows] = _checked_predictions(self.name, learner, split)
+            return predictions
 
-        halves = itertools.product(self.learner_of_seed, (0, 1))
-        total = np.zeros((len(is_labelled), self.outputs))
+        seeds = self.learner_of_seed.keys()
         with _thread_for_each_core() as threads:
-            for is_in_half, predictions in threads.map(lambda pair: predict_half(*pair), halves):
-                total[is_in_half] += predictions
-        return (total / len(self.learner_of_seed)).astype(np.float32)
+            by_halving = threads.map(predict_both_halves, seeds, self.learner_of_seed.values())
+            return functools.reduce(np.add, by_halving) / len(seeds)
+
+
+def _with_lone_labels_joined(y: np.ndarray) -> np.ndarray:
+    """Returns the labels [N], with one new label in place of all those that only one row has.
+
+    Rows are dealt to the halves in the order of their labels, and at random only within a label.
+    So numbers that all differ would otherwise fall into the same halves every time.
+    """
+    labels, counts = np.unique(y[y != UNLABELLED], return_counts=True)
+    is_lone = np.isin(y, labels[counts == 1])
+    return np.where(is_lone, labels.max() + 1, y)
+
+
+def _split(
+    inputs: Any, is_labelled: np.ndarray, is_held_out: np.ndarray, most_rows: int | None
+) -> Fold:
+    """Returns the held-out rows, and up to `most_rows` of the other labelled rows to train on."""
+    rows = np.flatnonzero(is_labelled & ~is_held_out)
+    shuffled_rows = rows[shuffled(0, Stream.ROWS, len(rows))]
+    training_rows = np.sort(shuffled_rows[:most_rows])
+    return Fold(inputs, training_rows, held_out_rows=np.flatnonzero(is_held_out))
+
+
+def _checked_predictions(name: str, learner: Learner, split: Fold) -> np.ndarray:
+    """Returns the predictions for the held-out rows, or refuses the model of this name."""
+    try:
+        predictions = learner.predict_held_out(split)
+    except Exception as error:  # The user's estimator may raise anything.
+        raise InputError(f"The model {name} fails. {type(error).__name__}: {error}") from error
+    if not np.isfinite(predictions).all():
+        raise InputError(f"The model {name} gives probabilities that are not finite.")
+    return predictions
 
 
 @contextlib.contextmanager
@@ -166,8 +194,10 @@ def _thread_for_each_core(
     initializer: Callable[[], None] | None = None,
 ) -> Iterator[ThreadPoolExecutor]:
     """Gives a pool of threads. On leaving, it waits for the running tasks and drops the others."""
-    threads = ThreadPoolExecutor(count_cores(), initializer=initializer)
-    try:
-        yield threads
-    finally:
-        threads.shutdown(cancel_futures=True)
+    # scikit-learn saves and restores Python's warning filters, which threads can leave mixed up.
+    with warnings.catch_warnings():
+        threads = ThreadPoolExecutor(count_cores(), initializer=initializer)
+        try:
+            yield threads
+        finally:
+            threads.shutdown(cancel_futures=True)
