@@ -201,3 +201,18 @@ def test_an_empty_class_folder_is_named(tmp_path):
     assert pixels(tmp_path).source.notes == [
         "These folders hold no image, so they form no class: bird."
     ]
+
+
+def test_the_consensus_of_votes_on_photos_leaves_a_tables_own_labels(tmp_path):
+    paths = [f"{number}.png" for number in range(12)]
+    tree(tmp_path, *paths)
+    voted = ["cat", "dog"] * 6
+    table = pd.DataFrame({"path": paths, "ann": voted, "bo": voted, "label": "from the shop"})
+    table.to_csv(tmp_path / "photos.csv", index=False)
+    data = pixels(tmp_path / "photos.csv", annotator_columns=["ann", "bo"])
+    probabilities = np.resize([[0.9, 0.1], [0.1, 0.9]], (12, 2))
+    out = tmp_path / "out"
+    run_audit(data, probabilities=probabilities, out=out, save_corrected=True, progress=False)
+    corrected = pd.read_csv(out / "corrected.csv")
+    assert set(corrected["label"]) == {"from the shop"}
+    assert corrected["consensus_label"].tolist() == voted

@@ -45,9 +45,7 @@ def corrected_table(data: Dataset, corrected: pd.DataFrame) -> pd.DataFrame:
         labels = table[column].to_numpy(object, copy=True)
     else:  # The table has no column of labels, so it gets one.
         labels = np.full(len(table), None)
-        # A column called label is kept, unless the table is a list of image files.
-        name_is_taken = "label" in table and not data.source.has_files
-        column = _CONSENSUS if name_is_taken else "label"
+        column = _free_column_name(table.columns) if "label" in table else "label"
     labels[data.origin] = corrected["label"].to_numpy(object)
     return table.assign(**{column: labels})
 
