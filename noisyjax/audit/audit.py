@@ -25,6 +25,7 @@ from noisyjax.data.dataset import Dataset
 from noisyjax.data.encoders.images import PIXELS
 from noisyjax.data.load import LoadOptions
 from noisyjax.errors import InputError
+from noisyjax.fitting.finetuning import check_no_other_model
 from noisyjax.fitting.options import ExecutionOptions
 from noisyjax.models.wrapping import needs_pixels
 from noisyjax.review.verified import Verified
@@ -108,6 +109,7 @@ def run_audit(
     execution = ExecutionOptions.checked(wave_width, checkpoint_seconds, progress)
     settings = ModelSettings.checked(model, training, folds, seed)
     if training is not None:
+        check_no_other_model(training, model)
         loading.setdefault("for_finetune", training.finetune)
     options = LoadOptions(progress=progress, **loading)
     # No pretrained encoder is needed if the model reads pixels, or if nothing trains.

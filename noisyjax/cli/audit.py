@@ -10,6 +10,7 @@ from noisyjax import AuditResult, Training, load_dataset, run_audit
 from noisyjax.cli import shared_flags
 from noisyjax.cli.command import Command, Flag, Options
 from noisyjax.errors import InputError, listing
+from noisyjax.fitting.finetuning import check_no_other_model
 from noisyjax.models.wrapping import needs_pixels
 
 _USAGE = """\
@@ -108,6 +109,7 @@ def _audit(options: Options) -> None:
     if options.fail_above is not None and not 0 <= options.fail_above < 1:
         raise InputError(f"fail_above must be a share such as 0.05, not {options.fail_above:g}.")
     training = _training(options)
+    check_no_other_model(training, options.model)
     # Images need no encoder if the model reads pixels, or if given probabilities replace training.
     keep_pixels = needs_pixels(options.model) or options.probabilities is not None
     has_only_votes = options.votes is not None and "dataset" not in options.explicit

@@ -30,6 +30,7 @@ from noisyjax.cli.sweep_flags import FLAG_GROUPS
 from noisyjax.cli.user_code import load_if_code
 from noisyjax.data.load import load_like
 from noisyjax.errors import check_choice, check_int
+from noisyjax.fitting.finetuning import check_no_other_model
 from noisyjax.models.wrapping import needs_pixels
 from noisyjax.sweep.config import Repetition
 from noisyjax.sweep.report import tables
@@ -69,6 +70,7 @@ def _sweep(user_options: Options) -> None:
     last_grid, _ = grids[-1]
     training = _training(options, user_options)
     _refuse_idle_flags(options, user_options)
+    check_no_other_model(training, user_options.model)  # A preset's model may yet be dropped.
     ambiguity = _ambiguity(options)
 
     dataset, extra_dataset = _load_datasets(options, preset, training)

@@ -270,3 +270,9 @@ def _image_encoder(encoding: Encoding, tuned_blocks: TunedBlocks) -> Encoder:
     encoder = Encoder(encoding.name, encoding.size, tuned_blocks)
     check_weights(encoding, encoder.encoding.digest)
     return encoder
+
+
+def check_no_other_model(training: Training, model: object) -> None:
+    """Refuses a model beside `finetune`. Call it before the data is loaded, which may take long."""
+    if training.finetune is not None and model is not None:
+        raise InputError("finetune trains the encoder as the model. Leave out model.")

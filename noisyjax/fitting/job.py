@@ -14,7 +14,7 @@ from noisyjax.data.scaling import input_scaling
 from noisyjax.data.streamed import Stored
 from noisyjax.errors import InputError
 from noisyjax.fitting import rows as run_rows
-from noisyjax.fitting.finetuning import TunedData
+from noisyjax.fitting.finetuning import TunedData, check_no_other_model
 from noisyjax.fitting.ids import Ids, check_vocabulary, find_ids
 from noisyjax.fitting.runs import NO_ROWS, Draw, RowSource, Run, TrainedRun
 from noisyjax.fitting.trained import TrainedModel, describe_model
@@ -81,8 +81,7 @@ class Job:
         self._ids: Ids | None = None
         self._tuned: TunedData | None = None
         self.model: Model | None = None
-        if training.finetune is not None and model is not None:
-            raise InputError("finetune trains the encoder as the model. Leave out model.")
+        check_no_other_model(training, model)
         if training.finetune is None:
             self._set_up_model(self._choose_model(model), training)
         else:

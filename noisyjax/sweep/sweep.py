@@ -13,6 +13,7 @@ from noisyjax.data.dataset import Dataset
 from noisyjax.data.encoders.images import PIXELS
 from noisyjax.data.load import load_dataset, load_like
 from noisyjax.errors import InputError, check_choice
+from noisyjax.fitting.finetuning import check_no_other_model
 from noisyjax.fitting.options import ExecutionOptions
 from noisyjax.fitting.warm_start import Start
 from noisyjax.models.wrapping import needs_pixels
@@ -217,6 +218,7 @@ def _load(
     progress: bool,
 ) -> tuple[Dataset, Dataset | None]:
     """Returns the main and the extra data set, loading each that is given by its source."""
+    check_no_other_model(training, model)
     if not isinstance(main, Dataset):
         encoder = PIXELS if needs_pixels(model) else None
         main = load_dataset(

@@ -35,6 +35,7 @@ from noisyjax.storage.atomic import cache_folder
 from noisyjax.training.plan import BatchIndices
 from noisyjax.training.step import differentiate, init_state, init_variables
 from tests.encoders.make import CASES, GRADIENTS, HERE, MEAN, READOUT, SPREAD, TEXTS, picture
+from tests.processes import Process
 from tests.synthetic import make_pictures
 
 BERT = str(HERE / "bert")
@@ -231,6 +232,16 @@ def test_an_audit_tunes_its_members_and_its_saved_model(tmp_path):
     assert any("1 of 200 texts have more" in warning for warning in result.summary["warnings"])
     assert json.loads((tmp_path / "config.json").read_text())["setup"]["finetune"] == 2
     assert load_model(tmp_path / "model.npz").predict(frame[:2]).tolist() == ["a", "b"]
+
+
+def test_another_model_is_refused_before_the_data_is_read(tmp_path):
+    missing = str(tmp_path / "missing.csv")
+    for job in (run_sweep, run_audit):
+        with pytest.raises(InputError, match="Leave out model"):
+            job(missing, training=Training(finetune=1), model="mlp")
+    for command in ("sweep", "audit"):
+        flags = [f"--dataset={missing}", "--finetune=1", "--model=mlp"]
+        assert "Leave out model" in Process("noisyjax", command, *flags, cwd=tmp_path).wait().stderr
 
 
 def test_what_cannot_be_tuned_is_refused(texts, blobs, monkeypatch):

@@ -283,8 +283,6 @@ def plan_crossfit(
     """Deals the `groups` [N] of rows into folds, and checks the models against the data."""
     if settings.training.validation:
         raise InputError("An audit takes no validation split: its folds hold out every row.")
-    if is_estimator(settings.model) and settings.training.finetune is not None:
-        raise InputError("finetune trains the encoder as the model. Leave out your estimator.")
     if is_trained(settings.model):
         raise InputError(
             "An audit cannot start from a trained model, which may have seen these labels. "
