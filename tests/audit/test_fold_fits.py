@@ -131,8 +131,15 @@ def test_leaving_a_background_estimator_ends_its_fit_and_drops_the_waiting_folds
     assert not thread.is_alive()
 
 
-def test_warning_filters_that_a_thread_leaves_behind_are_undone():
+def test_only_the_callers_warnings_show_and_its_filters_come_back(recwarn):
+    def warn_with_no_filters():
+        warnings.resetwarnings()
+        warnings.warn("From a fit", stacklevel=1)
+
     filters = list(warnings.filters)
-    careless = Witness(lambda: warnings.simplefilter("error", BytesWarning))
-    predictions_of(BackgroundEstimator("a witness", careless, inputs=lambda: None))
+    member = BackgroundEstimator("a witness", Witness(warn_with_no_filters), inputs=lambda: None)
+    with member.start_folds(IS_LABELLED, FOLD_OF, range(4)) as finished:
+        list(finished)
+        warnings.warn("From the caller", stacklevel=1)
+    assert [str(warning.message) for warning in recwarn] == ["From the caller"]
     assert warnings.filters == filters

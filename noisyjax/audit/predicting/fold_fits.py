@@ -7,6 +7,7 @@ networks train. `HalvingEstimator` needs no fit for each fold, and so costs a fo
 import contextlib
 import dataclasses
 import functools
+import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +22,8 @@ from noisyjax.devices import count_cores
 from noisyjax.errors import InputError
 from noisyjax.tasks.base import UNLABELLED
 from noisyjax.tasks.learners import Fold, Learner
+
+_THREAD_NAME = "noisyjax-fit"
 
 # Each item maps the folds that have just been finished to the predictions for their rows.
 FinishedFolds = Iterator[dict[int, np.ndarray]]
@@ -194,10 +197,28 @@ def _thread_for_each_core(
     initializer: Callable[[], None] | None = None,
 ) -> Iterator[ThreadPoolExecutor]:
     """Gives a pool of threads. On leaving, it waits for the running tasks and drops the others."""
-    # scikit-learn saves and restores Python's warning filters, which threads can leave mixed up.
-    with warnings.catch_warnings():
-        threads = ThreadPoolExecutor(count_cores(), initializer=initializer)
+    with _hiding_warnings_of_fits():
+        threads = ThreadPoolExecutor(count_cores(), _THREAD_NAME, initializer)
         try:
             yield threads
         finally:
             threads.shutdown(cancel_futures=True)
+
+
+@contextlib.contextmanager
+def _hiding_warnings_of_fits() -> Iterator[None]:
+    """Hides the warnings of the pool's threads alone, and then restores Python's warning filters.
+
+    scikit-learn empties and refills those filters around each tree. So a filter cannot hide a
+    warning from threads, and one thread may even find the filters empty, and warn of that.
+    """
+    show_warning = warnings.showwarning
+
+    def show_unless_from_a_fit(*arguments: Any, **keywords: Any) -> None:
+        if not threading.current_thread().name.startswith(_THREAD_NAME):
+            show_warning(*arguments, **keywords)
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show_unless_from_a_fit
+        warnings.filterwarnings("ignore", module="sklearn")  # Or a user's filter might raise it.
+        yield
