@@ -25,7 +25,7 @@ from noisyjax.errors import InputError
 from noisyjax.fitting.checkpoints import CHECKPOINTS, Checkpoints
 from noisyjax.review.label_summary import ReviewedData
 from noisyjax.review.verified import Verified
-from noisyjax.review.verified_store import VERIFIED, load_verified, store_verified
+from noisyjax.review.verified_store import VERIFIED, decided_labels, load_verified, store_verified
 from noisyjax.storage import schemas
 from noisyjax.storage.archive import read_archive, read_json, write_archive, write_json
 from noisyjax.storage.migrate.audits import (
@@ -141,8 +141,8 @@ class AuditFolder(Folder):
         if our_digest == last_finished.digest:
             return True  # The user stopped an audit of a later version, and went back to ours.
         path = self.path / VERIFIED
-        decided_rows = read_json(path, schemas.VERIFIED)["rows"] if path.exists() else []
-        return self.version.follows(last_finished, np.array(decided_rows, int))
+        decided = decided_labels(path) if path.exists() else {}
+        return self.version.follows(last_finished, decided)
 
     def prepare(self) -> None:
         """Tidies the folder, and carries out any migration that it needs."""

@@ -6,7 +6,7 @@ version before it lacked, and they stay new until the data grows again.
 The folder's `rows.npz` records the version that was last audited.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -73,12 +73,12 @@ class DataVersion(NamedTuple):
         """Returns whether both have the same rows in the same order, and the same labels."""
         return np.array_equal(self.keys, other.keys) and self._has_labels_of(other)
 
-    def follows(self, earlier: "DataVersion", decided_rows: np.ndarray) -> bool:
+    def follows(self, earlier: "DataVersion", decided: Mapping[int, str | None]) -> bool:
         """Returns whether this is a later version of the `earlier` data.
 
-        `decided_rows` are the earlier rows on which a person decided. If the rows hold nothing but
-        a label, only those rows may have another one. The same goes for votes, though any row may
-        have gained some. A label beside the votes is not compared, since no model trains on it.
+        `decided` has the label that a person gave to some of the earlier rows. If the rows hold
+        nothing but a label, it may only have changed to that one. If they hold votes, they may
+        only have gained some. A label beside the votes is not compared, as no model trains on it.
         """
         is_kept = np.isin(earlier.keys, self.keys)
         has_same_rows = is_kept.all() and len(self.keys) == len(earlier.keys)
@@ -93,8 +93,13 @@ class DataVersion(NamedTuple):
             return False
         # A changed label or vote clears some of a row's bits, while an added vote only sets one.
         cleared_bits = earlier.bare_labels & ~self.bare_labels[: len(earlier.keys)]
-        changed_rows = np.flatnonzero(cleared_bits)
-        return bool(np.isin(changed_rows, decided_rows).all())
+        changed_rows = np.flatnonzero(cleared_bits).tolist()
+        if self.vote_count > 0:
+            return not changed_rows
+        if not all(row in decided for row in changed_rows):
+            return False
+        decided_hashes = _label_hashes([decided[row] for row in changed_rows])
+        return np.array_equal(self.bare_labels[changed_rows], decided_hashes)
 
     def _has_labels_of(self, other: "DataVersion") -> bool:
         """Compares the numbers of votes, and each summary's `version`: a hash of all labels."""
@@ -109,8 +114,12 @@ def _bare_labels(reviewed: ReviewedData) -> np.ndarray | None:
         return None
     if data.source.labels.votes is not None:
         return vote_bits(data, data.source.labels.votes)
-    names = data.names(data.y).astype(str)  # A missing label becomes "None".
-    return pd.util.hash_array(names.astype(object))
+    return _label_hashes(data.names(data.y))
+
+
+def _label_hashes(names: Sequence[str | None] | np.ndarray) -> np.ndarray:
+    texts = np.asarray(names, object).astype(str)  # A missing label becomes "None".
+    return pd.util.hash_array(texts.astype(object))
 
 
 def write_version(path: Path, version: DataVersion) -> None:

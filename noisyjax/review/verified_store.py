@@ -98,6 +98,18 @@ def load_verified(path: Path, reviewed: ReviewedData, digest: str) -> Verified:
     return Verified(decisions, warnings=warnings, undated=undated)
 
 
+def decided_labels(path: Path) -> dict[int, str | None]:
+    """Returns the label that a corrected copy gives each decided row, by the row's stored place."""
+    stored = read_json(path, schemas.VERIFIED)
+    answers = zip(stored["rows"], stored["labels"], strict=True)
+    return {row: _corrected_label(answer) for row, answer in answers if answer is not None}
+
+
+def _corrected_label(answer: str) -> str | None:
+    """Returns the label of a row that was corrected to this answer. "None of these" empties it."""
+    return None if answer == NO_CLASS_CELL else answer
+
+
 def _todays_rows(stored: Content, reviewed: ReviewedData) -> list[int | None]:
     """Returns today's row for each stored decision, or None if the decision no longer applies.
 
@@ -116,8 +128,7 @@ def _todays_rows(stored: Content, reviewed: ReviewedData) -> list[int | None]:
         if answer is None:  # The row was skipped, or its decision was withdrawn.
             still_applies = is_unchanged
         else:
-            label_if_corrected = None if answer == NO_CLASS_CELL else answer
-            was_corrected = todays_label == label_if_corrected
+            was_corrected = todays_label == _corrected_label(answer)
             is_possible_label = answer == todays_label or as_label(data.task, answer) == answer
             still_applies = (is_unchanged or was_corrected) and is_possible_label
         row_exists = row >= 0

@@ -59,7 +59,22 @@ def test_a_folder_takes_more_votes_and_rows_but_no_rows_that_have_moved(votes, t
     with pytest.raises(InputError, match="other data"):
         run_audit(pd.concat([votes[1:], votes[:1]], ignore_index=True), **options)
 
-    grown = pd.concat([votes, votes[:1]], ignore_index=True)
+    grown = pd.concat([votes, votes[:21]], ignore_index=True)
     grown.loc[7, "ann"] = "dog"
     labels = run_audit(grown, **options).labels
     assert labels.query("verified == 1")["id"].tolist() == [100]
+
+
+@pytest.mark.parametrize("columns", [ANNOTATORS, ["bo"]], ids=["votes", "labels"])
+def test_a_folder_refuses_decided_rows_that_have_moved(votes, tmp_path, columns):
+    def audit(table, **options):
+        if len(columns) > 1:
+            options["annotator_columns"] = columns
+        else:
+            options |= {"label_column": "bo", "probabilities": np.full((len(table), 2), 0.5)}
+        return run_audit(table[columns], out=tmp_path, progress=False, **options)
+
+    audit(votes, verified=pd.DataFrame({"id": range(30, 40), "label": "cat"}))
+    deleted_and_appended = pd.concat([votes.drop(32), votes[:2]], ignore_index=True)
+    with pytest.raises(InputError, match="other data"):
+        audit(deleted_and_appended)
