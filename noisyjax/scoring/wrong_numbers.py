@@ -155,7 +155,8 @@ def _with_somewhat_off(
     residuals = filled_labels - drawn_back  # [E, N]
     squared_residuals = np.mean(residuals**2, axis=0)
     looks_right = is_labelled & (evidence.log_odds < 0)
-    usual_squared_residual = squared_residuals[looks_right].mean()
+    usual_rows = looks_right if looks_right.any() else is_labelled
+    usual_squared_residual = squared_residuals[usual_rows].mean()
     unbounded_odds = usual_odds * (squared_residuals / usual_squared_residual + assume.FLOOR)
     odds_somewhat_off = unbounded_odds / (1 + unbounded_odds)
     log_odds = np.logaddexp(evidence.log_odds, np.log(odds_somewhat_off))

@@ -159,3 +159,11 @@ def test_a_saved_model_predicts_numbers(tmp_path):
     assert model.predictions(tmp_path / "new.npy").columns.tolist() == ["id", "label", "problem"]
     with pytest.raises(InputError, match="predicts a number"):
         model.predict_proba(X)
+
+
+def test_predictions_that_are_far_from_every_label_flag_nothing():
+    random = np.random.default_rng(0)
+    labels = random.uniform(0, 1, 140)
+    result = run_audit(labels=labels, probabilities=random.normal(50, 9, 140), task="number")
+    assert result.summary["flagged"] == 0
+    assert np.isfinite(result.labels["p_wrong"]).all()
