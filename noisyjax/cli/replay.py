@@ -79,7 +79,8 @@ def _training_flags(stored: StoredSweep, options: Options) -> dict[str, Any]:
     setup = stored.config["setup"]
     values = {field.name: setup.get(field.name) for field in dataclasses.fields(Training)}
     # A fine-tuned encoder is itself the model, so `--finetune` takes no `--model`.
-    values["model"] = None if values["finetune"] else setup["model"]
+    is_finetuned = values["finetune"] or options.finetune
+    values["model"] = None if is_finetuned else setup["model"]
     for name, prefix in _USER_CODE_PREFIXES.items():
         text = str(values[name])
         # Either it is stored like "own module ...", or it names code as in mine.py:Net.

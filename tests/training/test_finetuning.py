@@ -244,6 +244,17 @@ def test_another_model_is_refused_before_the_data_is_read(tmp_path):
         assert "Leave out model" in Process("noisyjax", command, *flags, cwd=tmp_path).wait().stderr
 
 
+def test_finetune_replaces_the_model_of_a_repeated_sweep():
+    stored = replay.read(str(HERE.parent / "stored/release_3/sweep"))
+
+    def repeats_model(*flags):
+        words = replay.flag_words(stored, COMMAND.parse(["--dataset=texts.csv", *flags]))
+        return any(word.startswith("--model") for word in words)
+
+    assert repeats_model()
+    assert not repeats_model("--finetune=1")
+
+
 def test_what_cannot_be_tuned_is_refused(texts, blobs, monkeypatch):
     for settings, cause in [
         ({"finetune": "some"}, "number of blocks, all or lora"),
