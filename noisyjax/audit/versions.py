@@ -98,8 +98,10 @@ class DataVersion(NamedTuple):
             return not changed_rows
         if not all(row in decided for row in changed_rows):
             return False
-        decided_hashes = _label_hashes([decided[row] for row in changed_rows])
-        return np.array_equal(self.bare_labels[changed_rows], decided_hashes)
+        # A row that was "none of these" may have got any label, such as a new class.
+        named_rows = [row for row in changed_rows if decided[row] is not None]
+        decided_hashes = _label_hashes([decided[row] for row in named_rows])
+        return np.array_equal(self.bare_labels[named_rows], decided_hashes)
 
     def _has_labels_of(self, other: "DataVersion") -> bool:
         """Compares the numbers of votes, and each summary's `version`: a hash of all labels."""
