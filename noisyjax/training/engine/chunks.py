@@ -1,5 +1,6 @@
 """A chunk of steps of one run, as a pure function. It is the program that the engine batches."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -39,11 +40,13 @@ def train(
     `fixed_length` the loop always takes all S.
     """
     first_step, end_step = steps
+    # `vmap` goes through a loop's body several times, but through a jitted function in it once.
+    step = jax.jit(functools.partial(train_step, plan))
 
     def take_step(turn: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
         state, total_loss = carry
         batch = jax.tree.map(lambda array: array[turn], indices)
-        state, loss = train_step(plan, inputs, lane, state, first_step + turn, batch)
+        state, loss = step(inputs, lane, state, first_step + turn, batch)
         return state, total_loss + loss
 
     length = len(indices.positions) if fixed_length else end_step - first_step
