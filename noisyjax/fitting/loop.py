@@ -7,11 +7,13 @@ import itertools
 import operator
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from noisyjax.compiling import compiles_side_by_side
 from noisyjax.fitting.checkpoints import Checkpoints, checkpoint_name
 from noisyjax.fitting.job import Job
 from noisyjax.fitting.plain_models import PlainModels
@@ -171,9 +173,13 @@ class TrainingLoop:
             return evaluation
 
         *earlier_stops, last_stop = wave.evaluation_steps()
-        for stop in earlier_stops:
-            train_and_evaluate(stop)
-        return train_and_evaluate(last_stop).outcomes()
+        with ThreadPoolExecutor(1) as thread:
+            if compiles_side_by_side(wave.resources.mesh, wave.plan.sizes.steps):
+                # An error in this thread is not raised, since the scoring itself will meet it.
+                thread.submit(Evaluation(wave, monitoring).compile_programs)
+            for stop in earlier_stops:
+                train_and_evaluate(stop)
+            return train_and_evaluate(last_stop).outcomes()
 
     def _train_until(self, stop: int, wave: Wave, checkpoint_names: list[str]) -> None:
         """Trains up to this step. Between chunks, it moves the bar and saves any checkpoint."""

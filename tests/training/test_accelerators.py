@@ -19,12 +19,13 @@ from noisyjax.models.networks.architectures import ARCHITECTURES
 from noisyjax.models.wrapping import as_network
 from noisyjax.training.engine import chunks, convolutions, sizing, waves
 from noisyjax.training.engine import programs as batching
+from noisyjax.training.engine.evaluation import Evaluation
 from noisyjax.training.engine.programs import batched_training
 from noisyjax.training.engine.scheduler import Engine
 from noisyjax.training.footprint import with_footprint
 from noisyjax.training.plan import BatchIndices
 from tests.one_step import first_state, one_run
-from tests.synthetic import make_pictures
+from tests.synthetic import make_blobs, make_pictures
 
 
 def gpus(count=1, free_bytes=2**36, platform="gpu"):
@@ -273,6 +274,46 @@ def test_an_accelerators_groups_train_in_threads_unless_one_is_allowed(monkeypat
     for ours, theirs in zip(train(), expected, strict=True):
         np.testing.assert_allclose(ours.curve["train_loss"], theirs.curve["train_loss"], 1e-4)
     assert (used == {threading.main_thread()}) == (threads == 1)
+
+
+def test_an_accelerator_has_compiled_its_scoring_by_the_time_that_it_trains(monkeypatch):
+    def train():
+        grid = Grid(methods=["posterior_q"], noise_levels=[0.2], seeds=[0, 1])
+        training = Training(steps=4, batch_size=16, evaluations=2, validation=0.2)
+        data = Dataset.from_arrays(*make_blobs(207), *make_blobs(53))
+        return run_sweep(data, grid, training, wave_width=2, progress=False).runs
+
+    send, compile_programs = waves.Wave._train, Evaluation.compile_programs
+    scoring_is_compiled = threading.Event()
+    compiled_while_waiting, compiled_later = [], []
+
+    def compile_and_say_so(evaluation):
+        compile_programs(evaluation)
+        scoring_is_compiled.set()
+
+    def wait_and_send(*arguments):
+        assert scoring_is_compiled.wait(timeout=60)
+        return send(*arguments)
+
+    def note(event, *_, fun_name="", **__):
+        if event.endswith("backend_compile_duration"):
+            names = compiled_later if scoring_is_compiled.is_set() else compiled_while_waiting
+            names.append(fun_name)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(compiling, "is_cpu", lambda _: False)
+        patch.setattr(Evaluation, "compile_programs", compile_and_say_so)
+        patch.setattr(waves.Wave, "_train", wait_and_send)
+        jax.monitoring.register_event_duration_secs_listener(note)
+        try:
+            runs = train()
+        finally:
+            jax.monitoring.unregister_event_duration_listener(note)
+    scoring = {"jit(predict)", "jit(classify)", "jit(classify_with_probabilities)", "jit(refit)"}
+    assert {"jit(predict)", "jit(refit)"} <= set(compiled_while_waiting)
+    assert "jit(train)" in compiled_later and not scoring & set(compiled_later)
+    for ours, theirs in zip(runs, train(), strict=True):
+        np.testing.assert_equal(ours.curve, theirs.curve)
 
 
 @pytest.mark.parametrize(("steps", "has_options"), [(9_999, True), (10_000, False)])

@@ -1,6 +1,6 @@
 """Scoring a wave as it trains, and collecting its results. Nothing flows back into training."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -114,29 +114,49 @@ class Evaluation:
         # `np.resize` pads a run's rows by repeating them. The padding is not scored.
         padded_rows = np.stack([np.resize(rows, length) for rows in rows_by_run])  # [R, length]
 
+        predicted = self._train.summarise(padded_rows, self._monitor_summary(), self._q)
+        return score_monitors(predicted, monitors_by_run)
+
+    def _monitor_summary(self) -> Callable[..., Any]:
         plan = self._wave.plan
         validates = plan.training.validation > 0
         has_validation_loss = validates and plan.sizes.classes <= MAX_CURVE_CLASSES
-        summary = classify_with_probabilities if has_validation_loss else classify
-        predicted = self._train.summarise(padded_rows, summary, self._q)
-        return score_monitors(predicted, monitors_by_run)
+        return classify_with_probabilities if has_validation_loss else classify
+
+    def compile_programs(self) -> None:
+        """Has JAX compile what scoring will call, by calling it on one row or on placeholders."""
+        wave = self._wave
+        first_row = np.zeros((len(wave.lanes), 1), int)  # [R, 1]
+        if self._test is not None:
+            self._test.summarise(first_row, classify, self._q)
+        if self._monitoring[0].monitors:
+            self._train.summarise(first_row, self._monitor_summary(), self._q)
+        if self._refits_q():
+            probabilities = self._train.summarise(first_row, jax.nn.softmax)  # [R, 1, K]
+            row_count = self._rows_to_refit().shape[1]
+            wave.call(hooks.refit, self._q, probabilities.repeat(row_count, axis=1))
 
     def outcomes(self) -> list[Outcome]:
         """Returns the outcome of each run of a wave that has finished."""
         wave = self._wave
         outcome = _bare_outcome(wave, self._variables)._replace(q=self._q)
-        if self._q is not None and wave.plan.method.overrides("refit"):
+        if self._refits_q():
             outcome = outcome._replace(q=self._refitted_q(), q_before_refit=self._q)
         if self._keeps_logits:
             outcome = outcome._replace(logits=self._predict_last_rows())
         return _by_run(outcome, wave)
 
+    def _refits_q(self) -> bool:
+        return self._q is not None and self._wave.plan.method.overrides("refit")
+
+    def _rows_to_refit(self) -> np.ndarray:
+        """Returns each run's rows [R, n] from which its Q is fitted again."""
+        most_rows = MAX_REFIT_CELLS // self._wave.plan.sizes.classes
+        return np.stack([lane.rows[:most_rows] for lane in self._wave.lanes])
+
     def _refitted_q(self) -> jax.Array:
-        wave = self._wave
-        most_rows = MAX_REFIT_CELLS // wave.plan.sizes.classes
-        rows = np.stack([lane.rows[:most_rows] for lane in wave.lanes])
-        probabilities = self._train.summarise(rows, jax.nn.softmax)  # [R, n, K]
-        return wave.call(hooks.refit, self._q, probabilities)
+        probabilities = self._train.summarise(self._rows_to_refit(), jax.nn.softmax)  # [R, n, K]
+        return self._wave.call(hooks.refit, self._q, probabilities)
 
     def _predict_last_rows(self) -> LastLogits | None:
         """Returns the kept logits of both splits, or None without `last_rows` or test rows.
