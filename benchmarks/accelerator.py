@@ -113,7 +113,7 @@ def _compare_in_own_process(task: Task, seconds: float) -> list[str]:
 
 def _sweep_report(benchmark: str, seconds: float) -> str:
     """Returns what the benchmark prints for a round with an empty cache and one with a warm one."""
-    command = [sys.executable, "-m", f"benchmarks.{benchmark}", "--rounds=2"]
+    command = [sys.executable, "-m", f"benchmarks.{benchmark}", "--rounds=2", "--peer_once"]
     # It gets a process group of its own, so that the sides that it starts can be ended with it.
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, process_group=0) as process:
         try:

@@ -37,6 +37,7 @@ flags.DEFINE_enum("precision", "float32", ["float32", "bfloat16"], "PyTorch gets
 flags.DEFINE_list("methods", ["plain", "gce"], "The peer knows these two.")
 flags.DEFINE_list("noise_levels", ["0", "0.2", "0.4"], "Of uniform noise.")
 flags.DEFINE_integer("rounds", 1, "Turns that each side takes. The first finds the cache empty.")
+flags.DEFINE_bool("peer_once", default=False, help="PyTorch, which caches nothing, takes one turn.")
 flags.DEFINE_list("seeds", ["0", "1"], "The seeds.")
 
 _AXES = ("methods", "noise_levels", "seeds")
@@ -93,48 +94,61 @@ def _peers_settings(table: Path, encoder: str, result: SweepResult) -> dict[str,
     }
 
 
-def _compare(folder: Path, cache: str) -> pd.DataFrame:
-    table = folder / "texts.csv"
+def _write_texts(table: Path) -> str:
+    """Writes the table that both sides read, and returns the encoder's name or folder."""
     if FLAGS.texts:
         texts = pd.read_csv(FLAGS.texts, nrows=FLAGS.rows)
         encoder = DEFAULT_TEXT_ENCODER
     else:
         texts = stand_ins.random_texts(FLAGS.rows)
-        stand_ins.write_random_encoder(folder / "encoder")
-        encoder = str(folder / "encoder")
+        stand_ins.write_random_encoder(table.with_name("encoder"))
+        encoder = str(table.with_name("encoder"))
     class_numbers, _ = pd.factorize(texts["clean"])
     texts[["text"]].assign(label=class_numbers).to_csv(table, index=False)
-    recipe = {
+    return encoder
+
+
+def _recipe() -> dict[str, Any]:
+    return {
         "finetune": FLAGS.finetune,
         "steps": FLAGS.steps,
         "precision": FLAGS.precision,
         "learning_rate": _LEARNING_RATE,
         "backbone_rate": _LEARNING_RATE if FLAGS.finetune == "lora" else _RATE_OF_BLOCKS,
     }
-    out = folder / "out"
+
+
+def _our_figures(table: Path, encoder: str, out: Path) -> dict[str, float]:
+    """Runs the sweep into the new folder `out`. Its cache lies beside the table."""
     sweep = ["noisyjax", "sweep", f"--dataset={table}", f"--encoder={encoder}", f"--out={out}"]
     sweep += [f"--{name}={','.join(FLAGS[name].value)}" for name in _AXES]
-    sweep += [f"--{name}={value}" for name, value in recipe.items()]
+    sweep += [f"--{name}={value}" for name, value in _recipe().items()]
     sweep += ["--evaluations=1", "--save_labels", "--noplots", "--noprogress"]
     hub = os.environ.get("HF_HOME", str(Path.home() / ".cache/huggingface"))
-    ours = _measured(sweep, {"XDG_CACHE_HOME": cache, "HF_HOME": hub}, out / "results.csv")
+    cache = str(table.with_name("cache"))
+    return _measured(sweep, {"XDG_CACHE_HOME": cache, "HF_HOME": hub}, out / "results.csv")
 
-    settings = folder / "settings.json"
-    settings.write_text(json.dumps(recipe | _peers_settings(table, encoder, load_results(out))))
+
+def _peers_figures(table: Path, encoder: str, out: Path) -> dict[str, float]:
+    """Runs the peer on the runs of our finished sweep in `out`."""
+    settings = table.with_name("settings.json")
+    settings.write_text(json.dumps(_recipe() | _peers_settings(table, encoder, load_results(out))))
     peer = ["benchmarks.peers.torch_finetune", str(settings)]
-    theirs = _measured(peer, KEEP_MEMORY, folder / "results.csv")
-    return pd.DataFrame({"noisyjax": ours, "PyTorch": theirs}).T
+    return _measured(peer, KEEP_MEMORY, table.with_name("results.csv"))
 
 
 def main(_: list[str]) -> None:
     """Prints each side's figures in each round, and the ratio of their times."""
-    with tempfile.TemporaryDirectory() as cache:
-        for _turn in range(FLAGS.rounds):
-            with tempfile.TemporaryDirectory() as folder:
-                sides = _compare(Path(folder), cache)
-            print(sides.round(2))
-            seconds = sides["seconds"]
-            print(f"Ratio {seconds['PyTorch'] / seconds['noisyjax']:.2f}", flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        table = Path(folder, "texts.csv")
+        encoder = _write_texts(table)
+        for turn in range(FLAGS.rounds):
+            out = Path(folder, f"round-{turn}")
+            ours = _our_figures(table, encoder, out)
+            if turn == 0 or not FLAGS.peer_once:
+                theirs = _peers_figures(table, encoder, out)
+            print(pd.DataFrame({"noisyjax": ours, "PyTorch": theirs}).T.round(2))
+            print(f"Ratio {theirs['seconds'] / ours['seconds']:.2f}", flush=True)
 
 
 if __name__ == "__main__":

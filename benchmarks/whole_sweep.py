@@ -16,6 +16,7 @@ from benchmarks.workload import SWEEP
 
 FLAGS = flags.FLAGS
 flags.DEFINE_integer("rounds", 3, "Turns that each side takes. The first finds the cache empty.")
+flags.DEFINE_bool("peer_once", default=False, help="PyTorch, which caches nothing, takes one turn.")
 
 
 def _timed(words: list[str], settings: dict[str, str]) -> tuple[float, float]:
@@ -32,9 +33,10 @@ def main(_: list[str]) -> None:
     axes = [f"--{name}={','.join(map(str, values))}" for name, values in SWEEP.items()]
     sweep = ["experiments.sweep", *axes, "--noplots", "--noprogress", "--out="]
     with tempfile.TemporaryDirectory() as cache:
-        for _turn in range(FLAGS.rounds):
+        for turn in range(FLAGS.rounds):
             ours, our_accuracy = _timed(sweep, {"XDG_CACHE_HOME": cache})
-            theirs, their_accuracy = _timed(["benchmarks.peers.torch_sweep", ""], KEEP_MEMORY)
+            if turn == 0 or not FLAGS.peer_once:
+                theirs, their_accuracy = _timed(["benchmarks.peers.torch_sweep", ""], KEEP_MEMORY)
             print(
                 f"noisyjax {ours:.0f} s, PyTorch {theirs:.0f} s, ratio {theirs / ours:.2f}. "
                 f"Mean accuracy {our_accuracy:.1%} and {their_accuracy:.1%}.",

@@ -17,6 +17,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from benchmarks.workload import CLASSES, MAX_POOL, NETWORKS, RELU, ROWS, Layer
 
@@ -178,7 +179,8 @@ def _vmapped(args: argparse.Namespace) -> Step:
     def step() -> None:
         rows = torch.randint(ROWS, (args.models, args.batch_size), device=args.device)
         optimizer.zero_grad()
-        with _precision(args):
+        # Under `vmap`, the gradient of PyTorch's fused attention fails on a GPU.
+        with _precision(args), sdpa_kernel(SDPBackend.MATH):
             logits = forward((params, buffers), images[rows].permute(0, 1, 4, 2, 3)).float()
         nn.functional.cross_entropy(logits.flatten(0, 1), labels[rows].flatten()).backward()
         optimizer.step()
