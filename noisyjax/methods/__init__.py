@@ -50,9 +50,9 @@ INSPECTED = (Reweight,)
 # A method's revision is 1 unless it is listed here. Raise it when the same settings begin to train
 # differently, so that a result folder keeps the old runs apart from the new.
 REVISIONS = {
-    "counted_q": 2,
+    "counted_q": 3,
     "dividemix": 2,
-    "learned_q": 2,
+    "learned_q": 3,
     "mixup": 2,
     "posterior_q": 2,
     "sce": 2,

@@ -7,7 +7,7 @@ those rows then say that there is no noise. The guard has two answers to that.
    surest of. Nearly all of them truly are of that class, so their labels sample its column of Q.
 2. It holds a tenth of the rows out of training. If the trained rows agree with their labels more
    often than those do, the network is memorising. From then on, the counts of the held-out rows say
-   how much of Q lies off its diagonal, and those of all rows say where.
+   how much of Q lies off its diagonal, if they are enough, and those of all rows say where.
 
 To count Q is to tally rows by (label, probable true class), and scale each column to sum to 1.
 `shrunk_q` does the scaling, and draws the result towards uniform noise where the counts are few.
@@ -29,6 +29,9 @@ _COUNT_UNTIL = 0.7  # After this share of the steps counting stops, and all rows
 _ROWS_PER_CLASS = 400
 _CONFIDENT_MARGIN = 0.6  # In standard deviations above the mean margin of the predicted class.
 _SIGNIFICANT = 2.5  # Standard errors by which trained rows must fit better, to count as memorised.
+# The confident held-out rows have no say in Q up to the first of these numbers, and their full say
+# from the second on. Among ten, a few of the network's own mistakes would pass for heavy noise.
+_CREDIBLE_ROWS = (10, 40)
 # `undrifted` measures how far the preferred Q's mean diagonal exceeds the fallback's. Under the
 # first of these it takes the preferred Q, over the second the fallback, and between them a blend.
 _DRIFT = (0.02, 0.05)
@@ -45,7 +48,8 @@ class Tally(NamedTuple):
     margins: Array  # [group, 3, predicted class]: the rows, their margins, and those squared.
     agreement: Array  # [group, 2]: the rows that are predicted as labelled, and all rows.
     counts: Array  # [K, K]: the confident rows of both groups, by (label, true class).
-    held_counts: Array  # [2]: the confident held-out rows whose label is right, and all of them.
+    # [2]: the confident held-out rows whose label is right, and all of them, in distinct rows.
+    held_counts: Array
     memorised: Array  # [] bool: whether the trained rows have ever fitted significantly better.
 
 
@@ -111,7 +115,7 @@ class Guard(NamedTuple):
         is_soft = softness > 0
         hard_classes = jax.nn.one_hot(logits.argmax(-1), run.classes)
         true_classes = jnp.where(is_soft, soft_classes, hard_classes)
-        tally = _count_batch(self.tally, logits, batch.labels, true_classes, groups, fading(run))
+        tally = _count_batch(self.tally, logits, batch.labels, true_classes, groups, run)
 
         # Once the holding ends, nothing adds to the held-out rows' counts. They must not fade away.
         held_counts = jnp.where(is_holding, tally.held_counts, self.tally.held_counts)
@@ -154,8 +158,8 @@ class Guard(NamedTuple):
         held_out_noise = 1 - held_out_right / jnp.maximum(held_out_rows, 1e-6)
         counted_noise = 1 - right / jnp.maximum(rows, 1e-6)
         noise_ratio = held_out_noise / jnp.maximum(counted_noise, 1e-6)
-        factor = jnp.maximum(noise_ratio, 1)
-        factor = jnp.where(tally.memorised, factor, 1)
+        credence = jnp.where(tally.memorised, ramp(held_out_rows, *_CREDIBLE_ROWS), 0)
+        factor = 1 + credence * jnp.maximum(noise_ratio - 1, 0)
 
         # That factor scales up each column's noise, but not past that of labels drawn at random.
         noise = q * (1 - jnp.eye(classes))  # Q without its diagonal.
@@ -169,12 +173,7 @@ class Guard(NamedTuple):
 
         The smaller the counts, the further Q is shrunk towards uniform noise.
         """
-        # A fading sum is as precise as a plain one over twice its rows, which gives a weight of 2.
-        # But in a run with few rows the tally spans many epochs, and has counted the same rows
-        # again and again. So the counts may weigh at most as much as one visit to each row.
-        weight_of_one_visit_each = run.rows / _remembered_rows(run)
-        weight = min(2, weight_of_one_visit_each)
-        tally = self.tally._replace(counts=weight * self.tally.counts)
+        tally = self.tally._replace(counts=_distinct_rows_per_count(run) * self.tally.counts)
         return Guard(tally).q
 
     @staticmethod
@@ -200,6 +199,17 @@ def _remembered_rows(run: RunInfo) -> float:
     return min(max(half_an_epoch, enough_for_all_classes), eighth_of_run)
 
 
+def _distinct_rows_per_count(run: RunInfo) -> float:
+    """Returns how many distinct rows each row in a fading sum is worth.
+
+    A fading sum is as precise as a plain one over twice its rows, which gives a weight of 2. But in
+    a run with few rows the sum spans many epochs, and has counted the same rows again and again.
+    So it may weigh at most as much as one visit to each row.
+    """
+    weight_of_one_visit_each = run.rows / _remembered_rows(run)
+    return min(2, weight_of_one_visit_each)
+
+
 def fading(run: RunInfo) -> float:
     """Returns the factor by which each step multiplies a sum, so that it forgets old rows."""
     return max(1 - run.batch_size / _remembered_rows(run), 0)
@@ -216,13 +226,14 @@ def ramp(value: Array, start: float, end: float) -> Array:
 
 
 def _count_batch(
-    tally: Tally, logits: Array, labels: Array, true_classes: Array, groups: Array, decay: float
+    tally: Tally, logits: Array, labels: Array, true_classes: Array, groups: Array, run: RunInfo
 ) -> Tally:
-    """Multiplies the tally by `decay`, and adds a batch to it.
+    """Fades the tally by one step, and adds a batch to it.
 
     `true_classes` [B, K] has the share with which each row counts for each class. `groups` [2, B]
     says which rows are held out and which are trained on.
     """
+    decay = fading(run)
     predicted = logits.argmax(-1)
     is_predicted = jax.nn.one_hot(predicted, logits.shape[-1])
     top_logit = logits.max(-1)
@@ -246,7 +257,7 @@ def _count_batch(
     share_for_label = jnp.take_along_axis(true_classes, labels[:, None], 1)[:, 0]
     held_out_right = jnp.sum(share_for_label, where=confident[_HELD_OUT])
     held_out_rows = confident[_HELD_OUT].sum()
-    held_counts = jnp.stack([held_out_right, held_out_rows])
+    held_counts = _distinct_rows_per_count(run) * jnp.stack([held_out_right, held_out_rows])
     agrees = groups & (predicted == labels)[None]  # [2, B]
     agreement = jnp.stack([agrees.sum(1), groups.sum(1)], 1)  # Each group's agreeing rows, and all.
     return Tally(

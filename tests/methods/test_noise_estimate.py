@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax
 
-from noisyjax import Dataset, Grid, NoiseEstimate, Training, run_sweep
+from noisyjax import Dataset, Grid, Guard, NoiseEstimate, Training, run_sweep
 from tests.one_step import batch_of
 
 ROWS, CLASSES, STEPS = 5000, 10, 20
@@ -110,3 +110,30 @@ def test_posterior_q_keeps_up_with_plain_training_on_few_clean_rows_that_it_lear
     plain, robust = run_sweep(data, grid, Training(evaluations=1), progress=False).runs
     assert plain.test_accuracy < 0.65  # So the network's own mistakes are many.
     assert robust.test_accuracy > plain.test_accuracy - 0.01
+
+
+@pytest.mark.parametrize(("held_out_rows", "noise"), [(8, 0.05), (25, 0.225), (40, 0.4)])
+def test_held_out_rows_raise_the_guards_noise_only_if_they_are_enough(held_out_rows, noise):
+    """The counts show noise of 0.05, and the held-out rows of 0.4. At 25 rows, Q lies half way."""
+    tally = Guard.empty(3).tally._replace(
+        counts=jnp.array([[950.0, 0, 50], [50, 950, 0], [0, 50, 950]]),
+        held_counts=held_out_rows * jnp.array([0.6, 1]),
+        memorised=jnp.array(1, bool),
+    )
+    np.testing.assert_allclose(np.diag(Guard(tally).q), 1 - noise, rtol=1e-5)
+
+
+def test_held_out_rows_that_are_seen_in_many_epochs_count_once():
+    """Of 240 clean rows, the network has learned all but the held-out ones, and errs on half."""
+    random = np.random.default_rng(0)
+    labels = random.integers(CLASSES, size=240)
+    predicted = np.where(np.arange(240) % 20 == 0, (labels + 1) % CLASSES, labels)
+    logits = 8 * np.eye(CLASSES)[predicted] + random.normal(size=(240, CLASSES))
+    batch = batch_of(logits, labels, CLASSES, steps=200)
+
+    def step(guard, number):
+        return guard.watch(batch._replace(step=number), logits, jnp.eye(CLASSES), jnp.zeros(()))
+
+    guard, _ = jax.lax.scan(step, Guard.empty(CLASSES), jnp.arange(200))
+    assert guard.memorised
+    assert np.trace(guard.q) / CLASSES > 0.85
