@@ -16,6 +16,7 @@ from noisyjax.methods.fields import MethodLike, as_method, method_class
 from noisyjax.storage import schemas
 from noisyjax.storage.archive import read_json
 from noisyjax.sweep.config import DEFAULT_LEVELS, REFINED, Repetition
+from noisyjax.sweep.grid import RATES
 from noisyjax.sweep.report.repeating import config_in_page
 
 # How a configuration's value begins if it stands for the author's own code, by flag.
@@ -24,6 +25,8 @@ _USER_CODE_PREFIXES = {
     "optimizer": "own optimizer",
     "augment": "own augment",
 }
+# These flags' defaults depend on the model, so their stored values do not suit a fine-tuned one.
+_MODELS_RECIPE = ("batch_size", "epochs", "steps", "jitter", "standardise", *RATES)
 _LOADING_FLAGS = (
     "split",
     "image_size",
@@ -56,6 +59,17 @@ def read(source: str) -> StoredSweep:
     return StoredSweep(path, read_json(path, schemas.SWEEP))
 
 
+def without_models_recipe(stored: StoredSweep) -> StoredSweep:
+    """Returns the sweep without its model and the settings that go with it, for `--finetune`."""
+
+    def kept(settings: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in settings.items() if name not in _MODELS_RECIPE}
+
+    setup = kept(stored.config["setup"]) | {"model": None}
+    grids = [kept(record) for record in stored.config["grids"]]
+    return StoredSweep(stored.path, {**stored.config, "setup": setup, "grids": grids})
+
+
 def flag_words(stored: StoredSweep, options: Options) -> list[str]:
     """Returns the stored data and training settings as flags, except any that `options` sets."""
     values = _training_flags(stored, options) | _data_flags(stored, options)
@@ -79,8 +93,7 @@ def _training_flags(stored: StoredSweep, options: Options) -> dict[str, Any]:
     setup = stored.config["setup"]
     values = {field.name: setup.get(field.name) for field in dataclasses.fields(Training)}
     # A fine-tuned encoder is itself the model, so `--finetune` takes no `--model`.
-    is_finetuned = values["finetune"] or options.finetune
-    values["model"] = None if is_finetuned else setup["model"]
+    values["model"] = None if values["finetune"] else setup["model"]
     for name, prefix in _USER_CODE_PREFIXES.items():
         text = str(values[name])
         # Either it is stored like "own module ...", or it names code as in mine.py:Net.

@@ -32,6 +32,7 @@ from noisyjax.data.encoders.text import encode_texts
 from noisyjax.fitting.finetuning import TunedData, Tuning
 from noisyjax.fitting.job import Job
 from noisyjax.storage.atomic import cache_folder
+from noisyjax.sweep import execution
 from noisyjax.training.plan import BatchIndices
 from noisyjax.training.step import differentiate, init_state, init_variables
 from tests.encoders.make import CASES, GRADIENTS, HERE, MEAN, READOUT, SPREAD, TEXTS, picture
@@ -244,15 +245,26 @@ def test_another_model_is_refused_before_the_data_is_read(tmp_path):
         assert "Leave out model" in Process("noisyjax", command, *flags, cwd=tmp_path).wait().stderr
 
 
-def test_finetune_replaces_the_model_of_a_repeated_sweep():
-    stored = replay.read(str(HERE.parent / "stored/release_3/sweep"))
+def test_finetune_replaces_the_model_and_the_recipe_of_a_repeated_sweep(tmp_path, monkeypatch):
+    orders().to_csv(tmp_path / "orders.csv", index=False)
+    flags = [f"--dataset={tmp_path / 'orders.csv'}", "--text_column=body", f"--encoder={BERT}"]
+    flags += ["--methods=plain", "--noise_levels=0.1", "--seeds=3", "--noplots", "--noprogress"]
+    COMMAND.job(COMMAND.parse([*flags, "--steps=2", f"--out={tmp_path / 'frozen'}"]))
 
-    def repeats_model(*flags):
-        words = replay.flag_words(stored, COMMAND.parse(["--dataset=texts.csv", *flags]))
-        return any(word.startswith("--model") for word in words)
+    def stop_at_layout(layout, *_, **__):
+        raise LookupError(layout.job.describe(), [*layout.runs])
 
-    assert repeats_model()
-    assert not repeats_model("--finetune=1")
+    def planned(*words):
+        options = COMMAND.parse([*words, "--finetune=1", f"--out={tmp_path / 'new'}"])
+        with pytest.raises(LookupError) as stop:
+            COMMAND.job(options)
+        shutil.rmtree(tmp_path / "new")
+        return stop.value.args
+
+    monkeypatch.setattr(execution, "_train", stop_at_layout)
+    recipe, runs = planned(f"--config={tmp_path / 'frozen'}")
+    assert (recipe["batch_size"], recipe["jitter"], runs[0].learning_rate) == (32, 0, 0.001)
+    assert (recipe, runs) == planned(*flags)
 
 
 def test_what_cannot_be_tuned_is_refused(texts, blobs, monkeypatch):
