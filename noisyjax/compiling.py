@@ -11,7 +11,7 @@ from typing import Any
 import jax
 from jax.sharding import Mesh
 
-from noisyjax.devices import is_cpu, is_gpu
+from noisyjax.devices import is_gpu
 
 _LONG_RUN_STEPS = 10_000
 _WITHOUT_SEARCH = {
@@ -29,11 +29,6 @@ def is_long_run(steps: int) -> bool:
 def repays_search(mesh: Mesh, steps: int) -> bool:
     """Returns whether runs of so many steps repay the search, on these devices."""
     return is_gpu(mesh.devices.flat[0]) and is_long_run(steps)
-
-
-def compiles_side_by_side(mesh: Mesh, steps: int) -> bool:
-    """Returns whether threads compile the programs of runs of so many steps at the same time."""
-    return not is_cpu(mesh.devices.flat[0]) and not is_long_run(steps)
 
 
 def jit_for(mesh: Mesh, function: Callable[..., Any], *, with_search: bool = False) -> Any:

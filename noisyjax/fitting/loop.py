@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from noisyjax.compiling import compiles_side_by_side
 from noisyjax.fitting.checkpoints import Checkpoints, checkpoint_name
 from noisyjax.fitting.job import Job
 from noisyjax.fitting.plain_models import PlainModels
@@ -24,7 +23,7 @@ from noisyjax.methods.fields import fields
 from noisyjax.progress import TrainingBar
 from noisyjax.training.engine.evaluation import Evaluation, Outcome, unscored_outcomes
 from noisyjax.training.engine.scheduler import Engine
-from noisyjax.training.engine.sizing import is_out_of_memory
+from noisyjax.training.engine.sizing import is_out_of_memory, may_rehearse_scoring
 from noisyjax.training.engine.waves import Snapshot, Wave
 from noisyjax.training.plan import Plan
 
@@ -62,6 +61,7 @@ class TrainingLoop:
             ends the work if the job has failed elsewhere.
         user_code_lock: A user's noise function or `prepare` may use global state, such as NumPy's
             seed. So only one thread at a time runs either.
+        rehearsed: The plans whose scoring has been compiled ahead, with `Evaluation.rehearse`.
     """
 
     job: Job
@@ -73,6 +73,7 @@ class TrainingLoop:
     call_back: Callable[..., object] = operator.call
     keep_pace: Callable[[], None] = lambda: None
     user_code_lock: threading.Lock = dataclasses.field(default_factory=threading.Lock)
+    rehearsed: set[Plan] = dataclasses.field(default_factory=set)
 
     def train(self, groups: Groups, engines: Sequence[Engine]) -> None:
         """Trains all runs, in a thread for each entry of `engines`.
@@ -174,12 +175,17 @@ class TrainingLoop:
 
         *earlier_stops, last_stop = wave.evaluation_steps()
         with ThreadPoolExecutor(1) as thread:
-            if compiles_side_by_side(wave.resources.mesh, wave.plan.sizes.steps):
+            if self._needs_rehearsal(wave):
+                self.rehearsed.add(wave.plan)
                 # An error in this thread is not raised, since the scoring itself will meet it.
-                thread.submit(Evaluation(wave, monitoring).compile_programs)
+                thread.submit(Evaluation(wave, monitoring).rehearse)
             for stop in earlier_stops:
                 train_and_evaluate(stop)
             return train_and_evaluate(last_stop).outcomes()
+
+    def _needs_rehearsal(self, wave: Wave) -> bool:
+        is_allowed = may_rehearse_scoring(wave.resources.mesh, wave.plan, len(wave.lanes))
+        return is_allowed and wave.plan not in self.rehearsed and threads_have_my_options()
 
     def _train_until(self, stop: int, wave: Wave, checkpoint_names: list[str]) -> None:
         """Trains up to this step. Between chunks, it moves the bar and saves any checkpoint."""

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from noisyjax import Dataset, Grid, Run, Training, compiling, fit, label_counts, run_sweep
+from noisyjax.fitting import loop
 from noisyjax.methods import METHODS
 from noisyjax.methods.correction.learned_q import project_columns
 from noisyjax.models.network import in_precision, with_convolutions
@@ -276,44 +277,63 @@ def test_an_accelerators_groups_train_in_threads_unless_one_is_allowed(monkeypat
     assert (used == {threading.main_thread()}) == (threads == 1)
 
 
-def test_an_accelerator_has_compiled_its_scoring_by_the_time_that_it_trains(monkeypatch):
+def test_one_rehearsal_compiles_all_of_a_groups_scoring_and_changes_no_result(monkeypatch):
     def train():
-        grid = Grid(methods=["posterior_q"], noise_levels=[0.2], seeds=[0, 1])
+        grid = Grid(methods=["posterior_q"], noise_levels=[0.2], seeds=range(4))
         training = Training(steps=4, batch_size=16, evaluations=2, validation=0.2)
         data = Dataset.from_arrays(*make_blobs(207), *make_blobs(53))
         return run_sweep(data, grid, training, wave_width=2, progress=False).runs
 
-    send, compile_programs = waves.Wave._train, Evaluation.compile_programs
-    scoring_is_compiled = threading.Event()
-    compiled_while_waiting, compiled_later = [], []
+    send, rehearse = waves.Wave._train, Evaluation.rehearse
+    has_rehearsed = threading.Event()
+    rehearsals, compiled_before, compiled_after = [], set(), set()
 
-    def compile_and_say_so(evaluation):
-        compile_programs(evaluation)
-        scoring_is_compiled.set()
+    def rehearse_and_say_so(evaluation):
+        rehearsals.append(rehearse(evaluation))
+        has_rehearsed.set()
 
     def wait_and_send(*arguments):
-        assert scoring_is_compiled.wait(timeout=60)
+        assert has_rehearsed.wait(timeout=60)
         return send(*arguments)
 
     def note(event, *_, fun_name="", **__):
         if event.endswith("backend_compile_duration"):
-            names = compiled_later if scoring_is_compiled.is_set() else compiled_while_waiting
-            names.append(fun_name)
+            (compiled_after if has_rehearsed.is_set() else compiled_before).add(fun_name)
 
     with monkeypatch.context() as patch:
-        patch.setattr(compiling, "is_cpu", lambda _: False)
-        patch.setattr(Evaluation, "compile_programs", compile_and_say_so)
+        patch.setattr(sizing, "count_threads", lambda: 1)  # The two waves train in turn.
+        patch.setattr(loop, "may_rehearse_scoring", lambda *_: True)
+        patch.setattr(Evaluation, "rehearse", rehearse_and_say_so)
         patch.setattr(waves.Wave, "_train", wait_and_send)
         jax.monitoring.register_event_duration_secs_listener(note)
         try:
             runs = train()
         finally:
             jax.monitoring.unregister_event_duration_listener(note)
-    scoring = {"jit(predict)", "jit(classify)", "jit(classify_with_probabilities)", "jit(refit)"}
-    assert {"jit(predict)", "jit(refit)"} <= set(compiled_while_waiting)
-    assert "jit(train)" in compiled_later and not scoring & set(compiled_later)
+    scoring = ("predict", "classify", "classify_with_probabilities", "softmax", "refit")
+    assert len(rehearsals) == 1 and {"jit(predict)", "jit(refit)"} <= compiled_before
+    assert "jit(train)" in compiled_after
+    assert not compiled_after & {f"jit({name})" for name in scoring}
     for ours, theirs in zip(runs, train(), strict=True):
-        np.testing.assert_equal(ours.curve, theirs.curve)
+        np.testing.assert_equal((ours.curve, ours.q), (theirs.curve, theirs.q))
+
+
+@pytest.mark.parametrize(
+    ("mesh", "steps", "wave_size", "threads", "is_allowed"),
+    [
+        (gpus(), 100, 2, 2, True),
+        (gpus(platform="cpu"), 100, 2, 2, False),
+        (gpus(), 10_000, 2, 2, False),
+        (gpus(count=2), 100, 2, 2, False),
+        (gpus(), 100, 2, 1, False),
+    ],
+)
+def test_scoring_is_rehearsed_only_where_a_second_thread_does_no_harm(
+    monkeypatch, mesh, steps, wave_size, threads, is_allowed
+):
+    monkeypatch.setattr(sizing, "count_threads", lambda: threads)
+    plan = types.SimpleNamespace(sizes=types.SimpleNamespace(steps=steps))
+    assert sizing.may_rehearse_scoring(mesh, plan, wave_size) == is_allowed
 
 
 @pytest.mark.parametrize(("steps", "has_options"), [(9_999, True), (10_000, False)])

@@ -123,8 +123,11 @@ class Evaluation:
         has_validation_loss = validates and plan.sizes.classes <= MAX_CURVE_CLASSES
         return classify_with_probabilities if has_validation_loss else classify
 
-    def compile_programs(self) -> None:
-        """Has JAX compile what scoring will call, by calling it on one row or on placeholders."""
+    def rehearse(self) -> None:
+        """Predicts one row of each split, and refits Q on copies of it, so that JAX compiles that.
+
+        The results are thrown away.
+        """
         wave = self._wave
         first_row = np.zeros((len(wave.lanes), 1), int)  # [R, 1]
         if self._test is not None:

@@ -82,6 +82,17 @@ def _count_accelerator_threads(mesh: Mesh, groups: Mapping[Plan, Sized], width: 
     return max(thread_count, 1)
 
 
+def may_rehearse_scoring(mesh: Mesh, plan: Plan, wave_size: int) -> bool:
+    """Returns whether a second thread may compile a wave's scoring while its training compiles.
+
+    The reasons against it are those against several waves at once.
+    """
+    if is_cpu(mesh.devices.flat[0]) or count_threads() == 1:
+        return False
+    can_be_halved = wave_size > mesh.size
+    return can_be_halved and not is_long_run(plan.sizes.steps)
+
+
 def count_fitting_waves(device: Any, bytes_per_run: int, width: int | None) -> int:
     """Returns how many waves fit in the device's free memory. Refuses them if none does."""
     runs_per_device = 1 if width is None else width
