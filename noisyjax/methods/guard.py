@@ -54,7 +54,7 @@ class Tally(NamedTuple):
 
 
 class Guard(NamedTuple):
-    """A part of a method's state that estimates Q, and is not misled by memorising.
+    """A part of a method's state that estimates Q, and resists memorising if it has enough rows.
 
     Call `watch` at each step, and do not train on the rows that it holds out.
 
