@@ -77,8 +77,9 @@ class DataVersion(NamedTuple):
         """Returns whether this is a later version of the `earlier` data.
 
         `decided` has the label that a person gave to some of the earlier rows. If the rows hold
-        nothing but a label, it may only have changed to that one. If they hold votes, they may
-        only have gained some. A label beside the votes is not compared, as no model trains on it.
+        nothing but a label, it may only have changed to that one, or to any if the decision is None
+        for "none of these". If they hold votes, they may only have gained some. A label beside the
+        votes is not compared, as no model trains on it.
         """
         is_kept = np.isin(earlier.keys, self.keys)
         has_same_rows = is_kept.all() and len(self.keys) == len(earlier.keys)

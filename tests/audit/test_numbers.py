@@ -167,3 +167,4 @@ def test_predictions_that_are_far_from_every_label_flag_nothing():
     result = run_audit(labels=labels, probabilities=random.normal(50, 9, 140), task="number")
     assert result.summary["flagged"] == 0
     assert np.isfinite(result.labels["p_wrong"]).all()
+    assert any("too weak to judge" in warning for warning in result.summary["warnings"])

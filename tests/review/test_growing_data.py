@@ -127,9 +127,9 @@ def test_fail_above_judges_the_new_rows_if_there_are_any(tmp_path, capsys):
 def test_a_bare_row_that_fitted_no_class_may_get_another_label(tmp_path):
     table = TABLE[["label"]][:800].copy()
     audit(table, tmp_path, verified=pd.DataFrame({"id": [17], "label": ["(none of these)"]}))
-    other_label = table["label"][table["label"] != table["label"][17]].iloc[0]
-    table.loc[17, "label"] = other_label
-    assert audit(table, tmp_path).labels.sort_index()["given_label"][17] == other_label
+    table.loc[17, "label"] = 3  # A new class.
+    result = run_audit(table, probabilities=np.eye(4)[TRUTH[:800]] * 0.8 + 0.05, out=tmp_path)
+    assert result.labels.sort_index()["given_label"][17] == 3
 
 
 def test_rows_with_nothing_but_a_label_may_only_be_appended_to(tmp_path):
