@@ -67,7 +67,7 @@ def draw_from_columns(key: Array, labels: Array, matrix: Array) -> Array:
     """Returns a new label for each of the `labels` [N], drawn from its column of the matrix."""
 
     def logits_of(label: Array) -> Array:
-        return jnp.log(matrix[:, label])
+        return jnp.log(jnp.asarray(matrix)[:, label])
 
     return draw_by_row(key, logits_of, labels)
 

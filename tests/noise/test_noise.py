@@ -144,3 +144,11 @@ def test_part_dependent_noise_has_its_rate_and_follows_the_features(problem, lev
     moved = pd.DataFrame({"true": labels, "x": x.argmax(1), "to": noisy}).query("to != true")
     assert moved.groupby(["true", "x"])["to"].nunique().max() == 1
     assert moved.groupby("true")["to"].nunique().min() > 2
+
+
+def test_labels_are_drawn_from_a_numpy_matrix_without_jit():
+    """A user who debugs a method may turn `jit` off for a whole sweep."""
+    to_next_class = np.roll(np.eye(3), 1, axis=0)
+    with jax.disable_jit():
+        drawn = noise.draw_from_columns(KEY, np.array([0, 2, 1]), to_next_class)
+    assert drawn.tolist() == [1, 0, 2]
