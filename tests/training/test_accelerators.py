@@ -11,7 +11,7 @@ import jax
 import numpy as np
 import pytest
 
-from noisyjax import Dataset, Grid, Run, Training, compiling, fit, label_counts, run_sweep
+from noisyjax import Dataset, Grid, Method, Run, Training, compiling, fit, label_counts, run_sweep
 from noisyjax.fitting import loop
 from noisyjax.methods import METHODS
 from noisyjax.methods.correction.learned_q import project_columns
@@ -316,6 +316,24 @@ def test_one_rehearsal_compiles_all_of_a_groups_scoring_and_changes_no_result(mo
     assert not compiled_after & {f"jit({name})" for name in scoring}
     for ours, theirs in zip(runs, train(), strict=True):
         np.testing.assert_equal((ours.curve, ours.q), (theirs.curve, theirs.q))
+
+
+def test_a_users_refit_is_not_rehearsed(monkeypatch, blobs):
+    spreads = []
+
+    @dataclasses.dataclass(frozen=True)
+    class Watching(Method):
+        def transition_matrix(self, state, params):
+            return jax.numpy.eye(3)
+
+        def refit(self, q, probabilities, labels, trusted):
+            jax.debug.callback(spreads.append, probabilities.std(0).max())
+            return q
+
+    monkeypatch.setattr(loop, "may_rehearse_scoring", lambda *_: True)
+    fit(blobs, [Watching()], Training(steps=2, evaluations=1), progress=False)
+    jax.effects_barrier()
+    assert len(spreads) == 1 and spreads[0] > 0.01
 
 
 @pytest.mark.parametrize(

@@ -134,7 +134,8 @@ class Evaluation:
             self._test.summarise(first_row, classify, self._q)
         if self._monitoring[0].monitors:
             self._train.summarise(first_row, self._monitor_summary(), self._q)
-        if self._refits_q():
+        # A user's `refit` gets only real rows. On copies of one it might fail, or loop for ever.
+        if self._refits_q() and wave.plan.method.built_in:
             probabilities = self._train.summarise(first_row, jax.nn.softmax)  # [R, 1, K]
             row_count = self._rows_to_refit().shape[1]
             wave.call(hooks.refit, self._q, probabilities.repeat(row_count, axis=1))
