@@ -72,25 +72,28 @@ def _count_accelerator_threads(mesh: Mesh, groups: Mapping[Plan, Sized], width: 
     device = mesh.devices.flat[0]
     thread_count = min(len(groups), count_threads(), _MAX_ACCELERATOR_THREADS)
     for plan, runs in groups.items():
-        if is_long_run(plan.sizes.steps):
-            return 1  # XLA times its kernels best on an idle device.
         own_width = width or choose_width(mesh, plan, len(runs))
-        if own_width == 1:
-            return 1  # The wave could not be halved, if others took its memory.
+        if _needs_devices_to_itself(plan, own_width):
+            return 1
         fitting_waves = count_fitting_waves(device, run_bytes(plan), own_width)
         thread_count = min(thread_count, fitting_waves // 2)  # The data may take the other half.
     return max(thread_count, 1)
 
 
 def may_rehearse_scoring(mesh: Mesh, plan: Plan, wave_size: int) -> bool:
-    """Returns whether a second thread may compile a wave's scoring while its training compiles.
-
-    The reasons against it are those against several waves at once.
-    """
+    """Returns whether a second thread may compile a wave's scoring while its training compiles."""
     if is_cpu(mesh.devices.flat[0]) or count_threads() == 1:
         return False
-    can_be_halved = wave_size > mesh.size
-    return can_be_halved and not is_long_run(plan.sizes.steps)
+    return not _needs_devices_to_itself(plan, width=wave_size // mesh.size)
+
+
+def _needs_devices_to_itself(plan: Plan, width: int) -> bool:
+    """Returns whether no other thread may use an accelerator beside a wave of this width.
+
+    For a long run XLA times its kernels, which it does best on an idle device. And a wave of one
+    run could not be halved, if other work took its memory.
+    """
+    return is_long_run(plan.sizes.steps) or width == 1
 
 
 def count_fitting_waves(device: Any, bytes_per_run: int, width: int | None) -> int:
