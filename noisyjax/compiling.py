@@ -1,6 +1,6 @@
-"""What counts as a long run, and whether XLA searches for a GPU's fastest kernels.
+"""The options with which XLA compiles our programs, and what counts as a long run.
 
-By default XLA has the Triton compiler write many versions of each matrix product and layer norm,
+For a GPU, XLA has the Triton compiler write many versions of each matrix product and layer norm,
 and times them all. That search makes a training step up to a quarter shorter, but adds several
 seconds to each program's compilation. Only a long run repays it.
 """
@@ -11,7 +11,7 @@ from typing import Any
 import jax
 from jax.sharding import Mesh
 
-from noisyjax.devices import is_gpu
+from noisyjax.devices import is_cpu, is_gpu
 
 _LONG_RUN_STEPS = 10_000
 _WITHOUT_SEARCH = {
@@ -19,6 +19,8 @@ _WITHOUT_SEARCH = {
     "xla_gpu_experimental_enable_fusion_autotuner": False,
     "xla_disable_hlo_passes": "triton-softmax-rewriter",
 }
+# XLA's loops otherwise use at most 256 bits. A CPU that has no wider vectors is not affected.
+_WITH_WIDEST_VECTORS = {"xla_cpu_prefer_vector_width": 512}
 
 
 def is_long_run(steps: int) -> bool:
@@ -32,7 +34,10 @@ def repays_search(mesh: Mesh, steps: int) -> bool:
 
 
 def jit_for(mesh: Mesh, function: Callable[..., Any], *, with_search: bool = False) -> Any:
-    """Returns `jax.jit(function)`, which for a GPU skips the search unless it is asked for."""
-    if is_gpu(mesh.devices.flat[0]) and not with_search:
+    """Returns `jax.jit(function)` for these devices. A GPU searches only if it is asked to."""
+    device = mesh.devices.flat[0]
+    if is_cpu(device):
+        return jax.jit(function, compiler_options=_WITH_WIDEST_VECTORS)
+    if is_gpu(device) and not with_search:
         return jax.jit(function, compiler_options=_WITHOUT_SEARCH)
     return jax.jit(function)

@@ -123,8 +123,8 @@ def attention_under_mask(query, key, value, masks):
 
 @pytest.mark.parametrize(
     ("a_shape", "outputs"),
-    [((6, 12), 3), ((2, 6, 12), 1), ((6, 12), 4), ((1024, 256), 256)],
-    ids=["narrow", "narrow and batched", "wide", "large"],
+    [((6, 12), 3), ((2, 6, 12), 1), ((6, 12), 4), ((2, 12, 6), 4), ((1024, 256), 256)],
+    ids=["narrow", "narrow and batched", "wide", "tall and batched", "large"],
 )
 def test_each_form_of_a_products_gradient_matches_numpy(a_shape, outputs):
     *batch, rows, inputs = a_shape

@@ -285,22 +285,55 @@ ATTENTIONS = {
 
 @pytest.mark.parametrize("name", ATTENTIONS)
 def test_attention_is_replaced_only_where_that_changes_nothing(name, monkeypatch):
-    monkeypatch.setattr(chunks, "_CACHED_VALUES", 60)  # The five rows then make several chunks.
+    monkeypatch.setattr(chunks, "_CACHED_VALUES", 200)  # For several chunks, the last one padded.
     attend, is_replaced = ATTENTIONS[name]
-    mask = np.random.default_rng(0).random((5, 1, 4, 6)) < 0.6
+    mask = np.random.default_rng(0).random((11, 1, 4, 6)) < 0.6
     mask[0, 0, 0] = False  # This query sees no key.
 
     def function(*arrays):
         return attend(*arrays, mask)
 
-    arrays = normal((5, 4, 2, 3), (5, 6, 2, 3), (5, 6, 2, 7))
+    arrays = normal((11, 4, 2, 3), (11, 6, 2, 3), (11, 6, 2, 7))
     assert_alike(function, *arrays)
     assert ("name=attend" in str(jax.make_jaxpr(rewritten(function))(*arrays))) == is_replaced
 
 
-def test_a_transformers_dense_layers_and_gelu_match_flax_to_the_second_derivative():
+def linen_norm(x, scale, bias, **options):
+    return nn.LayerNorm(**options).apply({"params": {"scale": scale, "bias": bias}}, x)
+
+
+def nnx_norm(x, scale, bias):
+    layer = nnx.LayerNorm(len(scale), epsilon=0.5, rngs=nnx.Rngs(0))
+    layer.scale, layer.bias = nnx.Param(scale), nnx.Param(bias)
+    return layer(x)
+
+
+LAYER_NORMS = {
+    "linen": (linen_norm, True),
+    "large epsilon": (functools.partial(linen_norm, epsilon=0.5), True),
+    "nnx": (nnx_norm, True),
+    "one vector": (lambda x, scale, bias: linen_norm(x[0, 0], scale, bias), True),
+    "constant vectors": (lambda x, scale, bias: linen_norm(0 * x, scale, bias), True),
+    "learnt epsilon": (lambda x, s, bias: linen_norm(x, s, bias, epsilon=bias[0] ** 2), False),
+    "two axes": (functools.partial(linen_norm, reduction_axes=(1, 2)), False),
+    "another axis": (functools.partial(linen_norm, reduction_axes=1), False),
+}
+
+
+@pytest.mark.parametrize("name", LAYER_NORMS)
+def test_layer_norm_is_replaced_only_where_that_changes_nothing(name, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "cpu")
+    normalise, is_replaced = LAYER_NORMS[name]
+    x, scale, bias = normal((3, 5, 5), (5,), (5,))
+    assert_alike(normalise, x + 2, scale, bias)
+    program = jax.make_jaxpr(rewritten(normalise))(x, scale, bias)
+    assert ("name=layer_norm" in str(program)) == is_replaced
+
+
+def test_a_transformers_layers_match_flax_to_the_second_derivative():
     def block(x, kernel):
-        heads = jnp.tensordot(x, kernel, 1)
+        scale, bias = kernel[:, 0, 0], kernel[:, 0, 1]
+        heads = jnp.tensordot(linen_norm(x + scale, scale, bias), kernel, 1)
         attended = nn.dot_product_attention(heads, heads, heads)
         return nn.gelu(jnp.tensordot(attended, kernel.transpose(1, 2, 0), 2), approximate=False)
 

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.extend.core import JaxprEqn, Literal
 
-from noisyjax.models.fast.layers.attention import attention
+from noisyjax.models.fast.layers.attention import attention, heads_first, tokens_first
 from noisyjax.models.fast.patterns import Fused, Graph, match
 
 _HIGHEST_HIDDEN_SCORE = -1e9  # A masked score must be no higher, so that its weight is zero.
@@ -132,7 +132,9 @@ def _stand_in(scores: _Scores, last: JaxprEqn, value_side: int) -> Callable[...,
         # The mask gets as many axes as the queries, and an entry for each row of the batch.
         mask = jnp.array(mask, ndmin=query.ndim)
         mask = jnp.broadcast_to(mask, (len(query), *mask.shape[1:]))
-        output = attention(query, key, value, mask)  # [B, ..., Q, D]
+        # XLA cancels these transposes against those above, if the program has its tokens first.
+        output = attention(tokens_first(query), tokens_first(key), tokens_first(value), mask)
+        output = heads_first(output)  # [B, ..., Q, D]
         # A product's result has the left operand's free axis first. So with the values on the left,
         # the program expects [B, ..., D, Q].
         return output.mT if value_side == 0 else output

@@ -49,8 +49,13 @@ def _right_operand_grad(a: Array, grad: Array, precision: PrecisionLike) -> Arra
         transposed_result = jnp.matmul(_transposed_copy(grad), a, precision=precision)
         return _transposed_copy(transposed_result)
     is_large = rows >= _MANY_ROWS and min(inputs, outputs) >= _MANY_COLUMNS
-    transposed = _transposed_copy(a) if is_large else a.mT
-    return jnp.matmul(transposed, grad, precision=precision)
+    if is_large:
+        return jnp.matmul(_transposed_copy(a), grad, precision=precision)
+    # XLA is quicker to read the narrower operand transposed. With many rows, that repays a copy of
+    # the result.
+    if outputs < inputs <= rows:
+        return _transposed_copy(jnp.matmul(grad.mT, a, precision=precision))
+    return jnp.matmul(a.mT, grad, precision=precision)
 
 
 def _transposed_copy(matrices: Array) -> Array:

@@ -17,6 +17,7 @@ from noisyjax.core.packing import attend_within_texts
 from noisyjax.models.fast import dense, replacements
 from noisyjax.models.fast.attending import attention_ending_at
 from noisyjax.models.fast.blocks import block_ending_at
+from noisyjax.models.fast.normalising import layer_norm_ending_at
 from noisyjax.models.fast.patterns import Fused, Graph, match
 
 _CONVOLUTION = "conv_general_dilated"
@@ -108,7 +109,7 @@ def _rewrite_equations(program: Jaxpr, options: Options) -> list[JaxprEqn]:
 
 def _fused_layer_ending_at(equation: JaxprEqn, graph: Graph) -> Fused | None:
     """Returns the layer of several equations that ends with this one, if there is one."""
-    for find in (block_ending_at, attention_ending_at, _gelu_ending_at):
+    for find in (block_ending_at, attention_ending_at, layer_norm_ending_at, _gelu_ending_at):
         fused = find(equation, graph)
         if fused is not None:
             return fused
