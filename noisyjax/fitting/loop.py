@@ -55,7 +55,7 @@ class TrainingLoop:
         bar: It counts the steps of all runs.
         on_evaluation: Is given a run and each point of its curve.
         on_finished: Is given each wave as it ends.
-        call_back: `call_back(function, *arguments)` calls the bar or one of those two. In a worker
+        call_back: `call_back(function, *arguments)` calls the bar or `on_evaluation`. In a worker
             thread, it leaves that call to the user's thread.
         keep_pace: In a worker thread, it waits while many of those calls are left to make, and
             ends the work if the job has failed elsewhere.
@@ -91,6 +91,7 @@ class TrainingLoop:
         workers = Workers(engines)
         loop = dataclasses.replace(
             self,
+            on_finished=functools.partial(workers.deliver, self.on_finished),
             call_back=workers.call_back,
             keep_pace=workers.keep_pace,
         )
@@ -115,7 +116,7 @@ class TrainingLoop:
                 size = engine.halved(size)
             else:
                 done += len(finished.runs)
-                self.call_back(self.on_finished, finished)
+                self.on_finished(finished)
 
     def _train_wave(
         self, engine: Engine, plan: Plan, runs: Sequence[Run], size: int

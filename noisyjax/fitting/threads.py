@@ -3,6 +3,7 @@
 XLA runs the programs of different threads at the same time, and holds no GIL while it does.
 """
 
+import collections
 import functools
 import queue
 import threading
@@ -46,6 +47,8 @@ class Workers:
         self._tasks: queue.SimpleQueue[_Work] = queue.SimpleQueue()
         # What the workers leave for the caller's thread to do. None says that a worker has ended.
         self._calls: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
+        # The queued calls that keep finished work, which are made even after an error.
+        self._deliveries: collections.deque[Callable[[], object]] = collections.deque()
         self._errors: list[BaseException] = []
         self._stop: Stopped | None = None
         self._cancelled = threading.Event()
@@ -54,14 +57,17 @@ class Workers:
         """Has the next free worker do each task. Raises the first error that any of them met."""
         for task in tasks:
             self._tasks.put(task)
-        with ThreadPoolExecutor(len(self._engines)) as threads:
-            try:
-                for engine in self._engines:
-                    threads.submit(self._work, engine)
-                self._make_calls()
-            finally:
-                # If a callback has raised, the workers still run, and the pool would wait for them.
-                self._cancelled.set()
+        threads = ThreadPoolExecutor(len(self._engines))
+        try:
+            for engine in self._engines:
+                threads.submit(self._work, engine)
+            self._make_calls()
+        finally:
+            # If a callback has raised, the workers still run, and some may have finished a wave.
+            self._cancelled.set()
+            threads.shutdown()
+            while self._deliveries:
+                self._make_next_delivery()
         if self._errors:
             raise self._errors[0]
         if self._stop is not None:
@@ -70,6 +76,11 @@ class Workers:
     def call_back(self, function: Callable[..., object], *arguments: Any) -> None:
         """Queues a call for the thread that called `run`, and returns at once."""
         self._calls.put(functools.partial(function, *arguments))
+
+    def deliver(self, function: Callable[..., object], *arguments: Any) -> None:
+        """Queues a call as `call_back` does. It is made even if an earlier callback raises."""
+        self._deliveries.append(functools.partial(function, *arguments))
+        self.call_back(self._make_next_delivery)
 
     def keep_pace(self) -> None:
         """Waits until few calls are queued. Raises `Cancelled` if a task or a call has failed.
@@ -90,6 +101,10 @@ class Workers:
                 working -= 1
             else:
                 call()
+
+    def _make_next_delivery(self) -> None:
+        call = self._deliveries.popleft()
+        call()
 
     def _work(self, engine: Engine) -> None:
         try:

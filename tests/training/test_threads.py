@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 
 from noisyjax import InputError, Method, Prepared, Run, Training, fit
+from noisyjax.fitting.job import Job
 from noisyjax.fitting.plain_models import PlainModels
 from noisyjax.fitting.runs import Draw, RowSource
+from noisyjax.fitting.threads import Workers
 from noisyjax.methods.base import Rows
 from noisyjax.training.engine import sizing
 from noisyjax.training.engine.scheduler import Engine
@@ -79,6 +81,27 @@ def test_a_callbacks_error_ends_the_job_and_its_threads(blobs, starts):
         fit(blobs, runs, SHORT, progress=False, on_evaluation=fail)
     assert 0 < len(starts) < 50
     assert not any(thread.is_alive() for thread in starts)
+
+
+def test_a_run_that_has_finished_is_kept_when_a_callback_fails(blobs, monkeypatch):
+    has_finished = threading.Event()
+    trained = Job.trained
+
+    def noting_the_end(*arguments):
+        has_finished.set()
+        return trained(*arguments)
+
+    def fail_once_a_run_has_finished(run, point):
+        assert has_finished.wait(timeout=60)
+        raise ZeroDivisionError
+
+    monkeypatch.setattr(Job, "trained", noting_the_end)
+    monkeypatch.setattr(Workers, "keep_pace", lambda _: None)  # It would wait for the callback.
+    kept = []
+    options = {"on_evaluation": fail_once_a_run_has_finished, "keep": kept.append}
+    with pytest.raises(ZeroDivisionError):
+        fit(blobs, [Run("plain", seed) for seed in range(2)], SHORT, progress=False, **options)
+    assert [run.curve["step"][-1] for run in kept] == [20, 20]
 
 
 def test_a_threads_error_reaches_the_caller(blobs, monkeypatch):
