@@ -79,8 +79,16 @@ def test_a_column_of_bytes_widens_for_a_corrected_number(dtype):
     assert result.corrected()["label"].tolist() == [300, *ages[1:]]
 
 
-@pytest.mark.parametrize(("dtype", "age"), [("int8", 300), ("UInt8", -1), ("UInt8", 2.5)])
-def test_a_parquet_column_of_bytes_widens_and_stays_readable(tmp_path, dtype, age):
+@pytest.mark.parametrize(
+    ("dtype", "age", "wider"),
+    [
+        ("int8", 300, "int64"),
+        ("UInt8", -1, "Int64"),
+        ("UInt8", 2.5, "Float64"),
+        ("int8[pyarrow]", 2.5, "double[pyarrow]"),
+    ],
+)
+def test_a_parquet_column_of_bytes_widens_and_stays_readable(tmp_path, dtype, age, wider):
     ages = np.arange(20, 60)
     table = pd.DataFrame({"x": np.sin(ages), "label": pd.Series(ages).astype(dtype)})
     table.to_parquet(tmp_path / "t.parquet")
@@ -89,6 +97,17 @@ def test_a_parquet_column_of_bytes_widens_and_stays_readable(tmp_path, dtype, ag
     run_audit(tmp_path / "t.parquet", out=tmp_path / "out", save_corrected=True, **options)
     copy = pd.read_parquet(tmp_path / "out/corrected/t.parquet")
     assert copy["label"].tolist() == [age, *ages[1:]]
+    assert copy["label"].dtype == wider
+
+
+def test_a_file_of_one_column_keeps_the_row_that_loses_its_label(tmp_path):
+    labels = np.arange(40) % 2
+    pd.DataFrame({"label": labels}).to_csv(tmp_path / "t.csv", index=False)
+    verified = pd.DataFrame({"id": [3], "label": ["(none of these)"], "sample": "chosen"})
+    options = {"probabilities": 0.1 + 0.8 * np.eye(2)[labels], "verified": verified}
+    run_audit(tmp_path / "t.csv", out=tmp_path / "out", save_corrected=True, **options)
+    copy = pd.read_csv(tmp_path / "out/corrected/t.csv")
+    np.testing.assert_equal(copy["label"].tolist(), [*labels[:3], np.nan, *labels[4:]])
 
 
 def test_all_parts_of_a_parquet_folder_widen_alike(tmp_path):

@@ -32,7 +32,8 @@ def copy_csv(
     edits = []
     for row, exemplar in sorted(exemplars.items()):
         if exemplar is None:
-            new_cell = ""
+            # A lone empty cell needs quotes, or pandas would skip its line and shift later rows.
+            new_cell = _quoted("") if len(layout.names) == 1 else ""
         elif isinstance(exemplar, NewCell):
             new_cell = _csv_cell(exemplar.value, layout.separator)
         else:  # The exemplar is the row whose label is copied.

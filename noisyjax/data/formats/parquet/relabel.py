@@ -284,8 +284,20 @@ def _with_present_types(pandas_metadata: bytes, old: pa.Schema, new: pa.Schema) 
     for column in record["columns"]:
         if column["field_name"] in widened:
             type_name = widened[column["field_name"]]
-            column.update(pandas_type=type_name, numpy_type=type_name)
+            dtype_name = _of_same_family(type_name, like=column["numpy_type"])
+            column.update(pandas_type=type_name, numpy_type=dtype_name)
     return json.dumps(record).encode()
+
+
+def _of_same_family(numpy_name: str, like: str) -> str:
+    """Returns pandas' name for a NumPy type, which allows missing values if `like` does.
+
+    >>> [_of_same_family("int64", like) for like in ("int8", "UInt8", "int8[pyarrow]")]
+    ['int64', 'Int64', 'int64[pyarrow]']
+    """
+    if like.endswith("[pyarrow]"):
+        return f"{numpy_name}[pyarrow]"
+    return numpy_name if like.islower() else numpy_name.capitalize()
 
 
 def _write_like(source: Path, target: Path, table: pa.Table) -> None:
