@@ -4,6 +4,7 @@ XLA runs the programs of different threads at the same time, and holds no GIL wh
 """
 
 import collections
+import contextlib
 import functools
 import queue
 import threading
@@ -67,7 +68,8 @@ class Workers:
             self._cancelled.set()
             threads.shutdown()
             while self._deliveries:
-                self._make_next_delivery()
+                with contextlib.suppress(Exception):  # The first error is the one to report.
+                    self._make_next_delivery()
         if self._errors:
             raise self._errors[0]
         if self._stop is not None:

@@ -104,6 +104,35 @@ def test_a_run_that_has_finished_is_kept_when_a_callback_fails(blobs, monkeypatc
     assert [run.curve["step"][-1] for run in kept] == [20, 20]
 
 
+def test_all_finished_work_is_delivered_and_the_first_error_reported():
+    workers = Workers([None, None])
+    has_delivered = threading.Event()
+    delivered = []
+
+    def fail():
+        assert has_delivered.wait(timeout=60)
+        raise ZeroDivisionError
+
+    def keep_and_fail(wave):
+        delivered.append(wave)
+        raise OSError
+
+    def finish_two_waves(_):
+        workers.call_back(fail)
+        workers.deliver(keep_and_fail, "first")
+        workers.deliver(keep_and_fail, "second")
+        has_delivered.set()
+
+    def train_until_cancelled(_):
+        while True:
+            workers.keep_pace()
+            time.sleep(0.001)
+
+    with pytest.raises(ZeroDivisionError):
+        workers.run([finish_two_waves, train_until_cancelled])
+    assert delivered == ["first", "second"]
+
+
 def test_a_threads_error_reaches_the_caller(blobs, monkeypatch):
     monkeypatch.setattr(Engine, "start", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
