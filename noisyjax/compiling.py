@@ -34,7 +34,10 @@ def repays_search(mesh: Mesh, steps: int) -> bool:
 
 
 def jit_for(mesh: Mesh, function: Callable[..., Any], *, with_search: bool = False) -> Any:
-    """Returns `jax.jit(function)` for these devices. A GPU searches only if it is asked to."""
+    """Returns `jax.jit(function)` for these devices. A GPU searches only if it is asked to.
+
+    JAX allows a compiler's options only in the outermost `jit`, so call the result in no other.
+    """
     device = mesh.devices.flat[0]
     if is_cpu(device):
         return jax.jit(function, compiler_options=_WITH_WIDEST_VECTORS)

@@ -25,8 +25,8 @@ _USER_CODE_PREFIXES = {
     "optimizer": "own optimizer",
     "augment": "own augment",
 }
-# These flags' defaults depend on the model, so their stored values do not suit a fine-tuned one.
-_MODELS_RECIPE = ("batch_size", "epochs", "steps", "jitter", "standardise", *RATES)
+# These flags were chosen for the stored model, so their values do not suit a fine-tuned one.
+_MODEL_SETTINGS = ("batch_size", "epochs", "steps", "jitter", "standardise", *RATES)
 _LOADING_FLAGS = (
     "split",
     "image_size",
@@ -59,11 +59,11 @@ def read(source: str) -> StoredSweep:
     return StoredSweep(path, read_json(path, schemas.SWEEP))
 
 
-def without_models_recipe(stored: StoredSweep) -> StoredSweep:
+def without_model_settings(stored: StoredSweep) -> StoredSweep:
     """Returns the sweep without its model and the settings that go with it, for `--finetune`."""
 
     def kept(settings: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: value for name, value in settings.items() if name not in _MODELS_RECIPE}
+        return {name: value for name, value in settings.items() if name not in _MODEL_SETTINGS}
 
     setup = kept(stored.config["setup"]) | {"model": None}
     grids = [kept(record) for record in stored.config["grids"]]

@@ -130,7 +130,7 @@ def _replayed(
 ) -> tuple[Options, list[tuple[Grid, Repetition]]]:
     """Returns the options and grids of the sweep in `--config`, as the other flags change it."""
     if options.finetune and not stored.config["setup"].get("finetune"):
-        stored = replay.without_models_recipe(stored)
+        stored = replay.without_model_settings(stored)
     # Only flags that were set replace stored values. `explicit` never lists the field `params`,
     # whose flag is `--param`, but `_grid_fields` returns that field only if its flag was set.
     overrides = {

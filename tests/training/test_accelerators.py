@@ -364,6 +364,14 @@ def test_only_a_long_run_waits_for_the_search_for_kernels(monkeypatch, steps, ha
     assert bool(asked[0]) == has_options
 
 
+def test_a_cpu_compiles_for_its_widest_vectors(monkeypatch):
+    jit, asked = jax.jit, []
+    monkeypatch.setattr(jax, "jit", lambda f, **options: asked.append(options) or jit(f, **options))
+    mesh = jax.sharding.Mesh(jax.devices("cpu")[:1], "runs")
+    assert compiling.jit_for(mesh, lambda x: x + 1)(1) == 2
+    assert asked[0] == {"compiler_options": {"xla_cpu_prefer_vector_width": 512}}
+
+
 @pytest.mark.parametrize(
     ("model", "method"),
     [*(("mlp", method) for method in METHODS), ("small_cnn", "plain"), ("small_cnn", "dividemix")],

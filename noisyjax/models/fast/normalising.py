@@ -54,7 +54,8 @@ def _may_end_layer_norm(last: JaxprEqn, graph: Graph) -> bool:
 
 
 def _in_linen(x: Array, scale: Array, bias: Array, epsilon: Any) -> Any:
-    return nn.LayerNorm(epsilon).apply({"params": {"scale": scale, "bias": bias}}, x)
+    layer = nn.LayerNorm(epsilon, parent=None)  # Or it would join any module that is running.
+    return layer.apply({"params": {"scale": scale, "bias": bias}}, x)
 
 
 def _in_nnx(x: Array, scale: Array, bias: Array, epsilon: Any) -> Array:

@@ -51,8 +51,8 @@ def _right_operand_grad(a: Array, grad: Array, precision: PrecisionLike) -> Arra
     is_large = rows >= _MANY_ROWS and min(inputs, outputs) >= _MANY_COLUMNS
     if is_large:
         return jnp.matmul(_transposed_copy(a), grad, precision=precision)
-    # XLA is quicker to read the narrower operand transposed. With many rows, that repays a copy of
-    # the result.
+    # XLA is quicker to read the narrower operand transposed. That repays a copy of the result, if
+    # the result is no larger than `grad`.
     if outputs < inputs <= rows:
         return _transposed_copy(jnp.matmul(grad.mT, a, precision=precision))
     return jnp.matmul(a.mT, grad, precision=precision)

@@ -124,9 +124,9 @@ class Evaluation:
         return classify_with_probabilities if has_validation_loss else classify
 
     def rehearse(self) -> None:
-        """Predicts one row of each split, and refits Q on copies of it, so that JAX compiles that.
+        """Predicts one row of each split, and refits a built-in method's Q on copies of it.
 
-        The results are thrown away.
+        The results are thrown away. The point is that JAX compiles those programs.
         """
         wave = self._wave
         first_row = np.zeros((len(wave.lanes), 1), int)  # [R, 1]

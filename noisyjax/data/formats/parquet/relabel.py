@@ -297,7 +297,8 @@ def _of_same_family(numpy_name: str, like: str) -> str:
     """
     if like.endswith("[pyarrow]"):
         return f"{numpy_name}[pyarrow]"
-    return numpy_name if like.islower() else numpy_name.capitalize()
+    is_nullable = like[0].isupper()  # Pandas capitalises its nullable types.
+    return numpy_name.capitalize() if is_nullable else numpy_name
 
 
 def _write_like(source: Path, target: Path, table: pa.Table) -> None:

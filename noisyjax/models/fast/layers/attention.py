@@ -49,7 +49,7 @@ def _forward(
 
     operands = (query, key, value, mask)
     (output, highest, total), _ = in_chunks(of_chunk, operands, _scores_per_row(query, key))
-    # A chunk may be padded with rows of zeros, which are safe to multiply but not to divide by.
+    # The backward pass pads this with zeros, which it can multiply by but could not divide by.
     inverse_total = 1 / total
     return output, (*operands, output, highest, inverse_total)
 

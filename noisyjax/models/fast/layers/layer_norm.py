@@ -1,7 +1,7 @@
 """Layer norm over the last axis, whose sums are kept apart from its elementwise work.
 
-On a CPU, XLA hands a sum to a library, together with the elementwise operations next to it. The
-library is quick at the sum but slow at the rest, which XLA's own loops do faster.
+On a CPU, XLA hands a sum to the library YNNPACK, together with the elementwise operations next to
+it. YNNPACK is quick at the sum but slow at the rest, which XLA's own loops do faster.
 """
 
 import jax
@@ -50,9 +50,9 @@ def _backward(saved: tuple[Array, Array, Array], grad: Array) -> tuple[Array, Ar
         means = (grad @ averaging, weighted @ averaging)
         return *means, weighted.sum(leading_axes), grad.sum(leading_axes)
 
-    mean_grad, mean_weighted, scale_grad, bias_grad = unfused(sums, grad, standardised, scale)
-    standardised_grad = grad * jnp.broadcast_to(scale, grad.shape)
-    x_grad = (standardised_grad - mean_grad - standardised * mean_weighted) * inverse_std
+    mean_dh, mean_dh_h, scale_grad, bias_grad = unfused(sums, grad, standardised, scale)
+    dh = grad * jnp.broadcast_to(scale, grad.shape)
+    x_grad = (dh - mean_dh - standardised * mean_dh_h) * inverse_std
     return x_grad, scale_grad, bias_grad, None
 
 
