@@ -109,6 +109,22 @@ def test_a_file_of_one_column_keeps_the_row_that_loses_its_label(tmp_path):
     copy = pd.read_csv(tmp_path / "out/corrected/t.csv")
     np.testing.assert_equal(copy["label"].tolist(), [*labels[:3], np.nan, *labels[4:]])
 
+    # The copy's rows keep their numbers, so a second correction goes to the right one.
+    options["verified"] = pd.DataFrame({"id": [3, 4], "label": [1, 1], "sample": "chosen"})
+    source = tmp_path / "out/corrected/t.csv"
+    run_audit(source, out=tmp_path / "again", save_corrected=True, **options)
+    copy = pd.read_csv(tmp_path / "again/corrected/t.csv")
+    assert copy["label"].tolist() == [*labels[:3], 1, 1, *labels[5:]]
+
+
+def test_integers_with_a_missing_label_widen_to_floats():
+    ages = np.arange(20, 60)
+    verified = pd.DataFrame({"id": [0], "label": [2.5], "sample": "chosen"})
+    options = {"task": "number", "probabilities": ages + np.cos(ages), "verified": verified}
+    result = run_audit(labels=pd.Series([*ages[:-1], None], dtype="Int8"), **options)
+    expected = pd.array([2.5, *ages[1:-1], None], "Float64")
+    pd.testing.assert_extension_array_equal(result.corrected()["label"].array, expected)
+
 
 def test_all_parts_of_a_parquet_folder_widen_alike(tmp_path):
     ages = np.arange(20, 60)

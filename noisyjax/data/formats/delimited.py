@@ -224,12 +224,17 @@ def _read_blocks(path: Path, layout: Layout) -> list[list[pa.Array]]:
 
 
 def _tidy(block: pa.RecordBatch) -> list[pa.Array]:
-    """Returns the block's columns, trimmed, with null for an empty cell and no empty rows."""
+    """Returns the block's columns, trimmed, with null for an empty cell and no empty rows.
+
+    In a file of one column, the line `""` is a row whose cell is missing, as pandas writes it.
+    """
     columns = [pc.utf8_trim_whitespace(_unquoted(column)) for column in block.columns]
     filled_masks = [pc.not_equal(column, "") for column in columns]
-    row_is_filled = functools.reduce(pc.or_, filled_masks)
+    row_is_kept = functools.reduce(pc.or_, filled_masks)
+    if len(columns) == 1:  # Arrow has skipped blank lines, so an empty cell here was quoted.
+        row_is_kept = pc.or_(row_is_kept, pc.equal(block.column(0), ""))
     return [
-        pc.if_else(is_filled, column, None).filter(row_is_filled)
+        pc.if_else(is_filled, column, None).filter(row_is_kept)
         for is_filled, column in zip(filled_masks, columns, strict=True)
     ]
 

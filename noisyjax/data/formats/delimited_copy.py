@@ -26,13 +26,13 @@ def copy_csv(
     head, body = _head_and_body(source, layout)
     label_place = column_names(layout.names).index(label)
     involved = rows_involved(exemplars)
-    all_spans = enumerate(_cell_spans(body, layout.separator, label_place))
+    all_spans = enumerate(_cell_spans(body, layout, label_place))
     spans = {row: span for row, span in all_spans if row in involved}
 
     edits = []
     for row, exemplar in sorted(exemplars.items()):
         if exemplar is None:
-            # A lone empty cell needs quotes, or pandas would skip its line and shift later rows.
+            # A lone empty cell needs quotes, or its line would be skipped as blank.
             new_cell = _quoted("") if len(layout.names) == 1 else ""
         elif isinstance(exemplar, NewCell):
             new_cell = _csv_cell(exemplar.value, layout.separator)
@@ -65,7 +65,7 @@ def add_csv_column(
     written_header = rows_of_head[-1]  # Any others are a title.
     missing_cells = max(len(written_header.cells) - len(layout.names), 0)
     separators = separator * (missing_cells + 1)
-    last_cells = _cell_spans(body, separator, place=len(layout.names) - 1)
+    last_cells = _cell_spans(body, layout, place=len(layout.names) - 1)
     for row, last_cell in enumerate(last_cells):
         row_end = len(head) + last_cell.stop
         new_cell = _csv_cell(cells.get(row, ""), separator)
@@ -80,13 +80,13 @@ def _head_and_body(path: Path, layout: Layout) -> tuple[str, str]:
         return head, file.read()
 
 
-def _cell_spans(body: str, separator: str, place: int) -> Iterator[slice]:
+def _cell_spans(body: str, layout: Layout, place: int) -> Iterator[slice]:
     """Yields where the cell of column `place` lies in each row that is not empty.
 
     Quotes are read as Arrow reads them: a cell may start with a quoted part, in which "" is a quote
     and separators and line breaks are text. In the patterns, `*+` and `?+` never backtrack.
     """
-    mark = re.escape(separator)
+    mark = re.escape(layout.separator)
     quoted_part = r'"(?:[^"]|"")*+"?'
     cell = rf"(?:{quoted_part})?+[^{mark}\r\n]*+"
     cells_before = rf"(?:{cell}{mark}){{{place}}}"  # Exactly `place` cells and their separators.
@@ -96,7 +96,8 @@ def _cell_spans(body: str, separator: str, place: int) -> Iterator[slice]:
     any_row = re.compile(rf"(?:{cells_before}(?P<wanted>{cell}))?{cells_after}{line_end}")
     empty_row = re.compile(rf'(?:[\s{mark}]|"\s*"(?!"))*+')  # Such as `,,` or `"", " "`.
     for row in any_row.finditer(body):
-        if not empty_row.fullmatch(row[0]):
+        is_lone_missing_cell = len(layout.names) == 1 and row[0].rstrip("\r\n") == '""'
+        if is_lone_missing_cell or not empty_row.fullmatch(row[0]):
             yield slice(row.start("wanted"), row.end("wanted"))
 
 

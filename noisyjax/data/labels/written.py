@@ -55,12 +55,19 @@ def _in_type_of(old: pd.Series, new: pd.Series) -> pd.Series:
     if isinstance(old.dtype, pd.CategoricalDtype):
         return new.astype("category")
     if old.dtype.kind in "iub" and new.hasnans:  # Integers and booleans cannot be missing.
-        return new.convert_dtypes()
+        return _nullable(new)
     if old.dtype.kind in "iu":  # Integers, signed or not.
         numbers = new.astype(float)
         numpy_type = old.dropna().to_numpy().dtype  # Pandas' own integer types have no `iinfo`.
         limits = np.iinfo(numpy_type)
         has_fractions = (numbers % 1 != 0).any()
         if has_fractions or not numbers.between(limits.min, limits.max).all():
-            return new.convert_dtypes()
+            return _nullable(new)
     return new.astype(old.dtype)
+
+
+def _nullable(cells: pd.Series) -> pd.Series:
+    """Returns numbers or booleans in the type of pandas that holds them and a missing value."""
+    converted = cells.convert_dtypes()
+    # Pandas leaves integers, fractions and missing values as objects if they come together.
+    return converted.astype("Float64") if converted.dtype == object else converted
