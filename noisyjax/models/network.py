@@ -138,7 +138,7 @@ class StartsFrom:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Rewritten:
+class Rewritten:
     """A network whose layers are replaced by those of `fast/`."""
 
     inner: Network
@@ -251,4 +251,4 @@ def with_convolutions(network: Network, algorithm: str) -> Network:
         with_winograd=algorithm != "patches",
         dense_in_bfloat16=isinstance(network, RoundsDenseLayers),
     )
-    return _Rewritten(network, options)
+    return Rewritten(network, options)

@@ -7,6 +7,7 @@
 3. It weighs the untrusted rows' losses by `lane.gamma`, and gives trusted rows plain cross-entropy
    (`row_losses`).
 4. It differentiates the mean of those losses, summed over the networks (`differentiate`).
+   On a CPU, a transformer may do so a few rows at a time (`micro_batches.py`).
    The optimiser updates the weights, and any parameters of the method's own.
 
 `Plan`, `Lane` and `State` are in `plan.py`. The `model` that the objective calls is a `Passes`. It
@@ -28,6 +29,7 @@ from noisyjax.errors import InputError
 from noisyjax.methods.base import Batch, CleanBatch
 from noisyjax.models.network import Network, Variables
 from noisyjax.training import hooks
+from noisyjax.training.micro_batches import value_and_grad_in_micro_batches
 from noisyjax.training.optimizers import optimizer
 from noisyjax.training.passes import Passes
 from noisyjax.training.plan import BatchIndices, Lane, Plan, State, method_of
@@ -103,11 +105,15 @@ def differentiate(
     """Returns the batch's loss, and its gradients in the weights and the method's parameters."""
     batch, network_key = make_batch(plan, inputs, lane, step, indices)
 
-    def batch_loss(weights: Any, method_params: Any) -> tuple[Array, tuple[Any, Any]]:
-        pretrained_weights = inputs.frozen  # All runs share them, so they are kept with the inputs.
+    # All runs share the pretrained weights, so they are kept with the inputs.
+    variables = state.variables._replace(frozen=inputs.frozen)
+
+    def batch_loss(
+        network: Network, weights: Any, method_params: Any = ()
+    ) -> tuple[Array, tuple[Any, Any]]:
         model = Passes(
-            plan.network,
-            Variables(weights, state.variables.buffers, frozen=pretrained_weights),
+            network,
+            variables._replace(params=weights),
             method_params,
             network_key,
             takes_ids=plan.takes_ids,
@@ -119,10 +125,19 @@ def differentiate(
         buffers = model.buffers(batch.x)  # The batch statistics, as the passes have left them.
         return loss, (buffers, method_state)
 
-    loss_and_gradients = jax.value_and_grad(batch_loss, argnums=(0, 1), has_aux=True)
-    results, gradients = loss_and_gradients(state.variables.params, state.method_params)
+    in_parts = None
+    if not plan.method.overrides("init_params"):
+        in_parts = value_and_grad_in_micro_batches(
+            batch_loss, plan.network, variables, batch.x, network_key
+        )
+    if in_parts is None:
+        loss_and_gradients = jax.value_and_grad(batch_loss, argnums=(1, 2), has_aux=True)
+        results, gradients = loss_and_gradients(plan.network, variables.params, state.method_params)
+        of_weights, of_method_params = gradients
+    else:
+        results, of_weights = in_parts
+        of_method_params = ()
     loss, (buffers, method_state) = results
-    of_weights, of_method_params = gradients
     return Gradients(loss, of_weights, of_method_params, buffers, method_state)
 
 
