@@ -1,195 +1,135 @@
 """Whether a traced program treats each row of a batch by itself.
 
 A program does so if row i of its result depends on no other row of its input. It may then be run on
-a few rows at a time. The checks here accept only operations that are known to keep the rows apart,
-on each array's first axis. So they may say no to a program that does, but not yes to one that does
-not.
+a few rows at a time. The checks here accept only the operations that `row_axis.py` knows. So they
+say no to some programs that do keep their rows apart.
 """
 
-import enum
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params
+
+from noisyjax.models.dataflow import all_equations
+from noisyjax.models.row_axis import MIXED, RowAxis, row_axis_after
 
 # Each of these runs one inner program on its own operands. A `custom_vjp_call` is not among them,
 # since its backward rule may do anything, such as clip the gradient of the whole batch.
 _CALLS = {"jit", "closed_call", "custom_jvp_call", "checkpoint", "remat2"}
-_ELEMENTWISE = {
-    "add", "add_any", "sub", "mul", "div", "rem", "neg", "abs", "sign", "max", "min", "clamp",
-    "square", "sqrt", "rsqrt", "pow", "integer_pow", "exp", "exp2", "expm1", "log", "log1p",
-    "logistic", "tanh", "sin", "cos", "erf", "erfc", "erf_inv", "floor", "ceil", "round",
-    "eq", "ne", "lt", "le", "gt", "ge", "is_finite", "and", "or", "not", "select_n",
-    "shift_right_logical", "bitcast_convert_type", "convert_element_type",
-    "copy", "name", "stop_gradient",
-}  # fmt: skip
-# These leave every row in its place, as long as the first axis keeps its length.
-_RESHAPING = {"squeeze", "slice", "split", "concatenate", "tile"}
-_REDUCTIONS = {"reduce_sum", "reduce_max", "reduce_min", "reduce_and", "reduce_or", "argmax"}
-# These give each row the same values, or values of the same distribution.
-_FILLING = {"broadcast_in_dim", "tile", "random_bits"}
-
-
-class _Rows(enum.IntEnum):
-    """What an array holds of the input's rows."""
-
-    NONE = 0
-    APART = 1  # Its row i depends on no row of the input but row i.
-    MIXED = 2
+# These parameters only say what shapes an operation's results have.
+_SHAPE_PARAMETERS = {"shape", "new_sizes", "limit_indices", "slice_sizes", "reps"}
 
 
 def keeps_rows_apart(program: Jaxpr) -> bool:
-    """Returns whether each row of the program's results reads only that row of its inputs."""
-    results = _follow(program, [_Rows.APART] * len(program.invars))
-    return _Rows.MIXED not in results
+    """Returns whether each row of the program's results reads only that row of its inputs.
+
+    The rows are the first axis of the inputs and of the results.
+    """
+    result_axes = _follow(program, [0] * len(program.invars))
+    return all(axis in (0, None) for axis in result_axes)
 
 
-def is_same_by_row(whole: ClosedJaxpr, part: ClosedJaxpr, rows: int) -> bool:
+def _follow(program: Jaxpr, input_axes: Sequence[RowAxis]) -> list[RowAxis]:
+    """Returns the row axis of each of a program's results, given those of its inputs."""
+    known = dict(zip(program.invars, input_axes, strict=True))
+
+    def axes_of(variables: Sequence[Any]) -> list[RowAxis]:
+        return [None if isinstance(var, Literal) else known.get(var) for var in variables]
+
+    for equation in program.eqns:
+        operand_axes = axes_of(equation.invars)
+        if equation.primitive.name in _CALLS:
+            [inner_program] = jaxprs_in_params(equation.params)
+            result_axes = _follow(inner_program, operand_axes)
+        else:
+            result_axes = [row_axis_after(equation, operand_axes)] * len(equation.outvars)
+        known.update(zip(equation.outvars, result_axes, strict=True))
+    return axes_of(program.outvars)
+
+
+def is_same_by_row(whole: ClosedJaxpr, part: ClosedJaxpr) -> bool:
     """Returns whether a function does the same to a row, whichever rows come with it.
 
-    `whole` is the function's program for a batch of so many `rows`, and `part` is its program for
-    fewer. The arrays that have rows are those whose shapes differ between the two. Comparing them
-    also shows a function that reads the number of rows, such as `x / len(x)`.
+    `whole` is the function's program for a batch, and `part` is its program for fewer rows. An
+    array's row axis is the one whose length differs between the two. Comparing them also shows a
+    function that reads the number of rows, such as `x / len(x)`.
     """
-    whole_equations = list(_all_equations(whole.jaxpr))
-    part_equations = list(_all_equations(part.jaxpr))
-    if len(whole_equations) != len(part_equations) or not _are_equal(whole.consts, part.consts):
-        return False
-    for equation, other in zip(whole_equations, part_equations, strict=True):
-        is_same_operation = (
-            equation.primitive is other.primitive
-            and len(equation.invars) == len(other.invars)
-            and _are_equal(_literals(equation), _literals(other))
-        )
-        if not is_same_operation:
-            return False
-        has_rows = _differ_in_shape(equation.invars, other.invars)
-        gives_rows = _differ_in_shape(equation.outvars, other.outvars)
-        if equation.primitive.name in _CALLS or not any(has_rows + gives_rows):
-            continue
-        if not _keeps_rows(equation, has_rows, rows) or not _only_rows_differ(equation, other):
-            return False
-    return True
-
-
-def _follow(program: Jaxpr, inputs: Sequence[_Rows]) -> list[_Rows]:
-    """Returns what each of a program's results holds, given what its inputs hold."""
-    held = dict(zip(program.invars, inputs, strict=True))
-
-    def held_by(variables: Sequence[Any]) -> list[_Rows]:
-        return [
-            _Rows.NONE if isinstance(var, Literal) else held.get(var, _Rows.NONE)
-            for var in variables
-        ]
-
-    for equation in program.eqns:
-        results = _results_of(equation, held_by(equation.invars))
-        held.update(zip(equation.outvars, results, strict=True))
-    return held_by(program.outvars)
-
-
-def _results_of(equation: JaxprEqn, operands: list[_Rows]) -> list[_Rows]:
-    """Returns what each of an equation's results holds, given what its operands hold."""
-    result = max(operands, default=_Rows.NONE)
-    if result != _Rows.NONE and equation.primitive.name in _CALLS:
-        [inner_program] = jaxprs_in_params(equation.params)
-        return _follow(inner_program, operands)
-    if result == _Rows.APART:
-        has_rows = [operand == _Rows.APART for operand in operands]
-        with_rows: Any = equation.invars[has_rows.index(True)]
-        if not _keeps_rows(equation, has_rows, rows=with_rows.aval.shape[0]):
-            result = _Rows.MIXED
-    return [result] * len(equation.outvars)
-
-
-def _keeps_rows(equation: JaxprEqn, has_rows: list[bool], rows: int) -> bool:  # noqa: C901  A flat table.
-    """Returns whether each result has so many rows, each made of the operands' row in its place.
-
-    `has_rows` says which operands have the rows as their first axis. The others have no rows.
-    """
-    name, params = equation.primitive.name, equation.params
-    if any(shape[:1] != (rows,) for shape in _shapes(equation.outvars)):
-        return False
-    if not any(has_rows):
-        return name in _FILLING
-    if name in _ELEMENTWISE or name in _RESHAPING:
-        return True
-    if name in _REDUCTIONS:
-        return 0 not in params["axes"]
-    match name:
-        case "reshape":
-            return params["dimensions"] is None  # Otherwise it first transposes.
-        case "transpose":
-            return params["permutation"][0] == 0
-        case "broadcast_in_dim":
-            return params["broadcast_dimensions"][0] == 0
-        case "pad":
-            return tuple(params["padding_config"][0]) == (0, 0, 0)
-        case "reduce_window_max" | "reduce_window_sum":
-            return params["window_dimensions"][0] == 1 and params["padding"][0] == (0, 0)
-        case "conv_general_dilated":
-            x_axes, _, result_axes = params["dimension_numbers"]  # Each begins with its batch axis.
-            return has_rows == [True, False] and x_axes[0] == result_axes[0] == 0
-        case "dot_general":
-            return _product_keeps_rows(params["dimension_numbers"], has_rows)
-        case "gather":
-            return _gather_keeps_rows(params["dimension_numbers"], has_rows)
-        case "scatter-add":
-            return _scatter_keeps_rows(params["dimension_numbers"])
-    return False
-
-
-def _product_keeps_rows(axes: Any, has_rows: list[bool]) -> bool:
-    """A product's result has the batch axes first, and then the left operand's free axes."""
-    (summed_in_left, _), (batch_in_left, batch_in_right) = axes
-    if batch_in_left:
-        return batch_in_left[0] == batch_in_right[0] == 0
-    return has_rows == [True, False] and 0 not in summed_in_left
-
-
-def _gather_keeps_rows(axes: Any, has_rows: list[bool]) -> bool:
-    """Each row's indices must read a shared table, as in an embedding, or else their own row."""
-    if 0 in axes.offset_dims:  # Then the result's first axis is not that of the indices.
-        return False
-    array_has_rows, _ = has_rows
-    reads_own_row = axes.operand_batching_dims[:1] == axes.start_indices_batching_dims[:1] == (0,)
-    return reads_own_row or not array_has_rows
-
-
-def _scatter_keeps_rows(axes: Any) -> bool:
-    """Each row's updates must go to their own row, as in the gradient of `take_along_axis`."""
-    in_own_row = axes.operand_batching_dims[:1] == axes.scatter_indices_batching_dims[:1] == (0,)
-    return in_own_row and 0 not in axes.update_window_dims
-
-
-def _only_rows_differ(equation: JaxprEqn, other: JaxprEqn) -> bool:
-    """Returns whether the two equations' results differ in their first axis, and in no other."""
-    pairs = zip(_shapes(equation.outvars), _shapes(other.outvars), strict=True)
-    return all(a[:1] != b[:1] and a[1:] == b[1:] for a, b in pairs)
-
-
-def _all_equations(program: Jaxpr) -> Iterator[JaxprEqn]:
-    for equation in program.eqns:
-        yield equation
-        for inner_program in jaxprs_in_params(equation.params):
-            yield from _all_equations(inner_program)
-
-
-def _shapes(variables: Sequence[Any]) -> list[tuple[int, ...]]:
-    return [var.aval.shape for var in variables]
-
-
-def _differ_in_shape(variables: Sequence[Any], others: Sequence[Any]) -> list[bool]:
-    return [a != b for a, b in zip(_shapes(variables), _shapes(others), strict=True)]
-
-
-def _literals(equation: JaxprEqn) -> list[Any]:
-    return [var.val for var in equation.invars if isinstance(var, Literal)]
-
-
-def _are_equal(values: Sequence[Any], others: Sequence[Any]) -> bool:
-    pairs = zip(values, others, strict=True)
-    return len(values) == len(others) and all(
-        a is b or np.array_equal(a, b, equal_nan=True) for a, b in pairs
+    whole_equations = list(all_equations(whole.eqns))
+    part_equations = list(all_equations(part.eqns))
+    return (
+        len(whole_equations) == len(part_equations)
+        and _are_equal(whole.consts, part.consts)
+        and all(map(_is_same_operation, whole_equations, part_equations))
+        and all(map(_keeps_rows, whole_equations, part_equations))
     )
+
+
+def _keeps_rows(equation: JaxprEqn, in_part: JaxprEqn) -> bool:
+    """Returns whether the equation's results have the rows where its operation would put them."""
+    if equation.primitive.name in _CALLS:  # Its inner equations are checked one by one.
+        return True
+    operand_axes = list(map(_axis_that_differs, equation.invars, in_part.invars))
+    result_axes = set(map(_axis_that_differs, equation.outvars, in_part.outvars))
+    if MIXED in result_axes:
+        return False
+    expected = row_axis_after(equation, operand_axes)
+    if expected is None and result_axes - {None}:  # It makes rows, from operands that have none.
+        return _gives_all_rows_the_same(equation, row_axis=result_axes.pop())
+    return result_axes <= {expected}
+
+
+def _gives_all_rows_the_same(equation: JaxprEqn, row_axis: Any) -> bool:
+    """Returns whether it repeats an array for each row, or draws random numbers for each."""
+    if equation.primitive.name == "tile":
+        tiled: Any = equation.invars[0].aval
+        return tiled.shape[row_axis] == 1
+    return equation.primitive.name in ("broadcast_in_dim", "random_bits")
+
+
+def _axis_that_differs(var: Any, in_part: Any) -> RowAxis:
+    if var.aval.ndim != in_part.aval.ndim:
+        return MIXED
+    axes = np.flatnonzero(np.not_equal(var.aval.shape, in_part.aval.shape)).tolist()
+    if len(axes) > 1:
+        return MIXED
+    return axes[0] if axes else None
+
+
+def _is_same_operation(equation: JaxprEqn, other: JaxprEqn) -> bool:
+    """Returns whether two equations differ in nothing but their shapes and inner equations."""
+    return (
+        equation.primitive is other.primitive
+        and len(equation.invars) == len(other.invars)
+        and _settings(equation) == _settings(other)
+        and _are_equal(_constants(equation), _constants(other))
+    )
+
+
+def _settings(equation: JaxprEqn) -> dict[str, Any]:
+    """Returns the parameters that say what an operation does, such as where a slice starts."""
+    if equation.primitive.name in _CALLS:  # Its inner equations say that.
+        return {}
+    return {key: value for key, value in equation.params.items() if key not in _SHAPE_PARAMETERS}
+
+
+def _constants(equation: JaxprEqn) -> list[Any]:
+    """Returns the numbers and arrays that are written into an equation or its inner program."""
+    constants = [var.val for var in equation.invars if isinstance(var, Literal)]
+    for value in equation.params.values():
+        if isinstance(value, ClosedJaxpr):
+            constants += value.consts
+    return constants
+
+
+def _are_equal(arrays: Sequence[Any], others: Sequence[Any]) -> bool:
+    return len(arrays) == len(others) and all(map(_is_same_array, arrays, others))
+
+
+def _is_same_array(a: Any, b: Any) -> bool:
+    if a is b:
+        return True
+    if jax.dtypes.issubdtype(jax.typeof(a).dtype, jax.dtypes.prng_key):  # NumPy cannot read a key.
+        return False
+    return np.array_equal(a, b, equal_nan=True)

@@ -79,13 +79,17 @@ def variables_among(atoms: Iterable[Any]) -> list[Any]:
     return [atom for atom in atoms if not isinstance(atom, Literal)]
 
 
+def all_equations(equations: Iterable[JaxprEqn]) -> Iterator[JaxprEqn]:
+    """Yields each equation, and after it those at any depth inside it."""
+    for equation in equations:
+        yield equation
+        for program in jaxprs_in_params(equation.params):
+            yield from all_equations(program.eqns)
+
+
 def find_equations(name: str, equations: Iterable[JaxprEqn]) -> Iterator[JaxprEqn]:
     """Yields the operations of this name, among the equations or at any depth inside them."""
-    for equation in equations:
-        if equation.primitive.name == name:
-            yield equation
-        for program in jaxprs_in_params(equation.params):
-            yield from find_equations(name, program.eqns)
+    return (equation for equation in all_equations(equations) if equation.primitive.name == name)
 
 
 def reached_from(program: Jaxpr, sources: Iterable[Any]) -> set[Any]:

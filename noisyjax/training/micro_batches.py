@@ -29,7 +29,10 @@ from noisyjax.models.network import Network, Rewritten, Variables
 _FEWEST_VALUES = 2**19
 # They also give so many for each weight, since every micro-batch reads all weights again.
 _VALUES_PER_WEIGHT = 4
-_MOST_PASSES = 4
+# The loss is computed on the whole batch for every micro-batch. With a matrix of classes by
+# classes, that may take at most this share of the dense layers' multiplications.
+_MOST_WORK_IN_LOSS = 0.1
+_MOST_PASSES = 4  # An objective with more passes takes the whole batch at once.
 
 # From a network and its weights to the batch's loss, and anything else that the step needs.
 BatchLoss = Callable[[Network, Any], tuple[Array, Any]]
@@ -98,13 +101,13 @@ def value_and_grad_in_micro_batches(
         return None
     whole = jax.make_jaxpr(network.inner.apply)(variables, x, key)
     size = _micro_batch_size(whole, len(x))
-    if size == len(x):
+    if size == len(x) or whole.effects:  # An effect, such as printing, would be repeated.
         return None
     try:
         part = jax.make_jaxpr(network.inner.apply)(variables, x[:size], key)
     except Exception:  # A user's module may be written for one size of batch.
         return None
-    if not is_same_by_row(whole, part, len(x)):
+    if not is_same_by_row(whole, part):
         return None
 
     @jax.jit  # The objective is then traced only once.
@@ -133,9 +136,21 @@ def _micro_batch_size(program: ClosedJaxpr, rows: int) -> int:
     weights = sum(layer.invars[1].aval.size for layer in dense_layers)
     values_per_row = sum(layer.outvars[0].aval.size for layer in dense_layers) / rows
     best_size = max(_FEWEST_VALUES, _VALUES_PER_WEIGHT * weights) / values_per_row
+
+    logits: Any = program.out_avals[0]
+    work_in_loss = rows * logits.shape[1] ** 2
+    work_in_layers = sum(_multiplications(layer) for layer in dense_layers)
+    most_parts = _MOST_WORK_IN_LOSS * work_in_layers / work_in_loss
     # With a single row, an axis of rows could not be told from one that is broadcast.
-    divisors = [size for size in range(2, rows + 1) if rows % size == 0]
+    smallest = max(2, math.ceil(rows / most_parts))
+    divisors = [size for size in range(smallest, rows + 1) if rows % size == 0]
     return min(divisors, key=lambda size: abs(math.log(size / best_size)), default=rows)
+
+
+def _multiplications(dense_layer: Any) -> int:
+    (summed_axes, _), _ = dense_layer.params["dimension_numbers"]
+    x, result = dense_layer.invars[0].aval, dense_layer.outvars[0].aval
+    return result.size * math.prod(x.shape[axis] for axis in summed_axes)
 
 
 def _suits_micro_batches(
@@ -146,7 +161,7 @@ def _suits_micro_batches(
         program, shapes = jax.make_jaxpr(replay, return_shape=True)(weights, logits)
     except _CannotReplayError:
         return False
-    if program.effects or not shapes.passes:  # An effect, such as printing, would be repeated.
+    if program.effects or not shapes.passes:
         return False
     last = len(shapes.passes) - 1
     if shapes.passes[last].key is None or shapes.passes[last].x.shape != batch_shape:
@@ -196,6 +211,7 @@ def _sum_over_micro_batches(
         x, key = replay(weights, logits).passes[number]
         logits[number], _ = network.apply(variables, x, key)
     x, key = replay(weights, logits).passes[last]
+    assert key is not None
 
     def add_micro_batch(number: Array, so_far: tuple[Array, Any]) -> tuple[Array, Any]:
         batch_logits, gradient = so_far

@@ -1,0 +1,188 @@
+"""A transformer's gradient, summed over micro-batches, against that of the whole batch."""
+
+import functools
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from flax import nnx
+
+from noisyjax import METHODS, Method
+from noisyjax.models.dataflow import find_equations
+from noisyjax.training import micro_batches
+from noisyjax.training.plan import BatchIndices
+from noisyjax.training.step import differentiate
+from tests.one_step import first_state, one_run
+
+ROWS, TOKENS, WIDTH = 6, 5, 8
+X = np.random.default_rng(0).normal(size=(ROWS, TOKENS, WIDTH, 1)).astype(np.float32)
+Y = np.array([0, 1, 2, 2, 1, 0])
+
+
+class Transformer(nn.Module):
+    """One block, with a class token. `last` is applied to that token before the output layer."""
+
+    last: object = None
+    dropout: float = 0.0
+    classes: int = 3
+
+    @nn.compact
+    def __call__(self, x, train):
+        token = self.param("token", nn.initializers.normal(), (1, 1, WIDTH))
+        x = nn.Dense(WIDTH)(x[..., 0])
+        x = jnp.concatenate([jnp.tile(token, (len(x), 1, 1)), x], axis=1)
+        x += nn.MultiHeadDotProductAttention(2)(nn.LayerNorm()(x))
+        x = nn.Dropout(self.dropout, deterministic=not train)(x[:, 0])
+        return nn.Dense(self.classes)(self.last(x) if self.last else x)
+
+
+class NnxTransformer(nnx.Module):
+    def __init__(self, rngs):
+        self.attention = nnx.MultiHeadAttention(2, WIDTH, decode=False, rngs=rngs)
+        self.output = nnx.Linear(WIDTH, 3, rngs=rngs)
+
+    def __call__(self, x):
+        return self.output(self.attention(x[..., 0]).mean(1))
+
+
+TRANSFORMER = Transformer()
+
+
+@pytest.fixture(autouse=True)
+def micro_batches_of_two_rows(monkeypatch):
+    monkeypatch.setattr(micro_batches, "_FEWEST_VALUES", 1)
+    monkeypatch.setattr(micro_batches, "_VALUES_PER_WEIGHT", 0)
+
+
+def first_step(method, convolutions, model=TRANSFORMER, x=X, **options):
+    """A function of no arguments, which gives the `Gradients` of a run's first step."""
+    plan, inputs, lane = one_run(method, x, Y, model=model, batch_size=ROWS, **options)
+    plan = plan.with_convolutions(convolutions)
+    indices = BatchIndices(np.arange(ROWS), np.arange(ROWS))
+    lane = jax.tree.map(jnp.asarray, lane)
+
+    def gradients():
+        state = first_state(plan, inputs, lane)
+        return differentiate(plan, inputs, lane, state, jnp.int32(0), indices)
+
+    return gradients
+
+
+def takes_micro_batches(method, **options):
+    """Whether the step cuts its batch into parts of two rows."""
+    program = jax.make_jaxpr(first_step(method, "winograd", **options))()
+    slices = find_equations("dynamic_slice", program.eqns)
+    return any(equation.params["slice_sizes"] == (2, *X.shape[1:]) for equation in slices)
+
+
+def cross_entropy(logits, labels):
+    return optax.softmax_cross_entropy_with_integer_labels(logits, labels)
+
+
+class SmallLossFirst(Method):
+    """A first pass, with no gradient, chooses the rows and changes the second pass's input."""
+
+    def objective(self, model, state, batch):
+        first = jax.lax.stop_gradient(model(batch.x, train=False))
+        losses = cross_entropy(first, batch.labels)
+        logits = model(batch.x * losses[:, None, None, None])
+        return (losses < jnp.median(losses)) * cross_entropy(logits, batch.labels), state
+
+
+@pytest.mark.parametrize(
+    ("method", "options"),
+    [
+        (METHODS["posterior_q"](), {}),
+        (METHODS["elr"](), {"trusted": 2}),
+        (SmallLossFirst(), {}),
+        (METHODS["gce"](), {"model": NnxTransformer(nnx.Rngs(0))}),
+    ],
+    ids=["a state", "trusted rows", "two passes", "nnx"],
+)
+def test_micro_batches_give_the_whole_batchs_loss_gradient_and_state(method, options):
+    assert takes_micro_batches(method, **options)
+    in_parts = jax.jit(first_step(method, "winograd", **options))()
+    whole = jax.jit(first_step(method, "xla", **options))()
+
+    assert optax.tree.norm(whole.of_weights) > 0.01
+    jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-5), in_parts, whole)
+
+
+class TwoViews(Method):
+    def objective(self, model, state, batch):
+        return cross_entropy(model(batch.x) + model(2 * batch.x), batch.labels), state
+
+
+class BalancedClasses(Method):
+    def objective(self, model, state, batch):
+        logits = model(batch.x)
+        return cross_entropy(logits - logits.mean(0), batch.labels), state
+
+
+class PenalisedWeights(Method):
+    def objective(self, model, state, batch):
+        penalty = optax.tree.norm(model.weights)
+        return cross_entropy(model(batch.x), batch.labels) + penalty, state
+
+
+class Adversarial(Method):
+    def objective(self, model, state, batch):
+        def loss(x):
+            return cross_entropy(model(x, train=False), batch.labels).sum()
+
+        x = batch.x + 0.1 * jnp.sign(jax.grad(loss)(batch.x))
+        return cross_entropy(model(x), batch.labels), state
+
+
+class UsesFeatures(Method):
+    def objective(self, model, state, batch):
+        logits, features = model.with_features(batch.x)
+        return cross_entropy(logits, batch.labels) + features.var(1), state
+
+
+class Printing(Method):
+    def objective(self, model, state, batch):
+        jax.debug.print("step {}", batch.step)
+        return cross_entropy(model(batch.x), batch.labels), state
+
+
+@pytest.mark.parametrize(
+    "method", [TwoViews, BalancedClasses, PenalisedWeights, Adversarial, UsesFeatures, Printing]
+)
+def test_an_objective_that_is_not_a_sum_over_one_passs_rows_gets_the_whole_batch(method):
+    assert not takes_micro_batches(method())
+
+
+@pytest.mark.parametrize("name", ["co_teaching", "sop"])
+def test_several_networks_or_parameters_of_the_method_get_the_whole_batch(name):
+    assert not takes_micro_batches(METHODS[name]())
+
+
+@pytest.mark.parametrize("last", [lambda x: x - x.mean(0), lambda x: x / len(x)])
+def test_a_network_that_mixes_or_counts_rows_gets_the_whole_batch(last):
+    assert not takes_micro_batches(Method(), model=Transformer(last))
+
+
+def test_many_classes_get_the_whole_batch_since_the_loss_would_outweigh_the_network():
+    assert not takes_micro_batches(Method(), model=Transformer(classes=100), classes=100)
+
+
+class KeepsLogits(Method):
+    def init(self, run):
+        return jnp.zeros((ROWS, 3))
+
+    def objective(self, model, state, batch):
+        logits = model(batch.x)
+        return cross_entropy(logits, batch.labels), logits
+
+
+def test_each_micro_batch_drops_other_units():
+    options = {"model": Transformer(dropout=0.5), "x": X[[0, 1] * 3], "jitter": 0}
+    assert takes_micro_batches(KeepsLogits(), **options)
+
+    logits = jax.jit(first_step(KeepsLogits(), "winograd", **options))().method_state
+
+    assert len(np.unique(logits[::2], axis=0)) == 3
