@@ -3,20 +3,24 @@
 A program does so if row i of its result depends on no other row of its input. It may then be run on
 a few rows at a time. The checks here accept only the operations that `row_axis.py` knows. So they
 say no to some programs that do keep their rows apart.
+
+There are two checks. A loss is always given the whole batch, so it may read a row's place or the
+number of rows (`keeps_rows_apart`). A network is given a part, so it may not (`is_same_by_row`).
 """
 
 from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params
+from jax import Array
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxpr_as_fun, jaxprs_in_params
 
-from noisyjax.models.dataflow import all_equations
+from noisyjax.models.dataflow import all_equations, find_equations
 from noisyjax.models.row_axis import MIXED, RowAxis, row_axis_after
 
-# Each of these runs one inner program on its own operands. A `custom_vjp_call` is not among them,
-# since its backward rule may do anything, such as clip the gradient of the whole batch.
+# Each of these runs one inner program on its own operands.
 _CALLS = {"jit", "closed_call", "custom_jvp_call", "checkpoint", "remat2"}
 # These parameters only say what shapes an operation's results have.
 _SHAPE_PARAMETERS = {"shape", "new_sizes", "limit_indices", "slice_sizes", "reps"}
@@ -54,16 +58,54 @@ def is_same_by_row(whole: ClosedJaxpr, part: ClosedJaxpr) -> bool:
 
     `whole` is the function's program for a batch, and `part` is its program for fewer rows. An
     array's row axis is the one whose length differs between the two. Comparing them also shows a
-    function that reads the number of rows, such as `x / len(x)`.
+    function that reads the number of rows, such as `x / len(x)`. Its derivative is checked too.
     """
+    # A backward rule may do anything, such as clip the gradient of the whole batch.
+    if any(find_equations("custom_vjp_call", whole.eqns)):
+        return False
+    if not _are_same_by_row(whole, part):
+        return False
+    has_own_derivative = any(find_equations("custom_jvp_call", whole.eqns))
+    return not has_own_derivative or _are_same_by_row(_derivative(whole), _derivative(part))
+
+
+def _derivative(program: ClosedJaxpr) -> ClosedJaxpr:
+    """Returns the program with its forward-mode derivative, in which every rule is written out."""
+
+    def with_derivative(*inputs: Array) -> Any:
+        tangents = [
+            x if jnp.issubdtype(x.dtype, jnp.inexact) else np.zeros(x.shape, jax.dtypes.float0)
+            for x in inputs
+        ]
+        return jax.jvp(jaxpr_as_fun(program), list(inputs), tangents)
+
+    return jax.make_jaxpr(with_derivative)(*program.in_avals)
+
+
+def _are_same_by_row(whole: ClosedJaxpr, part: ClosedJaxpr) -> bool:
     whole_equations = list(all_equations(whole.eqns))
     part_equations = list(all_equations(part.eqns))
     return (
-        len(whole_equations) == len(part_equations)
+        _wiring(whole.jaxpr) == _wiring(part.jaxpr)
         and _are_equal(whole.consts, part.consts)
         and all(map(_is_same_operation, whole_equations, part_equations))
         and all(map(_keeps_rows, whole_equations, part_equations))
     )
+
+
+def _wiring(program: Jaxpr) -> list[Any]:
+    """Returns which variables each equation reads, by their numbers, and which are the results."""
+    made = [var for equation in program.eqns for var in equation.outvars]
+    numbers = {var: i for i, var in enumerate([*program.constvars, *program.invars, *made])}
+
+    def numbers_of(variables: Sequence[Any]) -> list[int | None]:
+        return [None if isinstance(var, Literal) else numbers[var] for var in variables]
+
+    wiring: list[Any] = []
+    for equation in program.eqns:
+        inner_wiring = [_wiring(inner) for inner in jaxprs_in_params(equation.params)]
+        wiring.append((numbers_of(equation.invars), inner_wiring))
+    return [*wiring, numbers_of(program.outvars)]
 
 
 def _keeps_rows(equation: JaxprEqn, in_part: JaxprEqn) -> bool:
@@ -75,8 +117,9 @@ def _keeps_rows(equation: JaxprEqn, in_part: JaxprEqn) -> bool:
     if MIXED in result_axes:
         return False
     expected = row_axis_after(equation, operand_axes)
-    if expected is None and result_axes - {None}:  # It makes rows, from operands that have none.
-        return _gives_all_rows_the_same(equation, row_axis=result_axes.pop())
+    axes_with_rows = result_axes - {None}
+    if expected is None and axes_with_rows:  # It makes rows, from operands that have none.
+        return _gives_all_rows_the_same(equation, row_axis=axes_with_rows.pop())
     return result_axes <= {expected}
 
 
@@ -101,7 +144,6 @@ def _is_same_operation(equation: JaxprEqn, other: JaxprEqn) -> bool:
     """Returns whether two equations differ in nothing but their shapes and inner equations."""
     return (
         equation.primitive is other.primitive
-        and len(equation.invars) == len(other.invars)
         and _settings(equation) == _settings(other)
         and _are_equal(_constants(equation), _constants(other))
     )
@@ -116,7 +158,10 @@ def _settings(equation: JaxprEqn) -> dict[str, Any]:
 
 def _constants(equation: JaxprEqn) -> list[Any]:
     """Returns the numbers and arrays that are written into an equation or its inner program."""
-    constants = [var.val for var in equation.invars if isinstance(var, Literal)]
+    atoms = list(equation.invars)
+    for inner_program in jaxprs_in_params(equation.params):
+        atoms += inner_program.outvars
+    constants = [atom.val for atom in atoms if isinstance(atom, Literal)]
     for value in equation.params.values():
         if isinstance(value, ClosedJaxpr):
             constants += value.consts

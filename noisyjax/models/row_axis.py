@@ -25,6 +25,7 @@ _ELEMENTWISE = {
 # These leave every row in its place, as long as the row axis keeps its length.
 _CUTTING_AND_JOINING = {"slice", "split", "concatenate", "tile"}
 _REDUCTIONS = {"reduce_sum", "reduce_max", "reduce_min", "reduce_and", "reduce_or", "argmax"}
+_POOLS = {"reduce_window_max", "reduce_window_sum", "select_and_gather_add"}
 
 
 def row_axis_after(equation: JaxprEqn, operand_axes: Sequence[RowAxis]) -> RowAxis:
@@ -48,12 +49,14 @@ def row_axis_after(equation: JaxprEqn, operand_axes: Sequence[RowAxis]) -> RowAx
 
 
 def _moved_axis(equation: JaxprEqn, operand: int, axis: int) -> int:  # noqa: C901  A flat table.
-    """Returns where an operand's axis lies in the results, or `MIXED` if it is worked along."""
+    """Returns where an operand's axis lies in the results, or `MIXED` if its entries are mixed."""
     name, params = equation.primitive.name, equation.params
     if name in _ELEMENTWISE or name in _CUTTING_AND_JOINING:
         return axis
     if name in _REDUCTIONS:
         return _after_removing(axis, params["axes"])
+    if name in _POOLS:
+        return axis if _window_skips(axis, params) else MIXED
     match name:
         case "squeeze":
             return _after_removing(axis, params["dimensions"])
@@ -72,8 +75,6 @@ def _moved_axis(equation: JaxprEqn, operand: int, axis: int) -> int:  # noqa: C9
         case "cumsum" if axis != params["axis"]:
             return axis
         case "pad" if not any(params["padding_config"][axis]):
-            return axis
-        case "reduce_window_max" | "reduce_window_sum" if _window_skips(axis, params):
             return axis
         case "conv_general_dilated":
             x_axes, _, result_axes = params["dimension_numbers"]  # Each begins with its batch axis.
@@ -94,7 +95,7 @@ def _after_removing(axis: int, removed: Sequence[int]) -> int:
 
 
 def _after_reshaping(axis: int, old: Sequence[int], new: Sequence[int]) -> int:
-    """An axis survives if it keeps its length, and so do the axes before it taken together."""
+    """An axis survives if its length, and the product of the lengths before it, stay the same."""
     for new_axis, length in enumerate(new):
         if math.prod(new[:new_axis]) == math.prod(old[:axis]) and length == old[axis]:
             return new_axis

@@ -25,9 +25,9 @@ from noisyjax.models.dataflow import find_equations, reached_from, variables_amo
 from noisyjax.models.fast.dense import is_dense
 from noisyjax.models.network import Network, Rewritten, Variables
 
-# The dense layers of a micro-batch give at least so many values, or its products are too small.
-_FEWEST_VALUES = 2**19
-# They also give so many for each weight, since every micro-batch reads all weights again.
+# A micro-batch's dense layers should output about this many values. Smaller products are slow.
+_TARGET_VALUES = 2**19
+# The target rises to this many values for each weight, since each micro-batch reads all weights.
 _VALUES_PER_WEIGHT = 4
 # The loss is computed on the whole batch for every micro-batch. With a matrix of classes by
 # classes, that may take at most this share of the dense layers' multiplications.
@@ -116,11 +116,11 @@ def value_and_grad_in_micro_batches(
         loss, aux = batch_loss(stand_in, weights)
         return _Replayed(loss, aux, stand_in.passes)
 
-    logits_type: Any = whole.out_avals[0]
-    logits = [jnp.zeros(logits_type.shape, logits_type.dtype)] * _MOST_PASSES
-    if not _suits_micro_batches(replay, variables.params, logits, x.shape):
+    logits: Any = whole.out_avals[0]
+    zeros_by_pass = [jnp.zeros(logits.shape, logits.dtype)] * _MOST_PASSES
+    if not _suits_micro_batches(replay, variables.params, zeros_by_pass, x.shape):
         return None
-    return _sum_over_micro_batches(replay, network, variables, logits, size)
+    return _sum_over_micro_batches(replay, network, variables, zeros_by_pass, size)
 
 
 def _micro_batch_size(program: ClosedJaxpr, rows: int) -> int:
@@ -130,12 +130,12 @@ def _micro_batch_size(program: ClosedJaxpr, rows: int) -> int:
     """
     products = list(find_equations("dot_general", program.eqns))
     dense_layers: list[Any] = [equation for equation in products if is_dense(equation)]
-    has_attention = 0 < len(dense_layers) < len(products)
-    if not has_attention:
+    has_attention = any(_has_batch_axes(product) for product in products)
+    if not has_attention or not dense_layers:
         return rows
     weights = sum(layer.invars[1].aval.size for layer in dense_layers)
     values_per_row = sum(layer.outvars[0].aval.size for layer in dense_layers) / rows
-    best_size = max(_FEWEST_VALUES, _VALUES_PER_WEIGHT * weights) / values_per_row
+    best_size = max(_TARGET_VALUES, _VALUES_PER_WEIGHT * weights) / values_per_row
 
     logits: Any = program.out_avals[0]
     work_in_loss = rows * logits.shape[1] ** 2
@@ -145,6 +145,11 @@ def _micro_batch_size(program: ClosedJaxpr, rows: int) -> int:
     smallest = max(2, math.ceil(rows / most_parts))
     divisors = [size for size in range(smallest, rows + 1) if rows % size == 0]
     return min(divisors, key=lambda size: abs(math.log(size / best_size)), default=rows)
+
+
+def _has_batch_axes(product: Any) -> bool:
+    _, (batch_axes, _) = product.params["dimension_numbers"]
+    return bool(batch_axes)
 
 
 def _multiplications(dense_layer: Any) -> int:
@@ -168,6 +173,7 @@ def _suits_micro_batches(
         return False
 
     def by_other_routes(weights: Any, earlier_logits: list[Array]) -> tuple[Array, Array]:
+        """Returns the loss and the last pass's input, with that pass's logits held fixed."""
         replayed = replay(weights, [*earlier_logits, *logits[last:]])
         return replayed.loss, replayed.passes[last].x
 
@@ -200,12 +206,13 @@ def _last_logits_grad(
 
 
 def _sum_over_micro_batches(
-    replay: _Replay, network: Network, variables: Variables, logits: list[Array], size: int
+    replay: _Replay, network: Network, variables: Variables, zeros_by_pass: list[Array], size: int
 ) -> tuple[tuple[Array, Any], Any]:
-    """Returns `((loss, aux), gradient)`. `logits` has zeros for each pass, which are filled in."""
+    """Returns `((loss, aux), gradient)`."""
     weights = variables.params
-    logits = list(logits)
+    logits = list(zeros_by_pass)  # Each pass's logits are filled in as they become known.
     # The earlier passes give no gradient, and take the whole batch. Each may feed the next.
+    # Only the passes' inputs are read from these replays, so XLA drops the rest of their work.
     last = len(replay(weights, logits).passes) - 1
     for number in range(last):
         x, key = replay(weights, logits).passes[number]

@@ -7,7 +7,7 @@
 3. It weighs the untrusted rows' losses by `lane.gamma`, and gives trusted rows plain cross-entropy
    (`row_losses`).
 4. It differentiates the mean of those losses, summed over the networks (`differentiate`).
-   On a CPU, a transformer may do so a few rows at a time (`micro_batches.py`).
+   On a CPU, a transformer's gradient may be summed over parts of the batch (`micro_batches.py`).
    The optimiser updates the weights, and any parameters of the method's own.
 
 `Plan`, `Lane` and `State` are in `plan.py`. The `model` that the objective calls is a `Passes`. It

@@ -52,7 +52,7 @@ BY_ROW = {
     "own largest": lambda x: jnp.take_along_axis(x, x.argmax(1, keepdims=True), axis=1),
     "causal mask": lambda x: jnp.where(jnp.tril(jnp.ones((ROWS, ROWS), bool)), x, 0),
     "convolution": lambda x: jax.lax.conv(x, X[:, :, :3], (1,), "SAME"),
-    "pool": lambda x: nn.max_pool(x, (2,), (2,)),
+    "pool": lambda x: nn.max_pool(nn.relu(x), (2,), (2,)),
     "padding": lambda x: jnp.pad(x, ((0, 0), (1, 1), (0, 0))),
     "remat": jax.checkpoint(lambda x: nn.relu(x @ WEIGHTS)),
 }
@@ -87,6 +87,8 @@ BY_BATCH = {
     "constant inside jit": jax.jit(lambda x: x + np.full(ROWS, len(x))),
     "rows in twos": lambda x: x + jnp.tile(X[:2], (len(x), 1, 1))[: len(x)],
     "branch on the rows": lambda x: jnp.sin(x) if len(x) == ROWS else jnp.cos(x),
+    "choice by the rows": lambda x: [jnp.sin(x), jnp.cos(x)][len(x) == ROWS],
+    "number from inside jit": lambda x: x * jax.jit(len)(x),
 }
 
 
@@ -156,6 +158,23 @@ def test_no_random_program_that_is_accepted_lets_one_row_change_another():
 
 def test_a_backward_rule_of_the_users_is_not_trusted():
     assert not passes_for_a_part(with_batch_gradient)
+    on_weights = jax.jit(with_batch_gradient)
+    assert not passes_for_a_part(lambda x: x @ on_weights(WEIGHTS))
+
+
+@pytest.mark.parametrize(
+    ("rule", "is_by_row"),
+    [
+        (lambda x, tangent: tangent * nn.sigmoid(x), True),
+        (lambda _, tangent: tangent - tangent.mean(0), False),
+        (lambda x, tangent: tangent / x.std(), False),
+        (lambda x, tangent: tangent / x.size, False),
+    ],
+)
+def test_a_forward_rule_of_the_users_is_checked_too(rule, is_by_row):
+    step = jax.custom_jvp(jnp.sign)
+    step.defjvp(lambda primals, tangents: (step(*primals), rule(*primals, *tangents)))
+    assert passes_for_a_part(step) == is_by_row
 
 
 def test_dropout_is_accepted():

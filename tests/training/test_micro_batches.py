@@ -53,7 +53,7 @@ TRANSFORMER = Transformer()
 
 @pytest.fixture(autouse=True)
 def micro_batches_of_two_rows(monkeypatch):
-    monkeypatch.setattr(micro_batches, "_FEWEST_VALUES", 1)
+    monkeypatch.setattr(micro_batches, "_TARGET_VALUES", 1)
     monkeypatch.setattr(micro_batches, "_VALUES_PER_WEIGHT", 0)
 
 
@@ -72,10 +72,11 @@ def first_step(method, convolutions, model=TRANSFORMER, x=X, **options):
 
 
 def takes_micro_batches(method, **options):
-    """Whether the step cuts its batch into parts of two rows."""
+    """Whether the step cuts its batch into parts, of either size that divides it."""
     program = jax.make_jaxpr(first_step(method, "winograd", **options))()
     slices = find_equations("dynamic_slice", program.eqns)
-    return any(equation.params["slice_sizes"] == (2, *X.shape[1:]) for equation in slices)
+    parts = [(2, *X.shape[1:]), (3, *X.shape[1:])]
+    return any(equation.params["slice_sizes"] in parts for equation in slices)
 
 
 def cross_entropy(logits, labels):
@@ -99,8 +100,9 @@ class SmallLossFirst(Method):
         (METHODS["elr"](), {"trusted": 2}),
         (SmallLossFirst(), {}),
         (METHODS["gce"](), {"model": NnxTransformer(nnx.Rngs(0))}),
+        (Method(), {"model": Transformer(nn.relu)}),
     ],
-    ids=["a state", "trusted rows", "two passes", "nnx"],
+    ids=["a state", "trusted rows", "two passes", "nnx", "a derivative rule"],
 )
 def test_micro_batches_give_the_whole_batchs_loss_gradient_and_state(method, options):
     assert takes_micro_batches(method, **options)
@@ -168,6 +170,32 @@ def test_a_network_that_mixes_or_counts_rows_gets_the_whole_batch(last):
 
 def test_many_classes_get_the_whole_batch_since_the_loss_would_outweigh_the_network():
     assert not takes_micro_batches(Method(), model=Transformer(classes=100), classes=100)
+
+
+def attention_block(x, weights):
+    x = x @ weights
+    return (nn.softmax(x @ x.mT) @ x)[:, 0, :3]
+
+
+def two_dense_layers(x, weights):
+    return jnp.einsum("btd,ed->bte", x @ weights, weights)[:, 0, :3]
+
+
+@pytest.mark.parametrize(
+    ("network", "rows", "width", "size"),
+    [
+        (attention_block, 128, 128, 16),  # 256 tokens of width 128 are 2**15 values: 2**19 / 2**15.
+        (attention_block, 90, 128, 15),  # The nearest divisor.
+        (attention_block, 127, 128, 127),
+        (attention_block, 128, 4096, 64),  # 4 * 4096**2 values, and 2**20 in a row.
+        (two_dense_layers, 128, 128, 128),
+    ],
+)
+def test_the_size_of_a_micro_batch(monkeypatch, network, rows, width, size):
+    monkeypatch.undo()
+    x = jax.ShapeDtypeStruct((rows, 256, width), jnp.float32)
+    weights = jax.ShapeDtypeStruct((width, width), jnp.float32)
+    assert micro_batches._micro_batch_size(jax.make_jaxpr(network)(x, weights), rows) == size
 
 
 class KeepsLogits(Method):
