@@ -46,11 +46,15 @@ def read_probabilities(
 
 
 def _check_shape(name: str, shape: tuple[int, ...], data: Dataset) -> None:
-    if shape != (len(data.y), data.outputs):
-        raise InputError(
-            f"{name} has shape {shape}, but {data.name} has {len(data.y)} rows and "
-            f"{data.outputs} {data.task.name} ({listing(data.task.output_names, most=6)})."
-        )
+    if shape == (len(data.y), data.outputs):
+        return
+    message = (
+        f"{name} has shape {shape}, but {data.name} has {len(data.y)} rows and "
+        f"{data.outputs} {data.task.name} ({listing(data.task.output_names, most=6)})."
+    )
+    if shape[1:] == (data.outputs,) and shape[0] > len(data.y):
+        message += " A table's empty rows are skipped, so leave out their predictions too."
+    raise InputError(message)
 
 
 def _by_header(name: str, frame: pd.DataFrame, data: Dataset) -> np.ndarray:
