@@ -10,7 +10,6 @@ which turns it into a function of the logits. That function is called a replay h
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -18,20 +17,13 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
-from jax.extend.core import ClosedJaxpr, get_opaque_trace_state
+from jax.extend.core import get_opaque_trace_state
 
 from noisyjax.models.by_row import is_same_by_row, keeps_rows_apart
-from noisyjax.models.dataflow import find_equations, reached_from, variables_among
-from noisyjax.models.fast.dense import is_dense
+from noisyjax.models.dataflow import reached_from, variables_among
 from noisyjax.models.network import Network, Rewritten, Variables
+from noisyjax.training.micro_batch_size import micro_batch_size
 
-# A micro-batch's dense layers should output about this many values. Smaller products are slow.
-_TARGET_VALUES = 2**19
-# The target rises to this many values for each weight, since each micro-batch reads all weights.
-_VALUES_PER_WEIGHT = 4
-# The loss is computed on the whole batch for every micro-batch. With a matrix of classes by
-# classes, that may take at most this share of the dense layers' multiplications.
-_MOST_WORK_IN_LOSS = 0.1
 _MOST_PASSES = 4  # An objective with more passes takes the whole batch at once.
 
 # From a network and its weights to the batch's loss, and anything else that the step needs.
@@ -100,7 +92,7 @@ def value_and_grad_in_micro_batches(
     if jax.default_backend() != "cpu" or not isinstance(network, Rewritten) or has_batch_statistics:
         return None
     whole = jax.make_jaxpr(network.inner.apply)(variables, x, key)
-    size = _micro_batch_size(whole, len(x))
+    size = micro_batch_size(whole, len(x))
     if size == len(x) or whole.effects:  # An effect, such as printing, would be repeated.
         return None
     try:
@@ -121,41 +113,6 @@ def value_and_grad_in_micro_batches(
     if not _suits_micro_batches(replay, variables.params, zeros_by_pass, x.shape):
         return None
     return _sum_over_micro_batches(replay, network, variables, zeros_by_pass, size)
-
-
-def _micro_batch_size(program: ClosedJaxpr, rows: int) -> int:
-    """Returns the best size that divides the rows. That is all of them, if there is no attention.
-
-    The fast convolutions are slower on a few rows, and work within the cache anyway.
-    """
-    products = list(find_equations("dot_general", program.eqns))
-    dense_layers: list[Any] = [equation for equation in products if is_dense(equation)]
-    has_attention = any(_has_batch_axes(product) for product in products)
-    if not has_attention or not dense_layers:
-        return rows
-    weights = sum(layer.invars[1].aval.size for layer in dense_layers)
-    values_per_row = sum(layer.outvars[0].aval.size for layer in dense_layers) / rows
-    best_size = max(_TARGET_VALUES, _VALUES_PER_WEIGHT * weights) / values_per_row
-
-    logits: Any = program.out_avals[0]
-    work_in_loss = rows * logits.shape[1] ** 2
-    work_in_layers = sum(_multiplications(layer) for layer in dense_layers)
-    most_parts = _MOST_WORK_IN_LOSS * work_in_layers / work_in_loss
-    # With a single row, an axis of rows could not be told from one that is broadcast.
-    smallest = max(2, math.ceil(rows / most_parts))
-    divisors = [size for size in range(smallest, rows + 1) if rows % size == 0]
-    return min(divisors, key=lambda size: abs(math.log(size / best_size)), default=rows)
-
-
-def _has_batch_axes(product: Any) -> bool:
-    _, (batch_axes, _) = product.params["dimension_numbers"]
-    return bool(batch_axes)
-
-
-def _multiplications(dense_layer: Any) -> int:
-    (summed_axes, _), _ = dense_layer.params["dimension_numbers"]
-    x, result = dense_layer.invars[0].aval, dense_layer.outvars[0].aval
-    return result.size * math.prod(x.shape[axis] for axis in summed_axes)
 
 
 def _suits_micro_batches(

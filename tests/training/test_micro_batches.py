@@ -12,7 +12,7 @@ from flax import nnx
 
 from noisyjax import METHODS, Method
 from noisyjax.models.dataflow import find_equations
-from noisyjax.training import micro_batches
+from noisyjax.training import micro_batch_size
 from noisyjax.training.plan import BatchIndices
 from noisyjax.training.step import differentiate
 from tests.one_step import first_state, one_run
@@ -53,8 +53,8 @@ TRANSFORMER = Transformer()
 
 @pytest.fixture(autouse=True)
 def micro_batches_of_two_rows(monkeypatch):
-    monkeypatch.setattr(micro_batches, "_TARGET_VALUES", 1)
-    monkeypatch.setattr(micro_batches, "_VALUES_PER_WEIGHT", 0)
+    monkeypatch.setattr(micro_batch_size, "_TARGET_VALUES", 1)
+    monkeypatch.setattr(micro_batch_size, "_VALUES_PER_WEIGHT", 0)
 
 
 def first_step(method, convolutions, model=TRANSFORMER, x=X, **options):
@@ -170,32 +170,6 @@ def test_a_network_that_mixes_or_counts_rows_gets_the_whole_batch(last):
 
 def test_many_classes_get_the_whole_batch_since_the_loss_would_outweigh_the_network():
     assert not takes_micro_batches(Method(), model=Transformer(classes=100), classes=100)
-
-
-def attention_block(x, weights):
-    x = x @ weights
-    return (nn.softmax(x @ x.mT) @ x)[:, 0, :3]
-
-
-def two_dense_layers(x, weights):
-    return jnp.einsum("btd,ed->bte", x @ weights, weights)[:, 0, :3]
-
-
-@pytest.mark.parametrize(
-    ("network", "rows", "width", "size"),
-    [
-        (attention_block, 128, 128, 16),  # 256 tokens of width 128 are 2**15 values: 2**19 / 2**15.
-        (attention_block, 90, 128, 15),  # The nearest divisor.
-        (attention_block, 127, 128, 127),
-        (attention_block, 128, 4096, 64),  # 4 * 4096**2 values, and 2**20 in a row.
-        (two_dense_layers, 128, 128, 128),
-    ],
-)
-def test_the_size_of_a_micro_batch(monkeypatch, network, rows, width, size):
-    monkeypatch.undo()
-    x = jax.ShapeDtypeStruct((rows, 256, width), jnp.float32)
-    weights = jax.ShapeDtypeStruct((width, width), jnp.float32)
-    assert micro_batches._micro_batch_size(jax.make_jaxpr(network)(x, weights), rows) == size
 
 
 class KeepsLogits(Method):
