@@ -65,8 +65,13 @@ def is_same_by_row(whole: ClosedJaxpr, part: ClosedJaxpr) -> bool:
         return False
     if not _are_same_by_row(whole, part):
         return False
-    has_own_derivative = any(find_equations("custom_jvp_call", whole.eqns))
-    return not has_own_derivative or _are_same_by_row(_derivative(whole), _derivative(part))
+    if not any(find_equations("custom_jvp_call", whole.eqns)):
+        return True
+    try:
+        derivatives = _derivative(whole), _derivative(part)
+    except Exception:  # A user's rule may raise, if training never takes that derivative.
+        return False
+    return _are_same_by_row(*derivatives)
 
 
 def _derivative(program: ClosedJaxpr) -> ClosedJaxpr:

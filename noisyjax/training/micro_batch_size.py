@@ -1,4 +1,4 @@
-"""How many rows a micro-batch should have. Fewer fit the cache, and more repeat less work."""
+"""The size of a micro-batch. Smaller ones fit the cache, and larger ones repeat less work."""
 
 import math
 from typing import Any
@@ -18,7 +18,7 @@ _MOST_WORK_IN_LOSS = 0.1
 
 
 def micro_batch_size(program: ClosedJaxpr, rows: int) -> int:
-    """Returns the best size that divides the rows. That is all of them, except in a transformer.
+    """Returns the best divisor of `rows`, or `rows` itself if cutting the batch would not pay.
 
     `program` is a network's training pass, which takes its weights, the batch and a key.
     """

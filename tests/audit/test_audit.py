@@ -219,7 +219,7 @@ def test_in_sample_probabilities_get_a_warning(plain_model):
     ("options", "message"),
     [
         ({"probabilities": np.full((6, 3), 1 / 3)}, r"shape \(6, 3\), but .* 6 rows and 2 classes"),
-        ({"probabilities": np.full((7, 2), 1 / 2)}, "empty rows are skipped"),
+        ({"probabilities": np.full((7, 2), 1 / 2)}, "table with empty rows"),
         ({"probabilities": np.full((6, 2), 0.4)}, "row 0 sums to 0.8"),
         ({"probabilities": np.full((6, 2), [2, -1])}, "apply a softmax"),
         ({"probabilities": pd.DataFrame({"a": [1] * 6, "c": 0})}, "'c', which is no class"),

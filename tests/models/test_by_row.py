@@ -177,6 +177,12 @@ def test_a_forward_rule_of_the_users_is_checked_too(rule, is_by_row):
     assert passes_for_a_part(step) == is_by_row
 
 
+def test_a_rule_that_raises_is_refused_without_an_error():
+    step = jax.custom_jvp(jnp.sign)
+    step.defjvp(lambda *_: 1 / 0)
+    assert not passes_for_a_part(step)
+
+
 def test_dropout_is_accepted():
     assert passes_for_a_part(lambda x: x * jax.random.bernoulli(KEY, 0.5, x.shape))
 

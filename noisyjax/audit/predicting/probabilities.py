@@ -53,7 +53,7 @@ def _check_shape(name: str, shape: tuple[int, ...], data: Dataset) -> None:
         f"{data.outputs} {data.task.name} ({listing(data.task.output_names, most=6)})."
     )
     if shape[1:] == (data.outputs,) and shape[0] > len(data.y):
-        message += " A table's empty rows are skipped, so leave out their predictions too."
+        message += " If the data is a table with empty rows, leave out their predictions too."
     raise InputError(message)
 
 
