@@ -71,12 +71,12 @@ def first_step(method, convolutions, model=TRANSFORMER, x=X, **options):
     return gradients
 
 
-def takes_micro_batches(method, **options):
-    """Whether the step cuts its batch into parts, of either size that divides it."""
+def rows_at_once(method, **options):
+    """The size of the step's micro-batches, or `ROWS` if it takes the whole batch."""
     program = jax.make_jaxpr(first_step(method, "winograd", **options))()
     slices = find_equations("dynamic_slice", program.eqns)
-    parts = [(2, *X.shape[1:]), (3, *X.shape[1:])]
-    return any(equation.params["slice_sizes"] in parts for equation in slices)
+    shapes = [equation.params["slice_sizes"] for equation in slices]
+    return min((shape[0] for shape in shapes if shape[1:] == X.shape[1:]), default=ROWS)
 
 
 def cross_entropy(logits, labels):
@@ -105,7 +105,7 @@ class SmallLossFirst(Method):
     ids=["a state", "trusted rows", "two passes", "nnx", "a derivative rule"],
 )
 def test_micro_batches_give_the_whole_batchs_loss_gradient_and_state(method, options):
-    assert takes_micro_batches(method, **options)
+    assert rows_at_once(method, **options) == 2
     in_parts = jax.jit(first_step(method, "winograd", **options))()
     whole = jax.jit(first_step(method, "xla", **options))()
 
@@ -155,21 +155,21 @@ class Printing(Method):
     "method", [TwoViews, BalancedClasses, PenalisedWeights, Adversarial, UsesFeatures, Printing]
 )
 def test_an_objective_that_is_not_a_sum_over_one_passs_rows_gets_the_whole_batch(method):
-    assert not takes_micro_batches(method())
+    assert rows_at_once(method()) == ROWS
 
 
 @pytest.mark.parametrize("name", ["co_teaching", "sop"])
 def test_several_networks_or_parameters_of_the_method_get_the_whole_batch(name):
-    assert not takes_micro_batches(METHODS[name]())
+    assert rows_at_once(METHODS[name]()) == ROWS
 
 
 @pytest.mark.parametrize("last", [lambda x: x - x.mean(0), lambda x: x / len(x)])
 def test_a_network_that_mixes_or_counts_rows_gets_the_whole_batch(last):
-    assert not takes_micro_batches(Method(), model=Transformer(last))
+    assert rows_at_once(Method(), model=Transformer(last)) == ROWS
 
 
 def test_many_classes_get_the_whole_batch_since_the_loss_would_outweigh_the_network():
-    assert not takes_micro_batches(Method(), model=Transformer(classes=100), classes=100)
+    assert rows_at_once(Method(), model=Transformer(classes=100), classes=100) == ROWS
 
 
 class KeepsLogits(Method):
@@ -183,7 +183,7 @@ class KeepsLogits(Method):
 
 def test_each_micro_batch_drops_other_units():
     options = {"model": Transformer(dropout=0.5), "x": X[[0, 1] * 3], "jitter": 0}
-    assert takes_micro_batches(KeepsLogits(), **options)
+    assert rows_at_once(KeepsLogits(), **options) == 2
 
     logits = jax.jit(first_step(KeepsLogits(), "winograd", **options))().method_state
 
