@@ -42,6 +42,7 @@ class FinishedWave(NamedTuple):
 
     runs: list[TrainedRun]
     checkpoint_names: list[str]
+    last_point: dict[str, np.ndarray]  # Of their curves. It is yet to be announced.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -116,7 +117,16 @@ class TrainingLoop:
                 size = engine.halved(size)
             else:
                 done += len(finished.runs)
-                self.on_finished(finished)
+                self._finish(finished)
+
+    def _finish(self, wave: FinishedWave) -> None:
+        """Announces the wave's last point, and hands over its runs even if that callback raises."""
+        runs = [trained.run for trained in wave.runs]
+        try:
+            if self.job.is_scored(runs[0]):
+                self.call_back(self._announce, runs, wave.last_point)
+        finally:
+            self.on_finished(wave)
 
     def _train_wave(
         self, engine: Engine, plan: Plan, runs: Sequence[Run], size: int
@@ -151,7 +161,8 @@ class TrainingLoop:
             job.trained(plan, run, draws[i], prepared[i], outcomes[i], width)
             for i, run in enumerate(runs)
         ]
-        return FinishedWave(trained, checkpoint_names=names + helper_checkpoints)
+        last_point = {name: points[-1] for name, points in wave.curve.items()}
+        return FinishedWave(trained, names + helper_checkpoints, last_point)
 
     def _train_and_score(
         self, wave: Wave, runs: Sequence[Run], draws: Sequence[Draw], checkpoint_names: list[str]
@@ -166,23 +177,20 @@ class TrainingLoop:
             return unscored_outcomes(wave)
 
         monitoring = [self.job.monitoring(run, draws[i]) for i, run in enumerate(runs)]
-
-        def train_and_evaluate(stop: int) -> Evaluation:
-            self._train_until(stop, wave, checkpoint_names)
-            evaluation = Evaluation(wave, monitoring)
-            point = wave.add_point(evaluation.scores())
-            self.call_back(self._announce, runs, point)
-            return evaluation
-
-        *earlier_stops, last_stop = wave.evaluation_steps()
         with ThreadPoolExecutor(1) as thread:
             if self._needs_rehearsal(wave):
                 self.rehearsed.add(wave.plan)
                 # An error in this thread is not raised, since the scoring itself will meet it.
                 thread.submit(Evaluation(wave, monitoring).rehearse)
+            *earlier_stops, last_stop = wave.evaluation_steps()
             for stop in earlier_stops:
-                train_and_evaluate(stop)
-            return train_and_evaluate(last_stop).outcomes()
+                self._train_until(stop, wave, checkpoint_names)
+                point = wave.add_point(Evaluation(wave, monitoring).scores())
+                self.call_back(self._announce, runs, point)
+            self._train_until(last_stop, wave, checkpoint_names)
+            last_evaluation = Evaluation(wave, monitoring)
+            wave.add_point(last_evaluation.scores())
+            return last_evaluation.outcomes()
 
     def _needs_rehearsal(self, wave: Wave) -> bool:
         is_allowed = may_rehearse_scoring(wave.resources.mesh, wave.plan, len(wave.lanes))

@@ -4,7 +4,6 @@ XLA runs the programs of different threads at the same time, and holds no GIL wh
 """
 
 import collections
-import contextlib
 import functools
 import queue
 import threading
@@ -13,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
+from absl import logging
 
 from noisyjax.fitting.checkpoints import Stopped
 from noisyjax.training.engine.scheduler import Engine
@@ -68,8 +68,10 @@ class Workers:
             self._cancelled.set()
             threads.shutdown()
             while self._deliveries:
-                with contextlib.suppress(Exception):  # The first error is the one to report.
+                try:
                     self._make_next_delivery()
+                except Exception as error:  # The first error is the one to raise.
+                    logging.warning("Some finished runs could not be stored: %s", error)
         if self._errors:
             raise self._errors[0]
         if self._stop is not None:

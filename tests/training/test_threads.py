@@ -104,7 +104,21 @@ def test_a_run_that_has_finished_is_kept_when_a_callback_fails(blobs, monkeypatc
     assert [run.curve["step"][-1] for run in kept] == [20, 20]
 
 
-def test_all_finished_work_is_delivered_and_the_first_error_reported():
+def test_a_lone_run_is_kept_when_the_callback_fails_at_its_last_point(blobs, starts):
+    def fail_at_the_end(run, point):
+        if point["step"] == 20:
+            raise ZeroDivisionError
+
+    kept = []
+    with pytest.raises(ZeroDivisionError):
+        fit(
+            blobs, ["plain"], SHORT, progress=False, on_evaluation=fail_at_the_end, keep=kept.append
+        )
+    assert starts == [threading.main_thread()]
+    assert [run.curve["step"].tolist() for run in kept] == [[10, 20]]
+
+
+def test_all_finished_work_is_delivered_and_the_first_error_raised(caplog):
     workers = Workers([None, None])
     has_delivered = threading.Event()
     delivered = []
@@ -115,7 +129,7 @@ def test_all_finished_work_is_delivered_and_the_first_error_reported():
 
     def keep_and_fail(wave):
         delivered.append(wave)
-        raise OSError
+        raise OSError("the disk is full")
 
     def finish_two_waves(_):
         workers.call_back(fail)
@@ -131,6 +145,7 @@ def test_all_finished_work_is_delivered_and_the_first_error_reported():
     with pytest.raises(ZeroDivisionError):
         workers.run([finish_two_waves, train_until_cancelled])
     assert delivered == ["first", "second"]
+    assert "could not be stored: the disk is full" in caplog.text
 
 
 def test_a_threads_error_reaches_the_caller(blobs, monkeypatch):
