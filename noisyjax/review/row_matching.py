@@ -47,13 +47,20 @@ def find_rows(name: str, ids: Sequence[str] | pd.Series, data: Dataset) -> np.nd
     unescaped = wanted.where(is_known, other=wanted.map(unescape_formula))
     rows = data_ids.get_indexer(unescaped)
     unknown_ids = wanted[rows < 0]
-    if len(unknown_ids):
-        raise InputError(
-            f"{name} has ids that {data.name} lacks: {listing(map(repr, unknown_ids), most=3)}. "
+    if unknown_ids.empty:
+        return rows
+    if is_numbered(data):
+        advice = (
+            f"It has no ids, so its rows go by their numbers, from {data_ids[0]} to {data_ids[-1]}. "
+            "A table's header and its empty rows are not counted."
+        )
+    else:
+        advice = (
             f"Its ids are like {listing(map(repr, data_ids[:2]))}. A spreadsheet may have changed "
             "them: import that column as text."
         )
-    return rows
+    examples = listing(map(repr, unknown_ids), most=3)
+    raise InputError(f"{name} has ids that {data.name} lacks: {examples}. {advice}")
 
 
 def with_todays_ids(

@@ -64,6 +64,24 @@ def test_a_copy_has_the_encoding_of_its_original(tmp_path, encoding, classes):
     )
 
 
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+@pytest.mark.parametrize("title", [["Pets"], ["Pets, seen in March", None]])
+def test_a_title_above_a_single_column_is_skipped(tmp_path, suffix, title):
+    labels = ["cat", "dog"] * 6
+    column = pd.Series([*title, "Label", *labels])
+    path = tmp_path / f"t.{suffix}"
+    write = column.to_csv if suffix == "csv" else column.to_excel
+    write(path, header=False, index=False)
+    data = load_dataset(path)
+    assert data.names(data.y).tolist() == labels
+
+
+def test_a_value_that_is_also_a_labels_usual_name_is_no_header(tmp_path):
+    (tmp_path / "t.csv").write_text("answer\n" + "n\ny\n" * 6)
+    with pytest.raises(InputError, match="answer"):
+        load_dataset(tmp_path / "t.csv")
+
+
 def test_a_workbooks_copy_keeps_its_chart_picture_and_formula_values(tmp_path):
     Image.new("RGB", (4, 4)).save(tmp_path / "logo.png")
     with xlsxwriter.Workbook(path := tmp_path / "t.xlsx") as book:

@@ -146,7 +146,7 @@ def _first_lines(path: Path, encoding: str) -> list[str]:
 
 def _header_rows(rows: list[ParsedRow], expected: Collection[str]) -> list[ParsedRow]:
     """Returns the rows that may be the header."""
-    places = possible_headers([row.cells for row in rows])
+    places = possible_headers([row.cells for row in rows], expected)
     headers = [rows[place] for place in places]
     # Pandas starts the header with a blank cell for each unnamed level of an index. With two or
     # more blanks, the header has so few filled cells that it may have been taken for a title.

@@ -11,11 +11,13 @@ from noisyjax.storage.spreadsheet import unescape_formula
 ROWS_SEARCHED = 50  # The header must be among this many first rows.
 
 
-def possible_headers(rows: list[list[str]]) -> list[int]:
-    """Returns the places of two rows that may be the header, or none if all rows are empty.
+def possible_headers(rows: list[list[str]], expected: Collection[str]) -> list[int]:
+    """Returns the places of the rows that may be the header, or none if all rows are empty.
 
     A title has fewer filled cells than the rows below it. So one candidate is the first row with
     over half as many as the fullest row. The other is the first row that is as full as the fullest.
+    Above a single column a title is as full as any row, so only an `expected` name tells the two
+    apart.
     """
     filled_counts = np.array([len(cells) - cells.count("") for cells in rows], int)
     if not filled_counts.any():
@@ -29,7 +31,11 @@ def possible_headers(rows: list[list[str]]) -> list[int]:
     is_full = counts_with_corner >= most
     first_wide_row = int(is_wide.argmax())
     first_full_row = int(is_full.argmax())
-    return [first_wide_row, first_full_row]
+    candidates = [first_wide_row, first_full_row]
+    named_rows = [place for place, cells in enumerate(rows) if has_any_name(cells, expected)]
+    if most == 1 and len(named_rows) == 1:  # A name that recurs is a value, such as y beside n.
+        candidates += named_rows
+    return candidates
 
 
 def has_any_name(header: Iterable[Any], wanted: Collection[str]) -> bool:

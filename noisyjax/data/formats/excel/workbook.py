@@ -101,7 +101,7 @@ def _find_header_row(sheet: Sheet, expected: Collection[str]) -> int:
     texts = []
     for number in row_numbers:
         texts.append(["" if cell is None else str(cell).strip() for cell in sheet.rows[number]])
-    candidates = possible_headers(texts)
+    candidates = possible_headers(texts, expected)
     # This takes the first candidate that has an expected name, or else the first of all.
     best = max(candidates, key=lambda place: has_any_name(texts[place], expected))
     return row_numbers[best]
