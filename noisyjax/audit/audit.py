@@ -159,6 +159,7 @@ def run_audit(
         result = build_result(findings)
         if folder is not None:
             folder.keep_verified(checked)
+            folder.keep_version(findings.decisions.suggested)
             folder.keep_for_review(held_out, plan.warnings)
             write_audit(result, findings, folder)
         exports.write(result, findings, plan, execution, folder)

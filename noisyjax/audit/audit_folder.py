@@ -122,12 +122,23 @@ class AuditFolder(Folder):
             )
             if self._backup_for_models is not None:
                 return
-            if not (self.path / VERIFIED).exists():
-                raise
-            raise InputError(
-                f"{error} If you have only added a column or changed a setting, take your "
-                f"decisions along with --verified={self.path / VERIFIED}."
-            ) from error
+            raise InputError(" ".join([str(error), *self._advice_on_refusal()])) from error
+
+    def _advice_on_refusal(self) -> list[str]:
+        sentences = []
+        last = self._last_version
+        if last and last.is_bare and self.version.is_bare and last.digest != self.version.digest:
+            sentences.append(
+                "Rows that have only a label or votes are known by their places, so this folder "
+                "takes just appended rows, further votes, and labels that you decided or it "
+                "suggested. For other changes, give the rows an id column."
+            )
+        if (self.path / VERIFIED).exists():
+            sentences.append(
+                "If you have only added a column or changed a setting, take your decisions along "
+                f"with --verified={self.path / VERIFIED}."
+            )
+        return sentences
 
     def _takes_other_version(self) -> bool:
         """Tests whether our data is another version of the folder's, to which it may move on."""
@@ -183,9 +194,12 @@ class AuditFolder(Folder):
             if (self.path / name).exists():
                 shutil.rmtree(self.path / name)
 
+    def keep_version(self, suggested: np.ndarray) -> None:
+        """Stores what tells the data's next version, with the suggested labels' names [N]."""
+        write_version(self.path / ROWS, self.version.with_suggestions(suggested))
+
     def keep_for_review(self, held_out: HeldOut, model_warnings: list[str]) -> None:
-        """Stores what `noisyjax review`, and an audit of the data's next version, start from."""
-        write_version(self.path / ROWS, self.version)
+        """Stores the predictions that `noisyjax review` starts from."""
         write_held_out(self.path / HELD_OUT, StoredPredictions(held_out, model_warnings))
 
     def verified(self) -> Verified:

@@ -13,12 +13,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from noisyjax.data.dataset import Dataset
 from noisyjax.review.fingerprints import vote_bits
 from noisyjax.review.label_summary import LabelSummary, ReviewedData
 from noisyjax.storage import schemas
 from noisyjax.storage.archive import read_archive, write_archive
 
 _LEAST_SHARE_KEPT = 0.5  # Data that has fewer of the earlier rows is other data.
+# So is data whose labels have changed more often than this times as often as a shuffle would.
+_MOST_CHANGE = 0.3
 
 
 class DataVersion(NamedTuple):
@@ -27,9 +30,9 @@ class DataVersion(NamedTuple):
     digest: str  # The hash of all that the models train on, as in the folder's configuration.
     keys: np.ndarray  # [N] uint64, the rows' lasting keys.
     is_new: np.ndarray  # [N] bool
-    # [N] uint64, if the rows have no content and no id: a hash of each row's label or, if there are
-    # votes, a bit for each of its votes.
-    bare_labels: np.ndarray | None
+    is_bare: bool  # Whether the rows have no content and no id.
+    labels: np.ndarray  # [N] uint64: a hash of each row's label, or a bit for each of its votes.
+    suggested: np.ndarray  # [N] uint64: a hash of the label that the audit suggests.
     label_summary: LabelSummary
     vote_count: int
     loaded_from: Mapping[str, Any] | None  # As `Source` has it.
@@ -39,11 +42,14 @@ class DataVersion(NamedTuple):
         """Describes the data, given the version that the folder has last audited, if any."""
         source = reviewed.data.source
         keys = reviewed.fingerprints.lasting_keys
+        labels = _labels_or_votes(reviewed.data)
         version = cls(
             digest=digest,
             keys=keys,
             is_new=np.zeros(len(keys), bool),
-            bare_labels=_bare_labels(reviewed),
+            is_bare=reviewed.fingerprints.rows_are_bare,
+            labels=labels,
+            suggested=labels,  # Until `with_suggestions` is called.
             label_summary=reviewed.label_summary,
             vote_count=0 if source.labels.votes is None else len(source.labels.votes.places),
             loaded_from=source.loaded_from,
@@ -58,6 +64,10 @@ class DataVersion(NamedTuple):
         else:  # The rows that were new stay new, even if some were corrected or removed.
             old_keys = last.keys[~last.is_new]
         return version._replace(is_new=~np.isin(keys, old_keys))
+
+    def with_suggestions(self, names: np.ndarray) -> "DataVersion":
+        """Notes the name [N] of the label that the audit suggests for each row."""
+        return self._replace(suggested=_label_hashes(names))
 
     @property
     def is_on_disk(self) -> bool:
@@ -76,33 +86,44 @@ class DataVersion(NamedTuple):
     def follows(self, earlier: "DataVersion", decided: Mapping[int, str | None]) -> bool:
         """Returns whether this is a later version of the `earlier` data.
 
-        `decided` has the label that a person gave to some of the earlier rows. If the rows hold
-        nothing but a label, it may only have changed to that one, or to any if the decision is None
-        for "none of these". If they hold votes, they may only have gained some. A label beside the
-        votes is not compared, as no model trains on it.
+        `decided` has the label that a person gave to some of the earlier rows, or None for "none of
+        these".
         """
-        is_kept = np.isin(earlier.keys, self.keys)
+        todays_rows = pd.Index(self.keys).get_indexer(earlier.keys)  # It is -1 for a lost row.
+        is_kept = todays_rows >= 0
         has_same_rows = is_kept.all() and len(self.keys) == len(earlier.keys)
         if has_same_rows and self._has_labels_of(earlier):
             return False  # It is the same data, loaded with other options.
-        if self.bare_labels is None or earlier.bare_labels is None:
-            is_same_labelling = self.label_summary.matches(earlier.label_summary)
-            return is_same_labelling and bool(is_kept.mean() >= _LEAST_SHARE_KEPT)
+        if is_kept.mean() < _LEAST_SHARE_KEPT:
+            return False
 
-        # Such rows are known only by their places, so none may have been removed or moved.
-        if not is_kept.all():
-            return False
-        # A changed label or vote clears some of a row's bits, while an added vote only sets one.
-        cleared_bits = earlier.bare_labels & ~self.bare_labels[: len(earlier.keys)]
-        changed_rows = np.flatnonzero(cleared_bits).tolist()
+        is_edited = earlier._are_edited(self.labels[todays_rows], decided)
+        if self.is_bare and earlier.is_bare:
+            # Such rows are known only by their places, so an edit may be a row that has moved.
+            return bool(is_kept.all() and not is_edited.any())
+        label_shares = pd.Series(earlier.labels).value_counts(normalize=True)
+        changed_by_shuffle = 1 - np.sum(label_shares**2)
+        has_few_edits = is_edited[is_kept].mean() <= _MOST_CHANGE * changed_by_shuffle
+        # The summaries also match if identical rows have been sorted, or an annotator is left out.
+        return bool(has_few_edits) or self.label_summary.matches(earlier.label_summary)
+
+    def _are_edited(self, later: np.ndarray, decided: Mapping[int, str | None]) -> np.ndarray:
+        """Returns [N] bool: the rows whose `later` labels differ in a way that no audit explains.
+
+        A label may have changed to the suggested or the decided one, and votes may have been added.
+        A label beside the votes is not compared, as no model trains on it.
+        """
         if self.vote_count > 0:
-            return not changed_rows
-        if not all(row in decided for row in changed_rows):
-            return False
+            lost_bits = self.labels & ~later  # An added vote only sets a bit.
+            return lost_bits != 0
+        is_edited = (later != self.labels) & (later != self.suggested)
+        decided_rows = [row for row in np.flatnonzero(is_edited).tolist() if row in decided]
         # A row that was "none of these" may have got any label, such as a new class.
-        named_rows = [row for row in changed_rows if decided[row] is not None]
+        is_edited[decided_rows] = False
+        named_rows = [row for row in decided_rows if decided[row] is not None]
         decided_hashes = _label_hashes([decided[row] for row in named_rows])
-        return np.array_equal(self.bare_labels[named_rows], decided_hashes)
+        is_edited[named_rows] = later[named_rows] != decided_hashes
+        return is_edited
 
     def _has_labels_of(self, other: "DataVersion") -> bool:
         """Compares the numbers of votes, and each summary's `version`: a hash of all labels."""
@@ -110,19 +131,16 @@ class DataVersion(NamedTuple):
         return has_same_votes and self.label_summary.version == other.label_summary.version
 
 
-def _bare_labels(reviewed: ReviewedData) -> np.ndarray | None:
-    """Returns [N] uint64: a hash of each row's label or votes. None if it has content or an id."""
-    data = reviewed.data
-    if not reviewed.fingerprints.rows_are_bare:
-        return None
+def _labels_or_votes(data: Dataset) -> np.ndarray:
+    """Returns [N] uint64: a hash of each row's label or, if there are votes, their bits."""
     if data.source.labels.votes is not None:
         return vote_bits(data, data.source.labels.votes)
     return _label_hashes(data.names(data.y))
 
 
 def _label_hashes(names: Sequence[str | None] | np.ndarray) -> np.ndarray:
-    texts = np.asarray(names, object).astype(str)  # A missing label becomes "None".
-    return pd.util.hash_array(texts.astype(object))
+    texts = [str(name) for name in names]  # A missing label becomes "None".
+    return pd.util.hash_array(np.array(texts, object))
 
 
 def write_version(path: Path, version: DataVersion) -> None:
@@ -132,10 +150,14 @@ def write_version(path: Path, version: DataVersion) -> None:
         "made_for": str(version.label_summary),
         "vote_count": version.vote_count,
         "loaded_from": version.loaded_from,
+        "is_bare": version.is_bare,
     }
-    arrays = {"keys": version.keys, "is_new": version.is_new}
-    if version.bare_labels is not None:
-        arrays["bare_labels"] = version.bare_labels
+    arrays = {
+        "keys": version.keys,
+        "is_new": version.is_new,
+        "labels": version.labels,
+        "suggested": version.suggested,
+    }
     write_archive(path, schemas.ROWS, header, arrays, compress=False)
 
 
@@ -150,7 +172,9 @@ def read_version(path: Path) -> DataVersion | None:
         digest=stored["data"],
         keys=stored["arrays"]["keys"],
         is_new=stored["arrays"]["is_new"],
-        bare_labels=stored["arrays"].get("bare_labels"),
+        is_bare=stored["is_bare"],
+        labels=stored["arrays"]["labels"],
+        suggested=stored["arrays"]["suggested"],
         label_summary=label_summary,
         vote_count=stored["vote_count"],
         loaded_from=stored["loaded_from"],

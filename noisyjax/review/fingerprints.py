@@ -20,6 +20,7 @@ from noisyjax.data.tables.roles import FEATURES, Column, Role
 
 FINGERPRINT = "fingerprint"  # The name of their column in a table of verified rows.
 _TOP_ROWS = 2000  # These settle whether a column that is no feature holds numbers.
+_MANY_COPIES = 0.25  # As a share of the rows.
 _NOT_CONTENT = (Role.LABEL, Role.ID, Role.VOTES, Role.ROW_NUMBER)
 
 
@@ -90,6 +91,15 @@ class Fingerprints:
     def have_copies(self) -> np.ndarray:
         """[N] bool: the rows whose content another row has too."""
         return pd.Series(self._content_hashes).duplicated(keep=False).to_numpy()
+
+    @property
+    def hang_on_copies(self) -> bool:
+        """Whether many fingerprints change as soon as a few rows are corrected or added.
+
+        That of a row with no id does so whenever one of its copies is.
+        """
+        counts_copies = is_numbered(self._data) and not self.are_of_labels
+        return counts_copies and bool(self.have_copies.mean() > _MANY_COPIES)
 
     @property
     def blank(self) -> str | None:

@@ -182,6 +182,13 @@ def _decisions_if_same_labelling(file: _VerifiedFile, reviewed: ReviewedData) ->
             given_labels = names[data.y[verified.rows]]
             if (verified.labels == given_labels).all():
                 return verified
+        if reviewed.fingerprints.hang_on_copies:
+            raise InputError(
+                f"{file.name} was made for other labels, or before {data.name} was changed. Many "
+                "of its rows are identical and have no id, so the file cannot find them again. If "
+                "an audit's folder has these decisions, audit the table there, without the file. "
+                f"{HOW_TO_APPLY_ANYWAY}"
+            )
     raise InputError(
         f"{file.name} was made for {other_data_in_words(data)} or other labels: "
         f"{mismatch.title}. This audit is of {todays.title}, and their labels do not agree. "

@@ -72,7 +72,7 @@ PREDICTIONS = Format("beliefs")
 # All that an audit's models predicted, from which its review starts.
 HELD_OUT = Format("held-out", ["leaks", "ensembles", "model_warnings"])
 # The rows of the data that a folder's last audit was of, and where they came from.
-ROWS = Format("rows", ["data", "made_for", "vote_count", "loaded_from"])
+ROWS = Format("rows", ["data", "made_for", "vote_count", "loaded_from", "is_bare"])
 # An audit's verified.json, which holds a person's decisions.
 VERIFIED = Format("verified", ["rows", "labels"])
 # The hashes of a folder's outputs, by which an edit is noticed.

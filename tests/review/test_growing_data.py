@@ -132,6 +132,38 @@ def test_a_bare_row_that_fitted_no_class_may_get_another_label(tmp_path):
     assert result.labels.sort_index()["given_label"][17] == 3
 
 
+@pytest.mark.parametrize("columns", [["label"], ["a", "label"]], ids=["bare", "with features"])
+def test_a_folder_takes_its_own_suggestions_however_many(columns, tmp_path):
+    table = TABLE[columns].assign(label=(TRUTH + (PLACES % 5 < 2) * (1 + PLACES % 2)) % 3)
+    corrected = table.assign(label=audit(table, tmp_path).corrected("all")["label"])
+    assert (corrected["label"] == TRUTH).all()
+    assert audit(corrected, tmp_path).summary["flagged"] == 0
+
+
+def test_a_bare_label_that_nobody_chose_is_refused_with_the_reason(tmp_path):
+    table = TABLE[["label"]].copy()
+    audit(table, tmp_path)
+    table.loc[1, "label"] = (TRUTH[1] + 1) % 3
+    with pytest.raises(InputError, match="known by their places"):
+        audit(table, tmp_path)
+
+
+def test_a_table_of_identical_rows_may_be_corrected_and_appended_to(tmp_path):
+    table = pd.DataFrame({"deck": TRUTH, "adult": PLACES % 2, "label": TABLE["label"]})
+    corrected, checked = first_week(table, tmp_path)
+    export = audit(table[:600], None).next_rows(20).assign(label=0)
+    grown = pd.concat([corrected, table[600:]])
+    grown.loc[np.setdiff1d(PLACES, checked)[:5], "label"] = 0  # By hand, outside the review.
+
+    with pytest.raises(InputError, match="identical and have no id"):
+        audit(grown, tmp_path, verified=export)
+    with pytest.raises(InputError, match="other data"):
+        audit(grown.assign(label=TRUTH[::-1]), tmp_path)
+    labels = audit(grown, tmp_path).labels
+    assert set(labels.query("verified == 1").index) == set(checked)
+    assert set(labels.query("new == 1").index) == set(range(600, 900))
+
+
 def test_rows_with_nothing_but_a_label_may_only_be_appended_to(tmp_path):
     table = TABLE[["label"]].iloc[np.argsort(TRUTH, kind="stable")]
     rows = audit(table[:800], tmp_path).next_rows(40)
