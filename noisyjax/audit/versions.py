@@ -97,7 +97,7 @@ class DataVersion(NamedTuple):
         if is_kept.mean() < _LEAST_SHARE_KEPT:
             return False
 
-        is_edited = earlier._are_edited(self.labels[todays_rows], decided)
+        is_edited = earlier.edits_in(self.labels[todays_rows], decided)
         if self.is_bare and earlier.is_bare:
             # Such rows are known only by their places, so an edit may be a row that has moved.
             return bool(is_kept.all() and not is_edited.any())
@@ -107,7 +107,7 @@ class DataVersion(NamedTuple):
         # The summaries also match if identical rows have been sorted, or an annotator is left out.
         return bool(has_few_edits) or self.label_summary.matches(earlier.label_summary)
 
-    def _are_edited(self, later: np.ndarray, decided: Mapping[int, str | None]) -> np.ndarray:
+    def edits_in(self, later: np.ndarray, decided: Mapping[int, str | None]) -> np.ndarray:
         """Returns [N] bool: the rows whose `later` labels differ in a way that no audit explains.
 
         A label may have changed to the suggested or the decided one, and votes may have been added.
