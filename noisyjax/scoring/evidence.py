@@ -158,6 +158,12 @@ def beats_chance(predicted: np.ndarray, observed: np.ndarray) -> bool:
     return bool(variance > 0 and statistic > _CRITICAL_Z * np.sqrt(variance))
 
 
+def ranks_agree(predicted: np.ndarray, observed: np.ndarray) -> bool:
+    """Tests whether the order of two arrays [N] of numbers agrees more than by chance."""
+    ranks = scipy.stats.rankdata([predicted, observed], axis=1) / len(observed)
+    return beats_chance(ranks[0, :, None], ranks[1, :, None])
+
+
 def minimise(
     loss_and_gradient: Callable[..., Any],
     start: Any,

@@ -28,7 +28,14 @@ from jax.scipy import stats
 
 from noisyjax.scoring import assumptions as assume
 from noisyjax.scoring import units
-from noisyjax.scoring.evidence import Evidence, Predictions, beats_chance, minimise, rows_to_fit
+from noisyjax.scoring.evidence import (
+    Evidence,
+    Predictions,
+    beats_chance,
+    minimise,
+    ranks_agree,
+    rows_to_fit,
+)
 from noisyjax.scoring.sources import with_source_shares
 
 _SHIFTS = np.array([0.01, 0.1, 10, 100])  # The factors by which a decimal point may slip.
@@ -208,7 +215,7 @@ def _score_by_mixture(
     repaired = labels[is_repair] / likeliest_shift[is_repair]
     suggestion[is_repair] = _without_rounding_error(repaired)
 
-    informative = beats_chance(_ranks(expected[rows]), _ranks(labels[rows]))
+    informative = ranks_agree(expected[rows], labels[rows])
     share = float(scipy.special.expit(log_odds)[is_labelled].mean())
     return Evidence(
         log_odds=log_odds,
@@ -225,9 +232,10 @@ def _score_by_mixture(
 def _log_density_in_other_unit(
     members: np.ndarray, labels: np.ndarray, source: np.ndarray | None
 ) -> np.ndarray:
-    """Returns [N]: each label's log density if it is in another unit, or NaN if it cannot be.
+    """Returns [N]: each label's log density if it is in another unit.
 
     If many rows share a unit, that unit gets most of the probability, and arbitrary units the rest.
+    No unit turns a number into zero or changes its sign, so such a label has the density 0.
     """
     ratios = units.log_ratios(labels, members.mean(0))
     density = scipy.stats.norm.pdf(ratios)  # In an arbitrary unit, a log ratio is standard normal.
@@ -247,7 +255,8 @@ def _log_density_in_other_unit(
         density = _IN_ANY_UNIT * density + (1 - _IN_ANY_UNIT) * in_shared_unit
     # Dividing by the label turns a density of its logarithm into one of the label itself.
     with np.errstate(divide="ignore"):
-        return np.log(density) - np.log(abs(labels))
+        log_density = np.log(density) - np.log(abs(labels))
+    return np.where(np.isnan(ratios), -np.inf, log_density)
 
 
 def _fit(
@@ -289,13 +298,11 @@ def _scale_rows(
     # forward(label / factor), which is 1 / (factor * spread * sqrt(knee^2 + (label / factor)^2)).
     inverse_slopes = factors * scale.spread * np.hypot(scale.knee, unshifted)
     log_slopes = -np.log(inverse_slopes)
+    log_slopes[1:, labels == 0] = -np.inf  # No shift turns a number into zero.
     scaled_members = scale.forward(members)
 
     # The label's log density if it is another row's value, which spreads as all labels do.
     as_other_row = scipy.stats.t.logpdf(scaled_labels[0], df=assume.TAILS) + log_slopes[0]
-    # A zero, or a label whose sign differs from the prediction's, has no density in another unit.
-    # Its density as another row's value stands in.
-    in_other_unit = np.where(np.isfinite(in_other_unit), in_other_unit, as_other_row)
 
     # The spread of a right label may depend on these two. Both are squashed, against outliers.
     prediction = np.arcsinh(scaled_members.mean(0))
@@ -343,12 +350,16 @@ def _loss(parameters: Array, rows: _ScaledRows) -> Array:
     """Returns minus the log posterior of the parameters that `_mixture` lists.
 
     The prior expects small coefficients, and the three kinds of error to be about equally common.
+    Right labels never follow Student's t exactly, and many supposed errors would fit what is left a
+    little better. So the prior also adds some rows that are known to be right.
     """
     coefficients = parameters[:-3]  # The weights, the offset and the slopes.
     coefficient_penalty = jnp.sum(coefficients**2) / 2
     error_log_odds = parameters[-3:]  # Of the three kinds of error.
     imbalance_penalty = 3 * error_log_odds.var() / 2  # Half their squared distances from the mean.
-    penalty = coefficient_penalty + imbalance_penalty
+    rows_known_right = assume.KNOWN_RIGHT * rows.labels.shape[1]
+    log_share_right = jax.nn.log_sigmoid(-jax.nn.logsumexp(error_log_odds))
+    penalty = coefficient_penalty + imbalance_penalty - rows_known_right * log_share_right
     log_joint = _mixture(parameters, rows).log_joint
     return penalty - jax.nn.logsumexp(log_joint, 0).sum()
 
@@ -418,11 +429,6 @@ def _p_spike(
     hurdle = LogisticRegression().fit(logits[is_labelled], at_spike[is_labelled])
     p_spike = hurdle.predict_proba(logits)[:, 1]
     return p_spike.clip(assume.FLOOR, 1 - assume.FLOOR)
-
-
-def _ranks(values: np.ndarray) -> np.ndarray:
-    """Returns [N, 1]: each value's rank, as a share of N."""
-    return scipy.stats.rankdata(values)[:, None] / len(values)
 
 
 def rounded_like(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
