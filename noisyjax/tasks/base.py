@@ -394,6 +394,10 @@ class Task(abc.ABC):
             raise InputError(f"{source} has no number in row {first_bad_row}.")
         return predictions
 
+    def rescale_predictions(self, predictions: np.ndarray, y: np.ndarray) -> np.ndarray | None:
+        """Returns the user's own predictions on the scale of the labels `y`, if they are not."""
+        return None
+
     def prediction_warnings(
         self, predictions: np.ndarray, y: np.ndarray, honest_error: Callable[[], float] | None
     ) -> list[str]:

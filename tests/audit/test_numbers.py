@@ -7,6 +7,7 @@ import scipy
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
 from noisyjax import InputError, load_model, run_audit
+from noisyjax.scoring.rescaling import rescaled
 from noisyjax.scoring.wrong_ratings import are_ratings
 from tests.audit.test_tags import WRITERS
 from tests.synthetic import make_prices
@@ -42,6 +43,52 @@ def test_right_numbers_with_heavy_tails_and_zeros_are_not_rewritten(tails):
     y = np.maximum(20 * X[:, 0] + random.standard_t(tails, len(X)), 0).round(2)
     result = run_audit(labels=y, probabilities=np.maximum(20 * X[:, 0], 0), task="number")
     assert len(result.changes("all")) <= 0.005 * len(y)
+
+
+def right_labels(kind):
+    """Returns 400 labels that have no error, and the best predictions of them."""
+    random = np.random.default_rng(0)
+    signal = random.normal(size=400)
+    if kind == "counts":
+        return random.poisson(np.exp(1 + signal / 2)), np.exp(1 + signal / 2)
+    strength = {"strong signal": 1, "weak signal": 0.3}[kind]
+    return strength * signal + random.normal(size=400), strength * signal
+
+
+@pytest.mark.parametrize("kind", ["strong signal", "weak signal", "counts"])
+def test_right_numbers_of_either_sign_or_with_some_zeros_are_not_flagged(kind):
+    labels, predictions = right_labels(kind)
+    summary = run_audit(labels=labels, probabilities=predictions, task="number").summary
+    assert summary["informative"] and summary["flagged"] <= 4 and summary["noise_rate"] < 0.03
+
+
+def test_slipped_points_stand_out_among_numbers_of_either_sign():
+    labels, predictions = right_labels("strong signal")
+    slipped = np.flatnonzero(abs(labels) > 1)[:8]
+    labels[slipped] *= 100
+    rows = run_audit(labels=labels, probabilities=predictions, task="number").labels
+    assert {*rows.index[:8]} == {*slipped} and 8 <= rows["flagged"].sum() <= 12
+
+
+@pytest.mark.parametrize(
+    "predictions",
+    [EXPECTED / 1000, 2.2 * EXPECTED, np.log(EXPECTED), scipy.stats.zscore(EXPECTED)],
+    ids=["thousands", "pounds", "logarithms", "standardised"],
+)
+def test_predictions_on_another_scale_are_converted(predictions):
+    labels = np.r_[np.nan, GIVEN[1:]]
+    result = run_audit(labels=labels, probabilities=predictions)
+    rows = result.labels.sort_index()
+    assert np.sum((rows["flagged"] == 1)[1:] != WRONG[1:]) <= 4
+    assert rows["suggested_label"][0] == pytest.approx(EXPECTED[0], rel=0.05)
+    assert any("another scale" in warning for warning in result.summary["warnings"])
+
+
+def test_the_mean_of_a_skewed_amount_is_on_its_scale():
+    random = np.random.default_rng(0)
+    p_claim = scipy.special.expit(2 * X[:, 0] - 1)
+    claims = np.where(random.random(400) < p_claim, random.exponential(500, 400), 0)
+    assert rescaled(500 * p_claim, claims) is None
 
 
 @pytest.mark.parametrize("limit", ["zero", "cap"])

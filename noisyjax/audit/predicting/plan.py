@@ -150,14 +150,22 @@ def _with_given_predictions(plan: PredictionPlan, data: Dataset, source: Any) ->
     measure_forest_error = (
         None if is_featureless(data) else functools.partial(quick_forest_error, data)
     )
-    members = predictions[None]  # [1, N, outputs]
+    warnings = data.task.prediction_warnings(predictions, data.y, measure_forest_error)
     digest = _short_hash(predictions.tobytes())
+    rescaled = data.task.rescale_predictions(predictions, data.y)
+    if rescaled is not None:
+        predictions = rescaled
+        warnings.append(
+            "The predictions follow the labels, but on another scale, as if in another unit or as "
+            "logarithms. They were converted to the labels' scale."
+        )
+    members = predictions[None]  # [1, N, outputs]
     from_text = data.source.text_encoding is not None
     return dataclasses.replace(
         plan,
         given=Predictions(members, is_plain=np.ones(1, bool), from_text=from_text),
         setup=plan.setup | {"model": f"probabilities {digest}"},
-        warnings=data.task.prediction_warnings(predictions, data.y, measure_forest_error),
+        warnings=warnings,
     )
 
 

@@ -14,6 +14,7 @@ from jax import Array
 from noisyjax.errors import InputError
 from noisyjax.scoring.evidence import Evidence, Predictions
 from noisyjax.scoring.learning.errors import NumberModel
+from noisyjax.scoring.rescaling import rescaled
 from noisyjax.scoring.wrong_numbers import score_numbers
 from noisyjax.tasks import learners
 from noisyjax.tasks.base import (
@@ -236,6 +237,14 @@ class Numbers(Task):
         """Returns the only output, whatever the name of the column of predictions."""
         return [0]
 
+    def rescale_predictions(self, predictions: np.ndarray, y: np.ndarray) -> np.ndarray | None:
+        numbers = rescaled(predictions[:, 0], self._numbers(y))
+        return None if numbers is None else numbers[:, None]
+
+    def _numbers(self, y: np.ndarray) -> np.ndarray:
+        """Returns [N]: each row's label, or NaN if it has none."""
+        return np.where(y == UNLABELLED, np.nan, self.values[y])
+
     # A saved model of the labels.
 
     def values_of(self, names: np.ndarray) -> np.ndarray:
@@ -266,17 +275,15 @@ class Numbers(Task):
     # Judging the labels, and showing the results.
 
     def score(self, predictions: Predictions, labels: RowLabels) -> Evidence:
-        values = np.where(labels.is_labelled, self.values[labels.y], np.nan)
-        return score_numbers(predictions, values, labels.source)
+        return score_numbers(predictions, self._numbers(labels.y), labels.source)
 
     def review_model(
         self, prior: Evidence, labels: RowLabels, features: np.ndarray, expected: np.ndarray | None
     ) -> NumberModel:
-        values = np.where(labels.is_labelled, self.values[labels.y], np.nan)
-        return NumberModel(prior, values, features)
+        return NumberModel(prior, self._numbers(labels.y), features)
 
     def magnitudes(self, y: np.ndarray) -> np.ndarray:
-        return np.where(y == UNLABELLED, np.nan, abs(self.values[y]))
+        return abs(self._numbers(y))
 
     def show(self, label: Any) -> str:
         return self.form.write(spell_number(label))
