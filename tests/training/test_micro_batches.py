@@ -19,6 +19,7 @@ from tests.one_step import first_state, one_run
 
 ROWS, TOKENS, WIDTH = 6, 5, 8
 X = np.random.default_rng(0).normal(size=(ROWS, TOKENS, WIDTH, 1)).astype(np.float32)
+IDS = np.random.default_rng(0).integers(3, size=(ROWS, TOKENS))
 Y = np.array([0, 1, 2, 2, 1, 0])
 
 
@@ -37,6 +38,12 @@ class Transformer(nn.Module):
         x += nn.MultiHeadDotProductAttention(2)(nn.LayerNorm()(x))
         x = nn.Dropout(self.dropout, deterministic=not train)(x[:, 0])
         return nn.Dense(self.classes)(self.last(x) if self.last else x)
+
+
+class TextTransformer(nn.Module):
+    @nn.compact
+    def __call__(self, ids, train):
+        return Transformer()(nn.Embed(3, WIDTH)(ids)[..., None], train)
 
 
 class NnxTransformer(nnx.Module):
@@ -58,14 +65,16 @@ def micro_batches_of_two_rows(monkeypatch):
 
 
 def first_step(method, convolutions, model=TRANSFORMER, x=X, **options):
-    """A function of no arguments, which gives the `Gradients` of a run's first step."""
+    """A function that gives the `Gradients` of a run's first step, at weights that it may move."""
     plan, inputs, lane = one_run(method, x, Y, model=model, batch_size=ROWS, **options)
     plan = plan.with_convolutions(convolutions)
     indices = BatchIndices(np.arange(ROWS), np.arange(ROWS))
     lane = jax.tree.map(jnp.asarray, lane)
 
-    def gradients():
+    def gradients(move=lambda weights: weights):
         state = first_state(plan, inputs, lane)
+        variables = state.variables._replace(params=move(state.variables.params))
+        state = state._replace(variables=variables)
         return differentiate(plan, inputs, lane, state, jnp.int32(0), indices)
 
     return gradients
@@ -76,7 +85,8 @@ def rows_at_once(method, **options):
     program = jax.make_jaxpr(first_step(method, "winograd", **options))()
     slices = find_equations("dynamic_slice", program.eqns)
     shapes = [equation.params["slice_sizes"] for equation in slices]
-    return min((shape[0] for shape in shapes if shape[1:] == X.shape[1:]), default=ROWS)
+    row_shape = options.get("x", X).shape[1:]
+    return min((shape[0] for shape in shapes if shape[1:] == row_shape), default=ROWS)
 
 
 def cross_entropy(logits, labels):
@@ -101,8 +111,9 @@ class SmallLossFirst(Method):
         (SmallLossFirst(), {}),
         (METHODS["gce"](), {"model": NnxTransformer(nnx.Rngs(0))}),
         (Method(), {"model": Transformer(nn.relu)}),
+        (METHODS["gce"](), {"model": TextTransformer(), "x": IDS}),
     ],
-    ids=["a state", "trusted rows", "two passes", "nnx", "a derivative rule"],
+    ids=["a state", "trusted rows", "two passes", "nnx", "a derivative rule", "token ids"],
 )
 def test_micro_batches_give_the_whole_batchs_loss_gradient_and_state(method, options):
     assert rows_at_once(method, **options) == 2
@@ -111,6 +122,33 @@ def test_micro_batches_give_the_whole_batchs_loss_gradient_and_state(method, opt
 
     assert optax.tree.norm(whole.of_weights) > 0.01
     jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-5), in_parts, whole)
+
+
+def test_runs_that_share_a_wave_each_get_their_own_gradient():
+    def wave(convolutions):
+        step = first_step(Method(), convolutions)
+
+        def run(factor):
+            return step(functools.partial(optax.tree.scale, factor))
+
+        return jax.jit(jax.vmap(run))(jnp.array([1.0, 0.5]))
+
+    close = functools.partial(np.testing.assert_allclose, atol=1e-5)
+    jax.tree.map(close, wave("winograd"), wave("xla"))
+
+
+def test_with_dropout_the_gradient_is_the_slope_of_the_loss():
+    """The whole batch drops other units, so finite differences stand in for it."""
+    step = first_step(Method(), "winograd", model=Transformer(dropout=0.5))
+
+    @jax.jit
+    def moved_by(shift):
+        return step(lambda weights: optax.tree.add(weights, shift))
+
+    no_shift = optax.tree.zeros_like(jax.eval_shape(step).of_weights)
+    gradient = moved_by(no_shift).of_weights
+    ahead, behind = (moved_by(optax.tree.scale(h, gradient)).loss for h in (1e-4, -1e-4))
+    np.testing.assert_allclose((ahead - behind) / 2e-4, optax.tree.norm(gradient) ** 2, rtol=0.01)
 
 
 class TwoViews(Method):
