@@ -23,8 +23,8 @@ PER_SLIP = 8.0
 UNSEEN = 50
 # The degrees of freedom of Student's t, which describes the residual of a right number.
 TAILS = 4.0
-# The shares of wrong numbers are fitted as if this many more rows, for each row, were all right.
-KNOWN_RIGHT = 0.05
+# Each row's log likelihood is lowered by this times the squared share of wrong numbers.
+SHARE_PENALTY = 0.4
 # The odds that a rating of a text is somewhat off, if its residual has the usual size. For a number
 # in a table they are RARE_SLIPS.
 SOMEWHAT_OFF = 0.15

@@ -351,15 +351,16 @@ def _loss(parameters: Array, rows: _ScaledRows) -> Array:
 
     The prior expects small coefficients, and the three kinds of error to be about equally common.
     Right labels never follow Student's t exactly, and many supposed errors would fit what is left a
-    little better. So the prior also adds some rows that are known to be right.
+    little better. That gain grows with the rows, so a penalty on the share of errors does too.
     """
     coefficients = parameters[:-3]  # The weights, the offset and the slopes.
     coefficient_penalty = jnp.sum(coefficients**2) / 2
     error_log_odds = parameters[-3:]  # Of the three kinds of error.
     imbalance_penalty = 3 * error_log_odds.var() / 2  # Half their squared distances from the mean.
-    rows_known_right = assume.KNOWN_RIGHT * rows.labels.shape[1]
-    log_share_right = jax.nn.log_sigmoid(-jax.nn.logsumexp(error_log_odds))
-    penalty = coefficient_penalty + imbalance_penalty - rows_known_right * log_share_right
+    share = jax.nn.sigmoid(jax.nn.logsumexp(error_log_odds))  # Of the labels that are wrong.
+    row_count = rows.labels.shape[1]
+    share_penalty = assume.SHARE_PENALTY * row_count * share**2
+    penalty = coefficient_penalty + imbalance_penalty + share_penalty
     log_joint = _mixture(parameters, rows).log_joint
     return penalty - jax.nn.logsumexp(log_joint, 0).sum()
 
