@@ -195,7 +195,7 @@ class AuditFolder(Folder):
                 shutil.rmtree(self.path / name)
 
     def keep_version(self, suggested: np.ndarray) -> None:
-        """Stores what tells the data's next version, with the suggested labels' names [N]."""
+        """Records this version and its suggested labels [N], so that a later one is recognised."""
         write_version(self.path / ROWS, self.version.with_suggestions(suggested))
 
     def keep_for_review(self, held_out: HeldOut, model_warnings: list[str]) -> None:

@@ -20,7 +20,7 @@ from noisyjax.storage import schemas
 from noisyjax.storage.archive import read_archive, write_archive
 
 _LEAST_SHARE_KEPT = 0.5  # Data that has fewer of the earlier rows is other data.
-# So is data whose labels have changed more often than this times as often as a shuffle would.
+# Edited labels are few if they are at most this fraction of those that a shuffle would change.
 _MOST_CHANGE = 0.3
 
 
@@ -85,6 +85,9 @@ class DataVersion(NamedTuple):
 
     def follows(self, earlier: "DataVersion", decided: Mapping[int, str | None]) -> bool:
         """Returns whether this is a later version of the `earlier` data.
+
+        It must have at least half of the earlier rows, under much the same labels. Rows that have
+        no content and no id must all be there, with no edits.
 
         `decided` has the label that a person gave to some of the earlier rows, or None for "none of
         these".

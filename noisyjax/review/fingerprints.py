@@ -93,10 +93,11 @@ class Fingerprints:
         return pd.Series(self._content_hashes).duplicated(keep=False).to_numpy()
 
     @property
-    def hang_on_copies(self) -> bool:
+    def are_unstable(self) -> bool:
         """Whether many fingerprints change as soon as a few rows are corrected or added.
 
-        That of a row with no id does so whenever one of its copies is.
+        A row with no id is told from identical rows by their labels and their number. So correcting
+        or adding one of them changes the others' fingerprints.
         """
         counts_copies = is_numbered(self._data) and not self.are_of_labels
         return counts_copies and bool(self.have_copies.mean() > _MANY_COPIES)

@@ -51,7 +51,7 @@ def find_rows(name: str, ids: Sequence[str] | pd.Series, data: Dataset) -> np.nd
         return rows
     if is_numbered(data):
         advice = (
-            f"It has no ids, so its rows go by their numbers, from {data_ids[0]} to "
+            f"The data has no ids, so its rows go by their numbers, from {data_ids[0]} to "
             f"{data_ids[-1]}. A table's header and its empty rows are not counted."
         )
     else:

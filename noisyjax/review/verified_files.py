@@ -182,7 +182,7 @@ def _decisions_if_same_labelling(file: _VerifiedFile, reviewed: ReviewedData) ->
             given_labels = names[data.y[verified.rows]]
             if (verified.labels == given_labels).all():
                 return verified
-        if reviewed.fingerprints.hang_on_copies:
+        if reviewed.fingerprints.are_unstable:
             raise InputError(
                 f"{file.name} was made for other labels, or before {data.name} was changed. Many "
                 "of its rows are identical and have no id, so the file cannot find them again. If "

@@ -12,8 +12,11 @@ _ROWS_PER_BIN = 30
 _MOST_BINS = 20
 _TAIL = 0.05  # So large a share of the labels at each end may be wild.
 # The absolute error of a correct mean is at most twice that of the correct median. So predictions
-# that rescaling improves by more than this are neither.
+# that rescaling improves by more than this are neither, unless the labels' tails are very heavy.
 _LEAST_GAIN = 2
+# Rescaled predictions must also beat a constant by this factor. Where most amounts are zero, the
+# bins' medians may all be zero, and would lose the predictions' order.
+_LEAST_GAIN_OVER_CONSTANT = 1.05
 
 
 def rescaled(predictions: np.ndarray, labels: np.ndarray) -> np.ndarray | None:
@@ -38,12 +41,16 @@ def rescaled(predictions: np.ndarray, labels: np.ndarray) -> np.ndarray | None:
         return None
     medians = np.array([np.median(known[rows]) for rows in bins])
     line = scipy.interpolate.make_interp_spline(knots, medians[places], k=1)
+    converted = line(predictions).clip(known.min(), known.max())
 
-    low, high = np.quantile(known, [_TAIL, 1 - _TAIL])
+    # The commonest label is left out, since it may be a spike that fills nearly all rows.
+    off_spike = known[known != scipy.stats.mode(known).mode]
+    low, high = np.quantile(off_spike, [_TAIL, 1 - _TAIL])
 
     def error(values: np.ndarray) -> float:
         return np.mean(abs(values.clip(low, high) - known.clip(low, high)))
 
-    if error(predicted) <= _LEAST_GAIN * error(line(predicted)):
-        return None
-    return line(predictions).astype(predictions.dtype)
+    new_error = error(converted[is_labelled])
+    beats_given = error(predicted) > _LEAST_GAIN * new_error
+    beats_constant = error(np.median(known, keepdims=True)) > _LEAST_GAIN_OVER_CONSTANT * new_error
+    return converted.astype(predictions.dtype) if beats_given and beats_constant else None

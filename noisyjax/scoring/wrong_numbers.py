@@ -350,8 +350,8 @@ def _loss(parameters: Array, rows: _ScaledRows) -> Array:
     """Returns minus the log posterior of the parameters that `_mixture` lists.
 
     The prior expects small coefficients, and the three kinds of error to be about equally common.
-    Right labels never follow Student's t exactly, and many supposed errors would fit what is left a
-    little better. That gain grows with the rows, so a penalty on the share of errors does too.
+    Right labels never follow Student's t exactly, and the fit could absorb the mismatch by calling
+    many of them errors. So each row also pays a penalty on the share of errors.
     """
     coefficients = parameters[:-3]  # The weights, the offset and the slopes.
     coefficient_penalty = jnp.sum(coefficients**2) / 2

@@ -395,7 +395,7 @@ class Task(abc.ABC):
         return predictions
 
     def rescale_predictions(self, predictions: np.ndarray, y: np.ndarray) -> np.ndarray | None:
-        """Returns the user's own predictions on the scale of the labels `y`, if they are not."""
+        """Converts the user's predictions to the scale of `y`. Returns None if there is no need."""
         return None
 
     def prediction_warnings(

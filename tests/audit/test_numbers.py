@@ -84,11 +84,20 @@ def test_predictions_on_another_scale_are_converted(predictions):
     assert any("another scale" in warning for warning in result.summary["warnings"])
 
 
-def test_the_mean_of_a_skewed_amount_is_on_its_scale():
+@pytest.mark.parametrize("slope", [0.7, 2])
+@pytest.mark.parametrize("log_odds", [-3.5, -2.5, -1.8, -0.5])
+def test_the_mean_of_an_amount_that_is_mostly_zero_is_on_its_scale(slope, log_odds):
     random = np.random.default_rng(0)
-    p_claim = scipy.special.expit(2 * X[:, 0] - 1)
-    claims = np.where(random.random(400) < p_claim, random.exponential(500, 400), 0)
-    assert rescaled(500 * p_claim, claims) is None
+    for _ in range(20):
+        p_claim = scipy.special.expit(slope * random.normal(size=2000) + log_odds)
+        claims = np.where(random.random(2000) < p_claim, random.exponential(500, 2000), 0)
+        assert rescaled(500 * p_claim, claims) is None
+
+
+def test_converted_logarithms_stay_positive():
+    random = np.random.default_rng(0)
+    logarithms = random.normal(5, 1, 400)
+    assert rescaled(logarithms, np.exp(random.normal(logarithms, 0.2))).min() > 0
 
 
 @pytest.mark.parametrize("limit", ["zero", "cap"])

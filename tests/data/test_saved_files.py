@@ -76,8 +76,9 @@ def test_a_title_above_a_single_column_is_skipped(tmp_path, suffix, title):
     assert data.names(data.y).tolist() == labels
 
 
-def test_a_value_that_is_also_a_labels_usual_name_is_no_header(tmp_path):
-    (tmp_path / "t.csv").write_text("answer\n" + "n\ny\n" * 6)
+@pytest.mark.parametrize("values", ["ny" * 6, "uvwxyzuvw"])
+def test_a_value_that_is_also_a_labels_usual_name_is_no_header(tmp_path, values):
+    (tmp_path / "t.csv").write_text("\n".join(["answer", *values]))
     with pytest.raises(InputError, match="answer"):
         load_dataset(tmp_path / "t.csv")
 

@@ -9,6 +9,7 @@ import pandas as pd
 from noisyjax.storage.spreadsheet import unescape_formula
 
 ROWS_SEARCHED = 50  # The header must be among this many first rows.
+_TITLE_LINES = 2  # The most that a title above a single column may have.
 
 
 def possible_headers(rows: list[list[str]], expected: Collection[str]) -> list[int]:
@@ -33,7 +34,8 @@ def possible_headers(rows: list[list[str]], expected: Collection[str]) -> list[i
     first_full_row = int(is_full.argmax())
     candidates = [first_wide_row, first_full_row]
     named_rows = [place for place, cells in enumerate(rows) if has_any_name(cells, expected)]
-    if most == 1 and len(named_rows) == 1:  # A name that recurs is a value, such as y beside n.
+    # A name that recurs, or stands far down, is a value, such as y beside n.
+    if most == 1 and len(named_rows) == 1 and filled_counts[: named_rows[0]].sum() <= _TITLE_LINES:
         candidates += named_rows
     return candidates
 
