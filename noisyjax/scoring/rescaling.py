@@ -47,10 +47,16 @@ def rescaled(predictions: np.ndarray, labels: np.ndarray) -> np.ndarray | None:
     off_spike = known[known != scipy.stats.mode(known).mode]
     low, high = np.quantile(off_spike, [_TAIL, 1 - _TAIL])
 
-    def error(values: np.ndarray) -> float:
-        return np.mean(abs(values.clip(low, high) - known.clip(low, high)))
+    def errors(values: np.ndarray) -> np.ndarray:
+        return abs(values.clip(low, high) - known.clip(low, high))
 
-    new_error = error(converted[is_labelled])
-    beats_given = error(predicted) > _LEAST_GAIN * new_error
-    beats_constant = error(np.median(known, keepdims=True)) > _LEAST_GAIN_OVER_CONSTANT * new_error
-    return converted.astype(predictions.dtype) if beats_given and beats_constant else None
+    old_errors = errors(predicted)
+    new_errors = errors(converted[is_labelled])
+    errors_of_constant = errors(np.median(known, keepdims=True))
+    is_better = (
+        old_errors.mean() > _LEAST_GAIN * new_errors.mean()
+        # If only a few rows gain, the line has followed a block of wrong labels.
+        and np.median(old_errors) > _LEAST_GAIN * np.median(new_errors)
+        and errors_of_constant.mean() > _LEAST_GAIN_OVER_CONSTANT * new_errors.mean()
+    )
+    return converted.astype(predictions.dtype) if is_better else None
