@@ -130,8 +130,8 @@ class AuditFolder(Folder):
         if last and last.is_bare and self.version.is_bare and last.digest != self.version.digest:
             sentences.append(
                 "Rows that have only a label or votes are known by their places, so this folder "
-                "takes just appended rows, further votes, and labels that you decided or it "
-                "suggested. For other changes, give the rows an id column."
+                "takes just appended rows, further votes, and labels that you decided or its last "
+                "audit suggests. For other changes, give the rows an id column."
             )
         if (self.path / VERIFIED).exists():
             sentences.append(

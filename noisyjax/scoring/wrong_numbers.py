@@ -15,6 +15,7 @@ Most real errors are none of those, but a reading or a rating that is somewhat o
 with the plain size of the residual, and are added.
 
 Where many labels share one value, a spike such as zero or a cap, a hurdle model is put in front.
+Codes for a missing number, such as -999, count as wrong and take no part in the fit.
 """
 
 from typing import NamedTuple
@@ -36,6 +37,7 @@ from noisyjax.scoring.evidence import (
     ranks_agree,
     rows_to_fit,
 )
+from noisyjax.scoring.missing_codes import find_codes, with_codes
 from noisyjax.scoring.sources import with_source_shares
 
 _SHIFTS = np.array([0.01, 0.1, 10, 100])  # The factors by which a decimal point may slip.
@@ -113,6 +115,18 @@ def score_numbers(
     If `source` [N] numbers who gave each label, a source may have its own unit and its own share.
     """
     members = predictions.values[..., 0].astype(float)  # [E, N], since each has just one output.
+    is_code = find_codes(labels)
+    measurements = np.where(is_code, np.nan, labels)
+    evidence = _score_measurements(members, measurements, source, from_text=predictions.from_text)
+    is_labelled = np.isfinite(labels)
+    evidence = with_codes(evidence, is_code, is_labelled)
+    return with_source_shares(evidence, is_labelled, source)
+
+
+def _score_measurements(
+    members: np.ndarray, labels: np.ndarray, source: np.ndarray | None, *, from_text: bool
+) -> Evidence:
+    """Scores labels that are free of codes for a missing number."""
     spike = _find_spike(labels)
     if spike is None:
         evidence = _score_by_mixture(members, labels, source)
@@ -122,7 +136,7 @@ def score_numbers(
         return evidence._replace(share=0.0, informative=False)
 
     # A rating of a text is somewhat off far more often than a number in a table is.
-    usual_odds = assume.SOMEWHAT_OFF if predictions.from_text else assume.RARE_SLIPS
+    usual_odds = assume.SOMEWHAT_OFF if from_text else assume.RARE_SLIPS
     evidence = _with_somewhat_off(evidence, members, labels, usual_odds)
     if source is not None:
         mean_prediction = members.mean(0)
@@ -133,7 +147,7 @@ def score_numbers(
         agreement_of_signs = np.bincount(source, weights=signs)  # [S]
         factors[agreement_of_signs < 0] = np.nan  # Most of its labels have the other sign.
         evidence = evidence._replace(source_columns={"factor": factors})
-    return with_source_shares(evidence, np.isfinite(labels), source)
+    return evidence
 
 
 def _find_spike(labels: np.ndarray) -> float | None:

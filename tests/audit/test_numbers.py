@@ -70,6 +70,24 @@ def test_slipped_points_stand_out_among_numbers_of_either_sign():
     assert {*rows.index[:8]} == {*slipped} and 8 <= rows["flagged"].sum() <= 12
 
 
+@pytest.mark.parametrize("codes", [[-999] * 20, [-999] * 100, [997, 998, 999] * 10])
+@pytest.mark.parametrize("kind", ["strong signal", "counts"])
+def test_codes_for_a_missing_number_are_flagged_and_leave_the_others_alone(kind, codes):
+    labels, predictions = right_labels(kind)
+    labels[: len(codes)] = codes
+    result = run_audit(labels=labels, probabilities=predictions, task="number")
+    flagged = result.labels.sort_index()["flagged"]
+    assert flagged[: len(codes)].all() and flagged[len(codes) :].sum() <= 2
+    assert result.summary["noise_rate"] == pytest.approx(len(codes) / 400, abs=0.02)
+
+
+def test_codes_are_flagged_even_if_the_predictions_say_nothing():
+    labels, _ = right_labels("counts")
+    labels[:20] = -99
+    result = run_audit(labels=labels, probabilities=np.ones(400), task="number")
+    assert {*result.labels.query("flagged == 1").index} == {*range(20)}
+
+
 @pytest.mark.parametrize(
     "predictions",
     [EXPECTED / 1000, 2.2 * EXPECTED, np.log(EXPECTED), scipy.stats.zscore(EXPECTED)],
@@ -92,6 +110,15 @@ def test_the_mean_of_an_amount_that_is_mostly_zero_is_on_its_scale(slope, log_od
         p_claim = scipy.special.expit(slope * random.normal(size=2000) + log_odds)
         claims = np.where(random.random(2000) < p_claim, random.exponential(500, 2000), 0)
         assert rescaled(500 * p_claim, claims) is None
+
+
+@pytest.mark.parametrize("factor", [0.001, 0.1, 10])
+@pytest.mark.parametrize("block", [slice(150), slice(-250, None)], ids=["cheapest", "dearest"])
+def test_right_predictions_are_not_fitted_to_a_block_of_wrong_labels(factor, block):
+    prices = np.linspace(100, 1000, 1000)
+    predictions = prices * np.random.default_rng(0).normal(1, 0.05, 1000)
+    prices[block] *= factor
+    assert rescaled(predictions, prices) is None
 
 
 def test_converted_logarithms_stay_positive():
