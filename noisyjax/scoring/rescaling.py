@@ -7,6 +7,7 @@ import numpy as np
 import scipy
 
 from noisyjax.scoring.evidence import ranks_agree
+from noisyjax.scoring.missing_codes import find_codes
 
 _ROWS_PER_BIN = 30
 _MOST_BINS = 20
@@ -17,6 +18,8 @@ _LEAST_GAIN = 2
 # Rescaled predictions must also beat a constant by this factor. Where most amounts are zero, the
 # bins' medians may all be zero, and would lose the predictions' order.
 _LEAST_GAIN_OVER_CONSTANT = 1.05
+# Predictions that beat a constant by this factor are on the scale. Rescaling would only round them.
+_GAIN_ON_SCALE = 5
 
 
 def rescaled(predictions: np.ndarray, labels: np.ndarray) -> np.ndarray | None:
@@ -29,7 +32,7 @@ def rescaled(predictions: np.ndarray, labels: np.ndarray) -> np.ndarray | None:
         >>> rescaled(grams / 1000, grams)[[0, -1]].round().tolist()
         [1000.0, 2000.0]
     """
-    is_labelled = np.isfinite(labels)
+    is_labelled = np.isfinite(labels) & ~find_codes(labels, predictions)
     known = labels[is_labelled]
     # The rows are sorted by their predictions, and cut into bins. Each bin gives one point of a
     # broken line from predictions to labels.
@@ -53,6 +56,8 @@ def rescaled(predictions: np.ndarray, labels: np.ndarray) -> np.ndarray | None:
     old_errors = errors(predicted)
     new_errors = errors(converted[is_labelled])
     errors_of_constant = errors(np.median(known, keepdims=True))
+    if errors_of_constant.mean() > _GAIN_ON_SCALE * old_errors.mean():
+        return None
     is_better = (
         old_errors.mean() > _LEAST_GAIN * new_errors.mean()
         # If only a few rows gain, the line has followed a block of wrong labels.

@@ -115,7 +115,7 @@ def score_numbers(
     If `source` [N] numbers who gave each label, a source may have its own unit and its own share.
     """
     members = predictions.values[..., 0].astype(float)  # [E, N], since each has just one output.
-    is_code = find_codes(labels)
+    is_code = find_codes(labels, members.mean(0))
     measurements = np.where(is_code, np.nan, labels)
     evidence = _score_measurements(members, measurements, source, from_text=predictions.from_text)
     is_labelled = np.isfinite(labels)

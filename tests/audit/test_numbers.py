@@ -7,6 +7,7 @@ import scipy
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
 from noisyjax import InputError, load_model, run_audit
+from noisyjax.scoring.missing_codes import find_codes
 from noisyjax.scoring.rescaling import rescaled
 from noisyjax.scoring.wrong_ratings import are_ratings
 from tests.audit.test_tags import WRITERS
@@ -79,6 +80,19 @@ def test_codes_for_a_missing_number_are_flagged_and_leave_the_others_alone(kind,
     flagged = result.labels.sort_index()["flagged"]
     assert flagged[: len(codes)].all() and flagged[len(codes) :].sum() <= 2
     assert result.summary["noise_rate"] == pytest.approx(len(codes) / 400, abs=0.02)
+
+
+def test_codes_are_found_beside_a_wild_label_and_close_under_zero():
+    labels = np.r_[[-9] * 30, [9999] * 30, 1e6, TRUTH[61:]]
+    assert find_codes(labels, EXPECTED).tolist() == [True] * 60 + [False] * 340
+
+
+def test_a_high_price_of_nines_is_no_code_if_it_is_predicted():
+    random = np.random.default_rng(0)
+    prices = random.choice([5, 10, 15, 20, 25, 29, 99.0], 400)
+    predictions = prices * random.normal(1, 0.02, 400)
+    summary = run_audit(labels=prices, probabilities=predictions, task="number").summary
+    assert (summary["flagged"], summary["warnings"]) == (0, [])
 
 
 def test_codes_are_flagged_even_if_the_predictions_say_nothing():
