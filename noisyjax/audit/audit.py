@@ -159,9 +159,8 @@ def run_audit(
         result = build_result(findings)
         if folder is not None:
             folder.keep_verified(checked)
-            folder.keep_version(findings.decisions.suggested)
-            folder.keep_for_review(held_out, plan.warnings)
             write_audit(result, findings, folder)
+            folder.keep_for_review(held_out, plan.warnings)
         exports.write(result, findings, plan, execution, folder)
     return result if folder is None else with_files(result, folder)
 

@@ -242,7 +242,7 @@ def test_a_decision_never_passes_to_an_identical_row():
         label=run_audit(frame, verified=verified, **options).corrected("verified")["label"]
     )
     assert "".join(adopted["label"]) == "yxyyxxyy"
-    with pytest.raises(InputError, match="made for another table"):
+    with pytest.raises(InputError, match="identical and have no id"):
         run_audit(adopted, verified=verified, **options)
 
 

@@ -32,7 +32,7 @@ _NEXT_ROWS_IN_FILE = 500
 
 
 def write_audit(result: AuditResult, findings: Findings, folder: AuditFolder) -> None:
-    """Writes the tables, the summary and the page together."""
+    """Writes the tables, the summary and the page together, and then records the data's version."""
     tables = _tables(result, findings)
     # If this audit lacks one of these tables, an earlier audit's unedited file of it is removed.
     optional_tables = [SKIPPED, SOURCES, TO_SETTLE]
@@ -41,6 +41,7 @@ def write_audit(result: AuditResult, findings: Findings, folder: AuditFolder) ->
             write_csv(stage / name, table)
         write_json(stage / SUMMARY, schemas.SUMMARY, result.summary)
         write_report(stage / REPORT, result, findings, folder)
+    folder.keep_version(findings.decisions.suggested)
 
 
 def _tables(result: AuditResult, findings: Findings) -> dict[str, pd.DataFrame]:

@@ -209,7 +209,6 @@ class Session:
         findings = self._learned.findings
         result = build_result(findings)
         self._folder.outputs.warnings.clear()  # The warnings of earlier writes would repeat.
-        self._folder.keep_version(findings.decisions.suggested)
         write_audit(result, findings, self._folder)
         return with_files(result, self._folder)
 
