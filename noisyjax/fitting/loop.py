@@ -177,20 +177,24 @@ class TrainingLoop:
             return unscored_outcomes(wave)
 
         monitoring = [self.job.monitoring(run, draws[i]) for i, run in enumerate(runs)]
+        *earlier_stops, last_stop = wave.evaluation_steps()
+
+        def train_and_evaluate(stop: int) -> Evaluation:
+            self._train_until(stop, wave, checkpoint_names)
+            evaluation = Evaluation(wave, monitoring)
+            point = wave.add_point(evaluation.scores())
+            if stop != last_stop:  # `_finish` announces the last point.
+                self.call_back(self._announce, runs, point)
+            return evaluation
+
         with ThreadPoolExecutor(1) as thread:
             if self._needs_rehearsal(wave):
                 self.rehearsed.add(wave.plan)
                 # An error in this thread is not raised, since the scoring itself will meet it.
                 thread.submit(Evaluation(wave, monitoring).rehearse)
-            *earlier_stops, last_stop = wave.evaluation_steps()
             for stop in earlier_stops:
-                self._train_until(stop, wave, checkpoint_names)
-                point = wave.add_point(Evaluation(wave, monitoring).scores())
-                self.call_back(self._announce, runs, point)
-            self._train_until(last_stop, wave, checkpoint_names)
-            last_evaluation = Evaluation(wave, monitoring)
-            wave.add_point(last_evaluation.scores())
-            return last_evaluation.outcomes()
+                train_and_evaluate(stop)
+            return train_and_evaluate(last_stop).outcomes()
 
     def _needs_rehearsal(self, wave: Wave) -> bool:
         is_allowed = may_rehearse_scoring(wave.resources.mesh, wave.plan, len(wave.lanes))
