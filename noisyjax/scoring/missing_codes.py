@@ -24,7 +24,9 @@ def find_codes(labels: np.ndarray, predictions: np.ndarray) -> np.ndarray:
         [-999, -999]
     """
     values, counts = np.unique(labels[np.isfinite(labels)], return_counts=True)
-    nines = [value for value in values.tolist() if _NINES.fullmatch(f"{value:.15g}")]
+    if not _nines_among(values[counts > 1]):  # This spares spelling out every distinct label.
+        return np.zeros(len(labels), bool)
+    nines = _nines_among(values)
     if len(values) - len(nines) < _FEWEST_VALUES:
         return np.zeros(len(labels), bool)
     is_other = np.isfinite(labels) & ~np.isin(labels, nines)
@@ -44,6 +46,10 @@ def find_codes(labels: np.ndarray, predictions: np.ndarray) -> np.ndarray:
         if value < lowest or (value > highest and not is_predicted):
             codes.append(value)
     return np.isin(labels, codes)
+
+
+def _nines_among(values: np.ndarray) -> list[float]:
+    return [value for value in values.tolist() if _NINES.fullmatch(f"{value:.15g}")]
 
 
 def with_codes(evidence: Evidence, is_code: np.ndarray, is_labelled: np.ndarray) -> Evidence:
