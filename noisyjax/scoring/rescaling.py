@@ -45,23 +45,28 @@ def rescaled(predictions: np.ndarray, labels: np.ndarray) -> np.ndarray | None:
     medians = np.array([np.median(known[rows]) for rows in bins])
     line = scipy.interpolate.make_interp_spline(knots, medians[places], k=1)
     converted = line(predictions).clip(known.min(), known.max())
+    if not _fit_far_better(converted[is_labelled], predicted, known):
+        return None
+    return converted.astype(predictions.dtype)
 
+
+def _fit_far_better(converted: np.ndarray, given: np.ndarray, labels: np.ndarray) -> bool:
+    """Returns whether the converted predictions should take the place of the given ones."""
     # The commonest label is left out, since it may be a spike that fills nearly all rows.
-    off_spike = known[known != scipy.stats.mode(known).mode]
+    off_spike = labels[labels != scipy.stats.mode(labels).mode]
     low, high = np.quantile(off_spike, [_TAIL, 1 - _TAIL])
 
     def errors(values: np.ndarray) -> np.ndarray:
-        return abs(values.clip(low, high) - known.clip(low, high))
+        return abs(values.clip(low, high) - labels.clip(low, high))
 
-    old_errors = errors(predicted)
-    new_errors = errors(converted[is_labelled])
-    errors_of_constant = errors(np.median(known, keepdims=True))
-    if errors_of_constant.mean() > _GAIN_ON_SCALE * old_errors.mean():
-        return None
-    is_better = (
+    old_errors = errors(given)
+    new_errors = errors(converted)
+    error_of_constant = errors(np.median(labels, keepdims=True)).mean()
+    if error_of_constant > _GAIN_ON_SCALE * old_errors.mean():
+        return False
+    return bool(
         old_errors.mean() > _LEAST_GAIN * new_errors.mean()
         # If only a few rows gain, the line has followed a block of wrong labels.
         and np.median(old_errors) > _LEAST_GAIN * np.median(new_errors)
-        and errors_of_constant.mean() > _LEAST_GAIN_OVER_CONSTANT * new_errors.mean()
+        and error_of_constant > _LEAST_GAIN_OVER_CONSTANT * new_errors.mean()
     )
-    return converted.astype(predictions.dtype) if is_better else None
