@@ -223,7 +223,10 @@ def test_in_sample_probabilities_get_a_warning(plain_model):
         ({"probabilities": np.full((6, 2), 0.4)}, "row 0 sums to 0.8"),
         ({"probabilities": np.full((6, 2), [2, -1])}, "apply a softmax"),
         ({"probabilities": pd.DataFrame({"a": [1] * 6, "c": 0})}, "'c', which is no class"),
-        ({"verified": pd.DataFrame({"id": [9], "label": "a"})}, "lacks: '9'.*numbers, from 0 to"),
+        (
+            {"verified": pd.DataFrame({"id": [9], "label": "a"})},
+            "ids that arrays lacks: '9'.*numbers, from 0 to 5",
+        ),
         ({"verified": pd.DataFrame({"id": [1], "label": "z"})}, "'z', which is no class"),
         ({"verified": pd.DataFrame({"id": [1, 1], "label": ["a", "b"]})}, "two labels for the id"),
         ({"verified": pd.DataFrame({"id": [1], "label": "a", "sample": "top"})}, "sample 'top'"),

@@ -133,13 +133,16 @@ def test_runs_that_share_a_wave_each_get_their_own_gradient():
 
         return jax.jit(jax.vmap(run))(jnp.array([1.0, 0.5]))
 
+    assert rows_at_once(Method()) == 2
     close = functools.partial(np.testing.assert_allclose, atol=1e-5)
     jax.tree.map(close, wave("winograd"), wave("xla"))
 
 
 def test_with_dropout_the_gradient_is_the_slope_of_the_loss():
     """The whole batch drops other units, so finite differences stand in for it."""
-    step = first_step(Method(), "winograd", model=Transformer(dropout=0.5))
+    model = Transformer(dropout=0.5)
+    assert rows_at_once(Method(), model=model) == 2
+    step = first_step(Method(), "winograd", model=model)
 
     @jax.jit
     def moved_by(shift):
