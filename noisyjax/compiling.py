@@ -5,13 +5,14 @@ and times them all. That search makes a training step up to a quarter shorter, b
 seconds to each program's compilation. Only a long run repays it.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
 from jax.sharding import Mesh
 
-from noisyjax.devices import is_cpu, is_gpu
+from noisyjax.devices import is_cpu, is_gpu, local_devices
 
 _LONG_RUN_STEPS = 10_000
 _WITHOUT_SEARCH = {
@@ -44,3 +45,23 @@ def jit_for(mesh: Mesh, function: Callable[..., Any], *, with_search: bool = Fal
     if is_gpu(device) and not with_search:
         return jax.jit(function, compiler_options=_WITHOUT_SEARCH)
     return jax.jit(function)
+
+
+def jit_without_search(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Returns `jax.jit(function)` for a program that runs too seldom to repay a GPU's search.
+
+    It looks at the devices only when it is first called, so it can decorate a module's function.
+    As with `jit_for`, call the result in no other `jit`.
+    """
+
+    @functools.cache
+    def jitted() -> Any:
+        if is_gpu(local_devices()[0]):
+            return jax.jit(function, compiler_options=_WITHOUT_SEARCH)
+        return jax.jit(function)
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        return jitted()(*arguments)
+
+    return call

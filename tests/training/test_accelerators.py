@@ -364,6 +364,17 @@ def test_only_a_long_run_waits_for_the_search_for_kernels(monkeypatch, steps, ha
     assert bool(asked[0]) == has_options
 
 
+def test_a_gpu_searches_for_no_kernel_of_a_waves_first_weights(monkeypatch):
+    plan, inputs, lane = one_run("plain", *make_pictures(), model=small_cnn())
+    jit, asked = jax.jit, []
+    monkeypatch.setattr(jax, "jit", lambda f, **options: asked.append(options) or jit(f, **options))
+    monkeypatch.setattr(compiling, "is_gpu", lambda _: True)
+    program = batching.batched_weights(plan.network, None, sizing._mesh_of(jax.devices()[:1]), None)
+    assert not asked  # JAX must not start as a module that decorates a function is imported.
+    program(inputs, lane.seed[None])
+    assert asked[0]["compiler_options"]["xla_gpu_enable_triton_gemm"] is False
+
+
 def test_a_cpu_compiles_for_its_widest_vectors(monkeypatch):
     jit, asked = jax.jit, []
     monkeypatch.setattr(jax, "jit", lambda f, **options: asked.append(options) or jit(f, **options))

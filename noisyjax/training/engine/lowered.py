@@ -10,6 +10,8 @@ from typing import Any, Protocol
 
 import jax
 
+from noisyjax.compiling import jit_without_search
+
 
 class Cache(Protocol):
     """Bytes that outlast a process, for as long as the code and the machine stay the same."""
@@ -67,11 +69,11 @@ def with_cached_trace(
 def cached_jit(
     function: Callable[..., Any], cache: Cache, signature: str = ""
 ) -> Callable[..., Any]:
-    """`jax.jit` with a cached trace, for a function that is quick to trace but slow to lower."""
+    """`jit_without_search` with a cached trace, for what is quick to trace but slow to lower."""
     # `eval_shape` still traces the function, to find its results' tree. Only lowering is spared.
     results_like = functools.partial(jax.eval_shape, function)
     signature = f"{function.__qualname__} {signature}"
-    return jax.jit(with_cached_trace(function, cache, signature, results_like))
+    return jit_without_search(with_cached_trace(function, cache, signature, results_like))
 
 
 def _jax_options() -> dict[str, Any]:

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
-from noisyjax.compiling import jit_for, repays_search
+from noisyjax.compiling import jit_for, jit_without_search, repays_search
 from noisyjax.core.inputs import Inputs
 from noisyjax.devices import is_cpu
 from noisyjax.models.network import Network
@@ -53,7 +53,7 @@ def batched_weights(
     on_one_device = _over_runs(functools.partial(init_variables, network), shared=1)
     program = _over_devices(on_one_device, "init_variables", mesh, shared=1)
     if built_in_name is None or cache is None:
-        return jax.jit(program)
+        return jit_without_search(program)
     return cached_jit(program, cache, f"weights {built_in_name} {mesh.size}")
 
 
