@@ -303,7 +303,10 @@ def _print_table(result: SweepResult) -> None:
     for warning in tables.warnings(table):
         print(f"Warning: {warning}")
     print(f"\nMean {result.headline_name} (%) at each noise level:\n")
-    print(tables.overview_text(tables.overview(table)))
+    overview = tables.overview(table, result.chance)
+    print(tables.overview_text(overview))
+    if remark := tables.chance_remark(overview, result.chance):
+        print(f"\n{remark}")
     failures = tables.failures(table)
     if failures:
         print(f"\n{len(failures)} of {len(table)} runs failed. results.csv has the status of each:")

@@ -60,6 +60,7 @@ class SweepConfig(TypedDict):
         classes: The names of the classes.
         row_shape: The shape of one row's inputs.
         test_rows: The number of test rows.
+        test_class_rows: Those of each class, or None if an earlier release wrote the folder.
         test_labels_are_noisy: Whether any run of the folder is scored against noisy labels.
         notes: Sentences that the user should read.
         lasting_notes: Those of them that only one grid could tell, and that later ones carry on.
@@ -78,6 +79,7 @@ class SweepConfig(TypedDict):
     classes: list[str]
     row_shape: list[int]
     test_rows: int
+    test_class_rows: list[int] | None
     test_labels_are_noisy: bool
     notes: list[str]
     lasting_notes: list[str]
@@ -170,6 +172,7 @@ def build_config(
         classes=list(problem.classes),
         row_shape=list(problem.row_shape),
         test_rows=len(test_labels),
+        test_class_rows=problem.test_class_rows,
         test_labels_are_noisy=has_noisy_test,
         notes=list(dict.fromkeys(notes)),
         lasting_notes=list(dict.fromkeys(lasting_notes)),

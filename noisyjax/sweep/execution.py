@@ -19,6 +19,7 @@ from noisyjax.sweep.planning.layout import Layout
 from noisyjax.sweep.planning.refinement import finer_specs
 from noisyjax.sweep.predictions import predict_rows
 from noisyjax.sweep.progress import SweepProgress
+from noisyjax.sweep.report.chance import chance_on
 from noisyjax.sweep.report.events import step_and_scalars
 from noisyjax.sweep.results import SweepResult, headline_metric, in_order
 from noisyjax.sweep.revisions import still_to_train
@@ -57,7 +58,9 @@ def _in_rounds(layout: Layout, train: Callable[[Layout], Sequence[RunResult]]) -
     """
     results = train(layout)
     while True:
-        next_specs = finer_specs(layout.refined_specs(), results, headline_metric(results))
+        metric = headline_metric(results)
+        chance = chance_on(layout.problem.test_class_rows, metric)
+        next_specs = finer_specs(layout.refined_specs(), results, metric, chance)
         if not next_specs:
             return layout
         next_round = layout.at_other_levels(next_specs)

@@ -9,6 +9,7 @@ from noisyjax.progress import TrainingBar
 from noisyjax.sweep.grid import RunSpec
 from noisyjax.sweep.planning.layout import Layout
 from noisyjax.sweep.planning.refinement import Forecast
+from noisyjax.sweep.report.chance import chance_on
 from noisyjax.sweep.results import metric_for_grid
 from noisyjax.sweep.run_result import RunResult
 
@@ -26,7 +27,9 @@ class SweepProgress:
         self._bar: TrainingBar | None = None
         self._begun_runs = 0
         self._begun_steps = 0
-        self._forecast = Forecast(layout.refined_specs(), metric_for_grid(layout.runs))
+        metric = metric_for_grid(layout.runs)
+        chance = chance_on(layout.problem.test_class_rows, metric)
+        self._forecast = Forecast(layout.refined_specs(), metric, chance)
         for run in stored:
             self._forecast.add_result(run)
 

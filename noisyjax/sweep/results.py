@@ -17,6 +17,7 @@ from noisyjax.sweep.grid import RATES, RunSpec
 from noisyjax.sweep.predictions import read_predictions
 from noisyjax.sweep.report import selection, tables
 from noisyjax.sweep.report.captions import with_names
+from noisyjax.sweep.report.chance import Chance, chance_on
 from noisyjax.sweep.report.latex import latex_table
 from noisyjax.sweep.report.statistics import breaking_points
 from noisyjax.sweep.run_result import DIGITS, MIN_EVALUATIONS_FOR_LAST_TEN, RunResult
@@ -74,6 +75,7 @@ _COLUMN_NAMES = {
     "noisyjax",
     "memorising_from",
     "breaking_point",
+    "at_chance",
     "series",
     "family",
     "panel",
@@ -134,8 +136,10 @@ class SweepResult:
             f"SweepResult of {run_count} on {self.config['dataset']}. "
             f"Mean {self.headline_name} (%) at each noise level:"
         )
-        overview = tables.overview(self.named_table())
+        overview = tables.overview(self.named_table(), self.chance)
         sentences = []
+        if remark := tables.chance_remark(overview, self.chance):
+            sentences.append(remark)
         if len(overview) > _CURVES_SHOWN:
             sentences.append(
                 f"These are {_CURVES_SHOWN} of {len(overview):,} curves. .table() has every run."
@@ -222,6 +226,12 @@ class SweepResult:
         """The accuracy that the report leads with, in words."""
         return headline_metric(self.runs).replace("_", " ")
 
+    @property
+    def chance(self) -> Chance | None:
+        """What a model that ignores its inputs scores. An earlier release's folder has None."""
+        class_rows = self.config["test_class_rows"]
+        return None if class_rows is None else chance_on(class_rows, headline_metric(self.runs))
+
     def selected(self) -> pd.DataFrame:
         """Returns the rows of `table` of each method's best setting, by the validation rows.
 
@@ -254,8 +264,10 @@ class SweepResult:
         That is the interpolated level at which the mean accuracy over seeds first falls under
         90% of its value at the lowest level, or NaN if it never does. A curve also breaks at
         the first level at which a run failed. With an imbalance, the accuracy is the balanced one.
+
+        A curve that is never clearly above `chance` also has NaN, and is marked as `at_chance`.
         """
-        return breaking_points(self._curve_table(), self.method_axes)
+        return breaking_points(self._curve_table(), self.method_axes, self.chance)
 
     def latex(self, metric: str | Sequence[str] | None = None, *more: str) -> str:
         """Returns a table for a paper: the mean and standard deviation over seeds, in per cent.

@@ -22,10 +22,12 @@ def made_up_run(method, accuracy, *, validation=None, classes=None, ece=0.05, **
     )
 
 
-def made_up_result(runs, added=(), validation=0.0):
+def made_up_result(runs, added=(), validation=0.0, test_class_rows=None):
     """Returns a sweep of two classes. `added` are further runs, at levels that were added."""
     config = {
+        "dataset": "pets",
         "classes": ["cat", "dog"],
+        "test_class_rows": test_class_rows,
         "test_labels_are_noisy": False,
         "notes": [],
         "added_runs": [run.run_id for run in added],

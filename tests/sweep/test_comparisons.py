@@ -125,21 +125,58 @@ def test_a_mean_that_lacks_seeds_says_so():
 
 
 def test_chance_counts_only_the_classes_that_have_test_rows():
-    labels = np.repeat([0, 2], [96, 4])
-    balanced = chance_on(labels, "balanced_accuracy")
+    class_rows = [96, 0, 4]
+    balanced = chance_on(class_rows, "balanced_accuracy")
     # The standard error is sqrt(0.25 / 96 + 0.25 / 4) / 2.
     assert balanced == ("guessing", 0.5, pytest.approx(0.12758, abs=1e-5))
     assert balanced.is_beaten_by(0.76) and not balanced.is_beaten_by(0.75)
-    plain = chance_on(labels, "test_accuracy")
+    plain = chance_on(class_rows, "test_accuracy")
     assert plain[1:] == (0.96, pytest.approx(0.0196, abs=1e-5))  # sqrt(0.96 * 0.04 / 100)
 
 
 def test_no_method_is_best_where_none_beats_chance():
-    chance = chance_on(np.repeat([0, 1], [735, 265]), "test_accuracy")
+    chance = chance_on([735, 265], "test_accuracy")
     assert sentences_of(made_up_result([run("plain", 0.701), run("gce", 0.6)]), chance) == [
         "At noise level 0.4, no method is clearly better than always answering the commonest "
         "class, which gives 73.5%. The highest mean is 70.1%."
     ]
+
+
+def falling_curves(test_class_rows):
+    """Returns curves at the levels 0 and 0.4. With [80, 20] rows, 88% is needed to beat chance."""
+    curves = {"plain": (0.87, 0.435), "gce": (0.9, 0.45), "sce": (0.6, 0.6), "elr": (None, None)}
+    runs = [
+        run(method, accuracy, noise_level=level)
+        for method, curve in curves.items()
+        for level, accuracy in zip((0, 0.4), curve, strict=True)
+    ]
+    return made_up_result(runs, test_class_rows=test_class_rows)
+
+
+def test_a_curve_that_never_beats_chance_has_no_breaking_point():
+    result = falling_curves([80, 20])
+    points = result.breaking_points()
+    assert points["at_chance"].tolist() == [True, False, True, False]
+    expected = [np.nan, 0.08, np.nan, 0]  # gce loses 50% over 0.4, and so 10% over 0.08.
+    assert points["breaking_point"].tolist() == pytest.approx(expected, nan_ok=True)
+    assert tables.overview(result.named_table(), result.chance)["breaking point"].tolist() == [
+        "never clearly beats chance",
+        "0.1 (between 0 and 0.4)",
+        "never clearly beats chance",
+        "0 (runs failed)",
+    ]
+    assert "Chance is 80.0%, from always answering the commonest class." in repr(result)
+    assert sentences_of(result, result.chance)[-2:] == [
+        "elr breaks at 0 (runs failed) and gce at 0.1 (between 0 and 0.4).",
+        "There is no breaking point for plain and sce, whose accuracy is never clearly above the "
+        "80.0% of always answering the commonest class.",
+    ]
+
+
+def test_a_folder_that_does_not_know_chance_keeps_its_breaking_points():
+    result = falling_curves(test_class_rows=None)
+    assert result.breaking_points()["breaking_point"][0] == pytest.approx(0.08)
+    assert "Chance is unknown" in repr(result)
 
 
 def test_under_an_imbalance_figures_and_gains_have_the_balanced_accuracy():

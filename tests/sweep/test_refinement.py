@@ -11,8 +11,10 @@ from noisyjax import Dataset, Grid, load_results, run_sweep
 from noisyjax.sweep.planning.layout import lay_out
 from noisyjax.sweep.planning.problem import build_problem
 from noisyjax.sweep.planning.refinement import Forecast, finer_specs
+from noisyjax.sweep.report.chance import Chance
 from tests.experiments.test_command import command
 from tests.sweep.made_up import made_up_run
+from tests.sweep.test_conclusion import NO_CHANCE
 from tests.sweep.test_protocol import RECIPE, X, Y
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -38,7 +40,7 @@ def test_levels_are_added_until_a_curve_breaks_where_it_should(fails_from, added
 
     runs = runs_on(curve, [0, 0.64, 0.96])
     levels = []
-    while finer := finer_specs([run.spec for run in runs], runs, "test_accuracy"):
+    while finer := finer_specs([run.spec for run in runs], runs, "test_accuracy", NO_CHANCE):
         [level] = {spec.noise_level for spec in finer}
         assert [spec.seed for spec in finer] == [0, 1]
         levels.append(level)
@@ -46,11 +48,22 @@ def test_levels_are_added_until_a_curve_breaks_where_it_should(fails_from, added
     assert levels == added
 
 
+def test_no_level_is_added_to_a_curve_that_never_beats_chance():
+    runs = runs_on(bent, [0, 0.64, 0.96])
+    specs = [run.spec for run in runs]
+    chance = Chance("", accuracy=0.97, standard_error=0.02)  # The curve starts at 1, under 1.01.
+    assert finer_specs(specs, runs, "test_accuracy", chance) == {}
+    forecast = Forecast(specs, "test_accuracy", chance)
+    for run in runs:
+        forecast.add_result(run)
+    assert list(forecast.runs_to_come().values()) == [0]
+
+
 def test_the_forecast_learns_from_each_curves_first_seed():
     levels = [0, 0.64, 0.8, 0.96]
     breaking = runs_on(bent, levels)
     flat = runs_on(lambda _: 0.9, levels, method="gce")
-    forecast = Forecast([run.spec for run in breaking + flat], "test_accuracy")
+    forecast = Forecast([run.spec for run in breaking + flat], "test_accuracy", NO_CHANCE)
 
     def after(runs):
         for run in runs:
@@ -100,6 +113,7 @@ def added_levels(result):
 
 def test_a_sweep_on_default_levels_refines_and_resumes(refined, folder, capsys):
     levels = refined.table()["noise_level"]
+    assert refined.chance.accuracy == 40 / 99  # A fifth of the commonest class is 40 test rows.
     [point] = refined.breaking_points()["breaking_point"]
     assert len(levels) > 4 and levels[levels > point].min() - levels[levels <= point].max() < 0.101
     assert refined.latex().splitlines()[3] == r"Method & 0 & 0.44 & 0.56 & 0.67 \\"

@@ -32,6 +32,11 @@ def _config_to_version_6(config: Content) -> Content:
     return config | {"added_runs": [], "lasting_notes": []}
 
 
+def _config_to_version_7(config: Content) -> Content:
+    """Records that the test rows of each class were not counted."""
+    return config | {"test_class_rows": None}
+
+
 def _remove_guarded(grid: Content) -> None:
     """Removes the field from the grid's swept values, and from the methods that set it."""
     params = grid.get("params", {})
@@ -85,6 +90,7 @@ CONFIG_STEPS: list[Step] = [
     _config_to_version_4,
     unchanged,
     _config_to_version_6,
+    _config_to_version_7,
 ]
 # Version 4 adds scores, which stay unknown for an earlier run.
 RUN_STEPS: list[Step] = [_run_to_version_2, _run_to_version_3, unchanged]

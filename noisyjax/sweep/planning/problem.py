@@ -109,6 +109,12 @@ class Problem:
         """[K], the number of the pool's rows in each class."""
         return np.bincount(self.classes_of(self.pool), minlength=len(self.classes))
 
+    @property
+    def test_class_rows(self) -> list[int]:
+        """The number of test rows of each class."""
+        _, test_labels = self.test_split()
+        return np.bincount(test_labels, minlength=len(self.classes)).tolist()
+
     def test_split(self) -> tuple[Stored, np.ndarray]:
         """Returns the inputs and the labels of the test rows."""
         assert self.data.x_test is not None and self.data.y_test is not None

@@ -11,7 +11,8 @@ from collections.abc import Collection, Iterable, Sequence
 import numpy as np
 
 from noisyjax.sweep.grid import RunSpec
-from noisyjax.sweep.report.statistics import first_broken
+from noisyjax.sweep.report.chance import Chance
+from noisyjax.sweep.report.statistics import first_broken, stays_at_chance
 from noisyjax.sweep.run_result import RunResult
 
 _WIDEST_GAP = 0.1  # Levels that are closer than this need none between them.
@@ -21,7 +22,7 @@ _Accuracies = dict[float, list[float | None]]  # Of one curve's seeds, by level.
 
 
 def finer_specs(
-    specs: Collection[RunSpec], runs: Iterable[RunResult], metric: str
+    specs: Collection[RunSpec], runs: Iterable[RunResult], metric: str, chance: Chance
 ) -> dict[RunSpec, RunSpec]:
     """Maps each run of the next round to an earlier one that differs from it only in its level.
 
@@ -29,6 +30,7 @@ def finer_specs(
         specs: The runs so far of the curves to refine.
         runs: Their results, and any others that the folder holds.
         metric: The accuracy by which curves break, as an attribute of `RunResult`.
+        chance: A curve that is never clearly above this has no breaking point to refine.
     """
     accuracy_of = {run.spec: getattr(run, metric) for run in runs}
     # A run with no result is one that the folder has from an earlier revision.
@@ -38,7 +40,7 @@ def finer_specs(
         accuracies: _Accuracies = {}
         for spec in curve_specs:
             accuracies.setdefault(spec.noise_level, []).append(accuracy_of[spec])
-        below, above = _breaking_gap(accuracies)  # Both are 0 if there is no gap to refine.
+        below, above = _breaking_gap(accuracies, chance)  # Both are 0 if there is no gap.
         rounds_needed = _rounds_to_close(above - below)
         if rounds_needed == 0:
             continue
@@ -76,9 +78,10 @@ class _CurveSoFar:
 class Forecast:
     """How many runs the later rounds will add to each curve, as far as the results so far tell."""
 
-    def __init__(self, specs: Iterable[RunSpec], metric: str) -> None:
-        """Takes the first round's runs of the curves to refine, and the accuracy to judge by."""
+    def __init__(self, specs: Iterable[RunSpec], metric: str, chance: Chance) -> None:
+        """Takes the first round's runs of the curves to refine, and what to judge them by."""
         self._metric = metric
+        self._chance = chance
         self._curves = {}
         for key, first_round in _by_curve(specs).items():
             curve = _CurveSoFar(first_round)
@@ -100,7 +103,7 @@ class Forecast:
         curve.accuracies[run.spec.noise_level].append(getattr(run, self._metric))
         every_level_has_a_result = all(curve.accuracies.values())
         if every_level_has_a_result:
-            below, above = _breaking_gap(curve.accuracies)
+            below, above = _breaking_gap(curve.accuracies, self._chance)
             curve.rounds = _rounds_to_close(above - below)
 
     def runs_to_come(self) -> dict[RunSpec, float]:
@@ -140,13 +143,15 @@ def _by_curve(specs: Iterable[RunSpec]) -> dict[RunSpec, list[RunSpec]]:
     return specs_by_curve
 
 
-def _breaking_gap(accuracies: _Accuracies) -> tuple[float, float]:
+def _breaking_gap(accuracies: _Accuracies, chance: Chance) -> tuple[float, float]:
     """Returns the two neighbouring levels between which a curve breaks, or (0, 0) if none do.
 
     A level at which a run failed counts as broken, so the gap below it is refined like any other.
     """
     levels = sorted(accuracies)
     means = [np.array(accuracies[level], float).mean() for level in levels]  # None becomes NaN.
+    if stays_at_chance(np.array(means), chance):
+        return 0, 0
     position = first_broken(np.array(means))
     if position is None or position == 0:  # No level is broken, or already the lowest is.
         return 0, 0

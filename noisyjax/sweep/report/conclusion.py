@@ -11,6 +11,7 @@ from noisyjax.sweep.report.statistics import (
     breaking_point,
     mean_by_level,
     noisy_runs,
+    stays_at_chance,
     surely_ahead,
     weak_from_the_start,
 )
@@ -61,12 +62,12 @@ def conclusions(
     Args:
         table: All runs. Each series has its own breaking point.
         compared: The runs that compete at each level.
-        chance: No method is called best unless its accuracy is clearly above this.
+        chance: No method is called best, or said to break, unless it gets clearly above this.
     """
     sentences = {}
     for panel, runs in noisy_runs(table).groupby("panel", sort=False):
         leads = _who_leads(compared[compared["panel"] == panel], chance)
-        sentences[str(panel)] = leads + _who_failed(runs) + _who_breaks(runs)
+        sentences[str(panel)] = leads + _who_failed(runs) + _who_breaks(runs, chance)
     return sentences
 
 
@@ -200,16 +201,20 @@ def _who_failed(runs: pd.DataFrame) -> list[str]:
     return [f"{_join(counts)}. {rule}"]
 
 
-def _who_breaks(runs: pd.DataFrame) -> list[str]:
+def _who_breaks(runs: pd.DataFrame, chance: Chance) -> list[str]:
     """Returns sentences on the breaking points.
 
     A breaking point is relative to a curve's lowest level, so only curves that start at the same
     level are ranked against each other.
     """
     weak = weak_from_the_start(runs)
+    at_chance = []
     curves_by_start: dict[float, dict[str, pd.Series]] = {}
     for series, series_runs in runs.groupby("series", sort=False):
         curve = mean_by_level(series_runs)
+        if len(curve) > 1 and stays_at_chance(curve.to_numpy(), chance):
+            at_chance.append(str(series))
+            continue
         lowest_level = curve.index[0]
         curves = curves_by_start.setdefault(lowest_level, {})
         curves[str(series)] = curve
@@ -226,6 +231,11 @@ def _who_breaks(runs: pd.DataFrame) -> list[str]:
             else:
                 ranked[series] = curve
         sentences += [opening + sentence for sentence in _rank_by_breaking_point(ranked)]
+    if at_chance:
+        sentences.append(
+            f"There is no breaking point for {_join(at_chance)}, whose accuracy is never clearly "
+            f"above the {chance.accuracy:.1%} of {chance.strategy}."
+        )
     return sentences
 
 

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 import scipy
 
+from noisyjax.sweep.report.chance import Chance
+
 # The columns that fix a run's data, apart from the level and the seed.
 DATA_AXES = ["noise", "train_size", "clean_size", "clean_use", "imbalance"]
 # The columns of the named table that fix one point of a curve. Its runs differ only by seed.
@@ -104,6 +106,16 @@ def first_broken(accuracies: np.ndarray) -> int | None:
     return int(is_broken.argmax()) if is_broken.any() else None
 
 
+def stays_at_chance(accuracies: np.ndarray, chance: Chance | None) -> bool:
+    """Returns whether a curve is clearly above chance at no level, and so has no breaking point.
+
+    That is not said if chance is unknown, or if the curve has failed (NaN) at its lowest level.
+    """
+    if chance is None or np.isnan(accuracies[0]):
+        return False
+    return not chance.is_beaten_by(np.nanmax(accuracies))
+
+
 def levels_around(levels: np.ndarray, point: float) -> tuple[float, float]:
     """Returns the two neighbours among the rising `levels` for which below <= point < above.
 
@@ -134,16 +146,19 @@ def weak_from_the_start(runs: pd.DataFrame) -> set[str]:
     return weak
 
 
-def breaking_points(table: pd.DataFrame, method_axes: Sequence[str]) -> pd.DataFrame:
-    """Returns a row for each curve, with its `breaking_point` and its count of `failed_runs`."""
+def breaking_points(
+    table: pd.DataFrame, method_axes: Sequence[str], chance: Chance | None
+) -> pd.DataFrame:
+    """Returns each curve's `breaking_point`, its `failed_runs`, and whether it is `at_chance`."""
     axes = [*method_axes, *DATA_AXES]
     rows = []
     for axis_values, runs in table.groupby(axes, dropna=False, sort=False):
         means = mean_by_level(runs)
-        point = breaking_point(means.index.to_numpy(), means.to_numpy())
+        at_chance = stays_at_chance(means.to_numpy(), chance)
+        point = np.nan if at_chance else breaking_point(means.index.to_numpy(), means.to_numpy())
         failed_runs = runs["test_accuracy"].isna().sum()
-        rows.append([*axis_values, point, failed_runs])
-    return pd.DataFrame(rows, columns=[*axes, "breaking_point", "failed_runs"])
+        rows.append([*axis_values, point, failed_runs, at_chance])
+    return pd.DataFrame(rows, columns=[*axes, "breaking_point", "failed_runs", "at_chance"])
 
 
 def baseline_runs(compared: pd.DataFrame) -> tuple[pd.DataFrame, str]:

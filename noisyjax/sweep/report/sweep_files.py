@@ -18,14 +18,13 @@ from noisyjax.storage.spreadsheet import write_csv
 from noisyjax.sweep.planning.problem import Problem
 from noisyjax.sweep.report import classes, repeating, selection, tables
 from noisyjax.sweep.report.ambiguous import ambiguous_table, galleries
-from noisyjax.sweep.report.chance import chance_on
 from noisyjax.sweep.report.conclusion import conclusions
 from noisyjax.sweep.report.explorer import chart_data
 from noisyjax.sweep.report.plots import curves, matrices
 from noisyjax.sweep.report.plots.lines import ReferenceCurves
 from noisyjax.sweep.report.plots.style import RC_PARAMS, wrapped
 from noisyjax.sweep.report.statistics import baseline_runs, with_gains
-from noisyjax.sweep.results import SweepResult, headline_metric
+from noisyjax.sweep.results import SweepResult
 
 _WEB = Path(__file__).with_name("web")
 _LETTERS_PER_INCH = 14
@@ -78,8 +77,8 @@ def write_files(
     compared = result.compared_table()
     baseline, baseline_name = baseline_runs(compared)
     table = with_gains(result.named_table(), baseline)
-    _, test_labels = problem.test_split()
-    chance = chance_on(test_labels, headline_metric(result.runs))
+    chance = result.chance
+    assert chance is not None  # This release has just written the configuration.
     plots = []
     if with_plots:
         plots = _write_plots(folder / "plots", result, reference)
@@ -109,7 +108,7 @@ def write_files(
         failures=tables.failures(table),
         warnings=tables.warnings(table),
         summaries=SUMMARIES | result.config["own_methods"],
-        overview=tables.overview(table),
+        overview=tables.overview(table, chance),
         chart=chart_data(table, result),
         plots=plots,
         rule=rule,

@@ -6,16 +6,19 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from noisyjax.sweep.report.chance import Chance
 from noisyjax.sweep.report.statistics import (
     POINT_COLUMNS,
     breaking_point,
     levels_around,
     scores,
     seeds_remark,
+    stays_at_chance,
     weak_from_the_start,
 )
 
 _OVERVIEW_LEVELS = 6
+_AT_CHANCE = "never clearly beats chance"  # It stands in place of a breaking point.
 # Pairs (gap, digits). A breaking point between levels at most that gap apart may show those digits.
 _DIGITS_BY_GAP = [(0.02, 3), (0.2, 2), (1, 1)]
 
@@ -48,7 +51,7 @@ _OTHER_MEASURES = [
 ]
 
 
-def overview(table: pd.DataFrame) -> pd.DataFrame:
+def overview(table: pd.DataFrame, chance: Chance | None) -> pd.DataFrame:
     """Returns a row for each curve: its breaking point, and its mean accuracy at a few levels.
 
     The cells are text, in per cent. Each panel has its own levels, and NaN under the others'.
@@ -64,7 +67,9 @@ def overview(table: pd.DataFrame) -> pd.DataFrame:
     for (panel, series), curve_points in points.groupby(["panel", "series"], sort=False):
         curve = curve_points.set_index("noise_level").sort_index()
         row = {"data": panel, "method": series}
-        if series in weak_by_panel[panel] and len(curve) > 1:
+        if stays_at_chance(curve["mean"].to_numpy(), chance):
+            row["breaking point"] = _AT_CHANCE
+        elif series in weak_by_panel[panel] and len(curve) > 1:
             row["breaking point"] = "weak from the start"
         else:
             row["breaking point"] = describe_break(curve["mean"])
@@ -84,6 +89,18 @@ def overview_text(rows: pd.DataFrame) -> str:
     empty_cells = rows.isna().apply(tuple, axis=1)
     parts = [part.dropna(axis=1) for _, part in rows.groupby(empty_cells, sort=False)]
     return "\n\n".join(part.to_string(index=False) for part in parts)
+
+
+def chance_remark(rows: pd.DataFrame, chance: Chance | None) -> str:
+    """Returns what a reader of an `overview` must know about chance, which may be nothing."""
+    if chance is None:
+        return "Chance is unknown until this sweep is repeated, so no curve is checked against it."
+    if (rows["breaking point"] == _AT_CHANCE).any():
+        return (
+            f"Chance is {chance.accuracy:.1%}, from {chance.strategy}. "
+            "A method that never clearly beats it has no breaking point."
+        )
+    return ""
 
 
 def _spread_out(levels: pd.Series) -> list[float]:
