@@ -117,7 +117,7 @@ class TrainedModel:
     def predict_proba(self, x: ArrayLike) -> np.ndarray:
         """Returns the probability of each class or tag [N, K], for rows like the training data's.
 
-        It logs a warning if a table has cells that are new to the model or unreadable.
+        It logs a warning if a table has cells that are new, unreadable, far off or mostly missing.
         """
         if not self._task.predicts_probabilities:
             raise InputError(f"The model predicts a {self._task.name}. Call predict.")
@@ -138,8 +138,8 @@ class TrainedModel:
     ) -> pd.DataFrame:
         """Returns a table of `id`, `label`, its `probability` and any `problem` with the row.
 
-        An unreadable image gets no label. A row with a new or unreadable cell gets a less sure one.
-        A number has no `probability`.
+        An unreadable image gets no label. A row with a new, unreadable or far-off cell, or with few
+        cells, gets a less sure one. A number has no `probability`.
 
         Args:
             source: An image, a folder of images at any depth, a table or an `.npy` array.

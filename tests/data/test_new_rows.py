@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 
 from noisyjax import InputError, Training, fit, load_dataset, load_model
+from noisyjax.data.tables.features import encode_columns
+from noisyjax.data.tables.roles import Column, Role
 
 N = np.arange(120)
 DAYS = pd.Series(pd.date_range("2024-01-01", periods=120, freq="3D"))
@@ -51,6 +53,38 @@ def test_a_value_that_training_never_had_is_named(model):
         "problem"
     ]
     assert problems.notna().tolist() == (N % 5 == 3).tolist() and "'east'" in problems[3]
+
+
+def test_a_number_far_from_training_is_named(model):
+    # Training's prices run evenly from 900 to 2268.5, with a median of 1584 and a spread of 507.
+    prices = ["-9999", "15000", "6000", "150", "0"]  # 6000 is under three times the usual 2200.
+    problems = model.predictions(TABLE.head(5).assign(price=prices))["problem"]
+    assert problems.notna().tolist() == [True, True, False, False, False]
+    assert (
+        problems[0] == "'-9999' in column 'price' is far from the numbers that the model trained on"
+    )
+
+
+@pytest.mark.parametrize(
+    ("column", "fine", "far_off"),
+    [
+        (Column("a", Role.NUMBER, 44, 7, usual=[36, 52]), [0, 13, 150], [-999, 4.9, 490]),
+        (Column("a", Role.NUMBER, 10, 15, usual=[1, 100]), [0.001, 9000], [11000]),  # Skewed.
+        (Column("a", Role.NUMBER, 0, 0.5, usual=[1, 1], binary=True), [0, 1], [9]),
+        (Column("a", Role.NUMBER, 2008, 1.5, usual=[2007, 2009]), [2030], [8]),  # Years run on.
+    ],
+)
+def test_how_far_a_number_may_go_depends_on_its_column(column, fine, far_off):
+    problems = encode_columns("t", pd.DataFrame({"a": far_off + fine}), [column]).problems
+    assert list(problems) == list(range(len(far_off)))
+
+
+def test_a_mostly_empty_row_is_named_unless_training_may_have_had_one():
+    columns = [Column(name, Role.NUMBER, gaps=True) for name in "abc"]
+    columns += [Column("d", Role.CATEGORY, categories=["x"]), Column("y", Role.LABEL)]
+    rows = [["1", None, "n/a", None], [None, None, None, "x"], ["1", "1", None, None]]
+    problems = encode_columns("t", pd.DataFrame(rows, columns=[*"abcd"]), columns).problems
+    assert problems == {0: "the row lacks 3 of the 4 cells that the model reads"}
 
 
 def test_predictions_have_the_type_of_the_labels(model):

@@ -18,12 +18,16 @@ from noisyjax.data.tables.dates import (
     usual_order,
 )
 from noisyjax.data.tables.numbers import has_per_cent, stands_for_missing
-from noisyjax.data.tables.roles import Column, Role
+from noisyjax.data.tables.roles import FEATURES, Column, Role
 from noisyjax.data.tables.times import SECONDS_A_DAY, to_seconds
 
 _ON = 2  # The value of an indicator. An even split then has the variance of a scaled number.
 _LARGEST_FEATURE = 10
 _SHOWN_CHARACTERS = 40
+# A number is far off only if it is so many spreads from training's median, and also at least so
+# many times too large or too small for training's usual sizes.
+_FAR_SPREADS = 5
+_FAR_FACTOR = 3
 
 Faults = dict[str, np.ndarray]  # For each thing that can be wrong with a cell, in words: [N] bool.
 
@@ -32,7 +36,15 @@ class Features(NamedTuple):
     """A table as a network takes it."""
 
     x: np.ndarray  # [N, D] float32.
-    problems: dict[int, str]  # By row: its cells that are new, unreadable or ambiguous.
+    problems: dict[int, str]  # By row: cells that are new, unreadable, far off or mostly missing.
+
+
+class _Encoded(NamedTuple):
+    """One column as a network takes it."""
+
+    features: np.ndarray  # [N, width]
+    faults: Faults
+    is_missing: np.ndarray  # [N] bool: the cells that are empty, or a word such as n/a.
 
 
 def encode_columns(name: str, frame: pd.DataFrame, columns: Sequence[Column]) -> Features:
@@ -40,16 +52,29 @@ def encode_columns(name: str, frame: pd.DataFrame, columns: Sequence[Column]) ->
     cells = Cells(name, frame)
     x = np.zeros((len(frame), sum(column.width for column in columns)), np.float32)
     problems: dict[int, list[str]] = {}
+    missing_counts = np.zeros(len(frame), int)
+    has_new_gap = np.zeros(len(frame), bool)  # In a column that every training row had filled.
     start = 0
     for column in columns:
         if column.width == 0:
             continue
         encode = _encode_categories if column.role == Role.CATEGORY else _encode_values
-        features, faults = encode(cells, column)
+        features, faults, is_missing = encode(cells, column)
         x[:, start : start + column.width] = features
         start += column.width
         for row, problem in _faults_in_words(frame, column.name, faults):
             problems.setdefault(row, []).append(problem)
+        missing_counts += is_missing
+        if not column.gaps:
+            has_new_gap |= is_missing
+
+    # Without a new gap, training may have had rows that were just as empty.
+    cell_count = sum(column.role in FEATURES for column in columns)
+    for row in np.flatnonzero(has_new_gap & (missing_counts > cell_count / 2)).tolist():
+        problem = (
+            f"the row lacks {missing_counts[row]} of the {cell_count} cells that the model reads"
+        )
+        problems.setdefault(row, []).append(problem)
     return Features(x, {row: "; ".join(problems[row]) for row in sorted(problems)})
 
 
@@ -63,17 +88,18 @@ def _faults_in_words(frame: pd.DataFrame, column: str, faults: Faults) -> Iterat
             yield row, f"{cell[:_SHOWN_CHARACTERS]!r} in column {column!r} {fault}"
 
 
-def _encode_categories(cells: Cells, column: Column) -> tuple[np.ndarray, Faults]:
+def _encode_categories(cells: Cells, column: Column) -> _Encoded:
     """Returns one-hot features [N, width], which are all zero for a cell of no category."""
     text = cells.text(column.name)
     places, is_new = find_categories(text, column.categories, column.rare, column.gaps)
     rows = np.flatnonzero(places >= 0)
     features = np.zeros((len(text), column.width), np.uint8)
     features[rows, places[rows]] = _ON
-    return features, {"is new to the model, and counts as missing": is_new}
+    is_missing = _stand_for_missing(text, among=places < 0)  # NA may be a category.
+    return _Encoded(features, {"is new to the model, and counts as missing": is_new}, is_missing)
 
 
-def _encode_values(cells: Cells, column: Column) -> tuple[np.ndarray, Faults]:
+def _encode_values(cells: Cells, column: Column) -> _Encoded:
     """Returns [N, width]: the value, whether it is missing, and its place in each cycle.
 
     With z = (value - centre) / spread, the first is 2 asinh(z / 2). That is close to z for usual
@@ -97,20 +123,37 @@ def _encode_values(cells: Cells, column: Column) -> tuple[np.ndarray, Faults]:
         features.append(phases(values, column.cycles))
 
     kind = f"number in {column.unit}" if column.role == Role.MEASURE else column.role
-    is_unreadable = _are_unreadable(cells.frame[column.name], values, faults)
+    is_missing = _stand_for_missing(cells.frame[column.name], among=np.isnan(values))
+    is_unreadable = np.isnan(values) & ~is_missing
+    for is_faulty in faults.values():  # Such a cell has its reason already.
+        is_unreadable &= ~is_faulty
     faults[f"is not a {kind}, and counts as missing"] = is_unreadable
-    return np.column_stack(features), faults
+    if column.usual:
+        faults["is far from the numbers that the model trained on"] = _are_far_off(values, column)
+    return _Encoded(np.column_stack(features), faults, is_missing)
 
 
-def _are_unreadable(cells: pd.Series, values: np.ndarray, faults: Faults) -> np.ndarray:
-    """Returns [N] bool: the cells that are filled in, gave no value, and have no other fault."""
-    lacks_value = np.isnan(values)
-    for is_faulty in faults.values():
-        lacks_value &= ~is_faulty
-    is_unreadable = np.zeros(len(values), bool)
-    if lacks_value.any():
-        is_unreadable[lacks_value] = ~stands_for_missing(as_text(cells[lacks_value]))
-    return is_unreadable
+def _stand_for_missing(cells: pd.Series, among: np.ndarray) -> np.ndarray:
+    """Returns [N] bool: the cells that are empty or a word such as n/a, `among` those marked."""
+    is_missing = np.zeros(len(cells), bool)
+    if among.any():
+        is_missing[among] = stands_for_missing(as_text(cells[among]))
+    return is_missing
+
+
+def _are_far_off(values: np.ndarray, column: Column) -> np.ndarray:
+    """Returns [N] bool: the numbers that are far from training's median and from its usual sizes.
+
+    A skewed column has a long tail, so the wider its usual sizes are, the further a number may go.
+    A zero is never far off, since those sizes do not tell whether training had zeros.
+    """
+    low, high = column.usual
+    factor = max(_FAR_FACTOR, high / low)
+    sizes = abs(values)
+    is_tiny = (sizes > 0) & (sizes < low / factor)
+    is_huge = sizes > high * factor
+    is_far_from_median = abs(values - column.centre) > _FAR_SPREADS * column.spread
+    return (is_tiny | is_huge) & is_far_from_median
 
 
 def _read_numbers(cells: Cells, column: Column) -> tuple[np.ndarray, Faults]:
