@@ -4,7 +4,8 @@ A 6 where a 7 is expected is no sign of an error, and a 2 is. So a right rating 
 to a normal draw around the expected one, and a wrong rating is any step.
 
 Class numbers look just like ratings, so the members' predictions tell the two apart: on a scale,
-they confuse steps that are near each other.
+they confuse steps that are near each other. Where they can tell each step from the next, as with
+bands of a column that they read, a 6 for a 7 is an error after all, and this model is not used.
 """
 
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from noisyjax.scoring.evidence import Evidence, rows_to_fit
 _FEWEST_STEPS = 5  # On a shorter scale, most classes are neighbours by chance.
 # Members whose top probability has a higher mean than this can tell a step from the next.
 _MOST_CONFIDENCE = Ambiguity.top
+_MOST_POOLED_CONFIDENCE = 0.8  # The same for their pool, which is sharper than their mean.
 _NEIGHBOURS = 0.8  # The share of the rows whose two most probable classes must be neighbours.
 # Or else the correlation of two classes' confusion with their distance must be this low.
 _ORDERLY = -0.8
@@ -51,6 +53,22 @@ class _Parameters(NamedTuple):
         p_step = np.diff(p_below_border)  # [N, K], in the order of the scale.
         p_class = p_step[:, steps]
         return p_class + 1e-12
+
+
+def tells_steps_apart(as_classes: Evidence, labels: np.ndarray) -> bool:
+    """Tests whether the members' pool is sure of each row's step, and the labels bear it out.
+
+    A few members that can tell the steps apart are lost in the mean of all, but not in the pool,
+    whose weights are fitted. Yet a pool may also be sure of the commonest rating, and take all
+    others for errors. So it must agree with most labels of the average class.
+
+    `labels` [N] are class numbers, or -1 for no label.
+    """
+    assert as_classes.top_two is not None
+    confidence = as_classes.top_two.probabilities[:, 0].mean()
+    classes = np.unique(labels[labels >= 0])
+    agreement_by_class = [as_classes.agrees[labels == label].mean() for label in classes]
+    return bool(confidence > _MOST_POOLED_CONFIDENCE and np.mean(agreement_by_class) > 0.5)
 
 
 def are_ratings(probabilities: np.ndarray, labels: np.ndarray, steps: np.ndarray) -> bool:

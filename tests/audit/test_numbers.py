@@ -6,10 +6,12 @@ import pytest
 import scipy
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
-from noisyjax import InputError, load_model, run_audit
+from noisyjax import Dataset, InputError, load_model, run_audit
+from noisyjax.scoring.evidence import Evidence, Predictions
 from noisyjax.scoring.missing_codes import find_codes
 from noisyjax.scoring.rescaling import rescaled
-from noisyjax.scoring.wrong_ratings import are_ratings
+from noisyjax.scoring.wrong_classes import two_most_probable
+from noisyjax.scoring.wrong_ratings import are_ratings, tells_steps_apart
 from tests.audit.test_tags import WRITERS
 from tests.synthetic import make_prices
 
@@ -173,6 +175,34 @@ def test_a_scale_shows_in_predictions_that_are_too_rough_to_pick_neighbours():
     probabilities = scipy.special.softmax(logits, axis=1)
     assert are_ratings(probabilities, labels, steps)
     assert not are_ratings(probabilities, labels, np.array([3, 0, 5, 1, 4, 2]))
+
+
+@pytest.mark.parametrize("is_predictable", [True, False])
+def test_a_step_off_is_an_error_only_if_some_member_tells_the_steps_apart(is_predictable):
+    steps = np.arange(6)
+    centres = np.linspace(-0.49, 5.49, 400)
+    truth = np.rint(centres).astype(int)
+    is_off = np.arange(400) % 20 == 0
+    given = np.where(is_off, abs(truth - 1), truth)
+    if not is_predictable:
+        given = np.rint(centres + np.random.default_rng(0).normal(size=400)).clip(0, 5).astype(int)
+    rough = scipy.special.softmax(-((steps - centres[:, None]) ** 2) / 2, axis=1)
+    sharp = 0.94 * np.eye(6)[truth] + 0.01
+    members = Predictions(np.float32([rough, rough, sharp]), is_plain=np.array([0, 0, 1], bool))
+    assert are_ratings(members.values.mean(0), given, steps)
+
+    data = Dataset.from_arrays(X, given)
+    is_suspect = data.task.score(members, data.labels).log_odds > 0
+    assert (is_suspect[abs(given - truth) == 1] == is_predictable).all()
+    assert not is_suspect[given == truth].any()
+
+
+def test_a_pool_that_is_sure_of_the_commonest_rating_tells_no_steps_apart():
+    labels = np.repeat(np.arange(5), [10, 10, 10, 10, 60])
+    pool = two_most_probable(np.tile([0.0, 0, 0, 0, 9], (100, 1)))
+    unused = np.zeros(100)
+    evidence = Evidence(unused, unused, unused, 0.4, True, agrees=labels == 4, top_two=pool)
+    assert not tells_steps_apart(evidence, labels)
 
 
 def test_ratings_are_judged_by_their_distance_from_the_expected_one():

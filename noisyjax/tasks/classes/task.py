@@ -15,7 +15,7 @@ from noisyjax.errors import InputError, listing
 from noisyjax.scoring.evidence import Evidence, Predictions
 from noisyjax.scoring.sources import with_source_shares
 from noisyjax.scoring.wrong_classes import pool_members, score_classes, two_most_probable
-from noisyjax.scoring.wrong_ratings import are_ratings, score_ratings
+from noisyjax.scoring.wrong_ratings import are_ratings, score_ratings, tells_steps_apart
 from noisyjax.tasks import learners
 from noisyjax.tasks.base import (
     PROBABILITY_TOLERANCE,
@@ -237,6 +237,8 @@ class Classes(Task):
         numbers = np.array([plain_number(name) for name in self.names])
         are_numbers = np.isfinite(numbers).all()
         if not (evidence.informative and are_numbers):
+            return evidence
+        if tells_steps_apart(evidence, labels.y):
             return evidence
         ascending_classes = numbers.argsort()
         steps = ascending_classes.argsort()  # Each class's place on the scale.
