@@ -110,12 +110,23 @@ def about_leaks(leaks: list[Leak]) -> list[str]:
     together = "" if grouped_by is None else f", with rows held out together by {grouped_by.name!r}"
     warnings.append(
         f"Rows that are alike in {listing(names)} share their "
-        f"label, so each label was judged a second time without that{together}. If it is an "
-        "honest feature, as a date is for the season, nothing need be done. Otherwise give a "
+        f"label, so each label was judged a second time without that{together}. It may be an "
+        "honest feature, as a date is for the season. If not, errors may still hide, so give a "
         "column that was filled in from the label as ignore_columns, and one that names a "
         "patient, a session or the like as group_column, in a new folder."
     )
     return warnings
+
+
+def about_second_judgement(is_added_flag: np.ndarray | None) -> list[str]:
+    """Says how many flags rest on the judgement without the leaks, which [N] bool marks."""
+    if is_added_flag is None or not is_added_flag.any():
+        return []
+    return [
+        f"The second judgement alone gives {is_added_flag.sum():,} of the flags, which have 1 "
+        "under second_judgement in the table of labels. If what it left out is an honest feature, "
+        "disregard them, however high their p_wrong. If you cannot tell, check some of them."
+    ]
 
 
 def about_sources(sources: pd.DataFrame | None) -> list[str]:

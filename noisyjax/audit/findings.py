@@ -94,6 +94,9 @@ def _label_table(findings: Findings) -> pd.DataFrame:
     }
     if findings.scored.is_new.any():
         columns["new"] = findings.scored.is_new.astype(int)
+    second_flags = _flags_of_second_judgement(findings)
+    if second_flags is not None:
+        columns["second_judgement"] = second_flags.astype(int)
     labellers = data.source.rows.labellers
     if labellers is not None:
         columns["source"] = labellers.names[data.labels.source]
@@ -106,6 +109,14 @@ def _label_table(findings: Findings) -> pd.DataFrame:
             findings.scores.crowd, findings.learned, verdict, checks.decided
         )
     return pd.DataFrame(columns)
+
+
+def _flags_of_second_judgement(findings: Findings) -> np.ndarray | None:
+    """Returns [N] bool: the unchecked flags that rest on it alone, or None if there was none."""
+    added_suspects = findings.scored.first_scores.added_suspects
+    if added_suspects is None:
+        return None
+    return added_suspects & findings.decisions.verdict.flagged & ~findings.review.checks.decided
 
 
 def _first_copy(duplicates: Duplicates) -> np.ndarray:
@@ -260,6 +271,7 @@ def _warnings(
     data = findings.audited.data
     verdict = findings.decisions.verdict
     warnings = cautions.about_leaks(findings.held_out.leaks)
+    warnings += cautions.about_second_judgement(_flags_of_second_judgement(findings))
     warnings += cautions.about_sources(sources)
     warnings += cautions.about_gathering(gathering)
     if findings.audited.votes is None:  # With votes, a weak model only counts for less.

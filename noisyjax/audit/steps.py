@@ -29,7 +29,7 @@ from noisyjax.audit.predicting.plan import PredictionPlan
 from noisyjax.audit.votes import RowVotes
 from noisyjax.scoring.consensus import Crowd, fit_crowd, score_answers
 from noisyjax.scoring.evidence import Evidence, Predictions, either_error
-from noisyjax.scoring.looked_up import score_hidden_by_leaks
+from noisyjax.scoring.looked_up import score_hidden_by_leaks, suspects_added
 from noisyjax.scoring.sampling import Review
 from noisyjax.scoring.verdict import AuditedRows, Verdict, reach_verdict
 from noisyjax.tasks.base import RowLabels, Task
@@ -52,6 +52,8 @@ class Scores(NamedTuple):
     prior_logits: np.ndarray | None = None  # and any prior that the features give its items.
     # Without votes, the evidence before leaks are allowed for.
     with_all_columns: Evidence | None = None
+    # [N] bool, if the labels were judged twice: those that only the second judgement suspects.
+    added_suspects: np.ndarray | None = None
 
 
 class Decisions(NamedTuple):
@@ -119,7 +121,8 @@ def score(task: Task, labels: RowLabels, held_out: HeldOut, votes: RowVotes | No
         only_times=all(leak.is_time for leak in held_out.leaks),
     )
     evidence = either_error(with_all_columns, hidden_errors, labels.is_labelled)
-    return Scores(evidence, with_all_columns=with_all_columns)
+    added_suspects = suspects_added(with_all_columns, evidence, labels.is_labelled)
+    return Scores(evidence, with_all_columns=with_all_columns, added_suspects=added_suspects)
 
 
 def score_votes(

@@ -4,10 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.linear_model import LogisticRegression
 
 from noisyjax import Dataset, InputError, Run, Training, load_dataset, run_audit
 from noisyjax.data.groups import join, row_groups
 from noisyjax.fitting.job import Job
+from noisyjax.scoring.evidence import Evidence
+from noisyjax.scoring.looked_up import score_hidden_by_leaks
 from noisyjax.sweep.planning.problem import build_problem
 
 GROUP = np.arange(480) // 8
@@ -50,6 +53,29 @@ def test_an_honest_date_costs_nothing():
 def test_an_honest_column_that_decides_the_label_causes_no_change():
     frame = SIGNAL.assign(drawer=LEAKS["drawer"])
     assert audit(frame)[0]["changes"] == {"yours": 0, "model": 0}
+
+
+def test_flags_that_rest_on_the_second_judgement_are_marked_and_counted():
+    """The first row's error shows with all columns. The drawer vouches for the other errors."""
+    frame = SIGNAL.assign(drawer=LEAKS["drawer"])
+    frame.loc[0, "label"] ^= 1
+    result = run_audit(frame, model=LogisticRegression(), progress=False)
+    rows = result.labels.sort_index()
+    assert rows.loc[0, ["flagged", "second_judgement"]].tolist() == [1, 0]
+    assert rows["second_judgement"][WRONG].mean() > 0.7
+    count = rows["second_judgement"].sum()
+    assert f"alone gives {count} of the flags" in result.summary["warnings"][1]
+
+
+@pytest.mark.parametrize(("recognised", "share"), [((6, 2), 0), ((6, 5), 0.2), ((6, 6), 0.4)])
+def test_a_second_judge_that_misses_most_labels_adds_no_errors(recognised, share):
+    """Of two classes with ten rows each, it agrees with so many, and finds the others wrong."""
+    classes = np.repeat([0, 1], 10)
+    agrees = np.concatenate([np.arange(10) < count for count in recognised])
+    second = Evidence(np.where(agrees, -3, 3), 1 - classes, np.ones(20), 0.5, True, agrees)
+    first = second._replace(log_odds=np.full(20, -9), share=0)
+    hidden = score_hidden_by_leaks(first, second, classes >= 0, classes=classes, only_times=False)
+    assert hidden.share == pytest.approx(share)
 
 
 def test_a_named_group_shares_a_fold_and_is_no_feature():
