@@ -27,7 +27,7 @@ _SCORES = ["test_accuracy", "balanced_accuracy", "rarest_recall"]
 FLAGS = flags.FLAGS
 flags.DEFINE_string("data", None, "The folder that docs/methods.md describes.", required=True)
 flags.DEFINE_string("out", "results/methods", "Finished runs are kept here.")
-flags.DEFINE_list("groups", ["common"], "Any of common, difficult and unseen.")
+flags.DEFINE_list("groups", ["common"], "Any of common, difficult, unseen and overlapping.")
 flags.DEFINE_list("methods", [*METHODS], "Default: all.")
 flags.DEFINE_integer("seeds", 3, "How many seeds each cell has.")
 flags.DEFINE_string("only", "", "Only the cases whose name this regular expression matches.")

@@ -8,10 +8,26 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.cases.drawn_errors import from_rdatasets
 from noisyjax import Dataset, load_dataset
 
 _TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 _USUAL_NOISE = {"uniform": [0, 0.5], "pair": [0.4]}
+# Tables of the rdatasets package, by name: the R package, the label, and columns that give it away.
+_SURVEYS = {
+    "Arrests": ("carData", "released"),
+    "attrition": ("modeldata", "Attrition"),
+    "Benefits": ("Ecdat", "ui"),
+    "BEPS": ("carData", "vote"),
+    "CollegeDistance": ("AER", "ethnicity"),
+    "CPS1988": ("AER", "region"),
+    "Fishing": ("Ecdat", "mode", "price", "catch"),
+    "mlc_churn": ("modeldata", "churn"),
+    "ResumeNames": ("AER", "call"),
+    "SLID": ("carData", "language"),
+    "SmokeBan": ("AER", "smoker"),
+    "WVS": ("carData", "poverty"),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,6 +108,13 @@ def unseen(folder: Path) -> Iterator[Case]:
     questions = folder / "text/banking77.csv.gz"
     banking = partial(load_dataset, questions, encoder=_TEXT_ENCODER, **columns)
     yield Case("banking, 770 rows", banking, None, clean_and_noisy, 770)
+
+
+def overlapping(_folder: Path) -> Iterator[Case]:
+    """Tables whose features say little of their classes. No choice was made on them."""
+    for name, features, labels in from_rdatasets(_SURVEYS):
+        load = partial(load_dataset, features.assign(label=labels))
+        yield Case(name, load, None, {"pair": [0, 0.2, 0.4]})
 
 
 def _long_tail(path: Path) -> Dataset:

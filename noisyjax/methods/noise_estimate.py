@@ -13,7 +13,8 @@ transition matrix Q is estimated in two parts, each from sums in which older row
 At every step three matrices are computed, each from the one above it:
 
     counted_q     The guard's count. Part of what looks like uniform noise in it is mistakes.
-    asymmetric_q  That count, with all of its uniform noise taken out.
+    asymmetric_q  That count, with all of its uniform noise taken out. So is the noise of a class
+                  that the network predicts for rows which mostly carry another label.
     q             The estimate: `asymmetric_q`, with the fitted uniform noise u put in.
 
 In shares of the run's steps, `posterior_q` takes the estimate through these stages:
@@ -32,6 +33,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from noisyjax.core.counts import label_counts
 from noisyjax.methods.base import Batch, RunInfo
 from noisyjax.methods.guard import HOLD_EVERY, Guard, fading, ramp
 
@@ -40,6 +42,10 @@ _HOLD_UNTIL = 0.4  # Held-out rows that joined any later would hardly be learned
 # Between these, the guard goes from counting a row for its predicted class to counting it for each
 # class by its posterior.
 _SOFTEN = (0.35, 0.55)
+
+# A class's lead is the share of the rows predicted as it that carry its label, less the share that
+# carry the commonest other label. Between these leads, it keeps from none to all of its noise.
+_LEAD = (-0.05, 0.05)
 
 # The likelihood is summed on a grid of u, and of powers of the network's probabilities. The power
 # lets a network be too sure or too unsure, which would otherwise pass for more or less noise.
@@ -85,6 +91,9 @@ class NoiseEstimate(NamedTuple):
     guard: Guard
     counted_q: Array  # [K, K]
     fit: _HeldOutFit
+    by_prediction: (
+        Array  # [K, K], fading counts of all untrusted rows, by (label, predicted class).
+    )
 
     @classmethod
     def empty(cls, classes: int) -> "NoiseEstimate":
@@ -102,6 +111,7 @@ class NoiseEstimate(NamedTuple):
             guard=Guard.empty(classes),
             counted_q=jnp.eye(classes),
             fit=fit,
+            by_prediction=jnp.zeros((classes, classes)),
         )
 
     @property
@@ -148,14 +158,18 @@ class NoiseEstimate(NamedTuple):
         can_compare = (batch.epoch >= 1) & is_holding & (fit.rows[_HELD_OUT] >= 1)
         gap = jnp.where(can_compare, _gap(fit, batch.run), 0)
 
+        by_prediction = fading(batch.run) * self.by_prediction + _count_predictions(batch, log_p)
+        asymmetric_q = _without_overlap(_without_uniform(counted_q), by_prediction)
+
         ready = ready | guard.memorised
         estimate = NoiseEstimate(
-            asymmetric_q=jnp.where(ready, _without_uniform(counted_q), self.asymmetric_q),
+            asymmetric_q=jnp.where(ready, asymmetric_q, self.asymmetric_q),
             uniform_share=jnp.where(ready, _uniform_share(fit, batch.run), self.uniform_share),
             gap=jnp.maximum(gap, self.gap),
             guard=guard,
             counted_q=jnp.where(ready, counted_q, self.counted_q),
             fit=fit,
+            by_prediction=by_prediction,
         )
         return estimate, held_out
 
@@ -257,6 +271,27 @@ def _without_uniform(q: Array) -> Array:
     is_large = is_noise & (q > average_noise + 1e-6)  # The slack allows for rounding.
     uniform_entry = q.mean(where=is_noise & ~is_large)
     return _with_diagonal(jnp.where(is_large, q - uniform_entry, 0))
+
+
+def _count_predictions(batch: Batch, log_p: Array) -> Array:
+    """Returns counts [label, predicted class] of the batch's untrusted rows."""
+    is_predicted = jax.nn.one_hot(log_p.argmax(-1), batch.run.classes)
+    return label_counts(batch.labels, is_predicted * ~batch.trusted[:, None])
+
+
+def _without_overlap(q: Array, by_prediction: Array) -> Array:
+    """Returns Q [K, K] without the noise of any class whose predicted rows mostly deny it.
+
+    A rare class that the features hardly mark out looks as if its label often went to a common one.
+    Through such a Q, the network would predict it for ever more of the common class's rows. But Q
+    can be found only while a class's own label is the commonest on its rows, so that is the limit.
+    """
+    is_noise = ~jnp.eye(len(q), dtype=bool)
+    own_label = jnp.diag(by_prediction)
+    commonest_other_label = (by_prediction * is_noise).max(0)
+    lead = (own_label - commonest_other_label) / jnp.maximum(by_prediction.sum(0), 1)
+    kept = ramp(lead, *_LEAD)
+    return _with_diagonal(q * is_noise * kept[None])
 
 
 def _with_diagonal(noise: Array) -> Array:

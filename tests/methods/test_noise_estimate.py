@@ -64,6 +64,19 @@ def test_uniform_noise_on_top_does_not_hide_noise_in_one_direction():
     assert np.diag(np.roll(q, -1, 0)).mean() == pytest.approx(0.6 * 0.4 + 0.04, abs=0.04)
 
 
+@pytest.mark.parametrize(("own_label_share", "noise"), [(0.6, 0.4), (0.5, 0.2), (0.4, 0)])
+def test_a_class_keeps_its_noise_only_while_its_label_leads_on_its_rows(own_label_share, noise):
+    """Of 500 rows predicted as class 0, the surest 100 show noise of 0.4 towards class 1."""
+    predicted = np.arange(ROWS) // 500
+    labels = predicted.copy()
+    labels[60:100] = 1
+    labels[40 + round(500 * own_label_share) : 500] = 1
+    margins = np.where(np.arange(ROWS) % 500 < 100, 16, 8)[:, None]
+    estimate, _ = watched(log_softmax(margins * np.eye(CLASSES)[predicted], 1), labels)
+    assert estimate.counted_q[1, 0] == pytest.approx(0.4, abs=0.03)
+    assert estimate.asymmetric_q[1, 0] == pytest.approx(noise, abs=0.03)
+
+
 def test_the_estimate_lasts_through_a_long_run_in_which_the_network_memorises():
     random = np.random.default_rng(0)
     truth = random.integers(CLASSES, size=ROWS)
