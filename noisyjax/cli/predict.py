@@ -71,7 +71,8 @@ def _print_predictions(predictions: pd.DataFrame) -> None:
     if not problems.empty:
         print(
             f"Warning: {len(problems):,} of {len(labelled):,} rows have a problem, so their labels "
-            f"are less sure. For example, {problems.iloc[0]}. The column problem names each."
+            f"may be wrong, however probable they seem. For example, {problems.iloc[0]}. "
+            "The column problem names each."
         )
     first_rows = labelled.head(_ROWS_SHOWN).drop(columns="problem")
     print(first_rows.to_string(index=False, formatters={"probability": "{:.3f}".format}))

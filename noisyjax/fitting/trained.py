@@ -139,7 +139,8 @@ class TrainedModel:
         """Returns a table of `id`, `label`, its `probability` and any `problem` with the row.
 
         An unreadable image gets no label. A row with a new, unreadable or far-off cell, or with few
-        cells, gets a less sure one. A number has no `probability`.
+        cells, gets one that may be wrong, whatever its probability. A number has no
+        `probability`.
 
         Args:
             source: An image, a folder of images at any depth, a table or an `.npy` array.
@@ -261,8 +262,9 @@ class TrainedModel:
         if problems:
             row, problem = next(iter(problems.items()))
             logging.warning(
-                f"{len(problems)} of {len(x)} rows have a problem, so their answers are less sure. "
-                f"In row {row}, {problem}. The model's predictions() names each problem."
+                f"{len(problems)} of {len(x)} rows have a problem, so their answers may be wrong, "
+                f"however probable they seem. In row {row}, {problem}. "
+                "The model's predictions() names each problem."
             )
         return self._reader.checked(x)
 

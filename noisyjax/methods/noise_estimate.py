@@ -91,9 +91,7 @@ class NoiseEstimate(NamedTuple):
     guard: Guard
     counted_q: Array  # [K, K]
     fit: _HeldOutFit
-    by_prediction: (
-        Array  # [K, K], fading counts of all untrusted rows, by (label, predicted class).
-    )
+    by_prediction: Array  # [K, K], fading counts of untrusted rows by (label, predicted class).
 
     @classmethod
     def empty(cls, classes: int) -> "NoiseEstimate":

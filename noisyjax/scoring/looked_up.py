@@ -62,6 +62,6 @@ def suspects_added(
 
 
 def _is_over_cut(evidence: Evidence, is_labelled: np.ndarray) -> np.ndarray:
-    """Returns [N] bool: the labels that this evidence alone would flag."""
+    """Returns [N] bool: the labels whose p_wrong is over the cut of this evidence alone."""
     p_wrong = scipy.special.expit(evidence.log_odds_at_share(is_labelled))
     return p_wrong > best_cut(p_wrong[is_labelled])

@@ -87,6 +87,13 @@ def test_a_mostly_empty_row_is_named_unless_training_may_have_had_one():
     assert problems == {0: "the row lacks 3 of the 4 cells that the model reads"}
 
 
+def test_an_empty_text_is_one_of_a_rows_missing_cells():
+    columns = [Column("a", Role.NUMBER), Column("b", Role.TEXT)]
+    rows = pd.DataFrame({"a": [None, None, "1"], "b": [None, "Some words.", None]})
+    problems = encode_columns("t", rows, columns).problems
+    assert problems == {0: "the row lacks 2 of the 2 cells that the model reads"}
+
+
 def test_predictions_have_the_type_of_the_labels(model):
     assert model.predict(TABLE).dtype == bool and (model.predict(TABLE) == TABLE["label"]).all()
 

@@ -56,6 +56,9 @@ def encode_columns(name: str, frame: pd.DataFrame, columns: Sequence[Column]) ->
     has_new_gap = np.zeros(len(frame), bool)  # In a column that every training row had filled.
     start = 0
     for column in columns:
+        # A text's features are made elsewhere, so the caller may have left its column out.
+        if column.role == Role.TEXT and column.name in frame:
+            missing_counts += as_text(frame[column.name]).isna().to_numpy()
         if column.width == 0:
             continue
         encode = _encode_categories if column.role == Role.CATEGORY else _encode_values

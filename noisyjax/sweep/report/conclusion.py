@@ -212,7 +212,7 @@ def _who_breaks(runs: pd.DataFrame, chance: Chance) -> list[str]:
     curves_by_start: dict[float, dict[str, pd.Series]] = {}
     for series, series_runs in runs.groupby("series", sort=False):
         curve = mean_by_level(series_runs)
-        if len(curve) > 1 and stays_at_chance(curve.to_numpy(), chance):
+        if stays_at_chance(curve.to_numpy(), chance):
             at_chance.append(str(series))
             continue
         lowest_level = curve.index[0]

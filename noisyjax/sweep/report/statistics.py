@@ -109,9 +109,10 @@ def first_broken(accuracies: np.ndarray) -> int | None:
 def stays_at_chance(accuracies: np.ndarray, chance: Chance | None) -> bool:
     """Returns whether a curve is clearly above chance at no level, and so has no breaking point.
 
-    That is not said if chance is unknown, or if the curve has failed (NaN) at its lowest level.
+    That is not said of a single level, which could not break anyway. Nor is it said if chance is
+    unknown, or if the curve has failed (NaN) at its lowest level.
     """
-    if chance is None or np.isnan(accuracies[0]):
+    if chance is None or len(accuracies) == 1 or np.isnan(accuracies[0]):
         return False
     return not chance.is_beaten_by(np.nanmax(accuracies))
 
