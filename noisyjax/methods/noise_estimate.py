@@ -33,7 +33,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from noisyjax.core.counts import label_counts
+from noisyjax.core.counts import pair_counts
 from noisyjax.methods.base import Batch, RunInfo
 from noisyjax.methods.guard import HOLD_EVERY, Guard, fading, ramp
 
@@ -156,7 +156,9 @@ class NoiseEstimate(NamedTuple):
         can_compare = (batch.epoch >= 1) & is_holding & (fit.rows[_HELD_OUT] >= 1)
         gap = jnp.where(can_compare, _gap(fit, batch.run), 0)
 
-        by_prediction = fading(batch.run) * self.by_prediction + _count_predictions(batch, log_p)
+        predicted = log_p.argmax(-1)
+        counts = pair_counts(batch.labels, predicted, batch.run.classes, weights=~batch.trusted)
+        by_prediction = fading(batch.run) * self.by_prediction + counts
         asymmetric_q = _without_overlap(_without_uniform(counted_q), by_prediction)
 
         ready = ready | guard.memorised
@@ -269,12 +271,6 @@ def _without_uniform(q: Array) -> Array:
     is_large = is_noise & (q > average_noise + 1e-6)  # The slack allows for rounding.
     uniform_entry = q.mean(where=is_noise & ~is_large)
     return _with_diagonal(jnp.where(is_large, q - uniform_entry, 0))
-
-
-def _count_predictions(batch: Batch, log_p: Array) -> Array:
-    """Returns counts [label, predicted class] of the batch's untrusted rows."""
-    is_predicted = jax.nn.one_hot(log_p.argmax(-1), batch.run.classes)
-    return label_counts(batch.labels, is_predicted * ~batch.trusted[:, None])
 
 
 def _without_overlap(q: Array, by_prediction: Array) -> Array:
